@@ -1,0 +1,12 @@
+"""Names for the array types in signatures."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.integer]
+Mask: TypeAlias = NDArray[np.bool_]
+
+EPS = float(np.finfo(np.float64).eps)

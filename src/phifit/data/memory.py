@@ -1,0 +1,99 @@
+"""Columns that are in memory, as a source whose chunks are views of them."""
+
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Ints
+from phifit.data.source import GLIMPSE_ROWS, Chunk, ColumnType, Source, T, add
+from phifit.data.threads import map_merge
+from phifit.errors import DataError
+
+#: Values in a chunk: 4 MB stays in cache, and takes long enough that Python's share is small.
+CHUNK_CELLS = 1 << 19
+#: Values below which waking a second thread costs more than it saves.
+SERIAL_CELLS = 1 << 17
+MIN_CHUNK_ROWS, MAX_CHUNK_ROWS = 1 << 10, 1 << 17
+
+
+class Column(NamedTuple):
+    """A whole column. Indexing `values` by a slice or by positions gives those rows.
+
+    They are an array or CSR matrix of any numeric type, or `Labels`.
+    """
+
+    values: Any
+    size: int
+    type: ColumnType
+    width: int = 1
+
+
+def chunk_bounds(size: int, width: int) -> list[int]:
+    """Where to cut `size` rows of `width` values each: into one chunk, or an even number of equal ones."""
+    if size * width <= SERIAL_CELLS or size <= MIN_CHUNK_ROWS:
+        return [0, size]
+    rows = min(max(CHUNK_CELLS // width, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS)
+    count = 2 * -(-size // (2 * rows))
+    return [size * number // count for number in range(count + 1)]
+
+
+class MemorySource(Source):
+    """Whole columns of equal length. Other types than float64 are converted a chunk at a time."""
+
+    resident = True
+    size: int
+
+    def __init__(
+        self,
+        columns: Mapping[str, Column],
+        *,
+        threads: int | None = None,
+        pandas: bool = False,
+        file_lines: int | Ints | None = None,
+        notes: tuple[str, ...] = (),
+    ) -> None:
+        self._columns, self._threads, self._file_lines, self._notes = columns, threads, file_lines, notes
+        self.pandas = pandas
+        self.types = {name: column.type for name, column in columns.items()}
+        self._width = sum([column.width for column in columns.values()])
+        sizes = {column.size for column in columns.values()}
+        if len(sizes) > 1:
+            lengths = ", ".join(f"{name} has {column.size:,}" for name, column in columns.items())
+            raise DataError(f"The columns differ in length: {lengths}. Give one value per row in each.")
+        self.size = sizes.pop()
+
+    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
+        self.sweeps += 1
+        bounds = chunk_bounds(self.size, max(width, self._width, 1))
+        if len(bounds) == 2:
+            return function(self._chunk(0, self.size))
+        return map_merge(lambda cut: function(self._chunk(*cut)), pairwise(bounds), merge, self._threads)
+
+    def glimpse(self) -> Chunk:
+        if self.size <= GLIMPSE_ROWS:
+            return self._chunk(0, self.size)
+        index = np.arange(GLIMPSE_ROWS) * (self.size - 1) // (GLIMPSE_ROWS - 1)
+        return Chunk(GLIMPSE_ROWS, self._read(index), index, self._lines(index, index))
+
+    def notes(self) -> tuple[str, ...]:
+        return self._notes
+
+    def _chunk(self, start: int, stop: int) -> Chunk:
+        rows = slice(start, stop)
+        return Chunk(stop - start, self._read(rows), start, self._lines(rows, start))
+
+    def _read(self, rows: slice | Ints) -> dict[str, Any]:
+        return {
+            name: column.values[rows]
+            if column.type.kind == "label"
+            else column.values[rows].astype(np.float64, copy=False)
+            for name, column in self._columns.items()
+        }
+
+    def _lines(self, rows: slice | Ints, positions: int | Ints) -> int | Ints | None:
+        lines = self._file_lines
+        if lines is None:
+            return None
+        return lines[rows] if isinstance(lines, np.ndarray) else lines + positions

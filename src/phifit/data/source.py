@@ -1,0 +1,159 @@
+"""What every source of rows offers.
+
+A `Table` is data that has been opened: its column names are known, and nothing else need be.
+Selecting columns gives a `Source`, whose one operation is the sweep: apply a pure function to each
+`Chunk` of rows, and merge the small results in row order.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from phifit.arrays import EPS, Ints
+
+T = TypeVar("T")
+Part_co = TypeVar("Part_co", covariant=True)
+
+GLIMPSE_ROWS = 255
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    """A stretch of a text or categorical column. Code -1 is a missing value.
+
+    `levels` may hold labels that no row uses, and may differ from chunk to chunk.
+    """
+
+    codes: Ints
+    levels: tuple[str, ...]
+
+    def __getitem__(self, rows: slice | Ints) -> "Labels":
+        return Labels(self.codes[rows], self.levels)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+class ColumnType(NamedTuple):
+    """What a column holds.
+
+    Numbers and dates (days since 1970, UTC) reach a chunk as float64 arrays with NaN where a value
+    is missing; booleans are numbers. Labels reach it as `Labels`. `precision` is the machine epsilon
+    of the type that the values came in. `order` is the order of the levels, where the data declares one.
+    """
+
+    kind: Literal["number", "date", "label"]
+    precision: float = EPS
+    order: tuple[str, ...] | None = None
+
+
+class Chunk(NamedTuple):
+    """Some rows of the selected columns.
+
+    A column is a float64 array (two-dimensional for a matrix of inputs), a SciPy CSR matrix or
+    `Labels`. It may be a view of the caller's data, so it is never written to.
+
+    `rows` is the position in the input of the first row, or of each row if they are not consecutive.
+    `file_lines` is, in the same two forms, the line on which a file holds them.
+    """
+
+    size: int
+    columns: Mapping[str, Any]
+    rows: int | Ints = 0
+    file_lines: int | Ints | None = None
+
+    def positions(self) -> Ints:
+        """The 0-based position in the input of each row."""
+        return _spelt_out(self.rows, self.size)
+
+    def lines(self) -> Ints | None:
+        """The line of each row as an editor or spreadsheet shows it, for a file that has lines."""
+        return None if self.file_lines is None else _spelt_out(self.file_lines, self.size)
+
+    def place(self, index: int) -> str:
+        """Where row `index` of this chunk is, for a message."""
+        lines = self.lines()
+        return f"row {self.positions()[index]}" if lines is None else f"line {lines[index]}"
+
+    def take(self, index: Ints) -> "Chunk":
+        """A copy of the rows at `index`."""
+        lines = self.lines()
+        columns = {name: values[index] for name, values in self.columns.items()}
+        return Chunk(len(index), columns, self.positions()[index], None if lines is None else lines[index])
+
+
+def _spelt_out(numbers: int | Ints, size: int) -> Ints:
+    return numbers if isinstance(numbers, np.ndarray) else np.arange(numbers, numbers + size)
+
+
+def add(left: Any, right: Any) -> Any:
+    """The default merge: numbers and arrays add, lists join, tuples merge item by item, None is nothing."""
+    if left is None or right is None:
+        return right if left is None else left
+    if isinstance(left, tuple):
+        items = map(add, left, right)
+        return left._make(items) if hasattr(left, "_make") else tuple(items)
+    return left + right
+
+
+class Sweepable(Protocol[Part_co]):
+    """Anything that can be swept: a source and its chunks, or the design matrix and its blocks."""
+
+    def sweep(self, function: Callable[[Part_co], T], merge: Callable[[T, T], T] = add) -> T: ...
+
+
+class Source(ABC):
+    """Selected columns, as chunks of rows."""
+
+    types: Mapping[str, ColumnType]
+    #: The number of rows, where it is known without a sweep.
+    size: int | None = None
+    #: Whether chunks are views of this process's memory, so that what is built on them may be kept.
+    resident: bool = False
+    #: Whether tables go back to the caller as pandas.
+    pandas: bool = False
+    #: Sweeps made so far.
+    sweeps: int = 0
+
+    @abstractmethod
+    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
+        """Apply `function` to every chunk, and merge the results in row order.
+
+        `merge` is associative, but need not commute. Both functions are pure and can be pickled
+        (module-level, or `functools.partial` of such), since they may run on threads or in other
+        processes. There is at least one chunk, and any chunk may be empty. `width` is the number of
+        values that `function` makes of each row, if that is more than the columns: chunks are cut so
+        that they stay in cache. The cuts depend on the data and on `width`, never on the threads.
+        """
+
+    @abstractmethod
+    def glimpse(self) -> Chunk:
+        """About `GLIMPSE_ROWS` rows, spread through the data as far as that can be done without a sweep."""
+
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about how the data was read. Complete after the first sweep."""
+        return ()
+
+
+class Table(ABC):
+    """Data with named columns, opened but not yet read."""
+
+    names: tuple[str, ...]
+
+    @abstractmethod
+    def select(
+        self,
+        names: Sequence[str],
+        *,
+        labels: Sequence[str] = (),
+        extra: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Source:
+        """The columns `names`, keyed as the caller spelt them; a missing one is an error that names it.
+
+        Those also in `labels` are wanted as categories, so text among their numbers is no error.
+        `extra` holds the caller's arrays, one value per row, to serve as further columns.
+        """

@@ -1,0 +1,1 @@
+"""Summaries, equations, plots and the report."""

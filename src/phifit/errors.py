@@ -1,0 +1,47 @@
+"""The errors and warnings that phifit raises."""
+
+from collections.abc import Iterable
+
+
+class PhifitError(ValueError):
+    """Base of every error: the message gives the cause, the offending value and what to try."""
+
+
+class DataError(PhifitError):
+    """The data cannot be used as it is."""
+
+
+class FormulaError(PhifitError):
+    """The formula cannot be read, or asks for too much."""
+
+
+class OptionError(PhifitError):
+    """An option, or a combination of options, is not supported."""
+
+
+class SolverError(PhifitError):
+    """A solver's answer failed its check of optimality."""
+
+
+class ModelFileError(PhifitError):
+    """A saved model cannot be read."""
+
+
+class PhifitWarning(UserWarning):
+    """The fit succeeded, but not quite as asked: a redundant column was left out, say."""
+
+
+def quoted(names: Iterable[object], limit: int = 12) -> str:
+    """The names in quotes, cut short past `limit`."""
+    shown = [f'"{name}"' for name in names]
+    rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + rest
+
+
+def suggestion(name: str, known: Iterable[str], what: str) -> str:
+    """A sentence that offers the known name closest to `name`, or else lists the known `what`."""
+    from difflib import get_close_matches
+
+    by_lower = {option.lower(): option for option in known}
+    close = get_close_matches(name.lower(), by_lower, n=1)
+    return f'Did you mean "{by_lower[close[0]]}"?' if close else f"The {what} are {quoted(by_lower.values())}."

@@ -1,0 +1,1 @@
+"""Features: a chunk of inputs in, columns of the design matrix out."""

@@ -1,0 +1,1 @@
+"""Formula text to terms to learnt state. No code is ever evaluated."""

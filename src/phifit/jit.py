@@ -1,0 +1,87 @@
+"""How kernels are compiled, and the few machine operations that Numba does not offer.
+
+Kernels are compiled without fast-math, which would break compensated arithmetic and NaN checks.
+A sum that may be reordered, and so vectorised, says so itself with `add_unordered` or `add_product`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_REORDER = ("reassoc", "contract", "nsz")
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    """Compile `function` on first use, without the GIL, and keep it on disk where a folder is writable."""
+    try:
+        return cast(F, njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:
+        return cast(F, njit(**_OPTIONS)(function))
+
+
+def helper(function: F) -> F:
+    """Compile `function` for kernels to call. It has no Python entry point, which halves its compile time."""
+    return cast(F, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+@intrinsic
+def fma(context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded once."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fma(*values)
+
+    return types.float64(types.float64, types.float64, types.float64), emit
+
+
+@intrinsic
+def add_unordered(context: Any, total: Any, term: Any) -> Any:
+    """total + term, in a sum whose order the compiler may change."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fadd(*values, flags=_REORDER)
+
+    return types.float64(types.float64, types.float64), emit
+
+
+@intrinsic
+def add_product(context: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + a·b, in a sum whose order the compiler may change."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fadd(values[0], builder.fmul(*values[1:], flags=_REORDER), flags=_REORDER)
+
+    return types.float64(types.float64, types.float64, types.float64), emit
+
+
+@intrinsic
+def floats_at(context: Any, address: Any) -> Any:
+    """The float64 values that start at `address`, to index like an array."""
+    return types.CPointer(types.float64)(types.int64), _emit_pointer
+
+
+@intrinsic
+def words_at(context: Any, address: Any) -> Any:
+    """The 64-bit words that start at `address`, to index like an array."""
+    return types.CPointer(types.uint64)(types.int64), _emit_pointer
+
+
+def _emit_pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+
+@intrinsic
+def address_of(context: Any, array: Any) -> Any:
+    """The address of the first element of `array`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        return builder.ptrtoint(data, ir.IntType(64))
+
+    return types.int64(array), emit

@@ -1,0 +1,1 @@
+"""One method a file: blocks in, one frozen estimate out."""
