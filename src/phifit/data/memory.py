@@ -40,7 +40,10 @@ def chunk_bounds(size: int, width: int) -> list[int]:
 
 
 class MemorySource(Source):
-    """Whole columns of equal length. Other types than float64 are converted a chunk at a time."""
+    """Whole columns of equal length. Other types than float64 are converted a chunk at a time.
+
+    `size` is the number of rows where there is no column to tell it.
+    """
 
     resident = True
     size: int
@@ -53,6 +56,7 @@ class MemorySource(Source):
         pandas: bool = False,
         file_lines: int | Ints | None = None,
         notes: tuple[str, ...] = (),
+        size: int = 0,
     ) -> None:
         self._columns, self._threads, self._file_lines, self._notes = columns, threads, file_lines, notes
         self.pandas = pandas
@@ -62,7 +66,7 @@ class MemorySource(Source):
         if len(sizes) > 1:
             lengths = ", ".join(f"{name} has {column.size:,}" for name, column in columns.items())
             raise DataError(f"The columns differ in length: {lengths}. Give one value per row in each.")
-        self.size = sizes.pop()
+        self.size = sizes.pop() if sizes else size
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
         self.sweeps += 1

@@ -1,0 +1,186 @@
+"""One column, from whatever holds it. A library is imported only if the column is one of its own."""
+
+from collections.abc import Mapping, Set
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.data.lazy import Converted, Taken, joined
+from phifit.data.memory import Column
+from phifit.data.source import Labels
+from phifit.data.values import (
+    DATES,
+    NUMBERS,
+    categorical_column,
+    in_days,
+    number_type,
+    numpy_column,
+    object_column,
+    text_column,
+    unusable,
+)
+from phifit.errors import DataError
+
+#: Rows below which Python's own dictionary codes text faster than a call into Polars starts.
+_FEW_ROWS = 2000
+
+
+def library_of(value: Any) -> str:
+    """The frame library whose class `value` has or inherits, or else ""."""
+    for kind in type(value).__mro__:
+        if (library := kind.__module__.partition(".")[0]) in _READERS:
+            return library
+    return ""
+
+
+def column_of(name: str, values: Any, label: bool = False) -> Column:
+    """A series, array or sequence as a column. `label` says that it is wanted as categories.
+
+    >>> column_of("g", ["b", None, "NA"]).values
+    Labels(codes=array([ 0, -1,  1], dtype=int32), levels=('b', 'NA'))
+    """
+    if type(values) is np.ndarray and values.ndim == 1:
+        return numpy_column(name, values, label)
+    if isinstance(values, list | tuple | range):
+        return object_column(name, values, label)
+    if (library := library_of(values)) and not hasattr(values, "columns"):
+        return _READERS[library](name, values, label)
+    if isinstance(values, Mapping | Set) or not hasattr(values, "__len__"):
+        raise DataError(f'Column "{name}" is a {type(values).__name__}. Give a list or an array of values.')
+    array = np.asanyarray(values)
+    if array.ndim != 1 and array.shape[1:] != (1,):
+        raise DataError(f'Column "{name}" has shape {array.shape}. Give one value per row.')
+    if isinstance(array, np.ma.MaskedArray):
+        return object_column(name, array.ravel().tolist(), label)
+    return numpy_column(name, np.asarray(array).reshape(-1), label)
+
+
+def _pandas_column(name: str, values: Any, label: bool) -> Column:
+    import pandas as pd
+
+    array = values.array if isinstance(values, pd.Series | pd.Index) else values
+    dtype = array.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return categorical_column(array.codes, list(np.asarray(dtype.categories)))
+    if isinstance(dtype, pd.StringDtype):
+        codes, levels = array.factorize()
+        return text_column(name, Labels(codes, tuple(levels.tolist())), label)
+    if isinstance(dtype, pd.ArrowDtype):
+        return _arrow_column(name, array.__arrow_array__(), label)
+    if isinstance(dtype, pd.PeriodDtype):
+        array = array.to_timestamp()
+    elif isinstance(dtype, pd.DatetimeTZDtype):
+        array = array.tz_convert(None)
+    elif dtype.kind in "fiub" and not isinstance(array, pd.arrays.NumpyExtensionArray):
+        if label:
+            return object_column(name, array.tolist(), label)
+        narrow = number_type(getattr(dtype, "itemsize", 8)) if dtype.kind == "f" else NUMBERS
+        return Column(Converted(array, _pandas_floats), len(array), narrow)
+    return numpy_column(name, np.asarray(array), label)
+
+
+def _pandas_floats(array: Any) -> Floats:
+    return array.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def _polars_column(name: str, series: Any, label: bool) -> Column:
+    import polars as pl
+
+    dtype = series.dtype
+    if isinstance(dtype, pl.Enum):
+        return categorical_column(_polars_codes(series), dtype.categories.to_list())
+    if isinstance(dtype, pl.String):
+        return text_column(name, polars_labels(series), label)
+    if isinstance(dtype, pl.Categorical):
+        return text_column(name, polars_labels(series.cast(pl.String)), True)
+    if isinstance(dtype, pl.Object | pl.Binary):
+        return object_column(name, series.to_list(), label)
+    if dtype.is_nested():
+        raise unusable(name, dtype)
+    if isinstance(dtype, pl.Time):
+        series = series.to_physical().cast(pl.Duration("ns"))
+    if label and not isinstance(dtype, pl.Float64):
+        if series.has_nulls() and not dtype.is_float():
+            return object_column(name, series.to_list(), label)
+        return numpy_column(name, series.to_numpy(), label)
+    pieces = series.get_chunks() if series.n_chunks() > 1 else [series]
+    if dtype.is_temporal():
+        days = joined([Converted(piece, _polars_days) for piece in pieces])
+        return Column(days, len(series), DATES if isinstance(dtype, pl.Date | pl.Datetime) else NUMBERS)
+    if isinstance(dtype, pl.Float64 | pl.Int64) and not series.has_nulls():
+        return Column(joined([piece.to_numpy() for piece in pieces]), len(series), NUMBERS)
+    floats = joined([Converted(piece, _polars_floats) for piece in pieces])
+    return Column(floats, len(series), number_type({"Float32": 4, "Float16": 2}.get(str(dtype), 8)))
+
+
+def polars_labels(series: Any) -> Labels:
+    """A Polars series of text, coded."""
+    import polars as pl
+
+    if len(series) <= _FEW_ROWS:
+        return object_column("", series.to_list(), True).values if series.count() else _no_labels(series)
+    levels = series.unique().drop_nulls().sort()
+    return Labels(_polars_codes(series.cast(pl.Enum(levels))), tuple(levels.to_list()))
+
+
+def _no_labels(series: Any) -> Labels:
+    return Labels(np.full(len(series), -1, np.int32), ())
+
+
+def _polars_codes(series: Any) -> Ints:
+    import polars as pl
+
+    return series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+def _polars_floats(series: Any) -> Floats:
+    import polars as pl
+
+    if isinstance(series.dtype, pl.Decimal):  # through text, which rounds once
+        series = series.cast(pl.String)
+    return series.cast(pl.Float64).to_numpy()
+
+
+def _polars_days(series: Any) -> Floats:
+    return in_days(series.to_numpy())
+
+
+def _arrow_column(name: str, array: Any, label: bool) -> Column:
+    import pyarrow as pa
+
+    kind, types = array.type, pa.types
+    array = array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+    if types.is_dictionary(kind):
+        return categorical_column(*_arrow_codes(array), ordered=kind.ordered)
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        codes, levels = _arrow_codes(array.dictionary_encode())
+        return text_column(name, Labels(codes, tuple(levels)), label)
+    dated = types.is_timestamp(kind) or types.is_date(kind)
+    if not (dated or types.is_duration(kind) or types.is_floating(kind) or types.is_integer(kind)):
+        return object_column(name, array.to_pylist(), label)
+    if label and types.is_integer(kind) and array.null_count:
+        return object_column(name, array.to_pylist(), label)
+    if label and not types.is_float64(kind):
+        return numpy_column(name, array.to_numpy(), label)
+    temporal = types.is_temporal(kind)
+    convert = partial(_arrow_floats, temporal)
+    pieces = [
+        Converted(Taken(p), convert) if temporal or p.null_count else p.to_numpy() for p in array.chunks
+    ]
+    numeric = number_type(kind.byte_width) if types.is_floating(kind) else NUMBERS
+    return Column(joined(pieces), len(array), DATES if dated else numeric)
+
+
+def _arrow_codes(array: Any) -> tuple[Ints, list[Any]]:
+    whole = array.unify_dictionaries().combine_chunks()
+    return whole.indices.cast("int32").fill_null(-1).to_numpy(), whole.dictionary.to_pylist()
+
+
+def _arrow_floats(temporal: bool, array: Any) -> Floats:
+    values = array.to_numpy(zero_copy_only=False)
+    return in_days(values) if temporal else values
+
+
+_READERS = {"pandas": _pandas_column, "polars": _polars_column, "pyarrow": _arrow_column}

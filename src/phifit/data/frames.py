@@ -1,0 +1,75 @@
+"""Tables that are in memory: data frames, dicts of columns and structured arrays."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from phifit.data.columns import column_of
+from phifit.data.memory import Column, MemorySource
+from phifit.data.names import find_columns
+from phifit.data.source import Source, Table
+
+
+class FrameTable(Table):
+    """`size` rows of named columns, which `column_at` gives by position."""
+
+    def __init__(
+        self, names: Iterable[Any], column_at: Callable[[int], Any], size: int, *, pandas: bool = False
+    ) -> None:
+        self.names = tuple(map(str, names))
+        self._column_at, self._size, self._pandas = column_at, size, pandas
+
+    def select(
+        self,
+        names: Sequence[str],
+        *,
+        labels: Sequence[str] = (),
+        extra: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Source:
+        columns = {
+            name: column_of(name, self._column_at(position), name in labels)
+            for name, position in find_columns(names, self.names).items()
+        }
+        columns |= extra_columns(extra, labels)
+        return MemorySource(columns, threads=threads, pandas=self._pandas, size=self._size)
+
+
+def extra_columns(extra: Mapping[str, Any] | None, labels: Sequence[str]) -> dict[str, Column]:
+    """The caller's arrays as columns."""
+    return {name: column_of(name, values, name in labels) for name, values in (extra or {}).items()}
+
+
+def pandas_table(frame: Any) -> Table:
+    """A pandas frame. Its index plays no part."""
+    # A Series takes 16 µs to build, which over a few columns is a third of a small fit.
+    column_at = getattr(frame, "_get_column_array", None) or (lambda position: frame.iloc[:, position])
+    return FrameTable(np.asarray(frame.columns).tolist(), column_at, len(frame), pandas=True)
+
+
+def mapping_table(columns: Mapping[Any, Any]) -> Table:
+    """A dict of columns, in which a single value stands for a column that repeats it."""
+    values = list(columns.values())
+    size = next((len(column) for column in values if not _is_scalar(column)), min(len(values), 1))
+
+    def column_at(position: int) -> Any:
+        column = values[position]
+        if not _is_scalar(column):
+            return column
+        return np.broadcast_to(column, size) if isinstance(column, np.ndarray) else [column] * size
+
+    pandas = any(type(column).__module__.startswith("pandas") for column in values if not _is_scalar(column))
+    return FrameTable(columns, column_at, size, pandas=pandas)
+
+
+def records_table(records: Sequence[Mapping[Any, Any]]) -> Table:
+    """A list of rows, each a dict. A key that a row lacks is a missing value."""
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    return FrameTable(keys, lambda position: [record.get(keys[position]) for record in records], len(records))
+
+
+def _is_scalar(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0
+    return isinstance(value, str | bytes) or not hasattr(value, "__len__")

@@ -1,0 +1,178 @@
+"""Columns from NumPy arrays and Python objects. Every kind of frame comes down to these."""
+
+import datetime
+import decimal
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Ints
+from phifit.data.labels import EXACT_INTEGERS, NUMBER, coded, label_of, respelt
+from phifit.data.lazy import Converted
+from phifit.data.memory import Column
+from phifit.data.source import ColumnType, Labels
+from phifit.errors import DataError
+
+NUMBERS, DATES, LABELS = ColumnType("number"), ColumnType("date"), ColumnType("label")
+BOOLEAN_LEVELS = ("False", "True")
+
+_DAY, _EPOCH = np.timedelta64(1, "D"), np.datetime64(0, "D")
+#: Distinct texts to look at before concluding that a column holds no numbers.
+_LEVELS_PROBED = 64
+_SORTS: tuple[tuple[Any, str], ...] = (
+    (str | bytes, "text"),
+    (bool | np.bool_, "boolean"),
+    (datetime.timedelta | np.timedelta64 | datetime.time, "duration"),
+    (numbers.Real | decimal.Decimal, "number"),
+    (datetime.date | np.datetime64, "date"),
+    (list | dict | set | np.ndarray | complex, "unusable"),
+)
+
+
+def number_type(itemsize: int) -> ColumnType:
+    """The type of a column of floats of `itemsize` bytes."""
+    return NUMBERS if itemsize >= 8 else ColumnType("number", max(EPS, float(np.finfo(f"f{itemsize}").eps)))
+
+
+def numpy_column(name: str, values: np.ndarray, label: bool) -> Column:
+    """A one-dimensional array of any type. `label` says that it is wanted as categories."""
+    kind, size = values.dtype.kind, len(values)
+    if kind == "f":
+        if label and values.itemsize < 8:  # widened, 0.1 would be spelt 0.10000000149
+            return _distinct_labels(values, np.isnan(values))
+        return Column(values, size, number_type(values.itemsize))
+    if label and kind == "b":
+        return Column(Labels(values.view(np.int8), BOOLEAN_LEVELS), size, LABELS)
+    if kind in "iub":
+        if label and size and max(-int(values.min()), int(values.max())) > EXACT_INTEGERS:
+            return _distinct_labels(values, False)
+        return Column(values, size, NUMBERS)
+    if label and kind == "M":
+        return _distinct_labels(values, np.isnat(values))
+    if kind in "Mm":
+        return Column(Converted(values, in_days), size, DATES if kind == "M" else NUMBERS)
+    if kind in "OUST":
+        return object_column(name, values.tolist(), label)
+    raise unusable(name, values.dtype)
+
+
+def in_days(values: np.ndarray) -> Floats:
+    """Durations in days, or moments in days since 1970, with NaN for a missing one."""
+    if values.dtype.kind == "M":
+        values = values - _EPOCH
+    elif np.datetime_data(values.dtype)[0] in ("Y", "M"):
+        values = values.astype("m8[s]")
+    # Whole days first, so that the same moment gives the same float in every unit.
+    with np.errstate(invalid="ignore"):
+        return values // _DAY + (values % _DAY) / _DAY
+
+
+def unusable(name: str, what: object) -> DataError:
+    """The error for a column that is neither numbers, dates nor labels."""
+    return DataError(f'Column "{name}" holds {what} values. Convert it to real numbers, dates or text.')
+
+
+def object_column(name: str, values: Sequence[Any], label: bool) -> Column:
+    """Python objects, of which None, NaN and pandas' markers are missing."""
+    sorts = {_sort_of(kind) for kind in set(map(type, values))}
+    if "unusable" in sorts:
+        row = next(row for row, value in enumerate(values) if _sort_of(type(value)) == "unusable")
+        raise unusable(name, f"{type(values[row]).__name__} (at row {row})")
+    if sorts <= {"number", "missing"} and not label:
+        return _numbers(name, [None if _is_marker(type(value)) else value for value in values])
+    codes, distinct = coded(values)
+    distinct = [None if _is_missing(value) else value for value in distinct]
+    sorts = {_sort_of(type(value)) for value in distinct} - {"missing"}
+    if sorts in ({"date"}, {"duration"}):
+        unit = "M8[us]" if sorts == {"date"} else "m8[us]"
+        return numpy_column(name, np.array([_in_numpy(value) for value in distinct], unit)[codes], label)
+    if sorts <= {"number"} and all(value is None or abs(value) <= EXACT_INTEGERS for value in distinct):
+        return _numbers(name, distinct, codes)
+    if not label and sorts <= {"number", "boolean"}:
+        return _numbers(name, distinct, codes)
+    if not label and not sorts <= {"text", "other"}:
+        raise _mixed(name, codes, distinct)
+    labels = respelt(codes, [None if value is None else label_of(value) for value in distinct])
+    return text_column(name, labels, label)
+
+
+def text_column(name: str, labels: Labels, label: bool) -> Column:
+    """Text as categories, unless it is a column of measurements that some stray text has turned to text."""
+    if not label and any(map(NUMBER.fullmatch, labels.levels[:_LEVELS_PROBED])):
+        _refuse_numbers_as_text(name, labels)
+    return Column(labels, len(labels), LABELS)
+
+
+def categorical_column(codes: Ints, categories: Sequence[Any], ordered: bool = True) -> Column:
+    """Declared categories. `ordered` says that their order was declared too, and is no accident of reading."""
+    labels = respelt(codes, [None if value is None else label_of(value) for value in categories])
+    return Column(labels, len(codes), ColumnType("label", order=labels.levels) if ordered else LABELS)
+
+
+def _distinct_labels(values: np.ndarray, missing: Any) -> Column:
+    distinct, codes = np.unique(values, return_inverse=True)
+    return categorical_column(np.where(missing, -1, codes), list(distinct), ordered=False)
+
+
+def _numbers(name: str, values: Sequence[Any], rows: Ints | slice = slice(None)) -> Column:
+    try:
+        floats = np.array(values, np.float64)[rows]
+    except OverflowError:
+        raise DataError(f'Column "{name}" holds a number too large for float64. Rescale it.') from None
+    return Column(floats, len(floats), NUMBERS)
+
+
+def _is_marker(kind: type) -> bool:
+    return kind.__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant")
+
+
+def _is_missing(value: Any) -> bool:
+    return _is_marker(type(value)) or bool(value != value)
+
+
+def _sort_of(kind: type) -> str:
+    if _is_marker(kind):
+        return "missing"
+    return next((sort for bases, sort in _SORTS if issubclass(kind, bases)), "other")
+
+
+def _in_numpy(value: Any) -> Any:
+    """The value as NumPy takes it: in UTC without a zone, or as the time since midnight."""
+    if isinstance(value, datetime.time):
+        return datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        return value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return value
+
+
+def _mixed(name: str, codes: Ints, distinct: Sequence[Any]) -> DataError:
+    sorts = [_sort_of(type(value)) for value in distinct]
+    usual = next(sort for sort in sorts if sort not in ("text", "other", "missing"))
+    odd = next(code for code, sort in enumerate(sorts) if sort not in (usual, "missing"))
+    return _stray(name, f"{usual}s", distinct[odd], int(np.argmax(codes == odd)))
+
+
+def _stray(name: str, usual: str, value: Any, row: int) -> DataError:
+    return DataError(
+        f'Column "{name}" holds {usual}, but row {row} has "{value}". Correct it or make it a missing value '
+        f"and convert the column, or write C({name}) if the column holds categories."
+    )
+
+
+def _refuse_numbers_as_text(name: str, labels: Labels) -> None:
+    """Codes such as "1", "2", "3" are categories; mostly numbers, or fractions that hardly repeat, are not."""
+    numeric = np.array([NUMBER.fullmatch(level) is not None for level in labels.levels])
+    counts = np.bincount(labels.codes[labels.codes >= 0], minlength=len(numeric))
+    strays = np.append(~numeric, False)[labels.codes]
+    if 0 < strays.sum() < counts[numeric].sum():
+        row = int(np.argmax(strays))
+        raise _stray(name, "numbers", labels.levels[labels.codes[row]], row)
+    if not strays.any() and 2 * np.count_nonzero(counts) > counts.sum():
+        fraction = next((level for level in labels.levels if not float(level).is_integer()), None)
+        if fraction is not None:
+            raise DataError(
+                f'Column "{name}" holds numbers as text, such as "{fraction}". Convert it to numbers, '
+                f"or write C({name}) if the column holds categories."
+            )
