@@ -1,1 +1,68 @@
+"""Regression: pick the features and the loss; get the optimum, its uncertainty and a picture.
+
+Names load on first use, so importing the package costs next to nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from phifit.api.compare import compare as compare
+    from phifit.api.fit import fit as fit
+    from phifit.api.groups import fit_groups as fit_groups
+    from phifit.api.kernel import fit_kernel as fit_kernel
+    from phifit.api.quantiles import fit_quantiles as fit_quantiles
+    from phifit.data.open import read as read
+    from phifit.display.plot import plot as plot
+    from phifit.errors import PhifitError as PhifitError
+    from phifit.errors import PhifitWarning as PhifitWarning
+    from phifit.examples import example as example
+    from phifit.objective.losses import MM as MM
+    from phifit.objective.losses import Huber as Huber
+    from phifit.objective.losses import Quantile as Quantile
+    from phifit.objective.penalties import ElasticNet as ElasticNet
+    from phifit.objective.penalties import Lasso as Lasso
+    from phifit.objective.penalties import Ridge as Ridge
+    from phifit.results.anova import anova as anova
+    from phifit.results.fit import Fit as Fit
+    from phifit.results.model_file import load as load
+    from phifit.solvers.descent import GradientDescent as GradientDescent
+
+_HOMES = {
+    "ElasticNet": "objective.penalties",
+    "Fit": "results.fit",
+    "GradientDescent": "solvers.descent",
+    "Huber": "objective.losses",
+    "Lasso": "objective.penalties",
+    "MM": "objective.losses",
+    "PhifitError": "errors",
+    "PhifitWarning": "errors",
+    "Quantile": "objective.losses",
+    "Ridge": "objective.penalties",
+    "anova": "results.anova",
+    "compare": "api.compare",
+    "example": "examples",
+    "fit": "api.fit",
+    "fit_groups": "api.groups",
+    "fit_kernel": "api.kernel",
+    "fit_quantiles": "api.quantiles",
+    "load": "results.model_file",
+    "plot": "display.plot",
+    "read": "data.open",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "sklearn":
+        return import_module("phifit.sklearn")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'phifit' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"phifit.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "__version__"]

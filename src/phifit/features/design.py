@@ -94,3 +94,6 @@ class Design(Protocol):
 
     def open(self, new: Any) -> Source:
         """The inputs that `columns` needs, from whatever the user passed to `predict`."""
+
+    def uncentred(self) -> "Design":
+        """The design whose `columns` are the user's, as `names` reads."""

@@ -1,0 +1,113 @@
+"""`phifit.fit`."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from phifit.api.inputs import Inputs, open_inputs
+from phifit.data.memory import SERIAL_CELLS
+from phifit.data.threads import single_threaded_blas
+from phifit.errors import OptionError
+from phifit.inference.covariance import check_errors, covariance
+from phifit.objective.losses import Loss, as_loss
+from phifit.results.fit import Fit
+from phifit.solvers.choose import check_supported, solve
+from phifit.solvers.estimate import Problem
+
+if TYPE_CHECKING:
+    from phifit.objective.penalties import Penalty
+
+
+def fit(
+    model: Any,
+    data: Any = None,
+    *,
+    loss: str | Loss = "l2",
+    penalty: "Penalty | None" = None,
+    constraints: str | Sequence[str] | None = None,
+    weights: Any = None,
+    counts: Any = None,
+    solver: Any = "auto",
+    se: str | None = "auto",
+    cluster: Any = None,
+    intercept: bool | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit y ≈ Φ(x)·θ, as `fit(formula, data)` or `fit(X, y)`.
+
+    Args:
+        model: A formula such as `"y ~ poly(x, 2) + region"`; or X, as rows × columns or one column.
+        data: For a formula, a frame, a dict of columns or a path; for X, the response y.
+        loss: `"l2"`, `"l1"`, `"q0.9"`, `"linf"`, `"huber"` or `"mm"`; or `Quantile`, `Huber` or `MM`.
+        penalty: `Ridge`, `Lasso` or `ElasticNet`.
+        constraints: Linear, on coefficient names: `["x >= 0", "a + b == 1"]`.
+        weights: Inverse variances; for L1 and quantiles, multipliers of each row's loss. A column
+            name or an array. A zero removes the row.
+        counts: How many times each row occurs. May be fractional.
+        solver: `"auto"`, `"gd"`, `GradientDescent(...)` or `"cvxpy"`.
+        se: `"auto"`, `None` to skip standard errors, or a method's name.
+        cluster: A column whose groups have errors that may be correlated.
+        intercept: For X and y only; True unless given. A formula says `- 1` instead.
+        seed: For samples, folds and the bootstrap. The same seed repeats the same result.
+        threads: How many to use; by default, all cores. The result does not depend on it.
+        progress: Whether long work shows a bar; by default it does in a terminal or notebook.
+
+    >>> line = fit("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 5, 7]})
+    >>> line.names, line.coef
+    (('Intercept', 'x'), array([1., 2.]))
+    """
+    goal = as_loss(loss)
+    rules = (
+        () if constraints is None else (constraints,) if isinstance(constraints, str) else tuple(constraints)
+    )
+    check_seed(seed)
+    check_supported(goal, penalty, rules, solver)
+    check_errors(se, goal, penalty, rules, solver, clustered=cluster is not None)
+    inputs = open_inputs(
+        model, data, intercept=intercept, threads=threads, weights=weights, counts=counts, cluster=cluster
+    )
+    with working(inputs, progress):
+        return fit_inputs(
+            inputs, se, loss=goal, penalty=penalty, constraints=rules, solver=solver, seed=int(seed)
+        )
+
+
+def check_seed(seed: Any) -> None:
+    if type(seed) is not int and not isinstance(seed, Integral):
+        raise OptionError(f"seed is {seed!r}. Give a whole number.")
+
+
+def working(inputs: Inputs, progress: bool | None) -> Any:
+    """The context in which the inputs are fitted."""
+    size = inputs.source.size
+    small = size is not None and size * len(inputs.source.types) * 16 <= SERIAL_CELLS
+    return nullcontext() if small else single_threaded_blas()
+
+
+def fit_inputs(inputs: Inputs, se: str | None, **goal: Any) -> Fit:
+    """Fit opened inputs, with options that have been checked. `goal` holds the fields of `Problem`."""
+    penalty, formula, selection = goal.get("penalty"), inputs.formula, None
+    plain = goal["loss"].family == "l2" and penalty is None and not goal.get("constraints")
+    if inputs.responses > 1 and not (plain and goal.get("solver", "auto") == "auto"):
+        raise OptionError(
+            f"y has {inputs.responses} columns, which only plain least squares fits at once. Fit them one by one."
+        )
+
+    def pose(chosen: Any) -> Problem:
+        return Problem(inputs._replace(formula=chosen).rows(centre_products=penalty is None), **goal)
+
+    if (formula is not None and formula.autos) or (penalty is not None and penalty.strength == "auto"):
+        from phifit.selection.auto import select
+
+        formula, problem, estimate, selection = select(formula, pose)
+    else:
+        problem = pose(formula)
+        estimate = solve(problem)
+    estimate = replace(estimate, solution=replace(estimate.solution, sweeps=inputs.source.sweeps))
+    errors = covariance(problem, estimate, se)
+    problem.rows.release()
+    return Fit.of(problem, estimate, errors, None if formula is None else str(formula), selection)

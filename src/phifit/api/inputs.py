@@ -1,0 +1,136 @@
+"""Opening what the user passed: a formula and a table, or X and y."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from os import PathLike
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from phifit.data.arrays import array_column
+from phifit.data.columns import column_of
+from phifit.data.memory import MemorySource
+from phifit.data.open import is_table, open_table
+from phifit.data.source import Source
+from phifit.data.weighting import Weighting
+from phifit.errors import DataError, OptionError
+from phifit.features.design import Design
+from phifit.features.matrix import MatrixDesign
+from phifit.linalg.rows import Rows
+
+if TYPE_CHECKING:
+    from phifit.formula.parse import Formula
+
+
+class Inputs(NamedTuple):
+    """The selected columns, and either a formula or the design of a plain matrix.
+
+    `keys` gives the source's name for each column that was passed by role ("by", say).
+    """
+
+    source: Source
+    weighting: Weighting
+    formula: "Formula | None"
+    matrix: MatrixDesign | None = None
+    responses: int = 1
+    keys: Mapping[str, str] = {}
+
+    def design(self, *, centre_products: bool = True) -> Design:
+        """Learn the design. A penalty applies to products as the user wrote them, so it does not centre them."""
+        if self.formula is None:
+            assert self.matrix is not None
+            return self.matrix
+        from phifit.formula.learn import learn
+
+        return learn(self.formula, self.source, self.weighting, centre_products=centre_products)
+
+    def rows(self, *, centre_products: bool = True) -> Rows:
+        """The rows to fit."""
+        return Rows.open(
+            self.source, self.design(centre_products=centre_products), self.weighting, self.responses
+        )
+
+
+def open_inputs(
+    model: Any, data: Any, *, intercept: bool | None = None, threads: int | None = None, **roles: Any
+) -> Inputs:
+    """Open `model, data` or `X, y`. Each role (weights, counts, cluster, by) is a column name, an array or None."""
+    if threads is not None and not (isinstance(threads, Integral) and threads > 0):
+        raise OptionError(f"threads is {threads!r}. Give a whole number from 1 up, or leave it out.")
+    if intercept not in (None, True, False):
+        raise OptionError(f"intercept is {intercept!r}. Give True or False.")
+    roles = {role: given for role, given in roles.items() if given is not None}
+    if isinstance(data, str) and "~" in data and not (isinstance(model, str) and "~" in model):
+        raise OptionError("The formula comes first and the data second: fit(formula, data).")
+    if data is None:
+        raise OptionError("The data is missing. Give a formula and its data, or X and y.")
+    if isinstance(model, str):
+        if intercept is not None:
+            raise OptionError('intercept= is for arrays. A formula has an intercept unless it says "- 1".')
+        return _from_formula(model, data, roles, threads)
+    if isinstance(model, PathLike):
+        raise OptionError('A file is fitted through a formula: fit("y ~ x", path).')
+    opener = _from_frame if is_table(model) else _from_arrays
+    return opener(model, data, intercept is None or bool(intercept), roles, threads)
+
+
+def _from_formula(text: str, data: Any, roles: dict[str, Any], threads: int | None) -> Inputs:
+    from phifit.formula.parse import parse
+
+    formula, table = parse(text), open_table(data)
+    named = [given for given in roles.values() if isinstance(given, str)]
+    return _select(formula.expand(table.names, named), table, roles, {}, threads)
+
+
+def _from_frame(frame: Any, y: Any, intercept: bool, roles: dict[str, Any], threads: int | None) -> Inputs:
+    from phifit.formula.parse import Formula
+
+    table = open_table(frame)
+    named = [given for given in roles.values() if isinstance(given, str)]
+    if len(shape := getattr(y, "shape", ())) == 2 and shape[1] > 1:
+        raise OptionError(
+            "Several responses at once need X as an array. Pass X.to_numpy(), or fit them one by one."
+        )
+    response = name if isinstance(name := getattr(y, "name", None), str) and name else "y"
+    while response.lower() in map(str.lower, table.names):
+        response += "_"
+    formula = Formula.of_columns(response, [name for name in table.names if name not in named], intercept)
+    return _select(formula, table, roles, {response: y}, threads)
+
+
+def _select(
+    formula: "Formula", table: Any, roles: dict[str, Any], extra: dict[str, Any], threads: int | None
+) -> Inputs:
+    keys = {role: given if isinstance(given, str) else f"({role})" for role, given in roles.items()}
+    extra |= {keys[role]: given for role, given in roles.items() if not isinstance(given, str)}
+    names = [name for name in dict.fromkeys([*formula.columns, *keys.values()]) if name not in extra]
+    grouping = [key for role, key in keys.items() if role in ("cluster", "by") and key not in formula.columns]
+    source = table.select(names, labels=[*formula.labels, *grouping], extra=extra, threads=threads)
+    return Inputs(source, _weighting(source, keys), formula, keys=keys)
+
+
+def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads: int | None) -> Inputs:
+    columns = {"X": array_column("X", X, matrix=True), "y": array_column("y", y)}
+    for role, given in roles.items():
+        if isinstance(given, str):
+            raise OptionError(f'{role}="{given}" names a column, but arrays have no names. Pass the values.')
+        grouping = role in ("cluster", "by")
+        columns[role] = column_of(role, given, label=True) if grouping else array_column(role, given)
+        if columns[role].width != 1:
+            raise DataError(f"{role} has {columns[role].width} columns. Give one value per row.")
+    source, matrix = MemorySource(columns, threads=threads), columns["X"]
+    if columns["y"].width == 0 or matrix.width + intercept == 0:
+        raise DataError("There is nothing to fit: X or y has no columns.")
+    stored = getattr(matrix.values, "nnz", None)
+    per_row = None if stored is None else 1 + 2 * stored // max(matrix.size, 1)
+    design = MatrixDesign.of(
+        matrix.width, intercept, matrix.type.precision, per_row, matrix.type.kind == "date"
+    )
+    keys = {role: role for role in roles}
+    return Inputs(source, _weighting(source, keys), None, design, columns["y"].width, keys)
+
+
+def _weighting(source: Source, keys: dict[str, str]) -> Weighting:
+    weighting = Weighting(keys.get("weights"), keys.get("counts"), keys.get("cluster"))
+    for role, name in ("weights", weighting.weights), ("counts", weighting.counts):
+        if name is not None and source.types[name].kind != "number":
+            raise DataError(f'The {role} "{name}" are not numbers. Give a numeric column.')
+    return weighting

@@ -1,0 +1,91 @@
+"""Numeric arrays, lists and sparse matrices as columns."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import EPS
+from phifit.data.memory import Column, MemorySource
+from phifit.data.source import ColumnType, Source
+from phifit.errors import DataError
+
+_NUMBER = ColumnType("number")
+_DAY = np.timedelta64(1, "D")
+
+
+def open_arrays(arrays: Mapping[str, Any], threads: int | None = None) -> Source:
+    """Arrays of equal length as a source. "X" is a matrix even if it comes as one column."""
+    columns = {name: array_column(name, values, matrix=name == "X") for name, values in arrays.items()}
+    return MemorySource(columns, threads=threads)
+
+
+def array_column(name: str, values: Any, *, matrix: bool = False) -> Column:
+    """`values` as a column, without a copy if they are an array of numbers.
+
+    With `matrix`, chunks are rows × columns. Otherwise they are flat, unless there are several columns.
+    """
+    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values):
+        return _sparse_column(name, values, matrix)
+    array, kind = _numbers(name, values)
+    if array.ndim == 0 and matrix:
+        array = array.reshape(1)
+    if array.ndim not in (1, 2):
+        raise DataError(f"{name} has the shape {array.shape}. Give one value, or one row of values, per row.")
+    if array.ndim == 1:
+        return Column(array[:, None] if matrix else array, len(array), kind)
+    width = array.shape[1]
+    return Column(array[:, 0] if width == 1 and not matrix else array, len(array), kind, width)
+
+
+def _sparse_column(name: str, values: Any, matrix: bool) -> Column:
+    if not matrix or values.ndim != 2:
+        return array_column(name, values.toarray(), matrix=matrix)
+    _refuse_complex(name, values.dtype)
+    rows = values.tocsr()
+    return Column(rows, rows.shape[0], _number_type(rows.dtype), rows.shape[1])
+
+
+def _number_type(dtype: np.dtype) -> ColumnType:
+    narrow = dtype.kind == "f" and dtype.itemsize < 8
+    return ColumnType("number", max(EPS, float(np.finfo(dtype).eps))) if narrow else _NUMBER
+
+
+def _numbers(name: str, values: Any) -> tuple[np.ndarray, ColumnType]:
+    if type(values) is not np.ndarray and isinstance(values, np.ma.MaskedArray):
+        array, kind = _numbers(name, values.data)
+        return np.where(np.ma.getmaskarray(values), np.nan, array), kind
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise DataError(
+            f"The rows of {name} differ in length. Give the same number of values in each."
+        ) from None
+    kind = array.dtype.kind
+    if kind in "fiub":
+        return array, _number_type(array.dtype)
+    _refuse_complex(name, array.dtype)
+    if kind == "M":
+        return (array - np.datetime64(0, "D")) / _DAY, ColumnType("date")
+    return (array / _DAY if kind == "m" else _from_objects(name, array)), _NUMBER
+
+
+def _refuse_complex(name: str, dtype: np.dtype) -> None:
+    if dtype.kind == "c":
+        raise DataError(f"{name} holds complex numbers. Fit the real and imaginary parts separately.")
+
+
+def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
+    out = np.empty(array.shape)
+    absent = getattr(sys.modules.get("pandas"), "NA", None)
+    for index, value in np.ndenumerate(array):
+        try:
+            out[index] = np.nan if value is None or value is absent else float(value)
+        except (TypeError, ValueError):
+            place = "".join(f" at row {i}" if axis == 0 else f", column {i}" for axis, i in enumerate(index))
+            raise DataError(
+                f'{name} holds "{value}"{place}, which is not a number. '
+                "Correct it, or use a formula and a table for text and categories."
+            ) from None
+    return out

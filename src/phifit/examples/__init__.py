@@ -1,0 +1,21 @@
+"""Small data sets to try phifit on. All are synthetic but `lecture`, from Jae H. Choi's 2020 lecture."""
+
+from pathlib import Path
+
+from phifit.errors import DataError, suggestion
+
+
+def example(name: str) -> Path:
+    """The path of a bundled CSV file.
+
+    - `lecture`: x and y; 13 points near a line, and two outliers.
+    - `calibration`: concentration and signal; a gentle curve with two bad readings.
+    - `houses`: price by area, age, district and date of sale, with spread that grows with area.
+
+    >>> example("lecture").name
+    'lecture.csv'
+    """
+    paths = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.csv"))}
+    if name not in paths:
+        raise DataError(f'There is no example "{name}". {suggestion(name, paths, "examples")}')
+    return paths[name]

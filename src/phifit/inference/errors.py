@@ -1,0 +1,20 @@
+"""The record that every kind of standard error comes in."""
+
+from dataclasses import dataclass
+
+from phifit.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """root·rootᵀ is the covariance of the working coefficients; a root keeps every variance accurate.
+
+    `root` has a row per column of Φ, and a leading axis if there are several responses. It is None
+    where the method degenerates, and `notes` then says why. Intervals use Student's t with `df`
+    degrees of freedom, which are infinite for the normal distribution.
+    """
+
+    method: str
+    root: Floats | None
+    df: float
+    notes: tuple[str, ...] = ()

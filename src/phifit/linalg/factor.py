@@ -1,0 +1,136 @@
+"""Factorising a Gram matrix of [Φ | y]: in float64 where that is accurate, else in double-double."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Mask
+from phifit.jit import address_of, floats_at, helper, kernel
+from phifit.linalg.basis import Basis
+from phifit.linalg.compensated import over, plus_product
+
+#: A column is redundant when its residual on the earlier ones is within this many roundings of the inputs.
+REDUNDANT_ROUNDINGS = 10.0
+#: What a double-double Gram matrix can resolve, relative to the columns that make up a residual.
+RESOLUTION = 8 * EPS
+
+
+@dataclass(eq=False, slots=True)
+class Factor:
+    """The least-squares fit, and the geometry of Φ that other solvers start from. All in the working basis.
+
+    With W the rows' mass, `whiten` (columns × rank) makes (Φ·whiten)ᵀ·W·(Φ·whiten) the identity. It is
+    triangular, with zero rows for the columns that are not `kept`. `null` (columns × redundant columns)
+    holds the combinations that vanish. `coef` and `coef_low` are responses × columns.
+    """
+
+    gram: Floats
+    kept: Mask
+    whiten: Floats
+    null: Floats
+    coef: Floats
+    coef_low: Floats | None
+    rss: Floats
+
+    @property
+    def rank(self) -> int:
+        return self.whiten.shape[1]
+
+    def condition(self) -> float:
+        """The 1-norm condition number of the kept columns' Gram matrix, scaled to a unit diagonal."""
+        if self.rank == 0:
+            return 1.0
+        at = np.flatnonzero(self.kept)
+        gram = self.gram[: at.size, : at.size] if at.size == self.kept.size else self.gram[at][:, at]
+        norms = np.sqrt(gram.diagonal())
+        root = self.whiten[at] * norms[:, None]
+        return float((np.abs(gram) @ (1 / norms) / norms).max() * np.abs(root @ root.T).sum(axis=0).max())
+
+
+def cholesky(gram: Floats, basis: Basis) -> Factor | None:
+    """The float64 factor, or None if a column may be redundant, which float64 cannot decide."""
+    from scipy.linalg.lapack import dpotrf, dtrtri
+
+    width = basis.width
+    upper, failed = dpotrf(gram[:width, :width])
+    if failed:
+        return None
+    whiten = np.ascontiguousarray(dtrtri(upper)[0])
+    # Column j of whiten is the combination that leaves column j's residual, scaled to a norm of one.
+    if not (_rounding(gram, basis)[:width] @ np.abs(whiten)).max() < 1:
+        return None
+    turned = gram[width:, :width] @ whiten
+    rss = gram.diagonal()[width:] - np.einsum("ij,ij->i", turned, turned)
+    return Factor(gram, np.ones(width, bool), whiten, np.empty((width, 0)), turned @ whiten.T, None, rss)
+
+
+def exact_factor(gram: Floats, basis: Basis) -> Factor:
+    """The factor of a double-double Gram matrix. Of columns that repeat each other, the first is kept."""
+    width, side = basis.width, gram.shape[1]
+    combinations, pivots = np.zeros((2, side, side)), np.zeros((2, side))
+    high = gram[0].copy()
+    _eliminate(gram, _rounding(high, basis), width, combinations, pivots)
+    kept, residuals = pivots[0, :width] > 0, combinations[0, :width, :width]
+    if kept.all():
+        whiten, null = residuals.T / np.sqrt(pivots[0, :width]), residuals[:0].T
+    else:
+        whiten, null = residuals[kept].T / np.sqrt(pivots[0, :width][kept]), residuals[~kept].T
+    coef = 0.0 - combinations[:, width:, :width]
+    return Factor(high, kept, np.ascontiguousarray(whiten), null, coef[0], coef[1], pivots[0, width:])
+
+
+def _rounding(gram: Floats, basis: Basis) -> Floats:
+    """How large a residual each column can leave through rounding alone.
+
+    The inputs were rounded before they were shifted, so their share goes with the unshifted norm.
+    """
+    width, norms = basis.width, np.sqrt(gram.diagonal())
+    rounding = RESOLUTION * norms
+    unshifted = norms[:width] + np.abs(basis.shift * basis.scale) * norms[0]
+    unshifted[: basis.design.intercept] = 0.0
+    rounding[:width] += unshifted * (REDUNDANT_ROUNDINGS * basis.design.precision)
+    return rounding
+
+
+@kernel
+def _eliminate(gram: Floats, rounding: Floats, width: int, combinations: Floats, pivots: Floats) -> None:
+    """L·D·Lᵀ a column at a time, leaving out redundant columns and never eliminating by a response.
+
+    Row j of `combinations` becomes the coefficients that make column j's residual on the kept columns
+    before it, and `pivots` its squared norm, or 0 if that is rounding. `gram` is overwritten by L
+    below the diagonal and by Lᵀ above, so that both substitutions run along rows.
+    """
+    side = gram.shape[1]
+    plane = side * side
+    for j in range(side):
+        earlier = min(j, width)
+        row, combination = address_of(gram) + 8 * j * side, address_of(combinations) + 8 * j * side
+        pivot, pivot_low = gram[0, j, j], gram[1, j, j]
+        for k in range(earlier):
+            part, part_low, ratio, ratio_low = gram[0, j, k], gram[1, j, k], 0.0, 0.0
+            if pivots[0, k] > 0:
+                ratio, ratio_low = over(part, part_low, pivots[0, k], pivots[1, k])
+                pivot, pivot_low = plus_product(pivot, pivot_low, -part, -part_low, ratio, ratio_low)
+                _subtract(row, address_of(gram) + 8 * k * side, part, part_low, k + 1, earlier, plane)
+            gram[0, j, k] = gram[0, k, j] = ratio
+            gram[1, j, k] = gram[1, k, j] = ratio_low
+            combinations[0, j, k], combinations[1, j, k] = -ratio, -ratio_low
+        combinations[0, j, j], noise = 1.0, rounding[j]
+        for k in range(earlier - 1, -1, -1):
+            part, part_low = combinations[0, j, k], combinations[1, j, k]
+            if part != 0:
+                noise += abs(part) * (rounding[k] if j < width else RESOLUTION * sqrt(gram[0, k, k]))
+                _subtract(combination, address_of(gram) + 8 * k * side, part, part_low, 0, k, plane)
+        if pivot > noise * noise:
+            pivots[0, j], pivots[1, j] = pivot, pivot_low
+
+
+@helper
+def _subtract(
+    target: int, source: int, factor: float, factor_low: float, start: int, stop: int, plane: int
+) -> None:
+    """target[start:stop] −= factor · source[start:stop], with low parts `plane` values on."""
+    y, x = floats_at(target), floats_at(source)
+    for i in range(start, stop):
+        y[i], y[i + plane] = plus_product(y[i], y[i + plane], -factor, -factor_low, x[i], x[i + plane])

@@ -1,0 +1,244 @@
+"""The rows of a fit as solvers see them: sweeps over complete blocks of [Φ | y] that carry weight."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.data.arrays import open_arrays
+from phifit.data.memory import SERIAL_CELLS
+from phifit.data.source import Chunk, Source, T, add
+from phifit.data.weighting import Weighting
+from phifit.errors import DataError
+from phifit.features.design import Design
+from phifit.features.matrix import MatrixDesign
+from phifit.linalg.basis import Basis
+from phifit.linalg.block import Block, Sample
+from phifit.linalg.screening import fingerprint, incomplete_rows
+
+#: Bytes of computed columns that are kept from one sweep to the next. Views of the data cost nothing.
+KEPT_BYTES = 40 << 20
+#: Rows whose median is the shift: enough that outliers in half of the data rarely decide it.
+CENTRING_ROWS = 31
+#: y is not scaled, so its squares and their low parts must stay within float64.
+RESPONSE_RANGE = 1e-130, 1e130
+NAMED_MISSING = 10
+
+
+class Census(NamedTuple):
+    """What a sweep saw. `size` rows were used; `n` counts them as often as `counts` says."""
+
+    size: int
+    n: float
+    #: Σ weight · count.
+    mass: float
+    missing: int
+    zero_weight: int
+    #: Where the first rows with a missing value are.
+    missing_places: list[str]
+    fingerprint: int
+
+
+class Rows:
+    """Every sweep checks that it saw the same data as the first. `census` is known after the first."""
+
+    def __init__(self, source: Source, basis: Basis, build: "_Builder") -> None:
+        self.source, self.basis, self._build = source, basis, build
+        self.width = basis.width
+        self.responses = basis.centre.shape[1] - self.width
+        self._census: Census | None = None
+        self._transforms: tuple[Callable[[Block], Block], ...] = ()
+        self._cells = basis.design.dense_width + self.responses
+
+    @classmethod
+    def open(cls, source: Source, design: Design, weighting: Weighting, responses: int = 1) -> "Rows":
+        """Choose the working basis from rows spread through the data."""
+        rows = cls._uncentred(source, design, weighting, responses)
+        small = source.size is not None and source.size * rows._cells <= SERIAL_CELLS
+        spread = None if small else _spread_rows(rows._build.fresh(source.glimpse())[0])
+        if spread is None or len(spread) < CENTRING_ROWS // 2:
+            spread = rows.sweep(_spread_rows, _thinned)
+        if len(spread) == 0:
+            raise DataError(_why_no_rows(rows.census))
+        _set_centre(rows.basis, spread)
+        return rows
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Rows":
+        """A sample as rows of their own, in the basis that it is in, for any solver to work on."""
+        columns = {"X": sample.phi, "y": sample.y, "weights": sample.weights, "counts": sample.counts}
+        design = MatrixDesign.of(sample.phi.shape[1], intercept=False)
+        return cls._uncentred(open_arrays(columns), design, Weighting("weights", "counts"), 1)
+
+    @classmethod
+    def _uncentred(cls, source: Source, design: Design, weighting: Weighting, responses: int) -> "Rows":
+        centre = np.zeros((2, len(design.names) + responses))
+        centre[1] = 1.0
+        basis = Basis(design, centre)
+        return cls(source, basis, _Builder(basis, weighting, keeping=source.resident))
+
+    @property
+    def weighting(self) -> Weighting:
+        return self._build.weighting
+
+    @property
+    def census(self) -> Census:
+        if self._census is None:
+            self.sweep(_nothing)
+        assert self._census is not None
+        return self._census
+
+    def sweep(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = add) -> T:
+        """Apply `function` to every block, and merge in row order. See `Source.sweep` for the rules."""
+        visit = partial(_visit, self._build, self._transforms, function)
+        result, census = self.source.sweep(visit, partial(_merge, merge), self._cells)
+        if self._census is None:
+            self._census = census
+        elif census.fingerprint != self._census.fingerprint or census.size != self._census.size:
+            raise DataError(
+                "The data has changed since the fit began, so this result would not belong to it. "
+                "Fit again, or fit a copy of data that you mean to change."
+            )
+        return result
+
+    def gather(self, choose: Callable[[Block], Ints]) -> Sample:
+        """The rows whose indices `choose` gives for each block, in one sweep."""
+        return Sample.joined(self.sweep(partial(_take, choose)))
+
+    def mapped(self, transform: Callable[[Block], Block]) -> "Rows":
+        """These rows with each block transformed: reweighted for a fold or a bootstrap, say."""
+        rows = Rows(self.source, self.basis, self._build)
+        rows._transforms = (*self._transforms, transform)
+        return rows
+
+    def release(self) -> None:
+        """Stop keeping blocks. From now on every sweep reads the data, and so notices a change."""
+        self._build.keeping, self._build.kept = False, {}
+
+
+class _Builder:
+    """Turns chunks into screened blocks, and keeps those that cost little memory."""
+
+    def __init__(self, basis: Basis, weighting: Weighting, keeping: bool) -> None:
+        self.basis, self.weighting, self.keeping = basis, weighting, keeping
+        self.kept: dict[Any, tuple[Block, Census]] = {}
+        self.spent = 0
+
+    def __reduce__(self) -> Any:
+        return _Builder, (self.basis, self.weighting, False)
+
+    def __call__(self, chunk: Chunk) -> tuple[Block, Census]:
+        if not self.keeping:
+            return self.fresh(chunk)
+        if (built := self.kept.get(chunk.rows)) is None:
+            built = self.fresh(chunk)
+            cost = _owned_bytes(built[0])
+            if self.spent + cost <= KEPT_BYTES:
+                self.spent += cost
+                self.kept[chunk.rows] = built
+        return built
+
+    def fresh(self, whole: Chunk) -> tuple[Block, Census]:
+        chunk, zeros = self.weighting.apply(whole)
+        weights, counts = (None if name is None else chunk.columns[name] for name in self.weighting[:2])
+        block = Block(
+            chunk, self.basis.design, self.basis.centre, fitting=True, weights=weights, counts=counts
+        )
+        if (digest := fingerprint(block)) is None:
+            block = block.subset(np.flatnonzero(~incomplete_rows(block)))
+            digest = fingerprint(block)
+        assert digest is not None
+        missing = whole.size - zeros - block.size
+        places = self._missing_places(whole, block) if missing else []
+        return block, Census(*_totals(block), missing, zeros, places, digest)
+
+    def _missing_places(self, whole: Chunk, block: Block) -> list[str]:
+        missing = np.ones(whole.size, bool)
+        missing[np.searchsorted(whole.positions(), block.positions())] = False
+        for name in filter(None, self.weighting[:2]):
+            missing &= whole.columns[name] != 0
+        first = Chunk(whole.size, {}, whole.rows, whole.file_lines).take(
+            np.flatnonzero(missing)[:NAMED_MISSING]
+        )
+        return [first.place(index) for index in range(first.size)]
+
+
+def _totals(block: Block) -> tuple[int, float, float]:
+    n = block.size if block.counts is None else float(block.counts.sum())
+    return block.size, n, n if block.weights is None or block.mass is None else float(block.mass.sum())
+
+
+def _owned_bytes(block: Block) -> int:
+    """The memory that keeping the block would hold. A slice of a longer array is taken to be the data's."""
+    arrays = [part for _, part in block.pieces]
+    arrays += [*block.chunk.columns.values(), block.weights, block.counts, *(block.sparse or ())]
+    owners = {}
+    for part in arrays:
+        if isinstance(part, np.ndarray):
+            owner = part if part.base is None else part.base
+            if isinstance(owner, np.ndarray) and block.size in owner.shape or owner is part:
+                owners[id(owner)] = owner.nbytes
+    return sum(owners.values())
+
+
+def _visit(
+    build: _Builder,
+    transforms: tuple[Callable[[Block], Block], ...],
+    function: Callable[[Block], T],
+    chunk: Chunk,
+) -> tuple[T, Census]:
+    block, census = build(chunk)
+    for transform in transforms:
+        block = transform(block)
+        census = Census(*_totals(block), *census[3:])
+    return function(block), census
+
+
+def _merge(merge: Callable[[T, T], T], left: tuple[T, Census], right: tuple[T, Census]) -> tuple[T, Census]:
+    census = Census._make([a + b for a, b in zip(left[1], right[1], strict=True)])  # type: ignore[operator]
+    del census.missing_places[NAMED_MISSING:]
+    return merge(left[0], right[0]), census
+
+
+def _nothing(block: Block) -> None:
+    return None
+
+
+def _take(choose: Callable[[Block], Ints], block: Block) -> list[Sample]:
+    return [block.take(choose(block))]
+
+
+def _spread_rows(block: Block) -> Floats:
+    return block.dense_rows(np.arange(0, block.size, block.size // (2 * CENTRING_ROWS) + 1))
+
+
+def _thinned(left: Floats, right: Floats) -> Floats:
+    both = np.concatenate([left, right])
+    return both[::2] if len(both) > 64 * CENTRING_ROWS else both
+
+
+def _set_centre(basis: Basis, spread: Floats) -> None:
+    """Shift by medians, which outliers cannot drag away and which, being data values, subtract cleanly."""
+    width, centre = basis.width, basis.centre
+    spread.sort(axis=0)
+    if basis.design.intercept:
+        centre[0, 1:] = spread[len(spread) // 2, 1:]
+    reach = np.maximum(spread[-1] - centre[0], centre[0] - spread[0])
+    first = int(basis.design.intercept)
+    centre[1, first:width] = np.ldexp(1.0, np.minimum(-np.frexp(reach[first:width])[1], 1000))
+    for size in reach[width:].tolist():
+        if size and not RESPONSE_RANGE[0] < size < RESPONSE_RANGE[1]:
+            raise DataError(
+                f'"{basis.design.response_name}" varies by about {size:.0e}, and its squares would not fit '
+                "in a float64. Express it in other units."
+            )
+
+
+def _why_no_rows(census: Census) -> str:
+    if census.missing + census.zero_weight == 0:
+        return "The data has no rows."
+    causes = [f"{census.missing:,} have a missing value"] if census.missing else []
+    causes += [f"{census.zero_weight:,} have a weight or count of 0"] if census.zero_weight else []
+    return f"No rows are left to fit: {' and '.join(causes)}. Look for a column that is empty."

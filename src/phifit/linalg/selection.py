@@ -1,0 +1,128 @@
+"""Exact weighted order statistics by sweeps, in bounded memory.
+
+A first sweep thins each block's sorted values to a sketch, which brackets every wanted rank. The next
+counts the mass below each bracket and collects what lies inside, thinned again if that is still too
+much. Each round narrows a bracket about a thousandfold, so two sweeps serve millions of rows.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.data.source import Sweepable
+
+Part = TypeVar("Part")
+#: A part's values, none of them NaN, and how often each counts; None for once.
+Values = Callable[[Part], tuple[Floats, Floats | None]]
+
+#: Values that a block sends whole, and that it thins more to.
+WHOLE, SKETCH = 1 << 14, 1 << 10
+#: Values that a merge holds before it thins them.
+HELD = 1 << 19
+#: Sums of fractional counts are rounded, so a rank is reached a little early.
+_SLACK = 1e-13
+
+
+class _Sketch(NamedTuple):
+    """Stretches of values: each stands for `mass` between its `low` and its `high`."""
+
+    low: Floats
+    high: Floats
+    mass: Floats
+    below: float
+
+
+def weighted_quantiles(
+    rows: Sweepable[Part], values: Values[Part], levels: Sequence[float] | Floats
+) -> Floats:
+    """The quantiles that NumPy and R give by default for the values repeated as their counts say."""
+    whole = rows.sweep(partial(_sketches, values, [(-np.inf, np.inf)]), _merged)[0]
+    total = float(whole.mass.sum())
+    if total == 0:
+        return np.full(len(levels), np.nan)
+    # Counts that sum to less than their rows say nothing of a sample size; each row then has its share.
+    unit = 1.0 if total >= 2 else total / max(2, whole.mass.size)
+    steps = np.asarray(levels, float) * (total / unit - 1)
+    lower = np.floor(steps)
+    ranks = np.minimum(np.concatenate([lower + 1, lower + 2]) * unit, total)
+    below, above = np.split(_narrow(rows, values, ranks, whole), 2)
+    return below + (steps - lower) * (above - below)
+
+
+def order_statistics(rows: Sweepable[Part], values: Values[Part], ranks: Sequence[float] | Floats) -> Floats:
+    """For each rank, the least value with that much mass at or below it. Rank 1 is the minimum of unit counts."""
+    whole = rows.sweep(partial(_sketches, values, [(-np.inf, np.inf)]), _merged)[0]
+    return _narrow(rows, values, np.asarray(ranks, float), whole)
+
+
+def _narrow(rows: Sweepable[Part], values: Values[Part], ranks: Floats, whole: _Sketch) -> Floats:
+    brackets = _brackets(whole, ranks)
+    while open_ := sorted({(low, high) for low, high in brackets.tolist() if low < high}):
+        sketches = rows.sweep(partial(_sketches, values, open_), _merged)
+        masks = [(brackets == bracket).all(axis=1) for bracket in open_]
+        for wanted, sketch in zip(masks, sketches, strict=True):
+            brackets[wanted] = _brackets(sketch, ranks[wanted])
+    return brackets[:, 0]
+
+
+def _brackets(sketch: _Sketch, ranks: Floats) -> Floats:
+    """The least and the greatest value that each rank can have."""
+    bounds = []
+    for ends in sketch.low, sketch.high:
+        order = np.argsort(ends)
+        reached = np.searchsorted(sketch.below + np.cumsum(sketch.mass[order]), ranks * (1 - _SLACK))
+        bounds.append(ends[order[np.minimum(reached, order.size - 1)]])
+    return np.column_stack(bounds)
+
+
+def _sketches(values: Values[Part], brackets: list[tuple[float, float]], part: Part) -> list[_Sketch]:
+    data, counts = values(part)
+    if len(brackets) > 4:
+        order = np.argsort(data) if counts is not None else None
+        data = np.sort(data) if order is None else data[order]
+        counts = None if counts is None else counts[order]
+    return [_sketch(data, counts, low, high, ordered=len(brackets) > 4) for low, high in brackets]
+
+
+def _sketch(data: Floats, counts: Floats | None, low: float, high: float, ordered: bool) -> _Sketch:
+    if ordered:
+        start, stop = np.searchsorted(data, low), np.searchsorted(data, high, side="right")
+        below = float(start if counts is None else counts[:start].sum())
+        data, counts = data[start:stop], None if counts is None else counts[start:stop]
+    else:
+        under = data < low
+        below = float(np.count_nonzero(under) if counts is None else counts @ under)
+        inside = np.flatnonzero(~under & (data <= high))
+        data, counts = data[inside], None if counts is None else counts[inside]
+    if data.size <= WHOLE:
+        return _Sketch(data, data, np.ones(data.size) if counts is None else counts, below)
+    if counts is None:
+        data = np.sort(data)
+    else:
+        order = np.argsort(data)
+        data, counts = data[order], counts[order]
+    return _thinned(_Sketch(data, data, np.ones(data.size) if counts is None else counts, below), SKETCH)
+
+
+def _thinned(sketch: _Sketch, size: int) -> _Sketch:
+    """Join neighbours of a sketch sorted by `low`. Ties at either end stay apart, so a bracket always shrinks."""
+    low, high, mass, below = sketch
+    ends = np.searchsorted(low, low[0], side="right"), np.searchsorted(low, high.max())
+    cuts = np.unique(np.r_[np.arange(size) * low.size // size, ends])
+    cuts = cuts[cuts < low.size]
+    return _Sketch(low[cuts], np.maximum.reduceat(high, cuts), np.add.reduceat(mass, cuts), below)
+
+
+def _merged(lefts: list[_Sketch], rights: list[_Sketch]) -> list[_Sketch]:
+    merged = []
+    for left, right in zip(lefts, rights, strict=True):
+        low, high, mass = (np.concatenate(pair) for pair in zip(left[:3], right[:3], strict=True))
+        sketch = _Sketch(low, high, mass, left.below + right.below)
+        if low.size > max(HELD // len(lefts), 2 * WHOLE):
+            order = np.argsort(low)
+            sketch = _thinned(_Sketch(low[order], high[order], mass[order], sketch.below), WHOLE)
+        merged.append(sketch)
+    return merged

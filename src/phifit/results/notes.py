@@ -1,0 +1,48 @@
+"""Notes on what was left out of a fit."""
+
+import warnings
+from pathlib import Path
+
+from phifit.errors import PhifitWarning, quoted
+from phifit.linalg.rows import Rows
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+def row_notes(rows: Rows) -> tuple[str, ...]:
+    """How the data was read, and which rows were not used."""
+    census, notes = rows.census, [*rows.source.notes(), *rows.basis.design.notes]
+    if census.missing:
+        more = ", ..." if census.missing > len(census.missing_places) else ""
+        notes.append(
+            f"{_rows(census.missing)} left out for a missing value: {', '.join(census.missing_places)}{more}."
+        )
+    if census.zero_weight:
+        notes.append(f"{_rows(census.zero_weight)} left out for a weight or count of 0.")
+    return tuple(notes)
+
+
+def redundancy_notes(aliased: tuple[str, ...], size: int, width: int) -> tuple[str, ...]:
+    """Name the redundant columns, in a note and in a warning."""
+    if not aliased:
+        return ()
+    cause = (
+        f"there are only {size:,} rows for {width:,} terms" if size < width else "earlier columns determine"
+    )
+    them = "" if size < width else " it" if len(aliased) == 1 else " them"
+    note = f"Left out as redundant, since {cause}{them}: {quoted(aliased)}."
+    warnings.warn(note, PhifitWarning, stacklevel=_callers_level())
+    return (note,)
+
+
+def _rows(count: int) -> str:
+    return "1 row was" if count == 1 else f"{count:,} rows were"
+
+
+def _callers_level() -> int:
+    from inspect import currentframe
+
+    frame, level = currentframe(), 0
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    return level
