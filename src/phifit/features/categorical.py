@@ -1,0 +1,72 @@
+"""Categories as indicator columns, held as one code per row."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.data.labels import label_key, number_label
+from phifit.data.source import Labels
+
+MISSING, UNSEEN = -1, -2
+#: Whole numbers within this range are coded by subtraction, which is far quicker than sorting.
+_DIRECT_RANGE = 256
+
+
+@dataclass(frozen=True)
+class Category:
+    """One column per level if `full`, and otherwise per level after the first."""
+
+    levels: tuple[str, ...]
+    full: bool = False
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) - (not self.full)
+
+    def suffixes(self) -> list[str]:
+        """What each column adds to the term's name."""
+        return [f"[{level}]" for level in self.levels] if self.full else [f"[T.{x}]" for x in self.levels[1:]]
+
+    def codes(self, labels: Labels) -> Ints:
+        """Each row's position in `levels`, or `MISSING` or `UNSEEN`."""
+        known = self._positions
+        table = [known[x] if x in known else self._keys.get(label_key(x), UNSEEN) for x in labels.levels]
+        return np.array([*table, MISSING], dtype=np.int32).take(labels.codes)
+
+    def entries(self, codes: Ints) -> tuple[Ints, Floats]:
+        """The column and value of each row's one entry, as rows × 1. A row without one stores a zero."""
+        columns = codes[:, None] - np.int32(not self.full)
+        return np.maximum(columns, 0), (columns >= 0).astype(np.float64)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {level: position for position, level in enumerate(self.levels)}
+
+    @cached_property
+    def _keys(self) -> dict[float | str, int]:
+        """Files and frames spell numbers differently, so "4.0" is the level "4" unless "04" is one too."""
+        positions: dict[float | str, int] = {}
+        for position, key in enumerate(map(label_key, self.levels)):
+            positions[key] = UNSEEN if key in positions else position
+        return positions
+
+
+def as_labels(values: Labels | Floats) -> Labels:
+    """A column as labels. Numbers must not be infinite."""
+    if isinstance(values, Labels):
+        return values
+    distinct, codes = _distinct(values)
+    return Labels(codes, tuple(map(number_label, distinct.tolist())))
+
+
+def _distinct(values: Floats) -> tuple[Floats, Ints]:
+    if len(values) and (high := values.max()) < (low := np.floor(values.min())) + _DIRECT_RANGE:
+        codes = (values - low).astype(np.int32)
+        if (codes + low == values).all():
+            return low + np.arange(int(high - low) + 1), codes
+    known = ~np.isnan(values)
+    codes = np.full(len(values), MISSING, dtype=np.int32)
+    distinct, codes[known] = np.unique(values[known], return_inverse=True)
+    return distinct, codes

@@ -1,0 +1,185 @@
+"""Centring powers and products wherever that leaves the model as it is, and the exact way back.
+
+(x − c)^d expands into the lower powers of x. So a column may be centred in d of its powers of x when the
+columns with up to d fewer, times the same other factors, are in the model's span. Each centred column is
+then its raw self plus columns of lower degree, which makes the change of basis invertible.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product as combinations
+from math import comb, prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import DataError
+from phifit.features.categorical import Category
+from phifit.features.polynomial import Monomial, Shifted
+from phifit.formula.products import Family, Product
+
+#: A monomial in the user's basis: its variables' numbers, sorted, with repeats.
+_Raw: TypeAlias = tuple[int, ...]
+#: The rest of a column: for each family, its key and the level or the column that is taken from it.
+_Carrier: TypeAlias = frozenset[tuple[tuple[str, int], int]]
+#: A sum of the user's columns, as the multiple of each.
+_Sum: TypeAlias = Mapping[int, int]
+
+
+def centred(
+    products: Sequence[Product],
+    families: Sequence[Family],
+    intercept: bool,
+    frames: Sequence[Mapping[int, Shifted]],
+) -> tuple[Product, ...]:
+    """The raw `products`, each centred as far as it can be on the variables that its `frames` offer."""
+    if not any(frames):
+        return tuple(products)
+    span = _Span(products, families, intercept)
+    return tuple(_centred(product, offered, span) for product, offered in zip(products, frames, strict=True))
+
+
+def _centred(product: Product, frames: Mapping[int, Shifted], span: "_Span") -> Product:
+    raw = _raw(product.monomial)
+    if not frames.keys() & set(raw):
+        return product
+    carriers = list(span.carriers(product))
+    kept, moved, reached = list(raw), [], {raw}
+    for variable in raw:
+        if (frame := frames.get(variable)) is None:
+            continue
+        lower = {_without(monomial, variable) for monomial in reached} - reached if frame.centre else set()
+        if all(span.sum_for(monomial, carrier) for monomial in lower for carrier in carriers):
+            reached |= lower
+            kept.remove(variable)
+            moved.append(frame)
+    return product._replace(monomial=(*map(Shifted, kept), *moved))
+
+
+def conversion(
+    products: Sequence[Product], families: Sequence[Family], intercept: bool
+) -> tuple[Floats, Floats] | None:
+    """The matrix, as high and low parts, that takes coefficients of `products` to those of raw powers."""
+    if all(factor.is_raw for product in products for factor in product.monomial):
+        return None
+    span = _Span(products, families, intercept)
+    high, low = np.eye(span.width), np.zeros((span.width, span.width))
+    column = int(intercept)
+    for product in products:
+        expansion, denominator = _expansion(product.monomial)
+        for carrier in span.carriers(product):
+            entries: dict[int, int] = defaultdict(int)
+            for raw, numerator in expansion.items():
+                for row, multiple in (span.sum_for(raw, carrier) or {}).items():
+                    entries[row] += multiple * numerator
+            for row, numerator in entries.items():
+                high[row, column], low[row, column] = _pair(numerator, denominator)
+            column += 1
+    return high, low
+
+
+def _expansion(monomial: Monomial) -> tuple[dict[_Raw, int], int]:
+    """The monomial in raw powers, exactly: whole numerators, and their common denominator."""
+    choices, denominator = [], 1
+    for (variable, centre, scale), power in Counter(monomial).items():
+        (top, bottom), (scale_top, scale_bottom) = centre.as_integer_ratio(), scale.as_integer_ratio()
+        denominator *= (bottom * scale_top) ** power
+        choices.append(
+            [
+                ((variable,) * k, comb(power, k) * bottom**k * (-top) ** (power - k) * scale_bottom**power)
+                for k in range(0 if top else power, power + 1)
+            ]
+        )
+    expansion: dict[_Raw, int] = defaultdict(int)
+    for choice in combinations(*choices):
+        expansion[tuple(sorted(v for part, _ in choice for v in part))] += prod(n for _, n in choice)
+    return expansion, denominator
+
+
+def _pair(numerator: int, denominator: int) -> tuple[float, float]:
+    try:
+        high = numerator / denominator
+    except OverflowError:
+        raise DataError(
+            "The coefficients of these powers are beyond the range of floating point in the data's units. "
+            "Lower the degree, or use scale(x) in the place of x."
+        ) from None
+    top, bottom = high.as_integer_ratio()
+    return high, (numerator * bottom - top * denominator) / (denominator * bottom)
+
+
+def _raw(monomial: Monomial) -> _Raw:
+    return tuple(sorted(factor.variable for factor in monomial))
+
+
+def _without(monomial: _Raw, variable: int) -> _Raw:
+    index = monomial.index(variable)
+    return monomial[:index] + monomial[index + 1 :]
+
+
+class _Span:
+    """Which functions the user's columns can express, going by their structure alone."""
+
+    def __init__(self, products: Sequence[Product], families: Sequence[Family], intercept: bool) -> None:
+        self.families = families
+        self.sums: dict[tuple[_Raw, _Carrier], _Sum | None] = {((), frozenset()): {0: 1}} if intercept else {}
+        self.level_counts: dict[tuple[str, int], int] = {}
+        #: For each monomial, the fully coded categories of each product: their indicators sum to one.
+        self.partitions: dict[_Raw, list[list[int]]] = defaultdict(list)
+        self.columns: dict[tuple[_Raw, _Carrier], int] = {}
+        self.width = int(intercept)
+        for product in products:
+            raw = _raw(product.monomial)
+            for carrier in self.carriers(product):
+                self.columns[raw, carrier] = self.width
+                self.width += 1
+            features = [(number, families[number].feature) for number in product.families]
+            if full := [number for number, each in features if isinstance(each, Category) and each.full]:
+                self.partitions[raw].append(full)
+
+    def carriers(self, product: Product) -> Iterator[_Carrier]:
+        """The carrier of each of the product's columns, in order."""
+        return map(frozenset, combinations(*map(self.items, reversed(product.families))))
+
+    def items(self, number: int) -> list[tuple[tuple[str, int], int]]:
+        variables, feature = self.families[number]
+        if not isinstance(feature, Category):
+            return [(("basis", number), column) for column in range(feature.width)]
+        key = "category", variables[0]
+        count = self.level_counts[key] = len(feature.levels)
+        return [(key, level) for level in range(count - feature.width, count)]
+
+    def sum_for(self, monomial: _Raw, carrier: _Carrier) -> _Sum | None:
+        """The user's columns that add up to this function, if any do."""
+        if (key := (monomial, carrier)) in self.columns:
+            return {self.columns[key]: 1}
+        if key not in self.sums:
+            self.sums[key] = self.over_levels(monomial, carrier) or self.by_difference(monomial, carrier)
+        return self.sums[key]
+
+    def over_levels(self, monomial: _Raw, carrier: _Carrier) -> _Sum | None:
+        """The function split among the levels of categories that it does not depend on."""
+        taken = {key for key, _ in carrier}
+        for full in self.partitions.get(monomial, ()):
+            free = [items for items in map(self.items, full) if items[0][0] not in taken]
+            found: list[Any] = [self.columns.get((monomial, carrier.union(x))) for x in combinations(*free)]
+            if None not in found:
+                return dict.fromkeys(found, 1)
+        return None
+
+    def by_difference(self, monomial: _Raw, carrier: _Carrier) -> _Sum | None:
+        """A reference level's indicator is one, less the indicators of the other levels."""
+        for key, level in sorted(carrier):
+            if level == 0 and key in self.level_counts:
+                rest = carrier - {(key, 0)}
+                others = (rest | {(key, other)} for other in range(1, self.level_counts[key]))
+                total: dict[int, int] = defaultdict(int)
+                for sign, part in [(1, rest), *((-1, other) for other in others)]:
+                    if (columns := self.sum_for(monomial, part)) is None:
+                        break
+                    for column, multiple in columns.items():
+                        total[column] += sign * multiple
+                else:
+                    return total
+        return None

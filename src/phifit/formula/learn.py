@@ -1,0 +1,175 @@
+"""From a formula and its data to a design."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats
+from phifit.data.source import ColumnType, Source
+from phifit.data.weighting import Weighting
+from phifit.errors import DataError, FormulaError, quoted
+from phifit.features.polynomial import Shifted
+from phifit.formula.centring import centred
+from phifit.formula.design import FormulaDesign
+from phifit.formula.factors import Factor
+from phifit.formula.frames import Frame, glimpsed_frames, learnt_frame
+from phifit.formula.layout import Layout
+from phifit.formula.monomials import monomials_of
+from phifit.formula.parse import Formula
+from phifit.formula.products import Product, width_of
+from phifit.formula.state import State, learnt_from
+from phifit.formula.survey import Survey
+from phifit.formula.syntax import Node
+
+
+def learn(
+    formula: Formula, source: Source, weighting: Weighting, *, centre_products: bool = True
+) -> FormulaDesign:
+    """The design of `formula`, learnt from the complete rows of `source` that carry weight.
+
+    Without `centre_products` only `poly` is centred, about its mean: the basis that a penalty is stated in.
+    """
+    plan = _plan(formula, tuple([source.types[name] for name in formula.columns]), centre_products)
+    if plan.fixed is not None:
+        return plan.fixed
+    state = State(Survey(source, weighting, formula.columns))
+    frames = glimpsed_frames(plan.centred, state) if centre_products else {}
+    unseen = [variable for variable in plan.centred if variable not in frames]
+    state.learn([*plan.surveyed, *unseen], plan.categories)
+    frames |= {variable: learnt_frame(state.moments[variable], not centre_products) for variable in unseen}
+    design = plan.design(state, frames)
+    if not plan.categories and not plan.surveyed and not plan.centred:
+        plan.fixed = design
+    return design
+
+
+class _Plan:
+    """What a formula needs from the rows, given its columns' types. `fixed` is its design if nothing."""
+
+    def __init__(self, formula: Formula, types: tuple[ColumnType, ...], centre_products: bool) -> None:
+        if formula.autos:
+            raise FormulaError(
+                f"{formula.autos[0].term} cannot choose its size here. Give a number for auto."
+            )
+        self.formula, self.centre_products = formula, centre_products
+        self.types = dict(zip(formula.columns, types, strict=True))
+        self.fixed: FormulaDesign | None = None
+        self.categories = self._categories()
+        numeric = [factor for factor in formula.factors if not self.is_category(factor)]
+        trees = [
+            *filter(None, [formula.response]),
+            *(tree for factor in numeric for tree in factor.variables),
+        ]
+        self.numbers = {name for tree in trees for name in tree.columns()}
+        for tree in trees:
+            self._refuse_text(tree)
+        self.monomials = {f: monomials_of(f) for f in numeric if f.kind in ("number", "poly")}
+        placed = [factor for factor in numeric if factor not in self.monomials and not _is_given(factor)]
+        self.surveyed = [inner for tree in trees for inner in learnt_from(tree)]
+        self.surveyed += [variable for factor in placed for variable in factor.variables]
+        self.centred = self._centred()
+
+    def is_category(self, factor: Factor) -> bool:
+        node = factor.node
+        return factor.kind == "C" or (node.kind == "column" and self.types[node.value].kind == "label")
+
+    def design(self, state: State, frames: Mapping[Node, Frame]) -> FormulaDesign:
+        formula = self.formula
+        layout = Layout(formula, state, self.monomials, self.is_category)
+        if not layout.names:
+            raise FormulaError(f'"{formula}" makes no columns from this data. Keep the intercept.')
+        shifts = {n: Shifted(n, *frames[node][:2]) for node, n in layout.variables.items() if node in frames}
+        shifts = {number: shift for number, shift in shifts.items() if not shift.is_raw}
+        offered = [
+            shifts if self.centre_products else {number: shifts[number] for number in numbers & shifts.keys()}
+            for numbers in layout.polynomial
+        ]
+        products = centred(layout.products, layout.families, formula.intercept, offered)
+        design = FormulaDesign(
+            formula=str(formula),
+            response_name=formula.response.label if formula.response else "",
+            outcome=formula.response and state.resolved(formula.response),
+            types={name: self.types[name] for name in formula.inputs},
+            variables=tuple(map(state.resolved, layout.variables)),
+            families=tuple(layout.families),
+            products=products,
+            intercept=formula.intercept,
+            names=tuple(layout.names),
+            terms=tuple(layout.terms),
+            precision=self._precision(products, layout, state, frames),
+            notes=(*self._notes(state), *state.notes),
+        )
+        labels = {name: ColumnType("label", order=design.levels[name]) for name in self.categories}
+        labels = {name: column for name, column in labels.items() if name not in self.numbers}
+        return replace(design, types={**design.types, **labels}) if labels else design
+
+    def _categories(self) -> list[str]:
+        names = [factor.variables[0].value for factor in self.formula.factors if self.is_category(factor)]
+        for name in (name for name in set(names) if names.count(name) > 1):
+            raise FormulaError(
+                f'Column "{name}" is made a category in two ways. Write it alike in every term.'
+            )
+        return names
+
+    def _refuse_text(self, tree: Node) -> None:
+        for name in tree.columns():
+            if self.types[name].kind == "label":
+                user = "The response" if tree is self.formula.response else "Arithmetic on it"
+                raise DataError(
+                    f'Column "{name}" holds text or categories. {user} needs numbers: convert the column, '
+                    "or use it as a term of its own."
+                )
+
+    def _centred(self) -> list[Node]:
+        """The variables that are multiplied by something, and so gain accuracy from a centre."""
+        variables: dict[Node, None] = {}
+        for term in self.formula.terms:
+            for factor in term:
+                if self.centre_products or factor.kind == "poly":
+                    for _, nodes in self.monomials.get(factor, ()):
+                        if len(term) > 1 or len(nodes) > 1 or factor.kind == "poly":
+                            variables |= dict.fromkeys(nodes)
+        return list(variables)
+
+    def _precision(
+        self, products: tuple[Product, ...], layout: Layout, state: State, frames: Mapping[Node, Frame]
+    ) -> Floats:
+        """Centring shrinks a column but not the rounding that its input came with."""
+        nodes, errors = list(layout.variables), []
+        for node in nodes:
+            centrings = (
+                learnt_frame(state.moments[inner], True).magnification for inner in learnt_from(node)
+            )
+            errors.append(
+                max(self.types[name].precision for name in node.columns()) * max(centrings, default=1)
+            )
+
+        def error(factor: Shifted) -> float:
+            number = factor.variable
+            return errors[number] * (frames[nodes[number]].magnification if factor.centre else 1)
+
+        each = [max(map(error, product.monomial), default=EPS) for product in products]
+        widths = [width_of(product, layout.families) for product in products]
+        return np.repeat([EPS, *each], [int(self.formula.intercept), *widths])
+
+    def _notes(self, state: State) -> list[str]:
+        dates = [
+            name for name, column in self.types.items() if column.kind == "date" and name in self.numbers
+        ]
+        notes = [f"Dates ({quoted(dates)}) count in days since 1970-01-01 (UTC)."] if dates else []
+        for name, labels in state.labels.items():
+            if len(labels) == 1:
+                notes.append(
+                    f'"{name}" has the one level {quoted(labels)}, so its effect cannot be estimated.'
+                )
+        return notes
+
+
+_plan = lru_cache(maxsize=128)(_Plan)
+
+
+def _is_given(factor: Factor) -> bool:
+    """Whether the formula gives all that a basis needs."""
+    return factor.points is not None and factor.width is not None

@@ -1,0 +1,167 @@
+"""A formula as data: its response and terms, before any rows are seen."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from phifit.data.names import find_columns, folded
+from phifit.errors import FormulaError
+from phifit.formula.arithmetic import checked
+from phifit.formula.factors import Factor, with_size
+from phifit.formula.grammar import pointing_into, read_formula, read_side
+from phifit.formula.syntax import Fault, Node
+from phifit.formula.terms import Term, expand_terms
+
+_PI = Node("column", "pi")
+
+
+class Auto(NamedTuple):
+    """A size left to be chosen: `kind` is the function's name, and `term` the call as text."""
+
+    kind: str
+    term: str
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A model's response and terms. `right` is kept only while it has a "." or a `pi` to resolve."""
+
+    text: str
+    response: Node | None = field(compare=False)
+    terms: tuple[Term, ...] = field(compare=False)
+    intercept: bool = field(compare=False)
+    right: Node | None = None
+
+    def __str__(self) -> str:
+        return self.text
+
+    @staticmethod
+    def of_columns(response: str, names: Sequence[str], intercept: bool) -> "Formula":
+        """`response` on each of the columns `names`."""
+        return _of_columns(response, tuple(names), intercept)
+
+    @staticmethod
+    def of_text(terms: str) -> "Formula":
+        """A right side alone, for features without a response."""
+        with pointing_into(terms):
+            return _of_sides(terms, None, read_side(terms))
+
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:
+        """Each factor, once."""
+        return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that the right side reads."""
+        variables = (variable for factor in self.factors for variable in factor.variables)
+        return tuple(dict.fromkeys(name for variable in variables for name in variable.columns()))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that is read, the response's first."""
+        return tuple(dict.fromkeys((self.response.columns() if self.response else ()) + self.inputs))
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The columns that are read only inside `C()`."""
+        others = [variable for f in self.factors if f.kind != "C" for variable in f.variables]
+        numeric = {name for node in filter(None, [self.response, *others]) for name in node.columns()}
+        return tuple(name for name in self.inputs if name not in numeric)
+
+    @cached_property
+    def autos(self) -> tuple[Auto, ...]:
+        """The sizes that are left to be chosen."""
+        return tuple(Auto(factor.kind, str(factor.node)) for factor in self.factors if factor.size is None)
+
+    def choose(self, numbers: Iterable[int]) -> "Formula":
+        """The formula with one of `numbers` in the place of each of `autos`."""
+        open_factors = [factor for factor in self.factors if factor.size is None]
+        with pointing_into(self.text):
+            chosen = {f: with_size(f, size) for f, size in zip(open_factors, numbers, strict=True)}
+        terms = tuple(tuple(chosen.get(factor, factor) for factor in term) for term in self.terms)
+        return _of_terms(self.response, terms, self.intercept)
+
+    def expand(self, names: Sequence[str], exclude: Iterable[str | None] = ()) -> "Formula":
+        """The formula for data with the columns `names`.
+
+        "." becomes those that are neither in the response nor in `exclude`, and `pi` becomes the number
+        unless it is among them.
+        """
+        return self if self.right is None else _expanded(self, tuple(names), tuple(exclude))
+
+
+def parse(text: str) -> Formula:
+    """Read a formula. Nothing in it is run.
+
+    >>> parse("log(y) ~ a*b - 1").columns
+    ('y', 'a', 'b')
+    """
+    if not isinstance(text, str):
+        raise FormulaError(f'A formula is text, such as "y ~ x", not {type(text).__name__}.')
+    return _parse(text)
+
+
+@lru_cache(maxsize=128)
+def _parse(text: str) -> Formula:
+    with pointing_into(text):
+        left, right = read_formula(text)
+        if left.kind == "sum":
+            raise Fault(f"A formula has one response. For arithmetic write I({left}).", left.at)
+        return _of_sides(text, checked(left), right)
+
+
+def _of_sides(text: str, response: Node | None, right: Node) -> Formula:
+    dotted = _has_dot(right)
+    terms, intercept = expand_terms(right, ["."] if dotted else None)
+    for factor in (term[0] for term in terms if len(term) == 1):
+        if factor.node == response:
+            raise Fault(f"{response} is the response, so it cannot be a term too. Remove it.", factor.node.at)
+    unresolved = dotted or _PI in right.walk() or (response is not None and _PI in response.walk())
+    return Formula(text, response, terms, intercept, right if unresolved else None)
+
+
+def _has_dot(right: Node) -> bool:
+    return any(node.kind == "dot" for node in right.walk())
+
+
+@lru_cache(maxsize=32)
+def _expanded(formula: Formula, names: tuple[str, ...], exclude: tuple[str | None, ...]) -> Formula:
+    response, right = formula.response, formula.right
+    assert right is not None
+    if "pi" not in names:
+        response, right = response and response.rewritten(_with_pi), right.rewritten(_with_pi)
+    with pointing_into(formula.text):
+        response = response and checked(response)
+        if not _has_dot(right):
+            return Formula(formula.text, response, *expand_terms(right))
+        taken = [*(response.columns() if response else ()), *filter(None, exclude)]
+        mentioned = [name for name in right.columns() if name != "auto" or name in names]
+        return _of_terms(response, *expand_terms(right, _others(names, taken, mentioned)))
+
+
+def _with_pi(node: Node) -> Node:
+    return Node("number", math.pi, at=node.at) if node == _PI else node
+
+
+def _others(names: tuple[str, ...], taken: list[str], mentioned: list[str]) -> list[str]:
+    """The names that "." stands for, spelt as in the formula, since tables forgive letter case."""
+    spelling = {position: name for name, position in find_columns(mentioned, names).items()}
+    known = set(map(folded, names))
+    left_out = set(find_columns([name for name in taken if folded(name) in known], names).values())
+    return [spelling.get(position, name) for position, name in enumerate(names) if position not in left_out]
+
+
+@lru_cache(maxsize=32)
+def _of_columns(response: str, names: tuple[str, ...], intercept: bool) -> Formula:
+    nodes = [Node("column", name) for name in names]
+    terms = tuple((Factor("number", node, (node,)),) for node in nodes)
+    return _of_terms(Node("column", response), terms, intercept)
+
+
+def _of_terms(response: Node | None, terms: tuple[Term, ...], intercept: bool) -> Formula:
+    right = " + ".join(":".join(str(factor.node) for factor in term) for term in terms) or "1"
+    text = (f"{response} ~ " if response else "") + right + ("" if intercept else " - 1")
+    return Formula(text, response, terms, intercept)

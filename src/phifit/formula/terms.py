@@ -1,0 +1,129 @@
+"""The algebra of terms: what + - : * and ** make of the factors on the right of a formula."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from phifit.formula.factors import MAX_COLUMNS, Factor, read_factor
+from phifit.formula.syntax import Fault, Node
+
+MAX_ORDER = 12
+#: Products of two terms that one formula may ask for, which bounds the time to expand it.
+MAX_PRODUCTS = 100_000
+
+Term: TypeAlias = tuple[Factor, ...]
+#: Terms in order of appearance, by the numbers of their factors: a:b and b:a are one term.
+_Terms: TypeAlias = dict[frozenset[int], tuple[int, ...]]
+
+
+def expand_terms(right: Node, others: Sequence[str] | None = None) -> tuple[tuple[Term, ...], bool]:
+    """The terms, lowest order first, and whether there is an intercept. "." stands for `others`."""
+    expansion = _Expansion(others)
+    terms = sorted(expansion.sum(right, outermost=True).values(), key=len)
+    if not terms and not expansion.intercept:
+        raise Fault("The formula leaves nothing to fit. Keep a term or the intercept.", right.at)
+    factors = list(expansion.numbers)
+    return tuple(tuple(factors[number] for number in term) for term in terms), expansion.intercept
+
+
+class _Expansion:
+    def __init__(self, others: Sequence[str] | None) -> None:
+        self.others = others
+        self.numbers: dict[Factor, int] = {}
+        self.intercept = True
+        self.products = 0
+
+    def terms(self, node: Node) -> _Terms:
+        if node.kind in ("sum", "minus"):
+            return self.sum(node)
+        if node.kind in ("product", "cross"):
+            return self.product(node)
+        if node.kind == "dot":
+            return self.factors([Node("column", name) for name in self.others or ()], node)
+        if node.kind == "power" and node.args[0].kind in ("sum", "product", "cross", "dot"):
+            return self.power(node)
+        return self.factors([node], node)
+
+    def factors(self, nodes: list[Node], where: Node) -> _Terms:
+        self.spend(len(nodes), where)
+        numbers = [self.numbers.setdefault(read_factor(node), len(self.numbers)) for node in nodes]
+        return _limited({frozenset([number]): (number,) for number in numbers}, where)
+
+    def sum(self, node: Node, outermost: bool = False) -> _Terms:
+        total: _Terms = {}
+        signed = zip("+" + node.value, node.args, strict=True) if node.kind == "sum" else [("+", node)]
+        for sign, arg in signed:
+            adding = sign == "+"
+            if arg.kind == "minus":
+                adding, arg = not adding, arg.args[0]
+            if outermost and arg.kind == "number" and arg.value in (0, 1):
+                self.intercept = adding == bool(arg.value)
+            elif adding:
+                total.update({key: term for key, term in self.terms(arg).items() if key not in total})
+                _limited(total, arg)
+            elif not [total.pop(key) for key in self.terms(arg) if key in total] and self.others is None:
+                raise Fault(
+                    f'"-" removes a term, and {arg} is not among those before it. '
+                    "To subtract, write I(a - b).",
+                    arg.at,
+                )
+        return total
+
+    def product(self, node: Node) -> _Terms:
+        if "/" in node.value:
+            raise Fault('"/" cannot join terms. Write I(a/b) to divide, or a + a:b to nest.', node.at)
+        total = self.terms(node.args[0])
+        for arg in node.args[1:]:
+            right = self.terms(arg)
+            crossed = self.cross(total, right, node)
+            total = crossed if node.kind == "cross" else _union(total, right, crossed)
+        return _limited(total, node)
+
+    def power(self, node: Node) -> _Terms:
+        order = node.args[1]
+        if order.kind != "number" or not order.value.is_integer() or order.value < 1:
+            raise Fault(
+                f"A group of terms takes a whole power, not {order}. For arithmetic write I({node}).",
+                order.at,
+            )
+        total = newest = base = self.terms(node.args[0])
+        for _ in range(int(min(order.value, len(base))) - 1):
+            newest = {key: term for key, term in self.cross(newest, base, node).items() if key not in total}
+            total = _limited(total | newest, node)
+        return total
+
+    def cross(self, left: _Terms, right: _Terms, where: Node) -> _Terms:
+        self.spend(len(left) * len(right), where)
+        crossed: _Terms = {}
+        for left_key, first in left.items():
+            for right_key, second in right.items():
+                if len(key := left_key | right_key) > MAX_ORDER:
+                    raise Fault(f"A term may have at most {MAX_ORDER} factors. Use fewer.", where.at)
+                crossed.setdefault(key, first + tuple(number for number in second if number not in left_key))
+            _limited(crossed, where)
+        return crossed
+
+    def spend(self, products: int, where: Node) -> None:
+        self.products += products
+        if self.products > MAX_PRODUCTS:
+            raise _too_many(where)
+
+
+def _union(*groups: _Terms) -> _Terms:
+    total: _Terms = {}
+    for group in groups:
+        total |= {key: term for key, term in group.items() if key not in total}
+    return total
+
+
+def _limited(terms: _Terms, where: Node) -> _Terms:
+    if len(terms) > MAX_COLUMNS:
+        raise _too_many(where)
+    return terms
+
+
+def _too_many(where: Node) -> Fault:
+    return Fault(
+        f"The formula expands past the limit of {MAX_COLUMNS:,} terms. Ask for fewer interactions, or "
+        "pass a wide matrix as arrays.",
+        where.at,
+    )
