@@ -1,23 +1,25 @@
 """`phifit.fit`."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from phifit.api.inputs import Inputs, open_inputs
-from phifit.data.memory import SERIAL_CELLS
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import OptionError
 from phifit.inference.covariance import check_errors, covariance
 from phifit.objective.losses import Loss, as_loss
+from phifit.progress import showing
 from phifit.results.fit import Fit
 from phifit.solvers.choose import check_supported, solve
 from phifit.solvers.estimate import Problem
 
 if TYPE_CHECKING:
     from phifit.objective.penalties import Penalty
+
+SMALL_CELLS = 10_000
 
 
 def fit(
@@ -81,11 +83,25 @@ def check_seed(seed: Any) -> None:
         raise OptionError(f"seed is {seed!r}. Give a whole number.")
 
 
-def working(inputs: Inputs, progress: bool | None) -> Any:
-    """The context in which the inputs are fitted."""
-    size = inputs.source.size
-    small = size is not None and size * len(inputs.source.types) * 16 <= SERIAL_CELLS
-    return nullcontext() if small else single_threaded_blas()
+def working(inputs: Inputs, progress: bool | None) -> AbstractContextManager[None]:
+    """The context in which the inputs are fitted. A small fit skips it, as it would take a fifth of its time."""
+    if progress not in (None, True, False):
+        raise OptionError(f"progress is {progress!r}. Give True or False, or leave it out.")
+    size, width = (
+        inputs.source.size,
+        len(inputs.source.types) if inputs.matrix is None else len(inputs.matrix.names),
+    )
+    return (
+        nullcontext()
+        if not progress and size is not None and size * width <= SMALL_CELLS
+        else _at_length(progress)
+    )
+
+
+@contextmanager
+def _at_length(progress: bool | None) -> Iterator[None]:
+    with single_threaded_blas(), showing(progress):
+        yield
 
 
 def fit_inputs(inputs: Inputs, se: str | None, **goal: Any) -> Fit:

@@ -5,9 +5,7 @@ from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from phifit.data.arrays import array_column
-from phifit.data.columns import column_of
-from phifit.data.memory import MemorySource
+from phifit.data.matrices import KEY_ROLES, open_columns
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Source
 from phifit.data.weighting import Weighting
@@ -102,21 +100,17 @@ def _select(
     keys = {role: given if isinstance(given, str) else f"({role})" for role, given in roles.items()}
     extra |= {keys[role]: given for role, given in roles.items() if not isinstance(given, str)}
     names = [name for name in dict.fromkeys([*formula.columns, *keys.values()]) if name not in extra]
-    grouping = [key for role, key in keys.items() if role in ("cluster", "by") and key not in formula.columns]
+    grouping = [key for role, key in keys.items() if role in KEY_ROLES and key not in formula.columns]
     source = table.select(names, labels=[*formula.labels, *grouping], extra=extra, threads=threads)
     return Inputs(source, _weighting(source, keys), formula, keys=keys)
 
 
 def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads: int | None) -> Inputs:
-    columns = {"X": array_column("X", X, matrix=True), "y": array_column("y", y)}
     for role, given in roles.items():
         if isinstance(given, str):
             raise OptionError(f'{role}="{given}" names a column, but arrays have no names. Pass the values.')
-        grouping = role in ("cluster", "by")
-        columns[role] = column_of(role, given, label=True) if grouping else array_column(role, given)
-        if columns[role].width != 1:
-            raise DataError(f"{role} has {columns[role].width} columns. Give one value per row.")
-    source, matrix = MemorySource(columns, threads=threads), columns["X"]
+    source, columns = open_columns({"X": X, "y": y, **roles}, threads)
+    matrix = columns["X"]
     if columns["y"].width == 0 or matrix.width + intercept == 0:
         raise DataError("There is nothing to fit: X or y has no columns.")
     stored = getattr(matrix.values, "nnz", None)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import EPS, Floats
-from phifit.data.arrays import array_column
-from phifit.data.memory import MemorySource
+from phifit.data.matrices import open_columns
 from phifit.data.source import Chunk, Source
 from phifit.errors import DataError
 from phifit.features.design import Columns, SparseRows, Term
@@ -60,9 +59,10 @@ class MatrixDesign:
 
     def open(self, new: Any) -> Source:
         """`new` is rows × columns. With several columns, a flat array is one row."""
-        column, width = array_column("X", new, matrix=True), len(self.inputs)
-        if column.width == 1 and column.size == width != 1 and np.ndim(new) == 1:
-            column = column._replace(values=column.values.T, size=1, width=width)
-        if column.width != width:
-            raise DataError(f"X has {column.width} columns, but the model was fitted to {width}.")
-        return MemorySource({"X": column})
+        width = len(self.inputs)
+        source, columns = open_columns({"X": new})
+        if columns["X"].width == 1 and source.size == width != 1 and np.ndim(new) == 1:
+            source, columns = open_columns({"X": columns["X"].values.T})
+        if columns["X"].width != width:
+            raise DataError(f"X has {columns['X'].width} columns, but the model was fitted to {width}.")
+        return source
