@@ -1,0 +1,219 @@
+"""Linear constraints on coefficients, read from text. Nothing in the text is run.
+
+    constraint = sum ("<=" | ">=" | "==" | "=") sum ...
+    sum        = product (("+" | "-") product)...
+    product    = atom (("*" | "/") atom)...
+    atom       = number | name | `name` | "(" sum ")" | "sum(" sum ")" | ("+" | "-") atom
+
+Coefficients' names hold operators (`x**2`, `g[T.a-b]`), so no fixed grammar can find them: the longest
+known name is taken at each place. A term's name, or `slopes`, stands for each of its coefficients.
+"""
+
+import re
+from collections.abc import Sequence
+from math import isfinite
+from typing import NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats
+from phifit.errors import OptionError, suggestion
+from phifit.features.design import Design
+from phifit.linalg.basis import Basis
+
+#: Multipliers by position of the coefficient; the constant is at `_ONE`.
+_Linear: TypeAlias = dict[int, float]
+_ONE = -1
+_MAX_DEPTH = 50
+_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NAME_GOES_ON = re.compile(r"[\w.\[(:]|\*\*")
+_WORD = re.compile(r"(\*\*|\[[^]]*\]|\([^)]*\)|[^-+*/<>=()])+")
+_SPELLINGS = {"^": "**", "≤": "<=", "≥": ">=", "−": "-"}
+#: A coefficient this many roundings of its parts from a bound is at it.
+_BOUND_ROUNDINGS = 1024
+
+
+class Constraint(NamedTuple):
+    """Σ multiplier · coefficient ≤ limit, or = limit, in the user's units. `text` is what it came from."""
+
+    text: str
+    multipliers: dict[int, float]
+    limit: float
+    equal: bool
+
+
+class Names:
+    """The coefficients that a name stands for. Spaces around signs do not matter."""
+
+    def __init__(self, design: Design) -> None:
+        groups = {"slopes": range(design.intercept, len(design.names))}
+        groups |= {term.name: range(term.start, term.stop) for term in design.terms}
+        self.exact = groups | {name: range(j, j + 1) for j, name in enumerate(design.names)}
+        self.tight: dict[str, range | None] = {}
+        for name, positions in self.exact.items():
+            key = _tight(name)
+            self.tight[key] = positions if self.tight.get(key, positions) == positions else None
+
+    def find(self, name: str, where: str) -> range:
+        """The positions of `name`. `where` says, for a message, where it was written."""
+        for found in self.exact.get(name), self.exact.get(f"`{name}`"), self.tight.get(_tight(name)):
+            if found is not None:
+                return found
+        raise OptionError(
+            f'There is no coefficient "{name}", in {where}. {suggestion(name, self.exact, "names")}'
+        )
+
+
+def read_constraints(texts: Sequence[str], design: Design) -> list[Constraint]:
+    """Every single comparison that the texts make.
+
+    >>> from phifit.features.matrix import MatrixDesign
+    >>> read_constraints(["x0 + 1 >= 2*x1"], MatrixDesign.of(2, True))[0][1:]
+    ({2: 2.0, 1: -1.0}, 1.0, False)
+    """
+    for text in texts:
+        if not isinstance(text, str):
+            raise OptionError(f'The constraint {text!r} is not text. Write it like "x >= 0".')
+    names = Names(design)
+    return [constraint for text in texts for constraint in _Reader(text, names).comparisons()]
+
+
+def onto_bounds(texts: Sequence[str], basis: Basis, working: Floats, user: Floats) -> Floats:
+    """`user`, with coefficients that only the rounding of their conversion keeps off a bound put on it."""
+    sizes = np.abs(working * basis.scale)
+    if basis.design.intercept:
+        sizes[0] += np.abs(basis.shift) @ sizes + abs(basis.response_shift[0])
+    if (to_user := basis.design.to_user) is not None:
+        sizes = np.abs(to_user[0]) @ sizes
+    user = user.copy()
+    for constraint in read_constraints(texts, basis.design):
+        if len(constraint.multipliers) == 1:
+            ((j, multiplier),) = constraint.multipliers.items()
+            bound = constraint.limit / multiplier + 0.0
+            if abs(user[j] - bound) <= _BOUND_ROUNDINGS * EPS * sizes[j]:
+                user[j] = bound
+    return user
+
+
+def _tight(text: str) -> str:
+    if text.isalnum():
+        return text
+    for sign, plain in _SPELLINGS.items():
+        text = text.replace(sign, plain)
+    return re.sub(r" (?!\w)|(?<!\w) ", "", " ".join(text.split()))
+
+
+class _Reader:
+    """Recursive descent. Each value is a list, with one entry for each coefficient of a group."""
+
+    def __init__(self, text: str, names: Names) -> None:
+        self.text, self.rest, self.names, self.depth = text, _tight(text), names, 0
+        self.longest = max(map(len, names.tight))
+
+    def comparisons(self) -> list[Constraint]:
+        left, found = self._sum(), []
+        while sign := self._take("<=", ">=", "==", "="):
+            right = self._sum()
+            small, large = (right, left) if sign == ">=" else (left, right)
+            found += [self._constraint(one, sign[0] == "=") for one in self._added(small, large, -1.0)]
+            left = right
+        if strict := self._take("<", ">"):
+            self._fail(f'has a strict "{strict}", under which there may be no optimum. Write "{strict}="')
+        if self.rest:
+            self._fail(f'cannot be read from "{self.rest}". Write it like "0 <= a + 2*b <= 1"')
+        if not found:
+            self._fail("compares no coefficient. Use <=, >= or ==")
+        return found
+
+    def _constraint(self, difference: _Linear, equal: bool) -> Constraint:
+        if not all(map(isfinite, difference.values())):
+            self._fail("holds a number that is not finite. Leave out a side that has no limit")
+        multipliers = {j: value for j, value in difference.items() if value and j != _ONE}
+        if not multipliers:
+            self._fail('limits no coefficient. Write it like "x >= 0"')
+        return Constraint(self.text, multipliers, 0.0 - difference.get(_ONE, 0.0), equal)
+
+    def _sum(self) -> list[_Linear]:
+        total = self._product()
+        while sign := self._take("+", "-"):
+            total = self._added(total, self._product(), 1.0 if sign == "+" else -1.0)
+        return total
+
+    def _product(self) -> list[_Linear]:
+        value = self._atom()
+        while sign := self._take("*", "/"):
+            other = self._atom()
+            if sign == "*" and _number(other) is None:
+                value, other = other, value
+            if (number := _number(other)) is None:
+                self._fail("is not linear. Multiply and divide coefficients by numbers only")
+            if sign == "/" and number == 0:
+                self._fail("divides by zero")
+            value = [{j: v * number if sign == "*" else v / number for j, v in one.items()} for one in value]
+        return value
+
+    def _atom(self) -> list[_Linear]:
+        number, name = _NUMBER.match(self.rest), self._known_name()
+        if number and number.end() >= len(name):
+            self.rest = self.rest[number.end() :]
+            return [{_ONE: float(number[0])}]
+        if name:
+            return self._named(name, len(name))
+        if quoted := re.match("`([^`]+)`", self.rest):
+            return self._named(quoted[1], quoted.end())
+        if opening := self._take("(", "sum(", "+", "-"):
+            return self._nested(opening)
+        if word := _WORD.match(self.rest):
+            return self._named(word[0], word.end())
+        place = f'before "{self.rest}"' if self.rest else "at its end"
+        self._fail(f"lacks a name or a number {place}")
+
+    def _nested(self, opening: str) -> list[_Linear]:
+        self.depth += 1
+        if self.depth > _MAX_DEPTH:
+            self._fail(f"nests more than {_MAX_DEPTH} deep. Multiply it out")
+        if opening in "+-":
+            value = self._added([{}], self._atom(), 1.0 if opening == "+" else -1.0)
+        else:
+            value = self._sum()
+            if not self._take(")"):
+                self._fail('lacks a ")"')
+        self.depth -= 1
+        return [_total([(one, 1.0) for one in value])] if opening == "sum(" else value
+
+    def _known_name(self) -> str:
+        for length in range(min(self.longest, len(self.rest)), 0, -1):
+            if self.rest[:length] in self.names.tight and not _NAME_GOES_ON.match(self.rest, length):
+                return self.rest[:length]
+        return ""
+
+    def _named(self, name: str, length: int) -> list[_Linear]:
+        self.rest = self.rest[length:]
+        return [{j: 1.0} for j in self.names.find(name, f'the constraint "{self.text}"')]
+
+    def _added(self, left: list[_Linear], right: list[_Linear], sign: float) -> list[_Linear]:
+        if len(left) == 1 or len(right) == 1:
+            return [_total([(a, 1.0), (b, sign)]) for a in left for b in right]
+        if len(left) != len(right):
+            self._fail(f"pairs a group of {len(left)} coefficients with one of {len(right)}. Use sum()")
+        return [_total([(a, 1.0), (b, sign)]) for a, b in zip(left, right, strict=True)]
+
+    def _take(self, *tokens: str) -> str:
+        token = next((token for token in tokens if self.rest.startswith(token)), "")
+        self.rest = self.rest[len(token) :]
+        return token
+
+    def _fail(self, fault: str) -> NoReturn:
+        raise OptionError(f'The constraint "{self.text}" {fault}.')
+
+
+def _number(value: list[_Linear]) -> float | None:
+    return value[0][_ONE] if len(value) == 1 and value[0].keys() == {_ONE} else None
+
+
+def _total(parts: list[tuple[_Linear, float]]) -> _Linear:
+    total: _Linear = {}
+    for part, factor in parts:
+        for j, value in part.items():
+            total[j] = total.get(j, 0.0) + factor * value
+    return total

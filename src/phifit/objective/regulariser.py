@@ -1,0 +1,109 @@
+"""A penalty and constraints as numbers, in the basis that solvers work in."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints, Mask
+from phifit.linalg.factor import Factor
+
+_TINY = float(np.finfo(float).tiny)
+
+
+@dataclass(frozen=True, eq=False)
+class Regulariser:
+    """Adds l1·|b| + l2·b²/2 to the mean loss, for lower ≤ b ≤ upper and rows·b ≤ limits (= where `equal`).
+
+    `feasible` obeys every constraint. Columns that are not `kept` are redundant, and bounded to 0;
+    `null` holds a vanishing combination for each.
+    """
+
+    l1: Floats
+    l2: Floats
+    lower: Floats
+    upper: Floats
+    rows: Floats
+    limits: Floats
+    equal: Mask
+    feasible: Floats
+    kept: Mask
+    null: Floats
+
+    @classmethod
+    def box(cls, lower: Floats, upper: Floats) -> "Regulariser":
+        """Bounds alone."""
+        width = lower.size
+        zeros, no_rows = np.zeros(width), (np.empty((0, width)), np.empty(0), np.empty(0, bool))
+        start = np.minimum(np.maximum(zeros, lower), upper)
+        return cls(zeros, zeros, lower, upper, *no_rows, start, np.ones(width, bool), np.empty((width, 0)))
+
+    def value(self, coef: Floats) -> float:
+        """The penalty."""
+        return float(self.l1 @ np.abs(coef) + 0.5 * (self.l2 * coef) @ coef)
+
+    def times(self, strength: float) -> "Regulariser":
+        """The same constraints, with the penalty multiplied."""
+        return replace(self, l1=self.l1 * strength, l2=self.l2 * strength)
+
+    def on(self, columns: Ints) -> "Regulariser":
+        """For these columns alone, with the others at 0."""
+        vectors = {n: getattr(self, n)[columns] for n in ("l1", "l2", "lower", "upper", "feasible", "kept")}
+        return replace(self, rows=self.rows[:, columns], null=self.null[columns], **vectors)
+
+    def constrained(self) -> Mask:
+        """The coefficients that take part in a constraint."""
+        return self.kept & (np.isfinite(self.lower) | np.isfinite(self.upper) | self.rows.any(axis=0))
+
+    def held(self, coef: Floats) -> Mask:
+        """The coefficients at a bound, or at the corner that an L1 penalty has at 0."""
+        return (coef <= self.lower) | (coef >= self.upper) | ((coef == 0) & (self.l1 > 0))
+
+    def slopes(self, coef: Floats) -> tuple[Floats, Floats]:
+        """The least and the greatest subgradient of the penalty and the bounds."""
+        smooth = self.l2 * coef
+        least = np.where(coef <= self.lower, -np.inf, smooth + np.where(coef > 0, self.l1, -self.l1))
+        return least, np.where(coef >= self.upper, np.inf, smooth + np.where(coef < 0, -self.l1, self.l1))
+
+    def slack(self, coef: Floats) -> Floats:
+        """limits − rows·coef, relative to the size of its parts."""
+        sizes = np.abs(self.rows) @ np.abs(coef) + np.abs(self.limits)
+        return (self.limits - self.rows @ coef) / np.maximum(sizes, _TINY)
+
+    def excess(self, coef: Floats) -> float:
+        """The worst relative breach of a constraint: 0 if there is none."""
+        inside = np.minimum(np.maximum(coef, self.lower), self.upper)
+        worst = (np.abs(coef - inside) / np.maximum(np.abs(coef) + np.abs(inside), _TINY)).max(initial=0.0)
+        if not self.limits.size:
+            return float(worst)
+        slack = self.slack(coef)
+        return float(max(worst, np.where(self.equal, np.abs(slack), -slack).max()))
+
+    def snapped(self, coef: Floats, tolerance: Floats | float) -> Floats:
+        """`coef`, with values within `tolerance` of a bound or an L1 penalty's corner put on it."""
+        coef = np.where((np.abs(coef) <= tolerance) & (self.l1 > 0), 0.0, coef)
+        coef = np.where(coef <= self.lower + tolerance, self.lower, coef)
+        return np.where(coef >= self.upper - tolerance, self.upper, coef)
+
+    def as_rows(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """(A, c, E, e) such that the constraints, bounds included, are A·b ≤ c and E·b = e."""
+        fixed = self.lower == self.upper
+        above, below = np.isfinite(self.upper) & ~fixed, np.isfinite(self.lower) & ~fixed
+        return (
+            np.vstack([self.rows[~self.equal], _unit_rows(above), -_unit_rows(below)]),
+            np.concatenate([self.limits[~self.equal], self.upper[above], -self.lower[below]]),
+            np.vstack([self.rows[self.equal], _unit_rows(fixed)]),
+            np.concatenate([self.limits[self.equal], self.lower[fixed]]),
+        )
+
+    def reported(self, factor: Factor | None) -> Factor | None:
+        """The factor for an estimate: a collinear column that the penalty or a constraint decides is kept."""
+        if factor is not None:
+            return replace(factor, kept=self.kept, null=self.null)
+        if self.kept.all():
+            return None
+        width, empty = self.kept.size, np.empty((0, 0))
+        return Factor(empty, self.kept, np.empty((width, 0)), self.null, empty, None, np.empty(0))
+
+
+def _unit_rows(chosen: Mask) -> Floats:
+    return (np.flatnonzero(chosen)[:, None] == np.arange(chosen.size)).astype(float)

@@ -1,0 +1,217 @@
+"""Minimise ½‖R·b − z‖² + qᵀb plus a penalty, under any linear constraints, by a primal active-set method.
+
+A *face* holds some coefficients at a bound or at 0 and some inequalities at their limit; on it the
+objective is quadratic. Go towards the face's optimum until something blocks the way and joins the
+face; at the optimum, release what has a multiplier of the wrong sign (Nocedal and Wright, 2006, §16.5).
+Steps come from a QR factorisation of R, never from RᵀR, and R may have any rank.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import qr, qr_multiply, solve_triangular
+
+from phifit.arrays import EPS, Floats, Mask
+from phifit.errors import SolverError
+from phifit.objective.regulariser import Regulariser
+
+#: Relative size of what rounding can leave in a gradient, a step or a pivot.
+_NOISE = 64 * EPS
+#: The relative breach of a constraint that counts as meeting it.
+FEASIBLE = 1e-10
+#: Releases in a row without a gain, beyond one for each constraint, after which only rounding is left.
+_STALLS = 20
+
+
+def solve_active_set(
+    root: Floats, target: Floats, regulariser: Regulariser, start: Floats, linear: Floats | None = None
+) -> tuple[Floats, int]:
+    """The optimum from a feasible `start`, and the number of steps. R is `root`, z `target` and q `linear`."""
+    norms = np.sqrt(np.einsum("ij,ij->j", root, root) + regulariser.l2)
+    units = np.ldexp(1.0, np.frexp(norms)[1])
+    linear = np.zeros(units.size) if linear is None else linear / units
+    face = _Face(root / units, target, linear, _rescaled(regulariser, units), start * units)
+    steps, stalls, best, settled = 0, 0, np.inf, False
+    while stalls < _STALLS + units.size + regulariser.limits.size:
+        steps += face.descend(one_at_a_time=stalls > 0)
+        value = face.value()
+        stalls, best = 0 if value < best - _NOISE * abs(value) else stalls + 1, min(best, value)
+        if face.release(stalls):
+            settled = False
+        elif settled:
+            break
+        else:
+            # A second step on the same face removes the rounding of a first that came from far away.
+            settled = True
+    return face.cleaned() / units, steps
+
+
+def feasible_point(regulariser: Regulariser) -> Floats | None:
+    """A point that obeys the constraints, or None: least squares on their breaches, with slack variables."""
+    if (regulariser.lower > regulariser.upper).any():
+        return None
+    point = regulariser.feasible.copy()
+    if regulariser.excess(point) == 0:
+        return point
+    used = np.flatnonzero(regulariser.rows.any(axis=0))
+    sizes = np.abs(regulariser.rows).max(axis=1, initial=np.finfo(float).tiny)
+    slacks = np.eye(sizes.size)[:, ~regulariser.equal]
+    box = Regulariser.box(
+        np.r_[regulariser.lower[used], np.zeros(slacks.shape[1])],
+        np.r_[regulariser.upper[used], np.full(slacks.shape[1], np.inf)],
+    )
+    root = np.hstack([regulariser.rows[:, used] / sizes[:, None], slacks])
+    point[used] = solve_active_set(root, regulariser.limits / sizes, box, box.feasible)[0][: used.size]
+    # A coefficient that should be 0 comes out as rounding, which is a whole breach of "a + b == 0".
+    cleaned = np.where(np.abs(point) > _NOISE * np.abs(point).max(), point, regulariser.feasible)
+    return next((one for one in (point, cleaned) if regulariser.excess(one) <= FEASIBLE), None)
+
+
+def null_space(rows: Floats) -> Floats:
+    """An orthonormal basis of the vectors that `rows` annihilates, whatever the scale of each row."""
+    orthogonal, upper, _ = qr(_unit(rows)[0].T, pivoting=True, check_finite=False)
+    return orthogonal[:, np.count_nonzero(np.abs(upper.diagonal()) > _NOISE) :]
+
+
+def _unit(rows: Floats) -> tuple[Floats, Floats]:
+    norms = np.linalg.norm(rows, axis=1)
+    norms[norms == 0] = 1.0
+    return rows / norms[:, None], norms
+
+
+def _rescaled(regulariser: Regulariser, units: Floats) -> Regulariser:
+    """For coefficients multiplied by `units`, with rows of unit length."""
+    rows, norms = _unit(regulariser.rows / units)
+    return replace(
+        regulariser, l1=regulariser.l1 / units, l2=regulariser.l2 / units**2, rows=rows,
+        limits=regulariser.limits / norms, lower=regulariser.lower * units, upper=regulariser.upper * units,
+    )  # fmt: skip
+
+
+class _Face:
+    """The point `b`, which coefficients are `free` and on which `side` of 0, and which rows are `active`."""
+
+    def __init__(
+        self, root: Floats, target: Floats, linear: Floats, limits: Regulariser, start: Floats
+    ) -> None:
+        self.root, self.target, self.linear, self.limits = root, target, linear, limits
+        self.b = np.clip(start, limits.lower, limits.upper)
+        self.free, self.side = ~limits.held(self.b), np.sign(self.b)
+        self.active = limits.equal | (limits.slack(self.b) <= _NOISE)
+
+    def value(self) -> float:
+        residuals = self.root @ self.b - self.target
+        return float(0.5 * residuals @ residuals + self.linear @ self.b + self.limits.value(self.b))
+
+    def cleaned(self) -> Floats:
+        """The point, less the rounding that keeps a coefficient off a bound, or off a 0 that rows imply."""
+        rounding, limits = 8 * EPS * np.abs(self.b).max(initial=0.0), self.limits
+        return limits.snapped(
+            np.where((np.abs(self.b) <= rounding) & limits.rows.any(axis=0), 0.0, self.b), rounding
+        )
+
+    def descend(self, one_at_a_time: bool) -> int:
+        """Move to the optimum of this face, or of the smaller one that blocks the way. Returns the steps."""
+        steps = 1
+        while self.free.any() and self._advance(*self._step(), one_at_a_time):
+            steps += 1
+        return steps
+
+    def release(self, stalls: int) -> bool:
+        """Free what holds the objective up. After a stall take one, in turn, which breaks a cycle."""
+        limits, rows = self.limits, self.limits.rows[self.active]
+        gradient = self.root.T @ (self.root @ self.b - self.target) + self.linear
+        pull = (gradient + limits.l2 * self.b + limits.l1 * self.side)[self.free]
+        unit, norms = _unit(rows[:, self.free])
+        multipliers = np.linalg.lstsq(unit.T, -pull, rcond=_NOISE)[0] / norms if unit.size else 0 * norms
+        gradient += multipliers @ rows
+        sizes = np.abs(self.root).T @ (np.abs(self.root) @ np.abs(self.b) + np.abs(self.target))
+        noise = 8 * EPS * (sizes + np.abs(self.linear) + limits.l1 + np.abs(multipliers) @ np.abs(rows))
+        least, greatest = limits.slopes(self.b)
+        gains = np.zeros(self.b.size + self.active.size)
+        gains[: self.b.size] = np.where(
+            self.free, 0.0, np.maximum(gradient + least, -gradient - greatest) - noise
+        )
+        gains[self.b.size :][self.active] = -multipliers * norms - np.abs(unit) @ noise[self.free]
+        gains[self.b.size :][limits.equal] = 0.0
+        wrong = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)]
+        if not wrong.size:
+            return False
+        turn = (stalls - 1) % wrong.size
+        chosen = wrong[turn : turn + 1] if stalls else wrong[: 1 + np.count_nonzero(self.free) // 3]
+        freed = chosen[chosen < self.b.size]
+        self.free[freed] = True
+        self.side[freed] = np.sign(np.where(self.b == 0, -gradient, self.b))[freed]
+        self.active[chosen[chosen >= self.b.size] - self.b.size] = False
+        return True
+
+    def _ends(self) -> tuple[Floats, Floats]:
+        """The stretch on which each coefficient's penalty is smooth."""
+        limits, corner = self.limits, self.limits.l1 > 0
+        low = np.where(corner & (self.side > 0), np.maximum(limits.lower, 0.0), limits.lower)
+        return low, np.where(corner & (self.side < 0), np.minimum(limits.upper, 0.0), limits.upper)
+
+    def _step(self) -> tuple[Floats, float]:
+        """The way to the face's optimum and 1; or a flat direction in which the objective falls, and ∞."""
+        limits, free, step = self.limits, self.free, np.zeros(self.b.size)
+        basis = self._onto_active_rows() if self.active.any() else None
+        ridge = np.sqrt(limits.l2[free])
+        matrix = np.vstack([self.root[:, free], np.diag(ridge)[ridge > 0]])
+        residuals = np.concatenate([self.root @ self.b - self.target, (ridge * self.b[free])[ridge > 0]])
+        slope = (self.linear + limits.l1 * self.side)[free]
+        noise = _NOISE * float((np.abs(self.linear) + limits.l1)[free].max())
+        if basis is None:
+            step[free], reach = _newton(matrix, residuals, slope, noise)
+            return step, reach
+        reduced, reach = _newton(matrix @ basis, residuals, slope @ basis, noise)
+        step[free] = basis @ reduced
+        step[np.abs(step) <= _NOISE * np.abs(step).max()] = 0.0
+        return step, reach
+
+    def _onto_active_rows(self) -> Floats:
+        """Undo the drift that rounding gives, and return the directions that keep to the rows."""
+        rows = self.limits.rows[self.active]
+        unit, norms = _unit(rows[:, self.free])
+        drift = (self.limits.limits[self.active] - rows @ self.b) / norms
+        self.b[self.free] += np.linalg.lstsq(unit, drift, rcond=_NOISE)[0]
+        self.b = np.clip(self.b, *self._ends())
+        return null_space(unit)
+
+    def _advance(self, step: Floats, reach: float, one_at_a_time: bool) -> bool:
+        """Take as much of the step as is feasible. Returns whether something blocked it."""
+        limits, (low, high) = self.limits, self._ends()
+        ends, rates = np.where(step > 0, high, low), limits.rows @ step
+        closing = ~self.active & (rates > _NOISE * (np.abs(limits.rows) @ np.abs(step)))
+        room = np.concatenate([ends - self.b, np.maximum(limits.limits - limits.rows @ self.b, 0.0)])
+        moving: Mask = np.concatenate([step != 0, closing])
+        with np.errstate(over="ignore"):
+            lengths = np.divide(room, np.r_[step, rates], out=np.full(room.size, np.inf), where=moving)
+        length = min(reach, float(lengths.min()))
+        if length == np.inf:
+            raise SolverError("The objective falls without limit. Add a penalty or a bound.")
+        self.b = np.clip(self.b + length * step, low, high)
+        blocked = np.flatnonzero(lengths <= length)[: 1 if one_at_a_time else None]
+        held = blocked[blocked < step.size]
+        self.b[held], self.free[held] = ends[held], False
+        self.active[blocked[blocked >= step.size] - step.size] = True
+        return bool(blocked.size)
+
+
+def _newton(matrix: Floats, residuals: Floats, slope: Floats, noise: float) -> tuple[Floats, float]:
+    """Minimise ½‖matrix·d + residuals‖² + slopeᵀd, whose columns have norms of about one at most."""
+    step = np.zeros(slope.size)
+    if not matrix.size:
+        return (-slope, np.inf) if np.abs(slope).max(initial=0.0) > noise else (step, 1.0)
+    turned, upper, order = qr_multiply(matrix, residuals, pivoting=True)
+    rank = np.count_nonzero(np.abs(upper.diagonal()) > _NOISE)
+    square, first, rest = upper[:rank, :rank], order[:rank], order[rank:]
+    if rest.size:
+        through = solve_triangular(square, upper[:rank, rank:], check_finite=False)
+        flat = slope[rest] - slope[first] @ through
+        flat[np.abs(flat) <= noise * slope.size * (1 + np.abs(through).sum(axis=0))] = 0.0
+        if flat.any():
+            step[first], step[rest] = through @ flat, -flat
+            return step, np.inf
+    pulled = solve_triangular(square, slope[first], trans="T", check_finite=False)
+    step[first] = solve_triangular(square, -turned[:rank] - pulled, check_finite=False)
+    return step, 1.0

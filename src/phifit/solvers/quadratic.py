@@ -1,0 +1,89 @@
+"""A quadratic model under a penalty and constraints, and the check of any smooth loss's optimum."""
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Mask
+from phifit.objective.regulariser import Regulariser
+from phifit.solvers.active_set import FEASIBLE, solve_active_set
+from phifit.solvers.bounded import bounded_path
+
+
+def solve_quadratic(
+    hessian: Floats, linear: Floats, regulariser: Regulariser, start: Floats | None = None
+) -> Floats:
+    """Minimise ½bᵀ·hessian·b − linearᵀb + the penalty, under the constraints. Zeros and bounds are exact."""
+    return quadratic_path(hessian, linear, regulariser, np.ones(1), start)[0][0]
+
+
+def quadratic_path(
+    hessian: Floats, linear: Floats, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
+) -> tuple[Floats, int]:
+    """As `solve_quadratic`, with the penalty times each of `strengths`: an optimum a row, and the steps taken.
+
+    The optimum within the bounds alone is quick to find, and is the answer wherever it obeys the rest.
+    """
+    start = regulariser.feasible if start is None else start
+    path, steps = bounded_path(hessian, linear, regulariser, strengths, start)
+    if not regulariser.limits.size:
+        return path, steps
+    root = None
+    start = start if regulariser.excess(start) <= FEASIBLE else regulariser.feasible
+    for coef, strength in zip(path, strengths, strict=True):
+        if regulariser.excess(coef) != 0:
+            root = root_of(hessian) if root is None else root
+            coef[:], more = solve_active_set(
+                root, np.zeros(len(root)), regulariser.times(strength), start, -linear
+            )
+            steps += more
+        start = coef
+    return path, steps
+
+
+def root_of(hessian: Floats) -> Floats:
+    """A square R with RᵀR = hessian, but for enough on the diagonal that rounding leaves no flat direction."""
+    norms = np.sqrt(hessian.diagonal())
+    units = np.where(norms > 0, norms, 1.0)
+    values, vectors = np.linalg.eigh(hessian / units / units[:, None])
+    return (vectors * np.sqrt(np.maximum(values, EPS * values[-1]))).T * norms
+
+
+def binding_rows(regulariser: Regulariser, coef: Floats) -> Mask:
+    """The rows that are at their limit."""
+    return regulariser.equal | (regulariser.slack(coef) <= FEASIBLE)
+
+
+def kkt_residual(regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats) -> Floats:
+    """What no subgradient or multiplier can cancel of the mean loss's gradient, divided by `norms`.
+
+    It is zero exactly where a feasible `coef` is the optimum (Karush, Kuhn and Tucker).
+    """
+    norms = np.where(norms > 0, norms, 1.0)
+    least, greatest = regulariser.slopes(coef)
+    pulled = with_multipliers(regulariser, coef, gradient, norms)
+    return (pulled + np.minimum(np.maximum(-pulled, least), greatest)) / norms
+
+
+def with_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats) -> Floats:
+    """The gradient plus the combination of binding rows that brings it closest to optimality."""
+    if not regulariser.limits.size or not (binding := binding_rows(regulariser, coef)).any():
+        return gradient
+    rows, floor = regulariser.rows[binding], np.where(regulariser.equal[binding], -np.inf, 0.0)
+    least, greatest = regulariser.slopes(coef)
+    held, multipliers = regulariser.held(coef), np.zeros(len(rows))
+    # Free coefficients usually decide the multipliers. At a degenerate corner, held ones must join in.
+    taking_part = rows.any(axis=0) & ~held
+    while True:
+        at = np.flatnonzero(taking_part)
+        if at.size:
+            cornered = at[held[at]]
+            box = Regulariser.box(
+                np.r_[floor, least[cornered]], np.r_[np.full(len(rows), np.inf), greatest[cornered]]
+            )
+            root = np.hstack([rows[:, at].T, at[:, None] == cornered]) / norms[at, None]
+            target = -(gradient + np.where(held, 0.0, least))[at] / norms[at]
+            multipliers = solve_active_set(root, target, box, box.feasible)[0][: len(rows)]
+        pulled = gradient + multipliers @ rows
+        unmet = rows.any(axis=0) & ~taking_part & ((-pulled < least) | (-pulled > greatest))
+        if not unmet.any():
+            return pulled
+        taking_part |= unmet
