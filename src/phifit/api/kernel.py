@@ -1,0 +1,154 @@
+"""`phifit.fit_kernel`."""
+
+from dataclasses import replace
+from math import hypot, sqrt
+from numbers import Real
+from typing import Any
+
+from phifit.api.fit import check_seed, working
+from phifit.api.inputs import Inputs, open_inputs
+from phifit.data.threads import single_threaded_blas
+from phifit.errors import DataError, OptionError, quoted
+from phifit.features.kernel import Kernel, kernel_name
+from phifit.features.kernel_inputs import Moments, moments, sample, scaling
+from phifit.linalg.rows import Rows
+from phifit.results.kernel import KernelFit, KernelModel
+from phifit.results.notes import row_notes
+from phifit.selection.kernel import tune
+from phifit.solvers.kernel import rows_to_hold, solve_kernel
+from phifit.solvers.kernel_problem import KernelProblem
+
+#: Settings are squared and multiplied by sums of weights, and must stay within float64.
+SETTING_RANGE = 1e-100, 1e100
+
+
+def fit_kernel(
+    model: Any,
+    data: Any = None,
+    *,
+    kernel: str = "rbf",
+    bandwidth: float | str = "auto",
+    strength: float | str = "auto",
+    standardize: bool = True,
+    intercept: bool | None = None,
+    weights: Any = None,
+    counts: Any = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> KernelFit:
+    """Kernel ridge regression, as `fit_kernel(formula, data)` or `fit_kernel(X, y)`.
+
+    Minimises Σ w·(y − b − f(x))² / (2 Σ w) + strength·‖f‖² / 2 over the intercept b and the functions f
+    that the kernel spans. Without weights, the system is K + n·strength·I.
+
+    Args:
+        model: A formula, whose columns are the kernel's inputs; or X, as rows × columns or one column.
+        data: For a formula, a frame, a dict of columns or a path; for X, the response y.
+        kernel: `"rbf"`, which is exp(−d² / (2·bandwidth²)); `"matern"` (ν = 1.5), `"matern0.5"` or
+            `"matern2.5"`; `"laplacian"`; `"polynomial"` (cubic), `"polynomial2"` and so on; `"linear"`.
+        bandwidth: The kernel's unit of length, or `"auto"` for the least leave-one-out error.
+        strength: Of the penalty, or `"auto"` likewise.
+        standardize: Whether each input is measured in its standard deviations from its mean.
+        intercept: For X and y only; True unless given. A formula says `- 1` instead.
+        weights: Inverse variances: a column name or an array. A zero removes the row.
+        counts: How many times each row occurs. May be fractional.
+        seed: For samples and pivots. The same seed repeats the same result.
+        threads: How many to use; by default, all cores. The result does not depend on it.
+        progress: Whether long work shows a bar; by default it does in a terminal or notebook.
+
+    >>> x = [0, 1, 2, 3, 4]
+    >>> wave = fit_kernel(x, [0, 1, 0, -1, 0], bandwidth=1, strength=0.02, standardize=False)
+    >>> wave.predict([1, 3]).round(3)
+    array([ 0.844, -0.844])
+    """
+    name = kernel_name(kernel)
+    given = {"bandwidth": _setting("bandwidth", bandwidth), "strength": _setting("strength", strength)}
+    if name == "linear":
+        if given["bandwidth"] is not None:
+            raise OptionError(
+                f"The linear kernel has no bandwidth, but {bandwidth!r} was given. Leave it out."
+            )
+        given["bandwidth"] = 1.0
+    if standardize not in (True, False):
+        raise OptionError(f"standardize is {standardize!r}. Give True or False.")
+    check_seed(seed)
+    inputs = open_inputs(model, data, intercept=intercept, threads=threads, weights=weights, counts=counts)
+    with working(inputs, progress), single_threaded_blas():
+        rows = _open_rows(inputs)
+        seen, function = moments(rows), Kernel(name, given["bandwidth"] or 1.0)
+        points = scaling(rows, seen, function, standardize)
+        problem = KernelProblem(
+            rows, points, function, given["strength"] or 1.0, _spread(rows, seen) or 1.0, int(seed), threads
+        )
+        tuned = tuple(setting for setting, value in given.items() if value is None)
+        formula = None if inputs.formula is None else str(inputs.formula)
+        return _fit(problem, tuned, seen, formula, bool(standardize))
+
+
+def _fit(
+    problem: KernelProblem, tuned: tuple[str, ...], seen: Moments, formula: str | None, standardize: bool
+) -> KernelFit:
+    rows, census, tuning = problem.rows, problem.rows.census, None
+    held = sample(rows, problem.inputs, rows_to_hold(len(problem.inputs.shift)), problem.seed)
+    if tuned:
+        problem, tuning = tune(problem, held, tuned)
+    found = solve_kernel(problem, held)
+    rows.release()
+    offset = found.offset + float(rows.basis.response_shift[0])
+    mean_square, spread = found.rss / census.mass, _spread(rows, seen)
+    return KernelFit(
+        KernelModel(rows.basis, problem.inputs, problem.kernel, found.centres, found.coef, offset),
+        formula,
+        problem.strength,
+        standardize,
+        objective=(mean_square + problem.strength * found.squared_norm) / 2,
+        rmse=sqrt(mean_square),
+        r2=1 - mean_square / spread**2 if spread else 1.0,
+        n=census.n,
+        solution=replace(found.solution, sweeps=rows.source.sweeps),
+        notes=row_notes(rows) + _constant_notes(rows, seen) + found.notes,
+        tuning=tuning,
+        pandas=rows.source.pandas,
+        training=rows,
+    )
+
+
+def _setting(name: str, value: Any) -> float | None:
+    """The number, or None for "auto"."""
+    if isinstance(value, str) and value == "auto":
+        return None
+    least, most = SETTING_RANGE
+    if isinstance(value, bool) or not (isinstance(value, Real) and least <= float(value) <= most):
+        raise OptionError(f'{name} is {value!r}. Give a positive number ({least:g} to {most:g}), or "auto".')
+    return float(value)
+
+
+def _open_rows(inputs: Inputs) -> Rows:
+    if inputs.responses > 1:
+        raise OptionError(
+            f"y has {inputs.responses} columns, and a kernel fit takes one. Fit them one by one."
+        )
+    if inputs.formula is not None and inputs.formula.autos:
+        raise OptionError(
+            f'The formula "{inputs.formula}" asks for auto, but a kernel makes its own curves. '
+            'Name the inputs alone, as in "y ~ a + b".'
+        )
+    rows = inputs.rows(centre_products=False)
+    if rows.width == rows.basis.design.intercept:
+        raise DataError('A kernel needs an input to compare rows by. Give one, as in "y ~ x".')
+    return rows
+
+
+def _spread(rows: Rows, seen: Moments) -> float:
+    return hypot(seen.deviation[-1], 0.0 if rows.basis.design.intercept else seen.mean[-1])
+
+
+def _constant_notes(rows: Rows, seen: Moments) -> tuple[str, ...]:
+    names = rows.basis.design.names[rows.basis.design.intercept :]
+    constant = [name for name, flat in zip(names, seen.constant, strict=False) if flat]
+    return (
+        (f"The same in every row, so the fit learnt nothing of its effect: {quoted(constant)}.",)
+        if constant
+        else ()
+    )

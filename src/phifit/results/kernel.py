@@ -1,0 +1,174 @@
+"""`KernelFit`: the result of `phifit.fit_kernel`."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.data.source import Chunk, add
+from phifit.data.threads import map_merge
+from phifit.errors import DataError
+from phifit.features.kernel import Kernel
+from phifit.features.kernel_inputs import Scaling, slabs
+from phifit.linalg.basis import Basis
+from phifit.linalg.block import Block
+from phifit.linalg.rows import Rows
+from phifit.results.tables import frame
+from phifit.solvers.estimate import Solution
+
+if TYPE_CHECKING:
+    from phifit.selection.kernel import Tuning
+
+#: Kernel values that make one thread's task when predicting: a few milliseconds.
+TASK_VALUES = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class KernelModel:
+    """offset + Σ coef·k(centre, x), where x is a row as `inputs` scales it. `centres` is inputs × centres."""
+
+    basis: Basis
+    inputs: Scaling
+    kernel: Kernel
+    centres: Floats
+    coef: Floats
+    offset: float
+
+    def fitted(self, block: Block) -> Floats:
+        """The prediction for each row of a block."""
+        parts = [np.empty(0)]
+        step = max(TASK_VALUES // max(len(self.coef), 1), 256)
+        tasks = [index[at : at + step] for index in slabs(block) for at in range(0, len(index), step)]
+        evaluate = partial(self._values, block)
+        if tasks:
+            parts = evaluate(tasks[0]) if len(tasks) == 1 else map_merge(evaluate, tasks, add, None)
+        return np.concatenate(parts)
+
+    def predict(self, new: Any) -> Floats:
+        return self.basis.evaluate(self.fitted, new)
+
+    def predict_chunk(self, chunk: Chunk) -> Floats:
+        return self.basis.evaluate_chunk(self.fitted, chunk)
+
+    def _values(self, block: Block, index: Any) -> list[Floats]:
+        x = self.inputs.inputs(block, index)
+        values = self.kernel.expand(self.centres, self.coef, x) + self.offset
+        # A kernel decays to zero at infinity, which would hide such an input from the caller's check.
+        values[~np.isfinite(x).all(axis=0)] = np.nan
+        return [values]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KernelFit:
+    """A fitted kernel model.
+
+    `objective` is Σ w·r² / (2 Σ w) + strength·‖f‖² / 2. `rmse` and `r2` describe the training rows;
+    `tuning.score` is the error to expect on new ones. `solution.gap` is the distance of the fitted
+    values from the exact optimum's, in root mean square and as a share of y's standard deviation.
+    """
+
+    kind: ClassVar[str] = "kernel"
+
+    model: KernelModel
+    formula: str | None
+    strength: float
+    standardize: bool
+    objective: float
+    rmse: float
+    r2: float
+    n: float
+    solution: Solution
+    notes: tuple[str, ...]
+    tuning: "Tuning | None" = None
+    pandas: bool = False
+    training: Rows | None = field(default=None)
+
+    @property
+    def kernel(self) -> str:
+        return self.model.kernel.name
+
+    @property
+    def bandwidth(self) -> float | None:
+        """In standard deviations of the inputs, if they were standardised. The linear kernel has none."""
+        return None if self.model.kernel.is_linear else self.model.kernel.bandwidth
+
+    @property
+    def intercept(self) -> float:
+        """The constant term: for a kernel that decays, the prediction far from all the data."""
+        return self.model.offset
+
+    @property
+    def title(self) -> str:
+        return f"Kernel ridge regression ({self.kernel})"
+
+    def predict(self, new: Any) -> Floats:
+        """One value per row of `new`; NaN where an input is missing."""
+        return self.model.predict(new)
+
+    def rows(self) -> Any:
+        """A table of the rows that were fitted: `row`, `line` for a file, `fitted` and `residual`."""
+        if self.training is None:
+            raise DataError("A saved model does not hold its training rows. Use predict, or fit again.")
+        parts = self.training.sweep(partial(_row_columns, self.model))
+        return frame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, self.pandas)
+
+    def stats(self) -> dict[str, Any]:
+        """The settings and the numbers that describe the whole fit."""
+        return {
+            "kernel": self.kernel,
+            "bandwidth": self.bandwidth,
+            "strength": self.strength,
+            "standardize": self.standardize,
+            "intercept": self.intercept,
+            "centres": len(self.model.coef),
+            "n": self.n,
+            "objective": self.objective,
+            "rmse": self.rmse,
+            "r2": self.r2,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fit in plain numbers, lists and text, as `--json` prints it."""
+        solution = {
+            key: getattr(self.solution, key) for key in ("method", "iterations", "sweeps", "gap", "converged")
+        }
+        tuning = self.tuning and {key: np.asarray(value).tolist() for key, value in vars(self.tuning).items()}
+        return {
+            "formula": self.formula,
+            **self.stats(),
+            "solution": solution,
+            "tuning": tuning,
+            "notes": list(self.notes),
+        }
+
+    def plot(self, kind: str = "fit", **options: Any) -> Any:
+        from phifit.display.plot import plot
+
+        return plot(self, kind, **options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        from phifit.results.model_file import save
+
+        save(self, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "training": None}
+
+    def __repr__(self) -> str:
+        from phifit.display.summary import summary_text
+
+        return summary_text(self)
+
+    def _repr_html_(self) -> str:
+        from phifit.display.summary import summary_html
+
+        return summary_html(self)
+
+
+def _row_columns(model: KernelModel, block: Block) -> list[dict[str, Any]]:
+    lines, fitted = block.chunk.lines(), model.fitted(block)
+    place = {"row": block.positions()} | ({} if lines is None else {"line": lines})
+    return [place | {"fitted": fitted, "residual": block.design.response(block.chunk) - fitted}]

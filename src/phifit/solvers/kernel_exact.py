@@ -1,0 +1,178 @@
+"""Kernel ridge regression with every row as a centre, by preconditioned conjugate gradients.
+
+With u = √w the system is (u·K·u + ridge)·a + b·u = u·y, where uᵀa = 0 if there is an intercept. The
+preconditioner is the system's own Cholesky factor when it is small, and otherwise comes from a
+low-rank factor of K (Díaz, Epperly, Frangella, Tropp and Webber, "Robust, randomized preconditioning
+for kernel ridge regression"). The residual's norm bounds that of the error in the fitted values.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from math import log, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.data.source import add
+from phifit.data.threads import map_merge
+from phifit.features.kernel_inputs import Points
+from phifit.solvers.estimate import Solution
+from phifit.solvers.kernel_factor import PivotedFactor, checked_diagonal, over_strips
+from phifit.solvers.kernel_problem import TOLERANCE, Expansion, KernelProblem
+
+#: The most rows for which the kernel matrix is formed.
+DENSE_ROWS = 1_500
+MAX_STEPS, MAX_RESTARTS = 500, 4
+#: Past this share of y's spread, an error that rounding causes fails the fit.
+WORST_GAP = 1e-3
+#: Operations of a matrix product that take as long as one kernel value, and as each input adds to it.
+VALUE_COST, INPUT_COST = 40, 4
+BAND_POINTS = 256
+
+Operator = Callable[[Floats], Floats]
+
+
+class _Iterate(NamedTuple):
+    a: Floats
+    offset: float
+    residual: Floats
+    steps: int
+
+
+def solve_exact(problem: KernelProblem, points: Points) -> Expansion:
+    """The optimum over `points`, which are all the rows."""
+    unit = float(points.mass.mean())
+    mass, ridge = points.mass / unit, problem.ridge / unit
+    root = np.sqrt(mass)
+    times = partial(_times, problem, points.x, root, ridge)
+    if points.size <= DENSE_ROWS:
+        method, inverse = "Cholesky", _dense_inverse(problem, points.x, root, ridge)
+    else:
+        factor = _worthwhile_factor(problem, points.x, mass, ridge)
+        method = f"conjugate gradients, preconditioned at rank {factor.rank:,}"
+        inverse = _low_rank_inverse(problem, factor, root, ridge)
+    # A residual ρ moves a radial kernel's prediction, wherever it is made, by at most ‖ρ‖ / (2·√ridge).
+    target = TOLERANCE * problem.spread * min(1.0, 2 * sqrt(ridge))
+    found = _refine(times, inverse, root if problem.intercept else None, root * points.y, target)
+    gap = float(np.linalg.norm(found.residual)) / (sqrt(points.size) * problem.spread)
+    if not gap <= WORST_GAP:
+        raise problem.too_weak(f"the fit cannot be brought nearer its optimum than {gap:.0e} of y's spread")
+    errors = ridge * found.a + found.residual
+    squared_norm = float(found.a @ (root * (points.y - found.offset) - errors))
+    solution = Solution(method, found.steps, gap, converged=gap <= TOLERANCE, unique=True)
+    notes = () if solution.converged else (_rounding_note(gap),)
+    rss = unit * float(errors @ errors)
+    return Expansion(points.x, root * found.a, found.offset, rss, squared_norm, solution, notes)
+
+
+def _refine(
+    times: Operator, inverse: Operator, free: Floats | None, right: Floats, target: float
+) -> _Iterate:
+    """Restart from the true residual until it meets the target, or rounding stops it from falling."""
+    best = _Iterate(np.zeros(len(right)), 0.0, right, 0)
+    for _ in range(MAX_RESTARTS):
+        step = _conjugate_gradients(times, inverse, free, best.residual, target)
+        a, offset = best.a + step.a, best.offset + step.offset
+        residual = step.residual
+        if best.steps + step.steps > 1:  # After a single step the updated residual is the true one.
+            residual = right - times(a) - (0.0 if free is None else offset * free)
+        before, after = np.linalg.norm(best.residual), np.linalg.norm(residual)
+        if after < before:
+            best = _Iterate(a, offset, residual, best.steps + step.steps)
+        if after <= target or not after < before / 10:
+            break
+    return best
+
+
+def _conjugate_gradients(
+    times: Operator, inverse: Operator, free: Floats | None, right: Floats, target: float
+) -> _Iterate:
+    """Iterates stay orthogonal to `free`, whose multiple in the residual passes to the offset."""
+    a, residual, offset = np.zeros(len(right)), right.copy(), 0.0
+    direction, energy = np.zeros(len(right)), 1.0
+    turned = None if free is None else inverse(free)
+    for steps in range(MAX_STEPS + 1):
+        if free is not None and turned is not None:
+            share = float(turned @ residual / (turned @ free))
+            residual -= share * free
+            offset += share
+        if steps == MAX_STEPS or np.linalg.norm(residual) <= target:
+            break
+        descent = inverse(residual)
+        if free is not None and turned is not None:
+            descent -= free @ descent / (turned @ free) * turned
+        previous, energy = energy, residual @ descent
+        direction = descent + energy / previous * direction
+        image = times(direction)
+        if not (energy > 0 and (curvature := direction @ image) > 0):
+            break
+        a += energy / curvature * direction
+        residual -= energy / curvature * image
+    return _Iterate(a, offset, residual, steps)
+
+
+def _times(problem: KernelProblem, x: Floats, root: Floats, ridge: float, a: Floats) -> Floats:
+    """The system's matrix times `a`, with each pair of points evaluated once."""
+    coef, size, kernel = root * a, len(a), problem.kernel
+
+    def band(start: int) -> Floats:
+        here, later = slice(start, start + BAND_POINTS), slice(start + BAND_POINTS, size)
+        out = np.zeros(size)
+        out[later], out[here] = kernel.expand_both(x[:, here], coef[here], x[:, later], coef[later])
+        out[here] += kernel.expand(x[:, here], coef[here], x[:, here])
+        return out
+
+    if size <= 2 * BAND_POINTS:
+        return root * kernel.expand(x, coef, x) + ridge * a
+    return root * map_merge(band, range(0, size, BAND_POINTS), add, problem.threads) + ridge * a
+
+
+def _dense_inverse(problem: KernelProblem, x: Floats, root: Floats, ridge: float) -> Operator:
+    checked_diagonal(problem.kernel, x)
+    system = problem.kernel.matrix(x, x)
+    system.flat[:: len(root) + 1] += ridge / root**2
+    solve = problem.cholesky(system)
+    return lambda values: solve(values / root) / root
+
+
+def _worthwhile_factor(problem: KernelProblem, x: Floats, mass: Floats, ridge: float) -> PivotedFactor:
+    """Grow the factor until it has cost about half as much as the iterations that it leaves."""
+    inputs, size = x.shape
+    factor = PivotedFactor(problem.kernel, x, mass, size, problem.seed, problem.threads)
+    product_cost = (VALUE_COST + INPUT_COST * inputs) * size / 2
+    while factor.grow():
+        excess = min(factor.trace, 4 * factor.gain) / ridge
+        if 4 * factor.rank**2 > _expected_steps(excess) * product_cost or excess < TOLERANCE**2:
+            break
+    return factor
+
+
+def _expected_steps(excess: float) -> float:
+    """Chebyshev's bound for nine digits, at a condition number of 1 + excess."""
+    root = sqrt(1 + max(excess, 0.0))
+    return 0.0 if root == 1 else log(1e9) / np.log1p(2 / (root - 1))
+
+
+def _low_rank_inverse(problem: KernelProblem, factor: PivotedFactor, root: Floats, ridge: float) -> Operator:
+    """Woodbury's inverse of FᵀF plus a diagonal: the ridge, and what F leaves of K's own. Overwrites F."""
+    diagonal = ridge + factor.mass * factor.left
+    matrix, scale = factor.matrix, root / np.sqrt(diagonal)
+
+    def gram(strip: slice) -> Floats:
+        part = matrix[:, strip]
+        part *= scale[strip]
+        return part @ part.T
+
+    outer = 1 / np.sqrt(diagonal)
+    if factor.rank == 0:
+        return lambda values: values / diagonal
+    solve = problem.cholesky(over_strips(gram, len(root), problem.threads) + np.eye(factor.rank))
+    return lambda values: outer * (outer * values - solve(matrix @ (outer * values)) @ matrix)
+
+
+def _rounding_note(gap: float) -> str:
+    return (
+        f"The fit is approximate: at so small a strength, its values may be {gap:.1e} of y's spread from "
+        "the exact ones (root mean square). A larger strength would make it exact."
+    )
