@@ -1,0 +1,114 @@
+"""The summary of a result, for a terminal or a notebook."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from phifit.display.formatting import count, counted, number, p_value
+from phifit.display.outline import Listing, Outline, as_html, as_text
+from phifit.display.tables import listing, taken
+
+if TYPE_CHECKING:
+    from phifit.results.fit import Fit
+
+#: The rows of a table that a summary shows.
+SHOWN_ROWS = 30
+_OBJECTIVES = {"l2": "RSS", "l1": "Σ|r|", "quantile": "check loss", "linf": "max |r|"}
+_SHARES = {"r2": "R²", "adj_r2": "adjusted R²", "pseudo_r2": "pseudo-R²"}
+
+
+def summary_text(result: Any) -> str:
+    """The summary in lines of 80 columns."""
+    return as_text(outline(result))
+
+
+def summary_html(result: Any) -> str:
+    """The summary as a fragment of HTML."""
+    return as_html(outline(result))
+
+
+def outline(result: Any, limit: int = SHOWN_ROWS) -> Outline:
+    """What is worth saying of any result, with tables cut at `limit` rows."""
+    return _OUTLINES[result.kind](result, limit)
+
+
+def _of_fit(fit: "Fit", limit: int) -> Outline:
+    stats = fit.stats(quick=True)
+    setting = [counted(fit.n, "row")]
+    if (penalty := fit.penalty) is not None:
+        mix = f" and L1 ratio {penalty.l1_ratio:g}" if 0 < penalty.l1_ratio < 1 else ""
+        setting.append(f"{penalty.title} penalty of strength {number(penalty.strength, 4)}{mix}")
+    elif not fit.constraints:
+        setting.append(f"{count(fit.df_resid)} residual df")
+    if fit.se is not None and fit.errors is not None:
+        setting.append(f"{fit.errors.method} standard errors")
+    if fit.constraints:
+        setting.append(f"subject to {'; '.join(fit.constraints)}")
+    listings, figures = [_coefficients(fit, limit)], []
+    if fit.coef.ndim == 1:
+        figures = _figures(fit, stats)
+    else:
+        each = {_SHARES.get(name, name): stats[name] for name in ("scale", *_SHARES) if name in stats}
+        listings.append(listing({"response": range(len(fit.coef)), **each}, limit, more="in stats()"))
+    return Outline(fit.loss.title, fit.formula or "", setting, listings, figures, fit.notes)
+
+
+def _coefficients(fit: "Fit", limit: int) -> Listing:
+    """A long table of a sparse fit shows the terms that are in the model."""
+    columns, caption = fit.columns(), ""
+    zero = columns["estimate"] == 0
+    if zero.size > limit and zero.any() and not zero.all():
+        columns, caption = taken(columns, ~zero), f"Not shown: {counted(zero.sum(), 'term')} of exactly 0."
+    return listing(columns, limit, more="in table()", caption=caption)
+
+
+def _figures(fit: "Fit", stats: Mapping[str, Any]) -> list[tuple[str, str]]:
+    known = {name: value for name, value in stats.items() if not math.isnan(value)}
+    figures = [(title, _share(known[name])) for name, title in _SHARES.items() if name in known]
+    if "scale" in known:
+        figures.append(
+            ("residual SD" if fit.loss.family == "l2" else "robust scale", number(known["scale"], 4))
+        )
+    name = _OBJECTIVES.get(fit.loss.name) or _OBJECTIVES.get(fit.loss.family)
+    figures.append((name if name and fit.penalty is None else "objective", number(fit.objective)))
+    if "f" in known and "f_p_value" in known:
+        degrees = f"{count(known['f_df1'])}, {count(known['f_df2'])}"
+        figures.append((f"F({degrees})", f"{number(known['f'], 4)} (p {p_value(known['f_p_value'])})"))
+    if "aic" in known:
+        figures.append(("AIC", f"{known['aic']:.1f}"))
+    return figures
+
+
+def _share(value: float) -> str:
+    """Four decimals, or as many as it takes to show that a close fit is not a perfect one."""
+    decimals = 4 if not 0.999 < value < 1 else min(1 - math.floor(math.log10(1 - value)), 10)
+    return f"{value:.{decimals}f}"
+
+
+def _of_kernel(fit: Any, limit: int) -> Outline:
+    setting = [counted(fit.n, "row")]
+    tuned = fit.tuning.tuned if fit.tuning else ()
+    for name, value in ("bandwidth", fit.bandwidth), ("strength", fit.strength):
+        if value is not None:
+            setting.append(f"{name} {number(value, 4)}{' (tuned)' if name in tuned else ''}")
+    setting.append(counted(fit.model.coef.size, "centre"))
+    figures = [] if math.isnan(fit.r2) else [("R²", _share(fit.r2))]
+    figures.append(("RMSE", number(fit.rmse, 4)))
+    if fit.tuning:
+        figures.append(("leave-one-out RMSE", number(fit.tuning.score, 4)))
+    return Outline(fit.title, fit.formula or "", setting, [], figures, fit.notes)
+
+
+def _of_comparison(comparison: Any, limit: int) -> Outline:
+    fits = comparison.fits
+    estimates = {"term": comparison.names, **{name: fit.coef for name, fit in fits.items()}}
+    listings = [listing(estimates, limit, more="in table()")]
+    setting = [counted(next(iter(fits.values())).n, "row")]
+    return Outline("Losses compared", comparison.formula or "", setting, listings, [], comparison.notes)
+
+
+_OUTLINES: dict[str, Callable[[Any, int], Outline]] = {
+    "fit": _of_fit,
+    "kernel": _of_kernel,
+    "comparison": _of_comparison,
+}
