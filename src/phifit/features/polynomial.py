@@ -18,15 +18,24 @@ MAX_DEGREE = 30
 
 
 class Shifted(NamedTuple):
-    """(x − centre) / scale, for the variable with this number. `scale` is a power of two, so exact."""
+    """(x − centre) / scale, for the variable with this number.
+
+    `scale` is a power of two, so exact. `spread` is the usual size of x − centre in the training rows.
+    """
 
     variable: int
     centre: float = 0.0
     scale: float = 1.0
+    spread: float = 1.0
 
     @property
     def is_raw(self) -> bool:
         return self.centre == 0 and self.scale == 1
+
+    @property
+    def magnification(self) -> float:
+        """How much larger x, and so its rounding error, is than x − centre."""
+        return 1 + abs(self.centre) / self.spread if self.spread else 1.0
 
 
 #: A product, in which a power repeats its factor. The empty product is 1.
@@ -67,7 +76,7 @@ class Powers:
     def exact(self, monomial: Monomial) -> Floats:
         """The value to about 32 digits, as a row of high parts and a row of low parts."""
         if (result := self._exact.get(monomial)) is None:
-            variable, centre, scale = monomial[-1]
+            variable, centre, scale, _ = monomial[-1]
             x = np.array(self._values(variable))
             if len(monomial) > 1:
                 result = self.exact(monomial[:-1]).copy()

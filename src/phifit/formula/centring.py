@@ -82,7 +82,7 @@ def conversion(
 def _expansion(monomial: Monomial) -> tuple[dict[_Raw, int], int]:
     """The monomial in raw powers, exactly: whole numerators, and their common denominator."""
     choices, denominator = [], 1
-    for (variable, centre, scale), power in Counter(monomial).items():
+    for (variable, centre, scale, _), power in Counter(monomial).items():
         (top, bottom), (scale_top, scale_bottom) = centre.as_integer_ratio(), scale.as_integer_ratio()
         denominator *= (bottom * scale_top) ** power
         choices.append(

@@ -25,11 +25,6 @@ class Frame(NamedTuple):
     scale: float
     spread: float
 
-    @property
-    def magnification(self) -> float:
-        """How much larger x's rounding error is beside x − centre than beside x."""
-        return 1 + abs(self.centre) / self.spread if self.spread else 1.0
-
 
 def glimpsed_frames(variables: Sequence[Node], state: State) -> dict[Node, Frame]:
     """Frames from a few rows, for the variables that vary there. Only accuracy may depend on these.

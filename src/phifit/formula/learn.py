@@ -80,7 +80,7 @@ class _Plan:
         layout = Layout(formula, state, self.monomials, self.is_category)
         if not layout.names:
             raise FormulaError(f'"{formula}" makes no columns from this data. Keep the intercept.')
-        shifts = {n: Shifted(n, *frames[node][:2]) for node, n in layout.variables.items() if node in frames}
+        shifts = {n: Shifted(n, *frames[node]) for node, n in layout.variables.items() if node in frames}
         shifts = {number: shift for number, shift in shifts.items() if not shift.is_raw}
         offered = [
             shifts if self.centre_products else {number: shifts[number] for number in numbers & shifts.keys()}
@@ -98,7 +98,7 @@ class _Plan:
             intercept=formula.intercept,
             names=tuple(layout.names),
             terms=tuple(layout.terms),
-            precision=self._precision(products, layout, state, frames),
+            precision=self._precision(products, layout, state),
             notes=(*self._notes(state), *state.notes),
         )
         labels = {name: ColumnType("label", order=design.levels[name]) for name in self.categories}
@@ -133,24 +133,17 @@ class _Plan:
                             variables |= dict.fromkeys(nodes)
         return list(variables)
 
-    def _precision(
-        self, products: tuple[Product, ...], layout: Layout, state: State, frames: Mapping[Node, Frame]
-    ) -> Floats:
+    def _precision(self, products: tuple[Product, ...], layout: Layout, state: State) -> Floats:
         """Centring shrinks a column but not the rounding that its input came with."""
-        nodes, errors = list(layout.variables), []
-        for node in nodes:
-            centrings = (
-                learnt_frame(state.moments[inner], True).magnification for inner in learnt_from(node)
-            )
-            errors.append(
-                max(self.types[name].precision for name in node.columns()) * max(centrings, default=1)
-            )
-
-        def error(factor: Shifted) -> float:
-            number = factor.variable
-            return errors[number] * (frames[nodes[number]].magnification if factor.centre else 1)
-
-        each = [max(map(error, product.monomial), default=EPS) for product in products]
+        errors = []
+        for node in layout.variables:
+            inner = [Shifted(0, *learnt_frame(state.moments[x], penalised=True)) for x in learnt_from(node)]
+            error = max(self.types[name].precision for name in node.columns())
+            errors.append(error * max([shift.magnification for shift in inner], default=1))
+        each = [
+            max([errors[factor.variable] * factor.magnification for factor in product.monomial], default=EPS)
+            for product in products
+        ]
         widths = [width_of(product, layout.families) for product in products]
         return np.repeat([EPS, *each], [int(self.formula.intercept), *widths])
 
