@@ -1,0 +1,14 @@
+"""phifit's models and features as scikit-learn estimators."""
+
+from importlib.util import find_spec
+
+if find_spec("sklearn") is None:
+    raise ModuleNotFoundError(
+        'phifit.sklearn needs scikit-learn, which is not installed. Run: pip install "phifit[sklearn]"',
+        name="sklearn",
+    )
+
+from phifit.sklearn.regressors import KernelRegressor, Regressor
+from phifit.sklearn.transformers import PolynomialFeatures, RBFFeatures, SplineFeatures
+
+__all__ = ["KernelRegressor", "PolynomialFeatures", "RBFFeatures", "Regressor", "SplineFeatures"]

@@ -1,0 +1,193 @@
+"""`phifit.fit` and `phifit.fit_kernel` as regressors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from phifit.api.fit import fit
+from phifit.arrays import Floats
+from phifit.errors import OptionError, suggestion
+from phifit.linalg.rows import Census
+from phifit.objective.losses import as_loss
+from phifit.sklearn.validation import checked_counts, checked_inputs, checked_response, missing_error
+
+
+class _Base(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Keeps the fitted functions alone, one for each column of y, and so no reference to the data."""
+
+    def predict(self, X: Any) -> Floats:
+        """One value per row, or rows × responses if y had two dimensions."""
+        if not hasattr(self, "models_"):
+            check_is_fitted(self, "models_")
+        X = checked_inputs(self, X, fitting=False)
+        columns = [model.predict(X) for model in self.models_]
+        values = columns[0] if len(columns) == 1 else np.column_stack(columns)
+        if np.isnan(values.min()):
+            raise missing_error(f"row {np.argwhere(np.isnan(values))[0, 0]}")
+        return values if self._flat else values.reshape(len(values), -1)
+
+    def _fit_each(
+        self, fitter: Callable[..., Any], X: Any, y: Any, sample_weight: Any, together: bool = False
+    ) -> list[Any]:
+        """The fit of each column of y; or, if they can be fitted `together`, the one fit of all."""
+        y, X = checked_response(self, y), checked_inputs(self, X, fitting=True)
+        counts = checked_counts(sample_weight, len(y))
+        whole = y.ndim == 1 or (together and not hasattr(self, "feature_names_in_"))
+        fits = []
+        for response in [y] if whole else y.T:
+            fits.append(fitter(X, response, counts=counts, progress=False))
+            if (census := self._census(fits[-1])).missing:
+                raise missing_error(census.missing_places[0])
+        self.models_, self._flat = [each.model for each in fits], y.ndim == 1
+        self.notes_ = tuple(dict.fromkeys(note for each in fits for note in each.notes))
+        self.objective_ = self._shaped([each.objective for each in fits])
+        return fits
+
+    def _census(self, fitted: Any) -> Census:
+        raise NotImplementedError
+
+    def _shaped(self, values: list[Any]) -> Any:
+        """A number for a flat y, else one per response; None for what the model does not have."""
+        return values[0] if self._flat or values[0] is None else np.hstack(values)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class Regressor(_Base):
+    """A linear model with any of phifit's losses; by default, unpenalised least squares.
+
+    The parameters are those of `phifit.fit`. The fields of a loss, penalty or solver can be set and
+    searched like those of a nested estimator: `penalty__strength`, `loss__tau`.
+
+    Attributes:
+        coef_: One per column of X, or responses × columns if y had two dimensions; 0 for a redundant column.
+        intercept_: A number, or one per response.
+        strength_: The penalty's strength, as given or as chosen; None without a penalty.
+        objective_, scale_, notes_: As `objective`, `scale` and `notes` of `phifit.Fit`.
+
+    >>> line = Regressor(loss="l2").fit([[0], [1], [2]], [1, 3, 5])
+    >>> line.intercept_, line.coef_
+    (1.0, array([2.]))
+    """
+
+    def __init__(
+        self,
+        loss: Any = "l2",
+        *,
+        penalty: Any = None,
+        constraints: str | Sequence[str] | None = None,
+        solver: Any = "auto",
+        intercept: bool = True,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.loss, self.penalty, self.constraints, self.solver = loss, penalty, constraints, solver
+        self.intercept, self.seed, self.threads = intercept, seed, threads
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit y, which has one column or several. `sample_weight` says how many times each row counts."""
+        extras = self.penalty is not None or self.constraints or self.solver != "auto"
+        fitter = partial(
+            fit,
+            loss=self.loss,
+            penalty=self.penalty,
+            constraints=self.constraints,
+            solver=self.solver,
+            se=None,
+            intercept=self.intercept,
+            seed=self.seed,
+            threads=self.threads,
+        )
+        fits = self._fit_each(fitter, X, y, sample_weight, as_loss(self.loss).family == "l2" and not extras)
+        coef = np.vstack([each.coef for each in fits])
+        coef[np.isnan(coef)] = 0.0
+        slopes = coef[:, -self.n_features_in_ :]
+        offsets = coef[:, 0] if slopes.size < coef.size else np.zeros(len(coef))
+        self.coef_, self.intercept_ = (slopes[0], float(offsets[0])) if self._flat else (slopes, offsets)
+        self.scale_ = self._shaped([each.scale for each in fits])
+        self.strength_ = self._shaped([each.penalty and each.penalty.strength for each in fits])
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; with `deep`, also the fields of those that are records."""
+        params: dict[str, Any] = super().get_params(deep=False)
+        records = params.items() if deep else ()
+        return params | {
+            f"{name}__{key}": getattr(value, key) for name, value in records for key in _keys(value)
+        }
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A record is frozen, so setting one of its fields replaces it with a changed copy."""
+        super().set_params(**{name: value for name, value in params.items() if "__" not in name})
+        for path in (path for path in params if "__" in path):
+            if path not in (known := self.get_params()):
+                raise OptionError(
+                    f'{self!r} has no parameter "{path}". {suggestion(path, known, "parameters")} '
+                    "A field can be set only on an object, as in Regressor(penalty=Ridge())."
+                )
+            name, key = path.split("__")
+            setattr(self, name, replace(known[name], **{key: params[path]}))
+        return self
+
+    def _census(self, fitted: Any) -> Census:
+        census: Census = fitted.training.problem.rows.census
+        return census
+
+
+class KernelRegressor(_Base):
+    """Kernel ridge regression, tuned by default. The parameters are those of `phifit.fit_kernel`.
+
+    Attributes:
+        bandwidth_, strength_: As given or as chosen: a number, or one per response if y had two dimensions.
+        intercept_, objective_, notes_: As `intercept`, `objective` and `notes` of the kernel fit.
+
+    >>> x = np.linspace(0, 6, 40)[:, None]
+    >>> KernelRegressor().fit(x, np.sin(x[:, 0])).predict([[1.5]]).round(3)
+    array([0.997])
+    """
+
+    def __init__(
+        self,
+        kernel: str = "rbf",
+        *,
+        bandwidth: float | str = "auto",
+        strength: float | str = "auto",
+        standardize: bool = True,
+        intercept: bool = True,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.kernel, self.bandwidth, self.strength, self.standardize = (
+            kernel,
+            bandwidth,
+            strength,
+            standardize,
+        )
+        self.intercept, self.seed, self.threads = intercept, seed, threads
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit y, which has one column or several. `sample_weight` says how many times each row counts."""
+        from phifit.api.kernel import fit_kernel
+
+        fits = self._fit_each(partial(fit_kernel, **self.get_params()), X, y, sample_weight)
+        self.bandwidth_ = self._shaped([each.bandwidth for each in fits])
+        self.strength_ = self._shaped([each.strength for each in fits])
+        self.intercept_ = self._shaped([each.intercept for each in fits])
+        return self
+
+    def _census(self, fitted: Any) -> Census:
+        census: Census = fitted.training.census
+        return census
+
+
+def _keys(value: Any) -> list[str]:
+    is_record = is_dataclass(value) and not isinstance(value, type)
+    return [field.name for field in fields(value) if field.init] if is_record else []

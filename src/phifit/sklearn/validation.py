@@ -1,0 +1,73 @@
+"""scikit-learn's rules for X, y and sample_weight, applied without reading or copying numeric data.
+
+Missing and infinite values are not looked for here: the fit's own sweep finds them.
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array, validate_data
+
+from phifit.data.columns import library_of
+from phifit.errors import DataError
+
+
+def checked_inputs(estimator: Any, X: Any, *, fitting: bool) -> Any:
+    """X as phifit is to see it: named columns if the estimator is fitted to such, else a matrix."""
+    values = X if _is_numeric_frame(X) else as_matrix(estimator, X)
+    validate_data(estimator, X if hasattr(X, "columns") else values, reset=fitting, skip_check_array=True)
+    if (names := getattr(estimator, "feature_names_in_", None)) is None:
+        return as_matrix(estimator, values)
+    if hasattr(values, "columns") and list(values.columns) == list(names):
+        return values
+    matrix = as_matrix(estimator, values)
+    if not isinstance(matrix, np.ndarray):
+        raise DataError("X is sparse, but the estimator was fitted to a data frame. Pass a frame here too.")
+    return dict(zip(names, matrix.T, strict=True))
+
+
+def as_matrix(estimator: Any, X: Any) -> Any:
+    """A two-dimensional array or CSR matrix of numbers, in whatever type and layout it came."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
+        return X
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(np.float64).filled(np.nan)
+    return check_array(X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X")
+
+
+def checked_response(estimator: Any, y: Any) -> np.ndarray:
+    if y is None:
+        raise DataError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    if isinstance(y, np.ndarray) and y.ndim in (1, 2) and y.size and y.dtype.kind in "fiub":
+        return y
+    return check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name="y")
+
+
+def checked_counts(sample_weight: Any, size: int) -> np.ndarray | None:
+    """One count per row; a lone number stands for every row."""
+    if sample_weight is None:
+        return None
+    counts = np.asarray(sample_weight, dtype=np.float64)
+    if counts.shape not in ((), (size,)):
+        raise DataError(
+            f"sample_weight has the shape {counts.shape}. Give one value for each of {size:,} rows."
+        )
+    if not (counts.flat[0] or counts.any()):
+        raise DataError("Every sample weight is zero, which leaves no rows. Give some a positive weight.")
+    return counts if counts.ndim else np.full(size, counts)
+
+
+def missing_error(place: str) -> DataError:
+    return DataError(
+        f"The input contains NaN at {place}. Put an imputer in the pipeline, or use phifit.fit, "
+        "which leaves such rows out."
+    )
+
+
+def _is_numeric_frame(X: Any) -> bool:
+    library = library_of(X) if hasattr(X, "columns") else None
+    if library not in ("pandas", "polars") or 0 in getattr(X, "shape", (0,)):
+        return False
+    if library == "pandas":
+        return all(dtype.kind in "fiub" for dtype in X.dtypes.tolist())
+    return all(dtype.is_numeric() for dtype in X.dtypes)
