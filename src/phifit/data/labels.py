@@ -28,6 +28,8 @@ def label_key(label: str) -> float | str:
     """What two spellings of one category share: the number, if the label reads as one that float64 holds."""
     if NUMBER.fullmatch(label) and abs(number := float(label)) < EXACT_INTEGERS:
         return number
+    if label.lower() in ("true", "false"):
+        return float(label.lower() == "true")
     return label
 
 

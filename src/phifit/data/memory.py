@@ -39,6 +39,16 @@ def chunk_bounds(size: int, width: int) -> list[int]:
     return [size * number // count for number in range(count + 1)]
 
 
+def rows_of(columns: Mapping[str, Column], rows: slice | Ints) -> dict[str, Any]:
+    """Some rows of each column, in the form that a chunk holds them."""
+    return {
+        name: column.values[rows]
+        if column.type.kind == "label"
+        else column.values[rows].astype(np.float64, copy=False)
+        for name, column in columns.items()
+    }
+
+
 class MemorySource(Source):
     """Whole columns of equal length. Other types than float64 are converted a chunk at a time.
 
@@ -73,28 +83,21 @@ class MemorySource(Source):
         bounds = chunk_bounds(self.size, max(width, self._width, 1))
         if len(bounds) == 2:
             return function(self._chunk(0, self.size))
-        return map_merge(lambda cut: function(self._chunk(*cut)), pairwise(bounds), merge, self._threads)
+        cuts = list(pairwise(bounds))
+        return map_merge(lambda cut: function(self._chunk(*cut)), cuts, merge, self._threads, len(cuts))
 
     def glimpse(self) -> Chunk:
         if self.size <= GLIMPSE_ROWS:
             return self._chunk(0, self.size)
         index = np.arange(GLIMPSE_ROWS) * (self.size - 1) // (GLIMPSE_ROWS - 1)
-        return Chunk(GLIMPSE_ROWS, self._read(index), index, self._lines(index, index))
+        return Chunk(GLIMPSE_ROWS, rows_of(self._columns, index), index, self._lines(index, index))
 
     def notes(self) -> tuple[str, ...]:
         return self._notes
 
     def _chunk(self, start: int, stop: int) -> Chunk:
         rows = slice(start, stop)
-        return Chunk(stop - start, self._read(rows), start, self._lines(rows, start))
-
-    def _read(self, rows: slice | Ints) -> dict[str, Any]:
-        return {
-            name: column.values[rows]
-            if column.type.kind == "label"
-            else column.values[rows].astype(np.float64, copy=False)
-            for name, column in self._columns.items()
-        }
+        return Chunk(stop - start, rows_of(self._columns, rows), start, self._lines(rows, start))
 
     def _lines(self, rows: slice | Ints, positions: int | Ints) -> int | Ints | None:
         lines = self._file_lines

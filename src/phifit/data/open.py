@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from phifit.data.frames import FrameTable, mapping_table, pandas_table, records_
 from phifit.data.source import Table
 from phifit.errors import DataError
 
+if TYPE_CHECKING:
+    from phifit.data.files import FileTable
+
 
 def is_table(data: Any) -> bool:
     """Whether `data` has named columns, as opposed to being an array or a single column."""
@@ -18,7 +21,9 @@ def is_table(data: Any) -> bool:
         return data.dtype.names is not None
     if isinstance(data, list | tuple):
         return bool(data) and isinstance(data[0], Mapping)
-    return isinstance(data, Table | Mapping | str | os.PathLike) or hasattr(type(data), "columns")
+    if isinstance(data, Table | Mapping | str | os.PathLike):
+        return True
+    return hasattr(type(data), "columns") and not type(data).__name__.endswith("Series")
 
 
 def open_table(data: Any) -> Table:
@@ -50,10 +55,17 @@ def _frame_table(frame: Any) -> Table | None:
     library = library_of(frame)
     if library == "pandas":
         return pandas_table(frame)
+    if type(frame).__module__.startswith("dask"):
+        from phifit.data.cluster import DaskTable
+
+        return DaskTable(frame, open_table)
     if library == "pyarrow":
         return FrameTable(frame.schema.names, frame.column, frame.num_rows)
+    if library == "polars" and hasattr(type(frame), "collect_batches"):
+        from phifit.data.columnar import ColumnarTable, Piece
+
+        return ColumnarTable([Piece(frame)])
     if library == "polars":
-        frame = frame.lazy().collect() if hasattr(frame, "collect") else frame
         return FrameTable(frame.columns, frame.to_series, frame.height)
     if hasattr(frame, "__arrow_c_stream__"):
         import polars as pl
@@ -62,9 +74,46 @@ def _frame_table(frame: Any) -> Table | None:
     return None
 
 
-def read(path: str | os.PathLike[str]) -> Table:
-    """A CSV or Parquet file."""
-    import polars as pl
+def read(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    encoding: str | None = None,
+    header: int | None = None,
+) -> "FileTable":
+    """Open a file, a glob, a folder of Parquet files, or "-" for standard input, to pass as data.
 
-    parquet = os.fspath(path).endswith(".parquet")
-    return open_table(pl.read_parquet(path) if parquet else pl.read_csv(path, infer_schema_length=None))
+    A path can be passed as data directly. This is for the options, each of which is otherwise worked
+    out from the file: a workbook's `sheet`, by name or number from 1; the `separator` between cells;
+    the `decimal` mark, "." or ","; the order of `dates`, "dmy", "mdy" or "ymd"; the `encoding`; and the
+    line of the `header` with the column names, or 0 if there is none.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "run.csv")).write_text("day;mass\\n03/04/2020;1,234\\n")
+    ...     read(path, decimal=",", dates="dmy").kinds()
+    {'day': 'date', 'mass': 'number'}
+    """
+    from phifit.data.options import SEPARATOR_NAMES, ReadOptions
+    from phifit.data.origin import find_origins
+
+    separator = SEPARATOR_NAMES.get(str(separator), separator)
+    options = ReadOptions(sheet, separator, decimal, dates, encoding, header)
+    origins = find_origins(path)
+    textual = {origin.format in ("text", "sheet"): origin for origin in origins}
+    if len(textual) > 1:
+        raise DataError(
+            f"{textual[False].name} is {textual[False].format}, but {textual[True].name} is not, or is damaged. "
+            "Give files of one kind."
+        )
+    if True in textual:
+        from phifit.data.text.table import text_table
+
+        return text_table(origins, options)
+    from phifit.data.columnar import ColumnarTable, file_piece
+
+    options.allow_only((), f"a file in the {origins[0].format} format")
+    return ColumnarTable([file_piece(origin) for origin in origins])

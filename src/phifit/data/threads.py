@@ -3,11 +3,14 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, Generic, TypeVar
+
+from phifit import progress
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -19,18 +22,24 @@ def available_threads() -> int:
 
 
 def map_merge(
-    function: Callable[[Item], T], items: Iterable[Item], merge: Callable[[T, T], T], threads: int | None
+    function: Callable[[Item], T],
+    items: Iterable[Item],
+    merge: Callable[[T, T], T],
+    threads: int | None,
+    count: int | None = None,
 ) -> T:
     """Merge `function(item)` over the items, in their order whatever the number of threads.
 
     There must be an item. The calling thread works too, so a nested call cannot wait on a full
-    pool. Of several errors, the one from the earliest item is raised.
+    pool. Of several errors, the one from the earliest item is raised. `count` is about how many
+    items there are, for the progress bar.
     """
     job = _Job(function, items, merge)
+    progress.report(0, count)
     with single_threaded_blas():
         helpers = [_shared.pool.submit(job.work) for _ in range((threads or available_threads()) - 1)]
         try:
-            job.work()
+            job.work(lambda done: progress.report(done, count))
         finally:
             job.stopped = True
             for started in helpers:
@@ -39,6 +48,28 @@ def map_merge(
     if job.errors:
         raise job.errors[min(job.errors)]
     return job.total
+
+
+def map_ahead(
+    function: Callable[[Item], T], items: Iterable[Item], threads: int | None
+) -> Generator[T, None, None]:
+    """`map`, with threads working on the next few items meanwhile."""
+    threads = threads or available_threads()
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[T]] = deque()
+    # A pool of its own, since the threads of the shared one may all be waiting for these results.
+    with ThreadPoolExecutor(threads, thread_name_prefix="phifit-read") as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 class _Job(Generic[Item, T]):
@@ -54,13 +85,14 @@ class _Job(Generic[Item, T]):
         self.errors: dict[int, Exception] = {}
         self.stopped = False
 
-    def work(self) -> None:
+    def work(self, report: Callable[[int], None] = lambda done: None) -> None:
         while not self.stopped:
             try:
                 with self.taking:
                     number, self.taken = self.taken, self.taken + 1
                     item = next(self.items)
                 self._deliver(number, self.function(item))
+                report(number + 1)
             except StopIteration:
                 return
             except Exception as error:

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import numbers
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ BOOLEAN_LEVELS = ("False", "True")
 _DAY, _EPOCH = np.timedelta64(1, "D"), np.datetime64(0, "D")
 #: Distinct texts to look at before concluding that a column holds no numbers.
 _LEVELS_PROBED = 64
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _SORTS: tuple[tuple[Any, str], ...] = (
     (str | bytes, "text"),
     (bool | np.bool_, "boolean"),
@@ -29,6 +31,21 @@ _SORTS: tuple[tuple[Any, str], ...] = (
     (datetime.date | np.datetime64, "date"),
     (list | dict | set | np.ndarray | complex, "unusable"),
 )
+
+
+class StrayValueError(DataError):
+    """A value of another sort than the rest of its column. The arguments: name, usual sort, value, row."""
+
+    def __str__(self) -> str:
+        name, usual, value, row = self.args
+        return (
+            f'Column "{name}" holds {usual}, but row {row} has "{value}". Correct it or make it a missing '
+            f"value and convert the column, or write C({name}) if the column holds categories."
+        )
+
+    def shifted(self, start: int) -> "StrayValueError":
+        """The same error, for rows that are counted from `start`."""
+        return StrayValueError(*self.args[:3], self.args[3] + start)
 
 
 def number_type(itemsize: int) -> ColumnType:
@@ -41,16 +58,16 @@ def numpy_column(name: str, values: np.ndarray, label: bool) -> Column:
     kind, size = values.dtype.kind, len(values)
     if kind == "f":
         if label and values.itemsize < 8:  # widened, 0.1 would be spelt 0.10000000149
-            return _distinct_labels(values, np.isnan(values))
+            return distinct_labels(values, np.isnan(values))
         return Column(values, size, number_type(values.itemsize))
     if label and kind == "b":
         return Column(Labels(values.view(np.int8), BOOLEAN_LEVELS), size, LABELS)
     if kind in "iub":
         if label and size and max(-int(values.min()), int(values.max())) > EXACT_INTEGERS:
-            return _distinct_labels(values, False)
+            return distinct_labels(values, False)
         return Column(values, size, NUMBERS)
     if label and kind == "M":
-        return _distinct_labels(values, np.isnat(values))
+        return distinct_labels(values, np.isnat(values))
     if kind in "Mm":
         return Column(Converted(values, in_days), size, DATES if kind == "M" else NUMBERS)
     if kind in "OUST":
@@ -99,19 +116,24 @@ def object_column(name: str, values: Sequence[Any], label: bool) -> Column:
 
 
 def text_column(name: str, labels: Labels, label: bool) -> Column:
-    """Text as categories, unless it is a column of measurements that some stray text has turned to text."""
+    """Text as categories, unless it is ISO dates, or measurements that a stray word has turned to text."""
+    if not label and any(map(_ISO_DATE.match, labels.levels[:_LEVELS_PROBED])):
+        days = _iso_days(name, labels)
+        if days is not None:
+            return Column(days, len(days), DATES)
     if not label and any(map(NUMBER.fullmatch, labels.levels[:_LEVELS_PROBED])):
         _refuse_numbers_as_text(name, labels)
     return Column(labels, len(labels), LABELS)
 
 
 def categorical_column(codes: Ints, categories: Sequence[Any], ordered: bool = True) -> Column:
-    """Declared categories. `ordered` says that their order was declared too, and is no accident of reading."""
+    """Declared categories. `ordered` says that their order is meant, and no accident of reading."""
     labels = respelt(codes, [None if value is None else label_of(value) for value in categories])
     return Column(labels, len(codes), ColumnType("label", order=labels.levels) if ordered else LABELS)
 
 
-def _distinct_labels(values: np.ndarray, missing: Any) -> Column:
+def distinct_labels(values: np.ndarray, missing: Any) -> Column:
+    """Each distinct value as a category, except in the rows marked `missing`."""
     distinct, codes = np.unique(values, return_inverse=True)
     return categorical_column(np.where(missing, -1, codes), list(distinct), ordered=False)
 
@@ -151,24 +173,32 @@ def _mixed(name: str, codes: Ints, distinct: Sequence[Any]) -> DataError:
     sorts = [_sort_of(type(value)) for value in distinct]
     usual = next(sort for sort in sorts if sort not in ("text", "other", "missing"))
     odd = next(code for code, sort in enumerate(sorts) if sort not in (usual, "missing"))
-    return _stray(name, f"{usual}s", distinct[odd], int(np.argmax(codes == odd)))
+    return StrayValueError(name, f"{usual}s", distinct[odd], int(np.argmax(codes == odd)))
 
 
-def _stray(name: str, usual: str, value: Any, row: int) -> DataError:
-    return DataError(
-        f'Column "{name}" holds {usual}, but row {row} has "{value}". Correct it or make it a missing value '
-        f"and convert the column, or write C({name}) if the column holds categories."
-    )
+def _iso_days(name: str, labels: Labels) -> Floats | None:
+    """The dates that the labels spell, or None if most spell none."""
+    from phifit.data.text.dates import read_date
+
+    days = [read_date(level, "ymd") if _ISO_DATE.match(level) else None for level in labels.levels]
+    strays = np.array([day is None for day in days] + [False])[labels.codes]
+    if 2 * days.count(None) >= len(days):
+        return None
+    if strays.any():
+        row = int(np.argmax(strays))
+        raise StrayValueError(name, "dates", labels.levels[labels.codes[row]], row)
+    return np.array([*days, None], np.float64)[labels.codes]
 
 
 def _refuse_numbers_as_text(name: str, labels: Labels) -> None:
-    """Codes such as "1", "2", "3" are categories; mostly numbers, or fractions that hardly repeat, are not."""
+    """Codes such as "1" and "2" are categories; mostly numbers, or fractions that hardly repeat, are not."""
     numeric = np.array([NUMBER.fullmatch(level) is not None for level in labels.levels])
     counts = np.bincount(labels.codes[labels.codes >= 0], minlength=len(numeric))
     strays = np.append(~numeric, False)[labels.codes]
-    if 0 < strays.sum() < counts[numeric].sum():
+    mostly = strays.sum() < counts[numeric].sum() or 2 * numeric.sum() > len(numeric) + 1
+    if strays.any() and mostly:
         row = int(np.argmax(strays))
-        raise _stray(name, "numbers", labels.levels[labels.codes[row]], row)
+        raise StrayValueError(name, "numbers", labels.levels[labels.codes[row]], row)
     if not strays.any() and 2 * np.count_nonzero(counts) > counts.sum():
         fraction = next((level for level in labels.levels if not float(level).is_integer()), None)
         if fraction is not None:

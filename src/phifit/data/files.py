@@ -1,0 +1,76 @@
+"""What a table that lies in files offers, whatever their format."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from phifit.data.frames import extra_columns
+from phifit.data.remarks import Remarks
+from phifit.data.source import Chunk, ColumnType, Source, Table
+from phifit.data.stream import Scan, StreamSource, gathered
+
+#: Bytes of text, or of the columns used, up to which a file is read into memory instead of streamed.
+RESIDENT_BYTES = 1 << 26
+
+
+class Dialect(NamedTuple):
+    """How a text file is written."""
+
+    separator: str
+    decimal: str
+
+
+class Batch(NamedTuple):
+    """Some rows twice: every column as the file has it, in a Polars frame, and the chosen columns typed."""
+
+    cells: Any
+    chunk: Chunk
+    types: Mapping[str, ColumnType]
+
+
+class FileTable(Table):
+    """One file, or several that continue each other."""
+
+    _remarks = Remarks()
+
+    @property
+    def dialect(self) -> Dialect | None:
+        """None unless the file is delimited text."""
+        return None
+
+    def select(
+        self,
+        names: Sequence[str],
+        *,
+        labels: Sequence[str] = (),
+        extra: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Source:
+        scan, columns = self._scan(names, labels, threads, cells=False), extra_columns(extra, labels)
+        if self._bytes(names, scan) <= RESIDENT_BYTES:
+            return gathered(scan, columns, threads)
+        return StreamSource(scan, columns, threads)
+
+    def batches(self, names: Sequence[str], labels: Sequence[str] = ()) -> Iterator[Batch]:
+        """The rows in order and in bounded memory, those without values included. There is at least one batch."""
+        scan = self._scan(names, labels, None, cells=True)
+        self._remarks = Remarks()
+        for part in scan.numbered(self._remarks):
+            yield Batch(part.cells, part.chunk, scan.types)
+
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about the batches read so far."""
+        return self._remarks.notes()
+
+    @abstractmethod
+    def kinds(self) -> dict[str, str]:
+        """Whether each usable column is a "number", "date" or "label", judged by the first rows."""
+
+    @abstractmethod
+    def _scan(
+        self, names: Sequence[str], labels: Sequence[str], threads: int | None, cells: bool
+    ) -> Scan: ...
+
+    @abstractmethod
+    def _bytes(self, names: Sequence[str], scan: Scan) -> int:
+        """About how much memory the columns would take."""

@@ -1,0 +1,159 @@
+"""A text file as blocks of whole lines, in UTF-8 with one kind of line end."""
+
+import codecs
+import io
+import re
+from collections.abc import Generator, Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from charset_normalizer import from_bytes
+
+from phifit.data.options import both_ways
+from phifit.data.origin import Origin
+from phifit.errors import DataError
+
+#: Smaller blocks pay for starting Polars' reader; larger ones leave the cache.
+BLOCK_BYTES = 1 << 22
+#: The end of a file, where totals and footnotes are, is a block of its own of about this size.
+TAIL_BYTES = 1 << 13
+#: A quote that is still open after this many lines is an inch mark, and does not hold up the cut.
+_LINES_IN_A_CELL = 1000
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_LONE_RETURN = re.compile(rb"\r[^\n]")
+
+
+class Block(NamedTuple):
+    """`count` lines, each ended by a line feed, of which the first is line `line` of the file."""
+
+    data: bytes
+    line: int
+    count: int
+    last: bool = False
+    #: Whether the file itself stops without ending the line.
+    unfinished: bool = False
+
+
+class Lines:
+    """The lines of a file."""
+
+    def __init__(self, origin: Origin, encoding: str | None) -> None:
+        self.origin = origin
+        head = origin.read(BLOCK_BYTES)
+        if len(head) == BLOCK_BYTES and (cut := head.rfind(b"\n", 0, -4)) > 0:
+            head = head[: cut + cut % 2]  # whole characters, in UTF-16 too
+        self.encoding = codecs.lookup(encoding or self._encoding_of(head)).name
+        self._as_is = self.encoding == "utf-8" and not _LONE_RETURN.search(head, 0, TAIL_BYTES)
+
+    def _encoding_of(self, head: bytes) -> str:
+        """The first listed that fits. The library's own ranking is for prose, and errs on tables of numbers."""
+        matches = from_bytes(head, cp_isolation=_ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
+        if not matches:
+            raise self.undecodable("is not text in UTF-8, UTF-16 or Windows-1252")
+        return min([match.encoding for match in matches], key=_ENCODINGS.index)
+
+    def undecodable(self, what: str) -> DataError:
+        """The error for bytes that are not text in the encoding tried."""
+        return DataError(
+            f"{self.origin.name} {what}. Save it as UTF-8, or name its encoding, as in "
+            f"{both_ways('encoding', 'cp1252')}."
+        )
+
+    def text(self, block: Block) -> str:
+        try:
+            return block.data.decode()
+        except UnicodeDecodeError as error:
+            line = block.line + block.data.count(b"\n", 0, error.start)
+            raise self.undecodable(f"is not UTF-8 on line {line}") from None
+
+    def head(self, size: int, count: int) -> Block:
+        """About the first `size` bytes, but `count` lines at least."""
+        with self.origin.open() as raw:
+            stream = self._stream(raw)
+            data = b"".join([stream.readline() for _ in range(count)])
+            data = _completed(stream, data + stream.read(max(size - len(data), 0)) + stream.readline())
+            return _block(data.removeprefix(codecs.BOM_UTF8), 1, last=not stream.read(1))
+
+    def blocks(self, start: int) -> Generator[Block, None, None]:
+        """The blocks from line `start` on. There is at least one."""
+        line, skip = 1, start - 1
+        with self.origin.open() as raw:
+            for data, last in _stretches(self._stream(raw)):
+                block = _block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line, last)
+                line += block.count
+                if skipped := min(skip, block.count):
+                    skip -= skipped
+                    rest = block.data.split(b"\n", skipped)[-1]
+                    block = block._replace(data=rest, line=block.line + skipped, count=block.count - skipped)
+                yield block
+
+    def _stream(self, raw: IO[bytes]) -> Any:
+        return raw if self._as_is else _Recoded(self, raw)
+
+
+class _Recoded:
+    """A stream in another encoding, or with the line ends of old Macs, as one in UTF-8."""
+
+    def __init__(self, lines: Lines, raw: IO[bytes]) -> None:
+        self._lines, self._text = lines, io.TextIOWrapper(raw, lines.encoding)
+
+    def read(self, size: int) -> bytes:
+        return self._recode(self._text.read, size)
+
+    def readline(self) -> bytes:
+        return self._recode(self._text.readline, -1)
+
+    def _recode(self, read: Any, size: int) -> bytes:
+        try:
+            return read(size).encode()
+        except UnicodeError as error:
+            raise self._lines.undecodable(
+                f"is truncated, or is not {self._lines.encoding} ({error})"
+            ) from None
+
+
+def _stretches(stream: Any) -> Iterator[tuple[bytes, bool]]:
+    """Whole records, and whether they are the last. Reading a tail ahead keeps a footer in one piece."""
+    data = b""
+    while True:
+        data = _completed(stream, b"".join([data, stream.read(BLOCK_BYTES), stream.readline()]))
+        ahead = stream.read(TAIL_BYTES)
+        if len(ahead) < TAIL_BYTES:
+            break
+        yield data, False
+        data = ahead
+    data += ahead
+    cut = data.rfind(b"\n", 0, max(len(data) - TAIL_BYTES, 0)) + 1
+    for _ in range(_LINES_IN_A_CELL):
+        if not cut or not _quote_open(data[cut:]):
+            break
+        cut = data.rfind(b"\n", 0, cut - 1) + 1
+    if cut:
+        yield data[:cut], False
+    yield data[cut:], True
+
+
+def _completed(stream: Any, data: bytes) -> bytes:
+    """The data, and the further lines that it takes to close a quoted cell."""
+    lines, is_open = [data], _quote_open(data)
+    while is_open and len(lines) <= _LINES_IN_A_CELL:
+        lines.append(stream.readline())
+        is_open ^= lines[-1].count(b'"') % 2 == 1
+    return b"".join(lines)
+
+
+def _quote_open(data: bytes) -> bool:
+    return b'"' in data and occurrences(data, '"') % 2 == 1
+
+
+def occurrences(data: bytes, character: str) -> int:
+    """As `bytes.count`, but ten times as fast and without the GIL."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+
+
+def _block(data: bytes, line: int, last: bool) -> Block:
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    unfinished = bool(data) and not data.endswith(b"\n")
+    data += b"\n" * unfinished
+    return Block(data, line, occurrences(data, "\n"), last, unfinished)

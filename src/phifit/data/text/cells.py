@@ -1,0 +1,90 @@
+"""What a cell holds, and what a column of such cells holds."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from phifit.data.options import DATE_ORDERS, DECIMALS
+from phifit.data.text.dates import read_date, read_time
+from phifit.data.text.numbers import read_number
+
+Sort = Literal["blank", "marker", "number", "date", "time", "boolean", "quantity", "text"]
+
+SPREADSHEET_ERRORS = frozenset(
+    {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
+    | {"#nv", "#wert!", "#zahl!", "#bezug!", "#valeur!", "#nombre!", "#n/d", "#¡div/0!", "#¡valor!"}
+)
+#: What stands for a missing value among numbers or dates. Among labels, only a spreadsheet's errors do.
+MARKERS = SPREADSHEET_ERRORS | frozenset(
+    {"na", "n/a", "n.a.", "<na>", "#na", "nan", "-nan", "nat", "null", "none", "nil", "missing", "\\n"}
+    | {"-", "--", "–", "—", "?", "."}
+)
+BOOLEANS = {"true": 1.0, "false": 0.0}
+#: A number with a unit or a bound. It is no number, but a column of them is not one of categories either.
+_QUANTITY = re.compile(
+    r"[-+(]?[<>≤≥~$€£¥]=?\s?-?\d[\d., ]*\)?|[-+]?\d[\d., ]*\s?[%$€£¥]|[-+]?\d+[.,]\d+\s?[°\w](?<!\d)[^\d\s]{0,5}\d?"
+)
+_PADDING = " \t\n\x0b\x0c\x00\xa0\u2007\u2009\u200b\u202f\u3000\ufeff\x1a"
+
+
+def _read_boolean(text: str, _: str) -> float | None:
+    return BOOLEANS.get(text.lower())
+
+
+#: For each sort of value: how to read it under a convention, and the conventions that there are.
+READERS: dict[Sort, tuple[Callable[[str, str], float | None], tuple[str, ...]]] = {
+    "number": (read_number, DECIMALS),
+    "date": (read_date, DATE_ORDERS),
+    "time": (read_time, ("",)),
+    "boolean": (_read_boolean, ("",)),
+}
+
+
+def trimmed(text: str) -> str:
+    """The cell without padding, and with accents composed, which looks the same."""
+    text = text.strip(_PADDING)
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def sort_of(text: str) -> Sort:
+    """What a trimmed cell holds, under any convention."""
+    if not text:
+        return "blank"
+    for sort, (read, conventions) in READERS.items():
+        for convention in conventions:
+            if read(text, convention) is not None:
+                return sort
+    if text.lower() in MARKERS:
+        return "marker"
+    return "quantity" if _QUANTITY.fullmatch(text) else "text"
+
+
+def column_sort(texts: Iterable[str]) -> Sort:
+    """What most trimmed cells hold, by rows or by distinct values: "blank" if none holds anything.
+
+    >>> column_sort(["1.5", "n/a", "oops", "2"]), column_sort(["NA", "EU"])
+    ('number', 'text')
+    """
+    rows, distinct = Counter[Sort](), Counter[Sort]()
+    for text, count in Counter(texts).items():
+        sort = sort_of(text)
+        sort = "number" if sort == "quantity" else sort
+        rows[sort] += count
+        distinct[sort] += 1
+    usual = max(READERS, key=rows.__getitem__)
+    if not rows[usual] or (usual == "boolean" and rows["text"]):
+        return "text" if rows["text"] else "blank"
+    return usual if rows[usual] >= rows["text"] or distinct[usual] > distinct["text"] else "text"
+
+
+def narrowed(sort: Sort, conventions: tuple[str, ...], texts: Iterable[str]) -> tuple[str, ...]:
+    """Those of the conventions under which most of the texts can be read."""
+    if len(conventions) == 1:
+        return conventions
+    read, distinct = READERS[sort][0], set(texts)
+    scores = [sum(read(text, convention) is not None for text in distinct) for convention in conventions]
+    return tuple(
+        convention for convention, score in zip(conventions, scores, strict=True) if score == max(scores)
+    )

@@ -1,0 +1,198 @@
+"""Reading one column of a text file, block after block, by the same conventions."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints, Mask
+from phifit.data.labels import respelt
+from phifit.data.options import both_ways
+from phifit.data.remarks import Remarks
+from phifit.data.source import ColumnType, Labels
+from phifit.data.text.cells import MARKERS, READERS, SPREADSHEET_ERRORS, Sort, column_sort, narrowed, trimmed
+from phifit.data.text.grid import Grid, Plain
+from phifit.data.values import DATES, LABELS, NUMBERS
+from phifit.errors import DataError
+
+_NOUNS = {"number": "numbers", "date": "dates", "time": "times", "boolean": "true and false"}
+_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+#: Distinct labels that are looked at to see whether a column of text has turned into one of numbers.
+_LABELS_PROBED = 50
+
+
+def lines_at(grid: Grid, rows: Ints) -> Ints:
+    return grid.lines[rows] if isinstance(grid.lines, np.ndarray) else grid.lines + rows
+
+
+class LabelColumn:
+    """Categories. `sort` is what the cells would be otherwise, and `asked` whether the user wants them so."""
+
+    type = LABELS
+    plain: Plain | None = None
+
+    def __init__(self, name: str, file: str, position: int, sort: Sort, decimal: str, asked: bool) -> None:
+        self._name, self._file, self.position = name, file, position
+        self._sort, self._decimal, self._asked = sort, decimal, asked
+        self._markers = MARKERS if sort in READERS else SPREADSHEET_ERRORS
+
+    def read(self, grid: Grid, remarks: Remarks) -> Labels:
+        codes, texts = grid.texts(self.position)
+        texts = list(map(trimmed, texts))
+        if not self._asked and len(texts) > _LABELS_PROBED:
+            self._refuse_values(grid, codes, texts)
+        marked = np.array([text.lower() in self._markers for text in texts], bool)
+        if marked.any():
+            _remark_markers(self._name, texts, marked, codes, lines_at(grid, np.arange(grid.size)), remarks)
+        labels = respelt(
+            codes, [None if gone else self._label(t) for t, gone in zip(texts, marked, strict=True)]
+        )
+        remarks.see_labels(self._name, labels.levels)
+        return labels
+
+    def _label(self, text: str) -> str | None:
+        """A number or a truth value is spelt as it is when it comes from a data frame."""
+        if self._sort == "boolean":
+            text = text.capitalize()
+        elif self._sort == "number":
+            text = text.replace(",", ".") if self._decimal == "," and "." not in text else text
+            text = whole[1] if (whole := _WHOLE_WITH_ZEROS.fullmatch(text)) else text
+        return text or None
+
+    def _refuse_values(self, grid: Grid, codes: Ints, texts: list[str]) -> None:
+        probed = texts[:: len(texts) // _LABELS_PROBED]
+        if (sort := column_sort(probed)) in READERS and (sort := column_sort(texts)) in READERS:
+            code = next(code for code, text in enumerate(texts) if column_sort([text]) == sort)
+            raise DataError(
+                f'Column "{self._name}" of {self._file} starts with text, but goes on with {_NOUNS[sort]}, such as '
+                f'"{texts[code]}" on line {lines_at(grid, np.flatnonzero(codes == code))[0]}. Empty the cells '
+                f"with text, or write C({self._name}) if the column holds categories."
+            )
+
+
+class ValueColumn:
+    """Numbers, dates, times or truth values.
+
+    `conventions` are the decimal marks or date orders that are still possible. The first value that they
+    read differently has the matter settled: by the cells around it, or else by `everywhere`, the whole column.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        file: str,
+        position: int,
+        sort: Sort,
+        conventions: tuple[str, ...],
+        everywhere: Callable[[], Iterator[list[str]]],
+        points_are_decimal: bool,
+    ) -> None:
+        self._name, self._file, self.position, self._sort = name, file, position, sort
+        self._conventions, self._everywhere, self._points_are_decimal = (
+            conventions,
+            everywhere,
+            points_are_decimal,
+        )
+        self._read = READERS[sort][0]
+        self.type: ColumnType = DATES if sort == "date" else NUMBERS
+
+    @property
+    def plain(self) -> Plain | None:
+        """The spelling that can be read in bulk."""
+        if self._sort == "number":
+            return "whole" if len(self._conventions) > 1 else "point" if "." in self._conventions else "comma"
+        return "iso" if self._sort == "date" else None
+
+    def read(self, grid: Grid, remarks: Remarks) -> Floats:
+        plain = self.plain
+        values = np.full(grid.size, np.nan) if plain is None else grid.values(self.position, plain)
+        if self._sort == "time":
+            remarks.add(f'The times in column "{self._name}" count in days')
+        if not np.isnan(values).any():
+            return values
+        rows = np.flatnonzero(np.isnan(values))
+        codes, texts = grid.texts(self.position, rows)
+        values = values.copy()
+        values[rows] = self._values(list(map(trimmed, texts)), codes, lines_at(grid, rows), remarks)[codes]
+        return values
+
+    def _values(self, texts: list[str], codes: Ints, lines: Ints, remarks: Remarks) -> Floats:
+        convention = self._convention(texts, codes, lines)
+        values = np.array([self._read(text, convention) for text in texts], np.float64)
+        marked = np.zeros(len(texts), bool)
+        for code in np.flatnonzero(np.isnan(values)):
+            marked[code] = texts[code].lower() in MARKERS
+        stray = np.isnan(values) & ~marked & np.array(list(map(bool, texts)), bool)
+        if stray.any():
+            row = np.argmax(stray[codes])
+            raise self._stray(texts[codes[row]], lines[row])
+        _remark_markers(self._name, texts, marked, codes, lines, remarks)
+        self._remark_convention(texts, convention, remarks)
+        return values
+
+    def _convention(self, texts: list[str], codes: Ints, lines: Ints) -> str:
+        conventions = narrowed(self._sort, self._conventions, texts)
+        if (code := self._first_ambiguous(texts, conventions)) is not None:
+            if self._sort == "number" and self._points_are_decimal and not any("," in text for text in texts):
+                conventions = (".",)
+            else:
+                conventions = self._settled(conventions)
+            if (code := self._first_ambiguous(texts, conventions)) is not None:
+                raise self._ambiguous(texts[code], lines[np.argmax(codes == code)], conventions)
+        if len(conventions) < len(self._conventions):
+            self._conventions = conventions
+        return conventions[0]
+
+    def _settled(self, conventions: tuple[str, ...]) -> tuple[str, ...]:
+        for others in self._everywhere():
+            conventions = narrowed(self._sort, conventions, others)
+            if len(conventions) == 1:
+                break
+        return conventions
+
+    def _first_ambiguous(self, texts: Sequence[str], conventions: tuple[str, ...]) -> int | None:
+        if len(conventions) == 1:
+            return None
+        differing = (i for i, text in enumerate(texts) if len({self._read(text, c) for c in conventions}) > 1)
+        return next(differing, None)
+
+    def _remark_convention(self, texts: list[str], convention: str, remarks: Remarks) -> None:
+        if self._sort == "number" and any(
+            {".": ",", ",": "."}[convention] in t and t[-1].isdigit() for t in texts
+        ):
+            mark = "Commas" if convention == "." else "Points"
+            remarks.add(f'{mark} in column "{self._name}" are read as separating thousands')
+        if self._sort == "date" and self._first_ambiguous(texts[:_LABELS_PROBED], tuple(_ORDERS)) is not None:
+            remarks.add(f'The dates in column "{self._name}" are read {_ORDERS[convention]}')
+
+    def _ambiguous(self, text: str, line: int, conventions: tuple[str, ...]) -> DataError:
+        where = f'"{text}" on line {line} of {self._file}, in column "{self._name}", is ambiguous'
+        if self._sort == "number":
+            return DataError(
+                f"{where}: the column does not show whether a comma or a point is the decimal mark. Give it, as in "
+                f'{both_ways("decimal", ",")}; for a decimal point give ".".'
+            )
+        choices = " or ".join(f"{order} ({_ORDERS[order]})" for order in conventions)
+        return DataError(
+            f"{where}: its order may be {choices}. Give it, as in {both_ways('dates', conventions[0])}."
+        )
+
+    def _stray(self, text: str, line: int) -> DataError:
+        others = [other for other in READERS[self._sort][1] if self._read(text, other) is not None]
+        remedy = f"Correct the cell or empty it, or write C({self._name}) if the column holds categories."
+        if others:
+            option, what = ("dates", "order") if self._sort == "date" else ("decimal", "decimal mark")
+            remedy = f"That needs another {what}: write all alike, or give {both_ways(option, others[0])}."
+        return DataError(
+            f'Column "{self._name}" holds {_NOUNS[self._sort]}, but line {line} of {self._file} has '
+            f'"{text[:60]}". {remedy}'
+        )
+
+
+def _remark_markers(
+    name: str, texts: list[str], marked: Mask, codes: Ints, lines: Ints, remarks: Remarks
+) -> None:
+    for marker in dict.fromkeys(texts[code] for code in np.flatnonzero(marked)):
+        spelt = np.array([text == marker for text in texts])
+        remarks.add(f'"{marker}" in column "{name}" is taken as a missing value', lines[spelt[codes]])

@@ -1,0 +1,85 @@
+"""Dates and times as people write them, in days."""
+
+import datetime
+import re
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)}
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
+_SECOND, _DAY = 10**9, 86_400 * 10**9
+#: Two-digit years below this are in the 2000s, as in POSIX.
+_PIVOT_YEAR = 69
+
+_CLOCK = (
+    r"(?P<hour>\d{1,2}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,](?P<fraction>\d{1,9}))?)?"
+    r"(?:\s?(?P<half>[ap])\.?m\.?)?"
+)
+_ZONE = r"\s?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s)?"
+_FIELD = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
+_DATE = re.compile(
+    rf"{_WEEKDAY}{_FIELD}([-/.]|[.,]?\s){_FIELD}([-/.]|[.,]?\s)(\d{{1,4}})(?:(?:t|,?\s+){_CLOCK}{_ZONE})?",
+    re.IGNORECASE,
+)
+_TIME = re.compile(_CLOCK, re.IGNORECASE)
+
+
+def read_date(text: str, order: str) -> float | None:
+    """Days since 1970 in UTC, if `text` is a date. `order` counts only where the text leaves it open.
+
+    >>> read_date("02/01/1970 12:00", "dmy"), read_date("Feb 1, 1970", "dmy"), read_date("13/13/1970", "dmy")
+    (1.5, 31.0, None)
+    """
+    match = _DATE.fullmatch(text)
+    if match is None or (day := _day(*match.group(1, 2, 3, 4, 5), order)) is None:
+        return None
+    if match["hour"] is None:
+        return float(day)
+    if int(match["hour"]) > 24 or (time := _nanoseconds(match)) is None:
+        return None
+    if match["sign"]:
+        time -= (
+            int(match["sign"] + "60")
+            * (int(match["zone_hour"]) * 60 + int(match["zone_minute"] or 0))
+            * _SECOND
+        )
+    days, time = divmod(time, _DAY)
+    return day + days + time / _DAY
+
+
+def read_time(text: str, _: str = "") -> float | None:
+    """A time of day or a duration such as 13:45:10, in days."""
+    match = _TIME.fullmatch(text)
+    time = None if match is None else _nanoseconds(match)
+    return None if time is None else time / _DAY
+
+
+def _day(first: str, mark: str, second: str, other_mark: str, third: str, order: str) -> int | None:
+    if first.isalpha():
+        order = "mdy"
+    elif second.isalpha():
+        order = "ymd" if len(first) == 4 else "dmy"
+    elif mark != other_mark or mark == " " or (mark == "." and len(first + second + third) < 6):
+        return None  # three numbers, or a version
+    elif len(first) == 4:
+        order = "ymd"
+    fields = dict(zip(order, (first, second, third), strict=True))
+    if len(fields["y"]) not in (2, 4) or len(fields["d"]) > 2:
+        return None
+    try:
+        year, month = int(fields["y"]), _MONTH_NUMBERS.get(fields["m"].lower()) or int(fields["m"])
+        if len(fields["y"]) == 2:
+            year += 2000 if year < _PIVOT_YEAR else 1900
+        return datetime.date(year, month, int(fields["d"])).toordinal() - _EPOCH
+    except ValueError:
+        return None
+
+
+def _nanoseconds(match: re.Match[str]) -> int | None:
+    hour = int(match["hour"])
+    if match["half"]:
+        if not 1 <= hour <= 12:
+            return None
+        hour = hour % 12 + 12 * (match["half"].lower() == "p")
+    seconds = (hour * 60 + int(match["minute"])) * 60 + int(match["second"] or 0)
+    return seconds * _SECOND + int((match["fraction"] or "").ljust(9, "0"))

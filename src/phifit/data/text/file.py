@@ -1,0 +1,208 @@
+"""One text file: where its rows are, and what its columns hold."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
+
+from phifit.data.names import folded
+from phifit.data.options import DECIMALS, ReadOptions, both_ways
+from phifit.data.origin import Origin
+from phifit.data.remarks import Remarks
+from phifit.data.text.blocks import Block, Lines
+from phifit.data.text.cells import READERS, Sort, column_sort, narrowed, sort_of, trimmed
+from phifit.data.text.column import LabelColumn, ValueColumn
+from phifit.data.text.grid import Grid, ListGrid, Plain
+from phifit.data.text.layout import Layout, find_layout, is_blank, is_comment
+from phifit.data.text.records import Record, delimited_records, json_objects, json_records
+from phifit.errors import DataError
+
+#: The start of the file, from which its layout and the kinds of its columns are learnt.
+HEAD_BYTES, HEAD_LINES = 1 << 15, 200
+#: Blocks of these sizes are split faster by Polars than by Python: if it is loaded, and counting its import.
+BULK_BYTES, BULK_BYTES_WITH_IMPORT = 1 << 14, 1 << 21
+#: Rows of the head in which other columns are searched for a decimal mark.
+_ROWS_FOR_DECIMAL = 30
+_SUMMARY = re.compile(r"((grand|sub) ?)?totals?|sum|summe|gesamt|totale|totaal|suma|somme")
+_AVERAGE = re.compile(r"mean|average|avg")
+_JSON_START = re.compile(r'\s*\{\s*["}]')
+_JSON_ARRAY = re.compile(r"\s*\[\s*\{")
+
+
+class TextFile:
+    """Delimited text or JSON Lines. `typed` says that a program wrote the numbers, with a decimal point."""
+
+    def __init__(self, origin: Origin, options: ReadOptions, typed: bool = False) -> None:
+        self.origin, self._options, self._name = origin, options, origin.name
+        self._lines = Lines(origin, options.encoding)
+        head = self._lines.head(HEAD_BYTES, HEAD_LINES + (options.header or 0))
+        text = self._lines.text(head)
+        if text.count("\0") > len(text) // 4:
+            raise self._lines.undecodable("is not text, or is UTF-16 without a byte-order mark (utf-16-le)")
+        if _JSON_ARRAY.match(text):
+            raise DataError(
+                f"{self._name} is a JSON array. Write it as JSON Lines, with one object on each line."
+            )
+        self._json = not typed and _JSON_START.match(text) is not None
+        self.typed = typed or self._json
+        self.layout = self._json_layout(text) if self._json else find_layout(text, options, self._name)
+        records = [record for record in self._records(head, strict=False) if record.line >= self.layout.start]
+        records = [
+            record for record in records if not is_blank(record.cells) and not is_comment(record.cells)
+        ]
+        self._head = [
+            record.cells for record in records[: self._table_end(records, ()) if head.last else None]
+        ]
+        self._all_in_head = head.last
+
+    def blocks(self) -> Iterator[Block]:
+        return self._lines.blocks(self.layout.start)
+
+    def remarks(self) -> Remarks:
+        """What there is to say before any row is read."""
+        remarks = Remarks()
+        for note in self.layout.notes:
+            remarks.add(note.removesuffix("."))
+        if self._lines.encoding == "cp1252" and self._options.encoding is None:
+            remarks.add(
+                "The file is read as Windows-1252; if labels look garbled, give encoding= (--encoding)"
+            )
+        return remarks
+
+    def head_sort(self, position: int) -> Sort:
+        return column_sort(self._head_texts(position))
+
+    def sort(self, position: int) -> Sort:
+        """What the column holds, judged by the first stretch in which it holds anything."""
+        sort = self.head_sort(position)
+        if sort == "blank" and not self._all_in_head:
+            return next((s for s in map(column_sort, self._everywhere(position)) if s != "blank"), sort)
+        return sort
+
+    def column(self, name: str, position: int, sort: Sort, label: bool) -> LabelColumn | ValueColumn:
+        """The reader of a column that holds `sort`. `label` says that it is wanted as categories."""
+        if label or sort == "text":
+            decimal = self._decimals(position)[0] if sort == "number" else "."
+            return LabelColumn(name, self._name, position, sort, decimal, label)
+        sort = "number" if sort == "blank" else sort
+        conventions = READERS[sort][1]
+        if sort == "number":
+            conventions = self._decimals(position)
+        elif sort == "date" and self._options.dates:
+            conventions = (self._options.dates,)
+        everywhere = partial(self._everywhere, position)
+        return ValueColumn(
+            name, self._name, position, sort, conventions, everywhere, self.layout.separator != ";"
+        )
+
+    @cached_property
+    def decimals(self) -> tuple[str, ...]:
+        """The decimal mark of the file, if it was given or all columns that show one agree. Else both."""
+        if self._options.decimal:
+            return (self._options.decimal,)
+        columns = [self._head_texts(position)[:_ROWS_FOR_DECIMAL] for position in self.layout.positions]
+        shown = {narrowed("number", DECIMALS, texts) for texts in columns if column_sort(texts) == "number"}
+        shown -= {DECIMALS}
+        return shown.pop() if len(shown) == 1 and not self.typed else DECIMALS
+
+    def _decimals(self, position: int) -> tuple[str, ...]:
+        if self._options.decimal:
+            return self.decimals
+        own = narrowed("number", DECIMALS, self._head_texts(position))
+        return own if len(own) == 1 else self.decimals
+
+    def _head_texts(self, position: int) -> list[str]:
+        return [trimmed(cells[position]) for cells in self._head[: 2 * HEAD_LINES] if position < len(cells)]
+
+    def _everywhere(self, position: int) -> Iterator[list[str]]:
+        for block in self.blocks():
+            yield list(map(trimmed, self.grid(block, {position: None}, Remarks()).texts(position)[1]))
+
+    def grid(
+        self, block: Block, plan: Mapping[int, Plain | None], remarks: Remarks, keep: bool = False
+    ) -> Grid:
+        """The rows of a block. `keep` keeps those that are no data, such as totals, as rows without values."""
+        worth_it = len(block.data) > (BULK_BYTES if "polars" in sys.modules else BULK_BYTES_WITH_IMPORT)
+        if worth_it and not block.last and not self._json:
+            from phifit.data.text.bulk import bulk_grid
+
+            if (grid := bulk_grid(block, self.layout, plan)) is not None:
+                return grid
+        records = self._rows(self._records(block), remarks, keep)
+        labels = [position for position, plain in plan.items() if plain is None]
+        end = self._table_end(records, labels) if block.last else len(records)
+        if below := [record.line for record in records[end:] if not is_blank(record.cells)]:
+            remarks.add("A total or a remark below the table is not taken as data", below)
+        width = self.layout.positions[-1] + 1
+        odd = [record for record in records[:end] if len(record.cells) != width and record.cells]
+        self._check_lengths(odd, block, remarks)
+        records = records if keep else records[:end]
+        rows = [cells + [""] * (width - len(cells)) if len(cells) < width else cells for _, cells in records]
+        return ListGrid(rows, [record.line for record in records], end)
+
+    def _records(self, block: Block, strict: bool = True) -> list[Record]:
+        text = self._lines.text(block)
+        if self._json:
+            return json_records(text, block.line, self.layout.names, self._name)
+        return delimited_records(text, block.line, self.layout.separator, self._name, strict)
+
+    def _json_layout(self, text: str) -> Layout:
+        self._options.allow_only(("decimal", "dates", "encoding"), "JSON Lines")
+        names = tuple(dict.fromkeys(name for _, row in json_objects(text, 1, self._name) for name in row))
+        if not names:
+            raise DataError(f"The objects in {self._name} have no keys. Give each the values of one row.")
+        return Layout(",", names, tuple(range(len(names))), len(names), 1)
+
+    def _rows(self, records: list[Record], remarks: Remarks, keep: bool) -> list[Record]:
+        """The records without comments and blank lines. In a single column, a blank line is an empty cell."""
+        rows = []
+        for record in records:
+            cells = record.cells
+            if is_blank(cells):
+                if keep and (len(cells) > 1 or len(self.layout.names) == 1):
+                    rows.append(record)
+            elif is_comment(cells) and not self._json:
+                remarks.add('A line that starts with "# " is taken as a comment', [record.line])
+            else:
+                rows.append(record)
+        return rows
+
+    def _table_end(self, records: list[Record], labels: Sequence[int]) -> int:
+        """The number of records above the totals and footnotes. `labels` are the columns read as text."""
+        end = len(records)
+        while end and not self._json and self._is_below_table(records[end - 1].cells, records, labels):
+            end -= 1
+        return end
+
+    def _is_below_table(self, cells: list[str], records: list[Record], labels: Sequence[int]) -> bool:
+        filled = [(position, text) for position, text in enumerate(map(trimmed, cells)) if text]
+        if not filled:
+            return True
+        position, first = next((cell for cell in filled if sort_of(cell[1]) == "text"), (None, ""))
+        if position is None or len(self.layout.names) == 1:
+            return False
+        column = [trimmed(other[position]) for _, other in records if position < len(other)]
+        if column.count(first) > 1:
+            return False
+        word = folded(first).rstrip(":")
+        if _AVERAGE.fullmatch(word):  # beside "good" and "poor" it is a category
+            return position == filled[0][0] and position not in labels
+        if _SUMMARY.fullmatch(word):
+            return position == filled[0][0] or word.startswith("total")
+        return position == 0 and len(cells) < self.layout.fields and sort_of(cells[-1].strip()) == "text"
+
+    def _check_lengths(self, records: list[Record], block: Block, remarks: Remarks) -> None:
+        width = self.layout.positions[-1] + 1
+        for line, cells in records:
+            has = f"Line {line} of {self._name} has {len(cells)} cells, but the table has {width} columns."
+            if not is_blank(cells[width:]) or (self.layout.separator == " " and len(cells) < width):
+                raise DataError(
+                    f"{has} Put quotes around a cell that holds the separator, write NA for a missing value, or "
+                    f"give the separator, as in {both_ways('separator', ';')}."
+                )
+            if len(cells) < width and block.unfinished and line == block.line + block.count - 1:
+                raise DataError(f"{has} The file ends there, so it looks truncated. Copy or export it again.")
+            if len(cells) < width:
+                remarks.add("A row has too few cells, so its last values are taken as missing", [line])
+        if block.unfinished and self.origin.size > BULK_BYTES_WITH_IMPORT:
+            remarks.add("The last line has no line end. If the file was cut short, its last value is too")

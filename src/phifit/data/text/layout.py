@@ -1,0 +1,250 @@
+"""Finding the table in the first lines of a file: its separator, its column names and its first row.
+
+Rows of data are told from titles, names and units by their numbers and dates. A separator is right
+if it exposes those, and if a line above them then has a name for each column.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from phifit.data.options import ReadOptions, both_ways
+from phifit.data.text.cells import READERS, Sort, column_sort, sort_of, trimmed
+from phifit.data.text.records import Record, delimited_records
+from phifit.errors import DataError
+
+#: In order of preference: a comma or a space may also be part of a value.
+SEPARATORS = "\t;|, "
+#: How many of the rows, and of the columns, are looked at.
+_ROWS_JUDGED, _COLUMNS_JUDGED = 40, 50
+_WORDS: tuple[Sort, ...] = ("text", "quantity")
+_EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+_DIGITS_ONLY = re.compile(r"([\d\s.,;|+-]|(?<=\d)[eE])*")
+_UNIT = re.compile(r"[(\[].*[)\]]|.*[%°µ/²³].*|[kmcn]?(m|g|s|V|A|N|W|J|Pa|Hz|l|L)|K|h|min|bar|ppm|units?")
+
+
+class Layout(NamedTuple):
+    """Rows start on line `start` and mostly have `fields` cells. `positions` are those of the named columns."""
+
+    separator: str
+    names: tuple[str, ...]
+    positions: tuple[int, ...]
+    fields: int
+    start: int
+    notes: tuple[str, ...] = ()
+
+
+def find_layout(text: str, options: ReadOptions, file: str) -> Layout:
+    """The layout of the file that starts with `text`."""
+    separators = options.separator
+    if declared := _EXCEL_SEPARATOR.match(text):
+        separators, text = separators or declared[1], text[declared.end() - 1 :]
+    if separators is None:
+        one_column = next((mark for mark in ",;\t" if mark not in text), "")
+        separators = one_column + "".join([mark for mark in SEPARATORS if mark in text])
+    splits = [_Split(text, separator, file) for separator in separators]
+    best = max(splits, key=_Split.merit)
+    if not best.records:
+        raise DataError(f"{file} is empty. Give a file with a line of column names and rows below it.")
+    return best.found() if options.header is None else best.given(options.header)
+
+
+def is_comment(cells: Sequence[str]) -> bool:
+    """Whether the record is a remark that starts with "# "."""
+    return cells[0].startswith("# ") or cells[0] == "#"
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    return not any(map(trimmed, cells))
+
+
+def _extent(cells: Sequence[str]) -> int:
+    """The number of cells without the empty ones at the end."""
+    return next((count for count in range(len(cells), 0, -1) if trimmed(cells[count - 1])), 0)
+
+
+def _is_word(name: str) -> bool:
+    """Whether a cell could only be a name: it is no value, nor several that were left unsplit."""
+    return sort_of(name) not in READERS and _DIGITS_ONLY.fullmatch(name) is None
+
+
+def _sorts(record: Record) -> list[Sort]:
+    return [sort_of(trimmed(cell)) for cell in record.cells[:_COLUMNS_JUDGED]]
+
+
+class _Split:
+    """The first lines, split at one separator."""
+
+    def __init__(self, text: str, separator: str, file: str) -> None:
+        self.separator, self.file = separator, file
+        records = delimited_records(text, 1, separator, file, strict=False)
+        self.records = [record for record in records if not is_blank(record.cells)]
+        judged = [record for record in self.records[-_ROWS_JUDGED:] if not is_comment(record.cells)]
+        values = [sum(sort in READERS for sort in _sorts(record)) for record in judged]
+        votes = Counter[int]()
+        for record, count in zip(judged, values, strict=True):
+            votes[len(record.cells)] += count if any(values) else 1
+        self.fields = max(votes, key=lambda size: (votes[size], size), default=1)
+        self.body = [
+            r for r, count in zip(judged, values, strict=True) if count and len(r.cells) == self.fields
+        ]
+        self.share = votes[self.fields] / min(self.fields, _COLUMNS_JUDGED) / len(judged) if self.body else 0
+        self.covers = 2 * len(self.body) >= len(judged)
+        self.width = max([_extent(record.cells) for record in self.body], default=self.fields)
+
+    def merit(self) -> tuple[bool, bool, float, bool]:
+        """Spaces, or a single column, come second: they also fit files that have a real separator."""
+        named = bool(self.body) and self.header is not None
+        real = self.fields > 1 and self.separator != " "
+        return named and real, named, self.share * (named or self.covers), real
+
+    @cached_property
+    def typed(self) -> dict[int, Sort]:
+        """The columns that hold values rather than labels."""
+        columns = range(min(self.width, _COLUMNS_JUDGED))
+        sorts = {at: column_sort(trimmed(record.cells[at]) for record in self.body) for at in columns}
+        return {at: sort for at, sort in sorts.items() if sort in READERS}
+
+    @cached_property
+    def in_use(self) -> int:
+        """The number of columns that hold anything."""
+        return sum(any(trimmed(record.cells[at]) for record in self.body) for at in range(self.width))
+
+    @cached_property
+    def first_row(self) -> int:
+        """The index of the first record that is plainly data."""
+        rows = (index for index, record in enumerate(self.records) if self._is_data(record))
+        return next(rows, len(self.records))
+
+    @cached_property
+    def header(self) -> int | None:
+        """The index of the record above the data that names most columns."""
+        if not self.typed:
+            return next(
+                (i for i, record in enumerate(self.records) if len(record.cells) == self.fields), None
+            )
+        ranks = {index: self._rank(index) for index in range(self.first_row)}
+        best = max(filter(None, ranks.values()), default=None)
+        tied = [index for index, rank in ranks.items() if rank and rank == best]
+        while len(tied) > 1 and self._names_and_units(*tied[-2:]):
+            tied.pop()
+        return tied[-1] if tied else None
+
+    def _is_data(self, record: Record) -> bool:
+        sorts = dict(enumerate(_sorts(record)))
+        if is_comment(record.cells) or any(sorts.get(at) in _WORDS for at in self.typed):
+            return False
+        agreeing = sum(sorts.get(at) == sort for at, sort in self.typed.items())
+        return 2 * agreeing > len(self.typed) and 2 * sum(map(bool, record.cells)) > self.in_use
+
+    def _names(self, index: int) -> list[str]:
+        """The record as column names. NumPy puts a # before them; R gives its row names none."""
+        names = [" ".join(trimmed(cell).split()) for cell in self.records[index].cells]
+        if is_comment(names) and (names[0] != "#" or self.separator == " "):
+            names = [names[0][2:], *names[1:]] if names[0][2:] else names[1:]
+        if self.separator in " \t" and len(names) == self.width - 1 > 1 and self._has_row_names():
+            return ["", *names]
+        return names
+
+    def _has_row_names(self) -> bool:
+        """Whether the first cells are, rather than some value, such as a date and time, being split in two."""
+        distinct = len({record.cells[0] for record in self.body}) == len(self.body)
+        return distinct and "time" not in self.typed.values()
+
+    def _rank(self, index: int) -> tuple[bool, bool, int] | None:
+        names = self._names(index)
+        exact = self.width in (len(names), _extent(names)) or len(names) == self.fields
+        if len(names) < self.width or 2 * sum(map(bool, names)) < self.in_use:
+            return None
+        words = {name for name in names[:_COLUMNS_JUDGED] if _is_word(name)}
+        plain = not is_comment(self.records[index].cells)
+        return (exact, plain, len(words)) if words and (exact or self.separator != " ") else None
+
+    def _names_and_units(self, upper: int, lower: int) -> bool:
+        """Whether the upper of two lines of words has the names. In two columns it may be "Operator,Ann"."""
+        if self.records[lower].line > self.records[upper].line + 1 or is_comment(self.records[upper].cells):
+            return False
+        return self.width > 2 or len(self.typed) == 1 < self.width or self._has_units(self.records[lower])
+
+    def _has_units(self, record: Record) -> bool:
+        cells = [cell for cell in map(trimmed, record.cells) if cell]
+        return 2 * sum(_UNIT.fullmatch(cell) is not None for cell in cells) >= len(cells)
+
+    def _describes_columns(self, record: Record) -> bool:
+        """Whether a record below the names is units or the like. One word among values is a faulty value."""
+        sorts = _sorts(record)
+        words = sum(sorts[at] == "text" for at in self.typed if at < len(sorts))
+        return not set(sorts) & set(READERS) and (words > 1 or (words == 1 and self._has_units(record)))
+
+    def given(self, line: int) -> Layout:
+        """The layout with the names on `line`."""
+        if line == 0:
+            return self._layout([""] * self.width, 1, [])
+        for index, record in enumerate(self.records):
+            if record.line == line:
+                return self._below(index, [])
+        raise DataError(
+            f"Line {line} of {self.file} has no column names. Lines count from 1; 0 means no names."
+        )
+
+    def found(self) -> Layout:
+        """The layout that the lines suggest."""
+        index = self.header
+        if index is None and not self._first_row_is_names():
+            note = "The file has no column names, so they are column1, column2 and so on."
+            first = self.records[self.first_row].line
+            return self._layout([""] * self.width, first, [*self._above(self.first_row), note])
+        index = self.first_row if index is None else index
+        return self._below(index, self._above(index))
+
+    def _first_row_is_names(self) -> bool:
+        """Whether a first row with numbers, such as years, is the names."""
+        if self.first_row == len(self.records):
+            raise self._unclear("has no row with a value in most columns")
+        row, above = self.records[self.first_row], self.records[: self.first_row][-1:]
+        cells = list(map(trimmed, row.cells))
+        if above and above[0].line == row.line - 1 and not is_comment(above[0].cells):
+            raise self._unclear(
+                f"has {_extent(above[0].cells)} names on line {above[0].line}, but {self.width} cells on line "
+                f"{row.line}. A decimal comma in a comma-separated file, or a space in a name, needs quotes"
+            )
+        if self.width > 1 and cells == [str(at) for at in range(len(cells))]:
+            raise self._unclear(f"starts with {', '.join(cells[:3])}, which may be column names or values")
+        later = self.records[self.first_row + 1 :]
+        labels = [at for at, sort in enumerate(_sorts(row)) if at not in self.typed and sort != "blank"]
+        return bool(labels) and not any(
+            r.cells[at : at + 1] == [row.cells[at]] for at in labels for r in later
+        )
+
+    def _unclear(self, what: str) -> DataError:
+        return DataError(
+            f"{self.file} {what}. Give the line of the column names, or 0 if there are none, as in "
+            f"{both_ways('header', 1)}; or give the separator, as in {both_ways('separator', ';')}."
+        )
+
+    def _above(self, index: int) -> list[str]:
+        return (
+            [f"The lines above line {self.records[index].line} are not part of the table."] if index else []
+        )
+
+    def _below(self, header: int, notes: list[str]) -> Layout:
+        last = header
+        while last + 1 < self.first_row and self._describes_columns(self.records[last + 1]):
+            last += 1
+            notes.append(f"Line {self.records[last].line} describes the columns, and is not taken as data.")
+        record = self.records[last]
+        return self._layout(self._names(header), record.line + 1 + "".join(record.cells).count("\n"), notes)
+
+    def _layout(self, names: list[str], start: int, notes: list[str]) -> Layout:
+        rows = [
+            record.cells for record in self.records if record.line >= start and not is_comment(record.cells)
+        ]
+        positions = tuple(
+            at for at, name in enumerate(names) if name or not all(is_blank(row[at : at + 1]) for row in rows)
+        )
+        if not positions:
+            raise self._unclear("has no columns")
+        named = tuple(names[at] or f"column{at + 1}" for at in positions)
+        return Layout(self.separator, named, positions, self.fields, start, tuple(notes))

@@ -1,0 +1,71 @@
+"""Lines split into cells."""
+
+import csv
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from phifit.errors import DataError
+
+
+class Record(NamedTuple):
+    """The cells of a row that starts on `line`. A blank line has none."""
+
+    line: int
+    cells: list[str]
+
+
+def delimited_records(text: str, line: int, separator: str, file: str, strict: bool = True) -> list[Record]:
+    """The records of `text`, which starts on `line`. A space as separator stands for any run of white space."""
+    lines = text.split("\n")[:-1]
+    if separator == " ":
+        lines = [content.replace("\t", " ").strip() for content in lines]
+    if '"' not in text:
+        split = None if separator == " " else separator
+        return [Record(at, content.split(split) if content else []) for at, content in enumerate(lines, line)]
+    # The last line ends a well-formed text with an empty record, and is swallowed by a quote left open.
+    reader = csv.reader(
+        [f"{content}\n" for content in [*lines, ""]], delimiter=separator, skipinitialspace=True
+    )
+    records, start = [], line
+    try:
+        for cells in reader:
+            records.append(Record(start, cells))
+            start = line + reader.line_num
+    except csv.Error:  # a cell past the reader's limit, which is what an open quote makes of the rest
+        records.append(Record(start, [""]))
+    if records[-1].cells and strict:
+        raise DataError(
+            f"A quote on line {records[-1].line} of {file} is never closed. Close it, or if the file was cut "
+            "short, copy or export it again."
+        )
+    return records[:-1]
+
+
+def json_objects(text: str, line: int, file: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The object on each line that is not blank. Numbers keep their digits, to be read as in any other file."""
+    decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
+    for at, content in enumerate(text.split("\n"), line):
+        if content.strip():
+            try:
+                value = decode(content)
+            except (ValueError, RecursionError):
+                value = None
+            if not isinstance(value, dict):
+                raise DataError(
+                    f"Line {at} of {file} is not one JSON object: {content[:40]!r}. JSON Lines has an object on "
+                    "each line; if the file was cut short, copy or export it again."
+                )
+            yield at, value
+
+
+def json_records(text: str, line: int, names: Sequence[str], file: str) -> list[Record]:
+    """The values of `names` in each object."""
+    return [
+        Record(at, [_json_cell(row.get(name)) for name in names])
+        for at, row in json_objects(text, line, file)
+    ]
+
+
+def _json_cell(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
