@@ -57,19 +57,19 @@ def kkt_residual(regulariser: Regulariser, coef: Floats, gradient: Floats, norms
 
     It is zero exactly where a feasible `coef` is the optimum (Karush, Kuhn and Tucker).
     """
-    norms = np.where(norms > 0, norms, 1.0)
     least, greatest = regulariser.slopes(coef)
-    pulled = with_multipliers(regulariser, coef, gradient, norms)
-    return (pulled + np.minimum(np.maximum(-pulled, least), greatest)) / norms
+    pulled = gradient + best_multipliers(regulariser, coef, gradient, norms) @ regulariser.rows
+    return (pulled + np.minimum(np.maximum(-pulled, least), greatest)) / np.where(norms > 0, norms, 1.0)
 
 
-def with_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats) -> Floats:
-    """The gradient plus the combination of binding rows that brings it closest to optimality."""
+def best_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats) -> Floats:
+    """For each row, the multiple that brings the gradient closest to optimality; 0 unless it is binding."""
+    multipliers = np.zeros(regulariser.limits.size)
     if not regulariser.limits.size or not (binding := binding_rows(regulariser, coef)).any():
-        return gradient
+        return multipliers
     rows, floor = regulariser.rows[binding], np.where(regulariser.equal[binding], -np.inf, 0.0)
     least, greatest = regulariser.slopes(coef)
-    held, multipliers = regulariser.held(coef), np.zeros(len(rows))
+    held, norms = regulariser.held(coef), np.where(norms > 0, norms, 1.0)
     # Free coefficients usually decide the multipliers. At a degenerate corner, held ones must join in.
     taking_part = rows.any(axis=0) & ~held
     while True:
@@ -81,9 +81,9 @@ def with_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, n
             )
             root = np.hstack([rows[:, at].T, at[:, None] == cornered]) / norms[at, None]
             target = -(gradient + np.where(held, 0.0, least))[at] / norms[at]
-            multipliers = solve_active_set(root, target, box, box.feasible)[0][: len(rows)]
-        pulled = gradient + multipliers @ rows
+            multipliers[binding] = solve_active_set(root, target, box, box.feasible)[0][: len(rows)]
+        pulled = gradient + multipliers[binding] @ rows
         unmet = rows.any(axis=0) & ~taking_part & ((-pulled < least) | (-pulled > greatest))
         if not unmet.any():
-            return pulled
+            return multipliers
         taking_part |= unmet

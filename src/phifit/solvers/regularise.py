@@ -63,11 +63,7 @@ def _sums(block: Block) -> tuple[Floats, Floats]:
     mass = np.ones(block.size) if block.mass is None else block.mass
     sparse = block.sparse is not None
     squares = block.sparse_matrix.power(2).T @ mass if sparse else np.zeros(block.full_width)
-    squares[: block.design.intercept] = mass.sum()
-    for at, part in block.pieces:
-        columns = part[:, None] if part.ndim == 1 else part
-        shift, scale = block.centre[:, at : at + columns.shape[1]]
-        squares[at : at + columns.shape[1]] = mass @ np.square((columns - shift) * scale)
+    squares[block.dense_at] = np.square(block._unpacked()) @ mass
     return block.transposed(mass), squares[: block.width]
 
 

@@ -1,0 +1,126 @@
+"""A weighted sum of squares as a function of the coefficients, held as its Gram matrix."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Ints
+from phifit.linalg.block import Block
+from phifit.linalg.compensated import add_pairs
+from phifit.linalg.factor import Factor, exact_factor
+from phifit.linalg.rows import Rows
+from phifit.objective.regulariser import Regulariser
+from phifit.solvers.least_squares import _finite
+from phifit.solvers.quadratic import quadratic_path
+
+#: Strengths from which one eigendecomposition is cheaper than a Cholesky factor for each.
+MANY_STRENGTHS = 8
+
+
+class Squares(Protocol):
+    """Σ w·(y − φᵀb)² over some rows. Gradients and Hessians are those of the mean loss, half of it over `mass`."""
+
+    @property
+    def mass(self) -> float: ...
+
+    @property
+    def norms(self) -> Floats:
+        """The root mean square of each column of [Φ | y]."""
+
+    def rss(self, path: Floats) -> Floats:
+        """The sum of squares at each row of coefficients."""
+
+    def gradients(self, path: Floats) -> Floats:
+        """The gradient at each row of coefficients."""
+
+    def hessian(self, columns: Ints) -> Floats: ...
+
+    def path(
+        self, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
+    ) -> tuple[Floats, int]:
+        """The optimum with the penalty times each strength, strongest first, and the steps taken."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gram:
+    """`Squares` from the Gram matrix of [Φ | y]."""
+
+    matrix: Floats
+    mass: float
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Gram":
+        """By one sweep."""
+        return cls(_finite(rows.sweep(weighted_gram), rows), rows.census.mass)
+
+    def on(self, columns: Ints) -> "Gram":
+        """Of a model with these columns alone."""
+        at = np.append(columns, -1)
+        return Gram(self.matrix[at][:, at], self.mass)
+
+    @cached_property
+    def norms(self) -> Floats:
+        return np.sqrt(self.matrix.diagonal() / self.mass)
+
+    def rss(self, path: Floats) -> Floats:
+        products = path @ self.matrix[:-1, :-1] - 2 * self.matrix[-1, :-1]
+        return np.maximum(self.matrix[-1, -1] + np.einsum("ij,ij->i", products, path), 0.0)
+
+    def gradients(self, path: Floats) -> Floats:
+        return (path @ self.matrix[:-1, :-1] - self.matrix[-1, :-1]) / self.mass
+
+    def hessian(self, columns: Ints) -> Floats:
+        return self.matrix[columns][:, columns] / self.mass
+
+    def path(
+        self, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
+    ) -> tuple[Floats, int]:
+        hessian, linear = self.matrix[:-1, :-1] / self.mass, self.matrix[-1, :-1] / self.mass
+        if len(strengths) >= MANY_STRENGTHS and strengths.all() and is_plain_ridge(regulariser):
+            return _ridge_path(hessian, linear, regulariser, strengths), 0
+        return quadratic_path(hessian, linear, regulariser, strengths, start)
+
+
+def weighted_gram(block: Block) -> Floats:
+    return block.gram(block.mass)
+
+
+def exact_root(rows: Rows) -> tuple[Floats, Factor]:
+    """[R | z] such that the sum of squares is ‖R·b − z‖² plus the factor's `rss`, by a double-double sweep.
+
+    Rounding R changes each column by eps of its norm, so it serves bases whose Gram matrix is beyond float64.
+    """
+    gram = rows.sweep(Block.exact_gram, add_pairs)
+    _finite(gram[0], rows)
+    factor = exact_factor(gram, rows.basis)
+    unit_triangle = (np.triu(gram[0], 1) + np.eye(rows.width + 1))[:-1][factor.kept]
+    return unit_triangle / factor.whiten[factor.kept].diagonal()[:, None], factor
+
+
+def is_plain_ridge(regulariser: Regulariser) -> bool:
+    """Whether there is an L2 penalty and nothing else."""
+    return bool(regulariser.l2.any() and not regulariser.l1.any() and not regulariser.constrained().any())
+
+
+def shifted_solves(matrix: Floats, vector: Floats, shifts: Floats) -> tuple[Floats, Floats]:
+    """(matrix + shift·I)⁻¹·vector for each shift, one a row, and the eigenvalues of the semidefinite matrix."""
+    values, vectors = np.linalg.eigh(matrix)
+    values = np.maximum(values, EPS * values[-1])
+    return (vector @ vectors / (values + shifts[:, None])) @ vectors.T, values
+
+
+def _ridge_path(hessian: Floats, linear: Floats, regulariser: Regulariser, strengths: Floats) -> Floats:
+    """Eliminate the unpenalised coefficients, and scale the others so that their penalty is the identity."""
+    shrunk = np.flatnonzero(regulariser.kept & (regulariser.l2 > 0))
+    free = np.flatnonzero(regulariser.kept & (regulariser.l2 == 0))
+    units, across = regulariser.l2[shrunk] ** -0.5, hessian[free][:, shrunk]
+    through = np.linalg.lstsq(hessian[free][:, free], np.column_stack([across, linear[free]]))[0]
+    rest = (hessian[shrunk][:, shrunk] - across.T @ through[:, :-1]) * units * units[:, None]
+    path = np.zeros((len(strengths), linear.size))
+    if shrunk.size:
+        vector = (linear[shrunk] - through[:, -1] @ across) * units
+        path[:, shrunk] = shifted_solves(rest, vector, strengths)[0] * units
+    path[:, free] = through[:, -1] - path[:, shrunk] @ through[:, :-1].T
+    return path
