@@ -10,8 +10,8 @@ from phifit.data.labels import label_key, number_label
 from phifit.data.source import Labels
 
 MISSING, UNSEEN = -1, -2
-#: Whole numbers within this range are coded by subtraction, which is far quicker than sorting.
-_DIRECT_RANGE = 256
+#: Whole numbers within this range are coded by a table, which is far quicker than sorting.
+_DIRECT_RANGE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,11 @@ def as_labels(values: Labels | Floats) -> Labels:
 
 
 def _distinct(values: Floats) -> tuple[Floats, Ints]:
-    if len(values) and (high := values.max()) < (low := np.floor(values.min())) + _DIRECT_RANGE:
-        codes = (values - low).astype(np.int32)
-        if (codes + low == values).all():
-            return low + np.arange(int(high - low) + 1), codes
+    if len(values) and values.max() < (low := np.floor(values.min())) + _DIRECT_RANGE:
+        steps = (values - low).astype(np.intp)
+        if (steps + low == values).all():
+            present = np.bincount(steps) > 0
+            return low + np.flatnonzero(present), (present.cumsum() - 1).take(steps)
     known = ~np.isnan(values)
     codes = np.full(len(values), MISSING, dtype=np.int32)
     distinct, codes[known] = np.unique(values[known], return_inverse=True)

@@ -1,6 +1,7 @@
 """B-splines, by the recurrence of Cox and de Boor, continued as straight lines past their end knots."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -40,33 +41,43 @@ class Spline:
         """The columns and values of the degree + 1 splines that each row touches. NaN gives NaN."""
         shape = len(x), self.degree + 1
         columns, values = np.empty(shape, dtype=np.int32), np.empty(shape)
-        _fill(np.array(x, dtype=np.float64), self.padded_knots(), columns, values)
+        _fill(np.array(x, dtype=np.float64), *self._tables, columns, values)
         return columns, values
+
+    @cached_property
+    def _tables(self) -> tuple[Floats, Floats]:
+        """The knots, and at [j, order] the reciprocal of the distance from knot j back `order` knots."""
+        knots = self.padded_knots()
+        back = np.maximum(np.arange(len(knots))[:, None] - np.arange(self.degree + 1), 0)
+        distances = knots[:, None] - knots[back]
+        return knots, 1 / np.where(distances > 0, distances, np.inf)
 
 
 @kernel
-def _fill(x: Floats, knots: Floats, columns: Ints, values: Floats) -> None:
+def _fill(x: Floats, knots: Floats, reciprocals: Floats, columns: Ints, values: Floats) -> None:
+    """Indices are unsigned, which spares a test for negative ones at every access."""
     degree = values.shape[1] - 1
     spans = len(knots) - 2 * degree - 1
+    least, greatest = knots[0], knots[-1]
     for i in range(len(x)):
-        inside = knots[0] if x[i] < knots[0] else knots[-1] if x[i] > knots[-1] else x[i]
+        inside = least if x[i] < least else greatest if x[i] > greatest else x[i]
         span, remaining = degree, spans
         while remaining > 1:
             half = remaining >> 1
-            span += half * (knots[span + half] <= inside)
+            span += half * (knots[np.uint64(span + half)] <= inside)
             remaining -= half
         values[i, 0] = 1.0
         for order in range(1, degree + 1):
             carried = 0.0
             for k in range(order):
-                left, right = knots[span + k + 1 - order], knots[span + k + 1]
-                share = values[i, k] / (right - left)
-                values[i, k] = carried + (right - inside) * share
-                carried = (inside - left) * share
-            values[i, order] = carried
+                left, right = np.uint64(span + k + 1 - order), np.uint64(span + k + 1)
+                share = values[i, k] * reciprocals[right, np.uint64(order)]
+                values[i, k] = carried + (knots[right] - inside) * share
+                carried = (inside - knots[left]) * share
+            values[i, np.uint64(order)] = carried
         if x[i] != inside:
             # Only the two outermost splines have a slope at an end, and their slopes cancel.
-            rise = (x[i] - inside) * degree / (knots[span + 1] - knots[span])
+            rise = (x[i] - inside) * degree * reciprocals[span + 1, 1]
             k = 0 if x[i] < inside else degree - 1
             values[i, k] -= rise
             values[i, k + 1] += rise

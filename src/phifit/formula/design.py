@@ -237,7 +237,9 @@ def _compressed(parts: list[tuple[int, Ints, Floats]]) -> SparseRows | None:
     """The products' entries side by side. Every row has the same number of them."""
     if not parts:
         return None
-    columns = np.hstack([columns + np.int32(start) for start, columns, _ in parts], dtype=np.int32)
-    values = np.hstack([values for _, _, values in parts])
+    columns, values = parts[0][1] + np.int32(parts[0][0]), parts[0][2]
+    if len(parts) > 1:
+        columns = np.hstack([columns, *(each + np.int32(start) for start, each, _ in parts[1:])])
+        values = np.hstack([each for _, _, each in parts])
     rows, entries = values.shape
     return SparseRows(np.arange(0, (rows + 1) * entries, entries), columns.ravel(), values.ravel())

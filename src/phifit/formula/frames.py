@@ -12,6 +12,8 @@ from phifit.formula.syntax import Node
 
 #: Rows that a glimpse must have to stand in for a sweep.
 _ENOUGH_ROWS = 8
+#: Rounding errors that a glimpse must vary by. Less might hide rare values, and make a column look redundant.
+_ENOUGH_VARIATION = 1e5
 #: Centres are rounded to this part of the scale, so that they read well in an equation.
 _CENTRE_STEP = 1 / 8
 #: Scales within this factor of one cannot take a power out of range, and are not worth a multiplication.
@@ -39,7 +41,9 @@ def glimpsed_frames(variables: Sequence[Node], state: State) -> dict[Node, Frame
     for variable, values in zip(plain, state.survey.glimpse(plain), strict=True):
         if len(values) >= _ENOUGH_ROWS:
             median = float(np.sort(values)[len(values) // 2])
-            if spread := float((np.abs(values - median) / len(values)).sum()):
+            spread = float((np.abs(values - median) / len(values)).sum())
+            rounding = abs(median) * max(source.types[name].precision for name in variable.columns())
+            if spread > _ENOUGH_VARIATION * rounding:
                 frames[variable] = _rounded(median, spread)
     return frames
 

@@ -49,8 +49,8 @@ class Layout:
     def _add_piece(self, factors: list[Factor], coding: Coding, term: str) -> None:
         families = {f: self._family(f, coding.get(f, False)) for f in factors if f not in self._monomials}
         numeric = [factor for factor in factors if factor in self._monomials]
-        width = prod(self.families[number].feature.width for number in families.values())
-        total = len(self.names) + max(width, 1) * prod(len(self._monomials[factor]) for factor in numeric)
+        width = prod(max(self.families[number].feature.width, 1) for number in families.values())
+        total = len(self.names) + width * prod(len(self._monomials[factor]) for factor in numeric)
         if total > MAX_COLUMNS + 1:
             raise FormulaError(
                 f"With the term {term} the model has {total:,} columns, and the limit is {MAX_COLUMNS:,}. "
