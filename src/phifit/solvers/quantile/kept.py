@@ -1,0 +1,121 @@
+"""Rows kept from a sweep. Unlike a `Sample`, they leave many sparse columns sparse."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.linalg import tiles
+from phifit.linalg.block import Block
+
+#: Columns up to which a dense product is as quick as a sparse one.
+DENSE_WIDTH = 40
+_NO_SPARSE = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0)
+
+
+class Matrix(NamedTuple):
+    """Rows of Φ. `dense` is columns × rows, for the positions `at`; `sparse` is a CSR matrix of full width."""
+
+    dense: Floats
+    at: Ints
+    sparse: Any = None
+
+    def times(self, coef: Floats) -> Floats:
+        """Φ·coef, for a vector or a matrix."""
+        if self.sparse is None:
+            return self.dense.T @ coef
+        return self.dense.T @ coef[self.at] + self.sparse @ coef
+
+    def transposed(self, values: Floats) -> Floats:
+        """Φᵀ·values."""
+        if self.sparse is None:
+            return self.dense @ values
+        out = self.sparse.T @ values
+        out[self.at] = self.dense @ values
+        return out
+
+    def gram(self, weights: Floats) -> Floats:
+        """Φᵀ·diag(weights)·Φ, for weights that are not negative."""
+        rooted = self.dense * np.sqrt(weights)
+        if self.sparse is None:
+            return rooted @ rooted.T
+        weighted = self.sparse.T.multiply(weights).tocsr()
+        out, cross = (weighted @ self.sparse).toarray(), weighted @ self.dense.T
+        cross[self.at] = rooted @ rooted.T
+        out[:, self.at], out[self.at] = cross, cross.T
+        return out
+
+    def take(self, index: Ints) -> "Matrix":
+        """The rows at `index`."""
+        sparse = None if self.sparse is None else self.sparse[index]
+        return Matrix(self.dense.take(index, axis=1), self.at, sparse)
+
+    def array(self) -> Floats:
+        """Φ as rows × columns."""
+        if self.sparse is None:
+            return self.dense.T
+        out = self.sparse.toarray()
+        out[:, self.at] = self.dense.T
+        return out
+
+    def turned(self, axes: Floats) -> "Matrix":
+        """Φ·axes. With sparse columns, `axes` may only choose columns and scale them."""
+        if self.sparse is None:
+            return Matrix(axes.T @ self.dense, self.at[: axes.shape[1]])
+        at = np.flatnonzero(axes[self.at].any(axis=0))
+        return Matrix(axes[np.ix_(self.at, at)].T @ self.dense, at, self.sparse @ type(self.sparse)(axes))
+
+    def compressed(self) -> tuple[Ints, Ints, Floats]:
+        """The sparse part as kernels take it."""
+        if self.sparse is None:
+            return _NO_SPARSE
+        return self.sparse.indptr.astype(np.int64), self.sparse.indices.astype(np.int32), self.sparse.data
+
+
+class Kept(NamedTuple):
+    """Some rows, in the order of their `positions`."""
+
+    phi: Matrix
+    y: Floats
+    mass: Floats
+    positions: Ints
+
+    @staticmethod
+    def of(block: Block, index: Ints) -> "Kept":
+        """The block's rows at `index`."""
+        mass = np.ones(index.size) if block.mass is None else block.mass[index]
+        first = block.chunk.rows
+        positions = first[index] if isinstance(first, np.ndarray) else first + index
+        if block.sparse is None:
+            rows = block.dense_rows(index)
+            return Kept(Matrix(rows[:, :-1].T, block.dense_at[:-1]), rows[:, -1], mass, positions)
+        panels, rows = block.panels.copy(), np.empty((index.size, block.dense_at.size))
+        panels[:, 4] = np.searchsorted(block.dense_at, panels[:, 4])
+        tiles.gather(panels, block.centre.take(block.dense_at, axis=1), index, rows)
+        phi = Matrix(rows[:, :-1].T, block.dense_at[:-1], block.sparse_matrix[index][:, :-1])
+        if block.width <= DENSE_WIDTH:
+            phi = Matrix(phi.array().T, np.arange(block.width))
+        return Kept(phi, rows[:, -1], mass, positions)
+
+    @staticmethod
+    def joined(parts: Sequence["Kept"]) -> "Kept":
+        """The parts' rows, one after another."""
+        if len(parts) == 1:
+            return parts[0]
+        matrices, *vectors = zip(*parts, strict=True)
+        phi = Matrix(np.concatenate([matrix.dense.T for matrix in matrices]).T, matrices[0].at)
+        if matrices[0].sparse is not None:
+            from scipy.sparse import vstack
+
+            phi = phi._replace(sparse=vstack([matrix.sparse for matrix in matrices], format="csr"))
+        return Kept(phi, *map(np.concatenate, vectors))
+
+    def take(self, index: Ints) -> "Kept":
+        """The rows at `index`."""
+        return Kept(self.phi.take(index), self.y[index], self.mass[index], self.positions[index])
+
+
+def sparse_part(block: Block) -> tuple[Ints, Ints, Floats]:
+    """A block's sparse columns as kernels take them."""
+    return block.sparse or _NO_SPARSE

@@ -1,0 +1,86 @@
+"""The solver of reduced problems that have no penalty: the simplex, and its vertex on the true y."""
+
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Ints
+from phifit.linalg.compensated import add_matrix_product
+from phifit.linalg.factor import Factor
+from phifit.solvers.quantile.kept import Matrix
+from phifit.solvers.quantile.search import Reduced, Step
+from phifit.solvers.quantile.simplex import Vertex, simplex
+
+
+class Corner(NamedTuple):
+    """A step's basis, as rows of its reduced problem and as positions; its edges; and `coef`'s low part."""
+
+    basis: Ints
+    positions: Ints
+    edges: Floats
+    #: How far each basic row's weight × dual may be off through rounding.
+    slack: Floats
+    low: Floats
+
+
+class VertexSolver:
+    """Pivots in coordinates in which the columns are orthonormal, or, to keep them sparse, of unit length."""
+
+    def __init__(self, factor: Factor, mass: float, sparse: bool) -> None:
+        norms = np.sqrt(factor.gram.diagonal()[:-1])
+        self.axes = np.eye(norms.size)[:, factor.kept] / norms[factor.kept] if sparse else factor.whiten
+        # A column's sum of mass·|φ| is at most its norm times √mass, and is good to a rounding or two.
+        spread = norms @ np.abs(self.axes)
+        self.noise = 2 * EPS * sqrt(mass * float(spread @ spread))
+
+    def __call__(self, reduced: Reduced) -> Step:
+        phi, linear = reduced.phi.turned(self.axes), reduced.linear @ self.axes
+        basis = _basis_of(reduced)
+        vertex = simplex(phi, reduced.residuals, reduced.weights, linear, reduced.tau, self.noise, basis)
+        if not vertex.optimal:
+            return Step(reduced.coef + self.axes @ vertex.step, None, reduced.offset, vertex.pivots)
+        return self._on_true_y(reduced, phi, vertex)
+
+    def _on_true_y(self, reduced: Reduced, turned: Matrix, vertex: Vertex) -> Step:
+        basis, edges = vertex.basis, self.axes @ vertex.edges.T
+        rows, y, positions = reduced.phi.take(basis).array(), reduced.y[basis], reduced.positions[basis]
+        coef, low = _through(rows, y, edges)
+        left = reduced.residuals - turned.times(vertex.step)
+        tied = np.flatnonzero(np.abs(left) <= reduced.jitter.widths(reduced.y))
+        if tied.size > 2 * basis.size and (better := self._centred(reduced, turned, tied, coef)) is not None:
+            coef, low = better, 0 * low
+        offset = edges @ (y - rows @ coef + reduced.jitter.of(y, positions))
+        slack = 4 * self.noise * np.sqrt(np.einsum("ij,ij->i", vertex.edges, vertex.edges))
+        return Step(coef, vertex.duals, offset, vertex.pivots, Corner(basis, positions, edges, slack, low))
+
+    def _centred(self, reduced: Reduced, turned: Matrix, tied: Ints, coef: Floats) -> Floats | None:
+        """The plane through all tied rows, where one through a basis alone would magnify their rounding."""
+        y = reduced.y[tied]
+        left, widths = y - reduced.phi.take(tied).times(coef), reduced.jitter.widths(y)
+        if (np.abs(left) <= widths / 256).all():
+            return None
+        phi, weights = turned.take(tied), np.square(widths.min() / widths)
+        return coef + self.axes @ np.linalg.lstsq(phi.gram(weights), phi.transposed(weights * left))[0]
+
+
+def _basis_of(reduced: Reduced) -> Ints | None:
+    """Where the last step's basis is among these rows, if all of it was kept."""
+    if reduced.previous is None or reduced.previous.detail is None:
+        return None
+    wanted = reduced.previous.detail.positions
+    index = np.searchsorted(reduced.positions, wanted).clip(max=reduced.positions.size - 1)
+    return index if (reduced.positions[index] == wanted).all() else None
+
+
+def _through(rows: Floats, y: Floats, inverse: Floats) -> tuple[Floats, Floats]:
+    """The coefficients that fit the rows exactly, as high and low parts, refined in double-double."""
+    matrix, coef = np.zeros((2, *rows.shape)), np.zeros((2, rows.shape[1]))
+    matrix[0], coef[0] = -rows, inverse @ y
+    coef[0] += inverse @ (y - rows @ coef[0])
+    left = np.zeros((2, y.size))
+    left[0] = y
+    add_matrix_product(matrix, coef, left)
+    correction = inverse @ left[0]
+    high = coef[0] + correction
+    return high, (coef[0] - high) + correction
