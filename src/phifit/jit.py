@@ -5,10 +5,13 @@ A sum that may be reordered, and so vectorised, says so itself with `add_unorder
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import njit, types
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -17,12 +20,31 @@ _REORDER = ("reassoc", "contract", "nsz")
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _QuickCache(FunctionCache):
+    """Numba's cache, less the loading of its whole compiler (0.3 s), which cached code has no use for."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return super().load_overload(signature, _Unrefreshed(context))
+
+
+class _Unrefreshed:
+    def __init__(self, context: Any) -> None:
+        self.context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.context, name)
+
+    def refresh(self) -> None:
+        """Compiling, if it comes to that, refreshes the real context itself."""
+
+
 def kernel(function: F) -> F:
     """Compile `function` on first use, without the GIL, and keep it on disk where a folder is writable."""
-    try:
-        return cast(F, njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:
-        return cast(F, njit(**_OPTIONS)(function))
+    compiled = njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):
+        compiled._cache = _QuickCache(function)
+    return cast(F, compiled)
 
 
 def helper(function: F) -> F:

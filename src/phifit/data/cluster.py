@@ -6,6 +6,7 @@ Each partition is opened on its worker as data in memory would be, so the rules 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import dask
@@ -57,6 +58,32 @@ class DaskTable(Table):
         return source
 
 
+class DaskFiles(Table):
+    """Files that the workers can all reach, each file a partition. `open_file` opens a path."""
+
+    def __init__(self, paths: Sequence[str], open_file: Callable[[str], Table]) -> None:
+        self._paths, self._open_file, self._first = paths, open_file, open_file(paths[0])
+        self.names = self._first.names
+
+    def select(
+        self,
+        names: Sequence[str],
+        *,
+        labels: Sequence[str] = (),
+        extra: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Source:
+        assert not extra, "the command line has no arrays to add"
+        seen = self._first.select(names, labels=labels)
+        texts = (*labels, *(name for name, kind in seen.types.items() if kind.kind == "label"))
+        opener = partial(_open_frame, self._open_file, tuple(names), threads or 1, texts)
+        survey = dask.delayed(partial(_survey_file, opener))
+        sizes, notes = zip(*_compute([survey(path) for path in self._paths]), strict=True)
+        source = DaskSource(opener, self._paths, {}, sizes, seen, None, tuple(dict.fromkeys(sum(notes, ()))))
+        source.sweeps = 1
+        return source
+
+
 def dask_arrays(
     arrays: Mapping[str, Any], open_arrays: Callable[[Mapping[str, Any]], Source]
 ) -> tuple[Source, Mapping[str, Any]]:
@@ -75,7 +102,7 @@ def dask_arrays(
 
 
 class DaskSource(Source):
-    """`seen` holds the rows at `positions`, from which the columns' types and the glimpse come."""
+    """`seen` holds the rows at `positions`, or else the first ones. It gives the types and the glimpse."""
 
     size: int
 
@@ -86,9 +113,10 @@ class DaskSource(Source):
         arrays: Mapping[str, Any],
         sizes: Sequence[int],
         seen: Source,
-        positions: np.ndarray,
+        positions: np.ndarray | None,
+        notes: tuple[str, ...] = (),
     ) -> None:
-        self._opener, self._seen, self._positions = opener, seen, positions
+        self._opener, self._seen, self._positions, self._notes = opener, seen, positions, notes
         self.types, self.size = seen.types, int(sum(sizes))
         pieces = {name: array.to_delayed().ravel() for name, array in arrays.items()}
         self._parts = [
@@ -110,7 +138,10 @@ class DaskSource(Source):
 
     def glimpse(self) -> Chunk:
         chunk = self._seen.glimpse()
-        return chunk._replace(rows=self._positions[chunk.positions()])
+        return chunk if self._positions is None else chunk._replace(rows=self._positions[chunk.positions()])
+
+    def notes(self) -> tuple[str, ...]:
+        return self._notes
 
 
 def _compute(tasks: list[Any]) -> Sequence[Any]:
@@ -141,6 +172,11 @@ def _spread(size: int, count: int) -> np.ndarray:
 
 def _survey(frame: Any, share: int) -> tuple[int, Any]:
     return len(frame), frame.iloc[_spread(len(frame), share)].copy()
+
+
+def _survey_file(opener: Opener, path: str) -> tuple[int, tuple[str, ...]]:
+    source = opener(path, {})
+    return source.sweep(attrgetter("size")) if source.size is None else source.size, source.notes()
 
 
 def _sized(values: Any) -> Any:

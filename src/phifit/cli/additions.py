@@ -1,0 +1,128 @@
+"""The columns that `phifit predict` adds to each batch of a file's rows."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from phifit.data.files import Batch, FileTable
+from phifit.data.source import Chunk, Source, T, Table, add
+from phifit.data.stream import cut
+from phifit.errors import DataError, OptionError
+from phifit.features.matrix import MatrixDesign
+from phifit.inference.inverse import invert
+
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+class Request(NamedTuple):
+    """`weights` is a column's name or one number for all rows."""
+
+    interval: str | None
+    level: float
+    weights: str | float | None
+    inverse: bool
+
+
+def additions(result: Any, table: FileTable, request: Request) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Each batch's own cells, and the columns to add. A name that the file has already gets a suffix."""
+    if result.kind != "fit" and (request.interval or request.inverse):
+        raise OptionError(f"--interval and --inverse need a single fit, but this is a {result.kind} model.")
+    design = result.design_state if result.kind == "groups" else result.model.basis.design
+    names, labels = _needed(result, design, request.inverse)
+    weighted = [request.weights] if isinstance(request.weights, str) else []
+    for batch in table.batches([*names, *weighted], labels):
+        weights = _numbers(batch, weighted[0]) if weighted else request.weights
+        if request.inverse:
+            added = _inverted(result, design, batch, request, weights)
+        else:
+            added = _predicted(result, _inputs(design, batch), request, weights)
+        taken = {name.lower() for name in batch.cells.columns}
+        frame = pl.DataFrame({_free(name, taken): values for name, values in added.items()})
+        yield batch.cells, frame.fill_nan(None)
+
+
+def _needed(result: Any, design: Any, inverse: bool) -> tuple[list[str], list[str]]:
+    """The columns to read, and those of them that are categories."""
+    if inverse:
+        return list(getattr(design, "response_columns", ("y",))), []
+    labels = [name for name, column in getattr(design, "types", {}).items() if column.kind == "label"]
+    by = [result.by] if result.kind == "groups" and result.by not in design.inputs else []
+    return [*design.inputs, *by], [*labels, *by]
+
+
+def _numbers(batch: Batch, name: str) -> np.ndarray:
+    if batch.types[name].kind == "label":
+        raise DataError(f'Column "{name}" holds text, where numbers are needed.')
+    return batch.chunk.columns[name]
+
+
+def _inputs(design: Any, batch: Batch) -> Any:
+    if isinstance(design, MatrixDesign):
+        return np.column_stack([_numbers(batch, name) for name in design.inputs])
+    return _BatchTable(batch)
+
+
+def _predicted(result: Any, new: Any, request: Request, weights: Any) -> dict[str, Any]:
+    if request.interval is not None:
+        ends = result.band(request.interval, request.level).of(new, weights)
+        return dict(zip(("fit", "lower", "upper"), ends.T, strict=True))
+    values = result.predict(new)
+    if values.ndim == 1:
+        return {"fit": values}
+    names = (
+        [f"q{level}" for level in result.levels]
+        if result.kind == "quantiles"
+        else [f"fit{k}" for k in range(values.shape[1])]
+    )
+    return dict(zip(names, values.T, strict=True))
+
+
+def _inverted(fit: Any, design: Any, batch: Batch, request: Request, weights: Any) -> dict[str, Any]:
+    for name in _needed(fit, design, True)[0]:
+        _numbers(batch, name)
+    found = invert(fit, design.response(batch.chunk), request.interval, request.level, weights)
+    name = design.inputs[0]
+    columns = {name if key == "x" else key: found[key] for key in ("x", "lower", "upper") if key in found}
+    if not isinstance(design, MatrixDesign) and design.types[name].kind == "date":
+        columns = {key: _dates(days) for key, days in columns.items()}
+    return columns | {"note": pl.Series([note or None for note in found["note"]], dtype=pl.String)}
+
+
+def _dates(days: np.ndarray) -> pl.Series:
+    return (
+        pl.Series(np.round(days * _MICROSECONDS_A_DAY)).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
+    )
+
+
+def _free(name: str, taken: set[str]) -> str:
+    while name.lower() in taken:
+        name += "_phifit"
+    taken.add(name.lower())
+    return name
+
+
+class _BatchTable(Table, Source):
+    """One batch as new data, so that errors name the file's own lines."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._chunk, self.types, self.size = batch.chunk, batch.types, batch.chunk.size
+        self.names = tuple(batch.types)
+
+    def select(
+        self,
+        names: Sequence[str],
+        *,
+        labels: Sequence[str] = (),
+        extra: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Source:
+        return self
+
+    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
+        return reduce(merge, map(function, cut(self._chunk, width or 1)))
+
+    def glimpse(self) -> Chunk:
+        return self._chunk

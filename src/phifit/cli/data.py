@@ -1,0 +1,70 @@
+"""Opening the command's data, here or on a cluster, and choosing a formula where none was given."""
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from phifit.cli.output import tell
+from phifit.errors import DataError, OptionError, quoted
+
+SUGGESTED_TERMS = 6
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user gave."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+@contextmanager
+def opened(
+    path: str, formula: str | None, roles: Sequence[str | None], scheduler: str | None, **reading: Any
+) -> Iterator[tuple[str, Any]]:
+    """The formula and the table. `roles` are the columns that serve as weights and the like."""
+    from phifit.data.open import read
+    from phifit.data.origin import find_origins
+
+    if formula is not None and "~" in path and "~" not in formula:
+        raise OptionError('The file comes first and the formula second: phifit fit data.csv "y ~ x".')
+    table = read(path, **reading)
+    formula = formula or _default_formula(table, path, {role.lower() for role in roles if role})
+    if scheduler is None:
+        yield formula, table
+        return
+    try:
+        from distributed import Client
+
+        from phifit.data.cluster import DaskFiles
+    except ImportError:
+        raise OptionError('--scheduler needs Dask. Install it with: pip install "dask[complete]"') from None
+    if path == "-":
+        raise OptionError(
+            "Workers cannot read standard input. Give files that they can reach, or no --scheduler."
+        )
+    paths = [os.path.abspath(origin.name) for origin in find_origins(path)]
+    with Client(scheduler):
+        yield formula, DaskFiles(paths, partial(read, **reading))
+
+
+def _default_formula(table: Any, path: str, taken: set[str]) -> str:
+    kinds = {name: kind for name, kind in table.kinds().items() if name.lower() not in taken}
+    numbers = [name for name, kind in kinds.items() if kind == "number"]
+    listed = "\n".join(f"  {name} ({'text' if kind == 'label' else kind})" for name, kind in kinds.items())
+    if not numbers:
+        raise DataError(f"No column holds numbers to fit. The columns are {quoted(kinds)}.")
+    inputs = [name for name in kinds if name != numbers[-1]]
+    inputs.sort(key=lambda name: kinds[name] == "label")
+    formula = f"{_spelt(numbers[-1])} ~ {' + '.join(map(_spelt, inputs[:SUGGESTED_TERMS])) or '1'}"
+    if len(kinds) != 2:
+        raise OptionError(
+            f"Give a formula, to say which of these columns to fit:\n{listed}\n"
+            f"For example: phifit fit {shlex.quote(path)} {shlex.quote(formula)}"
+        )
+    tell(f"No formula was given, so fitting {formula}")
+    return formula
+
+
+def _spelt(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"

@@ -1,0 +1,93 @@
+"""Writing rows a batch at a time, to standard output or to a file that is complete or absent."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+import polars as pl
+
+from phifit.data.files import Dialect
+from phifit.errors import OptionError
+from phifit.files import replacing
+
+Frames = Iterable[pl.DataFrame]
+
+#: How a cell starts if a spreadsheet would run it as a formula.
+_RUNNABLE = r"^(\s*[-=+@]|[\t\r])"
+#: Signed numbers, with any grouping, and lone signs: these start so too, but are only values.
+_HARMLESS = r"^\s*[-+]+\s*$|^\s*[-+]?[\d.,' \u00a0\u202f]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*$"
+_SEPARATORS = {".csv": ",;", ".tsv": "\t", ".txt": ",;\t|", "": ",;\t|"}
+
+
+def write_frames(
+    batches: Iterator[tuple[pl.DataFrame, pl.DataFrame]], path: Path | None, dialect: Dialect | None
+) -> None:
+    """Write each pair side by side. Text keeps the input's separator and decimal mark, where the suffix allows."""
+    write = _writer("" if path is None else path.suffix.lower(), dialect or Dialect(",", "."))
+    frames = (cells.hstack(added) if cells.width else added for cells, added in batches)
+    if path is None:
+        write(frames, sys.stdout.buffer)
+        return
+    with replacing(path) as draft, draft.open("wb") as stream:
+        write(frames, stream)
+
+
+def _writer(suffix: str, dialect: Dialect) -> Callable[[Frames, IO[bytes]], None]:
+    if suffix in _SEPARATORS:
+        allowed = _SEPARATORS[suffix]
+        separator = dialect.separator if dialect.separator in allowed else allowed[0]
+        return partial(_write_text, separator, dialect.decimal == ",")
+    if suffix not in _TYPED:
+        raise OptionError(
+            f'Cannot write "{suffix}" files. Name one that ends in .csv, .tsv, .txt, .jsonl or .parquet.'
+        )
+    return _TYPED[suffix]
+
+
+def _write_text(separator: str, decimal_comma: bool, frames: Frames, stream: IO[bytes]) -> None:
+    for number, frame in enumerate(frames):
+        if nested := [
+            name for name, dtype in frame.schema.items() if dtype.is_nested() or dtype == pl.Binary
+        ]:
+            raise OptionError(
+                f'Column "{nested[0]}" cannot be written as text. Write a .parquet file instead.'
+            )
+        frame = frame.with_columns(pl.selectors.duration().dt.to_string())
+        texts = pl.selectors.string() | pl.selectors.categorical() | pl.selectors.enum()
+        frame = frame.with_columns(_as_text(texts.cast(pl.String)).name.keep())
+        if number == 0:
+            names = pl.select(_as_text(pl.lit(pl.Series(frame.columns)))).transpose()
+            stream.write(names.write_csv(separator=separator, include_header=False).encode())
+        stream.write(
+            frame.write_csv(separator=separator, decimal_comma=decimal_comma, include_header=False).encode()
+        )
+
+
+def _as_text(cells: pl.Expr) -> pl.Expr:
+    """An apostrophe in front tells a spreadsheet that the cell is text."""
+    return (
+        pl.when(cells.str.contains(_RUNNABLE) & ~cells.str.contains(_HARMLESS))
+        .then("'" + cells)
+        .otherwise(cells)
+    )
+
+
+def _write_json_lines(frames: Frames, stream: IO[bytes]) -> None:
+    for frame in frames:
+        stream.write(frame.write_ndjson().encode())
+
+
+def _write_parquet(frames: Frames, stream: IO[bytes]) -> None:
+    """A Parquet file cannot be appended to, so the batches wait on disk."""
+    with TemporaryDirectory(prefix="phifit-") as folder:
+        scans = []
+        for number, frame in enumerate(frames):
+            frame.write_ipc(part := Path(folder, str(number)))
+            scans.append(pl.scan_ipc(part))
+        pl.concat(scans, how="diagonal_relaxed").sink_parquet(stream)
+
+
+_TYPED = {".jsonl": _write_json_lines, ".ndjson": _write_json_lines, ".parquet": _write_parquet}

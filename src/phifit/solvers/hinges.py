@@ -1,0 +1,200 @@
+"""A small dense program of a quadratic and hinges, to which L∞ and penalised quantile fits reduce.
+
+    minimise ½·zᵀHz + gᵀz + Σ max(low_i·r_i, high_i·r_i),   r = y − A·z
+
+An infinite `high` makes its row the constraint r ≤ 0. The method is Mehrotra's (1992) predictor-corrector
+on the multipliers low ≤ d ≤ high with Aᵀd = Hz + g. It converges to the middle of the optimal set, so the
+rows that are then tight tell whether the optimum is unique; solving for those rows removes the last error.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, null_space
+
+from phifit.arrays import EPS, Floats, Mask
+
+MAX_ITERATIONS = 200
+#: The duality gap at which to stop, relative to typical residuals; tight rows stand out long before.
+GAP = 1e-13
+#: How much of the way to the boundary a step goes.
+STEP = 0.995
+#: Singular values below this share of the largest leave a direction free.
+RANK = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Hinges:
+    """The program, with z subject to `equal`·z = `to` as well. The columns of A should be of like size."""
+
+    rows: Floats
+    targets: Floats
+    low: Floats
+    high: Floats
+    linear: Floats
+    quadratic: Floats
+    equal: Floats
+    to: Floats
+
+    def objective_change(self, start: Floats, end: Floats) -> float:
+        """The objective at `end` less that at `start`, summed so that huge residuals cancel. Constraints aside."""
+        step, soft = end - start, np.isfinite(self.high)
+        before, move = (self.targets - self.rows @ start)[soft], -(self.rows @ step)[soft]
+        slope, other = np.where(
+            before > 0, [self.high[soft], self.low[soft]], [self.low[soft], self.high[soft]]
+        )
+        crossed = np.maximum((other - slope) * (before + move), 0.0)
+        return float(
+            slope @ move + crossed.sum() + step @ (self.linear + self.quadratic @ (start + step / 2))
+        )
+
+    def imbalance(self, optimum: "Optimum") -> Floats:
+        """Hz + g − Aᵀd, less what the equalities' own multipliers take up. Zero at the optimum."""
+        rest = self.quadratic @ optimum.z + self.linear - optimum.multipliers @ self.rows
+        return rest - self.equal.T @ np.linalg.lstsq(self.equal.T, rest)[0] if self.to.size else rest
+
+
+class Optimum(NamedTuple):
+    """`tight` marks the rows with a zero residual; `multipliers` are the d above."""
+
+    z: Floats
+    multipliers: Floats
+    tight: Mask
+    unique: bool
+    iterations: int
+
+
+def solve_hinges(program: Hinges) -> Optimum:
+    """The optimum. The program must be feasible and bounded; callers certify the answer on their own data."""
+    if program.to.size == 0:
+        return _polished(program, _interior_point(program))
+    base, free = np.linalg.lstsq(program.equal, program.to)[0], null_space(program.equal, RANK)
+    reduced = replace(
+        program,
+        rows=program.rows @ free,
+        targets=program.targets - program.rows @ base,
+        linear=free.T @ (program.linear + program.quadratic @ base),
+        quadratic=free.T @ program.quadratic @ free,
+        to=np.empty(0),
+    )
+    optimum = solve_hinges(reduced)
+    return optimum._replace(z=base + free @ optimum.z)
+
+
+class _Point(NamedTuple):
+    """z; and for the lower bounds, then the finite upper ones, each d's slack and the residual's part."""
+
+    z: Floats
+    slack: Floats
+    part: Floats
+
+
+def _interior_point(program: Hinges) -> Optimum:
+    A, size = program.rows, len(program.targets)
+    soft = np.flatnonzero(np.isfinite(program.high))
+    point, unit = _start(program, soft)
+    enough = GAP * unit * float(np.median(point.slack)) * np.sqrt(size)
+    left, iteration = 1.0, 0  # the share of the start's infeasibility that is left
+    while iteration < MAX_ITERATIONS and (point.slack @ point.part > enough or left > GAP):
+        step = _Newton(program, soft, point)
+        products = point.slack * point.part
+        affine = step.direction(-products)
+        primal, dual = _lengths(program, point, affine, 1.0)
+        reached = (point.slack + dual * affine.slack) @ (point.part + primal * affine.part)
+        target = products.mean() * (reached / products.sum()) ** 3
+        move = step.direction(target - products - affine.slack * affine.part)
+        primal, dual = _lengths(program, point, move, STEP)
+        point = _Point(
+            point.z + primal * move.z, point.slack + dual * move.slack, point.part + primal * move.part
+        )
+        left, iteration = left * (1 - min(primal, dual)), iteration + 1
+        if products.sum() < enough * EPS:
+            break
+    room, width = (
+        point.slack[:size].copy(),
+        np.full(size, float(np.median(program.high[soft])) if soft.size else 1.0),
+    )
+    room[soft], width[soft] = np.minimum(room[soft], point.slack[size:]), (program.high - program.low)[soft]
+    tight = np.abs(program.targets - A @ point.z) / unit < room / width
+    return Optimum(point.z, program.low + point.slack[:size], tight, False, iteration)
+
+
+def _start(program: Hinges, soft: np.ndarray) -> tuple[_Point, float]:
+    """z = 0, with d in the middle of its range; and the size of a typical residual."""
+    y, span = program.targets, (program.high - program.low)[soft]
+    sizes = np.abs(y[y != 0])
+    unit = float(np.median(sizes)) if sizes.size else 1.0
+    lower = np.full(y.size, span.sum() / np.sqrt(soft.size) if soft.size else 1 / y.size)
+    lower[soft] = span / 2
+    part = np.concatenate([np.maximum(-y, 0), np.maximum(y[soft], 0)]) + unit
+    return _Point(np.zeros(program.rows.shape[1]), np.concatenate([lower, span / 2]), part), unit
+
+
+class _Newton:
+    """The Newton system at a point, factorised once for the predictor and the corrector."""
+
+    def __init__(self, program: Hinges, soft: np.ndarray, point: _Point) -> None:
+        self.A, self.soft, self.point, self.size = program.rows, soft, point, len(program.targets)
+        ratio = point.part / point.slack
+        ratio[soft] += ratio[self.size :]
+        self.D = 1 / ratio[: self.size]
+        self.primal = program.targets - self.A @ point.z + self._lower_less_upper(point.part)
+        d = program.low + point.slack[: self.size]
+        self.dual = program.quadratic @ point.z + program.linear - d @ self.A
+        scaled = self.A * np.sqrt(self.D)[:, None]
+        self.matrix = scaled.T @ scaled + program.quadratic
+        # Near a degenerate optimum the matrix is singular to rounding; refinement undoes this shift.
+        lift = 8 * EPS * len(self.matrix) * self.matrix.diagonal() + np.finfo(float).tiny
+        self.factor = cho_factor(self.matrix + np.diag(lift), check_finite=False)
+
+    def _lower_less_upper(self, both: Floats) -> Floats:
+        out = both[: self.size].copy()
+        out[self.soft] -= both[self.size :]
+        return out
+
+    def direction(self, change: Floats) -> _Point:
+        """The step that changes each product slack · part by `change`, to first order."""
+        q = self.primal + self._lower_less_upper(change / self.point.slack)
+        right = (self.D * q) @ self.A - self.dual
+        z = cho_solve(self.factor, right, check_finite=False)
+        z += cho_solve(self.factor, right - self.matrix @ z, check_finite=False)
+        d = self.D * (q - self.A @ z)
+        slack = np.concatenate([d, -d[self.soft]])
+        return _Point(z, slack, (change - self.point.part * slack) / self.point.slack)
+
+
+def _lengths(program: Hinges, point: _Point, move: _Point, share: float) -> tuple[float, float]:
+    primal, dual = (
+        share / max(share, -(m / p).min()) for p, m in ((point.part, move.part), (point.slack, move.slack))
+    )
+    return (min(primal, dual),) * 2 if program.quadratic.any() else (primal, dual)
+
+
+def _polished(program: Hinges, near: Optimum) -> Optimum:
+    """Put the tight rows exactly on the fit, and balance their multipliers, if that does no harm."""
+    A, H, tight = program.rows, program.quadratic, near.tight
+    residuals = program.targets - A @ near.z
+    d = np.where(
+        tight,
+        near.multipliers,
+        np.where((residuals > 0) & np.isfinite(program.high), program.high, program.low),
+    )
+    on = A[tight] / (norms := np.linalg.norm(A[tight], axis=1).clip(np.finfo(float).tiny))[:, None]
+    z = near.z + np.linalg.lstsq(on, residuals[tight] / norms, RANK)[0]
+    free = null_space(np.linalg.qr(on, mode="r"), RANK) if on.size else np.eye(A.shape[1])
+    curvature, axes = np.linalg.eigh(free.T @ H @ free)
+    curved = curvature > EPS * len(H) * np.abs(H).max(initial=0.0)
+    axes = free @ axes[:, curved]
+    z += axes @ ((d @ A - program.linear - H @ z) @ axes / curvature[curved])
+
+    moved = np.abs(A @ (z - near.z))
+    hard = np.isinf(program.high)
+    noise = 64 * EPS * (np.abs(A) @ np.abs(z) + np.abs(program.targets) * tight)
+    broken = (program.targets - A @ z > np.maximum(residuals, 0) + noise)[hard].any()
+    allowed = np.abs(near.multipliers) @ (noise + np.where(hard & tight, moved, 0.0))
+    if broken or program.objective_change(near.z, z) > allowed:
+        return near._replace(unique=bool(curved.all()))
+    room = np.minimum(d - program.low, program.high - d)[tight].clip(0)
+    d[tight] += room * np.linalg.lstsq((A[tight] * room[:, None]).T, program.linear + H @ z - d @ A)[0]
+    return Optimum(z, d.clip(program.low, program.high), tight, bool(curved.all()), near.iterations)
