@@ -1,23 +1,158 @@
-"""Choosing the standard errors."""
+"""The one place that picks the standard errors. Methods are imported when chosen, to keep start-up short."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from phifit.errors import OptionError, quoted, suggestion
 from phifit.inference.errors import Covariance
 from phifit.objective.losses import Loss
 from phifit.solvers.estimate import Estimate, Problem
 
+#: Each family's methods, beside "auto" and "bootstrap".
+METHODS = {
+    "l2": ("classical", "HC0", "HC1", "HC2", "HC3", "CR1"),
+    "quantile": ("nid", "ker", "iid"),
+    "huber": ("rlm",),
+    "mm": ("lmrob",),
+    "linf": (),
+}
+_INDEPENDENT_ROWS = ("classical", "HC0", "HC1", "HC2", "HC3", "iid")
+_SPELLING = {name.lower(): name for names in (*METHODS.values(), ("auto", "bootstrap")) for name in names}
+
+_SHRUNK = "a penalty biases the coefficients"
+_EXTREME = "a minimax fit rests on a few extreme rows"
+
 
 def check_errors(
-    se: str | None, loss: Loss, penalty: Any, constraints: tuple[str, ...], solver: Any, *, clustered: bool
+    se: str | None,
+    loss: Loss,
+    penalty: Any,
+    constraints: tuple[str, ...],
+    solver: Any,
+    *,
+    clustered: bool,
+    choosing: bool = False,
 ) -> None:
-    """Refuse, before any work, standard errors that do not apply."""
+    """Refuse, before any work, standard errors that do not apply. `choosing` says that a formula has `auto`."""
+    if se == "auto" and not clustered:
+        return
+    method = None if se is None else _method(se)
+    irregular = _irregular(loss, penalty)
+    if method not in (None, "auto", "bootstrap"):
+        if irregular:
+            raise OptionError(
+                f'se="{se}" does not hold here, since {irregular}. Use se="bootstrap" to see how much they vary.'
+            )
+        if method not in (known := METHODS[loss.family]):
+            raise OptionError(
+                f'se="{se}" is not for the loss "{loss.name}". Use {quoted([*known, "bootstrap"])}.'
+            )
+    if method == "CR1" and not clustered:
+        raise OptionError('se="CR1" is for clusters. Name their column with cluster=, or use se="HC1".')
+    if clustered and method in _INDEPENDENT_ROWS:
+        raise OptionError(
+            f'se="{se}" takes the rows to be independent, so it cannot use cluster=. Use se="auto".'
+        )
+    folds = choosing or (penalty is not None and penalty.strength == "auto")
+    if clustered and not folds and (method is None or (method == "auto" and irregular)):
+        raise OptionError(
+            'cluster= would change nothing, since this fit has no standard errors. Leave it out, or use se="bootstrap".'
+        )
 
 
 def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covariance | None:
-    """The coefficients' covariance by the method `se`."""
-    if se is None or problem.loss.family != "l2" or estimate.factor is None:
+    """The coefficients' covariance by the method `se`; None where the fit has none by default."""
+    if se is None:
         return None
-    factor = estimate.factor
-    several = problem.rows.responses > 1
-    root = factor.whiten * (estimate.scale[:, None, None] if several else estimate.scale)
-    return Covariance("classical", root, problem.rows.census.n - factor.rank)
+    method, irregular = _method(se), _irregular(problem.loss, problem.penalty)
+    if irregular and method == "auto":
+        return None
+    if method == "auto" and problem.loss.family == "l2":
+        method = "classical" if problem.rows.weighting.cluster is None else "CR1"
+    if not estimate.solution.converged:
+        return _withheld(method, "the descent stopped short of the optimum. Give it more iterations")
+    if problem.constraints and not irregular:
+        from phifit.inference.hypotheses import binding_constraints
+
+        if not (binding := binding_constraints(problem, estimate)):
+            problem = problem if method == "bootstrap" else replace(problem, constraints=())
+        else:
+            irregular = f"the fit is held by {quoted(binding)}"
+            if method != "bootstrap":
+                return _withheld(method, f'{irregular}. se="bootstrap" shows how much the coefficients vary')
+    if (
+        problem.penalty is None
+        and estimate.factor is not None
+        and problem.rows.census.n <= estimate.factor.rank
+    ):
+        return _withheld(method, "no rows are left over to measure the spread. Use more rows or fewer terms")
+    errors = _by_method(problem, estimate, method)
+    if not irregular:
+        return errors
+    note = f"The standard errors only show how much the fit varies; they give no tests or intervals, since {irregular}."
+    return replace(
+        errors, testable=False, notes=errors.notes if errors.root is None else (*errors.notes, note)
+    )
+
+
+def why_untestable(errors: Covariance | None, loss: Loss, penalty: Any) -> str | None:
+    """Why a fit has no tests or intervals, if it has none."""
+    if errors is not None and errors.root is not None and errors.testable:
+        return None
+    if irregular := _irregular(loss, penalty):
+        return f"This fit has no tests or intervals, since {irregular}."
+    if errors is None:
+        return "This fit has no tests or intervals, since it was made with se=None. Fit it again without."
+    return " ".join(["This fit has no tests or intervals.", *errors.notes])
+
+
+def _method(se: Any) -> str:
+    if isinstance(se, str) and (method := _SPELLING.get(se.lower())):
+        return method
+    raise OptionError(f'There is no method se="{se}". {suggestion(str(se), _SPELLING.values(), "methods")}')
+
+
+def _irregular(loss: Loss, penalty: Any) -> str | None:
+    """Why the estimate is not near normal about the truth, if that is known before the fit."""
+    return _SHRUNK if penalty is not None else _EXTREME if loss.family == "linf" else None
+
+
+def _withheld(method: str, reason: str) -> Covariance:
+    return Covariance(method, None, 0, (f"There are no standard errors, since {reason}.",))
+
+
+def _by_method(problem: Problem, estimate: Estimate, method: str) -> Covariance:
+    family, responses = problem.loss.family, problem.rows.responses
+    if family == "quantile" and method != "bootstrap":
+        from phifit.inference.quantile_errors import quantile_errors
+
+        return quantile_errors(problem, estimate, method)
+    if family != "l2" and method != "bootstrap":
+        from phifit.inference.robust_errors import robust_errors
+
+        return robust_errors(problem, estimate, method)
+    if responses == 1:
+        return _of_response(problem, estimate, method, 0)
+    each = [_of_response(problem, estimate, method, response) for response in range(responses)]
+    withheld = [errors for errors in each if errors.root is None]
+    return withheld[0] if withheld else replace(each[0], root=np.array([errors.root for errors in each]))
+
+
+def _of_response(problem: Problem, estimate: Estimate, method: str, response: int) -> Covariance:
+    if method == "bootstrap":
+        from phifit.inference.bootstrap import bootstrap
+
+        return bootstrap(problem, estimate, response)
+    rows, factor, coef, scale = problem.rows, estimate.factor, estimate.coef, estimate.scale
+    assert factor is not None
+    if rows.responses > 1:
+        coef, scale = coef[response], float(scale[response])
+    if method == "classical":
+        return Covariance(method, factor.whiten * scale, rows.census.n - factor.rank)
+    from phifit.inference import sandwich
+
+    if method == "CR1":
+        return sandwich.clustered_errors(rows, factor, coef, scale, response)
+    return sandwich.unequal_spread_errors(rows, factor, coef, scale, response, method)

@@ -11,10 +11,12 @@ class Covariance:
 
     `root` has a row per column of Φ, and a leading axis if there are several responses. It is None
     where the method degenerates, and `notes` then says why. Intervals use Student's t with `df`
-    degrees of freedom, which are infinite for the normal distribution.
+    degrees of freedom, which are infinite for the normal distribution. Where the estimate is biased
+    or far from normal, the errors only describe its spread and are not `testable`.
     """
 
     method: str
     root: Floats | None
     df: float
     notes: tuple[str, ...] = ()
+    testable: bool = True

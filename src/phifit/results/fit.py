@@ -1,18 +1,33 @@
-"""`Fit`: the result of `phifit.fit`."""
+"""`Fit`: the result of `phifit.fit`. Its methods load what they need when called, so a plain fit pays for none."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.errors import DataError, OptionError, PhifitError
+from phifit.inference.distributions import check_level
 from phifit.inference.errors import Covariance
+from phifit.inference.ranges import Ranges, input_ranges, sole_input
 from phifit.objective.losses import Loss
 from phifit.results.model import Model
-from phifit.results.notes import redundancy_notes, row_notes
+from phifit.results.notes import AFTER_SELECTION, redundancy_notes, row_notes
+from phifit.results.tables import frame, inference_columns, plain
 from phifit.solvers.estimate import Estimate, Problem, Solution
+
+if TYPE_CHECKING:
+    from phifit.inference.checks import Checks
+    from phifit.inference.hypotheses import Test
+    from phifit.inference.intervals import Band
+    from phifit.inference.outliers import OutlierRule
+    from phifit.selection.path import Path
+
+#: Up to this many rows, a curve's range is taken at once, so that `inverse` never needs the data again.
+EAGER_RANGE_ROWS = 100_000
 
 
 class Training(NamedTuple):
@@ -22,9 +37,39 @@ class Training(NamedTuple):
     estimate: Estimate
 
 
+@dataclass(frozen=True)
+class Stored:
+    """What a fit keeps of its data once it is saved: statistics, diagnostic notes and the inputs' ranges."""
+
+    stats: dict[str, Any]
+    notes: tuple[str, ...]
+    ranges: Ranges
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A fitted model, with its uncertainty."""
+    """A fitted model, with its uncertainty.
+
+    Tables are pandas where pandas went in, else Polars. Per-row results read the data again, and are
+    an error if it has changed or if the fit was loaded or unpickled.
+
+    Attributes:
+        objective: The minimised loss, or the mean loss plus the penalty.
+        scale: The spread of the errors, or None for a loss that has none.
+        n: The rows used, each as often as `counts` says.
+        df_resid: `n` less the number of coefficients that were estimated.
+        solution: The method, its iterations and sweeps, and the measured distance from optimality.
+        selection: What `auto` chose, and the curves behind it.
+
+    >>> import phifit
+    >>> line = phifit.fit("y ~ x", {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]})
+    >>> line.table().columns
+    ['term', 'estimate', 'se', 'statistic', 'p_value', 'lower', 'upper']
+    >>> round(line.stats()["r2"], 4), round(line.inverse(3.5)["x"][0], 4)
+    (0.7845, 2.5)
+    """
+
+    kind: ClassVar[str] = "fit"
 
     model: Model
     formula: str | None
@@ -40,7 +85,8 @@ class Fit:
     fit_notes: tuple[str, ...]
     selection: Any = None
     pandas: bool = False
-    training: Training | None = field(default=None)
+    stored: Stored | None = None
+    training: Training | None = None
 
     @classmethod
     def of(
@@ -51,31 +97,276 @@ class Fit:
         formula: str | None,
         selection: Any = None,
     ) -> "Fit":
+        """The result of a solved problem."""
         rows, census = problem.rows, problem.rows.census
         model = Model.of(rows.basis, estimate.coef, estimate.factor, estimate.coef_low)
+        if problem.constraints:
+            from phifit.objective.constraints import onto_bounds
+
+            model = replace(
+                model, coef=onto_bounds(problem.constraints, rows.basis, estimate.coef, model.coef)
+            )
         aliased = model.aliased
         notes = row_notes(rows) + redundancy_notes(aliased, census.size, rows.width) + estimate.notes
-        return cls(
+        if errors is not None:
+            notes += errors.notes + (AFTER_SELECTION if selection and errors.root is not None else ())
+        fit = cls(
             model, formula, problem.loss, problem.penalty, problem.constraints, estimate.objective, estimate.scale,
-            census.n, census.n - rows.width + len(aliased), estimate.solution, errors,
-            notes + errors.notes if errors else notes, selection, rows.source.pandas, Training(problem, estimate),
+            census.n, max(census.n - rows.width + len(aliased), 0), estimate.solution, errors, notes, selection,
+            rows.source.pandas, None, Training(problem, estimate),
         )  # fmt: skip
+        if census.size <= EAGER_RANGE_ROWS and rows.source.resident and sole_input(rows.basis.design):
+            fit.__dict__["ranges"] = input_ranges(rows)
+        return fit
 
     @property
     def coef(self) -> Floats:
+        """The coefficients in the user's units, NaN where redundant; responses × terms for several responses."""
         return self.model.coef
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The name of each coefficient."""
         return self.model.names
 
     @property
     def aliased(self) -> tuple[str, ...]:
+        """The columns that were left out as redundant."""
         return self.model.aliased
 
     @property
+    def se(self) -> Floats | None:
+        """The standard errors, shaped like `coef`. None if there are none; `notes` says if that is a surprise."""
+        return None if (root := self._user_root) is None else np.hypot.reduce(root, axis=-1, initial=0.0)
+
+    @property
+    def cov(self) -> Floats | None:
+        """The coefficients' covariance, as terms × terms for each response."""
+        return None if (root := self._user_root) is None else root @ root.swapaxes(-1, -2)
+
+    @property
     def notes(self) -> tuple[str, ...]:
-        return self.fit_notes
+        """What the user should know: how the data was read, what was left out, what the residuals show."""
+        return self.fit_notes + (
+            self.stored.notes if self.stored else self._checks.notes() if self.training else ()
+        )
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        """The least and the greatest value of each numeric input; empty if the data changed before they were read."""
+        if self.training is None:
+            return {} if self.stored is None else self.stored.ranges
+        try:
+            return input_ranges(self.training.problem.rows)
+        except (PhifitError, OSError):
+            return {}
+
+    @property
+    def input_range(self) -> tuple[float, float] | None:
+        """The range of the input, for a curve in one numeric input."""
+        return None if (name := sole_input(self.model.basis.design)) is None else self.ranges.get(name)
+
+    def predict(self, new: Any) -> Floats:
+        """One value per row of `new`, in its order; NaN where an input is missing."""
+        return self.model.predict(new)
+
+    def design(self, new: Any) -> Floats:
+        """The matrix Φ for `new`, with a column per coefficient."""
+        return self.model.design(new)
+
+    def table(self, level: float = 0.95) -> Any:
+        """A row per coefficient: `term`, `estimate`, `se`, `statistic`, `p_value`, `lower`, `upper`.
+
+        Columns that do not hold for this fit are left out. Several responses add `response`.
+        """
+        return frame(self.columns(level), self.pandas)
+
+    def columns(self, level: float = 0.95) -> dict[str, Any]:
+        """`table` as a dict of arrays."""
+        check_level(level)
+        responses = len(np.atleast_2d(self.coef))
+        columns = {"response": np.arange(responses).repeat(len(self.names))} if self.coef.ndim > 1 else {}
+        columns |= {"term": list(self.names) * responses, "estimate": self.coef.flatten()}
+        if self.errors is not None and (se := self.se) is not None:
+            columns["se"] = se.ravel()
+            if self.errors.testable:
+                columns |= inference_columns(columns["estimate"], columns["se"], self.errors.df, level)
+        return columns
+
+    def stats(self, quick: bool = False) -> dict[str, Any]:
+        """Statistics of the whole fit, leaving out those that have no meaning for it.
+
+        All fits have `n`, `df_resid` and `objective`. Least squares has `r2`, `adj_r2`, `f`, `loglik`,
+        `aic` and `bic` as R counts them, `breusch_pagan` and `durbin_watson`; quantiles have `pseudo_r2`.
+        `quick` leaves out whatever would need a slow pass over the data, or data that has changed.
+        """
+        basic = {"n": self.n, "df_resid": self.df_resid, "objective": self.objective}
+        basic |= {} if self.scale is None else {"scale": self.scale}
+        if self.training is not None:
+            return basic | self._checks.statistics(quick)
+        stored = {} if self.stored is None else self.stored.stats
+        return basic | {name: np.array(value) if np.ndim(value) else value for name, value in stored.items()}
+
+    def interval(self, new: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None) -> Any:
+        """A row per row of `new`: `fit`, `lower`, `upper`.
+
+        A "confidence" interval holds the true curve, and a "prediction" interval a new reading. The
+        new readings' `weights` are a number, an array or a column of `new`, and 1 unless given.
+        """
+        ends = self.band(kind, level).of(new, weights)
+        return frame(dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True)), self.pandas)
+
+    def band(self, kind: str = "confidence", level: float = 0.95) -> "Band":
+        """What `interval` evaluates, for callers that want arrays or work a chunk at a time."""
+        from phifit.inference.intervals import band
+
+        return band(self, kind, level)
+
+    def has_interval(self, kind: str = "confidence") -> bool:
+        """Whether `interval` can give this kind."""
+        from phifit.inference.intervals import why_no_band
+
+        return why_no_band(self, kind) is None
+
+    def inverse(self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None) -> Any:
+        """The input at which a curve in one input predicts each y: `y`, `x`, `lower`, `upper`, `note`.
+
+        Where the data's range holds no such x, or several, `x` is NaN and `note` says so. The interval
+        is for one new reading ("prediction"; for the mean of m, give `weights=m`) or for an exact y
+        ("confidence", which is all that a quantile has).
+        """
+        from phifit.inference.inverse import invert
+
+        return frame(invert(self, y, kind, level, weights), self.pandas)
+
+    def test(self, *hypotheses: str | Sequence[str]) -> "Test":
+        """The Wald F test, with this fit's covariance, that all the linear equations hold.
+
+        They are written like constraints: `"a = b"`, `"a + 2*b = 1"`. A term's name stands for all
+        its coefficients, and `"region"` is short for `"region = 0"`.
+        """
+        from phifit.inference.hypotheses import linear_test
+
+        lists = [given if isinstance(given, list | tuple) else [given] for given in hypotheses]
+        return linear_test(self, [text for texts in lists for text in texts])
+
+    def vif(self, by: str = "column") -> Any:
+        """Variance inflation factors for each "column", or generalised ones for each "term": `term`, `df`, `vif`."""
+        from phifit.inference.collinearity import inflation_factors
+
+        return frame(inflation_factors(self.model, self.data().estimate.factor, by), self.pandas)
+
+    def rows(self) -> Any:
+        """A row per row used: `row`, `observed`, `fitted`, `residual`, `leverage`, `outlier`.
+
+        `row` is the 0-based position in the input, and a file adds `line`. A loss with a scale adds
+        `standardized`; least squares `studentized` and `cooks_distance`; Huber and MM `robustness_weight`.
+        """
+        return frame(self.row_columns(), self.pandas)
+
+    def outliers(self) -> Any:
+        """The flagged rows of `rows`, found without holding the others. About 5% of clean data sets have any."""
+        return frame(self.row_columns(flagged=True), self.pandas)
+
+    def row_columns(self, flagged: bool = False) -> dict[str, Any]:
+        """`rows`, or with `flagged` `outliers`, as a dict of arrays."""
+        from phifit.inference.per_row import row_table
+
+        return row_table(*self.data(), self.outlier_rule.flags, flagged=flagged)
+
+    @cached_property
+    def outlier_rule(self) -> "OutlierRule":
+        """The rule behind the `outlier` column."""
+        from phifit.inference.outliers import outlier_rule
+
+        if self.coef.ndim > 1:
+            raise OptionError("Per-row results are for one response at a time. Fit that column of y alone.")
+        return outlier_rule(*self.data())
+
+    def path(self, strengths: Any = None) -> "Path":
+        """The coefficients at each strength of this fit's penalty."""
+        if self.penalty is None:
+            raise OptionError("This fit has no penalty, so it has no path. Fit with penalty=Lasso(), say.")
+        from phifit.selection.path import penalty_path
+
+        return penalty_path(self.data().problem, strengths)
+
+    def plot(self, kind: str = "fit", **options: Any) -> Any:
+        """Draw the fit or a diagnostic; see `phifit.plot`."""
+        from phifit.display.plot import plot
+
+        return plot(self, kind, **options)
+
+    def equation(self, style: str = "text") -> str:
+        """The fitted function as "text", "latex", "excel", "python" or "sql"."""
+        from phifit.display.equation import equation
+
+        return equation(self.model, style)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model, without its rows, as JSON that `phifit.load` reads."""
+        from phifit.results.model_file import save
+
+        save(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fit as strict JSON values, as `--json` prints it. What is not finite is None."""
+        columns, statistics = self.columns(), self.stats(quick=True)
+        keyed = {
+            name: dict(zip(self.names, np.reshape(columns[name], self.coef.shape).T, strict=True))
+            for name in columns
+            if name not in ("response", "term")
+        }
+        penalty = self.penalty and {"name": self.penalty.name, "l1_ratio": self.penalty.l1_ratio} | asdict(
+            self.penalty
+        )
+        head = {
+            "formula": self.formula,
+            "loss": self.loss.name,
+            "penalty": penalty,
+            "constraints": self.constraints,
+        }
+        body = {"coef": keyed.pop("estimate"), "se": None, **keyed}
+        body |= {
+            "se_method": self.errors.method if self.errors and "se" in keyed else None,
+            "aliased": self.aliased,
+        }
+        body |= {name: statistics.pop(name, None) for name in ("objective", "scale", "n", "df_resid")}
+        solution = {name: value for name, value in vars(self.solution).items() if name != "history"}
+        tail = {
+            "stats": statistics,
+            "solution": solution,
+            "selection": self.selection and asdict(self.selection),
+        }
+        return plain(head | body | tail | {"notes": self.notes})
+
+    def data(self) -> Training:
+        """The way back to the rows that were fitted."""
+        if self.training is None:
+            raise DataError(
+                "This fit was loaded or unpickled, so it no longer has its rows. Fit it to the data again "
+                "for per-row results; predictions, intervals and tables need no rows."
+            )
+        return self.training
+
+    def detached(self) -> "Fit":
+        """This fit without the way back to its data, as it is saved or pickled."""
+        if self.training is None:
+            return self
+        checks = self._checks
+        needed = "ranges" in self.__dict__ or checks.is_quick or sole_input(self.model.basis.design)
+        statistics = {
+            name: np.asarray(value).tolist() for name, value in checks.statistics(quick=True).items()
+        }
+        return replace(
+            self, stored=Stored(statistics, checks.notes(), self.ranges if needed else {}), training=None
+        )
+
+    @cached_property
+    def _checks(self) -> "Checks":
+        from phifit.inference.checks import Checks
+
+        return Checks(*self.data(), self.model, self.errors)
 
     @cached_property
     def _user_root(self) -> Floats | None:
@@ -84,37 +375,9 @@ class Fit:
         convert = self.model.user_directions
         return convert(root) if root.ndim == 2 else np.array([convert(one) for one in root])
 
-    @property
-    def se(self) -> Floats | None:
-        return None if (root := self._user_root) is None else np.hypot.reduce(root, axis=-1, initial=0.0)
-
-    @property
-    def cov(self) -> Floats | None:
-        return None if (root := self._user_root) is None else root @ root.swapaxes(-1, -2)
-
-    def predict(self, new: Any) -> Floats:
-        return self.model.predict(new)
-
-    def design(self, new: Any) -> Floats:
-        return self.model.design(new)
-
-    def plot(self, kind: str = "fit", **options: Any) -> Any:
-        from phifit.display.plot import plot
-
-        return plot(self, kind, **options)
-
-    def equation(self, style: str = "text") -> str:
-        from phifit.display.equation import equation
-
-        return equation(self.model, style)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        from phifit.results.model_file import save
-
-        save(self, path)
-
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "training": None}
+        detached = self.detached()
+        return {field.name: getattr(detached, field.name) for field in fields(self)}
 
     def __repr__(self) -> str:
         from phifit.display.summary import summary_text

@@ -1,4 +1,4 @@
-"""Notes on what was left out of a fit."""
+"""Notes made at the time of a fit. Those that need a look at the residuals are in `inference.checks`."""
 
 import warnings
 from pathlib import Path
@@ -7,6 +7,10 @@ from phifit.errors import PhifitWarning, quoted
 from phifit.linalg.rows import Rows
 
 _PACKAGE = str(Path(__file__).parents[1])
+
+AFTER_SELECTION = (
+    "The errors and p-values take the chosen model as given, so they overstate how sure the fit is.",
+)
 
 
 def row_notes(rows: Rows) -> tuple[str, ...]:

@@ -1,0 +1,159 @@
+"""Standard errors by the random-weight bootstrap (Rubin, 1981; Jin, Ying and Wei, 2001).
+
+Each replicate multiplies every row, or every cluster, by an independent exponential weight and fits
+again. Unlike resampling, that never loses a rare category. The weights are a hash of the seed and the
+row's position or the cluster's key, so they need no memory and depend on no block or thread.
+"""
+
+from dataclasses import replace
+from functools import partial
+from zlib import crc32
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.errors import SolverError
+from phifit.inference.clusters import cluster_notes
+from phifit.inference.errors import Covariance
+from phifit.inference.sandwich import lone_rows_note, unless_vanished
+from phifit.inference.whitened import Whitening, leverages, narrowed, scaled
+from phifit.linalg.block import Block
+from phifit.linalg.factor import Factor
+from phifit.linalg.hashing import stream, uniform
+from phifit.linalg.keys import Keyed, numbered, sum_by_key
+from phifit.linalg.rows import Rows
+from phifit.solvers.choose import solve
+from phifit.solvers.estimate import Estimate, Problem
+
+#: A standard error from this many is good to 5%, which the degrees of freedom allow for.
+REPLICATES = 200
+#: Values in the Gram matrices of the replicates that share one sweep.
+SWEPT_CELLS = 1 << 21
+#: The share of replicates that may fail before the rest no longer stand for all.
+FAILED_SHARE = 0.05
+#: Replicates whose spread is below this share of the least-squares one differ by rounding alone.
+STUCK = 1e-9
+
+
+def bootstrap(problem: Problem, estimate: Estimate, response: int = 0) -> Covariance:
+    """The covariance of the coefficients over the replicates."""
+    rows, factor = problem.rows, estimate.factor
+    linear = problem.loss.family == "l2" and problem.penalty is None and not problem.constraints
+    rank = 0 if factor is None or problem.penalty is not None else factor.rank
+    df, inflation, notes = _small_sample(rows, rank)
+    if df <= 0:
+        return Covariance("bootstrap", None, 0, notes)
+    keys = [stream(problem.seed, f"bootstrap {number}") for number in range(REPLICATES)]
+    if linear and factor is not None:
+        moves = _least_squares_moves(rows, factor, np.atleast_2d(estimate.coef)[response], response, keys)
+    else:
+        moves = _refitted_moves(problem, estimate, keys)
+    if (failed := REPLICATES - len(moves)) > FAILED_SHARE * REPLICATES:
+        note = f"There are no standard errors, since {failed} of {REPLICATES} bootstrap fits failed."
+        return Covariance("bootstrap", None, df, (note,))
+    notes += (f"{failed} of {REPLICATES} bootstrap fits failed and were left out.",) if failed else ()
+    root = narrowed((moves - moves.mean(axis=0)).T) * np.sqrt(inflation / (len(moves) - 1))
+    errors = Covariance("bootstrap", root, 1 / (1 / df + 1 / (len(moves) - 1)), notes)
+    return _checked(errors, rows, factor, response) if factor is not None and rank else errors
+
+
+def _small_sample(rows: Rows, rank: int) -> tuple[float, float, tuple[str, ...]]:
+    """The degrees of freedom, and the factor that makes the variance of a mean unbiased."""
+    n, key = rows.census.n, rows.weighting.cluster
+    if key is None:
+        return n - rank, (n + 1) / (n - rank), ()
+    count = sum_by_key(rows, partial(_keys_only, key)).keys.values.size
+    return count - 1, (count + 1) / max(count - 1, 1) * (n - 1) / (n - rank), cluster_notes(count, rank)
+
+
+def _keys_only(key: str, block: Block) -> Keyed:
+    keys = numbered(block.chunk.columns[key])[1]
+    return Keyed(keys, np.empty((keys.values.size, 0)))
+
+
+def _checked(errors: Covariance, rows: Rows, factor: Factor, response: int) -> Covariance:
+    """Say where reweighting cannot move a coefficient."""
+    assert errors.root is not None
+    scale = float(np.sqrt(max(factor.rss[response], 0.0) / (rows.census.n - factor.rank)))
+    if (np.abs(errors.root).max(axis=1) <= STUCK * scale * np.abs(factor.whiten).max(axis=1)).all():
+        note = "There are no standard errors, since every bootstrap fit is the same, as happens with ties."
+        return replace(errors, root=None, notes=(note,))
+    if lone := rows.sweep(partial(_lone_rows, factor.whiten)):
+        note = lone_rows_note(lone, "The errors of the coefficients that it decides are too small.")
+        errors = replace(errors, notes=(*errors.notes, note))
+    return errors if rows.weighting.cluster is None else unless_vanished(errors, rows, factor, scale)
+
+
+def _lone_rows(whiten: Floats, block: Block) -> int:
+    return int(np.count_nonzero(leverages(block, whiten) == 1))
+
+
+class _Draws:
+    """The random counts of one block's rows."""
+
+    def __init__(self, block: Block, cluster: str | None) -> None:
+        self.counts, self.index = block.counts, None
+        if cluster is None:
+            self.units: Ints = block.positions()
+            return
+        self.index, keys = numbered(block.chunk.columns[cluster])
+        if keys.levels is None:
+            self.units = keys.values.view(np.int64)
+        else:
+            self.units = np.array(
+                [crc32(str(key).encode(errors="replace")) for key in keys.spelt()], np.int64
+            )
+
+    def __call__(self, key: int) -> Floats:
+        chance = uniform(self.units, key)
+        draws, counts = -np.log(chance), self.counts
+        if self.index is not None:
+            return scaled(draws[self.index], counts)
+        if counts is None:
+            return draws
+        # The copies of a row draw on their own, so their sum has the count as its mean and its variance.
+        draws = counts + np.sqrt(counts) * (draws - 1)
+        if (fractional := counts < 1).any():
+            from scipy.special import gammaincinv
+
+            draws[fractional] = gammaincinv(counts[fractional], chance[fractional])
+        return draws
+
+
+def _refitted_moves(problem: Problem, estimate: Estimate, keys: list[int]) -> Floats:
+    rows, moves = problem.rows, []
+    for key in keys:
+        replicate = rows.mapped(partial(_redrawn, rows.weighting.cluster, key))
+        try:
+            moves.append(solve(replace(problem, rows=replicate, solver="auto")).coef - estimate.coef)
+        except SolverError:
+            continue
+    return np.array(moves)
+
+
+def _redrawn(cluster: str | None, key: int, block: Block) -> Block:
+    return block.reweighted(block.weights, _Draws(block, cluster)(key))
+
+
+def _least_squares_moves(rows: Rows, factor: Factor, coef: Floats, response: int, keys: list[int]) -> Floats:
+    """Each replicate's optimum is one Newton step from the fit's, so many share a sweep."""
+    whitening, moves = Whitening.of(factor, rows.basis.design.dense_width), []
+    batch = max(1, SWEPT_CELLS // rows.width**2)
+    for start in range(0, len(keys), batch):
+        sums = partial(_replicate_sums, whitening, coef, response, rows.weighting.cluster)
+        grams, gradients = rows.sweep(partial(sums, keys[start : start + batch]))
+        steps = np.linalg.solve(whitening.finish(grams), (gradients @ factor.whiten)[:, :, None])
+        moves.append(steps[:, :, 0] @ factor.whiten.T)
+    return np.concatenate(moves)
+
+
+def _replicate_sums(
+    whitening: Whitening, coef: Floats, response: int, cluster: str | None, keys: list[int], block: Block
+) -> tuple[Floats, Floats]:
+    residuals, draws = block.residuals(coef, response), _Draws(block, cluster)
+    grams, gradients = [], []
+    for key in keys:
+        mass = scaled(draws(key), block.weights)
+        grams.append(whitening.gram(block, mass))
+        gradients.append(block.transposed(mass * residuals))
+    return np.array(grams), np.array(gradients)

@@ -1,0 +1,73 @@
+"""Variance inflation factors, by column and by term (Fox and Monette, 1992)."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import OptionError
+from phifit.linalg.factor import Factor
+
+if TYPE_CHECKING:
+    from phifit.results.model import Model
+
+#: Errors ten times what they would be with unrelated columns. The textbook's 10 is met by ordinary data.
+NEARLY_COLLINEAR = 100.0
+
+
+def inflation_factors(model: "Model", factor: Factor | None, by: str) -> dict[str, Any]:
+    """The columns term, df and vif. Without an intercept, columns are compared uncentred."""
+    if by not in ("column", "term"):
+        raise OptionError(f'by is {by!r}. Give "column" or "term".')
+    if factor is None or factor.rank != model.kept.sum():
+        raise OptionError(
+            "Some columns repeat others, so their inflation is infinite. Fit without the penalty to name them."
+        )
+    design, first = model.basis.design, int(model.basis.design.intercept)
+    slopes = first + np.flatnonzero(model.kept[first:])
+    # The slopes' covariance, upperᵀ·upper, is the inverse of their centred Gram matrix, lowerᵀ·lower.
+    root = model.user_directions(factor.whiten)[slopes]
+    upper = np.linalg.qr((root / np.hypot.reduce(root, axis=1, initial=0.0)[:, None]).T, mode="r")
+    lower = np.linalg.inv(upper).T
+    singles = [(design.names[j], j, j + 1) for j in range(first, len(design.names))]
+    terms = singles if by == "column" else design.terms
+    members = [slice(*np.searchsorted(slopes, [start, stop])) for _, start, stop in terms]
+    return {
+        "term": [name for name, _, _ in terms],
+        "df": np.array([at.stop - at.start for at in members], np.int64),
+        "vif": np.array([_inflation(upper[:, at], lower[:, at]) for at in members], float),
+    }
+
+
+def _inflation(upper: Floats, lower: Floats) -> float:
+    if upper.shape[1] == 0:
+        return np.nan
+    diagonals = np.linalg.qr(upper, mode="r").diagonal() * np.linalg.qr(lower, mode="r").diagonal()
+    return float(np.prod(np.square(diagonals)))
+
+
+def nearly_collinear(model: "Model", factor: Factor) -> dict[str, float]:
+    """The inflation of each plain numeric column that the other such columns nearly determine.
+
+    Powers, products and bases are left out: they are correlated by design, and do no harm by it.
+    """
+    design: Any = model.basis.design
+    if hasattr(design, "products"):
+        pairs = zip(design.starts, design.products, strict=True)
+        plain = [start for start, product in pairs if len(product.monomial) == 1 and not product.families]
+    else:
+        plain = list(range(design.intercept, len(design.names)))
+    plain = [j for j in plain if model.kept[j]]
+    if len(plain) < 2 or factor.rank != model.kept.sum():
+        return {}
+    gram = factor.gram[np.ix_(plain, plain)]
+    if design.intercept:
+        gram = gram - np.outer(factor.gram[0, plain], factor.gram[0, plain]) / factor.gram[0, 0]
+    norms = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
+    values, vectors = np.linalg.eigh(gram / norms / norms[:, None])
+    inflation = np.square(vectors) @ (1 / np.maximum(values, np.finfo(float).eps))
+    return {
+        design.names[j]: vif
+        for j, vif in zip(plain, inflation.tolist(), strict=True)
+        if vif > NEARLY_COLLINEAR
+    }

@@ -1,0 +1,43 @@
+"""Tail probabilities and quantiles, from `scipy.special`, which loads far faster than `scipy.stats`."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from phifit.errors import OptionError
+
+#: Degrees of freedom at which Student's t is the normal distribution to the last digit.
+_NORMAL_DF = 1e18
+
+
+def t_multiplier(level: float, df: Any) -> Any:
+    """The half-width, in standard errors, of a two-sided interval."""
+    from scipy.special import stdtrit
+
+    check_level(level)
+    return -stdtrit(np.minimum(df, _NORMAL_DF), (1 - float(level)) / 2)
+
+
+def check_level(level: float) -> None:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise OptionError(f"level is {level!r}, which is not strictly between 0 and 1. For 95%, write 0.95.")
+
+
+def t_tail(statistic: Any, df: Any) -> Any:
+    """The two-sided p-value."""
+    from scipy.special import stdtr
+
+    return 2 * stdtr(np.minimum(df, _NORMAL_DF), -np.abs(statistic))
+
+
+def f_tail(statistic: float, df1: float, df2: float) -> float:
+    from scipy.special import fdtrc
+
+    return chi2_tail(statistic * df1, df1) if df2 == np.inf else float(fdtrc(df1, df2, statistic))
+
+
+def chi2_tail(statistic: float, df: float) -> float:
+    from scipy.special import chdtrc
+
+    return float(chdtrc(df, statistic))

@@ -1,0 +1,117 @@
+"""Wald tests of linear hypotheses, written like constraints."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import OptionError, quoted
+from phifit.inference.covariance import why_untestable
+from phifit.inference.distributions import f_tail
+from phifit.objective.constraints import Constraint, read_constraints
+from phifit.solvers.estimate import Estimate, Problem
+
+if TYPE_CHECKING:
+    from phifit.results.fit import Fit
+
+#: A singular value of rows of unit length below this is rounding.
+SINGULAR = 1e-11
+#: A constraint binds within this share of the coefficients' natural size, which a general solver reaches.
+BINDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Test:
+    """An F test. Where `df2` is infinite, `statistic · df1` is the χ² statistic."""
+
+    statistic: float
+    df1: int
+    df2: float
+    p_value: float
+
+    __test__ = False
+
+
+def linear_test(fit: "Fit", hypotheses: Sequence[str]) -> Test:
+    """The joint test that all the equations hold."""
+    if fit.coef.ndim > 1:
+        raise OptionError("Tests are for one response at a time. Fit that column of y alone.")
+    if (reason := why_untestable(fit.errors, fit.loss, fit.penalty)) is not None:
+        raise OptionError(reason)
+    assert fit.errors is not None and fit.errors.root is not None
+    matrix, limits = _independent(*_equations(fit, hypotheses))
+    root, coef = np.nan_to_num(fit.model.user_directions(fit.errors.root)), np.nan_to_num(fit.coef)
+    if (test := wald_test(matrix @ coef - limits, matrix @ root, fit.errors.df)) is None:
+        raise OptionError(
+            f"{quoted(hypotheses)} cannot be tested: the covariance has no variance in some direction, as "
+            "with few clusters or an exact fit. Test fewer coefficients at once."
+        )
+    return test
+
+
+def wald_test(distances: Floats, root: Floats, df: float) -> Test | None:
+    """The test that `distances`, with the covariance root·rootᵀ, are zero; None if that is singular."""
+    sizes = np.hypot.reduce(root, axis=1, initial=0.0)
+    if root.shape[1] < distances.size or not sizes.all():
+        return None
+    turn, values, _ = np.linalg.svd(root / sizes[:, None], full_matrices=False)
+    if values[-1] < SINGULAR:
+        return None
+    statistic = float(np.mean(np.square((distances / sizes) @ turn / values)))
+    return Test(statistic, distances.size, df, f_tail(statistic, distances.size, df))
+
+
+def binding_constraints(problem: Problem, estimate: Estimate) -> list[str]:
+    """The constraints that the optimum rests on."""
+    basis, factor = problem.rows.basis, estimate.factor
+    if factor is None or factor.rank != factor.kept.sum():
+        return list(problem.constraints)
+    constraints = read_constraints(problem.constraints, basis.design)
+    matrix, limits = _as_matrix(constraints, basis.width)
+    errors = np.hypot.reduce(matrix @ basis.user_directions(factor.whiten), axis=1, initial=0.0)
+    natural = errors * np.sqrt(factor.gram[-1, -1] / problem.rows.census.n)
+    coef = basis.user_coef(estimate.coef, estimate.coef_low)
+    held = limits - matrix @ coef <= BINDING * natural + SINGULAR * (np.abs(matrix) @ np.abs(coef))
+    return list(dict.fromkeys(one.text for one, at in zip(constraints, held, strict=True) if at or one.equal))
+
+
+def _equations(fit: "Fit", hypotheses: Sequence[str]) -> tuple[Floats, Floats]:
+    if not hypotheses or not all(isinstance(text, str) for text in hypotheses):
+        raise OptionError(f'The hypotheses are {hypotheses!r}. Give one or more like "a = b" or "x = 0".')
+    try:
+        texts = [text if any(sign in text for sign in "=<>≤≥") else f"{text} = 0" for text in hypotheses]
+        equations = read_constraints(texts, fit.model.basis.design)
+    except OptionError as error:
+        raise OptionError(str(error).replace("he constraint ", "he hypothesis ")) from None
+    for equation in equations:
+        if not equation.equal:
+            raise OptionError(f'The hypothesis "{equation.text}" is one-sided. Write it with "=".')
+        if lost := [fit.names[j] for j in equation.multipliers if not fit.model.kept[j]]:
+            raise OptionError(
+                f"{quoted(lost)} is redundant, so it has no coefficient to test. Name the others."
+            )
+    return _as_matrix(equations, len(fit.names))
+
+
+def _as_matrix(constraints: Sequence[Constraint], width: int) -> tuple[Floats, Floats]:
+    matrix = np.zeros((len(constraints), width))
+    for row, constraint in zip(matrix, constraints, strict=True):
+        row[list(constraint.multipliers)] = list(constraint.multipliers.values())
+    return matrix, np.array([constraint.limit for constraint in constraints])
+
+
+def _independent(matrix: Floats, limits: Floats) -> tuple[Floats, Floats]:
+    """Without the equations that follow from the others."""
+    from scipy.linalg import qr
+
+    sizes = np.linalg.norm(matrix, axis=1)
+    _, upper, order = qr((matrix / sizes[:, None]).T, mode="economic", pivoting=True)
+    kept = order[: np.count_nonzero(np.abs(upper.diagonal()) > SINGULAR)]
+    point = np.linalg.lstsq(matrix[kept], limits[kept])[0]
+    if (
+        np.abs(matrix @ point - limits) > np.sqrt(SINGULAR) * (sizes * np.abs(point).max() + abs(limits))
+    ).any():
+        raise OptionError("The hypotheses contradict each other. Test them one at a time.")
+    return matrix[kept], limits[kept]

@@ -1,0 +1,50 @@
+"""The range of each numeric input among the rows that were fitted."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.features.matrix import MatrixDesign
+from phifit.linalg.block import Block
+from phifit.linalg.rows import Rows
+
+Ranges = dict[str, tuple[float, float]]
+
+
+def input_ranges(rows: Rows) -> Ranges:
+    """The least and the greatest value of each input that is a number or a date, in one sweep."""
+    design: Any = rows.basis.design
+    if isinstance(design, MatrixDesign):
+        names, columns = list(design.inputs), ["X"]
+    else:
+        names = columns = [name for name, column in design.types.items() if column.kind != "label"]
+    if not names:
+        return {}
+    least, greatest = rows.sweep(partial(_extremes, columns), _wider)  # type: ignore[misc]
+    return dict(zip(names, zip(least.tolist(), greatest.tolist(), strict=True), strict=True))
+
+
+def sole_input(design: Any) -> str | None:
+    """The design's input, if it has just one and that is not used as a category."""
+    return design.inputs[0] if len(design.inputs) == 1 and not getattr(design, "levels", None) else None
+
+
+def _extremes(names: list[str], block: Block) -> tuple[Floats, Floats] | None:
+    if block.size == 0:
+        return None
+    columns = [block.chunk.columns[name] for name in names]
+    return _flat([column.min(axis=0) for column in columns]), _flat(
+        [column.max(axis=0) for column in columns]
+    )
+
+
+def _flat(parts: list[Any]) -> Floats:
+    return (parts[0].toarray() if hasattr(parts[0], "toarray") else np.array(parts)).ravel()
+
+
+def _wider(left: Any, right: Any) -> Any:
+    if left is None or right is None:
+        return left or right
+    return np.minimum(left[0], right[0]), np.maximum(left[1], right[1])

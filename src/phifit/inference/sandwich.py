@@ -1,0 +1,85 @@
+"""Least-squares covariances that allow unequal spread: HC0 to HC3, and CR1 for clusters.
+
+Each is G⁻¹·(Σ score²·φφᵀ)·G⁻¹ with G the Gram matrix and score = weight · residual (White, 1980).
+HC1 multiplies by n / (n − p); HC2 and HC3 divide each squared score by (1 − leverage) and by its
+square (MacKinnon and White, 1985).
+"""
+
+from functools import partial
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.inference.clusters import cluster_covariance, cluster_sums
+from phifit.inference.errors import Covariance
+from phifit.inference.whitened import Whitening, leverages, scaled, square_root, weighted_residuals
+from phifit.linalg.block import Block
+from phifit.linalg.factor import Factor
+from phifit.linalg.rows import Rows
+
+_LEVERAGE_POWER = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+#: A clustered error this far below the classical one is what rounding leaves of sums that must vanish.
+VANISHED = 1e-8
+
+
+def unequal_spread_errors(
+    rows: Rows, factor: Factor, coef: Floats, scale: float, response: int, method: str
+) -> Covariance:
+    """HC0 to HC3 for one response."""
+    n, unit = rows.census.n, scale or 1.0
+    whitening = Whitening.of(factor, rows.basis.design.dense_width)
+    total, lone = rows.sweep(partial(_meat, whitening, coef, response, scale, _LEVERAGE_POWER[method]))
+    if method == "HC1":
+        total = total * (n / (n - factor.rank))
+    root = factor.whiten @ square_root(whitening.finish(total)) * unit
+    notes = (lone_rows_note(lone, "The errors take the average spread in its place."),) if lone else ()
+    return Covariance(method, root, n - factor.rank, notes)
+
+
+def lone_rows_note(count: int, consequence: str) -> str:
+    rows = "1 row has" if count == 1 else f"{count:,} rows have"
+    return (
+        f"{rows} leverage 1 (the only row of a category, say): the fit passes through such a row "
+        f"whatever its value, so its spread cannot be measured. {consequence}"
+    )
+
+
+def clustered_errors(rows: Rows, factor: Factor, coef: Floats, scale: float, response: int) -> Covariance:
+    """CR1 for one response."""
+    turned = cluster_sums(rows, partial(_scores, coef, response)) @ factor.whiten
+    errors = cluster_covariance(turned @ factor.whiten.T, rows, factor.rank, "CR1")
+    return unless_vanished(errors, rows, factor, scale)
+
+
+def unless_vanished(errors: Covariance, rows: Rows, factor: Factor, scale: float) -> Covariance:
+    """Withhold clustered errors if a coefficient's is zero by construction."""
+    if errors.root is None:
+        return errors
+    clustered, classical = (
+        np.hypot.reduce(rows.basis.user_directions(root), axis=1, initial=0.0)
+        for root in (errors.root, factor.whiten * scale)
+    )
+    if not (clustered < VANISHED * classical).any():
+        return errors
+    note = (
+        "There are no standard errors, since the model fits single clusters by terms of their own, which "
+        "leaves no variation between clusters to measure. Cluster by a finer column, or drop those terms."
+    )
+    return Covariance(errors.method, None, errors.df, (note,))
+
+
+def _scores(coef: Floats, response: int, block: Block) -> Floats:
+    return scaled(block.residuals(coef, response), block.weights)
+
+
+def _meat(
+    whitening: Whitening, coef: Floats, response: int, scale: float, power: int, block: Block
+) -> tuple[Floats, int]:
+    """The block's sum in units of scale², and its number of rows of leverage 1."""
+    squares = np.square(weighted_residuals(block, block.residuals(coef, response)) / (scale or 1.0))
+    free = 1 - leverages(block, whitening.whiten)
+    lone = np.flatnonzero(free == 0)
+    free[lone], squares[lone] = 1.0, float(scale > 0)
+    for _ in range(power):
+        squares /= free
+    return whitening.gram(block, scaled(squares, block.mass)), lone.size

@@ -1,0 +1,104 @@
+"""Sums by key in a sweep: each block sums its own rows by key, and the blocks' tables are joined."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.data.source import Labels, Sweepable, T
+from phifit.jit import address_of, kernel, words_at
+
+_GOLDEN = np.uint64(0x9E37_79B9_7F4A_7C15)
+_HALF = np.uint64(32)
+
+Add = Callable[[Floats, Floats], Floats]
+
+
+class Keys(NamedTuple):
+    """Distinct keys: numbers, or positions in `levels`."""
+
+    values: Floats
+    levels: tuple[str, ...] | None
+
+    def spelt(self) -> list[float] | list[str]:
+        """The numbers or the labels."""
+        levels = self.levels
+        return (
+            self.values.tolist() if levels is None else [levels[k] for k in self.values.astype(int).tolist()]
+        )
+
+
+class Keyed(NamedTuple):
+    """The last axis but one of `sums` runs over `keys`."""
+
+    keys: Keys
+    sums: Floats
+
+
+def numbered(column: Floats | Labels) -> tuple[Ints, Keys]:
+    """The position of each row's key among the distinct keys, and those in order of appearance."""
+    labelled = isinstance(column, Labels)
+    # Adding zero makes a float64 copy in which −0 is 0, so that equal keys have equal bits.
+    values = (column.codes if isinstance(column, Labels) else column) + 0.0
+    index, distinct = np.empty(values.size, np.int64), np.empty(values.size)
+    count = _number(values, np.zeros(2 << values.size.bit_length(), np.int32), index, distinct)
+    return index, Keys(distinct[:count].copy(), column.levels if labelled else None)  # type: ignore[union-attr]
+
+
+def sum_by_key(rows: Sweepable[T], sums: Callable[[T], Keyed], add: Add = np.add) -> Keyed:
+    """The total of the blocks' `sums`, with the keys in order of first appearance."""
+    return _joined(rows.sweep(partial(_listed, sums), partial(_merged, add)), add)
+
+
+def _listed(sums: Callable[[T], Keyed], part: T) -> list[Keyed]:
+    return [sums(part)]
+
+
+def _merged(add: Add, left: list[Keyed], right: list[Keyed]) -> list[Keyed]:
+    """Join only once the newcomers outweigh the first table, so that ever new keys cost linear time."""
+    parts = left + right
+    waiting = sum(part.keys.values.size for part in parts[1:])
+    return [_joined(parts, add)] if waiting >= 2 * parts[0].keys.values.size else parts
+
+
+def _joined(parts: list[Keyed], add: Add) -> Keyed:
+    if len(parts) == 1:
+        return parts[0]
+    values, levels = _in_common([part.keys for part in parts])
+    index, keys = numbered(np.concatenate(values))
+    shape = parts[0].sums.shape
+    total, start = np.zeros((*shape[:-2], keys.values.size, shape[-1])), 0
+    for part in parts:
+        at = index[start : (start := start + part.keys.values.size)]
+        total[..., at, :] = add(total.take(at, axis=-2), part.sums)
+    return Keyed(Keys(keys.values, levels), total)
+
+
+def _in_common(all_keys: Sequence[Keys]) -> tuple[list[Floats], tuple[str, ...] | None]:
+    """The keys' values against one set of levels."""
+    if all(keys.levels is all_keys[0].levels for keys in all_keys):
+        return [keys.values for keys in all_keys], all_keys[0].levels
+    codes: dict = {}
+    values = [
+        np.array([codes.setdefault(key, len(codes)) for key in keys.spelt()], float) for keys in all_keys
+    ]
+    return values, tuple(codes)
+
+
+@kernel
+def _number(values: Floats, table: Ints, index: Ints, distinct: Floats) -> int:
+    """Open addressing. A slot of `table`, whose size is a power of two, holds 0 or a key's position plus 1."""
+    words, count = words_at(address_of(values)), 0
+    for i in range(values.size):
+        word = (words[i] ^ (words[i] >> _HALF)) * _GOLDEN
+        slot = np.int64(((word ^ (word >> _HALF)) * _GOLDEN) >> _HALF) & (table.size - 1)
+        while table[slot] and distinct[table[slot] - 1] != values[i]:
+            slot = (slot + 1) & (table.size - 1)
+        if not table[slot]:
+            distinct[count] = values[i]
+            count += 1
+            table[slot] = count
+        index[i] = table[slot] - 1
+    return count

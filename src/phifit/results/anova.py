@@ -1,0 +1,112 @@
+"""`phifit.anova`: F tests between nested least-squares fits."""
+
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import DataError, OptionError
+from phifit.inference.distributions import f_tail
+from phifit.inference.per_row import is_ordinary
+from phifit.inference.whitened import scaled
+from phifit.linalg.block import Block
+from phifit.linalg.hashing import stream, uniform
+from phifit.results.fit import Fit
+from phifit.results.tables import frame
+
+#: How far sums over the same rows may differ by rounding, relative to their size.
+AGREEMENT = 1e-7
+
+
+def anova(*fits: Fit) -> Any:
+    """Test each least-squares fit against the one before it, from the smallest model to the largest.
+
+    The fits must be nested, and made on the same rows and weights. The table has a row per fit: `model`,
+    `df_resid`, `rss`, `df`, `sum_of_squares`, `f`, `p_value`. As in R, the largest fit gives the variance.
+
+    >>> import phifit
+    >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]}
+    >>> round(anova(phifit.fit("y ~ 1", data), phifit.fit("y ~ x", data))["p_value"][1], 4)
+    0.0188
+    """
+    if len(fits) < 2:
+        raise OptionError("anova needs two fits or more: anova(small, large).")
+    for fit in fits:
+        _check_classical(fit)
+    labels = [fit.formula or f"model {number}" for number, fit in enumerate(fits, 1)]
+    for (small, large), names in zip(pairwise(fits), pairwise(labels), strict=True):
+        _check_nested(small, large, f'"{names[0]}" and "{names[1]}"')
+    df_resid, rss = np.array([[fit.df_resid, fit.objective] for fit in fits], float).T
+    if not (df_resid[-1] > 0 and rss[-1] > 0):
+        raise DataError(f'"{labels[-1]}" fits exactly, which leaves no variance to test against.')
+    df, gained = np.r_[np.nan, -np.diff(df_resid).round()], np.r_[np.nan, np.maximum(-np.diff(rss), 0.0)]
+    f = gained / df / (rss[-1] / df_resid[-1])
+    p_values = np.array([f_tail(one, df1, df_resid[-1]) for one, df1 in zip(f, df, strict=True)])
+    columns = {
+        "df_resid": df_resid,
+        "rss": rss,
+        "df": df,
+        "sum_of_squares": gained,
+        "f": f,
+        "p_value": p_values,
+    }
+    return frame({"model": labels, **columns}, fits[-1].pandas)
+
+
+def _check_classical(fit: Any) -> None:
+    if not isinstance(fit, Fit):
+        raise OptionError(f"anova compares results of phifit.fit, not {type(fit).__name__}.")
+    if fit.coef.ndim > 1:
+        raise OptionError("anova is for one response at a time. Fit that column of y alone.")
+    if not is_ordinary(*fit.data()) or (fit.errors is not None and fit.errors.method != "classical"):
+        raise OptionError(
+            "anova's F test holds only for plain least squares with classical errors. For other losses "
+            'and errors, test the added terms in the larger fit: large.test("b = 0", "c = 0").'
+        )
+
+
+def _check_nested(small: Fit, large: Fit, names: str) -> None:
+
+    if small.n != large.n or not np.allclose(_signature(small), _signature(large), rtol=AGREEMENT, atol=0):
+        raise DataError(
+            f"{names} were not fitted to the same rows, response and weights (they have {small.n:,g} and "
+            f"{large.n:,g} rows). If one lost rows to missing values, drop those rows for both."
+        )
+    if small.df_resid <= large.df_resid:
+        raise OptionError(f"Of {names}, the second has no more coefficients. Give the smaller model first.")
+    if not _is_within(small, large):
+        raise OptionError(f'{names} are not nested. Compare them by stats()["aic"] instead.')
+
+
+def _signature(fit: Fit) -> Floats:
+    return fit.data().problem.rows.sweep(_row_sums)
+
+
+def _row_sums(block: Block) -> Floats:
+    """Sums that change with the rows, y or the weights, but not with the design or the blocks."""
+    marks = scaled(uniform(block.positions(), stream(0, "anova")), block.mass)
+    return np.array([marks.sum(), marks @ np.abs(block.design.response(block.chunk))])
+
+
+def _is_within(small: Fit, large: Fit) -> bool:
+    """Whether the larger design spans the smaller one's fitted values, as projected from its own rows."""
+    (problem, estimate), wanted = large.data(), small.data().problem.rows.source.types
+    rows, factor = problem.rows, estimate.factor
+    assert factor is not None
+    if "X" in wanted and small.formula is None:
+        return large.objective <= small.objective * (1 + AGREEMENT)
+    if not set(small.model.basis.design.inputs) <= set(rows.source.types):  # type: ignore[attr-defined]
+        return False
+    try:
+        moments, squares = rows.sweep(partial(_projected, small.model))
+    except DataError:
+        return False
+    return bool(squares - np.square(moments @ factor.whiten).sum() <= AGREEMENT * squares)
+
+
+def _projected(model: Any, block: Block) -> tuple[Floats, float]:
+    fitted = model.predict_chunk(block.chunk) - block.centre[0, block.width]
+    weighted = scaled(fitted, block.mass)
+    return block.transposed(weighted), float(weighted @ fitted)
