@@ -1,0 +1,75 @@
+"""Fits with no scale to estimate: one plane passes through most rows, or there are no rows to spare."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import sqrt
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import DataError
+from phifit.linalg.block import Block
+from phifit.linalg.factor import Factor
+from phifit.linalg.rows import Rows
+from phifit.solvers.estimate import Estimate, Solution
+from phifit.solvers.least_squares import least_squares
+from phifit.solvers.robust_sums import Rounding, scaled_residuals
+
+#: A scale within this many roundings of zero is tested for an exact fit. There ψ still has six digits.
+SUSPICIOUS = 1e6
+#: The least scale. It ends the descent where y and the fit are both exactly zero, and so have no rounding.
+LEAST_SCALE = 1e-145
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """A fit through all but `off` rows. The others have √w·|r| within `reach`, which is rounding."""
+
+    coef: Floats
+    low: Floats | None
+    off: float
+    reach: float
+
+    def notes(self, n: float) -> tuple[str, ...]:
+        rows = f"{n - self.off:,.10g} of the {n:,.10g} rows" if self.off else "every row"
+        return (f"The fit passes exactly through {rows}, so the scale is 0.",)
+
+
+def scale_floor(rounding: Rounding, *, suspicious: bool) -> float:
+    """The scale at which to test for an exact fit; or, once that has failed, the least that has a meaning."""
+    return max(SUSPICIOUS * rounding.working if suspicious else 0.0, rounding.inputs, LEAST_SCALE)
+
+
+def plane_through(rows: Rows, coef: Floats, reach: float) -> Plane | None:
+    """Least squares on the rows within `reach` of a fit, if that leaves nothing but rounding."""
+    near = rows.mapped(partial(rows_within, coef, reach))
+    factor = least_squares(near)
+    n = near.census.n
+    # Directions that these rows leave open stay as they were.
+    exact = factor.coef[0] + factor.null @ coef[~factor.kept]
+    if n == 0 or sqrt(factor.rss[0] / n) > Rounding.of(rows.basis, exact, factor.gram.diagonal(), n).inputs:
+        return None
+    off = 0.0 if near.census.size == rows.census.size else rows.census.n - n
+    return Plane(exact, None if factor.coef_low is None else factor.coef_low[0], off, reach)
+
+
+def rows_within(coef: Floats, reach: float, block: Block) -> Block:
+    """The rows whose √w·|r| is at most `reach`."""
+    return block.subset(np.flatnonzero(np.abs(scaled_residuals(coef, 1.0, block)) <= reach))
+
+
+def interpolation(rows: Rows, factor: Factor) -> Estimate | None:
+    """The fit where there are as many coefficients as rows, and None where rows are to spare."""
+    census = rows.census
+    if census.size == factor.rank:
+        factor = least_squares(rows)
+        note = "There are as many coefficients as rows, so the fit passes through them all and has no scale."
+        low = None if factor.coef_low is None else factor.coef_low[0]
+        solution = Solution("interpolation", 0, 0.0, unique=True)
+        return Estimate(factor.coef[0], 0.0, np.nan, solution, factor, low, (note,))
+    if census.n <= factor.rank:
+        raise DataError(
+            f"The counts add up to {census.n:g}, too few to estimate a scale beside {factor.rank} "
+            "coefficients. A count says how many times its row occurs, so do not normalise them."
+        )
+    return None

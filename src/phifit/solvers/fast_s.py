@@ -1,0 +1,156 @@
+"""The search for the S-estimate, on a sample held in memory: fast-S (Salibián-Barrera and Yohai, 2006).
+
+Exact fits to many random subsets are each improved by a step or two on a small group of rows. Fewer
+and fewer of the best then go on, for longer, on the whole sample.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from math import sqrt
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats
+from phifit.linalg.block import Block, Sample
+from phifit.linalg.factor import Factor
+from phifit.linalg.hashing import stream, uniform
+from phifit.linalg.rows import Rows
+from phifit.objective.rho import BREAKDOWN_CONSTANT
+from phifit.solvers.exact_fit import LEAST_SCALE
+from phifit.solvers.fast_s_kernels import fit_subsets, reweight
+from phifit.solvers.robust_sums import row_counts
+
+#: The sample has this many rows, or this many for each coefficient.
+SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM = 2000, 25
+#: A row is drawn with at least this multiple of its leverage, which gives each level about as many rows.
+LEVEL_ROWS = 10.0
+#: The rows of a group, likewise, and the most groups.
+GROUP_ROWS, GROUP_ROWS_PER_TERM, GROUPS = 200, 8, 4
+#: Subsets: so many for each coefficient, within these limits, and within this much rows × columns² in all.
+SUBSETS_PER_TERM, FEWEST_SUBSETS, MOST_SUBSETS, SUBSET_WORK = 120, 24, 600, 3e8
+#: Rounds on the whole sample: (fits that go on, steps, tolerance). Small samples have many local minima.
+SMALL_ROUNDS = (40, 8, 1e-3), (12, 40, 1e-4), (3, 500, 1e-6)
+LARGE_ROUNDS = (20, 3, 1e-3), (6, 12, 1e-3), (3, 60, 1e-3)
+#: Fits that differ by less than this many scales, in root mean square, are taken to have one minimum ahead.
+SAME_FIT = 0.05
+#: A sample's runner-up is tried on all rows if its scale is within this factor and it is this far away.
+RIVAL_SCALE, RIVAL_DISTANCE = 1.2, 0.5
+
+
+def draw_sample(rows: Rows, factor: Factor, seed: int) -> Sample:
+    """All rows if they are few. Else a sample that holds every rare direction, with counts that undo its bias."""
+    size, key = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM * factor.rank), stream(seed, "robust sample")
+    share = np.inf if rows.census.size <= 1.5 * size else size / rows.census.n
+    return Sample.joined(rows.sweep(partial(_draw, factor.whiten, share, key)))
+
+
+def _draw(whiten: Floats, share: float, key: int, block: Block) -> list[Sample]:
+    if share == np.inf:
+        return [block.take(np.arange(block.size))]
+    leverage = block.squared_norms(whiten)
+    if block.weights is not None:
+        leverage *= block.weights
+    chances = np.minimum(row_counts(block) * np.maximum(LEVEL_ROWS * leverage, share), 1.0)
+    index = np.flatnonzero(uniform(block.positions(), key) < chances)
+    sample = block.take(index)
+    return [sample._replace(counts=sample.counts / chances[index])]
+
+
+@dataclass(frozen=True, eq=False)
+class Arena:
+    """A sample in random order, as √w·[Φ·to_working | y]: columns that are about orthonormal on typical rows.
+
+    A *fit* here is a row of coefficients for those columns, and then its scale.
+    """
+
+    rows: Floats
+    counts: Floats
+    to_working: Floats
+    from_working: Floats
+    #: The mean of ρ that the S-scale has.
+    mean_loss: float
+    typical: float
+    seed: int
+
+    @classmethod
+    def of(cls, sample: Sample, factor: Factor, mean_loss: float, seed: int) -> "Arena":
+        from scipy.linalg.lapack import dgeqrf, dtrtri
+
+        order = np.argsort(uniform(sample.positions, stream(seed, "robust order")))
+        roots, rank = np.sqrt(sample.weights[order]), factor.rank
+        phi, y = sample.phi[order][:, factor.kept] * roots[:, None], sample.y[order] * roots
+        units = _typical(np.abs(phi))
+        # Far-out rows are pulled in first: one of them would otherwise flatten the others beyond rounding.
+        pulled = phi / units
+        lengths = np.abs(pulled).max(axis=1)
+        pulled /= np.maximum(lengths / _typical(lengths), 1.0)[:, None] * sqrt(y.size)
+        upper = np.triu(dgeqrf(np.vstack([pulled, EPS * np.eye(rank)]))[0][:rank]) * units
+        to_working, from_working = np.zeros((factor.kept.size, rank)), np.zeros((rank, factor.kept.size))
+        to_working[factor.kept], from_working[:, factor.kept] = dtrtri(upper)[0], upper
+        rows = np.ascontiguousarray(np.column_stack([phi @ to_working[factor.kept], y]))
+        typical = float(_typical(np.abs(y)))
+        return cls(rows, sample.counts[order], to_working, from_working, mean_loss, typical, seed)
+
+    def search(self, starts: list[Floats], *, rivals: bool) -> list[tuple[Floats, float]]:
+        """The best working coefficients and their scale; with `rivals`, also others that may yet win."""
+        size, width = self.rows.shape[0], self.rows.shape[1] - 1
+        group = max(GROUP_ROWS, GROUP_ROWS_PER_TERM * width)
+        groups = min(max(size // group, 1), GROUPS)
+        group = size if groups == 1 else group
+        rounds = SMALL_ROUNDS if groups == 1 and width <= GROUP_ROWS // GROUP_ROWS_PER_TERM else LARGE_ROUNDS
+        subsets = self._subsets(group)
+        given = np.array([np.append(self.from_working @ start, self.typical) for start in starts])
+        fits = [self._improved(given, 0, size, 8, 1e-3)] if starts else []
+        for number in range(groups):
+            tried = self._improved(subsets[number::groups], number * group, (number + 1) * group, 2, 1e-2)
+            fits.append(_leaders(tried, rounds[0][0] // groups, SAME_FIT))
+        best = np.concatenate(fits)
+        for number, (count, steps, tolerance) in enumerate(rounds):
+            best = self._improved(
+                _leaders(best, count, SAME_FIT) if number else best, 0, size, steps, tolerance
+            )
+        best = _leaders(best, len(best) if rivals else 1, RIVAL_DISTANCE)
+        return [(self.to_working @ fit[:-1], fit[-1]) for fit in best if fit[-1] <= RIVAL_SCALE * best[0, -1]]
+
+    def descend(self, coef: Floats, scale: float, c: float) -> Floats:
+        """Reweighted least squares at a fixed scale, which finds the minimum in whose basin it starts."""
+        fit = np.append(self.from_working @ coef, scale)[None]
+        return self.to_working @ self._improved(fit, 0, len(self.rows), 500, 1e-6, c)[0, :-1]
+
+    def _subsets(self, group: int) -> Floats:
+        size, width = self.rows.shape[0], self.rows.shape[1] - 1
+        count = min(SUBSETS_PER_TERM * width, MOST_SUBSETS, int(SUBSET_WORK / (group * width**2)))
+        coef = np.zeros((max(count, FEWEST_SUBSETS), width))
+        # Each row stands in the pool about as often as it counts.
+        ends = np.cumsum(self.counts)
+        pool = np.searchsorted(ends, (np.arange(2 * size) + 0.5) * (ends[-1] / (2 * size)))
+        fit_subsets(self.rows, pool, stream(self.seed, "robust subsets"), np.empty((width, width + 1)), coef)
+        return np.column_stack([coef, np.full(len(coef), self.typical)])
+
+    def _improved(
+        self, fits: Floats, start: int, stop: int, steps: int, tolerance: float, c: float | None = None
+    ) -> Floats:
+        """Steps on the rows from `start` to `stop`: of the S-estimate, or with `c` of an M-estimate."""
+        columns, counts = np.array(self.rows[start:stop].T, order="C"), self.counts[start:stop]
+        target = self.mean_loss * counts.sum() if c is None else 0.0
+        fits, width = np.array(fits, order="C"), len(columns) - 1
+        floor = max(EPS * EPS * self.typical, LEAST_SCALE)
+        room = np.empty(3 * counts.size), np.empty((width, width + 1))
+        reweight(columns, counts, c or BREAKDOWN_CONSTANT, target, floor, steps, tolerance, fits, *room)
+        return fits
+
+
+def _typical(sizes: Floats) -> Floats:
+    """The median of each column's values that are not 0; 1 if there are none."""
+    ordered = np.sort(sizes, axis=0)
+    middle = len(sizes) - 1 - np.count_nonzero(ordered, axis=0) // 2
+    medians = ordered[middle] if sizes.ndim == 1 else ordered[middle, np.arange(sizes.shape[1])]
+    return np.where(medians > 0, medians, 1.0)
+
+
+def _leaders(fits: Floats, count: int, apart: float) -> Floats:
+    """Up to `count` fits of the least scale, without any that is within `apart` scales of a better one."""
+    fits = fits[np.argsort(fits[:, -1], kind="stable")[: 3 * count]]
+    gaps = fits[:, None, :-1] - fits[:, :-1]
+    close = np.einsum("abj,abj->ab", gaps, gaps) <= np.square(apart * fits[:, -1])
+    return fits[close.argmax(axis=1) == np.arange(len(fits))][:count]

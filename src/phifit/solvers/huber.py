@@ -1,0 +1,240 @@
+"""Huber regression: minimise Σ ρ(√w·r / s), with the scale s estimated jointly, by the MAD, or given.
+
+The joint scale is Huber's proposal 2 (1964): it minimises Σ s·ρ(√w·r/s) + s·df·γ/2 with the
+coefficients, where γ = E ψ² for normal errors. A penalty is added to that sum over √(n·Σw), which is
+its mean if there are no weights, and does not depend on their units if there are.
+"""
+
+from dataclasses import replace
+from functools import partial
+from math import inf, sqrt
+from typing import cast
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import SolverError
+from phifit.linalg.block import Block
+from phifit.linalg.factor import Factor
+from phifit.linalg.rows import Rows
+from phifit.linalg.selection import weighted_quantiles
+from phifit.objective.losses import Huber
+from phifit.objective.rho import Rho, huber_gamma
+from phifit.solvers.estimate import Estimate, Problem, Solution
+from phifit.solvers.exact_fit import LEAST_SCALE, Plane, interpolation, plane_through
+from phifit.solvers.huber_model import Free, Point, Regularised
+from phifit.solvers.huber_newton import FIRST_DAMPING, SHRINK_LIMIT, Newton, State
+from phifit.solvers.least_squares import factorise
+from phifit.solvers.levels import rare_level_notes
+from phifit.solvers.robust_sums import (
+    FAILED_GAP,
+    TOLERANCE,
+    Frame,
+    Rounding,
+    inverse_root,
+    root_weights,
+    row_counts,
+    scaled_residuals,
+)
+
+#: The median of |u| for normal errors, to the digits that R's rlm uses.
+NORMAL_MAD = 0.6745
+MAX_SCALE_STEPS = 200
+#: Least squares' residual sum from one sweep is a difference, so a smaller share of y's is not trusted.
+_TRUSTED_RSS = 1e-14
+#: A direction is flat if the rows inside hold less than this share of its sum of squares.
+_FLAT = 1e-12
+_NOT_UNIQUE = (
+    "The optimum is not unique: the rows within k scales of the fit do not determine every coefficient, "
+    "as when a category's few rows lie far apart. This is one of the fits that are equally good."
+)
+
+
+def solve_huber(problem: Problem, start: Estimate | None = None) -> Estimate:
+    """The optimum, under the problem's penalty and constraints. `start` is a fit in the same working basis."""
+    rows, loss = problem.rows, cast(Huber, problem.loss)
+    regularised = problem.penalty is not None or bool(problem.constraints)
+    wide = problem.penalty is not None and rows.width >= (rows.source.size or rows.census.size)
+    factor = None if wide else factorise(rows)
+    if factor is not None and not regularised and isinstance(loss.scale, str):
+        if (estimate := interpolation(rows, factor)) is not None:
+            return estimate
+    newton = _newton(problem, factor)
+    state = _optimum(newton, loss, _start(newton, factor, start))
+    if state.floored and isinstance(loss.scale, str):
+        if regularised:
+            return _estimate(problem, newton, state, factor, exact=True)
+        if (plane := plane_through(rows, state.point.coef, 4 * loss.k * state.point.scale)) is not None:
+            return _exact(plane, newton, state, factor)
+        newton.suspicious = False
+        state = _optimum(newton, loss, state.point)
+    return _estimate(problem, newton, state, factor)
+
+
+def scale_df(problem: Problem, rank: int) -> float:
+    """The joint scale's degrees of freedom. A penalised fit may have more columns than rows, and keeps half."""
+    n = problem.rows.census.n
+    return n - rank if problem.penalty is None and n > rank else max(n - rank, n / 2)
+
+
+def huber_gradient(problem: Problem, coef: Floats, scale: float) -> Floats:
+    """The gradient of Σ s·ρ(√w·r/s) in the working coefficients, by one sweep."""
+    return problem.rows.sweep(partial(_gradient, cast(Huber, problem.loss).k, coef, scale))
+
+
+def huber_scale(problem: Problem, coef: Floats, rank: int, guess: float | None = None) -> float:
+    """The loss's scale for these coefficients: the joint one, the MAD or the given number. It may be 0."""
+    rows, loss = problem.rows, cast(Huber, problem.loss)
+    if loss.scale != "joint":
+        return median_scale(rows, coef) if loss.scale == "mad" else float(loss.scale)
+    target, scale = scale_df(problem, rank) * huber_gamma(loss.k), guess or inf
+    # Solving with the present rows inside never falls short of the root, and reaches it once they repeat.
+    for _ in range(MAX_SCALE_STEPS):
+        squares, outside = rows.sweep(partial(_split, coef, loss.k * scale))
+        room = target - loss.k**2 * outside
+        before, scale = scale, sqrt(squares / room) if room > 0 else inf
+        if scale in (before, 0.0):
+            break
+    return scale
+
+
+def huber_estimate(
+    problem: Problem, coef: Floats, scale: float, factor: Factor | None, solution: Solution
+) -> Estimate:
+    """Another solver's answer, with its distance from optimality measured on all rows as `solution.gap`."""
+    newton, loss = _newton(problem, factor), cast(Huber, problem.loss)
+    state = newton.look(Point(coef, max(scale, LEAST_SCALE)), 0.0, joint=loss.scale == "joint")
+    estimate = _estimate(problem, newton, state, factor)
+    return replace(estimate, solution=replace(solution, gap=state.gap, unique=estimate.solution.unique))
+
+
+def median_scale(rows: Rows, coef: Floats) -> float:
+    """median(√w·|r|) / 0.6745."""
+    return float(weighted_quantiles(rows, partial(_sizes, coef), [0.5])[0]) / NORMAL_MAD
+
+
+def _newton(problem: Problem, factor: Factor | None) -> Newton:
+    rows, k = problem.rows, cast(Huber, problem.loss).k
+    if problem.penalty is None and not problem.constraints:
+        assert factor is not None
+        return Newton(
+            rows, k, Free.of(factor, rows.census.n), scale_df(problem, factor.rank) * huber_gamma(k)
+        )
+    from phifit.solvers.regularise import Moments, regulariser_of
+
+    moments = Moments.of(rows, None if factor is None else factor.gram)
+    regulariser, census = regulariser_of(problem, factor, moments), rows.census
+    terrain = Regularised(
+        Frame(rows.width), regulariser, np.sqrt(moments.squares), sqrt(census.n * census.mass)
+    )
+    return Newton(rows, k, terrain, scale_df(problem, int(regulariser.kept.sum())) * huber_gamma(k))
+
+
+def _start(newton: Newton, factor: Factor | None, start: Estimate | None) -> Point:
+    """The given fit; or least squares; or, under a penalty or constraints, a point that obeys them."""
+    terrain, n = newton.terrain, newton.rows.census.n
+    warm = None if start is None or not start.scale > 0 else Point(start.coef, float(start.scale))
+    if isinstance(terrain, Regularised):
+        if warm is not None and terrain.regulariser.excess(warm.coef) <= TOLERANCE:
+            return warm
+        coef = terrain.regulariser.feasible
+        squares = newton.rows.sweep(partial(_split, coef, inf))[0]
+    else:
+        assert factor is not None
+        if warm is not None:
+            return warm._replace(coef=warm.coef - factor.null @ warm.coef[~factor.kept])
+        coef, squares = factor.coef[0], max(factor.rss[0], _TRUSTED_RSS * factor.gram[-1, -1])
+    return Point(coef, max(sqrt(squares / n), LEAST_SCALE))
+
+
+def _optimum(newton: Newton, loss: Huber, start: Point) -> State:
+    if loss.scale == "joint":
+        return newton.joint(start)
+    if loss.scale == "mad":
+        return _mad_optimum(newton, start)
+    newton.suspicious, scale = False, float(loss.scale)
+    first = newton.look(start._replace(scale=max(start.scale, scale)), FIRST_DAMPING, joint=False)
+    return newton.at_scale(first, scale)
+
+
+def _mad_optimum(newton: Newton, start: Point) -> State:
+    """The scale that equals the MAD of its own fit. That MAD is piecewise linear in it, so secants end soon."""
+    rows, low, high, previous = newton.rows, 0.0, inf, None
+    state = newton.look(start, FIRST_DAMPING, joint=False)
+    goal = median_scale(rows, start.coef)
+    for _ in range(MAX_SCALE_STEPS):
+        state = newton.at_scale(state, max(goal, SHRINK_LIMIT * state.point.scale, LEAST_SCALE))
+        coef, scale = state.point
+        excess = median_scale(rows, coef) - scale
+        rounding = Rounding.of(rows.basis, coef, state.sums.sizes, state.sums.held)
+        gap = abs(excess) / (scale + rounding.working / TOLERANCE)
+        if state.floored and excess < 0:
+            return state
+        if gap <= TOLERANCE or (high - low <= TOLERANCE * scale and gap <= FAILED_GAP):
+            return state._replace(gap=max(gap, state.gap), floored=False)
+        low, high = (scale, high) if excess > 0 else (low, scale)
+        goal = scale + excess
+        if previous is not None and scale != previous[0]:
+            slope = (excess - previous[1]) / (scale - previous[0])
+            goal = scale - excess / slope if slope < 0 else scale * (2.0 if excess > 0 else 0.5)
+        if low > 0 and not low < goal < high:
+            goal = (low + high) / 2
+        previous = scale, excess
+    raise SolverError(f'The MAD scale did not settle: it is off by {gap:.1e}. Use Huber(scale="joint").')
+
+
+def _estimate(
+    problem: Problem, newton: Newton, state: State, factor: Factor | None, *, exact: bool = False
+) -> Estimate:
+    rows, terrain, (coef, scale) = problem.rows, newton.terrain, state.point
+    objective, unique, notes = state.sums.loss, None, rare_level_notes(rows, factor)
+    if exact:
+        off = rows.sweep(partial(_split, coef, 4 * newton.k * scale))[1]
+        notes += Plane(coef, None, off, 4 * newton.k * scale).notes(rows.census.n)
+        objective = inf if off else 0.0
+    if isinstance(terrain, Regularised):
+        factor = terrain.regulariser.reported(factor)
+        if problem.penalty is not None:
+            in_scale = newton.target / 2 if cast(Huber, problem.loss).scale == "joint" else 0.0
+            objective = scale * (state.sums.loss + in_scale) / terrain.total + terrain.regulariser.value(coef)
+    elif not (unique := _is_curved(newton, state)):
+        notes += (_NOT_UNIQUE,)
+    method = "proximal Newton" if isinstance(terrain, Regularised) else "Newton"
+    solution = Solution(method, newton.iterations, state.gap, unique=unique)
+    return Estimate(coef, objective, 0.0 if exact else scale, solution, factor, notes=notes)
+
+
+def _exact(plane: Plane, newton: Newton, state: State, factor: Factor | None) -> Estimate:
+    solution = Solution("Newton", newton.iterations, state.gap)
+    objective, notes = inf if plane.off else 0.0, plane.notes(newton.rows.census.n)
+    return Estimate(plane.coef, objective, 0.0, solution, factor, plane.low, notes, plane)
+
+
+def _is_curved(newton: Newton, state: State) -> bool:
+    """Whether the rows inside determine the fit. Damping adds at most its own share of the Gram matrix."""
+    terrain = cast(Free, newton.terrain)
+    gauge, n = terrain.gauge, newton.rows.census.n
+    share = n * (gauge.T @ state.sums.hessian @ gauge)
+    if inverse_root(share - (2 * state.damping + _FLAT) * np.eye(len(share)), steadied=False) is not None:
+        return True
+    undamped = newton.look(state.point, 0.0, joint=False).sums.hessian
+    if inverse_root(undamped, steadied=False) is None:
+        return False
+    return bool(np.linalg.eigvalsh(n * (gauge.T @ undamped @ gauge))[0] > _FLAT)
+
+
+def _gradient(k: float, coef: Floats, scale: float, block: Block) -> Floats:
+    psi = Rho(False, k).terms(scaled_residuals(coef, max(scale, LEAST_SCALE), block))[1]
+    return -block.transposed(psi * root_weights(block) * row_counts(block))
+
+
+def _split(coef: Floats, corner: float, block: Block) -> tuple[float, float]:
+    """Σ w·r² over the rows within `corner`, and the count of the others."""
+    residuals, counts = scaled_residuals(coef, 1.0, block), row_counts(block)
+    outside = np.abs(residuals) > corner
+    residuals[outside] = 0.0
+    return float(counts @ np.square(residuals)), float(counts @ outside)
+
+
+def _sizes(coef: Floats, block: Block) -> tuple[Floats, Floats | None]:
+    return np.abs(scaled_residuals(coef, 1.0, block)), block.counts

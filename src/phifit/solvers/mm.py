@@ -1,0 +1,156 @@
+"""MM regression (Yohai, 1987), with Tukey's bisquare.
+
+The S-estimate has the least scale s that solves Σ ρ(√w·r/s) = (n − p)/2, which no minority of rows
+can inflate. From there, and at that scale, a wider bisquare's Σρ is lowered to its nearest minimum,
+which regains the efficiency. The search runs on a sample; both estimates are finished on all rows.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from math import sqrt
+from typing import cast
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.linalg.block import Block
+from phifit.linalg.factor import Factor
+from phifit.linalg.hashing import stream, uniform
+from phifit.linalg.rows import Rows
+from phifit.objective.losses import MM
+from phifit.objective.rho import BREAKDOWN_CONSTANT, Rho, bisquare_constant
+from phifit.solvers.bisquare import Descent, Minimum
+from phifit.solvers.estimate import Estimate, Problem, Solution
+from phifit.solvers.exact_fit import LEAST_SCALE, Plane, interpolation, plane_through, rows_within
+from phifit.solvers.fast_s import Arena, draw_sample
+from phifit.solvers.least_squares import factorise
+from phifit.solvers.levels import Category, categories, rare_level_notes, reseated, split_level_notes
+from phifit.solvers.robust_sums import Frame
+
+S_RHO = Rho(True, BREAKDOWN_CONSTANT)
+#: Past this many coefficients a clean random subset is not assured, so least-squares starts are added.
+FEW_TERMS = 8
+#: Past this many it is out of reach, and a dense sample is large, so those starts are the only ones.
+MANY_TERMS = 120
+#: Rounds of moving the levels of categories.
+MAX_RESEATINGS = 5
+#: Rows from which the columns' centres and spreads are taken.
+_PROBE_ROWS = 400
+_METHOD = "fast-S, then Newton"
+
+
+@dataclass(frozen=True, eq=False)
+class SEstimate:
+    """The working coefficients at which the scale is least."""
+
+    coef: Floats
+
+
+def solve_mm(problem: Problem, start: Estimate | None = None) -> Estimate:
+    """The MM-estimate. `start`, an MM fit to similar rows in the same basis, takes the place of the search."""
+    rows, factor = problem.rows, factorise(problem.rows)
+    if (estimate := interpolation(rows, factor)) is not None:
+        return estimate
+    target, found = (rows.census.n - factor.rank) / 2, categories(rows, factor)
+    starts, whole = _starts(problem, factor, target, start)
+    descent = Descent(rows, _frame(rows, factor, *starts[0]))
+    outcomes = [_s_estimate(descent, found, target, *one) for one in starts]
+    best = min(outcomes, key=lambda outcome: 0.0 if isinstance(outcome, Plane) else outcome.scale)
+    notes = rare_level_notes(rows, factor) if found else ()
+    if isinstance(best, Plane):
+        solution, notes = Solution(_METHOD, descent.iterations, 0.0), best.notes(rows.census.n) + notes
+        return Estimate(best.coef, best.off, 0.0, solution, factor, best.low, notes, best)
+    rho = Rho(True, bisquare_constant(cast(MM, problem.loss).efficiency))
+    coef = best.coef if whole is None else whole.descend(best.coef, best.scale, rho.c)
+    final = _with_levels_seated(descent, found, rho, descent.minimum(rho, coef, best.scale), None)
+    notes += split_level_notes(rows, found, final.coef, best.scale)
+    solution = Solution(_METHOD, descent.iterations, max(best.gap, final.gap))
+    return Estimate(final.coef, final.loss, best.scale, solution, factor, None, notes, SEstimate(best.coef))
+
+
+def _starts(
+    problem: Problem, factor: Factor, target: float, start: Estimate | None
+) -> tuple[list[tuple[Floats, float]], Arena | None]:
+    """Coefficients and scales to finish on all rows, best first; and the sample, if it holds every row."""
+    rows, seed = problem.rows, problem.seed
+    if start is not None and isinstance(start.detail, SEstimate):
+        coef = start.detail.coef
+        return [(coef - factor.null @ coef[~factor.kept], start.scale)], None
+    if not 0 < factor.rank <= MANY_TERMS:
+        scale = max(sqrt(max(factor.rss[0], 0.0) / rows.census.n), LEAST_SCALE)
+        return [(coef, scale) for coef in _least_squares_starts(rows, factor, seed)], None
+    sample = draw_sample(rows, factor, seed)
+    arena = Arena.of(sample, factor, target / rows.census.n, seed)
+    whole = sample.y.size == rows.census.size
+    given = []
+    if factor.rank > FEW_TERMS:
+        given = _least_squares_starts(rows if whole else Rows.of(sample), factor, seed)
+    return arena.search(given, rivals=not whole), arena if whole else None
+
+
+def _least_squares_starts(rows: Rows, factor: Factor, seed: int) -> list[Floats]:
+    """Least squares on all rows, and on the half that is most central in the numeric columns and y."""
+    chance = _PROBE_ROWS / rows.census.size
+    probe = np.vstack(rows.sweep(partial(_probe, chance, stream(seed, "robust probe"))))
+    centre = np.median(probe, axis=0)
+    spread = np.median(np.abs(probe - centre), axis=0)
+    starts, numeric = [factor.coef[0]], np.flatnonzero(spread > 0)
+    if numeric.size:
+        distances = np.abs((probe - centre)[:, numeric] / spread[numeric]).max(axis=1)
+        limits = spread[numeric] * np.median(distances)
+        central = factorise(rows.mapped(partial(_central, numeric, centre[numeric], limits)))
+        coef = central.coef[0]
+        starts.append(coef - factor.null @ coef[~factor.kept])
+    return starts
+
+
+def _probe(chance: float, key: int, block: Block) -> list[Floats]:
+    return [block.dense_rows(np.flatnonzero(uniform(block.positions(), key) < chance))]
+
+
+def _central(columns: Ints, centre: Floats, limits: Floats, block: Block) -> Block:
+    picks = np.zeros((block.width, columns.size))
+    in_phi = columns < block.width
+    picks[columns[in_phi], np.flatnonzero(in_phi)] = 1.0
+    values = block.product(picks)
+    values[:, ~in_phi] = block.residuals(np.zeros(block.width))[:, None]
+    return block.subset(np.flatnonzero((np.abs(values - centre) <= limits).all(axis=1)))
+
+
+def _frame(rows: Rows, factor: Factor, coef: Floats, scale: float) -> Frame:
+    """Where far-out rows are all that makes Φ ill conditioned, the frame must come from the others."""
+    frame = Frame.of(factor)
+    if frame.whiten is None:
+        return frame
+    near = factorise(rows.mapped(partial(rows_within, coef, 2 * BREAKDOWN_CONSTANT * scale)))
+    return Frame.of(near) if np.array_equal(near.kept, factor.kept) else frame
+
+
+def _s_estimate(
+    descent: Descent, found: list[Category], target: float, coef: Floats, scale: float
+) -> Minimum | Plane:
+    minimum = descent.minimum(S_RHO, coef, scale, target, suspicious=True)
+    minimum = _with_levels_seated(descent, found, S_RHO, minimum, target)
+    if not minimum.floored:
+        return minimum
+    plane = plane_through(descent.rows, minimum.coef, 4 * minimum.scale)
+    if plane is not None and plane.off <= target:
+        return plane
+    minimum = descent.minimum(S_RHO, minimum.coef, minimum.scale, target)
+    return _with_levels_seated(descent, found, S_RHO, minimum, target, suspicious=False)
+
+
+def _with_levels_seated(
+    descent: Descent,
+    found: list[Category],
+    rho: Rho,
+    minimum: Minimum,
+    target: float | None,
+    *,
+    suspicious: bool = True,
+) -> Minimum:
+    for _ in range(MAX_RESEATINGS):
+        if (coef := reseated(descent.rows, found, rho, minimum.coef, minimum.scale)) is None:
+            break
+        minimum = descent.minimum(rho, coef, minimum.scale, target, suspicious=suspicious)
+    return minimum
