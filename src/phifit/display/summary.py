@@ -4,15 +4,20 @@ import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from phifit.display.formatting import count, counted, number, p_value
+import numpy as np
+
+from phifit.display.formatting import DIGITS, count, counted, number, p_value
 from phifit.display.outline import Listing, Outline, as_html, as_text
 from phifit.display.tables import listing, taken
+from phifit.errors import PhifitError
 
 if TYPE_CHECKING:
     from phifit.results.fit import Fit
 
 #: The rows of a table that a summary shows.
-SHOWN_ROWS = 30
+SHOWN_ROWS, SHOWN_FLAGGED, SHOWN_LEVELS = 30, 10, 5
+#: Listing flagged rows takes a sweep, which printing should not wait for on more rows than this.
+FLAGGED_WITHIN = 500_000
 _OBJECTIVES = {"l2": "RSS", "l1": "Σ|r|", "quantile": "check loss", "linf": "max |r|"}
 _SHARES = {"r2": "R²", "adj_r2": "adjusted R²", "pseudo_r2": "pseudo-R²"}
 
@@ -27,9 +32,30 @@ def summary_html(result: Any) -> str:
     return as_html(outline(result))
 
 
-def outline(result: Any, limit: int = SHOWN_ROWS) -> Outline:
+def outline(result: Any, limit: int = SHOWN_ROWS, *, flagged: bool = True) -> Outline:
     """What is worth saying of any result, with tables cut at `limit` rows."""
-    return _OUTLINES[result.kind](result, limit)
+    found = _OUTLINES[result.kind](result, limit)
+    return found._replace(listings=[*found.listings, *_flagged(result)]) if flagged else found
+
+
+def _flagged(result: Any) -> list[Listing]:
+    """Whoever asks for a robust fit wants to know which rows it resisted."""
+    compared = result.kind == "comparison"
+    if not (compared or (result.kind == "fit" and result.loss.family in ("huber", "mm"))):
+        return []
+    fit = next(iter(result.fits.values())) if compared else result
+    if fit.training is None or fit.training.problem.rows.census.size > FLAGGED_WITHIN:
+        return []
+    from phifit.display.flagged import flagged_rows
+    from phifit.display.subjects import subject_of
+
+    caption = "Rows that make the losses differ" if compared else "Flagged as outliers"
+    try:
+        found = flagged_rows(subject_of(result), SHOWN_FLAGGED, caption)
+    except PhifitError:
+        # The data has changed or gone since the fit; asking for outliers() says so.
+        return []
+    return [found] if found else []
 
 
 def _of_fit(fit: "Fit", limit: int) -> Outline:
@@ -107,8 +133,23 @@ def _of_comparison(comparison: Any, limit: int) -> Outline:
     return Outline("Losses compared", comparison.formula or "", setting, listings, [], comparison.notes)
 
 
+def _of_quantiles(result: Any, limit: int) -> Outline:
+    """A column per level; of many levels, some that are evenly spread."""
+    levels = result.levels
+    shown = np.linspace(0, len(levels) - 1, min(len(levels), SHOWN_LEVELS)).round().astype(int)
+    setting = [counted(result.n, "row"), counted(len(levels), "level")]
+    cut = f" at {len(shown)} of the levels" if len(shown) < len(levels) else ""
+    listings = []
+    for caption, values, digits in ("Estimates", result.coef, DIGITS), ("Standard errors", result.se, 4):
+        if values is not None:
+            columns = {"term": result.names, **{f"q{levels[at]}": values[at] for at in shown}}
+            listings.append(listing(columns, limit, more="in table()", caption=caption + cut, digits=digits))
+    return Outline("Quantile regression", result.formula or "", setting, listings, [], result.notes)
+
+
 _OUTLINES: dict[str, Callable[[Any, int], Outline]] = {
     "fit": _of_fit,
+    "quantiles": _of_quantiles,
     "kernel": _of_kernel,
     "comparison": _of_comparison,
 }

@@ -14,26 +14,25 @@ _HEADINGS = {
     "p_value": "p",
     "lower": "95% from",
     "upper": "to",
-    "cooks_distance": "Cook's distance",
 }
-_DIGITS = {"se": 4, "statistic": 3, "lower": 5, "upper": 5, "leverage": 3, "standardized": 3, "score": 3}
+_DIGITS = {"se": 4, "statistic": 3, "lower": 5, "upper": 5}
 
 
 def listing(
-    columns: Mapping[str, Any], limit: int, *, more: str, caption: str = "", total: int | None = None
+    columns: Mapping[str, Any], limit: int, *, more: str, caption: str = "", digits: int = DIGITS
 ) -> Listing:
     """The first `limit` rows. `more` follows the number of those left out, and says where to find them."""
     size = len(next(iter(columns.values())))
-    left_out = (size if total is None else total) - min(size, limit)
-    shown = [_column(name, values[:limit]) for name, values in columns.items()]
+    left_out = max(size - limit, 0)
+    shown = [_column(name, values[:limit], digits) for name, values in columns.items()]
     return Listing(shown, caption, f"… and {count(left_out)} more {more}." if left_out else "")
 
 
-def _column(name: str, values: Any) -> Column:
+def _column(name: str, values: Any, digits: int) -> Column:
     if name == "p_value":
         return Column(_HEADINGS[name], list(map(p_value, values)))
     text = any(isinstance(value, str) for value in values)
-    return Column(_HEADINGS.get(name, name), cells(values, _DIGITS.get(name, DIGITS)), text)
+    return Column(_HEADINGS.get(name, name), cells(values, _DIGITS.get(name, digits)), text)
 
 
 def taken(columns: Mapping[str, Any], index: Any) -> dict[str, Any]:

@@ -1,0 +1,113 @@
+"""Pictures of the residuals, which show where a model's assumptions fail."""
+
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.display.canvas import COLOURS, GREY, GUIDE, caption, dots, name_axes, rings
+from phifit.display.sample import EXTREME_ROWS, Points
+
+#: The rows that are named, and the least distance between two names as a part of the picture.
+NAMED_ROWS, NAME_GAP = 5, (0.16, 0.06)
+#: A trend is a running median over this many windows, of which each needs enough rows to be steady.
+WINDOWS, TREND_ROWS = 12, 30
+COOK_CONTOURS = 0.5, 1.0
+
+
+def residuals(ax: Any, points: Points) -> None:
+    """A pattern here is something that the features have missed."""
+    fitted, residual = points.figures["fitted"], points.figures["residual"]
+    ax.axhline(0, **GUIDE)
+    _cloud(ax, points, fitted, residual)
+    _trend(ax, fitted[points.random], residual[points.random])
+    name_axes(ax, "Fitted value", "Residual")
+
+
+def scale_location(ax: Any, points: Points) -> None:
+    """A slope here is unequal spread."""
+    fitted, size = points.figures["fitted"], np.sqrt(np.abs(points.figures["standardized"]))
+    _cloud(ax, points, fitted, size)
+    _trend(ax, fitted[points.random], size[points.random])
+    ax.set_ylim(bottom=0)
+    name_axes(ax, "Fitted value", "√|standardised residual|")
+
+
+def qq(ax: Any, points: Points) -> None:
+    """Normal errors follow the line through the quartiles."""
+    from scipy.special import ndtri
+
+    finite = points.take(np.flatnonzero(np.isfinite(points.figures["standardized"])))
+    ranked = finite.take(np.argsort(finite.figures["standardized"], kind="stable"))
+    values, shares = ranked.figures["standardized"], _shares_below(ranked)
+    if ranked.size:
+        low, high = np.interp([0.25, 0.75], shares, values)
+        ends = ndtri(shares[[0, -1]])
+        ax.plot(ends, (low + high) / 2 + ends * (high - low) / (2 * ndtri(0.75)), **GUIDE)
+    _cloud(ax, ranked, ndtri(shares), values)
+    name_axes(ax, "Normal quantile", "Standardised residual")
+
+
+def _shares_below(ranked: Points) -> Floats:
+    """The share of all rows below each. The ends are complete, and the random sample stands for the rest."""
+    mass = ranked.figures["count"].copy()
+    if ranked.share < 1:
+        inner = slice(EXTREME_ROWS, -EXTREME_ROWS)
+        mass[inner] *= ranked.random[inner] / ranked.share
+    return (np.cumsum(mass) - mass / 2) / mass.sum()
+
+
+def leverage(ax: Any, points: Points, rank: int | None = None) -> None:
+    """Rows far to the right and far from zero steer the fit. With `rank`, Cook's distance is drawn too."""
+    ax.axhline(0, **GUIDE)
+    _cloud(ax, points, points.figures["leverage"], points.figures["standardized"])
+    ax.set_xlim(left=0)
+    ax.ticklabel_format(axis="x", scilimits=(-3, 3))
+    name_axes(ax, "Leverage", "Standardised residual")
+    if rank:
+        ax.autoscale(False)
+        reach = min(ax.get_xlim()[1], 1.0)
+        hat = np.linspace(reach / 200, reach, 200)
+        for distance in COOK_CONTOURS:
+            for sign in 1, -1:
+                edge = sign * np.sqrt(distance * rank * (1 - hat) / hat)
+                ax.plot(hat, edge, color=COLOURS[1], linewidth=0.9, linestyle=":")
+                ax.annotate(
+                    f"Cook {distance:g}", (hat[-2], edge[-2]), ha="right", fontsize="x-small", color=GREY
+                )
+
+
+def _cloud(ax: Any, points: Points, x: Floats, y: Floats) -> None:
+    flagged = points.flagged
+    ax.scatter(x, y, color=COLOURS[0], **dots(points.size))
+    if flagged.any():
+        ax.scatter(x[flagged], y[flagged], **rings(flagged.sum()))
+    name_flagged(ax, points, x, y)
+    caption(ax, points.remark)
+
+
+def name_flagged(ax: Any, points: Points, x: Floats, y: Floats) -> None:
+    """Write the line or row beside the worst of the flagged points, where there is room."""
+    flagged = np.flatnonzero(points.flagged & np.isfinite(x) & np.isfinite(y))
+    if "standardized" in points.figures:
+        flagged = flagged[np.argsort(-np.abs(points.figures["standardized"][flagged]), kind="stable")]
+    ax.autoscale_view()
+    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    taken: list[Floats] = []
+    for at in flagged[:NAMED_ROWS]:
+        spot = np.array([(x[at] - left) / (right - left), (y[at] - bottom) / (top - bottom)])
+        if all((np.abs(spot - other) > NAME_GAP).any() for other in taken):
+            taken.append(spot)
+            shift, side = (-8, "right") if spot[0] > 0.75 else (8, "left")
+            place = {"xytext": (shift, 0), "textcoords": "offset points", "ha": side, "va": "center"}
+            ax.annotate(points.place(at), (x[at], y[at]), fontsize="x-small", **place)
+
+
+def _trend(ax: Any, x: Floats, y: Floats) -> None:
+    order = np.argsort(x, kind="stable")
+    order = order[np.isfinite(y[order])]
+    if order.size >= TREND_ROWS:
+        span = max(order.size // 5, TREND_ROWS // 2)
+        starts = np.linspace(0, order.size - span, WINDOWS).astype(int)
+        windows = order[starts[:, None] + np.arange(span)]
+        ax.plot(np.median(x[windows], axis=1), np.median(y[windows], axis=1), color=COLOURS[1], linewidth=1.6)

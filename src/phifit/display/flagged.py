@@ -1,0 +1,45 @@
+"""The table of flagged rows, with the inputs by which a reader will recognise them."""
+
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.display.formatting import cells, count
+from phifit.display.outline import Column, Listing
+from phifit.display.space import Input
+from phifit.display.subject import Subject
+
+SHOWN_INPUTS = 3
+#: Dates beyond this many days from 1970 overflow a count of seconds long before they mean anything.
+MOST_DAYS = 1e9
+
+
+def flagged_rows(subject: Subject, limit: int, caption: str = "") -> Listing | None:
+    """In the order of the data. Where there are too many, the list holds the worst."""
+    points = subject.points
+    if points is None or not points.outliers:
+        return None
+    flagged = np.flatnonzero(points.flagged)
+    worst = flagged[np.argsort(-np.abs(points.figures["standardized"][flagged]), kind="stable")[:limit]]
+    shown = points.take(worst[np.argsort(points.figures["row"][worst])])
+    figures, place = shown.figures, "line" if "line" in shown.figures else "row"
+    inputs = list(zip(subject.space.inputs, shown.inputs.T, strict=True))
+    columns = [
+        Column(place, cells(figures[place])),
+        *(_input_column(*pair) for pair in inputs[:SHOWN_INPUTS]),
+        Column(subject.response, cells(figures["y"])),
+        Column("fitted", cells(figures["fitted"])),
+        Column("residual", cells(figures["residual"], 4)),
+    ]
+    rest = points.outliers - shown.size
+    return Listing(columns, caption, f"… and {count(rest)} more in outliers()." if rest else "")
+
+
+def _input_column(column: Input, values: Floats) -> Column:
+    if column.levels:
+        return Column(column.name, [column.levels[int(code)] for code in values], text=True)
+    shown: Any = values
+    if column.kind == "date" and np.abs(values).max() < MOST_DAYS:
+        shown = np.datetime_as_string((values * 86400).round().astype("M8[s]"), unit="auto")
+    return Column(column.name, cells(shown, 10))

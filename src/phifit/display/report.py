@@ -1,0 +1,135 @@
+"""A result as one HTML page that needs nothing else: no scripts, and no files beside it."""
+
+import warnings
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.resources import files
+from io import BytesIO
+from os import PathLike
+from typing import Any, NamedTuple
+
+import matplotlib
+from jinja2 import Environment, StrictUndefined
+
+from phifit import __version__
+from phifit.display import curves, pictures
+from phifit.display.canvas import Canvas
+from phifit.display.equation import STYLES
+from phifit.display.flagged import flagged_rows
+from phifit.display.formatting import counted, plain
+from phifit.display.subject import Subject
+from phifit.display.subjects import subject_of
+from phifit.display.summary import outline
+from phifit.errors import PhifitError
+from phifit.files import replacing
+
+#: The rows of a table, and the letters of an equation, past which a page is no longer for reading.
+SHOWN_ROWS, LONGEST_EQUATION = 200, 4_000
+#: Inches. Pictures are small beside their text, which then stays legible on a phone.
+WIDE, NARROW = (6.0, 3.9), (4.2, 3.2)
+_STYLE_NAMES = {"latex": "LaTeX", "sql": "SQL"}
+_READINGS = {
+    "residuals": "Look for an even cloud about zero. A bend is a shape that the model has missed.",
+    "qq": "Normal errors follow the line. Ends that curl away are outliers or heavy tails.",
+    "scale-location": "A level trend means equal spread. A slope means that it changes with the fit.",
+    "leverage": "Rows far to the right have unusual inputs. If also far from zero, they steer the fit.",
+}
+
+
+class Image(NamedTuple):
+    source: str
+    description: str
+
+
+def write_report(result: Any, path: str | PathLike[str], title: str | None = None) -> None:
+    """Write the fit, its table, equation, flagged rows, diagnostics and notes to `path`."""
+    page = report_html(result, title)
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def report_html(result: Any, title: str | None = None) -> str:
+    """The page, as text."""
+    summary, subject = outline(result, SHOWN_ROWS, flagged=False), subject_of(result)
+    points = subject.points
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(plain=plain, counted=counted)
+    template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
+    return template.render(
+        title=title or summary.formula or summary.title,
+        summary=summary,
+        fit=list(_fit_images(subject)),
+        equations=_equations(result),
+        outliers=points.outliers if points is not None and points.searched else None,
+        flagged=flagged_rows(subject, SHOWN_ROWS),
+        differing=result.kind == "comparison",
+        diagnostics=list(_diagnostic_images(result, subject)),
+        details=list(_detail_images(result)),
+        solution=getattr(result, "solution", None),
+        version=__version__,
+    )
+
+
+def _fit_images(subject: Subject) -> Iterator[Image]:
+    """One picture; or one for each input, since a page can rearrange those and cannot rearrange panels."""
+    inputs = subject.space.inputs
+    if subject.points is None and any(not one.levels and one.name not in subject.ranges for one in inputs):
+        return
+    if not (names := curves.panel_inputs(subject)):
+        simple = len(inputs) < 2 and not subject.weighted
+        band = "prediction" if simple and "prediction" in subject.band_kinds else "auto"
+        draw = partial(curves.draw, subject=subject, request=curves.Request(band=band))
+        yield _image(draw, WIDE, f"{subject.response}: the data and the fitted model.")
+    for name in names:
+        draw = partial(curves.draw, subject=subject, request=curves.Request(x=name))
+        held = "Points are adjusted to typical values of the inputs that are not shown."
+        yield _image(draw, NARROW, f"The effect of {name}. {held * (name == names[0])}".strip())
+
+
+def _diagnostic_images(result: Any, subject: Subject) -> Iterator[Image]:
+    if result.kind in ("fit", "kernel") and (points := subject.points) is not None:
+        for name in pictures.available_diagnostics(points):
+            draw = partial(pictures.draw_diagnostics, result=result, points=points, names=[name])
+            yield _image(draw, NARROW, f"{pictures.DIAGNOSTICS[name]}. {_READINGS[name]}")
+
+
+def _detail_images(result: Any) -> Iterator[Image]:
+    fit = result.kind == "fit"
+    if getattr(result, "selection", None) or getattr(result, "tuning", None):
+        yield _image(
+            partial(pictures.selection, result=result), NARROW, "The scores behind the automatic choice."
+        )
+    if fit and result.solution.history is not None:
+        yield _image(partial(pictures.descent, result=result), NARROW, "The steps of gradient descent.")
+    if result.kind == "quantiles" and len(result.levels) > 1:
+        for name in result.names[: curves.MOST_PANELS]:
+            draw = partial(pictures.estimates, result=result, terms=[name])
+            yield _image(draw, NARROW, f"The coefficient of {name} at each quantile.")
+
+
+def _equations(result: Any) -> dict[str, str]:
+    """Each style in which the model can be written at a length that someone would copy."""
+    equations = {}
+    for style in STYLES if hasattr(result, "equation") else ():
+        try:
+            text = result.equation(style)
+        except PhifitError:
+            continue
+        if isinstance(text, str) and len(text) <= LONGEST_EQUATION:
+            equations[_STYLE_NAMES.get(style, style.title())] = "\n".join(map(plain, text.split("\n")))
+    return equations
+
+
+def _image(draw: Callable[[Canvas], None], size: tuple[float, float], description: str) -> Image:
+    """An SVG whose text the browser sets, so glyphs that Matplotlib's font lacks do not matter."""
+    canvas, buffer = Canvas(size=size), BytesIO()
+    draw(canvas)
+    for ax in canvas.axes:
+        ax.set_title("")
+    with warnings.catch_warnings(), matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "phifit"}):
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        canvas.figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+    return Image(f"data:image/svg+xml;base64,{b64encode(buffer.getvalue()).decode()}", description)

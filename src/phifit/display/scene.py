@@ -1,0 +1,111 @@
+"""Where in the space of inputs a model is drawn: the range of each, and the value at which it is held."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.display.subject import Subject
+from phifit.errors import OptionError
+
+CURVE_POINTS = 240
+#: Inputs whose effects are measured in one prediction.
+BATCH = 100
+
+
+class Scene:
+    """`limits` holds the caller's ranges, by input."""
+
+    def __init__(self, subject: Subject, limits: Mapping[str, Any]) -> None:
+        self.subject, self.inputs, self.points = subject, subject.space.inputs, subject.points
+        self.limits = {subject.space.position(name): ends for name, ends in limits.items()}
+        for at, ends in self.limits.items():
+            self.limits[at] = self._checked(at, ends)
+
+    def range(self, at: int) -> tuple[float, float]:
+        name = self.inputs[at].name
+        if at in self.limits:
+            return self.limits[at]
+        if self.points is not None:
+            return self.points.inputs[:, at].min(), self.points.inputs[:, at].max()
+        if name not in self.subject.ranges:
+            raise OptionError(
+                f'This model has no data, and does not know the range of "{name}". '
+                f'Give one, as in limits={{"{name}": (0, 10)}}.'
+            )
+        return self.subject.ranges[name]
+
+    def grid(self, at: int, size: int = CURVE_POINTS) -> Floats:
+        """Every level; or even steps, and as many again where the data lies, for the sake of skewed inputs."""
+        if levels := self.inputs[at].levels:
+            return np.arange(len(levels), dtype=float)
+        low, high = self.range(at)
+        even = np.linspace(low, high, size)
+        if self.points is None:
+            return even
+        seen = np.sort(self.points.inputs[:, at])[:: self.points.size // size + 1]
+        return np.union1d(even, seen[(low <= seen) & (seen <= high)])
+
+    @cached_property
+    def typical(self) -> Floats:
+        """Each input's median or commonest level. Without data, its midrange or its first level."""
+        values = np.zeros(len(self.inputs))
+        for at, column in enumerate(self.inputs):
+            if self.points is None:
+                values[at] = 0 if column.levels else np.mean(self.range(at))
+            else:
+                seen = self.points.inputs[self.points.random, at]
+                values[at] = np.bincount(seen.astype(int)).argmax() if column.levels else np.median(seen)
+        return values
+
+    def held(self, varying: Mapping[int, Any]) -> Floats:
+        """Rows in which the inputs that are not `varying` are typical."""
+        rows = np.tile(self.typical, (np.broadcast(*varying.values(), [0]).size, 1))
+        for at, values in varying.items():
+            rows[:, at] = values
+        return rows
+
+    def heights(self, shown: list[int]) -> Floats:
+        """Partial residuals: each y, less what the model ascribes to the inputs that are not shown."""
+        assert self.points is not None
+        y, inputs = self.points.figures["y"], self.points.inputs
+        if len(shown) == len(self.inputs):
+            return y
+        moved = self.held({at: inputs[:, at] for at in shown})
+        return y - self._fitted + self._central(moved)
+
+    def by_effect(self) -> Ints:
+        """The inputs, starting with the one over whose range the prediction moves most."""
+        effects: list[float] = []
+        for start in range(0, len(self.inputs), BATCH):
+            parts = [
+                self.held({at: self.grid(at, 5)}) for at in range(len(self.inputs))[start : start + BATCH]
+            ]
+            values = np.split(self._central(np.concatenate(parts)), np.cumsum(list(map(len, parts)))[:-1])
+            effects += [np.fmax.reduce(part) - np.fmin.reduce(part) for part in values]
+        return np.argsort(-np.array(effects), kind="stable")
+
+    @cached_property
+    def _fitted(self) -> Floats:
+        assert self.points is not None
+        return self._central(self.points.inputs)
+
+    def _central(self, rows: Floats) -> Floats:
+        return self.subject.curves(rows)[:, len(self.subject.levels) // 2]
+
+    def _checked(self, at: int, ends: Any) -> tuple[float, float]:
+        column = self.inputs[at]
+        try:
+            values = np.array(ends)
+            if column.kind == "date" and values.dtype.kind not in "iuf":
+                values = (values.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+            low, high = map(float, values)
+        except (TypeError, ValueError):
+            low = high = np.nan
+        if column.levels or not -np.inf < low < high < np.inf:
+            raise OptionError(
+                f'The limits of "{column.name}" are {ends!r}. Give (low, high), for a number or a date.'
+            )
+        return low, high
