@@ -18,11 +18,13 @@ from phifit.data.threads import map_merge
 from phifit.features.kernel import Kernel
 from phifit.features.kernel_inputs import Points
 from phifit.linalg.hashing import stream, uniform
-from phifit.solvers.kernel_factor import PivotedFactor
+from phifit.solvers.kernel_factor import PivotedFactor, over_strips
 from phifit.solvers.kernel_problem import KernelProblem
 
-#: The rows and the rank of each stage of the search.
+#: The fewest rows, and the rank, of each stage of the search.
 STAGES = (3_000, 320), (6_000, 1_024)
+#: Large data shows finer detail, so a stage takes this share of it, up to a limit.
+SHARE_OF_ROWS, MOST_ROWS = 1 / 8, 32_000
 #: Bandwidths are the typical distance between rows times √2 to a power in this range.
 WIDEST, NARROWEST = 8, -32
 #: The scan ends once two bandwidths in a row score this much worse than the best.
@@ -33,7 +35,6 @@ RIDGE_STEP = 10**0.25
 LEAST_RIDGE = 1e-7
 #: Scores within this share of the best are ties, which go to the smoother fit.
 TIE = 1e-6
-SPREAD_POINTS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +117,10 @@ def tune(problem: KernelProblem, held: Points, tuned: tuple[str, ...]) -> tuple[
     def stage(size: int, rank: int) -> _Stage:
         return _Stage(problem, points.take(order[:size]), removed[order[:size]], rank, "strength" in tuned)
 
-    search = _Search(_typical_distance(points.x[:, order], problem.kernel), problem.threads)
-    for size, rank in STAGES:
-        current = stage(size, rank)
+    search = _Search(_typical_distance(points.x, problem.kernel), problem.threads)
+    share = min(int(SHARE_OF_ROWS * problem.rows.census.size), MOST_ROWS)
+    for size, rank in STAGES if points.size > 2 * STAGES[0][1] else STAGES[1:]:
+        current = stage(max(size, share), rank)
         curves = search.run(current) if "bandwidth" in tuned else [current.curve(problem.kernel.bandwidth)]
         best = _best(curves)
         narrower = [curve for curve in curves if curve.bandwidth < best.bandwidth][-1:]
@@ -189,16 +191,22 @@ def _best(curves: list[_Curve]) -> _Curve:
 def _leave_one_out(
     factor: Floats, points: Points, removed: Floats, ridges: Floats, intercept: bool
 ) -> Floats:
-    """The weighted RMSE, at each ridge, of predicting each row from the others."""
-    share = points.mass / points.mass.sum()
-    y, root = points.y - intercept * (share @ points.y), np.sqrt(points.mass)
-    features = (factor - intercept * (factor @ share)[:, None]) * root
-    eigenvalues, vectors = np.linalg.eigh(features @ features.T)
-    turned = vectors.T @ features
+    """The weighted RMSE, at each ridge, of predicting each row from the others. Overwrites `factor`."""
+    share, root = points.mass / points.mass.sum(), np.sqrt(points.mass)
+    y = root * (points.y - intercept * (share @ points.y))
+    factor -= intercept * (factor @ share)[:, None]
+    factor *= root
+    eigenvalues, vectors = np.linalg.eigh(factor @ factor.T)
     inverses = 1 / (np.maximum(eigenvalues, 0.0) + ridges[:, None])
-    residuals = root * y - (inverses * (turned @ (root * y))) @ turned
-    leverages = (inverses @ np.square(turned, out=turned) + intercept * share) * (removed / points.mass)
-    return np.sqrt(np.square(residuals / np.maximum(1 - leverages, EPS)).sum(axis=1) / points.mass.sum())
+    coef, own = inverses * (factor @ y @ vectors), removed / points.mass
+
+    def squares(strip: slice) -> Floats:
+        turned = vectors.T @ factor[:, strip]
+        residuals = y[strip] - coef @ turned
+        leverages = (inverses @ np.square(turned, out=turned) + intercept * share[strip]) * own[strip]
+        return np.square(residuals / np.maximum(1 - leverages, EPS)).sum(axis=1)
+
+    return np.sqrt(over_strips(squares, points.size, threads=1) / points.mass.sum())
 
 
 def _distinct(points: Points) -> tuple[Points, Floats]:
@@ -218,8 +226,9 @@ def _distinct(points: Points) -> tuple[Points, Floats]:
 
 
 def _typical_distance(x: Floats, kernel: Kernel) -> float:
-    """The median distance between distinct points, as the kernel measures it; or from the origin."""
-    few = x[:, :SPREAD_POINTS]
-    steps = few if not kernel.is_radial else np.hstack([few - np.roll(few, k, axis=1) for k in range(1, 6)])
-    distances = np.linalg.norm(steps, 1 if kernel.name == "laplacian" else 2, axis=0)
-    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
+    """About the distance between two rows as the kernel measures it, or their distance from the origin."""
+    offsets = np.abs(x - np.median(x, axis=1, keepdims=True) if kernel.is_radial else x)
+    # The median ignores outliers, but is zero for a column that is mostly one value.
+    middle = np.median(offsets, axis=1)
+    spreads = 2 * np.where(middle > 0, middle, offsets.mean(axis=1))
+    return float(np.linalg.norm(spreads, 1 if kernel.name == "laplacian" else 2)) or 1.0

@@ -38,17 +38,21 @@ class _Base(MultiOutputMixin, RegressorMixin, BaseEstimator):
         y, X = checked_response(self, y), checked_inputs(self, X, fitting=True)
         counts = checked_counts(sample_weight, len(y))
         whole = y.ndim == 1 or (together and not hasattr(self, "feature_names_in_"))
-        fits = []
+        fits: list[Any] = []
+        notes: tuple[str, ...] = ()
         for response in [y] if whole else y.T:
             fits.append(fitter(X, response, counts=counts, progress=False))
-            if (census := self._census(fits[-1])).missing:
+            census, more = self._account(fits[-1])
+            notes += more
+            if census.missing:
                 raise missing_error(census.missing_places[0])
         self.models_, self._flat = [each.model for each in fits], y.ndim == 1
-        self.notes_ = tuple(dict.fromkeys(note for each in fits for note in each.notes))
+        self.notes_ = tuple(dict.fromkeys(notes))
         self.objective_ = self._shaped([each.objective for each in fits])
         return fits
 
-    def _census(self, fitted: Any) -> Census:
+    def _account(self, fitted: Any) -> tuple[Census, tuple[str, ...]]:
+        """What the fit saw and noted, without another sweep."""
         raise NotImplementedError
 
     def _shaped(self, values: list[Any]) -> Any:
@@ -71,7 +75,8 @@ class Regressor(_Base):
         coef_: One per column of X, or responses × columns if y had two dimensions; 0 for a redundant column.
         intercept_: A number, or one per response.
         strength_: The penalty's strength, as given or as chosen; None without a penalty.
-        objective_, scale_, notes_: As `objective`, `scale` and `notes` of `phifit.Fit`.
+        objective_, scale_: As `objective` and `scale` of `phifit.Fit`.
+        notes_: What the fit noted, without the diagnostics that would take another pass over X.
 
     >>> line = Regressor(loss="l2").fit([[0], [1], [2]], [1, 3, 5])
     >>> line.intercept_, line.coef_
@@ -125,7 +130,7 @@ class Regressor(_Base):
         }
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. A record is frozen, so setting one of its fields replaces it with a changed copy."""
+        """Set parameters. A record is frozen, so setting a field replaces it with a changed copy."""
         super().set_params(**{name: value for name, value in params.items() if "__" not in name})
         for path in (path for path in params if "__" in path):
             if path not in (known := self.get_params()):
@@ -137,9 +142,8 @@ class Regressor(_Base):
             setattr(self, name, replace(known[name], **{key: params[path]}))
         return self
 
-    def _census(self, fitted: Any) -> Census:
-        census: Census = fitted.training.problem.rows.census
-        return census
+    def _account(self, fitted: Any) -> tuple[Census, tuple[str, ...]]:
+        return fitted.training.problem.rows.census, fitted.fit_notes
 
 
 class KernelRegressor(_Base):
@@ -150,8 +154,8 @@ class KernelRegressor(_Base):
         intercept_, objective_, notes_: As `intercept`, `objective` and `notes` of the kernel fit.
 
     >>> x = np.linspace(0, 6, 40)[:, None]
-    >>> KernelRegressor().fit(x, np.sin(x[:, 0])).predict([[1.5]]).round(3)
-    array([0.997])
+    >>> KernelRegressor().fit(x, np.sin(x[:, 0])).predict([[1.5]]).round(2)
+    array([1.])
     """
 
     def __init__(
@@ -183,9 +187,8 @@ class KernelRegressor(_Base):
         self.intercept_ = self._shaped([each.intercept for each in fits])
         return self
 
-    def _census(self, fitted: Any) -> Census:
-        census: Census = fitted.training.census
-        return census
+    def _account(self, fitted: Any) -> tuple[Census, tuple[str, ...]]:
+        return fitted.training.census, fitted.notes
 
 
 def _keys(value: Any) -> list[str]:

@@ -7,12 +7,14 @@ This module picks the method: every row as a centre while that is affordable, el
 from phifit.features.kernel_inputs import Points
 from phifit.solvers.kernel_exact import solve_exact
 from phifit.solvers.kernel_landmarks import solve_landmarks
-from phifit.solvers.kernel_problem import Expansion, KernelProblem
+from phifit.solvers.kernel_problem import TOLERANCE, Expansion, KernelProblem
 
 #: Up to here, a product with the whole kernel matrix takes a fraction of a second.
 EXACT_ROWS = 20_000
 #: Up to here, such products are still worth their time when landmarks fall short.
 HELD_ROWS = 40_000
+#: Where there is that choice, landmarks must beat the tolerance by this much, so as to meet it in each row.
+MARGIN = 20
 #: The most input values that are held as dense numbers: 256 MB.
 HELD_CELLS = 1 << 25
 
@@ -29,4 +31,4 @@ def solve_kernel(problem: KernelProblem, held: Points) -> Expansion:
     if complete and held.size <= EXACT_ROWS and not narrow:
         return solve_exact(problem, held)
     found = solve_landmarks(problem, held)
-    return solve_exact(problem, held) if complete and not found.solution.converged else found
+    return solve_exact(problem, held) if complete and found.solution.gap > TOLERANCE / MARGIN else found

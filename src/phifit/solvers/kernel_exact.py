@@ -23,6 +23,8 @@ from phifit.solvers.kernel_problem import TOLERANCE, Expansion, KernelProblem
 
 #: The most rows for which the kernel matrix is formed.
 DENSE_ROWS = 1_500
+#: Between these two sizes, it is formed unless one block of pivots leaves at most this many ridges of trace.
+ALWAYS_DENSE_ROWS, EASY_TRACE = 700, 30
 MAX_STEPS, MAX_RESTARTS = 500, 4
 #: Past this share of y's spread, an error that rounding causes fails the fit.
 WORST_GAP = 1e-3
@@ -46,10 +48,9 @@ def solve_exact(problem: KernelProblem, points: Points) -> Expansion:
     mass, ridge = points.mass / unit, problem.ridge / unit
     root = np.sqrt(mass)
     times = partial(_times, problem, points.x, root, ridge)
-    if points.size <= DENSE_ROWS:
+    if (factor := _worthwhile_factor(problem, points.x, mass, ridge)) is None:
         method, inverse = "Cholesky", _dense_inverse(problem, points.x, root, ridge)
     else:
-        factor = _worthwhile_factor(problem, points.x, mass, ridge)
         method = f"conjugate gradients, preconditioned at rank {factor.rank:,}"
         inverse = _low_rank_inverse(problem, factor, root, ridge)
     # A residual ρ moves a radial kernel's prediction, wherever it is made, by at most ‖ρ‖ / (2·√ridge).
@@ -136,12 +137,16 @@ def _dense_inverse(problem: KernelProblem, x: Floats, root: Floats, ridge: float
     return lambda values: solve(values / root) / root
 
 
-def _worthwhile_factor(problem: KernelProblem, x: Floats, mass: Floats, ridge: float) -> PivotedFactor:
-    """Grow the factor until it has cost about half as much as the iterations that it leaves."""
+def _worthwhile_factor(problem: KernelProblem, x: Floats, mass: Floats, ridge: float) -> PivotedFactor | None:
+    """A factor that has cost about half as much as the iterations it leaves; None if a dense one is quicker."""
     inputs, size = x.shape
+    if size <= ALWAYS_DENSE_ROWS:
+        return None
     factor = PivotedFactor(problem.kernel, x, mass, size, problem.seed, problem.threads)
     product_cost = (VALUE_COST + INPUT_COST * inputs) * size / 2
     while factor.grow():
+        if size <= DENSE_ROWS and factor.trace > EASY_TRACE * ridge:
+            return None
         excess = min(factor.trace, 4 * factor.gain) / ridge
         if 4 * factor.rank**2 > _expected_steps(excess) * product_cost or excess < TOLERANCE**2:
             break

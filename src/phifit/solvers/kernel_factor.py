@@ -76,6 +76,12 @@ class PivotedFactor:
         """The weighted trace of K − FᵀF."""
         return float(self.mass @ self.left)
 
+    def complete(self, allowed: float) -> None:
+        """Grow until no point has more than `allowed` left, with no pivot spent on less than that."""
+        self._floor = np.maximum(self._floor, np.minimum(allowed, PIVOT_RANGE * self.left))
+        while self.grow():
+            pass
+
     def grow(self) -> bool:
         """Add a block of pivots. False if the limit is reached, or only rounding is left."""
         before = self.trace

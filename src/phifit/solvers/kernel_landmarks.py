@@ -28,7 +28,7 @@ from phifit.solvers.kernel_factor import ROUNDING, PivotedFactor, checked_diagon
 from phifit.solvers.kernel_problem import TOLERANCE, Expansion, KernelProblem
 
 #: Centres are limited to √(WORK / rows), which bounds the time of a sweep, and kept within these ends.
-WORK, FEWEST_CENTRES, MOST_CENTRES = 2.5e12, 1_024, 4_096
+WORK, FEWEST_CENTRES, MOST_CENTRES = 2e12, 1_024, 4_096
 PIVOT_ROWS, REMOTE_ROWS, PROBES = 12_000, 4_000, 512
 MAX_ROUNDS = 3
 #: L⁻¹ is applied in this many bands, to skip most of the zeros above its diagonal.
@@ -66,7 +66,7 @@ class _Features:
 
 
 def solve_landmarks(problem: KernelProblem, held: Points) -> Expansion:
-    """The optimum within the span of the landmarks, of which there are enough for it to be exact if possible."""
+    """The optimum within the span of the landmarks: enough of them to be exact, up to their limit."""
     if problem.kernel.is_linear and len(held.x) <= MOST_CENTRES:
         axes = np.eye(len(held.x))  # As centres, they make the inputs themselves the features.
         return _fit(problem, _Features(problem.inputs, problem.kernel, axes, axes))[0]
@@ -75,7 +75,7 @@ def solve_landmarks(problem: KernelProblem, held: Points) -> Expansion:
     remote = problem.rows.sweep(partial(_remote, problem.inputs, min(REMOTE_ROWS, held.size // 3)), _merged)
     pool = held.take(slice(None, None, -(-held.size // PIVOT_ROWS))).joined(remote.points)
     # An entry of E·α sums `size` terms of either sign, each at most E's diagonal times w·spread / ridge.
-    allowed = 10 * TOLERANCE * problem.strength * sqrt(size)
+    allowed = 2 * TOLERANCE * problem.strength * sqrt(size)
     for rounds in range(1, MAX_ROUNDS + 1):
         features = _landmarks(problem, pool, allowed, limit)
         found, probes = _fit(problem, features)
@@ -89,8 +89,7 @@ def solve_landmarks(problem: KernelProblem, held: Points) -> Expansion:
 
 def _landmarks(problem: KernelProblem, pool: Points, allowed: float, limit: int) -> _Features:
     factor = PivotedFactor(problem.kernel, pool.x, pool.mass, limit, problem.seed, problem.threads)
-    while factor.grow() and factor.left.max() > allowed:
-        pass
+    factor.complete(allowed)
     unmix = np.tril(dtrtri(factor.matrix[:, factor.pivots].T, lower=1)[0])
     centres = np.ascontiguousarray(pool.x[:, factor.pivots])
     return _Features(problem.inputs, problem.kernel, centres, np.ascontiguousarray(unmix))
