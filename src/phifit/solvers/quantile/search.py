@@ -8,7 +8,6 @@ that were kept for sure, it is exact. The next sweep then finds duals that prove
 """
 
 from collections.abc import Callable, Generator, Sequence
-from functools import partial
 from math import sqrt
 from typing import Any, NamedTuple
 
@@ -117,6 +116,10 @@ class Search:
         self.most = max(self.size if rows.source.resident else MOST_CELLS / cells, 2 * self.budget)
         self.whole = self.size * cells <= WHOLE_CELLS or self.size <= 2 * self.budget
         self.zero = np.zeros(rows.width)
+        #: How many levels may share a sweep.
+        self.together = max(
+            1, int((2 * USUAL_CELLS if rows.source.resident else MOST_CELLS) / (self.budget * cells))
+        )
         if self.whole:
             self.pilot, self.chances = Kept.joined(rows.sweep(_all_rows)), np.ones(self.size)
         else:
@@ -232,7 +235,7 @@ class Search:
 
     def _certified(self, goal: Goal, probe: Probe, found: Survey, step: Step) -> float | None:
         """The relative gap of the probed fit, if the step's duals prove it optimal on all rows."""
-        if found.loss <= 2 * EPS * self._magnitude(probe.coef):
+        if found.loss <= 2 * EPS * magnitude(self.factor, self.mass, probe.coef):
             return self._relative(found.loss, found.loss, probe.coef, goal)  # Zero duals prove an exact fit.
         if step.duals is None:
             return None
@@ -250,14 +253,15 @@ class Search:
         gap = self._relative(gap, found.loss, probe.coef, goal)
         return gap if gap <= max(goal.tolerance, FAILED_GAP) else None
 
-    def _magnitude(self, coef: Floats) -> float:
-        """A bound on Σ mass·Σ|φ·coef|, which the rounding of the loss goes with."""
-        return float(np.sqrt(self.factor.gram.diagonal()[:-1] * self.mass) @ np.abs(coef))
-
     def _relative(self, gap: float, loss: float, coef: Floats, goal: Goal) -> float:
         """The gap relative to the loss, or to the least loss that rounding lets one resolve to `FAILED_GAP`."""
-        rounding = JITTER * (self.mass * self.scale + self._magnitude(coef))
+        rounding = JITTER * (self.mass * self.scale + magnitude(self.factor, self.mass, coef))
         return abs(gap) / (loss + rounding / FAILED_GAP)
+
+
+def magnitude(factor: Factor, mass: float, coef: Floats) -> float:
+    """A bound on Σ mass·Σ|φ·coef|, which the rounding of the loss goes with."""
+    return float(np.sqrt(factor.gram.diagonal()[:-1] * mass) @ np.abs(coef))
 
 
 def _reduce(probe: Probe, found: Survey, previous: Step) -> Reduced:

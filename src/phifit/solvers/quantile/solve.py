@@ -1,6 +1,6 @@
 """The fronts of the quantile solver: one level, or many that share their work."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,8 @@ from phifit.solvers.quantile.unique import is_unique
 from phifit.solvers.quantile.vertex import VertexSolver
 
 NOT_UNIQUE = "The optimum is not unique: other coefficients reach exactly the same objective."
+#: Each wave of levels is this many times as dense as the one before, from which it takes its starts.
+REFINEMENT = 4
 
 
 def solve_quantile(
@@ -24,22 +26,66 @@ def solve_quantile(
 ) -> Estimate:
     """The optimum of an L1 or quantile loss. `start` is a guess, and `factor` the rows' own, if known."""
     loss: Any = problem.loss
-    factor = factor or factorise(problem.rows)
+    guess = {} if start is None else {loss.tau: start}
     (estimate,) = solve_levels(
-        problem.rows, factor, [loss.tau], problem.seed, None if start is None else [start]
+        problem.rows, factor or factorise(problem.rows), [loss.tau], problem.seed, guess
     )
-    return replace(estimate, objective=loss.multiplier * estimate.objective)
+    return (
+        estimate
+        if loss.multiplier == 1
+        else replace(estimate, objective=loss.multiplier * estimate.objective)
+    )
 
 
 def solve_levels(
-    rows: Rows, factor: Factor, levels: Sequence[float], seed: int = 0, starts: Sequence[Floats] | None = None
+    rows: Rows,
+    factor: Factor,
+    levels: Sequence[float],
+    seed: int = 0,
+    guesses: Mapping[float, Floats] | None = None,
+    *,
+    check_unique: bool = True,
 ) -> list[Estimate]:
-    """The optimum of the check loss at each level."""
+    """The optimum of the check loss at each level. `guesses` are working coefficients at any levels."""
     search = Search(rows, factor, seed)
     solver = VertexSolver(factor, search.mass, search.pilot.phi.sparse is not None)
-    guesses = [None] * len(levels) if starts is None else [_without_redundant(s, factor) for s in starts]
-    goals = [Goal(tau, solver, start) for tau, start in zip(levels, guesses, strict=True)]
-    return search.run(goals, partial(_estimate, search))
+    known = {tau: _without_redundant(coef, factor) for tau, coef in (guesses or {}).items()}
+    found: dict[float, Estimate] = {}
+    for wave in _waves(sorted(set(levels)), search.together):
+        goals = [Goal(tau, solver, _start(tau, known, search.size)) for tau in wave]
+        for tau, estimate in zip(
+            wave, search.run(goals, partial(_estimate, search, check_unique)), strict=True
+        ):
+            found[tau], known[tau] = estimate, estimate.coef
+    return [found[tau] for tau in levels]
+
+
+def _waves(levels: list[float], most: int) -> Iterator[list[float]]:
+    """The levels from coarse to fine, beginning with both ends, at most `most` at a time."""
+    done: set[float] = set()
+    stride = 1
+    while len(levels) > stride * 2 * REFINEMENT:
+        stride *= REFINEMENT
+    while stride:
+        wave = sorted({*levels[::stride], *levels[-1:]} - done)
+        yield from (wave[first : first + most] for first in range(0, len(wave), most))
+        done.update(wave)
+        stride //= REFINEMENT
+
+
+def _start(tau: float, known: Mapping[float, Floats], size: int) -> Floats | None:
+    """A guess from the nearest known levels. On the scale of normal scores, quantiles run nearly straight."""
+    if not known or tau in known:
+        return known.get(tau)
+    low = max((level for level in known if level < tau), default=None)
+    high = min((level for level in known if level > tau), default=None)
+    if low is None or high is None:
+        nearest = min(known, key=lambda level: abs(level - tau))
+        return known[nearest] if abs(nearest - tau) < size**-0.25 * min(tau, 1 - tau) else None
+    from statistics import NormalDist
+
+    below, here, above = map(NormalDist().inv_cdf, (low, tau, high))
+    return known[low] + (known[high] - known[low]) * ((here - below) / (above - below or 1.0))
 
 
 def _without_redundant(coef: Floats, factor: Factor) -> Floats:
@@ -47,8 +93,8 @@ def _without_redundant(coef: Floats, factor: Factor) -> Floats:
     return coef - factor.null @ coef[~factor.kept] if factor.null.size else coef
 
 
-def _estimate(search: Search, optimum: Optimum) -> Estimate:
-    unique = is_unique(search.rows, optimum)
+def _estimate(search: Search, check_unique: bool, optimum: Optimum) -> Estimate:
+    unique = is_unique(search.rows, optimum) if check_unique else None
     method = "simplex" if search.whole else "simplex on the rows near the fit"
     solution = Solution(method, optimum.iterations, optimum.gap, unique=unique)
     proof = optimum.proof

@@ -1,0 +1,118 @@
+"""Three estimates of weight · density at a quantile fit, each as a function of a block."""
+
+from collections.abc import Callable
+from functools import partial
+from math import pi, sqrt
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats
+from phifit.data.arrays import open_arrays
+from phifit.data.weighting import Weighting
+from phifit.features.matrix import MatrixDesign
+from phifit.inference.whitened import scaled
+from phifit.linalg.block import Block
+from phifit.linalg.factor import Factor
+from phifit.linalg.rows import Rows
+from phifit.linalg.selection import order_statistics, weighted_quantiles
+from phifit.objective.losses import L1
+from phifit.solvers.estimate import Problem
+from phifit.solvers.quantile import solve_quantile
+from phifit.solvers.quantile.search import JITTER, TIE, magnitude
+
+Density = Callable[[Block], Floats]
+#: The interquartile range of a standard normal, as R rounds it.
+NORMAL_IQR = 1.34
+#: Ranks beyond which the line through the smallest residuals is fitted to an even selection of them.
+MOST_RANKS = 1 << 18
+
+
+class Zero(NamedTuple):
+    """A fit, and the width within which a residual of it is zero but for rounding."""
+
+    coef: Floats
+    width: float
+
+    @staticmethod
+    def of(rows: Rows, factor: Factor, coef: Floats) -> "Zero":
+        mass = rows.census.mass
+        # y was rounded before it was shifted; and a coefficient that should be zero may be eps² of y.
+        rounding = EPS * (abs(rows.basis.response_shift[0]) + EPS * sqrt(factor.gram[-1, -1] / mass))
+        return Zero(coef, TIE * (JITTER * magnitude(factor, mass, coef) / mass + rounding))
+
+    def residuals(self, block: Block) -> Floats:
+        residuals = block.residuals(self.coef)
+        residuals[np.abs(residuals) <= self.width] = 0.0
+        return residuals
+
+
+def difference_density(difference: Floats, half: float, zero: Zero) -> Density:
+    """2h over the distance between the fits at τ ± h, and zero where they meet or cross."""
+    return partial(_over_distance, difference, 2 * half, zero.width)
+
+
+def _over_distance(difference: Floats, levels: float, least: float, block: Block) -> Floats:
+    distances = block.fitted(difference)
+    distances[distances <= least] = np.inf
+    return scaled(np.divide(levels, distances, out=distances), block.weights)
+
+
+def kernel_density(rows: Rows, tau: float, half: float, zero: Zero) -> Density:
+    """A normal kernel, as wide as the window τ ± h would be if the residuals were normal."""
+    n, values, normal = rows.census.n, partial(_weighted_residuals, zero), NormalDist()
+    low, high = weighted_quantiles(rows, values, [0.25, 0.75])
+    total, squares = rows.sweep(partial(_moments, values, (low + high) / 2))
+    deviation = sqrt(max(squares - total**2 / n, 0.0) / (n - 1))
+    width = (normal.inv_cdf(tau + half) - normal.inv_cdf(tau - half)) * min(
+        deviation, (high - low) / NORMAL_IQR
+    )
+    return partial(_kernel, values, width) if width > 0 else partial(_constant, 0.0)
+
+
+def _weighted_residuals(zero: Zero, block: Block) -> tuple[Floats, Floats | None]:
+    return scaled(zero.residuals(block), block.weights), block.counts
+
+
+def _moments(values: Callable[[Block], tuple[Floats, Floats | None]], centre: float, block: Block) -> Floats:
+    data, counts = values(block)
+    counted = scaled(data := data - centre, counts)
+    return np.array([counted.sum(), counted @ data])
+
+
+def _kernel(values: Callable[[Block], tuple[Floats, Floats | None]], width: float, block: Block) -> Floats:
+    return np.exp(-0.5 * np.square(values(block)[0] / width)) * _constant(1 / (sqrt(2 * pi) * width), block)
+
+
+def shared_density(rows: Rows, rank: int, count: int, zero: Zero, tied: float) -> Density:
+    """One over the slope of the median line through the `count` + 1 smallest residuals that are not zero."""
+    n = rows.census.n
+    if tied + count + 1 > n:
+        return partial(_constant, 0.0)
+    (reach,) = order_statistics(rows, partial(_sizes, zero), [tied + count + 1])
+    values, counts = np.concatenate(rows.sweep(partial(_within, zero, reach)), axis=1)
+    nearest = np.argsort(np.abs(values), kind="stable")
+    ranks = np.arange(0, count + 1, count // MOST_RANKS + 1)
+    chosen = np.searchsorted(np.cumsum(counts[nearest]), ranks + 0.5).clip(max=values.size - 1)
+    source = open_arrays({"X": ranks / (n - rank), "y": np.sort(values[nearest[chosen]])})
+    line = Rows.open(source, MatrixDesign.of(1, intercept=True), Weighting())
+    sparsity = line.basis.user_coef(solve_quantile(Problem(line, L1())).coef)[1]
+    return partial(_constant, 1 / sparsity if sparsity * count / n > zero.width else 0.0)
+
+
+def _sizes(zero: Zero, block: Block) -> tuple[Floats, Floats | None]:
+    return np.abs(_weighted_residuals(zero, block)[0]), block.counts
+
+
+def _within(zero: Zero, reach: float, block: Block) -> list[Floats]:
+    """The distinct values that are not zero and at most `reach` in size, over how often each occurs."""
+    values, counts = _weighted_residuals(zero, block)
+    inside = (values != 0) & (np.abs(values) <= reach)
+    distinct, index = np.unique(values[inside], return_inverse=True)
+    return [np.array([distinct, np.bincount(index, None if counts is None else counts[inside])])]
+
+
+def _constant(density: float, block: Block) -> Floats:
+    """A density of weight × residual, as weight · density of the residual."""
+    return np.full(block.size, density) if block.weights is None else density * np.square(block.weights)
