@@ -58,10 +58,8 @@ def moments_of(rows: Rows, squares: Gram | Wide) -> Moments:
     return squares.moments() if isinstance(squares, Wide) else Moments.of(rows, squares.matrix)
 
 
-def solve_penalised(
-    problem: Problem, squares: Gram | Wide | None = None, start: Floats | None = None
-) -> Estimate:
-    """The optimum. `squares` saves the sweep where the caller has made it; `start` is a point near the optimum."""
+def solve_penalised(problem: Problem, squares: Gram | Wide | None = None) -> Estimate:
+    """The optimum. `squares` saves the sweep where the caller has made it."""
     rows = problem.rows
     squares = squares or squares_of(rows)
     moments = None if problem.penalty is None else moments_of(rows, squares)
@@ -73,7 +71,7 @@ def solve_penalised(
         shrinkage = Shrinkage(float(df), float(squares.rss(coef[None])[0]))
         optimum = _Optimum(regulariser, None, coef, shrinkage, "dual ridge", 0)
     else:
-        optimum = _by_active_set(problem, squares, regulariser, factor, moments, start)
+        optimum = _by_active_set(problem, squares, regulariser, factor, moments)
     return _checked(problem, squares, optimum)
 
 
@@ -99,9 +97,8 @@ def _by_active_set(
     regulariser: Regulariser,
     factor: Factor | None,
     moments: Moments | None,
-    start: Floats | None,
 ) -> _Optimum:
-    (coef,), steps = squares.path(regulariser, _ONCE, start)
+    (coef,), steps = squares.path(regulariser, _ONCE)
     face = _face(squares, regulariser, coef)
     too_many_ties = isinstance(squares, Wide) and np.count_nonzero(face.l2 == 0) > 2 * squares.y.size
     condition, df = (np.inf, 0.0) if too_many_ties else face.condition(squares.hessian(face.columns))
@@ -122,7 +119,7 @@ def _refined(
 ) -> tuple[Floats, float]:
     """One Newton step on the face, with the gradient and the sum of squares taken from the data."""
     at = np.union1d(face.columns, np.flatnonzero(coef))
-    pull, rss = rows.sweep(partial(_pull, coef))
+    pull, rss = rows.sweep(partial(data_pull, coef))
     hessian, pull, better = squares.hessian(at), pull[at] / squares.mass, coef.copy()
     if at.size:
         better[at] = solve_quadratic(hessian, hessian @ coef[at] + pull, regulariser.on(at), coef[at])
@@ -130,7 +127,8 @@ def _refined(
     return better, max(float(rss + squares.mass * step @ (hessian @ step - 2 * pull)), 0.0)
 
 
-def _pull(coef: Floats, block: Block) -> tuple[Floats, float]:
+def data_pull(coef: Floats, block: Block) -> tuple[Floats, float]:
+    """Φᵀ·W·r and rᵀ·W·r."""
     residuals = block.residuals(coef)
     weighted = residuals if block.mass is None else residuals * block.mass
     return block.transposed(weighted), float(weighted @ residuals)
@@ -172,10 +170,24 @@ def _checked(problem: Problem, squares: Squares, optimum: _Optimum) -> Estimate:
             f"Penalised or constrained least squares missed its optimum by a relative {gap:.1e}. "
             "Remove nearly collinear columns, or add a small Ridge."
         )
-    objective = shrinkage.rss
-    if problem.penalty is not None:
-        objective = shrinkage.rss / (2 * squares.mass) + regulariser.value(coef)
-    df = problem.rows.census.n - shrinkage.df
-    scale = float(np.sqrt(shrinkage.rss / df)) if df > FAILED_GAP else np.nan
-    solution, notes = Solution(method, steps, gap, unique=unique), (_NOT_UNIQUE,) if unique is False else ()
-    return Estimate(coef, objective, scale, solution, regulariser.reported(factor), None, notes, shrinkage)
+    solution = Solution(method, steps, gap, unique=unique)
+    return squares_estimate(problem, regulariser, factor, coef, shrinkage.rss, shrinkage.df, solution)
+
+
+def squares_estimate(
+    problem: Problem,
+    regulariser: Regulariser,
+    factor: Factor | None,
+    coef: Floats,
+    rss: float,
+    df: float,
+    solution: Solution,
+) -> Estimate:
+    """The estimate at `coef`, which leaves the sum of squares `rss` with `df` degrees of freedom used."""
+    census = problem.rows.census
+    objective = rss if problem.penalty is None else rss / (2 * census.mass) + regulariser.value(coef)
+    scale = float(np.sqrt(rss / (census.n - df))) if census.n - df > FAILED_GAP else np.nan
+    notes = (_NOT_UNIQUE,) if solution.unique is False else ()
+    return Estimate(
+        coef, objective, scale, solution, regulariser.reported(factor), None, notes, Shrinkage(df, rss)
+    )

@@ -62,8 +62,8 @@ def regulariser_of(problem: Problem, factor: Factor | None, moments: Moments | N
 def _sums(block: Block) -> tuple[Floats, Floats]:
     mass = np.ones(block.size) if block.mass is None else block.mass
     sparse = block.sparse is not None
-    squares = block.sparse_matrix.power(2).T @ mass if sparse else np.zeros(block.full_width)
-    squares[block.dense_at] = np.square(block._unpacked()) @ mass
+    squares = (block.sparse_matrix * block.sparse_matrix).T @ mass if sparse else np.zeros(block.full_width)
+    squares[block.dense_at] = np.square(block.unpacked()) @ mass
     return block.transposed(mass), squares[: block.width]
 
 
@@ -141,11 +141,18 @@ def _in_working_basis(constraints: list[Constraint], basis: Basis) -> Regularise
 
 def working_coef(basis: Basis, user: Floats) -> Floats:
     """The inverse of `Basis.user_coef`."""
+    coef = working_directions(basis, user[:, None])[:, 0]
+    coef[: basis.design.intercept] -= basis.response_shift[0]
+    return coef
+
+
+def working_directions(basis: Basis, user: Floats) -> Floats:
+    """The inverse of `Basis.user_directions`."""
     to_user = basis.design.to_user
-    coef = np.array(user, float) if to_user is None else np.linalg.solve(to_user[0], user)
+    directions = user.copy() if to_user is None else np.linalg.solve(to_user[0], user)
     if basis.design.intercept:
-        coef[0] += basis.shift @ coef - basis.response_shift[0]
-    return coef / basis.scale
+        directions[0] += basis.shift @ directions
+    return directions / basis.scale[:, None]
 
 
 def _converted(constraint: Constraint, basis: Basis) -> Constraint:

@@ -12,7 +12,7 @@ from phifit.linalg.compensated import add_pairs
 from phifit.linalg.factor import Factor, exact_factor
 from phifit.linalg.rows import Rows
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.least_squares import _finite
+from phifit.solvers.least_squares import require_finite
 from phifit.solvers.quadratic import quadratic_path
 
 #: Strengths from which one eigendecomposition is cheaper than a Cholesky factor for each.
@@ -37,9 +37,7 @@ class Squares(Protocol):
 
     def hessian(self, columns: Ints) -> Floats: ...
 
-    def path(
-        self, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
-    ) -> tuple[Floats, int]:
+    def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
         """The optimum with the penalty times each strength, strongest first, and the steps taken."""
 
 
@@ -53,7 +51,7 @@ class Gram:
     @classmethod
     def of(cls, rows: Rows) -> "Gram":
         """By one sweep."""
-        return cls(_finite(rows.sweep(weighted_gram), rows), rows.census.mass)
+        return cls(require_finite(rows.sweep(weighted_gram), rows), rows.census.mass)
 
     def on(self, columns: Ints) -> "Gram":
         """Of a model with these columns alone."""
@@ -74,13 +72,11 @@ class Gram:
     def hessian(self, columns: Ints) -> Floats:
         return self.matrix[columns][:, columns] / self.mass
 
-    def path(
-        self, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
-    ) -> tuple[Floats, int]:
+    def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
         hessian, linear = self.matrix[:-1, :-1] / self.mass, self.matrix[-1, :-1] / self.mass
         if len(strengths) >= MANY_STRENGTHS and strengths.all() and is_plain_ridge(regulariser):
             return _ridge_path(hessian, linear, regulariser, strengths), 0
-        return quadratic_path(hessian, linear, regulariser, strengths, start)
+        return quadratic_path(hessian, linear, regulariser, strengths)
 
 
 def weighted_gram(block: Block) -> Floats:
@@ -93,7 +89,7 @@ def exact_root(rows: Rows) -> tuple[Floats, Factor]:
     Rounding R changes each column by eps of its norm, so it serves bases whose Gram matrix is beyond float64.
     """
     gram = rows.sweep(Block.exact_gram, add_pairs)
-    _finite(gram[0], rows)
+    require_finite(gram[0], rows)
     factor = exact_factor(gram, rows.basis)
     unit_triangle = (np.triu(gram[0], 1) + np.eye(rows.width + 1))[:-1][factor.kept]
     return unit_triangle / factor.whiten[factor.kept].diagonal()[:, None], factor

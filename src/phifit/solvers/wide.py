@@ -105,12 +105,10 @@ class Wide:
         _check_side(int(np.sqrt(len(columns) * self.y.size)))
         return _dense(self.columns[columns]).T / np.sqrt(self.mass)
 
-    def path(
-        self, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
-    ) -> tuple[Floats, int]:
+    def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
         if self.has_dual(regulariser) and strengths.all():
             return self.ridge_path(regulariser, strengths)[0], 0
-        start, parts, steps = regulariser.feasible if start is None else start, [], 0
+        start, parts, steps = regulariser.feasible, [], 0
         gradient = self.gradients(start[None])[0]
         for first in range(0, len(strengths), _BATCH):
             part, gradient, more = self._batch(
@@ -139,7 +137,7 @@ class Wide:
         def rest(vectors: Floats) -> Floats:
             return vectors - (vectors @ basis) @ basis.T
 
-        duals, spectrum = shifted_solves(rest(rest(_dense(scaled @ scaled.T)).T), rest(self.y), strengths)
+        duals, spectrum = shifted_solves(rest(rest(_dense(scaled.T @ scaled)).T), rest(self.y), strengths)
         path = (scaled @ rest(duals).T).T * units
         path[:, free] = -(self._errors(path) @ basis / values[:rank]) @ right[:rank]
         return path, rank + (spectrum / (spectrum + strengths[:, None])).sum(axis=1)
@@ -180,7 +178,7 @@ class Wide:
 def held_rows(block: Block) -> list[Wide]:
     """The block's rows, as a part for `Wide.joined`."""
     roots = np.ones(block.size) if block.mass is None else np.sqrt(block.mass)
-    dense = block._unpacked()
+    dense = block.unpacked()
     if block.mass is not None:
         dense *= roots
     if block.sparse is None:
