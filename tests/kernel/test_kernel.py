@@ -65,6 +65,31 @@ def landmarks(monkeypatch):
     monkeypatch.setattr(kernel_landmarks, "MOST_CENTRES", 400)
 
 
+def test_close_points_among_many_inputs_keep_their_digits():
+    X, y = curved(60, 64)
+    X[30:] = X[:30] + 1e-9 * X[30:]
+    options = {"kernel": "matern0.5", "bandwidth": 5.0, "strength": 1e-7}
+    assert fit_kernel(X, y, **options).predict(X) == pytest.approx(dense(X, y, X, **options)[0], abs=1e-8)
+
+
+def test_a_wide_sparse_matrix_is_held_in_part(monkeypatch):
+    monkeypatch.setattr(choice, "HELD_CELLS", 60 * 200)
+    X = sparse.random_array((900, 60), density=0.05, format="csr", random_state=0)
+    y = X @ np.arange(60.0)
+    fit = fit_kernel(X, y, bandwidth=200.0, strength=1e-4)
+    error = rms(fit.predict(X) - dense(X.toarray(), y, X.toarray(), "rbf", 200.0, 1e-4)[0]) / y.std()
+    assert len(fit.model.coef) < 900
+    assert error < 2 * fit.solution.gap < 0.01
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_extreme_units_are_standardised_or_refused(unit):
+    X, y = curved(50, 2)
+    assert fit_kernel(X * unit, y).predict(X * unit) == pytest.approx(fit_kernel(X, y).predict(X))
+    with pytest.raises(PhifitError, match="standardize=True"):
+        fit_kernel(X * unit, y, standardize=False)
+
+
 def test_an_offset_in_y_is_not_shrunk():
     y = 1000 + np.array([0, 1, 0, -1, 0])
     fit = fit_kernel(np.arange(5), y, bandwidth=1, strength=0.02, standardize=False)
@@ -74,7 +99,7 @@ def test_an_offset_in_y_is_not_shrunk():
 @pytest.mark.parametrize("kernel", MATRICES)
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("standardize", [True, False])
-@pytest.mark.parametrize(("n", "p"), [(3, 6), (300, 5)])
+@pytest.mark.parametrize(("n", "p"), [(3, 6), (300, 5), (40, 50)])
 def test_small_fits_match_the_dense_solve(kernel, intercept, standardize, n, p):
     (X, y), new = curved(n, p), 2 * curved(40, p, 1)[0]
     options = {"kernel": kernel, "strength": 1e-3, "intercept": intercept, "standardize": standardize}
@@ -91,6 +116,8 @@ def test_small_fits_match_the_dense_solve(kernel, intercept, standardize, n, p):
     [
         ("rbf", 2, 1.0, 1e-8),
         ("rbf", 8, 2.0, 1e-6),
+        ("rbf", 30, 5.0, 1e-4),
+        ("matern2.5", 60, 9.0, 1e-5),
         ("rbf", 3, 0.01, 1e-4),
         ("laplacian", 2, 2.0, 1e-6),
         ("matern", 1, 0.5, 1e-7),

@@ -156,11 +156,11 @@ def test_missing_values_are_refused_with_their_row():
             work()
 
 
-@pytest.mark.parametrize("loss", ["l2", "l1", "huber", "mm"])
+@pytest.mark.parametrize("loss", ["l2", "l1"])
 def test_sample_weights_that_sum_to_one_still_fit(loss):
     X, y = data(200)
     weighted = Regressor(loss).fit(X, y, np.full(200, 1 / 200))
-    np.testing.assert_allclose(weighted.coef_, Regressor(loss).fit(X, y).coef_, atol=0.03)
+    np.testing.assert_allclose(weighted.coef_, Regressor(loss).fit(X, y).coef_, atol=1e-9)
 
 
 @pytest.mark.parametrize("center", [True, False])

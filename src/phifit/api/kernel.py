@@ -11,6 +11,7 @@ from phifit.data.threads import single_threaded_blas
 from phifit.errors import DataError, OptionError, quoted
 from phifit.features.kernel import Kernel, kernel_name
 from phifit.features.kernel_inputs import Moments, moments, sample, scaling
+from phifit.inference.ranges import input_ranges
 from phifit.linalg.rows import Rows
 from phifit.results.kernel import KernelFit, KernelModel
 from phifit.results.notes import row_notes
@@ -94,6 +95,7 @@ def _fit(
     if tuned:
         problem, tuning = tune(problem, held, tuned)
     found = solve_kernel(problem, held)
+    ranges = input_ranges(rows)
     rows.release()
     offset = found.offset + float(rows.basis.response_shift[0])
     mean_square, spread = found.rss / census.mass, _spread(rows, seen)
@@ -111,6 +113,7 @@ def _fit(
         tuning=tuning,
         pandas=rows.source.pandas,
         training=rows,
+        ranges=ranges,
     )
 
 

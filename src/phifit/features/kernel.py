@@ -34,6 +34,11 @@ _WORDS = "rbf", "matern", "matern0.5", "matern2.5", "laplacian", "polynomial", "
 _TILE = 256
 #: Any decaying kernel is zero at this distance; stopping there keeps ∞·0 out of Matérn's product.
 _FAR = 1e3
+#: From this many inputs on, inner products from BLAS beat the direct loop twofold or more.
+WIDE_INPUTS = 48
+#: A squared distance this far below the squared norms has lost too many digits to come from inner products.
+_CANCELLED = 1e-3
+_PIECE_CELLS = 1 << 21
 _NO_MATRIX, _NO_VECTOR = np.empty((0, 0)), np.empty(0)
 
 
@@ -80,23 +85,38 @@ class Kernel:
 
     def matrix(self, centres: Floats, points: Floats) -> Floats:
         """The values, as centres × points."""
+        if self._is_wide(points):
+            out = centres.T @ points
+            norms = (np.einsum("ij,ij->j", x, x) for x in (centres, points))
+            _from_products(*self._form, _packed(centres), _packed(points), *norms, out)
+            return out
         out = np.empty((centres.shape[1], points.shape[1]))
         self._run(centres, points, out, _NO_VECTOR, _NO_VECTOR, _NO_VECTOR, _NO_VECTOR)
         return out
 
     def expand(self, centres: Floats, coef: Floats, points: Floats) -> Floats:
         """Σ coef·k(centre, x) for each point x."""
-        out = np.zeros(points.shape[1])
-        self._run(centres, points, _NO_MATRIX, _packed(coef), out, _NO_VECTOR, _NO_VECTOR)
-        return out
+        return self.expand_both(centres, coef, points, _NO_VECTOR)[0]
 
     def expand_both(
         self, centres: Floats, coef: Floats, points: Floats, point_coef: Floats
     ) -> tuple[Floats, Floats]:
         """`expand`, and the same with centres and points exchanged, for one evaluation of each pair."""
         out, back = np.zeros(points.shape[1]), np.zeros(centres.shape[1])
-        self._run(centres, points, _NO_MATRIX, _packed(coef), out, _packed(point_coef), back)
+        if not self._is_wide(points):
+            wanted = back if point_coef.size else _NO_VECTOR
+            self._run(centres, points, _NO_MATRIX, _packed(coef), out, _packed(point_coef), wanted)
+            return out, back
+        step = max(_PIECE_CELLS // max(len(coef), 1), _TILE)
+        for piece in (slice(start, start + step) for start in range(0, len(out), step)):
+            values = self.matrix(centres, points[:, piece])
+            out[piece] = coef @ values
+            if point_coef.size:
+                back += values @ point_coef[piece]
         return out, back
+
+    def _is_wide(self, points: Floats) -> bool:
+        return len(points) >= WIDE_INPUTS and self._form[0] != _LAPLACIAN
 
     def _run(self, centres: Floats, points: Floats, *arrays: Floats) -> None:
         tile = np.empty((len(points) + 1, _TILE))
@@ -153,6 +173,32 @@ def _evaluate(
                 for i in range(count):
                     total = add_product(total, values[i], source[i])
                 back[j] += total
+
+
+@kernel
+def _from_products(
+    form: int,
+    rate: float,
+    first: float,
+    second: float,
+    centres: Floats,
+    points: Floats,
+    centre_norms: Floats,
+    point_norms: Floats,
+    matrix: Floats,
+) -> None:
+    """Turn inner products into the kernel's values, given the squared norms."""
+    size = matrix.shape[1]
+    for j in range(len(matrix)):
+        for i in range(0 if form == _POWER else size):
+            norms = centre_norms[j] + point_norms[i]
+            square = norms - 2 * matrix[j, i]
+            if not square >= _CANCELLED * norms:
+                square = 0.0
+                for d in range(len(points)):
+                    square += (points[d, i] - centres[d, j]) ** 2
+            matrix[j, i] = square
+        _shape(form, rate, first, second, address_of(matrix) + 8 * j * size, size)
 
 
 @helper

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
+from phifit.errors import DataError
 from phifit.features.kernel import Kernel
 from phifit.linalg.block import Block
 from phifit.linalg.hashing import stream, uniform
@@ -15,6 +16,7 @@ from phifit.linalg.rows import Rows
 
 #: Values of a block that are made dense at once.
 SLAB_CELLS = 1 << 20
+INPUT_RANGE = 1e-100, 1e100
 
 
 class Points(NamedTuple):
@@ -97,6 +99,12 @@ def scaling(rows: Rows, seen: Moments, kernel: Kernel, standardize: bool) -> Sca
     centred = kernel.is_radial or (first if kernel.is_linear else standardize)
     mean = np.where(seen.constant, seen.least, seen.mean)[:-1]
     spread = np.where(seen.constant[:-1] | (not standardize), scale, seen.deviation[:-1])
+    reach = float((seen.deviation[:-1] / spread).max())
+    if reach and not INPUT_RANGE[0] < reach < INPUT_RANGE[1]:
+        raise DataError(
+            f"The inputs vary by about {reach:.0e}, and their squares would not fit in a float64. "
+            "Use standardize=True, or express them in other units."
+        )
     return Scaling(mean if centred else -shift * scale, 1 / spread)
 
 

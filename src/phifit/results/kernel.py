@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
 from phifit.data.source import Chunk, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
 from phifit.features.kernel import Kernel
 from phifit.features.kernel_inputs import Scaling, slabs
+from phifit.inference.ranges import Ranges
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
@@ -53,7 +54,7 @@ class KernelModel:
     def predict_chunk(self, chunk: Chunk) -> Floats:
         return self.basis.evaluate_chunk(self.fitted, chunk)
 
-    def _values(self, block: Block, index: Any) -> list[Floats]:
+    def _values(self, block: Block, index: Ints) -> list[Floats]:
         x = self.inputs.inputs(block, index)
         values = self.kernel.expand(self.centres, self.coef, x) + self.offset
         # A kernel decays to zero at infinity, which would hide such an input from the caller's check.
@@ -84,7 +85,9 @@ class KernelFit:
     notes: tuple[str, ...]
     tuning: "Tuning | None" = None
     pandas: bool = False
-    training: Rows | None = field(default=None)
+    training: Rows | None = None
+    #: The least and greatest value of each numeric input, for drawing the fit without its data.
+    ranges: Ranges = field(default_factory=dict)
 
     @property
     def kernel(self) -> str:

@@ -31,6 +31,8 @@ WORST_GAP = 1e-3
 #: Operations of a matrix product that take as long as one kernel value, and as each input adds to it.
 VALUE_COST, INPUT_COST = 40, 4
 BAND_POINTS = 256
+#: With this many inputs or more, and up to this many rows, half of the kernel matrix is kept: 600 MB.
+KEPT_INPUTS, KEPT_ROWS = 24, 12_000
 
 Operator = Callable[[Floats], Floats]
 
@@ -47,7 +49,7 @@ def solve_exact(problem: KernelProblem, points: Points) -> Expansion:
     unit = float(points.mass.mean())
     mass, ridge = points.mass / unit, problem.ridge / unit
     root = np.sqrt(mass)
-    times = partial(_times, problem, points.x, root, ridge)
+    times = _System(problem, points.x, root, ridge)
     if (factor := _worthwhile_factor(problem, points.x, mass, ridge)) is None:
         method, inverse = "Cholesky", _dense_inverse(problem, points.x, root, ridge)
     else:
@@ -113,20 +115,36 @@ def _conjugate_gradients(
     return _Iterate(a, offset, residual, steps)
 
 
-def _times(problem: KernelProblem, x: Floats, root: Floats, ridge: float, a: Floats) -> Floats:
-    """The system's matrix times `a`, with each pair of points evaluated once."""
-    coef, size, kernel = root * a, len(a), problem.kernel
+class _System:
+    """Multiplies by the system's matrix in bands of its upper triangle, to evaluate each pair once."""
 
-    def band(start: int) -> Floats:
-        here, later = slice(start, start + BAND_POINTS), slice(start + BAND_POINTS, size)
-        out = np.zeros(size)
-        out[later], out[here] = kernel.expand_both(x[:, here], coef[here], x[:, later], coef[later])
-        out[here] += kernel.expand(x[:, here], coef[here], x[:, here])
+    def __init__(self, problem: KernelProblem, x: Floats, root: Floats, ridge: float) -> None:
+        self.problem, self.x, self.root, self.ridge = problem, x, root, ridge
+        self.starts = range(0, len(root), BAND_POINTS)
+        self.kept: dict[int, Floats] | None = {} if _keeps_bands(x) else None
+
+    def __call__(self, a: Floats) -> Floats:
+        band = partial(self._band, self.root * a)
+        threads = self.problem.threads if len(self.starts) > 2 else 1
+        return self.root * map_merge(band, self.starts, add, threads) + self.ridge * a
+
+    def _band(self, coef: Floats, start: int) -> Floats:
+        kernel, stop, out = self.problem.kernel, start + BAND_POINTS, np.zeros(len(coef))
+        centres, points = self.x[:, start:stop], self.x[:, start:]
+        later = np.where(np.arange(start, len(coef)) < stop, 0.0, coef[start:])
+        if self.kept is None:
+            out[start:], back = kernel.expand_both(centres, coef[start:stop], points, later)
+        else:
+            if start not in self.kept:
+                self.kept[start] = kernel.matrix(centres, points)
+            out[start:], back = coef[start:stop] @ self.kept[start], self.kept[start] @ later
+        out[start:stop] += back
         return out
 
-    if size <= 2 * BAND_POINTS:
-        return root * kernel.expand(x, coef, x) + ridge * a
-    return root * map_merge(band, range(0, size, BAND_POINTS), add, problem.threads) + ridge * a
+
+def _keeps_bands(x: Floats) -> bool:
+    """With few inputs, computing a value again is as quick as reading it from memory."""
+    return len(x) >= KEPT_INPUTS and x.shape[1] <= KEPT_ROWS
 
 
 def _dense_inverse(problem: KernelProblem, x: Floats, root: Floats, ridge: float) -> Operator:
@@ -138,12 +156,12 @@ def _dense_inverse(problem: KernelProblem, x: Floats, root: Floats, ridge: float
 
 
 def _worthwhile_factor(problem: KernelProblem, x: Floats, mass: Floats, ridge: float) -> PivotedFactor | None:
-    """A factor that has cost about half as much as the iterations it leaves; None if a dense one is quicker."""
+    """A factor that cost about half as much as the iterations it leaves; None if a dense one is quicker."""
     inputs, size = x.shape
     if size <= ALWAYS_DENSE_ROWS:
         return None
     factor = PivotedFactor(problem.kernel, x, mass, size, problem.seed, problem.threads)
-    product_cost = (VALUE_COST + INPUT_COST * inputs) * size / 2
+    product_cost = (VALUE_COST + (0 if _keeps_bands(x) else INPUT_COST * inputs)) * size / 2
     while factor.grow():
         if size <= DENSE_ROWS and factor.trace > EASY_TRACE * ridge:
             return None
