@@ -42,8 +42,11 @@ class _State(NamedTuple):
 
 @dataclass(eq=False)
 class Descent:
+    """`grain` is the rounding of y. Where most of y is exactly 0, the rows near the fit have none to go by."""
+
     rows: Rows
     frame: Frame
+    grain: float
     iterations: int = 0
 
     def minimum(
@@ -55,7 +58,7 @@ class Descent:
         for _ in range(MAX_ITERATIONS):
             coef, scale, damping, sums, rounding = state
             excess = 0.0 if target is None else sums.loss - target
-            floor = scale_floor(rounding, suspicious=suspicious)
+            floor = max(scale_floor(rounding, suspicious=suspicious), self.grain * suspicious)
             if target is not None and scale <= 2 * floor and (suspicious or excess <= 0):
                 return Minimum(coef, max(scale, floor), sums.loss, 0.0, floored=True)
             if abs(excess) > _SCALE_FIRST * sums.moment:

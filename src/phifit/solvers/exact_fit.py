@@ -6,7 +6,7 @@ from math import sqrt
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Mask
 from phifit.errors import DataError
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
@@ -29,6 +29,10 @@ class Plane:
     low: Floats | None
     off: float
     reach: float
+
+    def misses(self, block: Block) -> Mask:
+        """The rows that are off the plane."""
+        return np.abs(scaled_residuals(self.coef, 1.0, block)) > self.reach
 
     def notes(self, n: float) -> tuple[str, ...]:
         rows = f"{n - self.off:,.10g} of the {n:,.10g} rows" if self.off else "every row"

@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import EPS, Floats, Ints
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
 from phifit.linalg.hashing import stream, uniform
@@ -41,9 +41,10 @@ _METHOD = "fast-S, then Newton"
 
 @dataclass(frozen=True, eq=False)
 class SEstimate:
-    """The working coefficients at which the scale is least."""
+    """The working coefficients at which the scale is least, and the frame in which the fit was finished."""
 
     coef: Floats
+    frame: Frame
 
 
 def solve_mm(problem: Problem, start: Estimate | None = None) -> Estimate:
@@ -53,7 +54,7 @@ def solve_mm(problem: Problem, start: Estimate | None = None) -> Estimate:
         return estimate
     target, found = (rows.census.n - factor.rank) / 2, categories(rows, factor)
     starts, whole = _starts(problem, factor, target, start)
-    descent = Descent(rows, _frame(rows, factor, *starts[0]))
+    descent = Descent(rows, _frame(rows, factor, *starts[0]), EPS * sqrt(factor.gram[-1, -1] / rows.census.n))
     outcomes = [_s_estimate(descent, found, target, *one) for one in starts]
     best = min(outcomes, key=lambda outcome: 0.0 if isinstance(outcome, Plane) else outcome.scale)
     notes = rare_level_notes(rows, factor) if found else ()
@@ -65,7 +66,9 @@ def solve_mm(problem: Problem, start: Estimate | None = None) -> Estimate:
     final = _with_levels_seated(descent, found, rho, descent.minimum(rho, coef, best.scale), None)
     notes += split_level_notes(rows, found, final.coef, best.scale)
     solution = Solution(_METHOD, descent.iterations, max(best.gap, final.gap))
-    return Estimate(final.coef, final.loss, best.scale, solution, factor, None, notes, SEstimate(best.coef))
+    return Estimate(
+        final.coef, final.loss, best.scale, solution, factor, None, notes, SEstimate(best.coef, descent.frame)
+    )
 
 
 def _starts(

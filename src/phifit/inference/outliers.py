@@ -1,0 +1,179 @@
+"""Which rows are outliers, for a fit of any loss.
+
+An MM fit names the candidates, since nothing that they do can hide them from it. Least squares is
+fitted without them, and every row's t residual on the others is held to a Bonferroni limit. Under
+normal errors, any row of a data set is then flagged with a chance of about `FALSE_ALARMS`.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf, lgamma, log
+
+import numpy as np
+
+from phifit.arrays import Floats, Mask
+from phifit.errors import SolverError
+from phifit.inference.whitened import FULL_LEVERAGE
+from phifit.linalg.block import Block
+from phifit.linalg.factor import Factor
+from phifit.linalg.rows import Rows
+from phifit.objective.losses import MM
+from phifit.solvers.estimate import Estimate, Problem
+from phifit.solvers.exact_fit import Plane, rows_within
+from phifit.solvers.huber import median_scale
+from phifit.solvers.least_squares import factorise, least_squares
+from phifit.solvers.mm import solve_mm
+from phifit.solvers.robust_sums import Rounding, row_counts, scaled_residuals
+
+FALSE_ALARMS = 0.05
+#: The chance allowed for the further alarms that come from leaving out several clean rows together.
+GROUP_ALARMS = 0.01
+#: The residual degrees of freedom that a t residual needs.
+LEAST_DF = 2
+
+_TOO_FEW = "No row is flagged as an outlier, since too few rows are left over to judge one by the others."
+_BY_RESIDUALS = (
+    "There are too many terms for a robust refit, so outliers are judged by this fit's own residuals, "
+    "and one that pulls the fit to itself may be missed."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class OutlierRule:
+    """Least squares on the `trusted` rows: its coefficients, `whiten`, residual sum of squares and `df`.
+
+    A residual within `rounding` is none. If `weighted` is False, the rows' weights are no inverse variances.
+    """
+
+    coef: Floats
+    whiten: Floats
+    rss: float
+    df: float
+    n: float
+    trusted: tuple[Floats, float]
+    rounding: float = 0.0
+    weighted: bool = True
+    notes: tuple[str, ...] = ()
+
+    @property
+    def cutoff(self) -> float:
+        """The limit on the score of a row that is not among the trusted."""
+        return _limit(self.n, self.df)
+
+    def scores(self, block: Block) -> Floats:
+        """Each row's residual from the other trusted rows, over its standard error: Student's t if it is clean."""
+        return self._judged(block)[0]
+
+    def flags(self, block: Block) -> Mask:
+        """Which rows are outliers."""
+        scores, trusted = self._judged(block)
+        return np.abs(scores) > np.where(trusted, _limit(self.n, self.df - 1), self.cutoff)
+
+    def _judged(self, block: Block) -> tuple[Floats, Mask]:
+        block = block if self.weighted else _unweighted(block)
+        residuals, leverage = scaled_residuals(self.coef, 1.0, block), block.squared_norms(self.whiten)
+        if block.weights is not None:
+            leverage *= block.weights
+        trusted = np.abs(scaled_residuals(self.trusted[0], 1.0, block)) <= self.trusted[1]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            deleted = np.maximum(self.rss * (1 - leverage) - np.square(residuals), 0.0) / (self.df - 1)
+            scores = residuals / np.sqrt(np.where(trusted, deleted, self.rss * (1 + leverage) / self.df))
+        silent = (np.abs(residuals) <= self.rounding) | (trusted & (leverage > FULL_LEVERAGE))
+        return np.where(silent, 0.0, scores), trusted
+
+
+def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
+    """The rule for these rows and features. It does not depend on the loss, where an MM fit can be made."""
+    weighted = problem.loss.family != "quantile"
+    rows = (
+        problem.rows if weighted or not problem.rows.weighting.weights else problem.rows.mapped(_unweighted)
+    )
+    if problem.penalty is not None and 2 * rows.width > min(rows.census.size, rows.census.n):
+        rule = _by_residuals(rows, estimate.coef)
+    else:
+        rule = _by_refit(rows, estimate if problem.loss == MM() else None, problem.seed)
+    return replace(rule, weighted=weighted)
+
+
+def _by_refit(rows: Rows, robust: Estimate | None, seed: int) -> OutlierRule:
+    whole = (robust and robust.factor) or factorise(rows)
+    if min(rows.census.n, rows.census.size + 1) - whole.rank < LEAST_DF:
+        return _silent(rows, _TOO_FEW)
+    try:
+        robust = robust or solve_mm(Problem(rows, MM(), seed=seed))
+    except SolverError as error:
+        return replace(_without(rows, whole.coef[0], inf), notes=(f"Outliers may hide each other. {error}",))
+    if isinstance(plane := robust.detail, Plane):
+        nothing = np.empty((rows.width, 0))
+        return OutlierRule(
+            plane.coef, nothing, 0.0, inf, rows.census.n, (plane.coef, plane.reach), plane.reach
+        )
+    rule = _without(rows, robust.coef, _limit(rows.census.n, inf) * robust.scale)
+    return rule if _stand_apart(rule, whole) else _without(rows, robust.coef, inf)
+
+
+def _without(rows: Rows, coef: Floats, reach: float) -> OutlierRule:
+    """The rule that trusts the rows within `reach` of a fit."""
+    near = rows if reach == inf else rows.mapped(partial(rows_within, coef, reach))
+    factor, n = least_squares(near), near.census.n
+    refit = factor.coef[0] + factor.null @ coef[~factor.kept]
+    rounding = 4 * Rounding.of(rows.basis, refit, factor.gram.diagonal(), n).inputs
+    rss = float(factor.rss[0])
+    return OutlierRule(refit, factor.whiten, rss, n - factor.rank, rows.census.n, (coef, reach), rounding)
+
+
+def _stand_apart(rule: OutlierRule, whole: Factor) -> bool:
+    """Whether the candidates pass an F test together, with Bonferroni's allowance for choosing so many rows.
+
+    Among few rows, some clean subset always fits well by chance, and would make the rest look far out.
+    """
+    from scipy.special import fdtrc
+
+    n = rule.n
+    left_out = n - whole.rank - rule.df
+    if rule.df < LEAST_DF:
+        return False
+    if left_out <= 1 or rule.rss == 0:
+        return True
+    chance = fdtrc(left_out, rule.df, max(whole.rss[0] - rule.rss, 0.0) / left_out / (rule.rss / rule.df))
+    choices = lgamma(n + 1) - lgamma(left_out + 1) - lgamma(n - left_out + 1)
+    return bool(chance == 0 or log(chance) + choices < log(GROUP_ALARMS))
+
+
+def _by_residuals(rows: Rows, coef: Floats) -> OutlierRule:
+    """For a penalised fit with few rows for its terms: its residuals as a sample of one spread."""
+    n = rows.census.n
+    reach = _limit(n, n) * median_scale(rows, coef)
+    rss, near = rows.mapped(partial(rows_within, coef, reach)).sweep(partial(_squares, coef))
+    # A fit that all but interpolates leaves no residuals to learn a spread from.
+    if near <= LEAST_DF or near < 0.75 * n or rss == 0:
+        return _silent(rows, _TOO_FEW)
+    return OutlierRule(coef, np.empty((rows.width, 0)), rss, near, n, (coef, reach), notes=(_BY_RESIDUALS,))
+
+
+def _silent(rows: Rows, note: str) -> OutlierRule:
+    zeros, nothing = np.zeros(rows.width), np.empty((rows.width, 0))
+    return OutlierRule(zeros, nothing, 1.0, inf, rows.census.n, (zeros, inf), inf, notes=(note,))
+
+
+def _limit(n: float, df: float) -> float:
+    """The |t| that any of n rows passes with a chance of at most `FALSE_ALARMS`."""
+    from scipy.special import ndtri, stdtrit
+
+    tail = FALSE_ALARMS / (2 * max(n, 1.0))
+    return -float(ndtri(tail) if df == inf else stdtrit(df, tail))
+
+
+def _unweighted(block: Block) -> Block:
+    return block.reweighted(None, block.counts)
+
+
+def _squares(coef: Floats, block: Block) -> tuple[float, float]:
+    counts = row_counts(block)
+    return float(counts @ np.square(scaled_residuals(coef, 1.0, block))), float(counts.sum())
+
+
+def steering_notes(problem, estimate):
+    from phifit.inference.steering import steering_notes
+
+    return steering_notes(problem, estimate)

@@ -1,0 +1,149 @@
+"""Covariances of Huber and MM estimates.
+
+"rlm" is Huber's formula for errors of one spread, with his small-sample factor (Huber and Ronchetti,
+2009, §7.6). "lmrob" is the sandwich of Croux, Dhaene and Hoorelbeke (2003), which allows for unequal
+spread and for the estimated scale. With clusters, both sum each cluster's influence instead.
+"""
+
+from functools import partial
+from math import sqrt
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.inference.clusters import cluster_covariance, cluster_sums
+from phifit.inference.errors import Covariance
+from phifit.inference.whitened import square_root
+from phifit.linalg.block import Block
+from phifit.linalg.keys import Keyed, numbered, sum_by_key
+from phifit.linalg.rows import Rows
+from phifit.objective.losses import MM, Huber, Loss
+from phifit.objective.rho import Rho, bisquare_constant
+from phifit.solvers.estimate import Estimate, Problem
+from phifit.solvers.exact_fit import Plane
+from phifit.solvers.mm import S_RHO, SEstimate
+from phifit.solvers.robust_sums import (
+    Frame,
+    Sums,
+    inverse_root,
+    measure,
+    root_weights,
+    row_counts,
+    scaled_residuals,
+)
+
+_FLAT = "the rows near the fit do not determine every coefficient"
+#: An eigenvalue below minus this share of the largest is no rounding error.
+_NEGATIVE = 1e-10
+
+
+def robust_errors(problem: Problem, estimate: Estimate, method: str = "auto") -> Covariance:
+    """The covariance of an unpenalised Huber or MM fit, by the one method that its loss has."""
+    rows, factor, mm = problem.rows, estimate.factor, problem.loss.family == "mm"
+    assert factor is not None
+    method = ("lmrob" if mm else "rlm") if method == "auto" else method
+    if not estimate.scale > 0:
+        return _withheld(method, "the fit is exact and leaves no spread to measure")
+    rho, frame = _rho(problem.loss), estimate.detail.frame if mm else Frame.of(factor)
+    sums, df = measure(rows, rho, frame, estimate.coef, estimate.scale, 0.0), rows.census.n - factor.rank
+    if not mm and rows.weighting.cluster is None:
+        if sums.inside == 0:
+            return _withheld(method, "no row is within k scales of the fit")
+        return Covariance(method, factor.whiten * estimate.scale * _huber_spread(sums, df, factor.rank), df)
+    if (root := inverse_root(sums.hessian, steadied=False)) is None:
+        return _withheld(method, _FLAT)
+    if rows.weighting.cluster is not None:
+        return _clustered(problem, estimate, method, frame.working(root), sums.cross @ root)
+    meat = _mm_meat(rows, rho, estimate, sums, df)
+    return Covariance(method, frame.working(root @ square_root(root.T @ meat @ root)) * estimate.scale, df)
+
+
+def robustness_weights(loss: Loss, estimate: Estimate, block: Block) -> Floats:
+    """How much each row counts in the fit: 1 on it, and falling towards 0 with the residual."""
+    if isinstance(plane := estimate.detail, Plane):
+        return 1.0 - plane.misses(block)
+    if not estimate.scale > 0:
+        return np.ones(block.size)
+    rho = _rho(loss)
+    return rho.terms(scaled_residuals(estimate.coef, estimate.scale, block))[3] / rho.terms(np.zeros(1))[3]
+
+
+def _rho(loss: Loss) -> Rho:
+    if loss.family == "mm":
+        return Rho(True, bisquare_constant(cast(MM, loss).efficiency))
+    return Rho(False, cast(Huber, loss).k)
+
+
+def _withheld(method: str, reason: str) -> Covariance:
+    return Covariance(method, None, 0, (f"There are no standard errors, since {reason}.",))
+
+
+def _huber_spread(sums: Sums, df: float, rank: int) -> float:
+    """What takes the place of least squares' σ, in scales. ψ′ is 0 or 1, so its mean gives its variance."""
+    n = df + rank
+    mean = sums.inside / n
+    correction = 1 + rank * (1 - mean) / (max(n - 1, df) * mean)
+    return sqrt(sums.squares / df) * correction / mean
+
+
+class _Spread(NamedTuple):
+    """Sums of the MM-estimate's ψ with the S-estimate's ρ₀ and ψ₀, in the fit's frame."""
+
+    outer: Floats  # Σ w·ψ²·φ·φᵀ
+    mixed: Floats  # Σ √w·ψ·ρ₀·φ
+    squares: float  # Σ ρ₀²
+    moment: float  # Σ ψ₀·u₀
+
+
+def _mm_meat(rows: Rows, rho: Rho, estimate: Estimate, sums: Sums, df: float) -> Floats:
+    """The covariance of the pull, less what the scale's own error passes on to it."""
+    spread, n = (
+        rows.sweep(partial(_spread, rho, estimate.coef, estimate.scale, estimate.detail)),
+        rows.census.n,
+    )
+    passed = sums.cross / spread.moment
+    mixed = np.outer(passed, spread.mixed)
+    common, through_scale = spread.outer - mixed - mixed.T, np.outer(passed, passed)
+    meat = common + (spread.squares - n / 4) * through_scale
+    # R takes the mean of ρ₀ to be ½, which in small samples can leave a negative variance. Its true mean cannot.
+    norms = np.sqrt(np.maximum(spread.outer.diagonal(), np.finfo(float).tiny))
+    if meat.size and np.linalg.eigvalsh(meat / norms / norms[:, None])[0] < -_NEGATIVE:
+        return common + (spread.squares - df * df / (4 * n)) * through_scale
+    return meat
+
+
+def _spread(rho: Rho, coef: Floats, scale: float, start: SEstimate, block: Block) -> _Spread:
+    scores, counts = _scores(rho, coef, scale, block), row_counts(block)
+    first = scaled_residuals(start.coef, scale, block)
+    loss, psi = S_RHO.terms(first)[:2]
+    return _Spread(
+        start.frame.gram(block, counts * np.square(scores))[0],
+        start.frame.project(block, counts * scores * loss),
+        counts @ np.square(loss),
+        counts @ (psi * first),
+    )
+
+
+def _scores(rho: Rho, coef: Floats, scale: float, block: Block) -> Floats:
+    return rho.terms(scaled_residuals(coef, scale, block))[1] * root_weights(block)
+
+
+def _clustered(problem: Problem, estimate: Estimate, method: str, root: Floats, cross: Floats) -> Covariance:
+    """`root`·`root`ᵀ is the inverse Hessian, and `cross` is Σ √w·ψ′·u·φ times `root`."""
+    rows, scale = problem.rows, estimate.scale
+    pulls = cluster_sums(rows, partial(_scores, _rho(problem.loss), estimate.coef, scale)) @ root
+    if problem.loss.family == "mm":
+        totals = sum_by_key(rows, partial(_scale_sums, rows.weighting.cluster, estimate.detail.coef, scale))
+        counts, loss, moment = totals.sums.T
+        pulls -= np.outer((loss - counts * loss.sum() / counts.sum()) / moment.sum(), cross)
+    return cluster_covariance(scale * pulls @ root.T, rows, root.shape[1], method)
+
+
+def _scale_sums(key: str, coef: Floats, scale: float, block: Block) -> Keyed:
+    """Each cluster's count, Σρ₀ and Σψ₀·u₀."""
+    index, keys = numbered(block.chunk.columns[key])
+    u, counts = scaled_residuals(coef, scale, block), row_counts(block)
+    loss, psi = S_RHO.terms(u)[:2]
+    parts = [np.bincount(index, counts * part, keys.values.size) for part in (1.0, loss, psi * u)]
+    return Keyed(keys, np.column_stack(parts).astype(float))
