@@ -39,7 +39,9 @@ def qq(ax: Any, points: Points) -> None:
 
     finite = points.take(np.flatnonzero(np.isfinite(points.figures["standardized"])))
     ranked = finite.take(np.argsort(finite.figures["standardized"], kind="stable"))
-    values, shares = ranked.figures["standardized"], _shares_below(ranked)
+    mass = _rows_represented(ranked)
+    ranked, mass = ranked.take(np.flatnonzero(mass)), mass[mass > 0]
+    values, shares = ranked.figures["standardized"], (np.cumsum(mass) - mass / 2) / mass.sum()
     if ranked.size:
         low, high = np.interp([0.25, 0.75], shares, values)
         ends = ndtri(shares[[0, -1]])
@@ -48,13 +50,13 @@ def qq(ax: Any, points: Points) -> None:
     name_axes(ax, "Normal quantile", "Standardised residual")
 
 
-def _shares_below(ranked: Points) -> Floats:
-    """The share of all rows below each. The ends are complete, and the random sample stands for the rest."""
+def _rows_represented(ranked: Points) -> Floats:
+    """The rows that each stands for. The two ends are complete, and the random sample stands for the rest."""
     mass = ranked.figures["count"].copy()
     if ranked.share < 1:
         inner = slice(EXTREME_ROWS, -EXTREME_ROWS)
         mass[inner] *= ranked.random[inner] / ranked.share
-    return (np.cumsum(mass) - mass / 2) / mass.sum()
+    return mass
 
 
 def leverage(ax: Any, points: Points, rank: int | None = None) -> None:
@@ -110,4 +112,4 @@ def _trend(ax: Any, x: Floats, y: Floats) -> None:
         span = max(order.size // 5, TREND_ROWS // 2)
         starts = np.linspace(0, order.size - span, WINDOWS).astype(int)
         windows = order[starts[:, None] + np.arange(span)]
-        ax.plot(np.median(x[windows], axis=1), np.median(y[windows], axis=1), color=COLOURS[1], linewidth=1.6)
+        ax.plot(x[windows].mean(axis=1), np.median(y[windows], axis=1), color=COLOURS[1], linewidth=1.6)

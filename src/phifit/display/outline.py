@@ -9,7 +9,8 @@ from phifit.display.formatting import plain, shortened, width
 
 LINE = 80
 GAP = "  "
-NARROWEST_NAME = 14
+#: Any two columns fit in a line.
+WIDEST_CELL = (LINE - len(GAP)) // 2
 
 
 class Column(NamedTuple):
@@ -17,6 +18,10 @@ class Column(NamedTuple):
     cells: Sequence[str]
     #: Text reads from the left; numbers line up on the right.
     text: bool = False
+    #: Whether it follows from the others, and so may go when the line is too short.
+    spare: bool = False
+    #: Whether it must stand beside the column before it.
+    paired: bool = False
 
 
 class Listing(NamedTuple):
@@ -72,24 +77,29 @@ def _flowed(phrases: Sequence[str], between: str) -> list[str]:
 
 def _listing_lines(listing: Listing) -> list[str]:
     """Columns that do not fit beside the names continue below, with the names repeated."""
-    first, *others = listing.columns
-    padded = [_padded(column, LINE - NARROWEST_NAME - len(GAP)) for column in others]
-    sizes = [width(column[0]) + len(GAP) for column in padded]
-    room = LINE - sum(sizes)
-    names = _padded(first, room if room >= NARROWEST_NAME else min(LINE - max(sizes), 2 * NARROWEST_NAME))
-    panels, used = [[names]], width(names[0])
-    for column, size in zip(padded, sizes, strict=True):
-        if used + size > LINE:
+    columns = listing.columns
+    if _span([_padded(column) for column in columns]) > LINE:
+        columns = [column for column in columns if not column.spare]
+    names, runs = _padded(columns[0]), list[list[list[str]]]()
+    for column in columns[1:]:
+        if not column.paired:
+            runs.append([])
+        runs[-1].append(_padded(column))
+    panels = [[names]]
+    for run in runs:
+        if _span(panels[-1] + run) > LINE:
             panels.append([names])
-            used = width(names[0])
-        panels[-1].append(column)
-        used += size
+        panels[-1] += run
     lines = [line for panel in panels for line in ["", *map(GAP.join, zip(*panel, strict=True))]]
     return [*_wrapped(listing.caption), *map(str.rstrip, lines[1:]), *_wrapped(listing.footer)]
 
 
-def _padded(column: Column, limit: int) -> list[str]:
-    texts = [shortened(plain(text), limit) for text in (column.heading, *column.cells)]
+def _span(columns: Sequence[Sequence[str]]) -> int:
+    return width(GAP.join(column[0] for column in columns))
+
+
+def _padded(column: Column) -> list[str]:
+    texts = [shortened(plain(text), WIDEST_CELL) for text in (column.heading, *column.cells)]
     size = max(map(width, texts))
     pads = [" " * (size - width(text)) for text in texts]
     return [text + pad if column.text else pad + text for text, pad in zip(texts, pads, strict=True)]

@@ -82,7 +82,7 @@ def _fit_images(subject: Subject) -> Iterator[Image]:
         simple = len(inputs) < 2 and not subject.weighted
         band = "prediction" if simple and "prediction" in subject.band_kinds else "auto"
         draw = partial(curves.draw, subject=subject, request=curves.Request(band=band))
-        yield _image(draw, WIDE, f"{subject.response}: the data and the fitted model.")
+        yield _image(draw, WIDE, f"The fitted model of {subject.response}.")
     for name in names:
         draw = partial(curves.draw, subject=subject, request=curves.Request(x=name))
         held = "Points are adjusted to typical values of the inputs that are not shown."

@@ -38,7 +38,7 @@ class Scene:
         return self.subject.ranges[name]
 
     def grid(self, at: int, size: int = CURVE_POINTS) -> Floats:
-        """Every level; or even steps, and as many again where the data lies, for the sake of skewed inputs."""
+        """Every level; or even steps, and as many again where the data lies, for skewed inputs."""
         if levels := self.inputs[at].levels:
             return np.arange(len(levels), dtype=float)
         low, high = self.range(at)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 #: Scores that span more than this ratio go on a logarithmic axis, or the minimum would be a flat line.
 WIDE_SCORES = 8
+#: Scores this many times the best are off the top of the picture.
+HOPELESS = 1000
 STEPS, CONTOURS, MARKED_STEPS = 81, 12, 60
 
 
@@ -45,6 +47,8 @@ def scores(canvas: Canvas, curves: Sequence[Scores], measure: str) -> None:
             ax.fill_between(curve.values, low, score + error, label="± 1 standard error", **look)
             if curve.lenient:
                 ax.axhline(score[best] + error[best], label="best + 1 standard error", **GUIDE)
+        if 0 < HOPELESS * score.min() < score.max():
+            ax.set_ylim(score.min() / 2, HOPELESS * score.min())
         ax.axvline(curve.chosen, color=FLAG, linewidth=1.4, label=f"chosen: {curve.chosen:.4g}")
         if curve.logarithmic:
             ax.set_xscale("log")

@@ -8,7 +8,7 @@ import numpy as np
 
 from phifit.display.formatting import DIGITS, count, counted, number, p_value
 from phifit.display.outline import Listing, Outline, as_html, as_text
-from phifit.display.tables import listing, taken
+from phifit.display.tables import ERROR_DIGITS, coefficient_listing, listing, taken
 from phifit.errors import PhifitError
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def _of_fit(fit: "Fit", limit: int) -> Outline:
         figures = _figures(fit, stats)
     else:
         each = {_SHARES.get(name, name): stats[name] for name in ("scale", *_SHARES) if name in stats}
-        listings.append(listing({"response": range(len(fit.coef)), **each}, limit, more="in stats()"))
+        listings.append(listing({"response": range(len(fit.coef)), **each}, limit))
     return Outline(fit.loss.title, fit.formula or "", setting, listings, figures, fit.notes)
 
 
@@ -85,7 +85,7 @@ def _coefficients(fit: "Fit", limit: int) -> Listing:
     zero = columns["estimate"] == 0
     if zero.size > limit and zero.any() and not zero.all():
         columns, caption = taken(columns, ~zero), f"Not shown: {counted(zero.sum(), 'term')} of exactly 0."
-    return listing(columns, limit, more="in table()", caption=caption)
+    return coefficient_listing(columns, limit, caption=caption)
 
 
 def _figures(fit: "Fit", stats: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -128,7 +128,7 @@ def _of_kernel(fit: Any, limit: int) -> Outline:
 def _of_comparison(comparison: Any, limit: int) -> Outline:
     fits = comparison.fits
     estimates = {"term": comparison.names, **{name: fit.coef for name, fit in fits.items()}}
-    listings = [listing(estimates, limit, more="in table()")]
+    listings = [listing(estimates, limit)]
     setting = [counted(next(iter(fits.values())).n, "row")]
     return Outline("Losses compared", comparison.formula or "", setting, listings, [], comparison.notes)
 
@@ -140,10 +140,13 @@ def _of_quantiles(result: Any, limit: int) -> Outline:
     setting = [counted(result.n, "row"), counted(len(levels), "level")]
     cut = f" at {len(shown)} of the levels" if len(shown) < len(levels) else ""
     listings = []
-    for caption, values, digits in ("Estimates", result.coef, DIGITS), ("Standard errors", result.se, 4):
+    for caption, values, digits in (
+        ("Estimates", result.coef, DIGITS),
+        ("Standard errors", result.se, ERROR_DIGITS),
+    ):
         if values is not None:
             columns = {"term": result.names, **{f"q{levels[at]}": values[at] for at in shown}}
-            listings.append(listing(columns, limit, more="in table()", caption=caption + cut, digits=digits))
+            listings.append(listing(columns, limit, caption=caption + cut, digits=digits))
     return Outline("Quantile regression", result.formula or "", setting, listings, [], result.notes)
 
 
