@@ -6,7 +6,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from phifit.api.inputs import Inputs, open_inputs
+from phifit.api.inputs import Inputs, has_auto, open_inputs
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import OptionError
 from phifit.inference.covariance import check_errors, covariance
@@ -68,7 +68,8 @@ def fit(
     )
     check_seed(seed)
     check_supported(goal, penalty, rules, solver)
-    check_errors(se, goal, penalty, rules, solver, clustered=cluster is not None)
+    choosing = cluster is not None and isinstance(model, str) and has_auto(model)
+    check_errors(se, goal, penalty, rules, solver, clustered=cluster is not None, choosing=choosing)
     inputs = open_inputs(
         model, data, intercept=intercept, threads=threads, weights=weights, counts=counts, cluster=cluster
     )

@@ -70,6 +70,13 @@ def open_inputs(
     return opener(model, data, intercept is None or bool(intercept), roles, threads)
 
 
+def has_auto(text: str) -> bool:
+    """Whether a formula leaves a number to be chosen."""
+    from phifit.formula.parse import parse
+
+    return bool(parse(text).autos)
+
+
 def _from_formula(text: str, data: Any, roles: dict[str, Any], threads: int | None) -> Inputs:
     from phifit.formula.parse import parse
 

@@ -137,7 +137,7 @@ class Block:
     def product(self, matrix: Floats) -> Floats:
         """Φ·matrix, in column-major order."""
         at = self.dense_at[self.dense_at < self.width]
-        out = (matrix[at].T @ self._unpacked()[: at.size]).T
+        out = (matrix[at].T @ self.unpacked()[: at.size]).T
         if self.sparse is not None:
             out += self.sparse_matrix[:, : self.width] @ matrix
         return out
@@ -148,7 +148,7 @@ class Block:
             turned = self.product(root)
             return np.einsum("ij,ij->i", turned, turned)
         at = self.dense_at[self.dense_at < self.width]
-        dense, square = self._unpacked()[: at.size], root @ root.T
+        dense, square = self.unpacked()[: at.size], root @ root.T
         out = np.einsum("ji,ji->i", square[np.ix_(at, at)] @ dense, dense)
         gram.add_sparse_quadratic(*self.sparse, dense, at, square, out)
         return np.maximum(out, 0.0, out=out)
@@ -166,7 +166,7 @@ class Block:
         if self.sparse is None:
             return square
         out, cross = np.zeros((self.full_width, self.full_width)), np.zeros((self.full_width, at.size))
-        gram.sparse_gram(*self.sparse, weights, self._unpacked(), cross, out)
+        gram.sparse_gram(*self.sparse, weights, self.unpacked(), cross, out)
         cross[at] = square
         out[:, at], out[at, :] = cross, cross.T
         return out
@@ -188,9 +188,9 @@ class Block:
     def dense(self) -> Floats:
         """[Φ | y] as a column-major matrix, sparse columns included."""
         if self.sparse is None:
-            return self._unpacked().T
+            return self.unpacked().T
         out = self.sparse_matrix.toarray(order="F")
-        out[:, self.dense_at] = self._unpacked().T
+        out[:, self.dense_at] = self.unpacked().T
         return out
 
     def dense_rows(self, index: Ints) -> Floats:
@@ -231,7 +231,7 @@ class Block:
             out += self.sparse_matrix @ coef
         return out
 
-    def _unpacked(self) -> Floats:
+    def unpacked(self) -> Floats:
         """The dense columns, as columns × rows."""
         out = np.empty((self.dense_at.size, self.size))
         tiles.unpack(self.panels, self.centre, self.room(), out)

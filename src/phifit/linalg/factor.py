@@ -66,7 +66,10 @@ def cholesky(gram: Floats, basis: Basis) -> Factor | None:
 
 
 def exact_factor(gram: Floats, basis: Basis) -> Factor:
-    """The factor of a double-double Gram matrix. Of columns that repeat each other, the first is kept."""
+    """The factor of a double-double Gram matrix. Of columns that repeat each other, the first is kept.
+
+    `gram` is left holding Lᵀ of its L·D·Lᵀ above the diagonal.
+    """
     width, side = basis.width, gram.shape[1]
     combinations, pivots = np.zeros((2, side, side)), np.zeros((2, side))
     high = gram[0].copy()

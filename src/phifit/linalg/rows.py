@@ -178,7 +178,7 @@ def _owned_bytes(block: Block) -> int:
     for part in arrays:
         if isinstance(part, np.ndarray):
             owner = part if part.base is None else part.base
-            if isinstance(owner, np.ndarray) and block.size in owner.shape or owner is part:
+            if (isinstance(owner, np.ndarray) and block.size in owner.shape) or owner is part:
                 owners[id(owner)] = owner.nbytes
     return sum(owners.values())
 

@@ -79,7 +79,7 @@ def _rough(rows: Rows) -> tuple[Factor | None, float]:
     size = rows.source.size
     if size is not None and _work(rows, size) <= FREE_EXACT_WORK:
         return None, np.inf
-    factor = cholesky(_finite(rows.sweep(_gram), rows), rows.basis)
+    factor = cholesky(require_finite(rows.sweep(_gram), rows), rows.basis)
     condition = np.inf if factor is None else factor.condition()
     return factor if condition <= REFINABLE_CONDITION else None, condition
 
@@ -90,11 +90,11 @@ def _gram(block: Block) -> Floats:
 
 def _exact(rows: Rows) -> Factor:
     gram = rows.sweep(Block.exact_gram, add_pairs)
-    _finite(gram[0], rows)
+    require_finite(gram[0], rows)
     return exact_factor(gram, rows.basis)
 
 
-def _finite(gram: Floats, rows: Rows) -> Floats:
+def require_finite(gram: Floats, rows: Rows) -> Floats:
     if not gram.trace() < np.inf:
         design, position = rows.basis.design, int(np.argmin(np.isfinite(gram.diagonal())))
         name = design.names[position] if position < rows.width else design.response_name

@@ -62,12 +62,14 @@ class Steps:
         felt = norms > 0
         return turned[felt] / norms[felt, None], sides[felt] / norms[felt]
 
-    def moved(self, coef: Floats, step: Floats) -> Floats:
-        """The coefficients after a step. Those that land within rounding of a bound or of zero are put on it."""
-        rounding = (
-            1024 * EPS * (np.abs(coef) + np.abs(self.whiten).sum(axis=1) * np.abs(step).max(initial=0.0))
-        )
-        return self.regulariser.snapped(coef + self.whiten @ step, rounding)
+    def moved(self, coef: Floats, step: Floats, error: float = 0.0) -> Floats:
+        """The coefficients after a step known to `error`. Any that land that near a bound or zero are put on it."""
+        error += 1024 * EPS * np.abs(step).max(initial=0.0)
+        return self.regulariser.snapped(coef + self.whiten @ step, self.rounding(coef, error))
+
+    def rounding(self, coef: Floats, error: float) -> Floats:
+        """How well each coefficient is known, if a step is known to `error`."""
+        return 64 * EPS * np.abs(coef) + error * np.abs(self.whiten).sum(axis=1)
 
     def is_feasible(self, coef: Floats) -> bool:
         return self.regulariser.excess(coef) < FEASIBLE

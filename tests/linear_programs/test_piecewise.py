@@ -1,0 +1,60 @@
+"""Penalised and constrained quantile fits on awkward data, against the dual program solved by HiGHS."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import linprog
+from support import awkward_cases
+
+import phifit
+from phifit.solvers.quantile import search
+
+pytestmark = pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
+
+
+@pytest.fixture(params=["all rows at once", "by rounds"])
+def any_route(request, monkeypatch):
+    if request.param == "by rounds":
+        monkeypatch.setattr(search, "WHOLE_CELLS", 0)
+
+
+def objective(X, y, tau, fit, l1, l2=0.0):
+    residuals, slopes = y - fit.predict(X), np.nan_to_num(fit.coef[1:]) * X.std(axis=0)
+    return np.mean(residuals * (tau - (residuals < 0))) + l1 * np.abs(slopes).sum() + l2 / 2 * slopes @ slopes
+
+
+@pytest.mark.parametrize("generator", awkward_cases())
+def test_lasso_on_awkward_inputs(generator, any_route):
+    X, y, tau = generator(2500, 2)
+    X, strength = X[:, :30], 0.03 * min(tau, 1 - tau)
+    fit = phifit.fit(X, y, loss=phifit.Quantile(tau), penalty=phifit.Lasso(strength))
+    n, Z = len(y), (X - X.mean(axis=0)) / X.std(axis=0)
+    centred = y - np.median(y)
+    unit = np.median(np.abs(centred)) or 1.0
+    limits = np.full(2 * Z.shape[1], n * strength)
+    dual = linprog(-centred / unit, np.r_[Z.T, -Z.T], limits, np.ones((1, n)), [0], (tau - 1, tau))
+    assert_allclose(fit.objective, -dual.fun * unit / n, rtol=1e-8, atol=1e-12 * unit)
+    assert_allclose(objective(X, y, tau, fit, strength), fit.objective, rtol=1e-8, atol=1e-12 * unit)
+    slopes = np.abs(fit.coef[1:] * X.std(axis=0)) / unit
+    assert not ((slopes > 0) & (slopes < 1e-11)).any()
+
+
+@pytest.mark.parametrize("generator", awkward_cases())
+def test_both_routes_agree_on_an_elastic_net_with_a_bound(generator, monkeypatch):
+    X, y, tau = generator(3000, 3)
+    options = {"loss": phifit.Quantile(tau), "penalty": phifit.ElasticNet(0.01), "constraints": "x1 >= 0"}
+    whole = phifit.fit(X[:, :30], y, **options)
+    monkeypatch.setattr(search, "WHOLE_CELLS", 0)
+    rounds = phifit.fit(X[:, :30], y, **options)
+    assert_allclose(rounds.objective, whole.objective, rtol=1e-9, atol=1e-13 * np.abs(y).max())
+    assert rounds.coef[2] >= 0
+
+
+def test_a_bound_that_binds_is_a_fit_with_that_coefficient_fixed(any_route):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(20_001, 3)), rng.uniform(0.5, 2, 20_001)
+    y = X @ [1, 2, 3] + rng.standard_t(2, 20_001)
+    held = phifit.fit(X, y, loss="l1", weights=weights, constraints="x1 <= 1.5")
+    rest = phifit.fit(X[:, [0, 2]], y - 1.5 * X[:, 1], loss="l1", weights=weights, se=None)
+    assert held.coef[2] == 1.5
+    assert_allclose([*held.coef[[0, 1, 3]], held.objective], [*rest.coef, rest.objective], rtol=1e-10)
