@@ -3,7 +3,6 @@
 import datetime as dt
 import gzip
 import io
-import os
 import subprocess
 import sys
 from fractions import Fraction
@@ -84,9 +83,12 @@ SAVED_AS = {
     "empty rows": (CLEAN.replace("5\n", "5\n\n , ,\n") + "\n,,\n", [2, 5, 8]),
     "total": (CLEAN + "Total,,1214.25\n\nSource: synthetic\n", [2, 3, 4]),
     "cell of two lines": (f"{HEADER},remark\n" + ROWS.replace("\n", ',"a,\nb"\n'), [2, 4, 6]),
-    "day first": (HEADER + "\n" + ROWS.replace("2020-01-03", "3/1/2020").replace("2020-02-14", "14.02.2020"), [2, 3, 4]),
+    "day first": (
+        HEADER + "\n" + ROWS.replace("2020-01-03", "3/1/2020").replace("2020-02-14", "14.02.2020"),
+        [2, 3, 4],
+    ),
     "json lines": (pl.read_csv(CLEAN.encode()).write_ndjson().replace("\n", "\n\n"), [1, 3, 5]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("content", "lines"), SAVED_AS.values(), ids=SAVED_AS)
@@ -202,8 +204,11 @@ def test_categories_are_spelt_as_in_a_frame(save):
     path = save("a;b;c;d\n1,0;01;true;1\n2,5;02;FALSE;2\nNA;10;true;x\n")
     columns = contents(read(path), labels=list("abcd"))[0]
     assert list(columns.values()) == [
-        ["1", "2.5", None], ["01", "02", "10"], ["True", "False", "True"], ["1", "2", "x"]
-    ]  # fmt: skip
+        ["1", "2.5", None],
+        ["01", "02", "10"],
+        ["True", "False", "True"],
+        ["1", "2", "x"],
+    ]
 
 
 @pytest.mark.parametrize("decimal", ".,")
@@ -218,8 +223,16 @@ def test_decimal_text_is_correctly_rounded(save, decimal, count):
 
 def test_workbook(tmp_path):
     book = openpyxl.Workbook()
-    rows = [["Run 5"], [], ["when", "x", "g"], [dt.date(1970, 1, 2), 1 / 3, "NA"], [], [dt.datetime(1970, 1, 1, 6), 1.25e-12, "01"],
-            [dt.date(1970, 1, 4), "#DIV/0!", "b"], [dt.date(1970, 1, 5), "n/a", "b"]]  # fmt: skip
+    rows = [
+        ["Run 5"],
+        [],
+        ["when", "x", "g"],
+        [dt.date(1970, 1, 2), 1 / 3, "NA"],
+        [],
+        [dt.datetime(1970, 1, 1, 6), 1.25e-12, "01"],
+        [dt.date(1970, 1, 4), "#DIV/0!", "b"],
+        [dt.date(1970, 1, 5), "n/a", "b"],
+    ]
     for number, row in enumerate(rows, 2):
         for column, value in enumerate(row, 2):
             book.active.cell(number, column, value)
@@ -230,7 +243,7 @@ def test_workbook(tmp_path):
     book["Empty"].append(["z"])
     book["Empty"].append([1.234])
     book.save(path)
-    with pytest.raises(DataError, match='"Sheet", "Empty".*--sheet'):
+    with pytest.raises(DataError, match=r'"Sheet", "Empty".*--sheet'):
         read(path)
     with pytest.raises(DataError, match='Did you mean "Empty"'):
         read(path, sheet="Emty")
@@ -257,7 +270,7 @@ def test_paths(save, tmp_path):
     save("x,y\n1,2\n", "part1.csv")
     save("Y;X\n4,5;3\n", "part2.csv")
     assert contents(read(tmp_path / "part*.csv"))[0] == {"x": [1, 3], "y": [2, 4.5]}
-    with pytest.raises(DataError, match='Did you mean "part1.csv"'):
+    with pytest.raises(DataError, match=r'Did you mean "part1.csv"'):
         read(tmp_path / "prt1.csv")
     with pytest.raises(DataError, match="no Parquet files"):
         read(tmp_path)
@@ -274,20 +287,29 @@ def test_batches_keep_every_row_and_cell(save):
 
 
 def test_a_small_file_from_a_pipe_needs_no_polars():
-    code = "import sys; from phifit.data.open import read; print(read('-').select(['load']).size, 'polars' in sys.modules)"
+    code = "import sys, phifit; print(phifit.read('-').select(['load']).size, 'polars' in sys.modules)"
     run = subprocess.run([sys.executable, "-c", code], input=CLEAN.encode(), capture_output=True, check=True)
     assert run.stdout.split() == [b"3", b"False"]
 
 
-NUMBERS = ["1", "-2.5", "1e3", "", " ", " 4 ", "NA", "nan", "inf", "+.5", "5.", "1,5", "1.234", '"7"', '""', "x", "1e", "0x10", "1_0", "1 2", "-"]  # fmt: skip
+NUMBERS = '1|-2.5|1e3|| | 4 |NA|nan|inf|+.5|5.|1,5|1.234|"7"|""|x|1e|0x10|1_0|1 2|-'.split("|")  # noqa: SIM905
 LABELS = ["a", "NA", "", " b ", '"c;d,e"', '"f\ng"', '"h""i"', '5"', ' "j"', '"k"l', "# m", "#N/A", "é"]
-DATES = ["2020-01-02", "2020-01-02T03:04:05.5Z", "2020-01-02 03:04", "2020-02-30", "", "13/01/2020"]
+DATES = [
+    "2020-01-02",
+    "2020-01-02T03:04:05.5Z",
+    "2020-01-02 03:04",
+    "2020-02-30",
+    "2020-01-02 24:00",
+    "2020-1-2",
+    "",
+    "13/01/2020",
+]
 ROWS_OF_CELLS = st.tuples(*map(st.sampled_from, (LABELS, NUMBERS, DATES, NUMBERS))).map(list) | st.lists(
     st.sampled_from(NUMBERS), max_size=6
 )
 
 
-@settings(max_examples=int(os.environ.get("EXAMPLES", 150)), derandomize=True, deadline=None, database=None)
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(ROWS_OF_CELLS, min_size=1, max_size=2),
     st.sampled_from(",; \t"),
@@ -304,8 +326,11 @@ def test_polars_and_python_split_a_block_alike(tmp_path_factory, odd, separator,
     for bulk_bytes in 0, 10**9:
         with pytest.MonkeyPatch.context() as patch:
             for module, name, value in (
-                (file, "BULK_BYTES", bulk_bytes), (file, "HEAD_LINES", 8), (file, "HEAD_BYTES", 0), (blocks, "TAIL_BYTES", 50)
-            ):  # fmt: skip
+                (file, "BULK_BYTES", bulk_bytes),
+                (file, "HEAD_LINES", 8),
+                (file, "HEAD_BYTES", 0),
+                (blocks, "TAIL_BYTES", 50),
+            ):
                 patch.setattr(module, name, value)
             try:
                 outcomes.append(repr(contents(read(path), sorted(names))))
@@ -321,7 +346,7 @@ def test_regular_blocks_go_to_polars(save, row):
     assert isinstance(text.grid(next(text.blocks()), {0: None, 1: "point"}, file.Remarks()), bulk.FrameGrid)
 
 
-@settings(max_examples=int(os.environ.get("EXAMPLES", 300)), derandomize=True, deadline=None, database=None)
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(
         st.sampled_from([*',,;\t \n\n\n\r"#{}\0', "1", "2.5", "x", "Total", "NA", "1/2/2020", "é"]),

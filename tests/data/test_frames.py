@@ -117,6 +117,12 @@ def test_stray_text_among_numbers_is_an_error(data):
         read(data)
 
 
+def test_iso_text_is_dates_unless_wanted_as_categories():
+    data = {"v": ["1970-01-02", None, "1970-01-03T12:00"]}
+    assert_array_equal(read(data)[1], [1, NAN, 2.5])
+    assert read(data, labels=["v"])[1] == data["v"]
+
+
 def test_measurements_held_as_text_are_not_categories_but_codes_are():
     with pytest.raises(DataError, match="numbers as text"):
         read({"v": ["1.5", "2.25", "3.1"]})

@@ -33,6 +33,7 @@ TEXT = FRAME.write_csv().replace(".0,", ",")
 def small_blocks(monkeypatch):
     monkeypatch.setattr(files, "RESIDENT_BYTES", 0)
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(blocks, "FIRST_BYTES", 20_000)
     monkeypatch.setattr(columnar, "BATCH_CELLS", 2000)
 
 
@@ -114,8 +115,13 @@ def test_a_csv_is_parsed_once_and_keeps_its_lines_and_notes(path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("early", "late", "expected"),
-    [("7", "1,5", [7, 1.5]), ("1.234", "1,5", [1234, 1.5]), ("", "2.5", [np.nan, 2.5]), ("02/01/1970", "13/01/1970", [1, 12])],
-)  # fmt: skip
+    [
+        ("7", "1,5", [7, 1.5]),
+        ("1.234", "1,5", [1234, 1.5]),
+        ("", "2.5", [np.nan, 2.5]),
+        ("02/01/1970", "13/01/1970", [1, 12]),
+    ],
+)
 def test_the_last_block_can_settle_how_the_first_is_read(path, early, late, expected):
     path.write_text("n;v\n" + f"1;{early}\n" * 30_000 + f"1;{late}\n")
     values = read(path).select(["v"]).sweep(lambda chunk: chunk.columns["v"].tolist())
@@ -142,6 +148,12 @@ def test_faults_far_into_a_file_are_named(path, monkeypatch, text, message):
     path.write_bytes(text.encode("cp1252"))
     with pytest.raises(DataError, match=message):
         read(path).select(["x", "g"]).sweep(size_of)
+
+
+def test_a_large_file_that_stops_within_a_label_is_truncated_and_not_a_footnote(path):
+    path.write_text("g,x\n" + "north,1.5\n" * 120_000 + "nor")
+    with pytest.raises(DataError, match="truncated"):
+        read(path).select(["x"]).sweep(size_of)
 
 
 def test_stray_text_in_a_lazy_frame_has_its_row():
@@ -180,7 +192,7 @@ def test_a_full_disk_is_an_error(path, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: Full())
-    with pytest.raises(DataError, match="No space left.*TMPDIR"):
+    with pytest.raises(DataError, match=r"No space left.*TMPDIR"):
         read(path).select(["x"]).sweep(size_of)
 
 

@@ -20,8 +20,10 @@ from phifit.data.stream import Part, Scan
 from phifit.data.values import StrayValueError, distinct_labels
 from phifit.errors import DataError
 
-#: Values in a batch. Each batch is one call into Polars, and several are in memory at once.
+#: Values in a batch, of which each thread holds one.
 BATCH_CELLS = 1 << 20
+#: Limits on what is read from a file at once. A power of two rows lines up with Arrow's row groups.
+_SLICE_CELLS, _SLICE_ROWS = 1 << 24, 1 << 20
 #: Rows that decide whether a column of text holds labels or dates.
 _FIRST_ROWS = 1000
 
@@ -48,6 +50,21 @@ class Piece(NamedTuple):
     def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
         with self.reading():
             return query.collect(engine="streaming")
+
+    def size(self) -> int:
+        return self.collect(self.frame.select(pl.len())).item()
+
+    def batches(self, query: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+        """A file is read in slices, since Polars' own batches read further ahead the more cores there are."""
+        width = query.collect_schema().len()
+        rows = max(BATCH_CELLS // width, 1)
+        if self.origin is None:
+            with self.reading():
+                yield from query.collect_batches(chunk_size=rows)
+            return
+        step = min(1 << (_SLICE_CELLS // width).bit_length() - 1, _SLICE_ROWS)
+        for start in range(0, self.size(), step):
+            yield from self.collect(query.slice(start, step)).iter_slices(rows)
 
     def sources(self, names: Sequence[str]) -> dict[str, str]:
         """This piece's own spelling of each name."""
@@ -102,7 +119,7 @@ class ColumnarTable(FileTable):
 
     @cached_property
     def _size(self) -> int:
-        return sum(piece.collect(piece.frame.select(pl.len())).item() for piece in self._pieces)
+        return sum(piece.size() for piece in self._pieces)
 
     def _check(self) -> None:
         for origin in self._origins:
@@ -122,11 +139,9 @@ class ColumnarTable(FileTable):
         for piece in self._pieces:
             sources = piece.sources(list(types))
             query = piece.frame if cells else piece.query(sources)
-            rows = max(BATCH_CELLS // len(piece.names() if cells else sources or "_"), 1)
-            with piece.reading():
-                for frame in query.collect_batches(chunk_size=rows):
-                    yield _part(frame, sources, types, start, cells)
-                    start += frame.height
+            for frame in piece.batches(query):
+                yield _part(frame, sources, types, start, cells)
+                start += frame.height
         if not start:
             yield _part(query.clear().collect(), sources, types, 0, cells)
 

@@ -52,7 +52,7 @@ class FileTable(Table):
         return StreamSource(scan, columns, threads)
 
     def batches(self, names: Sequence[str], labels: Sequence[str] = ()) -> Iterator[Batch]:
-        """The rows in order and in bounded memory, those without values included. There is at least one batch."""
+        """The rows in order, those without values included, in one or more batches of bounded size."""
         scan = self._scan(names, labels, None, cells=True)
         self._remarks = Remarks()
         for part in scan.numbered(self._remarks):

@@ -106,8 +106,8 @@ def read(
     textual = {origin.format in ("text", "sheet"): origin for origin in origins}
     if len(textual) > 1:
         raise DataError(
-            f"{textual[False].name} is {textual[False].format}, but {textual[True].name} is not, or is damaged. "
-            "Give files of one kind."
+            f"{textual[False].name} is {textual[False].format}, but {textual[True].name} is not, or is "
+            "damaged. Give files of one kind."
         )
     if True in textual:
         from phifit.data.text.table import text_table

@@ -42,7 +42,7 @@ class Remarks:
         for column, labels in self._labels.items():
             if len(labels) <= _LABELS_COMPARED and (alike := _lookalikes(labels)):
                 said.append(
-                    f'Column "{column}" has labels that differ only in letter case, spacing or a final point: '
+                    f'Column "{column}" has labels that differ only in case, spacing or a final point: '
                     f"{quoted(alike)}. They count as different categories; if they are one, spell them alike."
                 )
         return tuple(said)

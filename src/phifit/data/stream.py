@@ -156,14 +156,15 @@ class StreamSource(Source):
     def _apply(
         self, function: Callable[[Chunk], T], merge: Callable[[T, T], T], width: int, chunk: Chunk
     ) -> T:
-        return reduce(merge, map(function, _cut(self._with_extra(chunk), width)))
+        return reduce(merge, map(function, cut(self._with_extra(chunk), width)))
 
     def _with_extra(self, chunk: Chunk) -> Chunk:
         rows = slice(chunk.rows, chunk.rows + chunk.size)
         return chunk._replace(columns={**chunk.columns, **rows_of(self._extra, rows)})
 
 
-def _cut(chunk: Chunk, width: int) -> Iterator[Chunk]:
+def cut(chunk: Chunk, width: int) -> Iterator[Chunk]:
+    """Consecutive rows in pieces that stay in cache when each row makes `width` values."""
     lines = chunk.file_lines
     for start, stop in pairwise(chunk_bounds(chunk.size, width)):
         columns = {name: values[start:stop] for name, values in chunk.columns.items()}

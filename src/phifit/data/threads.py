@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from phifit import progress
@@ -53,11 +54,9 @@ def map_merge(
 def map_ahead(
     function: Callable[[Item], T], items: Iterable[Item], threads: int | None
 ) -> Generator[T, None, None]:
-    """`map`, with threads working on the next few items meanwhile."""
-    threads = threads or available_threads()
-    if threads == 1:
-        yield from map(function, items)
-        return
+    """`map`, with threads working on the next few items meanwhile, once more than the first is wanted."""
+    threads, items = threads or available_threads(), iter(items)
+    yield from map(function, items if threads == 1 else islice(items, 1))
     pending: deque[Future[T]] = deque()
     # A pool of its own, since the threads of the shared one may all be waiting for these results.
     with ThreadPoolExecutor(threads, thread_name_prefix="phifit-read") as pool:

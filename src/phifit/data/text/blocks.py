@@ -14,7 +14,9 @@ from phifit.data.origin import Origin
 from phifit.errors import DataError
 
 #: Smaller blocks pay for starting Polars' reader; larger ones leave the cache.
-BLOCK_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 23
+#: The first block is small, since it is also read for a glimpse and for the encoding.
+FIRST_BYTES = 1 << 20
 #: The end of a file, where totals and footnotes are, is a block of its own of about this size.
 TAIL_BYTES = 1 << 13
 #: A quote that is still open after this many lines is an inch mark, and does not hold up the cut.
@@ -24,11 +26,11 @@ _LONE_RETURN = re.compile(rb"\r[^\n]")
 
 
 class Block(NamedTuple):
-    """`count` lines, each ended by a line feed, of which the first is line `line` of the file."""
+    """`size` lines, each ended by a line feed, of which the first is line `line` of the file."""
 
     data: bytes
     line: int
-    count: int
+    size: int
     last: bool = False
     #: Whether the file itself stops without ending the line.
     unfinished: bool = False
@@ -39,14 +41,14 @@ class Lines:
 
     def __init__(self, origin: Origin, encoding: str | None) -> None:
         self.origin = origin
-        head = origin.read(BLOCK_BYTES)
-        if len(head) == BLOCK_BYTES and (cut := head.rfind(b"\n", 0, -4)) > 0:
+        head = origin.read(FIRST_BYTES)
+        if len(head) == FIRST_BYTES and (cut := head.rfind(b"\n", 0, -4)) > 0:
             head = head[: cut + cut % 2]  # whole characters, in UTF-16 too
         self.encoding = codecs.lookup(encoding or self._encoding_of(head)).name
         self._as_is = self.encoding == "utf-8" and not _LONE_RETURN.search(head, 0, TAIL_BYTES)
 
     def _encoding_of(self, head: bytes) -> str:
-        """The first listed that fits. The library's own ranking is for prose, and errs on tables of numbers."""
+        """The first listed that fits. The library's own ranking is for prose, and errs on tables."""
         matches = from_bytes(head, cp_isolation=_ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
         if not matches:
             raise self.undecodable("is not text in UTF-8, UTF-16 or Windows-1252")
@@ -76,15 +78,18 @@ class Lines:
 
     def blocks(self, start: int) -> Generator[Block, None, None]:
         """The blocks from line `start` on. There is at least one."""
+        # Having freed one large allocation, glibc keeps the blocks' memory instead of returning it to the
+        # system each time. Faulting it in again and again costs a quarter as much as the parsing.
+        np.empty(30 << 20, np.uint8)
         line, skip = 1, start - 1
         with self.origin.open() as raw:
             for data, last in _stretches(self._stream(raw)):
                 block = _block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line, last)
-                line += block.count
-                if skipped := min(skip, block.count):
+                line += block.size
+                if skipped := min(skip, block.size):
                     skip -= skipped
                     rest = block.data.split(b"\n", skipped)[-1]
-                    block = block._replace(data=rest, line=block.line + skipped, count=block.count - skipped)
+                    block = block._replace(data=rest, line=block.line + skipped, size=block.size - skipped)
                 yield block
 
     def _stream(self, raw: IO[bytes]) -> Any:
@@ -114,14 +119,14 @@ class _Recoded:
 
 def _stretches(stream: Any) -> Iterator[tuple[bytes, bool]]:
     """Whole records, and whether they are the last. Reading a tail ahead keeps a footer in one piece."""
-    data = b""
+    data, size = b"", min(FIRST_BYTES, BLOCK_BYTES)
     while True:
-        data = _completed(stream, b"".join([data, stream.read(BLOCK_BYTES), stream.readline()]))
+        data = _completed(stream, b"".join([data, stream.read(size), stream.readline()]))
         ahead = stream.read(TAIL_BYTES)
         if len(ahead) < TAIL_BYTES:
             break
         yield data, False
-        data = ahead
+        data, size = ahead, BLOCK_BYTES
     data += ahead
     cut = data.rfind(b"\n", 0, max(len(data) - TAIL_BYTES, 0)) + 1
     for _ in range(_LINES_IN_A_CELL):

@@ -13,24 +13,39 @@ import polars as pl
 from phifit.arrays import Floats, Ints
 from phifit.data.columns import polars_labels
 from phifit.data.text.blocks import Block, occurrences
-from phifit.data.text.grid import Plain
+from phifit.data.text.grid import ISO, Plain
 from phifit.data.text.layout import Layout
 from phifit.data.values import in_days
 
 _PARSED_AS: dict[Plain | None, Any] = {"whole": pl.Int64, "point": pl.Float64}
-_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9]{2}:[0-5][0-9](\.[0-9]{1,6})?Z?)?$"
 _QUOTE, _NEWLINE = b'"\n'
 
 
-def bulk_grid(block: Block, layout: Layout, plan: Mapping[int, Plain | None]) -> "FrameGrid | None":
-    """The columns in `plan` of a regular block, or None for any other."""
+def bulk_grid(
+    block: Block, layout: Layout, plan: Mapping[int, Plain | None], keep: bool
+) -> "FrameGrid | None":
+    """The columns in `plan`, if the block is regular apart from blank rows that it need not `keep`."""
+    grid = _regular_grid(block, layout, plan)
+    if grid is not None or keep or not _has_blank_row(block.data, layout.separator):
+        return grid
+    lines, padding = block.data.split(b"\n"), b" \t" + layout.separator.encode()
+    filled = [number for number, line in enumerate(lines) if line.strip(padding)]
+    data = b"\n".join([*map(lines.__getitem__, filled), b""])
+    grid = _regular_grid(Block(data, block.line, len(filled)), layout, plan) if filled else None
+    if grid is None or grid.size < len(filled):  # the blank line may have been part of a cell
+        return None
+    grid.lines = block.line + np.array(filled)
+    return grid
+
+
+def _regular_grid(block: Block, layout: Layout, plan: Mapping[int, Plain | None]) -> "FrameGrid | None":
     data, width = block.data, layout.positions[-1] + 1
     if layout.fields < width or not layout.separator.isascii() or _has_comment(data):
         return None
     intricate = b'"' in data or layout.separator == " "
     lines = _row_lines(block, layout) if intricate else None
     if lines is None and (
-        intricate or occurrences(data, layout.separator) != block.count * (layout.fields - 1)
+        intricate or occurrences(data, layout.separator) != block.size * (layout.fields - 1)
     ):
         return None
     # With the right number of separators in all, a long row implies a short one, which lacks the last cell.
@@ -47,9 +62,9 @@ def bulk_grid(block: Block, layout: Layout, plan: Mapping[int, Plain | None]) ->
     no_blanks = any(series.dtype.is_numeric() and not series.has_nulls() for series in frame)
     if not no_blanks and _has_blank_row(data, layout.separator):
         return None
-    if lines is not None and len(lines) < block.count:
+    if lines is not None and len(lines) < block.size:
         grid.lines = lines
-    return grid if grid.size == (block.count if lines is None else len(lines)) else None
+    return grid if grid.size == (block.size if lines is None else len(lines)) else None
 
 
 def _has_comment(data: bytes) -> bool:
@@ -78,10 +93,26 @@ def _row_lines(block: Block, layout: Layout) -> Ints | None:
         or not ends[layout.fields - 1 :: layout.fields].all()
     ):
         return None
-    if layout.separator == " " and (b"  " in block.data or b"\t" in block.data):
+    if layout.separator == " " and (b"\t" in block.data or _has_adjacent(places[between_cells])):
         return None
     last_lines = np.flatnonzero(between_cells[marks == _NEWLINE])
     return block.line + np.append(0, last_lines[:-1] + 1)
+
+
+def _has_adjacent(places: Ints) -> bool:
+    return bool((np.diff(places, prepend=-1) == 1).any())
+
+
+def _iso_days(series: pl.Series) -> Floats:
+    """The ISO dates that are written just as the first is."""
+    first = re.fullmatch(ISO, str(series.drop_nulls().first()))
+    if first is None:
+        return np.full(len(series), np.nan)
+    form = "%F" + (f"{first[1]}%H:%M{'' if first[2] is None else ':%S%.f'}{first[3]}" if first[1] else "")
+    moments = series.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.replace_time_zone(
+        None
+    )
+    return np.where(series.str.contains(f"^{ISO}$").fill_null(False), in_days(moments.to_numpy()), np.nan)
 
 
 class FrameGrid:
@@ -105,12 +136,8 @@ class FrameGrid:
     def values(self, position: int, plain: Plain) -> Floats:
         series = self._parsed[position]
         if plain == "iso":
-            moments = pl.select(pl.when(series.str.contains(_ISO)).then(series)).to_series()
-            moments = (moments.str.replace("T", " ").str.strip_suffix("Z") + " 00:00:00").str.extract(
-                r"^(\S+ \S+)"
-            )
-            return in_days(moments.str.to_datetime("%F %T%.f", time_unit="us", strict=False).to_numpy())
-        if position in self._texts and series.dtype == pl.String:
+            return _iso_days(series)
+        if series.dtype == pl.String:
             series = (
                 series.str.replace_many([".", ","], ["!", "."])
                 if plain == "comma"

@@ -65,9 +65,9 @@ class LabelColumn:
         if (sort := column_sort(probed)) in READERS and (sort := column_sort(texts)) in READERS:
             code = next(code for code, text in enumerate(texts) if column_sort([text]) == sort)
             raise DataError(
-                f'Column "{self._name}" of {self._file} starts with text, but goes on with {_NOUNS[sort]}, such as '
-                f'"{texts[code]}" on line {lines_at(grid, np.flatnonzero(codes == code))[0]}. Empty the cells '
-                f"with text, or write C({self._name}) if the column holds categories."
+                f'Column "{self._name}" of {self._file} starts with text, but goes on with {_NOUNS[sort]}, '
+                f'such as "{texts[code]}" on line {lines_at(grid, np.flatnonzero(codes == code))[0]}. Empty '
+                f"the cells with text, or write C({self._name}) if the column holds categories."
             )
 
 
@@ -75,7 +75,7 @@ class ValueColumn:
     """Numbers, dates, times or truth values.
 
     `conventions` are the decimal marks or date orders that are still possible. The first value that they
-    read differently has the matter settled: by the cells around it, or else by `everywhere`, the whole column.
+    read differently has the matter settled: by the cells around it, or else by all, `everywhere`.
     """
 
     def __init__(
@@ -132,6 +132,8 @@ class ValueColumn:
         return values
 
     def _convention(self, texts: list[str], codes: Ints, lines: Ints) -> str:
+        if self._sort == "date" and all(text[:4].isdigit() or not text for text in texts):
+            return self._conventions[0]  # a full year comes first in one order only
         conventions = narrowed(self._sort, self._conventions, texts)
         if (code := self._first_ambiguous(texts, conventions)) is not None:
             if self._sort == "number" and self._points_are_decimal and not any("," in text for text in texts):
@@ -170,8 +172,8 @@ class ValueColumn:
         where = f'"{text}" on line {line} of {self._file}, in column "{self._name}", is ambiguous'
         if self._sort == "number":
             return DataError(
-                f"{where}: the column does not show whether a comma or a point is the decimal mark. Give it, as in "
-                f'{both_ways("decimal", ",")}; for a decimal point give ".".'
+                f"{where}: the column does not show whether a comma or a point is the decimal mark. "
+                f'Give it, as in {both_ways("decimal", ",")}; for a decimal point give ".".'
             )
         choices = " or ".join(f"{order} ({_ORDERS[order]})" for order in conventions)
         return DataError(

@@ -31,7 +31,7 @@ def read_date(text: str, order: str) -> float | None:
     (1.5, 31.0, None)
     """
     match = _DATE.fullmatch(text)
-    if match is None or (day := _day(*match.group(1, 2, 3, 4, 5), order)) is None:
+    if match is None or (day := _day(match, order)) is None:
         return None
     if match["hour"] is None:
         return float(day)
@@ -54,7 +54,8 @@ def read_time(text: str, _: str = "") -> float | None:
     return None if time is None else time / _DAY
 
 
-def _day(first: str, mark: str, second: str, other_mark: str, third: str, order: str) -> int | None:
+def _day(match: re.Match[str], order: str) -> int | None:
+    first, mark, second, other_mark, third = match.groups()[:5]
     if first.isalpha():
         order = "mdy"
     elif second.isalpha():

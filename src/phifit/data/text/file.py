@@ -19,8 +19,8 @@ from phifit.errors import DataError
 
 #: The start of the file, from which its layout and the kinds of its columns are learnt.
 HEAD_BYTES, HEAD_LINES = 1 << 15, 200
-#: Blocks of these sizes are split faster by Polars than by Python: if it is loaded, and counting its import.
-BULK_BYTES, BULK_BYTES_WITH_IMPORT = 1 << 14, 1 << 21
+#: Polars splits a block of this size faster than Python does, and a file of this size repays its import.
+BULK_BYTES, POLARS_FILE_BYTES = 1 << 14, 1 << 20
 #: Rows of the head in which other columns are searched for a decimal mark.
 _ROWS_FOR_DECIMAL = 30
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?|sum|summe|gesamt|totale|totaal|suma|somme")
@@ -121,16 +121,21 @@ class TextFile:
     def grid(
         self, block: Block, plan: Mapping[int, Plain | None], remarks: Remarks, keep: bool = False
     ) -> Grid:
-        """The rows of a block. `keep` keeps those that are no data, such as totals, as rows without values."""
-        worth_it = len(block.data) > (BULK_BYTES if "polars" in sys.modules else BULK_BYTES_WITH_IMPORT)
-        if worth_it and not block.last and not self._json:
+        """The rows of a block. `keep` keeps those that are no data, such as totals, without values."""
+        polars_pays = "polars" in sys.modules or self.origin.size > POLARS_FILE_BYTES
+        if polars_pays and len(block.data) > BULK_BYTES and not block.last and not self._json:
             from phifit.data.text.bulk import bulk_grid
 
-            if (grid := bulk_grid(block, self.layout, plan)) is not None:
+            if (grid := bulk_grid(block, self.layout, plan, keep)) is not None:
                 return grid
         records = self._rows(self._records(block), remarks, keep)
         labels = [position for position, plain in plan.items() if plain is None]
-        end = self._table_end(records, labels) if block.last else len(records)
+        # A large file that stops within a line was cut short; a small one was typed that way.
+        cut_short = block.unfinished and self.origin.size > POLARS_FILE_BYTES
+        if cut_short:
+            remarks.add("The last line has no line end. If the file was cut short, its last value is too")
+        broken_off = cut_short and bool(records) and len(records[-1].cells) < self.layout.fields
+        end = self._table_end(records, labels) if block.last and not broken_off else len(records)
         if below := [record.line for record in records[end:] if not is_blank(record.cells)]:
             remarks.add("A total or a remark below the table is not taken as data", below)
         width = self.layout.positions[-1] + 1
@@ -197,12 +202,10 @@ class TextFile:
             has = f"Line {line} of {self._name} has {len(cells)} cells, but the table has {width} columns."
             if not is_blank(cells[width:]) or (self.layout.separator == " " and len(cells) < width):
                 raise DataError(
-                    f"{has} Put quotes around a cell that holds the separator, write NA for a missing value, or "
-                    f"give the separator, as in {both_ways('separator', ';')}."
+                    f"{has} Put quotes around a cell that holds the separator, write NA for a missing "
+                    f"value, or give the separator, as in {both_ways('separator', ';')}."
                 )
-            if len(cells) < width and block.unfinished and line == block.line + block.count - 1:
+            if len(cells) < width and block.unfinished and line == block.line + block.size - 1:
                 raise DataError(f"{has} The file ends there, so it looks truncated. Copy or export it again.")
             if len(cells) < width:
                 remarks.add("A row has too few cells, so its last values are taken as missing", [line])
-        if block.unfinished and self.origin.size > BULK_BYTES_WITH_IMPORT:
-            remarks.add("The last line has no line end. If the file was cut short, its last value is too")

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.data.labels import coded
+from phifit.data.values import in_days
 
 #: The commonest ways to write a value, which a grid reads a column at a time.
 Plain = Literal["whole", "point", "comma", "iso"]
 
+ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:([ T])[0-9]{2}:[0-9]{2}(:[0-5][0-9](?:\.[0-9]{1,6})?)?(Z?))?"
 _NOT_PLAIN = {
     "whole": re.compile(r"[^0-9+\- ]"),
     "point": re.compile(r"[^0-9eE+\-. ]"),
@@ -45,11 +48,16 @@ class ListGrid:
 
     def values(self, position: int, plain: Plain) -> Floats:
         texts = self._column(position)
-        if plain in _NOT_PLAIN and not _NOT_PLAIN[plain].search("".join(texts)):
-            try:
-                return np.array([text.replace(",", ".") or "nan" for text in texts], np.float64)
-            except ValueError:
-                pass
+        with suppress(ValueError):
+            if plain == "iso":
+                match = re.compile(ISO).fullmatch
+                return in_days(
+                    np.array([text.rstrip("Z") if match(text) else "NaT" for text in texts], "M8[us]")
+                )
+            odd = _NOT_PLAIN[plain].search
+            if odd("".join(texts)):
+                texts = ["" if odd(text) else text for text in texts]
+            return np.array([text.replace(",", ".") or "nan" for text in texts], np.float64)
         return np.full(self.size, np.nan)
 
     def texts(self, position: int, rows: Ints | None = None) -> tuple[Ints, list[str]]:

@@ -26,7 +26,7 @@ _UNIT = re.compile(r"[(\[].*[)\]]|.*[%°µ/²³].*|[kmcn]?(m|g|s|V|A|N|W|J|Pa|Hz
 
 
 class Layout(NamedTuple):
-    """Rows start on line `start` and mostly have `fields` cells. `positions` are those of the named columns."""
+    """Rows start on line `start` and mostly have `fields` cells. The `names` are at `positions`."""
 
     separator: str
     names: tuple[str, ...]
@@ -57,7 +57,7 @@ def is_comment(cells: Sequence[str]) -> bool:
 
 
 def is_blank(cells: Sequence[str]) -> bool:
-    return not any(map(trimmed, cells))
+    return not trimmed("".join(cells))
 
 
 def _extent(cells: Sequence[str]) -> int:
@@ -149,7 +149,7 @@ class _Split:
         return names
 
     def _has_row_names(self) -> bool:
-        """Whether the first cells are, rather than some value, such as a date and time, being split in two."""
+        """Whether the rows have a cell too many for that reason, and not a date split from its time."""
         distinct = len({record.cells[0] for record in self.body}) == len(self.body)
         return distinct and "time" not in self.typed.values()
 
@@ -207,8 +207,8 @@ class _Split:
         cells = list(map(trimmed, row.cells))
         if above and above[0].line == row.line - 1 and not is_comment(above[0].cells):
             raise self._unclear(
-                f"has {_extent(above[0].cells)} names on line {above[0].line}, but {self.width} cells on line "
-                f"{row.line}. A decimal comma in a comma-separated file, or a space in a name, needs quotes"
+                f"has {_extent(above[0].cells)} names on line {above[0].line}, but {self.width} cells on "
+                f"line {row.line}. A cell or name that holds the separator, as in 1,5, needs quotes"
             )
         if self.width > 1 and cells == [str(at) for at in range(len(cells))]:
             raise self._unclear(f"starts with {', '.join(cells[:3])}, which may be column names or values")

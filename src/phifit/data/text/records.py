@@ -16,7 +16,7 @@ class Record(NamedTuple):
 
 
 def delimited_records(text: str, line: int, separator: str, file: str, strict: bool = True) -> list[Record]:
-    """The records of `text`, which starts on `line`. A space as separator stands for any run of white space."""
+    """The records of `text`, which starts on `line`. The separator " " is any run of white space."""
     lines = text.split("\n")[:-1]
     if separator == " ":
         lines = [content.replace("\t", " ").strip() for content in lines]
@@ -43,7 +43,7 @@ def delimited_records(text: str, line: int, separator: str, file: str, strict: b
 
 
 def json_objects(text: str, line: int, file: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The object on each line that is not blank. Numbers keep their digits, to be read as in any other file."""
+    """The object on each line that is not blank. Numbers keep their digits, to be read as in any file."""
     decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
     for at, content in enumerate(text.split("\n"), line):
         if content.strip():
@@ -53,8 +53,8 @@ def json_objects(text: str, line: int, file: str) -> Iterator[tuple[int, dict[st
                 value = None
             if not isinstance(value, dict):
                 raise DataError(
-                    f"Line {at} of {file} is not one JSON object: {content[:40]!r}. JSON Lines has an object on "
-                    "each line; if the file was cut short, copy or export it again."
+                    f"Line {at} of {file} is not one JSON object: {content[:40]!r}. JSON Lines has an "
+                    "object on each line; if the file was cut short, copy or export it again."
                 )
             yield at, value
 

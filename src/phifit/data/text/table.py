@@ -12,6 +12,7 @@ from phifit.data.remarks import Remarks
 from phifit.data.source import Chunk
 from phifit.data.stream import Part, Scan
 from phifit.data.text.blocks import BLOCK_BYTES, Block
+from phifit.data.text.cells import Sort
 from phifit.data.text.column import LabelColumn, ValueColumn
 from phifit.data.text.file import TextFile
 from phifit.data.threads import map_ahead
@@ -65,12 +66,12 @@ class TextTable(FileTable):
         selections = [_Selection(file, {}) for file in self._files]
         for name in places[0][1]:
             sorts = (file.sort(positions[name]) for file, positions in places)
-            sort = next((sort for sort in sorts if sort != "blank"), "blank")
+            sort: Sort = next((sort for sort in sorts if sort != "blank"), "blank")
             for (file, positions), selection in zip(places, selections, strict=True):
                 selection.columns[name] = file.column(name, positions[name], sort, name in labels)
         types = {name: column.type for name, column in selections[0].columns.items()}
         count = sum(file.origin.size // BLOCK_BYTES + 1 for file in self._files)
-        parts = partial(self._parts, selections, threads if count > 1 else 1, cells)
+        parts = partial(self._parts, selections, threads, cells)
         return Scan(types, parts, True, self._check, part_count=count)
 
     def _positions(self, file: TextFile, names: Sequence[str]) -> dict[str, int]:
