@@ -1,12 +1,13 @@
 """`phifit.anova`: F tests between nested least-squares fits."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
 from phifit.errors import DataError, OptionError
 from phifit.inference.distributions import f_tail
 from phifit.inference.per_row import is_ordinary
@@ -14,6 +15,7 @@ from phifit.inference.whitened import scaled
 from phifit.linalg.block import Block
 from phifit.linalg.hashing import stream, uniform
 from phifit.results.fit import Fit
+from phifit.results.model import Model
 from phifit.results.tables import frame
 
 #: How far sums over the same rows may differ by rounding, relative to their size.
@@ -71,8 +73,8 @@ def _check_nested(small: Fit, large: Fit, names: str) -> None:
 
     if small.n != large.n or not np.allclose(_signature(small), _signature(large), rtol=AGREEMENT, atol=0):
         raise DataError(
-            f"{names} were not fitted to the same rows, response and weights (they have {small.n:,g} and "
-            f"{large.n:,g} rows). If one lost rows to missing values, drop those rows for both."
+            f"{names} were not fitted to the same rows, response and weights (they have {small.n:,.12g} and "
+            f"{large.n:,.12g} rows). If one lost rows to missing values, drop those rows for both."
         )
     if small.df_resid <= large.df_resid:
         raise OptionError(f"Of {names}, the second has no more coefficients. Give the smaller model first.")
@@ -91,22 +93,34 @@ def _row_sums(block: Block) -> Floats:
 
 
 def _is_within(small: Fit, large: Fit) -> bool:
-    """Whether the larger design spans the smaller one's fitted values, as projected from its own rows."""
-    (problem, estimate), wanted = large.data(), small.data().problem.rows.source.types
+    """Whether the larger design spans the smaller one's fitted values."""
+    (problem, estimate), inputs = large.data(), getattr(small.model.basis.design, "types", None)
     rows, factor = problem.rows, estimate.factor
     assert factor is not None
-    if "X" in wanted and small.formula is None:
-        return large.objective <= small.objective * (1 + AGREEMENT)
-    if not set(small.model.basis.design.inputs) <= set(rows.source.types):  # type: ignore[attr-defined]
-        return False
-    try:
-        moments, squares = rows.sweep(partial(_projected, small.model))
-    except DataError:
-        return False
-    return bool(squares - np.square(moments @ factor.whiten).sum() <= AGREEMENT * squares)
+    if inputs is not None and all(name in rows.source.types for name in inputs):
+        fitted: Callable[[Block], Floats] = partial(_evaluated, small.model)
+    else:
+        # The larger fit's rows lack the smaller one's inputs, so its values are carried over by position.
+        parts = small.data().problem.rows.sweep(partial(_by_position, small.model))
+        fitted = partial(_looked_up, *map(np.concatenate, zip(*parts, strict=True)))
+    moments, squares = rows.sweep(partial(_projected, fitted))
+    unspanned = squares - np.square(moments @ factor.whiten).sum()
+    return bool(unspanned <= AGREEMENT * (squares + small.objective))
 
 
-def _projected(model: Any, block: Block) -> tuple[Floats, float]:
-    fitted = model.predict_chunk(block.chunk) - block.centre[0, block.width]
-    weighted = scaled(fitted, block.mass)
-    return block.transposed(weighted), float(weighted @ fitted)
+def _evaluated(model: Model, block: Block) -> Floats:
+    return model.predict_chunk(block.chunk)
+
+
+def _by_position(model: Model, block: Block) -> list[tuple[Ints, Floats]]:
+    return [(block.positions(), model.fitted(block))]
+
+
+def _looked_up(positions: Ints, values: Floats, block: Block) -> Floats:
+    return values[np.searchsorted(positions, block.positions())]
+
+
+def _projected(fitted: Callable[[Block], Floats], block: Block) -> tuple[Floats, float]:
+    values = fitted(block) - block.centre[0, block.width]
+    weighted = scaled(values, block.mass)
+    return block.transposed(weighted), float(weighted @ values)

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 from phifit.errors import PhifitWarning, quoted
-from phifit.linalg.rows import Rows
+from phifit.linalg.rows import Census, Rows
 
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -15,12 +15,16 @@ AFTER_SELECTION = (
 
 def row_notes(rows: Rows) -> tuple[str, ...]:
     """How the data was read, and which rows were not used."""
-    census, notes = rows.census, [*rows.source.notes(), *rows.basis.design.notes]
+    return (*rows.source.notes(), *rows.basis.design.notes, *census_notes(rows.census))
+
+
+def census_notes(census: Census) -> tuple[str, ...]:
+    """Which rows were not used."""
+    notes = []
     if census.missing:
         more = ", ..." if census.missing > len(census.missing_places) else ""
-        notes.append(
-            f"{_rows(census.missing)} left out for a missing value: {', '.join(census.missing_places)}{more}."
-        )
+        places = f": {', '.join(census.missing_places)}{more}" if census.missing_places else ""
+        notes.append(f"{_rows(census.missing)} left out for a missing value{places}.")
     if census.zero_weight:
         notes.append(f"{_rows(census.zero_weight)} left out for a weight or count of 0.")
     return tuple(notes)
@@ -35,8 +39,13 @@ def redundancy_notes(aliased: tuple[str, ...], size: int, width: int) -> tuple[s
     )
     them = "" if size < width else " it" if len(aliased) == 1 else " them"
     note = f"Left out as redundant, since {cause}{them}: {quoted(aliased)}."
-    warnings.warn(note, PhifitWarning, stacklevel=_callers_level())
+    warn(note)
     return (note,)
+
+
+def warn(note: str) -> None:
+    """Warn, pointing at the caller's own line."""
+    warnings.warn(note, PhifitWarning, stacklevel=_callers_level())
 
 
 def _rows(count: int) -> str:

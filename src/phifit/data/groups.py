@@ -1,0 +1,161 @@
+"""The groups that a column makes of a source's rows, each as a source of its own."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Ints
+from phifit.data.labels import label_key, number_label
+from phifit.data.source import Chunk, Labels, Source, T, add
+from phifit.errors import DataError
+
+#: Values that the groups held in memory at one time may have, and that one of them may have.
+BATCH_CELLS, GROUP_CELLS = 1 << 23, 1 << 20
+
+
+class Grouping(NamedTuple):
+    """The distinct values of the column `by` in order, the rows of each, and the rows that have none."""
+
+    by: str
+    keys: tuple[Any, ...]
+    sizes: Ints
+    missing: int
+
+
+def in_order(keys: Sequence[Any], declared: tuple[str, ...] | None) -> list[int]:
+    """The positions of the keys: in their declared order, or by value, or alphabetically."""
+    if declared is not None:
+        rank = {level: position for position, level in enumerate(declared)}
+        keys = [(rank.get(key, len(rank)), key) for key in keys]
+    elif all(isinstance(key, str) and not isinstance(label_key(key), str) for key in keys):
+        keys = [(label_key(key), key) for key in keys]
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def with_keys(by: str, chunk: Chunk) -> Chunk:
+    """The rows that belong to a group."""
+    column = chunk.columns[by]
+    if not isinstance(column, Labels) and (infinite := np.isinf(column)).any():
+        raise DataError(f'"{by}" is infinite at {chunk.place(int(infinite.argmax()))}, which names no group.')
+    known = column.codes >= 0 if isinstance(column, Labels) else ~np.isnan(column)
+    return chunk if known.all() else chunk.take(np.flatnonzero(known))
+
+
+def spelling(key: Any) -> str:
+    """A group's key as a label."""
+    return key if isinstance(key, str) else number_label(key)
+
+
+def group_sources(source: Source, grouping: Grouping, wanted: Sequence[int]) -> Iterator[tuple[int, Source]]:
+    """Each wanted group's rows. Small groups are gathered many to a sweep; a large one stays where it is."""
+    width = sum(np.prod(getattr(column, "shape", ())[1:]) for column in source.glimpse().columns.values())
+    batch: list[int] = []
+    held = 0
+    for group in wanted:
+        if (cells := grouping.sizes[group] * width) > GROUP_CELLS:
+            yield group, _Filtered(source, partial(_members, grouping.by, grouping.keys[group]))
+            continue
+        batch.append(group)
+        if (held := held + cells) > BATCH_CELLS:
+            yield from _gathered(source, grouping, batch)
+            batch, held = [], 0
+    if batch:
+        yield from _gathered(source, grouping, batch)
+
+
+def _gathered(source: Source, grouping: Grouping, batch: list[int]) -> Iterator[tuple[int, Source]]:
+    parts = source.sweep(partial(_numbered_rows, grouping.by, [grouping.keys[group] for group in batch]))
+    whole, numbers = _joined([chunk for chunk, _ in parts]), np.concatenate([numbers for _, numbers in parts])
+    members = np.split(np.argsort(numbers, kind="stable"), np.cumsum(grouping.sizes[batch])[:-1])
+    if not np.array_equal(np.bincount(numbers, minlength=len(batch)), grouping.sizes[batch]):
+        raise DataError("The data has changed since its groups were found. Fit again.")
+    for group, index in zip(batch, members, strict=True):
+        chunk = whole.take(index)
+        columns = {name: _trimmed(column) for name, column in chunk.columns.items()}
+        yield group, _Held(source, chunk._replace(columns=columns))
+
+
+def _numbers(column: Any, keys: Sequence[Any]) -> Ints:
+    """The position in `keys` of each row's key, or −1."""
+    if isinstance(column, Labels):
+        positions = {key: position for position, key in enumerate(keys)}
+        return np.array([*(positions.get(level, -1) for level in column.levels), -1])[column.codes]
+    known = np.array(keys, float)
+    at = np.searchsorted(known, column).clip(max=known.size - 1)
+    return np.where(known[at] == column, at, -1)
+
+
+def _numbered_rows(by: str, keys: Sequence[Any], chunk: Chunk) -> list[tuple[Chunk, Ints]]:
+    numbers = _numbers(chunk.columns[by], keys)
+    index = np.flatnonzero(numbers >= 0)
+    return [(chunk.take(index), numbers[index])]
+
+
+def _members(by: str, key: Any, chunk: Chunk) -> Chunk:
+    return _numbered_rows(by, [key], chunk)[0][0]
+
+
+def _joined(chunks: list[Chunk]) -> Chunk:
+    columns = {name: _stacked([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
+    positions = np.concatenate([chunk.positions() for chunk in chunks])
+    lines = [chunk.lines() for chunk in chunks]
+    return Chunk(positions.size, columns, positions, None if lines[0] is None else np.concatenate(lines))  # type: ignore[arg-type]
+
+
+def _stacked(parts: list[Any]) -> Any:
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    if not isinstance(parts[0], Labels):
+        from scipy.sparse import vstack
+
+        return vstack(parts, format="csr")
+    levels: dict[str, int] = {}
+    codes = [
+        np.array([*(levels.setdefault(level, len(levels)) for level in part.levels), -1], np.int32)[
+            part.codes
+        ]
+        for part in parts
+    ]
+    return Labels(np.concatenate(codes), tuple(levels))
+
+
+def _trimmed(column: Any) -> Any:
+    """Without the labels of other groups, so that a group's cost does not grow with their number."""
+    if not isinstance(column, Labels):
+        return column
+    used, codes = np.unique(np.append(column.codes, -1), return_inverse=True)
+    return Labels(codes[:-1].astype(np.int32) - 1, tuple(column.levels[code] for code in used[1:].tolist()))
+
+
+class _Held(Source):
+    """A copy of some rows, which keep their positions in the whole."""
+
+    def __init__(self, whole: Source, chunk: Chunk) -> None:
+        self._chunk, self.size, self.types, self.pandas = chunk, chunk.size, whole.types, whole.pandas
+
+    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
+        self.sweeps += 1
+        return function(self._chunk)
+
+    def glimpse(self) -> Chunk:
+        return self._chunk
+
+
+class _Filtered(Source):
+    """The rows that `choose` takes from each chunk of the whole."""
+
+    def __init__(self, whole: Source, choose: Callable[[Chunk], Chunk]) -> None:
+        self._whole, self._choose, self.types, self.pandas = whole, choose, whole.types, whole.pandas
+
+    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
+        self.sweeps += 1
+        return self._whole.sweep(partial(_of_chosen, function, self._choose), merge, width)
+
+    def glimpse(self) -> Chunk:
+        return self._choose(self._whole.glimpse())
+
+
+def _of_chosen(function: Callable[[Chunk], T], choose: Callable[[Chunk], Chunk], chunk: Chunk) -> T:
+    return function(choose(chunk))
