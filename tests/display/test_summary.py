@@ -69,7 +69,7 @@ def test_every_result_fits_a_terminal_and_gives_its_notes(name):
 
 
 def test_a_robust_fit_lists_its_flagged_rows_by_line():
-    text = repr(phifit.fit("y ~ x", phifit.example("lecture"), loss="mm"))
+    text = repr(phifit.fit("y ~ x", phifit.example("lecture"), loss="mm")).partition("Flagged")[2]
     assert row_of(text, "15")[:2] == ["0.5", "3.9"] and row_of(text, "16")[:2] == ["3.8", "0.3"]
 
 
@@ -91,7 +91,8 @@ def test_long_tables_are_cut_and_sparse_ones_show_what_is_left():
 
 def test_an_estimate_has_the_digits_that_its_error_calls_for():
     text = repr(phifit.fit("y ~ 1", {"y": 1234.5678 + 1e-5 * np.array([-1.0, 0, 1])}))
-    estimate, *_, lower, upper = map(float, row_of(text, "Intercept"))
+    cells = row_of(text, "Intercept")
+    estimate, lower, upper = (float(cells[at]) for at in (0, -2, -1))
     assert estimate == 1234.5678 and upper - lower == pytest.approx(2 * 4.3027e-5 / np.sqrt(3), rel=0.03)
 
 

@@ -1,5 +1,6 @@
 """An axis for an input: numbers, dates or categories."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,17 @@ from matplotlib import dates
 from phifit.display.canvas import LONGEST_TITLE, literal
 from phifit.display.space import Input
 
-#: The most levels that are named, and the letters that fit side by side along an inch.
-NAMED_LEVELS, LETTERS_PER_INCH = 30, 9
+#: What fits side by side along an inch: slanted names, and letters.
+NAMES_PER_INCH, LETTERS_PER_INCH = 5, 9
 
 
 def set_up(axis: Any, column: Input) -> None:
     """Name the axis and choose its ticks. Dates are days since 1970, as they are by default in Matplotlib."""
     axis.set_label_text(literal(column.name, LONGEST_TITLE))
     if column.levels:
-        step = -(-len(column.levels) // NAMED_LEVELS)
-        labels = [literal(level, 18) for level in column.levels[::step]]
         inches = axis.axes.bbox.width / axis.figure.dpi
+        step = math.ceil(len(column.levels) / (inches * NAMES_PER_INCH))
+        labels = [literal(level, 18) for level in column.levels[::step]]
         tight = len(labels) * (1 + max(map(len, labels))) > inches * LETTERS_PER_INCH
         look = (
             {"rotation": 55, "ha": "right", "rotation_mode": "anchor", "fontsize": "small"} if tight else {}

@@ -117,7 +117,7 @@ def legend(ax: Any, title: str | None = None, **options: Any) -> None:
         options = {
             "fontsize": "small",
             "title_fontsize": "small",
-            "edgecolor": "none",
+            "edgecolor": "0.85",
             "loc": "best",
         } | options
         ax.legend(entries.values(), entries, title=heading, **options)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.display.axis import NAMED_LEVELS, set_up
+from phifit.display.axis import set_up
 from phifit.display.canvas import COLOURS, GUIDE, Canvas, caption, colour, legend, literal, name_axes
 from phifit.display.space import Input
 from phifit.errors import OptionError, suggestion
 
-MOST_TERMS, MOST_PANELS = 30, 9
+MOST_TERMS, NAMED_GROUPS, MOST_PANELS = 30, 15, 9
 MARKERS = "osD^vP*X"
 #: Lines of a path beyond this many are too faint to matter, and slow to draw.
 PATH_LINES = 300
@@ -78,9 +78,10 @@ def against_level(
 def by_group(canvas: Canvas, table: Table, by: str, terms: Sequence[str] | None, level: float) -> None:
     """A panel per term. A few groups are named; many are put in order of their estimates."""
     shown, remark = _panels(canvas, terms, list(dict.fromkeys(table["term"])))
+    keys = next(iter(table.values()))
     for ax, name in zip(canvas.panels(len(shown)), shown, strict=True):
         rows = np.flatnonzero(np.asarray(table["term"]) == name)
-        named = rows.size <= NAMED_LEVELS
+        named = rows.size <= NAMED_GROUPS
         rows = rows if named else rows[np.argsort(table["estimate"][rows])]
         if "lower" in table:
             look = {"color": COLOURS[0], "alpha": 0.8 if named else 0.2, "rasterized": not named}
@@ -89,7 +90,7 @@ def by_group(canvas: Canvas, table: Table, by: str, terms: Sequence[str] | None,
         ax.plot(table["estimate"][rows], color=COLOURS[0], linestyle="" if named else "-", marker="o" * named)
         name_axes(ax, f"{by}, in order of the estimate", name)
         if named:
-            set_up(ax.xaxis, Input(by, "label", tuple(str(table[by][row]) for row in rows)))
+            set_up(ax.xaxis, Input(by, "label", tuple(str(keys[row]) for row in rows)))
     legend(canvas.axes[0])
     canvas.title(f"Coefficients by {by}", remark)
 

@@ -48,6 +48,7 @@ def side_by_side(subjects: Mapping[str, Subject], by: str) -> Subject:
     """One subject, with a category `by` that says which of these a row belongs to."""
     parts = list(subjects.values())
     inner = _union(parts)
+    by = f"{by} (group)" if by in inner.names else by
 
     def each(function: Callable[[Subject, Floats], Floats], width: int, rows: Floats) -> Floats:
         values = np.full((len(rows), width), np.nan)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.display import surface
-from phifit.display.canvas import COLOURS, DASHES, Canvas, legend
+from phifit.display.canvas import COLOURS, Canvas, legend
 from phifit.display.panel import Panel, Style
 from phifit.display.scene import Scene
 from phifit.display.subject import Subject
@@ -48,7 +48,7 @@ def draw(canvas: Canvas, subject: Subject, request: Request) -> None:
     for ax, at in zip(axes, chosen or [None], strict=True):
         Panel(ax, scene, style, at, hue).draw()
     legend(axes[0], None if hue is None else space.inputs[hue].name)
-    canvas.title(subject.title, f"{count} of {len(space.inputs):,} inputs" if omitted else "")
+    canvas.title(subject.title, f"{count} of {len(space.inputs):,} inputs" if omitted else subject.remark)
 
 
 def panel_inputs(subject: Subject) -> list[str]:
@@ -78,10 +78,7 @@ def _hue(scene: Scene, by: str | None, shown: list[int] | None) -> int | None:
     few = [at for at, column in enumerate(scene.inputs) if 0 < len(column.levels) <= len(COLOURS)]
     few = [at for at in few if at not in (shown or ()) and len(scene.inputs) > 1]
     if (by := by or scene.subject.by) is None:
-        fits = len(scene.inputs) == 2 and len(scene.subject.labels) <= max(
-            len(DASHES), len(scene.subject.levels)
-        )
-        return few[-1] if few and fits else None
+        return few[-1] if few and len(scene.inputs) == 2 and len(scene.subject.labels) == 1 else None
     if (at := scene.subject.space.position(by)) not in few:
         if by == scene.subject.by:
             return None

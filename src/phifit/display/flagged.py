@@ -25,6 +25,7 @@ def flagged_rows(subject: Subject, limit: int, caption: str = "") -> Listing | N
     shown = points.take(worst[np.argsort(points.figures["row"][worst])])
     figures, place = shown.figures, "line" if "line" in shown.figures else "row"
     inputs = list(zip(subject.space.inputs, shown.inputs.T, strict=True))
+    inputs.sort(key=lambda pair: pair[0].name != subject.by)
     columns = [
         Column(place, cells(figures[place])),
         *(_input_column(*pair) for pair in inputs[:SHOWN_INPUTS]),

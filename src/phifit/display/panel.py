@@ -1,5 +1,6 @@
 """One panel of a fit: the response against one input."""
 
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +52,10 @@ class Panel:
         self.ax.set_ylabel(literal(self.subject.response) + (", other inputs held" if adjusted else ""))
         for group in range(len(self.groups)):
             self._model(group)
+        if self.hue is not None and len(self.subject.labels) > 1 and not self.subject.levels:
+            # Colours stand for the levels, so the legend needs a key to the dashes.
+            for label, dash in zip(self.subject.labels, cycle(DASHES)):
+                self.ax.plot([], [], color=GREY, linestyle=dash, label=literal(label))
         if self.style.data and self.scene.points is not None:
             self._data()
 
@@ -73,11 +78,13 @@ class Panel:
             self._fan(x, curves, tint, group)
             return
         for index, (label, curve) in enumerate(zip(subject.labels, curves, strict=True)):
-            names = [self.groups[group]] * (self.hue is not None)
-            names += [label] * (self.hue is None or len(curves) > 1)
-            shade = colour(self.earlier + index) if self.hue is None else tint
-            dash = DASHES[(index + self.earlier * (self.hue is None)) % len(DASHES)]
-            self._line(x, curve, ", ".join(names), color=shade, linestyle=dash, linewidth=2, gid=_CURVE)
+            if self.hue is None:
+                index += self.earlier
+                look = {"color": colour(index), "linestyle": DASHES[index % len(DASHES)]}
+            else:
+                label = self.groups[group] if index == 0 else ""
+                look = {"color": tint, "linestyle": DASHES[index % len(DASHES)]}
+            self._line(x, curve, label, linewidth=2, gid=_CURVE, **look)
 
     def _grid(self, at: int, group: int) -> Floats:
         """A category's curve stays within its own data, where that is all known."""

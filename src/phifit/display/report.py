@@ -53,6 +53,7 @@ def report_html(result: Any, title: str | None = None) -> str:
     """The page, as text."""
     summary, subject = outline(result, SHOWN_ROWS, flagged=False), subject_of(result)
     points = subject.points
+    searched = points is not None and points.searched and not subject.remark
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -63,7 +64,7 @@ def report_html(result: Any, title: str | None = None) -> str:
         summary=summary,
         fit=list(_fit_images(subject)),
         equations=_equations(result),
-        outliers=points.outliers if points is not None and points.searched else None,
+        outliers=points.outliers if points and searched else None,
         flagged=flagged_rows(subject, SHOWN_ROWS),
         differing=result.kind == "comparison",
         diagnostics=list(_diagnostic_images(result, subject)),
@@ -78,15 +79,16 @@ def _fit_images(subject: Subject) -> Iterator[Image]:
     inputs = subject.space.inputs
     if subject.points is None and any(not one.levels and one.name not in subject.ranges for one in inputs):
         return
+    part = f", for {subject.remark}" if subject.remark else ""
     if not (names := curves.panel_inputs(subject)):
         simple = len(inputs) < 2 and not subject.weighted
         band = "prediction" if simple and "prediction" in subject.band_kinds else "auto"
         draw = partial(curves.draw, subject=subject, request=curves.Request(band=band))
-        yield _image(draw, WIDE, f"The fitted model of {subject.response}.")
+        yield _image(draw, WIDE, f"The fitted model of {subject.response}{part}.")
     for name in names:
         draw = partial(curves.draw, subject=subject, request=curves.Request(x=name))
         held = "Points are adjusted to typical values of the inputs that are not shown."
-        yield _image(draw, NARROW, f"The effect of {name}. {held * (name == names[0])}".strip())
+        yield _image(draw, NARROW, f"The effect of {name}{part}. {held * (name == names[0])}".strip())
 
 
 def _diagnostic_images(result: Any, subject: Subject) -> Iterator[Image]:
@@ -104,10 +106,11 @@ def _detail_images(result: Any) -> Iterator[Image]:
         )
     if fit and result.solution.history is not None:
         yield _image(partial(pictures.descent, result=result), NARROW, "The steps of gradient descent.")
-    if result.kind == "quantiles" and len(result.levels) > 1:
+    if result.kind in ("quantiles", "groups") and len(result.coef) > 1:
+        each = "quantile" if result.kind == "quantiles" else "group"
         for name in result.names[: curves.MOST_PANELS]:
             draw = partial(pictures.estimates, result=result, terms=[name])
-            yield _image(draw, NARROW, f"The coefficient of {name} at each quantile.")
+            yield _image(draw, NARROW, f"The coefficient of {name} for each {each}.")
 
 
 def _equations(result: Any) -> dict[str, str]:

@@ -36,6 +36,8 @@ class Subject:
     flag: str = "flagged outlier"
     #: The category that colours the picture unless another is asked for.
     by: str | None = None
+    #: What of the result is left out.
+    remark: str = ""
 
     @cached_property
     def points(self) -> Points | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phifit.data.labels import label_of
 from phifit.display.combine import overlaid, side_by_side
 from phifit.display.formatting import loss_label
 from phifit.display.sample import Points, sample
@@ -42,7 +43,7 @@ def subject_of(result: Any, *, outliers: bool | None = None, response: int | Non
     return _FLAGGING[result.kind](result, outliers)
 
 
-def flags_by_default(fit: "Fit") -> bool:
+def _flags_by_default(fit: "Fit") -> bool:
     """Whether the fit's outliers are cheap enough to find without being asked."""
     if fit.training is None or fit.coef.ndim > 1:
         return False
@@ -67,7 +68,7 @@ def _of_fit(fit: "Fit", outliers: bool | None) -> Subject:
     )
     if fit.training is None and not outliers:
         return subject
-    flagging = flags_by_default(fit) if outliers is None else outliers
+    flagging = _flags_by_default(fit) if outliers is None else outliers
     return replace(subject, draw=partial(_points_of_fit, fit, subject.space, flagging))
 
 
@@ -120,7 +121,7 @@ def _with_residuals(subject: Subject, rows: Any, response: int = 0) -> Subject:
 
 
 def _of_kernel(fit: Any) -> Subject:
-    subject = _bare(fit, [f"{fit.kernel} kernel"], fit.title, {} if fit.training else fit.ranges)
+    subject = _bare(fit, [f"{fit.kernel} kernel"], fit.title, fit.ranges)
     return subject if fit.training is None else _with_residuals(subject, fit.training)
 
 
@@ -148,11 +149,24 @@ def _of_comparison(comparison: Any, outliers: bool | None) -> Subject:
 
 
 def _of_groups(groups: Any, outliers: bool | None) -> Subject:
-    fitted = [key for key in groups.groups if key not in groups.failures]
-    subjects = {str(key): _of_fit(groups[key], outliers) for key in fitted[:MOST_GROUPS]}
-    subject = side_by_side(subjects, groups.by)
-    cut = f" (first {MOST_GROUPS} of {len(fitted):,} groups)" if len(fitted) > MOST_GROUPS else ""
-    return replace(subject, title=subject.title + cut)
+    fitted = [at for at, key in enumerate(groups.groups) if key not in groups.failures]
+    subjects = {label_of(groups.groups[at]): _of_group(groups, at, outliers) for at in fitted[:MOST_GROUPS]}
+    remark = f"the first {MOST_GROUPS} of {len(fitted):,} groups" if len(fitted) > MOST_GROUPS else ""
+    return replace(side_by_side(subjects, groups.by), remark=remark)
+
+
+def _of_group(groups: Any, at: int, outliers: bool | None) -> Subject:
+    key = groups.groups[at]
+    if groups.refit is not None or outliers:
+        return _of_fit(groups[key], outliers)
+    design = next(stack.design for stack in groups.stacks if at in stack.members)
+
+    def predict(new: Any) -> Any:
+        size = len(next(iter(new.values())) if isinstance(new, dict) else new)
+        return groups.predict(new, by=[label_of(key)] * size)
+
+    title = f"{groups.loss.title}: {groups.formula or ''}".removesuffix(": ")
+    return Subject(Space.of(design), design.response_name, title, (groups.loss.name,), predict)
 
 
 _PLAIN: dict[str, Callable[[Any], Subject]] = {"kernel": _of_kernel, "quantiles": _of_quantiles}

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phifit.display.formatting import DIGITS, count, counted, number, p_value
-from phifit.display.outline import Listing, Outline, as_html, as_text
+from phifit.display.formatting import DIGITS, count, counted, number, p_value, plain
+from phifit.display.outline import Column, Listing, Outline, as_html, as_text
 from phifit.display.tables import ERROR_DIGITS, coefficient_listing, listing, taken
 from phifit.errors import PhifitError
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from phifit.results.fit import Fit
 
 #: The rows of a table that a summary shows.
-SHOWN_ROWS, SHOWN_FLAGGED, SHOWN_LEVELS = 30, 10, 5
+SHOWN_ROWS, SHOWN_FLAGGED, SHOWN_LEVELS, SHOWN_TERMS = 30, 10, 5, 8
 #: Listing flagged rows takes a sweep, which printing should not wait for on more rows than this.
 FLAGGED_WITHIN = 500_000
 _OBJECTIVES = {"l2": "RSS", "l1": "Σ|r|", "quantile": "check loss", "linf": "max |r|"}
@@ -126,10 +126,8 @@ def _of_kernel(fit: Any, limit: int) -> Outline:
 
 
 def _of_comparison(comparison: Any, limit: int) -> Outline:
-    fits = comparison.fits
-    estimates = {"term": comparison.names, **{name: fit.coef for name, fit in fits.items()}}
-    listings = [listing(estimates, limit)]
-    setting = [counted(next(iter(fits.values())).n, "row")]
+    listings = [listing(comparison.columns(), limit)]
+    setting = [counted(next(iter(comparison.fits.values())).n, "row")]
     return Outline("Losses compared", comparison.formula or "", setting, listings, [], comparison.notes)
 
 
@@ -150,9 +148,30 @@ def _of_quantiles(result: Any, limit: int) -> Outline:
     return Outline("Quantile regression", result.formula or "", setting, listings, [], result.notes)
 
 
+def _of_groups(groups: Any, limit: int) -> Outline:
+    """A row per group and a column per term."""
+    terms = groups.names[:SHOWN_TERMS]
+    cut = f" of the first {len(terms)} of {len(groups.names):,} terms" if terms != groups.names else ""
+    keys = Column(groups.by, list(map(plain, groups.groups[:limit])), text=True)
+    sizes = Column("rows", [count(n) for n in np.nan_to_num(groups.statistics["n"][:limit])])
+    listings = []
+    for caption, values, digits in (
+        ("Estimates", groups.coef, DIGITS),
+        ("Standard errors", groups.se, ERROR_DIGITS),
+    ):
+        if values is not None:
+            table = listing(
+                dict(zip(terms, values.T, strict=False)), limit, caption=caption + cut, digits=digits
+            )
+            listings.append(table._replace(columns=[keys, *[sizes] * (not listings), *table.columns]))
+    setting = [counted(groups.n, "row"), f"{counted(len(groups.groups), 'group')} by {groups.by}"]
+    return Outline(groups.loss.title, groups.formula or "", setting, listings, [], groups.notes)
+
+
 _OUTLINES: dict[str, Callable[[Any, int], Outline]] = {
     "fit": _of_fit,
     "quantiles": _of_quantiles,
+    "groups": _of_groups,
     "kernel": _of_kernel,
     "comparison": _of_comparison,
 }

@@ -11,6 +11,8 @@ from phifit.display.canvas import COLOURS, FLAG, Canvas, caption, dots, legend, 
 from phifit.display.scene import Scene
 
 STEPS = 41
+#: Azimuths from which both horizontal axes can be read.
+VIEWS = -150, -120, -60, -30, 30, 60, 120, 150
 
 
 def draw(canvas: Canvas, scene: Scene, pair: list[int], data: bool) -> None:
@@ -35,7 +37,9 @@ def _solid(ax: Any, scene: Scene, mesh: tuple[Any, Any, Any], cloud: Floats | No
         first, second, heights.filled(np.nan), cmap="viridis", alpha=0.55, linewidth=0, rasterized=True
     )
     ax.set_zlabel(literal(scene.subject.response))
-    ax.locator_params(axis="z", nbins=6)
+    for axis in ax.xaxis, ax.yaxis, ax.zaxis:
+        axis.labelpad = 9
+        axis.set_tick_params(labelsize="small")
     ax.view_init(elev=20, azim=_side_view(heights.filled(heights.mean())))
     ax.set_box_aspect(None, zoom=0.92)
     if cloud is not None and scene.points is not None:
@@ -49,10 +53,7 @@ def _side_view(heights: Floats) -> float:
     """An azimuth from which the surface rises away from the eye and to one side, so is never seen edge-on."""
     across, along = (heights[:, -1] - heights[:, 0]).mean(), (heights[-1] - heights[0]).mean()
     downhill = np.degrees(np.arctan2(-along, -across))
-    return min(
-        (-120.0, -60.0, -30.0, 30.0, 60.0, 120.0, 150.0, -150.0),
-        key=lambda view: abs((view - downhill - 45 + 180) % 360 - 180),
-    )
+    return min(VIEWS, key=lambda view: abs((view - downhill - 45 + 180) % 360 - 180))
 
 
 def _flat(ax: Any, scene: Scene, mesh: tuple[Any, Any, Any], cloud: Floats | None) -> None:
