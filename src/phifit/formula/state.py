@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.data.labels import label_key
+from phifit.data.groups import in_order
 from phifit.data.source import Labels
 from phifit.errors import DataError, FormulaError, quoted
 from phifit.features.categorical import UNSEEN, Category
@@ -58,13 +58,8 @@ class State:
     def levels(self, factor: Factor) -> tuple[str, ...]:
         """The reference, then the others in their declared order, or by value, or alphabetically."""
         name = factor.variables[0].value
-        seen, declared = self.labels[name], self.survey.source.types[name].order
-        levels = sorted(seen)
-        if declared is not None:
-            rank = {level: position for position, level in enumerate(declared)}
-            levels.sort(key=lambda level: rank.get(level, len(rank)))
-        elif not any(isinstance(label_key(level), str) for level in levels):
-            levels.sort(key=label_key)
+        seen = list(self.labels[name])
+        levels = [seen[position] for position in in_order(seen, self.survey.source.types[name].order)]
         if factor.reference is not None:
             first = Category(tuple(levels)).codes(Labels(np.zeros(1, int), (factor.reference,)))[0]
             if first == UNSEEN:

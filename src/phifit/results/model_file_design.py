@@ -1,0 +1,175 @@
+"""Designs and coefficients to their saved form and back.
+
+Kernels index memory by what a design says, so every size and index is checked here before it is believed.
+"""
+
+from collections import Counter
+from itertools import groupby, pairwise
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import EPS
+from phifit.data.source import ColumnType
+from phifit.features.categorical import Category
+from phifit.features.design import Design, Term
+from phifit.features.matrix import MatrixDesign
+from phifit.features.polynomial import MAX_DEGREE, Shifted
+from phifit.features.rbf import Rbf
+from phifit.features.spline import MAX_SPLINE_DEGREE, Spline
+from phifit.formula.arithmetic import checked
+from phifit.formula.design import FormulaDesign
+from phifit.formula.factors import MAX_COLUMNS
+from phifit.formula.grammar import pointing_into, read_side
+from phifit.formula.products import Family, Product, width_of
+from phifit.formula.syntax import Node
+from phifit.formula.terms import MAX_ORDER
+from phifit.linalg.basis import Basis
+from phifit.results import model_file_schema as saved
+from phifit.results.model import Model
+from phifit.results.model_file_schema import array_of, listed, require
+
+
+def saved_model(model: Model) -> saved.Linear:
+    coef, working = listed(np.atleast_2d(model.coef)), listed(np.atleast_2d(model.working))
+    redundant = tuple(np.flatnonzero(~model.kept).tolist())
+    return saved.Linear(
+        saved_basis(model.basis), model.coef.ndim > 1, coef, working, redundant, listed(model.null.T)
+    )
+
+
+def loaded_model(record: saved.Linear) -> Model:
+    basis = loaded_basis(record.basis)
+    width, outputs = basis.width, len(record.coef) if record.several else 1
+    coef, working = (
+        array_of(record.coef, "coef", outputs, width),
+        array_of(record.working, "working", outputs, width),
+    )
+    require(basis.response_shift.size in (1, outputs), "response_shift does not match the responses")
+    require(all(column < width for column in record.redundant), "a redundant column does not exist")
+    kept = np.ones(width, dtype=bool)
+    kept[list(record.redundant)] = False
+    null = array_of(record.null, "null", width - int(kept.sum()), width).T
+    require(np.isfinite(null).all(), "null is not finite")
+    return Model(basis, *((working, coef) if record.several else (working[0], coef[0])), kept, null)
+
+
+def saved_basis(basis: Basis) -> saved.Basis:
+    shifts = listed(basis.shift), listed(basis.scale), listed(basis.response_shift)
+    return saved.Basis(saved_design(basis.design), *shifts)
+
+
+def loaded_basis(record: saved.Basis) -> Basis:
+    design = loaded_design(record.design)
+    width, responses = len(design.names), len(record.response_shift)
+    require(len(record.shift) == len(record.scale) == width, "shift and scale need one value per name")
+    return Basis(design, np.array([record.shift + record.response_shift, record.scale + [1.0] * responses]))
+
+
+def saved_design(design: Any) -> saved.FormulaDesign | saved.MatrixDesign:
+    if isinstance(design, MatrixDesign):
+        return saved.MatrixDesign(bool(design.intercept), design.names, design.dense_width, design.notes)
+    return saved.FormulaDesign(
+        formula=design.formula,
+        response_name=design.response_name,
+        response=design.outcome and str(design.outcome),
+        inputs=tuple(saved.Input(name, column.kind) for name, column in design.types.items()),
+        variables=tuple(map(str, design.variables)),
+        families=tuple(map(_saved_family, design.families)),
+        intercept=bool(design.intercept),
+        products=tuple(map(_saved_product, design.products)),
+        names=design.names,
+        terms=tuple(saved.Term(*term) for term in design.terms),
+        notes=design.notes,
+    )
+
+
+def _saved_family(family: Family) -> saved.Category | saved.Spline | saved.Rbf:
+    variables, feature = family
+    if isinstance(feature, Category):
+        return saved.Category(variables[0], feature.levels, feature.full)
+    if isinstance(feature, Spline):
+        return saved.Spline(variables[0], feature.knots, feature.degree)
+    return saved.Rbf(variables, feature.centres, feature.widths)
+
+
+def _saved_product(product: Product) -> saved.Product:
+    runs = ((factor, len(list(run))) for factor, run in groupby(product.monomial))
+    powers = (saved.Power(x.variable, exponent, x.centre, x.scale, x.spread) for x, exponent in runs)
+    return saved.Product(tuple(powers), product.families)
+
+
+def loaded_design(record: saved.FormulaDesign | saved.MatrixDesign) -> Design:
+    if isinstance(record, saved.MatrixDesign):
+        return MatrixDesign(record.names, record.intercept, record.entries_per_row, notes=record.notes)
+    kinds = {each.name: each.kind for each in record.inputs}
+    variables = tuple(map(_arithmetic, record.variables))
+    require(all(name in kinds for node in variables for name in node.columns()), "a variable reads no input")
+    numeric = {k for k, node in enumerate(variables) if "label" not in map(kinds.get, node.columns())}
+    families = tuple(_loaded_family(family, variables, numeric) for family in record.families)
+    products = tuple(_loaded_product(product, families, numeric) for product in record.products)
+    width = record.intercept + sum(width_of(product, families) for product in products)
+    require(width == len(record.names) <= MAX_COLUMNS + 1, "the products do not make one column per name")
+    require(all(term.start < term.stop <= width for term in record.terms), "a term lies outside the columns")
+    levels = {variables[at[0]].value: each.levels for at, each in families if isinstance(each, Category)}
+    require(all(name in levels for name in kinds if kinds[name] == "label"), "a label has no levels")
+    return FormulaDesign(
+        formula=record.formula,
+        response_name=record.response_name,
+        outcome=None if record.response is None else _arithmetic(record.response),
+        types={
+            name: ColumnType(kind, order=levels[name] if kind == "label" else None)
+            for name, kind in kinds.items()
+        },
+        variables=variables,
+        families=families,
+        products=products,
+        intercept=record.intercept,
+        names=record.names,
+        terms=tuple(Term(term.name, term.start, term.stop) for term in record.terms),
+        precision=EPS,
+        notes=record.notes,
+    )
+
+
+def _arithmetic(text: str) -> Node:
+    with pointing_into(text):
+        return checked(read_side(text), learnt=())
+
+
+def _loaded_family(
+    record: saved.Category | saved.Spline | saved.Rbf, variables: tuple[Node, ...], numeric: set[int]
+) -> Family:
+    if isinstance(record, saved.Category):
+        is_column = record.variable < len(variables) and variables[record.variable].kind == "column"
+        require(is_column, "a category's variable is not a column")
+        require(len(set(record.levels)) == len(record.levels), "a category has the same level twice")
+        return Family((record.variable,), Category(record.levels, record.full))
+    if isinstance(record, saved.Spline):
+        require(record.variable in numeric, "a spline's variable is not numeric")
+        require(record.degree <= MAX_SPLINE_DEGREE, "a spline's degree is too high")
+        require(all(low < high for low, high in pairwise(record.knots)), "a spline's knots do not increase")
+        return Family((record.variable,), Spline(record.knots, record.degree))
+    require(numeric.issuperset(record.variables), "a radial function's variable is not numeric")
+    for points, what in (record.centres, "centres"), (record.widths, "widths"):
+        array_of(list(points), what, len(record.centres), len(record.variables))
+    return Family(record.variables, Rbf(record.centres, record.widths))
+
+
+def _loaded_product(record: saved.Product, families: tuple[Family, ...], numeric: set[int]) -> Product:
+    require(record.powers or record.families, "a product is empty")
+    require(
+        numeric.issuperset(power.variable for power in record.powers), "a power's variable is not numeric"
+    )
+    require(all(number < len(families) for number in record.families), "a product's family does not exist")
+    degree = sum(power.exponent for power in record.powers)
+    require(degree <= MAX_DEGREE * MAX_ORDER and len(record.families) <= MAX_ORDER, "a product is too long")
+    monomial = tuple(
+        Shifted(x.variable, x.centre, x.scale, x.spread) for x in record.powers for _ in range(x.exponent)
+    )
+    # A power is centred only where the model has each of its lower powers, so these count columns too.
+    lower = prod(exponent + 1 for factor, exponent in Counter(monomial).items() if factor.centre)
+    columns = prod(max(families[number].feature.width, 1) for number in record.families)
+    require(max(lower, columns) <= MAX_COLUMNS + 1, "a product has too many columns")
+    return Product(monomial, record.families)
