@@ -357,3 +357,12 @@ def test_refusals(options, message):
 def test_formulas_that_a_kernel_cannot_use(formula, message):
     with pytest.raises(PhifitError, match=message):
         fit_kernel(formula, {"x": [1, 2, 3], "y": [1, 3, 2]})
+
+
+def test_a_dask_frame_gives_the_fit_of_its_rows(landmarks):
+    frames = pytest.importorskip("dask.dataframe")
+    X, y = curved(3_000, 1)
+    table = pl.DataFrame({"x": X[:, 0], "y": y}).to_pandas()
+    spread, whole = fit_kernel("y ~ x", frames.from_pandas(table, npartitions=4)), fit_kernel("y ~ x", table)
+    assert "landmarks" in spread.solution.method
+    assert spread.predict(table) == pytest.approx(whole.predict(table), abs=1e-5)

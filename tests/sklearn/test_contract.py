@@ -15,7 +15,7 @@ REGRESSORS = [
 ]
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::phifit.PhifitWarning", "ignore::sklearn.exceptions.SkipTestWarning"
+    "ignore::phifit.PhifitWarning", "ignore:X .* feature names", "ignore::sklearn.exceptions.SkipTestWarning"
 )
 
 
@@ -42,3 +42,7 @@ def test_column_names_are_kept_and_checked(estimator):
 )
 def test_output_names(transformer, check):
     check(type(transformer).__name__, transformer)
+
+
+def test_one_row_is_too_few_to_choose_a_strength():
+    estimator_checks.check_fit2d_1sample("Regressor", Regressor(penalty=Ridge()))

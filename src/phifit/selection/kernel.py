@@ -31,8 +31,9 @@ WIDEST, NARROWEST = 8, -32
 CLEARLY_WORSE = 1.1
 #: Ridges, relative to a row's weight times the kernel's diagonal, are whole powers of this.
 RIDGE_STEP = 10**0.25
-#: Times √rows, the least such ridge: below it, rounding would keep the fit from its tolerance.
-LEAST_RIDGE = 1e-7
+#: The least such ridge is the larger of these, times √rows and times rows: below it, rounding would keep
+#: the fit from its tolerance.
+LEAST_RIDGE, LEAST_STRENGTH = 1e-7, 1e-9
 #: Scores within this share of the best are ties, which go to the smoother fit.
 TIE = 1e-6
 
@@ -105,7 +106,9 @@ class _Stage:
     def _ridges(self, trace: float) -> Floats:
         size = self.points.size
         rows = size * self.problem.rows.census.mass / self.points.mass.sum()
-        ends = np.log([LEAST_RIDGE * sqrt(rows), 100.0 * size]) / np.log(RIDGE_STEP)
+        ends = np.log([max(LEAST_RIDGE * sqrt(rows), LEAST_STRENGTH * rows), 100.0 * size]) / np.log(
+            RIDGE_STEP
+        )
         return trace / size * RIDGE_STEP ** np.arange(*np.round(ends))
 
 

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from phifit.api.fit import fit
 from phifit.arrays import Floats
-from phifit.errors import OptionError, suggestion
+from phifit.errors import DataError, OptionError, suggestion
 from phifit.linalg.rows import Census
 from phifit.objective.losses import as_loss
 from phifit.sklearn.validation import checked_counts, checked_inputs, checked_response, missing_error
@@ -41,7 +41,12 @@ class _Base(MultiOutputMixin, RegressorMixin, BaseEstimator):
         fits: list[Any] = []
         notes: tuple[str, ...] = ()
         for response in [y] if whole else y.T:
-            fits.append(fitter(X, response, counts=counts, progress=False))
+            try:
+                fits.append(fitter(X, response, counts=counts, progress=False))
+            except DataError as error:
+                if len(y) > 1:
+                    raise
+                raise DataError(f"X has 1 sample. {error}") from error
             census, more = self._account(fits[-1])
             notes += more
             if census.missing:
@@ -82,6 +87,9 @@ class Regressor(_Base):
     >>> line.intercept_, line.coef_
     (1.0, array([2.]))
     """
+
+    coef_: Floats
+    intercept_: Any
 
     def __init__(
         self,

@@ -31,7 +31,7 @@ def as_matrix(estimator: Any, X: Any) -> Any:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return X
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     return check_array(X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X")
 
 
