@@ -30,7 +30,7 @@ def flagged_rows(subject: Subject, limit: int, caption: str = "") -> Listing | N
         Column(place, cells(figures[place])),
         *(_input_column(*pair) for pair in inputs[:SHOWN_INPUTS]),
         Column(subject.response, cells(figures["y"])),
-        Column("fitted", cells(figures["fitted"])),
+        Column(subject.fitted, cells(figures["fitted"])),
         Column("residual", cells(figures["residual"], 4)),
     ]
     rest = points.outliers - shown.size

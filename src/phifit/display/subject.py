@@ -33,7 +33,9 @@ class Subject:
     weighted: bool = False
     levels: Sequence[float] = ()
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    #: What flagged rows, and the points' fitted values, are called.
     flag: str = "flagged outlier"
+    fitted: str = "fitted"
     #: The category that colours the picture unless another is asked for.
     by: str | None = None
     #: What of the result is left out.

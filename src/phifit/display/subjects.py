@@ -145,7 +145,7 @@ def _of_comparison(comparison: Any, outliers: bool | None) -> Subject:
         {loss_label(name): one if name == lead else replace(one, draw=None) for name, one in subjects.items()}
     )
     title = f"Losses compared: {comparison.formula}" if comparison.formula else "Losses compared"
-    return replace(together, title=title, flag="rows that make them differ")
+    return replace(together, title=title, flag="rows that make them differ", fitted=f"fitted by {lead}")
 
 
 def _of_groups(groups: Any, outliers: bool | None) -> Subject:
