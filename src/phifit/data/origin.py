@@ -24,7 +24,9 @@ _FORMATS: dict[bytes, Format] = {
     b"PK\x03\x04": "sheet",
     b"\xd0\xcf\x11\xe0": "sheet",
 }
-_COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ": "lzma"}
+_COMPRESSORS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ": "lzma"} | {
+    b"BZh%d" % level: "bz2" for level in range(1, 10)
+}
 #: How much larger a table of numbers is taken to be once decompressed.
 _COMPRESSION_RATIO = 4
 

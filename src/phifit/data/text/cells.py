@@ -25,7 +25,7 @@ BOOLEANS = {"true": 1.0, "false": 0.0}
 #: A number with a unit or a bound. It is no number, but a column of them is not one of categories either.
 _QUANTITY = re.compile(
     r"[-+(]?[<>≤≥~$€£¥]=?\s?-?\d[\d., ]*\)?|[-+]?\d[\d., ]*\s?[%$€£¥]"
-    r"|[-+]?\d+[.,]\d+\s?[°\w](?<!\d)[^\d\s]{0,5}\d?"
+    r"|[-+]?\d+[.,]\d+\s?[°\w](?<!\d)[^\d\s]{0,5}\d?|[-+]?\d+\s[°\w](?<!\d)[^\d\s]{0,2}"
 )
 _PADDING = " \t\n\x0b\x0c\x00\xa0\u2007\u2009\u200b\u202f\u3000\ufeff\x1a"
 

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 
-from phifit.data.names import folded
 from phifit.data.options import DECIMALS, ReadOptions, both_ways
 from phifit.data.origin import Origin
 from phifit.data.remarks import Remarks
 from phifit.data.text.blocks import Block, Lines
-from phifit.data.text.cells import READERS, Sort, column_sort, narrowed, sort_of, trimmed
+from phifit.data.text.cells import READERS, Sort, column_sort, narrowed, trimmed
 from phifit.data.text.column import LabelColumn, ValueColumn
+from phifit.data.text.footer import table_end
 from phifit.data.text.grid import Grid, ListGrid, Plain
 from phifit.data.text.layout import Layout, find_layout, is_blank, is_comment
 from phifit.data.text.records import Record, delimited_records, json_objects, json_records
@@ -23,8 +23,6 @@ HEAD_BYTES, HEAD_LINES = 1 << 15, 200
 BULK_BYTES, POLARS_FILE_BYTES = 1 << 14, 1 << 20
 #: Rows of the head in which other columns are searched for a decimal mark.
 _ROWS_FOR_DECIMAL = 30
-_SUMMARY = re.compile(r"((grand|sub) ?)?totals?|sum|summe|gesamt|totale|totaal|suma|somme")
-_AVERAGE = re.compile(r"mean|average|avg")
 _JSON_START = re.compile(r'\s*\{\s*["}]')
 _JSON_ARRAY = re.compile(r"\s*\[\s*\{")
 
@@ -129,7 +127,7 @@ class TextFile:
             if (grid := bulk_grid(block, self.layout, plan, keep)) is not None:
                 return grid
         records = self._rows(self._records(block), remarks, keep)
-        labels = [position for position, plain in plan.items() if plain is None]
+        labels = [at for at, plain in plan.items() if plain is None]
         # A large file that stops within a line was cut short; a small one was typed that way.
         cut_short = block.unfinished and self.origin.size > POLARS_FILE_BYTES
         if cut_short:
@@ -173,28 +171,7 @@ class TextFile:
         return rows
 
     def _table_end(self, records: list[Record], labels: Sequence[int]) -> int:
-        """The number of records above the totals and footnotes. `labels` are the columns read as text."""
-        end = len(records)
-        while end and not self._json and self._is_below_table(records[end - 1].cells, records, labels):
-            end -= 1
-        return end
-
-    def _is_below_table(self, cells: list[str], records: list[Record], labels: Sequence[int]) -> bool:
-        filled = [(position, text) for position, text in enumerate(map(trimmed, cells)) if text]
-        if not filled:
-            return True
-        position, first = next((cell for cell in filled if sort_of(cell[1]) == "text"), (None, ""))
-        if position is None or len(self.layout.names) == 1:
-            return False
-        column = [trimmed(other[position]) for _, other in records if position < len(other)]
-        if column.count(first) > 1:
-            return False
-        word = folded(first).rstrip(":")
-        if _AVERAGE.fullmatch(word):  # beside "good" and "poor" it is a category
-            return position == filled[0][0] and position not in labels
-        if _SUMMARY.fullmatch(word):
-            return position == filled[0][0] or word.startswith("total")
-        return position == 0 and len(cells) < self.layout.fields and sort_of(cells[-1].strip()) == "text"
+        return len(records) if self._json else table_end(records, self.layout, labels)
 
     def _check_lengths(self, records: list[Record], block: Block, remarks: Remarks) -> None:
         width = self.layout.positions[-1] + 1

@@ -130,7 +130,16 @@ class _Split:
         tied = [index for index, rank in ranks.items() if rank and rank == best]
         while len(tied) > 1 and self._names_and_units(*tied[-2:]):
             tied.pop()
-        return tied[-1] if tied else None
+        return tied[-1] if tied else self._names_after_gap()
+
+    def _names_after_gap(self) -> int | None:
+        """Names below a blank line, where details such as "Gain,5" passed for the first rows."""
+        for index in range(1, min(len(self.records) // 2 + 1, _ROWS_JUDGED)):
+            record = self.records[index]
+            is_words = all(sort in _WORDS for sort in _sorts(record)[: self.width])
+            if record.line > self.records[index - 1].line + 1 and is_words and self._rank(index):
+                return index
+        return None
 
     def _is_data(self, record: Record) -> bool:
         sorts = dict(enumerate(_sorts(record)))
