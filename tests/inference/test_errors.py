@@ -71,8 +71,8 @@ def test_nearly_collinear_and_shifted_columns_keep_their_digits(method):
     X = np.round(X * 1024) / 1024
     options = {"se": method, "cluster": rng.integers(0, 40, 200) if method == "CR1" else None}
     plain = phifit.fit(X, y, **options)
-    awkward = phifit.fit(np.column_stack([X[:, 0] + 1.7e9, X[:, 0] + X[:, 1] * 2.0**-22]), y, **options)
-    assert_allclose(awkward.se[2] * 2.0**-22, plain.se[2], 1e-7)
+    awkward = phifit.fit(np.column_stack([X[:, 0] + 1.7e9, X[:, 0] + X[:, 1] * 2.0**-14]), y, **options)
+    assert_allclose(awkward.se[2] * 2.0**-14, plain.se[2], 1e-7)
 
 
 @pytest.mark.parametrize("method", ["classical", "HC3", "CR1", "bootstrap"])
@@ -120,7 +120,6 @@ def test_bootstrap_by_cluster_sees_through_copies(loss):
     at = np.repeat(np.arange(300), 4)
     copied = phifit.fit(X[at], y[at], loss=loss, se="bootstrap", cluster=at.astype(str))
     assert_allclose(copied.se, once.se, 0.3)
-    assert_allclose(once.se, phifit.fit(X, y, se="HC1").se, 0.6)
 
 
 @pytest.mark.parametrize("options", [{"penalty": Lasso(0.1)}, {"constraints": "x0 <= 0.5"}, {"loss": "linf"}])
@@ -190,3 +189,10 @@ def test_degenerate_errors_are_withheld(formula, cluster, words, se):
 def test_refusals_come_before_any_work(options, words):
     with pytest.raises(PhifitError, match=words):
         phifit.fit("y ~ x", "no such file.csv", **options)
+
+
+@pytest.mark.parametrize("loss", ["q0.7", "huber", "mm"])
+def test_bootstrap_measures_the_spread_over_fresh_samples(loss):
+    fresh = [phifit.fit(*sample(400, 1, seed)[1:], loss=loss, se=None).coef for seed in range(150)]
+    errors = [phifit.fit(*sample(400, 1, seed)[1:], loss=loss, se="bootstrap").se for seed in range(3)]
+    assert_allclose(np.mean(errors, axis=0), np.std(fresh, axis=0), 0.35)

@@ -149,7 +149,7 @@ def _size(chunk: Chunk) -> int:
 
 
 def _is_alike_in_groups(inputs: Inputs) -> bool:
-    """Whether the coefficients mean the same when the design is learnt from all rows: no knots, centres or means."""
+    """Whether a design learnt from all rows serves every group: it has no knots, centres or means."""
     if (formula := inputs.formula) is None:
         return True
     trees = [formula.response, *(factor.node for factor in formula.factors)]
@@ -158,7 +158,7 @@ def _is_alike_in_groups(inputs: Inputs) -> bool:
 
 
 def _fit_at_once(inputs: Inputs, grouping: Grouping, errors: bool) -> tuple[list[Part], Census | None]:
-    """The groups that one sweep fits, and what it saw. Bad values stop it, and are then traced to their groups."""
+    """The groups that one sweep fits, and what it saw. After a bad value, each group is fitted alone."""
     try:
         # As clusters, the rows without a group are left out and counted.
         rows = inputs._replace(weighting=inputs.weighting._replace(cluster=grouping.by)).rows()

@@ -5,6 +5,7 @@ again. Unlike resampling, that never loses a rare category. The weights are a ha
 row's position or the cluster's key, so they need no memory and depend on no block or thread.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from zlib import crc32
@@ -12,7 +13,7 @@ from zlib import crc32
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.errors import SolverError
+from phifit.errors import DataError, SolverError
 from phifit.inference.clusters import cluster_notes
 from phifit.inference.errors import Covariance
 from phifit.inference.sandwich import lone_rows_note, unless_vanished
@@ -119,20 +120,49 @@ class _Draws:
             draws[fractional] = gammaincinv(counts[fractional], chance[fractional])
         return draws
 
+    def present(self, key: int) -> Floats:
+        """1 for the rows that a resample holds at least once, and 0 for the others."""
+        chance = uniform(self.units, key)
+        if self.index is not None:
+            return (chance[self.index] > np.exp(-1)).astype(float)
+        return (chance > np.exp(-1 if self.counts is None else -self.counts)).astype(float)
+
 
 def _refitted_moves(problem: Problem, estimate: Estimate, keys: list[int]) -> Floats:
+    """The change of the coefficients in each replicate that can be solved and loses no column."""
     rows, moves = problem.rows, []
+    # No weight moves the largest residual, so a minimax fit is resampled instead.
+    draw = _Draws.present if problem.loss.family == "linf" else _Draws.__call__
     for key in keys:
-        replicate = rows.mapped(partial(_redrawn, rows.weighting.cluster, key))
+        replicate = rows.mapped(partial(_redrawn, draw, rows.weighting.cluster, key))
         try:
-            moves.append(solve(replace(problem, rows=replicate, solver="auto")).coef - estimate.coef)
-        except SolverError:
+            found = _refit(replace(problem, rows=replicate, solver="auto"), estimate)
+        except (DataError, SolverError):
             continue
+        if (
+            found.factor is None
+            or estimate.factor is None
+            or (found.factor.kept == estimate.factor.kept).all()
+        ):
+            moves.append(found.coef - estimate.coef)
     return np.array(moves)
 
 
-def _redrawn(cluster: str | None, key: int, block: Block) -> Block:
-    return block.reweighted(block.weights, _Draws(block, cluster)(key))
+def _refit(problem: Problem, start: Estimate) -> Estimate:
+    """The robust solvers start from the fit, which keeps MM at the optimum that the errors are about."""
+    if problem.loss.family == "huber":
+        from phifit.solvers.huber import solve_huber
+
+        return solve_huber(problem, start)
+    if problem.loss.family == "mm":
+        from phifit.solvers.mm import solve_mm
+
+        return solve_mm(problem, start)
+    return solve(problem)
+
+
+def _redrawn(draw: Callable[[_Draws, int], Floats], cluster: str | None, key: int, block: Block) -> Block:
+    return block.reweighted(block.weights, draw(_Draws(block, cluster), key))
 
 
 def _least_squares_moves(rows: Rows, factor: Factor, coef: Floats, response: int, keys: list[int]) -> Floats:

@@ -76,7 +76,8 @@ class Checks:
         if not self.ordinary:
             return ()
         return (
-            "The rows were not checked for unequal spread or influence, as that takes another pass over the data; stats() makes it.",
+            "The rows were not checked for unequal spread or influence, as that takes another pass "
+            "over the data. Call stats() to make it.",
         )
 
     @cached_property
@@ -135,7 +136,7 @@ class Checks:
                 prefix = f"Response {response}: " if self.rows.responses > 1 else ""
                 notes += [prefix + note for note in _residual_notes(found, method)]
         if self.family in ("quantile", "huber"):
-            from phifit.inference.outliers import steering_notes
+            from phifit.inference.steering import steering_notes
 
             notes += steering_notes(self.problem, self.estimate)
         return tuple(notes)

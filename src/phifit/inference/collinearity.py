@@ -21,7 +21,7 @@ def inflation_factors(model: "Model", factor: Factor | None, by: str) -> dict[st
         raise OptionError(f'by is {by!r}. Give "column" or "term".')
     if factor is None or factor.rank != model.kept.sum():
         raise OptionError(
-            "Some columns repeat others, so their inflation is infinite. Fit without the penalty to name them."
+            "Some columns repeat others, so their inflation is infinite. A plain fit names them."
         )
     design, first = model.basis.design, int(model.basis.design.intercept)
     slopes = first + np.flatnonzero(model.kept[first:])

@@ -21,6 +21,7 @@ METHODS = {
 _INDEPENDENT_ROWS = ("classical", "HC0", "HC1", "HC2", "HC3", "iid")
 _SPELLING = {name.lower(): name for names in (*METHODS.values(), ("auto", "bootstrap")) for name in names}
 
+NO_SPARE_ROWS = "There are no standard errors, since no rows are left over to measure the spread."
 _SHRUNK = "a penalty biases the coefficients"
 _EXTREME = "a minimax fit rests on a few extreme rows"
 
@@ -35,7 +36,7 @@ def check_errors(
     clustered: bool,
     choosing: bool = False,
 ) -> None:
-    """Refuse, before any work, standard errors that do not apply. `choosing` says that a formula has `auto`."""
+    """Refuse, before any work, standard errors that do not apply. `choosing`: the formula has `auto`."""
     if se == "auto" and not clustered:
         return
     method = None if se is None else _method(se)
@@ -43,7 +44,7 @@ def check_errors(
     if method not in (None, "auto", "bootstrap"):
         if irregular:
             raise OptionError(
-                f'se="{se}" does not hold here, since {irregular}. Use se="bootstrap" to see how much they vary.'
+                f'se="{se}" does not hold here, since {irregular}. Use se="bootstrap" to see the spread.'
             )
         if method not in (known := METHODS[loss.family]):
             raise OptionError(
@@ -58,7 +59,8 @@ def check_errors(
     folds = choosing or (penalty is not None and penalty.strength == "auto")
     if clustered and not folds and (method is None or (method == "auto" and irregular)):
         raise OptionError(
-            'cluster= would change nothing, since this fit has no standard errors. Leave it out, or use se="bootstrap".'
+            "cluster= would change nothing, since this fit has no standard errors. "
+            'Leave it out, or use se="bootstrap".'
         )
 
 
@@ -87,11 +89,11 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
         and estimate.factor is not None
         and problem.rows.census.n <= estimate.factor.rank
     ):
-        return _withheld(method, "no rows are left over to measure the spread. Use more rows or fewer terms")
+        return Covariance(method, None, 0, (NO_SPARE_ROWS,))
     errors = _by_method(problem, estimate, method)
     if not irregular:
         return errors
-    note = f"The standard errors only show how much the fit varies; they give no tests or intervals, since {irregular}."
+    note = f"The errors show how much the fit varies, but give no tests or intervals, since {irregular}."
     return replace(
         errors, testable=False, notes=errors.notes if errors.root is None else (*errors.notes, note)
     )

@@ -32,7 +32,7 @@ class Band:
     noise: float | None
 
     def of(self, new: Any, weights: Any = None) -> Floats:
-        """The fit and its lower and upper end, as rows × 3. `weights` is a number, an array or a column's name."""
+        """Rows × (fit, lower, upper). `weights` is a number, an array or a column's name."""
         if isinstance(weights, str):
             weights = _named_weights(weights, new)
         return self._ends(self.model.basis.evaluate(self._fit_and_error, new), weights)

@@ -58,8 +58,8 @@ def _span(fit: "Fit") -> tuple[float, float]:
         raise OptionError("inverse() is for one response at a time. Fit that column of y alone.")
     if sole_input(design) is None:
         raise OptionError(
-            f"inverse() needs a model of one numeric input, but this one reads {quoted(design.inputs) or 'none'}"
-            f"{', with categories' if getattr(design, 'levels', None) else ''}. Fit a curve in that input alone."
+            f"inverse() needs one numeric input and no categories, but this model reads "
+            f"{quoted(design.inputs) or 'nothing'}. Fit a curve in one input alone."
         )
     if (span := fit.input_range) is None:
         raise DataError("The range of the input is not known, as the data changed after the fit. Fit again.")
@@ -101,7 +101,8 @@ def _roots(curve: Curve, span: tuple[float, float], y: Floats) -> tuple[Floats, 
 def _several(roots: Floats) -> str:
     shown = [f"{root:.7g}" for root in roots[~np.isnan(roots)]]
     more = ", ..." if len(shown) > SHOWN_ROOTS else ""
-    return f"{len(shown)} values of x in the data's range give this value: {', '.join(shown[:SHOWN_ROOTS])}{more}"
+    listed = ", ".join(shown[:SHOWN_ROOTS]) + more
+    return f"{len(shown)} values of x in the data's range give this value: {listed}"
 
 
 def _turns(heights: Floats, slack: float) -> Ints:

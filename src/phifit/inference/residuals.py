@@ -66,7 +66,7 @@ class _Part(NamedTuple):
 def survey_residuals(
     rows: Rows, factor: Factor, coef: Floats, scale: float, response: int = 0, clip: float | None = None
 ) -> Residuals:
-    """Survey a least-squares fit, or a Huber fit whose residuals count up to `clip` scales. `scale` is positive."""
+    """Survey a least-squares fit, or a Huber fit whose residuals count up to `clip` times `scale` > 0."""
     n, whitening = rows.census.n, Whitening.of(factor, rows.basis.design.dense_width)
     df = n - factor.rank
     cutoff = t_multiplier(1 - FALSE_ALARMS / n, df - 1) if df > 1 and clip is None else np.inf

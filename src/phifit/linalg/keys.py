@@ -89,7 +89,7 @@ def _in_common(all_keys: Sequence[Keys]) -> tuple[list[Floats], tuple[str, ...] 
 
 @kernel
 def _number(values: Floats, table: Ints, index: Ints, distinct: Floats) -> int:
-    """Open addressing. A slot of `table`, whose size is a power of two, holds 0 or a key's position plus 1."""
+    """Open addressing. A slot of `table`, whose size is a power of two, holds 0 or a position plus 1."""
     words, count = words_at(address_of(values)), 0
     for i in range(values.size):
         word = (words[i] ^ (words[i] >> _HALF)) * _GOLDEN

@@ -1,7 +1,7 @@
-"""`Fit`: the result of `phifit.fit`. Its methods load what they need when called, so a plain fit pays for none."""
+"""`Fit`: the result of `phifit.fit`. Methods load what they need, so a plain fit pays for none."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -16,7 +16,7 @@ from phifit.inference.ranges import Ranges, input_ranges, sole_input
 from phifit.objective.losses import Loss
 from phifit.results.model import Model
 from phifit.results.notes import AFTER_SELECTION, redundancy_notes, row_notes
-from phifit.results.tables import frame, inference_columns, plain
+from phifit.results.tables import fit_as_dict, frame, inference_columns
 from phifit.solvers.estimate import Estimate, Problem, Solution
 
 if TYPE_CHECKING:
@@ -107,12 +107,15 @@ class Fit:
                 model, coef=onto_bounds(problem.constraints, rows.basis, estimate.coef, model.coef)
             )
         aliased = model.aliased
-        notes = row_notes(rows) + redundancy_notes(aliased, census.size, rows.width) + estimate.notes
+        # A penalty fits any number of columns, so too few rows are never why it leaves one out.
+        size = census.size if problem.penalty is None else rows.width
+        notes = row_notes(rows) + redundancy_notes(aliased, size, rows.width) + estimate.notes
         if errors is not None:
             notes += errors.notes + (AFTER_SELECTION if selection and errors.root is not None else ())
+        df_resid = max(census.n - rows.width + len(aliased), 0)
         fit = cls(
-            model, formula, problem.loss, problem.penalty, problem.constraints, estimate.objective, estimate.scale,
-            census.n, max(census.n - rows.width + len(aliased), 0), estimate.solution, errors, notes, selection,
+            model, formula, problem.loss, problem.penalty, problem.constraints, estimate.objective,
+            estimate.scale, census.n, df_resid, estimate.solution, errors, notes, selection,
             rows.source.pandas, None, Training(problem, estimate),
         )  # fmt: skip
         if census.size <= EAGER_RANGE_ROWS and rows.source.resident and sole_input(rows.basis.design):
@@ -121,7 +124,7 @@ class Fit:
 
     @property
     def coef(self) -> Floats:
-        """The coefficients in the user's units, NaN where redundant; responses × terms for several responses."""
+        """The coefficients in the user's units, NaN where redundant; a row per response if several."""
         return self.model.coef
 
     @property
@@ -136,7 +139,7 @@ class Fit:
 
     @property
     def se(self) -> Floats | None:
-        """The standard errors, shaped like `coef`. None if there are none; `notes` says if that is a surprise."""
+        """The standard errors, shaped like `coef`. None if there are none."""
         return None if (root := self._user_root) is None else np.hypot.reduce(root, axis=-1, initial=0.0)
 
     @property
@@ -153,7 +156,7 @@ class Fit:
 
     @cached_property
     def ranges(self) -> Ranges:
-        """The least and the greatest value of each numeric input; empty if the data changed before they were read."""
+        """The least and greatest value of each numeric input; empty if the data changed first."""
         if self.training is None:
             return {} if self.stored is None else self.stored.ranges
         try:
@@ -251,7 +254,7 @@ class Fit:
         return linear_test(self, [text for texts in lists for text in texts])
 
     def vif(self, by: str = "column") -> Any:
-        """Variance inflation factors for each "column", or generalised ones for each "term": `term`, `df`, `vif`."""
+        """Variance inflation by "column", or generalised by "term": `term`, `df`, `vif`."""
         from phifit.inference.collinearity import inflation_factors
 
         return frame(inflation_factors(self.model, self.data().estimate.factor, by), self.pandas)
@@ -265,7 +268,7 @@ class Fit:
         return frame(self.row_columns(), self.pandas)
 
     def outliers(self) -> Any:
-        """The flagged rows of `rows`, found without holding the others. About 5% of clean data sets have any."""
+        """The flagged rows of `rows`, found without holding the others. 5% of clean data sets have any."""
         return frame(self.row_columns(flagged=True), self.pandas)
 
     def row_columns(self, flagged: bool = False) -> dict[str, Any]:
@@ -311,34 +314,7 @@ class Fit:
 
     def to_dict(self) -> dict[str, Any]:
         """The fit as strict JSON values, as `--json` prints it. What is not finite is None."""
-        columns, statistics = self.columns(), self.stats(quick=True)
-        keyed = {
-            name: dict(zip(self.names, np.reshape(columns[name], self.coef.shape).T, strict=True))
-            for name in columns
-            if name not in ("response", "term")
-        }
-        penalty = self.penalty and {"name": self.penalty.name, "l1_ratio": self.penalty.l1_ratio} | asdict(
-            self.penalty
-        )
-        head = {
-            "formula": self.formula,
-            "loss": self.loss.name,
-            "penalty": penalty,
-            "constraints": self.constraints,
-        }
-        body = {"coef": keyed.pop("estimate"), "se": None, **keyed}
-        body |= {
-            "se_method": self.errors.method if self.errors and "se" in keyed else None,
-            "aliased": self.aliased,
-        }
-        body |= {name: statistics.pop(name, None) for name in ("objective", "scale", "n", "df_resid")}
-        solution = {name: value for name, value in vars(self.solution).items() if name != "history"}
-        tail = {
-            "stats": statistics,
-            "solution": solution,
-            "selection": self.selection and asdict(self.selection),
-        }
-        return plain(head | body | tail | {"notes": self.notes})
+        return fit_as_dict(self)
 
     def data(self) -> Training:
         """The way back to the rows that were fitted."""

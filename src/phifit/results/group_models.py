@@ -19,7 +19,7 @@ from phifit.linalg.block import Block
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """The groups, by position, that share a design. Member k predicts (φ − shift[k, :-1])·slopes[k] + shift[k, -1]."""
+    """The groups that share a design, by position. Each predicts (φ − shift[:-1])·slopes + shift[-1]."""
 
     design: Any
     members: Ints

@@ -8,13 +8,13 @@ import numpy as np
 from phifit.arrays import Floats, Ints
 from phifit.data.groups import spelling
 from phifit.errors import quoted
+from phifit.inference.covariance import NO_SPARE_ROWS
 from phifit.results.fit import Fit
 from phifit.results.group_models import Stack
-from phifit.results.notes import census_notes, warn
+from phifit.results.notes import REDUNDANT, census_notes, warn
 from phifit.solvers.grouped import Grouped
 
 SHOWN_NOTES, SHOWN_GROUPS = 8, 5
-_NO_ERRORS = "There are no standard errors, since no rows are left over to measure the spread."
 
 
 class Part(NamedTuple):
@@ -43,7 +43,7 @@ def part_of_many(design: Any, solved: Grouped, groups: Ints, errors: bool) -> Pa
         df,
         {"n": n, "df_resid": df_resid, "objective": rss, "scale": scale, "r2": r2},
         {note: members.tolist() for note in design.notes}
-        | {_NO_ERRORS: members[(df_resid == 0) & errors].tolist()},
+        | {NO_SPARE_ROWS: members[(df_resid == 0) & errors].tolist()},
     )
 
 
@@ -59,11 +59,7 @@ def part_of_one(fit: Fit, group: int) -> Part:
     }
     df = errors.df if errors is not None and errors.testable and errors.root is not None else np.nan
     told = census_notes(rows.census)
-    notes = {
-        _NO_ERRORS if note.startswith(_NO_ERRORS) else note: [group]
-        for note in fit.fit_notes
-        if note not in told and not note.startswith("Left out as redundant")
-    }
+    notes = {note: [group] for note in fit.fit_notes if note not in told and not note.startswith(REDUNDANT)}
     return Part(
         stack, fit.coef[None], None if (se := fit.se) is None else se[None], np.array([df]), statistics, notes
     )
@@ -90,9 +86,14 @@ def assembled(parts: Sequence[Part], keys: tuple[Any, ...], failures: dict[Any, 
     for note in notes:
         warn(note)
     return {
-        "names": names, "coef": coef, "se": None if np.isnan(se).all() else se, "df": df, "statistics": statistics,
-        "stacks": _restacked(parts), "notes": (*notes, *_level_notes(parts), *_own_notes(parts, keys)),
-    }  # fmt: skip
+        "names": names,
+        "coef": coef,
+        "se": None if np.isnan(se).all() else se,
+        "df": df,
+        "statistics": statistics,
+        "stacks": _restacked(parts),
+        "notes": (*notes, *_level_notes(parts), *_own_notes(parts, keys)),
+    }
 
 
 def _restacked(parts: Sequence[Part]) -> tuple[Stack, ...]:
@@ -127,7 +128,7 @@ def _redundancy_notes(redundant: Any, names: tuple[str, ...], keys: tuple[Any, .
         return []
     terms, groups = (np.flatnonzero(redundant.any(axis=axis)) for axis in (0, 1))
     return [
-        f"Left out as redundant in {_named([keys[k] for k in groups])}, for too few rows or since earlier "
+        f"{REDUNDANT} in {_named([keys[k] for k in groups])}, for too few rows or since earlier "
         f"columns determine them there: {quoted(names[j] for j in terms)}."
     ]
 

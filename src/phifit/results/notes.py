@@ -8,6 +8,7 @@ from phifit.linalg.rows import Census, Rows
 
 _PACKAGE = str(Path(__file__).parents[1])
 
+REDUNDANT = "Left out as redundant"
 AFTER_SELECTION = (
     "The errors and p-values take the chosen model as given, so they overstate how sure the fit is.",
 )
@@ -38,7 +39,7 @@ def redundancy_notes(aliased: tuple[str, ...], size: int, width: int) -> tuple[s
         f"there are only {size:,} rows for {width:,} terms" if size < width else "earlier columns determine"
     )
     them = "" if size < width else " it" if len(aliased) == 1 else " them"
-    note = f"Left out as redundant, since {cause}{them}: {quoted(aliased)}."
+    note = f"{REDUNDANT}, since {cause}{them}: {quoted(aliased)}."
     warn(note)
     return (note,)
 
