@@ -2,12 +2,12 @@
 
 An MM fit names the candidates, since nothing that they do can hide them from it. Least squares is
 fitted without them, and every row's t residual on the others is held to a Bonferroni limit. Under
-normal errors, any row of a data set is then flagged with a chance of about `FALSE_ALARMS`.
+normal errors, any row of a data set is then flagged with a chance of about 5%.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
-from math import inf, lgamma, log
+from math import inf
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from phifit.arrays import Floats, Mask
 from phifit.errors import SolverError
 from phifit.inference.whitened import FULL_LEVERAGE
 from phifit.linalg.block import Block
-from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.objective.losses import MM
 from phifit.solvers.estimate import Estimate, Problem
@@ -25,9 +24,10 @@ from phifit.solvers.least_squares import factorise, least_squares
 from phifit.solvers.mm import solve_mm
 from phifit.solvers.robust_sums import Rounding, row_counts, scaled_residuals
 
-FALSE_ALARMS = 0.05
-#: The chance allowed for the further alarms that come from leaving out several clean rows together.
-GROUP_ALARMS = 0.01
+#: Bonferroni's level. The rest of 5% is kept for the alarms that come of leaving out several clean rows.
+FALSE_ALARMS = 0.045
+#: The level that the worst candidate must pass before several are left out together.
+BEYOND_DOUBT = 3e-4
 #: The residual degrees of freedom that a t residual needs.
 LEAST_DF = 2
 
@@ -109,7 +109,8 @@ def _by_refit(rows: Rows, robust: Estimate | None, seed: int) -> OutlierRule:
             plane.coef, nothing, 0.0, inf, rows.census.n, (plane.coef, plane.reach), plane.reach
         )
     rule = _without(rows, robust.coef, _limit(rows.census.n, inf) * robust.scale)
-    return rule if _stand_apart(rule, whole) else _without(rows, robust.coef, inf)
+    left_out = rule.n - whole.rank - rule.df
+    return rule if _stand_apart(rows, rule, left_out) else _without(rows, robust.coef, inf)
 
 
 def _without(rows: Rows, coef: Floats, reach: float) -> OutlierRule:
@@ -122,22 +123,18 @@ def _without(rows: Rows, coef: Floats, reach: float) -> OutlierRule:
     return OutlierRule(refit, factor.whiten, rss, n - factor.rank, rows.census.n, (coef, reach), rounding)
 
 
-def _stand_apart(rule: OutlierRule, whole: Factor) -> bool:
-    """Whether the candidates pass an F test together, with Bonferroni's allowance for choosing so many rows.
+def _stand_apart(rows: Rows, rule: OutlierRule, left_out: float) -> bool:
+    """Whether there is one candidate at most, or else one that is beyond all doubt.
 
-    Among few rows, some clean subset always fits well by chance, and would make the rest look far out.
+    Among few rows some clean subset always fits well by chance, and would make the rest look far out.
     """
-    from scipy.special import fdtrc
-
-    n = rule.n
-    left_out = n - whole.rank - rule.df
     if rule.df < LEAST_DF:
         return False
-    if left_out <= 1 or rule.rss == 0:
-        return True
-    chance = fdtrc(left_out, rule.df, max(whole.rss[0] - rule.rss, 0.0) / left_out / (rule.rss / rule.df))
-    choices = lgamma(n + 1) - lgamma(left_out + 1) - lgamma(n - left_out + 1)
-    return bool(chance == 0 or log(chance) + choices < log(GROUP_ALARMS))
+    return left_out <= 1 or rows.sweep(partial(_worst, rule), max) > _limit(rule.n, rule.df, BEYOND_DOUBT)
+
+
+def _worst(rule: OutlierRule, block: Block) -> float:
+    return float(np.abs(rule.scores(block)).max(initial=0.0))
 
 
 def _by_residuals(rows: Rows, coef: Floats) -> OutlierRule:
@@ -156,11 +153,11 @@ def _silent(rows: Rows, note: str) -> OutlierRule:
     return OutlierRule(zeros, nothing, 1.0, inf, rows.census.n, (zeros, inf), inf, notes=(note,))
 
 
-def _limit(n: float, df: float) -> float:
-    """The |t| that any of n rows passes with a chance of at most `FALSE_ALARMS`."""
+def _limit(n: float, df: float, level: float = FALSE_ALARMS) -> float:
+    """The |t| that any of n rows passes with a chance of at most `level`."""
     from scipy.special import ndtri, stdtrit
 
-    tail = FALSE_ALARMS / (2 * max(n, 1.0))
+    tail = level / (2 * max(n, 1.0))
     return -float(ndtri(tail) if df == inf else stdtrit(df, tail))
 
 

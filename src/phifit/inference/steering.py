@@ -1,27 +1,33 @@
 """Whether outliers far out in x steer a quantile or Huber fit, which resists outliers in y alone."""
 
 from dataclasses import replace
+from functools import partial
+from math import sqrt
 
 import numpy as np
 
 from phifit.arrays import Floats, Mask
 from phifit.errors import SolverError
-from phifit.inference.outliers import outlier_rule
-from phifit.linalg.block import Sample
+from phifit.inference.outliers import OutlierRule, outlier_rule
+from phifit.linalg.block import Block, Sample
+from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Estimate, Problem
 from phifit.solvers.fast_s import draw_sample
+from phifit.solvers.least_squares import factorise
 from phifit.solvers.mm import MANY_TERMS
 
-#: A row is far out in x at this multiple of the mean leverage that the clean rows have among themselves.
-FAR_LEVERAGE = 4.0
-#: The fit is steered if it has given way by this share of the far outliers' distance from where it would be.
-GIVEN_WAY = 0.5
-#: And if the clean rows' fit has moved by this many of its standard errors, in root mean square.
-MOVED = 2.0
 #: Rows for each coefficient below which a robust refit says little.
 ROWS_PER_TERM = 3
+#: A row is far out in x where its squared distance is this many standard deviations above a χ²'s mean.
+FAR = 6.0
+#: It is off the pattern at this many times the mean |residual| that the other rows' trend gives for its place.
+OFF = 3.0
+#: The fit is steered if it has given way by this share of such rows' distance from where it would be,
+GIVEN_WAY = 0.5
+#: and has moved on the clean rows by this many of its standard errors, in root mean square.
+MOVED = 2.0
 
 
 def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
@@ -34,47 +40,67 @@ def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
         return ()
     sample = draw_sample(rows, factor, problem.seed)
     try:
-        steering = _steering_rows(replace(problem, rows=Rows.of(sample), solver="auto"), estimate, sample)
+        count = _steering_rows(replace(problem, rows=Rows.of(sample), solver="auto"), estimate, sample)
     except SolverError:
         return ()
-    if not steering.any():
+    if not count:
         return ()
-    count = "Some rows" if sample.y.size < rows.census.size else f"{steering.sum():,} rows"
-    subject = (
-        "1 row that is far out in x and does"
-        if count == "1 rows"
-        else f"{count} that are far out in x and do"
-    )
+    some = "some rows" if sample.y.size < rows.census.size else "1 row" if count == 1 else f"{count:,} rows"
     return (
-        f"{subject} not follow the others steer{'s' * (count == '1 rows')} this fit, which resists outliers in y "
-        'but not those of high leverage. Use loss="mm"; outliers() lists the rows.',
+        f"This fit is steered by {some} of high leverage, far out in x and off the pattern of the others. "
+        'It resists outliers in y alone. Use loss="mm"; outliers() lists the rows.',
     )
 
 
-def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> Mask:
+def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> int:
+    """How many rows of the sample steer the fit."""
     rule = outlier_rule(problem, estimate)
-    flagged = np.concatenate(problem.rows.sweep(lambda block: [rule.flags(block)]))
-    none = np.zeros(flagged.size, bool)
+    flagged = np.concatenate(problem.rows.sweep(partial(_flags, rule)))
     if not flagged.any():
-        return none
-    weights = sample.weights if rule.weighted else np.ones(flagged.size)
-    distances = _distances(sample, weights, ~flagged)
-    far = flagged & (distances > FAR_LEVERAGE)
-    if not far.any():
-        return none
-    refit = solve(replace(problem, rows=Rows.of(Sample(*(part[~far] for part in sample))))).coef
-    roots, counts = np.sqrt(weights), sample.counts
-    own, other = (roots * (sample.y - sample.phi @ coef) for coef in (estimate.coef, refit))
+        return 0
+    roots = np.sqrt(sample.weights) if rule.weighted else np.ones(flagged.size)
+    scaled = sample._replace(phi=sample.phi * roots[:, None], y=sample.y * roots, weights=np.ones(roots.size))
+    far = flagged & _far_out(scaled, ~flagged)
+    if not far.any() or not _off_pattern(scaled, rule.coef, far, getattr(problem.loss, "tau", 0.5)):
+        return 0
+    refit = solve(replace(problem, rows=_part(sample, ~far))).coef
+    own, other = (scaled.y - scaled.phi @ coef for coef in (estimate.coef, refit))
     given_way = 1 - np.median(np.abs(own[far]) / np.abs(other[far]).clip(np.finfo(float).tiny))
     moved = np.square(own - other)[~flagged].sum() / sample.phi.shape[1]
-    steered = given_way > GIVEN_WAY and moved > MOVED**2 * rule.rss / rule.df
-    return far if steered else none
+    return int(far.sum()) if given_way > GIVEN_WAY and moved > MOVED**2 * rule.rss / rule.df else 0
 
 
-def _distances(sample: Sample, weights: Floats, clean: Mask) -> Floats:
-    """Each row's leverage among the clean rows, over their mean leverage."""
-    from phifit.solvers.least_squares import factorise
+def _far_out(sample: Sample, clean: Mask) -> Mask:
+    """The rows far from the core of the clean ones. Good rows of high leverage would hide their neighbours."""
+    distances, factor = _distances(sample, clean)
+    core = clean & (distances <= np.quantile(distances[clean], 0.9))
+    distances = _distances(sample, core)[0]
+    # The core is narrower than the clean rows, so the distances are brought back to a χ²'s median.
+    distances *= factor.rank / max(np.median(distances[clean]), factor.rank)
+    return distances > factor.rank + FAR * sqrt(2 * factor.rank)
 
-    part = Sample(*(values[clean] for values in sample._replace(weights=weights)))
-    whiten = factorise(Rows.of(part)).whiten
-    return weights * np.square(sample.phi @ whiten).sum(axis=1) * part.counts.sum() / max(whiten.shape[1], 1)
+
+def _distances(sample: Sample, among: Mask) -> tuple[Floats, Factor]:
+    factor = factorise(_part(sample, among))
+    return np.square(sample.phi @ factor.whiten).sum(axis=1) * sample.counts[among].sum(), factor
+
+
+def _off_pattern(sample: Sample, coef: Floats, far: Mask, tau: float) -> bool:
+    """Whether the far rows' residuals are more than skewed data explains.
+
+    Its spread may grow with x; and a tail quantile is meant to follow a long tail, wherever that shows.
+    """
+    sizes = np.abs(sample.y - sample.phi @ coef)
+    if abs(tau - 0.5) > 0.25 and np.median(sizes[far]) < 2 * sizes[~far].max():
+        return False
+    capped = np.minimum(sizes, OFF * np.quantile(sizes[~far], 0.75))
+    trend = factorise(_part(sample._replace(y=capped), ~far)).coef[0]
+    return bool(np.median(sizes[far] - OFF * (sample.phi[far] @ trend)) > 0)
+
+
+def _part(sample: Sample, chosen: Mask) -> Rows:
+    return Rows.of(Sample(*(values[chosen] for values in sample)))
+
+
+def _flags(rule: OutlierRule, block: Block) -> list[Mask]:
+    return [rule.flags(block)]
