@@ -100,8 +100,8 @@ def test_non_negative_matches_scipy(n, p):
 @pytest.mark.parametrize("loss", ["l2", "l1", "linf", "huber"])
 def test_coefficients_at_a_bound_are_exactly_there(loss):
     x = np.linspace(1990, 2020, 31)
-    data = {"x": x, "z": np.sin(x), "y": 5 - 0.1 * x + np.sin(x) + np.cos(3 * x)}
-    assert phifit.fit("y ~ x + z", data, loss=loss, constraints=["Intercept <= 0", "z <= 0.3"]).coef[0] == 0
+    data = {"x": x, "z": np.sin(x), "y": 0.3 * (x - 2000) + np.sin(x) + np.cos(3 * x)}
+    assert phifit.fit("y ~ x + z", data, loss=loss, constraints=["Intercept >= 0", "z <= 0.3"]).coef[0] == 0
     assert phifit.fit("y ~ x + z", data, loss=loss, constraints="z == 0.3").coef[2] == 0.3
     assert phifit.fit("y ~ poly(x, 2)", data, loss=loss, constraints="x == 0").coef[1] == 0
 

@@ -98,14 +98,14 @@ def test_ridge_on_a_nearly_dependent_basis_matches_exact_arithmetic(strength):
     with mpmath.workdps(80):
         A, penalty = mpmath.matrix(np.c_[np.ones(60), X]), mpmath.diag([0] + [mpmath.mpf(strength) * 60] * 14)
         exact = mpmath.lu_solve(A.T * A + penalty, A.T * mpmath.matrix(y))
-        coef, fitted = np.array(exact, float), np.array(A * exact, float)
+        coef, fitted = np.array(list(exact), float), np.array(list(A * exact), float)
     fit = phifit.fit(X, y, penalty=Ridge(strength, standardize=False))
     np.testing.assert_allclose(fit.predict(X), fitted, atol=1e-8)
     np.testing.assert_allclose(fit.coef, coef, atol=max(1e-10, 1e-15 / strength**0.5) * np.abs(coef).max())
 
 
 def test_objective_of_a_very_close_fit_keeps_its_digits():
-    X, _ = linear(5000, 3)
+    X, _ = linear(5000, 3, used=1)
     y = X @ [1.0, 2.0, 3.0] + 1e-7 * np.random.default_rng(0).standard_normal(5000)
     fit = phifit.fit(X, y, constraints="slopes >= 0")
     assert fit.objective == pytest.approx(np.square(y - fit.predict(X)).sum(), rel=1e-7, abs=0)

@@ -14,7 +14,7 @@ from phifit.selection.strengths import Grid, squares_grid
 from phifit.selection.trial import Scores, Trial, along
 from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Estimate, Problem
-from phifit.solvers.least_squares import _finite
+from phifit.solvers.least_squares import require_finite
 from phifit.solvers.penalised import moments_of, solve_penalised
 from phifit.solvers.regularise import Moments, regulariser_of
 from phifit.solvers.squares import Gram, weighted_gram
@@ -85,7 +85,7 @@ class BySquares:
 
     def _of_grams(self, problem: Problem) -> _Split:
         grams, masses = problem.rows.sweep(partial(_fold_grams, self.folds))
-        whole = Gram(_finite(grams.sum(axis=0), problem.rows), masses.sum())
+        whole = Gram(require_finite(grams.sum(axis=0), problem.rows), masses.sum())
         self._masses, folds = masses[masses > 0], []
         for fold in np.flatnonzero(masses):
             # Summed, not subtracted from the whole: a level that only this fold has must come out exactly empty.

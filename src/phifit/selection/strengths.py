@@ -14,7 +14,7 @@ from phifit.solvers.estimate import Problem
 from phifit.solvers.regularise import Moments, regulariser_of
 from phifit.solvers.squares import Squares
 
-#: Strengths in a grid: for least squares, where they cost next to nothing, and where each is a fit of its own.
+#: Strengths in a grid: where they cost next to nothing, and where each is a fit of its own.
 FINE, COARSE = 100, 20
 #: The weakest strength relative to the strongest. With more columns than rows the fit is exact much sooner.
 _LASSO_RANGE, _WIDE_RANGE, _REFIT_RANGE, _RIDGE_RANGE = 1e-4, 1e-2, 2e-3, 1e-9
@@ -67,7 +67,9 @@ def squares_grid(problem: Problem, squares: Squares, moments: Moments) -> Grid:
     spread, gradient = squares_spread(squares, regulariser_of(plain, None, moments))
     rows = problem.rows
     lasso_range = _WIDE_RANGE if rows.census.size < rows.width else _LASSO_RANGE
-    return _grid(problem, moments, spread, np.abs(gradient), 1.0, lasso_range, FINE)
+    coupled = problem.constraints and regulariser_of(replace(problem, penalty=None), None).limits.size
+    count = COARSE if coupled else FINE
+    return _grid(problem, moments, spread, np.abs(gradient), 1.0, lasso_range, count)
 
 
 def refit_grid(problem: Problem, moments: Moments) -> Grid:

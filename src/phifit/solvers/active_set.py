@@ -9,11 +9,12 @@ Steps come from a QR factorisation of R, never from RᵀR, and R may have any ra
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import qr, qr_multiply, solve_triangular
+from scipy.linalg import qr_multiply, solve_triangular
 
 from phifit.arrays import EPS, Floats, Mask
 from phifit.errors import SolverError
 from phifit.objective.regulariser import Regulariser
+from phifit.solvers.echelon import Echelon, product
 
 #: Relative size of what rounding can leave in a gradient, a step or a pivot.
 _NOISE = 64 * EPS
@@ -54,23 +55,17 @@ def feasible_point(regulariser: Regulariser) -> Floats | None:
     if regulariser.excess(point) == 0:
         return point
     used = np.flatnonzero(regulariser.rows.any(axis=0))
-    sizes = np.abs(regulariser.rows).max(axis=1, initial=np.finfo(float).tiny)
+    rows, sizes = _unit(regulariser.rows[:, used])
     slacks = np.eye(sizes.size)[:, ~regulariser.equal]
     box = Regulariser.box(
         np.r_[regulariser.lower[used], np.zeros(slacks.shape[1])],
         np.r_[regulariser.upper[used], np.full(slacks.shape[1], np.inf)],
     )
-    root = np.hstack([regulariser.rows[:, used] / sizes[:, None], slacks])
+    root = np.hstack([rows, slacks])
     point[used] = solve_active_set(root, regulariser.limits / sizes, box, box.feasible)[0][: used.size]
     # A coefficient that should be 0 comes out as rounding, which is a whole breach of "a + b == 0".
     cleaned = np.where(np.abs(point) > _NOISE * np.abs(point).max(), point, regulariser.feasible)
     return next((one for one in (point, cleaned) if regulariser.excess(one) <= FEASIBLE), None)
-
-
-def null_space(rows: Floats) -> Floats:
-    """An orthonormal basis of the vectors that `rows` annihilates, whatever the scale of each row."""
-    orthogonal, upper, _ = qr(_unit(rows)[0].T, pivoting=True, check_finite=False)
-    return orthogonal[:, np.count_nonzero(np.abs(upper.diagonal()) > _NOISE) :]
 
 
 def _unit(rows: Floats) -> tuple[Floats, Floats]:
@@ -98,22 +93,23 @@ class _Face:
         self.b = np.clip(start, limits.lower, limits.upper)
         self.free, self.side = ~limits.held(self.b), np.sign(self.b)
         self.active = limits.equal | (limits.slack(self.b) <= _NOISE)
+        self.echelon = Echelon.of(limits.rows[self.active][:, self.free])
 
     def value(self) -> float:
         residuals = self.root @ self.b - self.target
         return float(0.5 * residuals @ residuals + self.linear @ self.b + self.limits.value(self.b))
 
     def cleaned(self) -> Floats:
-        """The point, less the rounding that keeps a coefficient off a bound, or off a 0 that rows imply."""
+        """The point, less the rounding that keeps a coefficient off a bound or off 0, if the rows allow."""
         rounding, limits = 8 * EPS * np.abs(self.b).max(initial=0.0), self.limits
-        return limits.snapped(
-            np.where((np.abs(self.b) <= rounding) & limits.rows.any(axis=0), 0.0, self.b), rounding
-        )
+        clean = np.where((np.abs(self.b) <= rounding) & limits.rows.any(axis=0), 0.0, self.b)
+        clean = limits.snapped(clean, rounding)
+        return clean if limits.excess(clean) <= max(_NOISE, limits.excess(self.b)) else self.b
 
     def descend(self, one_at_a_time: bool) -> int:
         """Move to the optimum of this face, or of the smaller one that blocks the way. Returns the steps."""
         steps = 1
-        while self.free.any() and self._advance(*self._step(), one_at_a_time):
+        while self._advance(*self._step(), one_at_a_time):
             steps += 1
         return steps
 
@@ -122,17 +118,19 @@ class _Face:
         limits, rows = self.limits, self.limits.rows[self.active]
         gradient = self.root.T @ (self.root @ self.b - self.target) + self.linear
         pull = (gradient + limits.l2 * self.b + limits.l1 * self.side)[self.free]
-        unit, norms = _unit(rows[:, self.free])
-        multipliers = np.linalg.lstsq(unit.T, -pull, rcond=_NOISE)[0] / norms if unit.size else 0 * norms
+        basic, mixing = self.echelon.basic, self.echelon.mixing
+        multipliers = -pull[basic] @ mixing
         gradient += multipliers @ rows
         sizes = np.abs(self.root).T @ (np.abs(self.root) @ np.abs(self.b) + np.abs(self.target))
-        noise = 8 * EPS * (sizes + np.abs(self.linear) + limits.l1 + np.abs(multipliers) @ np.abs(rows))
+        noise = 8 * EPS * (sizes + np.abs(self.linear) + limits.l1 + limits.l2 * np.abs(self.b))
+        doubt = noise[self.free][basic] @ np.abs(mixing)
+        noise += doubt @ np.abs(rows)
         least, greatest = limits.slopes(self.b)
         gains = np.zeros(self.b.size + self.active.size)
         gains[: self.b.size] = np.where(
             self.free, 0.0, np.maximum(gradient + least, -gradient - greatest) - noise
         )
-        gains[self.b.size :][self.active] = -multipliers * norms - np.abs(unit) @ noise[self.free]
+        gains[self.b.size :][self.active] = -multipliers - doubt
         gains[self.b.size :][limits.equal] = 0.0
         wrong = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)]
         if not wrong.size:
@@ -154,34 +152,39 @@ class _Face:
     def _step(self) -> tuple[Floats, float]:
         """The way to the face's optimum and 1; or a flat direction in which the objective falls, and ∞."""
         limits, free, step = self.limits, self.free, np.zeros(self.b.size)
-        basis = self._onto_active_rows() if self.active.any() else None
+        self._onto_active_rows()
+        if not self.echelon.others.size:
+            return step, 1.0
         ridge = np.sqrt(limits.l2[free])
         matrix = np.vstack([self.root[:, free], np.diag(ridge)[ridge > 0]])
         residuals = np.concatenate([self.root @ self.b - self.target, (ridge * self.b[free])[ridge > 0]])
         slope = (self.linear + limits.l1 * self.side)[free]
         noise = _NOISE * float((np.abs(self.linear) + limits.l1)[free].max())
-        if basis is None:
+        if not self.echelon.basic.size:
             step[free], reach = _newton(matrix, residuals, slope, noise)
             return step, reach
+        basis = self.echelon.null_space()
         reduced, reach = _newton(matrix @ basis, residuals, slope @ basis, noise)
-        step[free] = basis @ reduced
-        step[np.abs(step) <= _NOISE * np.abs(step).max()] = 0.0
+        step[free] = product(basis, reduced)
         return step, reach
 
-    def _onto_active_rows(self) -> Floats:
-        """Undo the drift that rounding gives, and return the directions that keep to the rows."""
+    def _onto_active_rows(self) -> None:
+        """Solve the rows afresh for as many free coefficients, so that rounding cannot add up."""
         rows = self.limits.rows[self.active]
-        unit, norms = _unit(rows[:, self.free])
-        drift = (self.limits.limits[self.active] - rows @ self.b) / norms
-        self.b[self.free] += np.linalg.lstsq(unit, drift, rcond=_NOISE)[0]
-        self.b = np.clip(self.b, *self._ends())
-        return null_space(unit)
+        self.echelon = Echelon.of(rows[:, self.free])
+        if (basic := np.flatnonzero(self.free)[self.echelon.basic]).size:
+            self.b[basic] = 0.0
+            sides = np.column_stack([self.limits.limits[self.active], -rows])
+            self.b[basic] = product(self.echelon.mixing, product(sides, np.r_[1.0, self.b]))
+            # Once more from the remainder, which undoes the rounding of nearly parallel rows.
+            self.b[basic] += self.echelon.mixing @ product(sides, np.r_[1.0, self.b])
+            self.b = np.clip(self.b, *self._ends())
 
     def _advance(self, step: Floats, reach: float, one_at_a_time: bool) -> bool:
         """Take as much of the step as is feasible. Returns whether something blocked it."""
         limits, (low, high) = self.limits, self._ends()
-        ends, rates = np.where(step > 0, high, low), limits.rows @ step
-        closing = ~self.active & (rates > _NOISE * (np.abs(limits.rows) @ np.abs(step)))
+        ends, rates = np.where(step > 0, high, low), product(limits.rows, step)
+        closing = ~self.active & (rates > 0)
         room = np.concatenate([ends - self.b, np.maximum(limits.limits - limits.rows @ self.b, 0.0)])
         moving: Mask = np.concatenate([step != 0, closing])
         with np.errstate(over="ignore"):

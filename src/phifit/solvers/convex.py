@@ -38,7 +38,6 @@ class _Program:
     problem: Problem
     sample: Sample
     regulariser: Regulariser
-    rank: int
     origin: Floats
     directions: Floats
     unit: float
@@ -119,7 +118,6 @@ def _program(problem: Problem) -> _Program:
     unit = max(
         np.average(np.abs(sample.y - sample.phi @ origin), weights=mass), 1e-6 * np.abs(sample.y).mean()
     )
-    rank = rows.width if factor is None else factor.rank
     return _Program(
         problem,
         sample,
@@ -208,7 +206,13 @@ def _scale_cost(program: _Program) -> float:
 
     loss: Any = program.problem.loss
     share = program.shares.sum() / program.sample.counts.sum()
-    return scale_df(program.problem, program.rank) * huber_gamma(loss.k) / 2 * share * (loss.scale == "joint")
+    return (
+        scale_df(program.problem, int(program.regulariser.kept.sum()))
+        * huber_gamma(loss.k)
+        / 2
+        * share
+        * (loss.scale == "joint")
+    )
 
 
 def _objective(program: _Program, coef: Floats, scale: float | None) -> float:

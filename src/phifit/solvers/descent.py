@@ -147,7 +147,7 @@ class _Huber(_Squares):
     def _rescaled(self, coef: Floats) -> float:
         from phifit.solvers.huber import huber_scale
 
-        self.scale = huber_scale(self.problem, coef, self.factor.rank, self.scale or None)
+        self.scale = huber_scale(self.problem, coef, self.kept.size, self.scale or None)
         return self.scale
 
 

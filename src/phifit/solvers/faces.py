@@ -11,7 +11,8 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.active_set import feasible_point, null_space
+from phifit.solvers.active_set import feasible_point
+from phifit.solvers.echelon import Echelon
 from phifit.solvers.quadratic import best_multipliers, binding_rows
 
 #: A multiplier below this share of the fit's size holds nothing back.
@@ -72,7 +73,7 @@ class Face:
         stacked, rows = self._stacked(root)
         stacked, rows = stacked[:, self.free], rows[:, self.free]
         left, values, _ = np.linalg.svd(
-            stacked @ null_space(rows) if rows.size else stacked, full_matrices=False
+            stacked @ Echelon.of(rows).null_space() if rows.size else stacked, full_matrices=False
         )
         return float(np.square(left[: len(root), values > _FLAT]).sum())
 
@@ -90,7 +91,7 @@ class Face:
             [(np.where(self.rising, -1.0, 1.0)[:, None] * flat)[~self.free], rows[~self.firm] @ flat]
         )
         outward[np.abs(outward) < 1e4 * _FLAT] = 0.0
-        if not outward.any() or null_space(outward).size:
+        if not outward.size or np.linalg.matrix_rank(outward, 1e4 * _FLAT) < flat.shape[1]:
             return False
         unbounded, last = np.full(flat.shape[1], np.inf), np.arange(len(outward) + 1) == len(outward)
         cone = np.vstack([outward, outward.sum(axis=0)])
@@ -106,7 +107,7 @@ class Face:
 
     @staticmethod
     def _dimension(rows: Floats) -> int:
-        return null_space(rows).shape[1] if rows.size else rows.shape[1]
+        return Echelon.of(rows).others.size if rows.size else rows.shape[1]
 
 
 def _units(squares: Floats) -> Floats:
@@ -115,7 +116,7 @@ def _units(squares: Floats) -> Floats:
 
 def _inverted(matrix: Floats, rows: Floats) -> tuple[float, Floats]:
     """Within the null space of `rows`: the condition number of a unit-diagonal matrix, and its inverse's diagonal."""
-    basis = null_space(rows) if rows.size else None
+    basis = Echelon.of(rows).null_space() if rows.size else None
     reduced = matrix if basis is None else basis.T @ matrix @ basis
     if not reduced.size:
         return 1.0, np.zeros(len(matrix))

@@ -7,6 +7,8 @@ from phifit.objective.regulariser import Regulariser
 from phifit.solvers.active_set import FEASIBLE, solve_active_set
 from phifit.solvers.bounded import bounded_path
 
+_ROUNDING = 1024 * EPS
+
 
 def solve_quadratic(
     hessian: Floats, linear: Floats, regulariser: Regulariser, start: Floats | None = None
@@ -58,8 +60,14 @@ def kkt_residual(regulariser: Regulariser, coef: Floats, gradient: Floats, norms
     It is zero exactly where a feasible `coef` is the optimum (Karush, Kuhn and Tucker).
     """
     least, greatest = regulariser.slopes(coef)
-    pulled = gradient + best_multipliers(regulariser, coef, gradient, norms) @ regulariser.rows
-    return (pulled + np.minimum(np.maximum(-pulled, least), greatest)) / np.where(norms > 0, norms, 1.0)
+    parts = regulariser.l1 + regulariser.l2 * np.abs(coef)
+    if regulariser.limits.size:
+        multipliers = best_multipliers(regulariser, coef, gradient, norms)
+        gradient = gradient + multipliers @ regulariser.rows
+        parts += np.abs(multipliers) @ np.abs(regulariser.rows)
+    left = gradient + np.minimum(np.maximum(-gradient, least), greatest)
+    # A penalty and multipliers that far outweigh the loss cancel each other only to their rounding.
+    return np.where(np.abs(left) > _ROUNDING * parts, left, 0.0) / np.where(norms > 0, norms, 1.0)
 
 
 def best_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats) -> Floats:
