@@ -105,6 +105,11 @@ def test_powers_are_centred_only_where_need_be():
     assert fit.equation() == "y = 9 + 10*(x - 2010) + 3*(x - 2010)^2"
 
 
+def test_text_shows_categories_as_indicators():
+    fit = phifit.fit("y ~ g", {"g": list("abc"), "y": [4, 2, 7]}, se=None)
+    assert fit.equation() == 'y = 4 - 2*[g = "b"] + 3*[g = "c"]'
+
+
 def test_latex_escapes_names():
     fit = phifit.fit("`cost_$` ~ `a%`", {"a%": [0, 1, 2], "cost_$": [1, 1 + 2**-20, 1 + 2**-19]})
     assert fit.equation("latex") == r"\text{cost\_\$} = 1 + {9.5367431640625 \times 10^{-7}} \cdot \text{a\%}"

@@ -111,6 +111,8 @@ def test_splines_match_formulaic(ours, theirs):
         ("x + z + I(x*z) + I(x**2*z)", "Intercept x z I(x*z) I(x**2*z)"),
         ("poly(x, 2)*f", "Intercept x x**2 f[T.q] x:f[T.q] x**2:f[T.q]"),
         ("0 + f + poly(x, 2):f", "f[p] f[q] x:f[p] x:f[q] x**2:f[p] x**2:f[q]"),
+        ("I(x*z) + x*z", "Intercept I(x*z) x z x:z"),
+        ("x*poly(x, 2)", "Intercept x x**2 x:x x:x**2"),
         ("poly(log(x), 2)", "Intercept log(x) log(x)**2"),
     ],
 )
@@ -131,7 +133,7 @@ def test_centred_powers_convert_to_what_their_names_say(right, names, centre_pro
 
 
 @pytest.mark.parametrize(
-    "right", ["poly(t, 3)", "t + t**2 + I(t**3)", "t*g", "g + t:g", "0 + g + g:t", "t*x"]
+    "right", ["poly(t, 3)", "t + t**2 + I(t**3)", "t*g", "g + t:g", "0 + g + g:t", "0 + g + t", "t*x"]
 )
 def test_timestamps_give_a_well_conditioned_design(right):
     data = frame().assign(t=lambda d: 1.7e9 + 100 * d.z)
@@ -211,6 +213,12 @@ def test_levels_follow_the_declared_order_and_the_reference():
     assert design.levels == {"g": ("c", "a", "b"), "h": ("v", "NA", "u", "w"), "k": ("4", "2", "10")}
 
 
+def test_a_number_finds_its_level_however_it_is_spelt():
+    design, _ = learnt("y ~ C(k)", frame())
+    spelt = pd.Categorical(["4.0", None, "10"], ["a", "b", "10", "c", "4.0"])
+    np.testing.assert_array_equal(matrix(design, {"k": spelt}), matrix(design, {"k": [4, np.nan, 10]}))
+
+
 def test_an_unseen_category_is_named():
     design, _ = learnt("y ~ g", frame())
     with pytest.raises(DataError, match=r'"B" at row 1.*"a", "b", "c"'):
@@ -235,6 +243,7 @@ def test_tied_knots_are_merged_with_a_note():
         ("g ~ x", {}, DataError, "The response needs numbers"),
         ("y ~ scale(x)", {"x": 2.0}, DataError, "always 2"),
         ("y ~ bs(x, knots=[20])", {}, DataError, "strictly between"),
+        ("y ~ poly(x, 2)", {"x": lambda d: d.x * 1e200}, DataError, "beyond the range"),
         ("y ~ g", {"y": np.nan}, DataError, "no rows"),
         ("y ~ C(x)", {}, FormulaError, "identifier"),
         ("y ~ g + C(g)", {}, FormulaError, "two ways"),
@@ -247,4 +256,5 @@ def test_tied_knots_are_merged_with_a_note():
 def test_bad_input_is_refused_with_its_cause(text, changes, error, message):
     data = frame().assign(**changes)
     with pytest.raises(error, match=message):
-        matrix(learnt(text, data)[0], data)
+        design, _ = learnt(text, data)
+        matrix(design, data), design.to_user

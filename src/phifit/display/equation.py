@@ -21,7 +21,7 @@ def equation(model: Any, style: str = "text", outputs: Sequence[str] | None = No
     """
     if (spelling := STYLES.get(str(style).lower())) is None:
         raise OptionError(f'There is no equation style "{style}". {suggestion(str(style), STYLES, "styles")}')
-    design, arithmetic = model.basis.design, trees(model)
+    design, arithmetic = model.basis.design, trees(model, spelling.lookups)
     matrix = not isinstance(design, FormulaDesign)
     types = dict.fromkeys(design.inputs, ColumnType("number")) if matrix else design.types
     if outputs is None:

@@ -2,12 +2,12 @@
 
 import keyword
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from phifit.data.labels import label_key, number_label
 from phifit.data.source import ColumnType
-from phifit.display.equation_tree import call, plus, times
 from phifit.errors import OptionError
 from phifit.formula.syntax import Node, number_text
 
@@ -25,6 +25,8 @@ class Text:
 
     functions: ClassVar[dict[str, str]] = {"from": "[{} >= {}]", "below": "[{} < {}]", "is": "[{} = {}]"}
     raised, brackets, multiply = "{}^{}", "({})", "*"
+    #: Whether a category is one choice among its levels, which can fail, and not a sum of indicators.
+    lookups = False
 
     def __init__(self, types: Mapping[str, ColumnType], matrix: bool) -> None:
         self.types, self.matrix = types, matrix
@@ -49,8 +51,6 @@ class Text:
                 return " ".join(self.terms(node))
             case "product":
                 return self.product(node)
-        if node.function == "lookup":
-            return self.lookup(node.args[0], node.args[1::2], node.args[2::2])
         if node.function == "offset":
             return self.offset(node.args[0].value)
         template = self.functions.get(node.function or "", f"{node.function}({{}})")
@@ -87,10 +87,6 @@ class Text:
 
     def level(self, label: str) -> str:
         return '"' + label.replace('"', '""') + '"'
-
-    def lookup(self, column: Node, levels: Sequence[Node], values: Sequence[Node]) -> str:
-        pairs = zip(levels, values, strict=True)
-        return self.operand(plus(times(value, call("is", column, level)) for level, value in pairs), "minus")
 
 
 class Latex(Text):
@@ -129,8 +125,19 @@ class Latex(Text):
         return rf"\text{{{label.translate(self._ESCAPES)}}}"
 
 
-class _Code(Text):
+class _Code(Text, ABC):
     """What the styles that are run have in common."""
+
+    lookups = True
+
+    @abstractmethod
+    def lookup(self, column: Node, levels: Sequence[Node], values: Sequence[Node]) -> str:
+        """The value that goes with the column's level, and no number for any other level."""
+
+    def spell(self, node: Node) -> str:
+        if node.function == "lookup":
+            return self.lookup(node.args[0], node.args[1::2], node.args[2::2])
+        return super().spell(node)
 
     def terms(self, node: Node) -> list[str]:
         terms = super().terms(node)

@@ -1,8 +1,8 @@
 """A model as a tree of arithmetic, in the plainest form that still evaluates accurately.
 
 Beside a formula's arithmetic, a tree may call `offset(c)`, a number that is subtracted from a nearly equal
-one; `from(x, a)` and `below(x, b)`, which are 1 if x ≥ a or x < b, and else 0; and
-`lookup(column, level, value, level, value, ...)`.
+one; `from(x, a)` and `below(x, b)`, which are 1 if x ≥ a or x < b, and else 0; and either
+`is(column, level)`, likewise, or `lookup(column, level, value, level, value, ...)`.
 """
 
 import math
@@ -36,20 +36,21 @@ class _Parts(NamedTuple):
     variables: Sequence[Node]
     families: Sequence[Family]
     products: Sequence[Product]
+    lookups: bool
 
     @staticmethod
-    def of(design: Any) -> "_Parts":
+    def of(design: Any, lookups: bool) -> "_Parts":
         if isinstance(design, FormulaDesign):
             variables = [variable.rewritten(_with_offsets) for variable in design.variables]
-            return _Parts(variables, design.families, design.products)
+            return _Parts(variables, design.families, design.products, lookups)
         columns = [Node("column", name) for name in design.inputs]
-        return _Parts(columns, (), [Product((Shifted(number),)) for number in range(len(columns))])
+        return _Parts(columns, (), [Product((Shifted(number),)) for number in range(len(columns))], lookups)
 
 
-def trees(model: Any) -> list[Node]:
+def trees(model: Any, lookups: bool) -> list[Node]:
     """The prediction as arithmetic on the inputs: one tree for each response or level."""
     basis, design = model.basis, model.basis.design
-    parts, result = _Parts.of(design), []
+    parts, result = _Parts.of(design, lookups), []
     pairs = zip(np.atleast_2d(model.working), np.atleast_2d(model.coef), strict=True)
     for number, (working, coef) in enumerate(pairs):
         response = number % basis.response_shift.size
@@ -59,7 +60,7 @@ def trees(model: Any) -> list[Node]:
         if _raw_is_accurate(parts, centred, basis):
             # Passing a redundant column's share on to others would change predictions off the training rows.
             coef = basis.user_coef(working, None, response) if np.isnan(coef).any() else coef
-            raw = _Parts.of(design.uncentred())
+            raw = _Parts.of(design.uncentred(), lookups)
             result.append(_sum_of_products(raw, design.intercept, coef, np.zeros_like(coef)))
         else:
             shift = _round_shifts(basis)
@@ -101,7 +102,8 @@ def _sum_of_products(parts: _Parts, intercept: bool, coef: Floats, shift: Floats
         if product.families:
             families = [parts.families[each] for each in product.families]
             table = coef[start:stop].reshape([family.feature.width for family in families], order="F")
-            terms.append(times(_contracted(table * unit, families, parts.variables), *powers))
+            total = _contracted(table * unit, families, parts)
+            terms += [times(total, *powers)] if powers else _addends(total)
             terms.append(number(-math.fsum(coef[start:stop] * shift[start:stop])))
         else:
             terms.append(times(number(coef[start] * unit), _less(times(*powers), shift[start] / unit)))
@@ -109,27 +111,35 @@ def _sum_of_products(parts: _Parts, intercept: bool, coef: Floats, shift: Floats
     return plus(terms)
 
 
+def _addends(total: Node) -> list[Node]:
+    if total.kind != "sum":
+        return [total]
+    signed = zip("+" + total.value, total.args, strict=True)
+    return [term if sign == "+" else times(number(-1), term) for sign, term in signed]
+
+
 def _powers(monomial: Monomial, variables: Sequence[Node]) -> list[Node]:
     bases = Counter(_less(variables[factor.variable], factor.centre) for factor in monomial)
     return [power(base, exponent) for base, exponent in bases.items()]
 
 
-def _contracted(table: Floats, families: list[Family], variables: Sequence[Node]) -> Node:
+def _contracted(table: Floats, families: list[Family], parts: _Parts) -> Node:
     """Σ table[i, j, ...] · (column i of the first family) · (column j of the second) ..."""
     if not families:
         return number(table)
     # A spline's pieces are made from plain numbers, so splines go innermost, and categories outermost.
     axis = min(range(len(families)), key=lambda k: (Category, Rbf, Spline).index(type(families[k].feature)))
     (numbers, feature), rest = families[axis], families[:axis] + families[axis + 1 :]
-    x = [variables[each] for each in numbers]
+    x = [parts.variables[each] for each in numbers]
     if isinstance(feature, Spline) and not rest:
         return _piecewise(feature, table, x[0])
-    weights = [_contracted(part, rest, variables) for part in np.moveaxis(table, axis, 0)]
+    weights = [_contracted(part, rest, parts) for part in np.moveaxis(table, axis, 0)]
     if isinstance(feature, Category):
-        pairs = zip(feature.levels, [ZERO] * (not feature.full) + weights, strict=True)
-        return call(
-            "lookup", x[0], *(node for level, value in pairs for node in (Node("text", level), value))
-        )
+        levels = [Node("text", level) for level in feature.levels]
+        pairs = zip(levels, [ZERO] * (not feature.full) + weights, strict=True)
+        if parts.lookups:
+            return call("lookup", x[0], *(node for pair in pairs for node in pair))
+        return plus(times(value, call("is", x[0], level)) for level, value in pairs)
     if isinstance(feature, Spline):
         columns = [_piecewise(feature, unit, x[0]) for unit in np.eye(feature.width)]
     else:

@@ -1,5 +1,6 @@
 """Categories as indicator columns, held as one code per row."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,9 +32,16 @@ class Category:
 
     def codes(self, labels: Labels) -> Ints:
         """Each row's position in `levels`, or `MISSING` or `UNSEEN`."""
-        known = self._positions
-        table = [known[x] if x in known else self._keys.get(label_key(x), UNSEEN) for x in labels.levels]
-        return np.array([*table, MISSING], dtype=np.int32).take(labels.codes)
+        known, spellings = self._positions, labels.levels
+        used: Iterable[int] = range(len(spellings))
+        if len(spellings) > len(known):
+            # A frame that was filtered may still list a great many labels that no row has.
+            used = np.flatnonzero(np.bincount(labels.codes + np.intp(1))[1:]).tolist()
+        table = np.full(len(spellings) + 1, MISSING, dtype=np.int32)
+        for code in used:
+            label = spellings[code]
+            table[code] = known[label] if label in known else self._keys.get(label_key(label), UNSEEN)
+        return table.take(labels.codes)
 
     def entries(self, codes: Ints) -> tuple[Ints, Floats]:
         """The column and value of each row's one entry, as rows × 1. A row without one stores a zero."""

@@ -47,8 +47,12 @@ def checked(tree: Node, learnt: Collection[str] = LEARNT) -> Node:
         if name in FEATURES:
             raise Fault(f"{name}() makes a term. Write it on the right of ~, outside any function.", node.at)
         if name not in FUNCTIONS and name not in learnt:
-            hint = suggestion(name, [*FEATURES, *FUNCTIONS, *LEARNT], "functions")
-            raise Fault(f'No function "{node.value}". {hint} A formula never runs code.', node.at)
+            hint = suggestion(name, [*FEATURES, *LEARNT, *FUNCTIONS], "functions")
+            raise Fault(
+                f'No function "{node.value}": a formula never runs code. {hint} '
+                "A column's name that has brackets goes in backticks, as in `Mass (kg)`.",
+                node.at,
+            )
         if len(node.args) != 1:
             raise Fault(f"{name}() takes one argument, not {len(node.args)}.", node.at)
         if name in learnt and not node.columns():

@@ -19,6 +19,9 @@ from phifit.features.categorical import Category
 from phifit.features.polynomial import Monomial, Shifted
 from phifit.formula.products import Family, Product
 
+#: Binary exponents that float64 holds at full precision, either side of zero.
+_EXPONENT_RANGE = 1020
+
 #: A monomial in the user's basis: its variables' numbers, sorted, with repeats.
 _Raw: TypeAlias = tuple[int, ...]
 #: The rest of a column: for each family, its key and the level or the column that is taken from it.
@@ -46,9 +49,9 @@ def _centred(product: Product, frames: Mapping[int, Shifted], span: "_Span") -> 
         return product
     carriers = list(span.carriers(product))
     kept, moved, reached = list(raw), [], {raw}
-    for variable in raw:
-        if (frame := frames.get(variable)) is None:
-            continue
+    # Centring one variable can rule out another, so those that gain most come first.
+    for frame in sorted((frames[each] for each in raw if each in frames), key=lambda x: -x.magnification):
+        variable = frame.variable
         lower = {_without(monomial, variable) for monomial in reached} - reached if frame.centre else set()
         if all(span.sum_for(monomial, carrier) for monomial in lower for carrier in carriers):
             reached |= lower
@@ -68,8 +71,10 @@ def conversion(
     column = int(intercept)
     for product in products:
         expansion, denominator = _expansion(product.monomial)
+        leading = expansion.pop(_raw(product.monomial))
         for carrier in span.carriers(product):
-            entries: dict[int, int] = defaultdict(int)
+            # The highest power is this very column, though an earlier one may hold the same function.
+            entries: dict[int, int] = defaultdict(int, {column: leading})
             for raw, numerator in expansion.items():
                 for row, multiple in (span.sum_for(raw, carrier) or {}).items():
                     entries[row] += multiple * numerator
@@ -98,14 +103,12 @@ def _expansion(monomial: Monomial) -> tuple[dict[_Raw, int], int]:
 
 
 def _pair(numerator: int, denominator: int) -> tuple[float, float]:
-    try:
-        high = numerator / denominator
-    except OverflowError:
+    if numerator and abs(numerator.bit_length() - denominator.bit_length()) > _EXPONENT_RANGE:
         raise DataError(
             "The coefficients of these powers are beyond the range of floating point in the data's units. "
             "Lower the degree, or use scale(x) in the place of x."
-        ) from None
-    top, bottom = high.as_integer_ratio()
+        )
+    top, bottom = (high := numerator / denominator).as_integer_ratio()
     return high, (numerator * bottom - top * denominator) / (denominator * bottom)
 
 
@@ -132,7 +135,7 @@ class _Span:
         for product in products:
             raw = _raw(product.monomial)
             for carrier in self.carriers(product):
-                self.columns[raw, carrier] = self.width
+                self.columns.setdefault((raw, carrier), self.width)
                 self.width += 1
             features = [(number, families[number].feature) for number in product.families]
             if full := [number for number, each in features if isinstance(each, Category) and each.full]:

@@ -123,13 +123,18 @@ class _Plan:
                 )
 
     def _centred(self) -> list[Node]:
-        """The variables that are multiplied by something, and so gain accuracy from a centre."""
+        """The variables that gain accuracy from a centre: those that are multiplied by something.
+
+        Solvers shift a plain column against the intercept, but cannot where categories stand in for it.
+        """
         variables: dict[Node, None] = {}
-        for term in self.formula.terms:
+        terms = self.formula.terms
+        stand_in = not self.formula.intercept and any(all(map(self.is_category, term)) for term in terms)
+        for term in terms:
             for factor in term:
                 if self.centre_products or factor.kind == "poly":
                     for _, nodes in self.monomials.get(factor, ()):
-                        if len(term) > 1 or len(nodes) > 1 or factor.kind == "poly":
+                        if stand_in or len(term) > 1 or len(nodes) > 1 or factor.kind == "poly":
                             variables |= dict.fromkeys(nodes)
         return list(variables)
 

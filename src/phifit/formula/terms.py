@@ -63,7 +63,7 @@ class _Expansion:
             elif not [total.pop(key) for key in self.terms(arg) if key in total] and self.others is None:
                 raise Fault(
                     f'"-" removes a term, and {arg} is not among those before it. '
-                    "To subtract, write I(a - b).",
+                    "To subtract, write I(a - b); a name with a hyphen goes in backticks.",
                     arg.at,
                 )
         return total

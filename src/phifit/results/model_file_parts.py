@@ -15,6 +15,9 @@ from phifit.selection.kernel import Tuning
 from phifit.selection.record import Curve, Selection
 from phifit.solvers.estimate import Solution
 
+#: Statistics that are reported together.
+_TESTS = ("f", "f_df1", "f_df2", "f_p_value"), ("breusch_pagan", "breusch_pagan_df", "breusch_pagan_p_value")
+
 
 def counted(value: Any) -> Any:
     """As `listed`, but a count stays a whole number."""
@@ -24,6 +27,16 @@ def counted(value: Any) -> Any:
 def per_output(values: saved.Vector, what: str, model: Model) -> Any:
     array = array_of(values, what, len(np.atleast_2d(model.coef)))
     return array if model.coef.ndim > 1 else float(array[0])
+
+
+def loaded_stats(stats: dict[str, Any], model: Model) -> dict[str, Any]:
+    for test in _TESTS:
+        require(len({name in stats for name in test}) == 1, f"stats has only some of {', '.join(test)}")
+    shape = model.coef.shape[:-1]
+    return {
+        name: value if isinstance(value, int) and not shape else array_of(value, name, *shape).tolist()
+        for name, value in stats.items()
+    }
 
 
 def saved_loss(loss: Any) -> saved.Loss:

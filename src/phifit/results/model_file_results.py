@@ -29,6 +29,7 @@ from phifit.results.model_file_parts import (
     loaded_ranges,
     loaded_selection,
     loaded_solution,
+    loaded_stats,
     loaded_tuning,
     per_output,
     saved_errors,
@@ -68,9 +69,6 @@ def _saved_fit(fit: Fit) -> saved.Fit:
 
 def _loaded_fit(record: saved.Fit) -> Fit:
     model = loaded_model(record.model)
-    stats = {
-        name: x if isinstance(x, int) else np.array(x, float).tolist() for name, x in record.stats.items()
-    }
     return Fit(
         model=model,
         formula=record.formula,
@@ -86,7 +84,9 @@ def _loaded_fit(record: saved.Fit) -> Fit:
         fit_notes=record.notes,
         selection=record.selection and loaded_selection(record.selection),
         pandas=record.pandas,
-        stored=Stored(stats, record.diagnostic_notes, loaded_ranges(record.ranges)),
+        stored=Stored(
+            loaded_stats(record.stats, model), record.diagnostic_notes, loaded_ranges(record.ranges)
+        ),
     )
 
 

@@ -275,13 +275,13 @@ def listed(values: Any) -> Any:
     return array.tolist()
 
 
-def array_of(values: list[Any], what: str, *shape: int | None) -> Floats:
+def array_of(values: Any, what: str, *shape: int | None) -> Floats:
     """Nested lists as an array of this shape, in which None stands for any length."""
     try:
         array = np.array(values, dtype=np.float64)
     except ValueError:
         raise ModelFileError(f"the rows of {what} differ in length") from None
-    if not values and not shape[0]:
+    if values == [] and shape and not shape[0]:
         array = array.reshape([size or 0 for size in shape])
     fits = array.ndim == len(shape) and all(
         size in (None, n) for size, n in zip(shape, array.shape, strict=True)
