@@ -20,7 +20,8 @@ from phifit.linalg.selection import order_statistics, weighted_quantiles
 from phifit.objective.losses import L1
 from phifit.solvers.estimate import Problem
 from phifit.solvers.quantile import solve_quantile
-from phifit.solvers.quantile.search import JITTER, TIE, magnitude
+from phifit.solvers.quantile.certificate import term_sizes
+from phifit.solvers.quantile.reduced import JITTER, TIE
 
 Density = Callable[[Block], Floats]
 #: The interquartile range of a standard normal, as R rounds it.
@@ -40,7 +41,7 @@ class Zero(NamedTuple):
         mass = rows.census.mass
         # y was rounded before it was shifted; and a coefficient that should be zero may be eps² of y.
         rounding = EPS * (abs(rows.basis.response_shift[0]) + EPS * sqrt(factor.gram[-1, -1] / mass))
-        return Zero(coef, TIE * (JITTER * magnitude(factor, mass, coef) / mass + rounding))
+        return Zero(coef, TIE * (JITTER * float(term_sizes(factor, mass) @ np.abs(coef)) / mass + rounding))
 
     def residuals(self, block: Block) -> Floats:
         residuals = block.residuals(self.coef)

@@ -15,7 +15,7 @@ _NO_SPARSE = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0)
 
 
 class Matrix(NamedTuple):
-    """Rows of Φ. `dense` is columns × rows, for the positions `at`; `sparse` is a CSR matrix of full width."""
+    """Rows of Φ. `dense` is columns × rows, for the positions `at`; `sparse` is CSR, and as wide as Φ."""
 
     dense: Floats
     at: Ints
@@ -24,7 +24,7 @@ class Matrix(NamedTuple):
     def times(self, coef: Floats) -> Floats:
         """Φ·coef, for a vector or a matrix."""
         if self.sparse is None:
-            return self.dense.T @ coef
+            return (coef.T @ self.dense).T
         return self.dense.T @ coef[self.at] + self.sparse @ coef
 
     def transposed(self, values: Floats) -> Floats:
@@ -49,7 +49,7 @@ class Matrix(NamedTuple):
     def take(self, index: Ints) -> "Matrix":
         """The rows at `index`."""
         sparse = None if self.sparse is None else self.sparse[index]
-        return Matrix(self.dense.take(index, axis=1), self.at, sparse)
+        return Matrix(self.dense.T[index].T, self.at, sparse)
 
     def array(self) -> Floats:
         """Φ as rows × columns."""

@@ -55,12 +55,14 @@ def simplex(
     else:
         basis, edges = basis.copy(), np.ascontiguousarray(np.linalg.inv(phi.take(basis).array().T))
         sides[basis] = duals[basis] = 0.0
-    columns, rows = np.zeros((5, width)), np.empty((6, residuals.size + 2))
+    columns, rows = np.zeros((6, width)), np.empty((6, residuals.size + 2))
     columns[0] = phi.transposed(weights * duals) + linear
     rows[0, :-2], rows[1, :-2], rows[2, :-2] = residuals, sides, weights
     order = np.empty((2, residuals.size + 2), np.int64)
     dense = np.ascontiguousarray(phi.dense)
-    pivots = _descend(dense, phi.at, *phi.compressed(), tau, noise, basis, edges, columns, rows, order, duals)
+    flatness = 3 * abs(float(residuals[::8] @ sides[::8])) / (residuals.size // 8 + 1)
+    state = basis, edges, columns, rows, order, duals
+    pivots = _descend(dense, phi.at, *phi.compressed(), tau, noise, flatness, *state)
     return Vertex(columns[1], basis, edges, duals, pivots if pivots >= 0 else ~pivots, pivots >= 0)
 
 
@@ -73,6 +75,7 @@ def _descend(
     values: Floats,
     tau: float,
     noise: float,
+    flatness: float,
     basis: Ints,
     edges: Floats,
     columns: Floats,
@@ -82,15 +85,16 @@ def _descend(
 ) -> int:
     """Pivot until no edge descends. Gives the number of pivots, complemented if that never happened.
 
-    `columns` holds the pull of the rows outside the basis, the step so far, the entering row, and each
-    edge's gain and length. `rows` holds the residuals, their sides (0 in the basis), the weights, and
-    room for the change of the fit along an edge and for the crossings.
+    `columns` holds the pull of the rows outside the basis, the step so far, the entering row, each
+    edge's gain and length, and whether it is given up. `rows` holds the residuals, their sides (0 in the basis), the weights, and
+    room for the change of the fit along an edge and for the crossings. `flatness` guesses one over the
+    residuals' density at zero.
     """
     width, size = basis.size, duals.size
     pull, step = floats_at(address_of(columns)), floats_at(address_of(columns) + 8 * width)
     entering_row = floats_at(address_of(columns) + 16 * width)
     residuals, change = floats_at(address_of(rows)), floats_at(address_of(rows) + 24 * (size + 2))
-    pivots, slot, flatness, optimal = 0, FREE, 0.0, False
+    pivots, slot, bounded = 0, FREE, True
     while True:
         _update_edges(edges, columns, slot)
         slot, steepest, excess = FREE, 0.0, 0.0
@@ -98,10 +102,9 @@ def _descend(
             gain, length, row = columns[3, j], columns[4, j], basis[j]
             beyond = abs(gain) - (0.0 if row == FREE else rows[2, row] * (1 - tau if gain > 0 else tau))
             score = beyond / length if row != FREE else 1e100 * (beyond / length + noise)
-            if score > steepest and score > 2 * noise:
+            if score > steepest and score > 2 * noise and columns[5, j] == 0:
                 slot, steepest, excess = j, score, beyond
-        optimal = slot == FREE
-        if optimal or pivots > PIVOTS_PER_COLUMN * (width + 4):
+        if slot == FREE or pivots > PIVOTS_PER_COLUMN * (width + 4):
             break
         sign, length = 1.0 if columns[3, slot] > 0 else -1.0, columns[4, slot]
         edge = floats_at(address_of(edges) + 8 * slot * width)
@@ -109,9 +112,12 @@ def _descend(
         # Stopping short by the noise keeps a row whose change is mere rounding out of the basis.
         need = excess - noise * length if excess > 2 * noise * length else noise * length
         reach = 3 * flatness * need / (length * length) if flatness > 0 else np.inf
-        crossed, distance = _line_search(rows, order, sign, need, reach)
+        crossed, distance, enough = _line_search(rows, order, sign, need, reach, 4 * noise * length)
+        if not enough:
+            columns[5, slot], bounded = 1.0, False
         if crossed == 0:
-            break
+            slot = FREE
+            continue
         flatness = 0.5 * (distance * length * length / need + (flatness if pivots > 1 else 0.0))
         leaving, entering, distance = basis[slot], order[1, crossed - 1], sign * distance
         for i in range(size):
@@ -143,7 +149,7 @@ def _descend(
     for j in range(width):
         if basis[j] != FREE:
             duals[basis[j]] = -columns[3, j] / rows[2, basis[j]]
-    return pivots if optimal else ~pivots
+    return pivots if bounded and slot == FREE else ~pivots
 
 
 @helper
@@ -161,7 +167,7 @@ def _update_edges(edges: Floats, columns: Floats, slot: int) -> None:
         if j == slot:
             for k in range(width):
                 edge[k] /= rise
-        elif rise != 0:
+        elif rise != 0 and slot != FREE:
             for k in range(width):
                 edge[k] -= rise * pivot[k]
         for k in range(width):
@@ -190,20 +196,24 @@ def _along(
 
 
 @helper
-def _line_search(rows: Floats, order: Ints, sign: float, need: float, reach: float) -> tuple[int, float]:
+def _line_search(
+    rows: Floats, order: Ints, sign: float, need: float, reach: float, least: float
+) -> tuple[int, float, bool]:
     """How many rows cross before their weight × change adds up to `need`, and the distance to the last.
 
-    They are listed in `order[1]`. None cross if all together fall short. `reach` is a guess of the
-    distance, which spares sorting the rows beyond it.
+    They are listed in `order[1]`. `reach` is a guess of the distance, which spares sorting the rows
+    beyond it. Also whether all rows together are enough. If not, the problem is unbounded, as a sample
+    can be; half of them then cross, so that the next sample is drawn nearer the optimum.
     """
     pitch, start = rows.shape[1], address_of(rows)
     residuals, sides = floats_at(start), floats_at(start + 8 * pitch)
     weights, change = floats_at(start + 16 * pitch), floats_at(start + 24 * pitch)
     distances, slopes = floats_at(start + 32 * pitch), floats_at(start + 40 * pitch)
-    count, total, tries = 0, 0.0, 0
+    count, total, tries, enough = 0, 0.0, 0, True
     while total < need:
         if tries and reach == np.inf:
-            return 0, 0.0
+            count, need, enough = count if total > least else 0, 0.5 * total, False
+            break
         reach = reach if tries == 0 else 6 * reach if tries < 3 else np.inf
         count, total, tries, far = 0, 0.0, tries + 1, sign * reach
         for i in range(pitch - 2):
@@ -232,10 +242,10 @@ def _line_search(rows: Floats, order: Ints, sign: float, need: float, reach: flo
                     order[1, crossed], need = order[0, k], need - slopes[k]
                     crossed += 1
                     if need <= 0:
-                        return crossed, split
+                        return crossed, split, enough
         for k in range(count):
             distance = distances[k]
             distances[left], slopes[left], order[0, left] = distance, slopes[k], order[0, k]
             left += distance > split if onward else distance < split
         count = left
-    return 0, 0.0
+    return 0, 0.0, False

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from phifit.arrays import Floats
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.least_squares import factorise
-from phifit.solvers.quantile.search import Goal, Optimum, Search
+from phifit.solvers.quantile.reduced import Goal, Optimum
+from phifit.solvers.quantile.search import Search
+from phifit.solvers.quantile.starts import start_for
 from phifit.solvers.quantile.unique import is_unique
 from phifit.solvers.quantile.vertex import VertexSolver
 
@@ -52,7 +52,7 @@ def solve_levels(
     known = {tau: _without_redundant(coef, factor) for tau, coef in (guesses or {}).items()}
     found: dict[float, Estimate] = {}
     for wave in _waves(sorted(set(levels)), search.together):
-        goals = [Goal(tau, solver, _start(tau, known, search.size)) for tau in wave]
+        goals = [Goal(tau, solver, start_for(tau, known, search)) for tau in wave]
         for tau, estimate in zip(
             wave, search.run(goals, partial(_estimate, search, check_unique)), strict=True
         ):
@@ -73,21 +73,6 @@ def _waves(levels: list[float], most: int) -> Iterator[list[float]]:
         stride //= REFINEMENT
 
 
-def _start(tau: float, known: Mapping[float, Floats], size: int) -> Floats | None:
-    """A guess from the nearest known levels. On the scale of normal scores, quantiles run nearly straight."""
-    if not known or tau in known:
-        return known.get(tau)
-    low = max((level for level in known if level < tau), default=None)
-    high = min((level for level in known if level > tau), default=None)
-    if low is None or high is None:
-        nearest = min(known, key=lambda level: abs(level - tau))
-        return known[nearest] if abs(nearest - tau) < size**-0.25 * min(tau, 1 - tau) else None
-    from statistics import NormalDist
-
-    below, here, above = map(NormalDist().inv_cdf, (low, tau, high))
-    return known[low] + (known[high] - known[low]) * ((here - below) / (above - below or 1.0))
-
-
 def _without_redundant(coef: Floats, factor: Factor) -> Floats:
     """The same fit with zeros for the redundant columns."""
     return coef - factor.null @ coef[~factor.kept] if factor.null.size else coef
@@ -98,6 +83,6 @@ def _estimate(search: Search, check_unique: bool, optimum: Optimum) -> Estimate:
     method = "simplex" if search.whole else "simplex on the rows near the fit"
     solution = Solution(method, optimum.iterations, optimum.gap, unique=unique)
     proof = optimum.proof
-    low = proof.detail.low if proof.detail and np.array_equal(proof.coef, optimum.coef) else None
+    low = proof.detail.low if proof.detail and (proof.coef == optimum.coef).all() else None
     notes = (NOT_UNIQUE,) if unique is False else ()
     return Estimate(optimum.coef, optimum.loss, None, solution, search.factor, low, notes)

@@ -1,27 +1,30 @@
 """The sweep that quantile regression is made of: the loss and gradient of a fit, and a sample around it.
 
 A row's chance of being kept rises as its residual falls, measured against how far the fit can still
-move there, so that all rows nearest the fit are kept. Ties are broken by a jitter of y that is a few
-hundred roundings wide and depends on the row's position alone.
+move there, so that all rows nearest the fit are kept.
 """
 
 from collections.abc import Sequence
 from functools import partial
 from math import sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from phifit.arrays import Floats, Ints
 from phifit.jit import add_product, add_unordered, address_of, floats_at, fma, helper, kernel
 from phifit.linalg.block import Block
-from phifit.linalg.hashing import uniform, uniform_at
+from phifit.linalg.hashing import uniform_at
 from phifit.linalg.rows import Rows
 from phifit.linalg.tiles import PITCH, TILE, load_tile, scratch, tile_in
 from phifit.solvers.quantile.kept import Kept, sparse_part
+from phifit.solvers.quantile.reduced import Jitter
 
 #: Random directions whose squares estimate a row's leverage, at a cost linear in the columns.
-SKETCH = 6
+SKETCH = 3
 _GAP = PITCH // 8
 #: Columns of scratch: the products with coef, offset, move and the sketch; then what is made of them.
 _TRUE, _JITTERED, _MOVE, _LEVERAGE, _Y, _MASS, _DRAW, _NUDGE, _CHANCE, _PULL = (
@@ -30,24 +33,10 @@ _TRUE, _JITTERED, _MOVE, _LEVERAGE, _Y, _MASS, _DRAW, _NUDGE, _CHANCE, _PULL = (
 _NO_MASS = np.empty(0)
 
 
-class Jitter(NamedTuple):
-    """Row i's y is moved by up to ± `size`·(`scale` + |y|) / 2."""
-
-    size: float
-    scale: float
-    key: int
-
-    def widths(self, y: Floats) -> Floats:
-        return self.size * (self.scale + np.abs(y))
-
-    def of(self, y: Floats, positions: Ints) -> Floats:
-        return (uniform(positions, self.key) - 0.5) * self.widths(y)
-
-
 class Rates(NamedTuple):
-    """A row's chance is above-or-below · share + (near·√leverage + along·|move|) · heaviness / |residual|.
+    """A row's chance is (above or below)·share + (near·√(leverage + floor) + along·|move|)·heft / |r|.
 
-    Its share is mass·(leverage + `even`), and its heaviness is mass / `usual_mass`, but at least one.
+    Its share is mass·(leverage + `even`), and its heft is mass / `usual_mass`, but at least one.
     """
 
     above: float
@@ -56,6 +45,7 @@ class Rates(NamedTuple):
     along: float
     even: float
     usual_mass: float
+    floor: float
 
 
 class Probe(NamedTuple):
@@ -90,7 +80,7 @@ class Survey(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """Kept rows with their residual, jittered residual, chance and draw. `share` is what is left of each chance."""
+    """Kept rows with their two residuals, chance and draw. Thinning has left `share` of each chance."""
 
     sums: Floats
     pieces: list[tuple[Kept, Floats]]
@@ -143,8 +133,8 @@ def _visit(probes: Sequence[Probe], block: Block) -> list[_Part]:
     room, work = scratch(block.dense_at.size + 3), scratch(_PULL // _GAP + 1)
     parts = []
     for probe in probes:
-        directions, sums = np.zeros((3 + SKETCH, block.full_width)), np.zeros(block.full_width + 2)
-        directions[:3, :-1], directions[3:, :-1] = (-probe.coef, -probe.offset, probe.move), probe.sketch.T
+        directions, sums = np.zeros((3 + len(probe.sketch), block.full_width)), np.zeros(block.full_width + 2)
+        directions[:3, :-1], directions[3:, :-1] = (-probe.coef, -probe.offset, probe.move), probe.sketch
         directions[0, -1] = 1.0
         numbers = np.array([probe.tau, *probe.jitter[:2], *probe.rates])
         count = _scan(
@@ -184,14 +174,14 @@ def _scan(
     tile, products, kept = tile_in(room), tile_in(work), 0
     w, y = floats_at(products), floats_at(tile + (at.size - 1) * PITCH)
     for i in range(3 * _GAP):
-        y[_GAP + i] = 0.0
+        y[_GAP + i] = w[_LEVERAGE + i] = 0.0
     for start in range(0, index.size, TILE):
         count = min(TILE, index.size - start)
         load_tile(panels, centre, start, count, tile)
-        _project(tile, at, directions, count, products)
+        _project(tile, at, directions, count, products, panels, start + TILE)
         for i in range(count if values.size else 0):
             for k in range(starts[start + i], starts[start + i + 1]):
-                for d in range(3 + SKETCH):
+                for d in range(directions.shape[0]):
                     w[d * _GAP + i] += values[k] * directions[d, indices[k]]
         masses, places = floats_at(address_of(mass) + 8 * start), positions[start : start + count]
         for i in range(count):
@@ -218,14 +208,21 @@ def _scan(
 
 
 @helper
-def _project(tile: int, at: Ints, directions: Floats, count: int, products: int) -> None:
-    """The tile times each direction, three by four at a time. Three columns of zeros follow the tile."""
-    for d in range(0, 3 + SKETCH, 3):
+def _project(
+    tile: int, at: Ints, directions: Floats, count: int, products: int, panels: Ints, ahead: int
+) -> None:
+    """The tile times each direction, three by four at a time. Three columns of zeros follow the tile.
+
+    Meanwhile the tile at row `ahead` is fetched, a part at a time, so that memory and arithmetic overlap.
+    """
+    parts, part = directions.shape[0] // 3 * ((at.size + 3) >> 2), 0
+    for d in range(0, directions.shape[0], 3):
         out = floats_at(products + d * PITCH)
         for i in range(3 * _GAP):
             out[i] = 0.0
         for j in range(0, at.size, 4):
-            x = floats_at(tile + j * PITCH)
+            _fetch(panels, ahead, part, parts)
+            x, part = floats_at(tile + j * PITCH), part + 1
             a, b, c = (
                 _four(directions, d, at, j),
                 _four(directions, d + 1, at, j),
@@ -236,6 +233,31 @@ def _project(tile: int, at: Ints, directions: Floats, count: int, products: int)
                 out[i] = _add_dot(out[i], a, x0, x1, x2, x3)
                 out[i + _GAP] = _add_dot(out[i + _GAP], b, x0, x1, x2, x3)
                 out[i + 2 * _GAP] = _add_dot(out[i + 2 * _GAP], c, x0, x1, x2, x3)
+
+
+@helper
+def _fetch(panels: Ints, start: int, part: int, parts: int) -> None:
+    """Ask for one of `parts` stretches of a tile's rows. An address past the data does no harm."""
+    first, rows = start + part * TILE // parts, TILE // parts + 1
+    for k in range(panels.shape[0]):
+        step, across, columns = panels[k, 1], panels[k, 2], panels[k, 3]
+        for j in range(columns if step == 1 else 1 if 0 < step <= 2 * columns else 0):
+            for offset in range(0, 8 * rows * step, 64):
+                _prefetch(panels[k, 0] + 8 * (first * step + j * across) + offset)
+
+
+@intrinsic
+def _prefetch(context: Any, address: Any) -> Any:
+    """Start to bring the cache line at `address` into the second-level cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(values[0], pointer), word(0), word(2), word(1)])
+        return context.get_dummy_value()
+
+    return types.void(types.int64), emit
 
 
 @helper
@@ -255,7 +277,7 @@ def _weigh(products: int, count: int, numbers: Floats) -> tuple[float, float]:
     """Work out each row's jittered residual, pull and chance. Gives the sums of the loss and the gap."""
     tau, size, scale, above, below = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
     near, along, even, per_mass = numbers[5], numbers[6], numbers[7], 1 / numbers[8]
-    w, loss, gap = floats_at(products), 0.0, 0.0
+    w, floor, loss, gap = floats_at(products), numbers[9], 0.0, 0.0
     for i in range(count):
         true, mass, leverage = w[_TRUE + i], w[_MASS + i], 0.0
         for d in range(SKETCH):
@@ -264,8 +286,8 @@ def _weigh(products: int, count: int, numbers: Floats) -> tuple[float, float]:
         dual = tau - 1 if jittered < 0 else tau
         loss = add_product(loss, mass * true, tau - 1 if true < 0 else tau)
         gap = add_unordered(gap, mass * abs(true) if (true < 0) != (jittered < 0) else 0.0)
-        heaviness = mass * per_mass if mass * per_mass > 1 else 1.0
-        reach = (near * sqrt(leverage) + along * abs(w[_MOVE + i])) * heaviness
+        heft = mass * per_mass if mass * per_mass > 1 else 1.0
+        reach = (near * sqrt(leverage + floor) + along * abs(w[_MOVE + i])) * heft
         share = (below if jittered < 0 else above) * mass * (leverage + even)
         w[_CHANCE + i] = share + reach / (abs(jittered) + 1e-300)
         w[_JITTERED + i], w[_PULL + i] = jittered, mass * dual

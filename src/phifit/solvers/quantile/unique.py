@@ -14,9 +14,8 @@ from phifit.linalg.block import Block
 from phifit.linalg.hashing import uniform
 from phifit.linalg.rows import Rows
 from phifit.solvers.quantile.kept import Kept, Matrix
-from phifit.solvers.quantile.search import TIE, Optimum
+from phifit.solvers.quantile.reduced import TIE, Jitter, Optimum
 from phifit.solvers.quantile.simplex import simplex
-from phifit.solvers.quantile.survey import Jitter
 
 #: A unit step along an edge moves its own row by one; a row that moves by less than this stays put.
 STILL = 1e-8

@@ -9,7 +9,7 @@ from phifit.arrays import EPS, Floats, Ints
 from phifit.linalg.compensated import add_matrix_product
 from phifit.linalg.factor import Factor
 from phifit.solvers.quantile.kept import Matrix
-from phifit.solvers.quantile.search import Reduced, Step
+from phifit.solvers.quantile.reduced import Reduced, Step
 from phifit.solvers.quantile.simplex import Vertex, simplex
 
 
@@ -38,11 +38,12 @@ class VertexSolver:
         phi, linear = reduced.phi.turned(self.axes), reduced.linear @ self.axes
         basis = _basis_of(reduced)
         vertex = simplex(phi, reduced.residuals, reduced.weights, linear, reduced.tau, self.noise, basis)
-        if not vertex.optimal:
+        slack = 4 * self.noise * np.sqrt(np.einsum("ij,ij->i", vertex.edges, vertex.edges))
+        if not (vertex.optimal and _is_feasible(reduced, phi, linear, vertex, slack)):
             return Step(reduced.coef + self.axes @ vertex.step, None, reduced.offset, vertex.pivots)
-        return self._on_true_y(reduced, phi, vertex)
+        return self._on_true_y(reduced, phi, vertex, slack)
 
-    def _on_true_y(self, reduced: Reduced, turned: Matrix, vertex: Vertex) -> Step:
+    def _on_true_y(self, reduced: Reduced, turned: Matrix, vertex: Vertex, slack: Floats) -> Step:
         basis, edges = vertex.basis, self.axes @ vertex.edges.T
         rows, y, positions = reduced.phi.take(basis).array(), reduced.y[basis], reduced.positions[basis]
         coef, low = _through(rows, y, edges)
@@ -51,7 +52,6 @@ class VertexSolver:
         if tied.size > 2 * basis.size and (better := self._centred(reduced, turned, tied, coef)) is not None:
             coef, low = better, 0 * low
         offset = edges @ (y - rows @ coef + reduced.jitter.of(y, positions))
-        slack = 4 * self.noise * np.sqrt(np.einsum("ij,ij->i", vertex.edges, vertex.edges))
         return Step(coef, vertex.duals, offset, vertex.pivots, Corner(basis, positions, edges, slack, low))
 
     def _centred(self, reduced: Reduced, turned: Matrix, tied: Ints, coef: Floats) -> Floats | None:
@@ -64,13 +64,22 @@ class VertexSolver:
         return coef + self.axes @ np.linalg.lstsq(phi.gram(weights), phi.transposed(weights * left))[0]
 
 
+def _is_feasible(reduced: Reduced, phi: Matrix, linear: Floats, vertex: Vertex, slack: Floats) -> bool:
+    """Whether the duals balance, summed afresh, with those of the basis within their bounds."""
+    weights, basis = reduced.weights[vertex.basis], vertex.basis
+    missing = vertex.edges @ (phi.transposed(reduced.weights * vertex.duals) + linear)
+    leaning = weights * (vertex.duals[basis] - (reduced.tau - 0.5)) - missing
+    return bool((np.abs(leaning) <= 0.5 * weights + slack).all())
+
+
 def _basis_of(reduced: Reduced) -> Ints | None:
     """Where the last step's basis is among these rows, if all of it was kept."""
     if reduced.previous is None or reduced.previous.detail is None:
         return None
     wanted = reduced.previous.detail.positions
-    index = np.searchsorted(reduced.positions, wanted).clip(max=reduced.positions.size - 1)
-    return index if (reduced.positions[index] == wanted).all() else None
+    index = np.searchsorted(reduced.positions, wanted)
+    inside = (index < reduced.positions.size).all()
+    return index if inside and (reduced.positions[index] == wanted).all() else None
 
 
 def _through(rows: Floats, y: Floats, inverse: Floats) -> tuple[Floats, Floats]:
