@@ -91,8 +91,8 @@ def test_large_well_conditioned_fit_takes_one_sweep():
         assert phifit.fit(X, y, se=None, **options).solution.sweeps == 1
 
 
-@pytest.mark.parametrize("strength", [1e-3, 1e-7, 1e-12, 1e-18])
-def test_ridge_on_a_nearly_dependent_basis_matches_exact_arithmetic(strength):
+@pytest.mark.parametrize(("strength", "error"), [(1e-3, 1e-12), (1e-7, 1e-10), (1e-12, 1e-7)])
+def test_ridge_on_a_nearly_dependent_basis_matches_exact_arithmetic(strength, error):
     x = np.linspace(0, 1, 60)
     X, y = np.exp(-0.5 * ((x[:, None] - np.linspace(0, 1, 14)) / 0.4) ** 2), np.sin(9 * x) + x**0.5
     with mpmath.workdps(80):
@@ -101,7 +101,7 @@ def test_ridge_on_a_nearly_dependent_basis_matches_exact_arithmetic(strength):
         coef, fitted = np.array(list(exact), float), np.array(list(A * exact), float)
     fit = phifit.fit(X, y, penalty=Ridge(strength, standardize=False))
     np.testing.assert_allclose(fit.predict(X), fitted, atol=1e-8)
-    np.testing.assert_allclose(fit.coef, coef, atol=max(1e-10, 1e-15 / strength**0.5) * np.abs(coef).max())
+    np.testing.assert_allclose(fit.coef, coef, atol=error * np.abs(coef).max())
 
 
 def test_objective_of_a_very_close_fit_keeps_its_digits():

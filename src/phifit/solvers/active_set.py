@@ -104,7 +104,8 @@ class _Face:
         rounding, limits = 8 * EPS * np.abs(self.b).max(initial=0.0), self.limits
         clean = np.where((np.abs(self.b) <= rounding) & limits.rows.any(axis=0), 0.0, self.b)
         clean = limits.snapped(clean, rounding)
-        return clean if limits.excess(clean) <= max(_NOISE, limits.excess(self.b)) else self.b
+        face = replace(limits, equal=self.active)
+        return clean if face.excess(clean) <= max(_NOISE, face.excess(self.b)) else self.b
 
     def descend(self, one_at_a_time: bool) -> int:
         """Move to the optimum of this face, or of the smaller one that blocks the way. Returns the steps."""

@@ -122,7 +122,6 @@ def _program(problem: Problem) -> _Program:
         problem,
         sample,
         regulariser,
-        rank,
         origin,
         _directions(problem, sample, regulariser, factor),
         unit or 1.0,

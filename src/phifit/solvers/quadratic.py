@@ -6,6 +6,7 @@ from phifit.arrays import EPS, Floats, Mask
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.active_set import FEASIBLE, solve_active_set
 from phifit.solvers.bounded import bounded_path
+from phifit.solvers.echelon import Echelon
 
 _ROUNDING = 1024 * EPS
 
@@ -59,38 +60,64 @@ def kkt_residual(regulariser: Regulariser, coef: Floats, gradient: Floats, norms
 
     It is zero exactly where a feasible `coef` is the optimum (Karush, Kuhn and Tucker).
     """
+    norms = np.where(norms > 0, norms, 1.0)
+    return _left(regulariser, coef, gradient, best_multipliers(regulariser, coef, gradient, norms)) / norms
+
+
+def best_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats) -> Floats:
+    """For each row, the multiple that brings the gradient closest to optimality; 0 unless it is binding.
+
+    The free coefficients usually decide them. At a degenerate corner they do not, and a search does.
+    """
+    solved = np.zeros(regulariser.limits.size)
+    if not solved.size or not (binding := binding_rows(regulariser, coef)).any():
+        return solved
+    free, norms = ~regulariser.held(coef), np.where(norms > 0, norms, 1.0)
+    echelon = Echelon.of((regulariser.rows[binding] / norms)[:, free])
+    solved[binding] = (
+        -((gradient + regulariser.slopes(coef)[0]) / norms)[free][echelon.basic] @ echelon.mixing
+    )
+    solved = np.where(regulariser.equal, solved, np.maximum(solved, 0.0))
+
+    def worst(multipliers: Floats) -> float:
+        return float(np.abs(_left(regulariser, coef, gradient, multipliers) / norms).max())
+
+    if worst(solved) <= _ROUNDING * np.abs(gradient / norms).max():
+        return solved
+    searched = np.zeros(solved.size)
+    searched[binding] = _searched(regulariser, binding, coef, gradient, norms)
+    return min(solved, searched, key=worst)
+
+
+def _left(regulariser: Regulariser, coef: Floats, gradient: Floats, multipliers: Floats) -> Floats:
     least, greatest = regulariser.slopes(coef)
     parts = regulariser.l1 + regulariser.l2 * np.abs(coef)
-    if regulariser.limits.size:
-        multipliers = best_multipliers(regulariser, coef, gradient, norms)
+    if multipliers.size:
         gradient = gradient + multipliers @ regulariser.rows
         parts += np.abs(multipliers) @ np.abs(regulariser.rows)
     left = gradient + np.minimum(np.maximum(-gradient, least), greatest)
     # A penalty and multipliers that far outweigh the loss cancel each other only to their rounding.
-    return np.where(np.abs(left) > _ROUNDING * parts, left, 0.0) / np.where(norms > 0, norms, 1.0)
+    return np.where(np.abs(left) > _ROUNDING * parts, left, 0.0)
 
 
-def best_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats) -> Floats:
-    """For each row, the multiple that brings the gradient closest to optimality; 0 unless it is binding."""
-    multipliers = np.zeros(regulariser.limits.size)
-    if not regulariser.limits.size or not (binding := binding_rows(regulariser, coef)).any():
-        return multipliers
+def _searched(
+    regulariser: Regulariser, binding: Mask, coef: Floats, gradient: Floats, norms: Floats
+) -> Floats:
+    """Bounded least squares for the multipliers, with the subgradients of the held coefficients that object."""
     rows, floor = regulariser.rows[binding], np.where(regulariser.equal[binding], -np.inf, 0.0)
     least, greatest = regulariser.slopes(coef)
-    held, norms = regulariser.held(coef), np.where(norms > 0, norms, 1.0)
-    # Free coefficients usually decide the multipliers. At a degenerate corner, held ones must join in.
+    held, multipliers = regulariser.held(coef), np.zeros(len(rows))
     taking_part = rows.any(axis=0) & ~held
     while True:
-        at = np.flatnonzero(taking_part)
-        if at.size:
+        if (at := np.flatnonzero(taking_part)).size:
             cornered = at[held[at]]
             box = Regulariser.box(
                 np.r_[floor, least[cornered]], np.r_[np.full(len(rows), np.inf), greatest[cornered]]
             )
             root = np.hstack([rows[:, at].T, at[:, None] == cornered]) / norms[at, None]
             target = -(gradient + np.where(held, 0.0, least))[at] / norms[at]
-            multipliers[binding] = solve_active_set(root, target, box, box.feasible)[0][: len(rows)]
-        pulled = gradient + multipliers[binding] @ rows
+            multipliers = solve_active_set(root, target, box, box.feasible)[0][: len(rows)]
+        pulled = gradient + multipliers @ rows
         unmet = rows.any(axis=0) & ~taking_part & ((-pulled < least) | (-pulled > greatest))
         if not unmet.any():
             return multipliers
