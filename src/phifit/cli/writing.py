@@ -20,13 +20,14 @@ _RUNNABLE = r"^(\s*[-=+@]|[\t\r])"
 #: Signed numbers, with any grouping, and lone signs: these start so too, but are only values.
 _HARMLESS = r"^\s*[-+]+\s*$|^\s*[-+]?[\d.,' \u00a0\u202f]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*$"
 _SEPARATORS = {".csv": ",;", ".tsv": "\t", ".txt": ",;\t|", "": ",;\t|"}
+_SINKS = {".jsonl": "sink_ndjson", ".ndjson": "sink_ndjson", ".parquet": "sink_parquet"}
 
 
 def write_frames(
     batches: Iterator[tuple[pl.DataFrame, pl.DataFrame]], path: Path | None, dialect: Dialect | None
 ) -> None:
     """Write each pair side by side. Text keeps the input's separator and decimal mark, where the suffix allows."""
-    write = _writer("" if path is None else path.suffix.lower(), dialect or Dialect(",", "."))
+    write = _writer("" if path is None else path.suffix.lower(), dialect)
     frames = (cells.hstack(added) if cells.width else added for cells, added in batches)
     if path is None:
         write(frames, sys.stdout.buffer)
@@ -35,16 +36,16 @@ def write_frames(
         write(frames, stream)
 
 
-def _writer(suffix: str, dialect: Dialect) -> Callable[[Frames, IO[bytes]], None]:
+def _writer(suffix: str, dialect: Dialect | None) -> Callable[[Frames, IO[bytes]], None]:
     if suffix in _SEPARATORS:
-        allowed = _SEPARATORS[suffix]
+        allowed, dialect = _SEPARATORS[suffix], dialect or Dialect(",", ".")
         separator = dialect.separator if dialect.separator in allowed else allowed[0]
         return partial(_write_text, separator, dialect.decimal == ",")
-    if suffix not in _TYPED:
+    if suffix not in _SINKS:
         raise OptionError(
             f'Cannot write "{suffix}" files. Name one that ends in .csv, .tsv, .txt, .jsonl or .parquet.'
         )
-    return _TYPED[suffix]
+    return partial(_write_typed, _SINKS[suffix], dialect)
 
 
 def _write_text(separator: str, decimal_comma: bool, frames: Frames, stream: IO[bytes]) -> None:
@@ -75,19 +76,25 @@ def _as_text(cells: pl.Expr) -> pl.Expr:
     )
 
 
-def _write_json_lines(frames: Frames, stream: IO[bytes]) -> None:
-    for frame in frames:
-        stream.write(frame.write_ndjson().encode())
-
-
-def _write_parquet(frames: Frames, stream: IO[bytes]) -> None:
-    """A Parquet file cannot be appended to, so the batches wait on disk."""
+def _write_typed(sink: str, dialect: Dialect | None, frames: Frames, stream: IO[bytes]) -> None:
+    """The batches wait on disk, since a column of a text file is numbers only if all its cells are."""
     with TemporaryDirectory(prefix="phifit-") as folder:
         scans = []
         for number, frame in enumerate(frames):
             frame.write_ipc(part := Path(folder, str(number)))
             scans.append(pl.scan_ipc(part))
-        pl.concat(scans, how="diagonal_relaxed").sink_parquet(stream)
+        whole = pl.concat(scans, how="diagonal_relaxed")
+        getattr(whole if dialect is None else _with_numbers(whole, dialect.decimal), sink)(stream)
 
 
-_TYPED = {".jsonl": _write_json_lines, ".ndjson": _write_json_lines, ".parquet": _write_parquet}
+def _with_numbers(whole: pl.LazyFrame, decimal: str) -> pl.LazyFrame:
+    """Convert where nothing is lost: a code such as 007, or one of twenty digits, stays text."""
+    whole_number = r"[-+]?(0|[1-9]\d{0,14})"
+    patterns = {pl.Int64: whole_number, pl.Float64: rf"{whole_number}([{decimal}]\d+)?([eE][-+]?\d+)?"}
+    for dtype, pattern in patterns.items():
+        fits = whole.select(pl.selectors.string().str.contains(f"^{pattern}$").all()).collect(
+            engine="streaming"
+        )
+        chosen = pl.selectors.by_name([column.name for column in fits if column[0]])
+        whole = whole.with_columns(chosen.str.replace(",", ".").cast(dtype))
+    return whole

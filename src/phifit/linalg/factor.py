@@ -73,7 +73,7 @@ def exact_factor(gram: Floats, basis: Basis) -> Factor:
     width, side = basis.width, gram.shape[1]
     combinations, pivots = np.zeros((2, side, side)), np.zeros((2, side))
     high = gram[0].copy()
-    _eliminate(gram, _rounding(high, basis), width, combinations, pivots)
+    eliminate(gram, _rounding(high, basis), width, combinations, pivots)
     kept, residuals = pivots[0, :width] > 0, combinations[0, :width, :width]
     if kept.all():
         whiten, null = residuals.T / np.sqrt(pivots[0, :width]), residuals[:0].T
@@ -97,7 +97,7 @@ def _rounding(gram: Floats, basis: Basis) -> Floats:
 
 
 @kernel
-def _eliminate(gram: Floats, rounding: Floats, width: int, combinations: Floats, pivots: Floats) -> None:
+def eliminate(gram: Floats, rounding: Floats, width: int, combinations: Floats, pivots: Floats) -> None:
     """L·D·Lᵀ a column at a time, leaving out redundant columns and never eliminating by a response.
 
     Row j of `combinations` becomes the coefficients that make column j's residual on the kept columns

@@ -1,6 +1,7 @@
 """The rows of a fit as solvers see them: sweeps over complete blocks of [Φ | y] that carry weight."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -109,8 +110,14 @@ class Rows:
 
     def mapped(self, transform: Callable[[Block], Block]) -> "Rows":
         """These rows with each block transformed: reweighted for a fold or a bootstrap, say."""
-        rows = Rows(self.source, self.basis, self._build)
-        rows._transforms = (*self._transforms, transform)
+        rows = copy(self)
+        rows._census, rows._transforms = None, (*self._transforms, transform)
+        return rows
+
+    def costing(self, cells: int) -> "Rows":
+        """These rows in blocks cut as if each row made `cells` values, for a sweep that is slow per row."""
+        rows = copy(self)
+        rows._census, rows._cells = None, max(cells, self._cells)
         return rows
 
     def release(self) -> None:
@@ -132,12 +139,13 @@ class _Builder:
     def __call__(self, chunk: Chunk) -> tuple[Block, Census]:
         if not self.keeping:
             return self.fresh(chunk)
-        if (built := self.kept.get(chunk.rows)) is None:
+        key = chunk.size, chunk.rows if isinstance(chunk.rows, int) else chunk.rows[:1].tobytes()
+        if (built := self.kept.get(key)) is None:
             built = self.fresh(chunk)
             cost = _owned_bytes(built[0])
             if self.spent + cost <= KEPT_BYTES:
                 self.spent += cost
-                self.kept[chunk.rows] = built
+                self.kept[key] = built
         return built
 
     def fresh(self, whole: Chunk) -> tuple[Block, Census]:

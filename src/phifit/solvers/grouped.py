@@ -16,7 +16,7 @@ from phifit.jit import kernel
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
 from phifit.linalg.compensated import add_pairs, plus_product, times
-from phifit.linalg.factor import REDUNDANT_ROUNDINGS, RESOLUTION, _eliminate
+from phifit.linalg.factor import REDUNDANT_ROUNDINGS, RESOLUTION, eliminate
 from phifit.linalg.keys import Keyed, Keys, numbered, sum_by_key
 from phifit.linalg.rows import Rows
 
@@ -50,7 +50,7 @@ def solve_grouped(rows: Rows, by: str) -> Grouped:
     """The fit of each group. `rows` must serve nothing else, since their shift is taken away."""
     basis, width = rows.basis, rows.width
     basis.centre[0] = 0.0
-    keys, sums = sum_by_key(rows, partial(_block_sums, by), add_pairs)
+    keys, sums = sum_by_key(rows, partial(_block_sums, by), _add_pairs_at)
     count, side = keys.values.size, width + 1
     combinations, pivots = np.zeros((count, 2, side, side)), np.zeros((count, 2, side))
     shift, squares = np.zeros((count, side)), np.zeros((count, side + 1))
@@ -98,6 +98,10 @@ def _block_sums(by: str, block: Block) -> Keyed:
     return Keyed(keys, sums)
 
 
+def _add_pairs_at(total: Floats, index: Ints, sums: Floats) -> None:
+    total[:, index] = add_pairs(total.take(index, axis=1), sums)
+
+
 @kernel
 def _add_rows(columns: Floats, index: Ints, mass: Floats, out: Floats) -> None:
     for i in range(index.size):
@@ -137,7 +141,7 @@ def _solve_each(
             squares[group, a] = gram[0, a, a]
             rounding[a] = relative[a] * sqrt(gram[0, a, a])
         total, total_low, sum_y, sum_y_low = gram[0, y, y], gram[1, y, y], gram[0, y, 0], gram[1, y, 0]
-        _eliminate(gram, rounding, y, combinations[group], pivots[group])
+        eliminate(gram, rounding, y, combinations[group], pivots[group])
         if intercept:
             level = level_low = 0.0
             for a in range(y):

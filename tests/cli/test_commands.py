@@ -1,0 +1,183 @@
+"""The command line, as a user runs it."""
+
+import io
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import phifit
+from phifit.cli import main
+
+LECTURE, HOUSES, CALIBRATION = (phifit.example(name) for name in ("lecture", "houses", "calibration"))
+PRICE = "price ~ area + district"
+
+
+@pytest.fixture
+def run(capfd, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gc.set_threshold", lambda *_: None)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+
+    def run(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["phifit", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        sys.stdout.flush()
+        out, err = capfd.readouterr()
+        assert ended.value.code == code, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+def table(text, **options):
+    return pl.read_csv(io.StringIO(text), **options)
+
+
+def test_version_help_and_completion(run):
+    assert run("--version").out == f"phifit {phifit.__version__}\n"
+    assert "completion" in run("--help").out
+    assert all(flag in run("fit", "--help").out for flag in ("--loss", "--weights", "--counts", "--json"))
+
+
+def test_json_is_all_that_is_printed(run):
+    done = run("fit", LECTURE, "--loss", "l1", "--json")
+    result = json.loads(done.out)
+    assert_allclose([*result["coef"].values(), result["objective"]], [19 / 30, 2 / 3, 36 / 5])
+    assert {"se", "scale", "n", "notes"} <= set(result) and "y ~ x" in done.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--weights area --counts age", {"weights": "area", "counts": "age"}),
+        ("--loss huber --k 2 --scale mad", {"loss": phifit.Huber(2, "mad")}),
+        ("--loss mm --efficiency 0.85", {"loss": phifit.MM(0.85)}),
+        ("--se HC3", {"se": "HC3"}),
+        ("--se none --solver gd", {"se": None, "solver": "gd"}),
+        ("--cluster age", {"cluster": "age"}),
+        ("--penalty elastic-net --strength 2 --l1-ratio .3 --factors area=0 --no-standardize",
+         {"penalty": phifit.ElasticNet(2, 0.3, standardize=False, factors={"area": 0})}),
+        ("--penalty lasso --seed 3", {"penalty": phifit.Lasso("auto"), "seed": 3}),
+        ("--constraints area<=2 --constraints Intercept>=0", {"constraints": ["area<=2", "Intercept>=0"]}),
+    ],
+)  # fmt: skip
+def test_flags_are_the_library_options(run, flags, options):
+    printed = json.loads(run("fit", HOUSES, PRICE, "--json", *flags.split()).out)
+    assert printed == phifit.fit(PRICE, HOUSES, **options).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("flags", "fit"),
+    [
+        ("", lambda *given: phifit.fit(*given)),
+        ("--quantiles 0.1,0.9", lambda *given: phifit.fit_quantiles(*given, [0.1, 0.9])),
+        ("--kernel matern", lambda *given: phifit.fit_kernel(*given, kernel="matern")),
+        ("--by district", lambda *given: phifit.fit_groups(*given, by="district")),
+    ],
+)
+def test_every_kind_is_printed_drawn_saved_and_predicts(run, tmp_path, flags, fit):
+    files = ["--save", "m.json", "--plot", "p.png", "--report", "r.html"]
+    assert "area" in run("fit", HOUSES, "price ~ area", *flags.split(), *files).out
+    assert json.loads(run("fit", HOUSES, "price ~ area", *flags.split(), "--json").out)
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG") and "<html" in (
+        tmp_path / "r.html"
+    ).read_text()
+    predicted = table(run("predict", "m.json", HOUSES).out)
+    assert predicted[:, :5].equals(pl.read_csv(HOUSES))
+    assert_allclose(
+        predicted[:, 5:].to_numpy().squeeze(), fit("price ~ area", HOUSES).predict(HOUSES), rtol=1e-13
+    )
+
+
+def test_compare(run):
+    assert "huber" in run("compare", LECTURE, "y ~ x").out
+    assert "mm" not in json.loads(run("compare", LECTURE, "--losses", "l2,l1", "--json").out).get("fits", {})
+
+
+def test_a_wide_file_gets_a_suggestion_that_works(run):
+    error = run("fit", HOUSES, code=1).err
+    assert "district (text)" in error and "sold (date)" in error
+    run("fit", HOUSES, error.split("'")[-2])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["y ~ z"], 'No column "z"'),
+        (["y ~ x +"], "formula"),
+        (["--loss", "q2"], "between 0 and 1"),
+        (["--k", "2"], "--k does not apply to --loss l2"),
+        (["--strength", "2"], "without --penalty"),
+        (["--step", "2"], "without --solver gd"),
+        (["--kernel", "rbf", "--loss", "l1"], "--loss does not apply to --kernel"),
+        (["--quantiles", "0.1", "--penalty", "ridge"], "to --quantiles"),
+        (["--quantiles", "a,b"], "Give numbers"),
+        (["--plot", "fit.doc"], "picture format"),
+        (["--equation", "exel"], 'Did you mean "excel"'),
+        (["--save", "nowhere/m.json"], "folder that exists"),
+        (["--save", LECTURE], "would be overwritten"),
+    ],
+)
+def test_errors_are_plain(run, arguments, message):
+    done = run("fit", LECTURE, *arguments, code=1)
+    assert message in done.err and done.out == ""
+
+
+def test_predict_keeps_cells_and_defuses_formulas(run, tmp_path):
+    run("fit", LECTURE, "--save", "m.json")
+    (tmp_path / "new.csv").write_text("=name;X;fit\n=1+1;-1,5;007\n-2+3;;b\n@x;2,0;-3\n")
+    run("predict", "m.json", "new.csv", "--interval", "prediction", "-o", "out.csv")
+    out = pl.read_csv(tmp_path / "out.csv", separator=";", infer_schema=False)
+    assert out.columns == ["'=name", "X", "fit", "fit_phifit", "lower", "upper"]
+    assert out[:, :3].rows() == [("'=1+1", "-1,5", "007"), ("'-2+3", None, "b"), ("'@x", "2,0", "-3")]
+    numbers = out[:, 3:].select(pl.all().str.replace(",", ".").cast(float)).to_numpy()
+    assert_allclose(
+        numbers, phifit.fit("y ~ x", LECTURE).interval([-1.5, np.nan, 2], "prediction").to_numpy()
+    )
+
+
+@pytest.mark.parametrize("suffix", ["tsv", "jsonl", "parquet"])
+def test_predict_writes_other_formats(run, tmp_path, suffix):
+    run("fit", HOUSES, PRICE, "--save", "m.json")
+    run("predict", "m.json", HOUSES, "-o", f"out.{suffix}")
+    again = phifit.fit("fit ~ area + district", tmp_path / f"out.{suffix}")
+    assert_allclose(again.coef, phifit.load(tmp_path / "m.json").coef, rtol=1e-10)
+
+
+def test_predict_never_leaves_part_of_a_file(run, tmp_path):
+    run("fit", HOUSES, PRICE, "--save", "m.json")
+    (tmp_path / "new.csv").write_text("area,district\n50,north\n60,moon\n")
+    (tmp_path / "out.csv").write_text("before")
+    assert '"moon" at line 3' in run("predict", "m.json", "new.csv", "-o", "out.csv", code=1).err
+    assert "overwritten" in run("predict", "m.json", "new.csv", "-o", "./new.csv", code=1).err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.json", "new.csv", "out.csv"]
+    assert (tmp_path / "out.csv").read_text() == "before"
+
+
+def test_inverse(run, tmp_path):
+    run("fit", CALIBRATION, "signal ~ poly(concentration, 2)", "--loss", "mm", "--save", "m.json")
+    (tmp_path / "new.csv").write_text("sample,signal\na,0.5\nb,9\n")
+    out, model = table(run("predict", "m.json", "new.csv", "--inverse").out), phifit.load(tmp_path / "m.json")
+    assert_allclose(model.predict(out["concentration"][:1]), 0.5)
+    assert out["lower"][0] < out["concentration"][0] < out["upper"][0]
+    assert out["concentration"][1] is None and "range" in out["note"][1]
+
+
+def test_a_model_of_arrays_reads_its_names(run, tmp_path):
+    phifit.fit([[0, 1], [1, 0], [2, 2], [3, 1]], [4, 3, 11, 10]).save(tmp_path / "m.json")
+    (tmp_path / "new.csv").write_text("x1,x0\n10,1\n")
+    assert_allclose(table(run("predict", "m.json", "new.csv").out)["fit"], 33)
+
+
+def test_in_a_pipe(tmp_path):
+    program = f'"{sys.executable}" -m phifit'
+    script = f"{program} example lecture | {program} fit - --save m.json >&2 && echo 'x\n0' | {program} predict m.json"
+    done = subprocess.run(script, shell=True, cwd=tmp_path, capture_output=True, text=True)
+    assert_allclose(table(done.stdout)["fit"], 709693 / 567560)
