@@ -204,6 +204,13 @@ def test_missing_markers_are_reported_by_line(save):
     assert '"EU", "eu"' in notes
 
 
+def test_serial_dates_are_numbers_with_a_note(save):
+    columns, _, notes = contents(read(save("Date,salary\n43833,43833\n43875,43875\n")))
+    assert columns["Date"] == [43833, 43875]
+    assert '"Date" is read as plain numbers' in notes
+    assert "salary" not in notes
+
+
 def test_categories_are_spelt_as_in_a_frame(save):
     path = save("a;b;c;d\n1,0;01;true;1\n2,5;02;FALSE;2\nNA;10;true;x\n")
     columns = contents(read(path), labels=list("abcd"))[0]

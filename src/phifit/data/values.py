@@ -18,10 +18,13 @@ from phifit.errors import DataError
 
 NUMBERS, DATES, LABELS = ColumnType("number"), ColumnType("date"), ColumnType("label")
 BOOLEAN_LEVELS = ("False", "True")
+ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:([ T])[0-9]{2}:[0-9]{2}(:[0-5][0-9](?:\.[0-9]{1,6})?)?(Z?))?"
 
 _DAY, _EPOCH = np.timedelta64(1, "D"), np.datetime64(0, "D")
 #: Distinct texts to look at before concluding that a column holds no numbers.
 _LEVELS_PROBED = 64
+#: More distinct whole numbers than this are identifiers, too many to search for stray text.
+_LEVELS_SEARCHED = 100_000
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _SORTS: tuple[tuple[Any, str], ...] = (
     (str | bytes, "text"),
@@ -86,6 +89,15 @@ def in_days(values: np.ndarray) -> Floats:
         return values // _DAY + (values % _DAY) / _DAY
 
 
+def iso_days(texts: Sequence[str]) -> Floats:
+    """The plainest ISO dates, read in bulk, and NaN for other texts; or for all, if a date does not exist."""
+    match = re.compile(ISO).fullmatch
+    try:
+        return in_days(np.array([text.rstrip("Z") if match(text) else "NaT" for text in texts], "M8[us]"))
+    except ValueError:
+        return np.full(len(texts), np.nan)
+
+
 def unusable(name: str, what: object) -> DataError:
     """The error for a column that is neither numbers, dates nor labels."""
     return DataError(f'Column "{name}" holds {what} values. Convert it to real numbers, dates or text.')
@@ -118,7 +130,7 @@ def object_column(name: str, values: Sequence[Any], label: bool) -> Column:
 def text_column(name: str, labels: Labels, label: bool) -> Column:
     """Text as categories, unless it is ISO dates, or measurements that a stray word has turned to text."""
     if not label and any(map(_ISO_DATE.match, labels.levels[:_LEVELS_PROBED])):
-        days = _iso_days(name, labels)
+        days = _dates(name, labels)
         if days is not None:
             return Column(days, len(days), DATES)
     if not label and any(map(NUMBER.fullmatch, labels.levels[:_LEVELS_PROBED])):
@@ -176,22 +188,27 @@ def _mixed(name: str, codes: Ints, distinct: Sequence[Any]) -> DataError:
     return StrayValueError(name, f"{usual}s", distinct[odd], int(np.argmax(codes == odd)))
 
 
-def _iso_days(name: str, labels: Labels) -> Floats | None:
+def _dates(name: str, labels: Labels) -> Floats | None:
     """The dates that the labels spell, or None if most spell none."""
     from phifit.data.text.dates import read_date
 
-    days = [read_date(level, "ymd") if _ISO_DATE.match(level) else None for level in labels.levels]
-    strays = np.array([day is None for day in days] + [False])[labels.codes]
-    if 2 * days.count(None) >= len(days):
+    days = iso_days(labels.levels)
+    for code in np.flatnonzero(np.isnan(days)):
+        if _ISO_DATE.match(labels.levels[code]):
+            days[code] = np.float64(read_date(labels.levels[code], "ymd"))
+    strays = np.append(np.isnan(days), False)[labels.codes]
+    if 2 * np.isnan(days).sum() >= len(days):
         return None
     if strays.any():
         row = int(np.argmax(strays))
         raise StrayValueError(name, "dates", labels.levels[labels.codes[row]], row)
-    return np.array([*days, None], np.float64)[labels.codes]
+    return np.append(days, np.nan)[labels.codes]
 
 
 def _refuse_numbers_as_text(name: str, labels: Labels) -> None:
     """Codes such as "1" and "2" are categories; mostly numbers, or fractions that hardly repeat, are not."""
+    if len(labels.levels) > _LEVELS_SEARCHED and all(map(str.isdigit, labels.levels[:_LEVELS_PROBED])):
+        return
     numeric = np.array([NUMBER.fullmatch(level) is not None for level in labels.levels])
     counts = np.bincount(labels.codes[labels.codes >= 0], minlength=len(numeric))
     strays = np.append(~numeric, False)[labels.codes]

@@ -17,6 +17,7 @@ from phifit.errors import DataError
 
 _NOUNS = {"number": "numbers", "date": "dates", "time": "times", "boolean": "true and false"}
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_DATE_NAME = re.compile(r"date|datum|fecha|day|month|time|when", re.IGNORECASE)
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 #: Distinct labels that are looked at to see whether a column of text has turned into one of numbers.
 _LABELS_PROBED = 50
@@ -109,6 +110,11 @@ class ValueColumn:
         values = np.full(grid.size, np.nan) if plain is None else grid.values(self.position, plain)
         if self._sort == "time":
             remarks.add(f'The times in column "{self._name}" count in days')
+        if self._sort == "number" and _DATE_NAME.search(self._name) and _are_serial_dates(values):
+            remarks.add(
+                f'Column "{self._name}" is read as plain numbers. If they are the dates of a spreadsheet, '
+                "they count days from 1899-12-30, not from 1970"
+            )
         if not np.isnan(values).any():
             return values
         rows = np.flatnonzero(np.isnan(values))
@@ -190,6 +196,12 @@ class ValueColumn:
             f'Column "{self._name}" holds {_NOUNS[self._sort]}, but line {line} of {self._file} has '
             f'"{text[:60]}". {remedy}'
         )
+
+
+def _are_serial_dates(values: Floats) -> bool:
+    """Whether all are between the serial numbers of 1954 and 2064."""
+    known = values[~np.isnan(values)]
+    return bool(known.size and known.min() > 20_000 and known.max() < 60_000)
 
 
 def _remark_markers(

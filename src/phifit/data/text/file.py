@@ -23,7 +23,7 @@ HEAD_BYTES, HEAD_LINES = 1 << 15, 200
 BULK_BYTES, POLARS_FILE_BYTES = 1 << 14, 1 << 20
 #: Rows of the head in which other columns are searched for a decimal mark.
 _ROWS_FOR_DECIMAL = 30
-_JSON_START = re.compile(r'\s*\{\s*["}]')
+_JSON_START = re.compile(r'(?:(?:#|//|```).*\n)*\s*\{\s*["}]')
 _JSON_ARRAY = re.compile(r"\s*\[\s*\{")
 
 

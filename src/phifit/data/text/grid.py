@@ -9,12 +9,11 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.data.labels import coded
-from phifit.data.values import in_days
+from phifit.data.values import iso_days
 
 #: The commonest ways to write a value, which a grid reads a column at a time.
 Plain = Literal["whole", "point", "comma", "iso"]
 
-ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:([ T])[0-9]{2}:[0-9]{2}(:[0-5][0-9](?:\.[0-9]{1,6})?)?(Z?))?"
 _NOT_PLAIN = {
     "whole": re.compile(r"[^0-9+\- ]"),
     "point": re.compile(r"[^0-9eE+\-. ]"),
@@ -48,12 +47,9 @@ class ListGrid:
 
     def values(self, position: int, plain: Plain) -> Floats:
         texts = self._column(position)
+        if plain == "iso":
+            return iso_days(texts)
         with suppress(ValueError):
-            if plain == "iso":
-                match = re.compile(ISO).fullmatch
-                return in_days(
-                    np.array([text.rstrip("Z") if match(text) else "NaT" for text in texts], "M8[us]")
-                )
             odd = _NOT_PLAIN[plain].search
             if odd("".join(texts)):
                 texts = ["" if odd(text) else text for text in texts]
