@@ -65,7 +65,7 @@ def test_a_line_with_its_points_outliers_and_bands():
 
 def test_each_category_has_its_own_line():
     ax = phifit.fit("price ~ area * district", HOUSES).plot(outliers=False)
-    assert legend(ax) == ["centre", "north", "river"]
+    assert legend(ax) == ["centre", "north", "river", "95% confidence"]
     for line in ax.lines:
         own = HOUSES.filter(pl.col("district") == line.get_label())
         expected = np.polyval(np.polyfit(own["area"], own["price"], 1), line.get_xdata())
@@ -149,6 +149,21 @@ def test_groups_have_a_line_each():
     np.testing.assert_allclose(
         groups.plot("coefficients", terms="area").lines[0].get_ydata(), groups.coef[:, 1]
     )
+
+
+def test_loaded_groups_are_drawn_over_given_limits():
+    groups = phifit.fit_groups("price ~ area", HOUSES, by="district")
+    lines = pickle.loads(pickle.dumps(groups)).plot(limits={"area": (0, 100)}).lines
+    np.testing.assert_allclose([line.get_ydata()[0] for line in lines], groups.coef[:, 0])
+
+
+def test_a_figure_that_is_a_cells_value_is_not_shown_again(monkeypatch):
+    figure = phifit.fit("y ~ x", LECTURE).plot("diagnostics")
+    figure._repr_html_()
+    assert plt.fignum_exists(figure.number)
+    monkeypatch.setattr(matplotlib, "get_backend", lambda: "inline")
+    figure._repr_html_()
+    assert not plt.fignum_exists(figure.number)
 
 
 def test_one_of_several_responses():

@@ -63,6 +63,12 @@ def test_every_kind_of_result_has_a_report(make, pictures):
     assert page.texts.get("li", []) == list(result.notes)
 
 
+def test_too_few_rows_are_not_declared_free_of_outliers():
+    fit = phifit.fit("y ~ x", {"x": [0, 1, 2], "y": [0, 9, 1]})
+    paragraphs = Page(report_html(fit)).texts["p"]
+    assert fit.outlier_rule.notes[0] in paragraphs and not any("No row lies" in text for text in paragraphs)
+
+
 def test_users_text_stays_text():
     name, label = '"><script>温度{{7*7}}', "</td><b>&amp;\x07"
     data = {name: [1, 3, 2, 5, 4, 7, 6, 9], "x": range(8), "g": ["!", label] * 4}

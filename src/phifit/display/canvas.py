@@ -31,7 +31,7 @@ class Picture(Figure):
             from matplotlib import pyplot
 
             pyplot.close(self)
-        return super()._repr_html_()  # type: ignore[misc]
+        return super()._repr_html_()
 
 
 class Canvas:
@@ -148,7 +148,8 @@ def rings(count: int) -> dict[str, Any]:
 def caption(ax: Any, text: str) -> None:
     """A remark in the bottom right corner."""
     if text:
-        place = {"xycoords": "axes fraction", "xytext": (0, 2), "textcoords": "offset points"}
+        place: dict[str, Any] = {"xycoords": "axes fraction", "xytext": (0, 2), "textcoords": "offset points"}
+        place["bbox"] = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
         ax.annotate(
             literal(text, 90), (1, 0), ha="right", va="bottom", fontsize="x-small", color=GREY, **place
         )

@@ -91,6 +91,7 @@ def by_group(canvas: Canvas, table: Table, by: str, terms: Sequence[str] | None,
         name_axes(ax, f"{by}, in order of the estimate", name)
         if named:
             set_up(ax.xaxis, Input(by, "label", tuple(str(keys[row]) for row in rows)))
+            ax.set_xlim(-0.5, rows.size - 0.5)
     legend(canvas.axes[0])
     canvas.title(f"Coefficients by {by}", remark)
 

@@ -1,6 +1,7 @@
 """The picture of a fit: a curve for one input, a surface for two, and a panel per input for more."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ def draw(canvas: Canvas, subject: Subject, request: Request) -> None:
     if omitted := not asked and count < len(chosen):
         chosen = _strongest(scene, chosen, count)
     axes = canvas.panels(len(chosen) or 1, share_y=True)
-    for ax, at in zip(axes, chosen or [None], strict=True):
+    for ax, at in zip_longest(axes, chosen):
         Panel(ax, scene, style, at, hue).draw()
     legend(axes[0], None if hue is None else space.inputs[hue].name)
     canvas.title(subject.title, f"{count} of {len(space.inputs):,} inputs" if omitted else subject.remark)

@@ -83,7 +83,7 @@ def _cloud(ax: Any, points: Points, x: Floats, y: Floats) -> None:
     flagged = points.flagged
     ax.scatter(x, y, color=COLOURS[0], **dots(points.size))
     if flagged.any():
-        ax.scatter(x[flagged], y[flagged], **rings(flagged.sum()))
+        ax.scatter(x[flagged], y[flagged], **rings(points.outliers))
     name_flagged(ax, points, x, y)
     caption(ax, points.remark)
 

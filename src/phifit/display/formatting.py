@@ -95,4 +95,4 @@ def _cell(value: Any, digits: int) -> str:
         return ""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else ""
-    return number(value, digits) if isinstance(value, float | np.floating) else plain(value)
+    return number(float(value), digits) if isinstance(value, float | np.floating) else plain(value)

@@ -12,10 +12,11 @@ from phifit.display.diagnostics import name_flagged
 from phifit.display.scene import Scene
 from phifit.display.space import Input
 
-#: The most curves of a fan that are drawn as lines and named.
-FAN_LINES = 7
+#: A fan of many levels draws lines at those nearest to these.
+FAN_LINES = 0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0
 #: The part of a category's slot on an axis that its marks take.
 SLOT = 0.7
+BAND_ALPHAS = {"confidence": 0.22, "prediction": 0.1}
 #: Marks the curves, so that a later picture on the same axes takes the next colour.
 _CURVE = "phifit-curve"
 #: Multiples of this spread evenly over (0, 1), so they jitter points without clumps.
@@ -52,12 +53,24 @@ class Panel:
         self.ax.set_ylabel(literal(self.subject.response) + (", other inputs held" if adjusted else ""))
         for group in range(len(self.groups)):
             self._model(group)
-        if self.hue is not None and len(self.subject.labels) > 1 and not self.subject.levels:
-            # Colours stand for the levels, so the legend needs a key to the dashes.
-            for label, dash in zip(self.subject.labels, cycle(DASHES)):
-                self.ax.plot([], [], color=GREY, linestyle=dash, label=literal(label))
+        if self.hue is not None:
+            self._grey_key()
         if self.style.data and self.scene.points is not None:
             self._data()
+
+    def _grey_key(self) -> None:
+        """Where colours stand for levels, the legend explains the bands and dashes in grey."""
+        for kind in self.style.bands:
+            self.ax.fill(
+                [], [], color=GREY, alpha=BAND_ALPHAS[kind], linewidth=0, label=self._band_name(kind)
+            )
+        if len(self.subject.labels) > 1 and not self.subject.levels:
+            for label, dash in zip(self.subject.labels, cycle(DASHES)):
+                self.ax.plot([], [], color=GREY, linestyle=dash, label=literal(label))
+
+    def _band_name(self, kind: str) -> str:
+        unit = " at weight 1" if kind == "prediction" and self.subject.weighted else ""
+        return f"{100 * self.style.level:g}% {kind}{unit}"
 
     def _model(self, group: int) -> None:
         scene, subject = self.scene, self.subject
@@ -70,9 +83,9 @@ class Panel:
         x, tint = self._placed(grid, group), colour(self.earlier + group)
         for kind in self.style.bands:
             low, high = subject.limits(rows, kind, self.style.level).T
-            unit = " at weight 1" if kind == "prediction" and subject.weighted else ""
-            label = f"{100 * self.style.level:g}% {kind}{unit}" if self.hue is None else None
-            self._shade(x, low, high, tint, 0.1 if kind == "prediction" else 0.22, label)
+            self._shade(
+                x, low, high, tint, BAND_ALPHAS[kind], self._band_name(kind) if self.hue is None else None
+            )
         curves = subject.curves(rows).T
         if len(subject.levels):
             self._fan(x, curves, tint, group)
@@ -97,32 +110,27 @@ class Panel:
         return np.unique(grid.clip(seen.min(), seen.max()))
 
     def _fan(self, x: Any, curves: Floats, tint: str, group: int) -> None:
-        order = np.argsort(self.subject.levels)
-        pairs = len(order) // 2
+        levels, pairs = np.array(self.subject.levels), len(curves) // 2
         for inner in range(pairs):
-            self._shade(
-                x, curves[order[inner]], curves[order[-1 - inner]], tint, 1 - 0.6 ** (1 / (pairs + 1))
-            )
-        lines = np.linspace(0, len(order) - 1, min(len(order), FAN_LINES)).round().astype(int)
-        for index in order[lines]:
-            middle = index == order[lines[len(lines) // 2]]
-            label = self.groups[group] if middle else ""
-            self._line(
-                x,
-                curves[index],
-                label,
-                color=tint,
-                linewidth=2 if middle else 0.9,
-                gid=_CURVE if middle else None,
-            )
+            self._shade(x, curves[inner], curves[-1 - inner], tint, 1 - 0.6 ** (1 / (pairs + 1)))
+        lines = np.arange(levels.size)
+        if levels.size > len(FAN_LINES):
+            lines = np.unique(np.abs(levels[:, None] - FAN_LINES).argmin(axis=0))
+        for index in lines:
+            if index == np.abs(levels - 0.5).argmin():
+                self._line(x, curves[index], self.groups[group], color=tint, linewidth=2, gid=_CURVE)
+            else:
+                self._line(x, curves[index], "", color=tint, linewidth=0.9)
         if group == len(self.groups) - 1 and (self.hue is None or self.discrete):
-            self._name_ends(x[-1], curves[order[lines], -1], [self.subject.labels[at] for at in order[lines]])
+            self._name_ends(x[-1], curves[lines, -1], [self.subject.labels[at] for at in lines])
 
     def _name_ends(self, x: Any, ends: Floats, labels: list[str]) -> None:
         """Label each curve at its right end, unless that would overprint the one below."""
         self.ax.autoscale_view()
         room, last = 0.05 * np.ptp(self.ax.get_ylim()), -np.inf
         x = x + SLOT / len(self.groups) / 2 if self.discrete else x
+        self.ax.update_datalim([(x + 0.07 * np.ptp(self.ax.get_xlim()), 0)], updatey=False)
+        self.ax.autoscale_view()
         for end, label in zip(ends, labels, strict=True):
             if abs(end - last) > room:
                 place = {
@@ -167,6 +175,6 @@ class Panel:
         tints = GREY if self.hue is None else [colour(self.earlier + one) for one in group]
         self.ax.scatter(x, y, color=tints, zorder=2, **dots(points.size))
         if flagged.any():
-            self.ax.scatter(x[flagged], y[flagged], label=self.subject.flag, **rings(flagged.sum()))
+            self.ax.scatter(x[flagged], y[flagged], label=self.subject.flag, **rings(points.outliers))
         name_flagged(self.ax, points, x, y)
         caption(self.ax, points.remark)

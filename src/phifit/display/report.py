@@ -66,6 +66,8 @@ def report_html(result: Any, title: str | None = None) -> str:
         equations=_equations(result),
         outliers=points.outliers if points and searched else None,
         flagged=flagged_rows(subject, SHOWN_ROWS),
+        caveats=result.outlier_rule.notes if searched and result.kind == "fit" else (),
+        unsearched=points is not None and not searched and result.kind == "fit" and result.coef.ndim == 1,
         differing=result.kind == "comparison",
         diagnostics=list(_diagnostic_images(result, subject)),
         details=list(_detail_images(result)),

@@ -92,7 +92,11 @@ def _of_block(
     index = _chosen(space, space.columns(block.chunk, BOUNDED_INPUTS), figures, share)
     kept = {name: values[index] for name, values in figures.items()}
     return Points(
-        space.matrix(block.chunk.take(index)), kept, share, total, np.count_nonzero(figures.get("outlier", 0))
+        space.matrix(block.chunk.take(index)),
+        kept,
+        share,
+        total,
+        int(np.count_nonzero(figures.get("outlier", 0))),
     )
 
 

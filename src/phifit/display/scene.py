@@ -13,6 +13,8 @@ from phifit.errors import OptionError
 CURVE_POINTS = 240
 #: Inputs whose effects are measured in one prediction.
 BATCH = 100
+#: The values at which an input's effect is measured. Of many inputs, only the two ends are.
+PROBES, MANY_INPUTS = 9, 500
 
 
 class Scene:
@@ -24,7 +26,7 @@ class Scene:
         for at, ends in self.limits.items():
             self.limits[at] = self._checked(at, ends)
 
-    def range(self, at: int) -> tuple[float, float]:
+    def span(self, at: int) -> tuple[float, float]:
         name = self.inputs[at].name
         if at in self.limits:
             return self.limits[at]
@@ -37,27 +39,29 @@ class Scene:
             )
         return self.subject.ranges[name]
 
-    def grid(self, at: int, size: int = CURVE_POINTS) -> Floats:
+    def grid(self, at: int) -> Floats:
         """Every level; or even steps, and as many again where the data lies, for skewed inputs."""
         if levels := self.inputs[at].levels:
             return np.arange(len(levels), dtype=float)
-        low, high = self.range(at)
-        even = np.linspace(low, high, size)
+        low, high = self.span(at)
+        even = np.linspace(low, high, CURVE_POINTS)
         if self.points is None:
             return even
-        seen = np.sort(self.points.inputs[:, at])[:: self.points.size // size + 1]
+        seen = np.sort(self.points.inputs[:, at])[:: self.points.size // CURVE_POINTS + 1]
         return np.union1d(even, seen[(low <= seen) & (seen <= high)])
 
     @cached_property
     def typical(self) -> Floats:
         """Each input's median or commonest level. Without data, its midrange or its first level."""
-        values = np.zeros(len(self.inputs))
+        if self.points is None:
+            return np.array(
+                [0.0 if one.levels else np.mean(self.span(at)) for at, one in enumerate(self.inputs)]
+            )
+        seen = self.points.inputs[self.points.random]
+        values = np.median(seen, axis=0)
         for at, column in enumerate(self.inputs):
-            if self.points is None:
-                values[at] = 0 if column.levels else np.mean(self.range(at))
-            else:
-                seen = self.points.inputs[self.points.random, at]
-                values[at] = np.bincount(seen.astype(int)).argmax() if column.levels else np.median(seen)
+            if column.levels:
+                values[at] = np.bincount(seen[:, at].astype(int)).argmax()
         return values
 
     def held(self, varying: Mapping[int, Any]) -> Floats:
@@ -78,14 +82,20 @@ class Scene:
 
     def by_effect(self) -> Ints:
         """The inputs, starting with the one over whose range the prediction moves most."""
-        effects: list[float] = []
-        for start in range(0, len(self.inputs), BATCH):
-            parts = [
-                self.held({at: self.grid(at, 5)}) for at in range(len(self.inputs))[start : start + BATCH]
-            ]
-            values = np.split(self._central(np.concatenate(parts)), np.cumsum(list(map(len, parts)))[:-1])
-            effects += [np.fmax.reduce(part) - np.fmin.reduce(part) for part in values]
-        return np.argsort(-np.array(effects), kind="stable")
+        every = range(len(self.inputs))
+        effects = [self._effects(every[start : start + BATCH]) for start in every[::BATCH]]
+        return np.argsort(-np.concatenate(effects), kind="stable")
+
+    def _effects(self, inputs: range) -> Floats:
+        probes = PROBES if len(self.inputs) <= MANY_INPUTS else 2
+        grids = [
+            self.grid(at) if self.inputs[at].levels else np.linspace(*self.span(at), probes) for at in inputs
+        ]
+        sizes = np.array([grid.size for grid in grids])
+        rows = np.tile(self.typical, (sizes.sum(), 1))
+        rows[np.arange(len(rows)), np.repeat(inputs, sizes)] = np.concatenate(grids)
+        values, starts = self._central(rows), np.cumsum(sizes) - sizes
+        return np.fmax.reduceat(values, starts) - np.fmin.reduceat(values, starts)
 
     @cached_property
     def _fitted(self) -> Floats:

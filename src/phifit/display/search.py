@@ -63,6 +63,7 @@ def descent(canvas: Canvas, fit: "Fit") -> None:
 
     The other coefficients are held at their last values. With only one, the loss is a curve.
     """
+    assert fit.solution.history is not None
     history, valley = np.nan_to_num(fit.solution.history), _Valley(fit)
     travel = np.ptp(history, axis=0) * np.linalg.norm(valley.phi, axis=0)
     pair = np.sort(np.argsort(-travel, kind="stable")[:2])

@@ -49,7 +49,7 @@ class Space:
             )
         return self.names.index(name)
 
-    def columns(self, chunk: Chunk, limit: int | None = None) -> list[Floats]:
+    def columns(self, chunk: Chunk, limit: int | None = None) -> list[Any]:
         """The chunk's first `limit` inputs."""
         if self.stacked:
             matrix = chunk.columns["X"][:, :limit]

@@ -17,8 +17,8 @@ from phifit.errors import DataError
 class Subject:
     """`predict` gives rows × `labels` for what `space.new` makes, and `band` gives rows × (lower, upper).
 
-    `levels` are the quantiles that the curves follow, if they are a fan. `ranges` holds what a model
-    remembers of its inputs, for when it has no data to `draw`.
+    `levels` are the ascending quantiles that the curves follow, if they are a fan. `ranges` holds what
+    a model remembers of its inputs, for when it has no data to `draw`.
     """
 
     space: Space

@@ -19,8 +19,8 @@ from phifit.linalg.block import Block
 if TYPE_CHECKING:
     from phifit.results.fit import Fit
 
-#: Finding outliers takes a robust fit, whose cost goes with rows · terms². Past this it must be asked for.
-OUTLIER_WORK = 5e7
+#: Finding outliers takes a robust fit, which costs rows · terms². Past these it must be asked for.
+OUTLIER_ROWS, OUTLIER_WORK = 1_000_000, 5e7
 #: The groups that one picture shows.
 MOST_GROUPS = 8
 #: The median of |z| for a standard normal z.
@@ -48,7 +48,8 @@ def _flags_by_default(fit: "Fit") -> bool:
     if fit.training is None or fit.coef.ndim > 1:
         return False
     rows = fit.training.problem.rows
-    return fit.loss.family == "mm" or rows.census.size * rows.width**2 <= OUTLIER_WORK
+    size = rows.census.size
+    return fit.loss.family == "mm" or (size <= OUTLIER_ROWS and size * rows.width**2 <= OUTLIER_WORK)
 
 
 def _bare(result: Any, labels: Sequence[str], title: str, ranges: Mapping[str, Any]) -> Subject:
@@ -102,7 +103,10 @@ def _standardized(points: Points) -> Points:
 
 def _of_response(fit: "Fit", response: int) -> Subject:
     subject = _bare(fit, [loss_label(fit.loss.name)], fit.loss.title, {} if fit.training else fit.ranges)
-    subject = replace(subject, response=f"y{response}", predict=lambda new: fit.predict(new)[:, response])
+    remark = f"response {response} of {len(fit.coef)}, counted from 0"
+    subject = replace(
+        subject, response=f"y{response}", remark=remark, predict=lambda new: fit.predict(new)[:, response]
+    )
     if fit.training is None:
         return subject
     return _with_residuals(subject, fit.training.problem.rows, response)

@@ -154,7 +154,7 @@ def _of_groups(groups: Any, limit: int) -> Outline:
     cut = f" of the first {len(terms)} of {len(groups.names):,} terms" if terms != groups.names else ""
     keys = Column(groups.by, list(map(plain, groups.groups[:limit])), text=True)
     sizes = Column("rows", [count(n) for n in np.nan_to_num(groups.statistics["n"][:limit])])
-    listings = []
+    listings: list[Listing] = []
     for caption, values, digits in (
         ("Estimates", groups.coef, DIGITS),
         ("Standard errors", groups.se, ERROR_DIGITS),

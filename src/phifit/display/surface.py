@@ -17,7 +17,7 @@ VIEWS = -150, -120, -60, -30, 30, 60, 120, 150
 
 def draw(canvas: Canvas, scene: Scene, pair: list[int], data: bool) -> None:
     ax = canvas.panel(projection="3d", height=5.2)
-    first, second = np.meshgrid(*(np.linspace(*scene.range(at), STEPS) for at in pair))
+    first, second = np.meshgrid(*(np.linspace(*scene.span(at), STEPS) for at in pair))
     rows = scene.held({pair[0]: first.ravel(), pair[1]: second.ravel()})
     heights = np.ma.masked_invalid(scene.subject.curves(rows).reshape(first.shape))
     set_up(ax.xaxis, scene.inputs[pair[0]])
@@ -64,4 +64,4 @@ def _flat(ax: Any, scene: Scene, mesh: tuple[Any, Any, Any], cloud: Floats | Non
         look = dots(scene.points.size) | {"alpha": 1, "linewidths": 0.4, "edgecolors": "white"}
         ax.scatter(*cloud[:2], c=cloud[2], cmap="viridis", norm=Normalize(*filled.levels[[0, -1]]), **look)
         if (flagged := scene.points.flagged).any():
-            ax.scatter(*cloud[:2, flagged], label=scene.subject.flag, **rings(flagged.sum()))
+            ax.scatter(*cloud[:2, flagged], label=scene.subject.flag, **rings(scene.points.outliers))
