@@ -16,8 +16,10 @@ from phifit.solvers.quantile.survey import SKETCH, Probe, Rates
 PILOT, EVERYWHERE, NEAR, ALONG = 0.5, 0.2, 0.65, 0.15
 #: How far a sweep may exceed its budget before it is thinned.
 OVERRUN = 3
-#: The sketch may put a row's leverage far too low, so this share of its geometric mean is added.
-FLOOR = 0.5
+#: A sketch with few directions may put a leverage far too low, so a share of the typical one is added.
+FEW_DIRECTIONS, FLOOR = 3, 0.5
+#: The ratio of densities from which leverage alone is a poor guide to how far the fit can move.
+UNEVEN = 20.0
 #: How much narrower the band is in a sweep that only has to confirm a basis.
 CONFIRMING = 1e-3
 
@@ -27,28 +29,33 @@ class Sampler:
 
     def __init__(self, factor: Factor, census: Census, seed: int) -> None:
         self.whiten, self.rank, self.seed = factor.whiten, max(factor.rank, 1), seed
-        self.even, self.usual_mass = self.rank / census.mass, census.mass / census.size
+        self.even, self.size = self.rank / census.mass, census.size
         self.zero = np.zeros(len(factor.whiten))
 
     def pilot(self, budget: float) -> Probe:
         """Half of the rows by mass, and half by leverage, which finds the rare categories."""
         rate, zero = PILOT * budget / (2 * self.rank), self.zero
-        rates = Rates(rate, rate, 0.0, 0.0, self.even, self.usual_mass, 0.0)
-        jitter, limit = Jitter(0.0, 0.0, 0), int(OVERRUN * budget)
-        return Probe(0.5, zero, zero, zero, self._sketch(0), jitter, rates, self._key(0), limit)
+        rates = Rates(rate, rate, 0.0, 0.0, self.even, 1.0, 0.0)
+        sketch, limit = self._sketch(self.whiten, FEW_DIRECTIONS, 0), int(OVERRUN * budget)
+        return Probe(0.5, zero, zero, zero, sketch, Jitter(0.0, 0.0, 0), rates, self._key(0), limit)
 
-    def around(self, last: Reduced, step: Step, budget: float, number: int) -> Probe:
-        """About `budget` rows around the step's fit."""
-        offset, sketch = self.zero + step.offset, self._sketch(number)
-        move = (step.coef - last.coef) + (offset - last.offset) if number > 1 else self.zero
-        fitted, shift, moved, *sketched = last.phi.times(np.array([step.coef, offset, move, *sketch]).T).T
+    def around(self, last: Reduced, asked: Probe | None, step: Step, budget: float, number: int) -> Probe:
+        """About `budget` rows around the step's fit. `last` is the sample that was `asked` for, or the pilot."""
+        offset = self.zero + step.offset
+        move = (step.coef - last.coef) + (offset - last.offset) if asked else self.zero
+        fitted, shift, moved = last.phi.times(np.array([step.coef, offset, move]).T).T
         residuals = last.y - fitted + (last.jitter.of(last.y, last.positions) - shift)
-        leverages, stands_for = np.square(sketched).sum(axis=0), 1 / last.chances
-        floor = FLOOR * float(np.exp(np.log(leverages[::8] + EPS * self.even).mean()))
-        closeness = np.maximum(last.weights * last.chances / self.usual_mass, 1.0)
-        closeness /= np.abs(residuals) + EPS**2 * last.jitter.scale
+        distances = np.abs(residuals) + EPS**2 * last.jitter.scale
+        root = self._uneven(last, asked, distances) if asked else None
+        sketch, leverages, floor = self._leverages(last, root, number)
+        spreads = np.sqrt(leverages + floor)
+        usual = float(last.weights @ spreads) / self.size or 1.0
+        closeness = np.maximum(last.weights * last.chances * spreads / usual, 1.0) / distances
+        stands_for = 1 / last.chances
         if step.duals is not None:  # Rows that the fit was made to pass through stand for no others.
             stands_for[np.abs(step.duals - (last.tau - 0.5)) < 0.5 - 4 * EPS] = 1.0
+        along = min(_rate(np.abs(moved) * closeness, stands_for, ALONG * budget), 1.0) if asked else 0.0
+        near = _rate(spreads * closeness, stands_for, (NEAR + ALONG * (not asked)) * budget)
         # Each side gets half of the sample: in a tail, the few rows beyond the fit are what holds it.
         shares = last.weights * (leverages + self.even)
         total, under = float(shares.sum()), float(shares @ (residuals < 0))
@@ -56,33 +63,55 @@ class Sampler:
             EVERYWHERE * budget / 2 / max(share, expected * self.rank)
             for share, expected in ((total - under, 1 - last.tau), (under, last.tau))
         )
-        near = _rate(
-            np.sqrt(leverages + floor) * closeness, stands_for, (NEAR + ALONG * (number == 1)) * budget
-        )
-        along = min(_rate(np.abs(moved) * closeness, stands_for, ALONG * budget), 1.0) if number > 1 else 0.0
-        rates, limit = (
-            Rates(above, below, near, along, self.even, self.usual_mass, floor),
-            int(OVERRUN * budget),
-        )
+        rates, limit = Rates(above, below, near, along, self.even, usual, floor), int(OVERRUN * budget)
         return Probe(last.tau, step.coef, offset, move, sketch, last.jitter, rates, self._key(number), limit)
 
-    def confirming(self, last: Probe, step: Step) -> Probe:
-        """Little more than the rows that the step's fit passes through."""
+    def confirming(self, last: Probe, step: Step) -> Probe | None:
+        """Little more than the rows that the step's fit passes through, unless ties crowd around them."""
         rates = last.rates._replace(above=0.0, below=0.0, near=CONFIRMING * last.rates.near, along=0.0)
+        if rates.near * sqrt(rates.floor) < last.jitter.size * last.jitter.scale:
+            return None
         return last._replace(
             coef=step.coef, offset=self.zero + step.offset, sketch=last.sketch[:0], rates=rates
         )
 
+    def _uneven(self, last: Reduced, asked: Probe, distances: Floats) -> Floats | None:
+        """A root of the fit's covariance, if the residuals are far denser for some rows than for others.
+
+        It is the inverse of Σ w·φφᵀ / |r|, with |r| no less than the width of the band that was kept.
+        """
+        squares = np.square(last.phi.times(asked.sketch.T)).sum(axis=1)
+        weights = last.weights / np.maximum(
+            distances, asked.rates.near * np.sqrt(squares + asked.rates.floor)
+        )
+        if last.phi.sparse is None:
+            curvature = last.phi.turned(self.whiten).gram(weights)
+        else:
+            curvature = self.whiten.T @ last.phi.gram(weights) @ self.whiten
+        values, vectors = np.linalg.eigh(curvature)
+        if values.size == 0 or values[-1] <= UNEVEN * values[0]:
+            return None
+        return self.whiten @ (vectors / np.maximum(values / values[-1], 4 * EPS))
+
+    def _leverages(self, last: Reduced, root: Floats | None, number: int) -> tuple[Floats, Floats, float]:
+        """A sketch of how freely the fit moves at a row, its values in the sample, and the floor for them."""
+        sketch = self._sketch(*((self.whiten, FEW_DIRECTIONS) if root is None else (root, SKETCH)), number)
+        leverages = np.square(last.phi.times(sketch.T).T).sum(axis=0)
+        if root is None:
+            return sketch, leverages, FLOOR * float(np.exp(np.log(leverages[::8] + EPS * self.even).mean()))
+        factor = self.rank / float(last.weights @ leverages)
+        return sketch * sqrt(factor), leverages * factor, 0.0
+
     def _key(self, number: int) -> int:
         return stream(self.seed, f"quantile rows {number}")
 
-    def _sketch(self, number: int) -> Floats:
-        """Directions whose squared products with a row add up, on average, to its leverage."""
-        rank = self.whiten.shape[1]
-        if rank <= SKETCH:
-            return np.eye(SKETCH, rank) @ self.whiten.T
-        draws = uniform(np.arange(SKETCH * rank), stream(self.seed, f"quantile sketch {number}"))
-        return np.where(draws.reshape(SKETCH, rank) < 0.5, -1.0, 1.0) @ self.whiten.T / sqrt(SKETCH)
+    def _sketch(self, root: Floats, count: int, number: int) -> Floats:
+        """Directions whose squared products with a row φ add up, on average, to ‖φᵀ·root‖²."""
+        rank = root.shape[1]
+        if rank <= count:
+            return np.eye(count, rank) @ root.T
+        draws = uniform(np.arange(count * rank), stream(self.seed, f"quantile sketch {number}"))
+        return (draws.reshape(count, rank) - 0.5) @ root.T * sqrt(12 / count)
 
 
 def _rate(closeness: Floats, stands_for: Floats, wanted: float) -> float:

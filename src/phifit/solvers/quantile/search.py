@@ -95,9 +95,9 @@ class Search:
         """Yields what it wants of each sweep, and is sent the answer."""
         reduced = self._piloted(goal, None)
         step = goal.solve(reduced) if goal.start is None else Step(goal.start, None)
-        budget, iterations, best = self.budget, step.iterations, np.inf
+        budget, iterations, best, probe = self.budget, step.iterations, np.inf, None
         for number in range(1, MAX_ROUNDS):
-            probe = self.sampler.around(reduced, step, budget, number)
+            probe = self.sampler.around(reduced, probe, step, budget, number)
             del reduced
             found = yield probe
             reduced = _reduce(probe, found, step)
@@ -106,8 +106,8 @@ class Search:
             duals = duals_on_all_rows(goal, found, step)
             if (gap := self.judge.swept(goal, probe, found, step, duals)) is not None:
                 return Optimum(probe.coef, found.loss, gap, iterations, reduced, step)
-            if duals is not None and goal.tolerance == 0:
-                optimum = yield from self._confirmed(goal, self.sampler.confirming(probe, step), step)
+            if duals is not None and goal.tolerance == 0 and (light := self.sampler.confirming(probe, step)):
+                optimum = yield from self._confirmed(goal, light, step)
                 if optimum is not None:
                     return optimum._replace(iterations=iterations)
             if number >= PATIENCE or found.loss > best * (1 + FAILED_GAP):
@@ -117,7 +117,7 @@ class Search:
         raise _failure(goal)
 
     def _confirmed(self, goal: Goal, probe: Probe, step: Step) -> Generator[Probe, Survey, Optimum | None]:
-        """The proof of a step that stayed among rows kept for sure. Only rounding among ties can undo it."""
+        """The proof of a step that stayed among rows kept for sure. Only rounding can undo it."""
         found = yield probe
         reduced = _reduce(probe, found, step)
         proof = goal.solve(reduced)

@@ -23,8 +23,8 @@ from phifit.linalg.tiles import PITCH, TILE, load_tile, scratch, tile_in
 from phifit.solvers.quantile.kept import Kept, sparse_part
 from phifit.solvers.quantile.reduced import Jitter
 
-#: Random directions whose squares estimate a row's leverage, at a cost linear in the columns.
-SKETCH = 3
+#: The most random directions whose squares estimate a row's leverage. They go three at a time.
+SKETCH = 6
 _GAP = PITCH // 8
 #: Columns of scratch: the products with coef, offset, move and the sketch; then what is made of them.
 _TRUE, _JITTERED, _MOVE, _LEVERAGE, _Y, _MASS, _DRAW, _NUDGE, _CHANCE, _PULL = (
@@ -34,9 +34,10 @@ _NO_MASS = np.empty(0)
 
 
 class Rates(NamedTuple):
-    """A row's chance is (above or below)·share + (near·√(leverage + floor) + along·|move|)·heft / |r|.
+    """A row's chance is (above or below)·share + (near·spread + along·|move|)·heft / |residual|.
 
-    Its share is mass·(leverage + `even`), and its heft is mass / `usual_mass`, but at least one.
+    Its spread is √(leverage + `floor`), its share is mass·(leverage + `even`), and its heft is
+    mass·spread / `usual`, but at least one.
     """
 
     above: float
@@ -44,7 +45,7 @@ class Rates(NamedTuple):
     near: float
     along: float
     even: float
-    usual_mass: float
+    usual: float
     floor: float
 
 
@@ -174,7 +175,7 @@ def _scan(
     tile, products, kept = tile_in(room), tile_in(work), 0
     w, y = floats_at(products), floats_at(tile + (at.size - 1) * PITCH)
     for i in range(3 * _GAP):
-        y[_GAP + i] = w[_LEVERAGE + i] = 0.0
+        y[_GAP + i] = w[_LEVERAGE + i] = w[_LEVERAGE + 3 * _GAP + i] = 0.0
     for start in range(0, index.size, TILE):
         count = min(TILE, index.size - start)
         load_tile(panels, centre, start, count, tile)
@@ -276,7 +277,7 @@ def _add_dot(total: float, c: tuple[float, ...], x0: float, x1: float, x2: float
 def _weigh(products: int, count: int, numbers: Floats) -> tuple[float, float]:
     """Work out each row's jittered residual, pull and chance. Gives the sums of the loss and the gap."""
     tau, size, scale, above, below = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
-    near, along, even, per_mass = numbers[5], numbers[6], numbers[7], 1 / numbers[8]
+    near, along, even, per_usual = numbers[5], numbers[6], numbers[7], 1 / numbers[8]
     w, floor, loss, gap = floats_at(products), numbers[9], 0.0, 0.0
     for i in range(count):
         true, mass, leverage = w[_TRUE + i], w[_MASS + i], 0.0
@@ -286,8 +287,9 @@ def _weigh(products: int, count: int, numbers: Floats) -> tuple[float, float]:
         dual = tau - 1 if jittered < 0 else tau
         loss = add_product(loss, mass * true, tau - 1 if true < 0 else tau)
         gap = add_unordered(gap, mass * abs(true) if (true < 0) != (jittered < 0) else 0.0)
-        heft = mass * per_mass if mass * per_mass > 1 else 1.0
-        reach = (near * sqrt(leverage + floor) + along * abs(w[_MOVE + i])) * heft
+        spread = sqrt(leverage + floor)
+        heft = mass * spread * per_usual if mass * spread * per_usual > 1 else 1.0
+        reach = (near * spread + along * abs(w[_MOVE + i])) * heft
         share = (below if jittered < 0 else above) * mass * (leverage + even)
         w[_CHANCE + i] = share + reach / (abs(jittered) + 1e-300)
         w[_JITTERED + i], w[_PULL + i] = jittered, mass * dual
