@@ -9,13 +9,14 @@ import numpy as np
 from phifit.arrays import Floats, Ints
 from phifit.data.memory import Column, MemorySource
 from phifit.data.source import Chunk, Labels
+from phifit.errors import SolverError
 from phifit.linalg.block import Block
 from phifit.linalg.hashing import stream, uniform
 from phifit.linalg.rows import Rows
 from phifit.selection.folds import Folds
 from phifit.selection.losses import SCORE_NAMES, held_out_scores
 from phifit.selection.path import refit_path
-from phifit.selection.strengths import Grid, refit_grid
+from phifit.selection.strengths import COARSE, Grid, refit_grid
 from phifit.selection.trial import Scores, Trial, along
 from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Estimate, Problem
@@ -57,8 +58,8 @@ class ByRefits:
             return Trial(None, self._residuals(folds, [solve(fold).coef[None] for fold in folds]))
 
         def attempt(grid: Grid) -> Trial:
-            penalties = [grid.at(multiple) for multiple in grid.multiples]
-            return Trial(grid, self._residuals(folds, [refit_path(fold, penalties) for fold in folds]))
+            reached, paths = _paths(folds, grid)
+            return Trial(reached, self._residuals(folds, paths))
 
         sample = replace(
             problem, rows=Rows.open(self._source(np.arange(self.chunk.size)), design, self.weighting)
@@ -92,6 +93,21 @@ class ByRefits:
             shape = getattr(values, "shape", ())
             columns[name] = Column(values, index.size, self.types[name], shape[1] if len(shape) > 1 else 1)
         return MemorySource(columns, threads=1)
+
+
+def _paths(folds: list[Problem], grid: Grid) -> tuple[Grid, list[Floats]]:
+    """The grid ends where a fold cannot be fitted: with a penalty so weak that the fit is nearly exact, say."""
+    paths: list[list[Floats]] = []
+    for fold in folds:
+        paths.append([])
+        try:
+            for coef in refit_path(fold, map(grid.at, grid.multiples)):
+                paths[-1].append(coef)
+        except SolverError:
+            if 2 * len(paths[-1]) < COARSE:
+                raise
+            grid = grid._replace(multiples=grid.multiples[: len(paths[-1])])
+    return grid, [np.array(path[: grid.multiples.size]) for path in paths]
 
 
 def _sampled(share: float, key: int, block: Block) -> list[Chunk]:

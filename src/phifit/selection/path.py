@@ -1,6 +1,6 @@
 """The coefficients of a penalised fit along a range of strengths."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,13 +45,14 @@ def penalty_path(problem: Problem, strengths: Sequence[float] | Floats | None = 
     if problem.loss.family == "l2":
         working[order] = _squares_path(problem, squares, moments, values[order])
     else:
-        working[order] = refit_path(problem, [_at(problem, value).penalty for value in values[order]])
+        working[order] = list(refit_path(problem, [_at(problem, value).penalty for value in values[order]]))
     return Path(values, _in_user_units(rows.basis, working), rows.basis.design.names, own)
 
 
-def refit_path(problem: Problem, penalties: Sequence[Penalty | None]) -> Floats:
+def refit_path(problem: Problem, penalties: Iterable[Penalty | None]) -> Iterator[Floats]:
     """The working coefficients under each penalty, by a fit for each."""
-    return np.array([solve(replace(problem, penalty=penalty)).coef for penalty in penalties])
+    for penalty in penalties:
+        yield solve(replace(problem, penalty=penalty)).coef
 
 
 def _at(problem: Problem, strength: float) -> Problem:

@@ -30,7 +30,11 @@ def along(grid: Grid, attempt: Callable[[Grid], Trial], score: Callable[[Trial],
     trial, tenth = attempt(grid), grid.multiples.size // 10
     for _ in range(_MAX_CONTINUATIONS):
         means = score(trial).means
-        if means[-1] > means.min() or means[-1] >= (1 - _STILL_FALLING) * means[-1 - tenth]:
+        if (
+            means.size < grid.multiples.size
+            or means[-1] > means.min()
+            or means[-1] >= (1 - _STILL_FALLING) * means[-1 - tenth]
+        ):
             break
         trial = attempt(grid := grid.continued())
     return trial

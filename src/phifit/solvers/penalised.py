@@ -141,9 +141,9 @@ def _on_exact_root(
     regulariser = regulariser_of(problem, factor, moments)
     root, target = whole[:, :-1] / np.sqrt(squares.mass), whole[:, -1] / np.sqrt(squares.mass)
     start = start if regulariser.excess(start) <= FEASIBLE else regulariser.feasible
-    coef, more = solve_active_set(root, target, regulariser, start)
+    coef, more = solve_active_set(root[:-1], target[:-1], regulariser, start)
     face = _face(squares, regulariser, coef)
-    rss = float(factor.rss[0] + squares.mass * np.square(root @ coef - target).sum())
+    rss = float(squares.mass * np.square(root @ coef - target).sum())
     shrinkage, unique = (
         Shrinkage(face.freedom(root[:, face.columns]), rss),
         face.is_unique(root[:, face.columns]),

@@ -7,6 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
+from phifit.features.matrix import MatrixDesign
+from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
 from phifit.linalg.compensated import add_pairs
 from phifit.linalg.factor import Factor, exact_factor
@@ -84,15 +86,18 @@ def weighted_gram(block: Block) -> Floats:
 
 
 def exact_root(rows: Rows) -> tuple[Floats, Factor]:
-    """[R | z] such that the sum of squares is ‖R·b − z‖² plus the factor's `rss`, by a double-double sweep.
+    """[R | z], with which the sum of squares is ‖R·b − z‖², and the factor, by a double-double sweep.
 
-    Rounding R changes each column by eps of its norm, so it serves bases whose Gram matrix is beyond float64.
+    Rounding R changes each column by eps of its norm, so it serves bases that float64 cannot square.
     """
     gram = rows.sweep(Block.exact_gram, add_pairs)
     require_finite(gram[0], rows)
-    factor = exact_factor(gram, rows.basis)
-    unit_triangle = (np.triu(gram[0], 1) + np.eye(rows.width + 1))[:-1][factor.kept]
-    return unit_triangle / factor.whiten[factor.kept].diagonal()[:, None], factor
+    factor = exact_factor(gram.copy(), rows.basis)
+    # A column that a penalty or constraint keeps counts as given, even what may be its input's rounding.
+    given = exact_factor(gram, Basis(MatrixDesign.of(rows.width, False, 0.0), rows.basis.centre))
+    unit_triangle = (np.triu(gram[0], 1) + np.eye(rows.width + 1))[np.append(given.kept, True)]
+    pivots = np.append(1 / given.whiten[given.kept].diagonal(), np.sqrt(given.rss))
+    return unit_triangle * pivots[:, None], factor
 
 
 def is_plain_ridge(regulariser: Regulariser) -> bool:
