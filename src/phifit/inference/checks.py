@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phifit.data.groups import Held
 from phifit.errors import PhifitError, quoted
 from phifit.inference.collinearity import nearly_collinear
 from phifit.inference.errors import Covariance
@@ -17,6 +18,7 @@ from phifit.inference.statistics import (
     ordinary_statistics,
     residual_statistics,
 )
+from phifit.linalg.block import Block
 from phifit.solvers.estimate import Estimate, Problem
 
 if TYPE_CHECKING:
@@ -29,7 +31,11 @@ SPREAD_P_VALUE, SPREAD_VARIATION = 1e-3, 0.2
 #: What reading the data again can raise once it has been changed, moved or deleted.
 UNREADABLE = PhifitError, OSError
 
-_CHANGED = "The data has changed since the fit, so its rows were not checked for unequal spread or influence."
+_CHANGED = "The data has changed since the fit. The fit stands, but its rows can no longer be checked."
+_UNCHECKED = (
+    "The rows were not checked for unequal spread or influence, as that takes another pass over the data. "
+    "Call stats() to make it."
+)
 
 
 class Checks:
@@ -50,7 +56,7 @@ class Checks:
         work = (
             rows.census.size * (rows.basis.design.dense_width + 8) ** 2 * rows.responses + 8 * rows.width**3
         )
-        return rows.source.resident and work <= QUICK_WORK
+        return (rows.source.resident or isinstance(rows.source, Held)) and work <= QUICK_WORK
 
     def statistics(self, quick: bool) -> Statistics:
         """With `quick`, only those that are known already or can be had quickly."""
@@ -63,22 +69,16 @@ class Checks:
 
     def notes(self) -> tuple[str, ...]:
         """What the columns and the residuals give cause to say."""
-        if self.family == "linf" or self.problem.penalty is not None or not self.estimate.solution.converged:
-            return ()
-        if not self.is_quick and "_residuals" not in self.__dict__:
-            return (*self._column_notes, *self._unchecked())
+        regular = self.family != "linf" and self.problem.penalty is None and self.estimate.solution.converged
+        columns = self._column_notes if regular else ()
+        if not self.is_quick:
+            known = "_residuals" in self.__dict__
+            return (*columns, *(self._row_notes if known else (_UNCHECKED,) if self.ordinary else ()))
         try:
-            return (*self._column_notes, *self._row_notes)
+            self.rows.sweep(_nothing)
+            return (*columns, *(self._row_notes if regular else ()))
         except UNREADABLE:
-            return (*self._column_notes, _CHANGED)
-
-    def _unchecked(self) -> tuple[str, ...]:
-        if not self.ordinary:
-            return ()
-        return (
-            "The rows were not checked for unequal spread or influence, as that takes another pass "
-            "over the data. Call stats() to make it.",
-        )
+            return (*columns, *self.__dict__.get("_row_notes", ()), _CHANGED)
 
     @cached_property
     def _free(self) -> Statistics:
@@ -140,6 +140,10 @@ class Checks:
 
             notes += steering_notes(self.problem, self.estimate)
         return tuple(notes)
+
+
+def _nothing(block: Block) -> None:
+    """Every sweep checks that the data is as it was."""
 
 
 def _residual_notes(found: Residuals | None, method: str | None) -> list[str]:

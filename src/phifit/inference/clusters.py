@@ -21,7 +21,7 @@ FEW_CLUSTERS = 30
 def cluster_sums(rows: Rows, scores: Callable[[Block], Floats]) -> Floats:
     """Σ count · score · φ within each cluster, as clusters × columns."""
     assert rows.weighting.cluster is not None
-    return sum_by_key(rows, partial(_block_sums, rows.weighting.cluster, scores)).sums
+    return sum_by_key(rows, partial(_block_sums, rows.weighting.cluster, scores)).sums[:, : rows.width]
 
 
 def cluster_covariance(influence: Floats, rows: Rows, rank: int, method: str) -> Covariance:
@@ -60,7 +60,7 @@ def _block_sums(key: str, scores: Callable[[Block], Floats], block: Block) -> Ke
 
         members = csc_array((values, index, np.arange(block.size + 1)), shape=(len(sums), block.size))
         sums += (members @ block.sparse_matrix).toarray()
-    return Keyed(keys, sums[:, : block.width])
+    return Keyed(keys, sums)
 
 
 @kernel

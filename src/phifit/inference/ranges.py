@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.data.source import Chunk
 from phifit.features.matrix import MatrixDesign
 from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
@@ -13,8 +14,11 @@ from phifit.linalg.rows import Rows
 Ranges = dict[str, tuple[float, float]]
 
 
-def input_ranges(rows: Rows) -> Ranges:
-    """The least and the greatest value of each input that is a number or a date, in one sweep."""
+def input_ranges(rows: Rows, *, unchanged: bool = False) -> Ranges:
+    """The least and the greatest value of each input that is a number or a date, in one sweep.
+
+    If the data is known to be `unchanged` and every row was used, no block need be built.
+    """
     design: Any = rows.basis.design
     if isinstance(design, MatrixDesign):
         names, columns = list(design.inputs), ["X"]
@@ -22,7 +26,10 @@ def input_ranges(rows: Rows) -> Ranges:
         names = columns = [name for name, column in design.types.items() if column.kind != "label"]
     if not names:
         return {}
-    least, greatest = rows.sweep(partial(_extremes, columns), _wider)  # type: ignore[misc]
+    if unchanged and rows.census.size == rows.source.size:
+        least, greatest = rows.source.sweep(partial(_extremes, columns), _wider)
+    else:
+        least, greatest = rows.sweep(partial(_of_block, columns), _wider)
     return dict(zip(names, zip(least.tolist(), greatest.tolist(), strict=True), strict=True))
 
 
@@ -31,10 +38,14 @@ def sole_input(design: Any) -> str | None:
     return design.inputs[0] if len(design.inputs) == 1 and not getattr(design, "levels", None) else None
 
 
-def _extremes(names: list[str], block: Block) -> tuple[Floats, Floats] | None:
-    if block.size == 0:
+def _of_block(names: list[str], block: Block) -> Any:
+    return _extremes(names, block.chunk)
+
+
+def _extremes(names: list[str], chunk: Chunk) -> Any:
+    if chunk.size == 0:
         return None
-    columns = [block.chunk.columns[name] for name in names]
+    columns = [chunk.columns[name] for name in names]
     return _flat([column.min(axis=0) for column in columns]), _flat(
         [column.max(axis=0) for column in columns]
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import EPS, Floats
 from phifit.data.source import add
 from phifit.inference.distributions import chi2_tail, t_multiplier
 from phifit.inference.per_row import influence
@@ -69,7 +69,7 @@ def survey_residuals(
     """Survey a least-squares fit, or a Huber fit whose residuals count up to `clip` times `scale` > 0."""
     n, whitening = rows.census.n, Whitening.of(factor, rows.basis.design.dense_width)
     df = n - factor.rank
-    cutoff = t_multiplier(1 - FALSE_ALARMS / n, df - 1) if df > 1 and clip is None else np.inf
+    cutoff = t_multiplier(1 - max(FALSE_ALARMS / n, EPS), df - 1) if df > 1 and clip is None else np.inf
     sums = rows.sweep(partial(_survey, whitening, coef, scale, response, clip, df, cutoff), _merge).sums
     gram = np.eye(factor.rank) if sums.gram is None else whitening.finish(sums.gram)
     return Residuals(_spread(sums, gram, factor.whiten, n), sums.steps / sums.first, sums.influential)

@@ -13,7 +13,8 @@ from phifit.jit import address_of, kernel, words_at
 _GOLDEN = np.uint64(0x9E37_79B9_7F4A_7C15)
 _HALF = np.uint64(32)
 
-Add = Callable[[Floats, Floats], Floats]
+#: Adds sums to the keys at the given positions of a total.
+Add = Callable[[Floats, Ints, Floats], None]
 
 
 class Keys(NamedTuple):
@@ -47,7 +48,14 @@ def numbered(column: Floats | Labels) -> tuple[Ints, Keys]:
     return index, Keys(distinct[:count].copy(), column.levels if labelled else None)  # type: ignore[union-attr]
 
 
-def sum_by_key(rows: Sweepable[T], sums: Callable[[T], Keyed], add: Add = np.add) -> Keyed:
+@kernel
+def _add_at(total: Floats, index: Ints, sums: Floats) -> None:
+    for i in range(index.size):
+        for j in range(sums.shape[1]):
+            total[index[i], j] += sums[i, j]
+
+
+def sum_by_key(rows: Sweepable[T], sums: Callable[[T], Keyed], add: Add | None = None) -> Keyed:
     """The total of the blocks' `sums`, with the keys in order of first appearance."""
     return _joined(rows.sweep(partial(_listed, sums), partial(_merged, add)), add)
 
@@ -56,14 +64,14 @@ def _listed(sums: Callable[[T], Keyed], part: T) -> list[Keyed]:
     return [sums(part)]
 
 
-def _merged(add: Add, left: list[Keyed], right: list[Keyed]) -> list[Keyed]:
+def _merged(add: Add | None, left: list[Keyed], right: list[Keyed]) -> list[Keyed]:
     """Join only once the newcomers outweigh the first table, so that ever new keys cost linear time."""
     parts = left + right
     waiting = sum(part.keys.values.size for part in parts[1:])
     return [_joined(parts, add)] if waiting >= 2 * parts[0].keys.values.size else parts
 
 
-def _joined(parts: list[Keyed], add: Add) -> Keyed:
+def _joined(parts: list[Keyed], add: Add | None) -> Keyed:
     if len(parts) == 1:
         return parts[0]
     values, levels = _in_common([part.keys for part in parts])
@@ -72,7 +80,7 @@ def _joined(parts: list[Keyed], add: Add) -> Keyed:
     total, start = np.zeros((*shape[:-2], keys.values.size, shape[-1])), 0
     for part in parts:
         at = index[start : (start := start + part.keys.values.size)]
-        total[..., at, :] = add(total.take(at, axis=-2), part.sums)
+        (add or _add_at)(total, at, part.sums)
     return Keyed(Keys(keys.values, levels), total)
 
 

@@ -119,7 +119,7 @@ class Fit:
             rows.source.pandas, None, Training(problem, estimate),
         )  # fmt: skip
         if census.size <= EAGER_RANGE_ROWS and rows.source.resident and sole_input(rows.basis.design):
-            fit.__dict__["ranges"] = input_ranges(rows)
+            fit.__dict__["ranges"] = input_ranges(rows, unchanged=True)
         return fit
 
     @property
@@ -150,9 +150,10 @@ class Fit:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the user should know: how the data was read, what was left out, what the residuals show."""
-        return self.fit_notes + (
-            self.stored.notes if self.stored else self._checks.notes() if self.training else ()
-        )
+        if self.training is None:
+            return self.fit_notes + (self.stored.notes if self.stored else ())
+        flagging = self.outlier_rule.notes if "outlier_rule" in self.__dict__ else ()
+        return self.fit_notes + self._checks.notes() + flagging
 
     @cached_property
     def ranges(self) -> Ranges:

@@ -9,6 +9,8 @@ from phifit.arrays import Floats, Ints
 from phifit.data.groups import spelling
 from phifit.errors import quoted
 from phifit.inference.covariance import NO_SPARE_ROWS
+from phifit.inference.per_row import is_ordinary
+from phifit.inference.statistics import ordinary_statistics
 from phifit.results.fit import Fit
 from phifit.results.group_models import Stack
 from phifit.results.notes import REDUNDANT, census_notes, warn
@@ -51,12 +53,10 @@ def part_of_one(fit: Fit, group: int) -> Part:
     """One group's own fit, without its rows."""
     basis, errors, rows = fit.model.basis, fit.errors, fit.data().problem.rows
     stack = Stack(basis.design, np.array([group]), basis.centre[:1], (fit.model.working * basis.scale)[None])
-    known = fit.stats(quick=True)
-    statistics = {
-        name: np.array([known[name]])
-        for name in ("n", "df_resid", "objective", "scale", "r2")
-        if name in known
-    }
+    known = {"n": fit.n, "df_resid": fit.df_resid, "objective": fit.objective, "scale": fit.scale}
+    if is_ordinary(*fit.data()):
+        known["r2"] = ordinary_statistics(rows, fit.data().estimate, None, 0).get("r2", np.nan)
+    statistics = {name: np.array([value]) for name, value in known.items() if value is not None}
     df = errors.df if errors is not None and errors.testable and errors.root is not None else np.nan
     told = census_notes(rows.census)
     notes = {note: [group] for note in fit.fit_notes if note not in told and not note.startswith(REDUNDANT)}
