@@ -33,6 +33,8 @@ PIVOT_ROWS, REMOTE_ROWS, PROBES = 12_000, 4_000, 512
 MAX_ROUNDS = 3
 #: L⁻¹ is applied in this many bands, to skip most of the zeros above its diagonal.
 BANDS = 6
+#: Blocks shorten as centres are added, to share out the work, but stay long beside their Gram matrix.
+CENTRES_PER_CELL = 12
 
 
 class _Ranked(NamedTuple):
@@ -97,7 +99,8 @@ def _landmarks(problem: KernelProblem, pool: Points, allowed: float, limit: int)
 
 def _fit(problem: KernelProblem, features: _Features) -> tuple[Expansion, Points]:
     """The fit in these features with its error, and the probes."""
-    rows, rank = problem.rows, len(features.unmix)
+    rank = len(features.unmix)
+    rows = problem.rows.costing(rank // CENTRES_PER_CELL)
     gram, ranked = rows.sweep(partial(_gram, features, stream(problem.seed, "kernel probes")), _merged_sums)
     theta, offset = _ridge(problem, gram)
     coef = theta @ features.unmix
