@@ -40,7 +40,7 @@ def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
         return ()
     sample = draw_sample(rows, factor, problem.seed)
     try:
-        count = _steering_rows(replace(problem, rows=Rows.of(sample), solver="auto"), estimate, sample)
+        count = _steering_rows(problem, estimate, sample)
     except SolverError:
         return ()
     if not count:
@@ -54,6 +54,8 @@ def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
 
 def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> int:
     """How many rows of the sample steer the fit."""
+    shift = float(problem.rows.basis.response_shift[0])
+    problem = replace(problem, rows=Rows.of(sample), solver="auto")
     rule = outlier_rule(problem, estimate)
     flagged = np.concatenate(problem.rows.sweep(partial(_flags, rule)))
     if not flagged.any():
@@ -62,6 +64,8 @@ def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> int:
     scaled = sample._replace(phi=sample.phi * roots[:, None], y=sample.y * roots, weights=np.ones(roots.size))
     far = flagged & _far_out(scaled, ~flagged)
     if not far.any() or not _off_pattern(scaled, rule.coef, far, getattr(problem.loss, "tau", 0.5)):
+        return 0
+    if _in_proportion(sample.y + shift, sample.phi @ rule.coef + shift, far):
         return 0
     refit = solve(replace(problem, rows=_part(sample, ~far))).coef
     own, other = (scaled.y - scaled.phi @ coef for coef in (estimate.coef, refit))
@@ -96,6 +100,14 @@ def _off_pattern(sample: Sample, coef: Floats, far: Mask, tau: float) -> bool:
     capped = np.minimum(sizes, OFF * np.quantile(sizes[~far], 0.75))
     trend = factorise(_part(sample._replace(y=capped), ~far)).coef[0]
     return bool(np.median(sizes[far] - OFF * (sample.phi[far] @ trend)) > 0)
+
+
+def _in_proportion(observed: Floats, fitted: Floats, far: Mask) -> bool:
+    """Whether y is positive, and the far rows are off by no larger a factor than the others may be."""
+    if not (observed.min() > 0 and fitted[far].min() > 0):
+        return False
+    factors = np.abs(np.log(observed) - np.log(fitted.clip(observed.min() / 2)))
+    return bool(np.median(factors[far]) < OFF * factors[~far].mean())
 
 
 def _part(sample: Sample, chosen: Mask) -> Rows:

@@ -39,9 +39,12 @@ class Plane:
         return (f"The fit passes exactly through {rows}, so the scale is 0.",)
 
 
-def scale_floor(rounding: Rounding, *, suspicious: bool) -> float:
-    """The scale at which to test for an exact fit; or, once that has failed, the least that has a meaning."""
-    return max(SUSPICIOUS * rounding.working if suspicious else 0.0, rounding.inputs, LEAST_SCALE)
+def scale_floor(rounding: Rounding, margin: float, grain: float) -> float:
+    """The scale at which to test for an exact fit: `margin` roundings. With no margin, the least that there is.
+
+    Where most of y is exactly 0 the fit has no rounding, so `grain`, that of y as a whole, prompts a test too.
+    """
+    return max(margin * rounding.working, grain if margin else 0.0, rounding.inputs, LEAST_SCALE)
 
 
 def plane_through(rows: Rows, coef: Floats, reach: float) -> Plane | None:

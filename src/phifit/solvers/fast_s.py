@@ -30,7 +30,8 @@ GROUP_ROWS, GROUP_ROWS_PER_TERM, GROUPS = 200, 8, 4
 SUBSETS_PER_TERM, FEWEST_SUBSETS, MOST_SUBSETS, SUBSET_WORK = 120, 24, 600, 3e8
 #: Rounds on the whole sample: (fits that go on, steps, tolerance). Small samples have many local minima.
 SMALL_ROUNDS = (40, 8, 1e-3), (12, 40, 1e-4), (3, 500, 1e-6)
-LARGE_ROUNDS = (20, 3, 1e-3), (6, 12, 1e-3), (3, 60, 1e-3)
+LARGE_ROUNDS = (20, 3, 1e-3), (6, 12, 1e-3), (3, 20, 1e-3)
+WIDE_ROUNDS = (8, 3, 1e-3), (3, 10, 1e-3)
 #: Fits that differ by less than this many scales, in root mean square, are taken to have one minimum ahead.
 SAME_FIT = 0.05
 #: A sample's runner-up is tried on all rows if its scale is within this factor and it is this far away.
@@ -97,7 +98,8 @@ class Arena:
         group = max(GROUP_ROWS, GROUP_ROWS_PER_TERM * width)
         groups = min(max(size // group, 1), GROUPS)
         group = size if groups == 1 else group
-        rounds = SMALL_ROUNDS if groups == 1 and width <= GROUP_ROWS // GROUP_ROWS_PER_TERM else LARGE_ROUNDS
+        rounds = SMALL_ROUNDS if groups == 1 else LARGE_ROUNDS
+        rounds = rounds if GROUP_ROWS_PER_TERM * width <= GROUP_ROWS else WIDE_ROUNDS
         subsets = self._subsets(group)
         given = np.array([np.append(self.from_working @ start, self.typical) for start in starts])
         fits = [self._improved(given, 0, size, 8, 1e-3)] if starts else []
@@ -115,7 +117,7 @@ class Arena:
     def descend(self, coef: Floats, scale: float, c: float) -> Floats:
         """Reweighted least squares at a fixed scale, which finds the minimum in whose basin it starts."""
         fit = np.append(self.from_working @ coef, scale)[None]
-        return self.to_working @ self._improved(fit, 0, len(self.rows), 500, 1e-6, c)[0, :-1]
+        return self.to_working @ self._improved(fit, 0, len(self.rows), 100, 1e-4, c)[0, :-1]
 
     def _subsets(self, group: int) -> Floats:
         size, width = self.rows.shape[0], self.rows.shape[1] - 1

@@ -138,9 +138,10 @@ def scale_step(excess: float, moment: float, previous: float, reach: float) -> t
     """The change of the log scale, and the limit on it, which grows while it binds and shrinks on a turn.
 
     Σρ is flat far from its root, on both sides, so that Newton's own step would be much too long there.
+    The limit grows by less than it shrinks, or the steps could cycle around the root.
     """
     if abs(previous) >= reach or excess * previous < 0:
-        reach = min(2 * reach, 64.0) if excess * previous > 0 else abs(previous) / 2
+        reach = min(1.5 * reach, 64.0) if excess * previous > 0 else abs(previous) / 2
     if abs(excess) < reach * moment:
         return excess / moment, reach
     return reach if excess > 0 else -reach, reach

@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import EPS, Floats
 from phifit.errors import SolverError
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
@@ -21,7 +21,7 @@ from phifit.linalg.selection import weighted_quantiles
 from phifit.objective.losses import Huber
 from phifit.objective.rho import Rho, huber_gamma
 from phifit.solvers.estimate import Estimate, Problem, Solution
-from phifit.solvers.exact_fit import LEAST_SCALE, Plane, interpolation, plane_through
+from phifit.solvers.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
 from phifit.solvers.huber_model import Free, Point, Regularised
 from phifit.solvers.huber_newton import FIRST_DAMPING, SHRINK_LIMIT, Newton, State
 from phifit.solvers.least_squares import factorise
@@ -44,6 +44,12 @@ MAX_SCALE_STEPS = 200
 _TRUSTED_RSS = 1e-14
 #: A direction is flat if the rows inside hold less than this share of its sum of squares.
 _FLAT = 1e-12
+#: The scales, in roundings, at which to test for an exact fit: without a penalty, and with one. Where a
+#: penalised fit interpolates, the penalty alone decides some directions beside a curvature of 1/s, so the
+#: limit is best taken from far above.
+_MARGINS = (SUSPICIOUS,), (1e10, 1e7)
+#: The share of the inside rows' squares that may be left in that limit.
+_VANISHED = 1e-7
 _NOT_UNIQUE = (
     "The optimum is not unique: the rows within k scales of the fit do not determine every coefficient, "
     "as when a category's few rows lie far apart. This is one of the fits that are equally good."
@@ -56,18 +62,19 @@ def solve_huber(problem: Problem, start: Estimate | None = None) -> Estimate:
     regularised = problem.penalty is not None or bool(problem.constraints)
     wide = problem.penalty is not None and rows.width >= (rows.source.size or rows.census.size)
     factor = None if wide else factorise(rows)
-    if factor is not None and not regularised and isinstance(loss.scale, str):
-        if (estimate := interpolation(rows, factor)) is not None:
-            return estimate
+    estimated = isinstance(loss.scale, str)
+    if estimated and not regularised and factor and (estimate := interpolation(rows, factor)):
+        return estimate
     newton = _newton(problem, factor)
-    state = _optimum(newton, loss, _start(newton, factor, start))
-    if state.floored and isinstance(loss.scale, str):
-        if regularised:
-            return _estimate(problem, newton, state, factor, exact=True)
-        if (plane := plane_through(rows, state.point.coef, 4 * loss.k * state.point.scale)) is not None:
-            return _exact(plane, newton, state, factor)
-        newton.suspicious = False
-        state = _optimum(newton, loss, state.point)
+    point, margins = _start(newton, factor, start), _MARGINS[problem.penalty is not None] if estimated else ()
+    for margin in (*margins, 0.0):
+        newton.margin = margin
+        state = _optimum(newton, loss, point)
+        if not (state.floored and margin):
+            break
+        if (plane := _plane(newton, state)) is not None:
+            return _estimate(problem, newton, state, factor, plane)
+        point = state.point
     return _estimate(problem, newton, state, factor)
 
 
@@ -117,9 +124,8 @@ def _newton(problem: Problem, factor: Factor | None) -> Newton:
     rows, k = problem.rows, cast(Huber, problem.loss).k
     if problem.penalty is None and not problem.constraints:
         assert factor is not None
-        return Newton(
-            rows, k, Free.of(factor, rows.census.n), scale_df(problem, factor.rank) * huber_gamma(k)
-        )
+        n, target = rows.census.n, scale_df(problem, factor.rank) * huber_gamma(k)
+        return Newton(rows, k, Free.of(factor, n), target, EPS * sqrt(factor.gram[-1, -1] / n))
     from phifit.solvers.regularise import Moments, regulariser_of
 
     moments = Moments.of(rows, None if factor is None else factor.gram)
@@ -152,7 +158,7 @@ def _optimum(newton: Newton, loss: Huber, start: Point) -> State:
         return newton.joint(start)
     if loss.scale == "mad":
         return _mad_optimum(newton, start)
-    newton.suspicious, scale = False, float(loss.scale)
+    scale = float(loss.scale)
     first = newton.look(start._replace(scale=max(start.scale, scale)), FIRST_DAMPING, joint=False)
     return newton.at_scale(first, scale)
 
@@ -183,31 +189,45 @@ def _mad_optimum(newton: Newton, start: Point) -> State:
     raise SolverError(f'The MAD scale did not settle: it is off by {gap:.1e}. Use Huber(scale="joint").')
 
 
+def _plane(newton: Newton, state: State) -> Plane | None:
+    """The exact fit that a scale at its floor points to, if there is one."""
+    rows, terrain, reach = newton.rows, newton.terrain, 4 * newton.k * state.point.scale
+    if not isinstance(terrain, Regularised):
+        return plane_through(rows, state.point.coef, reach)
+    coef = terrain.limit(state.point, state.sums)
+    (before, _), (squares, off) = (rows.sweep(partial(_split, b, reach)) for b in (state.point.coef, coef))
+    rounding = Rounding.of(rows.basis, coef, state.sums.sizes, state.sums.held).inputs
+    exact = squares <= _VANISHED * before + rows.census.n * (16 * rounding) ** 2
+    return Plane(coef, None, off, reach) if exact else None
+
+
 def _estimate(
-    problem: Problem, newton: Newton, state: State, factor: Factor | None, *, exact: bool = False
+    problem: Problem, newton: Newton, state: State, factor: Factor | None, plane: Plane | None = None
 ) -> Estimate:
-    rows, terrain, (coef, scale) = problem.rows, newton.terrain, state.point
+    rows, terrain = problem.rows, newton.terrain
     objective, unique, notes = state.sums.loss, None, rare_level_notes(rows, factor)
-    if exact:
-        off = rows.sweep(partial(_split, coef, 4 * newton.k * scale))[1]
-        notes += Plane(coef, None, off, 4 * newton.k * scale).notes(rows.census.n)
-        objective = inf if off else 0.0
+    coef, scale = state.point
+    if plane is not None:
+        coef, scale, objective = plane.coef, 0.0, inf if plane.off else 0.0
+        notes = plane.notes(rows.census.n) + notes
     if isinstance(terrain, Regularised):
         factor = terrain.regulariser.reported(factor)
         if problem.penalty is not None:
-            in_scale = newton.target / 2 if cast(Huber, problem.loss).scale == "joint" else 0.0
-            objective = scale * (state.sums.loss + in_scale) / terrain.total + terrain.regulariser.value(coef)
-    elif not (unique := _is_curved(newton, state)):
+            objective = _scaled_loss(problem, newton, state, plane) / terrain.total
+            objective += terrain.regulariser.value(coef)
+    elif plane is None and not (unique := _is_curved(newton, state)):
         notes += (_NOT_UNIQUE,)
     method = "proximal Newton" if isinstance(terrain, Regularised) else "Newton"
     solution = Solution(method, newton.iterations, state.gap, unique=unique)
-    return Estimate(coef, objective, 0.0 if exact else scale, solution, factor, notes=notes)
+    return Estimate(coef, objective, scale, solution, factor, plane and plane.low, notes, plane)
 
 
-def _exact(plane: Plane, newton: Newton, state: State, factor: Factor | None) -> Estimate:
-    solution = Solution("Newton", newton.iterations, state.gap)
-    objective, notes = inf if plane.off else 0.0, plane.notes(newton.rows.census.n)
-    return Estimate(plane.coef, objective, 0.0, solution, factor, plane.low, notes, plane)
+def _scaled_loss(problem: Problem, newton: Newton, state: State, plane: Plane | None) -> float:
+    """Σ s·ρ(√w·r/s), with the joint scale's own term. At a scale of 0 that is k·Σ √w·|r|."""
+    if plane is not None:
+        return newton.k * newton.rows.sweep(partial(_absolute, plane.coef))
+    joint = cast(Huber, problem.loss).scale == "joint"
+    return state.point.scale * (state.sums.loss + (newton.target / 2 if joint else 0.0))
 
 
 def _is_curved(newton: Newton, state: State) -> bool:
@@ -238,3 +258,7 @@ def _split(coef: Floats, corner: float, block: Block) -> tuple[float, float]:
 
 def _sizes(coef: Floats, block: Block) -> tuple[Floats, Floats | None]:
     return np.abs(scaled_residuals(coef, 1.0, block)), block.counts
+
+
+def _absolute(coef: Floats, block: Block) -> float:
+    return float(row_counts(block) @ _sizes(coef, block)[0])

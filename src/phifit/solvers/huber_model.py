@@ -15,7 +15,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.errors import SolverError
 from phifit.linalg.factor import Factor
-from phifit.solvers.robust_sums import Frame, Sums, inverse_root
+from phifit.solvers.robust_sums import TOLERANCE, Frame, Sums, inverse_root
 
 if TYPE_CHECKING:
     from phifit.objective.regulariser import Regulariser
@@ -106,6 +106,12 @@ class Regularised:
     regulariser: "Regulariser"
     norms: Floats
     total: float
+
+    def limit(self, point: Point, sums: Sums) -> Floats:
+        """Where the optimum at a tiny scale goes as that falls to 0, unless it meets a zero or a bound first."""
+        coef = 2 * self._minimiser(point, sums, 0.5) - point.coef
+        same = np.array_equal(self.regulariser.held(coef), self.regulariser.held(point.coef))
+        return coef if same and self.regulariser.excess(coef) <= TOLERANCE else point.coef
 
     def line(self, point: Point, sums: Sums) -> Line:
         here, nudged = (self._minimiser(point, sums, ratio) for ratio in (1.0, 1 - _NUDGE))

@@ -37,6 +37,7 @@ SHRINK_LIMIT, GROWTH_LIMIT = 1e-6, 4.0
 APPROACH = 0.1
 #: The mean squared change of u, over the rows inside, below which a point is near the best for its scale.
 NEAR = 0.25
+_LEAST_SPREAD = 1e-3
 #: The step lengths that a line search tries first; and how many cuts each later sweep makes in the bracket.
 _LENGTHS = np.r_[0.0, 4.0 ** np.arange(-18, 1)]
 _CUTS, _REFINEMENTS = 12, 2
@@ -54,13 +55,14 @@ class State(NamedTuple):
 
 @dataclass(eq=False)
 class Newton:
-    """`target` is what Σψ² comes to at the joint scale. `suspicious` is as for `scale_floor`."""
+    """`target` is what Σψ² comes to at the joint scale. `grain` and `margin` are as for `scale_floor`."""
 
     rows: Rows
     k: float
     terrain: Terrain
     target: float
-    suspicious: bool = True
+    grain: float = 0.0
+    margin: float = 0.0
     iterations: int = 0
 
     def look(self, point: Point, damping: float, *, joint: bool) -> State:
@@ -68,7 +70,7 @@ class Newton:
         rows, n = self.rows, self.rows.census.n
         sums = measure(rows, Rho(False, self.k), self.terrain.frame, *point, damping)
         rounding = self._rounding(point, sums)
-        floored = point.scale <= 2 * scale_floor(rounding, suspicious=self.suspicious)
+        floored = point.scale <= 2 * self._floor(point, sums)
         left = self.terrain.imbalance(point.coef, sums)
         if joint:
             excess = sqrt(sums.squares / n) - sqrt(self.target / n)
@@ -89,7 +91,7 @@ class Newton:
             if not self._near(line, sums):
                 state, approach = self._step(state, line, 1.0, joint=False), APPROACH
                 continue
-            goal = max(scale, approach * point.scale, min(self._floor(state), point.scale))
+            goal = max(scale, approach * point.scale, min(self._floor(state.point, state.sums), point.scale))
             coef = self.terrain.best(point, sums, line, min(goal / point.scale, GROWTH_LIMIT))
             state = self.look(Point(coef, goal), state.damping, joint=False)
             # Where no row crossed a corner the path is straight, and longer strides are safe.
@@ -123,14 +125,16 @@ class Newton:
         ratio = line.balance(state.sums, self.target)
         if ratio > 1 and not self._near(line, state.sums):
             return 1.0
-        least = 1.0 if state.floored else min(self._floor(state) / state.point.scale, 1.0)
+        least = 1.0 if state.floored else min(self._floor(state.point, state.sums) / state.point.scale, 1.0)
         return min(max(ratio, SHRINK_LIMIT, least), GROWTH_LIMIT)
 
     def _rounding(self, point: Point, sums: Sums) -> Rounding:
         return Rounding.of(self.rows.basis, point.coef, sums.sizes, sums.held)
 
-    def _floor(self, state: State) -> float:
-        return scale_floor(self._rounding(state.point, state.sums), suspicious=self.suspicious)
+    def _floor(self, point: Point, sums: Sums) -> float:
+        # The margin is for the residuals, which are far below the scale where a light penalty interpolates.
+        spread = max(sqrt(sums.squares / self.rows.census.n), _LEAST_SPREAD)
+        return scale_floor(self._rounding(point, sums), self.margin / min(spread, 1.0), self.grain)
 
     def _step(self, state: State, line: Line, ratio: float, *, joint: bool) -> State:
         """Go to the model's minimum if that lowers the objective, and else as far towards it as is best."""

@@ -117,9 +117,12 @@ class Rounding(NamedTuple):
 
     @classmethod
     def of(cls, basis: Basis, coef: Floats, sizes: Floats, count: float) -> "Rounding":
-        """From the sums of squares of [Φ | y] over `count` rows, which should be those near the fit."""
+        """From the sums of squares of [Φ | y] over `count` rows, which should be those near the fit.
+
+        Their y is as large as their fit, so it is left out: one huge outlier would swamp it at any weight.
+        """
         means = np.abs(sizes) / (count or 1.0)
-        working = ROUNDINGS * EPS * sqrt(np.square(coef) @ means[:-1] + means[-1])
+        working = ROUNDINGS * EPS * sqrt(np.square(coef) @ means[:-1])
         # Columns are shifted only where there is an intercept, whose mean square is the mean weight.
         shifts = coef * basis.shift * basis.scale
         shifted = hypot(sqrt(shifts @ shifts), basis.response_shift[0]) * sqrt(means[0])
