@@ -14,7 +14,7 @@ import phifit
 from phifit import ElasticNet, Lasso, Ridge
 from phifit.errors import OptionError, SolverError
 from phifit.selection.path import penalty_path
-from phifit.solvers import squares
+from phifit.solvers import squares, wide
 
 
 def linear(n, p, seed=0, used=4):
@@ -66,6 +66,18 @@ def test_sparse_input_gives_the_dense_fit(penalty, p):
         fit = phifit.fit(scipy.sparse.csr_array(X), y, penalty=penalty, counts=counts, intercept=intercept)
         repeated = phifit.fit(X.repeat(counts, 0), y.repeat(counts), penalty=penalty, intercept=intercept)
         np.testing.assert_allclose(fit.coef, repeated.coef, atol=1e-9)
+
+
+def test_large_sparse_ridge_by_conjugate_gradients_matches_the_dual(monkeypatch):
+    rng = np.random.default_rng(2)
+    X = scipy.sparse.csr_array(rng.standard_normal((300, 900)) * (rng.random((300, 900)) < 0.05))
+    y, penalty = rng.standard_normal(300), Ridge(0.5, factors={"x3": 0})
+    dual = phifit.fit(X, y, penalty=penalty)
+    monkeypatch.setattr(wide, "SPARSE_SIDE", 100)
+    fit = phifit.fit(X, y, penalty=penalty)
+    assert (dual.solution.method, fit.solution.method) == (wide.DUAL, wide.CONJUGATE)
+    np.testing.assert_allclose(fit.coef, dual.coef, atol=1e-10)
+    assert fit.training.estimate.detail.df == pytest.approx(dual.training.estimate.detail.df, rel=0.1)
 
 
 def test_without_an_intercept_columns_are_still_divided_by_their_deviation():

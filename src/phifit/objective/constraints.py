@@ -71,6 +71,8 @@ def read_constraints(texts: Sequence[str], design: Design) -> list[Constraint]:
     >>> read_constraints(["x0 + 1 >= 2*x1"], MatrixDesign.of(2, True))[0][1:]
     ({2: 2.0, 1: -1.0}, 1.0, False)
     """
+    if not texts:
+        return []
     for text in texts:
         if not isinstance(text, str):
             raise OptionError(f'The constraint {text!r} is not text. Write it like "x >= 0".')
@@ -163,10 +165,9 @@ class _Reader:
             return self._named(quoted[1], quoted.end())
         if opening := self._take("(", "sum(", "+", "-"):
             return self._nested(opening)
-        if word := _WORD.match(self.rest):
-            return self._named(word[0], word.end())
-        place = f'before "{self.rest}"' if self.rest else "at its end"
-        self._fail(f"lacks a name or a number {place}")
+        if not (word := _WORD.match(self.rest)):
+            self._fail("lacks a name or a number " + (f'before "{self.rest}"' if self.rest else "at its end"))
+        return self._named(word[0], word.end())
 
     def _nested(self, opening: str) -> list[_Linear]:
         self.depth += 1

@@ -119,12 +119,14 @@ def _curve(name: str, kind: str, values: Any, scores: Any, errors: Any) -> Curve
 
 def _size_note(curve: Curve, folds: int) -> str:
     why = "the best" if curve.rule == _MINIMUM else "the lowest within one standard error of the best"
-    note = f"{curve.name} has {_CHOICES[curve.kind].format(curve.chosen)}: {why} in {folds}-fold cross-validation."
+    size = _CHOICES[curve.kind].format(curve.chosen)
+    note = f"{curve.name} has {size}: {why} in {folds}-fold cross-validation."
     return note + (" No larger size was tried." if curve.chosen == curve.values[-1] else "")
 
 
 def _strength_note(asked: Any, chosen: Any, folds: int) -> str:
     note = f"The strength is {chosen.strength:.4g}: the best in {folds}-fold cross-validation."
     if chosen.l1_ratio != asked.l1_ratio:
-        note += f" The l1_ratio of {asked.l1_ratio:g} is for y standardised; in y's units it is {chosen.l1_ratio:.6g}."
+        note += f" The l1_ratio of {asked.l1_ratio:g} is for y standardised; "
+        note += f"in y's units it is {chosen.l1_ratio:.6g}."
     return note

@@ -96,7 +96,7 @@ class ByRefits:
 
 
 def _paths(folds: list[Problem], grid: Grid) -> tuple[Grid, list[Floats]]:
-    """The grid ends where a fold cannot be fitted: with a penalty so weak that the fit is nearly exact, say."""
+    """The grid ends where a fold cannot be fitted: under so weak a penalty that it is nearly exact, say."""
     paths: list[list[Floats]] = []
     for fold in folds:
         paths.append([])

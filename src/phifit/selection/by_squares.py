@@ -1,4 +1,4 @@
-"""Cross-validating least squares: one sweep gives each fold's Gram matrix, and the rest is free of the rows."""
+"""Cross-validating least squares: one sweep gives each fold's Gram matrix, which serves every model."""
 
 from dataclasses import replace
 from functools import partial
@@ -88,7 +88,7 @@ class BySquares:
         whole = Gram(require_finite(grams.sum(axis=0), problem.rows), masses.sum())
         self._masses, folds = masses[masses > 0], []
         for fold in np.flatnonzero(masses):
-            # Summed, not subtracted from the whole: a level that only this fold has must come out exactly empty.
+            # Summed, not subtracted from the whole: a level that only this fold has must be exactly empty.
             others = np.arange(FOLDS) != fold
             folds.append(
                 (Gram(grams[others].sum(axis=0), masses[others].sum()), Gram(grams[fold], masses[fold]))

@@ -29,7 +29,7 @@ class Path:
 
 
 def penalty_path(problem: Problem, strengths: Sequence[float] | Floats | None = None) -> Path:
-    """The optimum at each of `strengths`; by default, from one that empties the model to one that hardly matters."""
+    """The optimum at each of `strengths`; by default, from an empty model to one that is hardly shrunk."""
     if problem.penalty is None:
         raise OptionError("This fit has no penalty, so it has no path. Fit with penalty=Lasso(), say.")
     problem, own = replace(problem, solver="auto"), float(problem.penalty.strength)

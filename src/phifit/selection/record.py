@@ -22,7 +22,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Selection:
-    """A curve for each choice. `score` says what was measured on the rows that each of the `folds` held out."""
+    """A curve for each choice. `score` says what was measured on the rows that the `folds` held out."""
 
     curves: tuple[Curve, ...]
     folds: int

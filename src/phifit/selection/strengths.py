@@ -13,6 +13,7 @@ from phifit.objective.regulariser import Regulariser
 from phifit.solvers.estimate import Problem
 from phifit.solvers.regularise import Moments, regulariser_of
 from phifit.solvers.squares import Squares
+from phifit.solvers.wide import SPARSE_SIDE
 
 #: Strengths in a grid: where they cost next to nothing, and where each is a fit of its own.
 FINE, COARSE = 100, 20
@@ -68,7 +69,7 @@ def squares_grid(problem: Problem, squares: Squares, moments: Moments) -> Grid:
     rows = problem.rows
     lasso_range = _WIDE_RANGE if rows.census.size < rows.width else _LASSO_RANGE
     coupled = problem.constraints and regulariser_of(replace(problem, penalty=None), None).limits.size
-    count = COARSE if coupled else FINE
+    count = COARSE if coupled or min(rows.census.size, rows.width) > SPARSE_SIDE else FINE
     return _grid(problem, moments, spread, np.abs(gradient), 1.0, lasso_range, count)
 
 

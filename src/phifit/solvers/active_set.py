@@ -27,7 +27,7 @@ _STALLS = 20
 def solve_active_set(
     root: Floats, target: Floats, regulariser: Regulariser, start: Floats, linear: Floats | None = None
 ) -> tuple[Floats, int]:
-    """The optimum from a feasible `start`, and the number of steps. R is `root`, z `target` and q `linear`."""
+    """The optimum from a feasible `start`, and the steps taken. R is `root`, z `target` and q `linear`."""
     norms = np.sqrt(np.einsum("ij,ij->j", root, root) + regulariser.l2)
     units = np.ldexp(1.0, np.frexp(norms)[1])
     linear = np.zeros(units.size) if linear is None else linear / units

@@ -21,13 +21,15 @@ _NOISE = 32 * EPS
 #: Rounds for one strength, and rounds in a row that free nothing: past them H is too ill-conditioned.
 _ROUNDS, _IDLE_ROUNDS = 500, 5
 _LEAST_ENTERING = 8
+#: A new factor costs about as much as one round for every so many free coefficients.
+_FREE_PER_ROUND = 64
 _LINEAR, _L1, _L2, _LOWER, _UPPER, _COEF, _SIDE, _GRADIENT, _PULL, _STEP, _GAIN = range(11)
 
 
 def bounded_path(
     hessian: Floats, linear: Floats, regulariser: Regulariser, strengths: Floats, start: Floats
 ) -> tuple[Floats, int]:
-    """The optimum at each strength, one a row, and the rounds taken. The regulariser's `rows` play no part."""
+    """The optimum at each strength, one a row, and the rounds taken. The regulariser's `rows` are unused."""
     width = linear.size
     state = np.zeros((_GAIN + 1, width))
     state[:_COEF] = linear, regulariser.l1, regulariser.l2, regulariser.lower, regulariser.upper
@@ -53,20 +55,24 @@ def _path(
     out: Floats,
 ) -> int:
     """`order[:size]` are the free coefficients; `factor` has a row for each of the first `factored`."""
-    width, factored, rounds = hessian.shape[0], 0, 0
+    width, factored, rounds, shift = hessian.shape[0], 0, 0, 0.0
     scale = _gradient(hessian, state)
     for s in range(strengths.size):
         strength, idle = strengths[s], 0
-        factored = 0 if ridge else factored
         for turn in range(_ROUNDS):
             unsettled = _gains(hessian, state, strength, scale, order, size)
             # Settle a new strength on the old face first: fewer coefficients then enter in vain.
             grown = size if turn == 0 and unsettled else _enter(state, order, size)
             idle = idle + 1 if grown == size else 0
-            if (grown == size and not unsettled) or idle > _IDLE_ROUNDS:
+            if grown == size and not unsettled:
+                break
+            # A factor with a stronger ridge only damps the steps: keep it until they cost as much anew.
+            if ridge and shift != strength and (shift < strength or idle > size // _FREE_PER_ROUND):
+                factored, shift, idle = 0, strength, 0
+            if idle > _IDLE_ROUNDS and (shift == strength or not ridge):
                 break
             for k in range(factored, grown):
-                _append(hessian, factor, order, k, strength * state[_L2, order[k]])
+                _append(hessian, factor, order, k, shift * state[_L2, order[k]])
             size = factored = _descend(state, strength, factor, order, grown)
             scale = _gradient(hessian, state)
             rounds += 1
@@ -154,7 +160,7 @@ def _append(hessian: Floats, factor: Floats, order: Ints, k: int, ridge: float) 
 
 @helper
 def _descend(state: Floats, strength: float, factor: Floats, order: Ints, size: int) -> int:
-    """Newton steps on the free coefficients, holding each that reaches its end. Returns how many stay free."""
+    """Newton steps on the free coefficients, holding each that reaches its end. Returns how many remain."""
     pull, step = _row(state, _PULL), _row(state, _STEP)
     for k in range(size):
         j = order[k]

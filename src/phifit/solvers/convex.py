@@ -80,8 +80,8 @@ def _import_cvxpy() -> Any:
         import cvxpy
     except ImportError:
         raise OptionError(
-            'solver="cvxpy" needs CVXPY. Install it with `pip install ".[cvxpy]"` in phifit\'s folder, or use '
-            'solver="auto", which solves the same problems.'
+            'solver="cvxpy" needs CVXPY. Install it with `pip install ".[cvxpy]"` in phifit\'s folder, '
+            'or use solver="auto", which solves the same problems.'
         ) from None
     return cvxpy
 
@@ -129,7 +129,7 @@ def _program(problem: Problem) -> _Program:
 
 
 def _directions(problem: Problem, sample: Sample, regulariser: Regulariser, factor: Factor | None) -> Floats:
-    """Whitening would turn a penalty's corners into ill-conditioned ones, so there columns are only scaled."""
+    """Whitening would make a penalty's corners ill-conditioned, so with one the columns are only scaled."""
     mass = sample.weights * sample.counts
     if factor is not None and problem.penalty is None and (factor.kept == regulariser.kept).all():
         return factor.whiten * np.sqrt(mass.sum())

@@ -99,7 +99,7 @@ class Face:
         return feasible_point(replace(box, rows=cone, limits=np.where(last, -1.0, 0.0), equal=last)) is None
 
     def _stacked(self, root: Floats) -> tuple[Floats, Floats]:
-        """The root with the ridge's below it, in unit columns; and the rows in those units, of unit length."""
+        """The root with the ridge's below it, in unit columns; and the rows so scaled, of unit length."""
         units = _units(np.square(root).sum(axis=0) + self.l2)
         rows = self.rows * units
         rows *= _units(np.square(rows).sum(axis=1))[:, None]
@@ -115,7 +115,7 @@ def _units(squares: Floats) -> Floats:
 
 
 def _inverted(matrix: Floats, rows: Floats) -> tuple[float, Floats]:
-    """Within the null space of `rows`: the condition number of a unit-diagonal matrix, and its inverse's diagonal."""
+    """In the null space of `rows`: a unit-diagonal matrix's condition number, and its inverse's diagonal."""
     basis = Echelon.of(rows).null_space() if rows.size else None
     reduced = matrix if basis is None else basis.T @ matrix @ basis
     if not reduced.size:

@@ -66,17 +66,18 @@ def solve_penalised(problem: Problem, squares: Gram | Wide | None = None) -> Est
     # Without a penalty the factor serves standard errors and diagnostics as well.
     factor = cholesky(squares.matrix, rows.basis) if moments is None and isinstance(squares, Gram) else None
     regulariser = regulariser_of(problem, factor, moments)
-    if isinstance(squares, Wide) and squares.has_dual(regulariser):
-        (coef,), (df,) = squares.ridge_path(regulariser, _ONCE)
-        shrinkage = Shrinkage(float(df), float(squares.rss(coef[None])[0]))
-        optimum = _Optimum(regulariser, None, coef, shrinkage, "dual ridge", 0)
+    if isinstance(squares, Wide) and (method := squares.ridge_method(regulariser)):
+        coef, df = squares.ridge(regulariser)
+        optimum = _Optimum(
+            regulariser, None, coef, Shrinkage(df, float(squares.rss(coef[None])[0])), method, 0
+        )
     else:
         optimum = _by_active_set(problem, squares, regulariser, factor, moments)
     return _checked(problem, squares, optimum)
 
 
 def optimality_gap(squares: Squares, regulariser: Regulariser, coef: Floats, gradient: Floats) -> float:
-    """The worst breach of a constraint or of the optimality conditions, relative to the size of y and the fit."""
+    """The worst breach of a constraint or of the optimality conditions, relative to y and the fit."""
     residual = kkt_residual(regulariser, coef, gradient, squares.norms[:-1])
     return max(float(np.abs(residual).max()) / _size(squares, coef), regulariser.excess(coef))
 

@@ -21,7 +21,7 @@ def solve_quadratic(
 def quadratic_path(
     hessian: Floats, linear: Floats, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
 ) -> tuple[Floats, int]:
-    """As `solve_quadratic`, with the penalty times each of `strengths`: an optimum a row, and the steps taken.
+    """As `solve_quadratic`, with the penalty times each strength: an optimum a row, and the steps taken.
 
     The optimum within the bounds alone is quick to find, and is the answer wherever it obeys the rest.
     """
@@ -43,7 +43,7 @@ def quadratic_path(
 
 
 def root_of(hessian: Floats) -> Floats:
-    """A square R with RᵀR = hessian, but for enough on the diagonal that rounding leaves no flat direction."""
+    """A square R with RᵀR = hessian, but for enough curvature that rounding leaves no flat direction."""
     norms = np.sqrt(hessian.diagonal())
     units = np.where(norms > 0, norms, 1.0)
     values, vectors = np.linalg.eigh(hessian / units / units[:, None])
@@ -103,7 +103,7 @@ def _left(regulariser: Regulariser, coef: Floats, gradient: Floats, multipliers:
 def _searched(
     regulariser: Regulariser, binding: Mask, coef: Floats, gradient: Floats, norms: Floats
 ) -> Floats:
-    """Bounded least squares for the multipliers, with the subgradients of the held coefficients that object."""
+    """Bounded least squares for the multipliers, with the subgradients of held coefficients that object."""
     rows, floor = regulariser.rows[binding], np.where(regulariser.equal[binding], -np.inf, 0.0)
     least, greatest = regulariser.slopes(coef)
     held, multipliers = regulariser.held(coef), np.zeros(len(rows))

@@ -22,7 +22,7 @@ MANY_STRENGTHS = 8
 
 
 class Squares(Protocol):
-    """Σ w·(y − φᵀb)² over some rows. Gradients and Hessians are those of the mean loss, half of it over `mass`."""
+    """Σ w·(y − φᵀb)² over some rows. Derivatives are those of the mean loss, half of it over `mass`."""
 
     @property
     def mass(self) -> float: ...
@@ -106,7 +106,7 @@ def is_plain_ridge(regulariser: Regulariser) -> bool:
 
 
 def shifted_solves(matrix: Floats, vector: Floats, shifts: Floats) -> tuple[Floats, Floats]:
-    """(matrix + shift·I)⁻¹·vector for each shift, one a row, and the eigenvalues of the semidefinite matrix."""
+    """(matrix + shift·I)⁻¹·vector for each shift, one a row, and the semidefinite matrix's eigenvalues."""
     values, vectors = np.linalg.eigh(matrix)
     values = np.maximum(values, EPS * values[-1])
     return (vector @ vectors / (values + shifts[:, None])) @ vectors.T, values

@@ -1,7 +1,7 @@
 """A weighted sum of squares with too many columns for a Gram matrix, held as the rows themselves.
 
 Few coefficients of a lasso are not 0, so it is solved on a working set of columns that grows until no
-other wants to enter (Tibshirani and others, 2012). A ridge is solved in its dual, of rows × rows.
+other wants to enter (Tibshirani and others, 2012).
 """
 
 from dataclasses import dataclass
@@ -17,12 +17,16 @@ from phifit.linalg.rows import Rows
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.quadratic import best_multipliers, quadratic_path
 from phifit.solvers.regularise import Moments
-from phifit.solvers.squares import is_plain_ridge, shifted_solves
+from phifit.solvers.squares import is_plain_ridge
+from phifit.solvers.wide_ridge import Conjugate, dense, dual_path
 
 #: Columns up to which a Gram matrix is cheap whatever the rows, and from which a sparse design's is too dear.
 NARROW, VERY_WIDE = 200, 3000
 #: The side of the largest matrix that is factorised: 0.8 GB.
 MAX_SIDE = 10_000
+#: The side past which products with a sparse Φ are cheaper than a factorisation.
+SPARSE_SIDE = 2000
+DUAL, CONJUGATE = "dual ridge", "conjugate gradients"
 #: Strengths that share a working set, and how far below the weakest its candidates are sought.
 _BATCH, _MARGIN = 5, 0.95
 _LEAST_CANDIDATES = 50
@@ -39,7 +43,7 @@ def is_wide(rows: Rows) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Wide:
-    """`Squares` from the rows: `columns` is Φᵀ, dense or sparse. It and y are multiplied by `roots`, √mass."""
+    """`Squares` from the rows: `columns` is Φᵀ, dense or sparse. It and y are times `roots`, √mass."""
 
     columns: Any
     y: Floats
@@ -70,9 +74,11 @@ class Wide:
 
     def take(self, index: Ints) -> "Wide":
         """The rows at `index`."""
-        dense = isinstance(self.columns, np.ndarray)
+        is_dense = isinstance(self.columns, np.ndarray)
         return Wide(
-            self.columns.take(index, 1) if dense else self.columns[:, index], self.y[index], self.roots[index]
+            self.columns.take(index, 1) if is_dense else self.columns[:, index],
+            self.y[index],
+            self.roots[index],
         )
 
     @cached_property
@@ -98,16 +104,19 @@ class Wide:
     def hessian(self, columns: Ints) -> Floats:
         _check_side(len(columns))
         chosen = self.columns[columns]
-        return _dense(chosen @ chosen.T) / self.mass
+        return dense(chosen @ chosen.T) / self.mass
 
     def root(self, columns: Ints) -> Floats:
         """These columns of Φ, such that their Gram matrix is their Hessian."""
         _check_side(int(np.sqrt(len(columns) * self.y.size)))
-        return _dense(self.columns[columns]).T / np.sqrt(self.mass)
+        return dense(self.columns[columns]).T / np.sqrt(self.mass)
 
     def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
-        if self.has_dual(regulariser) and strengths.all():
-            return self.ridge_path(regulariser, strengths)[0], 0
+        method = self.ridge_method(regulariser) if strengths.all() else None
+        if method == DUAL:
+            return dual_path(self.columns, self.y, self.mass, regulariser, strengths)[0], 0
+        if method == CONJUGATE:
+            return Conjugate(self.columns, self.mass, self.norms[:-1], regulariser).path(self.y, strengths), 0
         start, parts, steps = regulariser.feasible, [], 0
         gradient = self.gradients(start[None])[0]
         for first in range(0, len(strengths), _BATCH):
@@ -118,29 +127,22 @@ class Wide:
             parts.append(part)
         return np.concatenate(parts), steps
 
-    def has_dual(self, regulariser: Regulariser) -> bool:
-        """Whether this is a ridge whose dual is the smaller problem."""
-        shrunk = np.count_nonzero(regulariser.l2)
-        return is_plain_ridge(regulariser) and regulariser.kept.sum() - shrunk < self.y.size < shrunk
+    def ridge_method(self, regulariser: Regulariser) -> str | None:
+        """How to solve a plain ridge, in which every column takes part, where the active set is too slow."""
+        if not is_plain_ridge(regulariser):
+            return None
+        shrunk, size = np.count_nonzero(regulariser.l2), self.y.size
+        if min(shrunk, size) > (MAX_SIDE if isinstance(self.columns, np.ndarray) else SPARSE_SIDE):
+            return CONJUGATE
+        return DUAL if regulariser.kept.sum() - shrunk < size < shrunk else None
 
-    def ridge_path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, Floats]:
-        """The optimum at each strength, and its effective degrees of freedom."""
-        _check_side(self.y.size)
-        shrunk = regulariser.kept & (regulariser.l2 > 0)
-        free = np.flatnonzero(regulariser.kept & ~shrunk)
-        units = np.where(shrunk, regulariser.l2 * self.mass, np.inf) ** -0.5
-        scaled = self.columns * units[:, None]
-        left, values, right = np.linalg.svd(_dense(self.columns[free]).T, full_matrices=False)
-        rank = np.count_nonzero(values > self.y.size * EPS * values.max(initial=0.0))
-        basis = left[:, :rank]
-
-        def rest(vectors: Floats) -> Floats:
-            return vectors - (vectors @ basis) @ basis.T
-
-        duals, spectrum = shifted_solves(rest(rest(_dense(scaled.T @ scaled)).T), rest(self.y), strengths)
-        path = (scaled @ rest(duals).T).T * units
-        path[:, free] = -(self._errors(path) @ basis / values[:rank]) @ right[:rank]
-        return path, rank + (spectrum / (spectrum + strengths[:, None])).sum(axis=1)
+    def ridge(self, regulariser: Regulariser) -> tuple[Floats, float]:
+        """The optimum by the `ridge_method`, and its effective degrees of freedom."""
+        if self.ridge_method(regulariser) == DUAL:
+            (coef,), (df,) = dual_path(self.columns, self.y, self.mass, regulariser, np.ones(1))
+            return coef, float(df)
+        system = Conjugate(self.columns, self.mass, self.norms[:-1], regulariser)
+        return system.path(self.y, np.ones(1))[0], min(system.freedom(), self.y.size)
 
     def _errors(self, path: Floats) -> Floats:
         used = np.flatnonzero(path.any(axis=0))
@@ -178,17 +180,17 @@ class Wide:
 def held_rows(block: Block) -> list[Wide]:
     """The block's rows, as a part for `Wide.joined`."""
     roots = np.ones(block.size) if block.mass is None else np.sqrt(block.mass)
-    dense = block.unpacked()
+    values = block.unpacked()
     if block.mass is not None:
-        dense *= roots
+        values *= roots
     if block.sparse is None:
-        return [Wide(dense[:-1], dense[-1], roots)]
+        return [Wide(values[:-1], values[-1], roots)]
     sparse, count = _sparse(), block.dense_at.size - 1
     placing = sparse.csr_array(
         (np.ones(count), (block.dense_at[:-1], np.arange(count))), (block.width, count)
     )
-    columns = (block.sparse_matrix[:, :-1] * roots[:, None]).T + placing @ sparse.csr_array(dense[:-1])
-    return [Wide(columns.tocsr(), dense[-1], roots)]
+    columns = (block.sparse_matrix[:, :-1] * roots[:, None]).T + placing @ sparse.csr_array(values[:-1])
+    return [Wide(columns.tocsr(), values[-1], roots)]
 
 
 def _strongest(wanted: Floats, chosen: Mask) -> Mask:
@@ -204,10 +206,6 @@ def _check_side(side: int) -> None:
             f"This fit needs a dense matrix of side {side:,}, and the limit is {MAX_SIDE:,}. "
             "Use a lasso that is strong enough to keep fewer columns, or fewer columns."
         )
-
-
-def _dense(matrix: Any) -> Floats:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def _sparse() -> Any:
