@@ -21,6 +21,8 @@ import numpy as np
 BUDGET = 0.6
 #: Idle BLAS threads spin for about this long after a call, on the cores that the next contender needs.
 SETTLE = 0.12
+#: The name, among a case's peers, of a pass that only reads the data: the floor under any method.
+READ = "one read"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Result:
     target: float
     seconds: float
     megabytes: float
+    read: float | None = None
     peers: dict[str, float] = field(default_factory=dict)
     #: Peers that gave no answer or another one, and so have no time.
     excluded: dict[str, str] = field(default_factory=dict)
@@ -98,6 +101,9 @@ def run(case: Case) -> Result:
             answer, seconds = best_time(peer)
         except Exception as error:
             result.excluded[name] = f"failed ({type(error).__name__})"
+            continue
+        if name == READ:
+            result.read = seconds
             continue
         difference = (np.asarray(case.score(answer), float) - expected) / (np.abs(expected).max() or 1.0)
         if np.abs(difference).max() <= case.tolerance:

@@ -24,6 +24,7 @@ def row(result: Result) -> str:
     ranked = sorted(result.peers.items(), key=lambda item: item[1])
     others = [f"{name} {seconds / result.seconds:.3g}×" for name, seconds in ranked[1:]]
     others += [f"{name}: {why}" for name, why in result.excluded.items()]
+    others += [f"ours is {result.seconds / result.read:.2g} reads of the data"] if result.read else []
     fastest, ratio = "none", ""
     if ranked:
         name, seconds = ranked[0]

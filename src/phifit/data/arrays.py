@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from phifit.arrays import EPS
 from phifit.data.memory import Column, MemorySource
 from phifit.data.source import ColumnType, Source
+from phifit.data.values import NUMBERS, in_days, number_type
 from phifit.errors import DataError
-
-_NUMBER = ColumnType("number")
-_DAY = np.timedelta64(1, "D")
 
 
 def open_arrays(arrays: Mapping[str, Any], threads: int | None = None) -> Source:
@@ -48,14 +45,13 @@ def _sparse_column(name: str, values: Any, matrix: bool) -> Column:
 
 
 def _number_type(dtype: np.dtype) -> ColumnType:
-    narrow = dtype.kind == "f" and dtype.itemsize < 8
-    return ColumnType("number", max(EPS, float(np.finfo(dtype).eps))) if narrow else _NUMBER
+    return number_type(dtype.itemsize) if dtype.kind == "f" else NUMBERS
 
 
 def _numbers(name: str, values: Any) -> tuple[np.ndarray, ColumnType]:
     if type(values) is not np.ndarray and isinstance(values, np.ma.MaskedArray):
-        array, kind = _numbers(name, values.data)
-        return np.where(np.ma.getmaskarray(values), np.nan, array), kind
+        array, column_type = _numbers(name, values.data)
+        return np.where(np.ma.getmaskarray(values), np.nan, array), column_type
     try:
         array = np.asarray(values)
     except ValueError:
@@ -67,8 +63,8 @@ def _numbers(name: str, values: Any) -> tuple[np.ndarray, ColumnType]:
         return array, _number_type(array.dtype)
     _refuse_complex(name, array.dtype)
     if kind == "M":
-        return (array - np.datetime64(0, "D")) / _DAY, ColumnType("date")
-    return (array / _DAY if kind == "m" else _from_objects(name, array)), _NUMBER
+        return in_days(array), ColumnType("date")
+    return (in_days(array) if kind == "m" else _from_objects(name, array)), NUMBERS
 
 
 def _refuse_complex(name: str, dtype: np.dtype) -> None:
