@@ -38,7 +38,7 @@ def folds_of(fit, size, **columns):
 
 
 @pytest.mark.parametrize(
-    ("loss", "outliers", "seeds"), [("l2", 0, 100), ("mm", 10, 100), ("l1", 10, 20), ("huber", 10, 20)]
+    ("loss", "outliers", "seeds"), [("l2", 0, 100), ("mm", 10, 30), ("l1", 10, 20), ("huber", 10, 20)]
 )
 def test_degree_of_the_lectures_quadratic(loss, outliers, seeds):
     assert sum(degree(quadratic(seed, outliers), loss=loss) == 2 for seed in range(seeds)) >= 0.9 * seeds

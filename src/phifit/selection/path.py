@@ -32,7 +32,7 @@ def penalty_path(problem: Problem, strengths: Sequence[float] | Floats | None = 
     """The optimum at each of `strengths`; by default, from an empty model to one that is hardly shrunk."""
     if problem.penalty is None:
         raise OptionError("This fit has no penalty, so it has no path. Fit with penalty=Lasso(), say.")
-    problem, own = replace(problem, solver="auto"), float(problem.penalty.strength)
+    own, problem = float(problem.penalty.strength), replace(problem, solver="auto")
     rows, given = problem.rows, None if strengths is None else _checked(strengths)
     if problem.loss.family == "l2":
         squares = squares_of(rows)
