@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from phifit.api.fit import check_seed, working
@@ -49,12 +50,13 @@ def fit_quantiles(
     """
     losses = _losses(levels)
     check_seed(seed)
-    check_errors(se, losses[0], None, (), "auto", clustered=cluster is not None)
     if rearrange not in (True, False):
         raise OptionError(f"rearrange is {rearrange!r}. Give True or False.")
     inputs = open_inputs(
         model, data, intercept=intercept, threads=threads, weights=weights, counts=counts, cluster=cluster
     )
+    choosing = bool(inputs.formula and inputs.formula.autos)
+    check_errors(se, losses[0], None, (), "auto", clustered=cluster is not None, choosing=choosing)
     if inputs.responses > 1:
         raise OptionError(f"y has {inputs.responses} columns, but quantiles are of one. Fit them one by one.")
     with working(inputs, progress):
@@ -70,7 +72,7 @@ def _losses(levels: Any) -> list[Quantile]:
             f"There are {len(given):,} levels. Give from 1 to {MAX_LEVELS:,}, such as [0.1, 0.5, 0.9]."
         )
     losses = sorted(map(Quantile, given), key=lambda loss: loss.tau)
-    for low, high in zip(losses, losses[1:], strict=False):
+    for low, high in pairwise(losses):
         if low == high:
             raise OptionError(f"The level {low.tau} is given twice. Give each once.")
     return losses

@@ -49,15 +49,26 @@ class Zero(NamedTuple):
         return residuals
 
 
-def difference_density(difference: Floats, half: float, zero: Zero) -> Density:
-    """2h over the distance between the fits at τ ± h, and zero where they meet or cross."""
-    return partial(_over_distance, difference, 2 * half, zero.width)
+class Distances(NamedTuple):
+    """The density as `levels` over the distance φᵀ·`rise` between two fits that are so many levels apart.
 
+    Where they meet, to within `rounding`, or cross, the distance is `typical`; infinite for no density.
+    With a `floor`, a distance is instead raised to ‖φᵀ·floor‖, but to no more than `typical`.
+    """
 
-def _over_distance(difference: Floats, levels: float, least: float, block: Block) -> Floats:
-    distances = block.fitted(difference)
-    distances[distances <= least] = np.inf
-    return scaled(np.divide(levels, distances, out=distances), block.weights)
+    rise: Floats
+    levels: float
+    rounding: float
+    typical: float
+    floor: Floats | None = None
+
+    def __call__(self, block: Block) -> Floats:
+        distances = block.fitted(self.rise)
+        if self.floor is not None:
+            least = np.minimum(np.sqrt(block.squared_norms(self.floor)), self.typical)
+            np.maximum(distances, least, out=distances)
+        distances[distances <= self.rounding] = self.typical
+        return scaled(np.divide(self.levels, distances, out=distances), block.weights)
 
 
 def kernel_density(rows: Rows, tau: float, half: float, zero: Zero) -> Density:

@@ -8,32 +8,54 @@ row's y at its quantile. The methods differ in how they estimate f:
 - "iid": one density for all rows, from the slope of the smallest residuals against their rank.
 
 h is Hall and Sheather's (1988) bandwidth. As in R, "ker" and "iid" look at weight × residual.
+
+"auto" is "nid" with a guard. Where the two fits nearly meet by chance, a few rows get a huge density,
+and the errors come out far too small. So no distance is taken to be less than its own uncertainty.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, exp, pi, sqrt
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.inference.errors import Covariance
-from phifit.inference.quantile_density import Zero, difference_density, kernel_density, shared_density
+from phifit.inference.quantile_density import Density, Distances, Zero, kernel_density, shared_density
 from phifit.inference.whitened import Whitening, scaled, square_root
 from phifit.linalg.block import Block
+from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem
 from phifit.solvers.quantile import solve_levels
 
-#: Rows that must lie beyond the quantile, in all and per coefficient, for "auto" to give errors.
-FEWEST_BEYOND, FEWEST_PER_TERM = 5, 2
+#: Rows that "auto" needs beyond a far quantile (half as many beyond the median), and per coefficient.
+#: With fewer, simulated 95% intervals cover less than 93%.
+FEWEST_BEYOND, FEWEST_PER_TERM = 10, 2
+#: The least distance, in its own standard errors, and how often those are worked out anew. Set by simulation.
+GUARD, GUARD_PASSES = 1.75, 2
 #: The least ratio of H's eigenvalues, in whitened coordinates, that is not rounding.
 SINGULAR = 1e-12
 #: Values in the matrices of the levels that share one sweep.
 SWEPT_CELLS = 1 << 21
+
+_NO_DENSITY = (
+    "the density of y at the quantile cannot be measured for every term: there are ties, or too few "
+    'rows. se="bootstrap" may still work.'
+)
+
+
+@dataclass(frozen=True)
+class _Level:
+    """A fit at `tau`, and the rows that it passes through: as often as they count, and once each."""
+
+    tau: float
+    zero: Zero
+    tied: float
+    tied_rows: int
 
 
 def quantile_errors(problem: Problem, estimate: Estimate, method: str) -> Covariance:
@@ -48,117 +70,149 @@ def level_errors(
     """The covariance at each level, with the fits and sweeps that they need shared."""
     factor = estimates[0].factor
     assert factor is not None
-    name, n, rank = "nid" if method == "auto" else method, rows.census.n, factor.rank
-    whitening = Whitening.of(factor, rows.basis.design.dense_width)
     zeros = [Zero.of(rows, factor, estimate.coef) for estimate in estimates]
-    tallies, squares = rows.sweep(partial(_tally, zeros, whitening))
-    reasons = [
-        _why_none(tau, n, rank, Tally(*tally), rows.census.size, method == "auto")
-        for tau, tally in zip(levels, tallies, strict=True)
-    ]
-    wanted = [k for k, reason in enumerate(reasons) if reason is None]
-    densities = _densities(
-        rows, name, [(levels[k], estimates[k], zeros[k], tallies[k][0]) for k in wanted], seed
-    )
-    spread = np.eye(rank) if squares is None else square_root(whitening.finish(squares))
-    errors = [
-        Covariance(name, None, n - rank, (f"There are no standard errors, since {why}",)) for why in reasons
-    ]
+    whitening = Whitening.of(factor, rows.basis.design.dense_width)
+    ties, squares = rows.sweep(partial(_ties_and_squares, zeros, whitening))
+    spread = np.eye(factor.rank) if squares is None else square_root(whitening.finish(squares))
+    sandwich, errors, wanted = _Sandwich(rows, factor, whitening, spread, method), {}, []
+    for tau, zero, (tied, tied_rows) in zip(levels, zeros, ties.tolist(), strict=True):
+        if reason := sandwich.why_none(level := _Level(tau, zero, tied, int(tied_rows))):
+            errors[tau] = sandwich.withheld(reason)
+        else:
+            wanted.append(level)
+    densities = _densities(rows, factor, method, wanted, seed) if wanted else []
     batch = max(1, SWEPT_CELLS // rows.width**2)
     for first in range(0, len(wanted), batch):
-        totals = rows.sweep(partial(_hessians, whitening, densities[first : first + batch]))
-        for k, total in zip(wanted[first:], totals, strict=False):
-            bread = _inverse(whitening.finish(total))
-            if bread is None:
-                errors[k] = replace(errors[k], notes=(_NO_DENSITY,))
-            elif rows.weighting.cluster is None:
-                root = factor.whiten @ bread @ spread * sqrt(levels[k] * (1 - levels[k]))
-                errors[k] = Covariance(name, root, n - rank)
-            else:
-                errors[k] = _clustered(rows, levels[k], zeros[k], factor.whiten, bread, name)
-    return errors
+        errors |= sandwich.errors(wanted[first : first + batch], densities[first : first + batch])
+    return [errors[tau] for tau in levels]
 
 
-_NO_DENSITY = (
-    "There are no standard errors, since the density of y at the quantile cannot be measured for every "
-    'term: there are ties, or a category has very few rows. se="bootstrap" may still work.'
-)
-
-
-class Tally(NamedTuple):
-    """The rows that the fit passes through: as often as they count, and once each."""
-
-    tied: float
-    tied_rows: float
-
-
-def bandwidth(tau: float, n: float) -> float:
+def _bandwidth(tau: float, n: float) -> float:
     """Hall and Sheather's half-width, in levels, for 95% intervals."""
-    normal = NormalDist()
-    z = normal.inv_cdf(tau)
-    return float((1.5 * normal.inv_cdf(0.975) ** 2 * exp(-z * z) / (2 * pi) / (2 * z * z + 1) / n) ** (1 / 3))
+    z, critical = map(NormalDist().inv_cdf, (tau, 0.975))
+    return float((1.5 * critical**2 * exp(-z * z) / (2 * pi) / (2 * z * z + 1) / n) ** (1 / 3))
 
 
 def _window(tau: float, n: float) -> float:
     """The bandwidth, halved until τ ± h are levels."""
-    half = bandwidth(tau, n)
-    while half >= min(tau, 1 - tau):
+    half = _bandwidth(tau, n)
+    while not 0 < tau - half <= tau + half < 1:
         half /= 2
     return half
 
 
-def _why_none(tau: float, n: float, rank: int, tally: Tally, size: int, careful: bool) -> str | None:
-    if n <= rank or tally.tied_rows == size:
-        return "the fit passes through every row."
-    if tally.tied_rows > 2 * rank and tally.tied * (1 - rank / tally.tied_rows) > 2 * bandwidth(tau, n) * n:
-        return (
-            f"{tally.tied / n:.0%} of the rows lie exactly on the fit. With such ties y has no density at "
-            "the quantile, and small changes of the data do not move the fit at all."
-        )
-    beyond = n * min(tau, 1 - tau)
-    if careful and beyond < max(FEWEST_BEYOND, FEWEST_PER_TERM * rank):
-        return (
-            f"only about {beyond:.2g} rows lie {'above' if tau >= 0.5 else 'below'} the quantile, too few for "
-            'intervals that cover as they should. Use more rows or a level nearer 0.5; se="nid" gives them anyway.'
-        )
-    return None
-
-
-def _densities(
-    rows: Rows, name: str, fits: list[tuple[float, Estimate, Zero, float]], seed: int
-) -> list[Callable[[Block], Floats]]:
+def _densities(rows: Rows, factor: Factor, method: str, levels: list[_Level], seed: int) -> list[Any]:
     """For each level, the function that gives a block's weight · density."""
-    n = rows.census.n
-    if name == "ker":
-        return [kernel_density(rows, tau, _window(tau, n), zero) for tau, _, zero, _ in fits]
-    if not fits or (factor := fits[0][1].factor) is None:
-        return []
-    if name == "iid":
-        counts = [max(factor.rank + 1, ceil(n * bandwidth(tau, n))) for tau, *_ in fits]
-        return [shared_density(rows, factor.rank, k, *fit[2:]) for fit, k in zip(fits, counts, strict=True)]
-    halves = [_window(tau, n) for tau, *_ in fits]
-    around = [fit[0] + sign * half for fit, half in zip(fits, halves, strict=True) for sign in (-1, 1)]
-    known = {tau: estimate.coef for tau, estimate, *_ in fits}
-    coefs = [one.coef for one in solve_levels(rows, factor, around, seed, known, check_unique=False)]
-    return [
-        difference_density(coefs[2 * k + 1] - coefs[2 * k], half, fit[2])
-        for k, (fit, half) in enumerate(zip(fits, halves, strict=True))
-    ]
+    n, rank = rows.census.n, factor.rank
+    if method == "iid":
+        counts = [max(rank + 1, ceil(n * _bandwidth(level.tau, n))) for level in levels]
+        return [shared_density(rows, rank, k, at.zero, at.tied) for at, k in zip(levels, counts, strict=True)]
+    pairs = [(level, _window(level.tau, n)) for level in levels]
+    if method == "ker":
+        return [kernel_density(rows, level.tau, half, level.zero) for level, half in pairs]
+    around = [level.tau + sign * half for level, half in pairs for sign in (-1, 1)]
+    known = {level.tau: level.zero.coef for level in levels}
+    fits, densities = solve_levels(rows, factor, around, seed, known, check_unique=False), []
+    for (level, half), low, high in zip(pairs, fits[::2], fits[1::2], strict=True):
+        rise = high.coef - low.coef
+        typical = sqrt(max(float(rise @ factor.gram[:-1, :-1] @ rise), 0.0) / rows.census.mass)
+        guarded = method == "auto" and typical > level.zero.width
+        densities.append(Distances(rise, 2 * half, level.zero.width, typical if guarded else np.inf))
+    return densities
 
 
-def _tally(zeros: list[Zero], whitening: Whitening, block: Block) -> tuple[Floats, Floats | None]:
-    """Each fit's `Tally`; and J, unless it is the Gram matrix."""
-    tallies = np.empty((len(zeros), 2))
+@dataclass(frozen=True)
+class _Sandwich:
+    """`spread` is a root of J, in whitened coordinates."""
+
+    rows: Rows
+    factor: Factor
+    whitening: Whitening
+    spread: Floats
+    method: str
+
+    def withheld(self, reason: str) -> Covariance:
+        name = "nid" if self.method == "auto" else self.method
+        return Covariance(name, None, 0, (f"There are no standard errors, since {reason}",))
+
+    def why_none(self, level: _Level) -> str | None:
+        """Why the level can have no errors, if that is plain before the density is estimated."""
+        tau, n, rank = level.tau, self.rows.census.n, self.factor.rank
+        if n <= rank or level.tied_rows == self.rows.census.size:
+            return "the fit passes through every row."
+        surplus = level.tied * (1 - rank / level.tied_rows) if level.tied_rows > 2 * rank else 0.0
+        if surplus > min(2 * _bandwidth(tau, n), 0.5) * n:
+            return (
+                f"{100 * level.tied / n:.2g}% of the rows lie exactly on the fit. With such ties y has no "
+                "density at the quantile, and small changes of the data do not move the fit at all."
+            )
+        fewest = max(FEWEST_BEYOND * max(tau, 1 - tau), FEWEST_PER_TERM * rank)
+        if self.method == "auto" and n * min(tau, 1 - tau) < fewest:
+            return (
+                "too few rows lie beyond the quantile for intervals that cover as they should. Use more "
+                'rows, fewer terms or a level nearer 0.5; se="nid" gives errors all the same.'
+            )
+        return None
+
+    def errors(self, levels: list[_Level], densities: list[Any]) -> dict[float, Covariance]:
+        """The covariance at each level."""
+        breads, guarded = self._breads(densities), set()
+        unsettled = [k for k, bread in enumerate(breads) if bread is not None and self.method == "auto"]
+        for _ in range(GUARD_PASSES):
+            # The difference of the two fits has the covariance 2h·H⁻¹·J·H⁻¹.
+            floors = [GUARD * sqrt(densities[k].levels) * self._root(breads[k]) for k in unsettled]
+            floored = [densities[k]._replace(floor=one) for k, one in zip(unsettled, floors, strict=True)]
+            again = dict(zip(unsettled, self._breads(floored), strict=True))
+            unsettled = [k for k, new in again.items() if new is not None and (new != breads[k]).any()]
+            breads = [again[k] if k in unsettled else bread for k, bread in enumerate(breads)]
+            guarded.update(unsettled)
+        pairs = enumerate(zip(levels, breads, strict=True))
+        return {level.tau: self._covariance(level, bread, k in guarded) for k, (level, bread) in pairs}
+
+    def _breads(self, densities: list[Density]) -> list[Any]:
+        """H⁻¹ in whitened coordinates for each density, or None where H is singular."""
+        totals = self.rows.sweep(partial(_hessians, self.whitening, densities)) if densities else []
+        return [_inverse(self.whitening.finish(total)) for total in totals]
+
+    def _root(self, bread: Floats) -> Floats:
+        return self.factor.whiten @ bread @ self.spread
+
+    def _covariance(self, level: _Level, bread: Floats | None, guarded: bool) -> Covariance:
+        if bread is None:
+            return self.withheld(_NO_DENSITY)
+        tau, n = level.tau, self.rows.census.n
+        name = "guarded nid" if guarded else "nid" if self.method == "auto" else self.method
+        if self.rows.weighting.cluster is None:
+            errors = Covariance(name, self._root(bread) * sqrt(tau * (1 - tau)), n - self.factor.rank)
+        else:
+            errors = self._clustered(level, bread, name)
+        # The density rests on the rows between the two fits, and intervals should allow for so few.
+        return (
+            replace(errors, df=min(errors.df, 2 * _window(tau, n) * n)) if self.method == "auto" else errors
+        )
+
+    def _clustered(self, level: _Level, bread: Floats, name: str) -> Covariance:
+        """J is replaced by the scatter of the clusters' summed scores (Parente and Santos Silva, 2016)."""
+        from phifit.inference.clusters import cluster_covariance, cluster_sums
+
+        whiten = self.factor.whiten
+        turned = cluster_sums(self.rows, partial(_scores, level)) @ whiten
+        return cluster_covariance(turned @ bread @ whiten.T, self.rows, self.factor.rank, name)
+
+
+def _ties_and_squares(zeros: list[Zero], whitening: Whitening, block: Block) -> tuple[Floats, Floats | None]:
+    """The rows on each fit; and J, unless it is the Gram matrix."""
+    ties = np.empty((len(zeros), 2))
     for k, zero in enumerate(zeros):
         tied = np.abs(block.residuals(zero.coef)) <= zero.width
         count = np.count_nonzero(tied)
-        tallies[k] = count if block.counts is None else block.counts @ tied, count
+        ties[k] = count if block.counts is None else block.counts @ tied, count
     if block.weights is None:
-        return tallies, None
-    return tallies, whitening.gram(block, scaled(np.square(block.weights), block.counts))
+        return ties, None
+    return ties, whitening.gram(block, scaled(np.square(block.weights), block.counts))
 
 
-def _hessians(whitening: Whitening, densities: list[Callable[[Block], Floats]], block: Block) -> Floats:
+def _hessians(whitening: Whitening, densities: list[Density], block: Block) -> Floats:
     return np.array([whitening.gram(block, scaled(density(block), block.counts)) for density in densities])
 
 
@@ -167,14 +221,6 @@ def _inverse(hessian: Floats) -> Floats | None:
     return (vectors / values) @ vectors.T if values.size and values[0] > SINGULAR * values[-1] else None
 
 
-def _clustered(rows: Rows, tau: float, zero: Zero, whiten: Floats, bread: Floats, name: str) -> Covariance:
-    """J is replaced by the scatter of the clusters' summed scores (Parente and Santos Silva, 2016)."""
-    from phifit.inference.clusters import cluster_covariance, cluster_sums
-
-    turned = cluster_sums(rows, partial(_scores, tau, zero)) @ whiten
-    return cluster_covariance(turned @ bread @ whiten.T, rows, whiten.shape[1], name)
-
-
-def _scores(tau: float, zero: Zero, block: Block) -> Floats:
-    residuals = zero.residuals(block)
-    return scaled((tau - (residuals < 0)) * (residuals != 0), block.weights)
+def _scores(level: _Level, block: Block) -> Floats:
+    residuals = level.zero.residuals(block)
+    return scaled((level.tau - (residuals < 0)) * (residuals != 0), block.weights)

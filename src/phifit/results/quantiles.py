@@ -205,7 +205,8 @@ class Quantiles:
         """Each level's function, before any rearrangement, as "text", "latex", "excel", "python" or "sql"."""
         from phifit.display.equation import equation
 
-        return equation(self.model, style)
+        response = self.model.basis.design.response_name
+        return equation(self.model, style, [f"{response} (q{tau:g})" for tau in self.levels])
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model, without its rows, as JSON that `phifit.load` reads."""

@@ -219,25 +219,27 @@ def _line_search(
         for i in range(pitch - 2):
             order[0, count] = i
             count += sides[i] * (far * change[i] - residuals[i]) > 0
-        for k in range(count):
+        listed, count = count, 0
+        for k in range(listed):
             i = order[0, k]
-            speed = sign * sides[i] * change[i]
-            distance = sides[i] * residuals[i] / speed
-            distances[k] = np.inf if not speed > 0 else distance if distance > 0 else 0.0
-            slopes[k] = weights[i] * speed if speed > 0 else 0.0
-            total += slopes[k]
-    crossed = 0
+            speed, room = sign * sides[i] * change[i], sides[i] * residuals[i]
+            if speed > 0:
+                order[0, count], slopes[count] = i, weights[i] * speed
+                distances[count] = room / speed if room > 0 else 0.0
+                total += slopes[count]
+                count += 1
+    crossed, last = 0, 0.0
     while count:
         split, nearer, left = distances[count >> 1], 0.0, 0
         for k in range(count):
             nearer = add_product(nearer, slopes[k], 1.0 if distances[k] < split else 0.0)
         onward = nearer < need
         if onward:
-            need -= nearer
+            need, last = need - nearer, split
             for k in range(count):
                 order[1, crossed] = order[0, k]
                 crossed += distances[k] < split
-            for k in range(count if split < np.inf else 0):
+            for k in range(count):
                 if distances[k] == split:
                     order[1, crossed], need = order[0, k], need - slopes[k]
                     crossed += 1
@@ -248,4 +250,5 @@ def _line_search(
             distances[left], slopes[left], order[0, left] = distance, slopes[k], order[0, k]
             left += distance > split if onward else distance < split
         count = left
-    return 0, 0.0, False
+    # Sums in another order can fall a rounding short of the need.
+    return crossed, last, enough and crossed > 0

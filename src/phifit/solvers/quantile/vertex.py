@@ -30,16 +30,16 @@ class VertexSolver:
     def __init__(self, factor: Factor, mass: float, sparse: bool) -> None:
         norms = np.sqrt(factor.gram.diagonal()[:-1])
         self.axes = np.eye(norms.size)[:, factor.kept] / norms[factor.kept] if sparse else factor.whiten
-        # A column's sum of mass·|φ| is at most its norm times √mass, and is good to a rounding or two.
+        # A column's sum of mass·|φ| is at most its norm times √mass, and is good to a few roundings.
         spread = norms @ np.abs(self.axes)
-        self.noise = 2 * EPS * sqrt(mass * float(spread @ spread))
+        self.noise = 4 * EPS * sqrt(mass * float(spread @ spread))
 
     def __call__(self, reduced: Reduced) -> Step:
         phi, linear = reduced.phi.turned(self.axes), reduced.linear @ self.axes
         basis = _basis_of(reduced)
         vertex = simplex(phi, reduced.residuals, reduced.weights, linear, reduced.tau, self.noise, basis)
         slack = 4 * self.noise * np.sqrt(np.einsum("ij,ij->i", vertex.edges, vertex.edges))
-        if not (vertex.optimal and _is_feasible(reduced, phi, linear, vertex, slack)):
+        if not (vertex.optimal and _balance(reduced, phi, linear, vertex, slack)):
             return Step(reduced.coef + self.axes @ vertex.step, None, reduced.offset, vertex.pivots)
         return self._on_true_y(reduced, phi, vertex, slack)
 
@@ -64,12 +64,11 @@ class VertexSolver:
         return coef + self.axes @ np.linalg.lstsq(phi.gram(weights), phi.transposed(weights * left))[0]
 
 
-def _is_feasible(reduced: Reduced, phi: Matrix, linear: Floats, vertex: Vertex, slack: Floats) -> bool:
-    """Whether the duals balance, summed afresh, with those of the basis within their bounds."""
-    weights, basis = reduced.weights[vertex.basis], vertex.basis
-    missing = vertex.edges @ (phi.transposed(reduced.weights * vertex.duals) + linear)
-    leaning = weights * (vertex.duals[basis] - (reduced.tau - 0.5)) - missing
-    return bool((np.abs(leaning) <= 0.5 * weights + slack).all())
+def _balance(reduced: Reduced, phi: Matrix, linear: Floats, vertex: Vertex, slack: Floats) -> bool:
+    """Set the basis's duals from a fresh sum, so that all balance, and say if they are within their bounds."""
+    weights, duals = reduced.weights[vertex.basis], vertex.duals
+    duals[vertex.basis] -= vertex.edges @ (phi.transposed(reduced.weights * duals) + linear) / weights
+    return bool((np.abs(duals[vertex.basis] - (reduced.tau - 0.5)) <= 0.5 + slack / weights).all())
 
 
 def _basis_of(reduced: Reduced) -> Ints | None:
