@@ -6,6 +6,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError
+from phifit.inference.whitened import triangular
 from phifit.linalg.factor import Factor
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def inflation_factors(model: "Model", factor: Factor | None, by: str) -> dict[st
     slopes = first + np.flatnonzero(model.kept[first:])
     # The slopes' covariance, upperᵀ·upper, is the inverse of their centred Gram matrix, lowerᵀ·lower.
     root = model.user_directions(factor.whiten)[slopes]
-    upper = np.linalg.qr((root / np.hypot.reduce(root, axis=1, initial=0.0)[:, None]).T, mode="r")
+    upper = triangular((root / np.hypot.reduce(root, axis=1, initial=0.0)[:, None]).T)
     lower = np.linalg.inv(upper).T
     singles = [(design.names[j], j, j + 1) for j in range(first, len(design.names))]
     terms = singles if by == "column" else design.terms
@@ -42,7 +43,7 @@ def inflation_factors(model: "Model", factor: Factor | None, by: str) -> dict[st
 def _inflation(upper: Floats, lower: Floats) -> float:
     if upper.shape[1] == 0:
         return np.nan
-    diagonals = np.linalg.qr(upper, mode="r").diagonal() * np.linalg.qr(lower, mode="r").diagonal()
+    diagonals = triangular(upper).diagonal() * triangular(lower).diagonal()
     return float(np.prod(np.square(diagonals)))
 
 

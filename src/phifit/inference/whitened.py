@@ -4,14 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
+from phifit.jit import address_of, floats_at, kernel
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
+from phifit.linalg.tiles import PITCH, TILE, load_tile, scratch, tile_in
 
 #: The condition number up to which a Gram matrix may be whitened after it is summed, and keep ten digits.
 SUM_FIRST_CONDITION = 1e5
 #: How near 1 a leverage is taken to be 1. It is computed to about √condition · eps.
 FULL_LEVERAGE = 1 - 1e-9
+#: On blocks this long and narrow, a kernel beats BLAS and its temporaries by enough to be worth compiling.
+FUSED_ROWS, FUSED_COLUMNS = 10_000, 32
 
 
 class Whitening(NamedTuple):
@@ -40,9 +44,34 @@ class Whitening(NamedTuple):
 
 def leverages(block: Block, whiten: Floats) -> Floats:
     """The least-squares leverage of one copy of each row."""
-    values = scaled(block.squared_norms(whiten), block.weights)
+    if block.sparse is None and block.size >= FUSED_ROWS and block.width <= FUSED_COLUMNS:
+        norms, room = np.zeros(block.size), scratch(block.full_width + 1)
+        _squared_norms(block.panels, block.centre, np.array(whiten, order="C"), room, norms)
+    else:
+        norms = block.squared_norms(whiten)
+    values = scaled(norms, block.weights)
     values[values > FULL_LEVERAGE] = 1.0
     return values
+
+
+@kernel
+def _squared_norms(panels: Ints, centre: Floats, whiten: Floats, room: Floats, out: Floats) -> None:
+    """Add ‖φᵀ·whiten‖² for each row to `out`, skipping the zeros of the triangular `whiten`."""
+    turned = floats_at(tile_in(room))
+    tile = tile_in(room) + PITCH
+    for start in range(0, out.size, TILE):
+        count = min(TILE, out.size - start)
+        load_tile(panels, centre, start, count, tile)
+        target = floats_at(address_of(out) + 8 * start)
+        for k in range(whiten.shape[1]):
+            for i in range(count):
+                turned[i] = 0.0
+            for j in range(whiten.shape[0]):
+                column, factor = floats_at(tile + j * PITCH), whiten[j, k]
+                for i in range(count if factor else 0):
+                    turned[i] += factor * column[i]
+            for i in range(count):
+                target[i] += turned[i] * turned[i]
 
 
 def scaled(values: Floats, factors: Floats | None) -> Floats:
@@ -61,6 +90,11 @@ def square_root(matrix: Floats) -> Floats:
     return vectors * np.sqrt(np.maximum(values, 0.0))
 
 
+def triangular(matrix: Floats) -> Floats:
+    """The R of its QR factorisation."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def narrowed(root: Floats) -> Floats:
     """A root of the same covariance with no more columns than rows, so that its size says nothing of n."""
-    return root if root.shape[1] <= root.shape[0] else np.ascontiguousarray(np.linalg.qr(root.T, mode="r").T)
+    return root if root.shape[1] <= root.shape[0] else np.ascontiguousarray(triangular(root.T).T)

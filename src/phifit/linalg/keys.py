@@ -40,12 +40,12 @@ class Keyed(NamedTuple):
 
 def numbered(column: Floats | Labels) -> tuple[Ints, Keys]:
     """The position of each row's key among the distinct keys, and those in order of appearance."""
-    labelled = isinstance(column, Labels)
-    # Adding zero makes a float64 copy in which −0 is 0, so that equal keys have equal bits.
-    values = (column.codes if isinstance(column, Labels) else column) + 0.0
+    raw, levels = (column.codes, column.levels) if isinstance(column, Labels) else (column, None)
+    # Adding zero makes a copy in which −0 is 0, so that equal keys have equal bits.
+    values = np.add(raw, 0.0, dtype=np.float64)
     index, distinct = np.empty(values.size, np.int64), np.empty(values.size)
     count = _number(values, np.zeros(2 << values.size.bit_length(), np.int32), index, distinct)
-    return index, Keys(distinct[:count].copy(), column.levels if labelled else None)  # type: ignore[union-attr]
+    return index, Keys(distinct[:count].copy(), levels)
 
 
 @kernel

@@ -102,7 +102,8 @@ def _is_within(small: Fit, large: Fit) -> bool:
     else:
         # The larger fit's rows lack the smaller one's inputs, so its values are carried over by position.
         parts = small.data().problem.rows.sweep(partial(_by_position, small.model))
-        fitted = partial(_looked_up, *map(np.concatenate, zip(*parts, strict=True)))
+        positions, values = map(np.concatenate, zip(*parts, strict=True))
+        fitted = partial(_looked_up, positions, values)
     moments, squares = rows.sweep(partial(_projected, fitted))
     unspanned = squares - np.square(moments @ factor.whiten).sum()
     return bool(unspanned <= AGREEMENT * (squares + small.objective))

@@ -189,7 +189,9 @@ class Fit:
         """`table` as a dict of arrays."""
         check_level(level)
         responses = len(np.atleast_2d(self.coef))
-        columns = {"response": np.arange(responses).repeat(len(self.names))} if self.coef.ndim > 1 else {}
+        columns: dict[str, Any] = {}
+        if self.coef.ndim > 1:
+            columns["response"] = np.arange(responses).repeat(len(self.names))
         columns |= {"term": list(self.names) * responses, "estimate": self.coef.flatten()}
         if self.errors is not None and (se := self.se) is not None:
             columns["se"] = se.ravel()
@@ -251,7 +253,7 @@ class Fit:
         """
         from phifit.inference.hypotheses import linear_test
 
-        lists = [given if isinstance(given, list | tuple) else [given] for given in hypotheses]
+        lists: list[Any] = [given if isinstance(given, list | tuple) else [given] for given in hypotheses]
         return linear_test(self, [text for texts in lists for text in texts])
 
     def vif(self, by: str = "column") -> Any:

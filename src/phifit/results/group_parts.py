@@ -77,7 +77,7 @@ def assembled(parts: Sequence[Part], keys: tuple[Any, ...], failures: dict[Any, 
     }
     for part in parts:
         members = part.stack.members
-        cells = np.ix_(members, [column[name] for name in part.stack.design.names])
+        cells = np.ix_(members, np.array([column[name] for name in part.stack.design.names]))
         coef[cells], redundant[cells], df[members] = part.coef, np.isnan(part.coef), part.df
         se[cells] = np.nan if part.se is None else part.se
         for name, values in part.statistics.items():
