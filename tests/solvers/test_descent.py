@@ -69,6 +69,19 @@ def test_gd_reaches_the_direct_answer_on_awkward_columns(loss, penalty):
     np.testing.assert_array_equal(fit.solution.history[-1], fit.coef)
 
 
+@pytest.mark.parametrize("solver", ["gd", "cvxpy"])
+@pytest.mark.parametrize("loss", ["l2", "huber"])
+@pytest.mark.parametrize(
+    "y",
+    [0 * X + 3, 2 * X + 1, np.r_[2 * X[:-1] + 1, 100], np.r_[1e12, Y[1:]]],
+    ids=["flat", "exact", "most", "sentinel"],
+)
+def test_degenerate_responses(y, loss, solver):
+    direct, fit = (phifit.fit(X, y, loss=loss, solver=one, se=None) for one in ("auto", solver))
+    np.testing.assert_allclose(fit.coef, direct.coef, rtol=1e-8, atol=1e-12)
+    assert fit.scale == pytest.approx(direct.scale, rel=1e-7, abs=1e-14)
+
+
 @pytest.mark.parametrize("solver", ["gd", "cvxpy", GradientDescent(iterations=2000)])
 def test_redundant_column_is_named(solver):
     with pytest.warns(phifit.PhifitWarning):

@@ -29,6 +29,8 @@ _TOLERANCES = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-13)
 _FAILED = 1e-6
 #: An interior point stays about this far, relatively, from the zeros and bounds that it tends to.
 _INTERIOR = 1e-8
+#: A mean residual this many times the size of the fit is all outliers.
+_DOMINATED = 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +69,7 @@ def solve_convex(problem: Problem) -> Estimate:
     if _passes(program, coef, certified, excess):
         objective = certified.objective * (reached / best if best > 0 else 1.0)
         return replace(certified, coef=coef, coef_low=None, objective=objective, solution=solution)
-    note = (
-        f"CVXPY stopped just short of the optimum, so the last digits are from {certified.solution.method}."
-    )
+    note = f"CVXPY stopped just short of the least objective, so this is the native solver's optimum."
     return replace(
         certified, solution=replace(solution, gap=certified.solution.gap), notes=(*certified.notes, note)
     )
@@ -159,7 +159,7 @@ def _optimum(cp: Any, program: _Program) -> tuple[Floats, int]:
     constraints = [breach <= 0 for breach in _breaches(A, c, program, u)]
     constraints += [breach == 0 for breach in _breaches(E, e, program, u)]
     posed = cp.Problem(cp.Minimize(goal), constraints)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), np.errstate(divide="ignore", invalid="ignore"):
         warnings.filterwarnings("ignore", "Solution may be inaccurate")  # The check that follows decides.
         try:
             posed.solve(solver=cp.CLARABEL, **_TOLERANCES)
@@ -239,13 +239,15 @@ def _objective(program: _Program, coef: Floats, scale: float | None) -> float:
 def _passes(program: _Program, coef: Floats, certified: Estimate, excess: float) -> bool:
     """Whether the objective meets the certified one; and the coefficients too, where they are unique.
 
-    Near a smooth optimum an objective that is right to twelve digits says only six of the coefficients.
+    An objective that is right to twelve digits says only six of the coefficients near a smooth optimum,
+    and none if an outlier makes up all of it.
     """
-    if not (abs(excess) < FAILED_GAP and program.regulariser.excess(coef) <= FEASIBLE):
+    sample, regulariser = program.sample, program.regulariser
+    if not (abs(excess) < FAILED_GAP and regulariser.excess(coef) <= FEASIBLE):
         return False
+    norms = np.sqrt(np.square(sample.phi).mean(axis=0))
+    size = norms @ np.abs(certified.coef) + np.median(np.abs(sample.y - sample.phi @ certified.coef))
     if certified.solution.unique is False:
-        return True
-    norms = np.sqrt(np.square(program.sample.phi).mean(axis=0))
-    size = norms @ np.abs(certified.coef) + program.unit
-    same_corners = (program.regulariser.held(coef) == program.regulariser.held(certified.coef)).all()
+        return bool(program.unit <= _DOMINATED * size)
+    same_corners = (regulariser.held(coef) == regulariser.held(certified.coef)).all()
     return bool(same_corners and (norms * np.abs(coef - certified.coef)).max() <= FAILED_GAP * size)

@@ -101,6 +101,10 @@ class _Squares:
         """Without a sweep, where the loss allows."""
         return self.ridge * coef + self.squares.gradients(coef[None])[0]
 
+    def size(self, coef: Floats) -> float:
+        """What the rounding of a step goes with."""
+        return float(self.squares.norms[-1] + self.squares.norms[:-1] @ np.abs(coef))
+
     def whitening(self) -> Floats:
         """A matrix whose columns are orthonormal under the bound on the Hessian."""
         if not self.ridge.any():
@@ -140,9 +144,19 @@ class _Huber(_Squares):
     quick_gradient = gradient
 
     def estimate(self, coef: Floats, solution: Solution) -> Estimate:
-        from phifit.solvers.huber import huber_estimate
+        from phifit.solvers.huber import huber_estimate, solve_huber
 
-        return huber_estimate(self.problem, coef, self._rescaled(coef), self.factor, solution)
+        scale = self._rescaled(coef)
+        # At an exact fit to most rows the loss has a corner, where no gradient shows how near the optimum is.
+        if scale <= FAILED_GAP * self.size(coef) and (exact := solve_huber(self.problem)).scale == 0:
+            gap = float(self.squares.norms[:-1] @ np.abs(coef - exact.coef)) / (self.size(coef) or 1.0)
+            if gap < FAILED_GAP:
+                return replace(exact, solution=replace(solution, gap=gap))
+        return huber_estimate(self.problem, coef, scale, self.factor, solution)
+
+    def size(self, coef: Floats) -> float:
+        """Outliers have no part in it, as their pull is bounded."""
+        return float((self.scale or 0.0) + self.squares.norms[:-1] @ np.abs(coef))
 
     def _rescaled(self, coef: Floats) -> float:
         from phifit.solvers.huber import huber_scale
@@ -152,17 +166,18 @@ class _Huber(_Squares):
 
 
 def _accelerated(surface: _Squares) -> Estimate:
-    basis, norms = surface.problem.rows.basis, surface.squares.norms
+    basis = surface.problem.rows.basis
     coef = ahead = np.where(surface.regulariser.kept, working_coef(basis, np.zeros(basis.width)), 0.0)
     history, run, shortest, waited = [coef], 0, np.inf, 0
     while len(history) <= MAX_STEPS and waited < _PATIENCE:
         gradient = surface.gradient(ahead)
         whiten = surface.whitening()
         turned = gradient @ whiten
-        previous, coef = coef, ahead - whiten @ turned
+        # A constant y is all zeros here. So is the optimum, which steps of relative accuracy never reach.
+        previous, coef = coef, ahead - whiten @ turned if surface.squares.norms[-1] else np.zeros(coef.size)
         history.append(coef)
         length = float(np.linalg.norm(turned))
-        if length <= 4 * EPS * (norms[-1] + norms[:-1] @ np.abs(coef)):
+        if length <= 4 * EPS * surface.size(coef):
             break
         run = 0 if gradient @ (coef - previous) >= 0 else run + 1
         shortest, waited = (length, 0) if length < shortest else (shortest, waited + (run == 0))
