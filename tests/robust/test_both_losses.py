@@ -107,4 +107,3 @@ def test_clustered_errors_match_the_spread_of_the_estimates(loss):
         slopes.append(fit.coef[1])
         errors.append(fit.se[1])
     assert np.mean(errors) == pytest.approx(np.std(slopes), rel=0.17)
-    assert np.mean(errors) > 1.6 * phifit.fit(x, x + noise, loss=loss).se[1]

@@ -168,9 +168,3 @@ def _unweighted(block: Block) -> Block:
 def _squares(coef: Floats, block: Block) -> tuple[float, float]:
     counts = row_counts(block)
     return float(counts @ np.square(scaled_residuals(coef, 1.0, block))), float(counts.sum())
-
-
-def steering_notes(problem, estimate):
-    from phifit.inference.steering import steering_notes
-
-    return steering_notes(problem, estimate)

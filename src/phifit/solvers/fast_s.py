@@ -34,12 +34,14 @@ LARGE_ROUNDS = (20, 3, 1e-3), (6, 12, 1e-3), (3, 20, 1e-3)
 WIDE_ROUNDS = (8, 3, 1e-3), (3, 10, 1e-3)
 #: Fits that differ by less than this many scales, in root mean square, are taken to have one minimum ahead.
 SAME_FIT = 0.05
-#: A sample's runner-up is tried on all rows if its scale is within this factor and it is this far away.
-RIVAL_SCALE, RIVAL_DISTANCE = 1.2, 0.5
+#: A sample's runner-up is tried on all rows if its scale is within this factor, and it lies this many scales
+#: away on this share of the rows.
+RIVAL_SCALE, RIVAL_DISTANCE, RIVAL_SHARE = 1.2, 0.5, 0.2
+_CENTRING_ROWS = 63
 
 
 def draw_sample(rows: Rows, factor: Factor, seed: int) -> Sample:
-    """All rows if they are few. Else a sample that holds every rare direction, with counts that undo its bias."""
+    """All rows if they are few. Else a sample with every rare direction, and counts that undo its bias."""
     size, key = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM * factor.rank), stream(seed, "robust sample")
     share = np.inf if rows.census.size <= 1.5 * size else size / rows.census.n
     return Sample.joined(rows.sweep(partial(_draw, factor.whiten, share, key)))
@@ -59,13 +61,15 @@ def _draw(whiten: Floats, share: float, key: int, block: Block) -> list[Sample]:
 
 @dataclass(frozen=True, eq=False)
 class Arena:
-    """A sample in random order, as √w·[Φ·to_working | y]: columns that are about orthonormal on typical rows.
+    """A sample in random order, as √w·[Φ | y] in columns that are about orthonormal on typical rows.
 
-    A *fit* here is a row of coefficients for those columns, and then its scale.
+    A *fit* here is a row of coefficients for those columns, and then its scale. Its working
+    coefficients are `origin` + `to_working`·coefficients.
     """
 
     rows: Floats
     counts: Floats
+    origin: Floats
     to_working: Floats
     from_working: Floats
     #: The mean of ρ that the S-scale has.
@@ -74,23 +78,30 @@ class Arena:
     seed: int
 
     @classmethod
-    def of(cls, sample: Sample, factor: Factor, mean_loss: float, seed: int) -> "Arena":
+    def of(cls, sample: Sample, factor: Factor, mean_loss: float, seed: int, *, intercept: bool) -> "Arena":
+        """The sample is centred anew, so that the search does not depend on the shifts that a source chose."""
         from scipy.linalg.lapack import dgeqrf, dtrtri
 
         order = np.argsort(uniform(sample.positions, stream(seed, "robust order")))
-        roots, rank = np.sqrt(sample.weights[order]), factor.rank
-        phi, y = sample.phi[order][:, factor.kept] * roots[:, None], sample.y[order] * roots
-        units = _typical(np.abs(phi))
+        rows, rank = np.column_stack([sample.phi[:, factor.kept], sample.y])[order], factor.rank
+        centre = np.zeros(rank + 1)
+        if intercept:
+            centre[1:] = np.sort(rows[:_CENTRING_ROWS, 1:], axis=0)[min(len(rows), _CENTRING_ROWS) // 2]
+        rows = (rows - centre) * np.sqrt(sample.weights[order, None])
+        units = _typical(np.abs(rows))
         # Far-out rows are pulled in first: one of them would otherwise flatten the others beyond rounding.
-        pulled = phi / units
+        pulled = rows[:, :rank] / units[:rank]
         lengths = np.abs(pulled).max(axis=1)
-        pulled /= np.maximum(lengths / _typical(lengths), 1.0)[:, None] * sqrt(y.size)
-        upper = np.triu(dgeqrf(np.vstack([pulled, EPS * np.eye(rank)]))[0][:rank]) * units
-        to_working, from_working = np.zeros((factor.kept.size, rank)), np.zeros((rank, factor.kept.size))
-        to_working[factor.kept], from_working[:, factor.kept] = dtrtri(upper)[0], upper
-        rows = np.ascontiguousarray(np.column_stack([phi @ to_working[factor.kept], y]))
-        typical = float(_typical(np.abs(y)))
-        return cls(rows, sample.counts[order], to_working, from_working, mean_loss, typical, seed)
+        pulled /= np.maximum(lengths / _typical(lengths), 1.0)[:, None] * sqrt(len(rows))
+        upper = np.triu(dgeqrf(np.vstack([pulled, EPS * np.eye(rank)]))[0][:rank]) * units[:rank]
+        inverse, width = dtrtri(upper)[0], factor.kept.size
+        rows[:, :rank] = rows[:, :rank] @ inverse
+        inverse[0] -= centre[:rank] @ inverse
+        upper[0] += upper[0, 0] * centre[:rank]
+        origin, to_working, from_working = np.zeros(width), np.zeros((width, rank)), np.zeros((rank, width))
+        origin[0], to_working[factor.kept], from_working[:, factor.kept] = centre[rank], inverse, upper
+        counts = sample.counts[order]
+        return cls(rows, counts, origin, to_working, from_working, mean_loss, float(units[rank]), seed)
 
     def search(self, starts: list[Floats], *, rivals: bool) -> list[tuple[Floats, float]]:
         """The best working coefficients and their scale; with `rivals`, also others that may yet win."""
@@ -101,23 +112,35 @@ class Arena:
         rounds = SMALL_ROUNDS if groups == 1 else LARGE_ROUNDS
         rounds = rounds if GROUP_ROWS_PER_TERM * width <= GROUP_ROWS else WIDE_ROUNDS
         subsets = self._subsets(group)
-        given = np.array([np.append(self.from_working @ start, self.typical) for start in starts])
+        given = np.array([self._fit(start, self.typical) for start in starts])
         fits = [self._improved(given, 0, size, 8, 1e-3)] if starts else []
         for number in range(groups):
             tried = self._improved(subsets[number::groups], number * group, (number + 1) * group, 2, 1e-2)
-            fits.append(_leaders(tried, rounds[0][0] // groups, SAME_FIT))
+            fits.append(_leaders(tried, rounds[0][0] // groups))
         best = np.concatenate(fits)
         for number, (count, steps, tolerance) in enumerate(rounds):
-            best = self._improved(
-                _leaders(best, count, SAME_FIT) if number else best, 0, size, steps, tolerance
-            )
-        best = _leaders(best, len(best) if rivals else 1, RIVAL_DISTANCE)
-        return [(self.to_working @ fit[:-1], fit[-1]) for fit in best if fit[-1] <= RIVAL_SCALE * best[0, -1]]
+            best = self._improved(_leaders(best, count) if number else best, 0, size, steps, tolerance)
+        best = best[np.argsort(best[:, -1], kind="stable")]
+        chosen = [best[0]]
+        for fit in best[1:] if rivals else ():
+            if fit[-1] <= RIVAL_SCALE * best[0, -1] and all(self._differ(fit, other) for other in chosen):
+                chosen.append(fit)
+        return [(self._working(fit), float(fit[-1])) for fit in chosen]
 
     def descend(self, coef: Floats, scale: float, c: float) -> Floats:
         """Reweighted least squares at a fixed scale, which finds the minimum in whose basin it starts."""
-        fit = np.append(self.from_working @ coef, scale)[None]
-        return self.to_working @ self._improved(fit, 0, len(self.rows), 100, 1e-4, c)[0, :-1]
+        return self._working(self._improved(self._fit(coef, scale)[None], 0, len(self.rows), 100, 1e-4, c)[0])
+
+    def _fit(self, coef: Floats, scale: float) -> Floats:
+        return np.append(self.from_working @ (coef - self.origin), scale)
+
+    def _working(self, fit: Floats) -> Floats:
+        return self.origin + self.to_working @ fit[:-1]
+
+    def _differ(self, fit: Floats, other: Floats) -> bool:
+        """Whether two fits part on the bulk of the rows, and not just on a rare level or a few far ones."""
+        apart = np.abs(self.rows[:, :-1] @ (fit - other)[:-1]) > RIVAL_DISTANCE * other[-1]
+        return bool(self.counts @ apart > RIVAL_SHARE * self.counts.sum())
 
     def _subsets(self, group: int) -> Floats:
         size, width = self.rows.shape[0], self.rows.shape[1] - 1
@@ -150,9 +173,9 @@ def _typical(sizes: Floats) -> Floats:
     return np.where(medians > 0, medians, 1.0)
 
 
-def _leaders(fits: Floats, count: int, apart: float) -> Floats:
-    """Up to `count` fits of the least scale, without any that is within `apart` scales of a better one."""
+def _leaders(fits: Floats, count: int) -> Floats:
+    """Up to `count` fits of the least scale, without any that is within `SAME_FIT` scales of a better one."""
     fits = fits[np.argsort(fits[:, -1], kind="stable")[: 3 * count]]
     gaps = fits[:, None, :-1] - fits[:, :-1]
-    close = np.einsum("abj,abj->ab", gaps, gaps) <= np.square(apart * fits[:, -1])
+    close = np.einsum("abj,abj->ab", gaps, gaps) <= np.square(SAME_FIT * fits[:, -1])
     return fits[close.argmax(axis=1) == np.arange(len(fits))][:count]

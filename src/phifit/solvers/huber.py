@@ -23,14 +23,13 @@ from phifit.objective.rho import Rho, huber_gamma
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
 from phifit.solvers.huber_model import Free, Point, Regularised
-from phifit.solvers.huber_newton import FIRST_DAMPING, SHRINK_LIMIT, Newton, State
+from phifit.solvers.huber_newton import SHRINK_LIMIT, Newton, State
 from phifit.solvers.least_squares import factorise
 from phifit.solvers.levels import rare_level_notes
 from phifit.solvers.robust_sums import (
     FAILED_GAP,
     TOLERANCE,
     Frame,
-    Rounding,
     inverse_root,
     root_weights,
     row_counts,
@@ -44,7 +43,7 @@ MAX_SCALE_STEPS = 200
 _TRUSTED_RSS = 1e-14
 #: A direction is flat if the rows inside hold less than this share of its sum of squares.
 _FLAT = 1e-12
-#: The scales, in roundings, at which to test for an exact fit: without a penalty, and with one. Where a
+#: The scales, in roundings, at which to test for an exact fit: without a penalty or constraints, and with. Where a
 #: penalised fit interpolates, the penalty alone decides some directions beside a curvature of 1/s, so the
 #: limit is best taken from far above.
 _MARGINS = (SUSPICIOUS,), (1e10, 1e7)
@@ -66,7 +65,7 @@ def solve_huber(problem: Problem, start: Estimate | None = None) -> Estimate:
     if estimated and not regularised and factor and (estimate := interpolation(rows, factor)):
         return estimate
     newton = _newton(problem, factor)
-    point, margins = _start(newton, factor, start), _MARGINS[problem.penalty is not None] if estimated else ()
+    point, margins = _start(newton, factor, start), _MARGINS[regularised] if estimated else ()
     for margin in (*margins, 0.0):
         newton.margin = margin
         state = _optimum(newton, loss, point)
@@ -159,21 +158,20 @@ def _optimum(newton: Newton, loss: Huber, start: Point) -> State:
     if loss.scale == "mad":
         return _mad_optimum(newton, start)
     scale = float(loss.scale)
-    first = newton.look(start._replace(scale=max(start.scale, scale)), FIRST_DAMPING, joint=False)
+    first = newton.look(start._replace(scale=max(start.scale, scale)), joint=False)
     return newton.at_scale(first, scale)
 
 
 def _mad_optimum(newton: Newton, start: Point) -> State:
     """The scale that equals the MAD of its own fit. That MAD is piecewise linear in it, so secants end soon."""
     rows, low, high, previous = newton.rows, 0.0, inf, None
-    state = newton.look(start, FIRST_DAMPING, joint=False)
+    state = newton.look(start, joint=False)
     goal = median_scale(rows, start.coef)
     for _ in range(MAX_SCALE_STEPS):
         state = newton.at_scale(state, max(goal, SHRINK_LIMIT * state.point.scale, LEAST_SCALE))
         coef, scale = state.point
         excess = median_scale(rows, coef) - scale
-        rounding = Rounding.of(rows.basis, coef, state.sums.sizes, state.sums.held)
-        gap = abs(excess) / (scale + rounding.working / TOLERANCE)
+        gap = abs(excess) / (scale + state.rounding.working / TOLERANCE)
         if state.floored and excess < 0:
             return state
         if gap <= TOLERANCE or (high - low <= TOLERANCE * scale and gap <= FAILED_GAP):
@@ -196,7 +194,7 @@ def _plane(newton: Newton, state: State) -> Plane | None:
         return plane_through(rows, state.point.coef, reach)
     coef = terrain.limit(state.point, state.sums)
     (before, _), (squares, off) = (rows.sweep(partial(_split, b, reach)) for b in (state.point.coef, coef))
-    rounding = Rounding.of(rows.basis, coef, state.sums.sizes, state.sums.held).inputs
+    rounding = state.rounding.inputs
     exact = squares <= _VANISHED * before + rows.census.n * (16 * rounding) ** 2
     return Plane(coef, None, off, reach) if exact else None
 

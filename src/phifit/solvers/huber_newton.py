@@ -7,7 +7,7 @@ A step that overshoots is cut back to the minimum along its line, and raises the
 
 from dataclasses import dataclass
 from functools import partial
-from math import inf, sqrt
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -21,36 +21,41 @@ from phifit.solvers.exact_fit import scale_floor
 from phifit.solvers.huber_model import Line, Point, Terrain
 from phifit.solvers.robust_sums import (
     FAILED_GAP,
+    TOLERANCE,
     Rounding,
     Sums,
-    finished,
     measure,
     row_counts,
     scaled_residuals,
 )
 
 MAX_ITERATIONS = 1000
-FIRST_DAMPING, LEAST_DAMPING, DAMPING_RELIEF = 1e-3, 1e-9, 30.0
+#: Steps in a row that may change nothing.
+MAX_IDLE = 12
+#: Damping is all but absent until a step fails. It then starts from the second figure, and is eased by the third.
+LEAST_DAMPING, FIRST_DAMPING, DAMPING_RELIEF = 1e-12, 1e-3, 30.0
 #: Limits on one step of the joint scale. The inside rows' residual sum is a difference, good to about 1e-14.
 SHRINK_LIMIT, GROWTH_LIMIT = 1e-6, 4.0
-#: A small given scale is approached by this factor at a time, so that enough rows stay inside to guide a step.
+#: A small given scale is approached by this factor at a time, so that enough rows stay inside.
 APPROACH = 0.1
 #: The mean squared change of u, over the rows inside, below which a point is near the best for its scale.
 NEAR = 0.25
 _LEAST_SPREAD = 1e-3
 #: The step lengths that a line search tries first; and how many cuts each later sweep makes in the bracket.
 _LENGTHS = np.r_[0.0, 4.0 ** np.arange(-18, 1)]
-_CUTS, _REFINEMENTS = 12, 2
+_CUTS, _REFINEMENTS = 16, 1
 
 
 class State(NamedTuple):
-    """A point, and what a sweep found there. It is `floored` if the scale is too small to go on falling."""
+    """A point, and what a sweep found there. It is `floored` if the scale would fall, but is at its `floor`."""
 
     point: Point
     sums: Sums
-    gap: float
-    floored: bool
     damping: float
+    rounding: Rounding
+    floor: float
+    floored: bool
+    gap: float
 
 
 @dataclass(eq=False)
@@ -64,34 +69,37 @@ class Newton:
     grain: float = 0.0
     margin: float = 0.0
     iterations: int = 0
+    _idle: int = 0
 
-    def look(self, point: Point, damping: float, *, joint: bool) -> State:
+    def look(self, point: Point, damping: float = LEAST_DAMPING, *, joint: bool) -> State:
         """One sweep, which also measures the distance from optimality."""
         rows, n = self.rows, self.rows.census.n
         sums = measure(rows, Rho(False, self.k), self.terrain.frame, *point, damping)
-        rounding = self._rounding(point, sums)
-        floored = point.scale <= 2 * self._floor(point, sums)
-        left = self.terrain.imbalance(point.coef, sums)
+        rounding, spread = Rounding.of(rows.basis, point.coef, sums.sizes, sums.held), sqrt(sums.squares / n)
+        # The margin is for the residuals, which are far below the scale where a light penalty interpolates.
+        floor = scale_floor(rounding, self.margin / min(max(spread, _LEAST_SPREAD), 1.0), self.grain)
+        left, floored = self.terrain.imbalance(point.coef, sums), point.scale <= 2 * floor
         if joint:
-            excess = sqrt(sums.squares / n) - sqrt(self.target / n)
+            excess = spread - sqrt(self.target / n)
             floored = floored and excess < 0
             left = left if floored else max(left, abs(excess))
-        return State(point, sums, left / rounding.yardstick(sums, point.scale, n), floored, damping)
+        gap = left / rounding.yardstick(sums, point.scale, n)
+        return State(point, sums, damping, rounding, floor, floored, gap)
 
     def joint(self, start: Point) -> State:
         """The optimum over the coefficients and the scale."""
-        return self._settle(self.look(start, FIRST_DAMPING, joint=True), joint=True)
+        return self._settle(self.look(start, joint=True), joint=True)
 
     def at_scale(self, state: State, scale: float) -> State:
-        """The optimum at `scale`, or at the floor if that is higher, by following the path of optima to it."""
+        """The optimum at `scale`, or at the floor if that is higher, by following the path of optima."""
         approach = APPROACH
         while state.point.scale != scale and not (state.floored and scale < state.point.scale):
             point, sums = state.point, state.sums
             line = self._line(state)
-            if not self._near(line, sums):
+            if not _is_near(line, sums):
                 state, approach = self._step(state, line, 1.0, joint=False), APPROACH
                 continue
-            goal = max(scale, approach * point.scale, min(self._floor(state.point, state.sums), point.scale))
+            goal = max(scale, approach * point.scale, min(state.floor, point.scale))
             coef = self.terrain.best(point, sums, line, min(goal / point.scale, GROWTH_LIMIT))
             state = self.look(Point(coef, goal), state.damping, joint=False)
             # Where no row crossed a corner the path is straight, and longer strides are safe.
@@ -99,42 +107,31 @@ class Newton:
         return self._settle(state, joint=False)
 
     def _settle(self, state: State, *, joint: bool) -> State:
-        before = inf
-        while not finished(state.gap, before):
-            if self.iterations >= MAX_ITERATIONS and state.gap <= FAILED_GAP:
-                break
+        while state.gap > TOLERANCE:
             line = self._line(state)
-            ratio = self._ratio(state, line) if joint else 1.0
-            before, state = state.gap, self._step(state, line, ratio, joint=joint)
+            trial = self._step(state, line, self._ratio(state, line) if joint else 1.0, joint=joint)
+            # Once a step gains nothing on a gap that passes the check, rounding is all that is left.
+            if state.gap <= FAILED_GAP / (1 if self._idle else 10) and trial.gap > state.gap / 1.2:
+                return min(state, trial, key=lambda one: one.gap)
+            state = trial
         return state
 
     def _line(self, state: State) -> Line:
         self.iterations += 1
-        if self.iterations > MAX_ITERATIONS:
+        if self.iterations > MAX_ITERATIONS or self._idle > MAX_IDLE:
             raise SolverError(
-                f"Huber regression did not converge in {MAX_ITERATIONS} steps: its equations are off by "
-                f'{state.gap:.1e}. Where almost no residual is within k scales, use loss="l1".'
+                f"Huber regression did not converge: after {self.iterations} steps its equations are off by "
+                f'{state.gap:.1e}. Look for nearly collinear terms; or, if the scale is tiny, use loss="l1".'
             )
         return self.terrain.line(state.point, state.sums)
-
-    def _near(self, line: Line, sums: Sums) -> bool:
-        return line.decrement(sums) <= NEAR * max(sums.inside, 1.0)
 
     def _ratio(self, state: State, line: Line) -> float:
         """The next joint scale, over this one."""
         ratio = line.balance(state.sums, self.target)
-        if ratio > 1 and not self._near(line, state.sums):
+        if ratio > 1 and not _is_near(line, state.sums):
             return 1.0
-        least = 1.0 if state.floored else min(self._floor(state.point, state.sums) / state.point.scale, 1.0)
+        least = 1.0 if state.floored else min(state.floor / state.point.scale, 1.0)
         return min(max(ratio, SHRINK_LIMIT, least), GROWTH_LIMIT)
-
-    def _rounding(self, point: Point, sums: Sums) -> Rounding:
-        return Rounding.of(self.rows.basis, point.coef, sums.sizes, sums.held)
-
-    def _floor(self, point: Point, sums: Sums) -> float:
-        # The margin is for the residuals, which are far below the scale where a light penalty interpolates.
-        spread = max(sqrt(sums.squares / self.rows.census.n), _LEAST_SPREAD)
-        return scale_floor(self._rounding(point, sums), self.margin / min(spread, 1.0), self.grain)
 
     def _step(self, state: State, line: Line, ratio: float, *, joint: bool) -> State:
         """Go to the model's minimum if that lowers the objective, and else as far towards it as is best."""
@@ -144,20 +141,27 @@ class Newton:
         rise = terrain.rise(old.coef, new.coef)
         before, after = (one.point.scale * (one.sums.loss + self.target / 2) for one in (state, trial))
         # A few huge residuals can hide any change of the objective, so within its rounding the gap decides.
-        change, blur = after - before + rise, 64 * EPS * (before + self.rows.census.n * self._blur(state))
-        if change < -blur or (change <= blur and trial.gap < state.gap):
+        change, blur = (
+            after - before + rise,
+            64 * (EPS * before + self.rows.census.n * state.rounding.working),
+        )
+        if change < -blur or (change <= blur and trial.gap < 0.99 * state.gap):
+            self._idle = 0
             return trial
         length = self._search(old, new, rise)
-        if length == 1:
-            return trial
         if length == 0 and ratio != 1:
-            return self._step(state, line, 1.0, joint=joint)
-        damping = min(1.0, state.damping * (1.0 if length > 0.5 else 2 / max(length, 1e-4)))
-        between = Point(old.coef + length * (new.coef - old.coef), old.scale * (1 + length * (ratio - 1)))
-        return self.look(between, damping, joint=joint)
-
-    def _blur(self, state: State) -> float:
-        return self._rounding(state.point, state.sums).working / EPS
+            # A quadratic program's line holds only near by.
+            nearer = 1 + (ratio - 1) / 8 if abs(ratio - 1) > 1e-3 else 1.0
+            return self._step(state, line, nearer, joint=joint)
+        if length < 1:
+            raised = (
+                state.damping if length > 0.5 else max(2 * state.damping / max(length, 1e-4), FIRST_DAMPING)
+            )
+            between = Point(old.coef + length * (new.coef - old.coef), old.scale * (1 + length * (ratio - 1)))
+            trial = self.look(between, min(raised, 1.0), joint=joint)
+        still = np.allclose([trial.gap, trial.point.scale], [state.gap, old.scale], rtol=1e-6, atol=0)
+        self._idle = self._idle + 1 if length == 0 or still else 0
+        return trial
 
     def _search(self, old: Point, new: Point, rise: float) -> float:
         """Where the objective's slope along the step changes sign. The penalty is bounded by its chord."""
@@ -171,6 +175,10 @@ class Newton:
             low, high = lengths[past - 1 : past + 1]
             lengths = np.linspace(low, high, _CUTS + 1)
         return float(low + (high - low) * slopes[past - 1] / (slopes[past - 1] - slopes[past]))
+
+
+def _is_near(line: Line, sums: Sums) -> bool:
+    return line.decrement(sums) <= NEAR * max(sums.inside, 1.0)
 
 
 def _slopes(k: float, old: Point, new: Point, lengths: Floats, block: Block) -> Floats:

@@ -83,7 +83,7 @@ def _starts(
         scale = max(sqrt(max(factor.rss[0], 0.0) / rows.census.n), LEAST_SCALE)
         return [(coef, scale) for coef in _least_squares_starts(rows, factor, seed)], None
     sample = draw_sample(rows, factor, seed)
-    arena = Arena.of(sample, factor, target / rows.census.n, seed)
+    arena = Arena.of(sample, factor, target / rows.census.n, seed, intercept=rows.basis.design.intercept)
     whole = sample.y.size == rows.census.size
     given = []
     if factor.rank > FEW_TERMS:
