@@ -18,6 +18,8 @@ import phifit
 ROWS, CLUSTERS, RUNS = 500, 50, 2000
 INTERCEPT, SLOPE = 1.0, 2.0
 LOW, HIGH = 0.93, 0.97
+#: The spread at x = 0, and its growth with x.
+SPREADS = {"spread grows 3×": (1.0, 0.5), "spread grows 9×": (0.5, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Study:
             cluster = np.arange(ROWS) % CLUSTERS
             x = (x + rng.uniform(0, 4, CLUSTERS)[cluster]) / 2
             e = (e + rng.standard_normal(CLUSTERS)[cluster]) / np.sqrt(2)
-        base, growth = (0.5, 1.0) if self.errors == "unequal spread" else (1.0, 0.0)
+        base, growth = SPREADS.get(self.errors, (1.0, 0.0))
         level = ndtri(float(self.loss[1:])) if self.loss.startswith("q") else 0.0
         truth = np.array([INTERCEPT + base * level, SLOPE + growth * level])
         return x, INTERCEPT + SLOPE * x + (base + growth * x) * e, cluster, truth
@@ -56,18 +58,19 @@ class Study:
                 methods.add(fit.errors.method)
                 given += 1
                 held += (table["lower"] <= truth) & (truth <= table["upper"])
-        return sorted(methods), given, held
+        return sorted(methods, key=len), given, held
 
 
 QUANTILES = "q0.1", "q0.25", "q0.5", "q0.75", "q0.9"
 STUDIES = [
     Study("l2"),
-    Study("l2", "unequal spread", holds=False),
-    Study("l2", "unequal spread", "HC3"),
-    Study("l2", "unequal spread", "bootstrap"),
-    *(Study(loss, errors) for errors in ("equal spread", "unequal spread") for loss in QUANTILES),
+    Study("l2", "spread grows 9×", holds=False),
+    *(Study("l2", errors, "HC3") for errors in SPREADS),
+    Study("l2", "spread grows 9×", "bootstrap"),
+    *(Study(loss, errors) for errors in ("equal spread", *SPREADS) for loss in QUANTILES),
     *(Study(loss, errors) for errors in ("equal spread", "10% outliers") for loss in ("huber", "mm")),
     *(Study(loss, "50 clusters") for loss in ("l2", "q0.5", "huber", "mm")),
+    Study("q0.9", inputs="lognormal"),
     Study("q0.99", se="nid", inputs="lognormal", holds=False),
     Study("q0.99", inputs="lognormal"),
 ]
@@ -85,7 +88,7 @@ def main():
         methods, given, held = study.run(arguments.runs)
         shares = held / max(given, 1)
         cells = [f"{share:.1%}" if given else "no interval" for share in shares]
-        method = ", ".join(methods) or study.se
+        method = " or ".join(methods) or study.se
         method += " (default)" * (study.se == "auto" and given > 0)
         method += f", in {given:,} runs" * (0 < given < arguments.runs)
         print(

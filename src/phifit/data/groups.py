@@ -74,7 +74,7 @@ def _gathered(source: Source, grouping: Grouping, batch: list[int]) -> Iterator[
     for group, index in zip(batch, members, strict=True):
         chunk = whole.take(index)
         columns = {name: _trimmed(column) for name, column in chunk.columns.items()}
-        yield group, Held(source, chunk._replace(columns=columns))
+        yield group, _Held(source, chunk._replace(columns=columns))
 
 
 def _numbers(column: Any, keys: Sequence[Any]) -> Ints:
@@ -129,8 +129,10 @@ def _trimmed(column: Any) -> Any:
     return Labels(codes[:-1].astype(np.int32) - 1, tuple(column.levels[code] for code in used[1:].tolist()))
 
 
-class Held(Source):
+class _Held(Source):
     """A copy of some rows, which keep their positions in the whole."""
+
+    resident = True
 
     def __init__(self, whole: Source, chunk: Chunk) -> None:
         self._chunk, self.size, self.types, self.pandas = chunk, chunk.size, whole.types, whole.pandas

@@ -1,4 +1,4 @@
-"""Standard errors by the random-weight bootstrap (Rubin, 1981; Jin, Ying and Wei, 2001).
+"""Standard errors by the random-weight bootstrap (Bose and Chatterjee, 2003).
 
 Each replicate multiplies every row, or every cluster, by an independent exponential weight and fits
 again. Unlike resampling, that never loses a rare category. The weights are a hash of the seed and the

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phifit.data.groups import Held
 from phifit.errors import PhifitError, quoted
 from phifit.inference.collinearity import nearly_collinear
 from phifit.inference.errors import Covariance
@@ -56,7 +55,7 @@ class Checks:
         work = (
             rows.census.size * (rows.basis.design.dense_width + 8) ** 2 * rows.responses + 8 * rows.width**3
         )
-        return (rows.source.resident or isinstance(rows.source, Held)) and work <= QUICK_WORK
+        return rows.source.resident and work <= QUICK_WORK
 
     def statistics(self, quick: bool) -> Statistics:
         """With `quick`, only those that are known already or can be had quickly."""
