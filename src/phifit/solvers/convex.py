@@ -69,7 +69,7 @@ def solve_convex(problem: Problem) -> Estimate:
     if _passes(program, coef, certified, excess):
         objective = certified.objective * (reached / best if best > 0 else 1.0)
         return replace(certified, coef=coef, coef_low=None, objective=objective, solution=solution)
-    note = f"CVXPY stopped just short of the least objective, so this is the native solver's optimum."
+    note = "CVXPY stopped just short of the least objective, so this is the native solver's optimum."
     return replace(
         certified, solution=replace(solution, gap=certified.solution.gap), notes=(*certified.notes, note)
     )
