@@ -159,3 +159,9 @@ def test_an_interpolating_ridge_is_the_interpolant_of_least_norm():
     slopes = np.linalg.pinv(X - X.mean(axis=0), rcond=1e-10) @ (y - y.mean())
     assert fit.scale == 0
     np.testing.assert_allclose(fit.coef[1:], slopes, atol=1e-7)
+
+
+def test_a_scale_below_rounding_is_refused():
+    _, X, y = contaminated(50, 2, 8)
+    with pytest.raises(phifit.PhifitError, match="1e-30 is below the rounding"):
+        phifit.fit(X, y, loss=Huber(scale=1e-30))

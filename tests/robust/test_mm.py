@@ -132,3 +132,11 @@ def test_a_warm_start_reaches_the_same_fit_without_a_sample():
     again = solve_mm(problem, start=estimate)
     np.testing.assert_allclose(again.coef, estimate.coef, atol=1e-11)
     assert again.solution.iterations < estimate.solution.iterations
+
+
+@pytest.mark.parametrize("feature", ["rbf(x, 40)", "bs(x, 25)", "poly(x, 12)"])
+def test_curves_resist_outliers(feature):
+    rng = np.random.default_rng(6)
+    x = rng.uniform(0, 10, 1000)
+    data = {"x": x, "y": 5 * np.sin(x) + 0.3 * rng.standard_normal(1000) + 20 * (rng.random(1000) < 0.15)}
+    assert np.abs(phifit.fit(f"y ~ {feature}", data, loss="mm").predict(data) - 5 * np.sin(x)).max() < 0.6

@@ -10,7 +10,8 @@ from math import sqrt
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats
+from phifit.arrays import EPS, Floats, Mask
+from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block, Sample
 from phifit.linalg.factor import Factor
 from phifit.linalg.hashing import stream, uniform
@@ -78,30 +79,32 @@ class Arena:
     seed: int
 
     @classmethod
-    def of(cls, sample: Sample, factor: Factor, mean_loss: float, seed: int, *, intercept: bool) -> "Arena":
+    def of(cls, sample: Sample, basis: Basis, kept: Mask, mean_loss: float, seed: int) -> "Arena":
         """The sample is centred anew, so that the search does not depend on the shifts that a source chose."""
-        from scipy.linalg.lapack import dgeqrf, dtrtri
+        from scipy.linalg.lapack import dtrtri
 
         order = np.argsort(uniform(sample.positions, stream(seed, "robust order")))
-        rows, rank = np.column_stack([sample.phi[:, factor.kept], sample.y])[order], factor.rank
+        rows, rank = np.column_stack([sample.phi[:, kept], sample.y])[order], int(kept.sum())
+        unshifted = (
+            np.array([rows.min(axis=0), rows.max(axis=0)])[:, :rank] / basis.scale[kept] + basis.shift[kept]
+        )
         centre = np.zeros(rank + 1)
-        if intercept:
+        if basis.design.intercept:
             centre[1:] = np.sort(rows[:_CENTRING_ROWS, 1:], axis=0)[min(len(rows), _CENTRING_ROWS) // 2]
         rows = (rows - centre) * np.sqrt(sample.weights[order, None])
-        units = _typical(np.abs(rows))
-        # Far-out rows are pulled in first: one of them would otherwise flatten the others beyond rounding.
-        pulled = rows[:, :rank] / units[:rank]
-        lengths = np.abs(pulled).max(axis=1)
-        pulled /= np.maximum(lengths / _typical(lengths), 1.0)[:, None] * sqrt(len(rows))
-        upper = np.triu(dgeqrf(np.vstack([pulled, EPS * np.eye(rank)]))[0][:rank]) * units[:rank]
-        inverse, width = dtrtri(upper)[0], factor.kept.size
+        upper = _triangle(rows[:, :rank], (np.abs(unshifted - 0.5) <= 0.5 + 1e-9).all(axis=0))
+        inverse = dtrtri(upper)[0]
         rows[:, :rank] = rows[:, :rank] @ inverse
         inverse[0] -= centre[:rank] @ inverse
         upper[0] += upper[0, 0] * centre[:rank]
-        origin, to_working, from_working = np.zeros(width), np.zeros((width, rank)), np.zeros((rank, width))
-        origin[0], to_working[factor.kept], from_working[:, factor.kept] = centre[rank], inverse, upper
-        counts = sample.counts[order]
-        return cls(rows, counts, origin, to_working, from_working, mean_loss, float(units[rank]), seed)
+        origin, to_working, from_working = (
+            np.zeros(kept.size),
+            np.zeros((kept.size, rank)),
+            np.zeros((rank, kept.size)),
+        )
+        origin[0], to_working[kept], from_working[:, kept] = centre[rank], inverse, upper
+        typical = float(_typical(np.abs(rows[:, rank])))
+        return cls(rows, sample.counts[order], origin, to_working, from_working, mean_loss, typical, seed)
 
     def search(self, starts: list[Floats], *, rivals: bool) -> list[tuple[Floats, float]]:
         """The best working coefficients and their scale; with `rivals`, also others that may yet win."""
@@ -163,6 +166,21 @@ class Arena:
         room = np.empty(3 * counts.size), np.empty((width, width + 1))
         reweight(columns, counts, c or BREAKDOWN_CONSTANT, target, floor, steps, tolerance, fits, *room)
         return fits
+
+
+def _triangle(phi: Floats, bounded: Mask) -> Floats:
+    """R of a QR factorisation, once far-out rows are pulled in: one would flatten the others beyond rounding.
+
+    Columns that are `bounded` by 0 and 1 may be basis functions, whose few large values are no outliers.
+    """
+    from scipy.linalg.lapack import dgeqrf
+
+    sizes = np.abs(phi)
+    units = _typical(sizes)
+    units = np.where(bounded, np.maximum(sizes.max(axis=0), units), units)
+    lengths, rank = (sizes / units).max(axis=1), units.size
+    pulled = phi / units / (np.maximum(lengths / _typical(lengths), 1.0)[:, None] * sqrt(len(phi)))
+    return np.triu(dgeqrf(np.vstack([pulled, EPS * np.eye(rank)]))[0][:rank]) * units
 
 
 def _typical(sizes: Floats) -> Floats:

@@ -13,7 +13,7 @@ from typing import cast
 import numpy as np
 
 from phifit.arrays import EPS, Floats
-from phifit.errors import SolverError
+from phifit.errors import OptionError, SolverError
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
@@ -159,7 +159,13 @@ def _optimum(newton: Newton, loss: Huber, start: Point) -> State:
         return _mad_optimum(newton, start)
     scale = float(loss.scale)
     first = newton.look(start._replace(scale=max(start.scale, scale)), joint=False)
-    return newton.at_scale(first, scale)
+    state = newton.at_scale(first, scale)
+    if state.point.scale != scale:
+        raise OptionError(
+            f"Huber's scale of {scale:g} is below the rounding of the residuals, which is about "
+            f'{state.floor:.0e}. Give it in the units of y, or use loss="l1", which is the limit.'
+        )
+    return state
 
 
 def _mad_optimum(newton: Newton, start: Point) -> State:

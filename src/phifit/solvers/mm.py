@@ -7,7 +7,7 @@ which regains the efficiency. The search runs on a sample; both estimates are fi
 
 from dataclasses import dataclass
 from functools import partial
-from math import sqrt
+from math import exp, sqrt
 from typing import cast
 
 import numpy as np
@@ -19,19 +19,21 @@ from phifit.linalg.hashing import stream, uniform
 from phifit.linalg.rows import Rows
 from phifit.objective.losses import MM
 from phifit.objective.rho import BREAKDOWN_CONSTANT, Rho, bisquare_constant
-from phifit.solvers.bisquare import Descent, Minimum
+from phifit.solvers.bisquare import MAX_ITERATIONS, Descent, Minimum
 from phifit.solvers.estimate import Estimate, Problem, Solution
-from phifit.solvers.exact_fit import LEAST_SCALE, Plane, interpolation, plane_through, rows_within
+from phifit.solvers.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through, rows_within
 from phifit.solvers.fast_s import Arena, draw_sample
+from phifit.solvers.fast_s_kernels import scale_step
 from phifit.solvers.least_squares import factorise
 from phifit.solvers.levels import Category, categories, rare_level_notes, reseated, split_level_notes
-from phifit.solvers.robust_sums import Frame
+from phifit.solvers.robust_sums import Frame, inverse_root, measure
 
 S_RHO = Rho(True, BREAKDOWN_CONSTANT)
 #: Past this many coefficients a clean random subset is not assured, so least-squares starts are added.
 FEW_TERMS = 8
 #: Past this many it is out of reach, and a dense sample is large, so those starts are the only ones.
 MANY_TERMS = 120
+WIDE_STEPS = 30
 #: Rounds of moving the levels of categories.
 MAX_RESEATINGS = 5
 #: Rows from which the columns' centres and spreads are taken.
@@ -54,7 +56,7 @@ def solve_mm(problem: Problem, start: Estimate | None = None) -> Estimate:
         return estimate
     target, found = (rows.census.n - factor.rank) / 2, categories(rows, factor)
     starts, whole = _starts(problem, factor, target, start)
-    descent = Descent(rows, _frame(rows, factor, *starts[0]), EPS * sqrt(factor.gram[-1, -1] / rows.census.n))
+    descent = Descent(rows, _frame(rows, factor, *starts[0]), _grain(rows, factor))
     outcomes = [_s_estimate(descent, found, target, *one) for one in starts]
     best = min(outcomes, key=lambda outcome: 0.0 if isinstance(outcome, Plane) else outcome.scale)
     notes = rare_level_notes(rows, factor) if found else ()
@@ -81,14 +83,38 @@ def _starts(
         return [(coef - factor.null @ coef[~factor.kept], start.scale)], None
     if not 0 < factor.rank <= MANY_TERMS:
         scale = max(sqrt(max(factor.rss[0], 0.0) / rows.census.n), LEAST_SCALE)
-        return [(coef, scale) for coef in _least_squares_starts(rows, factor, seed)], None
+        fits = [
+            _reweighted(rows, factor, target, coef, scale)
+            for coef in _least_squares_starts(rows, factor, seed)
+        ]
+        return [min(fits, key=lambda fit: fit[1])], None
     sample = draw_sample(rows, factor, seed)
-    arena = Arena.of(sample, factor, target / rows.census.n, seed, intercept=rows.basis.design.intercept)
+    arena = Arena.of(sample, rows.basis, factor.kept, target / rows.census.n, seed)
     whole = sample.y.size == rows.census.size
     given = []
     if factor.rank > FEW_TERMS:
         given = _least_squares_starts(rows if whole else Rows.of(sample), factor, seed)
     return arena.search(given, rivals=not whole), arena if whole else None
+
+
+def _reweighted(
+    rows: Rows, factor: Factor, target: float, coef: Floats, scale: float
+) -> tuple[Floats, float]:
+    """Some steps of reweighting, which tell which start leads and cost far less than an indefinite Hessian."""
+    frame, change, reach, steps = Frame.of(factor), 0.0, 1.0, 0
+    for _ in range(MAX_ITERATIONS):
+        sums = measure(rows, S_RHO, frame, coef, scale, 1.0)
+        change, reach = scale_step(sums.loss - target, sums.moment, change, reach)
+        if abs(change) < 0.1 and (root := inverse_root(sums.hessian, steadied=True)) is not None:
+            coef, steps = coef + scale * frame.working(root @ (sums.pull @ root)), steps + 1
+        scale, reach = scale * exp(change), 1.0 if abs(change) < 0.1 else reach
+        if steps == WIDE_STEPS or scale < SUSPICIOUS * _grain(rows, factor) + LEAST_SCALE:
+            break
+    return coef, max(scale, LEAST_SCALE)
+
+
+def _grain(rows: Rows, factor: Factor) -> float:
+    return EPS * sqrt(factor.gram[-1, -1] / rows.census.n)
 
 
 def _least_squares_starts(rows: Rows, factor: Factor, seed: int) -> list[Floats]:
