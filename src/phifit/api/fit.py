@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -124,7 +123,7 @@ def fit_inputs(inputs: Inputs, se: str | None, **goal: Any) -> Fit:
     else:
         problem = pose(formula)
         estimate = solve(problem)
-    estimate = replace(estimate, solution=replace(estimate.solution, sweeps=inputs.source.sweeps))
+    estimate = estimate.after(inputs.source.sweeps)
     errors = covariance(problem, estimate, se)
     problem.rows.release()
     return Fit.of(problem, estimate, errors, None if formula is None else str(formula), selection)

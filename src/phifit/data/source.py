@@ -75,14 +75,25 @@ class Chunk(NamedTuple):
 
     def place(self, index: int) -> str:
         """Where row `index` of this chunk is, for a message."""
-        lines = self.lines()
-        return f"row {self.positions()[index]}" if lines is None else f"line {lines[index]}"
+        if self.file_lines is None:
+            return f"row {_at(self.rows, index)}"
+        return f"line {_at(self.file_lines, index)}"
 
     def take(self, index: Ints) -> "Chunk":
         """A copy of the rows at `index`."""
-        lines = self.lines()
-        columns = {name: values[index] for name, values in self.columns.items()}
-        return Chunk(len(index), columns, self.positions()[index], None if lines is None else lines[index])
+        lines = None if self.file_lines is None else _at(self.file_lines, index)
+        columns = {name: _rows_at(values, index) for name, values in self.columns.items()}
+        return Chunk(len(index), columns, _at(self.rows, index), lines)
+
+
+def _at(numbers: int | Ints, index: Any) -> Any:
+    return numbers[index] if isinstance(numbers, np.ndarray) else numbers + index
+
+
+def _rows_at(values: Any, index: Ints) -> Any:
+    """`take` copies whole rows at once, but would first copy an array that is not contiguous."""
+    whole_rows = isinstance(values, np.ndarray) and values.flags.c_contiguous
+    return values.take(index, axis=0) if whole_rows else values[index]
 
 
 def _spelt_out(numbers: int | Ints, size: int) -> Ints:

@@ -21,6 +21,8 @@ from phifit.linalg.screening import fingerprint, incomplete_rows
 
 #: Bytes of computed columns that are kept from one sweep to the next. Views of the data cost nothing.
 KEPT_BYTES = 40 << 20
+#: A first block of no more rows is kept without being weighed.
+FEW_ROWS = 1000
 #: Rows whose median is the shift: enough that outliers in half of the data rarely decide it.
 CENTRING_ROWS = 31
 #: y is not scaled, so its squares and their low parts must stay within float64.
@@ -142,7 +144,7 @@ class _Builder:
         key = chunk.size, chunk.rows if isinstance(chunk.rows, int) else chunk.rows[:1].tobytes()
         if (built := self.kept.get(key)) is None:
             built = self.fresh(chunk)
-            cost = _owned_bytes(built[0])
+            cost = _owned_bytes(built[0]) if chunk.size > FEW_ROWS or self.kept else 0
             if self.spent + cost <= KEPT_BYTES:
                 self.spent += cost
                 self.kept[key] = built
@@ -163,14 +165,11 @@ class _Builder:
         return block, Census(*_totals(block), missing, zeros, places, digest)
 
     def _missing_places(self, whole: Chunk, block: Block) -> list[str]:
-        missing = np.ones(whole.size, bool)
-        missing[np.searchsorted(whole.positions(), block.positions())] = False
+        missing, used, first = np.ones(whole.size, bool), block.positions(), whole.rows
+        missing[np.searchsorted(first, used) if isinstance(first, np.ndarray) else used - first] = False
         for name in filter(None, self.weighting[:2]):
             missing &= whole.columns[name] != 0
-        first = Chunk(whole.size, {}, whole.rows, whole.file_lines).take(
-            np.flatnonzero(missing)[:NAMED_MISSING]
-        )
-        return [first.place(index) for index in range(first.size)]
+        return [whole.place(index) for index in np.flatnonzero(missing)[:NAMED_MISSING].tolist()]
 
 
 def _totals(block: Block) -> tuple[int, float, float]:

@@ -60,3 +60,7 @@ class Estimate:
     coef_low: Floats | None = None
     notes: tuple[str, ...] = ()
     detail: Any = None
+
+    def after(self, sweeps: int) -> "Estimate":
+        """The same, with the sweeps that it took. `dataclasses.replace` would be a twentieth of a small fit."""
+        return Estimate(**{**vars(self), "solution": Solution(**{**vars(self.solution), "sweeps": sweeps})})
