@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from datetime import datetime
 from fractions import Fraction
 
 import numpy as np
@@ -166,6 +167,15 @@ def test_arrays_one_groups_fit_and_pickling():
         (lambda: result[2], "has changed"),
         (lambda: back[2], "no longer have their rows"),
         (lambda: phifit.fit_groups(X, y), "needs by="),
+        (lambda: phifit.fit_groups("y ~ x", data, by=["g", "k"]), "join them into one"),
     ]:
         with pytest.raises(PhifitError, match=words):
             refused()
+
+
+def test_dates_as_keys():
+    days = [datetime(2020, 1, 1), datetime(2020, 1, 2, 6)]
+    data = pl.DataFrame({"g": days * 3, "x": [0, 0, 1, 1, 2, 2], "y": [0, 0, 1, 2, 2, 4]})
+    result = phifit.fit_groups("y ~ x", data, by="g")
+    assert [result[day].coef[1] for day in days] == [1, 2]
+    assert_allclose(result.predict(data), data["y"], atol=1e-15)

@@ -70,7 +70,19 @@ def fit_groups(
     check_seed(seed)
     check_supported(goal, penalty, rules, solver)
     roles = {"weights": weights, "counts": counts, "cluster": cluster, "by": by}
-    inputs = open_inputs(model, data, intercept=intercept, threads=threads, **roles)
+    try:
+        inputs = open_inputs(model, data, intercept=intercept, threads=threads, **roles)
+    except DataError as error:
+        if (
+            isinstance(by, list | tuple)
+            and all(isinstance(name, str) for name in by)
+            and "(by)" in str(error)
+        ):
+            raise OptionError(
+                f"by is a list of {len(by)}, which is not one value per row. Give one column's name as text; "
+                "to group by several columns, join them into one."
+            ) from None
+        raise
     choosing = inputs.formula is not None and bool(inputs.formula.autos)
     check_errors(se, goal, penalty, rules, solver, clustered=cluster is not None, choosing=choosing)
     if inputs.responses > 1:

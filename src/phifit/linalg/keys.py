@@ -44,7 +44,7 @@ def numbered(column: Floats | Labels) -> tuple[Ints, Keys]:
     # Adding zero makes a copy in which −0 is 0, so that equal keys have equal bits.
     values = np.add(raw, 0.0, dtype=np.float64)
     index, distinct = np.empty(values.size, np.int64), np.empty(values.size)
-    count = _number(values, np.zeros(2 << values.size.bit_length(), np.int32), index, distinct)
+    count = _number(values, np.zeros(1 << (3 * values.size // 2).bit_length(), np.int32), index, distinct)
     return index, Keys(distinct[:count].copy(), levels)
 
 
@@ -68,7 +68,7 @@ def _merged(add: Add | None, left: list[Keyed], right: list[Keyed]) -> list[Keye
     """Join only once the newcomers outweigh the first table, so that ever new keys cost linear time."""
     parts = left + right
     waiting = sum(part.keys.values.size for part in parts[1:])
-    return [_joined(parts, add)] if waiting >= 2 * parts[0].keys.values.size else parts
+    return [_joined(parts, add)] if waiting >= 3 * parts[0].keys.values.size else parts
 
 
 def _joined(parts: list[Keyed], add: Add | None) -> Keyed:
@@ -76,9 +76,10 @@ def _joined(parts: list[Keyed], add: Add | None) -> Keyed:
         return parts[0]
     values, levels = _in_common([part.keys for part in parts])
     index, keys = numbered(np.concatenate(values))
-    shape = parts[0].sums.shape
-    total, start = np.zeros((*shape[:-2], keys.values.size, shape[-1])), 0
-    for part in parts:
+    *outer, start, inner = parts[0].sums.shape
+    total = np.zeros((*outer, keys.values.size, inner))
+    total[..., :start, :] = parts[0].sums
+    for part in parts[1:]:
         at = index[start : (start := start + part.keys.values.size)]
         (add or _add_at)(total, at, part.sums)
     return Keyed(Keys(keys.values, levels), total)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from datetime import UTC, datetime
 from functools import cached_property
 from os import PathLike
 from typing import Any, ClassVar
@@ -128,7 +129,8 @@ class Groups:
         return {"group" if self.by in (*columns, "(by)", "by") else self.by: keys} | columns
 
     def __getitem__(self, key: Any) -> Fit:
-        if (label := label_of(key)) not in self._labels:
+        label = label_of(np.datetime64(_in_utc(key)) if isinstance(key, datetime) else key)
+        if label not in self._labels:
             raise DataError(f'There is no group "{label}". {suggestion(label, self._labels, "groups")}')
         if self.refit is None:
             raise DataError(
@@ -155,3 +157,7 @@ class Groups:
         from phifit.display.summary import summary_html
 
         return summary_html(self)
+
+
+def _in_utc(moment: datetime) -> datetime:
+    return moment if moment.tzinfo is None else moment.astimezone(UTC).replace(tzinfo=None)
