@@ -12,9 +12,12 @@ from llvmlite import ir
 from numba import njit, types
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
-from numba.extending import intrinsic
+from numba.extending import intrinsic as _intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+#: Kernels call an intrinsic without its first argument, which no type checker can know.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _intrinsic
 
 _REORDER = ("reassoc", "contract", "nsz")
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -76,7 +76,7 @@ def screen(panels: Ints, size: int) -> int:
     digest = top = np.uint64(0)
     for k in range(panels.shape[0]):
         step, across, columns = panels[k, 1], panels[k, 2], panels[k, 3]
-        runs, jump, length, stride = columns, across, size if step else 1, step
+        runs, jump, length, stride = columns, across, size if step else min(size, 1), step
         if across == 1 and step == columns:
             runs, length, stride = 1, size * columns, 1
         elif across == 1 and columns >= 8:
