@@ -72,7 +72,7 @@ def test_most_points_on_a_line(loss):
 
 @pytest.mark.parametrize("n", [200, 10_000])
 def test_a_plane_through_most_rows_or_mostly_zeros(loss, n):
-    rng, X, y = contaminated(n, 5)
+    _, X, y = contaminated(n, 5)
     off = np.arange(n) < n // 10
     for truth in np.array([0.1, 0.2, 0.3, 0.7]), np.zeros(4):
         fit = phifit.fit(X, np.where(off, y, truth[0] + X @ truth[1:]), loss=loss)

@@ -61,6 +61,6 @@ def _labelled(losses: Sequence[str | Loss]) -> dict[str, Loss]:
     words = [goal.name for goal in goals]
     if len(goals) < 2 or len(set(goals)) < len(goals):
         raise OptionError(
-            f'The losses are {quoted(words) or "none"}. Give two or more different ones, such as ["l2", "mm"].'
+            f'The losses are {quoted(words) or "none"}. Give two or more that differ, as in ["l2", "mm"].'
         )
     return {goal.name if words.count(goal.name) == 1 else repr(goal): goal for goal in goals}

@@ -61,7 +61,7 @@ class OutlierRule:
         return _limit(self.n, self.df)
 
     def scores(self, block: Block) -> Floats:
-        """Each row's residual from the other trusted rows, over its standard error: Student's t if it is clean."""
+        """Each row's residual from the other trusted rows, over its standard error: a t statistic."""
         return self._judged(block)[0]
 
     def flags(self, block: Block) -> Mask:

@@ -106,7 +106,7 @@ def _mm_meat(rows: Rows, rho: Rho, estimate: Estimate, sums: Sums, df: float) ->
     mixed = np.outer(passed, spread.mixed)
     common, through_scale = spread.outer - mixed - mixed.T, np.outer(passed, passed)
     meat = common + (spread.squares - n / 4) * through_scale
-    # R takes the mean of ρ₀ to be ½, which in small samples can leave a negative variance. Its true mean cannot.
+    # R takes the mean of ρ₀ to be ½, which on few rows can leave a negative variance. The true mean cannot.
     norms = np.sqrt(np.maximum(spread.outer.diagonal(), np.finfo(float).tiny))
     if meat.size and np.linalg.eigvalsh(meat / norms / norms[:, None])[0] < -_NEGATIVE:
         return common + (spread.squares - df * df / (4 * n)) * through_scale

@@ -22,7 +22,7 @@ from phifit.solvers.mm import MANY_TERMS
 ROWS_PER_TERM = 3
 #: A row is far out in x where its squared distance is this many standard deviations above a χ²'s mean.
 FAR = 6.0
-#: It is off the pattern at this many times the mean |residual| that the other rows' trend gives for its place.
+#: It is off the pattern at this many times the mean |residual| that the others' trend gives for its place.
 OFF = 3.0
 #: The fit is steered if it has given way by this share of such rows' distance from where it would be,
 GIVEN_WAY = 0.5
@@ -75,7 +75,7 @@ def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> int:
 
 
 def _far_out(sample: Sample, clean: Mask) -> Mask:
-    """The rows far from the core of the clean ones. Good rows of high leverage would hide their neighbours."""
+    """The rows far from the core of the clean ones: good rows far out would hide their neighbours."""
     distances, factor = _distances(sample, clean)
     core = clean & (distances <= np.quantile(distances[clean], 0.9))
     distances = _distances(sample, core)[0]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.jit import add_unordered, helper, kernel
+from phifit.jit import helper, kernel
 
 #: The bisquare's constant at which E ρ = ½ for normal errors, to the digits that R's robustbase uses.
 BREAKDOWN_CONSTANT = 1.54764
@@ -72,7 +72,8 @@ def bisquare_at(u: float, inverse_c: float) -> tuple[float, float, float, float]
 
 
 @helper
-def _terms_at(bisquare: bool, c: float, u: float) -> tuple[float, float, float, float]:
+def terms_at(bisquare: bool, c: float, u: float) -> tuple[float, float, float, float]:
+    """ρ, ψ, ψ′ and ψ/u, for either loss."""
     if bisquare:
         return bisquare_at(u, 1 / c)
     psi = max(min(u, c), -c)
@@ -82,28 +83,4 @@ def _terms_at(bisquare: bool, c: float, u: float) -> tuple[float, float, float, 
 @kernel
 def _fill_terms(bisquare: bool, c: float, u: Floats, out: Floats) -> None:
     for i in range(u.size):
-        out[0, i], out[1, i], out[2, i], out[3, i] = _terms_at(bisquare, c, u[i])
-
-
-@kernel
-def newton_terms(
-    bisquare: bool, c: float, damping: float, u: Floats, roots: Floats, counts: Floats, out: Floats
-) -> tuple[float, float, float, float, float, float]:
-    """Each row's part in a Newton step, and six sums. See `solvers.robust_sums.Sums` for their meaning.
-
-    `out` receives the multipliers of φ in the pull and in the cross term, and of φφᵀ in the Hessian.
-    """
-    loss = squares = moment = bend = inside = held = 0.0
-    for i in range(u.size):
-        rho, psi, slope, weight = _terms_at(bisquare, c, u[i])
-        count, curvature = counts[i], slope + damping * (weight - slope)
-        out[0, i] = count * roots[i] * psi
-        out[1, i] = count * roots[i] * slope * u[i]
-        out[2, i] = count * roots[i] * roots[i] * curvature
-        loss = add_unordered(loss, count * rho)
-        squares = add_unordered(squares, count * psi * psi)
-        moment = add_unordered(moment, count * psi * u[i])
-        bend = add_unordered(bend, count * slope * u[i] * u[i])
-        inside = add_unordered(inside, count * slope)
-        held = add_unordered(held, count * abs(curvature))
-    return loss, squares, moment, bend, inside, held
+        out[0, i], out[1, i], out[2, i], out[3, i] = terms_at(bisquare, c, u[i])

@@ -68,7 +68,7 @@ class Comparison:
         return {"term": list(names), **columns}
 
     def outliers(self) -> Any:
-        """The rows that make the losses differ: `row`, `observed`, the outlier `score`, and each loss's residual.
+        """The rows that make the losses differ: `row`, `observed`, `score`, and each loss's residual.
 
         A file adds `line`. The rows are those that `Fit.outliers` flags.
         """

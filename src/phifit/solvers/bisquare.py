@@ -27,7 +27,7 @@ LEAST_DAMPING, DAMPING_RAISE, DAMPING_RELIEF = 0.05, 4.0, 2.0
 _SCALE_FIRST = 0.1
 #: The longest step, in scales and root mean square. A longer one might land in another basin.
 _TRUST = 0.5
-#: A direction whose curvature is below minus `_SADDLE` is left by at least `_KICK`, even where it has no slope.
+#: A direction whose curvature is below minus `_SADDLE` is left by at least `_KICK`, even with no slope.
 _SADDLE, _KICK = 1e-3, 0.3
 #: The share of Σρ that rounding may add.
 _BLUR = 1e-12

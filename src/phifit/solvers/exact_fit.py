@@ -40,9 +40,9 @@ class Plane:
 
 
 def scale_floor(rounding: Rounding, margin: float, grain: float) -> float:
-    """The scale at which to test for an exact fit: `margin` roundings. With no margin, the least that there is.
+    """The scale at which to test for an exact fit: `margin` roundings. With none, the least scale.
 
-    Where most of y is exactly 0 the fit has no rounding, so `grain`, that of y as a whole, prompts a test too.
+    Where most of y is exactly 0 the fit has no rounding, so `grain`, that of all y, prompts a test too.
     """
     return max(margin * rounding.working, grain if margin else 0.0, rounding.inputs, LEAST_SCALE)
 

@@ -80,7 +80,7 @@ class Arena:
 
     @classmethod
     def of(cls, sample: Sample, basis: Basis, kept: Mask, mean_loss: float, seed: int) -> "Arena":
-        """The sample is centred anew, so that the search does not depend on the shifts that a source chose."""
+        """The sample is centred anew, so that the search does not depend on a source's shifts."""
         from scipy.linalg.lapack import dtrtri
 
         order = np.argsort(uniform(sample.positions, stream(seed, "robust order")))

@@ -43,7 +43,7 @@ MAX_SCALE_STEPS = 200
 _TRUSTED_RSS = 1e-14
 #: A direction is flat if the rows inside hold less than this share of its sum of squares.
 _FLAT = 1e-12
-#: The scales, in roundings, at which to test for an exact fit: without a penalty or constraints, and with. Where a
+#: The scales, in roundings, at which to test for an exact fit: for a free fit, and any other. Where a
 #: penalised fit interpolates, the penalty alone decides some directions beside a curvature of 1/s, so the
 #: limit is best taken from far above.
 _MARGINS = (SUSPICIOUS,), (1e10, 1e7)
@@ -56,7 +56,7 @@ _NOT_UNIQUE = (
 
 
 def solve_huber(problem: Problem, start: Estimate | None = None) -> Estimate:
-    """The optimum, under the problem's penalty and constraints. `start` is a fit in the same working basis."""
+    """The optimum, under any penalty and constraints. `start` is a fit in the same working basis."""
     rows, loss = problem.rows, cast(Huber, problem.loss)
     regularised = problem.penalty is not None or bool(problem.constraints)
     wide = problem.penalty is not None and rows.width >= (rows.source.size or rows.census.size)
@@ -78,7 +78,7 @@ def solve_huber(problem: Problem, start: Estimate | None = None) -> Estimate:
 
 
 def scale_df(problem: Problem, rank: int) -> float:
-    """The joint scale's degrees of freedom. A penalised fit may have more columns than rows, and keeps half."""
+    """The joint scale's degrees of freedom. A penalised fit, which may be wide, keeps half the rows."""
     n = problem.rows.census.n
     return n - rank if problem.penalty is None and n > rank else max(n - rank, n / 2)
 
@@ -169,7 +169,7 @@ def _optimum(newton: Newton, loss: Huber, start: Point) -> State:
 
 
 def _mad_optimum(newton: Newton, start: Point) -> State:
-    """The scale that equals the MAD of its own fit. That MAD is piecewise linear in it, so secants end soon."""
+    """The scale that equals the MAD of its own fit. That is piecewise linear in it, which suits secants."""
     rows, low, high, previous = newton.rows, 0.0, inf, None
     state = newton.look(start, joint=False)
     goal = median_scale(rows, start.coef)

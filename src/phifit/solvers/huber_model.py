@@ -30,13 +30,13 @@ class Point(NamedTuple):
 
 
 class Line(NamedTuple):
-    """At t times the present scale, the model's best step is (`base` + t·`slope`) present scales, in a frame."""
+    """At t times the present scale, the model's best step is `base` + t·`slope` present scales."""
 
     base: Floats
     slope: Floats
 
     def decrement(self, sums: Sums) -> float:
-        """The squared length of the step at the present scale: about Σ (change of u)² over the rows inside."""
+        """The step's squared length at the present scale: about Σ (change of u)² over the rows inside."""
         step = self.base + self.slope
         return float(step @ sums.hessian @ step)
 
@@ -100,7 +100,7 @@ class Free:
 
 @dataclass(frozen=True, eq=False)
 class Regularised:
-    """A penalty or constraints on the summed loss over `total`. `norms` are the columns' root mean squares."""
+    """A penalty or constraints on the summed loss over `total`. `norms` are the columns' RMS."""
 
     frame: Frame
     regulariser: "Regulariser"
@@ -108,7 +108,7 @@ class Regularised:
     total: float
 
     def limit(self, point: Point, sums: Sums) -> Floats:
-        """Where the optimum at a tiny scale goes as that falls to 0, unless it meets a zero or a bound first."""
+        """Where the optimum goes as a tiny scale falls to 0, unless it meets a zero or a bound."""
         coef = 2 * self._minimiser(point, sums, 0.5) - point.coef
         same = np.array_equal(self.regulariser.held(coef), self.regulariser.held(point.coef))
         return coef if same and self.regulariser.excess(coef) <= TOLERANCE else point.coef

@@ -32,7 +32,7 @@ from phifit.solvers.robust_sums import (
 MAX_ITERATIONS = 1000
 #: Steps in a row that may change nothing.
 MAX_IDLE = 12
-#: Damping is all but absent until a step fails. It then starts from the second figure, and is eased by the third.
+#: Damping is all but absent until a step fails. Each success then eases it again.
 LEAST_DAMPING, FIRST_DAMPING, DAMPING_RELIEF = 1e-12, 1e-3, 30.0
 #: Limits on one step of the joint scale. The inside rows' residual sum is a difference, good to about 1e-14.
 SHRINK_LIMIT, GROWTH_LIMIT = 1e-6, 4.0
@@ -47,7 +47,7 @@ _CUTS, _REFINEMENTS = 16, 1
 
 
 class State(NamedTuple):
-    """A point, and what a sweep found there. It is `floored` if the scale would fall, but is at its `floor`."""
+    """A point, and what a sweep found there. It is `floored` if the scale can fall no further."""
 
     point: Point
     sums: Sums

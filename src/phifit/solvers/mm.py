@@ -50,7 +50,7 @@ class SEstimate:
 
 
 def solve_mm(problem: Problem, start: Estimate | None = None) -> Estimate:
-    """The MM-estimate. `start`, an MM fit to similar rows in the same basis, takes the place of the search."""
+    """The MM-estimate. `start`, an MM fit to similar rows in the same basis, replaces the search."""
     rows, factor = problem.rows, factorise(problem.rows)
     if (estimate := interpolation(rows, factor)) is not None:
         return estimate
@@ -100,7 +100,7 @@ def _starts(
 def _reweighted(
     rows: Rows, factor: Factor, target: float, coef: Floats, scale: float
 ) -> tuple[Floats, float]:
-    """Some steps of reweighting, which tell which start leads and cost far less than an indefinite Hessian."""
+    """Some steps of reweighting, which show the better start at far less cost than Newton's."""
     frame, change, reach, steps = Frame.of(factor), 0.0, 1.0, 0
     for _ in range(MAX_ITERATIONS):
         sums = measure(rows, S_RHO, frame, coef, scale, 1.0)

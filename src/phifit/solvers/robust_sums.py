@@ -8,10 +8,12 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
 from phifit.linalg.basis import Basis
-from phifit.linalg.block import Block
+from phifit.linalg.block import Block, vector
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
-from phifit.objective.rho import Rho, newton_terms
+from phifit.linalg.tiles import scratch
+from phifit.objective.rho import Rho
+from phifit.solvers.robust_kernels import TOTALS, WORK_COLUMNS, dense_sums, row_terms
 
 #: The relative size of the equations at which an iteration stops, and past which a stalled one has failed.
 TOLERANCE, FAILED_GAP = 1e-12, 1e-9
@@ -21,6 +23,7 @@ ROUNDINGS = 4.0
 PLAIN_CONDITION = 1e8
 #: A pivot below this share of its diagonal entry is rounding. The ridge then keeps that direction still.
 _LOST_PIVOT, _RIDGE = 1e-13, 1e-10
+_ONES = np.empty(0)
 
 
 class Sums(NamedTuple):
@@ -102,10 +105,30 @@ def measure(rows: Rows, rho: Rho, frame: Frame, coef: Floats, scale: float, damp
 
 
 def _sums(rho: Rho, frame: Frame, coef: Floats, scale: float, damping: float, block: Block) -> Sums:
-    u, out = scaled_residuals(coef, scale, block), np.empty((3, block.size))
-    totals = newton_terms(*rho, damping, u, root_weights(block), row_counts(block), out)
+    totals, settings = np.zeros(TOTALS), (rho.bisquare, float(rho.c), float(damping))
+    if block.sparse is not None or frame.whiten is not None:
+        parts = np.array([scaled_residuals(coef, scale, block), root_weights(block), row_counts(block)])
+        row_terms(*settings, parts, totals)
+        pull, cross = frame.project(block, parts[0]), frame.project(block, parts[1])
+        return Sums(*totals.tolist(), pull, cross, *frame.gram(block, parts[2]))
+    width, side = block.width, -(-block.full_width // 4) * 4
+    out, room = np.zeros((side + 2, side)), scratch(2 * side + WORK_COLUMNS)
+    masses = (_ONES if values is None else vector(values) for values in (block.weights, block.counts))
+    dense_sums(
+        *settings,
+        block.panels,
+        block.centre,
+        block.size,
+        vector(coef),
+        float(scale),
+        *masses,
+        room,
+        totals,
+        out,
+    )
+    at = slice(width) if frame.at is None else frame.at
     return Sums(
-        *totals, frame.project(block, out[0]), frame.project(block, out[1]), *frame.gram(block, out[2])
+        *totals.tolist(), out[side, at], out[side + 1, at], out[at][:, at], out.diagonal()[: width + 1]
     )
 
 
