@@ -140,7 +140,13 @@ def test_spellings(save, cells, options, expected):
         ("x;v\n1;1,5\n2;2,5\n3;3.5\n", "line 4.*another decimal mark"),
         ("x,v\n1,2\n\n2,oops\n3,4\n", 'line 4 .* "oops"'),
         ("g,v\na,oops\nb,2\nc,4\n", 'line 2 .* "oops"'),
-        ("x,v\n1,12%\n2,13%\n", 'line 2 .* "12%"'),
+        ("x,v\n1,12%\n2,13\n3,14\n", 'line 2 .* "12%"'),
+        ("x,v\n1,12%\n2,13%\n3,0.14\n", 'line 4 .* "0.14".*other cells have "%"'),
+        ("x,v\n1,10 mg/L\n2,20 mg/L\n", 'line 2 .* "10 mg/L".*number alone'),
+        ("x,v\n1,10°C\n2,20°C\n", 'line 2 .* "10°C"'),
+        ("x,v\n1,Jan-24\n2,Feb-24\n", 'line 2 .* "Jan-24".*dates in full'),
+        ("x,v\n1,1. März 2024\n2,2. März 2024\n", "line 2 .*dates in full"),
+        ("x,v\n1,2024-03-01 10:00 CET\n2,2024-03-02 10:00 CET\n", "line 2 .*dates in full"),
         ("x,v\n1,5 kg\n2,6 kg\n", 'line 2 .* "5 kg"'),
         ("x,v\n1,1_000\n2,3\n", '"1_000"'),
         ("x,v\n1,2020-02-30\n2,2020-03-01\n", '"2020-02-30"'),
@@ -373,3 +379,74 @@ def test_any_text_gives_columns_or_a_message(tmp_path_factory, pieces):
         assert all(batch.cells.height == batch.chunk.size for batch in table.batches(table.names))
     except PhifitError as error:
         assert str(error).endswith((".", "?"))
+
+
+SPELLINGS = {
+    "2020-02": 18293, "2020/02": 18293, "02/2020": 18293, "Feb 2020": 18293, "February-2020": 18293,
+    "14FEB2020": 18306, "14feb2020:06:00:00": 18306.25, "20200214T060000Z": 18306.25, "20200214": 18306,
+    "Fri Feb 14 06:00:00 2020": 18306.25, "120:00:00": 5, "1 day, 6:00:00": 1.25, "22:30.0": 22.5 / 1440,
+    "12.3%": 0.123, "7,5 %": 0.075, "-$1,200.50": -1200.5, "($3.00)": -3, "1.200,5 €": 1200.5, "1.5D+02": 150,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("text", SPELLINGS)
+def test_formatted_cells_are_values_and_never_categories(save, text):
+    columns, _, _ = contents(read(save(f"x\tdate\n1\t{text}\n2\tn/a\n3\t{text}\n")))
+    assert_equal(columns["date"], [SPELLINGS[text], NAN, SPELLINGS[text]])
+
+
+def test_eight_digits_are_a_date_only_by_name_or_option(save):
+    path = save("serial,y\n20200214,1\n20200215,2\n")
+    assert contents(read(path))[0]["serial"] == [20200214, 20200215]
+    assert contents(read(path, dates="ymd"))[0]["serial"] == [18306, 18307]
+
+
+def test_a_clock_that_passes_midnight_is_noted(save):
+    assert "add their dates: line 4" in contents(read(save("t,y\n22:00,1\n23:00,2\n00:00,3\n")))[2]
+
+
+AROUND_THE_TABLE = {
+    "statistics": "id,x,y\na,1,5\nb,2,6\nc,4,8\n,,\nMin,1,5\nMax,4,8\nCV%,65,24\n",
+    "bare sums": "x,y\n1,5\n2,6\n4,8\n\n7,19\n",
+    "subtotals": "id,x,y\na,1,5\na,2,6\na Total,3,11\nb,4,8\nb Total,4,8\nGrand Total,7,19\n",
+    "padded footnote": "x,y\n1,5\n2,6\n4,8\n,\nUnchecked,\nExported,2024-01-31\n",
+    "wide details": "Operator,Ann,,Date,2024-01-31\n,,,,\nx,y,,,\n1,5,,,\n2,6,,,\n4,8,,,\n",
+    "details like rows": "Logger\t\nSamples\t3\nEnd\t\t\nx\ty\tComment\n1\t5\n2\t6\n4\t8\n",
+    "units in words": "x,y\nSecond,Volt\n1,5\n2,6\n4,8\n",
+    "a label that ends in Total": "id,x,y\nIron,1,5\nProtein Total,2,6\nZinc,4,8\n",
+    "a last row after a gap": "id,x,y\na,1,5\nb,2,6\n\nc,4,8\n",
+}
+
+
+@pytest.mark.parametrize("name", AROUND_THE_TABLE)
+def test_only_the_readings_are_data(save, name):
+    assert contents(read(save(AROUND_THE_TABLE[name])), ["x", "y"])[0] == {"x": [1, 2, 4], "y": [5, 6, 8]}
+
+
+def test_a_unit_stays_with_its_name_between_spaces(save):
+    assert read(save("Load (N)   Signal [mV]\n1  2\n3  4\n")).names == ("Load (N)", "Signal [mV]")
+
+
+def test_long_durations_in_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ("t", "day"), *((dt.timedelta(hours=h), dt.date(1900 + h, 1, 9)) for h in (0, 6, 60)):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    table = read(tmp_path / "a.xlsx")
+    assert contents(table)[0]["t"] == [0, 0.25, 2.5] and table.kinds()["day"] == "date"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_the_first_accent_may_come_late(save, encoding):
+    rows = "1,plain text\n" * 100_000
+    path = save(f"x,g\n{rows}2,Zürich\n{rows}3,Genève\n".encode(encoding))
+    columns, _, notes = contents(read(path))
+    assert columns["g"][100_000::100_001] == ["Zürich", "Genève"]
+    assert ("Windows-1252" in notes) == (encoding == "cp1252")
+
+
+def test_identifiers_are_refused_unless_wanted_as_labels(save):
+    table = read(save("id,y\n" + "".join(f"u{row},1\n" for row in range(20_000))))
+    with pytest.raises(DataError, match="identifier"):
+        table.select(["id"])
+    assert table.select(["id"], labels=["id"]).size == 20_000

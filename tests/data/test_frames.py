@@ -211,3 +211,24 @@ def test_a_dict_loads_no_frame_library():
         "assert not {'pandas', 'polars', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@each_container
+def test_dates_left_as_text_are_dates_unless_ambiguous(container):
+    def values(*texts):
+        source = open_table(container({"v": list(texts)})).select(["v"])
+        return source.sweep(lambda chunk: plain(chunk.columns["v"]))
+
+    assert values("1/13/1970", "2/1/1970", "1/13/1970") == [12, 31, 12]
+    assert values("Feb 1970", "Mar 1970") == [31, 59]
+    with pytest.raises(DataError, match="ambiguous"):
+        values("1/2/1970", "2/1/1970")
+    with pytest.raises(DataError, match='numbers as text, such as "1,5"'):
+        values("1,5", "2,5", "3,25")
+    assert values("5%", "5%", "10%", "10%") == ["5%", "5%", "10%", "10%"]
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame])
+def test_many_identifiers_are_refused_by_their_first_rows(container):
+    with pytest.raises(DataError, match="identifier"):
+        open_table(container({"id": [f"u{row}" for row in range(200_000)]})).select(["id"])

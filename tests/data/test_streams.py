@@ -139,13 +139,13 @@ def test_a_column_that_starts_with_na_may_be_labels(path):
         (TEXT.replace("\n4000,", "\noops,"), 'line 4002 .* "oops"'),
         (TEXT.replace("\n4000,", "\n4,000,"), "Line 4002 .* 4 cells"),
         (TEXT[: TEXT.index("\n5000,") + 4], "Line 5002 .* truncated"),
-        (TEXT.replace("\n4000,b", "\n4000,é"), "not UTF-8 on line 4002"),
+        (TEXT.replace("\n4000,b", "\n4000,\udce9").replace("\n4,", "\n4,é"), "not UTF-8 on line 4002"),
         ("x,g\n" + "pending,a\n" * 500 + "".join(f"{n}.5,a\n" for n in range(9000)), '"0.5" on line 502'),
     ],
     ids=["text", "long row", "truncated", "encoding", "text first"],
 )
 def test_faults_far_into_a_file_are_named(path, monkeypatch, text, message):
-    path.write_bytes(text.encode("cp1252"))
+    path.write_bytes(text.encode(errors="surrogateescape"))
     with pytest.raises(DataError, match=message):
         read(path).select(["x", "g"]).sweep(size_of)
 

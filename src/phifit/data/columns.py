@@ -12,8 +12,10 @@ from phifit.data.memory import Column
 from phifit.data.source import Labels
 from phifit.data.values import (
     DATES,
+    IDENTIFIERS,
     NUMBERS,
     categorical_column,
+    identifiers,
     in_days,
     number_type,
     numpy_column,
@@ -25,6 +27,8 @@ from phifit.errors import DataError
 
 #: Rows below which Python's own dictionary codes text faster than a call into Polars starts.
 _FEW_ROWS = 2000
+#: Rows of text from which it pays to look at the first ones before coding all.
+_MANY_ROWS = 200_000
 
 
 def library_of(value: Any) -> str:
@@ -41,6 +45,10 @@ def column_of(name: str, values: Any, label: bool = False) -> Column:
     >>> column_of("g", ["b", None, "NA"]).values
     Labels(codes=array([ 0, -1,  1], dtype=int32), levels=('b', 'NA'))
     """
+    if not label and _holds_much_text(values):
+        head = column_of(name, values[: IDENTIFIERS + IDENTIFIERS // 4]).values
+        if isinstance(head, Labels) and len(head.levels) > IDENTIFIERS:
+            raise identifiers(name)
     if type(values) is np.ndarray and values.ndim == 1:
         return numpy_column(name, values, label)
     if isinstance(values, list | tuple | range):
@@ -55,6 +63,12 @@ def column_of(name: str, values: Any, label: bool = False) -> Column:
     if isinstance(array, np.ma.MaskedArray):
         return object_column(name, array.ravel().tolist(), label)
     return numpy_column(name, np.asarray(array).reshape(-1), label)
+
+
+def _holds_much_text(values: Any) -> bool:
+    if getattr(values, "shape", ())[:1] < (_MANY_ROWS,):
+        return False
+    return str(getattr(values, "dtype", "")).lower().startswith(("str", "object", "<u"))
 
 
 def _pandas_column(name: str, values: Any, label: bool) -> Column:

@@ -13,6 +13,7 @@ from phifit.arrays import EPS, Floats, Ints
 from phifit.data.labels import EXACT_INTEGERS, NUMBER, coded, label_of, respelt
 from phifit.data.lazy import Converted
 from phifit.data.memory import Column
+from phifit.data.options import DATE_ORDERS
 from phifit.data.source import ColumnType, Labels
 from phifit.errors import DataError
 
@@ -25,7 +26,10 @@ _DAY, _EPOCH = np.timedelta64(1, "D"), np.datetime64(0, "D")
 _LEVELS_PROBED = 64
 #: More distinct whole numbers than this are identifiers, too many to search for stray text.
 _LEVELS_SEARCHED = 100_000
-_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+#: Twice the levels that a category may have. Coding a million labels only to refuse them takes seconds.
+IDENTIFIERS = 10_000
+#: Every spelling of a date, and of a number that is not plain, has a digit beside one of these.
+_MAY_BE_SPELT = re.compile(r"\d[-/.,:' %]|[-/ $€£]\d")
 _SORTS: tuple[tuple[Any, str], ...] = (
     (str | bytes, "text"),
     (bool | np.bool_, "boolean"),
@@ -103,6 +107,14 @@ def unusable(name: str, what: object) -> DataError:
     return DataError(f'Column "{name}" holds {what} values. Convert it to real numbers, dates or text.')
 
 
+def identifiers(name: str) -> DataError:
+    """The error for text with too many different labels to be categories."""
+    return DataError(
+        f'Column "{name}" has more than {IDENTIFIERS:,} different labels. It looks like an identifier, and '
+        f'cannot serve as a category. Leave it out, as in "y ~ . - {name}".'
+    )
+
+
 def object_column(name: str, values: Sequence[Any], label: bool) -> Column:
     """Python objects, of which None, NaN and pandas' markers are missing."""
     sorts = {_sort_of(kind) for kind in set(map(type, values))}
@@ -128,13 +140,22 @@ def object_column(name: str, values: Sequence[Any], label: bool) -> Column:
 
 
 def text_column(name: str, labels: Labels, label: bool) -> Column:
-    """Text as categories, unless it is ISO dates, or measurements that a stray word has turned to text."""
-    if not label and any(map(_ISO_DATE.match, labels.levels[:_LEVELS_PROBED])):
-        days = _dates(name, labels)
-        if days is not None:
-            return Column(days, len(days), DATES)
-    if not label and any(map(NUMBER.fullmatch, labels.levels[:_LEVELS_PROBED])):
+    """Text as categories, unless it is dates, or measurements that were left as text."""
+    probed, sort = labels.levels[:_LEVELS_PROBED], "text"
+    if not label and any(map(_MAY_BE_SPELT.search, probed)):
+        from phifit.data.text.cells import column_sort
+
+        sort = column_sort(probed)
+        if sort == "date":
+            return Column(_dates(name, labels), len(labels), DATES)
+    if not label and any(map(NUMBER.fullmatch, probed)):
         _refuse_numbers_as_text(name, labels)
+    if (
+        sort in ("number", "time")
+        and 2 * len(labels.levels) > len(labels)
+        and not NUMBER.fullmatch(probed[0])
+    ):
+        raise _as_text(name, f"{sort}s", probed[0])
     return Column(labels, len(labels), LABELS)
 
 
@@ -188,17 +209,30 @@ def _mixed(name: str, codes: Ints, distinct: Sequence[Any]) -> DataError:
     return StrayValueError(name, f"{usual}s", distinct[odd], int(np.argmax(codes == odd)))
 
 
-def _dates(name: str, labels: Labels) -> Floats | None:
-    """The dates that the labels spell, or None if most spell none."""
+def _as_text(name: str, what: str, example: str) -> DataError:
+    return DataError(
+        f'Column "{name}" holds {what} as text, such as "{example}". Convert the column, or write C({name}) '
+        "if it holds categories."
+    )
+
+
+def _dates(name: str, labels: Labels) -> Floats:
+    """The dates that the labels spell, by the rules for a file."""
+    from phifit.data.text.cells import narrowed
     from phifit.data.text.dates import read_date
 
     days = iso_days(labels.levels)
-    for code in np.flatnonzero(np.isnan(days)):
-        if _ISO_DATE.match(labels.levels[code]):
-            days[code] = np.float64(read_date(labels.levels[code], "ymd"))
+    others = np.flatnonzero(np.isnan(days))
+    texts = [labels.levels[code].strip() for code in others]
+    orders = narrowed("date", DATE_ORDERS, texts)
+    for code, text in zip(others, texts, strict=True):
+        first, *rest = {read_date(text, order) for order in orders}
+        if rest:
+            raise _as_text(name, "dates whose order is ambiguous", text)
+        days[code] = np.float64(first)
+    if np.isnan(days).all():
+        raise _as_text(name, "dates", labels.levels[0])
     strays = np.append(np.isnan(days), False)[labels.codes]
-    if 2 * np.isnan(days).sum() >= len(days):
-        return None
     if strays.any():
         row = int(np.argmax(strays))
         raise StrayValueError(name, "dates", labels.levels[labels.codes[row]], row)
@@ -219,7 +253,4 @@ def _refuse_numbers_as_text(name: str, labels: Labels) -> None:
     if not strays.any() and 2 * np.count_nonzero(counts) > counts.sum():
         fraction = next((level for level in labels.levels if not float(level).is_integer()), None)
         if fraction is not None:
-            raise DataError(
-                f'Column "{name}" holds numbers as text, such as "{fraction}". Convert it to numbers, '
-                f"or write C({name}) if the column holds categories."
-            )
+            raise _as_text(name, "numbers", fraction)

@@ -46,6 +46,8 @@ class Lines:
             head = head[: cut + cut % 2]  # whole characters, in UTF-16 too
         self.encoding = codecs.lookup(encoding or self._encoding_of(head)).name
         self._as_is = self.encoding == "utf-8" and not _LONE_RETURN.search(head, 0, TAIL_BYTES)
+        if self._as_is and encoding is None and head.isascii():
+            self.encoding = "ascii"
 
     def _encoding_of(self, head: bytes) -> str:
         """The first listed that fits. The library's own ranking is for prose, and errs on tables."""
@@ -84,6 +86,7 @@ class Lines:
         line, skip = 1, start - 1
         with self.origin.open() as raw:
             for data, last in _stretches(self._stream(raw)):
+                data = self._in_utf8(data) if self._as_is and self.encoding != "utf-8" else data
                 block = _block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line, last)
                 line += block.size
                 if skipped := min(skip, block.size):
@@ -91,6 +94,14 @@ class Lines:
                     rest = block.data.split(b"\n", skipped)[-1]
                     block = block._replace(data=rest, line=block.line + skipped, size=block.size - skipped)
                 yield block
+
+    def _in_utf8(self, data: bytes) -> bytes:
+        """A block of a file that starts in plain ASCII. The first that is not settles the encoding."""
+        if np.frombuffer(data, np.uint8).max(initial=0) < 128:  # as isascii, but without the GIL
+            return data
+        if self.encoding == "ascii":
+            self.encoding = codecs.lookup(self._encoding_of(data)).name
+        return data if self.encoding == "utf-8" else _Recoded(self, io.BytesIO(data)).read(-1)
 
     def _stream(self, raw: IO[bytes]) -> Any:
         return raw if self._as_is else _Recoded(self, raw)

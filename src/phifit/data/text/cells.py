@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 
 from phifit.data.options import DATE_ORDERS, DECIMALS
-from phifit.data.text.dates import read_date, read_time
+from phifit.data.text.dates import PARTIAL_DATE, read_date, read_time
 from phifit.data.text.numbers import read_number
 
-Sort = Literal["blank", "marker", "number", "date", "time", "boolean", "quantity", "text"]
+Sort = Literal["blank", "marker", "number", "date", "time", "boolean", "quantity", "odd date", "text"]
 
 SPREADSHEET_ERRORS = frozenset(
     {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#error!"}
@@ -22,11 +22,16 @@ MARKERS = SPREADSHEET_ERRORS | frozenset(
     | {"-", "--", "–", "—", "?", "."}
 )
 BOOLEANS = {"true": 1.0, "false": 0.0}
+#: What a spreadsheet's number format adds to a number. A column that has one throughout is read without it.
+SIGNS = "%$€£¥"
 #: A number with a unit or a bound. It is no number, but a column of them is not one of categories either.
 _QUANTITY = re.compile(
     r"[-+(]?[<>≤≥~$€£¥]=?\s?-?\d[\d., ]*\)?|[-+]?\d[\d., ]*\s?[%$€£¥]"
     r"|[-+]?\d+[.,]\d+\s?[°\w](?<!\d)[^\d\s]{0,5}\d?|[-+]?\d+\s[°\w](?<!\d)[^\d\s]{0,2}"
+    r"|[-+]?\d+\s?(°[CF]?|[^\W\d]{1,4}/[^\W\d]{1,3}|[kmµn](g|m|s|V|A|N|W|Pa|Hz|l|L))"
+    r"|(EUR|USD|GBP|CHF)\s-?\d[\d.,' ]*|('|=\")-?\d+[.,]\d+\"?"
 )
+_MEANT: dict[Sort, Sort] = {"quantity": "number", "odd date": "date"}
 _PADDING = " \t\n\x0b\x0c\x00\xa0\u2007\u2009\u200b\u202f\u3000\ufeff\x1a"
 
 
@@ -59,7 +64,27 @@ def sort_of(text: str) -> Sort:
                 return sort
     if text.lower() in MARKERS:
         return "marker"
+    if PARTIAL_DATE.fullmatch(text):
+        return "odd date"
     return "quantity" if _QUANTITY.fullmatch(text) else "text"
+
+
+def shared_sign(texts: Iterable[str]) -> str:
+    """The percent or currency sign that most cells have, or else ""."""
+    filled = [text for text in texts if text and text.lower() not in MARKERS]
+    return next((sign for sign in SIGNS if 2 * sum(sign in text for text in filled) > len(filled)), "")
+
+
+def unsigned(text: str, sign: str) -> str:
+    """The cell without its sign. A hundredth is written as an exponent, so that it is rounded only once.
+
+    >>> unsigned("12.5 %", "%"), unsigned("-$1,200", "$")
+    ('12.5e-2', '-1,200')
+    """
+    if not sign or sign not in text:
+        return text
+    bare = re.sub(rf"\s*[{sign}]\s*", "", text, count=1)
+    return bare if bare.lower() in MARKERS or sign != "%" else f"{bare}e-2"
 
 
 def column_sort(texts: Iterable[str]) -> Sort:
@@ -71,7 +96,7 @@ def column_sort(texts: Iterable[str]) -> Sort:
     rows, distinct = Counter[Sort](), Counter[Sort]()
     for text, count in Counter(texts).items():
         sort = sort_of(text)
-        sort = "number" if sort == "quantity" else sort
+        sort = _MEANT.get(sort, sort)
         rows[sort] += count
         distinct[sort] += 1
     usual = max(READERS, key=rows.__getitem__)

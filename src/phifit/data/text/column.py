@@ -10,14 +10,28 @@ from phifit.data.labels import respelt
 from phifit.data.options import both_ways
 from phifit.data.remarks import Remarks
 from phifit.data.source import ColumnType, Labels
-from phifit.data.text.cells import MARKERS, READERS, SPREADSHEET_ERRORS, Sort, column_sort, narrowed, trimmed
+from phifit.data.text.cells import (
+    MARKERS,
+    READERS,
+    SPREADSHEET_ERRORS,
+    Sort,
+    column_sort,
+    narrowed,
+    sort_of,
+    trimmed,
+    unsigned,
+)
 from phifit.data.text.grid import Grid, Plain
-from phifit.data.values import DATES, LABELS, NUMBERS
+from phifit.data.values import DATES, IDENTIFIERS, LABELS, NUMBERS, identifiers
 from phifit.errors import DataError
 
 _NOUNS = {"number": "numbers", "date": "dates", "time": "times", "boolean": "true and false"}
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-_DATE_NAME = re.compile(r"date|datum|fecha|day|month|time|when", re.IGNORECASE)
+DATE_NAME = re.compile(r"date|datum|fecha|day|month|time|when", re.IGNORECASE)
+_UNREADABLE = {
+    "quantity": "Write the number alone, with any unit in the column's name; or empty the cell",
+    "odd date": "Write dates in full, as 2024-01-31 or 2024-01-31 13:45+01:00",
+}
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 #: Distinct labels that are looked at to see whether a column of text has turned into one of numbers.
 _LABELS_PROBED = 50
@@ -43,6 +57,8 @@ class LabelColumn:
         texts = list(map(trimmed, texts))
         if not self._asked and len(texts) > _LABELS_PROBED:
             self._refuse_values(grid, codes, texts)
+            if len(texts) > IDENTIFIERS:
+                raise identifiers(self._name)
         marked = np.array([text.lower() in self._markers for text in texts], bool)
         if marked.any():
             _remark_markers(self._name, texts, marked, codes, lines_at(grid, np.arange(grid.size)), remarks)
@@ -77,6 +93,7 @@ class ValueColumn:
 
     `conventions` are the decimal marks or date orders that are still possible. The first value that they
     read differently has the matter settled: by the cells around it, or else by all, `everywhere`.
+    Each number comes with the percent or currency `sign`, if there is one.
     """
 
     def __init__(
@@ -88,29 +105,27 @@ class ValueColumn:
         conventions: tuple[str, ...],
         everywhere: Callable[[], Iterator[list[str]]],
         points_are_decimal: bool,
+        sign: str,
     ) -> None:
         self._name, self._file, self.position, self._sort = name, file, position, sort
-        self._conventions, self._everywhere, self._points_are_decimal = (
-            conventions,
-            everywhere,
-            points_are_decimal,
-        )
+        self._conventions, self._everywhere = conventions, everywhere
+        self._points_are_decimal, self._sign = points_are_decimal, sign
         self._read = READERS[sort][0]
         self.type: ColumnType = DATES if sort == "date" else NUMBERS
 
     @property
     def plain(self) -> Plain | None:
         """The spelling that can be read in bulk."""
-        if self._sort == "number":
+        if self._sort == "number" and not self._sign:
             return "whole" if len(self._conventions) > 1 else "point" if "." in self._conventions else "comma"
         return "iso" if self._sort == "date" else None
 
     def read(self, grid: Grid, remarks: Remarks) -> Floats:
         plain = self.plain
         values = np.full(grid.size, np.nan) if plain is None else grid.values(self.position, plain)
-        if self._sort == "time":
-            remarks.add(f'The times in column "{self._name}" count in days')
-        if self._sort == "number" and _DATE_NAME.search(self._name) and _are_serial_dates(values):
+        if self._sign == "%":
+            remarks.add(f'The percentages in column "{self._name}" are read as fractions: 5% is 0.05')
+        if self._sort == "number" and DATE_NAME.search(self._name) and _are_serial_dates(values):
             remarks.add(
                 f'Column "{self._name}" is read as plain numbers. If they are the dates of a spreadsheet, '
                 "they count days from 1899-12-30, not from 1970"
@@ -121,21 +136,38 @@ class ValueColumn:
         codes, texts = grid.texts(self.position, rows)
         values = values.copy()
         values[rows] = self._values(list(map(trimmed, texts)), codes, lines_at(grid, rows), remarks)[codes]
+        if self._sort == "time":
+            self._remark_times(values, grid, remarks)
         return values
 
-    def _values(self, texts: list[str], codes: Ints, lines: Ints, remarks: Remarks) -> Floats:
+    def _remark_times(self, values: Floats, grid: Grid, remarks: Remarks) -> None:
+        remarks.add(f'The times in column "{self._name}" count in days')
+        steps = np.diff(values)
+        if (wraps := np.flatnonzero(steps < -0.5)).size and np.count_nonzero(steps < 0) == wraps.size:
+            remarks.add(
+                f'Column "{self._name}" starts again from midnight; if the days matter, add their dates',
+                lines_at(grid, wraps + 1),
+            )
+
+    def _values(self, cells: list[str], codes: Ints, lines: Ints, remarks: Remarks) -> Floats:
+        texts = self._unsigned(cells)
         convention = self._convention(texts, codes, lines)
         values = np.array([self._read(text, convention) for text in texts], np.float64)
+        if self._sign:
+            values[np.array([self._sign not in cell for cell in cells], bool)] = np.nan
         marked = np.zeros(len(texts), bool)
         for code in np.flatnonzero(np.isnan(values)):
             marked[code] = texts[code].lower() in MARKERS
         stray = np.isnan(values) & ~marked & np.array(list(map(bool, texts)), bool)
         if stray.any():
             row = np.argmax(stray[codes])
-            raise self._stray(texts[codes[row]], lines[row])
+            raise self._stray(cells[codes[row]], lines[row])
         _remark_markers(self._name, texts, marked, codes, lines, remarks)
         self._remark_convention(texts, convention, remarks)
         return values
+
+    def _unsigned(self, cells: list[str]) -> list[str]:
+        return [unsigned(cell, self._sign) for cell in cells] if self._sign else cells
 
     def _convention(self, texts: list[str], codes: Ints, lines: Ints) -> str:
         if self._sort == "date" and all(text[:4].isdigit() or not text for text in texts):
@@ -154,7 +186,7 @@ class ValueColumn:
 
     def _settled(self, conventions: tuple[str, ...]) -> tuple[str, ...]:
         for others in self._everywhere():
-            conventions = narrowed(self._sort, conventions, others)
+            conventions = narrowed(self._sort, conventions, self._unsigned(others))
             if len(conventions) == 1:
                 break
         return conventions
@@ -189,7 +221,11 @@ class ValueColumn:
     def _stray(self, text: str, line: int) -> DataError:
         others = [other for other in READERS[self._sort][1] if self._read(text, other) is not None]
         remedy = f"Correct the cell or empty it, or write C({self._name}) if the column holds categories."
-        if others:
+        if self._sign and self._sign not in text:
+            remedy = f'The other cells have "{self._sign}": write all alike.'
+        elif (sort := sort_of(text)) in _UNREADABLE:
+            remedy = f"{_UNREADABLE[sort]}, or write C({self._name}) if the column holds categories."
+        elif others:
             option, what = ("dates", "order") if self._sort == "date" else ("decimal", "decimal mark")
             remedy = f"That needs another {what}: write all alike, or give {both_ways(option, others[0])}."
         return DataError(

@@ -21,7 +21,32 @@ _DATE = re.compile(
     rf"{_WEEKDAY}{_FIELD}([-/.]|[.,]?\s){_FIELD}([-/.]|[.,]?\s)(\d{{1,4}})(?:(?:t|,?\s+){_CLOCK}{_ZONE})?",
     re.IGNORECASE,
 )
-_TIME = re.compile(_CLOCK, re.IGNORECASE)
+_MONTH = "|".join(_MONTH_NUMBERS)
+_YEAR = r"(?:19|20)\d\d"
+_FULL_YEAR = re.compile(r"\d{4}")
+#: Other spellings, and how to write each as `_DATE` reads it. A month stands for its first day.
+_RESPELLINGS = [
+    (re.compile(pattern, re.IGNORECASE), spelling)
+    for pattern, spelling in (
+        (rf"({_YEAR})[-/ ](0[1-9]|1[0-2]|{_MONTH})", r"\1-\2-01"),
+        (rf"(?:(0[1-9]|1[0-2])[-/]|([1-9])/|({_MONTH})\.?[-/ ]?)({_YEAR})", r"\4-\1\2\3-01"),
+        (rf"(\d\d)({_MONTH})(\d{{4}})(?:[: ](.+))?", r"\3-\2-\1 \4"),
+        (rf"({_YEAR})(\d\d)(\d\d)(?:[t_ ](\d\d):?(\d\d):?(\d\d.*))", r"\1-\2-\3 \4:\5:\6"),
+        (rf"({_YEAR})(\d\d)(\d\d)", r"\1-\2-\3"),
+        (rf"{_WEEKDAY}({_MONTH}) +(\d\d?) ([\d:]{{8}}(?: utc| gmt)?) (\d{{4}})", r"\4-\1-\2 \3"),
+    )
+]
+#: Plainly a date, but without a year, or with a month or a zone in words that vary.
+PARTIAL_DATE = re.compile(
+    rf"\d\d?[- ](?:{_MONTH})|(?:{_MONTH})[- ]\d\d?|\d\d?\.?[- ][^\W\d]{{3,10}}\.?[- ]{_YEAR}"
+    rf"|\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}[t, ]+\d\d?[:.]\d\d.{{0,40}}",
+    re.IGNORECASE,
+)
+_TIME = re.compile(
+    r"(?:(?P<days>\d{1,5}) days?,? |(?=\d{3,5}:\d\d:)(?P<hundreds>\d{1,3}?)(?=\d\d:))?" + _CLOCK,
+    re.IGNORECASE,
+)
+_MINUTES = re.compile(r"[0-5]\d:[0-5]\d[.,]\d+")
 
 
 def read_date(text: str, order: str) -> float | None:
@@ -30,7 +55,7 @@ def read_date(text: str, order: str) -> float | None:
     >>> read_date("02/01/1970 12:00", "dmy"), read_date("Feb 1, 1970", "dmy"), read_date("13/13/1970", "dmy")
     (1.5, 31.0, None)
     """
-    match = _DATE.fullmatch(text)
+    match = _DATE.fullmatch(text) or _DATE.fullmatch(_respelt(text))
     if match is None or (day := _day(match, order)) is None:
         return None
     if match["hour"] is None:
@@ -48,10 +73,22 @@ def read_date(text: str, order: str) -> float | None:
 
 
 def read_time(text: str, _: str = "") -> float | None:
-    """A time of day or a duration such as 13:45:10, in days."""
-    match = _TIME.fullmatch(text)
-    time = None if match is None else _nanoseconds(match)
-    return None if time is None else time / _DAY
+    """A time of day or a duration, in days. With a fraction, two fields are minutes and seconds.
+
+    >>> read_time("6:00 PM"), read_time("120:00:00"), read_time("2 days 06:00:00"), read_time("22:30.0")
+    (0.75, 5.0, 2.25, 0.015625)
+    """
+    match = _TIME.fullmatch("0:" + text if _MINUTES.fullmatch(text) else text)
+    if match is None or (time := _nanoseconds(match)) is None:
+        return None
+    return (time + (24 * int(match["days"] or 0) + 100 * int(match["hundreds"] or 0)) * 3600 * _SECOND) / _DAY
+
+
+def _respelt(text: str) -> str:
+    for pattern, spelling in _RESPELLINGS if _FULL_YEAR.search(text) else ():
+        if match := pattern.fullmatch(text):
+            return match.expand(spelling).strip()
+    return ""
 
 
 def _day(match: re.Match[str], order: str) -> int | None:

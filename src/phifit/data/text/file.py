@@ -9,9 +9,9 @@ from phifit.data.options import DECIMALS, ReadOptions, both_ways
 from phifit.data.origin import Origin
 from phifit.data.remarks import Remarks
 from phifit.data.text.blocks import Block, Lines
-from phifit.data.text.cells import READERS, Sort, column_sort, narrowed, trimmed
-from phifit.data.text.column import LabelColumn, ValueColumn
-from phifit.data.text.footer import table_end
+from phifit.data.text.cells import READERS, Sort, column_sort, narrowed, shared_sign, sort_of, trimmed
+from phifit.data.text.column import DATE_NAME, LabelColumn, ValueColumn
+from phifit.data.text.footer import subtotals, table_end
 from phifit.data.text.grid import Grid, ListGrid, Plain
 from phifit.data.text.layout import Layout, find_layout, is_blank, is_comment
 from phifit.data.text.records import Record, delimited_records, json_objects, json_records
@@ -52,6 +52,7 @@ class TextFile:
             record.cells for record in records[: self._table_end(records, ()) if head.last else None]
         ]
         self._all_in_head = head.last
+        self._subtotals = not self._json and "total" in text.lower() and any(subtotals(records[:-1]))
 
     def blocks(self) -> Iterator[Block]:
         return self._lines.blocks(self.layout.start)
@@ -61,14 +62,18 @@ class TextFile:
         remarks = Remarks()
         for note in self.layout.notes:
             remarks.add(note.removesuffix("."))
-        if self._lines.encoding == "cp1252" and self._options.encoding is None:
-            remarks.add(
-                "The file is read as Windows-1252; if labels look garbled, give encoding= (--encoding)"
-            )
         return remarks
 
     def head_sort(self, position: int) -> Sort:
-        return column_sort(self._head_texts(position))
+        """What the column's first cells hold. 20240131 is a date if the column's name or the user says so."""
+        texts, name = self._head_texts(position), self.layout.names[self.layout.positions.index(position)]
+        if (sort := column_sort(texts)) == "number" and (
+            self._options.dates == "ymd" or DATE_NAME.search(name)
+        ):
+            numbers = [text for text in texts if sort_of(text) == "number"]
+            if numbers and all(READERS["date"][0](text, "ymd") is not None for text in numbers):
+                return "date"
+        return sort
 
     def sort(self, position: int) -> Sort:
         """What the column holds, judged by the first stretch in which it holds anything."""
@@ -89,8 +94,9 @@ class TextFile:
         elif sort == "date" and self._options.dates:
             conventions = (self._options.dates,)
         everywhere = partial(self._everywhere, position)
+        sign = shared_sign(self._head_texts(position)[:_ROWS_FOR_DECIMAL]) if sort == "number" else ""
         return ValueColumn(
-            name, self._name, position, sort, conventions, everywhere, self.layout.separator != ";"
+            name, self._name, position, sort, conventions, everywhere, self.layout.separator != ";", sign
         )
 
     @cached_property
@@ -120,8 +126,12 @@ class TextFile:
         self, block: Block, plan: Mapping[int, Plain | None], remarks: Remarks, keep: bool = False
     ) -> Grid:
         """The rows of a block. `keep` keeps those that are no data, such as totals, without values."""
+        if self._lines.encoding == "cp1252" and self._options.encoding is None:
+            remarks.add(
+                "The file is read as Windows-1252; if labels look garbled, give encoding= (--encoding)"
+            )
         polars_pays = "polars" in sys.modules or self.origin.size > POLARS_FILE_BYTES
-        if polars_pays and len(block.data) > BULK_BYTES and not block.last and not self._json:
+        if polars_pays and len(block.data) > BULK_BYTES and not (block.last or self._json or self._subtotals):
             from phifit.data.text.bulk import bulk_grid
 
             if (grid := bulk_grid(block, self.layout, plan, keep)) is not None:
@@ -139,9 +149,14 @@ class TextFile:
         width = self.layout.positions[-1] + 1
         odd = [record for record in records[:end] if len(record.cells) != width and record.cells]
         self._check_lengths(odd, block, remarks)
-        records = records if keep else records[:end]
+        idle = set(range(end, len(records)))
+        if self._subtotals and (sums := subtotals(records[:end])):
+            idle.update(sums)
+            remarks.add("A subtotal is not taken as data", [records[at].line for at in sums])
+        if idle and not keep:
+            records, idle = [record for at, record in enumerate(records) if at not in idle], set()
         rows = [cells + [""] * (width - len(cells)) if len(cells) < width else cells for _, cells in records]
-        return ListGrid(rows, [record.line for record in records], end)
+        return ListGrid(rows, [record.line for record in records], idle)
 
     def _records(self, block: Block, strict: bool = True) -> list[Record]:
         text = self._lines.text(block)

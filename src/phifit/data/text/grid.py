@@ -1,7 +1,7 @@
 """A block as rows and columns of cells."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, Literal, Protocol
 
@@ -38,10 +38,10 @@ class Grid(Protocol):
 
 
 class ListGrid:
-    """Rows of equal length. The values of those from `valued` on count as missing."""
+    """Rows of equal length. The values of those that are `idle` count as missing."""
 
-    def __init__(self, rows: Sequence[list[str]], lines: Sequence[int], valued: int) -> None:
-        self._rows, self._valued = rows, valued
+    def __init__(self, rows: Sequence[list[str]], lines: Sequence[int], idle: Collection[int]) -> None:
+        self._rows, self._idle = rows, idle
         self.size = len(rows)
         self.lines: int | Ints = np.array(lines, np.int64)
 
@@ -64,4 +64,7 @@ class ListGrid:
         return [row[position] or None for row in self._rows]
 
     def _column(self, position: int) -> list[str]:
-        return [row[position] for row in self._rows[: self._valued]] + [""] * (self.size - self._valued)
+        texts = [row[position] for row in self._rows]
+        for at in self._idle:
+            texts[at] = ""
+        return texts

@@ -21,8 +21,12 @@ SEPARATORS = "\t;|, "
 _ROWS_JUDGED, _COLUMNS_JUDGED = 40, 50
 _WORDS: tuple[Sort, ...] = ("text", "quantity")
 _EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+_NAME_AND_UNIT = re.compile(r"\S+(?: [(\[][^)\]]*[)\]])?")
 _DIGITS_ONLY = re.compile(r"([\d\s.,;|+-]|(?<=\d)[eE])*")
-_UNIT = re.compile(r"[(\[].*[)\]]|.*[%°µ/²³].*|[kmcn]?(m|g|s|V|A|N|W|J|Pa|Hz|l|L)|K|h|min|bar|ppm|units?")
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[%°µ/²³].*|[Mkmcnu]?(m|g|s|V|A|N|W|J|Pa|Hz|l|L|M)|K|h|min|bar|ppm|psi|rpm|dB|lbf?|kgf"
+    r"|(?i:(unit|sec|second|minute|hour|volt|amp|ampere|ohm|watt|newton|gram|meter|metre)s?|deg ?[cf]?)"
+)
 
 
 class Layout(NamedTuple):
@@ -92,7 +96,10 @@ class _Split:
         ]
         self.share = votes[self.fields] / min(self.fields, _COLUMNS_JUDGED) / len(judged) if self.body else 0
         self.covers = 2 * len(self.body) >= len(judged)
-        self.width = max([_extent(record.cells) for record in self.body], default=self.fields)
+        # Details above the names, such as "Operator,Ann,,Date,2024-01-31", may be wider than the table.
+        names = [r.line for r, count in zip(judged[: len(judged) // 2], values, strict=False) if not count]
+        extents = [_extent(record.cells) for record in self.body if record.line > max(names, default=0)]
+        self.width = max(extents, default=self.fields)
 
     def merit(self) -> tuple[bool, bool, float, bool]:
         """Spaces, or a single column, come second: they also fit files that have a real separator."""
@@ -151,6 +158,8 @@ class _Split:
     def _names(self, index: int) -> list[str]:
         """The record as column names. NumPy puts a # before them; R gives its row names none."""
         names = [" ".join(trimmed(cell).split()) for cell in self.records[index].cells]
+        if self.separator == " " and len(joined := _NAME_AND_UNIT.findall(" ".join(names))) == self.width:
+            names = joined if len(names) > self.width else names
         if is_comment(names) and (names[0] != "#" or self.separator == " "):
             names = [names[0][2:], *names[1:]] if names[0][2:] else names[1:]
         if self.separator in " \t" and len(names) == self.width - 1 > 1 and self._has_row_names():
@@ -162,14 +171,16 @@ class _Split:
         distinct = len({record.cells[0] for record in self.body}) == len(self.body)
         return distinct and "time" not in self.typed.values()
 
-    def _rank(self, index: int) -> tuple[bool, bool, int] | None:
+    def _rank(self, index: int) -> tuple[bool, bool, bool, int] | None:
+        """How well a record would serve as the names. Cells beside the table do not count."""
         names = self._names(index)
         exact = self.width in (len(names), _extent(names)) or len(names) == self.fields
         if len(names) < self.width or 2 * sum(map(bool, names)) < self.in_use:
             return None
-        words = {name for name in names[:_COLUMNS_JUDGED] if _is_word(name)}
+        words = {name for name in names[: min(self.width, _COLUMNS_JUDGED)] if _is_word(name)}
+        mostly = 2 * len(words) > min(self.in_use, _COLUMNS_JUDGED)
         plain = not is_comment(self.records[index].cells)
-        return (exact, plain, len(words)) if words and (exact or self.separator != " ") else None
+        return (mostly, exact, plain, len(words)) if words and (exact or self.separator != " ") else None
 
     def _names_and_units(self, upper: int, lower: int) -> bool:
         """Whether the upper of two lines of words has the names. In two columns it may be "Operator,Ann"."""

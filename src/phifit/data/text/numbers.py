@@ -6,6 +6,7 @@ from phifit.data.labels import NUMBER
 
 _PLAIN_SIGNS = str.maketrans("−–‐－＋０１２３４５６７８９．，\xa0\u202f\u2009’", "----+0123456789.,   '")
 _INFINITY = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
+_FORTRAN = re.compile(r"[+-]?[0-9]*\.[0-9]+[dD][+-][0-9]+")
 _NEGATIVE = re.compile(r"\(([0-9.,][0-9., ']*)\)|([0-9.,][0-9., ']*)-")
 
 
@@ -30,6 +31,8 @@ def read_number(text: str, decimal: str) -> float | None:
     if decimal == "." and NUMBER.fullmatch(text):
         return float(text)
     text = text if text.isascii() else text.translate(_PLAIN_SIGNS)
+    if _FORTRAN.fullmatch(text):
+        text = text.lower().replace("d", "e")
     if negative := _NEGATIVE.fullmatch(text):
         text = "-" + (negative[1] or negative[2])
     if _GRAMMARS[decimal].fullmatch(text):

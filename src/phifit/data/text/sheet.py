@@ -1,7 +1,9 @@
 """Workbooks. A sheet is written out as text, one line a row, and then read by the rules for any text file."""
 
 import csv
+import datetime
 import io
+import re
 from dataclasses import replace
 
 import fastexcel
@@ -13,8 +15,9 @@ from phifit.data.origin import Origin
 from phifit.data.text.file import TextFile
 from phifit.errors import DataError, quoted, suggestion
 
-#: How a time without a date, and a date without a time, come out of the workbook's reader.
-_NO_DATE, _NO_TIME = "1899-12-31 ", " 00:00:00"
+#: How a time or a duration, and a date without a time, come out of the workbook's reader.
+_DURATIONS, _NO_TIME = ("1899-12-31 ", "1900-01-", "1900-02-"), " 00:00:00"
+_MOMENT, _DAY_ZERO = r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?$", datetime.datetime(1899, 12, 31)
 
 
 def sheet_file(origin: Origin, options: ReadOptions) -> TextFile:
@@ -29,7 +32,10 @@ def sheet_file(origin: Origin, options: ReadOptions) -> TextFile:
             for kind in ("string", "float")
         )
     except fastexcel.FastExcelError as error:
-        raise origin.damaged(f"it is no workbook that can be read ({str(error).splitlines()[0]})") from None
+        raise DataError(
+            f"{origin.name} is no workbook that can be read ({str(error).splitlines()[0]}). If it is a ZIP "
+            "archive, unpack it; if it has a password, remove that; if it is truncated, copy it again."
+        ) from None
     output = io.StringIO()
     columns = [_cells(*pair, options.decimal or ".") for pair in zip(texts, floats, strict=True)]
     csv.writer(output, lineterminator="\n").writerows(zip(*columns, strict=True))
@@ -63,9 +69,12 @@ def _named_sheet(book: fastexcel.ExcelReader, sheet: str | int) -> str:
 
 
 def _cells(texts: pl.Series, floats: pl.Series, decimal: str) -> list[str]:
-    cells = []
+    cells, moments = [], texts.filter(texts.str.contains(_MOMENT))
+    durations = all(text.startswith(_DURATIONS) for text in moments.unique())
     for text, number in zip(texts.fill_null("").to_list(), floats.to_list(), strict=True):
         if number is not None and NUMBER.fullmatch(text):
             text = (text if float(text) == number else repr(number)).replace(".", decimal)
-        cells.append(" ".join(text.removeprefix(_NO_DATE).removesuffix(_NO_TIME).splitlines()))
+        elif durations and text.startswith(_DURATIONS) and re.match(_MOMENT, text):
+            text = str(datetime.datetime.fromisoformat(text) - _DAY_ZERO)
+        cells.append(" ".join(text.removesuffix(_NO_TIME).splitlines()))
     return cells
