@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import phifit
 from phifit.cli import main
+from phifit.cli.wording import reworded
 
 LECTURE, HOUSES, CALIBRATION = (phifit.example(name) for name in ("lecture", "houses", "calibration"))
 PRICE = "price ~ area + district"
@@ -70,7 +71,8 @@ def test_json_is_all_that_is_printed(run):
 )  # fmt: skip
 def test_flags_are_the_library_options(run, flags, options):
     printed = json.loads(run("fit", HOUSES, PRICE, "--json", *flags.split()).out)
-    assert printed == phifit.fit(PRICE, HOUSES, **options).to_dict()
+    expected = phifit.fit(PRICE, HOUSES, **options).to_dict()
+    assert printed == expected | {"notes": list(map(reworded, expected["notes"]))}
 
 
 @pytest.mark.parametrize(
@@ -178,6 +180,48 @@ def test_a_model_of_arrays_reads_its_names(run, tmp_path):
 
 def test_in_a_pipe(tmp_path):
     program = f'"{sys.executable}" -m phifit'
-    script = f"{program} example lecture | {program} fit - --save m.json >&2 && echo 'x\n0' | {program} predict m.json"
+    script = f"{program} example lecture | {program} fit - --save m.json >&2"
+    script += f" && echo 'x\n0' | {program} predict m.json"
     done = subprocess.run(script, shell=True, cwd=tmp_path, capture_output=True, text=True)
     assert_allclose(table(done.stdout)["fit"], 709693 / 567560)
+
+
+def test_awkward_names_need_no_backticks(run, tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "Load (N),a-b,a,b,Signal [mV/V]\n1,0,1,0,3\n2,1,3,1,5\n3,0,2,1,7\n4,1,5,0,9\n"
+    )
+    for formula in "signal [mV/V] ~ Load (N)", "`Signal [mV/V]` ~ poly(Load (N), 1)":
+        assert_allclose(list(json.loads(run("fit", "a.csv", formula, "--json").out)["coef"].values()), [1, 2])
+    readable = json.loads(run("fit", "a.csv", "`Load (N)` ~ I(a-b)", "--json").out)
+    assert_allclose(list(readable["coef"].values())[1], np.polyfit([1, 2, 1, 5], [1, 2, 3, 4], 1)[0])
+
+
+def test_row_numbers_are_not_suggested(run, tmp_path):
+    (tmp_path / "a.csv").write_text(",x,y\n0,1,3\n1,2,5\n2,4,9\n")
+    assert_allclose(json.loads(run("fit", "a.csv", "--json").out)["coef"]["x"], 2)
+
+
+def test_each_group_has_its_equation(run, tmp_path):
+    (tmp_path / "a.csv").write_text("g,x,y\na,0,1\na,1,3\na,2,5\nb,0,0\nb,1,-1\nb,2,-2\n")
+    arguments = "fit", "a.csv", "y ~ x", "--by", "g", "--equation", "text"
+    assert json.loads(run(*arguments, "--json").out)["equation"]["a"] == "y = 1 + 2*x"
+    assert "a:\ny = 1 + 2*x\n\nb:\ny = " in run(*arguments).out
+
+
+def test_advice_is_spelt_for_the_command_line(run, tmp_path):
+    (tmp_path / "a.csv").write_text("x;y\n1;1,234\n2;2,345\n3;3,111\n")
+    refusal = run("fit", "a.csv", code=1).err
+    assert 'as in --decimal ","' in refusal and "phifit.read" not in refusal
+    done = run("fit", HOUSES, PRICE, "--constraints", "area<=2", "--report", "fit.html")
+    assert "--se bootstrap" in " ".join(done.out.split())
+    assert "--se bootstrap" in (tmp_path / "fit.html").read_text()
+    assert reworded('No file "runs/seed=3/level=2.csv".') == 'No file "runs/seed=3/level=2.csv".'
+
+
+def test_predict_says_what_it_predicts_and_where_it_extrapolates(run, tmp_path):
+    phifit.fit("log(y) ~ x", {"x": [1, 2, 3], "y": [2, 4, 8]}).save("model.json")
+    (tmp_path / "new.csv").write_text("x\n1\n3.5\n3\n0\n")
+    told = run("predict", "model.json", "new.csv").err
+    assert "predictions are of log(y)" in told and '"x" is outside 1 to 3: lines 3, 5.' in told
+    phifit.fit("Y ~ x", {"x": [-1, 2, 4], "y": [2, 4, 8]}).save("model.json")
+    assert run("predict", "model.json", "new.csv").err == ""

@@ -110,6 +110,11 @@ def test_text_shows_categories_as_indicators():
     assert fit.equation() == 'y = 4 - 2*[g = "b"] + 3*[g = "c"]'
 
 
+def test_excel_says_which_cell_holds_a_single_input():
+    fit = phifit.fit("y ~ load", {"load": [0, 1, 2], "y": [1, 3, 5]})
+    assert fit.equation("excel") == '=1 + 2*A2 + N("A2 is load")'
+
+
 def test_latex_escapes_names():
     fit = phifit.fit("`cost_$` ~ `a%`", {"a%": [0, 1, 2], "cost_$": [1, 1 + 2**-20, 1 + 2**-19]})
     assert fit.equation("latex") == r"\text{cost\_\$} = 1 + {9.5367431640625 \times 10^{-7}} \cdot \text{a\%}"

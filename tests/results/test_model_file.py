@@ -218,6 +218,15 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_statistic_that_is_no_number_is_not_printed(tmp_path):
+    path = tmp_path / "model.json"
+    phifit.fit("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]}).save(path)
+    record = json.loads(path.read_text())
+    record["result"]["stats"]["f_df1"] = "nan"
+    path.write_text(json.dumps(record))
+    assert "R²" in (summary := str(phifit.load(path))) and "F(" not in summary
+
+
 def test_missing_paths_are_named(tmp_path):
     with pytest.raises(PhifitError, match=r"Cannot write.*absent"):
         saved("mean", 10, tmp_path / "absent" / "m.json")

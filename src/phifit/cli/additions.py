@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from phifit.data.files import Batch, FileTable
+from phifit.data.remarks import Remarks
 from phifit.data.source import Chunk, Source, T, Table, add
 from phifit.data.stream import cut
 from phifit.errors import DataError, OptionError
@@ -26,19 +27,24 @@ class Request(NamedTuple):
     inverse: bool
 
 
-def additions(result: Any, table: FileTable, request: Request) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+def additions(
+    result: Any, table: FileTable, request: Request, remarks: Remarks
+) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Each batch's own cells, and the columns to add. A name that the file has already gets a suffix."""
     if result.kind != "fit" and (request.interval or request.inverse):
         raise OptionError(f"--interval and --inverse need a single fit, but this is a {result.kind} model.")
     design = result.design_state if result.kind == "groups" else result.model.basis.design
     names, labels = _needed(result, design, request.inverse)
     weighted = [request.weights] if isinstance(request.weights, str) else []
+    if not request.inverse and getattr(design, "response_columns", ()) not in ((), (design.response_name,)):
+        remarks.add(f"The predictions are of {design.response_name}")
     for batch in table.batches([*names, *weighted], labels):
         weights = _numbers(batch, weighted[0]) if weighted else request.weights
         if request.inverse:
             added = _inverted(result, design, batch, request, weights)
         else:
             added = _predicted(result, _inputs(design, batch), request, weights)
+            _remark_ranges(result.fits[0] if result.kind == "quantiles" else result, batch, remarks)
         taken = {name.lower() for name in batch.cells.columns}
         frame = pl.DataFrame({_free(name, taken): values for name, values in added.items()})
         yield batch.cells, frame.fill_nan(None)
@@ -51,6 +57,22 @@ def _needed(result: Any, design: Any, inverse: bool) -> tuple[list[str], list[st
     labels = [name for name, column in getattr(design, "types", {}).items() if column.kind == "label"]
     by = [result.by] if result.kind == "groups" and result.by not in design.inputs else []
     return [*design.inputs, *by], [*labels, *by]
+
+
+def _remark_ranges(result: Any, batch: Batch, remarks: Remarks) -> None:
+    for name, (low, high) in getattr(result, "ranges", {}).items():
+        if name in batch.types and batch.types[name].kind != "label":
+            values = batch.chunk.columns[name]
+            if (outside := np.flatnonzero((values < low) | (values > high))).size:
+                ends = (
+                    _dates(np.array([low, high]))
+                    if batch.types[name].kind == "date"
+                    else (f"{low:g}", f"{high:g}")
+                )
+                remarks.add(
+                    f'The model is extrapolated where "{name}" is outside {ends[0]} to {ends[1]}',
+                    () if batch.chunk.file_lines is None else batch.chunk.lines()[outside],
+                )
 
 
 def _numbers(batch: Batch, name: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Opening the command's data, here or on a cluster, and choosing a formula where none was given."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from phifit.cli.output import tell
-from phifit.errors import DataError, OptionError, quoted
+from phifit.errors import DataError, FormulaError, OptionError, quoted
 
 SUGGESTED_TERMS = 6
 
@@ -29,7 +30,10 @@ def opened(
     if formula is not None and "~" in path and "~" not in formula:
         raise OptionError('The file comes first and the formula second: phifit fit data.csv "y ~ x".')
     table = read(path, **reading)
-    formula = formula or _default_formula(table, path, {role.lower() for role in roles if role})
+    if formula:
+        formula = _with_backticks(formula, table.names)
+    else:
+        formula = _default_formula(table, path, {role.lower() for role in roles if role})
     if scheduler is None:
         yield formula, table
         return
@@ -48,12 +52,39 @@ def opened(
         yield formula, DaskFiles(paths, partial(read, **reading))
 
 
+def _with_backticks(formula: str, names: Sequence[str]) -> str:
+    """The formula, with the file's awkward names quoted if it cannot be read otherwise.
+
+    A shell runs what stands in backticks between double quotes, so they are best not needed.
+    """
+    awkward = sorted(
+        (name for name in names if re.search(r"[^\W\d]", name) and not name.isidentifier()), key=len
+    )
+    if not awkward or _is_readable(formula, names):
+        return formula
+    pattern = rf"`[^`]*`|(?<!\w)({'|'.join(map(re.escape, reversed(awkward)))})(?!\w)"
+    return re.sub(pattern, lambda m: _spelt(m[1]) if m[1] else m[0], formula, flags=re.IGNORECASE)
+
+
+def _is_readable(formula: str, names: Sequence[str]) -> bool:
+    from phifit.data.names import find_columns
+    from phifit.formula.parse import parse
+
+    try:
+        find_columns(parse(formula).expand(names).columns, names)
+    except (DataError, FormulaError):
+        return False
+    return True
+
+
 def _default_formula(table: Any, path: str, taken: set[str]) -> str:
     kinds = {name: kind for name, kind in table.kinds().items() if name.lower() not in taken}
     numbers = [name for name, kind in kinds.items() if kind == "number"]
     listed = "\n".join(f"  {name} ({'text' if kind == 'label' else kind})" for name, kind in kinds.items())
     if not numbers:
         raise DataError(f"No column holds numbers to fit. The columns are {quoted(kinds)}.")
+    if len(kinds) > 2 and table.names[0] == "column1" and "column2" not in table.names:
+        kinds.pop("column1", None)  # the unnamed row numbers that pandas and R write
     inputs = [name for name in kinds if name != numbers[-1]]
     inputs.sort(key=lambda name: kinds[name] == "label")
     formula = f"{_spelt(numbers[-1])} ~ {' + '.join(map(_spelt, inputs[:SUGGESTED_TERMS])) or '1'}"
@@ -67,4 +98,4 @@ def _default_formula(table: Any, path: str, taken: set[str]) -> str:
 
 
 def _spelt(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
+    return name if name.isidentifier() else "`" + name.replace("`", "``") + "`"

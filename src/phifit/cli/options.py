@@ -15,14 +15,14 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="CSV, TSV, text, xlsx, Parquet, Arrow or JSON Lines; a glob or folder of them; or - for standard input.",
+        help="CSV, TSV, text, xlsx, Parquet, Arrow or JSON Lines; a glob or folder; or - for standard input.",
     ),
 ]
 Formula = Annotated[
     str | None,
     Argument(
-        metavar="[FORMULA]",
-        help='Such as "y ~ poly(x, 2) + region". Without one, the second of two columns is fitted on the first.',
+        metavar="FORMULA",
+        help='Such as "y ~ poly(x, 2) + region". Default: the second of two columns on the first.',
     ),
 ]
 

@@ -7,12 +7,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from phifit.cli.wording import reworded
 from phifit.errors import OptionError
 
 
 def tell(message: str) -> None:
-    """Say something on standard error. Control characters in it, which came from a file, are shown escaped."""
-    print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message), file=sys.stderr)
+    """Say something on standard error. Control characters, which came from a file, are shown escaped."""
+    from phifit.display.formatting import plain
+
+    print(*map(plain, reworded(message).split("\n")), sep="\n", file=sys.stderr)
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) -> None:
@@ -36,6 +39,28 @@ def _reads(source: Path, path: Path) -> bool:
     return source.samefile(path) if source.exists() else path.absolute().match(str(source.absolute()))
 
 
+def _summary(result: Any) -> str:
+    from phifit.display.outline import as_text
+    from phifit.display.summary import outline
+
+    return as_text(outline(result).worded(reworded))
+
+
+def _equations(result: Any, style: str) -> str | dict[str, str]:
+    """The equation, or that of each group which has a fit."""
+    if result.kind != "groups":
+        return result.equation(style)
+    return {str(key): result[key].equation(style) for key in result.groups if key not in result.failures}
+
+
+def _listed(equations: str | dict[str, str]) -> str:
+    from phifit.display.formatting import plain
+
+    if isinstance(equations, str):
+        return equations
+    return "\n\n".join(f"{plain(group)}:\n{text}" for group, text in equations.items())
+
+
 def deliver(
     result: Any,
     data: str,
@@ -48,15 +73,12 @@ def deliver(
     save: Path | None = None,
 ) -> None:
     """Print the result, then write the files: one that fails then loses nothing."""
-    text = None if equation is None else result.equation(equation)
+    equations = {} if equation is None else {"equation": _equations(result, equation)}
     if as_json:
-        print(
-            json.dumps(
-                result.to_dict() | ({} if text is None else {"equation": text}), indent=2, allow_nan=False
-            )
-        )
+        values = result.to_dict() | equations
+        print(json.dumps(values | {"notes": list(map(reworded, values["notes"]))}, indent=2, allow_nan=False))
     else:
-        print(result if text is None else f"{result}\n\n{text}")
+        print(_summary(result), *map(_listed, equations.values()), sep="\n\n")
     if save is not None:
         result.save(save)
     if plot is not None:
@@ -66,6 +88,6 @@ def deliver(
     if report is not None:
         from phifit.display.report import write_report
 
-        write_report(result, report, title=None if data == "-" else Path(data).name)
+        write_report(result, report, title=None if data == "-" else Path(data).name, wording=reworded)
     if written := [str(path) for path in (save, plot, report) if path is not None]:
         tell(f"Wrote {', '.join(written)}.")

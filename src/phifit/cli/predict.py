@@ -40,6 +40,7 @@ def predict(
     """Add a saved model's predictions to a file's rows."""
     from phifit.cli.additions import Request, additions
     from phifit.cli.writing import write_frames
+    from phifit.data.remarks import Remarks
 
     check_outputs([output], [model, data])
     if interval is None and not inverse:
@@ -49,6 +50,7 @@ def predict(
     table = phifit.read(
         data, sheet=sheet, separator=separator, decimal=decimal, dates=dates, encoding=encoding, header=header
     )
-    write_frames(additions(result, table, request), output, table.dialect)
-    for note in table.notes():
+    remarks = Remarks()
+    write_frames(additions(result, table, request, remarks), output, table.dialect)
+    for note in *table.notes(), *remarks.notes():
         tell(note)

@@ -26,7 +26,7 @@ _SINKS = {".jsonl": "sink_ndjson", ".ndjson": "sink_ndjson", ".parquet": "sink_p
 def write_frames(
     batches: Iterator[tuple[pl.DataFrame, pl.DataFrame]], path: Path | None, dialect: Dialect | None
 ) -> None:
-    """Write each pair side by side. Text keeps the input's separator and decimal mark, where the suffix allows."""
+    """Write each pair side by side. Text keeps the input's separator and decimal mark, if it can."""
     write = _writer("" if path is None else path.suffix.lower(), dialect)
     frames = (cells.hstack(added) if cells.width else added for cells, added in batches)
     if path is None:

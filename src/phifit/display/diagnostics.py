@@ -101,7 +101,10 @@ def name_flagged(ax: Any, points: Points, x: Floats, y: Floats) -> None:
         if all((np.abs(spot - other) > NAME_GAP).any() for other in taken):
             taken.append(spot)
             shift, side = (-8, "right") if spot[0] > 0.75 else (8, "left")
-            place = {"xytext": (shift, 0), "textcoords": "offset points", "ha": side, "va": "center"}
+            # Away from the fit, which would otherwise run through the name of a point that lies near it.
+            lift = 11 * np.sign(points.figures["residual"][at]) * (NAME_GAP[1] < spot[1] < 1 - NAME_GAP[1])
+            shift, side = (0, "center") if lift and 0.05 < spot[0] < 0.95 else (shift, side)
+            place = {"xytext": (shift, lift), "textcoords": "offset points", "ha": side, "va": "center"}
             ax.annotate(points.place(at), (x[at], y[at]), fontsize="x-small", **place)
 
 

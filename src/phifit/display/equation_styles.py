@@ -257,7 +257,7 @@ class Excel(_Code):
     def document(self, names: Sequence[str], trees: Sequence[Node]) -> str:
         """N() of text is zero, which is how a formula carries a remark."""
         legend = ", ".join(f"{cell} is {' '.join(name.split())}" for name, cell in self.cells.items())
-        remark = f" + N({self.level(legend)})" if len(self.cells) > 1 and not self.matrix else ""
+        remark = f" + N({self.level(legend)})" if self.cells and not self.matrix else ""
         formulas = [f"={self.spell(tree)}{remark}" for tree in trees]
         if (length := max(map(len, formulas))) > _EXCEL_LENGTH:
             raise OptionError(

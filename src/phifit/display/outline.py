@@ -1,7 +1,7 @@
 """What a summary holds, apart from how it is laid out, and its layout as text and as HTML."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 from typing import NamedTuple
 
@@ -44,6 +44,10 @@ class Outline(NamedTuple):
     #: How well it fits, as (name, value).
     figures: Sequence[tuple[str, str]]
     notes: Sequence[str]
+
+    def worded(self, wording: Callable[[str], str]) -> "Outline":
+        """The same, with each note passed through `wording`."""
+        return self._replace(notes=[wording(note) for note in self.notes])
 
 
 def as_text(outline: Outline) -> str:

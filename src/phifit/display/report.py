@@ -42,16 +42,18 @@ class Image(NamedTuple):
     description: str
 
 
-def write_report(result: Any, path: str | PathLike[str], title: str | None = None) -> None:
-    """Write the fit, its table, equation, flagged rows, diagnostics and notes to `path`."""
-    page = report_html(result, title)
+def write_report(
+    result: Any, path: str | PathLike[str], title: str | None = None, wording: Callable[[str], str] = str
+) -> None:
+    """Write the fit, its table, equation, flagged rows, diagnostics and notes (in this `wording`)."""
+    page = report_html(result, title, wording)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
 
-def report_html(result: Any, title: str | None = None) -> str:
+def report_html(result: Any, title: str | None = None, wording: Callable[[str], str] = str) -> str:
     """The page, as text."""
-    summary, subject = outline(result, SHOWN_ROWS, flagged=False), subject_of(result)
+    summary, subject = outline(result, SHOWN_ROWS, flagged=False).worded(wording), subject_of(result)
     points = subject.points
     searched = points is not None and points.searched and not subject.remark
     environment = Environment(

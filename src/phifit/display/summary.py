@@ -97,7 +97,7 @@ def _figures(fit: "Fit", stats: Mapping[str, Any]) -> list[tuple[str, str]]:
         )
     name = _OBJECTIVES.get(fit.loss.name) or _OBJECTIVES.get(fit.loss.family)
     figures.append((name if name and fit.penalty is None else "objective", number(fit.objective)))
-    if "f" in known and "f_p_value" in known:
+    if known.keys() >= {"f", "f_df1", "f_df2", "f_p_value"}:
         degrees = f"{count(known['f_df1'])}, {count(known['f_df2'])}"
         figures.append((f"F({degrees})", f"{number(known['f'], 4)} (p {p_value(known['f_p_value'])})"))
     if "aic" in known:
