@@ -143,7 +143,7 @@ class _Sandwich:
         surplus = level.tied * (1 - rank / level.tied_rows) if level.tied_rows > 2 * rank else 0.0
         if surplus > min(2 * _bandwidth(tau, n), 0.5) * n:
             return (
-                f"{100 * level.tied / n:.2g}% of the rows lie exactly on the fit. With such ties y has no "
+                f"{level.tied / n:.1%} of the rows lie exactly on the fit. With such ties y has no "
                 "density at the quantile, and small changes of the data do not move the fit at all."
             )
         fewest = max(FEWEST_BEYOND * max(tau, 1 - tau), FEWEST_PER_TERM * rank)

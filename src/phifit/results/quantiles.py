@@ -59,7 +59,7 @@ class Quantiles:
         selection: Any,
         rearrange: bool,
     ) -> "Quantiles":
-        """The result of problems that differ in their level alone. What they share is worked out, and warned of, once."""
+        """The result of problems that differ in their level alone. What they share is warned of once."""
         rows = problems[0].rows
         first = Fit.of(problems[0], replace(estimates[0], notes=()), None, formula, selection)
         shared = first.fit_notes + (selection.notes if selection else ())
@@ -69,8 +69,8 @@ class Quantiles:
             notes += AFTER_SELECTION if selection and error and error.root is not None else ()
             model = Model.of(rows.basis, estimate.coef, estimate.factor, estimate.coef_low)
             fit = replace(
-                first, model=model, loss=problem.loss, objective=estimate.objective, solution=estimate.solution,
-                errors=error, fit_notes=notes, training=Training(problem, estimate),
+                first, model=model, loss=problem.loss, objective=estimate.objective, errors=error,
+                solution=estimate.solution, fit_notes=notes, training=Training(problem, estimate),
             )  # fmt: skip
             fits.append(fit)
         result = cls(tuple(fits), rearrange)
@@ -202,7 +202,7 @@ class Quantiles:
         return plot(self, kind, **options)
 
     def equation(self, style: str = "text") -> str:
-        """Each level's function, before any rearrangement, as "text", "latex", "excel", "python" or "sql"."""
+        """Each level's function, not rearranged, as "text", "latex", "excel", "python" or "sql"."""
         from phifit.display.equation import equation
 
         response = self.model.basis.design.response_name
@@ -215,7 +215,7 @@ class Quantiles:
         save(self, path)
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as strict JSON values. `coef` and `se` give, by name, a list with a value per level."""
+        """Strict JSON values. `coef` and `se` give, by name, a list with a value per level."""
         coef, se = (
             None if v is None else dict(zip(self.names, v.T, strict=True)) for v in (self.coef, self.se)
         )

@@ -40,7 +40,7 @@ class Sampler:
         return Probe(0.5, zero, zero, zero, sketch, Jitter(0.0, 0.0, 0), rates, self._key(0), limit)
 
     def around(self, last: Reduced, asked: Probe | None, step: Step, budget: float, number: int) -> Probe:
-        """About `budget` rows around the step's fit. `last` is the sample that was `asked` for, or the pilot."""
+        """About `budget` rows around the step's fit. `last` is what was `asked` for, or the pilot."""
         offset = self.zero + step.offset
         move = (step.coef - last.coef) + (offset - last.offset) if asked else self.zero
         fitted, shift, moved = last.phi.times(np.array([step.coef, offset, move]).T).T

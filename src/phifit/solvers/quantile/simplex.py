@@ -6,7 +6,7 @@ lower the loss (Barrodale and Roberts, 1973): a weighted median. The start need 
 of the basis that no row holds yet are free coordinates, and are filled first.
 """
 
-from math import sqrt
+from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -16,22 +16,30 @@ from phifit.jit import add_product, address_of, floats_at, helper, kernel
 from phifit.solvers.quantile.kept import Matrix
 
 FREE = -1
-#: Pivots per column after which the updated inverse and residuals are no longer trusted. Ten are usual.
+#: Pivots per column after which the updated edges and residuals are no longer trusted. Five are usual.
 PIVOTS_PER_COLUMN = 60
+
+# The kernel keeps a vector per line of two tables. Per column: Σ w·dual·φ + linear over the rows outside
+# the basis; the step so far; the entering row; each edge's gain and length; and whether it was given up.
+_PULL, _STEP, _ENTERING, _GAIN, _LENGTH, _GIVEN_UP = range(6)
+# Per row: its residual, side (0 in the basis) and weight; the fit's change along an edge; and the
+# distance and slope of the rows that cross.
+_RESIDUAL, _SIDE, _WEIGHT, _CHANGE, _DISTANCE, _SLOPE = range(6)
 
 
 class Vertex(NamedTuple):
-    """Where the simplex stopped. Unless `optimal`, the problem is unbounded or the pivots ran out.
+    """Where the simplex stopped. `duals` is None unless they prove it optimal.
 
     Row j of `edges` is the step that raises the fit by one at row `basis[j]` and keeps it at the others.
+    `slack` is how far rounding may have put that row's dual off.
     """
 
     step: Floats
     basis: Ints
     edges: Floats
-    duals: Floats
+    duals: Floats | None
+    slack: Floats
     pivots: int
-    optimal: bool
 
 
 def simplex(
@@ -47,23 +55,30 @@ def simplex(
 
     The columns should be about orthonormal. `noise` is the norm of the rounding error in the gradient.
     """
-    width = linear.size
-    sides = np.where(residuals < 0, -1.0, 1.0)
-    duals = 0.5 * sides + (tau - 0.5)
+    width, size = linear.size, residuals.size
+    columns, rows = np.zeros((6, width)), np.empty((6, size))
+    rows[_RESIDUAL], rows[_WEIGHT] = residuals, weights
+    sides, duals = np.copysign(1.0, residuals + 0.0, out=rows[_SIDE]), tau - (residuals < 0)
     if basis is None:
         basis, edges = np.full(width, FREE), np.eye(width)
     else:
         basis, edges = basis.copy(), np.ascontiguousarray(np.linalg.inv(phi.take(basis).array().T))
         sides[basis] = duals[basis] = 0.0
-    columns, rows = np.zeros((6, width)), np.empty((6, residuals.size + 2))
-    columns[0] = phi.transposed(weights * duals) + linear
-    rows[0, :-2], rows[1, :-2], rows[2, :-2] = residuals, sides, weights
-    order = np.empty((2, residuals.size + 2), np.int64)
-    dense = np.ascontiguousarray(phi.dense)
-    flatness = 3 * abs(float(residuals[::8] @ sides[::8])) / (residuals.size // 8 + 1)
-    state = basis, edges, columns, rows, order, duals
-    pivots = _descend(dense, phi.at, *phi.compressed(), tau, noise, flatness, *state)
-    return Vertex(columns[1], basis, edges, duals, pivots if pivots >= 0 else ~pivots, pivots >= 0)
+    columns[_PULL] = phi.transposed(weights * duals) + linear
+    flatness = 3 * float(residuals @ sides) / max(size, 1)
+    pivots = _descend(
+        np.ascontiguousarray(phi.dense), phi.at, *phi.compressed(), tau, noise, flatness, basis, edges,
+        columns, rows, np.empty(size, np.int64), np.empty(size, np.int64),
+    )  # fmt: skip
+    if FREE in basis:
+        return Vertex(columns[_STEP], basis, edges, None, columns[_LENGTH], pivots)
+    # The proof does not trust the kernel's running sums: the basis's duals balance a fresh one.
+    duals, held = tau - (sides < 0), weights[basis]
+    duals[basis] = 0.0
+    duals[basis] = balancing = edges @ (phi.transposed(weights * duals) + linear) / -held
+    slack = 4 * noise * columns[_LENGTH] / held
+    feasible = (np.abs(balancing - (tau - 0.5)) <= 0.5 + slack).all()
+    return Vertex(columns[_STEP], basis, edges, duals if feasible else None, slack, pivots)
 
 
 @kernel
@@ -80,175 +95,187 @@ def _descend(
     edges: Floats,
     columns: Floats,
     rows: Floats,
-    order: Ints,
-    duals: Floats,
+    near: Ints,
+    crossing: Ints,
 ) -> int:
-    """Pivot until no edge descends. Gives the number of pivots, complemented if that never happened.
-
-    `columns` holds the pull of the rows outside the basis, the step so far, the entering row, each
-    edge's gain and length, and whether it is given up. `rows` holds the residuals, their sides (0 in the basis), the weights, and
-    room for the change of the fit along an edge and for the crossings. `flatness` guesses one over the
-    residuals' density at zero.
-    """
-    width, size = basis.size, duals.size
-    pull, step = floats_at(address_of(columns)), floats_at(address_of(columns) + 8 * width)
-    entering_row = floats_at(address_of(columns) + 16 * width)
-    residuals, change = floats_at(address_of(rows)), floats_at(address_of(rows) + 24 * (size + 2))
-    pivots, slot, bounded = 0, FREE, True
-    while True:
-        _update_edges(edges, columns, slot)
-        slot, steepest, excess = FREE, 0.0, 0.0
-        for j in range(width):
-            gain, length, row = columns[3, j], columns[4, j], basis[j]
-            beyond = abs(gain) - (0.0 if row == FREE else rows[2, row] * (1 - tau if gain > 0 else tau))
-            score = beyond / length if row != FREE else 1e100 * (beyond / length + noise)
-            if score > steepest and score > 2 * noise and columns[5, j] == 0:
-                slot, steepest, excess = j, score, beyond
-        if slot == FREE or pivots > PIVOTS_PER_COLUMN * (width + 4):
+    """Pivot until no edge descends, and count the pivots. `flatness` guesses 1 / the density at the fit."""
+    for pivots in range(PIVOTS_PER_COLUMN * (basis.size + 4)):
+        slot, excess = _steepest(edges, columns, rows, basis, tau, noise)
+        if slot == FREE:
             break
-        sign, length = 1.0 if columns[3, slot] > 0 else -1.0, columns[4, slot]
-        edge = floats_at(address_of(edges) + 8 * slot * width)
-        _along(dense, at, starts, indices, values, edge, change)
+        sign, length = 1.0 if columns[_GAIN, slot] > 0 else -1.0, columns[_LENGTH, slot]
+        _along(dense, at, starts, indices, values, address_of(edges) + 8 * slot * basis.size, rows)
         # Stopping short by the noise keeps a row whose change is mere rounding out of the basis.
         need = excess - noise * length if excess > 2 * noise * length else noise * length
-        reach = 3 * flatness * need / (length * length) if flatness > 0 else np.inf
-        crossed, distance, enough = _line_search(rows, order, sign, need, reach, 4 * noise * length)
-        if not enough:
-            columns[5, slot], bounded = 1.0, False
-        if crossed == 0:
-            slot = FREE
-            continue
-        flatness = 0.5 * (distance * length * length / need + (flatness if pivots > 1 else 0.0))
-        leaving, entering, distance = basis[slot], order[1, crossed - 1], sign * distance
-        for i in range(size):
-            residuals[i] -= distance * change[i]
-        for j in range(width):
-            step[j] += distance * edge[j]
-            entering_row[j] = 0.0
-        # The rows that crossed, the entering one, the leaving one, and the entering one again to copy it.
-        for k in range(crossed + 2):
-            row, target = order[1, k] if k < crossed else leaving if k == crossed else entering, pull
-            if row == FREE:
+        count, total = _candidates(rows, near, sign, need, 3 * flatness * need / (length * length))
+        if total < need:
+            # A sample can be unbounded. Going half way has the next one drawn nearer the optimum.
+            columns[_GIVEN_UP, slot], need = 1.0, 0.5 * total
+            if need < 2 * noise * length:
                 continue
-            if k > crossed:
-                factor, target = 1.0, entering_row
-            else:
-                side = rows[1, row]
-                after = -side if k < crossed - 1 else 0.0 if k < crossed else -sign
-                factor = rows[2, row] * (0.5 * (after - side) + (tau - 0.5) * (abs(after) - abs(side)))
-                rows[1, row] = after
-            for j in range(at.size):
-                target[at[j]] += factor * dense[j, row]
-            if values.size:
-                for j in range(starts[row], starts[row + 1]):
-                    target[indices[j]] += factor * values[j]
-        basis[slot], residuals[entering] = entering, 0.0
-        pivots += 1
-    for i in range(size):
-        duals[i] = 0.5 * rows[1, i] + (tau - 0.5)
-    for j in range(width):
-        if basis[j] != FREE:
-            duals[basis[j]] = -columns[3, j] / rows[2, basis[j]]
-    return pivots if bounded and slot == FREE else ~pivots
+        crossed, distance = _weighted_median(rows, near, crossing, count, need)
+        flatness = 0.5 * (flatness + distance * length * length / need)
+        entering = crossing[crossed - 1]
+        _move(edges, slot, sign * distance, columns, rows)
+        for k in range(crossed + 1):
+            row = crossing[k] if k < crossed else basis[slot]
+            if row != FREE:
+                side = rows[_SIDE, row]
+                rows[_SIDE, row] = after = 0.0 if row == entering else -side if side else -sign
+                turn = rows[_WEIGHT, row] * (
+                    0.5 * (after - side) + (tau - 0.5) * (after * after - side * side)
+                )
+                _add_row(dense, at, starts, indices, values, row, turn, address_of(columns))
+        _add_row(
+            dense,
+            at,
+            starts,
+            indices,
+            values,
+            entering,
+            1.0,
+            address_of(columns) + 8 * _ENTERING * basis.size,
+        )
+        basis[slot], rows[_RESIDUAL, entering] = entering, 0.0
+        _exchange(edges, slot, address_of(columns) + 8 * _ENTERING * basis.size)
+    return pivots
 
 
 @helper
-def _update_edges(edges: Floats, columns: Floats, slot: int) -> None:
-    """Put the entering row in `slot`, unless that is FREE, and measure each edge's gain and length."""
-    width = edges.shape[0]
-    pull, row = floats_at(address_of(columns)), floats_at(address_of(columns) + 16 * width)
-    first = 0 if slot == FREE else slot
-    pivot = floats_at(address_of(edges) + 8 * first * width)
-    for turn in range(first, first + width):
-        j = turn if turn < width else turn - width
-        edge, rise, gain, square = floats_at(address_of(edges) + 8 * j * width), 0.0, 0.0, 0.0
-        for k in range(width):
-            rise = add_product(rise, edge[k], row[k])
-        if j == slot:
-            for k in range(width):
-                edge[k] /= rise
-        elif rise != 0 and slot != FREE:
-            for k in range(width):
-                edge[k] -= rise * pivot[k]
-        for k in range(width):
+def _steepest(
+    edges: Floats, columns: Floats, rows: Floats, basis: Ints, tau: float, noise: float
+) -> tuple[int, float]:
+    """The slot whose edge descends most steeply, free slots first, and the slope; FREE if none does."""
+    slot, steepest, excess = FREE, 2 * noise, 0.0
+    for j in range(basis.size):
+        edge, pull = floats_at(address_of(edges) + 8 * j * basis.size), floats_at(address_of(columns))
+        gain, square = 0.0, 0.0
+        for k in range(basis.size):
             gain, square = add_product(gain, edge[k], pull[k]), add_product(square, edge[k], edge[k])
-        columns[3, j], columns[4, j] = gain, sqrt(square)
+        columns[_GAIN, j], columns[_LENGTH, j], free = gain, sqrt(square), basis[j] == FREE
+        beyond = abs(gain) - (0.0 if free else rows[_WEIGHT, basis[j]] * (1 - tau if gain > 0 else tau))
+        score = 1e100 * (beyond / sqrt(square) + noise) if free else beyond / sqrt(square)
+        if score > steepest and columns[_GIVEN_UP, j] == 0:
+            slot, steepest, excess = j, score, beyond
+    return slot, excess
 
 
 @helper
 def _along(
-    dense: Floats, at: Ints, starts: Ints, indices: Ints, values: Floats, edge: Floats, change: Floats
+    dense: Floats, at: Ints, starts: Ints, indices: Ints, values: Floats, address: int, rows: Floats
 ) -> None:
-    """change = Φ·edge, four columns at a time to spare the stores."""
+    """The change of each row's fit along the edge at `address`, four columns at a time to spare stores."""
     count, size = dense.shape
+    edge, change = floats_at(address), floats_at(address_of(rows) + 8 * _CHANGE * size)
     for i in range(size):
         change[i] = 0.0
     for j in range(0, count, 4):
-        k1, k2, k3 = j + (j + 1 < count), j + 2 * (j + 2 < count), j + 3 * (j + 3 < count)
-        a, b, c, d = edge[at[j]], edge[at[k1]] * (k1 > j), edge[at[k2]] * (k2 > j), edge[at[k3]] * (k3 > j)
-        x0, x1 = floats_at(address_of(dense) + 8 * j * size), floats_at(address_of(dense) + 8 * k1 * size)
-        x2, x3 = floats_at(address_of(dense) + 8 * k2 * size), floats_at(address_of(dense) + 8 * k3 * size)
+        k1, k2, k3 = (j + 1 < count) * 1, (j + 2 < count) * 2, (j + 3 < count) * 3
+        a, b, c, d = (
+            edge[at[j]],
+            edge[at[j + k1]] * k1,
+            edge[at[j + k2]] * (k2 >> 1),
+            edge[at[j + k3]] * (k3 >> 1),
+        )
+        x = floats_at(address_of(dense) + 8 * j * size)
         for i in range(size):
-            change[i] += a * x0[i] + b * x1[i] + (c * x2[i] + d * x3[i])
+            change[i] += a * x[i] + b * x[i + k1 * size] + (c * x[i + k2 * size] + d * x[i + k3 * size])
     for i in range(size if values.size else 0):
         for k in range(starts[i], starts[i + 1]):
             change[i] += values[k] * edge[indices[k]]
 
 
 @helper
-def _line_search(
-    rows: Floats, order: Ints, sign: float, need: float, reach: float, least: float
-) -> tuple[int, float, bool]:
-    """How many rows cross before their weight × change adds up to `need`, and the distance to the last.
-
-    They are listed in `order[1]`. `reach` is a guess of the distance, which spares sorting the rows
-    beyond it. Also whether all rows together are enough. If not, the problem is unbounded, as a sample
-    can be; half of them then cross, so that the next sample is drawn nearer the optimum.
-    """
-    pitch, start = rows.shape[1], address_of(rows)
-    residuals, sides = floats_at(start), floats_at(start + 8 * pitch)
-    weights, change = floats_at(start + 16 * pitch), floats_at(start + 24 * pitch)
-    distances, slopes = floats_at(start + 32 * pitch), floats_at(start + 40 * pitch)
-    count, total, tries, enough = 0, 0.0, 0, True
-    while total < need:
-        if tries and reach == np.inf:
-            count, need, enough = count if total > least else 0, 0.5 * total, False
-            break
-        reach = reach if tries == 0 else 6 * reach if tries < 3 else np.inf
-        count, total, tries, far = 0, 0.0, tries + 1, sign * reach
-        for i in range(pitch - 2):
-            order[0, count] = i
-            count += sides[i] * (far * change[i] - residuals[i]) > 0
-        listed, count = count, 0
+def _candidates(rows: Floats, near: Ints, sign: float, need: float, reach: float) -> tuple[int, float]:
+    """List the rows that cross within `reach`, widened until their slopes add up to `need`, if they can."""
+    size, w = near.size, floats_at(address_of(rows))
+    for attempt in range(4):
+        far, listed, count, total = sign * (reach if attempt < 3 else inf), 0, 0, 0.0
+        for i in range(size):
+            near[listed] = i
+            listed += w[_SIDE * size + i] * (far * w[_CHANGE * size + i] - w[i]) > 0
         for k in range(listed):
-            i = order[0, k]
-            speed, room = sign * sides[i] * change[i], sides[i] * residuals[i]
+            i = near[k]
+            speed, room = sign * w[_SIDE * size + i] * w[_CHANGE * size + i], w[_SIDE * size + i] * w[i]
             if speed > 0:
-                order[0, count], slopes[count] = i, weights[i] * speed
-                distances[count] = room / speed if room > 0 else 0.0
-                total += slopes[count]
-                count += 1
-    crossed, last = 0, 0.0
-    while count:
-        split, nearer, left = distances[count >> 1], 0.0, 0
+                near[count], w[_DISTANCE * size + count] = i, room / speed if room > 0 else 0.0
+                w[_SLOPE * size + count] = slope = w[_WEIGHT * size + i] * speed
+                count, total = count + 1, total + slope
+        if total >= need:
+            break
+        reach *= 6
+    return count, total
+
+
+@helper
+def _weighted_median(rows: Floats, near: Ints, crossing: Ints, count: int, need: float) -> tuple[int, float]:
+    """List the nearest candidates whose slopes add up to `need`, the furthest last; and give its distance."""
+    distances = floats_at(address_of(rows) + 8 * _DISTANCE * near.size)
+    slopes, crossed, last = floats_at(address_of(rows) + 8 * _SLOPE * near.size), 0, 0.0
+    while count > 0 and need > 0:
+        # The row to split at goes to the end, so that each round is one row shorter even among ties.
+        middle, count, nearer, left = count >> 1, count - 1, 0.0, 0
+        split, slope, row = distances[middle], slopes[middle], near[middle]
+        distances[middle], slopes[middle], near[middle] = distances[count], slopes[count], near[count]
         for k in range(count):
-            nearer = add_product(nearer, slopes[k], 1.0 if distances[k] < split else 0.0)
+            nearer += slopes[k] * _is_nearer(distances[k], k, split, middle)
         onward = nearer < need
-        if onward:
-            need, last = need - nearer, split
-            for k in range(count):
-                order[1, crossed] = order[0, k]
-                crossed += distances[k] < split
-            for k in range(count):
-                if distances[k] == split:
-                    order[1, crossed], need = order[0, k], need - slopes[k]
-                    crossed += 1
-                    if need <= 0:
-                        return crossed, split, enough
         for k in range(count):
-            distance = distances[k]
-            distances[left], slopes[left], order[0, left] = distance, slopes[k], order[0, k]
-            left += distance > split if onward else distance < split
+            before = _is_nearer(distances[k], k, split, middle)
+            crossing[crossed] = near[left] = near[k]
+            distances[left], slopes[left] = distances[k], slopes[k]
+            crossed, left = crossed + (before & onward), left + (before ^ onward)
+        if onward:
+            crossing[crossed], crossed, last, need = row, crossed + 1, split, need - nearer - slope
         count = left
-    # Sums in another order can fall a rounding short of the need.
-    return crossed, last, enough and crossed > 0
+    return crossed, last
+
+
+@helper
+def _is_nearer(distance: float, place: int, split: float, middle: int) -> bool:
+    """Ties go by their place, which halves them."""
+    return (distance < split) | ((distance == split) & (place < middle))
+
+
+@helper
+def _move(edges: Floats, slot: int, distance: float, columns: Floats, rows: Floats) -> None:
+    """Go `distance` along the slot's edge, and clear the room for the entering row."""
+    size, w = rows.shape[1], floats_at(address_of(rows))
+    for i in range(size):
+        w[i] -= distance * w[_CHANGE * size + i]
+    for j in range(edges.shape[0]):
+        columns[_STEP, j], columns[_ENTERING, j] = columns[_STEP, j] + distance * edges[slot, j], 0.0
+
+
+@helper
+def _add_row(
+    dense: Floats,
+    at: Ints,
+    starts: Ints,
+    indices: Ints,
+    values: Floats,
+    row: int,
+    factor: float,
+    address: int,
+) -> None:
+    """Add `factor` times a row of Φ to the vector at `address`."""
+    target = floats_at(address)
+    for j in range(at.size):
+        target[at[j]] += factor * dense[j, row]
+    if values.size:
+        for k in range(starts[row], starts[row + 1]):
+            target[indices[k]] += factor * values[k]
+
+
+@helper
+def _exchange(edges: Floats, slot: int, address: int) -> None:
+    """Update the edges for the row at `address` taking the slot: its own first, as the others use it."""
+    width = edges.shape[0]
+    row, pivot = floats_at(address), floats_at(address_of(edges) + 8 * slot * width)
+    for turn in range(slot, slot + width):
+        edge, rise = floats_at(address_of(edges) + 8 * (turn % width) * width), 0.0
+        for k in range(width):
+            rise = add_product(rise, edge[k], row[k])
+        keep, take = (1 / rise, 0.0) if turn == slot else (1.0, rise)
+        for k in range(width if rise else 0):
+            edge[k] = keep * edge[k] - take * pivot[k]

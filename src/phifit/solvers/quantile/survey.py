@@ -216,7 +216,7 @@ def _project(
 
     Meanwhile the tile at row `ahead` is fetched, a part at a time, so that memory and arithmetic overlap.
     """
-    parts, part = directions.shape[0] // 3 * ((at.size + 3) >> 2), 0
+    parts, part = directions.shape[0] // 3 * ((at.size + 3) >> 2), np.int64(0)
     for d in range(0, directions.shape[0], 3):
         out = floats_at(products + d * PITCH)
         for i in range(3 * _GAP):

@@ -29,7 +29,7 @@ def is_unique(rows: Rows, optimum: Optimum) -> bool | None:
     if duals is None or optimum.loss == 0:
         return True
     leaning = duals[corner.basis] - (reduced.tau - 0.5)
-    flat = (0.5 - np.abs(leaning)) * reduced.weights[corner.basis] <= corner.slack
+    flat = 0.5 - np.abs(leaning) <= corner.slack
     if not flat.any():
         return True
     edges = corner.edges[:, flat] * -np.sign(leaning[flat])

@@ -19,7 +19,7 @@ class Corner(NamedTuple):
     basis: Ints
     positions: Ints
     edges: Floats
-    #: How far each basic row's weight × dual may be off through rounding.
+    #: How far each basic row's dual may be off through rounding.
     slack: Floats
     low: Floats
 
@@ -38,12 +38,11 @@ class VertexSolver:
         phi, linear = reduced.phi.turned(self.axes), reduced.linear @ self.axes
         basis = _basis_of(reduced)
         vertex = simplex(phi, reduced.residuals, reduced.weights, linear, reduced.tau, self.noise, basis)
-        slack = 4 * self.noise * np.sqrt(np.einsum("ij,ij->i", vertex.edges, vertex.edges))
-        if not (vertex.optimal and _balance(reduced, phi, linear, vertex, slack)):
+        if vertex.duals is None:
             return Step(reduced.coef + self.axes @ vertex.step, None, reduced.offset, vertex.pivots)
-        return self._on_true_y(reduced, phi, vertex, slack)
+        return self._on_true_y(reduced, phi, vertex)
 
-    def _on_true_y(self, reduced: Reduced, turned: Matrix, vertex: Vertex, slack: Floats) -> Step:
+    def _on_true_y(self, reduced: Reduced, turned: Matrix, vertex: Vertex) -> Step:
         basis, edges = vertex.basis, self.axes @ vertex.edges.T
         rows, y, positions = reduced.phi.take(basis).array(), reduced.y[basis], reduced.positions[basis]
         coef, low = _through(rows, y, edges)
@@ -52,7 +51,9 @@ class VertexSolver:
         if tied.size > 2 * basis.size and (better := self._centred(reduced, turned, tied, coef)) is not None:
             coef, low = better, 0 * low
         offset = edges @ (y - rows @ coef + reduced.jitter.of(y, positions))
-        return Step(coef, vertex.duals, offset, vertex.pivots, Corner(basis, positions, edges, slack, low))
+        return Step(
+            coef, vertex.duals, offset, vertex.pivots, Corner(basis, positions, edges, vertex.slack, low)
+        )
 
     def _centred(self, reduced: Reduced, turned: Matrix, tied: Ints, coef: Floats) -> Floats | None:
         """The plane through all tied rows, where one through a basis alone would magnify their rounding."""
@@ -62,13 +63,6 @@ class VertexSolver:
             return None
         phi, weights = turned.take(tied), np.square(widths.min() / widths)
         return coef + self.axes @ np.linalg.lstsq(phi.gram(weights), phi.transposed(weights * left))[0]
-
-
-def _balance(reduced: Reduced, phi: Matrix, linear: Floats, vertex: Vertex, slack: Floats) -> bool:
-    """Set the basis's duals from a fresh sum, so that all balance, and say if they are within their bounds."""
-    weights, duals = reduced.weights[vertex.basis], vertex.duals
-    duals[vertex.basis] -= vertex.edges @ (phi.transposed(reduced.weights * duals) + linear) / weights
-    return bool((np.abs(duals[vertex.basis] - (reduced.tau - 0.5)) <= 0.5 + slack / weights).all())
 
 
 def _basis_of(reduced: Reduced) -> Ints | None:

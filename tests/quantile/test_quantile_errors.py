@@ -1,0 +1,89 @@
+"""Standard errors against their formulas, their limits and their promised coverage."""
+
+import numpy as np
+import pytest
+from scipy.special import ndtri
+
+import phifit
+
+METHODS = "auto", "nid", "ker", "iid"
+
+
+def line(n, seed=0, growth=0.0):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 4, n)
+    return x, 1 + 2 * x + (0.5 + growth * x) * rng.standard_normal(n)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_large_samples_approach_the_normal_theory(method):
+    x, y = line(200_000)
+    design, density = np.c_[np.ones(x.size), x], np.exp(-(ndtri(0.8) ** 2) / 2) / np.sqrt(2 * np.pi) / 0.5
+    expected = np.sqrt(0.8 * 0.2 * np.linalg.inv(design.T @ design).diagonal()) / density
+    np.testing.assert_allclose(phifit.fit(x, y, loss="q0.8", se=method).se, expected, rtol=0.08)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_counts_are_repeated_rows(method):
+    (x, y), counts = line(150), np.random.default_rng(1).integers(1, 4, 150)
+    counted = phifit.fit(x, y, loss="q0.6", counts=counts, se=method)
+    repeated = phifit.fit(x.repeat(counts), y.repeat(counts), loss="q0.6", se=method)
+    np.testing.assert_allclose(counted.se, repeated.se, rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["nid", "ker", "iid"])
+def test_weights_are_rescaled_rows(method):
+    (x, y), weights = line(300), np.random.default_rng(1).uniform(0.5, 3, 300)
+    weighted = phifit.fit(x, y, loss="l1", weights=weights, se=method)
+    rescaled = phifit.fit(np.c_[weights, weights * x], weights * y, loss="l1", intercept=False, se=method)
+    np.testing.assert_allclose(weighted.se, rescaled.se, rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_errors_follow_the_units(method):
+    x, y = line(300, growth=1)
+    base = phifit.fit(x, y, loss="q0.1", se=method).se[1]
+    assert phifit.fit(1e3 * x + 1e6, 1e-12 * y, loss="q0.1", se=method).se[1] == pytest.approx(1e-15 * base)
+
+
+def test_clusters_of_copies_add_no_information():
+    x, y = line(801)
+    copied = phifit.fit(x.repeat(5), y.repeat(5), loss="l1", cluster=np.arange(801).repeat(5))
+    np.testing.assert_allclose(copied.se, phifit.fit(x, y, loss="l1").se, rtol=0.15)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_ties_give_a_note_and_no_number(method):
+    x, y = line(2000)
+    for tied, words in (np.round(y - 2 * x), "exactly on the fit"), (1 + 2 * x, "through every row"):
+        fit = phifit.fit(x, tied, loss="l1", se=method)
+        assert fit.se is None
+        assert words in fit.errors.notes[0]
+
+
+def test_a_far_tail_gets_errors_only_when_asked_by_name():
+    x, y = line(500)
+    assert "too few rows lie beyond" in phifit.fit(x, y, loss="q0.99").errors.notes[0]
+    assert (phifit.fit(x, y, loss="q0.99", se="nid").se > 0).all()
+
+
+def test_the_guard_leaves_well_measured_fits_alone_whatever_their_groups_spreads():
+    x, noise = np.random.default_rng(3).standard_normal((2, 4002))
+    data = {"g": np.arange(4002) % 2, "y": noise * 1e4 ** (np.arange(4002) % 2), "x": x}
+    auto, plain = (phifit.fit("y ~ x * C(g)", data, loss="l1", se=se) for se in ("auto", "nid"))
+    np.testing.assert_allclose(auto.se, plain.se, rtol=1e-3)
+
+
+def test_a_category_of_one_row_does_not_cost_the_other_terms_their_errors():
+    x, y = line(1001)
+    fit = phifit.fit(np.c_[x, np.arange(1001) == 7], y, loss="l1")
+    np.testing.assert_allclose(fit.se[:2], phifit.fit(x, y, loss="l1").se, rtol=0.1)
+    assert 0.3 < fit.se[2] < 1.5
+
+
+def test_default_intervals_cover_under_unequal_spread():
+    truth, held, runs = np.array([1 + 0.5 * ndtri(0.1), 2 + ndtri(0.1)]), 0, 1000
+    for seed in range(runs):
+        table = phifit.fit(*line(500, seed, growth=1), loss="q0.1").columns()
+        held += (table["lower"] <= truth) & (truth <= table["upper"])
+    assert (np.abs(held / runs - 0.95) <= 0.02).all()
