@@ -52,9 +52,7 @@ def streamed(millions):
 
 def traffic():
     """The pickled results of a fit's sweeps are what a cluster would send to the client."""
-    print(
-        "\n| 10 inputs | Sweeps at 1M rows | MB returned | Sweeps at 10M rows | MB returned |\n|---|--:|--:|--:|--:|"
-    )
+    print("\n| 10 inputs | Sweeps, 1M rows | MB back | Sweeps, 10M rows | MB back |\n|---|--:|--:|--:|--:|")
     sweep, sent = MemorySource.sweep, []
 
     def counting(source, *arguments, **options):
@@ -64,7 +62,7 @@ def traffic():
         return result
 
     methods = {
-        "l2": {}, "l2 with HC3": {"se": "HC3"}, "l2, lasso by cross-validation": {"penalty": phifit.Lasso("auto")},
+        "l2": {}, "l2 with HC3": {"se": "HC3"}, "l2, tuned lasso": {"penalty": phifit.Lasso("auto")},
         "l1": {"loss": "l1", "se": None}, "l1 with nid": {"loss": "l1"}, "linf": {"loss": "linf"},
         "huber": {"loss": "huber"}, "mm": {"loss": "mm"},
     }  # fmt: skip

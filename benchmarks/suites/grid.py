@@ -49,7 +49,7 @@ def large(n, **peers):
 
 
 def least_squares(change, n):
-    """`change` makes the inputs awkward, and may give weights. Peers are handed float64 where they need it."""
+    """`change` makes the inputs awkward, and may give weights. Peers get float64."""
     X, y, weights = change(*data(n))
     holes = np.isnan(X).any()
 
@@ -108,7 +108,8 @@ def estimator(n):
 
 def command(n):
     table(n).to_csv(path := Path(FOLDER.name, "data.csv"), index=False)
-    script = f"import pandas, statsmodels.formula.api as s; f = s.ols({FORMULA!r}, pandas.read_csv({str(path)!r})).fit()"
+    script = "import pandas, statsmodels.formula.api as s; "
+    script += f"f = s.ols({FORMULA!r}, pandas.read_csv({str(path)!r})).fit()"
 
     def printed(*arguments):
         return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True).stdout

@@ -44,4 +44,6 @@ def suggestion(name: str, known: Iterable[str], what: str) -> str:
 
     by_lower = {option.lower(): option for option in known}
     close = get_close_matches(name.lower(), by_lower, n=1)
-    return f'Did you mean "{by_lower[close[0]]}"?' if close else f"The {what} are {quoted(by_lower.values())}."
+    if close:
+        return f'Did you mean "{by_lower[close[0]]}"?'
+    return f"The {what} are {quoted(by_lower.values())}."

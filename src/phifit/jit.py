@@ -21,6 +21,7 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _intrinsic
 
 _REORDER = ("reassoc", "contract", "nsz")
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER = {"no_cpython_wrapper": True, "forceinline": True}
 
 
 class _QuickCache(FunctionCache):
@@ -44,7 +45,7 @@ class _Unrefreshed:
 
 def kernel(function: F) -> F:
     """Compile `function` on first use, without the GIL, and keep it on disk where a folder is writable."""
-    compiled = njit(**_OPTIONS)(function)
+    compiled: Any = njit(**_OPTIONS)(function)
     with suppress(RuntimeError):
         compiled._cache = _QuickCache(function)
     return cast(F, compiled)
@@ -52,7 +53,7 @@ def kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """Compile `function` for kernels to call. It has no Python entry point, which halves its compile time."""
-    return cast(F, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(F, njit(**_OPTIONS | _INNER)(function))
 
 
 @intrinsic

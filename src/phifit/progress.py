@@ -39,7 +39,7 @@ _meter: ContextVar[_Meter | None] = ContextVar("meter", default=None)
 
 
 def report(done: int, total: int | None) -> None:
-    """Say how many parts of the current sweep are done; 0 starts a sweep. Call it on the thread that sweeps."""
+    """Say, on the thread that sweeps, how many parts of the sweep are done; 0 starts a sweep."""
     if (meter := _meter.get()) is not None:
         meter.show(done, total)
 

@@ -132,7 +132,7 @@ def test_arrays_cut_differently(client, frame, spread):
 
 def test_errors_name_the_row_in_the_whole(client, frame):
     broken = frame.assign(y=frame["y"].where(frame.index != 33_333, np.inf))
-    with pytest.raises(phifit.PhifitError, match="infinite .* row 33333"):
+    with pytest.raises(phifit.PhifitError, match=r"infinite .* row 33333"):
         phifit.fit("y ~ x", dd.from_pandas(broken, npartitions=4))
     with pytest.raises(phifit.PhifitError, match="no rows"):
         phifit.fit("y ~ x", dd.from_pandas(frame[:0], npartitions=1))

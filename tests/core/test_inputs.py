@@ -114,5 +114,5 @@ def test_x_is_not_copied(loss):
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, phifit; print([m for m in ('numba', 'scipy', 'polars', 'matplotlib') if m in sys.modules])"
+    code = "import sys, phifit; print(sorted({'numba', 'scipy', 'polars', 'matplotlib'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

@@ -84,18 +84,12 @@ def check_seed(seed: Any) -> None:
 
 
 def working(inputs: Inputs, progress: bool | None) -> AbstractContextManager[None]:
-    """The context in which the inputs are fitted. A small fit skips it, as it would take a fifth of its time."""
+    """The context in which the inputs are fitted. A small fit skips it, to save a fifth of its time."""
     if progress not in (None, True, False):
         raise OptionError(f"progress is {progress!r}. Give True or False, or leave it out.")
-    size, width = (
-        inputs.source.size,
-        len(inputs.source.types) if inputs.matrix is None else len(inputs.matrix.names),
-    )
-    return (
-        nullcontext()
-        if not progress and size is not None and size * width <= SMALL_CELLS
-        else _at_length(progress)
-    )
+    size, width = inputs.source.size, len(inputs.matrix.names if inputs.matrix else inputs.source.types)
+    small = size is not None and size * width <= SMALL_CELLS
+    return nullcontext() if small and not progress else _at_length(progress)
 
 
 @contextmanager
@@ -110,7 +104,8 @@ def fit_inputs(inputs: Inputs, se: str | None, **goal: Any) -> Fit:
     plain = goal["loss"].family == "l2" and penalty is None and not goal.get("constraints")
     if inputs.responses > 1 and not (plain and goal.get("solver", "auto") == "auto"):
         raise OptionError(
-            f"y has {inputs.responses} columns, which only plain least squares fits at once. Fit them one by one."
+            f"y has {inputs.responses} columns, which only plain least squares fits at once. "
+            "Fit them one by one."
         )
 
     def pose(chosen: Any) -> Problem:

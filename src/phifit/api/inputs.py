@@ -32,7 +32,7 @@ class Inputs(NamedTuple):
     keys: Mapping[str, str] = {}
 
     def design(self, *, centre_products: bool = True) -> Design:
-        """Learn the design. A penalty applies to products as the user wrote them, so it does not centre them."""
+        """Learn the design. A penalty applies to products as they were written, so leaves them uncentred."""
         if self.formula is None:
             assert self.matrix is not None
             return self.matrix
@@ -50,7 +50,7 @@ class Inputs(NamedTuple):
 def open_inputs(
     model: Any, data: Any, *, intercept: bool | None = None, threads: int | None = None, **roles: Any
 ) -> Inputs:
-    """Open `model, data` or `X, y`. Each role (weights, counts, cluster, by) is a column name, an array or None."""
+    """Open `model, data` or `X, y`. Each role (weights, counts, cluster, by) is a name, an array or None."""
     if threads is not None and not (isinstance(threads, Integral) and threads > 0):
         raise OptionError(f"threads is {threads!r}. Give a whole number from 1 up, or leave it out.")
     if intercept not in (None, True, False):
@@ -90,7 +90,7 @@ def _from_frame(frame: Any, y: Any, intercept: bool, roles: dict[str, Any], thre
 
     table = open_table(frame)
     named = [given for given in roles.values() if isinstance(given, str)]
-    if len(shape := getattr(y, "shape", ())) == 2 and shape[1] > 1:
+    if getattr(y, "shape", ())[1:] not in ((), (1,)):
         raise OptionError(
             "Several responses at once need X as an array. Pass X.to_numpy(), or fit them one by one."
         )

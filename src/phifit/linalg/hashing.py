@@ -29,7 +29,7 @@ def uniform_at(position: int, key: int) -> float:
     word = np.uint64(position) * _GOLDEN + np.uint64(key)
     word = (word ^ (word >> np.uint64(30))) * _MIX[0]
     word = (word ^ (word >> np.uint64(27))) * _MIX[1]
-    return (np.int64((word ^ (word >> np.uint64(31))) >> np.uint64(12)) + 0.5) * 2.0**-52  # type: ignore[return-value]
+    return (np.int64((word ^ (word >> np.uint64(31))) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @kernel

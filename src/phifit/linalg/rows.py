@@ -179,7 +179,7 @@ def _totals(block: Block) -> tuple[int, float, float]:
 
 def _owned_bytes(block: Block) -> int:
     """The memory that keeping the block would hold. A slice of a longer array is taken to be the data's."""
-    arrays = [part for _, part in block.pieces]
+    arrays: list[Any] = [part for _, part in block.pieces]
     arrays += [*block.chunk.columns.values(), block.weights, block.counts, *(block.sparse or ())]
     owners = {}
     for part in arrays:
@@ -199,7 +199,7 @@ def _visit(
     block, census = build(chunk)
     for transform in transforms:
         block = transform(block)
-        census = Census(*_totals(block), *census[3:])
+        census = Census._make([*_totals(block), *census[3:]])
     return function(block), census
 
 

@@ -53,7 +53,7 @@ def weighted_quantiles(
 
 
 def order_statistics(rows: Sweepable[Part], values: Values[Part], ranks: Sequence[float] | Floats) -> Floats:
-    """For each rank, the least value with that much mass at or below it. Rank 1 is the minimum of unit counts."""
+    """For each rank, the least value with that much mass at or below it. Ranks count from 1."""
     whole = rows.sweep(partial(_sketches, values, [(-np.inf, np.inf)]), _merged)[0]
     return _narrow(rows, values, np.asarray(ranks, float), whole)
 
@@ -108,7 +108,7 @@ def _sketch(data: Floats, counts: Floats | None, low: float, high: float, ordere
 
 
 def _thinned(sketch: _Sketch, size: int) -> _Sketch:
-    """Join neighbours of a sketch sorted by `low`. Ties at either end stay apart, so a bracket always shrinks."""
+    """Join neighbours of a sketch sorted by `low`. Ties at the ends stay apart, so a bracket shrinks."""
     low, high, mass, below = sketch
     ends = np.searchsorted(low, low[0], side="right"), np.searchsorted(low, high.max())
     cuts = np.unique(np.r_[np.arange(size) * low.size // size, ends])

@@ -52,7 +52,8 @@ class Quantile:
     def __post_init__(self) -> None:
         if not (isinstance(self.tau, Real) and 0 < self.tau < 1):
             raise OptionError(
-                f"The quantile {self.tau!r} is not strictly between 0 and 1. For the 90th percentile, write 0.9."
+                f"The quantile {self.tau!r} is not strictly between 0 and 1. "
+                "For the 90th percentile, write 0.9."
             )
         object.__setattr__(self, "tau", float(self.tau))
 
