@@ -8,9 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import njit, types
 from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic as _intrinsic
 
@@ -22,6 +23,8 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _intrinsic
 _REORDER = ("reassoc", "contract", "nsz")
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER = {"no_cpython_wrapper": True, "forceinline": True}
+#: Holds the routines' machine code in memory.
+_routines: list[Any] = []
 
 
 class _QuickCache(FunctionCache):
@@ -49,6 +52,21 @@ def kernel(function: F) -> F:
     with suppress(RuntimeError):
         compiled._cache = _QuickCache(function)
     return cast(F, compiled)
+
+
+def routine(function: F) -> F:
+    """Compile `function` now and once, for kernels to call by address. It takes integers and returns nothing.
+
+    A helper is optimised anew inside each kernel that calls it, which for a long one is most of a first run.
+    """
+    signature = types.void(*[types.int64] * function.__code__.co_argcount)
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
+    with suppress(RuntimeError):
+        compiled._cache = _QuickCache(function)
+    compiled.compile()
+    _routines.append(compiled)
+    binding.add_symbol(name := f"phifit{function.__name__}", compiled.address)
+    return cast(F, types.ExternalFunction(name, signature))
 
 
 def helper(function: F) -> F:
@@ -90,6 +108,12 @@ def add_product(context: Any, total: Any, a: Any, b: Any) -> Any:
 def floats_at(context: Any, address: Any) -> Any:
     """The float64 values that start at `address`, to index like an array."""
     return types.CPointer(types.float64)(types.int64), _emit_pointer
+
+
+@intrinsic
+def ints_at(context: Any, address: Any) -> Any:
+    """The int64 values that start at `address`, to index like an array."""
+    return types.CPointer(types.int64)(types.int64), _emit_pointer
 
 
 @intrinsic

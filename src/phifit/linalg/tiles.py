@@ -9,7 +9,17 @@ and already shifted and scaled, so one compiled signature serves every layout.
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.jit import add_product, address_of, floats_at, helper, kernel, transpose4, words_at
+from phifit.jit import (
+    add_product,
+    address_of,
+    floats_at,
+    helper,
+    ints_at,
+    kernel,
+    routine,
+    transpose4,
+    words_at,
+)
 
 TILE = 256
 #: Bytes from one column of a tile to the next. The padding keeps columns off the same cache sets.
@@ -31,43 +41,42 @@ def tile_in(room: Floats) -> int:
     return (address_of(room) + 63) & -64
 
 
+@routine
+def _load_panel(panel: int, shifts: int, scales: int, start: int, count: int, tile: int) -> None:
+    table = ints_at(panel)
+    step, across, columns = table[1], table[2], table[3]
+    corner = table[0] + 8 * start * step
+    if columns >= 4 and across == 1 and count >= 4:
+        # Row-major: turn 4 × 4 squares. The last square each way overlaps the one before it.
+        for row in range(0, count, 4):
+            i = row if row + 4 <= count else count - 4
+            for column in range(0, columns, 4):
+                j = column if column + 4 <= columns else columns - 4
+                square, turned = corner + 8 * (i * step + j), tile + j * PITCH + 8 * i
+                transpose4(square, 8 * step, shifts + 8 * j, scales + 8 * j, turned, PITCH)
+        return
+    for j in range(columns):
+        source, target = floats_at(corner + 8 * j * across), floats_at(tile + j * PITCH)
+        shift, scale = floats_at(shifts)[j], floats_at(scales)[j]
+        if step == 1:
+            for i in range(count):
+                target[i] = (source[i] - shift) * scale
+        elif step == 0:
+            constant = (source[0] - shift) * scale
+            for i in range(count):
+                target[i] = constant
+        else:
+            for i in range(count):
+                target[i] = (source[i * step] - shift) * scale
+
+
 @helper
 def load_tile(panels: Ints, centre: Floats, start: int, count: int, tile: int) -> None:
     """Put (value − shift)·scale, for `count` rows from `start`, in the tile's columns."""
     for k in range(panels.shape[0]):
-        step, across, columns, first = panels[k, 1], panels[k, 2], panels[k, 3], panels[k, 4]
-        corner = panels[k, 0] + 8 * start * step
-        turned = columns >= 4 and across == 1 and count >= 4
-        if turned:
-            shifts = address_of(centre) + 8 * first
-            _load_by_fours(corner, step, count, columns, shifts, shifts + 8 * centre.shape[1], tile)
-        for j in range(0 if turned else columns):
-            source, target = floats_at(corner + 8 * j * across), floats_at(tile + j * PITCH)
-            shift, scale = centre[0, first + j], centre[1, first + j]
-            if step == 1:
-                for i in range(count):
-                    target[i] = (source[i] - shift) * scale
-            elif step == 0:
-                constant = (source[0] - shift) * scale
-                for i in range(count):
-                    target[i] = constant
-            else:
-                for i in range(count):
-                    target[i] = (source[i * step] - shift) * scale
-        tile += columns * PITCH
-
-
-@helper
-def _load_by_fours(
-    corner: int, step: int, count: int, columns: int, shifts: int, scales: int, tile: int
-) -> None:
-    """Turn a row-major panel in 4 × 4 squares. The last square each way overlaps the one before it."""
-    for row in range(0, count, 4):
-        i = row if row + 4 <= count else count - 4
-        for column in range(0, columns, 4):
-            j = column if column + 4 <= columns else columns - 4
-            source, target = corner + 8 * (i * step + j), tile + j * PITCH + 8 * i
-            transpose4(source, 8 * step, shifts + 8 * j, scales + 8 * j, target, PITCH)
+        panel, shifts = address_of(panels) + 8 * k * panels.shape[1], address_of(centre) + 8 * panels[k, 4]
+        _load_panel(panel, shifts, shifts + 8 * centre.shape[1], start, count, tile)
+        tile += panels[k, 3] * PITCH
 
 
 @kernel
