@@ -66,7 +66,8 @@ def robustness_weights(loss: Loss, estimate: Estimate, block: Block) -> Floats:
     if not estimate.scale > 0:
         return np.ones(block.size)
     rho = _rho(loss)
-    return rho.terms(scaled_residuals(estimate.coef, estimate.scale, block))[3] / rho.terms(np.zeros(1))[3]
+    weights: Floats = rho.terms(scaled_residuals(estimate.coef, estimate.scale, block))[3]
+    return weights / float(rho.terms(np.zeros(1))[3, 0])
 
 
 def _rho(loss: Loss) -> Rho:
@@ -134,6 +135,7 @@ def _clustered(problem: Problem, estimate: Estimate, method: str, root: Floats, 
     rows, scale = problem.rows, estimate.scale
     pulls = cluster_sums(rows, partial(_scores, _rho(problem.loss), estimate.coef, scale)) @ root
     if problem.loss.family == "mm":
+        assert rows.weighting.cluster is not None
         totals = sum_by_key(rows, partial(_scale_sums, rows.weighting.cluster, estimate.detail.coef, scale))
         counts, loss, moment = totals.sums.T
         pulls -= np.outer((loss - counts * loss.sum() / counts.sum()) / moment.sum(), cross)

@@ -22,6 +22,8 @@ from phifit.solvers.mm import MANY_TERMS
 ROWS_PER_TERM = 3
 #: A row is far out in x where its squared distance is this many standard deviations above a χ²'s mean.
 FAR = 6.0
+#: For the screen, it is so at this many median deviations in one column: 3.4 standard deviations.
+REMOTE_MADS = 5.0
 #: It is off the pattern at this many times the mean |residual| that the others' trend gives for its place.
 OFF = 3.0
 #: The fit is steered if it has given way by this share of such rows' distance from where it would be,
@@ -39,6 +41,8 @@ def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
     if not 0 < factor.rank <= min(MANY_TERMS, rows.census.n / ROWS_PER_TERM):
         return ()
     sample = draw_sample(rows, factor, problem.seed)
+    if not _any_remote(sample, factor):
+        return ()
     try:
         count = _steering_rows(problem, estimate, sample)
     except SolverError:
@@ -50,6 +54,19 @@ def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
         f"This fit is steered by {some} of high leverage, far out in x and off the pattern of the others. "
         'It resists outliers in y alone. Use loss="mm"; outliers() lists the rows.',
     )
+
+
+def _any_remote(sample: Sample, factor: Factor) -> bool:
+    """A lenient screen that spares most fits the refit: a row of high leverage, or one far out in a column.
+
+    Rows that are far out together share their leverage, but cannot hide from a column's median.
+    """
+    leverages = sample.weights * np.square(sample.phi @ factor.whiten).sum(axis=1)
+    if leverages.max() * sample.counts.sum() > factor.rank + FAR * sqrt(factor.rank):
+        return True
+    deviations = np.abs(sample.phi - np.median(sample.phi, axis=0))
+    spreads = np.median(deviations, axis=0)
+    return bool(((deviations.max(axis=0) > REMOTE_MADS * spreads) & (spreads > 0)).any())
 
 
 def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> int:
@@ -111,7 +128,7 @@ def _in_proportion(observed: Floats, fitted: Floats, far: Mask) -> bool:
 
 
 def _part(sample: Sample, chosen: Mask) -> Rows:
-    return Rows.of(Sample(*(values[chosen] for values in sample)))
+    return Rows.of(Sample._make(values[chosen] for values in sample))
 
 
 def _flags(rule: OutlierRule, block: Block) -> list[Mask]:

@@ -131,7 +131,8 @@ def _flagged_rows(
     flagged = np.flatnonzero(rule.flags(block))
     block = block.subset(flagged[:limit])
     chunk, observed = block.chunk, block.design.response(block.chunk).ravel()
-    columns = {"row": chunk.positions()} | ({} if (lines := chunk.lines()) is None else {"line": lines})
+    columns: dict[str, Any] = {"row": chunk.positions()}
+    columns |= {} if (lines := chunk.lines()) is None else {"line": lines}
     columns |= {"observed": observed, "score": rule.scores(block)}
     columns |= {f"residual_{label}": observed - model.predict_chunk(chunk) for label, model in models.items()}
     return [columns], flagged.size

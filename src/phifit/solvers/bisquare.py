@@ -121,7 +121,7 @@ class Descent:
         (coef, scale, sums, _), (root, kicks) = state, curvature
         step, change = sums.pull @ root, 0.0
         if target is not None and sums.moment > 0:
-            change = max((sums.loss - target - step @ step / 2) / sums.moment, -2 * _SCALE_FIRST)
+            change = max((sums.loss - target - float(step @ step) / 2) / sums.moment, -2 * _SCALE_FIRST)
             step -= change * (sums.cross @ root)
         if kicks is not None:
             step = np.copysign(np.maximum(np.abs(step), kicks), step)

@@ -112,8 +112,8 @@ class Arena:
         group = max(GROUP_ROWS, GROUP_ROWS_PER_TERM * width)
         groups = min(max(size // group, 1), GROUPS)
         group = size if groups == 1 else group
-        rounds = SMALL_ROUNDS if groups == 1 else LARGE_ROUNDS
-        rounds = rounds if GROUP_ROWS_PER_TERM * width <= GROUP_ROWS else WIDE_ROUNDS
+        wide = GROUP_ROWS_PER_TERM * width > GROUP_ROWS
+        rounds = WIDE_ROUNDS if wide else SMALL_ROUNDS if groups == 1 else LARGE_ROUNDS
         subsets = self._subsets(group)
         given = np.array([self._fit(start, self.typical) for start in starts])
         fits = [self._improved(given, 0, size, 8, 1e-3)] if starts else []

@@ -223,7 +223,7 @@ def _estimate(
         notes += (_NOT_UNIQUE,)
     method = "proximal Newton" if isinstance(terrain, Regularised) else "Newton"
     solution = Solution(method, newton.iterations, state.gap, unique=unique)
-    return Estimate(coef, objective, scale, solution, factor, plane and plane.low, notes, plane)
+    return Estimate(coef, objective, scale, solution, factor, plane.low if plane else None, notes, plane)
 
 
 def _scaled_loss(problem: Problem, newton: Newton, state: State, plane: Plane | None) -> float:

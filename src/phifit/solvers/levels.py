@@ -101,7 +101,7 @@ def rare_level_notes(rows: Rows, factor: Factor | None) -> tuple[str, ...]:
     rare = [
         category.name(level)
         for category, tally in zip(found, tallies, strict=True)
-        for level in np.flatnonzero((tally.n > 0) & (tally.n < RARE_ROWS))
+        for level in np.flatnonzero((tally.n > 0) & (tally.n < RARE_ROWS)).tolist()
         if level or rows.basis.design.intercept
     ]
     if not rare:
@@ -164,7 +164,7 @@ def _tally(found: list[Category], coef: Floats, scale: float, block: Block) -> t
     counts = row_counts(block)
     parts = np.ones(block.size), counts, counts * _DOUBT.terms(scaled_residuals(coef, scale, block))[0]
     coded = [(category.levels(block), category.columns.size + 1) for category in found]
-    return tuple(_Tally(*(np.bincount(levels, part, size) for part in parts)) for levels, size in coded)
+    return tuple(_Tally._make(np.bincount(levels, part, size) for part in parts) for levels, size in coded)
 
 
 def _trial_rows(

@@ -110,26 +110,16 @@ def _sums(rho: Rho, frame: Frame, coef: Floats, scale: float, damping: float, bl
         parts = np.array([scaled_residuals(coef, scale, block), root_weights(block), row_counts(block)])
         row_terms(*settings, parts, totals)
         pull, cross = frame.project(block, parts[0]), frame.project(block, parts[1])
-        return Sums(*totals.tolist(), pull, cross, *frame.gram(block, parts[2]))
-    width, side = block.width, -(-block.full_width // 4) * 4
+        return Sums._make([*totals.tolist(), pull, cross, *frame.gram(block, parts[2])])
+    side = -(-block.full_width // 4) * 4
     out, room = np.zeros((side + 2, side)), scratch(2 * side + WORK_COLUMNS)
-    masses = (_ONES if values is None else vector(values) for values in (block.weights, block.counts))
-    dense_sums(
-        *settings,
-        block.panels,
-        block.centre,
-        block.size,
-        vector(coef),
-        float(scale),
-        *masses,
-        room,
-        totals,
-        out,
+    weights, counts = (
+        _ONES if values is None else vector(values) for values in (block.weights, block.counts)
     )
-    at = slice(width) if frame.at is None else frame.at
-    return Sums(
-        *totals.tolist(), out[side, at], out[side + 1, at], out[at][:, at], out.diagonal()[: width + 1]
-    )
+    rows = block.panels, block.centre, block.size, weights, counts
+    dense_sums(*settings, *rows, vector(coef), float(scale), room, totals, out)
+    at, sizes = slice(block.width) if frame.at is None else frame.at, out.diagonal()[: block.width + 1]
+    return Sums._make([*totals.tolist(), out[side, at], out[side + 1, at], out[at][:, at], sizes])
 
 
 class Rounding(NamedTuple):
