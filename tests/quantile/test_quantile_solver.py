@@ -21,7 +21,7 @@ def route(request, monkeypatch):
     if request.param == "rounds":
         monkeypatch.setattr(search, "WHOLE_CELLS", 0)
         monkeypatch.setattr(search, "KEPT_PER_ROOT", 1.5)
-        monkeypatch.setattr(search, "KEPT_PER_COLUMN", 12)
+        monkeypatch.setattr(search, "KEPT_PER_COLUMN", 20)
     return request.param
 
 
@@ -140,13 +140,22 @@ def test_sparse_and_dense_columns_together(route):
     assert fit.objective == pytest.approx(least_loss(np.c_[x, np.eye(45)[group]], y, 0.3), rel=1e-10)
 
 
+@pytest.mark.parametrize(("errors", "tau"), [("uneven", 0.7), ("cauchy", 0.95), ("rounded", 0.5)])
+def test_many_dense_columns(errors, tau, route):
+    rng = np.random.default_rng(10)
+    X, e = rng.standard_normal((2000, 30)), rng.standard_normal(2000)
+    noise = {"uneven": e * np.exp(X[:, 0]), "cauchy": rng.standard_cauchy(2000), "rounded": np.round(e)}
+    assert_optimal(X, X.sum(axis=1) + noise[errors], tau)
+
+
 def test_layout_threads_seed_and_order_do_not_change_a_unique_optimum():
     rng = np.random.default_rng(7)
     X = rng.standard_normal((70_001, 5))
     y = X @ np.arange(5) + rng.standard_cauchy(len(X))
     order, base = np.argsort(y), phifit.fit(X, y, loss="q0.7", se=None).coef
     for inputs, options in (
-        ((np.asfortranarray(X), y), {}), ((X, y), {"threads": 1}), ((X, y), {"seed": 9}), ((X[order], y[order]), {}),
+        ((np.asfortranarray(X), y), {}), ((X, y), {"threads": 1}), ((X, y), {"seed": 9}),
+        ((X[order], y[order]), {}),
     ):  # fmt: skip
         np.testing.assert_allclose(
             phifit.fit(*inputs, loss="q0.7", se=None, **options).coef, base, atol=1e-13

@@ -99,7 +99,8 @@ def _descend(
     crossing: Ints,
 ) -> int:
     """Pivot until no edge descends, and count the pivots. `flatness` guesses 1 / the density at the fit."""
-    for pivots in range(PIVOTS_PER_COLUMN * (basis.size + 4)):
+    pivots = 0
+    for _ in range(PIVOTS_PER_COLUMN * (basis.size + 4)):
         slot, excess = _steepest(edges, columns, rows, basis, tau, noise)
         if slot == FREE:
             break
@@ -136,7 +137,7 @@ def _descend(
             1.0,
             address_of(columns) + 8 * _ENTERING * basis.size,
         )
-        basis[slot], rows[_RESIDUAL, entering] = entering, 0.0
+        basis[slot], rows[_RESIDUAL, entering], pivots = entering, 0.0, pivots + 1
         _exchange(edges, slot, address_of(columns) + 8 * _ENTERING * basis.size)
     return pivots
 

@@ -10,7 +10,8 @@ from phifit.linalg.compensated import add_matrix_product
 from phifit.linalg.factor import Factor
 from phifit.solvers.quantile.kept import Matrix
 from phifit.solvers.quantile.reduced import Reduced, Step
-from phifit.solvers.quantile.simplex import Vertex, simplex
+from phifit.solvers.quantile.simplex import Vertex
+from phifit.solvers.quantile.wide import wide_simplex
 
 
 class Corner(NamedTuple):
@@ -37,7 +38,7 @@ class VertexSolver:
     def __call__(self, reduced: Reduced) -> Step:
         phi, linear = reduced.phi.turned(self.axes), reduced.linear @ self.axes
         basis = _basis_of(reduced)
-        vertex = simplex(phi, reduced.residuals, reduced.weights, linear, reduced.tau, self.noise, basis)
+        vertex = wide_simplex(phi, reduced.residuals, reduced.weights, linear, reduced.tau, self.noise, basis)
         if vertex.duals is None:
             return Step(reduced.coef + self.axes @ vertex.step, None, reduced.offset, vertex.pivots)
         return self._on_true_y(reduced, phi, vertex)
