@@ -70,6 +70,11 @@ def trees(model: Any, lookups: bool) -> list[Node]:
 
 
 def _raw_is_accurate(parts: _Parts, centred: Floats, basis: Any) -> bool:
+    # A variable has several centres only where the powers about any one would cancel.
+    for product in parts.products:
+        centres = {(x.variable, x.centre) for x in product.monomial if x.centre}
+        if len(centres) > len(dict(centres)):
+            return False
     growth = [math.prod(factor.magnification for factor in product.monomial) for product in parts.products]
     widths = [width_of(product, parts.families) for product in parts.products]
     growths = np.repeat([1.0, *growth], [int(basis.design.intercept), *widths])

@@ -5,10 +5,9 @@ columns with up to d fewer, times the same other factors, are in the model's spa
 then its raw self plus columns of lower degree, which makes the change of basis invertible.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product as combinations
-from math import comb, prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,24 +33,27 @@ def centred(
     products: Sequence[Product],
     families: Sequence[Family],
     intercept: bool,
-    frames: Sequence[Mapping[int, Shifted]],
+    frames: Sequence[Mapping[int, Sequence[Shifted]]],
 ) -> tuple[Product, ...]:
-    """The raw `products`, each centred as far as it can be on the variables that its `frames` offer."""
+    """The raw `products`, each centred as far as it can be on the variables that its `frames` offer.
+
+    The factors of a power take their variable's frames in turn, and the last one serves for the rest.
+    """
     if not any(frames):
         return tuple(products)
     span = _Span(products, families, intercept)
     return tuple(_centred(product, offered, span) for product, offered in zip(products, frames, strict=True))
 
 
-def _centred(product: Product, frames: Mapping[int, Shifted], span: "_Span") -> Product:
+def _centred(product: Product, frames: Mapping[int, Sequence[Shifted]], span: "_Span") -> Product:
     raw = _raw(product.monomial)
     if not frames.keys() & set(raw):
         return product
     carriers = list(span.carriers(product))
     kept, moved, reached = list(raw), [], {raw}
     # Centring one variable can rule out another, so those that gain most come first.
-    for frame in sorted((frames[each] for each in raw if each in frames), key=lambda x: -x.magnification):
-        variable = frame.variable
+    for variable in sorted((x for x in raw if x in frames), key=lambda x: -frames[x][0].magnification):
+        frame = frames[variable][min(raw.count(variable) - kept.count(variable), len(frames[variable]) - 1)]
         lower = {_without(monomial, variable) for monomial in reached} - reached if frame.centre else set()
         if all(span.sum_for(monomial, carrier) for monomial in lower for carrier in carriers):
             reached |= lower
@@ -86,19 +88,16 @@ def conversion(
 
 def _expansion(monomial: Monomial) -> tuple[dict[_Raw, int], int]:
     """The monomial in raw powers, exactly: whole numerators, and their common denominator."""
-    choices, denominator = [], 1
-    for (variable, centre, scale, _), power in Counter(monomial).items():
+    expansion: dict[_Raw, int] = {(): 1}
+    denominator = 1
+    for variable, centre, scale, _ in monomial:
         (top, bottom), (scale_top, scale_bottom) = centre.as_integer_ratio(), scale.as_integer_ratio()
-        denominator *= (bottom * scale_top) ** power
-        choices.append(
-            [
-                ((variable,) * k, comb(power, k) * bottom**k * (-top) ** (power - k) * scale_bottom**power)
-                for k in range(0 if top else power, power + 1)
-            ]
-        )
-    expansion: dict[_Raw, int] = defaultdict(int)
-    for choice in combinations(*choices):
-        expansion[tuple(sorted(v for part, _ in choice for v in part))] += prod(n for _, n in choice)
+        denominator *= bottom * scale_top
+        shorter, expansion = expansion, defaultdict(int)
+        for raw, numerator in shorter.items():
+            expansion[tuple(sorted((*raw, variable)))] += numerator * bottom * scale_bottom
+            if top:
+                expansion[raw] -= numerator * top * scale_bottom
     return expansion, denominator
 
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from phifit.formula.nodes import heights, leja_points
 from phifit.formula.state import State, learnt_from
 from phifit.formula.survey import Moments
 from phifit.formula.syntax import Node
@@ -18,6 +20,12 @@ _ENOUGH_VARIATION = 1e5
 _CENTRE_STEP = 1 / 8
 #: Scales within this factor of one cannot take a power out of range, and are not worth a multiplication.
 _HARMLESS_SCALE = 256.0
+#: From this degree on, far values can cost powers all their digits, so every row is looked at.
+NODES_DEGREE = 4
+#: Bits that powers about one centre may lose to cancellation before Newton's basis takes their place.
+_HARMLESS_BITS = 13
+#: Rounding errors by which values must differ to be different nodes.
+_DISTINCT = 10.0
 
 
 class Frame(NamedTuple):
@@ -54,8 +62,27 @@ def learnt_frame(moments: Moments, penalised: bool) -> Frame:
     return Frame(moments.mean, 1.0, spread) if penalised or not spread else _rounded(moments.mean, spread)
 
 
+def newton_frames(moments: Moments, degree: int, precision: float) -> list[Frame]:
+    """A frame for each factor of the highest power, or none if one centre serves them all."""
+    centre, _, spread = learnt_frame(moments, penalised=False)
+    nodes = leja_points(moments.candidates, int(np.abs(moments.candidates - centre).argmin()), degree + 1)
+    ordered = np.sort(nodes)
+    # With too few values some powers are redundant, which a product of rounding errors would not show.
+    if len(nodes) <= degree or (np.diff(ordered) <= _DISTINCT * precision * np.abs(ordered[1:])).any():
+        return []
+    sizes, reach = heights(nodes), max(moments.greatest - centre, centre - moments.least)
+    if degree * math.log2(reach) - sizes[-1] <= _HARMLESS_BITS:
+        return []
+    steps = (after - before for before, after in pairwise(map(round, sizes)))
+    return [Frame(node, _power_of_two(step), spread) for node, step in zip(nodes, steps, strict=False)]
+
+
+def _power_of_two(exponent: int) -> float:
+    return math.ldexp(1.0, min(max(exponent, -1000), 1000))
+
+
 def _rounded(centre: float, spread: float) -> Frame:
-    scale = math.ldexp(1.0, min(max(math.frexp(spread)[1], -1000), 1000))
+    scale = _power_of_two(math.frexp(spread)[1])
     if abs(centre) <= spread / 2:
         return Frame(0.0, 1.0 if 1 / _HARMLESS_SCALE <= scale <= _HARMLESS_SCALE else scale, spread)
     step = scale * _CENTRE_STEP

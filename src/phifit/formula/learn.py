@@ -1,5 +1,6 @@
 """From a formula and its data to a design."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -14,7 +15,7 @@ from phifit.features.polynomial import Shifted
 from phifit.formula.centring import centred
 from phifit.formula.design import FormulaDesign
 from phifit.formula.factors import Factor
-from phifit.formula.frames import Frame, glimpsed_frames, learnt_frame
+from phifit.formula.frames import NODES_DEGREE, Frame, glimpsed_frames, learnt_frame, newton_frames
 from phifit.formula.layout import Layout
 from phifit.formula.monomials import monomials_of
 from phifit.formula.parse import Formula
@@ -35,11 +36,17 @@ def learn(
     if plan.fixed is not None:
         return plan.fixed
     state = State(Survey(source, weighting, formula.columns))
-    frames = glimpsed_frames(plan.centred, state) if centre_products else {}
+    high = {node: degree for node, degree in plan.centred.items() if degree >= NODES_DEGREE}
+    low = [variable for variable in plan.centred if variable not in high]
+    frames = glimpsed_frames(low, state) if centre_products else {}
     unseen = [variable for variable in plan.centred if variable not in frames]
     state.learn([*plan.surveyed, *unseen], plan.categories)
     frames |= {variable: learnt_frame(state.moments[variable], not centre_products) for variable in unseen}
-    design = plan.design(state, frames)
+    factors = {variable: [frame] for variable, frame in frames.items()}
+    for variable, degree in high.items() if centre_products else ():
+        if newton := newton_frames(state.moments[variable], degree, plan.input_precision(variable)):
+            factors[variable] = newton
+    design = plan.design(state, factors)
     if not plan.categories and not plan.surveyed and not plan.centred:
         plan.fixed = design
     return design
@@ -75,13 +82,16 @@ class _Plan:
         node = factor.node
         return factor.kind == "C" or (node.kind == "column" and self.types[node.value].kind == "label")
 
-    def design(self, state: State, frames: Mapping[Node, Frame]) -> FormulaDesign:
+    def input_precision(self, variable: Node) -> float:
+        return max(self.types[name].precision for name in variable.columns())
+
+    def design(self, state: State, frames: Mapping[Node, list[Frame]]) -> FormulaDesign:
         formula = self.formula
         layout = Layout(formula, state, self.monomials, self.is_category)
         if not layout.names:
             raise FormulaError(f'"{formula}" makes no columns from this data. Keep the intercept.')
-        shifts = {n: Shifted(n, *frames[node]) for node, n in layout.variables.items() if node in frames}
-        shifts = {number: shift for number, shift in shifts.items() if not shift.is_raw}
+        shifts = {n: [Shifted(n, *x) for x in frames.get(node, ())] for node, n in layout.variables.items()}
+        shifts = {number: each for number, each in shifts.items() if not all(x.is_raw for x in each)}
         offered = [
             shifts if self.centre_products else {number: shifts[number] for number in numbers & shifts.keys()}
             for numbers in layout.polynomial
@@ -122,12 +132,12 @@ class _Plan:
                     "or use it as a term of its own."
                 )
 
-    def _centred(self) -> list[Node]:
-        """The variables that gain accuracy from a centre: those that are multiplied by something.
+    def _centred(self) -> dict[Node, int]:
+        """The highest power of each variable that gains accuracy from a centre, as it is in a product.
 
         Solvers shift a plain column against the intercept, but cannot where categories stand in for it.
         """
-        variables: dict[Node, None] = {}
+        degrees: Counter[Node] = Counter()
         terms = self.formula.terms
         stand_in = not self.formula.intercept and any(all(map(self.is_category, term)) for term in terms)
         for term in terms:
@@ -135,19 +145,24 @@ class _Plan:
                 if self.centre_products or factor.kind == "poly":
                     for _, nodes in self.monomials.get(factor, ()):
                         if stand_in or len(term) > 1 or len(nodes) > 1 or factor.kind == "poly":
-                            variables |= dict.fromkeys(nodes)
-        return list(variables)
+                            degrees |= Counter(nodes)
+        return degrees
 
     def _precision(self, products: tuple[Product, ...], layout: Layout, state: State) -> Floats:
-        """Centring shrinks a column but not the rounding that its input came with."""
+        """Centring shrinks a column but not the rounding that its input came with.
+
+        That rounding moves all the powers of a row together, so it cannot make them depend on each other.
+        Charging it to each high power as well would leave float32 inputs only the first few.
+        """
         errors = []
         for node in layout.variables:
             inner = [Shifted(0, *learnt_frame(state.moments[x], penalised=True)) for x in learnt_from(node)]
-            error = max(self.types[name].precision for name in node.columns())
-            errors.append(error * max([shift.magnification for shift in inner], default=1))
+            errors.append(self.input_precision(node) * max([x.magnification for x in inner], default=1))
         each = [
-            max([errors[factor.variable] * factor.magnification for factor in product.monomial], default=EPS)
-            for product in products
+            max([errors[factor.variable] * factor.magnification for factor in monomial], default=EPS)
+            if len(monomial) < NODES_DEGREE
+            else EPS
+            for monomial, _ in products
         ]
         widths = [width_of(product, layout.families) for product in products]
         return np.repeat([EPS, *each], [int(self.formula.intercept), *widths])

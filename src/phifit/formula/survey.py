@@ -14,6 +14,7 @@ from phifit.errors import DataError, FormulaError
 from phifit.features.categorical import as_labels
 from phifit.formula.arithmetic import evaluate
 from phifit.formula.factors import MAX_COLUMNS
+from phifit.formula.nodes import candidates_of, thinned
 from phifit.formula.syntax import Node
 
 #: With this many rows, a column that never repeats a label is taken for an identifier.
@@ -28,6 +29,8 @@ class Moments(NamedTuple):
     root: float
     least: float
     greatest: float
+    #: Values among which to choose a polynomial's nodes.
+    candidates: Floats
 
     @property
     def deviation(self) -> float:
@@ -122,7 +125,9 @@ def _moments(values: Floats, counts: Floats | None, mass: float) -> Moments:
     mean = float(unit.sum() if counts is None else counts @ unit) / mass
     unit -= mean
     squares = float(unit @ (unit if counts is None else counts * unit))
-    return Moments(mass, least + mean * extent, math.sqrt(squares) * extent, least, greatest)
+    return Moments(
+        mass, least + mean * extent, math.sqrt(squares) * extent, least, greatest, candidates_of(values)
+    )
 
 
 def _labels(name: str, chunk: Chunk) -> frozenset[str]:
@@ -158,4 +163,11 @@ def _pooled(a: Moments, b: Moments) -> Moments:
     count, step = a.mass + b.mass, b.mean - a.mean
     root = math.hypot(a.root, b.root, step * math.sqrt(a.mass * (b.mass / count)))
     mean = a.mean + step * (b.mass / count)
-    return Moments(count, mean, root, min(a.least, b.least), max(a.greatest, b.greatest))
+    return Moments(
+        count,
+        mean,
+        root,
+        min(a.least, b.least),
+        max(a.greatest, b.greatest),
+        thinned(a.candidates, b.candidates),
+    )

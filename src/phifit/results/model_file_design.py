@@ -169,7 +169,7 @@ def _loaded_product(record: saved.Product, families: tuple[Family, ...], numeric
         Shifted(x.variable, x.centre, x.scale, x.spread) for x in record.powers for _ in range(x.exponent)
     )
     # A power is centred only where the model has each of its lower powers, so these count columns too.
-    lower = prod(exponent + 1 for factor, exponent in Counter(monomial).items() if factor.centre)
+    lower = prod(exponent + 1 for exponent in Counter(x.variable for x in monomial if x.centre).values())
     columns = prod(max(families[number].feature.width, 1) for number in record.families)
     require(max(lower, columns) <= MAX_COLUMNS + 1, "a product has too many columns")
     return Product(monomial, record.families)
