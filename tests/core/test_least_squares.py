@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import classic_cases, in_order, nist_cases, shared
 
 import phifit
+from phifit.solvers import least_squares
 
 A = {"x": np.arange(6.0), "y": np.array([1.0, 3, 2, 5, 4, 6])}
 
@@ -203,3 +204,35 @@ def test_matches_exact_arithmetic_in_any_units(seed, x_power, y_power, offset_po
         unit = 2.0 ** round(x_power * np.log2(10))
         expected = exact_coef(X / unit, y, weights) / [1, unit, unit, unit]
     assert_allclose(phifit.fit(X, y, weights=weights).coef, expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize(("offset", "aliased"), [(0, ("x2", "x5", "x8")), (1e-9, ("x2", "x8"))])
+def test_large_fits_decide_rank_as_small_ones_do(offset, aliased):
+    rng = np.random.default_rng(7)
+    X = rng.normal(size=(200, 10))
+    X[:, :3], X[:, 8] = np.eye(3)[rng.integers(0, 3, 200)], 4.2
+    X[:, 5] = 0.3 * X[:, 3] - 7 * X[:, 4] + 100 + offset * rng.normal(size=200)
+    y, weights = X[:, 3] + rng.normal(size=200), rng.uniform(0.5, 2, 200)
+    with pytest.warns(phifit.PhifitWarning):
+        fit = phifit.fit(np.tile(X, (2000, 1)), np.tile(y, 2000), weights=np.tile(weights, 2000))
+    assert fit.aliased == aliased
+    assert (fit.solution.method == "Cholesky") == (offset == 0)
+    kept = ~np.isnan(fit.coef)
+    assert_allclose(fit.coef[kept], exact_coef(X[:, kept[1:]], y, weights), rtol=1e-10)
+    assert_allclose(fit.model.basis.evaluate(lambda block: block.product(fit.model.null), X), 0, atol=1e-13)
+
+
+def test_refinement_keeps_the_intercept_of_an_exact_line_in_timestamps():
+    x = 1.7e9 + np.arange(4e6)
+    assert_allclose(phifit.fit(x, 3 + 2 * x).coef, [3, 2], rtol=1e-8)
+
+
+def test_refinement_distrusts_a_factor_that_is_wrong(monkeypatch):
+    rng = np.random.default_rng(8)
+    X = rng.normal(size=(1_000_000, 4))
+    y = X.sum(axis=1) + 1e-4 * rng.normal(size=len(X))
+    expected, right = phifit.fit(X, y), least_squares._gram
+    monkeypatch.setattr(least_squares, "_gram", lambda block: right(block) + 1e-3 * np.eye(6))
+    fit = phifit.fit(X, y)
+    assert (expected.solution.iterations, fit.solution.method) == (1, "double-double Cholesky")
+    assert_allclose(fit.coef, expected.coef, atol=1e-15)

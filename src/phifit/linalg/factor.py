@@ -14,6 +14,10 @@ from phifit.linalg.compensated import over, plus_product
 REDUNDANT_ROUNDINGS = 10.0
 #: What a double-double Gram matrix can resolve, relative to the columns that make up a residual.
 RESOLUTION = 8 * EPS
+#: The share of its squares that a column's residual must keep for float64 to be sure that it is not redundant.
+SURE_SHARE = 1e-8
+#: Added to the diagonal, this keeps a singular Gram matrix positive through its rounding errors.
+_LIFT = 1e-12
 
 
 @dataclass(eq=False, slots=True)
@@ -48,21 +52,50 @@ class Factor:
         return float((np.abs(gram) @ (1 / norms) / norms).max() * np.abs(root @ root.T).sum(axis=0).max())
 
 
-def cholesky(gram: Floats, basis: Basis) -> Factor | None:
-    """The float64 factor, or None if a column may be redundant, which float64 cannot decide."""
+def cholesky(gram: Floats, basis: Basis, kept: Mask | None = None) -> Factor | None:
+    """The float64 factor, or None if a column may be redundant, which float64 cannot decide.
+
+    Columns that are not `kept` are taken to be redundant, which `vanish` must confirm.
+    """
     from scipy.linalg.lapack import dpotrf, dtrtri
 
     width = basis.width
-    upper, failed = dpotrf(gram[:width, :width])
+    upper, failed = dpotrf(gram[:width, :width] if kept is None else gram[:width, :width][kept][:, kept])
     if failed:
         return None
-    whiten = np.ascontiguousarray(dtrtri(upper)[0])
+    whiten = inverse = np.ascontiguousarray(dtrtri(upper)[0])
+    if kept is None:
+        kept, null = np.ones(width, bool), np.empty((width, 0))
+    else:
+        whiten = np.zeros((width, len(inverse)))
+        whiten[kept] = inverse
+        null = np.eye(width)[:, ~kept] - whiten @ (whiten.T @ gram[:width, :width][:, ~kept] * earlier(kept))
     # Column j of whiten is the combination that leaves column j's residual, scaled to a norm of one.
     if not (_rounding(gram, basis)[:width] @ np.abs(whiten)).max() < 1:
         return None
     turned = gram[width:, :width] @ whiten
     rss = gram.diagonal()[width:] - np.einsum("ij,ij->i", turned, turned)
-    return Factor(gram, np.ones(width, bool), whiten, np.empty((width, 0)), turned @ whiten.T, None, rss)
+    return Factor(gram, kept, whiten, null, turned @ whiten.T, None, rss)
+
+
+def surely_kept(gram: Floats, width: int) -> Mask:
+    """The columns that are far from any combination of those before them."""
+    from scipy.linalg.lapack import dpotrf
+
+    squares = gram.diagonal()[:width]
+    upper, failed = dpotrf(gram[:width, :width] + np.diag(np.where(squares > 0, _LIFT * squares, 1.0)))
+    return (np.square(upper.diagonal()) > SURE_SHARE * squares) & (squares > 0) & (not failed)
+
+
+def earlier(kept: Mask) -> Mask:
+    """Kept columns × other columns: whether the kept one comes first."""
+    return np.flatnonzero(kept)[:, None] < np.flatnonzero(~kept)
+
+
+def vanish(factor: Factor, squares: Floats, basis: Basis) -> bool:
+    """Whether the `null` combinations, with these sums of squares over the rows, are mere rounding."""
+    noise = _rounding(factor.gram, basis)[: basis.width] @ np.abs(factor.null)
+    return bool((squares <= noise * noise).all())
 
 
 def exact_factor(gram: Floats, basis: Basis) -> Factor:

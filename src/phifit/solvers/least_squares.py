@@ -1,20 +1,23 @@
 """Least squares: minimise Σ w·(y − φᵀb)², from the Gram matrix of the shifted columns.
 
 One sweep and a Cholesky factor are enough where an error bound says so. A moderate condition number
-or a very close fit takes one step of iterative refinement (Björck, 1996, §2.9). Small problems, and
-those that float64 cannot resolve, are summed and factorised in double-double.
+or a very close fit takes one step of iterative refinement (Björck, 1996, §2.9), and so does a column
+that looks redundant, to see whether its residual vanishes. Small problems, and those that float64 cannot
+resolve, are summed and factorised in double-double.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats
-from phifit.errors import DataError, SolverError
+from phifit.errors import DataError
 from phifit.linalg.block import Block
 from phifit.linalg.compensated import add_pairs
-from phifit.linalg.factor import Factor, cholesky, exact_factor
+from phifit.linalg.factor import Factor, cholesky, earlier, exact_factor, surely_kept, vanish
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem, Solution
 
@@ -26,7 +29,11 @@ CHEAP_EXACT_WORK = 30_000_000
 ONE_SWEEP_CONDITION, REFINABLE_CONDITION = 1e4, 1e8
 #: How far the sums of squares may exceed the residual one before their difference loses its eleventh digit.
 CANCELLATION = 1e4
-#: The relative gradient after refinement that counts as a failure.
+#: How many times its error bound a refinement may move the fit. Any further, and the factor is not trusted.
+EXPECTED_STEP = 100.0
+#: Columns for each one that looks redundant, from which checking those costs less than double-double.
+COLUMNS_PER_SUSPECT = 4
+#: The relative gradient that counts as a failure of an iterative solver.
 FAILED_GAP = 1e-9
 
 
@@ -57,8 +64,8 @@ def _solve(rows: Rows) -> tuple[Factor, Solution]:
     if factor is not None:
         if condition <= ONE_SWEEP_CONDITION and not _cancels(factor):
             return factor, Solution("Cholesky", 0, condition * EPS, unique=True)
-        if _work(rows, rows.census.size) > CHEAP_EXACT_WORK:
-            return _refined(rows, factor, condition)
+        if not _exact_is_cheap(rows) and (refined := _refined(rows, factor, condition)):
+            return refined
     factor = _exact(rows)
     # The Gram matrix is good to about eps², and the sum of the inverse's diagonal bounds its inverse's norm.
     bound = (
@@ -74,14 +81,39 @@ def _work(rows: Rows, size: int) -> int:
     return side * side * (size + 8 * side)
 
 
+def _exact_is_cheap(rows: Rows) -> bool:
+    return _work(rows, rows.census.size) <= CHEAP_EXACT_WORK
+
+
 def _rough(rows: Rows) -> tuple[Factor | None, float]:
     """The float64 factor and its condition number, unless double-double is needed or free."""
     size = rows.source.size
     if size is not None and _work(rows, size) <= FREE_EXACT_WORK:
         return None, np.inf
-    factor = cholesky(require_finite(rows.sweep(_gram), rows), rows.basis)
-    condition = np.inf if factor is None else factor.condition()
-    return factor if condition <= REFINABLE_CONDITION else None, condition
+    gram = require_finite(rows.sweep(_gram), rows)
+    factor = cholesky(gram, rows.basis)
+    if factor is not None and (condition := factor.condition()) <= REFINABLE_CONDITION:
+        return factor, condition
+    return (None, np.inf) if _exact_is_cheap(rows) else _without_redundant(rows, gram)
+
+
+def _without_redundant(rows: Rows, gram: Floats) -> tuple[Factor | None, float]:
+    """The float64 factor of the other columns, if the data confirms that the suspects are redundant."""
+    kept = surely_kept(gram, rows.width)
+    # A column of zeros, such as an empty cell's, needs no look at the rows.
+    checked = np.flatnonzero(gram.diagonal()[: rows.width][~kept])
+    if kept.all() or not kept.any() or checked.size > 1 + rows.basis.design.dense_width / COLUMNS_PER_SUSPECT:
+        return None, np.inf
+    factor = cholesky(gram, rows.basis, kept)
+    if factor is None or (condition := factor.condition()) > REFINABLE_CONDITION:
+        return None, np.inf
+    squares = np.zeros(rows.width - factor.rank)
+    if checked.size:
+        gradient, sums = rows.sweep(partial(_gradient, Block.fitted, [(x,) for x in factor.null.T[checked]]))
+        step = gradient @ factor.whiten * earlier(kept).T[checked]
+        squares[checked] = sums - np.einsum("ij,ij->i", step, step)
+        factor.null[:, checked] -= factor.whiten @ step.T
+    return (factor, condition) if vanish(factor, squares, rows.basis) else (None, np.inf)
 
 
 def _gram(block: Block) -> Floats:
@@ -105,30 +137,43 @@ def require_finite(gram: Floats, rows: Rows) -> Floats:
     return gram
 
 
-def _cancels(factor: Factor) -> bool:
+def _sizes(factor: Factor) -> Floats:
+    """For each response, the sums of squares that cancel in its residual one."""
     squares, width = factor.gram.diagonal(), factor.kept.size
-    return bool(
-        (squares[width:] + np.square(factor.coef) @ squares[:width] > CANCELLATION * factor.rss).any()
-    )
+    return squares[width:] + np.square(factor.coef) @ squares[:width]
 
 
-def _refined(rows: Rows, factor: Factor, condition: float) -> tuple[Factor, Solution]:
-    """One Newton step from the data's own residuals. It shrinks the error by condition · eps."""
-    gradient, squares = rows.sweep(partial(_gradient, factor.coef))
-    step = gradient @ factor.whiten
+def _cancels(factor: Factor) -> bool:
+    return bool((_sizes(factor) > CANCELLATION * factor.rss).any())
+
+
+def _refined(rows: Rows, factor: Factor, condition: float) -> tuple[Factor, Solution] | None:
+    """One Newton step from the data's own residuals, or None if it is longer than the factor can explain.
+
+    The step shrinks the error by condition · eps. What then remains is the rounding of the residuals and
+    of their gradient, as in any backward stable method.
+    """
+    fits = [(coef, response) for response, coef in enumerate(factor.coef)]
+    gradient, squares = rows.sweep(partial(_gradient, Block.residuals, fits))
+    step, sizes = gradient @ factor.whiten, np.maximum(_sizes(factor), np.finfo(float).tiny)
     gained = np.einsum("ij,ij->i", step, step)
-    total = np.maximum(factor.gram.diagonal()[rows.width :], np.finfo(float).tiny)
-    gap = max(EPS, condition * EPS * float(np.sqrt(gained / total).max()))
-    if not gap < FAILED_GAP:
-        raise SolverError(f"Least squares did not converge: its relative gradient is {gap:.1e}.")
-    better = replace(factor, coef=factor.coef + step @ factor.whiten.T, rss=np.maximum(squares - gained, 0.0))
+    if not np.sqrt(gained / sizes).max() <= EXPECTED_STEP * condition * EPS:
+        return None
+    rss, change = np.maximum(squares - gained, 0.0), step @ factor.whiten.T
+    coef = factor.coef + change
+    gap = EPS * float(np.sqrt(condition) + condition * np.sqrt(rss / sizes).max())
+    # The step's last digits are worth keeping, since the way back to the user's intercept cancels.
+    better = replace(factor, coef=coef, coef_low=(factor.coef - coef) + change, rss=rss)
     return better, Solution("Cholesky with refinement", 1, gap, unique=True)
 
 
-def _gradient(coef: Floats, block: Block) -> tuple[Floats, Floats]:
-    gradient, squares = np.empty_like(coef), np.empty(len(coef))
-    for response, one in enumerate(coef):
-        residuals = block.residuals(one, response)
+def _gradient(
+    values: Callable[..., Floats], arguments: Sequence[tuple[Any, ...]], block: Block
+) -> tuple[Floats, Floats]:
+    """Φᵀ·W·r and rᵀ·W·r, for the r that `values` makes of the block with each set of arguments."""
+    gradient, squares = np.empty((len(arguments), block.width)), np.empty(len(arguments))
+    for k, each in enumerate(arguments):
+        residuals = values(block, *each)
         weighted = residuals if block.mass is None else residuals * block.mass
-        gradient[response], squares[response] = block.transposed(weighted), weighted @ residuals
+        gradient[k], squares[k] = block.transposed(weighted), weighted @ residuals
     return gradient, squares
