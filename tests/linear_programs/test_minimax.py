@@ -63,3 +63,23 @@ def test_constraints(seed):
     best = least_largest(np.c_[np.ones(900), X], y, bounds, A_eq=[[0, 0, 1, 1, 0, 0]], b_eq=[1])
     assert_allclose([fit.objective, fit.coef[2] + fit.coef[3]], [best, 1], rtol=1e-9)
     assert fit.coef[1] >= 0 and fit.coef[4] <= 1
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_the_unit_of_the_weights_only_scales_the_objective(unit):
+    rng = np.random.default_rng(2)
+    x, y, w = rng.normal(size=50), rng.exponential(size=50), rng.uniform(0.1, 9, 50)
+    best = least_largest(np.c_[np.ones(50), x] * np.sqrt(w)[:, None], y * np.sqrt(w))
+    assert_allclose(phifit.fit(x, y, loss="linf", weights=unit * w).objective, best * np.sqrt(unit))
+
+
+@pytest.mark.parametrize("terms", ["bs(x, 12)", "rbf(x, 20)", "bs(x, 5) * g"])
+@pytest.mark.parametrize("seed", range(8))
+def test_local_bases_on_skewed_inputs(terms, seed):
+    """A few rows decide the optimum, and most directions are held only by rows that barely count."""
+    rng = np.random.default_rng(seed)
+    x, w = rng.lognormal(0, 1.5, 300), 10 ** rng.uniform(-3, 3, 300)
+    data = {"x": x, "g": rng.choice(list("abc"), 300), "y": np.sin(x) + rng.standard_t(2, 300)}
+    fit = phifit.fit(f"y ~ {terms}", data, loss="linf", weights=w)
+    phi = np.linalg.qr(fit.design(data)[:, ~np.isnan(fit.coef)] * np.sqrt(w)[:, None])[0]
+    assert_allclose(fit.objective, least_largest(phi, data["y"] * np.sqrt(w)), rtol=1e-7)

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, null_space
+from scipy.linalg import null_space
 
 from phifit.arrays import EPS, Floats, Mask
+from phifit.solvers.normal_equations import NormalEquations
 
 MAX_ITERATIONS = 200
 #: The duality gap at which to stop, relative to typical residuals; tight rows stand out long before.
@@ -138,15 +139,11 @@ class _Newton:
         self.A, self.soft, self.point, self.size = program.rows, soft, point, len(program.targets)
         ratio = point.part / point.slack
         ratio[soft] += ratio[self.size :]
-        self.D = 1 / ratio[: self.size]
+        self.root = np.sqrt(1 / ratio[: self.size])
         self.primal = program.targets - self.A @ point.z + self._lower_less_upper(point.part)
         d = program.low + point.slack[: self.size]
         self.dual = program.quadratic @ point.z + program.linear - d @ self.A
-        scaled = self.A * np.sqrt(self.D)[:, None]
-        self.matrix = scaled.T @ scaled + program.quadratic
-        # Near a degenerate optimum the matrix is singular to rounding; refinement undoes this shift.
-        lift = 8 * EPS * len(self.matrix) * self.matrix.diagonal() + np.finfo(float).tiny
-        self.factor = cho_factor(self.matrix + np.diag(lift), check_finite=False)
+        self.equations = NormalEquations(self.A * self.root[:, None], program.quadratic)
 
     def _lower_less_upper(self, both: Floats) -> Floats:
         out = both[: self.size].copy()
@@ -156,10 +153,8 @@ class _Newton:
     def direction(self, change: Floats) -> _Point:
         """The step that changes each product slack · part by `change`, to first order."""
         q = self.primal + self._lower_less_upper(change / self.point.slack)
-        right = (self.D * q) @ self.A - self.dual
-        z = cho_solve(self.factor, right, check_finite=False)
-        z += cho_solve(self.factor, right - self.matrix @ z, check_finite=False)
-        d = self.D * (q - self.A @ z)
+        z, residuals = self.equations.solve(self.root * q, self.dual)
+        d = self.root * residuals
         slack = np.concatenate([d, -d[self.soft]])
         return _Point(z, slack, (change - self.point.part * slack) / self.point.slack)
 
@@ -197,4 +192,7 @@ def _polished(program: Hinges, near: Optimum) -> Optimum:
         return near._replace(unique=bool(curved.all()))
     room = np.minimum(d - program.low, program.high - d)[tight].clip(0)
     d[tight] += room * np.linalg.lstsq((A[tight] * room[:, None]).T, program.linear + H @ z - d @ A)[0]
-    return Optimum(z, d.clip(program.low, program.high), tight, bool(curved.all()), near.iterations)
+    exact = Optimum(z, d.clip(program.low, program.high), tight, bool(curved.all()), near.iterations)
+    # Rows that are all but tight carry small multipliers, which the tight ones cannot always take over.
+    lost, before = (np.abs(program.imbalance(x)).max(initial=0.0) for x in (exact, near))
+    return exact if lost <= before + GAP else exact._replace(multipliers=near.multipliers)

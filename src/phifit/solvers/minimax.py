@@ -5,6 +5,7 @@ those that the solution leaves further out, and add the worst of them with a ran
 the rounds (Clarkson, 1995). The multipliers give a lower bound that certifies the result on all rows.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -40,6 +41,8 @@ class _Outside(NamedTuple):
 def solve_minimax(problem: Problem) -> Estimate:
     """The optimum, under the problem's constraints."""
     rows, steps = problem.rows, Steps.of(problem)
+    # The loss sees √w, so steps are measured against the number of rows and not against their weight.
+    steps = replace(steps, whiten=steps.whiten * np.sqrt(rows.census.n / rows.census.mass))
     batch, key = 200 + 8 * rows.width, stream(problem.seed, "minimax")
     coef, level, held, iterations = steps.start, -1.0, [], 0
     for _ in range(MAX_ROUNDS):
@@ -60,10 +63,14 @@ def solve_minimax(problem: Problem) -> Estimate:
         if outside.largest > 1e3 * (level + noise):
             level = -1.0  # so long a step has lost digits: solve once more from here
 
-    gap, unique = 0.0, True
+    gap, unique, certified = 0.0, True, True
     if held and outside.largest > 2 * noise:
-        gap, unique = max(outside.largest - bound - 2 * noise, 0.0) / outside.largest, optimum.unique
-    if not (gap <= CERTIFIED and steps.is_feasible(coef)):
+        gap, unique = max(outside.largest - bound, 0.0) / outside.largest, optimum.unique
+        certified = gap <= CERTIFIED + 2 * noise / outside.largest
+    elif held and outside.largest:
+        # The fit is exact but for rounding, which is then measured against y.
+        gap = outside.largest / float(np.abs(np.sqrt(sample.weights) * sample.y).max(initial=outside.largest))
+    if not (certified and steps.is_feasible(coef)):
         raise SolverError(f"The L∞ fit could not be certified: its duality gap is {gap:.1e}.")
     solution = Solution("constraint generation with interior point", iterations, gap, unique=unique)
     return Estimate(
@@ -95,10 +102,15 @@ def _program(sample: Sample, steps: Steps, coef: Floats, unit: float) -> Hinges:
 
 
 def _lower_bound(program: Hinges, optimum: Optimum) -> float:
-    """Weak duality at the solution, less what any imbalance of the multipliers could hide."""
-    d = optimum.multipliers
+    """Weak duality at the solution, less what any imbalance of the multipliers could hide.
+
+    The box is no part of the problem, so its multipliers are not let help.
+    """
+    d = optimum.multipliers.copy()
+    d[len(d) - 2 * (optimum.z.size - 1) :] = 0.0
     slack = d @ (program.rows @ optimum.z - program.targets)
-    return float(optimum.z[-1] - slack - BOX * optimum.z[-1] * np.linalg.norm(program.imbalance(optimum)))
+    imbalance = np.linalg.norm(program.imbalance(optimum._replace(multipliers=d)))
+    return float(optimum.z[-1] - slack - BOX * optimum.z[-1] * imbalance)
 
 
 def _rounding(sample: Sample, coef: Floats) -> float:

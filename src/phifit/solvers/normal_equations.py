@@ -1,0 +1,58 @@
+"""The linear system of an interior-point step: (BᵀB + H)·z = Bᵀq − c, with its residuals q − B·z.
+
+Near an optimum that is not a single vertex, the rows of B differ in size by 1e13. BᵀB then forgets the
+directions that only the small rows hold, and the method stalls some 1e-5 from the optimum. A QR
+factorisation of B keeps them, at several times the cost, so it takes over when the condition says so.
+"""
+
+import numpy as np
+from scipy.linalg import qr
+from scipy.linalg.lapack import dormqr, dpocon, dpotrf, dpotrs, dtrtrs
+
+from phifit.arrays import EPS, Floats
+
+#: The condition number of BᵀB + H, with a unit diagonal, up to which a refined Cholesky solve serves.
+CHOLESKY_CONDITION = 1e9
+
+
+class NormalEquations:
+    """Factorised once, for several right sides. H is positive semi-definite."""
+
+    def __init__(self, rows: Floats, quadratic: Floats) -> None:
+        self.rows, self.matrix = rows, rows.T @ rows + quadratic
+        norms = np.sqrt(self.matrix.diagonal() + np.finfo(float).tiny)
+        self.upper, failed = dpotrf(self.matrix)
+        self.reflectors = None
+        if norms.size and (failed or dpocon(self.upper / norms, 1.0)[0] * CHOLESKY_CONDITION < 1):
+            # The first rows hold still any direction that nothing else does. With them as pivot rows, and
+            # with pivoted columns, small rows are not swamped by large ones (Cox and Higham, 1998).
+            stacked = np.vstack([np.diag(EPS * norms), rows, _root(quadratic)])
+            self.reflectors, self.upper, self.order = qr(
+                stacked, mode="raw", pivoting=True, check_finite=False
+            )
+
+    def solve(self, q: Floats, c: Floats) -> tuple[Floats, Floats]:
+        """z, and the residuals."""
+        if c.size == 0:
+            return c, q
+        if self.reflectors is None:
+            right = q @ self.rows - c
+            z = dpotrs(self.upper, right)[0]
+            z += dpotrs(self.upper, right - self.matrix @ z)[0]
+            return z, q - self.rows @ z
+        padded, own = np.zeros((len(self.reflectors[0]), 1)), slice(c.size, c.size + q.size)
+        padded[own, 0] = q
+        turned = dormqr("L", "T", *self.reflectors, padded, 1)[0]
+        z, pull = np.empty(c.size), dtrtrs(self.upper, c[self.order], trans=1)[0]
+        z[self.order] = dtrtrs(self.upper, turned[: c.size, 0] - pull)[0]
+        # Taken from the reflectors, the residuals balance c to rounding however large z is.
+        turned[: c.size, 0] = pull
+        return z, dormqr("L", "N", *self.reflectors, turned, 1)[0][own, 0]
+
+
+def _root(quadratic: Floats) -> Floats:
+    """Rows whose Gram matrix is `quadratic`."""
+    if not quadratic.any():
+        return quadratic[:0]
+    values, axes = np.linalg.eigh(quadratic)
+    return (axes * np.sqrt(values.clip(0))).T
