@@ -17,7 +17,7 @@ from phifit.errors import OptionError, SolverError
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
-from phifit.linalg.selection import weighted_quantiles
+from phifit.linalg.selection import HELD, weighted_quantiles
 from phifit.objective.losses import Huber
 from phifit.objective.rho import Rho, huber_gamma
 from phifit.solvers.estimate import Estimate, Problem, Solution
@@ -116,6 +116,11 @@ def huber_estimate(
 
 def median_scale(rows: Rows, coef: Floats) -> float:
     """median(√w·|r|) / 0.6745."""
+    if rows.census.size <= HELD and rows.census.n == rows.census.size:
+        parts = rows.sweep(partial(_listed_sizes, coef))
+        # Without counts, a partition finds it much faster than the sorting that counts need.
+        if all(counts is None for _, counts in parts):
+            return float(np.median(np.concatenate([sizes for sizes, _ in parts]))) / NORMAL_MAD
     return float(weighted_quantiles(rows, partial(_sizes, coef), [0.5])[0]) / NORMAL_MAD
 
 
@@ -262,6 +267,10 @@ def _split(coef: Floats, corner: float, block: Block) -> tuple[float, float]:
 
 def _sizes(coef: Floats, block: Block) -> tuple[Floats, Floats | None]:
     return np.abs(scaled_residuals(coef, 1.0, block)), block.counts
+
+
+def _listed_sizes(coef: Floats, block: Block) -> list[tuple[Floats, Floats | None]]:
+    return [_sizes(coef, block)]
 
 
 def _absolute(coef: Floats, block: Block) -> float:

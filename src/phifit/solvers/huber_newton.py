@@ -7,7 +7,7 @@ A step that overshoots is cut back to the minimum along its line, and raises the
 
 from dataclasses import dataclass
 from functools import partial
-from math import sqrt
+from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +70,7 @@ class Newton:
     margin: float = 0.0
     iterations: int = 0
     _idle: int = 0
+    _least_gap: float = inf
 
     def look(self, point: Point, damping: float = LEAST_DAMPING, *, joint: bool) -> State:
         """One sweep, which also measures the distance from optimality."""
@@ -128,7 +129,7 @@ class Newton:
     def _ratio(self, state: State, line: Line) -> float:
         """The next joint scale, over this one."""
         ratio = line.balance(state.sums, self.target)
-        if ratio > 1 and not _is_near(line, state.sums):
+        if ratio > 1 and not self._idle and not _is_near(line, state.sums):
             return 1.0
         least = 1.0 if state.floored else min(state.floor / state.point.scale, 1.0)
         return min(max(ratio, SHRINK_LIMIT, least), GROWTH_LIMIT)
@@ -146,8 +147,7 @@ class Newton:
             64 * (EPS * before + self.rows.census.n * state.rounding.working),
         )
         if change < -blur or (change <= blur and trial.gap < 0.99 * state.gap):
-            self._idle = 0
-            return trial
+            return self._noted(state, trial, descended=change < -blur)
         length = self._search(old, new, rise)
         if length == 0 and ratio != 1:
             # A quadratic program's line holds only near by.
@@ -159,8 +159,15 @@ class Newton:
             )
             between = Point(old.coef + length * (new.coef - old.coef), old.scale * (1 + length * (ratio - 1)))
             trial = self.look(between, min(raised, 1.0), joint=joint)
-        still = np.allclose([trial.gap, trial.point.scale], [state.gap, old.scale], rtol=1e-6, atol=0)
-        self._idle = self._idle + 1 if length == 0 or still else 0
+        return self._noted(
+            state, trial, descended=0 < length < 1 and abs(trial.gap - state.gap) > 1e-6 * state.gap
+        )
+
+    def _noted(self, state: State, trial: State, *, descended: bool) -> State:
+        """Count the steps since the last progress. A gap that only swings between two values is none."""
+        least = min(self._least_gap, state.gap) if self._idle else state.gap
+        moved = descended or trial.gap < 0.99 * least or abs(trial.point.scale / state.point.scale - 1) > 1e-6
+        self._idle, self._least_gap = 0 if moved else self._idle + 1, least
         return trial
 
     def _search(self, old: Point, new: Point, rise: float) -> float:
