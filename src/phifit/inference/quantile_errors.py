@@ -171,7 +171,7 @@ class _Sandwich:
 
     def _breads(self, densities: list[Density]) -> list[Any]:
         """H⁻¹ in whitened coordinates for each density, or None where H is singular."""
-        totals = self.rows.sweep(partial(_hessians, self.whitening, densities)) if densities else []
+        totals: Any = self.rows.sweep(partial(_hessians, self.whitening, densities)) if densities else []
         return [_inverse(self.whitening.finish(total)) for total in totals]
 
     def _root(self, bread: Floats) -> Floats:

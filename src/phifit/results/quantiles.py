@@ -196,7 +196,7 @@ class Quantiles:
         return columns
 
     def plot(self, kind: str = "fit", **options: Any) -> Any:
-        """Draw the fan chart, or with "coefficients" each coefficient against the level; see `phifit.plot`."""
+        """Draw the fan chart, or with "coefficients" each against the level; see `phifit.plot`."""
         from phifit.display.plot import plot
 
         return plot(self, kind, **options)

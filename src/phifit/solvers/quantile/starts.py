@@ -41,7 +41,7 @@ def _shifted(coef: Floats, level: float | None, tau: float, search: Search) -> F
         order = np.argsort(residuals)
         # Where the fit's own level is known, the sample need only measure the way from there.
         wanted = (tau if level is None else share + tau - level) * total
-        shift = residuals[order[min(np.searchsorted(np.cumsum(weights[order]), wanted), order.size - 1)]]
+        shift = residuals[order[np.searchsorted(np.cumsum(weights[order[:-1]]), wanted)]]
         coef, residuals = np.r_[coef[0] + shift, coef[1:]], residuals - shift
     score = pilot.phi.transposed(weights * (tau - (residuals < 0))) @ search.factor.whiten
     agrees = score @ score <= variance * total * (score.size + AGREEMENT * sqrt(2 * score.size))

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from phifit.arrays import Floats, Ints
-from phifit.jit import add_product, add_unordered, address_of, floats_at, fma, helper, kernel
+from phifit.jit import add_product, add_unordered, address_of, floats_at, fma, helper, intrinsic, kernel
 from phifit.linalg.block import Block
 from phifit.linalg.hashing import uniform_at
 from phifit.linalg.rows import Rows
@@ -216,14 +215,15 @@ def _project(
 
     Meanwhile the tile at row `ahead` is fetched, a part at a time, so that memory and arithmetic overlap.
     """
-    parts, part = directions.shape[0] // 3 * ((at.size + 3) >> 2), np.int64(0)
+    across = (at.size + 3) >> 2
+    parts = directions.shape[0] // 3 * across
     for d in range(0, directions.shape[0], 3):
         out = floats_at(products + d * PITCH)
         for i in range(3 * _GAP):
             out[i] = 0.0
         for j in range(0, at.size, 4):
-            _fetch(panels, ahead, part, parts)
-            x, part = floats_at(tile + j * PITCH), part + 1
+            _fetch(panels, ahead, d // 3 * across + (j >> 2), parts)
+            x = floats_at(tile + j * PITCH)
             a, b, c = (
                 _four(directions, d, at, j),
                 _four(directions, d + 1, at, j),

@@ -45,7 +45,8 @@ def wide_simplex(
         distances = np.abs(residuals) / spreads
         if basis is not None:
             distances[basis] = -1.0
-        index, duals = np.sort(np.argpartition(distances, count)[:count]), tau - (residuals < 0)
+        index = np.sort(np.argpartition(distances, count)[:count])
+        duals: Floats = tau - (residuals < 0)
         duals[index] = 0.0
         rest, held = (
             linear + phi.transposed(weights * duals),
@@ -92,7 +93,7 @@ def _approach(
         pull = phi.transposed(weights * _smoothed_duals(residuals * ramps, tau)) + linear
         curvature = phi.take(band).gram(weights[band] * ramps[band])
         curvature.flat[:: width + 1] += DAMPING * curvature.trace() / width
-        direction = np.linalg.solve(curvature, pull)
+        direction: Floats = np.linalg.solve(curvature, pull)
         change = phi.times(direction)
         length = _length(residuals * ramps, change * ramps, weights * change, float(linear @ direction), tau)
         step, residuals = step + length * direction, residuals - length * change
