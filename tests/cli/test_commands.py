@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -225,3 +226,34 @@ def test_predict_says_what_it_predicts_and_where_it_extrapolates(run, tmp_path):
     assert "predictions are of log(y)" in told and '"x" is outside 1 to 3: lines 3, 5.' in told
     phifit.fit("Y ~ x", {"x": [-1, 2, 4], "y": [2, 4, 8]}).save("model.json")
     assert run("predict", "model.json", "new.csv").err == ""
+
+
+def test_files_are_written_though_nobody_reads_the_summary(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "phifit", "fit", LECTURE, "--save", tmp_path / "m.json"]
+    subprocess.run(command, stdout=writer, check=True)
+    os.close(writer)
+    assert phifit.load(tmp_path / "m.json").n == phifit.fit("y ~ x", LECTURE).n
+
+
+def test_output_is_utf8_whatever_the_code_page():
+    command = [sys.executable, "-m", "phifit", "fit", LECTURE, "--loss", "l1"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert "Σ|r|" in printed.decode()
+
+
+def test_the_shell_completes_values(run, monkeypatch):
+    for name, value in (
+        ("_PHIFIT_COMPLETE", "complete_bash"),
+        ("COMP_WORDS", "phifit fit a --loss l"),
+        ("COMP_CWORD", "4"),
+    ):
+        monkeypatch.setenv(name, value)
+    assert run().out.split() == ["l2", "l1", "linf"]
+
+
+def test_serial_numbers_do_not_pass_for_dates(run, tmp_path):
+    phifit.fit("y ~ t", {"t": ["2024-01-01", "2024-01-02", "2024-01-05"], "y": [2, 4, 8]}).save("model.json")
+    (tmp_path / "new.csv").write_text("t\n45293\n")
+    assert "holds numbers, but the fit had dates" in run("predict", "model.json", "new.csv", code=1).err

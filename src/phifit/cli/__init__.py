@@ -1,6 +1,7 @@
 """The command line. Results go to standard output, and all else to standard error."""
 
 import gc
+import io
 import sys
 import warnings
 
@@ -12,6 +13,9 @@ def main() -> None:
     from phifit.cli.app import app
     from phifit.errors import PhifitError, PhifitWarning
 
+    # Windows would give a redirected stream a code page, which has no Σ and few of the users' letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Whatever the library warns of is in the result's notes as well.
     warnings.simplefilter("ignore", PhifitWarning)
     try:

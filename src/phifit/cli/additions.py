@@ -71,7 +71,7 @@ def _remark_ranges(result: Any, batch: Batch, remarks: Remarks) -> None:
                 )
                 remarks.add(
                     f'The model is extrapolated where "{name}" is outside {ends[0]} to {ends[1]}',
-                    () if batch.chunk.file_lines is None else batch.chunk.lines()[outside],
+                    () if (lines := batch.chunk.lines()) is None else lines[outside],
                 )
 
 
@@ -84,6 +84,13 @@ def _numbers(batch: Batch, name: str) -> np.ndarray:
 def _inputs(design: Any, batch: Batch) -> Any:
     if isinstance(design, MatrixDesign):
         return np.column_stack([_numbers(batch, name) for name in design.inputs])
+    for name, column in design.types.items():
+        serial = column.kind == "date" and batch.types[name].kind == "number"
+        if serial and np.isfinite(batch.chunk.columns[name]).any():
+            raise DataError(
+                f'Column "{name}" holds numbers, but the fit had dates. Write it as dates; in a spreadsheet, '
+                "change the format of its cells."
+            )
     return _BatchTable(batch)
 
 

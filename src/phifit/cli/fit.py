@@ -10,7 +10,7 @@ import phifit
 from phifit.cli import options as shared
 from phifit.cli import words
 from phifit.cli.data import given, opened
-from phifit.cli.options import model, output
+from phifit.cli.options import model, offering, output
 from phifit.cli.output import check_outputs, deliver
 
 tuning = partial(
@@ -23,7 +23,11 @@ def fit(
     formula: shared.Formula = None,
     loss: Annotated[
         str | None,
-        model(metavar="WORD", help="l2 (default), l1, a quantile such as q0.9, linf, huber or mm."),
+        model(
+            metavar="WORD",
+            autocompletion=offering("l2 l1 linf huber mm"),
+            help="l2 (default), l1, a quantile such as q0.9, linf, huber or mm.",
+        ),
     ] = None,
     weights: shared.Weights = None,
     counts: shared.Counts = None,
@@ -34,14 +38,25 @@ def fit(
         ),
     ] = None,
     cluster: Annotated[str | None, model(metavar="COLUMN", help="Groups with correlated errors.")] = None,
-    penalty: Annotated[str | None, model(metavar="WORD", help="ridge, lasso or elastic_net.")] = None,
+    penalty: Annotated[
+        str | None,
+        model(
+            metavar="WORD",
+            autocompletion=offering("ridge lasso elastic_net"),
+            help="ridge, lasso or elastic_net.",
+        ),
+    ] = None,
     constraints: Annotated[
         list[str] | None, model(metavar="TEXT", help='Such as "x >= 0". May be repeated.')
     ] = None,
     quantiles: Annotated[str | None, model(metavar="LEVELS", help="Fit several: 0.1,0.5,0.9.")] = None,
     kernel: Annotated[
         str | None,
-        model(metavar="WORD", help="Kernel ridge with rbf, matern, laplacian, polynomial or linear."),
+        model(
+            metavar="WORD",
+            autocompletion=offering("rbf matern laplacian polynomial linear"),
+            help="Kernel ridge with rbf, matern, laplacian, polynomial or linear.",
+        ),
     ] = None,
     by: Annotated[str | None, model(metavar="COLUMN", help="One fit per group.")] = None,
     solver: Annotated[str | None, model(metavar="WORD", help="auto (default), gd or cvxpy.")] = None,
@@ -54,7 +69,12 @@ def fit(
     report: shared.Report = None,
     save: Annotated[Path | None, output(metavar="FILE", help="Save the model, for phifit predict.")] = None,
     equation: Annotated[
-        str | None, output(metavar="STYLE", help="Print it as text, latex, excel, python or sql.")
+        str | None,
+        output(
+            metavar="STYLE",
+            autocompletion=offering("text latex excel python sql"),
+            help="Print it as text, latex, excel, python or sql.",
+        ),
     ] = None,
     k: Annotated[
         float | None, tuning("--k", metavar="NUMBER", help="Huber's threshold. Default: 1.345.")

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,12 @@ model = partial(Option, rich_help_panel="Model", show_default=False)
 output = partial(Option, rich_help_panel="Output", show_default=False)
 reading = partial(Option, rich_help_panel="Reading the file", show_default=False)
 running = partial(Option, rich_help_panel="Running", show_default=False)
+
+
+def offering(words: str) -> Callable[[], list[str]]:
+    """The shell's completions for an option's value."""
+    return lambda: words.split()
+
 
 Data = Annotated[
     str,
@@ -39,7 +46,14 @@ Report = Annotated[Path | None, output(metavar="FILE", help="Write a self-contai
 Sheet = Annotated[str | None, reading(metavar="NAME", help="The sheet of a workbook.")]
 Separator = Annotated[str | None, reading(metavar="CHAR", help="What stands between cells.")]
 Decimal = Annotated[str | None, reading(metavar="CHAR", help='The decimal mark, "." or ",".')]
-Dates = Annotated[str | None, reading(metavar="ORDER", help="The order of a date's parts: dmy, mdy or ymd.")]
+Dates = Annotated[
+    str | None,
+    reading(
+        metavar="ORDER",
+        autocompletion=offering("dmy mdy ymd"),
+        help="The order of a date's parts: dmy, mdy or ymd.",
+    ),
+]
 Encoding = Annotated[str | None, reading(metavar="NAME", help="The text's encoding, such as cp1252.")]
 Header = Annotated[int | None, reading(metavar="LINE", help="The line that holds the names; 0 if none does.")]
 

@@ -76,9 +76,13 @@ def deliver(
     equations = {} if equation is None else {"equation": _equations(result, equation)}
     if as_json:
         values = result.to_dict() | equations
-        print(json.dumps(values | {"notes": list(map(reworded, values["notes"]))}, indent=2, allow_nan=False))
+        text = json.dumps(values | {"notes": list(map(reworded, values["notes"]))}, indent=2, allow_nan=False)
     else:
-        print(_summary(result), *map(_listed, equations.values()), sep="\n\n")
+        text = "\n\n".join([_summary(result), *map(_listed, equations.values())])
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # a reader such as head has seen enough, but the files are still wanted
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if save is not None:
         result.save(save)
     if plot is not None:

@@ -21,7 +21,14 @@ def predict(
             "--output", "-o", metavar="FILE", help=".csv, .tsv, .txt, .jsonl or .parquet. Default: print CSV."
         ),
     ] = None,
-    interval: Annotated[str | None, Option(metavar="KIND", help="confidence or prediction.")] = None,
+    interval: Annotated[
+        str | None,
+        Option(
+            metavar="KIND",
+            autocompletion=shared.offering("confidence prediction"),
+            help="confidence or prediction.",
+        ),
+    ] = None,
     level: Annotated[float | None, Option(metavar="NUMBER", help="Of the interval. Default: 0.95.")] = None,
     weights: Annotated[
         str | None,
