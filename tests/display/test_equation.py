@@ -30,6 +30,7 @@ def frame(n, seed, reach=1.0):
         "g": rng.choice(LEVELS, n),
         AWKWARD: rng.normal(size=n),
         "lambda": rng.normal(size=n),
+        "on": np.arange(n) % 3 == 0,
     }
     return pd.DataFrame(columns).assign(y=u**3 - u + columns["k"] / 10 + 0.1 * rng.normal(size=n))
 
@@ -70,6 +71,7 @@ RIGHTS = [
     "0 + C(k) + g:C(k)", "bs(t, 6)", "bs(x, 4)*C(k)", "bs(x, 2, degree=1):bs(z, 2, degree=2)", "rbf(t, 5)",
     "rbf(x, z, 5):z", "scale(t) + center(t)**2", "log(x) + sqrt(x) + abs(z) + log2(k) + log10(year)",
     "I(year/k) + I(-z**2) + I(2**-z) + I(x - (z - k)) + cos(x)", f"`{AWKWARD}` + lambda", "x + I(2*x) + x:z",
+    "C(on)*x", "on*x",
 ]  # fmt: skip
 
 

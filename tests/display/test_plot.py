@@ -207,6 +207,14 @@ def test_exact_fits_can_be_drawn(y, loss):
     assert len(clouds(fit.plot("diagnostics").axes[0])[0]) == len(y)
 
 
+def test_gross_outliers_do_not_flatten_the_other_residuals():
+    x = np.arange(30.0)
+    fit = phifit.fit(x, x + 0.01 * np.cos(x) + 50 * (x == 7), loss="mm")
+    ax = fit.plot("residuals")
+    assert ax.get_ylim()[1] < 0.05 and len(clouds(ax)[0]) == 30
+    assert any("up to 50" in text.get_text() for text in ax.texts)
+
+
 def test_coefficients_and_their_intervals():
     fit = phifit.fit("price ~ area + age", HOUSES)
     ax, table = fit.plot("coefficients", level=0.5), fit.table(0.5)[1:]

@@ -1,6 +1,5 @@
 """Where pictures are drawn, and the look that they share. Matplotlib's settings are read but never set."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
@@ -125,11 +124,6 @@ def legend(ax: Any, title: str | None = None, **options: Any) -> None:
 
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
-
-
-def ramp(count: int) -> Sequence[Any]:
-    """Colours for things in order, short of the yellow that fades on white."""
-    return list(matplotlib.colormaps["viridis"](np.linspace(0.0, 0.85, count)))
 
 
 def dots(count: int) -> dict[str, Any]:

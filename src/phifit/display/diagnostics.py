@@ -13,13 +13,17 @@ NAMED_ROWS, NAME_GAP = 5, (0.16, 0.06)
 #: A trend is a running median over this many windows, of which each needs enough rows to be steady.
 WINDOWS, TREND_ROWS = 12, 30
 COOK_CONTOURS = 0.5, 1.0
+#: Flagged rows this many times as far out as all others would flatten those. They are drawn at `EDGE` times.
+FAR, EDGE = 10.0, 2.0
+#: Below this part of the largest residual, the others are rounding errors and have no pattern to show.
+NEGLIGIBLE = 1e-9
 
 
 def residuals(ax: Any, points: Points) -> None:
     """A pattern here is something that the features have missed."""
     fitted, residual = points.figures["fitted"], points.figures["residual"]
     ax.axhline(0, **GUIDE)
-    _cloud(ax, points, fitted, residual)
+    _cloud(ax, points, fitted, residual, closer=True)
     _trend(ax, fitted[points.random], residual[points.random])
     name_axes(ax, "Fitted value", "Residual")
 
@@ -79,13 +83,19 @@ def leverage(ax: Any, points: Points, rank: int | None = None) -> None:
                 )
 
 
-def _cloud(ax: Any, points: Points, x: Floats, y: Floats) -> None:
-    flagged = points.flagged
+def _cloud(ax: Any, points: Points, x: Floats, y: Floats, closer: bool = False) -> None:
+    """`closer` brings flagged rows that are far out to the edge, so that the pattern of the rest shows."""
+    flagged, remarks = points.flagged, [points.remark]
+    reach, furthest = (np.abs(y[rows]).max(initial=0) for rows in (~flagged, flagged))
+    if closer and furthest > FAR * reach > NEGLIGIBLE * furthest:
+        y = y.clip(-EDGE * reach, EDGE * reach)
+        ax.margins(y=0.12)
+        remarks.append(f"Rows at the edge lie further out, up to {furthest:.3g}")
     ax.scatter(x, y, color=COLOURS[0], **dots(points.size))
     if flagged.any():
         ax.scatter(x[flagged], y[flagged], **rings(points.outliers))
     name_flagged(ax, points, x, y)
-    caption(ax, points.remark)
+    caption(ax, "; ".join(filter(None, remarks)))
 
 
 def name_flagged(ax: Any, points: Points, x: Floats, y: Floats) -> None:
@@ -102,7 +112,7 @@ def name_flagged(ax: Any, points: Points, x: Floats, y: Floats) -> None:
             taken.append(spot)
             shift, side = (-8, "right") if spot[0] > 0.75 else (8, "left")
             # Away from the fit, which would otherwise run through the name of a point that lies near it.
-            lift = 11 * np.sign(points.figures["residual"][at]) * (NAME_GAP[1] < spot[1] < 1 - NAME_GAP[1])
+            lift = 11 * np.sign(points.figures["residual"][at]) * (0.15 < spot[1] < 0.85)
             shift, side = (0, "center") if lift and 0.05 < spot[0] < 0.95 else (shift, side)
             place = {"xytext": (shift, lift), "textcoords": "offset points", "ha": side, "va": "center"}
             ax.annotate(points.place(at), (x[at], y[at]), fontsize="x-small", **place)

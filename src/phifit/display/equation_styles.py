@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from phifit.data.labels import label_key, number_label
 from phifit.data.source import ColumnType
+from phifit.data.values import BOOLEAN_LEVELS
 from phifit.errors import OptionError
 from phifit.formula.syntax import Node, number_text
 
@@ -156,6 +157,10 @@ def _are_numbers(labels: Sequence[str]) -> bool:
     return all(not isinstance(key := label_key(x), str) and number_label(key) == x for x in labels)
 
 
+def _are_truths(levels: Sequence[Node]) -> bool:
+    return {level.value for level in levels} <= set(BOOLEAN_LEVELS)
+
+
 class Python(_Code):
     functions: ClassVar[dict[str, str]] = {
         "from": "np.where({} >= {}, 1.0, 0.0)",
@@ -240,7 +245,14 @@ class Sql(_Code):
 
     def lookup(self, column: Node, levels: Sequence[Node], values: Sequence[Node]) -> str:
         pairs = zip(self.choices(levels), map(self.spell, values), strict=True)
-        return f"CASE {self.spell(column)} {' '.join(f'WHEN {a} THEN {b}' for a, b in pairs)} END"
+        cases, tested = " ".join(f"WHEN {a} THEN {b}" for a, b in pairs), self.spell(column)
+        if _are_truths(levels):  # a database may hold them as booleans, as 0 and 1, or as text
+            words = " ".join(
+                f"WHEN '{number}' THEN '{word}' WHEN '{word.lower()}' THEN '{word}'"
+                for number, word in enumerate(BOOLEAN_LEVELS)
+            )
+            tested = f"(CASE LOWER(CAST({tested} AS VARCHAR(5))) {words} END)"
+        return f"CASE {tested} {cases} END"
 
 
 class Excel(_Code):
@@ -290,6 +302,8 @@ class Excel(_Code):
     def lookup(self, column: Node, levels: Sequence[Node], values: Sequence[Node]) -> str:
         """EXACT, because = ignores letter case. An unknown level chooses number 0, which is an error."""
         test = "({}={})" if _are_numbers([level.value for level in levels]) else "EXACT({},{})"
+        if _are_truths(levels):  # a cell's TRUE is no text, but joins to one in capitals
+            test = '({}&""={})'
         tests = (test.format(self.spell(column), choice) for choice in self.choices(levels))
         position = "+".join(f"{number}*{each}" for number, each in enumerate(tests, 1))
         return f"CHOOSE({position},{','.join(map(self.spell, values))})"

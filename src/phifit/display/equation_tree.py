@@ -209,7 +209,7 @@ def power(base: Node, exponent: int) -> Node:
 
 def times(*factors: Node) -> Node:
     """A product, without its ones, and with its sign in front."""
-    negative, kept = False, []
+    negative, kept = False, list[Node]()
     for factor in factors:
         if factor.kind == "minus":
             negative, factor = not negative, factor.args[0]

@@ -52,7 +52,8 @@ def loaded_model(record: saved.Linear) -> Model:
     kept[list(record.redundant)] = False
     null = array_of(record.null, "null", width - int(kept.sum()), width).T
     require(np.isfinite(null).all(), "null is not finite")
-    return Model(basis, *((working, coef) if record.several else (working[0], coef[0])), kept, null)
+    outputs_kept = slice(None) if record.several else 0
+    return Model(basis, working[outputs_kept], coef[outputs_kept], kept, null)
 
 
 def saved_basis(basis: Basis) -> saved.Basis:

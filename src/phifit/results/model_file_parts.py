@@ -81,7 +81,7 @@ def loaded_penalty(record: saved.Penalty) -> Penalty:
 def saved_errors(errors: Covariance) -> saved.Covariance:
     root = errors.root
     roots = None if root is None else listed(root if root.ndim == 3 else root[None])
-    return saved.Covariance(errors.method, roots, listed(errors.df), bool(errors.testable), errors.notes)
+    return saved.Covariance(errors.method, roots, listed(errors.df), bool(errors.testable), errors.notes, errors.unmeasured)
 
 
 def loaded_errors(record: saved.Covariance, model: Model) -> Covariance:
@@ -89,7 +89,8 @@ def loaded_errors(record: saved.Covariance, model: Model) -> Covariance:
     if record.roots is not None:
         roots = array_of(record.roots, "roots", *np.atleast_2d(model.coef).shape, None)
         root = roots if model.coef.ndim > 1 else roots[0]
-    return Covariance(record.method, root, float(record.df), record.notes, record.testable)
+    require(all(at < model.basis.width for at in record.unmeasured), "unmeasured names no coefficient")
+    return Covariance(record.method, root, float(record.df), record.notes, record.testable, record.unmeasured)
 
 
 def saved_solution(solution: Solution) -> saved.Solution:

@@ -54,7 +54,7 @@ def _saved_fit(fit: Fit) -> saved.Fit:
         df_resid=counted(fit.df_resid),
         objective=listed(np.atleast_1d(fit.objective)),
         scale=None if fit.scale is None else listed(np.atleast_1d(fit.scale)),
-        errors=fit.errors and saved_errors(fit.errors),
+        errors=saved_errors(fit.errors) if fit.errors else None,
         solution=saved_solution(fit.solution),
         stats={name: counted(value) for name, value in stored.stats.items()},
         ranges=saved_ranges(stored.ranges),
@@ -64,6 +64,7 @@ def _saved_fit(fit: Fit) -> saved.Fit:
         constraints=fit.constraints,
         selection=fit.selection and saved_selection(fit.selection),
         pandas=fit.pandas,
+        weighted=fit.weighted,
     )
 
 
@@ -80,10 +81,11 @@ def _loaded_fit(record: saved.Fit) -> Fit:
         n=record.n,
         df_resid=record.df_resid,
         solution=loaded_solution(record.solution, model.basis.width),
-        errors=record.errors and loaded_errors(record.errors, model),
+        errors=loaded_errors(record.errors, model) if record.errors else None,
         fit_notes=record.notes,
         selection=record.selection and loaded_selection(record.selection),
         pandas=record.pandas,
+        weighted=record.weighted,
         stored=Stored(
             loaded_stats(record.stats, model), record.diagnostic_notes, loaded_ranges(record.ranges)
         ),
@@ -124,7 +126,7 @@ def _saved_kernel(fit: KernelFit) -> saved.KernelFit:
         solution=saved_solution(fit.solution),
         notes=fit.notes,
         ranges=saved_ranges(fit.ranges),
-        tuning=fit.tuning and saved_tuning(fit.tuning),
+        tuning=saved_tuning(fit.tuning) if fit.tuning else None,
         pandas=fit.pandas,
     )
 
@@ -155,7 +157,7 @@ def _loaded_kernel(record: saved.KernelFit) -> KernelFit:
         solution=loaded_solution(record.solution, basis.width),
         notes=record.notes,
         ranges=loaded_ranges(record.ranges),
-        tuning=record.tuning and loaded_tuning(record.tuning),
+        tuning=loaded_tuning(record.tuning) if record.tuning else None,
         pandas=record.pandas,
     )
 

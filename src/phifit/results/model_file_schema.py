@@ -36,30 +36,30 @@ class Header(Struct):
     version: Any = None
 
 
-class Input(Record):
+class Input(Record, frozen=True):
     name: str
     kind: Literal["number", "date", "label"]
 
 
-class Category(Record, tag_field="kind", tag="category"):
+class Category(Record, frozen=True, tag_field="kind", tag="category"):
     variable: Index
     levels: Annotated[Texts, Meta(min_length=1)]
     full: bool
 
 
-class Spline(Record, tag_field="kind", tag="spline"):
+class Spline(Record, frozen=True, tag_field="kind", tag="spline"):
     variable: Index
     knots: Annotated[tuple[float, ...], Meta(min_length=2)]
     degree: Annotated[int, Meta(ge=1)]
 
 
-class Rbf(Record, tag_field="kind", tag="rbf"):
+class Rbf(Record, frozen=True, tag_field="kind", tag="rbf"):
     variables: Annotated[tuple[Index, ...], Meta(min_length=1)]
     centres: Annotated[tuple[tuple[float, ...], ...], Meta(min_length=1)]
     widths: tuple[tuple[Positive, ...], ...]
 
 
-class Power(Record):
+class Power(Record, frozen=True):
     variable: Index
     exponent: Annotated[int, Meta(ge=1)] = 1
     centre: float = 0.0
@@ -67,18 +67,18 @@ class Power(Record):
     spread: Annotated[float, Meta(ge=0)] = 1.0
 
 
-class Product(Record):
+class Product(Record, frozen=True):
     powers: tuple[Power, ...] = ()
     families: tuple[Index, ...] = ()
 
 
-class Term(Record):
+class Term(Record, frozen=True):
     name: str
     start: Index
     stop: Index
 
 
-class FormulaDesign(Record, tag_field="kind", tag="formula"):
+class FormulaDesign(Record, frozen=True, tag_field="kind", tag="formula"):
     formula: str
     response_name: str
     response: str | None
@@ -92,21 +92,21 @@ class FormulaDesign(Record, tag_field="kind", tag="formula"):
     notes: Texts = ()
 
 
-class MatrixDesign(Record, tag_field="kind", tag="matrix"):
+class MatrixDesign(Record, frozen=True, tag_field="kind", tag="matrix"):
     intercept: bool
     names: Annotated[Texts, Meta(min_length=1)]
     entries_per_row: Index
     notes: Texts = ()
 
 
-class Basis(Record):
+class Basis(Record, frozen=True):
     design: FormulaDesign | MatrixDesign
     shift: list[float]
     scale: list[Positive]
     response_shift: Annotated[list[float], Meta(min_length=1)]
 
 
-class Linear(Record):
+class Linear(Record, frozen=True):
     """Both kinds of coefficient are outputs × columns. `several` keeps the leading axis of a lone output."""
 
     basis: Basis
@@ -117,7 +117,7 @@ class Linear(Record):
     null: Matrix = []
 
 
-class Loss(Record):
+class Loss(Record, frozen=True):
     name: Literal["l2", "l1", "quantile", "linf", "huber", "mm"]
     tau: float | None = None
     k: float | None = None
@@ -125,7 +125,7 @@ class Loss(Record):
     efficiency: float | None = None
 
 
-class Penalty(Record):
+class Penalty(Record, frozen=True):
     name: Literal["ridge", "lasso", "elastic_net"]
     strength: float
     l1_ratio: float
@@ -133,15 +133,16 @@ class Penalty(Record):
     factors: tuple[tuple[str, float], ...] = ()
 
 
-class Covariance(Record):
+class Covariance(Record, frozen=True):
     method: str
     roots: list[Matrix] | None
     df: Number
     testable: bool
     notes: Texts = ()
+    unmeasured: tuple[Count, ...] = ()
 
 
-class Solution(Record):
+class Solution(Record, frozen=True):
     method: str
     iterations: Count
     sweeps: Count
@@ -151,7 +152,7 @@ class Solution(Record):
     history: Matrix | None = None
 
 
-class Curve(Record):
+class Curve(Record, frozen=True):
     name: str
     kind: Literal["degree", "centres", "knots", "strength"]
     values: Annotated[tuple[int | float, ...], Meta(min_length=1)]
@@ -161,14 +162,14 @@ class Curve(Record):
     rule: str
 
 
-class Selection(Record):
+class Selection(Record, frozen=True):
     curves: tuple[Curve, ...]
     folds: Count
     score: str
     notes: Texts = ()
 
 
-class Fit(Record, tag_field="kind", tag="fit"):
+class Fit(Record, frozen=True, tag_field="kind", tag="fit"):
     formula: str | None
     loss: Loss
     model: Linear
@@ -186,15 +187,16 @@ class Fit(Record, tag_field="kind", tag="fit"):
     constraints: Texts = ()
     selection: Selection | None = None
     pandas: bool = False
+    weighted: bool = False
 
 
-class Quantiles(Record, tag_field="kind", tag="quantiles"):
+class Quantiles(Record, frozen=True, tag_field="kind", tag="quantiles"):
     fits: Annotated[tuple[Fit, ...], Meta(min_length=1)]
     rearrange: bool
     notes: Texts = ()
 
 
-class Tuning(Record):
+class Tuning(Record, frozen=True):
     tuned: tuple[Literal["bandwidth", "strength"], ...]
     rows: Count
     bandwidths: Vector
@@ -204,7 +206,7 @@ class Tuning(Record):
     score: Number
 
 
-class KernelFit(Record, tag_field="kind", tag="kernel"):
+class KernelFit(Record, frozen=True, tag_field="kind", tag="kernel"):
     formula: str | None
     basis: Basis
     input_shift: list[float]
@@ -227,7 +229,7 @@ class KernelFit(Record, tag_field="kind", tag="kernel"):
     pandas: bool = False
 
 
-class Stack(Record):
+class Stack(Record, frozen=True):
     design: FormulaDesign | MatrixDesign
     members: tuple[Index, ...]
     shift: Matrix
@@ -235,7 +237,7 @@ class Stack(Record):
     working: Matrix
 
 
-class Groups(Record, tag_field="kind", tag="groups"):
+class Groups(Record, frozen=True, tag_field="kind", tag="groups"):
     formula: str | None
     loss: Loss
     by: str
@@ -254,7 +256,7 @@ class Groups(Record, tag_field="kind", tag="groups"):
 Result: TypeAlias = Fit | Quantiles | KernelFit | Groups
 
 
-class File(Record):
+class File(Record, frozen=True):
     format: str
     version: int
     written_by: str
