@@ -67,7 +67,8 @@ def robustness_weights(loss: Loss, estimate: Estimate, block: Block) -> Floats:
         return np.ones(block.size)
     rho = _rho(loss)
     weights: Floats = rho.terms(scaled_residuals(estimate.coef, estimate.scale, block))[3]
-    return weights / float(rho.terms(np.zeros(1))[3, 0])
+    weights /= rho.terms(np.zeros(1))[3]
+    return weights
 
 
 def _rho(loss: Loss) -> Rho:

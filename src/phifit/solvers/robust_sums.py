@@ -116,8 +116,8 @@ def _sums(rho: Rho, frame: Frame, coef: Floats, scale: float, damping: float, bl
     weights, counts = (
         _ONES if values is None else vector(values) for values in (block.weights, block.counts)
     )
-    rows = block.panels, block.centre, block.size, weights, counts
-    dense_sums(*settings, *rows, vector(coef), float(scale), room, totals, out)
+    inputs = *settings, block.panels, block.centre, block.size, weights, counts, vector(coef), float(scale)
+    dense_sums(*inputs, room, totals, out)
     at, sizes = slice(block.width) if frame.at is None else frame.at, out.diagonal()[: block.width + 1]
     return Sums._make([*totals.tolist(), out[side, at], out[side + 1, at], out[at][:, at], sizes])
 
