@@ -62,7 +62,7 @@ def robust_errors(problem: Problem, estimate: Estimate, method: str = "auto") ->
 def robustness_weights(loss: Loss, estimate: Estimate, block: Block) -> Floats:
     """How much each row counts in the fit: 1 on it, and falling towards 0 with the residual."""
     if isinstance(plane := estimate.detail, Plane):
-        return 1.0 - plane.misses(block)
+        return np.where(plane.misses(block), 0.0, 1.0)
     if not estimate.scale > 0:
         return np.ones(block.size)
     rho = _rho(loss)
