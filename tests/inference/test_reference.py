@@ -60,7 +60,9 @@ def test_intervals(case):
     fit, new = fitted(case), pl.DataFrame([point["at"] for point in case["predict"]], strict=False)
     for kind, key in ("confidence", "conf_95"), ("prediction", "pred_95"):
         expected = [[point["fit"], *point[key]] for point in case["predict"]]
-        assert_allclose(fit.interval(new, kind).to_numpy(), expected, RTOL)
+        assert_allclose(
+            fit.interval(new, kind, weights=1 if kind == "prediction" else None).to_numpy(), expected, RTOL
+        )
 
 
 @pytest.mark.parametrize("case", having("leverage"))

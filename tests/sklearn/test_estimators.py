@@ -215,4 +215,18 @@ def test_bad_settings_are_refused(transformer):
 def test_without_scikit_learn_the_error_says_how_to_install_it():
     script = "import sys; sys.modules['sklearn'] = None; import phifit.sklearn"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert 'pip install "phifit[sklearn]"' in done.stderr
+    assert "pip install scikit-learn" in done.stderr
+
+
+@pytest.mark.parametrize("loss", ["l2", "l1", "huber", "mm"])
+def test_weights_may_sum_to_one(loss):
+    X, y = data()
+    weights = np.random.default_rng(1).uniform(0.2, 3, len(y))
+    shares = Regressor(loss).fit(X, y, weights / weights.sum())
+    counted = phifit.fit(X, y, loss=loss, counts=weights / weights.mean())
+    np.testing.assert_allclose(shares.coef_, counted.coef[1:], 1e-7)
+
+
+def test_text_is_refused_with_a_remedy():
+    with pytest.raises(PhifitError, match="Encode categories"):
+        Regressor().fit(pd.DataFrame({"a": [1, 2, 3], "g": list("pqp")}), [1, 2, 4])

@@ -87,8 +87,8 @@ class Kernel:
         """The values, as centres × points."""
         if self._is_wide(points):
             out = centres.T @ points
-            norms = (np.einsum("ij,ij->j", x, x) for x in (centres, points))
-            _from_products(*self._form, _packed(centres), _packed(points), *norms, out)
+            left, right = (np.einsum("ij,ij->j", x, x) for x in (centres, points))
+            _from_products(*self._form, _packed(centres), _packed(points), left, right, out)
             return out
         out = np.empty((centres.shape[1], points.shape[1]))
         self._run(centres, points, out, _NO_VECTOR, _NO_VECTOR, _NO_VECTOR, _NO_VECTOR)

@@ -12,15 +12,16 @@ from zlib import crc32
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import EPS, Floats, Ints
 from phifit.errors import DataError, SolverError
 from phifit.inference.clusters import cluster_notes
 from phifit.inference.errors import Covariance
-from phifit.inference.sandwich import lone_rows_note, unless_vanished
+from phifit.inference.sandwich import lone_rows_note
 from phifit.inference.whitened import Whitening, leverages, narrowed, scaled
-from phifit.linalg.block import Block
+from phifit.jit import kernel
+from phifit.linalg.block import Block, vector
 from phifit.linalg.factor import Factor
-from phifit.linalg.hashing import stream, uniform
+from phifit.linalg.hashing import stream, uniform_at
 from phifit.linalg.keys import Keyed, numbered, sum_by_key
 from phifit.linalg.rows import Rows
 from phifit.solvers.choose import solve
@@ -34,6 +35,10 @@ SWEPT_CELLS = 1 << 21
 FAILED_SHARE = 0.05
 #: Replicates whose spread is below this share of the least-squares one differ by rounding alone.
 STUCK = 1e-9
+#: So do those whose spread is below this share of y, which is what an exact fit leaves.
+ROUNDING = 16 * EPS
+#: Up to this many columns, each row's products are formed once and serve every replicate.
+PRODUCT_COLUMNS = 48
 
 
 def bootstrap(problem: Problem, estimate: Estimate, response: int = 0) -> Covariance:
@@ -44,7 +49,7 @@ def bootstrap(problem: Problem, estimate: Estimate, response: int = 0) -> Covari
     df, inflation, notes = _small_sample(rows, rank)
     if df <= 0:
         return Covariance("bootstrap", None, 0, notes)
-    keys = [stream(problem.seed, f"bootstrap {number}") for number in range(REPLICATES)]
+    keys = np.array([stream(problem.seed, f"bootstrap {number}") for number in range(REPLICATES)], np.int64)
     if linear and factor is not None:
         moves = _least_squares_moves(rows, factor, np.atleast_2d(estimate.coef)[response], response, keys)
     else:
@@ -76,13 +81,19 @@ def _checked(errors: Covariance, rows: Rows, factor: Factor, response: int) -> C
     """Say where reweighting cannot move a coefficient."""
     assert errors.root is not None
     scale = float(np.sqrt(max(factor.rss[response], 0.0) / (rows.census.n - factor.rank)))
-    if (np.abs(errors.root).max(axis=1) <= STUCK * scale * np.abs(factor.whiten).max(axis=1)).all():
-        note = "There are no standard errors, since every bootstrap fit is the same, as happens with ties."
+    size = np.sqrt(factor.gram.diagonal()[rows.width + response] / rows.census.n)
+    size += abs(rows.basis.response_shift[response]) * np.sqrt(rows.census.mass / rows.census.n)
+    least = max(STUCK * scale, ROUNDING * size) * np.abs(factor.whiten).max(axis=1)
+    if (np.abs(errors.root).max(axis=1) <= least).all():
+        note = (
+            "There are no standard errors, since every bootstrap fit is the same, as happens with ties "
+            "or an exact fit."
+        )
         return replace(errors, root=None, notes=(note,))
     if lone := rows.sweep(partial(_lone_rows, factor.whiten)):
         note = lone_rows_note(lone, "The errors of the coefficients that it decides are too small.")
         errors = replace(errors, notes=(*errors.notes, note))
-    return errors if rows.weighting.cluster is None else unless_vanished(errors, rows, factor, scale)
+    return errors
 
 
 def _lone_rows(whiten: Floats, block: Block) -> int:
@@ -90,7 +101,7 @@ def _lone_rows(whiten: Floats, block: Block) -> int:
 
 
 class _Draws:
-    """The random counts of one block's rows."""
+    """The random counts of one block's rows, as replicates × rows."""
 
     def __init__(self, block: Block, cluster: str | None) -> None:
         self.counts, self.index = block.counts, None
@@ -105,11 +116,11 @@ class _Draws:
                 [crc32(str(key).encode(errors="replace")) for key in keys.spelt()], np.int64
             )
 
-    def __call__(self, key: int) -> Floats:
-        chance = uniform(self.units, key)
-        draws, counts = -np.log(chance), self.counts
+    def __call__(self, keys: Ints) -> Floats:
+        draws, counts = self._chances(keys), self.counts
+        np.negative(np.log(draws, out=draws), out=draws)
         if self.index is not None:
-            return scaled(draws[self.index], counts)
+            return scaled(draws[:, self.index], counts)
         if counts is None:
             return draws
         # The copies of a row draw on their own, so their sum has the count as its mean and its variance.
@@ -117,24 +128,38 @@ class _Draws:
         if (fractional := counts < 1).any():
             from scipy.special import gammaincinv
 
-            draws[fractional] = gammaincinv(counts[fractional], chance[fractional])
+            draws[:, fractional] = gammaincinv(counts[fractional], self._chances(keys)[:, fractional])
         return draws
 
-    def present(self, key: int) -> Floats:
+    def present(self, keys: Ints) -> Floats:
         """1 for the rows that a resample holds at least once, and 0 for the others."""
-        chance = uniform(self.units, key)
+        chance = self._chances(keys)
         if self.index is not None:
-            return (chance[self.index] > np.exp(-1)).astype(float)
+            return (chance[:, self.index] > np.exp(-1)).astype(float)
         return (chance > np.exp(-1 if self.counts is None else -self.counts)).astype(float)
 
+    def _chances(self, keys: Ints) -> Floats:
+        out = np.empty((keys.size, self.units.size))
+        _fill(np.ascontiguousarray(self.units, np.int64), keys, out)
+        return out
 
-def _refitted_moves(problem: Problem, estimate: Estimate, keys: list[int]) -> Floats:
+
+@kernel
+def _fill(units: Ints, keys: Ints, out: Floats) -> None:
+    for k in range(keys.size):
+        for i in range(units.size):
+            out[k, i] = uniform_at(units[i], keys[k])
+
+
+def _refitted_moves(problem: Problem, estimate: Estimate, keys: Ints) -> Floats:
     """The change of the coefficients in each replicate that can be solved and loses no column."""
     rows, moves = problem.rows, []
     # No weight moves the largest residual, so a minimax fit is resampled instead.
     draw = _Draws.present if problem.loss.family == "linf" else _Draws.__call__
-    for key in keys:
+    for key in keys[:, None]:
         replicate = rows.mapped(partial(_redrawn, draw, rows.weighting.cluster, key))
+        if problem.loss.family == "linf" and replicate.census.size == 0:
+            continue
         try:
             found = _refit(replace(problem, rows=replicate, solver="auto"), estimate)
         except (DataError, SolverError):
@@ -161,29 +186,47 @@ def _refit(problem: Problem, start: Estimate) -> Estimate:
     return solve(problem)
 
 
-def _redrawn(draw: Callable[[_Draws, int], Floats], cluster: str | None, key: int, block: Block) -> Block:
-    return block.reweighted(block.weights, draw(_Draws(block, cluster), key))
+def _redrawn(draw: Callable[[_Draws, Ints], Floats], cluster: str | None, key: Ints, block: Block) -> Block:
+    return block.reweighted(block.weights, vector(draw(_Draws(block, cluster), key)[0]))
 
 
-def _least_squares_moves(rows: Rows, factor: Factor, coef: Floats, response: int, keys: list[int]) -> Floats:
+def _least_squares_moves(rows: Rows, factor: Factor, coef: Floats, response: int, keys: Ints) -> Floats:
     """Each replicate's optimum is one Newton step from the fit's, so many share a sweep."""
-    whitening, moves = Whitening.of(factor, rows.basis.design.dense_width), []
-    batch = max(1, SWEPT_CELLS // rows.width**2)
-    for start in range(0, len(keys), batch):
-        sums = partial(_replicate_sums, whitening, coef, response, rows.weighting.cluster)
-        grams, gradients = rows.sweep(partial(sums, keys[start : start + batch]))
-        steps = np.linalg.solve(whitening.finish(grams), (gradients @ factor.whiten)[:, :, None])
-        moves.append(steps[:, :, 0] @ factor.whiten.T)
+    whiten, cluster, dense = factor.whiten, rows.weighting.cluster, rows.basis.design.dense_width
+    if rows.width <= PRODUCT_COLUMNS:
+        upper = np.triu_indices(factor.rank + 1)
+        products = partial(_product_sums, whiten, coef, response, cluster, keys)
+        sums = np.empty((keys.size, factor.rank + 1, factor.rank + 1))
+        sums[:, upper[0], upper[1]] = sums[:, upper[1], upper[0]] = rows.costing(
+            (upper[0].size + keys.size) // 2
+        ).sweep(products)
+        return np.linalg.solve(sums[:, :-1, :-1], sums[:, :-1, -1:])[:, :, 0] @ whiten.T
+    whitening, moves, batch = Whitening.of(factor, dense), [], max(1, SWEPT_CELLS // rows.width**2)
+    for start in range(0, keys.size, batch):
+        some = keys[start : start + batch]
+        grams, gradients = rows.sweep(partial(_replicate_sums, whitening, coef, response, cluster, some))
+        steps = np.linalg.solve(whitening.finish(grams), (gradients @ whiten)[:, :, None])
+        moves.append(steps[:, :, 0] @ whiten.T)
     return np.concatenate(moves)
 
 
+def _product_sums(
+    whiten: Floats, coef: Floats, response: int, cluster: str | None, keys: Ints, block: Block
+) -> Floats:
+    """The upper triangle of each replicate's Gram matrix of [Φ·whiten | residual], by one matrix product."""
+    columns = np.vstack([block.product(whiten).T, block.residuals(coef, response)])
+    weighted = scaled(columns, block.weights)
+    products = np.concatenate([weighted[j] * columns[j:] for j in range(len(columns))])
+    return _Draws(block, cluster)(keys) @ products.T
+
+
 def _replicate_sums(
-    whitening: Whitening, coef: Floats, response: int, cluster: str | None, keys: list[int], block: Block
+    whitening: Whitening, coef: Floats, response: int, cluster: str | None, keys: Ints, block: Block
 ) -> tuple[Floats, Floats]:
     residuals, draws = block.residuals(coef, response), _Draws(block, cluster)
     grams, gradients = [], []
-    for key in keys:
-        mass = scaled(draws(key), block.weights)
+    for key in keys[:, None]:
+        mass = scaled(draws(key)[0], block.weights)
         grams.append(whitening.gram(block, mass))
         gradients.append(block.transposed(mass * residuals))
     return np.array(grams), np.array(gradients)

@@ -6,6 +6,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError
+from phifit.inference.hypotheses import orthonormal, to_user
 from phifit.inference.whitened import triangular
 from phifit.linalg.factor import Factor
 
@@ -26,13 +27,18 @@ def inflation_factors(model: "Model", factor: Factor | None, by: str) -> dict[st
         )
     design, first = model.basis.design, int(model.basis.design.intercept)
     slopes = first + np.flatnonzero(model.kept[first:])
-    # The slopes' covariance, upperᵀ·upper, is the inverse of their centred Gram matrix, lowerᵀ·lower.
-    root = model.user_directions(factor.whiten)[slopes]
-    upper = triangular((root / np.hypot.reduce(root, axis=1, initial=0.0)[:, None]).T)
-    lower = np.linalg.inv(upper).T
     singles = [(design.names[j], j, j + 1) for j in range(first, len(design.names))]
     terms = singles if by == "column" else design.terms
     members = [slice(*np.searchsorted(slopes, [start, stop])) for _, start, stop in terms]
+    # Mixing a term's own columns changes no factor, so each term is taken in the form that keeps its digits.
+    rows = to_user(model)[slopes]
+    for at in members:
+        if at.stop - at.start > 1:
+            rows[at] = orthonormal(rows[at])[0]
+    # The slopes' covariance, upperᵀ·upper, is the inverse of their centred Gram matrix, lowerᵀ·lower.
+    root = rows @ factor.whiten
+    upper = triangular((root / np.hypot.reduce(root, axis=1, initial=0.0)[:, None]).T)
+    lower = np.linalg.inv(upper).T
     return {
         "term": [name for name, _, _ in terms],
         "df": np.array([at.stop - at.start for at in members], np.int64),

@@ -22,6 +22,7 @@ _INDEPENDENT_ROWS = ("classical", "HC0", "HC1", "HC2", "HC3", "iid")
 _SPELLING = {name.lower(): name for names in (*METHODS.values(), ("auto", "bootstrap")) for name in names}
 
 NO_SPARE_ROWS = "There are no standard errors, since no rows are left over to measure the spread."
+_EXACT = "The fit passes exactly through every row, so its standard errors are 0 and it has no tests."
 _SHRUNK = "a penalty biases the coefficients"
 _EXTREME = "a minimax fit rests on a few extreme rows"
 
@@ -126,35 +127,57 @@ def _withheld(method: str, reason: str) -> Covariance:
 
 
 def _by_method(problem: Problem, estimate: Estimate, method: str) -> Covariance:
-    family, responses = problem.loss.family, problem.rows.responses
-    if family == "quantile" and method != "bootstrap":
-        from phifit.inference.quantile_errors import quantile_errors
-
-        return quantile_errors(problem, estimate, method)
-    if family != "l2" and method != "bootstrap":
-        from phifit.inference.robust_errors import robust_errors
-
-        return robust_errors(problem, estimate, method)
-    if responses == 1:
+    if (responses := problem.rows.responses) == 1:
         return _of_response(problem, estimate, method, 0)
     each = [_of_response(problem, estimate, method, response) for response in range(responses)]
-    withheld = [errors for errors in each if errors.root is None]
-    return withheld[0] if withheld else replace(each[0], root=np.array([errors.root for errors in each]))
+    if withheld := [errors for errors in each if errors.root is None]:
+        return withheld[0]
+    roots = [errors.root for errors in each if errors.root is not None]
+    width = max(root.shape[1] for root in roots)
+    return Covariance(
+        method,
+        np.array([np.pad(root, ((0, 0), (0, width - root.shape[1]))) for root in roots]),
+        min(errors.df for errors in each),
+        tuple(dict.fromkeys(note for errors in each for note in errors.notes)),
+        unmeasured=tuple(sorted({at for errors in each for at in errors.unmeasured})),
+    )
 
 
 def _of_response(problem: Problem, estimate: Estimate, method: str, response: int) -> Covariance:
+    rows, factor = problem.rows, estimate.factor
+    scale = estimate.scale if rows.responses == 1 else float(estimate.scale[response])
+    regular = factor is not None and problem.penalty is None and not problem.constraints
+    if regular and factor is not None and problem.loss.family == "l2" and scale == 0:
+        note = _EXACT if rows.responses == 1 else f"Response {response}: {_EXACT}"
+        return Covariance(method, np.zeros((rows.width, 1)), rows.census.n - factor.rank, (note,))
+    errors = _computed(problem, estimate, method, response, scale)
+    if regular and factor is not None and errors.root is not None and rows.weighting.cluster is not None:
+        from phifit.inference.sandwich import checked_by_design
+
+        return checked_by_design(errors, rows, factor, response)
+    return errors
+
+
+def _computed(problem: Problem, estimate: Estimate, method: str, response: int, scale: float) -> Covariance:
     if method == "bootstrap":
         from phifit.inference.bootstrap import bootstrap
 
         return bootstrap(problem, estimate, response)
-    rows, factor, coef, scale = problem.rows, estimate.factor, estimate.coef, estimate.scale
+    if problem.loss.family == "quantile":
+        from phifit.inference.quantile_errors import quantile_errors
+
+        return quantile_errors(problem, estimate, method)
+    if problem.loss.family != "l2":
+        from phifit.inference.robust_errors import robust_errors
+
+        return robust_errors(problem, estimate, method)
+    rows, factor = problem.rows, estimate.factor
     assert factor is not None
-    if rows.responses > 1:
-        coef, scale = coef[response], float(scale[response])
     if method == "classical":
         return Covariance(method, factor.whiten * scale, rows.census.n - factor.rank)
+    coef = np.atleast_2d(estimate.coef)[response]
     from phifit.inference import sandwich
 
     if method == "CR1":
-        return sandwich.clustered_errors(rows, factor, coef, scale, response)
+        return sandwich.clustered_errors(rows, factor, coef, response)
     return sandwich.unequal_spread_errors(rows, factor, coef, scale, response, method)

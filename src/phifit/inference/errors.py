@@ -12,7 +12,8 @@ class Covariance:
     `root` has a row per column of Φ, and a leading axis if there are several responses. It is None
     where the method degenerates, and `notes` then says why. Intervals use Student's t with `df`
     degrees of freedom, which are infinite for the normal distribution. Where the estimate is biased
-    or far from normal, the errors only describe its spread and are not `testable`.
+    or far from normal, the errors only describe its spread and are not `testable`. `unmeasured`
+    lists the user's coefficients whose variance is zero by construction, so that they have no error.
     """
 
     method: str
@@ -20,3 +21,4 @@ class Covariance:
     df: float
     notes: tuple[str, ...] = ()
     testable: bool = True
+    unmeasured: tuple[int, ...] = ()

@@ -15,6 +15,7 @@ from phifit.solvers.estimate import Estimate, Problem
 
 if TYPE_CHECKING:
     from phifit.results.fit import Fit
+    from phifit.results.model import Model
 
 #: A singular value of rows of unit length below this is rounding.
 SINGULAR = 1e-11
@@ -36,19 +37,44 @@ class Test:
 
 def linear_test(fit: "Fit", hypotheses: Sequence[str]) -> Test:
     """The joint test that all the equations hold."""
+    from scipy.linalg import solve_triangular
+
     if fit.coef.ndim > 1:
         raise OptionError("Tests are for one response at a time. Fit that column of y alone.")
     if (reason := why_untestable(fit.errors, fit.loss, fit.penalty)) is not None:
         raise OptionError(reason)
     assert fit.errors is not None and fit.errors.root is not None
     matrix, limits = _independent(*_equations(fit, hypotheses))
-    root, coef = np.nan_to_num(fit.model.user_directions(fit.errors.root)), np.nan_to_num(fit.coef)
-    if (test := wald_test(matrix @ coef - limits, matrix @ root, fit.errors.df)) is None:
+    if blind := [fit.names[j] for j in fit.errors.unmeasured if matrix[:, j].any()]:
+        raise OptionError(f"There is no standard error for {quoted(blind)}, and so no test. Name the others.")
+    model = fit.model
+    turn, upper = orthonormal(matrix @ to_user(model))
+    # The user's coefficients are linear in the working ones, but for the shift of y in the intercept.
+    limits = limits - matrix[:, 0] * model.basis.response_shift[0]
+    distances = turn @ model.working - solve_triangular(upper, limits, trans="T")
+    if (test := wald_test(distances, turn @ fit.errors.root, fit.errors.df)) is None:
         raise OptionError(
             f"{quoted(hypotheses)} cannot be tested: the covariance has no variance in some direction, as "
             "with few clusters or an exact fit. Test fewer coefficients at once."
         )
     return test
+
+
+def to_user(model: "Model") -> Floats:
+    """Each of the user's coefficients as a combination of the working ones; zeros if it is redundant."""
+    return np.nan_to_num(model.user_directions(np.diag(model.kept.astype(float))))
+
+
+def orthonormal(rows: Floats) -> tuple[Floats, Floats]:
+    """Combinations of the working coefficients as upperᵀ·turn, where the rows of `turn` are orthonormal.
+
+    In the user's units, the coefficients of the powers of a timestamp are all but one and the same
+    combination. Leaving out the columns that take no part keeps a whole term's span exact all the same.
+    """
+    used, turn = rows.any(axis=0), np.zeros_like(rows)
+    basis, upper = np.linalg.qr(rows[:, used].T)
+    turn[:, used] = basis.T
+    return turn, upper
 
 
 def wald_test(distances: Floats, root: Floats, df: float) -> Test | None:
@@ -82,9 +108,13 @@ def _equations(fit: "Fit", hypotheses: Sequence[str]) -> tuple[Floats, Floats]:
         raise OptionError(f'The hypotheses are {hypotheses!r}. Give one or more like "a = b" or "x = 0".')
     try:
         texts = [text if any(sign in text for sign in "=<>≤≥") else f"{text} = 0" for text in hypotheses]
-        equations = read_constraints(texts, fit.model.basis.design)
+        equations = list(read_constraints(texts, fit.model.basis.design))
     except OptionError as error:
         raise OptionError(str(error).replace("he constraint ", "he hypothesis ")) from None
+    # A term's name stands for those of its coefficients that were estimated.
+    estimated = [one for one in equations if one.limit or fit.model.kept[list(one.multipliers)].any()]
+    testable = {one.text for one in estimated}
+    equations = [*estimated, *(one for one in equations if one.text not in testable)]
     for equation in equations:
         if not equation.equal:
             raise OptionError(f'The hypothesis "{equation.text}" is one-sided. Write it with "=".')

@@ -14,12 +14,17 @@ from phifit.errors import DataError, OptionError, suggestion
 from phifit.inference.covariance import why_untestable
 from phifit.inference.distributions import t_multiplier
 from phifit.linalg.block import Block
+from phifit.warning import warn
 
 if TYPE_CHECKING:
     from phifit.results.fit import Fit
     from phifit.results.model import Model
 
 KINDS = ("confidence", "prediction")
+UNIT_WEIGHT = (
+    "This fit has weights, so the spread of a new reading depends on its own weight, which was taken to be 1. "
+    "Give the new readings' weights, on the scale of the fit's."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +35,15 @@ class Band:
     root: Floats
     multiplier: float
     noise: float | None
+    weighted: bool
 
     def of(self, new: Any, weights: Any = None) -> Floats:
         """Rows × (fit, lower, upper). `weights` is a number, an array or a column's name."""
         if isinstance(weights, str):
             weights = _named_weights(weights, new)
+        if weights is None and self.weighted and self.noise is not None:
+            warn(UNIT_WEIGHT)
         return self._ends(self.model.basis.evaluate(self._fit_and_error, new), weights)
-
-    def of_chunk(self, chunk: Chunk, weights: Any = None) -> Floats:
-        """As `of`, for one chunk."""
-        return self._ends(self.model.basis.evaluate_chunk(self._fit_and_error, chunk), weights)
 
     def _fit_and_error(self, block: Block) -> Floats:
         return np.column_stack([self.model.fitted(block), np.sqrt(block.squared_norms(self.root))])
@@ -61,9 +65,8 @@ def band(fit: "Fit", kind: str, level: float) -> Band:
         raise OptionError(reason)
     assert fit.errors is not None and fit.errors.root is not None
     root = np.ascontiguousarray(fit.errors.root)
-    return Band(
-        fit.model, root, t_multiplier(level, fit.errors.df), fit.scale if kind == "prediction" else None
-    )
+    noise = fit.scale if kind == "prediction" else None
+    return Band(fit.model, root, t_multiplier(level, fit.errors.df), noise, fit.weighted)
 
 
 def why_no_band(fit: "Fit", kind: str) -> str | None:

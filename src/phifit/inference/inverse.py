@@ -5,6 +5,7 @@ a straight line that is Fieller's (1954) interval; it is infinite where the slop
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -172,7 +173,7 @@ def _interval(ends: Band, span: tuple[float, float], y: Floats, x: Floats, weigh
     """Walk out from each root, in growing steps, until its y leaves the band."""
     if isinstance(weights, str):
         raise OptionError(f'weights="{weights}" names a column, but y has no names. Pass the values.')
-    at_root = ends.of(x, weights)
+    at_root, ends = ends.of(x, weights), replace(ends, weighted=False)
     each = None if weights is None else np.broadcast_to(np.asarray(weights, float).ravel(), y.shape)
     rows, width = np.flatnonzero(~np.isnan(at_root[:, 2])), span[1] - span[0]
 

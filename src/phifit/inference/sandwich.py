@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.inference.clusters import cluster_covariance, cluster_sums
+from phifit.inference.clusters import cluster_covariance, cluster_sums, without_vanished
 from phifit.inference.errors import Covariance
 from phifit.inference.whitened import Whitening, leverages, scaled, square_root, weighted_residuals
 from phifit.linalg.block import Block
@@ -18,20 +18,18 @@ from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 
 _LEVERAGE_POWER = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
-#: A clustered error this far below the classical one is what rounding leaves of sums that must vanish.
-VANISHED = 1e-8
 
 
 def unequal_spread_errors(
     rows: Rows, factor: Factor, coef: Floats, scale: float, response: int, method: str
 ) -> Covariance:
-    """HC0 to HC3 for one response."""
-    n, unit = rows.census.n, scale or 1.0
+    """HC0 to HC3 for one response, whose `scale` is positive."""
+    n = rows.census.n
     whitening = Whitening.of(factor, rows.basis.design.dense_width)
     total, lone = rows.sweep(partial(_meat, whitening, coef, response, scale, _LEVERAGE_POWER[method]))
     if method == "HC1":
         total = total * (n / (n - factor.rank))
-    root = factor.whiten @ square_root(whitening.finish(total)) * unit
+    root = factor.whiten @ square_root(whitening.finish(total)) * scale
     notes = (lone_rows_note(lone, "The errors take the average spread in its place."),) if lone else ()
     return Covariance(method, root, n - factor.rank, notes)
 
@@ -44,28 +42,27 @@ def lone_rows_note(count: int, consequence: str) -> str:
     )
 
 
-def clustered_errors(rows: Rows, factor: Factor, coef: Floats, scale: float, response: int) -> Covariance:
+def clustered_errors(rows: Rows, factor: Factor, coef: Floats, response: int) -> Covariance:
     """CR1 for one response."""
     turned = cluster_sums(rows, partial(_scores, coef, response)) @ factor.whiten
-    errors = cluster_covariance(turned @ factor.whiten.T, rows, factor.rank, "CR1")
-    return unless_vanished(errors, rows, factor, scale)
+    return cluster_covariance(turned, rows, factor.rank, "CR1", factor.whiten)
 
 
-def unless_vanished(errors: Covariance, rows: Rows, factor: Factor, scale: float) -> Covariance:
-    """Withhold clustered errors if a coefficient's is zero by construction."""
-    if errors.root is None:
+def checked_by_design(errors: Covariance, rows: Rows, factor: Factor, response: int) -> Covariance:
+    """Any loss's clustered errors, less those that least squares shows the clusters cannot measure.
+
+    Other methods leave such an error small but not zero. Looking costs them a sweep, which is made
+    where there are no more clusters than coefficients, as with an effect for each cluster.
+    """
+    if errors.method == "CR1":
+        root = errors.root
+    elif errors.df < factor.rank:
+        root = clustered_errors(rows, factor, factor.coef[response], response).root
+    else:
         return errors
-    clustered, classical = (
-        np.hypot.reduce(rows.basis.user_directions(root), axis=1, initial=0.0)
-        for root in (errors.root, factor.whiten * scale)
-    )
-    if not (clustered < VANISHED * classical).any():
-        return errors
-    note = (
-        "There are no standard errors, since the model fits single clusters by terms of their own, which "
-        "leaves no variation between clusters to measure. Cluster by a finer column, or drop those terms."
-    )
-    return Covariance(errors.method, None, errors.df, (note,))
+    assert root is not None
+    scale = np.sqrt(max(factor.rss[response], 0.0) / (rows.census.n - factor.rank))
+    return without_vanished(errors, rows, root, factor.whiten * scale)
 
 
 def _scores(coef: Floats, response: int, block: Block) -> Floats:
@@ -76,10 +73,10 @@ def _meat(
     whitening: Whitening, coef: Floats, response: int, scale: float, power: int, block: Block
 ) -> tuple[Floats, int]:
     """The block's sum in units of scale², and its number of rows of leverage 1."""
-    squares = np.square(weighted_residuals(block, block.residuals(coef, response)) / (scale or 1.0))
+    squares = np.square(weighted_residuals(block, block.residuals(coef, response)) / scale)
     free = 1 - leverages(block, whitening.whiten)
     lone = np.flatnonzero(free == 0)
-    free[lone], squares[lone] = 1.0, float(scale > 0)
+    free[lone], squares[lone] = 1.0, 1.0
     for _ in range(power):
         squares /= free
     return whitening.gram(block, scaled(squares, block.mass)), lone.size

@@ -42,7 +42,7 @@ def ordinary_statistics(
     if errors is None or errors.method == "classical":
         f = explained / slopes / (rss / df)
         return statistics | {"f": f, "f_df1": slopes, "f_df2": df, "f_p_value": f_tail(f, slopes, df)}
-    if errors.root is not None:
+    if errors.root is not None and not errors.unmeasured:
         at = first + np.flatnonzero(factor.kept[first:])
         root = errors.root if errors.root.ndim == 2 else errors.root[response]
         if test := wald_test(np.atleast_2d(estimate.coef)[response, at], root[at], errors.df):

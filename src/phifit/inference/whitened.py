@@ -12,6 +12,8 @@ from phifit.linalg.tiles import PITCH, TILE, load_tile, scratch, tile_in
 
 #: The condition number up to which a Gram matrix may be whitened after it is summed, and keep ten digits.
 SUM_FIRST_CONDITION = 1e5
+#: The squares of a smaller norm lose digits to underflow.
+LEAST_NORM = 1e-145
 #: How near 1 a leverage is taken to be 1. It is computed to about √condition · eps.
 FULL_LEVERAGE = 1 - 1e-9
 #: On blocks this long and narrow, a kernel beats BLAS and its temporaries by enough to be worth compiling.
@@ -97,4 +99,14 @@ def triangular(matrix: Floats) -> Floats:
 
 def narrowed(root: Floats) -> Floats:
     """A root of the same covariance with no more columns than rows, so that its size says nothing of n."""
-    return root if root.shape[1] <= root.shape[0] else np.ascontiguousarray(triangular(root.T).T)
+    if root.shape[1] <= root.shape[0]:
+        return root
+    # Many times faster than QR, and as good where the products are far from singular.
+    with np.errstate(over="ignore", invalid="ignore"):
+        square = root @ root.T
+    norms = np.sqrt(square.diagonal())[:, None]
+    if ((norms > LEAST_NORM) & (norms < np.inf)).all():
+        values, vectors = np.linalg.eigh(square / norms / norms.T)
+        if (values * SUM_FIRST_CONDITION > values[-1:]).all():
+            return norms * vectors * np.sqrt(values)
+    return np.ascontiguousarray(triangular(root.T).T)

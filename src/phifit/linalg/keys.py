@@ -12,6 +12,7 @@ from phifit.jit import address_of, kernel, words_at
 
 _GOLDEN = np.uint64(0x9E37_79B9_7F4A_7C15)
 _HALF = np.uint64(32)
+_WHOLE = 2.0**62
 
 #: Adds sums to the keys at the given positions of a total.
 Add = Callable[[Floats, Ints, Floats], None]
@@ -38,14 +39,34 @@ class Keyed(NamedTuple):
     sums: Floats
 
 
+class Numbering:
+    """Numbers keys in order of appearance, over any number of calls."""
+
+    def __init__(self) -> None:
+        self.count, self._table, self._distinct = 0, np.empty(0, np.int32), np.empty(0)
+
+    @property
+    def values(self) -> Floats:
+        """The distinct keys so far."""
+        return self._distinct[: self.count]
+
+    def __call__(self, raw: Floats | Ints) -> Ints:
+        """The number of each key."""
+        if 3 * (self.count + raw.size) >= 2 * self._table.size:
+            known, slots = self.values, 1 << (3 * (2 * self.count + raw.size) // 2 + 1).bit_length()
+            self._table, self._distinct = np.zeros(slots, np.int32), np.empty(slots)
+            _number(known, self._table, np.empty(known.size, np.int64), self._distinct, 0)
+        # Adding zero makes a copy in which −0 is 0, so that equal keys have equal bits.
+        values, index = np.add(raw, 0.0, dtype=np.float64), np.empty(raw.size, np.int64)
+        self.count = _number(values, self._table, index, self._distinct, self.count)
+        return index
+
+
 def numbered(column: Floats | Labels) -> tuple[Ints, Keys]:
     """The position of each row's key among the distinct keys, and those in order of appearance."""
     raw, levels = (column.codes, column.levels) if isinstance(column, Labels) else (column, None)
-    # Adding zero makes a copy in which −0 is 0, so that equal keys have equal bits.
-    values = np.add(raw, 0.0, dtype=np.float64)
-    index, distinct = np.empty(values.size, np.int64), np.empty(values.size)
-    count = _number(values, np.zeros(1 << (3 * values.size // 2).bit_length(), np.int32), index, distinct)
-    return index, Keys(distinct[:count].copy(), levels)
+    numbering = Numbering()
+    return numbering(raw), Keys(numbering.values.copy(), levels)
 
 
 @kernel
@@ -97,16 +118,21 @@ def _in_common(all_keys: Sequence[Keys]) -> tuple[list[Floats], tuple[str, ...] 
 
 
 @kernel
-def _number(values: Floats, table: Ints, index: Ints, distinct: Floats) -> int:
-    """Open addressing. A slot of `table`, whose size is a power of two, holds 0 or a position plus 1."""
-    words, count = words_at(address_of(values)), 0
+def _number(values: Floats, table: Ints, index: Ints, distinct: Floats, count: int) -> int:
+    """Double hashing. A slot of `table`, whose size is a power of two, holds 0 or a position plus 1.
+
+    A whole number tries the slot of its own value first, so that keys in a small range never collide.
+    """
+    words, mask = words_at(address_of(values)), table.size - 1
     for i in range(values.size):
-        word = (words[i] ^ (words[i] >> _HALF)) * _GOLDEN
-        slot = np.int64(((word ^ (word >> _HALF)) * _GOLDEN) >> _HALF) & (table.size - 1)
-        while table[slot] and distinct[table[slot] - 1] != values[i]:
-            slot = (slot + 1) & (table.size - 1)
+        value, word = values[i], (words[i] ^ (words[i] >> _HALF)) * _GOLDEN
+        mixed = np.int64(((word ^ (word >> _HALF)) * _GOLDEN) >> _HALF)
+        whole = np.int64(value) if abs(value) < _WHOLE else 0
+        slot = (whole if whole == value else mixed) & mask
+        while table[slot] and distinct[table[slot] - 1] != value:
+            slot = (slot + (mixed | 1)) & mask
         if not table[slot]:
-            distinct[count] = values[i]
+            distinct[count] = value
             count += 1
             table[slot] = count
         index[i] = table[slot] - 1

@@ -70,8 +70,7 @@ def _check_classical(fit: Any) -> None:
 
 
 def _check_nested(small: Fit, large: Fit, names: str) -> None:
-
-    if small.n != large.n or not np.allclose(_signature(small), _signature(large), rtol=AGREEMENT, atol=0):
+    if small.n != large.n or not _have_same_rows(small, large):
         raise DataError(
             f"{names} were not fitted to the same rows, response and weights (they have {small.n:,.12g} and "
             f"{large.n:,.12g} rows). If one lost rows to missing values, drop those rows for both."
@@ -82,14 +81,17 @@ def _check_nested(small: Fit, large: Fit, names: str) -> None:
         raise OptionError(f'{names} are not nested. Compare them by stats()["aic"] instead.')
 
 
-def _signature(fit: Fit) -> Floats:
-    return fit.data().problem.rows.sweep(_row_sums)
+def _have_same_rows(*fits: Fit) -> bool:
+    shift = max((float(fit.model.basis.response_shift[0]) for fit in fits), key=abs)
+    first, second = (fit.data().problem.rows.sweep(partial(_row_sums, shift)) for fit in fits)
+    return bool((np.abs(first - second) <= AGREEMENT * first[[0, 1, 1]]).all())
 
 
-def _row_sums(block: Block) -> Floats:
+def _row_sums(shift: float, block: Block) -> Floats:
     """Sums that change with the rows, y or the weights, but not with the design or the blocks."""
     marks = scaled(uniform(block.positions(), stream(0, "anova")), block.mass)
-    return np.array([marks.sum(), marks @ np.abs(block.design.response(block.chunk))])
+    y = block.design.response(block.chunk) - shift
+    return np.array([marks.sum(), marks @ np.abs(y), marks @ y])
 
 
 def _is_within(small: Fit, large: Fit) -> bool:

@@ -60,6 +60,7 @@ class Fit:
         df_resid: `n` less the number of coefficients that were estimated.
         solution: The method, its iterations and sweeps, and the measured distance from optimality.
         selection: What `auto` chose, and the curves behind it.
+        weighted: Whether it was made with `weights`.
 
     >>> import phifit
     >>> line = phifit.fit("y ~ x", {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]})
@@ -87,6 +88,7 @@ class Fit:
     pandas: bool = False
     stored: Stored | None = None
     training: Training | None = None
+    weighted: bool = False
 
     @classmethod
     def of(
@@ -116,7 +118,7 @@ class Fit:
         fit = cls(
             model, formula, problem.loss, problem.penalty, problem.constraints, estimate.objective,
             estimate.scale, census.n, df_resid, estimate.solution, errors, notes, selection,
-            rows.source.pandas, None, Training(problem, estimate),
+            rows.source.pandas, None, Training(problem, estimate), rows.weighting.weights is not None,
         )  # fmt: skip
         if census.size <= EAGER_RANGE_ROWS and rows.source.resident and sole_input(rows.basis.design):
             fit.__dict__["ranges"] = input_ranges(rows, unchanged=True)
@@ -217,7 +219,8 @@ class Fit:
         """A row per row of `new`: `fit`, `lower`, `upper`.
 
         A "confidence" interval holds the true curve, and a "prediction" interval a new reading. The
-        new readings' `weights` are a number, an array or a column of `new`, and 1 unless given.
+        new readings' `weights` are a number, an array or a column of `new`, and 1 unless given, of which a
+        weighted fit warns.
         """
         ends = self.band(kind, level).of(new, weights)
         return frame(dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True)), self.pandas)
@@ -352,7 +355,10 @@ class Fit:
         if self.errors is None or (root := self.errors.root) is None:
             return None
         convert = self.model.user_directions
-        return convert(root) if root.ndim == 2 else np.array([convert(one) for one in root])
+        user = convert(root) if root.ndim == 2 else np.array([convert(one) for one in root])
+        if self.errors.unmeasured:
+            user[..., self.errors.unmeasured, :] = np.nan
+        return user
 
     def __getstate__(self) -> dict[str, Any]:
         detached = self.detached()

@@ -13,8 +13,9 @@ from phifit.inference.per_row import is_ordinary
 from phifit.inference.statistics import ordinary_statistics
 from phifit.results.fit import Fit
 from phifit.results.group_models import Stack
-from phifit.results.notes import REDUNDANT, census_notes, warn
+from phifit.results.notes import REDUNDANT, census_notes
 from phifit.solvers.grouped import Grouped
+from phifit.warning import warn
 
 SHOWN_NOTES, SHOWN_GROUPS = 8, 5
 

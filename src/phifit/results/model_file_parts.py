@@ -81,7 +81,9 @@ def loaded_penalty(record: saved.Penalty) -> Penalty:
 def saved_errors(errors: Covariance) -> saved.Covariance:
     root = errors.root
     roots = None if root is None else listed(root if root.ndim == 3 else root[None])
-    return saved.Covariance(errors.method, roots, listed(errors.df), bool(errors.testable), errors.notes, errors.unmeasured)
+    return saved.Covariance(
+        errors.method, roots, listed(errors.df), bool(errors.testable), errors.notes, errors.unmeasured
+    )
 
 
 def loaded_errors(record: saved.Covariance, model: Model) -> Covariance:

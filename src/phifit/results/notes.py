@@ -1,12 +1,8 @@
 """Notes made at the time of a fit. Those that need a look at the residuals are in `inference.checks`."""
 
-import warnings
-from pathlib import Path
-
-from phifit.errors import PhifitWarning, quoted
+from phifit.errors import quoted
 from phifit.linalg.rows import Census, Rows
-
-_PACKAGE = str(Path(__file__).parents[1])
+from phifit.warning import warn
 
 REDUNDANT = "Left out as redundant"
 AFTER_SELECTION = (
@@ -44,19 +40,5 @@ def redundancy_notes(aliased: tuple[str, ...], size: int, width: int) -> tuple[s
     return (note,)
 
 
-def warn(note: str) -> None:
-    """Warn, pointing at the caller's own line."""
-    warnings.warn(note, PhifitWarning, stacklevel=_callers_level())
-
-
 def _rows(count: int) -> str:
     return "1 row was" if count == 1 else f"{count:,} rows were"
-
-
-def _callers_level() -> int:
-    from inspect import currentframe
-
-    frame, level = currentframe(), 0
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    return level

@@ -11,6 +11,10 @@ from sklearn.utils.validation import check_array, validate_data
 from phifit.data.columns import library_of
 from phifit.errors import DataError
 
+#: Weights that average no more than this are shares and not counts: taken as counts, they would leave too few
+#: rows to estimate a scale or to place knots.
+SHARES = 0.25
+
 
 def checked_inputs(estimator: Any, X: Any, *, fitting: bool) -> Any:
     """X as phifit is to see it: named columns if the estimator is fitted to such, else a matrix."""
@@ -32,7 +36,13 @@ def as_matrix(estimator: Any, X: Any) -> Any:
         return X
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
-    return check_array(X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X")
+    try:
+        return check_array(
+            X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
+        )
+    except ValueError as error:
+        remedy = ". Encode categories first, or give phifit.fit a formula." * ("convert string" in str(error))
+        raise DataError(f"{error}{remedy}") from None
 
 
 def checked_response(estimator: Any, y: Any) -> np.ndarray:
@@ -44,7 +54,7 @@ def checked_response(estimator: Any, y: Any) -> np.ndarray:
 
 
 def checked_counts(sample_weight: Any, size: int) -> np.ndarray | None:
-    """One count per row; a lone number stands for every row."""
+    """One count per row; a lone number stands for every row. Shares are scaled to average 1."""
     if sample_weight is None:
         return None
     counts = np.asarray(sample_weight, dtype=np.float64)
@@ -54,7 +64,9 @@ def checked_counts(sample_weight: Any, size: int) -> np.ndarray | None:
         )
     if not (counts.flat[0] or counts.any()):
         raise DataError("Every sample weight is zero, which leaves no rows. Give some a positive weight.")
-    return counts if counts.ndim else np.full(size, counts)
+    counts = counts if counts.ndim else np.full(size, counts)
+    mean = counts.sum() / np.count_nonzero(counts)
+    return counts / mean if 0 < mean <= SHARES and counts.min() >= 0 else counts
 
 
 def missing_error(place: str) -> DataError:
