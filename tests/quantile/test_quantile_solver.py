@@ -97,6 +97,19 @@ def test_the_rows_kept_stay_few(name, monkeypatch):
     assert max(sizes) < 50_000
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_terms_that_cancel_beyond_the_jitter(seed):
+    """The baseline group's quantile is huge, so the other groups' small fits are differences of huge terms."""
+    rng = np.random.default_rng(seed)
+    group, x = rng.integers(0, 3, 60_000), rng.integers(0, 10, 60_000) / 10
+    y = np.where(group == 0, 1e10, 0.0) + np.round(x + rng.standard_normal(60_000), 1)
+    fit = phifit.fit("y ~ x + C(g)", {"x": x, "g": group, "y": y}, loss="q0.9", se=None)
+    small = phifit.fit(
+        "y ~ x + C(g)", {"x": x, "g": group, "y": y - 1e10 * (group == 0)}, loss="q0.9", se=None
+    )
+    assert fit.objective == pytest.approx(small.objective, abs=1e-14 * y.sum())
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 def test_weights_over_many_powers_of_ten(route, intercept):
     rng = np.random.default_rng(4)

@@ -32,9 +32,9 @@ from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem
 from phifit.solvers.quantile import solve_levels
 
-#: Rows that "auto" needs beyond a far quantile (half as many beyond the median), and per coefficient.
-#: With fewer, simulated 95% intervals cover less than 93%.
-FEWEST_BEYOND, FEWEST_PER_TERM = 10, 2
+#: Rows that "auto" needs beyond the quantile: in all, per coefficient, and per squared normal score of
+#: the level. With fewer, simulated 95% intervals cover less than about 93%.
+FEWEST_BEYOND, FEWEST_PER_TERM, FEWEST_PER_SCORE = 5, 2, 6
 #: The least distance, in its own standard errors, and how often those are worked out anew. Set by simulation.
 GUARD, GUARD_PASSES = 1.75, 2
 #: The least ratio of H's eigenvalues, in whitened coordinates, that is not rounding.
@@ -146,7 +146,7 @@ class _Sandwich:
                 f"{level.tied / n:.1%} of the rows lie exactly on the fit. With such ties y has no "
                 "density at the quantile, and small changes of the data do not move the fit at all."
             )
-        fewest = max(FEWEST_BEYOND * max(tau, 1 - tau), FEWEST_PER_TERM * rank)
+        fewest = max(FEWEST_BEYOND, FEWEST_PER_TERM * rank, FEWEST_PER_SCORE * NormalDist().inv_cdf(tau) ** 2)
         if self.method == "auto" and n * min(tau, 1 - tau) < fewest:
             return (
                 "too few rows lie beyond the quantile for intervals that cover as they should. Use more "

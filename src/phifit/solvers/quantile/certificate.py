@@ -63,7 +63,8 @@ class Judge(NamedTuple):
         changes = goal.tau - (found.jittered < 0) - duals
         index = np.flatnonzero(changes)
         changes, residuals = found.kept.mass[index] * changes[index], found.residuals[index]
-        untied = np.maximum(np.abs(residuals) - TIE * probe.jitter.widths(found.kept.y[index]), 0.0)
+        widths = probe.jitter.widths(found.kept.y[index]) + found.kept.phi.take(index).rounding(probe.coef)
+        untied = np.maximum(np.abs(residuals) - TIE * widths, 0.0)
         if step.iterations and np.abs(changes) @ untied > goal.tolerance * found.loss:
             return None
         return self._passed(goal, found.gap + float(changes @ residuals), found.loss, probe.coef)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import EPS, Floats, Ints
 from phifit.linalg import tiles
 from phifit.linalg.block import Block
 
@@ -26,6 +26,11 @@ class Matrix(NamedTuple):
         if self.sparse is None:
             return (coef.T @ self.dense).T
         return self.dense.T @ coef[self.at] + self.sparse @ coef
+
+    def rounding(self, coef: Floats) -> Floats:
+        """About how far rounding puts each row of Φ·coef off. Terms that cancel make it large beside y."""
+        sparse = None if self.sparse is None else abs(self.sparse)
+        return EPS * Matrix(np.abs(self.dense), self.at, sparse).times(np.abs(coef))
 
     def transposed(self, values: Floats) -> Floats:
         """Φᵀ·values."""

@@ -34,7 +34,8 @@ def is_unique(rows: Rows, optimum: Optimum) -> bool | None:
         return True
     edges = corner.edges[:, flat] * -np.sign(leaning[flat])
     residuals = reduced.y - reduced.phi.times(optimum.coef)
-    tied = np.abs(residuals) <= _tie_widths(reduced.jitter, reduced.y, rows.basis.response_shift[0])
+    widths = _tie_widths(reduced.jitter, reduced.y, rows.basis.response_shift[0])
+    tied = np.abs(residuals) <= widths + TIE * reduced.phi.rounding(optimum.coef)
     tied[corner.basis] = False
     index = np.flatnonzero(tied)
     walls = reduced.phi.take(index).times(edges) * np.sign(duals[index] - (reduced.tau - 0.5))[:, None]
