@@ -6,8 +6,17 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from phifit.arrays import Floats, Mask
+from phifit.arrays import EPS, Floats, Mask
 from phifit.data.source import Chunk, Source
+
+#: Float64 columns are allowed ten roundings, for the arithmetic and the decimal digits that they went
+#: through. In a narrower type that much would swallow real variation, so it gets this share of them.
+_NARROW_SHARE = 1 / 8
+
+
+def input_rounding(epsilon: float) -> float:
+    """The `precision` of a column that came in a type with this machine epsilon."""
+    return max(EPS, _NARROW_SHARE * epsilon)
 
 
 class SparseRows(NamedTuple):

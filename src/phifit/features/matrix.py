@@ -10,7 +10,7 @@ from phifit.arrays import EPS, Floats
 from phifit.data.matrices import open_columns
 from phifit.data.source import Chunk, Source
 from phifit.errors import DataError
-from phifit.features.design import Columns, SparseRows, Term
+from phifit.features.design import Columns, SparseRows, Term, input_rounding
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class MatrixDesign:
         inputs = ("x",) if width == 1 else tuple(f"x{j}" for j in range(width))
         notes = ("X holds dates, counted in days since 1970-01-01 (UTC).",) if dates else ()
         names = ("Intercept", *inputs) if intercept else inputs
-        return MatrixDesign(names, intercept, width if per_row is None else per_row, precision, notes)
+        rounding = precision and input_rounding(precision)
+        return MatrixDesign(names, intercept, width if per_row is None else per_row, rounding, notes)
 
     @property
     def inputs(self) -> tuple[str, ...]:

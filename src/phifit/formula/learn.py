@@ -11,6 +11,7 @@ from phifit.arrays import EPS, Floats
 from phifit.data.source import ColumnType, Source
 from phifit.data.weighting import Weighting
 from phifit.errors import DataError, FormulaError, quoted
+from phifit.features.design import input_rounding
 from phifit.features.polynomial import Shifted
 from phifit.formula.centring import centred
 from phifit.formula.design import FormulaDesign
@@ -83,7 +84,7 @@ class _Plan:
         return factor.kind == "C" or (node.kind == "column" and self.types[node.value].kind == "label")
 
     def input_precision(self, variable: Node) -> float:
-        return max(self.types[name].precision for name in variable.columns())
+        return input_rounding(max(self.types[name].precision for name in variable.columns()))
 
     def design(self, state: State, frames: Mapping[Node, list[Frame]]) -> FormulaDesign:
         formula = self.formula

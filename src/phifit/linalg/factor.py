@@ -14,7 +14,7 @@ from phifit.linalg.compensated import over, plus_product
 REDUNDANT_ROUNDINGS = 10.0
 #: What a double-double Gram matrix can resolve, relative to the columns that make up a residual.
 RESOLUTION = 8 * EPS
-#: The share of its squares that a column's residual must keep for float64 to be sure that it is not redundant.
+#: The share of its squares that a column's residual must keep for float64 to know it is not redundant.
 SURE_SHARE = 1e-8
 #: Added to the diagonal, this keeps a singular Gram matrix positive through its rounding errors.
 _LIFT = 1e-12

@@ -55,7 +55,7 @@ def least_squares(rows: Rows) -> Factor:
 
 
 def factorise(rows: Rows) -> Factor:
-    """The factor of the rows, usually in one sweep, for a solver to start from. `coef` and `rss` are rough."""
+    """The factor of the rows, usually in one sweep, to start a solver from. `coef` and `rss` are rough."""
     return _rough(rows)[0] or _exact(rows)
 
 
