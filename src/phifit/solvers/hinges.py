@@ -7,7 +7,7 @@ on the multipliers low ≤ d ≤ high with Aᵀd = Hz + g. It converges to the m
 rows that are then tight tell whether the optimum is unique; solving for those rows removes the last error.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -23,37 +23,39 @@ GAP = 1e-13
 STEP = 0.995
 #: Singular values below this share of the largest leave a direction free.
 RANK = 1e-9
+#: The same for the root of H, where a penalty on columns in their own units spreads them widely.
+CURVED = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
 class Hinges:
-    """The program, with z subject to `equal`·z = `to` as well. The columns of A should be of like size."""
+    """The program. The columns of A should be of like size."""
 
     rows: Floats
     targets: Floats
     low: Floats
     high: Floats
     linear: Floats
-    quadratic: Floats
-    equal: Floats
-    to: Floats
+    #: Rows whose Gram matrix is H. They keep the directions that H leaves free, which rounding H would not.
+    root: Floats
+
+    def pull(self, z: Floats) -> Floats:
+        """Hz + g."""
+        return self.root @ z @ self.root + self.linear
 
     def objective_change(self, start: Floats, end: Floats) -> float:
-        """The objective at `end` less that at `start`, summed so that huge residuals cancel. Constraints aside."""
+        """The objective at `end` less that at `start`, constraints aside, summed so that huge terms cancel."""
         step, soft = end - start, np.isfinite(self.high)
         before, move = (self.targets - self.rows @ start)[soft], -(self.rows @ step)[soft]
         slope, other = np.where(
             before > 0, [self.high[soft], self.low[soft]], [self.low[soft], self.high[soft]]
         )
         crossed = np.maximum((other - slope) * (before + move), 0.0)
-        return float(
-            slope @ move + crossed.sum() + step @ (self.linear + self.quadratic @ (start + step / 2))
-        )
+        return float(slope @ move + crossed.sum() + step @ self.pull(start + step / 2))
 
     def imbalance(self, optimum: "Optimum") -> Floats:
-        """Hz + g − Aᵀd, less what the equalities' own multipliers take up. Zero at the optimum."""
-        rest = self.quadratic @ optimum.z + self.linear - optimum.multipliers @ self.rows
-        return rest - self.equal.T @ np.linalg.lstsq(self.equal.T, rest)[0] if self.to.size else rest
+        """Hz + g − Aᵀd, which is zero at the optimum."""
+        return self.pull(optimum.z) - optimum.multipliers @ self.rows
 
 
 class Optimum(NamedTuple):
@@ -68,19 +70,7 @@ class Optimum(NamedTuple):
 
 def solve_hinges(program: Hinges) -> Optimum:
     """The optimum. The program must be feasible and bounded; callers certify the answer on their own data."""
-    if program.to.size == 0:
-        return _polished(program, _interior_point(program))
-    base, free = np.linalg.lstsq(program.equal, program.to)[0], null_space(program.equal, RANK)
-    reduced = replace(
-        program,
-        rows=program.rows @ free,
-        targets=program.targets - program.rows @ base,
-        linear=free.T @ (program.linear + program.quadratic @ base),
-        quadratic=free.T @ program.quadratic @ free,
-        to=np.empty(0),
-    )
-    optimum = solve_hinges(reduced)
-    return optimum._replace(z=base + free @ optimum.z)
+    return _polished(program, _interior_point(program))
 
 
 class _Point(NamedTuple):
@@ -96,6 +86,7 @@ def _interior_point(program: Hinges) -> Optimum:
     soft = np.flatnonzero(np.isfinite(program.high))
     point, unit = _start(program, soft)
     enough = GAP * unit * float(np.median(point.slack)) * np.sqrt(size)
+    start = point.slack.max()
     left, iteration = 1.0, 0  # the share of the start's infeasibility that is left
     while iteration < MAX_ITERATIONS and (point.slack @ point.part > enough or left > GAP):
         step = _Newton(program, soft, point)
@@ -110,7 +101,8 @@ def _interior_point(program: Hinges) -> Optimum:
             point.z + primal * move.z, point.slack + dual * move.slack, point.part + primal * move.part
         )
         left, iteration = left * (1 - min(primal, dual)), iteration + 1
-        if products.sum() < enough * EPS:
+        # Multipliers grow without bound where the constraints leave no room between them.
+        if products.sum() < enough * EPS or point.slack.max() * EPS**2 > start:
             break
     room, width = (
         point.slack[:size].copy(),
@@ -142,8 +134,8 @@ class _Newton:
         self.root = np.sqrt(1 / ratio[: self.size])
         self.primal = program.targets - self.A @ point.z + self._lower_less_upper(point.part)
         d = program.low + point.slack[: self.size]
-        self.dual = program.quadratic @ point.z + program.linear - d @ self.A
-        self.equations = NormalEquations(self.A * self.root[:, None], program.quadratic)
+        self.dual = program.pull(point.z) - d @ self.A
+        self.equations = NormalEquations(self.A * self.root[:, None], program.root)
 
     def _lower_less_upper(self, both: Floats) -> Floats:
         out = both[: self.size].copy()
@@ -163,12 +155,12 @@ def _lengths(program: Hinges, point: _Point, move: _Point, share: float) -> tupl
     primal, dual = (
         share / max(share, -(m / p).min()) for p, m in ((point.part, move.part), (point.slack, move.slack))
     )
-    return (min(primal, dual),) * 2 if program.quadratic.any() else (primal, dual)
+    return (min(primal, dual),) * 2 if program.root.size else (primal, dual)
 
 
 def _polished(program: Hinges, near: Optimum) -> Optimum:
     """Put the tight rows exactly on the fit, and balance their multipliers, if that does no harm."""
-    A, H, tight = program.rows, program.quadratic, near.tight
+    A, tight = program.rows, near.tight
     residuals = program.targets - A @ near.z
     d = np.where(
         tight,
@@ -178,10 +170,10 @@ def _polished(program: Hinges, near: Optimum) -> Optimum:
     on = A[tight] / (norms := np.linalg.norm(A[tight], axis=1).clip(np.finfo(float).tiny))[:, None]
     z = near.z + np.linalg.lstsq(on, residuals[tight] / norms, RANK)[0]
     free = null_space(np.linalg.qr(on, mode="r"), RANK) if on.size else np.eye(A.shape[1])
-    curvature, axes = np.linalg.eigh(free.T @ H @ free)
-    curved = curvature > EPS * len(H) * np.abs(H).max(initial=0.0)
-    axes = free @ axes[:, curved]
-    z += axes @ ((d @ A - program.linear - H @ z) @ axes / curvature[curved])
+    _, sizes, axes = np.linalg.svd(program.root @ free, full_matrices=False)
+    curved = sizes > CURVED * np.abs(program.root).max(initial=0.0)
+    axes, unique = free @ axes[curved].T, bool(curved.sum() == free.shape[1])
+    z += axes @ ((d @ A - program.pull(z)) @ axes / sizes[curved] ** 2)
 
     moved = np.abs(A @ (z - near.z))
     hard = np.isinf(program.high)
@@ -189,10 +181,10 @@ def _polished(program: Hinges, near: Optimum) -> Optimum:
     broken = (program.targets - A @ z > np.maximum(residuals, 0) + noise)[hard].any()
     allowed = np.abs(near.multipliers) @ (noise + np.where(hard & tight, moved, 0.0))
     if broken or program.objective_change(near.z, z) > allowed:
-        return near._replace(unique=bool(curved.all()))
+        return near._replace(unique=unique)
     room = np.minimum(d - program.low, program.high - d)[tight].clip(0)
-    d[tight] += room * np.linalg.lstsq((A[tight] * room[:, None]).T, program.linear + H @ z - d @ A)[0]
-    exact = Optimum(z, d.clip(program.low, program.high), tight, bool(curved.all()), near.iterations)
+    d[tight] += room * np.linalg.lstsq((A[tight] * room[:, None]).T, program.pull(z) - d @ A)[0]
+    exact = Optimum(z, d.clip(program.low, program.high), tight, unique, near.iterations)
     # Rows that are all but tight carry small multipliers, which the tight ones cannot always take over.
     lost, before = (np.abs(program.imbalance(x)).max(initial=0.0) for x in (exact, near))
     return exact if lost <= before + GAP else exact._replace(multipliers=near.multipliers)

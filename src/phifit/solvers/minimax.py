@@ -19,11 +19,15 @@ from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.hinges import Hinges, Optimum, solve_hinges
 from phifit.solvers.steps import Steps
 
-MAX_ROUNDS = 200
+MAX_ROUNDS = 100
 #: The duality gap, relative to the objective, that certifies a fit.
 CERTIFIED = 1e-9
-#: The half-width of the box on a step.
-BOX = 3.0
+#: The half-width of the box on a step. It grows while a fit is not certified: where constraints decide
+#: among redundant columns, the optimum may lie far along a direction that the rows hardly feel.
+BOX, BOX_GROWTH, WIDEST_BOX = 3.0, 10.0, 1e9
+#: A step that shrinks the largest residual by this factor has lost digits, and another follows it.
+LONG_STEP = 1e3
+METHOD = "constraint generation with interior point"
 NOT_UNIQUE = (
     "The optimum is not unique: other coefficients have the same largest residual, which only a few rows "
     "decide. These lie in the middle of them."
@@ -38,51 +42,67 @@ class _Outside(NamedTuple):
     sizes: Floats
 
 
+class _Proof(NamedTuple):
+    """A lower bound on the objective, how well a residual can be computed, and the size of y."""
+
+    bound: float
+    noise: float
+    size: float
+    unique: bool
+
+    @classmethod
+    def of(cls, bound: float, sample: Sample, coef: Floats, unique: bool) -> "_Proof":
+        root, y = np.sqrt(sample.weights), np.abs(sample.y)
+        noise = 8 * EPS * float((root * (np.abs(sample.phi) @ np.abs(coef) + y)).max())
+        return cls(max(bound, 0.0), noise, float((root * y).max()), unique)
+
+    def certifies(self, largest: float) -> bool:
+        return abs(largest - self.bound) <= CERTIFIED * largest + 2 * self.noise
+
+    def gap(self, largest: float) -> float:
+        """Relative to the objective; or to y, if the fit is exact but for rounding."""
+        against = largest if largest > 2 * self.noise else max(self.size, largest)
+        return abs(largest - self.bound) / against if largest else 0.0
+
+
 def solve_minimax(problem: Problem) -> Estimate:
     """The optimum, under the problem's constraints."""
     rows, steps = problem.rows, Steps.of(problem)
     # The loss sees √w, so steps are measured against the number of rows and not against their weight.
     steps = replace(steps, whiten=steps.whiten * np.sqrt(rows.census.n / rows.census.mass))
     batch, key = 200 + 8 * rows.width, stream(problem.seed, "minimax")
-    coef, level, held, iterations = steps.start, -1.0, [], 0
+    coef, level, held, iterations, box = steps.start, -1.0, [], 0, BOX
+    proof = _Proof(0.0, 0.0, 0.0, True)
     for _ in range(MAX_ROUNDS):
         outside = rows.sweep(partial(_outside, coef, level, batch, key), partial(_merge, batch, key))
-        if outside.sizes.size == 0 or outside.largest == 0:
+        if outside.sizes.size and outside.largest:
+            held.append(outside.sample)
+        elif proof.certifies(outside.largest) and steps.is_feasible(coef):
+            solution = Solution(METHOD, iterations, proof.gap(outside.largest), unique=proof.unique)
+            notes = () if proof.unique else (NOT_UNIQUE,)
+            return Estimate(coef, outside.largest, None, solution, steps.factor, notes=notes)
+        elif (box := box * BOX_GROWTH) > WIDEST_BOX:
             break
-        held.append(outside.sample)
         sample = Sample.joined(held)
-        program = _program(sample, steps, coef, outside.largest)
+        program = _program(sample, steps, coef, outside.largest, box)
         optimum = solve_hinges(program)
-        coef, iterations = (
-            steps.moved(coef, outside.largest * optimum.z[:-1]),
-            iterations + optimum.iterations,
-        )
-        bound = outside.largest * _lower_bound(program, optimum)
-        noise = _rounding(sample, coef)
-        level = float(np.abs(np.sqrt(sample.weights) * (sample.y - sample.phi @ coef)).max()) + noise
-        if outside.largest > 1e3 * (level + noise):
-            level = -1.0  # so long a step has lost digits: solve once more from here
-
-    gap, unique, certified = 0.0, True, True
-    if held and outside.largest > 2 * noise:
-        gap, unique = max(outside.largest - bound, 0.0) / outside.largest, optimum.unique
-        certified = gap <= CERTIFIED + 2 * noise / outside.largest
-    elif held and outside.largest:
-        # The fit is exact but for rounding, which is then measured against y.
-        gap = outside.largest / float(np.abs(np.sqrt(sample.weights) * sample.y).max(initial=outside.largest))
-    if not (certified and steps.is_feasible(coef)):
-        raise SolverError(f"The L∞ fit could not be certified: its duality gap is {gap:.1e}.")
-    solution = Solution("constraint generation with interior point", iterations, gap, unique=unique)
-    return Estimate(
-        coef, outside.largest, None, solution, steps.factor, notes=() if unique else (NOT_UNIQUE,)
+        coef = steps.moved(coef, outside.largest * optimum.z[:-1])
+        iterations += optimum.iterations
+        proof = _Proof.of(outside.largest * _lower_bound(program, optimum), sample, coef, optimum.unique)
+        level = float(np.abs(np.sqrt(sample.weights) * (sample.y - sample.phi @ coef)).max()) + proof.noise
+        if outside.largest > LONG_STEP * (level + proof.noise):
+            level = -1.0
+    raise SolverError(
+        f"The L∞ fit could not be certified: its duality gap is {proof.gap(outside.largest):.1e}. "
+        "Look for columns that nearly repeat each other, or constraints in very different units."
     )
 
 
-def _program(sample: Sample, steps: Steps, coef: Floats, unit: float) -> Hinges:
+def _program(sample: Sample, steps: Steps, coef: Floats, unit: float, reach: float) -> Hinges:
     """The least t with |residual| ≤ t, over a step z from `coef`, in units of its largest residual."""
     root = np.sqrt(sample.weights)
     A, residuals = (sample.phi * root[:, None]) @ steps.whiten, root * (sample.y - sample.phi @ coef) / unit
-    limits, room, equal, to = steps.constraints(coef, unit)
+    limits, room = steps.constraints(coef, unit)
     # No better fit is further than 2 from this one in whitened terms, so the box cuts off no optimum.
     # It holds still the directions that the rows held so far leave free.
     box = np.eye(A.shape[1])
@@ -91,13 +111,11 @@ def _program(sample: Sample, steps: Steps, coef: Floats, unit: float) -> Hinges:
     width = A.shape[1] + 1
     return Hinges(
         rows=np.c_[left, sides],
-        targets=np.r_[residuals, -residuals, room, np.full(2 * len(box), -BOX)],
+        targets=np.r_[residuals, -residuals, room, np.full(2 * len(box), -reach)],
         low=np.zeros(len(left)),
         high=np.full(len(left), np.inf),
         linear=np.eye(width)[-1],
-        quadratic=np.zeros((width, width)),
-        equal=np.c_[equal, np.zeros(len(equal))],
-        to=to,
+        root=np.empty((0, width)),
     )
 
 
@@ -111,15 +129,6 @@ def _lower_bound(program: Hinges, optimum: Optimum) -> float:
     slack = d @ (program.rows @ optimum.z - program.targets)
     imbalance = np.linalg.norm(program.imbalance(optimum._replace(multipliers=d)))
     return float(optimum.z[-1] - slack - BOX * optimum.z[-1] * imbalance)
-
-
-def _rounding(sample: Sample, coef: Floats) -> float:
-    """How well a residual can be computed."""
-    return (
-        8
-        * EPS
-        * float((np.sqrt(sample.weights) * (np.abs(sample.phi) @ np.abs(coef) + np.abs(sample.y))).max())
-    )
 
 
 def _outside(coef: Floats, level: float, batch: int, key: int, block: Block) -> _Outside:

@@ -16,17 +16,17 @@ CHOLESKY_CONDITION = 1e9
 
 
 class NormalEquations:
-    """Factorised once, for several right sides. H is positive semi-definite."""
+    """Factorised once, for several right sides. H is the Gram matrix of `root`."""
 
-    def __init__(self, rows: Floats, quadratic: Floats) -> None:
-        self.rows, self.matrix = rows, rows.T @ rows + quadratic
+    def __init__(self, rows: Floats, root: Floats) -> None:
+        self.rows, self.matrix = rows, rows.T @ rows + root.T @ root
         norms = np.sqrt(self.matrix.diagonal() + np.finfo(float).tiny)
         self.upper, failed = dpotrf(self.matrix)
         self.reflectors = None
         if norms.size and (failed or dpocon(self.upper / norms, 1.0)[0] * CHOLESKY_CONDITION < 1):
             # The first rows hold still any direction that nothing else does. With them as pivot rows, and
             # with pivoted columns, small rows are not swamped by large ones (Cox and Higham, 1998).
-            stacked = np.vstack([np.diag(EPS * norms), rows, _root(quadratic)])
+            stacked = np.vstack([np.diag(EPS * norms), rows, root])
             self.reflectors, self.upper, self.order = qr(
                 stacked, mode="raw", pivoting=True, check_finite=False
             )
@@ -48,11 +48,3 @@ class NormalEquations:
         # Taken from the reflectors, the residuals balance c to rounding however large z is.
         turned[: c.size, 0] = pull
         return z, dormqr("L", "N", *self.reflectors, turned, 1)[0][own, 0]
-
-
-def _root(quadratic: Floats) -> Floats:
-    """Rows whose Gram matrix is `quadratic`."""
-    if not quadratic.any():
-        return quadratic[:0]
-    values, axes = np.linalg.eigh(quadratic)
-    return (axes * np.sqrt(values.clip(0))).T

@@ -62,6 +62,8 @@ class _Solver:
     whole: bool
 
     def __call__(self, reduced: Reduced) -> Step:
+        if reduced.previous is None:
+            reduced = self._restarted(reduced)
         size, weights = reduced.y.size, reduced.weights / self.mass
         typical = float(weights @ np.abs(reduced.residuals))
         ties = TIE * reduced.jitter.widths(reduced.y)
@@ -70,13 +72,13 @@ class _Solver:
 
         # The true y has the same tight rows as the jittered one, so it takes just one small correction.
         here = reduced.coef + reduced.offset
-        true = np.r_[reduced.y - reduced.phi.times(here), program.targets[size:]] - program.rows @ optimum.z
-        on = np.vstack([program.rows[optimum.tight], program.equal])
-        correction = np.linalg.lstsq(on, np.r_[true[optimum.tight], np.zeros(program.to.size)], 1e-9)[0]
-        coef = self.steps.moved(here, optimum.z + correction, ties.min())
-        if (
-            np.abs(coef - reduced.coef) <= self.steps.rounding(coef, ties.min() / TIE)
-        ).all() and reduced.previous:
+        jitter = np.r_[
+            reduced.y - reduced.phi.times(here) - reduced.residuals, np.zeros(len(program.rows) - size)
+        ]
+        correction = np.linalg.lstsq(program.rows[optimum.tight], jitter[optimum.tight], 1e-9)[0]
+        coef = self.steps.moved(here, optimum.z + correction, ties.min() / TIE)
+        unmoved = np.abs(coef - reduced.coef) <= self.steps.rounding(coef, ties.min() / TIE)
+        if reduced.previous and unmoved.all() and not self.whole:
             coef = reduced.coef  # a change in the last digit would reshuffle the ties
         offset = (reduced.coef - coef) + reduced.offset + self.steps.whiten @ optimum.z
 
@@ -88,15 +90,29 @@ class _Solver:
         duals = optimum.multipliers[:size] / weights if settled and balanced and not boxed else None
         return Step(coef, duals, offset, optimum.iterations, optimum.unique)
 
+    def _restarted(self, reduced: Reduced) -> Reduced:
+        """The problem about a start that meets the equalities, and that the penalty does not find absurd.
+
+        Least squares can be so far from a heavily penalised optimum that the loss drowns in rounding.
+        """
+        regulariser = self.steps.regulariser
+        starts = [self.steps.onto_equalities(reduced.coef), regulariser.feasible]
+        residuals = [reduced.residuals - reduced.phi.times(start - reduced.coef) for start in starts]
+        losses = [reduced.weights @ (r * (reduced.tau - (r < 0))) / self.mass for r in residuals]
+        best = int(
+            np.argmin([x + self.share * regulariser.value(b) for x, b in zip(losses, starts, strict=True)])
+        )
+        return reduced._replace(coef=starts[best], residuals=residuals[best])
+
     def _program(self, reduced: Reduced, weights: Floats, reach: float | None) -> Hinges:
         """Over a whitened step from the jittered fit. Rows: the data, the lasso, the constraints, a box."""
         regulariser, whiten = self.steps.regulariser.times(self.share), self.steps.whiten
         coef = reduced.coef + reduced.offset
-        limits, room, equal, to = self.steps.constraints(coef, 1.0)
+        limits, room = self.steps.constraints(coef, 1.0)
         if reach is not None:
             box = np.eye(whiten.shape[1])
             limits, room = np.vstack([limits, box, -box]), np.r_[room, np.full(2 * len(box), -reach)]
-        lasso = np.flatnonzero((regulariser.l1 > 0) & regulariser.kept)
+        lasso = np.flatnonzero((regulariser.l1 > 0) & whiten.any(axis=1))
         norms = np.linalg.norm(whiten[lasso], axis=1)
         slopes = regulariser.l1[lasso] * norms
         return Hinges(
@@ -105,7 +121,5 @@ class _Solver:
             low=np.r_[(reduced.tau - 1) * weights, -slopes, np.zeros(room.size)],
             high=np.r_[reduced.tau * weights, slopes, np.full(room.size, np.inf)],
             linear=(regulariser.l2 * coef - reduced.linear / self.mass) @ whiten,
-            quadratic=whiten.T * regulariser.l2 @ whiten,
-            equal=equal,
-            to=to,
+            root=(whiten * np.sqrt(regulariser.l2)[:, None])[regulariser.l2 > 0],
         )

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats
+from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.linalg.factor import Factor
 from phifit.objective.regulariser import Regulariser
+from phifit.solvers.echelon import CANCELLED, Echelon, product
 from phifit.solvers.estimate import Problem
 from phifit.solvers.least_squares import factorise
 from phifit.solvers.regularise import regulariser_of
@@ -20,7 +21,7 @@ FEASIBLE = 1e-9
 class Steps:
     """A step z changes the coefficients by `whiten`·z, and the fit by at most ‖z‖ in the mean square.
 
-    `start` obeys the constraints. `factor` is the one to report.
+    Steps keep to the equalities, and `start` obeys every constraint. `factor` is the one to report.
     """
 
     factor: Factor
@@ -41,6 +42,8 @@ class Steps:
             variances, axes = np.linalg.eigh(gram / norms / norms[:, None])
             whiten = np.zeros((problem.rows.width, kept.size))
             whiten[kept] = axes / np.sqrt(np.maximum(variances, FLOOR)) / norms[:, None]
+        if (equal := regulariser.as_rows()[2][:, kept]).any():
+            whiten = _along(equal, whiten, kept)
         free = problem.penalty is None and not problem.constraints
         return cls(
             regulariser.reported(factor),
@@ -49,23 +52,36 @@ class Steps:
             factor.coef[0] if free else regulariser.feasible,
         )
 
-    def constraints(self, coef: Floats, unit: float) -> tuple[Floats, Floats, Floats, Floats]:
-        """(A, y, E, e) with y − A·z ≤ 0 and E·z = e, for a step of unit·z from `coef`. Rows have norm one."""
-        below, limits, equal, to = self.regulariser.as_rows()
-        return *self._unit_rows(-below, (below @ coef - limits) / unit), *self._unit_rows(
-            equal, (to - equal @ coef) / unit
-        )
-
-    def _unit_rows(self, rows: Floats, sides: Floats) -> tuple[Floats, Floats]:
-        turned = rows @ self.whiten
+    def constraints(self, coef: Floats, unit: float) -> tuple[Floats, Floats]:
+        """(A, y) with y − A·z ≤ 0, for a step of unit·z from `coef`. Rows have norm one."""
+        below, limits, _, _ = self.regulariser.as_rows()
+        turned = product(-below, self.whiten)
         norms = np.linalg.norm(turned, axis=1)
-        felt = norms > 0
-        return turned[felt] / norms[felt, None], sides[felt] / norms[felt]
+        room, felt = product(np.c_[below, limits], np.r_[coef, -1.0]) / unit, norms > 0
+        return turned[felt] / norms[felt, None], room[felt] / norms[felt]
 
     def moved(self, coef: Floats, step: Floats, error: float = 0.0) -> Floats:
         """The coefficients after a step known to `error`. Any that land that near a bound or zero are put on it."""
         error += 1024 * EPS * np.abs(step).max(initial=0.0)
-        return self.regulariser.snapped(coef + self.whiten @ step, self.rounding(coef, error))
+        coef, tolerance = coef + self.whiten @ step, self.rounding(coef, error)
+        # A row whose every part should be zero cannot be met by parts that are all rounding.
+        coef[self.regulariser.rows.any(axis=0) & (np.abs(coef) <= tolerance)] = 0.0
+        coef = self.regulariser.snapped(coef, tolerance)
+        return self._onto_rows(coef) if self.regulariser.limits.size else coef
+
+    def onto_equalities(self, coef: Floats) -> Floats:
+        """Coefficients from which a step can reach every constraint."""
+        _, _, equal, to = self.regulariser.as_rows()
+        return _solved(equal, to, coef, np.ones(coef.size, bool)) if to.size else coef
+
+    def _onto_rows(self, coef: Floats) -> Floats:
+        """A step is accurate only beside its largest entry, and a constraint may be among the smallest."""
+        regulariser = self.regulariser
+        slack = regulariser.slack(coef)
+        if np.where(regulariser.equal, np.abs(slack), -slack).max() <= CANCELLED:
+            return coef
+        binding = regulariser.equal | (slack < FEASIBLE)
+        return _solved(regulariser.rows[binding], regulariser.limits[binding], coef, ~regulariser.held(coef))
 
     def rounding(self, coef: Floats, error: float) -> Floats:
         """How well each coefficient is known, if a step is known to `error`."""
@@ -73,3 +89,20 @@ class Steps:
 
     def is_feasible(self, coef: Floats) -> bool:
         return self.regulariser.excess(coef) < FEASIBLE
+
+
+def _along(equal: Floats, whiten: Floats, kept: Ints) -> Floats:
+    """Whitened directions that the rows of `equal` do not feel, accurate entry by entry."""
+    free = Echelon.of(equal).null_space()
+    upper = np.linalg.qr(np.linalg.solve(whiten[kept], free), mode="r")
+    along = np.zeros((len(whiten), free.shape[1]))
+    along[kept] = free @ np.linalg.inv(upper)
+    return along
+
+
+def _solved(rows: Floats, sides: Floats, coef: Floats, free: Mask) -> Floats:
+    """`coef`, with some of the `free` entries changed so that rows·coef = sides."""
+    echelon, coef = Echelon.of(rows * free), coef.copy()
+    coef[echelon.basic] = 0.0
+    coef[echelon.basic] = echelon.mixing @ (sides - rows @ coef)
+    return coef
