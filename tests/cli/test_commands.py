@@ -257,3 +257,10 @@ def test_serial_numbers_do_not_pass_for_dates(run, tmp_path):
     phifit.fit("y ~ t", {"t": ["2024-01-01", "2024-01-02", "2024-01-05"], "y": [2, 4, 8]}).save("model.json")
     (tmp_path / "new.csv").write_text("t\n45293\n")
     assert "holds numbers, but the fit had dates" in run("predict", "model.json", "new.csv", code=1).err
+
+
+def test_a_weighted_fit_says_which_weight_its_intervals_assume(run):
+    run("fit", HOUSES, "price ~ area", "--weights", "area", "--save", "model.json")
+    arguments = "predict", "model.json", HOUSES, "--interval"
+    assert "--weights" in run(*arguments, "prediction").err
+    assert run(*arguments, "prediction", "--weights", "area").err == run(*arguments, "confidence").err == ""

@@ -13,6 +13,7 @@ from phifit.data.source import Chunk, Source, T, Table, add
 from phifit.data.stream import cut
 from phifit.errors import DataError, OptionError
 from phifit.features.matrix import MatrixDesign
+from phifit.inference.intervals import UNIT_WEIGHT
 from phifit.inference.inverse import invert
 
 _MICROSECONDS_A_DAY = 86_400e6
@@ -36,8 +37,7 @@ def additions(
     design = result.design_state if result.kind == "groups" else result.model.basis.design
     names, labels = _needed(result, design, request.inverse)
     weighted = [request.weights] if isinstance(request.weights, str) else []
-    if not request.inverse and getattr(design, "response_columns", ()) not in ((), (design.response_name,)):
-        remarks.add(f"The predictions are of {design.response_name}")
+    _remark_request(result, design, request, remarks)
     for batch in table.batches([*names, *weighted], labels):
         weights = _numbers(batch, weighted[0]) if weighted else request.weights
         if request.inverse:
@@ -57,6 +57,14 @@ def _needed(result: Any, design: Any, inverse: bool) -> tuple[list[str], list[st
     labels = [name for name, column in getattr(design, "types", {}).items() if column.kind == "label"]
     by = [result.by] if result.kind == "groups" and result.by not in design.inputs else []
     return [*design.inputs, *by], [*labels, *by]
+
+
+def _remark_request(result: Any, design: Any, request: Request, remarks: Remarks) -> None:
+    if not request.inverse and getattr(design, "response_columns", ()) not in ((), (design.response_name,)):
+        remarks.add(f"The predictions are of {design.response_name}")
+    of_new_rows = request.interval == "prediction" or (request.inverse and request.interval is None)
+    if of_new_rows and result.weighted and request.weights is None:
+        remarks.add(f"{UNIT_WEIGHT.removesuffix('.')}, with --weights")
 
 
 def _remark_ranges(result: Any, batch: Batch, remarks: Remarks) -> None:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Literal
 
 from phifit.data.options import DATE_ORDERS, DECIMALS
@@ -54,6 +55,7 @@ def trimmed(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
+@lru_cache(maxsize=4096)  # the first cells are judged once for each separator tried, and again by column
 def sort_of(text: str) -> Sort:
     """What a trimmed cell holds, under any convention."""
     if not text:
