@@ -127,3 +127,30 @@ def test_keys_are_numbered_in_order_of_appearance(step):
     numbering, seen = Numbering(), {}
     found = np.concatenate([numbering(part) for part in np.split(keys, [0, 1, 10, 300, 9000])])
     assert found.tolist() == [seen.setdefault(key, len(seen)) for key in keys.tolist()]
+
+
+def test_inverse_sees_a_turn_among_the_weakest_dilutions():
+    decades = np.arange(-7.0, 3)
+    fit = phifit.fit("y ~ log(x) + I(log(x)**2)", {"x": 10**decades, "y": (decades + 6) ** 2})
+    found = fit.inverse([0.25, 4.0])
+    assert found["note"][0].startswith("2 values")
+    assert_allclose(found["x"][1], 1e-4, 1e-9)
+
+
+def test_inverse_takes_no_pole_for_a_root():
+    x = np.array([-5, -3, -1, 1, 2, 4, 7.3])
+    assert_allclose(phifit.fit("y ~ I(1/x)", {"x": x, "y": 1 / x}).inverse([0.05, 0.5])["x"], [np.nan, 2])
+    x[-1] = 5
+    with pytest.raises(PhifitError, match="not defined everywhere"):
+        phifit.fit("y ~ I(1/x)", {"x": x, "y": 1 / x}).inverse(0.5)
+
+
+def test_replicates_that_lose_their_rows_are_counted():
+    fit = phifit.fit("y ~ x + z", curve(), counts=np.r_[5, np.full(59, 1e-6)], se="bootstrap")
+    assert fit.se is None
+    assert "bootstrap fits failed" in " ".join(fit.notes)
+
+
+def test_a_design_of_zeros_has_no_errors():
+    with pytest.warns(PhifitWarning):
+        assert np.isnan(phifit.fit(np.zeros(9), np.arange(9), intercept=False, se="HC3").se).all()

@@ -200,14 +200,19 @@ def _least_squares_moves(rows: Rows, factor: Factor, coef: Floats, response: int
         sums[:, upper[0], upper[1]] = sums[:, upper[1], upper[0]] = rows.costing(
             (upper[0].size + keys.size) // 2
         ).sweep(products)
-        return np.linalg.solve(sums[:, :-1, :-1], sums[:, :-1, -1:])[:, :, 0] @ whiten.T
+        return _steps(sums[:, :-1, :-1], sums[:, :-1, -1]) @ whiten.T
     whitening, moves, batch = Whitening.of(factor, dense), [], max(1, SWEPT_CELLS // rows.width**2)
     for start in range(0, keys.size, batch):
         some = keys[start : start + batch]
         grams, gradients = rows.sweep(partial(_replicate_sums, whitening, coef, response, cluster, some))
-        steps = np.linalg.solve(whitening.finish(grams), (gradients @ whiten)[:, :, None])
-        moves.append(steps[:, :, 0] @ whiten.T)
+        moves.append(_steps(whitening.finish(grams), gradients @ whiten) @ whiten.T)
     return np.concatenate(moves)
+
+
+def _steps(grams: Floats, gradients: Floats) -> Floats:
+    """The step of each replicate that can be solved: rows with tiny counts may all but drop out."""
+    regular = np.linalg.slogdet(grams).sign > 0
+    return np.asarray(np.linalg.solve(grams[regular], gradients[regular, :, None])[:, :, 0], float)
 
 
 def _product_sums(

@@ -38,7 +38,7 @@ def inflation_factors(model: "Model", factor: Factor | None, by: str) -> dict[st
     # The slopes' covariance, upperᵀ·upper, is the inverse of their centred Gram matrix, lowerᵀ·lower.
     root = rows @ factor.whiten
     upper = triangular((root / np.hypot.reduce(root, axis=1, initial=0.0)[:, None]).T)
-    lower = np.linalg.inv(upper).T
+    lower = np.asarray(np.linalg.inv(upper).T, float)
     return {
         "term": [name for name, _, _ in terms],
         "df": np.array([at.stop - at.start for at in members], np.int64),

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 KINDS = ("confidence", "prediction")
 UNIT_WEIGHT = (
-    "This fit has weights, so the spread of a new reading depends on its own weight, which was taken to be 1. "
-    "Give the new readings' weights, on the scale of the fit's."
+    "This fit has weights, so the spread of a new reading depends on its own weight, which was taken to "
+    "be 1. Give the new readings' weights, on the scale of the fit's."
 )
 
 

@@ -28,6 +28,8 @@ Excess = Callable[[Floats, Ints], Floats]
 
 #: Steps across the data's range in which turning points are looked for, and then across two such steps.
 GRID, ZOOM, ZOOMS = 2048, 32, 5
+#: The first steps, which are cut in equal ratios where they hold decades, as in a dilution series.
+FINE_STEPS = 32
 #: An interval that has not closed this many times the data's range away from it is called infinite.
 HORIZON = 2.0**20
 #: Halvings that reach the last digit of a float64.
@@ -44,7 +46,13 @@ def invert(
     usual = "confidence" if fit.loss.family == "quantile" else "prediction"
     wanted = kind is not None or weights is not None or why_no_band(fit, usual) is None
     ends = band(fit, kind or usual, level) if wanted else None
-    x, notes = _roots(fit.predict, span, values)
+    try:
+        x, notes = _roots(fit.predict, span, values)
+    except DataError:
+        raise DataError(
+            f"The curve is not defined everywhere from {span[0]:.7g} to {span[1]:.7g}, so it cannot be "
+            "inverted there. Fit the data on one side of the gap."
+        ) from None
     columns: dict[str, Any] = {"y": values, "x": x}
     if ends is not None:
         columns["lower"], columns["upper"] = _interval(ends, span, values, x, weights)
@@ -79,7 +87,7 @@ def _measured(y: Any) -> Floats:
 
 def _roots(curve: Curve, span: tuple[float, float], y: Floats) -> tuple[Floats, list[str]]:
     """The root for each y that has exactly one in the span, and what to say of the others."""
-    grid = _with_turning_points(curve, np.linspace(*span, GRID + 1))
+    grid = _with_turning_points(curve, _grid(*span))
     heights = curve(grid)
     # A value that the curve reaches but for rounding, at the end of the range say, has its root there.
     slack = 16 * EPS * np.abs(heights).max()
@@ -97,6 +105,13 @@ def _roots(curve: Curve, span: tuple[float, float], y: Floats) -> tuple[Floats, 
     for row in np.flatnonzero(counts != 1).tolist():
         notes[row] = "y is missing" if np.isnan(y[row]) else _several(roots[:, row]) if counts[row] else none
     return np.where(counts == 1, np.fmax.reduce(roots, axis=0), np.nan), notes
+
+
+def _grid(low: float, high: float) -> Floats:
+    grid = np.linspace(low, high, GRID + 1)
+    if 0 < low < grid[FINE_STEPS] / 2:
+        return np.concatenate([np.geomspace(low, grid[FINE_STEPS], GRID // 2), grid[FINE_STEPS + 1 :]])
+    return grid
 
 
 def _several(roots: Floats) -> str:
@@ -127,7 +142,7 @@ def _with_turning_points(curve: Curve, grid: Floats) -> Floats:
     """Move the grid's points at the curve's peaks and troughs onto the true ones."""
     heights = curve(grid)
     at = _turns(heights, 16 * EPS * np.abs(heights).max())
-    sign, step = np.sign(heights[at] - heights[at - 1])[:, None], grid[1] - grid[0]
+    sign, step = np.sign(heights[at] - heights[at - 1])[:, None], (grid[at + 1] - grid[at])[:, None]
     for _ in range(ZOOMS if at.size else 0):
         near = (grid[at, None] + step * np.linspace(-1, 1, ZOOM + 1)).clip(grid[0], grid[-1])
         grid[at] = near[np.arange(at.size), (sign * curve(near.ravel()).reshape(near.shape)).argmax(axis=1)]
@@ -141,7 +156,11 @@ def _on_branch(curve: Curve, grid: Floats, heights: Floats, y: Floats, slack: fl
     rows = np.flatnonzero((sign * y >= rising[0] - slack) & (sign * y <= rising[-1] + slack))
     wanted = (sign * y[rows]).clip(rising[0], rising[-1])
     above = np.searchsorted(rising, wanted).clip(1, grid.size - 1)
-    roots[rows] = _crossing(lambda x, index: sign * curve(x) - wanted[index], grid[above - 1], grid[above])
+    found = _crossing(lambda x, index: sign * curve(x) - wanted[index], grid[above - 1], grid[above])
+    if found.size:
+        # Across a pole or a step the curve passes the value without ever taking it.
+        missed = np.abs(sign * curve(found) - wanted) > slack + (rising[above] - rising[above - 1]) / 4
+        roots[rows] = np.where(missed, np.nan, found)
     return roots
 
 

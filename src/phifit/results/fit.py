@@ -142,7 +142,9 @@ class Fit:
     @property
     def se(self) -> Floats | None:
         """The standard errors, shaped like `coef`. None if there are none."""
-        return None if (root := self._user_root) is None else np.hypot.reduce(root, axis=-1, initial=0.0)
+        if (root := self._user_root) is None:
+            return None
+        return np.where(self.model.kept, np.hypot.reduce(root, axis=-1, initial=0.0), np.nan)
 
     @property
     def cov(self) -> Floats | None:

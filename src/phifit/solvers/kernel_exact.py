@@ -105,7 +105,7 @@ def _conjugate_gradients(
         descent = inverse(residual)
         if free is not None and turned is not None:
             descent -= free @ descent / (turned @ free) * turned
-        previous, energy = energy, residual @ descent
+        previous, energy = energy, float(residual @ descent)
         direction = descent + energy / previous * direction
         image = times(direction)
         if not (energy > 0 and (curvature := direction @ image) > 0):
