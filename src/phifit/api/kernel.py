@@ -10,13 +10,13 @@ from phifit.api.inputs import Inputs, open_inputs
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import DataError, OptionError, quoted
 from phifit.features.kernel import Kernel, kernel_name
-from phifit.features.kernel_inputs import Moments, moments, sample, scaling
 from phifit.inference.ranges import input_ranges
 from phifit.linalg.rows import Rows
 from phifit.results.kernel import KernelFit, KernelModel
 from phifit.results.notes import row_notes
 from phifit.selection.kernel import tune
 from phifit.solvers.kernel import rows_to_hold, solve_kernel
+from phifit.solvers.kernel_inputs import Moments, moments, sample, scaling
 from phifit.solvers.kernel_problem import KernelProblem
 
 #: Settings are squared and multiplied by sums of weights, and must stay within float64.

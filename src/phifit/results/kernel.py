@@ -12,13 +12,13 @@ from phifit.data.source import Chunk, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
 from phifit.features.kernel import Kernel
-from phifit.features.kernel_inputs import Scaling, slabs
 from phifit.inference.ranges import Ranges
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
 from phifit.results.tables import frame
 from phifit.solvers.estimate import Solution
+from phifit.solvers.kernel_inputs import Scaling, slabs
 
 if TYPE_CHECKING:
     from phifit.selection.kernel import Tuning

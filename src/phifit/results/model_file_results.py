@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from phifit.features.kernel import Kernel, kernel_name
-from phifit.features.kernel_inputs import Scaling
 from phifit.results import model_file_schema as saved
 from phifit.results.fit import Fit, Stored
 from phifit.results.group_models import Stack
@@ -42,6 +41,7 @@ from phifit.results.model_file_parts import (
 )
 from phifit.results.model_file_schema import array_of, listed, require
 from phifit.results.quantiles import Quantiles
+from phifit.solvers.kernel_inputs import Scaling
 
 
 def _saved_fit(fit: Fit) -> saved.Fit:

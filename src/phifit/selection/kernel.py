@@ -16,9 +16,9 @@ from phifit.arrays import EPS, Floats
 from phifit.data.source import add
 from phifit.data.threads import map_merge
 from phifit.features.kernel import Kernel
-from phifit.features.kernel_inputs import Points
 from phifit.linalg.hashing import stream, uniform
 from phifit.solvers.kernel_factor import PivotedFactor, over_strips
+from phifit.solvers.kernel_inputs import Points
 from phifit.solvers.kernel_problem import KernelProblem
 
 #: The fewest rows, and the rank, of each stage of the search.

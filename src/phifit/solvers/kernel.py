@@ -4,8 +4,8 @@ With ridge = strength·Σ w, the optimum is f = Σ α·k(x, ·) where (K + ridge
 This module picks the method: every row as a centre while that is affordable, else landmarks and sweeps.
 """
 
-from phifit.features.kernel_inputs import Points
 from phifit.solvers.kernel_exact import solve_exact
+from phifit.solvers.kernel_inputs import Points
 from phifit.solvers.kernel_landmarks import solve_landmarks
 from phifit.solvers.kernel_problem import TOLERANCE, Expansion, KernelProblem
 

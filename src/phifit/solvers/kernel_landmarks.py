@@ -20,11 +20,11 @@ from scipy.linalg.lapack import dtrtri
 
 from phifit.arrays import Floats
 from phifit.features.kernel import Kernel
-from phifit.features.kernel_inputs import Points, Scaling, slabs
 from phifit.linalg.block import Block
 from phifit.linalg.hashing import stream, uniform
 from phifit.solvers.estimate import Solution
 from phifit.solvers.kernel_factor import ROUNDING, PivotedFactor, checked_diagonal
+from phifit.solvers.kernel_inputs import Points, Scaling, slabs
 from phifit.solvers.kernel_problem import TOLERANCE, Expansion, KernelProblem
 
 #: Centres are limited to √(WORK / rows), which bounds the time of a sweep, and kept within these ends.
