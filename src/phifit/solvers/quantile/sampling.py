@@ -46,14 +46,15 @@ class Sampler:
         fitted, shift, moved = last.phi.times(np.array([step.coef, offset, move]).T).T
         residuals = last.y - fitted + (last.jitter.of(last.y, last.positions) - shift)
         distances = np.abs(residuals) + EPS**2 * last.jitter.scale
+        if step.duals is not None:
+            # The zero residuals of the rows that the fit was made to pass through say nothing of the density.
+            distances[np.abs(step.duals - (last.tau - 0.5)) < 0.5 - 4 * EPS] = last.jitter.scale
+        stands_for = 1 / last.chances
         root = self._uneven(last, asked, distances) if asked else None
         sketch, leverages, floor = self._leverages(last, root, number)
         spreads = np.sqrt(leverages + floor)
         usual = float(last.weights @ spreads) / self.size or 1.0
         closeness = np.maximum(last.weights * last.chances * spreads / usual, 1.0) / distances
-        stands_for = 1 / last.chances
-        if step.duals is not None:  # Rows that the fit was made to pass through stand for no others.
-            stands_for[np.abs(step.duals - (last.tau - 0.5)) < 0.5 - 4 * EPS] = 1.0
         along = min(_rate(np.abs(moved) * closeness, stands_for, ALONG * budget), 1.0) if asked else 0.0
         near = _rate(spreads * closeness, stands_for, (NEAR + ALONG * (not asked)) * budget)
         # Each side gets half of the sample: in a tail, the few rows beyond the fit are what holds it.

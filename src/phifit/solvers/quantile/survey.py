@@ -7,14 +7,12 @@ move there, so that all rows nearest the fit are kept.
 from collections.abc import Sequence
 from functools import partial
 from math import sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from phifit.arrays import Floats, Ints
-from phifit.jit import add_product, add_unordered, address_of, floats_at, fma, helper, intrinsic, kernel
+from phifit.jit import add_product, add_unordered, address_of, floats_at, fma, helper, kernel, prefetch
 from phifit.linalg.block import Block
 from phifit.linalg.hashing import uniform_at
 from phifit.linalg.rows import Rows
@@ -244,21 +242,7 @@ def _fetch(panels: Ints, start: int, part: int, parts: int) -> None:
         step, across, columns = panels[k, 1], panels[k, 2], panels[k, 3]
         for j in range(columns if step == 1 else 1 if 0 < step <= 2 * columns else 0):
             for offset in range(0, 8 * rows * step, 64):
-                _prefetch(panels[k, 0] + 8 * (first * step + j * across) + offset)
-
-
-@intrinsic
-def _prefetch(context: Any, address: Any) -> Any:
-    """Start to bring the cache line at `address` into the second-level cache."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(values[0], pointer), word(0), word(2), word(1)])
-        return context.get_dummy_value()
-
-    return types.void(types.int64), emit
+                prefetch(panels[k, 0] + 8 * (first * step + j * across) + offset)
 
 
 @helper

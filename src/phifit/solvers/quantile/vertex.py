@@ -9,7 +9,7 @@ from phifit.arrays import EPS, Floats, Ints
 from phifit.linalg.compensated import add_matrix_product
 from phifit.linalg.factor import Factor
 from phifit.solvers.quantile.kept import Matrix
-from phifit.solvers.quantile.reduced import Reduced, Step
+from phifit.solvers.quantile.reduced import TIE, Reduced, Step
 from phifit.solvers.quantile.simplex import Vertex
 from phifit.solvers.quantile.wide import wide_simplex
 
@@ -47,11 +47,16 @@ class VertexSolver:
         basis, edges = vertex.basis, self.axes @ vertex.edges.T
         rows, y, positions = reduced.phi.take(basis).array(), reduced.y[basis], reduced.positions[basis]
         coef, low = _through(rows, y, edges)
-        left = reduced.residuals - turned.times(vertex.step)
-        tied = np.flatnonzero(np.abs(left) <= reduced.jitter.widths(reduced.y))
-        if tied.size > 2 * basis.size and (better := self._centred(reduced, turned, tied, coef)) is not None:
+        moved, widths = turned.times(vertex.step), reduced.jitter.widths(reduced.y)
+        tied = np.flatnonzero(np.abs(reduced.residuals - moved) <= widths)
+        crowded = tied.size > 2 * basis.size
+        if crowded and (better := self._centred(reduced, turned, tied, coef)) is not None:
             coef, low = better, 0 * low
-        offset = edges @ (y - rows @ coef + reduced.jitter.of(y, positions))
+        if crowded and (np.abs(moved[tied]) <= TIE * widths[tied]).all():
+            # A step among ties is known far better than the basis's rounded residuals would give it.
+            offset = (reduced.coef - coef) + reduced.offset + self.axes @ vertex.step
+        else:
+            offset = edges @ (y - rows @ coef + reduced.jitter.of(y, positions))
         return Step(
             coef, vertex.duals, offset, vertex.pivots, Corner(basis, positions, edges, vertex.slack, low)
         )
