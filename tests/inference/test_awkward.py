@@ -61,6 +61,13 @@ def test_an_exact_fit_has_no_tests(options):
     assert "exactly through every row" in " ".join(fit.notes)
 
 
+def test_a_large_exact_fit_finds_no_pattern_in_its_rounding():
+    X = np.random.default_rng(0).standard_normal((300_000, 12))
+    fit = phifit.fit(X, 0.1 + 0.3 * X[:, 0])
+    assert np.isnan(fit.columns()["p_value"]).all()
+    assert not {"f", "breusch_pagan"} & fit.stats().keys()
+
+
 def test_an_exact_response_leaves_the_errors_of_the_others():
     data = curve()
     both = phifit.fit(data["x"], np.column_stack([2 * data["x"], data["y"]]), se="bootstrap")

@@ -7,6 +7,7 @@ import numpy as np
 
 from phifit.errors import PhifitError, quoted
 from phifit.inference.collinearity import nearly_collinear
+from phifit.inference.covariance import is_exact
 from phifit.inference.errors import Covariance
 from phifit.inference.per_row import is_ordinary
 from phifit.inference.residuals import Residuals, survey_residuals
@@ -107,8 +108,11 @@ class Checks:
         factor, clip = self.estimate.factor, getattr(self.problem.loss, "k", None)
         assert factor is not None
         pairs = enumerate(zip(np.atleast_2d(self.estimate.coef), self.scales, strict=True))
+        losses = np.ravel(self.estimate.objective)
         return [
-            survey_residuals(self.rows, factor, coef, scale, k, clip) if scale > 0 and factor.rank else None
+            survey_residuals(self.rows, factor, coef, scale, k, clip)
+            if scale > 0 and factor.rank and not (self.ordinary and is_exact(factor, losses[k], k))
+            else None
             for k, (coef, scale) in pairs
         ]
 

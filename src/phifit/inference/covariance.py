@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from phifit.arrays import EPS
 from phifit.errors import OptionError, quoted, suggestion
 from phifit.inference.errors import Covariance
+from phifit.linalg.factor import RESOLUTION, Factor
 from phifit.objective.losses import Loss
 from phifit.solvers.estimate import Estimate, Problem
 
@@ -111,6 +113,15 @@ def why_untestable(errors: Covariance | None, loss: Loss, penalty: Any) -> str |
     return " ".join(["This fit has no tests or intervals.", *errors.notes])
 
 
+def is_exact(factor: Factor, rss: float, response: int) -> bool:
+    """Whether least squares left only the rounding of its own sums, in which any pattern is an artefact."""
+    squares, width = factor.gram.diagonal(), factor.kept.size
+    if rss > EPS * squares[width + response]:
+        return False
+    cancelled = squares[width + response] + np.square(factor.coef[response]) @ squares[:width]
+    return bool(rss <= RESOLUTION**2 * cancelled)
+
+
 def _method(se: Any) -> str:
     if isinstance(se, str) and (method := _SPELLING.get(se.lower())):
         return method
@@ -147,7 +158,8 @@ def _of_response(problem: Problem, estimate: Estimate, method: str, response: in
     rows, factor = problem.rows, estimate.factor
     scale = estimate.scale if rows.responses == 1 else float(estimate.scale[response])
     regular = factor is not None and problem.penalty is None and not problem.constraints
-    if regular and factor is not None and problem.loss.family == "l2" and scale == 0:
+    rss = estimate.objective if rows.responses == 1 else estimate.objective[response]
+    if regular and factor is not None and problem.loss.family == "l2" and is_exact(factor, rss, response):
         note = _EXACT if rows.responses == 1 else f"Response {response}: {_EXACT}"
         return Covariance(method, np.zeros((rows.width, 1)), rows.census.n - factor.rank, (note,))
     errors = _computed(problem, estimate, method, response, scale)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.inference.covariance import is_exact
 from phifit.inference.distributions import f_tail
 from phifit.inference.errors import Covariance
 from phifit.inference.hypotheses import wald_test
@@ -37,7 +38,7 @@ def ordinary_statistics(
     statistics = {"r2": explained / (explained + rss)}
     if df > 0:
         statistics["adj_r2"] = 1 - unexplained * (n - first) / df
-    if df <= 0 or slopes == 0 or rss == 0:
+    if df <= 0 or slopes == 0 or is_exact(factor, rss, response):
         return statistics
     if errors is None or errors.method == "classical":
         f = explained / slopes / (rss / df)
