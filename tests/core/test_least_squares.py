@@ -138,7 +138,8 @@ def test_each_large_path_is_accurate(closeness, noise, method):
     y, weights = X @ [1, 2, 3, 4] + 5e3 + noise * rng.normal(size=300), rng.uniform(0.5, 2, 300)
     fit = phifit.fit(np.tile(X, (4000, 1)), np.tile(y, 4000), weights=np.tile(weights, 4000))
     assert fit.solution.method == method
-    assert_allclose(fit.coef, exact_coef(X, y, weights), rtol=2e-11)
+    assert_allclose(fit.coef, exact := exact_coef(X, y, weights), rtol=2e-11)
+    assert np.linalg.norm((fit.coef - exact)[1:]) <= 2 * fit.solution.gap * np.linalg.norm(exact[1:])
     assert_allclose(
         fit.objective, 4000 * phifit.fit(X, y, weights=weights).objective, rtol=1e-7 if noise < 1 else 1e-10
     )
@@ -236,3 +237,10 @@ def test_refinement_distrusts_a_factor_that_is_wrong(monkeypatch):
     fit = phifit.fit(X, y)
     assert (expected.solution.iterations, fit.solution.method) == (1, "double-double Cholesky")
     assert_allclose(fit.coef, expected.coef, atol=1e-15)
+
+
+@pytest.mark.parametrize(("dtype", "offset", "spread"), [(np.float32, 20240115, 8), (np.float16, 100, 1)])
+def test_narrow_types_keep_columns_that_vary_by_a_few_steps(dtype, offset, spread):
+    rng = np.random.default_rng(9)
+    X, y = (offset + spread * rng.normal(size=(200, 2))).astype(dtype), rng.normal(size=200)
+    assert_allclose(phifit.fit(X, y).coef, exact_coef(X.astype(float), y), rtol=1e-13)

@@ -121,7 +121,8 @@ def _moments(values: Floats, counts: Floats | None, mass: float) -> Moments:
     """Worked between 0 and 1, so that no offset cancels and no square leaves the range of floating point."""
     least, greatest = float(values.min()), float(values.max())
     extent = (greatest - least) or 1.0
-    unit = (values - least) / extent
+    unit = values - least
+    unit /= extent
     mean = float(unit.sum() if counts is None else counts @ unit) / mass
     unit -= mean
     squares = float(unit @ (unit if counts is None else counts * unit))

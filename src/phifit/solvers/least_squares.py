@@ -9,6 +9,7 @@ resolve, are summed and factorised in double-double.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,6 @@ CHEAP_EXACT_WORK = 30_000_000
 ONE_SWEEP_CONDITION, REFINABLE_CONDITION = 1e4, 1e8
 #: How far the sums of squares may exceed the residual one before their difference loses its eleventh digit.
 CANCELLATION = 1e4
-#: How many times its error bound a refinement may move the fit. Any further, and the factor is not trusted.
-EXPECTED_STEP = 100.0
 #: Columns for each one that looks redundant, from which checking those costs less than double-double.
 COLUMNS_PER_SUSPECT = 4
 #: The relative gradient that counts as a failure of an iterative solver.
@@ -63,7 +62,7 @@ def _solve(rows: Rows) -> tuple[Factor, Solution]:
     factor, condition = _rough(rows)
     if factor is not None:
         if condition <= ONE_SWEEP_CONDITION and not _cancels(factor):
-            return factor, Solution("Cholesky", 0, condition * EPS, unique=True)
+            return factor, Solution("Cholesky", 0, _error(rows, condition), unique=True)
         if not _exact_is_cheap(rows) and (refined := _refined(rows, factor, condition)):
             return refined
     factor = _exact(rows)
@@ -73,7 +72,12 @@ def _solve(rows: Rows) -> tuple[Factor, Solution]:
         * rows.width
         * float(np.square(factor.whiten).sum(axis=1) @ factor.gram.diagonal()[: rows.width])
     )
-    return factor, Solution("double-double Cholesky", 0, bound, unique=True)
+    return factor, Solution("double-double Cholesky", 0, max(bound, EPS), unique=True)
+
+
+def _error(rows: Rows, condition: float) -> float:
+    """A bound on the relative error of the float64 solution. Roundings in a sum of n terms grow like √n."""
+    return condition * EPS * sqrt(rows.census.size)
 
 
 def _work(rows: Rows, size: int) -> int:
@@ -157,7 +161,7 @@ def _refined(rows: Rows, factor: Factor, condition: float) -> tuple[Factor, Solu
     gradient, squares = rows.sweep(partial(_gradient, Block.residuals, fits))
     step, sizes = gradient @ factor.whiten, np.maximum(_sizes(factor), np.finfo(float).tiny)
     gained = np.einsum("ij,ij->i", step, step)
-    if not np.sqrt(gained / sizes).max() <= EXPECTED_STEP * condition * EPS:
+    if not np.sqrt(gained / sizes).max() <= _error(rows, condition):
         return None
     rss, change = np.maximum(squares - gained, 0.0), step @ factor.whiten.T
     coef = factor.coef + change
