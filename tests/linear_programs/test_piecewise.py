@@ -58,3 +58,36 @@ def test_a_bound_that_binds_is_a_fit_with_that_coefficient_fixed(any_route):
     rest = phifit.fit(X[:, [0, 2]], y - 1.5 * X[:, 1], loss="l1", weights=weights, se=None)
     assert held.coef[2] == 1.5
     assert_allclose([*held.coef[[0, 1, 3]], held.objective], [*rest.coef, rest.objective], rtol=1e-10)
+
+
+@pytest.mark.parametrize("loss", ["l1", "q0.9", "linf"])
+@pytest.mark.parametrize("seed", range(4))
+def test_bounds_on_redundant_columns_leave_modest_coefficients(loss, seed, any_route):
+    """The optimal set is unbounded: the intercept can fall as far as the dummies or the constant rise."""
+    rng = np.random.default_rng(seed)
+    g = rng.integers(0, 4, 900)
+    X = np.c_[np.eye(4)[g], np.full(900, 2.0), rng.normal(size=900)]
+    y = X[:, 5] - g + rng.normal(size=900)
+    fit = phifit.fit(X, y, loss=loss, constraints="slopes >= 0", se=None)
+    assert_allclose(
+        fit.objective, phifit.fit(X[:, [0, 1, 2, 5]], y, loss=loss, se=None).objective, rtol=1e-10
+    )
+    assert fit.coef[1:].min() >= 0 and np.abs(fit.coef).max() < 1e3
+
+
+@pytest.mark.parametrize("loss", ["l1", "linf"])
+@pytest.mark.parametrize("seed", range(4))
+def test_no_intercept_as_a_constraint_beside_timestamps(loss, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(500, 3)) * [1, 1e-6, 1e5] + [1.7e9, 2000, 0]
+    y = X[:, 2] / 1e5 + rng.normal(size=500)
+    fit = phifit.fit(X, y, loss=loss, constraints="Intercept == 0", se=None)
+    assert fit.coef[0] == 0
+    assert_allclose(fit.objective, phifit.fit(X, y, loss=loss, intercept=False, se=None).objective, rtol=1e-6)
+
+
+def test_a_ridge_that_far_outweighs_the_loss_leaves_the_median():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.uniform(0, 20, 201), "y": 1e9 * rng.normal(size=201)}
+    fit = phifit.fit("y ~ rbf(x, 15, width=8)", data, loss="l1", penalty=phifit.Ridge(10, standardize=False))
+    assert_allclose(fit.objective, np.abs(data["y"] - np.median(data["y"])).mean(), rtol=1e-9)

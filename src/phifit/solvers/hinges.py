@@ -25,6 +25,8 @@ STEP = 0.995
 RANK = 1e-9
 #: The same for the root of H, where a penalty on columns in their own units spreads them widely.
 CURVED = 1e-13
+#: A solution this many times the largest target may have run off along a direction that nothing bounds.
+RUNAWAY = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class Hinges:
         return self.root @ z @ self.root + self.linear
 
     def objective_change(self, start: Floats, end: Floats) -> float:
-        """The objective at `end` less that at `start`, constraints aside, summed so that huge terms cancel."""
+        """The objective at `end` less that at `start`, constraints aside, summed so huge terms cancel."""
         step, soft = end - start, np.isfinite(self.high)
         before, move = (self.targets - self.rows @ start)[soft], -(self.rows @ step)[soft]
         slope, other = np.where(
@@ -52,6 +54,12 @@ class Hinges:
         )
         crossed = np.maximum((other - slope) * (before + move), 0.0)
         return float(slope @ move + crossed.sum() + step @ self.pull(start + step / 2))
+
+    def gaps(self, optimum: "Optimum") -> Floats:
+        """Each row's share of the duality gap. A broken constraint counts like a slack one."""
+        residuals = self.targets - self.rows @ optimum.z
+        slopes = np.where((residuals > 0) & np.isfinite(self.high), self.high, self.low)
+        return np.abs((slopes - optimum.multipliers) * residuals)
 
     def imbalance(self, optimum: "Optimum") -> Floats:
         """Hz + g − Aᵀd, which is zero at the optimum."""
@@ -70,7 +78,28 @@ class Optimum(NamedTuple):
 
 def solve_hinges(program: Hinges) -> Optimum:
     """The optimum. The program must be feasible and bounded; callers certify the answer on their own data."""
-    return _polished(program, _interior_point(program))
+    return _polished(program, _drawn_back(program, _interior_point(program)))
+
+
+def _drawn_back(program: Hinges, near: Optimum) -> Optimum:
+    """An unbounded optimal set has no middle, and the method runs off along it. Return as far as it reaches."""
+    if not np.abs(near.z).max(initial=0.0) > RUNAWAY * np.abs(program.targets).max(initial=0.0):
+        return near
+    free = _free(np.vstack([program.rows[near.tight], program.root]))
+    back, rows = free @ (near.z @ free), program.rows[~near.tight]
+    if np.linalg.norm(back) < np.linalg.norm(near.z) / 2:
+        return near
+    # Measured from the near end, since the far one has lost the digits.
+    end = near.z - back
+    residuals, rates = program.targets[~near.tight] - rows @ end, rows @ back
+    crossed = (residuals * rates > 0) & (np.abs(rates) > np.abs(residuals))
+    return near._replace(z=end + (residuals[crossed] / rates[crossed]).max(initial=0.0) * back)
+
+
+def _free(rows: Floats) -> Floats:
+    """Orthonormal directions that none of the rows feels."""
+    on = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(np.finfo(float).tiny)
+    return null_space(np.linalg.qr(on, mode="r"), RANK) if on.size else np.eye(rows.shape[1])
 
 
 class _Point(NamedTuple):
@@ -169,7 +198,7 @@ def _polished(program: Hinges, near: Optimum) -> Optimum:
     )
     on = A[tight] / (norms := np.linalg.norm(A[tight], axis=1).clip(np.finfo(float).tiny))[:, None]
     z = near.z + np.linalg.lstsq(on, residuals[tight] / norms, RANK)[0]
-    free = null_space(np.linalg.qr(on, mode="r"), RANK) if on.size else np.eye(A.shape[1])
+    free = _free(on)
     _, sizes, axes = np.linalg.svd(program.root @ free, full_matrices=False)
     curved = sizes > CURVED * np.abs(program.root).max(initial=0.0)
     axes, unique = free @ axes[curved].T, bool(curved.sum() == free.shape[1])

@@ -87,7 +87,11 @@ class _Solver:
         boxed = reduced.linear.any() and optimum.tight[-2 * optimum.z.size :].any()
         pulls = np.abs(optimum.multipliers) @ np.abs(program.rows) + np.abs(program.linear) + EPS
         balanced = (np.abs(program.imbalance(optimum)) <= CERTIFIED * pulls.max(initial=0.0)).all()
-        duals = optimum.multipliers[:size] / weights if settled and balanced and not boxed else None
+        # The sweeps measure the data's share of the gap; that of the lasso and the constraints is seen here.
+        value = typical + self.share * self.steps.regulariser.value(coef)
+        closed = program.gaps(optimum)[size:].sum() <= CERTIFIED * value + float(weights @ ties)
+        proved = settled and balanced and closed and not boxed
+        duals = optimum.multipliers[:size] / weights if proved else None
         return Step(coef, duals, offset, optimum.iterations, optimum.unique)
 
     def _restarted(self, reduced: Reduced) -> Reduced:

@@ -40,6 +40,8 @@ class Steps:
             gram = factor.gram[np.ix_(kept, kept)] / mass
             norms = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
             variances, axes = np.linalg.eigh(gram / norms / norms[:, None])
+            # Along a redundancy the fit does not move at all, and a stretch would only inflate coefficients.
+            variances[: max(kept.size - factor.rank, 0)] = 1.0
             whiten = np.zeros((problem.rows.width, kept.size))
             whiten[kept] = axes / np.sqrt(np.maximum(variances, FLOOR)) / norms[:, None]
         if (equal := regulariser.as_rows()[2][:, kept]).any():
@@ -61,7 +63,7 @@ class Steps:
         return turned[felt] / norms[felt, None], room[felt] / norms[felt]
 
     def moved(self, coef: Floats, step: Floats, error: float = 0.0) -> Floats:
-        """The coefficients after a step known to `error`. Any that land that near a bound or zero are put on it."""
+        """The coefficients after a step known to `error`. Any that near a bound or zero are put on it."""
         error += 1024 * EPS * np.abs(step).max(initial=0.0)
         coef, tolerance = coef + self.whiten @ step, self.rounding(coef, error)
         # A row whose every part should be zero cannot be met by parts that are all rounding.
