@@ -1,7 +1,9 @@
 """Blocks, threads and what is built on sweeps."""
 
 import multiprocessing
+import operator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import joblib
 import numpy as np
@@ -74,24 +76,22 @@ def test_hashed_numbers_are_uniform_and_independent_between_streams():
     assert_array_equal(uniform(positions[500:600], keys[0]), draws[0, 500:600])
 
 
-def fitted(loss):
-    rng = np.random.default_rng(1)
-    X = rng.normal(size=(60_000, 4))
-    return phifit.fit(X, X[:, 0] + rng.standard_t(3, 60_000), loss=loss, se=None).coef
-
-
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_threads_forks_and_joblib_give_the_same_fits():
-    losses = ["l2", "l1", "huber", "mm"] * 2
-    expected = [fitted(loss) for loss in losses]
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(60_000, 4))
+    y = X[:, 0] + rng.standard_t(3, 60_000)
+    jobs = [partial(phifit.fit, X, y, loss=loss, se=None) for loss in ("l2", "l1", "huber", "mm") * 2]
+    expected = [job().coef for job in jobs]
     blas = [library["num_threads"] for library in threadpool_info()]
     with ThreadPoolExecutor(8) as pool:
-        assert_array_equal(list(pool.map(fitted, losses)), expected)
+        assert_array_equal([fit.coef for fit in pool.map(operator.call, jobs)], expected)
     assert [library["num_threads"] for library in threadpool_info()] == blas
     if "fork" in multiprocessing.get_all_start_methods():
         with multiprocessing.get_context("fork").Pool(2) as pool:
-            assert_array_equal(pool.map_async(fitted, losses).get(120), expected)
-    assert_array_equal(joblib.Parallel(2, timeout=300)(map(joblib.delayed(fitted), losses)), expected)
+            assert_array_equal([fit.coef for fit in pool.map_async(operator.call, jobs).get(120)], expected)
+    fits = joblib.Parallel(2, timeout=300)(joblib.delayed(job)() for job in jobs)
+    assert_array_equal([fit.coef for fit in fits], expected)
 
 
 @pytest.mark.parametrize(
