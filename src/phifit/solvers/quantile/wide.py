@@ -46,7 +46,7 @@ def wide_simplex(
         if basis is not None:
             distances[basis] = -1.0
         index = np.sort(np.argpartition(distances, count)[:count])
-        duals: Floats = tau - (residuals < 0)
+        duals = np.where(residuals < 0, tau - 1, tau)
         duals[index] = 0.0
         rest, held = (
             linear + phi.transposed(weights * duals),
@@ -93,7 +93,7 @@ def _approach(
         pull = phi.transposed(weights * _smoothed_duals(residuals * ramps, tau)) + linear
         curvature = phi.take(band).gram(weights[band] * ramps[band])
         curvature.flat[:: width + 1] += DAMPING * curvature.trace() / width
-        direction: Floats = np.linalg.solve(curvature, pull)
+        direction = np.asarray(np.linalg.solve(curvature, pull), np.float64)
         change = phi.times(direction)
         length = _length(residuals * ramps, change * ramps, weights * change, float(linear @ direction), tau)
         step, residuals = step + length * direction, residuals - length * change
