@@ -66,3 +66,16 @@ def test_powers_past_the_number_of_values_are_redundant():
     x = np.tile([0.3, 0.1 + 0.2, 1, 2, 5, 9], 5)
     with pytest.warns(phifit.PhifitWarning):
         assert phifit.fit("y ~ poly(x, 5)", {"x": x, "y": np.sin(np.arange(30))}).aliased == ("x**5",)
+
+
+@pytest.mark.parametrize("terms", ["poly(x, 2) + g - 1", "poly(x, z, 2) + g - 1", "x**3 + x**2 + x + g"])
+@pytest.mark.parametrize("values", [(0, 1), (2000, 2001)])
+@pytest.mark.parametrize("loss", ["l2", "l1"])
+def test_coefficients_hold_when_a_redundant_power_precedes_what_it_is_centred_on(terms, values, loss):
+    rng = np.random.default_rng(0)
+    data = {"x": np.tile(values, 30), "g": rng.choice(list("pqr"), 60), "z": rng.normal(size=60)}
+    data["y"] = rng.normal(size=60)
+    with pytest.warns(phifit.PhifitWarning):
+        fit = phifit.fit(f"y ~ {terms}", data, loss=loss, se=None)
+    assert "x**2" in fit.aliased and "x" not in fit.aliased
+    assert_allclose(fit.design(data) @ np.nan_to_num(fit.coef), fit.predict(data), atol=1e-10)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
 from phifit.data.source import Chunk
 from phifit.features.design import Design
 from phifit.linalg.block import Block
@@ -69,6 +69,22 @@ class Basis:
         if self.design.intercept:
             out[0] -= self.shift @ out
         return out if (to_user := self.design.to_user) is None else to_user[0] @ out
+
+    def lenders_first(self) -> Ints | None:
+        """An order in which each centred column follows those that it expands into; None if they do so now."""
+        if (to_user := self.design.to_user) is None or not np.tril(to_user[0], -1).any():
+            return None
+        order: dict[int, None] = {}
+
+        def place(column: int) -> None:
+            for lender in np.flatnonzero(to_user[0][:, column]).tolist():
+                if lender != column and lender not in order:
+                    place(lender)
+            order.setdefault(column)
+
+        for column in range(self.width):
+            place(column)
+        return np.array(list(order))
 
     def evaluate(self, function: Callable[[Block], Floats], new: Any) -> Floats:
         """`function`, which gives a value or a row of values per row, of new inputs; NaN where one is missing."""

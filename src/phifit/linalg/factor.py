@@ -25,8 +25,9 @@ class Factor:
     """The least-squares fit, and the geometry of Φ that other solvers start from. All in the working basis.
 
     With W the rows' mass, `whiten` (columns × rank) makes (Φ·whiten)ᵀ·W·(Φ·whiten) the identity. It is
-    triangular, with zero rows for the columns that are not `kept`. `null` (columns × redundant columns)
-    holds the combinations that vanish. `coef` and `coef_low` are responses × columns.
+    triangular in the order of elimination, with zero rows for the columns that are not `kept`. `null`
+    (columns × redundant columns) holds the combinations that vanish. `coef` and `coef_low` are
+    responses × columns.
     """
 
     gram: Floats
@@ -103,10 +104,24 @@ def exact_factor(gram: Floats, basis: Basis) -> Factor:
 
     `gram` is left holding Lᵀ of its L·D·Lᵀ above the diagonal.
     """
-    width, side = basis.width, gram.shape[1]
+    width, order = basis.width, basis.lenders_first()
+    given, rounding = None if order is None else gram.copy(), _rounding(gram[0], basis)
+    factor = _eliminated(gram, rounding, width)
+    if given is None or order is None or factor.rank == width:
+        return factor
+    # Only in this order is a column that is redundant in the working basis so in the user's as well.
+    both, back = np.r_[order, width : gram.shape[1]], order.argsort()
+    turned = _eliminated(np.ascontiguousarray(given[:, both][:, :, both]), rounding[both], width)
+    assert turned.coef_low is not None
+    null = turned.null[back][:, order[~turned.kept].argsort()]
+    coef, low = turned.coef.take(back, axis=1), turned.coef_low.take(back, axis=1)
+    return Factor(factor.gram, turned.kept[back], turned.whiten[back], null, coef, low, turned.rss)
+
+
+def _eliminated(gram: Floats, rounding: Floats, width: int) -> Factor:
+    side, high = gram.shape[1], gram[0].copy()
     combinations, pivots = np.zeros((2, side, side)), np.zeros((2, side))
-    high = gram[0].copy()
-    eliminate(gram, _rounding(high, basis), width, combinations, pivots)
+    eliminate(gram, rounding, width, combinations, pivots)
     kept, residuals = pivots[0, :width] > 0, combinations[0, :width, :width]
     if kept.all():
         whiten, null = residuals.T / np.sqrt(pivots[0, :width]), residuals[:0].T

@@ -103,6 +103,8 @@ def _rough(rows: Rows) -> tuple[Factor | None, float]:
 
 def _without_redundant(rows: Rows, gram: Floats) -> tuple[Factor | None, float]:
     """The float64 factor of the other columns, if the data confirms that the suspects are redundant."""
+    if rows.basis.lenders_first() is not None:
+        return None, np.inf
     kept = surely_kept(gram, rows.width)
     # A column of zeros, such as an empty cell's, needs no look at the rows.
     checked = np.flatnonzero(gram.diagonal()[: rows.width][~kept])
