@@ -157,3 +157,12 @@ def test_check_rejects_a_feasible_point_with_a_multiplier_of_the_wrong_sign():
     point, ones = np.full(2, 0.5), np.ones(2)
     assert kkt_residual(regulariser, point, -ones, ones) == pytest.approx([0, 0])
     assert kkt_residual(regulariser, point, ones, ones) == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_multipliers_of_very_different_sizes_prove_the_only_feasible_slopes(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(30, 3)) * [1, 1, 1e-6] + [2000, 0, 1.7e9], 100 + rng.normal(size=30)
+    rules = ["Intercept + x0 <= 1", "slopes >= 0", "sum(slopes) <= 0"]
+    fit = phifit.fit(X, y, penalty=phifit.Ridge(1e-4, standardize=False), constraints=rules)
+    np.testing.assert_allclose(fit.coef, [1, 0, 0, 0], atol=1e-12)

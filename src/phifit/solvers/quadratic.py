@@ -86,7 +86,11 @@ def best_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, n
         return solved
     searched = np.zeros(solved.size)
     searched[binding] = _searched(regulariser, binding, coef, gradient, norms)
-    return min(solved, searched, key=worst)
+    # Multipliers of very different sizes hide each other, so also search with the decided ones fixed.
+    completed, rest = solved.copy(), binding & (solved == 0)
+    if solved.any() and rest.any():
+        completed[rest] = _searched(regulariser, rest, coef, gradient + solved @ regulariser.rows, norms)
+    return min(solved, searched, completed, key=worst)
 
 
 def _left(regulariser: Regulariser, coef: Floats, gradient: Floats, multipliers: Floats) -> Floats:
