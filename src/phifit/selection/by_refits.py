@@ -90,8 +90,8 @@ class ByRefits:
     def _source(self, index: Ints) -> MemorySource:
         columns = {}
         for name, values in self.chunk.take(index).columns.items():
-            shape = getattr(values, "shape", ())
-            columns[name] = Column(values, index.size, self.types[name], shape[1] if len(shape) > 1 else 1)
+            width = values.shape[1] if not isinstance(values, Labels) and values.ndim > 1 else 1
+            columns[name] = Column(values, index.size, self.types[name], width)
         return MemorySource(columns, threads=1)
 
 

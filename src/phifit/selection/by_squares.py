@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class _Split(NamedTuple):
 
     problem: Problem
     whole: Gram | Wide
-    folds: list[tuple[Gram, Gram]] | list[Ints]
+    folds: list[Any]
 
 
 class BySquares:
@@ -97,8 +97,8 @@ class BySquares:
 
     def _of_rows(self, problem: Problem) -> _Split:
         parts, numbers = problem.rows.sweep(partial(_numbered_rows, self.folds))
-        whole, numbers = Wide.joined(parts), np.concatenate(numbers)
-        members = [np.flatnonzero(numbers == fold) for fold in np.unique(numbers)]
+        whole, of_row = Wide.joined(parts), np.concatenate(numbers)
+        members = [np.flatnonzero(of_row == fold) for fold in np.unique(of_row)]
         self._masses = np.array([np.square(whole.roots[index]).sum() for index in members])
         return _Split(problem, whole, members)
 

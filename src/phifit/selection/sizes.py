@@ -31,11 +31,11 @@ def sizes_for(factor: Factor, rows: float = np.inf) -> list[int]:
     if factor.kind == "poly":
         sizes, fitting = list(_DEGREES), sum(comb(variables + d, d) - 1 <= most for d in _DEGREES)
     else:
-        sizes = (
+        sizes = list(
             _COUNTS if factor.kind == "rbf" else [factor.degree, *(k for k in _COUNTS if k > factor.degree)]
         )
         fitting = sum(size <= most for size in sizes)
-    return list(sizes[: max(fitting, 1)])
+    return sizes[: max(fitting, 1)]
 
 
 def is_nested(formula: Formula, factor: Factor) -> bool:

@@ -49,7 +49,7 @@ def unit_penalty(problem: Problem, spread: float) -> Penalty:
     penalty = problem.penalty
     assert penalty is not None
     if penalty.strength == "auto" and 0 < (ratio := penalty.l1_ratio) < 1:
-        penalty = replace(penalty, l1_ratio=ratio * spread / (ratio * spread + 1 - ratio))  # type: ignore[call-arg]
+        penalty = replace(penalty, l1_ratio=ratio * spread / (ratio * spread + 1 - ratio))  # type: ignore[arg-type]
     return replace(penalty, strength=1.0)
 
 
@@ -119,4 +119,5 @@ def _grid(
     if at.size and penalty.l1_ratio < 1:
         felt = curvature * sizes[at] ** 2 / unit.l2[at]
         ends.append((_CRUSHING * felt.sum(), _CRUSHING * _RIDGE_RANGE * at.size * felt.min()))
-    return Grid(penalty, np.geomspace(*min(ends, default=(1.0, lasso_range)), count))
+    strongest, weakest = min(ends, default=(1.0, lasso_range))
+    return Grid(penalty, np.geomspace(strongest, weakest, count))

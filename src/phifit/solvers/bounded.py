@@ -38,7 +38,7 @@ def bounded_path(
     free, order = np.flatnonzero(~regulariser.held(state[_COEF])), np.empty(width, np.int64)
     order[: free.size] = free
     out, factor = np.empty((len(strengths), width)), np.empty((width, width))
-    hessian, strengths = np.require(hessian, float, "CW"), np.array(strengths, float)
+    hessian, strengths = np.require(hessian, float, ["C", "W"]), np.array(strengths, float)
     rounds = _path(hessian, state, strengths, bool(regulariser.l2.any()), factor, order, free.size, out)
     return out, rounds
 

@@ -82,7 +82,7 @@ def solve_hinges(program: Hinges) -> Optimum:
 
 
 def _drawn_back(program: Hinges, near: Optimum) -> Optimum:
-    """An unbounded optimal set has no middle, and the method runs off along it. Return as far as it reaches."""
+    """An unbounded optimal set has no middle, and the method runs off along it. Go back to its edge."""
     if not np.abs(near.z).max(initial=0.0) > RUNAWAY * np.abs(program.targets).max(initial=0.0):
         return near
     free = _free(np.vstack([program.rows[near.tight], program.root]))

@@ -145,7 +145,7 @@ def _merge(batch: int, key: int, left: _Outside, right: _Outside) -> _Outside:
     sample, sizes = Sample.joined([left.sample, right.sample]), np.r_[left.sizes, right.sizes]
     if sizes.size > 2 * batch:
         index = _chosen(sizes, sample.positions, batch, key)
-        sample, sizes = Sample(*(part[index] for part in sample)), sizes[index]
+        sample, sizes = Sample._make(part[index] for part in sample), sizes[index]
     return _Outside(max(left.largest, right.largest), sample, sizes)
 
 

@@ -48,7 +48,7 @@ class Steps:
             whiten = _along(equal, whiten, kept)
         free = problem.penalty is None and not problem.constraints
         return cls(
-            regulariser.reported(factor),
+            regulariser.reported(factor) or factor,
             regulariser,
             whiten,
             factor.coef[0] if free else regulariser.feasible,

@@ -131,7 +131,7 @@ class Wide:
         """How to solve a plain ridge, in which every column takes part, where the active set is too slow."""
         if not is_plain_ridge(regulariser):
             return None
-        shrunk, size = np.count_nonzero(regulariser.l2), self.y.size
+        shrunk, size = int(np.count_nonzero(regulariser.l2)), self.y.size
         if min(shrunk, size) > (MAX_SIDE if isinstance(self.columns, np.ndarray) else SPARSE_SIDE):
             return CONJUGATE
         return DUAL if regulariser.kept.sum() - shrunk < size < shrunk else None
@@ -196,7 +196,7 @@ def held_rows(block: Block) -> list[Wide]:
 def _strongest(wanted: Floats, chosen: Mask) -> Mask:
     """The columns to add to a working set: at most as many as it has."""
     wanted = np.where(chosen, 0.0, wanted)
-    count = min(max(_LEAST_CANDIDATES, np.count_nonzero(chosen)), wanted.size)
+    count = min(max(_LEAST_CANDIDATES, int(chosen.sum())), wanted.size)
     return (wanted > 0) & (wanted >= np.partition(wanted, -count)[-count])
 
 
