@@ -6,6 +6,8 @@ Names load on first use, so importing the package costs next to nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from phifit import forks as _forks  # noqa: F401  (it must see every fork)
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:

@@ -51,7 +51,7 @@ def test_a_frame_as_x_keeps_its_names():
     ("arguments", "options", "message"),
     [
         ((X[:0], Y[:0]), {}, "no rows"),
-        ((X, Y * np.nan), {}, "6 have a missing value"),
+        ((X, Y * np.nan), {}, '6 have a missing value. There is no value in "y"'),
         ((X, Y[:5]), {}, "X has 6, y has 5"),
         ((with_value(X, (4, 1), np.inf), Y), {}, '"x1" is infinite .* row 4'),
         ((X, with_value(Y, 3, -np.inf)), {}, '"y" is infinite .* row 3'),

@@ -2,11 +2,13 @@
 
 import multiprocessing
 import operator
+import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import joblib
 import numpy as np
+import polars as pl
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -103,3 +105,23 @@ def test_the_bar_shows_only_for_long_work_that_is_watched(wanted, patience, show
     phifit.fit(np.arange(300_000.0), np.ones(300_000), progress=wanted)
     captured = capsys.readouterr()
     assert (captured.out, "Sweep" in captured.err) == ("", shown)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
+def test_a_fork_after_polars_has_run_does_not_hang(tmp_path):
+    rng, n = np.random.default_rng(2), 200_000
+    frame = pl.DataFrame({"x": rng.normal(size=n), "y": rng.normal(size=n), "g": rng.choice(["a", "b"], n)})
+    frame = frame.with_columns(h=pl.col("g").reverse().cast(pl.Categorical), t=pl.int_range(n).cast(pl.Date))
+    frame.write_csv(tmp_path / "data.csv")
+    frame.write_parquet(tmp_path / "data.parquet")
+    jobs = [
+        partial(phifit.fit, "y ~ .", data)
+        for data in (frame, tmp_path / "data.csv", tmp_path / "data.parquet")
+    ]
+    expected = [job().coef for job in jobs]
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        for job, coef in zip(jobs[:2], expected, strict=False):
+            assert_allclose(pool.apply_async(job).get(30).coef, coef, rtol=1e-10)
+        with pytest.raises(phifit.PhifitError, match="spawn"):
+            pool.apply_async(jobs[2]).get(30)

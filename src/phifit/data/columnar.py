@@ -19,6 +19,7 @@ from phifit.data.source import Chunk, ColumnType
 from phifit.data.stream import Part, Scan
 from phifit.data.values import StrayValueError, distinct_labels
 from phifit.errors import DataError
+from phifit.forks import require_polars
 
 #: Values in a batch, of which each thread holds one.
 BATCH_CELLS = 1 << 20
@@ -36,6 +37,7 @@ class Piece(NamedTuple):
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        require_polars(f"Reading {self.origin.name if self.origin else 'a lazy frame'}")
         try:
             yield
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:

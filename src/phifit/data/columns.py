@@ -24,6 +24,7 @@ from phifit.data.values import (
     unusable,
 )
 from phifit.errors import DataError
+from phifit.forks import polars_works
 
 #: Rows below which Python's own dictionary codes text faster than a call into Polars starts.
 _FEW_ROWS = 2000
@@ -133,7 +134,7 @@ def polars_labels(series: Any) -> Labels:
     """A Polars series of text, coded."""
     import polars as pl
 
-    if len(series) <= _FEW_ROWS:
+    if len(series) <= _FEW_ROWS or not polars_works():
         return object_column("", series.to_list(), True).values if series.count() else _no_labels(series)
     levels = series.unique().drop_nulls().sort()
     return Labels(_polars_codes(series.cast(pl.Enum(levels))), tuple(levels.to_list()))

@@ -10,9 +10,9 @@ import numpy as np
 from phifit.arrays import Floats, Ints
 from phifit.data.arrays import open_arrays
 from phifit.data.memory import SERIAL_CELLS
-from phifit.data.source import Chunk, Source, T, add
+from phifit.data.source import Chunk, Labels, Source, T, add
 from phifit.data.weighting import Weighting
-from phifit.errors import DataError
+from phifit.errors import DataError, quoted
 from phifit.features.design import Design
 from phifit.features.matrix import MatrixDesign
 from phifit.linalg.basis import Basis
@@ -64,7 +64,7 @@ class Rows:
         if spread is None or len(spread) < CENTRING_ROWS // 2:
             spread = rows.sweep(_spread_rows, _thinned)
         if len(spread) == 0:
-            raise DataError(_why_no_rows(rows.census))
+            raise DataError(_why_no_rows(rows.census, source))
         _set_centre(rows.basis, spread)
         return rows
 
@@ -243,9 +243,21 @@ def _set_centre(basis: Basis, spread: Floats) -> None:
             )
 
 
-def _why_no_rows(census: Census) -> str:
+def _why_no_rows(census: Census, source: Source) -> str:
     if census.missing + census.zero_weight == 0:
         return "The data has no rows."
     causes = [f"{census.missing:,} have a missing value"] if census.missing else []
     causes += [f"{census.zero_weight:,} have a weight or count of 0"] if census.zero_weight else []
-    return f"No rows are left to fit: {' and '.join(causes)}. Look for a column that is empty."
+    empty = [
+        name
+        for name, filled in zip(source.glimpse().columns, source.sweep(_filled), strict=True)
+        if not filled
+    ]
+    hint = f"There is no value in {quoted(empty)}" if empty else "Leave out the columns with the most gaps"
+    return f"No rows are left to fit: {' and '.join(causes)}.{f' {hint}.' if census.missing else ''}"
+
+
+def _filled(chunk: Chunk) -> Ints:
+    """How many values each column has."""
+    columns = (values.data if hasattr(values, "nnz") else values for values in chunk.columns.values())
+    return np.array([np.sum(v.codes >= 0 if isinstance(v, Labels) else ~np.isnan(v)) for v in columns])

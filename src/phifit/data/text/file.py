@@ -16,6 +16,7 @@ from phifit.data.text.grid import Grid, ListGrid, Plain
 from phifit.data.text.layout import Layout, find_layout, is_blank, is_comment
 from phifit.data.text.records import Record, delimited_records, json_objects, json_records
 from phifit.errors import DataError
+from phifit.forks import polars_works
 
 #: The start of the file, from which its layout and the kinds of its columns are learnt.
 HEAD_BYTES, HEAD_LINES = 1 << 15, 200
@@ -130,7 +131,7 @@ class TextFile:
             remarks.add(
                 "The file is read as Windows-1252; if labels look garbled, give encoding= (--encoding)"
             )
-        polars_pays = "polars" in sys.modules or self.origin.size > POLARS_FILE_BYTES
+        polars_pays = polars_works() and ("polars" in sys.modules or self.origin.size > POLARS_FILE_BYTES)
         if polars_pays and len(block.data) > BULK_BYTES and not (block.last or self._json or self._subtotals):
             from phifit.data.text.bulk import bulk_grid
 

@@ -14,6 +14,7 @@ from phifit.data.options import ReadOptions, both_ways
 from phifit.data.origin import Origin
 from phifit.data.text.file import TextFile
 from phifit.errors import DataError, quoted, suggestion
+from phifit.forks import require_polars
 
 #: How a time or a duration, and a date without a time, come out of the workbook's reader.
 _DURATIONS, _NO_TIME = ("1899-12-31 ", "1900-01-", "1900-02-"), " 00:00:00"
@@ -22,6 +23,7 @@ _MOMENT, _DAY_ZERO = r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?$", datetime.datet
 
 def sheet_file(origin: Origin, options: ReadOptions) -> TextFile:
     """The chosen sheet, or the only one that holds anything."""
+    require_polars(f"Reading {origin.name}")
     options.allow_only(("sheet", "decimal", "dates", "header"), "a workbook")
     try:
         book = fastexcel.read_excel(origin.read())
