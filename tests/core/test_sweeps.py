@@ -17,9 +17,9 @@ from threadpoolctl import threadpool_info
 import phifit
 from phifit import progress
 from phifit.api.inputs import open_inputs
+from phifit.data import order_statistics as selection
 from phifit.data.arrays import open_arrays
 from phifit.data.threads import map_merge
-from phifit.linalg import selection
 from phifit.linalg.hashing import stream, uniform
 
 

@@ -14,8 +14,8 @@ from support import shared
 
 import phifit
 from phifit import PhifitError, fit_kernel
-from phifit.solvers import kernel as choice
-from phifit.solvers import kernel_landmarks
+from phifit.solvers.kernel import landmarks as kernel_landmarks
+from phifit.solvers.kernel import solve as choice
 
 MATRICES = {
     "rbf": lambda a, b, h: RBF(h)(a, b),

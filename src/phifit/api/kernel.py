@@ -15,9 +15,9 @@ from phifit.linalg.rows import Rows
 from phifit.results.kernel import KernelFit, KernelModel
 from phifit.results.notes import row_notes
 from phifit.selection.kernel import tune
-from phifit.solvers.kernel import rows_to_hold, solve_kernel
-from phifit.solvers.kernel_inputs import Moments, moments, sample, scaling
-from phifit.solvers.kernel_problem import KernelProblem
+from phifit.solvers.kernel.inputs import Moments, moments, sample, scaling
+from phifit.solvers.kernel.problem import KernelProblem
+from phifit.solvers.kernel.solve import rows_to_hold, solve_kernel
 
 #: Settings are squared and multiplied by sums of weights, and must stay within float64.
 SETTING_RANGE = 1e-100, 1e100

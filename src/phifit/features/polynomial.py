@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.compensated import times, two_sum
 from phifit.jit import kernel
-from phifit.linalg.compensated import times, two_sum
 
 MAX_DEGREE = 30
 

@@ -75,7 +75,7 @@ class Survey(NamedTuple):
 
     def quantiles(self, variable: Node, levels: Floats) -> Floats:
         """The exact quantiles of `variable`."""
-        from phifit.linalg.selection import weighted_quantiles
+        from phifit.data.order_statistics import weighted_quantiles
 
         values = partial(_values, self.weighting, self.columns, variable)
         return weighted_quantiles(self.source, values, levels)

@@ -10,13 +10,13 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats
 from phifit.data.arrays import open_arrays
+from phifit.data.order_statistics import order_statistics, weighted_quantiles
 from phifit.data.weighting import Weighting
 from phifit.features.matrix import MatrixDesign
 from phifit.inference.whitened import scaled
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
-from phifit.linalg.selection import order_statistics, weighted_quantiles
 from phifit.objective.losses import L1
 from phifit.solvers.estimate import Problem
 from phifit.solvers.quantile import solve_quantile

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.data.order_statistics import order_statistics
 from phifit.inference.covariance import is_exact
 from phifit.inference.distributions import f_tail
 from phifit.inference.errors import Covariance
@@ -14,7 +15,6 @@ from phifit.inference.residuals import Residuals
 from phifit.inference.whitened import scaled
 from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
-from phifit.linalg.selection import order_statistics
 from phifit.solvers.estimate import Estimate, Problem
 
 Statistics = dict[str, Any]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Ints
+from phifit.compensated import add_matrix_product
 from phifit.data.source import Chunk
 from phifit.features.design import Design
 from phifit.linalg.block import Block
-from phifit.linalg.compensated import add_matrix_product
 from phifit.linalg.screening import incomplete_rows
 
 

@@ -6,9 +6,9 @@ from math import sqrt
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Mask
+from phifit.compensated import over, plus_product
 from phifit.jit import address_of, floats_at, helper, kernel
 from phifit.linalg.basis import Basis
-from phifit.linalg.compensated import over, plus_product
 
 #: A column is redundant when its residual on the earlier ones is within this many roundings of the inputs.
 REDUNDANT_ROUNDINGS = 10.0

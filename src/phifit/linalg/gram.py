@@ -6,8 +6,8 @@ An empty array of weights stands for ones.
 from math import sqrt
 
 from phifit.arrays import Floats, Ints
+from phifit.compensated import plus, plus_product, times
 from phifit.jit import add_product, add_unordered, address_of, floats_at, fma, helper, kernel
-from phifit.linalg.compensated import plus, plus_product, times
 from phifit.linalg.tiles import PITCH, TILE, load_tile, tile_in
 
 

@@ -18,7 +18,7 @@ from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
 from phifit.results.tables import frame
 from phifit.solvers.estimate import Solution
-from phifit.solvers.kernel_inputs import Scaling, slabs
+from phifit.solvers.kernel.inputs import Scaling, slabs
 
 if TYPE_CHECKING:
     from phifit.selection.kernel import Tuning

@@ -41,7 +41,7 @@ from phifit.results.model_file_parts import (
 )
 from phifit.results.model_file_schema import array_of, listed, require
 from phifit.results.quantiles import Quantiles
-from phifit.solvers.kernel_inputs import Scaling
+from phifit.solvers.kernel.inputs import Scaling
 
 
 def _saved_fit(fit: Fit) -> saved.Fit:

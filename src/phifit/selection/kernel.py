@@ -17,9 +17,9 @@ from phifit.data.source import add
 from phifit.data.threads import map_merge
 from phifit.features.kernel import Kernel
 from phifit.linalg.hashing import stream, uniform
-from phifit.solvers.kernel_factor import PivotedFactor, over_strips
-from phifit.solvers.kernel_inputs import Points
-from phifit.solvers.kernel_problem import KernelProblem
+from phifit.solvers.kernel.factor import PivotedFactor, over_strips
+from phifit.solvers.kernel.inputs import Points
+from phifit.solvers.kernel.problem import KernelProblem
 
 #: The fewest rows, and the rank, of each stage of the search.
 STAGES = (3_000, 320), (6_000, 1_024)

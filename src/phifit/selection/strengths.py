@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.data.order_statistics import weighted_quantiles
 from phifit.linalg.block import Block
-from phifit.linalg.selection import weighted_quantiles
 from phifit.objective.penalties import Penalty
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.estimate import Problem

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.compensated import add_pairs, plus_product, times
 from phifit.jit import kernel
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
-from phifit.linalg.compensated import add_pairs, plus_product, times
 from phifit.linalg.factor import REDUNDANT_ROUNDINGS, RESOLUTION, eliminate
 from phifit.linalg.keys import Keyed, Keys, numbered, sum_by_key
 from phifit.linalg.rows import Rows

@@ -13,11 +13,11 @@ from typing import cast
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.data.order_statistics import HELD, weighted_quantiles
 from phifit.errors import OptionError, SolverError
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
-from phifit.linalg.selection import HELD, weighted_quantiles
 from phifit.objective.losses import Huber
 from phifit.objective.rho import Rho, huber_gamma
 from phifit.solvers.estimate import Estimate, Problem, Solution

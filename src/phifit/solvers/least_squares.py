@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.compensated import add_pairs
 from phifit.errors import DataError
 from phifit.linalg.block import Block
-from phifit.linalg.compensated import add_pairs
 from phifit.linalg.factor import Factor, cholesky, earlier, exact_factor, surely_kept, vanish
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem, Solution

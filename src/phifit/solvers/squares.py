@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
+from phifit.compensated import add_pairs
 from phifit.features.matrix import MatrixDesign
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
-from phifit.linalg.compensated import add_pairs
 from phifit.linalg.factor import Factor, exact_factor
 from phifit.linalg.rows import Rows
 from phifit.objective.regulariser import Regulariser

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
-from phifit.linalg.compensated import add_matrix_product
+from phifit.compensated import add_matrix_product
 from phifit.linalg.factor import Factor
 from phifit.solvers.quantile.kept import Matrix
 from phifit.solvers.quantile.reduced import TIE, Reduced, Step

@@ -4,10 +4,10 @@ With ridge = strength·Σ w, the optimum is f = Σ α·k(x, ·) where (K + ridge
 This module picks the method: every row as a centre while that is affordable, else landmarks and sweeps.
 """
 
-from phifit.solvers.kernel_exact import solve_exact
-from phifit.solvers.kernel_inputs import Points
-from phifit.solvers.kernel_landmarks import solve_landmarks
-from phifit.solvers.kernel_problem import TOLERANCE, Expansion, KernelProblem
+from phifit.solvers.kernel.exact import solve_exact
+from phifit.solvers.kernel.inputs import Points
+from phifit.solvers.kernel.landmarks import solve_landmarks
+from phifit.solvers.kernel.problem import TOLERANCE, Expansion, KernelProblem
 
 #: Up to here, a product with the whole kernel matrix takes a fraction of a second.
 EXACT_ROWS = 20_000

@@ -10,7 +10,7 @@ from phifit.errors import SolverError
 from phifit.features.kernel import Kernel
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Solution
-from phifit.solvers.kernel_inputs import Scaling
+from phifit.solvers.kernel.inputs import Scaling
 
 #: A fit is exact when its values are within this share of y's spread of the optimum's, in root mean square.
 TOLERANCE = 1e-6

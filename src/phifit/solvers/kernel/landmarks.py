@@ -23,9 +23,9 @@ from phifit.features.kernel import Kernel
 from phifit.linalg.block import Block
 from phifit.linalg.hashing import stream, uniform
 from phifit.solvers.estimate import Solution
-from phifit.solvers.kernel_factor import ROUNDING, PivotedFactor, checked_diagonal
-from phifit.solvers.kernel_inputs import Points, Scaling, slabs
-from phifit.solvers.kernel_problem import TOLERANCE, Expansion, KernelProblem
+from phifit.solvers.kernel.factor import ROUNDING, PivotedFactor, checked_diagonal
+from phifit.solvers.kernel.inputs import Points, Scaling, slabs
+from phifit.solvers.kernel.problem import TOLERANCE, Expansion, KernelProblem
 
 #: Centres are limited to √(WORK / rows), which bounds the time of a sweep, and kept within these ends.
 WORK, FEWEST_CENTRES, MOST_CENTRES = 2e12, 1_024, 4_096

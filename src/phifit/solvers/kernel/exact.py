@@ -17,9 +17,9 @@ from phifit.arrays import Floats
 from phifit.data.source import add
 from phifit.data.threads import map_merge
 from phifit.solvers.estimate import Solution
-from phifit.solvers.kernel_factor import PivotedFactor, checked_diagonal, over_strips
-from phifit.solvers.kernel_inputs import Points
-from phifit.solvers.kernel_problem import TOLERANCE, Expansion, KernelProblem
+from phifit.solvers.kernel.factor import PivotedFactor, checked_diagonal, over_strips
+from phifit.solvers.kernel.inputs import Points
+from phifit.solvers.kernel.problem import TOLERANCE, Expansion, KernelProblem
 
 #: The most rows for which the kernel matrix is formed.
 DENSE_ROWS = 1_500

@@ -1,0 +1,1 @@
+"""Kernel ridge regression, without the kernel matrix in memory."""
