@@ -107,3 +107,12 @@ def test_clustered_errors_match_the_spread_of_the_estimates(loss):
         slopes.append(fit.coef[1])
         errors.append(fit.se[1])
     assert np.mean(errors) == pytest.approx(np.std(slopes), rel=0.17)
+
+
+def test_repeats_of_as_many_rows_as_coefficients_are_an_exact_fit(loss):
+    rng, counts = np.random.default_rng(3), np.array([2, 4, 1, 3])
+    for _ in range(10):
+        data = {"t": 1.7e9 + 1000 * rng.standard_normal(4), "y": rng.standard_normal(4)}
+        repeated = {name: values.repeat(counts) for name, values in data.items()}
+        assert phifit.fit("y ~ poly(t, 3)", data, loss=loss, counts=counts).scale == 0
+        assert phifit.fit("y ~ poly(t, 3)", repeated, loss=loss).scale == 0

@@ -140,3 +140,16 @@ def test_curves_resist_outliers(feature):
     x = rng.uniform(0, 10, 1000)
     data = {"x": x, "y": 5 * np.sin(x) + 0.3 * rng.standard_normal(1000) + 20 * (rng.random(1000) < 0.15)}
     assert np.abs(phifit.fit(f"y ~ {feature}", data, loss="mm").predict(data) - 5 * np.sin(x)).max() < 0.6
+
+
+def test_a_plane_with_the_barest_majority_is_an_exact_fit():
+    """Counted in whole numbers: the most rows on any line, against the (n + 2)/2 that make the scale 0."""
+    rng = np.random.default_rng(5)
+    for run in range(60):
+        n = 2 * int(rng.integers(3, 8))
+        x = np.r_[0, 5, rng.integers(0, 6, n - 2)]
+        y = np.round(x + 0.6 * rng.standard_normal(n))
+        pairs = [(a, b) for a in range(n) for b in range(a) if x[a] != x[b]]
+        most = max(np.sum((y - y[a]) * (x[b] - x[a]) == (y[b] - y[a]) * (x - x[a])) for a, b in pairs)
+        fit = phifit.fit(x / 10 + 2000 * (run % 2), y / 10, loss="mm")
+        assert (fit.scale == 0) == (most >= n / 2 + 1)

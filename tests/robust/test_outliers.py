@@ -89,6 +89,19 @@ def test_clean_skewed_and_vertical_outliers_steer_nothing(loss, n):
     assert not any(is_steered(phifit.fit(*pair, loss=loss)) for pair in inputs)
 
 
+def test_a_cluster_that_is_far_out_in_no_single_column_steers():
+    rng = np.random.default_rng(4)
+    along, across, noise = rng.standard_normal((3, 60))
+    across[:12] += 15
+    X = np.c_[along + across / 10, along - across / 10]
+    assert is_steered(phifit.fit(X, along + noise + 40 * (np.arange(60) < 12), loss="l1"))
+
+
+def test_far_rows_that_a_fit_resists_start_no_search(monkeypatch):
+    monkeypatch.delattr("phifit.inference.steering.outlier_rule")
+    assert not is_steered(phifit.fit("foodexp ~ income", shared("reference/classic/engel.csv"), loss="l1"))
+
+
 def test_compare_holds_the_separate_fits_and_the_rows_that_part_them():
     result = phifit.compare("y ~ x", FAR_OUT)
     table, rows = result.table(), result.outliers()

@@ -22,8 +22,8 @@ from phifit.solvers.mm import MANY_TERMS
 ROWS_PER_TERM = 3
 #: A row is far out in x where its squared distance is this many standard deviations above a χ²'s mean.
 FAR = 6.0
-#: For the screen, it is so at this many median deviations in one column: 3.4 standard deviations.
-REMOTE_MADS = 5.0
+#: For the screen, it is remote or central at these many median deviations: 3.4 and 2 standard deviations.
+REMOTE_MADS, CENTRAL_MADS = 5.0, 3.0
 #: It is off the pattern at this many times the mean |residual| that the others' trend gives for its place.
 OFF = 3.0
 #: The fit is steered if it has given way by this share of such rows' distance from where it would be,
@@ -41,10 +41,9 @@ def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
     if not 0 < factor.rank <= min(MANY_TERMS, rows.census.n / ROWS_PER_TERM):
         return ()
     sample = draw_sample(rows, factor, problem.seed)
-    if not _any_remote(sample, factor):
-        return ()
     try:
-        count = _steering_rows(problem, estimate, sample)
+        suspect = _may_be_steered(problem, estimate, sample, factor)
+        count = _steering_rows(problem, estimate, sample) if suspect else 0
     except SolverError:
         return ()
     if not count:
@@ -56,17 +55,37 @@ def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
     )
 
 
-def _any_remote(sample: Sample, factor: Factor) -> bool:
-    """A lenient screen that spares most fits the refit: a row of high leverage, or one far out in a column.
+def _may_be_steered(problem: Problem, estimate: Estimate, sample: Sample, factor: Factor) -> bool:
+    """A lenient screen that spares most fits the MM search: has the fit given way to any remote row?
 
-    Rows that are far out together share their leverage, but cannot hide from a column's median.
+    The refit leaves out far more than the remote rows, so that none of their neighbours holds it in place.
     """
-    leverages = sample.weights * np.square(sample.phi @ factor.whiten).sum(axis=1)
-    if leverages.max() * sample.counts.sum() > factor.rank + FAR * sqrt(factor.rank):
+    deviations, n = _deviations(sample.phi), sample.counts.sum()
+    leverages = n * sample.weights * np.square(sample.phi @ factor.whiten).sum(axis=1)
+    remote = (deviations > REMOTE_MADS) | (leverages > factor.rank + FAR * sqrt(factor.rank))
+    if not remote.any():
+        return False
+    central = ~remote & (deviations <= max(CENTRAL_MADS, np.median(deviations)))
+    if central.sum() < ROWS_PER_TERM * factor.rank:
         return True
-    deviations = np.abs(sample.phi - np.median(sample.phi, axis=0))
-    spreads = np.median(deviations, axis=0)
-    return bool(((deviations.max(axis=0) > REMOTE_MADS * spreads) & (spreads > 0)).any())
+    refit = solve(replace(problem, rows=_part(sample, central), solver="auto")).coef
+    roots = 1.0 if problem.loss.family == "quantile" else np.sqrt(sample.weights)
+    own, other = (roots * np.abs(sample.y - sample.phi @ coef) for coef in (estimate.coef, refit))
+    yielded = (other > OFF * np.median(other[central])) & (own < (1 - GIVEN_WAY / 2) * other)
+    return bool((remote & yielded).any())
+
+
+def _deviations(phi: Floats) -> Floats:
+    """Each row's greatest distance from the median, in median deviations, along a column or principal axis.
+
+    Rows that are far out together share their leverage, but cannot hide from a median.
+    """
+    varying = phi[:, np.ptp(phi, axis=0) > 0]
+    standard = (varying - varying.mean(axis=0)) / varying.std(axis=0)
+    views = np.hstack([phi, standard @ np.linalg.eigh(standard.T @ standard)[1]])
+    distances = np.abs(views - np.median(views, axis=0))
+    spreads = np.median(distances, axis=0)
+    return (distances[:, spreads > 0] / spreads[spreads > 0]).max(axis=1, initial=0.0)
 
 
 def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> int:

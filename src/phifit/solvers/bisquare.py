@@ -31,6 +31,8 @@ _TRUST = 0.5
 _SADDLE, _KICK = 1e-3, 0.3
 #: The share of Σρ that rounding may add.
 _BLUR = 1e-12
+#: A Σρ that meets its target, and changes by less than this with the log scale, does so at any smaller scale.
+_FLAT = 1e-6
 
 
 class Minimum(NamedTuple):
@@ -79,7 +81,9 @@ class Descent:
             coef, scale, sums, rounding = state
             excess = 0.0 if target is None else sums.loss - target
             floor = scale_floor(rounding, SUSPICIOUS * suspicious, self.grain)
-            if target is not None and scale <= 2 * floor and (suspicious or excess <= 0):
+            # With no row near the fit, its rounding and so the floor are still unknown.
+            lowest = scale <= 2 * floor and ((suspicious and sums.held > 0) or excess <= 0)
+            if target is not None and (lowest or (suspicious and max(sums.moment, abs(excess)) < _FLAT)):
                 return Minimum(coef, max(scale, floor), sums.loss, 0.0, floored=True)
             if abs(excess) > _SCALE_FIRST * sums.moment:
                 change, reach = scale_step(excess, sums.moment, change, reach)

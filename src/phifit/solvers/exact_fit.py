@@ -73,6 +73,9 @@ def interpolation(rows: Rows, factor: Factor) -> Estimate | None:
         note = "There are as many coefficients as rows, so the fit passes through them all and has no scale."
         low = None if factor.coef_low is None else factor.coef_low[0]
         solution = Solution("interpolation", 0, 0.0, unique=True)
+        if census.n > factor.rank:
+            plane = Plane(factor.coef[0], low, 0.0, np.inf)
+            return Estimate(plane.coef, 0.0, 0.0, solution, factor, low, plane.notes(census.n), plane)
         return Estimate(factor.coef[0], 0.0, np.nan, solution, factor, low, (note,))
     if census.n <= factor.rank:
         raise DataError(

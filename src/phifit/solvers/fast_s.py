@@ -39,6 +39,10 @@ SAME_FIT = 0.05
 #: away on this share of the rows.
 RIVAL_SCALE, RIVAL_DISTANCE, RIVAL_SHARE = 1.2, 0.5, 0.2
 _CENTRING_ROWS = 63
+#: With just (n − p)/2 rows off a plane, every small scale solves the equation. This much more picks the least.
+_TIE = 1e-8
+#: A residual below this share of a typical y may be rounding.
+_ON_PLANE = 1e-7
 
 
 def draw_sample(rows: Rows, factor: Factor, seed: int) -> Sample:
@@ -153,14 +157,19 @@ class Arena:
         ends = np.cumsum(self.counts)
         pool = np.searchsorted(ends, (np.arange(2 * size) + 0.5) * (ends[-1] / (2 * size)))
         fit_subsets(self.rows, pool, stream(self.seed, "robust subsets"), np.empty((width, width + 1)), coef)
-        return np.column_stack([coef, np.full(len(coef), self.typical)])
+        scales = np.full(len(coef), self.typical)
+        if group == size:
+            # From above, the scale of a plane that only just has its majority stops at the nearest other row.
+            off = np.abs(coef @ self.rows[:, :-1].T - self.rows[:, -1]) > _ON_PLANE * self.typical
+            scales[off @ self.counts <= (1 + _TIE) * self.mean_loss * ends[-1]] *= _ON_PLANE
+        return np.column_stack([coef, scales])
 
     def _improved(
         self, fits: Floats, start: int, stop: int, steps: int, tolerance: float, c: float | None = None
     ) -> Floats:
         """Steps on the rows from `start` to `stop`: of the S-estimate, or with `c` of an M-estimate."""
         columns, counts = np.array(self.rows[start:stop].T, order="C"), self.counts[start:stop]
-        target = self.mean_loss * counts.sum() if c is None else 0.0
+        target = (1 + _TIE) * self.mean_loss * counts.sum() if c is None else 0.0
         fits, width = np.array(fits, order="C"), len(columns) - 1
         floor = max(EPS * EPS * self.typical, LEAST_SCALE)
         room = np.empty(3 * counts.size), np.empty((width, width + 1))
