@@ -71,7 +71,7 @@ class Basis:
         return out if (to_user := self.design.to_user) is None else to_user[0] @ out
 
     def lenders_first(self) -> Ints | None:
-        """An order in which each centred column follows those that it expands into; None if they do so now."""
+        """An order in which each centred column follows those it expands into; None if all do already."""
         if (to_user := self.design.to_user) is None or not np.tril(to_user[0], -1).any():
             return None
         order: dict[int, None] = {}
@@ -87,7 +87,7 @@ class Basis:
         return np.array(list(order))
 
     def evaluate(self, function: Callable[[Block], Floats], new: Any) -> Floats:
-        """`function`, which gives a value or a row of values per row, of new inputs; NaN where one is missing."""
+        """`function`, a value or a row of values per row, of new inputs; NaN where one is missing."""
         visit = partial(_evaluate, self, function)
         parts = self.design.open(new).sweep(visit, width=self.design.dense_width)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
