@@ -29,7 +29,7 @@ class Model:
 
     @classmethod
     def of(cls, basis: Basis, working: Floats, factor: Factor | None, low: Floats | None = None) -> "Model":
-        """The model with these working coefficients: one set, or one per response or per level of one response."""
+        """The model with these working coefficients: one set, or one per response or per level."""
         if working.ndim == 1:
             coef = basis.user_coef(working, low)
         else:
