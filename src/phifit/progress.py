@@ -1,38 +1,55 @@
-"""A progress bar for work that lasts. Sweeps report to it; only the fronts decide whether it shows."""
+"""A progress bar for work that lasts. Sweeps report to it; only the fronts decide whether it shows.
+
+It is one line of plain text, redrawn after a carriage return, which terminals and notebooks both follow.
+"""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Event, Lock, Thread
 from time import monotonic
-from typing import Any
 
-#: Seconds of work before the bar appears.
-PATIENCE = 1.0
+#: Seconds of work before the bar appears, and between its redrawings.
+PATIENCE, TICK = 1.0, 0.1
+_CELLS = 24
 
 
 class _Meter:
-    def __init__(self, forced: bool) -> None:
-        self.forced, self.began = forced, monotonic()
-        self.sweeps = 0
-        self.bar: Any = None
+    """A thread of its own draws it, so that the clock runs through a long part that reports nothing."""
+
+    def __init__(self) -> None:
+        self._began, self._sweeps, self._share, self._drawn = monotonic(), 0, "", 0
+        self._finished, self._writing = Event(), Lock()
+        self._ticker: Thread | None = None
 
     def show(self, done: int, total: int | None) -> None:
-        self.sweeps += done == 0
-        if self.bar is None:
-            if monotonic() - self.began < PATIENCE:
-                return
-            from rich.console import Console
-            from rich.progress import Progress, TimeElapsedColumn
+        self._sweeps += done == 0
+        share = min(done / total, 1.0) if total else None
+        self._share = "" if share is None else f" [{'=' * int(share * _CELLS):{_CELLS}}] {share:4.0%}"
+        if done == 0:
+            self._draw()
+        if self._ticker is None:
+            self._ticker = Thread(target=self._tick, daemon=True)
+            self._ticker.start()
 
-            console = Console(stderr=True, force_terminal=True if self.forced else None)
-            columns = *Progress.get_default_columns()[:3], TimeElapsedColumn()
-            self.bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-            self.task = self.bar.add_task("", total=None)
-            self.bar.start()
-        # A finished task would stop Rich's clock, and the next sweep is still to come.
-        shown = done if total is None else min(done, total * 0.999)
-        self.bar.update(self.task, description=f"Sweep {self.sweeps}", completed=shown, total=total)
+    def close(self) -> None:
+        self._finished.set()
+        with self._writing:
+            if self._drawn:
+                print(f"\r{'':{self._drawn}}\r", end="", file=sys.stderr, flush=True)
+
+    def _tick(self) -> None:
+        while not self._finished.wait(TICK):
+            self._draw()
+
+    def _draw(self) -> None:
+        seconds = monotonic() - self._began
+        with self._writing:
+            if seconds >= PATIENCE and not self._finished.is_set():
+                line = f"Sweep {self._sweeps}{self._share}  {seconds:,.0f} s"
+                self._drawn = max(self._drawn, len(line))
+                print(f"\r{line:{self._drawn}}", end="", file=sys.stderr, flush=True)
 
 
 _meter: ContextVar[_Meter | None] = ContextVar("meter", default=None)
@@ -51,11 +68,10 @@ def showing(wanted: bool | None) -> Iterator[None]:
     if _meter.get() is not None or not (watched if wanted is None else wanted):
         yield
         return
-    meter = _Meter(forced=not watched)
+    meter = _Meter()
     token = _meter.set(meter)
     try:
         yield
     finally:
         _meter.reset(token)
-        if meter.bar is not None:
-            meter.bar.stop()
+        meter.close()

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from itertools import pairwise
 
 import dask
@@ -16,6 +17,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import phifit
+from phifit import progress
 from phifit.data import files
 
 pytestmark = [pytest.mark.filterwarnings("ignore::phifit.PhifitWarning"), pytest.mark.xdist_group("dask")]
@@ -130,6 +132,25 @@ def test_arrays_cut_differently(client, frame, spread):
         assert_allclose(fit.predict(inputs), expected.predict(X), atol=1e-9)
 
 
+def test_a_merge_that_is_still_to_be_computed(client, frame):
+    firms = pd.DataFrame({"firm": np.arange(40), "z": np.sin(np.arange(40))})
+    expected = phifit.fit("y ~ x + z", frame.merge(firms), loss="huber")
+    left, right = dd.from_pandas(frame, npartitions=4), dd.from_pandas(firms, npartitions=3)
+    merged = left.merge(right, broadcast=False, shuffle_method="p2p")
+    assert_allclose(
+        phifit.fit("y ~ x + z", merged).coef, phifit.fit("y ~ x + z", frame.merge(firms)).coef, 1e-9
+    )
+    merged = left.merge(right, broadcast=False, shuffle_method="disk")
+    with dask.config.set(scheduler="threads"):
+        assert_allclose(phifit.fit("y ~ x + z", merged, loss="huber").coef, expected.coef, rtol=1e-9)
+        with pytest.raises(phifit.PhifitError, match="persist"):
+            phifit.fit(merged[["x", "z"]].values, merged["y"])
+        with pytest.raises(phifit.PhifitError, match="persist"):
+            phifit.fit("y ~ x + z", merged, weights=merged["w"])
+        held = merged.persist()
+        assert_allclose(phifit.fit(held[["x", "z"]], held["y"], loss="huber").coef, expected.coef, rtol=1e-9)
+
+
 def test_errors_name_the_row_in_the_whole(client, frame):
     broken = frame.assign(y=frame["y"].where(frame.index != 33_333, np.inf))
     with pytest.raises(phifit.PhifitError, match=r"infinite .* row 33333"):
@@ -175,3 +196,22 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, frame, tmp_path):
     expected = phifit.fit(PLAIN, data(False), loss="l1", se=None)
     assert_array_equal(phifit.fit(PLAIN, data(True), loss="l1", se=None).coef, expected.coef)
     assert (tmp_path / "reads").stat().st_size > 3
+
+
+def test_the_bar_runs_through_one_long_partition_and_is_wiped(frame, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "PATIENCE", 0.05)
+    seen = []
+
+    def read():
+        """Waits until the bar has been drawn, though no part of the sweep is done."""
+        for _ in range(200):
+            seen.append(capsys.readouterr().err)
+            if "Sweep 1" in "".join(seen):
+                break
+            time.sleep(0.05)
+        return frame
+
+    with dask.config.set(scheduler="threads"):
+        phifit.fit("y ~ x", dd.from_delayed([dask.delayed(read)()], meta=frame.iloc[:0]), progress=True)
+    assert "Sweep 1" in "".join(seen)
+    assert capsys.readouterr().err.endswith(" \r")

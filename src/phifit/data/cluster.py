@@ -12,6 +12,8 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.callbacks import Callback
+from dask.utils import key_split
 
 from phifit import progress
 from phifit.data.names import find_column
@@ -20,6 +22,8 @@ from phifit.errors import DataError
 
 #: Results that one task merges.
 FAN_IN = 16
+#: The tasks that mark a shuffle. It is too slow to repeat for each sweep, and on disk keeps no row order.
+_DISK_SHUFFLE, _CLUSTER_SHUFFLE = "barrier", "shuffle-barrier"
 
 #: Opens a partition, given as (the frame's part or None, the other columns' parts by name).
 Opener = Callable[[Any, Mapping[str, Any]], Source]
@@ -44,6 +48,10 @@ class DaskTable(Table):
 
         used = sorted({find_column(name, self.names) for name in names}) or [0]
         parts = self._frame[[self._frame.columns[j] for j in used]].to_delayed()
+        if extra:
+            _check_order("The frame", parts[0])
+        if _steps(parts[0]) & {_DISK_SHUFFLE, _CLUSTER_SHUFFLE}:
+            parts = list(dask.persist(*parts, optimize_graph=False))
         share = -(-GLIMPSE_ROWS // len(parts))
         sizes, samples = zip(*_compute([dask.delayed(_survey)(part, share) for part in parts]), strict=True)
         starts = np.cumsum([0, *sizes])
@@ -92,7 +100,8 @@ def dask_arrays(
     `open_arrays` opens a part of each.
     """
     arrays = {
-        name: _sized(values) if dask.is_dask_collection(values) else values for name, values in arrays.items()
+        name: _sized(name, values) if dask.is_dask_collection(values) else values
+        for name, values in arrays.items()
     }
     sizes = next(values for values in arrays.values() if isinstance(values, da.Array)).chunks[0]
     arrays = {name: _partitioned(name, values, sizes) for name, values in arrays.items()}
@@ -149,7 +158,7 @@ def _compute(tasks: list[Any]) -> Sequence[Any]:
     progress.report(0, len(tasks))
     client = getattr(dask.base.get_scheduler(), "__self__", None)
     if not hasattr(client, "gather"):
-        return dask.compute(*tasks, optimize_graph=False)
+        return _compute_here(tasks)
     from distributed import as_completed
 
     assert client is not None
@@ -163,6 +172,19 @@ def _compute(tasks: list[Any]) -> Sequence[Any]:
     finally:
         for future in futures:
             future.release()
+
+
+def _compute_here(tasks: list[Any]) -> Sequence[Any]:
+    waiting = {task.key for task in tasks}
+
+    def finished(key: Any, *_: Any) -> None:
+        if key in waiting:
+            waiting.remove(key)
+            progress.report(len(tasks) - len(waiting), len(tasks))
+
+    callbacks = [*Callback.active, (None, None, None, finished, None)]
+    results: Sequence[Any] = dask.compute(*tasks, optimize_graph=False, callbacks=callbacks)
+    return results
 
 
 def _spread(size: int, count: int) -> np.ndarray:
@@ -179,15 +201,29 @@ def _survey_file(opener: Opener, path: str) -> tuple[int, tuple[str, ...]]:
     return source.sweep(attrgetter("size")) if source.size is None else source.size, source.notes()
 
 
-def _sized(values: Any) -> Any:
+def _steps(collection: Any) -> set[str]:
+    """The kinds of task that computing it would run."""
+    return set(map(key_split, collection.__dask_graph__()))
+
+
+def _check_order(name: str, collection: Any) -> None:
+    if _DISK_SHUFFLE in _steps(collection):
+        raise DataError(
+            f"{name} comes from a shuffle, merge or sort, whose rows arrive in another order each time, so "
+            "they cannot be matched with separate arrays. Call persist() on the frame before taking its "
+            "columns, or give the frame with a formula and the names of its columns."
+        )
+
+
+def _sized(name: str, values: Any) -> Any:
     """A Dask collection as an array whose chunks have known sizes. The caller's object is left as it is."""
-    if not isinstance(values, da.Array):
-        return values.to_dask_array(lengths=True)
-    return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
+    array = values.copy() if isinstance(values, da.Array) else values.to_dask_array()
+    _check_order(name, array)
+    return array.compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
 def _partitioned(name: str, values: Any, sizes: Sequence[int]) -> Any:
-    array = _sized(values) if dask.is_dask_collection(values) else np.asarray(values)
+    array = _sized(name, values) if dask.is_dask_collection(values) else np.asarray(values)
     if array.ndim == 0 or len(array) != sum(sizes):
         length = len(array) if array.ndim else 1
         raise DataError(f"{name} has {length:,} values for {sum(sizes):,} rows. Give one value per row.")

@@ -32,13 +32,18 @@ def dense_gram(
             source, target = floats_at(tile + j * PITCH), floats_at(weighted + j * PITCH)
             for i in range(count):
                 target[i] = w[i] * source[i]
-        for a in range(0, side, 4):
-            for b in range(0, a + 1, 4):
-                corner = address_of(out) + 8 * (a * side + b)
-                _add_square(weighted + a * PITCH, tile + b * PITCH, count, corner, side)
+        add_lower_gram(weighted, tile, count, address_of(out), side)
     for a in range(width):
         for b in range(a):
             out[b, a] = out[a, b]
+
+
+@helper
+def add_lower_gram(weighted: int, tile: int, count: int, out: int, side: int) -> None:
+    """Add the products of two tiles' columns to the lower triangle of the square at the address `out`."""
+    for a in range(0, side, 4):
+        for b in range(0, a + 1, 4):
+            _add_square(weighted + a * PITCH, tile + b * PITCH, count, out + 8 * (a * side + b), side)
 
 
 @helper

@@ -4,7 +4,7 @@ from math import sqrt
 
 from phifit.arrays import Floats, Ints
 from phifit.jit import add_product, add_unordered, address_of, floats_at, helper, kernel
-from phifit.linalg.gram import _add_square
+from phifit.linalg.gram import add_lower_gram
 from phifit.linalg.tiles import PITCH, TILE, load_tile, tile_in
 from phifit.objective.rho import terms_at
 
@@ -71,10 +71,7 @@ def dense_sums(
                 target[i] = third[i] * column[i]
             out[side, j] += pull
             out[side + 1, j] += cross
-        for a in range(0, side, 4):
-            for b in range(0, a + 1, 4):
-                corner = address_of(out) + 8 * (a * side + b)
-                _add_square(weighted + a * PITCH, tile + b * PITCH, count, corner, side)
+        add_lower_gram(weighted, tile, count, address_of(out), side)
     for a in range(side):
         for b in range(a):
             out[b, a] = out[a, b]
