@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 #: Seconds of repeats after which the best time so far stands.
-BUDGET = 0.6
+BUDGET = 0.3
 #: Idle BLAS threads spin for about this long after a call, on the cores that the next contender needs.
 SETTLE = 0.12
 #: The name, among a case's peers, of a pass that only reads the data: the floor under any method.

@@ -22,7 +22,7 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _intrinsic
 
 _REORDER = ("reassoc", "contract", "nsz")
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INNER = {"no_cpython_wrapper": True, "forceinline": True}
+_INNER: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
 #: Holds the routines' machine code in memory.
 _routines: list[Any] = []
 
@@ -60,7 +60,7 @@ def routine(function: F) -> F:
     A helper is optimised anew inside each kernel that calls it, which for a long one is most of a first run.
     """
     signature = types.void(*[types.int64] * function.__code__.co_argcount)
-    compiled = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
+    compiled: Any = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
     with suppress(RuntimeError):
         compiled._cache = _QuickCache(function)
     compiled.compile()
@@ -134,7 +134,7 @@ def prefetch(context: Any, address: Any) -> Any:
         pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(values[0], pointer), word(0), word(3), word(1)])
+        builder.call(function, [builder.inttoptr(values[0], pointer), word(0), word(2), word(1)])
         return context.get_dummy_value()
 
     return types.void(types.int64), emit

@@ -11,8 +11,8 @@ import phifit
 from phifit.errors import OptionError
 from phifit.objective.constraints import read_constraints
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.active_set import feasible_point
-from phifit.solvers.quadratic import kkt_residual, solve_quadratic
+from phifit.solvers.penalised.active_set import feasible_point
+from phifit.solvers.penalised.quadratic import kkt_residual, solve_quadratic
 
 RNG = np.random.default_rng(0)
 DATA = {name: RNG.standard_normal(40) for name in ("y", "x", "a", "b", "a b")} | {

@@ -14,7 +14,7 @@ import phifit
 from phifit import ElasticNet, Lasso, Ridge
 from phifit.errors import OptionError, SolverError
 from phifit.selection.path import penalty_path
-from phifit.solvers import squares, wide
+from phifit.solvers.penalised import squares, wide
 
 
 def linear(n, p, seed=0, used=4):

@@ -17,7 +17,7 @@ from phifit.selection.folds import Folds
 from phifit.selection.record import Curve, Selection
 from phifit.selection.trial import Trial
 from phifit.solvers.estimate import Estimate, Problem
-from phifit.solvers.wide import is_wide
+from phifit.solvers.penalised.wide import is_wide
 
 _MINIMUM, _ONE_ERROR = "minimum", "one standard error"
 #: Scores this close, relatively, are equal: the simpler model wins.

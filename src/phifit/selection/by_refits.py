@@ -20,7 +20,7 @@ from phifit.selection.strengths import COARSE, Grid, refit_grid
 from phifit.selection.trial import Scores, Trial, along
 from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Estimate, Problem
-from phifit.solvers.regularise import Moments
+from phifit.solvers.penalised.regularise import Moments
 
 #: Rows that are cross-validated: at least so many, and so many for each column.
 SAMPLE_ROWS, ROWS_PER_COLUMN = 20_000, 100

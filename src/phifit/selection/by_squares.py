@@ -15,10 +15,10 @@ from phifit.selection.trial import Scores, Trial, along
 from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Estimate, Problem
 from phifit.solvers.least_squares import require_finite
-from phifit.solvers.penalised import moments_of, solve_penalised
-from phifit.solvers.regularise import Moments, regulariser_of
-from phifit.solvers.squares import Gram, weighted_gram
-from phifit.solvers.wide import Wide, held_rows, is_wide
+from phifit.solvers.penalised.regularise import Moments, regulariser_of
+from phifit.solvers.penalised.solve import moments_of, solve_penalised
+from phifit.solvers.penalised.squares import Gram, weighted_gram
+from phifit.solvers.penalised.wide import Wide, held_rows, is_wide
 
 #: Scores below this share of y's mean square are the rounding of a Gram matrix, and all count as equal.
 _RESOLUTION = 1e-13

@@ -14,8 +14,8 @@ from phifit.selection.strengths import Grid, refit_grid, squares_grid
 from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Problem
 from phifit.solvers.least_squares import FAILED_GAP
-from phifit.solvers.penalised import moments_of, optimality_gap, solve_penalised, squares_of
-from phifit.solvers.regularise import Moments, regulariser_of
+from phifit.solvers.penalised.regularise import Moments, regulariser_of
+from phifit.solvers.penalised.solve import moments_of, optimality_gap, solve_penalised, squares_of
 
 
 @dataclass(frozen=True, eq=False)

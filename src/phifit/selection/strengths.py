@@ -11,9 +11,9 @@ from phifit.linalg.block import Block
 from phifit.objective.penalties import Penalty
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.estimate import Problem
-from phifit.solvers.regularise import Moments, regulariser_of
-from phifit.solvers.squares import Squares
-from phifit.solvers.wide import SPARSE_SIDE
+from phifit.solvers.penalised.regularise import Moments, regulariser_of
+from phifit.solvers.penalised.squares import Squares
+from phifit.solvers.penalised.wide import SPARSE_SIDE
 
 #: Strengths in a grid: where they cost next to nothing, and where each is a fit of its own.
 FINE, COARSE = 100, 20

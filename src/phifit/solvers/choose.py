@@ -11,7 +11,7 @@ from phifit.solvers.least_squares import solve_least_squares
 #: For each family of losses, the module and function for the plain problem, and for one with a
 #: penalty or constraints.
 _NATIVE = {
-    "l2": ("least_squares.solve_least_squares", "penalised.solve_penalised"),
+    "l2": ("least_squares.solve_least_squares", "penalised.solve.solve_penalised"),
     "quantile": ("quantile.solve_quantile", "piecewise.solve_piecewise"),
     "linf": ("minimax.solve_minimax", "minimax.solve_minimax"),
     "huber": ("huber.solve_huber", "huber.solve_huber"),
@@ -50,7 +50,7 @@ def solve(problem: Problem) -> Estimate:
         return solve_least_squares(problem)
     path = _BY_NAME.get(name) or _NATIVE[problem.loss.family][extras]
     assert path is not None
-    module, function = path.split(".")
+    module, function = path.rsplit(".", 1)
     estimate: Estimate = getattr(import_module(f"phifit.solvers.{module}"), function)(problem)
     return estimate
 

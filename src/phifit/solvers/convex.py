@@ -15,12 +15,12 @@ from phifit.errors import OptionError, SolverError
 from phifit.linalg.block import Block, Sample
 from phifit.linalg.factor import Factor
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.active_set import FEASIBLE
 from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.least_squares import FAILED_GAP, factorise
-from phifit.solvers.regularise import regulariser_of
-from phifit.solvers.wide import is_wide
+from phifit.solvers.penalised.active_set import FEASIBLE
+from phifit.solvers.penalised.regularise import regulariser_of
+from phifit.solvers.penalised.wide import is_wide
 
 #: Rows × columns that CVXPY is given. At this size it takes minutes and some gigabytes.
 MAX_CELLS = 5_000_000

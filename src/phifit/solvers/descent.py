@@ -16,13 +16,13 @@ import numpy as np
 from phifit.arrays import EPS, Floats
 from phifit.errors import OptionError, SolverError, quoted
 from phifit.solvers.estimate import Estimate, Problem, Solution
-from phifit.solvers.faces import Face
 from phifit.solvers.least_squares import FAILED_GAP, factorise
-from phifit.solvers.penalised import data_pull, optimality_gap, squares_estimate
-from phifit.solvers.quadratic import root_of
-from phifit.solvers.regularise import regulariser_of, working_coef, working_directions
-from phifit.solvers.squares import Gram
-from phifit.solvers.wide import is_wide
+from phifit.solvers.penalised.faces import Face
+from phifit.solvers.penalised.quadratic import root_of
+from phifit.solvers.penalised.regularise import regulariser_of, working_coef, working_directions
+from phifit.solvers.penalised.solve import data_pull, optimality_gap, squares_estimate
+from phifit.solvers.penalised.squares import Gram
+from phifit.solvers.penalised.wide import is_wide
 
 MAX_STEPS = 5000
 #: Restarts without a shorter step after which only rounding is left.

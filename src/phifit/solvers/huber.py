@@ -130,7 +130,7 @@ def _newton(problem: Problem, factor: Factor | None) -> Newton:
         assert factor is not None
         n, target = rows.census.n, scale_df(problem, factor.rank) * huber_gamma(k)
         return Newton(rows, k, Free.of(factor, n), target, EPS * sqrt(factor.gram[-1, -1] / n))
-    from phifit.solvers.regularise import Moments, regulariser_of
+    from phifit.solvers.penalised.regularise import Moments, regulariser_of
 
     moments = Moments.of(rows, None if factor is None else factor.gram)
     regulariser, census = regulariser_of(problem, factor, moments), rows.census

@@ -122,7 +122,7 @@ class Regularised:
         return self._minimiser(point, sums, ratio)
 
     def imbalance(self, coef: Floats, sums: Sums) -> float:
-        from phifit.solvers.quadratic import kkt_residual
+        from phifit.solvers.penalised.quadratic import kkt_residual
 
         left = kkt_residual(self.regulariser, coef, -sums.pull / self.total, self.norms)
         return float(np.abs(left).max())
@@ -132,7 +132,7 @@ class Regularised:
         return self.total * float(l1 @ (np.abs(new) - np.abs(old)) + 0.5 * (l2 * (new - old)) @ (new + old))
 
     def _minimiser(self, point: Point, sums: Sums, ratio: float) -> Floats:
-        from phifit.solvers.quadratic import solve_quadratic
+        from phifit.solvers.penalised.quadratic import solve_quadratic
 
         hessian = sums.hessian / (ratio * point.scale * self.total)
         pull = (sums.pull + (1 / ratio - 1) * sums.cross) / self.total

@@ -23,22 +23,16 @@ CERTIFIED = 1e-9
 SETTLED = 1e-14
 #: A sampled problem can be unbounded, so a step goes at most this many mean residuals.
 REACH = 10.0
-#: An exact fit ends a search at once, though a penalty may prefer another; the search then resumes.
-RESUMPTIONS = 5
 
 
 def solve_piecewise(problem: Problem) -> Estimate:
     """The optimum. With a penalty, the objective is the mean loss plus the penalty."""
     loss: Any = problem.loss
     steps = Steps.of(problem)
-    search, start = Search(problem.rows, steps.factor, problem.seed), None
+    search = Search(problem.rows, steps.factor, problem.seed)
     solver = _Solver(steps, search.mass, 1 / loss.multiplier, search.whole)
-    for _ in range(RESUMPTIONS):
-        (optimum,) = search.run([Goal(loss.tau, solver, start, tolerance=CERTIFIED)])
-        start = optimum.proof.coef
-        if optimum.proof.duals is not None and steps.is_feasible(optimum.coef):
-            break
-    else:
+    (optimum,) = search.run([Goal(loss.tau, solver, tolerance=CERTIFIED)])
+    if optimum.proof.duals is None or not steps.is_feasible(optimum.coef):
         raise SolverError("The fit could not be proved optimal under its penalty and constraints.")
     objective, unique = loss.multiplier * optimum.loss, optimum.proof.detail
     if problem.penalty is not None:

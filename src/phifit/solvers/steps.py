@@ -7,10 +7,10 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.linalg.factor import Factor
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.echelon import CANCELLED, Echelon, product
 from phifit.solvers.estimate import Problem
 from phifit.solvers.least_squares import factorise
-from phifit.solvers.regularise import regulariser_of
+from phifit.solvers.penalised.echelon import CANCELLED, Echelon, product
+from phifit.solvers.penalised.regularise import regulariser_of
 
 #: Directions in which the data has less than this share of a column's variance are stretched no further.
 FLOOR = 1e-8

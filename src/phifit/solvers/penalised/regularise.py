@@ -14,8 +14,8 @@ from phifit.linalg.rows import Rows
 from phifit.objective.constraints import Constraint, Names, read_constraints
 from phifit.objective.penalties import Penalty
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.active_set import feasible_point
 from phifit.solvers.estimate import Problem
+from phifit.solvers.penalised.active_set import feasible_point
 
 #: A variance below this share of the mean square is the rounding of their difference.
 _CANCELLED = 1e-13

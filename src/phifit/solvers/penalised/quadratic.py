@@ -4,9 +4,9 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats, Mask
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.active_set import FEASIBLE, solve_active_set
-from phifit.solvers.bounded import bounded_path
-from phifit.solvers.echelon import Echelon
+from phifit.solvers.penalised.active_set import FEASIBLE, solve_active_set
+from phifit.solvers.penalised.bounded import bounded_path
+from phifit.solvers.penalised.echelon import Echelon
 
 _ROUNDING = 1024 * EPS
 

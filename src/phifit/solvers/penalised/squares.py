@@ -15,7 +15,7 @@ from phifit.linalg.factor import Factor, exact_factor
 from phifit.linalg.rows import Rows
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.least_squares import require_finite
-from phifit.solvers.quadratic import quadratic_path
+from phifit.solvers.penalised.quadratic import quadratic_path
 
 #: Strengths from which one eigendecomposition is cheaper than a Cholesky factor for each.
 MANY_STRENGTHS = 8

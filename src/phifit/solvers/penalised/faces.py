@@ -11,9 +11,9 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.active_set import feasible_point
-from phifit.solvers.echelon import Echelon
-from phifit.solvers.quadratic import best_multipliers, binding_rows
+from phifit.solvers.penalised.active_set import feasible_point
+from phifit.solvers.penalised.echelon import Echelon
+from phifit.solvers.penalised.quadratic import best_multipliers, binding_rows
 
 #: A multiplier below this share of the fit's size holds nothing back.
 _TIED = 1e-11

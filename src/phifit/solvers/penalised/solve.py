@@ -16,14 +16,14 @@ from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor, cholesky
 from phifit.linalg.rows import Rows
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.active_set import FEASIBLE, solve_active_set
 from phifit.solvers.estimate import Estimate, Problem, Solution
-from phifit.solvers.faces import Face
 from phifit.solvers.least_squares import CANCELLATION, FAILED_GAP, ONE_SWEEP_CONDITION, REFINABLE_CONDITION
-from phifit.solvers.quadratic import kkt_residual, solve_quadratic
-from phifit.solvers.regularise import Moments, regulariser_of
-from phifit.solvers.squares import Gram, Squares, exact_root
-from phifit.solvers.wide import Wide, is_wide
+from phifit.solvers.penalised.active_set import FEASIBLE, solve_active_set
+from phifit.solvers.penalised.faces import Face
+from phifit.solvers.penalised.quadratic import kkt_residual, solve_quadratic
+from phifit.solvers.penalised.regularise import Moments, regulariser_of
+from phifit.solvers.penalised.squares import Gram, Squares, exact_root
+from phifit.solvers.penalised.wide import Wide, is_wide
 
 _ONCE = np.ones(1)
 _NOT_UNIQUE = (

@@ -14,7 +14,7 @@ from scipy.linalg import qr_multiply, solve_triangular
 from phifit.arrays import EPS, Floats, Mask
 from phifit.errors import SolverError
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.echelon import Echelon, product
+from phifit.solvers.penalised.echelon import Echelon, product
 
 #: Relative size of what rounding can leave in a gradient, a step or a pivot.
 _NOISE = 64 * EPS

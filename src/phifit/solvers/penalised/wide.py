@@ -15,10 +15,10 @@ from phifit.errors import DataError
 from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.quadratic import best_multipliers, quadratic_path
-from phifit.solvers.regularise import Moments
-from phifit.solvers.squares import is_plain_ridge
-from phifit.solvers.wide_ridge import Conjugate, dense, dual_path
+from phifit.solvers.penalised.quadratic import best_multipliers, quadratic_path
+from phifit.solvers.penalised.regularise import Moments
+from phifit.solvers.penalised.squares import is_plain_ridge
+from phifit.solvers.penalised.wide_ridge import Conjugate, dense, dual_path
 
 #: Columns up to which a Gram matrix is cheap whatever the rows, and from which a sparse design's is too dear.
 NARROW, VERY_WIDE = 200, 3000

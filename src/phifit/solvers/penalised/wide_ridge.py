@@ -10,7 +10,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats
 from phifit.linalg.hashing import stream, uniform
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.squares import shifted_solves
+from phifit.solvers.penalised.squares import shifted_solves
 
 #: Relative residuals at which conjugate gradients stop: for coefficients, and for a probe of the trace.
 _SOLVED, _PROBED = 1e-13, 1e-4
