@@ -116,3 +116,11 @@ def test_x_is_not_copied(loss):
 def test_importing_loads_nothing_heavy():
     code = "import sys, phifit; print(sorted({'numba', 'scipy', 'polars', 'matplotlib'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_times_finer_than_a_float64_are_warned_of():
+    times = 1_700_000_000_123_456_789 + 10_000 * np.arange(6)
+    for column in times, times.astype("datetime64[ns]"):
+        with pytest.warns(phifit.PhifitWarning, match="last five digits"):
+            phifit.fit("y ~ t", {"t": column, "y": Y})
+    assert phifit.fit(1.7e9 + np.arange(6), Y).notes == ()

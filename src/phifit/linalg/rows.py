@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Ints
 from phifit.data.arrays import open_arrays
 from phifit.data.memory import SERIAL_CELLS
 from phifit.data.source import Chunk, Labels, Source, T, add
@@ -17,16 +17,13 @@ from phifit.features.design import Design
 from phifit.features.matrix import MatrixDesign
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block, Sample
+from phifit.linalg.centring import CENTRING_ROWS, set_centre, spread_rows, thinned
 from phifit.linalg.screening import fingerprint, incomplete_rows
 
 #: Bytes of computed columns that are kept from one sweep to the next. Views of the data cost nothing.
 KEPT_BYTES = 40 << 20
 #: A first block of no more rows is kept without being weighed.
 FEW_ROWS = 1000
-#: Rows whose median is the shift: enough that outliers in half of the data rarely decide it.
-CENTRING_ROWS = 31
-#: y is not scaled, so its squares and their low parts must stay within float64.
-RESPONSE_RANGE = 1e-130, 1e130
 NAMED_MISSING = 10
 
 
@@ -60,12 +57,12 @@ class Rows:
         """Choose the working basis from rows spread through the data."""
         rows = cls._uncentred(source, design, weighting, responses)
         small = source.size is not None and source.size * rows._cells <= SERIAL_CELLS
-        spread = None if small else _spread_rows(rows._build.fresh(source.glimpse())[0])
+        spread = None if small else spread_rows(rows._build.fresh(source.glimpse())[0])
         if spread is None or len(spread) < CENTRING_ROWS // 2:
-            spread = rows.sweep(_spread_rows, _thinned)
+            spread = rows.sweep(spread_rows, thinned)
         if len(spread) == 0:
             raise DataError(_why_no_rows(rows.census, source))
-        _set_centre(rows.basis, spread)
+        set_centre(rows.basis, spread)
         return rows
 
     @classmethod
@@ -215,32 +212,6 @@ def _nothing(block: Block) -> None:
 
 def _take(choose: Callable[[Block], Ints], block: Block) -> list[Sample]:
     return [block.take(choose(block))]
-
-
-def _spread_rows(block: Block) -> Floats:
-    return block.dense_rows(np.arange(0, block.size, block.size // (2 * CENTRING_ROWS) + 1))
-
-
-def _thinned(left: Floats, right: Floats) -> Floats:
-    both = np.concatenate([left, right])
-    return both[::2] if len(both) > 64 * CENTRING_ROWS else both
-
-
-def _set_centre(basis: Basis, spread: Floats) -> None:
-    """Shift by medians, which outliers cannot drag away and which, being data values, subtract cleanly."""
-    width, centre = basis.width, basis.centre
-    spread.sort(axis=0)
-    if basis.design.intercept:
-        centre[0, 1:] = spread[len(spread) // 2, 1:]
-    reach = np.maximum(spread[-1] - centre[0], centre[0] - spread[0])
-    first = int(basis.design.intercept)
-    centre[1, first:width] = np.ldexp(1.0, np.minimum(-np.frexp(reach[first:width])[1], 1000))
-    for size in reach[width:].tolist():
-        if size and not RESPONSE_RANGE[0] < size < RESPONSE_RANGE[1]:
-            raise DataError(
-                f'"{basis.design.response_name}" varies by about {size:.0e}, and its squares would not fit '
-                "in a float64. Express it in other units."
-            )
 
 
 def _why_no_rows(census: Census, source: Source) -> str:

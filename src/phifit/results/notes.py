@@ -1,6 +1,7 @@
 """Notes made at the time of a fit. Those that need a look at the residuals are in `inference.checks`."""
 
 from phifit.errors import quoted
+from phifit.linalg.centring import cramped_columns
 from phifit.linalg.rows import Census, Rows
 from phifit.warning import warn
 
@@ -12,7 +13,15 @@ AFTER_SELECTION = (
 
 def row_notes(rows: Rows) -> tuple[str, ...]:
     """How the data was read, and which rows were not used."""
-    return (*rows.source.notes(), *rows.basis.design.notes, *census_notes(rows.census))
+    notes = (*rows.source.notes(), *rows.basis.design.notes, *census_notes(rows.census))
+    if not (cramped := cramped_columns(rows.basis)):
+        return notes
+    note = (
+        f"Only the last five digits or fewer of {quoted(cramped)} vary, and a float64 holds no more. If the "
+        "values were finer, as nanosecond times are, subtract the first from all before fitting."
+    )
+    warn(note)
+    return (*notes, note)
 
 
 def census_notes(census: Census) -> tuple[str, ...]:

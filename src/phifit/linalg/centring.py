@@ -1,0 +1,50 @@
+"""Choosing the shift and scale of the working basis from a few rows."""
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import DataError
+from phifit.linalg.basis import Basis
+from phifit.linalg.block import Block
+
+#: Rows whose median is the shift: enough that outliers in half of the data rarely decide it.
+CENTRING_ROWS = 31
+#: y is not scaled, so its squares and their low parts must stay within float64.
+RESPONSE_RANGE = 1e-130, 1e130
+#: A column whose size is this many times its spread keeps fewer than five digits of that spread.
+CRAMPED = 1e11
+
+
+def spread_rows(block: Block) -> Floats:
+    """A few evenly spaced rows of the block's dense columns."""
+    return block.dense_rows(np.arange(0, block.size, block.size // (2 * CENTRING_ROWS) + 1))
+
+
+def thinned(left: Floats, right: Floats) -> Floats:
+    """Merge spread rows, keeping their number bounded."""
+    both = np.concatenate([left, right])
+    return both[::2] if len(both) > 64 * CENTRING_ROWS else both
+
+
+def set_centre(basis: Basis, spread: Floats) -> None:
+    """Shift by medians, which outliers cannot drag away and which, being data values, subtract cleanly."""
+    width, centre = basis.width, basis.centre
+    spread.sort(axis=0)
+    if basis.design.intercept:
+        centre[0, 1:] = spread[len(spread) // 2, 1:]
+    reach = np.maximum(spread[-1] - centre[0], centre[0] - spread[0])
+    first = int(basis.design.intercept)
+    centre[1, first:width] = np.ldexp(1.0, np.minimum(-np.frexp(reach[first:width])[1], 1000))
+    for size in reach[width:].tolist():
+        if size and not RESPONSE_RANGE[0] < size < RESPONSE_RANGE[1]:
+            raise DataError(
+                f'"{basis.design.response_name}" varies by about {size:.0e}, and its squares would not fit '
+                "in a float64. Express it in other units."
+            )
+
+
+def cramped_columns(basis: Basis) -> list[str]:
+    """The columns that vary only in the last few digits of a float64, as microseconds since 1970 do."""
+    pairs = zip(basis.design.names, *basis.centre.tolist(), strict=False)
+    # A scale of one is also what a column that seemed constant gets.
+    return [name for name, shift, scale in pairs if abs(shift * scale) > CRAMPED and scale != 1]
