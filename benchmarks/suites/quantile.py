@@ -86,6 +86,17 @@ def beside_pfn(X, y, tau):
     return lambda: phifit.fit(X, y, loss=f"q{tau}", se=None).coef, {"R pfn": in_r("pfn", X, y, tau)}
 
 
+def beside_cvxpy(X, y, tau):
+    import cvxpy as cp
+
+    def program():
+        theta = cp.Variable(X.shape[1] + 1)
+        cp.Problem(cp.Minimize(cp.norm(sm.add_constant(X) @ theta - y, 1))).solve()
+        return theta.value
+
+    return lambda: phifit.fit(X, y, loss="l1", se=None).coef, {"CVXPY": program}
+
+
 def awkward():
     if AWKWARD.exists():
         spec = importlib.util.spec_from_file_location("awkward", AWKWARD)
@@ -103,4 +114,5 @@ def cases():
         yield case(f"{name}, {shape(n, p)}", partial(gaussian, n, p, tau), one_level, target)
     yield case("99 quantiles, 100k×10", partial(gaussian, 10**5, 10, PERCENTILES), many_levels, 4)
     yield case("Median with errors, 1M×10", partial(gaussian, 10**6, 10, 0.5), with_errors, 20)
+    yield case("L1, 100k×10, beside a convex program", partial(gaussian, 10**5, 10, 0.5), beside_cvxpy, 100)
     yield from awkward()
