@@ -232,3 +232,13 @@ def test_dates_left_as_text_are_dates_unless_ambiguous(container):
 def test_many_identifiers_are_refused_by_their_first_rows(container):
     with pytest.raises(DataError, match="identifier"):
         open_table(container({"id": [f"u{row}" for row in range(200_000)]})).select(["id"])
+
+
+def test_a_name_in_the_pandas_index_gets_a_hint():
+    frame = pd.DataFrame({"Day": [1, 2], "site": [3, 4], "y": [5, 6]})
+    for indexed, name in (frame.set_index(["Day", "site"]), "day"), (frame, "index"):
+        with pytest.raises(DataError, match=rf'"{name}" is in the index.*reset_index\(\)'):
+            open_table(indexed).select(["y", name])
+        assert name in open_table(indexed.reset_index()).select([name]).types
+    with pytest.raises(DataError, match='No column "z"'):
+        open_table(frame.set_index("Day", drop=False)).select(["Day", "z"])

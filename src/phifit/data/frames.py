@@ -1,14 +1,18 @@
 """Tables that are in memory: data frames, dicts of columns and structured arrays."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phifit.data.columns import column_of
 from phifit.data.memory import Column, MemorySource
-from phifit.data.names import find_columns
+from phifit.data.names import find_columns, folded
 from phifit.data.source import Source, Table
+from phifit.errors import DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class FrameTable(Table):
@@ -30,10 +34,13 @@ class FrameTable(Table):
     ) -> Source:
         columns = {
             name: column_of(name, self._column_at(position), name in labels)
-            for name, position in find_columns(names, self.names).items()
+            for name, position in self._positions(names).items()
         }
         columns |= extra_columns(extra, labels)
         return MemorySource(columns, threads=threads, pandas=self._pandas, size=self._size)
+
+    def _positions(self, names: Sequence[str]) -> dict[str, int]:
+        return find_columns(names, self.names)
 
 
 def extra_columns(extra: Mapping[str, Any] | None, labels: Sequence[str]) -> dict[str, Column]:
@@ -41,11 +48,27 @@ def extra_columns(extra: Mapping[str, Any] | None, labels: Sequence[str]) -> dic
     return {name: column_of(name, values, name in labels) for name, values in (extra or {}).items()}
 
 
-def pandas_table(frame: Any) -> Table:
+class PandasTable(FrameTable):
     """A pandas frame. Its index plays no part."""
-    # A Series takes 16 µs to build, which over a few columns is a third of a small fit.
-    column_at = getattr(frame, "_get_column_array", None) or (lambda position: frame.iloc[:, position])
-    return FrameTable(np.asarray(frame.columns).tolist(), column_at, len(frame), pandas=True)
+
+    def __init__(self, frame: "pd.DataFrame") -> None:
+        # A Series takes 16 µs to build, which over a few columns is a third of a small fit.
+        column_at = getattr(frame, "_get_column_array", None) or (lambda position: frame.iloc[:, position])
+        super().__init__(np.asarray(frame.columns).tolist(), column_at, len(frame), pandas=True)
+        self._index = frame.index
+
+    def _positions(self, names: Sequence[str]) -> dict[str, int]:
+        try:
+            return super()._positions(names)
+        except DataError:
+            levels = {folded("index" if level is None else str(level)) for level in self._index.names}
+            only_in_index = levels - set(map(folded, self.names))
+            for name in names:
+                if folded(name) in only_in_index:
+                    raise DataError(
+                        f'"{name}" is in the index of the frame, not a column. Pass frame.reset_index().'
+                    ) from None
+            raise
 
 
 def mapping_table(columns: Mapping[Any, Any]) -> Table:

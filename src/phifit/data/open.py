@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phifit.data.columns import library_of
-from phifit.data.frames import FrameTable, mapping_table, pandas_table, records_table
+from phifit.data.frames import FrameTable, PandasTable, mapping_table, records_table
 from phifit.data.source import Table
 from phifit.errors import DataError
 
@@ -54,7 +54,7 @@ def open_table(data: Any) -> Table:
 def _frame_table(frame: Any) -> Table | None:
     library = library_of(frame)
     if library == "pandas":
-        return pandas_table(frame)
+        return PandasTable(frame)
     if type(frame).__module__.startswith("dask"):
         from phifit.data.cluster import DaskTable
 
