@@ -1,27 +1,47 @@
 """The commands, joined into one program."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 import phifit
 from phifit.cli.compare import compare
 from phifit.cli.fit import fit
 from phifit.cli.predict import predict
 
+
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    """Typer's help would show `<bool>` beside a flag, as if it took a value."""
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+class _Program(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Program,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(no_args_is_help=True)(fit)
-app.command(no_args_is_help=True)(predict)
-app.command(no_args_is_help=True)(compare)
+for command in fit, predict, compare:
+    app.command(cls=_Command, no_args_is_help=True)(command)
 
 
-@app.command()
+@app.command(cls=_Command)
 def example(name: Annotated[str, typer.Argument(help="lecture, calibration or houses.")]) -> None:
     """Print a bundled data set as CSV."""
     sys.stdout.buffer.write(phifit.example(name).read_bytes())
