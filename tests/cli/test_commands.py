@@ -48,6 +48,12 @@ def test_version_help_and_completion(run):
     assert all(flag in run("fit", "--help").out for flag in ("--loss", "--weights", "--counts", "--json"))
 
 
+@pytest.mark.parametrize("command", [[], ["fit"], ["predict"], ["compare"], ["example"]])
+def test_help_shows_no_value_for_a_flag(run, command):
+    shown = run(*command, "--help").out
+    assert "--help" in shown and "<bool>" not in shown
+
+
 def test_json_is_all_that_is_printed(run):
     done = run("fit", LECTURE, "--loss", "l1", "--json")
     result = json.loads(done.out)
@@ -171,6 +177,15 @@ def test_inverse(run, tmp_path):
     assert_allclose(model.predict(out["concentration"][:1]), 0.5)
     assert out["lower"][0] < out["concentration"][0] < out["upper"][0]
     assert out["concentration"][1] is None and "range" in out["note"][1]
+
+
+def test_inverse_of_dates(run, tmp_path):
+    (tmp_path / "d.csv").write_text("day,mass\n2024-01-01,0\n2024-01-02,2.1\n2024-01-03,3.9\n2024-01-04,6\n")
+    (tmp_path / "new.csv").write_text("mass\n1.53\n9\n")
+    run("fit", "d.csv", "--save", "m.json")
+    out = table(run("predict", "m.json", "new.csv", "--inverse").out)
+    assert out["day"][0].startswith("2024-01-01T18") and out["day"][1] is None
+    assert out["note"][1].startswith("no day in the data's range, 2024-01-01 to 2024-01-04,")
 
 
 def test_a_model_of_arrays_reads_its_names(run, tmp_path):

@@ -88,6 +88,24 @@ def test_inverse_says_when_there_is_no_root_or_several():
     assert notes[5].startswith("2 values")
 
 
+def test_inverse_gives_dates_for_dates_and_speaks_of_the_columns():
+    days = pd.date_range("2024-01-01", periods=21)
+    data = pd.DataFrame({"day": days, "mass": 2.0 * np.arange(21), "dip": (np.arange(21) - 10.0) ** 2})
+    data["mass"] += 1e-9 * (-1) ** np.arange(21)
+    for fit in phifit.fit(days.to_numpy(), data["mass"]), phifit.fit("mass ~ day", data):
+        found = pd.DataFrame(dict(fit.inverse([3, 99, None]).to_dict()))
+        assert found["x"].dt.round("s").tolist() == [pd.Timestamp("2024-01-02 12:00"), pd.NaT, pd.NaT]
+        assert found["lower"][0] < found["x"][0] < found["upper"][0]
+    assert found["note"][1].startswith("no day in the data's range, 2024-01-01 to 2024-01-21,")
+    assert found["note"][2] == "mass is missing"
+    (note,) = phifit.fit("dip ~ poly(day, 2)", data).inverse(4)["note"]
+    assert note == "2 values of day in the data's range give this value: 2024-01-09, 2024-01-13"
+    flat = phifit.fit("mass ~ day", data.assign(mass=np.arange(21) % 2 + 0.001 * np.arange(21)))
+    row = flat.inverse(flat.predict(data[5:6])).iloc[0]
+    assert row["lower"] is row["upper"] is pd.NaT
+    assert "unbounded" in row["note"]
+
+
 def test_inverse_of_a_doubtful_slope_is_unbounded():
     fit = phifit.fit("y ~ x", curve(lambda x: 0 * x, noise=1, n=8))
     assert fit.table()["p_value"][1] > 0.05

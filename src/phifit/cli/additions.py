@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from phifit.data.days import date_text
 from phifit.data.files import Batch, FileTable
 from phifit.data.remarks import Remarks
 from phifit.data.source import Chunk, Source, T, Table, add
@@ -15,8 +16,6 @@ from phifit.errors import DataError, OptionError
 from phifit.features.matrix import MatrixDesign
 from phifit.inference.intervals import UNIT_WEIGHT
 from phifit.inference.inverse import invert
-
-_MICROSECONDS_A_DAY = 86_400e6
 
 
 class Request(NamedTuple):
@@ -72,13 +71,9 @@ def _remark_ranges(result: Any, batch: Batch, remarks: Remarks) -> None:
         if name in batch.types and batch.types[name].kind != "label":
             values = batch.chunk.columns[name]
             if (outside := np.flatnonzero((values < low) | (values > high))).size:
-                ends = (
-                    _dates(np.array([low, high]))
-                    if batch.types[name].kind == "date"
-                    else (f"{low:g}", f"{high:g}")
-                )
+                spelt = date_text if batch.types[name].kind == "date" else "{:g}".format
                 remarks.add(
-                    f'The model is extrapolated where "{name}" is outside {ends[0]} to {ends[1]}',
+                    f'The model is extrapolated where "{name}" is outside {spelt(low)} to {spelt(high)}',
                     () if (lines := batch.chunk.lines()) is None else lines[outside],
                 )
 
@@ -123,15 +118,7 @@ def _inverted(fit: Any, design: Any, batch: Batch, request: Request, weights: An
     found = invert(fit, design.response(batch.chunk), request.interval, request.level, weights)
     name = design.inputs[0]
     columns = {name if key == "x" else key: found[key] for key in ("x", "lower", "upper") if key in found}
-    if not isinstance(design, MatrixDesign) and design.types[name].kind == "date":
-        columns = {key: _dates(days) for key, days in columns.items()}
     return columns | {"note": pl.Series([note or None for note in found["note"]], dtype=pl.String)}
-
-
-def _dates(days: np.ndarray) -> pl.Series:
-    return (
-        pl.Series(np.round(days * _MICROSECONDS_A_DAY)).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
-    )
 
 
 def _free(name: str, taken: set[str]) -> str:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from phifit.data.days import in_days
 from phifit.data.memory import Column, MemorySource
 from phifit.data.source import ColumnType, Source
-from phifit.data.values import NUMBERS, in_days, number_type
+from phifit.data.values import NUMBERS, number_type
 from phifit.errors import DataError
 
 

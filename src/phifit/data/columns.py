@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Ints
+from phifit.data.days import in_days
 from phifit.data.lazy import Converted, Taken, joined
 from phifit.data.memory import Column
 from phifit.data.source import Labels
@@ -16,7 +17,6 @@ from phifit.data.values import (
     NUMBERS,
     categorical_column,
     identifiers,
-    in_days,
     number_type,
     numpy_column,
     object_column,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
+from phifit.data.days import in_days
 from phifit.data.labels import EXACT_INTEGERS, NUMBER, coded, label_of, respelt
 from phifit.data.lazy import Converted
 from phifit.data.memory import Column
@@ -21,7 +22,6 @@ NUMBERS, DATES, LABELS = ColumnType("number"), ColumnType("date"), ColumnType("l
 BOOLEAN_LEVELS = ("False", "True")
 ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:([ T])[0-9]{2}:[0-9]{2}(:[0-5][0-9](?:\.[0-9]{1,6})?)?(Z?))?"
 
-_DAY, _EPOCH = np.timedelta64(1, "D"), np.datetime64(0, "D")
 #: Distinct texts to look at before concluding that a column holds no numbers.
 _LEVELS_PROBED = 64
 #: More distinct whole numbers than this are identifiers, too many to search for stray text.
@@ -80,17 +80,6 @@ def numpy_column(name: str, values: np.ndarray, label: bool) -> Column:
     if kind in "OUST":
         return object_column(name, values.tolist(), label)
     raise unusable(name, values.dtype)
-
-
-def in_days(values: np.ndarray) -> Floats:
-    """Durations in days, or moments in days since 1970, with NaN for a missing one."""
-    if values.dtype.kind == "M":
-        values = values - _EPOCH
-    elif np.datetime_data(values.dtype)[0] in ("Y", "M"):
-        values = values.astype("m8[s]")
-    # Whole days first, so that the same moment gives the same float in every unit.
-    with np.errstate(invalid="ignore"):
-        return values // _DAY + (values % _DAY) / _DAY
 
 
 def iso_days(texts: Sequence[str]) -> Floats:

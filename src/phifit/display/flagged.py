@@ -1,18 +1,15 @@
 """The table of flagged rows, with the inputs by which a reader will recognise them."""
 
-from typing import Any
-
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.data.days import date_text
 from phifit.display.formatting import cells, count
 from phifit.display.outline import Column, Listing
 from phifit.display.space import Input
 from phifit.display.subject import Subject
 
 SHOWN_INPUTS = 3
-#: Dates beyond this many days from 1970 overflow a count of seconds long before they mean anything.
-MOST_DAYS = 1e9
 
 
 def flagged_rows(subject: Subject, limit: int, caption: str = "") -> Listing | None:
@@ -40,7 +37,4 @@ def flagged_rows(subject: Subject, limit: int, caption: str = "") -> Listing | N
 def _input_column(column: Input, values: Floats) -> Column:
     if column.levels:
         return Column(column.name, [column.levels[int(code)] for code in values], text=True)
-    shown: Any = values
-    if column.kind == "date" and np.abs(values).max() < MOST_DAYS:
-        shown = np.datetime_as_string((values * 86400).round().astype("M8[s]"), unit="auto")
-    return Column(column.name, cells(shown, 10))
+    return Column(column.name, list(map(date_text, values)) if column.kind == "date" else cells(values, 10))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Ints
+from phifit.data.days import in_days
 from phifit.display.subject import Subject
 from phifit.errors import OptionError
 
@@ -110,7 +111,7 @@ class Scene:
         try:
             values = np.array(ends)
             if column.kind == "date" and values.dtype.kind not in "iuf":
-                values = (values.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+                values = in_days(values.astype("M8[us]"))
             low, high = map(float, values)
         except (TypeError, ValueError):
             low = high = np.nan

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
 from phifit.data.arrays import array_column
+from phifit.data.days import as_dates, date_text
 from phifit.errors import DataError, OptionError, quoted
+from phifit.features.matrix import MatrixDesign
 from phifit.inference.distributions import check_level
 from phifit.inference.intervals import Band, band, why_no_band
 from phifit.inference.ranges import sole_input
@@ -37,28 +39,55 @@ HALVINGS = 60
 SHOWN_ROOTS = 6
 
 
+class _Words(NamedTuple):
+    """What the user calls x and y, and whether x is a date."""
+
+    x: str
+    y: str
+    dated: bool
+
+    @classmethod
+    def of(cls, design: Any) -> "_Words":
+        (name,) = design.inputs
+        # That X held dates is the only note that a matrix has.
+        dated = bool(design.notes) if isinstance(design, MatrixDesign) else design.types[name].kind == "date"
+        return cls(name, design.response_name, dated)
+
+    def value(self, x: float) -> str:
+        return date_text(x) if self.dated else f"{x:.7g}"
+
+    def stretch(self, span: tuple[float, float]) -> str:
+        return " to ".join(map(self.value, span))
+
+
 def invert(
     fit: "Fit", y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None
 ) -> dict[str, Any]:
     """The columns y, x, lower, upper and note; without lower and upper if the fit has no intervals."""
     check_level(level)
     span, values = _span(fit), _measured(y)
+    words = _Words.of(fit.model.basis.design)
     usual = "confidence" if fit.loss.family == "quantile" else "prediction"
     wanted = kind is not None or weights is not None or why_no_band(fit, usual) is None
     ends = band(fit, kind or usual, level) if wanted else None
     try:
-        x, notes = _roots(fit.predict, span, values)
+        x, notes = _roots(fit.predict, span, values, words)
     except DataError:
         raise DataError(
-            f"The curve is not defined everywhere from {span[0]:.7g} to {span[1]:.7g}, so it cannot be "
+            f"The curve is not defined everywhere from {words.stretch(span)}, so it cannot be "
             "inverted there. Fit the data on one side of the gap."
         ) from None
-    columns: dict[str, Any] = {"y": values, "x": x}
+    found = {"x": x}
     if ends is not None:
-        columns["lower"], columns["upper"] = _interval(ends, span, values, x, weights)
-        for row in np.flatnonzero(np.isinf(columns["upper"] - columns["lower"])).tolist():
+        found["lower"], found["upper"] = _interval(ends, span, values, x, weights)
+        unbounded = np.isinf(found["upper"] - found["lower"])
+        if words.dated:
+            unbounded = np.isnat(as_dates(found["upper"]) - as_dates(found["lower"]))
+            unbounded &= ~np.isnan(found["lower"])
+        for row in np.flatnonzero(unbounded).tolist():
             notes[row] = "the interval is unbounded: the curve is too flat for its uncertainty"
-    return columns | {"note": notes}
+    inputs = {name: as_dates(column) if words.dated else column for name, column in found.items()}
+    return {"y": values, **inputs, "note": notes}
 
 
 def _span(fit: "Fit") -> tuple[float, float]:
@@ -85,25 +114,30 @@ def _measured(y: Any) -> Floats:
     return values
 
 
-def _roots(curve: Curve, span: tuple[float, float], y: Floats) -> tuple[Floats, list[str]]:
+def _roots(curve: Curve, span: tuple[float, float], y: Floats, words: _Words) -> tuple[Floats, list[str]]:
     """The root for each y that has exactly one in the span, and what to say of the others."""
     grid = _with_turning_points(curve, _grid(*span))
     heights = curve(grid)
     # A value that the curve reaches but for rounding, at the end of the range say, has its root there.
     slack = 16 * EPS * np.abs(heights).max()
     if np.ptp(heights) <= slack:
-        return np.full(y.size, np.nan), ["the curve is flat, so y says nothing of x"] * y.size
+        return np.full(y.size, np.nan), [
+            f"the curve is flat, so {words.y} says nothing of {words.x}"
+        ] * y.size
     found = [_on_branch(curve, grid[part], heights[part], y, slack) for part in _branches(heights, slack)]
     roots = np.array(found)
     roots[1:][roots[1:] == roots[:-1]] = np.nan
     counts = np.count_nonzero(~np.isnan(roots), axis=0)
     notes = [""] * y.size
     none = (
-        f"no x in the data's range, {span[0]:.7g} to {span[1]:.7g}, gives this value: "
+        f"no {words.x} in the data's range, {words.stretch(span)}, gives this value: "
         f"there the curve runs from {heights.min():.7g} to {heights.max():.7g}"
     )
     for row in np.flatnonzero(counts != 1).tolist():
-        notes[row] = "y is missing" if np.isnan(y[row]) else _several(roots[:, row]) if counts[row] else none
+        if np.isnan(y[row]):
+            notes[row] = f"{words.y} is missing"
+        else:
+            notes[row] = _several(roots[:, row], words) if counts[row] else none
     return np.where(counts == 1, np.fmax.reduce(roots, axis=0), np.nan), notes
 
 
@@ -114,11 +148,11 @@ def _grid(low: float, high: float) -> Floats:
     return grid
 
 
-def _several(roots: Floats) -> str:
-    shown = [f"{root:.7g}" for root in roots[~np.isnan(roots)]]
+def _several(roots: Floats, words: _Words) -> str:
+    shown = [words.value(root) for root in roots[~np.isnan(roots)]]
     more = ", ..." if len(shown) > SHOWN_ROOTS else ""
     listed = ", ".join(shown[:SHOWN_ROOTS]) + more
-    return f"{len(shown)} values of x in the data's range give this value: {listed}"
+    return f"{len(shown)} values of {words.x} in the data's range give this value: {listed}"
 
 
 def _turns(heights: Floats, slack: float) -> Ints:

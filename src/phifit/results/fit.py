@@ -244,7 +244,7 @@ class Fit:
 
         Where the data's range holds no such x, or several, `x` is NaN and `note` says so. The interval
         is for one new reading ("prediction"; for the mean of m, give `weights=m`) or for an exact y
-        ("confidence", which is all that a quantile has).
+        ("confidence", which is all that a quantile has). An input of dates gives dates, in UTC.
         """
         from phifit.inference.inverse import invert
 

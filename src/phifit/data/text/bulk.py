@@ -12,10 +12,11 @@ import polars as pl
 
 from phifit.arrays import Floats, Ints
 from phifit.data.columns import polars_labels
+from phifit.data.days import in_days
 from phifit.data.text.blocks import Block, occurrences
 from phifit.data.text.grid import Plain
 from phifit.data.text.layout import Layout
-from phifit.data.values import ISO, in_days
+from phifit.data.values import ISO
 
 _PARSED_AS: dict[Plain | None, Any] = {"whole": pl.Int64, "point": pl.Float64}
 _QUOTE, _NEWLINE = b'"\n'
