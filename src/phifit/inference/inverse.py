@@ -4,15 +4,13 @@ The interval is the stretch of x around the root over which the value lies withi
 a straight line that is Fieller's (1954) interval; it is infinite where the slope may be zero.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Ints
+from phifit.arrays import Floats, Ints
 from phifit.data.arrays import array_column
 from phifit.data.days import as_dates, date_text
 from phifit.errors import DataError, OptionError, quoted
@@ -20,22 +18,13 @@ from phifit.features.matrix import MatrixDesign
 from phifit.inference.distributions import check_level
 from phifit.inference.intervals import Band, band, why_no_band
 from phifit.inference.ranges import sole_input
+from phifit.inference.roots import Curve, crossing, domain_limit, find_roots
 
 if TYPE_CHECKING:
     from phifit.results.fit import Fit
 
-Curve = Callable[[Floats], Floats]
-#: A function of x for each of the values with these indices.
-Excess = Callable[[Floats, Ints], Floats]
-
-#: Steps across the data's range in which turning points are looked for, and then across two such steps.
-GRID, ZOOM, ZOOMS = 2048, 32, 5
-#: The first steps, which are cut in equal ratios where they hold decades, as in a dilution series.
-FINE_STEPS = 32
 #: An interval that has not closed this many times the data's range away from it is called infinite.
 HORIZON = 2.0**20
-#: Halvings that reach the last digit of a float64.
-HALVINGS = 60
 SHOWN_ROOTS = 6
 
 
@@ -71,7 +60,7 @@ def invert(
     wanted = kind is not None or weights is not None or why_no_band(fit, usual) is None
     ends = band(fit, kind or usual, level) if wanted else None
     try:
-        x, notes = _roots(fit.predict, span, values, words)
+        x, notes = _sole_roots(fit.predict, span, values, words)
     except DataError:
         raise DataError(
             f"The curve is not defined everywhere from {words.stretch(span)}, so it cannot be "
@@ -114,38 +103,26 @@ def _measured(y: Any) -> Floats:
     return values
 
 
-def _roots(curve: Curve, span: tuple[float, float], y: Floats, words: _Words) -> tuple[Floats, list[str]]:
+def _sole_roots(
+    curve: Curve, span: tuple[float, float], y: Floats, words: _Words
+) -> tuple[Floats, list[str]]:
     """The root for each y that has exactly one in the span, and what to say of the others."""
-    grid = _with_turning_points(curve, _grid(*span))
-    heights = curve(grid)
-    # A value that the curve reaches but for rounding, at the end of the range say, has its root there.
-    slack = 16 * EPS * np.abs(heights).max()
-    if np.ptp(heights) <= slack:
+    if (roots := find_roots(curve, span, y)) is None:
         return np.full(y.size, np.nan), [
             f"the curve is flat, so {words.y} says nothing of {words.x}"
         ] * y.size
-    found = [_on_branch(curve, grid[part], heights[part], y, slack) for part in _branches(heights, slack)]
-    roots = np.array(found)
-    roots[1:][roots[1:] == roots[:-1]] = np.nan
-    counts = np.count_nonzero(~np.isnan(roots), axis=0)
+    counts = np.count_nonzero(~np.isnan(roots.x), axis=0)
     notes = [""] * y.size
     none = (
         f"no {words.x} in the data's range, {words.stretch(span)}, gives this value: "
-        f"there the curve runs from {heights.min():.7g} to {heights.max():.7g}"
+        f"there the curve runs from {roots.least:.7g} to {roots.greatest:.7g}"
     )
     for row in np.flatnonzero(counts != 1).tolist():
         if np.isnan(y[row]):
             notes[row] = f"{words.y} is missing"
         else:
-            notes[row] = _several(roots[:, row], words) if counts[row] else none
-    return np.where(counts == 1, np.fmax.reduce(roots, axis=0), np.nan), notes
-
-
-def _grid(low: float, high: float) -> Floats:
-    grid = np.linspace(low, high, GRID + 1)
-    if 0 < low < grid[FINE_STEPS] / 2:
-        return np.concatenate([np.geomspace(low, grid[FINE_STEPS], GRID // 2), grid[FINE_STEPS + 1 :]])
-    return grid
+            notes[row] = _several(roots.x[:, row], words) if counts[row] else none
+    return np.where(counts == 1, np.fmax.reduce(roots.x, axis=0), np.nan), notes
 
 
 def _several(roots: Floats, words: _Words) -> str:
@@ -153,73 +130,6 @@ def _several(roots: Floats, words: _Words) -> str:
     more = ", ..." if len(shown) > SHOWN_ROOTS else ""
     listed = ", ".join(shown[:SHOWN_ROOTS]) + more
     return f"{len(shown)} values of {words.x} in the data's range give this value: {listed}"
-
-
-def _turns(heights: Floats, slack: float) -> Ints:
-    """Where the heights change direction by more than rounding."""
-    steps = np.diff(heights)
-    moving = np.flatnonzero(np.abs(steps) > slack)
-    rising = steps[moving] > 0
-    starts, stops = moving[:-1][rising[1:] != rising[:-1]] + 1, moving[1:][rising[1:] != rising[:-1]]
-    turns = [
-        a + np.argmax(np.abs(heights[a : b + 1] - heights[a - 1])) for a, b in zip(starts, stops, strict=True)
-    ]
-    return np.array(turns, int)
-
-
-def _branches(heights: Floats, slack: float) -> list[slice]:
-    """The monotone stretches. Neighbours share their turning point."""
-    return [slice(a, b + 1) for a, b in pairwise([0, *_turns(heights, slack).tolist(), heights.size - 1])]
-
-
-def _with_turning_points(curve: Curve, grid: Floats) -> Floats:
-    """Move the grid's points at the curve's peaks and troughs onto the true ones."""
-    heights = curve(grid)
-    at = _turns(heights, 16 * EPS * np.abs(heights).max())
-    sign, step = np.sign(heights[at] - heights[at - 1])[:, None], (grid[at + 1] - grid[at])[:, None]
-    for _ in range(ZOOMS if at.size else 0):
-        near = (grid[at, None] + step * np.linspace(-1, 1, ZOOM + 1)).clip(grid[0], grid[-1])
-        grid[at] = near[np.arange(at.size), (sign * curve(near.ravel()).reshape(near.shape)).argmax(axis=1)]
-        step *= 2 / ZOOM
-    return np.sort(grid)
-
-
-def _on_branch(curve: Curve, grid: Floats, heights: Floats, y: Floats, slack: float) -> Floats:
-    sign = 1.0 if heights[-1] >= heights[0] else -1.0
-    rising, roots = np.maximum.accumulate(sign * heights), np.full(y.size, np.nan)
-    rows = np.flatnonzero((sign * y >= rising[0] - slack) & (sign * y <= rising[-1] + slack))
-    wanted = (sign * y[rows]).clip(rising[0], rising[-1])
-    above = np.searchsorted(rising, wanted).clip(1, grid.size - 1)
-    found = _crossing(lambda x, index: sign * curve(x) - wanted[index], grid[above - 1], grid[above])
-    if found.size:
-        # Across a pole or a step the curve passes the value without ever taking it.
-        missed = np.abs(sign * curve(found) - wanted) > slack + (rising[above] - rising[above - 1]) / 4
-        roots[rows] = np.where(missed, np.nan, found)
-    return roots
-
-
-def _crossing(excess: Excess, inside: Floats, outside: Floats) -> Floats:
-    """Where `excess` passes zero between points at which it is below and above: by the Illinois method."""
-    a, b, index = inside.copy(), outside.copy(), np.arange(inside.size)
-    if index.size == 0:
-        return b
-    at_a, at_b = excess(a, index), excess(b, index)
-    b = np.where(at_a >= 0, a, b)
-    index = index[(at_a < 0) & (at_b > 0)]
-    for _ in range(2 * HALVINGS):
-        if index.size == 0:
-            break
-        x = b[index] + (a[index] - b[index]) * (at_b[index] / (at_b[index] - at_a[index]))
-        value = excess(x, index)
-        crossed = (value > 0) != (at_b[index] > 0)
-        a[index], at_a[index] = (
-            np.where(crossed, b[index], a[index]),
-            np.where(crossed, at_b[index], at_a[index] / 2),
-        )
-        b[index], at_b[index] = x, value
-        reach = np.abs(inside[index]) + np.abs(x)
-        index = index[(value != 0) & (np.abs(a[index] - x) > 2 * EPS * reach)]
-    return b
 
 
 def _interval(ends: Band, span: tuple[float, float], y: Floats, x: Floats, weights: Any) -> list[Floats]:
@@ -237,7 +147,7 @@ def _interval(ends: Band, span: tuple[float, float], y: Floats, x: Floats, weigh
 
     bounds = []
     for sign, edge in zip((-1.0, 1.0), span, strict=True):
-        limit = _domain_limit(ends.model.predict, edge, sign * width * HORIZON)
+        limit = domain_limit(ends.model.predict, edge, sign * width * HORIZON)
         inside, outside, bound = x[rows], x[rows], np.full(y.size, np.nan)
         index, step, closed = np.arange(rows.size), width / 256, np.zeros(rows.size, bool)
         while index.size:
@@ -246,24 +156,6 @@ def _interval(ends: Band, span: tuple[float, float], y: Floats, x: Floats, weigh
             closed[index] = ~(excess(rows, outside[index], index) <= 0)
             index, step = index[~closed[index] & (outside[index] != limit)], step * 1.5
         bound[rows] = sign * np.inf if limit == edge + sign * width * HORIZON else limit
-        bound[rows[closed]] = _crossing(partial(excess, rows[closed]), inside[closed], outside[closed])
+        bound[rows[closed]] = crossing(partial(excess, rows[closed]), inside[closed], outside[closed])
         bounds.append(bound)
     return bounds
-
-
-def _domain_limit(curve: Curve, edge: float, reach: float) -> float:
-    """How far from `edge`, up to `reach`, the curve is defined: a logarithm ends at zero."""
-
-    def defined(x: float) -> bool:
-        try:
-            return bool(np.isfinite(curve(np.array([x]))[0]))
-        except DataError:
-            return False
-
-    good, bad = edge, edge + reach
-    if defined(bad):
-        return bad
-    for _ in range(HALVINGS):
-        middle = (good + bad) / 2
-        good, bad = (middle, bad) if defined(middle) else (good, middle)
-    return good
