@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from phifit.data.source import ColumnType
-from phifit.display.equation_styles import Excel, Latex, Python, Sql, Text
+from phifit.display.equation_code import Excel, Python, Sql
+from phifit.display.equation_styles import Latex, Text
 from phifit.display.equation_tree import trees
 from phifit.errors import OptionError, suggestion
 from phifit.formula.design import FormulaDesign
