@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.arrays import Ints
+from phifit.data.joining import joined_chunks
 from phifit.data.labels import label_key, number_label
 from phifit.data.source import Chunk, Labels, Source, T, add
 from phifit.errors import DataError
@@ -67,7 +68,10 @@ def group_sources(source: Source, grouping: Grouping, wanted: Sequence[int]) -> 
 
 def _gathered(source: Source, grouping: Grouping, batch: list[int]) -> Iterator[tuple[int, Source]]:
     parts = source.sweep(partial(_numbered_rows, grouping.by, [grouping.keys[group] for group in batch]))
-    whole, numbers = _joined([chunk for chunk, _ in parts]), np.concatenate([numbers for _, numbers in parts])
+    whole, numbers = (
+        joined_chunks([chunk for chunk, _ in parts]),
+        np.concatenate([numbers for _, numbers in parts]),
+    )
     members = np.split(np.argsort(numbers, kind="stable"), np.cumsum(grouping.sizes[batch])[:-1])
     if not np.array_equal(np.bincount(numbers, minlength=len(batch)), grouping.sizes[batch]):
         raise DataError("The data has changed since its groups were found. Fit again.")
@@ -95,30 +99,6 @@ def _numbered_rows(by: str, keys: Sequence[Any], chunk: Chunk) -> list[tuple[Chu
 
 def _members(by: str, key: Any, chunk: Chunk) -> Chunk:
     return _numbered_rows(by, [key], chunk)[0][0]
-
-
-def _joined(chunks: list[Chunk]) -> Chunk:
-    columns = {name: _stacked([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
-    positions = np.concatenate([chunk.positions() for chunk in chunks])
-    lines = [chunk.lines() for chunk in chunks]
-    return Chunk(positions.size, columns, positions, None if lines[0] is None else np.concatenate(lines))  # type: ignore[arg-type]
-
-
-def _stacked(parts: list[Any]) -> Any:
-    if isinstance(parts[0], np.ndarray):
-        return np.concatenate(parts)
-    if not isinstance(parts[0], Labels):
-        from scipy.sparse import vstack
-
-        return vstack(parts, format="csr")
-    levels: dict[str, int] = {}
-    codes = [
-        np.array([*(levels.setdefault(level, len(levels)) for level in part.levels), -1], np.int32)[
-            part.codes
-        ]
-        for part in parts
-    ]
-    return Labels(np.concatenate(codes), tuple(levels))
 
 
 def _trimmed(column: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phifit.data.labels import respelt
+from phifit.data.joining import joined_labels
 from phifit.data.lazy import joined
 from phifit.data.memory import Column, MemorySource, chunk_bounds, rows_of
 from phifit.data.remarks import Remarks
@@ -73,13 +73,7 @@ def gathered(scan: Scan, extra: Mapping[str, Column], threads: int | None) -> Me
 
 
 def _whole(pieces: Sequence[Any]) -> Any:
-    if not isinstance(pieces[0], Labels):
-        return joined(pieces)
-    codes, levels = [], list[str]()
-    for piece in pieces:
-        codes.append(np.where(piece.codes < 0, -1, piece.codes.astype(np.int32) + len(levels)))
-        levels += piece.levels
-    return respelt(np.concatenate(codes), levels)
+    return joined_labels(pieces) if isinstance(pieces[0], Labels) else joined(pieces)
 
 
 class StreamSource(Source):
