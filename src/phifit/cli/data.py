@@ -6,10 +6,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from phifit.cli.output import tell
 from phifit.errors import DataError, FormulaError, OptionError, quoted
+
+if TYPE_CHECKING:
+    from phifit.data.files import FileTable
 
 SUGGESTED_TERMS = 6
 
@@ -77,7 +80,7 @@ def _is_readable(formula: str, names: Sequence[str]) -> bool:
     return True
 
 
-def _default_formula(table: Any, path: str, taken: set[str]) -> str:
+def _default_formula(table: "FileTable", path: str, taken: set[str]) -> str:
     kinds = {name: kind for name, kind in table.kinds().items() if name.lower() not in taken}
     numbers = [name for name, kind in kinds.items() if kind == "number"]
     listed = "\n".join(f"  {name} ({'text' if kind == 'label' else kind})" for name, kind in kinds.items())
@@ -98,4 +101,6 @@ def _default_formula(table: Any, path: str, taken: set[str]) -> str:
 
 
 def _spelt(name: str) -> str:
-    return name if name.isidentifier() else "`" + name.replace("`", "``") + "`"
+    from phifit.formula.syntax import Node
+
+    return str(Node("column", name))

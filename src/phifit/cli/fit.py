@@ -147,8 +147,8 @@ def fit(
                 phifit.fit_groups if by else phifit.fit, loss=words.loss_of(loss, k, scale, efficiency)
             )
         else:
-            others = {name: 0 for name in options if name not in ("se", "cluster")}
-            words.refuse_unused(of_loss | others, "to --quantiles")
+            unused = [name for name in options if name not in ("se", "cluster")]
+            words.refuse_unused([*of_loss, *unused], "to --quantiles")
             function = partial(phifit.fit_quantiles, levels=words.numbers(quantiles, "--quantiles"))
 
     reading = given(

@@ -9,7 +9,7 @@ from phifit.cli.data import given
 from phifit.errors import OptionError, suggestion
 
 
-def refuse_unused(options: dict[str, Any], reason: str) -> None:
+def refuse_unused(options: Collection[str], reason: str) -> None:
     if options:
         flags = ", ".join("--" + name.replace("_", "-") for name in options)
         raise OptionError(f"{flags} {'does' if len(options) == 1 else 'do'} not apply {reason}.")
@@ -37,7 +37,7 @@ def loss_of(word: str | None, k: float | None, scale: str | None, efficiency: fl
 
     loss: Any = as_loss(word or "l2")
     settings = given(k=k, scale=number_or_word(scale), efficiency=efficiency)
-    refuse_unused({name: 0 for name in settings if not hasattr(loss, name)}, f"to --loss {loss.name}")
+    refuse_unused([name for name in settings if not hasattr(loss, name)], f"to --loss {loss.name}")
     return replace(loss, **settings)
 
 
