@@ -13,7 +13,7 @@ from phifit.errors import OptionError
 #: Okabe and Ito's colours, which stay apart under the common colour blindnesses, and Tol's wine for yellow.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#882255", "#000000")
 FLAG, GREY = "#D55E00", "#6B7280"
-GUIDE = {"color": GREY, "linewidth": 0.9, "linestyle": "--", "zorder": 1}
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": "--", "zorder": 1}
 DASHES = ("-", "--", "-.", ":")
 LONGEST_LABEL, LONGEST_TITLE = 36, 60
 SINGLE, PANEL, PANELS_ACROSS = (6.4, 4.2), (4.2, 3.2), 3
@@ -103,12 +103,12 @@ def literal(text: object, limit: int = LONGEST_LABEL) -> str:
     return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text
 
 
-def name_axes(ax: Any, x: str, y: str) -> None:
+def name_axes(ax: Axes, x: str, y: str) -> None:
     ax.set_xlabel(literal(x, LONGEST_TITLE))
     ax.set_ylabel(literal(y))
 
 
-def legend(ax: Any, title: str | None = None, **options: Any) -> None:
+def legend(ax: Axes, title: str | None = None, **options: Any) -> None:
     """A legend of whatever has a label, if anything has."""
     handles, labels = ax.get_legend_handles_labels()
     if entries := dict(zip(labels, handles, strict=True)):
@@ -139,7 +139,7 @@ def rings(count: int) -> dict[str, Any]:
     return {"s": size, "linewidths": line, "facecolors": "none", "edgecolors": FLAG, "zorder": 3}
 
 
-def caption(ax: Any, text: str) -> None:
+def caption(ax: Axes, text: str) -> None:
     """A remark in the bottom right corner."""
     if text:
         place: dict[str, Any] = {"xycoords": "axes fraction", "xytext": (0, 2), "textcoords": "offset points"}

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from phifit.arrays import Floats
 from phifit.display.canvas import COLOURS, GREY, GUIDE, caption, dots, name_axes, rings
@@ -19,7 +20,7 @@ FAR, EDGE = 10.0, 2.0
 NEGLIGIBLE = 1e-9
 
 
-def residuals(ax: Any, points: Points) -> None:
+def residuals(ax: Axes, points: Points) -> None:
     """A pattern here is something that the features have missed."""
     fitted, residual = points.figures["fitted"], points.figures["residual"]
     ax.axhline(0, **GUIDE)
@@ -28,7 +29,7 @@ def residuals(ax: Any, points: Points) -> None:
     name_axes(ax, "Fitted value", "Residual")
 
 
-def scale_location(ax: Any, points: Points) -> None:
+def scale_location(ax: Axes, points: Points) -> None:
     """A slope here is unequal spread."""
     fitted, size = points.figures["fitted"], np.sqrt(np.abs(points.figures["standardized"]))
     _cloud(ax, points, fitted, size)
@@ -37,7 +38,7 @@ def scale_location(ax: Any, points: Points) -> None:
     name_axes(ax, "Fitted value", "√|standardised residual|")
 
 
-def qq(ax: Any, points: Points) -> None:
+def qq(ax: Axes, points: Points) -> None:
     """Normal errors follow the line through the quartiles."""
     from scipy.special import ndtri
 
@@ -63,7 +64,7 @@ def _rows_represented(ranked: Points) -> Floats:
     return mass
 
 
-def leverage(ax: Any, points: Points, rank: int | None = None) -> None:
+def leverage(ax: Axes, points: Points, rank: int | None = None) -> None:
     """Rows far to the right and far from zero steer the fit. With `rank`, Cook's distance is drawn too."""
     ax.axhline(0, **GUIDE)
     _cloud(ax, points, points.figures["leverage"], points.figures["standardized"])
@@ -83,7 +84,7 @@ def leverage(ax: Any, points: Points, rank: int | None = None) -> None:
                 )
 
 
-def _cloud(ax: Any, points: Points, x: Floats, y: Floats, closer: bool = False) -> None:
+def _cloud(ax: Axes, points: Points, x: Floats, y: Floats, closer: bool = False) -> None:
     """`closer` brings flagged rows that are far out to the edge, so that the pattern of the rest shows."""
     flagged, remarks = points.flagged, [points.remark]
     reach, furthest = (np.abs(y[rows]).max(initial=0) for rows in (~flagged, flagged))
@@ -98,7 +99,7 @@ def _cloud(ax: Any, points: Points, x: Floats, y: Floats, closer: bool = False) 
     caption(ax, "; ".join(filter(None, remarks)))
 
 
-def name_flagged(ax: Any, points: Points, x: Floats, y: Floats) -> None:
+def name_flagged(ax: Axes, points: Points, x: Floats, y: Floats) -> None:
     """Write the line or row beside the worst of the flagged points, where there is room."""
     flagged = np.flatnonzero(points.flagged & np.isfinite(x) & np.isfinite(y))
     if "standardized" in points.figures:
@@ -114,11 +115,16 @@ def name_flagged(ax: Any, points: Points, x: Floats, y: Floats) -> None:
             # Away from the fit, which would otherwise run through the name of a point that lies near it.
             lift = 11 * np.sign(points.figures["residual"][at]) * (0.15 < spot[1] < 0.85)
             shift, side = (0, "center") if lift and 0.05 < spot[0] < 0.95 else (shift, side)
-            place = {"xytext": (shift, lift), "textcoords": "offset points", "ha": side, "va": "center"}
+            place: dict[str, Any] = {
+                "xytext": (shift, lift),
+                "textcoords": "offset points",
+                "ha": side,
+                "va": "center",
+            }
             ax.annotate(points.place(at), (x[at], y[at]), fontsize="x-small", **place)
 
 
-def _trend(ax: Any, x: Floats, y: Floats) -> None:
+def _trend(ax: Axes, x: Floats, y: Floats) -> None:
     order = np.argsort(x, kind="stable")
     order = order[np.isfinite(y[order])]
     if order.size >= TREND_ROWS:

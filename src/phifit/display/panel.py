@@ -4,6 +4,7 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from phifit.arrays import Floats
 from phifit.display.axis import set_up
@@ -32,7 +33,7 @@ class Style(NamedTuple):
 class Panel:
     """The response against the input `at`, or else the row, with a colour per level of `hue`."""
 
-    def __init__(self, ax: Any, scene: Scene, style: Style, at: int | None, hue: int | None) -> None:
+    def __init__(self, ax: Axes, scene: Scene, style: Style, at: int | None, hue: int | None) -> None:
         self.ax, self.scene, self.subject, self.style, self.at, self.hue = (
             ax,
             scene,
@@ -133,7 +134,7 @@ class Panel:
         self.ax.autoscale_view()
         for end, label in zip(ends, labels, strict=True):
             if abs(end - last) > room:
-                place = {
+                place: dict[str, Any] = {
                     "xytext": (3, 0),
                     "textcoords": "offset points",
                     "va": "center",

@@ -17,7 +17,13 @@ from phifit.errors import OptionError
 from phifit.linalg.block import Block
 
 if TYPE_CHECKING:
+    from phifit.inference.outliers import OutlierRule
+    from phifit.linalg.rows import Rows
+    from phifit.results.comparison import Comparison
     from phifit.results.fit import Fit
+    from phifit.results.groups import Groups
+    from phifit.results.kernel import KernelFit
+    from phifit.results.quantiles import Quantiles
 
 #: Finding outliers takes a robust fit, which costs rows · terms². Past these it must be asked for.
 OUTLIER_ROWS, OUTLIER_WORK = 1_000_000, 5e7
@@ -83,7 +89,9 @@ def _points_of_fit(fit: "Fit", space: Space, flagging: bool) -> Points:
     )
 
 
-def _measured(measures: Callable[[Block], Mapping[str, Any]], rule: Any, block: Block) -> dict[str, Any]:
+def _measured(
+    measures: Callable[[Block], Mapping[str, Any]], rule: "OutlierRule | None", block: Block
+) -> dict[str, Any]:
     found = measures(block)
     figures = {
         name: found[name] for name in ("fitted", "residual", "leverage", "standardized") if name in found
@@ -112,7 +120,7 @@ def _of_response(fit: "Fit", response: int) -> Subject:
     return _with_residuals(subject, fit.training.problem.rows, response)
 
 
-def _with_residuals(subject: Subject, rows: Any, response: int = 0) -> Subject:
+def _with_residuals(subject: Subject, rows: "Rows", response: int = 0) -> Subject:
     """The subject with a sample of `rows`. Only that is predicted, since a kernel's predictions are dear."""
 
     def draw() -> Points:
@@ -124,12 +132,12 @@ def _with_residuals(subject: Subject, rows: Any, response: int = 0) -> Subject:
     return replace(subject, draw=draw)
 
 
-def _of_kernel(fit: Any) -> Subject:
+def _of_kernel(fit: "KernelFit") -> Subject:
     subject = _bare(fit, [f"{fit.kernel} kernel"], fit.title, fit.ranges)
     return subject if fit.training is None else _with_residuals(subject, fit.training)
 
 
-def _of_quantiles(fit: Any) -> Subject:
+def _of_quantiles(fit: "Quantiles") -> Subject:
     subject = _bare(
         fit, [f"{level:g}" for level in fit.levels], "Quantiles", {} if fit.training else fit.fits[0].ranges
     )
@@ -137,10 +145,10 @@ def _of_quantiles(fit: Any) -> Subject:
     return subject if fit.training is None else _with_residuals(subject, fit.training.problem.rows)
 
 
-def _of_comparison(comparison: Any, outliers: bool | None) -> Subject:
+def _of_comparison(comparison: "Comparison", outliers: bool | None) -> Subject:
     """The data comes once, from the most robust fit, whose residuals say best where the other rows lie."""
     fits = comparison.fits
-    lead = "mm" if "mm" in fits else next(reversed(fits))
+    lead = "mm" if "mm" in fits else list(fits)[-1]
     subjects = {
         name: _of_fit(fit, outliers is not False and name == lead and fit.training is not None)
         for name, fit in fits.items()
@@ -152,14 +160,14 @@ def _of_comparison(comparison: Any, outliers: bool | None) -> Subject:
     return replace(together, title=title, flag="rows that make them differ", fitted=f"fitted by {lead}")
 
 
-def _of_groups(groups: Any, outliers: bool | None) -> Subject:
+def _of_groups(groups: "Groups", outliers: bool | None) -> Subject:
     fitted = [at for at, key in enumerate(groups.groups) if key not in groups.failures]
     subjects = {label_of(groups.groups[at]): _of_group(groups, at, outliers) for at in fitted[:MOST_GROUPS]}
     remark = f"the first {MOST_GROUPS} of {len(fitted):,} groups" if len(fitted) > MOST_GROUPS else ""
     return replace(side_by_side(subjects, groups.by), remark=remark)
 
 
-def _of_group(groups: Any, at: int, outliers: bool | None) -> Subject:
+def _of_group(groups: "Groups", at: int, outliers: bool | None) -> Subject:
     key = groups.groups[at]
     if groups.refit is not None or outliers:
         return _of_fit(groups[key], outliers)

@@ -12,7 +12,11 @@ from phifit.display.tables import ERROR_DIGITS, coefficient_listing, listing, ta
 from phifit.errors import PhifitError
 
 if TYPE_CHECKING:
+    from phifit.results.comparison import Comparison
     from phifit.results.fit import Fit
+    from phifit.results.groups import Groups
+    from phifit.results.kernel import KernelFit
+    from phifit.results.quantiles import Quantiles
 
 #: The rows of a table that a summary shows.
 SHOWN_ROWS, SHOWN_FLAGGED, SHOWN_LEVELS, SHOWN_TERMS = 30, 10, 5, 8
@@ -63,7 +67,7 @@ def _of_fit(fit: "Fit", limit: int) -> Outline:
     setting = [counted(fit.n, "row")]
     if (penalty := fit.penalty) is not None:
         mix = f" and L1 ratio {penalty.l1_ratio:g}" if 0 < penalty.l1_ratio < 1 else ""
-        setting.append(f"{penalty.title} penalty of strength {number(penalty.strength, 4)}{mix}")
+        setting.append(f"{penalty.title} penalty of strength {number(float(penalty.strength), 4)}{mix}")
     elif not fit.constraints:
         setting.append(f"{count(fit.df_resid)} residual df")
     if fit.se is not None and fit.errors is not None:
@@ -111,7 +115,7 @@ def _share(value: float) -> str:
     return f"{value:.{decimals}f}"
 
 
-def _of_kernel(fit: Any, limit: int) -> Outline:
+def _of_kernel(fit: "KernelFit", limit: int) -> Outline:
     setting = [counted(fit.n, "row")]
     tuned = fit.tuning.tuned if fit.tuning else ()
     for name, value in ("bandwidth", fit.bandwidth), ("strength", fit.strength):
@@ -125,13 +129,13 @@ def _of_kernel(fit: Any, limit: int) -> Outline:
     return Outline(fit.title, fit.formula or "", setting, [], figures, fit.notes)
 
 
-def _of_comparison(comparison: Any, limit: int) -> Outline:
+def _of_comparison(comparison: "Comparison", limit: int) -> Outline:
     listings = [listing(comparison.columns(), limit)]
     setting = [counted(next(iter(comparison.fits.values())).n, "row")]
     return Outline("Losses compared", comparison.formula or "", setting, listings, [], comparison.notes)
 
 
-def _of_quantiles(result: Any, limit: int) -> Outline:
+def _of_quantiles(result: "Quantiles", limit: int) -> Outline:
     """A column per level; of many levels, some that are evenly spread."""
     levels = result.levels
     shown = np.linspace(0, len(levels) - 1, min(len(levels), SHOWN_LEVELS)).round().astype(int)
@@ -148,7 +152,7 @@ def _of_quantiles(result: Any, limit: int) -> Outline:
     return Outline("Quantile regression", result.formula or "", setting, listings, [], result.notes)
 
 
-def _of_groups(groups: Any, limit: int) -> Outline:
+def _of_groups(groups: "Groups", limit: int) -> Outline:
     """A row per group and a column per term."""
     terms = groups.names[:SHOWN_TERMS]
     cut = f" of the first {len(terms)} of {len(groups.names):,} terms" if terms != groups.names else ""

@@ -6,6 +6,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError
+from phifit.features.matrix import MatrixDesign
 from phifit.inference.hypotheses import orthonormal, to_user
 from phifit.inference.whitened import triangular
 from phifit.linalg.factor import Factor
@@ -59,11 +60,11 @@ def nearly_collinear(model: "Model", factor: Factor) -> dict[str, float]:
     Powers, products and bases are left out: they are correlated by design, and do no harm by it.
     """
     design: Any = model.basis.design
-    if hasattr(design, "products"):
+    if isinstance(design, MatrixDesign):
+        plain = list(range(design.intercept, len(design.names)))
+    else:
         pairs = zip(design.starts, design.products, strict=True)
         plain = [start for start, product in pairs if len(product.monomial) == 1 and not product.families]
-    else:
-        plain = list(range(design.intercept, len(design.names)))
     plain = [j for j in plain if model.kept[j]]
     if len(plain) < 2 or factor.rank != model.kept.sum():
         return {}

@@ -7,7 +7,7 @@ import numpy as np
 
 from phifit.arrays import EPS
 from phifit.errors import OptionError, quoted, suggestion
-from phifit.inference.errors import Covariance
+from phifit.inference.errors import Covariance, withheld
 from phifit.linalg.factor import RESOLUTION, Factor
 from phifit.objective.losses import Loss
 from phifit.solvers.estimate import Estimate, Problem
@@ -77,7 +77,7 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
     if method == "auto" and problem.loss.family == "l2":
         method = "classical" if problem.rows.weighting.cluster is None else "CR1"
     if not estimate.solution.converged:
-        return _withheld(method, "the descent stopped short of the optimum. Give it more iterations")
+        return withheld(method, "the descent stopped short of the optimum. Give it more iterations")
     if problem.constraints and not irregular:
         from phifit.inference.hypotheses import binding_constraints
 
@@ -86,7 +86,7 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
         else:
             irregular = f"the fit is held by {quoted(binding)}"
             if method != "bootstrap":
-                return _withheld(method, f'{irregular}. se="bootstrap" shows how much the coefficients vary')
+                return withheld(method, f'{irregular}. se="bootstrap" shows how much the coefficients vary')
     if (
         problem.penalty is None
         and estimate.factor is not None
@@ -131,10 +131,6 @@ def _method(se: Any) -> str:
 def _irregular(loss: Loss, penalty: Any) -> str | None:
     """Why the estimate is not near normal about the truth, if that is known before the fit."""
     return _SHRUNK if penalty is not None else _EXTREME if loss.family == "linf" else None
-
-
-def _withheld(method: str, reason: str) -> Covariance:
-    return Covariance(method, None, 0, (f"There are no standard errors, since {reason}.",))
 
 
 def _by_method(problem: Problem, estimate: Estimate, method: str) -> Covariance:

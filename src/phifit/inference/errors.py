@@ -22,3 +22,8 @@ class Covariance:
     notes: tuple[str, ...] = ()
     testable: bool = True
     unmeasured: tuple[int, ...] = ()
+
+
+def withheld(method: str, reason: str) -> Covariance:
+    """No errors, and a note that gives the reason."""
+    return Covariance(method, None, 0, (f"There are no standard errors, since {reason}.",))

@@ -12,6 +12,8 @@ from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
 
 Ranges = dict[str, tuple[float, float]]
+#: The least and the greatest value of each column, or None for no rows.
+_Extremes = tuple[Floats, Floats] | None
 
 
 def input_ranges(rows: Rows, *, unchanged: bool = False) -> Ranges:
@@ -27,9 +29,11 @@ def input_ranges(rows: Rows, *, unchanged: bool = False) -> Ranges:
     if not names:
         return {}
     if unchanged and rows.census.size == rows.source.size:
-        least, greatest = rows.source.sweep(partial(_extremes, columns), _wider)
+        found = rows.source.sweep(partial(_extremes, columns), _wider)
     else:
-        least, greatest = rows.sweep(partial(_of_block, columns), _wider)
+        found = rows.sweep(partial(_of_block, columns), _wider)
+    assert found is not None
+    least, greatest = found
     return dict(zip(names, zip(least.tolist(), greatest.tolist(), strict=True), strict=True))
 
 
@@ -38,24 +42,23 @@ def sole_input(design: Any) -> str | None:
     return design.inputs[0] if len(design.inputs) == 1 and not getattr(design, "levels", None) else None
 
 
-def _of_block(names: list[str], block: Block) -> Any:
+def _of_block(names: list[str], block: Block) -> _Extremes:
     return _extremes(names, block.chunk)
 
 
-def _extremes(names: list[str], chunk: Chunk) -> Any:
+def _extremes(names: list[str], chunk: Chunk) -> _Extremes:
     if chunk.size == 0:
         return None
     columns = [chunk.columns[name] for name in names]
-    return _flat([column.min(axis=0) for column in columns]), _flat(
-        [column.max(axis=0) for column in columns]
-    )
+    least, greatest = [each.min(axis=0) for each in columns], [each.max(axis=0) for each in columns]
+    return _flat(least), _flat(greatest)
 
 
 def _flat(parts: list[Any]) -> Floats:
     return (parts[0].toarray() if hasattr(parts[0], "toarray") else np.array(parts)).ravel()
 
 
-def _wider(left: Any, right: Any) -> Any:
+def _wider(left: _Extremes, right: _Extremes) -> _Extremes:
     if left is None or right is None:
         return left or right
     return np.minimum(left[0], right[0]), np.maximum(left[1], right[1])

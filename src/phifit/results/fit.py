@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from phifit.inference.hypotheses import Test
     from phifit.inference.intervals import Band
     from phifit.inference.outliers import OutlierRule
+    from phifit.objective.penalties import Penalty
     from phifit.selection.path import Path
+    from phifit.selection.record import Selection
 
 #: Up to this many rows, a curve's range is taken at once, so that `inverse` never needs the data again.
 EAGER_RANGE_ROWS = 100_000
@@ -75,7 +77,7 @@ class Fit:
     model: Model
     formula: str | None
     loss: Loss
-    penalty: Any
+    penalty: "Penalty | None"
     constraints: tuple[str, ...]
     objective: Any
     scale: Any
@@ -84,7 +86,7 @@ class Fit:
     solution: Solution
     errors: Covariance | None
     fit_notes: tuple[str, ...]
-    selection: Any = None
+    selection: "Selection | None" = None
     pandas: bool = False
     stored: Stored | None = None
     training: Training | None = None
@@ -97,7 +99,7 @@ class Fit:
         estimate: Estimate,
         errors: Covariance | None,
         formula: str | None,
-        selection: Any = None,
+        selection: "Selection | None" = None,
     ) -> "Fit":
         """The result of a solved problem."""
         rows, census = problem.rows, problem.rows.census

@@ -3,8 +3,8 @@
 import codecs
 import io
 import re
-from collections.abc import Generator, Iterator
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Generator, Iterator
+from typing import IO, NamedTuple
 
 import numpy as np
 from charset_normalizer import from_bytes
@@ -103,7 +103,7 @@ class Lines:
             self.encoding = codecs.lookup(self._encoding_of(data)).name
         return data if self.encoding == "utf-8" else _Recoded(self, io.BytesIO(data)).read(-1)
 
-    def _stream(self, raw: IO[bytes]) -> Any:
+    def _stream(self, raw: IO[bytes]) -> "IO[bytes] | _Recoded":
         return raw if self._as_is else _Recoded(self, raw)
 
 
@@ -119,7 +119,7 @@ class _Recoded:
     def readline(self) -> bytes:
         return self._recode(self._text.readline, -1)
 
-    def _recode(self, read: Any, size: int) -> bytes:
+    def _recode(self, read: Callable[[int], str], size: int) -> bytes:
         try:
             return read(size).encode()
         except UnicodeError as error:
@@ -128,7 +128,7 @@ class _Recoded:
             ) from None
 
 
-def _stretches(stream: Any) -> Iterator[tuple[bytes, bool]]:
+def _stretches(stream: IO[bytes] | _Recoded) -> Iterator[tuple[bytes, bool]]:
     """Whole records, and whether they are the last. Reading a tail ahead keeps a footer in one piece."""
     data, size = b"", min(FIRST_BYTES, BLOCK_BYTES)
     while True:
@@ -149,7 +149,7 @@ def _stretches(stream: Any) -> Iterator[tuple[bytes, bool]]:
     yield data[cut:], True
 
 
-def _completed(stream: Any, data: bytes) -> bytes:
+def _completed(stream: IO[bytes] | _Recoded, data: bytes) -> bytes:
     """The data, and the further lines that it takes to close a quoted cell."""
     lines, is_open = [data], _quote_open(data)
     while is_open and len(lines) <= _LINES_IN_A_CELL:
