@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import IO, Any, Literal
+from typing import IO, Literal
 
 from phifit.data.scratch import Scratch
 from phifit.errors import DataError, suggestion
@@ -144,7 +144,7 @@ def _hint(name: str) -> str:
     return hint if hint.startswith("Did") else f"Check the path; the working folder is {os.getcwd()}."
 
 
-def _copied(name: str, pipe: Any) -> Origin:
+def _copied(name: str, pipe: IO[bytes]) -> Origin:
     start = pipe.read(1 << 24)
     if len(start) < 1 << 24:
         return Origin(name, start)

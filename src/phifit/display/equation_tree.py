@@ -20,6 +20,7 @@ from phifit.features.spline import Spline
 from phifit.formula.design import FormulaDesign
 from phifit.formula.products import Family, Product, width_of
 from phifit.formula.syntax import Node
+from phifit.linalg.basis import Basis
 
 #: Raw powers are used while their terms are at most this many times the centred ones. The 15 digits that
 #: a spreadsheet keeps of each number then still leave 12 in the sum.
@@ -69,7 +70,7 @@ def trees(model: Any, lookups: bool) -> list[Node]:
     return result
 
 
-def _raw_is_accurate(parts: _Parts, centred: Floats, basis: Any) -> bool:
+def _raw_is_accurate(parts: _Parts, centred: Floats, basis: Basis) -> bool:
     # A variable has several centres only where the powers about any one would cancel.
     for product in parts.products:
         centres = {(x.variable, x.centre) for x in product.monomial if x.centre}
@@ -83,7 +84,7 @@ def _raw_is_accurate(parts: _Parts, centred: Floats, basis: Any) -> bool:
     return bool(raw_size <= _TOLERABLE_GROWTH * (np.abs(centred) @ (1 / basis.scale)))
 
 
-def _round_shifts(basis: Any) -> Floats:
+def _round_shifts(basis: Basis) -> Floats:
     """Shifts with few digits, for the columns that are far from zero."""
     return np.array(
         [

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from inspect import signature
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from phifit.display.formatting import loss_label
 from phifit.errors import OptionError, quoted, suggestion
 from phifit.files import replacing
+
+if TYPE_CHECKING:
+    from phifit.display.canvas import Canvas
 
 KINDS = (
     "fit", "diagnostics", "residuals", "qq", "scale-location", "leverage", "coefficients", "descent", "path",
@@ -53,20 +56,20 @@ def save_plot(result: Any, path: str | PathLike[str], kind: str = "fit", **optio
     """Write a picture in the format that the suffix names. The file is complete, or else untouched."""
     from phifit.display.canvas import Canvas
 
-    suffix, canvas = picture_format(path), Canvas()
+    suffix, canvas = _picture_format(path), Canvas()
     draw(canvas, result, kind, **options)
     with replacing(path) as draft:
         canvas.figure.savefig(draft, format=suffix, dpi=DOTS_PER_INCH)
 
 
-def picture_format(path: str | PathLike[str]) -> str:
+def _picture_format(path: str | PathLike[str]) -> str:
     """The format that a file's name asks for."""
     if (suffix := Path(path).suffix.lower().removeprefix(".")) not in FORMATS:
         raise OptionError(f'"{path}" does not name a picture format. End it in .{", .".join(FORMATS)}.')
     return suffix
 
 
-def draw(canvas: Any, result: Any, kind: str, **options: Any) -> None:
+def draw(canvas: "Canvas", result: Any, kind: str, **options: Any) -> None:
     """Draw on a `Canvas`, once the kind and its options are known to exist."""
     from phifit.display.pictures import PICTURES
 

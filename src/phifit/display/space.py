@@ -29,14 +29,11 @@ class Space:
     @classmethod
     def of(cls, design: Any) -> "Space":
         if isinstance(design, MatrixDesign):
-            kind: Any = "date" if design.notes else "number"
+            kind: Literal["number", "date"] = "date" if design.notes else "number"
             return cls(tuple(Input(name, kind) for name in design.inputs), stacked=True)
-        inputs = [
-            Input(name, column.kind, design.levels[name] if column.kind == "label" else ())
-            for name, column in design.types.items()
-        ]
         # A number that also serves as a category has a prediction at its levels only.
-        return cls(tuple(one._replace(levels=design.levels.get(one.name, ())) for one in inputs))
+        kinds, levels = design.types.items(), design.levels
+        return cls(tuple(Input(name, column.kind, levels.get(name, ())) for name, column in kinds))
 
     @cached_property
     def names(self) -> list[str]:

@@ -20,8 +20,9 @@ def row_measures(problem: Problem, estimate: Estimate) -> Callable[[Block], Tabl
     if problem.rows.responses > 1:
         raise OptionError("Per-row results are for one response at a time. Fit that column of y alone.")
     factor = estimate.factor
-    ordinary = is_ordinary(problem, estimate) and factor is not None
-    df = problem.rows.census.n - factor.rank if ordinary and factor is not None else None
+    df = (
+        problem.rows.census.n - factor.rank if factor is not None and is_ordinary(problem, estimate) else None
+    )
     return partial(_measures, problem.loss, estimate, df)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from phifit.data.files import Dialect, FileTable
 from phifit.data.names import find_columns
@@ -15,8 +15,12 @@ from phifit.data.text.blocks import BLOCK_BYTES, Block
 from phifit.data.text.cells import Sort
 from phifit.data.text.column import LabelColumn, ValueColumn
 from phifit.data.text.file import TextFile
+from phifit.data.text.grid import Grid
 from phifit.data.threads import map_ahead
 from phifit.errors import DataError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _KINDS = {"text": "label", "date": "date"}
 
@@ -105,7 +109,7 @@ class TextTable(FileTable):
             Chunk(grid.size, values, 0, grid.lines), remarks, self._cells(file, grid) if cells else None
         )
 
-    def _cells(self, file: TextFile, grid: Any) -> Any:
+    def _cells(self, file: TextFile, grid: Grid) -> "pl.DataFrame":
         """Every column as text. A frame cannot repeat a name, so a second "x" becomes "x_2"."""
         import polars as pl
 
