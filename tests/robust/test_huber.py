@@ -165,3 +165,19 @@ def test_a_scale_below_rounding_is_refused():
     _, X, y = contaminated(50, 2, 8)
     with pytest.raises(phifit.PhifitError, match="1e-30 is below the rounding"):
         phifit.fit(X, y, loss=Huber(scale=1e-30))
+
+
+def test_the_mad_scale_settles_where_the_optimum_is_not_unique():
+    rng = np.random.default_rng(6)
+    for _ in range(60):
+        data = {"y": rng.standard_normal(4), "g": list("qrpp")}
+        fit = phifit.fit("y ~ g", data, loss=phifit.Huber(scale="mad"), se=None)
+        assert fit.scale == pytest.approx(np.median(np.abs(data["y"] - fit.predict(data))) / 0.6745, rel=1e-8)
+
+
+def test_steps_do_not_swing_between_mirror_images():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(2, 2)), rng.normal(size=2)
+        fit = phifit.fit(X, y, loss="huber", penalty=Ridge(1e3), constraints="x0 + x1 == 3", se=None)
+        assert fit.solution.iterations < 30

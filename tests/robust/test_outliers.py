@@ -102,6 +102,25 @@ def test_far_rows_that_a_fit_resists_start_no_search(monkeypatch):
     assert not is_steered(phifit.fit("foodexp ~ income", shared("reference/classic/engel.csv"), loss="l1"))
 
 
+@pytest.mark.parametrize("loss", ["l1", "huber"])
+def test_a_slope_that_is_dragged_but_not_captured_is_steered(loss):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(10, 20, 60)
+    fit = phifit.fit(np.r_[x, 38:42], np.r_[2 * x + rng.standard_normal(60), 5, 6, 4, 5], loss=loss)
+    assert 0.5 < fit.coef[1] < 1.8
+    assert is_steered(fit)
+
+
+@pytest.mark.parametrize("n", [200, 20_000])
+def test_the_less_common_values_of_a_tied_response_are_no_outliers(n):
+    rng = np.random.default_rng(1)
+    x = rng.integers(0, 6, n)
+    ratings = rng.choice(5, n, p=[0.05, 0.1, 0.15, 0.55, 0.15])
+    for y in rng.random(n) < 0.4, ratings, np.round(x + 0.5 * rng.standard_normal(n)):
+        assert flagged(phifit.fit(x, np.r_[99.0, y[1:]])) == [0]
+    assert flagged(phifit.fit(x, 2 * x + 50 * (np.arange(n) < n // 4))) == list(range(n // 4))
+
+
 def test_compare_holds_the_separate_fits_and_the_rows_that_part_them():
     result = phifit.compare("y ~ x", FAR_OUT)
     table, rows = result.table(), result.outliers()

@@ -15,10 +15,12 @@ from phifit.arrays import Floats, Mask
 from phifit.errors import SolverError
 from phifit.inference.whitened import FULL_LEVERAGE
 from phifit.linalg.block import Block
+from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.objective.losses import MM
 from phifit.solvers.estimate import Estimate, Problem
 from phifit.solvers.exact_fit import Plane, rows_within
+from phifit.solvers.fast_s import draw_sample
 from phifit.solvers.huber import median_scale
 from phifit.solvers.least_squares import factorise, least_squares
 from phifit.solvers.mm import solve_mm
@@ -30,8 +32,16 @@ FALSE_ALARMS = 0.045
 BEYOND_DOUBT = 3e-4
 #: The residual degrees of freedom that a t residual needs.
 LEAST_DF = 2
+#: A y of few values may put more than this many rows, and this share, off a plane without any being wrong.
+STRAYS, STRAY_SHARE = 3, 0.05
+#: The most values that such a y takes on the plane.
+TIED_VALUES = 100
 
 _TOO_FEW = "No row is flagged as an outlier, since too few rows are left over to judge one by the others."
+_TIED = (
+    "Most of y is tied, which leaves a robust refit no spread to measure. So outliers are judged by least "
+    "squares on all rows, and several may hide each other."
+)
 _BY_RESIDUALS = (
     "There are too many terms for a robust refit, so outliers are judged by this fit's own residuals, "
     "and one that pulls the fit to itself may be missed."
@@ -91,11 +101,13 @@ def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
     if problem.penalty is not None and 2 * rows.width > min(rows.census.size, rows.census.n):
         rule = _by_residuals(rows, estimate.coef)
     else:
-        rule = _by_refit(rows, estimate if problem.loss == MM() else None, problem.seed)
+        robust, exact = estimate if problem.loss == MM() else None, isinstance(estimate.detail, Plane)
+        rule = _by_refit(rows, robust, problem.seed, exact=exact)
     return replace(rule, weighted=weighted)
 
 
-def _by_refit(rows: Rows, robust: Estimate | None, seed: int) -> OutlierRule:
+def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) -> OutlierRule:
+    """If the user's own fit is `exact` on most rows, the others are its outliers whatever y is like."""
     whole = (robust and robust.factor) or factorise(rows)
     if min(rows.census.n, rows.census.size + 1) - whole.rank < LEAST_DF:
         return _silent(rows, _TOO_FEW)
@@ -104,6 +116,8 @@ def _by_refit(rows: Rows, robust: Estimate | None, seed: int) -> OutlierRule:
     except SolverError as error:
         return replace(_without(rows, whole.coef[0], inf), notes=(f"Outliers may hide each other. {error}",))
     if isinstance(plane := robust.detail, Plane):
+        if not exact and _comes_of_ties(rows, whole, plane, seed):
+            return replace(_without(rows, whole.coef[0], inf), notes=(_TIED,))
         nothing = np.empty((rows.width, 0))
         return OutlierRule(
             plane.coef, nothing, 0.0, inf, rows.census.n, (plane.coef, plane.reach), plane.reach
@@ -111,6 +125,18 @@ def _by_refit(rows: Rows, robust: Estimate | None, seed: int) -> OutlierRule:
     rule = _without(rows, robust.coef, _limit(rows.census.n, inf) * robust.scale)
     left_out = rule.n - whole.rank - rule.df
     return rule if _stand_apart(rows, rule, left_out) else _without(rows, robust.coef, inf)
+
+
+def _comes_of_ties(rows: Rows, factor: Factor, plane: Plane, seed: int) -> bool:
+    """Whether y takes few values on the plane, and the nearest other row is just one step away."""
+    if plane.off <= max(STRAYS, STRAY_SHARE * rows.census.n):
+        return False
+    sample = draw_sample(rows, factor, seed)
+    sizes = np.abs(sample.y - sample.phi @ plane.coef)
+    on = sizes * np.sqrt(sample.weights) <= plane.reach
+    steps = np.diff(np.unique(sample.y[on]))
+    tied = 2 * (steps.size + 1) <= sample.counts[on].sum() and steps.size < TIED_VALUES
+    return bool(tied and sizes[~on].min(initial=inf) <= 1.5 * steps.min(initial=inf))
 
 
 def _without(rows: Rows, coef: Floats, reach: float) -> OutlierRule:

@@ -30,6 +30,8 @@ OFF = 3.0
 GIVEN_WAY = 0.5
 #: and has moved on the clean rows by this many of its standard errors, in root mean square.
 MOVED = 2.0
+#: Or else if it has moved there by this many standard errors, and by this many of the errors' deviations.
+DRAGGED, DRAGGED_SCALES = 4.0, 0.5
 
 
 def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
@@ -70,9 +72,16 @@ def _may_be_steered(problem: Problem, estimate: Estimate, sample: Sample, factor
         return True
     refit = solve(replace(problem, rows=_part(sample, central), solver="auto")).coef
     roots = 1.0 if problem.loss.family == "quantile" else np.sqrt(sample.weights)
-    own, other = (roots * np.abs(sample.y - sample.phi @ coef) for coef in (estimate.coef, refit))
-    yielded = (other > OFF * np.median(other[central])) & (own < (1 - GIVEN_WAY / 2) * other)
-    return bool((remote & yielded).any())
+    own, other = (roots * (sample.y - sample.phi @ coef) for coef in (estimate.coef, refit))
+    typical = np.median(np.abs(other[central]))
+    yielded = np.abs(own) < (1 - GIVEN_WAY / 2) * np.abs(other)
+    dragged = _is_dragged((own - other)[central], typical, factor.rank)
+    return bool((remote & (np.abs(other) > OFF * typical) & (yielded | dragged)).any())
+
+
+def _is_dragged(moves: Floats, scale: float, rank: int) -> bool:
+    """Whether these changes of the fitted values are both beyond chance and large enough to matter."""
+    return bool(moves @ moves > scale**2 * max(DRAGGED**2 * rank, DRAGGED_SCALES**2 * moves.size))
 
 
 def _deviations(phi: Floats) -> Floats:
@@ -106,8 +115,9 @@ def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> int:
     refit = solve(replace(problem, rows=_part(sample, ~far))).coef
     own, other = (scaled.y - scaled.phi @ coef for coef in (estimate.coef, refit))
     given_way = 1 - np.median(np.abs(own[far]) / np.abs(other[far]).clip(np.finfo(float).tiny))
-    moved = np.square(own - other)[~flagged].sum() / sample.phi.shape[1]
-    return int(far.sum()) if given_way > GIVEN_WAY and moved > MOVED**2 * rule.rss / rule.df else 0
+    moves, scale, rank = (own - other)[~flagged], sqrt(rule.rss / rule.df), sample.phi.shape[1]
+    captured = given_way > GIVEN_WAY and moves @ moves > rank * (MOVED * scale) ** 2
+    return int(far.sum()) if captured or _is_dragged(moves, scale, rank) else 0
 
 
 def _far_out(sample: Sample, clean: Mask) -> Mask:

@@ -39,7 +39,7 @@ SAME_FIT = 0.05
 #: away on this share of the rows.
 RIVAL_SCALE, RIVAL_DISTANCE, RIVAL_SHARE = 1.2, 0.5, 0.2
 _CENTRING_ROWS = 63
-#: With just (n − p)/2 rows off a plane, every small scale solves the equation. This much more picks the least.
+#: With just (n − p)/2 rows off a plane, every small scale meets the target. This much more picks the least.
 _TIE = 1e-8
 #: A residual below this share of a typical y may be rounding.
 _ON_PLANE = 1e-7

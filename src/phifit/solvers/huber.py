@@ -187,6 +187,9 @@ def _mad_optimum(newton: Newton, start: Point) -> State:
             return state
         if gap <= TOLERANCE or (high - low <= TOLERANCE * scale and gap <= FAILED_GAP):
             return state._replace(gap=max(gap, state.gap), floored=False)
+        if high - low <= TOLERANCE * scale:
+            # Where the optimum is not unique the fit drifts, and with it the MAD, so the bracket is stale.
+            low, high, previous = 0.0, inf, None
         low, high = (scale, high) if excess > 0 else (low, scale)
         goal = scale + excess
         if previous is not None and scale != previous[0]:

@@ -41,6 +41,8 @@ APPROACH = 0.1
 #: The mean squared change of u, over the rows inside, below which a point is near the best for its scale.
 NEAR = 0.25
 _LEAST_SPREAD = 1e-3
+#: The share of the model's promise that a step must gain (Armijo). Else it may swing between mirror images.
+_SUFFICIENT = 1e-3
 #: The step lengths that a line search tries first; and how many cuts each later sweep makes in the bracket.
 _LENGTHS = np.r_[0.0, 4.0 ** np.arange(-18, 1)]
 _CUTS, _REFINEMENTS = 16, 1
@@ -142,11 +144,10 @@ class Newton:
         rise = terrain.rise(old.coef, new.coef)
         before, after = (one.point.scale * (one.sums.loss + self.target / 2) for one in (state, trial))
         # A few huge residuals can hide any change of the objective, so within its rounding the gap decides.
-        change, blur = (
-            after - before + rise,
-            64 * (EPS * before + self.rows.census.n * state.rounding.working),
-        )
-        if change < -blur or (change <= blur and trial.gap < 0.99 * state.gap):
+        change, size = after - before + rise, before + terrain.rise(np.zeros_like(old.coef), old.coef)
+        blur = 64 * (EPS * size + self.rows.census.n * state.rounding.working)
+        wanted = _SUFFICIENT * old.scale * line.decrement(state.sums)
+        if change < -blur - wanted or (change <= blur - wanted and trial.gap < 0.99 * state.gap):
             return self._noted(state, trial, descended=change < -blur)
         length = self._search(old, new, rise)
         if length == 0 and ratio != 1:
