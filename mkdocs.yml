@@ -29,7 +29,8 @@ nav:
       - Architecture: architecture.md
 markdown_extensions:
   - tables
-  - fenced_code
+  - pymdownx.superfences
+  - pycon
   - toc:
       permalink: true
 plugins:

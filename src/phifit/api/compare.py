@@ -39,7 +39,7 @@ def compare(
     goals = _labelled(losses)
     check_seed(seed)
     for goal in goals.values():
-        check_errors(se, goal, None, (), "auto", clustered=cluster is not None)
+        check_errors(se, goal, None, clustered=cluster is not None)
     inputs = open_inputs(
         model, data, intercept=intercept, threads=threads, weights=weights, counts=counts, cluster=cluster
     )

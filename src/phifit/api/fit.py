@@ -68,7 +68,7 @@ def fit(
     check_seed(seed)
     check_supported(goal, penalty, rules, solver)
     choosing = cluster is not None and isinstance(model, str) and has_auto(model)
-    check_errors(se, goal, penalty, rules, solver, clustered=cluster is not None, choosing=choosing)
+    check_errors(se, goal, penalty, clustered=cluster is not None, choosing=choosing)
     inputs = open_inputs(
         model, data, intercept=intercept, threads=threads, weights=weights, counts=counts, cluster=cluster
     )

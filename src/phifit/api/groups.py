@@ -84,7 +84,7 @@ def fit_groups(
             ) from None
         raise
     choosing = inputs.formula is not None and bool(inputs.formula.autos)
-    check_errors(se, goal, penalty, rules, solver, clustered=cluster is not None, choosing=choosing)
+    check_errors(se, goal, penalty, clustered=cluster is not None, choosing=choosing)
     if inputs.responses > 1:
         raise OptionError(
             f"y has {inputs.responses} columns, but groups take one at a time. Fit them one by one."

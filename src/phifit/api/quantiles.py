@@ -56,7 +56,7 @@ def fit_quantiles(
         model, data, intercept=intercept, threads=threads, weights=weights, counts=counts, cluster=cluster
     )
     choosing = bool(inputs.formula and inputs.formula.autos)
-    check_errors(se, losses[0], None, (), "auto", clustered=cluster is not None, choosing=choosing)
+    check_errors(se, losses[0], None, clustered=cluster is not None, choosing=choosing)
     if inputs.responses > 1:
         raise OptionError(f"y has {inputs.responses} columns, but quantiles are of one. Fit them one by one.")
     with working(inputs, progress):

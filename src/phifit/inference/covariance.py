@@ -33,8 +33,6 @@ def check_errors(
     se: str | None,
     loss: Loss,
     penalty: Any,
-    constraints: tuple[str, ...],
-    solver: Any,
     *,
     clustered: bool,
     choosing: bool = False,

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
+from phifit.data.joining import joined_chunks
 from phifit.data.memory import Column, MemorySource
 from phifit.data.source import Chunk, Labels
 from phifit.errors import SolverError
@@ -36,7 +36,7 @@ class ByRefits:
         self.loss, self.score_name = problem.loss, SCORE_NAMES[problem.loss.family]
         self.types, self.weighting = rows.source.types, rows.weighting
         wanted, size = max(SAMPLE_ROWS, ROWS_PER_COLUMN * rows.width), rows.census.size
-        self.chunk = _joined(
+        self.chunk = joined_chunks(
             rows.sweep(partial(_sampled, wanted / size, stream(problem.seed, "sample to tune")))
         )
         self.share = self.chunk.size / size
@@ -112,27 +112,3 @@ def _paths(folds: list[Problem], grid: Grid) -> tuple[Grid, list[Floats]]:
 
 def _sampled(share: float, key: int, block: Block) -> list[Chunk]:
     return [block.chunk.take(np.flatnonzero(uniform(block.positions(), key) < share))]
-
-
-def _joined(chunks: list[Chunk]) -> Chunk:
-    columns = {name: _stacked([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
-    positions = np.concatenate([chunk.positions() for chunk in chunks])
-    return Chunk(positions.size, columns, positions)
-
-
-def _stacked(pieces: list[Any]) -> Any:
-    if isinstance(pieces[0], np.ndarray):
-        return np.concatenate(pieces)
-    if not isinstance(pieces[0], Labels):
-        from scipy.sparse import vstack
-
-        return vstack(pieces, "csr")
-    levels: dict[str, int] = {}
-    codes = []
-    for piece in pieces:
-        used, inverse = np.unique(piece.codes, return_inverse=True)
-        numbers = [
-            code if code < 0 else levels.setdefault(piece.levels[code], len(levels)) for code in used.tolist()
-        ]
-        codes.append(np.array(numbers, np.int32)[inverse])
-    return Labels(np.concatenate(codes), tuple(levels))
