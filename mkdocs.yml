@@ -29,8 +29,7 @@ nav:
       - Architecture: architecture.md
 markdown_extensions:
   - tables
-  - pymdownx.superfences
-  - pycon
+  - fenced_code
   - toc:
       permalink: true
 plugins:

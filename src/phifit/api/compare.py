@@ -29,12 +29,13 @@ def compare(
 
     `losses` holds two or more of what `fit` takes as `loss`. The other options are as for `fit`.
 
-    >>> data = {"x": [1, 2, 3, 4, 5, 6, 7], "y": [3, 5, 7, 9, 11, 13, 50]}
-    >>> both = compare("y ~ x", data, ["l2", "mm"])
-    >>> both["l2"].coef, both["mm"].coef
-    (array([-9.  ,  5.75]), array([1., 2.]))
-    >>> both.outliers()["row"].to_list()
-    [6]
+    Examples:
+        >>> data = {"x": [1, 2, 3, 4, 5, 6, 7], "y": [3, 5, 7, 9, 11, 13, 50]}
+        >>> both = compare("y ~ x", data, ["l2", "mm"])
+        >>> both["l2"].coef, both["mm"].coef
+        (array([-9.  ,  5.75]), array([1., 2.]))
+        >>> both.outliers()["row"].to_list()
+        [6]
     """
     goals = _labelled(losses)
     check_seed(seed)

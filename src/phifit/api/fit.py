@@ -57,9 +57,10 @@ def fit(
         threads: How many to use; by default, all cores. The result does not depend on it.
         progress: Whether long work shows a bar; by default it does in a terminal or notebook.
 
-    >>> line = fit("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 5, 7]})
-    >>> line.names, line.coef
-    (('Intercept', 'x'), array([1., 2.]))
+    Examples:
+        >>> line = fit("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 5, 7]})
+        >>> line.names, line.coef
+        (('Intercept', 'x'), array([1., 2.]))
     """
     goal = as_loss(loss)
     rules = (

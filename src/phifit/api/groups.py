@@ -56,10 +56,11 @@ def fit_groups(
     Args:
         by: The column that makes the groups, or one value per row. The other options are `fit`'s.
 
-    >>> data = {"g": ["a", "a", "a", "b", "b", "b"], "x": [0, 1, 2] * 2, "y": [1, 3, 5, 0, 1, 2]}
-    >>> fit_groups("y ~ x", data, by="g").coef
-    array([[1., 2.],
-           [0., 1.]])
+    Examples:
+        >>> data = {"g": ["a", "a", "a", "b", "b", "b"], "x": [0, 1, 2] * 2, "y": [1, 3, 5, 0, 1, 2]}
+        >>> fit_groups("y ~ x", data, by="g").coef
+        array([[1., 2.],
+               [0., 1.]])
     """
     if by is None or (isinstance(by, list | tuple) and len(by) == 0):
         raise OptionError('fit_groups needs by=: the column that makes the groups, as in by="site".')

@@ -58,10 +58,11 @@ def fit_kernel(
         threads: How many to use; by default, all cores. The result does not depend on it.
         progress: Whether long work shows a bar; by default it does in a terminal or notebook.
 
-    >>> x = [0, 1, 2, 3, 4]
-    >>> wave = fit_kernel(x, [0, 1, 0, -1, 0], bandwidth=1, strength=0.02, standardize=False)
-    >>> wave.predict([1, 3]).round(3)
-    array([ 0.844, -0.844])
+    Examples:
+        >>> x = [0, 1, 2, 3, 4]
+        >>> wave = fit_kernel(x, [0, 1, 0, -1, 0], bandwidth=1, strength=0.02, standardize=False)
+        >>> wave.predict([1, 3]).round(3)
+        array([ 0.844, -0.844])
     """
     name = kernel_name(kernel)
     given = {"bandwidth": _setting("bandwidth", bandwidth), "strength": _setting("strength", strength)}

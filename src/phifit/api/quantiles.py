@@ -43,10 +43,11 @@ def fit_quantiles(
         levels: Different numbers strictly between 0 and 1.
         rearrange: Whether each row's predictions are sorted, so that quantiles never cross.
 
-    >>> data = {"x": [0, 0, 0, 1, 1, 1], "y": [1, 2, 3, 10, 20, 30]}
-    >>> fit_quantiles("y ~ x", data, [0.25, 0.75], se=None).predict({"x": [0, 1]})
-    array([[ 1.,  3.],
-           [10., 30.]])
+    Examples:
+        >>> data = {"x": [0, 0, 0, 1, 1, 1], "y": [1, 2, 3, 10, 20, 30]}
+        >>> fit_quantiles("y ~ x", data, [0.25, 0.75], se=None).predict({"x": [0, 1]})
+        array([[ 1.,  3.],
+               [10., 30.]])
     """
     losses = _losses(levels)
     check_seed(seed)

@@ -29,8 +29,9 @@ def is_table(data: Any) -> bool:
 def open_table(data: Any) -> Table:
     """A frame, a dict of columns, a list of records, a structured array or a path, as a table.
 
-    >>> open_table({"x": [1, 2], "y": [3, None]}).names
-    ('x', 'y')
+    Examples:
+        >>> open_table({"x": [1, 2], "y": [3, None]}).names
+        ('x', 'y')
     """
     if isinstance(data, Table):
         return data
@@ -91,11 +92,12 @@ def read(
     the `decimal` mark, "." or ","; the order of `dates`, "dmy", "mdy" or "ymd"; the `encoding`; and the
     line of the `header` with the column names, or 0 if there is none.
 
-    >>> import pathlib, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = (path := pathlib.Path(folder, "run.csv")).write_text("day;mass\\n03/04/2020;1,234\\n")
-    ...     read(path, decimal=",", dates="dmy").kinds()
-    {'day': 'date', 'mass': 'number'}
+    Examples:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = (path := pathlib.Path(folder, "run.csv")).write_text("day;mass\\n03/04/2020;1,234\\n")
+        ...     read(path, decimal=",", dates="dmy").kinds()
+        {'day': 'date', 'mass': 'number'}
     """
     from phifit.data.options import SEPARATOR_NAMES, ReadOptions
     from phifit.data.origin import find_origins

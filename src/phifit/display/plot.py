@@ -36,10 +36,11 @@ def plot(result: Any, kind: str = "fit", *, ax: Any = None, **options: Any) -> A
             `outliers`, whether to find and mark them; and `response`, the column of a y that has several.
             For `"coefficients"`: `terms` and `level`. For `"path"`: `terms` and `strengths`.
 
-    >>> import phifit
-    >>> fits = [phifit.fit("y ~ x", phifit.example("lecture"), loss=loss) for loss in ("l2", "l1")]
-    >>> [line.get_label() for line in plot(fits).lines]
-    ['l2 (least squares)', 'l1 (least absolute)']
+    Examples:
+        >>> import phifit
+        >>> fits = [phifit.fit("y ~ x", phifit.example("lecture"), loss=loss) for loss in ("l2", "l1")]
+        >>> [line.get_label() for line in plot(fits).lines]
+        ['l2 (least squares)', 'l1 (least absolute)']
     """
     from phifit.display.canvas import Canvas
 

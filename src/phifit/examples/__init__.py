@@ -12,8 +12,9 @@ def example(name: str) -> Path:
     - `calibration`: concentration and signal; a gentle curve with two bad readings.
     - `houses`: price by area, age, district and date of sale, with spread that grows with area.
 
-    >>> example("lecture").name
-    'lecture.csv'
+    Examples:
+        >>> example("lecture").name
+        'lecture.csv'
     """
     paths = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.csv"))}
     if name not in paths:

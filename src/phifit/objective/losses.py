@@ -42,8 +42,9 @@ class L1:
 class Quantile:
     """The check loss Σ w·r·(τ − [r < 0]), whose optimum has a share `tau` of the rows below it.
 
-    >>> Quantile(0.9).name
-    'q0.9'
+    Examples:
+        >>> Quantile(0.9).name
+        'q0.9'
     """
 
     tau: float
@@ -80,8 +81,9 @@ class Huber:
 
     `scale` is "joint" (Huber's proposal 2), "mad" (median |r| / 0.6745) or a number in y's units.
 
-    >>> Huber(k=2.0, scale="mad").name
-    'huber'
+    Examples:
+        >>> Huber(k=2.0, scale="mad").name
+        'huber'
     """
 
     k: float = 1.345
@@ -100,8 +102,9 @@ class Huber:
 class MM:
     """The bisquare MM-estimator: 50% breakdown, and `efficiency` relative to least squares on normal errors.
 
-    >>> MM(efficiency=0.85).name
-    'mm'
+    Examples:
+        >>> MM(efficiency=0.85).name
+        'mm'
     """
 
     efficiency: float = 0.95

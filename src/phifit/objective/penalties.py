@@ -25,8 +25,9 @@ class Ridge:
     `strength` is a number, or "auto" to cross-validate it. `factors` multiplies the penalty of the
     terms or coefficients that it names; 0 leaves one unpenalised.
 
-    >>> Ridge(0.1, factors={"dose": 0})
-    Ridge(strength=0.1, standardize=True, factors=(('dose', 0.0),))
+    Examples:
+        >>> Ridge(0.1, factors={"dose": 0})
+        Ridge(strength=0.1, standardize=True, factors=(('dose', 0.0),))
     """
 
     strength: Strength = "auto"
@@ -43,8 +44,9 @@ class Ridge:
 class Lasso:
     """strength · Σ|b|: sets the coefficients that matter least to exactly 0. Options are as for `Ridge`.
 
-    >>> Lasso().strength
-    'auto'
+    Examples:
+        >>> Lasso().strength
+        'auto'
     """
 
     strength: Strength = "auto"
@@ -61,8 +63,9 @@ class Lasso:
 class ElasticNet:
     """strength · (l1_ratio·Σ|b| + (1 − l1_ratio)/2·Σb²): zeros, but correlated columns enter together.
 
-    >>> ElasticNet(0.1, 0.9).l1_ratio
-    0.9
+    Examples:
+        >>> ElasticNet(0.1, 0.9).l1_ratio
+        0.9
     """
 
     strength: Strength = "auto"

@@ -28,10 +28,11 @@ def anova(*fits: Fit) -> Any:
     The fits must be nested, and made on the same rows and weights. The table has a row per fit: `model`,
     `df_resid`, `rss`, `df`, `sum_of_squares`, `f`, `p_value`. As in R, the largest fit gives the variance.
 
-    >>> import phifit
-    >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]}
-    >>> round(anova(phifit.fit("y ~ 1", data), phifit.fit("y ~ x", data))["p_value"][1], 4)
-    0.0188
+    Examples:
+        >>> import phifit
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]}
+        >>> round(anova(phifit.fit("y ~ 1", data), phifit.fit("y ~ x", data))["p_value"][1], 4)
+        0.0188
     """
     if len(fits) < 2:
         raise OptionError("anova needs two fits or more: anova(small, large).")

@@ -64,12 +64,13 @@ class Fit:
         selection: What `auto` chose, and the curves behind it.
         weighted: Whether it was made with `weights`.
 
-    >>> import phifit
-    >>> line = phifit.fit("y ~ x", {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]})
-    >>> line.table().columns
-    ['term', 'estimate', 'se', 'statistic', 'p_value', 'lower', 'upper']
-    >>> round(line.stats()["r2"], 4), round(line.inverse(3.5)["x"][0], 4)
-    (0.7845, 2.5)
+    Examples:
+        >>> import phifit
+        >>> line = phifit.fit("y ~ x", {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]})
+        >>> line.table().columns
+        ['term', 'estimate', 'se', 'statistic', 'p_value', 'lower', 'upper']
+        >>> round(line.stats()["r2"], 4), round(line.inverse(3.5)["x"][0], 4)
+        (0.7845, 2.5)
     """
 
     kind: ClassVar[str] = "fit"

@@ -27,11 +27,12 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """The result that `save` wrote to `path`: it predicts as before, but has no training rows.
 
-    >>> import pathlib, tempfile, phifit
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     phifit.fit("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 5]}).save(pathlib.Path(folder, "line.json"))
-    ...     phifit.load(pathlib.Path(folder, "line.json")).predict({"x": [10]})
-    array([21.])
+    Examples:
+        >>> import pathlib, tempfile, phifit
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     phifit.fit("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 5]}).save(pathlib.Path(folder, "line.json"))
+        ...     phifit.load(pathlib.Path(folder, "line.json")).predict({"x": [10]})
+        array([21.])
     """
     try:
         text = Path(path).read_bytes()

@@ -37,10 +37,11 @@ class Quantiles:
         rearrange: Whether `predict` sorts each row, so that the quantiles never cross.
         fit_notes: The notes that belong to no single level.
 
-    >>> import phifit
-    >>> fan = phifit.fit_quantiles("y ~ 1", {"y": [1, 2, 3, 4, 5]}, [0.1, 0.5, 0.9], se=None)
-    >>> fan.coef.ravel(), fan[0.5].objective
-    (array([1., 3., 5.]), 3.0)
+    Examples:
+        >>> import phifit
+        >>> fan = phifit.fit_quantiles("y ~ 1", {"y": [1, 2, 3, 4, 5]}, [0.1, 0.5, 0.9], se=None)
+        >>> fan.coef.ravel(), fan[0.5].objective
+        (array([1., 3., 5.]), 3.0)
     """
 
     kind: ClassVar[str] = "quantiles"

@@ -38,11 +38,12 @@ class GradientDescent:
     The fit is wherever the last step lands, and says so if that is short of the optimum. The step is by
     default half the largest stable one.
 
-    >>> from phifit import fit
-    >>> fit([1, 2], [2, 4], intercept=False, solver=GradientDescent(0.05, 2)).solution.history
-    array([[0. ],
-           [1. ],
-           [1.5]])
+    Examples:
+        >>> from phifit import fit
+        >>> fit([1, 2], [2, 4], intercept=False, solver=GradientDescent(0.05, 2)).solution.history
+        array([[0. ],
+               [1. ],
+               [1.5]])
     """
 
     step: float | None = None
