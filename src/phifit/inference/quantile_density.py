@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import pi, sqrt
+from math import exp, pi, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -40,13 +40,23 @@ class Zero(NamedTuple):
     def of(rows: Rows, factor: Factor, coef: Floats) -> "Zero":
         mass = rows.census.mass
         # y was rounded before it was shifted; and a coefficient that should be zero may be eps² of y.
-        rounding = EPS * (abs(rows.basis.response_shift[0]) + EPS * sqrt(factor.gram[-1, -1] / mass))
-        return Zero(coef, TIE * (JITTER * float(term_sizes(factor, mass) @ np.abs(coef)) / mass + rounding))
+        width = JITTER * float(term_sizes(factor, mass) @ np.abs(coef)) / mass
+        size = sqrt(factor.gram[-1, -1] / mass)
+        if EPS**2 * size > width:
+            # It matters here, so the size must be one that a few wild values cannot set.
+            logs, count = rows.sweep(_log_sizes)
+            size = exp(logs / max(count, 1))
+        return Zero(coef, TIE * (width + EPS * (abs(rows.basis.response_shift[0]) + EPS * size)))
 
     def residuals(self, block: Block) -> Floats:
         residuals = block.residuals(self.coef)
         residuals[np.abs(residuals) <= self.width] = 0.0
         return residuals
+
+
+def _log_sizes(block: Block) -> Floats:
+    y = block.residuals(np.zeros(block.width))
+    return np.array([np.log(np.abs(y[y != 0])).sum(), np.count_nonzero(y)])
 
 
 class Distances(NamedTuple):

@@ -17,6 +17,8 @@ from phifit.solvers.quantile.survey import Probe, Survey
 
 #: The relative duality gap that counts as a failure.
 FAILED_GAP = 1e-9
+#: The mean loss, in jitters, above which a jitter costs less than the rounding of y.
+CLOSE = 16.0
 
 
 def term_sizes(factor: Factor, mass: float) -> Floats:
@@ -52,6 +54,17 @@ class Judge(NamedTuple):
             return loss, None
         return loss, self._passed(goal, float(weighted @ (signs - step.duals)), loss, step.coef)
 
+    def came_from_afar(self, start: Floats, coef: Floats) -> bool:
+        """Whether the residuals at `start` were rounded by more than a tie at `coef`.
+
+        The gap cannot tell: a wild y that drags the start away also swamps the loss.
+        """
+        return bool(EPS * (self.sizes @ np.abs(start)) > self._rounding(coef))
+
+    def is_close(self, tau: float, loss: float, coef: Floats) -> bool:
+        """Whether the residuals are more than rounding, but so small that the jitter reorders them."""
+        return 2 * EPS * min(tau, 1 - tau) < JITTER * loss / self._rounding(coef) < CLOSE * JITTER
+
     def swept(
         self, goal: Goal, probe: Probe, found: Survey, step: Step, duals: Floats | None
     ) -> float | None:
@@ -71,6 +84,8 @@ class Judge(NamedTuple):
 
     def _passed(self, goal: Goal, gap: float, loss: float, coef: Floats) -> float | None:
         """A loss too small for rounding to resolve to `FAILED_GAP` is replaced by the least that is not."""
-        rounding = JITTER * (self.y_size + float(self.sizes @ np.abs(coef)))
-        relative = abs(gap) / (loss + rounding / FAILED_GAP)
+        relative = abs(gap) / (loss + self._rounding(coef) / FAILED_GAP)
         return relative if relative <= max(goal.tolerance, FAILED_GAP) else None
+
+    def _rounding(self, coef: Floats) -> float:
+        return JITTER * (self.y_size + float(self.sizes @ np.abs(coef)))

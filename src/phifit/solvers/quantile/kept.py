@@ -29,8 +29,11 @@ class Matrix(NamedTuple):
 
     def rounding(self, coef: Floats) -> Floats:
         """About how far rounding puts each row of Φ·coef off. Terms that cancel make it large beside y."""
-        sparse = None if self.sparse is None else abs(self.sparse)
-        return EPS * Matrix(np.abs(self.dense), self.at, sparse).times(np.abs(coef))
+        return EPS * self.absolute().times(np.abs(coef))
+
+    def absolute(self) -> "Matrix":
+        """|Φ|."""
+        return Matrix(np.abs(self.dense), self.at, None if self.sparse is None else abs(self.sparse))
 
     def transposed(self, values: Floats) -> Floats:
         """Φᵀ·values."""

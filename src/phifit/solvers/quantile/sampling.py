@@ -22,6 +22,8 @@ FEW_DIRECTIONS, FLOOR = 3, 0.5
 UNEVEN = 20.0
 #: How much narrower the band is in a sweep that only has to confirm a basis.
 CONFIRMING = 1e-3
+#: A rate that keeps even the lightest row, once the budget has grown to hold them all.
+CERTAIN = 1e100
 
 
 class Sampler:
@@ -64,6 +66,8 @@ class Sampler:
             EVERYWHERE * budget / 2 / max(share, expected * self.rank)
             for share, expected in ((total - under, 1 - last.tau), (under, last.tau))
         )
+        if budget >= self.size:
+            above = below = CERTAIN
         rates, limit = Rates(above, below, near, along, self.even, usual, floor), int(OVERRUN * budget)
         return Probe(last.tau, step.coef, offset, move, sketch, last.jitter, rates, self._key(number), limit)
 

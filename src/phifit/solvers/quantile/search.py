@@ -8,12 +8,13 @@ that were kept for sure, it is exact. The next sweep then finds duals that prove
 """
 
 from collections.abc import Callable, Generator, Sequence
+from copy import copy
 from math import sqrt
 from typing import Any
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import EPS, Floats
 from phifit.errors import SolverError
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
@@ -28,6 +29,8 @@ from phifit.solvers.quantile.survey import Probe, Survey, survey
 __all__ = ["TIE", "Goal", "Reduced", "Search", "Step"]
 
 MAX_ROUNDS = 60
+#: The jitter for residuals that are about as small as the usual one, and the rounds spent on them.
+FINE_JITTER, FINE_ROUNDS = 4 * EPS, 8
 #: Rounds that are enough unless the sample is too small for the data; and how it grows from then on.
 PATIENCE, GROWTH = 3, 1.6
 #: Rows × (columns + ROW_COST) up to which solving on all rows beats the overhead of the rounds.
@@ -52,7 +55,7 @@ class Search:
         shared = 2 * USUAL_CELLS if rows.source.resident else MOST_CELLS
         #: How many levels may share a sweep.
         self.together = max(1, int(shared / (self.budget * cells)))
-        self.sampler = Sampler(factor, census, seed)
+        self.sampler, self.rounds = Sampler(factor, census, seed), MAX_ROUNDS
         if self.whole:
             self.pilot, self.chances = Kept.joined(rows.sweep(_all_rows)), np.ones(self.size)
         else:
@@ -60,6 +63,12 @@ class Search:
             self.pilot, self.chances = found.kept, found.chances
         self.jitter = Jitter(JITTER, _typical_size(self.pilot.y), stream(seed, "quantile ties"))
         self.judge = Judge(term_sizes(factor, self.mass), self.mass * self.jitter.scale)
+
+    def finer(self) -> "Search":
+        """The same search for a very close fit. Its jitter is too narrow for some ties, so it may fail."""
+        finer = copy(self)
+        finer.jitter, finer.rounds = self.jitter._replace(size=FINE_JITTER), FINE_ROUNDS
+        return finer
 
     def run(self, goals: Sequence[Goal], finish: Callable[[Optimum], Any] = lambda x: x) -> list[Any]:
         """`finish` of each goal's optimum."""
@@ -82,12 +91,12 @@ class Search:
     def _at_once(self, goal: Goal) -> Optimum:
         """With every row in hand, one step is enough unless it came from so far that it lost digits."""
         step, iterations = None, 0
-        for _ in range(MAX_ROUNDS):
+        for _ in range(self.rounds):
             reduced = self._piloted(goal, step)
             step = goal.solve(reduced)
             iterations += step.iterations
             loss, gap = self.judge.whole(goal, self.pilot, step)
-            if gap is not None:
+            if gap is not None and (goal.tolerance or not self.judge.came_from_afar(reduced.coef, step.coef)):
                 return Optimum(step.coef, loss, gap, iterations, reduced, step)
         raise _failure(goal)
 
@@ -96,7 +105,7 @@ class Search:
         reduced = self._piloted(goal, None)
         step = goal.solve(reduced) if goal.start is None else Step(goal.start, None)
         budget, iterations, best, probe = self.budget, step.iterations, np.inf, None
-        for number in range(1, MAX_ROUNDS):
+        for number in range(1, self.rounds):
             probe = self.sampler.around(reduced, probe, step, budget, number)
             del reduced
             found = yield probe

@@ -18,6 +18,9 @@ from phifit.solvers.quantile.kept import Matrix
 FREE = -1
 #: Pivots per column after which the updated edges and residuals are no longer trusted. Five are usual.
 PIVOTS_PER_COLUMN = 60
+#: A slot that only very light rows bear on has slopes below the heavy rows' noise. It is filled by
+#: allowing for less and less of that noise; but not in a part of the rows, where none may bear on it.
+NOISE_SHARES = (1.0, 1e-2, 1e-4, 1e-6, 1e-8)
 
 # The kernel keeps a vector per line of two tables. Per column: Σ w·dual·φ + linear over the rows outside
 # the basis; the step so far; the entering row; each edge's gain and length; and whether it was given up.
@@ -66,11 +69,16 @@ def simplex(
         sides[basis] = duals[basis] = 0.0
     columns[_PULL] = phi.transposed(weights * duals) + linear
     flatness = 3 * float(residuals @ sides) / max(size, 1)
-    pivots = _descend(
-        np.ascontiguousarray(phi.dense), phi.at, *phi.compressed(), tau, noise, flatness, basis, edges,
-        columns, rows, np.empty(size, np.int64), np.empty(size, np.int64),
-    )  # fmt: skip
-    if FREE in basis:
+    pivots = 0
+    for share in (1.0,) if linear.any() else NOISE_SHARES:
+        pivots += _descend(
+            np.ascontiguousarray(phi.dense), phi.at, *phi.compressed(), tau, share * noise, flatness, basis,
+            edges, columns, rows, np.empty(size, np.int64), np.empty(size, np.int64),
+        )  # fmt: skip
+        if FREE not in basis:
+            break
+        columns[_GIVEN_UP] = 0.0
+    else:
         return Vertex(columns[_STEP], basis, edges, None, columns[_LENGTH], pivots)
     # The proof does not trust the kernel's running sums: the basis's duals balance a fresh one.
     duals, held = tau - (sides < 0), weights[basis]

@@ -1,11 +1,13 @@
 """The fronts of the quantile solver: one level, or many that share their work."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from phifit.arrays import Floats
+from phifit.errors import SolverError
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem, Solution
@@ -53,9 +55,12 @@ def solve_levels(
     found: dict[float, Estimate] = {}
     for wave in _waves(sorted(set(levels)), search.together):
         goals = [Goal(tau, solver, start_for(tau, known, search)) for tau in wave]
-        for tau, estimate in zip(
-            wave, search.run(goals, partial(_estimate, search, check_unique)), strict=True
-        ):
+        finish = partial(_estimate, search, check_unique)
+        for goal, estimate in zip(goals, search.run(goals, finish), strict=True):
+            if search.judge.is_close(tau := goal.tau, estimate.objective, estimate.coef):
+                with suppress(SolverError):
+                    (finer,) = search.finer().run([goal._replace(start=estimate.coef)], finish)
+                    estimate = finer if finer.objective <= estimate.objective else estimate
             found[tau], known[tau] = estimate, estimate.coef
     return [found[tau] for tau in levels]
 

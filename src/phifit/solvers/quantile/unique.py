@@ -16,6 +16,7 @@ from phifit.linalg.rows import Rows
 from phifit.solvers.quantile.kept import Kept, Matrix
 from phifit.solvers.quantile.reduced import TIE, Jitter, Optimum
 from phifit.solvers.quantile.simplex import simplex
+from phifit.solvers.quantile.vertex import is_blurred
 
 #: A unit step along an edge moves its own row by one; a row that moves by less than this stays put.
 STILL = 1e-8
@@ -26,7 +27,7 @@ WITNESSES, MAX_SWEEPS = 256, 6
 def is_unique(rows: Rows, optimum: Optimum) -> bool | None:
     """Whether the optimum is the only one; None if that could not be decided."""
     reduced, duals, corner = optimum.reduced, optimum.proof.duals, optimum.proof.detail
-    if duals is None or optimum.loss == 0:
+    if duals is None or optimum.loss == 0 or corner.basis.size == rows.census.size:
         return True
     leaning = duals[corner.basis] - (reduced.tau - 0.5)
     flat = 0.5 - np.abs(leaning) <= corner.slack
@@ -37,17 +38,18 @@ def is_unique(rows: Rows, optimum: Optimum) -> bool | None:
     widths = _tie_widths(reduced.jitter, reduced.y, rows.basis.response_shift[0])
     tied = np.abs(residuals) <= widths + TIE * reduced.phi.rounding(optimum.coef)
     tied[corner.basis] = False
+    way_out = None if is_blurred(corner.slack[flat], reduced.tau) else False
     index = np.flatnonzero(tied)
     walls = reduced.phi.take(index).times(edges) * np.sign(duals[index] - (reduced.tau - 0.5))[:, None]
     for _ in range(MAX_SWEEPS):
         if (mix := _way_out(walls)) is None:
             return True
         if reduced.y.size == rows.census.size:
-            return False
+            return way_out
         fit = optimum.coef, reduced.offset
         visit = partial(_walls, fit, reduced.jitter, reduced.positions, edges, mix)
         if len(more := rows.sweep(visit, _some)) == 0:
-            return False
+            return way_out
         walls = np.concatenate([walls, more])
     return None
 

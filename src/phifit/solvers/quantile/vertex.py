@@ -10,8 +10,16 @@ from phifit.compensated import add_matrix_product
 from phifit.linalg.factor import Factor
 from phifit.solvers.quantile.kept import Matrix
 from phifit.solvers.quantile.reduced import TIE, Reduced, Step
-from phifit.solvers.quantile.simplex import Vertex
+from phifit.solvers.quantile.simplex import Vertex, simplex
 from phifit.solvers.quantile.wide import wide_simplex
+
+#: The rounding of a dual, as a share of its nearer bound, from which it hides whether an edge is flat.
+BLURRED = 1e-4
+
+
+def is_blurred(slack: Floats, tau: float) -> bool:
+    """Whether rounding may have put some dual far off."""
+    return bool(slack.max(initial=0.0) > BLURRED * min(tau, 1 - tau))
 
 
 class Corner(NamedTuple):
@@ -41,7 +49,21 @@ class VertexSolver:
         vertex = wide_simplex(phi, reduced.residuals, reduced.weights, linear, reduced.tau, self.noise, basis)
         if vertex.duals is None:
             return Step(reduced.coef + self.axes @ vertex.step, None, reduced.offset, vertex.pivots)
+        if is_blurred(vertex.slack, reduced.tau) and not linear.any():
+            vertex = self._sharpened(reduced, phi, vertex, vertex.duals)
         return self._on_true_y(reduced, phi, vertex)
+
+    def _sharpened(self, reduced: Reduced, turned: Matrix, vertex: Vertex, duals: Floats) -> Vertex:
+        """Pivot on, allowing only for the noise of these duals: a heavy row on the fit has a tiny one."""
+        spread = reduced.phi.absolute().transposed(reduced.weights * np.abs(duals)) @ np.abs(self.axes)
+        noise = 4 * EPS * sqrt(float(spread @ spread))
+        if not 0 < noise < self.noise / 16:
+            return vertex
+        residuals, zero = reduced.residuals - turned.times(vertex.step), 0 * vertex.step
+        new = simplex(turned, residuals, reduced.weights, zero, reduced.tau, noise, vertex.basis)
+        if new.duals is None:
+            return vertex
+        return new._replace(step=vertex.step + new.step, pivots=vertex.pivots + new.pivots)
 
     def _on_true_y(self, reduced: Reduced, turned: Matrix, vertex: Vertex) -> Step:
         basis, edges = vertex.basis, self.axes @ vertex.edges.T

@@ -83,7 +83,7 @@ def _approach(
 ) -> tuple[Floats, Floats]:
     """A step towards the optimum, and the residuals after it. A row's dual ramps over ± `half` · spread."""
     width = linear.size
-    step, moved = np.zeros(width), 0.0
+    step, moved, start = np.zeros(width), 0.0, residuals
     for _ in range(NEWTON_STEPS):
         distances = np.abs(residuals) / spreads
         half = max(float(np.partition(distances, SMOOTHED * width)[SMOOTHED * width]), moved / 2)
@@ -100,7 +100,9 @@ def _approach(
         moved = length * sqrt(float(direction @ direction) / width)
         if moved < SETTLED * half:
             break
-    return step, residuals
+    # Repeated or nearly empty rows leave the curvature singular, and the steps may then run away.
+    rise = residuals * (tau - (residuals < 0)) - start * (tau - (start < 0))
+    return (step, residuals) if weights @ rise < linear @ step else (0 * step, start)
 
 
 def _smoothed_duals(ramped: Floats, tau: float) -> Floats:
