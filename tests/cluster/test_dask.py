@@ -207,11 +207,10 @@ def test_the_bar_runs_through_one_long_partition_and_is_wiped(frame, capsys, mon
         for _ in range(200):
             seen.append(capsys.readouterr().err)
             if "Sweep 1" in "".join(seen):
-                break
+                return frame
             time.sleep(0.05)
-        return frame
+        raise AssertionError("no bar was drawn")
 
     with dask.config.set(scheduler="threads"):
         phifit.fit("y ~ x", dd.from_delayed([dask.delayed(read)()], meta=frame.iloc[:0]), progress=True)
-    assert "Sweep 1" in "".join(seen)
-    assert capsys.readouterr().err.endswith(" \r")
+    assert ("".join(seen) + capsys.readouterr().err).endswith(" \r")

@@ -42,7 +42,14 @@ def compare(
     for goal in goals.values():
         check_errors(se, goal, None, clustered=cluster is not None)
     inputs = open_inputs(
-        model, data, intercept=intercept, threads=threads, weights=weights, counts=counts, cluster=cluster
+        model,
+        data,
+        intercept=intercept,
+        threads=threads,
+        progress=progress,
+        weights=weights,
+        counts=counts,
+        cluster=cluster,
     )
     if inputs.responses > 1:
         raise OptionError(f"y has {inputs.responses} columns. Compare the losses on one at a time.")

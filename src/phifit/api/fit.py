@@ -71,7 +71,14 @@ def fit(
     choosing = cluster is not None and isinstance(model, str) and has_auto(model)
     check_errors(se, goal, penalty, clustered=cluster is not None, choosing=choosing)
     inputs = open_inputs(
-        model, data, intercept=intercept, threads=threads, weights=weights, counts=counts, cluster=cluster
+        model,
+        data,
+        intercept=intercept,
+        threads=threads,
+        progress=progress,
+        weights=weights,
+        counts=counts,
+        cluster=cluster,
     )
     with working(inputs, progress):
         return fit_inputs(

@@ -72,7 +72,7 @@ def fit_groups(
     check_supported(goal, penalty, rules, solver)
     roles = {"weights": weights, "counts": counts, "cluster": cluster, "by": by}
     try:
-        inputs = open_inputs(model, data, intercept=intercept, threads=threads, **roles)
+        inputs = open_inputs(model, data, intercept=intercept, threads=threads, progress=progress, **roles)
     except DataError as error:
         if (
             isinstance(by, list | tuple)

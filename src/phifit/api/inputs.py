@@ -13,6 +13,7 @@ from phifit.errors import DataError, OptionError
 from phifit.features.design import Design
 from phifit.features.matrix import MatrixDesign
 from phifit.linalg.rows import Rows
+from phifit.progress import showing
 
 if TYPE_CHECKING:
     from phifit.formula.parse import Formula
@@ -48,7 +49,13 @@ class Inputs(NamedTuple):
 
 
 def open_inputs(
-    model: Any, data: Any, *, intercept: bool | None = None, threads: int | None = None, **roles: Any
+    model: Any,
+    data: Any,
+    *,
+    intercept: bool | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    **roles: Any,
 ) -> Inputs:
     """Open `model, data` or `X, y`. Each role (weights, counts, cluster, by) is a name, an array or None."""
     if threads is not None and not (isinstance(threads, Integral) and threads > 0):
@@ -63,7 +70,8 @@ def open_inputs(
     if isinstance(model, str):
         if intercept is not None:
             raise OptionError('intercept= is for arrays. A formula has an intercept unless it says "- 1".')
-        return _from_formula(model, data, roles, threads)
+        with showing(progress):  # Dask's partitions are counted here, which takes a sweep.
+            return _from_formula(model, data, roles, threads)
     if isinstance(model, PathLike):
         raise OptionError('A file is fitted through a formula: fit("y ~ x", path).')
     opener = _from_frame if is_table(model) else _from_arrays

@@ -75,7 +75,9 @@ def fit_kernel(
     if standardize not in (True, False):
         raise OptionError(f"standardize is {standardize!r}. Give True or False.")
     check_seed(seed)
-    inputs = open_inputs(model, data, intercept=intercept, threads=threads, weights=weights, counts=counts)
+    inputs = open_inputs(
+        model, data, intercept=intercept, threads=threads, progress=progress, weights=weights, counts=counts
+    )
     with working(inputs, progress), single_threaded_blas():
         rows = _open_rows(inputs)
         seen, function = moments(rows), Kernel(name, given["bandwidth"] or 1.0)

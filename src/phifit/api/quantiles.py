@@ -54,7 +54,14 @@ def fit_quantiles(
     if rearrange not in (True, False):
         raise OptionError(f"rearrange is {rearrange!r}. Give True or False.")
     inputs = open_inputs(
-        model, data, intercept=intercept, threads=threads, weights=weights, counts=counts, cluster=cluster
+        model,
+        data,
+        intercept=intercept,
+        threads=threads,
+        progress=progress,
+        weights=weights,
+        counts=counts,
+        cluster=cluster,
     )
     choosing = bool(inputs.formula and inputs.formula.autos)
     check_errors(se, losses[0], None, clustered=cluster is not None, choosing=choosing)
