@@ -54,7 +54,7 @@ def values_and_counts(chunk):
 
 
 @pytest.mark.parametrize("levels", [[0.5], [0, 0.01, 0.3, 0.5, 0.77, 1]])
-@pytest.mark.parametrize("kind", ["smooth", "ties", "sorted", "two values"])
+@pytest.mark.parametrize("kind", ["smooth", "ties", "sorted", "two values", "misleading"])
 @pytest.mark.parametrize("n", [1, 10, 300_000])
 def test_quantiles_are_those_of_the_repeated_values(n, kind, levels, monkeypatch):
     monkeypatch.setattr(selection, "HELD", 1)
@@ -62,7 +62,10 @@ def test_quantiles_are_those_of_the_repeated_values(n, kind, levels, monkeypatch
     monkeypatch.setattr(selection, "SKETCH", 20)
     rng = np.random.default_rng(n)
     v, c = rng.standard_cauchy(n), rng.integers(1, 4, n)
-    v = {"smooth": v, "ties": v.round(), "sorted": np.sort(v), "two values": np.sign(v)}[kind]
+    v[:: selection.STRIDE] += 1e3 * (kind == "misleading")
+    v = {"misleading": v, "smooth": v, "ties": v.round(), "sorted": np.sort(v), "two values": np.sign(v)}[
+        kind
+    ]
     plain = selection.weighted_quantiles(open_arrays({"v": v}), values_and_counts, levels)
     counted = selection.weighted_quantiles(open_arrays({"v": v, "c": c}), values_and_counts, levels)
     assert_allclose(plain, np.quantile(v, levels), rtol=1e-9)
