@@ -10,7 +10,7 @@ from support import awkward_cases, classic_cases, in_order, shared
 
 import phifit
 from phifit import ElasticNet, Huber, Lasso, Ridge
-from phifit.solvers.huber import huber_gradient, huber_scale, solve_huber
+from phifit.solvers.robust.huber import huber_gradient, huber_scale, solve_huber
 
 K = 1.345
 GAMMA = norm.expect(lambda u: min(u * u, K * K), lb=-12, ub=12, points=[-K, K], epsabs=1e-14)

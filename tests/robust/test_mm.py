@@ -8,7 +8,7 @@ from support import awkward_cases, classic_cases, in_order, shared
 
 import phifit
 from phifit.objective.rho import bisquare_constant
-from phifit.solvers.mm import solve_mm
+from phifit.solvers.robust.mm import solve_mm
 
 CASES = classic_cases(lambda case: case["loss"] == "mm")
 

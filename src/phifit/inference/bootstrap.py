@@ -176,11 +176,11 @@ def _refitted_moves(problem: Problem, estimate: Estimate, keys: Ints) -> Floats:
 def _refit(problem: Problem, start: Estimate) -> Estimate:
     """The robust solvers start from the fit, which keeps MM at the optimum that the errors are about."""
     if problem.loss.family == "huber":
-        from phifit.solvers.huber import solve_huber
+        from phifit.solvers.robust.huber import solve_huber
 
         return solve_huber(problem, start)
     if problem.loss.family == "mm":
-        from phifit.solvers.mm import solve_mm
+        from phifit.solvers.robust.mm import solve_mm
 
         return solve_mm(problem, start)
     return solve(problem)

@@ -19,12 +19,12 @@ from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.objective.losses import MM
 from phifit.solvers.estimate import Estimate, Problem
-from phifit.solvers.exact_fit import Plane, rows_within
-from phifit.solvers.fast_s import draw_sample
-from phifit.solvers.huber import median_scale
 from phifit.solvers.least_squares import factorise, least_squares
-from phifit.solvers.mm import solve_mm
-from phifit.solvers.robust_sums import Rounding, row_counts, scaled_residuals
+from phifit.solvers.robust.exact_fit import Plane, rows_within
+from phifit.solvers.robust.fast_s import draw_sample
+from phifit.solvers.robust.huber import median_scale
+from phifit.solvers.robust.mm import solve_mm
+from phifit.solvers.robust.sums import Rounding, row_counts, scaled_residuals
 
 #: Bonferroni's level. The rest of 5% is kept for the alarms that come of leaving out several clean rows.
 FALSE_ALARMS = 0.045

@@ -21,9 +21,9 @@ from phifit.linalg.rows import Rows
 from phifit.objective.losses import MM, Huber, Loss
 from phifit.objective.rho import Rho, bisquare_constant
 from phifit.solvers.estimate import Estimate, Problem
-from phifit.solvers.exact_fit import Plane
-from phifit.solvers.mm import S_RHO, SEstimate
-from phifit.solvers.robust_sums import (
+from phifit.solvers.robust.exact_fit import Plane
+from phifit.solvers.robust.mm import S_RHO, SEstimate
+from phifit.solvers.robust.sums import (
     Frame,
     Sums,
     inverse_root,

@@ -14,9 +14,9 @@ from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Estimate, Problem
-from phifit.solvers.fast_s import draw_sample
 from phifit.solvers.least_squares import factorise
-from phifit.solvers.mm import MANY_TERMS
+from phifit.solvers.robust.fast_s import draw_sample
+from phifit.solvers.robust.mm import MANY_TERMS
 
 #: Rows for each coefficient below which a robust refit says little.
 ROWS_PER_TERM = 3

@@ -14,8 +14,8 @@ _NATIVE = {
     "l2": ("least_squares.solve_least_squares", "penalised.solve.solve_penalised"),
     "quantile": ("quantile.solve_quantile", "piecewise.solve_piecewise"),
     "linf": ("minimax.solve_minimax", "minimax.solve_minimax"),
-    "huber": ("huber.solve_huber", "huber.solve_huber"),
-    "mm": ("mm.solve_mm", None),
+    "huber": ("robust.huber.solve_huber", "robust.huber.solve_huber"),
+    "mm": ("robust.mm.solve_mm", None),
 }
 _BY_NAME = {"gd": "descent.solve_descent", "cvxpy": "convex.solve_convex"}
 

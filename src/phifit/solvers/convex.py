@@ -201,7 +201,7 @@ def _loss(cp: Any, program: _Program, residuals: Any) -> Any:
 def _scale_cost(program: _Program) -> float:
     """What proposal 2 adds to the mean loss for each unit of scale."""
     from phifit.objective.rho import huber_gamma
-    from phifit.solvers.huber import scale_df
+    from phifit.solvers.robust.huber import scale_df
 
     loss: Any = program.problem.loss
     share = program.shares.sum() / program.sample.counts.sum()

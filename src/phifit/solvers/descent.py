@@ -134,7 +134,7 @@ class _Huber(_Squares):
         self.scale: float | None = None
 
     def gradient(self, coef: Floats) -> Floats:
-        from phifit.solvers.huber import huber_gradient
+        from phifit.solvers.robust.huber import huber_gradient
 
         census, scale = self.problem.rows.census, self._rescaled(coef)
         self.ridge = self.regulariser.l2 * scale * np.sqrt(census.n / census.mass)
@@ -145,7 +145,7 @@ class _Huber(_Squares):
     quick_gradient = gradient
 
     def estimate(self, coef: Floats, solution: Solution) -> Estimate:
-        from phifit.solvers.huber import huber_estimate, solve_huber
+        from phifit.solvers.robust.huber import huber_estimate, solve_huber
 
         scale = self._rescaled(coef)
         # At an exact fit to most rows the loss has a corner, where no gradient shows how near the optimum is.
@@ -160,7 +160,7 @@ class _Huber(_Squares):
         return float((self.scale or 0.0) + self.squares.norms[:-1] @ np.abs(coef))
 
     def _rescaled(self, coef: Floats) -> float:
-        from phifit.solvers.huber import huber_scale
+        from phifit.solvers.robust.huber import huber_scale
 
         self.scale = huber_scale(self.problem, coef, self.kept.size, self.scale or None)
         return self.scale

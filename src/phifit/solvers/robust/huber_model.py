@@ -15,7 +15,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.errors import SolverError
 from phifit.linalg.factor import Factor
-from phifit.solvers.robust_sums import TOLERANCE, Frame, Sums, inverse_root
+from phifit.solvers.robust.sums import TOLERANCE, Frame, Sums, inverse_root
 
 if TYPE_CHECKING:
     from phifit.objective.regulariser import Regulariser

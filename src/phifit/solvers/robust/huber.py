@@ -21,12 +21,12 @@ from phifit.linalg.rows import Rows
 from phifit.objective.losses import Huber
 from phifit.objective.rho import Rho, huber_gamma
 from phifit.solvers.estimate import Estimate, Problem, Solution
-from phifit.solvers.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
-from phifit.solvers.huber_model import Free, Point, Regularised
-from phifit.solvers.huber_newton import SHRINK_LIMIT, Newton, State
 from phifit.solvers.least_squares import factorise
-from phifit.solvers.levels import rare_level_notes
-from phifit.solvers.robust_sums import (
+from phifit.solvers.robust.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
+from phifit.solvers.robust.huber_model import Free, Point, Regularised
+from phifit.solvers.robust.huber_newton import SHRINK_LIMIT, Newton, State
+from phifit.solvers.robust.levels import rare_level_notes
+from phifit.solvers.robust.sums import (
     FAILED_GAP,
     TOLERANCE,
     Frame,

@@ -19,14 +19,21 @@ from phifit.linalg.hashing import stream, uniform
 from phifit.linalg.rows import Rows
 from phifit.objective.losses import MM
 from phifit.objective.rho import BREAKDOWN_CONSTANT, Rho, bisquare_constant
-from phifit.solvers.bisquare import MAX_ITERATIONS, Descent, Minimum
 from phifit.solvers.estimate import Estimate, Problem, Solution
-from phifit.solvers.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through, rows_within
-from phifit.solvers.fast_s import Arena, draw_sample
-from phifit.solvers.fast_s_kernels import scale_step
 from phifit.solvers.least_squares import factorise
-from phifit.solvers.levels import Category, categories, rare_level_notes, reseated, split_level_notes
-from phifit.solvers.robust_sums import Frame, inverse_root, measure
+from phifit.solvers.robust.bisquare import MAX_ITERATIONS, Descent, Minimum
+from phifit.solvers.robust.exact_fit import (
+    LEAST_SCALE,
+    SUSPICIOUS,
+    Plane,
+    interpolation,
+    plane_through,
+    rows_within,
+)
+from phifit.solvers.robust.fast_s import Arena, draw_sample
+from phifit.solvers.robust.fast_s_kernels import scale_step
+from phifit.solvers.robust.levels import Category, categories, rare_level_notes, reseated, split_level_notes
+from phifit.solvers.robust.sums import Frame, inverse_root, measure
 
 S_RHO = Rho(True, BREAKDOWN_CONSTANT)
 #: Past this many coefficients a clean random subset is not assured, so least-squares starts are added.

@@ -17,9 +17,9 @@ from phifit.errors import SolverError
 from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
 from phifit.objective.rho import Rho
-from phifit.solvers.exact_fit import scale_floor
-from phifit.solvers.huber_model import Line, Point, Terrain
-from phifit.solvers.robust_sums import (
+from phifit.solvers.robust.exact_fit import scale_floor
+from phifit.solvers.robust.huber_model import Line, Point, Terrain
+from phifit.solvers.robust.sums import (
     FAILED_GAP,
     TOLERANCE,
     Rounding,

@@ -13,7 +13,7 @@ from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.linalg.tiles import scratch
 from phifit.objective.rho import Rho
-from phifit.solvers.robust_kernels import TOTALS, WORK_COLUMNS, dense_sums, row_terms
+from phifit.solvers.robust.sums_kernels import TOTALS, WORK_COLUMNS, dense_sums, row_terms
 
 #: The relative size of the equations at which an iteration stops, and past which a stalled one has failed.
 TOLERANCE, FAILED_GAP = 1e-12, 1e-9

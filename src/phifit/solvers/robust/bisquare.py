@@ -16,9 +16,9 @@ from phifit.arrays import Floats
 from phifit.errors import SolverError
 from phifit.linalg.rows import Rows
 from phifit.objective.rho import Rho
-from phifit.solvers.exact_fit import SUSPICIOUS, scale_floor
-from phifit.solvers.fast_s_kernels import scale_step
-from phifit.solvers.robust_sums import Frame, Rounding, Sums, finished, inverse_root, measure
+from phifit.solvers.robust.exact_fit import SUSPICIOUS, scale_floor
+from phifit.solvers.robust.fast_s_kernels import scale_step
+from phifit.solvers.robust.sums import Frame, Rounding, Sums, finished, inverse_root, measure
 
 MAX_ITERATIONS = 500
 #: The damping starts from, and is dropped below, `LEAST_DAMPING`.

@@ -13,7 +13,7 @@ from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Solution
 from phifit.solvers.least_squares import least_squares
-from phifit.solvers.robust_sums import Rounding, scaled_residuals
+from phifit.solvers.robust.sums import Rounding, scaled_residuals
 
 #: A scale within this many roundings of zero is tested for an exact fit. There ψ still has six digits.
 SUSPICIOUS = 1e6

@@ -17,9 +17,9 @@ from phifit.linalg.factor import Factor
 from phifit.linalg.hashing import stream, uniform
 from phifit.linalg.rows import Rows
 from phifit.objective.rho import BREAKDOWN_CONSTANT
-from phifit.solvers.exact_fit import LEAST_SCALE
-from phifit.solvers.fast_s_kernels import fit_subsets, reweight
-from phifit.solvers.robust_sums import row_counts
+from phifit.solvers.robust.exact_fit import LEAST_SCALE
+from phifit.solvers.robust.fast_s_kernels import fit_subsets, reweight
+from phifit.solvers.robust.sums import row_counts
 
 #: The sample has this many rows, or this many for each coefficient.
 SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM = 2000, 25

@@ -1,4 +1,4 @@
-"""Kernels for the sums of a robust Newton step. `robust_sums.Sums` says what they mean."""
+"""Kernels for the sums of a robust Newton step. `sums.Sums` says what they mean."""
 
 from math import sqrt
 

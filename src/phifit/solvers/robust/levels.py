@@ -19,7 +19,7 @@ from phifit.linalg.factor import Factor
 from phifit.linalg.hashing import stream, uniform
 from phifit.linalg.rows import Rows
 from phifit.objective.rho import Rho
-from phifit.solvers.robust_sums import root_weights, row_counts, scaled_residuals
+from phifit.solvers.robust.sums import root_weights, row_counts, scaled_residuals
 
 #: Levels with fewer rows than this are named in a note.
 RARE_ROWS = 5

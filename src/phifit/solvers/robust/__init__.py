@@ -1,0 +1,1 @@
+"""Huber and MM regression."""
