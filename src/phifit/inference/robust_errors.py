@@ -13,7 +13,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.inference.clusters import cluster_covariance, cluster_sums
-from phifit.inference.errors import Covariance
+from phifit.inference.errors import Covariance, withheld
 from phifit.inference.whitened import square_root
 from phifit.linalg.block import Block
 from phifit.linalg.keys import Keyed, numbered, sum_by_key
@@ -44,15 +44,15 @@ def robust_errors(problem: Problem, estimate: Estimate, method: str = "auto") ->
     assert factor is not None
     method = ("lmrob" if mm else "rlm") if method == "auto" else method
     if not estimate.scale > 0:
-        return _withheld(method, "the fit is exact and leaves no spread to measure")
+        return withheld(method, "the fit is exact and leaves no spread to measure")
     rho, frame = _rho(problem.loss), estimate.detail.frame if mm else Frame.of(factor)
     sums, df = measure(rows, rho, frame, estimate.coef, estimate.scale, 0.0), rows.census.n - factor.rank
     if not mm and rows.weighting.cluster is None:
         if sums.inside == 0:
-            return _withheld(method, "no row is within k scales of the fit")
+            return withheld(method, "no row is within k scales of the fit")
         return Covariance(method, factor.whiten * estimate.scale * _huber_spread(sums, df, factor.rank), df)
     if (root := inverse_root(sums.hessian, steadied=False)) is None:
-        return _withheld(method, _FLAT)
+        return withheld(method, _FLAT)
     if rows.weighting.cluster is not None:
         return _clustered(problem, estimate, method, frame.working(root), sums.cross @ root)
     meat = _mm_meat(rows, rho, estimate, sums, df)
@@ -75,10 +75,6 @@ def _rho(loss: Loss) -> Rho:
     if loss.family == "mm":
         return Rho(True, bisquare_constant(cast(MM, loss).efficiency))
     return Rho(False, cast(Huber, loss).k)
-
-
-def _withheld(method: str, reason: str) -> Covariance:
-    return Covariance(method, None, 0, (f"There are no standard errors, since {reason}.",))
 
 
 def _huber_spread(sums: Sums, df: float, rank: int) -> float:

@@ -126,7 +126,7 @@ def _far_out(sample: Sample, clean: Mask) -> Mask:
     core = clean & (distances <= np.quantile(distances[clean], 0.9))
     distances = _distances(sample, core)[0]
     # The core is narrower than the clean rows, so the distances are brought back to a χ²'s median.
-    distances *= factor.rank / max(np.median(distances[clean]), factor.rank)
+    distances *= factor.rank / max(np.median(distances[clean]), factor.rank, 1)
     return distances > factor.rank + FAR * sqrt(2 * factor.rank)
 
 

@@ -16,6 +16,7 @@ from phifit.jit import (
     helper,
     ints_at,
     kernel,
+    prefetch,
     routine,
     transpose4,
     words_at,
@@ -50,6 +51,9 @@ def _load_panel(panel: int, shifts: int, scales: int, start: int, count: int, ti
         # Row-major: turn 4 × 4 squares. The last square each way overlaps the one before it.
         for row in range(0, count, 4):
             i = row if row + 4 <= count else count - 4
+            # The same rows of the next tile arrive while this one is worked on.
+            for byte in range(0, 32 * step if step < 2 * columns else 0, 64):
+                prefetch(corner + 8 * (row + TILE) * step + byte)
             for column in range(0, columns, 4):
                 j = column if column + 4 <= columns else columns - 4
                 square, turned = corner + 8 * (i * step + j), tile + j * PITCH + 8 * i
