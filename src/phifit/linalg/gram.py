@@ -32,34 +32,32 @@ def dense_gram(
             source, target = floats_at(tile + j * PITCH), floats_at(weighted + j * PITCH)
             for i in range(count):
                 target[i] = w[i] * source[i]
-        add_lower_gram(weighted, tile, count, address_of(out), side)
+        add_lower_gram(weighted, tile, count, width, address_of(out), side)
     for a in range(width):
         for b in range(a):
             out[b, a] = out[a, b]
 
 
 @helper
-def add_lower_gram(weighted: int, tile: int, count: int, out: int, side: int) -> None:
-    """Add the products of two tiles' columns to the lower triangle of the square at the address `out`."""
-    for a in range(0, side, 4):
-        for b in range(0, a + 1, 4):
-            _add_square(weighted + a * PITCH, tile + b * PITCH, count, out + 8 * (a * side + b), side)
+def add_lower_gram(weighted: int, tile: int, count: int, width: int, out: int, side: int) -> None:
+    """Add the products of two tiles' first `width` columns to the lower triangle of the square at `out`."""
+    for b in range(0, width, 4):
+        for a in range(b, width, 2):
+            _add_strip(weighted + a * PITCH, tile + b * PITCH, count, out + 8 * (a * side + b), side)
 
 
 @helper
-def _add_square(left: int, right: int, count: int, corner: int, side: int) -> None:
-    """Sixteen dot products at once, so that each value loaded serves four of them from a register."""
+def _add_strip(left: int, right: int, count: int, corner: int, side: int) -> None:
+    """Two by four dot products at once: enough sums to hide latency, and few enough for 16 registers."""
     x, y, out = floats_at(left), floats_at(right), floats_at(corner)
     gap = PITCH // 8
-    s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
+    s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
     for i in range(count):
         y0, y1, y2, y3 = y[i], y[i + gap], y[i + 2 * gap], y[i + 3 * gap]
         s00, s01, s02, s03 = _add_four(s00, s01, s02, s03, x[i], y0, y1, y2, y3)
         s10, s11, s12, s13 = _add_four(s10, s11, s12, s13, x[i + gap], y0, y1, y2, y3)
-        s20, s21, s22, s23 = _add_four(s20, s21, s22, s23, x[i + 2 * gap], y0, y1, y2, y3)
-        s30, s31, s32, s33 = _add_four(s30, s31, s32, s33, x[i + 3 * gap], y0, y1, y2, y3)
-    sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
-    for k in range(16):
+    sums = (s00, s01, s02, s03, s10, s11, s12, s13)
+    for k in range(8):
         out[(k >> 2) * side + (k & 3)] += sums[k]
 
 

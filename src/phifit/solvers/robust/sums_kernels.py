@@ -71,7 +71,7 @@ def dense_sums(
                 target[i] = third[i] * column[i]
             out[side, j] += pull
             out[side + 1, j] += cross
-        add_lower_gram(weighted, tile, count, address_of(out), side)
+        add_lower_gram(weighted, tile, count, width + 1, address_of(out), side)
     for a in range(side):
         for b in range(a):
             out[b, a] = out[a, b]
