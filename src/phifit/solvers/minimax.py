@@ -27,7 +27,7 @@ CERTIFIED = 1e-9
 BOX, BOX_GROWTH, WIDEST_BOX = 3.0, 10.0, 1e9
 #: A step that shrinks the largest residual by this factor has lost digits, and another follows it.
 LONG_STEP = 1e3
-METHOD = "constraint generation with interior point"
+METHOD = "constraint generation"
 NOT_UNIQUE = (
     "The optimum is not unique: other coefficients have the same largest residual, which only a few rows "
     "decide. These lie in the middle of them."

@@ -37,7 +37,7 @@ def solve_piecewise(problem: Problem) -> Estimate:
     objective, unique = loss.multiplier * optimum.loss, optimum.proof.detail
     if problem.penalty is not None:
         objective = objective / search.mass + steps.regulariser.value(optimum.coef)
-    solution = Solution("interior point", optimum.iterations, optimum.gap, unique=unique)
+    solution = Solution("simplex or interior point", optimum.iterations, optimum.gap, unique=unique)
     return Estimate(
         optimum.coef, objective, None, solution, steps.factor, notes=() if unique else (NOT_UNIQUE,)
     )
