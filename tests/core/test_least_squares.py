@@ -244,3 +244,23 @@ def test_narrow_types_keep_columns_that_vary_by_a_few_steps(dtype, offset, sprea
     rng = np.random.default_rng(9)
     X, y = (offset + spread * rng.normal(size=(200, 2))).astype(dtype), rng.normal(size=200)
     assert_allclose(phifit.fit(X, y).coef, exact_coef(X.astype(float), y), rtol=1e-13)
+
+
+@pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
+@pytest.mark.parametrize("size", [255, 2500])
+def test_repeated_rows_whose_roundings_all_lean_one_way_hide_no_redundancy(size):
+    rng = np.random.default_rng(size)
+    for a, b, weight in rng.uniform(0.01, 1, (100, 3)):
+        y, weights, first = rng.normal(size=size), np.full(size, weight), np.arange(size) < size // 3
+        assert phifit.fit(np.tile([a, b], (size, 1)), y, weights=weights, intercept=False).aliased == ("x1",)
+        assert phifit.fit(a * first, np.where(first, a, b), weights=weights).objective == 0
+
+
+@pytest.mark.parametrize("dummies", [False, True])
+def test_the_condition_of_many_columns_is_within_twice_the_true_one(dummies):
+    rng = np.random.default_rng(0)
+    X = np.eye(100)[np.arange(5000) % 100, 1:] if dummies else rng.normal(size=(5000, 99)).cumsum(axis=1)
+    factor = phifit.fit(X, rng.normal(size=5000)).data().estimate.factor
+    norms = np.sqrt(factor.gram.diagonal()[:-1])
+    true = np.linalg.cond(factor.gram[:-1, :-1] / norms / norms[:, None], 1)
+    assert 0.999 * true <= factor.condition() <= 2 * true

@@ -18,6 +18,8 @@ RESOLUTION = 8 * EPS
 SURE_SHARE = 1e-8
 #: Added to the diagonal, this keeps a singular Gram matrix positive through its rounding errors.
 _LIFT = 1e-12
+#: Columns up to which the product of two squares costs less than avoiding it.
+FEW_COLUMNS = 64
 
 
 @dataclass(eq=False, slots=True)
@@ -43,14 +45,25 @@ class Factor:
         return self.whiten.shape[1]
 
     def condition(self) -> float:
-        """The 1-norm condition number of the kept columns' Gram matrix, scaled to a unit diagonal."""
+        """The 1-norm condition number of the kept columns' unit-diagonal Gram matrix, or a little more."""
         if self.rank == 0:
             return 1.0
-        at = np.flatnonzero(self.kept)
-        gram = self.gram[: at.size, : at.size] if at.size == self.kept.size else self.gram[at][:, at]
+        gram, whiten = self.gram[: self.kept.size, : self.kept.size], self.whiten
+        if not self.kept.all():
+            gram, whiten = gram[self.kept][:, self.kept], whiten[self.kept]
         norms = np.sqrt(gram.diagonal())
-        root = self.whiten[at] * norms[:, None]
-        return float((np.abs(gram) @ (1 / norms) / norms).max() * np.abs(root @ root.T).sum(axis=0).max())
+        return float((np.abs(gram) @ (1 / norms) / norms).max()) * _inverse_norm(whiten, norms)
+
+
+def _inverse_norm(whiten: Floats, norms: Floats) -> float:
+    """The 1-norm of the scaled whiten·whitenᵀ; or a quick bound, if one column shows it to be close."""
+    if norms.size > FEW_COLUMNS:
+        sizes = np.abs(whiten)
+        bounds = sizes @ (norms @ sizes) * norms
+        worst = bounds.argmax()
+        if bounds[worst] <= 2 * norms[worst] * (np.abs(whiten @ whiten[worst]) @ norms):
+            return float(bounds[worst])
+    return float((np.abs(whiten @ whiten.T) @ norms * norms).max())
 
 
 def cholesky(gram: Floats, basis: Basis, kept: Mask | None = None) -> Factor | None:
@@ -61,10 +74,12 @@ def cholesky(gram: Floats, basis: Basis, kept: Mask | None = None) -> Factor | N
     from scipy.linalg.lapack import dpotrf, dtrtri
 
     width = basis.width
-    upper, failed = dpotrf(gram[:width, :width] if kept is None else gram[:width, :width][kept][:, kept])
+    square = gram[:width, :width] if kept is None else gram[:width, :width][kept][:, kept]
+    # LAPACK's lower triangle is NumPy's upper one, so nothing is transposed in memory.
+    lower, failed = dpotrf(square.T, lower=True)
     if failed:
         return None
-    whiten = inverse = np.ascontiguousarray(dtrtri(upper)[0])
+    whiten = inverse = dtrtri(lower, lower=True, overwrite_c=True)[0].T
     if kept is None:
         kept, null = np.ones(width, bool), np.empty((width, 0))
     else:

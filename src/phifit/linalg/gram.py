@@ -1,9 +1,11 @@
 """Kernels for the weighted Gram matrix of a block, in float64 and in double-double.
 
-An empty array of weights stands for ones.
+An empty array of weights stands for ones. Unsigned indices spare a test for negative ones at every access.
 """
 
 from math import sqrt
+
+from numpy import uint64
 
 from phifit.arrays import Floats, Ints
 from phifit.compensated import plus, plus_product, times
@@ -74,12 +76,13 @@ def sparse_gram(
 ) -> None:
     """Add sparseᵀ·W·sparse to `out`, and sparseᵀ·W·dense to `cross`. `dense` is columns × rows."""
     for i in range(dense.shape[1]):
-        for k in range(starts[i], starts[i + 1]):
-            value, column = values[k] * weights[i] if weights.size else values[k], columns[k]
+        first, stop = uint64(starts[i]), uint64(starts[i + 1])
+        for k in range(first, stop):
+            value, column = values[k] * weights[i] if weights.size else values[k], uint64(columns[k])
             for j in range(dense.shape[0]):
                 cross[column, j] += value * dense[j, i]
-            for other in range(starts[i], starts[i + 1]):
-                out[column, columns[other]] += value * values[other]
+            for other in range(first, stop):
+                out[column, uint64(columns[other])] += value * values[other]
 
 
 @kernel
@@ -124,7 +127,8 @@ def exact_dense_gram(
 
     Adding a product to a constant far above every partial sum, and taking the constant off again,
     rounds the product to a common grid. Sums on that grid are exact in any order, so they vectorise;
-    what the rounding took is summed beside them (Rump, Ogita and Oishi's extraction, 2008).
+    what the rounding took is summed beside them (Rump, Ogita and Oishi's extraction, 2008). The
+    product's own low part has a third sum: mixed in, its roundings would all lean one way on repeated rows.
     """
     width, size = dense.shape[1], dense.shape[2]
     left, left_low = floats_at(tile_in(room)), floats_at(tile_in(room) + PITCH)
@@ -146,13 +150,14 @@ def exact_dense_gram(
                     floats_at(corner + 8 * b * size),
                     floats_at(corner + 8 * (width + b) * size),
                 )
-                grid, high, low = 2.5 * norms[a] * norms[b], 0.0, 0.0
+                grid, high, middle, low = 2.5 * norms[a] * norms[b], 0.0, 0.0, 0.0
                 for i in range(count):
-                    rounded = fma(left[i], right[i], grid) - grid
-                    rest = fma(left[i], right[i], -rounded)
-                    high = add_unordered(high, rounded)
+                    product = left[i] * right[i]
+                    rounded, rest = (product + grid) - grid, fma(left[i], right[i], -product)
+                    high, middle = add_unordered(high, rounded), add_unordered(middle, product - rounded)
                     low = add_unordered(low, fma(left[i], right_low[i], fma(left_low[i], right[i], rest)))
                 p, q = positions[a], positions[b]
+                high, low = plus(high, low, middle, 0.0)
                 high, low = plus(out[0, p, q], out[1, p, q], high, low)
                 out[0, p, q] = out[0, q, p] = high
                 out[1, p, q] = out[1, q, p] = low

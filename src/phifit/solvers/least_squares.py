@@ -23,7 +23,7 @@ from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem, Solution
 
 #: Rows × columns² up to which double-double costs no more than Python's own overhead.
-FREE_EXACT_WORK = 500_000
+FREE_EXACT_WORK = 200_000
 #: Rows × columns² up to which it is a cheaper remedy than it is worth avoiding: some milliseconds.
 CHEAP_EXACT_WORK = 30_000_000
 #: Condition numbers of the Gram matrix up to which one sweep, or one refinement, keeps twelve digits.
