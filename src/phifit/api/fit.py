@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from phifit.objective.penalties import Penalty
 
 SMALL_CELLS = 10_000
+#: Least squares seldom sweeps twice, so from this many rows fresh memory for kept blocks is time lost.
+ONE_PASS_ROWS = 200_000
 
 
 def fit(
@@ -125,6 +127,8 @@ def fit_inputs(inputs: Inputs, se: str | None, **goal: Any) -> Fit:
         formula, problem, estimate, selection = select(formula, pose)
     else:
         problem = pose(formula)
+        if plain and se in ("auto", None) and (inputs.source.size or 0) > ONE_PASS_ROWS:
+            problem.rows.release()
         estimate = solve(problem)
     estimate = estimate.after(inputs.source.sweeps)
     errors = covariance(problem, estimate, se)

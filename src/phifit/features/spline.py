@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.jit import kernel
+from phifit.jit import address_of, floats_at, ints_at, kernel
 
 MAX_SPLINE_DEGREE = 7
+_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Spline:
         """The columns and values of the degree + 1 splines that each row touches. NaN gives NaN."""
         shape = len(x), self.degree + 1
         columns, values = np.empty(shape, dtype=np.int32), np.empty(shape)
-        _fill(np.array(x, dtype=np.float64), *self._tables, columns, values)
+        _fill(np.array(x, dtype=np.float64), *self._tables, np.empty(2 * _BATCH), columns, values)
         return columns, values
 
     @cached_property
@@ -54,34 +55,39 @@ class Spline:
 
 
 @kernel
-def _fill(x: Floats, knots: Floats, reciprocals: Floats, columns: Ints, values: Floats) -> None:
-    """Indices are unsigned, which spares a test for negative ones at every access."""
+def _fill(x: Floats, knots: Floats, reciprocals: Floats, room: Floats, columns: Ints, values: Floats) -> None:
+    """Each step runs over a batch of rows, whose arithmetic overlaps where one row's would wait on itself."""
     degree = values.shape[1] - 1
-    spans = len(knots) - 2 * degree - 1
+    side, knot, reciprocal = degree + 1, floats_at(address_of(knots)), floats_at(address_of(reciprocals))
+    inside, span = floats_at(address_of(room)), ints_at(address_of(room) + 8 * _BATCH)
     least, greatest = knots[0], knots[-1]
-    for i in range(len(x)):
-        inside = least if x[i] < least else greatest if x[i] > greatest else x[i]
-        span, remaining = degree, spans
+    for start in range(0, len(x), _BATCH):
+        count, given = min(_BATCH, len(x) - start), floats_at(address_of(x) + 8 * start)
+        out = floats_at(address_of(values) + 8 * start * side)
+        for i in range(count):
+            inside[i] = least if given[i] < least else greatest if given[i] > greatest else given[i]
+            span[i], out[i * side] = degree, 1.0
+        remaining = len(knots) - 2 * degree - 1
         while remaining > 1:
             half = remaining >> 1
-            span += half * (knots[np.uint64(span + half)] <= inside)
+            for i in range(count):
+                span[i] += half * (knot[span[i] + half] <= inside[i])
             remaining -= half
-        values[i, 0] = 1.0
-        for order in range(1, degree + 1):
-            carried = 0.0
+        for order in range(1, side):
             for k in range(order):
-                left, right = np.uint64(span + k + 1 - order), np.uint64(span + k + 1)
-                share = values[i, k] * reciprocals[right, np.uint64(order)]
-                values[i, k] = carried + (knots[right] - inside) * share
-                carried = (inside - knots[left]) * share
-            values[i, np.uint64(order)] = carried
-        if x[i] != inside:
-            # Only the two outermost splines have a slope at an end, and their slopes cancel.
-            rise = (x[i] - inside) * degree * reciprocals[span + 1, 1]
-            k = 0 if x[i] < inside else degree - 1
-            values[i, k] -= rise
-            values[i, k + 1] += rise
-        for k in range(degree + 1):
-            columns[i, k] = span - degree - 1 + k
-        if span == degree:
-            columns[i, 0], values[i, 0] = 0, 0.0
+                for i in range(count):
+                    right, row = span[i] + k + 1, i * side
+                    share = out[row + k] * reciprocal[right * side + order]
+                    out[row + k] = (out[row + order] if k else 0.0) + (knot[right] - inside[i]) * share
+                    out[row + order] = (inside[i] - knot[right - order]) * share
+        for k in range(side):
+            for i in range(count):
+                columns[np.uint64(start + i), k] = max(span[i] - side + k, 0)
+        for i in range(count):
+            if given[i] != inside[i]:
+                # Only the two outermost splines have a slope at an end, and their slopes cancel.
+                rise = (given[i] - inside[i]) * degree * reciprocal[(span[i] + 1) * side + 1]
+                k = 0 if given[i] < inside[i] else degree - 1
+                out[i * side + k] -= rise
+                out[i * side + k + 1] += rise
+            out[i * side] = 0.0 if span[i] == degree else out[i * side]

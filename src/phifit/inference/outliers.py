@@ -94,10 +94,9 @@ class OutlierRule:
 
 def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
     """The rule for these rows and features. It does not depend on the loss, where an MM fit can be made."""
-    weighted = problem.loss.family != "quantile"
-    rows = (
-        problem.rows if weighted or not problem.rows.weighting.weights else problem.rows.mapped(_unweighted)
-    )
+    weighted, rows = problem.loss.family != "quantile", problem.rows.holding()
+    if rows.weighting.weights and not weighted:
+        rows = rows.mapped(_unweighted)
     if problem.penalty is not None and 2 * rows.width > min(rows.census.size, rows.census.n):
         rule = _by_residuals(rows, estimate.coef)
     else:

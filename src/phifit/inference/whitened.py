@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
-from phifit.jit import address_of, floats_at, kernel
+from phifit.arrays import Floats
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
-from phifit.linalg.tiles import PITCH, TILE, load_tile, scratch, tile_in
 
 #: The condition number up to which a Gram matrix may be whitened after it is summed, and keep ten digits.
 SUM_FIRST_CONDITION = 1e5
@@ -16,8 +14,6 @@ SUM_FIRST_CONDITION = 1e5
 LEAST_NORM = 1e-145
 #: How near 1 a leverage is taken to be 1. It is computed to about √condition · eps.
 FULL_LEVERAGE = 1 - 1e-9
-#: On blocks this long and narrow, a kernel beats BLAS and its temporaries by enough to be worth compiling.
-FUSED_ROWS, FUSED_COLUMNS = 10_000, 32
 
 
 class Whitening(NamedTuple):
@@ -46,34 +42,9 @@ class Whitening(NamedTuple):
 
 def leverages(block: Block, whiten: Floats) -> Floats:
     """The least-squares leverage of one copy of each row."""
-    if block.sparse is None and block.size >= FUSED_ROWS and block.width <= FUSED_COLUMNS:
-        norms, room = np.zeros(block.size), scratch(block.full_width + 1)
-        _squared_norms(block.panels, block.centre, np.array(whiten, order="C"), room, norms)
-    else:
-        norms = block.squared_norms(whiten)
-    values = scaled(norms, block.weights)
+    values = scaled(block.squared_norms(whiten), block.weights)
     values[values > FULL_LEVERAGE] = 1.0
     return values
-
-
-@kernel
-def _squared_norms(panels: Ints, centre: Floats, whiten: Floats, room: Floats, out: Floats) -> None:
-    """Add ‖φᵀ·whiten‖² for each row to `out`, skipping the zeros of the triangular `whiten`."""
-    turned = floats_at(tile_in(room))
-    tile = tile_in(room) + PITCH
-    for start in range(0, out.size, TILE):
-        count = min(TILE, out.size - start)
-        load_tile(panels, centre, start, count, tile)
-        target = floats_at(address_of(out) + 8 * start)
-        for k in range(whiten.shape[1]):
-            for i in range(count):
-                turned[i] = 0.0
-            for j in range(whiten.shape[0]):
-                column, factor = floats_at(tile + j * PITCH), whiten[j, k]
-                for i in range(count if factor else 0):
-                    turned[i] += factor * column[i]
-            for i in range(count):
-                target[i] += turned[i] * turned[i]
 
 
 def scaled(values: Floats, factors: Floats | None) -> Floats:

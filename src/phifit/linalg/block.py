@@ -11,6 +11,9 @@ from phifit.data.source import Chunk
 from phifit.features.design import Design
 from phifit.linalg import gram, tiles
 
+#: On blocks this long and narrow, a kernel beats BLAS and its temporaries by enough to be worth compiling.
+FUSED_ROWS, FUSED_COLUMNS = 10_000, 32
+
 _ONE = np.ones(1)
 _ONES_PANEL = (_ONE.ctypes.data, 0, 0, 1, 0)
 _NO_WEIGHTS = np.empty(0)
@@ -144,6 +147,10 @@ class Block:
 
     def squared_norms(self, root: Floats) -> Floats:
         """‖φᵀ·root‖² for each row φ: with a whitening matrix, the leverage of a row of weight one."""
+        if self.sparse is None and self.size >= FUSED_ROWS and self.width <= FUSED_COLUMNS:
+            out, room = np.zeros(self.size), tiles.scratch(self.full_width + 1)
+            tiles.add_squared_norms(self.panels, self.centre, np.array(root, order="C"), room, out)
+            return out
         if self.sparse is None:
             turned = self.product(root)
             return np.einsum("ij,ij->i", turned, turned)

@@ -8,6 +8,7 @@ from phifit.arrays import Floats, Ints
 from phifit.jit import helper, kernel
 
 _GOLDEN = np.uint64(0x9E37_79B9_7F4A_7C15)
+_ONE = np.uint64(0x3FF0_0000_0000_0000)
 _MIX = np.uint64(0xBF58_476D_1CE4_E5B9), np.uint64(0x94D0_49BB_1331_11EB)
 
 
@@ -29,7 +30,9 @@ def uniform_at(position: int, key: int) -> float:
     word = np.uint64(position) * _GOLDEN + np.uint64(key)
     word = (word ^ (word >> np.uint64(30))) * _MIX[0]
     word = (word ^ (word >> np.uint64(27))) * _MIX[1]
-    return (np.int64((word ^ (word >> np.uint64(31))) >> np.uint64(12)) + 0.5) * 2.0**-52
+    # As the digits of a number from 1 to 2, since most processors cannot convert a vector of integers.
+    digits = np.uint64((word ^ (word >> np.uint64(31))) >> np.uint64(12) | _ONE)
+    return digits.view(np.float64) - (1 - 2.0**-53)
 
 
 @kernel

@@ -119,6 +119,12 @@ class Rows:
         rows._census, rows._cells = None, max(cells, self._cells)
         return rows
 
+    def holding(self) -> "Rows":
+        """These rows for a run of sweeps after `release`: the first reads the data, and keeps its blocks."""
+        rows = copy(self)
+        rows._build = _Builder(self.basis, self.weighting, keeping=self.source.resident)
+        return rows
+
     def release(self) -> None:
         """Stop keeping blocks. From now on every sweep reads the data, and so notices a change."""
         self._build.keeping, self._build.kept = False, {}

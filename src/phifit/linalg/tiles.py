@@ -139,6 +139,26 @@ def multiply_transposed(panels: Ints, centre: Floats, values: Floats, room: Floa
 
 
 @kernel
+def add_squared_norms(panels: Ints, centre: Floats, root: Floats, room: Floats, out: Floats) -> None:
+    """Add ‖φᵀ·root‖² for each row to `out`, skipping the zeros of `root`, which is often triangular."""
+    turned = floats_at(tile_in(room))
+    tile = tile_in(room) + PITCH
+    for start in range(0, out.size, TILE):
+        count = min(TILE, out.size - start)
+        load_tile(panels, centre, start, count, tile)
+        target = floats_at(address_of(out) + 8 * start)
+        for k in range(root.shape[1]):
+            for i in range(count):
+                turned[i] = 0.0
+            for j in range(root.shape[0]):
+                column, factor = floats_at(tile + j * PITCH), root[j, k]
+                for i in range(count if factor else 0):
+                    turned[i] += factor * column[i]
+            for i in range(count):
+                target[i] += turned[i] * turned[i]
+
+
+@kernel
 def unpack(panels: Ints, centre: Floats, room: Floats, out: Floats) -> None:
     """Write the dense columns to `out`, which is columns × rows."""
     tile, size = tile_in(room), out.shape[1]
