@@ -279,3 +279,18 @@ def test_a_weighted_fit_says_which_weight_its_intervals_assume(run):
     arguments = "predict", "model.json", HOUSES, "--interval"
     assert "--weights" in run(*arguments, "prediction").err
     assert run(*arguments, "prediction", "--weights", "area").err == run(*arguments, "confidence").err == ""
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_predict_matches_the_columns_of_several_files_by_name(run, kind):
+    def write(number, **columns):
+        getattr(pl.DataFrame(columns), f"write_{kind}")(f"part{number}.{kind}")
+
+    run("fit", LECTURE, "--save", "m.json")
+    write(1, x=[1], lot=[100])
+    write(2, Lot=[200], x=[2])
+    assert table(run("predict", "m.json", f"*.{kind}").out)["x", "lot"].rows() == [(1, 100), (2, 200)]
+    for columns, named in ({"x": [3], "lot": [300], "batch": [7]}, '"batch"'), ({"x": [3]}, '"lot"'):
+        write(3, **columns)
+        refusal = run("predict", "m.json", f"*.{kind}", code=1).err
+        assert f"part3.{kind}" in refusal and named in refusal

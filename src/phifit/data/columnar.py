@@ -136,9 +136,15 @@ class ColumnarTable(FileTable):
                 break
         return {name: column_of(name, head[source], name in labels).type for name, source in sources.items()}
 
+    def _like_first(self, piece: Piece) -> Piece:
+        places = self._in_order(piece.names(), piece.origin.name if piece.origin else "")
+        columns = (pl.nth(at).alias(name) for name, at in zip(self.names, places, strict=True))
+        return piece._replace(frame=piece.frame.select(columns))
+
     def _parts(self, types: Mapping[str, ColumnType], cells: bool) -> Generator[Part, None, None]:
         start = 0
         for piece in self._pieces:
+            piece = self._like_first(piece) if cells else piece
             sources = piece.sources(list(types))
             query = piece.frame if cells else piece.query(sources)
             for frame in piece.batches(query):

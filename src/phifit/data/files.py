@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from phifit.data.frames import extra_columns
+from phifit.data.names import find_columns
 from phifit.data.remarks import Remarks
 from phifit.data.source import Chunk, ColumnType, Source, Table
 from phifit.data.stream import Scan, StreamSource, gathered
+from phifit.errors import DataError, quoted
 
 #: Bytes of text, or of the columns used, up to which a file is read into memory instead of streamed.
 RESIDENT_BYTES = 1 << 26
@@ -61,6 +63,20 @@ class FileTable(Table):
     def notes(self) -> tuple[str, ...]:
         """What the user should know about the batches read so far."""
         return self._remarks.notes()
+
+    def _in_order(self, names: tuple[str, ...], file: str) -> list[int]:
+        """Where the table's columns are among one file's `names`. Any others would be lost."""
+        if names == self.names:
+            return list(range(len(names)))
+        try:
+            places = find_columns(self.names, names)
+            if others := [name for at, name in enumerate(names) if at not in places.values()]:
+                raise DataError(f"The first file has no {quoted(others)}.")
+        except DataError as error:
+            raise DataError(
+                f"{file} has other columns than the first file. {error} Take such files one at a time."
+            ) from None
+        return [places[name] for name in self.names]
 
     @abstractmethod
     def kinds(self) -> dict[str, str]:

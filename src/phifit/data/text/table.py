@@ -113,9 +113,7 @@ class TextTable(FileTable):
         """Every column as text. A frame cannot repeat a name, so a second "x" becomes "x_2"."""
         import polars as pl
 
-        positions = file.layout.positions
-        if file.layout.names != self.names:
-            positions = tuple(self._positions(file, self.names).values())
+        positions = [file.layout.positions[at] for at in self._in_order(file.layout.names, file.origin.name)]
         columns: dict[str, Any] = {}
         for name, position in zip(self.names, positions, strict=True):
             while name in columns:
