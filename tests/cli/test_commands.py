@@ -8,6 +8,7 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+import openpyxl
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -294,3 +295,25 @@ def test_predict_matches_the_columns_of_several_files_by_name(run, kind):
         write(3, **columns)
         refusal = run("predict", "m.json", f"*.{kind}", code=1).err
         assert f"part3.{kind}" in refusal and named in refusal
+
+
+@pytest.mark.parametrize("name", ["new.xlsx", "new.jsonl"])
+def test_predict_keeps_the_types_of_workbooks_and_json(run, name):
+    rows = [{"x": 1.5, "n": 2, "ok": True, "code": "007"}, {"x": 2.0, "n": None, "ok": False, "code": "8"}]
+    book = openpyxl.Workbook()
+    for cells in rows[0].keys(), *map(dict.values, rows):
+        book.active.append(list(cells))
+    book.save("new.xlsx")
+    pl.DataFrame(rows).write_ndjson("new.jsonl")
+    run("fit", LECTURE, "--save", "m.json")
+    run("predict", "m.json", name, "-o", "out.parquet")
+    assert pl.read_parquet("out.parquet").drop("fit").to_dicts() == rows
+
+
+def test_predict_loses_nothing_of_json_in_silence(run, tmp_path):
+    lines = '{"x": 1, "tags": [1, 2.5, "3"]}\n' * 2000 + '{"x": 2, "late": 1}\n'
+    (tmp_path / "new.jsonl").write_text(lines)
+    run("fit", LECTURE, "--save", "m.json")
+    done = run("predict", "m.json", "new.jsonl")
+    assert json.loads(table(done.out)["tags"][0]) == [1, 2.5, "3"]
+    assert "is left out: line 2001" in done.err

@@ -84,17 +84,19 @@ def _write_typed(sink: str, dialect: Dialect | None, frames: Frames, stream: IO[
             frame.write_ipc(part := Path(folder, str(number)))
             scans.append(pl.scan_ipc(part))
         whole = pl.concat(scans, how="diagonal_relaxed")
-        getattr(whole if dialect is None else _with_numbers(whole, dialect.decimal), sink)(stream)
+        getattr(whole if dialect is None else _with_types(whole, dialect.decimal), sink)(stream)
 
 
-def _with_numbers(whole: pl.LazyFrame, decimal: str) -> pl.LazyFrame:
+def _with_types(whole: pl.LazyFrame, decimal: str) -> pl.LazyFrame:
     """Convert where nothing is lost: a code such as 007, or one of twenty digits, stays text."""
     whole_number = r"[-+]?(0|[1-9]\d{0,14})"
-    patterns = {pl.Int64: whole_number, pl.Float64: rf"{whole_number}([{decimal}]\d+)?([eE][-+]?\d+)?"}
-    for dtype, pattern in patterns.items():
+    number = rf"{whole_number}([{decimal}]\d+)?([eE][-+]?\d+)?"
+    for dtype, pattern in (pl.Int64, whole_number), (pl.Float64, number), (pl.Boolean, "(true|false)"):
         fits = whole.select(pl.selectors.string().str.contains(f"^{pattern}$").all()).collect(
             engine="streaming"
         )
         chosen = pl.selectors.by_name([column.name for column in fits if column[0]])
-        whole = whole.with_columns(chosen.str.replace(",", ".").cast(dtype))
+        whole = whole.with_columns(
+            chosen.eq("true") if dtype == pl.Boolean else chosen.str.replace(",", ".").cast(dtype)
+        )
     return whole

@@ -37,7 +37,7 @@ class FileTable(Table):
 
     @property
     def dialect(self) -> Dialect | None:
-        """None unless the file is delimited text."""
+        """None if the cells have types of their own."""
         return None
 
     def select(

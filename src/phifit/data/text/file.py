@@ -43,9 +43,10 @@ class TextFile:
                 f"{self._name} is a JSON array. Write it as JSON Lines, with one object on each line."
             )
         self._json = not typed and _JSON_START.match(text) is not None
-        self.typed = typed or self._json
+        self._typed = typed or self._json
         self.layout = self._json_layout(text) if self._json else find_layout(text, options, self._name)
-        records = [record for record in self._records(head, strict=False) if record.line >= self.layout.start]
+        records = self._records(head, Remarks(), strict=False)
+        records = [record for record in records if record.line >= self.layout.start]
         records = [
             record for record in records if not is_blank(record.cells) and not is_comment(record.cells)
         ]
@@ -108,7 +109,7 @@ class TextFile:
         columns = [self._head_texts(position)[:_ROWS_FOR_DECIMAL] for position in self.layout.positions]
         shown = {narrowed("number", DECIMALS, texts) for texts in columns if column_sort(texts) == "number"}
         shown -= {DECIMALS}
-        return shown.pop() if len(shown) == 1 and not self.typed else DECIMALS
+        return shown.pop() if len(shown) == 1 and not self._typed else DECIMALS
 
     def _decimals(self, position: int) -> tuple[str, ...]:
         if self._options.decimal:
@@ -137,7 +138,7 @@ class TextFile:
 
             if (grid := bulk_grid(block, self.layout, plan, keep)) is not None:
                 return grid
-        records = self._rows(self._records(block), remarks, keep)
+        records = self._rows(self._records(block, remarks), remarks, keep)
         labels = [at for at, plain in plan.items() if plain is None]
         # A large file that stops within a line was cut short; a small one was typed that way.
         cut_short = block.unfinished and self.origin.size > POLARS_FILE_BYTES
@@ -159,10 +160,10 @@ class TextFile:
         rows = [cells + [""] * (width - len(cells)) if len(cells) < width else cells for _, cells in records]
         return ListGrid(rows, [record.line for record in records], idle)
 
-    def _records(self, block: Block, strict: bool = True) -> list[Record]:
+    def _records(self, block: Block, remarks: Remarks, strict: bool = True) -> list[Record]:
         text = self._lines.text(block)
         if self._json:
-            return json_records(text, block.line, self.layout.names, self._name)
+            return json_records(text, block.line, self.layout.names, self._name, remarks)
         return delimited_records(text, block.line, self.layout.separator, self._name, strict)
 
     def _json_layout(self, text: str) -> Layout:

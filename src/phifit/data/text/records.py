@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from phifit.data.remarks import Remarks
 from phifit.errors import DataError
 
 
@@ -43,8 +44,8 @@ def delimited_records(text: str, line: int, separator: str, file: str, strict: b
 
 
 def json_objects(text: str, line: int, file: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The object on each line that is not blank. Numbers keep their digits, to be read as in any file."""
-    decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
+    """The object on each line that is not blank. Numbers keep their digits, as bytes, to be read as cells."""
+    decode = json.JSONDecoder(parse_float=str.encode, parse_int=str.encode, parse_constant=str.encode).decode
     for at, content in enumerate(text.split("\n"), line):
         if content.strip():
             try:
@@ -59,13 +60,19 @@ def json_objects(text: str, line: int, file: str) -> Iterator[tuple[int, dict[st
             yield at, value
 
 
-def json_records(text: str, line: int, names: Sequence[str], file: str) -> list[Record]:
+def json_records(text: str, line: int, names: Sequence[str], file: str, remarks: Remarks) -> list[Record]:
     """The values of `names` in each object."""
-    return [
-        Record(at, [_json_cell(row.get(name)) for name in names])
-        for at, row in json_objects(text, line, file)
-    ]
+    records, known = [], set(names)
+    for at, row in json_objects(text, line, file):
+        records.append(Record(at, [_json_cell(row.get(name)) for name in names]))
+        if not known.issuperset(row):
+            remarks.add("A key that the first lines do not have is left out", [at])
+    return records
 
 
 def _json_cell(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    if isinstance(value, bytes):
+        return value.decode()
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, default=json.loads)

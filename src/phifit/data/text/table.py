@@ -53,9 +53,9 @@ class TextTable(FileTable):
         self._files, self.names = files, files[0].layout.names
 
     @property
-    def dialect(self) -> Dialect | None:
+    def dialect(self) -> Dialect:
         first = self._files[0]
-        return None if first.typed else Dialect(first.layout.separator, first.decimals[0])
+        return Dialect(first.layout.separator, first.decimals[0])
 
     def kinds(self) -> dict[str, str]:
         first = self._files[0]
