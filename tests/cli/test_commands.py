@@ -317,3 +317,8 @@ def test_predict_loses_nothing_of_json_in_silence(run, tmp_path):
     done = run("predict", "m.json", "new.jsonl")
     assert json.loads(table(done.out)["tags"][0]) == [1, 2.5, "3"]
     assert "is left out: line 2001" in done.err
+
+
+def test_arguments_are_explained_and_asked_for(run):
+    assert "Parquet" in run("fit", "--help").out
+    assert "Missing argument" in run("fit", "--loss", "l1", code=2).err
