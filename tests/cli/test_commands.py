@@ -26,6 +26,8 @@ def run(capfd, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("gc.set_threshold", lambda *_: None)
     monkeypatch.setattr("gc.freeze", lambda: None)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("sys.unraisablehook", sys.unraisablehook)
 
     def run(*arguments, code=0):
         monkeypatch.setattr(sys, "argv", ["phifit", *map(str, arguments)])
@@ -322,3 +324,40 @@ def test_predict_loses_nothing_of_json_in_silence(run, tmp_path):
 def test_arguments_are_explained_and_asked_for(run):
     assert "Parquet" in run("fit", "--help").out
     assert "Missing argument" in run("fit", "--loss", "l1", code=2).err
+
+
+STOPPED_WHILE_WRITING = """
+import ctypes, signal
+from phifit.cli import main, writing
+
+def stop():
+    signal.raise_signal(signal.{name})
+
+def write(*_):
+    {call}()
+    (lambda: print("went on"))()
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+writing._write_text = write
+main()
+"""
+
+
+@pytest.mark.parametrize("call", ["stop", "ctypes.CFUNCTYPE(None)(stop)"])
+@pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_stops_the_command_and_leaves_no_draft(tmp_path, name, code, call):
+    phifit.fit("y ~ x", LECTURE).save(tmp_path / "m.json")
+    script = STOPPED_WHILE_WRITING.format(name=name, call=call)
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        "predict",
+        tmp_path / "m.json",
+        LECTURE,
+        "-o",
+        tmp_path / "o.csv",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr.strip()) == (code, "", "")
+    assert os.listdir(tmp_path) == ["m.json"]

@@ -2,8 +2,10 @@
 
 import gc
 import io
+import signal
 import sys
 import warnings
+from typing import Any, NoReturn
 
 
 def main() -> None:
@@ -18,6 +20,9 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Whatever the library warns of is in the result's notes as well.
     warnings.simplefilter("ignore", PhifitWarning)
+    # Ending by an exception removes the draft of an output file.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.unraisablehook = _pass_on_stop
     try:
         app(prog_name="phifit")
     except (PhifitError, OSError) as error:
@@ -27,3 +32,15 @@ def main() -> None:
         sys.exit(1)
     finally:
         gc.freeze()
+
+
+def _pass_on_stop(lost: Any) -> None:
+    """Python ignores Ctrl-C inside a callback, such as the compiler's. Raise it at the next call instead."""
+
+    def stop(*_: Any) -> NoReturn:
+        raise lost.exc_value
+
+    if isinstance(lost.exc_value, KeyboardInterrupt | SystemExit):
+        sys.settrace(stop)  # a trace function that raises is removed
+    else:
+        sys.__unraisablehook__(lost)
