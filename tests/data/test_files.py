@@ -143,6 +143,7 @@ def test_spellings(save, cells, options, expected):
         ("x,v\n1,12%\n2,13\n3,14\n", 'line 2 .* "12%"'),
         ("x,v\n1,12%\n2,13%\n3,0.14\n", 'line 4 .* "0.14".*other cells have "%"'),
         ("x,v\n1,10 mg/L\n2,20 mg/L\n", 'line 2 .* "10 mg/L".*number alone'),
+        ("x,v\n1,2.1±0.1\n2,4 +/- 0.2 mV\n", 'line 2 .* "2.1±0.1".*number alone'),
         ("x,v\n1,10°C\n2,20°C\n", 'line 2 .* "10°C"'),
         ("x,v\n1,Jan-24\n2,Feb-24\n", 'line 2 .* "Jan-24".*dates in full'),
         ("x,v\n1,1. März 2024\n2,2. März 2024\n", "line 2 .*dates in full"),

@@ -25,11 +25,12 @@ MARKERS = SPREADSHEET_ERRORS | frozenset(
 BOOLEANS = {"true": 1.0, "false": 0.0}
 #: What a spreadsheet's number format adds to a number. A column that has one throughout is read without it.
 SIGNS = "%$€£¥"
-#: A number with a unit or a bound. It is no number, but a column of them is not one of categories either.
+#: A number with a unit, bound or tolerance. It is no number, but neither is it a category.
 _QUANTITY = re.compile(
     r"[-+(]?[<>≤≥~$€£¥]=?\s?-?\d[\d., ]*\)?|[-+]?\d[\d., ]*\s?[%$€£¥]"
     r"|[-+]?\d+[.,]\d+\s?[°\w](?<!\d)[^\d\s]{0,5}\d?|[-+]?\d+\s[°\w](?<!\d)[^\d\s]{0,2}"
     r"|[-+]?\d+\s?(°[CF]?|[^\W\d]{1,4}/[^\W\d]{1,3}|[kmµn](g|m|s|V|A|N|W|Pa|Hz|l|L))"
+    r"|[-+−]?\d[\d.,]*\s?(±|\+/-)\s?\d[\d.,]*\s?\S{0,6}"
     r"|(EUR|USD|GBP|CHF)\s-?\d[\d.,' ]*|('|=\")-?\d+[.,]\d+\"?"
 )
 _MEANT: dict[Sort, Sort] = {"quantity": "number", "odd date": "date"}
