@@ -132,6 +132,8 @@ def test_a_wide_file_gets_a_suggestion_that_works(run):
         (["--quantiles", "0.1", "--penalty", "ridge"], "to --quantiles"),
         (["--quantiles", "a,b"], "Give numbers"),
         (["--plot", "fit.doc"], "picture format"),
+        (["--report", "fit.pdf"], "End its name in .html"),
+        (["--by", ""], 'No column ""'),
         (["--equation", "exel"], 'Did you mean "excel"'),
         (["--save", "nowhere/m.json"], "folder that exists"),
         (["--save", LECTURE], "would be overwritten"),

@@ -31,7 +31,7 @@ def compare(
 ) -> None:
     """Fit several losses side by side, and show which rows make them differ."""
     check_outputs([plot, report], [data])
-    check_displays(plot, None, None)
+    check_displays(plot, None, report, None)
     options = given(losses=losses and losses.split(","), weights=weights, counts=counts, threads=threads)
     reading = given(
         sheet=sheet, separator=separator, decimal=decimal, dates=dates, encoding=encoding, header=header

@@ -112,7 +112,7 @@ def fit(
 ) -> None:
     """Fit a formula to a file, and print the result."""
     check_outputs([plot, report, save], [data])
-    words.check_displays(plot, plot_kind, equation)
+    words.check_displays(plot, plot_kind, report, equation)
     of_loss, of_solver = (
         given(loss=loss, k=k, scale=scale, efficiency=efficiency),
         given(step=step, iterations=iterations, start=start),
@@ -144,7 +144,8 @@ def fit(
             options["se"] = None
         if quantiles is None:
             function = partial(
-                phifit.fit_groups if by else phifit.fit, loss=words.loss_of(loss, k, scale, efficiency)
+                phifit.fit if by is None else phifit.fit_groups,
+                loss=words.loss_of(loss, k, scale, efficiency),
             )
         else:
             unused = [name for name in options if name not in ("se", "cluster")]

@@ -86,8 +86,8 @@ def solver_of(word: str | None, step: float | None, iterations: int | None, star
     return GradientDescent(**settings)
 
 
-def check_displays(plot: Path | None, kind: str | None, style: str | None) -> None:
-    """Refuse, before the fit, a picture or an equation that there is no such kind of."""
+def check_displays(plot: Path | None, kind: str | None, report: Path | None, style: str | None) -> None:
+    """Refuse, before the fit, a picture, a report or an equation that there is no such kind of."""
     if plot is None:
         refuse_unused(given(plot_kind=kind), "without --plot")
     else:
@@ -95,6 +95,11 @@ def check_displays(plot: Path | None, kind: str | None, style: str | None) -> No
 
         _check_word(plot.suffix.lower().lstrip("."), FORMATS, "picture format")
         _check_word(kind or "fit", KINDS, "plot kind")
+    if report is not None and report.suffix.lower() not in ("", ".html", ".htm"):
+        raise OptionError(
+            f'A report is a web page, so "{report}" would not open. End its name in .html; a browser can '
+            "print it as a PDF."
+        )
     if style is not None:
         from phifit.display.equation import STYLES
 
