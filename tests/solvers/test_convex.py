@@ -42,7 +42,7 @@ def test_an_inexact_answer_is_finished_or_refused(loss, monkeypatch):
 
 def test_without_cvxpy_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
-    with pytest.raises(OptionError, match=r"pip install .*\[cvxpy\]"):
+    with pytest.raises(OptionError, match="pip install cvxpy"):
         phifit.fit(X, Y, solver="cvxpy")
 
 

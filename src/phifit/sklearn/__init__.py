@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 if find_spec("sklearn") is None:
     raise ModuleNotFoundError(
-        "phifit.sklearn needs scikit-learn, which is not installed. Run: pip install scikit-learn",
+        "phifit.sklearn needs scikit-learn. Install it with: pip install scikit-learn",
         name="sklearn",
     )
 

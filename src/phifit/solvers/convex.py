@@ -80,8 +80,8 @@ def _import_cvxpy() -> Any:
         import cvxpy
     except ImportError:
         raise OptionError(
-            'solver="cvxpy" needs CVXPY. Install it with `pip install ".[cvxpy]"` in phifit\'s folder, '
-            'or use solver="auto", which solves the same problems.'
+            'solver="cvxpy" needs CVXPY. Install it with: pip install cvxpy. '
+            'Or use solver="auto", which solves the same problems.'
         ) from None
     return cvxpy
 
