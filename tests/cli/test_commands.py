@@ -363,3 +363,14 @@ def test_a_signal_stops_the_command_and_leaves_no_draft(tmp_path, name, code, ca
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr.strip()) == (code, "", "")
     assert os.listdir(tmp_path) == ["m.json"]
+
+
+@pytest.mark.parametrize("size", [9000, 300_000])
+def test_predict_refuses_to_lose_an_unnamed_column_that_starts_empty(run, tmp_path, size):
+    run("fit", LECTURE, "--save", "m.json")
+    rows = "x,,lot\n" + "1.5,,7\n" * size
+    (tmp_path / "new.csv").write_text(rows)
+    assert table(run("predict", "m.json", "new.csv").out).columns == ["x", "lot", "fit"]
+    (tmp_path / "new.csv").write_text(rows + "2.5,check this,8\n" + "1.5,,7\n" * size)
+    assert "Column 2 of" in run("predict", "m.json", "new.csv", "-o", "out.csv", code=1).err
+    assert not (tmp_path / "out.csv").exists()

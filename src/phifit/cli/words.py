@@ -35,7 +35,7 @@ def numbers(text: str, flag: str) -> list[float]:
 def loss_of(word: str | None, k: float | None, scale: str | None, efficiency: float | None) -> Any:
     from phifit.objective.losses import as_loss
 
-    loss: Any = as_loss(word or "l2")
+    loss: Any = as_loss("l2" if word is None else word)
     settings = given(k=k, scale=number_or_word(scale), efficiency=efficiency)
     refuse_unused([name for name in settings if not hasattr(loss, name)], f"to --loss {loss.name}")
     return replace(loss, **settings)

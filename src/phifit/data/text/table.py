@@ -16,6 +16,7 @@ from phifit.data.text.cells import Sort
 from phifit.data.text.column import LabelColumn, ValueColumn
 from phifit.data.text.file import TextFile
 from phifit.data.text.grid import Grid
+from phifit.data.text.layout import is_blank
 from phifit.data.threads import map_ahead
 from phifit.errors import DataError
 
@@ -113,6 +114,12 @@ class TextTable(FileTable):
         """Every column as text. A frame cannot repeat a name, so a second "x" becomes "x_2"."""
         import polars as pl
 
+        for gap in set(range(file.layout.positions[-1])).difference(file.layout.positions):
+            if not is_blank(grid.texts(gap)[1]):
+                raise DataError(
+                    f"Column {gap + 1} of {file.origin.name} has no name and starts empty, but has values "
+                    "further down, which would be lost. Give it a name."
+                )
         positions = [file.layout.positions[at] for at in self._in_order(file.layout.names, file.origin.name)]
         columns: dict[str, Any] = {}
         for name, position in zip(self.names, positions, strict=True):
