@@ -166,3 +166,24 @@ def test_multipliers_of_very_different_sizes_prove_the_only_feasible_slopes(seed
     rules = ["Intercept + x0 <= 1", "slopes >= 0", "sum(slopes) <= 0"]
     fit = phifit.fit(X, y, penalty=phifit.Ridge(1e-4, standardize=False), constraints=rules)
     np.testing.assert_allclose(fit.coef, [1, 0, 0, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("loss", ["l2", "huber"])
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        ["x0 <= x1", "x0 + x1 == 0"],
+        ["x0 + x1 <= 0", "x0 == x1", "x0 <= x2 <= x1"],
+        ["x0 + x2 <= 0", "sum(slopes) == 1"],
+    ],
+)
+def test_constraints_that_the_units_make_nearly_parallel(loss, standardize, rules):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        Z = rng.normal(size=(30, 3))
+        X, y = Z * rng.permutation([1e-5, 1e5, 1e-3]), Z @ rng.normal(size=3) + rng.standard_t(3, 30)
+        fit = phifit.fit(
+            X, y, loss=loss, penalty=phifit.Lasso(0.1, standardize=standardize), constraints=rules
+        )
+        assert fit.solution.gap < 1e-9

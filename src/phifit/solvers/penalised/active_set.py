@@ -69,13 +69,13 @@ def feasible_point(regulariser: Regulariser) -> Floats | None:
 
 
 def _unit(rows: Floats) -> tuple[Floats, Floats]:
-    norms = np.linalg.norm(rows, axis=1)
-    norms[norms == 0] = 1.0
+    """Divide by powers of two, so that rows which share terms still cancel exactly."""
+    norms = np.ldexp(1.0, np.frexp(np.linalg.norm(rows, axis=1))[1])
     return rows / norms[:, None], norms
 
 
 def _rescaled(regulariser: Regulariser, units: Floats) -> Regulariser:
-    """For coefficients multiplied by `units`, with rows of unit length."""
+    """For coefficients multiplied by `units`, with rows of about unit length."""
     rows, norms = _unit(regulariser.rows / units)
     return replace(
         regulariser, l1=regulariser.l1 / units, l2=regulariser.l2 / units**2, rows=rows,

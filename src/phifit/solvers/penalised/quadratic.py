@@ -82,15 +82,19 @@ def best_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, n
     def worst(multipliers: Floats) -> float:
         return float(np.abs(_left(regulariser, coef, gradient, multipliers) / norms).max())
 
-    if worst(solved) <= _ROUNDING * np.abs(gradient / norms).max():
-        return solved
-    searched = np.zeros(solved.size)
-    searched[binding] = _searched(regulariser, binding, coef, gradient, norms)
-    # Multipliers of very different sizes hide each other, so also search with the decided ones fixed.
-    completed, rest = solved.copy(), binding & (solved == 0)
-    if solved.any() and rest.any():
-        completed[rest] = _searched(regulariser, rest, coef, gradient + solved @ regulariser.rows, norms)
-    return min(solved, searched, completed, key=worst)
+    enough = _ROUNDING * np.abs(gradient / norms).max()
+    # Columns of very different units make rows look parallel, which in the rows' own units they are not.
+    for units in norms, np.abs(regulariser.rows[binding]).max(axis=0):
+        if worst(solved) <= enough:
+            break
+        searched = np.zeros(solved.size)
+        searched[binding] = _searched(regulariser, binding, coef, gradient, units)
+        # Multipliers of very different sizes hide each other, so also search with the decided ones fixed.
+        completed, rest = solved.copy(), binding & (solved == 0)
+        if solved.any() and rest.any():
+            completed[rest] = _searched(regulariser, rest, coef, gradient + solved @ regulariser.rows, units)
+        solved = min(solved, searched, completed, key=worst)
+    return solved
 
 
 def _left(regulariser: Regulariser, coef: Floats, gradient: Floats, multipliers: Floats) -> Floats:
