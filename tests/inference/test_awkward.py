@@ -161,3 +161,29 @@ def test_replicates_that_lose_their_rows_are_counted():
 def test_a_design_of_zeros_has_no_errors():
     with pytest.warns(PhifitWarning):
         assert np.isnan(phifit.fit(np.zeros(9), np.arange(9), intercept=False, se="HC3").se).all()
+
+
+def weighted_line():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=60)
+    return x, x + rng.normal(size=60), rng.uniform(0.5, 2, 60)
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "huber"}, {"loss": "mm"}, {"penalty": phifit.Lasso()}])
+@pytest.mark.parametrize(("weight", "unit"), [(1e-100, 1e-120), (1e-100, 1e-108), (1e-300, 1.0)])
+def test_weights_that_make_the_squares_underflow_are_refused(options, weight, unit):
+    x, y, weights = weighted_line()
+    with pytest.raises(PhifitError, match=r"underflow.*Scale the weights up"):
+        phifit.fit(x, y * unit, weights=weights * weight, **options)
+
+
+def test_constant_y_with_weights_is_no_underflow():
+    x, _, weights = weighted_line()
+    assert_allclose(phifit.fit(x, np.full(60, 3.0), weights=weights * 1e-100).coef, [3, 0])
+
+
+@pytest.mark.parametrize("weight", [1e-200, 1e-170])
+def test_quantile_errors_do_not_depend_on_the_units_of_the_weights(weight):
+    x, y, weights = weighted_line()
+    plain, scaled = (phifit.fit(x, y, loss="l1", weights=weights * each) for each in (1, weight))
+    assert_allclose(scaled.se, plain.se)

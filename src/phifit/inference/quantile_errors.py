@@ -72,8 +72,9 @@ def level_errors(
     assert factor is not None
     zeros = [Zero.of(rows, factor, estimate.coef) for estimate in estimates]
     whitening = Whitening.of(factor, rows.basis.design.dense_width)
-    ties, squares = rows.sweep(partial(_ties_and_squares, zeros, whitening))
-    spread = np.eye(factor.rank) if squares is None else square_root(whitening.finish(squares))
+    usual = rows.census.mass / rows.census.n
+    ties, squares = rows.sweep(partial(_ties_and_squares, zeros, whitening, usual))
+    spread = np.eye(factor.rank) if squares is None else square_root(whitening.finish(squares)) * sqrt(usual)
     sandwich, errors, wanted = _Sandwich(rows, factor, whitening, spread, method), {}, []
     for tau, zero, (tied, tied_rows) in zip(levels, zeros, ties.tolist(), strict=True):
         if reason := sandwich.why_none(level := _Level(tau, zero, tied, int(tied_rows))):
@@ -200,8 +201,10 @@ class _Sandwich:
         return cluster_covariance(turned @ bread @ whiten.T, self.rows, self.factor.rank, name)
 
 
-def _ties_and_squares(zeros: list[Zero], whitening: Whitening, block: Block) -> tuple[Floats, Floats | None]:
-    """The rows on each fit; and J, unless it is the Gram matrix."""
+def _ties_and_squares(
+    zeros: list[Zero], whitening: Whitening, usual: float, block: Block
+) -> tuple[Floats, Floats | None]:
+    """The rows on each fit; and J, unless it is the Gram matrix, over a `usual` weight to stay in range."""
     ties = np.empty((len(zeros), 2))
     for k, zero in enumerate(zeros):
         tied = np.abs(block.residuals(zero.coef)) <= zero.width
@@ -209,7 +212,7 @@ def _ties_and_squares(zeros: list[Zero], whitening: Whitening, block: Block) -> 
         ties[k] = count if block.counts is None else block.counts @ tied, count
     if block.weights is None:
         return ties, None
-    return ties, whitening.gram(block, scaled(np.square(block.weights), block.counts))
+    return ties, whitening.gram(block, scaled(block.weights / usual * block.weights, block.counts))
 
 
 def _hessians(whitening: Whitening, densities: list[Density], block: Block) -> Floats:

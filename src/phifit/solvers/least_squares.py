@@ -18,6 +18,7 @@ from phifit.arrays import EPS, Floats
 from phifit.compensated import add_pairs
 from phifit.errors import DataError
 from phifit.linalg.block import Block
+from phifit.linalg.centring import RESPONSE_RANGE
 from phifit.linalg.factor import Factor, cholesky, earlier, exact_factor, surely_kept, vanish
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem, Solution
@@ -133,6 +134,7 @@ def _exact(rows: Rows) -> Factor:
 
 
 def require_finite(gram: Floats, rows: Rows) -> Floats:
+    """The Gram matrix, unless it overflowed, or the weights took y's squares out of range."""
     if not gram.trace() < np.inf:
         design, position = rows.basis.design, int(np.argmin(np.isfinite(gram.diagonal())))
         name = design.names[position] if position < rows.width else design.response_name
@@ -140,7 +142,20 @@ def require_finite(gram: Floats, rows: Rows) -> Floats:
             f'The squares of "{name}" overflow a float64. Look for a huge value that stands for "missing", '
             "or express the column and the weights in other units."
         )
+    if rows.weighting.weights is not None:
+        census = rows.census
+        faint = gram.diagonal()[rows.width :] < census.n * RESPONSE_RANGE[0] ** 2
+        # Squares that underflow look like those of a constant y.
+        if faint.any() and rows.sweep(partial(_nonzero, np.flatnonzero(faint).tolist())) > 0:
+            raise DataError(
+                f"With weights of about {census.mass / census.n:.0e}, the weighted squares of "
+                f'"{rows.basis.design.response_name}" underflow a float64. Scale the weights up.'
+            )
     return gram
+
+
+def _nonzero(responses: list[int], block: Block) -> int:
+    return int(np.count_nonzero([block.residuals(np.zeros(block.width), k) for k in responses]))
 
 
 def _sizes(factor: Factor) -> Floats:
