@@ -181,3 +181,15 @@ def test_steps_do_not_swing_between_mirror_images():
         X, y = rng.normal(size=(2, 2)), rng.normal(size=2)
         fit = phifit.fit(X, y, loss="huber", penalty=Ridge(1e3), constraints="x0 + x1 == 3", se=None)
         assert fit.solution.iterations < 30
+
+
+@pytest.mark.parametrize("strength", [1e-2, 1e-4, 1e-6, 1e-8])
+@pytest.mark.parametrize("seed", [1, 5, 89])
+def test_light_ridge_on_wide_data_is_the_interpolant_of_least_norm(seed, strength):
+    rng = np.random.default_rng(seed)
+    X, y = rng.random((15, 30)), rng.integers(0, 3, 15).astype(float)
+    least = np.linalg.pinv((X - X.mean(axis=0)) / X.std(axis=0), 1e-10) @ (y - y.mean())
+    fit = phifit.fit(X, y, loss="huber", penalty=Ridge(strength))
+    assert fit.scale == 0
+    np.testing.assert_allclose(fit.coef[1:] * X.std(axis=0), least, atol=1e-7)
+    assert fit.objective == pytest.approx(strength * least @ least / 2, rel=1e-6, abs=0)

@@ -206,6 +206,13 @@ def _plane(newton: Newton, state: State) -> Plane | None:
     rows, terrain, reach = newton.rows, newton.terrain, 4 * newton.k * state.point.scale
     if not isinstance(terrain, Regularised):
         return plane_through(rows, state.point.coef, reach)
+    # A light penalty leaves residuals so far below the scale that it is lost beside the curvature of 1/s.
+    # With every row inside, the path of optima is the same line at a larger scale.
+    residual = state.point.scale * sqrt(state.sums.squares / rows.census.n)
+    wanted = newton.margin * state.rounding.working
+    if state.sums.squares < newton.k**2 and 0 < 4 * residual < wanted:
+        state = newton.at_scale(state, state.point.scale * wanted / residual)
+        reach = 4 * newton.k * state.point.scale
     coef = terrain.limit(state.point, state.sums)
     (before, _), (squares, off) = (rows.sweep(partial(_split, b, reach)) for b in (state.point.coef, coef))
     rounding = state.rounding.inputs
@@ -237,7 +244,7 @@ def _estimate(
 def _scaled_loss(problem: Problem, newton: Newton, state: State, plane: Plane | None) -> float:
     """Σ s·ρ(√w·r/s), with the joint scale's own term. At a scale of 0 that is k·Σ √w·|r|."""
     if plane is not None:
-        return newton.k * newton.rows.sweep(partial(_absolute, plane.coef))
+        return newton.k * newton.rows.sweep(partial(_absolute, plane.coef)) if plane.off else 0.0
     joint = cast(Huber, problem.loss).scale == "joint"
     return state.point.scale * (state.sums.loss + (newton.target / 2 if joint else 0.0))
 
