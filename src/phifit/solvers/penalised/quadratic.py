@@ -84,7 +84,8 @@ def best_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, n
 
     enough = _ROUNDING * np.abs(gradient / norms).max()
     # Columns of very different units make rows look parallel, which in the rows' own units they are not.
-    for units in norms, np.abs(regulariser.rows[binding]).max(axis=0):
+    degenerate = echelon.basic.size < np.count_nonzero(binding)
+    for units in (norms, np.abs(regulariser.rows[binding]).max(axis=0)) if degenerate else (norms,):
         if worst(solved) <= enough:
             break
         searched = np.zeros(solved.size)
