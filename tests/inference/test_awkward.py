@@ -187,3 +187,29 @@ def test_quantile_errors_do_not_depend_on_the_units_of_the_weights(weight):
     x, y, weights = weighted_line()
     plain, scaled = (phifit.fit(x, y, loss="l1", weights=weights * each) for each in (1, weight))
     assert_allclose(scaled.se, plain.se)
+
+
+def with_a_lone_row(level="c"):
+    rng = np.random.default_rng(0)
+    g = [level, *(other for other in "abc" if other != level for _ in range(100))]
+    return {"g": g, "y": rng.normal(size=201), "w": rng.uniform(0.5, 2, 201), "site": np.arange(201) % 40}
+
+
+@pytest.mark.parametrize("formula", ["y ~ g", "y ~ g - 1"])
+@pytest.mark.parametrize("level", ["a", "c"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_mm_gives_the_only_row_of_a_category_its_whole_spread(formula, level, weights):
+    fit, usual = (
+        phifit.fit(formula, with_a_lone_row(level), loss=loss, weights=weights) for loss in ("mm", "l2")
+    )
+    assert_allclose(fit.se, usual.se, rtol=0.25)
+    assert "leverage 1" in " ".join(fit.notes)
+
+
+@pytest.mark.parametrize("loss", ["l2", "l1", "huber", "mm"])
+def test_clusters_cannot_measure_the_only_row_of_a_category(loss):
+    contrasts, means = (
+        phifit.fit(f, with_a_lone_row(), loss=loss, cluster="site") for f in ("y ~ g", "y ~ g - 1")
+    )
+    assert "it decides are too small" in " ".join(contrasts.notes)
+    assert np.isnan(means.se).tolist() == [False, False, True]

@@ -16,8 +16,8 @@ from phifit.arrays import EPS, Floats, Ints
 from phifit.errors import DataError, SolverError
 from phifit.inference.clusters import cluster_notes
 from phifit.inference.errors import Covariance
-from phifit.inference.sandwich import lone_rows_note
-from phifit.inference.whitened import Whitening, leverages, narrowed, scaled
+from phifit.inference.sandwich import TOO_SMALL, lone_rows, lone_rows_note
+from phifit.inference.whitened import Whitening, narrowed, scaled
 from phifit.jit import kernel
 from phifit.linalg.block import Block, vector
 from phifit.linalg.factor import Factor
@@ -90,14 +90,10 @@ def _checked(errors: Covariance, rows: Rows, factor: Factor, response: int) -> C
             "or an exact fit."
         )
         return replace(errors, root=None, notes=(note,))
-    if lone := rows.sweep(partial(_lone_rows, factor.whiten)):
-        note = lone_rows_note(lone, "The errors of the coefficients that it decides are too small.")
+    if lone := rows.sweep(partial(lone_rows, factor.whiten)):
+        note = lone_rows_note(lone, TOO_SMALL)
         errors = replace(errors, notes=(*errors.notes, note))
     return errors
-
-
-def _lone_rows(whiten: Floats, block: Block) -> int:
-    return int(np.count_nonzero(leverages(block, whiten) == 1))
 
 
 class _Draws:

@@ -14,6 +14,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.inference.clusters import cluster_covariance, cluster_sums
 from phifit.inference.errors import Covariance, withheld
+from phifit.inference.sandwich import with_lone_rows
 from phifit.inference.whitened import square_root
 from phifit.linalg.block import Block
 from phifit.linalg.keys import Keyed, numbered, sum_by_key
@@ -56,7 +57,8 @@ def robust_errors(problem: Problem, estimate: Estimate, method: str = "auto") ->
     if rows.weighting.cluster is not None:
         return _clustered(problem, estimate, method, frame.working(root), sums.cross @ root)
     meat = _mm_meat(rows, rho, estimate, sums, df)
-    return Covariance(method, frame.working(root @ square_root(root.T @ meat @ root)) * estimate.scale, df)
+    errors = Covariance(method, frame.working(root @ square_root(root.T @ meat @ root)) * estimate.scale, df)
+    return with_lone_rows(errors, rows, factor, estimate.scale)
 
 
 def robustness_weights(loss: Loss, estimate: Estimate, block: Block) -> Floats:

@@ -5,6 +5,7 @@ HC1 multiplies by n / (n − p); HC2 and HC3 divide each squared score by (1 −
 square (MacKinnon and White, 1985).
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,12 +13,15 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.inference.clusters import cluster_covariance, cluster_sums, without_vanished
 from phifit.inference.errors import Covariance
-from phifit.inference.whitened import Whitening, leverages, scaled, square_root, weighted_residuals
+from phifit.inference.whitened import Whitening, leverages, narrowed, scaled, square_root, weighted_residuals
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
+from phifit.solvers.robust.levels import has_light_level
 
 _LEVERAGE_POWER = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+_AVERAGED = "The errors take the average spread in its place."
+TOO_SMALL = "The errors of the coefficients that it decides are too small."
 
 
 def unequal_spread_errors(
@@ -30,7 +34,7 @@ def unequal_spread_errors(
     if method == "HC1":
         total = total * (n / (n - factor.rank))
     root = factor.whiten @ square_root(whitening.finish(total)) * scale
-    notes = (lone_rows_note(lone, "The errors take the average spread in its place."),) if lone else ()
+    notes = (lone_rows_note(lone, _AVERAGED),) if lone else ()
     return Covariance(method, root, n - factor.rank, notes)
 
 
@@ -40,6 +44,23 @@ def lone_rows_note(count: int, consequence: str) -> str:
         f"{rows} leverage 1 (the only row of a category, say): the fit passes through such a row "
         f"whatever its value, so its spread cannot be measured. {consequence}"
     )
+
+
+def with_lone_rows(errors: Covariance, rows: Rows, factor: Factor, scale: float) -> Covariance:
+    """Add what a sandwich cannot see: under any loss, a row of leverage 1 passes on its whole error."""
+    if errors.root is None or not has_light_level(rows, factor):
+        return errors
+    whitening = Whitening.of(factor, rows.basis.design.dense_width)
+    total, lone = rows.sweep(partial(_lone_gram, whitening))
+    if not lone:
+        return errors
+    root = np.hstack([errors.root, factor.whiten @ square_root(whitening.finish(total)) * scale])
+    return replace(errors, root=narrowed(root), notes=(*errors.notes, lone_rows_note(lone, _AVERAGED)))
+
+
+def lone_rows(whiten: Floats, block: Block) -> int:
+    """How many rows have leverage 1."""
+    return int(np.count_nonzero(leverages(block, whiten) == 1))
 
 
 def clustered_errors(rows: Rows, factor: Factor, coef: Floats, response: int) -> Covariance:
@@ -52,11 +73,16 @@ def checked_by_design(errors: Covariance, rows: Rows, factor: Factor, response: 
     """Any loss's clustered errors, less those that least squares shows the clusters cannot measure.
 
     Other methods leave such an error small but not zero. Looking costs them a sweep, which is made
-    where there are no more clusters than coefficients, as with an effect for each cluster.
+    where there are no more clusters than coefficients, as with an effect for each cluster, or where
+    a category is rare.
     """
+    light = has_light_level(rows, factor)
+    # The bootstrap gives this note itself.
+    if light and errors.method != "bootstrap" and (lone := rows.sweep(partial(lone_rows, factor.whiten))):
+        errors = replace(errors, notes=(*errors.notes, lone_rows_note(lone, TOO_SMALL)))
     if errors.method == "CR1":
         root = errors.root
-    elif errors.df < factor.rank:
+    elif light or errors.df < factor.rank:
         root = clustered_errors(rows, factor, factor.coef[response], response).root
     else:
         return errors
@@ -67,6 +93,11 @@ def checked_by_design(errors: Covariance, rows: Rows, factor: Factor, response: 
 
 def _scores(coef: Floats, response: int, block: Block) -> Floats:
     return scaled(block.residuals(coef, response), block.weights)
+
+
+def _lone_gram(whitening: Whitening, block: Block) -> tuple[Floats, int]:
+    lone = leverages(block, whitening.whiten) == 1
+    return whitening.gram(block, scaled(lone.astype(float), block.mass)), int(np.count_nonzero(lone))
 
 
 def _meat(

@@ -94,6 +94,18 @@ def categories(rows: Rows, factor: Factor) -> list[Category]:
     return [Category(basis, np.array(group)) for group in groups]
 
 
+def has_light_level(rows: Rows, factor: Factor) -> bool:
+    """Whether the Gram matrix shows a level that weighs less than a few usual rows."""
+    basis, mass = rows.basis, rows.census.mass
+    for _, at in categories(rows, factor):
+        apart = factor.gram.diagonal()[at] / basis.scale[at] ** 2
+        masses = np.where(basis.shift[at] == 0, apart, mass - apart)
+        baseline = mass - masses.sum() if basis.design.intercept else mass
+        if min(masses.min(), baseline) < RARE_ROWS * mass / rows.census.n:
+            return True
+    return False
+
+
 def rare_level_notes(rows: Rows, factor: Factor | None) -> tuple[str, ...]:
     """Name the levels whose rows are too few to outvote a bad one."""
     found = [] if factor is None else categories(rows, factor)
