@@ -153,3 +153,12 @@ def test_a_plane_with_the_barest_majority_is_an_exact_fit():
         most = max(np.sum((y - y[a]) * (x[b] - x[a]) == (y[b] - y[a]) * (x - x[a])) for a, b in pairs)
         fit = phifit.fit(x / 10 + 2000 * (run % 2), y / 10, loss="mm")
         assert (fit.scale == 0) == (most >= n / 2 + 1)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_plane_of_thousands_of_tied_rows_is_found(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(4000, 3)), rng.lognormal(size=4000) * (np.arange(4000) < 1900)
+    y[::65] = rng.lognormal()
+    y[1:400:2] = 0.0
+    assert phifit.fit(X, y, loss="mm", se=None).scale == 0

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from math import sqrt
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Solution
 from phifit.solvers.least_squares import least_squares
-from phifit.solvers.robust.sums import Rounding, scaled_residuals
+from phifit.solvers.robust.sums import Rounding, row_counts, scaled_residuals
 
 #: A scale within this many roundings of zero is tested for an exact fit. There ψ still has six digits.
 SUSPICIOUS = 1e6
@@ -54,10 +53,16 @@ def plane_through(rows: Rows, coef: Floats, reach: float) -> Plane | None:
     n = near.census.n
     # Directions that these rows leave open stay as they were.
     exact = factor.coef[0] + factor.null @ coef[~factor.kept]
-    if n == 0 or sqrt(factor.rss[0] / n) > Rounding.of(rows.basis, exact, factor.gram.diagonal(), n).inputs:
+    allowed = n * Rounding.of(rows.basis, exact, factor.gram.diagonal(), n).inputs ** 2
+    # Where rows tie, the roundings of the Gram matrix share a sign and add up, so the residuals decide.
+    if n == 0 or (factor.rss[0] > allowed and near.sweep(partial(_squares, exact)) > allowed):
         return None
     off = 0.0 if near.census.size == rows.census.size else rows.census.n - n
     return Plane(exact, None if factor.coef_low is None else factor.coef_low[0], off, reach)
+
+
+def _squares(coef: Floats, block: Block) -> float:
+    return float(row_counts(block) @ np.square(scaled_residuals(coef, 1.0, block)))
 
 
 def rows_within(coef: Floats, reach: float, block: Block) -> Block:
