@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import phifit
 from phifit.data import memory
 from phifit.data.open import open_table
 from phifit.data.weighting import Weighting
@@ -258,3 +259,12 @@ def test_bad_input_is_refused_with_its_cause(text, changes, error, message):
     with pytest.raises(error, match=message):
         design, _ = learnt(text, data)
         matrix(design, data), design.to_user
+
+
+def test_numbers_do_not_pass_for_dates():
+    days = np.arange("2024-01-01", "2024-01-11", dtype="M8[D]")
+    fit = phifit.fit("y ~ day", {"day": days, "y": np.arange(10.0)})
+    with pytest.raises(phifit.PhifitError, match='"day" holds numbers, but the model was fitted to dates'):
+        fit.predict({"day": [2024, 45300]})
+    assert fit.predict({"day": days[3:4]}) == pytest.approx([3])
+    assert np.isnan(fit.predict({"day": [np.nan]})).all()

@@ -118,12 +118,22 @@ class FormulaDesign:
         labels = [name for name, column in self.types.items() if column.kind == "label"]
         source = open_table(new).select(self.inputs, labels=labels)
         for name, column in self.types.items():
-            if column.kind != "label" and (kind := source.types[name].kind) not in (column.kind, "number"):
+            if column.kind in ("label", kind := source.types[name].kind):
+                continue
+            # A column of nothing but missing values passes for numbers.
+            if kind != "number" or not np.isnan(source.glimpse().columns[name]).all():
                 raise DataError(
-                    f'Column "{name}" holds {"text" if kind == "label" else "dates"}, but the model was '
+                    f'Column "{name}" holds {"text" if kind == "label" else f"{kind}s"}, but the model was '
                     f"fitted to {column.kind}s there. Convert it to {column.kind}s."
                 )
         return source
+
+    def in_days(self) -> "FormulaDesign":
+        """The design that takes its dates as numbers."""
+        dates = {
+            name: each._replace(kind="number") for name, each in self.types.items() if each.kind == "date"
+        }
+        return replace(self, types={**self.types, **dates})
 
     @cached_property
     def _split(self) -> tuple[list[tuple[int, str]], list[tuple[int, Product]]]:

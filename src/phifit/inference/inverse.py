@@ -6,7 +6,7 @@ a straight line that is Fieller's (1954) interval; it is infinite where the slop
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -58,9 +58,13 @@ def invert(
     words = _Words.of(fit.model.basis.design)
     usual = "confidence" if fit.loss.family == "quantile" else "prediction"
     wanted = kind is not None or weights is not None or why_no_band(fit, usual) is None
-    ends = band(fit, kind or usual, level) if wanted else None
+    model, design = fit.model, cast(Any, fit.model.basis.design)
+    if words.dated and not isinstance(design, MatrixDesign):
+        # The search may pass beyond the calendar.
+        model = replace(model, basis=replace(model.basis, design=design.in_days()))
+    ends = replace(band(fit, kind or usual, level), model=model) if wanted else None
     try:
-        x, notes = _sole_roots(fit.predict, span, values, words)
+        x, notes = _sole_roots(model.predict, span, values, words)
     except DataError:
         raise DataError(
             f"The curve is not defined everywhere from {words.stretch(span)}, so it cannot be "
