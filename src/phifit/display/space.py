@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.data.days import as_dates
 from phifit.data.source import Chunk
 from phifit.errors import OptionError, suggestion
 from phifit.features.categorical import Category, as_labels
@@ -71,5 +72,5 @@ class Space:
 
 def _decoded(column: Input, values: Floats) -> Any:
     if not column.levels:
-        return values
+        return as_dates(values) if column.kind == "date" else values
     return np.array(column.levels, object if column.kind == "label" else float)[values.astype(int)]

@@ -188,7 +188,7 @@ def _redrawn(draw: Callable[[_Draws, Ints], Floats], cluster: str | None, key: I
 
 def _least_squares_moves(rows: Rows, factor: Factor, coef: Floats, response: int, keys: Ints) -> Floats:
     """Each replicate's optimum is one Newton step from the fit's, so many share a sweep."""
-    whiten, cluster, dense = factor.whiten, rows.weighting.cluster, rows.basis.design.dense_width
+    whiten, cluster = factor.whiten, rows.weighting.cluster
     if rows.width <= PRODUCT_COLUMNS:
         upper = np.triu_indices(factor.rank + 1)
         products = partial(_product_sums, whiten, coef, response, cluster, keys)
@@ -197,7 +197,7 @@ def _least_squares_moves(rows: Rows, factor: Factor, coef: Floats, response: int
             (upper[0].size + keys.size) // 2
         ).sweep(products)
         return _steps(sums[:, :-1, :-1], sums[:, :-1, -1]) @ whiten.T
-    whitening, moves, batch = Whitening.of(factor, dense), [], max(1, SWEPT_CELLS // rows.width**2)
+    whitening, moves, batch = Whitening.of(factor, rows), [], max(1, SWEPT_CELLS // rows.width**2)
     for start in range(0, keys.size, batch):
         some = keys[start : start + batch]
         grams, gradients = rows.sweep(partial(_replicate_sums, whitening, coef, response, cluster, some))

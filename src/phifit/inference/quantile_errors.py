@@ -71,7 +71,7 @@ def level_errors(
     factor = estimates[0].factor
     assert factor is not None
     zeros = [Zero.of(rows, factor, estimate.coef) for estimate in estimates]
-    whitening = Whitening.of(factor, rows.basis.design.dense_width)
+    whitening = Whitening.of(factor, rows)
     usual = rows.census.mass / rows.census.n
     ties, squares = rows.sweep(partial(_ties_and_squares, zeros, whitening, usual))
     spread = np.eye(factor.rank) if squares is None else square_root(whitening.finish(squares)) * sqrt(usual)

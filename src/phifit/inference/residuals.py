@@ -67,7 +67,7 @@ def survey_residuals(
     rows: Rows, factor: Factor, coef: Floats, scale: float, response: int = 0, clip: float | None = None
 ) -> Residuals:
     """Survey a least-squares fit, or a Huber fit whose residuals count up to `clip` times `scale` > 0."""
-    n, whitening = rows.census.n, Whitening.of(factor, rows.basis.design.dense_width)
+    n, whitening = rows.census.n, Whitening.of(factor, rows)
     df = n - factor.rank
     cutoff = t_multiplier(1 - max(FALSE_ALARMS / n, EPS), df - 1) if df > 1 and clip is None else np.inf
     sums = rows.sweep(partial(_survey, whitening, coef, scale, response, clip, df, cutoff), _merge).sums

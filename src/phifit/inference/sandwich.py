@@ -29,7 +29,7 @@ def unequal_spread_errors(
 ) -> Covariance:
     """HC0 to HC3 for one response, whose `scale` is positive."""
     n = rows.census.n
-    whitening = Whitening.of(factor, rows.basis.design.dense_width)
+    whitening = Whitening.of(factor, rows)
     total, lone = rows.sweep(partial(_meat, whitening, coef, response, scale, _LEVERAGE_POWER[method]))
     if method == "HC1":
         total = total * (n / (n - factor.rank))
@@ -50,7 +50,7 @@ def with_lone_rows(errors: Covariance, rows: Rows, factor: Factor, scale: float)
     """Add what a sandwich cannot see: under any loss, a row of leverage 1 passes on its whole error."""
     if errors.root is None or not has_light_level(rows, factor):
         return errors
-    whitening = Whitening.of(factor, rows.basis.design.dense_width)
+    whitening = Whitening.of(factor, rows)
     total, lone = rows.sweep(partial(_lone_gram, whitening))
     if not lone:
         return errors

@@ -7,9 +7,12 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
+from phifit.linalg.rows import Rows
 
 #: The condition number up to which a Gram matrix may be whitened after it is summed, and keep ten digits.
 SUM_FIRST_CONDITION = 1e5
+#: Values up to which whitening the rows costs less than finding out whether that is needed.
+FEW_CELLS = 4000
 #: The squares of a smaller norm lose digits to underflow.
 LEAST_NORM = 1e-145
 #: How near 1 a leverage is taken to be 1. It is computed to about √condition · eps.
@@ -26,8 +29,10 @@ class Whitening(NamedTuple):
     rows_first: bool
 
     @classmethod
-    def of(cls, factor: Factor, dense_width: int) -> "Whitening":
-        mostly_sparse = factor.kept.size > 4 * dense_width + 32
+    def of(cls, factor: Factor, rows: Rows) -> "Whitening":
+        if rows.census.size * rows.width <= FEW_CELLS:
+            return cls(factor.whiten, True)
+        mostly_sparse = rows.width > 4 * rows.basis.design.dense_width + 32
         return cls(factor.whiten, not mostly_sparse and factor.condition() > SUM_FIRST_CONDITION)
 
     def gram(self, block: Block, weights: Floats | None) -> Floats:

@@ -23,7 +23,7 @@ CLOSE = 16.0
 
 def term_sizes(factor: Factor, mass: float) -> Floats:
     """A bound on Σ mass·|φ| for each column. Times |coef|, it is what the rounding of the loss goes with."""
-    return np.sqrt(factor.gram.diagonal()[:-1] * mass)
+    return np.sqrt(factor.gram.diagonal()[:-1]) * np.sqrt(mass)
 
 
 def duals_on_all_rows(goal: Goal, found: Survey, step: Step) -> Floats | None:
