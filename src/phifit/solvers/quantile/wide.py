@@ -12,10 +12,10 @@ from phifit.arrays import EPS, Floats, Ints
 from phifit.solvers.quantile.kept import Matrix
 from phifit.solvers.quantile.simplex import Vertex, simplex
 
-#: Columns from which this is quicker than the plain simplex.
-WIDE = 24
-#: Rows per column over which the loss is smoothed, and that the simplex first works on.
-SMOOTHED, WORKING = 5, 7
+#: Columns from which this is quicker than the plain simplex: always, and on `LONG` rows or more.
+WIDE, NARROW, LONG = 24, 9, 4000
+#: Rows per column over which the loss is smoothed, and that the simplex first works on; and the fewest.
+SMOOTHED, WORKING, FEWEST_SMOOTHED, FEWEST_WORKING = 5, 7, 270, 440
 #: Newton stops at a step this small beside the smoothing, or after this many.
 SETTLED, NEWTON_STEPS = 0.12, 16
 #: A basis whose duals are on average within this many rows' weight of their bounds is already near.
@@ -35,8 +35,8 @@ def wide_simplex(
 ) -> Vertex:
     """As `simplex`."""
     width, size = linear.size, residuals.size
-    step, pivots, count = np.zeros(width), 0, WORKING * width
-    if phi.sparse is not None or width < WIDE or size < 2 * count:
+    step, pivots, count = np.zeros(width), 0, max(WORKING * width, FEWEST_WORKING * (size >= LONG))
+    if phi.sparse is not None or width < (NARROW if size >= LONG else WIDE) or size < 2 * count:
         return simplex(phi, residuals, weights, linear, tau, noise, basis)
     spreads = np.sqrt(np.einsum("ji,ji->i", phi.dense, phi.dense)) + EPS**2
     if basis is None or _violation(phi, residuals, weights, linear, tau, basis) > NEAR:
@@ -84,9 +84,10 @@ def _approach(
     """A step towards the optimum, and the residuals after it. A row's dual ramps over ± `half` · spread."""
     width = linear.size
     step, moved, start = np.zeros(width), 0.0, residuals
+    smoothed = max(SMOOTHED * width, FEWEST_SMOOTHED * (residuals.size >= LONG))
     for _ in range(NEWTON_STEPS):
         distances = np.abs(residuals) / spreads
-        half = max(float(np.partition(distances, SMOOTHED * width)[SMOOTHED * width]), moved / 2)
+        half = max(float(np.partition(distances, smoothed)[smoothed]), moved / 2)
         if half == 0:
             break
         band, ramps = np.flatnonzero(distances <= half), 1 / (2 * half * spreads)
