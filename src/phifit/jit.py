@@ -21,7 +21,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _intrinsic
 
 _REORDER = ("reassoc", "contract", "nsz")
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+#: Kernels allocate nothing, so they need no reference counts, which would only lengthen the compilation.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
 #: Holds the routines' machine code in memory.
 _routines: list[Any] = []

@@ -55,9 +55,8 @@ def solve_grouped(rows: Rows, by: str) -> Grouped:
     combinations, pivots = np.zeros((count, 2, side, side)), np.zeros((count, 2, side))
     shift, squares = np.zeros((count, side)), np.zeros((count, side + 1))
     intercept = int(basis.design.intercept)
-    _solve_each(
-        sums, _rounding(basis), intercept, np.empty((2, side, side)), combinations, pivots, shift, squares
-    )
+    room = np.empty((2, side, side)), np.empty(side)
+    _solve_each(sums, _rounding(basis), intercept, *room, combinations, pivots, shift, squares)
     kept, working = pivots[:, 0, :width] > 0, 0.0 - combinations[:, 0, width, :width]
     with np.errstate(over="ignore", invalid="ignore"):
         root = (
@@ -120,6 +119,7 @@ def _solve_each(
     relative: Floats,
     intercept: int,
     gram: Floats,
+    rounding: Floats,
     combinations: Floats,
     pivots: Floats,
     shift: Floats,
@@ -130,7 +130,7 @@ def _solve_each(
     With an intercept, `shift` gets the columns' means and the prediction there, so that predictions
     do not cancel.
     """
-    y, rounding = relative.size - 1, relative.copy()
+    y = relative.size - 1
     for group in range(sums.shape[1]):
         at = 0
         for a in range(y + 1):
