@@ -29,6 +29,8 @@ FREE_EXACT_WORK = 200_000
 CHEAP_EXACT_WORK = 30_000_000
 #: Condition numbers of the Gram matrix up to which one sweep, or one refinement, keeps twelve digits.
 ONE_SWEEP_CONDITION, REFINABLE_CONDITION = 1e4, 1e8
+#: Up to this one, double-double adds little to what one refinement gives.
+MILD_CONDITION = 1e6
 #: How far the sums of squares may exceed the residual one before their difference loses its eleventh digit.
 CANCELLATION = 1e4
 #: Columns for each one that looks redundant, from which checking those costs less than double-double.
@@ -64,7 +66,7 @@ def _solve(rows: Rows) -> tuple[Factor, Solution]:
     if factor is not None:
         if condition <= ONE_SWEEP_CONDITION and not _cancels(factor):
             return factor, Solution("Cholesky", 0, _error(rows, condition), unique=True)
-        if not _exact_is_cheap(rows) and (refined := _refined(rows, factor, condition)):
+        if not _exact_pays(rows, condition) and (refined := _refined(rows, factor, condition)):
             return refined
     factor = _exact(rows)
     # The Gram matrix is good to about eps², and the sum of the inverse's diagonal bounds its inverse's norm.
@@ -86,8 +88,10 @@ def _work(rows: Rows, size: int) -> int:
     return side * side * (size + 8 * side)
 
 
-def _exact_is_cheap(rows: Rows) -> bool:
-    return _work(rows, rows.census.size) <= CHEAP_EXACT_WORK
+def _exact_pays(rows: Rows, condition: float = 1.0) -> bool:
+    """Whether double-double is cheap, and gains digits: the way back from centred powers cancels many."""
+    gains = condition > MILD_CONDITION or rows.basis.design.to_user is not None
+    return gains and _work(rows, rows.census.size) <= CHEAP_EXACT_WORK
 
 
 def _rough(rows: Rows) -> tuple[Factor | None, float]:
@@ -99,7 +103,7 @@ def _rough(rows: Rows) -> tuple[Factor | None, float]:
     factor = cholesky(gram, rows.basis)
     if factor is not None and (condition := factor.condition()) <= REFINABLE_CONDITION:
         return factor, condition
-    return (None, np.inf) if _exact_is_cheap(rows) else _without_redundant(rows, gram)
+    return (None, np.inf) if _exact_pays(rows) else _without_redundant(rows, gram)
 
 
 def _without_redundant(rows: Rows, gram: Floats) -> tuple[Factor | None, float]:
