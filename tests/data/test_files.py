@@ -135,6 +135,7 @@ def test_spellings(save, cells, options, expected):
     [
         ('x,v\n1,870\n2,"1,234"\n', r'"1,234" on line 3.*decimal=",".*--decimal'),
         ("x;v\n1;870\n2;1.234\n", r'"1.234" on line 3.*ambiguous'),
+        ("x\tv\n1\t500\n2\t1.000\n", r'"1.000" on line 3.*ambiguous'),
         ("x,v\n1,03/04/2020\n", r'"03/04/2020" on line 2.*dates="dmy".*--dates'),
         ("x,v\n1,13/04/2020\n2,14/04/2020\n3,04/15/2020\n", "line 4.*another order"),
         ("x;v\n1;1,5\n2;2,5\n3;3.5\n", "line 4.*another decimal mark"),

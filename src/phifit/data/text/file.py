@@ -14,6 +14,7 @@ from phifit.data.text.column import DATE_NAME, LabelColumn, ValueColumn
 from phifit.data.text.footer import subtotals, table_end
 from phifit.data.text.grid import Grid, ListGrid, Plain
 from phifit.data.text.layout import Layout, find_layout, is_blank, is_comment
+from phifit.data.text.numbers import may_be_grouped
 from phifit.data.text.records import Record, delimited_records, json_objects, json_records
 from phifit.errors import DataError
 from phifit.forks import polars_works
@@ -97,9 +98,9 @@ class TextFile:
             conventions = (self._options.dates,)
         everywhere = partial(self._everywhere, position)
         sign = shared_sign(self._head_texts(position)[:_ROWS_FOR_DECIMAL]) if sort == "number" else ""
-        return ValueColumn(
-            name, self._name, position, sort, conventions, everywhere, self.layout.separator != ";", sign
-        )
+        separator = self.layout.separator
+        points = separator == "," or (separator != ";" and not may_be_grouped(self._head_texts(position)))
+        return ValueColumn(name, self._name, position, sort, conventions, everywhere, points, sign)
 
     @cached_property
     def decimals(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Numbers as people write them."""
 
 import re
+from collections.abc import Sequence
 
 from phifit.data.labels import NUMBER
 
@@ -8,6 +9,7 @@ _PLAIN_SIGNS = str.maketrans("−–‐－＋０１２３４５６７８９．�
 _INFINITY = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 _FORTRAN = re.compile(r"[+-]?[0-9]*\.[0-9]+[dD][+-][0-9]+")
 _NEGATIVE = re.compile(r"\(([0-9.,][0-9., ']*)\)|([0-9.,][0-9., ']*)-")
+_BELOW_THOUSAND, _PADDED = re.compile(r"-?[1-9][0-9]{0,2}"), re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{2}0")
 
 
 def _grammar(decimal: str, group: str) -> re.Pattern[str]:
@@ -40,3 +42,8 @@ def read_number(text: str, decimal: str) -> float | None:
     if _INFINITY.fullmatch(text):
         return float(text.replace("∞", "inf"))
     return None
+
+
+def may_be_grouped(texts: Sequence[str]) -> bool:
+    """Whether 500 stands beside 1.000. A format that pads decimals with zeros would have written 500.000."""
+    return any(map(_PADDED.fullmatch, texts)) and any(map(_BELOW_THOUSAND.fullmatch, texts))
