@@ -1,5 +1,7 @@
 """Choosing the shift and scale of the working basis from a few rows."""
 
+from math import frexp
+
 import numpy as np
 
 from phifit.arrays import Floats
@@ -32,10 +34,10 @@ def set_centre(basis: Basis, spread: Floats) -> None:
     spread.sort(axis=0)
     if basis.design.intercept:
         centre[0, 1:] = spread[len(spread) // 2, 1:]
-    reach = np.maximum(spread[-1] - centre[0], centre[0] - spread[0])
-    first = int(basis.design.intercept)
-    centre[1, first:width] = np.ldexp(1.0, np.minimum(-np.frexp(reach[first:width])[1], 1000))
-    for size in reach[width:].tolist():
+    ends = zip(spread[0].tolist(), centre[0].tolist(), spread[-1].tolist(), strict=True)
+    reach, first = [max(high - middle, middle - low) for low, middle, high in ends], basis.design.intercept
+    centre[1, first:width] = [2.0 ** -max(frexp(size)[1], -1000) for size in reach[first:width]]
+    for size in reach[width:]:
         if size and not RESPONSE_RANGE[0] < size < RESPONSE_RANGE[1]:
             raise DataError(
                 f'"{basis.design.response_name}" varies by about {size:.0e}, and its squares would not fit '

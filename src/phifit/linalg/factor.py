@@ -138,7 +138,7 @@ def _eliminated(gram: Floats, rounding: Floats, width: int) -> Factor:
     combinations, pivots = np.zeros((2, side, side)), np.zeros((2, side))
     eliminate(gram, rounding, width, combinations, pivots)
     kept, residuals = pivots[0, :width] > 0, combinations[0, :width, :width]
-    if kept.all():
+    if np.count_nonzero(kept) == width:
         whiten, null = residuals.T / np.sqrt(pivots[0, :width]), residuals[:0].T
     else:
         whiten, null = residuals[kept].T / np.sqrt(pivots[0, :width][kept]), residuals[~kept].T

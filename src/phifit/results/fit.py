@@ -147,7 +147,8 @@ class Fit:
         """The standard errors, shaped like `coef`. None if there are none."""
         if (root := self._user_root) is None:
             return None
-        return np.where(self.model.kept, np.hypot.reduce(root, axis=-1, initial=0.0), np.nan)
+        errors = np.hypot.reduce(root, axis=-1, initial=0.0)
+        return np.where(self.model.kept, errors, np.nan) if self.model.null.size else errors
 
     @property
     def cov(self) -> Floats | None:

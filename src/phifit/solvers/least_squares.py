@@ -9,7 +9,7 @@ resolve, are summed and factorised in double-double.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from math import sqrt
+from math import nan, sqrt
 from typing import Any
 
 import numpy as np
@@ -44,11 +44,11 @@ def solve_least_squares(problem: Problem) -> Estimate:
     rows = problem.rows
     factor, solution = _solve(rows)
     df = rows.census.n - factor.rank
-    scale = np.sqrt(factor.rss / df) if df > 0 else np.full(rows.responses, np.nan)
     if rows.responses > 1:
+        scale = np.sqrt(factor.rss / (df if df > 0 else nan))
         return Estimate(factor.coef, factor.rss, scale, solution, factor, factor.coef_low)
-    low = None if factor.coef_low is None else factor.coef_low[0]
-    return Estimate(factor.coef[0], float(factor.rss[0]), float(scale[0]), solution, factor, low)
+    rss, low = float(factor.rss[0]), None if factor.coef_low is None else factor.coef_low[0]
+    return Estimate(factor.coef[0], rss, sqrt(rss / df) if df > 0 else nan, solution, factor, low)
 
 
 def least_squares(rows: Rows) -> Factor:
@@ -70,11 +70,8 @@ def _solve(rows: Rows) -> tuple[Factor, Solution]:
             return refined
     factor = _exact(rows)
     # The Gram matrix is good to about eps², and the sum of the inverse's diagonal bounds its inverse's norm.
-    bound = (
-        EPS**2
-        * rows.width
-        * float(np.square(factor.whiten).sum(axis=1) @ factor.gram.diagonal()[: rows.width])
-    )
+    inflation = factor.gram.diagonal()[: rows.width].dot(np.square(factor.whiten))
+    bound = EPS**2 * rows.width * sum(inflation.tolist())
     return factor, Solution("double-double Cholesky", 0, max(bound, EPS), unique=True)
 
 
@@ -139,7 +136,7 @@ def _exact(rows: Rows) -> Factor:
 
 def require_finite(gram: Floats, rows: Rows) -> Floats:
     """The Gram matrix, unless it overflowed, or the weights took y's squares out of range."""
-    if not gram.trace() < np.inf:
+    if not sum(gram.diagonal().tolist()) < np.inf:
         design, position = rows.basis.design, int(np.argmin(np.isfinite(gram.diagonal())))
         name = design.names[position] if position < rows.width else design.response_name
         raise DataError(
