@@ -213,3 +213,16 @@ def test_clusters_cannot_measure_the_only_row_of_a_category(loss):
     )
     assert "it decides are too small" in " ".join(contrasts.notes)
     assert np.isnan(means.se).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("loss", ["l2", "l1", "huber", "mm"])
+def test_a_level_within_one_cluster_of_many_has_no_error(loss):
+    rng, cluster = np.random.default_rng(0), np.arange(600) // 20
+    level = np.where(cluster == 0, "z", np.where(cluster % 2, "a", "b"))
+    data = {"y": rng.normal(size=600) + rng.normal(size=30)[cluster], "c": cluster, "g": level}
+    fit = phifit.fit("y ~ g - 1", data, loss=loss, cluster="c")
+    assert (fit.se[:2] > 0.1).all() and np.isnan(fit.se[2])
+    assert any('no standard error for "g[z]"' in note for note in fit.notes)
+    if loss == "l1":
+        errors = phifit.fit_quantiles("y ~ g - 1", data, [0.3, 0.5], cluster="c").se
+        assert (errors[:, :2] > 0.1).all() and np.isnan(errors[:, 2]).all()

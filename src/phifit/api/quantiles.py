@@ -119,5 +119,8 @@ def _errors(
             covariance(problem, estimate, se) for problem, estimate in zip(problems, estimates, strict=True)
         ]
     from phifit.inference.quantile_errors import level_errors
+    from phifit.inference.sandwich import checked_by_design
 
-    return [*level_errors(problems[0].rows, levels, estimates, se.lower(), problems[0].seed)]
+    rows, factor = problems[0].rows, estimates[0].factor
+    errors = level_errors(rows, levels, estimates, se.lower(), problems[0].seed)
+    return [*(checked_by_design(errors, rows, factor) if factor and rows.weighting.cluster else errors)]

@@ -160,7 +160,7 @@ def _of_response(problem: Problem, estimate: Estimate, method: str, response: in
     if regular and factor is not None and errors.root is not None and rows.weighting.cluster is not None:
         from phifit.inference.sandwich import checked_by_design
 
-        return checked_by_design(errors, rows, factor, response)
+        return checked_by_design([errors], rows, factor, response)[0]
     return errors
 
 

@@ -5,6 +5,7 @@ HC1 multiplies by n / (n − p); HC2 and HC3 divide each squared score by (1 −
 square (MacKinnon and White, 1985).
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +18,7 @@ from phifit.inference.whitened import Whitening, leverages, narrowed, scaled, sq
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
-from phifit.solvers.robust.levels import has_light_level
+from phifit.solvers.robust.levels import categories, has_light_level
 
 _LEVERAGE_POWER = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 _AVERAGED = "The errors take the average spread in its place."
@@ -69,26 +70,30 @@ def clustered_errors(rows: Rows, factor: Factor, coef: Floats, response: int) ->
     return cluster_covariance(turned, rows, factor.rank, "CR1", factor.whiten)
 
 
-def checked_by_design(errors: Covariance, rows: Rows, factor: Factor, response: int) -> Covariance:
-    """Any loss's clustered errors, less those that least squares shows the clusters cannot measure.
+def checked_by_design(
+    each: Sequence[Covariance], rows: Rows, factor: Factor, response: int = 0
+) -> list[Covariance]:
+    """Clustered errors of fits to these rows, less those that least squares shows clusters cannot measure.
 
     Other methods leave such an error small but not zero. Looking costs them a sweep, which is made
     where there are no more clusters than coefficients, as with an effect for each cluster, or where
-    a category is rare.
+    there are categories, since a level may lie within one cluster.
     """
-    light = has_light_level(rows, factor)
+    if (first := next((errors for errors in each if errors.root is not None), None)) is None:
+        return list(each)
     # The bootstrap gives this note itself.
-    if light and errors.method != "bootstrap" and (lone := rows.sweep(partial(lone_rows, factor.whiten))):
-        errors = replace(errors, notes=(*errors.notes, lone_rows_note(lone, TOO_SMALL)))
-    if errors.method == "CR1":
-        root = errors.root
-    elif light or errors.df < factor.rank:
+    lone = first.method != "bootstrap" and has_light_level(rows, factor)
+    if lone and (count := rows.sweep(partial(lone_rows, factor.whiten))):
+        each = [replace(errors, notes=(*errors.notes, lone_rows_note(count, TOO_SMALL))) for errors in each]
+    if first.method == "CR1":
+        root = first.root
+    elif first.df < factor.rank or categories(rows, factor):
         root = clustered_errors(rows, factor, factor.coef[response], response).root
     else:
-        return errors
+        return list(each)
     assert root is not None
-    scale = np.sqrt(max(factor.rss[response], 0.0) / (rows.census.n - factor.rank))
-    return without_vanished(errors, rows, root, factor.whiten * scale)
+    usual = factor.whiten * np.sqrt(max(factor.rss[response], 0.0) / (rows.census.n - factor.rank))
+    return [errors if errors.root is None else without_vanished(errors, rows, root, usual) for errors in each]
 
 
 def _scores(coef: Floats, response: int, block: Block) -> Floats:
