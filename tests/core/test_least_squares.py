@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import classic_cases, in_order, nist_cases, shared
 
 import phifit
-from phifit.solvers import least_squares
+from phifit.linalg.block import Block
 
 A = {"x": np.arange(6.0), "y": np.array([1.0, 3, 2, 5, 4, 6])}
 
@@ -232,8 +232,8 @@ def test_refinement_distrusts_a_factor_that_is_wrong(monkeypatch):
     rng = np.random.default_rng(8)
     X = rng.normal(size=(1_000_000, 4))
     y = X.sum(axis=1) + 1e-4 * rng.normal(size=len(X))
-    expected, right = phifit.fit(X, y), least_squares._gram
-    monkeypatch.setattr(least_squares, "_gram", lambda block: right(block) + 1e-3 * np.eye(6))
+    expected, right = phifit.fit(X, y), Block.mass_gram
+    monkeypatch.setattr(Block, "mass_gram", lambda block: right(block) + 1e-3 * np.eye(6))
     fit = phifit.fit(X, y)
     assert (expected.solution.iterations, fit.solution.method) == (1, "double-double Cholesky")
     assert_allclose(fit.coef, expected.coef, atol=1e-15)

@@ -65,9 +65,7 @@ def fit(
         (('Intercept', 'x'), array([1., 2.]))
     """
     goal = as_loss(loss)
-    rules = (
-        () if constraints is None else (constraints,) if isinstance(constraints, str) else tuple(constraints)
-    )
+    rules = as_rules(constraints)
     check_seed(seed)
     check_supported(goal, penalty, rules, solver)
     choosing = cluster is not None and isinstance(model, str) and has_auto(model)
@@ -86,6 +84,12 @@ def fit(
         return fit_inputs(
             inputs, se, loss=goal, penalty=penalty, constraints=rules, solver=solver, seed=int(seed)
         )
+
+
+def as_rules(constraints: str | Sequence[str] | None) -> tuple[str, ...]:
+    if constraints is None:
+        return ()
+    return (constraints,) if isinstance(constraints, str) else tuple(constraints)
 
 
 def check_seed(seed: Any) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phifit.api.fit import check_seed, fit_inputs, working
+from phifit.api.fit import as_rules, check_seed, fit_inputs, working
 from phifit.api.inputs import Inputs, open_inputs
 from phifit.data.groups import Grouping, group_sources, in_order, spelling, with_keys
 from phifit.data.source import Chunk, Source, add
@@ -65,9 +65,7 @@ def fit_groups(
     if by is None or (isinstance(by, list | tuple) and len(by) == 0):
         raise OptionError('fit_groups needs by=: the column that makes the groups, as in by="site".')
     goal = as_loss(loss)
-    rules = (
-        () if constraints is None else (constraints,) if isinstance(constraints, str) else tuple(constraints)
-    )
+    rules = as_rules(constraints)
     check_seed(seed)
     check_supported(goal, penalty, rules, solver)
     roles = {"weights": weights, "counts": counts, "cluster": cluster, "by": by}

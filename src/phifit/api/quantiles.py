@@ -1,7 +1,6 @@
 """`phifit.fit_quantiles`."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -100,9 +99,7 @@ def _fit_levels(
     rows = inputs.rows() if selection is None else chosen.rows
     problems = [Problem(rows, loss, seed=seed) for loss in losses]
     estimates = solve_levels(rows, factorise(rows), [loss.tau for loss in losses], seed)
-    estimates = [
-        replace(one, solution=replace(one.solution, sweeps=inputs.source.sweeps)) for one in estimates
-    ]
+    estimates = [one.after(inputs.source.sweeps) for one in estimates]
     errors = _errors(problems, estimates, [loss.tau for loss in losses], se)
     result = Quantiles.of(
         problems, estimates, errors, None if formula is None else str(formula), selection, rearrange

@@ -9,7 +9,7 @@ import numpy as np
 from phifit.arrays import Ints
 from phifit.data.joining import joined_chunks
 from phifit.data.labels import label_key, number_label
-from phifit.data.source import Chunk, Labels, Source, T, add
+from phifit.data.source import Chunk, Labels, Source, T, add, has_value
 from phifit.errors import DataError
 
 #: Values that the groups held in memory at one time may have, and that one of them may have.
@@ -40,7 +40,7 @@ def with_keys(by: str, chunk: Chunk) -> Chunk:
     column = chunk.columns[by]
     if not isinstance(column, Labels) and (infinite := np.isinf(column)).any():
         raise DataError(f'"{by}" is infinite at {chunk.place(int(infinite.argmax()))}, which names no group.')
-    known = column.codes >= 0 if isinstance(column, Labels) else ~np.isnan(column)
+    known = has_value(column)
     return chunk if known.all() else chunk.take(np.flatnonzero(known))
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from phifit.arrays import EPS, Ints
+from phifit.arrays import EPS, Floats, Ints, Mask
 
 T = TypeVar("T")
 Part_co = TypeVar("Part_co", covariant=True)
@@ -35,6 +35,11 @@ class Labels:
 
     def __len__(self) -> int:
         return len(self.codes)
+
+
+def has_value(column: Floats | Labels) -> Mask:
+    """Which of a column's values are not missing."""
+    return column.codes >= 0 if isinstance(column, Labels) else ~np.isnan(column)
 
 
 class ColumnType(NamedTuple):
@@ -68,6 +73,10 @@ class Chunk(NamedTuple):
     def positions(self) -> Ints:
         """The 0-based position in the input of each row."""
         return _spelt_out(self.rows, self.size)
+
+    def positions_at(self, index: Ints) -> Ints:
+        """As `positions`, for the rows at `index` alone."""
+        return _at(self.rows, index)
 
     def lines(self) -> Ints | None:
         """The line of each row as an editor or spreadsheet shows it, for a file that has lines."""

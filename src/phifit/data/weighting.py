@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.data.source import Chunk, Labels
+from phifit.data.source import Chunk, has_value
 from phifit.errors import DataError
 
 
@@ -25,8 +25,7 @@ class Weighting(NamedTuple):
                 keep = values > 0 if keep is None else keep & (values > 0)
                 zero = values == 0 if zero is None else zero | (values == 0)
         if self.cluster is not None:
-            keys = chunk.columns[self.cluster]
-            known = keys.codes >= 0 if isinstance(keys, Labels) else ~np.isnan(keys)
+            known = has_value(chunk.columns[self.cluster])
             if not known.all():
                 keep = known if keep is None else keep & known
         if keep is None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.data.source import Chunk, Labels, Source
+from phifit.data.source import Chunk, Labels, Source, has_value
 from phifit.data.weighting import Weighting
 from phifit.errors import DataError, FormulaError
 from phifit.features.categorical import as_labels
@@ -83,11 +83,10 @@ class Survey(NamedTuple):
 
 def _usable(weighting: Weighting, columns: tuple[str, ...], chunk: Chunk) -> Chunk:
     chunk, _ = weighting.apply(chunk)
-    missing = np.zeros(chunk.size, dtype=bool)
+    complete = np.ones(chunk.size, dtype=bool)
     for name in columns:
-        values = chunk.columns[name]
-        missing |= values.codes < 0 if isinstance(values, Labels) else np.isnan(values)
-    return chunk.take(np.flatnonzero(~missing)) if missing.any() else chunk
+        complete &= has_value(chunk.columns[name])
+    return chunk if complete.all() else chunk.take(np.flatnonzero(complete))
 
 
 def _counts(weighting: Weighting, chunk: Chunk) -> Floats | None:

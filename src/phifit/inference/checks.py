@@ -18,7 +18,6 @@ from phifit.inference.statistics import (
     ordinary_statistics,
     residual_statistics,
 )
-from phifit.linalg.block import Block
 from phifit.solvers.estimate import Estimate, Problem
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ class Checks:
             known = "_residuals" in self.__dict__
             return (*columns, *(self._row_notes if known else (_UNCHECKED,) if self.ordinary else ()))
         try:
-            self.rows.sweep(_nothing)
+            self.rows.check()
             return (*columns, *(self._row_notes if regular else ()))
         except UNREADABLE:
             return (*columns, *self.__dict__.get("_row_notes", ()), _CHANGED)
@@ -143,10 +142,6 @@ class Checks:
 
             notes += steering_notes(self.problem, self.estimate)
         return tuple(notes)
-
-
-def _nothing(block: Block) -> None:
-    """Every sweep checks that the data is as it was."""
 
 
 def _residual_notes(found: Residuals | None, method: str | None) -> list[str]:

@@ -10,7 +10,7 @@ from phifit.arrays import Floats
 from phifit.errors import OptionError, quoted
 from phifit.inference.covariance import why_untestable
 from phifit.inference.distributions import f_tail
-from phifit.objective.constraints import Constraint, read_constraints
+from phifit.objective.constraints import as_matrix, read_constraints
 from phifit.solvers.estimate import Estimate, Problem
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def binding_constraints(problem: Problem, estimate: Estimate) -> list[str]:
     if factor is None or factor.rank != factor.kept.sum():
         return list(problem.constraints)
     constraints = read_constraints(problem.constraints, basis.design)
-    matrix, limits = _as_matrix(constraints, basis.width)
+    matrix, limits = as_matrix(constraints, basis.width)
     errors = np.hypot.reduce(matrix @ basis.user_directions(factor.whiten), axis=1, initial=0.0)
     natural = errors * np.sqrt(factor.gram[-1, -1] / problem.rows.census.n)
     coef = basis.user_coef(estimate.coef, estimate.coef_low)
@@ -122,14 +122,7 @@ def _equations(fit: "Fit", hypotheses: Sequence[str]) -> tuple[Floats, Floats]:
             raise OptionError(
                 f"{quoted(lost)} is redundant, so it has no coefficient to test. Name the others."
             )
-    return _as_matrix(equations, len(fit.names))
-
-
-def _as_matrix(constraints: Sequence[Constraint], width: int) -> tuple[Floats, Floats]:
-    matrix = np.zeros((len(constraints), width))
-    for row, constraint in zip(matrix, constraints, strict=True):
-        row[list(constraint.multipliers)] = list(constraint.multipliers.values())
-    return matrix, np.array([constraint.limit for constraint in constraints])
+    return as_matrix(equations, len(fit.names))
 
 
 def _independent(matrix: Floats, limits: Floats) -> tuple[Floats, Floats]:

@@ -24,7 +24,7 @@ from phifit.solvers.robust.exact_fit import Plane, rows_within
 from phifit.solvers.robust.fast_s import draw_sample
 from phifit.solvers.robust.huber import median_scale
 from phifit.solvers.robust.mm import solve_mm
-from phifit.solvers.robust.sums import Rounding, row_counts, scaled_residuals
+from phifit.solvers.robust.sums import Rounding, scaled_residuals, squares_and_count
 
 #: Bonferroni's level. The rest of 5% is kept for the alarms that come of leaving out several clean rows.
 FALSE_ALARMS = 0.045
@@ -166,7 +166,7 @@ def _by_residuals(rows: Rows, coef: Floats) -> OutlierRule:
     """For a penalised fit with few rows for its terms: its residuals as a sample of one spread."""
     n = rows.census.n
     reach = _limit(n, n) * median_scale(rows, coef)
-    rss, near = rows.mapped(partial(rows_within, coef, reach)).sweep(partial(_squares, coef))
+    rss, near = rows.mapped(partial(rows_within, coef, reach)).sweep(partial(squares_and_count, coef))
     # A fit that all but interpolates leaves no residuals to learn a spread from.
     if near <= LEAST_DF or near < 0.75 * n or rss == 0:
         return _silent(rows, _TOO_FEW)
@@ -188,8 +188,3 @@ def _limit(n: float, df: float, level: float = FALSE_ALARMS) -> float:
 
 def _unweighted(block: Block) -> Block:
     return block.reweighted(None, block.counts)
-
-
-def _squares(coef: Floats, block: Block) -> tuple[float, float]:
-    counts = row_counts(block)
-    return float(counts @ np.square(scaled_residuals(coef, 1.0, block))), float(counts.sum())

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.inference.errors import Covariance
+from phifit.inference.errors import Covariance, withheld
 from phifit.inference.quantile_density import Density, Distances, Zero, kernel_density, shared_density
 from phifit.inference.whitened import Whitening, scaled, square_root
 from phifit.linalg.block import Block
@@ -44,7 +44,7 @@ SWEPT_CELLS = 1 << 21
 
 _NO_DENSITY = (
     "the density of y at the quantile cannot be measured for every term: there are ties, or too few "
-    'rows. se="bootstrap" may still work.'
+    'rows. se="bootstrap" may still work'
 )
 
 
@@ -133,25 +133,24 @@ class _Sandwich:
     method: str
 
     def withheld(self, reason: str) -> Covariance:
-        name = "nid" if self.method == "auto" else self.method
-        return Covariance(name, None, 0, (f"There are no standard errors, since {reason}",))
+        return withheld("nid" if self.method == "auto" else self.method, reason)
 
     def why_none(self, level: _Level) -> str | None:
         """Why the level can have no errors, if that is plain before the density is estimated."""
         tau, n, rank = level.tau, self.rows.census.n, self.factor.rank
         if n <= rank or level.tied_rows == self.rows.census.size:
-            return "the fit passes through every row."
+            return "the fit passes through every row"
         surplus = level.tied * (1 - rank / level.tied_rows) if level.tied_rows > 2 * rank else 0.0
         if surplus > min(2 * _bandwidth(tau, n), 0.5) * n:
             return (
                 f"{level.tied / n:.1%} of the rows lie exactly on the fit. With such ties y has no "
-                "density at the quantile, and small changes of the data do not move the fit at all."
+                "density at the quantile, and small changes of the data do not move the fit at all"
             )
         fewest = max(FEWEST_BEYOND, FEWEST_PER_TERM * rank, FEWEST_PER_SCORE * NormalDist().inv_cdf(tau) ** 2)
         if self.method == "auto" and n * min(tau, 1 - tau) < fewest:
             return (
                 "too few rows lie beyond the quantile for intervals that cover as they should. Use more "
-                'rows, fewer terms or a level nearer 0.5; se="nid" gives errors all the same.'
+                'rows, fewer terms or a level nearer 0.5; se="nid" gives errors all the same'
             )
         return None
 

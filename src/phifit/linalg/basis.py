@@ -26,6 +26,13 @@ class Basis:
     design: Design
     centre: Floats
 
+    @classmethod
+    def unshifted(cls, design: Design, responses: int = 0) -> "Basis":
+        """The design's columns, and so many responses, as they are."""
+        centre = np.zeros((2, len(design.names) + responses))
+        centre[1] = 1.0
+        return cls(design, centre)
+
     @property
     def width(self) -> int:
         return len(self.design.names)

@@ -137,6 +137,11 @@ class Block:
         out[self.dense_at] = dense
         return out[: self.width]
 
+    def pull(self, values: Floats) -> tuple[Floats, float]:
+        """Φᵀ·W·values and valuesᵀ·W·values, with W the rows' mass."""
+        weighted = values if self.mass is None else values * self.mass
+        return self.transposed(weighted), float(weighted @ values)
+
     def product(self, matrix: Floats) -> Floats:
         """Φ·matrix, in column-major order."""
         at = self.dense_at[self.dense_at < self.width]
@@ -178,6 +183,10 @@ class Block:
         out[:, at], out[at, :] = cross, cross.T
         return out
 
+    def mass_gram(self) -> Floats:
+        """The Gram matrix weighted by `mass`."""
+        return self.gram(self.mass)
+
     def exact_gram(self) -> Floats:
         """The Gram matrix weighted by `mass`, as (high, low) × columns × columns, with Φ not rounded."""
         at, weights = self.dense_at, _NO_WEIGHTS if self.mass is None else self.mass
@@ -206,16 +215,20 @@ class Block:
         tiles.gather(self.panels, self.centre, index, out)
         return out
 
-    def take(self, index: Ints) -> Sample:
-        """The rows at `index`, an int64 array."""
+    def full_rows(self, index: Ints) -> Floats:
+        """The rows at `index` of [Φ | y], sparse columns included."""
         rows = self.dense_rows(index)
         if self.sparse is not None:
             rows += self.sparse_matrix[index].toarray()
+        return rows
+
+    def take(self, index: Ints) -> Sample:
+        """The rows at `index`, an int64 array."""
+        rows = self.full_rows(index)
         weights, counts = (
             np.ones(len(index)) if v is None else v[index] for v in (self.weights, self.counts)
         )
-        first = self.chunk.rows
-        positions = first[index] if isinstance(first, np.ndarray) else first + index
+        positions = self.chunk.positions_at(index)
         return Sample(rows[:, : self.width], rows[:, self.width], weights, counts, positions)
 
     def room(self) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 from phifit.arrays import Ints
 from phifit.data.arrays import open_arrays
 from phifit.data.memory import SERIAL_CELLS
-from phifit.data.source import Chunk, Labels, Source, T, add
+from phifit.data.source import Chunk, Source, T, add, has_value
 from phifit.data.weighting import Weighting
 from phifit.errors import DataError, quoted
 from phifit.features.design import Design
@@ -74,9 +74,7 @@ class Rows:
 
     @classmethod
     def _uncentred(cls, source: Source, design: Design, weighting: Weighting, responses: int) -> "Rows":
-        centre = np.zeros((2, len(design.names) + responses))
-        centre[1] = 1.0
-        basis = Basis(design, centre)
+        basis = Basis.unshifted(design, responses)
         return cls(source, basis, _Builder(basis, weighting, keeping=source.resident))
 
     @property
@@ -86,9 +84,13 @@ class Rows:
     @property
     def census(self) -> Census:
         if self._census is None:
-            self.sweep(_nothing)
+            self.check()
         assert self._census is not None
         return self._census
+
+    def check(self) -> None:
+        """A sweep that computes nothing but the census, and so raises if the data has changed."""
+        self.sweep(_nothing)
 
     def sweep(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = add) -> T:
         """Apply `function` to every block, and merge in row order. See `Source.sweep` for the rules."""
@@ -237,4 +239,4 @@ def _why_no_rows(census: Census, source: Source) -> str:
 def _filled(chunk: Chunk) -> Ints:
     """How many values each column has."""
     columns = (values.data if hasattr(values, "nnz") else values for values in chunk.columns.values())
-    return np.array([np.sum(v.codes >= 0 if isinstance(v, Labels) else ~np.isnan(v)) for v in columns])
+    return np.array([has_value(values).sum() for values in columns])

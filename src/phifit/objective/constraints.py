@@ -80,6 +80,14 @@ def read_constraints(texts: Sequence[str], design: Design) -> list[Constraint]:
     return [constraint for text in texts for constraint in _Reader(text, names).comparisons()]
 
 
+def as_matrix(constraints: Sequence[Constraint], width: int) -> tuple[Floats, Floats]:
+    """A row of multipliers for each constraint, and the limits."""
+    matrix = np.zeros((len(constraints), width))
+    for row, constraint in zip(matrix, constraints, strict=True):
+        row[list(constraint.multipliers)] = list(constraint.multipliers.values())
+    return matrix, np.array([constraint.limit for constraint in constraints])
+
+
 def onto_bounds(texts: Sequence[str], basis: Basis, working: Floats, user: Floats) -> Floats:
     """`user`, with coefficients that only the rounding of their conversion keeps off a bound put on it."""
     sizes = np.abs(working * basis.scale)

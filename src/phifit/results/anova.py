@@ -125,6 +125,4 @@ def _looked_up(positions: Ints, values: Floats, block: Block) -> Floats:
 
 
 def _projected(fitted: Callable[[Block], Floats], block: Block) -> tuple[Floats, float]:
-    values = fitted(block) - block.centre[0, block.width]
-    weighted = scaled(values, block.mass)
-    return block.transposed(weighted), float(weighted @ values)
+    return block.pull(fitted(block) - block.centre[0, block.width])

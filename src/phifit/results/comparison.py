@@ -12,6 +12,7 @@ from phifit.errors import OptionError, PhifitError, suggestion
 from phifit.linalg.block import Block
 from phifit.results.fit import Fit
 from phifit.results.model import Model
+from phifit.results.summarised import Summarised
 from phifit.results.tables import frame, plain
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ LISTED_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Summarised):
     """One model under several losses. `fits` holds a `Fit` for each, and so does `comparison["mm"]`."""
 
     kind: ClassVar[str] = "comparison"
@@ -110,16 +111,6 @@ class Comparison:
         visit = partial(_flagged_rows, self._lead.outlier_rule, models, limit)
         parts, count = self._lead.data().problem.rows.sweep(visit, partial(_merged, limit))
         return {name: np.concatenate([part[name] for part in parts])[:limit] for name in parts[0]}, count
-
-    def __repr__(self) -> str:
-        from phifit.display.summary import summary_text
-
-        return summary_text(self)
-
-    def _repr_html_(self) -> str:
-        from phifit.display.summary import summary_html
-
-        return summary_html(self)
 
 
 Flagged = tuple[list[dict[str, Any]], int]

@@ -16,6 +16,7 @@ from phifit.inference.ranges import Ranges, input_ranges, sole_input
 from phifit.objective.losses import Loss
 from phifit.results.model import Model
 from phifit.results.notes import AFTER_SELECTION, redundancy_notes, row_notes
+from phifit.results.summarised import Summarised
 from phifit.results.tables import fit_as_dict, frame, inference_columns
 from phifit.solvers.estimate import Estimate, Problem, Solution
 
@@ -49,7 +50,7 @@ class Stored:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Summarised):
     """A fitted model, with its uncertainty.
 
     Tables are pandas where pandas went in, else Polars. Per-row results read the data again, and are
@@ -369,13 +370,3 @@ class Fit:
     def __getstate__(self) -> dict[str, Any]:
         detached = self.detached()
         return {field.name: getattr(detached, field.name) for field in fields(self)}
-
-    def __repr__(self) -> str:
-        from phifit.display.summary import summary_text
-
-        return summary_text(self)
-
-    def _repr_html_(self) -> str:
-        from phifit.display.summary import summary_html
-
-        return summary_html(self)

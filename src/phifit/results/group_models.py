@@ -28,8 +28,7 @@ class Stack:
 
     def predict(self, chunk: Chunk, groups: Ints) -> Floats:
         width, at = self.slopes.shape[1], np.searchsorted(self.members, groups)
-        unshifted = Basis(self.design, np.array([np.zeros(width), np.ones(width)]))
-        shift, phi = self.shift[at], unshifted.evaluate_chunk(Block.dense, chunk)
+        shift, phi = self.shift[at], Basis.unshifted(self.design).evaluate_chunk(Block.dense, chunk)
         return np.einsum("ij,ij->i", phi - shift[:, :width], self.slopes[at]) + shift[:, width]
 
 

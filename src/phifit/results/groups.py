@@ -17,11 +17,12 @@ from phifit.inference.distributions import check_level
 from phifit.objective.losses import Loss
 from phifit.results.fit import Fit
 from phifit.results.group_models import Stack, predict_groups
+from phifit.results.summarised import Summarised
 from phifit.results.tables import frame, inference_columns, plain
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Groups:
+class Groups(Summarised):
     """One fit per group. `result[key]` is that group's whole `Fit`, made again from the data.
 
     Attributes:
@@ -147,16 +148,6 @@ class Groups:
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)} | {"refit": None}
-
-    def __repr__(self) -> str:
-        from phifit.display.summary import summary_text
-
-        return summary_text(self)
-
-    def _repr_html_(self) -> str:
-        from phifit.display.summary import summary_html
-
-        return summary_html(self)
 
 
 def _in_utc(moment: datetime) -> datetime:

@@ -16,6 +16,7 @@ from phifit.inference.ranges import Ranges
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
+from phifit.results.summarised import Summarised
 from phifit.results.tables import frame
 from phifit.solvers.estimate import Solution
 from phifit.solvers.kernel.inputs import Scaling, slabs
@@ -63,7 +64,7 @@ class KernelModel:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class KernelFit:
+class KernelFit(Summarised):
     """A fitted kernel model.
 
     `objective` is Σ w·r² / (2 Σ w) + strength·‖f‖² / 2. `rmse` and `r2` describe the training rows;
@@ -159,16 +160,6 @@ class KernelFit:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "training": None}
-
-    def __repr__(self) -> str:
-        from phifit.display.summary import summary_text
-
-        return summary_text(self)
-
-    def _repr_html_(self) -> str:
-        from phifit.display.summary import summary_html
-
-        return summary_html(self)
 
 
 def _row_columns(model: KernelModel, block: Block) -> list[dict[str, Any]]:

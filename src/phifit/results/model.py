@@ -70,9 +70,7 @@ class Model:
 
     def design(self, new: Any) -> Floats:
         """Φ in the user's units."""
-        width = self.basis.width
-        plain = Basis(self.basis.design.uncentred(), np.array([np.zeros(width), np.ones(width)]))
-        return plain.evaluate(Block.dense, new)
+        return Basis.unshifted(self.basis.design.uncentred()).evaluate(Block.dense, new)
 
 
 def _without_redundant(user: Floats, basis: Basis, kept: Mask, null: Floats) -> Floats:

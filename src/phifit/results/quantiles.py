@@ -19,6 +19,7 @@ from phifit.linalg.rows import Rows
 from phifit.results.fit import Fit, Training
 from phifit.results.model import Model
 from phifit.results.notes import AFTER_SELECTION
+from phifit.results.summarised import Summarised
 from phifit.results.tables import frame, plain
 from phifit.solvers.estimate import Estimate, Problem
 
@@ -29,7 +30,7 @@ TOUCHING = 1e-11
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Quantiles:
+class Quantiles(Summarised):
     """Fits at several levels, in ascending order. `result[0.9]` is the `Fit` of one.
 
     Attributes:
@@ -230,16 +231,6 @@ class Quantiles:
         unique = [fit.solution.unique for fit in self.fits]
         body = {"objective": self.objective, "scale": None, "n": self.n, "unique": unique}
         return plain(head | body | {"rearrange": self.rearrange, "notes": self.notes})
-
-    def __repr__(self) -> str:
-        from phifit.display.summary import summary_text
-
-        return summary_text(self)
-
-    def _repr_html_(self) -> str:
-        from phifit.display.summary import summary_html
-
-        return summary_html(self)
 
 
 def _crossing_notes(rows: Rows, working: Floats, rearrange: bool) -> tuple[str, ...]:

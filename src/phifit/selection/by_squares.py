@@ -17,7 +17,7 @@ from phifit.solvers.estimate import Estimate, Problem
 from phifit.solvers.least_squares import require_finite
 from phifit.solvers.penalised.regularise import Moments, regulariser_of
 from phifit.solvers.penalised.solve import moments_of, solve_penalised
-from phifit.solvers.penalised.squares import Gram, weighted_gram
+from phifit.solvers.penalised.squares import Gram
 from phifit.solvers.penalised.wide import Wide, held_rows, is_wide
 
 #: Scores below this share of y's mean square are the rounding of a Gram matrix, and all count as equal.
@@ -107,7 +107,7 @@ def _fold_grams(folds: Folds, block: Block) -> tuple[Floats, Floats]:
     grams, masses = np.empty((FOLDS, block.full_width, block.full_width)), np.empty(FOLDS)
     for fold, index in enumerate(folds.members(block.chunk)):
         part = block.subset(index)
-        grams[fold], masses[fold] = weighted_gram(part), part.size if part.mass is None else part.mass.sum()
+        grams[fold], masses[fold] = part.mass_gram(), part.size if part.mass is None else part.mass.sum()
     return grams, masses
 
 

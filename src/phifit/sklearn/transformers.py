@@ -19,6 +19,7 @@ from phifit.features.polynomial import monomials
 from phifit.formula.design import FormulaDesign
 from phifit.formula.learn import learn
 from phifit.formula.parse import Formula
+from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
 from phifit.sklearn.validation import checked_counts
 
@@ -66,10 +67,7 @@ class _Features(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         X, design = _validated(self, X, reset=False), self.design_
         width = len(design.names)
-        out, centre = (
-            np.empty((X.shape[0], width - 1), order="F"),
-            np.array([np.zeros(width), np.ones(width)]),
-        )
+        out, centre = np.empty((X.shape[0], width - 1), order="F"), Basis.unshifted(design).centre
 
         def fill(chunk: Chunk) -> None:
             out[chunk.rows : chunk.rows + chunk.size] = Block(chunk, design, centre, fitting=False).dense()[

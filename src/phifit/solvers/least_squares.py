@@ -96,7 +96,7 @@ def _rough(rows: Rows) -> tuple[Factor | None, float]:
     size = rows.source.size
     if size is not None and _work(rows, size) <= FREE_EXACT_WORK:
         return None, np.inf
-    gram = require_finite(rows.sweep(_gram), rows)
+    gram = require_finite(rows.sweep(Block.mass_gram), rows)
     factor = cholesky(gram, rows.basis)
     if factor is not None and (condition := factor.condition()) <= REFINABLE_CONDITION:
         return factor, condition
@@ -122,10 +122,6 @@ def _without_redundant(rows: Rows, gram: Floats) -> tuple[Factor | None, float]:
         squares[checked] = sums - np.einsum("ij,ij->i", step, step)
         factor.null[:, checked] -= factor.whiten @ step.T
     return (factor, condition) if vanish(factor, squares, rows.basis) else (None, np.inf)
-
-
-def _gram(block: Block) -> Floats:
-    return block.gram(block.mass)
 
 
 def _exact(rows: Rows) -> Factor:
@@ -195,7 +191,5 @@ def _gradient(
     """Φᵀ·W·r and rᵀ·W·r, for the r that `values` makes of the block with each set of arguments."""
     gradient, squares = np.empty((len(arguments), block.width)), np.empty(len(arguments))
     for k, each in enumerate(arguments):
-        residuals = values(block, *each)
-        weighted = residuals if block.mass is None else residuals * block.mass
-        gradient[k], squares[k] = block.transposed(weighted), weighted @ residuals
+        gradient[k], squares[k] = block.pull(values(block, *each))
     return gradient, squares

@@ -121,10 +121,7 @@ def _block_sample(inputs: Scaling, share: float, key: int, block: Block) -> list
 
 
 def _dense(block: Block, index: Ints) -> Floats:
-    rows = block.dense_rows(index)
-    if block.sparse is not None:
-        rows += block.sparse_matrix[index].toarray()
-    return np.ascontiguousarray(rows.T)
+    return np.ascontiguousarray(block.full_rows(index).T)
 
 
 def _block_moments(block: Block) -> Moments | None:

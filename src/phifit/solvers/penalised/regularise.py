@@ -11,7 +11,7 @@ from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
 from phifit.linalg.factor import REDUNDANT_ROUNDINGS, Factor
 from phifit.linalg.rows import Rows
-from phifit.objective.constraints import Constraint, Names, read_constraints
+from phifit.objective.constraints import Constraint, Names, as_matrix, read_constraints
 from phifit.objective.penalties import Penalty
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.estimate import Problem
@@ -184,11 +184,8 @@ def _collected(constraints: list[Constraint], width: int) -> Regulariser:
     box = Regulariser.box(lower, upper)
     if not general:
         return box
-    rows = np.zeros((len(general), width))
-    for row, one in zip(rows, general, strict=True):
-        row[list(one.multipliers)] = list(one.multipliers.values())
-    limits, equal = np.array([one.limit for one in general]), np.array([one.equal for one in general])
-    return replace(box, rows=rows, limits=limits, equal=equal)
+    rows, limits = as_matrix(general, width)
+    return replace(box, rows=rows, limits=limits, equal=np.array([one.equal for one in general]))
 
 
 def _conflict(constraints: list[Constraint], width: int) -> list[str]:

@@ -130,9 +130,7 @@ def _refined(
 
 def data_pull(coef: Floats, block: Block) -> tuple[Floats, float]:
     """Φᵀ·W·r and rᵀ·W·r."""
-    residuals = block.residuals(coef)
-    weighted = residuals if block.mass is None else residuals * block.mass
-    return block.transposed(weighted), float(weighted @ residuals)
+    return block.pull(block.residuals(coef))
 
 
 def _on_exact_root(

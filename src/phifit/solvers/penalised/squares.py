@@ -53,7 +53,7 @@ class Gram:
     @classmethod
     def of(cls, rows: Rows) -> "Gram":
         """By one sweep."""
-        return cls(require_finite(rows.sweep(weighted_gram), rows), rows.census.mass)
+        return cls(require_finite(rows.sweep(Block.mass_gram), rows), rows.census.mass)
 
     def on(self, columns: Ints) -> "Gram":
         """Of a model with these columns alone."""
@@ -79,10 +79,6 @@ class Gram:
         if len(strengths) >= MANY_STRENGTHS and strengths.all() and is_plain_ridge(regulariser):
             return _ridge_path(hessian, linear, regulariser, strengths), 0
         return quadratic_path(hessian, linear, regulariser, strengths)
-
-
-def weighted_gram(block: Block) -> Floats:
-    return block.gram(block.mass)
 
 
 def exact_root(rows: Rows) -> tuple[Floats, Factor]:

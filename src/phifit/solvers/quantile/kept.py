@@ -93,8 +93,7 @@ class Kept(NamedTuple):
     def of(block: Block, index: Ints) -> "Kept":
         """The block's rows at `index`."""
         mass = np.ones(index.size) if block.mass is None else block.mass[index]
-        first = block.chunk.rows
-        positions = first[index] if isinstance(first, np.ndarray) else first + index
+        positions = block.chunk.positions_at(index)
         if block.sparse is None:
             rows = block.dense_rows(index)
             return Kept(Matrix(rows[:, :-1].T, block.dense_at[:-1]), rows[:, -1], mass, positions)

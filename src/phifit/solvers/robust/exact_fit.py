@@ -12,7 +12,7 @@ from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Solution
 from phifit.solvers.least_squares import least_squares
-from phifit.solvers.robust.sums import Rounding, row_counts, scaled_residuals
+from phifit.solvers.robust.sums import Rounding, scaled_residuals, squares_and_count
 
 #: A scale within this many roundings of zero is tested for an exact fit. There ψ still has six digits.
 SUSPICIOUS = 1e6
@@ -55,14 +55,10 @@ def plane_through(rows: Rows, coef: Floats, reach: float) -> Plane | None:
     exact = factor.coef[0] + factor.null @ coef[~factor.kept]
     allowed = n * Rounding.of(rows.basis, exact, factor.gram.diagonal(), n).inputs ** 2
     # Where rows tie, the roundings of the Gram matrix share a sign and add up, so the residuals decide.
-    if n == 0 or (factor.rss[0] > allowed and near.sweep(partial(_squares, exact)) > allowed):
+    if n == 0 or (factor.rss[0] > allowed and near.sweep(partial(squares_and_count, exact))[0] > allowed):
         return None
     off = 0.0 if near.census.size == rows.census.size else rows.census.n - n
     return Plane(exact, None if factor.coef_low is None else factor.coef_low[0], off, reach)
-
-
-def _squares(coef: Floats, block: Block) -> float:
-    return float(row_counts(block) @ np.square(scaled_residuals(coef, 1.0, block)))
 
 
 def rows_within(coef: Floats, reach: float, block: Block) -> Block:

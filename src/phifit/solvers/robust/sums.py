@@ -92,6 +92,12 @@ def row_counts(block: Block) -> Floats:
     return np.ones(block.size) if block.counts is None else block.counts
 
 
+def squares_and_count(coef: Floats, block: Block) -> tuple[float, float]:
+    """Σ w·r² and the number of rows, each taken as often as its count."""
+    counts = row_counts(block)
+    return float(counts @ np.square(scaled_residuals(coef, 1.0, block))), float(counts.sum())
+
+
 def scaled_residuals(coef: Floats, scale: float, block: Block) -> Floats:
     """√w·r / scale."""
     u = block.residuals(coef)
