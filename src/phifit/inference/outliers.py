@@ -111,7 +111,7 @@ def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) ->
     if min(rows.census.n, rows.census.size + 1) - whole.rank < LEAST_DF:
         return _silent(rows, _TOO_FEW)
     try:
-        robust = robust or solve_mm(Problem(rows, MM(), seed=seed))
+        robust = robust or solve_mm(Problem(rows, MM(), seed=seed), factor=whole)
     except SolverError as error:
         return replace(_without(rows, whole.coef[0], inf), notes=(f"Outliers may hide each other. {error}",))
     if isinstance(plane := robust.detail, Plane):

@@ -56,9 +56,13 @@ class SEstimate:
     frame: Frame
 
 
-def solve_mm(problem: Problem, start: Estimate | None = None) -> Estimate:
-    """The MM-estimate. `start`, an MM fit to similar rows in the same basis, replaces the search."""
-    rows, factor = problem.rows, factorise(problem.rows)
+def solve_mm(problem: Problem, start: Estimate | None = None, *, factor: Factor | None = None) -> Estimate:
+    """The MM-estimate.
+
+    `start`, an MM fit to similar rows in the same basis, replaces the search. `factor` is the rows' own,
+    if known.
+    """
+    rows, factor = problem.rows, factor or factorise(problem.rows)
     if (estimate := interpolation(rows, factor)) is not None:
         return estimate
     target, found = (rows.census.n - factor.rank) / 2, categories(rows, factor)
