@@ -43,16 +43,27 @@ def has_value(column: Floats | Labels) -> Mask:
 
 
 class ColumnType(NamedTuple):
-    """What a column holds.
+    """What a column holds, and how it was read. A model keeps this, to read new data the same way.
 
-    Numbers and dates (days since 1970, UTC) reach a chunk as float64 arrays with NaN where a value
-    is missing; booleans are numbers. Labels reach it as `Labels`. `precision` is the machine epsilon
-    of the type that the values came in. `order` is the order of the levels, where the data declares one.
+    Numbers, dates (days since 1970, UTC) and durations (days) reach a chunk as float64 arrays with NaN
+    where a value is missing; booleans are numbers. Labels reach it as `Labels`.
+
+    Attributes:
+        precision: The machine epsilon of the type that the values came in.
+        order: The order of the levels, where the data declares one.
+        zoned: Whether dates came with a time zone.
+        percent: Whether numbers were written with a percent sign, and so divided by 100.
+        decimal: The decimal mark of numbers that came as text, where the text or an option settled it.
+        dates: The order of day, month and year in dates that came as text, likewise.
     """
 
-    kind: Literal["number", "date", "label"]
+    kind: Literal["number", "date", "duration", "label"]
     precision: float = EPS
     order: tuple[str, ...] | None = None
+    zoned: bool = False
+    percent: bool = False
+    decimal: str | None = None
+    dates: str | None = None
 
 
 class Chunk(NamedTuple):
@@ -162,6 +173,10 @@ class Table(ABC):
     """Data with named columns, opened but not yet read."""
 
     names: tuple[str, ...]
+
+    def expecting(self, types: Mapping[str, ColumnType]) -> "Table":
+        """This table, reading whatever its text leaves ambiguous as these columns were read for a fit."""
+        return self
 
     @abstractmethod
     def select(
