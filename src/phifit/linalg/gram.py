@@ -9,8 +9,26 @@ from numpy import uint64
 
 from phifit.arrays import Floats, Ints
 from phifit.compensated import plus, plus_product, times
+from phifit.errors import DataError
 from phifit.jit import add_product, add_unordered, address_of, floats_at, fma, helper, kernel
 from phifit.linalg.tiles import PITCH, TILE, load_tile, tile_in
+
+#: The side of the largest Gram matrix: 3.2 GB, of which a fit holds several.
+MAX_SIDE = 20_000
+#: The same where there are fewer rows than columns, so that most of the matrix would only name surplus ones.
+MAX_SURPLUS_SIDE = 6_000
+
+
+def check_side(side: int, rows: int | None = None) -> None:
+    """Refuse a Gram matrix that is too large to hold, before it is made."""
+    few = rows is not None and rows < side
+    if side > (limit := MAX_SURPLUS_SIDE if few else MAX_SIDE):
+        shape = f"{side:,} columns" + (f" and only {rows:,} rows" if few else "")
+        raise DataError(
+            f"This fit has {shape}. Each matrix of their products would take {8e-9 * side * side:.2g} GB, "
+            f"and the limit is {limit:,} columns. Use fewer, or least squares with penalty=Ridge() or "
+            "Lasso(), which needs no such matrix."
+        )
 
 
 @kernel

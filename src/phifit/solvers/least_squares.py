@@ -20,6 +20,7 @@ from phifit.errors import DataError
 from phifit.linalg.block import Block
 from phifit.linalg.centring import RESPONSE_RANGE
 from phifit.linalg.factor import Factor, cholesky, earlier, exact_factor, surely_kept, vanish
+from phifit.linalg.gram import check_side
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem, Solution
 
@@ -94,6 +95,7 @@ def _exact_pays(rows: Rows, condition: float = 1.0) -> bool:
 def _rough(rows: Rows) -> tuple[Factor | None, float]:
     """The float64 factor and its condition number, unless double-double is needed or free."""
     size = rows.source.size
+    check_side(rows.width - rows.basis.design.intercept, size)
     if size is not None and _work(rows, size) <= FREE_EXACT_WORK:
         return None, np.inf
     gram = require_finite(rows.sweep(Block.mass_gram), rows)
