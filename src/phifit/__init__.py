@@ -3,6 +3,7 @@
 Names load on first use, so importing the package costs next to nothing.
 """
 
+import concurrent.futures.thread  # noqa: F401  (it cannot be imported once the main thread has ended)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -9,11 +9,12 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from llvmlite import binding, ir
-from numba import njit, types
-from numba.core.caching import FunctionCache
+from numba import config, njit, types
 from numba.core.ccallback import CFunc
-from numba.core.runtime import rtsys
 from numba.extending import intrinsic as _intrinsic
+
+from phifit.errors import OptionError
+from phifit.jit_cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,31 +28,18 @@ _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
 #: Holds the routines' machine code in memory.
 _routines: list[Any] = []
 
-
-class _QuickCache(FunctionCache):
-    """Numba's cache, less the loading of its whole compiler (0.3 s), which cached code has no use for."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        return super().load_overload(signature, _Unrefreshed(context))
-
-
-class _Unrefreshed:
-    def __init__(self, context: Any) -> None:
-        self.context = context
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.context, name)
-
-    def refresh(self) -> None:
-        """Compiling, if it comes to that, refreshes the real context itself."""
+if config.DISABLE_JIT:  # type: ignore[attr-defined]
+    raise OptionError(
+        "NUMBA_DISABLE_JIT is set, but phifit's kernels read memory by address, so they run only when "
+        "compiled. Unset it, or set it to 0."
+    )
 
 
 def kernel(function: F) -> F:
     """Compile `function` on first use, without the GIL, and keep it on disk where a folder is writable."""
     compiled: Any = njit(**_OPTIONS)(function)
     with suppress(RuntimeError):
-        compiled._cache = _QuickCache(function)
+        compiled._cache = KernelCache(function, _OPTIONS | _INNER)
     return cast(F, compiled)
 
 
@@ -63,7 +51,7 @@ def routine(function: F) -> F:
     signature = types.void(*[types.int64] * function.__code__.co_argcount)
     compiled: Any = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
     with suppress(RuntimeError):
-        compiled._cache = _QuickCache(function)
+        compiled._cache = KernelCache(function, _OPTIONS | _INNER)
     compiled.compile()
     _routines.append(compiled)
     binding.add_symbol(name := f"phifit{function.__name__}", compiled.address)

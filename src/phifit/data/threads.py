@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
 from typing import Any, Generic, TypeVar
@@ -38,7 +38,7 @@ def map_merge(
     job = _Job(function, items, merge)
     progress.report(0, count)
     with single_threaded_blas():
-        helpers = [_shared.pool.submit(job.work) for _ in range((threads or available_threads()) - 1)]
+        helpers = [_started(_shared.pool, job.work) for _ in range((threads or available_threads()) - 1)]
         try:
             job.work(lambda done: progress.report(done, count))
         finally:
@@ -62,13 +62,22 @@ def map_ahead(
     with ThreadPoolExecutor(threads, thread_name_prefix="phifit-read") as pool:
         try:
             for item in items:
-                pending.append(pool.submit(function, item))
+                pending.append(_started(pool, function, item))
                 if len(pending) > threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _started(pool: ThreadPoolExecutor, function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """Pools refuse work once the main thread has ended. A thread that outlives it does the work itself."""
+    with suppress(RuntimeError):
+        return pool.submit(function, *arguments)
+    done: Future[T] = Future()
+    done.set_result(function(*arguments))
+    return done
 
 
 class _Job(Generic[Item, T]):

@@ -8,12 +8,14 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.data.source import Chunk
+from phifit.errors import DataError
 from phifit.features.design import Design
 from phifit.linalg import gram, tiles
 
 #: On blocks this long and narrow, a kernel beats BLAS and its temporaries by enough to be worth compiling.
 FUSED_ROWS, FUSED_COLUMNS = 10_000, 32
 
+_FLOAT = np.dtype(np.float64)
 _ONE = np.ones(1)
 _ONES_PANEL = (_ONE.ctypes.data, 0, 0, 1, 0)
 _NO_WEIGHTS = np.empty(0)
@@ -85,6 +87,30 @@ class Block:
             if self.sparse is None
             else np.array([at + j for *_, count, at in table for j in range(count)], np.int64)
         )
+        if not self._fits(table):
+            raise DataError(
+                "The data's shape or type has changed since it was opened, or a sparse matrix has entries "
+                "outside its shape. Fit again, or fit a copy of data that you mean to change."
+            )
+
+    def _fits(self, table: list[tuple[int, int, int, int, int]]) -> bool:
+        """Whether the arrays have the extent that kernels, which check no bounds, will take for granted."""
+        size, end = self.size, 0
+        for *_, count, at in table:
+            if at < end or (at > end and self.sparse is None):
+                return False
+            end = at + count
+        for _, part in self.pieces:
+            if part.dtype != _FLOAT or part.ndim > 2 or len(part) != size:
+                return False
+        for values in self.weights, self.counts:
+            if values is not None and values.shape != (size,):
+                return False
+        if self.sparse is None:
+            return end == self.full_width
+        starts, columns, entries = self.sparse
+        whole = len(starts) == size + 1 and starts[-1] <= len(columns) == len(entries)
+        return whole and end <= self.full_width and columns.view(np.uint32).max(initial=0) < self.width
 
     def __reduce__(self) -> Any:
         raise TypeError("A block holds addresses in this process, so it cannot be copied or pickled.")
