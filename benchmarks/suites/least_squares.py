@@ -30,27 +30,18 @@ def polars_ols(frame):
     return np.roll(frame.select(fitted).unnest("coefficients").row(0), 1)
 
 
-def beside_general(n, p):
+def beside_peers(n, p):
     X, y = linear_data(n, p)
     X1, frame = sm.add_constant(X), pl.DataFrame(X).with_columns(y=y)
     peers = {"statsmodels": lambda: statsmodels_with_errors(sm.OLS(y, X1).fit())}
     if n > 1000:  # the small job is set against the one peer that gives errors too
         peers["lstsq"] = lambda: np.linalg.lstsq(X1, y)[0]
         peers["LinearRegression"] = lambda: coefficients(LinearRegression().fit(X, y))
+        peers["Ridge(cholesky)"] = lambda: coefficients(Ridge(1e-12, solver="cholesky").fit(X, y))
         peers["polars-ols"] = partial(polars_ols, frame)
     return lambda: with_errors(phifit.fit(X, y)), peers
 
 
-def beside_normal_equations(n, p):
-    X, y = linear_data(n, p)
-    peers = {"Ridge(cholesky)": lambda: coefficients(Ridge(1e-12, solver="cholesky").fit(X, y))}
-    return lambda: with_errors(phifit.fit(X, y)), peers
-
-
 def cases():
-    for n, p in (10**7, 2), (10**6, 20), (200_000, 200):
-        yield Case(f"L2 {shape(n, p)}", partial(beside_general, n, p), 10)
-        yield Case(
-            f"L2 {shape(n, p)}, beside the normal equations", partial(beside_normal_equations, n, p), 2
-        )
-    yield Case(f"L2 {shape(1000, 5)}", partial(beside_general, 1000, 5), 1)
+    for n, p in (10**7, 2), (10**6, 20), (200_000, 200), (1000, 5):
+        yield Case(f"L2 {shape(n, p)}", partial(beside_peers, n, p), 10 if n > 1000 else 1)
