@@ -23,7 +23,7 @@ from scipy.optimize import linprog
 from sklearn import linear_model as sk
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, PolynomialFeatures, SplineTransformer
-from suites.least_squares import coefficients, polars_ols
+from suites.least_squares import coefficients, normal_equations, polars_ols
 from suites.quantile import check_loss, one_level
 
 import phifit
@@ -71,6 +71,7 @@ def least_squares(change, n):
 
     peers = {
         "LinearRegression": lambda: coefficients(sk.LinearRegression().fit(*complete(), weights)),
+        "Ridge(cholesky)": lambda: normal_equations(*complete(), weights),
         "statsmodels": statsmodels,
     }
     return lambda: phifit.fit(X, y, weights=weights).coef, peers | large(n, lstsq=lstsq)
@@ -96,13 +97,17 @@ def frames(library, n):
     peers = {
         "statsmodels": lambda: smf.ols(FORMULA, frame).fit().params,
         "LinearRegression": lambda: coefficients(sk.LinearRegression().fit(given[NAMES], given["y"])),
+        "Ridge(cholesky)": lambda: normal_equations(given[NAMES], given["y"]),
     }
     return lambda: phifit.fit(FORMULA, given).coef, peers | large(n, polars_ols=partial(polars_ols, polars))
 
 
 def estimator(n):
     X, y = data(n)
-    peers = {"LinearRegression": lambda: coefficients(sk.LinearRegression().fit(X, y))}
+    peers = {
+        "LinearRegression": lambda: coefficients(sk.LinearRegression().fit(X, y)),
+        "Ridge(cholesky)": partial(normal_equations, X, y),
+    }
     return lambda: coefficients(Regressor().fit(X, y)), peers
 
 

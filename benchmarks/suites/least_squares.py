@@ -15,6 +15,10 @@ def coefficients(estimator):
     return np.r_[estimator.intercept_, estimator.coef_]
 
 
+def normal_equations(X, y, weights=None):
+    return coefficients(Ridge(1e-12, solver="cholesky").fit(X, y, weights))
+
+
 def with_errors(fit):
     return fit.coef if fit.se is not None else None
 
@@ -37,7 +41,7 @@ def beside_peers(n, p):
     if n > 1000:  # the small job is set against the one peer that gives errors too
         peers["lstsq"] = lambda: np.linalg.lstsq(X1, y)[0]
         peers["LinearRegression"] = lambda: coefficients(LinearRegression().fit(X, y))
-        peers["Ridge(cholesky)"] = lambda: coefficients(Ridge(1e-12, solver="cholesky").fit(X, y))
+        peers["Ridge(cholesky)"] = partial(normal_equations, X, y)
         peers["polars-ols"] = partial(polars_ols, frame)
     return lambda: with_errors(phifit.fit(X, y)), peers
 
