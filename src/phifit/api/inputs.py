@@ -6,8 +6,9 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from phifit.data.matrices import KEY_ROLES, open_columns
+from phifit.data.names import find_column
 from phifit.data.open import is_table, open_table
-from phifit.data.source import Source
+from phifit.data.source import Source, Table
 from phifit.data.weighting import Weighting
 from phifit.errors import DataError, OptionError
 from phifit.features.design import Design
@@ -110,13 +111,16 @@ def _from_frame(frame: Any, y: Any, intercept: bool, roles: dict[str, Any], thre
 
 
 def _select(
-    formula: "Formula", table: Any, roles: dict[str, Any], extra: dict[str, Any], threads: int | None
+    formula: "Formula", table: Table, roles: dict[str, Any], extra: dict[str, Any], threads: int | None
 ) -> Inputs:
     keys = {role: given if isinstance(given, str) else f"({role})" for role, given in roles.items()}
     extra |= {keys[role]: given for role, given in roles.items() if not isinstance(given, str)}
     names = [name for name in dict.fromkeys([*formula.columns, *keys.values()]) if name not in extra]
     grouping = [key for role, key in keys.items() if role in KEY_ROLES and key not in formula.columns]
     source = table.select(names, labels=[*formula.labels, *grouping], extra=extra, threads=threads)
+    for name in set(names).difference(table.names):
+        heading = table.names[find_column(name, table.names)]
+        source.types = {**source.types, name: source.types[name]._replace(heading=heading)}
     return Inputs(source, _weighting(source, keys), formula, keys=keys)
 
 
@@ -130,9 +134,8 @@ def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads
         raise DataError("There is nothing to fit: X or y has no columns.")
     stored = getattr(matrix.values, "nnz", None)
     per_row = None if stored is None else 1 + 2 * stored // max(matrix.size, 1)
-    design = MatrixDesign.of(
-        matrix.width, intercept, matrix.type.precision, per_row, matrix.type.kind == "date"
-    )
+    types = matrix.type, columns["y"].type
+    design = MatrixDesign.of(matrix.width, intercept, matrix.type.precision, per_row, *types)
     keys = {role: role for role in roles}
     return Inputs(source, _weighting(source, keys), None, design, columns["y"].width, keys)
 
@@ -140,6 +143,6 @@ def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads
 def _weighting(source: Source, keys: dict[str, str]) -> Weighting:
     weighting = Weighting(keys.get("weights"), keys.get("counts"), keys.get("cluster"))
     for role, name in ("weights", weighting.weights), ("counts", weighting.counts):
-        if name is not None and source.types[name].kind != "number":
+        if name is not None and source.types[name].kind not in ("number", "duration"):
             raise DataError(f'The {role} "{name}" are not numbers. Give a numeric column.')
     return weighting

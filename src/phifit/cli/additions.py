@@ -1,6 +1,6 @@
 """The columns that `phifit predict` adds to each batch of a file's rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -8,11 +8,14 @@ import numpy as np
 import polars as pl
 
 from phifit.data.days import date_text
+from phifit.data.expected import check_types
 from phifit.data.files import Batch, FileTable
+from phifit.data.memory import already_read
 from phifit.data.remarks import Remarks
-from phifit.data.source import Chunk, Source, T, Table, add
+from phifit.data.source import Chunk, ColumnType, Source, T, add
 from phifit.data.stream import cut
 from phifit.errors import DataError, OptionError
+from phifit.features.design import Design
 from phifit.features.matrix import MatrixDesign
 from phifit.inference.intervals import UNIT_WEIGHT
 from phifit.inference.inverse import invert
@@ -33,33 +36,35 @@ def additions(
     """Each batch's own cells, and the columns to add. A name that the file has already gets a suffix."""
     if result.kind != "fit" and (request.interval or request.inverse):
         raise OptionError(f"--interval and --inverse need a single fit, but this is a {result.kind} model.")
-    design = result.design_state if result.kind == "groups" else result.model.basis.design
-    names, labels = _needed(result, design, request.inverse)
+    design, types = _design_of(result), types_read(result, request)
+    by = [result.by] if result.kind == "groups" and result.by not in types else []
+    labels = [name for name, column in types.items() if column.kind == "label"]
     weighted = [request.weights] if isinstance(request.weights, str) else []
     _remark_request(result, design, request, remarks)
-    for batch in table.batches([*names, *weighted], labels):
+    for batch in table.batches([*types, *by, *weighted], [*labels, *by]):
+        check_types(types, _BatchSource(batch))
         weights = _numbers(batch, weighted[0]) if weighted else request.weights
         if request.inverse:
             added = _inverted(result, design, batch, request, weights)
         else:
-            added = _predicted(result, _inputs(design, batch), request, weights)
+            added = _predicted(result, design, batch, request, weights)
             _remark_ranges(result.fits[0] if result.kind == "quantiles" else result, batch, remarks)
         taken = {name.lower() for name in batch.cells.columns}
         frame = pl.DataFrame({_free(name, taken): values for name, values in added.items()})
         yield batch.cells, frame.fill_nan(None)
 
 
-def _needed(result: Any, design: Any, inverse: bool) -> tuple[list[str], list[str]]:
-    """The columns to read, and those of them that are categories."""
-    if inverse:
-        return list(getattr(design, "response_columns", ("y",))), []
-    labels = [name for name, column in getattr(design, "types", {}).items() if column.kind == "label"]
-    by = [result.by] if result.kind == "groups" and result.by not in design.inputs else []
-    return [*design.inputs, *by], [*labels, *by]
+def types_read(result: Any, request: Request) -> Mapping[str, ColumnType]:
+    """The columns that the request reads, as the fit read them."""
+    return _design_of(result).response_types if request.inverse else _design_of(result).types
 
 
-def _remark_request(result: Any, design: Any, request: Request, remarks: Remarks) -> None:
-    if not request.inverse and getattr(design, "response_columns", ()) not in ((), (design.response_name,)):
+def _design_of(result: Any) -> Design:
+    return result.design_state if result.kind == "groups" else result.model.basis.design
+
+
+def _remark_request(result: Any, design: Design, request: Request, remarks: Remarks) -> None:
+    if not request.inverse and tuple(design.response_types) not in ((), (design.response_name,)):
         remarks.add(f"The predictions are of {design.response_name}")
     of_new_rows = request.interval == "prediction" or (request.inverse and request.interval is None)
     if of_new_rows and result.weighted and request.weights is None:
@@ -67,7 +72,7 @@ def _remark_request(result: Any, design: Any, request: Request, remarks: Remarks
 
 
 def _remark_ranges(result: Any, batch: Batch, remarks: Remarks) -> None:
-    for name, (low, high) in getattr(result, "ranges", {}).items():
+    for name, (low, high) in ({} if result.kind == "groups" else result.ranges).items():
         if name in batch.types and batch.types[name].kind != "label":
             values = batch.chunk.columns[name]
             if (outside := np.flatnonzero((values < low) | (values > high))).size:
@@ -84,20 +89,15 @@ def _numbers(batch: Batch, name: str) -> np.ndarray:
     return batch.chunk.columns[name]
 
 
-def _inputs(design: Any, batch: Batch) -> Any:
+def _inputs(design: Design, batch: Batch) -> Source:
     if isinstance(design, MatrixDesign):
-        return np.column_stack([_numbers(batch, name) for name in design.inputs])
-    for name, column in design.types.items():
-        serial = column.kind == "date" and batch.types[name].kind == "number"
-        if serial and np.isfinite(batch.chunk.columns[name]).any():
-            raise DataError(
-                f'Column "{name}" holds numbers, but the fit had dates. Write it as dates; in a spreadsheet, '
-                "change the format of its cells."
-            )
-    return _BatchTable(batch)
+        matrix = np.column_stack([batch.chunk.columns[name] for name in design.inputs])
+        return already_read({"X": matrix}, batch.chunk.size)
+    return _BatchSource(batch)
 
 
-def _predicted(result: Any, new: Any, request: Request, weights: Any) -> dict[str, Any]:
+def _predicted(result: Any, design: Design, batch: Batch, request: Request, weights: Any) -> dict[str, Any]:
+    new = _inputs(design, batch)
     if request.interval is not None:
         ends = result.band(request.interval, request.level).of(new, weights)
         return dict(zip(("fit", "lower", "upper"), ends.T, strict=True))
@@ -112,9 +112,7 @@ def _predicted(result: Any, new: Any, request: Request, weights: Any) -> dict[st
     return dict(zip(names, values.T, strict=True))
 
 
-def _inverted(fit: Any, design: Any, batch: Batch, request: Request, weights: Any) -> dict[str, Any]:
-    for name in _needed(fit, design, True)[0]:
-        _numbers(batch, name)
+def _inverted(fit: Any, design: Design, batch: Batch, request: Request, weights: Any) -> dict[str, Any]:
     found = invert(fit, design.response(batch.chunk), request.interval, request.level, weights)
     name = design.inputs[0]
     columns = {name if key == "x" else key: found[key] for key in ("x", "lower", "upper") if key in found}
@@ -128,22 +126,11 @@ def _free(name: str, taken: set[str]) -> str:
     return name
 
 
-class _BatchTable(Table, Source):
+class _BatchSource(Source):
     """One batch as new data, so that errors name the file's own lines."""
 
     def __init__(self, batch: Batch) -> None:
         self._chunk, self.types, self.size = batch.chunk, batch.types, batch.chunk.size
-        self.names = tuple(batch.types)
-
-    def select(
-        self,
-        names: Sequence[str],
-        *,
-        labels: Sequence[str] = (),
-        extra: Mapping[str, Any] | None = None,
-        threads: int | None = None,
-    ) -> Source:
-        return self
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
         return reduce(merge, map(function, cut(self._chunk, width or 1)))

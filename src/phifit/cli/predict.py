@@ -45,7 +45,7 @@ def predict(
     header: shared.Header = None,
 ) -> None:
     """Add a saved model's predictions to a file's rows."""
-    from phifit.cli.additions import Request, additions
+    from phifit.cli.additions import Request, additions, types_read
     from phifit.cli.writing import write_frames
     from phifit.data.remarks import Remarks
 
@@ -56,7 +56,7 @@ def predict(
     result = phifit.load(model)
     table = phifit.read(
         data, sheet=sheet, separator=separator, decimal=decimal, dates=dates, encoding=encoding, header=header
-    )
+    ).expecting(types_read(result, request))
     remarks = Remarks()
     write_frames(additions(result, table, request, remarks), output, table.dialect)
     for note in *table.notes(), *remarks.notes():

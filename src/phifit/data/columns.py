@@ -10,16 +10,19 @@ from phifit.arrays import Floats, Ints
 from phifit.data.days import in_days
 from phifit.data.lazy import Converted, Taken, joined
 from phifit.data.memory import Column
-from phifit.data.source import Labels
+from phifit.data.source import ColumnType, Labels
 from phifit.data.values import (
     DATES,
+    DURATIONS,
     IDENTIFIERS,
     NUMBERS,
+    ZONED_DATES,
     categorical_column,
     identifiers,
     number_type,
     numpy_column,
     object_column,
+    spelt_column,
     text_column,
     unusable,
 )
@@ -30,6 +33,7 @@ from phifit.forks import polars_works
 _FEW_ROWS = 2000
 #: Rows of text from which it pays to look at the first ones before coding all.
 _MANY_ROWS = 200_000
+_TEXT_TYPES = ("str", "large_str", "object", "<u")
 
 
 def library_of(value: Any) -> str:
@@ -40,12 +44,18 @@ def library_of(value: Any) -> str:
     return ""
 
 
-def column_of(name: str, values: Any, label: bool = False) -> Column:
+def column_of(name: str, values: Any, label: bool = False, expected: ColumnType | None = None) -> Column:
     """A series, array or sequence as a column. `label` says that it is wanted as categories.
+
+    `expected` is how a fit read this column, which settles what its text means.
 
     >>> column_of("g", ["b", None, "NA"]).values
     Labels(codes=array([ 0, -1,  1], dtype=int32), levels=('b', 'NA'))
     """
+    if expected is not None and (expected.kind == "date" or expected.percent) and _holds_text(values):
+        labels = column_of(name, values, label=True).values
+        if isinstance(labels, Labels) and labels.levels:
+            return spelt_column(name, labels, expected)
     if not label and _holds_much_text(values):
         head = column_of(name, values[: IDENTIFIERS + IDENTIFIERS // 4]).values
         if isinstance(head, Labels) and len(head.levels) > IDENTIFIERS:
@@ -67,9 +77,17 @@ def column_of(name: str, values: Any, label: bool = False) -> Column:
 
 
 def _holds_much_text(values: Any) -> bool:
-    if getattr(values, "shape", ())[:1] < (_MANY_ROWS,):
-        return False
-    return str(getattr(values, "dtype", "")).lower().startswith(("str", "object", "<u"))
+    return getattr(values, "shape", ())[:1] >= (_MANY_ROWS,) and _type_name(values).startswith(_TEXT_TYPES)
+
+
+def _holds_text(values: Any) -> bool:
+    if isinstance(values, list | tuple) or _type_name(values) == "object":
+        return any(issubclass(kind, str) for kind in set(map(type, values)))
+    return _type_name(values).startswith(_TEXT_TYPES)
+
+
+def _type_name(values: Any) -> str:
+    return str(values.dtype if hasattr(values, "dtype") else getattr(values, "type", "")).lower()
 
 
 def _pandas_column(name: str, values: Any, label: bool) -> Column:
@@ -87,7 +105,8 @@ def _pandas_column(name: str, values: Any, label: bool) -> Column:
     if isinstance(dtype, pd.PeriodDtype):
         array = array.to_timestamp()
     elif isinstance(dtype, pd.DatetimeTZDtype):
-        array = array.tz_convert(None)
+        column = numpy_column(name, np.asarray(array.tz_convert(None)), label)
+        return column if label else column._replace(type=ZONED_DATES)
     elif dtype.kind in "fiub" and not isinstance(array, pd.arrays.NumpyExtensionArray):
         if label:
             return object_column(name, array.tolist(), label)
@@ -117,13 +136,15 @@ def _polars_column(name: str, series: Any, label: bool) -> Column:
     if isinstance(dtype, pl.Time):
         series = series.to_physical().cast(pl.Duration("ns"))
     if label and not isinstance(dtype, pl.Float64):
-        if series.has_nulls() and not dtype.is_float():
+        if dtype in (pl.Int128, pl.UInt128) or (series.has_nulls() and not dtype.is_float()):
             return object_column(name, series.to_list(), label)
         return numpy_column(name, series.to_numpy(), label)
     pieces = series.get_chunks() if series.n_chunks() > 1 else [series]
     if dtype.is_temporal():
         days = joined([Converted(piece, _polars_days) for piece in pieces])
-        return Column(days, len(series), DATES if isinstance(dtype, pl.Date | pl.Datetime) else NUMBERS)
+        if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+            return Column(days, len(series), ZONED_DATES)
+        return Column(days, len(series), DATES if isinstance(dtype, pl.Date | pl.Datetime) else DURATIONS)
     if isinstance(dtype, pl.Float64 | pl.Int64) and not series.has_nulls():
         return Column(joined([piece.to_numpy() for piece in pieces]), len(series), NUMBERS)
     floats = joined([Converted(piece, _polars_floats) for piece in pieces])
@@ -184,8 +205,10 @@ def _arrow_column(name: str, array: Any, label: bool) -> Column:
     pieces = [
         Converted(Taken(p), convert) if temporal or p.null_count else p.to_numpy() for p in array.chunks
     ]
+    if dated:
+        return Column(joined(pieces), len(array), ZONED_DATES if getattr(kind, "tz", None) else DATES)
     numeric = number_type(kind.byte_width) if types.is_floating(kind) else NUMBERS
-    return Column(joined(pieces), len(array), DATES if dated else numeric)
+    return Column(joined(pieces), len(array), DURATIONS if temporal else numeric)
 
 
 def _arrow_codes(array: Any) -> tuple[Ints, list[Any]]:

@@ -1,14 +1,16 @@
 """Tables that are in memory: data frames, dicts of columns and structured arrays."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from phifit.data.alignment import shared_index
 from phifit.data.columns import column_of
 from phifit.data.memory import Column, MemorySource
 from phifit.data.names import find_columns, folded
-from phifit.data.source import Source, Table
+from phifit.data.source import ColumnType, Source, Table
 from phifit.errors import DataError
 
 if TYPE_CHECKING:
@@ -18,11 +20,20 @@ if TYPE_CHECKING:
 class FrameTable(Table):
     """`size` rows of named columns, which `column_at` gives by position."""
 
+    #: The frame whose index labels the rows.
+    _frame: "pd.DataFrame | None" = None
+    _expected: Mapping[str, ColumnType] = {}
+
     def __init__(
         self, names: Iterable[Any], column_at: Callable[[int], Any], size: int, *, pandas: bool = False
     ) -> None:
         self.names = tuple(map(str, names))
         self._column_at, self._size, self._pandas = column_at, size, pandas
+
+    def expecting(self, types: Mapping[str, ColumnType]) -> Self:
+        table = copy(self)
+        table._expected = types
+        return table
 
     def select(
         self,
@@ -32,12 +43,16 @@ class FrameTable(Table):
         extra: Mapping[str, Any] | None = None,
         threads: int | None = None,
     ) -> Source:
+        given = {name: self._column_at(position) for name, position in self._positions(names).items()}
+        index = shared_index({"The frame": self._frame, **given, **(extra or {})})
         columns = {
-            name: column_of(name, self._column_at(position), name in labels)
-            for name, position in self._positions(names).items()
+            name: column_of(name, values, name in labels, self._expected.get(name))
+            for name, values in given.items()
         }
         columns |= extra_columns(extra, labels)
-        return MemorySource(columns, threads=threads, pandas=self._pandas, size=self._size)
+        source = MemorySource(columns, threads=threads, pandas=self._pandas, size=self._size)
+        source.index = index
+        return source
 
     def _positions(self, names: Sequence[str]) -> dict[str, int]:
         return find_columns(names, self.names)
@@ -45,23 +60,25 @@ class FrameTable(Table):
 
 def extra_columns(extra: Mapping[str, Any] | None, labels: Sequence[str]) -> dict[str, Column]:
     """The caller's arrays as columns."""
+    shared_index(extra or {})
     return {name: column_of(name, values, name in labels) for name, values in (extra or {}).items()}
 
 
 class PandasTable(FrameTable):
-    """A pandas frame. Its index plays no part."""
+    """A pandas frame. Its index labels the rows, and is no column."""
 
     def __init__(self, frame: "pd.DataFrame") -> None:
         # A Series takes 16 µs to build, which over a few columns is a third of a small fit.
         column_at = getattr(frame, "_get_column_array", None) or (lambda position: frame.iloc[:, position])
         super().__init__(np.asarray(frame.columns).tolist(), column_at, len(frame), pandas=True)
-        self._index = frame.index
+        self._frame = frame
 
     def _positions(self, names: Sequence[str]) -> dict[str, int]:
         try:
             return super()._positions(names)
         except DataError:
-            levels = {folded("index" if level is None else str(level)) for level in self._index.names}
+            assert self._frame is not None
+            levels = {folded("index" if level is None else str(level)) for level in self._frame.index.names}
             only_in_index = levels - set(map(folded, self.names))
             for name in names:
                 if folded(name) in only_in_index:

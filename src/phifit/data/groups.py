@@ -115,7 +115,8 @@ class _Held(Source):
     resident = True
 
     def __init__(self, whole: Source, chunk: Chunk) -> None:
-        self._chunk, self.size, self.types, self.pandas = chunk, chunk.size, whole.types, whole.pandas
+        self._chunk, self.size, self.types = chunk, chunk.size, whole.types
+        self.pandas, self.index = whole.pandas, whole.index
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
         self.sweeps += 1
@@ -129,7 +130,8 @@ class _Filtered(Source):
     """The rows that `choose` takes from each chunk of the whole."""
 
     def __init__(self, whole: Source, choose: Callable[[Chunk], Chunk]) -> None:
-        self._whole, self._choose, self.types, self.pandas = whole, choose, whole.types, whole.pandas
+        self._whole, self._choose, self.types = whole, choose, whole.types
+        self.pandas, self.index = whole.pandas, whole.index
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
         self.sweeps += 1

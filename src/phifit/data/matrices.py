@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from phifit.data.alignment import shared_index
 from phifit.data.arrays import array_column
 from phifit.data.columns import column_of
 from phifit.data.memory import Column, MemorySource
@@ -23,8 +24,10 @@ def open_columns(arrays: Mapping[str, Any], threads: int | None = None) -> tuple
 
         source, few = dask_arrays(arrays, partial(_in_memory, threads or 1))
         return source, _columns(few)
-    columns = _columns(arrays)
-    return MemorySource(columns, threads=threads), columns
+    index, columns = shared_index(arrays), _columns(arrays)
+    source = MemorySource(columns, threads=threads, pandas=index is not None)
+    source.index = index
+    return source, columns
 
 
 def _in_memory(threads: int, arrays: Mapping[str, Any]) -> Source:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Ints
-from phifit.data.source import GLIMPSE_ROWS, Chunk, ColumnType, Source, T, add
+from phifit.arrays import Floats, Ints
+from phifit.data.source import GLIMPSE_ROWS, Chunk, ColumnType, Labels, Source, T, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
 
@@ -104,3 +104,14 @@ class MemorySource(Source):
         if lines is None:
             return None
         return lines[rows] if isinstance(lines, np.ndarray) else lines + positions
+
+
+def already_read(columns: Mapping[str, Floats | Labels], size: int) -> Source:
+    """Values in the form that a model holds them, dates as days, which it takes as new rows unchecked."""
+    return MemorySource(
+        {
+            name: Column(values, size, ColumnType("label" if isinstance(values, Labels) else "number"))
+            for name, values in columns.items()
+        },
+        size=size,
+    )

@@ -8,11 +8,14 @@ Selecting columns gives a `Source`, whose one operation is the sweep: apply a pu
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints, Mask
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 T = TypeVar("T")
 Part_co = TypeVar("Part_co", covariant=True)
@@ -55,6 +58,9 @@ class ColumnType(NamedTuple):
         percent: Whether numbers were written with a percent sign, and so divided by 100.
         decimal: The decimal mark of numbers that came as text, where the text or an option settled it.
         dates: The order of day, month and year in dates that came as text, likewise.
+        heading: The column's name as the data spelt it, where the fit knows it by another: `" X"` for `x`.
+        loose: Whether zone and percent sign are unknown, and a "number" may have been a duration, as in
+            version 1 of the model file.
     """
 
     kind: Literal["number", "date", "duration", "label"]
@@ -64,6 +70,8 @@ class ColumnType(NamedTuple):
     percent: bool = False
     decimal: str | None = None
     dates: str | None = None
+    heading: str | None = None
+    loose: bool = False
 
 
 class Chunk(NamedTuple):
@@ -146,6 +154,8 @@ class Source(ABC):
     resident: bool = False
     #: Whether tables go back to the caller as pandas.
     pandas: bool = False
+    #: The labels of the rows, by position, where they came from pandas.
+    index: "pd.Index | None" = None
     #: Sweeps made so far.
     sweeps: int = 0
 
@@ -174,7 +184,7 @@ class Table(ABC):
 
     names: tuple[str, ...]
 
-    def expecting(self, types: Mapping[str, ColumnType]) -> "Table":
+    def expecting(self, types: Mapping[str, ColumnType]) -> Self:
         """This table, reading whatever its text leaves ambiguous as these columns were read for a fit."""
         return self
 

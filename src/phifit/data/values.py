@@ -4,7 +4,7 @@ import datetime
 import decimal
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from phifit.data.source import ColumnType, Labels
 from phifit.errors import DataError
 
 NUMBERS, DATES, LABELS = ColumnType("number"), ColumnType("date"), ColumnType("label")
+DURATIONS, ZONED_DATES = ColumnType("duration"), ColumnType("date", zoned=True)
 BOOLEAN_LEVELS = ("False", "True")
 ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:([ T])[0-9]{2}:[0-9]{2}(:[0-5][0-9](?:\.[0-9]{1,6})?)?(Z?))?"
 
@@ -30,6 +31,7 @@ _LEVELS_SEARCHED = 100_000
 IDENTIFIERS = 10_000
 #: Every spelling of a date, and of a number that is not plain, has a digit beside one of these.
 _MAY_BE_SPELT = re.compile(r"\d[-/.,:' %]|[-/ $€£]\d")
+_ZONE = re.compile(r":\d\d.*(z|utc|gmt|[+-]\d\d(:?\d\d)?)\s*$", re.IGNORECASE)
 _SORTS: tuple[tuple[Any, str], ...] = (
     (str | bytes, "text"),
     (bool | np.bool_, "boolean"),
@@ -76,7 +78,7 @@ def numpy_column(name: str, values: np.ndarray, label: bool) -> Column:
     if label and kind == "M":
         return distinct_labels(values, np.isnat(values))
     if kind in "Mm":
-        return Column(Converted(values, in_days), size, DATES if kind == "M" else NUMBERS)
+        return Column(Converted(values, in_days), size, DATES if kind == "M" else DURATIONS)
     if kind in "OUST":
         return object_column(name, values.tolist(), label)
     raise unusable(name, values.dtype)
@@ -117,7 +119,9 @@ def object_column(name: str, values: Sequence[Any], label: bool) -> Column:
     sorts = {_sort_of(type(value)) for value in distinct} - {"missing"}
     if sorts in ({"date"}, {"duration"}):
         unit = "M8[us]" if sorts == {"date"} else "m8[us]"
-        return numpy_column(name, np.array([_in_numpy(value) for value in distinct], unit)[codes], label)
+        column = numpy_column(name, np.array([_in_numpy(value) for value in distinct], unit)[codes], label)
+        zones = {value: getattr(value, "tzinfo", None) is not None for value in distinct if value is not None}
+        return column._replace(type=_date_type(name, zones)) if column.type.kind == "date" else column
     if sorts <= {"number"} and all(value is None or abs(value) <= EXACT_INTEGERS for value in distinct):
         return _numbers(name, distinct, codes)
     if not label and sorts <= {"number", "boolean"}:
@@ -136,7 +140,7 @@ def text_column(name: str, labels: Labels, label: bool) -> Column:
 
         sort = column_sort(probed)
         if sort == "date":
-            return Column(_dates(name, labels), len(labels), DATES)
+            return _dates(name, labels)
     if not label and any(map(NUMBER.fullmatch, probed)):
         _refuse_numbers_as_text(name, labels)
     if (
@@ -146,6 +150,11 @@ def text_column(name: str, labels: Labels, label: bool) -> Column:
     ):
         raise _as_text(name, f"{sort}s", probed[0])
     return Column(labels, len(labels), LABELS)
+
+
+def spelt_column(name: str, labels: Labels, fitted: ColumnType) -> Column:
+    """Text in the place of a fit's dates or percentages, read as the fit read its own."""
+    return _dates(name, labels, fitted.dates) if fitted.kind == "date" else _percentages(name, labels, fitted)
 
 
 def categorical_column(codes: Ints, categories: Sequence[Any], ordered: bool = True) -> Column:
@@ -191,6 +200,17 @@ def _in_numpy(value: Any) -> Any:
     return value
 
 
+def _date_type(name: str, zoned: Mapping[Any, bool]) -> ColumnType:
+    """The type of dates, given whether each has a time zone."""
+    examples = {has_zone: value for value, has_zone in zoned.items()}
+    if len(examples) > 1:
+        raise DataError(
+            f'Column "{name}" has dates with a time zone, such as "{examples[True]}", and without, such as '
+            f'"{examples[False]}". Give a zone to all of them or to none.'
+        )
+    return ZONED_DATES if True in examples else DATES
+
+
 def _mixed(name: str, codes: Ints, distinct: Sequence[Any]) -> DataError:
     sorts = [_sort_of(type(value)) for value in distinct]
     usual = next(sort for sort in sorts if sort not in ("text", "other", "missing"))
@@ -205,27 +225,51 @@ def _as_text(name: str, what: str, example: str) -> DataError:
     )
 
 
-def _dates(name: str, labels: Labels) -> Floats:
-    """The dates that the labels spell, by the rules for a file."""
+def _percentages(name: str, labels: Labels, fitted: ColumnType) -> Column:
+    from phifit.data.text.cells import unsigned
+    from phifit.data.text.numbers import read_number
+
+    fractions = np.full(len(labels.levels) + 1, np.nan)
+    for code, text in enumerate(labels.levels):
+        bare = unsigned(text.strip(), "%") if "%" in text else ""
+        # Python writes a point, whatever the fit's file did.
+        found = [x for mark in (fitted.decimal or ".", ".") if (x := read_number(bare, mark)) is not None]
+        if len(set(found)) != 1:
+            raise DataError(
+                f'Column "{name}" has "{text}", where the model was fitted to percentages. Write each with '
+                'its sign and no marks between thousands, as in "12.5%".'
+            )
+        fractions[code] = found[0]
+    return Column(fractions[labels.codes], len(labels), fitted)
+
+
+def _dates(name: str, labels: Labels, order: str | None = None) -> Column:
+    """The dates that the labels spell, by the rules for a file; in this `order`, if one is known."""
     from phifit.data.text.cells import narrowed
     from phifit.data.text.dates import read_date
 
     days = iso_days(labels.levels)
     others = np.flatnonzero(np.isnan(days))
     texts = [labels.levels[code].strip() for code in others]
-    orders = narrowed("date", DATE_ORDERS, texts)
+    orders = (order,) if order else narrowed("date", DATE_ORDERS, texts)
     for code, text in zip(others, texts, strict=True):
         first, *rest = {read_date(text, order) for order in orders}
         if rest:
             raise _as_text(name, "dates whose order is ambiguous", text)
         days[code] = np.float64(first)
     if np.isnan(days).all():
-        raise _as_text(name, "dates", labels.levels[0])
+        spelling = f' written in the order "{order}"' if order else ""
+        raise DataError(
+            f'Column "{name}" has "{labels.levels[0]}", where dates{spelling} are needed. Convert the '
+            f"column or write them as in 2024-01-31; or fit C({name}) if it holds categories."
+        )
     strays = np.append(np.isnan(days), False)[labels.codes]
     if strays.any():
         row = int(np.argmax(strays))
         raise StrayValueError(name, "dates", labels.levels[labels.codes[row]], row)
-    return np.append(days, np.nan)[labels.codes]
+    kind = _date_type(name, {text: _ZONE.search(text) is not None for text in labels.levels})
+    kind = kind._replace(dates=orders[0]) if len(orders) == 1 else kind
+    return Column(np.append(days, np.nan)[labels.codes], len(labels), kind)
 
 
 def _refuse_numbers_as_text(name: str, labels: Labels) -> None:

@@ -7,16 +7,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.data.days import as_dates
-from phifit.data.source import Chunk
+from phifit.data.memory import already_read
+from phifit.data.source import Chunk, Labels
 from phifit.errors import OptionError, suggestion
 from phifit.features.categorical import Category, as_labels
+from phifit.features.design import Design
 from phifit.features.matrix import MatrixDesign
 
 
 class Input(NamedTuple):
     name: str
-    kind: Literal["number", "date", "label"]
+    kind: Literal["number", "date", "duration", "label"]
     levels: tuple[str, ...] = ()
 
 
@@ -28,13 +29,11 @@ class Space:
     stacked: bool = False
 
     @classmethod
-    def of(cls, design: Any) -> "Space":
-        if isinstance(design, MatrixDesign):
-            kind: Literal["number", "date"] = "date" if design.notes else "number"
-            return cls(tuple(Input(name, kind) for name in design.inputs), stacked=True)
+    def of(cls, design: Design) -> "Space":
         # A number that also serves as a category has a prediction at its levels only.
         kinds, levels = design.types.items(), design.levels
-        return cls(tuple(Input(name, column.kind, levels.get(name, ())) for name, column in kinds))
+        inputs = tuple(Input(name, column.kind, levels.get(name, ())) for name, column in kinds)
+        return cls(inputs, stacked=isinstance(design, MatrixDesign))
 
     @cached_property
     def names(self) -> list[str]:
@@ -65,12 +64,12 @@ class Space:
     def new(self, matrix: Floats) -> Any:
         """The rows of `matrix` in the form that `predict` takes."""
         if self.stacked:
-            return matrix
+            return already_read({"X": matrix}, len(matrix))
         columns = {one.name: _decoded(one, values) for one, values in zip(self.inputs, matrix.T, strict=True)}
-        return columns or {"row": np.arange(len(matrix))}
+        return already_read(columns, len(matrix))
 
 
-def _decoded(column: Input, values: Floats) -> Any:
-    if not column.levels:
-        return as_dates(values) if column.kind == "date" else values
-    return np.array(column.levels, object if column.kind == "label" else float)[values.astype(int)]
+def _decoded(column: Input, values: Floats) -> Floats | Labels:
+    if column.kind == "label":
+        return Labels(values.astype(np.int32), column.levels)
+    return np.array(column.levels, float)[values.astype(int)] if column.levels else values

@@ -174,8 +174,7 @@ def _of_group(groups: "Groups", at: int, outliers: bool | None) -> Subject:
     design = next(stack.design for stack in groups.stacks if at in stack.members)
 
     def predict(new: Any) -> Any:
-        size = len(next(iter(new.values())) if isinstance(new, dict) else new)
-        return groups.predict(new, by=[label_of(key)] * size)
+        return groups.predict(new, by=[label_of(key)] * new.size)
 
     title = f"{groups.loss.title}: {groups.formula or ''}".removesuffix(": ")
     return Subject(Space.of(design), design.response_name, title, (groups.loss.name,), predict)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phifit.arrays import EPS, Floats, Mask
-from phifit.data.source import Chunk, Source
+from phifit.data.source import Chunk, ColumnType, Source
 
 #: Float64 columns are allowed ten roundings, for the arithmetic and the decimal digits that they went
 #: through. In a narrower type that much would swallow real variation, so it gets this share of them.
@@ -77,6 +77,22 @@ class Design(Protocol):
     def response_name(self) -> str: ...
 
     @property
+    def types(self) -> Mapping[str, ColumnType]:
+        """How each column of the right side was read."""
+
+    @property
+    def response_types(self) -> Mapping[str, ColumnType]:
+        """How each column of the left side was read."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of `types`."""
+
+    @property
+    def levels(self) -> Mapping[str, tuple[str, ...]]:
+        """The levels of each input that is used as a category, the reference first."""
+
+    @property
     def dense_width(self) -> int:
         """About how many values `columns` holds per row."""
 
@@ -102,7 +118,10 @@ class Design(Protocol):
         """
 
     def open(self, new: Any) -> Source:
-        """The inputs that `columns` needs, from whatever the user passed to `predict`."""
+        """The inputs that `columns` needs, from whatever the user passed to `predict`.
+
+        They are read as the fit's were, or refused. A `Source` has been read already, and is taken as it is.
+        """
 
     def uncentred(self) -> "Design":
         """The design whose `columns` are the user's, as `names` reads."""

@@ -5,7 +5,7 @@ number of *families* (a category's indicators, splines, radial functions), and h
 way to take a column from every family, the first family's changing fastest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
+from phifit.data.expected import select_as
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, ColumnType, Labels, Source
 from phifit.errors import DataError, quoted
@@ -42,6 +43,7 @@ class FormulaDesign:
     response_name: str
     outcome: Node | None
     types: Mapping[str, ColumnType]
+    response_types: Mapping[str, ColumnType]
     variables: tuple[Node, ...]
     families: tuple[Family, ...]
     products: tuple[Product, ...]
@@ -55,11 +57,6 @@ class FormulaDesign:
     def inputs(self) -> tuple[str, ...]:
         """The columns that the right side reads."""
         return tuple(self.types)
-
-    @property
-    def response_columns(self) -> tuple[str, ...]:
-        """The columns that the left side reads."""
-        return self.outcome.columns() if self.outcome else ()
 
     @cached_property
     def levels(self) -> dict[str, tuple[str, ...]]:
@@ -111,29 +108,16 @@ class FormulaDesign:
         dense = sorted(dense + evaluation.dense, key=lambda pair: pair[0])
         return Columns(dense, _compressed(evaluation.sparse), evaluation.missing, evaluation.low or None)
 
-    def open(self, new: Any) -> Source:
-        """`new` has named columns. A model with one input also takes that column's values alone."""
-        if len(self.types) == 1 and not is_table(new):
-            new = {self.inputs[0]: [new] if np.isscalar(new) else new}
-        labels = [name for name, column in self.types.items() if column.kind == "label"]
-        source = open_table(new).select(self.inputs, labels=labels)
-        for name, column in self.types.items():
-            if column.kind in ("label", kind := source.types[name].kind):
-                continue
-            # A column of nothing but missing values passes for numbers.
-            if kind != "number" or not np.isnan(source.glimpse().columns[name]).all():
-                raise DataError(
-                    f'Column "{name}" holds {"text" if kind == "label" else f"{kind}s"}, but the model was '
-                    f"fitted to {column.kind}s there. Convert it to {column.kind}s."
-                )
-        return source
+    def open(self, new: Any, keys: Sequence[str] = ()) -> Source:
+        """`new` has named columns. A model with one input also takes that column's values alone.
 
-    def in_days(self) -> "FormulaDesign":
-        """The design that takes its dates as numbers."""
-        dates = {
-            name: each._replace(kind="number") for name, each in self.types.items() if each.kind == "date"
-        }
-        return replace(self, types={**self.types, **dates})
+        `keys` are further columns to select, as categories.
+        """
+        if isinstance(new, Source):
+            return new
+        if len(self.types) == 1 and not is_table(new):
+            new = {self.inputs[0]: new}
+        return select_as(self.types, open_table(new), keys)
 
     @cached_property
     def _split(self) -> tuple[list[tuple[int, str]], list[tuple[int, Product]]]:

@@ -63,6 +63,7 @@ class _Plan:
             )
         self.formula, self.centre_products = formula, centre_products
         self.types = dict(zip(formula.columns, types, strict=True))
+        self.response_columns = formula.response.columns() if formula.response else ()
         self.fixed: FormulaDesign | None = None
         self.categories = self._categories()
         numeric = [factor for factor in formula.factors if not self.is_category(factor)]
@@ -103,6 +104,7 @@ class _Plan:
             response_name=formula.response.label if formula.response else "",
             outcome=formula.response and state.resolved(formula.response),
             types={name: self.types[name] for name in formula.inputs},
+            response_types={name: self.types[name] for name in self.response_columns},
             variables=tuple(map(state.resolved, layout.variables)),
             families=tuple(layout.families),
             products=products,
@@ -112,8 +114,11 @@ class _Plan:
             precision=self._precision(products, layout, state),
             notes=(*self._notes(state), *state.notes),
         )
-        labels = {name: ColumnType("label", order=design.levels[name]) for name in self.categories}
-        labels = {name: column for name, column in labels.items() if name not in self.numbers}
+        labels = {
+            name: ColumnType("label", order=design.levels[name], heading=self.types[name].heading)
+            for name in self.categories
+            if name not in self.numbers
+        }
         return replace(design, types={**design.types, **labels}) if labels else design
 
     def _categories(self) -> list[str]:

@@ -6,14 +6,19 @@ a straight line that is Fieller's (1954) interval; it is infinite where the slop
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.data.arrays import array_column
+from phifit.data.columns import column_of
 from phifit.data.days import as_dates, date_text
+from phifit.data.expected import check_types
+from phifit.data.memory import MemorySource, already_read
+from phifit.data.source import ColumnType, Source
 from phifit.errors import DataError, OptionError, quoted
+from phifit.features.design import Design
 from phifit.features.matrix import MatrixDesign
 from phifit.inference.distributions import check_level
 from phifit.inference.intervals import Band, band, why_no_band
@@ -22,6 +27,7 @@ from phifit.inference.roots import Curve, crossing, domain_limit, find_roots
 
 if TYPE_CHECKING:
     from phifit.results.fit import Fit
+    from phifit.results.model import Model
 
 #: An interval that has not closed this many times the data's range away from it is called infinite.
 HORIZON = 2.0**20
@@ -29,21 +35,19 @@ SHOWN_ROOTS = 6
 
 
 class _Words(NamedTuple):
-    """What the user calls x and y, and whether x is a date."""
+    """What the user calls x and y, and what x holds."""
 
     x: str
     y: str
-    dated: bool
+    type: ColumnType
 
     @classmethod
-    def of(cls, design: Any) -> "_Words":
-        (name,) = design.inputs
-        # That X held dates is the only note that a matrix has.
-        dated = bool(design.notes) if isinstance(design, MatrixDesign) else design.types[name].kind == "date"
-        return cls(name, design.response_name, dated)
+    def of(cls, design: Design) -> "_Words":
+        ((name, column),) = design.types.items()
+        return cls(name, design.response_name, column)
 
     def value(self, x: float) -> str:
-        return date_text(x) if self.dated else f"{x:.7g}"
+        return date_text(x) if self.type.kind == "date" else f"{x:.7g}"
 
     def stretch(self, span: tuple[float, float]) -> str:
         return " to ".join(map(self.value, span))
@@ -54,17 +58,14 @@ def invert(
 ) -> dict[str, Any]:
     """The columns y, x, lower, upper and note; without lower and upper if the fit has no intervals."""
     check_level(level)
-    span, values = _span(fit), _measured(y)
-    words = _Words.of(fit.model.basis.design)
+    design = fit.model.basis.design
+    span, values, words = _span(fit), _measured(y, design), _Words.of(design)
+    dated, curve = words.type.kind == "date", partial(_curve, fit.model)
     usual = "confidence" if fit.loss.family == "quantile" else "prediction"
     wanted = kind is not None or weights is not None or why_no_band(fit, usual) is None
-    model, design = fit.model, cast(Any, fit.model.basis.design)
-    if words.dated and not isinstance(design, MatrixDesign):
-        # The search may pass beyond the calendar.
-        model = replace(model, basis=replace(model.basis, design=design.in_days()))
-    ends = replace(band(fit, kind or usual, level), model=model) if wanted else None
+    ends = band(fit, kind or usual, level) if wanted else None
     try:
-        x, notes = _sole_roots(model.predict, span, values, words)
+        x, notes = _sole_roots(curve, span, values, words)
     except DataError:
         raise DataError(
             f"The curve is not defined everywhere from {words.stretch(span)}, so it cannot be "
@@ -74,17 +75,17 @@ def invert(
     if ends is not None:
         found["lower"], found["upper"] = _interval(ends, span, values, x, weights)
         unbounded = np.isinf(found["upper"] - found["lower"])
-        if words.dated:
+        if dated:
             unbounded = np.isnat(as_dates(found["upper"]) - as_dates(found["lower"]))
             unbounded &= ~np.isnan(found["lower"])
         for row in np.flatnonzero(unbounded).tolist():
             notes[row] = "the interval is unbounded: the curve is too flat for its uncertainty"
-    inputs = {name: as_dates(column) if words.dated else column for name, column in found.items()}
+    inputs = {name: as_dates(column) if dated else column for name, column in found.items()}
     return {"y": values, **inputs, "note": notes}
 
 
 def _span(fit: "Fit") -> tuple[float, float]:
-    design: Any = fit.model.basis.design
+    design = fit.model.basis.design
     if fit.coef.ndim > 1:
         raise OptionError("inverse() is for one response at a time. Fit that column of y alone.")
     if sole_input(design) is None:
@@ -97,11 +98,28 @@ def _span(fit: "Fit") -> tuple[float, float]:
     return span
 
 
-def _measured(y: Any) -> Floats:
-    column = array_column("y", [y] if np.isscalar(y) else y)
+def _rows_at(model: "Model", x: Floats) -> Source:
+    """Values of the sole input, as the fit holds them: the search may pass beyond the calendar."""
+    design, x = model.basis.design, np.atleast_1d(x)
+    return already_read(
+        {"X": x[:, None]} if isinstance(design, MatrixDesign) else {design.inputs[0]: x}, x.size
+    )
+
+
+def _curve(model: "Model", x: Floats) -> Floats:
+    return model.predict(_rows_at(model, x))
+
+
+def _measured(y: Any, design: Design) -> Floats:
+    """y as the response's own column would be read; or plain numbers, as `predict` gives them."""
+    fitted = design.response_types.get(design.response_name, ColumnType("number"))
+    y = y if np.ndim(y) else [y]
+    column = column_of("y", y, expected=fitted) if fitted.percent else array_column("y", y)
+    if column.type.kind != "number" or column.type.percent:
+        check_types({"y": fitted}, MemorySource({"y": column}))
     if column.width != 1:
         raise DataError(f"y has {column.width} columns. Give a number, or one list of them.")
-    values = column.values.astype(float)
+    values = column.values[:].astype(float)
     if (bad := np.flatnonzero(np.isinf(values))).size:
         raise DataError(f"y is infinite at row {bad[0]}. Correct the value, or make it missing.")
     return values
@@ -140,18 +158,18 @@ def _interval(ends: Band, span: tuple[float, float], y: Floats, x: Floats, weigh
     """Walk out from each root, in growing steps, until its y leaves the band."""
     if isinstance(weights, str):
         raise OptionError(f'weights="{weights}" names a column, but y has no names. Pass the values.')
-    at_root, ends = ends.of(x, weights), replace(ends, weighted=False)
+    at_root, ends = ends.of(_rows_at(ends.model, x), weights), replace(ends, weighted=False)
     each = None if weights is None else np.broadcast_to(np.asarray(weights, float).ravel(), y.shape)
     rows, width = np.flatnonzero(~np.isnan(at_root[:, 2])), span[1] - span[0]
 
     def excess(which: Ints, points: Floats, index: Ints) -> Floats:
         chosen = which[index]
-        _, lower, upper = ends.of(points, None if each is None else each[chosen]).T
+        _, lower, upper = ends.of(_rows_at(ends.model, points), None if each is None else each[chosen]).T
         return np.maximum(lower - y[chosen], y[chosen] - upper)
 
     bounds = []
     for sign, edge in zip((-1.0, 1.0), span, strict=True):
-        limit = domain_limit(ends.model.predict, edge, sign * width * HORIZON)
+        limit = domain_limit(partial(_curve, ends.model), edge, sign * width * HORIZON)
         inside, outside, bound = x[rows], x[rows], np.full(y.size, np.nan)
         index, step, closed = np.arange(rows.size), width / 256, np.zeros(rows.size, bool)
         while index.size:

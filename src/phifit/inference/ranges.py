@@ -7,6 +7,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.source import Chunk
+from phifit.features.design import Design
 from phifit.features.matrix import MatrixDesign
 from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
@@ -21,11 +22,9 @@ def input_ranges(rows: Rows, *, unchanged: bool = False) -> Ranges:
 
     If the data is known to be `unchanged` and every row was used, no block need be built.
     """
-    design: Any = rows.basis.design
-    if isinstance(design, MatrixDesign):
-        names, columns = list(design.inputs), ["X"]
-    else:
-        names = columns = [name for name, column in design.types.items() if column.kind != "label"]
+    design = rows.basis.design
+    names = [name for name, column in design.types.items() if column.kind != "label"]
+    columns = ["X"] if isinstance(design, MatrixDesign) else names
     if not names:
         return {}
     if unchanged and rows.census.size == rows.source.size:
@@ -37,9 +36,9 @@ def input_ranges(rows: Rows, *, unchanged: bool = False) -> Ranges:
     return dict(zip(names, zip(least.tolist(), greatest.tolist(), strict=True), strict=True))
 
 
-def sole_input(design: Any) -> str | None:
+def sole_input(design: Design) -> str | None:
     """The design's input, if it has just one and that is not used as a category."""
-    return design.inputs[0] if len(design.inputs) == 1 and not getattr(design, "levels", None) else None
+    return design.inputs[0] if len(design.inputs) == 1 and not design.levels else None
 
 
 def _of_block(names: list[str], block: Block) -> _Extremes:

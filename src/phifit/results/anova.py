@@ -9,6 +9,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.errors import DataError, OptionError
+from phifit.features.matrix import MatrixDesign
 from phifit.inference.distributions import f_tail
 from phifit.inference.per_row import is_ordinary
 from phifit.inference.whitened import scaled
@@ -97,10 +98,10 @@ def _row_sums(shift: float, block: Block) -> Floats:
 
 def _is_within(small: Fit, large: Fit) -> bool:
     """Whether the larger design spans the smaller one's fitted values."""
-    (problem, estimate), inputs = large.data(), getattr(small.model.basis.design, "types", None)
+    (problem, estimate), design = large.data(), small.model.basis.design
     rows, factor = problem.rows, estimate.factor
     assert factor is not None
-    if inputs is not None and all(name in rows.source.types for name in inputs):
+    if not isinstance(design, MatrixDesign) and all(name in rows.source.types for name in design.inputs):
         fitted: Callable[[Block], Floats] = partial(_evaluated, small.model)
     else:
         # The larger fit's rows lack the smaller one's inputs, so its values are carried over by position.

@@ -137,7 +137,7 @@ def _redundancy_notes(redundant: Any, names: tuple[str, ...], keys: tuple[Any, .
 def _level_notes(parts: Sequence[Part]) -> list[str]:
     references: dict[str, set[str]] = {}
     for part in parts:
-        for name, levels in getattr(part.stack.design, "levels", {}).items():
+        for name, levels in part.stack.design.levels.items():
             references.setdefault(name, set()).add(levels[0])
     return [
         f'Some groups lack the first level of "{name}", so their coefficients compare with another level.'

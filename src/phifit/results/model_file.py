@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from phifit import __version__
 from phifit.errors import ModelFileError, OptionError, PhifitError
 from phifit.files import replacing
+from phifit.results.model_file_migration import from_version_1
 from phifit.results.model_file_results import LOADERS, SAVERS
 from phifit.results.model_file_schema import FORMAT, VERSION, File, Header
 
@@ -19,9 +21,16 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
     """Write `result` to `path`, which is left as it was if that fails."""
     if (saver := SAVERS.get(getattr(result, "kind", ""))) is None:
         raise OptionError(f"A {type(result).__name__} cannot be saved. Save the fits that it holds.")
-    text = msgspec.json.encode(File(FORMAT, VERSION, f"phifit {__version__}", saver(result)))
+    text = msgspec.json.encode(
+        File(FORMAT, VERSION, f"phifit {__version__}", saver(result)), enc_hook=_builtin
+    )
     with replacing(path) as draft:
         draft.write_bytes(msgspec.json.format(text, indent=1) + b"\n")
+
+
+def _builtin(value: np.generic) -> object:
+    """Text and numbers that the caller took from an array, such as a formula or a group's key."""
+    return value.item()
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -40,15 +49,16 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ModelFileError(
             f'Cannot read "{path}": {error.strerror}. Check the path of the model.'
         ) from None
-    _check_header(text, path)
+    version = _version(text, path)
     try:
+        text = from_version_1(text) if version == 1 else text
         record = msgspec.json.decode(text, type=File).result
         return LOADERS[type(record)](record)
-    except (msgspec.DecodeError, UnicodeError, PhifitError) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError, PhifitError) as error:
         raise ModelFileError(f'"{path}" is damaged: {str(error).rstrip(".")}. {_REMEDY}') from None
 
 
-def _check_header(text: bytes, path: str | os.PathLike[str]) -> None:
+def _version(text: bytes, path: str | os.PathLike[str]) -> int:
     foreign = ModelFileError(f'"{path}" is not a phifit model. Give a file that save() or --save wrote.')
     try:
         header = msgspec.json.decode(text, type=Header)
@@ -63,3 +73,4 @@ def _check_header(text: bytes, path: str | os.PathLike[str]) -> None:
             f'"{path}" is in version {header.version} of the model format, and phifit {__version__} reads up '
             f"to version {VERSION}. Upgrade phifit."
         )
+    return header.version

@@ -4,7 +4,7 @@ Kernels index memory by what a design says, so every size and index is checked h
 """
 
 from collections import Counter
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, starmap
 from math import prod
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from phifit.arrays import EPS
 from phifit.data.source import ColumnType
+from phifit.data.values import number_type
 from phifit.features.categorical import Category
 from phifit.features.design import Design, Term
 from phifit.features.matrix import MatrixDesign
@@ -29,6 +30,9 @@ from phifit.linalg.basis import Basis
 from phifit.results import model_file_schema as saved
 from phifit.results.model import Model
 from phifit.results.model_file_schema import array_of, listed, require
+
+#: The fields that a column's type and its saved form share.
+_READING = ("zoned", "percent", "decimal", "dates", "heading", "loose")
 
 
 def saved_model(model: Model) -> saved.Linear:
@@ -70,12 +74,14 @@ def loaded_basis(record: saved.Basis) -> Basis:
 
 def saved_design(design: Any) -> saved.FormulaDesign | saved.MatrixDesign:
     if isinstance(design, MatrixDesign):
-        return saved.MatrixDesign(bool(design.intercept), design.names, design.dense_width, design.notes)
+        columns = _saved_input("X", design.x_type), _saved_input("y", design.y_type)
+        return saved.MatrixDesign(bool(design.intercept), design.names, design.dense_width, *columns)
     return saved.FormulaDesign(
         formula=design.formula,
         response_name=design.response_name,
         response=design.outcome and str(design.outcome),
-        inputs=tuple(saved.Input(name, column.kind) for name, column in design.types.items()),
+        inputs=tuple(starmap(_saved_input, design.types.items())),
+        response_inputs=tuple(starmap(_saved_input, design.response_types.items())),
         variables=tuple(map(str, design.variables)),
         families=tuple(map(_saved_family, design.families)),
         intercept=bool(design.intercept),
@@ -84,6 +90,18 @@ def saved_design(design: Any) -> saved.FormulaDesign | saved.MatrixDesign:
         terms=tuple(saved.Term(*term) for term in design.terms),
         notes=design.notes,
     )
+
+
+def _saved_input(name: str, column: ColumnType) -> saved.Input:
+    size = next((size for size in (2, 4) if column.precision == number_type(size).precision), 8)
+    reading = {field: getattr(column, field) for field in _READING}
+    return saved.Input(name, column.kind, size, **reading)  # type: ignore[arg-type]
+
+
+def _loaded_type(record: saved.Input, levels: tuple[str, ...] | None = None) -> ColumnType:
+    reading = {field: getattr(record, field) for field in _READING}
+    order = levels if record.kind == "label" else None
+    return ColumnType(record.kind, number_type(record.float_bytes).precision, order, **reading)
 
 
 def _saved_family(family: Family) -> saved.Category | saved.Spline | saved.Rbf:
@@ -103,7 +121,9 @@ def _saved_product(product: Product) -> saved.Product:
 
 def loaded_design(record: saved.FormulaDesign | saved.MatrixDesign) -> Design:
     if isinstance(record, saved.MatrixDesign):
-        return MatrixDesign(record.names, record.intercept, record.entries_per_row, notes=record.notes)
+        require("label" not in (record.x.kind, record.y.kind), "an array holds labels")
+        types = _loaded_type(record.x), _loaded_type(record.y)
+        return MatrixDesign(record.names, record.intercept, record.entries_per_row, EPS, *types)
     kinds = {each.name: each.kind for each in record.inputs}
     variables = tuple(map(_arithmetic, record.variables))
     require(all(name in kinds for node in variables for name in node.columns()), "a variable reads no input")
@@ -115,14 +135,17 @@ def loaded_design(record: saved.FormulaDesign | saved.MatrixDesign) -> Design:
     require(all(term.start < term.stop <= width for term in record.terms), "a term lies outside the columns")
     levels = {variables[at[0]].value: each.levels for at, each in families if isinstance(each, Category)}
     require(all(name in levels for name in kinds if kinds[name] == "label"), "a label has no levels")
+    outcome = None if record.response is None else _arithmetic(record.response)
+    responses = {each.name: _loaded_type(each) for each in record.response_inputs if each.kind != "label"}
+    if outcome and not responses:  # version 1 did not list them
+        responses = dict.fromkeys(outcome.columns(), ColumnType("number", loose=True))
+    require(set(responses) == set(outcome.columns() if outcome else ()), "the response reads other columns")
     return FormulaDesign(
         formula=record.formula,
         response_name=record.response_name,
-        outcome=None if record.response is None else _arithmetic(record.response),
-        types={
-            name: ColumnType(kind, order=levels[name] if kind == "label" else None)
-            for name, kind in kinds.items()
-        },
+        outcome=outcome,
+        types={each.name: _loaded_type(each, levels.get(each.name)) for each in record.inputs},
+        response_types=responses,
         variables=variables,
         families=families,
         products=products,

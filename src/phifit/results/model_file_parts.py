@@ -137,7 +137,16 @@ def saved_selection(selection: Any) -> saved.Selection:
 
 def loaded_selection(record: saved.Selection) -> Selection:
     curves = tuple(
-        Curve(x.name, x.kind, x.values, x.scores, x.errors, x.chosen, x.rule) for x in record.curves
+        Curve(
+            x.name,
+            x.kind,
+            x.values,
+            tuple(map(float, x.scores)),
+            tuple(map(float, x.errors)),
+            x.chosen,
+            x.rule,
+        )
+        for x in record.curves
     )
     require(
         all(len(x.values) == len(x.scores) == len(x.errors) for x in curves),

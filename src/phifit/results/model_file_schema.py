@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from phifit.arrays import Floats
 from phifit.errors import ModelFileError
 
-FORMAT, VERSION = "phifit-model", 1
+FORMAT, VERSION = "phifit-model", 2
 
 #: JSON has no word for these three.
 Number: TypeAlias = float | Literal["nan", "inf", "-inf"]
@@ -38,7 +38,14 @@ class Header(Struct):
 
 class Input(Record, frozen=True):
     name: str
-    kind: Literal["number", "date", "label"]
+    kind: Literal["number", "date", "duration", "label"]
+    float_bytes: Literal[2, 4, 8] = 8
+    zoned: bool = False
+    percent: bool = False
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["dmy", "mdy", "ymd"] | None = None
+    heading: str | None = None
+    loose: bool = False
 
 
 class Category(Record, frozen=True, tag_field="kind", tag="category"):
@@ -83,6 +90,7 @@ class FormulaDesign(Record, frozen=True, tag_field="kind", tag="formula"):
     response_name: str
     response: str | None
     inputs: tuple[Input, ...]
+    response_inputs: tuple[Input, ...]
     variables: Texts
     families: tuple[Category | Spline | Rbf, ...]
     intercept: bool
@@ -96,7 +104,8 @@ class MatrixDesign(Record, frozen=True, tag_field="kind", tag="matrix"):
     intercept: bool
     names: Annotated[Texts, Meta(min_length=1)]
     entries_per_row: Index
-    notes: Texts = ()
+    x: Input
+    y: Input
 
 
 class Basis(Record, frozen=True):
@@ -156,8 +165,8 @@ class Curve(Record, frozen=True):
     name: str
     kind: Literal["degree", "centres", "knots", "strength"]
     values: Annotated[tuple[int | float, ...], Meta(min_length=1)]
-    scores: tuple[float, ...]
-    errors: tuple[float, ...]
+    scores: Vector
+    errors: Vector
     chosen: int | float
     rule: str
 
