@@ -58,8 +58,8 @@ def read(data, name="v", **options):
         ([dt.date(1970, 1, 3), None, dt.date(1969, 12, 31)], "date", [2, NAN, -1]),
         ([dt.datetime(1970, 1, 2, 12), None, dt.datetime(1969, 12, 31, 6)], "date", [1.5, NAN, -0.75]),
         ([dt.datetime(1970, 1, 2, 7, tzinfo=PARIS), None, None], "date", [1.25, NAN, NAN]),
-        ([dt.timedelta(hours=36), None, dt.timedelta(0)], "number", [1.5, NAN, 0]),
-        ([dt.time(6), None, dt.time(18)], "number", [0.25, NAN, 0.75]),
+        ([dt.timedelta(hours=36), None, dt.timedelta(0)], "duration", [1.5, NAN, 0]),
+        ([dt.time(6), None, dt.time(18)], "duration", [0.25, NAN, 0.75]),
     ],
 )
 def test_values_become_floats(container, values, kind, expected):

@@ -123,7 +123,7 @@ def test_every_truncation_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"format": "phifit-model", "version": 2, "new": []}', "version 2.*Upgrade"),
+        ('{"format": "phifit-model", "version": 3, "new": []}', "version 3.*Upgrade"),
         ('{"coef": {"x": 1}}', "not a phifit model"),
         ("x,y\n1,2\n", "not a phifit model"),
         ('{"format": ' + "[" * 100_000, "not a phifit model|cut short"),

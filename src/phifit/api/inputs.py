@@ -89,8 +89,11 @@ def has_auto(text: str) -> bool:
 def _from_formula(text: str, data: Any, roles: dict[str, Any], threads: int | None) -> Inputs:
     from phifit.formula.parse import parse
 
-    formula, table = parse(text), open_table(data)
+    formula = parse(text)
     named = [given for given in roles.values() if isinstance(given, str)]
+    table = open_table(data).having(
+        [*formula.columns, *(formula.right.columns() if formula.right else ()), *named]
+    )
     return _select(formula.expand(table.names, named), table, roles, {}, threads)
 
 

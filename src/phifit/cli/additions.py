@@ -12,7 +12,7 @@ from phifit.data.expected import check_types
 from phifit.data.files import Batch, FileTable
 from phifit.data.memory import already_read
 from phifit.data.remarks import Remarks
-from phifit.data.source import Chunk, ColumnType, Source, T, add
+from phifit.data.source import Chunk, ColumnType, Source, T, Table, add
 from phifit.data.stream import cut
 from phifit.errors import DataError, OptionError
 from phifit.features.design import Design
@@ -42,7 +42,6 @@ def additions(
     weighted = [request.weights] if isinstance(request.weights, str) else []
     _remark_request(result, design, request, remarks)
     for batch in table.batches([*types, *by, *weighted], [*labels, *by]):
-        check_types(types, _BatchSource(batch))
         weights = _numbers(batch, weighted[0]) if weighted else request.weights
         if request.inverse:
             added = _inverted(result, design, batch, request, weights)
@@ -97,6 +96,7 @@ def _inputs(design: Design, batch: Batch) -> Source:
 
 
 def _predicted(result: Any, design: Design, batch: Batch, request: Request, weights: Any) -> dict[str, Any]:
+    check_types(design.types, _BatchSource(batch))
     new = _inputs(design, batch)
     if request.interval is not None:
         ends = result.band(request.interval, request.level).of(new, weights)
@@ -113,6 +113,12 @@ def _predicted(result: Any, design: Design, batch: Batch, request: Request, weig
 
 
 def _inverted(fit: Any, design: Design, batch: Batch, request: Request, weights: Any) -> dict[str, Any]:
+    for name, column in design.response_types.items():
+        # A version 1 file does not say whether the response was dates.
+        if column.loose:
+            _numbers(batch, name)
+        else:
+            check_types({name: column}, _BatchSource(batch))
     found = invert(fit, design.response(batch.chunk), request.interval, request.level, weights)
     name = design.inputs[0]
     columns = {name if key == "x" else key: found[key] for key in ("x", "lower", "upper") if key in found}
@@ -126,11 +132,14 @@ def _free(name: str, taken: set[str]) -> str:
     return name
 
 
-class _BatchSource(Source):
+class _BatchSource(Table, Source):
     """One batch as new data, so that errors name the file's own lines."""
 
     def __init__(self, batch: Batch) -> None:
         self._chunk, self.types, self.size = batch.chunk, batch.types, batch.chunk.size
+
+    def select(self, *_: Any, **__: Any) -> Source:
+        return self
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
         return reduce(merge, map(function, cut(self._chunk, width or 1)))

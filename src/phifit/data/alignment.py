@@ -1,9 +1,10 @@
 """Rows are paired by position. A pandas index must not say otherwise, and labels the per-row results."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from phifit.data.names import folded
 from phifit.errors import DataError
 
 if TYPE_CHECKING:
@@ -33,6 +34,14 @@ def shared_index(columns: Mapping[str, object]) -> "pd.Index | None":
                 )
         seen[name] = index
     return next(iter(seen.values()), None)
+
+
+def index_of_new(new: object, inputs: Iterable[str], **beside: object) -> "pd.Index | None":
+    """As `shared_index`, for new rows and the values that go with them. Of a dict, only `inputs` count."""
+    if not isinstance(new, Mapping):
+        return shared_index({"The new data": new, **beside})
+    read = set(map(folded, inputs))
+    return shared_index({name: values for name, values in new.items() if folded(str(name)) in read} | beside)
 
 
 def _have_same_labels(one: "pd.Index", other: "pd.Index") -> bool:

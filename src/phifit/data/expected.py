@@ -6,22 +6,20 @@ from functools import partial
 from phifit.data.source import Chunk, ColumnType, Source, Table, has_value
 from phifit.errors import DataError
 
-#: What a column can hold, as far as that decides what its floats mean; and how to give one that does.
+_NOUNS = {"number": "numbers", "date": "dates", "duration": "durations", "label": "text"}
 _REMEDIES = {
-    "text": "Give it as text.",
-    "plain numbers": "Convert it to numbers, in the units of the fit.",
+    "numbers": "Convert it to numbers, in the units of the fit.",
     "percentages": 'Write them with the sign: 9% in a file, and the text "9%" in Python.',
     "durations": 'Give durations: 36:00:00 in a file, and np.timedelta64(36, "h") in Python.',
-    "dates without a time zone": (
-        "Give dates on the clock that the fit's were on, with no zone; in a spreadsheet, change the format "
-        "of the cells."
-    ),
-    "dates with a time zone": 'Give dates with their zone, as in "2024-01-31T09:00+01:00".',
+    "dates": "Convert it to dates; in a spreadsheet, change the format of its cells.",
+    "dates without a time zone": "Convert them to the clock that the fit's were on, and remove the zone.",
+    "dates with a time zone": 'Give them their zone, as in "2024-01-31T09:00+01:00".',
 }
 
 
 def select_as(types: Mapping[str, ColumnType], table: Table, keys: Sequence[str] = ()) -> Source:
     """The columns that a model reads, and the columns `keys` as categories."""
+    table = table.expecting(types)
     for name, column in types.items():
         if column.heading in table.names and name in table.names:
             raise DataError(
@@ -30,7 +28,7 @@ def select_as(types: Mapping[str, ColumnType], table: Table, keys: Sequence[str]
             )
     keys = [key for key in keys if key not in types]
     labels = [name for name, column in types.items() if column.kind == "label"]
-    source = table.expecting(types).select([*types, *keys], labels=[*labels, *keys])
+    source = table.select([*types, *keys], labels=[*labels, *keys])
     check_types(types, source)
     return source
 
@@ -39,34 +37,24 @@ def check_types(types: Mapping[str, ColumnType], source: Source) -> None:
     """Refuse a column whose values would not mean what they meant in the fit."""
     for name, fitted in types.items():
         given = source.types[name]
-        if given is fitted or fitted.kind == "label" or _agree(fitted, given):
+        if given is fitted or fitted.kind == "label":
             continue
+        wanted, found = _held_by(fitted, given), _held_by(given, fitted)
         # A column of nothing but missing values may come as any type.
-        if given.kind == "label" or source.sweep(partial(_values_in, name)):
-            raise mismatch(name, fitted, given)
+        if found != wanted and (given.kind == "label" or source.sweep(partial(_values_in, name))):
+            raise DataError(
+                f'Column "{name}" holds {found}, but the model was fitted to {wanted} there. '
+                f"{_REMEDIES[wanted]}"
+            )
 
 
-def mismatch(name: str, fitted: ColumnType, given: ColumnType) -> DataError:
-    """The error for a column that holds something else than it did in the fit."""
-    return DataError(
-        f'Column "{name}" holds {held_by(given)}, but the model was fitted to {held_by(fitted)} there. '
-        f"{_REMEDIES[held_by(fitted)]}"
-    )
-
-
-def held_by(column: ColumnType) -> str:
-    """What the column holds, in words. Columns are read alike if the words are the same."""
-    if column.kind == "number":
-        return "percentages" if column.percent else "plain numbers"
-    if column.kind == "date":
+def _held_by(column: ColumnType, other: ColumnType) -> str:
+    """What the column holds, in words that are the same for `other` if its floats mean the same."""
+    if column.loose or other.loose:
+        return _NOUNS["number" if column.kind == "duration" else column.kind]
+    if column.kind == other.kind == "date":
         return f"dates {'with' if column.zoned else 'without'} a time zone"
-    return "text" if column.kind == "label" else "durations"
-
-
-def _agree(fitted: ColumnType, given: ColumnType) -> bool:
-    if fitted.loose:
-        return fitted.kind == ("number" if given.kind == "duration" else given.kind)
-    return held_by(fitted) == held_by(given)
+    return "percentages" if column.percent else _NOUNS[column.kind]
 
 
 def _values_in(name: str, chunk: Chunk) -> int:

@@ -184,6 +184,10 @@ class Table(ABC):
 
     names: tuple[str, ...]
 
+    def having(self, names: Sequence[str]) -> "Table":
+        """This table; or, of a workbook with several sheets, the one that has these columns."""
+        return self
+
     def expecting(self, types: Mapping[str, ColumnType]) -> Self:
         """This table, reading whatever its text leaves ambiguous as these columns were read for a fit."""
         return self

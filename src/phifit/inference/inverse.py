@@ -115,7 +115,7 @@ def _measured(y: Any, design: Design) -> Floats:
     fitted = design.response_types.get(design.response_name, ColumnType("number"))
     y = y if np.ndim(y) else [y]
     column = column_of("y", y, expected=fitted) if fitted.percent else array_column("y", y)
-    if column.type.kind != "number" or column.type.percent:
+    if not fitted.loose and (column.type.kind != "number" or column.type.percent):
         check_types({"y": fitted}, MemorySource({"y": column}))
     if column.width != 1:
         raise DataError(f"y has {column.width} columns. Give a number, or one list of them.")

@@ -13,7 +13,7 @@ from phifit.linalg.block import Block
 from phifit.results.fit import Fit
 from phifit.results.model import Model
 from phifit.results.summarised import Summarised
-from phifit.results.tables import frame, plain
+from phifit.results.tables import frame, plain, row_frame
 
 if TYPE_CHECKING:
     from phifit.inference.outliers import OutlierRule
@@ -73,7 +73,7 @@ class Comparison(Summarised):
 
         A file adds `line`. The rows are those that `Fit.outliers` flags.
         """
-        return frame(self._flagged(None)[0], self._lead.pandas)
+        return row_frame(self._flagged(None)[0], self._lead.data().problem.rows.source)
 
     def to_dict(self) -> dict[str, Any]:
         """The comparison as strict JSON values, as `--json` prints it."""

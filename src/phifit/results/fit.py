@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.data.alignment import index_of_new, shared_index
 from phifit.errors import DataError, OptionError, PhifitError
 from phifit.inference.distributions import check_level
 from phifit.inference.errors import Covariance
@@ -17,7 +18,7 @@ from phifit.objective.losses import Loss
 from phifit.results.model import Model
 from phifit.results.notes import AFTER_SELECTION, redundancy_notes, row_notes
 from phifit.results.summarised import Summarised
-from phifit.results.tables import fit_as_dict, frame, inference_columns
+from phifit.results.tables import fit_as_dict, frame, inference_columns, row_frame
 from phifit.solvers.estimate import Estimate, Problem, Solution
 
 if TYPE_CHECKING:
@@ -53,8 +54,8 @@ class Stored:
 class Fit(Summarised):
     """A fitted model, with its uncertainty.
 
-    Tables are pandas where pandas went in, else Polars. Per-row results read the data again, and are
-    an error if it has changed or if the fit was loaded or unpickled.
+    Tables are pandas where pandas went in, else Polars. Per-row results keep a pandas index. They
+    read the data again, and are an error if it has changed or if the fit was loaded or unpickled.
 
     Attributes:
         objective: The minimised loss, or the mean loss plus the penalty.
@@ -229,8 +230,9 @@ class Fit(Summarised):
         new readings' `weights` are a number, an array or a column of `new`, and 1 unless given, of which a
         weighted fit warns.
         """
+        index = index_of_new(new, self.model.basis.design.inputs, weights=weights)
         ends = self.band(kind, level).of(new, weights)
-        return frame(dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True)), self.pandas)
+        return frame(dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True)), self.pandas, index)
 
     def band(self, kind: str = "confidence", level: float = 0.95) -> "Band":
         """What `interval` evaluates, for callers that want arrays or work a chunk at a time."""
@@ -253,7 +255,8 @@ class Fit(Summarised):
         """
         from phifit.inference.inverse import invert
 
-        return frame(invert(self, y, kind, level, weights), self.pandas)
+        index = shared_index({"y": y, "weights": weights})
+        return frame(invert(self, y, kind, level, weights), self.pandas, index)
 
     def test(self, *hypotheses: str | Sequence[str]) -> "Test":
         """The Wald F test, with this fit's covariance, that all the linear equations hold.
@@ -278,11 +281,11 @@ class Fit(Summarised):
         `row` is the 0-based position in the input, and a file adds `line`. A loss with a scale adds
         `standardized`; least squares `studentized` and `cooks_distance`; Huber and MM `robustness_weight`.
         """
-        return frame(self.row_columns(), self.pandas)
+        return row_frame(self.row_columns(), self.data().problem.rows.source)
 
     def outliers(self) -> Any:
         """The flagged rows of `rows`, found without holding the others. 5% of clean data sets have any."""
-        return frame(self.row_columns(flagged=True), self.pandas)
+        return row_frame(self.row_columns(flagged=True), self.data().problem.rows.source)
 
     def row_columns(self, flagged: bool = False) -> dict[str, Any]:
         """`rows`, or with `flagged` `outliers`, as a dict of arrays."""

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.data.alignment import index_of_new
 from phifit.data.groups import spelling
 from phifit.data.labels import label_of
 from phifit.errors import DataError, suggestion
@@ -89,6 +90,7 @@ class Groups(Summarised):
 
         The groups are read from `new`, unless `by` gives their values or another column.
         """
+        index_of_new(new, (*self.design_state.inputs, by if isinstance(by, str) else self.by), by=by)
         return predict_groups(self.stacks, self._labels, self.by, new, by)
 
     def to_dict(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
 from phifit.results.summarised import Summarised
-from phifit.results.tables import frame
+from phifit.results.tables import row_frame
 from phifit.solvers.estimate import Solution
 from phifit.solvers.kernel.inputs import Scaling, slabs
 
@@ -117,7 +117,9 @@ class KernelFit(Summarised):
         if self.training is None:
             raise DataError("A saved model does not hold its training rows. Use predict, or fit again.")
         parts = self.training.sweep(partial(_row_columns, self.model))
-        return frame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, self.pandas)
+        return row_frame(
+            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, self.training.source
+        )
 
     def stats(self) -> dict[str, Any]:
         """The settings and the numbers that describe the whole fit."""

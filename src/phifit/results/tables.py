@@ -7,22 +7,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
+from phifit.data.source import Source
 from phifit.inference.distributions import t_multiplier, t_tail
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from phifit.results.fit import Fit
 
 
-def frame(columns: Mapping[str, Any], pandas: bool) -> Any:
-    """A table of equal-length arrays or lists."""
+def frame(columns: Mapping[str, Any], pandas: bool, index: "pd.Index | Ints | None" = None) -> Any:
+    """A table of equal-length arrays or lists. If it is pandas, `index` labels its rows."""
     if pandas:
         import pandas as pd
 
-        return pd.DataFrame(columns, copy=False)
+        return pd.DataFrame(columns, index, copy=False)
     import polars as pl
 
     return pl.DataFrame(dict(columns))
+
+
+def row_frame(columns: Mapping[str, Any], source: Source) -> Any:
+    """A table of the source's rows at the positions `columns["row"]`, under their own labels."""
+    rows = columns["row"]
+    return frame(columns, source.pandas, rows if source.index is None else source.index[rows])
 
 
 def inference_columns(estimate: Floats, se: Floats, df: Any, level: float) -> dict[str, Floats]:
