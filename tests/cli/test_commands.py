@@ -276,7 +276,7 @@ def test_the_shell_completes_values(run, monkeypatch):
 def test_serial_numbers_do_not_pass_for_dates(run, tmp_path):
     phifit.fit("y ~ t", {"t": ["2024-01-01", "2024-01-02", "2024-01-05"], "y": [2, 4, 8]}).save("model.json")
     (tmp_path / "new.csv").write_text("t\n45293\n")
-    assert "holds numbers, but the fit had dates" in run("predict", "model.json", "new.csv", code=1).err
+    assert "but the model was fitted to dates" in run("predict", "model.json", "new.csv", code=1).err
 
 
 def test_a_weighted_fit_says_which_weight_its_intervals_assume(run):
