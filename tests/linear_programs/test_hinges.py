@@ -22,7 +22,7 @@ def test_the_vertex_is_the_interior_method_s_optimum(seed):
     targets = np.where(hard, -0.1 * rng.random(60), rows.sum(axis=1) + rng.normal(size=60))
     low, high = np.where(hard, 0.0, -rng.random(60)), np.where(hard, np.inf, rng.random(60))
     program = Hinges(rows, targets, low, high, rng.normal(size=4), np.empty((0, 4)))
-    vertex, centre = sole_vertex(program), central_optimum(program)
+    vertex, centre = sole_vertex(program), central_optimum(program, 1.0)
     assert centre.unique and np.array_equal(vertex.tight, centre.tight)
     assert_allclose(vertex.z, centre.z, atol=1e-12)
     assert_allclose(vertex.multipliers, centre.multipliers, atol=1e-9)

@@ -1,5 +1,6 @@
 """Choosing the shift and scale of the working basis from a few rows."""
 
+from bisect import bisect
 from math import frexp
 
 import numpy as np
@@ -8,6 +9,7 @@ from phifit.arrays import Floats
 from phifit.errors import DataError
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
+from phifit.linalg.typical import WILD, scattered
 
 #: Rows whose median is the shift: enough that outliers in half of the data rarely decide it.
 CENTRING_ROWS = 31
@@ -18,8 +20,8 @@ CRAMPED = 1e11
 
 
 def spread_rows(block: Block) -> Floats:
-    """A few evenly spaced rows of the block's dense columns."""
-    return block.dense_rows(np.arange(0, block.size, block.size // (2 * CENTRING_ROWS) + 1))
+    """A few rows from all through the block's dense columns."""
+    return block.dense_rows(scattered(block.size, 2 * CENTRING_ROWS))
 
 
 def thinned(left: Floats, right: Floats) -> Floats:
@@ -34,6 +36,8 @@ def set_centre(basis: Basis, spread: Floats) -> None:
     spread.sort(axis=0)
     if basis.design.intercept:
         centre[0, 1:] = spread[len(spread) // 2, 1:]
+        for column in range(width, spread.shape[1]):
+            centre[0, column] = _response_shift(spread[:, column].tolist())
     ends = zip(spread[0].tolist(), centre[0].tolist(), spread[-1].tolist(), strict=True)
     reach, first = [max(high - middle, middle - low) for low, middle, high in ends], basis.design.intercept
     centre[1, first:width] = [2.0 ** -max(frexp(size)[1], -1000) for size in reach[first:width]]
@@ -43,6 +47,13 @@ def set_centre(basis: Basis, spread: Floats) -> None:
                 f'"{basis.design.response_name}" varies by about {size:.0e}, and its squares would not fit '
                 "in a float64. Express it in other units."
             )
+
+
+def _response_shift(ordered: list[float]) -> float:
+    """The median; or that of the values which it would round away, since a quantile may lie among them."""
+    middle = ordered[len(ordered) // 2]
+    faint = ordered[bisect(ordered, -abs(middle) / WILD) : bisect(ordered, abs(middle) / WILD)]
+    return faint[len(faint) // 2] if any(faint) else middle
 
 
 def cramped_columns(basis: Basis) -> list[str]:

@@ -24,6 +24,8 @@ from phifit.solvers.penalised.wide import is_wide
 
 #: Rows × columns that CVXPY is given. At this size it takes minutes and some gigabytes.
 MAX_CELLS = 5_000_000
+#: The program also holds dense squares with a side of this many columns.
+MAX_WIDTH = 5000
 _TOLERANCES = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-13)
 #: The relative excess of the objective past which CVXPY has failed, and not merely stopped a little early.
 _FAILED = 1e-6
@@ -56,8 +58,8 @@ class _Program:
 
 def solve_convex(problem: Problem) -> Estimate:
     """CVXPY's optimum if it passes the check. One that only just misses is replaced, and a note says so."""
-    cvxpy = _import_cvxpy()
     _check_supported(problem)
+    cvxpy = _import_cvxpy()
     program = _program(problem)
     coef, iterations = _optimum(cvxpy, program)
     certified = solve(replace(problem, solver="auto"))
@@ -91,10 +93,10 @@ def _check_supported(problem: Problem) -> None:
     if getattr(problem.loss, "scale", None) == "mad":
         raise OptionError('Huber with scale="mad" is no convex program. Use scale="joint", or solver="auto".')
     size = rows.census.size if rows.source.size is None else rows.source.size
-    if size * rows.width > MAX_CELLS:
+    if size * rows.width > MAX_CELLS or rows.width > MAX_WIDTH:
         raise OptionError(
             f'solver="cvxpy" holds all of Φ, here {size:,} × {rows.width:,} values, and its limit is '
-            f'{MAX_CELLS:,}. Use solver="auto", which has none.'
+            f'{MAX_CELLS:,} values in {MAX_WIDTH:,} columns. Use solver="auto".'
         )
 
 

@@ -17,6 +17,8 @@ from phifit.linalg.block import Block, Sample
 from phifit.linalg.hashing import stream, uniform
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.hinges import Hinges, Optimum, solve_hinges
+from phifit.solvers.least_squares import factorise
+from phifit.solvers.penalised.regularise import regulariser_of
 from phifit.solvers.steps import Steps
 
 MAX_ROUNDS = 100
@@ -67,11 +69,14 @@ class _Proof(NamedTuple):
 
 def solve_minimax(problem: Problem) -> Estimate:
     """The optimum, under the problem's constraints."""
-    rows, steps = problem.rows, Steps.of(problem)
+    rows, factor = problem.rows, factorise(problem.rows)
+    regulariser = regulariser_of(problem, factor)
+    steps = Steps.of(factor, regulariser, rows.census.mass)
+    start = regulariser.feasible if problem.constraints else factor.coef[0]
     # The loss sees √w, so steps are measured against the number of rows and not against their weight.
     steps = replace(steps, whiten=steps.whiten * np.sqrt(rows.census.n / rows.census.mass))
     batch, key = 200 + 8 * rows.width, stream(problem.seed, "minimax")
-    coef, level, held, iterations, box = steps.start, -1.0, [], 0, BOX
+    coef, level, held, iterations, box = start, -1.0, [], 0, BOX
     proof = _Proof(0.0, 0.0, 0.0, True)
     for _ in range(MAX_ROUNDS):
         outside = rows.sweep(partial(_outside, coef, level, batch, key), partial(_merge, batch, key))
@@ -80,7 +85,7 @@ def solve_minimax(problem: Problem) -> Estimate:
         elif proof.certifies(outside.largest) and steps.is_feasible(coef):
             solution = Solution(METHOD, iterations, proof.gap(outside.largest), unique=proof.unique)
             notes = () if proof.unique else (NOT_UNIQUE,)
-            return Estimate(coef, outside.largest, None, solution, steps.factor, notes=notes)
+            return Estimate(coef, outside.largest, None, solution, regulariser.reported(factor), notes=notes)
         elif (box := box * BOX_GROWTH) > WIDEST_BOX:
             break
         sample = Sample.joined(held)

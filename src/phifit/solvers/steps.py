@@ -7,10 +7,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.linalg.factor import Factor
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.estimate import Problem
-from phifit.solvers.least_squares import factorise
 from phifit.solvers.penalised.echelon import CANCELLED, Echelon, product
-from phifit.solvers.penalised.regularise import regulariser_of
 
 #: Directions in which the data has less than this share of a column's variance are stretched no further.
 FLOOR = 1e-8
@@ -21,38 +18,30 @@ FEASIBLE = 1e-9
 class Steps:
     """A step z changes the coefficients by `whiten`·z, and the fit by at most ‖z‖ in the mean square.
 
-    Steps keep to the equalities, and `start` obeys every constraint. `factor` is the one to report.
+    Steps keep to the equalities. The first `idle` entries of z move along redundancies, and not the fit.
     """
 
-    factor: Factor
     regulariser: Regulariser
     whiten: Floats
-    start: Floats
+    idle: int
 
     @classmethod
-    def of(cls, problem: Problem) -> "Steps":
-        factor = factorise(problem.rows)
-        regulariser, mass = regulariser_of(problem, factor), problem.rows.census.mass
+    def of(cls, factor: Factor, regulariser: Regulariser, mass: float) -> "Steps":
         kept = np.flatnonzero(regulariser.kept)
-        if problem.penalty is None and kept.size == factor.rank:
+        idle = max(kept.size - factor.rank, 0)
+        if kept.size == factor.rank and not (regulariser.l1.any() or regulariser.l2.any()):
             whiten = factor.whiten * np.sqrt(mass)
         else:
             gram = factor.gram[np.ix_(kept, kept)] / mass
             norms = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
             variances, axes = np.linalg.eigh(gram / norms / norms[:, None])
             # Along a redundancy the fit does not move at all, and a stretch would only inflate coefficients.
-            variances[: max(kept.size - factor.rank, 0)] = 1.0
-            whiten = np.zeros((problem.rows.width, kept.size))
+            variances[:idle] = 1.0
+            whiten = np.zeros((regulariser.kept.size, kept.size))
             whiten[kept] = axes / np.sqrt(np.maximum(variances, FLOOR)) / norms[:, None]
         if (equal := regulariser.as_rows()[2][:, kept]).any():
-            whiten = _along(equal, whiten, kept)
-        free = problem.penalty is None and not problem.constraints
-        return cls(
-            regulariser.reported(factor) or factor,
-            regulariser,
-            whiten,
-            factor.coef[0] if free else regulariser.feasible,
-        )
+            whiten, idle = _along(equal, whiten, kept), 0
+        return cls(regulariser, whiten, idle)
 
     def constraints(self, coef: Floats, unit: float) -> tuple[Floats, Floats]:
         """(A, y) with y − A·z ≤ 0, for a step of unit·z from `coef`. Rows have norm one."""

@@ -27,9 +27,9 @@ CURVED = 1e-13
 RUNAWAY = 10.0
 
 
-def central_optimum(program: Hinges) -> Optimum:
-    """The optimum, or the middle of them if there are many."""
-    return _polished(program, _drawn_back(program, _interior_point(program)))
+def central_optimum(program: Hinges, unit: float) -> Optimum:
+    """The optimum, or the middle of them if there are many. `unit` is the size of a typical residual."""
+    return _polished(program, _drawn_back(program, _interior_point(program, unit)))
 
 
 def _drawn_back(program: Hinges, near: Optimum) -> Optimum:
@@ -61,10 +61,10 @@ class _Point(NamedTuple):
     part: Floats
 
 
-def _interior_point(program: Hinges) -> Optimum:
+def _interior_point(program: Hinges, unit: float) -> Optimum:
     A, size = program.rows, len(program.targets)
     soft = np.flatnonzero(np.isfinite(program.high))
-    point, unit = _start(program, soft)
+    point = _start(program, soft, unit)
     enough = GAP * unit * float(np.median(point.slack)) * np.sqrt(size)
     start = point.slack.max()
     left, iteration = 1.0, 0  # the share of the start's infeasibility that is left
@@ -93,15 +93,13 @@ def _interior_point(program: Hinges) -> Optimum:
     return Optimum(point.z, program.low + point.slack[:size], tight, False, iteration)
 
 
-def _start(program: Hinges, soft: np.ndarray) -> tuple[_Point, float]:
-    """z = 0, with d in the middle of its range; and the size of a typical residual."""
+def _start(program: Hinges, soft: np.ndarray, unit: float) -> _Point:
+    """z = 0, with d in the middle of its range."""
     y, span = program.targets, (program.high - program.low)[soft]
-    sizes = np.abs(y[y != 0])
-    unit = float(np.median(sizes)) if sizes.size else 1.0
     lower = np.full(y.size, span.sum() / np.sqrt(soft.size) if soft.size else 1 / y.size)
     lower[soft] = span / 2
     part = np.concatenate([np.maximum(-y, 0), np.maximum(y[soft], 0)]) + unit
-    return _Point(np.zeros(program.rows.shape[1]), np.concatenate([lower, span / 2]), part), unit
+    return _Point(np.zeros(program.rows.shape[1]), np.concatenate([lower, span / 2]), part)
 
 
 class _Newton:
@@ -167,4 +165,5 @@ def _polished(program: Hinges, near: Optimum) -> Optimum:
     exact = Optimum(z, d.clip(program.low, program.high), tight, unique, near.iterations)
     # Rows that are all but tight carry small multipliers, which the tight ones cannot always take over.
     lost, before = (np.abs(program.imbalance(x)).max(initial=0.0) for x in (exact, near))
-    return exact if lost <= before + GAP else exact._replace(multipliers=near.multipliers)
+    slight = GAP * (np.abs(d) @ np.abs(A)).max(initial=0.0)
+    return exact if lost <= before + slight else exact._replace(multipliers=near.multipliers)

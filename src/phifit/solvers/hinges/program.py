@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Mask
+from phifit.linalg.typical import typical_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,15 @@ class Hinges:
     def pull(self, z: Floats) -> Floats:
         """Hz + g."""
         return self.root @ z @ self.root + self.linear
+
+    def slopes(self) -> Floats:
+        """By how much the gradient turns at each hinge; 0 for a constraint."""
+        spans = np.where(np.isfinite(self.high), self.high - self.low, 0.0)
+        return spans * np.sqrt(np.einsum("ij,ij->i", self.rows, self.rows))
+
+    def typical_slope(self, unit: float) -> float:
+        """Of the hinges, and of the quadratic's rows after a step of `unit`."""
+        return typical_size(np.r_[self.slopes(), unit * np.square(self.root).sum(axis=1)])
 
     def objective_change(self, start: Floats, end: Floats) -> float:
         """The objective at `end` less that at `start`, constraints aside, summed so huge terms cancel."""

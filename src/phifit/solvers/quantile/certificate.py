@@ -3,6 +3,9 @@
 Duals a in [τ − 1, τ] with Σ w·a·φ = 0 make Σ w·a·r a lower bound on the loss of every fit, so the gap
 Σ w·(ρ(r) − a·r) bounds the distance from the optimum. The small solver's duals balance the sum; here
 they are held against their bounds, and the gap is measured on the true y.
+
+A wild y makes up nearly all of the loss and has no say in the optimum, so the gap is held against no more
+than the loss that typical rows could have.
 """
 
 from typing import NamedTuple
@@ -11,19 +14,22 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats
 from phifit.linalg.factor import Factor
+from phifit.linalg.typical import tamed
 from phifit.solvers.quantile.kept import Kept
-from phifit.solvers.quantile.reduced import JITTER, TIE, Goal, Step
+from phifit.solvers.quantile.reduced import JITTER, TIE, Goal, Jitter, Step
 from phifit.solvers.quantile.survey import Probe, Survey
 
 #: The relative duality gap that counts as a failure.
 FAILED_GAP = 1e-9
 #: The mean loss, in jitters, above which a jitter costs less than the rounding of y.
 CLOSE = 16.0
+#: The mean size of a fit's terms, in typical values of y, from which a few rows may make up that mean.
+OUTSIZED = 30.0
 
 
 def term_sizes(factor: Factor, mass: float) -> Floats:
-    """A bound on Σ mass·|φ| for each column. Times |coef|, it is what the rounding of the loss goes with."""
-    return np.sqrt(factor.gram.diagonal()[:-1]) * np.sqrt(mass)
+    """A bound on the mean |φ| of each column."""
+    return np.sqrt(factor.gram.diagonal()[:-1] / mass)
 
 
 def duals_on_all_rows(goal: Goal, found: Survey, step: Step) -> Floats | None:
@@ -40,52 +46,79 @@ def duals_on_all_rows(goal: Goal, found: Survey, step: Step) -> Floats | None:
 
 
 class Judge(NamedTuple):
-    """Gives a fit's relative gap, or None if the fit is not proved. `y_size` is Σ mass × a typical |y|."""
+    """Gives a fit's relative gap, or None if the fit is not proved.
+
+    `sizes` are `term_sizes`, and `mass` is the rows' total, or what it would be if no weight were wild.
+    """
 
     sizes: Floats
-    y_size: float
+    mass: float
+    jitter: Jitter
+    pilot: Kept
 
-    def whole(self, goal: Goal, kept: Kept, step: Step) -> tuple[float, float | None]:
+    def whole(self, goal: Goal, step: Step) -> tuple[float, float | None]:
         """The loss and the gap of a step that was made on every row."""
+        kept = self.pilot
         residuals = kept.y - kept.phi.times(step.coef)
         weighted, signs = kept.mass * residuals, goal.tau - (residuals < 0)
         loss = float(weighted @ signs)
         if step.duals is None:
             return loss, None
-        return loss, self._passed(goal, float(weighted @ (signs - step.duals)), loss, step.coef)
+        gap = self._passed(goal, float(weighted @ (signs - step.duals)), loss, step.coef)
+        if gap is None:
+            gap = self._passed(
+                goal, self._untied(kept, residuals, signs - step.duals, step.coef), loss, step.coef
+            )
+        return loss, gap
+
+    def fit_size(self, coef: Floats) -> float:
+        """What the rounding of a typical row's fitted value goes with."""
+        mean = float(self.sizes @ np.abs(coef))
+        if mean <= OUTSIZED * self.jitter.scale:
+            return mean
+        return min(mean, OUTSIZED * float(np.median(self.pilot.phi.absolute().times(np.abs(coef)))))
 
     def came_from_afar(self, start: Floats, coef: Floats) -> bool:
-        """Whether the residuals at `start` were rounded by more than a tie at `coef`.
-
-        The gap cannot tell: a wild y that drags the start away also swamps the loss.
-        """
-        return bool(EPS * (self.sizes @ np.abs(start)) > self._rounding(coef))
+        """Whether the residuals at `start`, or the step from there, were rounded by more than a tie."""
+        way = EPS * float(self.sizes @ np.abs(coef - start))
+        return way > JITTER * self.jitter.scale and way > JITTER * self._size(coef)
 
     def is_close(self, tau: float, loss: float, coef: Floats) -> bool:
         """Whether the residuals are more than rounding, but so small that the jitter reorders them."""
-        return 2 * EPS * min(tau, 1 - tau) < JITTER * loss / self._rounding(coef) < CLOSE * JITTER
+        return 2 * EPS * min(tau, 1 - tau) < loss / (self.mass * self._size(coef)) < CLOSE * JITTER
 
     def swept(
         self, goal: Goal, probe: Probe, found: Survey, step: Step, duals: Floats | None
     ) -> float | None:
         """The gap of the probed fit, if the step from it moved no further than among ties."""
-        if goal.tolerance == 0 and found.loss <= 2 * EPS * (self.sizes @ np.abs(probe.coef)):
+        if goal.tolerance == 0 and found.loss <= 2 * EPS * self.mass * self.fit_size(probe.coef):
             return self._passed(goal, found.loss, found.loss, probe.coef)  # Zero duals prove an exact fit.
         if duals is None:
             return None
         changes = goal.tau - (found.jittered < 0) - duals
-        index = np.flatnonzero(changes)
-        changes, residuals = found.kept.mass[index] * changes[index], found.residuals[index]
-        widths = probe.jitter.widths(found.kept.y[index]) + found.kept.phi.take(index).rounding(probe.coef)
-        untied = np.maximum(np.abs(residuals) - TIE * widths, 0.0)
-        if step.iterations and np.abs(changes) @ untied > goal.tolerance * found.loss:
+        untied = self._untied(found.kept, found.residuals, changes, probe.coef)
+        if step.iterations and untied > goal.tolerance * min(found.loss, self.mass * self._size(probe.coef)):
             return None
-        return self._passed(goal, found.gap + float(changes @ residuals), found.loss, probe.coef)
+        gap = found.gap + float((found.kept.mass * changes) @ found.residuals)
+        if (relative := self._passed(goal, gap, found.loss, probe.coef)) is not None:
+            return relative
+        flips = (found.jittered < 0) * 1.0 - (found.residuals < 0)
+        unkept = max(found.gap * (1 - JITTER) - float((found.kept.mass * flips) @ found.residuals), 0.0)
+        untied = self._untied(found.kept, found.residuals, changes + flips, probe.coef)
+        return self._passed(goal, unkept + untied, found.loss, probe.coef)
+
+    def _untied(self, kept: Kept, residuals: Floats, changes: Floats, coef: Floats) -> float:
+        """The gap of duals that are `changes` from the residuals' signs, beyond each row's own rounding."""
+        index = np.flatnonzero(changes)
+        widths = self.jitter.widths(kept.y[index]) + kept.phi.take(index).rounding(coef)
+        beyond = np.maximum(np.abs(residuals[index]) - TIE * widths, 0.0)
+        return float(np.abs(kept.mass[index] * changes[index]) @ tamed(beyond, self._size(coef)))
 
     def _passed(self, goal: Goal, gap: float, loss: float, coef: Floats) -> float | None:
         """A loss too small for rounding to resolve to `FAILED_GAP` is replaced by the least that is not."""
-        relative = abs(gap) / (loss + self._rounding(coef) / FAILED_GAP)
+        size = self.mass * self._size(coef)
+        relative = abs(gap) / (min(loss, size) + JITTER * size / FAILED_GAP)
         return relative if relative <= max(goal.tolerance, FAILED_GAP) else None
 
-    def _rounding(self, coef: Floats) -> float:
-        return JITTER * (self.y_size + float(self.sizes @ np.abs(coef)))
+    def _size(self, coef: Floats) -> float:
+        return self.jitter.scale + self.fit_size(coef)

@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats
+from phifit.arrays import EPS
 from phifit.errors import SolverError
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
 from phifit.linalg.hashing import stream
 from phifit.linalg.rows import Rows
-from phifit.solvers.quantile.certificate import FAILED_GAP, Judge, duals_on_all_rows, term_sizes
+from phifit.linalg.typical import WILD, typical_size
+from phifit.solvers.quantile.certificate import FAILED_GAP, OUTSIZED, Judge, duals_on_all_rows, term_sizes
 from phifit.solvers.quantile.kept import DENSE_WIDTH, Kept
 from phifit.solvers.quantile.reduced import JITTER, TIE, Goal, Jitter, Optimum, Reduced, Step
 from phifit.solvers.quantile.sampling import Sampler
@@ -29,6 +30,8 @@ from phifit.solvers.quantile.survey import Probe, Survey, survey
 __all__ = ["TIE", "Goal", "Reduced", "Search", "Step"]
 
 MAX_ROUNDS = 60
+#: The scale of a y that is all zeros.
+NO_SIZE = 1e-100
 #: The jitter for residuals that are about as small as the usual one, and the rounds spent on them.
 FINE_JITTER, FINE_ROUNDS = 4 * EPS, 8
 #: Rounds that are enough unless the sample is too small for the data; and how it grows from then on.
@@ -44,14 +47,14 @@ USUAL_CELLS, MOST_CELLS = 1 << 20, 1 << 23
 class Search:
     """Finds optima on one set of rows. All share the pilot sample, and those sought together their sweeps."""
 
-    def __init__(self, rows: Rows, factor: Factor, seed: int) -> None:
+    def __init__(self, rows: Rows, factor: Factor, seed: int, whole: bool = False) -> None:
         self.rows, self.factor, census = rows, factor, rows.census
         self.size, self.mass, rank = census.size, census.mass, max(factor.rank, 1)
         cells = min(max(rows.basis.design.dense_width, DENSE_WIDTH), rows.width) + ROW_COST
         room = min(USUAL_CELLS + self.size / 4, MOST_CELLS / 2) / cells
         self.budget = max(min(KEPT_PER_ROOT * sqrt(self.size * rank), room), KEPT_PER_COLUMN * rank)
         self.most = max(self.size if rows.source.resident else MOST_CELLS / cells, 2 * self.budget)
-        self.whole = self.size * cells <= WHOLE_CELLS or self.size <= 2 * self.budget
+        self.whole = whole or self.size * cells <= WHOLE_CELLS or self.size <= 2 * self.budget
         shared = 2 * USUAL_CELLS if rows.source.resident else MOST_CELLS
         #: How many levels may share a sweep.
         self.together = max(1, int(shared / (self.budget * cells)))
@@ -61,8 +64,9 @@ class Search:
         else:
             (found,) = survey(rows, [self.sampler.pilot(self.budget)])
             self.pilot, self.chances = found.kept, found.chances
-        self.jitter = Jitter(JITTER, _typical_size(self.pilot.y), stream(seed, "quantile ties"))
-        self.judge = Judge(term_sizes(factor, self.mass), self.mass * self.jitter.scale)
+        self.jitter = Jitter(JITTER, typical_size(self.pilot.y) or NO_SIZE, stream(seed, "quantile ties"))
+        usual = self.mass if self.mass == self.size else OUTSIZED * self.size * typical_size(self.pilot.mass)
+        self.judge = Judge(term_sizes(factor, self.mass), min(self.mass, usual), self.jitter, self.pilot)
 
     def finer(self) -> "Search":
         """The same search for a very close fit. Its jitter is too narrow for some ties, so it may fail."""
@@ -72,8 +76,24 @@ class Search:
 
     def run(self, goals: Sequence[Goal], finish: Callable[[Optimum], Any] = lambda x: x) -> list[Any]:
         """`finish` of each goal's optimum."""
+        return self._optima(goals, lambda goal, optimum: finish(self._rescaled(goal, optimum)))
+
+    def _rescaled(self, goal: Goal, optimum: Optimum) -> Optimum:
+        """Wild values can outnumber the others that are not zero. Only a fit far below them shows that."""
+        scale, y = self.jitter.scale, self.pilot.y
+        if WILD * (size := self.judge.fit_size(optimum.coef)) >= scale:
+            return optimum
+        if (faint := typical_size(y[WILD * np.abs(y) < scale])) <= NO_SIZE:
+            return optimum
+        lower = copy(self)
+        lower.jitter = self.jitter._replace(scale=max(faint, size / WILD))
+        lower.judge = self.judge._replace(jitter=lower.jitter)
+        again: Optimum = lower.run([goal._replace(start=optimum.coef)])[0]
+        return again
+
+    def _optima(self, goals: Sequence[Goal], finish: Callable[[Goal, Optimum], Any]) -> list[Any]:
         if self.whole:
-            return [finish(self._at_once(goal)) for goal in goals]
+            return [finish(goal, self._at_once(goal)) for goal in goals]
         results: dict[int, Any] = {}
         waiting: dict[int, Any] = dict.fromkeys(range(len(goals)))
         rounds = [self._rounds(goal) for goal in goals]
@@ -83,7 +103,7 @@ class Search:
                 try:
                     probes[k] = rounds[k].send(waiting.pop(k))
                 except StopIteration as end:
-                    results[k] = finish(end.value)
+                    results[k] = finish(goals[k], end.value)
             if not probes:
                 return [results[k] for k in range(len(goals))]
             waiting = dict(zip(probes, survey(self.rows, list(probes.values())), strict=True))
@@ -95,8 +115,8 @@ class Search:
             reduced = self._piloted(goal, step)
             step = goal.solve(reduced)
             iterations += step.iterations
-            loss, gap = self.judge.whole(goal, self.pilot, step)
-            if gap is not None and (goal.tolerance or not self.judge.came_from_afar(reduced.coef, step.coef)):
+            loss, gap = self.judge.whole(goal, step)
+            if gap is not None and not self.judge.came_from_afar(reduced.coef, step.coef):
                 return Optimum(step.coef, loss, gap, iterations, reduced, step)
         raise _failure(goal)
 
@@ -158,16 +178,9 @@ def _all_rows(block: Block) -> list[Kept]:
     return [Kept.of(block, np.arange(block.size))]
 
 
-def _typical_size(y: Floats) -> float:
-    """The median size of the values that are not zero: neither ties nor wild values decide it."""
-    sizes = np.abs(y[:: y.size // 256 + 1])
-    sizes = sizes[sizes > 0] if sizes.any() else np.abs(y[y != 0])
-    sizes.sort()
-    return float(sizes[sizes.size // 2]) if sizes.size else 1e-100
-
-
 def _failure(goal: Goal) -> SolverError:
     return SolverError(
         f"The fit at the quantile {goal.tau:g} could not be proved optimal in {MAX_ROUNDS} rounds. "
-        "Look for columns that nearly repeat each other, or weights that differ by many powers of ten."
+        "Look for columns that nearly repeat each other, a huge value that stands for a missing one, "
+        "or weights that differ by many powers of ten."
     )

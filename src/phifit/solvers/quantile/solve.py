@@ -12,6 +12,7 @@ from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.least_squares import factorise
+from phifit.solvers.quantile.heavy import Lightened
 from phifit.solvers.quantile.reduced import Goal, Optimum
 from phifit.solvers.quantile.search import Search
 from phifit.solvers.quantile.starts import start_for
@@ -50,8 +51,20 @@ def solve_levels(
 ) -> list[Estimate]:
     """The optimum of the check loss at each level. `guesses` are working coefficients at any levels."""
     search = Search(rows, factor, seed)
-    solver = VertexSolver(factor, search.mass, search.pilot.phi.sparse is not None)
-    known = {tau: _without_redundant(coef, factor) for tau, coef in (guesses or {}).items()}
+    if light := Lightened.of(search):
+        lighter = Search(light.rows, factorise(light.rows), seed)
+        estimates = _levels(lighter, levels, guesses or {}, check_unique)
+        if all(light.holds(estimate.coef) for estimate in estimates):
+            alike = (lighter.factor.kept == factor.kept).all()
+            return [replace(estimate, factor=factor) for estimate in estimates] if alike else estimates
+    return _levels(search, levels, guesses or {}, check_unique)
+
+
+def _levels(
+    search: Search, levels: Sequence[float], guesses: Mapping[float, Floats], check_unique: bool
+) -> list[Estimate]:
+    solver = VertexSolver(search.factor, search.mass, search.pilot.phi.sparse is not None)
+    known = {tau: _without_redundant(coef, search.factor) for tau, coef in guesses.items()}
     found: dict[float, Estimate] = {}
     for wave in _waves(sorted(set(levels)), search.together):
         goals = [Goal(tau, solver, start_for(tau, known, search)) for tau in wave]

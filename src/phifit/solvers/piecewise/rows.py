@@ -1,20 +1,23 @@
-"""Quantile and L1 fits with a penalty or constraints.
+"""The check loss with a penalty or constraints, on all columns at once.
 
 The sweeps, and the proof on all rows, are those of the plain quantile fit. Only the reduced problem
 differs: a lasso term or a constraint is one more hinge in it, and a ridge term its quadratic.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats
-from phifit.errors import SolverError
-from phifit.solvers.estimate import Estimate, Problem, Solution
-from phifit.solvers.hinges import Hinges, solve_hinges
+from phifit.linalg.factor import Factor
+from phifit.linalg.rows import Rows
+from phifit.linalg.typical import typical_size
+from phifit.objective.regulariser import Regulariser
+from phifit.solvers.hinges import Hinges, Optimum, solve_hinges
+from phifit.solvers.least_squares import factorise
+from phifit.solvers.quantile.heavy import Lightened
 from phifit.solvers.quantile.search import TIE, Goal, Reduced, Search, Step
-from phifit.solvers.quantile.solve import NOT_UNIQUE
 from phifit.solvers.steps import Steps
 
 #: The relative duality gap and imbalance of multipliers that certify a fit.
@@ -23,46 +26,63 @@ CERTIFIED = 1e-9
 SETTLED = 1e-14
 #: A sampled problem can be unbounded, so a step goes at most this many mean residuals.
 REACH = 10.0
+#: No residual counts towards that mean, or any tolerance, as more than this many typical values of y.
+FAR = 100.0
 
 
-def solve_piecewise(problem: Problem) -> Estimate:
-    """The optimum. With a penalty, the objective is the mean loss plus the penalty."""
-    loss: Any = problem.loss
-    steps = Steps.of(problem)
-    search = Search(problem.rows, steps.factor, problem.seed)
-    solver = _Solver(steps, search.mass, 1 / loss.multiplier, search.whole)
-    (optimum,) = search.run([Goal(loss.tau, solver, tolerance=CERTIFIED)])
-    if optimum.proof.duals is None or not steps.is_feasible(optimum.coef):
-        raise SolverError("The fit could not be proved optimal under its penalty and constraints.")
-    objective, unique = loss.multiplier * optimum.loss, optimum.proof.detail
-    if problem.penalty is not None:
-        objective = objective / search.mass + steps.regulariser.value(optimum.coef)
-    solution = Solution("simplex or interior point", optimum.iterations, optimum.gap, unique=unique)
-    return Estimate(
-        optimum.coef, objective, None, solution, steps.factor, notes=() if unique else (NOT_UNIQUE,)
-    )
+class Found(NamedTuple):
+    """The optimum, with its summed check loss. `duals` are those of all rows if the search was `whole`."""
+
+    coef: Floats
+    loss: float
+    gap: float
+    iterations: int
+    unique: bool
+    duals: Floats
+
+
+def by_rows(
+    rows: Rows, factor: Factor, regulariser: Regulariser, tau: float, seed: int, whole: bool = False
+) -> Found:
+    """The least mean check loss plus penalty."""
+    search = Search(rows, factor, seed, whole)
+    if light := Lightened.of(search):
+        lighter = Search(light.rows, factorise(light.rows), seed, whole)
+        found = _found(lighter, regulariser.times(search.mass / lighter.mass), tau)
+        if light.holds(found.coef):
+            return (
+                found._replace(duals=found.duals * lighter.pilot.mass / search.pilot.mass) if whole else found
+            )
+    return _found(search, regulariser, tau)
+
+
+def _found(search: Search, regulariser: Regulariser, tau: float) -> Found:
+    solver = _Solver(Steps.of(search.factor, regulariser, search.mass), search.mass, search.whole)
+    (optimum,) = search.run([Goal(tau, solver, tolerance=CERTIFIED)])
+    proof = optimum.proof
+    return Found(optimum.coef, optimum.loss, optimum.gap, optimum.iterations, proof.detail, proof.duals)
 
 
 @dataclass(frozen=True)
 class _Solver:
-    """Solves reduced problems. The penalty counts `share` against the mean check loss.
+    """Solves reduced problems.
 
     `whole` says that they hold every row, so that a step needs no further round to be proved.
     """
 
     steps: Steps
     mass: float
-    share: float
     whole: bool
 
     def __call__(self, reduced: Reduced) -> Step:
         if reduced.previous is None:
             reduced = self._restarted(reduced)
         size, weights = reduced.y.size, reduced.weights / self.mass
-        typical = float(weights @ np.abs(reduced.residuals))
-        ties = TIE * reduced.jitter.widths(reduced.y)
+        far = FAR * (reduced.jitter.scale + typical_size(reduced.phi.times(reduced.coef)))
+        typical = float(weights @ np.minimum(np.abs(reduced.residuals), far))
+        ties = TIE * reduced.jitter.widths(reduced.y.clip(-far, far))
         program = self._program(reduced, weights, REACH * typical if reduced.linear.any() else None)
-        optimum = solve_hinges(program)
+        optimum = solve_hinges(program, far)
 
         # The true y has the same tight rows as the jittered one, so it takes just one small correction.
         here = reduced.coef + reduced.offset
@@ -79,32 +99,27 @@ class _Solver:
         gain = -program.objective_change(np.zeros_like(optimum.z), optimum.z)
         settled = self.whole or gain <= SETTLED * typical + float(weights @ ties)
         boxed = reduced.linear.any() and optimum.tight[-2 * optimum.z.size :].any()
-        pulls = np.abs(optimum.multipliers) @ np.abs(program.rows) + np.abs(program.linear) + EPS
-        balanced = (np.abs(program.imbalance(optimum)) <= CERTIFIED * pulls.max(initial=0.0)).all()
-        # The sweeps measure the data's share of the gap; that of the lasso and the constraints is seen here.
-        value = typical + self.share * self.steps.regulariser.value(coef)
-        closed = program.gaps(optimum)[size:].sum() <= CERTIFIED * value + float(weights @ ties)
-        proved = settled and balanced and closed and not boxed
+        proved = settled and not boxed and _is_optimal(program, optimum, size, far, ties.min())
         duals = optimum.multipliers[:size] / weights if proved else None
         return Step(coef, duals, offset, optimum.iterations, optimum.unique)
 
     def _restarted(self, reduced: Reduced) -> Reduced:
         """The problem about a start that meets the equalities, and that the penalty does not find absurd.
 
-        Least squares can be so far from a heavily penalised optimum that the loss drowns in rounding.
+        A heavy penalty or a wild y can leave least squares so far off that the loss drowns in rounding.
         """
         regulariser = self.steps.regulariser
         starts = [self.steps.onto_equalities(reduced.coef), regulariser.feasible]
-        residuals = [reduced.residuals - reduced.phi.times(start - reduced.coef) for start in starts]
+        y = reduced.y.clip(-FAR * reduced.jitter.scale, FAR * reduced.jitter.scale)
+        residuals = [y - reduced.phi.times(start) for start in starts]
         losses = [reduced.weights @ (r * (reduced.tau - (r < 0))) / self.mass for r in residuals]
-        best = int(
-            np.argmin([x + self.share * regulariser.value(b) for x, b in zip(losses, starts, strict=True)])
-        )
-        return reduced._replace(coef=starts[best], residuals=residuals[best])
+        best = starts[int(np.argmin([x + regulariser.value(b) for x, b in zip(losses, starts, strict=True)]))]
+        jitter = reduced.jitter.of(reduced.y, reduced.positions)
+        return reduced._replace(coef=best, residuals=reduced.y - reduced.phi.times(best) + jitter)
 
     def _program(self, reduced: Reduced, weights: Floats, reach: float | None) -> Hinges:
         """Over a whitened step from the jittered fit. Rows: the data, the lasso, the constraints, a box."""
-        regulariser, whiten = self.steps.regulariser.times(self.share), self.steps.whiten
+        regulariser, whiten = self.steps.regulariser, self.steps.whiten
         coef = reduced.coef + reduced.offset
         limits, room = self.steps.constraints(coef, 1.0)
         if reach is not None:
@@ -113,11 +128,25 @@ class _Solver:
         lasso = np.flatnonzero((regulariser.l1 > 0) & whiten.any(axis=1))
         norms = np.linalg.norm(whiten[lasso], axis=1)
         slopes = regulariser.l1[lasso] * norms
+        data = reduced.phi.times(whiten)
+        data[:, : self.steps.idle] = 0.0  # Rounding there would outweigh a very light penalty.
         return Hinges(
-            rows=np.vstack([reduced.phi.times(whiten), whiten[lasso] / norms[:, None], limits]),
+            rows=np.vstack([data, whiten[lasso] / norms[:, None], limits]),
             targets=np.r_[reduced.residuals, -coef[lasso] / norms, room],
             low=np.r_[(reduced.tau - 1) * weights, -slopes, np.zeros(room.size)],
             high=np.r_[reduced.tau * weights, slopes, np.full(room.size, np.inf)],
             linear=(regulariser.l2 * coef - reduced.linear / self.mass) @ whiten,
             root=(whiten * np.sqrt(regulariser.l2)[:, None])[regulariser.l2 > 0],
         )
+
+
+def _is_optimal(program: Hinges, optimum: Optimum, size: int, far: float, tie: float) -> bool:
+    """Whether the multipliers balance, and close the gap of the rows after the `size` that sweeps measure.
+
+    A row sets the scale by its multiplier, not its weight: under a light penalty all of them are tiny.
+    """
+    forces = np.abs(optimum.multipliers)
+    pulls = forces @ np.abs(program.rows) + np.abs(program.linear) + EPS * program.typical_slope(far)
+    balanced = (np.abs(program.imbalance(optimum)) <= CERTIFIED * pulls.max(initial=0.0)).all()
+    distances = np.minimum(np.abs(program.targets) + np.abs(program.rows @ optimum.z), far)
+    return bool(balanced and program.gaps(optimum)[size:].sum() <= forces @ (CERTIFIED * distances + tie))

@@ -1,0 +1,33 @@
+"""The scale on which tolerances, ties and certificates rest. A few wild or tiny values cannot move it."""
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+
+#: A value this many times the typical one is wild. Beside it, the others still keep ten digits.
+WILD = 1e6
+#: Values that are enough to find the median to within a small factor.
+ENOUGH = 255
+#: One place in each stretch of length one. Steps of the golden ratio keep time with no period in the rows.
+_PLACES = np.arange(ENOUGH) + np.arange(ENOUGH) * 0.6180339887 % 1
+
+
+def scattered(size: int, count: int) -> Ints:
+    """At most `count` positions below `size`, spread through them all. `count` is at most `ENOUGH`."""
+    return np.arange(size) if size <= count else (_PLACES[:count] * (size / count)).astype(np.int64)
+
+
+def typical_size(values: Floats) -> float:
+    """About the median size of the values that are not zero; 0 if all are."""
+    sizes = values[values != 0]
+    if sizes.size > 4 * ENOUGH:
+        sizes = sizes[scattered(sizes.size, ENOUGH)]
+    if not sizes.size:
+        return 0.0
+    np.abs(sizes, out=sizes).partition(middle := (sizes.size - 1) // 2)
+    return float(sizes[middle])
+
+
+def tamed(values: Floats, size: float) -> Floats:
+    """The values, with any that are wild beside `size` drawn in."""
+    return values.clip(-WILD * size, WILD * size)
