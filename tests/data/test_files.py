@@ -263,7 +263,7 @@ def test_workbook(tmp_path):
     book["Empty"].append([1.234])
     book.save(path)
     with pytest.raises(DataError, match=r'"Sheet", "Empty".*--sheet'):
-        read(path)
+        _ = read(path).names
     with pytest.raises(DataError, match='Did you mean "Empty"'):
         read(path, sheet="Emty")
     assert contents(read(path, sheet="empty"))[0] == contents(read(path, sheet=2))[0] == {"z": [1.234]}
@@ -387,6 +387,7 @@ SPELLINGS = {
     "2020-02": 18293, "2020/02": 18293, "02/2020": 18293, "Feb 2020": 18293, "February-2020": 18293,
     "14FEB2020": 18306, "14feb2020:06:00:00": 18306.25, "20200214T060000Z": 18306.25, "20200214": 18306,
     "Fri Feb 14 06:00:00 2020": 18306.25, "120:00:00": 5, "1 day, 6:00:00": 1.25, "22:30.0": 22.5 / 1440,
+    "-6:00:00": -0.25, "-123456:00:00.0": -5144,
     "12.3%": 0.123, "7,5 %": 0.075, "-$1,200.50": -1200.5, "($3.00)": -3, "1.200,5 €": 1200.5, "1.5D+02": 150,
 }  # fmt: skip
 

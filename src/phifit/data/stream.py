@@ -129,7 +129,7 @@ class StreamSource(Source):
         remarks = Remarks()
         with closing(self._chunks(remarks)) as chunks:
             result = map_merge(function, chunks, merge, self._threads, self._scan.part_count)
-        self._remarks = remarks
+        self._remarks, self.types = remarks, {**self.types, **self._scan.types}
         return result
 
     def _chunks(self, remarks: Remarks) -> Generator[Chunk, None, None]:

@@ -104,10 +104,10 @@ def _has_adjacent(places: Ints) -> bool:
     return bool((np.diff(places, prepend=-1) == 1).any())
 
 
-def _iso_days(series: pl.Series) -> Floats:
+def _iso_days(series: pl.Series, zoned: bool) -> Floats:
     """The ISO dates that are written just as the first is."""
     first = re.fullmatch(ISO, str(series.drop_nulls().first()))
-    if first is None:
+    if first is None or bool(first[3]) != zoned:
         return np.full(len(series), np.nan)
     form = "%F" + (f"{first[1]}%H:%M{'' if first[2] is None else ':%S%.f'}{first[3]}" if first[1] else "")
     moments = series.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.replace_time_zone(
@@ -136,8 +136,8 @@ class FrameGrid:
 
     def values(self, position: int, plain: Plain) -> Floats:
         series = self._parsed[position]
-        if plain == "iso":
-            return _iso_days(series)
+        if plain in ("iso", "utc"):
+            return _iso_days(series, plain == "utc")
         if series.dtype == pl.String:
             series = (
                 series.str.replace_many([".", ","], ["!", "."])

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -20,19 +20,32 @@ SPREADSHEET_ERRORS = frozenset(
 #: What stands for a missing value among numbers or dates. Among labels, only a spreadsheet's errors do.
 MARKERS = SPREADSHEET_ERRORS | frozenset(
     {"na", "n/a", "n.a.", "<na>", "#na", "nan", "-nan", "nat", "null", "none", "nil", "missing", "\\n"}
-    | {"-", "--", "–", "—", "?", "."}
+    | {"–", "—", "…", ":", "n.d."}
+    | {mark * count for mark in "-.?*#" for count in range(1, 25)}
 )
 BOOLEANS = {"true": 1.0, "false": 0.0}
 #: What a spreadsheet's number format adds to a number. A column that has one throughout is read without it.
 SIGNS = "%$€£¥"
-#: A number with a unit, bound or tolerance. It is no number, but neither is it a category.
+_FIGURE = r"(?:\d(?:[\d.,' ]*\d)?|\.\d+)(?:[eE][-+]?\d+)?"
+_CURRENCY = r"[A-Z]{0,3}[$¢£¥₠-₿]|EUR|USD|GBP|CHF|JPY|CNY|INR|[CA][AU]D|[SND][EOK]K|Rs\.?|kr\.?|zł"
+_MULTIPLE = r"[kKM]|[mb]n|(?:m|b|tr)illion"
+#: A number with a unit, currency, bound, tolerance or footnote; a fraction; a power; or one guarded as text.
+#: It is no number, but neither is it a category.
 _QUANTITY = re.compile(
-    r"[-+(]?[<>≤≥~$€£¥]=?\s?-?\d[\d., ]*\)?|[-+]?\d[\d., ]*\s?[%$€£¥]"
+    rf"[-+−(]?(?:[<>≤≥~≈]=?|{_CURRENCY})\s?-?{_FIGURE}\s?(?:{_MULTIPLE}|[mBT%])?\)?"
+    rf"|[-+−(]?{_FIGURE}\s?(?:{_CURRENCY}|[kK]|[mb]n|[%‰*†‡]+|\[\w{{1,3}}\]|\(\w{{1,3}}\)|°[CF]?)\)?"
     r"|[-+]?\d+[.,]\d+\s?[°\w](?<!\d)[^\d\s]{0,5}\d?|[-+]?\d+\s[°\w](?<!\d)[^\d\s]{0,2}"
-    r"|[-+]?\d+\s?(°[CF]?|[^\W\d]{1,4}/[^\W\d]{1,3}|[kmµn](g|m|s|V|A|N|W|Pa|Hz|l|L))"
-    r"|[-+−]?\d[\d.,]*\s?(±|\+/-)\s?\d[\d.,]*\s?\S{0,6}"
-    r"|(EUR|USD|GBP|CHF)\s-?\d[\d.,' ]*|('|=\")-?\d+[.,]\d+\"?"
+    r"|[-+]?\d+\s?(?:[^\W\d]{1,4}/[^\W\d]{1,3}|[kmµμn](?:g|m|s|V|A|N|W|Pa|Hz|l|L))"
+    rf"|[-+−]?{_FIGURE}\s?(?:±|\+/?-)\s?{_FIGURE}\s?\S{{0,6}}"
+    r"|-?(?:\d+ )?(?!(?:19|20)\d\d/)\d+[/⁄]\d+\"?|\d* ?[¼-¾⅐-⅞]|\d+' ?\d+\"?"
+    rf"|(?:-?{_FIGURE}\s?[x×*·]\s?)?10(?:\^[-+]?\d+|⁻?[⁰¹²³⁴-⁹]+)|(?:'|=\"?)-?{_FIGURE}\"?"
 )
+#: Any letters may be a unit, but 1st is a rank, and 2B a class or a well.
+_WITH_LETTERS = re.compile(
+    rf"(?!(?:1[0-2]|[1-9])[A-H]$)-?{_FIGURE}\s?(?!(?i:st|nd|rd|th|er?)$)([^\W\d]{{1,9}})"
+)
+#: Different numbers that must share their letters for those to be a unit.
+_FEWEST_WITH_UNIT = 3
 _MEANT: dict[Sort, Sort] = {"quantity": "number", "odd date": "date"}
 _PADDING = " \t\n\x0b\x0c\x00\xa0\u2007\u2009\u200b\u202f\u3000\ufeff\x1a"
 
@@ -97,8 +110,10 @@ def column_sort(texts: Iterable[str]) -> Sort:
     ('number', 'text')
     """
     rows, distinct = Counter[Sort](), Counter[Sort]()
-    for text, count in Counter(texts).items():
-        sort = sort_of(text)
+    counts = Counter(texts)
+    measured = _with_unit(counts)
+    for text, count in counts.items():
+        sort = "quantity" if text in measured else sort_of(text)
         sort = _MEANT.get(sort, sort)
         rows[sort] += count
         distinct[sort] += 1
@@ -106,6 +121,24 @@ def column_sort(texts: Iterable[str]) -> Sort:
     if not rows[usual] or (usual == "boolean" and rows["text"]):
         return "text" if rows["text"] else "blank"
     return usual if rows[usual] >= rows["text"] or distinct[usual] > distinct["text"] else "text"
+
+
+def _with_unit(distinct: Iterable[str]) -> set[str]:
+    """The numbers that are followed by the same letters, as in 2h, 4h and 8h, if no other letters are."""
+    matches = [match for text in distinct if (match := _WITH_LETTERS.fullmatch(text))]
+    is_unit = len(matches) >= _FEWEST_WITH_UNIT and len({match[1].rstrip("s") for match in matches}) == 1
+    return {match[0] for match in matches if is_unit}
+
+
+def first_quantity(texts: Sequence[str]) -> str | None:
+    """A cell such as 2kg, 1/2 or $2.2M, if the column is such numbers in disguise and not categories.
+
+    >>> first_quantity(["500", "2k", "4k"]), first_quantity(["1st", "2nd"]), first_quantity(["2B", "3B"])
+    ('2k', None, None)
+    """
+    measured = _with_unit(set(texts))
+    quantities = (text for text in texts if text in measured or sort_of(text) == "quantity")
+    return next(quantities, None) if column_sort(texts) == "number" else None
 
 
 def narrowed(sort: Sort, conventions: tuple[str, ...], texts: Iterable[str]) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """Reading one column of a text file, block after block, by the same conventions."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,20 +8,21 @@ from phifit.arrays import Floats, Ints, Mask
 from phifit.data.labels import respelt
 from phifit.data.options import both_ways
 from phifit.data.remarks import Remarks
-from phifit.data.source import ColumnType, Labels
+from phifit.data.source import Labels
 from phifit.data.text.cells import (
     MARKERS,
     READERS,
     SPREADSHEET_ERRORS,
     Sort,
     column_sort,
-    narrowed,
+    first_quantity,
     sort_of,
     trimmed,
-    unsigned,
 )
+from phifit.data.text.dates import is_zoned
 from phifit.data.text.grid import Grid, Plain
-from phifit.data.values import DATES, IDENTIFIERS, LABELS, NUMBERS, identifiers
+from phifit.data.text.spelling import Spelling
+from phifit.data.values import IDENTIFIERS, identifiers
 from phifit.errors import DataError
 
 _NOUNS = {"number": "numbers", "date": "dates", "time": "times", "boolean": "true and false"}
@@ -44,7 +44,6 @@ def lines_at(grid: Grid, rows: Ints) -> Ints:
 class LabelColumn:
     """Categories. `sort` is what the cells would be otherwise, and `asked` whether the user wants them so."""
 
-    type = LABELS
     plain: Plain | None = None
 
     def __init__(self, name: str, file: str, position: int, sort: Sort, decimal: str, asked: bool) -> None:
@@ -73,7 +72,8 @@ class LabelColumn:
         if self._sort == "boolean":
             text = text.capitalize()
         elif self._sort == "number":
-            text = text.replace(",", ".") if self._decimal == "," and "." not in text else text
+            if self._decimal == "," and READERS["number"][0](text, ",") is not None:
+                text = text.replace(".", "").replace(",", ".")
             text = whole[1] if (whole := _WHOLE_WITH_ZEROS.fullmatch(text)) else text
         return text or None
 
@@ -89,36 +89,20 @@ class LabelColumn:
 
 
 class ValueColumn:
-    """Numbers, dates, times or truth values.
+    """Numbers, dates, times or truth values."""
 
-    `conventions` are the decimal marks or date orders that are still possible. The first value that they
-    read differently has the matter settled: by the cells around it, or else by all, `everywhere`.
-    Each number comes with the percent or currency `sign`, if there is one.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        file: str,
-        position: int,
-        sort: Sort,
-        conventions: tuple[str, ...],
-        everywhere: Callable[[], Iterator[list[str]]],
-        points_are_decimal: bool,
-        sign: str,
-    ) -> None:
-        self._name, self._file, self.position, self._sort = name, file, position, sort
-        self._conventions, self._everywhere = conventions, everywhere
-        self._points_are_decimal, self._sign = points_are_decimal, sign
-        self._read = READERS[sort][0]
-        self.type: ColumnType = DATES if sort == "date" else NUMBERS
+    def __init__(self, name: str, position: int, spelling: Spelling) -> None:
+        self._name, self.position, self._spelling = name, position, spelling
+        self._file, self._sort, self._sign = spelling.file, spelling.sort, spelling.sign
+        self._read = READERS[self._sort][0]
 
     @property
     def plain(self) -> Plain | None:
         """The spelling that can be read in bulk."""
         if self._sort == "number" and not self._sign:
-            return "whole" if len(self._conventions) > 1 else "point" if "." in self._conventions else "comma"
-        return "iso" if self._sort == "date" else None
+            marks = self._spelling.conventions
+            return "whole" if len(marks) > 1 else "point" if "." in marks else "comma"
+        return None if self._sort != "date" else "utc" if self._spelling.zoned else "iso"
 
     def read(self, grid: Grid, remarks: Remarks) -> Floats:
         plain = self.plain
@@ -150,11 +134,13 @@ class ValueColumn:
             )
 
     def _values(self, cells: list[str], codes: Ints, lines: Ints, remarks: Remarks) -> Floats:
-        texts = self._unsigned(cells)
-        convention = self._convention(texts, codes, lines)
+        texts = self._spelling.unsigned(cells)
+        if (text := self._spelling.settle(texts)) is not None:
+            raise self._ambiguous(text, lines[np.argmax(codes == texts.index(text))])
+        convention = self._spelling.conventions[0]
         values = np.array([self._read(text, convention) for text in texts], np.float64)
-        if self._sign:
-            values[np.array([self._sign not in cell for cell in cells], bool)] = np.nan
+        if self._sign or self._sort == "date":
+            values[np.array(list(map(self._unlike, cells)), bool)] = np.nan
         marked = np.zeros(len(texts), bool)
         for code in np.flatnonzero(np.isnan(values)):
             marked[code] = texts[code].lower() in MARKERS
@@ -166,36 +152,9 @@ class ValueColumn:
         self._remark_convention(texts, convention, remarks)
         return values
 
-    def _unsigned(self, cells: list[str]) -> list[str]:
-        return [unsigned(cell, self._sign) for cell in cells] if self._sign else cells
-
-    def _convention(self, texts: list[str], codes: Ints, lines: Ints) -> str:
-        if self._sort == "date" and all(text[:4].isdigit() or not text for text in texts):
-            return self._conventions[0]  # a full year comes first in one order only
-        conventions = narrowed(self._sort, self._conventions, texts)
-        if (code := self._first_ambiguous(texts, conventions)) is not None:
-            if self._sort == "number" and self._points_are_decimal and not any("," in text for text in texts):
-                conventions = (".",)
-            else:
-                conventions = self._settled(conventions)
-            if (code := self._first_ambiguous(texts, conventions)) is not None:
-                raise self._ambiguous(texts[code], lines[np.argmax(codes == code)], conventions)
-        if len(conventions) < len(self._conventions):
-            self._conventions = conventions
-        return conventions[0]
-
-    def _settled(self, conventions: tuple[str, ...]) -> tuple[str, ...]:
-        for others in self._everywhere():
-            conventions = narrowed(self._sort, conventions, self._unsigned(others))
-            if len(conventions) == 1:
-                break
-        return conventions
-
-    def _first_ambiguous(self, texts: Sequence[str], conventions: tuple[str, ...]) -> int | None:
-        if len(conventions) == 1:
-            return None
-        differing = (i for i, text in enumerate(texts) if len({self._read(text, c) for c in conventions}) > 1)
-        return next(differing, None)
+    def _unlike(self, cell: str) -> bool:
+        """Whether the cell lacks the column's sign, or differs from it in having a time zone."""
+        return is_zoned(cell) != self._spelling.zoned if self._sort == "date" else self._sign not in cell
 
     def _remark_convention(self, texts: list[str], convention: str, remarks: Remarks) -> None:
         if self._sort == "number" and any(
@@ -203,10 +162,11 @@ class ValueColumn:
         ):
             mark = "Commas" if convention == "." else "Points"
             remarks.add(f'{mark} in column "{self._name}" are read as separating thousands')
-        if self._sort == "date" and self._first_ambiguous(texts[:_LABELS_PROBED], tuple(_ORDERS)) is not None:
+        if self._sort == "date" and self._spelling.ambiguous(texts[:_LABELS_PROBED], tuple(_ORDERS)):
             remarks.add(f'The dates in column "{self._name}" are read {_ORDERS[convention]}')
 
-    def _ambiguous(self, text: str, line: int, conventions: tuple[str, ...]) -> DataError:
+    def _ambiguous(self, text: str, line: int) -> DataError:
+        conventions = self._spelling.conventions
         where = f'"{text}" on line {line} of {self._file}, in column "{self._name}", is ambiguous'
         if self._sort == "number":
             return DataError(
@@ -223,8 +183,12 @@ class ValueColumn:
         remedy = f"Correct the cell or empty it, or write C({self._name}) if the column holds categories."
         if self._sign and self._sign not in text:
             remedy = f'The other cells have "{self._sign}": write all alike.'
-        elif (sort := sort_of(text)) in _UNREADABLE:
+        elif (
+            sort := "quantity" if first_quantity(self._spelling.sample) == text else sort_of(text)
+        ) in _UNREADABLE:
             remedy = f"{_UNREADABLE[sort]}, or write C({self._name}) if the column holds categories."
+        elif others and self._unlike(text):
+            remedy = f'The first is "{self._spelling.first}": give all times a zone, or none.'
         elif others:
             option, what = ("dates", "order") if self._sort == "date" else ("decimal", "decimal mark")
             remedy = f"That needs another {what}: write all alike, or give {both_ways(option, others[0])}."

@@ -14,7 +14,7 @@ _CLOCK = (
     r"(?P<hour>\d{1,2}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,](?P<fraction>\d{1,9}))?)?"
     r"(?:\s?(?P<half>[ap])\.?m\.?)?"
 )
-_ZONE = r"\s?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?"
+_ZONE = r"\s?(?P<zone>(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s)?"
 _FIELD = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _DATE = re.compile(
@@ -43,7 +43,7 @@ PARTIAL_DATE = re.compile(
     re.IGNORECASE,
 )
 _TIME = re.compile(
-    r"(?:(?P<days>\d{1,5}) days?,? |(?=\d{3,5}:\d\d:)(?P<hundreds>\d{1,3}?)(?=\d\d:))?" + _CLOCK,
+    r"(?:(?P<days>\d{1,5}) days?,? |(?P<minus>-)?(?:(?=\d{3,9}:\d\d:)(?P<hundreds>\d+?)(?=\d\d:))?)" + _CLOCK,
     re.IGNORECASE,
 )
 _MINUTES = re.compile(r"[0-5]\d:[0-5]\d[.,]\d+")
@@ -72,6 +72,12 @@ def read_date(text: str, order: str) -> float | None:
     return day + days + time / _DAY
 
 
+def is_zoned(text: str) -> bool:
+    """Whether `text` is a date with a time zone."""
+    match = _DATE.fullmatch(text) or _DATE.fullmatch(_respelt(text))
+    return bool(match and match["zone"])
+
+
 def read_time(text: str, _: str = "") -> float | None:
     """A time of day or a duration, in days. With a fraction, two fields are minutes and seconds.
 
@@ -81,7 +87,8 @@ def read_time(text: str, _: str = "") -> float | None:
     match = _TIME.fullmatch("0:" + text if _MINUTES.fullmatch(text) else text)
     if match is None or (time := _nanoseconds(match)) is None:
         return None
-    return (time + (24 * int(match["days"] or 0) + 100 * int(match["hundreds"] or 0)) * 3600 * _SECOND) / _DAY
+    time += (24 * int(match["days"] or 0) + 100 * int(match["hundreds"] or 0)) * 3600 * _SECOND
+    return (-time if match["minus"] else time) / _DAY
 
 
 def _respelt(text: str) -> str:

@@ -4,18 +4,20 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import chain
 
 from phifit.data.options import DECIMALS, ReadOptions, both_ways
 from phifit.data.origin import Origin
 from phifit.data.remarks import Remarks
 from phifit.data.text.blocks import Block, Lines
-from phifit.data.text.cells import READERS, Sort, column_sort, narrowed, shared_sign, sort_of, trimmed
-from phifit.data.text.column import DATE_NAME, LabelColumn, ValueColumn
+from phifit.data.text.cells import MARKERS, READERS, Sort, column_sort, narrowed, sort_of, trimmed
+from phifit.data.text.column import DATE_NAME
 from phifit.data.text.footer import subtotals, table_end
 from phifit.data.text.grid import Grid, ListGrid, Plain
 from phifit.data.text.layout import Layout, find_layout, is_blank, is_comment
 from phifit.data.text.numbers import may_be_grouped
 from phifit.data.text.records import Record, delimited_records, json_objects, json_records
+from phifit.data.text.spelling import Points, Spelling
 from phifit.errors import DataError
 from phifit.forks import polars_works
 
@@ -25,6 +27,7 @@ HEAD_BYTES, HEAD_LINES = 1 << 15, 200
 BULK_BYTES, POLARS_FILE_BYTES = 1 << 14, 1 << 20
 #: Rows of the head in which other columns are searched for a decimal mark.
 _ROWS_FOR_DECIMAL = 30
+_NOTHING = MARKERS | {""}
 _JSON_START = re.compile(r'(?:(?:#|//|```).*\n)*\s*\{\s*["}]')
 _JSON_ARRAY = re.compile(r"\s*\[\s*\{")
 
@@ -54,7 +57,7 @@ class TextFile:
         self._head = [
             record.cells for record in records[: self._table_end(records, ()) if head.last else None]
         ]
-        self._all_in_head = head.last
+        self._samples: dict[int, list[str]] = {}
         self._subtotals = not self._json and "total" in text.lower() and any(subtotals(records[:-1]))
 
     def blocks(self) -> Iterator[Block]:
@@ -67,40 +70,39 @@ class TextFile:
             remarks.add(note.removesuffix("."))
         return remarks
 
-    def head_sort(self, position: int) -> Sort:
-        """What the column's first cells hold. 20240131 is a date if the column's name or the user says so."""
+    def head_sort(self, position: int, dated: bool = False) -> Sort:
+        """What the first cells hold. 20240131 is a date by the column's name, an option or the fit."""
         texts, name = self._head_texts(position), self.layout.names[self.layout.positions.index(position)]
         if (sort := column_sort(texts)) == "number" and (
-            self._options.dates == "ymd" or DATE_NAME.search(name)
+            dated or self._options.dates == "ymd" or DATE_NAME.search(name)
         ):
             numbers = [text for text in texts if sort_of(text) == "number"]
             if numbers and all(READERS["date"][0](text, "ymd") is not None for text in numbers):
                 return "date"
         return sort
 
-    def sort(self, position: int) -> Sort:
+    def sort(self, position: int, dated: bool) -> Sort:
         """What the column holds, judged by the first stretch in which it holds anything."""
-        sort = self.head_sort(position)
-        if sort == "blank" and not self._all_in_head:
-            return next((s for s in map(column_sort, self._everywhere(position)) if s != "blank"), sort)
-        return sort
+        sort = self.head_sort(position, dated)
+        return column_sort(self._sample(position)) if sort == "blank" else sort
 
-    def column(self, name: str, position: int, sort: Sort, label: bool) -> LabelColumn | ValueColumn:
-        """The reader of a column that holds `sort`. `label` says that it is wanted as categories."""
-        if label or sort == "text":
-            decimal = self._decimals(position)[0] if sort == "number" else "."
-            return LabelColumn(name, self._name, position, sort, decimal, label)
-        sort = "number" if sort == "blank" else sort
-        conventions = READERS[sort][1]
+    def spelling(self, position: int, sort: Sort) -> Spelling:
+        """How a column of values is written, as far as this file shows it."""
+        sample, conventions = self._sample(position), READERS[sort][1]
         if sort == "number":
-            conventions = self._decimals(position)
+            own = self.decimals if self._options.decimal else narrowed(sort, DECIMALS, sample)
+            conventions = own if len(own) == 1 else self.decimals
         elif sort == "date" and self._options.dates:
             conventions = (self._options.dates,)
         everywhere = partial(self._everywhere, position)
-        sign = shared_sign(self._head_texts(position)[:_ROWS_FOR_DECIMAL]) if sort == "number" else ""
-        separator = self.layout.separator
-        points = separator == "," or (separator != ";" and not may_be_grouped(self._head_texts(position)))
-        return ValueColumn(name, self._name, position, sort, conventions, everywhere, points, sign)
+        return Spelling(self._name, sort, sample, conventions, self._points(sample), everywhere)
+
+    def _points(self, sample: list[str]) -> Points:
+        if self._typed:
+            return "typed"
+        if self.layout.fields > 1 and self.layout.separator in ",;":
+            return "decimal" if self.layout.separator == "," else "unlikely"
+        return "open" if may_be_grouped(sample) else "likely"
 
     @cached_property
     def decimals(self) -> tuple[str, ...]:
@@ -108,15 +110,20 @@ class TextFile:
         if self._options.decimal:
             return (self._options.decimal,)
         columns = [self._head_texts(position)[:_ROWS_FOR_DECIMAL] for position in self.layout.positions]
-        shown = {narrowed("number", DECIMALS, texts) for texts in columns if column_sort(texts) == "number"}
-        shown -= {DECIMALS}
+        columns = [texts for texts in columns if column_sort(texts) == "number"]
+        shown = {narrowed("number", DECIMALS, texts) for texts in columns} - {DECIMALS}
+        commas = self.layout.separator == ";" and any("," in "".join(texts) for texts in columns)
+        if not shown and commas and any(map(may_be_grouped, columns)):
+            return (",",)
         return shown.pop() if len(shown) == 1 and not self._typed else DECIMALS
 
-    def _decimals(self, position: int) -> tuple[str, ...]:
-        if self._options.decimal:
-            return self.decimals
-        own = narrowed("number", DECIMALS, self._head_texts(position))
-        return own if len(own) == 1 else self.decimals
+    def _sample(self, position: int) -> list[str]:
+        """The first stretch of the column that holds anything."""
+        if position not in self._samples:
+            stretches = chain([self._head_texts(position)], self._everywhere(position))
+            filled = (texts for texts in stretches if not _NOTHING.issuperset(map(str.lower, texts)))
+            self._samples[position] = next(filled, [])
+        return self._samples[position]
 
     def _head_texts(self, position: int) -> list[str]:
         return [trimmed(cells[position]) for cells in self._head[: 2 * HEAD_LINES] if position < len(cells)]

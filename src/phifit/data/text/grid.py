@@ -12,7 +12,7 @@ from phifit.data.labels import coded
 from phifit.data.values import iso_days
 
 #: The commonest ways to write a value, which a grid reads a column at a time.
-Plain = Literal["whole", "point", "comma", "iso"]
+Plain = Literal["whole", "point", "comma", "iso", "utc"]
 
 _NOT_PLAIN = {
     "whole": re.compile(r"[^0-9+\- ]"),
@@ -47,8 +47,8 @@ class ListGrid:
 
     def values(self, position: int, plain: Plain) -> Floats:
         texts = self._column(position)
-        if plain == "iso":
-            return iso_days(texts)
+        if plain in ("iso", "utc"):
+            return iso_days([text if text.endswith("Z") == (plain == "utc") else "" for text in texts])
         with suppress(ValueError):
             odd = _NOT_PLAIN[plain].search
             if odd("".join(texts)):

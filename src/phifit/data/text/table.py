@@ -1,6 +1,6 @@
 """Text files as a table."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,7 +9,7 @@ from phifit.data.names import find_columns
 from phifit.data.options import ReadOptions
 from phifit.data.origin import Origin
 from phifit.data.remarks import Remarks
-from phifit.data.source import Chunk
+from phifit.data.source import Chunk, ColumnType
 from phifit.data.stream import Part, Scan
 from phifit.data.text.blocks import BLOCK_BYTES, Block
 from phifit.data.text.cells import Sort
@@ -17,7 +17,9 @@ from phifit.data.text.column import LabelColumn, ValueColumn
 from phifit.data.text.file import TextFile
 from phifit.data.text.grid import Grid
 from phifit.data.text.layout import is_blank
+from phifit.data.text.spelling import joint_type
 from phifit.data.threads import map_ahead
+from phifit.data.values import LABELS
 from phifit.errors import DataError
 
 if TYPE_CHECKING:
@@ -50,8 +52,11 @@ def _text_file(origin: Origin, options: ReadOptions) -> TextFile:
 class TextTable(FileTable):
     """Files with the same columns, in any order. Each has its own separator, encoding and lines."""
 
-    def __init__(self, files: Sequence[TextFile]) -> None:
-        self._files, self.names = files, files[0].layout.names
+    def __init__(self, files: Sequence[TextFile], expected: Mapping[str, ColumnType] | None = None) -> None:
+        self._files, self.names, self._expected = files, files[0].layout.names, expected or {}
+
+    def expecting(self, types: Mapping[str, ColumnType]) -> "TextTable":
+        return TextTable(self._files, types)
 
     @property
     def dialect(self) -> Dialect:
@@ -67,17 +72,45 @@ class TextTable(FileTable):
         return sum(file.origin.size for file in self._files)
 
     def _scan(self, names: Sequence[str], labels: Sequence[str], threads: int | None, cells: bool) -> Scan:
-        places = [(file, self._positions(file, names)) for file in self._files]
+        places = [self._positions(file, names) for file in self._files]
         selections = [_Selection(file, {}) for file in self._files]
-        for name in places[0][1]:
-            sorts = (file.sort(positions[name]) for file, positions in places)
-            sort: Sort = next((sort for sort in sorts if sort != "blank"), "blank")
-            for (file, positions), selection in zip(places, selections, strict=True):
-                selection.columns[name] = file.column(name, positions[name], sort, name in labels)
-        types = {name: column.type for name, column in selections[0].columns.items()}
+        typings = {}
+        for name in places[0]:
+            columns, typings[name] = self._columns(name, [at[name] for at in places], name in labels)
+            for selection, column in zip(selections, columns, strict=True):
+                selection.columns[name] = column
+        types = {name: typing() for name, typing in typings.items()}
+
+        def parts() -> Generator[Part, None, None]:
+            yield from map_ahead(partial(self._part, cells), _blocks(selections), threads)
+            types.update({name: typing() for name, typing in typings.items()})  # late rows may settle more
+
         count = sum(file.origin.size // BLOCK_BYTES + 1 for file in self._files)
-        parts = partial(self._parts, selections, threads, cells)
         return Scan(types, parts, True, self._check, part_count=count)
+
+    def _columns(
+        self, name: str, positions: list[int], label: bool
+    ) -> tuple[Sequence[LabelColumn | ValueColumn], Callable[[], ColumnType]]:
+        """A column's reader in each file, and how to ask for its type."""
+        places, expected = list(zip(self._files, positions, strict=True)), self._expected.get(name)
+        sorts = (file.sort(at, expected is not None and expected.kind == "date") for file, at in places)
+        sort: Sort = next((sort for sort in sorts if sort != "blank"), "blank")
+        if sort == "text" or (label and sort != "number"):
+            columns = [LabelColumn(name, file.origin.name, at, sort, ".", label) for file, at in places]
+            return columns, lambda: LABELS
+        spellings = [file.spelling(at, "number" if sort == "blank" else sort) for file, at in places]
+        for spelling in spellings:
+            spelling.join(spellings, expected)
+        spelt = list(zip(positions, spellings, strict=True))
+        if label:
+            columns = [
+                LabelColumn(name, each.file, at, sort, each.conventions[0], label) for at, each in spelt
+            ]
+            return columns, lambda: LABELS._replace(decimal="," if spellings[0].shown == "," else None)
+        values = [ValueColumn(name, at, spelling) for at, spelling in spelt]
+        if sort == "blank" and expected is not None and expected.kind != "label":
+            return values, lambda: expected
+        return values, partial(joint_type, name, spellings)
 
     def _positions(self, file: TextFile, names: Sequence[str]) -> dict[str, int]:
         layout = file.layout
@@ -92,11 +125,6 @@ class TextTable(FileTable):
     def _check(self) -> None:
         for file in self._files:
             file.origin.check_unchanged()
-
-    def _parts(
-        self, selections: list[_Selection], threads: int | None, cells: bool
-    ) -> Generator[Part, None, None]:
-        return map_ahead(partial(self._part, cells), _blocks(selections), threads)
 
     def _part(self, cells: bool, item: tuple[_Selection, Block]) -> Part:
         (file, columns), block = item
