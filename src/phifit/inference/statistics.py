@@ -30,7 +30,8 @@ def ordinary_statistics(
     rss, df = float(np.ravel(estimate.objective)[response]), n - factor.rank
     # Summing the explained squares, and not subtracting the residual ones, keeps a small R² accurate.
     explained = float(np.square(factor.gram[y, : rows.width] @ factor.whiten[:, first:]).sum())
-    total = float(factor.gram[y, y] - (factor.gram[0, y] ** 2 / factor.gram[0, 0] if first else 0.0))
+    mean = factor.gram[0, y] / factor.gram[0, 0] if first else 0.0
+    total = float(factor.gram[y, y] - factor.gram[0, y] * mean)
     explained = total - rss if rss < total / 2 else explained
     if not explained + rss > 0:
         return {}

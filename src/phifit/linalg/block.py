@@ -193,6 +193,7 @@ class Block:
 
     def gram(self, weights: Floats | None) -> Floats:
         """[Φ | y]ᵀ·diag(weights)·[Φ | y]. The weights may be of either sign; None stands for ones."""
+        gram.check_side(self.full_width)
         weights = _NO_WEIGHTS if weights is None else vector(weights)
         at = self.dense_at
         side = -(-at.size // 4) * 4
@@ -215,6 +216,7 @@ class Block:
 
     def exact_gram(self) -> Floats:
         """The Gram matrix weighted by `mass`, as (high, low) × columns × columns, with Φ not rounded."""
+        gram.check_side(self.full_width)
         at, weights = self.dense_at, _NO_WEIGHTS if self.mass is None else self.mass
         dense = np.zeros((2, at.size, self.size))
         for position, low in (self.design.columns(self.chunk, fitting=True, exact=True).low or {}).items():
