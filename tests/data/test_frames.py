@@ -225,7 +225,7 @@ def test_dates_left_as_text_are_dates_unless_ambiguous(container):
         values("1/2/1970", "2/1/1970")
     with pytest.raises(DataError, match='numbers as text, such as "1,5"'):
         values("1,5", "2,5", "3,25")
-    assert values("5%", "5%", "10%", "10%") == ["5%", "5%", "10%", "10%"]
+    assert values("9:00", "9:00", "14:30", "14:30") == ["9:00", "9:00", "14:30", "14:30"]
 
 
 @pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame])

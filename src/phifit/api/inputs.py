@@ -9,7 +9,7 @@ from phifit.data.matrices import KEY_ROLES, open_columns
 from phifit.data.names import find_column
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Source, Table
-from phifit.data.weighting import Weighting
+from phifit.data.weighting import Weighting, check_size
 from phifit.errors import DataError, OptionError
 from phifit.features.design import Design
 from phifit.features.matrix import MatrixDesign
@@ -146,6 +146,9 @@ def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads
 def _weighting(source: Source, keys: dict[str, str]) -> Weighting:
     weighting = Weighting(keys.get("weights"), keys.get("counts"), keys.get("cluster"))
     for role, name in ("weights", weighting.weights), ("counts", weighting.counts):
-        if name is not None and source.types[name].kind not in ("number", "duration"):
+        if name is None:
+            continue
+        if source.types[name].kind not in ("number", "duration"):
             raise DataError(f'The {role} "{name}" are not numbers. Give a numeric column.')
+        check_size(source, name, role)
     return weighting

@@ -37,10 +37,13 @@ def shared_index(columns: Mapping[str, object]) -> "pd.Index | None":
 
 
 def index_of_new(new: object, inputs: Iterable[str], **beside: object) -> "pd.Index | None":
-    """As `shared_index`, for new rows and the values that go with them. Of a dict, only `inputs` count."""
+    """As `shared_index`, for new rows and the values that go with them.
+
+    Of a dict, only the columns count that `inputs` names, or a text in `beside`.
+    """
     if not isinstance(new, Mapping):
         return shared_index({"The new data": new, **beside})
-    read = set(map(folded, inputs))
+    read = {folded(name) for name in (*inputs, *beside.values()) if isinstance(name, str)}
     return shared_index({name: values for name, values in new.items() if folded(str(name)) in read} | beside)
 
 

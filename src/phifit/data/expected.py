@@ -9,7 +9,7 @@ from phifit.errors import DataError
 _NOUNS = {"number": "numbers", "date": "dates", "duration": "durations", "label": "text"}
 _REMEDIES = {
     "numbers": "Convert it to numbers, in the units of the fit.",
-    "percentages": 'Write them with the sign: 9% in a file, and the text "9%" in Python.',
+    "percentages": 'Write them with the sign: 9% in a file, and ["9%"] in Python.',
     "durations": 'Give durations: 36:00:00 in a file, and np.timedelta64(36, "h") in Python.',
     "dates": "Convert it to dates; in a spreadsheet, change the format of its cells.",
     "dates without a time zone": "Convert them to the clock that the fit's were on, and remove the zone.",

@@ -29,9 +29,8 @@ _LEVELS_PROBED = 64
 _LEVELS_SEARCHED = 100_000
 #: Twice the levels that a category may have. Coding a million labels only to refuse them takes seconds.
 IDENTIFIERS = 10_000
-#: Every spelling of a date, and of a number that is not plain, has a digit beside one of these.
-_MAY_BE_SPELT = re.compile(r"\d[-/.,:' %]|[-/ $€£]\d")
-_ZONE = re.compile(r":\d\d.*(z|utc|gmt|[+-]\d\d(:?\d\d)?)\s*$", re.IGNORECASE)
+#: Text without a digit is no date and no measurement, and need not load the rules for them.
+_DIGIT = re.compile(r"\d")
 _SORTS: tuple[tuple[Any, str], ...] = (
     (str | bytes, "text"),
     (bool | np.bool_, "boolean"),
@@ -134,21 +133,21 @@ def object_column(name: str, values: Sequence[Any], label: bool) -> Column:
 
 def text_column(name: str, labels: Labels, label: bool) -> Column:
     """Text as categories, unless it is dates, or measurements that were left as text."""
-    probed, sort = labels.levels[:_LEVELS_PROBED], "text"
-    if not label and any(map(_MAY_BE_SPELT.search, probed)):
-        from phifit.data.text.cells import column_sort
+    probed = labels.levels[:_LEVELS_PROBED]
+    if not label and any(map(_DIGIT.search, probed)):
+        from phifit.data.text.cells import column_sort, first_quantity
 
-        sort = column_sort(probed)
-        if sort == "date":
+        if (sort := column_sort(probed)) == "date":
             return _dates(name, labels)
-    if not label and any(map(NUMBER.fullmatch, probed)):
-        _refuse_numbers_as_text(name, labels)
-    if (
-        sort in ("number", "time")
-        and 2 * len(labels.levels) > len(labels)
-        and not NUMBER.fullmatch(probed[0])
-    ):
-        raise _as_text(name, f"{sort}s", probed[0])
+        if any(map(NUMBER.fullmatch, probed)):
+            _refuse_numbers_as_text(name, labels)
+        if (quantity := first_quantity(probed)) is not None:
+            raise _as_text(name, "numbers", quantity)
+        if sort == "number" and not any(map(NUMBER.fullmatch, probed)):
+            raise _as_text(name, "numbers", probed[0])
+        # A few times that repeat name slots or shifts.
+        if sort == "time" and 2 * len(labels.levels) > len(labels):
+            raise _as_text(name, "times", probed[0])
     return Column(labels, len(labels), LABELS)
 
 
@@ -246,7 +245,7 @@ def _percentages(name: str, labels: Labels, fitted: ColumnType) -> Column:
 def _dates(name: str, labels: Labels, order: str | None = None) -> Column:
     """The dates that the labels spell, by the rules for a file; in this `order`, if one is known."""
     from phifit.data.text.cells import narrowed
-    from phifit.data.text.dates import read_date
+    from phifit.data.text.dates import is_zoned, read_date
 
     days = iso_days(labels.levels)
     others = np.flatnonzero(np.isnan(days))
@@ -267,7 +266,7 @@ def _dates(name: str, labels: Labels, order: str | None = None) -> Column:
     if strays.any():
         row = int(np.argmax(strays))
         raise StrayValueError(name, "dates", labels.levels[labels.codes[row]], row)
-    kind = _date_type(name, {text: _ZONE.search(text) is not None for text in labels.levels})
+    kind = _date_type(name, {text: is_zoned(text.strip()) for text in labels.levels})
     kind = kind._replace(dates=orders[0]) if len(orders) == 1 else kind
     return Column(np.append(days, np.nan)[labels.codes], len(labels), kind)
 

@@ -1,12 +1,18 @@
 """The columns that say how much each row counts."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.data.source import Chunk, has_value
+from phifit.data.source import Chunk, Source, has_value
 from phifit.errors import DataError
+
+#: Within these, weight × count, its sum over any number of rows, and the square of n all stay finite.
+LARGEST = {"weight": 1e200, "count": 1e50}
+#: Single values may underflow, as they add nothing. The largest must leave room below it for all its digits.
+SMALLEST = 1e-280
 
 
 class Weighting(NamedTuple):
@@ -20,7 +26,7 @@ class Weighting(NamedTuple):
         """The rows that carry weight and have a cluster, and how many were left out for a zero."""
         keep = zero = None
         for name, what in (self.weights, "weight"), (self.counts, "count"):
-            if name is not None and chunk.size and not _all_positive(values := chunk.columns[name]):
+            if name is not None and chunk.size and not _all_usable(values := chunk.columns[name], what):
                 _refuse_impossible(values, what, chunk)
                 keep = values > 0 if keep is None else keep & (values > 0)
                 zero = values == 0 if zero is None else zero | (values == 0)
@@ -33,14 +39,25 @@ class Weighting(NamedTuple):
         return chunk.take(np.flatnonzero(keep)), 0 if zero is None else int(np.count_nonzero(zero))
 
 
-def _all_positive(values: Floats) -> bool:
-    return bool(values.min() > 0 and values.max() < np.inf)
+def check_size(source: Source, name: str, role: str) -> None:
+    """Refuse weights or counts that are all too small to compute with. Only suspects cost a sweep."""
+    largest = partial(_largest, name)
+    if 0 < largest(source.glimpse()) < SMALLEST and (found := source.sweep(largest, max)) < SMALLEST:
+        raise DataError(f"The {role} are at most {found:.0e}, and would underflow. Scale the {role} up.")
+
+
+def _largest(name: str, chunk: Chunk) -> float:
+    return float(np.fmax.reduce(chunk.columns[name], initial=0.0))
+
+
+def _all_usable(values: Floats, what: str) -> bool:
+    return bool(values.min() > 0 and values.max() <= LARGEST[what])
 
 
 def _refuse_impossible(values: Floats, what: str, chunk: Chunk) -> None:
-    bad = np.flatnonzero((values < 0) | np.isinf(values))
+    bad = np.flatnonzero((values < 0) | (values > LARGEST[what]))
     if bad.size:
         raise DataError(
             f"The {what} at {chunk.place(int(bad[0]))} is {values[bad[0]]:g}. "
-            f"A {what} must be finite and not negative; 0 leaves the row out."
+            f"A {what} must be finite and not negative, and at most {LARGEST[what]:g}; 0 leaves the row out."
         )

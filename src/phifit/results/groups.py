@@ -90,7 +90,7 @@ class Groups(Summarised):
 
         The groups are read from `new`, unless `by` gives their values or another column.
         """
-        index_of_new(new, (*self.design_state.inputs, by if isinstance(by, str) else self.by), by=by)
+        index_of_new(new, (*self.design_state.inputs, self.by), by=by)
         return predict_groups(self.stacks, self._labels, self.by, new, by)
 
     def to_dict(self) -> dict[str, Any]:
