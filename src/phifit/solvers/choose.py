@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from phifit.errors import OptionError, suggestion
+from phifit.interrupts import interruptible
 from phifit.objective.losses import Loss
 from phifit.solvers.estimate import Estimate, Problem
 from phifit.solvers.least_squares import solve_least_squares
@@ -44,6 +45,10 @@ def check_supported(loss: Loss, penalty: Any, constraints: tuple[str, ...], solv
 
 def solve(problem: Problem) -> Estimate:
     """The optimum, by the solver that was asked for or else the native one."""
+    return interruptible(problem.rows.width, lambda: _solve(problem))
+
+
+def _solve(problem: Problem) -> Estimate:
     extras = problem.penalty is not None or bool(problem.constraints)
     name = _name(problem.solver)
     if name == "auto" and problem.loss.family == "l2" and not extras:

@@ -18,6 +18,8 @@ from phifit.solvers.quantile.kept import Matrix
 FREE = -1
 #: Pivots per column after which the updated edges and residuals are no longer trusted. Five are usual.
 PIVOTS_PER_COLUMN = 60
+#: Multiplications in one call of the kernel, during which Ctrl-C goes unheard: about a tenth of a second.
+CALL_WORK = 200_000_000
 #: A slot that only very light rows bear on has slopes below the heavy rows' noise. It is filled by
 #: allowing for less and less of that noise; but not in a part of the rows, where none may bear on it.
 NOISE_SHARES = (1.0, 1e-2, 1e-4, 1e-6, 1e-8)
@@ -69,12 +71,17 @@ def simplex(
         sides[basis] = duals[basis] = 0.0
     columns[_PULL] = phi.transposed(weights * duals) + linear
     flatness = 3 * float(residuals @ sides) / max(size, 1)
-    pivots = 0
+    pivots, most = 0, PIVOTS_PER_COLUMN * (width + 4)
+    turns = min(CALL_WORK // (2 * width * width + phi.dense.size + 8 * size + 1) + 1, most)
     for share in (1.0,) if linear.any() else NOISE_SHARES:
-        pivots += _descend(
-            np.ascontiguousarray(phi.dense), phi.at, *phi.compressed(), tau, share * noise, flatness, basis,
-            edges, columns, rows, np.empty(size, np.int64), np.empty(size, np.int64),
-        )  # fmt: skip
+        for _ in range(0, most, turns):
+            more, ended = _descend(
+                np.ascontiguousarray(phi.dense), phi.at, *phi.compressed(), tau, share * noise, flatness,
+                turns, basis, edges, columns, rows, np.empty(size, np.int64), np.empty(size, np.int64),
+            )  # fmt: skip
+            pivots += more
+            if ended:
+                break
         if FREE not in basis:
             break
         columns[_GIVEN_UP] = 0.0
@@ -99,19 +106,20 @@ def _descend(
     tau: float,
     noise: float,
     flatness: float,
+    turns: int,
     basis: Ints,
     edges: Floats,
     columns: Floats,
     rows: Floats,
     near: Ints,
     crossing: Ints,
-) -> int:
-    """Pivot until no edge descends, and count the pivots. `flatness` guesses 1 / the density at the fit."""
+) -> tuple[int, bool]:
+    """The pivots made in `turns`, and whether no edge descends. `flatness` guesses 1 / the density."""
     pivots = 0
-    for _ in range(PIVOTS_PER_COLUMN * (basis.size + 4)):
+    for _ in range(turns):
         slot, excess = _steepest(edges, columns, rows, basis, tau, noise)
         if slot == FREE:
-            break
+            return pivots, True
         sign, length = 1.0 if columns[_GAIN, slot] > 0 else -1.0, columns[_LENGTH, slot]
         _along(dense, at, starts, indices, values, address_of(edges) + 8 * slot * basis.size, rows)
         # Stopping short by the noise keeps a row whose change is mere rounding out of the basis.
@@ -147,7 +155,7 @@ def _descend(
         )
         basis[slot], rows[_RESIDUAL, entering], pivots = entering, 0.0, pivots + 1
         _exchange(edges, slot, address_of(columns) + 8 * _ENTERING * basis.size)
-    return pivots
+    return pivots, False
 
 
 @helper

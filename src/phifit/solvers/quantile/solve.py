@@ -8,6 +8,7 @@ from typing import Any
 
 from phifit.arrays import Floats
 from phifit.errors import SolverError
+from phifit.interrupts import interruptible
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem, Solution
@@ -50,14 +51,25 @@ def solve_levels(
     check_unique: bool = True,
 ) -> list[Estimate]:
     """The optimum of the check loss at each level. `guesses` are working coefficients at any levels."""
+    return interruptible(rows.width, lambda: _optima(rows, factor, levels, seed, guesses or {}, check_unique))
+
+
+def _optima(
+    rows: Rows,
+    factor: Factor,
+    levels: Sequence[float],
+    seed: int,
+    guesses: Mapping[float, Floats],
+    check_unique: bool,
+) -> list[Estimate]:
     search = Search(rows, factor, seed)
     if light := Lightened.of(search):
         lighter = Search(light.rows, factorise(light.rows), seed)
-        estimates = _levels(lighter, levels, guesses or {}, check_unique)
+        estimates = _levels(lighter, levels, guesses, check_unique)
         if all(light.holds(estimate.coef) for estimate in estimates):
             alike = (lighter.factor.kept == factor.kept).all()
             return [replace(estimate, factor=factor) for estimate in estimates] if alike else estimates
-    return _levels(search, levels, guesses or {}, check_unique)
+    return _levels(search, levels, guesses, check_unique)
 
 
 def _levels(
