@@ -250,6 +250,8 @@ def _passes(program: _Program, coef: Floats, certified: Estimate, excess: float)
     norms = np.sqrt(np.square(sample.phi).mean(axis=0))
     size = norms @ np.abs(certified.coef) + np.median(np.abs(sample.y - sample.phi @ certified.coef))
     if certified.solution.unique is False:
-        return bool(program.unit <= _DOMINATED * size)
+        # A very light penalty is too small a part of the objective for that to vouch for it.
+        shrunk = regulariser.value(coef) <= (1 + _FAILED) * regulariser.value(certified.coef)
+        return bool(shrunk and program.unit <= _DOMINATED * size)
     same_corners = (regulariser.held(coef) == regulariser.held(certified.coef)).all()
     return bool(same_corners and (norms * np.abs(coef - certified.coef)).max() <= FAILED_GAP * size)

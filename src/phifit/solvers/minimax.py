@@ -15,6 +15,7 @@ from phifit.arrays import EPS, Floats, Ints
 from phifit.errors import SolverError
 from phifit.linalg.block import Block, Sample
 from phifit.linalg.hashing import stream, uniform
+from phifit.linalg.typical import WILD, typical_size
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.hinges import Hinges, Optimum, solve_hinges
 from phifit.solvers.least_squares import factorise
@@ -52,12 +53,6 @@ class _Proof(NamedTuple):
     size: float
     unique: bool
 
-    @classmethod
-    def of(cls, bound: float, sample: Sample, coef: Floats, unique: bool) -> "_Proof":
-        root, y = np.sqrt(sample.weights), np.abs(sample.y)
-        noise = 8 * EPS * float((root * (np.abs(sample.phi) @ np.abs(coef) + y)).max())
-        return cls(max(bound, 0.0), noise, float((root * y).max()), unique)
-
     def certifies(self, largest: float) -> bool:
         return abs(largest - self.bound) <= CERTIFIED * largest + 2 * self.noise
 
@@ -80,7 +75,8 @@ def solve_minimax(problem: Problem) -> Estimate:
     proof = _Proof(0.0, 0.0, 0.0, True)
     for _ in range(MAX_ROUNDS):
         outside = rows.sweep(partial(_outside, coef, level, batch, key), partial(_merge, batch, key))
-        if outside.sizes.size and outside.largest:
+        known = np.concatenate([part.positions for part in held]) if held and level >= 0 else []
+        if outside.largest and not np.isin(outside.sample.positions, known).all():
             held.append(outside.sample)
         elif proof.certifies(outside.largest) and steps.is_feasible(coef):
             solution = Solution(METHOD, iterations, proof.gap(outside.largest), unique=proof.unique)
@@ -93,8 +89,14 @@ def solve_minimax(problem: Problem) -> Estimate:
         optimum = solve_hinges(program)
         coef = steps.moved(coef, outside.largest * optimum.z[:-1])
         iterations += optimum.iterations
-        proof = _Proof.of(outside.largest * _lower_bound(program, optimum), sample, coef, optimum.unique)
-        level = float(np.abs(np.sqrt(sample.weights) * (sample.y - sample.phi @ coef)).max()) + proof.noise
+        root, y = np.sqrt(sample.weights), np.abs(sample.y)
+        noises = 8 * EPS * root * (np.abs(sample.phi) @ np.abs(coef) + y)
+        bound = max(outside.largest * _lower_bound(program, optimum), 0.0)
+        proof = _Proof(bound, float(noises.max()), float((root * y).max()), optimum.unique)
+        # The rounding of a wild row excuses that row alone.
+        noise = min(proof.noise, WILD * typical_size(noises))
+        sizes = np.abs(root * (sample.y - sample.phi @ coef))
+        level = float(sizes[noises <= noise].max()) + noise
         if outside.largest > LONG_STEP * (level + proof.noise):
             level = -1.0
     raise SolverError(

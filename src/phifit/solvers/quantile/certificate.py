@@ -14,9 +14,9 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats
 from phifit.linalg.factor import Factor
-from phifit.linalg.typical import tamed
+from phifit.linalg.typical import WILD, tamed
 from phifit.solvers.quantile.kept import Kept
-from phifit.solvers.quantile.reduced import JITTER, TIE, Goal, Jitter, Step
+from phifit.solvers.quantile.reduced import JITTER, TIE, Goal, Jitter, Reduced, Step
 from phifit.solvers.quantile.survey import Probe, Survey
 
 #: The relative duality gap that counts as a failure.
@@ -25,6 +25,8 @@ FAILED_GAP = 1e-9
 CLOSE = 16.0
 #: The mean size of a fit's terms, in typical values of y, from which a few rows may make up that mean.
 OUTSIZED = 30.0
+#: A jitter above this share of a typical y reorders residuals that are far from ties.
+COARSE = 1e-3
 
 
 def term_sizes(factor: Factor, mass: float) -> Floats:
@@ -82,6 +84,17 @@ class Judge(NamedTuple):
         """Whether the residuals at `start`, or the step from there, were rounded by more than a tie."""
         way = EPS * float(self.sizes @ np.abs(coef - start))
         return way > JITTER * self.jitter.scale and way > JITTER * self._size(coef)
+
+    def is_swamped(self, reduced: Reduced, coef: Floats) -> bool:
+        """Whether wild rows on the fit bear on ordinary coefficients, whose effect their y cannot hold."""
+        terms = self.sizes * np.abs(coef)
+        if terms.sum() <= WILD * self.jitter.scale:
+            return False
+        size, y = self._size(coef), reduced.y
+        widths = self.jitter.widths(y)
+        coarse = (np.abs(y - reduced.phi.times(coef)) <= widths) & (widths > COARSE * size)
+        rows = reduced.phi.take(np.flatnonzero(coarse)).array()
+        return bool(rows.size and np.linalg.matrix_rank(rows) > np.count_nonzero(terms > WILD * size))
 
     def is_close(self, tau: float, loss: float, coef: Floats) -> bool:
         """Whether the residuals are more than rounding, but so small that the jitter reorders them."""

@@ -81,6 +81,12 @@ class Search:
     def _rescaled(self, goal: Goal, optimum: Optimum) -> Optimum:
         """Wild values can outnumber the others that are not zero. Only a fit far below them shows that."""
         scale, y = self.jitter.scale, self.pilot.y
+        if self.judge.is_swamped(optimum.reduced, optimum.coef):
+            raise SolverError(
+                f"The fit at the quantile {goal.tau:g} passes through values of y as large as "
+                f"{np.abs(optimum.reduced.y).max():.0e}, in whose rounding the other terms are lost. "
+                "If they stand for missing values, make them NaN."
+            )
         if WILD * (size := self.judge.fit_size(optimum.coef)) >= scale:
             return optimum
         if (faint := typical_size(y[WILD * np.abs(y) < scale])) <= NO_SIZE:
