@@ -17,7 +17,7 @@ def test_far_more_columns_than_rows(loss, container):
     X, y = container(rng.normal(size=(20, 9_000))), rng.normal(size=20)
     tracemalloc.start()
     try:
-        with pytest.raises(DataError, match="9,000 columns and only 20 rows.*Ridge"):
+        with pytest.raises(DataError, match=r"9,000 columns and only 20 rows.*Ridge"):
             phifit.fit(X, y, loss=loss)
         assert tracemalloc.get_traced_memory()[1] < 200e6
     finally:
@@ -26,5 +26,5 @@ def test_far_more_columns_than_rows(loss, container):
 
 def test_a_long_sparse_matrix_of_too_many_columns():
     X = sparse.vstack([sparse.eye_array(30_000)] * 2, format="csr")
-    with pytest.raises(DataError, match="30,000 columns.*limit is 20,000"):
+    with pytest.raises(DataError, match=r"30,000 columns.*limit is 20,000"):
         phifit.fit(X, np.arange(60_000.0))
