@@ -149,7 +149,7 @@ def test_exact_columns_hold_thirty_digits():
     columns = design.columns(source.glimpse(), exact=True)
     high, low = design.to_user
     for position, values in columns.dense:
-        _, centre, scale, _ = design.products[position - 1].monomial[0]
+        _, centre, scale, *_ = design.products[position - 1].monomial[0]
         for x, value, rest in zip(data.x, values, columns.low[position], strict=True):
             exact = ((Fraction(x) - Fraction(centre)) / Fraction(scale)) ** position
             assert abs(Fraction(value) + Fraction(rest) - exact) <= 1e-29 * abs(exact)

@@ -20,17 +20,26 @@ MAX_DEGREE = 30
 class Shifted(NamedTuple):
     """(x − centre) / scale, for the variable with this number.
 
-    `scale` is a power of two, so exact. `spread` is the usual size of x − centre in the training rows.
+    `spread` is the usual size of x − centre in the training rows. The user's column has x / `divisor` in
+    this factor's place; `scale` is that or else a power of two, so exact. With an `imaginary` part to the
+    centre, the factor is the distance of x from it in the complex plane, and comes twice.
     """
 
     variable: int
     centre: float = 0.0
     scale: float = 1.0
     spread: float = 1.0
+    divisor: float = 1.0
+    imaginary: float = 0.0
+
+    @property
+    def as_written(self) -> "Shifted":
+        """The factor that the user's column has in this one's place."""
+        return Shifted(self.variable, scale=self.divisor, divisor=self.divisor)
 
     @property
     def is_raw(self) -> bool:
-        return self.centre == 0 and self.scale == 1
+        return self.centre == 0 and self.scale == 1 and self.imaginary == 0
 
     @property
     def magnification(self) -> float:
@@ -69,6 +78,8 @@ class Powers:
                 result = self._values(monomial[0].variable)
             else:
                 result = self._values(monomial[0].variable) - monomial[0].centre
+                if monomial[0].imaginary:
+                    result = np.hypot(result, monomial[0].imaginary)
                 result *= 1 / monomial[0].scale
             self._rounded[monomial] = result
         return result
@@ -76,8 +87,10 @@ class Powers:
     def exact(self, monomial: Monomial) -> Floats:
         """The value to about 32 digits, as a row of high parts and a row of low parts."""
         if (result := self._exact.get(monomial)) is None:
-            variable, centre, scale, _ = monomial[-1]
+            variable, centre, scale, *_, imaginary = monomial[-1]
             x = np.array(self._values(variable))
+            if imaginary:
+                x, centre = np.hypot(x - centre, imaginary), 0.0
             if len(monomial) > 1:
                 result = self.exact(monomial[:-1]).copy()
             else:

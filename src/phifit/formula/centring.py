@@ -3,11 +3,16 @@
 (x − c)^d expands into the lower powers of x. So a column may be centred in d of its powers of x when the
 columns with up to d fewer, times the same other factors, are in the model's span. Each centred column is
 then its raw self plus columns of lower degree, which makes the change of basis invertible.
+
+Where the model has only some of the lower powers, as x + x³ does, a power is replaced by the combination
+with them that has a root of the highest order at c: here (x − c)²(x + 2c).
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, compress
 from itertools import product as combinations
+from math import frexp, ldexp, prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +25,8 @@ from phifit.formula.products import Family, Product
 
 #: Binary exponents that float64 holds at full precision, either side of zero.
 _EXPONENT_RANGE = 1020
+#: The factor by which raw powers with gaps between them may cancel before they are replaced.
+_HARMLESS_GROWTH = 2.0**13
 
 #: A monomial in the user's basis: its variables' numbers, sorted, with repeats.
 _Raw: TypeAlias = tuple[int, ...]
@@ -50,23 +57,62 @@ def _centred(product: Product, frames: Mapping[int, Sequence[Shifted]], span: "_
     if not frames.keys() & set(raw):
         return product
     carriers = list(span.carriers(product))
-    kept, moved, reached = list(raw), [], {raw}
+    kept, moved, reached = list(product.monomial), [], {raw}
+
+    def spanned(monomials: set[_Raw]) -> bool:
+        return all(span.sum_for(monomial, carrier) for monomial in monomials for carrier in carriers)
+
     # Centring one variable can rule out another, so those that gain most come first.
-    for variable in sorted((x for x in raw if x in frames), key=lambda x: -frames[x][0].magnification):
-        frame = frames[variable][min(raw.count(variable) - kept.count(variable), len(frames[variable]) - 1)]
-        lower = {_without(monomial, variable) for monomial in reached} - reached if frame.centre else set()
-        if all(span.sum_for(monomial, carrier) for monomial in lower for carrier in carriers):
-            reached |= lower
-            kept.remove(variable)
-            moved.append(frame)
-    return product._replace(monomial=(*map(Shifted, kept), *moved))
+    for variable in sorted(sorted(frames.keys() & set(raw)), key=lambda x: -frames[x][0].magnification):
+        own, offered = [factor for factor in kept if factor.variable == variable], frames[variable]
+        # lower[k] is what has been reached, with k fewer powers of the variable.
+        lower = list(
+            accumulate(own, lambda some, x: {_without(m, x.variable) for m in some}, initial=reached)
+        )
+        held = [0, *(fewer for fewer in range(1, len(lower)) if spanned(lower[fewer]))]
+        if held[-1] >= len(held) and offered[0].magnification > _HARMLESS_GROWTH ** (1 / (len(held) - 1)):
+            factors = _across_gaps(offered[0], held)
+        else:
+            factors = [offered[min(k, len(offered) - 1)] for k in range(len(own))]
+            needs = list(accumulate(factor.centre != 0 for factor in factors))
+            factors = list(compress(factors, accumulate((need in held for need in needs), min)))
+            held = list(range(1 + sum(factor.centre != 0 for factor in factors)))
+        reached = set().union(*(lower[fewer] for fewer in held))
+        for written, factor in zip(own, factors, strict=False):
+            kept.remove(written)
+            moved.append(factor._replace(divisor=written.divisor))
+    return product._replace(monomial=(*kept, *moved))
+
+
+def _across_gaps(frame: Shifted, held: Sequence[int]) -> list[Shifted]:
+    """The factors of the flattest polynomial at the centre whose powers are `held` below its highest.
+
+    In t = x / centre its coefficients are those of a divided difference over the exponents.
+    """
+    from fractions import Fraction
+
+    coefficients = [Fraction(0)] * (held[-1] + 1)
+    for fewer in held:
+        coefficients[fewer] = Fraction(1, prod(other - fewer for other in held if other != fewer))
+    for _ in held[1:]:
+        coefficients = list(accumulate(coefficients))[:-1]
+    factors = [frame] * (len(held) - 1)
+    for root in sorted(np.roots(np.array(coefficients, float)) * frame.centre, key=lambda z: z.real):
+        distance = float(abs(root - frame.centre))
+        scale, imaginary = ldexp(1.0, frexp(distance)[1]), abs(float(root.imag))
+        factors.append(Shifted(frame.variable, float(root.real), scale, distance, imaginary=imaginary))
+    return factors
 
 
 def conversion(
     products: Sequence[Product], families: Sequence[Family], intercept: bool
 ) -> tuple[Floats, Floats] | None:
     """The matrix, as high and low parts, that takes coefficients of `products` to those of raw powers."""
-    if all(factor.is_raw for product in products for factor in product.monomial):
+    if all(
+        not factor.centre and factor.scale == factor.divisor
+        for product in products
+        for factor in product.monomial
+    ):
         return None
     span = _Span(products, families, intercept)
     high, low = np.eye(span.width), np.zeros((span.width, span.width))
@@ -81,7 +127,8 @@ def conversion(
                 for row, multiple in (span.sum_for(raw, carrier) or {}).items():
                     entries[row] += multiple * numerator
             for row, numerator in entries.items():
-                high[row, column], low[row, column] = _pair(numerator, denominator)
+                top, bottom = span.divisors.get(row, (1, 1))
+                high[row, column], low[row, column] = _pair(numerator * top, denominator * bottom)
             column += 1
     return high, low
 
@@ -90,14 +137,25 @@ def _expansion(monomial: Monomial) -> tuple[dict[_Raw, int], int]:
     """The monomial in raw powers, exactly: whole numerators, and their common denominator."""
     expansion: dict[_Raw, int] = {(): 1}
     denominator = 1
-    for variable, centre, scale, _ in monomial:
-        (top, bottom), (scale_top, scale_bottom) = centre.as_integer_ratio(), scale.as_integer_ratio()
-        denominator *= bottom * scale_top
+    factors = iter(monomial)
+    for factor in factors:
+        top, bottom = factor.centre.as_integer_ratio()
+        coefficients = [-top, bottom]
+        if factor.imaginary:
+            next(factors, None)
+            up, down = factor.imaginary.as_integer_ratio()
+            coefficients = [(top * down) ** 2 + (up * bottom) ** 2, -2 * top * bottom * down**2]
+            coefficients.append((bottom * down) ** 2)
+        scale_top, scale_bottom = (
+            part ** (len(coefficients) - 1) for part in factor.scale.as_integer_ratio()
+        )
+        denominator *= coefficients[-1] * scale_top
         shorter, expansion = expansion, defaultdict(int)
-        for raw, numerator in shorter.items():
-            expansion[tuple(sorted((*raw, variable)))] += numerator * bottom * scale_bottom
-            if top:
-                expansion[raw] -= numerator * top * scale_bottom
+        for power, coefficient in enumerate(coefficients):
+            for raw, numerator in shorter.items() if coefficient else ():
+                expansion[tuple(sorted(raw + (factor.variable,) * power))] += (
+                    numerator * coefficient * scale_bottom
+                )
     return expansion, denominator
 
 
@@ -130,10 +188,14 @@ class _Span:
         #: For each monomial, the fully coded categories of each product: their indicators sum to one.
         self.partitions: dict[_Raw, list[list[int]]] = defaultdict(list)
         self.columns: dict[tuple[_Raw, _Carrier], int] = {}
+        #: As a ratio of whole numbers, what the monomial is divided by in each column that has a divisor.
+        self.divisors: dict[int, tuple[int, int]] = {}
         self.width = int(intercept)
         for product in products:
-            raw = _raw(product.monomial)
+            raw, divisor = _raw(product.monomial), prod([factor.divisor for factor in product.monomial])
             for carrier in self.carriers(product):
+                if divisor != 1:
+                    self.divisors[self.width] = divisor.as_integer_ratio()
                 self.columns.setdefault((raw, carrier), self.width)
                 self.width += 1
             features = [(number, families[number].feature) for number in product.families]

@@ -43,7 +43,7 @@ class Band:
             weights = _named_weights(weights, new)
         if weights is None and self.weighted and self.noise is not None:
             warn(UNIT_WEIGHT)
-        return self._ends(self.model.basis.evaluate(self._fit_and_error, new), weights)
+        return self._ends(self.model.evaluate(self._fit_and_error, new), weights)
 
     def _fit_and_error(self, block: Block) -> Floats:
         return np.column_stack([self.model.fitted(block), np.sqrt(block.squared_norms(self.root))])

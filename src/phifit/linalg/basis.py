@@ -11,20 +11,24 @@ from phifit.arrays import Floats, Ints
 from phifit.compensated import add_matrix_product
 from phifit.data.source import Chunk
 from phifit.features.design import Design
+from phifit.formula.design import FormulaDesign
+from phifit.formula.precedence import precedence
 from phifit.linalg.block import Block
 from phifit.linalg.screening import incomplete_rows
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Basis:
     """The design's columns less `shift`, times `scale`; and y less its own shift.
 
     `centre` is (shift, scale) × columns of [Φ | y]. Scales are powers of two. Sparse columns and the
-    intercept are left as they are, and without an intercept nothing is shifted.
+    intercept are left as they are, and without an intercept nothing is shifted. `coarseness` multiplies
+    the design's precision, once the rows have been looked at for values that are coarser than their type.
     """
 
     design: Design
     centre: Floats
+    coarseness: Floats | None = None
 
     @classmethod
     def unshifted(cls, design: Design, responses: int = 0) -> "Basis":
@@ -49,6 +53,11 @@ class Basis:
     def response_shift(self) -> Floats:
         """The shift of each response."""
         return self.centre[0, self.width :]
+
+    @property
+    def precision(self) -> Floats | float:
+        """The relative rounding error that the inputs bring to each column, or to all."""
+        return self.design.precision if self.coarseness is None else self.design.precision * self.coarseness
 
     def user_coef(self, coef: Floats, low: Floats | None = None, response: int = 0) -> Floats:
         """Working coefficients in the user's units, converted in double-double since this cancels."""
@@ -77,19 +86,30 @@ class Basis:
             out[0] -= self.shift @ out
         return out if (to_user := self.design.to_user) is None else to_user[0] @ out
 
-    def lenders_first(self) -> Ints | None:
-        """An order in which each centred column follows those it expands into; None if all do already."""
-        if (to_user := self.design.to_user) is None or not np.tril(to_user[0], -1).any():
-            return None
+    def precedence(self) -> Ints:
+        """The columns in the order in which they are kept: one is redundant if earlier ones determine it.
+
+        A centred column follows those it expands into. Only then is a column that is redundant in the
+        working basis so in the user's as well.
+        """
+        design = self.design
+        if not isinstance(design, FormulaDesign) or not design.products:
+            return np.arange(self.width)
+        ends, numbers = (*design.starts, self.width), precedence(design.products, design.families)
+        columns = np.concatenate(
+            [np.arange(design.intercept), *(np.arange(*ends[k : k + 2]) for k in numbers)]
+        )
+        if (to_user := design.to_user) is None:
+            return columns
         order: dict[int, None] = {}
 
         def place(column: int) -> None:
-            for lender in np.flatnonzero(to_user[0][:, column]).tolist():
+            for lender in columns[to_user[0][columns, column] != 0].tolist():
                 if lender != column and lender not in order:
                     place(lender)
             order.setdefault(column)
 
-        for column in range(self.width):
+        for column in columns.tolist():
             place(column)
         return np.array(list(order))
 

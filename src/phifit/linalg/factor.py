@@ -1,11 +1,11 @@
 """Factorising a Gram matrix of [Φ | y]: in float64 where that is accurate, else in double-double."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Mask
+from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.compensated import over, plus_product
 from phifit.jit import address_of, floats_at, helper, kernel
 from phifit.linalg.basis import Basis
@@ -29,7 +29,8 @@ class Factor:
     With W the rows' mass, `whiten` (columns × rank) makes (Φ·whiten)ᵀ·W·(Φ·whiten) the identity. It is
     triangular in the order of elimination, with zero rows for the columns that are not `kept`. `null`
     (columns × redundant columns) holds the combinations that vanish. `coef` and `coef_low` are
-    responses × columns.
+    responses × columns. `leftover` is the norm on the rows of each redundant column's combination, and 0
+    for the others. `closeness` is the largest share of a kept column's residual that rounding could explain.
     """
 
     gram: Floats
@@ -39,6 +40,8 @@ class Factor:
     coef: Floats
     coef_low: Floats | None
     rss: Floats
+    leftover: Floats | float = 0.0
+    closeness: float = 0.0
 
     @property
     def rank(self) -> int:
@@ -66,109 +69,110 @@ def _inverse_norm(whiten: Floats, norms: Floats) -> float:
     return float((np.abs(whiten @ whiten.T) @ norms * norms).max())
 
 
-def cholesky(gram: Floats, basis: Basis, kept: Mask | None = None) -> Factor | None:
+def cholesky(gram: Floats, basis: Basis, order: Ints | None = None) -> Factor | None:
     """The float64 factor, or None if a column may be redundant, which float64 cannot decide.
 
-    Columns that are not `kept` are taken to be redundant, which `vanish` must confirm.
+    With `order`, only those columns are kept, and `null` is left empty.
     """
     from scipy.linalg.lapack import dpotrf, dtrtri
 
     width = basis.width
-    square = gram[:width, :width] if kept is None else gram[:width, :width][kept][:, kept]
+    square = gram[:width, :width] if order is None else gram[np.ix_(order, order)]
     # LAPACK's lower triangle is NumPy's upper one, so nothing is transposed in memory.
     lower, failed = dpotrf(square.T, lower=True)
     if failed:
         return None
     whiten = inverse = dtrtri(lower, lower=True, overwrite_c=True)[0].T
-    if kept is None:
-        kept, null = np.ones(width, bool), np.empty((width, 0))
-    else:
+    kept = np.full(width, order is None)
+    if order is not None:
         whiten = np.zeros((width, len(inverse)))
-        whiten[kept] = inverse
-        null = np.eye(width)[:, ~kept] - whiten @ (whiten.T @ gram[:width, :width][:, ~kept] * earlier(kept))
+        whiten[order], kept[order] = inverse, True
     # Column j of whiten is the combination that leaves column j's residual, scaled to a norm of one.
-    if not (_rounding(gram, basis)[:width] @ np.abs(whiten)).max() < 1:
+    closeness = float((rounding_of(gram.diagonal(), basis)[:width] @ np.abs(whiten)).max())
+    if not closeness < 1:
         return None
     turned = gram[width:, :width] @ whiten
     rss = gram.diagonal()[width:] - np.einsum("ij,ij->i", turned, turned)
-    return Factor(gram, kept, whiten, null, turned @ whiten.T, None, rss)
+    return Factor(gram, kept, whiten, np.empty((width, 0)), turned @ whiten.T, None, rss, 0.0, closeness)
 
 
-def surely_kept(gram: Floats, width: int) -> Mask:
-    """The columns that are far from any combination of those before them."""
+def surely_kept(gram: Floats, order: Ints) -> Ints:
+    """Those of the columns in `order` that are far from any combination of the ones before them."""
     from scipy.linalg.lapack import dpotrf
 
-    squares = gram.diagonal()[:width]
-    upper, failed = dpotrf(gram[:width, :width] + np.diag(np.where(squares > 0, _LIFT * squares, 1.0)))
-    return (np.square(upper.diagonal()) > SURE_SHARE * squares) & (squares > 0) & (not failed)
-
-
-def earlier(kept: Mask) -> Mask:
-    """Kept columns × other columns: whether the kept one comes first."""
-    return np.flatnonzero(kept)[:, None] < np.flatnonzero(~kept)
-
-
-def vanish(factor: Factor, squares: Floats, basis: Basis) -> bool:
-    """Whether the `null` combinations, with these sums of squares over the rows, are mere rounding."""
-    noise = _rounding(factor.gram, basis)[: basis.width] @ np.abs(factor.null)
-    return bool((squares <= noise * noise).all())
+    squares, lifted = gram.diagonal()[order], gram[np.ix_(order, order)]
+    np.fill_diagonal(lifted, squares + np.where(squares > 0, _LIFT * squares, 1.0))
+    upper, failed = dpotrf(lifted)
+    return order[(np.square(upper.diagonal()) > SURE_SHARE * squares) & (squares > 0) & (not failed)]
 
 
 def exact_factor(gram: Floats, basis: Basis) -> Factor:
-    """The factor of a double-double Gram matrix. Of columns that repeat each other, the first is kept.
+    """The factor of a double-double Gram matrix, with the columns in their own order.
 
     `gram` is left holding Lᵀ of its L·D·Lᵀ above the diagonal.
     """
-    width, order = basis.width, basis.lenders_first()
-    given, rounding = None if order is None else gram.copy(), _rounding(gram[0], basis)
-    factor = _eliminated(gram, rounding, width)
-    if given is None or order is None or factor.rank == width:
+    return _eliminated(gram, gram[0].copy(), rounding_of(gram[0].diagonal(), basis), basis.width)
+
+
+def ranked_factor(gram: Floats, basis: Basis) -> Factor:
+    """The factor of a double-double Gram matrix, which keeps columns by the basis's precedence."""
+    width, rounding = basis.width, rounding_of(gram[0].diagonal(), basis)
+    factor = _eliminated(gram.copy(), gram[0], rounding, width)
+    if factor.rank == width or (np.diff(order := basis.precedence()) > 0).all():
         return factor
-    # Only in this order is a column that is redundant in the working basis so in the user's as well.
     both, back = np.r_[order, width : gram.shape[1]], order.argsort()
-    turned = _eliminated(np.ascontiguousarray(given[:, both][:, :, both]), rounding[both], width)
+    turned = _eliminated(gram.take(both, 1).take(both, 2), gram[0], rounding[both], width)
     assert turned.coef_low is not None
-    null = turned.null[back][:, order[~turned.kept].argsort()]
-    coef, low = turned.coef.take(back, axis=1), turned.coef_low.take(back, axis=1)
-    return Factor(factor.gram, turned.kept[back], turned.whiten[back], null, coef, low, turned.rss)
+    return replace(
+        turned,
+        kept=turned.kept[back],
+        whiten=turned.whiten[back],
+        null=turned.null[back][:, order[~turned.kept].argsort()],
+        coef=turned.coef.take(back, axis=1),
+        coef_low=turned.coef_low.take(back, axis=1),
+        leftover=np.broadcast_to(turned.leftover, width)[back],
+    )
 
 
-def _eliminated(gram: Floats, rounding: Floats, width: int) -> Factor:
-    side, high = gram.shape[1], gram[0].copy()
+def _eliminated(gram: Floats, high: Floats, rounding: Floats, width: int) -> Factor:
+    side = gram.shape[1]
     combinations, pivots = np.zeros((2, side, side)), np.zeros((2, side))
-    eliminate(gram, rounding, width, combinations, pivots)
+    closeness = eliminate(gram, rounding, width, combinations, pivots)
     kept, residuals = pivots[0, :width] > 0, combinations[0, :width, :width]
+    leftover: Floats | float = 0.0
     if np.count_nonzero(kept) == width:
         whiten, null = residuals.T / np.sqrt(pivots[0, :width]), residuals[:0].T
     else:
         whiten, null = residuals[kept].T / np.sqrt(pivots[0, :width][kept]), residuals[~kept].T
-    coef = 0.0 - combinations[:, width:, :width]
-    return Factor(high, kept, np.ascontiguousarray(whiten), null, coef[0], coef[1], pivots[0, width:])
+        leftover = np.where(kept, 0.0, pivots[1, :width])
+    coef, whiten = 0.0 - combinations[:, width:, :width], np.ascontiguousarray(whiten)
+    return Factor(high, kept, whiten, null, coef[0], coef[1], pivots[0, width:], leftover, closeness)
 
 
-def _rounding(gram: Floats, basis: Basis) -> Floats:
-    """How large a residual each column can leave through rounding alone.
+def rounding_of(squares: Floats, basis: Basis) -> Floats:
+    """How large a residual each column, with these sums of squares, can leave through rounding alone.
 
     The inputs were rounded before they were shifted, so their share goes with the unshifted norm.
     """
-    width, norms = basis.width, np.sqrt(gram.diagonal())
+    width, norms = basis.width, np.sqrt(squares)
     rounding = RESOLUTION * norms
     unshifted = norms[:width] + np.abs(basis.shift * basis.scale) * norms[0]
     unshifted[: basis.design.intercept] = 0.0
-    rounding[:width] += unshifted * (REDUNDANT_ROUNDINGS * basis.design.precision)
+    rounding[:width] += unshifted * (REDUNDANT_ROUNDINGS * basis.precision)
     return rounding
 
 
 @kernel
-def eliminate(gram: Floats, rounding: Floats, width: int, combinations: Floats, pivots: Floats) -> None:
+def eliminate(gram: Floats, rounding: Floats, width: int, combinations: Floats, pivots: Floats) -> float:
     """L·D·Lᵀ a column at a time, leaving out redundant columns and never eliminating by a response.
 
     Row j of `combinations` becomes the coefficients that make column j's residual on the kept columns
-    before it, and `pivots` its squared norm, or 0 if that is rounding. `gram` is overwritten by L
-    below the diagonal and by Lᵀ above, so that both substitutions run along rows.
+    before it, and `pivots` its squared norm, or, if that is rounding, 0 with the norm as its low part.
+    `gram` is overwritten by L below the diagonal and by Lᵀ above, so that both substitutions run along
+    rows. The result is the factor's `closeness`.
     """
     side = gram.shape[1]
-    plane = side * side
+    plane, closeness = side * side, 0.0
     for j in range(side):
         earlier = min(j, width)
         row, combination = address_of(gram) + 8 * j * side, address_of(combinations) + 8 * j * side
@@ -190,6 +194,11 @@ def eliminate(gram: Floats, rounding: Floats, width: int, combinations: Floats, 
                 _subtract(combination, address_of(gram) + 8 * k * side, part, part_low, 0, k, plane)
         if pivot > noise * noise:
             pivots[0, j], pivots[1, j] = pivot, pivot_low
+            if j < width and noise > closeness * sqrt(pivot):
+                closeness = noise / sqrt(pivot)
+        else:
+            pivots[1, j] = sqrt(abs(pivot))
+    return closeness
 
 
 @helper

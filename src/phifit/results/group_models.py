@@ -1,5 +1,6 @@
 """The fitted functions of many groups, as arrays, and prediction from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +16,10 @@ from phifit.features.categorical import UNSEEN, Category, as_labels
 from phifit.features.matrix import MatrixDesign
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
+from phifit.linalg.estimability import Estimability
+from phifit.results.model import Model
+from phifit.results.notes import warn_undetermined
+from phifit.solvers.grouped import Grouped
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +30,46 @@ class Stack:
     members: Ints
     shift: Floats
     slopes: Floats
+    estimability: Estimability | None = None
 
     def predict(self, chunk: Chunk, groups: Ints) -> Floats:
+        """Rows × (the prediction, 1 if it is undetermined)."""
         width, at = self.slopes.shape[1], np.searchsorted(self.members, groups)
         shift, phi = self.shift[at], Basis.unshifted(self.design).evaluate_chunk(Block.dense, chunk)
-        return np.einsum("ij,ij->i", phi - shift[:, :width], self.slopes[at]) + shift[:, width]
+        phi, out = phi - shift[:, :width], np.zeros((chunk.size, 2))
+        out[:, 0] = np.einsum("ij,ij->i", phi, self.slopes[at]) + shift[:, width]
+        if self.estimability is not None:
+            out[:, 1] = self.estimability.undetermined_each(phi, at)
+        return out
+
+    @classmethod
+    def of_one(cls, model: Model, group: int) -> "Stack":
+        """One group's own model."""
+        basis, test = model.basis, model.estimability
+        if test is not None:
+            test = Estimability(test.probe * basis.scale, test.slack * basis.scale, test.floor)
+        return cls(
+            basis.design, np.array([group]), basis.centre[:1], (model.working * basis.scale)[None], test
+        )
+
+    @classmethod
+    def of_many(cls, design: Any, members: Ints, solved: Grouped, at: Ints) -> "Stack":
+        """The groups at `at` among those that were solved at once."""
+        test = Estimability._make(values[at] for values in solved.estimability)
+        return cls(design, members, solved.shift[at], solved.slopes[at], test if test.probe.any() else None)
+
+    @classmethod
+    def joined(cls, stacks: Sequence["Stack"]) -> "Stack":
+        """Stacks that share a design, as one."""
+        order = np.argsort(np.concatenate([one.members for one in stacks]))
+        tests = [one.estimability or Estimability.everywhere(*one.slopes.shape) for one in stacks]
+        fields = [
+            (one.members, one.shift, one.slopes, *test) for one, test in zip(stacks, tests, strict=True)
+        ]
+        members, shift, slopes, *rest = (
+            np.concatenate(arrays)[order] for arrays in zip(*fields, strict=True)
+        )
+        return cls(stacks[0].design, members, shift, slopes, Estimability(*rest) if rest[0].any() else None)
 
 
 def predict_groups(
@@ -55,9 +95,10 @@ def predict_groups(
     for number, stack in enumerate(stacks):
         stack_of[stack.members] = number
     width = max(stack.slopes.shape[1] for stack in stacks)
-    return np.concatenate(
-        source.sweep(partial(_predict, stacks, stack_of, known, by, codes), width=4 * width)
-    )
+    parts = source.sweep(partial(_predict, stacks, stack_of, known, by, codes), width=4 * width)
+    values, undetermined = np.concatenate(parts).T
+    warn_undetermined(undetermined == 1)
+    return np.where(undetermined == 1, np.nan, values)
 
 
 def _codes(known: Category, column: Any, by: str) -> Ints:
@@ -77,7 +118,7 @@ def _predict(
     stacks: tuple[Stack, ...], stack_of: Ints, known: Category, by: str, codes: Ints | None, chunk: Chunk
 ) -> list[Floats]:
     groups = _codes(known, chunk.columns[by], by) if codes is None else codes[chunk.positions()]
-    numbers, out = stack_of[groups], np.full(chunk.size, np.nan)
+    numbers, out = stack_of[groups], np.full((chunk.size, 2), np.nan)
     order = np.argsort(numbers, kind="stable")
     for index in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
         if index.size and (number := numbers[index[0]]) >= 0:

@@ -1,6 +1,9 @@
 """The fitted function: all that predicting needs, and no training row."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,14 @@ from phifit.arrays import Floats, Mask
 from phifit.data.source import Chunk
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
-from phifit.linalg.factor import Factor
+from phifit.linalg.estimability import Estimability
+from phifit.linalg.factor import REDUNDANT_ROUNDINGS, RESOLUTION, Factor, rounding_of
+from phifit.results.notes import warn_undetermined
+from phifit.solvers.estimate import Estimate, Problem
+from phifit.solvers.least_squares import factorise
+
+#: A constraint with less than this share in a vanishing combination does not see it.
+_NO_PART = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +28,8 @@ class Model:
 
     Both have a leading axis if there are several responses or levels. Columns that are not `kept`
     are redundant: 0 in `working`, NaN in `coef`. `null` holds, for each, a working combination that
-    vanishes on the training rows.
+    vanishes on the training rows. `estimability` is None if every prediction is determined. One that is
+    not gives a warning, and NaN if the model is `strict`.
     """
 
     basis: Basis
@@ -26,6 +37,16 @@ class Model:
     coef: Floats
     kept: Mask
     null: Floats
+    estimability: Estimability | None = None
+    strict: bool = True
+
+    @classmethod
+    def solved(cls, problem: Problem, estimate: Estimate) -> "Model":
+        """The model of an optimum."""
+        model = cls.of(problem.rows.basis, estimate.coef, estimate.factor, estimate.coef_low)
+        if estimate.factor is None or estimate.factor.rank == problem.rows.width:
+            return model
+        return replace(model, estimability=_estimability(problem, estimate, estimate.factor))
 
     @classmethod
     def of(cls, basis: Basis, working: Floats, factor: Factor | None, low: Floats | None = None) -> "Model":
@@ -50,27 +71,91 @@ class Model:
     def aliased(self) -> tuple[str, ...]:
         return tuple(self.names[j] for j in np.flatnonzero(~self.kept)) if self.null.size else ()
 
+    def unchecked(self) -> "Model":
+        """The model that predicts everywhere, with 0 for what is undetermined."""
+        return replace(self, estimability=None)
+
     def user_directions(self, directions: Floats) -> Floats:
         """Changes of the working coefficients, one a column, as changes of `coef`."""
         user = self.basis.user_directions(directions)
         return _without_redundant(user, self.basis, self.kept, self.null) if self.null.size else user
 
     def fitted(self, block: Block) -> Floats:
-        """The prediction for each row of a block."""
+        """The prediction for each row of a block, determined or not."""
         shift = self.basis.response_shift
         values = block.fitted(self.working) if self.working.ndim == 1 else block.product(self.working.T)
         values += shift
         return values
 
     def predict(self, new: Any) -> Floats:
-        return self.basis.evaluate(self.fitted, new)
+        values = self.evaluate(self.fitted, new)
+        return values.ravel() if self.working.ndim == 1 else values
+
+    def evaluate(self, function: Callable[[Block], Floats], new: Any) -> Floats:
+        """`function` of new inputs; NaN where one is missing, or the fit does not determine a prediction."""
+        if self.estimability is None:
+            return self.basis.evaluate(function, new)
+        both = self.basis.evaluate(partial(_flagged, self.estimability, function), new)
+        values, undetermined = both[:, :-1].copy(), both[:, -1] == 1
+        warn_undetermined(undetermined, self.aliased, self.strict)
+        values[undetermined & self.strict] = np.nan
+        return values
 
     def predict_chunk(self, chunk: Chunk) -> Floats:
+        """The prediction for a chunk of training rows, which the fit determines."""
         return self.basis.evaluate_chunk(self.fitted, chunk)
 
     def design(self, new: Any) -> Floats:
         """Φ in the user's units."""
         return Basis.unshifted(self.basis.design.uncentred()).evaluate(Block.dense, new)
+
+
+def _flagged(test: Estimability, function: Callable[[Block], Floats], block: Block) -> Floats:
+    return np.column_stack([function(block), test.undetermined(block)])
+
+
+def _estimability(problem: Problem, estimate: Estimate, factor: Factor) -> Estimability | None:
+    """The test of the combinations that neither the rows, the penalty nor the constraints decide."""
+    rows, basis, width = problem.rows, problem.rows.basis, problem.rows.width
+    null, leftover = factor.null, np.broadcast_to(factor.leftover, width)[~factor.kept]
+    if problem.penalty is not None or problem.constraints:
+        from phifit.solvers.penalised.regularise import Moments, regulariser_of
+
+        # Any penalty holds a constant column's effect at 0, though standardising gives it no weight.
+        rules = regulariser_of(problem, None, Moments(np.zeros(width), np.full(width, 1e100)))
+        free = (rules.l1 + rules.l2 == 0)[~factor.kept]
+        null, leftover = null[:, free], leftover[free]
+        loose = factor.rank < factor.kept.sum() and not estimate.solution.unique
+        if loose and not (rules.l1 + rules.l2).any():
+            factor = factorise(rows)
+            mixtures = _unseen(rules.as_rows()[2], factor)
+            leftover = np.broadcast_to(factor.leftover, width)[~factor.kept] @ np.abs(mixtures)
+            null = factor.null @ mixtures
+    if not null.size:
+        return None
+    # A solver that made no Gram matrix found constant columns only, which have no norm once shifted.
+    squares = factor.gram.diagonal() if factor.gram.size else np.eye(1, width)[0]
+    noise, size = rounding_of(squares, basis)[:width] @ np.abs(null), rows.census.size
+    return Estimability.of(
+        null.T[None],
+        RESOLUTION + REDUNDANT_ROUNDINGS * np.broadcast_to(basis.precision, width),
+        (basis.shift * basis.scale)[None],
+        noise[None],
+        leftover[None] * sqrt(size / rows.census.mass),
+        np.linalg.norm(factor.whiten, axis=1)[None],
+        np.array([size]),
+    )
+
+
+def _unseen(equalities: Floats, factor: Factor) -> Floats:
+    """The mixtures of the vanishing combinations that keep these equalities."""
+    from scipy.linalg import null_space
+
+    seen, sizes = equalities @ factor.null, np.abs(equalities) @ np.abs(factor.null).max(axis=1, initial=0.0)
+    seen[np.abs(seen) <= _NO_PART * (np.abs(equalities) @ np.abs(factor.null))] = 0.0
+    if not seen.any():
+        return np.eye(seen.shape[1])
+    return null_space(seen[sizes > 0] / sizes[sizes > 0, None], _NO_PART)
 
 
 def _without_redundant(user: Floats, basis: Basis, kept: Mask, null: Floats) -> Floats:

@@ -1,11 +1,21 @@
 """Notes made at the time of a fit. Those that need a look at the residuals are in `inference.checks`."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
+from phifit.arrays import Mask
 from phifit.errors import quoted
+from phifit.features.design import Design
 from phifit.linalg.centring import cramped_columns
+from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Census, Rows
+from phifit.solvers.estimate import Problem
 from phifit.warning import warn
 
 REDUNDANT = "Left out as redundant"
+#: A column with less than this share in a vanishing combination is there by rounding, even float32's.
+_NO_PART = 1e-5
 AFTER_SELECTION = (
     "The errors and p-values take the chosen model as given, so they overstate how sure the fit is.",
 )
@@ -36,6 +46,34 @@ def census_notes(census: Census) -> tuple[str, ...]:
     return tuple(notes)
 
 
+def redundant_notes(problem: Problem, factor: Factor | None) -> tuple[str, ...]:
+    """Name the redundant columns and the terms that determine them, in a note and in a warning."""
+    if factor is None or not factor.null.size:
+        return ()
+    rows, design = problem.rows, problem.rows.basis.design
+    aliased, size = [design.names[j] for j in np.flatnonzero(~factor.kept)], rows.census.size
+    it, its = ("it", "its effect") if len(aliased) == 1 else ("them", "their effects")
+    # A penalty fits any number of columns, so too few rows are never why it leaves one out.
+    if size < rows.width and problem.penalty is None:
+        cause = f"there are only {size:,} rows for {rows.width:,} terms"
+    elif terms := _determining(factor, design):
+        cause = f"{its} cannot be told from that of {quoted(terms)}, whose coefficients include {it}"
+    else:
+        cause = f"nothing in the fitted rows shows {its}"
+    note = f"{REDUNDANT}, since {cause}: {quoted(aliased)}."
+    warn(note)
+    return (note,)
+
+
+def _determining(factor: Factor, design: Design) -> list[str]:
+    """The terms whose kept columns take part in a vanishing combination."""
+    if not factor.gram.size:
+        return []
+    parts = np.abs(factor.null) * np.sqrt(factor.gram.diagonal()[: factor.kept.size, None])
+    involved = (parts > _NO_PART * parts.max(axis=0)).any(axis=1) & factor.kept
+    return [name for name, start, stop in design.terms if involved[start:stop].any()]
+
+
 def redundancy_notes(aliased: tuple[str, ...], size: int, width: int) -> tuple[str, ...]:
     """Name the redundant columns, in a note and in a warning."""
     if not aliased:
@@ -47,6 +85,19 @@ def redundancy_notes(aliased: tuple[str, ...], size: int, width: int) -> tuple[s
     note = f"{REDUNDANT}, since {cause}{them}: {quoted(aliased)}."
     warn(note)
     return (note,)
+
+
+def warn_undetermined(undetermined: Mask, aliased: Sequence[str] = (), strict: bool = True) -> None:
+    """Warn of the new rows, if any, at which the fit does not determine a prediction."""
+    if not (count := np.count_nonzero(undetermined)):
+        return
+    named = f" (redundant: {quoted(aliased)})" if aliased else ""
+    outcome = "It is NaN" if strict else "Redundant columns count as 0"
+    warn(
+        f"The data does not determine the prediction for {count:,} of the new rows, which lie in an empty "
+        f"cell or break a relation that held among the fitted columns{named}. {outcome} there. "
+        "Fit such rows too, or use fewer terms or a penalty."
+    )
 
 
 def _rows(count: int) -> str:

@@ -16,8 +16,10 @@ from phifit.compensated import add_pairs, plus_product, times
 from phifit.jit import kernel
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
+from phifit.linalg.estimability import Estimability
 from phifit.linalg.factor import REDUNDANT_ROUNDINGS, RESOLUTION, eliminate
 from phifit.linalg.keys import Keyed, Keys, numbered, sum_by_key
+from phifit.linalg.precision import coarsen
 from phifit.linalg.rows import Rows
 
 #: Columns beyond which a group's own fit, on vectorised kernels, is quicker than these scalar sums.
@@ -44,6 +46,7 @@ class Grouped(NamedTuple):
     n: Floats
     rss: Floats
     total: Floats
+    estimability: Estimability
 
 
 def solve_grouped(rows: Rows, by: str) -> Grouped:
@@ -64,6 +67,10 @@ def solve_grouped(rows: Rows, by: str) -> Grouped:
             / np.sqrt(np.where(kept, pivots[:, 0, :width], np.inf))[..., None]
         )
         condition = np.einsum("gkj,gkj,gj->g", root, root, squares[:, :width])
+    # A group's condition number bounds the square of its closeness, in units of the inputs' rounding.
+    if coarsen(rows, sqrt(np.fmax.reduce(condition, initial=0.0) * width) * _rounding(basis).max()):
+        return solve_grouped(rows, by)
+    estimability = _estimability(rows, combinations[:, 0], pivots, root, shift, squares, sums[0, :, -1])
     slopes, root = working * basis.scale, root * basis.scale
     coef, accurate = slopes.copy(), condition <= EXACT_CONDITION
     if (to_user := basis.design.to_user) is not None:
@@ -74,15 +81,36 @@ def solve_grouped(rows: Rows, by: str) -> Grouped:
     slopes[:, :intercept], shift[:, :width] = 0.0, shift[:, :width] / basis.scale
     coef, unit_se = (np.where(kept, values, np.nan) for values in (coef, np.hypot.reduce(root, axis=1)))
     accurate &= np.isfinite(squares).all(axis=1)
-    return Grouped(
-        keys, accurate, shift, slopes, coef, unit_se, sums[0, :, -1], pivots[:, 0, width], squares[:, -1]
-    )
+    n, rss = sums[0, :, -1], pivots[:, 0, width]
+    return Grouped(keys, accurate, shift, slopes, coef, unit_se, n, rss, squares[:, -1], estimability)
+
+
+def _estimability(
+    rows: Rows, combinations: Floats, pivots: Floats, root: Floats, means: Floats, squares: Floats, n: Floats
+) -> Estimability:
+    """Each group's test, of a row in the design's basis less the group's means."""
+    basis, width, weight = rows.basis, rows.width, rows.census.mass / rows.census.size
+    first = int(basis.design.intercept)
+    redundant, rounding = pivots[:, 0, :width] == 0, _rounding(basis)[:width]
+    test = Estimability.everywhere(len(pivots), width)
+    if (at := np.flatnonzero(redundant.any(axis=1) & np.isfinite(squares).all(axis=1))).size:
+        null, norms = combinations[at, :width, :width] * redundant[at, :, None], np.sqrt(squares[at, :width])
+        noise, reach = np.einsum("gkj,gj->gk", np.abs(null), rounding * norms), np.hypot.reduce(root[at], 1)
+        # About the means, the intercept takes no part in a combination, and its error is that of a mean.
+        null[..., :first], reach[:, :first] = 0.0, 1 / norms[:, :first]
+        leftover = pivots[at, 1, :width] * redundant[at] / sqrt(weight)
+        probe, slack, floor = Estimability.of(
+            null, rounding, means[at, :width], noise, leftover, reach, n[at]
+        )
+        test.probe[at], test.slack[at] = probe * basis.scale, slack * basis.scale
+        test.floor[at] = floor + slack[:, :first].sum(axis=1)
+    return test
 
 
 def _rounding(basis: Basis) -> Floats:
     """The residual that rounding can leave of each column, relative to its norm."""
     rounding = np.full(basis.width + 1, RESOLUTION)
-    rounding[: basis.width] += REDUNDANT_ROUNDINGS * basis.design.precision
+    rounding[: basis.width] += REDUNDANT_ROUNDINGS * basis.precision
     rounding[: basis.design.intercept] = RESOLUTION
     return rounding
 

@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats
+from phifit.arrays import EPS, Floats, Ints
 from phifit.compensated import add_pairs
 from phifit.errors import DataError
 from phifit.linalg.block import Block
 from phifit.linalg.centring import RESPONSE_RANGE
-from phifit.linalg.factor import Factor, cholesky, earlier, exact_factor, surely_kept, vanish
+from phifit.linalg.factor import Factor, cholesky, ranked_factor, rounding_of, surely_kept
 from phifit.linalg.gram import check_side
+from phifit.linalg.precision import coarsen
 from phifit.linalg.rows import Rows
 from phifit.solvers.estimate import Estimate, Problem, Solution
 
@@ -99,37 +100,56 @@ def _rough(rows: Rows) -> tuple[Factor | None, float]:
     if size is not None and _work(rows, size) <= FREE_EXACT_WORK:
         return None, np.inf
     gram = require_finite(rows.sweep(Block.mass_gram), rows)
-    factor = cholesky(gram, rows.basis)
+    factor = _cholesky(gram, rows)
     if factor is not None and (condition := factor.condition()) <= REFINABLE_CONDITION:
         return factor, condition
     return (None, np.inf) if _exact_pays(rows) else _without_redundant(rows, gram)
 
 
+def _cholesky(gram: Floats, rows: Rows, order: Ints | None = None) -> Factor | None:
+    factor = cholesky(gram, rows.basis, order)
+    return cholesky(gram, rows.basis, order) if factor and coarsen(rows, factor.closeness) else factor
+
+
 def _without_redundant(rows: Rows, gram: Floats) -> tuple[Factor | None, float]:
     """The float64 factor of the other columns, if the data confirms that the suspects are redundant."""
-    if rows.basis.lenders_first() is not None:
-        return None, np.inf
-    kept = surely_kept(gram, rows.width)
+    basis, width, order = rows.basis, rows.width, rows.basis.precedence()
+    sure = surely_kept(gram, order)
+    suspects = np.setdiff1d(order, sure)
     # A column of zeros, such as an empty cell's, needs no look at the rows.
-    checked = np.flatnonzero(gram.diagonal()[: rows.width][~kept])
-    if kept.all() or not kept.any() or checked.size > 1 + rows.basis.design.dense_width / COLUMNS_PER_SUSPECT:
+    checked = np.flatnonzero(gram.diagonal()[suspects])
+    if sure.size in (0, width) or checked.size > 1 + basis.design.dense_width / COLUMNS_PER_SUSPECT:
         return None, np.inf
-    factor = cholesky(gram, rows.basis, kept)
+    factor = _cholesky(gram, rows, sure)
     if factor is None or (condition := factor.condition()) > REFINABLE_CONDITION:
         return None, np.inf
-    squares = np.zeros(rows.width - factor.rank)
+    places, whiten, leftover = order.argsort(), factor.whiten, np.zeros(width)
+    earlier = places[sure] < places[suspects, None]
+    null = np.eye(width)[:, suspects] - whiten @ (gram[suspects, :width] @ whiten * earlier).T
     if checked.size:
-        gradient, sums = rows.sweep(partial(_gradient, Block.fitted, [(x,) for x in factor.null.T[checked]]))
-        step = gradient @ factor.whiten * earlier(kept).T[checked]
-        squares[checked] = sums - np.einsum("ij,ij->i", step, step)
-        factor.null[:, checked] -= factor.whiten @ step.T
-    return (factor, condition) if vanish(factor, squares, rows.basis) else (None, np.inf)
+        gradient, sums = rows.sweep(partial(_gradient, Block.fitted, [(x,) for x in null.T[checked]]))
+        step = gradient @ whiten * earlier[checked]
+        leftover[suspects[checked]] = np.sqrt(np.abs(sums - np.einsum("ij,ij->i", step, step)))
+        null[:, checked] -= whiten @ step.T
+
+    def vanish() -> bool:
+        return bool((leftover[suspects] <= rounding_of(gram.diagonal(), basis)[:width] @ np.abs(null)).all())
+
+    if vanish() or (coarsen(rows, 1.0) and vanish()):
+        return replace(factor, null=null, leftover=leftover), condition
+    return None, np.inf
 
 
 def _exact(rows: Rows) -> Factor:
     gram = rows.sweep(Block.exact_gram, add_pairs)
     require_finite(gram[0], rows)
-    return exact_factor(gram, rows.basis)
+    return factor_of(gram, rows)
+
+
+def factor_of(gram: Floats, rows: Rows) -> Factor:
+    """The factor of the rows' double-double Gram matrix, at the precision that their values show."""
+    factor = ranked_factor(gram, rows.basis)
+    return ranked_factor(gram, rows.basis) if coarsen(rows, factor.closeness) else factor
 
 
 def require_finite(gram: Floats, rows: Rows) -> Floats:
