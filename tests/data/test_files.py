@@ -65,6 +65,7 @@ SAVED_AS = {
     "brackets": (CLEAN.replace("-3.25", "(3.25)"), [2, 3, 4]),
     "byte-order mark": (CLEAN.encode("utf-8-sig"), [2, 3, 4]),
     "utf-16": (CLEAN.replace("\n", "\r\n").encode("utf-16"), [2, 3, 4]),
+    "utf-16 without a mark": (CLEAN.encode("utf-16-le"), [2, 3, 4]),
     "windows": (CLEAN.encode("cp1252"), [2, 3, 4]),
     "old mac": (CLEAN.replace("\n", "\r"), [2, 3, 4]),
     "loose accents": (CLEAN.replace("ô", "o\u0302").replace("é", "e\u0301"), [2, 3, 4]),
@@ -163,7 +164,6 @@ def test_spellings(save, cells, options, expected):
         ('{"v": 1}\n{"v": 2', "Line 2 .* not one JSON object"),
         ('[{"v": 1}]', "JSON array"),
         (b"x,v\n\x81\x8d,1\n", "--encoding"),
-        ("x,v\n1,2\n".encode("utf-16-le"), "UTF-16"),
         (gzip.compress(b"x,v\n1,2\n" * 99)[:-9], "truncated"),
         (b"PAR1 and no more", "truncated"),
         (b"PK\x03\x04 and no more", "no workbook"),
@@ -345,7 +345,7 @@ def test_polars_and_python_split_a_block_alike(tmp_path_factory, odd, separator,
     for bulk_bytes in 0, 10**9:
         with pytest.MonkeyPatch.context() as patch:
             for module, name, value in (
-                (file, "BULK_BYTES", bulk_bytes),
+                (file, "POLARS_FILE_BYTES", bulk_bytes),
                 (file, "HEAD_LINES", 8),
                 (file, "HEAD_BYTES", 0),
                 (blocks, "TAIL_BYTES", 50),
@@ -359,7 +359,8 @@ def test_polars_and_python_split_a_block_alike(tmp_path_factory, odd, separator,
 
 
 @pytest.mark.parametrize("row", ["a,1.5,2", '"a,\n""b""",NA,', "a;1,5;2", "a 1.5 2"])
-def test_regular_blocks_go_to_polars(save, row):
+def test_regular_blocks_go_to_polars(save, monkeypatch, row):
+    monkeypatch.setattr(file, "POLARS_FILE_BYTES", 0)
     header = "g,x,y".replace(",", row[1] if row[1] in "; " else ",")
     text = file.TextFile(read(save(f"{header}\n" + f"{row}\n" * 9000))._files[0].origin, file.ReadOptions())
     assert isinstance(text.grid(next(text.blocks()), {0: None, 1: "point"}, file.Remarks()), bulk.FrameGrid)
@@ -446,6 +447,31 @@ def test_the_first_accent_may_come_late(save, encoding):
     columns, _, notes = contents(read(path))
     assert columns["g"][100_000::100_001] == ["Zürich", "Genève"]
     assert ("Windows-1252" in notes) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("word", ["µm", "°C", "é", "Zürich", "€", "m²"])
+def test_a_single_accent_in_a_small_table(save, encoding, word):
+    for separator in ",;\t":
+        text = f"x,{word}\r\n1,0.335\r\n2,0.355\r\n".replace(",", separator)
+        assert read(save(text.encode(encoding))).names == ("x", word)
+
+
+def test_an_accent_megabytes_into_a_file_is_read_or_refused(save):
+    rows = "1,plain text\n" * 200_000
+    text = f"x,g\n{rows}2,Zürich\n{rows}"
+    assert contents(read(save(text)))[0]["g"][200_000] == "Zürich"
+    path = save(text.encode("cp1252"))
+    with pytest.raises(DataError, match=r"line 200002.*cp1252"):
+        contents(read(path))
+    assert contents(read(path, encoding="cp1252"))[0]["g"][200_000] == "Zürich"
+
+
+@pytest.mark.parametrize("label", ["x^2", "xڜ", "x\x01"])
+def test_rows_that_start_like_compressed_data(save, label):
+    label += "a" * 100
+    source = read(save("g,y\n" + f"{label},1\n" * 12_000)).select(["g", "y"])
+    assert source.size == 12_000 and source.glimpse().columns["g"].levels == (label,)
 
 
 def test_identifiers_are_refused_unless_wanted_as_labels(save):

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from typing import IO, NamedTuple
 
+import chardet
 import numpy as np
-from charset_normalizer import from_bytes
 
 from phifit.data.options import both_ways
 from phifit.data.origin import Origin
@@ -15,13 +15,15 @@ from phifit.errors import DataError
 
 #: Smaller blocks pay for starting Polars' reader; larger ones leave the cache.
 BLOCK_BYTES = 1 << 23
-#: The first block is small, since it is also read for a glimpse and for the encoding.
+#: The first block is small, since it is also read for a glimpse.
 FIRST_BYTES = 1 << 20
 #: The end of a file, where totals and footnotes are, is a block of its own of about this size.
 TAIL_BYTES = 1 << 13
 #: A quote that is still open after this many lines is an inch mark, and does not hold up the cut.
 _LINES_IN_A_CELL = 1000
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+#: A table has too few letters to tell one code page from another, so only the commonest is a candidate.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_ENCODING_BYTES = 1 << 21
 _LONE_RETURN = re.compile(rb"\r[^\n]")
 
 
@@ -41,20 +43,17 @@ class Lines:
 
     def __init__(self, origin: Origin, encoding: str | None) -> None:
         self.origin = origin
-        head = origin.read(FIRST_BYTES)
-        if len(head) == FIRST_BYTES and (cut := head.rfind(b"\n", 0, -4)) > 0:
-            head = head[: cut + cut % 2]  # whole characters, in UTF-16 too
-        self.encoding = codecs.lookup(encoding or self._encoding_of(head)).name
-        self._as_is = self.encoding == "utf-8" and not _LONE_RETURN.search(head, 0, TAIL_BYTES)
-        if self._as_is and encoding is None and head.isascii():
-            self.encoding = "ascii"
-
-    def _encoding_of(self, head: bytes) -> str:
-        """The first listed that fits. The library's own ranking is for prose, and errs on tables."""
-        matches = from_bytes(head, cp_isolation=_ENCODINGS, threshold=np.inf, preemptive_behaviour=False)
-        if not matches:
+        head = origin.read(_ENCODING_BYTES + 1)
+        encoding = (
+            encoding
+            or chardet.detect(
+                head, max_bytes=_ENCODING_BYTES, include_encodings=_ENCODINGS, no_match_encoding=None
+            )["encoding"]
+        )
+        if encoding is None:
             raise self.undecodable("is not text in UTF-8, UTF-16 or Windows-1252")
-        return min([match.encoding for match in matches], key=_ENCODINGS.index)
+        self.encoding = codecs.lookup(encoding).name.replace("ascii", "utf-8")
+        self._as_is = self.encoding.startswith("utf-8") and not _LONE_RETURN.search(head, 0, TAIL_BYTES)
 
     def undecodable(self, what: str) -> DataError:
         """The error for bytes that are not text in the encoding tried."""
@@ -76,7 +75,7 @@ class Lines:
             stream = self._stream(raw)
             data = b"".join([stream.readline() for _ in range(count)])
             data = _completed(stream, data + stream.read(max(size - len(data), 0)) + stream.readline())
-            return _block(data.removeprefix(codecs.BOM_UTF8), 1, last=not stream.read(1))
+            return _block(data, 1, last=not stream.read(1))
 
     def blocks(self, start: int) -> Generator[Block, None, None]:
         """The blocks from line `start` on. There is at least one."""
@@ -86,22 +85,13 @@ class Lines:
         line, skip = 1, start - 1
         with self.origin.open() as raw:
             for data, last in _stretches(self._stream(raw)):
-                data = self._in_utf8(data) if self._as_is and self.encoding != "utf-8" else data
-                block = _block(data.removeprefix(codecs.BOM_UTF8) if line == 1 else data, line, last)
+                block = _block(data, line, last)
                 line += block.size
                 if skipped := min(skip, block.size):
                     skip -= skipped
                     rest = block.data.split(b"\n", skipped)[-1]
                     block = block._replace(data=rest, line=block.line + skipped, size=block.size - skipped)
                 yield block
-
-    def _in_utf8(self, data: bytes) -> bytes:
-        """A block of a file that starts in plain ASCII. The first that is not settles the encoding."""
-        if np.frombuffer(data, np.uint8).max(initial=0) < 128:  # as isascii, but without the GIL
-            return data
-        if self.encoding == "ascii":
-            self.encoding = codecs.lookup(self._encoding_of(data)).name
-        return data if self.encoding == "utf-8" else _Recoded(self, io.BytesIO(data)).read(-1)
 
     def _stream(self, raw: IO[bytes]) -> "IO[bytes] | _Recoded":
         return raw if self._as_is else _Recoded(self, raw)
@@ -168,6 +158,7 @@ def occurrences(data: bytes, character: str) -> int:
 
 
 def _block(data: bytes, line: int, last: bool) -> Block:
+    data = data.removeprefix(codecs.BOM_UTF8)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     unfinished = bool(data) and not data.endswith(b"\n")

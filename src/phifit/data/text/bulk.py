@@ -163,8 +163,11 @@ class FrameGrid:
         self._texts |= {int(series.name): series for series in frame}
 
     def _read(self, types: Mapping[int, Any]) -> pl.DataFrame:
+        # Polars takes some first bytes, such as x^, for a sign of compression; never a digit.
+        lead = b"" if self._block.data[:1].isdigit() else b"0\n"
         return pl.read_csv(
-            self._block.data,
+            lead + self._block.data,
+            skip_lines=lead.count(b"\n"),
             has_header=False,
             separator=self._layout.separator,
             schema={str(at): types.get(at, pl.String) for at in range(self._layout.fields)},

@@ -1,7 +1,6 @@
 """One text file: where its rows are, and what its columns hold."""
 
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
@@ -23,8 +22,8 @@ from phifit.forks import polars_works
 
 #: The start of the file, from which its layout and the kinds of its columns are learnt.
 HEAD_BYTES, HEAD_LINES = 1 << 15, 200
-#: Polars splits a block of this size faster than Python does, and a file of this size repays its import.
-BULK_BYTES, POLARS_FILE_BYTES = 1 << 14, 1 << 20
+#: A file of this size repays the import of Polars, which splits its blocks faster than Python does.
+POLARS_FILE_BYTES = 1 << 20
 #: Rows of the head in which other columns are searched for a decimal mark.
 _ROWS_FOR_DECIMAL = 30
 _NOTHING = MARKERS | {""}
@@ -40,8 +39,6 @@ class TextFile:
         self._lines = Lines(origin, options.encoding)
         head = self._lines.head(HEAD_BYTES, HEAD_LINES + (options.header or 0))
         text = self._lines.text(head)
-        if text.count("\0") > len(text) // 4:
-            raise self._lines.undecodable("is not text, or is UTF-16 without a byte-order mark (utf-16-le)")
         if _JSON_ARRAY.match(text):
             raise DataError(
                 f"{self._name} is a JSON array. Write it as JSON Lines, with one object on each line."
@@ -140,8 +137,11 @@ class TextFile:
             remarks.add(
                 "The file is read as Windows-1252; if labels look garbled, give encoding= (--encoding)"
             )
-        polars_pays = polars_works() and ("polars" in sys.modules or self.origin.size > POLARS_FILE_BYTES)
-        if polars_pays and len(block.data) > BULK_BYTES and not (block.last or self._json or self._subtotals):
+        if (
+            self.origin.size > POLARS_FILE_BYTES
+            and polars_works()
+            and not (block.last or self._json or self._subtotals)
+        ):
             from phifit.data.text.bulk import bulk_grid
 
             if (grid := bulk_grid(block, self.layout, plan, keep)) is not None:
