@@ -97,7 +97,9 @@ def binding_constraints(problem: Problem, estimate: Estimate) -> list[str]:
     constraints = read_constraints(problem.constraints, basis.design)
     matrix, limits = as_matrix(constraints, basis.width)
     errors = np.hypot.reduce(matrix @ basis.user_directions(factor.whiten), axis=1, initial=0.0)
-    natural = errors * np.sqrt(factor.gram[-1, -1] / problem.rows.census.n)
+    norms = np.sqrt(factor.gram.diagonal() / problem.rows.census.n)
+    # One wild y inflates its own norm, but not that of a robust fit.
+    natural = errors * min(norms[-1], norms[: basis.width] @ np.abs(estimate.coef))
     coef = basis.user_coef(estimate.coef, estimate.coef_low)
     held = limits - matrix @ coef <= BINDING * natural + SINGULAR * (np.abs(matrix) @ np.abs(coef))
     return list(dict.fromkeys(one.text for one, at in zip(constraints, held, strict=True) if at or one.equal))

@@ -26,8 +26,8 @@ def check_side(side: int, rows: int | None = None) -> None:
         shape = f"{side:,} columns" + (f" and only {rows:,} rows" if few else "")
         raise DataError(
             f"This fit has {shape}. Each matrix of their products would take {8e-9 * side * side:.2g} GB, "
-            f"and the limit is {limit:,} columns. Use fewer, or least squares with penalty=Ridge() or "
-            "Lasso(), which needs no such matrix."
+            f"and the limit is {limit:,} columns. Use fewer, or add penalty=Ridge() or Lasso(), "
+            "with which least squares needs no such matrix."
         )
 
 

@@ -89,12 +89,12 @@ def redundancy_notes(aliased: tuple[str, ...], size: int, width: int) -> tuple[s
 
 def warn_undetermined(undetermined: Mask, aliased: Sequence[str] = (), strict: bool = True) -> None:
     """Warn of the new rows, if any, at which the fit does not determine a prediction."""
-    if not (count := np.count_nonzero(undetermined)):
+    if not undetermined.any():
         return
     named = f" (redundant: {quoted(aliased)})" if aliased else ""
     outcome = "It is NaN" if strict else "Redundant columns count as 0"
     warn(
-        f"The data does not determine the prediction for {count:,} of the new rows, which lie in an empty "
+        "The data does not determine the prediction for some of the new rows, which lie in an empty "
         f"cell or break a relation that held among the fitted columns{named}. {outcome} there. "
         "Fit such rows too, or use fewer terms or a penalty."
     )
