@@ -19,6 +19,7 @@ from phifit.data.values import (
     ZONED_DATES,
     categorical_column,
     identifiers,
+    in_zone,
     number_type,
     numpy_column,
     object_column,
@@ -105,8 +106,7 @@ def _pandas_column(name: str, values: Any, label: bool) -> Column:
     if isinstance(dtype, pd.PeriodDtype):
         array = array.to_timestamp()
     elif isinstance(dtype, pd.DatetimeTZDtype):
-        column = numpy_column(name, np.asarray(array.tz_convert(None)), label)
-        return column if label else column._replace(type=ZONED_DATES)
+        return in_zone(numpy_column(name, np.asarray(array.tz_convert(None)), label), True)
     elif dtype.kind in "fiub" and not isinstance(array, pd.arrays.NumpyExtensionArray):
         if label:
             return object_column(name, array.tolist(), label)
@@ -135,14 +135,15 @@ def _polars_column(name: str, series: Any, label: bool) -> Column:
         raise unusable(name, dtype)
     if isinstance(dtype, pl.Time):
         series = series.to_physical().cast(pl.Duration("ns"))
+    zoned = isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
     if label and not isinstance(dtype, pl.Float64):
         if dtype in (pl.Int128, pl.UInt128) or (series.has_nulls() and not dtype.is_float()):
             return object_column(name, series.to_list(), label)
-        return numpy_column(name, series.to_numpy(), label)
+        return in_zone(numpy_column(name, series.to_numpy(), label), zoned)
     pieces = series.get_chunks() if series.n_chunks() > 1 else [series]
     if dtype.is_temporal():
         days = joined([Converted(piece, _polars_days) for piece in pieces])
-        if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        if zoned:
             return Column(days, len(series), ZONED_DATES)
         return Column(days, len(series), DATES if isinstance(dtype, pl.Date | pl.Datetime) else DURATIONS)
     if isinstance(dtype, pl.Float64 | pl.Int64) and not series.has_nulls():
@@ -194,19 +195,20 @@ def _arrow_column(name: str, array: Any, label: bool) -> Column:
         codes, levels = _arrow_codes(array.dictionary_encode())
         return text_column(name, Labels(codes, tuple(levels)), label)
     dated = types.is_timestamp(kind) or types.is_date(kind)
+    zoned = types.is_timestamp(kind) and kind.tz is not None
     if not (dated or types.is_duration(kind) or types.is_floating(kind) or types.is_integer(kind)):
         return object_column(name, array.to_pylist(), label)
     if label and types.is_integer(kind) and array.null_count:
         return object_column(name, array.to_pylist(), label)
     if label and not types.is_float64(kind):
-        return numpy_column(name, array.to_numpy(), label)
+        return in_zone(numpy_column(name, array.to_numpy(), label), zoned)
     temporal = types.is_temporal(kind)
     convert = partial(_arrow_floats, temporal)
     pieces = [
         Converted(Taken(p), convert) if temporal or p.null_count else p.to_numpy() for p in array.chunks
     ]
     if dated:
-        return Column(joined(pieces), len(array), ZONED_DATES if getattr(kind, "tz", None) else DATES)
+        return Column(joined(pieces), len(array), ZONED_DATES if zoned else DATES)
     numeric = number_type(kind.byte_width) if types.is_floating(kind) else NUMBERS
     return Column(joined(pieces), len(array), DURATIONS if temporal else numeric)
 

@@ -37,7 +37,7 @@ def check_types(types: Mapping[str, ColumnType], source: Source) -> None:
     """Refuse a column whose values would not mean what they meant in the fit."""
     for name, fitted in types.items():
         given = source.types[name]
-        if given is fitted or fitted.kind == "label":
+        if given is fitted or (fitted.kind == "label" and not (fitted.dates and given.dates)):
             continue
         wanted, found = _held_by(fitted, given), _held_by(given, fitted)
         # A column of nothing but missing values may come as any type.
@@ -52,7 +52,7 @@ def _held_by(column: ColumnType, other: ColumnType) -> str:
     """What the column holds, in words that are the same for `other` if its floats mean the same."""
     if column.loose or other.loose:
         return _NOUNS["number" if column.kind == "duration" else column.kind]
-    if column.kind == other.kind == "date":
+    if column.kind == other.kind and column.kind in ("date", "label"):
         return f"dates {'with' if column.zoned else 'without'} a time zone"
     return "percentages" if column.percent else _NOUNS[column.kind]
 

@@ -57,7 +57,8 @@ class ColumnType(NamedTuple):
         zoned: Whether dates came with a time zone.
         percent: Whether numbers were written with a percent sign, and so divided by 100.
         decimal: The decimal mark of numbers that came as text, where the text or an option settled it.
-        dates: The order of day, month and year in dates that came as text, likewise.
+        dates: The order of day, month and year in dates that came as text, likewise. Categories that were
+            made of dates have "ymd", which is how their levels are spelt.
         heading: The column's name as the data spelt it, where the fit knows it by another: `" X"` for `x`.
         loose: Whether zone and percent sign are unknown, and a "number" may have been a duration, as in
             version 1 of the model file.

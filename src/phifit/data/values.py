@@ -75,12 +75,17 @@ def numpy_column(name: str, values: np.ndarray, label: bool) -> Column:
             return distinct_labels(values, False)
         return Column(values, size, NUMBERS)
     if label and kind == "M":
-        return distinct_labels(values, np.isnat(values))
+        return distinct_labels(values, np.isnat(values))._replace(type=ColumnType("label", dates="ymd"))
     if kind in "Mm":
         return Column(Converted(values, in_days), size, DATES if kind == "M" else DURATIONS)
     if kind in "OUST":
         return object_column(name, values.tolist(), label)
     raise unusable(name, values.dtype)
+
+
+def in_zone(column: Column, zoned: bool) -> Column:
+    """A column of dates, or of categories made of them, marked with whether they came with a time zone."""
+    return column._replace(type=column.type._replace(zoned=zoned))
 
 
 def iso_days(texts: Sequence[str]) -> Floats:
@@ -120,7 +125,7 @@ def object_column(name: str, values: Sequence[Any], label: bool) -> Column:
         unit = "M8[us]" if sorts == {"date"} else "m8[us]"
         column = numpy_column(name, np.array([_in_numpy(value) for value in distinct], unit)[codes], label)
         zones = {value: getattr(value, "tzinfo", None) is not None for value in distinct if value is not None}
-        return column._replace(type=_date_type(name, zones)) if column.type.kind == "date" else column
+        return in_zone(column, sorts == {"date"} and _date_type(name, zones).zoned)
     if sorts <= {"number"} and all(value is None or abs(value) <= EXACT_INTEGERS for value in distinct):
         return _numbers(name, distinct, codes)
     if not label and sorts <= {"number", "boolean"}:

@@ -88,6 +88,8 @@ def _union(parts: Sequence[Subject]) -> Space:
             raise OptionError(
                 f'"{column.name}" is a category in one fit and a number in another. Plot them apart.'
             )
+        if (known.kind == "date") != (column.kind == "date"):
+            raise OptionError(f'"{column.name}" is a date in one fit and not in another. Plot them apart.')
         inputs[column.name] = known._replace(levels=tuple(dict.fromkeys(known.levels + column.levels)))
     return _Coded(tuple(inputs.values()))
 

@@ -110,8 +110,8 @@ class Scene:
         column = self.inputs[at]
         try:
             values = np.array(ends)
-            if column.kind == "date" and values.dtype.kind not in "iuf":
-                values = in_days(values.astype("M8[us]"))
+            if column.kind in ("date", "duration") and values.dtype.kind not in "iuf":
+                values = in_days(values.astype("M8[us]" if column.kind == "date" else "m8[us]"))
             low, high = map(float, values)
         except (TypeError, ValueError):
             low = high = np.nan

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.data.columns import library_of
 from phifit.data.expected import check_types
 from phifit.data.matrices import open_columns
+from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, ColumnType, Source
 from phifit.data.values import NUMBERS
 from phifit.errors import DataError
@@ -89,6 +91,10 @@ class MatrixDesign:
         """`new` is rows × columns. With several columns, a flat array is one row."""
         if isinstance(new, Source):
             return new
+        if library_of(new) in ("polars", "pyarrow") and is_table(new):
+            # As one array, their dates and durations would be counts of some unit.
+            table = open_table(new)
+            check_types(dict.fromkeys(table.names, self.x_type), table.select(table.names))
         width = len(self.inputs)
         source, columns = open_columns({"X": new})
         matrix = columns["X"]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
+from phifit.data.alignment import shared_index
 from phifit.data.expected import select_as
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, ColumnType, Labels, Source
@@ -116,7 +117,12 @@ class FormulaDesign:
         if isinstance(new, Source):
             return new
         if len(self.types) == 1 and not is_table(new):
-            new = {self.inputs[0]: new}
+            (name,), index = self.inputs, shared_index({"new": new})
+            if index is not None and index.inferred_type == "string" and name in index:
+                raise DataError(
+                    f'The Series has the label "{name}", so it is a row. Pass dict(row), or a frame.'
+                )
+            new = {name: new.toarray() if hasattr(new, "toarray") else new}
         return select_as(self.types, open_table(new), keys)
 
     @cached_property

@@ -115,7 +115,7 @@ class _Plan:
             notes=(*self._notes(state), *state.notes),
         )
         labels = {
-            name: _as_category(self.types[name], design.levels[name])
+            name: self.types[name]._replace(kind="label", precision=EPS, order=design.levels[name])
             for name in self.categories
             if name not in self.numbers
         }
@@ -187,10 +187,6 @@ class _Plan:
 
 
 _plan = lru_cache(maxsize=128)(_Plan)
-
-
-def _as_category(column: ColumnType, levels: tuple[str, ...]) -> ColumnType:
-    return ColumnType("label", order=levels, decimal=column.decimal, heading=column.heading)
 
 
 def _is_given(factor: Factor) -> bool:
