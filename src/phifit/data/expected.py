@@ -39,7 +39,7 @@ def check_types(types: Mapping[str, ColumnType], source: Source) -> None:
         given = source.types[name]
         if given is fitted or (fitted.kind == "label" and not (fitted.dates and given.dates)):
             continue
-        wanted, found = _held_by(fitted, given), _held_by(given, fitted)
+        wanted, found = held_by(fitted, given), held_by(given, fitted)
         # A column of nothing but missing values may come as any type.
         if found != wanted and (given.kind == "label" or source.sweep(partial(_values_in, name))):
             raise DataError(
@@ -48,7 +48,7 @@ def check_types(types: Mapping[str, ColumnType], source: Source) -> None:
             )
 
 
-def _held_by(column: ColumnType, other: ColumnType) -> str:
+def held_by(column: ColumnType, other: ColumnType) -> str:
     """What the column holds, in words that are the same for `other` if its floats mean the same."""
     if column.loose or other.loose:
         return _NOUNS["number" if column.kind == "duration" else column.kind]
