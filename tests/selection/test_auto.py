@@ -9,8 +9,10 @@ import phifit
 from phifit import ElasticNet, Lasso, Ridge
 from phifit.data.source import Chunk, Labels
 from phifit.errors import DataError
-from phifit.selection import by_refits
+from phifit.formula.syntax import Node
+from phifit.selection import sample
 from phifit.selection.folds import Folds
+from phifit.selection.keys import Key, of_variables
 
 
 def quadratic(seed, outliers=0, n=100):
@@ -31,10 +33,14 @@ def degree(data, **options):
     return phifit.fit("y ~ poly(x, auto)", data, se=None, **options).selection.curves[0].chosen
 
 
-def folds_of(fit, size, **columns):
-    problem = fit.training.problem
-    members = Folds.of(problem.rows, problem.seed).members(Chunk(size, columns))
-    return [(np.setdiff1d(np.arange(size), test), test) for test in members]
+def folds_of(fit, by=(), **columns):
+    """Training and test rows: by the values of the inputs `by`, or else by row."""
+    rows, size = fit.training.problem.rows, len(columns["y"])
+    if by:
+        folds = Folds.by_value(of_variables(rows, [Node("column", x) for x in by])[0], 0, len(by) == 1)
+    else:
+        folds = Folds.by_row(rows, Key.learnt(rows, rows.basis.design.response), 0)
+    return [(np.setdiff1d(np.arange(size), test), test) for test in folds.members(Chunk(size, columns))[:-1]]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +80,7 @@ def test_strength_curve_is_that_of_refitting_each_fold(penalty, p):
     (curve,) = fit.selection.curves
     for k in 5, 30, 60:
         total = 0.0
-        for train, test in folds_of(fit, 60):
+        for train, test in folds_of(fit, y=y):
             peer = linear_model.Ridge(curve.values[k] * weights[train].sum())
             if penalty.l1_ratio:
                 peer = linear_model.Lasso(curve.values[k], tol=1e-13, max_iter=10**6)
@@ -96,14 +102,15 @@ def test_degree_curve_is_that_of_refitting_each_fold(right, loss):
     data["n"] = np.random.default_rng(0).uniform(0.5, 3, 120)
     fit = phifit.fit(f"y ~ {right.format('auto')}", data, loss=loss, counts="n")
     for size in 1, 3:
-        total = 0.0
-        for train, test in folds_of(fit, 120):
+        total = mass = 0.0
+        for train, test in folds_of(fit, "xz" if "z, " in right else "x", **data):
+            mass += data["n"][test].sum()
             part = phifit.fit(
                 f"y ~ {right.format(size)}", {k: v[train] for k, v in data.items()}, loss=loss, counts="n"
             )
             r = (data["y"] - part.predict(data))[test]
             total += data["n"][test] @ (r**2 if loss == "l2" else r * (0.7 - (r < 0)))
-        assert fit.selection.curves[0].scores[size - 1] == pytest.approx(total / data["n"].sum(), rel=1e-8)
+        assert fit.selection.curves[0].scores[size - 1] == pytest.approx(total / mass, rel=1e-8)
     assert "auto" not in fit.formula
 
 
@@ -144,15 +151,16 @@ def test_clusters_stay_whole_and_fill_every_fold(labelled):
     codes = np.arange(70) % 7
     keys = Labels(codes, tuple("abcdefg")) if labelled else codes.astype(float)
     fit = phifit.fit(X, y, cluster=np.array(list("abcdefg"))[codes] if labelled else keys)
-    held = [set(codes[test]) for _, test in folds_of(fit, 70, cluster=keys)]
+    held = [set(codes[test]) for _, test in folds_of(fit, y=y, cluster=keys)]
     assert sorted(map(len, held)) == [1, 1, 1, 2, 2] and set.union(*held) == set(range(7))
 
 
 @pytest.mark.parametrize("loss", ["l2", "huber"])
-def test_clusters_keep_repeated_rows_from_buying_a_higher_degree(loss):
+def test_clusters_keep_nearly_repeated_rows_from_buying_a_higher_degree(loss):
     data = {name: values.repeat(10) for name, values in quadratic(2, n=12).items()} | {
         "id": np.arange(12).repeat(10)
     }
+    data["x"] += np.random.default_rng(0).uniform(0, 1e-3, 120)
     assert degree(data, loss=loss, cluster="id") == 2 < degree(data, loss=loss)
 
 
@@ -165,7 +173,7 @@ def test_seed_shuffles_the_folds_and_threads_do_not():
 
 
 def test_large_data_is_sampled_for_other_losses(monkeypatch):
-    monkeypatch.setattr(by_refits, "SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 1000)
     data = quadratic(3, outliers=5000, n=100_000) | {"g": np.array(["a", "b"])[np.arange(100_000) // 50_000]}
     fit = phifit.fit("y ~ poly(x, auto) + g", data, loss="l1", se=None)
     assert (

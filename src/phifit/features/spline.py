@@ -5,11 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import EPS, Floats, Ints
 from phifit.jit import address_of, floats_at, ints_at, kernel
 
 MAX_SPLINE_DEGREE = 7
 _BATCH = 256
+#: How much a spline may magnify, half way between two values, a change at the values themselves. Well spaced
+#: knots give 1 to 3; each knot in a run on neighbouring values that reaches an end multiplies it by 3.7.
+_MOST_MAGNIFICATION = 10.0
+#: Knots with this many values between any two are not crowded.
+_AMPLE = 3
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,40 @@ class Spline:
         back = np.maximum(np.arange(len(knots))[:, None] - np.arange(self.degree + 1), 0)
         distances = knots[:, None] - knots[back]
         return knots, 1 / np.where(distances > 0, distances, np.inf)
+
+
+def uncrowded(inner: list[float], values: Floats, degree: int) -> list[float]:
+    """The `inner` knots, less those that would leave the curve loose between the sorted, distinct `values`.
+
+    Crowding is judged on the values' ranks, since an uneven spacing is no fault of the knots.
+
+    >>> uncrowded([1.0, 2.0, 3.0, 4.0], np.arange(12.0), 3)
+    [2.0, 3.0, 4.0]
+    """
+    inner, ranks = list(inner), np.arange(values.size, dtype=float)
+    while inner:
+        knots = np.interp([values[0], *inner, values[-1]], values, ranks)
+        if np.diff(knots).min() > _AMPLE:
+            break
+        # Values far from any knot say nothing of crowding, and a long stretch needs only its first few.
+        near = np.unique((np.rint(knots)[:, None] + np.arange(-degree - 1, degree + 2)).clip(0, ranks[-1]))
+        halves = near[:-1] + 0.5
+        at_values, at_halves = (_dense(Spline(tuple(knots), degree), x) for x in (near, halves))
+        gram = at_values.T @ at_values + EPS**0.75 * np.eye(at_values.shape[1])
+        squares = np.einsum("ij,ji->i", at_halves, np.linalg.solve(gram, at_halves.T))
+        if squares.max() <= _MOST_MAGNIFICATION**2:
+            break
+        del inner[np.abs(knots[1:-1] - halves[squares.argmax()]).argmin()]
+    return inner
+
+
+def _dense(spline: Spline, x: Floats) -> Floats:
+    """Rows × splines, the first included."""
+    columns, values = spline.entries(x)
+    matrix = np.zeros((x.size, spline.width + 1))
+    np.add.at(matrix, (np.arange(x.size)[:, None], columns + 1), values)
+    matrix[:, 0] = 1 - values.sum(axis=1)
+    return matrix
 
 
 @kernel

@@ -11,7 +11,7 @@ from phifit.data.source import Labels
 from phifit.errors import DataError, FormulaError, quoted
 from phifit.features.categorical import UNSEEN, Category
 from phifit.features.rbf import Rbf, centre_levels, default_widths
-from phifit.features.spline import Spline
+from phifit.features.spline import Spline, uncrowded
 from phifit.formula.arithmetic import LEARNT
 from phifit.formula.factors import Factor
 from phifit.formula.survey import Moments, Survey
@@ -75,6 +75,9 @@ class State:
         if factor.points is None:
             levels = np.linspace(0, 1, factor.size - factor.degree + 2)[1:-1]
             inner = self._quantiles(factor.variables[0], levels).tolist()
+            values = self.survey.repeated_values(self.resolved(factor.variables[0])) if inner else None
+            if values is not None and values.size < moments.mass:
+                inner = uncrowded(sorted(set(inner) - {least, greatest}), values, factor.degree)
         elif (inner := [point[0] for point in factor.points])[0] <= least or inner[-1] >= greatest:
             raise DataError(
                 f"The knots of {factor.node} must lie strictly between the least and greatest values, "
@@ -118,7 +121,9 @@ class State:
 
     def _note_ties(self, factor: Factor, width: int, what: str) -> None:
         if width != factor.size:
-            self.notes.append(f"{factor.node} has {width} columns: tied values made some {what} coincide.")
+            self.notes.append(
+                f"{factor.node} has {width} columns: its tied values leave no room for more {what}."
+            )
 
 
 def learnt_from(tree: Node) -> list[Node]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.data.distinct import Distinct
 from phifit.data.source import Chunk, Labels, Source, has_value
 from phifit.data.weighting import Weighting
 from phifit.errors import DataError, FormulaError
@@ -80,6 +81,14 @@ class Survey(NamedTuple):
         values = partial(_values, self.weighting, self.columns, variable)
         return weighted_quantiles(self.source, values, levels)
 
+    def repeated_values(self, variable: Node) -> Floats | None:
+        """The distinct values of `variable`, if they are few and rows share them."""
+        (some,) = self.glimpse([variable])
+        if self.weighting.counts is None and np.unique(some).size == some.size > 0:
+            return None
+        distinct = Distinct.of(self.source, partial(_values_alone, self.weighting, self.columns, variable))
+        return distinct.values if distinct.complete else None
+
 
 def _usable(weighting: Weighting, columns: tuple[str, ...], chunk: Chunk) -> Chunk:
     chunk, _ = weighting.apply(chunk)
@@ -98,6 +107,10 @@ def _values(
 ) -> tuple[Floats, Floats | None]:
     chunk = _usable(weighting, columns, chunk)
     return evaluate(variable, chunk), _counts(weighting, chunk)
+
+
+def _values_alone(weighting: Weighting, columns: tuple[str, ...], variable: Node, chunk: Chunk) -> Floats:
+    return _values(weighting, columns, variable, chunk)[0]
 
 
 def _findings(

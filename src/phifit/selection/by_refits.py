@@ -1,53 +1,51 @@
 """Cross-validating any loss, by fitting each fold of a sample that is held in memory."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.data.joining import joined_chunks
 from phifit.data.memory import Column, MemorySource
-from phifit.data.source import Chunk, Labels
+from phifit.data.source import ColumnType, Labels
 from phifit.errors import SolverError
 from phifit.linalg.block import Block
-from phifit.linalg.hashing import stream, uniform
 from phifit.linalg.rows import Rows
-from phifit.selection.folds import Folds
-from phifit.selection.losses import SCORE_NAMES, held_out_scores
+from phifit.selection.folds import FOLDS, Folds
+from phifit.selection.keys import Key
+from phifit.selection.losses import SCORE_NAMES, HeldOut, held_out_scores
 from phifit.selection.path import refit_path
+from phifit.selection.sample import COUNTS, sample_of
 from phifit.selection.strengths import COARSE, Grid, refit_grid
 from phifit.selection.trial import Scores, Trial, along
 from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Estimate, Problem
 from phifit.solvers.penalised.regularise import Moments
 
-#: Rows that are cross-validated: at least so many, and so many for each column.
-SAMPLE_ROWS, ROWS_PER_COLUMN = 20_000, 100
-
 
 class ByRefits:
-    """Scores by the problem's own loss. A trial holds the held-out residual of every row of the sample."""
+    """Scores by the problem's own loss. A trial holds the held-out prediction of every row of the sample."""
 
     nests = False
 
-    def __init__(self, folds: Folds, problem: Problem) -> None:
-        rows = problem.rows
+    def __init__(self, folds: Folds, problem: Problem, response: Key) -> None:
+        rows, self.spread = problem.rows, response.distinct.spread
         self.loss, self.score_name = problem.loss, SCORE_NAMES[problem.loss.family]
-        self.types, self.weighting = rows.source.types, rows.weighting
-        wanted, size = max(SAMPLE_ROWS, ROWS_PER_COLUMN * rows.width), rows.census.size
-        self.chunk = joined_chunks(
-            rows.sweep(partial(_sampled, wanted / size, stream(problem.seed, "sample to tune")))
-        )
-        self.share = self.chunk.size / size
-        self.members = [index for index in folds.members(self.chunk) if index.size]
+        self.chunk, whole = sample_of(rows, response, folds, problem.seed)
+        counts = self.chunk.columns[COUNTS]
+        self.types = {**rows.source.types, COUNTS: ColumnType("number")}
+        self.weighting = rows.weighting._replace(counts=None if (counts == 1).all() else COUNTS)
+        self.share = 1.0 if whole else counts.sum() / rows.census.n
+        self.y = response.of_rows(self.chunk)
+        self.members = [index for index in folds.members(self.chunk)[:FOLDS] if index.size]
         self.filled = len(self.members)
         folds.check(self.filled)
         self.sources = [
             self._source(np.setdiff1d(np.arange(self.chunk.size), index)) for index in self.members
         ]
-        note = f"The choice was made on a random sample of {self.chunk.size:,} of the {size:,} rows."
-        self.notes = (note,) if self.share < 1 else ()
+        note = (
+            f"The choice was made on a random sample of {counts.sum():,.0f} of the {rows.census.n:,.0f} rows."
+        )
+        self.notes: tuple[str, ...] = () if whole else (note,)
 
     def trial(self, problem: Problem, columns: Ints | None = None) -> Trial:
         design = problem.rows.basis.design
@@ -55,11 +53,11 @@ class ByRefits:
             replace(problem, rows=Rows.open(s, design, self.weighting), solver="auto") for s in self.sources
         ]
         if problem.penalty is None or problem.penalty.strength != "auto":
-            return Trial(None, self._residuals(folds, [solve(fold).coef[None] for fold in folds]))
+            return Trial(None, self._predictions(folds, [solve(fold).coef[None] for fold in folds]))
 
         def attempt(grid: Grid) -> Trial:
             reached, paths = _paths(folds, grid)
-            return Trial(reached, self._residuals(folds, paths))
+            return Trial(reached, self._predictions(folds, paths))
 
         sample = replace(
             problem, rows=Rows.open(self._source(np.arange(self.chunk.size)), design, self.weighting)
@@ -68,9 +66,10 @@ class ByRefits:
         return along(grid, attempt, lambda one: self.scores([one])[0])
 
     def scores(self, trials: list[Trial]) -> list[Scores]:
-        ones = np.ones(self.chunk.size)
-        weights, counts = (ones if name is None else self.chunk.columns[name] for name in self.weighting[:2])
-        return held_out_scores(self.loss, [trial.held_out for trial in trials], weights, counts, self.members)
+        columns, name = self.chunk.columns, self.weighting.weights
+        weights = np.ones(self.y.size) if name is None else columns[name]
+        held_out = HeldOut(self.y, weights, columns[COUNTS], self.members, self.spread)
+        return held_out_scores(self.loss, [trial.held_out for trial in trials], held_out)
 
     def for_all_rows(self, grid: Grid) -> Grid:
         """The best strength falls as rows are added: a lasso's as 1/√n, and a ridge's as 1/n."""
@@ -79,13 +78,13 @@ class ByRefits:
     def solve(self, problem: Problem) -> Estimate:
         return solve(problem)
 
-    def _residuals(self, folds: list[Problem], paths: list[Floats]) -> Floats:
-        residuals = np.empty((len(paths[0]), self.chunk.size))
+    def _predictions(self, folds: list[Problem], paths: list[Floats]) -> Floats:
+        predictions = np.zeros((len(paths[0]), self.chunk.size))
         for fold, path, index in zip(folds, paths, self.members, strict=True):
             basis = fold.rows.basis
             block = Block(self.chunk.take(index), basis.design, basis.centre, fitting=True)
-            residuals[:, index] = [block.residuals(coef) for coef in path]
-        return residuals
+            predictions[:, index] = [block.fitted(coef) + basis.response_shift[0] for coef in path]
+        return predictions
 
     def _source(self, index: Ints) -> MemorySource:
         columns = {}
@@ -108,7 +107,3 @@ def _paths(folds: list[Problem], grid: Grid) -> tuple[Grid, list[Floats]]:
                 raise
             grid = grid._replace(multiples=grid.multiples[: len(paths[-1])])
     return grid, [np.array(path[: grid.multiples.size]) for path in paths]
-
-
-def _sampled(share: float, key: int, block: Block) -> list[Chunk]:
-    return [block.chunk.take(np.flatnonzero(uniform(block.positions(), key) < share))]

@@ -35,12 +35,13 @@ class _Split(NamedTuple):
 class BySquares:
     """Scores by the weighted mean squared error on all rows."""
 
-    score_name, nests, notes = "mean squared error", True, ()
+    score_name, nests = "mean squared error", True
+    notes: tuple[str, ...] = ()
 
     def __init__(self, folds: Folds) -> None:
         self.folds = folds
         self._last: _Split | None = None
-        self._masses, self._floor = np.empty(0), 0.0
+        self._masses, self._floor, self._noise = np.empty(0), 0.0, 0.0
 
     @property
     def filled(self) -> int:
@@ -61,9 +62,8 @@ class BySquares:
         for trial in trials:
             each = np.maximum(trial.held_out / self._masses, self._floor)
             means = each @ shares
-            scores.append(
-                Scores(means, np.sqrt(np.square(each - means[:, None]) @ shares / (shares.size - 1)))
-            )
+            errors = np.sqrt(np.square(each - means[:, None]) @ shares / (shares.size - 1))
+            scores.append(Scores(means, np.maximum(errors, self._noise * means), means))
         return scores
 
     def for_all_rows(self, grid: Grid) -> Grid:
@@ -80,16 +80,19 @@ class BySquares:
         if self._last is None or self._last.problem.rows is not problem.rows:
             self._last = self._of_rows(problem) if is_wide(problem.rows) else self._of_grams(problem)
             self._floor = _RESOLUTION * self._last.whole.norms[-1] ** 2
+            # A few folds can agree by chance, but no mean of n squared normal errors is steadier than this.
+            self._noise = np.sqrt(2 / max(problem.rows.census.size, problem.rows.census.n))
             self.folds.check(self.filled)
         return self._last
 
     def _of_grams(self, problem: Problem) -> _Split:
         grams, masses = problem.rows.sweep(partial(_fold_grams, self.folds))
         whole = Gram(require_finite(grams.sum(axis=0), problem.rows), masses.sum())
-        self._masses, folds = masses[masses > 0], []
-        for fold in np.flatnonzero(masses):
+        filled, folds = np.flatnonzero(masses[:FOLDS]), []
+        self._masses = masses[filled]
+        for fold in filled:
             # Summed, not subtracted from the whole: a level that only this fold has must be exactly empty.
-            others = np.arange(FOLDS) != fold
+            others = np.arange(FOLDS + 1) != fold
             folds.append(
                 (Gram(grams[others].sum(axis=0), masses[others].sum()), Gram(grams[fold], masses[fold]))
             )
@@ -98,24 +101,22 @@ class BySquares:
     def _of_rows(self, problem: Problem) -> _Split:
         parts, numbers = problem.rows.sweep(partial(_numbered_rows, self.folds))
         whole, of_row = Wide.joined(parts), np.concatenate(numbers)
-        members = [np.flatnonzero(of_row == fold) for fold in np.unique(of_row)]
+        members = [np.flatnonzero(of_row == fold) for fold in np.unique(of_row[of_row < FOLDS])]
         self._masses = np.array([np.square(whole.roots[index]).sum() for index in members])
         return _Split(problem, whole, members)
 
 
 def _fold_grams(folds: Folds, block: Block) -> tuple[Floats, Floats]:
-    grams, masses = np.empty((FOLDS, block.full_width, block.full_width)), np.empty(FOLDS)
+    grams, masses = np.zeros((FOLDS + 1, block.full_width, block.full_width)), np.zeros(FOLDS + 1)
     for fold, index in enumerate(folds.members(block.chunk)):
-        part = block.subset(index)
-        grams[fold], masses[fold] = part.mass_gram(), part.size if part.mass is None else part.mass.sum()
+        if index.size:
+            part = block.subset(index)
+            grams[fold], masses[fold] = part.mass_gram(), part.size if part.mass is None else part.mass.sum()
     return grams, masses
 
 
 def _numbered_rows(folds: Folds, block: Block) -> tuple[list[Wide], list[Ints]]:
-    numbers = np.empty(block.size, np.int64)
-    for fold, index in enumerate(folds.members(block.chunk)):
-        numbers[index] = fold
-    return held_rows(block), [numbers]
+    return held_rows(block), [folds.numbers(block.chunk)]
 
 
 def _attempt(split: _Split, moments: Moments, columns: Ints | None, grid: Grid) -> Trial:

@@ -1,6 +1,6 @@
-"""Scoring held-out residuals by the loss that was fitted."""
+"""Scoring held-out predictions by the loss that was fitted."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,24 +18,41 @@ SCORE_NAMES = {
 _NORMAL_MEDIAN = 0.6745
 #: Scales at which residuals are cut for a standard error. What lies beyond, every candidate misses alike.
 _CUT = 3.0
-#: Residuals below this share of the largest typical one are rounding, and count as 0.
+#: Residuals below this share of y's spread are rounding, and count as 0.
 _RESOLUTION = 1e-10
+#: A y is brought this many of its spreads from the best prediction. From there on, every sane candidate's
+#: loss grows alike, and a wilder value would round their differences away.
+_WILD = 1e4
 
 
-def held_out_scores(
-    loss: Any, candidates: list[Floats], weights: Floats, counts: Floats, folds: list[Ints]
-) -> list[Scores]:
-    """The scores of each candidate's residuals, which are strengths × rows.
+class HeldOut(NamedTuple):
+    """The rows, the indices of those in each fold, and the width of the bulk of y."""
+
+    y: Floats
+    weights: Floats
+    counts: Floats
+    folds: list[Ints]
+    spread: float
+
+
+def held_out_scores(loss: Any, predictions: list[Floats], rows: HeldOut) -> list[Scores]:
+    """The scores of each candidate's predictions, which are strengths × rows.
 
     All are measured at one scale, the best candidate's: at its own, a poor fit would look as good as any.
     """
-    if loss.family == "quantile":
-        counts = counts * weights
-    else:
-        candidates = [residuals * np.sqrt(weights) for residuals in candidates]
-    medians = np.concatenate([_median(np.abs(residuals), counts) for residuals in candidates])
-    largest = max(np.abs(residuals).mean(axis=1).max() for residuals in candidates)
-    floor = _RESOLUTION * (medians.max() or largest or 1.0)
+    held = np.concatenate(rows.folds)
+    y, weights, counts = rows.y[held], rows.weights[held], rows.counts[held]
+    folds = np.split(np.arange(held.size), np.cumsum([index.size for index in rows.folds])[:-1])
+    n = counts.sum()
+    counts, roots = (counts * weights, 1.0) if loss.family == "quantile" else (counts, np.sqrt(weights))
+    fitted = np.vstack(predictions)[:, held]
+    medians = _median(np.abs(y - fitted) * roots, counts)
+    spread = rows.spread or abs(y[0]) or 1.0
+    if loss.family != "linf":
+        best = fitted[medians.argmin()]
+        y = y.clip(best - _WILD * spread, best + _WILD * spread)
+    candidates = np.split((y - fitted) * roots, np.cumsum([len(each) for each in predictions])[:-1])
+    floor = _RESOLUTION * spread * np.min(roots)
     # Where most rows tie, the median says nothing of the others.
     scale = max(medians.min() / _NORMAL_MEDIAN, floor / _RESOLUTION**0.5)
     if isinstance(given := getattr(loss, "scale", ""), float | int):
@@ -48,13 +65,16 @@ def held_out_scores(
         if loss.family in ("quantile", "huber"):
             cut = _by_fold(loss, residuals.clip(-_CUT * scale, _CUT * scale), scale, counts, folds)
         variance = np.square(cut - (cut @ shares)[:, None]) @ shares
-        scores.append(Scores(each @ shares, np.sqrt(variance / (shares.size - 1))))
+        # A few folds can agree by chance, but a row's loss varies about as much as it is large.
+        errors = np.maximum(np.sqrt(variance / (shares.size - 1)), cut @ shares / np.sqrt(max(y.size, n)))
+        scores.append(Scores(each @ shares, errors, cut @ shares))
     return scores
 
 
 def _median(values: Floats, counts: Floats) -> Floats:
+    """The lower one, which is the same for counts as for repeats."""
     if counts.min() == counts.max():
-        return np.median(values, axis=1)
+        return np.quantile(values, 0.5, axis=1, method="inverted_cdf")
     return np.quantile(values, 0.5, axis=1, weights=counts, method="inverted_cdf")
 
 

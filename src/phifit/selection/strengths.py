@@ -10,6 +10,7 @@ from phifit.data.order_statistics import weighted_quantiles
 from phifit.linalg.block import Block
 from phifit.objective.penalties import Penalty
 from phifit.objective.regulariser import Regulariser
+from phifit.selection.keys import Key
 from phifit.solvers.estimate import Problem
 from phifit.solvers.penalised.regularise import Moments, regulariser_of
 from phifit.solvers.penalised.squares import Squares
@@ -67,7 +68,7 @@ def squares_grid(problem: Problem, squares: Squares, moments: Moments) -> Grid:
     plain = replace(problem, penalty=unit_penalty(problem, 1.0), constraints=())
     spread, gradient = squares_spread(squares, regulariser_of(plain, None, moments))
     rows = problem.rows
-    lasso_range = _WIDE_RANGE if rows.census.size < rows.width else _LASSO_RANGE
+    lasso_range = _WIDE_RANGE if max(rows.census.size, rows.census.n) < rows.width else _LASSO_RANGE
     coupled = problem.constraints and regulariser_of(replace(problem, penalty=None), None).limits.size
     count = COARSE if coupled or min(rows.census.size, rows.width) > SPARSE_SIDE else FINE
     return _grid(problem, moments, spread, np.abs(gradient), 1.0, lasso_range, count)
@@ -76,15 +77,19 @@ def squares_grid(problem: Problem, squares: Squares, moments: Moments) -> Grid:
 def refit_grid(problem: Problem, moments: Moments) -> Grid:
     """For a loss that grows like |r|, whose slope is bounded and whose curvature goes with 1 / spread."""
     rows, loss = problem.rows, problem.loss
-    least, low, high, greatest = weighted_quantiles(rows, _response, [0.0, 0.25, 0.75, 1.0])
-    spread = float((high - low) / _NORMAL_QUARTILES or greatest - least or 1.0)
+    low, high = weighted_quantiles(rows, _response, [0.25, 0.75])
+    spread = (
+        float((high - low) / _NORMAL_QUARTILES)
+        or Key.learnt(rows, rows.basis.design.response).distinct.spread
+    )
+    spread = spread or 1.0
     tau = getattr(loss, "tau", None)
     slope = (
         getattr(loss, "k", 1.0)
         if tau is None
         else getattr(loss, "multiplier", 1.0) * np.sqrt(tau * (1 - tau))
     )
-    lasso_range = _WIDE_RANGE if rows.census.size < rows.width else _REFIT_RANGE
+    lasso_range = _WIDE_RANGE if max(rows.census.size, rows.census.n) < rows.width else _REFIT_RANGE
     return _grid(problem, moments, spread, slope * _sizes(problem, moments), 1 / spread, lasso_range, COARSE)
 
 
