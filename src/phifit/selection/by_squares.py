@@ -11,7 +11,7 @@ from phifit.linalg.block import Block
 from phifit.objective.regulariser import Regulariser
 from phifit.selection.folds import FOLDS, Folds
 from phifit.selection.strengths import Grid, squares_grid
-from phifit.selection.trial import Scores, Trial, along
+from phifit.selection.trial import Scores, Trial, along, standard_errors
 from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Estimate, Problem
 from phifit.solvers.least_squares import require_finite
@@ -62,8 +62,7 @@ class BySquares:
         for trial in trials:
             each = np.maximum(trial.held_out / self._masses, self._floor)
             means = each @ shares
-            errors = np.sqrt(np.square(each - means[:, None]) @ shares / (shares.size - 1))
-            scores.append(Scores(means, np.maximum(errors, self._noise * means), means))
+            scores.append(Scores(means, standard_errors(each, shares, self._noise), means))
         return scores
 
     def for_all_rows(self, grid: Grid) -> Grid:
@@ -80,7 +79,7 @@ class BySquares:
         if self._last is None or self._last.problem.rows is not problem.rows:
             self._last = self._of_rows(problem) if is_wide(problem.rows) else self._of_grams(problem)
             self._floor = _RESOLUTION * self._last.whole.norms[-1] ** 2
-            # A few folds can agree by chance, but no mean of n squared normal errors is steadier than this.
+            # No mean of n squared normal errors is steadier than this.
             self._noise = np.sqrt(2 / max(problem.rows.census.size, problem.rows.census.n))
             self.folds.check(self.filled)
         return self._last

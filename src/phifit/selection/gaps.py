@@ -16,7 +16,7 @@ from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
 from phifit.selection.keys import Key
 
-#: Where a gap is looked at, both ends included. A basis made for the rows beside a wide gap swings close to them.
+#: Where a gap is looked at, both ends included. A basis made for the rows beside it swings close to them.
 _EDGE = 2.0 ** -np.arange(4.0, 14, 2)
 _STOPS = np.sort([*np.linspace(0, 1, 9), *_EDGE, *(1 - _EDGE)])
 #: Where the values are too many to list, a gap counts from one part in twice this many of their bulk.

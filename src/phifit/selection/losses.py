@@ -6,7 +6,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.objective.rho import bisquare_constant, bisquare_rho, huber_rho
-from phifit.selection.trial import Scores
+from phifit.selection.trial import Scores, standard_errors
 
 SCORE_NAMES = {
     "quantile": "mean loss",
@@ -64,9 +64,8 @@ def held_out_scores(loss: Any, predictions: list[Floats], rows: HeldOut) -> list
         each = cut = _by_fold(loss, residuals, scale, counts, folds)
         if loss.family in ("quantile", "huber"):
             cut = _by_fold(loss, residuals.clip(-_CUT * scale, _CUT * scale), scale, counts, folds)
-        variance = np.square(cut - (cut @ shares)[:, None]) @ shares
-        # A few folds can agree by chance, but a row's loss varies about as much as it is large.
-        errors = np.maximum(np.sqrt(variance / (shares.size - 1)), cut @ shares / np.sqrt(max(y.size, n)))
+        # A row's loss varies about as much as it is large.
+        errors = standard_errors(cut, shares, max(y.size, n) ** -0.5)
         scores.append(Scores(each @ shares, errors, cut @ shares))
     return scores
 

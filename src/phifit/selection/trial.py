@@ -37,6 +37,13 @@ class Scores(NamedTuple):
         return cls(*np.transpose([np.array(one)[:, one.means.argmin()] for one in models]))
 
 
+def standard_errors(each: Floats, shares: Floats, least: float) -> Floats:
+    """Of the mean of each row of folds' scores. Folds can agree by chance, hence a `least` share of it."""
+    means = each @ shares
+    relative = each / np.where(means > 0, means, 1.0)[:, None] - 1  # The scores' own squares may overflow.
+    return means * np.maximum(np.sqrt(np.square(relative) @ shares / (shares.size - 1)), least)
+
+
 def curve_of(
     name: str, kind: str, values: Sequence[float], scores: Scores, allowed: Mask | bool = True
 ) -> Curve:
