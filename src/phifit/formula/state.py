@@ -122,7 +122,7 @@ class State:
     def _note_ties(self, factor: Factor, width: int, what: str) -> None:
         if width != factor.size:
             self.notes.append(
-                f"{factor.node} has {width} columns: its tied values leave no room for more {what}."
+                f"{factor.node} has {width} columns: tied values made some {what} coincide or crowd."
             )
 
 
