@@ -18,9 +18,10 @@ def shared_index(columns: Mapping[str, object]) -> "pd.Index | None":
     """
     if (pandas := sys.modules.get("pandas")) is None:
         return None
+    labelled = pandas.Series, pandas.DataFrame
     seen: dict[str, pd.Index] = {}
     for name, values in columns.items():
-        if not isinstance(values, (pandas.Series, pandas.DataFrame)):
+        if not isinstance(values, labelled):
             continue
         index = values.index
         if any(map(index.equals, seen.values())):

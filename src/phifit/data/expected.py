@@ -21,7 +21,7 @@ def select_as(types: Mapping[str, ColumnType], table: Table, keys: Sequence[str]
     """The columns that a model reads, and the columns `keys` as categories."""
     table = table.expecting(types)
     for name, column in types.items():
-        if column.heading in table.names and name in table.names:
+        if column.heading and column.heading in table.names and name in table.names:
             raise DataError(
                 f'The fit read "{name}" from the column "{column.heading}", and this data has both. '
                 "Leave out the one that is not meant."

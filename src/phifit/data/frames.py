@@ -1,7 +1,6 @@
 """Tables that are in memory: data frames, dicts of columns and structured arrays."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -31,8 +30,8 @@ class FrameTable(Table):
         self._column_at, self._size, self._pandas = column_at, size, pandas
 
     def expecting(self, types: Mapping[str, ColumnType]) -> Self:
-        table = copy(self)
-        table._expected = types
+        table = object.__new__(type(self))  # copy.copy would add a tenth to a small prediction
+        vars(table).update(vars(self), _expected=types)
         return table
 
     def select(
@@ -60,8 +59,10 @@ class FrameTable(Table):
 
 def extra_columns(extra: Mapping[str, Any] | None, labels: Sequence[str]) -> dict[str, Column]:
     """The caller's arrays as columns."""
-    shared_index(extra or {})
-    return {name: column_of(name, values, name in labels) for name, values in (extra or {}).items()}
+    if not extra:
+        return {}
+    shared_index(extra)
+    return {name: column_of(name, values, name in labels) for name, values in extra.items()}
 
 
 class PandasTable(FrameTable):
