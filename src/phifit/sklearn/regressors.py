@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from phifit.api.fit import fit
 from phifit.arrays import Floats
+from phifit.data.alignment import shared_index
 from phifit.errors import DataError, OptionError, suggestion
 from phifit.linalg.rows import Census
 from phifit.objective.losses import as_loss
@@ -35,6 +36,7 @@ class _Base(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self, fitter: Callable[..., Any], X: Any, y: Any, sample_weight: Any, together: bool = False
     ) -> list[Any]:
         """The fit of each column of y; or, if they can be fitted `together`, the one fit of all."""
+        shared_index({"X": X, "y": y, "sample_weight": sample_weight})
         y, X = checked_response(self, y), checked_inputs(self, X, fitting=True)
         counts = checked_counts(sample_weight, len(y))
         whole = y.ndim == 1 or (together and not hasattr(self, "feature_names_in_"))
@@ -78,14 +80,14 @@ class Regressor(_Base):
 
     Attributes:
         coef_: One per column of X, or responses × columns if y had two dimensions; 0 for a redundant column.
-        intercept_: A number, or one per response.
+        intercept_: A NumPy scalar, or one per response.
         strength_: The penalty's strength, as given or as chosen; None without a penalty.
         objective_, scale_: As `objective` and `scale` of `phifit.Fit`.
         notes_: What the fit noted, without the diagnostics that would take another pass over X.
 
     >>> line = Regressor(loss="l2").fit([[0], [1], [2]], [1, 3, 5])
     >>> line.intercept_, line.coef_
-    (1.0, array([2.]))
+    (np.float64(1.0), array([2.]))
     """
 
     coef_: Floats
@@ -124,7 +126,7 @@ class Regressor(_Base):
         coef[np.isnan(coef)] = 0.0
         slopes = coef[:, -self.n_features_in_ :]
         offsets = coef[:, 0] if slopes.size < coef.size else np.zeros(len(coef))
-        self.coef_, self.intercept_ = (slopes[0], float(offsets[0])) if self._flat else (slopes, offsets)
+        self.coef_, self.intercept_ = (slopes[0], offsets[0]) if self._flat else (slopes, offsets)
         self.scale_ = self._shaped([each.scale for each in fits])
         self.strength_ = self._shaped([each.penalty and each.penalty.strength for each in fits])
         return self
@@ -192,7 +194,7 @@ class KernelRegressor(_Base):
         fits = self._fit_each(partial(fit_kernel, **self.get_params()), X, y, sample_weight)
         self.bandwidth_ = self._shaped([each.bandwidth for each in fits])
         self.strength_ = self._shaped([each.strength for each in fits])
-        self.intercept_ = self._shaped([each.intercept for each in fits])
+        self.intercept_ = self._shaped([np.float64(each.intercept) for each in fits])
         return self
 
     def _account(self, fitted: Any) -> tuple[Census, tuple[str, ...]]:

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from phifit.arrays import Floats
+from phifit.data.alignment import shared_index
 from phifit.data.arrays import open_arrays
 from phifit.data.source import Chunk, Source, T, add
 from phifit.data.weighting import Weighting
@@ -21,7 +22,7 @@ from phifit.formula.learn import learn
 from phifit.formula.parse import Formula
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
-from phifit.sklearn.validation import checked_counts
+from phifit.sklearn.validation import checked_counts, unmasked
 
 DEFAULT_SPLINES = 8
 
@@ -56,7 +57,8 @@ class _Features(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the centres or knots. `sample_weight` says how many times each row counts."""
-        X = _validated(self, X, ensure_min_samples=2)
+        shared_index({"X": X, "sample_weight": sample_weight})
+        X = _validated(self, unmasked(X), ensure_min_samples=2)
         source = _Columns(X, counts := checked_counts(sample_weight, X.shape[0]))
         weighting = Weighting(counts=None if counts is None else "counts")
         self.design_ = self._learn(Formula.of_text(self._terms(source.names)), source, weighting)
@@ -65,7 +67,7 @@ class _Features(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Floats:
         """The features, as rows × columns."""
         check_is_fitted(self)
-        X, design = _validated(self, X, reset=False), self.design_
+        X, design = _validated(self, unmasked(X), reset=False), self.design_
         width = len(design.names)
         out, centre = np.empty((X.shape[0], width - 1), order="F"), Basis.unshifted(design).centre
 

@@ -16,6 +16,13 @@ from phifit.errors import DataError
 SHARES = 0.25
 
 
+def unmasked(values: Any) -> Any:
+    """NaN in the place of a masked value. scikit-learn's checks would drop the mask and keep the value."""
+    return (
+        np.ma.filled(values.astype(np.float64), np.nan) if isinstance(values, np.ma.MaskedArray) else values
+    )
+
+
 def checked_inputs(estimator: Any, X: Any, *, fitting: bool) -> Any:
     """X as phifit is to see it: named columns if the estimator is fitted to such, else a matrix."""
     values = X if _is_numeric_frame(X) else as_matrix(estimator, X)
@@ -34,11 +41,9 @@ def as_matrix(estimator: Any, X: Any) -> Any:
     """A two-dimensional array or CSR matrix of numbers, in whatever type and layout it came."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return X
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(np.float64), np.nan)
     try:
         return check_array(
-            X, accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
+            unmasked(X), accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
         )
     except ValueError as error:
         remedy = ". Encode categories first, or give phifit.fit a formula." * ("convert string" in str(error))
@@ -48,6 +53,7 @@ def as_matrix(estimator: Any, X: Any) -> Any:
 def checked_response(estimator: Any, y: Any) -> np.ndarray:
     if y is None:
         raise DataError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    y = unmasked(y)
     if isinstance(y, np.ndarray) and y.ndim in (1, 2) and y.size and y.dtype.kind in "fiub":
         return y
     return check_array(y, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name="y")
@@ -57,7 +63,7 @@ def checked_counts(sample_weight: Any, size: int) -> np.ndarray | None:
     """One count per row; a lone number stands for every row. Shares are scaled to average 1."""
     if sample_weight is None:
         return None
-    counts = np.asarray(sample_weight, dtype=np.float64)
+    counts = np.asarray(unmasked(sample_weight), dtype=np.float64)
     if counts.shape not in ((), (size,)):
         raise DataError(
             f"sample_weight has the shape {counts.shape}. Give one value for each of {size:,} rows."
@@ -66,6 +72,8 @@ def checked_counts(sample_weight: Any, size: int) -> np.ndarray | None:
         raise DataError("Every sample weight is zero, which leaves no rows. Give some a positive weight.")
     counts = counts if counts.ndim else np.full(size, counts)
     mean = counts.sum() / np.count_nonzero(counts)
+    if np.isnan(mean) and np.isnan(counts).any():
+        raise missing_error(f"row {np.isnan(counts).argmax()} of sample_weight")
     return counts / mean if 0 < mean <= SHARES and counts.min() >= 0 else counts
 
 
