@@ -1,16 +1,20 @@
 """Numeric arrays, lists and sparse matrices as columns."""
 
+import datetime
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from phifit.data.columns import column_of, library_of
 from phifit.data.days import in_days
 from phifit.data.memory import Column, MemorySource
 from phifit.data.source import ColumnType, Source
-from phifit.data.values import NUMBERS, number_type
+from phifit.data.values import DATES, DURATIONS, NUMBERS, number_type
 from phifit.errors import DataError
+
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 def open_arrays(arrays: Mapping[str, Any], threads: int | None = None) -> Source:
@@ -53,6 +57,9 @@ def _numbers(name: str, values: Any) -> tuple[np.ndarray, ColumnType]:
     if type(values) is not np.ndarray and isinstance(values, np.ma.MaskedArray):
         array, column_type = _numbers(name, values.data)
         return np.where(np.ma.getmaskarray(values), np.nan, array), column_type
+    if type(values) is not np.ndarray and _is_series_of_times(values):
+        times = column_of(name, values)
+        return times.values[:], times.type
     try:
         array = np.asarray(values)
     except ValueError:
@@ -63,9 +70,18 @@ def _numbers(name: str, values: Any) -> tuple[np.ndarray, ColumnType]:
     if kind in "fiub":
         return array, _number_type(array.dtype)
     _refuse_complex(name, array.dtype)
-    if kind == "M":
-        return in_days(array), ColumnType("date")
-    return (in_days(array) if kind == "m" else _from_objects(name, array)), NUMBERS
+    if kind in "Mm":
+        return in_days(array), DURATIONS if kind == "m" else DATES
+    if kind == "O" and any(issubclass(each, _TIMES) for each in set(map(type, array.flat))):
+        times = column_of(name, array.ravel())
+        return times.values[:].reshape(array.shape), times.type
+    return _from_objects(name, array), NUMBERS
+
+
+def _is_series_of_times(values: Any) -> bool:
+    """As an array, such a series would lose its zone, or be slow to read."""
+    kind = values.dtype if hasattr(values, "dtype") else getattr(values, "type", "")
+    return bool(library_of(values)) and str(kind).lower().startswith(("datetime", "timestamp", "period"))
 
 
 def _refuse_complex(name: str, dtype: np.dtype) -> None:
