@@ -1,6 +1,5 @@
 """Opening the command's data, here or on a cluster, and choosing a formula where none was given."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
     from phifit.data.files import FileTable
 
 SUGGESTED_TERMS = 6
+#: The most words and marks that a name without backticks is taken to have.
+NAME_PARTS = 24
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -27,14 +28,15 @@ def opened(
     path: str, formula: str | None, roles: Sequence[str | None], scheduler: str | None, **reading: Any
 ) -> Iterator[tuple[str, Any]]:
     """The formula and the table. `roles` are the columns that serve as weights and the like."""
-    from phifit.data.open import read
+    from phifit.data.open import read_options, table_of
     from phifit.data.origin import find_origins
 
     if formula is not None and "~" in path and "~" not in formula:
         raise OptionError('The file comes first and the formula second: phifit fit data.csv "y ~ x".')
-    table = read(path, **reading)
+    options, origins = read_options(**reading), find_origins(path)
+    table = table_of(origins, options)
     if formula:
-        formula = _with_backticks(formula, table.names)
+        formula = _with_backticks(formula, table.having([*_stretches(formula), *filter(None, roles)]).names)
     else:
         formula = _default_formula(table, path, {role.lower() for role in roles if role})
     if scheduler is None:
@@ -50,9 +52,16 @@ def opened(
         raise OptionError(
             "Workers cannot read standard input. Give files that they can reach, or no --scheduler."
         )
-    paths = [os.path.abspath(origin.name) for origin in find_origins(path)]
     with Client(scheduler):
-        yield formula, DaskFiles(paths, partial(read, **reading))
+        yield formula, DaskFiles(table, origins, partial(table_of, options=options))
+
+
+def _stretches(formula: str) -> Iterator[str]:
+    """Whatever in the formula may be a column's name, with or without backticks around it."""
+    for term in formula.split("~"):
+        edges = [edge.start() for edge in re.finditer(r"(?<!\w)|(?!\w)", term)]
+        for at, start in enumerate(edges):
+            yield from (term[start:stop] for stop in edges[at + 1 : at + NAME_PARTS])
 
 
 def _with_backticks(formula: str, names: Sequence[str]) -> str:

@@ -1,13 +1,15 @@
-"""Dask DataFrames and arrays as sources. Rows stay on the workers; only a sweep's results travel.
+"""Dask arrays and files on workers as sources. Rows stay on the workers; only a sweep's results travel.
 
 Each partition is opened on its worker as data in memory would be, so the rules are the same.
 """
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial, reduce
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import dask
 import dask.array as da
@@ -16,62 +18,38 @@ from dask.callbacks import Callback
 from dask.utils import key_split
 
 from phifit import progress
-from phifit.data.names import find_column
-from phifit.data.source import GLIMPSE_ROWS, Chunk, ColumnType, Source, T, Table, add
+from phifit.arrays import Ints
+from phifit.data.agreement import agree, disagreement
+from phifit.data.origin import Origin
+from phifit.data.source import GLIMPSE_ROWS, Chunk, ColumnType, Source, T, Table, add, has_value
 from phifit.errors import DataError
 
 #: Results that one task merges.
 FAN_IN = 16
-#: The tasks that mark a shuffle. It is too slow to repeat for each sweep, and on disk keeps no row order.
+#: The tasks that mark a shuffle. On disk, it keeps no row order.
 _DISK_SHUFFLE, _CLUSTER_SHUFFLE = "barrier", "shuffle-barrier"
 
 #: Opens a partition, given as (the frame's part or None, the other columns' parts by name).
 Opener = Callable[[Any, Mapping[str, Any]], Source]
 
 
-class DaskTable(Table):
-    """A Dask DataFrame. `open_frame` opens one of its pandas partitions."""
-
-    def __init__(self, frame: Any, open_frame: Callable[[Any], Table]) -> None:
-        self._frame, self._open_frame = frame, open_frame
-        self.names = tuple(map(str, frame.columns))
-
-    def select(
-        self,
-        names: Sequence[str],
-        *,
-        labels: Sequence[str] = (),
-        extra: Mapping[str, Any] | None = None,
-        threads: int | None = None,
-    ) -> Source:
-        import pandas as pd
-
-        used = sorted({find_column(name, self.names) for name in names}) or [0]
-        parts = self._frame[[self._frame.columns[j] for j in used]].to_delayed()
-        if extra:
-            _check_order("The frame", parts[0])
-        if _steps(parts[0]) & {_DISK_SHUFFLE, _CLUSTER_SHUFFLE}:
-            parts = list(dask.persist(*parts, optimize_graph=False))
-        share = -(-GLIMPSE_ROWS // len(parts))
-        sizes, samples = zip(*_compute([dask.delayed(_survey)(part, share) for part in parts]), strict=True)
-        starts = np.cumsum([0, *sizes])
-        positions = np.concatenate([starts[k] + _spread(size, share) for k, size in enumerate(sizes)])
-        sample = pd.concat([sample for sample in samples if len(sample)] or samples[:1], ignore_index=True)
-        arrays = {name: _partitioned(name, values, sizes) for name, values in (extra or {}).items()}
-        opener = partial(_open_frame, self._open_frame, tuple(names), threads or 1)
-        seen = opener(tuple(labels), sample, _rows_at(arrays, positions))
-        texts = [name for name, kind in seen.types.items() if kind.kind == "label"]
-        source = DaskSource(partial(opener, (*labels, *texts)), parts, arrays, sizes, seen, positions)
-        source.pandas, source.sweeps = True, 1
-        return source
-
-
 class DaskFiles(Table):
-    """Files that the workers can all reach, each file a partition. `open_file` opens a path."""
+    """The files of `table`, which the workers can all reach, each a partition. `open_files` makes a table."""
 
-    def __init__(self, paths: Sequence[str], open_file: Callable[[str], Table]) -> None:
-        self._paths, self._open_file, self._first = paths, open_file, open_file(paths[0])
-        self.names = self._first.names
+    def __init__(
+        self, table: Table, origins: Sequence[Origin], open_files: Callable[[Sequence[Origin]], Table]
+    ) -> None:
+        self._table, self._open_files = table, open_files
+        self._files = [partial(Origin, os.path.abspath(each.name), None, each.folders) for each in origins]
+
+    @property
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self._table.names
+
+    def having(self, names: Sequence[str]) -> Self:
+        files = copy(self)
+        files._table = self._table.having(names)
+        return files
 
     def select(
         self,
@@ -82,12 +60,12 @@ class DaskFiles(Table):
         threads: int | None = None,
     ) -> Source:
         assert not extra, "the command line has no arrays to add"
-        seen = self._first.select(names, labels=labels)
+        seen = self._table.select(names, labels=labels)
         texts = (*labels, *(name for name, kind in seen.types.items() if kind.kind == "label"))
-        opener = partial(_open_frame, self._open_file, tuple(names), threads or 1, texts)
+        opener = partial(_open_file, self._open_files, dict(seen.types), threads or 1, texts)
         survey = dask.delayed(partial(_survey_file, opener))
-        sizes, notes = zip(*_compute([survey(path) for path in self._paths]), strict=True)
-        source = DaskSource(opener, self._paths, {}, sizes, seen, None, tuple(dict.fromkeys(sum(notes, ()))))
+        sizes, notes = zip(*compute([survey(file) for file in self._files]), strict=True)
+        source = DaskSource(opener, self._files, {}, sizes, seen, None, tuple(dict.fromkeys(sum(notes, ()))))
         source.sweeps = 1
         return source
 
@@ -99,14 +77,14 @@ def dask_arrays(
 
     `open_arrays` opens a part of each.
     """
+    check_pairing(arrays)
     arrays = {
-        name: _sized(name, values) if dask.is_dask_collection(values) else values
-        for name, values in arrays.items()
+        name: _sized(values) if dask.is_dask_collection(values) else values for name, values in arrays.items()
     }
     sizes = next(values for values in arrays.values() if isinstance(values, da.Array)).chunks[0]
-    arrays = {name: _partitioned(name, values, sizes) for name, values in arrays.items()}
-    positions = _spread(sum(sizes), GLIMPSE_ROWS)
-    few, opener = _rows_at(arrays, positions), partial(_open_arrays, open_arrays)
+    arrays = {name: partitioned(name, values, sizes) for name, values in arrays.items()}
+    positions = spread(sum(sizes), GLIMPSE_ROWS)
+    few, opener = rows_at(arrays, positions), partial(_open_arrays, open_arrays)
     return DaskSource(opener, [None] * len(sizes), arrays, sizes, open_arrays(few), positions), few
 
 
@@ -143,7 +121,7 @@ class DaskSource(Source):
         while len(level) > FAN_IN:
             combine = dask.delayed(partial(_merge_all, merge))
             level = [combine(*level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)]
-        return reduce(merge, _compute(level))
+        return reduce(merge, compute(level))
 
     def glimpse(self) -> Chunk:
         chunk = self._seen.glimpse()
@@ -153,7 +131,7 @@ class DaskSource(Source):
         return self._notes
 
 
-def _compute(tasks: list[Any]) -> Sequence[Any]:
+def compute(tasks: list[Any]) -> Sequence[Any]:
     """The tasks' results, from the current client if there is one, with progress reported."""
     progress.report(0, len(tasks))
     client = getattr(dask.base.get_scheduler(), "__self__", None)
@@ -187,17 +165,14 @@ def _compute_here(tasks: list[Any]) -> Sequence[Any]:
     return results
 
 
-def _spread(size: int, count: int) -> np.ndarray:
+def spread(size: int, count: int) -> Ints:
+    """Up to `count` positions, evenly apart."""
     count = min(size, count)
     return (2 * np.arange(count) + 1) * size // max(2 * count, 1)
 
 
-def _survey(frame: Any, share: int) -> tuple[int, Any]:
-    return len(frame), frame.iloc[_spread(len(frame), share)].copy()
-
-
-def _survey_file(opener: Opener, path: str) -> tuple[int, tuple[str, ...]]:
-    source = opener(path, {})
+def _survey_file(opener: Opener, file: Callable[[], Origin]) -> tuple[int, tuple[str, ...]]:
+    source = opener(file, {})
     return source.sweep(attrgetter("size")) if source.size is None else source.size, source.notes()
 
 
@@ -206,24 +181,82 @@ def _steps(collection: Any) -> set[str]:
     return set(map(key_split, collection.__dask_graph__()))
 
 
-def _check_order(name: str, collection: Any) -> None:
+def is_shuffled(collection: Any) -> bool:
+    """Whether computing it runs a shuffle, which is too slow to repeat for each sweep."""
+    return bool(_steps(collection) & {_DISK_SHUFFLE, _CLUSTER_SHUFFLE})
+
+
+def check_order(name: str, collection: Any) -> None:
+    """Refuse a collection whose rows cannot be matched with anything by their position."""
     if _DISK_SHUFFLE in _steps(collection):
         raise DataError(
             f"{name} comes from a shuffle, merge or sort, whose rows arrive in another order each time, so "
-            "they cannot be matched with separate arrays. Call persist() on the frame before taking its "
-            "columns, or give the frame with a formula and the names of its columns."
+            "they cannot be matched with separate arrays or with a result for each row. Call persist() on "
+            "the frame first, and use what that returns throughout."
         )
 
 
-def _sized(name: str, values: Any) -> Any:
+def check_pairing(columns: Mapping[str, Any]) -> None:
+    """Refuse columns whose rows, paired by position, may not belong together."""
+    for name, values in columns.items():
+        if dask.is_dask_collection(values):
+            check_order(name, values if isinstance(values, da.Array) else values.to_delayed()[0])
+    indexed = {
+        name: values
+        for name, values in columns.items()
+        if hasattr(values, "iloc") or hasattr(values, "divisions")
+    }
+    if len(indexed) < 2:
+        return
+    seen: dict[tuple[int, int], tuple[str, int]] = {}
+    for name, values in indexed.items():
+        if dask.is_dask_collection(values):
+            parts = values.to_delayed()
+            whole = reduce(_Labelling.then, compute([dask.delayed(_Labelling.of)(part) for part in parts]))
+        else:
+            whole = _Labelling.of(values)
+        earlier, sequence = seen.setdefault(whole[:2], (name, whole.sequence))
+        if sequence != whole.sequence:
+            raise DataError(
+                f"{earlier} and {name} have the same index labels in another order, so pairing their rows by "
+                "position would mix them up. Join them in one frame, or pass .values if positions are meant."
+            )
+
+
+class _Labelling(NamedTuple):
+    """Sums of the hashes of an index's labels: one that ignores their order, and one that does not."""
+
+    size: int
+    labels: int
+    sequence: int
+
+    @staticmethod
+    def of(part: Any) -> "_Labelling":
+        from pandas.util import hash_pandas_object
+
+        hashes = hash_pandas_object(part.index).to_numpy()
+        return _Labelling(len(part), int(hashes.sum()), int(hashes @ np.arange(len(part), dtype=np.uint64)))
+
+    def then(self, later: "_Labelling") -> "_Labelling":
+        sequence = self.sequence + later.sequence + self.size * later.labels
+        return _Labelling(self.size + later.size, (self.labels + later.labels) % 2**64, sequence % 2**64)
+
+
+def _sized(values: Any) -> Any:
     """A Dask collection as an array whose chunks have known sizes. The caller's object is left as it is."""
-    array = values.copy() if isinstance(values, da.Array) else values.to_dask_array()
-    _check_order(name, array)
+    if isinstance(values, da.Array):
+        array = values.copy()
+    else:  # NumPy's dates have no zone
+        dtypes = [values.dtype] if values.ndim == 1 else values.dtypes
+        array = (
+            values.astype(object) if any(getattr(each, "tz", None) for each in dtypes) else values
+        ).to_dask_array()
     return array.compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
-def _partitioned(name: str, values: Any, sizes: Sequence[int]) -> Any:
-    array = _sized(name, values) if dask.is_dask_collection(values) else np.asarray(values)
+def partitioned(name: str, values: Any, sizes: Sequence[int]) -> Any:
+    """The values as a Dask array in chunks of these sizes."""
+    array = _sized(values) if dask.is_dask_collection(values) else _array(values)
     if array.ndim == 0 or len(array) != sum(sizes):
         length = len(array) if array.ndim else 1
         raise DataError(f"{name} has {length:,} values for {sum(sizes):,} rows. Give one value per row.")
@@ -231,7 +264,14 @@ def _partitioned(name: str, values: Any, sizes: Sequence[int]) -> Any:
     return array.rechunk(chunks) if isinstance(array, da.Array) else da.from_array(array, chunks, name=False)
 
 
-def _rows_at(arrays: Mapping[str, Any], positions: np.ndarray) -> dict[str, Any]:
+def _array(values: Any) -> np.ndarray:
+    """An array that keeps the values' mask or time zone."""
+    if getattr(getattr(values, "dtype", None), "time_zone", None):
+        return np.array(values.to_list())
+    return values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+
+
+def rows_at(arrays: Mapping[str, Any], positions: np.ndarray) -> dict[str, Any]:
     """The rows at these ascending positions, picked on the workers."""
     tasks, counts = [], []
     for array in arrays.values():
@@ -240,22 +280,23 @@ def _rows_at(arrays: Mapping[str, Any], positions: np.ndarray) -> dict[str, Any]
         wanted = [k for k, index in enumerate(local) if index.size] or [0]
         tasks += [pieces[k][local[k] - starts[k]] for k in wanted]
         counts.append(len(wanted))
-    parts = iter(_compute(tasks) if tasks else ())
+    parts = iter(compute(tasks) if tasks else ())
+    rows = {name: [next(parts) for _ in range(count)] for name, count in zip(arrays, counts, strict=True)}
     return {
-        name: np.concatenate([next(parts) for _ in range(count)])
-        for name, count in zip(arrays, counts, strict=True)
+        name: np.ma.concatenate(each) if any(map(np.ma.is_masked, each)) else np.concatenate(each)
+        for name, each in rows.items()
     }
 
 
-def _open_frame(
-    open_frame: Callable[[Any], Table],
-    names: tuple[str, ...],
+def _open_file(
+    open_files: Callable[[Sequence[Origin]], Table],
+    types: Mapping[str, ColumnType],
     threads: int,
     labels: tuple[str, ...],
-    frame: Any,
+    file: Callable[[], Origin],
     extra: Mapping[str, Any],
 ) -> Source:
-    return open_frame(frame).select(names, labels=labels, extra=extra, threads=threads)
+    return open_files([file()]).expecting(types).select(list(types), labels=labels, threads=threads)
 
 
 def _open_arrays(
@@ -276,12 +317,14 @@ def _sweep_part(
 ) -> T:
     source = opener(frame, arrays)
     for name, kind in source.types.items():
-        if (kind.kind == "label") != (types[name].kind == "label"):
-            raise DataError(
-                f'"{name}" holds {kind.kind}s in the partition that starts at row {start:,}, but '
-                f"{types[name].kind}s elsewhere. Give the column one type."
-            )
+        usual = types[name]
+        if not agree(kind, usual) and source.sweep(partial(_has_values, name)):
+            raise disagreement(name, usual, kind, f"the partition that starts at row {start:,}")
     return source.sweep(partial(_moved, function, start), merge, width)
+
+
+def _has_values(name: str, chunk: Chunk) -> bool:
+    return bool(has_value(chunk.columns[name]).any())
 
 
 def _moved(function: Callable[[Chunk], T], start: int, chunk: Chunk) -> T:

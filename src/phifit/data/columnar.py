@@ -1,108 +1,57 @@
 """Tables that Polars scans: Parquet and Arrow files, and lazy frames."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from copy import copy
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from phifit.data import files
+from phifit.data.agreement import agree, date_orders, disagreement, leave_order_open, settled_dates
 from phifit.data.columns import column_of
 from phifit.data.files import FileTable
 from phifit.data.memory import Column, rows_of
-from phifit.data.names import find_columns
-from phifit.data.origin import Origin
+from phifit.data.names import folded
+from phifit.data.pieces import Piece
 from phifit.data.remarks import Remarks
 from phifit.data.source import Chunk, ColumnType
 from phifit.data.stream import Part, Scan
-from phifit.data.values import StrayValueError, distinct_labels
+from phifit.data.values import StrayValueError, distinct_labels, number_type
 from phifit.errors import DataError
-from phifit.forks import require_polars
 
 #: Values in a batch, of which each thread holds one.
 BATCH_CELLS = 1 << 20
-#: Limits on what is read from a file at once. A power of two rows lines up with Arrow's row groups.
-_SLICE_CELLS, _SLICE_ROWS = 1 << 24, 1 << 20
 #: Rows that decide whether a column of text holds labels or dates.
 _FIRST_ROWS = 1000
-
-
-class Piece(NamedTuple):
-    """A lazy frame, and the file behind it if that is known."""
-
-    frame: pl.LazyFrame
-    origin: Origin | None = None
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        require_polars(f"Reading {self.origin.name if self.origin else 'a lazy frame'}")
-        try:
-            yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            if self.origin is not None:
-                raise self.origin.damaged(error) from None
-            raise DataError(f"The lazy frame cannot be collected: {error}") from None
-
-    def names(self) -> tuple[str, ...]:
-        with self.reading():
-            return tuple(self.frame.collect_schema().names())
-
-    def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
-        with self.reading():
-            return query.collect(engine="streaming")
-
-    def size(self) -> int:
-        return self.collect(self.frame.select(pl.len())).item()
-
-    def batches(self, query: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-        """A file is read in slices, since Polars' own batches read further ahead the more cores there are."""
-        width = query.collect_schema().len()
-        rows = max(BATCH_CELLS // width, 1)
-        if self.origin is None:
-            with self.reading():
-                yield from query.collect_batches(chunk_size=rows)
-            return
-        step = min(1 << (_SLICE_CELLS // width).bit_length() - 1, _SLICE_ROWS)
-        for start in range(0, self.size(), step):
-            yield from self.collect(query.slice(start, step)).iter_slices(rows)
-
-    def sources(self, names: Sequence[str]) -> dict[str, str]:
-        """This piece's own spelling of each name."""
-        known = self.names()
-        try:
-            return {name: known[position] for name, position in find_columns(names, known).items()}
-        except DataError as error:
-            raise DataError(f"{error} (in {self.origin.name})" if self.origin else str(error)) from None
-
-    def query(self, sources: Mapping[str, str]) -> pl.LazyFrame:
-        """The columns used, or one column to count the rows by."""
-        known = self.names()
-        return self.frame.select(pl.nth(sorted({known.index(name) for name in sources.values()} or {0})))
-
-
-def file_piece(origin: Origin) -> Piece:
-    """A Parquet or Arrow file. Folders named like `year=2020` on the way to it are further columns."""
-    source: Any = origin.path or origin.read()
-    with Piece(pl.LazyFrame(), origin).reading():
-        if origin.format == "arrow stream":
-            return Piece(pl.read_ipc_stream(source).lazy(), origin)
-        scan = pl.scan_parquet if origin.format == "parquet" else pl.scan_ipc
-        return Piece(scan(source, glob=False, hive_partitioning="=" in origin.name), origin)
 
 
 class ColumnarTable(FileTable):
     """Typed columns. Each piece is scanned alone, so whole numbers in one may be fractions in the next."""
 
+    _expected: Mapping[str, ColumnType] = {}
+
     def __init__(self, pieces: Sequence[Piece]) -> None:
-        self._pieces, self.names = pieces, pieces[0].names()
+        self._pieces, first = pieces, pieces[0]
+        self.names = tuple(name for name in first.names() if name not in first.aside)
         self._origins = [piece.origin for piece in pieces if piece.origin is not None]
 
+    def having(self, names: Sequence[str]) -> Self:
+        wanted = set(map(folded, names)).difference(map(folded, self.names))
+        table, known = copy(self), self._pieces[0].names()
+        table.names = (*self.names, *(name for name in known if folded(name) in wanted))
+        return table
+
+    def expecting(self, types: Mapping[str, ColumnType]) -> Self:
+        table = copy(self)
+        table._expected = types
+        return table
+
     def kinds(self) -> dict[str, str]:
-        first = self._pieces[0]
-        head = first.collect(first.frame.head(_FIRST_ROWS))
-        return {series.name: _kind(series) for series in head if not series.dtype.is_nested()}
+        schema = self._pieces[0].schema()
+        heads = self._heads([name for name in self.names if not schema[name].is_nested()])
+        return {name: _kind(head) for name, head in heads.items()}
 
     def _scan(self, names: Sequence[str], labels: Sequence[str], threads: int | None, cells: bool) -> Scan:
         types = self._types(names, labels)
@@ -127,18 +76,56 @@ class ColumnarTable(FileTable):
         for origin in self._origins:
             origin.check_unchanged()
 
-    def _types(self, names: Sequence[str], labels: Sequence[str]) -> dict[str, ColumnType]:
-        """The types in the first piece that has rows."""
+    def _heads(self, names: Sequence[str]) -> dict[str, pl.Series]:
+        """The first values of each column, from the first piece in which it has any."""
+        heads: dict[str, pl.Series] = {}
         for piece in self._pieces:
-            sources = piece.sources(names)
-            head = piece.collect(piece.query(sources).head(_FIRST_ROWS))
-            if head.height:
+            sources = piece.sources([name for name in names if name not in heads or _is_empty(heads[name])])
+            if not sources:
                 break
-        return {name: column_of(name, head[source], name in labels).type for name, source in sources.items()}
+            rows = piece.collect(piece.query(sources).head(_FIRST_ROWS))
+            for name, source in sources.items():
+                heads[name] = rows[source]
+                if rows.height == _FIRST_ROWS and not rows[source].count():
+                    values = piece.query({name: source}).drop_nulls().head(_FIRST_ROWS)
+                    heads[name] = piece.collect(values).to_series()
+        return heads
+
+    def _types(self, names: Sequence[str], labels: Sequence[str]) -> dict[str, ColumnType]:
+        """The kind of the first values; with the coarsest precision, and the levels' order, of all pieces."""
+        pieces = [(piece, piece.schema(), piece.sources(names)) for piece in self._pieces]
+        types = {}
+        for name, head in self._heads(names).items():
+            expected = self._expected.get(name)
+            if name not in labels and not (expected and expected.dates) and _has_open_dates(head):
+                expected = settled_dates(map(date_orders, self._texts(name))) or expected
+            column = column_of(
+                name,
+                pl.Series([None], dtype=pl.Float64) if _is_empty(head) else head,
+                name in labels,
+                expected,
+            ).type
+            if column.kind == "label":
+                orders = [piece.order(sources[name]) or () for piece, _, sources in pieces]
+                longest = max(orders, key=len)
+                column = column._replace(
+                    order=longest if longest and {*longest} >= {*sum(orders, ())} else None
+                )
+            elif column.kind == "number" and any(schema[at[name]] == pl.Float32 for _, schema, at in pieces):
+                column = column._replace(precision=max(column.precision, number_type(4).precision))
+            types[name] = column
+        return types
+
+    def _texts(self, name: str) -> Iterator[pl.Series]:
+        for piece in self._pieces:
+            for frame in piece.batches(piece.query(piece.sources([name])), BATCH_CELLS):
+                yield frame.to_series().unique()
 
     def _like_first(self, piece: Piece) -> Piece:
-        places = self._in_order(piece.names(), piece.origin.name if piece.origin else "")
-        columns = (pl.nth(at).alias(name) for name, at in zip(self.names, places, strict=True))
+        whole = copy(self)
+        whole.names = self._pieces[0].names()
+        places = whole._in_order(piece.names(), piece.origin.name if piece.origin else "")
+        columns = (pl.nth(at).alias(name) for name, at in zip(whole.names, places, strict=True))
         return piece._replace(frame=piece.frame.select(columns))
 
     def _parts(self, types: Mapping[str, ColumnType], cells: bool) -> Generator[Part, None, None]:
@@ -147,39 +134,50 @@ class ColumnarTable(FileTable):
             piece = self._like_first(piece) if cells else piece
             sources = piece.sources(list(types))
             query = piece.frame if cells else piece.query(sources)
-            for frame in piece.batches(query):
-                yield _part(frame, sources, types, start, cells)
+            for frame in piece.batches(query, BATCH_CELLS):
+                yield _part(frame, sources, types, start, cells, piece)
                 start += frame.height
         if not start:
-            yield _part(query.clear().collect(), sources, types, 0, cells)
+            yield _part(query.clear().collect(), sources, types, 0, cells, piece)
 
 
 def _part(
-    frame: pl.DataFrame, sources: Mapping[str, str], types: Mapping[str, ColumnType], start: int, cells: bool
+    frame: pl.DataFrame,
+    sources: Mapping[str, str],
+    types: Mapping[str, ColumnType],
+    start: int,
+    cells: bool,
+    piece: Piece,
 ) -> Part:
+    place = piece.origin.name if piece.origin else f"the rows from {start:,} on"
     try:
         columns = {
-            name: _conformed(name, frame[source], types[name], start) for name, source in sources.items()
+            name: _conformed(name, frame[source], types[name], place) for name, source in sources.items()
         }
     except StrayValueError as error:
         raise error.shifted(start) from None
     return Part(Chunk(frame.height, rows_of(columns, slice(None))), Remarks(), frame if cells else None)
 
 
-def _conformed(name: str, series: pl.Series, expected: ColumnType, start: int) -> Column:
+def _conformed(name: str, series: pl.Series, expected: ColumnType, place: str) -> Column:
     """The series as the kind of column that the first rows were."""
-    if series.null_count() == len(series):
+    if empty := _is_empty(series):
         series = pl.Series(dtype=pl.Float64).extend_constant(None, len(series))
-    column = column_of(name, series, expected.kind == "label")
-    if column.type.kind == expected.kind or (expected.kind == "date" and not series.count()):
-        return column
-    if expected.kind == "label":
+    column = column_of(name, series, expected.kind == "label", expected)
+    if expected.kind == "label" and column.type.kind == "number":
         values = column.values[:]
         return distinct_labels(values, np.isnan(values))
-    raise DataError(
-        f'Column "{name}" holds {expected.kind}s at first, but {series.dtype} values from row {start:,} on. '
-        "Give it one type throughout."
-    )
+    if empty or agree(column.type, expected):
+        return column
+    raise disagreement(name, expected, column.type, place)
+
+
+def _is_empty(series: pl.Series) -> bool:
+    return not series.count() or (series.dtype.is_float() and bool(series.is_nan().all()))
+
+
+def _has_open_dates(head: pl.Series) -> bool:
+    return head.dtype == pl.String and leave_order_open(head.drop_nulls().to_list())
 
 
 def _kind(series: pl.Series) -> str:

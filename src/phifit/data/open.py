@@ -1,7 +1,7 @@
 """Opening whatever the user passed as data."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from phifit.errors import DataError
 
 if TYPE_CHECKING:
     from phifit.data.files import FileTable
+    from phifit.data.options import ReadOptions
+    from phifit.data.origin import Origin
 
 
 def is_table(data: Any) -> bool:
@@ -57,15 +59,16 @@ def _frame_table(frame: Any) -> Table | None:
     if library == "pandas":
         return PandasTable(frame)
     if type(frame).__module__.startswith("dask"):
-        from phifit.data.cluster import DaskTable
+        from phifit.data.dask_frames import DaskTable
 
-        return DaskTable(frame, open_table)
+        return DaskTable(frame)
     if library == "pyarrow":
         return FrameTable(frame.schema.names, frame.column, frame.num_rows)
     if library == "polars" and hasattr(type(frame), "collect_batches"):
-        from phifit.data.columnar import ColumnarTable, Piece
+        from phifit.data.columnar import ColumnarTable
+        from phifit.data.pieces import lazy_piece
 
-        return ColumnarTable([Piece(frame)])
+        return ColumnarTable([lazy_piece(frame)])
     if library == "polars":
         return FrameTable(frame.columns, frame.to_series, frame.height)
     if hasattr(frame, "__arrow_c_stream__"):
@@ -99,23 +102,39 @@ def read(
         ...     read(path, decimal=",", dates="dmy").kinds()
         {'day': 'date', 'mass': 'number'}
     """
-    from phifit.data.options import SEPARATOR_NAMES, ReadOptions
     from phifit.data.origin import find_origins
 
-    separator = SEPARATOR_NAMES.get(str(separator), separator)
-    options = ReadOptions(sheet, separator, decimal, dates, encoding, header)
-    origins = find_origins(path)
+    options = read_options(
+        sheet=sheet, separator=separator, decimal=decimal, dates=dates, encoding=encoding, header=header
+    )
+    return table_of(find_origins(path), options)
+
+
+def read_options(separator: str | None = None, **others: Any) -> "ReadOptions":
+    """The options of `read`, checked."""
+    from phifit.data.options import SEPARATOR_NAMES, ReadOptions
+
+    return ReadOptions(separator=SEPARATOR_NAMES.get(str(separator), separator), **others)
+
+
+def table_of(origins: Sequence["Origin"], options: "ReadOptions") -> "FileTable":
+    """Files that continue each other."""
     textual = {origin.format in ("text", "sheet"): origin for origin in origins}
     if len(textual) > 1:
         raise DataError(
             f"{textual[False].name} is {textual[False].format}, but {textual[True].name} is not, or is "
             "damaged. Give files of one kind."
         )
+    if any(origin.format == "sheet" for origin in origins):
+        from phifit.data.text.workbook import workbook_table
+
+        return workbook_table(origins, options)
     if True in textual:
         from phifit.data.text.table import text_table
 
         return text_table(origins, options)
-    from phifit.data.columnar import ColumnarTable, file_piece
+    from phifit.data.columnar import ColumnarTable
+    from phifit.data.pieces import file_piece
 
     options.allow_only((), f"a file in the {origins[0].format} format")
     return ColumnarTable([file_piece(origin) for origin in origins])

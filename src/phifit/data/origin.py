@@ -7,11 +7,20 @@ import os
 import shutil
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import IO, Literal
 
+from phifit.data.folders import (
+    FolderValue,
+    folder_values,
+    matching_files,
+    named_folders,
+    parquet_files,
+    refuse_versioned,
+)
 from phifit.data.scratch import Scratch
 from phifit.errors import DataError, suggestion
 
@@ -32,10 +41,21 @@ _COMPRESSION_RATIO = 4
 
 
 class Origin:
-    """A file that can be read any number of times. A pipe is first copied to a temporary file."""
+    """A file that can be read any number of times. A pipe is first copied to a temporary file.
 
-    def __init__(self, name: str, content: Scratch | bytes | None = None) -> None:
+    `folders` are the columns that folders like `year=2020` give it. `outer_folders` names those of them
+    that the user spelt out on the way to the data.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        content: Scratch | bytes | None = None,
+        folders: Mapping[str, FolderValue] | None = None,
+        outer_folders: Collection[str] = (),
+    ) -> None:
         self.name, self._content = name, content
+        self.folders, self.outer_folders = folders or {}, outer_folders
         self._path = os.path.abspath(name)
         self._state = self._stat()
 
@@ -107,33 +127,40 @@ class Origin:
 
 
 def find_origins(path: str | os.PathLike[str]) -> list[Origin]:
-    """The files that `path` stands for, in order of name."""
+    """The files that `path` stands for, in natural order of name."""
     name = os.path.expanduser(os.fspath(path))
     if name == "-":
         return [_copied("standard input", sys.stdin.buffer)]
     if os.path.isfile(name):
-        return [Origin(name)]
+        return _origins([name], len(Path(name).parts))
     if os.path.isdir(name):
-        return [Origin(file) for file in _parquet_files(name)]
-    if os.path.exists(name):
+        files, depth = parquet_files(name)
+        files = [file for file in files if Path(file).suffix or Origin(file).format == "parquet"]
+        if not files:
+            pattern = os.path.join(name, "*.csv")
+            raise DataError(
+                f'The folder "{name}" holds no Parquet files. Name a file, or a pattern like "{pattern}".'
+            )
+    elif os.path.exists(name):
         with _reading(name), open(name, "rb") as pipe:
             return [_copied(name, pipe)]
-    if matches := sorted(filter(os.path.isfile, glob.glob(name, recursive=True))):
-        return [Origin(file) for file in matches]
-    raise DataError(f'No file "{name}". {_hint(name)}')
+    else:
+        files, depth = matching_files(name)
+        if not files:
+            raise DataError(f'No file "{name}". {_hint(name)}')
+    origins = _origins(files, depth)
+    if origins[0].format == "parquet":
+        refuse_versioned(files)
+    return origins
 
 
-def _parquet_files(folder: str) -> list[str]:
-    """Names that start with _ or . are the bookkeeping of the program that wrote the folder."""
-    found = glob.glob("**/*", root_dir=folder, recursive=True)
-    files = [os.path.join(folder, name) for name in sorted(found) if os.sep + "_" not in os.sep + name]
-    files = [name for name in files if name.lower().endswith((".parquet", ".pq")) and os.path.isfile(name)]
-    if not files:
-        pattern = os.path.join(folder, "*.csv")
-        raise DataError(
-            f'The folder "{folder}" holds no Parquet files. Name a file, or a pattern like "{pattern}".'
-        )
-    return files
+def _origins(files: list[str], depth: int) -> list[Origin]:
+    """The first `depth` folders lead to the data."""
+    parts = Path(files[0]).parent.parts
+    outer = named_folders(parts[:depth]).keys() - named_folders(parts[depth:]).keys()
+    return [
+        Origin(file, None, folders, outer) for file, folders in zip(files, folder_values(files), strict=True)
+    ]
 
 
 def _hint(name: str) -> str:

@@ -1,82 +1,111 @@
-"""Workbooks. A sheet is written out as text, one line a row, and then read by the rules for any text file."""
+"""A workbook's sheet, written out as text, one line a row, and then read by the rules for any text file."""
 
 import csv
-import datetime
 import io
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import date, datetime, time, timedelta
 
-import fastexcel
-import polars as pl
+import numpy as np
 
-from phifit.data.labels import NUMBER
-from phifit.data.options import ReadOptions, both_ways
+from phifit.data.labels import number_label
+from phifit.data.options import ReadOptions
 from phifit.data.origin import Origin
+from phifit.data.remarks import Remarks
+from phifit.data.text.blocks import Block
 from phifit.data.text.file import TextFile
-from phifit.errors import DataError, quoted, suggestion
-from phifit.forks import require_polars
+from phifit.data.text.grid import Grid, Plain
+from phifit.data.text.sheet_xml import Place, cell_name
+from phifit.errors import DataError
 
-#: How a time or a duration, and a date without a time, come out of the workbook's reader.
-_DURATIONS, _NO_TIME = ("1899-12-31 ", "1900-01-", "1900-02-"), " 00:00:00"
-_MOMENT, _DAY_ZERO = r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?$", datetime.datetime(1899, 12, 31)
+Cell = float | str | bool | time | date | timedelta
 
-
-def sheet_file(origin: Origin, options: ReadOptions) -> TextFile:
-    """The chosen sheet, or the only one that holds anything."""
-    require_polars(f"Reading {origin.name}")
-    options.allow_only(("sheet", "decimal", "dates", "header"), "a workbook")
-    try:
-        book = fastexcel.read_excel(origin.read())
-        name = _filled_sheet(book, origin) if options.sheet is None else _named_sheet(book, options.sheet)
-        # As text, numbers are rounded to nine places; as floats, text is lost.
-        texts, floats = (
-            book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
-            for kind in ("string", "float")
-        )
-    except fastexcel.FastExcelError as error:
-        raise DataError(
-            f"{origin.name} is no workbook that can be read ({str(error).splitlines()[0]}). If it is a ZIP "
-            "archive, unpack it; if it has a password, remove that; if it is truncated, copy it again."
-        ) from None
-    output = io.StringIO()
-    columns = [_cells(*pair, options.decimal or ".") for pair in zip(texts, floats, strict=True)]
-    csv.writer(output, lineterminator="\n").writerows(zip(*columns, strict=True))
-    written = replace(options, sheet=None, separator=",", encoding="utf-8")
-    return TextFile(
-        Origin(f'{origin.name} (sheet "{name}")', output.getvalue().encode()), written, typed=True
-    )
+#: How ODS stores a time that is negative, or a day or longer.
+_ISO_DURATION = re.compile(r"(-?)P(?:(\d+)D)?T(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
+#: Excel counts a 29 February 1900 that never was, so its day zero depends on which side of that a date is.
+_MARCH_1900 = datetime(1900, 3, 1)
 
 
-def _filled_sheet(book: fastexcel.ExcelReader, origin: Origin) -> str:
-    names = book.sheet_names
-    if len(names) > 1:
-        sheets = [book.load_sheet(name, header_row=None, n_rows=1, dtypes="string") for name in names]
-        names = [sheet.name for sheet in sheets if sheet.width and sheet.visible == "visible"] or names[:1]
-    if len(names) > 1:
-        raise DataError(
-            f"{origin.name} has the sheets {quoted(names)}. Name one, as in {both_ways('sheet', names[0])}."
-        )
-    return names[0]
+class SheetFile(TextFile):
+    """`rows` start at A1. `uncalculated` are formulas without a result, an error only if read."""
+
+    def __init__(
+        self,
+        name: str,
+        rows: list[list[Cell]],
+        options: ReadOptions,
+        uncalculated: Sequence[Place] = (),
+        note: str | None = None,
+    ) -> None:
+        self._note, self._uncalculated = note, np.array(uncalculated, int).reshape(-1, 2)
+        for row, column in uncalculated:
+            rows += [[] for _ in range(row + 1 - len(rows))]
+            rows[row] += [""] * (column + 1 - len(rows[row]))
+            rows[row][column] = "#N/A"
+        width, output = max(map(len, rows), default=0), io.StringIO()
+        columns = zip(*(row + [""] * (width - len(row)) for row in rows), strict=True)
+        texts = [_texts(cells, options.decimal or ".") for cells in columns]
+        csv.writer(output, lineterminator="\n").writerows(zip(*texts, strict=True))
+        written = replace(options, sheet=None, separator=",", encoding="utf-8")
+        super().__init__(Origin(name, output.getvalue().encode()), written, typed=True)
+
+    def remarks(self) -> Remarks:
+        remarks = super().remarks()
+        if self._note:
+            remarks.add(self._note)
+        return remarks
+
+    def grid(
+        self, block: Block, plan: Mapping[int, Plain | None], remarks: Remarks, keep: bool = False
+    ) -> Grid:
+        grid = super().grid(block, plan, remarks, keep)
+        lines = grid.lines if isinstance(grid.lines, np.ndarray) else grid.lines + np.arange(grid.size)
+        rows, columns = self._uncalculated.T
+        for place in self._uncalculated[np.isin(columns, list(plan)) & np.isin(rows + 1, lines)]:
+            raise DataError(
+                f"Cell {cell_name(*place)} of {self.origin.name} holds a formula that was never calculated. "
+                "Open the workbook in a spreadsheet program, recalculate it and save it."
+            )
+        return grid
 
 
-def _named_sheet(book: fastexcel.ExcelReader, sheet: str | int) -> str:
-    """A name, in any letter case, or else a number from 1."""
-    names = book.sheet_names
-    known = {str(number): name for number, name in enumerate(names, 1)} | {
-        name.lower(): name for name in names
-    }
-    if str(sheet).lower() not in known:
-        raise DataError(f'No sheet "{sheet}". {suggestion(str(sheet), names, "sheets")}')
-    return known[str(sheet).lower()]
+def _texts(cells: Sequence[Cell], decimal: str) -> list[str]:
+    if _counts_from_day_zero(cells):
+        cells = [_elapsed(cell) if isinstance(cell, date) else cell for cell in cells]
+    return [
+        number_label(cell).replace(".", decimal) if type(cell) is float else _text(cell) for cell in cells
+    ]
 
 
-def _cells(texts: pl.Series, floats: pl.Series, decimal: str) -> list[str]:
-    cells, moments = [], texts.filter(texts.str.contains(_MOMENT))
-    durations = all(text.startswith(_DURATIONS) for text in moments.unique())
-    for text, number in zip(texts.fill_null("").to_list(), floats.to_list(), strict=True):
-        if number is not None and NUMBER.fullmatch(text):
-            text = (text if float(text) == number else repr(number)).replace(".", decimal)
-        elif durations and text.startswith(_DURATIONS) and re.match(_MOMENT, text):
-            text = str(datetime.datetime.fromisoformat(text) - _DAY_ZERO)
-        cells.append(" ".join(text.removesuffix(_NO_TIME).splitlines()))
-    return cells
+def _text(cell: Cell) -> str:
+    if isinstance(cell, str) and (parts := _ISO_DURATION.fullmatch(cell)):
+        days, hours, minutes, seconds = (float(part or 0) for part in parts.groups()[1:])
+        cell = (-1 if parts[1] else 1) * timedelta(days, seconds, minutes=minutes, hours=hours)
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, timedelta):
+        hours, rest = divmod(abs(cell), timedelta(hours=1))
+        return f"{'-' * (cell.days < 0)}{hours}{str(rest)[1:]}"
+    return " ".join(str(cell).removesuffix(" 00:00:00" * isinstance(cell, datetime)).splitlines())
+
+
+def _counts_from_day_zero(cells: Sequence[Cell]) -> bool:
+    """Whether the column's dates are durations of a day or more, which a clock's format makes into dates."""
+    if not (kinds := set(map(type, cells))) & {date, datetime}:
+        return False
+    moments = [_moment(cell) for cell in cells if isinstance(cell, date)]
+    if kinds & {time, timedelta}:
+        return {moment.year for moment in moments} in ({1900}, {1904})
+    return all(moment.year == 1900 and moment < _MARCH_1900 for moment in moments)
+
+
+def _elapsed(day: date) -> timedelta:
+    moment = _moment(day)
+    if moment.year == 1904:
+        return moment - datetime(1904, 1, 1)
+    return moment - datetime(1899, 12, 31 if moment < _MARCH_1900 else 30)
+
+
+def _moment(day: date) -> datetime:
+    return day if isinstance(day, datetime) else datetime.combine(day, time())
