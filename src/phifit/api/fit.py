@@ -123,7 +123,8 @@ def fit_inputs(inputs: Inputs, se: str | None, **goal: Any) -> Fit:
         )
 
     def pose(chosen: Any) -> Problem:
-        return Problem(inputs._replace(formula=chosen).rows(centre_products=penalty is None), **goal)
+        free = penalty is None or not penalty.strength
+        return Problem(inputs._replace(formula=chosen).rows(centre_products=free), **goal)
 
     if (formula is not None and formula.autos) or (penalty is not None and penalty.strength == "auto"):
         from phifit.selection.auto import select

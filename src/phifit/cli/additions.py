@@ -1,5 +1,6 @@
 """The columns that `phifit predict` adds to each batch of a file's rows."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from phifit.data.memory import already_read
 from phifit.data.remarks import Remarks
 from phifit.data.source import Chunk, ColumnType, Source, T, Table, add
 from phifit.data.stream import cut
-from phifit.errors import DataError, OptionError
+from phifit.errors import DataError, OptionError, PhifitWarning
 from phifit.features.design import Design
 from phifit.features.matrix import MatrixDesign
 from phifit.inference.intervals import UNIT_WEIGHT
@@ -46,7 +47,11 @@ def additions(
         if request.inverse:
             added = _inverted(result, design, batch, request, weights)
         else:
-            added = _predicted(result, design, batch, request, weights)
+            with warnings.catch_warnings(record=True, action="always", category=PhifitWarning) as caught:
+                added = _predicted(result, design, batch, request, weights)
+            for note in dict.fromkeys(str(each.message) for each in caught):
+                if note != UNIT_WEIGHT:
+                    remarks.add(note.removesuffix("."))
             _remark_ranges(result.fits[0] if result.kind == "quantiles" else result, batch, remarks)
         taken = {name.lower() for name in batch.cells.columns}
         frame = pl.DataFrame({_free(name, taken): values for name, values in added.items()})

@@ -1,5 +1,6 @@
 """Every kind of result as pictures see it: curves over a space of inputs, and perhaps rows of data."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.display.sample import Points
 from phifit.display.space import Space
-from phifit.errors import DataError
+from phifit.errors import DataError, PhifitWarning
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class Subject:
 def where_defined(function: Callable[[Floats], Floats], inputs: Floats, width: int) -> Floats:
     """The function's values, NaN where it has none: a grid can reach the pole of `1/x` when no row does."""
     try:
-        return np.reshape(function(inputs), (len(inputs), width))
+        with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+            return np.reshape(function(inputs), (len(inputs), width))
     except DataError:
         if len(inputs) == 1:
             return np.full((1, width), np.nan)

@@ -66,10 +66,25 @@ def _bare(result: Any, labels: Sequence[str], title: str, ranges: Mapping[str, A
     )
 
 
+def _drawn(fit: "Fit") -> "Fit":
+    """The fit to draw. A curve for each level shows predictions, and has gaps where they are undetermined.
+
+    Other pictures show effects with the other inputs held, as collinear ones never are in the data.
+    """
+    if fit.model.estimability is None:
+        return fit
+    from phifit.display.canvas import COLOURS  # loads Matplotlib, which a printed summary does without
+
+    inputs = Space.of(fit.model.basis.design).inputs
+    curves = len(inputs) == 1 or (len(inputs) == 2 and any(0 < len(x.levels) <= len(COLOURS) for x in inputs))
+    return fit if curves else replace(fit, model=fit.model.unchecked())
+
+
 def _of_fit(fit: "Fit", outliers: bool | None) -> Subject:
+    drawn = _drawn(fit)
     subject = replace(
-        _bare(fit, [loss_label(fit.loss.name)], fit.loss.title, {} if fit.training else fit.ranges),
-        band=lambda new, kind, level: fit.band(kind, level).of(new)[:, 1:],
+        _bare(drawn, [loss_label(fit.loss.name)], fit.loss.title, {} if fit.training else fit.ranges),
+        band=lambda new, kind, level: drawn.band(kind, level).of(new)[:, 1:],
         band_kinds=tuple(filter(fit.has_interval, ("confidence", "prediction"))),
         weighted=fit.training is not None and fit.training.problem.rows.weighting.weights is not None,
     )
@@ -110,6 +125,7 @@ def _standardized(points: Points) -> Points:
 
 
 def _of_response(fit: "Fit", response: int) -> Subject:
+    fit = _drawn(fit)
     subject = _bare(fit, [loss_label(fit.loss.name)], fit.loss.title, {} if fit.training else fit.ranges)
     remark = f"response {response} of {len(fit.coef)}, counted from 0"
     subject = replace(
@@ -138,6 +154,7 @@ def _of_kernel(fit: "KernelFit") -> Subject:
 
 
 def _of_quantiles(fit: "Quantiles") -> Subject:
+    fit = replace(fit, fits=tuple(map(_drawn, fit.fits)))
     subject = _bare(
         fit, [f"{level:g}" for level in fit.levels], "Quantiles", {} if fit.training else fit.fits[0].ranges
     )

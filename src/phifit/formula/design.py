@@ -21,7 +21,7 @@ from phifit.data.source import Chunk, ColumnType, Labels, Source
 from phifit.errors import DataError, quoted
 from phifit.features.categorical import MISSING, UNSEEN, Category, as_labels
 from phifit.features.design import Columns, SparseRows, Term
-from phifit.features.polynomial import Powers, Shifted
+from phifit.features.polynomial import Powers
 from phifit.features.rbf import Rbf
 from phifit.features.spline import Spline
 from phifit.formula.arithmetic import evaluate
@@ -84,10 +84,7 @@ class FormulaDesign:
 
     def uncentred(self) -> "FormulaDesign":
         """The design whose columns are the user's: raw powers and products."""
-        raw = (
-            each._replace(monomial=tuple(Shifted(x.variable) for x in each.monomial))
-            for each in self.products
-        )
+        raw = (each._replace(monomial=tuple(x.as_written for x in each.monomial)) for each in self.products)
         return replace(self, products=tuple(raw))
 
     def response(self, chunk: Chunk) -> Floats:

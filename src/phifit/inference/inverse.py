@@ -60,10 +60,10 @@ def invert(
     check_level(level)
     design = fit.model.basis.design
     span, values, words = _span(fit), _measured(y, design), _Words.of(design)
-    dated, curve = words.type.kind == "date", partial(_curve, fit.model)
+    dated, curve = words.type.kind == "date", partial(_curve, fit.model.unchecked())
     usual = "confidence" if fit.loss.family == "quantile" else "prediction"
     wanted = kind is not None or weights is not None or why_no_band(fit, usual) is None
-    ends = band(fit, kind or usual, level) if wanted else None
+    ends = replace(band(fit, kind or usual, level), model=fit.model.unchecked()) if wanted else None
     try:
         x, notes = _sole_roots(curve, span, values, words)
     except DataError:
@@ -71,9 +71,18 @@ def invert(
             f"The curve is not defined everywhere from {words.stretch(span)}, so it cannot be "
             "inverted there. Fit the data on one side of the gap."
         ) from None
+    if fit.model.estimability is not None:
+        # The curve was searched with 0 for what is undetermined, so only a determined root is one.
+        lost = np.isnan(_curve(fit.model, x)) & ~np.isnan(x)
+        x[lost] = np.nan
+        for row in np.flatnonzero(lost).tolist():
+            notes[row] = "the data does not determine the curve where it would give this value"
     found = {"x": x}
     if ends is not None:
         found["lower"], found["upper"] = _interval(ends, span, values, x, weights)
+        for end in (found["lower"], found["upper"]) if fit.model.estimability is not None else ():
+            finite = np.isfinite(end)
+            end[finite & np.isnan(_curve(fit.model, np.where(finite, end, np.nan)))] = np.nan
         unbounded = np.isinf(found["upper"] - found["lower"])
         if dated:
             unbounded = np.isnat(as_dates(found["upper"]) - as_dates(found["lower"]))

@@ -14,9 +14,10 @@ from phifit.errors import DataError, OptionError, PhifitError
 from phifit.inference.distributions import check_level
 from phifit.inference.errors import Covariance
 from phifit.inference.ranges import Ranges, input_ranges, sole_input
+from phifit.linalg.rows import Rows
 from phifit.objective.losses import Loss
 from phifit.results.model import Model
-from phifit.results.notes import AFTER_SELECTION, redundancy_notes, row_notes
+from phifit.results.notes import AFTER_SELECTION, redundant_notes, row_notes
 from phifit.results.summarised import Summarised
 from phifit.results.tables import fit_as_dict, frame, inference_columns, row_frame
 from phifit.solvers.estimate import Estimate, Problem, Solution
@@ -106,7 +107,7 @@ class Fit(Summarised):
     ) -> "Fit":
         """The result of a solved problem."""
         rows, census = problem.rows, problem.rows.census
-        model = Model.of(rows.basis, estimate.coef, estimate.factor, estimate.coef_low)
+        model = Model.solved(problem, estimate)
         if problem.constraints:
             from phifit.objective.constraints import onto_bounds
 
@@ -114,9 +115,7 @@ class Fit(Summarised):
                 model, coef=onto_bounds(problem.constraints, rows.basis, estimate.coef, model.coef)
             )
         aliased = model.aliased
-        # A penalty fits any number of columns, so too few rows are never why it leaves one out.
-        size = census.size if problem.penalty is None else rows.width
-        notes = row_notes(rows) + redundancy_notes(aliased, size, rows.width) + estimate.notes
+        notes = row_notes(rows) + redundant_notes(problem, estimate.factor) + estimate.notes
         if errors is not None:
             notes += errors.notes + (AFTER_SELECTION if selection and errors.root is not None else ())
         df_resid = max(census.n - rows.width + len(aliased), 0)
@@ -181,7 +180,7 @@ class Fit(Summarised):
         return None if (name := sole_input(self.model.basis.design)) is None else self.ranges.get(name)
 
     def predict(self, new: Any) -> Floats:
-        """One value per row of `new`, in its order; NaN where an input is missing."""
+        """One value per row of `new`, in its order; NaN where an input is missing or it is undetermined."""
         return self.model.predict(new)
 
     def design(self, new: Any) -> Floats:
@@ -308,7 +307,17 @@ class Fit(Summarised):
             raise OptionError("This fit has no penalty, so it has no path. Fit with penalty=Lasso(), say.")
         from phifit.selection.path import penalty_path
 
-        return penalty_path(self.data().problem, strengths)
+        problem = self.data().problem
+        if self.formula is not None and not self.penalty.strength:
+            # With no strength the products were centred, but a penalty is stated for them as written.
+            from phifit.formula.learn import learn
+            from phifit.formula.parse import parse
+
+            source, weighting = problem.rows.source, problem.rows.weighting
+            design = learn(parse(self.formula), source, weighting, centre_products=False)
+            problem.rows.check()
+            problem = replace(problem, rows=Rows.open(source, design, weighting))
+        return penalty_path(problem, strengths)
 
     def plot(self, kind: str = "fit", **options: Any) -> Any:
         """Draw the fit or a diagnostic; see `phifit.plot`."""

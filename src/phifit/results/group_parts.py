@@ -40,7 +40,7 @@ def part_of_many(design: Any, solved: Grouped, groups: Ints, errors: bool) -> Pa
     df = np.where(df_resid > 0, df_resid, np.nan)
     scale, r2 = np.sqrt(rss / df), 1 - rss / np.where(total > 0, total, np.nan)
     return Part(
-        Stack(design, members, solved.shift[at], solved.slopes[at]),
+        Stack.of_many(design, members, solved, at),
         coef,
         solved.unit_se[at] * scale[:, None] if errors else None,
         df,
@@ -52,8 +52,7 @@ def part_of_many(design: Any, solved: Grouped, groups: Ints, errors: bool) -> Pa
 
 def part_of_one(fit: Fit, group: int) -> Part:
     """One group's own fit, without its rows."""
-    basis, errors, rows = fit.model.basis, fit.errors, fit.data().problem.rows
-    stack = Stack(basis.design, np.array([group]), basis.centre[:1], (fit.model.working * basis.scale)[None])
+    errors, rows, stack = fit.errors, fit.data().problem.rows, Stack.of_one(fit.model, group)
     known = {"n": fit.n, "df_resid": fit.df_resid, "objective": fit.objective, "scale": fit.scale}
     if is_ordinary(*fit.data()):
         known["r2"] = ordinary_statistics(rows, fit.data().estimate, None, 0).get("r2", np.nan)
@@ -102,14 +101,7 @@ def _restacked(parts: Sequence[Part]) -> tuple[Stack, ...]:
     alike: dict[int, list[Stack]] = {}
     for part in parts:
         alike.setdefault(id(part.stack.design), []).append(part.stack)
-    stacks = []
-    for some in alike.values():
-        arrays = [
-            np.concatenate([getattr(one, name) for one in some]) for name in ("members", "shift", "slopes")
-        ]
-        order = np.argsort(arrays[0])
-        stacks.append(Stack(some[0].design, *(values[order] for values in arrays)))
-    return tuple(stacks)
+    return tuple(map(Stack.joined, alike.values()))
 
 
 def _named(keys: Sequence[Any]) -> str:
@@ -129,7 +121,7 @@ def _redundancy_notes(redundant: Any, names: tuple[str, ...], keys: tuple[Any, .
         return []
     terms, groups = (np.flatnonzero(redundant.any(axis=axis)) for axis in (0, 1))
     return [
-        f"{REDUNDANT} in {_named([keys[k] for k in groups])}, for too few rows or since earlier "
+        f"{REDUNDANT} in {_named([keys[k] for k in groups])}, for too few rows or since other "
         f"columns determine them there: {quoted(names[j] for j in terms)}."
     ]
 

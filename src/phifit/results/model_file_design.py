@@ -27,6 +27,7 @@ from phifit.formula.products import Family, Product, width_of
 from phifit.formula.syntax import Node
 from phifit.formula.terms import MAX_ORDER
 from phifit.linalg.basis import Basis
+from phifit.linalg.estimability import Estimability
 from phifit.results import model_file_schema as saved
 from phifit.results.model import Model
 from phifit.results.model_file_schema import array_of, listed, require
@@ -38,9 +39,8 @@ _READING = ("zoned", "percent", "decimal", "dates", "heading", "loose")
 def saved_model(model: Model) -> saved.Linear:
     coef, working = listed(np.atleast_2d(model.coef)), listed(np.atleast_2d(model.working))
     redundant = tuple(np.flatnonzero(~model.kept).tolist())
-    return saved.Linear(
-        saved_basis(model.basis), model.coef.ndim > 1, coef, working, redundant, listed(model.null.T)
-    )
+    null, test = listed(model.null.T), saved_estimability(model.estimability)
+    return saved.Linear(saved_basis(model.basis), model.coef.ndim > 1, coef, working, redundant, null, test)
 
 
 def loaded_model(record: saved.Linear) -> Model:
@@ -57,7 +57,19 @@ def loaded_model(record: saved.Linear) -> Model:
     null = array_of(record.null, "null", width - int(kept.sum()), width).T
     require(np.isfinite(null).all(), "null is not finite")
     outputs_kept = slice(None) if record.several else 0
-    return Model(basis, working[outputs_kept], coef[outputs_kept], kept, null)
+    test = loaded_estimability(record.estimability, 1, width)
+    return Model(basis, working[outputs_kept], coef[outputs_kept], kept, null, test)
+
+
+def saved_estimability(test: Estimability | None) -> saved.Estimability | None:
+    return None if test is None else saved.Estimability(*map(listed, test))
+
+
+def loaded_estimability(record: saved.Estimability | None, fits: int, width: int) -> Estimability | None:
+    if record is None:
+        return None
+    probe, slack = array_of(record.probe, "probe", fits, width), array_of(record.slack, "slack", fits, width)
+    return Estimability(probe, slack, array_of(record.floor, "floor", fits))
 
 
 def saved_basis(basis: Basis) -> saved.Basis:
@@ -115,7 +127,7 @@ def _saved_family(family: Family) -> saved.Category | saved.Spline | saved.Rbf:
 
 def _saved_product(product: Product) -> saved.Product:
     runs = ((factor, len(list(run))) for factor, run in groupby(product.monomial))
-    powers = (saved.Power(x.variable, exponent, x.centre, x.scale, x.spread) for x, exponent in runs)
+    powers = (saved.Power(x.variable, exponent, *x[1:]) for x, exponent in runs)
     return saved.Product(tuple(powers), product.families)
 
 
@@ -187,10 +199,14 @@ def _loaded_product(record: saved.Product, families: tuple[Family, ...], numeric
         numeric.issuperset(power.variable for power in record.powers), "a power's variable is not numeric"
     )
     require(all(number < len(families) for number in record.families), "a product's family does not exist")
+    sizes = [abs(size) for power in record.powers for size in (power.scale, power.divisor)]
+    require(min(sizes, default=1.0) >= np.finfo(float).tiny, "a power's scale or divisor is 0")
     degree = sum(power.exponent for power in record.powers)
     require(degree <= MAX_DEGREE * MAX_ORDER and len(record.families) <= MAX_ORDER, "a product is too long")
     monomial = tuple(
-        Shifted(x.variable, x.centre, x.scale, x.spread) for x in record.powers for _ in range(x.exponent)
+        Shifted(x.variable, x.centre, x.scale, x.spread, x.divisor, x.imaginary)
+        for x in record.powers
+        for _ in range(x.exponent)
     )
     # A power is centred only where the model has each of its lower powers, so these count columns too.
     lower = prod(exponent + 1 for exponent in Counter(x.variable for x in monomial if x.centre).values())

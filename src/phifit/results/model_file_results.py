@@ -15,9 +15,11 @@ from phifit.results.kernel import KernelFit, KernelModel
 from phifit.results.model_file_design import (
     loaded_basis,
     loaded_design,
+    loaded_estimability,
     loaded_model,
     saved_basis,
     saved_design,
+    saved_estimability,
     saved_model,
 )
 from phifit.results.model_file_parts import (
@@ -183,7 +185,8 @@ def _saved_groups(result: Groups) -> saved.Groups:
 
 def _saved_stack(stack: Stack) -> saved.Stack:
     arrays = stack.shift[:, :-1], stack.shift[:, -1], stack.slopes
-    return saved.Stack(saved_design(stack.design), tuple(stack.members.tolist()), *map(listed, arrays))
+    members, test = tuple(stack.members.tolist()), saved_estimability(stack.estimability)
+    return saved.Stack(saved_design(stack.design), members, *map(listed, arrays), estimability=test)
 
 
 def _loaded_groups(record: saved.Groups) -> Groups:
@@ -228,7 +231,8 @@ def _loaded_stack(record: saved.Stack, groups: int) -> Stack:
         array_of(record.response_shift, "response_shift", shape[0]),
     )
     members, working = np.array(record.members, dtype=np.int64), array_of(record.working, "working", *shape)
-    return Stack(loaded_design(record.design), members, np.column_stack(shift), working)
+    test = loaded_estimability(record.estimability, *shape)
+    return Stack(loaded_design(record.design), members, np.column_stack(shift), working, test)
 
 
 SAVERS: dict[str, Callable[[Any], saved.Result]] = {

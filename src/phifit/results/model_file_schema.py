@@ -70,8 +70,10 @@ class Power(Record, frozen=True):
     variable: Index
     exponent: Annotated[int, Meta(ge=1)] = 1
     centre: float = 0.0
-    scale: Positive = 1.0
+    scale: float = 1.0
     spread: Annotated[float, Meta(ge=0)] = 1.0
+    divisor: float = 1.0
+    imaginary: float = 0.0
 
 
 class Product(Record, frozen=True):
@@ -115,6 +117,14 @@ class Basis(Record, frozen=True):
     response_shift: Annotated[list[float], Meta(min_length=1)]
 
 
+class Estimability(Record, frozen=True):
+    """`probe` and `slack` are fits × columns."""
+
+    probe: Matrix
+    slack: Matrix
+    floor: Vector
+
+
 class Linear(Record, frozen=True):
     """Both kinds of coefficient are outputs × columns. `several` keeps the leading axis of a lone output."""
 
@@ -124,6 +134,7 @@ class Linear(Record, frozen=True):
     working: list[list[float]]
     redundant: tuple[Index, ...] = ()
     null: Matrix = []
+    estimability: Estimability | None = None
 
 
 class Loss(Record, frozen=True):
@@ -244,6 +255,7 @@ class Stack(Record, frozen=True):
     shift: Matrix
     response_shift: Vector
     working: Matrix
+    estimability: Estimability | None = None
 
 
 class Groups(Record, frozen=True, tag_field="kind", tag="groups"):

@@ -69,7 +69,7 @@ class Quantiles(Summarised):
         for problem, estimate, error in zip(problems, estimates, errors, strict=True):
             notes = shared + estimate.notes + (error.notes if error else ())
             notes += AFTER_SELECTION if selection and error and error.root is not None else ()
-            model = Model.of(rows.basis, estimate.coef, estimate.factor, estimate.coef_low)
+            model = Model.solved(problem, estimate)
             fit = replace(
                 first, model=model, loss=problem.loss, objective=estimate.objective, errors=error,
                 solution=estimate.solution, fit_notes=notes, training=Training(problem, estimate),
