@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from phifit.data.expected import _held_by
+from phifit.data.expected import held_by
 from phifit.data.options import DATE_ORDERS
 from phifit.data.source import ColumnType
 from phifit.errors import DataError
@@ -14,13 +14,13 @@ _PROBED = 64
 
 def agree(one: ColumnType, other: ColumnType) -> bool:
     """Whether equal floats in the two columns mean the same."""
-    return _held_by(one, other) == _held_by(other, one)
+    return held_by(one, other) == held_by(other, one)
 
 
 def disagreement(name: str, usual: ColumnType, odd: ColumnType, place: str) -> DataError:
     """The error for a part that holds something else than the others."""
     return DataError(
-        f'Column "{name}" holds {_held_by(odd, usual)} in {place}, but {_held_by(usual, odd)} elsewhere. '
+        f'Column "{name}" holds {held_by(odd, usual)} in {place}, but {held_by(usual, odd)} elsewhere. '
         "Give it one type throughout."
     )
 

@@ -122,6 +122,7 @@ class Regressor(_Base):
             threads=self.threads,
         )
         fits = self._fit_each(fitter, X, y, sample_weight, as_loss(self.loss).family == "l2" and not extras)
+        self.models_ = [replace(model, strict=False) for model in self.models_]
         coef = np.vstack([each.coef for each in fits])
         coef[np.isnan(coef)] = 0.0
         slopes = coef[:, -self.n_features_in_ :]
