@@ -25,14 +25,15 @@ def interruptible(width: int, work: Callable[[], T]) -> T:
         return work()
     result: Future[T] = Future()
     worker = Thread(target=copy_context().run, args=(_run, work, result), name="phifit-solve")
-    worker.start()
     try:
+        worker.start()
         while not result.done():
             wait([result], TICK)
     except BaseException:
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(worker.ident or 0), ctypes.py_object(SystemExit)
-        )
+        if worker.ident is not None and not result.done():
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(worker.ident), ctypes.py_object(SystemExit)
+            )
         raise
     return result.result()
 

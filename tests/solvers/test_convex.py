@@ -49,5 +49,7 @@ def test_without_cvxpy_the_error_says_how_to_install_it(monkeypatch):
 def test_limits_are_refused():
     with pytest.raises(OptionError, match="limit"):
         phifit.fit(np.zeros((1_000_000, 5)), np.zeros(1_000_000), solver="cvxpy")
+    with pytest.raises(OptionError, match="limit"):
+        phifit.fit(np.eye(20, 50_000), np.zeros(20), penalty=phifit.Lasso(0.1), solver="cvxpy")
     with pytest.raises(OptionError, match="no convex"):
         phifit.fit(X, Y, loss=phifit.Huber(scale="mad"), solver="cvxpy")

@@ -37,7 +37,7 @@ def set_centre(basis: Basis, spread: Floats) -> None:
     if basis.design.intercept:
         centre[0, 1:] = spread[len(spread) // 2, 1:]
         for column in range(width, spread.shape[1]):
-            centre[0, column] = _response_shift(spread[:, column].tolist())
+            centre[0, column] = _response_shift(spread[:, column])
     ends = zip(spread[0].tolist(), centre[0].tolist(), spread[-1].tolist(), strict=True)
     reach, first = [max(high - middle, middle - low) for low, middle, high in ends], basis.design.intercept
     centre[1, first:width] = [2.0 ** -max(frexp(size)[1], -1000) for size in reach[first:width]]
@@ -49,11 +49,14 @@ def set_centre(basis: Basis, spread: Floats) -> None:
             )
 
 
-def _response_shift(ordered: list[float]) -> float:
+def _response_shift(ordered: Floats) -> float:
     """The median; or that of the values which it would round away, since a quantile may lie among them."""
-    middle = ordered[len(ordered) // 2]
-    faint = ordered[bisect(ordered, -abs(middle) / WILD) : bisect(ordered, abs(middle) / WILD)]
-    return faint[len(faint) // 2] if any(faint) else middle
+    middle = float(ordered[len(ordered) // 2])
+    start = bisect(ordered, -abs(middle) / WILD)
+    if start < len(ordered) and ordered[start] <= abs(middle) / WILD:
+        faint = ordered[start : bisect(ordered, abs(middle) / WILD)]
+        return float(faint[len(faint) // 2]) if faint.any() else middle
+    return middle
 
 
 def cramped_columns(basis: Basis) -> list[str]:

@@ -1,5 +1,7 @@
 """The scale on which tolerances, ties and certificates rest. A few wild or tiny values cannot move it."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from phifit.arrays import Floats, Ints
@@ -12,6 +14,7 @@ ENOUGH = 255
 _PLACES = np.arange(ENOUGH) + np.arange(ENOUGH) * 0.6180339887 % 1
 
 
+@lru_cache(64)
 def scattered(size: int, count: int) -> Ints:
     """At most `count` positions below `size`, spread through them all. `count` is at most `ENOUGH`."""
     return np.arange(size) if size <= count else (_PLACES[:count] * (size / count)).astype(np.int64)
@@ -19,13 +22,13 @@ def scattered(size: int, count: int) -> Ints:
 
 def typical_size(values: Floats) -> float:
     """About the median size of the values that are not zero; 0 if all are."""
-    sizes = values[values != 0]
-    if sizes.size > 4 * ENOUGH:
-        sizes = sizes[scattered(sizes.size, ENOUGH)]
-    if not sizes.size:
-        return 0.0
-    np.abs(sizes, out=sizes).partition(middle := (sizes.size - 1) // 2)
-    return float(sizes[middle])
+    sizes = np.abs(values[scattered(values.size, ENOUGH)])
+    if (count := np.count_nonzero(sizes)) < sizes.size / 2:
+        sizes = values[values != 0]
+        sizes = np.abs(sizes[scattered(sizes.size, ENOUGH)])
+        count = sizes.size
+    sizes.sort()
+    return float(sizes[-1 - count // 2]) if count else 0.0
 
 
 def tamed(values: Floats, size: float) -> Floats:

@@ -1,6 +1,7 @@
 """A penalty and constraints as numbers, in the basis that solvers work in."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -86,6 +87,10 @@ class Regulariser:
 
     def as_rows(self) -> tuple[Floats, Floats, Floats, Floats]:
         """(A, c, E, e) such that the constraints, bounds included, are A·b ≤ c and E·b = e."""
+        return self._rows
+
+    @cached_property
+    def _rows(self) -> tuple[Floats, Floats, Floats, Floats]:
         fixed = self.lower == self.upper
         above, below = np.isfinite(self.upper) & ~fixed, np.isfinite(self.lower) & ~fixed
         return (

@@ -71,12 +71,12 @@ def solve_minimax(problem: Problem) -> Estimate:
     # The loss sees √w, so steps are measured against the number of rows and not against their weight.
     steps = replace(steps, whiten=steps.whiten * np.sqrt(rows.census.n / rows.census.mass))
     batch, key = 200 + 8 * rows.width, stream(problem.seed, "minimax")
-    coef, level, held, iterations, box = start, -1.0, [], 0, BOX
+    coef, level, iterations, box = start, -1.0, 0, BOX
+    held: list[Sample] = []
     proof = _Proof(0.0, 0.0, 0.0, True)
     for _ in range(MAX_ROUNDS):
         outside = rows.sweep(partial(_outside, coef, level, batch, key), partial(_merge, batch, key))
-        known = np.concatenate([part.positions for part in held]) if held and level >= 0 else []
-        if outside.largest and not np.isin(outside.sample.positions, known).all():
+        if outside.largest and outside.sizes.size and (level < 0 or _has_new(outside.sample, held)):
             held.append(outside.sample)
         elif proof.certifies(outside.largest) and steps.is_feasible(coef):
             solution = Solution(METHOD, iterations, proof.gap(outside.largest), unique=proof.unique)
@@ -103,6 +103,10 @@ def solve_minimax(problem: Problem) -> Estimate:
         f"The L∞ fit could not be certified: its duality gap is {proof.gap(outside.largest):.1e}. "
         "Look for columns that nearly repeat each other, or constraints in very different units."
     )
+
+
+def _has_new(sample: Sample, held: list[Sample]) -> bool:
+    return not np.isin(sample.positions, np.concatenate([part.positions for part in held])).all()
 
 
 def _program(sample: Sample, steps: Steps, coef: Floats, unit: float, reach: float) -> Hinges:

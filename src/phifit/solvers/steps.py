@@ -12,6 +12,8 @@ from phifit.solvers.penalised.echelon import CANCELLED, Echelon, product
 #: Directions in which the data has less than this share of a column's variance are stretched no further.
 FLOOR = 1e-8
 FEASIBLE = 1e-9
+#: Constraints whose cosine is within this of −1 leave only a thin wedge between them.
+THIN = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,8 @@ class Steps:
     def constraints(self, coef: Floats, unit: float) -> tuple[Floats, Floats]:
         """(A, y) with y − A·z ≤ 0, for a step of unit·z from `coef`. Rows have norm one."""
         below, limits, _, _ = self.regulariser.as_rows()
+        if self.regulariser.limits.size:
+            below, limits = np.hsplit(_with_tips(np.c_[below, limits], self.whiten), [-1])
         turned = product(-below, self.whiten)
         norms = np.linalg.norm(turned, axis=1)
         room, felt = product(np.c_[below, limits], np.r_[coef, -1.0]) / unit, norms > 0
@@ -80,6 +84,22 @@ class Steps:
 
     def is_feasible(self, coef: Floats) -> bool:
         return self.regulariser.excess(coef) < FEASIBLE
+
+
+def _with_tips(table: Floats, whiten: Floats) -> Floats:
+    """Add the constraint that ends each thin wedge between two nearly opposite ones. Rows are [A | c].
+
+    Columns in very different units make such wedges, whose sides would need huge multipliers to hold the
+    fit at the tip. Eliminating their largest term leaves a constraint that both imply, and that holds it.
+    """
+    turned = table[:, :-1] @ whiten
+    turned /= np.linalg.norm(turned, axis=1, keepdims=True).clip(np.finfo(float).tiny)
+    sizes, tips = np.abs(table[:, :-1]) * np.linalg.norm(whiten, axis=1), []
+    for pair in np.argwhere(np.triu(turned @ turned.T < THIN - 1)):
+        left, right = table[pair, sizes[pair[0]].argmax()]
+        if left * right < 0:
+            tips.append(product(table[pair].T, np.abs([right, left])))
+    return np.vstack([table, *tips])
 
 
 def _along(equal: Floats, whiten: Floats, kept: Ints) -> Floats:

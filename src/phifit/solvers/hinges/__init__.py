@@ -26,7 +26,7 @@ def solve_hinges(program: Hinges, expected: float = np.inf) -> Optimum:
     """
     broken = program.targets[np.isinf(program.high)].max(initial=0.0)
     unit = max(min(typical_size(program.targets), expected), broken / np.sqrt(WILD)) or 1.0
-    slopes, steepest, iterations = program.slopes(), STEEPEST * program.typical_slope(unit), 0
+    slopes, steepest, iterations = program.slopes, STEEPEST * program.typical_slope(unit), 0
     while True:
         shares = np.divide(steepest, slopes, out=np.ones(slopes.size), where=slopes > steepest)
         targets = tamed(program.targets, unit)

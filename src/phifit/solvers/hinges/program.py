@@ -6,6 +6,7 @@ An infinite `high` makes its row the constraint r ≤ 0.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ class Hinges:
         """Hz + g."""
         return self.root @ z @ self.root + self.linear
 
+    @cached_property
     def slopes(self) -> Floats:
         """By how much the gradient turns at each hinge; 0 for a constraint."""
         spans = np.where(np.isfinite(self.high), self.high - self.low, 0.0)
@@ -37,7 +39,7 @@ class Hinges:
 
     def typical_slope(self, unit: float) -> float:
         """Of the hinges, and of the quadratic's rows after a step of `unit`."""
-        return typical_size(np.r_[self.slopes(), unit * np.square(self.root).sum(axis=1)])
+        return typical_size(np.concatenate([self.slopes, unit * np.square(self.root).sum(axis=1)]))
 
     def objective_change(self, start: Floats, end: Floats) -> float:
         """The objective at `end` less that at `start`, constraints aside, summed so huge terms cancel."""

@@ -92,7 +92,7 @@ class _Columns:
             residuals = self._residuals(found.coef)
             residuals = tamed(residuals, typical_size(self.wide.y / self.wide.roots))
             rise = (residuals * self.wide.roots**2) @ (found.duals - duals) / self.wide.mass
-            length = self._length(pulls, change, curved, rise + change @ (found.coef * curved))
+            length = self._length(pulls, change, curved, float(rise + change @ (found.coef * curved)))
             duals, pulls = duals + length * (found.duals - duals), pulls + length * change
         raise self._failure()
 
@@ -111,8 +111,9 @@ class _Columns:
         width = short * (short < 1)
         for _ in range(HALVINGS if width else 0):
             width /= 2
-            short += width * (change @ self._answering(pulls + (short + width) * change, curved) <= level)
-        return float(short)
+            if change @ self._answering(pulls + (short + width) * change, curved) <= level:
+                short += width
+        return short
 
     def _answering(self, pulls: Floats, curved: Mask) -> Floats:
         """The coefficients at which the penalty balances these pulls; 0 for those that are not `curved`."""

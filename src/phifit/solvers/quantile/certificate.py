@@ -8,15 +8,18 @@ A wild y makes up nearly all of the loss and has no say in the optimum, so the g
 than the loss that typical rows could have.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
-from phifit.linalg.typical import WILD, tamed
+from phifit.linalg.rows import Rows
+from phifit.linalg.typical import ENOUGH, WILD, scattered, tamed
 from phifit.solvers.quantile.kept import Kept
-from phifit.solvers.quantile.reduced import JITTER, TIE, Goal, Jitter, Reduced, Step
+from phifit.solvers.quantile.reduced import JITTER, TIE, Goal, Jitter, Step
 from phifit.solvers.quantile.survey import Probe, Survey
 
 #: The relative duality gap that counts as a failure.
@@ -47,6 +50,13 @@ def duals_on_all_rows(goal: Goal, found: Survey, step: Step) -> Floats | None:
     return None if (outside > goal.tolerance + 4 * EPS / found.chances[changed]).any() else duals
 
 
+def _coarse_ties(coef: Floats, jitter: Jitter, least: float, block: Block) -> list[Kept]:
+    """Some of the rows on the fit whose jitter is wider than `least`."""
+    widths = jitter.widths(block.residuals(0 * coef))
+    index = np.flatnonzero((np.abs(block.residuals(coef)) <= widths) & (widths > least))
+    return [Kept.of(block, index[scattered(index.size, ENOUGH)])]
+
+
 class Judge(NamedTuple):
     """Gives a fit's relative gap, or None if the fit is not proved.
 
@@ -63,10 +73,10 @@ class Judge(NamedTuple):
         kept = self.pilot
         residuals = kept.y - kept.phi.times(step.coef)
         weighted, signs = kept.mass * residuals, goal.tau - (residuals < 0)
-        loss = float(weighted @ signs)
+        loss = float(weighted.dot(signs))
         if step.duals is None:
             return loss, None
-        gap = self._passed(goal, float(weighted @ (signs - step.duals)), loss, step.coef)
+        gap = self._passed(goal, float(weighted.dot(signs - step.duals)), loss, step.coef)
         if gap is None:
             gap = self._passed(
                 goal, self._untied(kept, residuals, signs - step.duals, step.coef), loss, step.coef
@@ -75,26 +85,24 @@ class Judge(NamedTuple):
 
     def fit_size(self, coef: Floats) -> float:
         """What the rounding of a typical row's fitted value goes with."""
-        mean = float(self.sizes @ np.abs(coef))
+        mean = float(self.sizes.dot(np.abs(coef)))
         if mean <= OUTSIZED * self.jitter.scale:
             return mean
         return min(mean, OUTSIZED * float(np.median(self.pilot.phi.absolute().times(np.abs(coef)))))
 
     def came_from_afar(self, start: Floats, coef: Floats) -> bool:
         """Whether the residuals at `start`, or the step from there, were rounded by more than a tie."""
-        way = EPS * float(self.sizes @ np.abs(coef - start))
+        way = EPS * float(self.sizes.dot(np.abs(coef - start)))
         return way > JITTER * self.jitter.scale and way > JITTER * self._size(coef)
 
-    def is_swamped(self, reduced: Reduced, coef: Floats) -> bool:
+    def is_swamped(self, rows: Rows, coef: Floats) -> bool:
         """Whether wild rows on the fit bear on ordinary coefficients, whose effect their y cannot hold."""
         terms = self.sizes * np.abs(coef)
         if terms.sum() <= WILD * self.jitter.scale:
             return False
-        size, y = self._size(coef), reduced.y
-        widths = self.jitter.widths(y)
-        coarse = (np.abs(y - reduced.phi.times(coef)) <= widths) & (widths > COARSE * size)
-        rows = reduced.phi.take(np.flatnonzero(coarse)).array()
-        return bool(rows.size and np.linalg.matrix_rank(rows) > np.count_nonzero(terms > WILD * size))
+        size = self._size(coef)
+        tied = Kept.joined(rows.sweep(partial(_coarse_ties, coef, self.jitter, COARSE * size))).phi.array()
+        return bool(tied.size and np.linalg.matrix_rank(tied) > np.count_nonzero(terms > WILD * size))
 
     def is_close(self, tau: float, loss: float, coef: Floats) -> bool:
         """Whether the residuals are more than rounding, but so small that the jitter reorders them."""

@@ -79,12 +79,17 @@ class Search:
         return self._optima(goals, lambda goal, optimum: finish(self._rescaled(goal, optimum)))
 
     def _rescaled(self, goal: Goal, optimum: Optimum) -> Optimum:
-        """Wild values can outnumber the others that are not zero. Only a fit far below them shows that."""
+        """The optimum, unless it is so far above or below a typical y that the jitter did not suit it.
+
+        Wild values can outnumber the others that are not zero. Only a fit far below them shows that.
+        """
         scale, y = self.jitter.scale, self.pilot.y
-        if self.judge.is_swamped(optimum.reduced, optimum.coef):
+        if scale / WILD < self.judge.sizes.dot(np.abs(optimum.coef)) <= OUTSIZED * scale:
+            return optimum
+        if self.judge.is_swamped(self.rows, optimum.coef):
             raise SolverError(
-                f"The fit at the quantile {goal.tau:g} passes through values of y as large as "
-                f"{np.abs(optimum.reduced.y).max():.0e}, in whose rounding the other terms are lost. "
+                f"The fit at the quantile {goal.tau:g} passes through values of y so far beyond the typical "
+                f"{scale:.0e} that the other terms are lost in their rounding. "
                 "If they stand for missing values, make them NaN."
             )
         if WILD * (size := self.judge.fit_size(optimum.coef)) >= scale:

@@ -70,7 +70,7 @@ def simplex(
         basis, edges = basis.copy(), np.ascontiguousarray(np.linalg.inv(phi.take(basis).array().T))
         sides[basis] = duals[basis] = 0.0
     columns[_PULL] = phi.transposed(weights * duals) + linear
-    flatness = 3 * float(residuals @ sides) / max(size, 1)
+    flatness = 3 * float(residuals.dot(sides)) / max(size, 1)
     pivots, most = 0, PIVOTS_PER_COLUMN * (width + 4)
     turns = min(CALL_WORK // (2 * width * width + phi.dense.size + 8 * size + 1) + 1, most)
     for share in (1.0,) if linear.any() else NOISE_SHARES:
@@ -90,7 +90,7 @@ def simplex(
     # The proof does not trust the kernel's running sums: the basis's duals balance a fresh one.
     duals, held = tau - (sides < 0), weights[basis]
     duals[basis] = 0.0
-    duals[basis] = balancing = edges @ (phi.transposed(weights * duals) + linear) / -held
+    duals[basis] = balancing = edges.dot(phi.transposed(weights * duals) + linear) / -held
     slack = 4 * noise * columns[_LENGTH] / held
     feasible = (np.abs(balancing - (tau - 0.5)) <= 0.5 + slack).all()
     return Vertex(columns[_STEP], basis, edges, duals if feasible else None, slack, pivots)

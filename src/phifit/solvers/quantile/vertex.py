@@ -40,11 +40,11 @@ class VertexSolver:
         norms = np.sqrt(factor.gram.diagonal()[:-1])
         self.axes = np.eye(norms.size)[:, factor.kept] / norms[factor.kept] if sparse else factor.whiten
         # A column's sum of mass·|φ| is at most its norm times √mass, and is good to a few roundings.
-        spread = norms @ np.abs(self.axes)
-        self.noise = 4 * EPS * sqrt(mass * float(spread @ spread))
+        spread = norms.dot(np.abs(self.axes))
+        self.noise = 4 * EPS * sqrt(mass * float(spread.dot(spread)))
 
     def __call__(self, reduced: Reduced) -> Step:
-        phi, linear = reduced.phi.turned(self.axes), reduced.linear @ self.axes
+        phi, linear = reduced.phi.turned(self.axes), reduced.linear.dot(self.axes)
         basis = _basis_of(reduced)
         vertex = wide_simplex(phi, reduced.residuals, reduced.weights, linear, reduced.tau, self.noise, basis)
         if vertex.duals is None:
@@ -66,11 +66,11 @@ class VertexSolver:
         return new._replace(step=vertex.step + new.step, pivots=vertex.pivots + new.pivots)
 
     def _on_true_y(self, reduced: Reduced, turned: Matrix, vertex: Vertex) -> Step:
-        basis, edges = vertex.basis, self.axes @ vertex.edges.T
+        basis, edges = vertex.basis, self.axes.dot(vertex.edges.T)
         rows, y, positions = reduced.phi.take(basis).array(), reduced.y[basis], reduced.positions[basis]
         coef, low = _through(rows, y, edges)
         moved, widths = turned.times(vertex.step), reduced.jitter.widths(reduced.y)
-        tied = np.flatnonzero(np.abs(reduced.residuals - moved) <= widths)
+        tied = (np.abs(reduced.residuals - moved) <= widths).nonzero()[0]
         crowded = tied.size > 2 * basis.size
         if crowded and (better := self._centred(reduced, turned, tied, coef)) is not None:
             coef, low = better, 0 * low
@@ -78,7 +78,7 @@ class VertexSolver:
             # A step among ties is known far better than the basis's rounded residuals would give it.
             offset = (reduced.coef - coef) + reduced.offset + self.axes @ vertex.step
         else:
-            offset = edges @ (y - rows @ coef + reduced.jitter.of(y, positions))
+            offset = edges.dot(y - rows.dot(coef) + reduced.jitter.of(y, positions))
         return Step(
             coef, vertex.duals, offset, vertex.pivots, Corner(basis, positions, edges, vertex.slack, low)
         )
@@ -106,11 +106,11 @@ def _basis_of(reduced: Reduced) -> Ints | None:
 def _through(rows: Floats, y: Floats, inverse: Floats) -> tuple[Floats, Floats]:
     """The coefficients that fit the rows exactly, as high and low parts, refined in double-double."""
     matrix, coef = np.zeros((2, *rows.shape)), np.zeros((2, rows.shape[1]))
-    matrix[0], coef[0] = -rows, inverse @ y
-    coef[0] += inverse @ (y - rows @ coef[0])
+    matrix[0], coef[0] = -rows, inverse.dot(y)
+    coef[0] += inverse.dot(y - rows.dot(coef[0]))
     left = np.zeros((2, y.size))
     left[0] = y
     add_matrix_product(matrix, coef, left)
-    correction = inverse @ left[0]
+    correction = inverse.dot(left[0])
     high = coef[0] + correction
     return high, (coef[0] - high) + correction
