@@ -87,16 +87,17 @@ def test_files_come_in_natural_order_without_their_writers_bookkeeping(tmp_path)
         save(tmp_path / "a" / f"part.{k}.parquet", LINE[k : k + 1])
         save(tmp_path / "b" / f"_day={k}" / "000000_0", LINE[k : k + 1])
         LINE[k : k + 1].to_csv(tmp_path / f"run{k}.csv", index=False)
+    (tmp_path / "a" / "part.5.parquet").rename(tmp_path / "a" / "part.5.parquet.gzip")
     save(tmp_path / "a" / "_temporary" / "part.0.parquet", LINE)
     (tmp_path / "b" / "README").write_text("Loads")
-    for name in "a", "a/**/*.parquet", "b", "*.csv":
+    for name in "a", "a/**/*.parquet*", "b", "*.csv":
         assert values(tmp_path / name, "x")[0] == K.tolist()
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
 @pytest.mark.parametrize("ordered", [True, False])
 def test_categories_keep_their_order(tmp_path, name, ordered):
-    dose = pd.Categorical(["mid", "high", "low"] * 4, ["low", "unused", "mid", "high"], ordered)
+    dose = pd.Categorical(["mid", "high", "low", None] * 3, ["low", "unused", "mid", "high"], ordered)
     frame = LINE.assign(dose=dose)
     assert phifit.fit("y ~ dose", save(tmp_path / name, frame)).names == phifit.fit("y ~ dose", frame).names
     early = frame[:2].assign(dose=dose[:2].remove_unused_categories())
@@ -132,6 +133,11 @@ def test_files_must_agree_on_what_a_column_holds(tmp_path, first, second):
         phifit.fit("y ~ x", tmp_path)
     with pytest.raises(DataError, match="was fitted to"):
         phifit.fit("y ~ x", one).predict(two)
+
+
+@pytest.mark.parametrize("name", ["run[1].parquet", "run[1].arrow"])
+def test_a_name_may_look_like_a_pattern(tmp_path, name):
+    assert values(save(tmp_path / name, LINE), "x")[0] == K.tolist()
 
 
 def test_a_column_may_start_with_many_missing_values(tmp_path):

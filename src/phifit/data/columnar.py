@@ -109,7 +109,7 @@ class ColumnarTable(FileTable):
                 orders = [piece.order(sources[name]) or () for piece, _, sources in pieces]
                 longest = max(orders, key=len)
                 column = column._replace(
-                    order=longest if longest and {*longest} >= {*sum(orders, ())} else None
+                    order=longest if longest and all(map(set(longest).issuperset, orders)) else None
                 )
             elif column.kind == "number" and any(schema[at[name]] == pl.Float32 for _, schema, at in pieces):
                 column = column._replace(precision=max(column.precision, number_type(4).precision))

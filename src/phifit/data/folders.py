@@ -21,6 +21,7 @@ _VERSIONED = {
     "metadata/*.metadata.json": ("Iceberg", "polars.scan_iceberg(path)"),
     ".hoodie": ("Hudi", "the Arrow table that Hudi's own reader gives"),
 }
+_PARQUET_NAME = re.compile(r"(?!_)([^.]+|.+\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd?))?)", re.IGNORECASE)
 _NO_VALUE = ("__HIVE_DEFAULT_PARTITION__", "")
 
 
@@ -33,11 +34,7 @@ def matching_files(pattern: str) -> tuple[list[str], int]:
 def parquet_files(folder: str) -> tuple[list[str], int]:
     """As `matching_files`, for the Parquet files at any depth. Hive and Trino give theirs no extension."""
     found, depth = glob.glob("**/*", root_dir=folder, recursive=True), len(Path(folder).parts)
-    named = [
-        os.path.join(folder, name)
-        for name in found
-        if Path(name).suffix.lower() in (".parquet", ".parq", ".pq", "") and Path(name).name[0] != "_"
-    ]
+    named = [os.path.join(folder, name) for name in found if _PARQUET_NAME.fullmatch(Path(name).name)]
     return _data_files(named, depth), depth
 
 

@@ -111,24 +111,19 @@ def file_piece(origin: Origin) -> Piece:
     """A Parquet or Arrow file. Folders named like `year=2020` are further columns, unless it has its own."""
     source: Any = origin.path or origin.read()
     with Piece(pl.LazyFrame(), origin).reading():
+        pandas = json.loads(_pandas_metadata(origin) or "{}")
+        columns = pandas.get("columns", ())
+        categorical = frozenset(
+            each.get("field_name") for each in columns if each["pandas_type"] == "categorical"
+        )
         if origin.format == "parquet":
             frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)
-            stored: Any = pl.read_parquet_metadata(source).get("pandas")
-        else:
-            streamed = origin.format == "arrow stream"
-            frame = (
-                pl.read_ipc_stream(source).lazy()
-                if streamed
-                else pl.scan_ipc(source, glob=False, hive_partitioning=False)
-            )
-            stored = (_arrow_reader(origin).schema.metadata or {}).get(b"pandas")
+        elif origin.format == "arrow" and not categorical:
+            frame = pl.scan_ipc(source, glob=False, hive_partitioning=False)
+        else:  # Polars' own reader rejects the code that pandas leaves under a missing category
+            frame = pl.DataFrame(_arrow_reader(origin).read_all()).lazy()
         own = frame.collect_schema()
-    pandas = json.loads(stored or "{}")
     index = {name for name in pandas.get("index_columns", ()) if isinstance(name, str)}
-    columns = pandas.get("columns", ())
-    categorical = frozenset(
-        each.get("field_name") for each in columns if each["pandas_type"] == "categorical"
-    )
     folders = {name: value for name, value in origin.folders.items() if name not in own}
     if folders:
         frame = frame.with_columns(
@@ -137,6 +132,12 @@ def file_piece(origin: Origin) -> Piece:
         )
     aside = frozenset(index | (folders.keys() & origin.outer_folders))
     return _with_plain_types(Piece(frame, origin, aside, categorical))
+
+
+def _pandas_metadata(origin: Origin) -> str | bytes | None:
+    if origin.format != "parquet":
+        return (_arrow_reader(origin).schema.metadata or {}).get(b"pandas")
+    return pl.read_parquet_metadata(origin.path or origin.read()).get("pandas")
 
 
 def _with_plain_types(piece: Piece) -> Piece:
