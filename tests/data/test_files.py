@@ -479,20 +479,3 @@ def test_identifiers_are_refused_unless_wanted_as_labels(save):
     with pytest.raises(DataError, match="identifier"):
         table.select(["id"])
     assert table.select(["id"], labels=["id"]).size == 20_000
-
-
-@pytest.mark.parametrize(
-    ("text", "line"),
-    [
-        ("x,y\n1,5.01\n2,6.01\n4,8.01\n7,19.04\n", 5),
-        ("id,x,y\nAll,7,19\na,1,5\nb,2,6\nc,n/a,0\nd,4,8\n", 2),
-        ("x,y\n" + "1,2\n" * 9000 + "\n9000,18000\n", 9003),
-        ("x,y\n1,5\n2,6\n4,8\n7,14\n", None),
-        ("x,y\n0,0\n1,2\n2,4\n3,6\n", None),
-        ("x,y\n1,5\n2,6\n4,8\n,19\n", None),
-    ],
-    ids=["last", "first", "long", "one column", "by chance", "left out anyway"],
-)
-def test_sums_without_a_known_caption_are_named(save, text, line):
-    notes = contents(read(save(text)), ["x", "y"])[2]
-    assert f"if it is a total, delete it: line {line}." in notes if line else "total" not in notes

@@ -15,7 +15,6 @@ from phifit.data.memory import Column, MemorySource, chunk_bounds, rows_of
 from phifit.data.remarks import Remarks
 from phifit.data.scratch import Scratch
 from phifit.data.source import GLIMPSE_ROWS, Chunk, ColumnType, Labels, Source, T, add
-from phifit.data.sums import remark_sums
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
 
@@ -62,7 +61,6 @@ def gathered(scan: Scan, extra: Mapping[str, Column], threads: int | None) -> Me
     """The whole scan in memory."""
     remarks = Remarks()
     chunks = [part.chunk for part in scan.numbered(remarks)]
-    remark_sums(chunks, scan.types, remarks)
     size = sum(chunk.size for chunk in chunks)
     columns = {
         name: Column(_whole([chunk.columns[name] for chunk in chunks]), size, kind)

@@ -5,6 +5,7 @@ Polars only reads what is plainly written. Other cells, and other blocks, go by 
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from phifit.data.text.layout import Layout
 from phifit.data.values import ISO
 
 _PARSED_AS: dict[Plain | None, Any] = {"whole": pl.Int64, "point": pl.Float64}
+_DIGIT = re.compile(rb"(?<![A-Za-z_])[0-9]")
 _QUOTE, _NEWLINE = b'"\n'
 
 
@@ -31,6 +33,8 @@ def bulk_grid(
         return grid
     lines, padding = block.data.split(b"\n"), b" \t" + layout.separator.encode()
     filled = [number for number, line in enumerate(lines) if line.strip(padding)]
+    if any(b > a + 1 and not _DIGIT.search(lines[b]) for a, b in pairwise([-1, *filled])):
+        return None  # another table may start there
     data = b"\n".join([*map(lines.__getitem__, filled), b""])
     grid = _regular_grid(Block(data, block.line, len(filled)), layout, plan) if filled else None
     if grid is None or grid.size < len(filled):  # the blank line may have been part of a cell
@@ -124,7 +128,7 @@ class FrameGrid:
         self._types = {position: _PARSED_AS.get(plain, pl.String) for position, plain in plan.items()}
         self._parsed: dict[int, pl.Series] = {}
         self._texts: dict[int, pl.Series] = {}
-        self.size = 0
+        self.size, self.ends = 0, False
         self.lines: int | Ints = block.line
 
     def read(self) -> pl.DataFrame:

@@ -45,6 +45,7 @@ class LabelColumn:
     """Categories. `sort` is what the cells would be otherwise, and `asked` whether the user wants them so."""
 
     plain: Plain | None = None
+    sort: Sort = "text"
 
     def __init__(self, name: str, file: str, position: int, sort: Sort, decimal: str, asked: bool) -> None:
         self._name, self._file, self.position = name, file, position
@@ -93,23 +94,23 @@ class ValueColumn:
 
     def __init__(self, name: str, position: int, spelling: Spelling) -> None:
         self._name, self.position, self._spelling = name, position, spelling
-        self._file, self._sort, self._sign = spelling.file, spelling.sort, spelling.sign
-        self._read = READERS[self._sort][0]
+        self._file, self.sort, self._sign = spelling.file, spelling.sort, spelling.sign
+        self._read = READERS[self.sort][0]
 
     @property
     def plain(self) -> Plain | None:
         """The spelling that can be read in bulk."""
-        if self._sort == "number" and not self._sign:
+        if self.sort == "number" and not self._sign:
             marks = self._spelling.conventions
             return "whole" if len(marks) > 1 else "point" if "." in marks else "comma"
-        return None if self._sort != "date" else "utc" if self._spelling.zoned else "iso"
+        return None if self.sort != "date" else "utc" if self._spelling.zoned else "iso"
 
     def read(self, grid: Grid, remarks: Remarks) -> Floats:
         plain = self.plain
         values = np.full(grid.size, np.nan) if plain is None else grid.values(self.position, plain)
         if self._sign == "%":
             remarks.add(f'The percentages in column "{self._name}" are read as fractions: 5% is 0.05')
-        if self._sort == "number" and DATE_NAME.search(self._name) and _are_serial_dates(values):
+        if self.sort == "number" and DATE_NAME.search(self._name) and _are_serial_dates(values):
             remarks.add(
                 f'Column "{self._name}" is read as plain numbers. If they are the dates of a spreadsheet, '
                 "they count days from 1899-12-30, not from 1970"
@@ -120,7 +121,7 @@ class ValueColumn:
         codes, texts = grid.texts(self.position, rows)
         values = values.copy()
         values[rows] = self._values(list(map(trimmed, texts)), codes, lines_at(grid, rows), remarks)[codes]
-        if self._sort == "time":
+        if self.sort == "time":
             self._remark_times(values, grid, remarks)
         return values
 
@@ -139,7 +140,7 @@ class ValueColumn:
             raise self._ambiguous(text, lines[np.argmax(codes == texts.index(text))])
         convention = self._spelling.conventions[0]
         values = np.array([self._read(text, convention) for text in texts], np.float64)
-        if self._sign or self._sort == "date":
+        if self._sign or self.sort == "date":
             values[np.array(list(map(self._unlike, cells)), bool)] = np.nan
         marked = np.zeros(len(texts), bool)
         for code in np.flatnonzero(np.isnan(values)):
@@ -154,21 +155,21 @@ class ValueColumn:
 
     def _unlike(self, cell: str) -> bool:
         """Whether the cell lacks the column's sign, or differs from it in having a time zone."""
-        return is_zoned(cell) != self._spelling.zoned if self._sort == "date" else self._sign not in cell
+        return is_zoned(cell) != self._spelling.zoned if self.sort == "date" else self._sign not in cell
 
     def _remark_convention(self, texts: list[str], convention: str, remarks: Remarks) -> None:
-        if self._sort == "number" and any(
+        if self.sort == "number" and any(
             {".": ",", ",": "."}[convention] in t and t[-1].isdigit() for t in texts
         ):
             mark = "Commas" if convention == "." else "Points"
             remarks.add(f'{mark} in column "{self._name}" are read as separating thousands')
-        if self._sort == "date" and self._spelling.ambiguous(texts[:_LABELS_PROBED], tuple(_ORDERS)):
+        if self.sort == "date" and self._spelling.ambiguous(texts[:_LABELS_PROBED], tuple(_ORDERS)):
             remarks.add(f'The dates in column "{self._name}" are read {_ORDERS[convention]}')
 
     def _ambiguous(self, text: str, line: int) -> DataError:
         conventions = self._spelling.conventions
         where = f'"{text}" on line {line} of {self._file}, in column "{self._name}", is ambiguous'
-        if self._sort == "number":
+        if self.sort == "number":
             return DataError(
                 f"{where}: the column does not show whether a comma or a point is the decimal mark. "
                 f'Give it, as in {both_ways("decimal", ",")}; for a decimal point give ".".'
@@ -179,7 +180,7 @@ class ValueColumn:
         )
 
     def _stray(self, text: str, line: int) -> DataError:
-        others = [other for other in READERS[self._sort][1] if self._read(text, other) is not None]
+        others = [other for other in READERS[self.sort][1] if self._read(text, other) is not None]
         remedy = f"Correct the cell or empty it, or write C({self._name}) if the column holds categories."
         if self._sign and self._sign not in text:
             remedy = f'The other cells have "{self._sign}": write all alike.'
@@ -190,10 +191,10 @@ class ValueColumn:
         elif others and self._unlike(text):
             remedy = f'The first is "{self._spelling.first}": give all times a zone, or none.'
         elif others:
-            option, what = ("dates", "order") if self._sort == "date" else ("decimal", "decimal mark")
+            option, what = ("dates", "order") if self.sort == "date" else ("decimal", "decimal mark")
             remedy = f"That needs another {what}: write all alike, or give {both_ways(option, others[0])}."
         return DataError(
-            f'Column "{self._name}" holds {_NOUNS[self._sort]}, but line {line} of {self._file} has '
+            f'Column "{self._name}" holds {_NOUNS[self.sort]}, but line {line} of {self._file} has '
             f'"{text[:60]}". {remedy}'
         )
 

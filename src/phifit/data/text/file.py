@@ -11,9 +11,9 @@ from phifit.data.remarks import Remarks
 from phifit.data.text.blocks import Block, Lines
 from phifit.data.text.cells import MARKERS, READERS, Sort, column_sort, narrowed, sort_of, trimmed
 from phifit.data.text.column import DATE_NAME
-from phifit.data.text.footer import subtotals, table_end
+from phifit.data.text.footer import CAPTION, SUBTOTAL_BYTES, is_misseparated, subtotals, table_end
 from phifit.data.text.grid import Grid, ListGrid, Plain
-from phifit.data.text.layout import Layout, find_layout, is_blank, is_comment
+from phifit.data.text.layout import Layout, find_layout, headings, is_blank, is_comment
 from phifit.data.text.numbers import may_be_grouped
 from phifit.data.text.records import Record, delimited_records, json_objects, json_records
 from phifit.data.text.spelling import Points, Spelling
@@ -22,7 +22,7 @@ from phifit.forks import polars_works
 
 #: The start of the file, from which its layout and the kinds of its columns are learnt.
 HEAD_BYTES, HEAD_LINES = 1 << 15, 200
-#: A file of this size repays the import of Polars, which splits its blocks faster than Python does.
+#: A table of this size repays the import of Polars, which splits its blocks faster than Python does.
 POLARS_FILE_BYTES = 1 << 20
 #: Rows of the head in which other columns are searched for a decimal mark.
 _ROWS_FOR_DECIMAL = 30
@@ -36,6 +36,8 @@ class TextFile:
 
     def __init__(self, origin: Origin, options: ReadOptions, typed: bool = False) -> None:
         self.origin, self._options, self._name = origin, options, origin.name
+        #: The size of all the files that are read with this one.
+        self.table_bytes = origin.size
         self._lines = Lines(origin, options.encoding)
         head = self._lines.head(HEAD_BYTES, HEAD_LINES + (options.header or 0))
         text = self._lines.text(head)
@@ -43,19 +45,22 @@ class TextFile:
             raise DataError(
                 f"{self._name} is a JSON array. Write it as JSON Lines, with one object on each line."
             )
-        self._json = not typed and _JSON_START.match(text) is not None
-        self._typed = typed or self._json
-        self.layout = self._json_layout(text) if self._json else find_layout(text, options, self._name)
+        self.json = not typed and _JSON_START.match(text) is not None
+        self._typed = typed or self.json
+        self.layout = self._json_layout(text) if self.json else find_layout(text, options, self._name)
         records = self._records(head, Remarks(), strict=False)
         records = [record for record in records if record.line >= self.layout.start]
         records = [
             record for record in records if not is_blank(record.cells) and not is_comment(record.cells)
         ]
-        self._head = [
-            record.cells for record in records[: self._table_end(records, ()) if head.last else None]
-        ]
+        second = self._next_table(records)
+        records = records[:second]
+        end = self._table_end(records, self.layout.positions) if head.last or second else None
+        self._head = [record.cells for record in records[:end]]
         self._samples: dict[int, list[str]] = {}
-        self._subtotals = not self._json and "total" in text.lower() and any(subtotals(records[:-1]))
+        captions = {cell for cells in self._head for cell in cells if not cell[-1:].isdigit()}
+        self._has_subtotals = any(map(CAPTION.search, captions)) and any(subtotals(records[:-1]))
+        self._lookalikes = [cell for cell in map(str.encode, captions) if SUBTOTAL_BYTES.search(cell)]
 
     def blocks(self) -> Iterator[Block]:
         return self._lines.blocks(self.layout.start)
@@ -127,7 +132,10 @@ class TextFile:
 
     def _everywhere(self, position: int) -> Iterator[list[str]]:
         for block in self.blocks():
-            yield list(map(trimmed, self.grid(block, {position: None}, Remarks()).texts(position)[1]))
+            grid = self.grid(block, {position: None}, Remarks())
+            yield list(map(trimmed, grid.texts(position)[1]))
+            if grid.ends:
+                return
 
     def grid(
         self, block: Block, plan: Mapping[int, Plain | None], remarks: Remarks, keep: bool = False
@@ -137,40 +145,44 @@ class TextFile:
             remarks.add(
                 "The file is read as Windows-1252; if labels look garbled, give encoding= (--encoding)"
             )
+        subtotalled = self._may_have_subtotals(block)
         if (
-            self.origin.size > POLARS_FILE_BYTES
+            self.table_bytes > POLARS_FILE_BYTES
             and polars_works()
-            and not (block.last or self._json or self._subtotals)
+            and not (block.last or self.json or subtotalled)
         ):
             from phifit.data.text.bulk import bulk_grid
 
             if (grid := bulk_grid(block, self.layout, plan, keep)) is not None:
                 return grid
         records = self._rows(self._records(block, remarks), remarks, keep)
+        if (second := self._next_table(records)) is not None:
+            records = self._above_table(records, second, remarks)
         labels = [at for at, plain in plan.items() if plain is None]
         # A large file that stops within a line was cut short; a small one was typed that way.
         cut_short = block.unfinished and self.origin.size > POLARS_FILE_BYTES
         if cut_short:
             remarks.add("The last line has no line end. If the file was cut short, its last value is too")
         broken_off = cut_short and bool(records) and len(records[-1].cells) < self.layout.fields
-        end = self._table_end(records, labels) if block.last and not broken_off else len(records)
+        ends = (block.last and not broken_off) or second is not None
+        end = self._table_end(records, labels) if ends else len(records)
         if below := [record.line for record in records[end:] if not is_blank(record.cells)]:
             remarks.add("A total or a remark below the table is not taken as data", below)
         width = self.layout.positions[-1] + 1
         odd = [record for record in records[:end] if len(record.cells) != width and record.cells]
         self._check_lengths(odd, block, remarks)
         idle = set(range(end, len(records)))
-        if self._subtotals and (sums := subtotals(records[:end])):
+        if subtotalled and (sums := subtotals(records[:end])):
             idle.update(sums)
             remarks.add("A subtotal is not taken as data", [records[at].line for at in sums])
         if idle and not keep:
             records, idle = [record for at, record in enumerate(records) if at not in idle], set()
         rows = [cells + [""] * (width - len(cells)) if len(cells) < width else cells for _, cells in records]
-        return ListGrid(rows, [record.line for record in records], idle)
+        return ListGrid(rows, [record.line for record in records], idle, second is not None)
 
     def _records(self, block: Block, remarks: Remarks, strict: bool = True) -> list[Record]:
         text = self._lines.text(block)
-        if self._json:
+        if self.json:
             return json_records(text, block.line, self.layout.names, self._name, remarks)
         return delimited_records(text, block.line, self.layout.separator, self._name, strict)
 
@@ -189,19 +201,57 @@ class TextFile:
             if is_blank(cells):
                 if keep and (len(cells) > 1 or len(self.layout.names) == 1):
                     rows.append(record)
-            elif is_comment(cells) and not self._json:
+            elif is_comment(cells) and not self.json:
                 remarks.add('A line that starts with "# " is taken as a comment', [record.line])
             else:
                 rows.append(record)
         return rows
 
     def _table_end(self, records: list[Record], labels: Sequence[int]) -> int:
-        return len(records) if self._json else table_end(records, self.layout, labels)
+        return len(records) if self.json else table_end(records, self.layout, labels, self._name)
+
+    def _may_have_subtotals(self, block: Block) -> bool:
+        """Labels of the first rows, such as "Protein Total", are no reason to read a block cell by cell."""
+        if self.json or self._has_subtotals or block.last:
+            return not self.json
+        hits = len(SUBTOTAL_BYTES.findall(block.data)) if b"l" in block.data else 0
+        return hits > 0 and hits > sum(map(block.data.count, self._lookalikes))
+
+    def _next_table(self, records: list[Record]) -> int | None:
+        """The index of names that start another table. A single word among the values is a faulty value."""
+        filled = [record for record in records if not is_blank(record.cells)]
+        for at, _ in headings(filled) if self.layout.valued and not self.json else ():
+            line, cells = filled[at]
+            words = sum(
+                sort_of(trimmed(cell)) == "text" for i, cell in enumerate(cells) if i in self.layout.valued
+            )
+            if words > 1 or (line > self.layout.start and _is_apart(filled, at)):
+                return records.index(filled[at])
+        return None
+
+    def _above_table(self, records: list[Record], second: int, remarks: Remarks) -> list[Record]:
+        """The records above a second table, if the user chose this one and a blank line ends it."""
+        filled = [record for record in records[: second + 1] if not is_blank(record.cells)]
+        line = records[second].line
+        where = f"Line {line} of {self._name} has words in place of values"
+        if not _is_apart(filled, len(filled) - 1):
+            raise DataError(
+                f"{where}. Delete it; or if a second table starts there, put a blank line above it."
+            )
+        if self._options.header is None:
+            raise DataError(
+                f"{where}: a second table starts there. Choose one by the line of its names, as in "
+                f"{both_ways('header', self.layout.header)} for the first, or {line} for the second."
+            )
+        remarks.add("Another table follows, and is not read", [line])
+        return records[:second]
 
     def _check_lengths(self, records: list[Record], block: Block, remarks: Remarks) -> None:
         width = self.layout.positions[-1] + 1
         for line, cells in records:
             has = f"Line {line} of {self._name} has {len(cells)} cells, but the table has {width} columns."
+            if len(cells) < width and is_misseparated(cells, self.layout):
+                raise DataError(f"{has} Separate its values as those of the other rows are.")
             if not is_blank(cells[width:]) or (self.layout.separator == " " and len(cells) < width):
                 raise DataError(
                     f"{has} Put quotes around a cell that holds the separator, write NA for a missing "
@@ -211,3 +261,16 @@ class TextFile:
                 raise DataError(f"{has} The file ends there, so it looks truncated. Copy or export it again.")
             if len(cells) < width:
                 remarks.add("A row has too few cells, so its last values are taken as missing", [line])
+
+
+def _is_apart(filled: list[Record], at: int) -> bool:
+    """Whether a blank line is above the record, with at most titles between them."""
+    while at and filled[at].line == filled[at - 1].line + 1:
+        at -= 1
+        if (
+            sum(sort_of(trimmed(cell)) in READERS for cell in filled[at].cells) * 2
+            >= len(filled[at].cells)
+            > 1
+        ):
+            return False
+    return True

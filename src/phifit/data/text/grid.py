@@ -22,8 +22,12 @@ _NOT_PLAIN = {
 
 
 class Grid(Protocol):
-    """`lines` is the line of the first row, or of each if they are not consecutive."""
+    """`lines` is the line of the first row, or of each if they are not consecutive.
 
+    `ends` says that the table stops in this block, though the file goes on.
+    """
+
+    ends: bool
     size: int
     lines: int | Ints
 
@@ -40,8 +44,10 @@ class Grid(Protocol):
 class ListGrid:
     """Rows of equal length. The values of those that are `idle` count as missing."""
 
-    def __init__(self, rows: Sequence[list[str]], lines: Sequence[int], idle: Collection[int]) -> None:
-        self._rows, self._idle = rows, idle
+    def __init__(
+        self, rows: Sequence[list[str]], lines: Sequence[int], idle: Collection[int], ends: bool
+    ) -> None:
+        self._rows, self._idle, self.ends = rows, idle, ends
         self.size = len(rows)
         self.lines: int | Ints = np.array(lines, np.int64)
 

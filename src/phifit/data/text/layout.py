@@ -6,8 +6,9 @@ if it exposes those, and if a line above them then has a name for each column.
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from phifit.data.options import ReadOptions, both_ways
@@ -19,18 +20,26 @@ from phifit.errors import DataError
 SEPARATORS = "\t;|, "
 #: How many of the rows, and of the columns, are looked at.
 _ROWS_JUDGED, _COLUMNS_JUDGED = 40, 50
+#: A comment with more words than this in one cell is a sentence, not a name.
+_WORDS_IN_PROSE = 4
 _WORDS: tuple[Sort, ...] = ("text", "quantity")
 _EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 _NAME_AND_UNIT = re.compile(r"\S+(?: [(\[][^)\]]*[)\]])?")
+#: What may stand before the names, between spaces, without being one.
+_LEAD = re.compile(r"[#%!;/*]+|.+:")
 _DIGITS_ONLY = re.compile(r"([\d\s.,;|+-]|(?<=\d)[eE])*")
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[%°µ/²³].*|[Mkmcnu]?(m|g|s|V|A|N|W|J|Pa|Hz|l|L|M)|K|h|min|bar|ppm|psi|rpm|dB|lbf?|kgf"
-    r"|(?i:(unit|sec|second|minute|hour|volt|amp|ampere|ohm|watt|newton|gram|meter|metre)s?|deg ?[cf]?)"
+    r"[(\[].*[)\]]|.*[%°µ/²³$€£¥].*|[Mkmcnu]?(m|g|s|V|A|N|W|J|Pa|Hz|l|L|M)|K|h|min|bar|ppm|psi|rpm|dB|lbf?|kgf"
+    r"|yr|mo|dy|hr|mn|hPa|ft|mi|USD|EUR|GBP"
+    r"|(?i:(unit|sec|second|minute|hour|volt|amp|ampere|ohm|watt|newton|gram|meter|metre)s?|deg ?[cft]?)"
 )
 
 
 class Layout(NamedTuple):
-    """Rows start on line `start` and mostly have `fields` cells. The `names` are at `positions`."""
+    """Rows start on line `start` and mostly have `fields` cells. The `names` are at `positions`.
+
+    The columns at `valued` hold numbers, dates or the like. The names are on line `header`, if any.
+    """
 
     separator: str
     names: tuple[str, ...]
@@ -38,6 +47,8 @@ class Layout(NamedTuple):
     fields: int
     start: int
     notes: tuple[str, ...] = ()
+    valued: tuple[int, ...] = ()
+    header: int = 0
 
 
 def find_layout(text: str, options: ReadOptions, file: str) -> Layout:
@@ -48,9 +59,9 @@ def find_layout(text: str, options: ReadOptions, file: str) -> Layout:
     if separators is None:
         one_column = next((mark for mark in ",;\t" if mark not in text), "")
         separators = one_column + "".join([mark for mark in SEPARATORS if mark in text])
-    splits = [_Split(text, separator, file) for separator in separators]
+    splits = [_Split(text, separator, file, options.header) for separator in separators]
     best = max(splits, key=_Split.merit)
-    if not best.records:
+    if not best.records and not options.header:
         raise DataError(f"{file} is empty. Give a file with a line of column names and rows below it.")
     return best.found() if options.header is None else best.given(options.header)
 
@@ -64,6 +75,33 @@ def is_blank(cells: Sequence[str]) -> bool:
     return not trimmed("".join(cells))
 
 
+def headings(records: Sequence[Record]) -> Iterator[tuple[int, int]]:
+    """Where each table's names are, and its first row: words alone, above a row with values."""
+    for at, (above, row) in enumerate(pairwise(records), 1):
+        if _are_names(above, row):
+            yield at - 1 - (at > 1 and _are_names(records[at - 2], row)), at
+
+
+def _are_names(record: Record, row: Record) -> bool:
+    if any(cell[:1].isdigit() for cell in record.cells) or is_comment(record.cells):  # most rows, quickly
+        return False
+    pairs = list(zip(_sorts(record), _sorts(row), strict=False))[
+        not record.cells[0] :
+    ]  # an index has no name
+    over_values = {name for name, sort in pairs if sort in READERS}
+    distinct = len(set(filter(None, record.cells)))
+    return over_values == {"text"} and distinct > 1 and _extent(record.cells) == _extent(row.cells)
+
+
+def _first_table(records: list[Record], header: int | None) -> list[Record]:
+    """The records above a second table. Settings such as "Gain,5" above the only table are not the first."""
+    for (_, row), (second, _) in pairwise(headings(records)):
+        rows = map(_sorts, records[row : min(row + 3, second)])
+        if header or sum(len(sorts) > 1 and sorts[0] in READERS for sorts in rows) == 3:
+            return records[:second]
+    return records
+
+
 def _extent(cells: Sequence[str]) -> int:
     """The number of cells without the empty ones at the end."""
     return next((count for count in range(len(cells), 0, -1) if trimmed(cells[count - 1])), 0)
@@ -74,6 +112,15 @@ def _is_word(name: str) -> bool:
     return sort_of(name) not in READERS and _DIGITS_ONLY.fullmatch(name) is None
 
 
+def _is_remark(record: Record) -> bool:
+    """Above the rows, a # needs no space after it to start a comment."""
+    return record.cells[0].startswith("#")
+
+
+def _is_rule(record: Record) -> bool:
+    return re.fullmatch(r"[#\s]*[-=_*+|:\s]{3,}", "".join(record.cells)) is not None
+
+
 def _sorts(record: Record) -> list[Sort]:
     return [sort_of(trimmed(cell)) for cell in record.cells[:_COLUMNS_JUDGED]]
 
@@ -81,10 +128,13 @@ def _sorts(record: Record) -> list[Sort]:
 class _Split:
     """The first lines, split at one separator."""
 
-    def __init__(self, text: str, separator: str, file: str) -> None:
+    def __init__(self, text: str, separator: str, file: str, header: int | None) -> None:
         self.separator, self.file = separator, file
         records = delimited_records(text, 1, separator, file, strict=False)
         self.records = [record for record in records if not is_blank(record.cells)]
+        self.records = _first_table(
+            [record for record in self.records if record.line >= (header or 0)], header
+        )
         judged = [record for record in self.records[-_ROWS_JUDGED:] if not is_comment(record.cells)]
         values = [sum(sort in READERS for sort in _sorts(record)) for record in judged]
         votes = Counter[int]()
@@ -126,6 +176,12 @@ class _Split:
         return next(rows, len(self.records))
 
     @cached_property
+    def last_setting(self) -> int:
+        """The index of the last record above the data that has a value, such as "Gain,5"; or -1."""
+        above = reversed(range(self.first_row))
+        return next((at for at in above if set(_sorts(self.records[at])[: self.width]) & set(READERS)), -1)
+
+    @cached_property
     def header(self) -> int | None:
         """The index of the record above the data that names most columns."""
         if not self.typed:
@@ -156,22 +212,24 @@ class _Split:
         return 2 * agreeing > len(self.typed) and 2 * sum(map(bool, record.cells)) > self.in_use
 
     def _names(self, index: int) -> list[str]:
-        """The record as column names. NumPy puts a # before them; R gives its row names none."""
+        """The record as column names. NumPy puts a # before them, and NIST a caption."""
         names = [" ".join(trimmed(cell).split()) for cell in self.records[index].cells]
+        led = self.separator == " " and (names[0] == "#" or len(names) > self.width)
+        if led := led and len(names) > 1 and _LEAD.fullmatch(names[0]) is not None:
+            names = [name.rstrip(",") for name in names[1:]]
         if self.separator == " " and len(joined := _NAME_AND_UNIT.findall(" ".join(names))) == self.width:
             names = joined if len(names) > self.width else names
-        if is_comment(names) and (names[0] != "#" or self.separator == " "):
-            names = [names[0][2:], *names[1:]] if names[0][2:] else names[1:]
-        if self.separator in " \t" and len(names) == self.width - 1 > 1 and self._has_row_names():
+        names[0] = names[0].lstrip("# ") or names[0]
+        if self.separator in " \t" and len(names) == self.width - 1 > 1 and not led and self._has_row_names():
             return ["", *names]
         return names
 
     def _has_row_names(self) -> bool:
-        """Whether the rows have a cell too many for that reason, and not a date split from its time."""
+        """Whether the rows have a cell too many for R's row names, and not a date split from its time."""
         distinct = len({record.cells[0] for record in self.body}) == len(self.body)
         return distinct and "time" not in self.typed.values()
 
-    def _rank(self, index: int) -> tuple[bool, bool, bool, int] | None:
+    def _rank(self, index: int) -> tuple[bool, bool, bool, bool, int] | None:
         """How well a record would serve as the names. Cells beside the table do not count."""
         names = self._names(index)
         exact = self.width in (len(names), _extent(names)) or len(names) == self.fields
@@ -179,29 +237,54 @@ class _Split:
             return None
         words = {name for name in names[: min(self.width, _COLUMNS_JUDGED)] if _is_word(name)}
         mostly = 2 * len(words) > min(self.in_use, _COLUMNS_JUDGED)
-        plain = not is_comment(self.records[index].cells)
-        return (mostly, exact, plain, len(words)) if words and (exact or self.separator != " ") else None
+        plain = not _is_remark(self.records[index])
+        is_prose = max(name.count(" ") for name in names) >= _WORDS_IN_PROSE
+        if not plain and (is_prose or not self._is_beside_rows(index)):
+            return None
+        return (
+            (mostly, mostly and index > self.last_setting, exact, plain, len(words))
+            if words and (exact or self.separator != " ")
+            else None
+        )
+
+    def _is_beside_rows(self, index: int) -> bool:
+        """Whether only units and rules come between a comment and the rows. Any other comment is prose.
+
+        One that a program joined with the separator, with no spaces about it, may stand above a short remark.
+        """
+        is_joined = self.separator != " " and not any(cell[:1] == " " for cell in self.records[index].cells)
+        return all(
+            self._has_units(record) or _is_rule(record) or (is_joined and len(record.cells) == 1)
+            for record in self.records[index + 1 : self.first_row]
+        )
 
     def _names_and_units(self, upper: int, lower: int) -> bool:
         """Whether the upper of two lines of words has the names. In two columns it may be "Operator,Ann"."""
-        if self.records[lower].line > self.records[upper].line + 1 or is_comment(self.records[upper].cells):
+        if self.records[lower].line > self.records[upper].line + 1:
             return False
-        return self.width > 2 or len(self.typed) == 1 < self.width or self._has_units(self.records[lower])
+        may_be_prose = self.separator == " " or _is_remark(self.records[upper])
+        is_wide = self.width > 2 or len(self.typed) == 1 < self.width
+        return (is_wide and not may_be_prose) or self._has_units(self.records[lower])
 
     def _has_units(self, record: Record) -> bool:
-        cells = [cell for cell in map(trimmed, record.cells) if cell]
+        cells = [cell for cell in (trimmed(cell).lstrip("# ") for cell in record.cells) if cell]
         return 2 * sum(_UNIT.fullmatch(cell) is not None for cell in cells) >= len(cells)
 
     def _describes_columns(self, record: Record) -> bool:
         """Whether a record below the names is units or the like. One word among values is a faulty value."""
         sorts = _sorts(record)
         words = sum(sorts[at] == "text" for at in self.typed if at < len(sorts))
-        return not set(sorts) & set(READERS) and (words > 1 or (words == 1 and self._has_units(record)))
+        has_units = words > 1 or (words == 1 and self._has_units(record))
+        return not set(sorts) & set(READERS) and (has_units or _is_rule(record))
 
     def given(self, line: int) -> Layout:
         """The layout with the names on `line`."""
         if line == 0:
-            return self._layout([""] * self.width, 1, [])
+            titles = [at for at in range(self.first_row) if _sorts(self.records[at])[0] in _WORDS]
+            first = titles[-1] + 1 if titles and 0 in self.typed and self.first_row < len(self.records) else 0
+            return self._layout(
+                [""] * self.width, self.records[first].line if first else 1, self._above(first)
+            )
         for index, record in enumerate(self.records):
             if record.line == line:
                 return self._below(index, [])
@@ -225,7 +308,7 @@ class _Split:
             raise self._unclear("has no row with a value in most columns")
         row, above = self.records[self.first_row], self.records[: self.first_row][-1:]
         cells = list(map(trimmed, row.cells))
-        if above and above[0].line == row.line - 1 and not is_comment(above[0].cells):
+        if above and above[0].line == row.line - 1 and not re.match(r"[#%@>*=-]", above[0].cells[0]):
             raise self._unclear(
                 f"has {_extent(above[0].cells)} names on line {above[0].line}, but {self.width} cells on "
                 f"line {row.line}. A cell or name that holds the separator, as in 1,5, needs quotes"
@@ -255,7 +338,8 @@ class _Split:
             last += 1
             notes.append(f"Line {self.records[last].line} describes the columns, and is not taken as data.")
         record = self.records[last]
-        return self._layout(self._names(header), record.line + 1 + "".join(record.cells).count("\n"), notes)
+        layout = self._layout(self._names(header), record.line + 1 + "".join(record.cells).count("\n"), notes)
+        return layout._replace(header=self.records[header].line)
 
     def _layout(self, names: list[str], start: int, notes: list[str]) -> Layout:
         rows = [
@@ -267,4 +351,4 @@ class _Split:
         if not positions:
             raise self._unclear("has no columns")
         named = tuple(names[at] or f"column{at + 1}" for at in positions)
-        return Layout(self.separator, named, positions, self.fields, start, tuple(notes))
+        return Layout(self.separator, named, positions, self.fields, start, tuple(notes), tuple(self.typed))

@@ -1,8 +1,12 @@
 """Text files as a table."""
 
+import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import closing
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from phifit.data.files import Dialect, FileTable
 from phifit.data.names import find_columns
@@ -15,9 +19,11 @@ from phifit.data.text.blocks import BLOCK_BYTES, Block
 from phifit.data.text.cells import Sort
 from phifit.data.text.column import LabelColumn, ValueColumn
 from phifit.data.text.file import TextFile
+from phifit.data.text.footer import CAPTION
 from phifit.data.text.grid import Grid
 from phifit.data.text.layout import is_blank
 from phifit.data.text.spelling import joint_type
+from phifit.data.text.sums import RunningSums
 from phifit.data.threads import map_ahead
 from phifit.data.values import LABELS
 from phifit.errors import DataError
@@ -54,6 +60,9 @@ class TextTable(FileTable):
 
     def __init__(self, files: Sequence[TextFile], expected: Mapping[str, ColumnType] | None = None) -> None:
         self._files, self.names, self._expected = files, files[0].layout.names, expected or {}
+        total = sum(file.origin.size for file in files)
+        for file in files:
+            file.table_bytes = total
 
     def expecting(self, types: Mapping[str, ColumnType]) -> "TextTable":
         return TextTable(self._files, types)
@@ -82,7 +91,7 @@ class TextTable(FileTable):
         types = {name: typing() for name, typing in typings.items()}
 
         def parts() -> Generator[Part, None, None]:
-            yield from map_ahead(partial(self._part, cells), _blocks(selections), threads)
+            yield from self._parts(selections, threads, cells)
             types.update({name: typing() for name, typing in typings.items()})  # late rows may settle more
 
         count = sum(file.origin.size // BLOCK_BYTES + 1 for file in self._files)
@@ -126,17 +135,42 @@ class TextTable(FileTable):
         for file in self._files:
             file.origin.check_unchanged()
 
-    def _part(self, cells: bool, item: tuple[_Selection, Block]) -> Part:
-        (file, columns), block = item
+    def _parts(self, selections: list[_Selection], threads: int | None, cells: bool) -> Iterator[Part]:
+        """The blocks are read side by side, and then added up in order."""
+        items = ((selection, block) for selection in selections for block in selection.file.blocks())
+        current = ended = None
+        with closing(map_ahead(partial(self._attempt, cells), items, threads)) as results:
+            for (file, columns), block, part in results:
+                if file is ended:  # the rest is another table, whose faults do not count
+                    continue
+                if isinstance(part, DataError):
+                    raise part
+                if file is not current:
+                    numbers = [name for name, column in columns.items() if column.sort == "number"]
+                    current, sums = file, RunningSums(len(numbers), file.origin.name)
+                yield _without_totals(part, block, sums, numbers) if numbers and not file.json else part
+                ended = file if block.last else ended
+
+    def _attempt(
+        self, cells: bool, item: tuple[_Selection, Block]
+    ) -> tuple[_Selection, Block, Part | DataError]:
+        try:
+            return item[0], *self._part(cells, *item)
+        except DataError as error:
+            return *item, error
+
+    def _part(self, cells: bool, selection: _Selection, block: Block) -> tuple[Block, Part]:
+        file, columns = selection
         remarks = file.remarks() if block.line <= file.layout.start else Remarks()
         plan = {column.position: column.plain for column in columns.values()}
         if len(plan) < len(columns):  # one column under two spellings of its name
             plan = dict.fromkeys(plan)
         grid = file.grid(block, plan, remarks, keep=cells)
         values = {name: column.read(grid, remarks) for name, column in columns.items()}
-        return Part(
+        part = Part(
             Chunk(grid.size, values, 0, grid.lines), remarks, self._cells(file, grid) if cells else None
         )
+        return block._replace(last=block.last or grid.ends), part
 
     def _cells(self, file: TextFile, grid: Grid) -> "pl.DataFrame":
         """Every column as text. A frame cannot repeat a name, so a second "x" becomes "x_2"."""
@@ -157,7 +191,23 @@ class TextTable(FileTable):
         return pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
 
 
-def _blocks(selections: list[_Selection]) -> Iterator[tuple[_Selection, Block]]:
-    for selection in selections:
-        for block in selection.file.blocks():
-            yield selection, block
+def _without_totals(part: Part, block: Block, sums: RunningSums, numbers: list[str]) -> Part:
+    """Where every row is to be written out again, a total stays, without its values."""
+    chunk, lines, texts = part.chunk, part.chunk.file_lines, cache(lambda: block.data.split(b"\n"))
+
+    def line(row: int) -> int:
+        return int(lines[row] if isinstance(lines, np.ndarray) else (lines or 0) + row)
+
+    def marked(row: int) -> bool:
+        at = line(row) - block.line
+        apart = [not re.search(rb"\w", texts()[at - back]) for back in (1, 3) if at >= back] == [True, False]
+        return apart or CAPTION.search(texts()[at].decode(errors="replace")) is not None
+
+    if not (totals := sums.totals([chunk.columns[name] for name in numbers], line, marked, block.last)):
+        return part
+    part.remarks.add("A row that sums up other rows is not taken as data", list(map(line, totals)))
+    is_total = np.isin(np.arange(chunk.size), totals)
+    if part.cells is None:
+        return part._replace(chunk=chunk.take(np.flatnonzero(~is_total)))
+    emptied = {name: np.where(is_total, np.nan, chunk.columns[name]) for name in numbers}
+    return part._replace(chunk=chunk._replace(columns={**chunk.columns, **emptied}))
