@@ -20,7 +20,7 @@ from phifit.errors import DataError
 SEPARATORS = "\t;|, "
 #: How many of the rows, and of the columns, are looked at.
 _ROWS_JUDGED, _COLUMNS_JUDGED = 40, 50
-#: A comment with more words than this in one cell is a sentence, not a name.
+#: A comment with more words than this is a sentence, not the name of a single column.
 _WORDS_IN_PROSE = 4
 _WORDS: tuple[Sort, ...] = ("text", "quantity")
 _EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
@@ -238,7 +238,7 @@ class _Split:
         words = {name for name in names[: min(self.width, _COLUMNS_JUDGED)] if _is_word(name)}
         mostly = 2 * len(words) > min(self.in_use, _COLUMNS_JUDGED)
         plain = not _is_remark(self.records[index])
-        is_prose = max(name.count(" ") for name in names) >= _WORDS_IN_PROSE
+        is_prose = self.width == 1 and names[0].count(" ") >= _WORDS_IN_PROSE
         if not plain and (is_prose or not self._is_beside_rows(index)):
             return None
         return (
@@ -252,7 +252,8 @@ class _Split:
 
         One that a program joined with the separator, with no spaces about it, may stand above a short remark.
         """
-        is_joined = self.separator != " " and not any(cell[:1] == " " for cell in self.records[index].cells)
+        cells = self.records[index].cells
+        is_joined = self.separator != " " and len(cells) > 1 and not any(cell[:1] == " " for cell in cells)
         return all(
             self._has_units(record) or _is_rule(record) or (is_joined and len(record.cells) == 1)
             for record in self.records[index + 1 : self.first_row]

@@ -42,17 +42,9 @@ class _Selection(NamedTuple):
 
 
 def text_table(origins: Sequence[Origin], options: ReadOptions) -> "TextTable":
-    """Text files and workbooks as one table."""
-    return TextTable([_text_file(origin, options) for origin in origins])
-
-
-def _text_file(origin: Origin, options: ReadOptions) -> TextFile:
-    if origin.format == "sheet":
-        from phifit.data.text.sheet import sheet_file
-
-        return sheet_file(origin, options)
+    """Text files as one table."""
     options.allow_only(("separator", "decimal", "dates", "encoding", "header"), "a text file")
-    return TextFile(origin, options)
+    return TextTable([TextFile(origin, options) for origin in origins])
 
 
 class TextTable(FileTable):
