@@ -10,7 +10,7 @@ from phifit.features.design import Term
 from phifit.features.polynomial import Shifted
 from phifit.formula.coding import Coding, codings
 from phifit.formula.factors import MAX_COLUMNS, Factor
-from phifit.formula.monomials import Named
+from phifit.formula.monomials import Named, divisor_of
 from phifit.formula.parse import Formula
 from phifit.formula.products import Family, Product
 from phifit.formula.state import State
@@ -60,10 +60,13 @@ class Layout:
             factor: [factor.node.label + suffix for suffix in self.families[number].feature.suffixes()]
             for factor, number in families.items()
         }
+        divisor = prod(map(divisor_of, numeric))
         for choice in combinations(*(self._monomials[factor] for factor in reversed(numeric))):
             chosen = dict(zip(reversed(numeric), choice, strict=True))
             numbers = {f: [self._variable(node) for node in chosen[f].variables] for f in numeric}
             monomial = tuple(map(Shifted, sorted(number for f in numeric for number in numbers[f])))
+            if divisor != 1:
+                monomial = (monomial[0]._replace(divisor=divisor).as_written, *monomial[1:])
             parts = [words[f] if f in words else [chosen[f].name] for f in reversed(factors)]
             names = [":".join(reversed(pieces)) for pieces in combinations(*parts)]
             if self._claim(names, Product(monomial, tuple(families.values()))):

@@ -1,11 +1,16 @@
-"""Seeing the powers and products in a factor, however it is written: `x**2`, `I(x*x)` or `poly(x, 2)`."""
+"""Seeing the powers and products in a factor, however it is written: `x**2`, `I(x*x/2)` or `poly(x, 2)`."""
 
 from collections import Counter
+from math import prod
 from typing import NamedTuple
 
 from phifit.features.polynomial import MAX_DEGREE, monomials
 from phifit.formula.factors import Factor
 from phifit.formula.syntax import Node
+
+_EXPONENTS = range(1, MAX_DEGREE + 1)
+#: A larger divisor, or a smaller one than its inverse, may be what keeps a power within floating point.
+_MAX_DIVISOR = 1e100
 
 
 class Named(NamedTuple):
@@ -18,13 +23,18 @@ class Named(NamedTuple):
 def monomials_of(factor: Factor) -> list[Named]:
     """The columns of a number or a polynomial."""
     if factor.kind == "number":
-        return [Named(factor.node.label, _multiplied(factor.node))]
+        return [Named(factor.node.label, _multiplied(factor.node)[0])]
     assert factor.size is not None
     variables = [_unwrapped(variable) for variable in factor.variables]
     return [
         Named(_name(factor.variables, numbers), tuple(variables[number] for number in numbers))
         for numbers in monomials(len(variables), factor.size)
     ]
+
+
+def divisor_of(factor: Factor) -> float:
+    """The number that the product of a column's variables is divided by."""
+    return _multiplied(factor.node)[1] if factor.kind == "number" else 1.0
 
 
 def _name(variables: tuple[Node, ...], numbers: tuple[int, ...]) -> str:
@@ -39,17 +49,22 @@ def _unwrapped(node: Node) -> Node:
     return _unwrapped(node.args[0]) if node.function == "I" else node
 
 
-def _multiplied(node: Node) -> tuple[Node, ...]:
-    """The factors of `node`, or itself alone if it is not a product of whole powers of variables."""
+def _multiplied(node: Node) -> tuple[tuple[Node, ...], float]:
+    """The variables whose product, over a divisor, is `node`; itself alone if it is no such product."""
     node = _unwrapped(node)
-    if (
-        node.kind == "power"
-        and node.args[1].kind == "number"
-        and node.args[1].value in range(1, MAX_DEGREE + 1)
-    ):
-        factors = _multiplied(node.args[0]) * int(node.args[1].value)
-    elif node.kind == "product" and "/" not in node.value and all(arg.columns() for arg in node.args):
-        factors = tuple(factor for arg in node.args for factor in _multiplied(arg))
+    if node.kind == "number" and 1 / _MAX_DIVISOR < node.value < _MAX_DIVISOR:
+        return (), 1 / node.value
+    if node.kind == "power" and node.args[1].kind == "number" and node.args[1].value in _EXPONENTS:
+        parts = [("*", _multiplied(node.args[0]))] * int(node.args[1].value)
+    elif node.kind == "product":
+        parts = list(zip("*" + node.value, map(_multiplied, node.args), strict=True))
+    elif node.kind == "minus":
+        parts = [("*", _multiplied(node.args[0])), ("*", ((), -1.0))]
     else:
-        factors = (node,)
-    return factors if len(factors) <= MAX_DEGREE else (node,)
+        return (node,), 1.0
+    factors = tuple(factor for _, (some, _) in parts for factor in some)
+    divisor = prod(number if sign == "*" else 1 / number for sign, (_, number) in parts)
+    whole = not any(some for sign, (some, _) in parts if sign == "/") and all(x.columns() for x in factors)
+    if whole and len(factors) <= MAX_DEGREE and 1 / _MAX_DIVISOR < abs(divisor) < _MAX_DIVISOR:
+        return factors, divisor
+    return (node,), 1.0
