@@ -3,7 +3,7 @@
 One sweep and a Cholesky factor are enough where an error bound says so. A moderate condition number
 or a very close fit takes one step of iterative refinement (Björck, 1996, §2.9), and so does a column
 that looks redundant, to see whether its residual vanishes. Small problems, and those that float64 cannot
-resolve, are summed and factorised in double-double.
+resolve or convert to raw powers, are summed and factorised in double-double.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from phifit.compensated import add_pairs
 from phifit.errors import DataError
 from phifit.linalg.block import Block
 from phifit.linalg.centring import RESPONSE_RANGE
-from phifit.linalg.factor import Factor, cholesky, ranked_factor, rounding_of, surely_kept
+from phifit.linalg.factor import FEW_COLUMNS, Factor, cholesky, ranked_factor, rounding_of, surely_kept
 from phifit.linalg.gram import check_side
 from phifit.linalg.precision import coarsen
 from phifit.linalg.rows import Rows
@@ -37,6 +37,10 @@ MILD_CONDITION = 1e6
 CANCELLATION = 1e4
 #: Columns for each one that looks redundant, from which checking those costs less than double-double.
 COLUMNS_PER_SUSPECT = 4
+#: The relative error that float64 may leave in a coefficient of a raw power.
+RAW_POWERS_ERROR = 1e-8
+#: The share of the rows' roundings that remains in their sum. Where few values repeat, up to 0.3 does.
+AVERAGED = 0.4
 #: The relative gradient that counts as a failure of an iterative solver.
 FAILED_GAP = 1e-9
 
@@ -66,9 +70,14 @@ def factorise(rows: Rows) -> Factor:
 def _solve(rows: Rows) -> tuple[Factor, Solution]:
     factor, condition = _rough(rows)
     if factor is not None:
-        if condition <= ONE_SWEEP_CONDITION and not _cancels(factor):
+        if (
+            condition <= ONE_SWEEP_CONDITION
+            and not _cancels(factor)
+            and _converts(rows, factor, refined=False)
+        ):
             return factor, Solution("Cholesky", 0, _error(rows, condition), unique=True)
-        if not _exact_pays(rows, condition) and (refined := _refined(rows, factor, condition)):
+        refined = None if _exact_pays(rows, condition) else _refined(rows, factor, condition)
+        if refined and _converts(rows, refined[0], refined=True):
             return refined
     factor = _exact(rows)
     # The Gram matrix is good to about eps², and the sum of the inverse's diagonal bounds its inverse's norm.
@@ -185,6 +194,26 @@ def _sizes(factor: Factor) -> Floats:
 
 def _cancels(factor: Factor) -> bool:
     return bool((_sizes(factor) > CANCELLATION * factor.rss).any())
+
+
+def _converts(rows: Rows, factor: Factor, *, refined: bool) -> bool:
+    """Whether the coefficients of raw powers keep their digits, which the way back from centred ones cancels.
+
+    To first order, one sweep errs by the rounding of the Gram matrix times the coefficients. After
+    refinement, what remains is the rounding of the residuals, and of their products with the columns.
+    """
+    basis, whiten = rows.basis, factor.whiten
+    if basis.design.to_user is None or rows.width > max(FEW_COLUMNS, 2 * basis.design.dense_width):
+        return True
+    root, size = basis.user_directions(whiten), sqrt(_sizes(factor)[0])
+    sensitivity = np.abs(root @ whiten.T) @ np.sqrt(factor.gram.diagonal()[: rows.width])
+    if refined:
+        errors = AVERAGED * (np.hypot.reduce(root, axis=1) * size + sensitivity * sqrt(factor.rss[0]))
+    else:
+        errors = 2 * sensitivity * size
+    return bool(
+        (EPS * errors <= RAW_POWERS_ERROR * np.abs(basis.user_coef(factor.coef[0])))[factor.kept].all()
+    )
 
 
 def _refined(rows: Rows, factor: Factor, condition: float) -> tuple[Factor, Solution] | None:
