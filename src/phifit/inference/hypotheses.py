@@ -10,7 +10,8 @@ from phifit.arrays import Floats
 from phifit.errors import OptionError, quoted
 from phifit.inference.covariance import why_untestable
 from phifit.inference.distributions import f_tail
-from phifit.objective.constraints import as_matrix, read_constraints
+from phifit.linalg.factor import NO_PART
+from phifit.objective.constraints import Constraint, as_matrix, read_constraints
 from phifit.solvers.estimate import Estimate, Problem
 
 if TYPE_CHECKING:
@@ -44,7 +45,8 @@ def linear_test(fit: "Fit", hypotheses: Sequence[str]) -> Test:
     if (reason := why_untestable(fit.errors, fit.loss, fit.penalty)) is not None:
         raise OptionError(reason)
     assert fit.errors is not None and fit.errors.root is not None
-    matrix, limits = _independent(*_equations(fit, hypotheses))
+    equations = _equations(fit, hypotheses)
+    matrix, limits = _independent(*as_matrix(_estimated(equations, fit.model), len(fit.names)))
     if blind := [fit.names[j] for j in fit.errors.unmeasured if matrix[:, j].any()]:
         raise OptionError(f"There is no standard error for {quoted(blind)}, and so no test. Name the others.")
     model = fit.model
@@ -52,12 +54,31 @@ def linear_test(fit: "Fit", hypotheses: Sequence[str]) -> Test:
     # The user's coefficients are linear in the working ones, but for the shift of y in the intercept.
     limits = limits - matrix[:, 0] * model.basis.response_shift[0]
     distances = turn @ model.working - solve_triangular(upper, limits, trans="T")
+    if model.null.size and len(equations) > len(hypotheses):
+        free = _beside_redundant(turn, model, [j for one in equations for j in one.multipliers])
+        if not free.size:
+            raise OptionError(
+                f"{quoted(hypotheses)} cannot be told from the redundant {quoted(model.aliased)}, so it "
+                "cannot be tested. Fit without one of them."
+            )
+        distances, turn = free @ distances, free @ turn
     if (test := wald_test(distances, turn @ fit.errors.root, fit.errors.df)) is None:
         raise OptionError(
             f"{quoted(hypotheses)} cannot be tested: the covariance has no variance in some direction, as "
             "with few clusters or an exact fit. Test fewer coefficients at once."
         )
     return test
+
+
+def _beside_redundant(turn: Floats, model: "Model", named: list[int]) -> Floats:
+    """The mixtures of a term's equations that no redundant column of another term could stand in for."""
+    from scipy.linalg import svd
+
+    others = model.null[:, ~np.isin(np.flatnonzero(~model.kept), named)] * model.kept[:, None]
+    if not (others := others[:, others.any(axis=0)]).size:
+        return np.eye(len(turn))
+    mixtures, shares, _ = svd(turn @ (others / np.linalg.norm(others, axis=0)))
+    return mixtures[:, np.count_nonzero(shares > NO_PART) :].T
 
 
 def to_user(model: "Model") -> Floats:
@@ -105,26 +126,29 @@ def binding_constraints(problem: Problem, estimate: Estimate) -> list[str]:
     return list(dict.fromkeys(one.text for one, at in zip(constraints, held, strict=True) if at or one.equal))
 
 
-def _equations(fit: "Fit", hypotheses: Sequence[str]) -> tuple[Floats, Floats]:
+def _equations(fit: "Fit", hypotheses: Sequence[str]) -> list[Constraint]:
     if not hypotheses or not all(isinstance(text, str) for text in hypotheses):
         raise OptionError(f'The hypotheses are {hypotheses!r}. Give one or more like "a = b" or "x = 0".')
     try:
         texts = [text if any(sign in text for sign in "=<>≤≥") else f"{text} = 0" for text in hypotheses]
-        equations = list(read_constraints(texts, fit.model.basis.design))
+        return list(read_constraints(texts, fit.model.basis.design))
     except OptionError as error:
         raise OptionError(str(error).replace("he constraint ", "he hypothesis ")) from None
-    # A term's name stands for those of its coefficients that were estimated.
-    estimated = [one for one in equations if one.limit or fit.model.kept[list(one.multipliers)].any()]
+
+
+def _estimated(equations: list[Constraint], model: "Model") -> list[Constraint]:
+    """A term's name stands for those of its coefficients that were estimated."""
+    estimated = [one for one in equations if one.limit or model.kept[list(one.multipliers)].any()]
     testable = {one.text for one in estimated}
     equations = [*estimated, *(one for one in equations if one.text not in testable)]
     for equation in equations:
         if not equation.equal:
             raise OptionError(f'The hypothesis "{equation.text}" is one-sided. Write it with "=".')
-        if lost := [fit.names[j] for j in equation.multipliers if not fit.model.kept[j]]:
+        if lost := [model.names[j] for j in equation.multipliers if not model.kept[j]]:
             raise OptionError(
                 f"{quoted(lost)} is redundant, so it has no coefficient to test. Name the others."
             )
-    return as_matrix(equations, len(fit.names))
+    return equations
 
 
 def _independent(matrix: Floats, limits: Floats) -> tuple[Floats, Floats]:

@@ -16,6 +16,8 @@ REDUNDANT_ROUNDINGS = 10.0
 RESOLUTION = 8 * EPS
 #: The share of its squares that a column's residual must keep for float64 to know it is not redundant.
 SURE_SHARE = 1e-8
+#: A column with less than this share in a vanishing combination is there by rounding, even float32's.
+NO_PART = 1e-5
 #: Added to the diagonal, this keeps a singular Gram matrix positive through its rounding errors.
 _LIFT = 1e-12
 #: Columns up to which the product of two squares costs less than avoiding it.

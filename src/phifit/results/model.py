@@ -13,13 +13,10 @@ from phifit.data.source import Chunk
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
 from phifit.linalg.estimability import Estimability
-from phifit.linalg.factor import REDUNDANT_ROUNDINGS, RESOLUTION, Factor, rounding_of
+from phifit.linalg.factor import NO_PART, REDUNDANT_ROUNDINGS, RESOLUTION, Factor, rounding_of
 from phifit.results.notes import warn_undetermined
 from phifit.solvers.estimate import Estimate, Problem
 from phifit.solvers.least_squares import factorise
-
-#: A constraint with less than this share in a vanishing combination does not see it.
-_NO_PART = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,25 +40,18 @@ class Model:
     @classmethod
     def solved(cls, problem: Problem, estimate: Estimate) -> "Model":
         """The model of an optimum."""
-        model = cls.of(problem.rows.basis, estimate.coef, estimate.factor, estimate.coef_low)
-        if estimate.factor is None or estimate.factor.rank == problem.rows.width:
-            return model
-        return replace(model, estimability=_estimability(problem, estimate, estimate.factor))
-
-    @classmethod
-    def of(cls, basis: Basis, working: Floats, factor: Factor | None, low: Floats | None = None) -> "Model":
-        """The model with these working coefficients: one set, or one per response or per level."""
+        basis, working, factor, low = problem.rows.basis, estimate.coef, estimate.factor, estimate.coef_low
         if working.ndim == 1:
             coef = basis.user_coef(working, low)
         else:
-            responses = basis.response_shift.size
             lows = np.zeros_like(working) if low is None else low
-            coef = np.array([basis.user_coef(one, lows[k], k % responses) for k, one in enumerate(working)])
+            coef = np.array([basis.user_coef(one, lows[k], k) for k, one in enumerate(working)])
         if factor is None:
             return cls(basis, working, coef, np.ones(basis.width, bool), np.empty((basis.width, 0)))
         if factor.null.size:
             coef = _without_redundant(coef.T, basis, factor.kept, factor.null).T
-        return cls(basis, working, coef, factor.kept, factor.null)
+        test = None if factor.rank == basis.width else _estimability(problem, estimate, factor)
+        return cls(basis, working, coef, factor.kept, factor.null, test)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -151,11 +141,11 @@ def _unseen(equalities: Floats, factor: Factor) -> Floats:
     """The mixtures of the vanishing combinations that keep these equalities."""
     from scipy.linalg import null_space
 
-    seen, sizes = equalities @ factor.null, np.abs(equalities) @ np.abs(factor.null).max(axis=1, initial=0.0)
-    seen[np.abs(seen) <= _NO_PART * (np.abs(equalities) @ np.abs(factor.null))] = 0.0
-    if not seen.any():
-        return np.eye(seen.shape[1])
-    return null_space(seen[sizes > 0] / sizes[sizes > 0, None], _NO_PART)
+    seen, sizes = equalities @ factor.null, np.abs(equalities) @ np.abs(factor.null)
+    seen[np.abs(seen) <= NO_PART * sizes] = 0.0
+    if not (seen := seen[seen.any(axis=1)]).size:
+        return np.eye(factor.null.shape[1])
+    return null_space(seen / np.abs(seen).max(axis=1, keepdims=True), NO_PART)
 
 
 def _without_redundant(user: Floats, basis: Basis, kept: Mask, null: Floats) -> Floats:

@@ -8,14 +8,12 @@ from phifit.arrays import Mask
 from phifit.errors import quoted
 from phifit.features.design import Design
 from phifit.linalg.centring import cramped_columns
-from phifit.linalg.factor import Factor
+from phifit.linalg.factor import NO_PART, Factor
 from phifit.linalg.rows import Census, Rows
 from phifit.solvers.estimate import Problem
 from phifit.warning import warn
 
 REDUNDANT = "Left out as redundant"
-#: A column with less than this share in a vanishing combination is there by rounding, even float32's.
-_NO_PART = 1e-5
 AFTER_SELECTION = (
     "The errors and p-values take the chosen model as given, so they overstate how sure the fit is.",
 )
@@ -70,21 +68,8 @@ def _determining(factor: Factor, design: Design) -> list[str]:
     if not factor.gram.size:
         return []
     parts = np.abs(factor.null) * np.sqrt(factor.gram.diagonal()[: factor.kept.size, None])
-    involved = (parts > _NO_PART * parts.max(axis=0)).any(axis=1) & factor.kept
+    involved = (parts > NO_PART * parts.max(axis=0)).any(axis=1) & factor.kept
     return [name for name, start, stop in design.terms if involved[start:stop].any()]
-
-
-def redundancy_notes(aliased: tuple[str, ...], size: int, width: int) -> tuple[str, ...]:
-    """Name the redundant columns, in a note and in a warning."""
-    if not aliased:
-        return ()
-    cause = (
-        f"there are only {size:,} rows for {width:,} terms" if size < width else "earlier columns determine"
-    )
-    them = "" if size < width else " it" if len(aliased) == 1 else " them"
-    note = f"{REDUNDANT}, since {cause}{them}: {quoted(aliased)}."
-    warn(note)
-    return (note,)
 
 
 def warn_undetermined(undetermined: Mask, aliased: Sequence[str] = (), strict: bool = True) -> None:
