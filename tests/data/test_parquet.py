@@ -1,5 +1,7 @@
 """Parquet and Arrow files are read as the frames that they were written from."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -158,3 +160,15 @@ def test_all_rows_settle_the_order_of_day_and_month(tmp_path, monkeypatch):
 def test_the_coarsest_file_gives_the_precision(tmp_path):
     save(tmp_path / "1.parquet", LINE), save(tmp_path / "2.parquet", LINE.astype("f4"))
     assert values(tmp_path, "x")[1].precision == np.finfo("f4").eps
+
+
+def test_results_for_each_row_need_a_lazy_frame_that_keeps_its_order():
+    lazy = pl.from_pandas(LINE).lazy()
+    keys = lazy.select("x", z=pl.col("x").sin())
+    for query in lazy.join(keys, on="x", how="left"), lazy.group_by("x").mean(), lazy.unique():
+        assert_allclose((fit := phifit.fit("y ~ x", query)).coef, [1, 2])
+        for per_row in partial(fit.predict, query), partial(phifit.fit, "y ~ x", query, weights=K), fit.rows:
+            with pytest.raises(DataError, match="collect"):
+                per_row()
+    for query in lazy.join_asof(keys, on="x"), lazy.unique(maintain_order=True), pl.concat([lazy, lazy]):
+        assert_allclose(fit.predict(query), query.collect()["y"])

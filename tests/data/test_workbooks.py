@@ -9,6 +9,7 @@ import numpy as np
 import openpyxl
 import pytest
 import xlsxwriter
+import xlwt
 from numpy.testing import assert_allclose
 
 import phifit
@@ -78,9 +79,15 @@ def test_durations_are_days_in_either_calendar(tmp_path, from_1904, style, days)
     with xlsxwriter.Workbook(tmp_path / "a.xlsx", {"date_1904": from_1904}) as book:
         sheet = book.add_worksheet()
         sheet.write_column(0, 0, ["t", *days], book.add_format({"num_format": style}))
-    values, kind = column(tmp_path / "a.xlsx", "t")
-    assert_allclose(values, days, rtol=1e-12)
-    assert kind == "duration"
+    old = xlwt.Workbook()
+    old.dates_1904, sheet = from_1904, old.add_sheet("a")
+    for row, value in enumerate(["t", *days]):
+        sheet.write(row, 0, value, xlwt.easyxf(num_format_str=style))
+    old.save(str(tmp_path / "a.xls"))
+    for name in "a.xlsx", "a.xls":
+        values, kind = column(tmp_path / name, "t")
+        assert_allclose(values, days, rtol=1e-12)
+        assert kind == "duration"
 
 
 @pytest.mark.parametrize("from_1904", [False, True])

@@ -65,7 +65,7 @@ class Xlsx:
         return Survey((last, max(map(_column, letters))), self._uncalculated(xml))
 
     def negatives(self, sheet: str) -> dict[Place, float]:
-        """The stored numbers below zero. In a clock's format, the reader wraps them around midnight."""
+        """The stored numbers below zero."""
         cells = re.findall(rb"%s(?:%s)?%s(-[\d.eE+-]+)<" % (_CELL, _FORMULA, _VALUE), self._xml(sheet))
         return {(int(row) - 1, _column(letters)): float(value) for letters, row, value in cells}
 

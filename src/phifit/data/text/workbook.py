@@ -67,12 +67,26 @@ class Workbook:
     def _whole(self, name: str, note: str | None) -> SheetFile:
         with self._reading():
             rows = self._sheet(name).to_python(skip_empty_area=False)
-            if self._xlsx and any(time in map(type, row) for row in rows):
-                for (row, column), days in self._xlsx.negatives(name).items():
+            if any(time in map(type, row) for row in rows):
+                for (row, column), days in self._negatives(name).items():
                     if isinstance(rows[row][column], time):
                         rows[row][column] = timedelta(days)
         uncalculated = self._surveys.get(name, Survey()).uncalculated
         return SheetFile(self._title(name), rows, self._options, uncalculated, note)
+
+    def _negatives(self, name: str) -> dict[Place, float]:
+        """Stored numbers below zero. In a clock's format, the reader wraps them around midnight."""
+        if self._origin.read(2) == b"PK":
+            return self._xlsx.negatives(name) if self._xlsx else {}
+        import xlrd
+
+        book = xlrd.open_workbook(file_contents=self._origin.read(), on_demand=True, logfile=io.StringIO())
+        return {
+            (row, column): cell.value
+            for row, cells in enumerate(book.sheet_by_name(name).get_rows())
+            for column, cell in enumerate(cells)
+            if cell.ctype == xlrd.XL_CELL_DATE and cell.value < 0
+        }
 
     def _columns(self, name: str) -> set[str]:
         with self._reading():
