@@ -14,7 +14,7 @@ BREAKDOWN_CONSTANT = 1.54764
 #: Constants that are in common use to these digits, so that other programs' fits are reproduced.
 _CUSTOMARY = {0.95: 4.685061}
 #: A residual this close to Huber's corner has no curvature, so that the edge of a flat optimum shows as flat.
-_INSIDE = 1 - 1e-9
+INSIDE = 1 - 1e-9
 
 
 class Rho(NamedTuple):
@@ -77,7 +77,7 @@ def terms_at(bisquare: bool, c: float, u: float) -> tuple[float, float, float, f
     if bisquare:
         return bisquare_at(u, 1 / c)
     psi = max(min(u, c), -c)
-    return psi * (u - psi / 2), psi, 1.0 if abs(u) < c * _INSIDE else 0.0, c / max(abs(u), c)
+    return psi * (u - psi / 2), psi, 1.0 if abs(u) < c * INSIDE else 0.0, c / max(abs(u), c)
 
 
 @kernel

@@ -9,7 +9,7 @@ Steps come from a QR factorisation of R, never from RᵀR, and R may have any ra
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import qr_multiply, solve_triangular
+from scipy.linalg import qr, qr_multiply, solve_triangular
 
 from phifit.arrays import EPS, Floats, Mask
 from phifit.errors import SolverError
@@ -18,6 +18,8 @@ from phifit.solvers.penalised.echelon import Echelon, product
 
 #: Relative size of what rounding can leave in a gradient, a step or a pivot.
 _NOISE = 64 * EPS
+#: Roundings in one product or projection.
+_ROUNDINGS = 8
 #: The relative breach of a constraint that counts as meeting it.
 FEASIBLE = 1e-10
 #: Releases in a row without a gain, beyond one for each constraint, after which only rounding is left.
@@ -28,10 +30,7 @@ def solve_active_set(
     root: Floats, target: Floats, regulariser: Regulariser, start: Floats, linear: Floats | None = None
 ) -> tuple[Floats, int]:
     """The optimum from a feasible `start`, and the steps taken. R is `root`, z `target` and q `linear`."""
-    norms = np.sqrt(np.einsum("ij,ij->j", root, root) + regulariser.l2)
-    units = np.ldexp(1.0, np.frexp(norms)[1])
-    linear = np.zeros(units.size) if linear is None else linear / units
-    face = _Face(root / units, target, linear, _rescaled(regulariser, units), start * units)
+    face, units = _in_unit_columns(root, target, regulariser, start, linear)
     steps, stalls, best, settled = 0, 0, np.inf, False
     while stalls < _STALLS + units.size + regulariser.limits.size:
         steps += face.descend(one_at_a_time=stalls > 0)
@@ -45,6 +44,15 @@ def solve_active_set(
             # A second step on the same face removes the rounding of a first that came from far away.
             settled = True
     return face.cleaned() / units, steps
+
+
+def face_gradient(
+    root: Floats, target: Floats, regulariser: Regulariser, coef: Floats
+) -> tuple[Floats, Floats]:
+    """The gradient of ½‖R·b − z‖² at the optimum of the face that `coef` is on, and its rounding."""
+    face, units = _in_unit_columns(root, target, regulariser, coef, None)
+    gradient, noise = face.gradient()
+    return gradient * units, noise * units
 
 
 def feasible_point(regulariser: Regulariser) -> Floats | None:
@@ -68,10 +76,24 @@ def feasible_point(regulariser: Regulariser) -> Floats | None:
     return next((one for one in (point, cleaned) if regulariser.excess(one) <= FEASIBLE), None)
 
 
+def with_ridge(root: Floats, l2: Floats) -> Floats:
+    """The root, above that of the ridge."""
+    return np.vstack([root, (np.flatnonzero(l2)[:, None] == np.arange(l2.size)) * np.sqrt(l2)])
+
+
 def _unit(rows: Floats) -> tuple[Floats, Floats]:
     """Divide by powers of two, so that rows which share terms still cancel exactly."""
     norms = np.ldexp(1.0, np.frexp(np.linalg.norm(rows, axis=1))[1])
     return rows / norms[:, None], norms
+
+
+def _in_unit_columns(
+    root: Floats, target: Floats, regulariser: Regulariser, start: Floats, linear: Floats | None
+) -> tuple["_Face", Floats]:
+    norms = np.sqrt(np.einsum("ij,ij->j", root, root) + regulariser.l2)
+    units = np.ldexp(1.0, np.frexp(norms)[1])
+    linear = np.zeros(units.size) if linear is None else linear / units
+    return _Face(root / units, target, linear, _rescaled(regulariser, units), start * units), units
 
 
 def _rescaled(regulariser: Regulariser, units: Floats) -> Regulariser:
@@ -114,16 +136,45 @@ class _Face:
             steps += 1
         return steps
 
+    def gradient(self) -> tuple[Floats, Floats]:
+        """The quadratic's gradient at this face's optimum, and a bound on its rounding.
+
+        A faint penalty leaves residuals below the rounding of R·b − z. Their part in the span of the free
+        columns is therefore taken from the penalty that it balances, which keeps the penalty's own digits.
+        """
+        limits, size = self.limits, len(self.root)
+        residuals = self.root @ self.b - self.target
+        parts = np.abs(self.root) @ np.abs(self.b) + np.abs(self.target)
+        apart, whole = self.root, 0.0
+        if (
+            not self.linear.any()
+            and (limits.l1.any() or limits.l2.any())
+            and size
+            and self.echelon.others.size
+        ):
+            matrix = with_ridge(self.root[:, self.free], limits.l2[self.free])
+            slope = (limits.l2 * self.b + limits.l1 * self.side)[self.free]
+            if self.echelon.basic.size:
+                basis = self.echelon.null_space()
+                matrix, slope = matrix @ basis, slope @ basis
+            span, upper, order = qr(matrix, mode="economic", pivoting=True)
+            rank = np.count_nonzero(np.abs(upper.diagonal()) > _NOISE)
+            span = span[:size, :rank]
+            pulled = solve_triangular(upper[:rank, :rank], slope[order[:rank]], trans="T", check_finite=False)
+            outside = residuals - span @ (residuals @ span)
+            residuals, apart = outside - span @ pulled, self.root - span @ (span.T @ self.root)
+            whole = _ROUNDINGS * float(np.linalg.norm(outside) + np.linalg.norm(pulled))
+        noise = np.abs(apart).T @ parts + whole + np.abs(self.linear) + limits.l1 + limits.l2 * np.abs(self.b)
+        return self.root.T @ residuals + self.linear, _ROUNDINGS * EPS * noise
+
     def release(self, stalls: int) -> bool:
         """Free what holds the objective up. After a stall take one, in turn, which breaks a cycle."""
         limits, rows = self.limits, self.limits.rows[self.active]
-        gradient = self.root.T @ (self.root @ self.b - self.target) + self.linear
+        gradient, noise = self.gradient()
         pull = (gradient + limits.l2 * self.b + limits.l1 * self.side)[self.free]
         basic, mixing = self.echelon.basic, self.echelon.mixing
         multipliers = -pull[basic] @ mixing
         gradient += multipliers @ rows
-        sizes = np.abs(self.root).T @ (np.abs(self.root) @ np.abs(self.b) + np.abs(self.target))
-        noise = 8 * EPS * (sizes + np.abs(self.linear) + limits.l1 + limits.l2 * np.abs(self.b))
         doubt = noise[self.free][basic] @ np.abs(mixing)
         noise += doubt @ np.abs(rows)
         least, greatest = limits.slopes(self.b)
@@ -157,7 +208,7 @@ class _Face:
         if not self.echelon.others.size:
             return step, 1.0
         ridge = np.sqrt(limits.l2[free])
-        matrix = np.vstack([self.root[:, free], np.diag(ridge)[ridge > 0]])
+        matrix = with_ridge(self.root[:, free], limits.l2[free])
         residuals = np.concatenate([self.root @ self.b - self.target, (ridge * self.b[free])[ridge > 0]])
         slope = (self.linear + limits.l1 * self.side)[free]
         noise = _NOISE * float((np.abs(self.linear) + limits.l1)[free].max())
@@ -209,13 +260,15 @@ def _newton(matrix: Floats, residuals: Floats, slope: Floats, noise: float) -> t
     turned, upper, order = qr_multiply(matrix, residuals, pivoting=True)
     rank = np.count_nonzero(np.abs(upper.diagonal()) > _NOISE)
     square, first, rest = upper[:rank, :rank], order[:rank], order[rank:]
+    pulled = solve_triangular(square, slope[first], trans="T", check_finite=False)
     if rest.size:
         through = solve_triangular(square, upper[:rank, rank:], check_finite=False)
         flat = slope[rest] - slope[first] @ through
-        flat[np.abs(flat) <= noise * slope.size * (1 + np.abs(through).sum(axis=0))] = 0.0
+        # Rounding tilts a flat direction towards any nearly flat one, whose slope it then seems to have.
+        doubt = noise * slope.size + _NOISE * np.linalg.norm(pulled)
+        flat[np.abs(flat) <= doubt * (1 + np.abs(through).sum(axis=0))] = 0.0
         if flat.any():
             step[first], step[rest] = through @ flat, -flat
             return step, np.inf
-    pulled = solve_triangular(square, slope[first], trans="T", check_finite=False)
     step[first] = solve_triangular(square, -turned[:rank] - pulled, check_finite=False)
     return step, 1.0

@@ -11,15 +11,17 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.penalised.active_set import feasible_point
+from phifit.solvers.penalised.active_set import feasible_point, with_ridge
 from phifit.solvers.penalised.echelon import Echelon
 from phifit.solvers.penalised.quadratic import best_multipliers, binding_rows
 
 #: A multiplier below this share of the fit's size holds nothing back.
 _TIED = 1e-11
+#: A doubt above this share of a penalty would make ties by chance.
+_BLURRED = 1e-5
 #: Singular values of unit columns below this are rounding.
 _FLAT = 1e-13
-#: Ties beyond which uniqueness is left undecided, as it is a linear program.
+#: Ties among which a way to another optimum is sought, as that is a linear program.
 _MAX_TIES = 300
 
 
@@ -39,9 +41,9 @@ class Face:
 
     @classmethod
     def of(
-        cls, regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats, size: float
+        cls, regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats, size: Floats | float
     ) -> "Face":
-        """`norms` are those of the columns, and `size` that of y and the fit."""
+        """`norms` are those of the columns, and `size` that of the parts of their gradients, over `norms`."""
         rows, firm = regulariser.rows, regulariser.equal
         if firm.size:
             multipliers = best_multipliers(regulariser, coef, gradient, norms)
@@ -52,6 +54,20 @@ class Face:
         rising, free = gradient + greatest <= _TIED * size * norms, ~regulariser.held(coef)
         at = np.flatnonzero(free | rising | (gradient + least >= -_TIED * size * norms))
         return cls(at, free[at], rising[at], rows[:, at], firm, regulariser.l2[at])
+
+    @classmethod
+    def within(
+        cls, regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats, doubt: Floats
+    ) -> "Face":
+        """For a gradient known to `doubt`. Where that is not far below the penalty, it shows no tie at 0."""
+        blurred = (doubt > _BLURRED * regulariser.l1) & (regulariser.l1 > 0) & (coef == 0)
+        size = np.where(blurred, 0.0, doubt) / np.where(norms > 0, norms, 1.0) / _TIED
+        return cls.of(regulariser, coef, np.where(blurred, 0.0, gradient), norms, size)
+
+    def on(self, chosen: Mask) -> "Face":
+        """With the columns that are not `chosen` held still."""
+        parts = self.columns[chosen], self.free[chosen], self.rising[chosen], self.rows[:, chosen]
+        return Face(*parts, self.firm, self.l2[chosen])
 
     def condition(self, hessian: Floats) -> tuple[float, float]:
         """From the Hessian of `columns`: a bound on the condition number, and the degrees of freedom."""
@@ -79,10 +95,15 @@ class Face:
 
     def is_unique(self, root: Floats) -> bool | None:
         """Whether no feasible direction leaves the objective as it is."""
+        if self.l2.any():
+            return self.on(self.l2 == 0).is_unique(root[:, self.l2 == 0])
+        if not self.columns.size:
+            return True
         if np.count_nonzero(~self.free) > _MAX_TIES:
-            return None
+            some = self.free | (np.cumsum(~self.free) <= _MAX_TIES)
+            return False if self.on(some).is_unique(root[:, some]) is False else None
         stacked, rows = self._stacked(root)
-        _, values, right = np.linalg.svd(np.vstack([stacked, rows[self.firm]]))
+        _, values, right = np.linalg.svd(np.linalg.qr(np.vstack([stacked, rows[self.firm]]), mode="r"))
         flat = right[np.count_nonzero(values > _FLAT) :].T
         if not flat.size:
             return True
@@ -103,7 +124,7 @@ class Face:
         units = _units(np.square(root).sum(axis=0) + self.l2)
         rows = self.rows * units
         rows *= _units(np.square(rows).sum(axis=1))[:, None]
-        return np.vstack([root, np.diag(np.sqrt(self.l2))[self.l2 > 0]]) * units, rows
+        return with_ridge(root, self.l2) * units, rows
 
     @staticmethod
     def _dimension(rows: Floats) -> int:

@@ -50,6 +50,12 @@ def root_of(hessian: Floats) -> Floats:
     return (vectors * np.sqrt(np.maximum(values, EPS * values[-1]))).T * norms
 
 
+def penalty_force(regulariser: Regulariser, coef: Floats, norms: Floats) -> float:
+    """The penalty's greatest slope, in the units of `kkt_residual`."""
+    slopes = regulariser.l1 + regulariser.l2 * np.abs(coef)
+    return float((slopes / np.where(norms > 0, norms, np.inf)).max(initial=0.0))
+
+
 def binding_rows(regulariser: Regulariser, coef: Floats) -> Mask:
     """The rows that are at their limit."""
     return regulariser.equal | (regulariser.slack(coef) <= FEASIBLE)

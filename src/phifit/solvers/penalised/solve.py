@@ -18,14 +18,20 @@ from phifit.linalg.rows import Rows
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.least_squares import CANCELLATION, FAILED_GAP, ONE_SWEEP_CONDITION, REFINABLE_CONDITION
-from phifit.solvers.penalised.active_set import FEASIBLE, solve_active_set
+from phifit.solvers.penalised.active_set import FEASIBLE
 from phifit.solvers.penalised.faces import Face
-from phifit.solvers.penalised.quadratic import kkt_residual, solve_quadratic
+from phifit.solvers.penalised.quadratic import kkt_residual, penalty_force, solve_quadratic
 from phifit.solvers.penalised.regularise import Moments, regulariser_of
+from phifit.solvers.penalised.rooted import compressed, solve_on_root
 from phifit.solvers.penalised.squares import Gram, Squares, exact_root
-from phifit.solvers.penalised.wide import Wide, is_wide
+from phifit.solvers.penalised.wide import DUAL, Wide, is_wide
+from phifit.solvers.penalised.wide_ridge import dual_net
 
 _ONCE = np.ones(1)
+#: A penalty's force over the fit's size: at which a Gram matrix resolves it, and at which it moves no fit.
+_RESOLVED, _FAINT = 1e-8, 1e-14
+#: A change of a coefficient below this share of the fit's size is the trace of such a penalty.
+_UNMOVED = 1e-11
 _NOT_UNIQUE = (
     "The optimum is not unique: collinear columns can share their effect in other ways with the same fitted "
     "values. A ridge or an elastic net decides among them."
@@ -47,6 +53,8 @@ class _Optimum(NamedTuple):
     method: str
     steps: int
     unique: bool | None = True
+    #: The breach of optimality relative to the penalty, where that may be all that decides.
+    gap: float = 0.0
 
 
 def squares_of(rows: Rows) -> Gram | Wide:
@@ -66,14 +74,31 @@ def solve_penalised(problem: Problem, squares: Gram | Wide | None = None) -> Est
     # Without a penalty the factor serves standard errors and diagnostics as well.
     factor = cholesky(squares.matrix, rows.basis) if moments is None and isinstance(squares, Gram) else None
     regulariser = regulariser_of(problem, factor, moments)
-    if isinstance(squares, Wide) and (method := squares.ridge_method(regulariser)):
-        coef, df = squares.ridge(regulariser)
-        optimum = _Optimum(
-            regulariser, None, coef, Shrinkage(df, float(squares.rss(coef[None])[0])), method, 0
-        )
-    else:
-        optimum = _by_active_set(problem, squares, regulariser, factor, moments)
-    return _checked(problem, squares, optimum)
+    if isinstance(squares, Wide):
+        return _checked(problem, squares, _on_rows(problem.rows, squares, regulariser))
+    return _checked(problem, squares, _on_gram(problem, squares, regulariser, factor, moments))
+
+
+def least_penalty(root: Floats, regulariser: Regulariser, coef: Floats) -> tuple[Floats, bool | None]:
+    """Of the points with the same `root`·b as `coef`, the one of least penalty; and whether it is alone.
+
+    That is least squares on orthonormal rows, with a penalty too faint to move the fit.
+    """
+    norms = np.linalg.norm(root, axis=0)
+    units = np.where(norms > 0, norms, 1.0)
+    rows = compressed(root / units, np.zeros(len(root)))[0]
+    rows *= units / np.linalg.norm(rows, axis=1)[:, None]
+    squares = Wide(rows.T, rows @ coef, np.ones(len(rows)))
+    size, force = _size(squares, coef), penalty_force(regulariser, coef, squares.norms[:-1])
+    if not force:
+        return coef, None
+    optimum = _on_rows(None, squares, regulariser.times(_FAINT * size / force))
+    _check(optimum.gap)
+    unmoved = (squares.norms[:-1] * np.abs(optimum.coef - coef)).max() <= _UNMOVED * size
+    clean = regulariser.snapped(optimum.coef, _UNMOVED * size / np.where(norms > 0, squares.norms[:-1], 1.0))
+    return coef if unmoved else clean if regulariser.excess(
+        clean
+    ) <= FEASIBLE else optimum.coef, optimum.unique
 
 
 def optimality_gap(squares: Squares, regulariser: Regulariser, coef: Floats, gradient: Floats) -> float:
@@ -92,27 +117,71 @@ def _face(squares: Squares, regulariser: Regulariser, coef: Floats) -> Face:
     )
 
 
-def _by_active_set(
-    problem: Problem,
-    squares: Gram | Wide,
-    regulariser: Regulariser,
-    factor: Factor | None,
-    moments: Moments | None,
+def _on_gram(
+    problem: Problem, squares: Gram, regulariser: Regulariser, factor: Factor | None, moments: Moments | None
 ) -> _Optimum:
     (coef,), steps = squares.path(regulariser, _ONCE)
+    if optimum := _well_conditioned(problem.rows, squares, regulariser, coef, steps):
+        return optimum._replace(factor=factor)
+    whole, factor = exact_root(problem.rows)
+    regulariser = regulariser_of(problem, factor, moments)
+    root, target = whole[:, :-1] / np.sqrt(squares.mass), whole[:, -1] / np.sqrt(squares.mass)
+    found = solve_on_root(root[:-1], target[:-1], regulariser, _resolved(squares, regulariser, coef))
+    shrinkage = Shrinkage(found.df, float(squares.mass * np.square(root @ found.coef - target).sum()))
+    method = "active set, double-double"
+    return _Optimum(
+        regulariser, factor, found.coef, shrinkage, method, steps + found.steps, found.unique, found.gap
+    )
+
+
+def _on_rows(rows: Rows | None, squares: Wide, regulariser: Regulariser) -> _Optimum:
+    """Without the `rows`, nothing is refined by a sweep."""
+    if method := squares.ridge_method(regulariser):
+        coef, df = squares.ridge(regulariser)
+        return _Optimum(regulariser, None, coef, Shrinkage(df, float(squares.rss(coef[None])[0])), method, 0)
+    (coef,), steps = squares.path(regulariser, _ONCE)
+    if not squares.is_crowded(regulariser, coef):
+        if rows and (optimum := _well_conditioned(rows, squares, regulariser, coef, steps)):
+            return optimum
+        coef = _resolved(squares, regulariser, coef)
+    if squares.is_crowded(regulariser, coef):
+        coef, df = dual_net(squares.columns, squares.y, squares.mass, regulariser, coef)
+        return _Optimum(
+            regulariser, None, coef, Shrinkage(df, float(squares.rss(coef[None])[0])), DUAL, steps
+        )
+    at, wanted = np.empty(0, int), np.union1d(_face(squares, regulariser, coef).columns, np.flatnonzero(coef))
+    while True:
+        at = np.union1d(at, wanted)
+        root, target = compressed(squares.root(at), squares.y / np.sqrt(squares.mass))
+        found = solve_on_root(root, target, regulariser.on(at), coef[at])
+        coef[at], steps = found.coef, steps + found.steps
+        if np.isin(wanted := _face(squares, regulariser, coef).columns, at).all():
+            shrinkage = Shrinkage(found.df, float(squares.rss(coef[None])[0]))
+            return _Optimum(regulariser, None, coef, shrinkage, "active set", steps, found.unique, found.gap)
+
+
+def _resolved(squares: Squares, regulariser: Regulariser, coef: Floats) -> Floats:
+    """A start: `coef`, or if a Gram matrix cannot resolve the penalty, the optimum for one that it can."""
+    force, least = penalty_force(regulariser, coef, squares.norms[:-1]), _RESOLVED * _size(squares, coef)
+    return squares.path(regulariser.times(least / force), _ONCE)[0][0] if 0 < force < least else coef.copy()
+
+
+def _well_conditioned(
+    rows: Rows, squares: Gram | Wide, regulariser: Regulariser, coef: Floats, steps: int
+) -> _Optimum | None:
+    """The optimum, if the columns that are free or tied leave no direction that float64 finds flat."""
     face = _face(squares, regulariser, coef)
-    too_many_ties = isinstance(squares, Wide) and np.count_nonzero(face.l2 == 0) > 2 * squares.y.size
-    condition, df = (np.inf, 0.0) if too_many_ties else face.condition(squares.hessian(face.columns))
+    if isinstance(squares, Wide) and np.count_nonzero((face.l2 == 0) | ~face.free) > 2 * squares.y.size:
+        return None
+    condition, df = face.condition(squares.hessian(face.columns))
     if condition > REFINABLE_CONDITION:
-        if isinstance(squares, Wide):
-            return _on_rows(squares, regulariser, face, coef, steps)
-        return _on_exact_root(problem, squares, moments, coef, steps)
+        return None
     rss = float(squares.rss(coef[None])[0])
     parts = squares.mass * (squares.norms[-1] ** 2 + np.square(squares.norms[:-1]) @ np.square(coef))
     if condition <= ONE_SWEEP_CONDITION and (isinstance(squares, Wide) or parts <= CANCELLATION * rss):
-        return _Optimum(regulariser, factor, coef, Shrinkage(df, rss), "active set", steps)
-    coef, rss = _refined(problem.rows, squares, regulariser, face, coef)
-    return _Optimum(regulariser, factor, coef, Shrinkage(df, rss), "active set with refinement", steps + 1)
+        return _Optimum(regulariser, None, coef, Shrinkage(df, rss), "active set", steps)
+    coef, rss = _refined(rows, squares, regulariser, face, coef)
+    return _Optimum(regulariser, None, coef, Shrinkage(df, rss), "active set with refinement", steps + 1)
 
 
 def _refined(
@@ -133,44 +202,19 @@ def data_pull(coef: Floats, block: Block) -> tuple[Floats, float]:
     return block.pull(block.residuals(coef))
 
 
-def _on_exact_root(
-    problem: Problem, squares: Gram, moments: Moments | None, start: Floats, steps: int
-) -> _Optimum:
-    whole, factor = exact_root(problem.rows)
-    regulariser = regulariser_of(problem, factor, moments)
-    root, target = whole[:, :-1] / np.sqrt(squares.mass), whole[:, -1] / np.sqrt(squares.mass)
-    start = start if regulariser.excess(start) <= FEASIBLE else regulariser.feasible
-    coef, more = solve_active_set(root[:-1], target[:-1], regulariser, start)
-    face = _face(squares, regulariser, coef)
-    rss = float(squares.mass * np.square(root @ coef - target).sum())
-    shrinkage, unique = (
-        Shrinkage(face.freedom(root[:, face.columns]), rss),
-        face.is_unique(root[:, face.columns]),
-    )
-    return _Optimum(regulariser, factor, coef, shrinkage, "active set, double-double", steps + more, unique)
-
-
-def _on_rows(squares: Wide, regulariser: Regulariser, face: Face, coef: Floats, steps: int) -> _Optimum:
-    at, coef = np.union1d(face.columns, np.flatnonzero(coef)), coef.copy()
-    coef[at], more = solve_active_set(
-        squares.root(at), squares.y / np.sqrt(squares.mass), regulariser.on(at), coef[at]
-    )
-    face = _face(squares, regulariser, coef)
-    root = squares.root(face.columns)
-    shrinkage = Shrinkage(face.freedom(root), float(squares.rss(coef[None])[0]))
-    return _Optimum(regulariser, None, coef, shrinkage, "active set", steps + more, face.is_unique(root))
-
-
 def _checked(problem: Problem, squares: Squares, optimum: _Optimum) -> Estimate:
-    regulariser, factor, coef, shrinkage, method, steps, unique = optimum
-    gap = optimality_gap(squares, regulariser, coef, squares.gradients(coef[None])[0])
-    if not gap < FAILED_GAP:
-        raise SolverError(
-            f"Penalised or constrained least squares missed its optimum by a relative {gap:.1e}. "
-            "Remove nearly collinear columns, or add a small Ridge."
-        )
+    regulariser, factor, coef, shrinkage, method, steps, unique, gap = optimum
+    _check(gap := max(optimality_gap(squares, regulariser, coef, squares.gradients(coef[None])[0]), gap))
     solution = Solution(method, steps, gap, unique=unique)
     return squares_estimate(problem, regulariser, factor, coef, shrinkage.rss, shrinkage.df, solution)
+
+
+def _check(gap: float) -> None:
+    if not gap < FAILED_GAP:
+        raise SolverError(
+            f"The penalised or constrained fit missed its optimum by a relative {gap:.1e}. "
+            "Remove nearly collinear columns, use a stronger penalty, or add a small Ridge."
+        )
 
 
 def squares_estimate(

@@ -18,12 +18,10 @@ from phifit.objective.regulariser import Regulariser
 from phifit.solvers.penalised.quadratic import best_multipliers, quadratic_path
 from phifit.solvers.penalised.regularise import Moments
 from phifit.solvers.penalised.squares import is_plain_ridge
-from phifit.solvers.penalised.wide_ridge import Conjugate, dense, dual_path
+from phifit.solvers.penalised.wide_ridge import MAX_SIDE, Conjugate, check_side, dense, dual_net, dual_path
 
 #: Columns up to which a Gram matrix is cheap whatever the rows, and from which a sparse design's is too dear.
 NARROW, VERY_WIDE = 200, 3000
-#: The side of the largest matrix that is factorised: 0.8 GB.
-MAX_SIDE = 10_000
 #: The side past which products with a sparse Φ are cheaper than a factorisation.
 SPARSE_SIDE = 2000
 DUAL, CONJUGATE = "dual ridge", "conjugate gradients"
@@ -102,13 +100,13 @@ class Wide:
         return (self.columns @ (self._errors(path).T / self.mass)).T
 
     def hessian(self, columns: Ints) -> Floats:
-        _check_side(len(columns))
+        check_side(len(columns))
         chosen = self.columns[columns]
         return dense(chosen @ chosen.T) / self.mass
 
     def root(self, columns: Ints) -> Floats:
         """These columns of Φ, such that their Gram matrix is their Hessian."""
-        _check_side(int(np.sqrt(len(columns) * self.y.size)))
+        check_side(int(np.sqrt(len(columns) * self.y.size)))
         return dense(self.columns[columns]).T / np.sqrt(self.mass)
 
     def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
@@ -136,6 +134,17 @@ class Wide:
             return CONJUGATE
         return DUAL if regulariser.kept.sum() - shrunk < size < shrunk else None
 
+    def is_crowded(self, regulariser: Regulariser, coef: Floats) -> bool:
+        """Whether a ridge keeps so many coefficients free that the dual is the smaller problem."""
+        if (
+            np.count_nonzero(~regulariser.held(coef)) <= max(NARROW, 3 * self.y.size)
+            or regulariser.limits.size
+        ):
+            return False
+        unshrunk = regulariser.kept & (regulariser.l2 == 0)
+        cornered = regulariser.constrained() | (regulariser.l1 > 0)
+        return np.count_nonzero(unshrunk) < self.y.size and not cornered[unshrunk].any()
+
     def ridge(self, regulariser: Regulariser) -> tuple[Floats, float]:
         """The optimum by the `ridge_method`, and its effective degrees of freedom."""
         if self.ridge_method(regulariser) == DUAL:
@@ -157,7 +166,11 @@ class Wide:
         path = np.tile(start, (len(strengths), 1))
         wanted = self._pressure(regulariser.times(_MARGIN * strengths[-1]), start, gradient)
         while True:
-            at = np.flatnonzero(chosen := chosen | _strongest(wanted, chosen))
+            at = np.flatnonzero(chosen := chosen | strongest(wanted, chosen))
+            if strengths.all() and self.is_crowded(regulariser, path[-1]):
+                for coef, strength in zip(path, strengths, strict=True):
+                    coef[:] = dual_net(self.columns, self.y, self.mass, regulariser.times(strength), coef)[0]
+                return path, self.gradients(path[-1:])[0], steps
             part, linear = regulariser.on(at), self.columns[at] @ self.y / self.mass
             path[:, at], more = quadratic_path(self.hessian(at), linear, part, strengths, path[0, at])
             gradients, steps, wanted = self.gradients(path), steps + more, np.zeros(start.size)
@@ -193,19 +206,11 @@ def held_rows(block: Block) -> list[Wide]:
     return [Wide(columns.tocsr(), values[-1], roots)]
 
 
-def _strongest(wanted: Floats, chosen: Mask) -> Mask:
+def strongest(wanted: Floats, chosen: Mask) -> Mask:
     """The columns to add to a working set: at most as many as it has."""
     wanted = np.where(chosen, 0.0, wanted)
     count = min(max(_LEAST_CANDIDATES, int(chosen.sum())), wanted.size)
     return (wanted > 0) & (wanted >= np.partition(wanted, -count)[-count])
-
-
-def _check_side(side: int) -> None:
-    if side > MAX_SIDE:
-        raise DataError(
-            f"This fit needs a dense matrix of side {side:,}, and the limit is {MAX_SIDE:,}. "
-            "Use a lasso that is strong enough to keep fewer columns, or fewer columns."
-        )
 
 
 def _sparse() -> Any:

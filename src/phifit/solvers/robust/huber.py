@@ -19,19 +19,18 @@ from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
 from phifit.objective.losses import Huber
-from phifit.objective.rho import Rho, huber_gamma
+from phifit.objective.rho import huber_gamma
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.least_squares import factorise
 from phifit.solvers.robust.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
 from phifit.solvers.robust.huber_model import Free, Point, Regularised
-from phifit.solvers.robust.huber_newton import SHRINK_LIMIT, Newton, State
+from phifit.solvers.robust.huber_newton import SHRINK_LIMIT, Newton, State, loss_gradient
 from phifit.solvers.robust.levels import rare_level_notes
 from phifit.solvers.robust.sums import (
     FAILED_GAP,
     TOLERANCE,
     Frame,
     inverse_root,
-    root_weights,
     row_counts,
     scaled_residuals,
 )
@@ -49,32 +48,32 @@ _FLAT = 1e-12
 _MARGINS = (SUSPICIOUS,), (1e10, 1e7)
 #: The share of the inside rows' squares that may be left in that limit.
 _VANISHED = 1e-7
+#: Roundings of a residual that a quadratic program on a Gram matrix leaves, for each coefficient in use.
+_UNSOLVED = 16
 _NOT_UNIQUE = (
     "The optimum is not unique: the rows within k scales of the fit do not determine every coefficient, "
-    "as when a category's few rows lie far apart. This is one of the fits that are equally good."
+    "as when columns repeat or a category's few rows lie far apart. This is one of the fits that are "
+    "equally good."
 )
 
 
 def solve_huber(problem: Problem, start: Estimate | None = None) -> Estimate:
     """The optimum, under any penalty and constraints. `start` is a fit in the same working basis."""
     rows, loss = problem.rows, cast(Huber, problem.loss)
-    regularised = problem.penalty is not None or bool(problem.constraints)
     wide = problem.penalty is not None and rows.width >= (rows.source.size or rows.census.size)
     factor = None if wide else factorise(rows)
-    estimated = isinstance(loss.scale, str)
-    if estimated and not regularised and factor and (estimate := interpolation(rows, factor)):
+    plain = problem.penalty is None and not problem.constraints
+    if plain and isinstance(loss.scale, str) and factor and (estimate := interpolation(rows, factor)):
         return estimate
     newton = _newton(problem, factor)
-    point, margins = _start(newton, factor, start), _MARGINS[regularised] if estimated else ()
-    for margin in (*margins, 0.0):
-        newton.margin = margin
-        state = _optimum(newton, loss, point)
-        if not (state.floored and margin):
-            break
-        if (plane := _plane(newton, state)) is not None:
-            return _estimate(problem, newton, state, factor, plane)
-        point = state.point
-    return _estimate(problem, newton, state, factor)
+    warm = None if start is None or not start.scale > 0 else Point(start.coef, float(start.scale))
+    if wide:
+        from phifit.solvers.robust.huber_wide import on_few_columns
+
+        state, plane = on_few_columns(newton, partial(_descend, loss, None), warm)
+    else:
+        state, plane = _descend(loss, factor, newton, warm)
+    return _estimate(problem, newton, state, factor, plane)
 
 
 def scale_df(problem: Problem, rank: int) -> float:
@@ -85,7 +84,7 @@ def scale_df(problem: Problem, rank: int) -> float:
 
 def huber_gradient(problem: Problem, coef: Floats, scale: float) -> Floats:
     """The gradient of Σ s·ρ(√w·r/s) in the working coefficients, by one sweep."""
-    return problem.rows.sweep(partial(_gradient, cast(Huber, problem.loss).k, coef, scale))
+    return problem.rows.sweep(partial(loss_gradient, cast(Huber, problem.loss).k, coef, scale))
 
 
 def huber_scale(problem: Problem, coef: Floats, rank: int, guess: float | None = None) -> float:
@@ -140,10 +139,26 @@ def _newton(problem: Problem, factor: Factor | None) -> Newton:
     return Newton(rows, k, terrain, scale_df(problem, int(regulariser.kept.sum())) * huber_gamma(k))
 
 
-def _start(newton: Newton, factor: Factor | None, start: Estimate | None) -> Point:
+def _descend(
+    loss: Huber, factor: Factor | None, newton: Newton, warm: Point | None
+) -> tuple[State, Plane | None]:
+    """The optimum, and the exact fit that is its limit if the scale falls to 0."""
+    point = _start(newton, factor, warm)
+    margins = _MARGINS[isinstance(newton.terrain, Regularised)] if isinstance(loss.scale, str) else ()
+    for margin in (*margins, 0.0):
+        newton.margin = margin
+        state = _optimum(newton, loss, point)
+        if not (state.floored and margin):
+            break
+        if (plane := _plane(newton, state)) is not None:
+            return state, plane
+        point = state.point
+    return state, None
+
+
+def _start(newton: Newton, factor: Factor | None, warm: Point | None) -> Point:
     """The given fit; or least squares; or, under a penalty or constraints, a point that obeys them."""
     terrain, n = newton.terrain, newton.rows.census.n
-    warm = None if start is None or not start.scale > 0 else Point(start.coef, float(start.scale))
     if isinstance(terrain, Regularised):
         if warm is not None and terrain.regulariser.excess(warm.coef) <= TOLERANCE:
             return warm
@@ -206,17 +221,10 @@ def _plane(newton: Newton, state: State) -> Plane | None:
     rows, terrain, reach = newton.rows, newton.terrain, 4 * newton.k * state.point.scale
     if not isinstance(terrain, Regularised):
         return plane_through(rows, state.point.coef, reach)
-    # A light penalty leaves residuals so far below the scale that it is lost beside the curvature of 1/s.
-    # With every row inside, the path of optima is the same line at a larger scale.
-    residual = state.point.scale * sqrt(state.sums.squares / rows.census.n)
-    wanted = newton.margin * state.rounding.working
-    if state.sums.squares < newton.k**2 and 0 < 4 * residual < wanted:
-        state = newton.at_scale(state, state.point.scale * wanted / residual)
-        reach = 4 * newton.k * state.point.scale
     coef = terrain.limit(state.point, state.sums)
     (before, _), (squares, off) = (rows.sweep(partial(_split, b, reach)) for b in (state.point.coef, coef))
-    rounding = state.rounding.inputs
-    exact = squares <= _VANISHED * before + rows.census.n * (16 * rounding) ** 2
+    rounding = 16 * state.rounding.inputs + _UNSOLVED * np.count_nonzero(coef) * state.rounding.working
+    exact = squares <= _VANISHED * before + rows.census.n * rounding**2
     return Plane(coef, None, off, reach) if exact else None
 
 
@@ -224,18 +232,22 @@ def _estimate(
     problem: Problem, newton: Newton, state: State, factor: Factor | None, plane: Plane | None = None
 ) -> Estimate:
     rows, terrain = problem.rows, newton.terrain
-    objective, unique, notes = state.sums.loss, None, rare_level_notes(rows, factor)
+    objective, notes = state.sums.loss, rare_level_notes(rows, factor)
     coef, scale = state.point
     if plane is not None:
         coef, scale, objective = plane.coef, 0.0, inf if plane.off else 0.0
         notes = plane.notes(rows.census.n) + notes
     if isinstance(terrain, Regularised):
-        factor = terrain.regulariser.reported(factor)
+        from phifit.solvers.robust.huber_ties import decided
+
+        coef, unique = decided(newton, state, plane, wide=factor is None)
+        factor, plane = terrain.regulariser.reported(factor), plane and replace(plane, coef=coef)
         if problem.penalty is not None:
             objective = _scaled_loss(problem, newton, state, plane) / terrain.total
             objective += terrain.regulariser.value(coef)
-    elif plane is None and not (unique := _is_curved(newton, state)):
-        notes += (_NOT_UNIQUE,)
+    else:
+        unique = _is_curved(newton, state)
+    notes += (_NOT_UNIQUE,) if unique is False else ()
     method = "proximal Newton" if isinstance(terrain, Regularised) else "Newton"
     solution = Solution(method, newton.iterations, state.gap, unique=unique)
     return Estimate(coef, objective, scale, solution, factor, plane.low if plane else None, notes, plane)
@@ -260,11 +272,6 @@ def _is_curved(newton: Newton, state: State) -> bool:
     if inverse_root(undamped, steadied=False) is None:
         return False
     return bool(np.linalg.eigvalsh(n * (gauge.T @ undamped @ gauge))[0] > _FLAT)
-
-
-def _gradient(k: float, coef: Floats, scale: float, block: Block) -> Floats:
-    psi = Rho(False, k).terms(scaled_residuals(coef, max(scale, LEAST_SCALE), block))[1]
-    return -block.transposed(psi * root_weights(block) * row_counts(block))
 
 
 def _split(coef: Floats, corner: float, block: Block) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from phifit.errors import SolverError
 from phifit.linalg.block import Block
 from phifit.linalg.rows import Rows
 from phifit.objective.rho import Rho
-from phifit.solvers.robust.exact_fit import scale_floor
+from phifit.solvers.robust.exact_fit import LEAST_SCALE, scale_floor
 from phifit.solvers.robust.huber_model import Line, Point, Terrain
 from phifit.solvers.robust.sums import (
     FAILED_GAP,
@@ -25,6 +25,7 @@ from phifit.solvers.robust.sums import (
     Rounding,
     Sums,
     measure,
+    root_weights,
     row_counts,
     scaled_residuals,
 )
@@ -58,6 +59,10 @@ class State(NamedTuple):
     floor: float
     floored: bool
     gap: float
+
+    def doubt(self, n: float) -> float:
+        """How far a mean of ψ times a standardised column may be from its value at the optimum."""
+        return max(self.gap, TOLERANCE) * self.rounding.yardstick(self.sums, self.point.scale, n)
 
 
 @dataclass(eq=False)
@@ -183,6 +188,12 @@ class Newton:
             low, high = lengths[past - 1 : past + 1]
             lengths = np.linspace(low, high, _CUTS + 1)
         return float(low + (high - low) * slopes[past - 1] / (slopes[past - 1] - slopes[past]))
+
+
+def loss_gradient(k: float, coef: Floats, scale: float, block: Block) -> Floats:
+    """The gradient of Σ s·ρ(√w·r/s) in the coefficients."""
+    psi = np.clip(scaled_residuals(coef, max(scale, LEAST_SCALE), block), -k, k)
+    return -block.transposed(psi * root_weights(block) * row_counts(block))
 
 
 def _is_near(line: Line, sums: Sums) -> bool:
