@@ -91,3 +91,15 @@ def test_a_ridge_that_far_outweighs_the_loss_leaves_the_median():
     data = {"x": rng.uniform(0, 20, 201), "y": 1e9 * rng.normal(size=201)}
     fit = phifit.fit("y ~ rbf(x, 15, width=8)", data, loss="l1", penalty=phifit.Ridge(10, standardize=False))
     assert_allclose(fit.objective, np.abs(data["y"] - np.median(data["y"])).mean(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_redundancy_that_no_constraint_feels_does_not_run_away(seed):
+    """The repeated column cancels in the sum too, so the optimum is that of the column alone."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(41, 3))
+    y = 1e9 * (X @ [1, 2, 3] + rng.standard_cauchy(41))
+    fit, alone = (phifit.fit(Z, y, loss="l1", constraints="sum(slopes) == 0") for Z in (np.c_[X, X[:, 0]], X))
+    assert_allclose(
+        [*fit.predict(np.c_[X, X[:, 0]]), fit.objective], [*alone.predict(X), alone.objective], 1e-9
+    )

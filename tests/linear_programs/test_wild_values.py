@@ -90,7 +90,7 @@ def test_a_category_of_fill_values_is_refused_only_where_it_bears_on_other_terms
     X, y, row = data
     y = np.where(filled := row < 8, 1e20, y)
     assert coef(1.0 * filled, y, "l1")[0] == pytest.approx(np.median(y[8:]), rel=1e-12)
-    with pytest.raises(SolverError, match="missing values"):
+    with pytest.raises(SolverError, match="stand for missing"):
         coef(np.c_[X, filled], y, "l1")
 
 

@@ -12,6 +12,8 @@ from phifit.solvers.penalised.echelon import CANCELLED, Echelon, product
 #: Directions in which the data has less than this share of a column's variance are stretched no further.
 FLOOR = 1e-8
 FEASIBLE = 1e-9
+#: A direction that moves the fit by less than this share of its length is a redundancy.
+STILL = 1e-13
 #: Constraints whose cosine is within this of −1 leave only a thin wedge between them.
 THIN = 1e-8
 
@@ -36,13 +38,19 @@ class Steps:
         else:
             gram = factor.gram[np.ix_(kept, kept)] / mass
             norms = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
-            variances, axes = np.linalg.eigh(gram / norms / norms[:, None])
+            # A column of zeros keeps an axis of its own, lest rounding tie it to the others' penalty.
+            live, variances, axes = np.flatnonzero(gram.diagonal()), np.zeros(kept.size), np.zeros(gram.shape)
+            empty = kept.size - live.size
+            axes[gram.diagonal() == 0, np.arange(empty)] = 1.0
+            variances[empty:], axes[live, empty:] = np.linalg.eigh(
+                (gram / norms / norms[:, None])[live][:, live]
+            )
             # Along a redundancy the fit does not move at all, and a stretch would only inflate coefficients.
             variances[:idle] = 1.0
             whiten = np.zeros((regulariser.kept.size, kept.size))
             whiten[kept] = axes / np.sqrt(np.maximum(variances, FLOOR)) / norms[:, None]
         if (equal := regulariser.as_rows()[2][:, kept]).any():
-            whiten, idle = _along(equal, whiten, kept), 0
+            whiten, idle = _along(equal, whiten, kept, idle)
         return cls(regulariser, whiten, idle)
 
     def constraints(self, coef: Floats, unit: float) -> tuple[Floats, Floats]:
@@ -102,13 +110,17 @@ def _with_tips(table: Floats, whiten: Floats) -> Floats:
     return np.vstack([table, *tips])
 
 
-def _along(equal: Floats, whiten: Floats, kept: Ints) -> Floats:
-    """Whitened directions that the rows of `equal` do not feel, accurate entry by entry."""
+def _along(equal: Floats, whiten: Floats, kept: Ints, idle: int) -> tuple[Floats, int]:
+    """Whitened directions that `equal` does not feel, accurate entry by entry; and how many are idle."""
     free = Echelon.of(equal).null_space()
-    upper = np.linalg.qr(np.linalg.solve(whiten[kept], free), mode="r")
+    axes, upper = np.linalg.qr(np.linalg.solve(whiten[kept], free))
     along = np.zeros((len(whiten), free.shape[1]))
     along[kept] = free @ np.linalg.inv(upper)
-    return along
+    if not idle:
+        return along, 0
+    _, moves, turn = np.linalg.svd(axes[idle:])
+    idle = len(turn) - np.count_nonzero(moves > STILL)
+    return along @ turn[::-1].T if idle else along, int(idle)
 
 
 def _solved(rows: Floats, sides: Floats, coef: Floats, free: Mask) -> Floats:

@@ -39,4 +39,7 @@ def solve_hinges(program: Hinges, expected: float = np.inf) -> Optimum:
         elif (~optimum.tight & (shares < 1)).any():
             steepest *= STEEPEST
         else:
-            return optimum._replace(iterations=iterations)
+            # The little that a far row's multiplier is off its bound counts for much at its true distance.
+            bounds = np.where(targets > 0, program.high, program.low)
+            multipliers = np.where(targets == program.targets, optimum.multipliers, bounds)
+            return optimum._replace(multipliers=multipliers, iterations=iterations)

@@ -25,6 +25,9 @@ RANK = 1e-9
 CURVED = 1e-13
 #: A solution this many times the largest target may have run off along a direction that nothing bounds.
 RUNAWAY = 10.0
+#: Each step is damped, as by a spring that pulls with this share of the slopes at the distance of the largest
+#: target. That moves no optimum, and keeps rounding from driving z along a direction that nothing holds.
+DAMPING = 1e-12
 
 
 def central_optimum(program: Hinges, unit: float) -> Optimum:
@@ -66,10 +69,10 @@ def _interior_point(program: Hinges, unit: float) -> Optimum:
     soft = np.flatnonzero(np.isfinite(program.high))
     point = _start(program, soft, unit)
     enough = GAP * unit * float(np.median(point.slack)) * np.sqrt(size)
-    start = point.slack.max()
+    start, springs = point.slack.max(), _springs(program, soft, unit)
     left, iteration = 1.0, 0  # the share of the start's infeasibility that is left
     while iteration < MAX_ITERATIONS and (point.slack @ point.part > enough or left > GAP):
-        step = _Newton(program, soft, point)
+        step = _Newton(program, soft, point, springs)
         products = point.slack * point.part
         affine = step.direction(-products)
         primal, dual = _lengths(program, point, affine, 1.0)
@@ -93,6 +96,14 @@ def _interior_point(program: Hinges, unit: float) -> Optimum:
     return Optimum(point.z, program.low + point.slack[:size], tight, False, iteration)
 
 
+def _springs(program: Hinges, soft: np.ndarray, unit: float) -> Floats:
+    """The stiffness of the damping on each entry of z."""
+    pulls = (program.high - program.low)[soft] @ np.abs(program.rows[soft])
+    felt = pulls + unit * np.square(program.root).sum(axis=0)
+    pulls = np.where(felt > (1024 * EPS) ** 2 * felt.max(initial=0.0), pulls, pulls.max(initial=0.0))
+    return DAMPING * pulls / np.abs(program.targets).max(initial=unit)
+
+
 def _start(program: Hinges, soft: np.ndarray, unit: float) -> _Point:
     """z = 0, with d in the middle of its range."""
     y, span = program.targets, (program.high - program.low)[soft]
@@ -105,7 +116,7 @@ def _start(program: Hinges, soft: np.ndarray, unit: float) -> _Point:
 class _Newton:
     """The Newton system at a point, factorised once for the predictor and the corrector."""
 
-    def __init__(self, program: Hinges, soft: np.ndarray, point: _Point) -> None:
+    def __init__(self, program: Hinges, soft: np.ndarray, point: _Point, springs: Floats) -> None:
         self.A, self.soft, self.point, self.size = program.rows, soft, point, len(program.targets)
         ratio = point.part / point.slack
         ratio[soft] += ratio[self.size :]
@@ -113,7 +124,7 @@ class _Newton:
         self.primal = program.targets - self.A @ point.z + self._lower_less_upper(point.part)
         d = program.low + point.slack[: self.size]
         self.dual = program.pull(point.z) - d @ self.A
-        self.equations = NormalEquations(self.A * self.root[:, None], program.root)
+        self.equations = NormalEquations(self.A * self.root[:, None], program.root, springs)
 
     def _lower_less_upper(self, both: Floats) -> Floats:
         out = both[: self.size].copy()

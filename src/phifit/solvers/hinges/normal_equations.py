@@ -16,17 +16,17 @@ CHOLESKY_CONDITION = 1e9
 
 
 class NormalEquations:
-    """Factorised once, for several right sides. H is the Gram matrix of `root`."""
+    """Factorised once, for several right sides. H is the Gram matrix of `root`, plus diag(`springs`)."""
 
-    def __init__(self, rows: Floats, root: Floats) -> None:
-        self.rows, self.matrix = rows, rows.T @ rows + root.T @ root
+    def __init__(self, rows: Floats, root: Floats, springs: Floats) -> None:
+        self.rows, self.matrix = rows, rows.T @ rows + root.T @ root + np.diag(springs)
         norms = np.sqrt(self.matrix.diagonal() + np.finfo(float).tiny)
         self.upper, failed = dpotrf(self.matrix)
         self.reflectors = None
         if norms.size and (failed or dpocon(self.upper / norms, 1.0)[0] * CHOLESKY_CONDITION < 1):
             # The first rows hold still any direction that nothing else does. With them as pivot rows, and
             # with pivoted columns, small rows are not swamped by large ones (Cox and Higham, 1998).
-            stacked = np.vstack([np.diag(EPS * norms), rows, root])
+            stacked = np.vstack([np.diag(EPS * norms + np.sqrt(springs)), rows, root])
             self.reflectors, self.upper, self.order = qr(
                 stacked, mode="raw", pivoting=True, check_finite=False
             )

@@ -17,7 +17,7 @@ from phifit.arrays import EPS, Floats
 from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor
 from phifit.linalg.rows import Rows
-from phifit.linalg.typical import ENOUGH, WILD, scattered, tamed
+from phifit.linalg.typical import ENOUGH, WILD, scattered, tamed, typical_size
 from phifit.solvers.quantile.kept import Kept
 from phifit.solvers.quantile.reduced import JITTER, TIE, Goal, Jitter, Step
 from phifit.solvers.quantile.survey import Probe, Survey
@@ -60,7 +60,7 @@ def _coarse_ties(coef: Floats, jitter: Jitter, least: float, block: Block) -> li
 class Judge(NamedTuple):
     """Gives a fit's relative gap, or None if the fit is not proved.
 
-    `sizes` are `term_sizes`, and `mass` is the rows' total, or what it would be if no weight were wild.
+    `sizes` are `term_sizes`, and `mass` is the rows' total.
     """
 
     sizes: Floats
@@ -96,11 +96,13 @@ class Judge(NamedTuple):
         return way > JITTER * self.jitter.scale and way > JITTER * self._size(coef)
 
     def is_swamped(self, rows: Rows, coef: Floats) -> bool:
-        """Whether wild rows on the fit bear on ordinary coefficients, whose effect their y cannot hold."""
+        """Whether the fit is lost in the rounding of its terms, or of wild rows that bear on other ones."""
         terms = self.sizes * np.abs(coef)
         if terms.sum() <= WILD * self.jitter.scale:
             return False
         size = self._size(coef)
+        if JITTER * size > self.jitter.scale + typical_size(self.pilot.phi.times(coef)):
+            return True
         tied = Kept.joined(rows.sweep(partial(_coarse_ties, coef, self.jitter, COARSE * size))).phi.array()
         return bool(tied.size and np.linalg.matrix_rank(tied) > np.count_nonzero(terms > WILD * size))
 
@@ -138,7 +140,7 @@ class Judge(NamedTuple):
     def _passed(self, goal: Goal, gap: float, loss: float, coef: Floats) -> float | None:
         """A loss too small for rounding to resolve to `FAILED_GAP` is replaced by the least that is not."""
         size = self.mass * self._size(coef)
-        relative = abs(gap) / (min(loss, size) + JITTER * size / FAILED_GAP)
+        relative = abs(gap) / (min(loss, OUTSIZED * size) + JITTER * size / FAILED_GAP)
         return relative if relative <= max(goal.tolerance, FAILED_GAP) else None
 
     def _size(self, coef: Floats) -> float:

@@ -31,7 +31,7 @@ class Lightened(NamedTuple):
     @classmethod
     def of(cls, search: Search) -> "Lightened | None":
         """None if no row is that heavy."""
-        if search.mass == search.judge.mass:
+        if search.mass == search.size:
             return None
         cap = HOLDING * search.size * typical_size(search.pilot.mass)
         # More rows than columns are not all on the fit, unless by design.

@@ -65,8 +65,7 @@ class Search:
             (found,) = survey(rows, [self.sampler.pilot(self.budget)])
             self.pilot, self.chances = found.kept, found.chances
         self.jitter = Jitter(JITTER, typical_size(self.pilot.y) or NO_SIZE, stream(seed, "quantile ties"))
-        usual = self.mass if self.mass == self.size else OUTSIZED * self.size * typical_size(self.pilot.mass)
-        self.judge = Judge(term_sizes(factor, self.mass), min(self.mass, usual), self.jitter, self.pilot)
+        self.judge = Judge(term_sizes(factor, self.mass), self.mass, self.jitter, self.pilot)
 
     def finer(self) -> "Search":
         """The same search for a very close fit. Its jitter is too narrow for some ties, so it may fail."""
@@ -86,11 +85,11 @@ class Search:
         scale, y = self.jitter.scale, self.pilot.y
         if scale / WILD < self.judge.sizes.dot(np.abs(optimum.coef)) <= OUTSIZED * scale:
             return optimum
-        if self.judge.is_swamped(self.rows, optimum.coef):
+        if scale > NO_SIZE and self.judge.is_swamped(self.rows, optimum.coef):
             raise SolverError(
-                f"The fit at the quantile {goal.tau:g} passes through values of y so far beyond the typical "
-                f"{scale:.0e} that the other terms are lost in their rounding. "
-                "If they stand for missing values, make them NaN."
+                f"The fit at the quantile {goal.tau:g} has terms so far beyond the typical y of {scale:.0e} "
+                "that the others are lost in their rounding. Look for huge values that stand for missing "
+                "ones, and make them NaN."
             )
         if WILD * (size := self.judge.fit_size(optimum.coef)) >= scale:
             return optimum
