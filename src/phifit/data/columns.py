@@ -108,10 +108,12 @@ def _pandas_column(name: str, values: Any, label: bool) -> Column:
     elif isinstance(dtype, pd.DatetimeTZDtype):
         return in_zone(numpy_column(name, np.asarray(array.tz_convert(None)), label), True)
     elif dtype.kind in "fiub" and not isinstance(array, pd.arrays.NumpyExtensionArray):
+        size = getattr(dtype, "itemsize", 8) if dtype.kind == "f" else 8
+        if label and size < 8:
+            return numpy_column(name, array.to_numpy(f"f{size}", na_value=np.nan), label)
         if label:
             return object_column(name, array.tolist(), label)
-        narrow = number_type(getattr(dtype, "itemsize", 8)) if dtype.kind == "f" else NUMBERS
-        return Column(Converted(array, _pandas_floats), len(array), narrow)
+        return Column(Converted(array, _pandas_floats), len(array), number_type(size))
     return numpy_column(name, np.asarray(array), label)
 
 
