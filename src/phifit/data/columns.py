@@ -12,6 +12,7 @@ from phifit.data.lazy import Converted, Taken, joined
 from phifit.data.memory import Column
 from phifit.data.source import ColumnType, Labels
 from phifit.data.values import (
+    BOOLEANS,
     DATES,
     DURATIONS,
     IDENTIFIERS,
@@ -113,7 +114,9 @@ def _pandas_column(name: str, values: Any, label: bool) -> Column:
             return numpy_column(name, array.to_numpy(f"f{size}", na_value=np.nan), label)
         if label:
             return object_column(name, array.tolist(), label)
-        return Column(Converted(array, _pandas_floats), len(array), number_type(size))
+        return Column(
+            Converted(array, _pandas_floats), len(array), BOOLEANS if dtype.kind == "b" else number_type(size)
+        )
     return numpy_column(name, np.asarray(array), label)
 
 
@@ -151,6 +154,8 @@ def _polars_column(name: str, series: Any, label: bool) -> Column:
     if isinstance(dtype, pl.Float64 | pl.Int64) and not series.has_nulls():
         return Column(joined([piece.to_numpy() for piece in pieces]), len(series), NUMBERS)
     floats = joined([Converted(piece, _polars_floats) for piece in pieces])
+    if isinstance(dtype, pl.Boolean):
+        return Column(floats, len(series), BOOLEANS)
     return Column(floats, len(series), number_type({"Float32": 4, "Float16": 2}.get(str(dtype), 8)))
 
 

@@ -59,6 +59,7 @@ class ColumnType(NamedTuple):
         decimal: The decimal mark of numbers that came as text, where the text or an option settled it.
         dates: The order of day, month and year in dates that came as text, likewise. Categories that were
             made of dates have "ymd", which is how their levels are spelt.
+        boolean: Whether numbers came as true and false.
         heading: The column's name as the data spelt it, where the fit knows it by another: `" X"` for `x`.
         loose: Whether zone and percent sign are unknown, and a "number" may have been a duration, as in
             version 1 of the model file.
@@ -71,6 +72,7 @@ class ColumnType(NamedTuple):
     percent: bool = False
     decimal: str | None = None
     dates: str | None = None
+    boolean: bool = False
     heading: str | None = None
     loose: bool = False
 

@@ -20,6 +20,7 @@ from phifit.errors import DataError
 
 NUMBERS, DATES, LABELS = ColumnType("number"), ColumnType("date"), ColumnType("label")
 DURATIONS, ZONED_DATES = ColumnType("duration"), ColumnType("date", zoned=True)
+BOOLEANS = ColumnType("number", boolean=True)
 BOOLEAN_LEVELS = ("False", "True")
 ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:([ T])[0-9]{2}:[0-9]{2}(:[0-5][0-9](?:\.[0-9]{1,6})?)?(Z?))?"
 
@@ -73,7 +74,7 @@ def numpy_column(name: str, values: np.ndarray, label: bool) -> Column:
     if kind in "iub":
         if label and size and max(-int(values.min()), int(values.max())) > EXACT_INTEGERS:
             return distinct_labels(values, False)
-        return Column(values, size, NUMBERS)
+        return Column(values, size, BOOLEANS if kind == "b" else NUMBERS)
     if label and kind == "M":
         return distinct_labels(values, np.isnat(values))._replace(type=ColumnType("label", dates="ymd"))
     if kind in "Mm":
@@ -129,7 +130,7 @@ def object_column(name: str, values: Sequence[Any], label: bool) -> Column:
     if sorts <= {"number"} and all(value is None or abs(value) <= EXACT_INTEGERS for value in distinct):
         return _numbers(name, distinct, codes)
     if not label and sorts <= {"number", "boolean"}:
-        return _numbers(name, distinct, codes)
+        return _numbers(name, distinct, codes)._replace(type=BOOLEANS if sorts == {"boolean"} else NUMBERS)
     if not label and not sorts <= {"text", "other"}:
         raise _mixed(name, codes, distinct)
     labels = respelt(codes, [None if value is None else label_of(value) for value in distinct])

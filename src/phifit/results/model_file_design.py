@@ -33,7 +33,7 @@ from phifit.results.model import Model
 from phifit.results.model_file_schema import array_of, listed, require
 
 #: The fields that a column's type and its saved form share.
-_READING = ("zoned", "percent", "decimal", "dates", "heading", "loose")
+_READING = ("zoned", "percent", "decimal", "dates", "boolean", "heading", "loose")
 
 
 def saved_model(model: Model) -> saved.Linear:

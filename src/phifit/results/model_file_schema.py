@@ -44,6 +44,7 @@ class Input(Record, frozen=True):
     percent: bool = False
     decimal: Literal[".", ","] | None = None
     dates: Literal["dmy", "mdy", "ymd"] | None = None
+    boolean: bool = False
     heading: str | None = None
     loose: bool = False
 
