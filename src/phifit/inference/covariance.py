@@ -8,6 +8,7 @@ import numpy as np
 from phifit.arrays import EPS
 from phifit.errors import OptionError, quoted, suggestion
 from phifit.inference.errors import Covariance, withheld
+from phifit.interrupts import interruptible
 from phifit.linalg.factor import RESOLUTION, Factor
 from phifit.objective.losses import Loss
 from phifit.solvers.estimate import Estimate, Problem
@@ -91,7 +92,7 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
         and problem.rows.census.n <= estimate.factor.rank
     ):
         return Covariance(method, None, 0, (NO_SPARE_ROWS,))
-    errors = _by_method(problem, estimate, method)
+    errors = interruptible(problem.rows.width, lambda: _by_method(problem, estimate, method))
     if not irregular:
         return errors
     note = f"The errors show how much the fit varies, but give no tests or intervals, since {irregular}."
