@@ -131,6 +131,9 @@ def test_times_are_reported_as_in_memory(x):
 def test_a_partition_without_values_has_no_say():
     frame = LINE.assign(g=["a", "b"] * 12, x=DAYS)
     empty = frame.assign(g=None, x=None)
+    assert_allclose(
+        phifit.fit("y ~ x", of_parts(LINE, LINE.assign(x=pd.Categorical([None] * 24)))).coef, [1, 2]
+    )
     expected = phifit.fit("y ~ x + g", frame).coef
     assert_allclose(phifit.fit("y ~ x + g", of_parts(empty, frame)).coef, expected, atol=1e-8)
 

@@ -82,7 +82,7 @@ def open_partition(
 
 
 def _may_be_text(column: pd.Series) -> bool:
-    return bool(pd.api.types.is_string_dtype(column.dtype))
+    return column.dtype.kind in "OSU"
 
 
 def _numbers(name: str, texts: pd.Series) -> np.ndarray:
