@@ -9,6 +9,7 @@ from phifit.api.inputs import Inputs, open_inputs
 from phifit.errors import OptionError
 from phifit.inference.covariance import check_errors, covariance
 from phifit.inference.errors import Covariance
+from phifit.interrupts import interruptible
 from phifit.objective.losses import Quantile
 from phifit.results.quantiles import Quantiles
 from phifit.solvers.estimate import Estimate, Problem
@@ -119,5 +120,7 @@ def _errors(
     from phifit.inference.sandwich import checked_by_design
 
     rows, factor = problems[0].rows, estimates[0].factor
-    errors = level_errors(rows, levels, estimates, se.lower(), problems[0].seed)
+    errors = interruptible(
+        rows.width, lambda: level_errors(rows, levels, estimates, se.lower(), problems[0].seed)
+    )
     return [*(checked_by_design(errors, rows, factor) if factor and rows.weighting.cluster else errors)]
