@@ -34,6 +34,8 @@ _Raw: TypeAlias = tuple[int, ...]
 _Carrier: TypeAlias = frozenset[tuple[tuple[str, int], int]]
 #: A sum of the user's columns, as the multiple of each.
 _Sum: TypeAlias = Mapping[int, int]
+#: A polynomial in raw powers: whole numerators, and their common denominator.
+_Expansion: TypeAlias = tuple[dict[_Raw, int], int]
 
 
 def centred(
@@ -97,7 +99,9 @@ def _across_gaps(frame: Shifted, held: Sequence[int]) -> list[Shifted]:
     for _ in held[1:]:
         coefficients = list(accumulate(coefficients))[:-1]
     factors = [frame] * (len(held) - 1)
-    for root in sorted(np.roots(np.array(coefficients, float)) * frame.centre, key=lambda z: z.real):
+    for root in sorted(
+        np.roots(np.array(coefficients, float)) * frame.centre, key=lambda z: (z.real, abs(z.imag))
+    ):
         distance = float(abs(root - frame.centre))
         scale, imaginary = ldexp(1.0, frexp(distance)[1]), abs(float(root.imag))
         factors.append(Shifted(frame.variable, float(root.real), scale, distance, imaginary=imaginary))
@@ -117,9 +121,10 @@ def conversion(
     span = _Span(products, families, intercept)
     high, low = np.eye(span.width), np.zeros((span.width, span.width))
     column = int(intercept)
+    known: dict[Monomial, _Expansion] = {(): ({(): 1}, 1)}
     for product in products:
-        expansion, denominator = _expansion(product.monomial)
-        leading = expansion.pop(_raw(product.monomial))
+        expansion, denominator = _expansion(product.monomial, known)
+        leading = (expansion := dict(expansion)).pop(_raw(product.monomial))
         for carrier in span.carriers(product):
             # The highest power is this very column, though an earlier one may hold the same function.
             entries: dict[int, int] = defaultdict(int, {column: leading})
@@ -133,30 +138,25 @@ def conversion(
     return high, low
 
 
-def _expansion(monomial: Monomial) -> tuple[dict[_Raw, int], int]:
-    """The monomial in raw powers, exactly: whole numerators, and their common denominator."""
-    expansion: dict[_Raw, int] = {(): 1}
-    denominator = 1
-    factors = iter(monomial)
-    for factor in factors:
-        top, bottom = factor.centre.as_integer_ratio()
-        coefficients = [-top, bottom]
-        if factor.imaginary:
-            next(factors, None)
-            up, down = factor.imaginary.as_integer_ratio()
-            coefficients = [(top * down) ** 2 + (up * bottom) ** 2, -2 * top * bottom * down**2]
-            coefficients.append((bottom * down) ** 2)
-        scale_top, scale_bottom = (
-            part ** (len(coefficients) - 1) for part in factor.scale.as_integer_ratio()
-        )
-        denominator *= coefficients[-1] * scale_top
-        shorter, expansion = expansion, defaultdict(int)
-        for power, coefficient in enumerate(coefficients):
-            for raw, numerator in shorter.items() if coefficient else ():
-                expansion[tuple(sorted(raw + (factor.variable,) * power))] += (
-                    numerator * coefficient * scale_bottom
-                )
-    return expansion, denominator
+def _expansion(monomial: Monomial, known: dict[Monomial, _Expansion]) -> _Expansion:
+    """The monomial in raw powers, exactly, from a shorter one. `known` gains both."""
+    if monomial in known:
+        return known[monomial]
+    factor = monomial[-1]
+    top, bottom = factor.centre.as_integer_ratio()
+    coefficients = [-top, bottom]
+    if factor.imaginary:
+        up, down = factor.imaginary.as_integer_ratio()
+        top, bottom, up = top * down, bottom * down, up * bottom
+        coefficients = [top * top + up * up, -2 * top * bottom, bottom * bottom]
+    degree, (scale_top, scale_bottom) = len(coefficients) - 1, factor.scale.as_integer_ratio()
+    shorter, denominator = _expansion(monomial[:-degree], known)
+    expansion: dict[_Raw, int] = defaultdict(int)
+    for power, coefficient in enumerate(coefficients):
+        more, multiple = (factor.variable,) * power, coefficient * scale_bottom**degree
+        for raw, numerator in shorter.items() if coefficient else ():
+            expansion[tuple(sorted(raw + more))] += numerator * multiple
+    return known.setdefault(monomial, (expansion, denominator * coefficients[-1] * scale_top**degree))
 
 
 def _pair(numerator: int, denominator: int) -> tuple[float, float]:

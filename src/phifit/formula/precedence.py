@@ -4,7 +4,7 @@ A category absorbs whatever is constant within its levels. Were a level left out
 would get a coefficient that only compares that level with the reference, and changes with their names.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 
@@ -26,9 +26,11 @@ def precedence(products: Sequence[Product], families: Sequence[Family]) -> list[
     order: list[int] = []
     for number, own in enumerate(numeric):
         for part in split:
-            if Counter(part) < Counter(own) or (part == own and levels[number]):
+            if len(part) >= len(own):
+                break
+            if all(part.count(item) <= own.count(item) for item in part):
                 order += alike[part]
-        order.append(number)
+        order += alike[own] if levels[number] else [number]
     return list(dict.fromkeys(order))
 
 

@@ -109,16 +109,16 @@ def _estimability(problem: Problem, estimate: Estimate, factor: Factor) -> Estim
     rows, basis, width = problem.rows, problem.rows.basis, problem.rows.width
     null, leftover = factor.null, np.broadcast_to(factor.leftover, width)[~factor.kept]
     if problem.penalty is not None or problem.constraints:
-        from phifit.solvers.penalised.regularise import Moments, regulariser_of
+        from phifit.solvers.penalised.regularise import regulariser_of
+        from phifit.solvers.penalty_scope import penalised_columns
 
-        # Any penalty holds a constant column's effect at 0, though standardising gives it no weight.
-        rules = regulariser_of(problem, None, Moments(np.zeros(width), np.full(width, 1e100)))
-        free = (rules.l1 + rules.l2 == 0)[~factor.kept]
-        null, leftover = null[:, free], leftover[free]
-        loose = factor.rank < factor.kept.sum() and not estimate.solution.unique
-        if loose and not (rules.l1 + rules.l2).any():
+        # A penalty leaves out only constant columns of its own, and holds their effects at 0.
+        penalised = penalised_columns(problem)
+        null, leftover = null[:, ~penalised[~factor.kept]], leftover[~penalised[~factor.kept]]
+        if factor.rank < factor.kept.sum() and not estimate.solution.unique and not penalised.any():
+            equalities = regulariser_of(replace(problem, penalty=None), None).as_rows()[2]
             factor = factorise(rows)
-            mixtures = _unseen(rules.as_rows()[2], factor)
+            mixtures = _unseen(equalities, factor)
             leftover = np.broadcast_to(factor.leftover, width)[~factor.kept] @ np.abs(mixtures)
             null = factor.null @ mixtures
     if not null.size:

@@ -1,0 +1,37 @@
+"""Which columns a penalty applies to, whatever the rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from phifit.arrays import Mask
+from phifit.formula.design import FormulaDesign
+from phifit.formula.products import width_of
+from phifit.solvers.estimate import Problem
+from phifit.solvers.penalised.regularise import Moments, regulariser_of
+
+#: A mean square beside which no shift makes a column look constant.
+_VARYING = 1e100
+
+
+def penalised_columns(problem: Problem) -> Mask:
+    """Constant ones count too, though standardising gives them no weight."""
+    penalty, width = problem.penalty, problem.rows.width
+    if penalty is None or not penalty.strength:
+        return np.zeros(width, bool)
+    unit = replace(problem, penalty=replace(penalty, strength=1.0), constraints=())
+    rules = regulariser_of(unit, None, Moments(np.zeros(width), np.full(width, _VARYING)))
+    return rules.l1 + rules.l2 > 0
+
+
+def ignores_centring(problem: Problem) -> bool:
+    """Whether the penalty applies to no power, and to nothing that is centred or that centring adds to."""
+    design, penalised = problem.rows.basis.design, penalised_columns(problem)
+    assert isinstance(design, FormulaDesign)
+    widths = [width_of(product, design.families) for product in design.products]
+    touched = np.repeat([len(product.monomial) > 1 for product in design.products], widths)
+    touched = np.r_[[False] * design.intercept, touched].astype(bool)
+    if design.to_user is not None:
+        mixed = design.to_user[0] != np.eye(penalised.size)
+        touched |= mixed.any(axis=0) | mixed.any(axis=1)
+    return not (touched & penalised).any()
