@@ -123,8 +123,13 @@ def fit_inputs(inputs: Inputs, se: str | None, **goal: Any) -> Fit:
         )
 
     def pose(chosen: Any) -> Problem:
-        free = penalty is None or not penalty.strength
-        return Problem(inputs._replace(formula=chosen).rows(centre_products=free), **goal)
+        posed, free = inputs._replace(formula=chosen), penalty is None or not penalty.strength
+        if penalty is not None and chosen is not None and 0 in dict(penalty.factors).values():
+            from phifit.solvers.penalty_scope import ignores_centring
+
+            if ignores_centring(problem := Problem(posed.rows(), **goal)):
+                return problem
+        return Problem(posed.rows(centre_products=free), **goal)
 
     if (formula is not None and formula.autos) or (penalty is not None and penalty.strength == "auto"):
         from phifit.selection.auto import select
