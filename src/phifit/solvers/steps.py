@@ -119,8 +119,8 @@ def _along(equal: Floats, whiten: Floats, kept: Ints, idle: int) -> tuple[Floats
     if not idle:
         return along, 0
     _, moves, turn = np.linalg.svd(axes[idle:])
-    idle = len(turn) - np.count_nonzero(moves > STILL)
-    return along @ turn[::-1].T if idle else along, int(idle)
+    idle = len(turn) - int(np.count_nonzero(moves > STILL))
+    return along @ turn[::-1].T if idle else along, idle
 
 
 def _solved(rows: Floats, sides: Floats, coef: Floats, free: Mask) -> Floats:

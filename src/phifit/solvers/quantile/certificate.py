@@ -33,8 +33,8 @@ COARSE = 1e-3
 
 
 def term_sizes(factor: Factor, mass: float) -> Floats:
-    """A bound on the mean |φ| of each column."""
-    return np.sqrt(factor.gram.diagonal()[:-1] / mass)
+    """A bound on Σ mass·|φ| for each column. Times |coef|, it is what the rounding of the loss goes with."""
+    return np.sqrt(factor.gram.diagonal()[:-1]) * np.sqrt(mass)
 
 
 def duals_on_all_rows(goal: Goal, found: Survey, step: Step) -> Floats | None:
@@ -60,7 +60,7 @@ def _coarse_ties(coef: Floats, jitter: Jitter, least: float, block: Block) -> li
 class Judge(NamedTuple):
     """Gives a fit's relative gap, or None if the fit is not proved.
 
-    `sizes` are `term_sizes`, and `mass` is the rows' total.
+    `sizes` are `term_sizes` over the rows' total `mass`.
     """
 
     sizes: Floats

@@ -65,7 +65,7 @@ class Search:
             (found,) = survey(rows, [self.sampler.pilot(self.budget)])
             self.pilot, self.chances = found.kept, found.chances
         self.jitter = Jitter(JITTER, typical_size(self.pilot.y) or NO_SIZE, stream(seed, "quantile ties"))
-        self.judge = Judge(term_sizes(factor, self.mass), self.mass, self.jitter, self.pilot)
+        self.judge = Judge(term_sizes(factor, self.mass) / self.mass, self.mass, self.jitter, self.pilot)
 
     def finer(self) -> "Search":
         """The same search for a very close fit. Its jitter is too narrow for some ties, so it may fail."""
