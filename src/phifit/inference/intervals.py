@@ -91,7 +91,7 @@ def _named_weights(name: str, new: Any) -> Floats:
             f'weights="{name}" names a column, but the new inputs have no names. Pass the values.'
         )
     source = open_table(new).select([name])
-    if source.types[name].kind != "number":
+    if source.types[name].kind not in ("number", "duration"):
         raise DataError(f'The weights "{name}" are not numbers. Give a numeric column.')
     return np.concatenate(source.sweep(partial(_column, name)))
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.data.columns import column_of
-from phifit.data.open import is_table, open_table
-from phifit.data.source import Chunk, Labels
+from phifit.data.open import is_table
+from phifit.data.source import Chunk, Labels, Source
 from phifit.errors import DataError, OptionError, quoted
 from phifit.features.categorical import UNSEEN, Category, as_labels
 from phifit.features.matrix import MatrixDesign
@@ -76,20 +76,21 @@ def predict_groups(
     stacks: tuple[Stack, ...], labels: tuple[str, ...], by: str, new: Any, given: Any
 ) -> Floats:
     """Each row's prediction by its group's model. The groups are `given`, or else in the column `by`."""
-    design, known = stacks[0].design, Category(labels)
-    source, codes = design.open(new), None
+    design, known, codes = stacks[0].design, Category(labels), None
     if given is not None and not isinstance(given, str):
-        values = column_of("by", given, label=True).values
+        source, values = design.open(new), column_of("by", given, label=True).values
         codes = _codes(known, values if isinstance(values, Labels) else values.astype(float), by)
         if source.size not in (None, codes.size):
             raise DataError(f"by has {codes.size:,} values for {source.size:,} rows. Give one for each.")
-    elif isinstance(design, MatrixDesign) or not is_table(new) or (given or by) == "(by)":
+    elif (
+        isinstance(design, MatrixDesign)
+        or not (isinstance(new, Source) or is_table(new))
+        or (given or by) == "(by)"
+    ):
         raise OptionError("Say which group each new row is in: predict(new, by=values).")
     else:
         by = given or by
-        text = [name for name, column in design.types.items() if column.kind == "label"]
-        extra = [by] * (by not in design.inputs)
-        source = open_table(new).select([*design.inputs, *extra], labels=[*text, *extra])
+        source = design.open(new, keys=[by])
     # The last entry serves the rows without a group.
     stack_of = np.full(len(labels) + 1, -1)
     for number, stack in enumerate(stacks):
