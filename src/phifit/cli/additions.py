@@ -13,7 +13,7 @@ from phifit.data.expected import check_types
 from phifit.data.files import Batch, FileTable
 from phifit.data.memory import already_read
 from phifit.data.remarks import Remarks
-from phifit.data.source import Chunk, ColumnType, Source, T, Table, add
+from phifit.data.source import Chunk, ColumnType, Source, T, add
 from phifit.data.stream import cut
 from phifit.errors import DataError, OptionError, PhifitWarning
 from phifit.features.design import Design
@@ -137,14 +137,11 @@ def _free(name: str, taken: set[str]) -> str:
     return name
 
 
-class _BatchSource(Table, Source):
+class _BatchSource(Source):
     """One batch as new data, so that errors name the file's own lines."""
 
     def __init__(self, batch: Batch) -> None:
         self._chunk, self.types, self.size = batch.chunk, batch.types, batch.chunk.size
-
-    def select(self, *_: Any, **__: Any) -> Source:
-        return self
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
         return reduce(merge, map(function, cut(self._chunk, width or 1)))
