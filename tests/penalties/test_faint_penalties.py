@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import linprog
+from scipy.sparse import csr_array
 
 import phifit
 from phifit import ElasticNet, Huber, Lasso, Ridge
@@ -110,3 +111,11 @@ def test_mostly_zero_responses_do_not_stall_a_growing_working_set():
     X, y = wide(12, 220)[0], np.r_[2.0, -2.0, np.zeros(10)]
     fit = phifit.fit(X, y, loss="huber", penalty=Lasso(1e-3))
     np.testing.assert_allclose(fit.coef[1:] * X.std(axis=0), interpolant(X, y, Lasso), atol=1e-8)
+
+
+@pytest.mark.parametrize("penalty", [Lasso(0.05), Ridge(0.05)], ids=str)
+def test_thousands_of_empty_columns_change_nothing(penalty):
+    X, y = wide(20, 30)
+    padded = phifit.fit(csr_array(np.c_[X, np.zeros((20, 40_000))]), y, penalty=penalty)
+    np.testing.assert_allclose(padded.coef[:31], phifit.fit(X, y, penalty=penalty).coef, atol=1e-9)
+    assert not padded.coef[31:].any()

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Mask
 from phifit.errors import OptionError, quoted
 from phifit.linalg.basis import Basis
 from phifit.linalg.block import Block
 from phifit.linalg.factor import REDUNDANT_ROUNDINGS, Factor
+from phifit.linalg.gram import check_side
 from phifit.linalg.rows import Rows
 from phifit.objective.constraints import Constraint, Names, as_matrix, read_constraints
 from phifit.objective.penalties import Penalty
@@ -21,6 +22,8 @@ from phifit.solvers.penalised.active_set import feasible_point
 _CANCELLED = 1e-13
 #: A column with less than this share in a vanishing combination takes no part in it.
 _NO_PART = 1e-9
+#: Constant columns × all columns up to which the former are left out as redundant: 80 MB.
+_MOST_NAMED = 10_000_000
 
 
 class Moments(NamedTuple):
@@ -40,7 +43,7 @@ class Moments(NamedTuple):
     def deviations(self, basis: Basis) -> Floats:
         """Standard deviations; 0 for a column that varies by rounding alone."""
         variances = self.squares - self.means**2
-        rounding = REDUNDANT_ROUNDINGS * basis.design.precision * (basis.shift * basis.scale + self.means)
+        rounding = REDUNDANT_ROUNDINGS * basis.precision * (basis.shift * basis.scale + self.means)
         return np.sqrt(np.where(variances > _CANCELLED * self.squares + rounding**2, variances, 0.0))
 
 
@@ -53,10 +56,19 @@ def regulariser_of(problem: Problem, factor: Factor | None, moments: Moments | N
         return _without_redundant(regulariser, {} if factor is None else _vanishing(factor, regulariser))
     moments = moments or Moments.of(rows, None if factor is None else factor.gram)
     deviations = moments.deviations(basis)
+    constant = _constant(moments, deviations, basis, regulariser)
+    if np.count_nonzero(constant) * basis.width > _MOST_NAMED:
+        # Too many to give each a vanishing combination. The penalty holds them at 0 instead.
+        deviations = np.where(constant, 1.0, deviations)
+        constant &= sum(_weights(penalty, basis, deviations)) == 0
+        check_side(int(np.sqrt(np.count_nonzero(constant) * basis.width)))
     l1, l2 = _weights(penalty, basis, deviations)
     regulariser = replace(regulariser, l1=l1, l2=l2)
     redundant = {} if factor is None else _vanishing(factor, regulariser)
-    return _without_redundant(regulariser, redundant | _constant(moments, deviations, basis, regulariser))
+    for j in np.flatnonzero(constant).tolist():
+        redundant[j] = np.zeros(basis.width)
+        redundant[j][[0, j]] = -moments.means[j], 1.0
+    return _without_redundant(regulariser, redundant)
 
 
 def _sums(block: Block) -> tuple[Floats, Floats]:
@@ -98,17 +110,11 @@ def _vanishing(factor: Factor, regulariser: Regulariser) -> dict[int, Floats]:
     return {j: factor.null[:, k] for k, j in enumerate(columns) if unseen[k] and not seen[j]}
 
 
-def _constant(
-    moments: Moments, deviations: Floats, basis: Basis, regulariser: Regulariser
-) -> dict[int, Floats]:
+def _constant(moments: Moments, deviations: Floats, basis: Basis, regulariser: Regulariser) -> Mask:
     """The columns that are zero, or that a free intercept stands in for."""
-    constrained, combinations = regulariser.constrained(), {}
-    free_intercept = basis.design.intercept and not constrained[0]
-    for j in np.flatnonzero((deviations == 0) & ~constrained).tolist():
-        if (j > 0 and free_intercept) or moments.squares[j] == 0:
-            combinations[j] = np.zeros(basis.width)
-            combinations[j][[0, j]] = -moments.means[j], 1.0
-    return combinations
+    constrained = regulariser.constrained()
+    absorbed = (np.arange(basis.width) > 0) & (basis.design.intercept and not constrained[0])
+    return (deviations == 0) & ~constrained & (absorbed | (moments.squares == 0))
 
 
 def _without_redundant(regulariser: Regulariser, redundant: dict[int, Floats]) -> Regulariser:

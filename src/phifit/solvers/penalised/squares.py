@@ -14,7 +14,7 @@ from phifit.linalg.block import Block
 from phifit.linalg.factor import Factor, exact_factor
 from phifit.linalg.rows import Rows
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.least_squares import require_finite
+from phifit.solvers.least_squares import factor_of, require_finite
 from phifit.solvers.penalised.quadratic import quadratic_path
 
 #: Strengths from which one eigendecomposition is cheaper than a Cholesky factor for each.
@@ -88,7 +88,7 @@ def exact_root(rows: Rows) -> tuple[Floats, Factor]:
     """
     gram = rows.sweep(Block.exact_gram, add_pairs)
     require_finite(gram[0], rows)
-    factor = exact_factor(gram.copy(), rows.basis)
+    factor = factor_of(gram, rows)
     # A column that a penalty or constraint keeps counts as given, even what may be its input's rounding.
     given = exact_factor(gram, Basis(MatrixDesign.of(rows.width, False, 0.0), rows.basis.centre))
     unit_triangle = (np.triu(gram[0], 1) + np.eye(rows.width + 1))[np.append(given.kept, True)]
