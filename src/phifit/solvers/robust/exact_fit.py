@@ -28,6 +28,8 @@ class Plane:
     low: Floats | None
     off: float
     reach: float
+    #: Whether those rows leave a coefficient open that all rows determine.
+    open: bool = False
 
     def misses(self, block: Block) -> Mask:
         """The rows that are off the plane."""
@@ -46,8 +48,8 @@ def scale_floor(rounding: Rounding, margin: float, grain: float) -> float:
     return max(margin * rounding.working, grain if margin else 0.0, rounding.inputs, LEAST_SCALE)
 
 
-def plane_through(rows: Rows, coef: Floats, reach: float) -> Plane | None:
-    """Least squares on the rows within `reach` of a fit, if that leaves nothing but rounding."""
+def plane_through(rows: Rows, coef: Floats, reach: float, rank: int = 0) -> Plane | None:
+    """Least squares on the rows within `reach` of a fit, if that leaves only rounding. `rank` is Φ's."""
     near = rows.mapped(partial(rows_within, coef, reach))
     factor = least_squares(near)
     n = near.census.n
@@ -58,7 +60,9 @@ def plane_through(rows: Rows, coef: Floats, reach: float) -> Plane | None:
     if n == 0 or (factor.rss[0] > allowed and near.sweep(partial(squares_and_count, exact))[0] > allowed):
         return None
     off = 0.0 if near.census.size == rows.census.size else rows.census.n - n
-    return Plane(exact, None if factor.coef_low is None else factor.coef_low[0], off, reach)
+    return Plane(
+        exact, None if factor.coef_low is None else factor.coef_low[0], off, reach, factor.rank < rank
+    )
 
 
 def rows_within(coef: Floats, reach: float, block: Block) -> Block:

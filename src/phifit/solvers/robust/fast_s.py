@@ -2,11 +2,15 @@
 
 Exact fits to many random subsets are each improved by a step or two on a small group of rows. Fewer
 and fewer of the best then go on, for longer, on the whole sample.
+
+Few distinct rows for each coefficient make many local minima. Every subset is then tried if that is cheap,
+and the best fits are each made to pass through the rows that they reject, until that finds no better one.
 """
 
 from dataclasses import dataclass
 from functools import partial
-from math import sqrt
+from itertools import combinations
+from math import comb, sqrt
 
 import numpy as np
 
@@ -38,11 +42,25 @@ SAME_FIT = 0.05
 #: A sample's runner-up is tried on all rows if its scale is within this factor, and it lies this many scales
 #: away on this share of the rows.
 RIVAL_SCALE, RIVAL_DISTANCE, RIVAL_SHARE = 1.2, 0.5, 0.2
+#: Distinct rows are few up to so many for each coefficient, within these limits, and for so many columns.
+FEW_ROWS_PER_TERM, FEWEST_ROWS, FEW_ROWS, FEW_COLUMNS = 10, 50, 200, 25
+#: Subsets up to which all are tried.
+ALL_SUBSETS = 5000
+#: The best fits whose neighbours are tried: so many for each coefficient, up to a limit; and the most rounds.
+EXPLORED_PER_TERM, MOST_EXPLORED, EXPLORATIONS = 4, 56, 12
+#: A scale within this factor of the least, on all rows, may prove equal to it or smaller.
+CLOSE_SCALE = 1.001
 _CENTRING_ROWS = 63
 #: With just (n − p)/2 rows off a plane, every small scale meets the target. This much more picks the least.
 _TIE = 1e-8
 #: A residual below this share of a typical y may be rounding.
 _ON_PLANE = 1e-7
+#: A row beyond this many scales has about a third of the full weight at most.
+_REJECTED = 1.0
+#: A ridge, relative to a normal matrix, for the directions that the rows kept leave open.
+_SLIGHT = 1e-9
+#: Unit rows that span less than this share of the best subset's volume are dependent.
+_SINGULAR = 1e-10
 
 
 def draw_sample(rows: Rows, factor: Factor, seed: int) -> Sample:
@@ -62,6 +80,20 @@ def _draw(whiten: Floats, share: float, key: int, block: Block) -> list[Sample]:
     index = np.flatnonzero(uniform(block.positions(), key) < chances)
     sample = block.take(index)
     return [sample._replace(counts=sample.counts / chances[index])]
+
+
+def distinct_rows(sample: Sample) -> Sample | None:
+    """If they are few, the distinct rows with their summed counts, in an order that is their own."""
+    limit = min(max(FEW_ROWS_PER_TERM * sample.phi.shape[1], FEWEST_ROWS), FEW_ROWS)
+    if np.unique(sample.y).size > limit or sample.phi.shape[1] > FEW_COLUMNS:
+        return None
+    table = np.column_stack([sample.phi, sample.y, sample.weights])
+    order = np.lexsort(table.T)
+    firsts = np.flatnonzero(np.r_[True, np.diff(table[order], axis=0).any(axis=1)])
+    if firsts.size > limit:
+        return None
+    at, counts = order[firsts], np.add.reduceat(sample.counts[order], firsts)
+    return Sample(sample.phi[at], sample.y[at], sample.weights[at], counts, np.arange(at.size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,15 +142,18 @@ class Arena:
         typical = float(_typical(np.abs(rows[:, rank])))
         return cls(rows, sample.counts[order], origin, to_working, from_working, mean_loss, typical, seed)
 
-    def search(self, starts: list[Floats], *, rivals: bool) -> list[tuple[Floats, float]]:
-        """The best working coefficients and their scale; with `rivals`, also others that may yet win."""
+    def search(self, starts: list[Floats], *, whole: bool, few: bool) -> list[tuple[Floats, float]]:
+        """The best working coefficients and their scale, and then others that may yet tie or win.
+
+        The sample may be the `whole` data, and its rows `few`.
+        """
         size, width = self.rows.shape[0], self.rows.shape[1] - 1
         group = max(GROUP_ROWS, GROUP_ROWS_PER_TERM * width)
         groups = min(max(size // group, 1), GROUPS)
         group = size if groups == 1 else group
         wide = GROUP_ROWS_PER_TERM * width > GROUP_ROWS
         rounds = WIDE_ROUNDS if wide else SMALL_ROUNDS if groups == 1 else LARGE_ROUNDS
-        subsets = self._subsets(group)
+        subsets = self._subsets(group, few=few)
         given = np.array([self._fit(start, self.typical) for start in starts])
         fits = [self._improved(given, 0, size, 8, 1e-3)] if starts else []
         for number in range(groups):
@@ -128,10 +163,17 @@ class Arena:
         for number, (count, steps, tolerance) in enumerate(rounds):
             best = self._improved(_leaders(best, count) if number else best, 0, size, steps, tolerance)
         best = best[np.argsort(best[:, -1], kind="stable")]
-        chosen = [best[0]]
-        for fit in best[1:] if rivals else ():
-            if fit[-1] <= RIVAL_SCALE * best[0, -1] and all(self._differ(fit, other) for other in chosen):
-                chosen.append(fit)
+        if few and best[0, -1] > _ON_PLANE * self.typical:
+            best = self._explored(np.vstack([best, *fits]))
+        if best[0, -1] <= _ON_PLANE * self.typical:
+            chosen = [best[0], *self._planes(np.vstack([best, subsets]))]
+        elif few:
+            chosen = list(best[best[:, -1] <= CLOSE_SCALE * best[0, -1]])
+        else:
+            chosen, limit = [best[0]], (CLOSE_SCALE if whole else RIVAL_SCALE) * best[0, -1]
+            for fit in best[1:]:
+                if fit[-1] <= limit and all(self._differ(fit, other) for other in chosen):
+                    chosen.append(fit)
         return [(self._working(fit), float(fit[-1])) for fit in chosen]
 
     def descend(self, coef: Floats, scale: float, c: float) -> Floats:
@@ -149,20 +191,78 @@ class Arena:
         apart = np.abs(self.rows[:, :-1] @ (fit - other)[:-1]) > RIVAL_DISTANCE * other[-1]
         return bool(self.counts @ apart > RIVAL_SHARE * self.counts.sum())
 
-    def _subsets(self, group: int) -> Floats:
+    def _explored(self, fits: Floats) -> Floats:
+        """The best local minima, once each of them has had its neighbours tried."""
+        size, seen = len(self.rows), fits[:0]
+        count = min(EXPLORED_PER_TERM * (fits.shape[1] - 1), MOST_EXPLORED)
+        for _ in range(EXPLORATIONS):
+            for share, steps in (4, 8), (2, 40):
+                fits = self._improved(_leaders(fits, share * count), 0, size, steps, 1e-3)
+            fits = _leaders(fits, count)
+            if not len(fresh := fits[~_close(fits, seen).any(axis=1)]):
+                break
+            tried = self._improved(np.vstack([self._neighbours(fit) for fit in fresh]), 0, size, 3, 1e-2)
+            fits, seen = np.vstack([fits, tried]), np.vstack([seen, fresh])
+        return _leaders(self._improved(_leaders(fits, SMALL_ROUNDS[1][0]), 0, size, 500, 1e-6), count)
+
+    def _neighbours(self, fit: Floats) -> Floats:
+        """For each row that the fit rejects, a fit through it that moves least on the rows that it keeps."""
+        phi, residuals = self.rows[:, :-1], self.rows[:, -1] - self.rows[:, :-1] @ fit[:-1]
+        out = np.abs(residuals) > _REJECTED * fit[-1]
+        normal = (phi.T * (self.counts * ~out)) @ phi
+        normal[np.diag_indices(len(normal))] += _SLIGHT * (normal.trace() + 1)
+        toward = np.linalg.solve(normal, phi[out].T).T
+        moves = toward * (residuals[out] / np.einsum("ij,ij->i", toward, phi[out]).clip(EPS * EPS))[:, None]
+        return fit + np.column_stack([moves, np.zeros(len(moves))])
+
+    def _off(self, fits: Floats) -> Mask:
+        """Fits × rows: whether the row is off that plane."""
+        return np.abs(fits[:, :-1] @ self.rows[:, :-1].T - self.rows[:, -1]) > _ON_PLANE * self.typical
+
+    def _planes(self, fits: Floats) -> list[Floats]:
+        """Of the fits that pass through enough rows for a scale of 0, two that pass through most."""
+        off, planes = self._off(fits), []
+        missed = off @ self.counts
+        left = missed <= (1 + _TIE) * self.mean_loss * self.counts.sum()
+        while left.any() and len(planes) < 2:
+            best = np.where(left, missed, np.inf).argmin()
+            planes.append(np.append(fits[best, :-1], _ON_PLANE**2 * self.typical))
+            left &= (off != off[best]).any(axis=1)
+        return planes
+
+    def _subsets(self, group: int, *, few: bool) -> Floats:
         size, width = self.rows.shape[0], self.rows.shape[1] - 1
-        count = min(SUBSETS_PER_TERM * width, MOST_SUBSETS, int(SUBSET_WORK / (group * width**2)))
-        coef = np.zeros((max(count, FEWEST_SUBSETS), width))
-        # Each row stands in the pool about as often as it counts.
-        ends = np.cumsum(self.counts)
-        pool = np.searchsorted(ends, (np.arange(2 * size) + 0.5) * (ends[-1] / (2 * size)))
-        fit_subsets(self.rows, pool, stream(self.seed, "robust subsets"), np.empty((width, width + 1)), coef)
-        scales = np.full(len(coef), self.typical)
+        if few and comb(size, width) <= ALL_SUBSETS:
+            chosen = self.rows[np.array(list(combinations(range(size), width)))]
+            lengths = np.linalg.norm(chosen[..., :-1], axis=2, keepdims=True)
+            volumes = np.abs(np.linalg.det(chosen[..., :-1] / np.where(lengths > 0, lengths, 1.0)))
+            chosen = chosen[volumes >= _SINGULAR * volumes.max()]
+            coef = np.linalg.solve(chosen[..., :-1], chosen[..., -1:])[..., 0]
+        else:
+            count = max(
+                min(SUBSETS_PER_TERM * width, MOST_SUBSETS, int(SUBSET_WORK / (group * width**2))),
+                FEWEST_SUBSETS,
+            )
+            # Among few rows, a handful of the most often repeated can be a majority by themselves.
+            powers = (1, 3, 9) if few and np.ptp(self.counts) else (1,)
+            coef = np.vstack(
+                [self._drawn(count, (self.counts / self.counts.max()) ** power) for power in powers]
+            )
+        fits = np.column_stack([coef, np.full(len(coef), self.typical)])
         if group == size:
             # From above, the scale of a plane that only just has its majority stops at the nearest other row.
-            off = np.abs(coef @ self.rows[:, :-1].T - self.rows[:, -1]) > _ON_PLANE * self.typical
-            scales[off @ self.counts <= (1 + _TIE) * self.mean_loss * ends[-1]] *= _ON_PLANE
-        return np.column_stack([coef, scales])
+            fits[self._off(fits) @ self.counts <= (1 + _TIE) * self.mean_loss * self.counts.sum(), -1] *= (
+                _ON_PLANE
+            )
+        return fits
+
+    def _drawn(self, count: int, odds: Floats) -> Floats:
+        """Exact fits to `count` subsets of rows, which are drawn with these odds."""
+        size, width = self.rows.shape[0], self.rows.shape[1] - 1
+        ends, coef = np.cumsum(odds), np.zeros((count, width))
+        pool = np.searchsorted(ends, (np.arange(2 * size) + 0.5) * (ends[-1] / (2 * size)))
+        fit_subsets(self.rows, pool, stream(self.seed, "robust subsets"), np.empty((width, width + 1)), coef)
+        return coef
 
     def _improved(
         self, fits: Floats, start: int, stop: int, steps: int, tolerance: float, c: float | None = None
@@ -203,6 +303,11 @@ def _typical(sizes: Floats) -> Floats:
 def _leaders(fits: Floats, count: int) -> Floats:
     """Up to `count` fits of the least scale, without any that is within `SAME_FIT` scales of a better one."""
     fits = fits[np.argsort(fits[:, -1], kind="stable")[: 3 * count]]
-    gaps = fits[:, None, :-1] - fits[:, :-1]
-    close = np.einsum("abj,abj->ab", gaps, gaps) <= np.square(SAME_FIT * fits[:, -1])
-    return fits[close.argmax(axis=1) == np.arange(len(fits))][:count]
+    return fits[~np.tril(_close(fits, fits), -1).any(axis=1)][:count]
+
+
+def _close(fits: Floats, others: Floats) -> Mask:
+    """Fits × others: whether the fit is within `SAME_FIT` of the other's scales. The first is a good one."""
+    left, right = fits[:, :-1] - fits[0, :-1], others[:, :-1] - fits[0, :-1]
+    squares = np.square(left).sum(axis=1)[:, None] + np.square(right).sum(axis=1) - 2 * left @ right.T
+    return squares <= np.square(SAME_FIT * others[:, -1])

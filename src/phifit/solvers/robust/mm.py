@@ -30,10 +30,10 @@ from phifit.solvers.robust.exact_fit import (
     plane_through,
     rows_within,
 )
-from phifit.solvers.robust.fast_s import Arena, draw_sample
+from phifit.solvers.robust.fast_s import Arena, distinct_rows, draw_sample
 from phifit.solvers.robust.fast_s_kernels import scale_step
 from phifit.solvers.robust.levels import Category, categories, rare_level_notes, reseated, split_level_notes
-from phifit.solvers.robust.sums import Frame, inverse_root, measure
+from phifit.solvers.robust.sums import Frame, inverse_root, measure, scaled_residuals
 
 S_RHO = Rho(True, BREAKDOWN_CONSTANT)
 #: Past this many coefficients a clean random subset is not assured, so least-squares starts are added.
@@ -46,6 +46,16 @@ MAX_RESEATINGS = 5
 #: Rows from which the columns' centres and spreads are taken.
 _PROBE_ROWS = 400
 _METHOD = "fast-S, then Newton"
+#: Scales and losses within this share are equal. Fits this many scales apart are two.
+_EQUAL, _APART = 1e-9, 1e-4
+_TIED = (
+    "The optimum is not unique: another fit has the same scale, as it follows other rows that agree as well "
+    "as these do. Look for two groups in the data."
+)
+_SEVERAL_PLANES = (
+    "The optimum is not unique: another fit also passes exactly through enough rows for a scale of 0. "
+    "Of those found, this one passes through the most."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,18 +79,55 @@ def solve_mm(problem: Problem, start: Estimate | None = None, *, factor: Factor 
     starts, whole = _starts(problem, factor, target, start)
     descent = Descent(rows, _frame(rows, factor, *starts[0]), _grain(rows, factor))
     outcomes = [_s_estimate(descent, found, target, *one) for one in starts]
-    best = min(outcomes, key=lambda outcome: 0.0 if isinstance(outcome, Plane) else outcome.scale)
     notes = rare_level_notes(rows, factor) if found else ()
-    if isinstance(best, Plane):
-        solution, notes = Solution(_METHOD, descent.iterations, 0.0), best.notes(rows.census.n) + notes
-        return Estimate(best.coef, best.off, 0.0, solution, factor, best.low, notes, best)
-    rho = Rho(True, bisquare_constant(cast(MM, problem.loss).efficiency))
-    coef = best.coef if whole is None else whole.descend(best.coef, best.scale, rho.c)
-    final = _with_levels_seated(descent, found, rho, descent.minimum(rho, coef, best.scale), None)
-    notes += split_level_notes(rows, found, final.coef, best.scale)
-    solution = Solution(_METHOD, descent.iterations, max(best.gap, final.gap))
+    if planes := sorted((one for one in outcomes if isinstance(one, Plane)), key=lambda plane: plane.off):
+        plane = planes[0]
+        alone = not plane.open and not any(
+            _differ(rows, plane.coef, one.coef, plane.reach + one.reach) for one in planes
+        )
+        solution = Solution(_METHOD, descent.iterations, 0.0, unique=None if alone else False)
+        notes = plane.notes(rows.census.n) + (() if alone else (_SEVERAL_PLANES,)) + notes
+        return Estimate(plane.coef, plane.off, 0.0, solution, factor, plane.low, notes, plane)
+    minima, rho = (
+        cast(list[Minimum], outcomes),
+        Rho(True, bisquare_constant(cast(MM, problem.loss).efficiency)),
+    )
+    least = min(one.scale for one in minima)
+    tied = [
+        (one, _m_estimate(descent, found, rho, whole, one))
+        for one in minima
+        if one.scale <= least * (1 + _EQUAL)
+    ]
+    lowest = min(final.loss for _, final in tied)
+    best, final = next(pair for pair in tied if pair[1].loss <= lowest * (1 + _EQUAL))
+    alone = not any(_differ(rows, final.coef, other.coef, _APART * least) for _, other in tied)
+    notes += (() if alone else (_TIED,)) + split_level_notes(rows, found, final.coef, best.scale)
+    solution = Solution(
+        _METHOD, descent.iterations, max(best.gap, final.gap), unique=None if alone else False
+    )
     return Estimate(
         final.coef, final.loss, best.scale, solution, factor, None, notes, SEstimate(best.coef, descent.frame)
+    )
+
+
+def _m_estimate(
+    descent: Descent, found: list[Category], rho: Rho, whole: Arena | None, start: Minimum
+) -> Minimum:
+    coef = start.coef if whole is None else whole.descend(start.coef, start.scale, rho.c)
+    return _with_levels_seated(descent, found, rho, descent.minimum(rho, coef, start.scale), None)
+
+
+def _differ(rows: Rows, coef: Floats, other: Floats, distance: float) -> bool:
+    """Whether two fits are further apart than `distance` on some row, beyond what a wild row magnifies."""
+    return coef is not other and rows.sweep(partial(_parted, coef, other, distance)) > 0
+
+
+def _parted(coef: Floats, other: Floats, distance: float, block: Block) -> int:
+    first, second = (scaled_residuals(one, 1.0, block) for one in (coef, other))
+    return int(
+        np.count_nonzero(
+            np.abs(first - second) > distance + _APART * np.minimum(np.abs(first), np.abs(second))
+        )
     )
 
 
@@ -100,12 +147,15 @@ def _starts(
         ]
         return [min(fits, key=lambda fit: fit[1])], None
     sample = draw_sample(rows, factor, seed)
-    arena = Arena.of(sample, rows.basis, factor.kept, target / rows.census.n, seed)
     whole = sample.y.size == rows.census.size
+    # Few rows are searched so thoroughly that neither the seed nor their order need have a say.
+    if distinct := distinct_rows(sample) if whole else None:
+        sample, seed = distinct, 0
+    arena = Arena.of(sample, rows.basis, factor.kept, target / rows.census.n, seed)
     given = []
     if factor.rank > FEW_TERMS:
         given = _least_squares_starts(rows if whole else Rows.of(sample), factor, seed)
-    return arena.search(given, rivals=not whole), arena if whole else None
+    return arena.search(given, whole=whole, few=distinct is not None), arena if whole else None
 
 
 def _reweighted(
@@ -173,7 +223,7 @@ def _s_estimate(
     minimum = _with_levels_seated(descent, found, S_RHO, minimum, target)
     if not minimum.floored:
         return minimum
-    plane = plane_through(descent.rows, minimum.coef, 4 * minimum.scale)
+    plane = plane_through(descent.rows, minimum.coef, 4 * minimum.scale, descent.frame.rank)
     if plane is not None and plane.off <= target:
         return plane
     minimum = descent.minimum(S_RHO, minimum.coef, minimum.scale, target)

@@ -59,6 +59,16 @@ class Frame(NamedTuple):
             return cls(width, whiten=factor.whiten)
         return cls(width, None if factor.rank == width else np.flatnonzero(factor.kept))
 
+    @property
+    def rank(self) -> int:
+        return (
+            self.whiten.shape[1]
+            if self.whiten is not None
+            else self.width
+            if self.at is None
+            else self.at.size
+        )
+
     def working(self, steps: Floats) -> Floats:
         """A step, or one a column, as a change of the working coefficients."""
         if self.at is None:
