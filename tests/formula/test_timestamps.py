@@ -64,3 +64,9 @@ def test_raw_powers_keep_eight_digits_on_many_noisy_rows(degree, noise, monkeypa
     # Each x has its errors twice, with opposite signs, so every coefficient is exactly 1.
     y = np.polyval([1] * (degree + 1), x) + np.r_[errors, -errors]
     assert_allclose(phifit.fit(f"y ~ poly(x, {degree})", {"x": x, "y": y}).coef, 1, 1e-8)
+
+
+def test_powers_that_a_penalty_leaves_free():
+    data = timestamps()
+    fit = phifit.fit("y ~ x + x**2 + g", data, penalty=phifit.Lasso(10, factors={"x": 0, "x**2": 0}))
+    assert_allclose(fit.coef, [*exactly(lambda x, b: [1, x, x * x], data)[1], 0], 1e-9)

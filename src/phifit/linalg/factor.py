@@ -123,7 +123,7 @@ def ranked_factor(gram: Floats, basis: Basis) -> Factor:
     if factor.rank == width or (np.diff(order := basis.precedence()) > 0).all():
         return factor
     both, back = np.r_[order, width : gram.shape[1]], order.argsort()
-    turned = _eliminated(gram.take(both, 1).take(both, 2), gram[0], rounding[both], width)
+    turned = _eliminated(np.ascontiguousarray(gram[:, both[:, None], both]), gram[0], rounding[both], width)
     assert turned.coef_low is not None
     return replace(
         turned,
@@ -140,6 +140,8 @@ def _eliminated(gram: Floats, high: Floats, rounding: Floats, width: int) -> Fac
     side = gram.shape[1]
     combinations, pivots = np.zeros((2, side, side)), np.zeros((2, side))
     closeness = eliminate(gram, rounding, width, combinations, pivots)
+    # With thousands of columns, a working copy that outlived its use would set the peak of memory.
+    del gram
     kept, residuals = pivots[0, :width] > 0, combinations[0, :width, :width]
     leftover: Floats | float = 0.0
     if np.count_nonzero(kept) == width:
