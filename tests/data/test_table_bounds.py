@@ -104,7 +104,16 @@ def test_a_second_table_is_chosen_by_its_line(columns, size, second):
 
 @pytest.mark.parametrize(
     "footer",
-    ["{x},{y}\n", "\n{x},{y}\n", "{x},{y}\n{mx:.2f},{my:.2f}\n", "Total,{y}\n", "{x},{y}\nSource: none\n"],
+    [
+        "{x},{y}\n",
+        "\n{x},{y}\n",
+        "{x},{y}\n{mx:.2f},{my:.2f}\n",
+        "Total,{y}\n",
+        "{mx:.2f},{my:.2f}\n{x},{y}\n",
+        "{mx:.2f},{y}\n",
+        "Total signal,{y}\n",
+        "{x},{y}\nSource: none\n",
+    ],
 )
 def test_sums_and_means_at_the_end_are_left_out(columns, size, footer):
     x, y = line(size)
@@ -159,6 +168,9 @@ def test_rows_that_add_up_by_chance_are_data(columns):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (f"x,y\n{written(*line(12))}66,192\n5.5,16\n3.6,7.2\n", "Line 16 .*follows a total"),
+        ("y\tx\nOslo\t1\nRome\t2\nNew York 4\n", "Line 4 .*Separate"),
+        ("y,x\na,1\nb,2\n\ny,x,z\nc,4,0\nd,5,0\ne,6,0\n", "Line 5 .*second table"),
         (f"x,y\n{CSV}7,19\n", "Line 5 .*sum of the other rows"),
         ("g,x,y\nBP,1,5\nShell,2,6\nTotal,2.5,4\n", 'Line 4 .*"Total"'),
     ],
@@ -170,3 +182,21 @@ def test_a_row_that_may_be_a_total_or_data_is_refused(columns, text, message):
 
 def test_a_name_that_is_also_a_statistic_is_data(columns):
     assert columns("g,x,y\nAnn,1,5\nBo,2,6\n\nMax,4,8\n") == (X, Y, "")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [("Iron", "Iron Total", "Zinc"), ("Open", "Subtotal resection", "Open"), ("Area", "Area mean", "Size")],
+)
+def test_a_label_that_only_sounds_like_a_subtotal_is_data(columns, labels):
+    assert columns(f"id,g,x,y\n{written([7] * 3, labels, X, Y)}") == (X, Y, "")
+
+
+def test_subtotals_of_groups_that_are_named_once(columns):
+    assert columns("g,x,y\nA,1,5\n,2,6\nA Total,3,11\nB,4,8\nB Total,4,8\n")[:2] == (X, Y)
+
+
+def test_subtotals_of_many_short_groups(columns, size):
+    x, y = line(size)
+    groups = [f"G{at},{x[at]},{y[at]}\nG{at} Total,{x[at]},{y[at]}\n" for at in range(size)]
+    assert columns("g,x,y\n" + "".join(groups))[:2] == (x, y)

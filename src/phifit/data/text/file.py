@@ -59,7 +59,7 @@ class TextFile:
         self._head = [record.cells for record in records[:end]]
         self._samples: dict[int, list[str]] = {}
         captions = {cell for cells in self._head for cell in cells if not cell[-1:].isdigit()}
-        self._has_subtotals = any(map(CAPTION.search, captions)) and any(subtotals(records[:-1]))
+        self._has_subtotals = any(map(CAPTION.search, captions)) and bool(subtotals(records, self.layout))
         self._lookalikes = [cell for cell in map(str.encode, captions) if SUBTOTAL_BYTES.search(cell)]
 
     def blocks(self) -> Iterator[Block]:
@@ -172,7 +172,7 @@ class TextFile:
         odd = [record for record in records[:end] if len(record.cells) != width and record.cells]
         self._check_lengths(odd, block, remarks)
         idle = set(range(end, len(records)))
-        if subtotalled and (sums := subtotals(records[:end])):
+        if subtotalled and (sums := subtotals(records[:end], self.layout, self._has_subtotals)):
             idle.update(sums)
             remarks.add("A subtotal is not taken as data", [records[at].line for at in sums])
         if idle and not keep:
@@ -212,14 +212,16 @@ class TextFile:
 
     def _may_have_subtotals(self, block: Block) -> bool:
         """Labels of the first rows, such as "Protein Total", are no reason to read a block cell by cell."""
-        if self.json or self._has_subtotals or block.last:
+        if self.json or self._has_subtotals:
             return not self.json
+        if block.last and re.search(rb"[A-Za-z]{3}", block.data):
+            return True
         hits = len(SUBTOTAL_BYTES.findall(block.data)) if b"l" in block.data else 0
         return hits > 0 and hits > sum(map(block.data.count, self._lookalikes))
 
     def _next_table(self, records: list[Record]) -> int | None:
         """The index of names that start another table. A single word among the values is a faulty value."""
-        filled = [record for record in records if not is_blank(record.cells)]
+        filled = [record for record in records if any(record.cells)]
         for at, _ in headings(filled) if self.layout.valued and not self.json else ():
             line, cells = filled[at]
             words = sum(

@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from phifit.data.labels import NUMBER
 from phifit.data.options import ReadOptions, both_ways
 from phifit.data.text.cells import READERS, Sort, column_sort, sort_of, trimmed
 from phifit.data.text.records import Record, delimited_records
@@ -83,7 +84,7 @@ def headings(records: Sequence[Record]) -> Iterator[tuple[int, int]]:
 
 
 def _are_names(record: Record, row: Record) -> bool:
-    if any(cell[:1].isdigit() for cell in record.cells) or is_comment(record.cells):  # most rows, quickly
+    if len(record.cells) < 2 or any(map(NUMBER.fullmatch, record.cells)) or is_comment(record.cells):
         return False
     pairs = list(zip(_sorts(record), _sorts(row), strict=False))[
         not record.cells[0] :
@@ -95,9 +96,14 @@ def _are_names(record: Record, row: Record) -> bool:
 
 def _first_table(records: list[Record], header: int | None) -> list[Record]:
     """The records above a second table. Settings such as "Gain,5" above the only table are not the first."""
-    for (_, row), (second, _) in pairwise(headings(records)):
+    for (first, row), (second, _) in pairwise(headings(records)):
         rows = map(_sorts, records[row : min(row + 3, second)])
-        if header or sum(len(sorts) > 1 and sorts[0] in READERS for sorts in rows) == 3:
+        is_alike = len(set(filter(None, records[first].cells)) & set(records[second].cells)) > 1
+        if (
+            header
+            or (is_alike and second > row + 1)
+            or sum(len(sorts) > 1 and sorts[0] in READERS for sorts in rows) == 3
+        ):
             return records[:second]
     return records
 
@@ -275,7 +281,7 @@ class _Split:
         """Whether a record below the names is units or the like. One word among values is a faulty value."""
         sorts = _sorts(record)
         words = sum(sorts[at] == "text" for at in self.typed if at < len(sorts))
-        has_units = words > 1 or (words == 1 and self._has_units(record))
+        has_units = words > 1 or (words == 1 and (len(self.typed) > 1 or self._has_units(record)))
         return not set(sorts) & set(READERS) and (has_units or _is_rule(record))
 
     def given(self, line: int) -> Layout:

@@ -1,7 +1,7 @@
 """Finding totals by their arithmetic, in one pass over a file of any size.
 
 A row is a total if each of its numbers is the sum of the rows since the last total, or of all rows, and
-this is no coincidence. A last row of means below a total goes with it.
+this is no coincidence. A row of means beside the last total goes with it.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Mask
 from phifit.errors import DataError
 
 #: A spreadsheet adds up the values, but exports them rounded. A caption excuses more of that.
@@ -22,7 +22,7 @@ _TIMES_LARGEST = 2.5
 #: The odds against a coincidence that the digits must give, where terms of both signs keep the sum small.
 _ODDS = 1e6
 #: Rows are searched in windows that grow while there is no total. Of each, a few candidates are judged.
-_FIRST_WINDOW, _LARGEST_WINDOW, _CANDIDATES = 1 << 8, 1 << 16, 8
+_FIRST_WINDOW, _LARGEST_WINDOW, _CANDIDATES = 1 << 8, 1 << 15, 4
 _SUM, _COUNT, _NONZERO, _LARGEST = range(4)
 
 
@@ -51,16 +51,30 @@ class RunningSums:
             for at in self._candidates(columns, start, stop, last):
                 self._tally(columns, start, at)
                 start, row = at, np.array([column[at] for column in columns])
-                is_end = last and at >= size - 2
-                if (is_end and found[-1:] == [at - 1] and self._is_mean(row)) or any(
-                    self._is_sum(row, tally, self._top, partial(marked, at), line(at) if is_end else None)
-                    for tally in self._tallies
-                ):
+                is_end, means = last and at >= size - 2, self._are_means(row)
+                if is_end and means.all():  # means go with a total above or below them
+                    below = np.array([column[-1] for column in columns])
+                    is_total = found[-1:] == [at - 1] or (
+                        at < size - 1
+                        and self._is_sum(below, self._all, self._top, lambda: False, line(at + 1))
+                    )
+                else:  # a last row may give the sum of some columns and the mean of the others
+                    some = ~(means & is_end)
+                    judged = partial(marked, at), line(at) if is_end else None
+                    is_total = any(
+                        self._is_sum(row[some], t[:, some], self._top[some], *judged) for t in self._tallies
+                    )
+                if is_total:
                     found.append(at)
                     self._run[:], start, stop, window = 0, at + 1, at + 1, _FIRST_WINDOW
                     break
             self._tally(columns, start, stop)
             start = stop
+        if last and found and 0 < self._run[_COUNT].min() <= _MARKED_TERMS:
+            raise DataError(
+                f"Line {line(found[-1] + 1)} of {self._file} follows a total, so it may be a statistic. If it "
+                "is, delete it; if it is data, delete the total."
+            )
         if last:
             others = self._all - np.nan_to_num([self._top, 0 * self._top, abs(self._top) > 0, 0 * self._top])
             if self._is_sum(self._top, others, 0.0, lambda: bool(opens) and marked(0), self._top_line):
@@ -71,9 +85,12 @@ class RunningSums:
 
     def _candidates(self, columns: Sequence[Floats], start: int, stop: int, last: bool) -> list[int]:
         """The rows that come near a sum in two columns taken together, and the last two of the file."""
-        key = sum(np.where(np.isnan(part := column[start:stop]), 0, part) for column in columns[:2])
-        excess, slack = 2 * key - np.cumsum(key), _MARKED_TOLERANCE * np.abs(key)
-        near = [np.abs(excess - earlier) < slack for earlier in set(self._tallies[:, _SUM, :2].sum(axis=1))]
+        key = columns[0][start:stop] + (columns[1][start:stop] if len(columns) > 1 else 0)
+        if np.isnan(key.sum()):
+            key = np.nansum([column[start:stop] for column in columns[:2]], axis=0)
+        # A total is half the sum up to and including it.
+        ratios = [(np.cumsum(key) + earlier) / key for earlier in set(self._tallies[:, _SUM, :2].sum(axis=1))]
+        near = [(ratio > 2 - _MARKED_TOLERANCE) & (ratio < 2 + _MARKED_TOLERANCE) for ratio in ratios]
         rows = start + np.flatnonzero(np.any(near, axis=0))[:_CANDIDATES]
         return sorted({*rows.tolist(), *(range(max(start, len(columns[0]) - 2), stop) if last else ())})
 
@@ -121,9 +138,9 @@ class RunningSums:
             raise self._unsure(end_line)
         return False
 
-    def _is_mean(self, row: Floats) -> bool:
-        means = self._all[_SUM] / self._all[_COUNT]
-        return bool((np.abs(row - means) <= np.maximum(_last_digit(row) / 2, _TOLERANCE * np.abs(row))).all())
+    def _are_means(self, row: Floats) -> Mask:
+        errors = np.abs(row - self._all[_SUM] / self._all[_COUNT])
+        return errors <= np.maximum(_last_digit(row) / 2, _TOLERANCE * np.abs(row))
 
     def _unsure(self, line: int) -> DataError:
         return DataError(
@@ -134,6 +151,5 @@ class RunningSums:
 
 def _last_digit(row: Floats) -> Floats:
     """The place value of each number's last digit, and 1 at most."""
-    return np.array(
-        [10.0 ** min(int(Decimal(repr(x)).normalize().as_tuple().exponent), 0) for x in row.tolist()]
-    )
+    exponents = [Decimal(repr(x)).normalize().as_tuple().exponent for x in np.nan_to_num(row).tolist()]
+    return 10.0 ** np.minimum(np.array(exponents, float), 0)
