@@ -35,9 +35,11 @@ def column(tmp_path):
         ("v,s\n01/02/2020,1\n13/02/2020,1\n", DAY_FIRST),
         ("v,s\n2020-02-01 10:00,1\n", ColumnType("date")),
         ("v,s\n2020-02-01 10:00+01:00,1\n2020-02-01T10:00Z,1\n", ColumnType("date", zoned=True)),
+        ("v,s\n10:30:00,1\n", ColumnType("duration")),
+        ("v,s\ntrue,1\n", ColumnType("number", boolean=True)),
         ('{"v": 1.5}\n', ColumnType("number")),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_the_type_holds_what_the_file_settled(column, text, expected):
     assert column(text)[1] == expected

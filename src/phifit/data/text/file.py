@@ -13,9 +13,17 @@ from phifit.data.text.cells import MARKERS, READERS, Sort, column_sort, narrowed
 from phifit.data.text.column import DATE_NAME
 from phifit.data.text.footer import CAPTION, SUBTOTAL_BYTES, is_misseparated, subtotals, table_end
 from phifit.data.text.grid import Grid, ListGrid, Plain
-from phifit.data.text.layout import Layout, find_layout, headings, is_blank, is_comment
+from phifit.data.text.layout import Layout, find_layout
 from phifit.data.text.numbers import may_be_grouped
-from phifit.data.text.records import Record, delimited_records, json_objects, json_records
+from phifit.data.text.records import (
+    Record,
+    delimited_records,
+    is_blank,
+    is_comment,
+    json_objects,
+    json_records,
+)
+from phifit.data.text.sections import is_apart, next_table
 from phifit.data.text.spelling import Points, Spelling
 from phifit.errors import DataError
 from phifit.forks import polars_works
@@ -53,7 +61,7 @@ class TextFile:
         records = [
             record for record in records if not is_blank(record.cells) and not is_comment(record.cells)
         ]
-        second = self._next_table(records)
+        second = next_table(records, self.layout.valued, self.layout.start)
         records = records[:second]
         end = self._table_end(records, self.layout.positions) if head.last or second else None
         self._head = [record.cells for record in records[:end]]
@@ -156,7 +164,7 @@ class TextFile:
             if (grid := bulk_grid(block, self.layout, plan, keep)) is not None:
                 return grid
         records = self._rows(self._records(block, remarks), remarks, keep)
-        if (second := self._next_table(records)) is not None:
+        if (second := next_table(records, self.layout.valued, self.layout.start)) is not None:
             records = self._above_table(records, second, remarks)
         labels = [at for at, plain in plan.items() if plain is None]
         # A large file that stops within a line was cut short; a small one was typed that way.
@@ -219,24 +227,12 @@ class TextFile:
         hits = len(SUBTOTAL_BYTES.findall(block.data)) if b"l" in block.data else 0
         return hits > 0 and hits > sum(map(block.data.count, self._lookalikes))
 
-    def _next_table(self, records: list[Record]) -> int | None:
-        """The index of names that start another table. A single word among the values is a faulty value."""
-        filled = [record for record in records if any(record.cells)]
-        for at, _ in headings(filled) if self.layout.valued and not self.json else ():
-            line, cells = filled[at]
-            words = sum(
-                sort_of(trimmed(cell)) == "text" for i, cell in enumerate(cells) if i in self.layout.valued
-            )
-            if words > 1 or (line > self.layout.start and _is_apart(filled, at)):
-                return records.index(filled[at])
-        return None
-
     def _above_table(self, records: list[Record], second: int, remarks: Remarks) -> list[Record]:
         """The records above a second table, if the user chose this one and a blank line ends it."""
         filled = [record for record in records[: second + 1] if not is_blank(record.cells)]
         line = records[second].line
         where = f"Line {line} of {self._name} has words in place of values"
-        if not _is_apart(filled, len(filled) - 1):
+        if not is_apart(filled, len(filled) - 1):
             raise DataError(
                 f"{where}. Delete it; or if a second table starts there, put a blank line above it."
             )
@@ -263,16 +259,3 @@ class TextFile:
                 raise DataError(f"{has} The file ends there, so it looks truncated. Copy or export it again.")
             if len(cells) < width:
                 remarks.add("A row has too few cells, so its last values are taken as missing", [line])
-
-
-def _is_apart(filled: list[Record], at: int) -> bool:
-    """Whether a blank line is above the record, with at most titles between them."""
-    while at and filled[at].line == filled[at - 1].line + 1:
-        at -= 1
-        if (
-            sum(sort_of(trimmed(cell)) in READERS for cell in filled[at].cells) * 2
-            >= len(filled[at].cells)
-            > 1
-        ):
-            return False
-    return True

@@ -8,9 +8,9 @@ from itertools import pairwise
 from phifit.data.names import folded
 from phifit.data.options import DECIMALS
 from phifit.data.text.cells import READERS, narrowed, shared_sign, sort_of, trimmed, unsigned
-from phifit.data.text.layout import Layout, is_blank
+from phifit.data.text.layout import Layout
 from phifit.data.text.numbers import read_number
-from phifit.data.text.records import Record
+from phifit.data.text.records import Record, is_blank
 from phifit.errors import DataError
 
 _TOTAL = (

@@ -6,21 +6,27 @@ if it exposes those, and if a line above them then has a name for each column.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
-from phifit.data.labels import NUMBER
 from phifit.data.options import ReadOptions, both_ways
 from phifit.data.text.cells import READERS, Sort, column_sort, sort_of, trimmed
-from phifit.data.text.records import Record, delimited_records
+from phifit.data.text.records import (
+    COLUMNS_JUDGED,
+    Record,
+    delimited_records,
+    extent,
+    is_blank,
+    is_comment,
+    sorts_of,
+)
+from phifit.data.text.sections import first_table
 from phifit.errors import DataError
 
 #: In order of preference: a comma or a space may also be part of a value.
 SEPARATORS = "\t;|, "
-#: How many of the rows, and of the columns, are looked at.
-_ROWS_JUDGED, _COLUMNS_JUDGED = 40, 50
+#: How many of the rows are looked at.
+_ROWS_JUDGED = 40
 #: A comment with more words than this is a sentence, not the name of a single column.
 _WORDS_IN_PROSE = 4
 _WORDS: tuple[Sort, ...] = ("text", "quantity")
@@ -67,52 +73,6 @@ def find_layout(text: str, options: ReadOptions, file: str) -> Layout:
     return best.found() if options.header is None else best.given(options.header)
 
 
-def is_comment(cells: Sequence[str]) -> bool:
-    """Whether the record is a remark that starts with "# "."""
-    return cells[0].startswith("# ") or cells[0] == "#"
-
-
-def is_blank(cells: Sequence[str]) -> bool:
-    return not trimmed("".join(cells))
-
-
-def headings(records: Sequence[Record]) -> Iterator[tuple[int, int]]:
-    """Where each table's names are, and its first row: words alone, above a row with values."""
-    for at, (above, row) in enumerate(pairwise(records), 1):
-        if _are_names(above, row):
-            yield at - 1 - (at > 1 and _are_names(records[at - 2], row)), at
-
-
-def _are_names(record: Record, row: Record) -> bool:
-    if len(record.cells) < 2 or any(map(NUMBER.fullmatch, record.cells)) or is_comment(record.cells):
-        return False
-    pairs = list(zip(_sorts(record), _sorts(row), strict=False))[
-        not record.cells[0] :
-    ]  # an index has no name
-    over_values = {name for name, sort in pairs if sort in READERS}
-    distinct = len(set(filter(None, record.cells)))
-    return over_values == {"text"} and distinct > 1 and _extent(record.cells) == _extent(row.cells)
-
-
-def _first_table(records: list[Record], header: int | None) -> list[Record]:
-    """The records above a second table. Settings such as "Gain,5" above the only table are not the first."""
-    for (first, row), (second, _) in pairwise(headings(records)):
-        rows = map(_sorts, records[row : min(row + 3, second)])
-        is_alike = len(set(filter(None, records[first].cells)) & set(records[second].cells)) > 1
-        if (
-            header
-            or (is_alike and second > row + 1)
-            or sum(len(sorts) > 1 and sorts[0] in READERS for sorts in rows) == 3
-        ):
-            return records[:second]
-    return records
-
-
-def _extent(cells: Sequence[str]) -> int:
-    """The number of cells without the empty ones at the end."""
-    return next((count for count in range(len(cells), 0, -1) if trimmed(cells[count - 1])), 0)
-
-
 def _is_word(name: str) -> bool:
     """Whether a cell could only be a name: it is no value, nor several that were left unsplit."""
     return sort_of(name) not in READERS and _DIGITS_ONLY.fullmatch(name) is None
@@ -127,10 +87,6 @@ def _is_rule(record: Record) -> bool:
     return re.fullmatch(r"[#\s]*[-=_*+|:\s]{3,}", "".join(record.cells)) is not None
 
 
-def _sorts(record: Record) -> list[Sort]:
-    return [sort_of(trimmed(cell)) for cell in record.cells[:_COLUMNS_JUDGED]]
-
-
 class _Split:
     """The first lines, split at one separator."""
 
@@ -138,11 +94,11 @@ class _Split:
         self.separator, self.file = separator, file
         records = delimited_records(text, 1, separator, file, strict=False)
         self.records = [record for record in records if not is_blank(record.cells)]
-        self.records = _first_table(
+        self.records = first_table(
             [record for record in self.records if record.line >= (header or 0)], header
         )
         judged = [record for record in self.records[-_ROWS_JUDGED:] if not is_comment(record.cells)]
-        values = [sum(sort in READERS for sort in _sorts(record)) for record in judged]
+        values = [sum(sort in READERS for sort in sorts_of(record)) for record in judged]
         votes = Counter[int]()
         for record, count in zip(judged, values, strict=True):
             votes[len(record.cells)] += count if any(values) else 1
@@ -150,11 +106,11 @@ class _Split:
         self.body = [
             r for r, count in zip(judged, values, strict=True) if count and len(r.cells) == self.fields
         ]
-        self.share = votes[self.fields] / min(self.fields, _COLUMNS_JUDGED) / len(judged) if self.body else 0
+        self.share = votes[self.fields] / min(self.fields, COLUMNS_JUDGED) / len(judged) if self.body else 0
         self.covers = 2 * len(self.body) >= len(judged)
         # Details above the names, such as "Operator,Ann,,Date,2024-01-31", may be wider than the table.
         names = [r.line for r, count in zip(judged[: len(judged) // 2], values, strict=False) if not count]
-        extents = [_extent(record.cells) for record in self.body if record.line > max(names, default=0)]
+        extents = [extent(record.cells) for record in self.body if record.line > max(names, default=0)]
         self.width = max(extents, default=self.fields)
 
     def merit(self) -> tuple[bool, bool, float, bool]:
@@ -166,7 +122,7 @@ class _Split:
     @cached_property
     def typed(self) -> dict[int, Sort]:
         """The columns that hold values rather than labels."""
-        columns = range(min(self.width, _COLUMNS_JUDGED))
+        columns = range(min(self.width, COLUMNS_JUDGED))
         sorts = {at: column_sort(trimmed(record.cells[at]) for record in self.body) for at in columns}
         return {at: sort for at, sort in sorts.items() if sort in READERS}
 
@@ -185,7 +141,7 @@ class _Split:
     def last_setting(self) -> int:
         """The index of the last record above the data that has a value, such as "Gain,5"; or -1."""
         above = reversed(range(self.first_row))
-        return next((at for at in above if set(_sorts(self.records[at])[: self.width]) & set(READERS)), -1)
+        return next((at for at in above if set(sorts_of(self.records[at])[: self.width]) & set(READERS)), -1)
 
     @cached_property
     def header(self) -> int | None:
@@ -205,13 +161,13 @@ class _Split:
         """Names below a blank line, where details such as "Gain,5" passed for the first rows."""
         for index in range(1, min(len(self.records) // 2 + 1, _ROWS_JUDGED)):
             record = self.records[index]
-            is_words = all(sort in _WORDS for sort in _sorts(record)[: self.width])
+            is_words = all(sort in _WORDS for sort in sorts_of(record)[: self.width])
             if record.line > self.records[index - 1].line + 1 and is_words and self._rank(index):
                 return index
         return None
 
     def _is_data(self, record: Record) -> bool:
-        sorts = dict(enumerate(_sorts(record)))
+        sorts = dict(enumerate(sorts_of(record)))
         if is_comment(record.cells) or any(sorts.get(at) in _WORDS for at in self.typed):
             return False
         agreeing = sum(sorts.get(at) == sort for at, sort in self.typed.items())
@@ -238,11 +194,11 @@ class _Split:
     def _rank(self, index: int) -> tuple[bool, bool, bool, bool, int] | None:
         """How well a record would serve as the names. Cells beside the table do not count."""
         names = self._names(index)
-        exact = self.width in (len(names), _extent(names)) or len(names) == self.fields
+        exact = self.width in (len(names), extent(names)) or len(names) == self.fields
         if len(names) < self.width or 2 * sum(map(bool, names)) < self.in_use:
             return None
-        words = {name for name in names[: min(self.width, _COLUMNS_JUDGED)] if _is_word(name)}
-        mostly = 2 * len(words) > min(self.in_use, _COLUMNS_JUDGED)
+        words = {name for name in names[: min(self.width, COLUMNS_JUDGED)] if _is_word(name)}
+        mostly = 2 * len(words) > min(self.in_use, COLUMNS_JUDGED)
         plain = not _is_remark(self.records[index])
         is_prose = self.width == 1 and names[0].count(" ") >= _WORDS_IN_PROSE
         if not plain and (is_prose or not self._is_beside_rows(index)):
@@ -279,7 +235,7 @@ class _Split:
 
     def _describes_columns(self, record: Record) -> bool:
         """Whether a record below the names is units or the like. One word among values is a faulty value."""
-        sorts = _sorts(record)
+        sorts = sorts_of(record)
         words = sum(sorts[at] == "text" for at in self.typed if at < len(sorts))
         has_units = words > 1 or (words == 1 and (len(self.typed) > 1 or self._has_units(record)))
         return not set(sorts) & set(READERS) and (has_units or _is_rule(record))
@@ -287,7 +243,7 @@ class _Split:
     def given(self, line: int) -> Layout:
         """The layout with the names on `line`."""
         if line == 0:
-            titles = [at for at in range(self.first_row) if _sorts(self.records[at])[0] in _WORDS]
+            titles = [at for at in range(self.first_row) if sorts_of(self.records[at])[0] in _WORDS]
             first = titles[-1] + 1 if titles and 0 in self.typed and self.first_row < len(self.records) else 0
             return self._layout(
                 [""] * self.width, self.records[first].line if first else 1, self._above(first)
@@ -317,13 +273,13 @@ class _Split:
         cells = list(map(trimmed, row.cells))
         if above and above[0].line == row.line - 1 and not re.match(r"[#%@>*=-]", above[0].cells[0]):
             raise self._unclear(
-                f"has {_extent(above[0].cells)} names on line {above[0].line}, but {self.width} cells on "
+                f"has {extent(above[0].cells)} names on line {above[0].line}, but {self.width} cells on "
                 f"line {row.line}. A cell or name that holds the separator, as in 1,5, needs quotes"
             )
         if self.width > 1 and cells == [str(at) for at in range(len(cells))]:
             raise self._unclear(f"starts with {', '.join(cells[:3])}, which may be column names or values")
         later = self.records[self.first_row + 1 :]
-        labels = [at for at, sort in enumerate(_sorts(row)) if at not in self.typed and sort != "blank"]
+        labels = [at for at, sort in enumerate(sorts_of(row)) if at not in self.typed and sort != "blank"]
         return bool(labels) and not any(
             r.cells[at : at + 1] == [row.cells[at]] for at in labels for r in later
         )

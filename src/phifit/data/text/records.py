@@ -6,7 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from phifit.data.remarks import Remarks
+from phifit.data.text.cells import Sort, sort_of, trimmed
 from phifit.errors import DataError
+
+#: How many of the columns are looked at to tell rows of data from other lines.
+COLUMNS_JUDGED = 50
 
 
 class Record(NamedTuple):
@@ -14,6 +18,24 @@ class Record(NamedTuple):
 
     line: int
     cells: list[str]
+
+
+def is_comment(cells: Sequence[str]) -> bool:
+    """Whether the record is a remark that starts with "# "."""
+    return cells[0].startswith("# ") or cells[0] == "#"
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    return not trimmed("".join(cells))
+
+
+def extent(cells: Sequence[str]) -> int:
+    """The number of cells without the empty ones at the end."""
+    return next((count for count in range(len(cells), 0, -1) if trimmed(cells[count - 1])), 0)
+
+
+def sorts_of(record: Record) -> list[Sort]:
+    return [sort_of(trimmed(cell)) for cell in record.cells[:COLUMNS_JUDGED]]
 
 
 def delimited_records(text: str, line: int, separator: str, file: str, strict: bool = True) -> list[Record]:

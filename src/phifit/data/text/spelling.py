@@ -7,6 +7,7 @@ from typing import Literal
 from phifit.data.source import ColumnType
 from phifit.data.text.cells import READERS, Sort, narrowed, shared_sign, sort_of, unsigned
 from phifit.data.text.dates import is_zoned
+from phifit.data.values import BOOLEANS, DURATIONS
 from phifit.errors import DataError
 
 #: What a file's form says of a lone point, as in 1.250. A "typed" file's numbers were written by a program.
@@ -118,8 +119,9 @@ def joint_type(name: str, spellings: Sequence[Spelling]) -> ColumnType:
                 f"Write the {'time zone' if first.sort == 'date' else 'sign'} alike in all files."
             )
     shown = {spelling.shown for spelling in filled} - {None}
-    convention = shown.pop() or None if len(shown) == 1 else None
+    convention = shown.pop() if len(shown) == 1 else None
     if first.sort == "date":
         return ColumnType("date", zoned=first.zoned, dates=convention)
-    kind: Literal["duration", "number"] = "duration" if first.sort == "time" else "number"
-    return ColumnType(kind, percent=first.sign == "%", decimal=convention)
+    if first.sort != "number":
+        return DURATIONS if first.sort == "time" else BOOLEANS
+    return ColumnType("number", percent=first.sign == "%", decimal=convention)

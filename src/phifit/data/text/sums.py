@@ -4,13 +4,17 @@ A row is a total if each of its numbers is the sum of the rows since the last to
 this is no coincidence. A row of means beside the last total goes with it.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from phifit.arrays import Floats, Mask
+from phifit.data.stream import Part
+from phifit.data.text.blocks import Block
+from phifit.data.text.footer import CAPTION
 from phifit.errors import DataError
 
 #: A spreadsheet adds up the values, but exports them rounded. A caption excuses more of that.
@@ -50,21 +54,9 @@ class RunningSums:
             window = min(8 * window, _LARGEST_WINDOW)
             for at in self._candidates(columns, start, stop, last):
                 self._tally(columns, start, at)
-                start, row = at, np.array([column[at] for column in columns])
-                is_end, means = last and at >= size - 2, self._are_means(row)
-                if is_end and means.all():  # means go with a total above or below them
-                    below = np.array([column[-1] for column in columns])
-                    is_total = found[-1:] == [at - 1] or (
-                        at < size - 1
-                        and self._is_sum(below, self._all, self._top, lambda: False, line(at + 1))
-                    )
-                else:  # a last row may give the sum of some columns and the mean of the others
-                    some = ~(means & is_end)
-                    judged = partial(marked, at), line(at) if is_end else None
-                    is_total = any(
-                        self._is_sum(row[some], t[:, some], self._top[some], *judged) for t in self._tallies
-                    )
-                if is_total:
+                start = at
+                end_line = line(at) if last and at >= size - 2 else None
+                if self._is_total(columns, at, found[-1:] == [at - 1], partial(marked, at), end_line):
                     found.append(at)
                     self._run[:], start, stop, window = 0, at + 1, at + 1, _FIRST_WINDOW
                     break
@@ -72,8 +64,8 @@ class RunningSums:
             start = stop
         if last and found and 0 < self._run[_COUNT].min() <= _MARKED_TERMS:
             raise DataError(
-                f"Line {line(found[-1] + 1)} of {self._file} follows a total, so it may be a statistic. If it "
-                "is, delete it; if it is data, delete the total."
+                f"Line {line(found[-1] + 1)} of {self._file} follows a total, so it may be a statistic. If "
+                "it is, delete it; if it is data, delete the total."
             )
         if last:
             others = self._all - np.nan_to_num([self._top, 0 * self._top, abs(self._top) > 0, 0 * self._top])
@@ -105,6 +97,22 @@ class RunningSums:
         sizes = np.abs([part[-_FIRST_WINDOW:] for part in parts])
         self._tallies[:, :_LARGEST] += sums, counts, (sizes > 0).sum(axis=1)
         self._tallies[:, _LARGEST] = np.fmax(self._tallies[:, _LARGEST], np.fmax.reduce(sizes, axis=1))
+
+    def _is_total(
+        self,
+        columns: Sequence[Floats],
+        at: int,
+        follows_one: bool,
+        marked: Callable[[], bool],
+        end_line: int | None,
+    ) -> bool:
+        """At the end of the file, means count too: beside a total, or in some of its columns."""
+        row, last_row = np.array([column[[at, -1]] for column in columns]).T
+        sums = ~self._are_means(row) if end_line else np.ones(len(row), bool)
+        if sums.any():
+            tallies, top = self._tallies[..., sums], self._top[sums]
+            return any(self._is_sum(row[sums], tally, top, marked, end_line) for tally in tallies)
+        return follows_one or self._is_sum(last_row, self._all, self._top, lambda: False, None)
 
     def _is_sum(
         self,
@@ -147,6 +155,28 @@ class RunningSums:
             f"Line {line} of {self._file} is the sum of the other rows. If it is a total, delete it; if it "
             "is data, move it between the other rows."
         )
+
+
+def without_totals(part: Part, block: Block, sums: RunningSums, numbers: list[str]) -> Part:
+    """Where every row is to be written out again, a total stays, without its values."""
+    chunk, lines, texts = part.chunk, part.chunk.file_lines, cache(lambda: block.data.split(b"\n"))
+
+    def line(row: int) -> int:
+        return int(lines[row] if isinstance(lines, np.ndarray) else (lines or 0) + row)
+
+    def marked(row: int) -> bool:
+        at = line(row) - block.line
+        apart = [not re.search(rb"\w", texts()[at - back]) for back in (1, 3) if at >= back] == [True, False]
+        return apart or CAPTION.search(texts()[at].decode(errors="replace")) is not None
+
+    if not (totals := sums.totals([chunk.columns[name] for name in numbers], line, marked, block.last)):
+        return part
+    part.remarks.add("A row that sums up other rows is not taken as data", list(map(line, totals)))
+    is_total = np.isin(np.arange(chunk.size), totals)
+    if part.cells is None:
+        return part._replace(chunk=chunk.take(np.flatnonzero(~is_total)))
+    emptied = {name: np.where(is_total, np.nan, chunk.columns[name]) for name in numbers}
+    return part._replace(chunk=chunk._replace(columns={**chunk.columns, **emptied}))
 
 
 def _last_digit(row: Floats) -> Floats:

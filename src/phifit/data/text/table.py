@@ -1,12 +1,9 @@
 """Text files as a table."""
 
-import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
 
 from phifit.data.files import Dialect, FileTable
 from phifit.data.names import find_columns
@@ -19,11 +16,10 @@ from phifit.data.text.blocks import BLOCK_BYTES, Block
 from phifit.data.text.cells import Sort
 from phifit.data.text.column import LabelColumn, ValueColumn
 from phifit.data.text.file import TextFile
-from phifit.data.text.footer import CAPTION
 from phifit.data.text.grid import Grid
-from phifit.data.text.layout import is_blank
+from phifit.data.text.records import is_blank
 from phifit.data.text.spelling import joint_type
-from phifit.data.text.sums import RunningSums
+from phifit.data.text.sums import RunningSums, without_totals
 from phifit.data.threads import map_ahead
 from phifit.data.values import LABELS
 from phifit.errors import DataError
@@ -140,7 +136,7 @@ class TextTable(FileTable):
                 if file is not current:
                     numbers = [name for name, column in columns.items() if column.sort == "number"]
                     current, sums = file, RunningSums(len(numbers), file.origin.name)
-                yield _without_totals(part, block, sums, numbers) if numbers and not file.json else part
+                yield without_totals(part, block, sums, numbers) if numbers and not file.json else part
                 ended = file if block.last else ended
 
     def _attempt(
@@ -181,25 +177,3 @@ class TextTable(FileTable):
                 name += "_2"
             columns[name] = grid.cells(position)
         return pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
-
-
-def _without_totals(part: Part, block: Block, sums: RunningSums, numbers: list[str]) -> Part:
-    """Where every row is to be written out again, a total stays, without its values."""
-    chunk, lines, texts = part.chunk, part.chunk.file_lines, cache(lambda: block.data.split(b"\n"))
-
-    def line(row: int) -> int:
-        return int(lines[row] if isinstance(lines, np.ndarray) else (lines or 0) + row)
-
-    def marked(row: int) -> bool:
-        at = line(row) - block.line
-        apart = [not re.search(rb"\w", texts()[at - back]) for back in (1, 3) if at >= back] == [True, False]
-        return apart or CAPTION.search(texts()[at].decode(errors="replace")) is not None
-
-    if not (totals := sums.totals([chunk.columns[name] for name in numbers], line, marked, block.last)):
-        return part
-    part.remarks.add("A row that sums up other rows is not taken as data", list(map(line, totals)))
-    is_total = np.isin(np.arange(chunk.size), totals)
-    if part.cells is None:
-        return part._replace(chunk=chunk.take(np.flatnonzero(~is_total)))
-    emptied = {name: np.where(is_total, np.nan, chunk.columns[name]) for name in numbers}
-    return part._replace(chunk=chunk._replace(columns={**chunk.columns, **emptied}))
