@@ -184,9 +184,9 @@ def _saved_groups(result: Groups) -> saved.Groups:
 
 
 def _saved_stack(stack: Stack) -> saved.Stack:
-    arrays = stack.shift[:, :-1], stack.shift[:, -1], stack.slopes
+    shift, response_shift, working = map(listed, (stack.shift[:, :-1], stack.shift[:, -1], stack.slopes))
     members, test = tuple(stack.members.tolist()), saved_estimability(stack.estimability)
-    return saved.Stack(saved_design(stack.design), members, *map(listed, arrays), estimability=test)
+    return saved.Stack(saved_design(stack.design), members, shift, response_shift, working, test)
 
 
 def _loaded_groups(record: saved.Groups) -> Groups:
