@@ -29,6 +29,7 @@ def column(tmp_path):
         ("v;s\n750;2,251\n1.000;3,001\n1.250;3,749\n", COMMA),
         ("v;s\n750;0,5\n", COMMA),
         ("v,s\n750,2\n", ColumnType("number")),
+        ("v;s\n7.5%;0,5\n", POINT._replace(percent=True)),
         ("v,s\n7.5%,2\n", POINT._replace(percent=True)),
         ("v;s\n" + "1;2\n" * 9000 + "1,5;2\n", COMMA),
         ("v,s\n" + ",2\n" * 9000 + "1%,2\n", ColumnType("number", percent=True)),
@@ -39,7 +40,7 @@ def column(tmp_path):
         ("v,s\ntrue,1\n", ColumnType("number", boolean=True)),
         ('{"v": 1.5}\n', ColumnType("number")),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_the_type_holds_what_the_file_settled(column, text, expected):
     assert column(text)[1] == expected

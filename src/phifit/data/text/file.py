@@ -9,7 +9,7 @@ from phifit.data.options import DECIMALS, ReadOptions, both_ways
 from phifit.data.origin import Origin
 from phifit.data.remarks import Remarks
 from phifit.data.text.blocks import Block, Lines
-from phifit.data.text.cells import MARKERS, READERS, Sort, column_sort, narrowed, sort_of, trimmed
+from phifit.data.text.cells import MARKERS, READERS, SIGNS, Sort, column_sort, narrowed, sort_of, trimmed
 from phifit.data.text.column import DATE_NAME
 from phifit.data.text.footer import CAPTION, SUBTOTAL_BYTES, is_misseparated, subtotals, table_end
 from phifit.data.text.grid import Grid, ListGrid, Plain
@@ -100,7 +100,8 @@ class TextFile:
         """How a column of values is written, as far as this file shows it."""
         sample, conventions = self._sample(position), READERS[sort][1]
         if sort == "number":
-            own = self.decimals if self._options.decimal else narrowed(sort, DECIMALS, sample)
+            bare = (text.strip(SIGNS + " ") for text in sample)
+            own = self.decimals if self._options.decimal else narrowed(sort, DECIMALS, bare)
             conventions = own if len(own) == 1 else self.decimals
         elif sort == "date" and self._options.dates:
             conventions = (self._options.dates,)
