@@ -1,14 +1,9 @@
 """Exported equations, run by Python, SQLite and a spreadsheet evaluator, against `predict`."""
 
-import math
-import re
-import sqlite3
-from decimal import ROUND_DOWN, Context
-
-import formulas
 import numpy as np
 import pandas as pd
 import pytest
+from equation_runners import in_excel, in_python, in_sqlite
 
 import phifit
 from phifit.errors import OptionError
@@ -36,33 +31,16 @@ def frame(n, seed, reach=1.0):
 
 
 def by_python(fit, new):
-    scope = {}
-    exec(fit.equation("python"), scope)
-    return scope["predict"](new)
+    return in_python(fit.equation("python"), new)
 
 
 def by_sql(fit, new):
-    database = sqlite3.connect(":memory:")
-    database.execute("CREATE TABLE t ({})".format(",".join('"' + x.replace('"', '""') + '"' for x in new)))
-    rows = new.astype({name: str for name in new if name == "day"}).astype(object).to_numpy().tolist()
-    database.executemany(f"INSERT INTO t VALUES ({','.join('?' * new.shape[1])})", rows)
-    try:
-        return np.array(database.execute(f"SELECT {fit.equation('sql')} FROM t").fetchall(), float).squeeze()
-    finally:
-        database.close()
+    return in_sqlite(fit.equation("sql"), new.astype({x: str for x in new if x == "day"}).to_dict("list"))
 
 
 def by_excel(fit, new):
-    cut = Context(15, ROUND_DOWN).create_decimal
-    text = re.sub(r"\d+\.\d+(E[-+]\d+)?", lambda match: str(cut(match[0])), fit.equation("excel"))
-    function = formulas.Parser().ast(text)[1].compile()
     new = new.assign(day=(new.day - pd.Timestamp("1899-12-30")).dt.days)
-    names = fit.model.basis.design.inputs
-    rows = (
-        new[[names[ord(cell[0]) - ord("A")] for cell in function.inputs]].astype(object).to_numpy().tolist()
-    )
-    values = [np.asarray(function(*row), object).item() for row in rows]
-    return np.array([value if isinstance(value, float | int) else math.nan for value in values])
+    return in_excel(fit.equation("excel"), [new[name].tolist() for name in fit.model.basis.design.inputs])
 
 
 RUNNERS = [by_python, by_sql, by_excel]
@@ -71,7 +49,8 @@ RIGHTS = [
     "0 + C(k) + g:C(k)", "bs(t, 6)", "bs(x, 4)*C(k)", "bs(x, 2, degree=1):bs(z, 2, degree=2)", "rbf(t, 5)",
     "rbf(x, z, 5):z", "scale(t) + center(t)**2", "log(x) + sqrt(x) + abs(z) + log2(k) + log10(year)",
     "I(year/k) + I(-z**2) + I(2**-z) + I(x - (z - k)) + cos(x)", f"`{AWKWARD}` + lambda", "x + I(2*x) + x:z",
-    "C(on)*x", "on*x",
+    "C(on)*x", "on*x", "t + t**4", "t + t**3", "t + I(t**2/2)", "I(-t/60) + t**2", "x + k:C(k)",
+    "x + year + I(year - 2*x)",
 ]  # fmt: skip
 
 
@@ -88,6 +67,21 @@ def test_equations_reproduce_predict(right, run):
 def test_an_unseen_level_gives_no_number(run):
     fit = phifit.fit("y ~ x + g", frame(50, 0))
     assert np.isnan(run(fit, frame(2, 1).assign(g=["b", "a"]))).tolist() == [True, False]
+
+
+@pytest.mark.filterwarnings("ignore::phifit.errors.PhifitWarning")
+@pytest.mark.parametrize("run", RUNNERS)
+@pytest.mark.parametrize(
+    "right", ["g*C(k)", "0 + g:C(k) + x", "x + z + g", "t + z + bs(x, 4)", "rbf(x, 3):g:C(k)"]
+)
+def test_a_row_that_a_redundant_column_decides_gives_no_number(right, run):
+    data = frame(300, 0).query("g != 'a' or k != 4")
+    data["z"] = 2 * data.x - 1
+    new = pd.concat([data[:5], frame(2, 1).assign(g="a", k=4)])
+    fit = phifit.fit("y ~ " + right, data)
+    expected = fit.predict(new)
+    assert np.isnan(expected).tolist() == [False] * 5 + [True] * 2
+    np.testing.assert_allclose(run(fit, new), expected, atol=1e-10)
 
 
 def test_arrays_with_many_columns_and_several_responses():
@@ -126,5 +120,7 @@ def test_refusals():
     fit = phifit.fit("y ~ bs(x, 60)", frame(500, 0))
     with pytest.raises(OptionError, match="8,192"):
         fit.equation("excel")
+    with pytest.raises(OptionError, match=r'255 levels of "g".* 254'):
+        phifit.fit("y ~ C(g)", {"g": np.arange(510) // 2, "y": np.zeros(510)}, se=None).equation("excel")
     with pytest.raises(OptionError, match='Did you mean "latex"'):
         fit.equation("latx")

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from phifit.data.source import ColumnType
-from phifit.display.equation_code import Excel, Python, Sql
+from phifit.display.equation_excel import Excel
+from phifit.display.equation_python import Python
+from phifit.display.equation_sql import Sql
 from phifit.display.equation_styles import Latex, Text
 from phifit.display.equation_tree import trees
 from phifit.errors import OptionError, suggestion
@@ -23,9 +24,7 @@ def equation(model: Any, style: str = "text", outputs: Sequence[str] | None = No
     if (spelling := STYLES.get(str(style).lower())) is None:
         raise OptionError(f'There is no equation style "{style}". {suggestion(str(style), STYLES, "styles")}')
     design, arithmetic = model.basis.design, trees(model, spelling.lookups)
-    matrix = not isinstance(design, FormulaDesign)
-    types = dict.fromkeys(design.inputs, ColumnType("number")) if matrix else design.types
     if outputs is None:
         name = design.response_name
         outputs = [name] if len(arithmetic) == 1 else [f"{name}{k}" for k in range(len(arithmetic))]
-    return spelling(types, matrix).document(outputs, arithmetic)
+    return spelling(design.types, not isinstance(design, FormulaDesign)).document(outputs, arithmetic)

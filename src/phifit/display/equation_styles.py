@@ -14,7 +14,12 @@ _ATOM = 5
 class Text:
     """Plain text, and the grammar that the other styles share. `types` describes each input, in order."""
 
-    functions: ClassVar[dict[str, str]] = {"from": "[{} >= {}]", "below": "[{} < {}]", "is": "[{} = {}]"}
+    functions: ClassVar[dict[str, str]] = {
+        "from": "[{} >= {}]",
+        "below": "[{} < {}]",
+        "is": "[{} = {}]",
+        "bump": "exp({})",
+    }
     raised, brackets, multiply = "{}^{}", "({})", "*"
     #: Whether a category is one choice among its levels, which can fail, and not a sum of indicators.
     lookups = False
@@ -85,6 +90,7 @@ class Latex(Text):
         "from": r"[{} \ge {}]",
         "below": "[{} < {}]",
         "is": "[{} = {}]",
+        "bump": r"\exp\left({}\right)",
         "sqrt": r"\sqrt{{{}}}",
         "abs": r"\left|{}\right|",
         "log": r"\ln\left({}\right)",

@@ -1,8 +1,9 @@
 """A model as a tree of arithmetic, in the plainest form that still evaluates accurately.
 
 Beside a formula's arithmetic, a tree may call `offset(c)`, a number that is subtracted from a nearly equal
-one; `from(x, a)` and `below(x, b)`, which are 1 if x ≥ a or x < b, and else 0; and either
-`is(column, level)`, likewise, or `lookup(column, level, value, level, value, ...)`.
+one; `from(x, a)` and `below(x, b)`, which are 1 if x ≥ a or x < b, and else 0; `bump(q)`, which is exp(q) and
+may be 0 far out; and either `is(column, level)`, which is 1 or 0, or `lookup(column, level, value, ...)`
+and `within(a, b)`, which is 0 if |a| ≤ b and else no number.
 """
 
 import math
@@ -21,12 +22,15 @@ from phifit.formula.design import FormulaDesign
 from phifit.formula.products import Family, Product, width_of
 from phifit.formula.syntax import Node
 from phifit.linalg.basis import Basis
+from phifit.linalg.estimability import Estimability
 
 #: Raw powers are used while their terms are at most this many times the centred ones. The 15 digits that
 #: a spreadsheet keeps of each number then still leave 12 in the sum.
 _TOLERABLE_GROWTH = 50
 #: A column this many spreads from zero keeps its shift in the centred form.
 _FAR = 8
+#: The share of its terms by which a vanishing sum may miss 0 in an equation, with a spreadsheet's digits.
+_ROUNDING = 1e-10
 
 ZERO, ONE = Node("number", 0.0), Node("number", 1.0)
 
@@ -67,7 +71,18 @@ def trees(model: Any, lookups: bool) -> list[Node]:
             shift = _round_shifts(basis)
             centred[0] += _shift_correction(centred, basis.shift, shift)
             result.append(_sum_of_products(parts, design.intercept, centred, shift))
+    if lookups and model.estimability is not None:
+        return [plus([*_addends(tree), _determined(parts, basis, model.estimability)]) for tree in result]
     return result
+
+
+def _determined(parts: _Parts, basis: Basis, test: Estimability) -> Node:
+    """The test by which `predict` gives no number for a row that a redundant column decides."""
+    probe, intercept = test.probe[0], basis.design.intercept
+    allowed = (test.slack[0] + _ROUNDING * np.abs(probe)) * basis.scale
+    sizes = _addends(_sum_of_products(parts, intercept, allowed, basis.shift))
+    limit = plus([number(test.floor[0]), *(call("abs", size) for size in sizes)])
+    return call("within", _sum_of_products(parts, intercept, probe * basis.scale, basis.shift), limit)
 
 
 def _raw_is_accurate(parts: _Parts, centred: Floats, basis: Basis) -> bool:
@@ -125,8 +140,11 @@ def _addends(total: Node) -> list[Node]:
 
 
 def _powers(monomial: Monomial, variables: Sequence[Node]) -> list[Node]:
-    bases = Counter(_less(variables[factor.variable], factor.centre) for factor in monomial)
-    return [power(base, exponent) for base, exponent in bases.items()]
+    bases = Counter((_less(variables[x.variable], x.centre), x.imaginary) for x in monomial)
+    return [
+        power(plus([power(base, 2), number(imaginary**2)]), count // 2) if imaginary else power(base, count)
+        for (base, imaginary), count in bases.items()
+    ]
 
 
 def _contracted(table: Floats, families: list[Family], parts: _Parts) -> Node:
@@ -158,7 +176,7 @@ def _bump(x: list[Node], centre: tuple[float, ...], width: tuple[float, ...]) ->
         Node("product", "/", (_less(*each[:2]), number(each[2])))
         for each in zip(x, centre, width, strict=True)
     )
-    return call("exp", times(number(-0.5), plus(power(distance, 2) for distance in distances)))
+    return call("bump", times(number(-0.5), plus(power(distance, 2) for distance in distances)))
 
 
 def _piecewise(spline: Spline, coef: Floats, x: Node) -> Node:
