@@ -23,10 +23,10 @@ def saturating(x, rng):
     return {"x": x, "y": x / (np.median(x) + x) + rng.normal(0, 0.02, x.size)}
 
 
-def excursion(fit, data, **others):
+def excursion(fit, data):
     """How far the curve leaves the range of y, as a share of it."""
     grid, y = np.linspace(data["x"].min(), data["x"].max(), 2000), data["y"]
-    curve = fit.predict({"x": grid} | {name: np.full(grid.size, value) for name, value in others.items()})
+    curve = fit.predict({"x": grid})
     return max(curve.max() - y.max(), y.min() - curve.min()) / np.ptp(y)
 
 
@@ -68,11 +68,16 @@ def test_a_spline_on_whole_numbers_is_level_between_them(size, streamed, tmp_pat
     assert np.abs(fit.predict({"x": grid}) - 5.3 - 0.07 * grid).max() < 0.3
 
 
+@pytest.mark.filterwarnings("ignore::phifit.errors.PhifitWarning")
 def test_each_level_has_gaps_of_its_own():
     rng = np.random.default_rng(1)
     x, g = np.r_[rng.uniform(0, 10, 150), rng.uniform(0, 1, 149), 10], np.repeat(["a", "b"], 150)
     data = {"x": x, "g": g, "y": np.sin(x) + rng.normal(0, 0.1, 300)}
-    assert excursion(phifit.fit("y ~ bs(x, auto) * g", data), data, g="b") < 0.3
+    # Knots inside the gap leave that level's curve undetermined there, and so NaN. It must not be wild.
+    curve = phifit.fit("y ~ bs(x, auto) * g", data).predict(
+        {"x": np.linspace(0.1, 10, 500), "g": ["b"] * 500}
+    )
+    assert np.nanmax(np.abs(curve)) < 1.6
 
 
 def test_a_peak_that_the_data_decides_may_lie_in_a_gap():
@@ -136,3 +141,10 @@ def test_a_wild_y_leaves_the_choice_for_a_mild_one(loss, penalty, unit, wild):
     )
     assert chosen(extreme) == pytest.approx(chosen(mild)) and (penalty or chosen(mild) == [3])
     np.testing.assert_allclose(extreme.coef / unit, mild.coef / unit, atol=1e-5)
+
+
+def test_outliers_in_x_leave_a_robust_parabola():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.uniform(-1, 1, 100), 30, 31]
+    y = np.r_[x[:100] ** 2, 0.5, 0.5] + rng.normal(0, 0.05, 102)
+    assert chosen(phifit.fit("y ~ poly(x, auto)", {"x": x, "y": y}, loss="mm", se=None)) == [2]

@@ -58,7 +58,7 @@ class Sql(Code):
         if column.percent:
             number = _real(f"REPLACE(REPLACE({text}, '%', ''), ',', '.')")
             return self._alias(f"CASE WHEN {text} <> REPLACE({text}, '%', '') THEN {number}/100 END")
-        return self._quoted(name)
+        return self._alias(_truth(text)) if column.boolean else self._quoted(name)
 
     def number(self, value: float) -> str:
         return repr(value)

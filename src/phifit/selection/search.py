@@ -42,6 +42,8 @@ _AGREEMENT = 0.1
 _MOST_LOCAL = 0.4
 #: A curve strays if it leaves the range of y by this share of it.
 _STRAY = 0.25
+#: A polynomial up to this degree that strays, as all higher ones do, is taken to miss only outliers in x.
+_PLAIN_DEGREE = 3
 #: With fewer values than this, at most one lies between the ends, which is too few to hold out.
 _FEWEST_VALUES = 4
 #: An input with no more values than this, each in several rows, outranks the clusters in dealing folds.
@@ -58,18 +60,22 @@ class _Term(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """A factor's size, with the fit at that size. `passed_over` are the sizes that swing."""
+    """A factor's size, with the fit at that size. `passed_over` are sizes with better scores.
+
+    `stray` is 0 for a curve that stays near the data, and infinite for one that swings.
+    """
 
     factor: Factor
     curve: Curve
     trial: Trial
     fitted: tuple[Problem, Estimate]
     passed_over: list[int]
-    steady: bool
+    stray: float
 
     @property
-    def score(self) -> float:
-        return self.curve.scores[self.curve.values.index(self.curve.chosen)] if self.steady else np.inf
+    def merit(self) -> tuple[float, float]:
+        """Lower is better."""
+        return self.stray, self.curve.scores[self.curve.values.index(self.curve.chosen)]
 
 
 class Search:
@@ -95,8 +101,7 @@ class Search:
             choice = self._choice(at, written[at])
             spare = steadier(written[at], self.terms[at].distinct)
             if spare and (choice.passed_over or len(choice.curve.values) == 1):
-                other = self._choice(at, spare)
-                choice = other if other.score < choice.score or not choice.steady else choice
+                choice = min(choice, self._choice(at, spare), key=lambda each: each.merit)
             choices[at], self.factors[at], self.sizes[at] = choice, choice.factor, int(choice.curve.chosen)
         return list(choices.values()), at
 
@@ -122,7 +127,7 @@ class Search:
         return _Term(validator_for(problem, self.response, folds), gaps, values, key.distinct)
 
     def _choice(self, at: int, factor: Factor) -> Choice:
-        """The size that the scores prefer among those whose curve is steady; failing any, the least."""
+        """The size that the scores prefer among those whose curve behaves; failing any, the nearest."""
         self.factors[at], validator = factor, self.terms[at].validator
         trials = self._trials(at)
         best = Scores.best_of_each(validator.scores(list(trials.values())))
@@ -135,26 +140,26 @@ class Search:
             problem, estimate = fits[size]
             return np.vstack([gaps.curve(problem.rows.basis, estimate.coef) for gaps in self.terms[at].gaps])
 
-        term, straying, stiff = self.written.autos[at].term, None, 0
-        while (allowed := ~np.isin(sizes, passed_over) & np.greater(sizes, stiff)).any():
+        term, choices = self.written.autos[at].term, list[Choice]()
+        while (allowed := ~np.isin(sizes, passed_over)).any():
             curve = curve_of(term, KINDS[factor.kind], sizes, best, allowed)
             size = int(curve.chosen)
-            if not self._is_steady(factor, curves, size, sizes[sizes.index(size) + 1 :]):
-                passed_over.append(size)
-                continue
-            choice = Choice(factor, curve, trials[size], fits[size], list(passed_over), True)
-            if self._is_near(curves(size)):
-                return choice
-            # Too stiff a curve misses the far values. If every larger one does too, they are outliers.
-            straying, stiff = straying or choice, size
+            steady = self._is_steady(factor, curves, size, sizes[sizes.index(size) + 1 :])
+            stray = self._stray(curves(size)) if steady else np.inf
+            choices.append(Choice(factor, curve, trials[size], fits[size], list(passed_over), stray))
             passed_over.append(size)
-        curve = curve_of(term, KINDS[factor.kind], sizes, best, allowed)
-        return straying or Choice(factor, curve, trials[sizes[0]], fits[sizes[0]], passed_over, False)
+            first = next((choice for choice in choices if choice.stray < np.inf), choices[-1])
+            plain = factor.kind == "poly" and first.curve.chosen <= _PLAIN_DEGREE
+            if not stray and not (plain and size < first.curve.chosen):
+                return choices[-1]
+        return (
+            first if plain and first.stray < np.inf else min(choices, key=lambda x: (x.stray, x.curve.chosen))
+        )
 
-    def _is_near(self, curve: Floats) -> bool:
+    def _stray(self, curve: Floats) -> float:
         least, greatest = self.response.distinct.values[[0, -1]]
-        margin = _STRAY * (greatest - least) or np.inf
-        return bool(((curve >= least - margin) & (curve <= greatest + margin)).all())
+        beyond = np.abs(curve - curve.clip(least, greatest)).max(initial=0) / (greatest - least or np.inf)
+        return max(beyond - _STRAY, 0.0)
 
     def _is_steady(
         self, factor: Factor, curves: Callable[[int], Floats], size: int, larger: list[int]
