@@ -40,7 +40,7 @@ _AGREEMENT = 0.1
 #: More knots or centres go where the rows are, and leave a gap's curve much as it was. So their agreement
 #: vouches for no more than this share.
 _MOST_LOCAL = 0.4
-#: A curve strays if it leaves the range of y by this share of it.
+#: A curve strays if, at a value of the data, it leaves the range of y by this share of it.
 _STRAY = 0.25
 #: A polynomial up to this degree that strays, as all higher ones do, is taken to miss only outliers in x.
 _PLAIN_DEGREE = 3
@@ -100,7 +100,7 @@ class Search:
             at = turn % count
             choice = self._choice(at, written[at])
             spare = steadier(written[at], self.terms[at].distinct)
-            if spare and (choice.passed_over or len(choice.curve.values) == 1):
+            if spare and (choice.passed_over or choice.stray or len(choice.curve.values) == 1):
                 choice = min(choice, self._choice(at, spare), key=lambda each: each.merit)
             choices[at], self.factors[at], self.sizes[at] = choice, choice.factor, int(choice.curve.chosen)
         return list(choices.values()), at
@@ -145,7 +145,7 @@ class Search:
             curve = curve_of(term, KINDS[factor.kind], sizes, best, allowed)
             size = int(curve.chosen)
             steady = self._is_steady(factor, curves, size, sizes[sizes.index(size) + 1 :])
-            stray = self._stray(curves(size)) if steady else np.inf
+            stray = self._stray(curves(size)[:, [0, -1]]) if steady else np.inf
             choices.append(Choice(factor, curve, trials[size], fits[size], list(passed_over), stray))
             passed_over.append(size)
             first = next((choice for choice in choices if choice.stray < np.inf), choices[-1])
