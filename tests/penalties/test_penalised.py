@@ -99,8 +99,10 @@ def test_units_of_columns_do_not_matter(penalty):
 
 def test_large_well_conditioned_fit_takes_one_sweep():
     X, y = linear(50_000, 6)
-    for options in {"penalty": Lasso(0.01)}, {"penalty": Lasso()}, {"constraints": "slopes >= 0"}:
+    for options in {"penalty": Lasso(0.01)}, {"constraints": "slopes >= 0"}:
         assert phifit.fit(X, y, se=None, **options).solution.sweeps == 1
+    # The first lists y's values, by which folds are dealt.
+    assert phifit.fit(X, y, se=None, penalty=Lasso()).solution.sweeps == 2
 
 
 @pytest.mark.parametrize(("strength", "error"), [(1e-3, 1e-12), (1e-7, 1e-10), (1e-12, 1e-7)])

@@ -31,3 +31,28 @@ def test_a_code_for_missing_among_nanoamps(loss):
     y = np.r_[-1e3, (X @ [1, 2, 3] + rng.standard_normal(200))[1:]]
     fit = phifit.fit(X, np.r_[-9999, 1e-9 * y[1:]], loss=loss)
     np.testing.assert_allclose(1e9 * fit.coef, phifit.fit(X, y, loss=loss).coef, atol=1e-9)
+
+
+def weighted(heavy, weight):
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((25, 2))
+    return X, X @ [1, 2] + rng.standard_t(3, 25), np.where(np.arange(25) < heavy, weight, 1.0)
+
+
+@pytest.mark.parametrize("weight", [1e16, 1e24])
+@pytest.mark.parametrize("loss", ["l2", Huber(scale=0.7)], ids=str)
+def test_one_wild_weight_is_a_fit_through_its_row(loss, weight):
+    X, y, weights = weighted(1, weight)
+    fit = phifit.fit(X, y, loss=loss, weights=weights, constraints="x1 <= 1.5")
+    through = phifit.fit(X[1:] - X[0], y[1:] - y[0], loss=loss, intercept=False, constraints="x1 <= 1.5")
+    np.testing.assert_allclose(fit.coef[1:], through.coef, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("weight", "options"), [(1e16, {"loss": "huber", "constraints": "x1 <= 9"}), (1e30, {"loss": "huber"})]
+)
+def test_wild_weights_that_drown_the_other_rows_are_refused(weight, options):
+    X, y, weights = weighted(2, weight)
+    with pytest.raises(phifit.PhifitError, match="times the median"):
+        phifit.fit(X, y, weights=weights, **options)
+    assert "Least squares" in str(phifit.fit(X, y, weights=weights))

@@ -17,11 +17,22 @@ CENTRING_ROWS = 31
 RESPONSE_RANGE = 1e-130, 1e130
 #: A column whose size is this many times its spread keeps fewer than five digits of that spread.
 CRAMPED = 1e11
+#: The share of all weight from which one row decides the shift.
+DOMINANT = 0.999
 
 
 def spread_rows(block: Block) -> Floats:
-    """A few rows from all through the block's dense columns."""
-    return block.dense_rows(scattered(block.size, 2 * CENTRING_ROWS))
+    """A few rows from all through the block's dense columns.
+
+    A row that far outweighs all the others is made their majority. Every fit passes close to it, so only a
+    shift by that row keeps its weight from magnifying the rounding of the rest.
+    """
+    index = scattered(block.size, 2 * CENTRING_ROWS)
+    if block.weights is not None and block.size > 1:
+        heaviest = block.weights.argmax()
+        if block.weights[heaviest] > DOMINANT * block.weights.sum():
+            index = np.r_[index, np.full(index.size + 1, heaviest)]
+    return block.dense_rows(index)
 
 
 def thinned(left: Floats, right: Floats) -> Floats:

@@ -16,6 +16,7 @@ from phifit.objective.constraints import Constraint, Names, as_matrix, read_cons
 from phifit.objective.penalties import Penalty
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.estimate import Problem
+from phifit.solvers.lopsided import ON_GRAM, check_weights
 from phifit.solvers.penalised.active_set import feasible_point
 
 #: A variance below this share of the mean square is the rounding of their difference.
@@ -56,6 +57,8 @@ def regulariser_of(problem: Problem, factor: Factor | None, moments: Moments | N
         return _without_redundant(regulariser, {} if factor is None else _vanishing(factor, regulariser))
     moments = moments or Moments.of(rows, None if factor is None else factor.gram)
     deviations = moments.deviations(basis)
+    if (ON_GRAM * deviations**2 < moments.squares)[basis.design.intercept :].any():
+        check_weights(rows, ON_GRAM)
     constant = _constant(moments, deviations, basis, regulariser)
     if np.count_nonzero(constant) * basis.width > _MOST_NAMED:
         # Too many to give each a vanishing combination. The penalty holds them at 0 instead.

@@ -18,6 +18,7 @@ from phifit.linalg.rows import Rows
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.least_squares import CANCELLATION, FAILED_GAP, ONE_SWEEP_CONDITION, REFINABLE_CONDITION
+from phifit.solvers.lopsided import ON_ROOT, check_weights
 from phifit.solvers.penalised.active_set import FEASIBLE
 from phifit.solvers.penalised.faces import Face
 from phifit.solvers.penalised.quadratic import kkt_residual, penalty_force, solve_quadratic
@@ -107,6 +108,11 @@ def optimality_gap(squares: Squares, regulariser: Regulariser, coef: Floats, gra
     return max(float(np.abs(residual).max()) / _size(squares, coef), regulariser.excess(coef))
 
 
+def is_faint(squares: Squares, regulariser: Regulariser, coef: Floats) -> bool:
+    """Whether the penalty is too faint for a Gram matrix to resolve, or for `optimality_gap` to check."""
+    return 0 < penalty_force(regulariser, coef, squares.norms[:-1]) < _RESOLVED * _size(squares, coef)
+
+
 def _size(squares: Squares, coef: Floats) -> float:
     return float(squares.norms[-1] + squares.norms[:-1] @ np.abs(coef)) or 1.0
 
@@ -124,6 +130,7 @@ def _on_gram(
     if optimum := _well_conditioned(problem.rows, squares, regulariser, coef, steps):
         return optimum._replace(factor=factor)
     whole, factor = exact_root(problem.rows)
+    check_weights(problem.rows, ON_ROOT, factor)
     regulariser = regulariser_of(problem, factor, moments)
     root, target = whole[:, :-1] / np.sqrt(squares.mass), whole[:, -1] / np.sqrt(squares.mass)
     found = solve_on_root(root[:-1], target[:-1], regulariser, _resolved(squares, regulariser, coef))
@@ -162,8 +169,10 @@ def _on_rows(rows: Rows | None, squares: Wide, regulariser: Regulariser) -> _Opt
 
 def _resolved(squares: Squares, regulariser: Regulariser, coef: Floats) -> Floats:
     """A start: `coef`, or if a Gram matrix cannot resolve the penalty, the optimum for one that it can."""
-    force, least = penalty_force(regulariser, coef, squares.norms[:-1]), _RESOLVED * _size(squares, coef)
-    return squares.path(regulariser.times(least / force), _ONCE)[0][0] if 0 < force < least else coef.copy()
+    if not is_faint(squares, regulariser, coef):
+        return coef.copy()
+    lift = _RESOLVED * _size(squares, coef) / penalty_force(regulariser, coef, squares.norms[:-1])
+    return squares.path(regulariser.times(lift), _ONCE)[0][0]
 
 
 def _well_conditioned(

@@ -22,6 +22,7 @@ from phifit.objective.losses import Huber
 from phifit.objective.rho import huber_gamma
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.least_squares import factorise
+from phifit.solvers.lopsided import ON_GRAM, ON_ROOT, check_weights
 from phifit.solvers.robust.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
 from phifit.solvers.robust.huber_model import Free, Point, Regularised
 from phifit.solvers.robust.huber_newton import SHRINK_LIMIT, Newton, State, loss_gradient
@@ -65,6 +66,7 @@ def solve_huber(problem: Problem, start: Estimate | None = None) -> Estimate:
     plain = problem.penalty is None and not problem.constraints
     if plain and isinstance(loss.scale, str) and factor and (estimate := interpolation(rows, factor)):
         return estimate
+    check_weights(rows, ON_ROOT if plain else ON_GRAM, factor)
     newton = _newton(problem, factor)
     warm = None if start is None or not start.scale > 0 else Point(start.coef, float(start.scale))
     if wide:
@@ -150,6 +152,7 @@ def _descend(
         state = _optimum(newton, loss, point)
         if not (state.floored and margin):
             break
+        check_weights(newton.rows, ON_ROOT)
         if (plane := _plane(newton, state)) is not None:
             return state, plane
         point = state.point

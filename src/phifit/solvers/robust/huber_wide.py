@@ -67,7 +67,7 @@ def on_few_columns(newton: Newton, descend: Descend, warm: Point | None) -> tupl
     """What `descend` gives for all of `newton`'s columns, but for the vectors and matrices of the sums."""
     rows, terrain = newton.rows, cast(Regularised, newton.terrain)
     regulariser, size = terrain.regulariser, rows.census.size
-    if rows.width <= max(NARROW, _COLUMNS_PER_ROW * size):
+    if rows.width <= max(2 * NARROW, _COLUMNS_PER_ROW * size):
         return descend(newton, warm)
     sample = held_sample(rows)
     turned, norms = _Turned.of(sample.phi, regulariser), np.where(terrain.norms > 0, terrain.norms, 1.0)

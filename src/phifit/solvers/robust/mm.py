@@ -21,6 +21,7 @@ from phifit.objective.losses import MM
 from phifit.objective.rho import BREAKDOWN_CONSTANT, Rho, bisquare_constant
 from phifit.solvers.estimate import Estimate, Problem, Solution
 from phifit.solvers.least_squares import factorise
+from phifit.solvers.lopsided import ON_ROOT, check_weights
 from phifit.solvers.robust.bisquare import MAX_ITERATIONS, Descent, Minimum
 from phifit.solvers.robust.exact_fit import (
     LEAST_SCALE,
@@ -75,6 +76,7 @@ def solve_mm(problem: Problem, start: Estimate | None = None, *, factor: Factor 
     rows, factor = problem.rows, factor or factorise(problem.rows)
     if (estimate := interpolation(rows, factor)) is not None:
         return estimate
+    check_weights(rows, ON_ROOT, factor)
     target, found = (rows.census.n - factor.rank) / 2, categories(rows, factor)
     starts, whole = _starts(problem, factor, target, start)
     descent = Descent(rows, _frame(rows, factor, *starts[0]), _grain(rows, factor))
@@ -223,6 +225,7 @@ def _s_estimate(
     minimum = _with_levels_seated(descent, found, S_RHO, minimum, target)
     if not minimum.floored:
         return minimum
+    check_weights(descent.rows, ON_ROOT)
     plane = plane_through(descent.rows, minimum.coef, 4 * minimum.scale, descent.frame.rank)
     if plane is not None and plane.off <= target:
         return plane
