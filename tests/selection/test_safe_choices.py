@@ -148,3 +148,10 @@ def test_outliers_in_x_leave_a_robust_parabola():
     x = np.r_[rng.uniform(-1, 1, 100), 30, 31]
     y = np.r_[x[:100] ** 2, 0.5, 0.5] + rng.normal(0, 0.05, 102)
     assert chosen(phifit.fit("y ~ poly(x, auto)", {"x": x, "y": y}, loss="mm", se=None)) == [2]
+
+
+@pytest.mark.parametrize("values", [2, 3, 4])
+def test_a_spline_on_very_few_values_is_determined_between_them(values):
+    x = np.arange(values).repeat(10)
+    fit = phifit.fit("y ~ bs(x, auto)", {"x": x, "y": x + np.random.default_rng(0).normal(0, 0.05, x.size)})
+    np.testing.assert_allclose(fit.predict([0.5]), 0.5, atol=0.1)

@@ -29,7 +29,7 @@ class Distinct(NamedTuple):
         return cls(values, True) if values.size <= LISTED else cls(_ends(values, LISTED // 4), False)
 
     @property
-    def count(self) -> float:
+    def size(self) -> float:
         return self.values.size if self.complete else np.inf
 
     @property
@@ -50,7 +50,7 @@ class Distinct(NamedTuple):
         steps = (x.clip(low, high) - (low / 2 + high / 2)) * (resolution / (high / 2 - low / 2))
         outside = np.flatnonzero((x < low) | (x > high))
         steps[outside] += np.trunc(np.searchsorted(self.values, x[outside]) - middle)
-        return np.rint(steps, out=steps)
+        return np.rint(steps, dtype=np.float64)
 
     def places(self, x: Floats) -> Floats:
         """The steps, as numbers from about −1 to 1."""
@@ -66,4 +66,5 @@ def _of_part(variable: Callable[[Part], Floats], part: Part) -> Floats:
 
 
 def _of_both(left: Floats, right: Floats) -> Floats:
-    return _ends(np.union1d(left, right), LISTED // 2 + 1)
+    both = np.sort(np.concatenate([left, right]), kind="stable")  # This merges two runs in one pass.
+    return _ends(both[np.diff(both, prepend=np.nan) != 0], LISTED // 2 + 1)

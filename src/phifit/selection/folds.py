@@ -45,7 +45,7 @@ class Folds(NamedTuple):
         # y alone tells most data's rows apart, at no cost for each column.
         folds, census = cls.by_value(response, seed), rows.census
         if response.distinct.complete:
-            tied = response.distinct.count < max(census.size, census.n)
+            tied = response.distinct.size < max(census.size, census.n)
         elif rows.source.resident and rows.weighting.counts is None and _all_differ(rows):
             tied = False
         else:

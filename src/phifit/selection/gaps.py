@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats
 from phifit.data.joining import joined_chunks
 from phifit.data.source import Chunk, Labels
 from phifit.formula.design import FormulaDesign
@@ -35,9 +35,10 @@ class Gaps(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, variable: int, key: Key, partners: list[str]) -> "Gaps":
         """`partners` are the inputs that the variable interacts with. Each level has gaps of its own."""
-        borders = partial(_borders, key, partners)
+        groups = [name for name in partners if name in rows.basis.design.levels]
+        borders = partial(_borders, key, groups, [name for name in partners if name not in groups])
         chunk = rows.sweep(partial(_of_block, borders), partial(_of_both, borders))
-        values, cells = key.of_rows(chunk), _cells(key, partners, chunk)
+        values, cells = key.of_rows(chunk), _cells(key, groups, chunk)
         changes = np.diff(cells) != 0
         left = np.flatnonzero(changes[0] & ~changes[1:].any(axis=0))
         widths = values[left + 1] - values[left]
@@ -62,18 +63,18 @@ def overshoot(curve: Floats) -> Floats:
     return np.abs(curve - curve.clip(ends.min(axis=1, keepdims=True), ends.max(axis=1, keepdims=True)))
 
 
-def _cells(key: Key, partners: list[str], chunk: Chunk) -> Floats | Ints:
-    """The variable's bin and each partner's level, × rows."""
-    labels = [column.codes for name in partners if isinstance(column := chunk.columns[name], Labels)]
-    return np.array([key.distinct.steps(key.of_rows(chunk), _BINS), *labels])
+def _cells(key: Key, groups: list[str], chunk: Chunk) -> Floats:
+    """The variable's bin and the level of each of the categories `groups`, × rows."""
+    levels = [x.codes if isinstance(x := chunk.columns[name], Labels) else x for name in groups]
+    return np.array([key.distinct.steps(key.of_rows(chunk), _BINS), *levels])
 
 
-def _borders(key: Key, partners: list[str], chunk: Chunk) -> Chunk:
-    """The first and the last row of each cell, in order."""
-    values, cells = key.of_rows(chunk), _cells(key, partners, chunk)
-    numbers = [column for name in partners if not isinstance(column := chunk.columns[name], Labels)]
-    order = np.lexsort([*numbers, values, *cells[1:]]) if partners else np.argsort(values)
-    edges = np.diff(cells[:, order], prepend=np.nan, append=np.nan).any(axis=0)
+def _borders(key: Key, groups: list[str], others: list[str], chunk: Chunk) -> Chunk:
+    """The first and the last row of each cell, in order. The inputs `others` break ties."""
+    values, cells = key.of_rows(chunk), _cells(key, groups, chunk)
+    keys = [*(chunk.columns[name] for name in others), values, *cells[1:]]
+    order = np.lexsort(keys) if len(keys) > 1 else np.argsort(values)
+    edges = np.count_nonzero(np.diff(cells[:, order], prepend=np.nan, append=np.nan), axis=0) > 0
     return chunk.take(order[edges[:-1] | edges[1:]]) if chunk.size else chunk
 
 

@@ -1,5 +1,6 @@
 """Scoring held-out predictions by the loss that was fitted."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +78,7 @@ def _median(values: Floats, counts: Floats) -> Floats:
     return np.quantile(values, 0.5, axis=1, weights=counts, method="inverted_cdf")
 
 
-def _by_fold(loss: Any, residuals: Floats, scale: float, counts: Floats, folds: list[Ints]) -> Floats:
+def _by_fold(loss: Any, residuals: Floats, scale: float, counts: Floats, folds: Sequence[Ints]) -> Floats:
     if loss.family == "linf":
         return np.column_stack([np.abs(residuals[:, index]).max(axis=1) for index in folds])
     if loss.family == "quantile":

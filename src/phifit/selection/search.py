@@ -100,7 +100,9 @@ class Search:
             at = turn % count
             choice = self._choice(at, written[at])
             spare = steadier(written[at], self.terms[at].distinct)
-            if spare and (choice.passed_over or choice.stray or len(choice.curve.values) == 1):
+            if spare and choice.curve.values[0] >= self.terms[at].values:
+                choice = min(self._choice(at, spare), choice, key=lambda each: each.stray == np.inf)
+            elif spare and (choice.passed_over or choice.stray):
                 choice = min(choice, self._choice(at, spare), key=lambda each: each.merit)
             choices[at], self.factors[at], self.sizes[at] = choice, choice.factor, int(choice.curve.chosen)
         return list(choices.values()), at
@@ -116,7 +118,7 @@ class Search:
         assert isinstance(design, FormulaDesign)
         numbers = variable_numbers(design, factor)
         key, each = of_variables(rows, [design.variables[number] for number in numbers])
-        partners, values = partners_of(self.written, factor), key.distinct.count
+        partners, values = partners_of(self.written, factor), key.distinct.size
         gaps = [Gaps.of(rows, number, one, partners) for number, one in zip(numbers, each, strict=True)]
         shared = values <= min(_FEW_VALUES, max(rows.census.size, rows.census.n) / 2)
         if values < _FEWEST_VALUES or (rows.weighting.cluster is not None and not shared):
