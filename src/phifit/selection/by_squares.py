@@ -109,8 +109,9 @@ def _fold_grams(folds: Folds, block: Block) -> tuple[Floats, Floats]:
     grams, masses = np.zeros((FOLDS + 1, block.full_width, block.full_width)), np.zeros(FOLDS + 1)
     for fold, index in enumerate(folds.members(block.chunk)):
         if index.size:
-            part = block.subset(index)
-            grams[fold], masses[fold] = part.mass_gram(), part.size if part.mass is None else part.mass.sum()
+            # One fold's copy is freed before the next is made, which then reuses its warm memory.
+            grams[fold] = block.subset(index).mass_gram()
+            masses[fold] = index.size if block.mass is None else block.mass[index].sum()
     return grams, masses
 
 
