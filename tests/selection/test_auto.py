@@ -195,3 +195,9 @@ def test_too_little_to_cross_validate():
         phifit.fit([1.0], [2.0], penalty=Ridge())
     with pytest.raises(DataError, match="too few clusters"):
         phifit.fit("y ~ poly(x, auto)", quadratic(0) | {"id": np.ones(100)}, cluster="id")
+
+
+def test_the_path_reaches_a_faint_strength_on_wide_data():
+    X, y = sparse_signal(40, 200)
+    path = phifit.fit(X, y, penalty=Lasso(0.1)).path([1e-13])
+    np.testing.assert_allclose(path.coef[0], phifit.fit(X, y, penalty=Lasso(1e-13)).coef, atol=1e-8)

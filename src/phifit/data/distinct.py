@@ -50,7 +50,7 @@ class Distinct(NamedTuple):
         steps = (x.clip(low, high) - (low / 2 + high / 2)) * (resolution / (high / 2 - low / 2))
         outside = np.flatnonzero((x < low) | (x > high))
         steps[outside] += np.trunc(np.searchsorted(self.values, x[outside]) - middle)
-        return np.rint(steps, dtype=np.float64)
+        return np.asarray(np.rint(steps), float)
 
     def places(self, x: Floats) -> Floats:
         """The steps, as numbers from about −1 to 1."""

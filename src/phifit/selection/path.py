@@ -15,7 +15,7 @@ from phifit.solvers.choose import solve
 from phifit.solvers.estimate import Problem
 from phifit.solvers.least_squares import FAILED_GAP
 from phifit.solvers.penalised.regularise import Moments, regulariser_of
-from phifit.solvers.penalised.solve import moments_of, optimality_gap, solve_penalised, squares_of
+from phifit.solvers.penalised.solve import is_faint, moments_of, optimality_gap, solve_penalised, squares_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,8 @@ def _squares_path(problem: Problem, squares: Any, moments: Moments, strengths: F
     regulariser = regulariser_of(_at(problem, 1.0), None, moments)
     path = squares.path(regulariser, strengths)[0]
     for coef, gradient, strength in zip(path, squares.gradients(path), strengths, strict=True):
-        if not optimality_gap(squares, regulariser.times(strength), coef, gradient) < FAILED_GAP:
+        here = regulariser.times(strength)
+        if is_faint(squares, here, coef) or not optimality_gap(squares, here, coef, gradient) < FAILED_GAP:
             coef[:] = solve_penalised(_at(problem, strength), squares).coef
     return path
 
