@@ -45,12 +45,12 @@ class Distinct(NamedTuple):
         """
         middle = (self.values.size - 1) / 2
         if self.complete:
-            return np.searchsorted(self.values, x) - middle
+            return np.searchsorted(self.values, x).astype(float) - middle
         low, high = self.values[int(middle) : int(middle) + 2]
         steps = (x.clip(low, high) - (low / 2 + high / 2)) * (resolution / (high / 2 - low / 2))
         outside = np.flatnonzero((x < low) | (x > high))
         steps[outside] += np.trunc(np.searchsorted(self.values, x[outside]) - middle)
-        return np.asarray(np.rint(steps), float)
+        return np.rint(steps)
 
     def places(self, x: Floats) -> Floats:
         """The steps, as numbers from about −1 to 1."""
