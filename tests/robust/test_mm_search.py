@@ -71,3 +71,16 @@ def test_one_line_with_outliers_is_no_tie(size, noise):
     x = rng.standard_normal(size)
     y = 2 * x + noise * rng.standard_normal(size) + 30 * (np.arange(size) % 6 == 0)
     assert not tied(phifit.fit(x, y, loss="mm"))
+
+
+@pytest.mark.parametrize("size", [150, 2000, 6000])
+@pytest.mark.parametrize(("width", "slope"), [(11, 0.0), (3, 1.0)])
+@pytest.mark.parametrize("wild", [1.0, 9.96921e36])
+def test_a_plane_with_the_barest_majority_of_many_rows_is_found(size, width, slope, wild):
+    rng = np.random.default_rng(size)
+    X = rng.standard_normal((size, width))
+    y = slope * X[:, 0] + (np.arange(size) >= (size + width + 2) // 2)
+    y[-1] += wild - 1
+    fit = phifit.fit(X, y, loss="mm", se=None)
+    assert fit.scale == 0
+    np.testing.assert_allclose(fit.coef, slope * np.eye(width + 1)[1], atol=1e-12)

@@ -56,3 +56,15 @@ def test_wild_weights_that_drown_the_other_rows_are_refused(weight, options):
     with pytest.raises(phifit.PhifitError, match="times the median"):
         phifit.fit(X, y, weights=weights, **options)
     assert "Least squares" in str(phifit.fit(X, y, weights=weights))
+
+
+@pytest.mark.parametrize("slope", [0.0, 2.0])
+@pytest.mark.parametrize(
+    ("loss", "options"), [case for case in CASES if case[0] != Huber(scale=1.0)], ids=str
+)
+def test_a_wild_value_does_not_hide_an_exact_fit(loss, options, slope):
+    X = np.random.default_rng(0).standard_normal((60, 3))
+    slopes = [slope, 0, 5 - slope] if "constraints" in options else [slope, 0, 0]
+    fit = phifit.fit(X, np.r_[9.96921e36, 1.0, X[2:] @ slopes], loss=loss, **options)
+    assert fit.scale == 0
+    np.testing.assert_allclose(fit.coef, [0, *slopes], atol=1e-9)

@@ -143,7 +143,7 @@ class Wide:
             return False
         unshrunk = regulariser.kept & (regulariser.l2 == 0)
         cornered = regulariser.constrained() | (regulariser.l1 > 0)
-        return np.count_nonzero(unshrunk) < self.y.size and not cornered[unshrunk].any()
+        return bool(np.count_nonzero(unshrunk) < self.y.size and not cornered[unshrunk].any())
 
     def ridge(self, regulariser: Regulariser) -> tuple[Floats, float]:
         """The optimum by the `ridge_method`, and its effective degrees of freedom."""

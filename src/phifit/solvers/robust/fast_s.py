@@ -55,6 +55,8 @@ _CENTRING_ROWS = 63
 _TIE = 1e-8
 #: A residual below this share of a typical y may be rounding.
 _ON_PLANE = 1e-7
+#: A plane that misses this share of so many random rows is all but sure to miss half of all.
+_SCREENED_ROWS, _SCREENED_OFF = 32, 0.88
 #: A row beyond this many scales has about a third of the full weight at most.
 _REJECTED = 1.0
 #: A ridge, relative to a normal matrix, for the directions that the rows kept leave open.
@@ -112,6 +114,8 @@ class Arena:
     #: The mean of ρ that the S-scale has.
     mean_loss: float
     typical: float
+    #: The constants that may fit half of the rows exactly, which among many columns no subset need find.
+    common: Floats
     seed: int
 
     @classmethod
@@ -140,7 +144,14 @@ class Arena:
         )
         origin[0], to_working[kept], from_working[:, kept] = centre[rank], inverse, upper
         typical = float(_typical(np.abs(rows[:, rank])))
-        return cls(rows, sample.counts[order], origin, to_working, from_working, mean_loss, typical, seed)
+        # A value that about half of y has is one of these quantiles.
+        common = (
+            np.quantile(sample.y, [0.3, 0.7], weights=sample.counts, method="inverted_cdf")
+            * basis.design.intercept
+        )
+        return cls(
+            rows, sample.counts[order], origin, to_working, from_working, mean_loss, typical, common, seed
+        )
 
     def search(self, starts: list[Floats], *, whole: bool, few: bool) -> list[tuple[Floats, float]]:
         """The best working coefficients and their scale, and then others that may yet tie or win.
@@ -166,7 +177,7 @@ class Arena:
         if few and best[0, -1] > _ON_PLANE * self.typical:
             best = self._explored(np.vstack([best, *fits]))
         if best[0, -1] <= _ON_PLANE * self.typical:
-            chosen = [best[0], *self._planes(np.vstack([best, subsets]))]
+            chosen, subsets = [best[0]], np.vstack([best, subsets])
         elif few:
             chosen = list(best[best[:, -1] <= CLOSE_SCALE * best[0, -1]])
         else:
@@ -174,6 +185,8 @@ class Arena:
             for fit in best[1:]:
                 if fit[-1] <= limit and all(self._differ(fit, other) for other in chosen):
                     chosen.append(fit)
+        constants = [self._fit(np.eye(1, self.origin.size)[0] * value, 0.0) for value in self.common]
+        chosen += self._planes(np.vstack([subsets, *constants]), whole=whole)
         return [(self._working(fit), float(fit[-1])) for fit in chosen]
 
     def descend(self, coef: Floats, scale: float, c: float) -> Floats:
@@ -215,15 +228,22 @@ class Arena:
         moves = toward * (residuals[out] / np.einsum("ij,ij->i", toward, phi[out]).clip(EPS * EPS))[:, None]
         return fit + np.column_stack([moves, np.zeros(len(moves))])
 
-    def _off(self, fits: Floats) -> Mask:
-        """Fits × rows: whether the row is off that plane."""
-        return np.abs(fits[:, :-1] @ self.rows[:, :-1].T - self.rows[:, -1]) > _ON_PLANE * self.typical
+    def _off(self, fits: Floats, stop: int | None = None) -> Mask:
+        """Fits × rows, up to `stop`: whether the row is off that plane."""
+        rows = self.rows[:stop]
+        return np.abs(fits[:, :-1] @ rows[:, :-1].T - rows[:, -1]) > _ON_PLANE * self.typical
 
-    def _planes(self, fits: Floats) -> list[Floats]:
-        """Of the fits that pass through enough rows for a scale of 0, two that pass through most."""
-        off, planes = self._off(fits), []
+    def _planes(self, fits: Floats, *, whole: bool) -> list[Floats]:
+        """Of the fits that pass through enough rows for a scale of 0, two that pass through most.
+
+        Reweighting loses a plane that only just has its majority, which a group or a sample may not show.
+        """
+        if len(self.rows) > FEW_ROWS:
+            first = self.counts[:_SCREENED_ROWS]
+            fits = fits[self._off(fits, _SCREENED_ROWS) @ first < _SCREENED_OFF * first.sum()]
+        off, planes = self._off(fits), list[Floats]()
         missed = off @ self.counts
-        left = missed <= (1 + _TIE) * self.mean_loss * self.counts.sum()
+        left = missed <= (1 + _TIE if whole else RIVAL_SCALE) * self.mean_loss * self.counts.sum()
         while left.any() and len(planes) < 2:
             best = np.where(left, missed, np.inf).argmin()
             planes.append(np.append(fits[best, :-1], _ON_PLANE**2 * self.typical))

@@ -156,6 +156,10 @@ def _descend(
         if (plane := _plane(newton, state)) is not None:
             return state, plane
         point = state.point
+        if newton.grain >= point.scale / 2:
+            # One wild y inflates the grain, and the test was made too early.
+            newton.grain = 0.0
+            return _descend(loss, factor, newton, point)
     return state, None
 
 

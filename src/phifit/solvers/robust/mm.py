@@ -229,6 +229,10 @@ def _s_estimate(
     plane = plane_through(descent.rows, minimum.coef, 4 * minimum.scale, descent.frame.rank)
     if plane is not None and plane.off <= target:
         return plane
+    if descent.grain >= minimum.scale / 2:
+        # One wild y inflates the grain, and the test was made too early.
+        descent.grain = 0.0
+        return _s_estimate(descent, found, target, coef, scale)
     minimum = descent.minimum(S_RHO, minimum.coef, minimum.scale, target)
     return _with_levels_seated(descent, found, S_RHO, minimum, target, suspicious=False)
 
