@@ -1,5 +1,7 @@
 """Refusing weights of which a few are so large that their rounding drowns the other rows."""
 
+import numpy as np
+
 from phifit.arrays import Floats
 from phifit.data.order_statistics import weighted_quantiles
 from phifit.errors import SolverError
@@ -26,5 +28,4 @@ def check_weights(rows: Rows, limit: float, factor: Factor | None = None) -> Non
 
 
 def _weights(block: Block) -> tuple[Floats, None]:
-    assert block.weights is not None
-    return block.weights, None
+    return np.ones(block.size) if block.weights is None else block.weights, None
