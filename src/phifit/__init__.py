@@ -22,27 +22,27 @@ if TYPE_CHECKING:
     from phifit.errors import PhifitError as PhifitError
     from phifit.errors import PhifitWarning as PhifitWarning
     from phifit.examples import example as example
-    from phifit.objective.losses import MM as MM
-    from phifit.objective.losses import Huber as Huber
-    from phifit.objective.losses import Quantile as Quantile
+    from phifit.losses.huber import Huber as Huber
+    from phifit.losses.mm import MM as MM
+    from phifit.losses.quantile import Quantile as Quantile
     from phifit.objective.penalties import ElasticNet as ElasticNet
     from phifit.objective.penalties import Lasso as Lasso
     from phifit.objective.penalties import Ridge as Ridge
     from phifit.results.anova import anova as anova
     from phifit.results.fit import Fit as Fit
-    from phifit.results.model_file import load as load
+    from phifit.results.saving.file import load as load
     from phifit.solvers.descent import GradientDescent as GradientDescent
 
 _HOMES = {
     "ElasticNet": "objective.penalties",
     "Fit": "results.fit",
     "GradientDescent": "solvers.descent",
-    "Huber": "objective.losses",
+    "Huber": "losses.huber",
     "Lasso": "objective.penalties",
-    "MM": "objective.losses",
+    "MM": "losses.mm",
     "PhifitError": "errors",
     "PhifitWarning": "errors",
-    "Quantile": "objective.losses",
+    "Quantile": "losses.quantile",
     "Ridge": "objective.penalties",
     "anova": "results.anova",
     "compare": "api.compare",
@@ -51,7 +51,7 @@ _HOMES = {
     "fit_groups": "api.groups",
     "fit_kernel": "api.kernel",
     "fit_quantiles": "api.quantiles",
-    "load": "results.model_file",
+    "load": "results.saving.file",
     "plot": "display.plot",
     "read": "data.open",
 }

@@ -1,10 +1,34 @@
 """The errors and warnings that phifit raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+from phifit.notes import Note
 
 
 class PhifitError(ValueError):
-    """Base of every error: the message gives the cause, the offending value and what to try."""
+    """Base of every error: the message gives the cause, the offending value and what to try.
+
+    Attributes:
+        code: A word for the cause, which stays the same when the wording changes.
+        fields: The names and values that the message is about.
+    """
+
+    def __init__(self, code: str | Note, /, *parts: str, **fields: object) -> None:
+        if not parts and not isinstance(code, Note):  # TRANSITIONAL
+            code, parts = "", (code,)
+        self.note = code if isinstance(code, Note) else Note(code, *parts, **fields)
+        super().__init__(self.note)
+
+    def __str__(self) -> str:
+        return str(self.note)
+
+    @property
+    def code(self) -> str:
+        return self.note.code
+
+    @property
+    def fields(self) -> Mapping[str, object]:
+        return self.note.fields
 
 
 class DataError(PhifitError):

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import phifit
 from phifit.cli import main
-from phifit.cli.wording import reworded
+from phifit.cli.messages import reworded
 
 LECTURE, HOUSES, CALIBRATION = (phifit.example(name) for name in ("lecture", "houses", "calibration"))
 PRICE = "price ~ area + district"
@@ -330,7 +330,8 @@ def test_arguments_are_explained_and_asked_for(run):
 
 STOPPED_WHILE_WRITING = """
 import ctypes, signal
-from phifit.cli import main, writing
+from phifit.cli import main
+from phifit.cli import export as writing
 
 def stop():
     signal.raise_signal(signal.{name})

@@ -11,9 +11,9 @@ from equation_runners import in_excel, in_python, in_sqlite, postgresql
 
 import phifit
 from phifit.data.source import ColumnType
-from phifit.display.equation import STYLES
-from phifit.formula.arithmetic import FEATURES
-from phifit.objective.losses import LOSSES
+from phifit.display.equations.write import STYLES
+from phifit.expressions.arithmetic import FEATURES
+from phifit.losses.registry import EXAMPLES as ALL_LOSSES
 
 pytestmark = pytest.mark.filterwarnings("ignore::phifit.errors.PhifitWarning")
 
@@ -23,7 +23,6 @@ Y = np.sin(STEPS / 2) + np.random.default_rng(0).normal(0, 0.1, STEPS.size)
 SHOWN = 12
 TERMS = {"": "{}", "C": "C({})", "poly": "poly({}, 3)", "rbf": "rbf({}, 4)", "bs": "bs({}, 4)"}
 BASES = ["", *FEATURES]
-ALL_LOSSES = [*LOSSES, "q0.8"]
 
 
 class Case(NamedTuple):

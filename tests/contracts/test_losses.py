@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import phifit
 from phifit.errors import OptionError
-from phifit.objective.losses import LOSSES, Quantile
+from phifit.losses.registry import EXAMPLES, as_loss
 from phifit.solvers.choose import check_supported
 
 pytestmark = pytest.mark.filterwarnings("ignore::phifit.PhifitWarning", "error::RuntimeWarning")
@@ -28,7 +28,7 @@ FOLLOW_WILD_VALUES = {"l2", "linf"}
 
 
 def supported():
-    for loss in *LOSSES.values(), Quantile(0.8):
+    for loss in map(as_loss, EXAMPLES):
         for name, extra in EXTRAS.items():
             try:
                 check_supported(loss, extra.get("penalty"), extra.get("constraints", ()), "auto")

@@ -132,7 +132,7 @@ def test_measurements_held_as_text_are_not_categories_but_codes_are():
 @pytest.mark.parametrize("build", [dict, lambda c: pd.DataFrame(c, copy=False), pl.DataFrame, pa.table])
 def test_float_columns_are_not_copied(build):
     values = np.arange(10.0)
-    chunk = open_table(build({"v": values})).select(["v"]).glimpse()
+    chunk = open_table(build({"v": values})).select(["v"]).preview()
     assert np.shares_memory(chunk.columns["v"], values)
 
 
@@ -145,8 +145,8 @@ def test_columns_in_many_pieces(library, holes):
     table = pa.table({"v": pa.chunked_array(pieces)})
     data = pl.from_arrow(table, rechunk=False) if library == "polars" else table
     assert_array_equal(read(data)[1], values)
-    glimpse = open_table(data).select(["v"]).glimpse()
-    assert_array_equal(glimpse.columns["v"], values[glimpse.positions()])
+    preview = open_table(data).select(["v"]).preview()
+    assert_array_equal(preview.columns["v"], values[preview.positions()])
 
 
 @pytest.mark.parametrize("container", [dict, pd.DataFrame, pl.DataFrame, pa.table])
@@ -192,7 +192,7 @@ def test_refusals(data, name, message):
 
 def test_extra_columns():
     table = open_table({"v": [1, 2]})
-    chunk = table.select(["v"], extra={"w": pd.Series([3, 4]), "key": ["a", "b"]}).glimpse()
+    chunk = table.select(["v"], extra={"w": pd.Series([3, 4]), "key": ["a", "b"]}).preview()
     assert [plain(chunk.columns[name]) for name in ("w", "key")] == [[3, 4], ["a", "b"]]
     with pytest.raises(DataError, match="v has 2, w has 3"):
         table.select(["v"], extra={"w": [1, 2, 3]})

@@ -146,7 +146,7 @@ def test_timestamps_give_a_well_conditioned_design(right):
 def test_exact_columns_hold_thirty_digits():
     data = frame(20)
     design, source = learnt("y ~ poly(x, 10)", data)
-    columns = design.columns(source.glimpse(), exact=True)
+    columns = design.columns(source.preview(), exact=True)
     high, low = design.to_user
     for position, values in columns.dense:
         _, centre, scale, *_ = design.products[position - 1].monomial[0]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from phifit.data.open import open_table
 from phifit.data.weighting import Weighting
 from phifit.errors import FormulaError, PhifitError
-from phifit.formula.grammar import read_side
+from phifit.expressions.grammar import read_side
 from phifit.formula.learn import learn
 from phifit.formula.parse import Formula, parse
 
@@ -141,7 +141,7 @@ def test_any_text_gives_a_design_or_an_error_of_ours(text):
         formula = parse(text).expand(tuple(DATA))
         source = open_table(DATA).select(formula.columns, labels=formula.labels)
         design = learn(formula, source, Weighting())
-        design.columns(source.glimpse())
+        design.columns(source.preview())
         assert len(design.precision) == len(set(design.names))
         assert design.to_user is None or np.isfinite(design.to_user).all()
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phifit
-from phifit.solvers import least_squares
+from phifit.solvers.least_squares import plain as least_squares
 
 COLUMNS = {
     "x + x**3": lambda x, b: [1, x, x**3],

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import phifit
 from phifit import PhifitError
 from phifit.errors import PhifitWarning
-from phifit.linalg.keys import Numbering
+from phifit.rows.keys import Numbering
 
 PANEL = "y ~ treated + C(firm) + C(t)"
 

@@ -8,7 +8,7 @@ import pytest
 
 import phifit
 from phifit import interrupts
-from phifit.solvers import choose
+from phifit.losses import squared
 from phifit.solvers.quantile import simplex
 
 
@@ -21,7 +21,7 @@ def test_the_caller_is_interrupted_while_a_call_lasts_and_the_work_ends_after_it
         returned.wait(30)
         went_on.append(True)
 
-    monkeypatch.setattr(choose, "solve_least_squares", solver)
+    monkeypatch.setattr(squared, "solve_least_squares", solver)
     X = np.random.default_rng(0).normal(size=(600, interrupts.LONG_WIDTH))
     with pytest.raises(KeyboardInterrupt):
         phifit.fit(X, X[:, 0])

@@ -6,8 +6,9 @@ from typing import Any
 from phifit.api.fit import check_seed, fit_inputs, working
 from phifit.api.inputs import open_inputs
 from phifit.errors import OptionError, quoted
-from phifit.inference.covariance import check_errors
-from phifit.objective.losses import Loss, as_loss
+from phifit.inference.covariance import check_se
+from phifit.losses.registry import as_loss
+from phifit.objective.problem import Loss
 from phifit.results.comparison import Comparison
 
 
@@ -40,7 +41,7 @@ def compare(
     goals = _labelled(losses)
     check_seed(seed)
     for goal in goals.values():
-        check_errors(se, goal, None, clustered=cluster is not None)
+        check_se(se, goal, None, clustered=cluster is not None)
     inputs = open_inputs(
         model,
         data,

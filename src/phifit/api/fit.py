@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from phifit.api.inputs import Inputs, has_auto, open_inputs
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import OptionError
-from phifit.inference.covariance import check_errors, covariance
-from phifit.objective.losses import Loss, as_loss
+from phifit.inference.covariance import check_se, covariance
+from phifit.losses.registry import as_loss
+from phifit.objective.problem import Loss, Problem
 from phifit.progress import showing
 from phifit.results.fit import Fit
 from phifit.solvers.choose import check_supported, solve
-from phifit.solvers.estimate import Problem
 
 if TYPE_CHECKING:
     from phifit.objective.penalties import Penalty
@@ -69,7 +69,7 @@ def fit(
     check_seed(seed)
     check_supported(goal, penalty, rules, solver)
     choosing = cluster is not None and isinstance(model, str) and has_auto(model)
-    check_errors(se, goal, penalty, clustered=cluster is not None, choosing=choosing)
+    check_se(se, goal, penalty, clustered=cluster is not None, choosing=choosing)
     inputs = open_inputs(
         model,
         data,
@@ -132,7 +132,7 @@ def fit_inputs(inputs: Inputs, se: str | None, **goal: Any) -> Fit:
         return Problem(posed.rows(centre_products=free), **goal)
 
     if (formula is not None and formula.autos) or (penalty is not None and penalty.strength == "auto"):
-        from phifit.selection.auto import select
+        from phifit.tuning.auto import select
 
         formula, problem, estimate, selection = select(formula, pose)
     else:

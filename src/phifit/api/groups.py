@@ -12,17 +12,18 @@ from phifit.api.inputs import Inputs, open_inputs
 from phifit.data.groups import Grouping, group_sources, in_order, spelling, with_keys
 from phifit.data.source import Chunk, Source, add
 from phifit.errors import DataError, OptionError, PhifitError, PhifitWarning
-from phifit.formula.arithmetic import LEARNT
-from phifit.inference.covariance import check_errors
-from phifit.linalg.keys import Keyed, numbered, sum_by_key
-from phifit.linalg.rows import NAMED_MISSING, Census
-from phifit.objective.losses import Loss, as_loss
+from phifit.expressions.arithmetic import LEARNT
+from phifit.inference.covariance import check_se
+from phifit.losses.registry import as_loss
+from phifit.objective.problem import Loss
 from phifit.results.fit import Fit
 from phifit.results.group_parts import Part, assembled, part_of_many, part_of_one
 from phifit.results.groups import Groups
-from phifit.results.notes import census_notes
+from phifit.results.notes import totals_notes
+from phifit.rows.keys import Keyed, numbered, sum_by_key
+from phifit.rows.rows import NAMED_MISSING, RowTotals
 from phifit.solvers.choose import check_supported
-from phifit.solvers.grouped import MAX_WIDTH, solve_grouped
+from phifit.solvers.least_squares.grouped import MAX_WIDTH, solve_grouped
 
 if TYPE_CHECKING:
     from phifit.objective.penalties import Penalty
@@ -83,7 +84,7 @@ def fit_groups(
             ) from None
         raise
     choosing = inputs.formula is not None and bool(inputs.formula.autos)
-    check_errors(se, goal, penalty, clustered=cluster is not None, choosing=choosing)
+    check_se(se, goal, penalty, clustered=cluster is not None, choosing=choosing)
     if inputs.responses > 1:
         raise OptionError(
             f"y has {inputs.responses} columns, but groups take one at a time. Fit them one by one."
@@ -104,7 +105,7 @@ def _fit_groups(
     for part in parts:
         left[part.stack.members] = False
     failures: dict[int, PhifitError] = {}
-    census = Census(0, 0, 0, grouping.missing, 0, [], 0)
+    totals = RowTotals(0, 0, 0, grouping.missing, 0, [], 0)
     with warnings.catch_warnings(action="ignore", category=PhifitWarning):
         for group, rows in group_sources(source, grouping, np.flatnonzero(left).tolist()):
             try:
@@ -113,14 +114,14 @@ def _fit_groups(
                 failures[group] = error.with_traceback(None)
                 continue
             parts.append(part_of_one(fit, group))
-            census = add(census, fit.data().problem.rows.census)
-            del census.missing_places[NAMED_MISSING:]
+            totals = add(totals, fit.data().problem.rows.totals)
+            del totals.missing_places[NAMED_MISSING:]
     if not parts:
         first = failures[0]
         raise type(first)(f'No group could be fitted. For "{spelling(grouping.keys[0])}": {first}')
     reasons = {grouping.keys[group]: str(failures[group]) for group in sorted(failures)}
     fields = assembled(parts, grouping.keys, reasons)
-    fields["notes"] = (*source.notes(), *census_notes(seen or census), *fields["notes"])
+    fields["notes"] = (*source.notes(), *totals_notes(seen or totals), *fields["notes"])
     return Groups(
         by=grouping.by,
         groups=grouping.keys,
@@ -168,7 +169,7 @@ def _is_alike_in_groups(inputs: Inputs) -> bool:
     return not formula.autos and not functions & {*LEARNT, "bs", "rbf"}
 
 
-def _fit_at_once(inputs: Inputs, grouping: Grouping, errors: bool) -> tuple[list[Part], Census | None]:
+def _fit_at_once(inputs: Inputs, grouping: Grouping, errors: bool) -> tuple[list[Part], RowTotals | None]:
     """The groups that one sweep fits, and what it saw. After a bad value, each group is fitted alone."""
     try:
         # As clusters, the rows without a group are left out and counted.
@@ -182,7 +183,7 @@ def _fit_at_once(inputs: Inputs, grouping: Grouping, errors: bool) -> tuple[list
     groups = np.array([positions[key] for key in solved.keys.spelt()])
     return [part_of_many(rows.basis.design, solved, groups, errors)] * bool(
         solved.accurate.any()
-    ), rows.census
+    ), rows.totals
 
 
 def _fit_one(inputs: Inputs, se: str | None, options: dict[str, Any], source: Source) -> Fit:

@@ -10,11 +10,11 @@ from phifit.data.names import find_column
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Source, Table
 from phifit.data.weighting import Weighting, check_size
+from phifit.design.base import Design
+from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, OptionError
-from phifit.features.design import Design
-from phifit.features.matrix import MatrixDesign
-from phifit.linalg.rows import Rows
 from phifit.progress import showing
+from phifit.rows.rows import Rows
 
 if TYPE_CHECKING:
     from phifit.formula.parse import Formula

@@ -7,17 +7,17 @@ from typing import Any
 
 from phifit.api.fit import check_seed, working
 from phifit.api.inputs import Inputs, open_inputs
+from phifit.bases.kernel import Kernel, kernel_name
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import DataError, OptionError, quoted
-from phifit.features.kernel import Kernel, kernel_name
 from phifit.inference.ranges import input_ranges
-from phifit.linalg.rows import Rows
 from phifit.results.kernel import KernelFit, KernelModel
 from phifit.results.notes import row_notes
-from phifit.selection.kernel import tune
+from phifit.rows.rows import Rows
 from phifit.solvers.kernel.inputs import Moments, moments, sample, scaling
 from phifit.solvers.kernel.problem import KernelProblem
 from phifit.solvers.kernel.solve import rows_to_hold, solve_kernel
+from phifit.tuning.leave_one_out import tune
 
 #: Settings are squared and multiplied by sums of weights, and must stay within float64.
 SETTING_RANGE = 1e-100, 1e100
@@ -93,7 +93,7 @@ def fit_kernel(
 def _fit(
     problem: KernelProblem, tuned: tuple[str, ...], seen: Moments, formula: str | None, standardize: bool
 ) -> KernelFit:
-    rows, census, tuning = problem.rows, problem.rows.census, None
+    rows, totals, tuning = problem.rows, problem.rows.totals, None
     held = sample(rows, problem.inputs, rows_to_hold(len(problem.inputs.shift)), problem.seed)
     if tuned:
         problem, tuning = tune(problem, held, tuned)
@@ -101,7 +101,7 @@ def _fit(
     ranges = input_ranges(rows)
     rows.release()
     offset = found.offset + float(rows.basis.response_shift[0])
-    mean_square, spread = found.rss / census.mass, _spread(rows, seen)
+    mean_square, spread = found.rss / totals.total_weight, _spread(rows, seen)
     return KernelFit(
         KernelModel(rows.basis, problem.inputs, problem.kernel, found.centres, found.coef, offset),
         formula,
@@ -110,7 +110,7 @@ def _fit(
         objective=(mean_square + problem.strength * found.squared_norm) / 2,
         rmse=sqrt(mean_square),
         r2=1 - mean_square / spread**2 if spread else 1.0,
-        n=census.n,
+        n=totals.n,
         solution=replace(found.solution, sweeps=rows.source.sweeps),
         notes=row_notes(rows) + _constant_notes(rows, seen) + found.notes,
         tuning=tuning,

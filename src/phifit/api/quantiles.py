@@ -7,14 +7,15 @@ from typing import Any
 from phifit.api.fit import check_seed, working
 from phifit.api.inputs import Inputs, open_inputs
 from phifit.errors import OptionError
-from phifit.inference.covariance import check_errors, covariance
-from phifit.inference.errors import Covariance
+from phifit.inference.covariance import check_se, covariance
 from phifit.interrupts import interruptible
-from phifit.objective.losses import Quantile
+from phifit.losses.quantile import Quantile
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
 from phifit.results.quantiles import Quantiles
-from phifit.solvers.estimate import Estimate, Problem
-from phifit.solvers.least_squares import factorise
-from phifit.solvers.quantile import solve_levels
+from phifit.solvers.least_squares.plain import factorise
+from phifit.solvers.quantile.solve import solve_levels
 
 MAX_LEVELS = 10_000
 
@@ -64,7 +65,7 @@ def fit_quantiles(
         cluster=cluster,
     )
     choosing = bool(inputs.formula and inputs.formula.autos)
-    check_errors(se, losses[0], None, clustered=cluster is not None, choosing=choosing)
+    check_se(se, losses[0], None, clustered=cluster is not None, choosing=choosing)
     if inputs.responses > 1:
         raise OptionError(f"y has {inputs.responses} columns, but quantiles are of one. Fit them one by one.")
     with working(inputs, progress):
@@ -91,7 +92,7 @@ def _fit_levels(
 ) -> Quantiles:
     formula, selection = inputs.formula, None
     if formula is not None and formula.autos:
-        from phifit.selection.auto import select
+        from phifit.tuning.auto import select
 
         middle = min(losses, key=lambda loss: abs(loss.tau - 0.5))
         formula, chosen, _, selection = select(

@@ -6,7 +6,7 @@ import phifit
 from phifit.cli import options as shared
 from phifit.cli.data import given, opened
 from phifit.cli.output import check_outputs, deliver
-from phifit.cli.words import check_displays
+from phifit.cli.parse_options import check_displays
 
 
 def compare(

@@ -11,7 +11,7 @@ from phifit.cli.output import tell
 from phifit.errors import DataError, FormulaError, OptionError, quoted
 
 if TYPE_CHECKING:
-    from phifit.data.files import FileTable
+    from phifit.data.files.table import FileTable
 
 SUGGESTED_TERMS = 6
 #: The most words and marks that a name without backticks is taken to have.
@@ -28,8 +28,8 @@ def opened(
     path: str, formula: str | None, roles: Sequence[str | None], scheduler: str | None, **reading: Any
 ) -> Iterator[tuple[str, Any]]:
     """The formula and the table. `roles` are the columns that serve as weights and the like."""
+    from phifit.data.files.origin import find_origins
     from phifit.data.open import read_options, table_of
-    from phifit.data.origin import find_origins
 
     if formula is not None and "~" in path and "~" not in formula:
         raise OptionError('The file comes first and the formula second: phifit fit data.csv "y ~ x".')
@@ -45,7 +45,7 @@ def opened(
     try:
         from distributed import Client
 
-        from phifit.data.cluster import DaskFiles
+        from phifit.data.dask.source import DaskFiles
     except ImportError:
         raise OptionError('--scheduler needs Dask. Install it with: pip install "dask[complete]"') from None
     if path == "-":
@@ -110,6 +110,6 @@ def _default_formula(table: "FileTable", path: str, taken: set[str]) -> str:
 
 
 def _spelt(name: str) -> str:
-    from phifit.formula.syntax import Node
+    from phifit.expressions.syntax import Node
 
     return str(Node("column", name))

@@ -8,7 +8,7 @@ from typer import Option
 
 import phifit
 from phifit.cli import options as shared
-from phifit.cli import words
+from phifit.cli import parse_options
 from phifit.cli.data import given, opened
 from phifit.cli.options import model, offering, output
 from phifit.cli.output import check_outputs, deliver
@@ -112,7 +112,7 @@ def fit(
 ) -> None:
     """Fit a formula to a file, and print the result."""
     check_outputs([plot, report, save], [data])
-    words.check_displays(plot, plot_kind, report, equation)
+    parse_options.check_displays(plot, plot_kind, report, equation)
     of_loss, of_solver = (
         given(loss=loss, k=k, scale=scale, efficiency=efficiency),
         given(step=step, iterations=iterations, start=start),
@@ -127,30 +127,30 @@ def fit(
             quantiles=quantiles,
             equation=equation,
         )
-        words.refuse_unused(of_loss | of_solver | linear | others, "to --kernel")
+        parse_options.refuse_unused(of_loss | of_solver | linear | others, "to --kernel")
         function = partial(phifit.fit_kernel, kernel=kernel)
         options = given(
-            bandwidth=words.number_or_word(bandwidth),
-            strength=words.number_or_word(strength),
+            bandwidth=parse_options.number_or_word(bandwidth),
+            strength=parse_options.number_or_word(strength),
             standardize=standardize,
         )
     else:
-        words.refuse_unused(given(bandwidth=bandwidth), "without --kernel")
+        parse_options.refuse_unused(given(bandwidth=bandwidth), "without --kernel")
         options = linear | given(
-            penalty=words.penalty_of(penalty, strength, l1_ratio, standardize, factors or None),
-            solver=words.solver_of(solver, step, iterations, start),
+            penalty=parse_options.penalty_of(penalty, strength, l1_ratio, standardize, factors or None),
+            solver=parse_options.solver_of(solver, step, iterations, start),
         )
         if se is not None and se.lower() == "none":
             options["se"] = None
         if quantiles is None:
             function = partial(
                 phifit.fit if by is None else phifit.fit_groups,
-                loss=words.loss_of(loss, k, scale, efficiency),
+                loss=parse_options.loss_of(loss, k, scale, efficiency),
             )
         else:
             unused = [name for name in options if name not in ("se", "cluster")]
-            words.refuse_unused([*of_loss, *unused], "to --quantiles")
-            function = partial(phifit.fit_quantiles, levels=words.numbers(quantiles, "--quantiles"))
+            parse_options.refuse_unused([*of_loss, *unused], "to --quantiles")
+            function = partial(phifit.fit_quantiles, levels=parse_options.numbers(quantiles, "--quantiles"))
 
     reading = given(
         sheet=sheet, separator=separator, decimal=decimal, dates=dates, encoding=encoding, header=header

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from phifit.cli.wording import reworded
+from phifit.cli.messages import reworded
 from phifit.errors import OptionError
 
 
@@ -40,8 +40,8 @@ def _reads(source: Path, path: Path) -> bool:
 
 
 def _summary(result: Any) -> str:
-    from phifit.display.outline import as_text
-    from phifit.display.summary import outline
+    from phifit.display.text.outline import as_text
+    from phifit.display.text.summary import outline
 
     return as_text(outline(result).worded(reworded))
 

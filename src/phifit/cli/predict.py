@@ -9,7 +9,7 @@ import phifit
 from phifit.cli import options as shared
 from phifit.cli.data import given
 from phifit.cli.output import check_outputs, tell
-from phifit.cli.words import number_or_word, refuse_unused
+from phifit.cli.parse_options import number_or_word, refuse_unused
 
 
 def predict(
@@ -45,9 +45,9 @@ def predict(
     header: shared.Header = None,
 ) -> None:
     """Add a saved model's predictions to a file's rows."""
-    from phifit.cli.additions import Request, additions, types_read
-    from phifit.cli.writing import write_frames
-    from phifit.data.remarks import Remarks
+    from phifit.cli.export import write_frames
+    from phifit.cli.predictions import Request, additions, types_read
+    from phifit.data.files.notes import ReadNotes
 
     check_outputs([output], [model, data])
     if interval is None and not inverse:
@@ -57,7 +57,7 @@ def predict(
     table = phifit.read(
         data, sheet=sheet, separator=separator, decimal=decimal, dates=dates, encoding=encoding, header=header
     ).expecting(types_read(result, request))
-    remarks = Remarks()
-    write_frames(additions(result, table, request, remarks), output, table.dialect)
-    for note in *table.notes(), *remarks.notes():
+    read_notes = ReadNotes()
+    write_frames(additions(result, table, request, read_notes), output, table.dialect)
+    for note in *table.notes(), *read_notes.notes():
         tell(note)

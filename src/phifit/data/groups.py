@@ -51,7 +51,7 @@ def spelling(key: Any) -> str:
 
 def group_sources(source: Source, grouping: Grouping, wanted: Sequence[int]) -> Iterator[tuple[int, Source]]:
     """Each wanted group's rows. Small groups are gathered many to a sweep; a large one stays where it is."""
-    width = sum(np.prod(getattr(column, "shape", ())[1:]) for column in source.glimpse().columns.values())
+    width = sum(np.prod(getattr(column, "shape", ())[1:]) for column in source.preview().columns.values())
     batch: list[int] = []
     held = 0
     for group in wanted:
@@ -122,7 +122,7 @@ class _Held(Source):
         self.sweeps += 1
         return function(self._chunk)
 
-    def glimpse(self) -> Chunk:
+    def preview(self) -> Chunk:
         return self._chunk
 
 
@@ -137,8 +137,8 @@ class _Filtered(Source):
         self.sweeps += 1
         return self._whole.sweep(partial(_of_chosen, function, self._choose), merge, width)
 
-    def glimpse(self) -> Chunk:
-        return self._choose(self._whole.glimpse())
+    def preview(self) -> Chunk:
+        return self._choose(self._whole.preview())
 
 
 def _of_chosen(function: Callable[[Chunk], T], choose: Callable[[Chunk], Chunk], chunk: Chunk) -> T:

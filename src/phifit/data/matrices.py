@@ -20,7 +20,7 @@ def open_columns(arrays: Mapping[str, Any], threads: int | None = None) -> tuple
     """The arrays, by role, as a source; and as columns that show their width and type."""
     dask = sys.modules.get("dask.base")
     if dask is not None and any(map(dask.is_dask_collection, arrays.values())):
-        from phifit.data.cluster import dask_arrays
+        from phifit.data.dask.source import dask_arrays
 
         source, few = dask_arrays(arrays, partial(_in_memory, threads or 1))
         return source, _columns(few)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.data.source import GLIMPSE_ROWS, Chunk, ColumnType, Labels, Source, T, add
+from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Labels, Source, T, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
 
@@ -86,11 +86,11 @@ class MemorySource(Source):
         cuts = list(pairwise(bounds))
         return map_merge(lambda cut: function(self._chunk(*cut)), cuts, merge, self._threads, len(cuts))
 
-    def glimpse(self) -> Chunk:
-        if self.size <= GLIMPSE_ROWS:
+    def preview(self) -> Chunk:
+        if self.size <= PREVIEW_ROWS:
             return self._chunk(0, self.size)
-        index = np.arange(GLIMPSE_ROWS) * (self.size - 1) // (GLIMPSE_ROWS - 1)
-        return Chunk(GLIMPSE_ROWS, rows_of(self._columns, index), index, self._lines(index, index))
+        index = np.arange(PREVIEW_ROWS) * (self.size - 1) // (PREVIEW_ROWS - 1)
+        return Chunk(PREVIEW_ROWS, rows_of(self._columns, index), index, self._lines(index, index))
 
     def notes(self) -> tuple[str, ...]:
         return self._notes

@@ -12,9 +12,9 @@ from phifit.data.source import Table
 from phifit.errors import DataError
 
 if TYPE_CHECKING:
-    from phifit.data.files import FileTable
-    from phifit.data.options import ReadOptions
-    from phifit.data.origin import Origin
+    from phifit.data.files.options import ReadOptions
+    from phifit.data.files.origin import Origin
+    from phifit.data.files.table import FileTable
 
 
 def is_table(data: Any) -> bool:
@@ -59,14 +59,14 @@ def _frame_table(frame: Any) -> Table | None:
     if library == "pandas":
         return PandasTable(frame)
     if type(frame).__module__.startswith("dask"):
-        from phifit.data.dask_frames import DaskTable
+        from phifit.data.dask.frames import DaskTable
 
         return DaskTable(frame)
     if library == "pyarrow":
         return FrameTable(frame.schema.names, frame.column, frame.num_rows)
     if library == "polars" and hasattr(type(frame), "collect_batches"):
-        from phifit.data.columnar import ColumnarTable
-        from phifit.data.pieces import lazy_piece
+        from phifit.data.files.columnar import ColumnarTable
+        from phifit.data.files.pieces import lazy_piece
 
         return ColumnarTable([lazy_piece(frame)])
     if library == "polars":
@@ -102,7 +102,7 @@ def read(
         ...     read(path, decimal=",", dates="dmy").kinds()
         {'day': 'date', 'mass': 'number'}
     """
-    from phifit.data.origin import find_origins
+    from phifit.data.files.origin import find_origins
 
     options = read_options(
         sheet=sheet, separator=separator, decimal=decimal, dates=dates, encoding=encoding, header=header
@@ -112,7 +112,7 @@ def read(
 
 def read_options(separator: str | None = None, **others: Any) -> "ReadOptions":
     """The options of `read`, checked."""
-    from phifit.data.options import SEPARATOR_NAMES, ReadOptions
+    from phifit.data.files.options import SEPARATOR_NAMES, ReadOptions
 
     return ReadOptions(separator=SEPARATOR_NAMES.get(str(separator), separator), **others)
 
@@ -126,15 +126,15 @@ def table_of(origins: Sequence["Origin"], options: "ReadOptions") -> "FileTable"
             "damaged. Give files of one kind."
         )
     if any(origin.format == "sheet" for origin in origins):
-        from phifit.data.text.workbook import workbook_table
+        from phifit.data.files.workbook.table import workbook_table
 
         return workbook_table(origins, options)
     if True in textual:
-        from phifit.data.text.table import text_table
+        from phifit.data.files.text.table import text_table
 
         return text_table(origins, options)
-    from phifit.data.columnar import ColumnarTable
-    from phifit.data.pieces import file_piece
+    from phifit.data.files.columnar import ColumnarTable
+    from phifit.data.files.pieces import file_piece
 
     options.allow_only((), f"a file in the {origins[0].format} format")
     return ColumnarTable([file_piece(origin) for origin in origins])

@@ -31,11 +31,11 @@ _SLACK = 1e-13
 
 
 class _Sketch(NamedTuple):
-    """Stretches of values: each stands for `mass` between its `low` and its `high`."""
+    """Stretches of values: each stands for `total_weight` between its `low` and its `high`."""
 
     low: Floats
     high: Floats
-    mass: Floats
+    total_weight: Floats
     below: float
     #: How many values were drawn from blocks that were only sampled.
     drawn: int = 0
@@ -46,11 +46,11 @@ def weighted_quantiles(
 ) -> Floats:
     """The quantiles that NumPy and R give by default for the values repeated as their counts say."""
     whole = rows.sweep(partial(_sampled, values), _merged)[0]
-    total = float(whole.mass.sum())
+    total = float(whole.total_weight.sum())
     if total == 0:
         return np.full(len(levels), np.nan)
     # Counts that sum to less than their rows say nothing of a sample size; each row then has its share.
-    unit = 1.0 if total >= 2 else total / max(2, whole.mass.size)
+    unit = 1.0 if total >= 2 else total / max(2, whole.total_weight.size)
     steps = np.asarray(levels, float) * (total / unit - 1)
     lower = np.floor(steps)
     ranks = np.minimum(np.concatenate([lower + 1, lower + 2]) * unit, total)
@@ -73,7 +73,7 @@ def _narrow(rows: Sweepable[Part], values: Values[Part], ranks: Floats, whole: _
         for (low, high), wanted, sketch in zip(open_, masks, sketches, strict=True):
             reached = ranks * (1 - _SLACK)
             under = wanted & unsure & (reached <= sketch.below) & (low > -np.inf)
-            over = wanted & unsure & (reached > sketch.below + sketch.mass.sum()) & (high < np.inf)
+            over = wanted & unsure & (reached > sketch.below + sketch.total_weight.sum()) & (high < np.inf)
             brackets[under], brackets[over] = (-np.inf, low), (high, np.inf)
             if (inside := wanted & ~under & ~over).any():
                 brackets[inside] = _brackets(sketch, ranks[inside])
@@ -83,7 +83,7 @@ def _narrow(rows: Sweepable[Part], values: Values[Part], ranks: Floats, whole: _
 
 def _guesses(sample: _Sketch, ranks: Floats) -> Floats:
     """Brackets that the ranks very likely lie in. Ranks that are as good as equal share one."""
-    total = sample.mass.sum()
+    total = sample.total_weight.sum()
     shares = np.round(ranks / total * sample.drawn) / sample.drawn
     margin = REACH * np.sqrt((shares * (1 - shares)).clip(0) / sample.drawn) + REACH**2 / sample.drawn
     low, high = _brackets(sample, (shares - margin) * total), _brackets(sample, (shares + margin) * total)
@@ -97,7 +97,7 @@ def _brackets(sketch: _Sketch, ranks: Floats) -> Floats:
     bounds, order = [], np.argsort(sketch.low)
     for ends in sketch.low, sketch.high:
         order = order if np.array_equal(ends, sketch.low) else np.argsort(ends)
-        reached = np.searchsorted(sketch.below + np.cumsum(sketch.mass[order]), ranks * (1 - _SLACK))
+        reached = np.searchsorted(sketch.below + np.cumsum(sketch.total_weight[order]), ranks * (1 - _SLACK))
         bounds.append(ends[order[np.minimum(reached, order.size - 1)]])
     return np.column_stack(bounds)
 
@@ -108,9 +108,11 @@ def _sampled(values: Values[Part], part: Part) -> list[_Sketch]:
     if data.size <= WHOLE:
         return [_Sketch(data, data, np.ones(data.size) if counts is None else counts, 0.0)]
     starts = np.arange(0, data.size, STRIDE)
-    mass = np.diff(starts, append=float(data.size)) if counts is None else np.add.reduceat(counts, starts)
+    total_weight = (
+        np.diff(starts, append=float(data.size)) if counts is None else np.add.reduceat(counts, starts)
+    )
     drawn = data[starts]
-    return [_Sketch(drawn, drawn, mass, 0.0, drawn.size)]
+    return [_Sketch(drawn, drawn, total_weight, 0.0, drawn.size)]
 
 
 def _sketches(values: Values[Part], brackets: list[tuple[float, float]], part: Part) -> list[_Sketch]:
@@ -144,20 +146,22 @@ def _sketch(data: Floats, counts: Floats | None, low: float, high: float, ordere
 
 def _thinned(sketch: _Sketch, size: int) -> _Sketch:
     """Join neighbours of a sketch sorted by `low`. Ties at the ends stay apart, so a bracket shrinks."""
-    low, high, mass, below, drawn = sketch
+    low, high, total_weight, below, drawn = sketch
     ends = np.searchsorted(low, low[0], side="right"), np.searchsorted(low, high.max())
     cuts = np.unique(np.r_[np.arange(size) * low.size // size, ends])
     cuts = cuts[cuts < low.size]
-    return _Sketch(low[cuts], np.maximum.reduceat(high, cuts), np.add.reduceat(mass, cuts), below, drawn)
+    return _Sketch(
+        low[cuts], np.maximum.reduceat(high, cuts), np.add.reduceat(total_weight, cuts), below, drawn
+    )
 
 
 def _merged(lefts: list[_Sketch], rights: list[_Sketch]) -> list[_Sketch]:
     merged = []
     for left, right in zip(lefts, rights, strict=True):
-        low, high, mass = (np.concatenate(pair) for pair in zip(left[:3], right[:3], strict=True))
-        sketch = _Sketch(low, high, mass, left.below + right.below, left.drawn + right.drawn)
+        low, high, total_weight = (np.concatenate(pair) for pair in zip(left[:3], right[:3], strict=True))
+        sketch = _Sketch(low, high, total_weight, left.below + right.below, left.drawn + right.drawn)
         if low.size > max(HELD // len(lefts), 2 * WHOLE):
             order = np.argsort(low)
-            sketch = _thinned(_Sketch(low[order], high[order], mass[order], *sketch[3:]), WHOLE)
+            sketch = _thinned(_Sketch(low[order], high[order], total_weight[order], *sketch[3:]), WHOLE)
         merged.append(sketch)
     return merged

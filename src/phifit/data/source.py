@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Part_co = TypeVar("Part_co", covariant=True)
 
-GLIMPSE_ROWS = 255
+PREVIEW_ROWS = 255
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,8 +174,8 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def glimpse(self) -> Chunk:
-        """About `GLIMPSE_ROWS` rows, spread through the data as far as that can be done without a sweep."""
+    def preview(self) -> Chunk:
+        """About `PREVIEW_ROWS` rows, spread through the data as far as that can be done without a sweep."""
 
     def notes(self) -> tuple[str, ...]:
         """What the user should know about how the data was read. Complete after the first sweep."""

@@ -11,10 +11,10 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
 from phifit.data.days import in_days
+from phifit.data.files.options import DATE_ORDERS
 from phifit.data.labels import EXACT_INTEGERS, NUMBER, coded, label_of, respelt
 from phifit.data.lazy import Converted
 from phifit.data.memory import Column
-from phifit.data.options import DATE_ORDERS
 from phifit.data.source import ColumnType, Labels
 from phifit.errors import DataError
 
@@ -42,19 +42,17 @@ _SORTS: tuple[tuple[Any, str], ...] = (
 )
 
 
-class StrayValueError(DataError):
-    """A value of another sort than the rest of its column. The arguments: name, usual sort, value, row."""
-
-    def __str__(self) -> str:
-        name, usual, value, row = self.args
-        return (
-            f'Column "{name}" holds {usual}, but row {row} has "{value}". Correct it or make it a missing '
-            f"value and convert the column, or write C({name}) if the column holds categories."
-        )
-
-    def shifted(self, start: int) -> "StrayValueError":
-        """The same error, for rows that are counted from `start`."""
-        return StrayValueError(*self.args[:3], self.args[3] + start)
+def stray_value(name: object, usual: object, value: object, row: int) -> DataError:
+    """The error for a value of another type than the rest of its column."""
+    return DataError(
+        "stray_value",
+        f'Column "{name}" holds {usual}, but row {row} has "{value}". Correct it or make it a missing '
+        f"value and convert the column, or write C({name}) if the column holds categories.",
+        name=name,
+        usual=usual,
+        value=value,
+        row=row,
+    )
 
 
 def number_type(itemsize: int) -> ColumnType:
@@ -141,7 +139,7 @@ def text_column(name: str, labels: Labels, label: bool) -> Column:
     """Text as categories, unless it is dates, or measurements that were left as text."""
     probed = labels.levels[:_LEVELS_PROBED]
     if not label and any(map(_DIGIT.search, probed)):
-        from phifit.data.text.cells import column_sort, first_quantity
+        from phifit.data.files.text.cells import column_sort, first_quantity
 
         if (sort := column_sort(probed)) == "date":
             return _dates(name, labels)
@@ -220,7 +218,7 @@ def _mixed(name: str, codes: Ints, distinct: Sequence[Any]) -> DataError:
     sorts = [_sort_of(type(value)) for value in distinct]
     usual = next(sort for sort in sorts if sort not in ("text", "other", "missing"))
     odd = next(code for code, sort in enumerate(sorts) if sort not in (usual, "missing"))
-    return StrayValueError(name, f"{usual}s", distinct[odd], int(np.argmax(codes == odd)))
+    return stray_value(name, f"{usual}s", distinct[odd], int(np.argmax(codes == odd)))
 
 
 def _as_text(name: str, what: str, example: str) -> DataError:
@@ -231,8 +229,8 @@ def _as_text(name: str, what: str, example: str) -> DataError:
 
 
 def _percentages(name: str, labels: Labels, fitted: ColumnType) -> Column:
-    from phifit.data.text.cells import unsigned
-    from phifit.data.text.numbers import read_number
+    from phifit.data.files.text.cells import unsigned
+    from phifit.data.files.text.numbers import read_number
 
     fractions = np.full(len(labels.levels) + 1, np.nan)
     for code, text in enumerate(labels.levels):
@@ -250,8 +248,8 @@ def _percentages(name: str, labels: Labels, fitted: ColumnType) -> Column:
 
 def _dates(name: str, labels: Labels, order: str | None = None) -> Column:
     """The dates that the labels spell, by the rules for a file; in this `order`, if one is known."""
-    from phifit.data.text.cells import narrowed
-    from phifit.data.text.dates import is_zoned, read_date
+    from phifit.data.files.text.cells import narrowed
+    from phifit.data.files.text.dates import is_zoned, read_date
 
     days = iso_days(labels.levels)
     others = np.flatnonzero(np.isnan(days))
@@ -271,7 +269,7 @@ def _dates(name: str, labels: Labels, order: str | None = None) -> Column:
     strays = np.append(np.isnan(days), False)[labels.codes]
     if strays.any():
         row = int(np.argmax(strays))
-        raise StrayValueError(name, "dates", labels.levels[labels.codes[row]], row)
+        raise stray_value(name, "dates", labels.levels[labels.codes[row]], row)
     kind = _date_type(name, {text: is_zoned(text.strip()) for text in labels.levels})
     kind = kind._replace(dates=orders[0]) if len(orders) == 1 else kind
     return Column(np.append(days, np.nan)[labels.codes], len(labels), kind)
@@ -287,7 +285,7 @@ def _refuse_numbers_as_text(name: str, labels: Labels) -> None:
     mostly = strays.sum() < counts[numeric].sum() or 2 * numeric.sum() > len(numeric) + 1
     if strays.any() and mostly:
         row = int(np.argmax(strays))
-        raise StrayValueError(name, "numbers", labels.levels[labels.codes[row]], row)
+        raise stray_value(name, "numbers", labels.levels[labels.codes[row]], row)
     if not strays.any() and 2 * np.count_nonzero(counts) > counts.sum():
         fraction = next((level for level in labels.levels if not float(level).is_integer()), None)
         if fraction is not None:

@@ -42,7 +42,7 @@ class Weighting(NamedTuple):
 def check_size(source: Source, name: str, role: str) -> None:
     """Refuse weights or counts that are all too small to compute with. Only suspects cost a sweep."""
     largest = partial(_largest, name)
-    if 0 < largest(source.glimpse()) < SMALLEST and (found := source.sweep(largest, max)) < SMALLEST:
+    if 0 < largest(source.preview()) < SMALLEST and (found := source.sweep(largest, max)) < SMALLEST:
         raise DataError(f"The {role} are at most {found:.0e}, and would underflow. Scale the {role} up.")
 
 

@@ -11,7 +11,7 @@ from phifit.errors import OptionError, quoted, suggestion
 from phifit.files import replacing
 
 if TYPE_CHECKING:
-    from phifit.display.canvas import Canvas
+    from phifit.display.plots.canvas import Canvas
 
 KINDS = (
     "fit", "diagnostics", "residuals", "qq", "scale-location", "leverage", "coefficients", "descent", "path",
@@ -42,7 +42,7 @@ def plot(result: Any, kind: str = "fit", *, ax: Any = None, **options: Any) -> A
         >>> [line.get_label() for line in plot(fits).lines]
         ['l2 (least squares)', 'l1 (least absolute)']
     """
-    from phifit.display.canvas import Canvas
+    from phifit.display.plots.canvas import Canvas
 
     canvas = Canvas(ax, shown=True)
     try:
@@ -55,7 +55,7 @@ def plot(result: Any, kind: str = "fit", *, ax: Any = None, **options: Any) -> A
 
 def save_plot(result: Any, path: str | PathLike[str], kind: str = "fit", **options: Any) -> None:
     """Write a picture in the format that the suffix names. The file is complete, or else untouched."""
-    from phifit.display.canvas import Canvas
+    from phifit.display.plots.canvas import Canvas
 
     suffix, canvas = _picture_format(path), Canvas()
     draw(canvas, result, kind, **options)
@@ -72,7 +72,7 @@ def _picture_format(path: str | PathLike[str]) -> str:
 
 def draw(canvas: "Canvas", result: Any, kind: str, **options: Any) -> None:
     """Draw on a `Canvas`, once the kind and its options are known to exist."""
-    from phifit.display.pictures import PICTURES
+    from phifit.display.plots.pictures import PICTURES
 
     if kind not in KINDS:
         raise OptionError(f'There is no picture "{kind}". {suggestion(str(kind), KINDS, "pictures")}')

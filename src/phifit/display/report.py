@@ -13,14 +13,14 @@ import matplotlib
 from jinja2 import Environment, StrictUndefined
 
 from phifit import __version__
-from phifit.display import curves, pictures
-from phifit.display.canvas import Canvas
-from phifit.display.equation import STYLES
-from phifit.display.flagged import flagged_rows
+from phifit.display.equations.write import STYLES
 from phifit.display.formatting import counted, plain
-from phifit.display.subject import Subject
-from phifit.display.subjects import subject_of
-from phifit.display.summary import outline
+from phifit.display.plots import curves, pictures
+from phifit.display.plots.canvas import Canvas
+from phifit.display.plots.plot_data import PlotData
+from phifit.display.plots.subjects import subject_of
+from phifit.display.text.flagged import flagged_rows
+from phifit.display.text.summary import outline
 from phifit.errors import PhifitError
 from phifit.files import replacing
 
@@ -78,7 +78,7 @@ def report_html(result: Any, title: str | None = None, wording: Callable[[str], 
     )
 
 
-def _fit_images(subject: Subject) -> Iterator[Image]:
+def _fit_images(subject: PlotData) -> Iterator[Image]:
     """One picture; or one for each input, since a page can rearrange those and cannot rearrange panels."""
     inputs = subject.space.inputs
     if subject.points is None and any(not one.levels and one.name not in subject.ranges for one in inputs):
@@ -95,7 +95,7 @@ def _fit_images(subject: Subject) -> Iterator[Image]:
         yield _image(draw, NARROW, f"The effect of {name}{part}. {held * (name == names[0])}".strip())
 
 
-def _diagnostic_images(result: Any, subject: Subject) -> Iterator[Image]:
+def _diagnostic_images(result: Any, subject: PlotData) -> Iterator[Image]:
     if result.kind in ("fit", "kernel") and (points := subject.points) is not None:
         for name in pictures.available_diagnostics(points):
             draw = partial(pictures.draw_diagnostics, result=result, points=points, names=[name])

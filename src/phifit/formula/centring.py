@@ -18,9 +18,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.bases.categorical import Category
+from phifit.bases.polynomial import Monomial, Shifted
 from phifit.errors import DataError
-from phifit.features.categorical import Category
-from phifit.features.polynomial import Monomial, Shifted
 from phifit.formula.products import Family, Product
 
 #: Binary exponents that float64 holds at full precision, either side of zero.
@@ -62,7 +62,11 @@ def _centred(product: Product, frames: Mapping[int, Sequence[Shifted]], span: "_
     kept, moved, reached = list(product.monomial), [], {raw}
 
     def spanned(monomials: set[_Raw]) -> bool:
-        return all(span.sum_for(monomial, carrier) for monomial in monomials for carrier in carriers)
+        return all(
+            span.sum_for(monomial, non_polynomial_part)
+            for monomial in monomials
+            for non_polynomial_part in carriers
+        )
 
     # Centring one variable can rule out another, so those that gain most come first.
     for variable in sorted(sorted(frames.keys() & set(raw)), key=lambda x: -frames[x][0].magnification):
@@ -125,11 +129,11 @@ def conversion(
     for product in products:
         expansion, denominator = _expansion(product.monomial, known)
         leading = (expansion := dict(expansion)).pop(_raw(product.monomial))
-        for carrier in span.carriers(product):
+        for non_polynomial_part in span.carriers(product):
             # The highest power is this very column, though an earlier one may hold the same function.
             entries: dict[int, int] = defaultdict(int, {column: leading})
             for raw, numerator in expansion.items():
-                for row, multiple in (span.sum_for(raw, carrier) or {}).items():
+                for row, multiple in (span.sum_for(raw, non_polynomial_part) or {}).items():
                     entries[row] += multiple * numerator
             for row, numerator in entries.items():
                 top, bottom = span.divisors.get(row, (1, 1))
@@ -193,10 +197,10 @@ class _Span:
         self.width = int(intercept)
         for product in products:
             raw, divisor = _raw(product.monomial), prod([factor.divisor for factor in product.monomial])
-            for carrier in self.carriers(product):
+            for non_polynomial_part in self.carriers(product):
                 if divisor != 1:
                     self.divisors[self.width] = divisor.as_integer_ratio()
-                self.columns.setdefault((raw, carrier), self.width)
+                self.columns.setdefault((raw, non_polynomial_part), self.width)
                 self.width += 1
             features = [(number, families[number].feature) for number in product.families]
             if full := [number for number, each in features if isinstance(each, Category) and each.full]:
@@ -214,29 +218,33 @@ class _Span:
         count = self.level_counts[key] = len(feature.levels)
         return [(key, level) for level in range(count - feature.width, count)]
 
-    def sum_for(self, monomial: _Raw, carrier: _Carrier) -> _Sum | None:
+    def sum_for(self, monomial: _Raw, non_polynomial_part: _Carrier) -> _Sum | None:
         """The user's columns that add up to this function, if any do."""
-        if (key := (monomial, carrier)) in self.columns:
+        if (key := (monomial, non_polynomial_part)) in self.columns:
             return {self.columns[key]: 1}
         if key not in self.sums:
-            self.sums[key] = self.over_levels(monomial, carrier) or self.by_difference(monomial, carrier)
+            self.sums[key] = self.over_levels(monomial, non_polynomial_part) or self.by_difference(
+                monomial, non_polynomial_part
+            )
         return self.sums[key]
 
-    def over_levels(self, monomial: _Raw, carrier: _Carrier) -> _Sum | None:
+    def over_levels(self, monomial: _Raw, non_polynomial_part: _Carrier) -> _Sum | None:
         """The function split among the levels of categories that it does not depend on."""
-        taken = {key for key, _ in carrier}
+        taken = {key for key, _ in non_polynomial_part}
         for full in self.partitions.get(monomial, ()):
             free = [items for items in map(self.items, full) if items[0][0] not in taken]
-            found: list[Any] = [self.columns.get((monomial, carrier.union(x))) for x in combinations(*free)]
+            found: list[Any] = [
+                self.columns.get((monomial, non_polynomial_part.union(x))) for x in combinations(*free)
+            ]
             if None not in found:
                 return dict.fromkeys(found, 1)
         return None
 
-    def by_difference(self, monomial: _Raw, carrier: _Carrier) -> _Sum | None:
+    def by_difference(self, monomial: _Raw, non_polynomial_part: _Carrier) -> _Sum | None:
         """A reference level's indicator is one, less the indicators of the other levels."""
-        for key, level in sorted(carrier):
+        for key, level in sorted(non_polynomial_part):
             if level == 0 and key in self.level_counts:
-                rest = carrier - {(key, 0)}
+                rest = non_polynomial_part - {(key, 0)}
                 others = (rest | {(key, other)} for other in range(1, self.level_counts[key]))
                 total: dict[int, int] = defaultdict(int)
                 for sign, part in [(1, rest), *((-1, other) for other in others)]:

@@ -14,20 +14,20 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
+from phifit.bases.categorical import MISSING, UNSEEN, Category, as_labels
+from phifit.bases.polynomial import Powers
+from phifit.bases.rbf import Rbf
+from phifit.bases.spline import Spline
 from phifit.data.alignment import shared_index
 from phifit.data.expected import select_as
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, ColumnType, Labels, Source
+from phifit.design.base import Columns, SparseRows, Term
 from phifit.errors import DataError, quoted
-from phifit.features.categorical import MISSING, UNSEEN, Category, as_labels
-from phifit.features.design import Columns, SparseRows, Term
-from phifit.features.polynomial import Powers
-from phifit.features.rbf import Rbf
-from phifit.features.spline import Spline
-from phifit.formula.arithmetic import evaluate
+from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.syntax import Node
 from phifit.formula.centring import conversion
 from phifit.formula.products import Family, Product, width_of
-from phifit.formula.syntax import Node
 
 #: The columns that each row touches, or None for all in order, and its values there: both rows × entries.
 _Entries = tuple[Ints | None, Floats]

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from math import comb
 from typing import Any, Literal, NamedTuple
 
+from phifit.bases.polynomial import MAX_DEGREE
+from phifit.bases.spline import MAX_SPLINE_DEGREE
 from phifit.errors import quoted
-from phifit.features.polynomial import MAX_DEGREE
-from phifit.features.spline import MAX_SPLINE_DEGREE
-from phifit.formula.arithmetic import checked
-from phifit.formula.syntax import Fault, Node, number_text
+from phifit.expressions.arithmetic import checked
+from phifit.expressions.syntax import Fault, Node, number_text
 
 MAX_COLUMNS = 5_000
 AUTO = Node("column", "auto")

@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping
 from itertools import product as combinations
 from math import prod
 
+from phifit.bases.categorical import Category
+from phifit.bases.polynomial import Shifted
+from phifit.design.base import Term
 from phifit.errors import FormulaError
-from phifit.features.categorical import Category
-from phifit.features.design import Term
-from phifit.features.polynomial import Shifted
+from phifit.expressions.syntax import Node
 from phifit.formula.coding import Coding, codings
 from phifit.formula.factors import MAX_COLUMNS, Factor
 from phifit.formula.monomials import Named, divisor_of
 from phifit.formula.parse import Formula
 from phifit.formula.products import Family, Product
 from phifit.formula.state import State
-from phifit.formula.syntax import Node
 
 
 class Layout:

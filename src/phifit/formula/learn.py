@@ -8,22 +8,22 @@ from functools import lru_cache
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.bases.polynomial import Shifted
 from phifit.data.source import ColumnType, Source
 from phifit.data.weighting import Weighting
+from phifit.design.base import input_rounding
 from phifit.errors import DataError, FormulaError, quoted
-from phifit.features.design import input_rounding
-from phifit.features.polynomial import Shifted
+from phifit.expressions.syntax import Node
+from phifit.formula.centres import NODES_DEGREE, Centre, learnt_centre, newton_centres, previewed_centres
 from phifit.formula.centring import centred
+from phifit.formula.column_stats import ColumnStats
 from phifit.formula.design import FormulaDesign
 from phifit.formula.factors import Factor
-from phifit.formula.frames import NODES_DEGREE, Frame, glimpsed_frames, learnt_frame, newton_frames
 from phifit.formula.layout import Layout
 from phifit.formula.monomials import monomials_of
 from phifit.formula.parse import Formula
 from phifit.formula.products import Product, width_of
 from phifit.formula.state import State, learnt_from
-from phifit.formula.survey import Survey
-from phifit.formula.syntax import Node
 
 
 def learn(
@@ -36,16 +36,16 @@ def learn(
     plan = _plan(formula, tuple([source.types[name] for name in formula.columns]), centre_products)
     if plan.fixed is not None:
         return plan.fixed
-    state = State(Survey(source, weighting, formula.columns))
+    state = State(ColumnStats(source, weighting, formula.columns))
     high = {node: degree for node, degree in plan.centred.items() if degree >= NODES_DEGREE}
     low = [variable for variable in plan.centred if variable not in high]
-    frames = glimpsed_frames(low, state) if centre_products else {}
+    frames = previewed_centres(low, state) if centre_products else {}
     unseen = [variable for variable in plan.centred if variable not in frames]
     state.learn([*plan.surveyed, *unseen], plan.categories)
-    frames |= {variable: learnt_frame(state.moments[variable], not centre_products) for variable in unseen}
+    frames |= {variable: learnt_centre(state.moments[variable], not centre_products) for variable in unseen}
     factors = {variable: [frame] for variable, frame in frames.items()}
     for variable, degree in high.items() if centre_products else ():
-        if newton := newton_frames(state.moments[variable], degree, plan.input_precision(variable)):
+        if newton := newton_centres(state.moments[variable], degree, plan.input_precision(variable)):
             factors[variable] = newton
     design = plan.design(state, factors)
     if not plan.categories and not plan.surveyed and not plan.centred:
@@ -87,7 +87,7 @@ class _Plan:
     def input_precision(self, variable: Node) -> float:
         return input_rounding(max(self.types[name].precision for name in variable.columns()))
 
-    def design(self, state: State, frames: Mapping[Node, list[Frame]]) -> FormulaDesign:
+    def design(self, state: State, frames: Mapping[Node, list[Centre]]) -> FormulaDesign:
         formula = self.formula
         layout = Layout(formula, state, self.monomials, self.is_category)
         if not layout.names:
@@ -162,7 +162,7 @@ class _Plan:
         """
         errors = []
         for node in layout.variables:
-            inner = [Shifted(0, *learnt_frame(state.moments[x], penalised=True)) for x in learnt_from(node)]
+            inner = [Shifted(0, *learnt_centre(state.moments[x], penalised=True)) for x in learnt_from(node)]
             errors.append(self.input_precision(node) * max([x.magnification for x in inner], default=1))
         each = [
             max([errors[factor.variable] * factor.magnification for factor in monomial], default=EPS)

@@ -4,9 +4,9 @@ from collections import Counter
 from math import prod
 from typing import NamedTuple
 
-from phifit.features.polynomial import MAX_DEGREE, monomials
+from phifit.bases.polynomial import MAX_DEGREE, monomials
+from phifit.expressions.syntax import Node
 from phifit.formula.factors import Factor
-from phifit.formula.syntax import Node
 
 _EXPONENTS = range(1, MAX_DEGREE + 1)
 #: A larger divisor, or a smaller one than its inverse, may be what keeps a power within floating point.

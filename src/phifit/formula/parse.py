@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from phifit.data.names import find_columns, folded
 from phifit.errors import FormulaError
-from phifit.formula.arithmetic import checked
+from phifit.expressions.arithmetic import checked
+from phifit.expressions.grammar import pointing_into, read_formula, read_side
+from phifit.expressions.syntax import Fault, Node
 from phifit.formula.factors import Factor, with_size
-from phifit.formula.grammar import pointing_into, read_formula, read_side
-from phifit.formula.syntax import Fault, Node
 from phifit.formula.terms import Term, expand_terms
 
 _PI = Node("column", "pi")

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 
-from phifit.features.categorical import Category
+from phifit.bases.categorical import Category
 from phifit.formula.products import Family, Product
 
 

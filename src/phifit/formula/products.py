@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from phifit.features.categorical import Category
-from phifit.features.polynomial import Monomial
-from phifit.features.rbf import Rbf
-from phifit.features.spline import Spline
+from phifit.bases.categorical import Category
+from phifit.bases.polynomial import Monomial
+from phifit.bases.rbf import Rbf
+from phifit.bases.spline import Spline
 
 
 class Family(NamedTuple):

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.bases.categorical import UNSEEN, Category
+from phifit.bases.rbf import Rbf, centre_levels, default_widths
+from phifit.bases.spline import Spline, uncrowded
 from phifit.data.groups import in_order
 from phifit.data.source import Labels
 from phifit.errors import DataError, FormulaError, quoted
-from phifit.features.categorical import UNSEEN, Category
-from phifit.features.rbf import Rbf, centre_levels, default_widths
-from phifit.features.spline import Spline, uncrowded
-from phifit.formula.arithmetic import LEARNT
+from phifit.expressions.arithmetic import LEARNT
+from phifit.expressions.syntax import Node
+from phifit.formula.column_stats import ColumnStats, Moments
 from phifit.formula.factors import Factor
-from phifit.formula.survey import Moments, Survey
-from phifit.formula.syntax import Node
 
 #: The range of a uniform variable, in standard deviations.
 _UNIFORM_RANGE = math.sqrt(12)
@@ -27,7 +27,7 @@ class State:
     One sweep finds them all, and one more is made for each level at which they depend on one another.
     """
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: ColumnStats) -> None:
         self.survey = survey
         self.moments: dict[Node, Moments] = {}
         self.labels: dict[str, frozenset[str]] = {}
@@ -76,7 +76,7 @@ class State:
             levels = np.linspace(0, 1, factor.size - factor.degree + 2)[1:-1]
             inner = self._quantiles(factor.variables[0], levels).tolist()
             values = self.survey.repeated_values(self.resolved(factor.variables[0])) if inner else None
-            if values is not None and values.size < moments.mass:
+            if values is not None and values.size < moments.total_weight:
                 inner = uncrowded(sorted(set(inner) - {least, greatest}), values, factor.degree)
         elif (inner := [point[0] for point in factor.points])[0] <= least or inner[-1] >= greatest:
             raise DataError(

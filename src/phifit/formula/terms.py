@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from phifit.expressions.syntax import Fault, Node
 from phifit.formula.factors import MAX_COLUMNS, Factor, read_factor
-from phifit.formula.syntax import Fault, Node
 
 MAX_ORDER = 12
 #: Products of two terms that one formula may ask for, which bounds the time to expand it.

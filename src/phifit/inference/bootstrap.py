@@ -13,19 +13,19 @@ from zlib import crc32
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
+from phifit.compiled.hashing import stream, uniform_at
+from phifit.compiled.jit import kernel
 from phifit.errors import DataError, SolverError
 from phifit.inference.clusters import cluster_notes
-from phifit.inference.errors import Covariance
-from phifit.inference.sandwich import TOO_SMALL, lone_rows, lone_rows_note
-from phifit.inference.whitened import Whitening, narrowed, scaled
-from phifit.jit import kernel
-from phifit.linalg.block import Block, vector
-from phifit.linalg.factor import Factor
-from phifit.linalg.hashing import stream, uniform_at
-from phifit.linalg.keys import Keyed, numbered, sum_by_key
-from phifit.linalg.rows import Rows
-from phifit.solvers.choose import solve
-from phifit.solvers.estimate import Estimate, Problem
+from phifit.inference.sandwich import TOO_SMALL, lone_rows_note, unit_leverage_rows
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.linalg.whitening import Whitening, narrowed, scaled
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
+from phifit.rows.block import Block, vector
+from phifit.rows.keys import Keyed, numbered, sum_by_key
+from phifit.rows.rows import Rows
 
 #: A standard error from this many is good to 5%, which the degrees of freedom allow for.
 REPLICATES = 200
@@ -65,7 +65,7 @@ def bootstrap(problem: Problem, estimate: Estimate, response: int = 0) -> Covari
 
 def _small_sample(rows: Rows, rank: int) -> tuple[float, float, tuple[str, ...]]:
     """The degrees of freedom, and the factor that makes the variance of a mean unbiased."""
-    n, key = rows.census.n, rows.weighting.cluster
+    n, key = rows.totals.n, rows.weighting.cluster
     if key is None:
         return n - rank, (n + 1) / (n - rank), ()
     count = sum_by_key(rows, partial(_keys_only, key)).keys.values.size
@@ -77,12 +77,12 @@ def _keys_only(key: str, block: Block) -> Keyed:
     return Keyed(keys, np.empty((keys.values.size, 0)))
 
 
-def _checked(errors: Covariance, rows: Rows, factor: Factor, response: int) -> Covariance:
+def _checked(errors: Covariance, rows: Rows, factor: GramFactorisation, response: int) -> Covariance:
     """Say where reweighting cannot move a coefficient."""
     assert errors.root is not None
-    scale = float(np.sqrt(max(factor.rss[response], 0.0) / (rows.census.n - factor.rank)))
-    size = np.sqrt(factor.gram.diagonal()[rows.width + response] / rows.census.n)
-    size += abs(rows.basis.response_shift[response]) * np.sqrt(rows.census.mass / rows.census.n)
+    scale = float(np.sqrt(max(factor.rss[response], 0.0) / (rows.totals.n - factor.rank)))
+    size = np.sqrt(factor.gram.diagonal()[rows.width + response] / rows.totals.n)
+    size += abs(rows.basis.response_shift[response]) * np.sqrt(rows.totals.total_weight / rows.totals.n)
     least = max(STUCK * scale, ROUNDING * size) * np.abs(factor.whiten).max(axis=1)
     if (np.abs(errors.root).max(axis=1) <= least).all():
         note = (
@@ -90,7 +90,7 @@ def _checked(errors: Covariance, rows: Rows, factor: Factor, response: int) -> C
             "or an exact fit."
         )
         return replace(errors, root=None, notes=(note,))
-    if lone := rows.sweep(partial(lone_rows, factor.whiten)):
+    if lone := rows.sweep(partial(unit_leverage_rows, factor.whiten)):
         note = lone_rows_note(lone, TOO_SMALL)
         errors = replace(errors, notes=(*errors.notes, note))
     return errors
@@ -154,10 +154,10 @@ def _refitted_moves(problem: Problem, estimate: Estimate, keys: Ints) -> Floats:
     draw = _Draws.present if problem.loss.family == "linf" else _Draws.__call__
     for key in keys[:, None]:
         replicate = rows.mapped(partial(_redrawn, draw, rows.weighting.cluster, key))
-        if problem.loss.family == "linf" and replicate.census.size == 0:
+        if problem.loss.family == "linf" and replicate.totals.size == 0:
             continue
         try:
-            found = _refit(replace(problem, rows=replicate, solver="auto"), estimate)
+            found = problem.loss.solve(replace(problem, rows=replicate), estimate)
         except (DataError, SolverError):
             continue
         if (
@@ -169,24 +169,13 @@ def _refitted_moves(problem: Problem, estimate: Estimate, keys: Ints) -> Floats:
     return np.array(moves)
 
 
-def _refit(problem: Problem, start: Estimate) -> Estimate:
-    """The robust solvers start from the fit, which keeps MM at the optimum that the errors are about."""
-    if problem.loss.family == "huber":
-        from phifit.solvers.robust.huber import solve_huber
-
-        return solve_huber(problem, start)
-    if problem.loss.family == "mm":
-        from phifit.solvers.robust.mm import solve_mm
-
-        return solve_mm(problem, start)
-    return solve(problem)
-
-
 def _redrawn(draw: Callable[[_Draws, Ints], Floats], cluster: str | None, key: Ints, block: Block) -> Block:
     return block.reweighted(block.weights, vector(draw(_Draws(block, cluster), key)[0]))
 
 
-def _least_squares_moves(rows: Rows, factor: Factor, coef: Floats, response: int, keys: Ints) -> Floats:
+def _least_squares_moves(
+    rows: Rows, factor: GramFactorisation, coef: Floats, response: int, keys: Ints
+) -> Floats:
     """Each replicate's optimum is one Newton step from the fit's, so many share a sweep."""
     whiten, cluster = factor.whiten, rows.weighting.cluster
     if rows.width <= PRODUCT_COLUMNS:
@@ -227,7 +216,7 @@ def _replicate_sums(
     residuals, draws = block.residuals(coef, response), _Draws(block, cluster)
     grams, gradients = [], []
     for key in keys[:, None]:
-        mass = scaled(draws(key)[0], block.weights)
-        grams.append(whitening.gram(block, mass))
-        gradients.append(block.transposed(mass * residuals))
+        total_weight = scaled(draws(key)[0], block.weights)
+        grams.append(whitening.gram(block, total_weight))
+        gradients.append(block.transposed(total_weight * residuals))
     return np.array(grams), np.array(gradients)

@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 
 from phifit.arrays import Floats, Ints
+from phifit.compiled.jit import address_of, floats_at, kernel, prefetch
+from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
 from phifit.data.source import Labels
 from phifit.errors import quoted
-from phifit.inference.errors import Covariance
-from phifit.inference.whitened import narrowed, scaled
-from phifit.jit import address_of, floats_at, kernel, prefetch
-from phifit.linalg.block import Block, vector
-from phifit.linalg.keys import Keyed, Numbering, numbered, sum_by_key
-from phifit.linalg.rows import Rows
-from phifit.linalg.tiles import PITCH, TILE, load_tile, tile_in
+from phifit.linalg.whitening import narrowed, scaled
+from phifit.objective.covariance import Covariance
+from phifit.rows.block import Block, vector
+from phifit.rows.keys import Keyed, Numbering, numbered, sum_by_key
+from phifit.rows.rows import Rows
 
 #: With fewer clusters than this, nominal 95% intervals commonly cover less than 93%.
 FEW_CLUSTERS = 30
@@ -41,7 +41,7 @@ def cluster_covariance(
 
     With `turn`, the influence is `influence`·`turn`ᵀ.
     """
-    clusters, n = len(influence), rows.census.n
+    clusters, n = len(influence), rows.totals.n
     notes = cluster_notes(clusters, rank)
     if clusters < 2:
         return Covariance(method, None, 0, notes)

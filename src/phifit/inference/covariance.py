@@ -7,11 +7,11 @@ import numpy as np
 
 from phifit.arrays import EPS
 from phifit.errors import OptionError, quoted, suggestion
-from phifit.inference.errors import Covariance, withheld
 from phifit.interrupts import interruptible
-from phifit.linalg.factor import RESOLUTION, Factor
-from phifit.objective.losses import Loss
-from phifit.solvers.estimate import Estimate, Problem
+from phifit.linalg.factorisation import RESOLUTION, GramFactorisation
+from phifit.objective.covariance import Covariance, withheld
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Loss, Problem
 
 #: Each family's methods, beside "auto" and "bootstrap".
 METHODS = {
@@ -30,7 +30,7 @@ _SHRUNK = "a penalty biases the coefficients"
 _EXTREME = "a minimax fit rests on a few extreme rows"
 
 
-def check_errors(
+def check_se(
     se: str | None,
     loss: Loss,
     penalty: Any,
@@ -89,7 +89,7 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
     if (
         problem.penalty is None
         and estimate.factor is not None
-        and problem.rows.census.n <= estimate.factor.rank
+        and problem.rows.totals.n <= estimate.factor.rank
     ):
         return Covariance(method, None, 0, (NO_SPARE_ROWS,))
     errors = interruptible(problem.rows.width, lambda: _by_method(problem, estimate, method))
@@ -112,7 +112,7 @@ def why_untestable(errors: Covariance | None, loss: Loss, penalty: Any) -> str |
     return " ".join(["This fit has no tests or intervals.", *errors.notes])
 
 
-def is_exact(factor: Factor, rss: float, response: int) -> bool:
+def is_exact(factor: GramFactorisation, rss: float, response: int) -> bool:
     """Whether least squares left only the rounding of its own sums, in which any pattern is an artefact."""
     squares, width = factor.gram.diagonal(), factor.kept.size
     if rss > EPS * squares[width + response]:
@@ -156,7 +156,7 @@ def _of_response(problem: Problem, estimate: Estimate, method: str, response: in
     rss = estimate.objective if rows.responses == 1 else estimate.objective[response]
     if regular and factor is not None and problem.loss.family == "l2" and is_exact(factor, rss, response):
         note = _EXACT if rows.responses == 1 else f"Response {response}: {_EXACT}"
-        return Covariance(method, np.zeros((rows.width, 1)), rows.census.n - factor.rank, (note,))
+        return Covariance(method, np.zeros((rows.width, 1)), rows.totals.n - factor.rank, (note,))
     errors = _computed(problem, estimate, method, response, scale)
     if regular and factor is not None and errors.root is not None and rows.weighting.cluster is not None:
         from phifit.inference.sandwich import checked_by_design
@@ -170,21 +170,18 @@ def _computed(problem: Problem, estimate: Estimate, method: str, response: int, 
         from phifit.inference.bootstrap import bootstrap
 
         return bootstrap(problem, estimate, response)
-    if problem.loss.family == "quantile":
-        from phifit.inference.quantile_errors import quantile_errors
+    return problem.loss.covariance(problem, estimate, method, response)
 
-        return quantile_errors(problem, estimate, method)
-    if problem.loss.family != "l2":
-        from phifit.inference.robust_errors import robust_errors
 
-        return robust_errors(problem, estimate, method)
+def least_squares_covariance(problem: Problem, estimate: Estimate, method: str, response: int) -> Covariance:
+    scale = float(estimate.scale if problem.rows.responses == 1 else estimate.scale[response])
     rows, factor = problem.rows, estimate.factor
     assert factor is not None
     if method == "classical":
-        return Covariance(method, factor.whiten * scale, rows.census.n - factor.rank)
+        return Covariance(method, factor.whiten * scale, rows.totals.n - factor.rank)
     coef = np.atleast_2d(estimate.coef)[response]
     from phifit.inference import sandwich
 
     if method == "CR1":
         return sandwich.clustered_errors(rows, factor, coef, response)
-    return sandwich.unequal_spread_errors(rows, factor, coef, scale, response, method)
+    return sandwich.hc_covariance(rows, factor, coef, scale, response, method)

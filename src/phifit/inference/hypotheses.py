@@ -10,9 +10,10 @@ from phifit.arrays import Floats
 from phifit.errors import OptionError, quoted
 from phifit.inference.covariance import why_untestable
 from phifit.inference.distributions import f_tail
-from phifit.linalg.factor import NO_PART
+from phifit.linalg.factorisation import NO_PART
 from phifit.objective.constraints import Constraint, as_matrix, read_constraints
-from phifit.solvers.estimate import Estimate, Problem
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
 
 if TYPE_CHECKING:
     from phifit.results.fit import Fit
@@ -118,7 +119,7 @@ def binding_constraints(problem: Problem, estimate: Estimate) -> list[str]:
     constraints = read_constraints(problem.constraints, basis.design)
     matrix, limits = as_matrix(constraints, basis.width)
     errors = np.hypot.reduce(matrix @ basis.user_directions(factor.whiten), axis=1, initial=0.0)
-    norms = np.sqrt(factor.gram.diagonal() / problem.rows.census.n)
+    norms = np.sqrt(factor.gram.diagonal() / problem.rows.totals.n)
     # One wild y inflates its own norm, but not that of a robust fit.
     natural = errors * min(norms[-1], norms[: basis.width] @ np.abs(estimate.coef))
     coef = basis.user_coef(estimate.coef, estimate.coef_low)

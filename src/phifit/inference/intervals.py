@@ -13,7 +13,7 @@ from phifit.data.source import Chunk
 from phifit.errors import DataError, OptionError, suggestion
 from phifit.inference.covariance import why_untestable
 from phifit.inference.distributions import t_multiplier
-from phifit.linalg.block import Block
+from phifit.rows.block import Block
 from phifit.warning import warn
 
 if TYPE_CHECKING:

@@ -17,9 +17,9 @@ from phifit.data.days import as_dates, date_text
 from phifit.data.expected import check_types
 from phifit.data.memory import MemorySource, already_read
 from phifit.data.source import ColumnType, Source
+from phifit.design.base import Design
+from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, OptionError, quoted
-from phifit.features.design import Design
-from phifit.features.matrix import MatrixDesign
 from phifit.inference.distributions import check_level
 from phifit.inference.intervals import Band, band, why_no_band
 from phifit.inference.ranges import sole_input

@@ -12,16 +12,14 @@ from phifit.arrays import EPS, Floats
 from phifit.data.arrays import open_arrays
 from phifit.data.order_statistics import order_statistics, weighted_quantiles
 from phifit.data.weighting import Weighting
-from phifit.features.matrix import MatrixDesign
-from phifit.inference.whitened import scaled
-from phifit.linalg.block import Block
-from phifit.linalg.factor import Factor
-from phifit.linalg.rows import Rows
-from phifit.objective.losses import L1
-from phifit.solvers.estimate import Problem
-from phifit.solvers.quantile import solve_quantile
+from phifit.design.matrix import MatrixDesign
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.linalg.whitening import scaled
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
 from phifit.solvers.quantile.certificate import term_sizes
 from phifit.solvers.quantile.reduced import JITTER, TIE
+from phifit.solvers.quantile.solve import solve_quantile
 
 Density = Callable[[Block], Floats]
 #: The interquartile range of a standard normal, as R rounds it.
@@ -37,11 +35,11 @@ class Zero(NamedTuple):
     width: float
 
     @staticmethod
-    def of(rows: Rows, factor: Factor, coef: Floats) -> "Zero":
-        mass = rows.census.mass
+    def of(rows: Rows, factor: GramFactorisation, coef: Floats) -> "Zero":
+        total_weight = rows.totals.total_weight
         # y was rounded before it was shifted; and a coefficient that should be zero may be eps² of y.
-        width = JITTER * float(term_sizes(factor, mass) @ np.abs(coef)) / mass
-        size = sqrt(factor.gram[-1, -1] / mass)
+        width = JITTER * float(term_sizes(factor, total_weight) @ np.abs(coef)) / total_weight
+        size = sqrt(factor.gram[-1, -1] / total_weight)
         if EPS**2 * size > width:
             # It matters here, so the size must be one that a few wild values cannot set.
             logs, count = rows.sweep(_log_sizes)
@@ -83,7 +81,7 @@ class Distances(NamedTuple):
 
 def kernel_density(rows: Rows, tau: float, half: float, zero: Zero) -> Density:
     """A normal kernel, as wide as the window τ ± h would be if the residuals were normal."""
-    n, values, normal = rows.census.n, partial(_weighted_residuals, zero), NormalDist()
+    n, values, normal = rows.totals.n, partial(_weighted_residuals, zero), NormalDist()
     low, high = weighted_quantiles(rows, values, [0.25, 0.75])
     total, squares = rows.sweep(partial(_moments, values, (low + high) / 2))
     deviation = sqrt(max(squares - total**2 / n, 0.0) / (n - 1))
@@ -109,7 +107,7 @@ def _kernel(values: Callable[[Block], tuple[Floats, Floats | None]], width: floa
 
 def shared_density(rows: Rows, rank: int, count: int, zero: Zero, tied: float) -> Density:
     """One over the slope of the median line through the `count` + 1 smallest residuals that are not zero."""
-    n = rows.census.n
+    n = rows.totals.n
     if tied + count + 1 > n:
         return partial(_constant, 0.0)
     (reach,) = order_statistics(rows, partial(_sizes, zero), [tied + count + 1])
@@ -119,7 +117,7 @@ def shared_density(rows: Rows, rank: int, count: int, zero: Zero, tied: float) -
     chosen = np.searchsorted(np.cumsum(counts[nearest]), ranks + 0.5).clip(max=values.size - 1)
     source = open_arrays({"X": ranks / (n - rank), "y": np.sort(values[nearest[chosen]])})
     line = Rows.open(source, MatrixDesign.of(1, intercept=True), Weighting())
-    sparsity = line.basis.user_coef(solve_quantile(Problem(line, L1())).coef)[1]
+    sparsity = line.basis.user_coef(solve_quantile(line, 0.5).coef)[1]
     return partial(_constant, 1 / sparsity if sparsity * count / n > zero.width else 0.0)
 
 

@@ -23,14 +23,14 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.inference.errors import Covariance, withheld
 from phifit.inference.quantile_density import Density, Distances, Zero, kernel_density, shared_density
-from phifit.inference.whitened import Whitening, scaled, square_root
-from phifit.linalg.block import Block
-from phifit.linalg.factor import Factor
-from phifit.linalg.rows import Rows
-from phifit.solvers.estimate import Estimate, Problem
-from phifit.solvers.quantile import solve_levels
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.linalg.whitening import Whitening, scaled, square_root
+from phifit.objective.covariance import Covariance, withheld
+from phifit.objective.estimate import Estimate
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+from phifit.solvers.quantile.solve import solve_levels
 
 #: Rows that "auto" needs beyond the quantile: in all, per coefficient, and per squared normal score of
 #: the level. With fewer, simulated 95% intervals cover less than about 93%.
@@ -58,12 +58,6 @@ class _Level:
     tied_rows: int
 
 
-def quantile_errors(problem: Problem, estimate: Estimate, method: str) -> Covariance:
-    """The covariance by "auto", "nid", "ker" or "iid"; by cluster if the rows have clusters."""
-    loss: Any = problem.loss
-    return level_errors(problem.rows, [loss.tau], [estimate], method, problem.seed)[0]
-
-
 def level_errors(
     rows: Rows, levels: Sequence[float], estimates: Sequence[Estimate], method: str, seed: int
 ) -> list[Covariance]:
@@ -72,7 +66,7 @@ def level_errors(
     assert factor is not None
     zeros = [Zero.of(rows, factor, estimate.coef) for estimate in estimates]
     whitening = Whitening.of(factor, rows)
-    usual = rows.census.mass / rows.census.n
+    usual = rows.totals.total_weight / rows.totals.n
     ties, squares = rows.sweep(partial(_ties_and_squares, zeros, whitening, usual))
     spread = np.eye(factor.rank) if squares is None else square_root(whitening.finish(squares)) * sqrt(usual)
     sandwich, errors, wanted = _Sandwich(rows, factor, whitening, spread, method), {}, []
@@ -102,9 +96,11 @@ def _window(tau: float, n: float) -> float:
     return half
 
 
-def _densities(rows: Rows, factor: Factor, method: str, levels: list[_Level], seed: int) -> list[Any]:
+def _densities(
+    rows: Rows, factor: GramFactorisation, method: str, levels: list[_Level], seed: int
+) -> list[Any]:
     """For each level, the function that gives a block's weight · density."""
-    n, rank = rows.census.n, factor.rank
+    n, rank = rows.totals.n, factor.rank
     if method == "iid":
         counts = [max(rank + 1, ceil(n * _bandwidth(level.tau, n))) for level in levels]
         return [shared_density(rows, rank, k, at.zero, at.tied) for at, k in zip(levels, counts, strict=True)]
@@ -116,7 +112,7 @@ def _densities(rows: Rows, factor: Factor, method: str, levels: list[_Level], se
     fits, densities = solve_levels(rows, factor, around, seed, known, check_unique=False), []
     for (level, half), low, high in zip(pairs, fits[::2], fits[1::2], strict=True):
         rise = high.coef - low.coef
-        typical = sqrt(max(float(rise @ factor.gram[:-1, :-1] @ rise), 0.0) / rows.census.mass)
+        typical = sqrt(max(float(rise @ factor.gram[:-1, :-1] @ rise), 0.0) / rows.totals.total_weight)
         guarded = method == "auto" and typical > level.zero.width
         densities.append(Distances(rise, 2 * half, level.zero.width, typical if guarded else np.inf))
     return densities
@@ -127,7 +123,7 @@ class _Sandwich:
     """`spread` is a root of J, in whitened coordinates."""
 
     rows: Rows
-    factor: Factor
+    factor: GramFactorisation
     whitening: Whitening
     spread: Floats
     method: str
@@ -137,8 +133,8 @@ class _Sandwich:
 
     def why_none(self, level: _Level) -> str | None:
         """Why the level can have no errors, if that is plain before the density is estimated."""
-        tau, n, rank = level.tau, self.rows.census.n, self.factor.rank
-        if n <= rank or level.tied_rows == self.rows.census.size:
+        tau, n, rank = level.tau, self.rows.totals.n, self.factor.rank
+        if n <= rank or level.tied_rows == self.rows.totals.size:
             return "the fit passes through every row"
         surplus = level.tied * (1 - rank / level.tied_rows) if level.tied_rows > 2 * rank else 0.0
         if surplus > min(2 * _bandwidth(tau, n), 0.5) * n:
@@ -180,7 +176,7 @@ class _Sandwich:
     def _covariance(self, level: _Level, bread: Floats | None, guarded: bool) -> Covariance:
         if bread is None:
             return self.withheld(_NO_DENSITY)
-        tau, n = level.tau, self.rows.census.n
+        tau, n = level.tau, self.rows.totals.n
         name = "guarded nid" if guarded else "nid" if self.method == "auto" else self.method
         if self.rows.weighting.cluster is None:
             errors = Covariance(name, self._root(bread) * sqrt(tau * (1 - tau)), n - self.factor.rank)

@@ -7,10 +7,10 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.source import Chunk
-from phifit.features.design import Design
-from phifit.features.matrix import MatrixDesign
-from phifit.linalg.block import Block
-from phifit.linalg.rows import Rows
+from phifit.design.base import Design
+from phifit.design.matrix import MatrixDesign
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
 
 Ranges = dict[str, tuple[float, float]]
 #: The least and the greatest value of each column, or None for no rows.
@@ -27,7 +27,7 @@ def input_ranges(rows: Rows, *, unchanged: bool = False) -> Ranges:
     columns = ["X"] if isinstance(design, MatrixDesign) else names
     if not names:
         return {}
-    if unchanged and rows.census.size == rows.source.size:
+    if unchanged and rows.totals.size == rows.source.size:
         found = rows.source.sweep(partial(_extremes, columns), _wider)
     else:
         found = rows.sweep(partial(_of_block, columns), _wider)

@@ -7,24 +7,24 @@ spread and for the estimated scale. With clusters, both sum each cluster's influ
 
 from functools import partial
 from math import sqrt
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.compiled.rho import Rho, bisquare_constant
 from phifit.inference.clusters import cluster_covariance, cluster_sums
-from phifit.inference.errors import Covariance, withheld
 from phifit.inference.sandwich import with_lone_rows
-from phifit.inference.whitened import square_root
-from phifit.linalg.block import Block
-from phifit.linalg.keys import Keyed, numbered, sum_by_key
-from phifit.linalg.rows import Rows
-from phifit.objective.losses import MM, Huber, Loss
-from phifit.objective.rho import Rho, bisquare_constant
-from phifit.solvers.estimate import Estimate, Problem
-from phifit.solvers.robust.exact_fit import Plane
-from phifit.solvers.robust.mm import S_RHO, SEstimate
-from phifit.solvers.robust.sums import (
+from phifit.linalg.whitening import square_root
+from phifit.objective.covariance import Covariance, withheld
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Loss
+from phifit.rows.block import Block
+from phifit.rows.keys import Keyed, numbered, sum_by_key
+from phifit.rows.rows import Rows
+from phifit.solvers.m_estimation.exact_fit import Plane
+from phifit.solvers.m_estimation.mm import S_RHO, SEstimate
+from phifit.solvers.m_estimation.sums import (
     Frame,
     Sums,
     inverse_root,
@@ -39,15 +39,22 @@ _FLAT = "the rows near the fit do not determine every coefficient"
 _NEGATIVE = 1e-10
 
 
-def robust_errors(problem: Problem, estimate: Estimate, method: str = "auto") -> Covariance:
+def huber_covariance(rows: Rows, estimate: Estimate, k: float) -> Covariance:
+    return _robust_errors(rows, estimate, Rho(False, k), "rlm")
+
+
+def mm_covariance(rows: Rows, estimate: Estimate, efficiency: float) -> Covariance:
+    return _robust_errors(rows, estimate, Rho(True, bisquare_constant(efficiency)), "lmrob")
+
+
+def _robust_errors(rows: Rows, estimate: Estimate, rho: Rho, method: str) -> Covariance:
     """The covariance of an unpenalised Huber or MM fit, by the one method that its loss has."""
-    rows, factor, mm = problem.rows, estimate.factor, problem.loss.family == "mm"
+    factor, mm = estimate.factor, rho.bisquare
     assert factor is not None
-    method = ("lmrob" if mm else "rlm") if method == "auto" else method
     if not estimate.scale > 0:
         return withheld(method, "the fit is exact and leaves no spread to measure")
-    rho, frame = _rho(problem.loss), estimate.detail.frame if mm else Frame.of(factor)
-    sums, df = measure(rows, rho, frame, estimate.coef, estimate.scale, 0.0), rows.census.n - factor.rank
+    frame = estimate.detail.frame if mm else Frame.of(factor)
+    sums, df = measure(rows, rho, frame, estimate.coef, estimate.scale, 0.0), rows.totals.n - factor.rank
     if not mm and rows.weighting.cluster is None:
         if sums.inside == 0:
             return withheld(method, "no row is within k scales of the fit")
@@ -55,7 +62,7 @@ def robust_errors(problem: Problem, estimate: Estimate, method: str = "auto") ->
     if (root := inverse_root(sums.hessian, steadied=False)) is None:
         return withheld(method, _FLAT)
     if rows.weighting.cluster is not None:
-        return _clustered(problem, estimate, method, frame.working(root), sums.cross @ root)
+        return _clustered(rows, rho, estimate, method, frame.working(root), sums.cross @ root)
     meat = _mm_meat(rows, rho, estimate, sums, df)
     errors = Covariance(method, frame.working(root @ square_root(root.T @ meat @ root)) * estimate.scale, df)
     return with_lone_rows(errors, rows, factor, estimate.scale)
@@ -67,16 +74,10 @@ def robustness_weights(loss: Loss, estimate: Estimate, block: Block) -> Floats:
         return np.where(plane.misses(block), 0.0, 1.0)
     if not estimate.scale > 0:
         return np.ones(block.size)
-    rho = _rho(loss)
-    weights: Floats = rho.terms(scaled_residuals(estimate.coef, estimate.scale, block))[3]
-    weights /= rho.terms(np.zeros(1))[3]
-    return weights
-
-
-def _rho(loss: Loss) -> Rho:
-    if loss.family == "mm":
-        return Rho(True, bisquare_constant(cast(MM, loss).efficiency))
-    return Rho(False, cast(Huber, loss).k)
+    u = scaled_residuals(estimate.coef, estimate.scale, block)
+    u = np.append(np.where(np.abs(u) < 1e-9, 1e-9, u), 1e-9)
+    ratios = loss.score(u, 1.0, 1.0) / u
+    return ratios[:-1] / ratios[-1]
 
 
 def _huber_spread(sums: Sums, df: float, rank: int) -> float:
@@ -100,7 +101,7 @@ def _mm_meat(rows: Rows, rho: Rho, estimate: Estimate, sums: Sums, df: float) ->
     """The covariance of the pull, less what the scale's own error passes on to it."""
     spread, n = (
         rows.sweep(partial(_spread, rho, estimate.coef, estimate.scale, estimate.detail)),
-        rows.census.n,
+        rows.totals.n,
     )
     passed = sums.cross / spread.moment
     mixed = np.outer(passed, spread.mixed)
@@ -129,11 +130,13 @@ def _scores(rho: Rho, coef: Floats, scale: float, block: Block) -> Floats:
     return rho.terms(scaled_residuals(coef, scale, block))[1] * root_weights(block)
 
 
-def _clustered(problem: Problem, estimate: Estimate, method: str, root: Floats, cross: Floats) -> Covariance:
+def _clustered(
+    rows: Rows, rho: Rho, estimate: Estimate, method: str, root: Floats, cross: Floats
+) -> Covariance:
     """`root`·`root`ᵀ is the inverse Hessian, and `cross` is Σ √w·ψ′·u·φ times `root`."""
-    rows, scale = problem.rows, estimate.scale
-    pulls = cluster_sums(rows, partial(_scores, _rho(problem.loss), estimate.coef, scale)) @ root
-    if problem.loss.family == "mm":
+    scale = estimate.scale
+    pulls = cluster_sums(rows, partial(_scores, rho, estimate.coef, scale)) @ root
+    if rho.bisquare:
         assert rows.weighting.cluster is not None
         totals = sum_by_key(rows, partial(_scale_sums, rows.weighting.cluster, estimate.detail.coef, scale))
         counts, loss, moment = totals.sums.T

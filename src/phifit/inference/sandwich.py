@@ -13,23 +13,23 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.inference.clusters import cluster_covariance, cluster_sums, without_vanished
-from phifit.inference.errors import Covariance
-from phifit.inference.whitened import Whitening, leverages, narrowed, scaled, square_root, weighted_residuals
-from phifit.linalg.block import Block
-from phifit.linalg.factor import Factor
-from phifit.linalg.rows import Rows
-from phifit.solvers.robust.levels import categories, has_light_level
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.linalg.whitening import Whitening, leverages, narrowed, scaled, square_root, weighted_residuals
+from phifit.objective.covariance import Covariance
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+from phifit.solvers.m_estimation.levels import categories, has_light_level
 
 _LEVERAGE_POWER = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 _AVERAGED = "The errors take the average spread in its place."
 TOO_SMALL = "The errors of the coefficients that it decides are too small."
 
 
-def unequal_spread_errors(
-    rows: Rows, factor: Factor, coef: Floats, scale: float, response: int, method: str
+def hc_covariance(
+    rows: Rows, factor: GramFactorisation, coef: Floats, scale: float, response: int, method: str
 ) -> Covariance:
     """HC0 to HC3 for one response, whose `scale` is positive."""
-    n = rows.census.n
+    n = rows.totals.n
     whitening = Whitening.of(factor, rows)
     total, lone = rows.sweep(partial(_meat, whitening, coef, response, scale, _LEVERAGE_POWER[method]))
     if method == "HC1":
@@ -47,7 +47,7 @@ def lone_rows_note(count: int, consequence: str) -> str:
     )
 
 
-def with_lone_rows(errors: Covariance, rows: Rows, factor: Factor, scale: float) -> Covariance:
+def with_lone_rows(errors: Covariance, rows: Rows, factor: GramFactorisation, scale: float) -> Covariance:
     """Add what a sandwich cannot see: under any loss, a row of leverage 1 passes on its whole error."""
     if errors.root is None or not has_light_level(rows, factor):
         return errors
@@ -59,19 +59,19 @@ def with_lone_rows(errors: Covariance, rows: Rows, factor: Factor, scale: float)
     return replace(errors, root=narrowed(root), notes=(*errors.notes, lone_rows_note(lone, _AVERAGED)))
 
 
-def lone_rows(whiten: Floats, block: Block) -> int:
+def unit_leverage_rows(whiten: Floats, block: Block) -> int:
     """How many rows have leverage 1."""
     return int(np.count_nonzero(leverages(block, whiten) == 1))
 
 
-def clustered_errors(rows: Rows, factor: Factor, coef: Floats, response: int) -> Covariance:
+def clustered_errors(rows: Rows, factor: GramFactorisation, coef: Floats, response: int) -> Covariance:
     """CR1 for one response."""
     turned = cluster_sums(rows, partial(_scores, coef, response)) @ factor.whiten
     return cluster_covariance(turned, rows, factor.rank, "CR1", factor.whiten)
 
 
 def checked_by_design(
-    each: Sequence[Covariance], rows: Rows, factor: Factor, response: int = 0
+    each: Sequence[Covariance], rows: Rows, factor: GramFactorisation, response: int = 0
 ) -> list[Covariance]:
     """Clustered errors of fits to these rows, less those that least squares shows clusters cannot measure.
 
@@ -83,7 +83,7 @@ def checked_by_design(
         return list(each)
     # The bootstrap gives this note itself.
     lone = first.method != "bootstrap" and has_light_level(rows, factor)
-    if lone and (count := rows.sweep(partial(lone_rows, factor.whiten))):
+    if lone and (count := rows.sweep(partial(unit_leverage_rows, factor.whiten))):
         each = [replace(errors, notes=(*errors.notes, lone_rows_note(count, TOO_SMALL))) for errors in each]
     if first.method == "CR1":
         root = first.root
@@ -92,7 +92,7 @@ def checked_by_design(
     else:
         return list(each)
     assert root is not None
-    usual = factor.whiten * np.sqrt(max(factor.rss[response], 0.0) / (rows.census.n - factor.rank))
+    usual = factor.whiten * np.sqrt(max(factor.rss[response], 0.0) / (rows.totals.n - factor.rank))
     return [errors if errors.root is None else without_vanished(errors, rows, root, usual) for errors in each]
 
 
@@ -102,7 +102,7 @@ def _scores(coef: Floats, response: int, block: Block) -> Floats:
 
 def _lone_gram(whitening: Whitening, block: Block) -> tuple[Floats, int]:
     lone = leverages(block, whitening.whiten) == 1
-    return whitening.gram(block, scaled(lone.astype(float), block.mass)), int(np.count_nonzero(lone))
+    return whitening.gram(block, scaled(lone.astype(float), block.total_weight)), int(np.count_nonzero(lone))
 
 
 def _meat(
@@ -115,4 +115,4 @@ def _meat(
     free[lone], squares[lone] = 1.0, 1.0
     for _ in range(power):
         squares /= free
-    return whitening.gram(block, scaled(squares, block.mass)), lone.size
+    return whitening.gram(block, scaled(squares, block.total_weight)), lone.size

@@ -1,1 +1,1 @@
-"""The design matrix as sweeps over numeric blocks, and the compiled kernels on them."""
+"""Gram matrices: their factorisation, rank and whitening."""

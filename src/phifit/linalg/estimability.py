@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.linalg.block import Block
+from phifit.rows.block import Block
 
 #: The rounding that a column of exact zeros is charged with, so that any value in it counts.
 _NO_NOISE = 1e-100

@@ -17,9 +17,9 @@ from typing import NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.design.base import Design
 from phifit.errors import OptionError, suggestion
-from phifit.features.design import Design
-from phifit.linalg.basis import Basis
+from phifit.rows.working_basis import WorkingBasis
 
 #: Multipliers by position of the coefficient; the constant is at `_ONE`.
 _Linear: TypeAlias = dict[int, float]
@@ -67,7 +67,7 @@ class Names:
 def read_constraints(texts: Sequence[str], design: Design) -> list[Constraint]:
     """Every single comparison that the texts make.
 
-    >>> from phifit.features.matrix import MatrixDesign
+    >>> from phifit.design.matrix import MatrixDesign
     >>> read_constraints(["x0 + 1 >= 2*x1"], MatrixDesign.of(2, True))[0][1:]
     ({2: 2.0, 1: -1.0}, 1.0, False)
     """
@@ -88,7 +88,7 @@ def as_matrix(constraints: Sequence[Constraint], width: int) -> tuple[Floats, Fl
     return matrix, np.array([constraint.limit for constraint in constraints])
 
 
-def onto_bounds(texts: Sequence[str], basis: Basis, working: Floats, user: Floats) -> Floats:
+def onto_bounds(texts: Sequence[str], basis: WorkingBasis, working: Floats, user: Floats) -> Floats:
     """`user`, with coefficients that only the rounding of their conversion keeps off a bound put on it."""
     sizes = np.abs(working * basis.scale)
     if basis.design.intercept:

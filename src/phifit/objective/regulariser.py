@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.linalg.factor import Factor
+from phifit.linalg.factorisation import GramFactorisation
 
 _TINY = float(np.finfo(float).tiny)
 
@@ -100,14 +100,14 @@ class Regulariser:
             np.concatenate([self.limits[self.equal], self.lower[fixed]]),
         )
 
-    def reported(self, factor: Factor | None) -> Factor | None:
+    def reported(self, factor: GramFactorisation | None) -> GramFactorisation | None:
         """The factor for an estimate: a collinear column that the penalty or a constraint decides is kept."""
         if factor is not None:
             return replace(factor, kept=self.kept, null=self.null)
         if self.kept.all():
             return None
         width, empty = self.kept.size, np.empty((0, 0))
-        return Factor(empty, self.kept, np.empty((width, 0)), self.null, empty, None, np.empty(0))
+        return GramFactorisation(empty, self.kept, np.empty((width, 0)), self.null, empty, None, np.empty(0))
 
 
 def _unit_rows(chosen: Mask) -> Floats:

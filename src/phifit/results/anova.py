@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Ints
+from phifit.compiled.hashing import stream, uniform
+from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, OptionError
-from phifit.features.matrix import MatrixDesign
+from phifit.inference.diagnostics.per_row import is_ordinary
 from phifit.inference.distributions import f_tail
-from phifit.inference.per_row import is_ordinary
-from phifit.inference.whitened import scaled
-from phifit.linalg.block import Block
-from phifit.linalg.hashing import stream, uniform
+from phifit.linalg.whitening import scaled
 from phifit.results.fit import Fit
 from phifit.results.model import Model
 from phifit.results.tables import frame
+from phifit.rows.block import Block
 
 #: How far sums over the same rows may differ by rounding, relative to their size.
 AGREEMENT = 1e-7
@@ -91,7 +91,7 @@ def _have_same_rows(*fits: Fit) -> bool:
 
 def _row_sums(shift: float, block: Block) -> Floats:
     """Sums that change with the rows, y or the weights, but not with the design or the blocks."""
-    marks = scaled(uniform(block.positions(), stream(0, "anova")), block.mass)
+    marks = scaled(uniform(block.positions(), stream(0, "anova")), block.total_weight)
     y = block.design.response(block.chunk) - shift
     return np.array([marks.sum(), marks @ np.abs(y), marks @ y])
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from phifit.data.source import add
 from phifit.errors import OptionError, PhifitError, suggestion
-from phifit.linalg.block import Block
 from phifit.results.fit import Fit
 from phifit.results.model import Model
 from phifit.results.summarised import Summarised
 from phifit.results.tables import frame, plain, row_frame
+from phifit.rows.block import Block
 
 if TYPE_CHECKING:
-    from phifit.inference.outliers import OutlierRule
+    from phifit.inference.diagnostics.outliers import OutlierRule
 
 #: Flagged rows that `to_dict` lists; it counts them all.
 LISTED_ROWS = 1000

@@ -12,24 +12,24 @@ from phifit.arrays import Floats
 from phifit.data.alignment import index_of_new, shared_index
 from phifit.errors import DataError, OptionError, PhifitError
 from phifit.inference.distributions import check_level
-from phifit.inference.errors import Covariance
 from phifit.inference.ranges import Ranges, input_ranges, sole_input
-from phifit.linalg.rows import Rows
-from phifit.objective.losses import Loss
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate, Solution
+from phifit.objective.problem import Loss, Problem
 from phifit.results.model import Model
 from phifit.results.notes import AFTER_SELECTION, redundant_notes, row_notes
 from phifit.results.summarised import Summarised
 from phifit.results.tables import fit_as_dict, frame, inference_columns, row_frame
-from phifit.solvers.estimate import Estimate, Problem, Solution
+from phifit.rows.rows import Rows
 
 if TYPE_CHECKING:
-    from phifit.inference.checks import Checks
+    from phifit.inference.diagnostics.checks import Checks
+    from phifit.inference.diagnostics.outliers import OutlierRule
     from phifit.inference.hypotheses import Test
     from phifit.inference.intervals import Band
-    from phifit.inference.outliers import OutlierRule
     from phifit.objective.penalties import Penalty
-    from phifit.selection.path import Path
-    from phifit.selection.record import Selection
+    from phifit.tuning.path import Path
+    from phifit.tuning.record import Selection
 
 #: Up to this many rows, a curve's range is taken at once, so that `inverse` never needs the data again.
 EAGER_RANGE_ROWS = 100_000
@@ -106,7 +106,7 @@ class Fit(Summarised):
         selection: "Selection | None" = None,
     ) -> "Fit":
         """The result of a solved problem."""
-        rows, census = problem.rows, problem.rows.census
+        rows, totals = problem.rows, problem.rows.totals
         model = Model.solved(problem, estimate)
         if problem.constraints:
             from phifit.objective.constraints import onto_bounds
@@ -118,13 +118,13 @@ class Fit(Summarised):
         notes = row_notes(rows) + redundant_notes(problem, estimate.factor) + estimate.notes
         if errors is not None:
             notes += errors.notes + (AFTER_SELECTION if selection and errors.root is not None else ())
-        df_resid = max(census.n - rows.width + len(aliased), 0)
+        df_resid = max(totals.n - rows.width + len(aliased), 0)
         fit = cls(
             model, formula, problem.loss, problem.penalty, problem.constraints, estimate.objective,
-            estimate.scale, census.n, df_resid, estimate.solution, errors, notes, selection,
+            estimate.scale, totals.n, df_resid, estimate.solution, errors, notes, selection,
             rows.source.pandas, None, Training(problem, estimate), rows.weighting.weights is not None,
         )  # fmt: skip
-        if census.size <= EAGER_RANGE_ROWS and rows.source.resident and sole_input(rows.basis.design):
+        if totals.size <= EAGER_RANGE_ROWS and rows.source.resident and sole_input(rows.basis.design):
             fit.__dict__["ranges"] = input_ranges(rows, unchanged=True)
         return fit
 
@@ -270,7 +270,7 @@ class Fit(Summarised):
 
     def vif(self, by: str = "column") -> Any:
         """Variance inflation by "column", or generalised by "term": `term`, `df`, `vif`."""
-        from phifit.inference.collinearity import inflation_factors
+        from phifit.inference.diagnostics.collinearity import inflation_factors
 
         return frame(inflation_factors(self.model, self.data().estimate.factor, by), self.pandas)
 
@@ -288,14 +288,14 @@ class Fit(Summarised):
 
     def row_columns(self, flagged: bool = False) -> dict[str, Any]:
         """`rows`, or with `flagged` `outliers`, as a dict of arrays."""
-        from phifit.inference.per_row import row_table
+        from phifit.inference.diagnostics.per_row import row_table
 
         return row_table(*self.data(), self.outlier_rule.flags, flagged=flagged)
 
     @cached_property
     def outlier_rule(self) -> "OutlierRule":
         """The rule behind the `outlier` column."""
-        from phifit.inference.outliers import outlier_rule
+        from phifit.inference.diagnostics.outliers import outlier_rule
 
         if self.coef.ndim > 1:
             raise OptionError("Per-row results are for one response at a time. Fit that column of y alone.")
@@ -305,7 +305,7 @@ class Fit(Summarised):
         """The coefficients at each strength of this fit's penalty."""
         if self.penalty is None:
             raise OptionError("This fit has no penalty, so it has no path. Fit with penalty=Lasso(), say.")
-        from phifit.selection.path import penalty_path
+        from phifit.tuning.path import penalty_path
 
         problem = self.data().problem
         if self.formula is not None and not self.penalty.strength:
@@ -327,13 +327,13 @@ class Fit(Summarised):
 
     def equation(self, style: str = "text") -> str:
         """The fitted function as "text", "latex", "excel", "python" or "sql"."""
-        from phifit.display.equation import equation
+        from phifit.display.equations.write import equation
 
         return equation(self.model, style)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model, without its rows, as JSON that `phifit.load` reads."""
-        from phifit.results.model_file import save
+        from phifit.results.saving.file import save
 
         save(self, path)
 
@@ -365,7 +365,7 @@ class Fit(Summarised):
 
     @cached_property
     def _checks(self) -> "Checks":
-        from phifit.inference.checks import Checks
+        from phifit.inference.diagnostics.checks import Checks
 
         return Checks(*self.data(), self.model, self.errors)
 

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Ints
+from phifit.bases.categorical import UNSEEN, Category, as_labels
 from phifit.data.columns import column_of
 from phifit.data.open import is_table
 from phifit.data.source import Chunk, Labels, Source
+from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, OptionError, quoted
-from phifit.features.categorical import UNSEEN, Category, as_labels
-from phifit.features.matrix import MatrixDesign
-from phifit.linalg.basis import Basis
-from phifit.linalg.block import Block
 from phifit.linalg.estimability import Estimability
 from phifit.results.model import Model
 from phifit.results.notes import warn_undetermined
-from phifit.solvers.grouped import Grouped
+from phifit.rows.block import Block
+from phifit.rows.working_basis import WorkingBasis
+from phifit.solvers.least_squares.grouped import Grouped
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Stack:
     def predict(self, chunk: Chunk, groups: Ints) -> Floats:
         """Rows × (the prediction, 1 if it is undetermined)."""
         width, at = self.slopes.shape[1], np.searchsorted(self.members, groups)
-        shift, phi = self.shift[at], Basis.unshifted(self.design).evaluate_chunk(Block.dense, chunk)
+        shift, phi = self.shift[at], WorkingBasis.unshifted(self.design).evaluate_chunk(Block.dense, chunk)
         phi, out = phi - shift[:, :width], np.zeros((chunk.size, 2))
         out[:, 0] = np.einsum("ij,ij->i", phi, self.slopes[at]) + shift[:, width]
         if self.estimability is not None:

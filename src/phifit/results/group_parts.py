@@ -9,12 +9,12 @@ from phifit.arrays import Floats, Ints
 from phifit.data.groups import spelling
 from phifit.errors import quoted
 from phifit.inference.covariance import NO_SPARE_ROWS
-from phifit.inference.per_row import is_ordinary
-from phifit.inference.statistics import ordinary_statistics
+from phifit.inference.diagnostics.per_row import is_ordinary
+from phifit.inference.diagnostics.statistics import ordinary_statistics
 from phifit.results.fit import Fit
 from phifit.results.group_models import Stack
-from phifit.results.notes import REDUNDANT, census_notes
-from phifit.solvers.grouped import Grouped
+from phifit.results.notes import REDUNDANT, totals_notes
+from phifit.solvers.least_squares.grouped import Grouped
 from phifit.warning import warn
 
 SHOWN_NOTES, SHOWN_GROUPS = 8, 5
@@ -58,7 +58,7 @@ def part_of_one(fit: Fit, group: int) -> Part:
         known["r2"] = ordinary_statistics(rows, fit.data().estimate, None, 0).get("r2", np.nan)
     statistics = {name: np.array([value]) for name, value in known.items() if value is not None}
     df = errors.df if errors is not None and errors.testable and errors.root is not None else np.nan
-    told = census_notes(rows.census)
+    told = totals_notes(rows.totals)
     notes = {note: [group] for note in fit.fit_notes if note not in told and not note.startswith(REDUNDANT)}
     return Part(
         stack, fit.coef[None], None if (se := fit.se) is None else se[None], np.array([df]), statistics, notes

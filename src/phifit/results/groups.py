@@ -15,7 +15,7 @@ from phifit.data.groups import spelling
 from phifit.data.labels import label_of
 from phifit.errors import DataError, suggestion
 from phifit.inference.distributions import check_level
-from phifit.objective.losses import Loss
+from phifit.objective.problem import Loss
 from phifit.results.fit import Fit
 from phifit.results.group_models import Stack, predict_groups
 from phifit.results.summarised import Summarised
@@ -120,7 +120,7 @@ class Groups(Summarised):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the models, without their rows, as JSON that `phifit.load` reads."""
-        from phifit.results.model_file import save
+        from phifit.results.saving.file import save
 
         save(self, path)
 

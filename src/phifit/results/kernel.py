@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from phifit.arrays import Floats, Ints
+from phifit.bases.kernel import Kernel
 from phifit.data.source import Chunk, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
-from phifit.features.kernel import Kernel
 from phifit.inference.ranges import Ranges
-from phifit.linalg.basis import Basis
-from phifit.linalg.block import Block
-from phifit.linalg.rows import Rows
+from phifit.objective.estimate import Solution
 from phifit.results.summarised import Summarised
 from phifit.results.tables import row_frame
-from phifit.solvers.estimate import Solution
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.kernel.inputs import Scaling, slabs
 
 if TYPE_CHECKING:
-    from phifit.selection.kernel import Tuning
+    from phifit.tuning.leave_one_out import Tuning
 
 #: Kernel values that make one thread's task when predicting: a few milliseconds.
 TASK_VALUES = 1 << 22
@@ -32,7 +32,7 @@ TASK_VALUES = 1 << 22
 class KernelModel:
     """offset + Σ coef·k(centre, x), where x is a row as `inputs` scales it. `centres` is inputs × centres."""
 
-    basis: Basis
+    basis: WorkingBasis
     inputs: Scaling
     kernel: Kernel
     centres: Floats
@@ -156,7 +156,7 @@ class KernelFit(Summarised):
         return plot(self, kind, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
-        from phifit.results.model_file import save
+        from phifit.results.saving.file import save
 
         save(self, path)
 

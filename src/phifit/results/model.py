@@ -10,13 +10,20 @@ import numpy as np
 
 from phifit.arrays import Floats, Mask
 from phifit.data.source import Chunk
-from phifit.linalg.basis import Basis
-from phifit.linalg.block import Block
 from phifit.linalg.estimability import Estimability
-from phifit.linalg.factor import NO_PART, REDUNDANT_ROUNDINGS, RESOLUTION, Factor, rounding_of
+from phifit.linalg.factorisation import (
+    NO_PART,
+    REDUNDANT_ROUNDINGS,
+    RESOLUTION,
+    GramFactorisation,
+    rounding_of,
+)
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
 from phifit.results.notes import warn_undetermined
-from phifit.solvers.estimate import Estimate, Problem
-from phifit.solvers.least_squares import factorise
+from phifit.rows.block import Block
+from phifit.rows.working_basis import WorkingBasis
+from phifit.solvers.least_squares.plain import factorise
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +36,7 @@ class Model:
     not gives a warning, and NaN if the model is `strict`.
     """
 
-    basis: Basis
+    basis: WorkingBasis
     working: Floats
     coef: Floats
     kept: Mask
@@ -97,20 +104,20 @@ class Model:
 
     def design(self, new: Any) -> Floats:
         """Φ in the user's units."""
-        return Basis.unshifted(self.basis.design.uncentred()).evaluate(Block.dense, new)
+        return WorkingBasis.unshifted(self.basis.design.uncentred()).evaluate(Block.dense, new)
 
 
 def _flagged(test: Estimability, function: Callable[[Block], Floats], block: Block) -> Floats:
     return np.column_stack([function(block), test.undetermined(block)])
 
 
-def _estimability(problem: Problem, estimate: Estimate, factor: Factor) -> Estimability | None:
+def _estimability(problem: Problem, estimate: Estimate, factor: GramFactorisation) -> Estimability | None:
     """The test of the combinations that neither the rows, the penalty nor the constraints decide."""
     rows, basis, width = problem.rows, problem.rows.basis, problem.rows.width
     null, leftover = factor.null, np.broadcast_to(factor.leftover, width)[~factor.kept]
     if problem.penalty is not None or problem.constraints:
-        from phifit.solvers.penalised.regularise import regulariser_of
         from phifit.solvers.penalty_scope import penalised_columns
+        from phifit.solvers.regularise import regulariser_of
 
         # A penalty leaves out only constant columns of its own, and holds their effects at 0.
         penalised = penalised_columns(problem)
@@ -125,19 +132,19 @@ def _estimability(problem: Problem, estimate: Estimate, factor: Factor) -> Estim
         return None
     # A solver that made no Gram matrix found constant columns only, which have no norm once shifted.
     squares = factor.gram.diagonal() if factor.gram.size else np.eye(1, width)[0]
-    noise, size = rounding_of(squares, basis)[:width] @ np.abs(null), rows.census.size
+    noise, size = rounding_of(squares, basis)[:width] @ np.abs(null), rows.totals.size
     return Estimability.of(
         null.T[None],
         RESOLUTION + REDUNDANT_ROUNDINGS * np.broadcast_to(basis.precision, width),
         (basis.shift * basis.scale)[None],
         noise[None],
-        leftover[None] * sqrt(size / rows.census.mass),
+        leftover[None] * sqrt(size / rows.totals.total_weight),
         np.linalg.norm(factor.whiten, axis=1)[None],
         np.array([size]),
     )
 
 
-def _unseen(equalities: Floats, factor: Factor) -> Floats:
+def _unseen(equalities: Floats, factor: GramFactorisation) -> Floats:
     """The mixtures of the vanishing combinations that keep these equalities."""
     from scipy.linalg import null_space
 
@@ -148,7 +155,7 @@ def _unseen(equalities: Floats, factor: Factor) -> Floats:
     return null_space(seen / np.abs(seen).max(axis=1, keepdims=True), NO_PART)
 
 
-def _without_redundant(user: Floats, basis: Basis, kept: Mask, null: Floats) -> Floats:
+def _without_redundant(user: Floats, basis: WorkingBasis, kept: Mask, null: Floats) -> Floats:
     """Centring a product lends its parents a coefficient; where a parent is redundant, pass that on."""
     if basis.design.to_user is not None and user[~kept].any():
         vanishing = basis.user_directions(null)

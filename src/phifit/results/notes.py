@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from phifit.arrays import Mask
+from phifit.design.base import Design
 from phifit.errors import quoted
-from phifit.features.design import Design
-from phifit.linalg.centring import cramped_columns
-from phifit.linalg.factor import NO_PART, Factor
-from phifit.linalg.rows import Census, Rows
-from phifit.solvers.estimate import Problem
+from phifit.linalg.factorisation import NO_PART, GramFactorisation
+from phifit.objective.problem import Problem
+from phifit.rows.centring import cramped_columns
+from phifit.rows.rows import Rows, RowTotals
 from phifit.warning import warn
 
 REDUNDANT = "Left out as redundant"
@@ -21,35 +21,36 @@ AFTER_SELECTION = (
 
 def row_notes(rows: Rows) -> tuple[str, ...]:
     """How the data was read, and which rows were not used."""
-    notes = (*rows.source.notes(), *rows.basis.design.notes, *census_notes(rows.census))
-    if not (cramped := cramped_columns(rows.basis)):
+    notes = (*rows.source.notes(), *rows.basis.design.notes, *totals_notes(rows.totals))
+    if not (low_precision := cramped_columns(rows.basis)):
         return notes
     note = (
-        f"Only the last five digits or fewer of {quoted(cramped)} vary, and a float64 holds no more. If the "
+        f"Only the last five digits or fewer of {quoted(low_precision)} vary, and a float64 holds no more. "
+        "If the "
         "values were finer, as nanosecond times are, subtract the first from all before fitting."
     )
     warn(note)
     return (*notes, note)
 
 
-def census_notes(census: Census) -> tuple[str, ...]:
+def totals_notes(totals: RowTotals) -> tuple[str, ...]:
     """Which rows were not used."""
     notes = []
-    if census.missing:
-        more = ", ..." if census.missing > len(census.missing_places) else ""
-        places = f": {', '.join(census.missing_places)}{more}" if census.missing_places else ""
-        notes.append(f"{_rows(census.missing)} left out for a missing value{places}.")
-    if census.zero_weight:
-        notes.append(f"{_rows(census.zero_weight)} left out for a weight or count of 0.")
+    if totals.missing:
+        more = ", ..." if totals.missing > len(totals.missing_places) else ""
+        places = f": {', '.join(totals.missing_places)}{more}" if totals.missing_places else ""
+        notes.append(f"{_rows(totals.missing)} left out for a missing value{places}.")
+    if totals.zero_weight:
+        notes.append(f"{_rows(totals.zero_weight)} left out for a weight or count of 0.")
     return tuple(notes)
 
 
-def redundant_notes(problem: Problem, factor: Factor | None) -> tuple[str, ...]:
+def redundant_notes(problem: Problem, factor: GramFactorisation | None) -> tuple[str, ...]:
     """Name the redundant columns and the terms that determine them, in a note and in a warning."""
     if factor is None or not factor.null.size:
         return ()
     rows, design = problem.rows, problem.rows.basis.design
-    aliased, size = [design.names[j] for j in np.flatnonzero(~factor.kept)], rows.census.size
+    aliased, size = [design.names[j] for j in np.flatnonzero(~factor.kept)], rows.totals.size
     it, its = ("it", "its effect") if len(aliased) == 1 else ("them", "their effects")
     # A penalty fits any number of columns, so too few rows are never why it leaves one out.
     if size < rows.width and problem.penalty is None:
@@ -63,7 +64,7 @@ def redundant_notes(problem: Problem, factor: Factor | None) -> tuple[str, ...]:
     return (note,)
 
 
-def _determining(factor: Factor, design: Design) -> list[str]:
+def _determining(factor: GramFactorisation, design: Design) -> list[str]:
     """The terms whose kept columns take part in a vanishing combination."""
     if not factor.gram.size:
         return []

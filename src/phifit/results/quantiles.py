@@ -12,16 +12,17 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.data.source import Chunk
 from phifit.errors import OptionError
-from phifit.inference.errors import Covariance
 from phifit.inference.ranges import Ranges
-from phifit.linalg.block import Block
-from phifit.linalg.rows import Rows
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
 from phifit.results.fit import Fit, Training
 from phifit.results.model import Model
 from phifit.results.notes import AFTER_SELECTION
 from phifit.results.summarised import Summarised
 from phifit.results.tables import frame, plain
-from phifit.solvers.estimate import Estimate, Problem
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
 
 #: Neighbouring levels that are compared at once, and levels that a note names.
 PAIRS_AT_ONCE, NAMED_LEVELS = 16, 6
@@ -205,14 +206,14 @@ class Quantiles(Summarised):
 
     def equation(self, style: str = "text") -> str:
         """Each level's function, not rearranged, as "text", "latex", "excel", "python" or "sql"."""
-        from phifit.display.equation import equation
+        from phifit.display.equations.write import equation
 
         response = self.model.basis.design.response_name
         return equation(self.model, style, [f"{response} (q{tau:g})" for tau in self.levels])
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model, without its rows, as JSON that `phifit.load` reads."""
-        from phifit.results.model_file import save
+        from phifit.results.saving.file import save
 
         save(self, path)
 
@@ -244,7 +245,7 @@ def _crossing_notes(rows: Rows, working: Floats, rearrange: bool) -> tuple[str, 
     remedy = (
         "Predictions are sorted, so they do not." if rearrange else "rearrange=True sorts the predictions."
     )
-    return (f"The fitted quantiles cross at {crossed:,} of the {rows.census.size:,} rows. {remedy}",)
+    return (f"The fitted quantiles cross at {crossed:,} of the {rows.totals.size:,} rows. {remedy}",)
 
 
 def _crossed(rises: Floats, touching: Floats, block: Block) -> int:

@@ -5,11 +5,11 @@ class Summarised:
     """Prints as its summary. The display code is loaded only then."""
 
     def __repr__(self) -> str:
-        from phifit.display.summary import summary_text
+        from phifit.display.text.summary import summary_text
 
         return summary_text(self)
 
     def _repr_html_(self) -> str:
-        from phifit.display.summary import summary_html
+        from phifit.display.text.summary import summary_html
 
         return summary_html(self)

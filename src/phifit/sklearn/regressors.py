@@ -13,8 +13,8 @@ from phifit.api.fit import fit
 from phifit.arrays import Floats
 from phifit.data.alignment import shared_index
 from phifit.errors import DataError, OptionError, suggestion
-from phifit.linalg.rows import Census
-from phifit.objective.losses import as_loss
+from phifit.losses.registry import as_loss
+from phifit.rows.rows import RowTotals
 from phifit.sklearn.validation import checked_counts, checked_inputs, checked_response, missing_error
 
 
@@ -49,16 +49,16 @@ class _Base(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 if len(y) > 1:
                     raise
                 raise DataError(f"X has 1 sample. {error}") from error
-            census, more = self._account(fits[-1])
+            totals, more = self._account(fits[-1])
             notes += more
-            if census.missing:
-                raise missing_error(census.missing_places[0])
+            if totals.missing:
+                raise missing_error(totals.missing_places[0])
         self.models_, self._flat = [each.model for each in fits], y.ndim == 1
         self.notes_ = tuple(dict.fromkeys(notes))
         self.objective_ = self._shaped([each.objective for each in fits])
         return fits
 
-    def _account(self, fitted: Any) -> tuple[Census, tuple[str, ...]]:
+    def _account(self, fitted: Any) -> tuple[RowTotals, tuple[str, ...]]:
         """What the fit saw and noted, without another sweep."""
         raise NotImplementedError
 
@@ -153,8 +153,8 @@ class Regressor(_Base):
             setattr(self, name, replace(known[name], **{key: params[path]}))
         return self
 
-    def _account(self, fitted: Any) -> tuple[Census, tuple[str, ...]]:
-        return fitted.training.problem.rows.census, fitted.fit_notes
+    def _account(self, fitted: Any) -> tuple[RowTotals, tuple[str, ...]]:
+        return fitted.training.problem.rows.totals, fitted.fit_notes
 
 
 class KernelRegressor(_Base):
@@ -198,8 +198,8 @@ class KernelRegressor(_Base):
         self.intercept_ = self._shaped([np.float64(each.intercept) for each in fits])
         return self
 
-    def _account(self, fitted: Any) -> tuple[Census, tuple[str, ...]]:
-        return fitted.training.census, fitted.notes
+    def _account(self, fitted: Any) -> tuple[RowTotals, tuple[str, ...]]:
+        return fitted.training.totals, fitted.notes
 
 
 def _keys(value: Any) -> list[str]:

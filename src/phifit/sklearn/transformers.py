@@ -11,17 +11,17 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from phifit.arrays import Floats
+from phifit.bases.polynomial import monomials
 from phifit.data.alignment import shared_index
 from phifit.data.arrays import open_arrays
 from phifit.data.source import Chunk, Source, T, add
 from phifit.data.weighting import Weighting
 from phifit.errors import OptionError
-from phifit.features.polynomial import monomials
 from phifit.formula.design import FormulaDesign
 from phifit.formula.learn import learn
 from phifit.formula.parse import Formula
-from phifit.linalg.basis import Basis
-from phifit.linalg.block import Block
+from phifit.rows.block import Block
+from phifit.rows.working_basis import WorkingBasis
 from phifit.sklearn.validation import checked_counts, unmasked
 
 DEFAULT_SPLINES = 8
@@ -43,8 +43,8 @@ class _Columns(Source):
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
         return self._matrix.sweep(lambda chunk: function(self._split(chunk)), merge, width)
 
-    def glimpse(self) -> Chunk:
-        return self._split(self._matrix.glimpse())
+    def preview(self) -> Chunk:
+        return self._split(self._matrix.preview())
 
     def _split(self, chunk: Chunk) -> Chunk:
         X = chunk.columns["X"]
@@ -69,7 +69,7 @@ class _Features(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         X, design = _validated(self, unmasked(X), reset=False), self.design_
         width = len(design.names)
-        out, centre = np.empty((X.shape[0], width - 1), order="F"), Basis.unshifted(design).centre
+        out, centre = np.empty((X.shape[0], width - 1), order="F"), WorkingBasis.unshifted(design).centre
 
         def fill(chunk: Chunk) -> None:
             out[chunk.rows : chunk.rows + chunk.size] = Block(chunk, design, centre, fitting=False).dense()[

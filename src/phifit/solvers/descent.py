@@ -10,19 +10,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats
 from phifit.errors import OptionError, SolverError, quoted
-from phifit.solvers.estimate import Estimate, Problem, Solution
-from phifit.solvers.least_squares import FAILED_GAP, factorise
-from phifit.solvers.penalised.faces import Face
-from phifit.solvers.penalised.quadratic import root_of
-from phifit.solvers.penalised.regularise import regulariser_of, working_coef, working_directions
-from phifit.solvers.penalised.solve import data_pull, optimality_gap, squares_estimate
-from phifit.solvers.penalised.squares import Gram
-from phifit.solvers.penalised.wide import is_wide
+from phifit.objective.estimate import Estimate, Solution
+from phifit.objective.problem import Problem
+from phifit.solvers.least_squares.penalised import data_pull, optimality_gap, squares_estimate
+from phifit.solvers.least_squares.plain import FAILED_GAP, factorise
+from phifit.solvers.least_squares.squares import Gram
+from phifit.solvers.least_squares.wide import is_wide
+from phifit.solvers.qp.active_set_stats import Face
+from phifit.solvers.qp.quadratic import root_of
+from phifit.solvers.regularise import regulariser_of, working_coef, working_directions
 
 MAX_STEPS = 5000
 #: Restarts without a shorter step after which only rounding is left.
@@ -90,13 +92,16 @@ class _Squares:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.factor = problem, factorise(problem.rows)
         self.regulariser = regulariser_of(problem, self.factor)
-        self.squares = Gram(self.factor.gram, problem.rows.census.mass)
+        self.squares = Gram(self.factor.gram, problem.rows.totals.total_weight)
         self.kept = np.flatnonzero(self.regulariser.kept)
         self.hessian, self.ridge = self.squares.hessian(self.kept), self.regulariser.l2
 
     def gradient(self, coef: Floats) -> Floats:
         """From the data's own residuals."""
-        return self.ridge * coef - self.problem.rows.sweep(partial(data_pull, coef))[0] / self.squares.mass
+        return (
+            self.ridge * coef
+            - self.problem.rows.sweep(partial(data_pull, coef))[0] / self.squares.total_weight
+        )
 
     def quick_gradient(self, coef: Floats) -> Floats:
         """Without a sweep, where the loss allows."""
@@ -109,7 +114,7 @@ class _Squares:
     def whitening(self) -> Floats:
         """A matrix whose columns are orthonormal under the bound on the Hessian."""
         if not self.ridge.any():
-            return self.factor.whiten * np.sqrt(self.squares.mass)
+            return self.factor.whiten * np.sqrt(self.squares.total_weight)
         whiten = np.zeros((self.ridge.size, self.kept.size))
         whiten[self.kept] = np.linalg.inv(root_of(self.hessian + np.diag(self.ridge[self.kept])))
         return whiten
@@ -117,11 +122,11 @@ class _Squares:
     def estimate(self, coef: Floats, solution: Solution) -> Estimate:
         """With the objective and the gap measured on the data."""
         pull, rss = self.problem.rows.sweep(partial(data_pull, coef))
-        gap = optimality_gap(self.squares, self.regulariser, coef, -pull / self.squares.mass)
+        gap = optimality_gap(self.squares, self.regulariser, coef, -pull / self.squares.total_weight)
         df = float(self.factor.rank)
         if self.ridge.any():
             face = Face.of(self.regulariser, coef, np.zeros(coef.size), self.squares.norms[:-1], 0.0)
-            df = face.freedom(root_of(self.squares.hessian(face.columns)))
+            df = face.effective_df(root_of(self.squares.hessian(face.columns)))
         solution = replace(solution, gap=gap)
         return squares_estimate(self.problem, self.regulariser, self.factor, coef, rss, df, solution)
 
@@ -131,38 +136,44 @@ class _Huber(_Squares):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
+        self.loss: Any = problem.loss
         self.scale: float | None = None
 
     def gradient(self, coef: Floats) -> Floats:
-        from phifit.solvers.robust.huber import huber_gradient
+        from phifit.solvers.m_estimation.huber import huber_gradient
 
-        census, scale = self.problem.rows.census, self._rescaled(coef)
-        self.ridge = self.regulariser.l2 * scale * np.sqrt(census.n / census.mass)
+        totals, scale = self.problem.rows.totals, self._rescaled(coef)
+        self.ridge = self.regulariser.l2 * scale * np.sqrt(totals.n / totals.total_weight)
         if scale == 0:
             return np.zeros(coef.size)
-        return self.ridge * coef + huber_gradient(self.problem, coef, scale) * (scale / census.mass)
+        return self.ridge * coef + huber_gradient(self.problem, self.loss, coef, scale) * (
+            scale / totals.total_weight
+        )
 
     quick_gradient = gradient
 
     def estimate(self, coef: Floats, solution: Solution) -> Estimate:
-        from phifit.solvers.robust.huber import huber_estimate, solve_huber
+        from phifit.solvers.m_estimation.huber import huber_estimate, solve_huber
 
         scale = self._rescaled(coef)
         # At an exact fit to most rows the loss has a corner, where no gradient shows how near the optimum is.
-        if scale <= FAILED_GAP * self.size(coef) and (exact := solve_huber(self.problem)).scale == 0:
+        if (
+            scale <= FAILED_GAP * self.size(coef)
+            and (exact := solve_huber(self.problem, self.loss)).scale == 0
+        ):
             gap = float(self.squares.norms[:-1] @ np.abs(coef - exact.coef)) / (self.size(coef) or 1.0)
             if gap < FAILED_GAP:
                 return replace(exact, solution=replace(solution, gap=gap))
-        return huber_estimate(self.problem, coef, scale, self.factor, solution)
+        return huber_estimate(self.problem, self.loss, coef, scale, self.factor, solution)
 
     def size(self, coef: Floats) -> float:
         """Outliers have no part in it, as their pull is bounded."""
         return float((self.scale or 0.0) + self.squares.norms[:-1] @ np.abs(coef))
 
     def _rescaled(self, coef: Floats) -> float:
-        from phifit.solvers.robust.huber import huber_scale
+        from phifit.solvers.m_estimation.huber import huber_scale
 
-        self.scale = huber_scale(self.problem, coef, self.kept.size, self.scale or None)
+        self.scale = huber_scale(self.problem, self.loss, coef, self.kept.size, self.scale or None)
         return self.scale
 
 
@@ -189,7 +200,7 @@ def _accelerated(surface: _Squares) -> Estimate:
 
 def _textbook(surface: _Squares, options: GradientDescent) -> Estimate:
     """Redundant columns stay at 0. A ridge adds 2·Σw times its penalty to the sum of squares."""
-    basis, kept, twice = surface.problem.rows.basis, surface.kept, 2 * surface.squares.mass
+    basis, kept, twice = surface.problem.rows.basis, surface.kept, 2 * surface.squares.total_weight
     theta = _start(options, basis.design.names) * surface.regulariser.kept
     origin, directions = (
         working_coef(basis, np.zeros(basis.width)),

@@ -12,14 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
+from phifit.compiled.hashing import stream, uniform
 from phifit.errors import SolverError
-from phifit.linalg.block import Block, Sample
-from phifit.linalg.hashing import stream, uniform
-from phifit.linalg.typical import WILD, typical_size
-from phifit.solvers.estimate import Estimate, Problem, Solution
-from phifit.solvers.hinges import Hinges, Optimum, solve_hinges
-from phifit.solvers.least_squares import factorise
-from phifit.solvers.penalised.regularise import regulariser_of
+from phifit.objective.estimate import Estimate, Solution
+from phifit.objective.problem import Problem
+from phifit.rows.block import Block, Sample
+from phifit.rows.typical import WILD, typical_size
+from phifit.solvers.least_squares.plain import factorise
+from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
+from phifit.solvers.qp.solve import solve_piecewise_linear
+from phifit.solvers.regularise import regulariser_of
 from phifit.solvers.steps import Steps
 
 MAX_ROUNDS = 100
@@ -62,14 +64,14 @@ class _Proof(NamedTuple):
         return abs(largest - self.bound) / against if largest else 0.0
 
 
-def solve_minimax(problem: Problem) -> Estimate:
+def solve_minimax(problem: Problem, warm: Estimate | None = None) -> Estimate:
     """The optimum, under the problem's constraints."""
     rows, factor = problem.rows, factorise(problem.rows)
     regulariser = regulariser_of(problem, factor)
-    steps = Steps.of(factor, regulariser, rows.census.mass)
+    steps = Steps.of(factor, regulariser, rows.totals.total_weight)
     start = regulariser.feasible if problem.constraints else factor.coef[0]
     # The loss sees √w, so steps are measured against the number of rows and not against their weight.
-    steps = replace(steps, whiten=steps.whiten * np.sqrt(rows.census.n / rows.census.mass))
+    steps = replace(steps, whiten=steps.whiten * np.sqrt(rows.totals.n / rows.totals.total_weight))
     batch, key = 200 + 8 * rows.width, stream(problem.seed, "minimax")
     coef, level, iterations, box = start, -1.0, 0, BOX
     held: list[Sample] = []
@@ -86,7 +88,7 @@ def solve_minimax(problem: Problem) -> Estimate:
             break
         sample = Sample.joined(held)
         program = _program(sample, steps, coef, outside.largest, box)
-        optimum = solve_hinges(program)
+        optimum = solve_piecewise_linear(program)
         coef = steps.moved(coef, outside.largest * optimum.z[:-1])
         iterations += optimum.iterations
         root, y = np.sqrt(sample.weights), np.abs(sample.y)
@@ -109,7 +111,7 @@ def _has_new(sample: Sample, held: list[Sample]) -> bool:
     return not np.isin(sample.positions, np.concatenate([part.positions for part in held])).all()
 
 
-def _program(sample: Sample, steps: Steps, coef: Floats, unit: float, reach: float) -> Hinges:
+def _program(sample: Sample, steps: Steps, coef: Floats, unit: float, reach: float) -> PiecewiseLinearQP:
     """The least t with |residual| ≤ t, over a step z from `coef`, in units of its largest residual."""
     root = np.sqrt(sample.weights)
     A, residuals = (sample.phi * root[:, None]) @ steps.whiten, root * (sample.y - sample.phi @ coef) / unit
@@ -120,7 +122,7 @@ def _program(sample: Sample, steps: Steps, coef: Floats, unit: float, reach: flo
     left = np.vstack([A, -A, limits, box, -box])
     sides = np.r_[np.ones(2 * len(A)), np.zeros(len(left) - 2 * len(A))]
     width = A.shape[1] + 1
-    return Hinges(
+    return PiecewiseLinearQP(
         rows=np.c_[left, sides],
         targets=np.r_[residuals, -residuals, room, np.full(2 * len(box), -reach)],
         low=np.zeros(len(left)),
@@ -130,7 +132,7 @@ def _program(sample: Sample, steps: Steps, coef: Floats, unit: float, reach: flo
     )
 
 
-def _lower_bound(program: Hinges, optimum: Optimum) -> float:
+def _lower_bound(program: PiecewiseLinearQP, optimum: Optimum) -> float:
     """Weak duality at the solution, less what any imbalance of the multipliers could hide.
 
     The box is no part of the problem, so its multipliers are not let help.

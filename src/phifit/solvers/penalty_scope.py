@@ -7,8 +7,8 @@ import numpy as np
 from phifit.arrays import Mask
 from phifit.formula.design import FormulaDesign
 from phifit.formula.products import width_of
-from phifit.solvers.estimate import Problem
-from phifit.solvers.penalised.regularise import Moments, regulariser_of
+from phifit.objective.problem import Problem
+from phifit.solvers.regularise import Moments, regulariser_of
 
 #: A mean square beside which no shift makes a column look constant.
 _VARYING = 1e100

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints, Mask
-from phifit.linalg.factor import Factor
+from phifit.linalg.factorisation import GramFactorisation
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.penalised.echelon import CANCELLED, Echelon, product
+from phifit.solvers.qp.echelon import CANCELLED, Echelon, product
 
 #: Directions in which the data has less than this share of a column's variance are stretched no further.
 FLOOR = 1e-8
@@ -30,13 +30,13 @@ class Steps:
     idle: int
 
     @classmethod
-    def of(cls, factor: Factor, regulariser: Regulariser, mass: float) -> "Steps":
+    def of(cls, factor: GramFactorisation, regulariser: Regulariser, total_weight: float) -> "Steps":
         kept = np.flatnonzero(regulariser.kept)
         idle = max(kept.size - factor.rank, 0)
         if kept.size == factor.rank and not (regulariser.l1.any() or regulariser.l2.any()):
-            whiten = factor.whiten * np.sqrt(mass)
+            whiten = factor.whiten * np.sqrt(total_weight)
         else:
-            gram = factor.gram[np.ix_(kept, kept)] / mass
+            gram = factor.gram[np.ix_(kept, kept)] / total_weight
             norms = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
             # A column of zeros keeps an axis of its own, lest rounding tie it to the others' penalty.
             live, variances, axes = np.flatnonzero(gram.diagonal()), np.zeros(kept.size), np.zeros(gram.shape)

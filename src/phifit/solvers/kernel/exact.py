@@ -16,7 +16,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.data.source import add
 from phifit.data.threads import map_merge
-from phifit.solvers.estimate import Solution
+from phifit.objective.estimate import Solution
 from phifit.solvers.kernel.factor import PivotedFactor, checked_diagonal, over_strips
 from phifit.solvers.kernel.inputs import Points
 from phifit.solvers.kernel.problem import TOLERANCE, Expansion, KernelProblem
@@ -46,11 +46,11 @@ class _Iterate(NamedTuple):
 
 def solve_exact(problem: KernelProblem, points: Points) -> Expansion:
     """The optimum over `points`, which are all the rows."""
-    unit = float(points.mass.mean())
-    mass, ridge = points.mass / unit, problem.ridge / unit
-    root = np.sqrt(mass)
+    unit = float(points.total_weight.mean())
+    total_weight, ridge = points.total_weight / unit, problem.ridge / unit
+    root = np.sqrt(total_weight)
     times = _System(problem, points.x, root, ridge)
-    if (factor := _worthwhile_factor(problem, points.x, mass, ridge)) is None:
+    if (factor := _worthwhile_factor(problem, points.x, total_weight, ridge)) is None:
         method, inverse = "Cholesky", _dense_inverse(problem, points.x, root, ridge)
     else:
         method = f"conjugate gradients, preconditioned at rank {factor.rank:,}"
@@ -155,12 +155,14 @@ def _dense_inverse(problem: KernelProblem, x: Floats, root: Floats, ridge: float
     return lambda values: solve(values / root) / root
 
 
-def _worthwhile_factor(problem: KernelProblem, x: Floats, mass: Floats, ridge: float) -> PivotedFactor | None:
+def _worthwhile_factor(
+    problem: KernelProblem, x: Floats, total_weight: Floats, ridge: float
+) -> PivotedFactor | None:
     """A factor that cost about half as much as the iterations it leaves; None if a dense one is quicker."""
     inputs, size = x.shape
     if size <= ALWAYS_DENSE_ROWS:
         return None
-    factor = PivotedFactor(problem.kernel, x, mass, size, problem.seed, problem.threads)
+    factor = PivotedFactor(problem.kernel, x, total_weight, size, problem.seed, problem.threads)
     product_cost = (VALUE_COST + (0 if _keeps_bands(x) else INPUT_COST * inputs)) * size / 2
     while factor.grow():
         if size <= DENSE_ROWS and factor.trace > EASY_TRACE * ridge:
@@ -179,7 +181,7 @@ def _expected_steps(excess: float) -> float:
 
 def _low_rank_inverse(problem: KernelProblem, factor: PivotedFactor, root: Floats, ridge: float) -> Operator:
     """Woodbury's inverse of FᵀF plus a diagonal: the ridge, and what F leaves of K's own. Overwrites F."""
-    diagonal = ridge + factor.mass * factor.left
+    diagonal = ridge + factor.total_weight * factor.left
     matrix, scale = factor.matrix, root / np.sqrt(diagonal)
 
     def gram(strip: slice) -> Floats:

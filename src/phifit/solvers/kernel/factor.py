@@ -12,11 +12,11 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
 from phifit.arrays import EPS, Floats, Ints
+from phifit.bases.kernel import Kernel
+from phifit.compiled.hashing import stream, uniform
 from phifit.data.source import T, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
-from phifit.features.kernel import Kernel
-from phifit.linalg.hashing import stream, uniform
 
 #: The most values in a factor: 512 MB.
 FACTOR_CELLS = 1 << 26
@@ -51,16 +51,16 @@ class PivotedFactor:
     """K ≈ FᵀF, with F as rank × points, grown a block at a time. `left` is the diagonal of K − FᵀF."""
 
     def __init__(
-        self, kernel: Kernel, x: Floats, mass: Floats, limit: int, seed: int, threads: int | None
+        self, kernel: Kernel, x: Floats, total_weight: Floats, limit: int, seed: int, threads: int | None
     ) -> None:
-        self.kernel, self.x, self.mass, self.threads = kernel, x, mass, threads
-        self.limit = min(limit, len(mass), FACTOR_CELLS // len(mass))
+        self.kernel, self.x, self.total_weight, self.threads = kernel, x, total_weight, threads
+        self.limit = min(limit, len(total_weight), FACTOR_CELLS // len(total_weight))
         self.left = checked_diagonal(kernel, x)
         self.pivots: Ints = np.empty(0, np.int64)
         #: The weighted trace that each pivot of the last block removed: about the next eigenvalue.
         self.gain = np.inf
         self._floor = ROUNDING * self.left
-        self._rows = np.empty((self.limit, len(mass)))
+        self._rows = np.empty((self.limit, len(total_weight)))
         self._key, self._drawn = stream(seed, "kernel pivots"), 0
 
     @property
@@ -74,7 +74,7 @@ class PivotedFactor:
     @property
     def trace(self) -> float:
         """The weighted trace of K − FᵀF."""
-        return float(self.mass @ self.left)
+        return float(self.total_weight @ self.left)
 
     def complete(self, allowed: float) -> None:
         """Grow until no point has more than `allowed` left, with no pivot spent on less than that."""
@@ -90,7 +90,7 @@ class PivotedFactor:
         pivots, unmix = self._independent(self._draw())
         if len(pivots):
             extend = partial(self._extend, self.x[:, pivots], self.matrix[:, pivots].T.copy(), unmix)
-            over_strips(extend, len(self.mass), self.threads)
+            over_strips(extend, len(self.total_weight), self.threads)
             self.pivots = np.concatenate([self.pivots, pivots])
             self.left[pivots] = 0.0
             self.gain = (before - self.trace) / len(pivots)
@@ -100,7 +100,7 @@ class PivotedFactor:
         """Systematic sampling: evenly spaced through the cumulated diagonal, from a random start."""
         count = min(max(self.rank // 2, FEWEST_DRAWS), MOST_DRAWS)
         self._drawn += 1
-        cumulated = np.cumsum(self.mass * self.left)
+        cumulated = np.cumsum(self.total_weight * self.left)
         marks = (np.arange(count) + uniform(np.array([self._drawn]), self._key)) / count
         return np.unique(np.searchsorted(cumulated, marks * cumulated[-1]))
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
+from phifit.bases.kernel import Kernel
+from phifit.compiled.hashing import stream, uniform
 from phifit.errors import DataError
-from phifit.features.kernel import Kernel
-from phifit.linalg.block import Block
-from phifit.linalg.hashing import stream, uniform
-from phifit.linalg.rows import Rows
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
 
 #: Values of a block that are made dense at once.
 SLAB_CELLS = 1 << 20
@@ -24,7 +24,7 @@ class Points(NamedTuple):
 
     x: Floats
     y: Floats
-    mass: Floats
+    total_weight: Floats
     counts: Floats
 
     @property
@@ -52,8 +52,10 @@ class Scaling:
     def points(self, block: Block, index: Ints) -> Points:
         """The rows at `index` of a block that is being fitted."""
         dense = _dense(block, index)
-        mass, counts = (np.ones(len(index)) if v is None else v[index] for v in (block.mass, block.counts))
-        return Points(self._scaled(block, dense), dense[-1].copy(), mass, counts)
+        total_weight, counts = (
+            np.ones(len(index)) if v is None else v[index] for v in (block.total_weight, block.counts)
+        )
+        return Points(self._scaled(block, dense), dense[-1].copy(), total_weight, counts)
 
     def _scaled(self, block: Block, dense: Floats) -> Floats:
         x = dense[int(block.design.intercept) : block.width] - self.shift[:, None]
@@ -64,7 +66,7 @@ class Scaling:
 class Moments(NamedTuple):
     """Of each working column after the intercept, and last of y. `squares` is Σ mass·(value − mean)²."""
 
-    mass: float
+    total_weight: float
     mean: Floats
     squares: Floats
     least: Floats
@@ -76,7 +78,7 @@ class Moments(NamedTuple):
 
     @property
     def deviation(self) -> Floats:
-        return np.where(self.constant, 0.0, np.sqrt(self.squares / self.mass))
+        return np.where(self.constant, 0.0, np.sqrt(self.squares / self.total_weight))
 
 
 def slabs(block: Block, width: int = 0) -> Iterator[Ints]:
@@ -110,7 +112,7 @@ def scaling(rows: Rows, seen: Moments, kernel: Kernel, standardize: bool) -> Sca
 
 def sample(rows: Rows, inputs: Scaling, size: int, seed: int) -> Points:
     """Every row, in order, if there are at most `size`; else about that many, at random."""
-    share = size / rows.census.size
+    share = size / rows.totals.size
     first, *rest = rows.sweep(partial(_block_sample, inputs, share, stream(seed, "kernel sample")))
     return first.joined(*rest) if rest else first
 
@@ -128,10 +130,10 @@ def _block_moments(block: Block) -> Moments | None:
     total = None
     for index in slabs(block):
         values = _dense(block, index)[int(block.design.intercept) :]
-        mass = np.ones(len(index)) if block.mass is None else block.mass[index]
-        whole = float(mass.sum())
-        mean = values @ mass / whole
-        squares = np.square(values - mean[:, None]) @ mass
+        total_weight = np.ones(len(index)) if block.total_weight is None else block.total_weight[index]
+        whole = float(total_weight.sum())
+        mean = values @ total_weight / whole
+        squares = np.square(values - mean[:, None]) @ total_weight
         total = _pooled(total, Moments(whole, mean, squares, values.min(axis=1), values.max(axis=1)))
     return total
 
@@ -139,12 +141,12 @@ def _block_moments(block: Block) -> Moments | None:
 def _pooled(left: Moments | None, right: Moments | None) -> Moments | None:
     if left is None or right is None:
         return right if left is None else left
-    mass, step = left.mass + right.mass, right.mean - left.mean
-    share = right.mass / mass
+    total_weight, step = left.total_weight + right.total_weight, right.mean - left.mean
+    share = right.total_weight / total_weight
     return Moments(
-        mass,
+        total_weight,
         left.mean + share * step,
-        left.squares + right.squares + left.mass * share * step**2,
+        left.squares + right.squares + left.total_weight * share * step**2,
         np.minimum(left.least, right.least),
         np.maximum(left.greatest, right.greatest),
     )

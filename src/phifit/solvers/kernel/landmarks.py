@@ -19,10 +19,10 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from phifit.arrays import Floats
-from phifit.features.kernel import Kernel
-from phifit.linalg.block import Block
-from phifit.linalg.hashing import stream, uniform
-from phifit.solvers.estimate import Solution
+from phifit.bases.kernel import Kernel
+from phifit.compiled.hashing import stream, uniform
+from phifit.objective.estimate import Solution
+from phifit.rows.block import Block
 from phifit.solvers.kernel.factor import ROUNDING, PivotedFactor, checked_diagonal
 from phifit.solvers.kernel.inputs import Points, Scaling, slabs
 from phifit.solvers.kernel.problem import TOLERANCE, Expansion, KernelProblem
@@ -72,7 +72,7 @@ def solve_landmarks(problem: KernelProblem, held: Points) -> Expansion:
     if problem.kernel.is_linear and len(held.x) <= MOST_CENTRES:
         axes = np.eye(len(held.x))  # As centres, they make the inputs themselves the features.
         return _fit(problem, _Features(problem.inputs, problem.kernel, axes, axes))[0]
-    size = problem.rows.census.size
+    size = problem.rows.totals.size
     limit = int(np.clip(sqrt(WORK / size), FEWEST_CENTRES, MOST_CENTRES))
     remote = problem.rows.sweep(partial(_remote, problem.inputs, min(REMOTE_ROWS, held.size // 3)), _merged)
     pool = held.take(slice(None, None, -(-held.size // PIVOT_ROWS))).joined(remote.points)
@@ -90,7 +90,7 @@ def solve_landmarks(problem: KernelProblem, held: Points) -> Expansion:
 
 
 def _landmarks(problem: KernelProblem, pool: Points, allowed: float, limit: int) -> _Features:
-    factor = PivotedFactor(problem.kernel, pool.x, pool.mass, limit, problem.seed, problem.threads)
+    factor = PivotedFactor(problem.kernel, pool.x, pool.total_weight, limit, problem.seed, problem.threads)
     factor.complete(allowed)
     unmix = np.tril(dtrtri(factor.matrix[:, factor.pivots].T, lower=1)[0])
     centres = np.ascontiguousarray(pool.x[:, factor.pivots])
@@ -113,11 +113,11 @@ def _fit(problem: KernelProblem, features: _Features) -> tuple[Expansion, Points
     ) / problem.ridge
     # Priority sampling (Duffield, Lund and Thorup): a probe stands for threshold / size rows, or for itself.
     threshold = ranked.priority[PROBES] if len(ranked.priority) > PROBES else 0.0
-    stands_for = probes.points.mass * np.maximum(1.0, threshold / probes.sizes)
+    stands_for = probes.points.total_weight * np.maximum(1.0, threshold / probes.sizes)
     correction, shift = _ridge(problem, gram, np.append(pull - problem.ridge * theta, 0.0))
     step = np.append(correction, shift)
     error = sqrt(min(float(stands_for @ missed**2), rss)) + sqrt(abs(step @ gram[:-1, :-1] @ step))
-    gap = error / (sqrt(rows.census.mass) * problem.spread)
+    gap = error / (sqrt(rows.totals.total_weight) * problem.spread)
     solution = Solution(f"sweeps over {rank:,} landmarks", 1, gap, converged=gap <= TOLERANCE, unique=True)
     return Expansion(features.centres, coef, offset, rss, float(theta @ theta), solution), probes.points
 
@@ -138,10 +138,10 @@ def _gram(features: _Features, key: int, block: Block) -> tuple[Floats, _Ranked]
         points, columns = features.inputs.points(block, index), np.empty((rank + 2, len(index)))
         diagonal, made = checked_diagonal(features.kernel, points.x), features.of(points.x, columns[:rank])
         left = diagonal - np.einsum("ij,ij->j", made, made)
-        sizes[index] = points.mass * np.where(left > ROUNDING * diagonal, left, 0.0)
+        sizes[index] = points.total_weight * np.where(left > ROUNDING * diagonal, left, 0.0)
         columns[rank], columns[rank + 1] = 1.0, points.y
-        if block.mass is not None:
-            columns *= np.sqrt(points.mass)
+        if block.total_weight is not None:
+            columns *= np.sqrt(points.total_weight)
         gram += columns @ columns.T
     return gram, _highest(features.inputs, block, sizes / uniform(block.positions(), key), sizes, PROBES + 1)
 
@@ -154,8 +154,8 @@ def _residual_sums(
     for index in slabs(block):
         points = features.inputs.points(block, index)
         residuals = points.y - offset - features.kernel.expand(features.centres, coef, points.x)
-        rss += float(points.mass @ residuals**2)
-        sums += features.kernel.expand(points.x, points.mass * residuals, targets)
+        rss += float(points.total_weight @ residuals**2)
+        sums += features.kernel.expand(points.x, points.total_weight * residuals, targets)
     return rss, sums
 
 

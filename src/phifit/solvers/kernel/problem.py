@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from phifit.arrays import Floats
+from phifit.bases.kernel import Kernel
 from phifit.errors import SolverError
-from phifit.features.kernel import Kernel
-from phifit.linalg.rows import Rows
-from phifit.solvers.estimate import Solution
+from phifit.objective.estimate import Solution
+from phifit.rows.rows import Rows
 from phifit.solvers.kernel.inputs import Scaling
 
 #: A fit is exact when its values are within this share of y's spread of the optimum's, in root mean square.
@@ -34,7 +34,7 @@ class KernelProblem:
 
     @property
     def ridge(self) -> float:
-        return self.strength * self.rows.census.mass
+        return self.strength * self.rows.totals.total_weight
 
     def cholesky(self, system: Floats) -> Callable[[Floats], Floats]:
         """The function that solves a symmetric system with the ridge in it. Overwrites `system`."""

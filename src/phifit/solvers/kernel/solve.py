@@ -26,7 +26,7 @@ def rows_to_hold(inputs: int) -> int:
 
 def solve_kernel(problem: KernelProblem, held: Points) -> Expansion:
     """The optimum. `held` is every row, or else a sample."""
-    complete = held.size == problem.rows.census.size
+    complete = held.size == problem.rows.totals.size
     narrow = problem.kernel.is_linear and len(held.x) <= held.size
     if complete and held.size <= EXACT_ROWS and not narrow:
         return solve_exact(problem, held)

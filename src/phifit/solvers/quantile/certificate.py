@@ -14,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats
-from phifit.linalg.block import Block
-from phifit.linalg.factor import Factor
-from phifit.linalg.rows import Rows
-from phifit.linalg.typical import ENOUGH, WILD, scattered, tamed, typical_size
-from phifit.solvers.quantile.kept import Kept
-from phifit.solvers.quantile.reduced import JITTER, TIE, Goal, Jitter, Step
-from phifit.solvers.quantile.survey import Probe, Survey
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+from phifit.rows.typical import ENOUGH, WILD, scattered, tamed, typical_size
+from phifit.solvers.quantile.reduced import JITTER, TIE, Jitter, QuantileProblem, Step
+from phifit.solvers.quantile.scan import ScanRequest, ScanResult
+from phifit.solvers.quantile.working_set import WorkingSet
 
 #: The relative duality gap that counts as a failure.
 FAILED_GAP = 1e-9
@@ -32,12 +32,12 @@ OUTSIZED = 30.0
 COARSE = 1e-3
 
 
-def term_sizes(factor: Factor, mass: float) -> Floats:
+def term_sizes(factor: GramFactorisation, total_weight: float) -> Floats:
     """A bound on Σ mass·|φ| for each column. Times |coef|, it is what the rounding of the loss goes with."""
-    return np.sqrt(factor.gram.diagonal()[:-1]) * np.sqrt(mass)
+    return np.sqrt(factor.gram.diagonal()[:-1]) * np.sqrt(total_weight)
 
 
-def duals_on_all_rows(goal: Goal, found: Survey, step: Step) -> Floats | None:
+def duals_on_all_rows(goal: QuantileProblem, found: ScanResult, step: Step) -> Floats | None:
     """The kept rows' duals that balance the other rows' signs, if they are within their bounds."""
     if step.duals is None:
         return None
@@ -50,29 +50,29 @@ def duals_on_all_rows(goal: Goal, found: Survey, step: Step) -> Floats | None:
     return None if (outside > goal.tolerance + 4 * EPS / found.chances[changed]).any() else duals
 
 
-def _coarse_ties(coef: Floats, jitter: Jitter, least: float, block: Block) -> list[Kept]:
+def _coarse_ties(coef: Floats, jitter: Jitter, least: float, block: Block) -> list[WorkingSet]:
     """Some of the rows on the fit whose jitter is wider than `least`."""
     widths = jitter.widths(block.residuals(0 * coef))
     index = np.flatnonzero((np.abs(block.residuals(coef)) <= widths) & (widths > least))
-    return [Kept.of(block, index[scattered(index.size, ENOUGH)])]
+    return [WorkingSet.of(block, index[scattered(index.size, ENOUGH)])]
 
 
-class Judge(NamedTuple):
+class OptimalityCheck(NamedTuple):
     """Gives a fit's relative gap, or None if the fit is not proved.
 
-    `sizes` are `term_sizes` over the rows' total `mass`.
+    `sizes` are `term_sizes` over the rows' total `total_weight`.
     """
 
     sizes: Floats
-    mass: float
+    total_weight: float
     jitter: Jitter
-    pilot: Kept
+    pilot: WorkingSet
 
-    def whole(self, goal: Goal, step: Step) -> tuple[float, float | None]:
+    def whole(self, goal: QuantileProblem, step: Step) -> tuple[float, float | None]:
         """The loss and the gap of a step that was made on every row."""
         kept = self.pilot
         residuals = kept.y - kept.phi.times(step.coef)
-        weighted, signs = kept.mass * residuals, goal.tau - (residuals < 0)
+        weighted, signs = kept.total_weight * residuals, goal.tau - (residuals < 0)
         loss = float(weighted.dot(signs))
         if step.duals is None:
             return loss, None
@@ -103,43 +103,49 @@ class Judge(NamedTuple):
         size = self._size(coef)
         if JITTER * size > self.jitter.scale + typical_size(self.pilot.phi.times(coef)):
             return True
-        tied = Kept.joined(rows.sweep(partial(_coarse_ties, coef, self.jitter, COARSE * size))).phi.array()
+        tied = WorkingSet.joined(
+            rows.sweep(partial(_coarse_ties, coef, self.jitter, COARSE * size))
+        ).phi.array()
         return bool(tied.size and np.linalg.matrix_rank(tied) > np.count_nonzero(terms > WILD * size))
 
     def is_close(self, tau: float, loss: float, coef: Floats) -> bool:
         """Whether the residuals are more than rounding, but so small that the jitter reorders them."""
-        return 2 * EPS * min(tau, 1 - tau) < loss / (self.mass * self._size(coef)) < CLOSE * JITTER
+        return 2 * EPS * min(tau, 1 - tau) < loss / (self.total_weight * self._size(coef)) < CLOSE * JITTER
 
     def swept(
-        self, goal: Goal, probe: Probe, found: Survey, step: Step, duals: Floats | None
+        self, goal: QuantileProblem, probe: ScanRequest, found: ScanResult, step: Step, duals: Floats | None
     ) -> float | None:
         """The gap of the probed fit, if the step from it moved no further than among ties."""
-        if goal.tolerance == 0 and found.loss <= 2 * EPS * self.mass * self.fit_size(probe.coef):
+        if goal.tolerance == 0 and found.loss <= 2 * EPS * self.total_weight * self.fit_size(probe.coef):
             return self._passed(goal, found.loss, found.loss, probe.coef)  # Zero duals prove an exact fit.
         if duals is None:
             return None
         changes = goal.tau - (found.jittered < 0) - duals
         untied = self._untied(found.kept, found.residuals, changes, probe.coef)
-        if step.iterations and untied > goal.tolerance * min(found.loss, self.mass * self._size(probe.coef)):
+        if step.iterations and untied > goal.tolerance * min(
+            found.loss, self.total_weight * self._size(probe.coef)
+        ):
             return None
-        gap = found.gap + float((found.kept.mass * changes) @ found.residuals)
+        gap = found.gap + float((found.kept.total_weight * changes) @ found.residuals)
         if (relative := self._passed(goal, gap, found.loss, probe.coef)) is not None:
             return relative
         flips = (found.jittered < 0) * 1.0 - (found.residuals < 0)
-        unkept = max(found.gap * (1 - JITTER) - float((found.kept.mass * flips) @ found.residuals), 0.0)
+        unkept = max(
+            found.gap * (1 - JITTER) - float((found.kept.total_weight * flips) @ found.residuals), 0.0
+        )
         untied = self._untied(found.kept, found.residuals, changes + flips, probe.coef)
         return self._passed(goal, unkept + untied, found.loss, probe.coef)
 
-    def _untied(self, kept: Kept, residuals: Floats, changes: Floats, coef: Floats) -> float:
+    def _untied(self, kept: WorkingSet, residuals: Floats, changes: Floats, coef: Floats) -> float:
         """The gap of duals that are `changes` from the residuals' signs, beyond each row's own rounding."""
         index = np.flatnonzero(changes)
         widths = self.jitter.widths(kept.y[index]) + kept.phi.take(index).rounding(coef)
         beyond = np.maximum(np.abs(residuals[index]) - TIE * widths, 0.0)
-        return float(np.abs(kept.mass[index] * changes[index]) @ tamed(beyond, self._size(coef)))
+        return float(np.abs(kept.total_weight[index] * changes[index]) @ tamed(beyond, self._size(coef)))
 
-    def _passed(self, goal: Goal, gap: float, loss: float, coef: Floats) -> float | None:
+    def _passed(self, goal: QuantileProblem, gap: float, loss: float, coef: Floats) -> float | None:
         """A loss too small for rounding to resolve to `FAILED_GAP` is replaced by the least that is not."""
-        size = self.mass * self._size(coef)
+        size = self.total_weight * self._size(coef)
         relative = abs(gap) / (min(loss, OUTSIZED * size) + JITTER * size / FAILED_GAP)
         return relative if relative <= max(goal.tolerance, FAILED_GAP) else None
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
-from phifit.linalg.hashing import uniform
-from phifit.solvers.quantile.kept import Matrix
+from phifit.compiled.hashing import uniform
+from phifit.solvers.quantile.working_set import Matrix
 
 #: Wide enough to decide ties over the rounding of a residual, and too narrow to decide anything else.
 JITTER = 256 * EPS
@@ -64,7 +64,7 @@ class Reduced(NamedTuple):
     previous: Step | None
 
 
-class Goal(NamedTuple):
+class QuantileProblem(NamedTuple):
     """A level, and the solver of its reduced problems.
 
     A solver that is not exact gives a `tolerance` for its duals and for the relative gap.

@@ -5,11 +5,11 @@ from math import sqrt
 import numpy as np
 
 from phifit.arrays import EPS, Floats
-from phifit.linalg.factor import Factor
-from phifit.linalg.hashing import stream, uniform
-from phifit.linalg.rows import Census
+from phifit.compiled.hashing import stream, uniform
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.rows.rows import RowTotals
 from phifit.solvers.quantile.reduced import Jitter, Reduced, Step
-from phifit.solvers.quantile.survey import SKETCH, Probe, Rates
+from phifit.solvers.quantile.scan import SKETCH, Rates, ScanRequest
 
 #: The shares of the budget that go to the pilot; and in a round, to rows from everywhere, near the fit,
 #: and within the reach of its last move, which finds the groups whose fit has not settled.
@@ -29,19 +29,21 @@ CERTAIN = 1e100
 class Sampler:
     """Makes the probes for one set of rows."""
 
-    def __init__(self, factor: Factor, census: Census, seed: int) -> None:
+    def __init__(self, factor: GramFactorisation, totals: RowTotals, seed: int) -> None:
         self.whiten, self.rank, self.seed = factor.whiten, max(factor.rank, 1), seed
-        self.even, self.size = self.rank / census.mass, census.size
+        self.even, self.size = self.rank / totals.total_weight, totals.size
         self.zero = np.zeros(len(factor.whiten))
 
-    def pilot(self, budget: float) -> Probe:
+    def pilot(self, budget: float) -> ScanRequest:
         """Half of the rows by mass, and half by leverage, which finds the rare categories."""
         rate, zero = PILOT * budget / (2 * self.rank), self.zero
         rates = Rates(rate, rate, 0.0, 0.0, self.even, 1.0, 0.0)
         sketch, limit = self._sketch(self.whiten, FEW_DIRECTIONS, 0), int(OVERRUN * budget)
-        return Probe(0.5, zero, zero, zero, sketch, Jitter(0.0, 0.0, 0), rates, self._key(0), limit)
+        return ScanRequest(0.5, zero, zero, zero, sketch, Jitter(0.0, 0.0, 0), rates, self._key(0), limit)
 
-    def around(self, last: Reduced, asked: Probe | None, step: Step, budget: float, number: int) -> Probe:
+    def around(
+        self, last: Reduced, asked: ScanRequest | None, step: Step, budget: float, number: int
+    ) -> ScanRequest:
         """About `budget` rows around the step's fit. `last` is what was `asked` for, or the pilot."""
         offset = self.zero + step.offset
         move = (step.coef - last.coef) + (offset - last.offset) if asked else self.zero
@@ -69,9 +71,11 @@ class Sampler:
         if budget >= self.size:
             above = below = CERTAIN
         rates, limit = Rates(above, below, near, along, self.even, usual, floor), int(OVERRUN * budget)
-        return Probe(last.tau, step.coef, offset, move, sketch, last.jitter, rates, self._key(number), limit)
+        return ScanRequest(
+            last.tau, step.coef, offset, move, sketch, last.jitter, rates, self._key(number), limit
+        )
 
-    def confirming(self, last: Probe, step: Step) -> Probe | None:
+    def confirming(self, last: ScanRequest, step: Step) -> ScanRequest | None:
         """Little more than the rows that the step's fit passes through, unless ties crowd around them."""
         rates = last.rates._replace(above=0.0, below=0.0, near=CONFIRMING * last.rates.near, along=0.0)
         if rates.near * sqrt(rates.floor) < last.jitter.size * last.jitter.scale:
@@ -80,7 +84,7 @@ class Sampler:
             coef=step.coef, offset=self.zero + step.offset, sketch=last.sketch[:0], rates=rates
         )
 
-    def _uneven(self, last: Reduced, asked: Probe, distances: Floats) -> Floats | None:
+    def _uneven(self, last: Reduced, asked: ScanRequest, distances: Floats) -> Floats | None:
         """A root of the fit's covariance, if the residuals are far denser for some rows than for others.
 
         It is the inverse of Σ w·φφᵀ / |r|, with |r| no less than the width of the band that was kept.

@@ -15,19 +15,25 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import EPS
+from phifit.compiled.hashing import stream
 from phifit.errors import SolverError
-from phifit.linalg.block import Block
-from phifit.linalg.factor import Factor
-from phifit.linalg.hashing import stream
-from phifit.linalg.rows import Rows
-from phifit.linalg.typical import WILD, typical_size
-from phifit.solvers.quantile.certificate import FAILED_GAP, OUTSIZED, Judge, duals_on_all_rows, term_sizes
-from phifit.solvers.quantile.kept import DENSE_WIDTH, Kept
-from phifit.solvers.quantile.reduced import JITTER, TIE, Goal, Jitter, Optimum, Reduced, Step
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+from phifit.rows.typical import WILD, typical_size
+from phifit.solvers.quantile.certificate import (
+    FAILED_GAP,
+    OUTSIZED,
+    OptimalityCheck,
+    duals_on_all_rows,
+    term_sizes,
+)
+from phifit.solvers.quantile.reduced import JITTER, TIE, Jitter, Optimum, QuantileProblem, Reduced, Step
 from phifit.solvers.quantile.sampling import Sampler
-from phifit.solvers.quantile.survey import Probe, Survey, survey
+from phifit.solvers.quantile.scan import ScanRequest, ScanResult, survey
+from phifit.solvers.quantile.working_set import DENSE_WIDTH, WorkingSet
 
-__all__ = ["TIE", "Goal", "Reduced", "Search", "Step"]
+__all__ = ["TIE", "QuantileProblem", "Reduced", "Search", "Step"]
 
 MAX_ROUNDS = 60
 #: The scale of a y that is all zeros.
@@ -47,9 +53,9 @@ USUAL_CELLS, MOST_CELLS = 1 << 20, 1 << 23
 class Search:
     """Finds optima on one set of rows. All share the pilot sample, and those sought together their sweeps."""
 
-    def __init__(self, rows: Rows, factor: Factor, seed: int, whole: bool = False) -> None:
-        self.rows, self.factor, census = rows, factor, rows.census
-        self.size, self.mass, rank = census.size, census.mass, max(factor.rank, 1)
+    def __init__(self, rows: Rows, factor: GramFactorisation, seed: int, whole: bool = False) -> None:
+        self.rows, self.factor, totals = rows, factor, rows.totals
+        self.size, self.total_weight, rank = totals.size, totals.total_weight, max(factor.rank, 1)
         cells = min(max(rows.basis.design.dense_width, DENSE_WIDTH), rows.width) + ROW_COST
         room = min(USUAL_CELLS + self.size / 4, MOST_CELLS / 2) / cells
         self.budget = max(min(KEPT_PER_ROOT * sqrt(self.size * rank), room), KEPT_PER_COLUMN * rank)
@@ -58,14 +64,19 @@ class Search:
         shared = 2 * USUAL_CELLS if rows.source.resident else MOST_CELLS
         #: How many levels may share a sweep.
         self.together = max(1, int(shared / (self.budget * cells)))
-        self.sampler, self.rounds = Sampler(factor, census, seed), MAX_ROUNDS
+        self.sampler, self.rounds = Sampler(factor, totals, seed), MAX_ROUNDS
         if self.whole:
-            self.pilot, self.chances = Kept.joined(rows.sweep(_all_rows)), np.ones(self.size)
+            self.pilot, self.chances = WorkingSet.joined(rows.sweep(_all_rows)), np.ones(self.size)
         else:
             (found,) = survey(rows, [self.sampler.pilot(self.budget)])
             self.pilot, self.chances = found.kept, found.chances
         self.jitter = Jitter(JITTER, typical_size(self.pilot.y) or NO_SIZE, stream(seed, "quantile ties"))
-        self.judge = Judge(term_sizes(factor, self.mass) / self.mass, self.mass, self.jitter, self.pilot)
+        self.judge = OptimalityCheck(
+            term_sizes(factor, self.total_weight) / self.total_weight,
+            self.total_weight,
+            self.jitter,
+            self.pilot,
+        )
 
     def finer(self) -> "Search":
         """The same search for a very close fit. Its jitter is too narrow for some ties, so it may fail."""
@@ -73,11 +84,13 @@ class Search:
         finer.jitter, finer.rounds = self.jitter._replace(size=FINE_JITTER), FINE_ROUNDS
         return finer
 
-    def run(self, goals: Sequence[Goal], finish: Callable[[Optimum], Any] = lambda x: x) -> list[Any]:
+    def run(
+        self, goals: Sequence[QuantileProblem], finish: Callable[[Optimum], Any] = lambda x: x
+    ) -> list[Any]:
         """`finish` of each goal's optimum."""
         return self._optima(goals, lambda goal, optimum: finish(self._rescaled(goal, optimum)))
 
-    def _rescaled(self, goal: Goal, optimum: Optimum) -> Optimum:
+    def _rescaled(self, goal: QuantileProblem, optimum: Optimum) -> Optimum:
         """The optimum, unless it is so far above or below a typical y that the jitter did not suit it.
 
         Wild values can outnumber the others that are not zero. Only a fit far below them shows that.
@@ -101,7 +114,9 @@ class Search:
         again: Optimum = lower.run([goal._replace(start=optimum.coef)])[0]
         return again
 
-    def _optima(self, goals: Sequence[Goal], finish: Callable[[Goal, Optimum], Any]) -> list[Any]:
+    def _optima(
+        self, goals: Sequence[QuantileProblem], finish: Callable[[QuantileProblem, Optimum], Any]
+    ) -> list[Any]:
         if self.whole:
             return [finish(goal, self._at_once(goal)) for goal in goals]
         results: dict[int, Any] = {}
@@ -118,7 +133,7 @@ class Search:
                 return [results[k] for k in range(len(goals))]
             waiting = dict(zip(probes, survey(self.rows, list(probes.values())), strict=True))
 
-    def _at_once(self, goal: Goal) -> Optimum:
+    def _at_once(self, goal: QuantileProblem) -> Optimum:
         """With every row in hand, one step is enough unless it came from so far that it lost digits."""
         step, iterations = None, 0
         for _ in range(self.rounds):
@@ -130,7 +145,7 @@ class Search:
                 return Optimum(step.coef, loss, gap, iterations, reduced, step)
         raise _failure(goal)
 
-    def _rounds(self, goal: Goal) -> Generator[Probe, Survey, Optimum]:
+    def _rounds(self, goal: QuantileProblem) -> Generator[ScanRequest, ScanResult, Optimum]:
         """Yields what it wants of each sweep, and is sent the answer."""
         reduced = self._piloted(goal, None)
         step = goal.solve(reduced) if goal.start is None else Step(goal.start, None)
@@ -155,7 +170,9 @@ class Search:
             del found
         raise _failure(goal)
 
-    def _confirmed(self, goal: Goal, probe: Probe, step: Step) -> Generator[Probe, Survey, Optimum | None]:
+    def _confirmed(
+        self, goal: QuantileProblem, probe: ScanRequest, step: Step
+    ) -> Generator[ScanRequest, ScanResult, Optimum | None]:
         """The proof of a step that stayed among rows kept for sure. Only rounding can undo it."""
         found = yield probe
         reduced = _reduce(probe, found, step)
@@ -163,20 +180,20 @@ class Search:
         gap = self.judge.swept(goal, probe, found, proof, duals_on_all_rows(goal, found, proof))
         return None if gap is None else Optimum(probe.coef, found.loss, gap, 0, reduced, proof)
 
-    def _piloted(self, goal: Goal, step: Step | None) -> Reduced:
+    def _piloted(self, goal: QuantileProblem, step: Step | None) -> Reduced:
         kept, zero = self.pilot, self.sampler.zero
         coef = step.coef if step else self.factor.coef[0] if goal.start is None else goal.start
         residuals, offset = kept.y - kept.phi.times(coef) + self.jitter.of(kept.y, kept.positions), zero
         if step:
             residuals -= kept.phi.times(offset := zero + step.offset)
         return Reduced(
-            kept.phi, kept.y, kept.mass / self.chances, zero, goal.tau, coef, residuals, offset,
+            kept.phi, kept.y, kept.total_weight / self.chances, zero, goal.tau, coef, residuals, offset,
             kept.positions, self.chances, self.jitter, step,
         )  # fmt: skip
 
 
-def _reduce(probe: Probe, found: Survey, previous: Step) -> Reduced:
-    kept, weights = found.kept, found.kept.mass / found.chances
+def _reduce(probe: ScanRequest, found: ScanResult, previous: Step) -> Reduced:
+    kept, weights = found.kept, found.kept.total_weight / found.chances
     linear = found.pull - kept.phi.transposed(weights * (probe.tau - (found.jittered < 0)))
     return Reduced(
         kept.phi, kept.y, weights, linear, probe.tau, probe.coef, found.jittered, probe.offset,
@@ -184,11 +201,11 @@ def _reduce(probe: Probe, found: Survey, previous: Step) -> Reduced:
     )  # fmt: skip
 
 
-def _all_rows(block: Block) -> list[Kept]:
-    return [Kept.of(block, np.arange(block.size))]
+def _all_rows(block: Block) -> list[WorkingSet]:
+    return [WorkingSet.of(block, np.arange(block.size))]
 
 
-def _failure(goal: Goal) -> SolverError:
+def _failure(goal: QuantileProblem) -> SolverError:
     return SolverError(
         f"The fit at the quantile {goal.tau:g} could not be proved optimal in {MAX_ROUNDS} rounds. "
         "Look for columns that nearly repeat each other, a huge value that stands for a missing one, "

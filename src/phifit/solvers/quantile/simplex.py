@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.jit import add_product, address_of, floats_at, helper, kernel
-from phifit.solvers.quantile.kept import Matrix
+from phifit.compiled.jit import add_product, address_of, floats_at, helper, kernel
+from phifit.solvers.quantile.working_set import Matrix
 
 FREE = -1
 #: Pivots per column after which the updated edges and residuals are no longer trusted. Five are usual.

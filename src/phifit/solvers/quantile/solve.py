@@ -4,17 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from phifit.arrays import Floats
 from phifit.errors import SolverError
 from phifit.interrupts import interruptible
-from phifit.linalg.factor import Factor
-from phifit.linalg.rows import Rows
-from phifit.solvers.estimate import Estimate, Problem, Solution
-from phifit.solvers.least_squares import factorise
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.objective.estimate import Estimate, Solution
+from phifit.rows.rows import Rows
+from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.quantile.heavy import Lightened
-from phifit.solvers.quantile.reduced import Goal, Optimum
+from phifit.solvers.quantile.reduced import Optimum, QuantileProblem
 from phifit.solvers.quantile.search import Search
 from phifit.solvers.quantile.starts import start_for
 from phifit.solvers.quantile.unique import is_unique
@@ -25,25 +24,14 @@ NOT_UNIQUE = "The optimum is not unique: other coefficients reach exactly the sa
 REFINEMENT = 4
 
 
-def solve_quantile(
-    problem: Problem, start: Floats | None = None, *, factor: Factor | None = None
-) -> Estimate:
-    """The optimum of an L1 or quantile loss. `start` is a guess, and `factor` the rows' own, if known."""
-    loss: Any = problem.loss
-    guess = {} if start is None else {loss.tau: start}
-    (estimate,) = solve_levels(
-        problem.rows, factor or factorise(problem.rows), [loss.tau], problem.seed, guess
-    )
-    return (
-        estimate
-        if loss.multiplier == 1
-        else replace(estimate, objective=loss.multiplier * estimate.objective)
-    )
+def solve_quantile(rows: Rows, tau: float, seed: int = 0, start: Floats | None = None) -> Estimate:
+    """The optimum of the check loss. `start` is a guess."""
+    return solve_levels(rows, factorise(rows), [tau], seed, {} if start is None else {tau: start})[0]
 
 
 def solve_levels(
     rows: Rows,
-    factor: Factor,
+    factor: GramFactorisation,
     levels: Sequence[float],
     seed: int = 0,
     guesses: Mapping[float, Floats] | None = None,
@@ -56,7 +44,7 @@ def solve_levels(
 
 def _optima(
     rows: Rows,
-    factor: Factor,
+    factor: GramFactorisation,
     levels: Sequence[float],
     seed: int,
     guesses: Mapping[float, Floats],
@@ -75,11 +63,11 @@ def _optima(
 def _levels(
     search: Search, levels: Sequence[float], guesses: Mapping[float, Floats], check_unique: bool
 ) -> list[Estimate]:
-    solver = VertexSolver(search.factor, search.mass, search.pilot.phi.sparse is not None)
+    solver = VertexSolver(search.factor, search.total_weight, search.pilot.phi.sparse is not None)
     known = {tau: _without_redundant(coef, search.factor) for tau, coef in guesses.items()}
     found: dict[float, Estimate] = {}
     for wave in _waves(sorted(set(levels)), search.together):
-        goals = [Goal(tau, solver, start_for(tau, known, search)) for tau in wave]
+        goals = [QuantileProblem(tau, solver, start_for(tau, known, search)) for tau in wave]
         finish = partial(_estimate, search, check_unique)
         for goal, estimate in zip(goals, search.run(goals, finish), strict=True):
             if search.judge.is_close(tau := goal.tau, estimate.objective, estimate.coef):
@@ -103,7 +91,7 @@ def _waves(levels: list[float], most: int) -> Iterator[list[float]]:
         stride //= REFINEMENT
 
 
-def _without_redundant(coef: Floats, factor: Factor) -> Floats:
+def _without_redundant(coef: Floats, factor: GramFactorisation) -> Floats:
     """The same fit with zeros for the redundant columns."""
     return coef - factor.null @ coef[~factor.kept] if factor.null.size else coef
 

@@ -32,7 +32,7 @@ def start_for(tau: float, known: Mapping[float, Floats], search: Search) -> Floa
 
 def _shifted(coef: Floats, level: float | None, tau: float, search: Search) -> Floats | None:
     """The fit at `level` (None for the mean) moved to `tau` in parallel, if the pilot's score allows that."""
-    pilot, weights = search.pilot, search.pilot.mass / search.chances
+    pilot, weights = search.pilot, search.pilot.total_weight / search.chances
     residuals, total = pilot.y - pilot.phi.times(coef), float(weights.sum())
     # The variance of the share of the sample's weight that lies below the true quantile.
     variance = tau * (1 - tau) * float(weights @ weights) / total**2

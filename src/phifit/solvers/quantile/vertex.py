@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
-from phifit.compensated import add_matrix_product
-from phifit.linalg.factor import Factor
-from phifit.solvers.quantile.kept import Matrix
+from phifit.compiled.compensated import add_matrix_product
+from phifit.linalg.factorisation import GramFactorisation
 from phifit.solvers.quantile.reduced import TIE, Reduced, Step
 from phifit.solvers.quantile.simplex import Vertex, simplex
 from phifit.solvers.quantile.wide import wide_simplex
+from phifit.solvers.quantile.working_set import Matrix
 
 #: The rounding of a dual, as a share of its nearer bound, from which it hides whether an edge is flat.
 BLURRED = 1e-4
@@ -22,7 +22,7 @@ def is_blurred(slack: Floats, tau: float) -> bool:
     return bool(slack.max(initial=0.0) > BLURRED * min(tau, 1 - tau))
 
 
-class Corner(NamedTuple):
+class BasicSolution(NamedTuple):
     """A step's basis, as rows of its reduced problem and as positions; its edges; and `coef`'s low part."""
 
     basis: Ints
@@ -36,12 +36,12 @@ class Corner(NamedTuple):
 class VertexSolver:
     """Pivots in coordinates in which the columns are orthonormal, or, to keep them sparse, of unit length."""
 
-    def __init__(self, factor: Factor, mass: float, sparse: bool) -> None:
+    def __init__(self, factor: GramFactorisation, total_weight: float, sparse: bool) -> None:
         norms = np.sqrt(factor.gram.diagonal()[:-1])
         self.axes = np.eye(norms.size)[:, factor.kept] / norms[factor.kept] if sparse else factor.whiten
         # A column's sum of mass·|φ| is at most its norm times √mass, and is good to a few roundings.
         spread = norms.dot(np.abs(self.axes))
-        self.noise = 4 * EPS * sqrt(mass * float(spread.dot(spread)))
+        self.noise = 4 * EPS * sqrt(total_weight * float(spread.dot(spread)))
 
     def __call__(self, reduced: Reduced) -> Step:
         phi, linear = reduced.phi.turned(self.axes), reduced.linear.dot(self.axes)
@@ -80,7 +80,11 @@ class VertexSolver:
         else:
             offset = edges.dot(y - rows.dot(coef) + reduced.jitter.of(y, positions))
         return Step(
-            coef, vertex.duals, offset, vertex.pivots, Corner(basis, positions, edges, vertex.slack, low)
+            coef,
+            vertex.duals,
+            offset,
+            vertex.pivots,
+            BasicSolution(basis, positions, edges, vertex.slack, low),
         )
 
     def _centred(self, reduced: Reduced, turned: Matrix, tied: Ints, coef: Floats) -> Floats | None:

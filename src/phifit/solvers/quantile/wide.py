@@ -9,8 +9,8 @@ from math import sqrt
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
-from phifit.solvers.quantile.kept import Matrix
 from phifit.solvers.quantile.simplex import Vertex, simplex
+from phifit.solvers.quantile.working_set import Matrix
 
 #: Columns from which this is quicker than the plain simplex: always, and on `LONG` rows or more.
 WIDE, NARROW, LONG = 24, 9, 4000

@@ -1,0 +1,1 @@
+"""The families of columns that a term can ask for."""

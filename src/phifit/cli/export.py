@@ -1,0 +1,102 @@
+"""Writing rows a batch at a time, to standard output or to a file that is complete or absent."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+import polars as pl
+
+from phifit.data.files.table import Dialect
+from phifit.errors import OptionError
+from phifit.files import replacing
+
+Frames = Iterable[pl.DataFrame]
+
+#: How a cell starts if a spreadsheet would run it as a formula.
+_RUNNABLE = r"^(\s*[-=+@]|[\t\r])"
+#: Signed numbers, with any grouping, and lone signs: these start so too, but are only values.
+_HARMLESS = r"^\s*[-+]+\s*$|^\s*[-+]?[\d.,' \u00a0\u202f]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*$"
+_SEPARATORS = {".csv": ",;", ".tsv": "\t", ".txt": ",;\t|", "": ",;\t|"}
+_SINKS = {".jsonl": "sink_ndjson", ".ndjson": "sink_ndjson", ".parquet": "sink_parquet"}
+
+
+def write_frames(
+    batches: Iterator[tuple[pl.DataFrame, pl.DataFrame]], path: Path | None, dialect: Dialect | None
+) -> None:
+    """Write each pair side by side. Text keeps the input's separator and decimal mark, if it can."""
+    write = _writer("" if path is None else path.suffix.lower(), dialect)
+    frames = (cells.hstack(added) if cells.width else added for cells, added in batches)
+    if path is None:
+        write(frames, sys.stdout.buffer)
+        return
+    with replacing(path) as draft, draft.open("wb") as stream:
+        write(frames, stream)
+
+
+def _writer(suffix: str, dialect: Dialect | None) -> Callable[[Frames, IO[bytes]], None]:
+    if suffix in _SEPARATORS:
+        allowed, dialect = _SEPARATORS[suffix], dialect or Dialect(",", ".")
+        separator = dialect.separator if dialect.separator in allowed else allowed[0]
+        return partial(_write_text, separator, dialect.decimal == ",")
+    if suffix not in _SINKS:
+        raise OptionError(
+            f'Cannot write "{suffix}" files. Name one that ends in .csv, .tsv, .txt, .jsonl or .parquet.'
+        )
+    return partial(_write_typed, _SINKS[suffix], dialect)
+
+
+def _write_text(separator: str, decimal_comma: bool, frames: Frames, stream: IO[bytes]) -> None:
+    for number, frame in enumerate(frames):
+        if nested := [
+            name for name, dtype in frame.schema.items() if dtype.is_nested() or dtype == pl.Binary
+        ]:
+            raise OptionError(
+                f'Column "{nested[0]}" cannot be written as text. Write a .parquet file instead.'
+            )
+        frame = frame.with_columns(pl.selectors.duration().dt.to_string())
+        texts = pl.selectors.string() | pl.selectors.categorical() | pl.selectors.enum()
+        frame = frame.with_columns(_as_text(texts.cast(pl.String)).name.keep())
+        if number == 0:
+            names = pl.select(_as_text(pl.lit(pl.Series(frame.columns)))).transpose()
+            stream.write(names.write_csv(separator=separator, include_header=False).encode())
+        stream.write(
+            frame.write_csv(separator=separator, decimal_comma=decimal_comma, include_header=False).encode()
+        )
+
+
+def _as_text(cells: pl.Expr) -> pl.Expr:
+    """An apostrophe in front tells a spreadsheet that the cell is text."""
+    return (
+        pl.when(cells.str.contains(_RUNNABLE) & ~cells.str.contains(_HARMLESS))
+        .then("'" + cells)
+        .otherwise(cells)
+    )
+
+
+def _write_typed(sink: str, dialect: Dialect | None, frames: Frames, stream: IO[bytes]) -> None:
+    """The batches wait on disk, since a column of a text file is numbers only if all its cells are."""
+    with TemporaryDirectory(prefix="phifit-") as folder:
+        scans = []
+        for number, frame in enumerate(frames):
+            frame.write_ipc(part := Path(folder, str(number)))
+            scans.append(pl.scan_ipc(part))
+        whole = pl.concat(scans, how="diagonal_relaxed")
+        getattr(whole if dialect is None else _with_types(whole, dialect.decimal), sink)(stream)
+
+
+def _with_types(whole: pl.LazyFrame, decimal: str) -> pl.LazyFrame:
+    """Convert where nothing is lost: a code such as 007, or one of twenty digits, stays text."""
+    whole_number = r"[-+]?(0|[1-9]\d{0,14})"
+    number = rf"{whole_number}([{decimal}]\d+)?([eE][-+]?\d+)?"
+    for dtype, pattern in (pl.Int64, whole_number), (pl.Float64, number), (pl.Boolean, "(true|false)"):
+        fits = whole.select(pl.selectors.string().str.contains(f"^{pattern}$").all()).collect(
+            engine="streaming"
+        )
+        chosen = pl.selectors.by_name([column.name for column in fits if column[0]])
+        whole = whole.with_columns(
+            chosen.eq("true") if dtype == pl.Boolean else chosen.str.replace(",", ".").cast(dtype)
+        )
+    return whole

@@ -1,0 +1,99 @@
+"""Kernels for the sums of a robust Newton step. `sums.Sums` says what they mean."""
+
+from math import sqrt
+
+from phifit.arrays import Floats, Ints
+from phifit.compiled.gram import add_lower_gram
+from phifit.compiled.jit import add_product, add_unordered, address_of, floats_at, helper, kernel
+from phifit.compiled.rho import terms_at
+from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
+
+#: The scalar sums, and the columns of a tile that `dense_sums` needs beside two for each of the block's.
+TOTALS, WORK_COLUMNS = 6, 3
+
+
+@kernel
+def row_terms(bisquare: bool, c: float, damping: float, rows: Floats, totals: Floats) -> None:
+    """Turn the three `rows` (u, √w and counts) into each row's multipliers, and add to the scalar sums."""
+    _terms(bisquare, c, damping, address_of(rows), 8 * rows.shape[1], rows.shape[1], totals)
+
+
+@kernel
+def dense_sums(
+    bisquare: bool,
+    c: float,
+    damping: float,
+    panels: Ints,
+    centre: Floats,
+    size: int,
+    weights: Floats,
+    counts: Floats,
+    coef: Floats,
+    scale: float,
+    room: Floats,
+    totals: Floats,
+    out: Floats,
+) -> None:
+    """All the sums for a block with no sparse column, from one load of each tile instead of four.
+
+    `out` comes zeroed. It receives the Hessian of [Φ | y], in a side that is a multiple of four,
+    and then a row each for the pull and the cross term. Empty `weights` or `counts` stand for ones.
+    """
+    width, side, tile = coef.size, out.shape[1], tile_in(room)
+    weighted, work = tile + side * PITCH, tile + 2 * side * PITCH
+    first, second, third = floats_at(work), floats_at(work + PITCH), floats_at(work + 2 * PITCH)
+    y = padding = floats_at(tile + width * PITCH)
+    for i in range((side - width) * (PITCH // 8)):
+        padding[i] = 0.0
+    for start in range(0, size, TILE):
+        count = min(TILE, size - start)
+        load_tile(panels, centre, start, count, tile)
+        for i in range(count):
+            first[i], second[i], third[i] = y[i], 1.0, 1.0
+        for i in range(count if weights.size else 0):
+            second[i] = sqrt(weights[start + i])
+        for i in range(count if counts.size else 0):
+            third[i] = counts[start + i]
+        for j in range(width):
+            column, factor = floats_at(tile + j * PITCH), coef[j]
+            for i in range(count):
+                first[i] -= factor * column[i]
+        inverse = 1 / scale
+        for i in range(count):
+            first[i] *= second[i] * inverse
+        _terms(bisquare, c, damping, work, PITCH, count, totals)
+        for j in range(side):
+            column, target = floats_at(tile + j * PITCH), floats_at(weighted + j * PITCH)
+            pull = cross = 0.0
+            for i in range(count):
+                pull, cross = add_product(pull, column[i], first[i]), add_product(cross, column[i], second[i])
+            for i in range(count):
+                target[i] = third[i] * column[i]
+            out[side, j] += pull
+            out[side + 1, j] += cross
+        add_lower_gram(weighted, tile, count, width + 1, address_of(out), side)
+    for a in range(side):
+        for b in range(a):
+            out[b, a] = out[a, b]
+
+
+@helper
+def _terms(bisquare: bool, c: float, damping: float, at: int, pitch: int, size: int, totals: Floats) -> None:
+    """Overwrite u, √w and counts by the multipliers of φ in the pull and the cross term, and of φφᵀ."""
+    first, second, third = floats_at(at), floats_at(at + pitch), floats_at(at + 2 * pitch)
+    loss = squares = moment = bend = inside = held = 0.0
+    for i in range(size):
+        u, root, count = first[i], second[i], third[i]
+        rho, psi, slope, weight = terms_at(bisquare, c, u)
+        curvature = slope + damping * (weight - slope)
+        first[i], second[i] = count * root * psi, count * root * slope * u
+        third[i] = count * root * root * curvature
+        loss = add_unordered(loss, count * rho)
+        squares = add_unordered(squares, count * psi * psi)
+        moment = add_unordered(moment, count * psi * u)
+        bend = add_unordered(bend, count * slope * u * u)
+        inside = add_unordered(inside, count * slope)
+        held = add_unordered(held, count * abs(curvature))
+    sums = (loss, squares, moment, bend, inside, held)
+    for k in range(TOTALS):
+        totals[k] += sums[k]

@@ -1,0 +1,183 @@
+"""Kernels that read a block's dense columns where they lie, in any layout, without a copy.
+
+A block describes its dense columns by a table of *panels*, one row each: address, stride between
+rows, stride between columns (both in values), number of columns, position of the first in [Φ | y].
+Kernels load `TILE` rows at a time into a cache-resident scratch *tile*, one column after another
+and already shifted and scaled, so one compiled signature serves every layout.
+"""
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.compiled.jit import (
+    add_product,
+    address_of,
+    floats_at,
+    helper,
+    ints_at,
+    kernel,
+    prefetch,
+    routine,
+    transpose4,
+    words_at,
+)
+
+TILE = 256
+#: Bytes from one column of a tile to the next. The padding keeps columns off the same cache sets.
+PITCH = 8 * (TILE + 8)
+
+_EXPONENT = np.uint64(0x7FF0_0000_0000_0000)
+_GOLDEN = np.uint64(0x9E37_79B9_7F4A_7C15)
+_HALF, _LOW_HALF = np.uint64(32), np.uint64(0xFFFF_FFFF)
+
+
+def scratch(columns: int) -> Floats:
+    """Room for a tile of `columns` columns, and to align it."""
+    return np.empty(columns * (PITCH // 8) + 8)
+
+
+@helper
+def tile_in(room: Floats) -> int:
+    """The address of a tile in `room`, on a cache line so that vector loads never straddle two."""
+    return (address_of(room) + 63) & -64
+
+
+@routine
+def _load_panel(panel: int, shifts: int, scales: int, start: int, count: int, tile: int) -> None:
+    table = ints_at(panel)
+    step, across, columns = table[1], table[2], table[3]
+    corner = table[0] + 8 * start * step
+    if columns >= 4 and across == 1 and count >= 4:
+        # Row-major: turn 4 × 4 squares. The last square each way overlaps the one before it.
+        for row in range(0, count, 4):
+            i = row if row + 4 <= count else count - 4
+            # The same rows of the next tile arrive while this one is worked on.
+            for byte in range(0, 32 * step if step < 2 * columns else 0, 64):
+                prefetch(corner + 8 * (row + TILE) * step + byte)
+            for column in range(0, columns, 4):
+                j = column if column + 4 <= columns else columns - 4
+                square, turned = corner + 8 * (i * step + j), tile + j * PITCH + 8 * i
+                transpose4(square, 8 * step, shifts + 8 * j, scales + 8 * j, turned, PITCH)
+        return
+    for j in range(columns):
+        source, target = floats_at(corner + 8 * j * across), floats_at(tile + j * PITCH)
+        shift, scale = floats_at(shifts)[j], floats_at(scales)[j]
+        if step == 1:
+            for i in range(count):
+                target[i] = (source[i] - shift) * scale
+        elif step == 0:
+            constant = (source[0] - shift) * scale
+            for i in range(count):
+                target[i] = constant
+        else:
+            for i in range(count):
+                target[i] = (source[i * step] - shift) * scale
+
+
+@helper
+def load_tile(panels: Ints, centre: Floats, start: int, count: int, tile: int) -> None:
+    """Put (value − shift)·scale, for `count` rows from `start`, in the tile's columns."""
+    for k in range(panels.shape[0]):
+        panel, shifts = address_of(panels) + 8 * k * panels.shape[1], address_of(centre) + 8 * panels[k, 4]
+        _load_panel(panel, shifts, shifts + 8 * centre.shape[1], start, count, tile)
+        tile += panels[k, 3] * PITCH
+
+
+@kernel
+def screen(panels: Ints, size: int) -> int:
+    """A positive fingerprint of the panels' values and their order, or -1 if any is not finite."""
+    digest = top = np.uint64(0)
+    for k in range(panels.shape[0]):
+        step, across, columns = panels[k, 1], panels[k, 2], panels[k, 3]
+        runs, jump, length, stride = columns, across, size if step else min(size, 1), step
+        if across == 1 and step == columns:
+            runs, length, stride = 1, size * columns, 1
+        elif across == 1 and columns >= 8:
+            runs, jump, length, stride = size, step, columns, 1
+        for run in range(runs):
+            words = words_at(panels[k, 0] + 8 * run * jump)
+            total, key = np.uint64(0), _GOLDEN
+            for i in range(length):
+                word = words[i * stride]
+                exponent = word & _EXPONENT
+                top = exponent if exponent > top else top
+                total += ((word ^ (word >> _HALF)) & _LOW_HALF) * (key >> _HALF)
+                key += _GOLDEN
+            digest = digest * _GOLDEN + total
+    return -1 if top == _EXPONENT else np.int64(digest >> np.uint64(1))  # type: ignore[return-value]
+
+
+@kernel
+def multiply(panels: Ints, centre: Floats, coef: Floats, room: Floats, out: Floats) -> None:
+    """out = dense columns · coef."""
+    tile = tile_in(room)
+    for start in range(0, out.size, TILE):
+        count = min(TILE, out.size - start)
+        load_tile(panels, centre, start, count, tile)
+        target = floats_at(address_of(out) + 8 * start)
+        for i in range(count):
+            target[i] = 0.0
+        for j in range(coef.size):
+            column, factor = floats_at(tile + j * PITCH), coef[j]
+            for i in range(count):
+                target[i] += factor * column[i]
+
+
+@kernel
+def multiply_transposed(panels: Ints, centre: Floats, values: Floats, room: Floats, out: Floats) -> None:
+    """out += dense columnsᵀ · values."""
+    tile = tile_in(room)
+    for start in range(0, values.size, TILE):
+        count = min(TILE, values.size - start)
+        load_tile(panels, centre, start, count, tile)
+        source = floats_at(address_of(values) + 8 * start)
+        for j in range(out.size):
+            column, total = floats_at(tile + j * PITCH), 0.0
+            for i in range(count):
+                total = add_product(total, column[i], source[i])
+            out[j] += total
+
+
+@kernel
+def add_squared_norms(panels: Ints, centre: Floats, root: Floats, room: Floats, out: Floats) -> None:
+    """Add ‖φᵀ·root‖² for each row to `out`, skipping the zeros of `root`, which is often triangular."""
+    turned = floats_at(tile_in(room))
+    tile = tile_in(room) + PITCH
+    for start in range(0, out.size, TILE):
+        count = min(TILE, out.size - start)
+        load_tile(panels, centre, start, count, tile)
+        target = floats_at(address_of(out) + 8 * start)
+        for k in range(root.shape[1]):
+            for i in range(count):
+                turned[i] = 0.0
+            for j in range(root.shape[0]):
+                column, factor = floats_at(tile + j * PITCH), root[j, k]
+                for i in range(count if factor else 0):
+                    turned[i] += factor * column[i]
+            for i in range(count):
+                target[i] += turned[i] * turned[i]
+
+
+@kernel
+def unpack(panels: Ints, centre: Floats, room: Floats, out: Floats) -> None:
+    """Write the dense columns to `out`, which is columns × rows."""
+    tile, size = tile_in(room), out.shape[1]
+    for start in range(0, size, TILE):
+        count = min(TILE, size - start)
+        load_tile(panels, centre, start, count, tile)
+        for j in range(out.shape[0]):
+            column = floats_at(tile + j * PITCH)
+            target = floats_at(address_of(out) + 8 * (j * size + start))
+            for i in range(count):
+                target[i] = column[i]
+
+
+@kernel
+def gather(panels: Ints, centre: Floats, index: Ints, out: Floats) -> None:
+    """Write the dense columns of the rows at `index` to `out`, which is rows × columns."""
+    for i in range(index.size):
+        for k in range(panels.shape[0]):
+            row, across = floats_at(panels[k, 0] + 8 * index[i] * panels[k, 1]), panels[k, 2]
+            for j in range(panels[k, 3]):
+                at = panels[k, 4] + j
+                out[i, at] = (row[j * across] - centre[0, at]) * centre[1, at]

@@ -1,0 +1,335 @@
+"""Dask arrays and files on workers as sources. Rows stay on the workers; only a sweep's results travel.
+
+Each partition is opened on its worker as data in memory would be, so the rules are the same.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from functools import partial, reduce
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.callbacks import Callback
+from dask.utils import key_split
+
+from phifit import progress
+from phifit.arrays import Ints
+from phifit.data.files.agreement import agree, disagreement
+from phifit.data.files.origin import Origin
+from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Source, T, Table, add, has_value
+from phifit.errors import DataError
+
+#: Results that one task merges.
+FAN_IN = 16
+#: The tasks that mark a shuffle. On disk, it keeps no row order.
+_DISK_SHUFFLE, _CLUSTER_SHUFFLE = "barrier", "shuffle-barrier"
+
+#: Opens a partition, given as (the frame's part or None, the other columns' parts by name).
+Opener = Callable[[Any, Mapping[str, Any]], Source]
+
+
+class DaskFiles(Table):
+    """The files of `table`, which the workers can all reach, each a partition. `open_files` makes a table."""
+
+    def __init__(
+        self, table: Table, origins: Sequence[Origin], open_files: Callable[[Sequence[Origin]], Table]
+    ) -> None:
+        self._table, self._open_files = table, open_files
+        self._files = [partial(Origin, os.path.abspath(each.name), None, each.folders) for each in origins]
+
+    @property
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self._table.names
+
+    def having(self, names: Sequence[str]) -> Self:
+        files = copy(self)
+        files._table = self._table.having(names)
+        return files
+
+    def select(
+        self,
+        names: Sequence[str],
+        *,
+        labels: Sequence[str] = (),
+        extra: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Source:
+        assert not extra, "the command line has no arrays to add"
+        seen = self._table.select(names, labels=labels)
+        texts = (*labels, *(name for name, kind in seen.types.items() if kind.kind == "label"))
+        opener = partial(_open_file, self._open_files, dict(seen.types), threads or 1, texts)
+        survey = dask.delayed(partial(_survey_file, opener))
+        sizes, notes = zip(*compute([survey(file) for file in self._files]), strict=True)
+        source = DaskSource(opener, self._files, {}, sizes, seen, None, tuple(dict.fromkeys(sum(notes, ()))))
+        source.sweeps = 1
+        return source
+
+
+def dask_arrays(
+    arrays: Mapping[str, Any], open_arrays: Callable[[Mapping[str, Any]], Source]
+) -> tuple[Source, Mapping[str, Any]]:
+    """Arrays of which some are Dask's, cut as the first of those is, and a few rows of each.
+
+    `open_arrays` opens a part of each.
+    """
+    check_pairing(arrays)
+    arrays = {
+        name: _sized(values) if dask.is_dask_collection(values) else values for name, values in arrays.items()
+    }
+    sizes = next(values for values in arrays.values() if isinstance(values, da.Array)).chunks[0]
+    arrays = {name: partitioned(name, values, sizes) for name, values in arrays.items()}
+    positions = spread(sum(sizes), PREVIEW_ROWS)
+    few, opener = rows_at(arrays, positions), partial(_open_arrays, open_arrays)
+    return DaskSource(opener, [None] * len(sizes), arrays, sizes, open_arrays(few), positions), few
+
+
+class DaskSource(Source):
+    """`seen` holds the rows at `positions`, or else the first ones. It gives the types and the preview."""
+
+    size: int
+
+    def __init__(
+        self,
+        opener: Opener,
+        frames: Sequence[Any],
+        arrays: Mapping[str, Any],
+        sizes: Sequence[int],
+        seen: Source,
+        positions: np.ndarray | None,
+        notes: tuple[str, ...] = (),
+    ) -> None:
+        self._opener, self._seen, self._positions, self._notes = opener, seen, positions, notes
+        self.types, self.size = seen.types, int(sum(sizes))
+        pieces = {name: array.to_delayed().ravel() for name, array in arrays.items()}
+        self._parts = [
+            (frames[k], {name: piece[k] for name, piece in pieces.items()}, int(start))
+            for k, (start, stop) in enumerate(pairwise(np.cumsum([0, *sizes])))
+            if stop > start
+        ]
+
+    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
+        self.sweeps += 1
+        if not self._parts:
+            return self._seen.sweep(function, merge, width)
+        visit = dask.delayed(partial(_sweep_part, self._opener, dict(self.types), function, merge, width))
+        level = [visit(*part) for part in self._parts]
+        while len(level) > FAN_IN:
+            combine = dask.delayed(partial(_merge_all, merge))
+            level = [combine(*level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)]
+        return reduce(merge, compute(level))
+
+    def preview(self) -> Chunk:
+        chunk = self._seen.preview()
+        return chunk if self._positions is None else chunk._replace(rows=self._positions[chunk.positions()])
+
+    def notes(self) -> tuple[str, ...]:
+        return self._notes
+
+
+def compute(tasks: list[Any]) -> Sequence[Any]:
+    """The tasks' results, from the current client if there is one, with progress reported."""
+    progress.report(0, len(tasks))
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    if not hasattr(client, "gather"):
+        return _compute_here(tasks)
+    from distributed import as_completed
+
+    assert client is not None
+    futures = client.compute(tasks, optimize_graph=False)
+    try:
+        for done, future in enumerate(as_completed(futures), 1):
+            if future.status == "error":
+                future.result()
+            progress.report(done, len(futures))
+        return client.gather(futures)
+    finally:
+        for future in futures:
+            future.release()
+
+
+def _compute_here(tasks: list[Any]) -> Sequence[Any]:
+    waiting = {task.key for task in tasks}
+
+    def finished(key: Any, *_: Any) -> None:
+        if key in waiting:
+            waiting.remove(key)
+            progress.report(len(tasks) - len(waiting), len(tasks))
+
+    callbacks = [*Callback.active, (None, None, None, finished, None)]
+    results: Sequence[Any] = dask.compute(*tasks, optimize_graph=False, callbacks=callbacks)
+    return results
+
+
+def spread(size: int, count: int) -> Ints:
+    """Up to `count` positions, evenly apart."""
+    count = min(size, count)
+    return (2 * np.arange(count) + 1) * size // max(2 * count, 1)
+
+
+def _survey_file(opener: Opener, file: Callable[[], Origin]) -> tuple[int, tuple[str, ...]]:
+    source = opener(file, {})
+    return source.sweep(attrgetter("size")) if source.size is None else source.size, source.notes()
+
+
+def _steps(collection: Any) -> set[str]:
+    """The kinds of task that computing it would run."""
+    return set(map(key_split, collection.__dask_graph__()))
+
+
+def is_shuffled(collection: Any) -> bool:
+    """Whether computing it runs a shuffle, which is too slow to repeat for each sweep."""
+    return bool(_steps(collection) & {_DISK_SHUFFLE, _CLUSTER_SHUFFLE})
+
+
+def check_order(name: str, collection: Any) -> None:
+    """Refuse a collection whose rows cannot be matched with anything by their position."""
+    if _DISK_SHUFFLE in _steps(collection):
+        raise DataError(
+            f"{name} comes from a shuffle, merge or sort, whose rows arrive in another order each time, so "
+            "they cannot be matched with separate arrays or with a result for each row. Call persist() on "
+            "the frame first, and use what that returns throughout."
+        )
+
+
+def check_pairing(columns: Mapping[str, Any]) -> None:
+    """Refuse columns whose rows, paired by position, may not belong together."""
+    for name, values in columns.items():
+        if dask.is_dask_collection(values):
+            check_order(name, values if isinstance(values, da.Array) else values.to_delayed()[0])
+    indexed = {
+        name: values
+        for name, values in columns.items()
+        if hasattr(values, "iloc") or hasattr(values, "divisions")
+    }
+    if len(indexed) < 2:
+        return
+    seen: dict[tuple[int, int], tuple[str, int]] = {}
+    for name, values in indexed.items():
+        if dask.is_dask_collection(values):
+            parts = values.to_delayed()
+            whole = reduce(_Labelling.then, compute([dask.delayed(_Labelling.of)(part) for part in parts]))
+        else:
+            whole = _Labelling.of(values)
+        earlier, sequence = seen.setdefault(whole[:2], (name, whole.sequence))
+        if sequence != whole.sequence:
+            raise DataError(
+                f"{earlier} and {name} have the same index labels in another order, so pairing their rows by "
+                "position would mix them up. Join them in one frame, or pass .values if positions are meant."
+            )
+
+
+class _Labelling(NamedTuple):
+    """Sums of the hashes of an index's labels: one that ignores their order, and one that does not."""
+
+    size: int
+    labels: int
+    sequence: int
+
+    @staticmethod
+    def of(part: Any) -> "_Labelling":
+        from pandas.util import hash_pandas_object
+
+        hashes = hash_pandas_object(part.index).to_numpy()
+        return _Labelling(len(part), int(hashes.sum()), int(hashes @ np.arange(len(part), dtype=np.uint64)))
+
+    def then(self, later: "_Labelling") -> "_Labelling":
+        sequence = self.sequence + later.sequence + self.size * later.labels
+        return _Labelling(self.size + later.size, (self.labels + later.labels) % 2**64, sequence % 2**64)
+
+
+def _sized(values: Any) -> Any:
+    """A Dask collection as an array whose chunks have known sizes. The caller's object is left as it is."""
+    if isinstance(values, da.Array):
+        array = values.copy()
+    else:  # NumPy's dates have no zone
+        dtypes = [values.dtype] if values.ndim == 1 else values.dtypes
+        array = (
+            values.astype(object) if any(getattr(each, "tz", None) for each in dtypes) else values
+        ).to_dask_array()
+    return array.compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def partitioned(name: str, values: Any, sizes: Sequence[int]) -> Any:
+    """The values as a Dask array in chunks of these sizes."""
+    array = _sized(values) if dask.is_dask_collection(values) else _array(values)
+    if array.ndim == 0 or len(array) != sum(sizes):
+        length = len(array) if array.ndim else 1
+        raise DataError(f"{name} has {length:,} values for {sum(sizes):,} rows. Give one value per row.")
+    chunks = (tuple(sizes), *((side,) for side in array.shape[1:]))
+    return array.rechunk(chunks) if isinstance(array, da.Array) else da.from_array(array, chunks, name=False)
+
+
+def _array(values: Any) -> np.ndarray:
+    """An array that keeps the values' mask or time zone."""
+    if getattr(getattr(values, "dtype", None), "time_zone", None):
+        return np.array(values.to_list())
+    return values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+
+
+def rows_at(arrays: Mapping[str, Any], positions: np.ndarray) -> dict[str, Any]:
+    """The rows at these ascending positions, picked on the workers."""
+    tasks, counts = [], []
+    for array in arrays.values():
+        starts, pieces = np.cumsum([0, *array.chunks[0]]), array.to_delayed().ravel()
+        local = np.split(positions, np.searchsorted(positions, starts[1:-1]))
+        wanted = [k for k, index in enumerate(local) if index.size] or [0]
+        tasks += [pieces[k][local[k] - starts[k]] for k in wanted]
+        counts.append(len(wanted))
+    parts = iter(compute(tasks) if tasks else ())
+    rows = {name: [next(parts) for _ in range(count)] for name, count in zip(arrays, counts, strict=True)}
+    return {
+        name: np.ma.concatenate(each) if any(map(np.ma.is_masked, each)) else np.concatenate(each)
+        for name, each in rows.items()
+    }
+
+
+def _open_file(
+    open_files: Callable[[Sequence[Origin]], Table],
+    types: Mapping[str, ColumnType],
+    threads: int,
+    labels: tuple[str, ...],
+    file: Callable[[], Origin],
+    extra: Mapping[str, Any],
+) -> Source:
+    return open_files([file()]).expecting(types).select(list(types), labels=labels, threads=threads)
+
+
+def _open_arrays(
+    open_arrays: Callable[[Mapping[str, Any]], Source], frame: None, arrays: Mapping[str, Any]
+) -> Source:
+    return open_arrays(arrays)
+
+
+def _sweep_part(
+    opener: Opener,
+    types: Mapping[str, ColumnType],
+    function: Callable[[Chunk], T],
+    merge: Callable[[T, T], T],
+    width: int,
+    frame: Any,
+    arrays: Mapping[str, Any],
+    start: int,
+) -> T:
+    source = opener(frame, arrays)
+    for name, kind in source.types.items():
+        usual = types[name]
+        if not agree(kind, usual) and source.sweep(partial(_has_values, name)):
+            raise disagreement(name, usual, kind, f"the partition that starts at row {start:,}")
+    return source.sweep(partial(_moved, function, start), merge, width)
+
+
+def _has_values(name: str, chunk: Chunk) -> bool:
+    return bool(has_value(chunk.columns[name]).any())
+
+
+def _moved(function: Callable[[Chunk], T], start: int, chunk: Chunk) -> T:
+    return function(chunk._replace(rows=chunk.rows + start))
+
+
+def _merge_all(merge: Callable[[T, T], T], *results: T) -> T:
+    return reduce(merge, results)

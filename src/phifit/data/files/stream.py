@@ -1,0 +1,206 @@
+"""Rows that are read a block at a time, as a source: in bounded memory, or gathered if they are few."""
+
+import marshal
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import cached_property, partial, reduce
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.data.files.notes import ReadNotes
+from phifit.data.files.scratch import Scratch
+from phifit.data.joining import joined_labels
+from phifit.data.lazy import joined
+from phifit.data.memory import Column, MemorySource, chunk_bounds, rows_of
+from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Labels, Source, T, add
+from phifit.data.threads import map_merge
+from phifit.errors import DataError
+
+
+class Part(NamedTuple):
+    """A block as it was read. Its chunk does not know its rows yet; `cells` is a Polars frame, on request."""
+
+    chunk: Chunk
+    read_notes: ReadNotes
+    cells: Any = None
+
+
+class Scan(NamedTuple):
+    """Chosen columns of a file, ready to be read. `parts` gives at least one, and always the same cuts.
+
+    `spill` says that reading again would be slow, or might give other rows. `check` raises if a file changed.
+    """
+
+    types: Mapping[str, ColumnType]
+    parts: Callable[[], Generator[Part, None, None]]
+    spill: bool
+    check: Callable[[], None]
+    size: int | None = None
+    #: About how many parts there are, for the progress bar.
+    part_count: int | None = None
+
+    def numbered(self, read_notes: ReadNotes) -> Generator[Part, None, None]:
+        """The parts with their rows counted. What they remark on is added to `read_notes`."""
+        start = 0
+        self.check()
+        try:
+            with closing(self.parts()) as parts:
+                for part in parts:
+                    read_notes.extend(part.read_notes)
+                    yield part._replace(chunk=part.chunk._replace(rows=start))
+                    start += part.chunk.size
+        except DataError:
+            self.check()  # a file that is being rewritten also looks damaged
+            raise
+        self.check()
+
+
+def gathered(scan: Scan, extra: Mapping[str, Column], threads: int | None) -> MemorySource:
+    """The whole scan in memory."""
+    read_notes = ReadNotes()
+    chunks = [part.chunk for part in scan.numbered(read_notes)]
+    size = sum(chunk.size for chunk in chunks)
+    columns = {
+        name: Column(_whole([chunk.columns[name] for chunk in chunks]), size, kind)
+        for name, kind in scan.types.items()
+    }
+    lines = None if chunks[0].file_lines is None else np.concatenate([chunk.lines() for chunk in chunks])
+    return MemorySource(
+        columns | dict(extra), threads=threads, file_lines=lines, notes=read_notes.notes(), size=size
+    )
+
+
+def _whole(pieces: Sequence[Any]) -> Any:
+    return joined_labels(pieces) if isinstance(pieces[0], Labels) else joined(pieces)
+
+
+class StreamSource(Source):
+    """A scan that is never in memory as a whole. If it spills, only the first sweep reads the file."""
+
+    def __init__(self, scan: Scan, extra: Mapping[str, Column], threads: int | None) -> None:
+        self._scan, self._extra, self._threads = scan, extra, threads
+        self.types = {**scan.types, **{name: column.type for name, column in extra.items()}}
+        self.size = scan.size
+        self._read_notes = ReadNotes()
+        self._spilt: list[_Spilt] | None = None
+
+    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
+        self.sweeps += 1
+        apply = partial(self._apply, function, merge, max(width, len(self.types), 1))
+        if self._spilt is not None:
+            self._scan.check()
+            return map_merge(
+                lambda spilt: apply(spilt.load()), self._spilt, merge, self._threads, len(self._spilt)
+            )
+        if not self._scan.spill:
+            return self._read(apply, merge)
+        scratch, spilt = Scratch(), dict[int, _Spilt]()
+
+        def keep_and_apply(chunk: Chunk) -> T:
+            spilt[int(chunk.rows)] = _Spilt(scratch, chunk)
+            return apply(chunk)
+
+        try:
+            result = self._read(keep_and_apply, merge)
+        except BaseException:
+            scratch.close()  # a traceback that is kept would keep the disk space
+            raise
+        self._spilt = [spilt[start] for start in sorted(spilt)]
+        return result
+
+    def preview(self) -> Chunk:
+        return self._first_rows
+
+    def notes(self) -> tuple[str, ...]:
+        return self._read_notes.notes()
+
+    @cached_property
+    def _first_rows(self) -> Chunk:
+        with closing(self._chunks(ReadNotes())) as chunks:
+            chunk = next(chunks)
+        count = min(chunk.size, PREVIEW_ROWS)
+        return self._with_extra(chunk).take(np.arange(count) * (chunk.size - 1) // max(count - 1, 1))
+
+    def _read(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
+        read_notes = ReadNotes()
+        with closing(self._chunks(read_notes)) as chunks:
+            result = map_merge(function, chunks, merge, self._threads, self._scan.part_count)
+        self._read_notes, self.types = read_notes, {**self.types, **self._scan.types}
+        return result
+
+    def _chunks(self, read_notes: ReadNotes) -> Generator[Chunk, None, None]:
+        """The chunks that have rows, or else one without, as far as the extra columns reach."""
+        size, reach = 0, min([column.size for column in self._extra.values()], default=np.inf)
+        with closing(self._scan.numbered(read_notes)) as parts:
+            for chunk, *_ in parts:
+                size += chunk.size
+                if chunk.size and size <= reach:
+                    yield chunk
+        for name, column in self._extra.items():
+            if column.size != size:
+                raise DataError(
+                    f"The data has {size:,} rows, but {name} has {column.size:,}. Give one value per row."
+                )
+        self.size = size
+        if not size:
+            yield chunk
+
+    def _apply(
+        self, function: Callable[[Chunk], T], merge: Callable[[T, T], T], width: int, chunk: Chunk
+    ) -> T:
+        return reduce(merge, map(function, cut(self._with_extra(chunk), width)))
+
+    def _with_extra(self, chunk: Chunk) -> Chunk:
+        rows = slice(chunk.rows, chunk.rows + chunk.size)
+        return chunk._replace(columns={**chunk.columns, **rows_of(self._extra, rows)})
+
+
+def cut(chunk: Chunk, width: int) -> Iterator[Chunk]:
+    """Consecutive rows in pieces that stay in cache when each row makes `width` values."""
+    lines = chunk.file_lines
+    for start, stop in pairwise(chunk_bounds(chunk.size, width)):
+        columns = {name: values[start:stop] for name, values in chunk.columns.items()}
+        where = (
+            None if lines is None else lines[start:stop] if isinstance(lines, np.ndarray) else lines + start
+        )
+        yield Chunk(stop - start, columns, chunk.rows + start, where)
+
+
+class _Stored(NamedTuple):
+    start: int
+    dtype: np.dtype
+    size: int
+
+
+class _Spilt:
+    """A chunk on disk. Labels go there too, since a column of identifiers has as many as it has rows."""
+
+    def __init__(self, scratch: Scratch, chunk: Chunk) -> None:
+        self._scratch, self._size, self._rows = scratch, chunk.size, chunk.rows
+        self._columns = {name: self._store(values) for name, values in chunk.columns.items()}
+        self._lines = self._store(chunk.file_lines)
+
+    def load(self) -> Chunk:
+        columns = {name: self._load(stored) for name, stored in self._columns.items()}
+        return Chunk(self._size, columns, self._rows, self._load(self._lines))
+
+    def _store(self, values: Any) -> Any:
+        if isinstance(values, Labels):
+            return [
+                self._store(values.codes),
+                self._store(np.frombuffer(marshal.dumps(values.levels), np.uint8)),
+            ]
+        if not isinstance(values, np.ndarray):
+            return values
+        return _Stored(self._scratch.write(np.ascontiguousarray(values)), values.dtype, len(values))
+
+    def _load(self, stored: Any) -> Any:
+        if isinstance(stored, list):
+            return Labels(self._load(stored[0]), marshal.loads(self._load(stored[1])))
+        if not isinstance(stored, _Stored):
+            return stored
+        values = np.empty(stored.size, stored.dtype)
+        self._scratch.read_into(values, stored.start)
+        return values

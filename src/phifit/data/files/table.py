@@ -1,0 +1,92 @@
+"""What a table that lies in files offers, whatever their format."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from phifit.data.files.notes import ReadNotes
+from phifit.data.files.stream import Scan, StreamSource, gathered
+from phifit.data.frames import extra_columns
+from phifit.data.names import find_columns
+from phifit.data.source import Chunk, ColumnType, Source, Table
+from phifit.errors import DataError, quoted
+
+#: Bytes of text, or of the columns used, up to which a file is read into memory instead of streamed.
+RESIDENT_BYTES = 1 << 26
+
+
+class Dialect(NamedTuple):
+    """How a text file is written."""
+
+    separator: str
+    decimal: str
+
+
+class Batch(NamedTuple):
+    """Some rows twice: every column as the file has it, in a Polars frame, and the chosen columns typed."""
+
+    cells: Any
+    chunk: Chunk
+    types: Mapping[str, ColumnType]
+
+
+class FileTable(Table):
+    """One file, or several that continue each other."""
+
+    _read_notes = ReadNotes()
+
+    @property
+    def dialect(self) -> Dialect | None:
+        """None if the cells have types of their own."""
+        return None
+
+    def select(
+        self,
+        names: Sequence[str],
+        *,
+        labels: Sequence[str] = (),
+        extra: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Source:
+        scan, columns = self._scan(names, labels, threads, cells=False), extra_columns(extra, labels)
+        if self._bytes(names, scan) <= RESIDENT_BYTES:
+            return gathered(scan, columns, threads)
+        return StreamSource(scan, columns, threads)
+
+    def batches(self, names: Sequence[str], labels: Sequence[str] = ()) -> Iterator[Batch]:
+        """The rows in order, those without values included, in one or more batches of bounded size."""
+        scan = self._scan(names, labels, None, cells=True)
+        self._read_notes = ReadNotes()
+        for part in scan.numbered(self._read_notes):
+            yield Batch(part.cells, part.chunk, scan.types)
+
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about the batches read so far."""
+        return self._read_notes.notes()
+
+    def _in_order(self, names: tuple[str, ...], file: str) -> list[int]:
+        """Where the table's columns are among one file's `names`. Any others would be lost."""
+        if names == self.names:
+            return list(range(len(names)))
+        try:
+            places = find_columns(self.names, names)
+            if others := [name for at, name in enumerate(names) if at not in places.values()]:
+                raise DataError(f"The first file has no {quoted(others)}.")
+        except DataError as error:
+            raise DataError(
+                f"{file} has other columns than the first file. {error} Take such files one at a time."
+            ) from None
+        return [places[name] for name in self.names]
+
+    @abstractmethod
+    def kinds(self) -> dict[str, str]:
+        """Whether each usable column is a "number", "date" or "label", judged by the first rows."""
+
+    @abstractmethod
+    def _scan(
+        self, names: Sequence[str], labels: Sequence[str], threads: int | None, cells: bool
+    ) -> Scan: ...
+
+    @abstractmethod
+    def _bytes(self, names: Sequence[str], scan: Scan) -> int:
+        """About how much memory the columns would take."""

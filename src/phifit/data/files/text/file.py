@@ -1,0 +1,271 @@
+"""One text file: where its rows are, and what its columns hold."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import chain
+
+from phifit.data.files.notes import ReadNotes
+from phifit.data.files.options import DECIMALS, ReadOptions, both_ways
+from phifit.data.files.origin import Origin
+from phifit.data.files.text.blocks import Lines, TextBlock
+from phifit.data.files.text.cells import (
+    MARKERS,
+    READERS,
+    SIGNS,
+    CellType,
+    column_sort,
+    narrowed,
+    sort_of,
+    trimmed,
+)
+from phifit.data.files.text.column import DATE_NAME
+from phifit.data.files.text.footer import CAPTION, SUBTOTAL_BYTES, is_misseparated, subtotals, table_end
+from phifit.data.files.text.grid import Grid, ListGrid, Plain
+from phifit.data.files.text.layout import Layout, find_layout
+from phifit.data.files.text.numbers import may_be_grouped
+from phifit.data.files.text.records import (
+    Record,
+    delimited_records,
+    is_blank,
+    is_comment,
+    json_objects,
+    json_records,
+)
+from phifit.data.files.text.sections import is_apart, next_table
+from phifit.data.files.text.spelling import Points, Spelling
+from phifit.errors import DataError
+from phifit.forks import polars_works
+
+#: The start of the file, from which its layout and the kinds of its columns are learnt.
+HEAD_BYTES, HEAD_LINES = 1 << 15, 200
+#: A table of this size repays the import of Polars, which splits its blocks faster than Python does.
+POLARS_FILE_BYTES = 1 << 20
+#: Rows of the head in which other columns are searched for a decimal mark.
+_ROWS_FOR_DECIMAL = 30
+_NOTHING = MARKERS | {""}
+_JSON_START = re.compile(r'(?:(?:#|//|```).*\n)*\s*\{\s*["}]')
+_JSON_ARRAY = re.compile(r"\s*\[\s*\{")
+
+
+class TextFile:
+    """Delimited text or JSON Lines. `typed` says that a program wrote the numbers, with a decimal point."""
+
+    def __init__(self, origin: Origin, options: ReadOptions, typed: bool = False) -> None:
+        self.origin, self._options, self._name = origin, options, origin.name
+        #: The size of all the files that are read with this one.
+        self.table_bytes = origin.size
+        self._lines = Lines(origin, options.encoding)
+        head = self._lines.head(HEAD_BYTES, HEAD_LINES + (options.header or 0))
+        text = self._lines.text(head)
+        if _JSON_ARRAY.match(text):
+            raise DataError(
+                f"{self._name} is a JSON array. Write it as JSON Lines, with one object on each line."
+            )
+        self.json = not typed and _JSON_START.match(text) is not None
+        self._typed = typed or self.json
+        self.layout = self._json_layout(text) if self.json else find_layout(text, options, self._name)
+        records = self._records(head, ReadNotes(), strict=False)
+        records = [record for record in records if record.line >= self.layout.start]
+        records = [
+            record for record in records if not is_blank(record.cells) and not is_comment(record.cells)
+        ]
+        second = next_table(records, self.layout.valued, self.layout.start)
+        records = records[:second]
+        end = self._table_end(records, self.layout.positions) if head.last or second else None
+        self._head = [record.cells for record in records[:end]]
+        self._samples: dict[int, list[str]] = {}
+        captions = {cell for cells in self._head for cell in cells if not cell[-1:].isdigit()}
+        self._has_subtotals = any(map(CAPTION.search, captions)) and bool(subtotals(records, self.layout))
+        self._lookalikes = [cell for cell in map(str.encode, captions) if SUBTOTAL_BYTES.search(cell)]
+
+    def blocks(self) -> Iterator[TextBlock]:
+        return self._lines.blocks(self.layout.start)
+
+    def read_notes(self) -> ReadNotes:
+        """What there is to say before any row is read."""
+        read_notes = ReadNotes()
+        for note in self.layout.notes:
+            read_notes.add(note.removesuffix("."))
+        return read_notes
+
+    def head_sort(self, position: int, dated: bool = False) -> CellType:
+        """What the first cells hold. 20240131 is a date by the column's name, an option or the fit."""
+        texts, name = self._head_texts(position), self.layout.names[self.layout.positions.index(position)]
+        if (sort := column_sort(texts)) == "number" and (
+            dated or self._options.dates == "ymd" or DATE_NAME.search(name)
+        ):
+            numbers = [text for text in texts if sort_of(text) == "number"]
+            if numbers and all(READERS["date"][0](text, "ymd") is not None for text in numbers):
+                return "date"
+        return sort
+
+    def sort(self, position: int, dated: bool) -> CellType:
+        """What the column holds, judged by the first stretch in which it holds anything."""
+        sort = self.head_sort(position, dated)
+        return column_sort(self._sample(position)) if sort == "blank" else sort
+
+    def spelling(self, position: int, sort: CellType) -> Spelling:
+        """How a column of values is written, as far as this file shows it."""
+        sample, conventions = self._sample(position), READERS[sort][1]
+        if sort == "number":
+            bare = (text.strip(SIGNS + " ") for text in sample)
+            own = self.decimals if self._options.decimal else narrowed(sort, DECIMALS, bare)
+            conventions = own if len(own) == 1 else self.decimals
+        elif sort == "date" and self._options.dates:
+            conventions = (self._options.dates,)
+        everywhere = partial(self._everywhere, position)
+        return Spelling(self._name, sort, sample, conventions, self._points(sample), everywhere)
+
+    def _points(self, sample: list[str]) -> Points:
+        if self._typed:
+            return "typed"
+        if self.layout.fields > 1 and self.layout.separator in ",;":
+            return "decimal" if self.layout.separator == "," else "unlikely"
+        return "open" if may_be_grouped(sample) else "likely"
+
+    @cached_property
+    def decimals(self) -> tuple[str, ...]:
+        """The decimal mark of the file, if it was given or all columns that show one agree. Else both."""
+        if self._options.decimal:
+            return (self._options.decimal,)
+        columns = [self._head_texts(position)[:_ROWS_FOR_DECIMAL] for position in self.layout.positions]
+        columns = [texts for texts in columns if column_sort(texts) == "number"]
+        shown = {narrowed("number", DECIMALS, texts) for texts in columns} - {DECIMALS}
+        commas = self.layout.separator == ";" and any("," in "".join(texts) for texts in columns)
+        if not shown and commas and any(map(may_be_grouped, columns)):
+            return (",",)
+        return shown.pop() if len(shown) == 1 and not self._typed else DECIMALS
+
+    def _sample(self, position: int) -> list[str]:
+        """The first stretch of the column that holds anything."""
+        if position not in self._samples:
+            stretches = chain([self._head_texts(position)], self._everywhere(position))
+            filled = (texts for texts in stretches if not _NOTHING.issuperset(map(str.lower, texts)))
+            self._samples[position] = next(filled, [])
+        return self._samples[position]
+
+    def _head_texts(self, position: int) -> list[str]:
+        return [trimmed(cells[position]) for cells in self._head[: 2 * HEAD_LINES] if position < len(cells)]
+
+    def _everywhere(self, position: int) -> Iterator[list[str]]:
+        for block in self.blocks():
+            grid = self.grid(block, {position: None}, ReadNotes())
+            yield list(map(trimmed, grid.texts(position)[1]))
+            if grid.ends:
+                return
+
+    def grid(
+        self, block: TextBlock, plan: Mapping[int, Plain | None], read_notes: ReadNotes, keep: bool = False
+    ) -> Grid:
+        """The rows of a block. `keep` keeps those that are no data, such as totals, without values."""
+        if self._lines.encoding == "cp1252" and self._options.encoding is None:
+            read_notes.add(
+                "The file is read as Windows-1252; if labels look garbled, give encoding= (--encoding)"
+            )
+        subtotalled = self._may_have_subtotals(block)
+        if (
+            self.table_bytes > POLARS_FILE_BYTES
+            and polars_works()
+            and not (block.last or self.json or subtotalled)
+        ):
+            from phifit.data.files.text.bulk import bulk_grid
+
+            if (grid := bulk_grid(block, self.layout, plan, keep)) is not None:
+                return grid
+        records = self._rows(self._records(block, read_notes), read_notes, keep)
+        if (second := next_table(records, self.layout.valued, self.layout.start)) is not None:
+            records = self._above_table(records, second, read_notes)
+        labels = [at for at, plain in plan.items() if plain is None]
+        # A large file that stops within a line was cut short; a small one was typed that way.
+        cut_short = block.unfinished and self.origin.size > POLARS_FILE_BYTES
+        if cut_short:
+            read_notes.add("The last line has no line end. If the file was cut short, its last value is too")
+        broken_off = cut_short and bool(records) and len(records[-1].cells) < self.layout.fields
+        ends = (block.last and not broken_off) or second is not None
+        end = self._table_end(records, labels) if ends else len(records)
+        if below := [record.line for record in records[end:] if not is_blank(record.cells)]:
+            read_notes.add("A total or a remark below the table is not taken as data", below)
+        width = self.layout.positions[-1] + 1
+        odd = [record for record in records[:end] if len(record.cells) != width and record.cells]
+        self._check_lengths(odd, block, read_notes)
+        idle = set(range(end, len(records)))
+        if subtotalled and (sums := subtotals(records[:end], self.layout, self._has_subtotals)):
+            idle.update(sums)
+            read_notes.add("A subtotal is not taken as data", [records[at].line for at in sums])
+        if idle and not keep:
+            records, idle = [record for at, record in enumerate(records) if at not in idle], set()
+        rows = [cells + [""] * (width - len(cells)) if len(cells) < width else cells for _, cells in records]
+        return ListGrid(rows, [record.line for record in records], idle, second is not None)
+
+    def _records(self, block: TextBlock, read_notes: ReadNotes, strict: bool = True) -> list[Record]:
+        text = self._lines.text(block)
+        if self.json:
+            return json_records(text, block.line, self.layout.names, self._name, read_notes)
+        return delimited_records(text, block.line, self.layout.separator, self._name, strict)
+
+    def _json_layout(self, text: str) -> Layout:
+        self._options.allow_only(("decimal", "dates", "encoding"), "JSON Lines")
+        names = tuple(dict.fromkeys(name for _, row in json_objects(text, 1, self._name) for name in row))
+        if not names:
+            raise DataError(f"The objects in {self._name} have no keys. Give each the values of one row.")
+        return Layout(",", names, tuple(range(len(names))), len(names), 1)
+
+    def _rows(self, records: list[Record], read_notes: ReadNotes, keep: bool) -> list[Record]:
+        """The records without comments and blank lines. In a single column, a blank line is an empty cell."""
+        rows = []
+        for record in records:
+            cells = record.cells
+            if is_blank(cells):
+                if keep and (len(cells) > 1 or len(self.layout.names) == 1):
+                    rows.append(record)
+            elif is_comment(cells) and not self.json:
+                read_notes.add('A line that starts with "# " is taken as a comment', [record.line])
+            else:
+                rows.append(record)
+        return rows
+
+    def _table_end(self, records: list[Record], labels: Sequence[int]) -> int:
+        return len(records) if self.json else table_end(records, self.layout, labels, self._name)
+
+    def _may_have_subtotals(self, block: TextBlock) -> bool:
+        """Labels of the first rows, such as "Protein Total", are no reason to read a block cell by cell."""
+        if self.json or self._has_subtotals:
+            return not self.json
+        if block.last and re.search(rb"[A-Za-z]{3}", block.data):
+            return True
+        hits = len(SUBTOTAL_BYTES.findall(block.data)) if b"l" in block.data else 0
+        return hits > 0 and hits > sum(map(block.data.count, self._lookalikes))
+
+    def _above_table(self, records: list[Record], second: int, read_notes: ReadNotes) -> list[Record]:
+        """The records above a second table, if the user chose this one and a blank line ends it."""
+        filled = [record for record in records[: second + 1] if not is_blank(record.cells)]
+        line = records[second].line
+        where = f"Line {line} of {self._name} has words in place of values"
+        if not is_apart(filled, len(filled) - 1):
+            raise DataError(
+                f"{where}. Delete it; or if a second table starts there, put a blank line above it."
+            )
+        if self._options.header is None:
+            raise DataError(
+                f"{where}: a second table starts there. Choose one by the line of its names, as in "
+                f"{both_ways('header', self.layout.header)} for the first, or {line} for the second."
+            )
+        read_notes.add("Another table follows, and is not read", [line])
+        return records[:second]
+
+    def _check_lengths(self, records: list[Record], block: TextBlock, read_notes: ReadNotes) -> None:
+        width = self.layout.positions[-1] + 1
+        for line, cells in records:
+            has = f"Line {line} of {self._name} has {len(cells)} cells, but the table has {width} columns."
+            if len(cells) < width and is_misseparated(cells, self.layout):
+                raise DataError(f"{has} Separate its values as those of the other rows are.")
+            if not is_blank(cells[width:]) or (self.layout.separator == " " and len(cells) < width):
+                raise DataError(
+                    f"{has} Put quotes around a cell that holds the separator, write NA for a missing "
+                    f"value, or give the separator, as in {both_ways('separator', ';')}."
+                )
+            if len(cells) < width and block.unfinished and line == block.line + block.size - 1:
+                raise DataError(f"{has} The file ends there, so it looks truncated. Copy or export it again.")
+            if len(cells) < width:
+                read_notes.add("A row has too few cells, so its last values are taken as missing", [line])

@@ -1,0 +1,179 @@
+"""Text files as a table."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from phifit.data.files.notes import ReadNotes
+from phifit.data.files.options import ReadOptions
+from phifit.data.files.origin import Origin
+from phifit.data.files.stream import Part, Scan
+from phifit.data.files.table import Dialect, FileTable
+from phifit.data.files.text.blocks import BLOCK_BYTES, TextBlock
+from phifit.data.files.text.cells import CellType
+from phifit.data.files.text.column import LabelColumn, ValueColumn
+from phifit.data.files.text.file import TextFile
+from phifit.data.files.text.grid import Grid
+from phifit.data.files.text.records import is_blank
+from phifit.data.files.text.spelling import joint_type
+from phifit.data.files.text.totals import RunningSums, without_totals
+from phifit.data.names import find_columns
+from phifit.data.source import Chunk, ColumnType
+from phifit.data.threads import map_ahead
+from phifit.data.values import LABELS
+from phifit.errors import DataError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_KINDS = {"text": "label", "date": "date"}
+
+
+class _Selection(NamedTuple):
+    """The readers of the chosen columns in one file."""
+
+    file: TextFile
+    columns: dict[str, LabelColumn | ValueColumn]
+
+
+def text_table(origins: Sequence[Origin], options: ReadOptions) -> "TextTable":
+    """Text files as one table."""
+    options.allow_only(("separator", "decimal", "dates", "encoding", "header"), "a text file")
+    return TextTable([TextFile(origin, options) for origin in origins])
+
+
+class TextTable(FileTable):
+    """Files with the same columns, in any order. Each has its own separator, encoding and lines."""
+
+    def __init__(self, files: Sequence[TextFile], expected: Mapping[str, ColumnType] | None = None) -> None:
+        self._files, self.names, self._expected = files, files[0].layout.names, expected or {}
+        total = sum(file.origin.size for file in files)
+        for file in files:
+            file.table_bytes = total
+
+    def expecting(self, types: Mapping[str, ColumnType]) -> "TextTable":
+        return TextTable(self._files, types)
+
+    @property
+    def dialect(self) -> Dialect:
+        first = self._files[0]
+        return Dialect(first.layout.separator, first.decimals[0])
+
+    def kinds(self) -> dict[str, str]:
+        first = self._files[0]
+        sorts = zip(self.names, map(first.head_sort, first.layout.positions), strict=True)
+        return {name: _KINDS.get(sort, "number") for name, sort in sorts if sort != "blank"}
+
+    def _bytes(self, names: Sequence[str], scan: Scan) -> int:
+        return sum(file.origin.size for file in self._files)
+
+    def _scan(self, names: Sequence[str], labels: Sequence[str], threads: int | None, cells: bool) -> Scan:
+        places = [self._positions(file, names) for file in self._files]
+        selections = [_Selection(file, {}) for file in self._files]
+        typings = {}
+        for name in places[0]:
+            columns, typings[name] = self._columns(name, [at[name] for at in places], name in labels)
+            for selection, column in zip(selections, columns, strict=True):
+                selection.columns[name] = column
+        types = {name: typing() for name, typing in typings.items()}
+
+        def parts() -> Generator[Part, None, None]:
+            yield from self._parts(selections, threads, cells)
+            types.update({name: typing() for name, typing in typings.items()})  # late rows may settle more
+
+        count = sum(file.origin.size // BLOCK_BYTES + 1 for file in self._files)
+        return Scan(types, parts, True, self._check, part_count=count)
+
+    def _columns(
+        self, name: str, positions: list[int], label: bool
+    ) -> tuple[Sequence[LabelColumn | ValueColumn], Callable[[], ColumnType]]:
+        """A column's reader in each file, and how to ask for its type."""
+        places, expected = list(zip(self._files, positions, strict=True)), self._expected.get(name)
+        sorts = (file.sort(at, expected is not None and expected.kind == "date") for file, at in places)
+        sort: CellType = next((sort for sort in sorts if sort != "blank"), "blank")
+        if sort == "text" or (label and sort != "number"):
+            columns = [LabelColumn(name, file.origin.name, at, sort, ".", label) for file, at in places]
+            return columns, lambda: LABELS
+        spellings = [file.spelling(at, "number" if sort == "blank" else sort) for file, at in places]
+        for spelling in spellings:
+            spelling.join(spellings, expected)
+        spelt = list(zip(positions, spellings, strict=True))
+        if label:
+            columns = [
+                LabelColumn(name, each.file, at, sort, each.conventions[0], label) for at, each in spelt
+            ]
+            return columns, lambda: LABELS._replace(decimal="," if spellings[0].shown == "," else None)
+        values = [ValueColumn(name, at, spelling) for at, spelling in spelt]
+        if sort == "blank" and expected is not None and expected.kind != "label":
+            return values, lambda: expected
+        return values, partial(joint_type, name, spellings)
+
+    def _positions(self, file: TextFile, names: Sequence[str]) -> dict[str, int]:
+        layout = file.layout
+        try:
+            return {name: layout.positions[at] for name, at in find_columns(names, layout.names).items()}
+        except DataError as error:
+            if file is self._files[0] and layout.start == 2:
+                raise
+            hint = "If the names are on another line, give that with header= (--header)."
+            raise DataError(f"{file.origin.name}: {error} {hint}") from None
+
+    def _check(self) -> None:
+        for file in self._files:
+            file.origin.check_unchanged()
+
+    def _parts(self, selections: list[_Selection], threads: int | None, cells: bool) -> Iterator[Part]:
+        """The blocks are read side by side, and then added up in order."""
+        items = ((selection, block) for selection in selections for block in selection.file.blocks())
+        current = ended = None
+        with closing(map_ahead(partial(self._attempt, cells), items, threads)) as results:
+            for (file, columns), block, part in results:
+                if file is ended:  # the rest is another table, whose faults do not count
+                    continue
+                if isinstance(part, DataError):
+                    raise part
+                if file is not current:
+                    numbers = [name for name, column in columns.items() if column.sort == "number"]
+                    current, sums = file, RunningSums(len(numbers), file.origin.name)
+                yield without_totals(part, block, sums, numbers) if numbers and not file.json else part
+                ended = file if block.last else ended
+
+    def _attempt(
+        self, cells: bool, item: tuple[_Selection, TextBlock]
+    ) -> tuple[_Selection, TextBlock, Part | DataError]:
+        try:
+            return item[0], *self._part(cells, *item)
+        except DataError as error:
+            return *item, error
+
+    def _part(self, cells: bool, selection: _Selection, block: TextBlock) -> tuple[TextBlock, Part]:
+        file, columns = selection
+        read_notes = file.read_notes() if block.line <= file.layout.start else ReadNotes()
+        plan = {column.position: column.plain for column in columns.values()}
+        if len(plan) < len(columns):  # one column under two spellings of its name
+            plan = dict.fromkeys(plan)
+        grid = file.grid(block, plan, read_notes, keep=cells)
+        values = {name: column.read(grid, read_notes) for name, column in columns.items()}
+        part = Part(
+            Chunk(grid.size, values, 0, grid.lines), read_notes, self._cells(file, grid) if cells else None
+        )
+        return block._replace(last=block.last or grid.ends), part
+
+    def _cells(self, file: TextFile, grid: Grid) -> "pl.DataFrame":
+        """Every column as text. A frame cannot repeat a name, so a second "x" becomes "x_2"."""
+        import polars as pl
+
+        for gap in set(range(file.layout.positions[-1])).difference(file.layout.positions):
+            if not is_blank(grid.texts(gap)[1]):
+                raise DataError(
+                    f"Column {gap + 1} of {file.origin.name} has no name and starts empty, but has values "
+                    "further down, which would be lost. Give it a name."
+                )
+        positions = [file.layout.positions[at] for at in self._in_order(file.layout.names, file.origin.name)]
+        columns: dict[str, Any] = {}
+        for name, position in zip(self.names, positions, strict=True):
+            while name in columns:
+                name += "_2"
+            columns[name] = grid.cells(position)
+        return pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))

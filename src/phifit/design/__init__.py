@@ -1,0 +1,1 @@
+"""What turns a chunk of inputs into columns of Φ."""

@@ -1,0 +1,136 @@
+"""An equation as a Python function that needs NumPy alone."""
+
+import keyword
+import re
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from phifit.data.source import ColumnType
+from phifit.display.equations.code import Code, as_moments
+from phifit.expressions.syntax import Node
+
+#: The functions that read columns. An equation holds those that it calls.
+_READERS = {
+    "_times": """
+def _times(values, dtype):
+    def plain(value):
+        value = getattr(value, "start_time", value)
+        if str(value) in ("None", "nan", "NaT", "<NA>"):
+            return None
+        if hasattr(value, "hour") and not hasattr(value, "day"):
+            return (value.hour * 3600 + value.minute * 60 + value.second) * 10**6 + value.microsecond
+        return value.replace(tzinfo=None) - value.utcoffset() if getattr(value, "tzinfo", None) else value
+
+    values = np.asarray(values)
+    return np.array([plain(x) for x in values.flat], dtype) if values.dtype.kind in "OUT" else values
+""",
+    "_days": """
+def _days(values):
+    values = np.asarray(values)
+    if values.dtype.kind not in "mM":
+        return np.asarray(values, float)
+    day = np.timedelta64(1, "D")
+    values = values - np.datetime64(0, "D") if values.dtype.kind == "M" else values
+    with np.errstate(invalid="ignore"):
+        return values // day + values % day / day
+""",
+    "_percent": """
+def _percent(values):
+    texts = [str(x).replace(",", ".") for x in np.ravel(values)]
+    return np.array([float(x.replace("%", "")) / 100 if "%" in x else np.nan for x in texts])
+""",
+    "_codes": """
+def _codes(values, levels):
+    def key(text):
+        try:
+            number = float({"false": "0", "true": "1"}.get(text.lower(), text))
+        except ValueError:
+            return text
+        return number if abs(number) < 2**53 else text
+
+    values, keys = np.ravel(values), {}
+    for code, level in enumerate(levels):
+        keys[key(level)] = -1 if key(level) in keys else code
+    keys.update({level: code for code, level in enumerate(levels)})
+    texts, rows = np.unique((_days(values) if values.dtype.kind == "m" else values).astype(str), False, True)
+    codes = np.array([keys.get(x, keys.get(key(x), -1)) for x in texts.tolist()], int)[rows]
+    if values.dtype.kind == "O":
+        codes[[str(x) in ("None", "nan") and not isinstance(x, str) for x in values]] = -1
+    return codes
+""",
+}
+
+
+class Python(Code):
+    functions: ClassVar[dict[str, str]] = {
+        "from": "np.where({} >= {}, 1.0, 0.0)",
+        "below": "np.where({} < {}, 1.0, 0.0)",
+        "within": "np.where(np.abs({}) <= {}, 0.0, np.nan)",
+        "bump": "np.exp({})",
+        **{name: f"np.{name}({{}})" for name in "log log2 log10 log1p exp sqrt abs sin cos".split()},  # noqa: SIM905
+    }
+    raised = "{}**{}"
+
+    def __init__(self, types: Mapping[str, ColumnType], matrix: bool) -> None:
+        super().__init__(types, matrix)
+        #: The variable that holds each way of reading a column.
+        self.variables: dict[str, str] = {}
+        self.taken = {"np", "data", "float", "X", *keyword.kwlist}
+        self.positions = {name: position for position, name in enumerate(types)}
+        self.readers: set[str] = set()
+
+    def document(self, names: Sequence[str], trees: Sequence[Node]) -> str:
+        sums = ["(\n" + "".join(f"        {term}\n" for term in self.terms(tree)) + "    )" for tree in trees]
+        lines = [f"def predict({'X' if self.matrix else 'data'}):"]
+        if self.matrix:
+            matrix = self._numbers("X", next(iter(self.types.values())))
+            lines.append(f"    X = {matrix}.reshape(-1, {len(self.types)})")
+        lines += [f"    {variable} = {reading}" for reading, variable in self.variables.items()]
+        stacked = f"np.column_stack(np.broadcast_arrays({', '.join(sums)}))"
+        lines.append(f"    return {sums[0] if len(sums) == 1 else stacked}\n")
+        readers = (source for name, source in _READERS.items() if name in self.readers)
+        return "\n\n".join(["import numpy as np\n", "\n".join(lines)]) + "".join(f"\n{x}" for x in readers)
+
+    def column(self, name: str) -> str:
+        if self.matrix:
+            return self._variable(name, f"X[:, {self.positions[name]}]")
+        return self._variable(name, self._numbers(self._values(name), self.types[name]))
+
+    def lookup(self, name: str, levels: list[str], values: list[str]) -> str:
+        labels = self._values(name)
+        if self.types[name].kind != "label":
+            labels = self.column(name)
+        elif as_moments(levels):
+            labels = f'np.datetime_as_string(_times({labels}, "M8[us]").astype("M8[us]"), "auto")'
+            self.readers.add("_times")
+        self.readers |= {"_codes", "_days"}
+        codes = self._variable(name, f"_codes({labels}, {levels!r})")
+        tests = ", ".join(f"{codes} == {code}" for code in range(len(levels)))
+        return f"np.select([{tests}], [{', '.join(values)}], np.nan)"
+
+    def _values(self, name: str) -> str:
+        heading = self.heading(name)
+        return (
+            f"data[{name!r}]"
+            if heading == name
+            else f"data[{heading!r} if {heading!r} in data else {name!r}]"
+        )
+
+    def _numbers(self, values: str, column: ColumnType) -> str:
+        if column.kind in ("date", "duration"):
+            self.readers |= {"_times", "_days"}
+            return f'_days(_times({values}, "{"M" if column.kind == "date" else "m"}8[us]"))'
+        if column.percent or column.loose:
+            self.readers.add(reader := "_percent" if column.percent else "_days")
+            return f"{reader}({values})"
+        return f"np.asarray({values}, float)"
+
+    def _variable(self, name: str, reading: str) -> str:
+        if reading not in self.variables:
+            variable = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+            variable = variable if variable.isidentifier() else f"x{variable}"
+            while variable in self.taken:
+                variable += "_"
+            self.taken.add(variable)
+            self.variables[reading] = variable
+        return self.variables[reading]

@@ -1,0 +1,122 @@
+"""How plain text and LaTeX spell a tree of arithmetic."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from phifit.data.source import ColumnType
+from phifit.expressions.syntax import Node, number_text
+
+_BINDING = {"sum": 1, "minus": 2, "product": 3, "power": 4}
+_ATOM = 5
+
+
+class Text:
+    """Plain text, and the grammar that the other styles share. `types` describes each input, in order."""
+
+    functions: ClassVar[dict[str, str]] = {
+        "from": "[{} >= {}]",
+        "below": "[{} < {}]",
+        "is": "[{} = {}]",
+        "bump": "exp({})",
+    }
+    raised, brackets, multiply = "{}^{}", "({})", "*"
+    #: Whether a category is one choice among its levels, which can fail, and not a sum of indicators.
+    lookups = False
+
+    def __init__(self, types: Mapping[str, ColumnType], matrix: bool) -> None:
+        self.types, self.matrix = types, matrix
+
+    def document(self, names: Sequence[str], trees: Sequence[Node]) -> str:
+        """The whole equation of each output."""
+        return "\n".join(f"{name} = {self.spell(tree)}" for name, tree in zip(names, trees, strict=True))
+
+    def spell(self, node: Node) -> str:
+        match node.kind:
+            case "column":
+                return self.column(node.value)
+            case "number":
+                return self.number(node.value)
+            case "text":
+                return self.level(node.value)
+            case "minus":
+                return "-" + self.operand(node.args[0], "minus")
+            case "power":
+                return self.power(*node.args)
+            case "sum":
+                return " ".join(self.terms(node))
+            case "product":
+                return self.product(node)
+        if node.function == "offset":
+            return self.offset(node.args[0].value)
+        template = self.functions.get(node.function or "", f"{node.function}({{}})")
+        return template.format(*map(self.spell, node.args))
+
+    def operand(self, node: Node, inside: str) -> str:
+        text = self.spell(node)
+        return text if _BINDING.get(node.kind, _ATOM) > _BINDING[inside] else self.brackets.format(text)
+
+    def terms(self, node: Node) -> list[str]:
+        """The terms of a sum, each with its sign."""
+        if node.kind != "sum":
+            return [self.spell(node)]
+        signed = zip(node.value, node.args[1:], strict=True)
+        return [self.spell(node.args[0]), *(f"{sign} {self.operand(arg, 'minus')}" for sign, arg in signed)]
+
+    def product(self, node: Node) -> str:
+        signs = ["", *(self.multiply if sign == "*" else sign for sign in node.value)]
+        return "".join(
+            sign + self.operand(arg, "product") for sign, arg in zip(signs, node.args, strict=True)
+        )
+
+    def power(self, base: Node, exponent: Node) -> str:
+        return self.raised.format(self.operand(base, "power"), self.operand(exponent, "power"))
+
+    def column(self, name: str) -> str:
+        return str(Node("column", name))
+
+    def number(self, value: float) -> str:
+        return number_text(value)
+
+    def offset(self, value: float) -> str:
+        return self.number(value)
+
+    def level(self, label: str) -> str:
+        return '"' + label.replace('"', '""') + '"'
+
+
+class Latex(Text):
+    functions: ClassVar[dict[str, str]] = {
+        "from": r"[{} \ge {}]",
+        "below": "[{} < {}]",
+        "is": "[{} = {}]",
+        "bump": r"\exp\left({}\right)",
+        "sqrt": r"\sqrt{{{}}}",
+        "abs": r"\left|{}\right|",
+        "log": r"\ln\left({}\right)",
+        "log2": r"\log_2\left({}\right)",
+        "log10": r"\log_{{10}}\left({}\right)",
+        "log1p": r"\ln\left(1 + {}\right)",
+        **{name: rf"\{name}\left({{}}\right)" for name in ("exp", "sin", "cos")},
+    }
+    raised, brackets, multiply = "{}^{{{}}}", r"\left({}\right)", r" \cdot "
+    _ESCAPES = str.maketrans(
+        {sign: "\\" + sign for sign in "#$%&_{}"}
+        | {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "<": r"\textless{}", ">": r"\textgreater{}"}
+        | {"|": r"\textbar{}", "\n": " ", "\r": " "}
+    )
+
+    def document(self, names: Sequence[str], trees: Sequence[Node]) -> str:
+        return " \\\\\n".join(
+            super(Latex, self).document([self.column(n)], [t]) for n, t in zip(names, trees, strict=True)
+        )
+
+    def column(self, name: str) -> str:
+        return name if re.fullmatch("[A-Za-z]", name) else self.level(name)
+
+    def number(self, value: float) -> str:
+        digits, _, exponent = number_text(value).partition("e")
+        return rf"{{{digits} \times 10^{{{int(exponent)}}}}}" if exponent else digits
+
+    def level(self, label: str) -> str:
+        return rf"\text{{{label.translate(self._ESCAPES)}}}"

@@ -1,0 +1,106 @@
+"""The picture of a fit: a curve for one input, a surface for two, and a panel per input for more."""
+
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.display.plots import surface
+from phifit.display.plots.canvas import COLOURS, Canvas, legend
+from phifit.display.plots.panel import Panel, Style
+from phifit.display.plots.plot_data import PlotData
+from phifit.display.plots.scene import Scene
+from phifit.errors import OptionError, quoted
+
+MOST_PANELS, LEVEL = 9, 0.95
+#: The most levels of a category that get a confidence band unasked.
+BANDED_LEVELS = 4
+
+
+class Request(NamedTuple):
+    """The options of `phifit.plot` that shape this picture."""
+
+    x: str | Sequence[str] | None = None
+    by: str | None = None
+    band: str | None = "auto"
+    level: float | None = None
+    data: bool = True
+    limits: Mapping[str, Any] = {}
+
+
+def draw(canvas: Canvas, subject: PlotData, request: Request) -> None:
+    scene, space, x = Scene(subject, request.limits), subject.space, request.x
+    asked = None if x is None else [space.position(name) for name in dict.fromkeys(np.ravel(x).tolist())]
+    hue = _hue(scene, request.by, asked)
+    chosen = asked or [at for at in range(len(space.inputs)) if at != hue]
+    bare = hue is None and request.band in ("auto", None) and request.level is None
+    if _is_surface(subject, chosen) and bare and len(canvas.given) < 2:
+        surface.draw(canvas, scene, chosen, request.data)
+        canvas.title(subject.title)
+        return
+    style = _style(
+        subject, request, crowded=hue is not None and len(space.inputs[hue].levels) > BANDED_LEVELS
+    )
+    count = min(len(chosen), len(canvas.given) or MOST_PANELS)
+    if omitted := not asked and count < len(chosen):
+        chosen = _strongest(scene, chosen, count)
+    axes = canvas.panels(len(chosen) or 1, share_y=True)
+    for ax, at in zip_longest(axes, chosen):
+        Panel(ax, scene, style, at, hue).draw()
+    legend(axes[0], None if hue is None else space.inputs[hue].name)
+    canvas.title(subject.title, f"{count} of {len(space.inputs):,} inputs" if omitted else subject.remark)
+
+
+def panel_inputs(subject: PlotData) -> list[str]:
+    """The inputs that get a panel each; none where a single picture shows the whole model."""
+    scene, space = Scene(subject, {}), subject.space
+    hue = _hue(scene, None, None)
+    chosen = [at for at in range(len(space.inputs)) if at != hue]
+    if len(chosen) < 2 or (hue is None and _is_surface(subject, chosen)):
+        return []
+    return [space.names[at] for at in _strongest(scene, chosen, MOST_PANELS)]
+
+
+def _is_surface(subject: PlotData, chosen: list[int]) -> bool:
+    numbers = not any(subject.space.inputs[at].levels for at in chosen)
+    return len(chosen) == 2 and numbers and len(subject.labels) == 1 and not subject.levels
+
+
+def _strongest(scene: Scene, inputs: list[int], count: int) -> list[int]:
+    if len(inputs) <= count:
+        return inputs
+    order = scene.by_effect()
+    return sorted(order[np.isin(order, inputs)][:count].tolist())
+
+
+def _hue(scene: Scene, by: str | None, shown: list[int] | None) -> int | None:
+    """The category that colours the picture: the one asked for, or the second of two inputs."""
+    few = [at for at, column in enumerate(scene.inputs) if 0 < len(column.levels) <= len(COLOURS)]
+    few = [at for at in few if at not in (shown or ()) and len(scene.inputs) > 1]
+    if (by := by or scene.subject.by) is None:
+        return few[-1] if few and len(scene.inputs) == 2 and len(scene.subject.labels) == 1 else None
+    if (at := scene.subject.space.position(by)) not in few:
+        if by == scene.subject.by:
+            return None
+        raise OptionError(
+            f'by="{by}" cannot colour the picture. Give a category with at most {len(COLOURS)} levels '
+            "that is not on the axis."
+        )
+    return at
+
+
+def _style(subject: PlotData, request: Request, crowded: bool) -> Style:
+    band, kinds = request.band, subject.band_kinds
+    if band == "auto":
+        band = "confidence" if request.level is not None or ("confidence" in kinds and not crowded) else None
+    if band is None:
+        if request.level is not None:
+            raise OptionError("level is for a band, but band is None. Give only one.")
+        return Style((), LEVEL, request.data)
+    if band not in kinds:
+        raise OptionError(
+            f"This result has no band {band!r}. Give band={quoted(kinds) + ' or ' if kinds else ''}None."
+        )
+    bands = tuple(kind for kind in dict.fromkeys([band, "confidence"]) if kind in kinds)
+    return Style(bands, LEVEL if request.level is None else request.level, request.data)

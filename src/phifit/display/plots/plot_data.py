@@ -1,0 +1,68 @@
+"""Every kind of result as pictures see it: curves over a space of inputs, and perhaps rows of data."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.display.plots.sample import Points
+from phifit.display.plots.space import Space
+from phifit.errors import DataError, PhifitWarning
+
+
+@dataclass(frozen=True)
+class PlotData:
+    """`predict` gives rows × `labels` for what `space.new` makes, and `band` gives rows × (lower, upper).
+
+    `levels` are the ascending quantiles that the curves follow, if they are a fan. `ranges` holds what
+    a model remembers of its inputs, for when it has no data to `draw`.
+    """
+
+    space: Space
+    response: str
+    title: str
+    labels: tuple[str, ...]
+    predict: Callable[[Any], Floats]
+    draw: Callable[[], Points] | None = None
+    band: Callable[[Any, str, float], Floats] | None = None
+    band_kinds: tuple[str, ...] = ()
+    #: Whether rows had weights, so that a prediction band is only for a row of weight 1.
+    weighted: bool = False
+    levels: Sequence[float] = ()
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    #: What flagged rows, and the points' fitted values, are called.
+    flag: str = "flagged outlier"
+    fitted: str = "fitted"
+    #: The category that colours the picture unless another is asked for.
+    by: str | None = None
+    #: What of the result is left out.
+    remark: str = ""
+
+    @cached_property
+    def points(self) -> Points | None:
+        return None if self.draw is None else self.draw()
+
+    def curves(self, inputs: Floats) -> Floats:
+        """Rows × labels."""
+        return where_defined(lambda rows: self.predict(self.space.new(rows)), inputs, len(self.labels))
+
+    def limits(self, inputs: Floats, kind: str, level: float) -> Floats:
+        """Rows × (lower, upper)."""
+        band = self.band
+        assert band is not None
+        return where_defined(lambda rows: band(self.space.new(rows), kind, level), inputs, 2)
+
+
+def where_defined(function: Callable[[Floats], Floats], inputs: Floats, width: int) -> Floats:
+    """The function's values, NaN where it has none: a grid can reach the pole of `1/x` when no row does."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+            return np.reshape(function(inputs), (len(inputs), width))
+    except DataError:
+        if len(inputs) == 1:
+            return np.full((1, width), np.nan)
+        return np.concatenate([where_defined(function, half, width) for half in np.array_split(inputs, 2)])

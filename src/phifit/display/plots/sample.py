@@ -1,0 +1,143 @@
+"""The rows that a picture shows: all of a small data set, or else a random sample and the extremes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints, Mask
+from phifit.compiled.hashing import stream, uniform
+from phifit.display.formatting import count
+from phifit.display.plots.space import Space
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+
+#: More points than this only fill the picture with ink.
+RANDOM_ROWS = 5_000
+#: A sample of many inputs has fewer rows, so that it stays within this many values.
+CELLS, FEWEST_ROWS = 2_000_000, 200
+#: The rows kept from each end of the residuals and from the top of the leverages, and of those flagged.
+EXTREME_ROWS, FLAGGED_ROWS = 10, 200
+#: The inputs whose least and greatest values, or whose every level, are sure to be kept.
+BOUNDED_INPUTS = 24
+
+#: Figures for each row of a block: any of "fitted", "residual", "standardized", "leverage" and "outlier".
+Measure = Callable[[Block], Mapping[str, Any]]
+
+
+class Points(NamedTuple):
+    """Rows of the data. `figures` has "y", "row", "count", "draw", "line" for a file, and what was measured.
+
+    A row is in the random sample if its "draw" is below `share`.
+    """
+
+    inputs: Floats
+    figures: Mapping[str, Any]
+    share: float
+    total: int
+    #: How many of all the rows are flagged.
+    outliers: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def random(self) -> Mask:
+        return self.figures["draw"] < self.share
+
+    @property
+    def flagged(self) -> Mask:
+        return self.figures.get("outlier", np.zeros(self.size, bool))
+
+    @property
+    def searched(self) -> bool:
+        """Whether outliers were looked for."""
+        return "outlier" in self.figures
+
+    @property
+    def remark(self) -> str:
+        return "" if self.share >= 1 else f"{count(self.size)} of {count(self.total)} rows, with the extremes"
+
+    def place(self, index: int) -> str:
+        word = "line" if "line" in self.figures else "row"
+        return f"{word} {self.figures[word][index]}"
+
+    def take(self, index: Ints) -> "Points":
+        figures = {name: values[index] for name, values in self.figures.items()}
+        return self._replace(inputs=self.inputs[index], figures=figures)
+
+
+def sample(rows: Rows, space: Space, measure: Measure | None, response: int = 0) -> Points:
+    """One sweep, which holds no more than the sample at any time."""
+    total = rows.totals.size
+    share = min(RANDOM_ROWS, max(CELLS // (len(space.inputs) + 1), FEWEST_ROWS)) / total
+    return rows.sweep(partial(_of_block, space, measure, response, share, total), partial(_merged, space))
+
+
+def _of_block(
+    space: Space, measure: Measure | None, response: int, share: float, total: int, block: Block
+) -> Points:
+    y, positions = block.design.response(block.chunk), block.positions()
+    figures = {
+        **(measure(block) if measure else {}),
+        "y": y if y.ndim == 1 else y[:, response],
+        "row": positions,
+        "count": np.broadcast_to(1.0, block.size) if block.counts is None else block.counts,
+        "draw": uniform(positions, stream(0, "picture")),
+    }
+    if (lines := block.chunk.lines()) is not None:
+        figures["line"] = lines
+    index = _chosen(space, space.columns(block.chunk, BOUNDED_INPUTS), figures, share)
+    kept = {name: values[index] for name, values in figures.items()}
+    return Points(
+        space.matrix(block.chunk.take(index)),
+        kept,
+        share,
+        total,
+        int(np.count_nonzero(figures.get("outlier", 0))),
+    )
+
+
+def _merged(space: Space, left: Points, right: Points) -> Points:
+    figures = {name: np.concatenate([values, right.figures[name]]) for name, values in left.figures.items()}
+    both = left._replace(
+        inputs=np.concatenate([left.inputs, right.inputs]),
+        figures=figures,
+        outliers=left.outliers + right.outliers,
+    )
+    return both.take(_chosen(space, list(both.inputs.T[:BOUNDED_INPUTS]), figures, both.share))
+
+
+def _chosen(space: Space, columns: Sequence[Floats], figures: Mapping[str, Any], share: float) -> Ints:
+    """Each rule picks from a union what it would pick from the whole, so the blocks' cuts do not matter."""
+    keep = figures["draw"] < share
+    if keep.all():
+        return np.arange(keep.size)
+    for column, values in zip(space.inputs, columns, strict=False):
+        keep[_first_of_each(values) if column.levels else [values.argmin(), values.argmax()]] = True
+    keep[[figures["y"].argmin(), figures["y"].argmax()]] = True
+    for name, sign in ("standardized", 1), ("standardized", -1), ("leverage", -1):
+        if name in figures:
+            keep[_least(sign * figures[name], EXTREME_ROWS)] = True
+    if "outlier" in figures:
+        flagged = np.flatnonzero(figures["outlier"])
+        keep[flagged[_least(figures["draw"][flagged], FLAGGED_ROWS)]] = True
+    return np.flatnonzero(keep)
+
+
+def _least(values: Floats, size: int) -> Ints:
+    """The positions of the least values. Those of a short stretch bound them, which spares a partition."""
+    if values.size <= size:
+        return np.arange(values.size)
+    bound = np.sort(values[:: max(1, values.size // (64 * size))])[size - 1]
+    near = np.flatnonzero(~(values > bound))
+    return near[np.argsort(values[near], kind="stable")[:size]]
+
+
+def _first_of_each(values: Floats) -> Ints:
+    codes = values.astype(np.int64)
+    first = np.full(codes.max() + 1, codes.size)
+    np.minimum.at(first, codes, np.arange(codes.size))
+    return first[first < codes.size]

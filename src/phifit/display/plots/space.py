@@ -1,0 +1,75 @@
+"""A model's inputs as pictures hold them: a matrix with a column for each, and a code for each category."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.bases.categorical import Category, as_labels
+from phifit.data.memory import already_read
+from phifit.data.source import Chunk, Labels
+from phifit.design.base import Design
+from phifit.design.matrix import MatrixDesign
+from phifit.errors import OptionError, suggestion
+
+
+class Input(NamedTuple):
+    name: str
+    kind: Literal["number", "date", "duration", "label"]
+    levels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Space:
+    """`stacked` inputs are the columns of one matrix, "X"; the others are named columns."""
+
+    inputs: tuple[Input, ...]
+    stacked: bool = False
+
+    @classmethod
+    def of(cls, design: Design) -> "Space":
+        # A number that also serves as a category has a prediction at its levels only.
+        kinds, levels = design.types.items(), design.levels
+        inputs = tuple(Input(name, column.kind, levels.get(name, ())) for name, column in kinds)
+        return cls(inputs, stacked=isinstance(design, MatrixDesign))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [one.name for one in self.inputs]
+
+    def position(self, name: str) -> int:
+        if name not in self.names:
+            raise OptionError(
+                f'The model has no input "{name}". {suggestion(str(name), self.names, "inputs")}'
+            )
+        return self.names.index(name)
+
+    def columns(self, chunk: Chunk, limit: int | None = None) -> list[Any]:
+        """The chunk's first `limit` inputs."""
+        if self.stacked:
+            matrix = chunk.columns["X"][:, :limit]
+            return list((matrix if isinstance(matrix, np.ndarray) else matrix.toarray()).T)
+        return [
+            Category(one.levels).codes(as_labels(chunk.columns[one.name]))
+            if one.levels
+            else chunk.columns[one.name]
+            for one in self.inputs[:limit]
+        ]
+
+    def matrix(self, chunk: Chunk) -> Floats:
+        return np.array(self.columns(chunk), float).reshape(len(self.inputs), chunk.size).T
+
+    def new(self, matrix: Floats) -> Any:
+        """The rows of `matrix` in the form that `predict` takes."""
+        if self.stacked:
+            return already_read({"X": matrix}, len(matrix))
+        columns = {one.name: _decoded(one, values) for one, values in zip(self.inputs, matrix.T, strict=True)}
+        return already_read(columns, len(matrix))
+
+
+def _decoded(column: Input, values: Floats) -> Floats | Labels:
+    if column.kind == "label":
+        return Labels(values.astype(np.int32), column.levels)
+    return np.array(column.levels, float)[values.astype(int)] if column.levels else values

@@ -1,0 +1,40 @@
+"""The table of flagged rows, with the inputs by which a reader will recognise them."""
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.data.days import date_text
+from phifit.display.formatting import cells, count
+from phifit.display.plots.plot_data import PlotData
+from phifit.display.plots.space import Input
+from phifit.display.text.outline import Column, Listing
+
+SHOWN_INPUTS = 3
+
+
+def flagged_rows(subject: PlotData, limit: int, caption: str = "") -> Listing | None:
+    """In the order of the data. Where there are too many, the list holds the worst."""
+    points = subject.points
+    if points is None or not points.outliers:
+        return None
+    flagged = np.flatnonzero(points.flagged)
+    worst = flagged[np.argsort(-np.abs(points.figures["standardized"][flagged]), kind="stable")[:limit]]
+    shown = points.take(worst[np.argsort(points.figures["row"][worst])])
+    figures, place = shown.figures, "line" if "line" in shown.figures else "row"
+    inputs = list(zip(subject.space.inputs, shown.inputs.T, strict=True))
+    inputs.sort(key=lambda pair: pair[0].name != subject.by)
+    columns = [
+        Column(place, cells(figures[place])),
+        *(_input_column(*pair) for pair in inputs[:SHOWN_INPUTS]),
+        Column(subject.response, cells(figures["y"])),
+        Column(subject.fitted, cells(figures["fitted"])),
+        Column("residual", cells(figures["residual"], 4)),
+    ]
+    rest = points.outliers - shown.size
+    return Listing(columns, caption, f"… and {count(rest)} more in outliers()." if rest else "")
+
+
+def _input_column(column: Input, values: Floats) -> Column:
+    if column.levels:
+        return Column(column.name, [column.levels[int(code)] for code in values], text=True)
+    return Column(column.name, list(map(date_text, values)) if column.kind == "date" else cells(values, 10))

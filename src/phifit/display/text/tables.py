@@ -1,0 +1,60 @@
+"""Columns of numbers as the listings that summaries and reports show."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.display.formatting import DIGITS, cells, count, number, p_value
+from phifit.display.text.outline import Column, Listing
+
+ERROR_DIGITS = 4
+#: The most digits of an estimate. Past these, a tiny standard error is rounding.
+MOST_DIGITS = 12
+
+
+def listing(columns: Mapping[str, Any], limit: int, *, caption: str = "", digits: int = DIGITS) -> Listing:
+    """The first `limit` rows, under the columns' own names."""
+    shown = [_column(name, values[:limit], digits) for name, values in columns.items()]
+    return Listing(shown, caption, _footer(len(next(iter(columns.values()))), limit))
+
+
+def coefficient_listing(columns: Mapping[str, Any], limit: int, *, caption: str = "") -> Listing:
+    """The first `limit` rows of a table as `Fit.columns` gives it."""
+    table = taken(columns, slice(limit))
+    estimates = table["estimate"]
+    errors = table.get("se", np.full(len(estimates), np.nan))
+    keys = list(table)[: list(table).index("estimate")]
+    shown = [Column(key, cells(table[key]), text=True) for key in keys]
+    shown.append(Column("estimate", _resolved(estimates, errors, DIGITS)))
+    if "se" in table:
+        shown.append(Column("std. error", cells(errors, ERROR_DIGITS)))
+    if "p_value" in table:
+        shown += [
+            Column("t", cells(table["statistic"], 3), spare=True),
+            Column("p", list(map(p_value, table["p_value"]))),
+            Column("95% from", _resolved(table["lower"], errors, ERROR_DIGITS)),
+            Column("to", _resolved(table["upper"], errors, ERROR_DIGITS), paired=True),
+        ]
+    return Listing(shown, caption, _footer(len(columns["estimate"]), limit))
+
+
+def taken(columns: Mapping[str, Any], index: Any) -> dict[str, Any]:
+    """The rows at `index`."""
+    return {name: np.asarray(values)[index] for name, values in columns.items()}
+
+
+def _resolved(values: Floats, errors: Floats, fewest: int) -> list[str]:
+    """With the digits that it takes to reach a tenth of each standard error."""
+    with np.errstate(all="ignore"):
+        needed = np.nan_to_num(np.ceil(np.log10(np.abs(values) / errors)) + 2)
+    return list(map(number, values, needed.clip(fewest, MOST_DIGITS).astype(int).tolist()))
+
+
+def _column(name: str, values: Any, digits: int) -> Column:
+    return Column(name, cells(values, digits), any(isinstance(value, str) for value in values))
+
+
+def _footer(size: int, limit: int) -> str:
+    return f"… and {count(size - limit)} more." if size > limit else ""

@@ -1,0 +1,1 @@
+"""Arithmetic as data: its grammar, its tree and its values."""

@@ -1,0 +1,118 @@
+"""The arithmetic that a formula may hold: what is allowed, and its value on a chunk of rows."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.data.source import Chunk
+from phifit.errors import DataError, suggestion
+from phifit.expressions.syntax import Fault, Node
+
+FUNCTIONS: dict[str, Any] = {
+    "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "sin": np.sin,
+    "cos": np.cos,
+    "I": np.asarray,
+}
+#: Functions of the whole column, which learning replaces by arithmetic.
+LEARNT = ("center", "scale")
+#: Functions that make several columns, and so cannot stand inside arithmetic.
+FEATURES = ("C", "poly", "rbf", "bs")
+
+_SIGNS: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+_MISPLACED = {
+    "text": "Text cannot stand in arithmetic. Put a column's name in backticks, as in `flow rate`.",
+    "dot": '"." stands for all the other columns, and only as a term. Name the column.',
+    "list": "A list cannot stand here. Give a column or a number.",
+    "keyword": "A keyword cannot stand here. Give the value alone.",
+    "cross": '":" joins terms, and has no meaning in arithmetic. Multiply with "*".',
+}
+
+
+def checked(tree: Node, learnt: Collection[str] = LEARNT) -> Node:
+    """`tree`, if it is arithmetic on at least one column."""
+    for node in tree.walk():
+        if node.kind in _MISPLACED:
+            raise Fault(_MISPLACED[node.kind], node.at)
+        if (name := node.function) is None:
+            continue
+        if name in FEATURES:
+            raise Fault(f"{name}() makes a term. Write it on the right of ~, outside any function.", node.at)
+        if name not in FUNCTIONS and name not in learnt:
+            hint = suggestion(name, [*FEATURES, *LEARNT, *FUNCTIONS], "functions")
+            raise Fault(
+                f'No function "{node.value}": a formula never runs code. {hint} '
+                "A column's name that has brackets goes in backticks, as in `Mass (kg)`.",
+                node.at,
+            )
+        if len(node.args) != 1:
+            raise Fault(f"{name}() takes one argument, not {len(node.args)}.", node.at)
+        if name in learnt and not node.columns():
+            raise Fault(f"{name}() needs a column.", node.at)
+    if not tree.columns():
+        raise Fault(
+            f"{tree} uses no column. Put arithmetic inside I(), as in I(2*x), and a name that starts with "
+            "a digit in backticks.",
+            tree.at,
+        )
+    return tree
+
+
+def evaluate(tree: Node, chunk: Chunk) -> Floats:
+    """The value in each row: NaN where an input is missing, and otherwise finite, or an error."""
+    with np.errstate(all="ignore"):
+        return _value(tree, chunk)
+
+
+def _value(node: Node, chunk: Chunk) -> Any:
+    if node.kind == "number":
+        return np.float64(node.value)
+    if node.kind == "column":
+        return _finite(node.value, chunk)
+    args = [_value(arg, chunk) for arg in node.args]
+    if node.kind == "minus":
+        return -args[0]
+    if node.kind == "call":
+        result = FUNCTIONS[node.function or ""](args[0])
+    elif node.kind == "power":
+        # Adding 0·x keeps a missing value missing, though NaN**0 and 1**NaN are 1.
+        result = args[0] ** args[1] + (0 * args[0] + 0 * args[1])
+    else:
+        result = args[0]
+        for sign, arg in zip(node.value, args[1:], strict=True):
+            result = _SIGNS[sign](result, arg)
+    if not np.isfinite(result).all():
+        _refuse_undefined(node, np.broadcast_to(result, chunk.size), chunk)
+    return result
+
+
+def _finite(name: str, chunk: Chunk) -> Floats:
+    values = chunk.columns[name]
+    if (infinite := np.isinf(values)).any():
+        row = int(infinite.argmax())
+        raise DataError(
+            f'Column "{name}" is infinite ({values[row]}) at {chunk.place(row)}. '
+            "Correct the value, or make it missing to leave the row out."
+        )
+    return values
+
+
+def _refuse_undefined(node: Node, result: Floats, chunk: Chunk) -> None:
+    undefined = ~np.isfinite(result)
+    for name in node.columns():
+        undefined &= ~np.isnan(chunk.columns[name])
+    if undefined.any():
+        row = int(undefined.argmax())
+        inputs = " and ".join(f'"{name}" is {chunk.columns[name][row]:g}' for name in node.columns())
+        raise DataError(
+            f"{node} has no finite value at {chunk.place(row)}{', where ' if inputs else ''}{inputs}. "
+            "Leave such rows out, or change the term so that it is defined for them."
+        )

@@ -1,1 +1,0 @@
-"""Features: a chunk of inputs in, columns of the design matrix out."""

@@ -1,0 +1,1 @@
+"""What the residuals and the columns show of a fit."""

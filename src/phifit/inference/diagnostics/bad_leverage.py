@@ -1,0 +1,165 @@
+"""Whether outliers far out in x steer a quantile or Huber fit, which resists outliers in y alone."""
+
+from dataclasses import replace
+from functools import partial
+from math import sqrt
+
+import numpy as np
+
+from phifit.arrays import Floats, Mask
+from phifit.errors import SolverError
+from phifit.inference.diagnostics.outliers import OutlierRule, outlier_rule
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
+from phifit.rows.block import Block, Sample
+from phifit.rows.rows import Rows
+from phifit.solvers.choose import solve
+from phifit.solvers.least_squares.plain import factorise
+from phifit.solvers.m_estimation.fast_s import draw_sample
+from phifit.solvers.m_estimation.mm import MANY_TERMS
+
+#: Rows for each coefficient below which a robust refit says little.
+ROWS_PER_TERM = 3
+#: A row is far out in x where its squared distance is this many standard deviations above a χ²'s mean.
+FAR = 6.0
+#: For the screen, it is remote or central at these many median deviations: 3.4 and 2 standard deviations.
+REMOTE_MADS, CENTRAL_MADS = 5.0, 3.0
+#: It is off the pattern at this many times the mean |residual| that the others' trend gives for its place.
+OFF = 3.0
+#: The fit is steered if it has given way by this share of such rows' distance from where it would be,
+GIVEN_WAY = 0.5
+#: and has moved on the clean rows by this many of its standard errors, in root mean square.
+MOVED = 2.0
+#: Or else if it has moved there by this many standard errors, and by this many of the errors' deviations.
+DRAGGED, DRAGGED_SCALES = 4.0, 0.5
+
+
+def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
+    """A note if leaving out the outliers of high leverage gives quite another fit. Large data is sampled."""
+    rows, factor = problem.rows, estimate.factor
+    plain = problem.penalty is None and not problem.constraints and estimate.solution.converged
+    if problem.loss.family not in ("quantile", "huber") or not plain or factor is None:
+        return ()
+    if not 0 < factor.rank <= min(MANY_TERMS, rows.totals.n / ROWS_PER_TERM):
+        return ()
+    sample = draw_sample(rows, factor, problem.seed)
+    try:
+        suspect = _may_be_steered(problem, estimate, sample, factor)
+        count = _steering_rows(problem, estimate, sample) if suspect else 0
+    except SolverError:
+        return ()
+    if not count:
+        return ()
+    some = "some rows" if sample.y.size < rows.totals.size else "1 row" if count == 1 else f"{count:,} rows"
+    return (
+        f"This fit is steered by {some} of high leverage, far out in x and off the pattern of the others. "
+        'It resists outliers in y alone. Use loss="mm"; outliers() lists the rows.',
+    )
+
+
+def _may_be_steered(problem: Problem, estimate: Estimate, sample: Sample, factor: GramFactorisation) -> bool:
+    """A lenient screen that spares most fits the MM search: has the fit given way to any remote row?
+
+    The refit leaves out far more than the remote rows, so that none of their neighbours holds it in place.
+    """
+    deviations, n = _deviations(sample.phi), sample.counts.sum()
+    leverages = n * sample.weights * np.square(sample.phi @ factor.whiten).sum(axis=1)
+    remote = (deviations > REMOTE_MADS) | (leverages > factor.rank + FAR * sqrt(factor.rank))
+    if not remote.any():
+        return False
+    central = ~remote & (deviations <= max(CENTRAL_MADS, np.median(deviations)))
+    if central.sum() < ROWS_PER_TERM * factor.rank:
+        return True
+    refit = solve(replace(problem, rows=_part(sample, central), solver="auto")).coef
+    roots = 1.0 if problem.loss.family == "quantile" else np.sqrt(sample.weights)
+    own, other = (roots * (sample.y - sample.phi @ coef) for coef in (estimate.coef, refit))
+    typical = np.median(np.abs(other[central]))
+    yielded = np.abs(own) < (1 - GIVEN_WAY / 2) * np.abs(other)
+    dragged = _is_dragged((own - other)[central], typical, factor.rank)
+    return bool((remote & (np.abs(other) > OFF * typical) & (yielded | dragged)).any())
+
+
+def _is_dragged(moves: Floats, scale: float, rank: int) -> bool:
+    """Whether these changes of the fitted values are both beyond chance and large enough to matter."""
+    return bool(moves @ moves > scale**2 * max(DRAGGED**2 * rank, DRAGGED_SCALES**2 * moves.size))
+
+
+def _deviations(phi: Floats) -> Floats:
+    """Each row's greatest distance from the median, in median deviations, along a column or principal axis.
+
+    Rows that are far out together share their leverage, but cannot hide from a median.
+    """
+    varying = phi[:, np.ptp(phi, axis=0) > 0]
+    standard = (varying - varying.mean(axis=0)) / varying.std(axis=0)
+    views = np.hstack([phi, standard @ np.linalg.eigh(standard.T @ standard)[1]])
+    distances = np.abs(views - np.median(views, axis=0))
+    spreads = np.median(distances, axis=0)
+    return (distances[:, spreads > 0] / spreads[spreads > 0]).max(axis=1, initial=0.0)
+
+
+def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> int:
+    """How many rows of the sample steer the fit."""
+    shift = float(problem.rows.basis.response_shift[0])
+    problem = replace(problem, rows=Rows.of(sample), solver="auto")
+    rule = outlier_rule(problem, estimate)
+    flagged = np.concatenate(problem.rows.sweep(partial(_flags, rule)))
+    if not flagged.any():
+        return 0
+    roots = np.sqrt(sample.weights) if rule.weighted else np.ones(flagged.size)
+    scaled = sample._replace(phi=sample.phi * roots[:, None], y=sample.y * roots, weights=np.ones(roots.size))
+    far = flagged & _far_out(scaled, ~flagged)
+    if not far.any() or not _off_pattern(scaled, rule.coef, far, getattr(problem.loss, "tau", 0.5)):
+        return 0
+    if _in_proportion(sample.y + shift, sample.phi @ rule.coef + shift, far):
+        return 0
+    refit = solve(replace(problem, rows=_part(sample, ~far))).coef
+    own, other = (scaled.y - scaled.phi @ coef for coef in (estimate.coef, refit))
+    given_way = 1 - np.median(np.abs(own[far]) / np.abs(other[far]).clip(np.finfo(float).tiny))
+    moves, scale, rank = (own - other)[~flagged], sqrt(rule.rss / rule.df), sample.phi.shape[1]
+    captured = given_way > GIVEN_WAY and moves @ moves > rank * (MOVED * scale) ** 2
+    return int(far.sum()) if captured or _is_dragged(moves, scale, rank) else 0
+
+
+def _far_out(sample: Sample, clean: Mask) -> Mask:
+    """The rows far from the core of the clean ones: good rows far out would hide their neighbours."""
+    distances, factor = _distances(sample, clean)
+    core = clean & (distances <= np.quantile(distances[clean], 0.9))
+    distances = _distances(sample, core)[0]
+    # The core is narrower than the clean rows, so the distances are brought back to a χ²'s median.
+    distances *= factor.rank / max(np.median(distances[clean]), factor.rank, 1)
+    return distances > factor.rank + FAR * sqrt(2 * factor.rank)
+
+
+def _distances(sample: Sample, among: Mask) -> tuple[Floats, GramFactorisation]:
+    factor = factorise(_part(sample, among))
+    return np.square(sample.phi @ factor.whiten).sum(axis=1) * sample.counts[among].sum(), factor
+
+
+def _off_pattern(sample: Sample, coef: Floats, far: Mask, tau: float) -> bool:
+    """Whether the far rows' residuals are more than skewed data explains.
+
+    Its spread may grow with x; and a tail quantile is meant to follow a long tail, wherever that shows.
+    """
+    sizes = np.abs(sample.y - sample.phi @ coef)
+    if abs(tau - 0.5) > 0.25 and np.median(sizes[far]) < 2 * sizes[~far].max():
+        return False
+    capped = np.minimum(sizes, OFF * np.quantile(sizes[~far], 0.75))
+    trend = factorise(_part(sample._replace(y=capped), ~far)).coef[0]
+    return bool(np.median(sizes[far] - OFF * (sample.phi[far] @ trend)) > 0)
+
+
+def _in_proportion(observed: Floats, fitted: Floats, far: Mask) -> bool:
+    """Whether y is positive, and the far rows are off by no larger a factor than the others may be."""
+    if not (observed.min() > 0 and fitted[far].min() > 0):
+        return False
+    factors = np.abs(np.log(observed) - np.log(fitted.clip(observed.min() / 2)))
+    return bool(np.median(factors[far]) < OFF * factors[~far].mean())
+
+
+def _part(sample: Sample, chosen: Mask) -> Rows:
+    return Rows.of(Sample._make(values[chosen] for values in sample))
+
+
+def _flags(rule: OutlierRule, block: Block) -> list[Mask]:
+    return [rule.flags(block)]

@@ -1,0 +1,195 @@
+"""Which rows are outliers, for a fit of any loss.
+
+An MM fit names the candidates, since nothing that they do can hide them from it. Least squares is
+fitted without them, and every row's t residual on the others is held to a Bonferroni limit. Under
+normal errors, any row of a data set is then flagged with a chance of about 5%.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf
+
+import numpy as np
+
+from phifit.arrays import Floats, Mask
+from phifit.errors import SolverError
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.linalg.whitening import FULL_LEVERAGE
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+from phifit.solvers.least_squares.plain import factorise, least_squares
+from phifit.solvers.m_estimation.exact_fit import Plane, rows_within
+from phifit.solvers.m_estimation.fast_s import draw_sample
+from phifit.solvers.m_estimation.huber import median_scale
+from phifit.solvers.m_estimation.mm import solve_mm
+from phifit.solvers.m_estimation.sums import Rounding, scaled_residuals, squares_and_count
+
+#: Bonferroni's level. The rest of 5% is kept for the alarms that come of leaving out several clean rows.
+FALSE_ALARMS = 0.045
+#: The level that the worst candidate must pass before several are left out together.
+BEYOND_DOUBT = 3e-4
+#: The residual degrees of freedom that a t residual needs.
+LEAST_DF = 2
+#: That of the MM fit from which rows are judged.
+EFFICIENCY = 0.95
+#: A y of few values may put more than this many rows, and this share, off a plane without any being wrong.
+STRAYS, STRAY_SHARE = 3, 0.05
+#: The most values that such a y takes on the plane.
+TIED_VALUES = 100
+
+_TOO_FEW = "No row is flagged as an outlier, since too few rows are left over to judge one by the others."
+_TIED = (
+    "Most of y is tied, which leaves a robust refit no spread to measure. So outliers are judged by least "
+    "squares on all rows, and several may hide each other."
+)
+_BY_RESIDUALS = (
+    "There are too many terms for a robust refit, so outliers are judged by this fit's own residuals, "
+    "and one that pulls the fit to itself may be missed."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class OutlierRule:
+    """Least squares on the `trusted` rows: its coefficients, `whiten`, residual sum of squares and `df`.
+
+    A residual within `rounding` is none. If `weighted` is False, the rows' weights are no inverse variances.
+    """
+
+    coef: Floats
+    whiten: Floats
+    rss: float
+    df: float
+    n: float
+    trusted: tuple[Floats, float]
+    rounding: float = 0.0
+    weighted: bool = True
+    notes: tuple[str, ...] = ()
+
+    @property
+    def cutoff(self) -> float:
+        """The limit on the score of a row that is not among the trusted."""
+        return _limit(self.n, self.df)
+
+    def scores(self, block: Block) -> Floats:
+        """Each row's residual from the other trusted rows, over its standard error: a t statistic."""
+        return self._judged(block)[0]
+
+    def flags(self, block: Block) -> Mask:
+        """Which rows are outliers."""
+        scores, trusted = self._judged(block)
+        return np.abs(scores) > np.where(trusted, _limit(self.n, self.df - 1), self.cutoff)
+
+    def _judged(self, block: Block) -> tuple[Floats, Mask]:
+        block = block if self.weighted else _unweighted(block)
+        residuals, leverage = scaled_residuals(self.coef, 1.0, block), block.squared_norms(self.whiten)
+        if block.weights is not None:
+            leverage *= block.weights
+        trusted = np.abs(scaled_residuals(self.trusted[0], 1.0, block)) <= self.trusted[1]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            deleted = np.maximum(self.rss * (1 - leverage) - np.square(residuals), 0.0) / (self.df - 1)
+            scores = residuals / np.sqrt(np.where(trusted, deleted, self.rss * (1 + leverage) / self.df))
+        silent = (np.abs(residuals) <= self.rounding) | (trusted & (leverage > FULL_LEVERAGE))
+        return np.where(silent, 0.0, scores), trusted
+
+
+def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
+    """The rule for these rows and features. It does not depend on the loss, where an MM fit can be made."""
+    weighted, rows = problem.loss.family != "quantile", problem.rows.holding()
+    if rows.weighting.weights and not weighted:
+        rows = rows.mapped(_unweighted)
+    if problem.penalty is not None and 2 * rows.width > min(rows.totals.size, rows.totals.n):
+        rule = _by_residuals(rows, estimate.coef)
+    else:
+        robust, exact = (
+            estimate if problem.loss.saved() == {"name": "mm", "efficiency": EFFICIENCY} else None,
+            isinstance(estimate.detail, Plane),
+        )
+        rule = _by_refit(rows, robust, problem.seed, exact=exact)
+    return replace(rule, weighted=weighted)
+
+
+def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) -> OutlierRule:
+    """If the user's own fit is `exact` on most rows, the others are its outliers whatever y is like."""
+    whole = (robust and robust.factor) or factorise(rows)
+    if min(rows.totals.n, rows.totals.size + 1) - whole.rank < LEAST_DF:
+        return _silent(rows, _TOO_FEW)
+    try:
+        robust = robust or solve_mm(rows, EFFICIENCY, seed, factor=whole)
+    except SolverError as error:
+        return replace(_without(rows, whole.coef[0], inf), notes=(f"Outliers may hide each other. {error}",))
+    if isinstance(plane := robust.detail, Plane):
+        if not exact and _comes_of_ties(rows, whole, plane, seed):
+            return replace(_without(rows, whole.coef[0], inf), notes=(_TIED,))
+        nothing = np.empty((rows.width, 0))
+        return OutlierRule(
+            plane.coef, nothing, 0.0, inf, rows.totals.n, (plane.coef, plane.reach), plane.reach
+        )
+    rule = _without(rows, robust.coef, _limit(rows.totals.n, inf) * robust.scale)
+    left_out = rule.n - whole.rank - rule.df
+    return rule if _stand_apart(rows, rule, left_out) else _without(rows, robust.coef, inf)
+
+
+def _comes_of_ties(rows: Rows, factor: GramFactorisation, plane: Plane, seed: int) -> bool:
+    """Whether y takes few values on the plane, and the nearest other row is just one step away."""
+    if plane.off <= max(STRAYS, STRAY_SHARE * rows.totals.n):
+        return False
+    sample = draw_sample(rows, factor, seed)
+    sizes = np.abs(sample.y - sample.phi @ plane.coef)
+    on = sizes * np.sqrt(sample.weights) <= plane.reach
+    steps = np.diff(np.unique(sample.y[on]))
+    tied = 2 * (steps.size + 1) <= sample.counts[on].sum() and steps.size < TIED_VALUES
+    return bool(tied and sizes[~on].min(initial=inf) <= 1.5 * steps.min(initial=inf))
+
+
+def _without(rows: Rows, coef: Floats, reach: float) -> OutlierRule:
+    """The rule that trusts the rows within `reach` of a fit."""
+    near = rows if reach == inf else rows.mapped(partial(rows_within, coef, reach))
+    factor, n = least_squares(near), near.totals.n
+    refit = factor.coef[0] + factor.null @ coef[~factor.kept]
+    rounding = 4 * Rounding.of(rows.basis, refit, factor.gram.diagonal(), n).inputs
+    rss = float(factor.rss[0])
+    return OutlierRule(refit, factor.whiten, rss, n - factor.rank, rows.totals.n, (coef, reach), rounding)
+
+
+def _stand_apart(rows: Rows, rule: OutlierRule, left_out: float) -> bool:
+    """Whether there is one candidate at most, or else one that is beyond all doubt.
+
+    Among few rows some clean subset always fits well by chance, and would make the rest look far out.
+    """
+    if rule.df < LEAST_DF:
+        return False
+    return left_out <= 1 or rows.sweep(partial(_worst, rule), max) > _limit(rule.n, rule.df, BEYOND_DOUBT)
+
+
+def _worst(rule: OutlierRule, block: Block) -> float:
+    return float(np.abs(rule.scores(block)).max(initial=0.0))
+
+
+def _by_residuals(rows: Rows, coef: Floats) -> OutlierRule:
+    """For a penalised fit with few rows for its terms: its residuals as a sample of one spread."""
+    n = rows.totals.n
+    reach = _limit(n, n) * median_scale(rows, coef)
+    rss, near = rows.mapped(partial(rows_within, coef, reach)).sweep(partial(squares_and_count, coef))
+    # A fit that all but interpolates leaves no residuals to learn a spread from.
+    if near <= LEAST_DF or near < 0.75 * n or rss == 0:
+        return _silent(rows, _TOO_FEW)
+    return OutlierRule(coef, np.empty((rows.width, 0)), rss, near, n, (coef, reach), notes=(_BY_RESIDUALS,))
+
+
+def _silent(rows: Rows, note: str) -> OutlierRule:
+    zeros, nothing = np.zeros(rows.width), np.empty((rows.width, 0))
+    return OutlierRule(zeros, nothing, 1.0, inf, rows.totals.n, (zeros, inf), inf, notes=(note,))
+
+
+def _limit(n: float, df: float, level: float = FALSE_ALARMS) -> float:
+    """The |t| that any of n rows passes with a chance of at most `level`."""
+    from scipy.special import ndtri, stdtrit
+
+    tail = level / (2 * max(n, 1.0))
+    return -float(ndtri(tail) if df == inf else stdtrit(df, tail))
+
+
+def _unweighted(block: Block) -> Block:
+    return block.reweighted(None, block.counts)

@@ -1,0 +1,90 @@
+"""Residuals, leverage and influence, a block at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Mask
+from phifit.errors import OptionError
+from phifit.linalg.whitening import leverages, weighted_residuals
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
+from phifit.rows.block import Block
+
+Table = dict[str, Any]
+
+
+def row_measures(problem: Problem, estimate: Estimate) -> Callable[[Block], Table]:
+    """A function that gives the columns of `Fit.rows` for a block, all but `outlier`."""
+    if problem.rows.responses > 1:
+        raise OptionError("Per-row results are for one response at a time. Fit that column of y alone.")
+    factor = estimate.factor
+    df = (
+        problem.rows.totals.n - factor.rank if factor is not None and is_ordinary(problem, estimate) else None
+    )
+    return partial(_measures, problem.loss, estimate, df)
+
+
+def row_table(
+    problem: Problem, estimate: Estimate, flags: Callable[[Block], Mask], *, flagged: bool
+) -> Table:
+    """The measures of every row, or only of those that are `flagged`."""
+    parts = problem.rows.sweep(partial(_table, row_measures(problem, estimate), flags, flagged))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def is_ordinary(problem: Problem, estimate: Estimate) -> bool:
+    """Whether the fit is the least-squares projection, of which the classical theory speaks."""
+    if problem.loss.family != "l2" or problem.penalty is not None or not estimate.solution.converged:
+        return False
+    if not problem.constraints:
+        return True
+    from phifit.inference.hypotheses import binding_constraints
+
+    return not binding_constraints(problem, estimate)
+
+
+def influence(standardized: Floats, leverage: Floats, rank: int, df: float) -> Table:
+    """R's rstandard, rstudent and cooks.distance, from residuals in units of the scale. NaN at leverage 1."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        free = np.where(leverage < 1, 1 - leverage, np.nan)
+        internal = standardized / np.sqrt(free)
+        squares = np.square(internal)
+        rest = np.where(df - squares > 8 * EPS * df, df - squares, 0.0)
+        external = internal * np.sqrt((df - 1) / rest) if df > 1 else np.full(internal.size, np.nan)
+        return {
+            "standardized": internal,
+            "studentized": external,
+            "cooks_distance": squares * leverage / (rank * free),
+        }
+
+
+def _table(
+    measures: Callable[[Block], Table], flags: Callable[[Block], Mask], flagged: bool, block: Block
+) -> list[Table]:
+    outlier = flags(block)
+    if flagged:
+        block, outlier = block.subset(np.flatnonzero(outlier)), outlier[outlier]
+    return [measures(block) | {"outlier": outlier}]
+
+
+def _measures(loss: Any, estimate: Estimate, df: float | None, block: Block) -> Table:
+    table: Table = {"row": block.positions()}
+    if (lines := block.chunk.lines()) is not None:
+        table["line"] = lines
+    residuals, factor, scale = block.residuals(estimate.coef), estimate.factor, estimate.scale
+    fitted = block.fitted(estimate.coef) + block.centre[0, block.width]
+    table |= {"observed": block.design.response(block.chunk), "fitted": fitted, "residual": residuals}
+    if factor is not None and factor.rank:
+        table["leverage"] = leverages(block, factor.whiten)
+    if scale is not None:
+        table["standardized"] = weighted_residuals(block, residuals) / (scale if scale > 0 else np.nan)
+    if df is not None and factor is not None and factor.rank:
+        table |= influence(table["standardized"], table["leverage"], factor.rank, df)
+    if loss.family in ("huber", "mm"):
+        from phifit.inference.robust_errors import robustness_weights
+
+        table["robustness_weight"] = robustness_weights(loss, estimate, block)
+    return table

@@ -1,0 +1,139 @@
+"""What one sweep over the residuals shows: unequal spread, serial correlation and influential rows.
+
+The test of spread is Breusch and Pagan's (1979) in Koenker's (1981) studentised form: n·R² from
+regressing the squared residuals on Φ and a constant.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats
+from phifit.data.source import add
+from phifit.inference.diagnostics.per_row import influence
+from phifit.inference.distributions import chi2_tail, t_multiplier
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.linalg.whitening import Whitening, leverages, scaled, weighted_residuals
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+
+#: A row is influential if its Cook's distance exceeds this, and its residual is one that only
+#: `FALSE_ALARMS` of clean data sets would have. The distance alone flags most small data sets.
+INFLUENTIAL, FALSE_ALARMS = 0.5, 0.01
+NAMED_ROWS = 5
+#: An eigenvalue of the centred Gram matrix below this share of its trace belongs to the constant.
+CONSTANT = 1e-10
+
+
+class Spread(NamedTuple):
+    """`variation` is the standard deviation of the fitted variance, relative to its mean."""
+
+    statistic: float
+    df: int
+    p_value: float
+    variation: float
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """`influential` holds the Cook's distance and the place of the worst few such rows."""
+
+    spread: Spread | None
+    durbin_watson: float
+    influential: list[tuple[float, str]]
+
+
+class _Sums(NamedTuple):
+    """With u the squared residual in units of the scale: Σu, Σu², Σφ, Σuφ, Σφφᵀ if weighted, Σ step²."""
+
+    first: float
+    second: float
+    phi: Floats
+    cross: Floats
+    gram: Floats | None
+    steps: float
+    influential: list[tuple[float, str]]
+
+
+class _Part(NamedTuple):
+    sums: _Sums
+    #: The first and the last residual, or none.
+    ends: Floats
+
+
+def survey_residuals(
+    rows: Rows,
+    factor: GramFactorisation,
+    coef: Floats,
+    scale: float,
+    response: int = 0,
+    clip: float | None = None,
+) -> Residuals:
+    """Survey a least-squares fit, or a Huber fit whose residuals count up to `clip` times `scale` > 0."""
+    n, whitening = rows.totals.n, Whitening.of(factor, rows)
+    df = n - factor.rank
+    cutoff = t_multiplier(1 - max(FALSE_ALARMS / n, EPS), df - 1) if df > 1 and clip is None else np.inf
+    sums = rows.sweep(partial(_survey, whitening, coef, scale, response, clip, df, cutoff), _merge).sums
+    gram = np.eye(factor.rank) if sums.gram is None else whitening.finish(sums.gram)
+    return Residuals(_spread(sums, gram, factor.whiten, n), sums.steps / sums.first, sums.influential)
+
+
+def _spread(sums: _Sums, gram: Floats, whiten: Floats, n: float) -> Spread | None:
+    mean, phi = sums.first / n, sums.phi @ whiten
+    values, vectors = np.linalg.eigh(gram - np.outer(phi, phi) / n)
+    varying = values > CONSTANT * gram.trace()
+    total = sums.second - n * mean**2
+    if not varying.any() or total <= CONSTANT * sums.second:
+        return None
+    along = (sums.cross @ whiten - mean * phi) @ vectors[:, varying]
+    explained, df = float(along @ (along / values[varying])), int(varying.sum())
+    statistic = n * explained / total
+    return Spread(statistic, df, chi2_tail(statistic, df), float(np.sqrt(explained / n)) / mean)
+
+
+def _survey(
+    whitening: Whitening,
+    coef: Floats,
+    scale: float,
+    response: int,
+    clip: float | None,
+    df: float,
+    cutoff: float,
+    block: Block,
+) -> _Part:
+    errors = weighted_residuals(block, block.residuals(coef, response)) / scale
+    squares, steps = np.square(errors if clip is None else errors.clip(-clip, clip)), np.diff(errors)
+    counted = scaled(squares, block.counts)
+    sums = _Sums(
+        float(counted.sum()),
+        float(counted @ squares),
+        block.transposed(np.ones(block.size) if block.counts is None else block.counts),
+        block.transposed(counted),
+        None if block.weights is None else whitening.gram(block, block.counts),
+        float(steps @ steps),
+        _influential(block, errors, whitening.whiten, df, cutoff) if cutoff < np.inf else [],
+    )
+    return _Part(sums, errors[[0, -1]] if block.size else errors)
+
+
+def _influential(
+    block: Block, errors: Floats, whiten: Floats, df: float, cutoff: float
+) -> list[tuple[float, str]]:
+    leverage, rank = leverages(block, whiten), whiten.shape[1]
+    at = np.flatnonzero(np.square(errors) * leverage > INFLUENTIAL * rank * np.square(1 - leverage))
+    measures = influence(errors[at], leverage[at], rank, df)
+    far = np.abs(measures["studentized"]) > cutoff
+    found = zip(measures["cooks_distance"][far].tolist(), map(block.chunk.place, at[far]), strict=True)
+    return sorted(found, reverse=True)[:NAMED_ROWS]
+
+
+def _merge(left: _Part, right: _Part) -> _Part:
+    sums = add(left.sums, right.sums)
+    ends = np.concatenate([left.ends, right.ends])
+    step = float(ends[2] - ends[1]) if ends.size == 4 else 0.0
+    worst = sorted(sums.influential, reverse=True)[:NAMED_ROWS]
+    return _Part(
+        sums._replace(steps=sums.steps + step**2, influential=worst), ends[[0, -1]] if ends.size else ends
+    )

@@ -1,0 +1,112 @@
+"""Statistics of a whole fit. Each loss has only those that mean something for it."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.data.order_statistics import order_statistics
+from phifit.inference.covariance import is_exact
+from phifit.inference.diagnostics.residuals import Residuals
+from phifit.inference.distributions import f_tail
+from phifit.inference.hypotheses import wald_test
+from phifit.linalg.whitening import scaled
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+
+Statistics = dict[str, Any]
+
+
+def ordinary_statistics(
+    rows: Rows, estimate: Estimate, errors: Covariance | None, response: int
+) -> Statistics:
+    """R², adjusted R² and the test of all slopes, from the Gram matrix. Uncentred without an intercept."""
+    factor, first = estimate.factor, int(rows.basis.design.intercept)
+    assert factor is not None
+    n, y, slopes = rows.totals.n, rows.width + response, factor.rank - first
+    rss, df = float(np.ravel(estimate.objective)[response]), n - factor.rank
+    # Summing the explained squares, and not subtracting the residual ones, keeps a small R² accurate.
+    explained = float(np.square(factor.gram[y, : rows.width] @ factor.whiten[:, first:]).sum())
+    mean = factor.gram[0, y] / factor.gram[0, 0] if first else 0.0
+    total = float(factor.gram[y, y] - factor.gram[0, y] * mean)
+    explained = total - rss if rss < total / 2 else explained
+    if not explained + rss > 0:
+        return {}
+    unexplained = rss / (explained + rss)
+    statistics = {"r2": explained / (explained + rss)}
+    if df > 0:
+        statistics["adj_r2"] = 1 - unexplained * (n - first) / df
+    if df <= 0 or slopes == 0 or is_exact(factor, rss, response):
+        return statistics
+    if errors is None or errors.method == "classical":
+        f = explained / slopes / (rss / df)
+        return statistics | {"f": f, "f_df1": slopes, "f_df2": df, "f_p_value": f_tail(f, slopes, df)}
+    if errors.root is not None and not errors.unmeasured:
+        at = first + np.flatnonzero(factor.kept[first:])
+        root = errors.root if errors.root.ndim == 2 else errors.root[response]
+        if test := wald_test(np.atleast_2d(estimate.coef)[response, at], root[at], errors.df):
+            return statistics | {
+                "f": test.statistic,
+                "f_df1": slopes,
+                "f_df2": test.df2,
+                "f_p_value": test.p_value,
+            }
+    return statistics
+
+
+def likelihood(rows: Rows, rss: float, rank: int) -> Statistics:
+    """The Gaussian log-likelihood, and AIC and BIC with the scale as a parameter. Weights cost a sweep."""
+    n = rows.totals.n
+    if not (rss > 0 and n > rank):
+        return {}
+    log_weights = 0.0 if rows.weighting.weights is None else rows.sweep(_log_weights)
+    loglik = float(log_weights - n * (np.log(2 * np.pi * rss / n) + 1)) / 2
+    return {
+        "loglik": loglik,
+        "aic": 2 * (rank + 1) - 2 * loglik,
+        "bic": float(np.log(n)) * (rank + 1) - 2 * loglik,
+    }
+
+
+def residual_statistics(residuals: Residuals) -> Statistics:
+    statistics = {"durbin_watson": residuals.durbin_watson}
+    if (spread := residuals.spread) is None:
+        return statistics
+    names = "breusch_pagan", "breusch_pagan_df", "breusch_pagan_p_value"
+    return dict(zip(names, spread[:3], strict=True)) | statistics
+
+
+def explained_share(problem: Problem, estimate: Estimate) -> Statistics:
+    """1 − loss / the loss of a constant, by sweeps: R², or Koenker and Machado's (1999) for a quantile."""
+    rows, tau = problem.rows, getattr(problem.loss, "tau", None)
+    constant = 0.0
+    if rows.basis.design.intercept and tau is not None:
+        constant = float(order_statistics(rows, _response, [tau * rows.totals.total_weight])[0])
+    elif rows.basis.design.intercept:
+        constant = rows.sweep(_response_total) / rows.totals.total_weight
+    fitted, null = rows.sweep(partial(_losses, tau, estimate.coef, constant))
+    return {"r2" if tau is None else "pseudo_r2": 1 - fitted / null} if null > 0 else {}
+
+
+def _log_weights(block: Block) -> float:
+    assert block.weights is not None
+    return float(scaled(np.log(block.weights), block.counts).sum())
+
+
+def _response(block: Block) -> tuple[Floats, Floats | None]:
+    return block.design.response(block.chunk) - block.centre[0, block.width], block.total_weight
+
+
+def _response_total(block: Block) -> float:
+    return float(scaled(*_response(block)).sum())
+
+
+def _losses(tau: float | None, coef: Floats, constant: float, block: Block) -> tuple[float, ...]:
+    both = block.residuals(coef), _response(block)[0] - constant
+    return tuple(
+        float(scaled(r * (r if tau is None else tau - (r < 0)), block.total_weight).sum()) for r in both
+    )

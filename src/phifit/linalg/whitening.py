@@ -1,0 +1,88 @@
+"""Sums over rows in the whitened basis, in which the Gram matrix of Φ is the identity."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+
+#: The condition number up to which a Gram matrix may be whitened after it is summed, and keep ten digits.
+SUM_FIRST_CONDITION = 1e5
+#: Values up to which whitening the rows costs less than finding out whether that is needed.
+FEW_CELLS = 4000
+#: The squares of a smaller norm lose digits to underflow.
+LEAST_NORM = 1e-145
+#: How near 1 a leverage is taken to be 1. It is computed to about √condition · eps.
+FULL_LEVERAGE = 1 - 1e-9
+
+
+class Whitening(NamedTuple):
+    """Weighted Gram matrices of Φ·whiten: sweep `gram`, and `finish` the total.
+
+    Whitening the rows first is accurate at any condition, but slower, and would fill in sparse columns.
+    """
+
+    whiten: Floats
+    rows_first: bool
+
+    @classmethod
+    def of(cls, factor: GramFactorisation, rows: Rows) -> "Whitening":
+        if rows.totals.size * rows.width <= FEW_CELLS:
+            return cls(factor.whiten, True)
+        mostly_sparse = rows.width > 4 * rows.basis.design.dense_width + 32
+        return cls(factor.whiten, not mostly_sparse and factor.condition() > SUM_FIRST_CONDITION)
+
+    def gram(self, block: Block, weights: Floats | None) -> Floats:
+        if not self.rows_first:
+            return block.gram(weights)[: block.width, : block.width]
+        turned = block.product(self.whiten)
+        return (turned.T if weights is None else turned.T * weights) @ turned
+
+    def finish(self, total: Floats) -> Floats:
+        return total if self.rows_first else self.whiten.T @ total @ self.whiten
+
+
+def leverages(block: Block, whiten: Floats) -> Floats:
+    """The least-squares leverage of one copy of each row."""
+    values = scaled(block.squared_norms(whiten), block.weights)
+    values[values > FULL_LEVERAGE] = 1.0
+    return values
+
+
+def scaled(values: Floats, factors: Floats | None) -> Floats:
+    """values · factors, where None stands for ones."""
+    return values if factors is None else values * factors
+
+
+def weighted_residuals(block: Block, residuals: Floats) -> Floats:
+    """√weight · residual: all have one spread if the weights are inverse variances."""
+    return residuals if block.weights is None else residuals * np.sqrt(block.weights)
+
+
+def square_root(matrix: Floats) -> Floats:
+    """A root of a positive semi-definite matrix, which may be singular."""
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.sqrt(np.maximum(values, 0.0))
+
+
+def triangular(matrix: Floats) -> Floats:
+    """The R of its QR factorisation."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def narrowed(root: Floats) -> Floats:
+    """A root of the same covariance with no more columns than rows, so that its size says nothing of n."""
+    if root.shape[1] <= root.shape[0]:
+        return root
+    # Many times faster than QR, and as good where the products are far from singular.
+    with np.errstate(over="ignore", invalid="ignore"):
+        square = root @ root.T
+    norms = np.sqrt(square.diagonal())[:, None]
+    if ((norms > LEAST_NORM) & (norms < np.inf)).all():
+        values, vectors = np.linalg.eigh(square / norms / norms.T)
+        if (values * SUM_FIRST_CONDITION > values[-1:]).all():
+            return norms * vectors * np.sqrt(values)
+    return np.ascontiguousarray(triangular(root.T).T)

@@ -1,0 +1,67 @@
+"""Huber's loss."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Literal
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import OptionError
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Loss, Problem
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """Σ ρ(r / scale), with ρ(u) = u²/2 up to `k` and linear beyond.
+
+    `scale` is "joint" (Huber's proposal 2), "mad" (median |r| / 0.6745) or a number in y's units.
+
+    Examples:
+        >>> Huber(k=2.0, scale="mad").name
+        'huber'
+    """
+
+    k: float = 1.345
+    scale: Literal["joint", "mad"] | float = "joint"
+    kind = example = "huber"
+    title, score_name, se_methods = "Huber regression", "mean Huber loss", ("rlm",)
+    bounded_score = True
+    family = "huber"  # TRANSITIONAL
+
+    def __post_init__(self) -> None:
+        if not _positive(self.k):
+            raise OptionError("bad_k", f"Huber's k is {self.k!r}. Give a positive number; 1.345 is usual.")
+        if self.scale not in ("joint", "mad") and not _positive(self.scale):
+            raise OptionError(
+                "bad_scale", f'Huber\'s scale is {self.scale!r}. Give "joint", "mad" or a positive number.'
+            )
+
+    @property
+    def fixed_scale(self) -> float | None:
+        return None if isinstance(self.scale, str) else float(self.scale)
+
+    def value(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
+        sizes = np.sqrt(weights) * np.abs(residuals)
+        inside = np.minimum(sizes, self.k * scale)
+        return inside * (inside / (2 * scale or 1.0)) + self.k * (sizes - inside)
+
+    def score(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
+        roots = np.sqrt(weights)
+        return roots * np.clip(roots * residuals / scale, -self.k, self.k)
+
+    def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
+        from phifit.solvers.m_estimation.huber import solve_huber
+
+        return solve_huber(problem, self, start)
+
+    def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
+        from phifit.inference.robust_errors import huber_covariance
+
+        return huber_covariance(problem.rows, estimate, self.k)
+
+
+def _positive(value: object) -> bool:
+    return isinstance(value, Real) and 0 < float(value) < float("inf")

@@ -1,0 +1,63 @@
+"""The MM-estimator, with Tukey's bisquare."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import OptionError
+from phifit.notes import Note
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate
+from phifit.objective.penalties import Penalty
+from phifit.objective.problem import Loss, Problem
+
+
+@dataclass(frozen=True)
+class MM(Loss):
+    """The bisquare MM-estimator: 50% breakdown, and `efficiency` relative to least squares on normal errors.
+
+    Examples:
+        >>> MM(efficiency=0.85).name
+        'mm'
+    """
+
+    efficiency: float = 0.95
+    kind = example = "mm"
+    title, score_name, se_methods = "MM regression", "mean bisquare loss", ("lmrob",)
+    convex, bounded_score = False, True
+    family = "mm"  # TRANSITIONAL
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.efficiency, Real) and 0.5 <= self.efficiency < 1):
+            raise OptionError(
+                "bad_efficiency",
+                f"MM's efficiency is {self.efficiency!r}. Give a number from 0.5 to below 1.",
+            )
+
+    def value(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
+        return self._terms(np.sqrt(weights) * residuals / scale)[0]
+
+    def score(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
+        factors = np.sqrt(weights) / scale
+        return factors * self._terms(factors * residuals)[1]
+
+    def why_unsupported(self, penalty: Penalty | None, constrained: bool) -> Note | None:
+        advice = 'The loss "mm" is not convex, so it takes no penalty or constraints. Use "huber" or "l1".'
+        return Note("not_convex", advice) if penalty is not None or constrained else None
+
+    def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
+        from phifit.solvers.m_estimation.mm import solve_mm
+
+        return solve_mm(problem.rows, self.efficiency, problem.seed, start)
+
+    def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
+        from phifit.inference.robust_errors import mm_covariance
+
+        return mm_covariance(problem.rows, estimate, self.efficiency)
+
+    def _terms(self, u: Floats) -> Floats:
+        from phifit.compiled.rho import Rho, bisquare_constant
+
+        return Rho(True, bisquare_constant(self.efficiency)).terms(u).reshape(4, *u.shape)

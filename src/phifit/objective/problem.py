@@ -1,0 +1,109 @@
+"""What is to be minimised: a `Problem`, and the protocol of its `Loss`."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Protocol
+
+from phifit.arrays import Floats
+from phifit.notes import Note
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate
+from phifit.objective.penalties import Penalty
+from phifit.rows.rows import Rows
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The rows, and what is to be minimised over them."""
+
+    rows: Rows
+    loss: "Loss"
+    penalty: Penalty | None = None
+    constraints: tuple[str, ...] = ()
+    #: "auto", "gd", "cvxpy" or a `GradientDescent`.
+    solver: Any = "auto"
+    seed: int = 0
+
+
+class Loss(Protocol):
+    """A frozen dataclass, whose fields are its settings and its saved form. Subclassing gives the defaults.
+
+    Other code asks a loss for its behaviour and its mathematical properties, never which loss it is.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    family: ClassVar[str]  # TRANSITIONAL
+    #: Its name in the model file.
+    kind: ClassVar[str]
+    #: The letter that precedes its one setting in a word such as "q0.9", if it has such words.
+    prefix: ClassVar[str] = ""
+    #: Its word, or one of them, for suggestions and for the contract tests.
+    example: ClassVar[str]
+    #: What summaries call `objective`, `scale` and the cross-validated score.
+    objective_name: ClassVar[str] = "objective"
+    scale_name: ClassVar[str] = "robust scale"
+    score_name: ClassVar[str] = "mean loss"
+    #: Its standard errors beside "auto" and "bootstrap"; the first is the usual one.
+    se_methods: ClassVar[tuple[str, ...]] = ()
+    #: Why its estimate is not near normal about the truth, if it is not.
+    why_irregular: ClassVar[str | None] = None
+    #: Whether it is a sum over rows. If not, it is the largest of their values.
+    additive: ClassVar[bool] = True
+    #: Whether a Gram matrix decides it, so that the classical theory holds and folds or groups share a sweep.
+    quadratic: ClassVar[bool] = False
+    convex: ClassVar[bool] = True
+    #: Whether a weight is an inverse variance. If not, it multiplies the row's loss.
+    weights_are_precisions: ClassVar[bool] = True
+    #: Whether its fits estimate the spread of the errors, and so have a `scale` and prediction intervals.
+    has_scale: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        """The word for it in `loss=`, on the command line and in JSON."""
+        return self.kind
+
+    @property
+    def title(self) -> str:
+        """What a summary calls the fit."""
+
+    @property
+    def label(self) -> str:
+        """What a legend calls it, where a bare "l2" would be read as twelve."""
+        return self.name
+
+    @property
+    def level(self) -> float:
+        """The asymmetry τ: the share of the loss's slope that lies on the side of positive residuals."""
+        return 0.5
+
+    @property
+    def bounded_score(self) -> bool:
+        """Whether the score stays bounded as a residual grows, so that one wild y has a bounded effect."""
+        return False
+
+    @property
+    def fixed_scale(self) -> float | None:
+        """The scale, if the user gave it."""
+        return None
+
+    def value(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
+        """Each row's term of the mean loss, to which a penalty is added. Not all depend on `scale`."""
+
+    def score(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
+        """The derivative of `value` in the residual."""
+
+    def why_unsupported(self, penalty: Penalty | None, constrained: bool) -> Note | None:
+        """Why it cannot have this penalty, or constraints, if it cannot."""
+        return None
+
+    def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
+        """The certified optimum. `start` is a fit to a similar problem in the same working basis."""
+
+    def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
+        """The covariance of an unpenalised fit, by "auto" or one of `se_methods`."""
+        raise NotImplementedError
+
+    def saved(self) -> dict[str, str | float]:
+        """Its record in the model file."""
+        settings = {name: one if isinstance(one, str) else float(one) for name, one in asdict(self).items()}
+        return {"name": self.kind, **settings}

@@ -1,0 +1,217 @@
+"""Designs and coefficients to their saved form and back.
+
+Kernels index memory by what a design says, so every size and index is checked here before it is believed.
+"""
+
+from collections import Counter
+from itertools import groupby, pairwise, starmap
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import EPS
+from phifit.bases.categorical import Category
+from phifit.bases.polynomial import MAX_DEGREE, Shifted
+from phifit.bases.rbf import Rbf
+from phifit.bases.spline import MAX_SPLINE_DEGREE, Spline
+from phifit.data.source import ColumnType
+from phifit.data.values import number_type
+from phifit.design.base import Design, Term
+from phifit.design.matrix import MatrixDesign
+from phifit.expressions.arithmetic import checked
+from phifit.expressions.grammar import pointing_into, read_side
+from phifit.expressions.syntax import Node
+from phifit.formula.design import FormulaDesign
+from phifit.formula.factors import MAX_COLUMNS
+from phifit.formula.products import Family, Product, width_of
+from phifit.formula.terms import MAX_ORDER
+from phifit.linalg.estimability import Estimability
+from phifit.results.model import Model
+from phifit.results.saving import schema as saved
+from phifit.results.saving.schema import array_of, listed, require
+from phifit.rows.working_basis import WorkingBasis
+
+#: The fields that a column's type and its saved form share.
+_READING = ("zoned", "percent", "decimal", "dates", "boolean", "heading", "loose")
+
+
+def saved_model(model: Model) -> saved.Linear:
+    coef, working = listed(np.atleast_2d(model.coef)), listed(np.atleast_2d(model.working))
+    redundant = tuple(np.flatnonzero(~model.kept).tolist())
+    null, test = listed(model.null.T), saved_estimability(model.estimability)
+    return saved.Linear(saved_basis(model.basis), model.coef.ndim > 1, coef, working, redundant, null, test)
+
+
+def loaded_model(record: saved.Linear) -> Model:
+    basis = loaded_basis(record.basis)
+    width, outputs = basis.width, len(record.coef) if record.several else 1
+    coef, working = (
+        array_of(record.coef, "coef", outputs, width),
+        array_of(record.working, "working", outputs, width),
+    )
+    require(basis.response_shift.size in (1, outputs), "response_shift does not match the responses")
+    require(all(column < width for column in record.redundant), "a redundant column does not exist")
+    kept = np.ones(width, dtype=bool)
+    kept[list(record.redundant)] = False
+    null = array_of(record.null, "null", width - int(kept.sum()), width).T
+    require(np.isfinite(null).all(), "null is not finite")
+    outputs_kept = slice(None) if record.several else 0
+    test = loaded_estimability(record.estimability, 1, width)
+    return Model(basis, working[outputs_kept], coef[outputs_kept], kept, null, test)
+
+
+def saved_estimability(test: Estimability | None) -> saved.Estimability | None:
+    return None if test is None else saved.Estimability(*map(listed, test))
+
+
+def loaded_estimability(record: saved.Estimability | None, fits: int, width: int) -> Estimability | None:
+    if record is None:
+        return None
+    probe, slack = array_of(record.probe, "probe", fits, width), array_of(record.slack, "slack", fits, width)
+    return Estimability(probe, slack, array_of(record.floor, "floor", fits))
+
+
+def saved_basis(basis: WorkingBasis) -> saved.Basis:
+    shifts = listed(basis.shift), listed(basis.scale), listed(basis.response_shift)
+    return saved.Basis(saved_design(basis.design), *shifts)
+
+
+def loaded_basis(record: saved.Basis) -> WorkingBasis:
+    design = loaded_design(record.design)
+    width, responses = len(design.names), len(record.response_shift)
+    require(len(record.shift) == len(record.scale) == width, "shift and scale need one value per name")
+    return WorkingBasis(
+        design, np.array([record.shift + record.response_shift, record.scale + [1.0] * responses])
+    )
+
+
+def saved_design(design: Any) -> saved.FormulaDesign | saved.MatrixDesign:
+    if isinstance(design, MatrixDesign):
+        columns = _saved_input("X", design.x_type), _saved_input("y", design.y_type)
+        return saved.MatrixDesign(bool(design.intercept), design.names, design.dense_width, *columns)
+    return saved.FormulaDesign(
+        formula=design.formula,
+        response_name=design.response_name,
+        response=design.outcome and str(design.outcome),
+        inputs=tuple(starmap(_saved_input, design.types.items())),
+        response_inputs=tuple(starmap(_saved_input, design.response_types.items())),
+        variables=tuple(map(str, design.variables)),
+        families=tuple(map(_saved_family, design.families)),
+        intercept=bool(design.intercept),
+        products=tuple(map(_saved_product, design.products)),
+        names=design.names,
+        terms=tuple(saved.Term(*term) for term in design.terms),
+        notes=design.notes,
+    )
+
+
+def _saved_input(name: str, column: ColumnType) -> saved.Input:
+    size = next((size for size in (2, 4) if column.precision == number_type(size).precision), 8)
+    reading = {field: getattr(column, field) for field in _READING}
+    return saved.Input(name, column.kind, size, **reading)  # type: ignore[arg-type]
+
+
+def _loaded_type(record: saved.Input, levels: tuple[str, ...] | None = None) -> ColumnType:
+    reading = {field: getattr(record, field) for field in _READING}
+    order = levels if record.kind == "label" else None
+    return ColumnType(record.kind, number_type(record.float_bytes).precision, order, **reading)
+
+
+def _saved_family(family: Family) -> saved.Category | saved.Spline | saved.Rbf:
+    variables, feature = family
+    if isinstance(feature, Category):
+        return saved.Category(variables[0], feature.levels, feature.full)
+    if isinstance(feature, Spline):
+        return saved.Spline(variables[0], feature.knots, feature.degree)
+    return saved.Rbf(variables, feature.centres, feature.widths)
+
+
+def _saved_product(product: Product) -> saved.Product:
+    runs = ((factor, len(list(run))) for factor, run in groupby(product.monomial))
+    powers = (saved.Power(x.variable, exponent, *x[1:]) for x, exponent in runs)
+    return saved.Product(tuple(powers), product.families)
+
+
+def loaded_design(record: saved.FormulaDesign | saved.MatrixDesign) -> Design:
+    if isinstance(record, saved.MatrixDesign):
+        require("label" not in (record.x.kind, record.y.kind), "an array holds labels")
+        types = _loaded_type(record.x), _loaded_type(record.y)
+        return MatrixDesign(record.names, record.intercept, record.entries_per_row, EPS, *types)
+    kinds = {each.name: each.kind for each in record.inputs}
+    variables = tuple(map(_arithmetic, record.variables))
+    require(all(name in kinds for node in variables for name in node.columns()), "a variable reads no input")
+    numeric = {k for k, node in enumerate(variables) if "label" not in map(kinds.get, node.columns())}
+    families = tuple(_loaded_family(family, variables, numeric) for family in record.families)
+    products = tuple(_loaded_product(product, families, numeric) for product in record.products)
+    width = record.intercept + sum(width_of(product, families) for product in products)
+    require(width == len(record.names) <= MAX_COLUMNS + 1, "the products do not make one column per name")
+    require(all(term.start < term.stop <= width for term in record.terms), "a term lies outside the columns")
+    levels = {variables[at[0]].value: each.levels for at, each in families if isinstance(each, Category)}
+    require(all(name in levels for name in kinds if kinds[name] == "label"), "a label has no levels")
+    outcome = None if record.response is None else _arithmetic(record.response)
+    responses = {each.name: _loaded_type(each) for each in record.response_inputs if each.kind != "label"}
+    if outcome and not responses:  # version 1 did not list them
+        responses = dict.fromkeys(outcome.columns(), ColumnType("number", loose=True))
+    require(set(responses) == set(outcome.columns() if outcome else ()), "the response reads other columns")
+    return FormulaDesign(
+        formula=record.formula,
+        response_name=record.response_name,
+        outcome=outcome,
+        types={each.name: _loaded_type(each, levels.get(each.name)) for each in record.inputs},
+        response_types=responses,
+        variables=variables,
+        families=families,
+        products=products,
+        intercept=record.intercept,
+        names=record.names,
+        terms=tuple(Term(term.name, term.start, term.stop) for term in record.terms),
+        precision=EPS,
+        notes=record.notes,
+    )
+
+
+def _arithmetic(text: str) -> Node:
+    with pointing_into(text):
+        return checked(read_side(text), learnt=())
+
+
+def _loaded_family(
+    record: saved.Category | saved.Spline | saved.Rbf, variables: tuple[Node, ...], numeric: set[int]
+) -> Family:
+    if isinstance(record, saved.Category):
+        is_column = record.variable < len(variables) and variables[record.variable].kind == "column"
+        require(is_column, "a category's variable is not a column")
+        require(len(set(record.levels)) == len(record.levels), "a category has the same level twice")
+        return Family((record.variable,), Category(record.levels, record.full))
+    if isinstance(record, saved.Spline):
+        require(record.variable in numeric, "a spline's variable is not numeric")
+        require(record.degree <= MAX_SPLINE_DEGREE, "a spline's degree is too high")
+        require(all(low < high for low, high in pairwise(record.knots)), "a spline's knots do not increase")
+        return Family((record.variable,), Spline(record.knots, record.degree))
+    require(numeric.issuperset(record.variables), "a radial function's variable is not numeric")
+    for points, what in (record.centres, "centres"), (record.widths, "widths"):
+        array_of(list(points), what, len(record.centres), len(record.variables))
+    return Family(record.variables, Rbf(record.centres, record.widths))
+
+
+def _loaded_product(record: saved.Product, families: tuple[Family, ...], numeric: set[int]) -> Product:
+    require(record.powers or record.families, "a product is empty")
+    require(
+        numeric.issuperset(power.variable for power in record.powers), "a power's variable is not numeric"
+    )
+    require(all(number < len(families) for number in record.families), "a product's family does not exist")
+    sizes = [abs(size) for power in record.powers for size in (power.scale, power.divisor)]
+    require(min(sizes, default=1.0) >= np.finfo(float).tiny, "a power's scale or divisor is 0")
+    degree = sum(power.exponent for power in record.powers)
+    require(degree <= MAX_DEGREE * MAX_ORDER and len(record.families) <= MAX_ORDER, "a product is too long")
+    monomial = tuple(
+        Shifted(x.variable, x.centre, x.scale, x.spread, x.divisor, x.imaginary)
+        for x in record.powers
+        for _ in range(x.exponent)
+    )
+    # A power is centred only where the model has each of its lower powers, so these count columns too.
+    lower = prod(exponent + 1 for exponent in Counter(x.variable for x in monomial if x.centre).values())
+    columns = prod(max(families[number].feature.width, 1) for number in record.families)
+    require(max(lower, columns) <= MAX_COLUMNS + 1, "a product has too many columns")
+    return Product(monomial, record.families)

@@ -1,0 +1,1 @@
+"""The rows of a fit, swept in blocks."""

@@ -1,0 +1,286 @@
+"""A block: some rows of [Φ | y] in the working basis, and the products that solvers need of them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.compiled import gram, tiles
+from phifit.data.source import Chunk
+from phifit.design.base import Design
+from phifit.errors import DataError
+
+#: On blocks this long and narrow, a kernel beats BLAS and its temporaries by enough to be worth compiling.
+FUSED_ROWS, FUSED_COLUMNS = 10_000, 32
+
+_FLOAT = np.dtype(np.float64)
+_ONE = np.ones(1)
+_ONES_PANEL = (_ONE.ctypes.data, 0, 0, 1, 0)
+_NO_WEIGHTS = np.empty(0)
+
+
+class Sample(NamedTuple):
+    """Rows taken from blocks: `phi` is rows × columns, in the working basis like `y`."""
+
+    phi: Floats
+    y: Floats
+    weights: Floats
+    counts: Floats
+    positions: Ints
+
+    @staticmethod
+    def joined(samples: Sequence["Sample"]) -> "Sample":
+        """The samples' rows, one after another."""
+        return samples[0] if len(samples) == 1 else Sample(*map(np.concatenate, zip(*samples, strict=True)))
+
+
+def panel(values: Floats, position: int = 0) -> tuple[int, int, int, int, int]:
+    """Where an aligned float64 column or matrix lies, as a row of the kernels' table."""
+    strides = values.strides
+    if len(strides) == 1:
+        return values.ctypes.data, strides[0] // 8, 0, 1, position
+    return values.ctypes.data, strides[0] // 8, strides[1] // 8, values.shape[1], position
+
+
+def vector(values: Floats) -> Floats:
+    """`values` as the one type that kernels are compiled for: contiguous, writable float64."""
+    flags = values.flags
+    return values if flags.carray and values.dtype == np.float64 else np.array(values, np.float64, order="C")
+
+
+class Block:
+    """The working basis is the design's, less `centre[0]` and times `centre[1]`.
+
+    y is shifted but not scaled, so residuals are in the user's units. `weights` and `counts` are
+    None where all are one. A block for prediction has no y. Methods that speak of one y use the first.
+    """
+
+    def __init__(
+        self,
+        chunk: Chunk,
+        design: Design,
+        centre: Floats,
+        *,
+        fitting: bool,
+        weights: Floats | None = None,
+        counts: Floats | None = None,
+    ) -> None:
+        self.chunk, self.design, self.centre, self.size = chunk, design, centre, chunk.size
+        self.weights = None if weights is None else vector(weights)
+        self.counts = None if counts is None else vector(counts)
+        self.width = len(design.names)
+        columns = design.columns(chunk, fitting=fitting)
+        self.sparse, self.missing = columns.sparse, columns.missing
+        pieces = [*columns.dense, (self.width, design.response(chunk))] if fitting else columns.dense
+        #: The dense columns with their positions. The kernels read them by address, so they are held here.
+        self.pieces = [(at, part if part.flags.aligned else part.copy()) for at, part in pieces]
+        table = [_ONES_PANEL] if design.intercept else []
+        table += [panel(part, at) for at, part in self.pieces]
+        table.sort(key=lambda row: row[4])
+        self.panels = np.array(table, np.int64).reshape(-1, 5)
+        self.full_width = centre.shape[1] if fitting else self.width
+        #: The position in [Φ | y] of each column of a tile.
+        self.dense_at: Ints = (
+            np.arange(self.full_width)
+            if self.sparse is None
+            else np.array([at + j for *_, count, at in table for j in range(count)], np.int64)
+        )
+        if not self._fits(table):
+            raise DataError(
+                "The data's shape or type has changed since it was opened, or a sparse matrix has entries "
+                "outside its shape. Fit again, or fit a copy of data that you mean to change."
+            )
+
+    def _fits(self, table: list[tuple[int, int, int, int, int]]) -> bool:
+        """Whether the arrays have the extent that kernels, which check no bounds, will take for granted."""
+        size, end = self.size, 0
+        for *_, count, at in table:
+            if at < end or (at > end and self.sparse is None):
+                return False
+            end = at + count
+        for _, part in self.pieces:
+            if part.dtype != _FLOAT or part.ndim > 2 or len(part) != size:
+                return False
+        for values in self.weights, self.counts:
+            if values is not None and values.shape != (size,):
+                return False
+        if self.sparse is None:
+            return end == self.full_width
+        starts, columns, entries = self.sparse
+        whole = len(starts) == size + 1 and starts[-1] <= len(columns) == len(entries)
+        return whole and end <= self.full_width and columns.view(np.uint32).max(initial=0) < self.width
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A block holds addresses in this process, so it cannot be copied or pickled.")
+
+    def reweighted(self, weights: Floats | None, counts: Floats | None) -> "Block":
+        """The same rows with other weights and counts. Rows with a zero in either are left out."""
+        zero = [values == 0 for values in (weights, counts) if values is not None and not values.all()]
+        block = Block.__new__(Block)
+        block.__dict__.update(self.__dict__, weights=weights, counts=counts)
+        block.__dict__.pop("total_weight", None)
+        return block.subset(np.flatnonzero(~np.any(zero, axis=0))) if zero else block
+
+    def subset(self, index: Ints) -> "Block":
+        """A block of the rows at `index`."""
+        weights, counts = (None if v is None else v[index] for v in (self.weights, self.counts))
+        chunk = self.chunk.take(index)
+        return Block(chunk, self.design, self.centre, fitting=True, weights=weights, counts=counts)
+
+    @cached_property
+    def total_weight(self) -> Floats | None:
+        """weights · counts."""
+        if self.weights is None or self.counts is None:
+            return self.counts if self.weights is None else self.weights
+        return self.weights * self.counts
+
+    def positions(self) -> Ints:
+        """The 0-based position in the input of each row."""
+        return self.chunk.positions()
+
+    def fitted(self, coef: Floats) -> Floats:
+        """Φ·coef, without the shift of y."""
+        full = np.zeros(self.full_width)
+        full[: self.width] = coef
+        return self._times(full)
+
+    def residuals(self, coef: Floats, response: int = 0) -> Floats:
+        """y − Φ·coef."""
+        full = np.zeros(self.full_width)
+        full[: self.width] = -coef
+        full[self.width + response] = 1.0
+        return self._times(full)
+
+    def transposed(self, values: Floats) -> Floats:
+        """Φᵀ·values."""
+        dense = np.zeros(self.dense_at.size)
+        tiles.multiply_transposed(self.panels, self.centre, vector(values), self.room(), dense)
+        if self.sparse is None:
+            return dense[: self.width]
+        out = self.sparse_matrix.T @ values
+        out[self.dense_at] = dense
+        return out[: self.width]
+
+    def pull(self, values: Floats) -> tuple[Floats, float]:
+        """Φᵀ·W·values and valuesᵀ·W·values, with W the rows' mass."""
+        weighted = values if self.total_weight is None else values * self.total_weight
+        return self.transposed(weighted), float(weighted @ values)
+
+    def product(self, matrix: Floats) -> Floats:
+        """Φ·matrix, in column-major order."""
+        at = self.dense_at[self.dense_at < self.width]
+        out = (matrix[at].T @ self.unpacked()[: at.size]).T
+        if self.sparse is not None:
+            out += self.sparse_matrix[:, : self.width] @ matrix
+        return out
+
+    def squared_norms(self, root: Floats) -> Floats:
+        """‖φᵀ·root‖² for each row φ: with a whitening matrix, the leverage of a row of weight one."""
+        if self.sparse is None and self.size >= FUSED_ROWS and self.width <= FUSED_COLUMNS:
+            out, room = np.zeros(self.size), tiles.scratch(self.full_width + 1)
+            tiles.add_squared_norms(self.panels, self.centre, np.array(root, order="C"), room, out)
+            return out
+        if self.sparse is None:
+            turned = self.product(root)
+            return np.einsum("ij,ij->i", turned, turned)
+        at = self.dense_at[self.dense_at < self.width]
+        dense, square = self.unpacked()[: at.size], root @ root.T
+        out = np.einsum("ji,ji->i", square[np.ix_(at, at)] @ dense, dense)
+        gram.add_sparse_quadratic(*self.sparse, dense, at, square, out)
+        return np.maximum(out, 0.0, out=out)
+
+    def gram(self, weights: Floats | None) -> Floats:
+        """[Φ | y]ᵀ·diag(weights)·[Φ | y]. The weights may be of either sign; None stands for ones."""
+        gram.check_side(self.full_width)
+        weights = _NO_WEIGHTS if weights is None else vector(weights)
+        at = self.dense_at
+        side = -(-at.size // 4) * 4
+        square = np.zeros((side, side))
+        gram.dense_gram(
+            self.panels, self.centre, self.size, at.size, weights, tiles.scratch(2 * side), square
+        )
+        square = square[: at.size, : at.size]
+        if self.sparse is None:
+            return square
+        out, cross = np.zeros((self.full_width, self.full_width)), np.zeros((self.full_width, at.size))
+        gram.sparse_gram(*self.sparse, weights, self.unpacked(), cross, out)
+        cross[at] = square
+        out[:, at], out[at, :] = cross, cross.T
+        return out
+
+    def weighted_gram(self) -> Floats:
+        """The Gram matrix weighted by `total_weight`."""
+        return self.gram(self.total_weight)
+
+    def exact_gram(self) -> Floats:
+        """The weighted Gram matrix, as (high, low) × columns × columns, with Φ not rounded."""
+        gram.check_side(self.full_width)
+        at, weights = self.dense_at, _NO_WEIGHTS if self.total_weight is None else self.total_weight
+        dense = np.zeros((2, at.size, self.size))
+        for position, low in (self.design.columns(self.chunk, fitting=True, exact=True).low or {}).items():
+            dense[1, np.searchsorted(at, position)] = low
+        out = np.zeros((2, self.full_width, self.full_width))
+        room = tiles.scratch(3 + at.size // tiles.TILE)
+        gram.exact_dense_gram(self.panels, self.centre, dense, at, weights, room, out)
+        if self.sparse is not None:
+            gram.exact_sparse_gram(*self.sparse, weights, dense, at, out)
+            out[:, at, :] = out[:, :, at].transpose(0, 2, 1)
+        return out
+
+    def dense(self) -> Floats:
+        """[Φ | y] as a column-major matrix, sparse columns included."""
+        if self.sparse is None:
+            return self.unpacked().T
+        out = self.sparse_matrix.toarray(order="F")
+        out[:, self.dense_at] = self.unpacked().T
+        return out
+
+    def dense_rows(self, index: Ints) -> Floats:
+        """The rows at `index` of [Φ | y], with zeros in the sparse columns."""
+        out = np.zeros((len(index), self.full_width))
+        tiles.gather(self.panels, self.centre, index, out)
+        return out
+
+    def full_rows(self, index: Ints) -> Floats:
+        """The rows at `index` of [Φ | y], sparse columns included."""
+        rows = self.dense_rows(index)
+        if self.sparse is not None:
+            rows += self.sparse_matrix[index].toarray()
+        return rows
+
+    def take(self, index: Ints) -> Sample:
+        """The rows at `index`, an int64 array."""
+        rows = self.full_rows(index)
+        weights, counts = (
+            np.ones(len(index)) if v is None else v[index] for v in (self.weights, self.counts)
+        )
+        positions = self.chunk.positions_at(index)
+        return Sample(rows[:, : self.width], rows[:, self.width], weights, counts, positions)
+
+    def room(self) -> Floats:
+        """Scratch space for a kernel that loads this block's tiles."""
+        return tiles.scratch(self.dense_at.size)
+
+    @cached_property
+    def sparse_matrix(self) -> Any:
+        """The sparse columns as a SciPy matrix as wide as [Φ | y]."""
+        from scipy.sparse import csr_array
+
+        assert self.sparse is not None
+        starts, columns, values = self.sparse
+        return csr_array((values, columns, starts.astype(np.int32)), shape=(self.size, self.full_width))
+
+    def _times(self, coef: Floats) -> Floats:
+        out = np.empty(self.size)
+        tiles.multiply(self.panels, self.centre, coef[self.dense_at], self.room(), out)
+        if self.sparse is not None:
+            out += self.sparse_matrix @ coef
+        return out
+
+    def unpacked(self) -> Floats:
+        """The dense columns, as columns × rows."""
+        out = np.empty((self.dense_at.size, self.size))
+        tiles.unpack(self.panels, self.centre, self.room(), out)
+        return out

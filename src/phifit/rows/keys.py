@@ -1,0 +1,139 @@
+"""Sums by key in a sweep: each block sums its own rows by key, and the blocks' tables are joined."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.compiled.jit import address_of, kernel, words_at
+from phifit.data.source import Labels, Sweepable, T
+
+_GOLDEN = np.uint64(0x9E37_79B9_7F4A_7C15)
+_HALF = np.uint64(32)
+_WHOLE = 2.0**62
+
+#: Adds sums to the keys at the given positions of a total.
+Add = Callable[[Floats, Ints, Floats], None]
+
+
+class Keys(NamedTuple):
+    """Distinct keys: numbers, or positions in `levels`."""
+
+    values: Floats
+    levels: tuple[str, ...] | None
+
+    def spelt(self) -> list[float] | list[str]:
+        """The numbers or the labels."""
+        levels = self.levels
+        return (
+            self.values.tolist() if levels is None else [levels[k] for k in self.values.astype(int).tolist()]
+        )
+
+
+class Keyed(NamedTuple):
+    """The last axis but one of `sums` runs over `keys`."""
+
+    keys: Keys
+    sums: Floats
+
+
+class Numbering:
+    """Numbers keys in order of appearance, over any number of calls."""
+
+    def __init__(self) -> None:
+        self.count, self._table, self._distinct = 0, np.empty(0, np.int32), np.empty(0)
+
+    @property
+    def values(self) -> Floats:
+        """The distinct keys so far."""
+        return self._distinct[: self.count]
+
+    def __call__(self, raw: Floats | Ints) -> Ints:
+        """The number of each key."""
+        if 3 * (self.count + raw.size) >= 2 * self._table.size:
+            known, slots = self.values, 1 << (3 * (2 * self.count + raw.size) // 2 + 1).bit_length()
+            self._table, self._distinct = np.zeros(slots, np.int32), np.empty(slots)
+            _number(known, self._table, np.empty(known.size, np.int64), self._distinct, 0)
+        # Adding zero makes a copy in which −0 is 0, so that equal keys have equal bits.
+        values, index = np.add(raw, 0.0, dtype=np.float64), np.empty(raw.size, np.int64)
+        self.count = _number(values, self._table, index, self._distinct, self.count)
+        return index
+
+
+def numbered(column: Floats | Labels) -> tuple[Ints, Keys]:
+    """The position of each row's key among the distinct keys, and those in order of appearance."""
+    raw, levels = (column.codes, column.levels) if isinstance(column, Labels) else (column, None)
+    numbering = Numbering()
+    return numbering(raw), Keys(numbering.values.copy(), levels)
+
+
+@kernel
+def _add_at(total: Floats, index: Ints, sums: Floats) -> None:
+    for i in range(index.size):
+        for j in range(sums.shape[1]):
+            total[index[i], j] += sums[i, j]
+
+
+def sum_by_key(rows: Sweepable[T], sums: Callable[[T], Keyed], add: Add | None = None) -> Keyed:
+    """The total of the blocks' `sums`, with the keys in order of first appearance."""
+    return _joined(rows.sweep(partial(_listed, sums), partial(_merged, add)), add)
+
+
+def _listed(sums: Callable[[T], Keyed], part: T) -> list[Keyed]:
+    return [sums(part)]
+
+
+def _merged(add: Add | None, left: list[Keyed], right: list[Keyed]) -> list[Keyed]:
+    """Join only once the newcomers outweigh the first table, so that ever new keys cost linear time."""
+    parts = left + right
+    waiting = sum(part.keys.values.size for part in parts[1:])
+    return [_joined(parts, add)] if waiting >= 3 * parts[0].keys.values.size else parts
+
+
+def _joined(parts: list[Keyed], add: Add | None) -> Keyed:
+    if len(parts) == 1:
+        return parts[0]
+    values, levels = _in_common([part.keys for part in parts])
+    index, keys = numbered(np.concatenate(values))
+    *outer, start, inner = parts[0].sums.shape
+    total = np.zeros((*outer, keys.values.size, inner))
+    total[..., :start, :] = parts[0].sums
+    for part in parts[1:]:
+        at = index[start : (start := start + part.keys.values.size)]
+        (add or _add_at)(total, at, part.sums)
+    return Keyed(Keys(keys.values, levels), total)
+
+
+def _in_common(all_keys: Sequence[Keys]) -> tuple[list[Floats], tuple[str, ...] | None]:
+    """The keys' values against one set of levels."""
+    if all(keys.levels is all_keys[0].levels for keys in all_keys):
+        return [keys.values for keys in all_keys], all_keys[0].levels
+    codes: dict = {}
+    values = [
+        np.array([codes.setdefault(key, len(codes)) for key in keys.spelt()], float) for keys in all_keys
+    ]
+    return values, tuple(codes)
+
+
+@kernel
+def _number(values: Floats, table: Ints, index: Ints, distinct: Floats, count: int) -> int:
+    """Double hashing. A slot of `table`, whose size is a power of two, holds 0 or a position plus 1.
+
+    A whole number tries the slot of its own value first, so that keys in a small range never collide.
+    """
+    words, mask = words_at(address_of(values)), table.size - 1
+    for i in range(values.size):
+        value, word = values[i], (words[i] ^ (words[i] >> _HALF)) * _GOLDEN
+        mixed = np.int64(((word ^ (word >> _HALF)) * _GOLDEN) >> _HALF)
+        whole = np.int64(value) if abs(value) < _WHOLE else 0
+        slot = (whole if whole == value else mixed) & mask
+        while table[slot] and distinct[table[slot] - 1] != value:
+            slot = (slot + (mixed | 1)) & mask
+        if not table[slot]:
+            distinct[count] = value
+            count += 1
+            table[slot] = count
+        index[i] = table[slot] - 1
+    return count

@@ -1,0 +1,56 @@
+"""Finding a block's missing and infinite values, and taking its fingerprint."""
+
+from zlib import crc32
+
+import numpy as np
+
+from phifit.arrays import Mask
+from phifit.compiled import tiles
+from phifit.errors import DataError
+from phifit.rows.block import Block, panel
+
+_PRIME = (1 << 61) - 1
+
+
+def fingerprint(block: Block) -> int | None:
+    """A number that changes when the block does; None if it has a missing or infinite value."""
+    digest = tiles.screen(block.panels, block.size)
+    if digest < 0 or (block.missing is not None and block.missing.any()):
+        return None
+    sparse = block.sparse
+    for values in block.weights, block.counts, None if sparse is None else sparse.values:
+        if values is not None:
+            more = tiles.screen(np.array([panel(values)]), values.size)
+            if more < 0:
+                return None
+            digest = (digest * 1_000_003 + more) % _PRIME
+    return digest if sparse is None else digest + crc32(sparse.columns.data)
+
+
+def incomplete_rows(block: Block) -> Mask:
+    """The rows with a missing value. An infinite one is an error."""
+    missing = np.zeros(block.size, bool) if block.missing is None else block.missing.copy()
+    for at, values in block.pieces:
+        matrix = values[:, None] if values.ndim == 1 else values
+        flat = np.flatnonzero(~np.isfinite(matrix))
+        rows, columns = np.divmod(flat, matrix.shape[1])
+        _refuse_infinite(block, matrix[rows, columns], rows, at + columns)
+        missing[rows] = True
+    if block.sparse is not None:
+        starts, columns, values = block.sparse
+        bad = np.flatnonzero(~np.isfinite(values))
+        rows = np.searchsorted(starts, bad, side="right") - 1
+        _refuse_infinite(block, values[bad], rows, columns[bad])
+        missing[rows] = True
+    return missing
+
+
+def _refuse_infinite(block: Block, values: np.ndarray, rows: np.ndarray, positions: np.ndarray) -> None:
+    infinite = np.flatnonzero(np.isinf(values))
+    if infinite.size:
+        first, design = infinite[0], block.design
+        name = design.names[positions[first]] if positions[first] < block.width else design.response_name
+        raise DataError(
+            f'"{name}" is infinite ({values[first]}) at {block.chunk.place(int(rows[first]))}. '
+            "Correct the value, or make it missing to leave the row out."
+        )

@@ -1,0 +1,1 @@
+"""Least squares: plain, penalised or constrained, and by group."""

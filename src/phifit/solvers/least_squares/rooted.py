@@ -1,0 +1,64 @@
+"""Penalised least squares on a root of the Hessian, where some directions are flat or nearly so.
+
+Along them the penalty decides alone, however faint it is. So optimality and ties are judged relative to
+the penalty's own size, by a gradient that keeps its digits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats
+from phifit.objective.regulariser import Regulariser
+from phifit.solvers.qp.active_set import FEASIBLE, face_gradient, solve_active_set
+from phifit.solvers.qp.active_set_stats import Face
+from phifit.solvers.qp.quadratic import kkt_residual, penalty_force
+
+#: A singular value below this share of the greatest is rounding.
+LOST = 64 * EPS
+#: Multiples of a gradient's rounding within which it is tied, and beyond which it breaches optimality.
+_TIE_ROUNDINGS, _BREACH_ROUNDINGS = 1024, 64
+
+
+class Rooted(NamedTuple):
+    """`gap` is the breach of the optimality conditions, relative to the penalty."""
+
+    coef: Floats
+    steps: int
+    df: float
+    unique: bool | None
+    gap: float
+
+
+def solve_on_root(root: Floats, target: Floats, regulariser: Regulariser, start: Floats) -> Rooted:
+    """Minimise ½‖root·b − target‖² plus the penalty. The root has full row rank."""
+    start = start if regulariser.excess(start) <= FEASIBLE else regulariser.feasible
+    norms = np.linalg.norm(root, axis=0)
+    size, force = (
+        float(np.linalg.norm(target) + norms @ np.abs(start)),
+        penalty_force(regulariser, start, norms),
+    )
+    norms = np.where(norms > 0, norms, 1.0)
+    if 0 < force < EPS * size:
+        # A penalty that cannot move the fit by one rounding has the same optimum at any fainter strength.
+        least = EPS * size * np.linalg.svd(root / norms, compute_uv=False)[-1] ** 2
+        regulariser = regulariser.times(max(least / force, 1.0))
+    coef, steps = solve_active_set(root, target, regulariser, start)
+    gradient, noise = face_gradient(root, target, regulariser, coef)
+    left = np.abs(kkt_residual(regulariser, coef, gradient, norms)).max(initial=0.0)
+    # No gradient is resolved below the rounding of a rounding, and a flat direction would go unchecked.
+    floor = EPS * EPS * size * (len(root) < np.count_nonzero(regulariser.kept))
+    breach = max(left - _BREACH_ROUNDINGS * (noise / norms).max(initial=0.0), floor)
+    face = Face.within(regulariser, coef, gradient, norms, _TIE_ROUNDINGS * noise)
+    used, force = root[:, face.columns], penalty_force(regulariser, coef, norms)
+    return Rooted(
+        coef, steps, face.effective_df(used), face.is_unique(used), breach / force if force else 0.0
+    )
+
+
+def compressed(root: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """The same least squares in as many rows as its rank, without the residual that no fit can reach."""
+    norms = np.linalg.norm(root, axis=0)
+    left, values, _ = np.linalg.svd(root / np.where(norms > 0, norms, 1.0), full_matrices=False)
+    left = left[:, values > LOST * values.max(initial=0.0)]
+    return left.T @ root, target @ left

@@ -1,0 +1,123 @@
+"""A weighted sum of squares as a function of the coefficients, held as its Gram matrix."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Ints
+from phifit.compiled.compensated import add_pairs
+from phifit.design.matrix import MatrixDesign
+from phifit.linalg.factorisation import GramFactorisation, exact_factor
+from phifit.objective.regulariser import Regulariser
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+from phifit.rows.working_basis import WorkingBasis
+from phifit.solvers.least_squares.plain import factor_of, require_finite
+from phifit.solvers.qp.quadratic import quadratic_path
+
+#: Strengths from which one eigendecomposition is cheaper than a Cholesky factor for each.
+MANY_STRENGTHS = 8
+
+
+class Squares(Protocol):
+    """Σ w·(y − φᵀb)² over some rows. Derivatives are those of the mean loss, which is that over 2 Σ w."""
+
+    @property
+    def total_weight(self) -> float: ...
+
+    @property
+    def norms(self) -> Floats:
+        """The root mean square of each column of [Φ | y]."""
+
+    def rss(self, path: Floats) -> Floats:
+        """The sum of squares at each row of coefficients."""
+
+    def gradients(self, path: Floats) -> Floats:
+        """The gradient at each row of coefficients."""
+
+    def hessian(self, columns: Ints) -> Floats: ...
+
+    def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
+        """The optimum with the penalty times each strength, strongest first, and the steps taken."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gram:
+    """`Squares` from the Gram matrix of [Φ | y]."""
+
+    matrix: Floats
+    total_weight: float
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Gram":
+        """By one sweep."""
+        return cls(require_finite(rows.sweep(Block.weighted_gram), rows), rows.totals.total_weight)
+
+    def on(self, columns: Ints) -> "Gram":
+        """Of a model with these columns alone."""
+        at = np.append(columns, -1)
+        return Gram(self.matrix[at][:, at], self.total_weight)
+
+    @cached_property
+    def norms(self) -> Floats:
+        return np.sqrt(self.matrix.diagonal() / self.total_weight)
+
+    def rss(self, path: Floats) -> Floats:
+        products = path @ self.matrix[:-1, :-1] - 2 * self.matrix[-1, :-1]
+        return np.maximum(self.matrix[-1, -1] + np.einsum("ij,ij->i", products, path), 0.0)
+
+    def gradients(self, path: Floats) -> Floats:
+        return (path @ self.matrix[:-1, :-1] - self.matrix[-1, :-1]) / self.total_weight
+
+    def hessian(self, columns: Ints) -> Floats:
+        return self.matrix[columns][:, columns] / self.total_weight
+
+    def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
+        hessian, linear = self.matrix[:-1, :-1] / self.total_weight, self.matrix[-1, :-1] / self.total_weight
+        if len(strengths) >= MANY_STRENGTHS and strengths.all() and is_plain_ridge(regulariser):
+            return _ridge_path(hessian, linear, regulariser, strengths), 0
+        return quadratic_path(hessian, linear, regulariser, strengths)
+
+
+def exact_root(rows: Rows) -> tuple[Floats, GramFactorisation]:
+    """[R | z], with which the sum of squares is ‖R·b − z‖², and the factor, by a double-double sweep.
+
+    Rounding R changes each column by eps of its norm, so it serves bases that float64 cannot square.
+    """
+    gram = rows.sweep(Block.exact_gram, add_pairs)
+    require_finite(gram[0], rows)
+    factor = factor_of(gram, rows)
+    # A column that a penalty or constraint keeps counts as given, even what may be its input's rounding.
+    given = exact_factor(gram, WorkingBasis(MatrixDesign.of(rows.width, False, 0.0), rows.basis.centre))
+    unit_triangle = (np.triu(gram[0], 1) + np.eye(rows.width + 1))[np.append(given.kept, True)]
+    pivots = np.append(1 / given.whiten[given.kept].diagonal(), np.sqrt(given.rss))
+    return unit_triangle * pivots[:, None], factor
+
+
+def is_plain_ridge(regulariser: Regulariser) -> bool:
+    """Whether there is an L2 penalty and nothing else."""
+    return bool(regulariser.l2.any() and not regulariser.l1.any() and not regulariser.constrained().any())
+
+
+def shifted_solves(matrix: Floats, vector: Floats, shifts: Floats) -> tuple[Floats, Floats]:
+    """(matrix + shift·I)⁻¹·vector for each shift, one a row, and the semidefinite matrix's eigenvalues."""
+    values, vectors = np.linalg.eigh(matrix)
+    values = np.maximum(values, EPS * values[-1])
+    return (vector @ vectors / (values + shifts[:, None])) @ vectors.T, values
+
+
+def _ridge_path(hessian: Floats, linear: Floats, regulariser: Regulariser, strengths: Floats) -> Floats:
+    """Eliminate the unpenalised coefficients, and scale the others so that their penalty is the identity."""
+    shrunk = np.flatnonzero(regulariser.kept & (regulariser.l2 > 0))
+    free = np.flatnonzero(regulariser.kept & (regulariser.l2 == 0))
+    units, across = regulariser.l2[shrunk] ** -0.5, hessian[free][:, shrunk]
+    through = np.linalg.lstsq(hessian[free][:, free], np.column_stack([across, linear[free]]))[0]
+    rest = (hessian[shrunk][:, shrunk] - across.T @ through[:, :-1]) * units * units[:, None]
+    path = np.zeros((len(strengths), linear.size))
+    if shrunk.size:
+        vector = (linear[shrunk] - through[:, -1] @ across) * units
+        path[:, shrunk] = shifted_solves(rest, vector, strengths)[0] * units
+    path[:, free] = through[:, -1] - path[:, shrunk] @ through[:, :-1].T
+    return path

@@ -1,0 +1,230 @@
+"""A weighted sum of squares with too many columns for a Gram matrix, held as the rows themselves.
+
+Few coefficients of a lasso are not 0, so it is solved on a working set of columns that grows until no
+other wants to enter (Tibshirani and others, 2012).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.errors import DataError
+from phifit.objective.regulariser import Regulariser
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+from phifit.solvers.least_squares.squares import is_plain_ridge
+from phifit.solvers.least_squares.wide_ridge import (
+    MAX_SIDE,
+    Conjugate,
+    check_side,
+    dense,
+    dual_net,
+    dual_path,
+)
+from phifit.solvers.qp.quadratic import best_multipliers, quadratic_path
+from phifit.solvers.regularise import Moments
+
+#: Columns up to which a Gram matrix is cheap whatever the rows, and from which a sparse design's is too dear.
+NARROW, VERY_WIDE = 200, 3000
+#: The side past which products with a sparse Φ are cheaper than a factorisation.
+SPARSE_SIDE = 2000
+DUAL, CONJUGATE = "dual ridge", "conjugate gradients"
+#: Strengths that share a working set, and how far below the weakest its candidates are sought.
+_BATCH, _MARGIN = 5, 0.95
+_LEAST_CANDIDATES = 50
+
+
+def is_wide(rows: Rows) -> bool:
+    """Whether to hold the rows instead of their Gram matrix."""
+    if rows.width <= NARROW:
+        return False
+    if rows.width > max(VERY_WIDE, 4 * rows.basis.design.dense_width):
+        return True
+    return (rows.totals.size if rows.source.size is None else rows.source.size) < rows.width
+
+
+@dataclass(frozen=True, eq=False)
+class Wide:
+    """`Squares` from the rows: `columns` is Φᵀ, dense or sparse. It and y are times `roots`, √mass."""
+
+    columns: Any
+    y: Floats
+    roots: Floats
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Wide":
+        """By one sweep."""
+        return cls.joined(rows.sweep(held_rows))
+
+    @classmethod
+    def joined(cls, parts: list["Wide"]) -> "Wide":
+        """The parts' rows, one after another."""
+        if len(parts) == 1:
+            wide = parts[0]
+        else:
+            pieces = [part.columns for part in parts]
+            columns = (
+                np.hstack(pieces) if isinstance(pieces[0], np.ndarray) else _sparse().hstack(pieces, "csr")
+            )
+            y, roots = np.concatenate([p.y for p in parts]), np.concatenate([p.roots for p in parts])
+            wide = cls(columns, y, roots)
+        if not np.isfinite(wide.norms).all():
+            raise DataError(
+                'The squares of a column overflow. Look for a huge value that stands for "missing".'
+            )
+        return wide
+
+    def take(self, index: Ints) -> "Wide":
+        """The rows at `index`."""
+        is_dense = isinstance(self.columns, np.ndarray)
+        return Wide(
+            self.columns.take(index, 1) if is_dense else self.columns[:, index],
+            self.y[index],
+            self.roots[index],
+        )
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.roots @ self.roots)
+
+    @cached_property
+    def norms(self) -> Floats:
+        X = self.columns
+        with np.errstate(over="ignore"):
+            squares = np.einsum("ij,ij->i", X, X) if isinstance(X, np.ndarray) else X.power(2).sum(axis=1)
+        return np.sqrt(np.append(squares, self.y @ self.y) / self.total_weight)
+
+    def moments(self) -> Moments:
+        return Moments(self.columns @ self.roots / self.total_weight, self.norms[:-1] ** 2)
+
+    def rss(self, path: Floats) -> Floats:
+        return np.square(self._errors(path)).sum(axis=1)
+
+    def gradients(self, path: Floats) -> Floats:
+        return (self.columns @ (self._errors(path).T / self.total_weight)).T
+
+    def hessian(self, columns: Ints) -> Floats:
+        check_side(len(columns))
+        chosen = self.columns[columns]
+        return dense(chosen @ chosen.T) / self.total_weight
+
+    def root(self, columns: Ints) -> Floats:
+        """These columns of Φ, such that their Gram matrix is their Hessian."""
+        check_side(int(np.sqrt(len(columns) * self.y.size)))
+        return dense(self.columns[columns]).T / np.sqrt(self.total_weight)
+
+    def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
+        method = self.ridge_method(regulariser) if strengths.all() else None
+        if method == DUAL:
+            return dual_path(self.columns, self.y, self.total_weight, regulariser, strengths)[0], 0
+        if method == CONJUGATE:
+            return Conjugate(self.columns, self.total_weight, self.norms[:-1], regulariser).path(
+                self.y, strengths
+            ), 0
+        start, parts, steps = regulariser.feasible, [], 0
+        gradient = self.gradients(start[None])[0]
+        for first in range(0, len(strengths), _BATCH):
+            part, gradient, more = self._batch(
+                regulariser, strengths[first : first + _BATCH], start, gradient
+            )
+            start, steps = part[-1], steps + more
+            parts.append(part)
+        return np.concatenate(parts), steps
+
+    def ridge_method(self, regulariser: Regulariser) -> str | None:
+        """How to solve a plain ridge, in which every column takes part, where the active set is too slow."""
+        if not is_plain_ridge(regulariser):
+            return None
+        shrunk, size = int(np.count_nonzero(regulariser.l2)), self.y.size
+        if min(shrunk, size) > (MAX_SIDE if isinstance(self.columns, np.ndarray) else SPARSE_SIDE):
+            return CONJUGATE
+        return DUAL if regulariser.kept.sum() - shrunk < size < shrunk else None
+
+    def is_crowded(self, regulariser: Regulariser, coef: Floats) -> bool:
+        """Whether a ridge keeps so many coefficients free that the dual is the smaller problem."""
+        if (
+            np.count_nonzero(~regulariser.held(coef)) <= max(NARROW, 3 * self.y.size)
+            or regulariser.limits.size
+        ):
+            return False
+        unshrunk = regulariser.kept & (regulariser.l2 == 0)
+        cornered = regulariser.constrained() | (regulariser.l1 > 0)
+        return bool(np.count_nonzero(unshrunk) < self.y.size and not cornered[unshrunk].any())
+
+    def ridge(self, regulariser: Regulariser) -> tuple[Floats, float]:
+        """The optimum by the `ridge_method`, and its effective degrees of freedom."""
+        if self.ridge_method(regulariser) == DUAL:
+            (coef,), (df,) = dual_path(self.columns, self.y, self.total_weight, regulariser, np.ones(1))
+            return coef, float(df)
+        system = Conjugate(self.columns, self.total_weight, self.norms[:-1], regulariser)
+        return system.path(self.y, np.ones(1))[0], min(system.effective_df(), self.y.size)
+
+    def _errors(self, path: Floats) -> Floats:
+        used = np.flatnonzero(path.any(axis=0))
+        fitted = path @ self.columns if 2 * used.size > path.shape[1] else path[:, used] @ self.columns[used]
+        return fitted - self.y
+
+    def _batch(
+        self, regulariser: Regulariser, strengths: Floats, start: Floats, gradient: Floats
+    ) -> tuple[Floats, Floats, int]:
+        """The optima, the last one's gradient with its multipliers, and the steps taken."""
+        chosen, steps = (start != 0) | ~regulariser.held(start), 0
+        path = np.tile(start, (len(strengths), 1))
+        wanted = self._pressure(regulariser.times(_MARGIN * strengths[-1]), start, gradient)
+        while True:
+            at = np.flatnonzero(chosen := chosen | strongest(wanted, chosen))
+            if strengths.all() and self.is_crowded(regulariser, path[-1]):
+                for coef, strength in zip(path, strengths, strict=True):
+                    coef[:] = dual_net(
+                        self.columns, self.y, self.total_weight, regulariser.times(strength), coef
+                    )[0]
+                return path, self.gradients(path[-1:])[0], steps
+            part, linear = regulariser.on(at), self.columns[at] @ self.y / self.total_weight
+            path[:, at], more = quadratic_path(self.hessian(at), linear, part, strengths, path[0, at])
+            gradients, steps, wanted = self.gradients(path), steps + more, np.zeros(start.size)
+            for coef, gradient, strength in zip(path, gradients, strengths, strict=True):
+                if part.limits.size:
+                    pull = best_multipliers(part.times(strength), coef[at], gradient[at], self.norms[at])
+                    gradient += pull @ regulariser.rows
+                wanted = np.maximum(wanted, self._pressure(regulariser.times(strength), coef, gradient))
+            if not wanted[~chosen].any():
+                return path, gradients[-1], steps
+
+    def _pressure(self, regulariser: Regulariser, coef: Floats, gradient: Floats) -> Floats:
+        """How much each coefficient wants to move, beyond rounding."""
+        least, greatest = regulariser.slopes(coef)
+        norms = np.where(self.norms[:-1] > 0, self.norms[:-1], 1.0)
+        rounding = 64 * EPS * (self.norms[-1] + norms @ np.abs(coef))
+        return np.maximum(np.maximum(gradient + least, -gradient - greatest) / norms - rounding, 0.0)
+
+
+def held_rows(block: Block) -> list[Wide]:
+    """The block's rows, as a part for `Wide.joined`."""
+    roots = np.ones(block.size) if block.total_weight is None else np.sqrt(block.total_weight)
+    values = block.unpacked()
+    if block.total_weight is not None:
+        values *= roots
+    if block.sparse is None:
+        return [Wide(values[:-1], values[-1], roots)]
+    sparse, count = _sparse(), block.dense_at.size - 1
+    placing = sparse.csr_array(
+        (np.ones(count), (block.dense_at[:-1], np.arange(count))), (block.width, count)
+    )
+    columns = (block.sparse_matrix[:, :-1] * roots[:, None]).T + placing @ sparse.csr_array(values[:-1])
+    return [Wide(columns.tocsr(), values[-1], roots)]
+
+
+def strongest(wanted: Floats, chosen: Mask) -> Mask:
+    """The columns to add to a working set: at most as many as it has."""
+    wanted = np.where(chosen, 0.0, wanted)
+    count = min(max(_LEAST_CANDIDATES, int(chosen.sum())), wanted.size)
+    return (wanted > 0) & (wanted >= np.partition(wanted, -count)[-count])
+
+
+def _sparse() -> Any:
+    import scipy.sparse
+
+    return scipy.sparse

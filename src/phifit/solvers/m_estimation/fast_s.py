@@ -1,0 +1,333 @@
+"""The search for the S-estimate, on a sample held in memory: fast-S (Salibián-Barrera and Yohai, 2006).
+
+Exact fits to many random subsets are each improved by a step or two on a small group of rows. Fewer
+and fewer of the best then go on, for longer, on the whole sample.
+
+Few distinct rows for each coefficient make many local minima. Every subset is then tried if that is cheap,
+and the best fits are each made to pass through the rows that they reject, until that finds no better one.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+from math import comb, sqrt
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Mask
+from phifit.compiled.fast_s import fit_subsets, reweight
+from phifit.compiled.hashing import stream, uniform
+from phifit.compiled.rho import BREAKDOWN_CONSTANT
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.rows.block import Block, Sample
+from phifit.rows.rows import Rows
+from phifit.rows.working_basis import WorkingBasis
+from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE
+from phifit.solvers.m_estimation.sums import row_counts
+
+#: The sample has this many rows, or this many for each coefficient.
+SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM = 2000, 25
+#: A row is drawn with at least this multiple of its leverage, which gives each level about as many rows.
+LEVEL_ROWS = 10.0
+#: The rows of a group, likewise, and the most groups.
+GROUP_ROWS, GROUP_ROWS_PER_TERM, GROUPS = 200, 8, 4
+#: Subsets: so many for each coefficient, within these limits, and within this much rows × columns² in all.
+SUBSETS_PER_TERM, FEWEST_SUBSETS, MOST_SUBSETS, SUBSET_WORK = 120, 24, 600, 3e8
+#: Rounds on the whole sample: (fits that go on, steps, tolerance). Small samples have many local minima.
+SMALL_ROUNDS = (40, 8, 1e-3), (12, 40, 1e-4), (3, 500, 1e-6)
+LARGE_ROUNDS = (20, 3, 1e-3), (6, 12, 1e-3), (3, 20, 1e-3)
+WIDE_ROUNDS = (8, 3, 1e-3), (3, 10, 1e-3)
+#: Fits that differ by less than this many scales, in root mean square, are taken to have one minimum ahead.
+SAME_FIT = 0.05
+#: A sample's runner-up is tried on all rows if its scale is within this factor, and it lies this many scales
+#: away on this share of the rows.
+RIVAL_SCALE, RIVAL_DISTANCE, RIVAL_SHARE = 1.2, 0.5, 0.2
+#: Distinct rows are few up to so many for each coefficient, within these limits, and for so many columns.
+FEW_ROWS_PER_TERM, FEWEST_ROWS, FEW_ROWS, FEW_COLUMNS = 10, 50, 200, 25
+#: Subsets up to which all are tried.
+ALL_SUBSETS = 5000
+#: The best fits whose neighbours are tried: so many for each coefficient, up to a limit; and the most rounds.
+EXPLORED_PER_TERM, MOST_EXPLORED, EXPLORATIONS = 4, 56, 12
+#: A scale within this factor of the least, on all rows, may prove equal to it or smaller.
+CLOSE_SCALE = 1.001
+_CENTRING_ROWS = 63
+#: With just (n − p)/2 rows off a plane, every small scale meets the target. This much more picks the least.
+_TIE = 1e-8
+#: A residual below this share of a typical y may be rounding.
+_ON_PLANE = 1e-7
+#: A plane that misses this share of so many random rows is all but sure to miss half of all.
+_SCREENED_ROWS, _SCREENED_OFF = 32, 0.88
+#: A row beyond this many scales has about a third of the full weight at most.
+_REJECTED = 1.0
+#: A ridge, relative to a normal matrix, for the directions that the rows kept leave open.
+_SLIGHT = 1e-9
+#: Unit rows that span less than this share of the best subset's volume are dependent.
+_SINGULAR = 1e-10
+
+
+def draw_sample(rows: Rows, factor: GramFactorisation, seed: int) -> Sample:
+    """All rows if they are few. Else a sample with every rare direction, and counts that undo its bias."""
+    size, key = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM * factor.rank), stream(seed, "robust sample")
+    share = np.inf if rows.totals.size <= 1.5 * size else size / rows.totals.n
+    return Sample.joined(rows.sweep(partial(_draw, factor.whiten, share, key)))
+
+
+def _draw(whiten: Floats, share: float, key: int, block: Block) -> list[Sample]:
+    if share == np.inf:
+        return [block.take(np.arange(block.size))]
+    leverage = block.squared_norms(whiten)
+    if block.weights is not None:
+        leverage *= block.weights
+    chances = np.minimum(row_counts(block) * np.maximum(LEVEL_ROWS * leverage, share), 1.0)
+    index = np.flatnonzero(uniform(block.positions(), key) < chances)
+    sample = block.take(index)
+    return [sample._replace(counts=sample.counts / chances[index])]
+
+
+def distinct_rows(sample: Sample) -> Sample | None:
+    """If they are few, the distinct rows with their summed counts, in an order that is their own."""
+    limit = min(max(FEW_ROWS_PER_TERM * sample.phi.shape[1], FEWEST_ROWS), FEW_ROWS)
+    if np.unique(sample.y).size > limit or sample.phi.shape[1] > FEW_COLUMNS:
+        return None
+    table = np.column_stack([sample.phi, sample.y, sample.weights])
+    order = np.lexsort(table.T)
+    firsts = np.flatnonzero(np.r_[True, np.diff(table[order], axis=0).any(axis=1)])
+    if firsts.size > limit:
+        return None
+    at, counts = order[firsts], np.add.reduceat(sample.counts[order], firsts)
+    return Sample(sample.phi[at], sample.y[at], sample.weights[at], counts, np.arange(at.size))
+
+
+@dataclass(frozen=True, eq=False)
+class Subsample:
+    """A sample in random order, as √w·[Φ | y] in columns that are about orthonormal on typical rows.
+
+    A *fit* here is a row of coefficients for those columns, and then its scale. Its working
+    coefficients are `origin` + `to_working`·coefficients.
+    """
+
+    rows: Floats
+    counts: Floats
+    origin: Floats
+    to_working: Floats
+    from_working: Floats
+    #: The mean of ρ that the S-scale has.
+    mean_loss: float
+    typical: float
+    #: The constants that may fit half of the rows exactly, which among many columns no subset need find.
+    common: Floats
+    seed: int
+
+    @classmethod
+    def of(cls, sample: Sample, basis: WorkingBasis, kept: Mask, mean_loss: float, seed: int) -> "Subsample":
+        """The sample is centred anew, so that the search does not depend on a source's shifts."""
+        from scipy.linalg.lapack import dtrtri
+
+        order = np.argsort(uniform(sample.positions, stream(seed, "robust order")))
+        rows, rank = np.column_stack([sample.phi[:, kept], sample.y])[order], int(kept.sum())
+        unshifted = (
+            np.array([rows.min(axis=0), rows.max(axis=0)])[:, :rank] / basis.scale[kept] + basis.shift[kept]
+        )
+        centre = np.zeros(rank + 1)
+        if basis.design.intercept:
+            centre[1:] = np.sort(rows[:_CENTRING_ROWS, 1:], axis=0)[min(len(rows), _CENTRING_ROWS) // 2]
+        rows = (rows - centre) * np.sqrt(sample.weights[order, None])
+        upper = _triangle(rows[:, :rank], (np.abs(unshifted - 0.5) <= 0.5 + 1e-9).all(axis=0))
+        inverse = dtrtri(upper)[0]
+        rows[:, :rank] = rows[:, :rank] @ inverse
+        inverse[0] -= centre[:rank] @ inverse
+        upper[0] += upper[0, 0] * centre[:rank]
+        origin, to_working, from_working = (
+            np.zeros(kept.size),
+            np.zeros((kept.size, rank)),
+            np.zeros((rank, kept.size)),
+        )
+        origin[0], to_working[kept], from_working[:, kept] = centre[rank], inverse, upper
+        typical = float(_typical(np.abs(rows[:, rank])))
+        # A value that about half of y has is one of these quantiles.
+        common = (
+            np.quantile(sample.y, [0.3, 0.7], weights=sample.counts, method="inverted_cdf")
+            * basis.design.intercept
+        )
+        return cls(
+            rows, sample.counts[order], origin, to_working, from_working, mean_loss, typical, common, seed
+        )
+
+    def search(self, starts: list[Floats], *, whole: bool, few: bool) -> list[tuple[Floats, float]]:
+        """The best working coefficients and their scale, and then others that may yet tie or win.
+
+        The sample may be the `whole` data, and its rows `few`.
+        """
+        size, width = self.rows.shape[0], self.rows.shape[1] - 1
+        group = max(GROUP_ROWS, GROUP_ROWS_PER_TERM * width)
+        groups = min(max(size // group, 1), GROUPS)
+        group = size if groups == 1 else group
+        wide = GROUP_ROWS_PER_TERM * width > GROUP_ROWS
+        rounds = WIDE_ROUNDS if wide else SMALL_ROUNDS if groups == 1 else LARGE_ROUNDS
+        subsets = self._subsets(group, few=few)
+        given = np.array([self._fit(start, self.typical) for start in starts])
+        fits = [self._improved(given, 0, size, 8, 1e-3)] if starts else []
+        for number in range(groups):
+            tried = self._improved(subsets[number::groups], number * group, (number + 1) * group, 2, 1e-2)
+            fits.append(_leaders(tried, rounds[0][0] // groups))
+        best = np.concatenate(fits)
+        for number, (count, steps, tolerance) in enumerate(rounds):
+            best = self._improved(_leaders(best, count) if number else best, 0, size, steps, tolerance)
+        best = best[np.argsort(best[:, -1], kind="stable")]
+        if few and best[0, -1] > _ON_PLANE * self.typical:
+            best = self._explored(np.vstack([best, *fits]))
+        if best[0, -1] <= _ON_PLANE * self.typical:
+            chosen, subsets = [best[0]], np.vstack([best, subsets])
+        elif few:
+            chosen = list(best[best[:, -1] <= CLOSE_SCALE * best[0, -1]])
+        else:
+            chosen, limit = [best[0]], (CLOSE_SCALE if whole else RIVAL_SCALE) * best[0, -1]
+            for fit in best[1:]:
+                if fit[-1] <= limit and all(self._differ(fit, other) for other in chosen):
+                    chosen.append(fit)
+        constants = [self._fit(np.eye(1, self.origin.size)[0] * value, 0.0) for value in self.common]
+        chosen += self._planes(np.vstack([subsets, *constants]), whole=whole)
+        return [(self._working(fit), float(fit[-1])) for fit in chosen]
+
+    def descend(self, coef: Floats, scale: float, c: float) -> Floats:
+        """Reweighted least squares at a fixed scale, which finds the minimum in whose basin it starts."""
+        return self._working(self._improved(self._fit(coef, scale)[None], 0, len(self.rows), 100, 1e-4, c)[0])
+
+    def _fit(self, coef: Floats, scale: float) -> Floats:
+        return np.append(self.from_working @ (coef - self.origin), scale)
+
+    def _working(self, fit: Floats) -> Floats:
+        return self.origin + self.to_working @ fit[:-1]
+
+    def _differ(self, fit: Floats, other: Floats) -> bool:
+        """Whether two fits part on the bulk of the rows, and not just on a rare level or a few far ones."""
+        apart = np.abs(self.rows[:, :-1] @ (fit - other)[:-1]) > RIVAL_DISTANCE * other[-1]
+        return bool(self.counts @ apart > RIVAL_SHARE * self.counts.sum())
+
+    def _explored(self, fits: Floats) -> Floats:
+        """The best local minima, once each of them has had its neighbours tried."""
+        size, seen = len(self.rows), fits[:0]
+        count = min(EXPLORED_PER_TERM * (fits.shape[1] - 1), MOST_EXPLORED)
+        for _ in range(EXPLORATIONS):
+            for share, steps in (4, 8), (2, 40):
+                fits = self._improved(_leaders(fits, share * count), 0, size, steps, 1e-3)
+            fits = _leaders(fits, count)
+            if not len(fresh := fits[~_close(fits, seen).any(axis=1)]):
+                break
+            tried = self._improved(np.vstack([self._neighbours(fit) for fit in fresh]), 0, size, 3, 1e-2)
+            fits, seen = np.vstack([fits, tried]), np.vstack([seen, fresh])
+        return _leaders(self._improved(_leaders(fits, SMALL_ROUNDS[1][0]), 0, size, 500, 1e-6), count)
+
+    def _neighbours(self, fit: Floats) -> Floats:
+        """For each row that the fit rejects, a fit through it that moves least on the rows that it keeps."""
+        phi, residuals = self.rows[:, :-1], self.rows[:, -1] - self.rows[:, :-1] @ fit[:-1]
+        out = np.abs(residuals) > _REJECTED * fit[-1]
+        normal = (phi.T * (self.counts * ~out)) @ phi
+        normal[np.diag_indices(len(normal))] += _SLIGHT * (normal.trace() + 1)
+        toward = np.linalg.solve(normal, phi[out].T).T
+        moves = toward * (residuals[out] / np.einsum("ij,ij->i", toward, phi[out]).clip(EPS * EPS))[:, None]
+        return fit + np.column_stack([moves, np.zeros(len(moves))])
+
+    def _off(self, fits: Floats, stop: int | None = None) -> Mask:
+        """Fits × rows, up to `stop`: whether the row is off that plane."""
+        rows = self.rows[:stop]
+        return np.abs(fits[:, :-1] @ rows[:, :-1].T - rows[:, -1]) > _ON_PLANE * self.typical
+
+    def _planes(self, fits: Floats, *, whole: bool) -> list[Floats]:
+        """Of the fits that pass through enough rows for a scale of 0, two that pass through most.
+
+        Reweighting loses a plane that only just has its majority, which a group or a sample may not show.
+        """
+        if len(self.rows) > FEW_ROWS:
+            first = self.counts[:_SCREENED_ROWS]
+            fits = fits[self._off(fits, _SCREENED_ROWS) @ first < _SCREENED_OFF * first.sum()]
+        off, planes = self._off(fits), list[Floats]()
+        missed = off @ self.counts
+        left = missed <= (1 + _TIE if whole else RIVAL_SCALE) * self.mean_loss * self.counts.sum()
+        while left.any() and len(planes) < 2:
+            best = np.where(left, missed, np.inf).argmin()
+            planes.append(np.append(fits[best, :-1], _ON_PLANE**2 * self.typical))
+            left &= (off != off[best]).any(axis=1)
+        return planes
+
+    def _subsets(self, group: int, *, few: bool) -> Floats:
+        size, width = self.rows.shape[0], self.rows.shape[1] - 1
+        if few and comb(size, width) <= ALL_SUBSETS:
+            chosen = self.rows[np.array(list(combinations(range(size), width)))]
+            lengths = np.linalg.norm(chosen[..., :-1], axis=2, keepdims=True)
+            volumes = np.abs(np.linalg.det(chosen[..., :-1] / np.where(lengths > 0, lengths, 1.0)))
+            chosen = chosen[volumes >= _SINGULAR * volumes.max()]
+            coef = np.linalg.solve(chosen[..., :-1], chosen[..., -1:])[..., 0]
+        else:
+            count = max(
+                min(SUBSETS_PER_TERM * width, MOST_SUBSETS, int(SUBSET_WORK / (group * width**2))),
+                FEWEST_SUBSETS,
+            )
+            # Among few rows, a handful of the most often repeated can be a majority by themselves.
+            powers = (1, 3, 9) if few and np.ptp(self.counts) else (1,)
+            coef = np.vstack(
+                [self._drawn(count, (self.counts / self.counts.max()) ** power) for power in powers]
+            )
+        fits = np.column_stack([coef, np.full(len(coef), self.typical)])
+        if group == size:
+            # From above, the scale of a plane that only just has its majority stops at the nearest other row.
+            fits[self._off(fits) @ self.counts <= (1 + _TIE) * self.mean_loss * self.counts.sum(), -1] *= (
+                _ON_PLANE
+            )
+        return fits
+
+    def _drawn(self, count: int, odds: Floats) -> Floats:
+        """Exact fits to `count` subsets of rows, which are drawn with these odds."""
+        size, width = self.rows.shape[0], self.rows.shape[1] - 1
+        ends, coef = np.cumsum(odds), np.zeros((count, width))
+        pool = np.searchsorted(ends, (np.arange(2 * size) + 0.5) * (ends[-1] / (2 * size)))
+        fit_subsets(self.rows, pool, stream(self.seed, "robust subsets"), np.empty((width, width + 1)), coef)
+        return coef
+
+    def _improved(
+        self, fits: Floats, start: int, stop: int, steps: int, tolerance: float, c: float | None = None
+    ) -> Floats:
+        """Steps on the rows from `start` to `stop`: of the S-estimate, or with `c` of an M-estimate."""
+        columns, counts = np.array(self.rows[start:stop].T, order="C"), self.counts[start:stop]
+        target = (1 + _TIE) * self.mean_loss * counts.sum() if c is None else 0.0
+        fits, width = np.array(fits, order="C"), len(columns) - 1
+        floor = max(EPS * EPS * self.typical, LEAST_SCALE)
+        room = np.empty(3 * counts.size), np.empty((width, width + 1))
+        reweight(columns, counts, c or BREAKDOWN_CONSTANT, target, floor, steps, tolerance, fits, *room)
+        return fits
+
+
+def _triangle(phi: Floats, bounded: Mask) -> Floats:
+    """R of a QR factorisation, once far-out rows are pulled in: one would flatten the others beyond rounding.
+
+    Columns that are `bounded` by 0 and 1 may be basis functions, whose few large values are no outliers.
+    """
+    from scipy.linalg.lapack import dgeqrf
+
+    sizes = np.abs(phi)
+    units = _typical(sizes)
+    units = np.where(bounded, np.maximum(sizes.max(axis=0), units), units)
+    lengths, rank = (sizes / units).max(axis=1), units.size
+    pulled = phi / units / (np.maximum(lengths / _typical(lengths), 1.0)[:, None] * sqrt(len(phi)))
+    return np.triu(dgeqrf(np.vstack([pulled, EPS * np.eye(rank)]))[0][:rank]) * units
+
+
+def _typical(sizes: Floats) -> Floats:
+    """The median of each column's values that are not 0; 1 if there are none."""
+    ordered = np.sort(sizes, axis=0)
+    middle = len(sizes) - 1 - np.count_nonzero(ordered, axis=0) // 2
+    medians = ordered[middle] if sizes.ndim == 1 else ordered[middle, np.arange(sizes.shape[1])]
+    return np.where(medians > 0, medians, 1.0)
+
+
+def _leaders(fits: Floats, count: int) -> Floats:
+    """Up to `count` fits of the least scale, without any that is within `SAME_FIT` scales of a better one."""
+    fits = fits[np.argsort(fits[:, -1], kind="stable")[: 3 * count]]
+    return fits[~np.tril(_close(fits, fits), -1).any(axis=1)][:count]
+
+
+def _close(fits: Floats, others: Floats) -> Mask:
+    """Fits × others: whether the fit is within `SAME_FIT` of the other's scales. The first is a good one."""
+    left, right = fits[:, :-1] - fits[0, :-1], others[:, :-1] - fits[0, :-1]
+    squares = np.square(left).sum(axis=1)[:, None] + np.square(right).sum(axis=1) - 2 * left @ right.T
+    return squares <= np.square(SAME_FIT * others[:, -1])

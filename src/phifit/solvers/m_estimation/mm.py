@@ -1,0 +1,264 @@
+"""MM regression (Yohai, 1987), with Tukey's bisquare.
+
+The S-estimate has the least scale s that solves Σ ρ(√w·r/s) = (n − p)/2, which no minority of rows
+can inflate. From there, and at that scale, a wider bisquare's Σρ is lowered to its nearest minimum,
+which regains the efficiency. The search runs on a sample; both estimates are finished on all rows.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from math import exp, sqrt
+from typing import cast
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Ints
+from phifit.compiled.fast_s import scale_step
+from phifit.compiled.hashing import stream, uniform
+from phifit.compiled.rho import BREAKDOWN_CONSTANT, Rho, bisquare_constant
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.objective.estimate import Estimate, Solution
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+from phifit.solvers.extreme_weights import ON_ROOT, check_weights
+from phifit.solvers.least_squares.plain import factorise
+from phifit.solvers.m_estimation.bisquare import MAX_ITERATIONS, DampedNewton, Minimum
+from phifit.solvers.m_estimation.exact_fit import (
+    LEAST_SCALE,
+    SUSPICIOUS,
+    Plane,
+    interpolation,
+    plane_through,
+    rows_within,
+)
+from phifit.solvers.m_estimation.fast_s import Subsample, distinct_rows, draw_sample
+from phifit.solvers.m_estimation.levels import (
+    Category,
+    categories,
+    rare_level_notes,
+    refit_levels,
+    split_level_notes,
+)
+from phifit.solvers.m_estimation.sums import Frame, inverse_root, measure, scaled_residuals
+
+S_RHO = Rho(True, BREAKDOWN_CONSTANT)
+#: Past this many coefficients a clean random subset is not assured, so least-squares starts are added.
+FEW_TERMS = 8
+#: Past this many it is out of reach, and a dense sample is large, so those starts are the only ones.
+MANY_TERMS = 120
+WIDE_STEPS = 30
+#: Rounds of moving the levels of categories.
+MAX_RESEATINGS = 5
+#: Rows from which the columns' centres and spreads are taken.
+_PROBE_ROWS = 400
+_METHOD = "fast-S, then Newton"
+#: Scales and losses within this share are equal. Fits this many scales apart are two.
+_EQUAL, _APART = 1e-9, 1e-4
+_TIED = (
+    "The optimum is not unique: another fit has the same scale, as it follows other rows that agree as well "
+    "as these do. Look for two groups in the data."
+)
+_SEVERAL_PLANES = (
+    "The optimum is not unique: another fit also passes exactly through enough rows for a scale of 0. "
+    "Of those found, this one passes through the most."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class SEstimate:
+    """The working coefficients at which the scale is least, and the frame in which the fit was finished."""
+
+    coef: Floats
+    frame: Frame
+
+
+def solve_mm(
+    rows: Rows,
+    efficiency: float,
+    seed: int,
+    start: Estimate | None = None,
+    *,
+    factor: GramFactorisation | None = None,
+) -> Estimate:
+    """The MM-estimate.
+
+    `start`, an MM fit to similar rows in the same basis, replaces the search. `factor` is the rows' own,
+    if known.
+    """
+    factor = factor or factorise(rows)
+    if (estimate := interpolation(rows, factor)) is not None:
+        return estimate
+    check_weights(rows, ON_ROOT, factor)
+    target, found = (rows.totals.n - factor.rank) / 2, categories(rows, factor)
+    starts, whole = _starts(rows, seed, factor, target, start)
+    descent = DampedNewton(rows, _frame(rows, factor, *starts[0]), _grain(rows, factor))
+    outcomes = [_s_estimate(descent, found, target, *one) for one in starts]
+    notes = rare_level_notes(rows, factor) if found else ()
+    if planes := sorted((one for one in outcomes if isinstance(one, Plane)), key=lambda plane: plane.off):
+        plane = planes[0]
+        alone = not plane.open and not any(
+            _differ(rows, plane.coef, one.coef, plane.reach + one.reach) for one in planes
+        )
+        solution = Solution(_METHOD, descent.iterations, 0.0, unique=None if alone else False)
+        notes = plane.notes(rows.totals.n) + (() if alone else (_SEVERAL_PLANES,)) + notes
+        return Estimate(plane.coef, plane.off, 0.0, solution, factor, plane.low, notes, plane)
+    minima, rho = (
+        cast(list[Minimum], outcomes),
+        Rho(True, bisquare_constant(efficiency)),
+    )
+    least = min(one.scale for one in minima)
+    tied = [
+        (one, _m_estimate(descent, found, rho, whole, one))
+        for one in minima
+        if one.scale <= least * (1 + _EQUAL)
+    ]
+    lowest = min(final.loss for _, final in tied)
+    best, final = next(pair for pair in tied if pair[1].loss <= lowest * (1 + _EQUAL))
+    alone = not any(_differ(rows, final.coef, other.coef, _APART * least) for _, other in tied)
+    notes += (() if alone else (_TIED,)) + split_level_notes(rows, found, final.coef, best.scale)
+    solution = Solution(
+        _METHOD, descent.iterations, max(best.gap, final.gap), unique=None if alone else False
+    )
+    return Estimate(
+        final.coef, final.loss, best.scale, solution, factor, None, notes, SEstimate(best.coef, descent.frame)
+    )
+
+
+def _m_estimate(
+    descent: DampedNewton, found: list[Category], rho: Rho, whole: Subsample | None, start: Minimum
+) -> Minimum:
+    coef = start.coef if whole is None else whole.descend(start.coef, start.scale, rho.c)
+    return _with_levels_seated(descent, found, rho, descent.minimum(rho, coef, start.scale), None)
+
+
+def _differ(rows: Rows, coef: Floats, other: Floats, distance: float) -> bool:
+    """Whether two fits are further apart than `distance` on some row, beyond what a wild row magnifies."""
+    return coef is not other and rows.sweep(partial(_parted, coef, other, distance)) > 0
+
+
+def _parted(coef: Floats, other: Floats, distance: float, block: Block) -> int:
+    first, second = (scaled_residuals(one, 1.0, block) for one in (coef, other))
+    return int(
+        np.count_nonzero(
+            np.abs(first - second) > distance + _APART * np.minimum(np.abs(first), np.abs(second))
+        )
+    )
+
+
+def _starts(
+    rows: Rows, seed: int, factor: GramFactorisation, target: float, start: Estimate | None
+) -> tuple[list[tuple[Floats, float]], Subsample | None]:
+    """Coefficients and scales to finish on all rows, best first; and the sample, if it holds every row."""
+    if start is not None and isinstance(start.detail, SEstimate):
+        coef = start.detail.coef
+        return [(coef - factor.null @ coef[~factor.kept], start.scale)], None
+    if not 0 < factor.rank <= MANY_TERMS:
+        scale = max(sqrt(max(factor.rss[0], 0.0) / rows.totals.n), LEAST_SCALE)
+        fits = [
+            _reweighted(rows, factor, target, coef, scale)
+            for coef in _least_squares_starts(rows, factor, seed)
+        ]
+        return [min(fits, key=lambda fit: fit[1])], None
+    sample = draw_sample(rows, factor, seed)
+    whole = sample.y.size == rows.totals.size
+    # Few rows are searched so thoroughly that neither the seed nor their order need have a say.
+    if distinct := distinct_rows(sample) if whole else None:
+        sample, seed = distinct, 0
+    subsample = Subsample.of(sample, rows.basis, factor.kept, target / rows.totals.n, seed)
+    given = []
+    if factor.rank > FEW_TERMS:
+        given = _least_squares_starts(rows if whole else Rows.of(sample), factor, seed)
+    return subsample.search(given, whole=whole, few=distinct is not None), subsample if whole else None
+
+
+def _reweighted(
+    rows: Rows, factor: GramFactorisation, target: float, coef: Floats, scale: float
+) -> tuple[Floats, float]:
+    """Some steps of reweighting, which show the better start at far less cost than Newton's."""
+    frame, change, reach, steps = Frame.of(factor), 0.0, 1.0, 0
+    for _ in range(MAX_ITERATIONS):
+        sums = measure(rows, S_RHO, frame, coef, scale, 1.0)
+        change, reach = scale_step(sums.loss - target, sums.moment, change, reach)
+        if abs(change) < 0.1 and (root := inverse_root(sums.hessian, steadied=True)) is not None:
+            coef, steps = coef + scale * frame.working(root @ (sums.pull @ root)), steps + 1
+        scale, reach = scale * exp(change), 1.0 if abs(change) < 0.1 else reach
+        if steps == WIDE_STEPS or scale < SUSPICIOUS * _grain(rows, factor) + LEAST_SCALE:
+            break
+    return coef, max(scale, LEAST_SCALE)
+
+
+def _grain(rows: Rows, factor: GramFactorisation) -> float:
+    return EPS * sqrt(factor.gram[-1, -1] / rows.totals.n)
+
+
+def _least_squares_starts(rows: Rows, factor: GramFactorisation, seed: int) -> list[Floats]:
+    """Least squares on all rows, and on the half that is most central in the numeric columns and y."""
+    chance = _PROBE_ROWS / rows.totals.size
+    probe = np.vstack(rows.sweep(partial(_probe, chance, stream(seed, "robust probe"))))
+    centre = np.median(probe, axis=0)
+    spread = np.median(np.abs(probe - centre), axis=0)
+    starts, numeric = [factor.coef[0]], np.flatnonzero(spread > 0)
+    if numeric.size:
+        distances = np.abs((probe - centre)[:, numeric] / spread[numeric]).max(axis=1)
+        limits = spread[numeric] * np.median(distances)
+        central = factorise(rows.mapped(partial(_central, numeric, centre[numeric], limits)))
+        coef = central.coef[0]
+        starts.append(coef - factor.null @ coef[~factor.kept])
+    return starts
+
+
+def _probe(chance: float, key: int, block: Block) -> list[Floats]:
+    return [block.dense_rows(np.flatnonzero(uniform(block.positions(), key) < chance))]
+
+
+def _central(columns: Ints, centre: Floats, limits: Floats, block: Block) -> Block:
+    picks = np.zeros((block.width, columns.size))
+    in_phi = columns < block.width
+    picks[columns[in_phi], np.flatnonzero(in_phi)] = 1.0
+    values = block.product(picks)
+    values[:, ~in_phi] = block.residuals(np.zeros(block.width))[:, None]
+    return block.subset(np.flatnonzero((np.abs(values - centre) <= limits).all(axis=1)))
+
+
+def _frame(rows: Rows, factor: GramFactorisation, coef: Floats, scale: float) -> Frame:
+    """Where far-out rows are all that makes Φ ill conditioned, the frame must come from the others."""
+    frame = Frame.of(factor)
+    if frame.whiten is None:
+        return frame
+    near = factorise(rows.mapped(partial(rows_within, coef, 2 * BREAKDOWN_CONSTANT * scale)))
+    return Frame.of(near) if np.array_equal(near.kept, factor.kept) else frame
+
+
+def _s_estimate(
+    descent: DampedNewton, found: list[Category], target: float, coef: Floats, scale: float
+) -> Minimum | Plane:
+    minimum = descent.minimum(S_RHO, coef, scale, target, suspicious=True)
+    minimum = _with_levels_seated(descent, found, S_RHO, minimum, target)
+    if not minimum.floored:
+        return minimum
+    check_weights(descent.rows, ON_ROOT)
+    plane = plane_through(descent.rows, minimum.coef, 4 * minimum.scale, descent.frame.rank)
+    if plane is not None and plane.off <= target:
+        return plane
+    if descent.y_resolution >= minimum.scale / 2:
+        # One wild y inflates the grain, and the test was made too early.
+        descent.y_resolution = 0.0
+        return _s_estimate(descent, found, target, coef, scale)
+    minimum = descent.minimum(S_RHO, minimum.coef, minimum.scale, target)
+    return _with_levels_seated(descent, found, S_RHO, minimum, target, suspicious=False)
+
+
+def _with_levels_seated(
+    descent: DampedNewton,
+    found: list[Category],
+    rho: Rho,
+    minimum: Minimum,
+    target: float | None,
+    *,
+    suspicious: bool = True,
+) -> Minimum:
+    for _ in range(MAX_RESEATINGS):
+        if (coef := refit_levels(descent.rows, found, rho, minimum.coef, minimum.scale)) is None:
+            break
+        minimum = descent.minimum(rho, coef, minimum.scale, target, suspicious=suspicious)
+    return minimum

@@ -1,0 +1,1 @@
+"""The small linear and quadratic programs to which fits reduce."""

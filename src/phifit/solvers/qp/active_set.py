@@ -1,0 +1,274 @@
+"""Minimise ½‖R·b − z‖² + qᵀb plus a penalty, under any linear constraints, by a primal active-set method.
+
+A *face* holds some coefficients at a bound or at 0 and some inequalities at their limit; on it the
+objective is quadratic. Go towards the face's optimum until something blocks the way and joins the
+face; at the optimum, release what has a multiplier of the wrong sign (Nocedal and Wright, 2006, §16.5).
+Steps come from a QR factorisation of R, never from RᵀR, and R may have any rank.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import qr, qr_multiply, solve_triangular
+
+from phifit.arrays import EPS, Floats, Mask
+from phifit.errors import SolverError
+from phifit.objective.regulariser import Regulariser
+from phifit.solvers.qp.echelon import Echelon, product
+
+#: Relative size of what rounding can leave in a gradient, a step or a pivot.
+_NOISE = 64 * EPS
+#: Roundings in one product or projection.
+_ROUNDINGS = 8
+#: The relative breach of a constraint that counts as meeting it.
+FEASIBLE = 1e-10
+#: Releases in a row without a gain, beyond one for each constraint, after which only rounding is left.
+_STALLS = 20
+
+
+def solve_active_set(
+    root: Floats, target: Floats, regulariser: Regulariser, start: Floats, linear: Floats | None = None
+) -> tuple[Floats, int]:
+    """The optimum from a feasible `start`, and the steps taken. R is `root`, z `target` and q `linear`."""
+    face, units = _in_unit_columns(root, target, regulariser, start, linear)
+    steps, stalls, best, settled = 0, 0, np.inf, False
+    while stalls < _STALLS + units.size + regulariser.limits.size:
+        steps += face.descend(one_at_a_time=stalls > 0)
+        value = face.value()
+        stalls, best = 0 if value < best - _NOISE * abs(value) else stalls + 1, min(best, value)
+        if face.release(stalls):
+            settled = False
+        elif settled:
+            break
+        else:
+            # A second step on the same face removes the rounding of a first that came from far away.
+            settled = True
+    return face.cleaned() / units, steps
+
+
+def face_gradient(
+    root: Floats, target: Floats, regulariser: Regulariser, coef: Floats
+) -> tuple[Floats, Floats]:
+    """The gradient of ½‖R·b − z‖² at the optimum of the face that `coef` is on, and its rounding."""
+    face, units = _in_unit_columns(root, target, regulariser, coef, None)
+    gradient, noise = face.gradient()
+    return gradient * units, noise * units
+
+
+def feasible_point(regulariser: Regulariser) -> Floats | None:
+    """A point that obeys the constraints, or None: least squares on their breaches, with slack variables."""
+    if (regulariser.lower > regulariser.upper).any():
+        return None
+    point = regulariser.feasible.copy()
+    if regulariser.excess(point) == 0:
+        return point
+    used = np.flatnonzero(regulariser.rows.any(axis=0))
+    rows, sizes = _unit(regulariser.rows[:, used])
+    slacks = np.eye(sizes.size)[:, ~regulariser.equal]
+    box = Regulariser.box(
+        np.r_[regulariser.lower[used], np.zeros(slacks.shape[1])],
+        np.r_[regulariser.upper[used], np.full(slacks.shape[1], np.inf)],
+    )
+    root = np.hstack([rows, slacks])
+    point[used] = solve_active_set(root, regulariser.limits / sizes, box, box.feasible)[0][: used.size]
+    # A coefficient that should be 0 comes out as rounding, which is a whole breach of "a + b == 0".
+    cleaned = np.where(np.abs(point) > _NOISE * np.abs(point).max(), point, regulariser.feasible)
+    return next((one for one in (point, cleaned) if regulariser.excess(one) <= FEASIBLE), None)
+
+
+def with_ridge(root: Floats, l2: Floats) -> Floats:
+    """The root, above that of the ridge."""
+    return np.vstack([root, (np.flatnonzero(l2)[:, None] == np.arange(l2.size)) * np.sqrt(l2)])
+
+
+def _unit(rows: Floats) -> tuple[Floats, Floats]:
+    """Divide by powers of two, so that rows which share terms still cancel exactly."""
+    norms = np.ldexp(1.0, np.frexp(np.linalg.norm(rows, axis=1))[1])
+    return rows / norms[:, None], norms
+
+
+def _in_unit_columns(
+    root: Floats, target: Floats, regulariser: Regulariser, start: Floats, linear: Floats | None
+) -> tuple["_Face", Floats]:
+    norms = np.sqrt(np.einsum("ij,ij->j", root, root) + regulariser.l2)
+    units = np.ldexp(1.0, np.frexp(norms)[1])
+    linear = np.zeros(units.size) if linear is None else linear / units
+    return _Face(root / units, target, linear, _rescaled(regulariser, units), start * units), units
+
+
+def _rescaled(regulariser: Regulariser, units: Floats) -> Regulariser:
+    """For coefficients multiplied by `units`, with rows of about unit length."""
+    rows, norms = _unit(regulariser.rows / units)
+    return replace(
+        regulariser, l1=regulariser.l1 / units, l2=regulariser.l2 / units**2, rows=rows,
+        limits=regulariser.limits / norms, lower=regulariser.lower * units, upper=regulariser.upper * units,
+    )  # fmt: skip
+
+
+class _Face:
+    """The point `b`, which coefficients are `free` and on which `side` of 0, and which rows are `active`."""
+
+    def __init__(
+        self, root: Floats, target: Floats, linear: Floats, limits: Regulariser, start: Floats
+    ) -> None:
+        self.root, self.target, self.linear, self.limits = root, target, linear, limits
+        self.b = np.clip(start, limits.lower, limits.upper)
+        self.free, self.side = ~limits.held(self.b), np.sign(self.b)
+        self.active = limits.equal | (limits.slack(self.b) <= _NOISE)
+        self.echelon = Echelon.of(limits.rows[self.active][:, self.free])
+
+    def value(self) -> float:
+        residuals = self.root @ self.b - self.target
+        return float(0.5 * residuals @ residuals + self.linear @ self.b + self.limits.value(self.b))
+
+    def cleaned(self) -> Floats:
+        """The point, less the rounding that keeps a coefficient off a bound or off 0, if the rows allow."""
+        rounding, limits = 8 * EPS * np.abs(self.b).max(initial=0.0), self.limits
+        clean = np.where((np.abs(self.b) <= rounding) & limits.rows.any(axis=0), 0.0, self.b)
+        clean = limits.snapped(clean, rounding)
+        face = replace(limits, equal=self.active)
+        return clean if face.excess(clean) <= max(_NOISE, face.excess(self.b)) else self.b
+
+    def descend(self, one_at_a_time: bool) -> int:
+        """Move to the optimum of this face, or of the smaller one that blocks the way. Returns the steps."""
+        steps = 1
+        while self._advance(*self._step(), one_at_a_time):
+            steps += 1
+        return steps
+
+    def gradient(self) -> tuple[Floats, Floats]:
+        """The quadratic's gradient at this face's optimum, and a bound on its rounding.
+
+        A faint penalty leaves residuals below the rounding of R·b − z. Their part in the span of the free
+        columns is therefore taken from the penalty that it balances, which keeps the penalty's own digits.
+        """
+        limits, size = self.limits, len(self.root)
+        residuals = self.root @ self.b - self.target
+        parts = np.abs(self.root) @ np.abs(self.b) + np.abs(self.target)
+        apart, whole = self.root, 0.0
+        if (
+            not self.linear.any()
+            and (limits.l1.any() or limits.l2.any())
+            and size
+            and self.echelon.others.size
+        ):
+            matrix = with_ridge(self.root[:, self.free], limits.l2[self.free])
+            slope = (limits.l2 * self.b + limits.l1 * self.side)[self.free]
+            if self.echelon.basic.size:
+                basis = self.echelon.null_space()
+                matrix, slope = matrix @ basis, slope @ basis
+            span, upper, order = qr(matrix, mode="economic", pivoting=True)
+            rank = np.count_nonzero(np.abs(upper.diagonal()) > _NOISE)
+            span = span[:size, :rank]
+            pulled = solve_triangular(upper[:rank, :rank], slope[order[:rank]], trans="T", check_finite=False)
+            outside = residuals - span @ (residuals @ span)
+            residuals, apart = outside - span @ pulled, self.root - span @ (span.T @ self.root)
+            whole = _ROUNDINGS * float(np.linalg.norm(outside) + np.linalg.norm(pulled))
+        noise = np.abs(apart).T @ parts + whole + np.abs(self.linear) + limits.l1 + limits.l2 * np.abs(self.b)
+        return self.root.T @ residuals + self.linear, _ROUNDINGS * EPS * noise
+
+    def release(self, stalls: int) -> bool:
+        """Free what holds the objective up. After a stall take one, in turn, which breaks a cycle."""
+        limits, rows = self.limits, self.limits.rows[self.active]
+        gradient, noise = self.gradient()
+        pull = (gradient + limits.l2 * self.b + limits.l1 * self.side)[self.free]
+        basic, mixing = self.echelon.basic, self.echelon.mixing
+        multipliers = -pull[basic] @ mixing
+        gradient += multipliers @ rows
+        doubt = noise[self.free][basic] @ np.abs(mixing)
+        noise += doubt @ np.abs(rows)
+        least, greatest = limits.slopes(self.b)
+        gains = np.zeros(self.b.size + self.active.size)
+        gains[: self.b.size] = np.where(
+            self.free, 0.0, np.maximum(gradient + least, -gradient - greatest) - noise
+        )
+        gains[self.b.size :][self.active] = -multipliers - doubt
+        gains[self.b.size :][limits.equal] = 0.0
+        wrong = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > 0)]
+        if not wrong.size:
+            return False
+        turn = (stalls - 1) % wrong.size
+        chosen = wrong[turn : turn + 1] if stalls else wrong[: 1 + np.count_nonzero(self.free) // 3]
+        freed = chosen[chosen < self.b.size]
+        self.free[freed] = True
+        self.side[freed] = np.sign(np.where(self.b == 0, -gradient, self.b))[freed]
+        self.active[chosen[chosen >= self.b.size] - self.b.size] = False
+        return True
+
+    def _ends(self) -> tuple[Floats, Floats]:
+        """The stretch on which each coefficient's penalty is smooth."""
+        limits, corner = self.limits, self.limits.l1 > 0
+        low = np.where(corner & (self.side > 0), np.maximum(limits.lower, 0.0), limits.lower)
+        return low, np.where(corner & (self.side < 0), np.minimum(limits.upper, 0.0), limits.upper)
+
+    def _step(self) -> tuple[Floats, float]:
+        """The way to the face's optimum and 1; or a flat direction in which the objective falls, and ∞."""
+        limits, free, step = self.limits, self.free, np.zeros(self.b.size)
+        self._onto_active_rows()
+        if not self.echelon.others.size:
+            return step, 1.0
+        ridge = np.sqrt(limits.l2[free])
+        matrix = with_ridge(self.root[:, free], limits.l2[free])
+        residuals = np.concatenate([self.root @ self.b - self.target, (ridge * self.b[free])[ridge > 0]])
+        slope = (self.linear + limits.l1 * self.side)[free]
+        noise = _NOISE * float((np.abs(self.linear) + limits.l1)[free].max())
+        if not self.echelon.basic.size:
+            step[free], reach = _newton(matrix, residuals, slope, noise)
+            return step, reach
+        basis = self.echelon.null_space()
+        reduced, reach = _newton(matrix @ basis, residuals, slope @ basis, noise)
+        step[free] = product(basis, reduced)
+        return step, reach
+
+    def _onto_active_rows(self) -> None:
+        """Solve the rows afresh for as many free coefficients, so that rounding cannot add up."""
+        rows = self.limits.rows[self.active]
+        self.echelon = Echelon.of(rows[:, self.free])
+        if (basic := np.flatnonzero(self.free)[self.echelon.basic]).size:
+            self.b[basic] = 0.0
+            sides = np.column_stack([self.limits.limits[self.active], -rows])
+            self.b[basic] = product(self.echelon.mixing, product(sides, np.r_[1.0, self.b]))
+            # Once more from the remainder, which undoes the rounding of nearly parallel rows.
+            self.b[basic] += self.echelon.mixing @ product(sides, np.r_[1.0, self.b])
+            self.b = np.clip(self.b, *self._ends())
+
+    def _advance(self, step: Floats, reach: float, one_at_a_time: bool) -> bool:
+        """Take as much of the step as is feasible. Returns whether something blocked it."""
+        limits, (low, high) = self.limits, self._ends()
+        ends, rates = np.where(step > 0, high, low), product(limits.rows, step)
+        closing = ~self.active & (rates > 0)
+        room = np.concatenate([ends - self.b, np.maximum(limits.limits - limits.rows @ self.b, 0.0)])
+        moving: Mask = np.concatenate([step != 0, closing])
+        with np.errstate(over="ignore"):
+            lengths = np.divide(room, np.r_[step, rates], out=np.full(room.size, np.inf), where=moving)
+        length = min(reach, float(lengths.min()))
+        if length == np.inf:
+            raise SolverError("The objective falls without limit. Add a penalty or a bound.")
+        self.b = np.clip(self.b + length * step, low, high)
+        blocked = np.flatnonzero(lengths <= length)[: 1 if one_at_a_time else None]
+        held = blocked[blocked < step.size]
+        self.b[held], self.free[held] = ends[held], False
+        self.active[blocked[blocked >= step.size] - step.size] = True
+        return bool(blocked.size)
+
+
+def _newton(matrix: Floats, residuals: Floats, slope: Floats, noise: float) -> tuple[Floats, float]:
+    """Minimise ½‖matrix·d + residuals‖² + slopeᵀd, whose columns have norms of about one at most."""
+    step = np.zeros(slope.size)
+    if not matrix.size:
+        return (-slope, np.inf) if np.abs(slope).max(initial=0.0) > noise else (step, 1.0)
+    turned, upper, order = qr_multiply(matrix, residuals, pivoting=True)
+    rank = np.count_nonzero(np.abs(upper.diagonal()) > _NOISE)
+    square, first, rest = upper[:rank, :rank], order[:rank], order[rank:]
+    pulled = solve_triangular(square, slope[first], trans="T", check_finite=False)
+    if rest.size:
+        through = solve_triangular(square, upper[:rank, rank:], check_finite=False)
+        flat = slope[rest] - slope[first] @ through
+        # Rounding tilts a flat direction towards any nearly flat one, whose slope it then seems to have.
+        doubt = noise * slope.size + _NOISE * np.linalg.norm(pulled)
+        flat[np.abs(flat) <= doubt * (1 + np.abs(through).sum(axis=0))] = 0.0
+        if flat.any():
+            step[first], step[rest] = through @ flat, -flat
+            return step, np.inf
+    step[first] = solve_triangular(square, -turned[:rank] - pulled, check_finite=False)
+    return step, 1.0

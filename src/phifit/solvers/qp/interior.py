@@ -1,0 +1,180 @@
+"""Any program of hinges, by Mehrotra's (1992) predictor-corrector method.
+
+It works on the multipliers low ≤ d ≤ high with Aᵀd = Hz + g. It converges to the middle of the optimal
+set, so the rows that are then tight tell whether the optimum is unique; solving for those rows removes
+the last error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import null_space
+
+from phifit.arrays import EPS, Floats
+from phifit.solvers.qp.normal_equations import NormalEquations
+from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
+
+MAX_ITERATIONS = 200
+#: The duality gap at which to stop, relative to typical residuals; tight rows stand out long before.
+GAP = 1e-13
+#: How much of the way to the boundary a step goes.
+STEP = 0.995
+#: Singular values below this share of the largest leave a direction free.
+RANK = 1e-9
+#: The same for the root of H, where a penalty on columns in their own units spreads them widely.
+CURVED = 1e-13
+#: A solution this many times the largest target may have run off along a direction that nothing bounds.
+RUNAWAY = 10.0
+#: Each step is damped, as by a spring that pulls with this share of the slopes at the distance of the largest
+#: target. That moves no optimum, and keeps rounding from driving z along a direction that nothing holds.
+DAMPING = 1e-12
+
+
+def central_optimum(program: PiecewiseLinearQP, unit: float) -> Optimum:
+    """The optimum, or the middle of them if there are many. `unit` is the size of a typical residual."""
+    return _polished(program, _drawn_back(program, _interior_point(program, unit)))
+
+
+def _drawn_back(program: PiecewiseLinearQP, near: Optimum) -> Optimum:
+    """An unbounded optimal set has no middle, and the method runs off along it. Go back to its edge."""
+    if not np.abs(near.z).max(initial=0.0) > RUNAWAY * np.abs(program.targets).max(initial=0.0):
+        return near
+    free = _free(np.vstack([program.rows[near.tight], program.root]))
+    back, rows = free @ (near.z @ free), program.rows[~near.tight]
+    if np.linalg.norm(back) < np.linalg.norm(near.z) / 2:
+        return near
+    # Measured from the near end, since the far one has lost the digits.
+    end = near.z - back
+    residuals, rates = program.targets[~near.tight] - rows @ end, rows @ back
+    crossed = (residuals * rates > 0) & (np.abs(rates) > np.abs(residuals))
+    return near._replace(z=end + (residuals[crossed] / rates[crossed]).max(initial=0.0) * back)
+
+
+def _free(rows: Floats) -> Floats:
+    """Orthonormal directions that none of the rows feels."""
+    on = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(np.finfo(float).tiny)
+    return null_space(np.linalg.qr(on, mode="r"), RANK) if on.size else np.eye(rows.shape[1])
+
+
+class _Point(NamedTuple):
+    """z; and for the lower bounds, then the finite upper ones, each d's slack and the residual's part."""
+
+    z: Floats
+    slack: Floats
+    part: Floats
+
+
+def _interior_point(program: PiecewiseLinearQP, unit: float) -> Optimum:
+    A, size = program.rows, len(program.targets)
+    soft = np.flatnonzero(np.isfinite(program.high))
+    point = _start(program, soft, unit)
+    enough = GAP * unit * float(np.median(point.slack)) * np.sqrt(size)
+    start, springs = point.slack.max(), _springs(program, soft, unit)
+    left, iteration = 1.0, 0  # the share of the start's infeasibility that is left
+    while iteration < MAX_ITERATIONS and (point.slack @ point.part > enough or left > GAP):
+        step = _Newton(program, soft, point, springs)
+        products = point.slack * point.part
+        affine = step.direction(-products)
+        primal, dual = _lengths(program, point, affine, 1.0)
+        reached = (point.slack + dual * affine.slack) @ (point.part + primal * affine.part)
+        target = products.mean() * (reached / products.sum()) ** 3
+        move = step.direction(target - products - affine.slack * affine.part)
+        primal, dual = _lengths(program, point, move, STEP)
+        point = _Point(
+            point.z + primal * move.z, point.slack + dual * move.slack, point.part + primal * move.part
+        )
+        left, iteration = left * (1 - min(primal, dual)), iteration + 1
+        # Multipliers grow without bound where the constraints leave no room between them.
+        if products.sum() < enough * EPS or point.slack.max() * EPS**2 > start:
+            break
+    room, width = (
+        point.slack[:size].copy(),
+        np.full(size, float(np.median(program.high[soft])) if soft.size else 1.0),
+    )
+    room[soft], width[soft] = np.minimum(room[soft], point.slack[size:]), (program.high - program.low)[soft]
+    tight = np.abs(program.targets - A @ point.z) / unit < room / width
+    return Optimum(point.z, program.low + point.slack[:size], tight, False, iteration)
+
+
+def _springs(program: PiecewiseLinearQP, soft: np.ndarray, unit: float) -> Floats:
+    """The stiffness of the damping on each entry of z."""
+    pulls = (program.high - program.low)[soft] @ np.abs(program.rows[soft])
+    felt = pulls + unit * np.square(program.root).sum(axis=0)
+    pulls = np.where(felt > (1024 * EPS) ** 2 * felt.max(initial=0.0), pulls, pulls.max(initial=0.0))
+    return DAMPING * pulls / np.abs(program.targets).max(initial=unit)
+
+
+def _start(program: PiecewiseLinearQP, soft: np.ndarray, unit: float) -> _Point:
+    """z = 0, with d in the middle of its range."""
+    y, span = program.targets, (program.high - program.low)[soft]
+    lower = np.full(y.size, span.sum() / np.sqrt(soft.size) if soft.size else 1 / y.size)
+    lower[soft] = span / 2
+    part = np.concatenate([np.maximum(-y, 0), np.maximum(y[soft], 0)]) + unit
+    return _Point(np.zeros(program.rows.shape[1]), np.concatenate([lower, span / 2]), part)
+
+
+class _Newton:
+    """The Newton system at a point, factorised once for the predictor and the corrector."""
+
+    def __init__(self, program: PiecewiseLinearQP, soft: np.ndarray, point: _Point, springs: Floats) -> None:
+        self.A, self.soft, self.point, self.size = program.rows, soft, point, len(program.targets)
+        ratio = point.part / point.slack
+        ratio[soft] += ratio[self.size :]
+        self.root = np.sqrt(1 / ratio[: self.size])
+        self.primal = program.targets - self.A @ point.z + self._lower_less_upper(point.part)
+        d = program.low + point.slack[: self.size]
+        self.dual = program.pull(point.z) - d @ self.A
+        self.equations = NormalEquations(self.A * self.root[:, None], program.root, springs)
+
+    def _lower_less_upper(self, both: Floats) -> Floats:
+        out = both[: self.size].copy()
+        out[self.soft] -= both[self.size :]
+        return out
+
+    def direction(self, change: Floats) -> _Point:
+        """The step that changes each product slack · part by `change`, to first order."""
+        q = self.primal + self._lower_less_upper(change / self.point.slack)
+        z, residuals = self.equations.solve(self.root * q, self.dual)
+        d = self.root * residuals
+        slack = np.concatenate([d, -d[self.soft]])
+        return _Point(z, slack, (change - self.point.part * slack) / self.point.slack)
+
+
+def _lengths(program: PiecewiseLinearQP, point: _Point, move: _Point, share: float) -> tuple[float, float]:
+    primal, dual = (
+        share / max(share, -(m / p).min()) for p, m in ((point.part, move.part), (point.slack, move.slack))
+    )
+    return (min(primal, dual),) * 2 if program.root.size else (primal, dual)
+
+
+def _polished(program: PiecewiseLinearQP, near: Optimum) -> Optimum:
+    """Put the tight rows exactly on the fit, and balance their multipliers, if that does no harm."""
+    A, tight = program.rows, near.tight
+    residuals = program.targets - A @ near.z
+    d = np.where(
+        tight,
+        near.multipliers,
+        np.where((residuals > 0) & np.isfinite(program.high), program.high, program.low),
+    )
+    on = A[tight] / (norms := np.linalg.norm(A[tight], axis=1).clip(np.finfo(float).tiny))[:, None]
+    z = near.z + np.linalg.lstsq(on, residuals[tight] / norms, RANK)[0]
+    free = _free(on)
+    _, sizes, axes = np.linalg.svd(program.root @ free, full_matrices=False)
+    curved = sizes > CURVED * np.abs(program.root).max(initial=0.0)
+    axes, unique = free @ axes[curved].T, bool(curved.sum() == free.shape[1])
+    z += axes @ ((d @ A - program.pull(z)) @ axes / sizes[curved] ** 2)
+
+    moved = np.abs(A @ (z - near.z))
+    hard = np.isinf(program.high)
+    noise = 64 * EPS * (np.abs(A) @ np.abs(z) + np.abs(program.targets) * tight)
+    broken = (program.targets - A @ z > np.maximum(residuals, 0) + noise)[hard].any()
+    allowed = np.abs(near.multipliers) @ (noise + np.where(hard & tight, moved, 0.0))
+    if broken or program.objective_change(near.z, z) > allowed:
+        return near._replace(unique=unique)
+    room = np.minimum(d - program.low, program.high - d)[tight].clip(0)
+    d[tight] += room * np.linalg.lstsq((A[tight] * room[:, None]).T, program.pull(z) - d @ A)[0]
+    exact = Optimum(z, d.clip(program.low, program.high), tight, unique, near.iterations)
+    # Rows that are all but tight carry small multipliers, which the tight ones cannot always take over.
+    lost, before = (np.abs(program.imbalance(x)).max(initial=0.0) for x in (exact, near))
+    slight = GAP * (np.abs(d) @ np.abs(A)).max(initial=0.0)
+    return exact if lost <= before + slight else exact._replace(multipliers=near.multipliers)

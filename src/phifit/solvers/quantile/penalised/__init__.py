@@ -1,0 +1,1 @@
+"""Quantile and L1 fits with a penalty or constraints."""

@@ -1,0 +1,1 @@
+"""Choosing sizes, strengths and bandwidths from the data."""

@@ -1,0 +1,74 @@
+"""Numbers that tell rows apart by what they hold, whatever the order, shift or scale of the data."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.data.distinct import RESOLUTION, Distinct
+from phifit.data.source import Chunk
+from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.syntax import Node
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+from phifit.rows.working_basis import WorkingBasis
+from phifit.solvers.regularise import Moments
+
+#: A correlation below this is the rounding of a balanced design's 0.
+_UNCORRELATED = 1e-9
+
+
+class Key(NamedTuple):
+    """A number for each row of a chunk, and the values that it takes in the data."""
+
+    of_rows: Callable[[Chunk], Floats]
+    distinct: Distinct
+
+    @classmethod
+    def learnt(cls, rows: Rows, of_rows: Callable[[Chunk], Floats]) -> "Key":
+        return cls(of_rows, Distinct.of(rows, partial(_of_block, of_rows)))
+
+    def places(self, chunk: Chunk) -> Floats:
+        return self.distinct.places(self.of_rows(chunk))
+
+
+def of_variables(rows: Rows, variables: list[Node]) -> tuple[Key, list[Key]]:
+    """A key that rows share if they share the value of every variable, and each variable's own."""
+    each = [Key.learnt(rows, partial(evaluate, variable)) for variable in variables]
+    return each[0] if len(each) == 1 else Key.learnt(rows, partial(_mixed, each)), each
+
+
+def of_content(rows: Rows, response: Key) -> Callable[[Chunk], Floats]:
+    """The place of y among its values, plus each standardised column times its correlation with that place.
+
+    Places stand in for y, so that an outlier counts the same however wild it is.
+    """
+    moments, total_weight = Moments.of(rows, None), rows.totals.total_weight
+    deviations = moments.deviations(rows.basis)
+    units = np.divide(1.0, deviations, out=np.zeros(rows.width), where=deviations > 0)
+    products, total = rows.sweep(partial(_with_places, response))
+    correlations = (products - total * moments.means) / total_weight * units
+    coef = np.where(np.abs(correlations) > _UNCORRELATED, correlations, 1.0) * units
+    return partial(_content, response, rows.basis, coef, coef @ moments.means)
+
+
+def _of_block(of_rows: Callable[[Chunk], Floats], block: Block) -> Floats:
+    return of_rows(block.chunk)
+
+
+def _mixed(keys: list[Key], chunk: Chunk) -> Floats:
+    """No sum of whole multiples of the powers of e vanishes."""
+    return np.sum([np.exp(number / len(keys)) * key.places(chunk) for number, key in enumerate(keys)], axis=0)
+
+
+def _with_places(response: Key, block: Block) -> tuple[Floats, float]:
+    weighted = response.places(block.chunk) * (1.0 if block.total_weight is None else block.total_weight)
+    return block.transposed(weighted), float(weighted.sum())
+
+
+def _content(response: Key, basis: WorkingBasis, coef: Floats, mean: float, chunk: Chunk) -> Floats:
+    """Rounded, so that equal rows have equal keys in whatever order their sums were made."""
+    fitted = Block(chunk, basis.design, basis.centre, fitting=True).fitted(coef)
+    return np.rint((fitted - mean + response.places(chunk)) * RESOLUTION)

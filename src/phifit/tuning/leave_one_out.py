@@ -1,0 +1,240 @@
+"""Choosing a kernel's bandwidth and strength by leave-one-out error.
+
+For one bandwidth, the eigenvectors of a low-rank factor give the leave-one-out residuals of every
+strength at once. The search runs on a small sample and a low rank first, and moves to larger ones only
+if the best fit strains the rank. From a sample to all rows, the ridge (strength·Σ w) is what carries over:
+it is the ratio of noise to signal, which does not change with the number of rows.
+"""
+
+from dataclasses import dataclass, replace
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats
+from phifit.bases.kernel import Kernel
+from phifit.compiled.hashing import stream, uniform
+from phifit.data.source import add
+from phifit.data.threads import map_merge
+from phifit.solvers.kernel.factor import PivotedFactor, over_strips
+from phifit.solvers.kernel.inputs import Points
+from phifit.solvers.kernel.problem import KernelProblem
+
+#: The fewest rows, and the rank, of each stage of the search.
+STAGES = (3_000, 320), (6_000, 1_024)
+#: Large data shows finer detail, so a stage takes this share of it, up to a limit.
+SHARE_OF_ROWS, MOST_ROWS = 1 / 8, 32_000
+#: Bandwidths are the typical distance between rows times √2 to a power in this range.
+WIDEST, NARROWEST = 8, -32
+#: The scan ends once two bandwidths in a row score this much worse than the best.
+CLEARLY_WORSE = 1.1
+#: Ridges, relative to a row's weight times the kernel's diagonal, are whole powers of this.
+RIDGE_STEP = 10**0.25
+#: The least such ridge is the larger of these, times √rows and times rows: below it, rounding would keep
+#: the fit from its tolerance.
+LEAST_RIDGE, LEAST_STRENGTH = 1e-7, 1e-9
+#: Scores within this share of the best are ties, which go to the smoother fit.
+TIE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """What was tuned, on how many rows, and the leave-one-out RMSE along each axis through the choice.
+
+    Each bandwidth is scored at its own best strength. The arrays of what was not tuned are empty.
+    """
+
+    tuned: tuple[str, ...]
+    rows: int
+    bandwidths: Floats
+    bandwidth_scores: Floats
+    strengths: Floats
+    strength_scores: Floats
+    score: float
+
+
+class _Curve(NamedTuple):
+    """One bandwidth's score at each strength. `missed` is the share of K's trace that the factor left."""
+
+    bandwidth: float
+    strengths: Floats
+    scores: Floats
+    #: Whether the factor was too small to try every strength.
+    truncated: bool
+    missed: float
+
+    @property
+    def best(self) -> int:
+        return int(np.flatnonzero(self.scores <= self.scores.min() * (1 + TIE))[-1])
+
+    @property
+    def score(self) -> float:
+        return float(self.scores[self.best])
+
+    @property
+    def strained(self) -> bool:
+        """Whether a larger factor might have found a better strength."""
+        return self.truncated and self.best <= 1
+
+
+@dataclass(frozen=True, eq=False)
+class _Stage:
+    """Distinct rows, the mass that leaving one out removes, and the rank that they may be factored to."""
+
+    problem: KernelProblem
+    points: Points
+    removed: Floats
+    rank: int
+    tune_strength: bool
+
+    def curve(self, bandwidth: float) -> _Curve:
+        problem, points = self.problem, self.points
+        kernel, whole = replace(problem.kernel, bandwidth=bandwidth), problem.rows.totals.total_weight
+        factor = PivotedFactor(kernel, points.x, points.total_weight, self.rank, problem.seed, threads=1)
+        trace = factor.trace or 1.0
+        ridges = self._ridges(trace) if self.tune_strength else np.array([problem.ridge])
+        while factor.grow() and factor.trace > ridges[0] / 10:
+            pass
+        # Below the eigenvalues that the factor leaves out, a ridge would be judged on another model.
+        floor = min(factor.trace, factor.gain, ridges[-1])
+        tried = ridges[ridges >= floor]
+        scores = _leave_one_out(factor.matrix, points, self.removed, tried, problem.intercept)
+        truncated = floor > ridges[0] if self.tune_strength else factor.trace > ridges[0] < factor.gain
+        return _Curve(bandwidth, tried / whole, scores, truncated, factor.trace / trace)
+
+    def _ridges(self, trace: float) -> Floats:
+        size = self.points.size
+        rows = size * self.problem.rows.totals.total_weight / self.points.total_weight.sum()
+        ends = np.log([max(LEAST_RIDGE * sqrt(rows), LEAST_STRENGTH * rows), 100.0 * size]) / np.log(
+            RIDGE_STEP
+        )
+        return trace / size * RIDGE_STEP ** np.arange(*np.round(ends))
+
+
+def tune(problem: KernelProblem, held: Points, tuned: tuple[str, ...]) -> tuple[KernelProblem, Tuning]:
+    """The problem with the settings named in `tuned` chosen, and the curves behind the choice."""
+    points, removed = _distinct(held)
+    order = np.argsort(uniform(np.arange(points.size), stream(problem.seed, "kernel tuning")))
+
+    def stage(size: int, rank: int) -> _Stage:
+        return _Stage(problem, points.take(order[:size]), removed[order[:size]], rank, "strength" in tuned)
+
+    search = _Search(_typical_distance(points.x, problem.kernel), problem.threads)
+    share = min(int(SHARE_OF_ROWS * problem.rows.totals.size), MOST_ROWS)
+    for size, rank in STAGES if points.size > 2 * STAGES[0][1] else STAGES[1:]:
+        current = stage(max(size, share), rank)
+        curves = search.run(current) if "bandwidth" in tuned else [current.curve(problem.kernel.bandwidth)]
+        best = _best(curves)
+        narrower = [curve for curve in curves if curve.bandwidth < best.bandwidth][-1:]
+        if not any(curve.strained for curve in [best, *narrower]):
+            break
+    if best.strained and "strength" in tuned:
+        # A rough kernel may want a ridge below all that a factor leaves out: ask fewer rows, exactly.
+        exact = stage(rank, rank).curve(best.bandwidth)
+        best = exact if exact.strengths[exact.best] < best.strengths[best.best] else best
+        current = stage(rank, rank) if best is exact else current
+    by_bandwidth = np.array([(c.bandwidth, c.score) for c in curves if "bandwidth" in tuned]).reshape(-1, 2).T
+    by_strength = np.array([best.strengths, best.scores])[:, : None if "strength" in tuned else 0]
+    kernel = replace(problem.kernel, bandwidth=best.bandwidth)
+    strength = float(best.strengths[best.best]) if "strength" in tuned else problem.strength
+    tuning = Tuning(tuned, current.points.size, *by_bandwidth, *by_strength, best.score)  # type: ignore[call-arg]
+    return replace(problem, kernel=kernel, strength=strength), tuning
+
+
+class _Search:
+    """A scan from wide to narrow in the first stage; then, in every stage, a walk to the nearest minimum."""
+
+    def __init__(self, distance: float, threads: int | None) -> None:
+        self.distance, self.threads = distance, threads
+        self.start: int | None = None
+        self.curves: dict[int, _Curve] = {}
+
+    def run(self, stage: _Stage) -> list[_Curve]:
+        """The curves that were tried, narrowest first."""
+        self.curves = {}
+        if self.start is None:
+            self._scan(stage)
+        else:
+            self._try(stage, [self.start, self.start - 2])
+        stride = 1 if self.start is None else 2
+        while untried := self._neighbours(stride):
+            self._try(stage, untried)
+        self.start = self._best_power()
+        return [self.curves[power] for power in sorted(self.curves)]
+
+    def _scan(self, stage: _Stage) -> None:
+        for power in range(WIDEST, NARROWEST if stage.problem.kernel.is_radial else -WIDEST, -4):
+            last = self._try(stage, [power, power - 2])
+            least = self.curves[self._best_power()].score
+            if last[-1].missed > 0.5 or min(curve.score for curve in last) > CLEARLY_WORSE * least:
+                break
+
+    def _neighbours(self, stride: int) -> list[int]:
+        best = self._best_power()
+        return [
+            p for p in (best - stride, best + stride) if p not in self.curves and NARROWEST <= p <= WIDEST
+        ]
+
+    def _best_power(self) -> int:
+        best = _best(list(self.curves.values()))
+        return next(power for power, curve in self.curves.items() if curve is best)
+
+    def _try(self, stage: _Stage, powers: list[int]) -> list[_Curve]:
+        found = map_merge(lambda p: [stage.curve(self.distance * 2 ** (p / 2))], powers, add, self.threads)
+        self.curves.update(zip(powers, found, strict=True))
+        return found
+
+
+def _best(curves: list[_Curve]) -> _Curve:
+    least = min(curve.score for curve in curves)
+    return max((c for c in curves if c.score <= least * (1 + TIE)), key=lambda curve: curve.bandwidth)
+
+
+def _leave_one_out(
+    factor: Floats, points: Points, removed: Floats, ridges: Floats, intercept: bool
+) -> Floats:
+    """The weighted RMSE, at each ridge, of predicting each row from the others. Overwrites `factor`."""
+    share, root = points.total_weight / points.total_weight.sum(), np.sqrt(points.total_weight)
+    y = root * (points.y - intercept * (share @ points.y))
+    factor -= intercept * (factor @ share)[:, None]
+    factor *= root
+    eigenvalues, vectors = np.linalg.eigh(factor @ factor.T)
+    inverses = 1 / (np.maximum(eigenvalues, 0.0) + ridges[:, None])
+    coef, own = inverses * (factor @ y @ vectors), removed / points.total_weight
+
+    def squares(strip: slice) -> Floats:
+        turned = vectors.T @ factor[:, strip]
+        residuals = y[strip] - coef @ turned
+        leverages = (inverses @ np.square(turned, out=turned) + intercept * share[strip]) * own[strip]
+        return np.square(residuals / np.maximum(1 - leverages, EPS)).sum(axis=1)
+
+    return np.sqrt(over_strips(squares, points.size, threads=1) / points.total_weight.sum())
+
+
+def _distinct(points: Points) -> tuple[Points, Floats]:
+    """Identical rows merged, and the mass of each that is left out when it is predicted.
+
+    A row's copies would predict it perfectly, so they leave with it. Where other rows have the same
+    inputs and another y, equal values are replicates that happen to tie, and only one leaves.
+    """
+    points = points.take(np.lexsort((points.y, *points.x[::-1])))
+    new_inputs = np.append(True, (points.x[:, 1:] != points.x[:, :-1]).any(axis=0))
+    starts = np.flatnonzero(new_inputs | np.append(True, points.y[1:] != points.y[:-1]))
+    total_weight, counts = (
+        np.add.reduceat(points.total_weight, starts),
+        np.add.reduceat(points.counts, starts),
+    )
+    site = np.cumsum(new_inputs[starts]) - 1
+    replicated = np.bincount(site)[site] > 1
+    removed = np.where(replicated, total_weight / np.maximum(counts, 1.0), total_weight)
+    return Points(points.x[:, starts], points.y[starts], total_weight, counts), removed
+
+
+def _typical_distance(x: Floats, kernel: Kernel) -> float:
+    """About the distance between two rows as the kernel measures it, or their distance from the origin."""
+    offsets = np.abs(x - np.median(x, axis=1, keepdims=True) if kernel.is_radial else x)
+    # The median ignores outliers, but is zero for a column that is mostly one value.
+    middle = np.median(offsets, axis=1)
+    spreads = 2 * np.where(middle > 0, middle, offsets.mean(axis=1))
+    return float(np.linalg.norm(spreads, 1 if kernel.name == "laplacian" else 2)) or 1.0

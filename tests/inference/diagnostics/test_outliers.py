@@ -1,0 +1,148 @@
+"""The outlier rule, the note on steered fits, and `compare`."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import shared
+
+import phifit
+
+FAR_OUT = {"x": np.r_[1:11, 30:33], "y": [1.1, 1.9, 3.2, 3.8, 5.1, 6.0, 6.9, 8.2, 8.9, 10.1, 0, 1, 0]}
+
+
+def flagged(fit):
+    return fit.row_columns(flagged=True)["row"].tolist()
+
+
+def is_steered(fit):
+    return any("steered" in note and 'loss="mm"' in note for note in fit.notes)
+
+
+@pytest.mark.parametrize("loss", ["l2", "l1", "q0.8", "linf", "huber", "mm"])
+def test_hbk_has_ten_bad_rows_under_any_loss(loss):
+    assert flagged(phifit.fit("Y ~ .", shared("reference/classic/hbk.csv"), loss=loss)) == list(range(10))
+
+
+def test_the_four_giant_stars_are_flagged():
+    path = shared("reference/classic/starsCYG.csv")
+    assert flagged(phifit.fit("log_light ~ log_Te", path)) == [10, 19, 29, 33]
+
+
+@pytest.mark.parametrize(("n", "p", "runs"), [(20, 1, 500), (12, 4, 300), (100_000, 1, 25)])
+def test_about_one_clean_data_set_in_twenty_gets_a_flag(n, p, runs):
+    rng = np.random.default_rng(n)
+    fits = (phifit.fit(rng.standard_normal((n, p)), rng.standard_normal(n)) for _ in range(runs))
+    alarms = sum(bool(flagged(fit)) for fit in fits)
+    assert stats.binom.ppf(0.001, runs, 0.045) <= alarms <= stats.binom.ppf(0.99, runs, 0.05)
+
+
+def test_scores_are_studentised_residuals():
+    rng = np.random.default_rng(0)
+    x, weights = rng.standard_normal(30), rng.lognormal(size=30)
+    fit = phifit.fit(
+        x, x + (rng.standard_normal(30) + 9 * (np.arange(30) == 4)) / weights**0.5, weights=weights
+    )
+    scores = fit.data().problem.rows.sweep(fit.outlier_rule.scores)
+    assert flagged(fit) == [4]
+    assert scores[4] == pytest.approx(fit.rows()["studentized"][4], rel=1e-10)
+
+
+def test_the_only_row_of_a_level_is_never_flagged():
+    data = {"g": ["a"] * 20 + ["b"], "y": np.r_[np.linspace(-1, 1, 20), 1e6]}
+    assert flagged(phifit.fit("y ~ g", data)) == []
+
+
+def test_too_few_rows_flag_nothing_and_say_why():
+    fit = phifit.fit([1, 2, 3], [1, 2, 90])
+    assert flagged(fit) == []
+    assert "too few rows" in fit.outlier_rule.notes[0]
+
+
+def test_a_wide_penalised_fit_is_judged_by_its_residuals():
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((60, 100))
+    y = 3 * X[:, 0] + rng.standard_normal(60) + 40 * (np.arange(60) == 7)
+    assert flagged(phifit.fit(X, y, loss="huber", penalty=phifit.Lasso(0.3))) == [7]
+
+
+@pytest.mark.parametrize("loss", ["l1", "q0.4", "huber"])
+def test_a_steered_fit_points_to_mm(loss):
+    assert is_steered(phifit.fit("y ~ x", FAR_OUT, loss=loss))
+    assert is_steered(phifit.fit("Y ~ .", shared("reference/classic/hbk.csv"), loss=loss))
+    assert is_steered(phifit.fit("log_light ~ log_Te", shared("reference/classic/starsCYG.csv"), loss=loss))
+
+
+@pytest.mark.parametrize("loss", ["l1", "q0.9", "huber"])
+@pytest.mark.parametrize("n", [200, 6000])
+def test_clean_skewed_and_vertical_outliers_steer_nothing(loss, n):
+    rng = np.random.default_rng(2)
+    x, noise = rng.standard_normal((2, n))
+    inputs = [
+        (x, x + noise),
+        (x, np.exp(x / 2 + noise)),
+        (np.exp(x), np.exp(x + noise / 2)),
+        (x, x + noise + 50 * (rng.random(n) < 0.05)),
+    ]
+    assert not any(is_steered(phifit.fit(*pair, loss=loss)) for pair in inputs)
+
+
+def test_a_cluster_that_is_far_out_in_no_single_column_steers():
+    rng = np.random.default_rng(4)
+    along, across, noise = rng.standard_normal((3, 60))
+    across[:12] += 15
+    X = np.c_[along + across / 10, along - across / 10]
+    assert is_steered(phifit.fit(X, along + noise + 40 * (np.arange(60) < 12), loss="l1"))
+
+
+def test_far_rows_that_a_fit_resists_start_no_search(monkeypatch):
+    monkeypatch.delattr("phifit.inference.diagnostics.bad_leverage.outlier_rule")
+    assert not is_steered(phifit.fit("foodexp ~ income", shared("reference/classic/engel.csv"), loss="l1"))
+
+
+@pytest.mark.parametrize("loss", ["l1", "huber"])
+def test_a_slope_that_is_dragged_but_not_captured_is_steered(loss):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(10, 20, 60)
+    fit = phifit.fit(np.r_[x, 38:42], np.r_[2 * x + rng.standard_normal(60), 5, 6, 4, 5], loss=loss)
+    assert 0.5 < fit.coef[1] < 1.8
+    assert is_steered(fit)
+
+
+@pytest.mark.parametrize("n", [200, 20_000])
+def test_the_less_common_values_of_a_tied_response_are_no_outliers(n):
+    rng = np.random.default_rng(1)
+    x = rng.integers(0, 6, n)
+    ratings = rng.choice(5, n, p=[0.05, 0.1, 0.15, 0.55, 0.15])
+    for y in rng.random(n) < 0.4, ratings, np.round(x + 0.5 * rng.standard_normal(n)):
+        assert flagged(phifit.fit(x, np.r_[99.0, y[1:]])) == [0]
+    assert flagged(phifit.fit(x, 2 * x + 50 * (np.arange(n) < n // 4))) == list(range(n // 4))
+
+
+def test_compare_holds_the_separate_fits_and_the_rows_that_part_them():
+    result = phifit.compare("y ~ x", FAR_OUT)
+    table, rows = result.table(), result.outliers()
+    assert table.columns == ["term", "l2", "l1", "huber", "mm"]
+    assert rows["row"].to_list() == [10, 11, 12]
+    for loss in result.fits:
+        alone = phifit.fit("y ~ x", FAR_OUT, loss=loss)
+        np.testing.assert_array_equal(table[loss], alone.coef)
+        np.testing.assert_allclose(rows[f"residual_{loss}"], alone.rows()["residual"][10:], atol=1e-12)
+        assert result[loss].solution.sweeps == alone.solution.sweeps
+    assert result.notes[0].startswith("3 rows are outliers")
+    assert any(note.startswith("l1, huber: This fit is steered") for note in result.notes)
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["outlier_count"] == 3
+    assert "huber" in repr(pickle.loads(pickle.dumps(result)))
+
+
+def test_compare_tells_apart_losses_that_share_a_word():
+    result = phifit.compare("y ~ x", FAR_OUT, [phifit.MM(0.85), phifit.MM(), "l2"])
+    assert list(result.fits) == ["MM(efficiency=0.85)", "MM(efficiency=0.95)", "l2"]
+
+
+@pytest.mark.parametrize("losses", ["l1", ["l1"], [], ["l1", "L1"], ["l1", "hubre"], 3])
+def test_compare_refuses_a_bad_list(losses):
+    with pytest.raises(phifit.PhifitError, match="loss"):
+        phifit.compare("y ~ x", FAR_OUT, losses=losses)
