@@ -16,8 +16,8 @@ from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 
 if TYPE_CHECKING:
+    from phifit.models.linear import LinearModel
     from phifit.results.fit import Fit
-    from phifit.results.model import Model
 
 #: A singular value of rows of unit length below this is rounding.
 SINGULAR = 1e-11
@@ -71,7 +71,7 @@ def linear_test(fit: "Fit", hypotheses: Sequence[str]) -> Test:
     return test
 
 
-def _beside_redundant(turn: Floats, model: "Model", named: list[int]) -> Floats:
+def _beside_redundant(turn: Floats, model: "LinearModel", named: list[int]) -> Floats:
     """The mixtures of a term's equations that no redundant column of another term could stand in for."""
     from scipy.linalg import svd
 
@@ -82,7 +82,7 @@ def _beside_redundant(turn: Floats, model: "Model", named: list[int]) -> Floats:
     return mixtures[:, np.count_nonzero(shares > NO_PART) :].T
 
 
-def to_user(model: "Model") -> Floats:
+def to_user(model: "LinearModel") -> Floats:
     """Each of the user's coefficients as a combination of the working ones; zeros if it is redundant."""
     return np.nan_to_num(model.user_directions(np.diag(model.kept.astype(float))))
 
@@ -137,7 +137,7 @@ def _equations(fit: "Fit", hypotheses: Sequence[str]) -> list[Constraint]:
         raise OptionError(str(error).replace("he constraint ", "he hypothesis ")) from None
 
 
-def _estimated(equations: list[Constraint], model: "Model") -> list[Constraint]:
+def _estimated(equations: list[Constraint], model: "LinearModel") -> list[Constraint]:
     """A term's name stands for those of its coefficients that were estimated."""
     estimated = [one for one in equations if one.limit or model.kept[list(one.multipliers)].any()]
     testable = {one.text for one in estimated}

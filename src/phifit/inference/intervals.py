@@ -17,8 +17,8 @@ from phifit.rows.block import Block
 from phifit.warning import warn
 
 if TYPE_CHECKING:
+    from phifit.models.linear import LinearModel
     from phifit.results.fit import Fit
-    from phifit.results.model import Model
 
 KINDS = ("confidence", "prediction")
 UNIT_WEIGHT = (
@@ -31,7 +31,7 @@ UNIT_WEIGHT = (
 class Band:
     """fit ± multiplier·√(‖φᵀ·root‖² + noise² / weight). `noise` is None for a confidence band."""
 
-    model: "Model"
+    model: "LinearModel"
     root: Floats
     multiplier: float
     noise: float | None

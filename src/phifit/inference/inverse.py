@@ -26,8 +26,8 @@ from phifit.inference.ranges import sole_input
 from phifit.inference.roots import Curve, crossing, domain_limit, find_roots
 
 if TYPE_CHECKING:
+    from phifit.models.linear import LinearModel
     from phifit.results.fit import Fit
-    from phifit.results.model import Model
 
 #: An interval that has not closed this many times the data's range away from it is called infinite.
 HORIZON = 2.0**20
@@ -107,7 +107,7 @@ def _span(fit: "Fit") -> tuple[float, float]:
     return span
 
 
-def _rows_at(model: "Model", x: Floats) -> Source:
+def _rows_at(model: "LinearModel", x: Floats) -> Source:
     """Values of the sole input, as the fit holds them: the search may pass beyond the calendar."""
     design, x = model.basis.design, np.atleast_1d(x)
     return already_read(
@@ -115,7 +115,7 @@ def _rows_at(model: "Model", x: Floats) -> Source:
     )
 
 
-def _curve(model: "Model", x: Floats) -> Floats:
+def _curve(model: "LinearModel", x: Floats) -> Floats:
     return model.predict(_rows_at(model, x))
 
 

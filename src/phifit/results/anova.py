@@ -14,8 +14,8 @@ from phifit.errors import DataError, OptionError
 from phifit.inference.diagnostics.per_row import is_ordinary
 from phifit.inference.distributions import f_tail
 from phifit.linalg.whitening import scaled
+from phifit.models.linear import LinearModel
 from phifit.results.fit import Fit
-from phifit.results.model import Model
 from phifit.results.tables import frame
 from phifit.rows.block import Block
 
@@ -113,11 +113,11 @@ def _is_within(small: Fit, large: Fit) -> bool:
     return bool(unspanned <= AGREEMENT * (squares + small.objective))
 
 
-def _evaluated(model: Model, block: Block) -> Floats:
+def _evaluated(model: LinearModel, block: Block) -> Floats:
     return model.predict_chunk(block.chunk)
 
 
-def _by_position(model: Model, block: Block) -> list[tuple[Ints, Floats]]:
+def _by_position(model: LinearModel, block: Block) -> list[tuple[Ints, Floats]]:
     return [(block.positions(), model.fitted(block))]
 
 

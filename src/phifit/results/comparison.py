@@ -9,8 +9,8 @@ import numpy as np
 
 from phifit.data.source import add
 from phifit.errors import OptionError, PhifitError, suggestion
+from phifit.models.linear import LinearModel
 from phifit.results.fit import Fit
-from phifit.results.model import Model
 from phifit.results.summarised import Summarised
 from phifit.results.tables import frame, plain, row_frame
 from phifit.rows.block import Block
@@ -117,7 +117,7 @@ Flagged = tuple[list[dict[str, Any]], int]
 
 
 def _flagged_rows(
-    rule: "OutlierRule", models: Mapping[str, Model], limit: int | None, block: Block
+    rule: "OutlierRule", models: Mapping[str, LinearModel], limit: int | None, block: Block
 ) -> Flagged:
     flagged = np.flatnonzero(rule.flags(block))
     block = block.subset(flagged[:limit])

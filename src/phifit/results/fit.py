@@ -13,10 +13,10 @@ from phifit.data.alignment import index_of_new, shared_index
 from phifit.errors import DataError, OptionError, PhifitError
 from phifit.inference.distributions import check_level
 from phifit.inference.ranges import Ranges, input_ranges, sole_input
+from phifit.models.linear import LinearModel
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Loss, Problem
-from phifit.results.model import Model
 from phifit.results.notes import AFTER_SELECTION, redundant_notes, row_notes
 from phifit.results.summarised import Summarised
 from phifit.results.tables import fit_as_dict, frame, inference_columns, row_frame
@@ -78,7 +78,7 @@ class Fit(Summarised):
 
     kind: ClassVar[str] = "fit"
 
-    model: Model
+    model: LinearModel
     formula: str | None
     loss: Loss
     penalty: "Penalty | None"
@@ -107,7 +107,7 @@ class Fit(Summarised):
     ) -> "Fit":
         """The result of a solved problem."""
         rows, totals = problem.rows, problem.rows.totals
-        model = Model.solved(problem, estimate)
+        model = LinearModel.solved(problem, estimate)
         if problem.constraints:
             from phifit.objective.constraints import onto_bounds
 
@@ -185,7 +185,7 @@ class Fit(Summarised):
 
     def design(self, new: Any) -> Floats:
         """The matrix Φ for `new`, with a column per coefficient."""
-        return self.model.design(new)
+        return self.model.design_matrix(new)
 
     def table(self, level: float = 0.95) -> Any:
         """A row per coefficient: `term`, `estimate`, `se`, `statistic`, `p_value`, `lower`, `upper`.

@@ -15,8 +15,7 @@ from phifit.data.source import Chunk, Labels, Source
 from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, OptionError, quoted
 from phifit.linalg.estimability import Estimability
-from phifit.results.model import Model
-from phifit.results.notes import warn_undetermined
+from phifit.models.linear import LinearModel, warn_undetermined
 from phifit.rows.block import Block
 from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.least_squares.grouped import Grouped
@@ -43,7 +42,7 @@ class Stack:
         return out
 
     @classmethod
-    def of_one(cls, model: Model, group: int) -> "Stack":
+    def of_one(cls, model: LinearModel, group: int) -> "Stack":
         """One group's own model."""
         basis, test = model.basis, model.estimability
         if test is not None:

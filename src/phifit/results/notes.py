@@ -1,10 +1,7 @@
 """Notes made at the time of a fit. Those that need a look at the residuals are in `inference.checks`."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from phifit.arrays import Mask
 from phifit.design.base import Design
 from phifit.errors import quoted
 from phifit.linalg.factorisation import NO_PART, GramFactorisation
@@ -71,19 +68,6 @@ def _determining(factor: GramFactorisation, design: Design) -> list[str]:
     parts = np.abs(factor.null) * np.sqrt(factor.gram.diagonal()[: factor.kept.size, None])
     involved = (parts > NO_PART * parts.max(axis=0)).any(axis=1) & factor.kept
     return [name for name, start, stop in design.terms if involved[start:stop].any()]
-
-
-def warn_undetermined(undetermined: Mask, aliased: Sequence[str] = (), strict: bool = True) -> None:
-    """Warn of the new rows, if any, at which the fit does not determine a prediction."""
-    if not undetermined.any():
-        return
-    named = f" (redundant: {quoted(aliased)})" if aliased else ""
-    outcome = "It is NaN" if strict else "Redundant columns count as 0"
-    warn(
-        "The data does not determine the prediction for some of the new rows, which lie in an empty "
-        f"cell or break a relation that held among the fitted columns{named}. {outcome} there. "
-        "Fit such rows too, or use fewer terms or a penalty."
-    )
 
 
 def _rows(count: int) -> str:

@@ -13,11 +13,11 @@ from phifit.arrays import Floats
 from phifit.data.source import Chunk
 from phifit.errors import OptionError
 from phifit.inference.ranges import Ranges
+from phifit.models.linear import LinearModel
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.results.fit import Fit, Training
-from phifit.results.model import Model
 from phifit.results.notes import AFTER_SELECTION
 from phifit.results.summarised import Summarised
 from phifit.results.tables import frame, plain
@@ -70,7 +70,7 @@ class Quantiles(Summarised):
         for problem, estimate, error in zip(problems, estimates, errors, strict=True):
             notes = shared + estimate.notes + (error.notes if error else ())
             notes += AFTER_SELECTION if selection and error and error.root is not None else ()
-            model = Model.solved(problem, estimate)
+            model = LinearModel.solved(problem, estimate)
             fit = replace(
                 first, model=model, loss=problem.loss, objective=estimate.objective, errors=error,
                 solution=estimate.solution, fit_notes=notes, training=Training(problem, estimate),
@@ -85,7 +85,7 @@ class Quantiles(Summarised):
         return np.array([fit.loss.tau for fit in self.fits])  # type: ignore[attr-defined]
 
     @cached_property
-    def model(self) -> Model:
+    def model(self) -> LinearModel:
         """All levels' coefficients as one model, without the rearrangement."""
         working, coef = (
             np.array([getattr(fit.model, name) for fit in self.fits]) for name in ("working", "coef")

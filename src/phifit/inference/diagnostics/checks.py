@@ -22,7 +22,7 @@ from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 
 if TYPE_CHECKING:
-    from phifit.results.model import Model
+    from phifit.models.linear import LinearModel
 
 #: Rows × (columns + 8)² that a summary may spend unasked: about half a second.
 QUICK_WORK = 3e9
@@ -42,7 +42,7 @@ class Checks:
     """The statistics and the diagnostic notes of one fit."""
 
     def __init__(
-        self, problem: Problem, estimate: Estimate, model: "Model", errors: Covariance | None
+        self, problem: Problem, estimate: Estimate, model: "LinearModel", errors: Covariance | None
     ) -> None:
         self.problem, self.estimate, self.model, self.errors = problem, estimate, model, errors
         self.rows, self.family = problem.rows, problem.loss.family

@@ -12,13 +12,13 @@ from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import triangular
 
 if TYPE_CHECKING:
-    from phifit.results.model import Model
+    from phifit.models.linear import LinearModel
 
 #: Errors ten times what they would be with unrelated columns. The textbook's 10 is met by ordinary data.
 NEARLY_COLLINEAR = 100.0
 
 
-def inflation_factors(model: "Model", factor: GramFactorisation | None, by: str) -> dict[str, Any]:
+def inflation_factors(model: "LinearModel", factor: GramFactorisation | None, by: str) -> dict[str, Any]:
     """The columns term, df and vif. Without an intercept, columns are compared uncentred."""
     if by not in ("column", "term"):
         raise OptionError(f'by is {by!r}. Give "column" or "term".')
@@ -54,7 +54,7 @@ def _inflation(upper: Floats, lower: Floats) -> float:
     return float(np.prod(np.square(diagonals)))
 
 
-def nearly_collinear(model: "Model", factor: GramFactorisation) -> dict[str, float]:
+def nearly_collinear(model: "LinearModel", factor: GramFactorisation) -> dict[str, float]:
     """The inflation of each plain numeric column that the other such columns nearly determine.
 
     Powers, products and bases are left out: they are correlated by design, and do no harm by it.

@@ -27,7 +27,7 @@ from phifit.formula.factors import MAX_COLUMNS
 from phifit.formula.products import Family, Product, width_of
 from phifit.formula.terms import MAX_ORDER
 from phifit.linalg.estimability import Estimability
-from phifit.results.model import Model
+from phifit.models.linear import LinearModel
 from phifit.results.saving import schema as saved
 from phifit.results.saving.schema import array_of, listed, require
 from phifit.rows.working_basis import WorkingBasis
@@ -36,14 +36,14 @@ from phifit.rows.working_basis import WorkingBasis
 _READING = ("zoned", "percent", "decimal", "dates", "boolean", "heading", "loose")
 
 
-def saved_model(model: Model) -> saved.Linear:
+def saved_model(model: LinearModel) -> saved.Linear:
     coef, working = listed(np.atleast_2d(model.coef)), listed(np.atleast_2d(model.working))
     redundant = tuple(np.flatnonzero(~model.kept).tolist())
     null, test = listed(model.null.T), saved_estimability(model.estimability)
     return saved.Linear(saved_basis(model.basis), model.coef.ndim > 1, coef, working, redundant, null, test)
 
 
-def loaded_model(record: saved.Linear) -> Model:
+def loaded_model(record: saved.Linear) -> LinearModel:
     basis = loaded_basis(record.basis)
     width, outputs = basis.width, len(record.coef) if record.several else 1
     coef, working = (
@@ -58,7 +58,7 @@ def loaded_model(record: saved.Linear) -> Model:
     require(np.isfinite(null).all(), "null is not finite")
     outputs_kept = slice(None) if record.several else 0
     test = loaded_estimability(record.estimability, 1, width)
-    return Model(basis, working[outputs_kept], coef[outputs_kept], kept, null, test)
+    return LinearModel(basis, working[outputs_kept], coef[outputs_kept], kept, null, test)
 
 
 def saved_estimability(test: Estimability | None) -> saved.Estimability | None:

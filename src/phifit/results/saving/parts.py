@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from phifit.models.linear import LinearModel
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Solution
 from phifit.objective.penalties import PENALTIES, ElasticNet, Penalty
-from phifit.results.model import Model
 from phifit.results.saving import schema as saved
 from phifit.results.saving.schema import array_of, listed, require
 from phifit.tuning.leave_one_out import Tuning
@@ -22,12 +22,12 @@ def counted(value: Any) -> Any:
     return int(value) if isinstance(value, int | np.integer) else listed(value)
 
 
-def per_output(values: saved.Vector, what: str, model: Model) -> Any:
+def per_output(values: saved.Vector, what: str, model: LinearModel) -> Any:
     array = array_of(values, what, len(np.atleast_2d(model.coef)))
     return array if model.coef.ndim > 1 else float(array[0])
 
 
-def loaded_stats(stats: dict[str, Any], model: Model) -> dict[str, Any]:
+def loaded_stats(stats: dict[str, Any], model: LinearModel) -> dict[str, Any]:
     for test in _TESTS:
         require(len({name in stats for name in test}) == 1, f"stats has only some of {', '.join(test)}")
     shape = model.coef.shape[:-1]
@@ -58,7 +58,7 @@ def saved_errors(errors: Covariance) -> saved.Covariance:
     )
 
 
-def loaded_errors(record: saved.Covariance, model: Model) -> Covariance:
+def loaded_errors(record: saved.Covariance, model: LinearModel) -> Covariance:
     root = None
     if record.roots is not None:
         roots = array_of(record.roots, "roots", *np.atleast_2d(model.coef).shape, None)

@@ -1,6 +1,6 @@
-"""The fitted function: all that predicting needs, and no training row."""
+"""Models that are linear in their coefficients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Mask
-from phifit.data.source import Chunk
+from phifit.errors import quoted
 from phifit.linalg.estimability import Estimability
 from phifit.linalg.factorisation import (
     NO_PART,
@@ -18,16 +18,17 @@ from phifit.linalg.factorisation import (
     GramFactorisation,
     rounding_of,
 )
+from phifit.models.base import Model
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
-from phifit.results.notes import warn_undetermined
 from phifit.rows.block import Block
 from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.least_squares.plain import factorise
+from phifit.warning import warn
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class LinearModel(Model):
     """`working` holds the coefficients in the working basis, and `coef` the same in the user's units.
 
     Both have a leading axis if there are several responses or levels. Columns that are not `kept`
@@ -45,7 +46,7 @@ class Model:
     strict: bool = True
 
     @classmethod
-    def solved(cls, problem: Problem, estimate: Estimate) -> "Model":
+    def solved(cls, problem: Problem, estimate: Estimate) -> "LinearModel":
         """The model of an optimum."""
         basis, working, factor, low = problem.rows.basis, estimate.coef, estimate.factor, estimate.coef_low
         if working.ndim == 1:
@@ -68,7 +69,7 @@ class Model:
     def aliased(self) -> tuple[str, ...]:
         return tuple(self.names[j] for j in np.flatnonzero(~self.kept)) if self.null.size else ()
 
-    def unchecked(self) -> "Model":
+    def unchecked(self) -> "LinearModel":
         """The model that predicts everywhere, with 0 for what is undetermined."""
         return replace(self, estimability=None)
 
@@ -78,7 +79,6 @@ class Model:
         return _without_redundant(user, self.basis, self.kept, self.null) if self.null.size else user
 
     def fitted(self, block: Block) -> Floats:
-        """The prediction for each row of a block, determined or not."""
         shift = self.basis.response_shift
         values = block.fitted(self.working) if self.working.ndim == 1 else block.product(self.working.T)
         values += shift
@@ -89,7 +89,6 @@ class Model:
         return values.ravel() if self.working.ndim == 1 else values
 
     def evaluate(self, function: Callable[[Block], Floats], new: Any) -> Floats:
-        """`function` of new inputs; NaN where one is missing, or the fit does not determine a prediction."""
         if self.estimability is None:
             return self.basis.evaluate(function, new)
         both = self.basis.evaluate(partial(_flagged, self.estimability, function), new)
@@ -98,13 +97,25 @@ class Model:
         values[undetermined & self.strict] = np.nan
         return values
 
-    def predict_chunk(self, chunk: Chunk) -> Floats:
-        """The prediction for a chunk of training rows, which the fit determines."""
-        return self.basis.evaluate_chunk(self.fitted, chunk)
+    def jacobian(self, block: Block) -> Block:
+        return block
 
-    def design(self, new: Any) -> Floats:
+    def design_matrix(self, new: Any) -> Floats:
         """Φ in the user's units."""
         return WorkingBasis.unshifted(self.basis.design.uncentred()).evaluate(Block.dense, new)
+
+
+def warn_undetermined(undetermined: Mask, aliased: Sequence[str] = (), strict: bool = True) -> None:
+    """Warn of the new rows, if any, at which the fit does not determine a prediction."""
+    if not undetermined.any():
+        return
+    named = f" (redundant: {quoted(aliased)})" if aliased else ""
+    outcome = "It is NaN" if strict else "Redundant columns count as 0"
+    warn(
+        "The data does not determine the prediction for some of the new rows, which lie in an empty "
+        f"cell or break a relation that held among the fitted columns{named}. {outcome} there. "
+        "Fit such rows too, or use fewer terms or a penalty."
+    )
 
 
 def _flagged(test: Estimability, function: Callable[[Block], Floats], block: Block) -> Floats:

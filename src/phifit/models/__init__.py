@@ -1,0 +1,1 @@
+"""Fitted functions: all that predicting needs, and no training row."""
