@@ -2,13 +2,19 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from phifit.arrays import Floats
+
+MINIMUM, ONE_ERROR = "minimum", "one standard error"
+
 
 @dataclass(frozen=True)
 class Curve:
-    """The cross-validated score of each of `values`, with its standard error, and the one `chosen` by `rule`.
+    """The cross-validated score of each of `values`, and the one `chosen` by `rule`.
 
-    `name` is the term as it was written, or "strength". `kind` is "degree", "centres", "knots" or
-    "strength"; `rule` is "minimum" or "one standard error".
+    `name` is the term as it was written, or else the `kind`: "degree", "centres", "knots", "bandwidth" or
+    "strength". `errors` are the scores' standard errors; leaving one row out gives none.
     """
 
     name: str
@@ -17,14 +23,40 @@ class Curve:
     scores: tuple[float, ...]
     errors: tuple[float, ...]
     chosen: float
-    rule: str
+    rule: str = MINIMUM
 
 
 @dataclass(frozen=True)
 class Selection:
-    """A curve for each choice. `score` says what was measured on the rows that the `folds` held out."""
+    """A curve for each choice, in the order in which they were made.
+
+    `criterion` says what was measured on `rows` rows, held out in `folds` folds, or one by one if that is 0.
+    """
 
     curves: tuple[Curve, ...]
     folds: int
-    score: str
-    notes: tuple[str, ...]
+    criterion: str
+    notes: tuple[str, ...] = ()
+    rows: int = 0
+
+    @property
+    def score(self) -> float:
+        """The score of the last choice."""
+        if self.folds:  # TRANSITIONAL
+            return self.criterion  # type: ignore[return-value]
+        last = self.curves[-1]
+        return last.scores[np.abs(np.subtract(last.values, last.chosen)).argmin()]
+
+    @property
+    def tuned(self) -> tuple[str, ...]:
+        """What was chosen."""
+        return tuple(curve.name for curve in self.curves)
+
+    bandwidths = property(lambda self: self._tried("bandwidth")[0])
+    bandwidth_scores = property(lambda self: self._tried("bandwidth")[1])
+    strengths = property(lambda self: self._tried("strength")[0])
+    strength_scores = property(lambda self: self._tried("strength")[1])
+
+    def _tried(self, kind: str) -> Floats:
+        """Values and scores, which are empty for a setting that was given."""
+        return np.array(next(((x.values, x.scores) for x in self.curves if x.kind == kind), ((), ())))

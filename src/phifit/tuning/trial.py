@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Mask
-from phifit.tuning.record import Curve
+from phifit.tuning.record import MINIMUM, ONE_ERROR, Curve
 from phifit.tuning.strengths import Grid
 
-MINIMUM, _ONE_ERROR = "minimum", "one standard error"
+
 #: Scores that differ by less than this share of their bulk are equal: the simpler model wins.
 _TIE = 1e-9
 #: A score that still falls by this share over the weakest tenth of a grid has not reached its minimum.
@@ -49,8 +49,8 @@ def curve_of(
 ) -> Curve:
     """Values run from the simplest model, so the first allowed one that is good enough is chosen."""
     means = np.where(allowed, scores.means, np.inf)
-    rule, best = _ONE_ERROR if kind == "degree" else MINIMUM, int(np.argmin(means))
-    enough = means[best] + _TIE * scores.bulk[best] + (scores.errors[best] if rule == _ONE_ERROR else 0.0)
+    rule, best = ONE_ERROR if kind == "degree" else MINIMUM, int(np.argmin(means))
+    enough = means[best] + _TIE * scores.bulk[best] + (scores.errors[best] if rule == ONE_ERROR else 0.0)
     chosen = values[int(np.argmax(means <= enough))]
     return Curve(
         name, kind, tuple(values), tuple(scores.means.tolist()), tuple(scores.errors.tolist()), chosen, rule
