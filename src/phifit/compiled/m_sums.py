@@ -13,14 +13,14 @@ TOTALS, WORK_COLUMNS = 6, 3
 
 
 @kernel
-def row_terms(bisquare: bool, c: float, damping: float, rows: Floats, totals: Floats) -> None:
+def row_terms(shape: int, c: float, damping: float, rows: Floats, totals: Floats) -> None:
     """Turn the three `rows` (u, √w and counts) into each row's multipliers, and add to the scalar sums."""
-    _terms(bisquare, c, damping, address_of(rows), 8 * rows.shape[1], rows.shape[1], totals)
+    _terms(shape, c, damping, address_of(rows), 8 * rows.shape[1], rows.shape[1], totals)
 
 
 @kernel
 def dense_sums(
-    bisquare: bool,
+    shape: int,
     c: float,
     damping: float,
     panels: Ints,
@@ -61,7 +61,7 @@ def dense_sums(
         inverse = 1 / scale
         for i in range(count):
             first[i] *= second[i] * inverse
-        _terms(bisquare, c, damping, work, PITCH, count, totals)
+        _terms(shape, c, damping, work, PITCH, count, totals)
         for j in range(side):
             column, target = floats_at(tile + j * PITCH), floats_at(weighted + j * PITCH)
             pull = cross = 0.0
@@ -78,13 +78,13 @@ def dense_sums(
 
 
 @helper
-def _terms(bisquare: bool, c: float, damping: float, at: int, pitch: int, size: int, totals: Floats) -> None:
+def _terms(shape: int, c: float, damping: float, at: int, pitch: int, size: int, totals: Floats) -> None:
     """Overwrite u, √w and counts by the multipliers of φ in the pull and the cross term, and of φφᵀ."""
     first, second, third = floats_at(at), floats_at(at + pitch), floats_at(at + 2 * pitch)
     loss = squares = moment = bend = inside = held = 0.0
     for i in range(size):
         u, root, count = first[i], second[i], third[i]
-        rho, psi, slope, weight = terms_at(bisquare, c, u)
+        rho, psi, slope, weight = terms_at(shape, c, u)
         curvature = slope + damping * (weight - slope)
         first[i], second[i] = count * root * psi, count * root * slope * u
         third[i] = count * root * root * curvature

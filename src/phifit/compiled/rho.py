@@ -15,29 +15,39 @@ BREAKDOWN_CONSTANT = 1.54764
 _CUSTOMARY = {0.95: 4.685061}
 #: A residual this close to Huber's corner has no curvature, so that the edge of a flat optimum shows as flat.
 INSIDE = 1 - 1e-9
+#: The shapes of ρ, as kernels know them. Each is a branch of `terms_at`.
+HUBER, BISQUARE = range(2)
 
 
 class Rho(NamedTuple):
-    """Huber's ρ with its corner at `c`, or the bisquare that reaches its maximum of 1 there."""
+    """`HUBER`'s ρ with its corner at `c`, or the `BISQUARE` that reaches its maximum of 1 there."""
 
-    bisquare: bool
+    shape: int
     c: float
+
+    @property
+    def bisquare(self) -> bool:  # TRANSITIONAL
+        return self.shape == BISQUARE
 
     def terms(self, u: Floats) -> Floats:
         """ρ, ψ = ρ′, ψ′ and ψ/u: four rows, with a column for each value of u."""
         out = np.empty((4, u.size))
-        _fill_terms(self.bisquare, float(self.c), np.array(u, np.float64).ravel(), out)
+        _fill_terms(int(self.shape), float(self.c), np.array(u, np.float64).ravel(), out)
         return out
+
+
+#: The ρ of the S-estimate, whose scale resists half of the rows.
+S_RHO = Rho(BISQUARE, BREAKDOWN_CONSTANT)
 
 
 def huber_rho(u: Floats, k: float) -> Floats:
     """u²/2 up to k, and linear beyond."""
-    return Rho(False, k).terms(u)[0].reshape(u.shape)
+    return Rho(HUBER, k).terms(u)[0].reshape(u.shape)
 
 
 def bisquare_rho(u: Floats, c: float) -> Floats:
     """1 − (1 − (u/c)²)³ up to c, and 1 beyond."""
-    return Rho(True, c).terms(u)[0].reshape(u.shape)
+    return Rho(BISQUARE, c).terms(u)[0].reshape(u.shape)
 
 
 def huber_gamma(k: float) -> float:
@@ -58,7 +68,7 @@ def bisquare_constant(efficiency: float) -> float:
         reach = min(c, 9.0)  # The normal density is below rounding from here on.
         u = nodes * reach
         density = widths * reach * np.exp(-u * u / 2) / sqrt(2 * pi)
-        psi = Rho(True, c).terms(u)[1]
+        psi = Rho(BISQUARE, c).terms(u)[1]
         low, high = (c, high) if (density @ (psi * u)) ** 2 < efficiency * (density @ psi**2) else (low, c)
     return low
 
@@ -72,15 +82,15 @@ def bisquare_at(u: float, inverse_c: float) -> tuple[float, float, float, float]
 
 
 @helper
-def terms_at(bisquare: bool, c: float, u: float) -> tuple[float, float, float, float]:
-    """ρ, ψ, ψ′ and ψ/u, for either loss."""
-    if bisquare:
+def terms_at(shape: int, c: float, u: float) -> tuple[float, float, float, float]:
+    """ρ, ψ, ψ′ and ψ/u, for any shape."""
+    if shape == BISQUARE:
         return bisquare_at(u, 1 / c)
     psi = max(min(u, c), -c)
     return psi * (u - psi / 2), psi, 1.0 if abs(u) < c * INSIDE else 0.0, c / max(abs(u), c)
 
 
 @kernel
-def _fill_terms(bisquare: bool, c: float, u: Floats, out: Floats) -> None:
+def _fill_terms(shape: int, c: float, u: Floats, out: Floats) -> None:
     for i in range(u.size):
-        out[0, i], out[1, i], out[2, i], out[3, i] = terms_at(bisquare, c, u[i])
+        out[0, i], out[1, i], out[2, i], out[3, i] = terms_at(shape, c, u[i])

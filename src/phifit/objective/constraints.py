@@ -12,12 +12,13 @@ known name is taken at each place. A term's name, or `slopes`, stands for each o
 import re
 from collections.abc import Sequence
 from math import isfinite
-from typing import NamedTuple, NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats
 from phifit.design.base import Design
+from phifit.design.restrictions import Constraint
 from phifit.errors import OptionError, suggestion
 from phifit.rows.working_basis import WorkingBasis
 
@@ -31,15 +32,6 @@ _WORD = re.compile(r"(\*\*|\[[^]]*\]|\([^)]*\)|[^-+*/<>=()])+")
 _SPELLINGS = {"^": "**", "≤": "<=", "≥": ">=", "−": "-"}
 #: A coefficient this many roundings of its parts from a bound is at it.
 _BOUND_ROUNDINGS = 1024
-
-
-class Constraint(NamedTuple):
-    """Σ multiplier · coefficient ≤ limit, or = limit, in the user's units. `text` is what it came from."""
-
-    text: str
-    multipliers: dict[int, float]
-    limit: float
-    equal: bool
 
 
 class Names:
@@ -60,12 +52,14 @@ class Names:
             if found is not None:
                 return found
         raise OptionError(
-            f'There is no coefficient "{name}", in {where}. {suggestion(name, self.exact, "names")}'
+            "unknown_coefficient",
+            f'There is no coefficient "{name}", in {where}. {suggestion(name, self.exact, "names")}',
+            name=name,
         )
 
 
-def read_constraints(texts: Sequence[str], design: Design) -> list[Constraint]:
-    """Every single comparison that the texts make.
+def read_constraints(texts: Sequence[str], design: Design, noun: str = "constraint") -> list[Constraint]:
+    """Every single comparison that the texts make. Messages call a text by the `noun`.
 
     >>> from phifit.design.matrix import MatrixDesign
     >>> read_constraints(["x0 + 1 >= 2*x1"], MatrixDesign.of(2, True))[0][1:]
@@ -73,11 +67,13 @@ def read_constraints(texts: Sequence[str], design: Design) -> list[Constraint]:
     """
     if not texts:
         return []
+    if all(isinstance(text, Constraint) for text in texts):  # TRANSITIONAL
+        return list(texts)
     for text in texts:
         if not isinstance(text, str):
-            raise OptionError(f'The constraint {text!r} is not text. Write it like "x >= 0".')
+            raise OptionError("bad_constraint", f'The {noun} {text!r} is not text. Write it like "x >= 0".')
     names = Names(design)
-    return [constraint for text in texts for constraint in _Reader(text, names).comparisons()]
+    return [constraint for text in texts for constraint in _Reader(text, names, noun).comparisons()]
 
 
 def as_matrix(constraints: Sequence[Constraint], width: int) -> tuple[Floats, Floats]:
@@ -88,7 +84,9 @@ def as_matrix(constraints: Sequence[Constraint], width: int) -> tuple[Floats, Fl
     return matrix, np.array([constraint.limit for constraint in constraints])
 
 
-def onto_bounds(texts: Sequence[str], basis: WorkingBasis, working: Floats, user: Floats) -> Floats:
+def onto_bounds(
+    constraints: Sequence[Constraint], basis: WorkingBasis, working: Floats, user: Floats
+) -> Floats:
     """`user`, with coefficients that only the rounding of their conversion keeps off a bound put on it."""
     sizes = np.abs(working * basis.scale)
     if basis.design.intercept:
@@ -96,7 +94,7 @@ def onto_bounds(texts: Sequence[str], basis: WorkingBasis, working: Floats, user
     if (to_user := basis.design.to_user) is not None:
         sizes = np.abs(to_user[0]) @ sizes
     user = user.copy()
-    for constraint in read_constraints(texts, basis.design):
+    for constraint in read_constraints(constraints, basis.design):  # TRANSITIONAL
         if len(constraint.multipliers) == 1:
             ((j, multiplier),) = constraint.multipliers.items()
             bound = constraint.limit / multiplier + 0.0
@@ -116,9 +114,9 @@ def _tight(text: str) -> str:
 class _Reader:
     """Recursive descent. Each value is a list, with one entry for each coefficient of a group."""
 
-    def __init__(self, text: str, names: Names) -> None:
+    def __init__(self, text: str, names: Names, noun: str) -> None:
         self.text, self.rest, self.names, self.depth = text, _tight(text), names, 0
-        self.longest = max(map(len, names.tight))
+        self.longest, self.quoted_text = max(map(len, names.tight)), f'{noun} "{text}"'
 
     def comparisons(self) -> list[Constraint]:
         left, found = self._sum(), []
@@ -198,7 +196,7 @@ class _Reader:
 
     def _named(self, name: str, length: int) -> list[_Linear]:
         self.rest = self.rest[length:]
-        return [{j: 1.0} for j in self.names.find(name, f'the constraint "{self.text}"')]
+        return [{j: 1.0} for j in self.names.find(name, f"the {self.quoted_text}")]
 
     def _added(self, left: list[_Linear], right: list[_Linear], sign: float) -> list[_Linear]:
         if len(left) == 1 or len(right) == 1:
@@ -213,7 +211,7 @@ class _Reader:
         return token
 
     def _fail(self, fault: str) -> NoReturn:
-        raise OptionError(f'The constraint "{self.text}" {fault}.')
+        raise OptionError("bad_constraint", f"The {self.quoted_text} {fault}.", text=self.text)
 
 
 def _number(value: list[_Linear]) -> float | None:

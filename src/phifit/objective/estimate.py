@@ -1,10 +1,14 @@
 """What solvers give back."""
 
 from dataclasses import dataclass
-from typing import Any
+from math import isnan, nan
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from phifit.arrays import Floats
 from phifit.linalg.factorisation import GramFactorisation
+from phifit.notes import Note
 
 
 @dataclass(frozen=True)
@@ -25,24 +29,59 @@ class Solution:
     history: Floats | None = None
 
 
+class SEstimate(NamedTuple):
+    """The working coefficients at which an MM fit's scale is least.
+
+    `factor` is that of the rows near them where far-out rows make Φ ill conditioned, and else that of all.
+    """
+
+    coef: Floats
+    factor: GramFactorisation
+
+
+class ExactFit(NamedTuple):
+    """The fit passes through all but `off` rows, counts included: the others have √w·|r| ≤ `tolerance`."""
+
+    off: float
+    tolerance: float
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """The optimum, in the working basis, with zeros for redundant columns.
 
-    For several responses `coef` is responses × columns, and `objective` and `scale` are arrays.
-    `factor` is None only where the method needs no rank decision. `detail` is a record of whatever
-    the loss's standard errors and diagnostics need beyond this.
+    `scale` is None if the loss has none, and `factor` only where the method needs no rank decision. `df` is
+    the degrees of freedom used: the rank, or the effective number under a penalty or binding constraints.
+    It defaults to the columns that are kept, or without a factor to the coefficients that are not 0.
+
+    For several responses `coef` is responses × columns, `objective` and `scale` are the first's, and
+    `responses` holds the estimate of each.
     """
 
     coef: Floats
-    objective: Any
-    scale: Any
+    objective: float
+    scale: float | None
     solution: Solution
     factor: GramFactorisation | None
     coef_low: Floats | None = None
-    notes: tuple[str, ...] = ()
-    detail: Any = None
+    notes: tuple[Note, ...] = ()
+    df: float = nan
+    exact: ExactFit | None = None
+    s_estimate: SEstimate | None = None
+    responses: tuple["Estimate", ...] = ()
+    detail: Any = None  # TRANSITIONAL
+
+    def __post_init__(self) -> None:
+        if isnan(self.df):
+            used = self.coef if self.factor is None else self.factor.kept
+            object.__setattr__(self, "df", float(np.count_nonzero(used)))
+
+    def response(self, number: int) -> "Estimate":
+        """That of one response."""
+        return self.responses[number] if self.responses else self
 
     def after(self, sweeps: int) -> "Estimate":
         """The same, with the sweeps that it took. This is thrice as quick as `dataclasses.replace`."""
-        return Estimate(**{**vars(self), "solution": Solution(**{**vars(self.solution), "sweeps": sweeps})})
+        estimate = object.__new__(Estimate)
+        vars(estimate).update(vars(self), solution=Solution(**{**vars(self.solution), "sweeps": sweeps}))
+        return estimate

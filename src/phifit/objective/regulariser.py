@@ -13,8 +13,9 @@ _TINY = float(np.finfo(float).tiny)
 
 @dataclass(frozen=True, eq=False)
 class Regulariser:
-    """Adds l1·|b| + l2·b²/2 to the mean loss, for lower ≤ b ≤ upper and rows·b ≤ limits (= where `equal`).
+    """Adds l1·|b| + l2·b²/2 + ‖root·b‖²/2 to the mean loss. `root` holds the block penalties, if any.
 
+    The constraints are lower ≤ b ≤ upper and rows·b ≤ limits (= where `equal`).
     `feasible` obeys every constraint. Columns that are not `kept` are redundant, and bounded to 0;
     `null` holds a vanishing combination for each.
     """
@@ -29,6 +30,7 @@ class Regulariser:
     feasible: Floats
     kept: Mask
     null: Floats
+    root: Floats
 
     @classmethod
     def box(cls, lower: Floats, upper: Floats) -> "Regulariser":
@@ -36,24 +38,67 @@ class Regulariser:
         width = lower.size
         zeros, no_rows = np.zeros(width), (np.empty((0, width)), np.empty(0), np.empty(0, bool))
         start = np.minimum(np.maximum(zeros, lower), upper)
-        return cls(zeros, zeros, lower, upper, *no_rows, start, np.ones(width, bool), np.empty((width, 0)))
+        return cls(
+            zeros,
+            zeros,
+            lower,
+            upper,
+            *no_rows,
+            start,
+            np.ones(width, bool),
+            np.empty((width, 0)),
+            no_rows[0],
+        )
 
     def value(self, coef: Floats) -> float:
         """The penalty."""
-        return float(self.l1 @ np.abs(coef) + 0.5 * (self.l2 * coef) @ coef)
+        return float(self.l1 @ np.abs(coef) + 0.5 * self.smooth_gradient(coef) @ coef)
+
+    def smooth_gradient(self, coef: Floats) -> Floats:
+        """The gradient of the quadratic part."""
+        return self.l2 * coef + (self.root @ coef) @ self.root if self.root.size else self.l2 * coef
+
+    def quadratic_root(self) -> Floats:
+        """Rows R such that the whole quadratic part is ‖R·b‖²/2."""
+        return np.vstack([_unit_rows(self.l2 > 0) * np.sqrt(self.l2), self.root])
+
+    def penalised(self) -> Mask:
+        """The coefficients that some part of the penalty applies to."""
+        return (self.l1 > 0) | (self.l2 > 0) | self.root.any(axis=0)
+
+    def without_blocks(self) -> "Regulariser":
+        """For a solver that has added `root` to its own quadratic."""
+        return replace(self, root=self.root[:0]) if self.root.size else self
 
     def times(self, strength: float) -> "Regulariser":
-        """The same constraints, with the penalty multiplied."""
+        """The same constraints, with the whole penalty multiplied."""
+        return replace(self, l1=self.l1 * strength, l2=self.l2 * strength, root=self.root * strength**0.5)
+
+    def at_strength(self, strength: float) -> "Regulariser":
+        """A point on a path, along which the blocks in `root` keep their own strengths."""
         return replace(self, l1=self.l1 * strength, l2=self.l2 * strength)
 
     def on(self, columns: Ints) -> "Regulariser":
         """For these columns alone, with the others at 0."""
-        vectors = {n: getattr(self, n)[columns] for n in ("l1", "l2", "lower", "upper", "feasible", "kept")}
-        return replace(self, rows=self.rows[:, columns], null=self.null[columns], **vectors)
+        vectors = {n: vars(self)[n][columns] for n in ("l1", "l2", "lower", "upper", "feasible", "kept")}
+        return replace(
+            self, rows=self.rows[:, columns], null=self.null[columns], root=self.root[:, columns], **vectors
+        )
+
+    def with_ridged(self, count: int) -> "Regulariser":
+        """With `count` more coefficients, each under a ridge of 1 and nothing else."""
+        fills = {"l1": 0.0, "l2": 1.0, "lower": -np.inf, "upper": np.inf, "feasible": 0.0, "kept": True}
+        longer = {name: np.r_[vars(self)[name], np.full(count, fill)] for name, fill in fills.items()}
+        wider = {name: np.pad(vars(self)[name], [(0, 0), (0, count)]) for name in ("rows", "root")}
+        return replace(self, **longer, **wider)
 
     def constrained(self) -> Mask:
         """The coefficients that take part in a constraint."""
         return self.kept & (np.isfinite(self.lower) | np.isfinite(self.upper) | self.rows.any(axis=0))
+
+    def coupled(self) -> Mask:
+        """The coefficients that a general constraint or a block ties to others."""
+        return self.rows.any(axis=0) | self.root.any(axis=0)
 
     def held(self, coef: Floats) -> Mask:
         """The coefficients at a bound, or at the corner that an L1 penalty has at 0."""
@@ -61,7 +106,7 @@ class Regulariser:
 
     def slopes(self, coef: Floats) -> tuple[Floats, Floats]:
         """The least and the greatest subgradient of the penalty and the bounds."""
-        smooth = self.l2 * coef
+        smooth = self.smooth_gradient(coef)
         least = np.where(coef <= self.lower, -np.inf, smooth + np.where(coef > 0, self.l1, -self.l1))
         return least, np.where(coef >= self.upper, np.inf, smooth + np.where(coef < 0, -self.l1, self.l1))
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from phifit.arrays import Floats, Mask
 from phifit.compiled.gram import check_side
+from phifit.design.restrictions import Constraint
 from phifit.errors import OptionError, quoted
 from phifit.linalg.factorisation import REDUNDANT_ROUNDINGS, GramFactorisation
-from phifit.objective.constraints import Constraint, Names, as_matrix, read_constraints
+from phifit.objective.constraints import Names, as_matrix, read_constraints
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Problem
 from phifit.objective.regulariser import Regulariser

@@ -77,7 +77,7 @@ def test_large_sparse_ridge_by_conjugate_gradients_matches_the_dual(monkeypatch)
     fit = phifit.fit(X, y, penalty=penalty)
     assert (dual.solution.method, fit.solution.method) == (wide.DUAL, wide.CONJUGATE)
     np.testing.assert_allclose(fit.coef, dual.coef, atol=1e-10)
-    assert fit.training.estimate.detail.df == pytest.approx(dual.training.estimate.detail.df, rel=0.1)
+    assert fit.training.estimate.df == pytest.approx(dual.training.estimate.df, rel=0.1)
 
 
 def test_without_an_intercept_columns_are_still_divided_by_their_deviation():
@@ -186,8 +186,8 @@ def test_effective_degrees_of_freedom_are_the_trace_of_the_hat_matrix(p):
     X, y = linear(30, p)
     values = np.linalg.svd((X - X.mean(0)) / X.std(0), compute_uv=False) ** 2
     ridge, lasso = (phifit.fit(X, y, penalty=penalty) for penalty in (Ridge(0.7), Lasso(0.3)))
-    assert ridge.training.estimate.detail.df == pytest.approx(1 + (values / (values + 30 * 0.7)).sum())
-    assert lasso.training.estimate.detail.df == np.count_nonzero(lasso.coef)
+    assert ridge.training.estimate.df == pytest.approx(1 + (values / (values + 30 * 0.7)).sum())
+    assert lasso.training.estimate.df == np.count_nonzero(lasso.coef)
 
 
 @pytest.mark.parametrize("penalty", [Lasso(0.1), Ridge(0.1), ElasticNet(0.1)])

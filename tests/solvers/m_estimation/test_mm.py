@@ -68,7 +68,7 @@ def test_awkward_inputs_solve_the_equations(generator):
         np.abs(psi(residuals / fit.scale, 4.685061) @ centred / np.linalg.norm(centred, axis=0)).max() < 1e-6
     )
     problem, estimate = fit.data()
-    first = np.concatenate(problem.rows.sweep(lambda block: [block.residuals(estimate.detail.coef)]))
+    first = np.concatenate(problem.rows.sweep(lambda block: [block.residuals(estimate.s_estimate.coef)]))
     rho = 1 - np.clip(1 - (first / fit.scale / 1.54764) ** 2, 0, None) ** 3
     assert rho.sum() == pytest.approx(fit.df_resid / 2, rel=1e-7)
 

@@ -252,6 +252,4 @@ def squares_estimate(
     objective = rss if problem.penalty is None else rss / (2 * totals.total_weight) + regulariser.value(coef)
     scale = float(np.sqrt(rss / (totals.n - df))) if totals.n - df > FAILED_GAP else np.nan
     notes = (_NOT_UNIQUE,) if solution.unique is False else ()
-    return Estimate(
-        coef, objective, scale, solution, regulariser.reported(factor), None, notes, Shrinkage(df, rss)
-    )
+    return Estimate(coef, objective, scale, solution, regulariser.reported(factor), None, notes, df)

@@ -57,12 +57,16 @@ def solve_least_squares(problem: Problem) -> Estimate:
     """The optimum for every response."""
     rows = problem.rows
     factor, solution = _solve(rows)
-    df = rows.totals.n - factor.rank
-    if rows.responses > 1:
-        scale = np.sqrt(factor.rss / (df if df > 0 else nan))
-        return Estimate(factor.coef, factor.rss, scale, solution, factor, factor.coef_low)
-    rss, low = float(factor.rss[0]), None if factor.coef_low is None else factor.coef_low[0]
-    return Estimate(factor.coef[0], rss, sqrt(rss / df) if df > 0 else nan, solution, factor, low)
+    spare, low, each = rows.totals.n - factor.rank, factor.coef_low, []
+    for k, rss in enumerate(factor.rss.tolist()):
+        scale, own_low = sqrt(rss / spare) if spare > 0 else nan, None if low is None else low[k]
+        each.append(Estimate(factor.coef[k], rss, scale, solution, factor, own_low, df=factor.rank))
+    if rows.responses == 1:
+        return each[0]
+    first = replace(
+        each[0], objective=factor.rss, scale=np.array([one.scale for one in each])
+    )  # TRANSITIONAL
+    return replace(first, coef=factor.coef, coef_low=low, responses=tuple(each))
 
 
 def least_squares(rows: Rows) -> GramFactorisation:

@@ -8,7 +8,7 @@ import numpy as np
 from phifit.arrays import Floats, Mask
 from phifit.errors import DataError
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.objective.estimate import Estimate, Solution
+from phifit.objective.estimate import Estimate, ExactFit, Solution
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.plain import least_squares
@@ -80,7 +80,17 @@ def interpolation(rows: Rows, factor: GramFactorisation) -> Estimate | None:
         solution = Solution("interpolation", 0, 0.0, unique=True)
         if totals.n > factor.rank:
             plane = Plane(factor.coef[0], low, 0.0, np.inf)
-            return Estimate(plane.coef, 0.0, 0.0, solution, factor, low, plane.notes(totals.n), plane)
+            return Estimate(
+                plane.coef,
+                0.0,
+                0.0,
+                solution,
+                factor,
+                low,
+                plane.notes(totals.n),
+                exact=ExactFit(plane.off, plane.reach),
+                detail=plane,
+            )
         return Estimate(factor.coef[0], 0.0, np.nan, solution, factor, low, (note,))
     if totals.n <= factor.rank:
         raise DataError(

@@ -17,7 +17,7 @@ from phifit.compiled.rho import huber_gamma
 from phifit.data.order_statistics import HELD, weighted_quantiles
 from phifit.errors import OptionError, SolverError
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.objective.estimate import Estimate, Solution
+from phifit.objective.estimate import Estimate, ExactFit, Solution
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
@@ -279,7 +279,17 @@ def _estimate(
     notes += (_NOT_UNIQUE,) if unique is False else ()
     method = "proximal Newton" if isinstance(subproblem, Regularised) else "Newton"
     solution = Solution(method, newton.iterations, state.gap, unique=unique)
-    return Estimate(coef, objective, scale, solution, factor, plane.low if plane else None, notes, plane)
+    return Estimate(
+        coef,
+        objective,
+        scale,
+        solution,
+        factor,
+        plane.low if plane else None,
+        notes,
+        exact=plane and ExactFit(plane.off, plane.reach),
+        detail=plane,
+    )
 
 
 def _scaled_loss(loss: Settings, newton: Newton, state: State, plane: Plane | None) -> float:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats
-from phifit.compiled.rho import Rho
+from phifit.compiled.rho import HUBER, Rho
 from phifit.errors import SolverError
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
@@ -82,7 +82,7 @@ class Newton:
     def evaluate(self, point: Point, damping: float = LEAST_DAMPING, *, joint: bool) -> State:
         """One sweep, which also measures the distance from optimality."""
         rows, n = self.rows, self.rows.totals.n
-        sums = measure(rows, Rho(False, self.k), self.subproblem.frame, *point, damping)
+        sums = measure(rows, Rho(HUBER, self.k), self.subproblem.frame, *point, damping)
         rounding, spread = Rounding.of(rows.basis, point.coef, sums.sizes, sums.held), sqrt(sums.squares / n)
         # The margin is for the residuals, which are far below the scale where a light penalty interpolates.
         floor = scale_floor(rounding, self.margin / min(max(spread, _LEAST_SPREAD), 1.0), self.y_resolution)

@@ -119,12 +119,7 @@ def _narrow(newton: Newton, sample: Sample, turned: _Turned, at: Ints) -> Newton
     """The problem in the columns `at` and the turned ones."""
     subproblem, extra = cast(Regularised, newton.subproblem), len(turned.back)
     phi, part = np.hstack([sample.phi[:, at], turned.columns]), subproblem.regulariser.on(at)
-    zeros, unbounded = np.zeros(extra), np.full(extra, np.inf)
-    regulariser = replace(
-        Regulariser.box(np.r_[part.lower, -unbounded], np.r_[part.upper, unbounded]),
-        l1=np.r_[part.l1, zeros], l2=np.r_[part.l2, zeros + 1], feasible=np.r_[part.feasible, zeros],
-        rows=np.pad(part.rows, ((0, 0), (0, extra))), limits=part.limits, equal=part.equal,
-    )  # fmt: skip
+    regulariser = part.with_ridged(extra)
     norms = np.sqrt(np.average(np.square(phi), axis=0, weights=sample.weights * sample.counts))
     subproblem = Regularised(Frame(phi.shape[1]), regulariser, norms, subproblem.total)
     return Newton(Rows.of(sample._replace(phi=phi)), newton.k, subproblem, newton.target)

@@ -13,7 +13,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.hashing import stream, uniform
-from phifit.compiled.rho import Rho
+from phifit.compiled.rho import BISQUARE, Rho
 from phifit.errors import quoted
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.rows.block import Block
@@ -24,7 +24,7 @@ from phifit.solvers.m_estimation.sums import root_weights, row_counts, scaled_re
 #: Levels with fewer rows than this are named in a note.
 RARE_ROWS = 5
 #: A level is in doubt if its mean ρ at this corner reaches this much: about half its rows are far out.
-_DOUBT = Rho(True, 4.0)
+_DOUBT = Rho(BISQUARE, 4.0)
 _DOUBTFUL_LOSS = 0.45
 #: Rows of a level on which its place is chosen.
 _TRIAL_ROWS = 200

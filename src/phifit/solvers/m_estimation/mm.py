@@ -15,9 +15,10 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.fast_s import scale_step
 from phifit.compiled.hashing import stream, uniform
-from phifit.compiled.rho import BREAKDOWN_CONSTANT, Rho, bisquare_constant
+from phifit.compiled.rho import BISQUARE, BREAKDOWN_CONSTANT, S_RHO, Rho, bisquare_constant
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.objective.estimate import Estimate, Solution
+from phifit.objective import estimate as records
+from phifit.objective.estimate import Estimate, ExactFit, Solution
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.solvers.extreme_weights import ON_ROOT, check_weights
@@ -41,7 +42,6 @@ from phifit.solvers.m_estimation.levels import (
 )
 from phifit.solvers.m_estimation.sums import Frame, inverse_root, measure, scaled_residuals
 
-S_RHO = Rho(True, BREAKDOWN_CONSTANT)
 #: Past this many coefficients a clean random subset is not assured, so least-squares starts are added.
 FEW_TERMS = 8
 #: Past this many it is out of reach, and a dense sample is large, so those starts are the only ones.
@@ -91,7 +91,8 @@ def solve_mm(
     check_weights(rows, ON_ROOT, factor)
     target, found = (rows.totals.n - factor.rank) / 2, categories(rows, factor)
     starts, whole = _starts(rows, seed, factor, target, start)
-    descent = DampedNewton(rows, _frame(rows, factor, *starts[0]), _grain(rows, factor))
+    near = _near_factor(rows, factor, *starts[0])
+    descent = DampedNewton(rows, Frame.of(near), _grain(rows, factor))
     outcomes = [_s_estimate(descent, found, target, *one) for one in starts]
     notes = rare_level_notes(rows, factor) if found else ()
     if planes := sorted((one for one in outcomes if isinstance(one, Plane)), key=lambda plane: plane.off):
@@ -101,10 +102,20 @@ def solve_mm(
         )
         solution = Solution(_METHOD, descent.iterations, 0.0, unique=None if alone else False)
         notes = plane.notes(rows.totals.n) + (() if alone else (_SEVERAL_PLANES,)) + notes
-        return Estimate(plane.coef, plane.off, 0.0, solution, factor, plane.low, notes, plane)
+        return Estimate(
+            plane.coef,
+            plane.off,
+            0.0,
+            solution,
+            factor,
+            plane.low,
+            notes,
+            exact=ExactFit(plane.off, plane.reach),
+            detail=plane,
+        )
     minima, rho = (
         cast(list[Minimum], outcomes),
-        Rho(True, bisquare_constant(efficiency)),
+        Rho(BISQUARE, bisquare_constant(efficiency)),
     )
     least = min(one.scale for one in minima)
     tied = [
@@ -120,7 +131,15 @@ def solve_mm(
         _METHOD, descent.iterations, max(best.gap, final.gap), unique=None if alone else False
     )
     return Estimate(
-        final.coef, final.loss, best.scale, solution, factor, None, notes, SEstimate(best.coef, descent.frame)
+        final.coef,
+        final.loss,
+        best.scale,
+        solution,
+        factor,
+        None,
+        notes,
+        s_estimate=records.SEstimate(best.coef, near),
+        detail=SEstimate(best.coef, descent.frame),
     )
 
 
@@ -149,8 +168,8 @@ def _starts(
     rows: Rows, seed: int, factor: GramFactorisation, target: float, start: Estimate | None
 ) -> tuple[list[tuple[Floats, float]], Subsample | None]:
     """Coefficients and scales to finish on all rows, best first; and the sample, if it holds every row."""
-    if start is not None and isinstance(start.detail, SEstimate):
-        coef = start.detail.coef
+    if start is not None and start.s_estimate is not None:
+        coef = start.s_estimate.coef
         return [(coef - factor.null @ coef[~factor.kept], start.scale)], None
     if not 0 < factor.rank <= MANY_TERMS:
         scale = max(sqrt(max(factor.rss[0], 0.0) / rows.totals.n), LEAST_SCALE)
@@ -220,13 +239,12 @@ def _central(columns: Ints, centre: Floats, limits: Floats, block: Block) -> Blo
     return block.subset(np.flatnonzero((np.abs(values - centre) <= limits).all(axis=1)))
 
 
-def _frame(rows: Rows, factor: GramFactorisation, coef: Floats, scale: float) -> Frame:
-    """Where far-out rows are all that makes Φ ill conditioned, the frame must come from the others."""
-    frame = Frame.of(factor)
-    if frame.whiten is None:
-        return frame
+def _near_factor(rows: Rows, factor: GramFactorisation, coef: Floats, scale: float) -> GramFactorisation:
+    """Where far-out rows are all that makes Φ ill conditioned, the whitening must come from the others."""
+    if Frame.of(factor).whiten is None:
+        return factor
     near = factorise(rows.mapped(partial(rows_within, coef, 2 * BREAKDOWN_CONSTANT * scale)))
-    return Frame.of(near) if np.array_equal(near.kept, factor.kept) else frame
+    return near if np.array_equal(near.kept, factor.kept) else factor
 
 
 def _s_estimate(

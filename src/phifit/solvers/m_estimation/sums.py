@@ -121,7 +121,7 @@ def measure(rows: Rows, rho: Rho, frame: Frame, coef: Floats, scale: float, damp
 
 
 def _sums(rho: Rho, frame: Frame, coef: Floats, scale: float, damping: float, block: Block) -> Sums:
-    totals, settings = np.zeros(TOTALS), (rho.bisquare, float(rho.c), float(damping))
+    totals, settings = np.zeros(TOTALS), (int(rho.shape), float(rho.c), float(damping))
     if block.sparse is not None or frame.whiten is not None:
         parts = np.array([scaled_residuals(coef, scale, block), root_weights(block), row_counts(block)])
         row_terms(*settings, parts, totals)
