@@ -1,13 +1,14 @@
-"""Random numbers that depend on a seed and a row's position alone, so on no block, thread or machine."""
+"""Hashes: a table of keys, and random numbers that depend on a seed and a row's position alone."""
 
 from zlib import crc32
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.compiled.jit import helper, kernel
+from phifit.compiled.jit import address_of, helper, kernel, words_at
 
 _GOLDEN = np.uint64(0x9E37_79B9_7F4A_7C15)
+_HALF, _WHOLE = np.uint64(32), 2.0**62
 _ONE = np.uint64(0x3FF0_0000_0000_0000)
 _MIX = np.uint64(0xBF58_476D_1CE4_E5B9), np.uint64(0x94D0_49BB_1331_11EB)
 
@@ -39,3 +40,25 @@ def uniform_at(position: int, key: int) -> float:
 def _fill(positions: Ints, key: int, out: Floats) -> None:
     for i in range(out.size):
         out[i] = uniform_at(positions[i], key)
+
+
+@kernel
+def number_keys(values: Floats, table: Ints, index: Ints, distinct: Floats, count: int) -> int:
+    """Double hashing. A slot of `table`, whose size is a power of two, holds 0 or a position plus 1.
+
+    A whole number tries the slot of its own value first, so that keys in a small range never collide.
+    """
+    words, mask = words_at(address_of(values)), table.size - 1
+    for i in range(values.size):
+        value, word = values[i], (words[i] ^ (words[i] >> _HALF)) * _GOLDEN
+        mixed = np.int64(((word ^ (word >> _HALF)) * _GOLDEN) >> _HALF)
+        whole = np.int64(value) if abs(value) < _WHOLE else 0
+        slot = (whole if whole == value else mixed) & mask
+        while table[slot] and distinct[table[slot] - 1] != value:
+            slot = (slot + (mixed | 1)) & mask
+        if not table[slot]:
+            distinct[count] = value
+            count += 1
+            table[slot] = count
+        index[i] = table[slot] - 1
+    return count

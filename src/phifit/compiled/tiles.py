@@ -31,6 +31,19 @@ _GOLDEN = np.uint64(0x9E37_79B9_7F4A_7C15)
 _HALF, _LOW_HALF = np.uint64(32), np.uint64(0xFFFF_FFFF)
 
 
+def panel(values: Floats, position: int = 0) -> tuple[int, int, int, int, int]:
+    """Where an aligned float64 column or matrix lies, as a row of the kernels' table."""
+    strides = values.strides
+    if len(strides) == 1:
+        return values.ctypes.data, strides[0] // 8, 0, 1, position
+    return values.ctypes.data, strides[0] // 8, strides[1] // 8, values.shape[1], position
+
+
+_ONE = np.ones(1)
+#: The intercept's panel: one value, with no stride.
+ONES = _ONE.ctypes.data, 0, 0, 1, 0
+
+
 def scratch(columns: int) -> Floats:
     """Room for a tile of `columns` columns, and to align it."""
     return np.empty(columns * (PITCH // 8) + 8)

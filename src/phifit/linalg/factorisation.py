@@ -1,19 +1,15 @@
 """Factorising a Gram matrix of [Φ | y]: in float64 where that is accurate, else in double-double."""
 
 from dataclasses import dataclass, replace
-from math import sqrt
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Ints, Mask
-from phifit.compiled.compensated import over, plus_product
-from phifit.compiled.jit import address_of, floats_at, helper, kernel
+from phifit.arrays import Floats, Ints, Mask
+from phifit.compiled.elimination import RESOLUTION, eliminate
 from phifit.rows.working_basis import WorkingBasis
 
 #: A column is redundant when its residual on the earlier ones is within this many roundings of the inputs.
 REDUNDANT_ROUNDINGS = 10.0
-#: What a double-double Gram matrix can resolve, relative to the columns that make up a residual.
-RESOLUTION = 8 * EPS
 #: The share of its squares that a column's residual must keep for float64 to know it is not redundant.
 SURE_SHARE = 1e-8
 #: A column with less than this share in a vanishing combination is there by rounding, even float32's.
@@ -28,7 +24,7 @@ FEW_COLUMNS = 64
 class GramFactorisation:
     """The least-squares fit, and the geometry of Φ that other solvers start from. All in the working basis.
 
-    With W the rows' mass, `whiten` (columns × rank) makes (Φ·whiten)ᵀ·W·(Φ·whiten) the identity. It is
+    With W = weights·counts, `whiten` (columns × rank) makes (Φ·whiten)ᵀ·W·(Φ·whiten) the identity. It is
     triangular in the order of elimination, with zero rows for the columns that are not `kept`. `null`
     (columns × redundant columns) holds the combinations that vanish. `coef` and `coef_low` are
     responses × columns. `leftover` is the norm on the rows of each redundant column's combination, and 0
@@ -168,52 +164,3 @@ def rounding_of(squares: Floats, basis: WorkingBasis) -> Floats:
     unshifted[: basis.design.intercept] = 0.0
     rounding[:width] += unshifted * (REDUNDANT_ROUNDINGS * basis.precision)
     return rounding
-
-
-@kernel
-def eliminate(gram: Floats, rounding: Floats, width: int, combinations: Floats, pivots: Floats) -> float:
-    """L·D·Lᵀ a column at a time, leaving out redundant columns and never eliminating by a response.
-
-    Row j of `combinations` becomes the coefficients that make column j's residual on the kept columns
-    before it, and `pivots` its squared norm, or, if that is rounding, 0 with the norm as its low part.
-    `gram` is overwritten by L below the diagonal and by Lᵀ above, so that both substitutions run along
-    rows. The result is the factor's `closeness`.
-    """
-    side = gram.shape[1]
-    plane, closeness = side * side, 0.0
-    for j in range(side):
-        earlier = min(j, width)
-        row, combination = address_of(gram) + 8 * j * side, address_of(combinations) + 8 * j * side
-        pivot, pivot_low = gram[0, j, j], gram[1, j, j]
-        for k in range(earlier):
-            part, part_low, ratio, ratio_low = gram[0, j, k], gram[1, j, k], 0.0, 0.0
-            if pivots[0, k] > 0:
-                ratio, ratio_low = over(part, part_low, pivots[0, k], pivots[1, k])
-                pivot, pivot_low = plus_product(pivot, pivot_low, -part, -part_low, ratio, ratio_low)
-                _subtract(row, address_of(gram) + 8 * k * side, part, part_low, k + 1, earlier, plane)
-            gram[0, j, k] = gram[0, k, j] = ratio
-            gram[1, j, k] = gram[1, k, j] = ratio_low
-            combinations[0, j, k], combinations[1, j, k] = -ratio, -ratio_low
-        combinations[0, j, j], noise = 1.0, rounding[j]
-        for k in range(earlier - 1, -1, -1):
-            part, part_low = combinations[0, j, k], combinations[1, j, k]
-            if part != 0:
-                noise += abs(part) * (rounding[k] if j < width else RESOLUTION * sqrt(gram[0, k, k]))
-                _subtract(combination, address_of(gram) + 8 * k * side, part, part_low, 0, k, plane)
-        if pivot > noise * noise:
-            pivots[0, j], pivots[1, j] = pivot, pivot_low
-            if j < width and noise > closeness * sqrt(pivot):
-                closeness = noise / sqrt(pivot)
-        else:
-            pivots[1, j] = sqrt(abs(pivot))
-    return closeness
-
-
-@helper
-def _subtract(
-    target: int, source: int, factor: float, factor_low: float, start: int, stop: int, plane: int
-) -> None:
-    """target[start:stop] −= factor · source[start:stop], with low parts `plane` values on."""
-    y, x = floats_at(target), floats_at(source)
-    for i in range(start, stop):
-        y[i], y[i + plane] = plus_product(y[i], y[i + plane], -factor, -factor_low, x[i], x[i + plane])

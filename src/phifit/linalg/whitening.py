@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
@@ -20,29 +20,66 @@ FULL_LEVERAGE = 1 - 1e-9
 
 
 class Whitening(NamedTuple):
-    """Weighted Gram matrices of Φ·whiten: sweep `gram`, and `finish` the total.
+    """Sums over rows in coordinates that keep them accurate; `finish` whitens a total of `gram`.
 
+    The coordinates are those of Φ·whiten if `rows_first`, and otherwise Φ's own columns, or those `at`.
     Whitening the rows first is accurate at any condition, but slower, and would fill in sparse columns.
     """
 
     whiten: Floats
-    rows_first: bool
+    rows_first: bool = False
+    at: Ints | None = None
 
     @classmethod
     def of(cls, factor: GramFactorisation, rows: Rows) -> "Whitening":
+        """The quicker way to ten digits."""
         if rows.totals.size * rows.width <= FEW_CELLS:
             return cls(factor.whiten, True)
         mostly_sparse = rows.width > 4 * rows.basis.design.dense_width + 32
         return cls(factor.whiten, not mostly_sparse and factor.condition() > SUM_FIRST_CONDITION)
 
-    def gram(self, block: Block, weights: Floats | None) -> Floats:
-        if not self.rows_first:
-            return block.gram(weights)[: block.width, : block.width]
-        turned = block.product(self.whiten)
-        return (turned.T if weights is None else turned.T * weights) @ turned
+    @classmethod
+    def past(cls, condition: float, factor: GramFactorisation) -> "Whitening":
+        """Coordinates of full rank: the kept columns, or past this condition number the whitened ones."""
+        if factor.condition() > condition:
+            return cls(factor.whiten, True)
+        return cls(factor.whiten, False, None if factor.kept.all() else np.flatnonzero(factor.kept))
+
+    @classmethod
+    def unfactorised(cls, width: int) -> "Whitening":
+        """All of Φ's columns, for sums that will not be whitened."""
+        return cls(np.empty((width, 0)))
+
+    @property
+    def rank(self) -> int:
+        """The number of coordinates."""
+        return self.whiten.shape[1] if self.rows_first or self.at is not None else len(self.whiten)
+
+    def working(self, steps: Floats) -> Floats:
+        """A step, or one in each column, as a change of the working coefficients."""
+        if self.at is None:
+            return self.whiten @ steps if self.rows_first else steps
+        out = np.zeros((len(self.whiten), *steps.shape[1:]))
+        out[self.at] = steps
+        return out
+
+    def project(self, block: Block, values: Floats) -> Floats:
+        """Σ values·φ."""
+        if self.rows_first:
+            return values @ block.product(self.whiten)
+        return block.transposed(values) if self.at is None else block.transposed(values)[self.at]
+
+    def gram(self, block: Block, weights: Floats | None, plain: Floats | None = None) -> Floats:
+        """Σ weights·φ·φᵀ. `plain` is `block.gram(weights)`, if that is at hand."""
+        if self.rows_first:
+            turned = block.product(self.whiten)
+            return (turned.T if weights is None else turned.T * weights) @ turned
+        at = slice(block.width) if self.at is None else self.at
+        return (block.gram(weights) if plain is None else plain)[at][:, at]
 
     def finish(self, total: Floats) -> Floats:
-        return total if self.rows_first else self.whiten.T @ total @ self.whiten
+        whiten = self.whiten if self.at is None else self.whiten[self.at]
+        return total if self.rows_first else whiten.T @ total @ whiten
 
 
 def leverages(block: Block, whiten: Floats) -> Floats:

@@ -1,47 +1,25 @@
 """A block: some rows of [Φ | y] in the working basis, and the products that solvers need of them."""
 
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled import gram, tiles
+from phifit.compiled.hashing import uniform
 from phifit.data.source import Chunk
 from phifit.design.base import Design
 from phifit.errors import DataError
+from phifit.rows.sample import Matrix, Sample
 
 #: On blocks this long and narrow, a kernel beats BLAS and its temporaries by enough to be worth compiling.
 FUSED_ROWS, FUSED_COLUMNS = 10_000, 32
+#: Columns up to which a dense product is as quick as a sparse one.
+DENSE_WIDTH = 40
 
 _FLOAT = np.dtype(np.float64)
-_ONE = np.ones(1)
-_ONES_PANEL = (_ONE.ctypes.data, 0, 0, 1, 0)
 _NO_WEIGHTS = np.empty(0)
-
-
-class Sample(NamedTuple):
-    """Rows taken from blocks: `phi` is rows × columns, in the working basis like `y`."""
-
-    phi: Floats
-    y: Floats
-    weights: Floats
-    counts: Floats
-    positions: Ints
-
-    @staticmethod
-    def joined(samples: Sequence["Sample"]) -> "Sample":
-        """The samples' rows, one after another."""
-        return samples[0] if len(samples) == 1 else Sample(*map(np.concatenate, zip(*samples, strict=True)))
-
-
-def panel(values: Floats, position: int = 0) -> tuple[int, int, int, int, int]:
-    """Where an aligned float64 column or matrix lies, as a row of the kernels' table."""
-    strides = values.strides
-    if len(strides) == 1:
-        return values.ctypes.data, strides[0] // 8, 0, 1, position
-    return values.ctypes.data, strides[0] // 8, strides[1] // 8, values.shape[1], position
 
 
 def vector(values: Floats) -> Floats:
@@ -76,8 +54,8 @@ class Block:
         pieces = [*columns.dense, (self.width, design.response(chunk))] if fitting else columns.dense
         #: The dense columns with their positions. The kernels read them by address, so they are held here.
         self.pieces = [(at, part if part.flags.aligned else part.copy()) for at, part in pieces]
-        table = [_ONES_PANEL] if design.intercept else []
-        table += [panel(part, at) for at, part in self.pieces]
+        table = [tiles.ONES] if design.intercept else []
+        table += [tiles.panel(part, at) for at, part in self.pieces]
         table.sort(key=lambda row: row[4])
         self.panels = np.array(table, np.int64).reshape(-1, 5)
         self.full_width = centre.shape[1] if fitting else self.width
@@ -140,6 +118,10 @@ class Block:
         """The 0-based position in the input of each row."""
         return self.chunk.positions()
 
+    def drawn(self, chances: Floats | float, key: int) -> Ints:
+        """The indices of the rows that win a draw, which depends on `key` and their positions alone."""
+        return np.flatnonzero(uniform(self.positions(), key) < chances)
+
     def fitted(self, coef: Floats) -> Floats:
         """Φ·coef, without the shift of y."""
         full = np.zeros(self.full_width)
@@ -163,10 +145,12 @@ class Block:
         out[self.dense_at] = dense
         return out[: self.width]
 
-    def pull(self, values: Floats) -> tuple[Floats, float]:
-        """Φᵀ·W·values and valuesᵀ·W·values, with W the rows' mass."""
+    def normal_products(self, values: Floats) -> tuple[Floats, float]:
+        """Φᵀ·W·values and valuesᵀ·W·values, with W the rows' total weights."""
         weighted = values if self.total_weight is None else values * self.total_weight
         return self.transposed(weighted), float(weighted @ values)
+
+    pull = normal_products  # TRANSITIONAL
 
     def product(self, matrix: Floats) -> Floats:
         """Φ·matrix, in column-major order."""
@@ -250,14 +234,20 @@ class Block:
             rows += self.sparse_matrix[index].toarray()
         return rows
 
-    def take(self, index: Ints) -> Sample:
-        """The rows at `index`, an int64 array."""
-        rows = self.full_rows(index)
-        weights, counts = (
-            np.ones(len(index)) if v is None else v[index] for v in (self.weights, self.counts)
-        )
-        positions = self.chunk.positions_at(index)
-        return Sample(rows[:, : self.width], rows[:, self.width], weights, counts, positions)
+    def take(self, index: Ints, *, sparse: bool = False) -> Sample:
+        """The rows at `index`, an int64 array. If `sparse`, many sparse columns stay sparse."""
+        if sparse and self.sparse is not None and self.width > DENSE_WIDTH:
+            panels, rows = self.panels.copy(), np.empty((index.size, self.dense_at.size))
+            panels[:, 4] = np.searchsorted(self.dense_at, panels[:, 4])
+            tiles.gather(panels, self.centre.take(self.dense_at, axis=1), index, rows)
+            matrix = Matrix(rows[:, :-1].T, self.dense_at[:-1], self.sparse_matrix[index][:, :-1])
+            y = rows[:, -1]
+        else:
+            rows = self.full_rows(index)
+            matrix, y = Matrix(rows[:, : self.width].T, np.arange(self.width)), rows[:, self.width]
+        weights = np.ones(len(index)) if self.weights is None else self.weights[index]
+        counts = np.ones(len(index)) if self.counts is None else self.counts[index]
+        return Sample(matrix, y, weights, counts, self.chunk.positions_at(index))
 
     def room(self) -> Floats:
         """Scratch space for a kernel that loads this block's tiles."""

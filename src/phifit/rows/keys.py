@@ -7,12 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.compiled.jit import address_of, kernel, words_at
+from phifit.compiled.hashing import number_keys
+from phifit.compiled.jit import kernel
 from phifit.data.source import Labels, Sweepable, T
-
-_GOLDEN = np.uint64(0x9E37_79B9_7F4A_7C15)
-_HALF = np.uint64(32)
-_WHOLE = 2.0**62
 
 #: Adds sums to the keys at the given positions of a total.
 Add = Callable[[Floats, Ints, Floats], None]
@@ -55,10 +52,10 @@ class Numbering:
         if 3 * (self.count + raw.size) >= 2 * self._table.size:
             known, slots = self.values, 1 << (3 * (2 * self.count + raw.size) // 2 + 1).bit_length()
             self._table, self._distinct = np.zeros(slots, np.int32), np.empty(slots)
-            _number(known, self._table, np.empty(known.size, np.int64), self._distinct, 0)
+            number_keys(known, self._table, np.empty(known.size, np.int64), self._distinct, 0)
         # Adding zero makes a copy in which −0 is 0, so that equal keys have equal bits.
         values, index = np.add(raw, 0.0, dtype=np.float64), np.empty(raw.size, np.int64)
-        self.count = _number(values, self._table, index, self._distinct, self.count)
+        self.count = number_keys(values, self._table, index, self._distinct, self.count)
         return index
 
 
@@ -115,25 +112,3 @@ def _in_common(all_keys: Sequence[Keys]) -> tuple[list[Floats], tuple[str, ...] 
         np.array([codes.setdefault(key, len(codes)) for key in keys.spelt()], float) for keys in all_keys
     ]
     return values, tuple(codes)
-
-
-@kernel
-def _number(values: Floats, table: Ints, index: Ints, distinct: Floats, count: int) -> int:
-    """Double hashing. A slot of `table`, whose size is a power of two, holds 0 or a position plus 1.
-
-    A whole number tries the slot of its own value first, so that keys in a small range never collide.
-    """
-    words, mask = words_at(address_of(values)), table.size - 1
-    for i in range(values.size):
-        value, word = values[i], (words[i] ^ (words[i] >> _HALF)) * _GOLDEN
-        mixed = np.int64(((word ^ (word >> _HALF)) * _GOLDEN) >> _HALF)
-        whole = np.int64(value) if abs(value) < _WHOLE else 0
-        slot = (whole if whole == value else mixed) & mask
-        while table[slot] and distinct[table[slot] - 1] != value:
-            slot = (slot + (mixed | 1)) & mask
-        if not table[slot]:
-            distinct[count] = value
-            count += 1
-            table[slot] = count
-        index[i] = table[slot] - 1
-    return count

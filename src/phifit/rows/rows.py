@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Ints
+from phifit.arrays import Floats, Ints
+from phifit.compiled.hashing import stream
 from phifit.data.arrays import open_arrays
 from phifit.data.memory import SERIAL_CELLS
 from phifit.data.source import Chunk, Source, T, add, has_value
@@ -15,8 +16,9 @@ from phifit.data.weighting import Weighting
 from phifit.design.base import Design
 from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, quoted
-from phifit.rows.block import Block, Sample
+from phifit.rows.block import Block
 from phifit.rows.centring import CENTRING_ROWS, set_centre, spread_rows, thinned
+from phifit.rows.sample import Sample
 from phifit.rows.screening import fingerprint, incomplete_rows
 from phifit.rows.working_basis import WorkingBasis
 
@@ -105,9 +107,19 @@ class Rows:
             )
         return result
 
-    def gather(self, choose: Callable[[Block], Ints]) -> Sample:
-        """The rows whose indices `choose` gives for each block, in one sweep."""
-        return Sample.joined(self.sweep(partial(_take, choose)))
+    def gather(self, choose: Callable[[Block], Ints] | None = None, *, sparse: bool = False) -> Sample:
+        """Every row, or those whose indices `choose` gives for each block, in one sweep."""
+        return Sample.joined(self.sweep(partial(_take, choose, sparse)))
+
+    def sample(self, chance: float | Callable[[Block], Floats], seed: int, purpose: str) -> Sample:
+        """Each row with this chance, in one sweep. How the data is cut into blocks does not affect the draw.
+
+        Where a function gives each row its own chance, the counts are divided by it, which undoes the bias.
+        """
+        key = stream(seed, purpose)
+        if callable(chance):
+            return Sample.joined(self.sweep(partial(_take_unevenly, chance, key)))
+        return self.gather(None if chance >= 1 else partial(Block.drawn, chances=chance, key=key))
 
     def mapped(self, transform: Callable[[Block], Block]) -> "Rows":
         """These rows with each block transformed: reweighted for a fold or a bootstrap, say."""
@@ -224,8 +236,14 @@ def _nothing(block: Block) -> None:
     return None
 
 
-def _take(choose: Callable[[Block], Ints], block: Block) -> list[Sample]:
-    return [block.take(choose(block))]
+def _take(choose: Callable[[Block], Ints] | None, sparse: bool, block: Block) -> list[Sample]:
+    return [block.take(np.arange(block.size) if choose is None else choose(block), sparse=sparse)]
+
+
+def _take_unevenly(chance: Callable[[Block], Floats], key: int, block: Block) -> list[Sample]:
+    chances = np.minimum(chance(block), 1.0)
+    sample = block.take(index := block.drawn(chances, key))
+    return [sample._replace(counts=sample.counts / chances[index])]
 
 
 def _why_no_rows(totals: RowTotals, source: Source) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from phifit.arrays import Mask
 from phifit.compiled import tiles
 from phifit.errors import DataError
-from phifit.rows.block import Block, panel
+from phifit.rows.block import Block
 
 _PRIME = (1 << 61) - 1
 
@@ -20,7 +20,7 @@ def fingerprint(block: Block) -> int | None:
     sparse = block.sparse
     for values in block.weights, block.counts, None if sparse is None else sparse.values:
         if values is not None:
-            more = tiles.screen(np.array([panel(values)]), values.size)
+            more = tiles.screen(np.array([tiles.panel(values)]), values.size)
             if more < 0:
                 return None
             digest = (digest * 1_000_003 + more) % _PRIME
