@@ -130,3 +130,7 @@ class Sample(NamedTuple):
         return Sample(
             self.matrix[index], self.y[index], self.weights[index], self.counts[index], self.positions[index]
         )
+
+
+_plain = Sample._replace  # TRANSITIONAL
+Sample._replace = lambda s, phi=None, **k: _plain(s if phi is None else _plain(s, matrix=phi), **k)  # type: ignore
