@@ -28,9 +28,9 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
         draft.write_bytes(msgspec.json.format(text, indent=1) + b"\n")
 
 
-def _builtin(value: np.generic) -> object:
+def _builtin(value: np.generic | str) -> object:
     """Text and numbers that the caller took from an array, such as a formula or a group's key."""
-    return value.item()
+    return str(value) if isinstance(value, str) else value.item()
 
 
 def load(path: str | os.PathLike[str]) -> Any:
