@@ -1,6 +1,6 @@
 """Minimise ½‖R·b − z‖² + qᵀb plus a penalty, under any linear constraints, by a primal active-set method.
 
-A *face* holds some coefficients at a bound or at 0 and some inequalities at their limit; on it the
+A *face* fixes some coefficients at a bound or at 0 and some inequalities at their limit; on it the
 objective is quadratic. Go towards the face's optimum until something blocks the way and joins the
 face; at the optimum, release what has a multiplier of the wrong sign (Nocedal and Wright, 2006, §16.5).
 Steps come from a QR factorisation of R, never from RᵀR, and R may have any rank.
@@ -89,11 +89,11 @@ def _unit(rows: Floats) -> tuple[Floats, Floats]:
 
 def _in_unit_columns(
     root: Floats, target: Floats, regulariser: Regulariser, start: Floats, linear: Floats | None
-) -> tuple["_Face", Floats]:
+) -> tuple["_ActiveSet", Floats]:
     norms = np.sqrt(np.einsum("ij,ij->j", root, root) + regulariser.l2)
     units = np.ldexp(1.0, np.frexp(norms)[1])
     linear = np.zeros(units.size) if linear is None else linear / units
-    return _Face(root / units, target, linear, _rescaled(regulariser, units), start * units), units
+    return _ActiveSet(root / units, target, linear, _rescaled(regulariser, units), start * units), units
 
 
 def _rescaled(regulariser: Regulariser, units: Floats) -> Regulariser:
@@ -105,7 +105,7 @@ def _rescaled(regulariser: Regulariser, units: Floats) -> Regulariser:
     )  # fmt: skip
 
 
-class _Face:
+class _ActiveSet:
     """The point `b`, which coefficients are `free` and on which `side` of 0, and which rows are `active`."""
 
     def __init__(
@@ -146,12 +146,8 @@ class _Face:
         residuals = self.root @ self.b - self.target
         parts = np.abs(self.root) @ np.abs(self.b) + np.abs(self.target)
         apart, whole = self.root, 0.0
-        if (
-            not self.linear.any()
-            and (limits.l1.any() or limits.l2.any())
-            and size
-            and self.echelon.others.size
-        ):
+        penalised = limits.l1.any() or limits.l2.any()
+        if penalised and not self.linear.any() and size and self.echelon.others.size:
             matrix = with_ridge(self.root[:, self.free], limits.l2[self.free])
             slope = (limits.l2 * self.b + limits.l1 * self.side)[self.free]
             if self.echelon.basic.size:
@@ -160,20 +156,22 @@ class _Face:
             span, upper, order = qr(matrix, mode="economic", pivoting=True)
             rank = np.count_nonzero(np.abs(upper.diagonal()) > _NOISE)
             span = span[:size, :rank]
-            pulled = solve_triangular(upper[:rank, :rank], slope[order[:rank]], trans="T", check_finite=False)
+            forward = solve_triangular(
+                upper[:rank, :rank], slope[order[:rank]], trans="T", check_finite=False
+            )
             outside = residuals - span @ (residuals @ span)
-            residuals, apart = outside - span @ pulled, self.root - span @ (span.T @ self.root)
-            whole = _ROUNDINGS * float(np.linalg.norm(outside) + np.linalg.norm(pulled))
+            residuals, apart = outside - span @ forward, self.root - span @ (span.T @ self.root)
+            whole = _ROUNDINGS * float(np.linalg.norm(outside) + np.linalg.norm(forward))
         noise = np.abs(apart).T @ parts + whole + np.abs(self.linear) + limits.l1 + limits.l2 * np.abs(self.b)
         return self.root.T @ residuals + self.linear, _ROUNDINGS * EPS * noise
 
     def release(self, stalls: int) -> bool:
-        """Free what holds the objective up. After a stall take one, in turn, which breaks a cycle."""
+        """Free what has a multiplier of the wrong sign. After a stall take one in turn, against cycles."""
         limits, rows = self.limits, self.limits.rows[self.active]
         gradient, noise = self.gradient()
-        pull = (gradient + limits.l2 * self.b + limits.l1 * self.side)[self.free]
+        slope = (gradient + limits.l2 * self.b + limits.l1 * self.side)[self.free]
         basic, mixing = self.echelon.basic, self.echelon.mixing
-        multipliers = -pull[basic] @ mixing
+        multipliers = -slope[basic] @ mixing
         gradient += multipliers @ rows
         doubt = noise[self.free][basic] @ np.abs(mixing)
         noise += doubt @ np.abs(rows)
@@ -197,9 +195,9 @@ class _Face:
 
     def _ends(self) -> tuple[Floats, Floats]:
         """The stretch on which each coefficient's penalty is smooth."""
-        limits, corner = self.limits, self.limits.l1 > 0
-        low = np.where(corner & (self.side > 0), np.maximum(limits.lower, 0.0), limits.lower)
-        return low, np.where(corner & (self.side < 0), np.minimum(limits.upper, 0.0), limits.upper)
+        limits, kinked = self.limits, self.limits.l1 > 0
+        low = np.where(kinked & (self.side > 0), np.maximum(limits.lower, 0.0), limits.lower)
+        return low, np.where(kinked & (self.side < 0), np.minimum(limits.upper, 0.0), limits.upper)
 
     def _step(self) -> tuple[Floats, float]:
         """The way to the face's optimum and 1; or a flat direction in which the objective falls, and ∞."""
@@ -243,11 +241,11 @@ class _Face:
             lengths = np.divide(room, np.r_[step, rates], out=np.full(room.size, np.inf), where=moving)
         length = min(reach, float(lengths.min()))
         if length == np.inf:
-            raise SolverError("The objective falls without limit. Add a penalty or a bound.")
+            raise SolverError("unbounded", "The objective falls without limit. Add a penalty or a bound.")
         self.b = np.clip(self.b + length * step, low, high)
         blocked = np.flatnonzero(lengths <= length)[: 1 if one_at_a_time else None]
-        held = blocked[blocked < step.size]
-        self.b[held], self.free[held] = ends[held], False
+        fixed = blocked[blocked < step.size]
+        self.b[fixed], self.free[fixed] = ends[fixed], False
         self.active[blocked[blocked >= step.size] - step.size] = True
         return bool(blocked.size)
 
@@ -260,15 +258,15 @@ def _newton(matrix: Floats, residuals: Floats, slope: Floats, noise: float) -> t
     turned, upper, order = qr_multiply(matrix, residuals, pivoting=True)
     rank = np.count_nonzero(np.abs(upper.diagonal()) > _NOISE)
     square, first, rest = upper[:rank, :rank], order[:rank], order[rank:]
-    pulled = solve_triangular(square, slope[first], trans="T", check_finite=False)
+    forward = solve_triangular(square, slope[first], trans="T", check_finite=False)
     if rest.size:
         through = solve_triangular(square, upper[:rank, rank:], check_finite=False)
         flat = slope[rest] - slope[first] @ through
         # Rounding tilts a flat direction towards any nearly flat one, whose slope it then seems to have.
-        doubt = noise * slope.size + _NOISE * np.linalg.norm(pulled)
+        doubt = noise * slope.size + _NOISE * np.linalg.norm(forward)
         flat[np.abs(flat) <= doubt * (1 + np.abs(through).sum(axis=0))] = 0.0
         if flat.any():
             step[first], step[rest] = through @ flat, -flat
             return step, np.inf
-    step[first] = solve_triangular(square, -turned[:rank] - pulled, check_finite=False)
+    step[first] = solve_triangular(square, -turned[:rank] - forward, check_finite=False)
     return step, 1.0

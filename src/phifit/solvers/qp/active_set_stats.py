@@ -1,4 +1,4 @@
-"""What the optimum of a penalised sum of squares is like: its conditioning, freedom and uniqueness.
+"""The optimum of a penalised sum of squares: its conditioning, degrees of freedom and uniqueness.
 
 On the face where it lies, the fitted values are linear in y. The trace of that map is the effective
 degrees of freedom (Zou, Hastie and Tibshirani, 2007).
@@ -15,7 +15,7 @@ from phifit.solvers.qp.active_set import feasible_point, with_ridge
 from phifit.solvers.qp.echelon import Echelon
 from phifit.solvers.qp.quadratic import best_multipliers, binding_rows
 
-#: A multiplier below this share of the fit's size holds nothing back.
+#: A multiplier below this share of the fit's size counts as zero.
 _TIED = 1e-11
 #: A doubt above this share of a penalty would make ties by chance.
 _BLURRED = 1e-5
@@ -27,33 +27,34 @@ _MAX_TIES = 300
 
 @dataclass(frozen=True, eq=False)
 class Face:
-    """The `columns` that are `free`, or held by no force so that they could rise or fall at no cost.
+    """The `columns` that are `free`, or fixed with a zero multiplier, and so could move at no cost.
 
-    `rows` are the binding rows on those columns; `firm` marks those with a force behind them.
+    `rows` are the binding rows on those columns; `strict` marks those whose multiplier is not zero.
     """
 
     columns: Ints
     free: Mask
     rising: Mask
     rows: Floats
-    firm: Mask
+    strict: Mask
     l2: Floats
+    root: Floats
 
     @classmethod
     def of(
         cls, regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats, size: Floats | float
     ) -> "Face":
         """`norms` are those of the columns, and `size` that of the parts of their gradients, over `norms`."""
-        rows, firm = regulariser.rows, regulariser.equal
-        if firm.size:
+        rows, strict = regulariser.rows, regulariser.equal
+        if strict.size:
             multipliers = best_multipliers(regulariser, coef, gradient, norms)
             gradient, binding = gradient + multipliers @ rows, binding_rows(regulariser, coef)
-            firm = firm | (np.abs(multipliers[:, None] * rows) > _TIED * size * norms).any(axis=1)
-            rows, firm = rows[binding], firm[binding]
+            strict = strict | (np.abs(multipliers[:, None] * rows) > _TIED * size * norms).any(axis=1)
+            rows, strict = rows[binding], strict[binding]
         least, greatest = regulariser.slopes(coef)
         rising, free = gradient + greatest <= _TIED * size * norms, ~regulariser.held(coef)
         at = np.flatnonzero(free | rising | (gradient + least >= -_TIED * size * norms))
-        return cls(at, free[at], rising[at], rows[:, at], firm, regulariser.l2[at])
+        return cls(at, free[at], rising[at], rows[:, at], strict, regulariser.l2[at], regulariser.root[:, at])
 
     @classmethod
     def within(
@@ -65,24 +66,22 @@ class Face:
         return cls.of(regulariser, coef, np.where(blurred, 0.0, gradient), norms, size)
 
     def on(self, chosen: Mask) -> "Face":
-        """With the columns that are not `chosen` held still."""
+        """With the columns that are not `chosen` fixed."""
         parts = self.columns[chosen], self.free[chosen], self.rising[chosen], self.rows[:, chosen]
-        return Face(*parts, self.firm, self.l2[chosen])
+        return Face(*parts, self.strict, self.l2[chosen], self.root[:, chosen])
 
     def condition(self, hessian: Floats) -> tuple[float, float]:
         """From the Hessian of `columns`: a bound on the condition number, and the degrees of freedom."""
-        units = _units(hessian.diagonal() + self.l2)
-        ridge = self.l2 * units**2
-        matrix = hessian * units * units[:, None]
-        matrix[np.diag_indices(ridge.size)] += ridge
-        condition, inverse_diagonal = _inverted(matrix, self.rows[self.firm] * units)
-        if condition == np.inf or (self.free.all() and self.firm.all()):
-            return condition, self._dimension(self.rows * units) - float(ridge @ inverse_diagonal)
-        free = self.free
-        rows = (self.rows * units)[:, free]
-        return condition, self._dimension(rows) - float(
-            ridge[free] @ _inverted(matrix[free][:, free], rows)[1]
-        )
+        penalty = np.diag(self.l2) + self.root.T @ self.root
+        units = _units(hessian.diagonal() + penalty.diagonal())
+        scales, rows, free = units * units[:, None], self.rows * units, self.free
+        matrix, penalty = (hessian + penalty) * scales, penalty * scales
+        condition, inverse = _inverted(matrix, rows[self.strict])
+        if condition < np.inf and not (free.all() and self.strict.all()):
+            rows, penalty = rows[:, free], penalty[free][:, free]
+            inverse = _inverted(matrix[free][:, free], rows)[1]
+        dimension = Echelon.of(rows).others.size if rows.size else rows.shape[1]
+        return condition, dimension - float(np.vdot(penalty, inverse))
 
     def effective_df(self, root: Floats) -> float:
         """The degrees of freedom, from a root of the Hessian of `columns`, of any rank."""
@@ -103,13 +102,13 @@ class Face:
             some = self.free | (np.cumsum(~self.free) <= _MAX_TIES)
             return False if self.on(some).is_unique(root[:, some]) is False else None
         stacked, rows = self._stacked(root)
-        _, values, right = np.linalg.svd(np.linalg.qr(np.vstack([stacked, rows[self.firm]]), mode="r"))
+        _, values, right = np.linalg.svd(np.linalg.qr(np.vstack([stacked, rows[self.strict]]), mode="r"))
         flat = right[np.count_nonzero(values > _FLAT) :].T
         if not flat.size:
             return True
         # A flat direction is feasible if none of these comes out positive.
         outward = np.vstack(
-            [(np.where(self.rising, -1.0, 1.0)[:, None] * flat)[~self.free], rows[~self.firm] @ flat]
+            [(np.where(self.rising, -1.0, 1.0)[:, None] * flat)[~self.free], rows[~self.strict] @ flat]
         )
         outward[np.abs(outward) < 1e4 * _FLAT] = 0.0
         if not outward.size or np.linalg.matrix_rank(outward, 1e4 * _FLAT) < flat.shape[1]:
@@ -120,15 +119,12 @@ class Face:
         return feasible_point(replace(box, rows=cone, limits=np.where(last, -1.0, 0.0), equal=last)) is None
 
     def _stacked(self, root: Floats) -> tuple[Floats, Floats]:
-        """The root with the ridge's below it, in unit columns; and the rows so scaled, of unit length."""
+        """The root with the penalty's below it, in unit columns; and the rows so scaled, of unit length."""
+        root = np.vstack([root, self.root])
         units = _units(np.square(root).sum(axis=0) + self.l2)
         rows = self.rows * units
         rows *= _units(np.square(rows).sum(axis=1))[:, None]
         return with_ridge(root, self.l2) * units, rows
-
-    @staticmethod
-    def _dimension(rows: Floats) -> int:
-        return Echelon.of(rows).others.size if rows.size else rows.shape[1]
 
 
 def _units(squares: Floats) -> Floats:
@@ -136,14 +132,14 @@ def _units(squares: Floats) -> Floats:
 
 
 def _inverted(matrix: Floats, rows: Floats) -> tuple[float, Floats]:
-    """In the null space of `rows`: a unit-diagonal matrix's condition number, and its inverse's diagonal."""
+    """In the null space of `rows`: a unit-diagonal matrix's condition number, and its inverse."""
     basis = Echelon.of(rows).null_space() if rows.size else None
     reduced = matrix if basis is None else basis.T @ matrix @ basis
     if not reduced.size:
-        return 1.0, np.zeros(len(matrix))
+        return 1.0, np.zeros_like(matrix)
     upper, failed = dpotrf(reduced)
     if failed:
-        return np.inf, np.zeros(len(matrix))
+        return np.inf, np.zeros_like(matrix)
     whiten = dtrtri(upper)[0] if basis is None else basis @ dtrtri(upper)[0]
     inverse = whiten @ whiten.T
-    return float(np.abs(matrix).sum(axis=0).max() * np.abs(inverse).sum(axis=0).max()), inverse.diagonal()
+    return float(np.abs(matrix).sum(axis=0).max() * np.abs(inverse).sum(axis=0).max()), inverse

@@ -3,9 +3,9 @@
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Mask
+from phifit.compiled.bounded_qp import bounded_path
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.qp.active_set import FEASIBLE, solve_active_set
-from phifit.solvers.qp.bounded import bounded_path
 from phifit.solvers.qp.echelon import Echelon
 
 _ROUNDING = 1024 * EPS
@@ -21,12 +21,16 @@ def solve_quadratic(
 def quadratic_path(
     hessian: Floats, linear: Floats, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
 ) -> tuple[Floats, int]:
-    """As `solve_quadratic`, with the penalty times each strength: an optimum a row, and the steps taken.
+    """As `solve_quadratic`, with l1 and l2 times each strength: an optimum a row, and the steps taken.
 
     The optimum within the bounds alone is quick to find, and is the answer wherever it obeys the rest.
     """
+    if regulariser.root.size:
+        hessian, regulariser = hessian + regulariser.root.T @ regulariser.root, regulariser.without_blocks()
     start = regulariser.feasible if start is None else start
-    path, steps = bounded_path(hessian, linear, regulariser, strengths, start)
+    inside = np.minimum(np.maximum(start, regulariser.lower), regulariser.upper)
+    vectors = linear, regulariser.l1, regulariser.l2, regulariser.lower, regulariser.upper
+    path, steps = bounded_path(hessian, vectors, strengths, inside, np.flatnonzero(~regulariser.held(inside)))
     if not regulariser.limits.size:
         return path, steps
     root = None
@@ -35,7 +39,7 @@ def quadratic_path(
         if regulariser.excess(coef) != 0:
             root = root_of(hessian) if root is None else root
             coef[:], more = solve_active_set(
-                root, np.zeros(len(root)), regulariser.times(strength), start, -linear
+                root, np.zeros(len(root)), regulariser.at_strength(strength), start, -linear
             )
             steps += more
         start = coef
@@ -52,7 +56,7 @@ def root_of(hessian: Floats) -> Floats:
 
 def penalty_force(regulariser: Regulariser, coef: Floats, norms: Floats) -> float:
     """The penalty's greatest slope, in the units of `kkt_residual`."""
-    slopes = regulariser.l1 + regulariser.l2 * np.abs(coef)
+    slopes = regulariser.l1 + np.abs(regulariser.smooth_gradient(coef))
     return float((slopes / np.where(norms > 0, norms, np.inf)).max(initial=0.0))
 
 
@@ -67,13 +71,16 @@ def kkt_residual(regulariser: Regulariser, coef: Floats, gradient: Floats, norms
     It is zero exactly where a feasible `coef` is the optimum (Karush, Kuhn and Tucker).
     """
     norms = np.where(norms > 0, norms, 1.0)
-    return _left(regulariser, coef, gradient, best_multipliers(regulariser, coef, gradient, norms)) / norms
+    return (
+        _stationarity(regulariser, coef, gradient, best_multipliers(regulariser, coef, gradient, norms))
+        / norms
+    )
 
 
 def best_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats) -> Floats:
     """For each row, the multiple that brings the gradient closest to optimality; 0 unless it is binding.
 
-    The free coefficients usually decide them. At a degenerate corner they do not, and a search does.
+    The free coefficients usually decide them. At a degenerate vertex they do not, and a search does.
     """
     solved = np.zeros(regulariser.limits.size)
     if not solved.size or not (binding := binding_rows(regulariser, coef)).any():
@@ -86,7 +93,7 @@ def best_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, n
     solved = np.where(regulariser.equal, solved, np.maximum(solved, 0.0))
 
     def worst(multipliers: Floats) -> float:
-        return float(np.abs(_left(regulariser, coef, gradient, multipliers) / norms).max())
+        return float(np.abs(_stationarity(regulariser, coef, gradient, multipliers) / norms).max())
 
     enough = _ROUNDING * np.abs(gradient / norms).max()
     # Columns of very different units make rows look parallel, which in the rows' own units they are not.
@@ -104,9 +111,9 @@ def best_multipliers(regulariser: Regulariser, coef: Floats, gradient: Floats, n
     return solved
 
 
-def _left(regulariser: Regulariser, coef: Floats, gradient: Floats, multipliers: Floats) -> Floats:
+def _stationarity(regulariser: Regulariser, coef: Floats, gradient: Floats, multipliers: Floats) -> Floats:
     least, greatest = regulariser.slopes(coef)
-    parts = regulariser.l1 + regulariser.l2 * np.abs(coef)
+    parts = regulariser.l1 + np.abs(regulariser.smooth_gradient(coef))
     if multipliers.size:
         gradient = gradient + multipliers @ regulariser.rows
         parts += np.abs(multipliers) @ np.abs(regulariser.rows)
@@ -118,22 +125,22 @@ def _left(regulariser: Regulariser, coef: Floats, gradient: Floats, multipliers:
 def _searched(
     regulariser: Regulariser, binding: Mask, coef: Floats, gradient: Floats, norms: Floats
 ) -> Floats:
-    """Bounded least squares for the multipliers, with the subgradients of held coefficients that object."""
+    """Bounded least squares for the multipliers, with the subgradients of fixed coefficients as needed."""
     rows, floor = regulariser.rows[binding], np.where(regulariser.equal[binding], -np.inf, 0.0)
     least, greatest = regulariser.slopes(coef)
-    held, multipliers = regulariser.held(coef), np.zeros(len(rows))
-    taking_part = rows.any(axis=0) & ~held
+    fixed, multipliers = regulariser.held(coef), np.zeros(len(rows))
+    taking_part = rows.any(axis=0) & ~fixed
     while True:
         if (at := np.flatnonzero(taking_part)).size:
-            cornered = at[held[at]]
+            bounded = at[fixed[at]]
             box = Regulariser.box(
-                np.r_[floor, least[cornered]], np.r_[np.full(len(rows), np.inf), greatest[cornered]]
+                np.r_[floor, least[bounded]], np.r_[np.full(len(rows), np.inf), greatest[bounded]]
             )
-            root = np.hstack([rows[:, at].T, at[:, None] == cornered]) / norms[at, None]
-            target = -(gradient + np.where(held, 0.0, least))[at] / norms[at]
+            root = np.hstack([rows[:, at].T, at[:, None] == bounded]) / norms[at, None]
+            target = -(gradient + np.where(fixed, 0.0, least))[at] / norms[at]
             multipliers = solve_active_set(root, target, box, box.feasible)[0][: len(rows)]
-        pulled = gradient + multipliers @ rows
-        unmet = rows.any(axis=0) & ~taking_part & ((-pulled < least) | (-pulled > greatest))
+        lagrangian = gradient + multipliers @ rows
+        unmet = rows.any(axis=0) & ~taking_part & ((-lagrangian < least) | (-lagrangian > greatest))
         if not unmet.any():
             return multipliers
         taking_part |= unmet

@@ -11,7 +11,6 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.jit import add_product, address_of, floats_at, helper, kernel
-from phifit.objective.regulariser import Regulariser
 
 #: Added to the factor's diagonal, relatively. A dependent column then gives a long step along the flat
 #: direction, which ends at a bound. Gradients are those of the true problem, so the optimum is unchanged.
@@ -23,23 +22,24 @@ _ROUNDS, _IDLE_ROUNDS = 500, 5
 _LEAST_ENTERING = 8
 #: A new factor costs about as much as one round for every so many free coefficients.
 _FREE_PER_ROUND = 64
-_LINEAR, _L1, _L2, _LOWER, _UPPER, _COEF, _SIDE, _GRADIENT, _PULL, _STEP, _GAIN = range(11)
+#: The lines of the kernel's state. `_FORWARD` is the Newton step after the first triangular solve.
+_LINEAR, _L1, _L2, _LOWER, _UPPER, _COEF, _SIDE, _GRADIENT, _FORWARD, _STEP, _GAIN = range(11)
 
 
 def bounded_path(
-    hessian: Floats, linear: Floats, regulariser: Regulariser, strengths: Floats, start: Floats
+    hessian: Floats, vectors: tuple[Floats, ...], strengths: Floats, start: Floats, free: Ints
 ) -> tuple[Floats, int]:
-    """The optimum at each strength, one a row, and the rounds taken. The regulariser's `rows` are unused."""
-    width = linear.size
-    state = np.zeros((_GAIN + 1, width))
-    state[:_COEF] = linear, regulariser.l1, regulariser.l2, regulariser.lower, regulariser.upper
-    state[_COEF] = np.minimum(np.maximum(start, regulariser.lower), regulariser.upper)
-    state[_SIDE] = np.sign(state[_COEF])
-    free, order = np.flatnonzero(~regulariser.held(state[_COEF])), np.empty(width, np.int64)
+    """The optimum at each strength, one a row, and the rounds taken. `vectors` are g, l1, l2 and the bounds.
+
+    `start` lies within the bounds, and `free` lists its coefficients that are off them and off any kink.
+    """
+    width = start.size
+    state, order = np.zeros((_GAIN + 1, width)), np.empty(width, np.int64)
+    state[: _SIDE + 1] = *vectors, start, np.sign(start)
     order[: free.size] = free
     out, factor = np.empty((len(strengths), width)), np.empty((width, width))
     hessian, strengths = np.require(hessian, float, ["C", "W"]), np.array(strengths, float)
-    rounds = _path(hessian, state, strengths, bool(regulariser.l2.any()), factor, order, free.size, out)
+    rounds = _path(hessian, state, strengths, bool(state[_L2].any()), factor, order, free.size, out)
     return out, rounds
 
 
@@ -116,7 +116,7 @@ def _gradient(hessian: Floats, state: Floats) -> float:
 
 @helper
 def _gains(hessian: Floats, state: Floats, strength: float, scale: float, order: Ints, size: int) -> bool:
-    """How much each held coefficient wants to move, signed. Returns whether a free one still does."""
+    """How far each fixed coefficient violates optimality, signed. Returns whether a free one does."""
     for j in range(hessian.shape[0]):
         b, l1, norm = state[_COEF, j], strength * state[_L1, j], sqrt(hessian[j, j])
         smooth = state[_GRADIENT, j] + strength * state[_L2, j] * b
@@ -160,16 +160,16 @@ def _append(hessian: Floats, factor: Floats, order: Ints, k: int, ridge: float) 
 
 @helper
 def _descend(state: Floats, strength: float, factor: Floats, order: Ints, size: int) -> int:
-    """Newton steps on the free coefficients, holding each that reaches its end. Returns how many remain."""
-    pull, step = _row(state, _PULL), _row(state, _STEP)
+    """Newton steps on the free coefficients, fixing each that reaches its end. Returns how many remain."""
+    forward, step = _row(state, _FORWARD), _row(state, _STEP)
     for k in range(size):
         j = order[k]
         penalty = state[_L2, j] * state[_COEF, j] + state[_L1, j] * state[_SIDE, j]
-        force = -state[_GRADIENT, j] - strength * penalty
-        state[_PULL, k] = (force - _dot(_row(factor, k), pull, k)) / factor[k, k]
+        downhill = -state[_GRADIENT, j] - strength * penalty
+        state[_FORWARD, k] = (downhill - _dot(_row(factor, k), forward, k)) / factor[k, k]
     while True:
         for k in range(size):
-            state[_STEP, k] = state[_PULL, k]
+            state[_STEP, k] = state[_FORWARD, k]
         length, blocker, stop = 1.0, -1, 0.0
         for k in range(size - 1, -1, -1):
             rate = state[_STEP, k] = state[_STEP, k] / factor[k, k]
@@ -183,7 +183,7 @@ def _descend(state: Floats, strength: float, factor: Floats, order: Ints, size: 
                 length, blocker, stop = reach if reach > 0 else 0.0, k, end
         for k in range(size):
             state[_COEF, order[k]] += length * state[_STEP, k]
-            state[_PULL, k] *= 1 - length
+            state[_FORWARD, k] *= 1 - length
         if blocker < 0:
             return size
         state[_COEF, order[blocker]] = stop
@@ -193,9 +193,9 @@ def _descend(state: Floats, strength: float, factor: Floats, order: Ints, size: 
 
 @helper
 def _remove(state: Floats, factor: Floats, order: Ints, gone: int, size: int) -> None:
-    """Delete a row of the factor, and make it triangular again by Givens rotations, which `_PULL` follows."""
+    """Delete a row of the factor, and make it triangular by Givens rotations; `_FORWARD` too."""
     cosines, sines = floats_at(_row(state, _STEP)), floats_at(_row(state, _GAIN))
-    pull = floats_at(_row(state, _PULL))
+    forward = floats_at(_row(state, _FORWARD))
     for k in range(gone, size):
         order[k] = order[k + 1]
         old, new = floats_at(_row(factor, k + 1)), floats_at(_row(factor, k))
@@ -208,4 +208,4 @@ def _remove(state: Floats, factor: Floats, order: Ints, gone: int, size: int) ->
         new[k] = sqrt(carried * carried + old[k + 1] * old[k + 1])
         c, s = carried / new[k], old[k + 1] / new[k]
         cosines[k], sines[k] = c, s
-        pull[k], pull[k + 1] = c * pull[k] + s * pull[k + 1], c * pull[k + 1] - s * pull[k]
+        forward[k], forward[k + 1] = c * forward[k] + s * forward[k + 1], c * forward[k + 1] - s * forward[k]
