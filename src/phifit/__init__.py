@@ -25,18 +25,18 @@ if TYPE_CHECKING:
     from phifit.losses.huber import Huber as Huber
     from phifit.losses.mm import MM as MM
     from phifit.losses.quantile import Quantile as Quantile
+    from phifit.objective.gradient_descent import GradientDescent as GradientDescent
     from phifit.objective.penalties import ElasticNet as ElasticNet
     from phifit.objective.penalties import Lasso as Lasso
     from phifit.objective.penalties import Ridge as Ridge
     from phifit.results.anova import anova as anova
     from phifit.results.fit import Fit as Fit
     from phifit.results.saving.file import load as load
-    from phifit.solvers.descent import GradientDescent as GradientDescent
 
 _HOMES = {
     "ElasticNet": "objective.penalties",
     "Fit": "results.fit",
-    "GradientDescent": "solvers.descent",
+    "GradientDescent": "objective.gradient_descent",
     "Huber": "losses.huber",
     "Lasso": "objective.penalties",
     "MM": "losses.mm",

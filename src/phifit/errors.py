@@ -54,6 +54,10 @@ class ModelFileError(PhifitError):
 class PhifitWarning(UserWarning):
     """The fit succeeded, but not quite as asked: a redundant column was left out, say."""
 
+    @property
+    def note(self) -> Note:
+        return self.args[0]
+
 
 def quoted(names: Iterable[object], limit: int = 12) -> str:
     """The names in quotes, cut short past `limit`."""

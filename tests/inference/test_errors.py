@@ -176,8 +176,8 @@ def test_degenerate_errors_are_withheld(formula, cluster, words, se):
     [
         ({"se": "HC33"}, 'Did you mean "HC3"'),
         ({"se": True}, "no method"),
-        ({"se": "nid"}, 'not for the loss "l2"'),
-        ({"se": "HC3", "loss": "l1"}, 'not for the loss "l1"'),
+        ({"se": "nid"}, 'for the loss "l2"'),
+        ({"se": "HC3", "loss": "l1"}, 'for the loss "l1"'),
         ({"se": "rlm", "loss": "mm"}, "lmrob"),
         ({"se": "CR1"}, "cluster="),
         ({"se": "HC1", "cluster": "g"}, "independent"),

@@ -17,10 +17,11 @@ from phifit.compiled.hashing import stream, uniform_at
 from phifit.compiled.jit import kernel
 from phifit.errors import DataError, SolverError
 from phifit.inference.clusters import cluster_notes
-from phifit.inference.sandwich import TOO_SMALL, lone_rows_note, unit_leverage_rows
+from phifit.inference.sandwich import TOO_SMALL, unit_leverage_notes, unit_leverage_rows
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, narrowed, scaled
-from phifit.objective.covariance import Covariance
+from phifit.notes import Note
+from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block, vector
@@ -44,8 +45,8 @@ PRODUCT_COLUMNS = 48
 def bootstrap(problem: Problem, estimate: Estimate, response: int = 0) -> Covariance:
     """The covariance of the coefficients over the replicates."""
     rows, factor = problem.rows, estimate.factor
-    linear = problem.loss.family == "l2" and problem.penalty is None and not problem.constraints
-    rank = 0 if factor is None or problem.penalty is not None else factor.rank
+    linear = problem.loss.quadratic and not problem.regularised
+    rank = 0 if factor is None or problem.penalised else factor.rank
     df, inflation, notes = _small_sample(rows, rank)
     if df <= 0:
         return Covariance("bootstrap", None, 0, notes)
@@ -55,15 +56,17 @@ def bootstrap(problem: Problem, estimate: Estimate, response: int = 0) -> Covari
     else:
         moves = _refitted_moves(problem, estimate, keys)
     if (failed := REPLICATES - len(moves)) > FAILED_SHARE * REPLICATES:
-        note = f"There are no standard errors, since {failed} of {REPLICATES} bootstrap fits failed."
-        return Covariance("bootstrap", None, df, (note,))
-    notes += (f"{failed} of {REPLICATES} bootstrap fits failed and were left out.",) if failed else ()
+        return withheld("bootstrap", f"{failed} of {REPLICATES} bootstrap fits failed")
+    if failed:
+        notes += (
+            Note("failed_replicates", f"{failed} of {REPLICATES} bootstrap fits failed and were left out."),
+        )
     root = narrowed((moves - moves.mean(axis=0)).T) * np.sqrt(inflation / (len(moves) - 1))
     errors = Covariance("bootstrap", root, 1 / (1 / df + 1 / (len(moves) - 1)), notes)
     return _checked(errors, rows, factor, response) if factor is not None and rank else errors
 
 
-def _small_sample(rows: Rows, rank: int) -> tuple[float, float, tuple[str, ...]]:
+def _small_sample(rows: Rows, rank: int) -> tuple[float, float, tuple[Note, ...]]:
     """The degrees of freedom, and the factor that makes the variance of a mean unbiased."""
     n, key = rows.totals.n, rows.weighting.cluster
     if key is None:
@@ -85,15 +88,10 @@ def _checked(errors: Covariance, rows: Rows, factor: GramFactorisation, response
     size += abs(rows.basis.response_shift[response]) * np.sqrt(rows.totals.total_weight / rows.totals.n)
     least = max(STUCK * scale, ROUNDING * size) * np.abs(factor.whiten).max(axis=1)
     if (np.abs(errors.root).max(axis=1) <= least).all():
-        note = (
-            "There are no standard errors, since every bootstrap fit is the same, as happens with ties "
-            "or an exact fit."
-        )
-        return replace(errors, root=None, notes=(note,))
-    if lone := rows.sweep(partial(unit_leverage_rows, factor.whiten)):
-        note = lone_rows_note(lone, TOO_SMALL)
-        errors = replace(errors, notes=(*errors.notes, note))
-    return errors
+        return withheld("bootstrap", "every bootstrap fit is the same, as happens with ties or an exact fit")
+    return errors.noting(
+        *unit_leverage_notes(rows.sweep(partial(unit_leverage_rows, factor.whiten)), TOO_SMALL)
+    )
 
 
 class _Draws:
@@ -151,10 +149,10 @@ def _refitted_moves(problem: Problem, estimate: Estimate, keys: Ints) -> Floats:
     """The change of the coefficients in each replicate that can be solved and loses no column."""
     rows, moves = problem.rows, []
     # No weight moves the largest residual, so a minimax fit is resampled instead.
-    draw = _Draws.present if problem.loss.family == "linf" else _Draws.__call__
+    draw = _Draws.__call__ if problem.loss.additive else _Draws.present
     for key in keys[:, None]:
         replicate = rows.mapped(partial(_redrawn, draw, rows.weighting.cluster, key))
-        if problem.loss.family == "linf" and replicate.totals.size == 0:
+        if not problem.loss.additive and replicate.totals.size == 0:
             continue
         try:
             found = problem.loss.solve(replace(problem, rows=replicate), estimate)

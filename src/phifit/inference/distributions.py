@@ -21,7 +21,9 @@ def t_multiplier(level: float, df: Any) -> Any:
 
 def check_level(level: float) -> None:
     if not (isinstance(level, Real) and 0 < level < 1):
-        raise OptionError(f"level is {level!r}, which is not strictly between 0 and 1. For 95%, write 0.95.")
+        raise OptionError(
+            "bad_level", f"level is {level!r}, which is not strictly between 0 and 1. For 95%, write 0.95."
+        )
 
 
 def t_tail(statistic: Any, df: Any) -> Any:

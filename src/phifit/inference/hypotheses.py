@@ -2,27 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError, quoted
-from phifit.inference.covariance import why_untestable
 from phifit.inference.distributions import f_tail
+from phifit.inference.fitted import Fitted, testable_root
 from phifit.linalg.factorisation import NO_PART
+from phifit.models.linear import LinearModel
 from phifit.objective.constraints import Constraint, as_matrix, read_constraints
-from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Problem
-
-if TYPE_CHECKING:
-    from phifit.models.linear import LinearModel
-    from phifit.results.fit import Fit
 
 #: A singular value of rows of unit length below this is rounding.
 SINGULAR = 1e-11
-#: A constraint binds within this share of the coefficients' natural size, which a general solver reaches.
-BINDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -37,20 +29,18 @@ class Test:
     __test__ = False
 
 
-def linear_test(fit: "Fit", hypotheses: Sequence[str]) -> Test:
+def linear_test(fit: Fitted, hypotheses: Sequence[str]) -> Test:
     """The joint test that all the equations hold."""
     from scipy.linalg import solve_triangular
 
-    if fit.coef.ndim > 1:
-        raise OptionError("Tests are for one response at a time. Fit that column of y alone.")
-    if (reason := why_untestable(fit.errors, fit.loss, fit.penalty)) is not None:
-        raise OptionError(reason)
-    assert fit.errors is not None and fit.errors.root is not None
+    (root, df), model = testable_root(fit, "Tests are"), fit.model
     equations = _equations(fit, hypotheses)
-    matrix, limits = _independent(*as_matrix(_estimated(equations, fit.model), len(fit.names)))
-    if blind := [fit.names[j] for j in fit.errors.unmeasured if matrix[:, j].any()]:
-        raise OptionError(f"There is no standard error for {quoted(blind)}, and so no test. Name the others.")
-    model = fit.model
+    matrix, limits = _independent(*as_matrix(_estimated(equations, fit.model), len(model.names)))
+    unmeasured = fit.errors.unmeasured if fit.errors else ()
+    if blind := [model.names[j] for j in unmeasured if matrix[:, j].any()]:
+        raise OptionError(
+            "unmeasured", f"There is no standard error for {quoted(blind)}, and so no test. Name the others."
+        )
     turn, upper = orthonormal(matrix @ to_user(model))
     # The user's coefficients are linear in the working ones, but for the shift of y in the intercept.
     limits = limits - matrix[:, 0] * model.basis.response_shift[0]
@@ -59,19 +49,21 @@ def linear_test(fit: "Fit", hypotheses: Sequence[str]) -> Test:
         free = _beside_redundant(turn, model, [j for one in equations for j in one.multipliers])
         if not free.size:
             raise OptionError(
+                "undetermined",
                 f"{quoted(hypotheses)} cannot be told from the redundant {quoted(model.aliased)}, so it "
-                "cannot be tested. Fit without one of them."
+                "cannot be tested. Fit without one of them.",
             )
         distances, turn = free @ distances, free @ turn
-    if (test := wald_test(distances, turn @ fit.errors.root, fit.errors.df)) is None:
+    if (test := wald_test(distances, turn @ root, df)) is None:
         raise OptionError(
+            "untestable",
             f"{quoted(hypotheses)} cannot be tested: the covariance has no variance in some direction, as "
-            "with few clusters or an exact fit. Test fewer coefficients at once."
+            "with few clusters or an exact fit. Test fewer coefficients at once.",
         )
     return test
 
 
-def _beside_redundant(turn: Floats, model: "LinearModel", named: list[int]) -> Floats:
+def _beside_redundant(turn: Floats, model: LinearModel, named: list[int]) -> Floats:
     """The mixtures of a term's equations that no redundant column of another term could stand in for."""
     from scipy.linalg import svd
 
@@ -82,7 +74,7 @@ def _beside_redundant(turn: Floats, model: "LinearModel", named: list[int]) -> F
     return mixtures[:, np.count_nonzero(shares > NO_PART) :].T
 
 
-def to_user(model: "LinearModel") -> Floats:
+def to_user(model: LinearModel) -> Floats:
     """Each of the user's coefficients as a combination of the working ones; zeros if it is redundant."""
     return np.nan_to_num(model.user_directions(np.diag(model.kept.astype(float))))
 
@@ -111,43 +103,29 @@ def wald_test(distances: Floats, root: Floats, df: float) -> Test | None:
     return Test(statistic, distances.size, df, f_tail(statistic, distances.size, df))
 
 
-def binding_constraints(problem: Problem, estimate: Estimate) -> list[str]:
-    """The constraints that the optimum rests on."""
-    basis, factor = problem.rows.basis, estimate.factor
-    if factor is None or factor.rank != factor.kept.sum():
-        return list(problem.constraints)
-    constraints = read_constraints(problem.constraints, basis.design)
-    matrix, limits = as_matrix(constraints, basis.width)
-    errors = np.hypot.reduce(matrix @ basis.user_directions(factor.whiten), axis=1, initial=0.0)
-    norms = np.sqrt(factor.gram.diagonal() / problem.rows.totals.n)
-    # One wild y inflates its own norm, but not that of a robust fit.
-    natural = errors * min(norms[-1], norms[: basis.width] @ np.abs(estimate.coef))
-    coef = basis.user_coef(estimate.coef, estimate.coef_low)
-    held = limits - matrix @ coef <= BINDING * natural + SINGULAR * (np.abs(matrix) @ np.abs(coef))
-    return list(dict.fromkeys(one.text for one, at in zip(constraints, held, strict=True) if at or one.equal))
-
-
-def _equations(fit: "Fit", hypotheses: Sequence[str]) -> list[Constraint]:
+def _equations(fit: Fitted, hypotheses: Sequence[str]) -> list[Constraint]:
     if not hypotheses or not all(isinstance(text, str) for text in hypotheses):
-        raise OptionError(f'The hypotheses are {hypotheses!r}. Give one or more like "a = b" or "x = 0".')
-    try:
-        texts = [text if any(sign in text for sign in "=<>≤≥") else f"{text} = 0" for text in hypotheses]
-        return list(read_constraints(texts, fit.model.basis.design))
-    except OptionError as error:
-        raise OptionError(str(error).replace("he constraint ", "he hypothesis ")) from None
+        raise OptionError(
+            "bad_hypothesis", f'The hypotheses are {hypotheses!r}. Give one or more like "a = b" or "x = 0".'
+        )
+    texts = [text if any(sign in text for sign in "=<>≤≥") else f"{text} = 0" for text in hypotheses]
+    return list(read_constraints(texts, fit.model.design, "hypothesis"))
 
 
-def _estimated(equations: list[Constraint], model: "LinearModel") -> list[Constraint]:
+def _estimated(equations: list[Constraint], model: LinearModel) -> list[Constraint]:
     """A term's name stands for those of its coefficients that were estimated."""
     estimated = [one for one in equations if one.limit or model.kept[list(one.multipliers)].any()]
     testable = {one.text for one in estimated}
     equations = [*estimated, *(one for one in equations if one.text not in testable)]
     for equation in equations:
         if not equation.equal:
-            raise OptionError(f'The hypothesis "{equation.text}" is one-sided. Write it with "=".')
+            raise OptionError(
+                "bad_hypothesis", f'The hypothesis "{equation.text}" is one-sided. Write it with "=".'
+            )
         if lost := [model.names[j] for j in equation.multipliers if not model.kept[j]]:
             raise OptionError(
-                f"{quoted(lost)} is redundant, so it has no coefficient to test. Name the others."
+                "undetermined",
+                f"{quoted(lost)} is redundant, so it has no coefficient to test. Name the others.",
             )
     return equations
 
@@ -163,5 +141,5 @@ def _independent(matrix: Floats, limits: Floats) -> tuple[Floats, Floats]:
     if (
         np.abs(matrix @ point - limits) > np.sqrt(SINGULAR) * (sizes * np.abs(point).max() + abs(limits))
     ).any():
-        raise OptionError("The hypotheses contradict each other. Test them one at a time.")
+        raise OptionError("bad_hypothesis", "The hypotheses contradict each other. Test them one at a time.")
     return matrix[kept], limits[kept]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,19 +11,18 @@ from phifit.data.arrays import array_column
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk
 from phifit.errors import DataError, OptionError, suggestion
-from phifit.inference.covariance import why_untestable
 from phifit.inference.distributions import t_multiplier
+from phifit.inference.fitted import Fitted, testable_root
+from phifit.models.base import Model
+from phifit.notes import Note, Option
 from phifit.rows.block import Block
 from phifit.warning import warn
 
-if TYPE_CHECKING:
-    from phifit.models.linear import LinearModel
-    from phifit.results.fit import Fit
-
 KINDS = ("confidence", "prediction")
-UNIT_WEIGHT = (
+UNIT_WEIGHT = Note(
+    "unit_weight",
     "This fit has weights, so the spread of a new reading depends on its own weight, which was taken to "
-    "be 1. Give the new readings' weights, on the scale of the fit's."
+    "be 1. Give the new readings' weights, on the scale of the fit's.",
 )
 
 
@@ -31,7 +30,7 @@ UNIT_WEIGHT = (
 class Band:
     """fit ± multiplier·√(‖φᵀ·root‖² + noise² / weight). `noise` is None for a confidence band."""
 
-    model: "LinearModel"
+    model: Model
     root: Floats
     multiplier: float
     noise: float | None
@@ -46,7 +45,8 @@ class Band:
         return self._ends(self.model.evaluate(self._fit_and_error, new), weights)
 
     def _fit_and_error(self, block: Block) -> Floats:
-        return np.column_stack([self.model.fitted(block), np.sqrt(block.squared_norms(self.root))])
+        variances = self.model.jacobian(block).squared_norms(self.root)
+        return np.column_stack([self.model.fitted(block), np.sqrt(variances)])
 
     def _ends(self, values: Floats, weights: Any) -> Floats:
         fitted, error = values.T
@@ -55,44 +55,54 @@ class Band:
                 error, self.noise / (1.0 if weights is None else np.sqrt(_checked(weights, fitted)))
             )
         elif weights is not None:
-            raise OptionError('weights= sets the spread of new rows, so it needs kind="prediction".')
+            needed = Option("interval", "prediction", 'kind="prediction"')
+            raise OptionError(
+                "unused_option", Option("weights"), " sets the spread of new rows, so it needs ", needed, "."
+            )
         return np.column_stack([fitted, fitted - self.multiplier * error, fitted + self.multiplier * error])
 
 
-def band(fit: "Fit", kind: str, level: float) -> Band:
+def band(fit: Fitted, kind: str, level: float) -> Band:
     """The fit's band of this kind."""
-    if (reason := why_no_band(fit, kind)) is not None:
-        raise OptionError(reason)
-    assert fit.errors is not None and fit.errors.root is not None
-    root = np.ascontiguousarray(fit.errors.root)
-    noise = fit.scale if kind == "prediction" else None
-    return Band(fit.model, root, t_multiplier(level, fit.errors.df), noise, fit.weighted)
-
-
-def why_no_band(fit: "Fit", kind: str) -> str | None:
-    """Why the fit has no band of this kind, if it has none."""
     if kind not in KINDS:
+        hint = suggestion(str(kind), KINDS, "kinds")
+        raise OptionError("bad_option", f'There is no interval of the kind "{kind}". {hint}')
+    if kind == "prediction" and not fit.loss.has_scale and not fit.loss.why_irregular:
         raise OptionError(
-            f'There is no interval of the kind "{kind}". {suggestion(str(kind), KINDS, "kinds")}'
+            "no_spread",
+            f'A fit by the loss "{fit.loss.name}" says nothing of the spread of new rows, so it has no '
+            "prediction interval. Use ",
+            Option("interval", "confidence", 'kind="confidence"'),
+            ", or ",
+            Option("quantiles", "0.025,0.975", "fit_quantiles(formula, data, [0.025, 0.975])"),
+            ".",
         )
-    if fit.coef.ndim > 1:
-        return "Intervals are for one response at a time. Fit that column of y alone."
-    if kind == "prediction" and fit.loss.family == "quantile":
-        return (
-            "One quantile says nothing of the spread of new rows, so it has no prediction interval. "
-            'Use kind="confidence", or fit_quantiles(formula, data, [0.025, 0.975]).'
-        )
-    return why_untestable(fit.errors, fit.loss, fit.penalty)
+    root, df = testable_root(fit, "Intervals are")
+    noise = fit.scale if kind == "prediction" else None
+    return Band(fit.model, np.ascontiguousarray(root), t_multiplier(level, df), noise, fit.weighted)
+
+
+def why_no_band(fit: Fitted, kind: str) -> Note | None:
+    """Why the fit has no band of this kind, if it has none."""
+    try:
+        band(fit, kind, 0.95)
+    except OptionError as error:
+        if kind not in KINDS:
+            raise
+        return error.note
+    return None
 
 
 def _named_weights(name: str, new: Any) -> Floats:
     if not is_table(new):
         raise OptionError(
-            f'weights="{name}" names a column, but the new inputs have no names. Pass the values.'
+            "bad_weights",
+            Option("weights", name),
+            " names a column, but the new inputs have no names. Pass the values.",
         )
     source = open_table(new).select([name])
     if source.types[name].kind not in ("number", "duration"):
-        raise DataError(f'The weights "{name}" are not numbers. Give a numeric column.')
+        raise DataError("bad_weights", f'The weights "{name}" are not numbers. Give a numeric column.')
     return np.concatenate(source.sweep(partial(_column, name)))
 
 
@@ -103,7 +113,11 @@ def _column(name: str, chunk: Chunk) -> list[Floats]:
 def _checked(weights: Any, fitted: Floats) -> Floats:
     values = array_column("weights", [weights] if np.isscalar(weights) else weights).values.astype(float)
     if values.shape != fitted.shape and not np.isscalar(weights):
-        raise DataError(f"There are {values.size:,} weights for {fitted.size:,} rows. Give one for each.")
+        raise DataError(
+            "bad_weights", f"There are {values.size:,} weights for {fitted.size:,} rows. Give one for each."
+        )
     if (bad := np.flatnonzero((values <= 0) | np.isinf(values))).size:
-        raise DataError(f"The weight at row {bad[0]} is {values[bad[0]]:g}. Give finite, positive weights.")
+        raise DataError(
+            "bad_weights", f"The weight at row {bad[0]} is {values[bad[0]]:g}. Give finite, positive weights."
+        )
     return values

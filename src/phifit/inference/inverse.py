@@ -5,8 +5,9 @@ a straight line that is Fieller's (1954) interval; it is infinite where the slop
 """
 
 from dataclasses import replace
+from datetime import UTC
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +22,12 @@ from phifit.design.base import Design
 from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, OptionError, quoted
 from phifit.inference.distributions import check_level
+from phifit.inference.fitted import Fitted, check_one_response
 from phifit.inference.intervals import Band, band, why_no_band
 from phifit.inference.ranges import sole_input
 from phifit.inference.roots import Curve, crossing, domain_limit, find_roots
-
-if TYPE_CHECKING:
-    from phifit.models.linear import LinearModel
-    from phifit.results.fit import Fit
+from phifit.models.base import Model
+from phifit.notes import Option
 
 #: An interval that has not closed this many times the data's range away from it is called infinite.
 HORIZON = 2.0**20
@@ -49,27 +49,37 @@ class _Words(NamedTuple):
     def value(self, x: float) -> str:
         return date_text(x) if self.type.kind == "date" else f"{x:.7g}"
 
+    def as_given(self, x: Floats) -> Any:
+        """The values in the type that `predict` takes."""
+        if self.type.kind == "duration":
+            return as_dates(x) - np.datetime64(0, "us")
+        if self.type.kind != "date":
+            return x
+        moments = as_dates(x)
+        return [at and at.replace(tzinfo=UTC) for at in moments.tolist()] if self.type.zoned else moments
+
     def stretch(self, span: tuple[float, float]) -> str:
         return " to ".join(map(self.value, span))
 
 
 def invert(
-    fit: "Fit", y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None
+    fit: Fitted, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None
 ) -> dict[str, Any]:
     """The columns y, x, lower, upper and note; without lower and upper if the fit has no intervals."""
     check_level(level)
     design = fit.model.basis.design
     span, values, words = _span(fit), _measured(y, design), _Words.of(design)
     dated, curve = words.type.kind == "date", partial(_curve, fit.model.unchecked())
-    usual = "confidence" if fit.loss.family == "quantile" else "prediction"
+    usual = "prediction" if fit.loss.has_scale else "confidence"
     wanted = kind is not None or weights is not None or why_no_band(fit, usual) is None
     ends = replace(band(fit, kind or usual, level), model=fit.model.unchecked()) if wanted else None
     try:
         x, notes = _sole_roots(curve, span, values, words)
     except DataError:
         raise DataError(
+            "undefined_curve",
             f"The curve is not defined everywhere from {words.stretch(span)}, so it cannot be "
-            "inverted there. Fit the data on one side of the gap."
+            "inverted there. Fit the data on one side of the gap.",
         ) from None
     if fit.model.estimability is not None:
         # The curve was searched with 0 for what is undetermined, so only a determined root is one.
@@ -89,25 +99,28 @@ def invert(
             unbounded &= ~np.isnan(found["lower"])
         for row in np.flatnonzero(unbounded).tolist():
             notes[row] = "the interval is unbounded: the curve is too flat for its uncertainty"
-    inputs = {name: as_dates(column) if dated else column for name, column in found.items()}
-    return {"y": values, **inputs, "note": notes}
+    return {"y": values, **{name: words.as_given(column) for name, column in found.items()}, "note": notes}
 
 
-def _span(fit: "Fit") -> tuple[float, float]:
+def _span(fit: Fitted) -> tuple[float, float]:
     design = fit.model.basis.design
-    if fit.coef.ndim > 1:
-        raise OptionError("inverse() is for one response at a time. Fit that column of y alone.")
+    check_one_response(fit.model, "The inverse is")
     if sole_input(design) is None:
         raise OptionError(
-            f"inverse() needs one numeric input and no categories, but this model reads "
-            f"{quoted(design.inputs) or 'nothing'}. Fit a curve in one input alone."
+            "not_a_curve",
+            Option("inverse", None, "inverse()"),
+            " needs one numeric input and no categories, but this model reads "
+            f"{quoted(design.inputs) or 'nothing'}. Fit a curve in one input alone.",
         )
     if (span := fit.input_range) is None:
-        raise DataError("The range of the input is not known, as the data changed after the fit. Fit again.")
+        raise DataError(
+            "data_changed",
+            "The range of the input is not known, as the data changed after the fit. Fit again.",
+        )
     return span
 
 
-def _rows_at(model: "LinearModel", x: Floats) -> Source:
+def _rows_at(model: Model, x: Floats) -> Source:
     """Values of the sole input, as the fit holds them: the search may pass beyond the calendar."""
     design, x = model.basis.design, np.atleast_1d(x)
     return already_read(
@@ -115,7 +128,7 @@ def _rows_at(model: "LinearModel", x: Floats) -> Source:
     )
 
 
-def _curve(model: "LinearModel", x: Floats) -> Floats:
+def _curve(model: Model, x: Floats) -> Floats:
     return model.predict(_rows_at(model, x))
 
 
@@ -127,10 +140,12 @@ def _measured(y: Any, design: Design) -> Floats:
     if not fitted.loose and (column.type.kind != "number" or column.type.percent):
         check_types({"y": fitted}, MemorySource({"y": column}))
     if column.width != 1:
-        raise DataError(f"y has {column.width} columns. Give a number, or one list of them.")
+        raise DataError("bad_shape", f"y has {column.width} columns. Give a number, or one list of them.")
     values = column.values[:].astype(float)
     if (bad := np.flatnonzero(np.isinf(values))).size:
-        raise DataError(f"y is infinite at row {bad[0]}. Correct the value, or make it missing.")
+        raise DataError(
+            "infinite_value", f"y is infinite at row {bad[0]}. Correct the value, or make it missing."
+        )
     return values
 
 
@@ -166,7 +181,9 @@ def _several(roots: Floats, words: _Words) -> str:
 def _interval(ends: Band, span: tuple[float, float], y: Floats, x: Floats, weights: Any) -> list[Floats]:
     """Walk out from each root, in growing steps, until its y leaves the band."""
     if isinstance(weights, str):
-        raise OptionError(f'weights="{weights}" names a column, but y has no names. Pass the values.')
+        raise OptionError(
+            "bad_weights", Option("weights", weights), " names a column, but y has no names. Pass the values."
+        )
     at_root, ends = ends.of(_rows_at(ends.model, x), weights), replace(ends, weighted=False)
     each = None if weights is None else np.broadcast_to(np.asarray(weights, float).ravel(), y.shape)
     rows, width = np.flatnonzero(~np.isnan(at_root[:, 2])), span[1] - span[0]

@@ -23,10 +23,12 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.inference.quantile_density import Density, Distances, Zero, kernel_density, shared_density
+from phifit.inference.quantile_density import Distances, Zero, kernel_density, shared_density
+from phifit.inference.sandwich import Sandwich
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, scaled, square_root
-from phifit.objective.covariance import Covariance, withheld
+from phifit.notes import Note, Option
+from phifit.objective.covariance import BOOTSTRAP, Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
@@ -37,14 +39,14 @@ from phifit.solvers.quantile.solve import solve_levels
 FEWEST_BEYOND, FEWEST_PER_TERM, FEWEST_PER_SCORE = 5, 2, 6
 #: The least distance, in its own standard errors, and how often those are worked out anew. Set by simulation.
 GUARD, GUARD_PASSES = 1.75, 2
-#: The least ratio of H's eigenvalues, in whitened coordinates, that is not rounding.
-SINGULAR = 1e-12
 #: Values in the matrices of the levels that share one sweep.
 SWEPT_CELLS = 1 << 21
 
-_NO_DENSITY = (
-    "the density of y at the quantile cannot be measured for every term: there are ties, or too few "
-    'rows. se="bootstrap" may still work'
+_NO_DENSITY = Note(
+    "no_density",
+    "the density of y at the quantile cannot be measured for every term: there are ties, or too few rows. ",
+    BOOTSTRAP,
+    " may still work",
 )
 
 
@@ -65,20 +67,21 @@ def level_errors(
     factor = estimates[0].factor
     assert factor is not None
     zeros = [Zero.of(rows, factor, estimate.coef) for estimate in estimates]
-    whitening = Whitening.of(factor, rows)
+    sandwich = Sandwich.of(rows, factor)
+    whitening = sandwich.whitening
     usual = rows.totals.total_weight / rows.totals.n
     ties, squares = rows.sweep(partial(_ties_and_squares, zeros, whitening, usual))
     spread = np.eye(factor.rank) if squares is None else square_root(whitening.finish(squares)) * sqrt(usual)
-    sandwich, errors, wanted = _Sandwich(rows, factor, whitening, spread, method), {}, []
+    levelled, errors, wanted = _LevelErrors(rows, sandwich, spread, method), {}, []
     for tau, zero, (tied, tied_rows) in zip(levels, zeros, ties.tolist(), strict=True):
-        if reason := sandwich.why_none(level := _Level(tau, zero, tied, int(tied_rows))):
-            errors[tau] = sandwich.withheld(reason)
+        if reason := levelled.why_none(level := _Level(tau, zero, tied, int(tied_rows))):
+            errors[tau] = levelled.withheld(reason)
         else:
             wanted.append(level)
     densities = _densities(rows, factor, method, wanted, seed) if wanted else []
     batch = max(1, SWEPT_CELLS // rows.width**2)
     for first in range(0, len(wanted), batch):
-        errors |= sandwich.errors(wanted[first : first + batch], densities[first : first + batch])
+        errors |= levelled.errors(wanted[first : first + batch], densities[first : first + batch])
     return [errors[tau] for tau in levels]
 
 
@@ -119,12 +122,11 @@ def _densities(
 
 
 @dataclass(frozen=True)
-class _Sandwich:
+class _LevelErrors:
     """`spread` is a root of J, in whitened coordinates."""
 
     rows: Rows
-    factor: GramFactorisation
-    whitening: Whitening
+    sandwich: Sandwich
     spread: Floats
     method: str
 
@@ -133,7 +135,7 @@ class _Sandwich:
 
     def why_none(self, level: _Level) -> str | None:
         """Why the level can have no errors, if that is plain before the density is estimated."""
-        tau, n, rank = level.tau, self.rows.totals.n, self.factor.rank
+        tau, n, rank = level.tau, self.rows.totals.n, self.sandwich.rank
         if n <= rank or level.tied_rows == self.rows.totals.size:
             return "the fit passes through every row"
         surplus = level.tied * (1 - rank / level.tied_rows) if level.tied_rows > 2 * rank else 0.0
@@ -144,34 +146,32 @@ class _Sandwich:
             )
         fewest = max(FEWEST_BEYOND, FEWEST_PER_TERM * rank, FEWEST_PER_SCORE * NormalDist().inv_cdf(tau) ** 2)
         if self.method == "auto" and n * min(tau, 1 - tau) < fewest:
-            return (
+            return Note(
+                "few_beyond",
                 "too few rows lie beyond the quantile for intervals that cover as they should. Use more "
-                'rows, fewer terms or a level nearer 0.5; se="nid" gives errors all the same'
+                "rows, fewer terms or a level nearer 0.5; ",
+                Option("se", "nid"),
+                " gives errors all the same",
             )
         return None
 
     def errors(self, levels: list[_Level], densities: list[Any]) -> dict[float, Covariance]:
         """The covariance at each level."""
-        breads, guarded = self._breads(densities), set()
+        breads, guarded = self.sandwich.breads(densities), set()
         unsettled = [k for k, bread in enumerate(breads) if bread is not None and self.method == "auto"]
         for _ in range(GUARD_PASSES):
             # The difference of the two fits has the covariance 2h·H⁻¹·J·H⁻¹.
-            floors = [GUARD * sqrt(densities[k].levels) * self._root(breads[k]) for k in unsettled]
+            floors = [
+                GUARD * sqrt(densities[k].levels) * self.sandwich.root(breads[k], self.spread)
+                for k in unsettled
+            ]
             floored = [densities[k]._replace(floor=one) for k, one in zip(unsettled, floors, strict=True)]
-            again = dict(zip(unsettled, self._breads(floored), strict=True))
+            again = dict(zip(unsettled, self.sandwich.breads(floored), strict=True))
             unsettled = [k for k, new in again.items() if new is not None and (new != breads[k]).any()]
             breads = [again[k] if k in unsettled else bread for k, bread in enumerate(breads)]
             guarded.update(unsettled)
         pairs = enumerate(zip(levels, breads, strict=True))
         return {level.tau: self._covariance(level, bread, k in guarded) for k, (level, bread) in pairs}
-
-    def _breads(self, densities: list[Density]) -> list[Any]:
-        """H⁻¹ in whitened coordinates for each density, or None where H is singular."""
-        totals: Any = self.rows.sweep(partial(_hessians, self.whitening, densities)) if densities else []
-        return [_inverse(self.whitening.finish(total)) for total in totals]
-
-    def _root(self, bread: Floats) -> Floats:
-        return self.factor.whiten @ bread @ self.spread
 
     def _covariance(self, level: _Level, bread: Floats | None, guarded: bool) -> Covariance:
         if bread is None:
@@ -179,21 +179,15 @@ class _Sandwich:
         tau, n = level.tau, self.rows.totals.n
         name = "guarded nid" if guarded else "nid" if self.method == "auto" else self.method
         if self.rows.weighting.cluster is None:
-            errors = Covariance(name, self._root(bread) * sqrt(tau * (1 - tau)), n - self.factor.rank)
+            root = self.sandwich.root(bread, self.spread) * sqrt(tau * (1 - tau))
+            errors = Covariance(name, root, n - self.sandwich.rank)
         else:
-            errors = self._clustered(level, bread, name)
+            # Parente and Santos Silva, 2016.
+            errors = self.sandwich.clustered(name, bread, partial(_scores, level))
         # The density rests on the rows between the two fits, and intervals should allow for so few.
         return (
             replace(errors, df=min(errors.df, 2 * _window(tau, n) * n)) if self.method == "auto" else errors
         )
-
-    def _clustered(self, level: _Level, bread: Floats, name: str) -> Covariance:
-        """J is replaced by the scatter of the clusters' summed scores (Parente and Santos Silva, 2016)."""
-        from phifit.inference.clusters import cluster_covariance, cluster_sums
-
-        whiten = self.factor.whiten
-        turned = cluster_sums(self.rows, partial(_scores, level)) @ whiten
-        return cluster_covariance(turned @ bread @ whiten.T, self.rows, self.factor.rank, name)
 
 
 def _ties_and_squares(
@@ -208,15 +202,6 @@ def _ties_and_squares(
     if block.weights is None:
         return ties, None
     return ties, whitening.gram(block, scaled(block.weights / usual * block.weights, block.counts))
-
-
-def _hessians(whitening: Whitening, densities: list[Density], block: Block) -> Floats:
-    return np.array([whitening.gram(block, scaled(density(block), block.counts)) for density in densities])
-
-
-def _inverse(hessian: Floats) -> Floats | None:
-    values, vectors = np.linalg.eigh(hessian)
-    return (vectors / values) @ vectors.T if values.size and values[0] > SINGULAR * values[-1] else None
 
 
 def _scores(level: _Level, block: Block) -> Floats:

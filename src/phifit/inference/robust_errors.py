@@ -1,4 +1,4 @@
-"""Covariances of Huber and MM estimates.
+"""Covariances of Huber and MM estimates, in terms of u = √w·r / scale and ψ = ρ′.
 
 "rlm" is Huber's formula for errors of one spread, with his small-sample factor (Huber and Ronchetti,
 2009, §7.6). "lmrob" is the sandwich of Croux, Dhaene and Hoorelbeke (2003), which allows for unequal
@@ -12,142 +12,116 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.compiled.rho import Rho, bisquare_constant
-from phifit.inference.clusters import cluster_covariance, cluster_sums
-from phifit.inference.sandwich import with_lone_rows
-from phifit.linalg.whitening import square_root
+from phifit.compiled.rho import BISQUARE, HUBER, S_RHO, Rho, bisquare_constant
+from phifit.inference.sandwich import Sandwich, bread_of, with_unit_leverage
+from phifit.linalg.whitening import Whitening, scaled, square_root, weighted_residuals
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.rows.keys import Keyed, numbered, sum_by_key
 from phifit.rows.rows import Rows
-from phifit.solvers.m_estimation.exact_fit import Plane
-from phifit.solvers.m_estimation.mm import S_RHO, SEstimate
-from phifit.solvers.m_estimation.sums import (
-    Frame,
-    Sums,
-    inverse_root,
-    measure,
-    root_weights,
-    row_counts,
-    scaled_residuals,
-)
 
+_EXACT = "the fit is exact and leaves no spread to measure"
 _FLAT = "the rows near the fit do not determine every coefficient"
 #: An eigenvalue below minus this share of the largest is no rounding error.
 _NEGATIVE = 1e-10
 
 
+class _Equation(NamedTuple):
+    """The estimating equation Σ √w·ψ(u)·φ = 0, at a fit."""
+
+    rho: Rho
+    coef: Floats
+    scale: float
+
+    def terms(self, block: Block) -> tuple[Floats, Floats, Floats, Floats]:
+        """u, ρ, ψ and ψ′."""
+        u = weighted_residuals(block, block.residuals(self.coef)) / self.scale
+        rho, psi, slope, _ = self.rho.terms(u)
+        return u, rho, psi, slope
+
+    def score(self, block: Block) -> Floats:
+        return self.scale * weighted_residuals(block, self.terms(block)[2])
+
+    def curvature(self, block: Block) -> Floats:
+        return scaled(self.terms(block)[3], block.weights)
+
+
 def huber_covariance(rows: Rows, estimate: Estimate, k: float) -> Covariance:
-    return _robust_errors(rows, estimate, Rho(False, k), "rlm")
-
-
-def mm_covariance(rows: Rows, estimate: Estimate, efficiency: float) -> Covariance:
-    return _robust_errors(rows, estimate, Rho(True, bisquare_constant(efficiency)), "lmrob")
-
-
-def _robust_errors(rows: Rows, estimate: Estimate, rho: Rho, method: str) -> Covariance:
-    """The covariance of an unpenalised Huber or MM fit, by the one method that its loss has."""
-    factor, mm = estimate.factor, rho.bisquare
-    assert factor is not None
-    if not estimate.scale > 0:
-        return withheld(method, "the fit is exact and leaves no spread to measure")
-    frame = estimate.detail.frame if mm else Frame.of(factor)
-    sums, df = measure(rows, rho, frame, estimate.coef, estimate.scale, 0.0), rows.totals.n - factor.rank
-    if not mm and rows.weighting.cluster is None:
-        if sums.inside == 0:
-            return withheld(method, "no row is within k scales of the fit")
-        return Covariance(method, factor.whiten * estimate.scale * _huber_spread(sums, df, factor.rank), df)
-    if (root := inverse_root(sums.hessian, steadied=False)) is None:
-        return withheld(method, _FLAT)
+    if not (estimate.scale and estimate.scale > 0 and estimate.factor):
+        return withheld("rlm", _EXACT)
+    factor, equation = estimate.factor, _Equation(Rho(HUBER, k), estimate.coef, estimate.scale)
     if rows.weighting.cluster is not None:
-        return _clustered(rows, rho, estimate, method, frame.working(root), sums.cross @ root)
-    meat = _mm_meat(rows, rho, estimate, sums, df)
-    errors = Covariance(method, frame.working(root @ square_root(root.T @ meat @ root)) * estimate.scale, df)
-    return with_lone_rows(errors, rows, factor, estimate.scale)
+        sandwich = Sandwich.of(rows, factor)
+        (bread,) = sandwich.breads([equation.curvature])
+        return withheld("rlm", _FLAT) if bread is None else sandwich.clustered("rlm", bread, equation.score)
+    squares, inside = rows.sweep(partial(_huber_sums, equation))
+    if inside == 0:
+        return withheld("rlm", "no row is within k scales of the fit")
+    # ψ′ is 0 or 1, so its mean gives its variance.
+    n, df = rows.totals.n, rows.totals.n - factor.rank
+    correction = 1 + factor.rank * (n - inside) / (max(n - 1, df) * inside)
+    return Covariance(
+        "rlm", factor.whiten * (equation.scale * sqrt(squares / df) * correction * n / inside), df
+    )
 
 
-def robustness_weights(loss: Loss, estimate: Estimate, block: Block) -> Floats:
-    """How much each row counts in the fit: 1 on it, and falling towards 0 with the residual."""
-    if isinstance(plane := estimate.detail, Plane):
-        return np.where(plane.misses(block), 0.0, 1.0)
-    if not estimate.scale > 0:
-        return np.ones(block.size)
-    u = scaled_residuals(estimate.coef, estimate.scale, block)
-    u = np.append(np.where(np.abs(u) < 1e-9, 1e-9, u), 1e-9)
-    ratios = loss.score(u, 1.0, 1.0) / u
-    return ratios[:-1] / ratios[-1]
+def _huber_sums(equation: _Equation, block: Block) -> Floats:
+    _, _, psi, slope = equation.terms(block)
+    return np.array([scaled(psi, block.counts) @ psi, scaled(slope, block.counts).sum()])
 
 
-def _huber_spread(sums: Sums, df: float, rank: int) -> float:
-    """What takes the place of least squares' σ, in scales. ψ′ is 0 or 1, so its mean gives its variance."""
-    n = df + rank
-    mean = sums.inside / n
-    correction = 1 + rank * (1 - mean) / (max(n - 1, df) * mean)
-    return sqrt(sums.squares / df) * correction / mean
+class _MMSums(NamedTuple):
+    """Sums of the MM-estimate's ψ with the S-estimate's ρ₀ and ψ₀, which define the scale."""
 
-
-class _Spread(NamedTuple):
-    """Sums of the MM-estimate's ψ with the S-estimate's ρ₀ and ψ₀, in the fit's frame."""
-
+    hessian: Floats  # Σ w·ψ′·φ·φᵀ
     outer: Floats  # Σ w·ψ²·φ·φᵀ
+    cross: Floats  # Σ √w·ψ′·u·φ
     mixed: Floats  # Σ √w·ψ·ρ₀·φ
     squares: float  # Σ ρ₀²
     moment: float  # Σ ψ₀·u₀
 
 
-def _mm_meat(rows: Rows, rho: Rho, estimate: Estimate, sums: Sums, df: float) -> Floats:
-    """The covariance of the pull, less what the scale's own error passes on to it."""
-    spread, n = (
-        rows.sweep(partial(_spread, rho, estimate.coef, estimate.scale, estimate.detail)),
-        rows.totals.n,
-    )
-    passed = sums.cross / spread.moment
-    mixed = np.outer(passed, spread.mixed)
-    common, through_scale = spread.outer - mixed - mixed.T, np.outer(passed, passed)
-    meat = common + (spread.squares - n / 4) * through_scale
+def mm_covariance(rows: Rows, estimate: Estimate, efficiency: float) -> Covariance:
+    if not (estimate.scale and estimate.s_estimate and estimate.factor):
+        return withheld("lmrob", _EXACT)
+    scale, sandwich = estimate.scale, Sandwich.of(rows, estimate.s_estimate.factor)
+    equation = _Equation(Rho(BISQUARE, bisquare_constant(efficiency)), estimate.coef, scale)
+    of_scale, whitening = _Equation(S_RHO, estimate.s_estimate.coef, scale), sandwich.whitening
+    sums = rows.sweep(partial(_mm_sums, equation, of_scale, whitening))
+    if (bread := bread_of(whitening.finish(sums.hessian))) is None:
+        return withheld("lmrob", _FLAT)
+    # What an error in the scale's equation passes on to that of the coefficients.
+    passed, n = sums.cross @ whitening.whiten / sums.moment, rows.totals.n
+    if (cluster := rows.weighting.cluster) is not None:
+        counts, losses = sum_by_key(rows, partial(_scale_sums, cluster, of_scale)).sums.T
+        nuisance = scale * np.outer(losses - counts * losses.sum() / n, passed)
+        return sandwich.clustered("lmrob", bread, equation.score, nuisance)
+    outer, mixed = whitening.finish(sums.outer), np.outer(passed, sums.mixed @ whitening.whiten)
+    common, through_scale, df = outer - mixed - mixed.T, np.outer(passed, passed), n - estimate.factor.rank
+    meat = common + (sums.squares - n / 4) * through_scale
     # R takes the mean of ρ₀ to be ½, which on few rows can leave a negative variance. The true mean cannot.
-    norms = np.sqrt(np.maximum(spread.outer.diagonal(), np.finfo(float).tiny))
-    if meat.size and np.linalg.eigvalsh(meat / norms / norms[:, None])[0] < -_NEGATIVE:
-        return common + (spread.squares - df * df / (4 * n)) * through_scale
-    return meat
+    if meat.size and np.linalg.eigvalsh(meat)[0] < -_NEGATIVE * outer.trace():
+        meat = common + (sums.squares - df * df / (4 * n)) * through_scale
+    errors = Covariance("lmrob", sandwich.root(bread, square_root(meat)) * scale, df)
+    return with_unit_leverage(errors, rows, estimate.factor, scale)
 
 
-def _spread(rho: Rho, coef: Floats, scale: float, start: SEstimate, block: Block) -> _Spread:
-    scores, counts = _scores(rho, coef, scale, block), row_counts(block)
-    first = scaled_residuals(start.coef, scale, block)
-    loss, psi = S_RHO.terms(first)[:2]
-    return _Spread(
-        start.frame.gram(block, counts * np.square(scores))[0],
-        start.frame.project(block, counts * scores * loss),
-        counts @ np.square(loss),
-        counts @ (psi * first),
+def _mm_sums(equation: _Equation, of_scale: _Equation, whitening: Whitening, block: Block) -> _MMSums:
+    (u, _, psi, slope), (u0, rho0, psi0, _) = equation.terms(block), of_scale.terms(block)
+    factors = scaled(weighted_residuals(block, np.ones(block.size)), block.counts)
+    return _MMSums(
+        whitening.gram(block, scaled(slope, block.total_weight)),
+        whitening.gram(block, scaled(psi * psi, block.total_weight)),
+        block.transposed(factors * slope * u),
+        block.transposed(factors * psi * rho0),
+        float(scaled(rho0, block.counts) @ rho0),
+        float(scaled(psi0, block.counts) @ u0),
     )
 
 
-def _scores(rho: Rho, coef: Floats, scale: float, block: Block) -> Floats:
-    return rho.terms(scaled_residuals(coef, scale, block))[1] * root_weights(block)
-
-
-def _clustered(
-    rows: Rows, rho: Rho, estimate: Estimate, method: str, root: Floats, cross: Floats
-) -> Covariance:
-    """`root`·`root`ᵀ is the inverse Hessian, and `cross` is Σ √w·ψ′·u·φ times `root`."""
-    scale = estimate.scale
-    pulls = cluster_sums(rows, partial(_scores, rho, estimate.coef, scale)) @ root
-    if rho.bisquare:
-        assert rows.weighting.cluster is not None
-        totals = sum_by_key(rows, partial(_scale_sums, rows.weighting.cluster, estimate.detail.coef, scale))
-        counts, loss, moment = totals.sums.T
-        pulls -= np.outer((loss - counts * loss.sum() / counts.sum()) / moment.sum(), cross)
-    return cluster_covariance(scale * pulls @ root.T, rows, root.shape[1], method)
-
-
-def _scale_sums(key: str, coef: Floats, scale: float, block: Block) -> Keyed:
-    """Each cluster's count, Σρ₀ and Σψ₀·u₀."""
+def _scale_sums(key: str, of_scale: _Equation, block: Block) -> Keyed:
+    """Each cluster's count and Σρ₀."""
     index, keys = numbered(block.chunk.columns[key])
-    u, counts = scaled_residuals(coef, scale, block), row_counts(block)
-    loss, psi = S_RHO.terms(u)[:2]
-    parts = [np.bincount(index, counts * part, keys.values.size) for part in (1.0, loss, psi * u)]
-    return Keyed(keys, np.column_stack(parts).astype(float))
+    parts = block.counts, scaled(of_scale.terms(block)[1], block.counts)
+    return Keyed(keys, np.array([np.bincount(index, one, keys.values.size) for one in parts], float).T)

@@ -1,62 +1,109 @@
-"""Least-squares covariances that allow unequal spread: HC0 to HC3, and CR1 for clusters.
+"""The sandwich covariance H⁻¹·J·H⁻¹, for any loss with an estimating equation Σ score·φ = 0.
 
-Each is G⁻¹·(Σ score²·φφᵀ)·G⁻¹ with G the Gram matrix and score = weight · residual (White, 1980).
-HC1 multiplies by n / (n − p); HC2 and HC3 divide each squared score by (1 − leverage) and by its
-square (MacKinnon and White, 1985).
+The bread H is Σ curvature·φφᵀ. The meat J is Σ score²·φφᵀ (Huber, 1967; White, 1980), or the same over the
+sums of clusters (Liang and Zeger, 1986). HC1 multiplies by n / (n − p); HC2 and HC3 divide each squared
+score by (1 − leverage) and by its square (MacKinnon and White, 1985).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.inference.clusters import cluster_covariance, cluster_sums, without_vanished
+from phifit.errors import quoted
+from phifit.inference.clusters import cluster_notes, cluster_sums
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.linalg.whitening import Whitening, leverages, narrowed, scaled, square_root, weighted_residuals
+from phifit.linalg.whitening import Whitening, leverages, narrowed, scaled, square_root
+from phifit.notes import Note
 from phifit.objective.covariance import Covariance
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.solvers.m_estimation.levels import categories, has_light_level
 
-_LEVERAGE_POWER = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
-_AVERAGED = "The errors take the average spread in its place."
+#: A value for each row of a block. It includes the row's weight, and not its count.
+RowFunction = Callable[[Block], Floats]
+
+HC_METHODS = "HC0", "HC1", "HC2", "HC3"
+#: The least ratio of H's eigenvalues, in whitened coordinates, that is not rounding.
+SINGULAR = 1e-12
+#: A clustered error this far below the classical one is what rounding leaves of sums that must vanish.
+VANISHED = 1e-7
+AVERAGED = "The errors take the average spread in its place."
 TOO_SMALL = "The errors of the coefficients that it decides are too small."
 
 
-def hc_covariance(
-    rows: Rows, factor: GramFactorisation, coef: Floats, scale: float, response: int, method: str
-) -> Covariance:
-    """HC0 to HC3 for one response, whose `scale` is positive."""
-    n = rows.totals.n
-    whitening = Whitening.of(factor, rows)
-    total, lone = rows.sweep(partial(_meat, whitening, coef, response, scale, _LEVERAGE_POWER[method]))
-    if method == "HC1":
-        total = total * (n / (n - factor.rank))
-    root = factor.whiten @ square_root(whitening.finish(total)) * scale
-    notes = (lone_rows_note(lone, _AVERAGED),) if lone else ()
-    return Covariance(method, root, n - factor.rank, notes)
+class Sandwich(NamedTuple):
+    """A bread is H⁻¹ and a meat a root of J, both in the coordinates that `whitening` gives.
+
+    No bread stands for the identity, which is that of least squares.
+    """
+
+    rows: Rows
+    whitening: Whitening
+
+    @classmethod
+    def of(cls, rows: Rows, factor: GramFactorisation) -> "Sandwich":
+        return cls(rows, Whitening.of(factor, rows))
+
+    @property
+    def rank(self) -> int:
+        return self.whitening.whiten.shape[1]
+
+    def sums(self, functions: Sequence[RowFunction]) -> list[Floats]:
+        """Σ value·φφᵀ for each function, in one sweep."""
+        totals = self.rows.sweep(partial(_sums, self.whitening, functions)) if functions else ()
+        return [self.whitening.finish(total) for total in totals]
+
+    def breads(self, curvatures: Sequence[RowFunction]) -> list[Floats | None]:
+        """The bread of each curvature, or None where H is singular."""
+        return [bread_of(hessian) for hessian in self.sums(curvatures)]
+
+    def root(self, bread: Floats | None, meat: Floats) -> Floats:
+        """A root of the covariance of the working coefficients."""
+        return self.whitening.whiten @ (meat if bread is None else bread @ meat)
+
+    def independent(self, method: str, bread: Floats | None, score: RowFunction, spread: float) -> Covariance:
+        """One of `HC_METHODS`. `spread` is a typical score at a weight of 1, which is positive."""
+        n, power = self.rows.totals.n, max(HC_METHODS.index(method) - 1, 0)
+        total, count = self.rows.sweep(partial(_meat, self.whitening, score, spread, power))
+        inflation = sqrt(n / (n - self.rank)) if method == "HC1" else 1.0
+        root = self.root(bread, square_root(self.whitening.finish(total))) * (spread * inflation)
+        return Covariance(method, root, n - self.rank, unit_leverage_notes(count, AVERAGED))
+
+    def clustered(
+        self, method: str, bread: Floats | None, score: RowFunction, nuisance: Floats | float = 0.0
+    ) -> Covariance:
+        """With CR1's small-sample factor. `nuisance` is taken from each cluster's whitened scores."""
+        sums = cluster_sums(self.rows, score) @ self.whitening.whiten - nuisance
+        clusters, n = len(sums), self.rows.totals.n
+        notes = cluster_notes(clusters, self.rank)
+        if clusters < 2:
+            return Covariance(method, None, 0, notes)
+        inflation = sqrt(clusters / (clusters - 1) * (n - 1) / (n - self.rank))
+        return Covariance(method, self.root(bread, narrowed(sums.T)) * inflation, clusters - 1, notes)
 
 
-def lone_rows_note(count: int, consequence: str) -> str:
+def bread_of(hessian: Floats) -> Floats | None:
+    """The inverse of a whitened H, or None unless it is positive definite."""
+    values, vectors = np.linalg.eigh(hessian)
+    return (vectors / values) @ vectors.T if (values > SINGULAR * values[-1:]).all() else None
+
+
+def least_squares_score(coef: Floats, response: int, block: Block) -> Floats:
+    return scaled(block.residuals(coef, response), block.weights)
+
+
+def unit_leverage_notes(count: int, consequence: str) -> tuple[Note, ...]:
     rows = "1 row has" if count == 1 else f"{count:,} rows have"
-    return (
+    text = (
         f"{rows} leverage 1 (the only row of a category, say): the fit passes through such a row "
         f"whatever its value, so its spread cannot be measured. {consequence}"
     )
-
-
-def with_lone_rows(errors: Covariance, rows: Rows, factor: GramFactorisation, scale: float) -> Covariance:
-    """Add what a sandwich cannot see: under any loss, a row of leverage 1 passes on its whole error."""
-    if errors.root is None or not has_light_level(rows, factor):
-        return errors
-    whitening = Whitening.of(factor, rows)
-    total, lone = rows.sweep(partial(_lone_gram, whitening))
-    if not lone:
-        return errors
-    root = np.hstack([errors.root, factor.whiten @ square_root(whitening.finish(total)) * scale])
-    return replace(errors, root=narrowed(root), notes=(*errors.notes, lone_rows_note(lone, _AVERAGED)))
+    return (Note("unit_leverage", text, rows=count),) if count else ()
 
 
 def unit_leverage_rows(whiten: Floats, block: Block) -> int:
@@ -64,10 +111,14 @@ def unit_leverage_rows(whiten: Floats, block: Block) -> int:
     return int(np.count_nonzero(leverages(block, whiten) == 1))
 
 
-def clustered_errors(rows: Rows, factor: GramFactorisation, coef: Floats, response: int) -> Covariance:
-    """CR1 for one response."""
-    turned = cluster_sums(rows, partial(_scores, coef, response)) @ factor.whiten
-    return cluster_covariance(turned, rows, factor.rank, "CR1", factor.whiten)
+def with_unit_leverage(errors: Covariance, rows: Rows, factor: GramFactorisation, scale: float) -> Covariance:
+    """Add what a sandwich cannot see: under any loss, a row of leverage 1 passes on its whole error."""
+    if errors.root is None or not has_light_level(rows, factor):
+        return errors
+    unseen = Sandwich.of(rows, factor).independent("HC0", None, _no_score, scale)
+    if unseen.root is None or not unseen.notes:
+        return errors
+    return replace(errors.noting(*unseen.notes), root=narrowed(np.hstack([errors.root, unseen.root])))
 
 
 def checked_by_design(
@@ -75,44 +126,63 @@ def checked_by_design(
 ) -> list[Covariance]:
     """Clustered errors of fits to these rows, less those that least squares shows clusters cannot measure.
 
-    Other methods leave such an error small but not zero. Looking costs them a sweep, which is made
+    Other losses leave such an error small but not zero. Looking costs them a sweep, which is made
     where there are no more clusters than coefficients, as with an effect for each cluster, or where
     there are categories, since a level may lie within one cluster.
     """
     if (first := next((errors for errors in each if errors.root is not None), None)) is None:
         return list(each)
     # The bootstrap gives this note itself.
-    lone = first.method != "bootstrap" and has_light_level(rows, factor)
-    if lone and (count := rows.sweep(partial(unit_leverage_rows, factor.whiten))):
-        each = [replace(errors, notes=(*errors.notes, lone_rows_note(count, TOO_SMALL))) for errors in each]
+    if first.method != "bootstrap" and has_light_level(rows, factor):
+        notes = unit_leverage_notes(rows.sweep(partial(unit_leverage_rows, factor.whiten)), TOO_SMALL)
+        each = [errors.noting(*notes) for errors in each]
     if first.method == "CR1":
         root = first.root
     elif first.df < factor.rank or categories(rows, factor):
-        root = clustered_errors(rows, factor, factor.coef[response], response).root
+        score = partial(least_squares_score, factor.coef[response], response)
+        root = Sandwich.of(rows, factor).clustered("CR1", None, score).root
     else:
         return list(each)
     assert root is not None
-    usual = factor.whiten * np.sqrt(max(factor.rss[response], 0.0) / (rows.totals.n - factor.rank))
-    return [errors if errors.root is None else without_vanished(errors, rows, root, usual) for errors in each]
+    classical = factor.whiten * np.sqrt(max(factor.rss[response], 0.0) / (rows.totals.n - factor.rank))
+    clustered, usual = (
+        np.hypot.reduce(rows.basis.user_directions(one), axis=1, initial=0.0) for one in (root, classical)
+    )
+    vanished = np.flatnonzero(clustered < VANISHED * usual).tolist()
+    everything = len(vanished) == np.count_nonzero(usual)
+    return [_without(errors, vanished, everything, rows.basis.design.names) for errors in each]
 
 
-def _scores(coef: Floats, response: int, block: Block) -> Floats:
-    return scaled(block.residuals(coef, response), block.weights)
+def _without(errors: Covariance, vanished: list[int], everything: bool, names: Sequence[str]) -> Covariance:
+    if errors.root is None or not vanished:
+        return errors
+    reason = (
+        "since the model fits single clusters by terms of their own, which leaves no variation between "
+        "clusters to measure."
+    )
+    if everything:
+        text = f"There are no standard errors, {reason} Cluster by a finer column, or drop those terms."
+        return Covariance(errors.method, None, errors.df, (Note("no_standard_errors", text),))
+    terms = [names[j] for j in vanished]
+    note = Note("unmeasured", f"There is no standard error for {quoted(terms)}, {reason}", terms=terms)
+    return replace(errors.noting(note), unmeasured=tuple(vanished))
 
 
-def _lone_gram(whitening: Whitening, block: Block) -> tuple[Floats, int]:
-    lone = leverages(block, whitening.whiten) == 1
-    return whitening.gram(block, scaled(lone.astype(float), block.total_weight)), int(np.count_nonzero(lone))
+def _sums(whitening: Whitening, functions: Sequence[RowFunction], block: Block) -> Floats:
+    return np.array([whitening.gram(block, scaled(function(block), block.counts)) for function in functions])
+
+
+def _no_score(block: Block) -> Floats:
+    return np.zeros(block.size)
 
 
 def _meat(
-    whitening: Whitening, coef: Floats, response: int, scale: float, power: int, block: Block
+    whitening: Whitening, score: RowFunction, spread: float, power: int, block: Block
 ) -> tuple[Floats, int]:
-    """The block's sum in units of scale², and its number of rows of leverage 1."""
-    squares = np.square(weighted_residuals(block, block.residuals(coef, response)) / scale)
-    free = 1 - leverages(block, whitening.whiten)
-    lone = np.flatnonzero(free == 0)
-    free[lone], squares[lone] = 1.0, 1.0
+    """The block's sum in units of spread², and its number of rows of leverage 1."""
+    squares, free = np.square(score(block) / spread), 1 - leverages(block, whitening.whiten)
+    fixed = np.flatnonzero(free == 0)
+    free[fixed], squares[fixed] = 1.0, 1.0 if block.weights is None else block.weights[fixed]
     for _ in range(power):
         squares /= free
-    return whitening.gram(block, scaled(squares, block.total_weight)), lone.size
+    return whitening.gram(block, scaled(squares, block.counts)), fixed.size

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError
+from phifit.notes import Option
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Loss, Problem
+from phifit.objective.problem import ConicRows, Loss, Problem
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Huber(Loss):
     scale: Literal["joint", "mad"] | float = "joint"
     kind = example = "huber"
     title, score_name, se_methods = "Huber regression", "mean Huber loss", ("rlm",)
-    bounded_score = True
+    bounded_score, general_solvers = True, ("gd", "cvxpy")
     family = "huber"  # TRANSITIONAL
 
     def __post_init__(self) -> None:
@@ -61,6 +62,26 @@ class Huber(Loss):
         from phifit.inference.robust_errors import huber_covariance
 
         return huber_covariance(problem.rows, estimate, self.k)
+
+    def descend(self, problem: Problem) -> Estimate:
+        from phifit.solvers.descent import HuberSurface, descend
+
+        return descend(HuberSurface(problem, self))
+
+    def conic(self, problem: Problem, rows: ConicRows) -> Any:
+        """s·ρ(r/s) is the least of (r − v)²/2s + k·|v|, which is jointly convex (Owen, 2007)."""
+        from phifit.compiled.rho import huber_gamma
+        from phifit.solvers.m_estimation.huber import scale_df
+
+        if self.scale == "mad":
+            remedy = Option("scale", "joint"), ", or ", Option("solver", "auto"), "."
+            raise OptionError("not_convex", "Huber's MAD scale makes no convex program. Use ", *remedy)
+        cp, beyond = rows.cp, rows.cp.Variable(rows.shares.size)
+        scale = cp.Variable(nonneg=True) if self.fixed_scale is None else self.fixed_scale / rows.scale_unit
+        inside = cp.multiply(np.sqrt(rows.weights), rows.residuals) - beyond
+        loss = cp.quad_over_lin(cp.multiply(np.sqrt(rows.shares), inside), scale) / 2
+        proposal_2 = scale_df(problem, rows.rank) * huber_gamma(self.k) / (2 * problem.rows.totals.n)
+        return loss + self.k * (rows.shares @ cp.abs(beyond)) + (self.scale == "joint") * proposal_2 * scale
 
 
 def _positive(value: object) -> bool:

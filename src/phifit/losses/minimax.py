@@ -1,14 +1,14 @@
 """The largest absolute residual."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate
-from phifit.objective.penalties import Penalty
-from phifit.objective.problem import Loss, Problem
+from phifit.objective.problem import ConicRows, Loss, Problem
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,14 @@ class Linf(Loss):
     def score(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
         return np.sqrt(weights) * np.sign(residuals)
 
-    def why_unsupported(self, penalty: Penalty | None, constrained: bool) -> Note | None:
+    def why_unsupported(self, penalised: bool, constrained: bool) -> Note | None:
         advice = 'The loss "linf" is no mean over rows, so it takes no penalty. Use constraints instead.'
-        return None if penalty is None else Note("unsupported_penalty", advice)
+        return Note("unsupported_penalty", advice) if penalised else None
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
         from phifit.solvers.minimax import solve_minimax
 
         return solve_minimax(problem, start)
+
+    def conic(self, problem: Problem, rows: ConicRows) -> Any:
+        return rows.cp.norm_inf(rows.cp.multiply(np.sqrt(rows.weights), rows.residuals))

@@ -10,7 +10,6 @@ from phifit.errors import OptionError
 from phifit.notes import Note
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
-from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss, Problem
 
 
@@ -26,7 +25,7 @@ class MM(Loss):
     efficiency: float = 0.95
     kind = example = "mm"
     title, score_name, se_methods = "MM regression", "mean bisquare loss", ("lmrob",)
-    convex, bounded_score = False, True
+    convex, bounded_score, general_solvers = False, True, ()
     family = "mm"  # TRANSITIONAL
 
     def __post_init__(self) -> None:
@@ -43,9 +42,9 @@ class MM(Loss):
         factors = np.sqrt(weights) / scale
         return factors * self._terms(factors * residuals)[1]
 
-    def why_unsupported(self, penalty: Penalty | None, constrained: bool) -> Note | None:
+    def why_unsupported(self, penalised: bool, constrained: bool) -> Note | None:
         advice = 'The loss "mm" is not convex, so it takes no penalty or constraints. Use "huber" or "l1".'
-        return Note("not_convex", advice) if penalty is not None or constrained else None
+        return Note("not_convex", advice) if penalised or constrained else None
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
         from phifit.solvers.m_estimation.mm import solve_mm
@@ -58,6 +57,6 @@ class MM(Loss):
         return mm_covariance(problem.rows, estimate, self.efficiency)
 
     def _terms(self, u: Floats) -> Floats:
-        from phifit.compiled.rho import Rho, bisquare_constant
+        from phifit.compiled.rho import BISQUARE, Rho, bisquare_constant
 
-        return Rho(True, bisquare_constant(self.efficiency)).terms(u).reshape(4, *u.shape)
+        return Rho(BISQUARE, bisquare_constant(self.efficiency)).terms(u).reshape(4, *u.shape)

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Loss, Problem
+from phifit.objective.problem import ConicRows, Loss, Problem
 
 
 class _CheckLoss(Loss):
@@ -31,7 +32,7 @@ class _CheckLoss(Loss):
         return self.multiplier * weights * (self.tau - (residuals < 0)) * (residuals != 0)
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
-        if problem.penalty is not None or problem.constraints:
+        if problem.regularised:
             from phifit.solvers.quantile.penalised.solve import solve_penalised_quantile
 
             return solve_penalised_quantile(problem, self.tau, self.multiplier, start)
@@ -44,6 +45,10 @@ class _CheckLoss(Loss):
         from phifit.inference.quantile_errors import level_errors
 
         return level_errors(problem.rows, [self.tau], [estimate], method, problem.seed)[0]
+
+    def conic(self, problem: Problem, rows: ConicRows) -> Any:
+        shares = self.multiplier * rows.shares * rows.weights
+        return shares @ rows.cp.abs(rows.residuals) / 2 + (self.tau - 0.5) * (shares @ rows.residuals)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """The record that every kind of standard error comes in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from phifit.arrays import Floats
+from phifit.notes import Note, Option
+
+BOOTSTRAP = Option("se", "bootstrap")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,11 +22,16 @@ class Covariance:
     method: str
     root: Floats | None
     df: float
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     testable: bool = True
     unmeasured: tuple[int, ...] = ()
 
+    def noting(self, *notes: Note) -> "Covariance":
+        return replace(self, notes=(*self.notes, *notes))
 
-def withheld(method: str, reason: str) -> Covariance:
+
+def withheld(method: str, *reason: str) -> Covariance:
     """No errors, and a note that gives the reason."""
-    return Covariance(method, None, 0, (f"There are no standard errors, since {reason}.",))
+    return Covariance(
+        method, None, 0, (Note("no_standard_errors", "There are no standard errors, since ", *reason, "."),)
+    )

@@ -1,14 +1,19 @@
 """What is to be minimised: a `Problem`, and the protocol of its `Loss`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from phifit.arrays import Floats
-from phifit.notes import Note
+from phifit.design.restrictions import BlockPenalty, Constraint
+from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
+from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.rows.rows import Rows
+
+NATIVE = Option("solver", "auto")
 
 
 @dataclass(frozen=True)
@@ -18,10 +23,60 @@ class Problem:
     rows: Rows
     loss: "Loss"
     penalty: Penalty | None = None
-    constraints: tuple[str, ...] = ()
-    #: "auto", "gd", "cvxpy" or a `GradientDescent`.
-    solver: Any = "auto"
+    constraints: tuple[Constraint, ...] = ()
+    #: "auto", "gd" or "cvxpy".
+    solver: str | GradientDescent = "auto"
     seed: int = 0
+    blocks: tuple[BlockPenalty, ...] = ()
+
+    @classmethod
+    def posed(
+        cls,
+        rows: Rows,
+        loss: "Loss",
+        penalty: Penalty | None = None,
+        constraints: Sequence[str] = (),
+        solver: str | GradientDescent = "auto",
+        seed: int = 0,
+    ) -> "Problem":
+        """With the constraints read from their texts, and what the design's bases add."""
+        design = rows.basis.design
+        numeric = getattr(design, "constraints", ())  # TRANSITIONAL
+        if constraints:
+            from phifit.objective.constraints import read_constraints
+
+            numeric = (*read_constraints(constraints, design), *numeric)
+        return cls(rows, loss, penalty, numeric, solver, seed, getattr(design, "blocks", ()))
+
+    @property
+    def penalised(self) -> bool:
+        """Whether anything is added to the loss, which is then taken as a mean."""
+        return self.penalty is not None or bool(self.blocks)
+
+    @property
+    def regularised(self) -> bool:
+        """Whether there is any penalty or constraint."""
+        return self.penalty is not None or bool(self.blocks or self.constraints)
+
+    @property
+    def constraint_texts(self) -> tuple[str, ...]:
+        # TRANSITIONAL: just one.text
+        return tuple(dict.fromkeys(one if isinstance(one, str) else one.text for one in self.constraints))
+
+
+class ConicRows(NamedTuple):
+    """The rows of a CVXPY program. `residuals` is an expression of `cp`, in units of a typical one.
+
+    The `weights` average one, and the `shares` are the counts over their sum. A scale in y's units is
+    divided by `scale_unit`.
+    """
+
+    cp: Any
+    residuals: Any
+    weights: Floats
+    shares: Floats
+    scale_unit: float
+    rank: int
 
 
 class Loss(Protocol):
@@ -47,6 +102,8 @@ class Loss(Protocol):
     se_methods: ClassVar[tuple[str, ...]] = ()
     #: Why its estimate is not near normal about the truth, if it is not.
     why_irregular: ClassVar[str | None] = None
+    #: Those of "gd" and "cvxpy" that can solve it, through `descend` and `conic`.
+    general_solvers: ClassVar[tuple[str, ...]] = ("cvxpy",)
     #: Whether it is a sum over rows. If not, it is the largest of their values.
     additive: ClassVar[bool] = True
     #: Whether a Gram matrix decides it, so that the classical theory holds and folds or groups share a sweep.
@@ -72,6 +129,11 @@ class Loss(Protocol):
         return self.name
 
     @property
+    def degree(self) -> float:
+        """The power of y's unit that a convex loss's `value` has."""
+        return 1.0
+
+    @property
     def level(self) -> float:
         """The asymmetry τ: the share of the loss's slope that lies on the side of positive residuals."""
         return 0.5
@@ -92,8 +154,8 @@ class Loss(Protocol):
     def score(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
         """The derivative of `value` in the residual."""
 
-    def why_unsupported(self, penalty: Penalty | None, constrained: bool) -> Note | None:
-        """Why it cannot have this penalty, or constraints, if it cannot."""
+    def why_unsupported(self, penalised: bool, constrained: bool) -> Note | None:
+        """Why it cannot have a penalty, or constraints, if it cannot."""
         return None
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
@@ -101,6 +163,14 @@ class Loss(Protocol):
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         """The covariance of an unpenalised fit, by "auto" or one of `se_methods`."""
+        raise NotImplementedError
+
+    def descend(self, problem: Problem) -> Estimate:
+        """Where gradient descent ends."""
+        raise NotImplementedError
+
+    def conic(self, problem: Problem, rows: ConicRows) -> Any:
+        """The mean loss, as a CVXPY expression."""
         raise NotImplementedError
 
     def saved(self) -> dict[str, str | float]:

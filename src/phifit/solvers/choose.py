@@ -1,51 +1,53 @@
-"""A loss's own solver, or the general one that was asked for. Those load only when chosen."""
-
-from typing import Any
+"""A loss's own solver, or the general one that was asked for."""
 
 from phifit.errors import OptionError, suggestion
 from phifit.interrupts import interruptible
 from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Loss, Problem
+from phifit.objective.gradient_descent import GradientDescent
+from phifit.objective.penalties import Penalty
+from phifit.objective.problem import NATIVE, Loss, Problem
 
 _NAMES = "auto", "gd", "cvxpy"
 
 
-def check_supported(loss: Loss, penalty: Any, constraints: tuple[str, ...], solver: Any) -> None:
+def check_supported(loss: Loss, penalty: object, constraints: tuple[str, ...], solver: object) -> None:
     """Refuse, before any work, a combination that no solver takes."""
-    if penalty is not None and (isinstance(penalty, type) or not hasattr(penalty, "l1_ratio")):
-        raise OptionError(f'{penalty!r} is not a penalty. Give one such as Ridge(0.1) or Lasso("auto").')
-    if reason := loss.why_unsupported(penalty, bool(constraints)):
-        raise OptionError(reason)
-    name = _name(solver)
-    if name == "cvxpy" and not loss.convex:
-        raise OptionError('The loss "mm" is not convex, so CVXPY cannot solve it. Use solver="auto".')
-    if name == "gd" and (loss.family not in ("l2", "huber") or constraints or (penalty and penalty.l1_ratio)):
+    if not isinstance(penalty, Penalty | None):
         raise OptionError(
-            'Gradient descent needs a smooth convex objective: "l2" or "huber", with no constraints and '
-            'no penalty but Ridge. Use solver="auto".'
+            "not_a_penalty", f'{penalty!r} is not a penalty. Give one such as Ridge(0.1) or Lasso("auto").'
         )
+    if reason := loss.why_unsupported(penalty is not None, bool(constraints)):
+        raise OptionError(reason)
+    if (name := "gd" if isinstance(solver, GradientDescent) else solver) == "auto":
+        return
+    if name not in _NAMES:
+        hint = suggestion(str(solver), _NAMES, "solvers")
+        raise OptionError("unknown_solver", f'There is no solver "{solver}". {hint}')
+    if name == "cvxpy" and name not in loss.general_solvers:
+        cause = f'The loss "{loss.name}" is not convex, so CVXPY cannot solve it. Use '
+        raise OptionError("not_convex", cause, NATIVE, ".")
+    if name == "gd" and (name not in loss.general_solvers or constraints or (penalty and penalty.l1_ratio)):
+        cause = (
+            'Gradient descent needs a smooth convex objective: "l2" or "huber", with no constraints and '
+            "no penalty but Ridge. Use "
+        )
+        raise OptionError("not_smooth", cause, NATIVE, ".")
 
 
 def solve(problem: Problem, start: Estimate | None = None) -> Estimate:
     """The optimum. `start` is a fit to a similar problem in the same working basis."""
+    if reason := problem.regularised and problem.loss.why_unsupported(
+        problem.penalised, bool(problem.constraints)
+    ):
+        raise OptionError(reason)
     return interruptible(problem.rows.width, lambda: _solve(problem, start))
 
 
 def _solve(problem: Problem, start: Estimate | None) -> Estimate:
-    if (name := _name(problem.solver)) == "auto":
+    if problem.solver == "auto":
         return problem.loss.solve(problem, start)
-    if name == "gd":
-        from phifit.solvers.descent import solve_descent
-
-        return solve_descent(problem)
+    if problem.solver != "cvxpy":
+        return problem.loss.descend(problem)
     from phifit.solvers.cvxpy import solve_convex
 
     return solve_convex(problem)
-
-
-def _name(solver: Any) -> str:
-    if not isinstance(solver, str | type) and hasattr(solver, "iterations"):
-        return "gd"
-    if solver not in _NAMES:
-        raise OptionError(f'There is no solver "{solver}". {suggestion(str(solver), _NAMES, "solvers")}')
-    return str(solver)

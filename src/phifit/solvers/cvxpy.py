@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats
 from phifit.errors import OptionError, SolverError
 from phifit.linalg.factorisation import GramFactorisation
+from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate, Solution
-from phifit.objective.problem import Problem
+from phifit.objective.problem import NATIVE, ConicRows, Problem
 from phifit.objective.regulariser import Regulariser
-from phifit.rows.block import Block, Sample
+from phifit.rows.sample import Sample
 from phifit.solvers.least_squares.plain import FAILED_GAP, factorise
 from phifit.solvers.least_squares.wide import is_wide
 from phifit.solvers.qp.active_set import FEASIBLE
@@ -33,6 +34,11 @@ _FAILED = 1e-6
 _INTERIOR = 1e-8
 #: A mean residual this many times the size of the fit is all outliers.
 _DOMINATED = 100.0
+_CVXPY = Option("solver", "cvxpy")
+_REPLACED = Note(
+    "native_optimum",
+    "CVXPY stopped just short of the least objective, so this is the native solver's optimum.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +53,21 @@ class _Program:
     unit: float
 
     @property
+    def weights(self) -> Floats:
+        """The mean loss does not depend on their unit, so they are made to average one."""
+        return self.sample.weights / self.mean_weight
+
+    @property
+    def mean_weight(self) -> float:
+        return self.problem.rows.totals.total_weight / self.problem.rows.totals.n
+
+    @property
     def shares(self) -> Floats:
-        """What each row's loss is multiplied by in the mean loss."""
-        sample = self.sample
-        total_weight = sample.counts * sample.weights
-        if self.problem.loss.family == "huber":
-            return sample.counts / np.sqrt(sample.counts.sum() * total_weight.sum())
-        return total_weight / total_weight.sum()
+        return self.sample.counts / self.problem.rows.totals.n
+
+    @property
+    def objective_unit(self) -> float:
+        return float(self.unit**self.problem.loss.degree)
 
 
 def solve_convex(problem: Problem) -> Estimate:
@@ -64,16 +78,16 @@ def solve_convex(problem: Problem) -> Estimate:
     coef, iterations = _optimum(cvxpy, program)
     certified = problem.loss.solve(problem)
     best, reached = (_objective(program, one, certified.scale) for one in (certified.coef, coef))
-    excess = (reached - best) / (abs(best) + 1e-3 * _objective_unit(program))
+    excess = (reached - best) / (abs(best) + 1e-3 * program.objective_unit)
     if not abs(excess) < _FAILED:
-        raise SolverError(f'CVXPY missed the optimum by a relative {abs(excess):.1e}. Use solver="auto".')
+        raise SolverError(
+            "not_optimal", f"CVXPY missed the optimum by a relative {abs(excess):.1e}. Use ", NATIVE, "."
+        )
     solution = Solution("CVXPY", iterations, float(abs(excess)), unique=certified.solution.unique)
     if _passes(program, coef, certified, excess):
-        objective = certified.objective * (reached / best if best > 0 else 1.0)
-        return replace(certified, coef=coef, coef_low=None, objective=objective, solution=solution)
-    note = "CVXPY stopped just short of the least objective, so this is the native solver's optimum."
+        return replace(certified, coef=coef, coef_low=None, solution=solution)
     return replace(
-        certified, solution=replace(solution, gap=certified.solution.gap), notes=(*certified.notes, note)
+        certified, solution=replace(solution, gap=certified.solution.gap), notes=(*certified.notes, _REPLACED)
     )
 
 
@@ -82,52 +96,41 @@ def _import_cvxpy() -> Any:
         import cvxpy
     except ImportError:
         raise OptionError(
-            'solver="cvxpy" needs CVXPY. Install it with: pip install cvxpy. '
-            'Or use solver="auto", which solves the same problems.'
+            "missing_package",
+            _CVXPY,
+            " needs CVXPY. Install it with: pip install cvxpy. Or use ",
+            NATIVE,
+            ", which solves the same problems.",
         ) from None
     return cvxpy
 
 
 def _check_supported(problem: Problem) -> None:
     rows = problem.rows
-    if getattr(problem.loss, "scale", None) == "mad":
-        raise OptionError('Huber with scale="mad" is no convex program. Use scale="joint", or solver="auto".')
     size = rows.totals.size if rows.source.size is None else rows.source.size
     if size * rows.width > MAX_CELLS or rows.width > MAX_WIDTH:
         raise OptionError(
-            f'solver="cvxpy" holds all of Φ, here {size:,} × {rows.width:,} values, and its limit is '
-            f'{MAX_CELLS:,} values in {MAX_WIDTH:,} columns. Use solver="auto".'
+            "too_large",
+            _CVXPY,
+            f" holds all of Φ, here {size:,} × {rows.width:,} values, and its limit is "
+            f"{MAX_CELLS:,} values in {MAX_WIDTH:,} columns. Use ",
+            NATIVE,
+            ".",
         )
-
-
-def _every_row(block: Block) -> Ints:
-    return np.arange(block.size)
 
 
 def _program(problem: Problem) -> _Program:
     rows = problem.rows
     factor = None if is_wide(rows) else factorise(rows)
-    sample, regulariser = rows.gather(_every_row), regulariser_of(problem, factor)
-    total_weight = sample.weights * sample.counts
-    origin = regulariser.feasible
-    if (
-        factor is not None
-        and problem.loss.family != "l2"
-        and problem.penalty is None
-        and not problem.constraints
-    ):
+    sample, regulariser = rows.gather(), regulariser_of(problem, factor)
+    origin, total_weight = regulariser.feasible, sample.weights * sample.counts
+    # From its own optimum, least squares would leave CVXPY nothing to do.
+    if factor and not problem.loss.quadratic and not problem.regularised:
         origin = factor.coef[0]
-    unit = max(
-        np.average(np.abs(sample.y - sample.phi @ origin), weights=total_weight),
-        1e-6 * np.abs(sample.y).mean(),
-    )
+    typical = np.average(np.abs(sample.y - sample.phi @ origin), weights=total_weight)
+    unit = max(typical, 1e-6 * np.abs(sample.y).mean()) or 1.0
     return _Program(
-        problem,
-        sample,
-        regulariser,
-        origin,
-        _directions(problem, sample, regulariser, factor),
-        unit or 1.0,
+        problem, sample, regulariser, origin, _directions(problem, sample, regulariser, factor), unit
     )
 
 
@@ -136,17 +139,10 @@ def _directions(
 ) -> Floats:
     """Whitening would make a penalty's corners ill-conditioned, so with one the columns are only scaled."""
     total_weight = sample.weights * sample.counts
-    if factor is not None and problem.penalty is None and (factor.kept == regulariser.kept).all():
+    if factor is not None and not problem.penalised and (factor.kept == regulariser.kept).all():
         return factor.whiten * np.sqrt(total_weight.sum())
     norms = np.sqrt(total_weight @ np.square(sample.phi) / total_weight.sum())
     return np.diag(1 / np.where(norms > 0, norms, 1.0))[:, regulariser.kept]
-
-
-def _objective_unit(program: _Program) -> float:
-    loss, sample = program.problem.loss, program.sample
-    if loss.family == "linf":
-        return program.unit * float(np.sqrt(sample.weights.mean()))
-    return program.unit ** (2 if loss.family == "l2" else 1)
 
 
 def _optimum(cp: Any, program: _Program) -> tuple[Floats, int]:
@@ -155,11 +151,13 @@ def _optimum(cp: Any, program: _Program) -> tuple[Floats, int]:
         return program.origin, 0
     u = cp.Variable(program.directions.shape[1])
     residuals = (sample.y - sample.phi @ program.origin) / unit - (sample.phi @ program.directions) @ u
-    goal, steps = _loss(cp, program, residuals), unit * program.directions
-    l1, l2 = regulariser.l1 / _objective_unit(program), np.sqrt(regulariser.l2 / _objective_unit(program))
-    for weights, size in (l1, cp.norm1), (l2, lambda vector: cp.sum_squares(vector) / 2):
-        if (at := np.flatnonzero(weights)).size:
-            goal += size(weights[at] * program.origin[at] + (weights[at, None] * steps[at]) @ u)
+    scale_unit, rank = unit * np.sqrt(program.mean_weight), int(regulariser.kept.sum())
+    rows = ConicRows(cp, residuals, program.weights, program.shares, scale_unit, rank)
+    goal, steps = program.problem.loss.conic(program.problem, rows), unit * program.directions
+    if (at := np.flatnonzero(l1 := regulariser.l1 / program.objective_unit)).size:
+        goal += cp.norm1(l1[at] * program.origin[at] + (l1[at, None] * steps[at]) @ u)
+    if (root := regulariser.quadratic_root() / np.sqrt(program.objective_unit)).size:
+        goal += cp.sum_squares(root @ program.origin + (root @ steps) @ u) / 2
     A, c, E, e = regulariser.as_rows()
     constraints = [breach <= 0 for breach in _breaches(A, c, program, u)]
     constraints += [breach == 0 for breach in _breaches(E, e, program, u)]
@@ -169,9 +167,11 @@ def _optimum(cp: Any, program: _Program) -> tuple[Floats, int]:
         try:
             posed.solve(solver=cp.CLARABEL, **_TOLERANCES)
         except cp.SolverError as error:
-            raise SolverError(f'CVXPY failed: {error} Use solver="auto".') from error
+            raise SolverError("not_optimal", f"CVXPY failed: {error} Use ", NATIVE, ".") from error
     if u.value is None:
-        raise SolverError(f'CVXPY reports "{posed.status}" for a problem with an optimum. Use solver="auto".')
+        raise SolverError(
+            "not_optimal", f'CVXPY reports "{posed.status}" for a problem with an optimum. Use ', NATIVE, "."
+        )
     coef = program.origin + steps @ u.value
     return regulariser.snapped(coef, _INTERIOR * np.abs(steps).max(axis=1)), int(posed.solver_stats.num_iters)
 
@@ -184,61 +184,12 @@ def _breaches(rows: Floats, limits: Floats, program: _Program, u: Any) -> list[A
     return [(turned[at] / norms[at, None]) @ u - room] if at.size else []
 
 
-def _loss(cp: Any, program: _Program, residuals: Any) -> Any:
-    """The mean loss over `_objective_unit`."""
-    loss: Any = program.problem.loss
-    shares, weights = program.shares, program.sample.weights
-    if loss.family == "l2":
-        return cp.sum_squares(cp.multiply(np.sqrt(shares), residuals)) / 2
-    if loss.family == "quantile":
-        return loss.multiplier * (shares @ cp.abs(residuals) / 2 + (loss.tau - 0.5) * (shares @ residuals))
-    typical = float(np.sqrt(weights.mean()))
-    residuals, shares = cp.multiply(np.sqrt(weights) / typical, residuals), shares * typical
-    if loss.family == "linf":
-        return cp.norm_inf(residuals)
-    # s·ρ(r/s) is the least of (r − v)²/2s + k·|v|, which is jointly convex (Owen, 2007).
-    beyond = cp.Variable(shares.size)
-    scale = cp.Variable(nonneg=True) if loss.scale == "joint" else loss.scale / (program.unit * typical)
-    middle = cp.quad_over_lin(cp.multiply(np.sqrt(shares), residuals - beyond), scale) / 2
-    return middle + loss.k * (shares @ cp.abs(beyond)) + _scale_cost(program) * typical * scale
-
-
-def _scale_cost(program: _Program) -> float:
-    """What proposal 2 adds to the mean loss for each unit of scale."""
-    from phifit.compiled.rho import huber_gamma
-    from phifit.solvers.m_estimation.huber import scale_df
-
-    loss: Any = program.problem.loss
-    share = program.shares.sum() / program.sample.counts.sum()
-    return (
-        scale_df(program.problem, int(program.regulariser.kept.sum()))
-        * huber_gamma(loss.k)
-        / 2
-        * share
-        * (loss.scale == "joint")
-    )
-
-
 def _objective(program: _Program, coef: Floats, scale: float | None) -> float:
     """The mean loss and the penalty, on the original rows."""
-    loss: Any = program.problem.loss
-    sample, shares = program.sample, program.shares
+    loss, sample = program.problem.loss, program.sample
     residuals = sample.y - sample.phi @ coef
-    sizes = np.sqrt(sample.weights) * np.abs(residuals)
-    if loss.family == "l2":
-        value = shares @ np.square(residuals) / 2
-    elif loss.family == "quantile":
-        value = loss.multiplier * shares @ (residuals * (loss.tau - (residuals < 0)))
-    elif loss.family == "linf":
-        value = sizes.max()
-    else:
-        assert scale is not None
-        middle = np.minimum(sizes, loss.k * scale)
-        value = (
-            shares @ (middle**2 / (2 * scale or 1.0) + loss.k * (sizes - middle))
-            + _scale_cost(program) * scale
-        )
-    return float(value) + program.regulariser.value(coef)
+    values = loss.value(residuals, program.weights, (scale or 0.0) / np.sqrt(program.mean_weight))
+    return float(program.shares @ values if loss.additive else values.max()) + program.regulariser.value(coef)
 
 
 def _passes(program: _Program, coef: Floats, certified: Estimate, excess: float) -> bool:

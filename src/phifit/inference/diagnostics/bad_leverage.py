@@ -1,4 +1,4 @@
-"""Whether outliers far out in x steer a quantile or Huber fit, which resists outliers in y alone."""
+"""Whether bad leverage points steer a convex fit with a bounded score, which resists outliers in y alone."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,11 +10,12 @@ from phifit.arrays import Floats, Mask
 from phifit.errors import SolverError
 from phifit.inference.diagnostics.outliers import OutlierRule, outlier_rule
 from phifit.linalg.factorisation import GramFactorisation
+from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
-from phifit.rows.block import Block, Sample
+from phifit.rows.block import Block
 from phifit.rows.rows import Rows
-from phifit.solvers.choose import solve
+from phifit.rows.sample import Sample
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.m_estimation.fast_s import draw_sample
 from phifit.solvers.m_estimation.mm import MANY_TERMS
@@ -27,19 +28,18 @@ FAR = 6.0
 REMOTE_MADS, CENTRAL_MADS = 5.0, 3.0
 #: It is off the pattern at this many times the mean |residual| that the others' trend gives for its place.
 OFF = 3.0
-#: The fit is steered if it has given way by this share of such rows' distance from where it would be,
+#: Such rows steer the fit if their residuals are smaller by this share than under a fit without them,
 GIVEN_WAY = 0.5
-#: and has moved on the clean rows by this many of its standard errors, in root mean square.
+#: and the two fits differ on the clean rows by this many standard errors, in root mean square.
 MOVED = 2.0
 #: Or else if it has moved there by this many standard errors, and by this many of the errors' deviations.
 DRAGGED, DRAGGED_SCALES = 4.0, 0.5
 
 
-def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
+def bad_leverage_notes(problem: Problem, estimate: Estimate) -> tuple[Note, ...]:
     """A note if leaving out the outliers of high leverage gives quite another fit. Large data is sampled."""
     rows, factor = problem.rows, estimate.factor
-    plain = problem.penalty is None and not problem.constraints and estimate.solution.converged
-    if problem.loss.family not in ("quantile", "huber") or not plain or factor is None:
+    if problem.regularised or not estimate.solution.converged or factor is None:
         return ()
     if not 0 < factor.rank <= min(MANY_TERMS, rows.totals.n / ROWS_PER_TERM):
         return ()
@@ -52,10 +52,11 @@ def steering_notes(problem: Problem, estimate: Estimate) -> tuple[str, ...]:
     if not count:
         return ()
     some = "some rows" if sample.y.size < rows.totals.size else "1 row" if count == 1 else f"{count:,} rows"
-    return (
+    text = (
         f"This fit is steered by {some} of high leverage, far out in x and off the pattern of the others. "
-        'It resists outliers in y alone. Use loss="mm"; outliers() lists the rows.',
+        "It resists outliers in y alone. Use "
     )
+    return (Note("bad_leverage", text, Option("loss", "mm"), ", which lists such rows."),)
 
 
 def _may_be_steered(problem: Problem, estimate: Estimate, sample: Sample, factor: GramFactorisation) -> bool:
@@ -71,8 +72,8 @@ def _may_be_steered(problem: Problem, estimate: Estimate, sample: Sample, factor
     central = ~remote & (deviations <= max(CENTRAL_MADS, np.median(deviations)))
     if central.sum() < ROWS_PER_TERM * factor.rank:
         return True
-    refit = solve(replace(problem, rows=_part(sample, central), solver="auto")).coef
-    roots = 1.0 if problem.loss.family == "quantile" else np.sqrt(sample.weights)
+    refit = problem.loss.solve(replace(problem, rows=_part(sample, central))).coef
+    roots = np.sqrt(sample.weights) if problem.loss.weights_are_precisions else 1.0
     own, other = (roots * (sample.y - sample.phi @ coef) for coef in (estimate.coef, refit))
     typical = np.median(np.abs(other[central]))
     yielded = np.abs(own) < (1 - GIVEN_WAY / 2) * np.abs(other)
@@ -107,13 +108,13 @@ def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> int:
     if not flagged.any():
         return 0
     roots = np.sqrt(sample.weights) if rule.weighted else np.ones(flagged.size)
-    scaled = sample._replace(phi=sample.phi * roots[:, None], y=sample.y * roots, weights=np.ones(roots.size))
+    scaled = Sample.of(sample.phi * roots[:, None], sample.y * roots, np.ones(roots.size), sample.counts)
     far = flagged & _far_out(scaled, ~flagged)
-    if not far.any() or not _off_pattern(scaled, rule.coef, far, getattr(problem.loss, "tau", 0.5)):
+    if not far.any() or not _off_pattern(scaled, rule.coef, far, problem.loss.level):
         return 0
     if _in_proportion(sample.y + shift, sample.phi @ rule.coef + shift, far):
         return 0
-    refit = solve(replace(problem, rows=_part(sample, ~far))).coef
+    refit = problem.loss.solve(replace(problem, rows=_part(sample, ~far))).coef
     own, other = (scaled.y - scaled.phi @ coef for coef in (estimate.coef, refit))
     given_way = 1 - np.median(np.abs(own[far]) / np.abs(other[far]).clip(np.finfo(float).tiny))
     moves, scale, rank = (own - other)[~flagged], sqrt(rule.rss / rule.df), sample.phi.shape[1]
@@ -158,7 +159,7 @@ def _in_proportion(observed: Floats, fitted: Floats, far: Mask) -> bool:
 
 
 def _part(sample: Sample, chosen: Mask) -> Rows:
-    return Rows.of(Sample._make(values[chosen] for values in sample))
+    return Rows.of(sample.take(chosen))
 
 
 def _flags(rule: OutlierRule, block: Block) -> list[Mask]:

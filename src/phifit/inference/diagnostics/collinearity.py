@@ -1,6 +1,6 @@
 """Variance inflation factors, by column and by term (Fox and Monette, 1992)."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,21 +10,20 @@ from phifit.errors import OptionError
 from phifit.inference.hypotheses import orthonormal, to_user
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import triangular
-
-if TYPE_CHECKING:
-    from phifit.models.linear import LinearModel
+from phifit.models.linear import LinearModel
 
 #: Errors ten times what they would be with unrelated columns. The textbook's 10 is met by ordinary data.
 NEARLY_COLLINEAR = 100.0
 
 
-def inflation_factors(model: "LinearModel", factor: GramFactorisation | None, by: str) -> dict[str, Any]:
+def inflation_factors(model: LinearModel, factor: GramFactorisation | None, by: str) -> dict[str, Any]:
     """The columns term, df and vif. Without an intercept, columns are compared uncentred."""
     if by not in ("column", "term"):
-        raise OptionError(f'by is {by!r}. Give "column" or "term".')
+        raise OptionError("bad_option", f'by is {by!r}. Give "column" or "term".')
     if factor is None or factor.rank != model.kept.sum():
         raise OptionError(
-            "Some columns repeat others, so their inflation is infinite. A plain fit names them."
+            "undetermined",
+            "Some columns repeat others, so their inflation is infinite. A plain fit names them.",
         )
     design, first = model.basis.design, int(model.basis.design.intercept)
     slopes = first + np.flatnonzero(model.kept[first:])
@@ -54,7 +53,7 @@ def _inflation(upper: Floats, lower: Floats) -> float:
     return float(np.prod(np.square(diagonals)))
 
 
-def nearly_collinear(model: "LinearModel", factor: GramFactorisation) -> dict[str, float]:
+def nearly_collinear(model: LinearModel, factor: GramFactorisation) -> dict[str, float]:
     """The inflation of each plain numeric column that the other such columns nearly determine.
 
     Powers, products and bases are left out: they are correlated by design, and do no harm by it.

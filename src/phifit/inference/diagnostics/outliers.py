@@ -15,12 +15,13 @@ from phifit.arrays import Floats, Mask
 from phifit.errors import SolverError
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import FULL_LEVERAGE
-from phifit.objective.estimate import Estimate
+from phifit.notes import Note
+from phifit.objective.estimate import Estimate, ExactFit
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.plain import factorise, least_squares
-from phifit.solvers.m_estimation.exact_fit import Plane, rows_within
+from phifit.solvers.m_estimation.exact_fit import rows_within
 from phifit.solvers.m_estimation.fast_s import draw_sample
 from phifit.solvers.m_estimation.huber import median_scale
 from phifit.solvers.m_estimation.mm import solve_mm
@@ -39,14 +40,19 @@ STRAYS, STRAY_SHARE = 3, 0.05
 #: The most values that such a y takes on the plane.
 TIED_VALUES = 100
 
-_TOO_FEW = "No row is flagged as an outlier, since too few rows are left over to judge one by the others."
-_TIED = (
-    "Most of y is tied, which leaves a robust refit no spread to measure. So outliers are judged by least "
-    "squares on all rows, and several may hide each other."
+_TOO_FEW = Note(
+    "too_few_to_flag",
+    "No row is flagged as an outlier, since too few rows are left over to judge one by the others.",
 )
-_BY_RESIDUALS = (
+_TIED = Note(
+    "masking",
+    "Most of y is tied, which leaves a robust refit no spread to measure. So outliers are judged by least "
+    "squares on all rows, and several may hide each other.",
+)
+_BY_RESIDUALS = Note(
+    "masking",
     "There are too many terms for a robust refit, so outliers are judged by this fit's own residuals, "
-    "and one that pulls the fit to itself may be missed."
+    "and one that pulls the fit to itself may be missed.",
 )
 
 
@@ -65,7 +71,7 @@ class OutlierRule:
     trusted: tuple[Floats, float]
     rounding: float = 0.0
     weighted: bool = True
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     @property
     def cutoff(self) -> float:
@@ -95,18 +101,16 @@ class OutlierRule:
 
 
 def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
-    """The rule for these rows and features. It does not depend on the loss, where an MM fit can be made."""
-    weighted, rows = problem.loss.family != "quantile", problem.rows.holding()
+    """The rule for these rows and features. Every convex loss gets the same one, where MM can be fitted."""
+    weighted, rows = problem.loss.weights_are_precisions, problem.rows.holding()
     if rows.weighting.weights and not weighted:
         rows = rows.mapped(_unweighted)
-    if problem.penalty is not None and 2 * rows.width > min(rows.totals.size, rows.totals.n):
+    if problem.penalised and 2 * rows.width > min(rows.totals.size, rows.totals.n):
         rule = _by_residuals(rows, estimate.coef)
     else:
-        robust, exact = (
-            estimate if problem.loss.saved() == {"name": "mm", "efficiency": EFFICIENCY} else None,
-            isinstance(estimate.detail, Plane),
-        )
-        rule = _by_refit(rows, robust, problem.seed, exact=exact)
+        # Only a loss that is not convex can resist every kind of outlier, and so name the candidates itself.
+        robust = None if problem.loss.convex else estimate
+        rule = _by_refit(rows, robust, problem.seed, exact=estimate.exact is not None)
     return replace(rule, weighted=weighted)
 
 
@@ -118,26 +122,27 @@ def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) ->
     try:
         robust = robust or solve_mm(rows, EFFICIENCY, seed, factor=whole)
     except SolverError as error:
-        return replace(_without(rows, whole.coef[0], inf), notes=(f"Outliers may hide each other. {error}",))
-    if isinstance(plane := robust.detail, Plane):
-        if not exact and _comes_of_ties(rows, whole, plane, seed):
+        note = Note("masking", "Outliers may hide each other. ", error.note)
+        return replace(_without(rows, whole.coef[0], inf), notes=(note,))
+    if (plane := robust.exact) is not None:
+        if not exact and _comes_of_ties(rows, whole, robust.coef, plane, seed):
             return replace(_without(rows, whole.coef[0], inf), notes=(_TIED,))
         nothing = np.empty((rows.width, 0))
         return OutlierRule(
-            plane.coef, nothing, 0.0, inf, rows.totals.n, (plane.coef, plane.reach), plane.reach
+            robust.coef, nothing, 0.0, inf, rows.totals.n, (robust.coef, plane.tolerance), plane.tolerance
         )
-    rule = _without(rows, robust.coef, _limit(rows.totals.n, inf) * robust.scale)
+    rule = _without(rows, robust.coef, _limit(rows.totals.n, inf) * (robust.scale or 0.0))
     left_out = rule.n - whole.rank - rule.df
     return rule if _stand_apart(rows, rule, left_out) else _without(rows, robust.coef, inf)
 
 
-def _comes_of_ties(rows: Rows, factor: GramFactorisation, plane: Plane, seed: int) -> bool:
+def _comes_of_ties(rows: Rows, factor: GramFactorisation, coef: Floats, plane: ExactFit, seed: int) -> bool:
     """Whether y takes few values on the plane, and the nearest other row is just one step away."""
     if plane.off <= max(STRAYS, STRAY_SHARE * rows.totals.n):
         return False
     sample = draw_sample(rows, factor, seed)
-    sizes = np.abs(sample.y - sample.phi @ plane.coef)
-    on = sizes * np.sqrt(sample.weights) <= plane.reach
+    sizes = np.abs(sample.y - sample.phi @ coef)
+    on = sizes * np.sqrt(sample.weights) <= plane.tolerance
     steps = np.diff(np.unique(sample.y[on]))
     tied = 2 * (steps.size + 1) <= sample.counts[on].sum() and steps.size < TIED_VALUES
     return bool(tied and sizes[~on].min(initial=inf) <= 1.5 * steps.min(initial=inf))
@@ -178,7 +183,7 @@ def _by_residuals(rows: Rows, coef: Floats) -> OutlierRule:
     return OutlierRule(coef, np.empty((rows.width, 0)), rss, near, n, (coef, reach), notes=(_BY_RESIDUALS,))
 
 
-def _silent(rows: Rows, note: str) -> OutlierRule:
+def _silent(rows: Rows, note: Note) -> OutlierRule:
     zeros, nothing = np.zeros(rows.width), np.empty((rows.width, 0))
     return OutlierRule(zeros, nothing, 1.0, inf, rows.totals.n, (zeros, inf), inf, notes=(note,))
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats, Mask
 from phifit.errors import OptionError
+from phifit.inference.covariance import binding_constraints
 from phifit.linalg.whitening import leverages, weighted_residuals
 from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Problem
+from phifit.objective.problem import Loss, Problem
 from phifit.rows.block import Block
 
 Table = dict[str, Any]
@@ -19,7 +20,9 @@ Table = dict[str, Any]
 def row_measures(problem: Problem, estimate: Estimate) -> Callable[[Block], Table]:
     """A function that gives the columns of `Fit.rows` for a block, all but `outlier`."""
     if problem.rows.responses > 1:
-        raise OptionError("Per-row results are for one response at a time. Fit that column of y alone.")
+        raise OptionError(
+            "several_responses", "Per-row results are for one response at a time. Fit that column of y alone."
+        )
     factor = estimate.factor
     df = (
         problem.rows.totals.n - factor.rank if factor is not None and is_ordinary(problem, estimate) else None
@@ -37,13 +40,9 @@ def row_table(
 
 def is_ordinary(problem: Problem, estimate: Estimate) -> bool:
     """Whether the fit is the least-squares projection, of which the classical theory speaks."""
-    if problem.loss.family != "l2" or problem.penalty is not None or not estimate.solution.converged:
+    if not problem.loss.quadratic or problem.penalised or not estimate.solution.converged:
         return False
-    if not problem.constraints:
-        return True
-    from phifit.inference.hypotheses import binding_constraints
-
-    return not binding_constraints(problem, estimate)
+    return not (problem.constraints and binding_constraints(problem, estimate))
 
 
 def influence(standardized: Floats, leverage: Floats, rank: int, df: float) -> Table:
@@ -70,7 +69,7 @@ def _table(
     return [measures(block) | {"outlier": outlier}]
 
 
-def _measures(loss: Any, estimate: Estimate, df: float | None, block: Block) -> Table:
+def _measures(loss: Loss, estimate: Estimate, df: float | None, block: Block) -> Table:
     table: Table = {"row": block.positions()}
     if (lines := block.chunk.lines()) is not None:
         table["line"] = lines
@@ -83,8 +82,17 @@ def _measures(loss: Any, estimate: Estimate, df: float | None, block: Block) -> 
         table["standardized"] = weighted_residuals(block, residuals) / (scale if scale > 0 else np.nan)
     if df is not None and factor is not None and factor.rank:
         table |= influence(table["standardized"], table["leverage"], factor.rank, df)
-    if loss.family in ("huber", "mm"):
-        from phifit.inference.robust_errors import robustness_weights
-
-        table["robustness_weight"] = robustness_weights(loss, estimate, block)
+    if loss.bounded_score and loss.has_scale:
+        table["robustness_weight"] = _robustness_weights(loss, estimate, weighted_residuals(block, residuals))
     return table
+
+
+def _robustness_weights(loss: Loss, estimate: Estimate, residuals: Floats) -> Floats:
+    """ψ(u)/u, which is how much each row counts in the fit: 1 on it, and falling towards 0 away from it."""
+    if not (estimate.scale and estimate.scale > 0):
+        return np.where(
+            np.abs(residuals) > (estimate.exact.tolerance if estimate.exact else np.inf), 0.0, 1.0
+        )
+    u = np.append(np.maximum(np.abs(residuals) / estimate.scale, EPS), EPS)
+    ratios = loss.score(u, 1.0, 1.0) / u
+    return ratios[:-1] / ratios[-1]

@@ -16,6 +16,7 @@ from phifit.inference.diagnostics.per_row import influence
 from phifit.inference.distributions import chi2_tail, t_multiplier
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, leverages, scaled, weighted_residuals
+from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 
@@ -57,25 +58,20 @@ class _Sums(NamedTuple):
     influential: list[tuple[float, str]]
 
 
-class _Part(NamedTuple):
+class _Stretch(NamedTuple):
     sums: _Sums
     #: The first and the last residual, or none.
     ends: Floats
 
 
 def survey_residuals(
-    rows: Rows,
-    factor: GramFactorisation,
-    coef: Floats,
-    scale: float,
-    response: int = 0,
-    clip: float | None = None,
+    rows: Rows, loss: Loss, factor: GramFactorisation, coef: Floats, scale: float, response: int
 ) -> Residuals:
-    """Survey a least-squares fit, or a Huber fit whose residuals count up to `clip` times `scale` > 0."""
+    """For a fit whose `scale` is positive. Spread is tested on the scores, which may be bounded."""
     n, whitening = rows.totals.n, Whitening.of(factor, rows)
     df = n - factor.rank
-    cutoff = t_multiplier(1 - max(FALSE_ALARMS / n, EPS), df - 1) if df > 1 and clip is None else np.inf
-    sums = rows.sweep(partial(_survey, whitening, coef, scale, response, clip, df, cutoff), _merge).sums
+    cutoff = t_multiplier(1 - max(FALSE_ALARMS / n, EPS), df - 1) if df > 1 and loss.quadratic else np.inf
+    sums = rows.sweep(partial(_survey, whitening, coef, scale, response, loss, df, cutoff), _merge).sums
     gram = np.eye(factor.rank) if sums.gram is None else whitening.finish(sums.gram)
     return Residuals(_spread(sums, gram, factor.whiten, n), sums.steps / sums.first, sums.influential)
 
@@ -98,13 +94,13 @@ def _survey(
     coef: Floats,
     scale: float,
     response: int,
-    clip: float | None,
+    loss: Loss,
     df: float,
     cutoff: float,
     block: Block,
-) -> _Part:
+) -> _Stretch:
     errors = weighted_residuals(block, block.residuals(coef, response)) / scale
-    squares, steps = np.square(errors if clip is None else errors.clip(-clip, clip)), np.diff(errors)
+    squares, steps = np.square(loss.score(errors, 1.0, 1.0)), np.diff(errors)
     counted = scaled(squares, block.counts)
     sums = _Sums(
         float(counted.sum()),
@@ -115,7 +111,7 @@ def _survey(
         float(steps @ steps),
         _influential(block, errors, whitening.whiten, df, cutoff) if cutoff < np.inf else [],
     )
-    return _Part(sums, errors[[0, -1]] if block.size else errors)
+    return _Stretch(sums, errors[[0, -1]] if block.size else errors)
 
 
 def _influential(
@@ -129,11 +125,11 @@ def _influential(
     return sorted(found, reverse=True)[:NAMED_ROWS]
 
 
-def _merge(left: _Part, right: _Part) -> _Part:
+def _merge(left: _Stretch, right: _Stretch) -> _Stretch:
     sums = add(left.sums, right.sums)
     ends = np.concatenate([left.ends, right.ends])
     step = float(ends[2] - ends[1]) if ends.size == 4 else 0.0
     worst = sorted(sums.influential, reverse=True)[:NAMED_ROWS]
-    return _Part(
+    return _Stretch(
         sums._replace(steps=sums.steps + step**2, influential=worst), ends[[0, -1]] if ends.size else ends
     )

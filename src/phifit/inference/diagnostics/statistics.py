@@ -14,7 +14,7 @@ from phifit.inference.hypotheses import wald_test
 from phifit.linalg.whitening import scaled
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Problem
+from phifit.objective.problem import Loss, Problem
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 
@@ -28,7 +28,7 @@ def ordinary_statistics(
     factor, first = estimate.factor, int(rows.basis.design.intercept)
     assert factor is not None
     n, y, slopes = rows.totals.n, rows.width + response, factor.rank - first
-    rss, df = float(np.ravel(estimate.objective)[response]), n - factor.rank
+    rss, df = estimate.response(response).objective, n - factor.rank
     # Summing the explained squares, and not subtracting the residual ones, keeps a small R² accurate.
     explained = float(np.square(factor.gram[y, : rows.width] @ factor.whiten[:, first:]).sum())
     mean = factor.gram[0, y] / factor.gram[0, 0] if first else 0.0
@@ -81,15 +81,16 @@ def residual_statistics(residuals: Residuals) -> Statistics:
 
 
 def explained_share(problem: Problem, estimate: Estimate) -> Statistics:
-    """1 − loss / the loss of a constant, by sweeps: R², or Koenker and Machado's (1999) for a quantile."""
-    rows, tau = problem.rows, getattr(problem.loss, "tau", None)
-    constant = 0.0
-    if rows.basis.design.intercept and tau is not None:
-        constant = float(order_statistics(rows, _response, [tau * rows.totals.total_weight])[0])
-    elif rows.basis.design.intercept:
+    """1 − loss / the loss of the best constant: R², or Koenker and Machado's (1999) for a quantile."""
+    rows, loss, constant = problem.rows, problem.loss, 0.0
+    if not loss.quadratic and (loss.has_scale or not loss.bounded_score):
+        return {}
+    if rows.basis.design.intercept and loss.quadratic:
         constant = rows.sweep(_response_total) / rows.totals.total_weight
-    fitted, null = rows.sweep(partial(_losses, tau, estimate.coef, constant))
-    return {"r2" if tau is None else "pseudo_r2": 1 - fitted / null} if null > 0 else {}
+    elif rows.basis.design.intercept:
+        constant = float(order_statistics(rows, _response, [loss.level * rows.totals.total_weight])[0])
+    fitted, null = rows.sweep(partial(_losses, loss, estimate.coef, constant))
+    return {"r2" if loss.quadratic else "pseudo_r2": 1 - fitted / null} if null > 0 else {}
 
 
 def _log_weights(block: Block) -> float:
@@ -105,8 +106,6 @@ def _response_total(block: Block) -> float:
     return float(scaled(*_response(block)).sum())
 
 
-def _losses(tau: float | None, coef: Floats, constant: float, block: Block) -> tuple[float, ...]:
+def _losses(loss: Loss, coef: Floats, constant: float, block: Block) -> tuple[float, ...]:
     both = block.residuals(coef), _response(block)[0] - constant
-    return tuple(
-        float(scaled(r * (r if tau is None else tau - (r < 0)), block.total_weight).sum()) for r in both
-    )
+    return tuple(float(scaled(loss.value(r, 1.0, 1.0), block.total_weight).sum()) for r in both)
