@@ -1,4 +1,8 @@
-"""Polars' threads do not survive a fork, and a child that asks them for work waits for ever."""
+"""Polars' threads do not survive a fork, and a child that asks them for work waits for ever.
+
+Polars cannot be asked whether they have started, so they are known by their names. A test fails if those
+change, and the dependency on Polars has an upper bound.
+"""
 
 import glob
 import os
@@ -19,6 +23,7 @@ def polars_works() -> bool:
 def require_polars(what: str) -> None:
     if _state["lost"]:
         raise DataError(
+            "forked_polars",
             f"{what} needs Polars, which cannot run in a process that was forked after using it. Start the "
             'processes with multiprocessing.get_context("spawn") or joblib, or pass a pandas frame.'
         )
@@ -35,9 +40,7 @@ def _look_for_threads() -> None:
     )
 
 
-def _note_loss() -> None:
-    _state["lost"] |= _state["running"]
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_look_for_threads, after_in_child=_note_loss)
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_look_for_threads, after_in_child=lambda: _state.update(lost=any(_state.values()))
+    )

@@ -4,11 +4,10 @@ Python acts on a signal only between calls, and one factorisation of thousands o
 seconds. So such work goes to another thread, while the caller's waits and can be interrupted.
 """
 
-import ctypes
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from contextvars import copy_context
-from threading import Thread, current_thread, main_thread
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
+from threading import Event, current_thread, main_thread
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,28 +17,26 @@ LONG_WIDTH = 500
 #: Seconds between looks for a signal; on Windows, a wait without a limit cannot be interrupted.
 TICK = 0.2
 
+_abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
+
 
 def interruptible(width: int, work: Callable[[], T]) -> T:
-    """The result of `work`, which has `width` columns. Interrupted, it ends with its present call."""
+    """The result of `work`, which has `width` columns. Interrupted, it ends at its next `checkpoint`."""
     if width < LONG_WIDTH or current_thread() is not main_thread():
         return work()
-    result: Future[T] = Future()
-    worker = Thread(target=copy_context().run, args=(_run, work, result), name="phifit-solve")
+    context, abandoned, pool = copy_context(), Event(), ThreadPoolExecutor(1, "phifit-solve")
+    context.run(_abandoned.set, abandoned)
     try:
-        worker.start()
+        result = pool.submit(context.run, work)
         while not result.done():
             wait([result], TICK)
-    except BaseException:
-        if worker.ident is not None and not result.done():
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(worker.ident), ctypes.py_object(SystemExit)
-            )
-        raise
-    return result.result()
+        return result.result()
+    finally:
+        abandoned.set()
+        pool.shutdown(wait=False)
 
 
-def _run(work: Callable[[], T], result: Future[T]) -> None:
-    try:
-        result.set_result(work())
-    except BaseException as error:
-        result.set_exception(error)
+def checkpoint() -> None:
+    """End work that nobody waits for any more. Every sweep calls it, and so must a long loop without one."""
+    if (abandoned := _abandoned.get()) is not None and abandoned.is_set():
+        raise KeyboardInterrupt

@@ -12,13 +12,14 @@ from phifit.losses import squared
 from phifit.solvers.quantile import simplex
 
 
-def test_the_caller_is_interrupted_while_a_call_lasts_and_the_work_ends_after_it(monkeypatch):
+def test_the_caller_is_interrupted_while_a_call_lasts_and_the_work_ends_at_its_next_sweep(monkeypatch):
     returned, workers, went_on = threading.Event(), [], []
 
     def solver(problem):
         workers.append(threading.current_thread())
         signal.raise_signal(signal.SIGINT)
         returned.wait(30)
+        problem.rows.sweep(lambda block: 0)
         went_on.append(True)
 
     monkeypatch.setattr(squared, "solve_least_squares", solver)

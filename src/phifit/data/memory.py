@@ -10,6 +10,7 @@ from phifit.arrays import Floats, Ints
 from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Labels, Source, T, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
+from phifit.interrupts import checkpoint
 
 #: Values in a chunk: 4 MB stays in cache, and takes long enough that Python's share is small.
 CHUNK_CELLS = 1 << 19
@@ -79,6 +80,7 @@ class MemorySource(Source):
         self.size = sizes.pop() if sizes else size
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
+        checkpoint()
         self.sweeps += 1
         bounds = chunk_bounds(self.size, max(width, self._width, 1))
         if len(bounds) == 2:
