@@ -242,3 +242,13 @@ def test_a_name_in_the_pandas_index_gets_a_hint():
         assert name in open_table(indexed.reset_index()).select([name]).types
     with pytest.raises(DataError, match='No column "z"'):
         open_table(frame.set_index("Day", drop=False)).select(["Day", "z"])
+
+
+def test_the_private_way_to_a_pandas_column_reads_as_the_public_one(monkeypatch):
+    days = pd.date_range("2024-01-01", periods=3)
+    frame = pd.DataFrame({"f": [0.5, NAN, 2], "b": [True, False, True], "d": days, "t": days - days[0]})
+    frame = frame.assign(z=days.tz_localize("Asia/Tokyo"), p=days.to_period("D"), s=["a", None, "b"])
+    frame = frame.assign(c=frame.s.astype("category"), n=pd.array([1, None, 3]))[::-1]
+    private = [read(frame, name) for name in frame]
+    monkeypatch.setattr("phifit.data.frames._TESTED_PANDAS", ())
+    np.testing.assert_equal([read(frame, name) for name in frame], private)

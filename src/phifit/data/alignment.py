@@ -28,13 +28,17 @@ def shared_index(columns: Mapping[str, object]) -> "pd.Index | None":
             continue
         for earlier, other in seen.items():
             if len(index) == len(other) and _have_same_labels(index, other):
-                raise DataError(
-                    f"{earlier} and {name} have the same index labels in another order, so pairing their "
-                    "rows by position would mix them up. Put them in one order with .reindex(); or pass "
-                    ".to_numpy() if the positions are right."
-                )
+                raise misaligned(earlier, name)
         seen[name] = index
     return next(iter(seen.values()), None)
+
+
+def misaligned(one: str, other: str) -> DataError:
+    return DataError(
+        "misaligned_index",
+        f"{one} and {other} have the same index labels in another order, so pairing their rows by position "
+        "would mix them up. Put them in one order or one frame; or pass .values if the positions are right.",
+    )
 
 
 def index_of_new(new: object, inputs: Iterable[str], **beside: object) -> "pd.Index | None":

@@ -1,15 +1,16 @@
 """One column, from whatever holds it. A library is imported only if the column is one of its own."""
 
 from collections.abc import Mapping, Set
-from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.data.days import in_days
-from phifit.data.lazy import Converted, Taken, joined
-from phifit.data.memory import Column
+from phifit.data.joining import joined
+from phifit.data.labels import coded, respelt
+from phifit.data.memory import Column, Converted
 from phifit.data.source import ColumnType, Labels
 from phifit.data.values import (
     BOOLEANS,
@@ -58,7 +59,8 @@ def column_of(name: str, values: Any, label: bool = False, expected: ColumnType 
         labels = column_of(name, values, label=True).values
         if isinstance(labels, Labels) and labels.levels:
             return spelt_column(name, labels, expected)
-    if not label and _holds_much_text(values):
+    many = getattr(values, "shape", ())[:1] >= (_MANY_ROWS,)
+    if many and not label and type_name(values).startswith(_TEXT_TYPES):
         head = column_of(name, values[: IDENTIFIERS + IDENTIFIERS // 4]).values
         if isinstance(head, Labels) and len(head.levels) > IDENTIFIERS:
             raise identifiers(name)
@@ -69,26 +71,25 @@ def column_of(name: str, values: Any, label: bool = False, expected: ColumnType 
     if (library := library_of(values)) and not hasattr(values, "columns"):
         return _READERS[library](name, values, label)
     if isinstance(values, Mapping | Set) or not hasattr(values, "__len__"):
-        raise DataError(f'Column "{name}" is a {type(values).__name__}. Give a list or an array of values.')
+        raise DataError(
+            "bad_shape", f'Column "{name}" is a {type(values).__name__}. Give a list or an array of values.'
+        )
     array = np.asanyarray(values)
     if array.ndim != 1 and array.shape[1:] != (1,):
-        raise DataError(f'Column "{name}" has shape {array.shape}. Give one value per row.')
+        raise DataError("bad_shape", f'Column "{name}" has shape {array.shape}. Give one value per row.')
     if isinstance(array, np.ma.MaskedArray):
         return object_column(name, array.ravel().tolist(), label)
     return numpy_column(name, np.asarray(array).reshape(-1), label)
 
 
-def _holds_much_text(values: Any) -> bool:
-    return getattr(values, "shape", ())[:1] >= (_MANY_ROWS,) and _type_name(values).startswith(_TEXT_TYPES)
-
-
 def _holds_text(values: Any) -> bool:
-    if isinstance(values, list | tuple) or _type_name(values) == "object":
+    if isinstance(values, list | tuple) or type_name(values) == "object":
         return any(issubclass(kind, str) for kind in set(map(type, values)))
-    return _type_name(values).startswith(_TEXT_TYPES)
+    return type_name(values).startswith(_TEXT_TYPES)
 
 
-def _type_name(values: Any) -> str:
+def type_name(values: Any) -> str:
+    """What any library calls the type of its array or series, in lower case."""
     return str(values.dtype if hasattr(values, "dtype") else getattr(values, "type", "")).lower()
 
 
@@ -114,14 +115,9 @@ def _pandas_column(name: str, values: Any, label: bool) -> Column:
             return numpy_column(name, array.to_numpy(f"f{size}", na_value=np.nan), label)
         if label:
             return object_column(name, array.tolist(), label)
-        return Column(
-            Converted(array, _pandas_floats), len(array), BOOLEANS if dtype.kind == "b" else number_type(size)
-        )
+        floats = Converted(array, methodcaller("to_numpy", np.float64, na_value=np.nan))
+        return Column(floats, len(array), BOOLEANS if dtype.kind == "b" else number_type(size))
     return numpy_column(name, np.asarray(array), label)
-
-
-def _pandas_floats(array: Any) -> Floats:
-    return array.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
 def _polars_column(name: str, series: Any, label: bool) -> Column:
@@ -146,17 +142,16 @@ def _polars_column(name: str, series: Any, label: bool) -> Column:
             return object_column(name, series.to_list(), label)
         return in_zone(numpy_column(name, series.to_numpy(), label), zoned)
     pieces = series.get_chunks() if series.n_chunks() > 1 else [series]
-    if dtype.is_temporal():
-        days = joined([Converted(piece, _polars_days) for piece in pieces])
-        if zoned:
-            return Column(days, len(series), ZONED_DATES)
-        return Column(days, len(series), DATES if isinstance(dtype, pl.Date | pl.Datetime) else DURATIONS)
     if isinstance(dtype, pl.Float64 | pl.Int64) and not series.has_nulls():
         return Column(joined([piece.to_numpy() for piece in pieces]), len(series), NUMBERS)
-    floats = joined([Converted(piece, _polars_floats) for piece in pieces])
-    if isinstance(dtype, pl.Boolean):
-        return Column(floats, len(series), BOOLEANS)
-    return Column(floats, len(series), number_type({"Float32": 4, "Float16": 2}.get(str(dtype), 8)))
+    values = joined([Converted(piece, _polars_floats) for piece in pieces])
+    if dtype.is_temporal():
+        kind = ZONED_DATES if zoned else DATES if isinstance(dtype, pl.Date | pl.Datetime) else DURATIONS
+    else:
+        kind = (
+            BOOLEANS if dtype == pl.Boolean else number_type({"Float32": 4, "Float16": 2}.get(str(dtype), 8))
+        )
+    return Column(values, len(series), kind)
 
 
 def polars_labels(series: Any) -> Labels:
@@ -164,13 +159,9 @@ def polars_labels(series: Any) -> Labels:
     import polars as pl
 
     if len(series) <= _FEW_ROWS or not polars_works():
-        return object_column("", series.to_list(), True).values if series.count() else _no_labels(series)
+        return respelt(*coded(series.to_list()))
     levels = series.unique().drop_nulls().sort()
     return Labels(_polars_codes(series.cast(pl.Enum(levels))), tuple(levels.to_list()))
-
-
-def _no_labels(series: Any) -> Labels:
-    return Labels(np.full(len(series), -1, np.int32), ())
 
 
 def _polars_codes(series: Any) -> Ints:
@@ -182,13 +173,11 @@ def _polars_codes(series: Any) -> Ints:
 def _polars_floats(series: Any) -> Floats:
     import polars as pl
 
+    if series.dtype.is_temporal():
+        return in_days(series.to_numpy())
     if isinstance(series.dtype, pl.Decimal):  # through text, which rounds once
         series = series.cast(pl.String)
     return series.cast(pl.Float64).to_numpy()
-
-
-def _polars_days(series: Any) -> Floats:
-    return in_days(series.to_numpy())
 
 
 def _arrow_column(name: str, array: Any, label: bool) -> Column:
@@ -203,21 +192,21 @@ def _arrow_column(name: str, array: Any, label: bool) -> Column:
         return text_column(name, Labels(codes, tuple(levels)), label)
     dated = types.is_timestamp(kind) or types.is_date(kind)
     zoned = types.is_timestamp(kind) and kind.tz is not None
-    if not (dated or types.is_duration(kind) or types.is_floating(kind) or types.is_integer(kind)):
-        return object_column(name, array.to_pylist(), label)
-    if label and types.is_integer(kind) and array.null_count:
+    whole = types.is_integer(kind) and not (label and array.null_count)
+    if not (dated or whole or types.is_duration(kind) or types.is_floating(kind)):
         return object_column(name, array.to_pylist(), label)
     if label and not types.is_float64(kind):
         return in_zone(numpy_column(name, array.to_numpy(), label), zoned)
-    temporal = types.is_temporal(kind)
-    convert = partial(_arrow_floats, temporal)
     pieces = [
-        Converted(Taken(p), convert) if temporal or p.null_count else p.to_numpy() for p in array.chunks
+        Converted(p, _arrow_floats, pa.Array.take)
+        if types.is_temporal(kind) or p.null_count
+        else p.to_numpy()
+        for p in array.chunks
     ]
-    if dated:
-        return Column(joined(pieces), len(array), ZONED_DATES if zoned else DATES)
-    numeric = number_type(kind.byte_width) if types.is_floating(kind) else NUMBERS
-    return Column(joined(pieces), len(array), DURATIONS if temporal else numeric)
+    values = joined(pieces or [np.empty(0)])
+    if types.is_temporal(kind):
+        return Column(values, len(array), ZONED_DATES if zoned else DATES if dated else DURATIONS)
+    return Column(values, len(array), number_type(kind.byte_width) if types.is_floating(kind) else NUMBERS)
 
 
 def _arrow_codes(array: Any) -> tuple[Ints, list[Any]]:
@@ -225,9 +214,9 @@ def _arrow_codes(array: Any) -> tuple[Ints, list[Any]]:
     return whole.indices.cast("int32").fill_null(-1).to_numpy(), whole.dictionary.to_pylist()
 
 
-def _arrow_floats(temporal: bool, array: Any) -> Floats:
+def _arrow_floats(array: Any) -> Floats:
     values = array.to_numpy(zero_copy_only=False)
-    return in_days(values) if temporal else values
+    return in_days(values) if values.dtype.kind in "Mm" else values
 
 
 _READERS = {"pandas": _pandas_column, "polars": _polars_column, "pyarrow": _arrow_column}

@@ -1,5 +1,6 @@
 """Tables that are in memory: data frames, dicts of columns and structured arrays."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +15,9 @@ from phifit.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+#: The versions whose private `_get_column_array` is relied on. A test compares it with `iloc`.
+_TESTED_PANDAS = ("2.", "3.")
 
 
 class FrameTable(Table):
@@ -48,7 +52,7 @@ class FrameTable(Table):
             name: column_of(name, values, name in labels, self._expected.get(name))
             for name, values in given.items()
         }
-        columns |= extra_columns(extra, labels)
+        columns |= extra_columns(extra, labels) if extra else {}
         source = MemorySource(columns, threads=threads, pandas=self._pandas, size=self._size)
         source.index = index
         return source
@@ -59,9 +63,7 @@ class FrameTable(Table):
 
 def extra_columns(extra: Mapping[str, Any] | None, labels: Sequence[str]) -> dict[str, Column]:
     """The caller's arrays as columns."""
-    if not extra:
-        return {}
-    shared_index(extra)
+    shared_index(extra := extra or {})
     return {name: column_of(name, values, name in labels) for name, values in extra.items()}
 
 
@@ -69,8 +71,9 @@ class PandasTable(FrameTable):
     """A pandas frame. Its index labels the rows, and is no column."""
 
     def __init__(self, frame: "pd.DataFrame") -> None:
-        # A Series takes 16 µs to build, which over a few columns is a third of a small fit.
-        column_at = getattr(frame, "_get_column_array", None) or (lambda position: frame.iloc[:, position])
+        # A Series takes 7 to 14 µs to build, which over a few columns is a fifth of a small fit.
+        known = sys.modules["pandas"].__version__.startswith(_TESTED_PANDAS)
+        column_at = frame._get_column_array if known else lambda position: frame.iloc[:, position]
         super().__init__(np.asarray(frame.columns).tolist(), column_at, len(frame), pandas=True)
         self._frame = frame
 
@@ -84,7 +87,8 @@ class PandasTable(FrameTable):
             for name in names:
                 if folded(name) in only_in_index:
                     raise DataError(
-                        f'"{name}" is in the index of the frame, not a column. Pass frame.reset_index().'
+                        "missing_column",
+                        f'"{name}" is in the index of the frame, not a column. Pass frame.reset_index().',
                     ) from None
             raise
 

@@ -1,6 +1,6 @@
 """The groups that a column makes of a source's rows, each as a source of its own."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,8 @@ import numpy as np
 from phifit.arrays import Ints
 from phifit.data.joining import joined_chunks
 from phifit.data.labels import label_key, number_label
-from phifit.data.source import Chunk, Labels, Source, T, add, has_value
+from phifit.data.memory import chunk_source
+from phifit.data.source import Chunk, Labels, MappedSource, Source, has_value
 from phifit.errors import DataError
 
 #: Values that the groups held in memory at one time may have, and that one of them may have.
@@ -39,7 +40,10 @@ def with_keys(by: str, chunk: Chunk) -> Chunk:
     """The rows that belong to a group."""
     column = chunk.columns[by]
     if not isinstance(column, Labels) and (infinite := np.isinf(column)).any():
-        raise DataError(f'"{by}" is infinite at {chunk.place(int(infinite.argmax()))}, which names no group.')
+        raise DataError(
+            "infinite_value",
+            f'"{by}" is infinite at {chunk.place(int(infinite.argmax()))}, which names no group.',
+        )
     known = has_value(column)
     return chunk if known.all() else chunk.take(np.flatnonzero(known))
 
@@ -56,7 +60,7 @@ def group_sources(source: Source, grouping: Grouping, wanted: Sequence[int]) -> 
     held = 0
     for group in wanted:
         if (cells := grouping.sizes[group] * width) > GROUP_CELLS:
-            yield group, _Filtered(source, partial(_members, grouping.by, grouping.keys[group]))
+            yield group, MappedSource(source, partial(_members, grouping.by, grouping.keys[group]))
             continue
         batch.append(group)
         if (held := held + cells) > BATCH_CELLS:
@@ -68,17 +72,17 @@ def group_sources(source: Source, grouping: Grouping, wanted: Sequence[int]) -> 
 
 def _gathered(source: Source, grouping: Grouping, batch: list[int]) -> Iterator[tuple[int, Source]]:
     parts = source.sweep(partial(_numbered_rows, grouping.by, [grouping.keys[group] for group in batch]))
-    whole, numbers = (
-        joined_chunks([chunk for chunk, _ in parts]),
-        np.concatenate([numbers for _, numbers in parts]),
-    )
+    chunks, numbered = zip(*parts, strict=True)
+    whole, numbers = joined_chunks(chunks), np.concatenate(numbered)
     members = np.split(np.argsort(numbers, kind="stable"), np.cumsum(grouping.sizes[batch])[:-1])
     if not np.array_equal(np.bincount(numbers, minlength=len(batch)), grouping.sizes[batch]):
-        raise DataError("The data has changed since its groups were found. Fit again.")
+        raise DataError("data_changed", "The data has changed since its groups were found. Fit again.")
     for group, index in zip(batch, members, strict=True):
         chunk = whole.take(index)
         columns = {name: _trimmed(column) for name, column in chunk.columns.items()}
-        yield group, _Held(source, chunk._replace(columns=columns))
+        held = chunk_source(chunk._replace(columns=columns), source.types)
+        held.pandas, held.index = source.pandas, source.index
+        yield group, held
 
 
 def _numbers(column: Any, keys: Sequence[Any]) -> Ints:
@@ -107,39 +111,3 @@ def _trimmed(column: Any) -> Any:
         return column
     used, codes = np.unique(np.append(column.codes, -1), return_inverse=True)
     return Labels(codes[:-1].astype(np.int32) - 1, tuple(column.levels[code] for code in used[1:].tolist()))
-
-
-class _Held(Source):
-    """A copy of some rows, which keep their positions in the whole."""
-
-    resident = True
-
-    def __init__(self, whole: Source, chunk: Chunk) -> None:
-        self._chunk, self.size, self.types = chunk, chunk.size, whole.types
-        self.pandas, self.index = whole.pandas, whole.index
-
-    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
-        self.sweeps += 1
-        return function(self._chunk)
-
-    def preview(self) -> Chunk:
-        return self._chunk
-
-
-class _Filtered(Source):
-    """The rows that `choose` takes from each chunk of the whole."""
-
-    def __init__(self, whole: Source, choose: Callable[[Chunk], Chunk]) -> None:
-        self._whole, self._choose, self.types = whole, choose, whole.types
-        self.pandas, self.index = whole.pandas, whole.index
-
-    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
-        self.sweeps += 1
-        return self._whole.sweep(partial(_of_chosen, function, self._choose), merge, width)
-
-    def preview(self) -> Chunk:
-        return self._choose(self._whole.preview())
-
-
-def _of_chosen(function: Callable[[Chunk], T], choose: Callable[[Chunk], Chunk], chunk: Chunk) -> T:
-    return function(choose(chunk))

@@ -1,10 +1,13 @@
-"""Chunks, and stretches of labels, put end to end."""
+"""Chunks, and pieces of a column, put end to end."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from phifit.arrays import Floats, Ints
 from phifit.data.labels import respelt
 from phifit.data.source import Chunk, Labels
 
@@ -15,6 +18,13 @@ def joined_chunks(chunks: Sequence[Chunk]) -> Chunk:
     positions = np.concatenate([chunk.positions() for chunk in chunks])
     lines = [numbers for chunk in chunks if (numbers := chunk.lines()) is not None]
     return Chunk(positions.size, columns, positions, np.concatenate(lines) if lines else None)
+
+
+def joined(pieces: Sequence[Any]) -> Any:
+    """The pieces as one column. Only labels are copied."""
+    if isinstance(pieces[0], Labels):
+        return joined_labels(pieces)
+    return pieces[0] if len(pieces) == 1 else _Pieces(pieces)
 
 
 def joined_labels(pieces: Sequence[Labels]) -> Labels:
@@ -34,3 +44,32 @@ def _stacked(pieces: list[Any]) -> Any:
     from scipy.sparse import vstack
 
     return vstack(pieces, format="csr")
+
+
+class _Pieces:
+    """Consecutive pieces of one column. Rows that lie within a piece are a view of it."""
+
+    def __init__(self, pieces: Sequence[Any]) -> None:
+        self._pieces, self._starts = pieces, [0, *accumulate(map(len, pieces))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, rows: slice | Ints) -> Floats:
+        return self._stretch(*rows.indices(len(self))[:2]) if isinstance(rows, slice) else self._gather(rows)
+
+    def _stretch(self, start: int, stop: int) -> Floats:
+        parts, number = [], bisect_right(self._starts, start) - 1
+        while start < stop:
+            first = self._starts[number]
+            parts.append(self._pieces[number][start - first : stop - first])
+            number += 1
+            start = self._starts[number]
+        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+
+    def _gather(self, rows: Ints) -> Floats:
+        values, numbers = np.empty(len(rows)), np.searchsorted(self._starts, rows, side="right") - 1
+        for number in np.unique(numbers):
+            within = numbers == number
+            values[within] = self._pieces[number][rows[within] - self._starts[number]]
+        return values

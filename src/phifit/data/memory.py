@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import pairwise
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Labels, Source, 
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
 from phifit.interrupts import checkpoint
+from phifit.notes import Note
 
 #: Values in a chunk: 4 MB stays in cache, and takes long enough that Python's share is small.
 CHUNK_CELLS = 1 << 19
@@ -29,6 +31,21 @@ class Column(NamedTuple):
     size: int
     type: ColumnType
     width: int = 1
+
+
+class Converted:
+    """Values that `convert` turns into a NumPy array only for the rows asked for, so none is copied whole."""
+
+    def __init__(self, values: Any, convert: Callable[[Any], Floats], take: Any = getitem) -> None:
+        self._values, self._convert, self._take = values, convert, take
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, rows: slice | Ints) -> Floats:
+        return self._convert(
+            self._values[rows] if isinstance(rows, slice) else self._take(self._values, rows)
+        )
 
 
 def chunk_bounds(size: int, width: int) -> list[int]:
@@ -53,7 +70,7 @@ def rows_of(columns: Mapping[str, Column], rows: slice | Ints) -> dict[str, Any]
 class MemorySource(Source):
     """Whole columns of equal length. Other types than float64 are converted a chunk at a time.
 
-    `size` is the number of rows where there is no column to tell it.
+    `size` is the number of rows where there is no column to tell it. `positions` is as a chunk's `rows`.
     """
 
     resident = True
@@ -65,18 +82,21 @@ class MemorySource(Source):
         *,
         threads: int | None = None,
         pandas: bool = False,
+        positions: int | Ints = 0,
         file_lines: int | Ints | None = None,
-        notes: tuple[str, ...] = (),
+        notes: tuple[Note, ...] = (),
         size: int = 0,
     ) -> None:
-        self._columns, self._threads, self._file_lines, self._notes = columns, threads, file_lines, notes
-        self.pandas = pandas
+        self._columns, self._threads, self._notes, self.pandas = columns, threads, notes, pandas
+        self._whole = Chunk(size, {}, positions, file_lines)
         self.types = {name: column.type for name, column in columns.items()}
         self._width = sum([column.width for column in columns.values()])
         sizes = {column.size for column in columns.values()}
         if len(sizes) > 1:
             lengths = ", ".join(f"{name} has {column.size:,}" for name, column in columns.items())
-            raise DataError(f"The columns differ in length: {lengths}. Give one value per row in each.")
+            raise DataError(
+                "unequal_lengths", f"The columns differ in length: {lengths}. Give one value per row in each."
+            )
         self.size = sizes.pop() if sizes else size
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
@@ -92,28 +112,25 @@ class MemorySource(Source):
         if self.size <= PREVIEW_ROWS:
             return self._chunk(0, self.size)
         index = np.arange(PREVIEW_ROWS) * (self.size - 1) // (PREVIEW_ROWS - 1)
-        return Chunk(PREVIEW_ROWS, rows_of(self._columns, index), index, self._lines(index, index))
+        return Chunk(PREVIEW_ROWS, rows_of(self._columns, index), *self._whole.whereabouts(index))
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         return self._notes
 
     def _chunk(self, start: int, stop: int) -> Chunk:
         rows = slice(start, stop)
-        return Chunk(stop - start, rows_of(self._columns, rows), start, self._lines(rows, start))
+        return Chunk(stop - start, rows_of(self._columns, rows), *self._whole.whereabouts(rows))
 
-    def _lines(self, rows: slice | Ints, positions: int | Ints) -> int | Ints | None:
-        lines = self._file_lines
-        if lines is None:
-            return None
-        return lines[rows] if isinstance(lines, np.ndarray) else lines + positions
+
+def chunk_source(chunk: Chunk, types: Mapping[str, ColumnType]) -> Source:
+    """Rows that keep their positions and lines in the whole."""
+    columns = {name: Column(values, chunk.size, types[name]) for name, values in chunk.columns.items()}
+    return MemorySource(
+        columns, threads=1, positions=chunk.rows, file_lines=chunk.file_lines, size=chunk.size
+    )
 
 
 def already_read(columns: Mapping[str, Floats | Labels], size: int) -> Source:
     """Values in the form that a model holds them, dates as days, which it takes as new rows unchecked."""
-    return MemorySource(
-        {
-            name: Column(values, size, ColumnType("label" if isinstance(values, Labels) else "number"))
-            for name, values in columns.items()
-        },
-        size=size,
-    )
+    types = {name: ColumnType("label" if isinstance(columns[name], Labels) else "number") for name in columns}
+    return MemorySource({name: Column(columns[name], size, types[name]) for name in columns}, size=size)

@@ -16,16 +16,20 @@ def find_column(name: str, names: Sequence[str]) -> int:
     if count == 1:
         return names.index(name)
     if count > 1:
-        raise DataError(f'{count} columns are named "{name}". Rename them so that each name occurs once.')
+        raise DataError(
+            "ambiguous_column",
+            f'{count} columns are named "{name}". Rename them so that each name occurs once.',
+        )
     close = [position for position, other in enumerate(names) if folded(other) == folded(name)]
     if len(close) == 1:
         return close[0]
     if close:
         raise DataError(
-            f'No column "{name}", but there are {quoted(names[i] for i in close)}. Spell one exactly.'
+            "ambiguous_column",
+            f'No column "{name}", but there are {quoted(names[i] for i in close)}. Spell one exactly.',
         )
     hint = suggestion(name, names, "columns") if names else "The data has no columns."
-    raise DataError(f'No column "{name}". {hint}')
+    raise DataError("missing_column", f'No column "{name}". {hint}')
 
 
 def find_columns(wanted: Sequence[str], names: Sequence[str]) -> dict[str, int]:

@@ -49,8 +49,9 @@ def open_table(data: Any) -> Table:
     if is_table(data) and (table := _frame_table(data)) is not None:
         return table
     raise DataError(
+        "not_a_table",
         f"The data is a {type(data).__name__}, which has no named columns. Give a pandas, Polars or Arrow "
-        "frame, a dict of columns or the path of a file."
+        "frame, a dict of columns or the path of a file.",
     )
 
 
@@ -122,8 +123,9 @@ def table_of(origins: Sequence["Origin"], options: "ReadOptions") -> "FileTable"
     textual = {origin.format in ("text", "sheet"): origin for origin in origins}
     if len(textual) > 1:
         raise DataError(
+            "mixed_formats",
             f"{textual[False].name} is {textual[False].format}, but {textual[True].name} is not, or is "
-            "damaged. Give files of one kind."
+            "damaged. Give files of one kind.",
         )
     if any(origin.format == "sheet" for origin in origins):
         from phifit.data.files.workbook.table import workbook_table

@@ -1,6 +1,6 @@
 """Exact weighted order statistics by sweeps, in bounded memory.
 
-A first sweep samples each block, to guess a bracket for every wanted rank. The next counts the mass
+A first sweep samples each block, to guess a bracket for every wanted rank. The next counts the weight
 below each bracket and collects what lies inside, thinned to a sketch if that is too much. A sketch
 brackets a rank for certain and a thousandfold tighter; a wrong guess costs a round and nothing else.
 """
@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
 from phifit.data.source import Sweepable
 
 Part = TypeVar("Part")
@@ -40,6 +40,10 @@ class _Sketch(NamedTuple):
     #: How many values were drawn from blocks that were only sampled.
     drawn: int = 0
 
+    @classmethod
+    def of(cls, data: Floats, counts: Floats | None, below: float = 0.0, drawn: int = 0) -> "_Sketch":
+        return cls(data, data, np.ones(data.size) if counts is None else counts, below, drawn)
+
 
 def weighted_quantiles(
     rows: Sweepable[Part], values: Values[Part], levels: Sequence[float] | Floats
@@ -59,7 +63,7 @@ def weighted_quantiles(
 
 
 def order_statistics(rows: Sweepable[Part], values: Values[Part], ranks: Sequence[float] | Floats) -> Floats:
-    """For each rank, the least value with that much mass at or below it. Ranks count from 1."""
+    """For each rank, the least value with that much weight at or below it. Ranks count from 1."""
     whole = rows.sweep(partial(_sampled, values), _merged)[0]
     return _narrow(rows, values, np.asarray(ranks, float), whole)
 
@@ -103,45 +107,38 @@ def _brackets(sketch: _Sketch, ranks: Floats) -> Floats:
 
 
 def _sampled(values: Values[Part], part: Part) -> list[_Sketch]:
-    """Evenly spaced values, each with the mass of those up to the next, so that the total is exact."""
+    """Evenly spaced values, each with the weight of those up to the next, so that the total is exact."""
     data, counts = values(part)
     if data.size <= WHOLE:
-        return [_Sketch(data, data, np.ones(data.size) if counts is None else counts, 0.0)]
+        return [_Sketch.of(data, counts)]
     starts = np.arange(0, data.size, STRIDE)
-    total_weight = (
-        np.diff(starts, append=float(data.size)) if counts is None else np.add.reduceat(counts, starts)
-    )
-    drawn = data[starts]
-    return [_Sketch(drawn, drawn, total_weight, 0.0, drawn.size)]
+    sums = np.diff(starts, append=float(data.size)) if counts is None else np.add.reduceat(counts, starts)
+    return [_Sketch.of(data[starts], sums, drawn=starts.size)]
+
+
+def _sorted(data: Floats, counts: Floats | None) -> tuple[Floats, Floats | None]:
+    return (np.sort(data), None) if counts is None else (data[order := np.argsort(data)], counts[order])
 
 
 def _sketches(values: Values[Part], brackets: list[tuple[float, float]], part: Part) -> list[_Sketch]:
-    data, counts = values(part)
-    if len(brackets) > FEW_BRACKETS:
-        order = np.argsort(data) if counts is not None else None
-        data = np.sort(data) if order is None else data[order]
-        counts = None if counts is None else counts[order]
-    return [_sketch(data, counts, low, high, ordered=len(brackets) > FEW_BRACKETS) for low, high in brackets]
+    ordered = len(brackets) > FEW_BRACKETS
+    data, counts = _sorted(*values(part)) if ordered else values(part)
+    return [_sketch(data, counts, low, high, ordered) for low, high in brackets]
 
 
 def _sketch(data: Floats, counts: Floats | None, low: float, high: float, ordered: bool) -> _Sketch:
+    inside: slice | Ints
     if ordered:
-        start, stop = np.searchsorted(data, low), np.searchsorted(data, high, side="right")
-        below = float(start if counts is None else counts[:start].sum())
-        data, counts = data[start:stop], None if counts is None else counts[start:stop]
+        inside = slice(np.searchsorted(data, low), np.searchsorted(data, high, side="right"))
+        below = float(inside.start if counts is None else counts[: inside.start].sum())
     else:
         under = data < low
         below = float(np.count_nonzero(under) if counts is None else counts @ under)
         inside = np.flatnonzero(~under & (data <= high))
-        data, counts = data[inside], None if counts is None else counts[inside]
+    data, counts = data[inside], None if counts is None else counts[inside]
     if data.size <= WHOLE:
-        return _Sketch(data, data, np.ones(data.size) if counts is None else counts, below)
-    if counts is None:
-        data = np.sort(data)
-    else:
-        order = np.argsort(data)
-        data, counts = data[order], counts[order]
-    return _thinned(_Sketch(data, data, np.ones(data.size) if counts is None else counts, below), SKETCH)
+        return _Sketch.of(data, counts, below)
+    return _thinned(_Sketch.of(*_sorted(data, counts), below), SKETCH)
 
 
 def _thinned(sketch: _Sketch, size: int) -> _Sketch:

@@ -8,11 +8,13 @@ Selecting columns gives a `Source`, whose one operation is the sweep: apply a pu
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.notes import Note
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,6 +58,7 @@ class ColumnType(NamedTuple):
         order: The order of the levels, where the data declares one.
         zoned: Whether dates came with a time zone.
         percent: Whether numbers were written with a percent sign, and so divided by 100.
+        fractions_below: For a fit's percentages, the size below which plain numbers can only be fractions.
         decimal: The decimal mark of numbers that came as text, where the text or an option settled it.
         dates: The order of day, month and year in dates that came as text, likewise. Categories that were
             made of dates have "ymd", which is how their levels are spelt.
@@ -75,6 +78,7 @@ class ColumnType(NamedTuple):
     boolean: bool = False
     heading: str | None = None
     loose: bool = False
+    fractions_below: float = 0.0
 
 
 class Chunk(NamedTuple):
@@ -112,13 +116,18 @@ class Chunk(NamedTuple):
 
     def take(self, index: Ints) -> "Chunk":
         """A copy of the rows at `index`."""
-        lines = None if self.file_lines is None else _at(self.file_lines, index)
         columns = {name: _rows_at(values, index) for name, values in self.columns.items()}
-        return Chunk(len(index), columns, _at(self.rows, index), lines)
+        return Chunk(len(index), columns, *self.whereabouts(index))
+
+    def whereabouts(self, index: Ints | slice) -> tuple[int | Ints, int | Ints | None]:
+        """`rows` and `file_lines` for some of the rows."""
+        return _at(self.rows, index), None if self.file_lines is None else _at(self.file_lines, index)
 
 
 def _at(numbers: int | Ints, index: Any) -> Any:
-    return numbers[index] if isinstance(numbers, np.ndarray) else numbers + index
+    if isinstance(numbers, np.ndarray):
+        return numbers[index]
+    return numbers + (index.start if isinstance(index, slice) else index)
 
 
 def _rows_at(values: Any, index: Ints) -> Any:
@@ -177,9 +186,28 @@ class Source(ABC):
     def preview(self) -> Chunk:
         """About `PREVIEW_ROWS` rows, spread through the data as far as that can be done without a sweep."""
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """What the user should know about how the data was read. Complete after the first sweep."""
         return ()
+
+
+class MappedSource(Source):
+    """What `change`, which is as pure as a sweep's function, makes of each chunk of the whole."""
+
+    def __init__(self, whole: Source, change: Callable[[Chunk], Chunk]) -> None:
+        self._whole, self._change, self.types = whole, change, whole.types
+        self.pandas, self.index = whole.pandas, whole.index
+
+    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
+        self.sweeps += 1
+        return self._whole.sweep(partial(_of_changed, function, self._change), merge, width)
+
+    def preview(self) -> Chunk:
+        return self._change(self._whole.preview())
+
+
+def _of_changed(function: Callable[[Chunk], T], change: Callable[[Chunk], Chunk], chunk: Chunk) -> T:
+    return function(change(chunk))
 
 
 class Table(ABC):

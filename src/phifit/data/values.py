@@ -11,10 +11,8 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
 from phifit.data.days import in_days
-from phifit.data.files.options import DATE_ORDERS
 from phifit.data.labels import EXACT_INTEGERS, NUMBER, coded, label_of, respelt
-from phifit.data.lazy import Converted
-from phifit.data.memory import Column
+from phifit.data.memory import Column, Converted
 from phifit.data.source import ColumnType, Labels
 from phifit.errors import DataError
 
@@ -98,14 +96,17 @@ def iso_days(texts: Sequence[str]) -> Floats:
 
 def unusable(name: str, what: object) -> DataError:
     """The error for a column that is neither numbers, dates nor labels."""
-    return DataError(f'Column "{name}" holds {what} values. Convert it to real numbers, dates or text.')
+    return DataError(
+        "unusable_type", f'Column "{name}" holds {what} values. Convert it to real numbers, dates or text.'
+    )
 
 
 def identifiers(name: str) -> DataError:
     """The error for text with too many different labels to be categories."""
     return DataError(
+        "too_many_levels",
         f'Column "{name}" has more than {IDENTIFIERS:,} different labels. It looks like an identifier, and '
-        f'cannot serve as a category. Leave it out, as in "y ~ . - {name}".'
+        f'cannot serve as a category. Leave it out, as in "y ~ . - {name}".',
     )
 
 
@@ -142,7 +143,7 @@ def text_column(name: str, labels: Labels, label: bool) -> Column:
         from phifit.data.files.text.cells import column_sort, first_quantity
 
         if (sort := column_sort(probed)) == "date":
-            return _dates(name, labels)
+            return spelt_column(name, labels, DATES)
         if any(map(NUMBER.fullmatch, probed)):
             _refuse_numbers_as_text(name, labels)
         if (quantity := first_quantity(probed)) is not None:
@@ -153,11 +154,6 @@ def text_column(name: str, labels: Labels, label: bool) -> Column:
         if sort == "time" and 2 * len(labels.levels) > len(labels):
             raise _as_text(name, "times", probed[0])
     return Column(labels, len(labels), LABELS)
-
-
-def spelt_column(name: str, labels: Labels, fitted: ColumnType) -> Column:
-    """Text in the place of a fit's dates or percentages, read as the fit read its own."""
-    return _dates(name, labels, fitted.dates) if fitted.kind == "date" else _percentages(name, labels, fitted)
 
 
 def categorical_column(codes: Ints, categories: Sequence[Any], ordered: bool = True) -> Column:
@@ -176,7 +172,9 @@ def _numbers(name: str, values: Sequence[Any], rows: Ints | slice = slice(None))
     try:
         floats = np.array(values, np.float64)[rows]
     except OverflowError:
-        raise DataError(f'Column "{name}" holds a number too large for float64. Rescale it.') from None
+        raise DataError(
+            "overflow", f'Column "{name}" holds a number too large for float64. Rescale it.'
+        ) from None
     return Column(floats, len(floats), NUMBERS)
 
 
@@ -208,8 +206,9 @@ def _date_type(name: str, zoned: Mapping[Any, bool]) -> ColumnType:
     examples = {has_zone: value for value, has_zone in zoned.items()}
     if len(examples) > 1:
         raise DataError(
+            "mixed_zones",
             f'Column "{name}" has dates with a time zone, such as "{examples[True]}", and without, such as '
-            f'"{examples[False]}". Give a zone to all of them or to none.'
+            f'"{examples[False]}". Give a zone to all of them or to none.',
         )
     return ZONED_DATES if True in examples else DATES
 
@@ -223,56 +222,39 @@ def _mixed(name: str, codes: Ints, distinct: Sequence[Any]) -> DataError:
 
 def _as_text(name: str, what: str, example: str) -> DataError:
     return DataError(
+        "values_as_text",
         f'Column "{name}" holds {what} as text, such as "{example}". Convert the column, or write C({name}) '
-        "if it holds categories."
+        "if it holds categories.",
     )
 
 
-def _percentages(name: str, labels: Labels, fitted: ColumnType) -> Column:
-    from phifit.data.files.text.cells import unsigned
-    from phifit.data.files.text.numbers import read_number
+def spelt_column(name: str, labels: Labels, like: ColumnType) -> Column:
+    """Text as dates or percentages, by the rules for a file, and as far as it says in the way of `like`."""
+    from phifit.data.files.text.cells import READERS, narrowed, unsigned
+    from phifit.data.files.text.dates import is_zoned
 
-    fractions = np.full(len(labels.levels) + 1, np.nan)
-    for code, text in enumerate(labels.levels):
-        bare = unsigned(text.strip(), "%") if "%" in text else ""
+    texts, what = [text.strip() for text in labels.levels], "percentages" if like.percent else "dates"
+    if like.percent:
         # Python writes a point, whatever the fit's file did.
-        found = [x for mark in (fitted.decimal or ".", ".") if (x := read_number(bare, mark)) is not None]
-        if len(set(found)) != 1:
-            raise DataError(
-                f'Column "{name}" has "{text}", where the model was fitted to percentages. Write each with '
-                'its sign and no marks between thousands, as in "12.5%".'
-            )
-        fractions[code] = found[0]
-    return Column(fractions[labels.codes], len(labels), fitted)
-
-
-def _dates(name: str, labels: Labels, order: str | None = None) -> Column:
-    """The dates that the labels spell, by the rules for a file; in this `order`, if one is known."""
-    from phifit.data.files.text.cells import narrowed
-    from phifit.data.files.text.dates import is_zoned, read_date
-
-    days = iso_days(labels.levels)
-    others = np.flatnonzero(np.isnan(days))
-    texts = [labels.levels[code].strip() for code in others]
-    orders = (order,) if order else narrowed("date", DATE_ORDERS, texts)
-    for code, text in zip(others, texts, strict=True):
-        first, *rest = {read_date(text, order) for order in orders}
-        if rest:
-            raise _as_text(name, "dates whose order is ambiguous", text)
-        days[code] = np.float64(first)
-    if np.isnan(days).all():
-        spelling = f' written in the order "{order}"' if order else ""
-        raise DataError(
-            f'Column "{name}" has "{labels.levels[0]}", where dates{spelling} are needed. Convert the '
-            f"column or write them as in 2024-01-31; or fit C({name}) if it holds categories."
-        )
-    strays = np.append(np.isnan(days), False)[labels.codes]
-    if strays.any():
-        row = int(np.argmax(strays))
-        raise stray_value(name, "dates", labels.levels[labels.codes[row]], row)
-    kind = _date_type(name, {text: is_zoned(text.strip()) for text in labels.levels})
-    kind = kind._replace(dates=orders[0]) if len(orders) == 1 else kind
-    return Column(np.append(days, np.nan)[labels.codes], len(labels), kind)
+        read, conventions = READERS["number"][0], (like.decimal or ".", ".")
+        texts = [unsigned(text, "%") if "%" in text else "" for text in texts]
+        values = np.full(len(texts), np.nan)
+    else:
+        (read, orders), values = READERS["date"], iso_days(texts)
+        others = [texts[code] for code in np.flatnonzero(np.isnan(values))]
+        conventions = (like.dates,) if like.dates else narrowed("date", orders, others)
+    for code in np.flatnonzero(np.isnan(values)):
+        found = {value for each in conventions if (value := read(texts[code], each)) is not None}
+        if len(found) > 1:
+            raise _as_text(name, f"ambiguous {what}", labels.levels[code])
+        values[code] = found.pop() if found else np.nan
+    if (strays := np.append(np.isnan(values), False)[labels.codes]).any():
+        row, order = int(np.argmax(strays)), f' in the order "{like.dates}"' if like.dates else ""
+        raise stray_value(name, what + order, labels.levels[labels.codes[row]], row)
+    if not like.percent:
+        like = _date_type(name, {text: is_zoned(text) for text in texts})
+        like = like._replace(dates=conventions[0] if len(conventions) == 1 else None)
+    return Column(np.append(values, np.nan)[labels.codes], len(labels), like)
 
 
 def _refuse_numbers_as_text(name: str, labels: Labels) -> None:

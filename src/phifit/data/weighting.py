@@ -43,7 +43,9 @@ def check_size(source: Source, name: str, role: str) -> None:
     """Refuse weights or counts that are all too small to compute with. Only suspects cost a sweep."""
     largest = partial(_largest, name)
     if 0 < largest(source.preview()) < SMALLEST and (found := source.sweep(largest, max)) < SMALLEST:
-        raise DataError(f"The {role} are at most {found:.0e}, and would underflow. Scale the {role} up.")
+        raise DataError(
+            "bad_weight", f"The {role} are at most {found:.0e}, and would underflow. Scale the {role} up."
+        )
 
 
 def _largest(name: str, chunk: Chunk) -> float:
@@ -58,6 +60,7 @@ def _refuse_impossible(values: Floats, what: str, chunk: Chunk) -> None:
     bad = np.flatnonzero((values < 0) | (values > LARGEST[what]))
     if bad.size:
         raise DataError(
+            "bad_weight",
             f"The {what} at {chunk.place(int(bad[0]))} is {values[bad[0]]:g}. "
-            f"A {what} must be finite and not negative, and at most {LARGEST[what]:g}; 0 leaves the row out."
+            f"A {what} must be finite and not negative, and at most {LARGEST[what]:g}; 0 leaves the row out.",
         )

@@ -102,6 +102,17 @@ def test_text_that_may_be_quantities_or_codes_is_refused(convert):
     assert len(phifit.fit("y ~ C(x)", lazy).coef) == 3
 
 
+def test_whole_decimals_that_hardly_repeat_are_numbers():
+    lazy = dd.from_pandas(LINE.assign(x=list(map(Decimal, range(24)))), 3)
+    assert_allclose(phifit.fit("y ~ x", lazy).coef, [1, 2])
+
+
+def test_an_empty_first_csv_that_dask_reads_decides_nothing(tmp_path):
+    (tmp_path / "0.csv").write_text("x,g,y\n")
+    (tmp_path / "1.csv").write_text("x,g,y\n" + "1,a,3\n2,a,5\n1,b,7\n3,b,11\n" * 5)
+    assert_allclose(phifit.fit("y ~ x + g", dd.read_csv(tmp_path / "*.csv")).coef, [1, 2, 4])
+
+
 def test_all_partitions_settle_the_order_of_day_and_month():
     frame = LINE.assign(x=DAYS.strftime("%d/%m/%Y"))
     fit = phifit.fit("y ~ x", dd.from_pandas(frame, 4))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import dask
 import numpy as np
@@ -18,6 +18,7 @@ from phifit.data.dask.source import (
     compute,
     is_shuffled,
     partitioned,
+    picked,
     rows_at,
 )
 from phifit.data.names import find_columns
@@ -63,30 +64,31 @@ class DaskTable(Table):
         arrays = {name: partitioned(name, values, sizes) for name, values in (extra or {}).items()}
 
         columns, fitted = {name: used.index(at) for name, at in places.items()}, self._fitted or {}
+        # Dask types the columns of text files by the first, and so makes text of them all if that is empty.
+        untyped = not sizes[0] and all(dtype.kind in "OSU" for dtype in self._frame.dtypes)
         readings = {
             name: reading
             for name, at in columns.items()
             if name not in labels
-            and (reading := text_reading(name, sample.iloc[:, at], surveys, fitted.get(name)))
+            and (reading := text_reading(frame, sample.iloc[:, at], surveys, fitted.get(name), untyped))
         }
-        seen = open_partition(columns, readings, 1, labels, sample, rows_at(arrays, positions))
+        few = {name: rows_at(array, positions) for name, array in arrays.items()}
+        seen = open_partition(columns, readings, 1, labels, sample, few)
         texts = [name for name, kind in seen.types.items() if kind.kind == "label"]
         opener = partial(open_partition, columns, {**seen.types, **readings}, threads or 1, (*labels, *texts))
         source = DaskSource(opener, parts, arrays, sizes, seen, positions)
-        source.pandas, source.sweeps, source.index = True, 1, cast(pd.Index, _Index(given, starts))
+        source.pandas, source.sweeps, source.index = True, 1, _Index(given, sizes)
         return source
 
 
 class _Index:
     """The frame's index, which stays on the workers but for the rows that are asked for."""
 
-    def __init__(self, parts: Sequence[Any], starts: Ints) -> None:
-        self._parts, self._starts = parts, starts
+    def __init__(self, parts: Sequence[Any], sizes: Sequence[int]) -> None:
+        self._parts, self._sizes = parts, sizes
 
     def __getitem__(self, rows: Ints) -> pd.Index:
         check_order("The frame", self._parts[0])
         wanted, back = np.unique(rows, return_inverse=True)
-        local = np.split(wanted, np.searchsorted(wanted, self._starts[1:-1]))
-        held = [k for k, index in enumerate(local) if index.size] or [0]
-        first, *rest = compute([self._parts[k].index[local[k] - self._starts[k]] for k in held])
+        first, *rest = picked([part.index for part in self._parts], self._sizes, wanted)
         return first.append(rest)[back]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from phifit.errors import DataError
 _WHOLE_OR_DURATION = re.compile(r"0|-?[1-9]\d*|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")
 
 
-class Survey(NamedTuple):
+class PartSurvey(NamedTuple):
     """A partition's size, its rows at `positions`, and the orders that its dates in text allow."""
 
     size: int
@@ -29,7 +29,7 @@ class Survey(NamedTuple):
     orders: Mapping[str, tuple[str, ...]]
 
 
-def survey(frame: pd.DataFrame, share: int) -> Survey:
+def survey(frame: pd.DataFrame, share: int) -> PartSurvey:
     """The sample holds a value of every column of text that has one, however few they are."""
     positions, orders = spread(len(frame), share), {}
     for name, column in frame.items():
@@ -37,26 +37,32 @@ def survey(frame: pd.DataFrame, share: int) -> Survey:
             positions = np.union1d(positions, known[:1])
             if leave_order_open(column.iloc[known[spread(known.size, 16)]].tolist()):
                 orders[str(name)] = date_orders(column.dropna().unique())
-    return Survey(len(frame), positions, frame.iloc[positions].copy(), orders)
+    return PartSurvey(len(frame), positions, frame.iloc[positions].copy(), orders)
 
 
 def text_reading(
-    name: str, sample: pd.Series, surveys: Sequence[Survey], fitted: ColumnType | None
+    frame: Any, sample: pd.Series, surveys: Sequence[PartSurvey], fitted: ColumnType | None, untyped: bool
 ) -> ColumnType | None:
     """How to read a column that is not wanted as categories, if its partitions cannot be left to decide.
 
-    Dask turns every column of Python objects into text, so decimals arrive as "1.50".
+    Dask turns every column of Python objects into text, so decimals arrive as "1.50". Whole numbers may
+    have been codes, unless the frame is `untyped` or they repeat too little to be categories.
     """
-    if orders := [each.orders[str(sample.name)] for each in surveys if str(sample.name) in each.orders]:
+    name = sample.name
+    if orders := [each.orders[str(name)] for each in surveys if str(name) in each.orders]:
         return fitted if fitted and fitted.dates else settled_dates(orders)
     if fitted or not isinstance(sample.dtype, pd.StringDtype) or not (texts := sample.dropna().tolist()):
         return fitted
+    numeric = all(map(NUMBER.fullmatch, texts))
     if all(map(_WHOLE_OR_DURATION.fullmatch, texts)):
+        if numeric and (untyped or 2 * frame[name].nunique_approx().compute() > sum(s.size for s in surveys)):
+            return NUMBERS
         raise DataError(
+            "values_as_text",
             f'Column "{name}" holds text such as "{texts[0]}", which Dask makes of quantities and of codes '
-            f"alike. Convert it with astype(), or write C({name}) if it holds categories."
+            f"alike. Convert it with astype(), or write C({name}) if it holds categories.",
         )
-    return NUMBERS if all(map(NUMBER.fullmatch, texts)) and not all(map(str.isdigit, texts)) else None
+    return NUMBERS if numeric and not all(map(str.isdigit, texts)) else None
 
 
 def open_partition(
@@ -90,4 +96,6 @@ def _numbers(name: str, texts: pd.Series) -> np.ndarray:
         return texts.to_numpy(object, na_value="nan").astype(np.float64)
     except ValueError:
         stray = next(text for text in texts.dropna() if not NUMBER.fullmatch(text))
-        raise DataError(f'Column "{name}" holds numbers, but also "{stray}". Correct that value.') from None
+        raise DataError(
+            "stray_value", f'Column "{name}" holds numbers, but also "{stray}". Correct that value.'
+        ) from None

@@ -9,7 +9,7 @@ from copy import copy
 from functools import partial, reduce
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import dask
 import dask.array as da
@@ -19,10 +19,13 @@ from dask.utils import key_split
 
 from phifit import progress
 from phifit.arrays import Ints
+from phifit.data.alignment import misaligned
+from phifit.data.expected import values_in
 from phifit.data.files.agreement import agree, disagreement
 from phifit.data.files.origin import Origin
-from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Source, T, Table, add, has_value
+from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Source, T, Table, add
 from phifit.errors import DataError
+from phifit.notes import Note
 
 #: Results that one task merges.
 FAN_IN = 16
@@ -84,7 +87,8 @@ def dask_arrays(
     sizes = next(values for values in arrays.values() if isinstance(values, da.Array)).chunks[0]
     arrays = {name: partitioned(name, values, sizes) for name, values in arrays.items()}
     positions = spread(sum(sizes), PREVIEW_ROWS)
-    few, opener = rows_at(arrays, positions), partial(_open_arrays, open_arrays)
+    few = {name: rows_at(array, positions) for name, array in arrays.items()}
+    opener = partial(_open_arrays, open_arrays)
     return DaskSource(opener, [None] * len(sizes), arrays, sizes, open_arrays(few), positions), few
 
 
@@ -101,7 +105,7 @@ class DaskSource(Source):
         sizes: Sequence[int],
         seen: Source,
         positions: np.ndarray | None,
-        notes: tuple[str, ...] = (),
+        notes: tuple[Note, ...] = (),
     ) -> None:
         self._opener, self._seen, self._positions, self._notes = opener, seen, positions, notes
         self.types, self.size = seen.types, int(sum(sizes))
@@ -117,29 +121,27 @@ class DaskSource(Source):
         if not self._parts:
             return self._seen.sweep(function, merge, width)
         visit = dask.delayed(partial(_sweep_part, self._opener, dict(self.types), function, merge, width))
-        level = [visit(*part) for part in self._parts]
+        level, combine = [visit(*part) for part in self._parts], dask.delayed(partial(reduce, merge))
         while len(level) > FAN_IN:
-            combine = dask.delayed(partial(_merge_all, merge))
-            level = [combine(*level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)]
+            level = [combine(level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)]
         return reduce(merge, compute(level))
 
     def preview(self) -> Chunk:
         chunk = self._seen.preview()
         return chunk if self._positions is None else chunk._replace(rows=self._positions[chunk.positions()])
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         return self._notes
 
 
 def compute(tasks: list[Any]) -> Sequence[Any]:
     """The tasks' results, from the current client if there is one, with progress reported."""
     progress.report(0, len(tasks))
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
     if not hasattr(client, "gather"):
         return _compute_here(tasks)
     from distributed import as_completed
 
-    assert client is not None
     futures = client.compute(tasks, optimize_graph=False)
     try:
         for done, future in enumerate(as_completed(futures), 1):
@@ -171,7 +173,7 @@ def spread(size: int, count: int) -> Ints:
     return (2 * np.arange(count) + 1) * size // max(2 * count, 1)
 
 
-def _survey_file(opener: Opener, file: Callable[[], Origin]) -> tuple[int, tuple[str, ...]]:
+def _survey_file(opener: Opener, file: Callable[[], Origin]) -> tuple[int, tuple[Note, ...]]:
     source = opener(file, {})
     return source.sweep(attrgetter("size")) if source.size is None else source.size, source.notes()
 
@@ -190,9 +192,10 @@ def check_order(name: str, collection: Any) -> None:
     """Refuse a collection whose rows cannot be matched with anything by their position."""
     if _DISK_SHUFFLE in _steps(collection):
         raise DataError(
+            "unstable_order",
             f"{name} comes from a shuffle, merge or sort, whose rows arrive in another order each time, so "
             "they cannot be matched with separate arrays or with a result for each row. Call persist() on "
-            "the frame first, and use what that returns throughout."
+            "the frame first, and use what that returns throughout.",
         )
 
 
@@ -201,45 +204,26 @@ def check_pairing(columns: Mapping[str, Any]) -> None:
     for name, values in columns.items():
         if dask.is_dask_collection(values):
             check_order(name, values if isinstance(values, da.Array) else values.to_delayed()[0])
-    indexed = {
-        name: values
-        for name, values in columns.items()
-        if hasattr(values, "iloc") or hasattr(values, "divisions")
-    }
-    if len(indexed) < 2:
-        return
+    indexed = {name: values for name, values in columns.items() if hasattr(values, "loc")}
     seen: dict[tuple[int, int], tuple[str, int]] = {}
-    for name, values in indexed.items():
-        if dask.is_dask_collection(values):
-            parts = values.to_delayed()
-            whole = reduce(_Labelling.then, compute([dask.delayed(_Labelling.of)(part) for part in parts]))
-        else:
-            whole = _Labelling.of(values)
-        earlier, sequence = seen.setdefault(whole[:2], (name, whole.sequence))
-        if sequence != whole.sequence:
-            raise DataError(
-                f"{earlier} and {name} have the same index labels in another order, so pairing their rows by "
-                "position would mix them up. Join them in one frame, or pass .values if positions are meant."
-            )
+    for name, values in indexed.items() if len(indexed) > 1 else ():
+        parts = values.to_delayed() if dask.is_dask_collection(values) else None
+        size = labels = sequence = 0
+        for count, plain, ordered in (
+            compute(list(map(dask.delayed(_hashes), parts))) if parts else [_hashes(values)]
+        ):
+            size, labels, sequence = size + count, labels + plain, sequence + ordered + size * plain
+        earlier, usual = seen.setdefault((size, labels % 2**64), (name, sequence % 2**64))
+        if usual != sequence % 2**64:
+            raise misaligned(earlier, name)
 
 
-class _Labelling(NamedTuple):
-    """Sums of the hashes of an index's labels: one that ignores their order, and one that does not."""
+def _hashes(part: Any) -> tuple[int, int, int]:
+    """The rows, and sums of the hashes of their labels: one that ignores the order, and one that does not."""
+    from pandas.util import hash_pandas_object
 
-    size: int
-    labels: int
-    sequence: int
-
-    @staticmethod
-    def of(part: Any) -> "_Labelling":
-        from pandas.util import hash_pandas_object
-
-        hashes = hash_pandas_object(part.index).to_numpy()
-        return _Labelling(len(part), int(hashes.sum()), int(hashes @ np.arange(len(part), dtype=np.uint64)))
-
-    def then(self, later: "_Labelling") -> "_Labelling":
-        sequence = self.sequence + later.sequence + self.size * later.labels
-        return _Labelling(self.size + later.size, (self.labels + later.labels) % 2**64, sequence % 2**64)
+    hashes = hash_pandas_object(part.index).to_numpy()
+    return len(part), int(hashes.sum()), int(hashes @ np.arange(len(part), dtype=np.uint64))
 
 
 def _sized(values: Any) -> Any:
@@ -259,7 +243,10 @@ def partitioned(name: str, values: Any, sizes: Sequence[int]) -> Any:
     array = _sized(values) if dask.is_dask_collection(values) else _array(values)
     if array.ndim == 0 or len(array) != sum(sizes):
         length = len(array) if array.ndim else 1
-        raise DataError(f"{name} has {length:,} values for {sum(sizes):,} rows. Give one value per row.")
+        raise DataError(
+            "unequal_lengths",
+            f"{name} has {length:,} values for {sum(sizes):,} rows. Give one value per row.",
+        )
     chunks = (tuple(sizes), *((side,) for side in array.shape[1:]))
     return array.rechunk(chunks) if isinstance(array, da.Array) else da.from_array(array, chunks, name=False)
 
@@ -271,21 +258,17 @@ def _array(values: Any) -> np.ndarray:
     return values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
 
 
-def rows_at(arrays: Mapping[str, Any], positions: np.ndarray) -> dict[str, Any]:
-    """The rows at these ascending positions, picked on the workers."""
-    tasks, counts = [], []
-    for array in arrays.values():
-        starts, pieces = np.cumsum([0, *array.chunks[0]]), array.to_delayed().ravel()
-        local = np.split(positions, np.searchsorted(positions, starts[1:-1]))
-        wanted = [k for k, index in enumerate(local) if index.size] or [0]
-        tasks += [pieces[k][local[k] - starts[k]] for k in wanted]
-        counts.append(len(wanted))
-    parts = iter(compute(tasks) if tasks else ())
-    rows = {name: [next(parts) for _ in range(count)] for name, count in zip(arrays, counts, strict=True)}
-    return {
-        name: np.ma.concatenate(each) if any(map(np.ma.is_masked, each)) else np.concatenate(each)
-        for name, each in rows.items()
-    }
+def picked(parts: Sequence[Any], sizes: Sequence[int], positions: Ints) -> Sequence[Any]:
+    """The rows at these ascending positions, picked on the workers, in one piece or more."""
+    starts = np.cumsum([0, *sizes])
+    local = np.split(positions, np.searchsorted(positions, starts[1:-1]))
+    wanted = [k for k, index in enumerate(local) if index.size] or [0]
+    return compute([parts[k][local[k] - starts[k]] for k in wanted])
+
+
+def rows_at(array: Any, positions: Ints) -> np.ndarray:
+    pieces = picked(array.to_delayed().ravel(), array.chunks[0], positions)
+    return np.ma.concatenate(pieces) if any(map(np.ma.is_masked, pieces)) else np.concatenate(pieces)
 
 
 def _open_file(
@@ -318,18 +301,6 @@ def _sweep_part(
     source = opener(frame, arrays)
     for name, kind in source.types.items():
         usual = types[name]
-        if not agree(kind, usual) and source.sweep(partial(_has_values, name)):
+        if not agree(kind, usual) and source.sweep(partial(values_in, name)):
             raise disagreement(name, usual, kind, f"the partition that starts at row {start:,}")
-    return source.sweep(partial(_moved, function, start), merge, width)
-
-
-def _has_values(name: str, chunk: Chunk) -> bool:
-    return bool(has_value(chunk.columns[name]).any())
-
-
-def _moved(function: Callable[[Chunk], T], start: int, chunk: Chunk) -> T:
-    return function(chunk._replace(rows=chunk.rows + start))
-
-
-def _merge_all(merge: Callable[[T, T], T], *results: T) -> T:
-    return reduce(merge, results)
+    return source.sweep(lambda chunk: function(chunk._replace(rows=chunk.rows + start)), merge, width)
