@@ -111,7 +111,7 @@ def test_limits_and_overlays_respect_durations_and_dates():
 def test_percentages_are_given_as_text(tmp_path):
     fit = from_file(tmp_path, "y ~ x", [f"{k},0%" for k in K], 1 + 2 * K)
     assert_allclose(fit.predict(["9%", "9,5 %", "9.5%", None]), [19, 20, 20, np.nan])
-    for unclear in 9, 0.09, ["9%", "10"], ["1.250%"]:
+    for unclear in 9, 0.9, ["9%", "10"], ["1.250%"]:
         with pytest.raises(DataError, match="percentages"):
             fit.predict(unclear)
 
