@@ -1,11 +1,10 @@
 """The L∞ fit: minimise the largest √w·|y − φᵀb|, a linear program with two constraints a row.
 
-Only a few rows touch the optimum, so constraints are generated: solve for the rows held, sweep for
-those that the solution leaves further out, and add the worst of them with a random share, which bounds
+Only a few rows touch the optimum, so constraints are generated: solve on a working set, sweep for
+rows that the solution leaves further out, and add the worst of them with a random share, which bounds
 the rounds (Clarkson, 1995). The multipliers give a lower bound that certifies the result on all rows.
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,9 +13,11 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.hashing import stream, uniform
 from phifit.errors import SolverError
+from phifit.notes import Note
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
-from phifit.rows.block import Block, Sample
+from phifit.rows.block import Block
+from phifit.rows.sample import Sample
 from phifit.rows.typical import WILD, typical_size
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
@@ -33,9 +34,10 @@ BOX, BOX_GROWTH, WIDEST_BOX = 3.0, 10.0, 1e9
 #: A step that shrinks the largest residual by this factor has lost digits, and another follows it.
 LONG_STEP = 1e3
 METHOD = "constraint generation"
-NOT_UNIQUE = (
+NOT_UNIQUE = Note(
+    "not_unique",
     "The optimum is not unique: other coefficients have the same largest residual, which only a few rows "
-    "decide. These lie in the middle of them."
+    "decide. These lie in the middle of them.",
 )
 
 
@@ -64,78 +66,77 @@ class _Proof(NamedTuple):
         return abs(largest - self.bound) / against if largest else 0.0
 
 
-def solve_minimax(problem: Problem, warm: Estimate | None = None) -> Estimate:
-    """The optimum, under the problem's constraints."""
+def solve_minimax(problem: Problem, start: Estimate | None = None) -> Estimate:
+    """The optimum, under the problem's constraints. The worst rows of `start` make the first working set."""
     rows, factor = problem.rows, factorise(problem.rows)
     regulariser = regulariser_of(problem, factor)
-    steps = Steps.of(factor, regulariser, rows.totals.total_weight)
-    start = regulariser.feasible if problem.constraints else factor.coef[0]
     # The loss sees √w, so steps are measured against the number of rows and not against their weight.
-    steps = replace(steps, whiten=steps.whiten * np.sqrt(rows.totals.n / rows.totals.total_weight))
+    steps = Steps.of(factor, regulariser, rows.totals.n)
+    coef = regulariser.feasible if steps.constrained else factor.coef[0]
+    if start is not None and steps.can_start(start.coef, factor):
+        coef = start.coef
     batch, key = 200 + 8 * rows.width, stream(problem.seed, "minimax")
-    coef, level, iterations, box = start, -1.0, 0, BOX
-    held: list[Sample] = []
+    level, iterations, box, df = -1.0, 0, BOX, float(steps.whiten.shape[1] - steps.idle)
+    parts: list[Sample] = []
     proof = _Proof(0.0, 0.0, 0.0, True)
     for _ in range(MAX_ROUNDS):
         outside = rows.sweep(partial(_outside, coef, level, batch, key), partial(_merge, batch, key))
-        if outside.largest and outside.sizes.size and (level < 0 or _has_new(outside.sample, held)):
-            held.append(outside.sample)
+        if outside.largest and outside.sizes.size and (level < 0 or _has_new(outside.sample, parts)):
+            parts.append(outside.sample)
         elif proof.certifies(outside.largest) and steps.is_feasible(coef):
             solution = Solution(METHOD, iterations, proof.gap(outside.largest), unique=proof.unique)
-            notes = () if proof.unique else (NOT_UNIQUE,)
-            return Estimate(coef, outside.largest, None, solution, regulariser.reported(factor), notes=notes)
+            reported, notes = regulariser.reported(factor), () if proof.unique else (NOT_UNIQUE,)
+            return Estimate(coef, outside.largest, None, solution, reported, notes=notes, df=df)
         elif (box := box * BOX_GROWTH) > WIDEST_BOX:
             break
-        sample = Sample.joined(held)
-        program = _program(sample, steps, coef, outside.largest, box)
+        working = Sample.joined(parts)
+        root = np.sqrt(working.weights)
+        phi, y = working.phi * root[:, None], working.y * root
+        program = _program(phi, root * (working.y - working.phi @ coef), steps, coef, outside.largest, box)
         optimum = solve_piecewise_linear(program)
-        coef = steps.moved(coef, outside.largest * optimum.z[:-1])
-        iterations += optimum.iterations
-        root, y = np.sqrt(sample.weights), np.abs(sample.y)
-        noises = 8 * EPS * root * (np.abs(sample.phi) @ np.abs(coef) + y)
+        coef, iterations = (
+            steps.moved(coef, outside.largest * optimum.z[:-1]),
+            iterations + optimum.iterations,
+        )
+        df = steps.df(program, optimum, 2 * y.size) if steps.constrained else df
+        noises = 8 * EPS * (np.abs(phi) @ np.abs(coef) + np.abs(y))
         bound = max(outside.largest * _lower_bound(program, optimum), 0.0)
-        proof = _Proof(bound, float(noises.max()), float((root * y).max()), optimum.unique)
+        proof = _Proof(bound, float(noises.max()), float(np.abs(y).max()), optimum.unique)
         # The rounding of a wild row excuses that row alone.
         noise = min(proof.noise, WILD * typical_size(noises))
-        sizes = np.abs(root * (sample.y - sample.phi @ coef))
-        level = float(sizes[noises <= noise].max()) + noise
+        level = float(np.abs(y - phi @ coef)[noises <= noise].max()) + noise
         if outside.largest > LONG_STEP * (level + proof.noise):
             level = -1.0
     raise SolverError(
+        "not_optimal",
         f"The L∞ fit could not be certified: its duality gap is {proof.gap(outside.largest):.1e}. "
-        "Look for columns that nearly repeat each other, or constraints in very different units."
+        "Look for columns that nearly repeat each other, or constraints in very different units.",
     )
 
 
-def _has_new(sample: Sample, held: list[Sample]) -> bool:
-    return not np.isin(sample.positions, np.concatenate([part.positions for part in held])).all()
+def _has_new(sample: Sample, parts: list[Sample]) -> bool:
+    return not np.isin(sample.positions, np.concatenate([part.positions for part in parts])).all()
 
 
-def _program(sample: Sample, steps: Steps, coef: Floats, unit: float, reach: float) -> PiecewiseLinearQP:
+def _program(
+    phi: Floats, residuals: Floats, steps: Steps, coef: Floats, unit: float, reach: float
+) -> PiecewiseLinearQP:
     """The least t with |residual| ≤ t, over a step z from `coef`, in units of its largest residual."""
-    root = np.sqrt(sample.weights)
-    A, residuals = (sample.phi * root[:, None]) @ steps.whiten, root * (sample.y - sample.phi @ coef) / unit
-    limits, room = steps.constraints(coef, unit)
     # No better fit is further than 2 from this one in whitened terms, so the box cuts off no optimum.
-    # It holds still the directions that the rows held so far leave free.
-    box = np.eye(A.shape[1])
-    left = np.vstack([A, -A, limits, box, -box])
-    sides = np.r_[np.ones(2 * len(A)), np.zeros(len(left) - 2 * len(A))]
-    width = A.shape[1] + 1
+    # It fixes the directions that the working set leaves free.
+    A, (limits, room) = phi @ steps.whiten, steps.constraints(coef, unit, reach)
+    rows = np.zeros((2 * len(A) + room.size, A.shape[1] + 1))
+    rows[:, :-1], rows[: 2 * len(A), -1] = np.concatenate([A, -A, limits]), 1.0
+    targets, axes = np.concatenate([residuals / unit, -residuals / unit, room]), np.eye(rows.shape[1])
     return PiecewiseLinearQP(
-        rows=np.c_[left, sides],
-        targets=np.r_[residuals, -residuals, room, np.full(2 * len(box), -reach)],
-        low=np.zeros(len(left)),
-        high=np.full(len(left), np.inf),
-        linear=np.eye(width)[-1],
-        root=np.empty((0, width)),
+        rows, targets, np.zeros(len(rows)), np.full(len(rows), np.inf), axes[-1], axes[:0]
     )
 
 
 def _lower_bound(program: PiecewiseLinearQP, optimum: Optimum) -> float:
     """Weak duality at the solution, less what any imbalance of the multipliers could hide.
 
-    The box is no part of the problem, so its multipliers are not let help.
+    The box is no part of the problem, so its multipliers do not count.
     """
     d = optimum.multipliers.copy()
     d[len(d) - 2 * (optimum.z.size - 1) :] = 0.0
@@ -158,7 +159,7 @@ def _merge(batch: int, key: int, left: _Outside, right: _Outside) -> _Outside:
     sample, sizes = Sample.joined([left.sample, right.sample]), np.r_[left.sizes, right.sizes]
     if sizes.size > 2 * batch:
         index = _chosen(sizes, sample.positions, batch, key)
-        sample, sizes = Sample._make(part[index] for part in sample), sizes[index]
+        sample, sizes = sample.take(index), sizes[index]
     return _Outside(max(left.largest, right.largest), sample, sizes)
 
 

@@ -8,6 +8,8 @@ from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.qp.echelon import CANCELLED, Echelon, product
+from phifit.solvers.qp.interior import free_directions
+from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
 
 #: Directions in which the data has less than this share of a column's variance are stretched no further.
 FLOOR = 1e-8
@@ -16,6 +18,8 @@ FEASIBLE = 1e-9
 STILL = 1e-13
 #: Constraints whose cosine is within this of −1 leave only a thin wedge between them.
 THIN = 1e-8
+#: A start whose terms are this many times those of y and least squares would leave its rounding behind.
+REMOTE = 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +32,13 @@ class Steps:
     regulariser: Regulariser
     whiten: Floats
     idle: int
+    constrained: bool
 
     @classmethod
     def of(cls, factor: GramFactorisation, regulariser: Regulariser, total_weight: float) -> "Steps":
         kept = np.flatnonzero(regulariser.kept)
         idle = max(kept.size - factor.rank, 0)
-        if kept.size == factor.rank and not (regulariser.l1.any() or regulariser.l2.any()):
+        if kept.size == factor.rank and not regulariser.penalised().any():
             whiten = factor.whiten * np.sqrt(total_weight)
         else:
             gram = factor.gram[np.ix_(kept, kept)] / total_weight
@@ -49,19 +54,45 @@ class Steps:
             variances[:idle] = 1.0
             whiten = np.zeros((regulariser.kept.size, kept.size))
             whiten[kept] = axes / np.sqrt(np.maximum(variances, FLOOR)) / norms[:, None]
-        if (equal := regulariser.as_rows()[2][:, kept]).any():
+        constrained = bool(regulariser.constrained().any() or regulariser.limits.size)
+        if constrained and (equal := regulariser.as_rows()[2][:, kept]).any():
             whiten, idle = _along(equal, whiten, kept, idle)
-        return cls(regulariser, whiten, idle)
+        return cls(regulariser, whiten, idle, constrained)
 
-    def constraints(self, coef: Floats, unit: float) -> tuple[Floats, Floats]:
-        """(A, y) with y − A·z ≤ 0, for a step of unit·z from `coef`. Rows have norm one."""
-        below, limits, _, _ = self.regulariser.as_rows()
-        if self.regulariser.limits.size:
-            below, limits = np.hsplit(_with_tips(np.c_[below, limits], self.whiten), [-1])
-        turned = product(-below, self.whiten)
-        norms = np.linalg.norm(turned, axis=1)
-        room, felt = product(np.c_[below, limits], np.r_[coef, -1.0]) / unit, norms > 0
-        return turned[felt] / norms[felt, None], room[felt] / norms[felt]
+    def constraints(self, coef: Floats, unit: float, reach: float) -> tuple[Floats, Floats]:
+        """(A, y) with y − A·z ≤ 0, for a step of unit·z from `coef`, then |z| ≤ `reach`; in unit rows."""
+        width = self.whiten.shape[1]
+        box = np.eye(width if reach < np.inf else 0, width)
+        rows, room = np.concatenate([box, -box]), np.full(2 * len(box), -reach)
+        if not self.constrained:
+            return rows, room
+        table = np.column_stack(self.regulariser.as_rows()[:2])
+        table = _with_tips(table, self.whiten) if self.regulariser.limits.size else table
+        turned, breach = product(-table[:, :-1], self.whiten), product(table, np.append(coef, -1.0)) / unit
+        felt = (norms := np.linalg.norm(turned, axis=1)) > 0
+        return np.vstack([turned[felt] / norms[felt, None], rows]), np.append(
+            breach[felt] / norms[felt], room
+        )
+
+    def can_start(self, coef: Floats, factor: GramFactorisation) -> bool:
+        """Whether `coef` is feasible, and near enough to set out from."""
+        norms = np.sqrt(factor.gram.diagonal())
+        usual = norms[:-1] @ np.abs(factor.coef[0]) + norms[-1]
+        return bool(norms[:-1] @ np.abs(coef) <= REMOTE * usual) and self.is_feasible(coef)
+
+    def df(self, program: PiecewiseLinearQP, optimum: Optimum, size: int) -> float:
+        """The degrees of freedom of a program over steps, whose first `size` rows are the data's.
+
+        They are the directions in which the fit follows y, with the other tight rows kept so. Under a
+        quadratic penalty it follows only the rows that it interpolates (Li, Liu and Zhu, 2007).
+        """
+        width, tight = self.whiten.shape[1], optimum.tight
+        binding = program.rows[size:][tight[size:], :width]
+        if not program.root.size and optimum.unique and np.count_nonzero(tight) == optimum.z.size:
+            return float(width - len(binding))
+        followed = program.rows[:size][tight[:size]] if program.root.size else np.eye(width)[self.idle :]
+        both = np.vstack([followed, binding])
+        return float(free_directions(binding).shape[1] - free_directions(both).shape[1])
 
     def moved(self, coef: Floats, step: Floats, error: float = 0.0) -> Floats:
         """The coefficients after a step known to `error`. Any that near a bound or zero are put on it."""
@@ -74,6 +105,8 @@ class Steps:
 
     def onto_equalities(self, coef: Floats) -> Floats:
         """Coefficients from which a step can reach every constraint."""
+        if not self.constrained and self.regulariser.kept.all():
+            return coef
         _, _, equal, to = self.regulariser.as_rows()
         return _solved(equal, to, coef, np.ones(coef.size, bool)) if to.size else coef
 

@@ -1,4 +1,4 @@
-"""The two methods for a small program of hinges, against each other."""
+"""The two methods for a small piecewise-linear program, against each other."""
 
 import numpy as np
 import pytest

@@ -21,8 +21,8 @@ def route(request, monkeypatch):
     """The rounds are made to run on data small enough for the oracle."""
     if request.param == "rounds":
         monkeypatch.setattr(search, "WHOLE_CELLS", 0)
-        monkeypatch.setattr(search, "KEPT_PER_ROOT", 1.5)
-        monkeypatch.setattr(search, "KEPT_PER_COLUMN", 20)
+        monkeypatch.setattr(search, "ROWS_PER_ROOT", 1.5)
+        monkeypatch.setattr(search, "ROWS_PER_COLUMN", 20)
     return request.param
 
 
@@ -91,7 +91,7 @@ def test_the_rows_kept_stay_few(name, monkeypatch):
     monkeypatch.setattr(
         vertex.VertexSolver,
         "__call__",
-        lambda self, reduced: sizes.append(reduced.y.size) or solve(self, reduced),
+        lambda self, reduced, last: sizes.append(reduced.rows.size) or solve(self, reduced, last),
     )
     X, y, tau = hard_case(name, 300_000, 0)
     assert phifit.fit(X, y, loss=Quantile(tau), se=None).solution.sweeps <= 10
@@ -197,8 +197,8 @@ def test_degenerate_shapes():
 
 def test_a_simplex_that_stops_short_is_caught(route, monkeypatch):
     """The kernel is told that its sums are so noisy that it may stop early."""
-    descend = simplex._descend
-    monkeypatch.setattr(simplex, "_descend", lambda *given: descend(*given[:6], 0.5, *given[7:]))
+    descend = simplex.pivot
+    monkeypatch.setattr(simplex, "pivot", lambda *given: descend(*given[:2], 0.5, *given[3:]))
     x, y = np.random.default_rng(9).standard_normal((2, 1000))
     with pytest.raises(SolverError, match="could not be proved optimal"):
         phifit.fit(x, y, loss="l1", se=None)

@@ -61,8 +61,8 @@ def test_the_certificate_fails_for_a_wrong_fit_beside_a_wild_value(data, monkeyp
     X, y, row = data
     solve = rows._Solver.__call__
 
-    def spoilt(solver, reduced):
-        step = solve(solver, reduced)
+    def spoilt(solver, reduced, previous):
+        step = solve(solver, reduced, previous)
         return step._replace(coef=step.coef + 0.01)
 
     monkeypatch.setattr(rows._Solver, "__call__", spoilt)

@@ -1,4 +1,4 @@
-"""Any program of hinges, by Mehrotra's (1992) predictor-corrector method.
+"""Any piecewise-linear QP, by Mehrotra's (1992) predictor-corrector method.
 
 It works on the multipliers low ≤ d ≤ high with Aᵀd = Hz + g. It converges to the middle of the optimal
 set, so the rows that are then tight tell whether the optimum is unique; solving for those rows removes
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
-from phifit.arrays import EPS, Floats
+from phifit.arrays import EPS, Floats, Ints
 from phifit.solvers.qp.normal_equations import NormalEquations
 from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
 
@@ -25,8 +25,8 @@ RANK = 1e-9
 CURVED = 1e-13
 #: A solution this many times the largest target may have run off along a direction that nothing bounds.
 RUNAWAY = 10.0
-#: Each step is damped, as by a spring that pulls with this share of the slopes at the distance of the largest
-#: target. That moves no optimum, and keeps rounding from driving z along a direction that nothing holds.
+#: Each step has a proximal term, whose slope at the distance of the largest target is this share of the
+#: rows'. That moves no optimum, and keeps rounding from driving z along a direction that nothing bounds.
 DAMPING = 1e-12
 
 
@@ -39,7 +39,7 @@ def _drawn_back(program: PiecewiseLinearQP, near: Optimum) -> Optimum:
     """An unbounded optimal set has no middle, and the method runs off along it. Go back to its edge."""
     if not np.abs(near.z).max(initial=0.0) > RUNAWAY * np.abs(program.targets).max(initial=0.0):
         return near
-    free = _free(np.vstack([program.rows[near.tight], program.root]))
+    free = free_directions(np.vstack([program.rows[near.tight], program.root]))
     back, rows = free @ (near.z @ free), program.rows[~near.tight]
     if np.linalg.norm(back) < np.linalg.norm(near.z) / 2:
         return near
@@ -50,14 +50,14 @@ def _drawn_back(program: PiecewiseLinearQP, near: Optimum) -> Optimum:
     return near._replace(z=end + (residuals[crossed] / rates[crossed]).max(initial=0.0) * back)
 
 
-def _free(rows: Floats) -> Floats:
+def free_directions(rows: Floats) -> Floats:
     """Orthonormal directions that none of the rows feels."""
     on = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(np.finfo(float).tiny)
     return null_space(np.linalg.qr(on, mode="r"), RANK) if on.size else np.eye(rows.shape[1])
 
 
 class _Point(NamedTuple):
-    """z; and for the lower bounds, then the finite upper ones, each d's slack and the residual's part."""
+    """z; and for the lower bounds, then the finite upper ones, d's slack and that side's `part` of r."""
 
     z: Floats
     slack: Floats
@@ -69,10 +69,10 @@ def _interior_point(program: PiecewiseLinearQP, unit: float) -> Optimum:
     soft = np.flatnonzero(np.isfinite(program.high))
     point = _start(program, soft, unit)
     enough = GAP * unit * float(np.median(point.slack)) * np.sqrt(size)
-    start, springs = point.slack.max(), _springs(program, soft, unit)
+    start, damping = point.slack.max(), _damping(program, soft, unit)
     left, iteration = 1.0, 0  # the share of the start's infeasibility that is left
     while iteration < MAX_ITERATIONS and (point.slack @ point.part > enough or left > GAP):
-        step = _Newton(program, soft, point, springs)
+        step = _Newton(program, soft, point, damping)
         products = point.slack * point.part
         affine = step.direction(-products)
         primal, dual = _lengths(program, point, affine, 1.0)
@@ -87,24 +87,22 @@ def _interior_point(program: PiecewiseLinearQP, unit: float) -> Optimum:
         # Multipliers grow without bound where the constraints leave no room between them.
         if products.sum() < enough * EPS or point.slack.max() * EPS**2 > start:
             break
-    room, width = (
-        point.slack[:size].copy(),
-        np.full(size, float(np.median(program.high[soft])) if soft.size else 1.0),
-    )
+    room = point.slack[:size].copy()
+    width = np.full(size, float(np.median(program.high[soft])) if soft.size else 1.0)
     room[soft], width[soft] = np.minimum(room[soft], point.slack[size:]), (program.high - program.low)[soft]
     tight = np.abs(program.targets - A @ point.z) / unit < room / width
     return Optimum(point.z, program.low + point.slack[:size], tight, False, iteration)
 
 
-def _springs(program: PiecewiseLinearQP, soft: np.ndarray, unit: float) -> Floats:
-    """The stiffness of the damping on each entry of z."""
-    pulls = (program.high - program.low)[soft] @ np.abs(program.rows[soft])
-    felt = pulls + unit * np.square(program.root).sum(axis=0)
-    pulls = np.where(felt > (1024 * EPS) ** 2 * felt.max(initial=0.0), pulls, pulls.max(initial=0.0))
-    return DAMPING * pulls / np.abs(program.targets).max(initial=unit)
+def _damping(program: PiecewiseLinearQP, soft: Ints, unit: float) -> Floats:
+    """The curvature of the proximal term for each entry of z."""
+    slopes = (program.high - program.low)[soft] @ np.abs(program.rows[soft])
+    felt = slopes + unit * np.square(program.root).sum(axis=0)
+    slopes = np.where(felt > (1024 * EPS) ** 2 * felt.max(initial=0.0), slopes, slopes.max(initial=0.0))
+    return DAMPING * slopes / np.abs(program.targets).max(initial=unit)
 
 
-def _start(program: PiecewiseLinearQP, soft: np.ndarray, unit: float) -> _Point:
+def _start(program: PiecewiseLinearQP, soft: Ints, unit: float) -> _Point:
     """z = 0, with d in the middle of its range."""
     y, span = program.targets, (program.high - program.low)[soft]
     lower = np.full(y.size, span.sum() / np.sqrt(soft.size) if soft.size else 1 / y.size)
@@ -116,15 +114,15 @@ def _start(program: PiecewiseLinearQP, soft: np.ndarray, unit: float) -> _Point:
 class _Newton:
     """The Newton system at a point, factorised once for the predictor and the corrector."""
 
-    def __init__(self, program: PiecewiseLinearQP, soft: np.ndarray, point: _Point, springs: Floats) -> None:
+    def __init__(self, program: PiecewiseLinearQP, soft: Ints, point: _Point, damping: Floats) -> None:
         self.A, self.soft, self.point, self.size = program.rows, soft, point, len(program.targets)
         ratio = point.part / point.slack
         ratio[soft] += ratio[self.size :]
         self.root = np.sqrt(1 / ratio[: self.size])
         self.primal = program.targets - self.A @ point.z + self._lower_less_upper(point.part)
         d = program.low + point.slack[: self.size]
-        self.dual = program.pull(point.z) - d @ self.A
-        self.equations = NormalEquations(self.A * self.root[:, None], program.root, springs)
+        self.dual = program.gradient(point.z) - d @ self.A
+        self.equations = NormalEquations(self.A * self.root[:, None], program.root, damping)
 
     def _lower_less_upper(self, both: Floats) -> Floats:
         out = both[: self.size].copy()
@@ -151,18 +149,14 @@ def _polished(program: PiecewiseLinearQP, near: Optimum) -> Optimum:
     """Put the tight rows exactly on the fit, and balance their multipliers, if that does no harm."""
     A, tight = program.rows, near.tight
     residuals = program.targets - A @ near.z
-    d = np.where(
-        tight,
-        near.multipliers,
-        np.where((residuals > 0) & np.isfinite(program.high), program.high, program.low),
-    )
+    d = np.where(tight, near.multipliers, program.subgradient(residuals))
     on = A[tight] / (norms := np.linalg.norm(A[tight], axis=1).clip(np.finfo(float).tiny))[:, None]
     z = near.z + np.linalg.lstsq(on, residuals[tight] / norms, RANK)[0]
-    free = _free(on)
+    free = free_directions(on)
     _, sizes, axes = np.linalg.svd(program.root @ free, full_matrices=False)
     curved = sizes > CURVED * np.abs(program.root).max(initial=0.0)
     axes, unique = free @ axes[curved].T, bool(curved.sum() == free.shape[1])
-    z += axes @ ((d @ A - program.pull(z)) @ axes / sizes[curved] ** 2)
+    z += axes @ ((d @ A - program.gradient(z)) @ axes / sizes[curved] ** 2)
 
     moved = np.abs(A @ (z - near.z))
     hard = np.isinf(program.high)
@@ -172,7 +166,7 @@ def _polished(program: PiecewiseLinearQP, near: Optimum) -> Optimum:
     if broken or program.objective_change(near.z, z) > allowed:
         return near._replace(unique=unique)
     room = np.minimum(d - program.low, program.high - d)[tight].clip(0)
-    d[tight] += room * np.linalg.lstsq((A[tight] * room[:, None]).T, program.pull(z) - d @ A)[0]
+    d[tight] += room * np.linalg.lstsq((A[tight] * room[:, None]).T, program.gradient(z) - d @ A)[0]
     exact = Optimum(z, d.clip(program.low, program.high), tight, unique, near.iterations)
     # Rows that are all but tight carry small multipliers, which the tight ones cannot always take over.
     lost, before = (np.abs(program.imbalance(x)).max(initial=0.0) for x in (exact, near))

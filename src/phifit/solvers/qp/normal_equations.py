@@ -16,17 +16,17 @@ CHOLESKY_CONDITION = 1e9
 
 
 class NormalEquations:
-    """Factorised once, for several right sides. H is the Gram matrix of `root`, plus diag(`springs`)."""
+    """Factorised once, for several right sides. H is the Gram matrix of `root`, plus diag(`damping`)."""
 
-    def __init__(self, rows: Floats, root: Floats, springs: Floats) -> None:
-        self.rows, self.matrix = rows, rows.T @ rows + root.T @ root + np.diag(springs)
+    def __init__(self, rows: Floats, root: Floats, damping: Floats) -> None:
+        self.rows, self.matrix = rows, rows.T @ rows + root.T @ root + np.diag(damping)
         norms = np.sqrt(self.matrix.diagonal() + np.finfo(float).tiny)
         self.upper, failed = dpotrf(self.matrix)
         self.reflectors = None
         if norms.size and (failed or dpocon(self.upper / norms, 1.0)[0] * CHOLESKY_CONDITION < 1):
-            # The first rows hold still any direction that nothing else does. With them as pivot rows, and
+            # The first rows fix any direction that nothing else does. With them as pivot rows, and
             # with pivoted columns, small rows are not swamped by large ones (Cox and Higham, 1998).
-            stacked = np.vstack([np.diag(EPS * norms + np.sqrt(springs)), rows, root])
+            stacked = np.vstack([np.diag(EPS * norms + np.sqrt(damping)), rows, root])
             self.reflectors, self.upper, self.order = qr(
                 stacked, mode="raw", pivoting=True, check_finite=False
             )
@@ -43,8 +43,8 @@ class NormalEquations:
         padded, own = np.zeros((len(self.reflectors[0]), 1)), slice(c.size, c.size + q.size)
         padded[own, 0] = q
         turned = dormqr("L", "T", *self.reflectors, padded, 1)[0]
-        z, pull = np.empty(c.size), dtrtrs(self.upper, c[self.order], trans=1)[0]
-        z[self.order] = dtrtrs(self.upper, turned[: c.size, 0] - pull)[0]
+        z, forward = np.empty(c.size), dtrtrs(self.upper, c[self.order], trans=1)[0]
+        z[self.order] = dtrtrs(self.upper, turned[: c.size, 0] - forward)[0]
         # Taken from the reflectors, the residuals balance c to rounding however large z is.
-        turned[: c.size, 0] = pull
+        turned[: c.size, 0] = forward
         return z, dormqr("L", "N", *self.reflectors, turned, 1)[0][own, 0]

@@ -1,4 +1,4 @@
-"""A small dense program of a quadratic and hinges, and its solution.
+"""A small dense program with quadratic and piecewise-linear terms, and its solution.
 
     minimise ½·zᵀHz + gᵀz + Σ max(low_i·r_i, high_i·r_i),   r = y − A·z
 
@@ -27,39 +27,41 @@ class PiecewiseLinearQP:
     #: Rows whose Gram matrix is H. They keep the directions that H leaves free, which rounding H would not.
     root: Floats
 
-    def pull(self, z: Floats) -> Floats:
+    def gradient(self, z: Floats) -> Floats:
         """Hz + g."""
         return self.root @ z @ self.root + self.linear
 
     @cached_property
     def slopes(self) -> Floats:
-        """By how much the gradient turns at each hinge; 0 for a constraint."""
+        """The jump in the gradient at each row's kink; 0 for a constraint."""
         spans = np.where(np.isfinite(self.high), self.high - self.low, 0.0)
         return spans * np.sqrt(np.einsum("ij,ij->i", self.rows, self.rows))
 
     def typical_slope(self, unit: float) -> float:
-        """Of the hinges, and of the quadratic's rows after a step of `unit`."""
+        """Of the kinks, and of the quadratic's rows after a step of `unit`."""
         return typical_size(np.concatenate([self.slopes, unit * np.square(self.root).sum(axis=1)]))
 
     def objective_change(self, start: Floats, end: Floats) -> float:
         """The objective at `end` less that at `start`, constraints aside, summed so huge terms cancel."""
         step, soft = end - start, np.isfinite(self.high)
         before, move = (self.targets - self.rows @ start)[soft], -(self.rows @ step)[soft]
-        slope, other = np.where(
-            before > 0, [self.high[soft], self.low[soft]], [self.low[soft], self.high[soft]]
-        )
+        low, high = self.low[soft], self.high[soft]
+        slope, other = np.where(before > 0, [high, low], [low, high])
         crossed = np.maximum((other - slope) * (before + move), 0.0)
-        return float(slope @ move + crossed.sum() + step @ self.pull(start + step / 2))
+        return float(slope @ move + crossed.sum() + step @ self.gradient(start + step / 2))
+
+    def subgradient(self, residuals: Floats) -> Floats:
+        """Each row's multiplier if it is not tight."""
+        return np.where((residuals > 0) & np.isfinite(self.high), self.high, self.low)
 
     def gaps(self, optimum: "Optimum") -> Floats:
         """Each row's share of the duality gap. A broken constraint counts like a slack one."""
         residuals = self.targets - self.rows @ optimum.z
-        slopes = np.where((residuals > 0) & np.isfinite(self.high), self.high, self.low)
-        return np.abs((slopes - optimum.multipliers) * residuals)
+        return np.abs((self.subgradient(residuals) - optimum.multipliers) * residuals)
 
     def imbalance(self, optimum: "Optimum") -> Floats:
         """Hz + g − Aᵀd, which is zero at the optimum."""
-        return self.pull(optimum.z) - optimum.multipliers @ self.rows
+        return self.gradient(optimum.z) - optimum.multipliers @ self.rows
 
 
 class Optimum(NamedTuple):

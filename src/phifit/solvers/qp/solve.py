@@ -9,7 +9,7 @@ from phifit.solvers.qp.interior import central_optimum
 from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
 from phifit.solvers.qp.vertex import sole_vertex
 
-#: A hinge may be this many times as steep as a typical one before it blurs their multipliers.
+#: A row may be this many times as steep as a typical one before it blurs their multipliers.
 STEEPEST = 1e4
 
 
@@ -26,6 +26,9 @@ def solve_piecewise_linear(program: PiecewiseLinearQP, expected: float = np.inf)
     unit = max(min(typical_size(program.targets), expected), broken / np.sqrt(WILD)) or 1.0
     slopes, steepest, iterations = program.slopes, STEEPEST * program.typical_slope(unit), 0
     while True:
+        if slopes.max(initial=0.0) <= steepest and np.abs(program.targets).max(initial=0.0) <= WILD * unit:
+            optimum = sole_vertex(program) or central_optimum(program, unit)
+            return optimum._replace(iterations=iterations + optimum.iterations)
         shares = np.divide(steepest, slopes, out=np.ones(slopes.size), where=slopes > steepest)
         targets = tamed(program.targets, unit)
         tame = replace(program, targets=targets, low=program.low * shares, high=program.high * shares)

@@ -1,14 +1,14 @@
-"""A program of hinges with no quadratic, by the quantile simplex.
+"""A piecewise-linear program with no quadratic, by the quantile simplex.
 
-Each hinge is a check loss at τ = 1 plus a linear term, and a constraint is one with a steep side.
+Each row is a check loss at τ = 1 plus a linear term, and a constraint is one with a steep side.
 """
 
 import numpy as np
 
 from phifit.arrays import EPS
+from phifit.rows.sample import Matrix
 from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
 from phifit.solvers.quantile.simplex import simplex
-from phifit.solvers.quantile.working_set import Matrix
 
 #: The slope of a broken constraint, beside all other slopes together.
 STEEP = 16.0
@@ -22,8 +22,8 @@ def sole_vertex(program: PiecewiseLinearQP) -> Optimum | None:
     if program.root.size or not A.shape[1]:
         return None
     spans = np.where(soft, program.high - program.low, 0.0)
-    pulls = (spans + np.abs(program.low)) @ np.abs(A) + np.abs(program.linear)
-    size = float(np.linalg.norm(pulls))
+    parts = (spans + np.abs(program.low)) @ np.abs(A) + np.abs(program.linear)
+    size = float(np.linalg.norm(parts))
     weights, linear = np.where(soft, spans, STEEP * size), program.low @ A - program.linear
     phi = Matrix(np.ascontiguousarray(A.T), np.arange(A.shape[1]))
     vertex = simplex(phi, program.targets, weights, linear, 1.0, 4 * EPS * STEEP * size)

@@ -1,90 +1,89 @@
-"""What passes between the sweeps and a solver of small problems."""
+"""What passes between the sweeps and a solver of reduced problems.
+
+Ties make a linear program degenerate, so every solver works on a slightly perturbed y. A fit is then a pair:
+`coef` for the true y, and `coef` + `offset` for the perturbed one.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from phifit.arrays import EPS, Floats, Ints
-from phifit.compiled.hashing import uniform
-from phifit.solvers.quantile.working_set import Matrix
+from phifit.compiled.quantile_scan import Perturbation
+from phifit.rows.sample import Sample
 
 #: Wide enough to decide ties over the rounding of a residual, and too narrow to decide anything else.
-JITTER = 256 * EPS
-#: Residuals within this many jitters of zero are ties.
+PERTURBATION = 256 * EPS
+#: A residual within this many widths of the perturbation is a tie.
 TIE = 16.0
 
 
-class Jitter(NamedTuple):
-    """Breaks ties: a row's y is moved by up to ± `size`·(`scale` + |y|) / 2, as its position decides."""
+class ReducedProblem(NamedTuple):
+    """Minimise over d: Σ weights·ρ(residuals − φᵀd) − linearᵀd, on a working set of `rows`.
 
-    size: float
-    scale: float
-    key: int
+    The perturbed fit is `coef` + `offset` + d. `weights` are the rows' own over their inclusion
+    `probabilities`, and `linear` makes the subgradient at d = 0 that of all rows.
+    """
 
-    def widths(self, y: Floats) -> Floats:
-        return self.size * (self.scale + np.abs(y))
+    rows: Sample
+    probabilities: Floats
+    weights: Floats
+    linear: Floats
+    tau: float
+    perturbation: Perturbation
+    coef: Floats
+    offset: Floats
+    residuals: Floats
 
-    def of(self, y: Floats, positions: Ints) -> Floats:
-        return (uniform(positions, self.key) - 0.5) * self.widths(y)
+
+class BasicSolution(NamedTuple):
+    """A vertex's basis, as rows of its reduced problem and as positions; its edges; and `coef`'s low part."""
+
+    basis: Ints
+    positions: Ints
+    edges: Floats
+    #: How far each basic row's dual may be off through rounding.
+    slack: Floats
+    low: Floats
 
 
 class Step(NamedTuple):
-    """A small solver's answer: `coef` for the true y, and `coef` + `offset` for the jittered.
+    """The answer to a reduced problem. `duals` lie in [τ − 1, τ] and prove it; None if they do not.
 
-    `duals` lie in [τ − 1, τ] and prove the reduced problem solved; they are None if it was not.
-    `detail` is the solver's own.
+    The simplex adds its `vertex`; a solver with a penalty, what it knows of a proved optimum.
     """
 
     coef: Floats
     duals: Floats | None
     offset: Floats | float = 0.0
     iterations: int = 0
-    detail: Any = None
-
-
-class Reduced(NamedTuple):
-    """Minimise over d: Σ weights·ρ(residuals − phi·d) − linearᵀd. The new fit is `coef` + `offset` + d.
-
-    `residuals` are those of the jittered y. A row's weight is its mass over its chance of being kept.
-    """
-
-    phi: Matrix
-    y: Floats
-    weights: Floats
-    linear: Floats
-    tau: float
-    coef: Floats
-    residuals: Floats
-    offset: Floats
-    positions: Ints
-    chances: Floats
-    jitter: Jitter
-    #: The step that led here, or None.
-    previous: Step | None
+    vertex: BasicSolution | None = None
+    unique: bool | None = None
+    df: float = 0.0
 
 
 class QuantileProblem(NamedTuple):
-    """A level, and the solver of its reduced problems.
+    """A level, and the solver of its reduced problems, which is also given the step before.
 
-    A solver that is not exact gives a `tolerance` for its duals and for the relative gap.
+    A `near` start saves fitting the pilot sample. A solver that is not exact gives a `tolerance` for its
+    duals and for the relative gap.
     """
 
     tau: float
-    solve: Callable[[Reduced], Step]
-    start: Floats | None = None
+    solve: Callable[[ReducedProblem, Step | None], Step]
+    start: Floats
+    near: bool = True
     tolerance: float = 0.0
 
 
-class Optimum(NamedTuple):
-    """The fit of the last sweep, with its check loss and relative duality gap over all rows.
-
-    `reduced` is that sweep's problem, and `proof` the solver's answer to it.
-    """
+class CertifiedFit(NamedTuple):
+    """A fit, its check loss and relative duality gap on all rows, and the last reduced problem's solution."""
 
     coef: Floats
     loss: float
     gap: float
     iterations: int
-    reduced: Reduced
+    reduced: ReducedProblem
     proof: Step
+
+
+JITTER = PERTURBATION  # TRANSITIONAL

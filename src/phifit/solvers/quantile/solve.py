@@ -1,25 +1,32 @@
-"""The fronts of the quantile solver: one level, or many that share their work."""
+"""The front of the quantile solver: one level or many that share their work, and what counts as a tie."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
+from math import exp, sqrt
 
-from phifit.arrays import Floats
+import numpy as np
+
+from phifit.arrays import EPS, Floats
 from phifit.errors import SolverError
 from phifit.interrupts import interruptible
 from phifit.linalg.factorisation import GramFactorisation
+from phifit.notes import Note
 from phifit.objective.estimate import Estimate, Solution
+from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.plain import factorise
-from phifit.solvers.quantile.heavy import Lightened
-from phifit.solvers.quantile.reduced import Optimum, QuantileProblem
-from phifit.solvers.quantile.search import Search
+from phifit.solvers.quantile.certificate import mean_sizes
+from phifit.solvers.quantile.heavy import with_weights_capped
+from phifit.solvers.quantile.reduced import PERTURBATION, TIE, CertifiedFit, QuantileProblem
+from phifit.solvers.quantile.search import QuantileSearch
 from phifit.solvers.quantile.starts import start_for
 from phifit.solvers.quantile.unique import is_unique
 from phifit.solvers.quantile.vertex import VertexSolver
 
-NOT_UNIQUE = "The optimum is not unique: other coefficients reach exactly the same objective."
+NOT_UNIQUE = Note(
+    "not_unique", "The optimum is not unique: other coefficients reach exactly the same objective."
+)
 #: Each wave of levels is this many times as dense as the one before, from which it takes its starts.
 REFINEMENT = 4
 
@@ -39,40 +46,47 @@ def solve_levels(
     check_unique: bool = True,
 ) -> list[Estimate]:
     """The optimum of the check loss at each level. `guesses` are working coefficients at any levels."""
-    return interruptible(rows.width, lambda: _optima(rows, factor, levels, seed, guesses or {}, check_unique))
+    solve = partial(_levels, factor, levels, guesses or {}, check_unique)
+    return interruptible(rows.width, lambda: with_weights_capped(solve, rows, factor, seed))
 
 
-def _optima(
-    rows: Rows,
-    factor: GramFactorisation,
-    levels: Sequence[float],
-    seed: int,
-    guesses: Mapping[float, Floats],
-    check_unique: bool,
-) -> list[Estimate]:
-    search = Search(rows, factor, seed)
-    if light := Lightened.of(search):
-        lighter = Search(light.rows, factorise(light.rows), seed)
-        estimates = _levels(lighter, levels, guesses, check_unique)
-        if all(light.holds(estimate.coef) for estimate in estimates):
-            alike = (lighter.factor.kept == factor.kept).all()
-            return [replace(estimate, factor=factor) for estimate in estimates] if alike else estimates
-    return _levels(search, levels, guesses, check_unique)
+def tie_width(rows: Rows, factor: GramFactorisation, coef: Floats) -> float:
+    """The width within which a residual of this fit is zero but for rounding."""
+    total_weight = rows.totals.total_weight
+    # y was rounded before it was shifted; and a coefficient that should be zero may be eps² of y.
+    width = PERTURBATION * float(mean_sizes(factor, total_weight) @ np.abs(coef))
+    size = sqrt(factor.gram[-1, -1] / total_weight)
+    if EPS**2 * size > width:
+        # It matters here, so the size must be one that a few wild values cannot set.
+        logs, count = rows.sweep(_log_sizes)
+        size = exp(logs / max(count, 1))
+    return float(TIE * (width + EPS * (abs(rows.basis.response_shift[0]) + EPS * size)))
+
+
+def _log_sizes(block: Block) -> Floats:
+    y = block.residuals(np.zeros(block.width))
+    return np.array([np.log(np.abs(y[y != 0])).sum(), np.count_nonzero(y)])
 
 
 def _levels(
-    search: Search, levels: Sequence[float], guesses: Mapping[float, Floats], check_unique: bool
+    factor: GramFactorisation,
+    levels: Sequence[float],
+    guesses: Mapping[float, Floats],
+    check_unique: bool,
+    search: QuantileSearch,
 ) -> list[Estimate]:
-    solver = VertexSolver(search.factor, search.total_weight, search.pilot.phi.sparse is not None)
+    solver = VertexSolver(search.factor, search.total_weight, search.pilot.matrix.sparse is not None)
     known = {tau: _without_redundant(coef, search.factor) for tau, coef in guesses.items()}
+    # Capped weights can reveal columns that the true ones hid. Only then is their factor the one to report.
+    alike = search.factor is factor or (search.factor.kept == factor.kept).all()
+    finish = partial(_estimate, search, factor if alike else search.factor, check_unique)
     found: dict[float, Estimate] = {}
     for wave in _waves(sorted(set(levels)), search.together):
-        goals = [QuantileProblem(tau, solver, start_for(tau, known, search)) for tau in wave]
-        finish = partial(_estimate, search, check_unique)
-        for goal, estimate in zip(goals, search.run(goals, finish), strict=True):
-            if search.judge.is_close(tau := goal.tau, estimate.objective, estimate.coef):
+        problems = [QuantileProblem(tau, solver, *start_for(tau, known, search)) for tau in wave]
+        for tau, estimate in zip(wave, search.run(problems, finish), strict=True):
+            if search.check.is_close(tau, estimate.objective, estimate.coef):
                 with suppress(SolverError):
-                    (finer,) = search.finer().run([goal._replace(start=estimate.coef)], finish)
+                    (finer,) = search.finer().run([QuantileProblem(tau, solver, estimate.coef)], finish)
                     estimate = finer if finer.objective <= estimate.objective else estimate
             found[tau], known[tau] = estimate, estimate.coef
     return [found[tau] for tau in levels]
@@ -96,11 +110,11 @@ def _without_redundant(coef: Floats, factor: GramFactorisation) -> Floats:
     return coef - factor.null @ coef[~factor.kept] if factor.null.size else coef
 
 
-def _estimate(search: Search, check_unique: bool, optimum: Optimum) -> Estimate:
-    unique = is_unique(search.rows, optimum) if check_unique else None
+def _estimate(
+    search: QuantileSearch, factor: GramFactorisation, check_unique: bool, fit: CertifiedFit
+) -> Estimate:
+    unique = is_unique(search.rows, fit) if check_unique else None
     method = "simplex" if search.whole else "simplex on the rows near the fit"
-    solution = Solution(method, optimum.iterations, optimum.gap, unique=unique)
-    proof = optimum.proof
-    low = proof.detail.low if proof.detail and (proof.coef == optimum.coef).all() else None
-    notes = (NOT_UNIQUE,) if unique is False else ()
-    return Estimate(optimum.coef, optimum.loss, None, solution, search.factor, low, notes)
+    solution, vertex = Solution(method, fit.iterations, fit.gap, unique=unique), fit.proof.vertex
+    low = vertex.low if vertex and (fit.proof.coef == fit.coef).all() else None
+    return Estimate(fit.coef, fit.loss, None, solution, factor, low, (NOT_UNIQUE,) if unique is False else ())

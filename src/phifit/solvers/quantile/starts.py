@@ -6,16 +6,16 @@ from math import sqrt
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.solvers.quantile.search import Search
+from phifit.solvers.quantile.search import QuantileSearch
 
 #: Standard deviations within which the pilot sample cannot tell a guess from its own optimum.
 AGREEMENT = 2.0
 
 
-def start_for(tau: float, known: Mapping[float, Floats], search: Search) -> Floats | None:
-    """A guess at the level `tau`, or None if fitting the pilot sample would do better."""
+def start_for(tau: float, known: Mapping[float, Floats], search: QuantileSearch) -> tuple[Floats, bool]:
+    """A guess at the level `tau`, and whether it is so near that fitting the pilot would do no better."""
     if tau in known:
-        return known[tau]
+        return known[tau], True
     low = max((level for level in known if level < tau), default=None)
     high = min((level for level in known if level > tau), default=None)
     if low is not None and high is not None:
@@ -23,17 +23,17 @@ def start_for(tau: float, known: Mapping[float, Floats], search: Search) -> Floa
 
         # On the scale of normal scores, quantiles run nearly straight.
         below, here, above = map(NormalDist().inv_cdf, (low, tau, high))
-        return known[low] + (known[high] - known[low]) * ((here - below) / (above - below or 1.0))
+        return known[low] + (known[high] - known[low]) * ((here - below) / (above - below or 1.0)), True
     level = high if low is None else low
-    if search.whole:
-        return None if level is None else known[level]
-    return _shifted(search.factor.coef[0] if level is None else known[level], level, tau, search)
+    coef = search.factor.coef[0] if level is None else known[level]
+    near = coef if search.whole else _shifted(coef, level, tau, search)
+    return (search.factor.coef[0], False) if near is None else (near, True)
 
 
-def _shifted(coef: Floats, level: float | None, tau: float, search: Search) -> Floats | None:
+def _shifted(coef: Floats, level: float | None, tau: float, search: QuantileSearch) -> Floats | None:
     """The fit at `level` (None for the mean) moved to `tau` in parallel, if the pilot's score allows that."""
-    pilot, weights = search.pilot, search.pilot.total_weight / search.chances
-    residuals, total = pilot.y - pilot.phi.times(coef), float(weights.sum())
+    pilot, weights = search.pilot, search.weights
+    residuals, total = pilot.y - pilot.matrix.times(coef), float(weights.sum())
     # The variance of the share of the sample's weight that lies below the true quantile.
     variance = tau * (1 - tau) * float(weights @ weights) / total**2
     share = float(weights @ (residuals < 0)) / total
@@ -43,6 +43,6 @@ def _shifted(coef: Floats, level: float | None, tau: float, search: Search) -> F
         wanted = (tau if level is None else share + tau - level) * total
         shift = residuals[order[np.searchsorted(np.cumsum(weights[order[:-1]]), wanted)]]
         coef, residuals = np.r_[coef[0] + shift, coef[1:]], residuals - shift
-    score = pilot.phi.transposed(weights * (tau - (residuals < 0))) @ search.factor.whiten
+    score = pilot.matrix.transposed(weights * (tau - (residuals < 0))) @ search.factor.whiten
     agrees = score @ score <= variance * total * (score.size + AGREEMENT * sqrt(2 * score.size))
     return coef if agrees else None

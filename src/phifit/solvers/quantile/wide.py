@@ -9,8 +9,8 @@ from math import sqrt
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
+from phifit.rows.sample import Matrix
 from phifit.solvers.quantile.simplex import Vertex, simplex
-from phifit.solvers.quantile.working_set import Matrix
 
 #: Columns from which this is quicker than the plain simplex: always, and on `LONG` rows or more.
 WIDE, NARROW, LONG = 24, 9, 4000
@@ -38,28 +38,23 @@ def wide_simplex(
     step, pivots, count = np.zeros(width), 0, max(WORKING * width, FEWEST_WORKING * (size >= LONG))
     if phi.sparse is not None or width < (NARROW if size >= LONG else WIDE) or size < 2 * count:
         return simplex(phi, residuals, weights, linear, tau, noise, basis)
-    spreads = np.sqrt(np.einsum("ji,ji->i", phi.dense, phi.dense)) + EPS**2
+    norms = np.sqrt(np.einsum("ji,ji->i", phi.dense, phi.dense)) + EPS**2
     if basis is None or _violation(phi, residuals, weights, linear, tau, basis) > NEAR:
-        (step, residuals), basis = _approach(phi, residuals, weights, linear, tau, spreads), None
+        (step, residuals), basis = _approach(phi, residuals, weights, linear, tau, norms), None
     while count < size / 2:
-        distances = np.abs(residuals) / spreads
+        distances = np.abs(residuals) / norms
         if basis is not None:
             distances[basis] = -1.0
         index = np.sort(np.argpartition(distances, count)[:count])
         duals = np.where(residuals < 0, tau - 1, tau)
         duals[index] = 0.0
-        rest, held = (
-            linear + phi.transposed(weights * duals),
-            None if basis is None else index.searchsorted(basis),
-        )
-        vertex = simplex(phi.take(index), residuals[index], weights[index], rest, tau, noise, held)
+        rest = linear + phi.transposed(weights * duals)
+        inner = None if basis is None else index.searchsorted(basis)
+        vertex = simplex(phi[index], residuals[index], weights[index], rest, tau, noise, inner)
         pivots, count = pivots + vertex.pivots, 2 * count
         if vertex.duals is not None:
-            residuals, step, basis = (
-                residuals - phi.times(vertex.step),
-                step + vertex.step,
-                index[vertex.basis],
-            )
+            residuals, step = residuals - phi.times(vertex.step), step + vertex.step
+            basis = index[vertex.basis]
             if (duals * residuals >= 0).all():
                 duals[index] = vertex.duals
                 return vertex._replace(step=step, basis=basis, duals=duals, pivots=pivots)
@@ -73,28 +68,28 @@ def _violation(
     """How far the basis's duals lie outside their bounds, on average."""
     duals = tau - (residuals < 0)
     duals[basis] = 0.0
-    pull = phi.transposed(weights * duals) + linear
-    balancing = np.linalg.solve(phi.take(basis).array().T, -pull) / weights[basis]
+    score = phi.transposed(weights * duals) + linear
+    balancing = np.linalg.solve(phi[basis].array().T, -score) / weights[basis]
     return float(np.maximum(np.abs(balancing - (tau - 0.5)) - 0.5, 0.0).mean())
 
 
 def _approach(
-    phi: Matrix, residuals: Floats, weights: Floats, linear: Floats, tau: float, spreads: Floats
+    phi: Matrix, residuals: Floats, weights: Floats, linear: Floats, tau: float, norms: Floats
 ) -> tuple[Floats, Floats]:
-    """A step towards the optimum, and the residuals after it. A row's dual ramps over ± `half` · spread."""
+    """A step towards the optimum, and the residuals after it. A row's dual ramps over ± `half` · ‖φ‖."""
     width = linear.size
     step, moved, start = np.zeros(width), 0.0, residuals
     smoothed = max(SMOOTHED * width, FEWEST_SMOOTHED * (residuals.size >= LONG))
     for _ in range(NEWTON_STEPS):
-        distances = np.abs(residuals) / spreads
+        distances = np.abs(residuals) / norms
         half = max(float(np.partition(distances, smoothed)[smoothed]), moved / 2)
         if half == 0:
             break
-        band, ramps = np.flatnonzero(distances <= half), 1 / (2 * half * spreads)
-        pull = phi.transposed(weights * _smoothed_duals(residuals * ramps, tau)) + linear
-        curvature = phi.take(band).gram(weights[band] * ramps[band])
+        band, ramps = np.flatnonzero(distances <= half), 1 / (2 * half * norms)
+        score = phi.transposed(weights * _smoothed_duals(residuals * ramps, tau)) + linear
+        curvature = phi[band].gram(weights[band] * ramps[band])
         curvature.flat[:: width + 1] += DAMPING * curvature.trace() / width
-        direction = np.asarray(np.linalg.solve(curvature, pull), np.float64)
+        direction = np.asarray(np.linalg.solve(curvature, score), np.float64)
         change = phi.times(direction)
         length = _length(residuals * ramps, change * ramps, weights * change, float(linear @ direction), tau)
         step, residuals = step + length * direction, residuals - length * change
@@ -110,11 +105,11 @@ def _smoothed_duals(ramped: Floats, tau: float) -> Floats:
     return np.clip(ramped + (tau - 0.5), tau - 1, tau)
 
 
-def _length(ramped: Floats, change: Floats, pulls: Floats, linear: float, tau: float) -> float:
+def _length(ramped: Floats, change: Floats, rates: Floats, linear: float, tau: float) -> float:
     """Roughly where the smoothed loss stops falling along a direction: a bracket by fours, and a secant."""
-    short, gain, long = 0.0, float(pulls @ _smoothed_duals(ramped, tau)) + linear, 1.0
+    short, gain, long = 0.0, float(rates @ _smoothed_duals(ramped, tau)) + linear, 1.0
     for _ in range(4):
-        beyond = float(pulls @ _smoothed_duals(ramped - long * change, tau)) + linear
+        beyond = float(rates @ _smoothed_duals(ramped - long * change, tau)) + linear
         if beyond < 0 < gain:
             return short + (long - short) * gain / (gain - beyond)
         short, gain, long = long, beyond, 4 * long

@@ -1,0 +1,188 @@
+"""One pass over a block for quantile regression: the score, the loss, and a Poisson sample of the rows."""
+
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.compiled.hashing import uniform, uniform_at
+from phifit.compiled.jit import (
+    add_product,
+    add_unordered,
+    address_of,
+    floats_at,
+    fma,
+    helper,
+    kernel,
+    prefetch,
+)
+from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
+
+#: The most random directions whose squares estimate a row's leverage. They go three at a time.
+SKETCH = 6
+#: Columns of `work`: the products with the directions, then what is made of them.
+WORK_COLUMNS, _GAP = 9 + SKETCH, PITCH // 8
+_TRUE, _PERTURBED, _MOVE, _LEVERAGE, _Y, _WEIGHT, _DRAW, _NOISE, _PROBABILITY, _SCORE = (
+    _GAP * k for k in (0, 1, 2, 3, *range(3 + SKETCH, WORK_COLUMNS))
+)
+
+
+class Perturbation(NamedTuple):
+    """Breaks ties: a row's y is moved by up to ± `size`·(`scale` + |y|) / 2, as its position decides."""
+
+    size: float
+    scale: float
+    key: int
+
+    def widths(self, y: Floats) -> Floats:
+        return self.size * (self.scale + np.abs(y))
+
+    def of(self, y: Floats, positions: Ints) -> Floats:
+        return (uniform(positions, self.key) - 0.5) * self.widths(y)
+
+
+class Rates(NamedTuple):
+    """The inclusion probability of a row with weight w, leverage h and residual r is, up to one,
+
+        (`above` or `below`, by the sign of r) · w·(h + `mean_leverage`)
+        + (`near`·s + `along`·|the last change of its fit|) · max(1, w·s / `mean_influence`) / |r|,
+
+    where s = √(h + `floor`) goes with the standard error of its fit. The first term samples all rows; the
+    second takes those whose residuals may yet change sign, and more widely where a row has much influence.
+    """
+
+    above: float
+    below: float
+    near: float
+    along: float
+    mean_leverage: float
+    mean_influence: float
+    floor: float
+
+
+@kernel
+def scan_block(
+    dense: tuple[Ints, Floats, Ints],
+    sparse: tuple[Ints, Ints, Floats],
+    rows: tuple[Floats, Ints],
+    directions: Floats,
+    request: tuple[float, Perturbation, Rates, int],
+    scratch: tuple[Floats, Floats],
+    out: tuple[Floats, Ints, Floats],
+) -> int:
+    """Add the score, the loss and the gap to `sums`; list the sampled rows, and give their number.
+
+    `directions` times [φ | y] give the residual, the offset's effect on it, the last move and the sketch.
+    Each sampled row is listed with its true and perturbed residuals, its probability and its draw.
+    """
+    (panels, centre, at), (starts, indices, values), (weights, positions) = dense, sparse, rows
+    (tau, perturbation, rates, key), (sums, index, found) = request, out
+    tile, products, kept = tile_in(scratch[0]), tile_in(scratch[1]), 0
+    w, y = floats_at(products), floats_at(tile + (at.size - 1) * PITCH)
+    noise_key = perturbation.key
+    for i in range(3 * _GAP):
+        y[_GAP + i] = w[_LEVERAGE + i] = w[_LEVERAGE + 3 * _GAP + i] = 0.0
+    for start in range(0, index.size, TILE):
+        count = min(TILE, index.size - start)
+        load_tile(panels, centre, start, count, tile)
+        _project(tile, at, directions, count, products, panels, start + TILE)
+        for i in range(count if values.size else 0):
+            for k in range(starts[start + i], starts[start + i + 1]):
+                for d in range(directions.shape[0]):
+                    w[d * _GAP + i] += values[k] * directions[d, indices[k]]
+        given, places = floats_at(address_of(weights) + 8 * start), positions[start : start + count]
+        for i in range(count):
+            w[_Y + i], w[_WEIGHT + i] = y[i], given[i] if weights.size else 1.0
+        for i in range(count):
+            w[_DRAW + i], w[_NOISE + i] = uniform_at(places[i], key), uniform_at(places[i], noise_key) - 0.5
+        loss, gap = _score(products, count, tau, perturbation, rates)
+        sums[sums.size - 2] += loss
+        sums[sums.size - 1] += gap
+        for j in range(at.size - 1):
+            column, total = floats_at(tile + j * PITCH), 0.0
+            for i in range(count):
+                total = add_product(total, column[i], w[_SCORE + i])
+            sums[at[j]] += total
+        for i in range(count if values.size else 0):
+            for k in range(starts[start + i], starts[start + i + 1]):
+                sums[indices[k]] += values[k] * w[_SCORE + i]
+        for i in range(count):
+            if w[_DRAW + i] <= w[_PROBABILITY + i]:
+                index[kept], found[kept, 0], found[kept, 1] = start + i, w[_TRUE + i], w[_PERTURBED + i]
+                found[kept, 2], found[kept, 3] = w[_PROBABILITY + i], w[_DRAW + i]
+                kept += 1
+    return kept
+
+
+@helper
+def _project(
+    tile: int, at: Ints, directions: Floats, count: int, products: int, panels: Ints, ahead: int
+) -> None:
+    """The tile times each direction, three by four at a time. Three columns of zeros follow the tile.
+
+    Meanwhile the tile at row `ahead` is fetched, a part at a time, so that memory and arithmetic overlap.
+    """
+    across = (at.size + 3) >> 2
+    parts = directions.shape[0] // 3 * across
+    for d in range(0, directions.shape[0], 3):
+        out = floats_at(products + d * PITCH)
+        for i in range(3 * _GAP):
+            out[i] = 0.0
+        for j in range(0, at.size, 4):
+            _fetch(panels, ahead, d // 3 * across + (j >> 2), parts)
+            x = floats_at(tile + j * PITCH)
+            a, b = _four(directions, d, at, j), _four(directions, d + 1, at, j)
+            c = _four(directions, d + 2, at, j)
+            for i in range(count):
+                x0, x1, x2, x3 = x[i], x[i + _GAP], x[i + 2 * _GAP], x[i + 3 * _GAP]
+                out[i] = _add_dot(out[i], a, x0, x1, x2, x3)
+                out[i + _GAP] = _add_dot(out[i + _GAP], b, x0, x1, x2, x3)
+                out[i + 2 * _GAP] = _add_dot(out[i + 2 * _GAP], c, x0, x1, x2, x3)
+
+
+@helper
+def _fetch(panels: Ints, start: int, part: int, parts: int) -> None:
+    """Ask for one of `parts` stretches of a tile's rows. An address past the data does no harm."""
+    first, rows = start + part * TILE // parts, TILE // parts + 1
+    for k in range(panels.shape[0]):
+        step, across, columns = panels[k, 1], panels[k, 2], panels[k, 3]
+        for j in range(columns if step == 1 else 1 if 0 < step <= 2 * columns else 0):
+            for offset in range(0, 8 * rows * step, 64):
+                prefetch(panels[k, 0] + 8 * (first * step + j * across) + offset)
+
+
+@helper
+def _four(directions: Floats, d: int, at: Ints, j: int) -> tuple[float, float, float, float]:
+    last = at.size - 1
+    second, third, fourth = at[min(j + 1, last)], at[min(j + 2, last)], at[min(j + 3, last)]
+    return directions[d, at[j]], directions[d, second], directions[d, third], directions[d, fourth]
+
+
+@helper
+def _add_dot(total: float, c: tuple[float, ...], x0: float, x1: float, x2: float, x3: float) -> float:
+    return fma(c[3], x3, fma(c[2], x2, fma(c[1], x1, fma(c[0], x0, total))))
+
+
+@helper
+def _score(
+    work: int, count: int, tau: float, perturbation: Perturbation, rates: Rates
+) -> tuple[float, float]:
+    """Work out each row's perturbed residual, score and probability. Gives the loss and the gap."""
+    (size, scale, _), (above, below, near, along, mean_leverage, mean_influence, floor) = perturbation, rates
+    w, per_influence, loss, gap = floats_at(work), 1 / mean_influence, 0.0, 0.0
+    for i in range(count):
+        true, weight, leverage = w[_TRUE + i], w[_WEIGHT + i], 0.0
+        for d in range(SKETCH):
+            leverage += w[_LEVERAGE + d * _GAP + i] * w[_LEVERAGE + d * _GAP + i]
+        perturbed = true + (w[_NOISE + i] * size * (scale + abs(w[_Y + i])) + w[_PERTURBED + i])
+        dual = tau - 1 if perturbed < 0 else tau
+        loss = add_product(loss, weight * true, tau - 1 if true < 0 else tau)
+        gap = add_unordered(gap, weight * abs(true) if (true < 0) != (perturbed < 0) else 0.0)
+        error = sqrt(leverage + floor)
+        influence = weight * error * per_influence
+        band = (near * error + along * abs(w[_MOVE + i])) * (influence if influence > 1 else 1.0)
+        anywhere = (below if perturbed < 0 else above) * weight * (leverage + mean_leverage)
+        w[_PROBABILITY + i] = anywhere + band / (abs(perturbed) + 1e-300)
+        w[_PERTURBED + i], w[_SCORE + i] = perturbed, weight * dual
+    return loss, gap
