@@ -23,18 +23,18 @@ def test_splines_match_scipy_inside_and_follow_the_tangent_outside(knots, degree
 
 def test_radial_functions_are_accurate_to_rounding_far_into_their_tails():
     x = np.arange(-24 * 64, 24 * 64) / 64
-    ours = Rbf(((0.0,),), ((1.0,),)).columns([x])[:, 0]
+    ours = Rbf(((0.0,),), ((1.0,),)).entries(x)[1][:, 0]
     np.testing.assert_allclose(ours, np.exp(-(x**2) / 2), rtol=5e-16)
 
 
 def test_radial_functions_vanish_far_away_and_keep_missing_values():
-    values = Rbf(((0.0,),), ((1.0,),)).columns([np.array([30, -1e200, np.nan])])
+    values = Rbf(((0.0,),), ((1.0,),)).entries(np.array([30, -1e200, np.nan]))[1]
     np.testing.assert_array_equal(values[:, 0], [0, 0, np.nan])
 
 
 def test_radial_functions_of_two_variables():
     a, b = np.random.default_rng(0).normal(size=(2, 30))
-    values = Rbf(((0.0, 1.0), (2.0, -1.0)), ((1.0, 3.0), (0.5, 2.0))).columns([a, b])
+    values = Rbf(((0.0, 1.0), (2.0, -1.0)), ((1.0, 3.0), (0.5, 2.0))).entries(a, b)[1]
     np.testing.assert_allclose(values[:, 1], np.exp(-(((a - 2) / 0.5) ** 2 + ((b + 1) / 2) ** 2) / 2))
 
 

@@ -10,9 +10,9 @@ import pytest
 from equation_runners import in_excel, in_python, in_sqlite, postgresql
 
 import phifit
+from phifit.bases.registry import FACTORS
 from phifit.data.source import ColumnType
 from phifit.display.equations.write import STYLES
-from phifit.expressions.arithmetic import FEATURES
 from phifit.losses.registry import EXAMPLES as ALL_LOSSES
 
 pytestmark = pytest.mark.filterwarnings("ignore::phifit.errors.PhifitWarning")
@@ -21,8 +21,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::phifit.errors.PhifitWarning")
 STEPS = np.arange(60) * 7 % 12
 Y = np.sin(STEPS / 2) + np.random.default_rng(0).normal(0, 0.1, STEPS.size)
 SHOWN = 12
-TERMS = {"": "{}", "C": "C({})", "poly": "poly({}, 3)", "rbf": "rbf({}, 4)", "bs": "bs({}, 4)"}
-BASES = ["", *FEATURES]
+TERMS = {"": "x"} | {factor.function: factor.example for factor in FACTORS}
+BASES = list(TERMS)
 
 
 class Case(NamedTuple):
@@ -104,7 +104,7 @@ def fitted(case, basis, loss, folder):
     source = data
     if str(case.stored[0]).endswith("%"):  # Only a file holds percentages.
         pl.DataFrame(data).write_csv(source := folder / "data.csv")
-    fit = phifit.fit("y ~ " + TERMS[basis].format("x"), source, loss=loss, se=None)
+    fit = phifit.fit("y ~ " + TERMS[basis], source, loss=loss, se=None)
     fit.save(folder / "model.json")
     loaded, expected = phifit.load(folder / "model.json"), fit.predict(data)
     np.testing.assert_array_equal(loaded.predict(data), expected)

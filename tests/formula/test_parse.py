@@ -61,7 +61,7 @@ def test_any_name_survives_as_text():
 
 def test_autos_are_chosen_in_order():
     formula = parse("y ~ poly(x, auto)*g + bs(z, df=auto, degree=2)")
-    assert formula.autos == (("poly", "poly(x, auto)"), ("bs", "bs(z, df=auto, degree=2)"))
+    assert [str(factor.node) for factor in formula.autos] == ["poly(x, auto)", "bs(z, df=auto, degree=2)"]
     assert str(formula.choose([2, 5])) == "y ~ poly(x, 2) + g + bs(z, df=5, degree=2) + poly(x, 2):g"
 
 

@@ -1,54 +1,53 @@
-"""Products of powers, evaluated about a centre.
+"""The factors that are powers and products, however they are written: `x**2`, `I(x*x/2)` or `poly(x, 2)`."""
 
-Raw powers of calendar years or timestamps agree in all their leading digits, so rounding them to
-float64 loses the model. Powers of (x − centre) / scale span the same functions and lose nothing.
-"""
-
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement
-from typing import NamedTuple, TypeAlias
+from math import comb, prod
 
-import numpy as np
+from phifit.bases.arguments import MAX_COLUMNS, Arguments
+from phifit.bases.base import Factor, Named
+from phifit.bases.powers import MAX_DEGREE
+from phifit.expressions.syntax import Fault, Node
 
-from phifit.arrays import Floats
-from phifit.compiled.compensated import times, two_sum
-from phifit.compiled.jit import kernel
-
-MAX_DEGREE = 30
-
-
-class Shifted(NamedTuple):
-    """(x − centre) / scale, for the variable with this number.
-
-    `spread` is the usual size of x − centre in the training rows. The user's column has x / `divisor` in
-    this factor's place; `scale` is that or else a power of two, so exact. With an `imaginary` part to the
-    centre, the factor is the distance of x from it in the complex plane, and comes twice.
-    """
-
-    variable: int
-    centre: float = 0.0
-    scale: float = 1.0
-    spread: float = 1.0
-    divisor: float = 1.0
-    imaginary: float = 0.0
-
-    @property
-    def as_written(self) -> "Shifted":
-        """The factor that the user's column has in this one's place."""
-        return Shifted(self.variable, scale=self.divisor, divisor=self.divisor)
-
-    @property
-    def is_raw(self) -> bool:
-        return self.centre == 0 and self.scale == 1 and self.imaginary == 0
-
-    @property
-    def magnification(self) -> float:
-        """How much larger x, and so its rounding error, is than x − centre."""
-        return 1 + abs(self.centre) / self.spread if self.spread else 1.0
+_EXPONENTS = range(1, MAX_DEGREE + 1)
+#: A larger divisor, or a smaller one than its inverse, may be what keeps a power within floating point.
+_MAX_DIVISOR = 1e100
 
 
-#: A product, in which a power repeats its factor. The empty product is 1.
-Monomial: TypeAlias = tuple[Shifted, ...]
+class NumberFactor(Factor):
+    """A numeric column, or arithmetic on such."""
+
+    def monomials(self) -> list[Named]:
+        return [Named(self.node.label, *_multiplied(self.node))]
+
+
+class PolynomialFactor(Factor):
+    """Every power and product up to a total degree."""
+
+    function, example = "poly", "poly(x, 3)"
+    size_name, size_text = "degree", "degree {}"
+    local, nested = False, True
+
+    def __init__(self, node: Node) -> None:
+        given = Arguments(node, "degree")
+        self.node, self.variables, self.size = node, given.variables, given.count("degree", 1, MAX_DEGREE)
+        if self.size is not None and (width := self.width_at(self.size)) > MAX_COLUMNS:
+            raise Fault(
+                f"This makes {width:,} columns; the limit is {MAX_COLUMNS:,}. Lower the degree.", node.at
+            )
+
+    def monomials(self) -> list[Named]:
+        return [
+            Named(_name(self.variables, numbers), tuple(self.variables[k].unwrapped for k in numbers))
+            for numbers in monomials(len(self.variables), self.size or 0)
+        ]
+
+    def width_at(self, size: int) -> int:
+        return comb(len(self.variables) + size, size) - 1
+
+    def candidates(self) -> Sequence[int]:
+        return range(1, 11)
 
 
 def monomials(variables: int, degree: int) -> Iterator[tuple[int, ...]]:
@@ -61,52 +60,30 @@ def monomials(variables: int, degree: int) -> Iterator[tuple[int, ...]]:
         yield from combinations_with_replacement(range(variables), order)
 
 
-class Powers:
-    """Monomials of some rows, each made from a shorter one by one multiplication."""
+def _name(variables: tuple[Node, ...], numbers: tuple[int, ...]) -> str:
+    def power(node: Node, exponent: int) -> str:
+        base = f"({node})" if node.kind == "power" else node.label
+        return node.label if exponent == 1 else f"{base}**{exponent}"
 
-    def __init__(self, values: Callable[[int], Floats]) -> None:
-        self._values = values
-        self._rounded: dict[Monomial, Floats] = {}
-        self._exact: dict[Monomial, Floats] = {}
-
-    def rounded(self, monomial: Monomial) -> Floats:
-        """The value in float64."""
-        if (result := self._rounded.get(monomial)) is None:
-            if len(monomial) > 1:
-                result = self.rounded(monomial[:-1]) * self.rounded(monomial[-1:])
-            elif monomial[0].is_raw:
-                result = self._values(monomial[0].variable)
-            else:
-                result = self._values(monomial[0].variable) - monomial[0].centre
-                if monomial[0].imaginary:
-                    result = np.hypot(result, monomial[0].imaginary)
-                result *= 1 / monomial[0].scale
-            self._rounded[monomial] = result
-        return result
-
-    def exact(self, monomial: Monomial) -> Floats:
-        """The value to about 32 digits, as a row of high parts and a row of low parts."""
-        if (result := self._exact.get(monomial)) is None:
-            variable, centre, scale, *_, imaginary = monomial[-1]
-            x = np.array(self._values(variable))
-            if imaginary:
-                x, centre = np.hypot(x - centre, imaginary), 0.0
-            if len(monomial) > 1:
-                result = self.exact(monomial[:-1]).copy()
-            else:
-                result = np.zeros((2, len(x)))
-                result[0] = 1
-            _multiply(result, x, centre, 1 / scale)
-            self._exact[monomial] = result
-        return result
+    return ":".join(power(variables[number], exponent) for number, exponent in Counter(numbers).items())
 
 
-@kernel
-def _multiply(pair: Floats, x: Floats, centre: float, factor: float) -> None:
-    """pair ← pair · (x − centre) · factor in double-double."""
-    for i in range(len(x)):
-        high, low = two_sum(x[i], -centre)
-        rounded = pair[0, i] * (high * factor)
-        high, low = times(pair[0, i], pair[1, i], high * factor, low * factor)
-        # An overflow must stay infinite, to be reported: its NaN remainder would read as a missing value.
-        pair[0, i], pair[1, i] = (rounded, 0.0) if abs(rounded) == np.inf else (high, low)
+def _multiplied(node: Node) -> tuple[tuple[Node, ...], float]:
+    """The variables whose product, over a divisor, is `node`; itself alone if it is no such product."""
+    node = node.unwrapped
+    if node.kind == "number" and 1 / _MAX_DIVISOR < node.value < _MAX_DIVISOR:
+        return (), 1 / node.value
+    if node.kind == "power" and node.args[1].kind == "number" and node.args[1].value in _EXPONENTS:
+        parts = [("*", _multiplied(node.args[0]))] * int(node.args[1].value)
+    elif node.kind == "product":
+        parts = list(zip("*" + node.value, map(_multiplied, node.args), strict=True))
+    elif node.kind == "minus":
+        parts = [("*", _multiplied(node.args[0])), ("*", ((), -1.0))]
+    else:
+        return (node,), 1.0
+    factors = tuple(factor for _, (some, _) in parts for factor in some)
+    divisor = prod(number if sign == "*" else 1 / number for sign, (_, number) in parts)
+    whole = not any(some for sign, (some, _) in parts if sign == "/") and all(x.columns() for x in factors)
+    if whole and len(factors) <= MAX_DEGREE and 1 / _MAX_DIVISOR < abs(divisor) < _MAX_DIVISOR:
+        return factors, divisor
+    return (node,), 1.0

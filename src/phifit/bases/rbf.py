@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import factorial
+from math import factorial, sqrt
 
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.bases.arguments import Arguments, read_items, read_number
+from phifit.bases.base import Basis, Factor, Statistics
 from phifit.compiled.jit import fma, helper, kernel
+from phifit.errors import FormulaError
+from phifit.expressions.building import call, less, number, plus, power, times
+from phifit.expressions.syntax import Fault, Node
 
 #: Past this exponent a value is zero: its square would be subnormal, and slow every product it enters.
 _LAST_EXPONENT = 300.0
@@ -17,40 +22,107 @@ _ROUNDER = 1.5 * 2.0**52 + 1023
 _LOG2_E, _LN2_HIGH, _LN2_LOW = 1.4426950408889634, 0.6931471805599453, 2.3190468138462996e-17
 #: Taylor's series, highest power first: on |r| ≤ ln(2)/2 the next term is below 5e-18.
 _SERIES = tuple(1 / factorial(power) for power in range(13, -1, -1))
+#: The range of a uniform variable, in standard deviations.
+_UNIFORM_RANGE = sqrt(12)
 
 Points = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True)
-class Rbf:
+class Rbf(Basis):
     """Column j is exp(−½ Σ ((x_d − centres[j][d]) / widths[j][d])²), summed over the variables d.
 
-    >>> Rbf(((0.0,), (2.0,)), ((1.0,), (1.0,))).columns([np.array([0.0])]).round(4).tolist()
+    >>> Rbf(((0.0,), (2.0,)), ((1.0,), (1.0,))).entries(np.array([0.0]))[1].round(4).tolist()
     [[1.0, 0.1353]]
     """
+
+    kind, multivariate = "rbf", True
 
     centres: Points
     widths: Points
 
     @property
     def width(self) -> int:
-        """The number of columns."""
         return len(self.centres)
 
-    def suffixes(self) -> list[str]:
-        """What each column adds to the term's name."""
-        return [f"[{number}]" for number in range(1, self.width + 1)]
+    def entries(self, *x: Floats) -> tuple[None, Floats]:
+        values = np.array(x, dtype=np.float64, order="C")
+        out = np.empty((self.width, values.shape[1]))
+        _fill(values, *self._arrays, out)
+        return None, out.T
 
-    def columns(self, variables: Sequence[Floats]) -> Floats:
-        """Rows × centres, a column at a time in memory. NaN gives NaN."""
-        x = np.array(variables, dtype=np.float64, order="C")
-        out = np.empty((self.width, x.shape[1]))
-        _fill(x, *self._arrays, out)
-        return out.T
+    def expression(self, coef: Floats, *x: Node) -> Node:
+        return self.weighted(list(map(number, coef)), *x)
+
+    def weighted(self, weights: Sequence[Node], *x: Node) -> Node:
+        def bump(centre: tuple[float, ...], width: tuple[float, ...]) -> Node:
+            pairs = zip(map(less, x, centre), map(number, width), strict=True)
+            return call("bump", times(number(-0.5), plus(power(Node("product", "/", z), 2) for z in pairs)))
+
+        return plus(map(times, weights, map(bump, self.centres, self.widths)))
+
+    def flaw(self, variables: int) -> str | None:
+        if len(self.widths) != self.width or set(map(len, self.centres + self.widths)) != {variables}:
+            return "needs a centre and a width in each variable"
+        return None if min(map(min, self.widths)) >= np.finfo(float).tiny else "needs positive widths"
 
     @cached_property
     def _arrays(self) -> tuple[Floats, Floats]:
         return np.array(self.centres, dtype=np.float64), 1 / np.array(self.widths, dtype=np.float64)
+
+
+class RbfFactor(Factor):
+    """Centres at even quantiles, and widths that follow their spacing, unless either is given."""
+
+    function, example, basis = "rbf", "rbf(x, 4)", Rbf
+    size_name, size_text = "centres", "{} centres"
+
+    def __init__(self, node: Node) -> None:
+        self.given = given = Arguments(node, "count", "centres", "centers", "width")
+        self.node, self.variables, count = node, given.variables, len(given.variables)
+        self.centres: Points = ()
+        self.width: tuple[float, ...] = ()
+        if width := given.options.get("width"):
+            self.width = _point(width, count) if width.kind == "list" else (read_number(width),) * count
+            if min(self.width) < 1e-300:
+                raise Fault(f"A width must be positive, not {min(self.width):g}.", width.at)
+        if centres := given.options.get("centres") or given.options.get("centers"):
+            if given.size or {"centres", "centers"} <= given.options.keys():
+                raise Fault("Give the centres or their number, and only once.", centres.at)
+            self.centres = tuple(_point(item, count) for item in read_items(centres))
+        self.size = len(self.centres) or given.count("number of centres")
+
+    @property
+    def learns(self) -> bool:
+        return not (self.centres and self.width)
+
+    def learn(self, stats: Statistics, full: bool = False) -> Rbf:
+        if not self.centres:
+            levels = centre_levels(self.size or 0, len(self.variables)).T
+            centres = np.unique(np.column_stack(list(map(stats.quantiles, self.variables, levels))), axis=0)
+            self.note_ties(stats, len(centres))
+        elif len(set(self.centres)) < len(centres := np.array(self.centres)):
+            raise FormulaError("bad_formula", f"{self.node} has the same centre twice. Give each once.")
+        if self.width:
+            widths = np.broadcast_to(self.width, centres.shape)
+        else:
+            deviations = np.array([stats.deviation(variable, self.node) for variable in self.variables])
+            widths = default_widths(centres, _UNIFORM_RANGE * deviations)
+        return Rbf(tuple(map(tuple, centres.tolist())), tuple(map(tuple, widths.tolist())))
+
+    def candidates(self) -> Sequence[int]:
+        return super().candidates()[1:]
+
+    def steadier(self, width: float) -> Factor | None:
+        """One width for all, and not that of the gaps beside each."""
+        return None if self.width or len(self.variables) > 1 else RbfFactor(self.given.adding("width", width))
+
+
+def _point(node: Node, dimensions: int) -> tuple[float, ...]:
+    point = tuple(map(read_number, node.args)) if node.kind == "list" else (read_number(node),)
+    if len(point) != dimensions:
+        raise Fault(f"Give a list of one number per variable, here {dimensions}, not {node}.", node.at)
+    return point
 
 
 def centre_levels(count: int, dimensions: int) -> Floats:

@@ -1,13 +1,21 @@
 """What a design is: learnt state that turns a chunk of inputs into columns of Φ."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, chain, pairwise, starmap
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from phifit.arrays import EPS, Floats, Mask
+from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.bases.base import Basis
 from phifit.data.source import Chunk, ColumnType, Source
+from phifit.design.precedence import precedence
+from phifit.design.products import Family, Product, width_of
+from phifit.expressions.syntax import Node
+from phifit.notes import Note
 
 #: Float64 columns are allowed ten roundings, for the arithmetic and the decimal digits that they went
 #: through. In a narrower type that much would swallow real variation, so it gets this share of them.
@@ -53,63 +61,135 @@ class Term(NamedTuple):
     stop: int
 
 
-class Design(Protocol):
+class BlockPenalty(NamedTuple):
+    """‖root · b‖², for the coefficients b of these columns of Φ."""
+
+    columns: slice
+    root: Floats
+
+
+class BlockConstraint(NamedTuple):
+    """matrix · b ≤ limits, or = limits in the rows that are `equal`, for the coefficients b of these columns."""
+
+    columns: slice
+    matrix: Floats
+    limits: Floats
+    equal: Mask
+
+
+class Design(ABC):
     """Frozen, picklable, and free of training rows.
 
-    `columns` gives Φ in the *design's basis*, which may centre powers and products for accuracy.
-    `to_user` is then the matrix, as high and low parts, that takes coefficients from that basis to
-    the user's. It is None where the two are the same.
+    Φ is the intercept followed by `products`. A product is one monomial of the `variables` times any number
+    of `families`, and has one column for each way to take a column from every family, the first family's
+    changing fastest. Monomials may be centred for accuracy. `to_user` is then the matrix, as high and low
+    parts, that takes their coefficients to those of the user's columns; otherwise it is None.
     """
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The name of each coefficient."""
+    #: Whether the inputs are the columns of one matrix, "X". If not, a chunk has each under its name.
+    stacked: ClassVar[bool] = False
 
-    @property
-    def intercept(self) -> bool:
-        """Whether column 0 is the intercept."""
+    #: The name of each coefficient, and whether the first is the intercept.
+    names: tuple[str, ...]
+    intercept: bool
+    #: The terms, without the intercept.
+    terms: tuple[Term, ...]
+    response_name: str
+    #: How each column of the right side was read, and each of the left.
+    types: Mapping[str, ColumnType]
+    response_types: Mapping[str, ColumnType]
+    #: Arithmetic on the inputs.
+    variables: tuple[Node, ...]
+    families: tuple[Family, ...]
+    products: tuple[Product, ...]
+    to_user: tuple[Floats, Floats] | None
+    #: About how many values `columns` holds per row.
+    dense_width: int
+    #: The relative rounding error that the inputs bring to each column, or to all.
+    precision: Floats | float
+    #: What the user should know about the columns: that dates count in days, say.
+    notes: tuple[Note, ...]
 
-    @property
-    def terms(self) -> tuple[Term, ...]:
-        """The terms, without the intercept."""
-
-    @property
-    def response_name(self) -> str: ...
-
-    @property
-    def types(self) -> Mapping[str, ColumnType]:
-        """How each column of the right side was read."""
-
-    @property
-    def response_types(self) -> Mapping[str, ColumnType]:
-        """How each column of the left side was read."""
-
-    @property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The names of `types`."""
+        return tuple(self.types)
 
-    @property
+    @cached_property
     def levels(self) -> Mapping[str, tuple[str, ...]]:
         """The levels of each input that is used as a category, the reference first."""
+        return {self.variables[at[0]].value: basis.levels for at, basis in self.families if basis.levels}
 
-    @property
-    def dense_width(self) -> int:
-        """About how many values `columns` holds per row."""
+    @cached_property
+    def spans(self) -> tuple[range, ...]:
+        """The columns of each product."""
+        widths = [width_of(product, self.families) for product in self.products]
+        return tuple(starmap(range, pairwise(accumulate(widths, initial=int(self.intercept)))))
 
-    @property
-    def precision(self) -> Floats | float:
-        """The relative rounding error that the inputs bring to each column, or to all."""
+    def per_column(self, values: Sequence[Any], intercept: Any = False) -> NDArray[Any]:
+        """One value for each product, and the intercept's, as one for each column."""
+        return np.repeat([intercept, *values], [int(self.intercept), *map(len, self.spans)])
 
-    @property
-    def to_user(self) -> tuple[Floats, Floats] | None: ...
+    @cached_property
+    def degrees(self) -> Ints:
+        """The degree of each column's monomial."""
+        return self.per_column([len(product.monomial) for product in self.products], 0)
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What the user should know about the columns: that dates count in days, say."""
+    @cached_property
+    def plain(self) -> Mask:
+        """Which columns are one numeric variable: no power, product or basis."""
+        return self.per_column([len(monomial) == 1 and not others for monomial, others in self.products])
 
+    @cached_property
+    def indicators(self) -> tuple[range, ...]:
+        """The columns of each product of categories alone. A row has 1 in at most one of each, and else 0."""
+        return tuple(
+            span
+            for span, (monomial, numbers) in self._with_families()
+            if span and not monomial and all(self.families[number].basis.levels for number in numbers)
+        )
+
+    @cached_property
+    def precedence(self) -> Ints:
+        """The columns in the order in which they are kept where some determine others."""
+        if not self.levels:
+            return np.arange(len(self.names))
+        spans = (self.spans[number] for number in precedence(self.products, self.families))
+        return np.fromiter(chain(range(self.intercept), *spans), int)
+
+    @cached_property
+    def penalties(self) -> tuple[BlockPenalty, ...]:
+        """The bases' own penalties. In a product, each holds at every column of the other families."""
+        return tuple(
+            BlockPenalty(at, root) for at, basis in self._blocks() if (root := basis.penalty()) is not None
+        )
+
+    @cached_property
+    def constraints(self) -> tuple[BlockConstraint, ...]:
+        """The bases' own constraints, likewise."""
+        return tuple(
+            BlockConstraint(at, *own) for at, basis in self._blocks() if (own := basis.constraints())
+        )
+
+    def _with_families(self) -> list[tuple[range, Product]]:
+        pairs = zip(self.spans, self.products, strict=True) if self.families else ()
+        return [(span, product) for span, product in pairs if product.families]
+
+    def _blocks(self) -> Iterator[tuple[slice, Basis]]:
+        """Each set of columns that runs through one basis, while the product's other families stand still."""
+        for span, product in self._with_families():
+            step = 1
+            for basis in (self.families[number].basis for number in product.families if span):
+                length = step * basis.width
+                for start in span[::length]:
+                    yield from ((slice(start + k, start + length, step), basis) for k in range(step))
+                step = length
+
+    @abstractmethod
     def response(self, chunk: Chunk) -> Floats:
         """The left side: one value per row, or rows × responses."""
 
+    @abstractmethod
     def columns(self, chunk: Chunk, *, fitting: bool = False, exact: bool = False) -> Columns:
         """The right side. `exact` asks for `low`.
 
@@ -117,6 +197,7 @@ class Design(Protocol):
         complete rows, so such a row is incomplete, and is marked missing.
         """
 
+    @abstractmethod
     def open(self, new: Any) -> Source:
         """The inputs that `columns` needs, from whatever the user passed to `predict`.
 
@@ -125,3 +206,4 @@ class Design(Protocol):
 
     def uncentred(self) -> "Design":
         """The design whose `columns` are the user's, as `names` reads."""
+        return self

@@ -1,5 +1,6 @@
 """The design of a fit to arrays: the columns of X, as they are."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -7,18 +8,22 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.bases.powers import Shifted
 from phifit.data.columns import library_of
 from phifit.data.expected import check_types
 from phifit.data.matrices import open_columns
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, ColumnType, Source
 from phifit.data.values import NUMBERS
-from phifit.design.base import Columns, SparseRows, Term, input_rounding
+from phifit.design.base import Columns, Design, SparseRows, Term, input_rounding
+from phifit.design.products import Product
 from phifit.errors import DataError
+from phifit.expressions.syntax import Node
+from phifit.notes import Note
 
 
 @dataclass(frozen=True)
-class MatrixDesign:
+class MatrixDesign(Design):
     """Reads the matrix "X" and the response "y". A lone column is named `x`; several are `x0`, `x1`, ..."""
 
     names: tuple[str, ...]
@@ -27,8 +32,7 @@ class MatrixDesign:
     precision: float = EPS
     x_type: ColumnType = NUMBERS
     y_type: ColumnType = NUMBERS
-    response_name = "y"
-    to_user = None
+    stacked, response_name, families, to_user = True, "y", (), None
 
     @staticmethod
     @lru_cache(maxsize=64)
@@ -46,33 +50,30 @@ class MatrixDesign:
         rounding = precision and input_rounding(precision)
         return MatrixDesign(names, intercept, width if per_row is None else per_row, rounding, x_type, y_type)
 
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        return self.names[self.intercept :]
+    @cached_property
+    def types(self) -> Mapping[str, ColumnType]:
+        return dict.fromkeys(self.names[self.intercept :], self.x_type)
 
     @cached_property
-    def types(self) -> dict[str, ColumnType]:
-        return dict.fromkeys(self.inputs, self.x_type)
-
-    @property
-    def response_types(self) -> dict[str, ColumnType]:
+    def response_types(self) -> Mapping[str, ColumnType]:
         return {"y": self.y_type}
 
-    @property
-    def levels(self) -> dict[str, tuple[str, ...]]:
-        return {}
-
-    @property
-    def notes(self) -> tuple[str, ...]:
+    @cached_property
+    def notes(self) -> tuple[Note, ...]:
         dated = self.x_type.kind == "date"
-        return ("X holds dates, counted in days since 1970-01-01 (UTC).",) if dated else ()
+        return (Note("dates_in_days", "X holds dates, counted in days since 1970-01-01 (UTC)."),) * dated
 
-    @property
+    @cached_property
     def terms(self) -> tuple[Term, ...]:
         return tuple(Term(name, j, j + 1) for j, name in enumerate(self.inputs, self.intercept))
 
-    def uncentred(self) -> "MatrixDesign":
-        return self
+    @cached_property
+    def variables(self) -> tuple[Node, ...]:
+        return tuple(Node("column", name) for name in self.inputs)
+
+    @cached_property
+    def products(self) -> tuple[Product, ...]:
+        return tuple(Product((Shifted(number),)) for number in range(len(self.inputs)))
 
     def response(self, chunk: Chunk) -> Floats:
         return chunk.columns["y"]
@@ -100,6 +101,8 @@ class MatrixDesign:
         matrix = columns["X"]
         one_row = matrix.width == 1 and source.size == width != 1 and np.ndim(new) == 1
         if matrix.width != width and not one_row:
-            raise DataError(f"X has {matrix.width} columns, but the model was fitted to {width}.")
+            raise DataError(
+                "wrong_width", f"X has {matrix.width} columns, but the model was fitted to {width}."
+            )
         check_types({"X": self.x_type}, source)
         return open_columns({"X": matrix.values.T})[0] if one_row else source

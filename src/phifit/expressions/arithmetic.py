@@ -24,8 +24,6 @@ FUNCTIONS: dict[str, Any] = {
 }
 #: Functions of the whole column, which learning replaces by arithmetic.
 LEARNT = ("center", "scale")
-#: Functions that make several columns, and so cannot stand inside arithmetic.
-FEATURES = ("C", "poly", "rbf", "bs")
 
 _SIGNS: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 _MISPLACED = {
@@ -37,17 +35,17 @@ _MISPLACED = {
 }
 
 
-def checked(tree: Node, learnt: Collection[str] = LEARNT) -> Node:
-    """`tree`, if it is arithmetic on at least one column."""
+def checked(tree: Node, terms: Collection[str] = (), learnt: Collection[str] = LEARNT) -> Node:
+    """`tree`, if it is arithmetic on at least one column. The functions `terms` cannot stand in it."""
     for node in tree.walk():
         if node.kind in _MISPLACED:
             raise Fault(_MISPLACED[node.kind], node.at)
         if (name := node.function) is None:
             continue
-        if name in FEATURES:
+        if name in terms:
             raise Fault(f"{name}() makes a term. Write it on the right of ~, outside any function.", node.at)
         if name not in FUNCTIONS and name not in learnt:
-            hint = suggestion(name, [*FEATURES, *LEARNT, *FUNCTIONS], "functions")
+            hint = suggestion(name, [*terms, *LEARNT, *FUNCTIONS], "functions")
             raise Fault(
                 f'No function "{node.value}": a formula never runs code. {hint} '
                 "A column's name that has brackets goes in backticks, as in `Mass (kg)`.",
@@ -64,6 +62,11 @@ def checked(tree: Node, learnt: Collection[str] = LEARNT) -> Node:
             tree.at,
         )
     return tree
+
+
+def learnt_from(tree: Node) -> list[Node]:
+    """The arguments of each `center` and `scale` in `tree`."""
+    return [node.args[0] for node in tree.walk() if node.function in LEARNT]
 
 
 def evaluate(tree: Node, chunk: Chunk) -> Floats:
@@ -99,8 +102,10 @@ def _finite(name: str, chunk: Chunk) -> Floats:
     if (infinite := np.isinf(values)).any():
         row = int(infinite.argmax())
         raise DataError(
+            "infinite_value",
             f'Column "{name}" is infinite ({values[row]}) at {chunk.place(row)}. '
-            "Correct the value, or make it missing to leave the row out."
+            "Correct the value, or make it missing to leave the row out.",
+            column=name,
         )
     return values
 
@@ -113,6 +118,7 @@ def _refuse_undefined(node: Node, result: Floats, chunk: Chunk) -> None:
         row = int(undefined.argmax())
         inputs = " and ".join(f'"{name}" is {chunk.columns[name][row]:g}' for name in node.columns())
         raise DataError(
+            "undefined_value",
             f"{node} has no finite value at {chunk.place(row)}{', where ' if inputs else ''}{inputs}. "
-            "Leave such rows out, or change the term so that it is defined for them."
+            "Leave such rows out, or change the term so that it is defined for them.",
         )

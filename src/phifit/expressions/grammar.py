@@ -60,7 +60,9 @@ def pointing_into(text: str) -> Iterator[None]:
         before = ("..." if start else "") + text[start : fault.at]
         line = before + text[fault.at : stop] + ("..." if stop < len(text) else "")
         shown = "".join(letter if letter.isprintable() else " " for letter in line)
-        raise FormulaError(f"{fault.message}\n    {shown}\n    {' ' * len(before)}^") from None
+        raise FormulaError(
+            "bad_formula", f"{fault.message}\n    {shown}\n    {' ' * len(before)}^", at=fault.at
+        ) from None
 
 
 def _read(text: str, start: str) -> Any:
@@ -68,8 +70,9 @@ def _read(text: str, start: str) -> Any:
 
     if len(text) > MAX_LENGTH:
         raise FormulaError(
+            "formula_too_long",
             f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. "
-            'Write "." for all the other columns.'
+            'Write "." for all the other columns.',
         )
     try:
         return _parser().parse(text, start)

@@ -73,6 +73,11 @@ class Node(NamedTuple):
         return self.value.removeprefix("np.").removeprefix("numpy.") if self.kind == "call" else None
 
     @property
+    def unwrapped(self) -> "Node":
+        """The tree without `I()` around it."""
+        return self.args[0].unwrapped if self.function == "I" else self
+
+    @property
     def label(self) -> str:
         """The text as a coefficient's name shows it: a lone column needs no backticks there."""
         return self.value if self.kind == "column" else self.inside("minus")

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phifit.expressions.arithmetic import learnt_from
 from phifit.expressions.syntax import Node
-from phifit.formula.column_stats import Moments
+from phifit.formula.column_stats import ColumnStats, Moments
 from phifit.formula.leja import heights, leja_points
-from phifit.formula.state import State, learnt_from
 
 #: Rows that a preview must have to stand in for a sweep.
 _ENOUGH_ROWS = 8
@@ -36,17 +36,17 @@ class Centre(NamedTuple):
     spread: float
 
 
-def previewed_centres(variables: Sequence[Node], state: State) -> dict[Node, Centre]:
+def previewed_centres(variables: Sequence[Node], stats: ColumnStats) -> dict[Node, Centre]:
     """Frames from a few rows, for the variables that vary there. Only accuracy may depend on these.
 
     A streamed source shows only its first rows, which say little of a column that is sorted.
     """
-    source = state.survey.source
+    source = stats.source
     plain = [variable for variable in variables if not learnt_from(variable)]
     if not plain or not source.resident:
         return {}
     frames = {}
-    for variable, values in zip(plain, state.survey.preview(plain), strict=True):
+    for variable, values in zip(plain, stats.preview(plain), strict=True):
         if len(values) >= _ENOUGH_ROWS:
             median = float(np.sort(values)[len(values) // 2])
             spread = float((np.abs(values - median) / len(values)).sum())

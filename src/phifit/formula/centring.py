@@ -13,15 +13,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, compress
 from itertools import product as combinations
 from math import frexp, ldexp, prod
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.bases.categorical import Category
-from phifit.bases.polynomial import Monomial, Shifted
+from phifit.bases.powers import Monomial, Shifted
+from phifit.design.products import Family, Product
 from phifit.errors import DataError
-from phifit.formula.products import Family, Product
 
 #: Binary exponents that float64 holds at full precision, either side of zero.
 _EXPONENT_RANGE = 1020
@@ -30,8 +29,8 @@ _HARMLESS_GROWTH = 2.0**13
 
 #: A monomial in the user's basis: its variables' numbers, sorted, with repeats.
 _Raw: TypeAlias = tuple[int, ...]
-#: The rest of a column: for each family, its key and the level or the column that is taken from it.
-_Carrier: TypeAlias = frozenset[tuple[tuple[str, int], int]]
+#: The rest of a column, beside its monomial: for each family, its key and the level or the column that is taken from it.
+_Rest: TypeAlias = frozenset[tuple[tuple[str, int], int]]
 #: A sum of the user's columns, as the multiple of each.
 _Sum: TypeAlias = Mapping[int, int]
 #: A polynomial in raw powers: whole numerators, and their common denominator.
@@ -58,15 +57,11 @@ def _centred(product: Product, frames: Mapping[int, Sequence[Shifted]], span: "_
     raw = _raw(product.monomial)
     if not frames.keys() & set(raw):
         return product
-    carriers = list(span.carriers(product))
+    rests = list(span.rests(product))
     kept, moved, reached = list(product.monomial), [], {raw}
 
     def spanned(monomials: set[_Raw]) -> bool:
-        return all(
-            span.sum_for(monomial, non_polynomial_part)
-            for monomial in monomials
-            for non_polynomial_part in carriers
-        )
+        return all(span.sum_for(monomial, rest) for monomial in monomials for rest in rests)
 
     # Centring one variable can rule out another, so those that gain most come first.
     for variable in sorted(sorted(frames.keys() & set(raw)), key=lambda x: -frames[x][0].magnification):
@@ -75,34 +70,36 @@ def _centred(product: Product, frames: Mapping[int, Sequence[Shifted]], span: "_
         lower = list(
             accumulate(own, lambda some, x: {_without(m, x.variable) for m in some}, initial=reached)
         )
-        held = [0, *(fewer for fewer in range(1, len(lower)) if spanned(lower[fewer]))]
-        if held[-1] >= len(held) and offered[0].magnification > _HARMLESS_GROWTH ** (1 / (len(held) - 1)):
-            factors = _across_gaps(offered[0], held)
+        present = [0, *(fewer for fewer in range(1, len(lower)) if spanned(lower[fewer]))]
+        if present[-1] >= len(present) and offered[0].magnification > _HARMLESS_GROWTH ** (
+            1 / (len(present) - 1)
+        ):
+            factors = _across_gaps(offered[0], present)
         else:
             factors = [offered[min(k, len(offered) - 1)] for k in range(len(own))]
             needs = list(accumulate(factor.centre != 0 for factor in factors))
-            factors = list(compress(factors, accumulate((need in held for need in needs), min)))
-            held = list(range(1 + sum(factor.centre != 0 for factor in factors)))
-        reached = set().union(*(lower[fewer] for fewer in held))
+            factors = list(compress(factors, accumulate((need in present for need in needs), min)))
+            present = list(range(1 + sum(factor.centre != 0 for factor in factors)))
+        reached = set().union(*(lower[fewer] for fewer in present))
         for written, factor in zip(own, factors, strict=False):
             kept.remove(written)
             moved.append(factor._replace(divisor=written.divisor))
     return product._replace(monomial=(*kept, *moved))
 
 
-def _across_gaps(frame: Shifted, held: Sequence[int]) -> list[Shifted]:
-    """The factors of the flattest polynomial at the centre whose powers are `held` below its highest.
+def _across_gaps(frame: Shifted, present: Sequence[int]) -> list[Shifted]:
+    """The factors of the flattest polynomial at the centre whose powers are `present` below its highest.
 
     In t = x / centre its coefficients are those of a divided difference over the exponents.
     """
     from fractions import Fraction
 
-    coefficients = [Fraction(0)] * (held[-1] + 1)
-    for fewer in held:
-        coefficients[fewer] = Fraction(1, prod(other - fewer for other in held if other != fewer))
-    for _ in held[1:]:
+    coefficients = [Fraction(0)] * (present[-1] + 1)
+    for fewer in present:
+        coefficients[fewer] = Fraction(1, prod(other - fewer for other in present if other != fewer))
+    for _ in present[1:]:
         coefficients = list(accumulate(coefficients))[:-1]
-    factors = [frame] * (len(held) - 1)
+    factors = [frame] * (len(present) - 1)
     for root in sorted(
         np.roots(np.array(coefficients, float)) * frame.centre, key=lambda z: (z.real, abs(z.imag))
     ):
@@ -129,11 +126,11 @@ def conversion(
     for product in products:
         expansion, denominator = _expansion(product.monomial, known)
         leading = (expansion := dict(expansion)).pop(_raw(product.monomial))
-        for non_polynomial_part in span.carriers(product):
+        for rest in span.rests(product):
             # The highest power is this very column, though an earlier one may hold the same function.
             entries: dict[int, int] = defaultdict(int, {column: leading})
             for raw, numerator in expansion.items():
-                for row, multiple in (span.sum_for(raw, non_polynomial_part) or {}).items():
+                for row, multiple in (span.sum_for(raw, rest) or {}).items():
                     entries[row] += multiple * numerator
             for row, numerator in entries.items():
                 top, bottom = span.divisors.get(row, (1, 1))
@@ -166,8 +163,9 @@ def _expansion(monomial: Monomial, known: dict[Monomial, _Expansion]) -> _Expans
 def _pair(numerator: int, denominator: int) -> tuple[float, float]:
     if numerator and abs(numerator.bit_length() - denominator.bit_length()) > _EXPONENT_RANGE:
         raise DataError(
+            "powers_out_of_range",
             "The coefficients of these powers are beyond the range of floating point in the data's units. "
-            "Lower the degree, or use scale(x) in the place of x."
+            "Lower the degree, or use scale(x) in the place of x.",
         )
     top, bottom = (high := numerator / denominator).as_integer_ratio()
     return high, (numerator * bottom - top * denominator) / (denominator * bottom)
@@ -187,67 +185,64 @@ class _Span:
 
     def __init__(self, products: Sequence[Product], families: Sequence[Family], intercept: bool) -> None:
         self.families = families
-        self.sums: dict[tuple[_Raw, _Carrier], _Sum | None] = {((), frozenset()): {0: 1}} if intercept else {}
+        self.sums: dict[tuple[_Raw, _Rest], _Sum | None] = {((), frozenset()): {0: 1}} if intercept else {}
         self.level_counts: dict[tuple[str, int], int] = {}
         #: For each monomial, the fully coded categories of each product: their indicators sum to one.
         self.partitions: dict[_Raw, list[list[int]]] = defaultdict(list)
-        self.columns: dict[tuple[_Raw, _Carrier], int] = {}
+        self.columns: dict[tuple[_Raw, _Rest], int] = {}
         #: As a ratio of whole numbers, what the monomial is divided by in each column that has a divisor.
         self.divisors: dict[int, tuple[int, int]] = {}
         self.width = int(intercept)
         for product in products:
             raw, divisor = _raw(product.monomial), prod([factor.divisor for factor in product.monomial])
-            for non_polynomial_part in self.carriers(product):
+            for rest in self.rests(product):
                 if divisor != 1:
                     self.divisors[self.width] = divisor.as_integer_ratio()
-                self.columns.setdefault((raw, non_polynomial_part), self.width)
+                self.columns.setdefault((raw, rest), self.width)
                 self.width += 1
-            features = [(number, families[number].feature) for number in product.families]
-            if full := [number for number, each in features if isinstance(each, Category) and each.full]:
+            if full := [
+                k for k in product.families if len(families[k].basis.levels) == families[k].basis.width
+            ]:
                 self.partitions[raw].append(full)
 
-    def carriers(self, product: Product) -> Iterator[_Carrier]:
-        """The carrier of each of the product's columns, in order."""
+    def rests(self, product: Product) -> Iterator[_Rest]:
+        """The rest of each of the product's columns, in order."""
         return map(frozenset, combinations(*map(self.items, reversed(product.families))))
 
     def items(self, number: int) -> list[tuple[tuple[str, int], int]]:
-        variables, feature = self.families[number]
-        if not isinstance(feature, Category):
-            return [(("basis", number), column) for column in range(feature.width)]
+        variables, basis = self.families[number]
+        if not basis.levels:
+            return [(("basis", number), column) for column in range(basis.width)]
         key = "category", variables[0]
-        count = self.level_counts[key] = len(feature.levels)
-        return [(key, level) for level in range(count - feature.width, count)]
+        count = self.level_counts[key] = len(basis.levels)
+        return [(key, level) for level in range(count - basis.width, count)]
 
-    def sum_for(self, monomial: _Raw, non_polynomial_part: _Carrier) -> _Sum | None:
+    def sum_for(self, monomial: _Raw, rest: _Rest) -> _Sum | None:
         """The user's columns that add up to this function, if any do."""
-        if (key := (monomial, non_polynomial_part)) in self.columns:
+        if (key := (monomial, rest)) in self.columns:
             return {self.columns[key]: 1}
         if key not in self.sums:
-            self.sums[key] = self.over_levels(monomial, non_polynomial_part) or self.by_difference(
-                monomial, non_polynomial_part
-            )
+            self.sums[key] = self.over_levels(monomial, rest) or self.by_difference(monomial, rest)
         return self.sums[key]
 
-    def over_levels(self, monomial: _Raw, non_polynomial_part: _Carrier) -> _Sum | None:
+    def over_levels(self, monomial: _Raw, rest: _Rest) -> _Sum | None:
         """The function split among the levels of categories that it does not depend on."""
-        taken = {key for key, _ in non_polynomial_part}
+        taken = {key for key, _ in rest}
         for full in self.partitions.get(monomial, ()):
             free = [items for items in map(self.items, full) if items[0][0] not in taken]
-            found: list[Any] = [
-                self.columns.get((monomial, non_polynomial_part.union(x))) for x in combinations(*free)
-            ]
+            found = [self.columns.get((monomial, rest.union(x))) for x in combinations(*free)]
             if None not in found:
-                return dict.fromkeys(found, 1)
+                return {column: 1 for column in found if column is not None}
         return None
 
-    def by_difference(self, monomial: _Raw, non_polynomial_part: _Carrier) -> _Sum | None:
+    def by_difference(self, monomial: _Raw, rest: _Rest) -> _Sum | None:
         """A reference level's indicator is one, less the indicators of the other levels."""
-        for key, level in sorted(non_polynomial_part):
+        for key, level in sorted(rest):
             if level == 0 and key in self.level_counts:
-                rest = non_polynomial_part - {(key, 0)}
-                others = (rest | {(key, other)} for other in range(1, self.level_counts[key]))
+                without = rest - {(key, 0)}
+                others = (without | {(key, other)} for other in range(1, self.level_counts[key]))
                 total: dict[int, int] = defaultdict(int)
-                for sign, part in [(1, rest), *((-1, other) for other in others)]:
+                for sign, part in [(1, without), *((-1, other) for other in others)]:
                     if (columns := self.sum_for(monomial, part)) is None:
                         break
                     for column, multiple in columns.items():

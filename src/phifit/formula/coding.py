@@ -6,25 +6,23 @@ by one contrast are then joined into one, in which that category has a column fo
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from phifit.formula.factors import Factor
+from phifit.bases.base import Factor
 from phifit.formula.terms import Term
 
 #: The categories of a piece, and whether each has a column for every level.
 Coding = dict[Factor, bool]
 
 
-def codings(
-    terms: Sequence[Term], intercept: bool, is_category: Callable[[Factor], bool]
-) -> Iterator[list[Coding]]:
+def codings(terms: Sequence[Term], intercept: bool) -> Iterator[list[Coding]]:
     """For each term, the pieces that it adds."""
     spanned: dict[frozenset[Factor], set[frozenset[Factor]]] = defaultdict(set)
     if intercept:
         spanned[frozenset()].add(frozenset())
     for term in terms:
-        categories = [factor for factor in term if is_category(factor)]
+        categories = [factor for factor in term if factor.categorical]
         known = spanned[frozenset(term).difference(categories)]
         subsets = (subset for size in range(len(categories) + 1) for subset in combinations(categories, size))
         new = [subset for subset in subsets if frozenset(subset) not in known]

@@ -8,15 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.bases.arguments import MAX_COLUMNS
 from phifit.bases.categorical import as_labels
 from phifit.data.distinct import Distinct
+from phifit.data.groups import in_order
 from phifit.data.source import Chunk, Labels, Source, has_value
 from phifit.data.weighting import Weighting
 from phifit.errors import DataError, FormulaError
-from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.arithmetic import LEARNT, evaluate, learnt_from
 from phifit.expressions.syntax import Node
-from phifit.formula.factors import MAX_COLUMNS
 from phifit.formula.leja import candidates_of, thinned
+from phifit.notes import Note
 
 #: With this many rows, a column that never repeats a label is taken for an identifier.
 _IDENTIFIER_ROWS = 20
@@ -33,99 +35,125 @@ class Moments(NamedTuple):
     #: Values among which to choose a polynomial's nodes.
     candidates: Floats
 
-    @property
-    def deviation(self) -> float:
-        """The sample standard deviation. Counts that sum to one or less are shares, not a sample size."""
-        return self.root / math.sqrt(self.total_weight - 1 if self.total_weight > 1 else self.total_weight)
-
 
 class Findings(NamedTuple):
     """One sweep's result."""
 
     rows: int
     total_weight: float
-    moments: Mapping[Node, Moments]
+    moments: list[Moments]
     labels: Mapping[str, frozenset[str]]
 
 
-class ColumnStats(NamedTuple):
-    """The rows of `source` that carry weight and have a value in each of `columns`."""
+class ColumnStats:
+    """The `Statistics` of the rows of `source` that carry weight and have a value in each of `columns`."""
 
-    source: Source
-    weighting: Weighting
-    columns: tuple[str, ...]
+    def __init__(self, source: Source, weighting: Weighting, columns: tuple[str, ...]) -> None:
+        self.source, self.usable = source, _Usable(weighting, columns)
+        self.moments: dict[Node, Moments] = {}
+        self.labels: dict[str, frozenset[str]] = {}
+        self.notes: list[Note] = []
 
-    def sweep(self, variables: Sequence[Node], categories: Sequence[str]) -> Findings:
-        """The moments of `variables` and the labels of `categories`, in one sweep."""
-        visit = partial(_findings, self.weighting, self.columns, tuple(variables), tuple(categories))
-        found = self.source.sweep(visit, _merged)
-        if not found.rows:
-            raise DataError(
-                "There are no rows to fit: the data is empty, or every row has a missing value or a zero "
-                "weight. Check the columns that the formula uses."
-            )
-        for name, labels in found.labels.items():
-            if len(labels) == found.rows == found.total_weight >= _IDENTIFIER_ROWS:
-                raise _identifier(name, f"a different label in each of its {found.rows:,} rows")
-        return found
+    def learn(self, variables: Sequence[Node], categories: Sequence[str] = ()) -> None:
+        """Find the moments of `variables`, of what they centre or scale, and the labels of `categories`.
+
+        One sweep finds them all, and one more is made for each level at which they depend on one another.
+        """
+        wanted = dict.fromkeys([*(inner for tree in variables for inner in learnt_from(tree)), *variables])
+        while (waiting := [node for node in wanted if node not in self.moments]) or categories:
+            ready = [node for node in waiting if all(inner in self.moments for inner in learnt_from(node))]
+            visit = partial(_findings, self.usable, list(map(self.resolved, ready)), tuple(categories))
+            found = self.source.sweep(visit, _merged)
+            if not found.rows:
+                raise DataError(
+                    "no_rows",
+                    "There are no rows to fit: the data is empty, or every row has a missing value or a zero "
+                    "weight. Check the columns that the formula uses.",
+                )
+            for name, labels in found.labels.items():
+                if len(labels) == found.rows == found.total_weight >= _IDENTIFIER_ROWS:
+                    raise _identifier(name, f"a different label in each of its {found.rows:,} rows")
+            self.moments |= zip(ready, found.moments, strict=True)
+            self.labels |= found.labels
+            categories = ()
+
+    def resolved(self, tree: Node) -> Node:
+        """`tree` with arithmetic in the place of `center` and `scale`."""
+        args = tuple(map(self.resolved, tree.args))
+        if tree.function not in LEARNT:
+            return tree._replace(args=args)
+        mean = self.moments[tree.args[0]].mean
+        shift = Node("sum", "+" if mean < 0 else "-", (args[0], Node("number", abs(mean))))
+        if tree.function == "center":
+            return shift
+        return Node("product", "/", (shift, Node("number", self.deviation(tree.args[0], tree))))
 
     def preview(self, variables: Sequence[Node]) -> list[Floats]:
         """The values of `variables` in a few of the rows, without a sweep."""
-        chunk = _usable(self.weighting, self.columns, self.source.preview())
+        chunk, _ = self.usable.rows(self.source.preview())
         return [evaluate(variable, chunk) for variable in variables]
 
+    def extent(self, variable: Node, user: Node | None = None) -> tuple[float, float]:
+        least, greatest = self.moments[variable].least, self.moments[variable].greatest
+        if user and least == greatest:
+            text = f"{user} needs {variable} to vary, but it is always {least:g}. Remove it."
+            raise DataError("constant_variable", text, term=str(user))
+        return least, greatest
+
+    def deviation(self, variable: Node, user: Node) -> float:
+        """That of a sample. Counts that sum to one or less are shares, not a sample size."""
+        self.extent(variable, user)
+        count, _, root, *_ = self.moments[variable]
+        return root / math.sqrt(count - 1 if count > 1 else count)
+
     def quantiles(self, variable: Node, levels: Floats) -> Floats:
-        """The exact quantiles of `variable`."""
         from phifit.data.order_statistics import weighted_quantiles
 
-        values = partial(_values, self.weighting, self.columns, variable)
-        return weighted_quantiles(self.source, values, levels)
+        values = np.where(levels < 1, *self.extent(variable))
+        if (inner := (levels > 0) & (levels < 1)).any():
+            of_chunk = partial(self.usable.counted, self.resolved(variable))
+            values[inner] = weighted_quantiles(self.source, of_chunk, levels[inner])
+        return values.clip(*self.extent(variable))
 
-    def repeated_values(self, variable: Node) -> Floats | None:
-        """The distinct values of `variable`, if they are few and rows share them."""
-        (some,) = self.preview([variable])
-        if self.weighting.counts is None and np.unique(some).size == some.size > 0:
+    def tied_values(self, variable: Node) -> Floats | None:
+        (some,) = self.preview([plain := self.resolved(variable)])
+        if self.usable.weighting.counts is None and np.unique(some).size == some.size > 0:
             return None
-        distinct = Distinct.of(self.source, partial(_values_alone, self.weighting, self.columns, variable))
-        return distinct.values if distinct.complete else None
+        distinct = Distinct.of(self.source, partial(self.usable.values, plain))
+        return distinct.values if distinct.size < self.moments[variable].total_weight else None
+
+    def levels(self, name: str) -> list[str]:
+        seen = list(self.labels[name])
+        return [seen[position] for position in in_order(seen, self.source.types[name].order)]
 
 
-def _usable(weighting: Weighting, columns: tuple[str, ...], chunk: Chunk) -> Chunk:
-    chunk, _ = weighting.apply(chunk)
-    complete = np.ones(chunk.size, dtype=bool)
-    for name in columns:
-        complete &= has_value(chunk.columns[name])
-    return chunk if complete.all() else chunk.take(np.flatnonzero(complete))
+class _Usable(NamedTuple):
+    weighting: Weighting
+    columns: tuple[str, ...]
+
+    def rows(self, chunk: Chunk) -> tuple[Chunk, Floats | None]:
+        """The rows that will be fitted, and their counts."""
+        chunk, _ = self.weighting.apply(chunk)
+        complete = np.ones(chunk.size, dtype=bool)
+        for name in self.columns:
+            complete &= has_value(chunk.columns[name])
+        chunk = chunk if complete.all() else chunk.take(np.flatnonzero(complete))
+        return chunk, None if self.weighting.counts is None else chunk.columns[self.weighting.counts]
+
+    def counted(self, variable: Node, chunk: Chunk) -> tuple[Floats, Floats | None]:
+        chunk, counts = self.rows(chunk)
+        return evaluate(variable, chunk), counts
+
+    def values(self, variable: Node, chunk: Chunk) -> Floats:
+        return self.counted(variable, chunk)[0]
 
 
-def _counts(weighting: Weighting, chunk: Chunk) -> Floats | None:
-    return None if weighting.counts is None else chunk.columns[weighting.counts]
-
-
-def _values(
-    weighting: Weighting, columns: tuple[str, ...], variable: Node, chunk: Chunk
-) -> tuple[Floats, Floats | None]:
-    chunk = _usable(weighting, columns, chunk)
-    return evaluate(variable, chunk), _counts(weighting, chunk)
-
-
-def _values_alone(weighting: Weighting, columns: tuple[str, ...], variable: Node, chunk: Chunk) -> Floats:
-    return _values(weighting, columns, variable, chunk)[0]
-
-
-def _findings(
-    weighting: Weighting,
-    columns: tuple[str, ...],
-    variables: tuple[Node, ...],
-    categories: tuple[str, ...],
-    chunk: Chunk,
-) -> Findings:
-    chunk = _usable(weighting, columns, chunk)
+def _findings(usable: _Usable, variables: list[Node], categories: tuple[str, ...], chunk: Chunk) -> Findings:
+    chunk, counts = usable.rows(chunk)
     if not chunk.size:
-        return Findings(0, 0.0, {}, {})
-    counts = _counts(weighting, chunk)
+        return Findings(0, 0.0, [], {})
     total_weight = float(chunk.size if counts is None else counts.sum())
-    moments = {variable: _moments(evaluate(variable, chunk), counts, total_weight) for variable in variables}
+    moments = [_moments(evaluate(variable, chunk), counts, total_weight) for variable in variables]
     return Findings(chunk.size, total_weight, moments, {name: _labels(name, chunk) for name in categories})
 
 
@@ -137,15 +165,8 @@ def _moments(values: Floats, counts: Floats | None, total_weight: float) -> Mome
     unit /= extent
     mean = float(unit.sum() if counts is None else counts @ unit) / total_weight
     unit -= mean
-    squares = float(unit @ (unit if counts is None else counts * unit))
-    return Moments(
-        total_weight,
-        least + mean * extent,
-        math.sqrt(squares) * extent,
-        least,
-        greatest,
-        candidates_of(values),
-    )
+    root = math.sqrt(unit @ (unit if counts is None else counts * unit)) * extent
+    return Moments(total_weight, least + mean * extent, root, least, greatest, candidates_of(values))
 
 
 def _labels(name: str, chunk: Chunk) -> frozenset[str]:
@@ -163,15 +184,17 @@ def _few(name: str, labels: frozenset[str]) -> frozenset[str]:
 
 def _identifier(name: str, evidence: str) -> FormulaError:
     return FormulaError(
+        "identifier_column",
         f'Column "{name}" has {evidence}. It looks like an identifier, and cannot serve as a category. '
-        f'Leave it out, as in "y ~ . - {Node("column", name)}", or convert it to numbers if it holds them.'
+        f'Leave it out, as in "y ~ . - {Node("column", name)}", or convert it to numbers if it holds them.',
+        column=name,
     )
 
 
 def _merged(left: Findings, right: Findings) -> Findings:
     if not left.rows or not right.rows:
         return left if left.rows else right
-    moments = {key: _pooled(value, right.moments[key]) for key, value in left.moments.items()}
+    moments = list(map(_pooled, left.moments, right.moments))
     labels = {name: _few(name, seen | right.labels[name]) for name, seen in left.labels.items()}
     return Findings(left.rows + right.rows, left.total_weight + right.total_weight, moments, labels)
 
@@ -181,11 +204,5 @@ def _pooled(a: Moments, b: Moments) -> Moments:
     count, step = a.total_weight + b.total_weight, b.mean - a.mean
     root = math.hypot(a.root, b.root, step * math.sqrt(a.total_weight * (b.total_weight / count)))
     mean = a.mean + step * (b.total_weight / count)
-    return Moments(
-        count,
-        mean,
-        root,
-        min(a.least, b.least),
-        max(a.greatest, b.greatest),
-        thinned(a.candidates, b.candidates),
-    )
+    extremes = min(a.least, b.least), max(a.greatest, b.greatest)
+    return Moments(count, mean, root, *extremes, thinned(a.candidates, b.candidates))

@@ -1,41 +1,33 @@
-"""A formula with its state learnt: the design that turns a chunk of inputs into columns of Φ.
-
-Φ is the intercept followed by *products*. A product is one monomial of the numeric variables times any
-number of *families* (a category's indicators, splines, radial functions), and has one column for each
-way to take a column from every family, the first family's changing fastest.
-"""
+"""A formula with its state learnt: the design that turns a chunk of named inputs into columns of Φ."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.bases.categorical import MISSING, UNSEEN, Category, as_labels
-from phifit.bases.polynomial import Powers
-from phifit.bases.rbf import Rbf
-from phifit.bases.spline import Spline
+from phifit.bases.base import Basis, Entries, Factor
+from phifit.bases.categorical import MISSING, UNSEEN, as_labels
+from phifit.bases.powers import Powers
 from phifit.data.alignment import shared_index
 from phifit.data.expected import select_as
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, ColumnType, Labels, Source
-from phifit.design.base import Columns, SparseRows, Term
+from phifit.design.base import Columns, Design, SparseRows, Term
+from phifit.design.products import Family, Product, width_of
 from phifit.errors import DataError, quoted
 from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
 from phifit.formula.centring import conversion
-from phifit.formula.products import Family, Product, width_of
-
-#: The columns that each row touches, or None for all in order, and its values there: both rows × entries.
-_Entries = tuple[Ints | None, Floats]
+from phifit.notes import Note
 
 
 @dataclass(frozen=True, eq=False)
-class FormulaDesign:
-    """A `Design`. `variables` and `outcome` are plain arithmetic: `center` and `scale` have become numbers.
+class FormulaDesign(Design):
+    """`variables` and `outcome` are plain arithmetic: `center` and `scale` have become numbers.
 
     `types` describes each input. One that is used only as a category is a label, with its levels as `order`.
     """
@@ -52,31 +44,19 @@ class FormulaDesign:
     names: tuple[str, ...]
     terms: tuple[Term, ...]
     precision: Floats | float
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
+    #: The variables as the formula has them. A loaded design has none.
+    written: tuple[Node, ...] = ()
 
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        """The columns that the right side reads."""
-        return tuple(self.types)
+    def variable_numbers(self, factor: Factor) -> list[int]:
+        """Where the factor's variables are among the design's."""
+        return [self.written.index(variable.unwrapped) for variable in factor.variables]
 
-    @cached_property
-    def levels(self) -> dict[str, tuple[str, ...]]:
-        """The levels of each input that is used as a category, the reference first."""
-        return {
-            self.variables[variables[0]].value: feature.levels
-            for variables, feature in self.families
-            if isinstance(feature, Category)
-        }
-
-    @cached_property
-    def starts(self) -> tuple[int, ...]:
-        """The first column of each product."""
-        widths = [width_of(product, self.families) for product in self.products]
-        return tuple(accumulate(widths, initial=int(self.intercept)))[:-1]
+    starts = property(lambda self: tuple(span.start for span in self.spans))  # TRANSITIONAL
 
     @cached_property
     def dense_width(self) -> int:
-        return sum(self._entries_per_row(product) for product in self.products)
+        return sum(prod(self.families[k].basis.entries_per_row for k in each) for _, each in self.products)
 
     @cached_property
     def to_user(self) -> tuple[Floats, Floats] | None:
@@ -117,7 +97,8 @@ class FormulaDesign:
             (name,), index = self.inputs, shared_index({"new": new})
             if index is not None and index.inferred_type == "string" and name in index:
                 raise DataError(
-                    f'The Series has the label "{name}", so it is a row. Pass dict(row), or a frame.'
+                    "series_is_a_row",
+                    f'The Series has the label "{name}", so it is a row. Pass dict(row), or a frame.',
                 )
             new = {name: new.toarray() if hasattr(new, "toarray") else new}
         return select_as(self.types, open_table(new), keys)
@@ -126,20 +107,13 @@ class FormulaDesign:
     def _split(self) -> tuple[list[tuple[int, str]], list[tuple[int, Product]]]:
         """The products that are input columns as they stand, and the others."""
         views, computed = [], []
-        for start, product in zip(self.starts, self.products, strict=True):
+        for span, product in zip(self.spans, self.products, strict=True):
             lone = not product.families and len(product.monomial) == 1 and product.monomial[0].is_raw
             if lone and (node := self.variables[product.monomial[0].variable]).kind == "column":
-                views.append((start, node.value))
+                views.append((span.start, node.value))
             else:
-                computed.append((start, product))
+                computed.append((span.start, product))
         return views, computed
-
-    def _entries_per_row(self, product: Product) -> int:
-        entries = 1
-        for feature in (self.families[number].feature for number in product.families):
-            if not isinstance(feature, Category):
-                entries *= feature.degree + 1 if isinstance(feature, Spline) else feature.width
-        return entries
 
 
 class _Values(dict[int, Floats]):
@@ -159,7 +133,7 @@ class _Evaluation:
         self.design, self.chunk, self.fitting, self.exact = design, chunk, fitting, exact
         self.values = _Values(design.variables, chunk)
         self.powers = Powers(self.values.__getitem__)
-        self.entries: dict[int, _Entries] = {}
+        self.entries: dict[int, Entries] = {}
         self.dense: list[tuple[int, Floats]] = []
         self.sparse: list[tuple[int, Ints, Floats]] = []
         self.low: dict[int, Floats] = {}
@@ -181,10 +155,10 @@ class _Evaluation:
         else:
             self.dense.append((start, self.powers.rounded(monomial)))
 
-    def crossed(self, families: tuple[int, ...]) -> _Entries:
+    def crossed(self, families: tuple[int, ...]) -> Entries:
         """The row-by-row products of the families' columns."""
         columns, values = self.family(families[0])
-        stride = self.design.families[families[0]].feature.width
+        stride = self.design.families[families[0]].basis.width
         for number in families[1:]:
             next_columns, next_values = self.family(number)
             shape = self.chunk.size, values.shape[1] * next_values.shape[1]
@@ -192,22 +166,17 @@ class _Evaluation:
                 slow, fast = _spelt_out(next_columns, next_values), _spelt_out(columns, values)
                 columns = (slow[:, :, None] * stride + fast[:, None, :]).reshape(shape)
             values = (next_values[:, :, None] * values[:, None, :]).reshape(shape)
-            stride *= self.design.families[number].feature.width
+            stride *= self.design.families[number].basis.width
         return columns, values
 
-    def family(self, number: int) -> _Entries:
+    def family(self, number: int) -> Entries:
         if number not in self.entries:
-            variables, feature = self.design.families[number]
-            if isinstance(feature, Category):
-                self.entries[number] = feature.entries(self.codes(variables[0], feature))
-            elif isinstance(feature, Spline):
-                self.entries[number] = feature.entries(self.values[variables[0]])
-            else:
-                assert isinstance(feature, Rbf)
-                self.entries[number] = None, feature.columns([self.values[each] for each in variables])
+            variables, basis = self.design.families[number]
+            x = (self.codes(each, basis) if basis.levels else self.values[each] for each in variables)
+            self.entries[number] = basis.entries(*x)
         return self.entries[number]
 
-    def codes(self, variable: int, category: Category) -> Ints:
+    def codes(self, variable: int, category: Basis) -> Ints:
         name = self.design.variables[variable].value
         column = self.chunk.columns[name]
         labels = column if isinstance(column, Labels) else as_labels(self.values[variable])
@@ -216,8 +185,10 @@ class _Evaluation:
         if lowest == UNSEEN and not self.fitting:
             row = int(codes.argmin())
             raise DataError(
+                "unseen_level",
                 f'Column "{name}" has "{labels.levels[labels.codes[row]]}" at {self.chunk.place(row)}, a '
-                f"category that the fit never saw. The known levels are {quoted(category.levels)}."
+                f"category that the fit never saw. The known levels are {quoted(category.levels)}.",
+                column=name,
             )
         if lowest <= MISSING:
             self.missing = codes < 0 if self.missing is None else self.missing | (codes < 0)

@@ -1,29 +1,29 @@
 """From a formula and its data to a design."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats
-from phifit.bases.polynomial import Shifted
+from phifit.bases.powers import Shifted
+from phifit.bases.registry import read_factor
 from phifit.data.source import ColumnType, Source
 from phifit.data.weighting import Weighting
 from phifit.design.base import input_rounding
+from phifit.design.products import Product, width_of
 from phifit.errors import DataError, FormulaError, quoted
+from phifit.expressions.arithmetic import learnt_from
 from phifit.expressions.syntax import Node
 from phifit.formula.centres import NODES_DEGREE, Centre, learnt_centre, newton_centres, previewed_centres
 from phifit.formula.centring import centred
 from phifit.formula.column_stats import ColumnStats
 from phifit.formula.design import FormulaDesign
-from phifit.formula.factors import Factor
 from phifit.formula.layout import Layout
-from phifit.formula.monomials import monomials_of
 from phifit.formula.parse import Formula
-from phifit.formula.products import Product, width_of
-from phifit.formula.state import State, learnt_from
+from phifit.notes import Note
 
 
 def learn(
@@ -36,18 +36,18 @@ def learn(
     plan = _plan(formula, tuple([source.types[name] for name in formula.columns]), centre_products)
     if plan.fixed is not None:
         return plan.fixed
-    state = State(ColumnStats(source, weighting, formula.columns))
+    stats = ColumnStats(source, weighting, formula.columns)
     high = {node: degree for node, degree in plan.centred.items() if degree >= NODES_DEGREE}
     low = [variable for variable in plan.centred if variable not in high]
-    frames = previewed_centres(low, state) if centre_products else {}
+    frames = previewed_centres(low, stats) if centre_products else {}
     unseen = [variable for variable in plan.centred if variable not in frames]
-    state.learn([*plan.surveyed, *unseen], plan.categories)
-    frames |= {variable: learnt_centre(state.moments[variable], not centre_products) for variable in unseen}
+    stats.learn([*plan.surveyed, *unseen], plan.categories)
+    frames |= {variable: learnt_centre(stats.moments[variable], not centre_products) for variable in unseen}
     factors = {variable: [frame] for variable, frame in frames.items()}
     for variable, degree in high.items() if centre_products else ():
-        if newton := newton_centres(state.moments[variable], degree, plan.input_precision(variable)):
+        if newton := newton_centres(stats.moments[variable], degree, plan.input_precision(variable)):
             factors[variable] = newton
-    design = plan.design(state, factors)
+    design = plan.design(stats, factors)
     if not plan.categories and not plan.surveyed and not plan.centred:
         plan.fixed = design
     return design
@@ -58,40 +58,36 @@ class _Plan:
 
     def __init__(self, formula: Formula, types: tuple[ColumnType, ...], centre_products: bool) -> None:
         if formula.autos:
-            raise FormulaError(
-                f"{formula.autos[0].term} cannot choose its size here. Give a number for auto."
-            )
-        self.formula, self.centre_products = formula, centre_products
-        self.types = dict(zip(formula.columns, types, strict=True))
+            text = f"{formula.autos[0].node} cannot choose its size here. Give a number for auto."
+            raise FormulaError("auto_unsupported", text)
+        self.types, self.centre_products = dict(zip(formula.columns, types, strict=True)), centre_products
+        lone = {Node("column", name) for name, column in self.types.items() if column.kind == "label"}
+        typed = {f: read_factor(f.node, labels=True) for f in formula.factors if f.node in lone}
+        terms = tuple(tuple(typed.get(factor, factor) for factor in term) for term in formula.terms)
+        self.formula = formula = replace(formula, terms=terms)
         self.response_columns = formula.response.columns() if formula.response else ()
         self.fixed: FormulaDesign | None = None
         self.categories = self._categories()
-        numeric = [factor for factor in formula.factors if not self.is_category(factor)]
-        trees = [
-            *filter(None, [formula.response]),
-            *(tree for factor in numeric for tree in factor.variables),
-        ]
+        numeric = [factor for factor in formula.factors if not factor.categorical]
+        trees = [*filter(None, [formula.response]), *(tree for f in numeric for tree in f.variables)]
         self.numbers = {name for tree in trees for name in tree.columns()}
         for tree in trees:
             self._refuse_text(tree)
-        self.monomials = {f: monomials_of(f) for f in numeric if f.kind in ("number", "poly")}
-        placed = [factor for factor in numeric if factor not in self.monomials and not _is_given(factor)]
+        self.monomials = {factor: factor.monomials() for factor in numeric if factor.basis is None}
         self.surveyed = [inner for tree in trees for inner in learnt_from(tree)]
-        self.surveyed += [variable for factor in placed for variable in factor.variables]
+        self.surveyed += [variable for factor in numeric for variable in factor.surveyed]
         self.centred = self._centred()
-
-    def is_category(self, factor: Factor) -> bool:
-        node = factor.node
-        return factor.kind == "C" or (node.kind == "column" and self.types[node.value].kind == "label")
 
     def input_precision(self, variable: Node) -> float:
         return input_rounding(max(self.types[name].precision for name in variable.columns()))
 
-    def design(self, state: State, frames: Mapping[Node, list[Centre]]) -> FormulaDesign:
+    def design(self, stats: ColumnStats, frames: Mapping[Node, list[Centre]]) -> FormulaDesign:
         formula = self.formula
-        layout = Layout(formula, state, self.monomials, self.is_category)
+        layout = Layout(formula, stats, self.monomials)
         if not layout.names:
-            raise FormulaError(f'"{formula}" makes no columns from this data. Keep the intercept.')
+            raise FormulaError(
+                "no_columns", f'"{formula}" makes no columns from this data. Keep the intercept.'
+            )
         shifts = {n: [Shifted(n, *x) for x in frames.get(node, ())] for node, n in layout.variables.items()}
         shifts = {number: each for number, each in shifts.items() if not all(x.is_raw for x in each)}
         offered = [
@@ -102,17 +98,18 @@ class _Plan:
         design = FormulaDesign(
             formula=str(formula),
             response_name=formula.response.label if formula.response else "",
-            outcome=formula.response and state.resolved(formula.response),
+            outcome=formula.response and stats.resolved(formula.response),
             types={name: self.types[name] for name in formula.inputs},
             response_types={name: self.types[name] for name in self.response_columns},
-            variables=tuple(map(state.resolved, layout.variables)),
+            variables=tuple(map(stats.resolved, layout.variables)),
             families=tuple(layout.families),
             products=products,
             intercept=formula.intercept,
             names=tuple(layout.names),
             terms=tuple(layout.terms),
-            precision=self._precision(products, layout, state),
-            notes=(*self._notes(state), *state.notes),
+            precision=self._precision(products, layout, stats),
+            notes=(*self._notes(stats), *stats.notes),
+            written=tuple(layout.variables),
         )
         labels = {
             name: self.types[name]._replace(kind="label", precision=EPS, order=design.levels[name])
@@ -122,10 +119,11 @@ class _Plan:
         return replace(design, types={**design.types, **labels}) if labels else design
 
     def _categories(self) -> list[str]:
-        names = [factor.variables[0].value for factor in self.formula.factors if self.is_category(factor)]
+        names = [factor.variables[0].value for factor in self.formula.factors if factor.categorical]
         for name in (name for name in set(names) if names.count(name) > 1):
             raise FormulaError(
-                f'Column "{name}" is made a category in two ways. Write it alike in every term.'
+                "bad_formula",
+                f'Column "{name}" is made a category in two ways. Write it alike in every term.',
             )
         return names
 
@@ -134,8 +132,10 @@ class _Plan:
             if self.types[name].kind == "label":
                 user = "The response" if tree is self.formula.response else "Arithmetic on it"
                 raise DataError(
+                    "text_in_arithmetic",
                     f'Column "{name}" holds text or categories. {user} needs numbers: convert the column, '
-                    "or use it as a term of its own."
+                    "or use it as a term of its own.",
+                    column=name,
                 )
 
     def _centred(self) -> dict[Node, int]:
@@ -145,16 +145,16 @@ class _Plan:
         """
         degrees: Counter[Node] = Counter()
         terms = self.formula.terms
-        stand_in = not self.formula.intercept and any(all(map(self.is_category, term)) for term in terms)
+        stand_in = not self.formula.intercept and any(all(f.categorical for f in term) for term in terms)
         for term in terms:
             for factor in term:
-                if self.centre_products or factor.kind == "poly":
-                    for _, nodes in self.monomials.get(factor, ()):
-                        if stand_in or len(term) > 1 or len(nodes) > 1 or factor.kind == "poly":
+                if self.centre_products or factor.nested:
+                    for _, nodes, _ in self.monomials.get(factor, ()):
+                        if stand_in or len(term) > 1 or len(nodes) > 1 or factor.nested:
                             degrees |= Counter(nodes)
         return degrees
 
-    def _precision(self, products: tuple[Product, ...], layout: Layout, state: State) -> Floats:
+    def _precision(self, products: tuple[Product, ...], layout: Layout, stats: ColumnStats) -> Floats:
         """Centring shrinks a column but not the rounding that its input came with.
 
         That rounding moves all the powers of a row together, so it cannot make them depend on each other.
@@ -162,33 +162,29 @@ class _Plan:
         """
         errors = []
         for node in layout.variables:
-            inner = [Shifted(0, *learnt_centre(state.moments[x], penalised=True)) for x in learnt_from(node)]
+            inner = [Shifted(0, *learnt_centre(stats.moments[x], penalised=True)) for x in learnt_from(node)]
             errors.append(self.input_precision(node) * max([x.magnification for x in inner], default=1))
+        own = [
+            factor.magnification(stats) * max(errors[k] for k in family.variables)
+            for (factor, _), family in zip(layout.family_numbers, layout.families, strict=True)
+        ]
         each = [
-            max([errors[factor.variable] * factor.magnification for factor in monomial], default=EPS)
+            max([EPS, *(own[k] for k in families), *(errors[x.variable] * x.magnification for x in monomial)])
             if len(monomial) < NODES_DEGREE
             else EPS
-            for monomial, _ in products
+            for monomial, families in products
         ]
         widths = [width_of(product, layout.families) for product in products]
         return np.repeat([EPS, *each], [int(self.formula.intercept), *widths])
 
-    def _notes(self, state: State) -> list[str]:
-        dates = [
-            name for name, column in self.types.items() if column.kind == "date" and name in self.numbers
-        ]
-        notes = [f"Dates ({quoted(dates)}) count in days since 1970-01-01 (UTC)."] if dates else []
-        for name, labels in state.labels.items():
+    def _notes(self, stats: ColumnStats) -> Iterator[Note]:
+        if dates := [name for name, x in self.types.items() if x.kind == "date" and name in self.numbers]:
+            text = f"Dates ({quoted(dates)}) count in days since 1970-01-01 (UTC)."
+            yield Note("dates_in_days", text, columns=dates)
+        for name, labels in stats.labels.items():
             if len(labels) == 1:
-                notes.append(
-                    f'"{name}" has the one level {quoted(labels)}, so its effect cannot be estimated.'
-                )
-        return notes
+                text = f'"{name}" has the one level {quoted(labels)}, so its effect cannot be estimated.'
+                yield Note("one_level", text, column=name)
 
 
 _plan = lru_cache(maxsize=128)(_Plan)
-
-
-def _is_given(factor: Factor) -> bool:
-    """Whether the formula gives all that a basis needs."""
-    return factor.points is not None and factor.width is not None

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.bases.polynomial import MAX_DEGREE
+from phifit.bases.powers import MAX_DEGREE
 
 #: Values taken evenly from a block, to stand for all that lie within their range.
 _SAMPLE = 256

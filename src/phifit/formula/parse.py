@@ -4,24 +4,17 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
+from phifit.bases.base import Factor
+from phifit.bases.registry import FUNCTIONS, read_factor
 from phifit.data.names import find_columns, folded
 from phifit.errors import FormulaError
-from phifit.expressions.arithmetic import checked
+from phifit.expressions.arithmetic import checked, learnt_from
 from phifit.expressions.grammar import pointing_into, read_formula, read_side
 from phifit.expressions.syntax import Fault, Node
-from phifit.formula.factors import Factor, with_size
 from phifit.formula.terms import Term, expand_terms
 
 _PI = Node("column", "pi")
-
-
-class Auto(NamedTuple):
-    """A size left to be chosen: `kind` is the function's name, and `term` the call as text."""
-
-    kind: str
-    term: str
 
 
 @dataclass(frozen=True)
@@ -67,20 +60,25 @@ class Formula:
     @cached_property
     def labels(self) -> tuple[str, ...]:
         """The columns that are read only inside `C()`."""
-        others = [variable for f in self.factors if f.kind != "C" for variable in f.variables]
+        others = [variable for f in self.factors if not f.categorical for variable in f.variables]
         numeric = {name for node in filter(None, [self.response, *others]) for name in node.columns()}
         return tuple(name for name in self.inputs if name not in numeric)
 
     @cached_property
-    def autos(self) -> tuple[Auto, ...]:
-        """The sizes that are left to be chosen."""
-        return tuple(Auto(factor.kind, str(factor.node)) for factor in self.factors if factor.size is None)
+    def autos(self) -> tuple[Factor, ...]:
+        """The factors whose sizes are left to be chosen."""
+        return tuple(factor for factor in self.factors if factor.size is None)
+
+    @cached_property
+    def learns(self) -> bool:
+        """Whether its columns depend on the values in the data: on knots, centres, means or a chosen size."""
+        trees = filter(None, [self.response, *(factor.node for factor in self.factors)])
+        return any(map(learnt_from, trees)) or any(f.learns or f.size is None for f in self.factors)
 
     def choose(self, numbers: Iterable[int]) -> "Formula":
         """The formula with one of `numbers` in the place of each of `autos`."""
-        open_factors = [factor for factor in self.factors if factor.size is None]
         with pointing_into(self.text):
-            chosen = {f: with_size(f, size) for f, size in zip(open_factors, numbers, strict=True)}
+            chosen = {f: f.with_size(size) for f, size in zip(self.autos, numbers, strict=True)}
         terms = tuple(tuple(chosen.get(factor, factor) for factor in term) for term in self.terms)
         return _of_terms(self.response, terms, self.intercept)
 
@@ -100,7 +98,7 @@ def parse(text: str) -> Formula:
     ('y', 'a', 'b')
     """
     if not isinstance(text, str):
-        raise FormulaError(f'A formula is text, such as "y ~ x", not {type(text).__name__}.')
+        raise FormulaError("bad_formula", f'A formula is text, such as "y ~ x", not {type(text).__name__}.')
     return _parse(text)
 
 
@@ -110,7 +108,7 @@ def _parse(text: str) -> Formula:
         left, right = read_formula(text)
         if left.kind == "sum":
             raise Fault(f"A formula has one response. For arithmetic write I({left}).", left.at)
-        return _of_sides(text, checked(left), right)
+        return _of_sides(text, checked(left, FUNCTIONS), right)
 
 
 def _of_sides(text: str, response: Node | None, right: Node) -> Formula:
@@ -134,7 +132,7 @@ def _expanded(formula: Formula, names: tuple[str, ...], exclude: tuple[str | Non
     if "pi" not in names:
         response, right = response and response.rewritten(_with_pi), right.rewritten(_with_pi)
     with pointing_into(formula.text):
-        response = response and checked(response)
+        response = response and checked(response, FUNCTIONS)
         if not _has_dot(right):
             return Formula(formula.text, response, *expand_terms(right))
         taken = [*(response.columns() if response else ()), *filter(None, exclude)]
@@ -156,8 +154,7 @@ def _others(names: tuple[str, ...], taken: list[str], mentioned: list[str]) -> l
 
 @lru_cache(maxsize=32)
 def _of_columns(response: str, names: tuple[str, ...], intercept: bool) -> Formula:
-    nodes = [Node("column", name) for name in names]
-    terms = tuple((Factor("number", node, (node,)),) for node in nodes)
+    terms = tuple((read_factor(Node("column", name)),) for name in names)
     return _of_terms(Node("column", response), terms, intercept)
 
 

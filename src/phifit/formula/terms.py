@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from phifit.bases.arguments import MAX_COLUMNS
+from phifit.bases.base import Factor
+from phifit.bases.registry import read_factor
 from phifit.expressions.syntax import Fault, Node
-from phifit.formula.factors import MAX_COLUMNS, Factor, read_factor
 
 MAX_ORDER = 12
 #: Products of two terms that one formula may ask for, which bounds the time to expand it.

@@ -81,8 +81,9 @@ class Excel(Code):
 def _check(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise OptionError(
+            "equation_too_large",
             f"This equation has {count:,} {what}, and a spreadsheet's formula holds {limit:,}. "
-            'Use the style "python" or "sql", or a smaller model.'
+            'Use the style "python" or "sql", or a smaller model.',
         )
 
 

@@ -1,7 +1,6 @@
 """A fitted model as an equation, to read or to run elsewhere."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from phifit.display.equations.excel import Excel
 from phifit.display.equations.python import Python
@@ -9,12 +8,12 @@ from phifit.display.equations.sql import Sql
 from phifit.display.equations.styles import Latex, Text
 from phifit.display.equations.tree import trees
 from phifit.errors import OptionError, suggestion
-from phifit.formula.design import FormulaDesign
+from phifit.models.linear import LinearModel
 
 STYLES: dict[str, type[Text]] = {"text": Text, "latex": Latex, "excel": Excel, "python": Python, "sql": Sql}
 
 
-def equation(model: Any, style: str = "text", outputs: Sequence[str] | None = None) -> str:
+def equation(model: LinearModel, style: str = "text", outputs: Sequence[str] | None = None) -> str:
     """What `model.predict` computes, at full precision. `outputs` names several responses or levels.
 
     >>> import phifit
@@ -22,9 +21,12 @@ def equation(model: Any, style: str = "text", outputs: Sequence[str] | None = No
     y = 1 + 2*x
     """
     if (spelling := STYLES.get(str(style).lower())) is None:
-        raise OptionError(f'There is no equation style "{style}". {suggestion(str(style), STYLES, "styles")}')
+        raise OptionError(
+            "unknown_style",
+            f'There is no equation style "{style}". {suggestion(str(style), STYLES, "styles")}',
+        )
     design, arithmetic = model.basis.design, trees(model, spelling.lookups)
     if outputs is None:
         name = design.response_name
         outputs = [name] if len(arithmetic) == 1 else [f"{name}{k}" for k in range(len(arithmetic))]
-    return spelling(design.types, not isinstance(design, FormulaDesign)).document(outputs, arithmetic)
+    return spelling(design.types, design.stacked).document(outputs, arithmetic)

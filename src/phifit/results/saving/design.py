@@ -4,30 +4,31 @@ Kernels index memory by what a design says, so every size and index is checked h
 """
 
 from collections import Counter
-from itertools import groupby, pairwise, starmap
+from dataclasses import asdict
+from itertools import groupby, starmap
 from math import prod
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from phifit.arrays import EPS
-from phifit.bases.categorical import Category
-from phifit.bases.polynomial import MAX_DEGREE, Shifted
-from phifit.bases.rbf import Rbf
-from phifit.bases.spline import MAX_SPLINE_DEGREE, Spline
+from phifit.bases.arguments import MAX_COLUMNS
+from phifit.bases.powers import MAX_DEGREE, Shifted
+from phifit.bases.registry import BASES
 from phifit.data.source import ColumnType
 from phifit.data.values import number_type
 from phifit.design.base import Design, Term
 from phifit.design.matrix import MatrixDesign
+from phifit.design.products import Family, Product, width_of
 from phifit.expressions.arithmetic import checked
 from phifit.expressions.grammar import pointing_into, read_side
 from phifit.expressions.syntax import Node
 from phifit.formula.design import FormulaDesign
-from phifit.formula.factors import MAX_COLUMNS
-from phifit.formula.products import Family, Product, width_of
 from phifit.formula.terms import MAX_ORDER
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel
+from phifit.notes import Note
 from phifit.results.saving import schema as saved
 from phifit.results.saving.schema import array_of, listed, require
 from phifit.rows.working_basis import WorkingBasis
@@ -86,10 +87,11 @@ def loaded_basis(record: saved.Basis) -> WorkingBasis:
     )
 
 
-def saved_design(design: Any) -> saved.FormulaDesign | saved.MatrixDesign:
+def saved_design(design: Design) -> saved.FormulaDesign | saved.MatrixDesign:
     if isinstance(design, MatrixDesign):
         columns = _saved_input("X", design.x_type), _saved_input("y", design.y_type)
         return saved.MatrixDesign(bool(design.intercept), design.names, design.dense_width, *columns)
+    assert isinstance(design, FormulaDesign)
     return saved.FormulaDesign(
         formula=design.formula,
         response_name=design.response_name,
@@ -102,7 +104,7 @@ def saved_design(design: Any) -> saved.FormulaDesign | saved.MatrixDesign:
         products=tuple(map(_saved_product, design.products)),
         names=design.names,
         terms=tuple(saved.Term(*term) for term in design.terms),
-        notes=design.notes,
+        notes=tuple(map(str, design.notes)),
     )
 
 
@@ -118,13 +120,10 @@ def _loaded_type(record: saved.Input, levels: tuple[str, ...] | None = None) -> 
     return ColumnType(record.kind, number_type(record.float_bytes).precision, order, **reading)
 
 
-def _saved_family(family: Family) -> saved.Category | saved.Spline | saved.Rbf:
-    variables, feature = family
-    if isinstance(feature, Category):
-        return saved.Category(variables[0], feature.levels, feature.full)
-    if isinstance(feature, Spline):
-        return saved.Spline(variables[0], feature.knots, feature.degree)
-    return saved.Rbf(variables, feature.centres, feature.widths)
+def _saved_family(family: Family) -> dict[str, Any]:
+    numbers, basis = family
+    variables = {"variables": numbers} if basis.multivariate else {"variable": numbers[0]}
+    return {"kind": basis.kind, **variables, **asdict(basis)}
 
 
 def _saved_product(product: Product) -> saved.Product:
@@ -147,7 +146,7 @@ def loaded_design(record: saved.FormulaDesign | saved.MatrixDesign) -> Design:
     width = record.intercept + sum(width_of(product, families) for product in products)
     require(width == len(record.names) <= MAX_COLUMNS + 1, "the products do not make one column per name")
     require(all(term.start < term.stop <= width for term in record.terms), "a term lies outside the columns")
-    levels = {variables[at[0]].value: each.levels for at, each in families if isinstance(each, Category)}
+    levels = {variables[at[0]].value: each.levels for at, each in families if each.levels}
     require(all(name in levels for name in kinds if kinds[name] == "label"), "a label has no levels")
     outcome = None if record.response is None else _arithmetic(record.response)
     responses = {each.name: _loaded_type(each) for each in record.response_inputs if each.kind != "label"}
@@ -167,7 +166,7 @@ def loaded_design(record: saved.FormulaDesign | saved.MatrixDesign) -> Design:
         names=record.names,
         terms=tuple(Term(term.name, term.start, term.stop) for term in record.terms),
         precision=EPS,
-        notes=record.notes,
+        notes=tuple(Note("saved", text) for text in record.notes),
     )
 
 
@@ -176,23 +175,17 @@ def _arithmetic(text: str) -> Node:
         return checked(read_side(text), learnt=())
 
 
-def _loaded_family(
-    record: saved.Category | saved.Spline | saved.Rbf, variables: tuple[Node, ...], numeric: set[int]
-) -> Family:
-    if isinstance(record, saved.Category):
-        is_column = record.variable < len(variables) and variables[record.variable].kind == "column"
-        require(is_column, "a category's variable is not a column")
-        require(len(set(record.levels)) == len(record.levels), "a category has the same level twice")
-        return Family((record.variable,), Category(record.levels, record.full))
-    if isinstance(record, saved.Spline):
-        require(record.variable in numeric, "a spline's variable is not numeric")
-        require(record.degree <= MAX_SPLINE_DEGREE, "a spline's degree is too high")
-        require(all(low < high for low, high in pairwise(record.knots)), "a spline's knots do not increase")
-        return Family((record.variable,), Spline(record.knots, record.degree))
-    require(numeric.issuperset(record.variables), "a radial function's variable is not numeric")
-    for points, what in (record.centres, "centres"), (record.widths, "widths"):
-        array_of(list(points), what, len(record.centres), len(record.variables))
-    return Family(record.variables, Rbf(record.centres, record.widths))
+def _loaded_family(record: dict[str, Any], variables: tuple[Node, ...], numeric: set[int]) -> Family:
+    record = msgspec.to_builtins(record)  # TRANSITIONAL
+    require((kind := str(record.get("kind"))) in BASES, f'there is no family of the kind "{kind}"')
+    given = record.get("variables") if BASES[kind].multivariate else [record.get("variable")]
+    numbers = msgspec.convert(given, tuple[saved.Index, ...])
+    family = Family(numbers, basis := msgspec.convert(record, BASES[kind]))
+    require(numbers and record.keys() == _saved_family(family).keys(), f"a {kind} has the wrong fields")
+    require(not (flaw := basis.flaw(len(numbers))), f"a {kind} {flaw}")
+    usable = {k for k, node in enumerate(variables) if node.kind == "column"} if basis.levels else numeric
+    require(usable.issuperset(numbers), f"a {kind} cannot be made of its variable")
+    return family
 
 
 def _loaded_product(record: saved.Product, families: tuple[Family, ...], numeric: set[int]) -> Product:
@@ -212,6 +205,6 @@ def _loaded_product(record: saved.Product, families: tuple[Family, ...], numeric
     )
     # A power is centred only where the model has each of its lower powers, so these count columns too.
     lower = prod(exponent + 1 for exponent in Counter(x.variable for x in monomial if x.centre).values())
-    columns = prod(max(families[number].feature.width, 1) for number in record.families)
+    columns = prod(max(families[number].basis.width, 1) for number in record.families)
     require(max(lower, columns) <= MAX_COLUMNS + 1, "a product has too many columns")
     return Product(monomial, record.families)

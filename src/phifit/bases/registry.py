@@ -1,0 +1,27 @@
+"""Every function that makes a term of a formula."""
+
+from phifit.bases.base import Factor
+from phifit.bases.categorical import CategoryFactor
+from phifit.bases.polynomial import NumberFactor, PolynomialFactor
+from phifit.bases.rbf import RbfFactor
+from phifit.bases.spline import SplineFactor
+from phifit.expressions.arithmetic import checked
+from phifit.expressions.syntax import Node
+
+FACTORS: tuple[type[Factor], ...] = (
+    CategoryFactor,
+    PolynomialFactor,
+    RbfFactor,
+    SplineFactor,
+)
+#: By their names in a formula, and in the model file.
+FUNCTIONS = {factor.function: factor for factor in FACTORS}
+BASES = {factor.basis.kind: factor.basis for factor in FACTORS if factor.basis}
+
+
+def read_factor(node: Node, labels: bool = False) -> Factor:
+    """The factor that `node` stands for. A lone column is a category if it holds `labels`."""
+    factor = FUNCTIONS.get(node.function or "", CategoryFactor if labels else NumberFactor)(node)
+    for variable in factor.variables:
+        checked(variable, FUNCTIONS)
+    return factor
