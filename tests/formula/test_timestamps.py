@@ -42,7 +42,7 @@ def test_gaps_and_multiples(right, tmp_path):
     for model in fit, phifit.load(tmp_path / "model.json"):
         assert_allclose(model.coef, coef, 1e-11)
         assert_allclose(model.predict(data), fitted, atol=1e-11)
-        assert_allclose(model.design_matrix(data), phi, 1e-14)
+        assert_allclose(model.design(data), phi, 1e-14)
         assert_allclose(model.se, fit.se)
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints, Mask
+from phifit.arrays import Floats, Ints
 from phifit.bases.arguments import AUTO
 from phifit.data.source import Labels
 from phifit.expressions.building import plus, times
@@ -16,14 +16,6 @@ from phifit.notes import Note
 Entries: TypeAlias = tuple[Ints | None, Floats]
 #: Steps of about a quarter: closer ones differ by less than cross-validation can tell.
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 18, 22, 27, 34, 42, 52, 64, 80, 100, 125, 160, 200)
-
-
-class Restriction(NamedTuple):
-    """matrix · coefficients ≤ limits, or = limits in the rows that are `equal`."""
-
-    matrix: Floats
-    limits: Floats
-    equal: Mask
 
 
 class Basis(Protocol):
@@ -64,12 +56,12 @@ class Basis(Protocol):
         return plus(map(times, weights, (self.expression(unit, *x) for unit in np.eye(self.width))))
 
     def penalty(self) -> Floats | None:
-        """The root R of its own penalty ‖R · coefficients‖², if it has one."""
+        """The root R of the penalty ‖R · coefficients‖² / 2 that it adds to the mean loss, if any."""
         return None
 
-    def constraints(self) -> Restriction | None:
-        """What its coefficients must obey, if anything."""
-        return None
+    def constraints(self) -> Sequence[tuple[Floats, float, bool]]:
+        """Each (row, limit, equal) by which row · coefficients ≤ limit, or = limit if `equal`."""
+        return ()
 
     def flaw(self, variables: int) -> str | None:
         """What is wrong with fields that came from a file, beyond their types. Kernels index by them."""

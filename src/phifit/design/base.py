@@ -14,6 +14,7 @@ from phifit.bases.base import Basis
 from phifit.data.source import Chunk, ColumnType, Source
 from phifit.design.precedence import precedence
 from phifit.design.products import Family, Product, width_of
+from phifit.design.restrictions import BlockPenalty, Constraint
 from phifit.expressions.syntax import Node
 from phifit.notes import Note
 
@@ -59,22 +60,6 @@ class Term(NamedTuple):
     name: str
     start: int
     stop: int
-
-
-class BlockPenalty(NamedTuple):
-    """‖root · b‖², for the coefficients b of these columns of Φ."""
-
-    columns: slice
-    root: Floats
-
-
-class BlockConstraint(NamedTuple):
-    """matrix · b ≤ limits, or = limits in the rows that are `equal`, for the coefficients b of these columns."""
-
-    columns: slice
-    matrix: Floats
-    limits: Floats
-    equal: Mask
 
 
 class Design(ABC):
@@ -136,6 +121,18 @@ class Design(ABC):
         return self.per_column([len(product.monomial) for product in self.products], 0)
 
     @cached_property
+    def sources(self) -> Sequence[frozenset[str]]:
+        """For each column, the numeric inputs that it is computed from."""
+        found = [frozenset[str]()] * self.intercept
+        for span, (monomial, numbers) in zip(self.spans, self.products, strict=True):
+            used = [x.variable for x in monomial]
+            used += [
+                k for at, basis in map(self.families.__getitem__, numbers) if not basis.levels for k in at
+            ]
+            found += [frozenset(name for k in used for name in self.variables[k].columns())] * len(span)
+        return found
+
+    @cached_property
     def plain(self) -> Mask:
         """Which columns are one numeric variable: no power, product or basis."""
         return self.per_column([len(monomial) == 1 and not others for monomial, others in self.products])
@@ -158,31 +155,32 @@ class Design(ABC):
         return np.fromiter(chain(range(self.intercept), *spans), int)
 
     @cached_property
-    def penalties(self) -> tuple[BlockPenalty, ...]:
+    def blocks(self) -> tuple[BlockPenalty, ...]:
         """The bases' own penalties. In a product, each holds at every column of the other families."""
-        return tuple(
-            BlockPenalty(at, root) for at, basis in self._blocks() if (root := basis.penalty()) is not None
-        )
+        roots = ((columns, basis.penalty()) for columns, basis in self._runs())
+        return tuple(BlockPenalty(columns, root, 1.0) for columns, root in roots if root is not None)
 
     @cached_property
-    def constraints(self) -> tuple[BlockConstraint, ...]:
+    def constraints(self) -> tuple[Constraint, ...]:
         """The bases' own constraints, likewise."""
         return tuple(
-            BlockConstraint(at, *own) for at, basis in self._blocks() if (own := basis.constraints())
+            Constraint(self.names[columns[0]], dict(zip(columns, row.tolist(), strict=True)), limit, equal)
+            for columns, basis in self._runs()
+            for row, limit, equal in basis.constraints()
         )
 
     def _with_families(self) -> list[tuple[range, Product]]:
         pairs = zip(self.spans, self.products, strict=True) if self.families else ()
         return [(span, product) for span, product in pairs if product.families]
 
-    def _blocks(self) -> Iterator[tuple[slice, Basis]]:
+    def _runs(self) -> Iterator[tuple[range, Basis]]:
         """Each set of columns that runs through one basis, while the product's other families stand still."""
         for span, product in self._with_families():
             step = 1
             for basis in (self.families[number].basis for number in product.families if span):
                 length = step * basis.width
                 for start in span[::length]:
-                    yield from ((slice(start + k, start + length, step), basis) for k in range(step))
+                    yield from ((range(start + k, start + length, step), basis) for k in range(step))
                 step = length
 
     @abstractmethod

@@ -9,7 +9,7 @@ import numpy as np
 
 from phifit.expressions.arithmetic import learnt_from
 from phifit.expressions.syntax import Node
-from phifit.formula.column_stats import ColumnStats, Moments
+from phifit.formula.column_stats import ColumnStats, VariableSummary
 from phifit.formula.leja import heights, leja_points
 
 #: Rows that a preview must have to stand in for a sweep.
@@ -56,13 +56,13 @@ def previewed_centres(variables: Sequence[Node], stats: ColumnStats) -> dict[Nod
     return frames
 
 
-def learnt_centre(moments: Moments, penalised: bool) -> Centre:
+def learnt_centre(moments: VariableSummary, penalised: bool) -> Centre:
     """A frame from all the rows. A penalty sees the basis, which is then centred on the exact mean."""
     spread = moments.root / math.sqrt(moments.total_weight)
     return Centre(moments.mean, 1.0, spread) if penalised or not spread else _rounded(moments.mean, spread)
 
 
-def newton_centres(moments: Moments, degree: int, precision: float) -> list[Centre]:
+def newton_centres(moments: VariableSummary, degree: int, precision: float) -> list[Centre]:
     """A frame for each factor of the highest power, or none if one centre serves them all."""
     centre, _, spread = learnt_centre(moments, penalised=False)
     nodes = leja_points(moments.candidates, int(np.abs(moments.candidates - centre).argmin()), degree + 1)

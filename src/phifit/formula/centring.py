@@ -29,7 +29,7 @@ _HARMLESS_GROWTH = 2.0**13
 
 #: A monomial in the user's basis: its variables' numbers, sorted, with repeats.
 _Raw: TypeAlias = tuple[int, ...]
-#: The rest of a column, beside its monomial: for each family, its key and the level or the column that is taken from it.
+#: A column but for its monomial: each family's key, and the level or the column that is taken from it.
 _Rest: TypeAlias = frozenset[tuple[tuple[str, int], int]]
 #: A sum of the user's columns, as the multiple of each.
 _Sum: TypeAlias = Mapping[int, int]

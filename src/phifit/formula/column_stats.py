@@ -24,7 +24,7 @@ from phifit.notes import Note
 _IDENTIFIER_ROWS = 20
 
 
-class Moments(NamedTuple):
+class VariableSummary(NamedTuple):
     """A variable's total count, mean, root of the sum of squared deviations, and extremes."""
 
     total_weight: float
@@ -41,7 +41,7 @@ class Findings(NamedTuple):
 
     rows: int
     total_weight: float
-    moments: list[Moments]
+    moments: list[VariableSummary]
     labels: Mapping[str, frozenset[str]]
 
 
@@ -50,7 +50,7 @@ class ColumnStats:
 
     def __init__(self, source: Source, weighting: Weighting, columns: tuple[str, ...]) -> None:
         self.source, self.usable = source, _Usable(weighting, columns)
-        self.moments: dict[Node, Moments] = {}
+        self.moments: dict[Node, VariableSummary] = {}
         self.labels: dict[str, frozenset[str]] = {}
         self.notes: list[Note] = []
 
@@ -157,7 +157,7 @@ def _findings(usable: _Usable, variables: list[Node], categories: tuple[str, ...
     return Findings(chunk.size, total_weight, moments, {name: _labels(name, chunk) for name in categories})
 
 
-def _moments(values: Floats, counts: Floats | None, total_weight: float) -> Moments:
+def _moments(values: Floats, counts: Floats | None, total_weight: float) -> VariableSummary:
     """Worked between 0 and 1, so that no offset cancels and no square leaves the range of floating point."""
     least, greatest = float(values.min()), float(values.max())
     extent = (greatest - least) or 1.0
@@ -166,7 +166,7 @@ def _moments(values: Floats, counts: Floats | None, total_weight: float) -> Mome
     mean = float(unit.sum() if counts is None else counts @ unit) / total_weight
     unit -= mean
     root = math.sqrt(unit @ (unit if counts is None else counts * unit)) * extent
-    return Moments(total_weight, least + mean * extent, root, least, greatest, candidates_of(values))
+    return VariableSummary(total_weight, least + mean * extent, root, least, greatest, candidates_of(values))
 
 
 def _labels(name: str, chunk: Chunk) -> frozenset[str]:
@@ -199,10 +199,10 @@ def _merged(left: Findings, right: Findings) -> Findings:
     return Findings(left.rows + right.rows, left.total_weight + right.total_weight, moments, labels)
 
 
-def _pooled(a: Moments, b: Moments) -> Moments:
+def _pooled(a: VariableSummary, b: VariableSummary) -> VariableSummary:
     """The update of Chan, Golub and LeVeque."""
     count, step = a.total_weight + b.total_weight, b.mean - a.mean
     root = math.hypot(a.root, b.root, step * math.sqrt(a.total_weight * (b.total_weight / count)))
     mean = a.mean + step * (b.total_weight / count)
     extremes = min(a.least, b.least), max(a.greatest, b.greatest)
-    return Moments(count, mean, root, *extremes, thinned(a.candidates, b.candidates))
+    return VariableSummary(count, mean, root, *extremes, thinned(a.candidates, b.candidates))

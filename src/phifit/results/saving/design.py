@@ -29,22 +29,32 @@ from phifit.formula.terms import MAX_ORDER
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel
 from phifit.notes import Note
-from phifit.results.saving import schema as saved
-from phifit.results.saving.schema import array_of, listed, require
+from phifit.results.saving.design_records import (
+    SavedBasis,
+    SavedEstimability,
+    SavedFormulaDesign,
+    SavedInput,
+    SavedLinear,
+    SavedMatrixDesign,
+    SavedPower,
+    SavedProduct,
+    SavedTerm,
+)
+from phifit.results.saving.schema import Index, array_of, listed, require
 from phifit.rows.working_basis import WorkingBasis
 
 #: The fields that a column's type and its saved form share.
 _READING = ("zoned", "percent", "decimal", "dates", "boolean", "heading", "loose")
 
 
-def saved_model(model: LinearModel) -> saved.Linear:
+def saved_model(model: LinearModel) -> SavedLinear:
     coef, working = listed(np.atleast_2d(model.coef)), listed(np.atleast_2d(model.working))
     redundant = tuple(np.flatnonzero(~model.kept).tolist())
     null, test = listed(model.null.T), saved_estimability(model.estimability)
-    return saved.Linear(saved_basis(model.basis), model.coef.ndim > 1, coef, working, redundant, null, test)
+    return SavedLinear(saved_basis(model.basis), model.coef.ndim > 1, coef, working, redundant, null, test)
 
 
-def loaded_model(record: saved.Linear) -> LinearModel:
+def loaded_model(record: SavedLinear) -> LinearModel:
     basis = loaded_basis(record.basis)
     width, outputs = basis.width, len(record.coef) if record.several else 1
     coef, working = (
@@ -62,23 +72,23 @@ def loaded_model(record: saved.Linear) -> LinearModel:
     return LinearModel(basis, working[outputs_kept], coef[outputs_kept], kept, null, test)
 
 
-def saved_estimability(test: Estimability | None) -> saved.Estimability | None:
-    return None if test is None else saved.Estimability(*map(listed, test))
+def saved_estimability(test: Estimability | None) -> SavedEstimability | None:
+    return None if test is None else SavedEstimability(*map(listed, test))
 
 
-def loaded_estimability(record: saved.Estimability | None, fits: int, width: int) -> Estimability | None:
+def loaded_estimability(record: SavedEstimability | None, fits: int, width: int) -> Estimability | None:
     if record is None:
         return None
     probe, slack = array_of(record.probe, "probe", fits, width), array_of(record.slack, "slack", fits, width)
     return Estimability(probe, slack, array_of(record.floor, "floor", fits))
 
 
-def saved_basis(basis: WorkingBasis) -> saved.Basis:
+def saved_basis(basis: WorkingBasis) -> SavedBasis:
     shifts = listed(basis.shift), listed(basis.scale), listed(basis.response_shift)
-    return saved.Basis(saved_design(basis.design), *shifts)
+    return SavedBasis(saved_design(basis.design), *shifts)
 
 
-def loaded_basis(record: saved.Basis) -> WorkingBasis:
+def loaded_basis(record: SavedBasis) -> WorkingBasis:
     design = loaded_design(record.design)
     width, responses = len(design.names), len(record.response_shift)
     require(len(record.shift) == len(record.scale) == width, "shift and scale need one value per name")
@@ -87,12 +97,12 @@ def loaded_basis(record: saved.Basis) -> WorkingBasis:
     )
 
 
-def saved_design(design: Design) -> saved.FormulaDesign | saved.MatrixDesign:
+def saved_design(design: Design) -> SavedFormulaDesign | SavedMatrixDesign:
     if isinstance(design, MatrixDesign):
         columns = _saved_input("X", design.x_type), _saved_input("y", design.y_type)
-        return saved.MatrixDesign(bool(design.intercept), design.names, design.dense_width, *columns)
+        return SavedMatrixDesign(bool(design.intercept), design.names, design.dense_width, *columns)
     assert isinstance(design, FormulaDesign)
-    return saved.FormulaDesign(
+    return SavedFormulaDesign(
         formula=design.formula,
         response_name=design.response_name,
         response=design.outcome and str(design.outcome),
@@ -103,18 +113,18 @@ def saved_design(design: Design) -> saved.FormulaDesign | saved.MatrixDesign:
         intercept=bool(design.intercept),
         products=tuple(map(_saved_product, design.products)),
         names=design.names,
-        terms=tuple(saved.Term(*term) for term in design.terms),
+        terms=tuple(SavedTerm(*term) for term in design.terms),
         notes=tuple(map(str, design.notes)),
     )
 
 
-def _saved_input(name: str, column: ColumnType) -> saved.Input:
+def _saved_input(name: str, column: ColumnType) -> SavedInput:
     size = next((size for size in (2, 4) if column.precision == number_type(size).precision), 8)
     reading = {field: getattr(column, field) for field in _READING}
-    return saved.Input(name, column.kind, size, **reading)  # type: ignore[arg-type]
+    return SavedInput(name, column.kind, size, **reading)  # type: ignore[arg-type]
 
 
-def _loaded_type(record: saved.Input, levels: tuple[str, ...] | None = None) -> ColumnType:
+def _loaded_type(record: SavedInput, levels: tuple[str, ...] | None = None) -> ColumnType:
     reading = {field: getattr(record, field) for field in _READING}
     order = levels if record.kind == "label" else None
     return ColumnType(record.kind, number_type(record.float_bytes).precision, order, **reading)
@@ -126,14 +136,17 @@ def _saved_family(family: Family) -> dict[str, Any]:
     return {"kind": basis.kind, **variables, **asdict(basis)}
 
 
-def _saved_product(product: Product) -> saved.Product:
+def _saved_product(product: Product) -> SavedProduct:
     runs = ((factor, len(list(run))) for factor, run in groupby(product.monomial))
-    powers = (saved.Power(x.variable, exponent, *x[1:]) for x, exponent in runs)
-    return saved.Product(tuple(powers), product.families)
+    powers = (SavedPower(x.variable, exponent, *x[1:]) for x, exponent in runs)
+    return SavedProduct(tuple(powers), product.families)
 
 
-def loaded_design(record: saved.FormulaDesign | saved.MatrixDesign) -> Design:
-    if isinstance(record, saved.MatrixDesign):
+def loaded_design(record: SavedFormulaDesign | SavedMatrixDesign) -> Design:
+    record = msgspec.convert(
+        msgspec.to_builtins(record), SavedFormulaDesign | SavedMatrixDesign
+    )  # TRANSITIONAL
+    if isinstance(record, SavedMatrixDesign):
         require("label" not in (record.x.kind, record.y.kind), "an array holds labels")
         types = _loaded_type(record.x), _loaded_type(record.y)
         return MatrixDesign(record.names, record.intercept, record.entries_per_row, EPS, *types)
@@ -176,10 +189,9 @@ def _arithmetic(text: str) -> Node:
 
 
 def _loaded_family(record: dict[str, Any], variables: tuple[Node, ...], numeric: set[int]) -> Family:
-    record = msgspec.to_builtins(record)  # TRANSITIONAL
     require((kind := str(record.get("kind"))) in BASES, f'there is no family of the kind "{kind}"')
     given = record.get("variables") if BASES[kind].multivariate else [record.get("variable")]
-    numbers = msgspec.convert(given, tuple[saved.Index, ...])
+    numbers = msgspec.convert(given, tuple[Index, ...])
     family = Family(numbers, basis := msgspec.convert(record, BASES[kind]))
     require(numbers and record.keys() == _saved_family(family).keys(), f"a {kind} has the wrong fields")
     require(not (flaw := basis.flaw(len(numbers))), f"a {kind} {flaw}")
@@ -188,7 +200,7 @@ def _loaded_family(record: dict[str, Any], variables: tuple[Node, ...], numeric:
     return family
 
 
-def _loaded_product(record: saved.Product, families: tuple[Family, ...], numeric: set[int]) -> Product:
+def _loaded_product(record: SavedProduct, families: tuple[Family, ...], numeric: set[int]) -> Product:
     require(record.powers or record.families, "a product is empty")
     require(
         numeric.issuperset(power.variable for power in record.powers), "a power's variable is not numeric"

@@ -1,0 +1,92 @@
+"""The saved form of a design and its coefficients. docs/saved-models.md explains each field."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from phifit.results.saving.schema import Index, Matrix, Positive, Record, Texts, Vector
+
+
+class SavedInput(Record, frozen=True):
+    name: str
+    kind: Literal["number", "date", "duration", "label"]
+    float_bytes: Literal[2, 4, 8] = 8
+    zoned: bool = False
+    percent: bool = False
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["dmy", "mdy", "ymd"] | None = None
+    boolean: bool = False
+    heading: str | None = None
+    loose: bool = False
+
+
+class SavedPower(Record, frozen=True):
+    variable: Index
+    exponent: Annotated[int, Meta(ge=1)] = 1
+    centre: float = 0.0
+    scale: float = 1.0
+    spread: Annotated[float, Meta(ge=0)] = 1.0
+    divisor: float = 1.0
+    imaginary: float = 0.0
+
+
+class SavedProduct(Record, frozen=True):
+    powers: tuple[SavedPower, ...] = ()
+    families: tuple[Index, ...] = ()
+
+
+class SavedTerm(Record, frozen=True):
+    name: str
+    start: Index
+    stop: Index
+
+
+class SavedFormulaDesign(Record, frozen=True, tag_field="kind", tag="formula"):
+    formula: str
+    response_name: str
+    response: str | None
+    inputs: tuple[SavedInput, ...]
+    response_inputs: tuple[SavedInput, ...]
+    variables: Texts
+    #: Each has its `kind`, its `variable` or `variables`, and the fields of that kind of basis.
+    families: tuple[dict[str, Any], ...]
+    intercept: bool
+    products: tuple[SavedProduct, ...]
+    names: Annotated[Texts, Meta(min_length=1)]
+    terms: tuple[SavedTerm, ...]
+    notes: Texts = ()
+
+
+class SavedMatrixDesign(Record, frozen=True, tag_field="kind", tag="matrix"):
+    intercept: bool
+    names: Annotated[Texts, Meta(min_length=1)]
+    entries_per_row: Index
+    x: SavedInput
+    y: SavedInput
+
+
+class SavedBasis(Record, frozen=True):
+    design: SavedFormulaDesign | SavedMatrixDesign
+    shift: list[float]
+    scale: list[Positive]
+    response_shift: Annotated[list[float], Meta(min_length=1)]
+
+
+class SavedEstimability(Record, frozen=True):
+    """`probe` and `slack` are fits × columns."""
+
+    probe: Matrix
+    slack: Matrix
+    floor: Vector
+
+
+class SavedLinear(Record, frozen=True):
+    """Both kinds of coefficient are outputs × columns. `several` keeps the leading axis of a lone output."""
+
+    basis: SavedBasis
+    several: bool
+    coef: Annotated[Matrix, Meta(min_length=1)]
+    working: list[list[float]]
+    redundant: tuple[Index, ...] = ()
+    null: Matrix = field(default_factory=list)
+    estimability: SavedEstimability | None = None
