@@ -342,12 +342,12 @@ def test_polars_and_python_split_a_block_alike(tmp_path_factory, odd, separator,
         "".join(separator.join(row) + "\n" for row in [list("gxty"), *regular, *odd, *regular]).encode()
     )
     outcomes = []
-    for bulk_bytes in 0, 10**9:
+    for works in True, False:
         with pytest.MonkeyPatch.context() as patch:
             for module, name, value in (
-                (file, "POLARS_FILE_BYTES", bulk_bytes),
+                (file, "polars_works", lambda works=works: works),
                 (file, "HEAD_LINES", 8),
-                (file, "HEAD_BYTES", 0),
+                (file, "HEAD_BYTES", 200),
                 (blocks, "TAIL_BYTES", 50),
             ):
                 patch.setattr(module, name, value)
@@ -442,10 +442,10 @@ def test_long_durations_in_a_workbook(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
 def test_the_first_accent_may_come_late(save, encoding):
-    rows = "1,plain text\n" * 100_000
+    rows = "1,plain text\n" * 200_000
     path = save(f"x,g\n{rows}2,Zürich\n{rows}3,Genève\n".encode(encoding))
     columns, _, notes = contents(read(path))
-    assert columns["g"][100_000::100_001] == ["Zürich", "Genève"]
+    assert columns["g"][200_000::200_001] == ["Zürich", "Genève"]
     assert ("Windows-1252" in notes) == (encoding == "cp1252")
 
 
@@ -457,14 +457,20 @@ def test_a_single_accent_in_a_small_table(save, encoding, word):
         assert read(save(text.encode(encoding))).names == ("x", word)
 
 
-def test_an_accent_megabytes_into_a_file_is_read_or_refused(save):
-    rows = "1,plain text\n" * 200_000
-    text = f"x,g\n{rows}2,Zürich\n{rows}"
-    assert contents(read(save(text)))[0]["g"][200_000] == "Zürich"
-    path = save(text.encode("cp1252"))
-    with pytest.raises(DataError, match=r"line 200002.*cp1252"):
-        contents(read(path))
-    assert contents(read(path, encoding="cp1252"))[0]["g"][200_000] == "Zürich"
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_the_only_accent_may_lie_across_two_blocks(save, monkeypatch, encoding):
+    rows = "1,plain text\r\n" * 4000
+    path = save(f"x,g\r\n{rows}2,Zürich\r\n{rows}".encode(encoding))
+    for size in range(len(rows) + 2, len(rows) + 12):
+        monkeypatch.setattr(blocks, "FIRST_BYTES", size)
+        columns, lines, _ = contents(read(path))
+        assert columns["g"][4000] == "Zürich" and lines == list(range(2, 8003))
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("y", "ascii"), ("é", "cp1252"), ("é", "utf-8")])
+def test_a_file_may_end_in_control_z(save, name, encoding):
+    path = save(f"x,{name}\r\n1,2\r\n3,4\r\n\x1a".encode(encoding))
+    assert contents(read(path))[0] == {"x": [1, 3], name: [2, 4]}
 
 
 @pytest.mark.parametrize("label", ["x^2", "xڜ", "x\x01"])

@@ -1,7 +1,5 @@
 """Parquet and Arrow files are read as the frames that they were written from."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -162,13 +160,19 @@ def test_the_coarsest_file_gives_the_precision(tmp_path):
     assert values(tmp_path, "x")[1].precision == np.finfo("f4").eps
 
 
-def test_results_for_each_row_need_a_lazy_frame_that_keeps_its_order():
+def test_any_lazy_frame_is_fitted_and_one_with_an_order_keeps_it():
     lazy = pl.from_pandas(LINE).lazy()
     keys = lazy.select("x", z=pl.col("x").sin())
-    for query in lazy.join(keys, on="x", how="left"), lazy.group_by("x").mean(), lazy.unique():
+    unordered = lazy.join(keys, on="x"), lazy.group_by("x").mean(), lazy.unique()
+    for query in unordered:
         assert_allclose((fit := phifit.fit("y ~ x", query)).coef, [1, 2])
-        for per_row in partial(fit.predict, query), partial(phifit.fit, "y ~ x", query, weights=K), fit.rows:
-            with pytest.raises(DataError, match="collect"):
-                per_row()
-    for query in lazy.join_asof(keys, on="x"), lazy.unique(maintain_order=True), pl.concat([lazy, lazy]):
+        assert_allclose(np.sort(fit.rows()["fitted"]), LINE.y)
+    for query in (
+        *(query.sort("x", descending=True) for query in unordered),
+        lazy.join(keys, on="x", how="left", maintain_order="left"),
+        lazy.join_asof(keys, on="x"),
+        lazy.unique(maintain_order=True),
+        pl.concat([lazy, lazy]),
+    ):
         assert_allclose(fit.predict(query), query.collect()["y"])
+        assert_allclose(phifit.fit("y ~ x", query).rows()["fitted"], query.collect()["y"])

@@ -115,6 +115,16 @@ def test_numbers_in_disguise_are_never_categories(column, form):
     assert len(column(text, labels=["v"])[0]) == 3
 
 
+@pytest.mark.parametrize("form", ["{}h", "{}Q", "{}*", "{} weeks"])
+def test_a_few_numbers_with_letters_that_repeat_are_categories(column, form):
+    def text(numbers):
+        return "v,s\n" + "".join(f"{form.format(number)},1\n" for number in numbers) * 3
+
+    assert column(text([2, 4, 8]))[1].kind == "label"
+    with pytest.raises(DataError, match="number alone"):
+        column(text(range(20, 60)))
+
+
 @pytest.mark.parametrize(
     "labels",
     ["1st 2nd 3rd", "4th 5th 6th", "1B 2B 3B", "A1 A2 A3", "1a 1b 2a", "18-24 25-64 65+", "2020Q1 2020Q2",

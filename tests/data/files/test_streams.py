@@ -36,7 +36,6 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 20_000)
     monkeypatch.setattr(blocks, "FIRST_BYTES", 20_000)
     monkeypatch.setattr(file, "POLARS_FILE_BYTES", 20_000)
-    monkeypatch.setattr(blocks, "_ENCODING_BYTES", 20_000)
     monkeypatch.setattr(columnar, "BATCH_CELLS", 2000)
 
 

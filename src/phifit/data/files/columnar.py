@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from phifit.data.files.stream import Part, Scan
 from phifit.data.files.table import FileTable
 from phifit.data.memory import Column, rows_of
 from phifit.data.names import folded
-from phifit.data.source import Chunk, ColumnType, Source
+from phifit.data.source import Chunk, ColumnType
 from phifit.data.values import distinct_labels, number_type, stray_value
 from phifit.errors import DataError
 
@@ -47,22 +47,6 @@ class ColumnarTable(FileTable):
         table = copy(self)
         table._expected = types
         return table
-
-    def select(
-        self,
-        names: Sequence[str],
-        *,
-        labels: Sequence[str] = (),
-        extra: Mapping[str, Any] | None = None,
-        threads: int | None = None,
-    ) -> Source:
-        ordered = self._pieces[0].keeps_order()
-        if not ordered and (extra or self._expected):
-            _Unordered.refuse()
-        source = super().select(names, labels=labels, extra=extra, threads=threads)
-        if not ordered:
-            source.index = _Unordered()
-        return source
 
     def kinds(self) -> dict[str, str]:
         schema = self._pieces[0].schema()
@@ -155,21 +139,6 @@ class ColumnarTable(FileTable):
                 start += frame.height
         if not start:
             yield _part(query.clear().collect(), sources, types, 0, cells, piece)
-
-
-class _Unordered:
-    """In the place of an index, for rows that no position identifies."""
-
-    def __getitem__(self, rows: object) -> NoReturn:
-        self.refuse()
-
-    @staticmethod
-    def refuse() -> NoReturn:
-        raise DataError(
-            "The lazy frame joins, groups or deduplicates rows, which may then arrive in another order each "
-            "time, so they cannot be matched with separate arrays or with a result for each row. Call "
-            "collect() on it first, and use what that returns throughout."
-        )
 
 
 def _part(

@@ -11,9 +11,13 @@ SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "sp
 
 
 def both_ways(option: str, value: object) -> str:
+    return read_option(option, value)
+
+
+def read_option(option: str, value: object) -> str:
     """An option as it is typed in Python and on the command line.
 
-    >>> print(both_ways("decimal", ","))
+    >>> print(read_option("decimal", ","))
     phifit.read(path, decimal=",") or --decimal ","
     """
     typed = f'"{value}"' if isinstance(value, str) else value

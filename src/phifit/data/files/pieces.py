@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,8 +24,6 @@ _PERIODS = {"Y": (12, "mo"), "A": (12, "mo"), "Q": (3, "mo"), "M": (1, "mo"), "W
 _PERIODS |= {"h": (1, "h"), "H": (1, "h"), "min": (1, "m"), "T": (1, "m"), "s": (1, "s"), "S": (1, "s")}
 _PERIODS |= {"ms": (1, "ms"), "L": (1, "ms"), "us": (1, "us"), "U": (1, "us")}
 _MONTHS, _WEEKDAYS = "JANFEBMARAPRMAYJUNJULAUGSEPOCTNOVDEC", "SUNMONTUEWEDTHUFRISAT"
-#: The steps of a query plan that give their rows in another order each time. The plan hides a join's option.
-_UNORDERED = re.compile(r"^\s*((?!ASOF|END)[A-Z][A-Z ]*JOIN\b|[A-Z_ ]+\[maintain_order: false)", re.MULTILINE)
 
 
 class Piece(NamedTuple):
@@ -58,10 +55,6 @@ class Piece(NamedTuple):
 
     def names(self) -> tuple[str, ...]:
         return tuple(self.schema().names())
-
-    def keeps_order(self) -> bool:
-        with self.reading():
-            return self.origin is not None or not _UNORDERED.search(self.frame.explain(optimized=False))
 
     def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
         with self.reading():

@@ -1,15 +1,12 @@
 """A text file as blocks of whole lines, in UTF-8 with one kind of line end."""
 
 import codecs
-import io
-import re
-from collections.abc import Callable, Generator, Iterator
-from typing import IO, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import chardet
 import numpy as np
 
-from phifit.data.files.options import both_ways
+from phifit.data.files.options import read_option
 from phifit.data.files.origin import Origin
 from phifit.errors import DataError
 
@@ -22,9 +19,7 @@ TAIL_BYTES = 1 << 13
 #: A quote that is still open after this many lines is an inch mark, and does not hold up the cut.
 _LINES_IN_A_CELL = 1000
 #: A table has too few letters to tell one code page from another, so only the commonest is a candidate.
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_ENCODING_BYTES = 1 << 21
-_LONE_RETURN = re.compile(rb"\r[^\n]")
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 class TextBlock(NamedTuple):
@@ -39,128 +34,108 @@ class TextBlock(NamedTuple):
 
 
 class Lines:
-    """The lines of a file."""
+    """The lines of a file. Its `encoding` stays open for as long as it is plain ASCII."""
 
     def __init__(self, origin: Origin, encoding: str | None) -> None:
-        self.origin = origin
-        head = origin.read(_ENCODING_BYTES + 1)
-        encoding = (
-            encoding
-            or chardet.detect(
-                head, max_bytes=_ENCODING_BYTES, include_encodings=_ENCODINGS, no_match_encoding=None
-            )["encoding"]
-        )
-        if encoding is None:
-            raise self.undecodable("is not text in UTF-8, UTF-16 or Windows-1252")
-        self.encoding = codecs.lookup(encoding).name.replace("ascii", "utf-8")
-        self._as_is = self.encoding.startswith("utf-8") and not _LONE_RETURN.search(head, 0, TAIL_BYTES)
-
-    def undecodable(self, what: str) -> DataError:
-        """The error for bytes that are not text in the encoding tried."""
-        return DataError(
-            f"{self.origin.name} {what}. Save it as UTF-8, or name its encoding, as in "
-            f"{both_ways('encoding', 'cp1252')}."
-        )
+        self.origin, self.encoding = origin, encoding and codecs.lookup(encoding).name
 
     def text(self, block: TextBlock) -> str:
         try:
             return block.data.decode()
         except UnicodeDecodeError as error:
             line = block.line + block.data.count(b"\n", 0, error.start)
-            raise self.undecodable(f"is not UTF-8 on line {line}") from None
+            raise self._undecodable(f"is not UTF-8 on line {line}") from None
 
     def head(self, size: int, count: int) -> TextBlock:
         """About the first `size` bytes, but `count` lines at least."""
-        with self.origin.open() as raw:
-            stream = self._stream(raw)
-            data = b"".join([stream.readline() for _ in range(count)])
-            data = _completed(stream, data + stream.read(max(size - len(data), 0)) + stream.readline())
-            return _block(data, 1, last=not stream.read(1))
+        data = b""
+        for block in self.blocks(1, size + TAIL_BYTES):
+            data += block.data
+            if block.line + block.size > count:
+                break
+        return block._replace(data=data, line=1, size=block.line + block.size - 1)
 
-    def blocks(self, start: int) -> Generator[TextBlock, None, None]:
+    def blocks(self, start: int, size: int | None = None) -> Iterator[TextBlock]:
         """The blocks from line `start` on. There is at least one."""
-        # Having freed one large allocation, glibc keeps the blocks' memory instead of returning it to the
-        # system each time. Faulting it in again and again costs a quarter as much as the parsing.
-        np.empty(30 << 20, np.uint8)
-        line, skip = 1, start - 1
+        line = 1
+        for data, last in _stretches(self._utf8(size)):
+            data = data.removeprefix(codecs.BOM_UTF8)
+            unfinished = bool(data) and not data.endswith(b"\n")
+            data += b"\n" * unfinished
+            count = occurrences(data, "\n")
+            skipped = min(max(start - line, 0), count)
+            yield TextBlock(data.split(b"\n", skipped)[-1], line + skipped, count - skipped, last, unfinished)
+            line += count
+
+    def _utf8(self, size: int | None) -> Iterator[bytes]:
+        decoder = None
         with self.origin.open() as raw:
-            for data, last in _stretches(self._stream(raw)):
-                block = _block(data, line, last)
-                line += block.size
-                if skipped := min(skip, block.size):
-                    skip -= skipped
-                    rest = block.data.split(b"\n", skipped)[-1]
-                    block = block._replace(data=rest, line=block.line + skipped, size=block.size - skipped)
-                yield block
+            data = raw.read(size or min(FIRST_BYTES, BLOCK_BYTES))
+            while data:
+                if self.encoding is None and (not data.isascii() or b"\0" in data[:64]):
+                    data += raw.read(64)  # to complete a character at the very end
+                    self.encoding = self._detected(data)
+                ahead = raw.read(size or BLOCK_BYTES)
+                if self.encoding not in (None, "utf-8", "utf-8-sig"):
+                    decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
+                    try:
+                        data = decoder.decode(data, final=not ahead).encode()
+                    except UnicodeError as error:
+                        raise self._undecodable(
+                            f"is truncated, or is not {self.encoding} ({error})"
+                        ) from None
+                yield data
+                data = ahead
 
-    def _stream(self, raw: IO[bytes]) -> "IO[bytes] | _Recoded":
-        return raw if self._as_is else _Recoded(self, raw)
+    def _detected(self, data: bytes) -> str:
+        """The library is shown the text from its first accent on, without the Ctrl-Z that ends a DOS file."""
+        import chardet
+
+        start = int(np.argmax(np.frombuffer(data, np.int8) <= 0)) // 4 * 4
+        shown = data[max(start - 256, 0) :].rstrip(b"\x1a")
+        encoding = chardet.detect(shown, include_encodings=_ENCODINGS, no_match_encoding=None)["encoding"]
+        if encoding is None:
+            raise self._undecodable("is not text in UTF-8, UTF-16 or Windows-1252")
+        return codecs.lookup(encoding).name
+
+    def _undecodable(self, what: str) -> DataError:
+        return DataError(
+            "bad_encoding",
+            f"{self.origin.name} {what}. Save it as UTF-8, or name its encoding, as in ",
+            read_option("encoding", "cp1252"),
+            ".",
+        )
 
 
-class _Recoded:
-    """A stream in another encoding, or with the line ends of old Macs, as one in UTF-8."""
-
-    def __init__(self, lines: Lines, raw: IO[bytes]) -> None:
-        self._lines, self._text = lines, io.TextIOWrapper(raw, lines.encoding)
-
-    def read(self, size: int) -> bytes:
-        return self._recode(self._text.read, size)
-
-    def readline(self) -> bytes:
-        return self._recode(self._text.readline, -1)
-
-    def _recode(self, read: Callable[[int], str], size: int) -> bytes:
-        try:
-            return read(size).encode()
-        except UnicodeError as error:
-            raise self._lines.undecodable(
-                f"is truncated, or is not {self._lines.encoding} ({error})"
-            ) from None
+def _stretches(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Whole records, and whether they are the last. Holding back a tail keeps a footer in one piece."""
+    tail, ends_in_return = b"", False
+    for piece in pieces:
+        piece, ends_in_return = piece.removeprefix(b"\n" * ends_in_return), piece.endswith(b"\r")
+        if b"\r" in piece:
+            piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if not (cut := piece.rfind(b"\n", 0, -TAIL_BYTES) + 1):
+            tail += piece
+            continue
+        data = b"".join([tail, memoryview(piece)[:cut]])
+        end = _outside_quotes(data)
+        tail = data[end:] + piece[cut:]
+        if end:
+            yield data[:end], False
+    yield tail, True
 
 
-def _stretches(stream: IO[bytes] | _Recoded) -> Iterator[tuple[bytes, bool]]:
-    """Whole records, and whether they are the last. Reading a tail ahead keeps a footer in one piece."""
-    data, size = b"", min(FIRST_BYTES, BLOCK_BYTES)
-    while True:
-        data = _completed(stream, b"".join([data, stream.read(size), stream.readline()]))
-        ahead = stream.read(TAIL_BYTES)
-        if len(ahead) < TAIL_BYTES:
-            break
-        yield data, False
-        data, size = ahead, BLOCK_BYTES
-    data += ahead
-    cut = data.rfind(b"\n", 0, max(len(data) - TAIL_BYTES, 0)) + 1
+def _outside_quotes(data: bytes) -> int:
+    """The end of the last line that leaves no quoted cell open."""
+    end, is_open = len(data), b'"' in data and occurrences(data, '"') % 2 == 1
     for _ in range(_LINES_IN_A_CELL):
-        if not cut or not _quote_open(data[cut:]):
-            break
-        cut = data.rfind(b"\n", 0, cut - 1) + 1
-    if cut:
-        yield data[:cut], False
-    yield data[cut:], True
-
-
-def _completed(stream: IO[bytes] | _Recoded, data: bytes) -> bytes:
-    """The data, and the further lines that it takes to close a quoted cell."""
-    lines, is_open = [data], _quote_open(data)
-    while is_open and len(lines) <= _LINES_IN_A_CELL:
-        lines.append(stream.readline())
-        is_open ^= lines[-1].count(b'"') % 2 == 1
-    return b"".join(lines)
-
-
-def _quote_open(data: bytes) -> bool:
-    return b'"' in data and occurrences(data, '"') % 2 == 1
+        if not is_open:
+            return end
+        start = data.rfind(b"\n", 0, end - 1) + 1
+        end, is_open = start, data.count(b'"', start, end) % 2 == 0
+    return len(data)
 
 
 def occurrences(data: bytes, character: str) -> int:
     """As `bytes.count`, but ten times as fast and without the GIL."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
-
-
-def _block(data: bytes, line: int, last: bool) -> TextBlock:
-    data = data.removeprefix(codecs.BOM_UTF8)
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    unfinished = bool(data) and not data.endswith(b"\n")
-    data += b"\n" * unfinished
-    return TextBlock(data, line, occurrences(data, "\n"), last, unfinished)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -33,8 +33,8 @@ _MULTIPLE = r"[kKM]|[mb]n|(?:m|b|tr)illion"
 #: It is no number, but neither is it a category.
 _QUANTITY = re.compile(
     rf"[-+−(]?(?:[<>≤≥~≈]=?|{_CURRENCY})\s?-?{_FIGURE}\s?(?:{_MULTIPLE}|[mBT%])?\)?"
-    rf"|[-+−(]?{_FIGURE}\s?(?:{_CURRENCY}|[kK]|[mb]n|[%‰*†‡]+|\[\w{{1,3}}\]|\(\w{{1,3}}\)|°[CF]?)\)?"
-    r"|[-+]?\d+[.,]\d+\s?[°\w](?<!\d)[^\d\s]{0,5}\d?|[-+]?\d+\s[°\w](?<!\d)[^\d\s]{0,2}"
+    rf"|[-+−(]?{_FIGURE}\s?(?:{_CURRENCY}|[kK]|[mb]n|[%‰†‡]+|\[\w{{1,3}}\]|\(\w{{1,3}}\)|°[CF]?)\)?"
+    r"|[-+]?\d+[.,]\d+\s?[°\w](?<!\d)[^\d\s]{0,5}\d?|[-+]?\d+[.,]\d+\s?\*+|[-+]?\d+\s[°\w](?<!\d)[^\d\s]{0,2}"
     r"|[-+]?\d+\s?(?:[^\W\d]{1,4}/[^\W\d]{1,3}|[kmµμn](?:g|m|s|V|A|N|W|Pa|Hz|l|L))"
     rf"|[-+−]?{_FIGURE}\s?(?:±|\+/?-)\s?{_FIGURE}\s?\S{{0,6}}"
     r"|-?(?:\d+ )?(?!(?:19|20)\d\d/)\d+[/⁄]\d+\"?|\d* ?[¼-¾⅐-⅞]|\d+' ?\d+\"?"
@@ -42,10 +42,10 @@ _QUANTITY = re.compile(
 )
 #: Any letters may be a unit, but 1st is a rank, and 2B a class or a well.
 _WITH_LETTERS = re.compile(
-    rf"(?!(?:1[0-2]|[1-9])[A-H]$)-?{_FIGURE}\s?(?!(?i:st|nd|rd|th|er?)$)([^\W\d]{{1,9}})"
+    rf"(?!(?:1[0-2]|[1-9])[A-H]$)-?{_FIGURE}\s?(?!(?i:st|nd|rd|th|er?)$)([^\W\d]{{1,9}}|\*+)"
 )
-#: Different numbers that must share their letters for those to be a unit.
-_FEWEST_WITH_UNIT = 3
+#: Different numbers that must share their letters for those to be a unit, or that do so even if they repeat.
+_FEWEST_WITH_UNIT, _FEWEST_REPEATED = 3, 13
 _MEANT: dict[CellType, CellType] = {"quantity": "number", "odd date": "date"}
 _PADDING = " \t\n\x0b\x0c\x00\xa0\u2007\u2009\u200b\u202f\u3000\ufeff\x1a"
 
@@ -103,15 +103,17 @@ def unsigned(text: str, sign: str) -> str:
     return bare if bare.lower() in MARKERS or sign != "%" else f"{bare}e-2"
 
 
-def column_sort(texts: Iterable[str]) -> CellType:
+def column_sort(texts: Iterable[str], size: int = 0) -> CellType:
     """What most trimmed cells hold, by rows or by distinct values: "blank" if none holds anything.
+
+    `size` is the number of rows, where the texts are only their distinct values.
 
     >>> column_sort(["1.5", "n/a", "oops", "2"]), column_sort(["NA", "EU"])
     ('number', 'text')
     """
     rows, distinct = Counter[CellType](), Counter[CellType]()
     counts = Counter(texts)
-    measured = _with_unit(counts)
+    measured = _with_unit(counts, size or counts.total())
     for text, count in counts.items():
         sort = "quantity" if text in measured else sort_of(text)
         sort = _MEANT.get(sort, sort)
@@ -123,22 +125,24 @@ def column_sort(texts: Iterable[str]) -> CellType:
     return usual if rows[usual] >= rows["text"] or distinct[usual] > distinct["text"] else "text"
 
 
-def _with_unit(distinct: Iterable[str]) -> set[str]:
-    """The numbers that are followed by the same letters, as in 2h, 4h and 8h, if no other letters are."""
+def _with_unit(distinct: Collection[str], size: int) -> set[str]:
+    """The numbers that are followed by the same letters, unless they are a few that repeat, as levels do."""
     matches = [match for text in distinct if (match := _WITH_LETTERS.fullmatch(text))]
-    is_unit = len(matches) >= _FEWEST_WITH_UNIT and len({match[1].rstrip("s") for match in matches}) == 1
+    units = {match[1].rstrip("s*") for match in matches}
+    fewest = _FEWEST_REPEATED if size >= 2 * len(distinct) else _FEWEST_WITH_UNIT
+    is_unit = len(matches) >= fewest and len(units) == 1
     return {match[0] for match in matches if is_unit}
 
 
-def first_quantity(texts: Sequence[str]) -> str | None:
+def first_quantity(texts: Sequence[str], size: int = 0) -> str | None:
     """A cell such as 2kg, 1/2 or $2.2M, if the column is such numbers in disguise and not categories.
 
     >>> first_quantity(["500", "2k", "4k"]), first_quantity(["1st", "2nd"]), first_quantity(["2B", "3B"])
     ('2k', None, None)
     """
-    measured = _with_unit(set(texts))
+    measured = _with_unit(set(texts), size or len(texts))
     quantities = (text for text in texts if text in measured or sort_of(text) == "quantity")
-    return next(quantities, None) if column_sort(texts) == "number" else None
+    return next(quantities, None) if column_sort(texts, size) == "number" else None
 
 
 def narrowed(sort: CellType, conventions: tuple[str, ...], texts: Iterable[str]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """One text file: where its rows are, and what its columns hold."""
 
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
@@ -164,11 +165,8 @@ class TextFile:
                 "The file is read as Windows-1252; if labels look garbled, give encoding= (--encoding)"
             )
         subtotalled = self._may_have_subtotals(block)
-        if (
-            self.table_bytes > POLARS_FILE_BYTES
-            and polars_works()
-            and not (block.last or self.json or subtotalled)
-        ):
+        pays = self.table_bytes > POLARS_FILE_BYTES or "polars" in sys.modules
+        if pays and polars_works() and not (block.last or self.json or subtotalled):
             from phifit.data.files.text.bulk import bulk_grid
 
             if (grid := bulk_grid(block, self.layout, plan, keep)) is not None:
