@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 import phifit
 from phifit.cli import main
 from phifit.cli.messages import reworded
+from phifit.losses.registry import EXAMPLES
 
 LECTURE, HOUSES, CALIBRATION = (phifit.example(name) for name in ("lecture", "houses", "calibration"))
 PRICE = "price ~ area + district"
@@ -270,7 +271,7 @@ def test_the_shell_completes_values(run, monkeypatch):
         ("COMP_CWORD", "4"),
     ):
         monkeypatch.setenv(name, value)
-    assert run().out.split() == ["l2", "l1", "linf"]
+    assert run().out.split() == [word for word in EXAMPLES if word.startswith("l")] != []
 
 
 def test_serial_numbers_do_not_pass_for_dates(run, tmp_path):
@@ -329,7 +330,7 @@ def test_arguments_are_explained_and_asked_for(run):
 
 
 STOPPED_WHILE_WRITING = """
-import ctypes, signal
+import ctypes, signal, time
 from phifit.cli import main
 from phifit.cli import export as writing
 
@@ -338,7 +339,9 @@ def stop():
 
 def write(*_):
     {call}()
-    (lambda: print("went on"))()
+    for _ in range(100):
+        time.sleep(0.01)
+    print("went on")
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 writing._write_text = write

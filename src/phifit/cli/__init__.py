@@ -5,7 +5,8 @@ import io
 import signal
 import sys
 import warnings
-from typing import Any, NoReturn
+from threading import Timer
+from typing import Any
 
 
 def main() -> None:
@@ -13,7 +14,9 @@ def main() -> None:
     # Imports make some hundred thousand objects and no garbage; searching them takes a fifth of a short run.
     gc.set_threshold(500_000)
     from phifit.cli.app import app
+    from phifit.cli.messages import tell
     from phifit.errors import PhifitError, PhifitWarning
+    from phifit.notes import Note
 
     # Windows would give a redirected stream a code page, which has no Σ and few of the users' letters.
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -26,21 +29,16 @@ def main() -> None:
     try:
         app(prog_name="phifit")
     except (PhifitError, OSError) as error:
-        from phifit.cli.output import tell
-
-        tell(f"Error: {error}")
+        tell(Note("error", "Error: ", error.note if isinstance(error, PhifitError) else str(error)))
         sys.exit(1)
     finally:
         gc.freeze()
 
 
 def _pass_on_stop(lost: Any) -> None:
-    """Python ignores Ctrl-C inside a callback, such as the compiler's. Raise it at the next call instead."""
-
-    def stop(*_: Any) -> NoReturn:
-        raise lost.exc_value
-
+    """Python ignores a signal's exception inside a callback, such as the compiler's. So send it again."""
     if isinstance(lost.exc_value, KeyboardInterrupt | SystemExit):
-        sys.settrace(stop)  # a trace function that raises is removed
+        number = signal.SIGINT if isinstance(lost.exc_value, KeyboardInterrupt) else signal.SIGTERM
+        Timer(0.01, signal.raise_signal, [number]).start()  # at once, it would be lost in this hook
     else:
         sys.__unraisablehook__(lost)

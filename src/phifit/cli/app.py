@@ -7,8 +7,8 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 import phifit
-from phifit.cli.compare import compare
-from phifit.cli.fit import fit
+from phifit.cli.fit import compare, fit
+from phifit.cli.options import flattened
 from phifit.cli.predict import predict
 
 
@@ -38,7 +38,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in fit, predict, compare:
-    app.command(cls=_Command, no_args_is_help=True)(command)
+    app.command(command.__name__, cls=_Command, no_args_is_help=True)(flattened(command))
 
 
 @app.command(cls=_Command)

@@ -5,55 +5,60 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
-from phifit.cli.output import tell
+from phifit.cli.messages import tell
+from phifit.cli.options import ReadFlags, RunFlags, given
 from phifit.errors import DataError, FormulaError, OptionError, quoted
 
 if TYPE_CHECKING:
     from phifit.data.files.table import FileTable
+
+T = TypeVar("T")
 
 SUGGESTED_TERMS = 6
 #: The most words and marks that a name without backticks is taken to have.
 NAME_PARTS = 24
 
 
-def given(**options: Any) -> dict[str, Any]:
-    """The options that the user gave."""
-    return {name: value for name, value in options.items() if value is not None}
-
-
 @contextmanager
-def opened(
-    path: str, formula: str | None, roles: Sequence[str | None], scheduler: str | None, **reading: Any
-) -> Iterator[tuple[str, Any]]:
-    """The formula and the table. `roles` are the columns that serve as weights and the like."""
+def fit_data(
+    path: str, formula: str | None, function: "partial[T]", reading: ReadFlags, running: RunFlags
+) -> Iterator[T]:
+    """What `function` makes of the formula and the table. Any cluster stays connected meanwhile."""
     from phifit.data.files.origin import find_origins
     from phifit.data.open import read_options, table_of
 
     if formula is not None and "~" in path and "~" not in formula:
-        raise OptionError('The file comes first and the formula second: phifit fit data.csv "y ~ x".')
-    options, origins = read_options(**reading), find_origins(path)
+        raise OptionError(
+            "bad_option", 'The file comes first and the formula second: phifit fit data.csv "y ~ x".'
+        )
+    options, origins = read_options(**given(reading)), find_origins(path)
     table = table_of(origins, options)
+    roles = [function.keywords.get(role) for role in ("weights", "counts", "cluster", "by")]
     if formula:
         formula = _with_backticks(formula, table.having([*_stretches(formula), *filter(None, roles)]).names)
     else:
         formula = _default_formula(table, path, {role.lower() for role in roles if role})
-    if scheduler is None:
-        yield formula, table
+    fitted = partial(function, formula, seed=running.seed, threads=running.threads, progress=running.progress)
+    if running.scheduler is None:
+        yield fitted(table)
         return
     try:
         from distributed import Client
 
         from phifit.data.dask.source import DaskFiles
     except ImportError:
-        raise OptionError('--scheduler needs Dask. Install it with: pip install "dask[complete]"') from None
+        raise OptionError(
+            "missing_package", '--scheduler needs Dask. Install it with: pip install "dask[complete]"'
+        ) from None
     if path == "-":
         raise OptionError(
-            "Workers cannot read standard input. Give files that they can reach, or no --scheduler."
+            "bad_option",
+            "Workers cannot read standard input. Give files that they can reach, or no --scheduler.",
         )
-    with Client(scheduler):
-        yield formula, DaskFiles(table, origins, partial(table_of, options=options))
+    with Client(running.scheduler):
+        yield fitted(DaskFiles(table, origins, partial(table_of, options=options)))
 
 
 def _stretches(formula: str) -> Iterator[str]:
@@ -94,7 +99,7 @@ def _default_formula(table: "FileTable", path: str, taken: set[str]) -> str:
     numbers = [name for name, kind in kinds.items() if kind == "number"]
     listed = "\n".join(f"  {name} ({'text' if kind == 'label' else kind})" for name, kind in kinds.items())
     if not numbers:
-        raise DataError(f"No column holds numbers to fit. The columns are {quoted(kinds)}.")
+        raise DataError("no_numbers", f"No column holds numbers to fit. The columns are {quoted(kinds)}.")
     if len(kinds) > 2 and table.names[0] == "column1" and "column2" not in table.names:
         kinds.pop("column1", None)  # the unnamed row numbers that pandas and R write
     inputs = [name for name in kinds if name != numbers[-1]]
@@ -102,8 +107,9 @@ def _default_formula(table: "FileTable", path: str, taken: set[str]) -> str:
     formula = f"{_spelt(numbers[-1])} ~ {' + '.join(map(_spelt, inputs[:SUGGESTED_TERMS])) or '1'}"
     if len(kinds) != 2:
         raise OptionError(
+            "missing_formula",
             f"Give a formula, to say which of these columns to fit:\n{listed}\n"
-            f"For example: phifit fit {shlex.quote(path)} {shlex.quote(formula)}"
+            f"For example: phifit fit {shlex.quote(path)} {shlex.quote(formula)}",
         )
     tell(f"No formula was given, so fitting {formula}")
     return formula

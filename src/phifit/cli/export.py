@@ -43,7 +43,8 @@ def _writer(suffix: str, dialect: Dialect | None) -> Callable[[Frames, IO[bytes]
         return partial(_write_text, separator, dialect.decimal == ",")
     if suffix not in _SINKS:
         raise OptionError(
-            f'Cannot write "{suffix}" files. Name one that ends in .csv, .tsv, .txt, .jsonl or .parquet.'
+            "bad_output",
+            f'Cannot write "{suffix}" files. Name one that ends in .csv, .tsv, .txt, .jsonl or .parquet.',
         )
     return partial(_write_typed, _SINKS[suffix], dialect)
 
@@ -54,7 +55,8 @@ def _write_text(separator: str, decimal_comma: bool, frames: Frames, stream: IO[
             name for name, dtype in frame.schema.items() if dtype.is_nested() or dtype == pl.Binary
         ]:
             raise OptionError(
-                f'Column "{nested[0]}" cannot be written as text. Write a .parquet file instead.'
+                "bad_output",
+                f'Column "{nested[0]}" cannot be written as text. Write a .parquet file instead.',
             )
         frame = frame.with_columns(pl.selectors.duration().dt.to_string())
         texts = pl.selectors.string() | pl.selectors.categorical() | pl.selectors.enum()

@@ -1,178 +1,151 @@
-"""`phifit fit`."""
+"""`phifit fit` and `phifit compare`, and how their flags become the library's options."""
 
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
-
 import phifit
-from phifit.cli import options as shared
-from phifit.cli import parse_options
-from phifit.cli.data import given, opened
-from phifit.cli.options import model, offering, output
-from phifit.cli.output import check_outputs, deliver
+from phifit.cli import options
+from phifit.cli.data import fit_data
+from phifit.cli.options import Text, flag, given, model, number_or_word, refuse_unused
+from phifit.cli.output import FitOutputs, Outputs
+from phifit.errors import OptionError, suggestion
 
-tuning = partial(
-    Option, rich_help_panel="Settings of the loss, penalty, kernel and solver", show_default=False
-)
+_setting = partial(flag, "Settings of the loss, penalty, kernel and solver")
+_KERNELS = "rbf matern laplacian polynomial linear"
+#: The flags that --kernel and --quantiles go with.
+_WITH_KERNEL = ("kernel", "bandwidth", "strength", "standardize")
+_WITH_QUANTILES = ("quantiles", "se", "cluster")
+
+
+def _losses() -> tuple[str, ...]:
+    from phifit.losses.registry import EXAMPLES
+
+    return EXAMPLES
+
+
+@dataclass
+class ModelFlags:
+    loss: Annotated[Text, model("WORD", "Such as l2 (default), l1, q0.9, huber or mm.", offers=_losses)] = (
+        None
+    )
+    se: Annotated[Text, model("WORD", "Such as auto (default), none, classical, HC3 or bootstrap.")] = None
+    cluster: Annotated[Text, model("COLUMN", "Groups with correlated errors.")] = None
+    penalty: Annotated[
+        Text, model("WORD", "ridge, lasso or elastic_net.", offers="ridge lasso elastic_net")
+    ] = None
+    constraints: Annotated[list[str] | None, model("TEXT", 'Such as "x >= 0". May be repeated.')] = None
+    quantiles: Annotated[Text, model("LEVELS", "Fit several: 0.1,0.5,0.9.")] = None
+    kernel: Annotated[
+        Text, model("WORD", f"Kernel ridge: {_KERNELS.replace(' ', ', ')}.", offers=_KERNELS)
+    ] = None
+    by: Annotated[Text, model("COLUMN", "One fit per group.")] = None
+    solver: Annotated[Text, model("WORD", "auto (default), gd or cvxpy.")] = None
+
+    k: Annotated[float | None, _setting("NUMBER", "Huber's threshold. Default: 1.345.", "--k")] = None
+    scale: Annotated[Text, _setting("WORD", "Huber's: joint (default), mad or a number.")] = None
+    efficiency: Annotated[float | None, _setting("NUMBER", "MM's. Default: 0.95.")] = None
+    strength: Annotated[Text, _setting("NUMBER", "Of the penalty or kernel. Default: auto.")] = None
+    l1_ratio: Annotated[float | None, _setting("NUMBER", "The elastic net's share of lasso.")] = None
+    factors: Annotated[list[str] | None, _setting("TERM=NUMBER", "Scales a term's penalty. Repeatable.")] = (
+        None
+    )
+    standardize: Annotated[bool | None, _setting("", "For a penalty or kernel. Default: on.")] = None
+    bandwidth: Annotated[Text, _setting("NUMBER", "The kernel's. Default: auto.")] = None
+    step: Annotated[float | None, _setting("NUMBER", "A fixed step for gd.")] = None
+    iterations: Annotated[int | None, _setting("N", "A fixed number of steps for gd.")] = None
+    start: Annotated[Text, _setting("NUMBERS", "Where gd starts. Default: zeros.")] = None
 
 
 def fit(
-    data: shared.Data,
-    formula: shared.Formula = None,
-    loss: Annotated[
-        str | None,
-        model(
-            metavar="WORD",
-            autocompletion=offering("l2 l1 linf huber mm"),
-            help="l2 (default), l1, a quantile such as q0.9, linf, huber or mm.",
-        ),
-    ] = None,
-    weights: shared.Weights = None,
-    counts: shared.Counts = None,
-    se: Annotated[
-        str | None,
-        model(
-            metavar="WORD", help="auto (default), none, classical, HC0 to HC3, nid, ker, iid or bootstrap."
-        ),
-    ] = None,
-    cluster: Annotated[str | None, model(metavar="COLUMN", help="Groups with correlated errors.")] = None,
-    penalty: Annotated[
-        str | None,
-        model(
-            metavar="WORD",
-            autocompletion=offering("ridge lasso elastic_net"),
-            help="ridge, lasso or elastic_net.",
-        ),
-    ] = None,
-    constraints: Annotated[
-        list[str] | None, model(metavar="TEXT", help='Such as "x >= 0". May be repeated.')
-    ] = None,
-    quantiles: Annotated[str | None, model(metavar="LEVELS", help="Fit several: 0.1,0.5,0.9.")] = None,
-    kernel: Annotated[
-        str | None,
-        model(
-            metavar="WORD",
-            autocompletion=offering("rbf matern laplacian polynomial linear"),
-            help="Kernel ridge with rbf, matern, laplacian, polynomial or linear.",
-        ),
-    ] = None,
-    by: Annotated[str | None, model(metavar="COLUMN", help="One fit per group.")] = None,
-    solver: Annotated[str | None, model(metavar="WORD", help="auto (default), gd or cvxpy.")] = None,
-    as_json: shared.Json = False,
-    plot: shared.Plot = None,
-    plot_kind: Annotated[
-        str | None,
-        output(metavar="WORD", help="fit (default), diagnostics, coefficients, path, selection, ..."),
-    ] = None,
-    report: shared.Report = None,
-    save: Annotated[Path | None, output(metavar="FILE", help="Save the model, for phifit predict.")] = None,
-    equation: Annotated[
-        str | None,
-        output(
-            metavar="STYLE",
-            autocompletion=offering("text latex excel python sql"),
-            help="Print it as text, latex, excel, python or sql.",
-        ),
-    ] = None,
-    k: Annotated[
-        float | None, tuning("--k", metavar="NUMBER", help="Huber's threshold. Default: 1.345.")
-    ] = None,
-    scale: Annotated[
-        str | None, tuning(metavar="WORD", help="Huber's: joint (default), mad or a number.")
-    ] = None,
-    efficiency: Annotated[float | None, tuning(metavar="NUMBER", help="MM's. Default: 0.95.")] = None,
-    strength: Annotated[
-        str | None, tuning(metavar="NUMBER", help="Of the penalty or kernel. Default: auto.")
-    ] = None,
-    l1_ratio: Annotated[
-        float | None, tuning(metavar="NUMBER", help="The elastic net's share of lasso.")
-    ] = None,
-    factors: Annotated[
-        list[str] | None, tuning(metavar="TERM=NUMBER", help="Scales a term's penalty. May be repeated.")
-    ] = None,
-    standardize: Annotated[
-        bool | None, tuning("--standardize/--no-standardize", help="For a penalty or kernel. Default: on.")
-    ] = None,
-    bandwidth: Annotated[str | None, tuning(metavar="NUMBER", help="The kernel's. Default: auto.")] = None,
-    step: Annotated[float | None, tuning(metavar="NUMBER", help="A fixed step for gd.")] = None,
-    iterations: Annotated[int | None, tuning(metavar="N", help="A fixed number of steps for gd.")] = None,
-    start: Annotated[str | None, tuning(metavar="NUMBERS", help="Where gd starts. Default: zeros.")] = None,
-    sheet: shared.Sheet = None,
-    separator: shared.Separator = None,
-    decimal: shared.Decimal = None,
-    dates: shared.Dates = None,
-    encoding: shared.Encoding = None,
-    header: shared.Header = None,
-    seed: shared.Seed = 0,
-    threads: shared.Threads = None,
-    progress: shared.Progress = None,
-    scheduler: shared.Scheduler = None,
+    data: options.Data,
+    formula: options.Formula = None,
+    *,
+    chosen: ModelFlags,
+    weighting: options.WeightFlags,
+    outputs: FitOutputs,
+    reading: options.ReadFlags,
+    running: options.RunFlags,
 ) -> None:
     """Fit a formula to a file, and print the result."""
-    check_outputs([plot, report, save], [data])
-    parse_options.check_displays(plot, plot_kind, report, equation)
-    of_loss, of_solver = (
-        given(loss=loss, k=k, scale=scale, efficiency=efficiency),
-        given(step=step, iterations=iterations, start=start),
-    )
-    linear = given(se=se, cluster=cluster, constraints=constraints or None, solver=solver, by=by)
-    function: Any
-    if kernel is not None:
-        others = given(
-            penalty=penalty,
-            l1_ratio=l1_ratio,
-            factors=factors or None,
-            quantiles=quantiles,
-            equation=equation,
-        )
-        parse_options.refuse_unused(of_loss | of_solver | linear | others, "to --kernel")
-        function = partial(phifit.fit_kernel, kernel=kernel)
-        options = given(
-            bandwidth=parse_options.number_or_word(bandwidth),
-            strength=parse_options.number_or_word(strength),
-            standardize=standardize,
-        )
-    else:
-        parse_options.refuse_unused(given(bandwidth=bandwidth), "without --kernel")
-        options = linear | given(
-            penalty=parse_options.penalty_of(penalty, strength, l1_ratio, standardize, factors or None),
-            solver=parse_options.solver_of(solver, step, iterations, start),
-        )
-        if se is not None and se.lower() == "none":
-            options["se"] = None
-        if quantiles is None:
-            function = partial(
-                phifit.fit if by is None else phifit.fit_groups,
-                loss=parse_options.loss_of(loss, k, scale, efficiency),
-            )
-        else:
-            unused = [name for name in options if name not in ("se", "cluster")]
-            parse_options.refuse_unused([*of_loss, *unused], "to --quantiles")
-            function = partial(phifit.fit_quantiles, levels=parse_options.numbers(quantiles, "--quantiles"))
+    outputs.check(data)
+    if chosen.kernel is not None:
+        refuse_unused(given(outputs), ["equation"], "to --kernel")
+    function = _fitter({name: _parsed(name, value) for name, value in given(chosen).items()})
+    with fit_data(data, formula, partial(function, **given(weighting)), reading, running) as result:
+        outputs.deliver(result, data)
 
-    reading = given(
-        sheet=sheet, separator=separator, decimal=decimal, dates=dates, encoding=encoding, header=header
-    )
-    with opened(data, formula, [weights, counts, cluster, by], scheduler, **reading) as (text, table):
-        result = function(
-            text,
-            table,
-            weights=weights,
-            counts=counts,
-            seed=seed,
-            threads=threads,
-            progress=progress,
-            **options,
-        )
-        deliver(
-            result,
-            data,
-            as_json=as_json,
-            plot=plot,
-            plot_kind=plot_kind or "fit",
-            report=report,
-            equation=equation,
-            save=save,
-        )
+
+def compare(
+    data: options.Data,
+    formula: options.Formula = None,
+    losses: Annotated[Text, model("WORDS", "Default: l2,l1,huber,mm.")] = None,
+    *,
+    weighting: options.WeightFlags,
+    outputs: Outputs,
+    reading: options.ReadFlags,
+    running: options.RunFlags,
+) -> None:
+    """Fit several losses side by side, and show which rows make them differ."""
+    (all_outputs := FitOutputs(**given(outputs))).check(data)
+    flags = given(weighting) | ({} if losses is None else {"losses": losses.split(",")})
+    with fit_data(data, formula, partial(phifit.compare, **flags), reading, running) as result:
+        all_outputs.deliver(result, data)
+
+
+def _fitter(flags: dict[str, Any]) -> "partial[Any]":
+    """The library's function with its options. A loss, penalty or solver takes the flags of its fields."""
+    if "kernel" in flags:
+        refuse_unused(flags, [name for name in flags if name not in _WITH_KERNEL], "to --kernel")
+        return partial(phifit.fit_kernel, **flags)
+    if "quantiles" in flags:
+        refuse_unused(flags, [name for name in flags if name not in _WITH_QUANTILES], "to --quantiles")
+        return partial(phifit.fit_quantiles, levels=flags.pop("quantiles"), **flags)
+    from phifit.losses.registry import as_loss
+
+    def settings(record: Any) -> dict[str, Any]:
+        return {each.name: flags.pop(each.name) for each in fields(record) if each.name in flags}
+
+    loss = as_loss(flags.get("loss", "l2"))
+    flags["loss"] = replace(loss, **settings(loss))
+    refuse_unused(flags, ["k", "scale", "efficiency"], f"to --loss {loss.name}")
+    if (penalty := flags.get("penalty")) is not None:
+        flags["penalty"] = penalty(**settings(penalty))
+    reason = "without --penalty" if penalty is None else f"to --penalty {penalty.name}"
+    refuse_unused(flags, ["strength", "l1_ratio", "standardize", "factors"], reason)
+    if flags.get("solver") == "gd" and (steps := settings(phifit.GradientDescent)):
+        flags["solver"] = phifit.GradientDescent(**steps)
+    refuse_unused(flags, ["step", "iterations", "start"], "without --solver gd")
+    refuse_unused(flags, ["bandwidth"], "without --kernel")
+    return partial(phifit.fit_groups if "by" in flags else phifit.fit, **flags)
+
+
+def _parsed(name: str, text: Any) -> Any:
+    """A flag's value as the library takes it; for a penalty, its class."""
+    match name:
+        case "scale" | "strength" | "bandwidth":
+            return number_or_word(text)
+        case "se" if text.lower() == "none":
+            return None
+        case "quantiles" | "start":
+            if all(isinstance(number_or_word(part), float) for part in text.split(",")):
+                return list(map(float, text.split(",")))
+            raise OptionError("bad_option", f'--{name} is "{text}". Give numbers with commas: 0.1,0.5,0.9.')
+        case "factors":
+            return dict(map(_factor, text))
+        case "penalty":
+            from phifit.objective.penalties import PENALTIES
+
+            for word, kind in PENALTIES.items():
+                if word.replace("_", "") == text.lower().replace("-", "").replace("_", ""):
+                    return kind
+            hint = suggestion(text, PENALTIES, "penalties")
+            raise OptionError("bad_option", f'There is no penalty "{text}". {hint}')
+    return text
+
+
+def _factor(text: str) -> tuple[str, float]:
+    term, _, value = text.rpartition("=")
+    if not term or not isinstance(factor := number_or_word(value), float):
+        raise OptionError("bad_option", f'--factors is "{text}". Give a term and a number, such as age=0.')
+    return term.strip(), factor

@@ -1,67 +1,107 @@
-"""The arguments and options that several commands share."""
+"""The arguments and flags that commands share. A command takes each group of flags as one dataclass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
-from pathlib import Path
-from typing import Annotated
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
-from typer import Argument, Option
+import typer
 
-model = partial(Option, rich_help_panel="Model", show_default=False)
-output = partial(Option, rich_help_panel="Output", show_default=False)
-reading = partial(Option, rich_help_panel="Reading the file", show_default=False)
-running = partial(Option, rich_help_panel="Running", show_default=False)
+from phifit.errors import OptionError
 
 
-def offering(words: str) -> Callable[[], list[str]]:
-    """The shell's completions for an option's value."""
-    return lambda: words.split()
+def flag(
+    panel: str | None, metavar: str, text: str, *names: str, offers: str | Callable[[], Iterable[str]] = ""
+) -> Any:
+    """A flag and its help. `offers` is, or gives, the words that the shell completes its value to."""
+    complete = (lambda: offers.split() if isinstance(offers, str) else list(offers())) if offers else None
+    return typer.Option(
+        *names, metavar=metavar, help=text, autocompletion=complete, rich_help_panel=panel, show_default=False
+    )
 
 
-Data = Annotated[
-    str,
-    Argument(
-        metavar="DATA",
-        help="CSV, TSV, text, xlsx, Parquet, Arrow or JSON Lines; a glob or folder; or - for standard input.",
-    ),
-]
-Formula = Annotated[
-    str | None,
-    Argument(
-        metavar="FORMULA",
-        help='Such as "y ~ poly(x, 2) + region". Default: the second of two columns on the first.',
-    ),
-]
+model, output = partial(flag, "Model"), partial(flag, "Output")
+_reading, _running = partial(flag, "Reading the file"), partial(flag, "Running")
 
-Weights = Annotated[
-    str | None,
-    model(metavar="COLUMN", help="Inverse variances; for l1 and quantiles, multipliers of the loss."),
-]
-Counts = Annotated[str | None, model(metavar="COLUMN", help="How many times each row occurs.")]
+_FORMATS = "CSV, TSV, text, xlsx, Parquet, Arrow or JSON Lines; a glob or folder; or - for standard input."
+_EXAMPLE = 'Such as "y ~ poly(x, 2) + region". Default: the second of two columns on the first.'
+_INTERVALS = "confidence prediction"
+Data = Annotated[str, typer.Argument(metavar="DATA", help=_FORMATS)]
+Formula = Annotated[str | None, typer.Argument(metavar="FORMULA", help=_EXAMPLE)]
+Text = str | None
 
-Json = Annotated[bool, output("--json", help="Print one JSON object instead of the summary.")]
-Plot = Annotated[Path | None, output(metavar="FILE", help="Draw the fit, as .png, .svg or .pdf.")]
-Report = Annotated[Path | None, output(metavar="FILE", help="Write a self-contained HTML report.")]
 
-Sheet = Annotated[str | None, reading(metavar="NAME", help="The sheet of a workbook.")]
-Separator = Annotated[str | None, reading(metavar="CHAR", help="What stands between cells.")]
-Decimal = Annotated[str | None, reading(metavar="CHAR", help='The decimal mark, "." or ",".')]
-Dates = Annotated[
-    str | None,
-    reading(
-        metavar="ORDER",
-        autocompletion=offering("dmy mdy ymd"),
-        help="The order of a date's parts: dmy, mdy or ymd.",
-    ),
-]
-Encoding = Annotated[str | None, reading(metavar="NAME", help="The text's encoding, such as cp1252.")]
-Header = Annotated[int | None, reading(metavar="LINE", help="The line that holds the names; 0 if none does.")]
+@dataclass
+class WeightFlags:
+    weights: Annotated[Text, model("COLUMN", "Inverse variances; for l1 and quantiles, multipliers.")] = None
+    counts: Annotated[Text, model("COLUMN", "How many times each row occurs.")] = None
 
-Seed = Annotated[int, running(metavar="N", help="For samples, folds and the bootstrap. Default: 0.")]
-Threads = Annotated[int | None, running(metavar="N", help="Default: all cores.")]
-Progress = Annotated[
-    bool | None, running("--progress/--no-progress", help="A bar for long work. Default: in a terminal.")
-]
-Scheduler = Annotated[
-    str | None, running(metavar="ADDRESS", help="Fit on the Dask cluster with this scheduler.")
-]
+
+@dataclass
+class ReadFlags:
+    sheet: Annotated[Text, _reading("NAME", "The sheet of a workbook.")] = None
+    separator: Annotated[Text, _reading("CHAR", "What stands between cells.")] = None
+    decimal: Annotated[Text, _reading("CHAR", 'The decimal mark, "." or ",".')] = None
+    dates: Annotated[Text, _reading("ORDER", "Of a date's parts: dmy, mdy or ymd.", offers="dmy mdy ymd")] = (
+        None
+    )
+    encoding: Annotated[Text, _reading("NAME", "The text's encoding, such as cp1252.")] = None
+    header: Annotated[int | None, _reading("LINE", "The line that holds the names; 0 if none does.")] = None
+
+
+@dataclass
+class RunFlags:
+    seed: Annotated[int, _running("N", "For samples, folds and the bootstrap. Default: 0.")] = 0
+    threads: Annotated[int | None, _running("N", "Default: all cores.")] = None
+    progress: Annotated[bool | None, _running("", "A bar for long work. Default: in a terminal.")] = None
+    scheduler: Annotated[Text, _running("ADDRESS", "Fit on the Dask cluster with this scheduler.")] = None
+
+
+@dataclass
+class PredictFlags:
+    interval: Annotated[Text, flag(None, "KIND", "confidence or prediction.", offers=_INTERVALS)] = None
+    level: Annotated[float | None, flag(None, "NUMBER", "Of the interval. Default: 0.95.")] = None
+    weights: Annotated[Text, flag(None, "COLUMN", "Of new rows, for their intervals. Default: 1.")] = None
+    inverse: Annotated[bool, flag(None, "", "Read the response, and give its input.", "--inverse")] = False
+
+
+def flattened(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it: with the fields of each dataclass as parameters of its own."""
+    own = signature(command).parameters.values()
+    groups = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+
+    def run(**flags: Any) -> None:
+        built = {
+            name: kind(*[flags.pop(each.name) for each in fields(kind)]) for name, kind in groups.items()
+        }
+        command(**flags, **built)
+
+    flat = [
+        one.replace(kind=Parameter.KEYWORD_ONLY)
+        for each in own
+        for one in (signature(each.annotation).parameters.values() if each.name in groups else [each])
+    ]
+    run.__doc__, run.__dict__["__signature__"] = command.__doc__, Signature(flat)
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run
+
+
+def given(*groups: object) -> dict[str, Any]:
+    """The flags that have a value, by name."""
+    return {name: value for group in groups for name, value in vars(group).items() if value not in (None, [])}
+
+
+def refuse_unused(flags: Collection[str], names: Iterable[str], reason: str) -> None:
+    """Refuse those of `names` that are among the given flags. No flag is ever ignored."""
+    if unused := ["--" + name.replace("_", "-") for name in names if name in flags]:
+        verb = "does" if len(unused) == 1 else "do"
+        raise OptionError("unused_option", f"{', '.join(unused)} {verb} not apply {reason}.")
+
+
+def number_or_word(text: str) -> float | str:
+    """A number where the text is one; the library says which words it takes."""
+    try:
+        return float(text)
+    except ValueError:
+        return text

@@ -3,19 +3,87 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from phifit.cli.messages import reworded
-from phifit.errors import OptionError
+from phifit.cli.messages import reworded, tell
+from phifit.cli.options import Text, given, output, refuse_unused
+from phifit.errors import OptionError, suggestion
+
+_STYLES = "text latex excel python sql"
 
 
-def tell(message: str) -> None:
-    """Say something on standard error. Control characters, which came from a file, are shown escaped."""
-    from phifit.display.formatting import plain
+@dataclass
+class Outputs:
+    json: Annotated[bool, output("", "Print one JSON object instead of the summary.", "--json")] = False
+    plot: Annotated[Path | None, output("FILE", "Draw the fit, as .png, .svg or .pdf.")] = None
+    report: Annotated[Path | None, output("FILE", "Write a self-contained HTML report.")] = None
 
-    print(*map(plain, reworded(message).split("\n")), sep="\n", file=sys.stderr)
+
+@dataclass
+class FitOutputs(Outputs):
+    plot_kind: Annotated[Text, output("WORD", "fit (default), diagnostics, coefficients, path, ...")] = None
+    save: Annotated[Path | None, output("FILE", "Save the model, for phifit predict.")] = None
+    equation: Annotated[Text, output("STYLE", "text, latex, excel, python or sql.", offers=_STYLES)] = None
+
+    def check(self, data: str) -> None:
+        """Refuse, before the fit, what could not be delivered."""
+        check_outputs([self.plot, self.report, self.save], [data])
+        if self.plot is None:
+            refuse_unused(given(self), ["plot_kind"], "without --plot")
+        else:
+            from phifit.display.plot import FORMATS, KINDS
+
+            _check_word(self.plot.suffix.lower().lstrip("."), FORMATS, "picture format")
+            _check_word(self.plot_kind or "fit", KINDS, "plot kind")
+        if self.report is not None and self.report.suffix.lower() not in ("", ".html", ".htm"):
+            raise OptionError(
+                "bad_output",
+                f'A report is a web page, so "{self.report}" would not open. End its name in .html; a '
+                "browser can print it as a PDF.",
+            )
+        if self.equation is not None:
+            from phifit.display.equations.write import STYLES
+
+            _check_word(self.equation.lower(), STYLES, "equation style")
+
+    def deliver(self, result: Any, data: str) -> None:
+        """Print the result, then write the files: one that fails then loses nothing."""
+        text = self._printed(result)
+        try:
+            print(text, flush=True)
+        except BrokenPipeError:  # a reader such as head has seen enough, but the files are still wanted
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if self.save is not None:
+            result.save(self.save)
+        if self.plot is not None:
+            from phifit.display.plot import save_plot
+
+            save_plot(result, self.plot, self.plot_kind or "fit")
+        if self.report is not None:
+            from phifit.display.report import write_report
+
+            write_report(
+                result, self.report, title=None if data == "-" else Path(data).name, wording=reworded
+            )
+        if written := [str(path) for path in (self.save, self.plot, self.report) if path is not None]:
+            tell(f"Wrote {', '.join(written)}.")
+
+    def _printed(self, result: Any) -> str:
+        equation = None if self.equation is None else _equations(result, self.equation)
+        if self.json:
+            values = result.to_dict() | ({} if equation is None else {"equation": equation})
+            values["notes"] = list(map(reworded, values["notes"]))
+            return json.dumps(values, indent=2, allow_nan=False)
+        from phifit.display.formatting import plain
+        from phifit.display.text.outline import as_text
+        from phifit.display.text.summary import outline
+
+        if isinstance(equation, dict):
+            equation = "\n\n".join(f"{plain(group)}:\n{text}" for group, text in equation.items())
+        return as_text(outline(result).worded(reworded)) + (f"\n\n{equation}" if equation else "")
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) -> None:
@@ -24,11 +92,15 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) 
     sources = [Path(source) for source in inputs]
     for path in paths:
         if path.is_dir() or not path.parent.is_dir():
-            raise OptionError(f'Cannot write "{path}": give a file\'s name, in a folder that exists.')
+            raise OptionError(
+                "bad_output", f'Cannot write "{path}": give a file\'s name, in a folder that exists.'
+            )
         if path.exists() and any(_reads(source, path) for source in sources):
-            raise OptionError(f'"{path}" is an input, and would be overwritten. Give another name.')
+            raise OptionError(
+                "bad_output", f'"{path}" is an input, and would be overwritten. Give another name.'
+            )
     if len({path.resolve() for path in paths}) < len(paths):
-        raise OptionError("Two outputs have the same file name. Give each its own.")
+        raise OptionError("bad_output", "Two outputs have the same file name. Give each its own.")
 
 
 def _reads(source: Path, path: Path) -> bool:
@@ -39,11 +111,9 @@ def _reads(source: Path, path: Path) -> bool:
     return source.samefile(path) if source.exists() else path.absolute().match(str(source.absolute()))
 
 
-def _summary(result: Any) -> str:
-    from phifit.display.text.outline import as_text
-    from phifit.display.text.summary import outline
-
-    return as_text(outline(result).worded(reworded))
+def _check_word(word: str, known: Collection[str], what: str) -> None:
+    if word not in known:
+        raise OptionError("bad_option", f'There is no {what} "{word}". {suggestion(word, known, what + "s")}')
 
 
 def _equations(result: Any, style: str) -> str | dict[str, str]:
@@ -51,47 +121,3 @@ def _equations(result: Any, style: str) -> str | dict[str, str]:
     if result.kind != "groups":
         return result.equation(style)
     return {str(key): result[key].equation(style) for key in result.groups if key not in result.failures}
-
-
-def _listed(equations: str | dict[str, str]) -> str:
-    from phifit.display.formatting import plain
-
-    if isinstance(equations, str):
-        return equations
-    return "\n\n".join(f"{plain(group)}:\n{text}" for group, text in equations.items())
-
-
-def deliver(
-    result: Any,
-    data: str,
-    *,
-    as_json: bool,
-    plot: Path | None,
-    report: Path | None,
-    plot_kind: str = "fit",
-    equation: str | None = None,
-    save: Path | None = None,
-) -> None:
-    """Print the result, then write the files: one that fails then loses nothing."""
-    equations = {} if equation is None else {"equation": _equations(result, equation)}
-    if as_json:
-        values = result.to_dict() | equations
-        text = json.dumps(values | {"notes": list(map(reworded, values["notes"]))}, indent=2, allow_nan=False)
-    else:
-        text = "\n\n".join([_summary(result), *map(_listed, equations.values())])
-    try:
-        print(text, flush=True)
-    except BrokenPipeError:  # a reader such as head has seen enough, but the files are still wanted
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if save is not None:
-        result.save(save)
-    if plot is not None:
-        from phifit.display.plot import save_plot
-
-        save_plot(result, plot, plot_kind)
-    if report is not None:
-        from phifit.display.report import write_report
-
-        write_report(result, report, title=None if data == "-" else Path(data).name, wording=reworded)
-    if written := [str(path) for path in (save, plot, report) if path is not None]:
-        tell(f"Wrote {', '.join(written)}.")

@@ -3,46 +3,23 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import phifit
-from phifit.cli import options as shared
-from phifit.cli.data import given
-from phifit.cli.output import check_outputs, tell
-from phifit.cli.parse_options import number_or_word, refuse_unused
+from phifit.cli.messages import tell
+from phifit.cli.options import Data, PredictFlags, ReadFlags, flag, given, number_or_word, refuse_unused
+from phifit.cli.output import check_outputs
+
+_FILE = ".csv, .tsv, .txt, .jsonl or .parquet. Default: print CSV."
 
 
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model saved by phifit fit --save.")],
-    data: shared.Data = "-",
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output", "-o", metavar="FILE", help=".csv, .tsv, .txt, .jsonl or .parquet. Default: print CSV."
-        ),
-    ] = None,
-    interval: Annotated[
-        str | None,
-        Option(
-            metavar="KIND",
-            autocompletion=shared.offering("confidence prediction"),
-            help="confidence or prediction.",
-        ),
-    ] = None,
-    level: Annotated[float | None, Option(metavar="NUMBER", help="Of the interval. Default: 0.95.")] = None,
-    weights: Annotated[
-        str | None,
-        Option(metavar="COLUMN", help="The new rows' weights, for a prediction interval. Default: 1."),
-    ] = None,
-    inverse: Annotated[
-        bool, Option("--inverse", help="Read the response, and give the input behind it.")
-    ] = False,
-    sheet: shared.Sheet = None,
-    separator: shared.Separator = None,
-    decimal: shared.Decimal = None,
-    dates: shared.Dates = None,
-    encoding: shared.Encoding = None,
-    header: shared.Header = None,
+    data: Data = "-",
+    output: Annotated[Path | None, flag(None, "FILE", _FILE, "--output", "-o")] = None,
+    *,
+    wanted: PredictFlags,
+    reading: ReadFlags,
 ) -> None:
     """Add a saved model's predictions to a file's rows."""
     from phifit.cli.export import write_frames
@@ -50,13 +27,16 @@ def predict(
     from phifit.data.files.notes import ReadNotes
 
     check_outputs([output], [model, data])
-    if interval is None and not inverse:
-        refuse_unused(given(level=level, weights=weights), "without --interval or --inverse")
-    request = Request(interval, 0.95 if level is None else level, number_or_word(weights), inverse)
+    if wanted.interval is None and not wanted.inverse:
+        refuse_unused(given(wanted), ["level", "weights"], "without --interval or --inverse")
+    request = Request(
+        wanted.interval,
+        0.95 if wanted.level is None else wanted.level,
+        wanted.weights and number_or_word(wanted.weights),
+        wanted.inverse,
+    )
     result = phifit.load(model)
-    table = phifit.read(
-        data, sheet=sheet, separator=separator, decimal=decimal, dates=dates, encoding=encoding, header=header
-    ).expecting(types_read(result, request))
+    table = phifit.read(data, **given(reading)).expecting(types_read(result, request))
     read_notes = ReadNotes()
     write_frames(additions(result, table, request, read_notes), output, table.dialect)
     for note in *table.notes(), *read_notes.notes():
