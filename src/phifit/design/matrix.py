@@ -9,9 +9,9 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats
 from phifit.bases.powers import Shifted
+from phifit.data.arrays import open_columns
 from phifit.data.columns import library_of
 from phifit.data.expected import check_types
-from phifit.data.matrices import open_columns
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, ColumnType, Source
 from phifit.data.values import NUMBERS

@@ -10,6 +10,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats
 from phifit.bases.powers import Shifted
 from phifit.bases.registry import read_factor
+from phifit.data.expected import types_for_fit
 from phifit.data.source import ColumnType, Source
 from phifit.data.weighting import Weighting
 from phifit.design.base import input_rounding
@@ -33,7 +34,7 @@ def learn(
 
     Without `centre_products` only `poly` is centred, about its mean: the basis that a penalty is stated in.
     """
-    plan = _plan(formula, tuple([source.types[name] for name in formula.columns]), centre_products)
+    plan = _plan(formula, types_for_fit(source, formula.columns), centre_products)
     if plan.fixed is not None:
         return plan.fixed
     stats = ColumnStats(source, weighting, formula.columns)

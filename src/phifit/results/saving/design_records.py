@@ -13,6 +13,7 @@ class SavedInput(Record, frozen=True):
     float_bytes: Literal[2, 4, 8] = 8
     zoned: bool = False
     percent: bool = False
+    fractions_below: float = 0.0
     decimal: Literal[".", ","] | None = None
     dates: Literal["dmy", "mdy", "ymd"] | None = None
     boolean: bool = False
