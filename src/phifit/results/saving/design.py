@@ -44,7 +44,7 @@ from phifit.results.saving.schema import Index, array_of, listed, require
 from phifit.rows.working_basis import WorkingBasis
 
 #: The fields that a column's type and its saved form share.
-_READING = ("zoned", "percent", "fractions_below", "decimal", "dates", "boolean", "heading", "loose")
+_READING = ("zoned", "percent", "decimal", "dates", "boolean", "heading", "loose")
 
 
 def saved_model(model: LinearModel) -> SavedLinear:
