@@ -94,10 +94,10 @@ def reweight(
                 scale = _scale(address_of(work), counts, c, target, floor, scale, precision)
             if step == last or scale <= floor:
                 break
-            held, inverse = 0.0, 1 / scale
+            sum_weights, inverse = 0.0, 1 / scale
             for i in range(size):
                 weights[i] = counts[i] * bisquare_at(residuals[i] * inverse, 1 / c)[3]
-                held = add_unordered(held, weights[i])
+                sum_weights = add_unordered(sum_weights, weights[i])
             for a in range(width):
                 column = floats_at(table + 8 * a * size)
                 for i in range(size):
@@ -107,7 +107,7 @@ def reweight(
                     for i in range(size):
                         total = add_product(total, weighted[i], other[i])
                     normal[a, b if b <= a else width] = total
-            if _solve(normal) <= held * (tolerance * scale) ** 2:
+            if _solve(normal) <= sum_weights * (tolerance * scale) ** 2:
                 last = step + 1
             for j in range(width):
                 fits[candidate, j] += normal[j, width]
@@ -121,12 +121,12 @@ def _scale(
     """The scale at which Σρ = target, by Newton's method on its logarithm."""
     residuals, reach, change = floats_at(address), 1.0, 0.0
     for _ in range(_SCALE_STEPS):
-        loss, moment, inverse = 0.0, 0.0, 1 / scale
+        loss, sum_psi_u, inverse = 0.0, 0.0, 1 / scale
         for i in range(counts.size):
             rho, psi, _, _ = bisquare_at(residuals[i] * inverse, 1 / c)
             loss = add_product(loss, counts[i], rho)
-            moment = add_product(moment, counts[i] * psi, residuals[i] * inverse)
-        change, reach = scale_step(loss - target, moment, change, reach)
+            sum_psi_u = add_product(sum_psi_u, counts[i] * psi, residuals[i] * inverse)
+        change, reach = scale_step(loss - target, sum_psi_u, change, reach)
         scale = max(scale * exp(change), floor)
         if abs(change) <= precision or (scale == floor and change <= 0):
             break
@@ -134,7 +134,7 @@ def _scale(
 
 
 @kernel
-def scale_step(excess: float, moment: float, previous: float, reach: float) -> tuple[float, float]:
+def scale_step(excess: float, sum_psi_u: float, previous: float, reach: float) -> tuple[float, float]:
     """The change of the log scale, and the limit on it, which grows while it binds and shrinks on a turn.
 
     Σρ is flat far from its root, on both sides, so that Newton's own step would be much too long there.
@@ -142,8 +142,8 @@ def scale_step(excess: float, moment: float, previous: float, reach: float) -> t
     """
     if abs(previous) >= reach or excess * previous < 0:
         reach = min(1.5 * reach, 64.0) if excess * previous > 0 else abs(previous) / 2
-    if abs(excess) < reach * moment:
-        return excess / moment, reach
+    if abs(excess) < reach * sum_psi_u:
+        return excess / sum_psi_u, reach
     return reach if excess > 0 else -reach, reach
 
 

@@ -37,7 +37,7 @@ def dense_sums(
     """All the sums for a block with no sparse column, from one load of each tile instead of four.
 
     `out` comes zeroed. It receives the Hessian of [Φ | y], in a side that is a multiple of four,
-    and then a row each for the pull and the cross term. Empty `weights` or `counts` stand for ones.
+    and then a row each for the score and the cross term. Empty `weights` or `counts` stand for ones.
     """
     width, side, tile = coef.size, out.shape[1], tile_in(room)
     weighted, work = tile + side * PITCH, tile + 2 * side * PITCH
@@ -64,12 +64,15 @@ def dense_sums(
         _terms(shape, c, damping, work, PITCH, count, totals)
         for j in range(side):
             column, target = floats_at(tile + j * PITCH), floats_at(weighted + j * PITCH)
-            pull = cross = 0.0
+            score = cross = 0.0
             for i in range(count):
-                pull, cross = add_product(pull, column[i], first[i]), add_product(cross, column[i], second[i])
+                score, cross = (
+                    add_product(score, column[i], first[i]),
+                    add_product(cross, column[i], second[i]),
+                )
             for i in range(count):
                 target[i] = third[i] * column[i]
-            out[side, j] += pull
+            out[side, j] += score
             out[side + 1, j] += cross
         add_lower_gram(weighted, tile, count, width + 1, address_of(out), side)
     for a in range(side):
@@ -79,21 +82,21 @@ def dense_sums(
 
 @helper
 def _terms(shape: int, c: float, damping: float, at: int, pitch: int, size: int, totals: Floats) -> None:
-    """Overwrite u, √w and counts by the multipliers of φ in the pull and the cross term, and of φφᵀ."""
+    """Overwrite u, √w and counts by the multipliers of φ in the score and the cross term, and of φφᵀ."""
     first, second, third = floats_at(at), floats_at(at + pitch), floats_at(at + 2 * pitch)
-    loss = squares = moment = bend = inside = held = 0.0
+    sum_rho = sum_psi2 = sum_psi_u = sum_dpsi_u2 = sum_dpsi = sum_curvature = 0.0
     for i in range(size):
         u, root, count = first[i], second[i], third[i]
-        rho, psi, slope, weight = terms_at(shape, c, u)
-        curvature = slope + damping * (weight - slope)
-        first[i], second[i] = count * root * psi, count * root * slope * u
+        rho, psi, dpsi, weight = terms_at(shape, c, u)
+        curvature = dpsi + damping * (weight - dpsi)
+        first[i], second[i] = count * root * psi, count * root * dpsi * u
         third[i] = count * root * root * curvature
-        loss = add_unordered(loss, count * rho)
-        squares = add_unordered(squares, count * psi * psi)
-        moment = add_unordered(moment, count * psi * u)
-        bend = add_unordered(bend, count * slope * u * u)
-        inside = add_unordered(inside, count * slope)
-        held = add_unordered(held, count * abs(curvature))
-    sums = (loss, squares, moment, bend, inside, held)
+        sum_rho = add_unordered(sum_rho, count * rho)
+        sum_psi2 = add_unordered(sum_psi2, count * psi * psi)
+        sum_psi_u = add_unordered(sum_psi_u, count * psi * u)
+        sum_dpsi_u2 = add_unordered(sum_dpsi_u2, count * dpsi * u * u)
+        sum_dpsi = add_unordered(sum_dpsi, count * dpsi)
+        sum_curvature = add_unordered(sum_curvature, count * abs(curvature))
+    sums = (sum_rho, sum_psi2, sum_psi_u, sum_dpsi_u2, sum_dpsi, sum_curvature)
     for k in range(TOTALS):
         totals[k] += sums[k]

@@ -25,14 +25,10 @@ class Rho(NamedTuple):
     shape: int
     c: float
 
-    @property
-    def bisquare(self) -> bool:  # TRANSITIONAL
-        return self.shape == BISQUARE
-
     def terms(self, u: Floats) -> Floats:
         """ρ, ψ = ρ′, ψ′ and ψ/u: four rows, with a column for each value of u."""
         out = np.empty((4, u.size))
-        _fill_terms(int(self.shape), float(self.c), np.array(u, np.float64).ravel(), out)
+        _fill_terms(self.shape, float(self.c), np.array(u, np.float64).ravel(), out)
         return out
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import isnan, nan
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -69,7 +69,6 @@ class Estimate:
     exact: ExactFit | None = None
     s_estimate: SEstimate | None = None
     responses: tuple["Estimate", ...] = ()
-    detail: Any = None  # TRANSITIONAL
 
     def __post_init__(self) -> None:
         if isnan(self.df):

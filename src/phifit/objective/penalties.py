@@ -77,7 +77,9 @@ class ElasticNet:
 
     def __post_init__(self) -> None:
         if not (_is_amount(self.l1_ratio) and self.l1_ratio <= 1):
-            raise OptionError(f"l1_ratio is {self.l1_ratio!r}. Give a number from 0 (ridge) to 1 (lasso).")
+            raise OptionError(
+                "bad_option", f"l1_ratio is {self.l1_ratio!r}. Give a number from 0 (ridge) to 1 (lasso)."
+            )
         object.__setattr__(self, "l1_ratio", float(self.l1_ratio))
         _normalise(self)
 
@@ -91,9 +93,11 @@ def _normalise(penalty: Penalty) -> None:
     if _is_amount(strength):
         object.__setattr__(penalty, "strength", float(strength))
     elif not (isinstance(strength, str) and strength == "auto"):
-        raise OptionError(f'The strength is {strength!r}. Give a finite number from 0 up, or "auto".')
+        raise OptionError(
+            "bad_option", f'The strength is {strength!r}. Give a finite number from 0 up, or "auto".'
+        )
     if not isinstance(penalty.standardize, bool | np.bool_):
-        raise OptionError(f"standardize is {penalty.standardize!r}. Give True or False.")
+        raise OptionError("bad_option", f"standardize is {penalty.standardize!r}. Give True or False.")
     object.__setattr__(penalty, "standardize", bool(penalty.standardize))
     object.__setattr__(penalty, "factors", _pairs(penalty.factors))
 
@@ -103,10 +107,14 @@ def _pairs(factors: Any) -> Factors:
     if not isinstance(pairs, list | tuple) or not all(
         isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str) for pair in pairs
     ):
-        raise OptionError(f'factors is {factors!r}. Give a number by name, such as {{"dose": 0}}.')
+        raise OptionError(
+            "bad_option", f'factors is {factors!r}. Give a number by name, such as {{"dose": 0}}.'
+        )
     for name, factor in pairs:
         if not _is_amount(factor):
-            raise OptionError(f'The factor of "{name}" is {factor!r}. Give a finite number from 0 up.')
+            raise OptionError(
+                "bad_option", f'The factor of "{name}" is {factor!r}. Give a finite number from 0 up.'
+            )
     return tuple((name, float(factor)) for name, factor in pairs)
 
 

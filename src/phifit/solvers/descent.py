@@ -17,7 +17,7 @@ from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.problem import NATIVE, Problem
-from phifit.solvers.least_squares.penalised import data_pull, optimality_gap, squares_estimate
+from phifit.solvers.least_squares.penalised import optimality_gap, residual_products, squares_estimate
 from phifit.solvers.least_squares.plain import FAILED_GAP, factorise
 from phifit.solvers.least_squares.squares import Gram
 from phifit.solvers.least_squares.wide import is_wide
@@ -79,7 +79,7 @@ class SquaresSurface:
         """From the data's own residuals."""
         return (
             self.weight * self.ridge @ coef
-            - self.problem.rows.sweep(partial(data_pull, coef))[0] / self.squares.total_weight
+            - self.problem.rows.sweep(partial(residual_products, coef))[0] / self.squares.total_weight
         )
 
     def quick_gradient(self, coef: Floats) -> Floats:
@@ -102,7 +102,7 @@ class SquaresSurface:
 
     def estimate(self, coef: Floats, solution: Solution) -> Estimate:
         """With the objective and the gap measured on the data."""
-        products, rss = self.problem.rows.sweep(partial(data_pull, coef))
+        products, rss = self.problem.rows.sweep(partial(residual_products, coef))
         gap = optimality_gap(self.squares, self.regulariser, coef, -products / self.squares.total_weight)
         df = float(self.factor.rank)
         if self.ridge.any():

@@ -22,8 +22,9 @@ def check_weights(rows: Rows, limit: float, factor: GramFactorisation | None = N
     median, largest = weighted_quantiles(rows, _weights, [0.5, 1.0])
     if largest > limit * median:
         raise SolverError(
+            "extreme_weights",
             f"The largest weight is {largest / median:.0e} times the median, so its rounding would drown the "
-            f"other rows. Keep the ratio below {limit:.0e}; to pass through a point, use a constraint."
+            f"other rows. Keep the ratio below {limit:.0e}; to pass through a point, use a constraint.",
         )
 
 

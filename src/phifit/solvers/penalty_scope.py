@@ -8,20 +8,17 @@ from phifit.arrays import Mask
 from phifit.formula.design import FormulaDesign
 from phifit.formula.products import width_of
 from phifit.objective.problem import Problem
-from phifit.solvers.regularise import Moments, regulariser_of
-
-#: A mean square beside which no shift makes a column look constant.
-_VARYING = 1e100
+from phifit.solvers.regularise import column_strengths
 
 
 def penalised_columns(problem: Problem) -> Mask:
     """Constant ones count too, though standardising gives them no weight."""
-    penalty, width = problem.penalty, problem.rows.width
-    if penalty is None or not penalty.strength:
-        return np.zeros(width, bool)
-    unit = replace(problem, penalty=replace(penalty, strength=1.0), constraints=())
-    rules = regulariser_of(unit, None, Moments(np.zeros(width), np.full(width, _VARYING)))
-    return rules.l1 + rules.l2 > 0
+    penalty, penalised = problem.penalty, np.zeros(problem.rows.width, bool)
+    if penalty is not None and penalty.strength:
+        penalised = column_strengths(replace(penalty, strength=1.0), problem.rows.basis.design) > 0
+    for block in problem.blocks:
+        penalised[block.columns] |= block.strength > 0
+    return penalised
 
 
 def ignores_centring(problem: Problem) -> bool:

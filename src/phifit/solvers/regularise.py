@@ -1,140 +1,160 @@
 """Stating a problem's penalty and constraints in the working basis."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats, Mask
 from phifit.compiled.gram import check_side
+from phifit.design.base import Design
 from phifit.design.restrictions import Constraint
 from phifit.errors import OptionError, quoted
-from phifit.linalg.factorisation import REDUNDANT_ROUNDINGS, GramFactorisation
+from phifit.linalg.factorisation import GramFactorisation, rounding_of
+from phifit.linalg.moments import Moments
 from phifit.objective.constraints import Names, as_matrix, read_constraints
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Problem
 from phifit.objective.regulariser import Regulariser
-from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.extreme_weights import ON_GRAM, check_weights
 from phifit.solvers.qp.active_set import feasible_point
 
-#: A variance below this share of the mean square is the rounding of their difference.
-_CANCELLED = 1e-13
 #: A column with less than this share in a vanishing combination takes no part in it.
 _NO_PART = 1e-9
+#: A redundant column that differs from its combination by less than this share is flat to every solver.
+INEXACT = 1e-12
 #: Constant columns × all columns up to which the former are left out as redundant: 80 MB.
 _MOST_NAMED = 10_000_000
-
-
-class Moments(NamedTuple):
-    """The weighted mean and mean square of each working column."""
-
-    means: Floats
-    squares: Floats
-
-    @classmethod
-    def of(cls, rows: Rows, gram: Floats | None) -> "Moments":
-        """From the Gram matrix if that has a column of ones, else by a sweep."""
-        if gram is not None and rows.basis.design.intercept:
-            return cls(gram[0, : rows.width] / gram[0, 0], gram.diagonal()[: rows.width] / gram[0, 0])
-        sums, squares = rows.sweep(_sums)
-        return cls(sums / rows.totals.total_weight, squares / rows.totals.total_weight)
-
-    def deviations(self, basis: WorkingBasis) -> Floats:
-        """Standard deviations; 0 for a column that varies by rounding alone."""
-        variances = self.squares - self.means**2
-        rounding = REDUNDANT_ROUNDINGS * basis.precision * (basis.shift * basis.scale + self.means)
-        return np.sqrt(np.where(variances > _CANCELLED * self.squares + rounding**2, variances, 0.0))
 
 
 def regulariser_of(
     problem: Problem, factor: GramFactorisation | None, moments: Moments | None = None
 ) -> Regulariser:
     """The problem's penalty and constraints. Without a factor, only constant columns are found redundant."""
-    rows, penalty = problem.rows, problem.penalty
-    basis = rows.basis
-    regulariser = _in_working_basis(read_constraints(problem.constraints, basis.design), basis)
-    if penalty is None:
-        return _without_redundant(regulariser, {} if factor is None else _vanishing(factor, regulariser))
-    moments = moments or Moments.of(rows, None if factor is None else factor.gram)
-    deviations = moments.deviations(basis)
-    if (ON_GRAM * deviations**2 < moments.squares)[basis.design.intercept :].any():
-        check_weights(rows, ON_GRAM)
-    constant = _constant(moments, deviations, basis, regulariser)
-    if np.count_nonzero(constant) * basis.width > _MOST_NAMED:
-        # Too many to give each a vanishing combination. The penalty holds them at 0 instead.
-        deviations = np.where(constant, 1.0, deviations)
-        constant &= sum(_weights(penalty, basis, deviations)) == 0
-        check_side(int(np.sqrt(np.count_nonzero(constant) * basis.width)))
-    l1, l2 = _weights(penalty, basis, deviations)
-    regulariser = replace(regulariser, l1=l1, l2=l2)
-    redundant = {} if factor is None else _vanishing(factor, regulariser)
-    for j in np.flatnonzero(constant).tolist():
-        redundant[j] = np.zeros(basis.width)
-        redundant[j][[0, j]] = -moments.means[j], 1.0
-    return _without_redundant(regulariser, redundant)
+    rows, penalty, basis = problem.rows, problem.penalty, problem.rows.basis
+    constraints = read_constraints(problem.constraints, basis.design)  # TRANSITIONAL
+    regulariser, constants = _with_blocks(_in_working_basis(constraints, basis), problem), {}
+    if penalty is not None:
+        moments = moments or Moments.of(rows, None if factor is None else factor.gram)
+        regulariser, constants = _with_penalty(regulariser, penalty, rows, moments)
+    redundant = ({} if factor is None else _vanishing(factor, regulariser, constraints, basis)) | constants
+    if not redundant:
+        return regulariser
+    kept = regulariser.kept.copy()
+    kept[list(redundant)] = False
+    lower, upper, feasible = np.where(kept, [regulariser.lower, regulariser.upper, regulariser.feasible], 0.0)
+    null = np.column_stack([redundant[j] for j in sorted(redundant)])
+    return replace(regulariser, kept=kept, null=null, lower=lower, upper=upper, feasible=feasible)
 
 
-def _sums(block: Block) -> tuple[Floats, Floats]:
-    total_weight = np.ones(block.size) if block.total_weight is None else block.total_weight
-    sparse = block.sparse is not None
-    squares = (
-        (block.sparse_matrix * block.sparse_matrix).T @ total_weight if sparse else np.zeros(block.full_width)
-    )
-    squares[block.dense_at] = np.square(block.unpacked()) @ total_weight
-    return block.transposed(total_weight), squares[: block.width]
-
-
-def _weights(penalty: Penalty, basis: WorkingBasis, deviations: Floats) -> tuple[Floats, Floats]:
-    design = basis.design
-    factors = np.full(basis.width, float(penalty.strength))
+def column_strengths(penalty: Penalty, design: Design) -> Floats:
+    """The strength times each column's factor."""
+    strengths = np.full(len(design.names), float(penalty.strength))
     if penalty.factors:
         names = Names(design)
         named = [(names.find(name, "the penalty's factors"), factor) for name, factor in penalty.factors]
         # A coefficient's own factor outranks its term's.
         for positions, factor in sorted(named, key=lambda pair: -len(pair[0])):
             if factor and design.intercept and 0 in positions:
-                raise OptionError("The intercept is never penalised. Leave it out of the penalty's factors.")
-            factors[positions] = float(penalty.strength) * factor
-    factors[: design.intercept] = 0.0
+                raise OptionError(
+                    "bad_option", "The intercept is never penalised. Leave it out of the penalty's factors."
+                )
+            strengths[positions] = float(penalty.strength) * factor
+    strengths[: design.intercept] = 0.0
+    return strengths
+
+
+def _with_blocks(regulariser: Regulariser, problem: Problem) -> Regulariser:
+    """An identity block is a ridge, which solvers are quicker with, unless a path would scale it."""
+    basis, to_user = problem.rows.basis, problem.rows.basis.design.to_user
+    for columns, root, strength in problem.blocks:
+        if root is None and to_user is None and problem.penalty is None:
+            ridge = np.isin(np.arange(basis.width), columns) * (strength * basis.scale**2)
+            regulariser = replace(regulariser, l2=regulariser.l2 + ridge)
+        elif strength:
+            part = np.zeros((len(columns if root is None else root), basis.width))
+            part[:, columns] = np.eye(len(columns)) if root is None else root
+            part = (part if to_user is None else part @ to_user[0]) * (basis.scale * strength**0.5)
+            regulariser = replace(regulariser, root=np.vstack([regulariser.root, part]))
+    return regulariser
+
+
+def _with_penalty(
+    regulariser: Regulariser, penalty: Penalty, rows: Rows, moments: Moments
+) -> tuple[Regulariser, dict[int, Floats]]:
+    """Also the vanishing combination of each column that is zero, or that a free intercept stands in for."""
+    basis, design = rows.basis, rows.basis.design
+    deviations, strengths = moments.deviations(basis), column_strengths(penalty, design)
+    if (ON_GRAM * deviations**2 < moments.squares)[design.intercept :].any():
+        check_weights(rows, ON_GRAM)
+    tied = regulariser.constrained() | regulariser.coupled()
+    absorbed = (np.arange(basis.width) > 0) & (design.intercept and not tied[0])
+    constant = (deviations == 0) & ~tied & (absorbed | (moments.squares == 0))
+    if np.count_nonzero(constant) * basis.width > _MOST_NAMED:
+        # Too many to give each a vanishing combination. The penalty holds them at 0 instead.
+        deviations = np.where(constant, 1.0, deviations)
+        constant &= strengths == 0
+        check_side(int(np.sqrt(np.count_nonzero(constant) * basis.width)))
+    constants = {j: np.zeros(basis.width) for j in np.flatnonzero(constant).tolist()}
+    for j, null in constants.items():
+        null[[0, j]] = -moments.means[j], 1.0
     if penalty.standardize:
         units = deviations
     else:
         # The diagonal undoes the scaling of a centred power, and leaves its centring.
         units = basis.scale if design.to_user is None else basis.scale * np.abs(design.to_user[0].diagonal())
-    return penalty.l1_ratio * factors * units, (1 - penalty.l1_ratio) * factors * units**2
+    l1, l2 = penalty.l1_ratio * strengths * units, (1 - penalty.l1_ratio) * strengths * units**2
+    return replace(regulariser, l1=l1, l2=l2), constants
 
 
-def _vanishing(factor: GramFactorisation, regulariser: Regulariser) -> dict[int, Floats]:
+def _vanishing(
+    factor: GramFactorisation,
+    regulariser: Regulariser,
+    constraints: Sequence[Constraint],
+    basis: WorkingBasis,
+) -> dict[int, Floats]:
     """The combinations that neither the loss, the penalty nor a constraint can see, by redundant column."""
     if not factor.null.size:
         return {}
-    seen = (regulariser.l1 > 0) | (regulariser.l2 > 0) | regulariser.constrained()
-    parts = np.abs(factor.null) * np.sqrt(factor.gram.diagonal()[: seen.size, None])
-    unseen = parts[seen].sum(axis=0) <= _NO_PART * parts.sum(axis=0)
-    columns = np.flatnonzero(~factor.kept).tolist()
-    return {j: factor.null[:, k] for k, j in enumerate(columns) if unseen[k] and not seen[j]}
+    columns, norms = np.flatnonzero(~factor.kept), np.sqrt(factor.gram.diagonal()[: basis.width])
+    penalised = penalty_sees(factor, regulariser, basis)
+    at_most, _, exactly, _ = regulariser.as_rows()
+    rates, pinned = _rates(factor, basis, at_most), _rates(factor, basis, exactly).any(axis=0)
+    endless = (rates > 0).any(axis=0) != (rates < 0).any(axis=0)
+    inexact = (factor.leftover > INEXACT * norms)[columns]
+    if (drifting := columns[endless & inexact & ~pinned & ~penalised]).size:
+        name = basis.design.names[drifting[0]]
+        raise OptionError(
+            "undecided_column",
+            f'"{name}" is a combination of other columns but for rounding, and the constraints limit its '
+            "coefficient on one side only, so it would grow until it fitted that rounding. Leave it out.",
+            column=name,
+        )
+    named = np.isin(columns, [j for constraint in constraints for j in constraint.multipliers])
+    seen = penalised | pinned | rates.any(axis=0) | named | (regulariser.feasible[columns] != 0)
+    return {j: factor.null[:, k] for k, j in enumerate(columns.tolist()) if not seen[k]}
 
 
-def _constant(moments: Moments, deviations: Floats, basis: WorkingBasis, regulariser: Regulariser) -> Mask:
-    """The columns that are zero, or that a free intercept stands in for."""
-    constrained = regulariser.constrained()
-    absorbed = (np.arange(basis.width) > 0) & (basis.design.intercept and not constrained[0])
-    return (deviations == 0) & ~constrained & (absorbed | (moments.squares == 0))
+def penalty_sees(factor: GramFactorisation, regulariser: Regulariser, basis: WorkingBasis) -> Mask:
+    """For each vanishing combination, whether the penalty changes along it."""
+    separate = takes_part(factor)[regulariser.l1 + regulariser.l2 > 0].any(axis=0)
+    return np.asarray(separate | _rates(factor, basis, regulariser.root).any(axis=0))
 
 
-def _without_redundant(regulariser: Regulariser, redundant: dict[int, Floats]) -> Regulariser:
-    if not redundant:
-        return regulariser
-    kept = regulariser.kept.copy()
-    kept[list(redundant)] = False
-    zeroed = {
-        name: np.where(kept, getattr(regulariser, name), 0.0) for name in ("lower", "upper", "feasible")
-    }
-    null = np.column_stack([redundant[j] for j in sorted(redundant)])
-    return replace(regulariser, kept=kept, null=null, **zeroed)
+def _rates(factor: GramFactorisation, basis: WorkingBasis, rows: Floats) -> Floats:
+    """rows·null, less what is rounding: a combination is a regression, with errors from its inputs'."""
+    null, noise = factor.null * takes_part(factor), rounding_of(factor.gram.diagonal(), basis)[: basis.width]
+    errors = np.outer(np.linalg.norm(rows @ factor.whiten, axis=1), noise @ np.abs(null))
+    rates = rows @ null
+    return np.where(np.abs(rates) > errors + _NO_PART * (np.abs(rows) @ np.abs(null)), rates, 0.0)
+
+
+def takes_part(factor: GramFactorisation) -> Mask:
+    """Columns × vanishing combinations: whether the column has more than a rounding's share in it."""
+    parts = np.abs(factor.null) * np.sqrt(factor.gram.diagonal()[: factor.kept.size, None])
+    return (parts > _NO_PART * parts.max(axis=0, initial=0.0)) | ((factor.null != 0) & ~factor.kept[:, None])
 
 
 def _in_working_basis(constraints: list[Constraint], basis: WorkingBasis) -> Regulariser:
@@ -143,9 +163,11 @@ def _in_working_basis(constraints: list[Constraint], basis: WorkingBasis) -> Reg
         return _collected([], basis.width)
     point = feasible_point(_collected(constraints, basis.width))
     if point is None:
+        texts = _conflict(constraints, basis.width)
         raise OptionError(
-            f"These constraints cannot all hold: {quoted(_conflict(constraints, basis.width))}. "
-            "Loosen or remove one."
+            "infeasible",
+            f"These constraints cannot all hold: {quoted(texts)}. Loosen or remove one.",
+            constraints=texts,
         )
     regulariser = _collected([_converted(one, basis) for one in constraints], basis.width)
     start = np.clip(working_coef(basis, point), regulariser.lower, regulariser.upper)

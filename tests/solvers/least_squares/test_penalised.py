@@ -75,7 +75,7 @@ def test_large_sparse_ridge_by_conjugate_gradients_matches_the_dual(monkeypatch)
     dual = phifit.fit(X, y, penalty=penalty)
     monkeypatch.setattr(wide, "SPARSE_SIDE", 100)
     fit = phifit.fit(X, y, penalty=penalty)
-    assert (dual.solution.method, fit.solution.method) == (wide.DUAL, wide.CONJUGATE)
+    assert (dual.solution.method, fit.solution.method) == ("dual ridge", "conjugate gradients")
     np.testing.assert_allclose(fit.coef, dual.coef, atol=1e-10)
     assert fit.training.estimate.df == pytest.approx(dual.training.estimate.df, rel=0.1)
 

@@ -19,13 +19,17 @@ from phifit.notes import Note
 from phifit.objective.estimate import Estimate, ExactFit
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
+from phifit.rows.residuals import (
+    median_scale,
+    rows_within,
+    scaled_residuals,
+    squares_within,
+)
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.plain import factorise, least_squares
-from phifit.solvers.m_estimation.exact_fit import rows_within
 from phifit.solvers.m_estimation.fast_s import draw_sample
-from phifit.solvers.m_estimation.huber import median_scale
 from phifit.solvers.m_estimation.mm import solve_mm
-from phifit.solvers.m_estimation.sums import Rounding, scaled_residuals, squares_and_count
+from phifit.solvers.m_estimation.sums import Rounding
 
 #: Bonferroni's level. The rest of 5% is kept for the alarms that come of leaving out several clean rows.
 FALSE_ALARMS = 0.045
@@ -176,7 +180,8 @@ def _by_residuals(rows: Rows, coef: Floats) -> OutlierRule:
     """For a penalised fit with few rows for its terms: its residuals as a sample of one spread."""
     n = rows.totals.n
     reach = _limit(n, n) * median_scale(rows, coef)
-    rss, near = rows.mapped(partial(rows_within, coef, reach)).sweep(partial(squares_and_count, coef))
+    rss, far = rows.sweep(partial(squares_within, coef, reach))
+    near = n - far
     # A fit that all but interpolates leaves no residuals to learn a spread from.
     if near <= LEAST_DF or near < 0.75 * n or rss == 0:
         return _silent(rows, _TOO_FEW)

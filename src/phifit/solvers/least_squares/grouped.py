@@ -75,7 +75,7 @@ def solve_grouped(rows: Rows, by: str) -> Grouped:
     coef, accurate = slopes.copy(), condition <= EXACT_CONDITION
     if (to_user := basis.design.to_user) is not None:
         coef, root, accurate = coef @ to_user[0].T, root @ to_user[0].T, condition <= ROUNDED_CONDITION
-    if to_user is not None or getattr(basis.design, "levels", None):
+    if to_user is not None or basis.design.levels:
         # Which of such columns is redundant depends on the centres and the levels that the group has.
         accurate &= kept.all(axis=1)
     slopes[:, :intercept], shift[:, :width] = 0.0, shift[:, :width] / basis.scale

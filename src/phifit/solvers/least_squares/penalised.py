@@ -6,17 +6,20 @@ the data's own residuals; or a double-double sweep and the active-set method on 
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import SolverError
-from phifit.linalg.factorisation import GramFactorisation, cholesky
+from phifit.interrupts import checkpoint
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.linalg.moments import Moments
+from phifit.notes import Note
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
+from phifit.rows.precision import coarsen
 from phifit.rows.rows import Rows
 from phifit.solvers.extreme_weights import ON_ROOT, check_weights
 from phifit.solvers.least_squares.plain import (
@@ -24,44 +27,29 @@ from phifit.solvers.least_squares.plain import (
     FAILED_GAP,
     ONE_SWEEP_CONDITION,
     REFINABLE_CONDITION,
+    exact_gram,
+    factor_of,
+    screened_cholesky,
 )
-from phifit.solvers.least_squares.rooted import compressed, solve_on_root
+from phifit.solvers.least_squares.rooted import Optimum, compressed, solve_on_root
 from phifit.solvers.least_squares.squares import Gram, Squares, exact_root
-from phifit.solvers.least_squares.wide import DUAL, Wide, is_wide
-from phifit.solvers.least_squares.wide_ridge import dual_net
+from phifit.solvers.least_squares.wide import Wide, is_wide
+from phifit.solvers.least_squares.wide_ridge import Dual, dual_net
 from phifit.solvers.qp.active_set import FEASIBLE
 from phifit.solvers.qp.active_set_stats import Face
 from phifit.solvers.qp.quadratic import kkt_residual, penalty_force, solve_quadratic
-from phifit.solvers.regularise import Moments, regulariser_of
+from phifit.solvers.regularise import INEXACT, penalty_sees, regulariser_of, takes_part
 
 _ONCE = np.ones(1)
 #: A penalty's force over the fit's size: at which a Gram matrix resolves it, and at which it moves no fit.
 _RESOLVED, _FAINT = 1e-8, 1e-14
 #: A change of a coefficient below this share of the fit's size is the trace of such a penalty.
 _UNMOVED = 1e-11
-_NOT_UNIQUE = (
+_NOT_UNIQUE = Note(
+    "not_unique",
     "The optimum is not unique: collinear columns can share their effect in other ways with the same fitted "
-    "values. A ridge or an elastic net decides among them."
+    "values. A ridge or an elastic net decides among them.",
 )
-
-
-class Shrinkage(NamedTuple):
-    """The effective degrees of freedom, with the intercept's, and the weighted residual sum of squares."""
-
-    df: float
-    rss: float
-
-
-class _Optimum(NamedTuple):
-    regulariser: Regulariser
-    factor: GramFactorisation | None
-    coef: Floats
-    shrinkage: Shrinkage
-    method: str
-    steps: int
-    unique: bool | None = True
-    #: The breach of optimality relative to the penalty, where that may be all that decides.
-    gap: float = 0.0
 
 
 def squares_of(rows: Rows) -> Gram | Wide:
@@ -76,16 +64,35 @@ def moments_of(rows: Rows, squares: Gram | Wide) -> Moments:
 def solve_penalised(
     problem: Problem, squares: Gram | Wide | None = None, start: Estimate | None = None
 ) -> Estimate:
-    """The optimum. `squares` saves the sweep where the caller has made it."""
+    """The optimum. `squares` saves the sweep where the caller has made it, and `start` most of the steps."""
     rows = problem.rows
     squares = squares or squares_of(rows)
     moments = None if problem.penalty is None else moments_of(rows, squares)
-    # Without a penalty the factor serves standard errors and diagnostics as well.
-    factor = cholesky(squares.matrix, rows.basis) if moments is None and isinstance(squares, Gram) else None
-    regulariser = regulariser_of(problem, factor, moments)
+    factor, suspect = None, False
+    if isinstance(squares, Gram) and not problem.penalised:
+        # The factor serves standard errors and diagnostics as well. Without one, a column may be redundant.
+        factor = screened_cholesky(squares.matrix, rows)
+        suspect = factor is None and (coarsen(rows, 1.0) or bool(np.max(rows.basis.precision) > INEXACT))
+    regulariser, doubt = regulariser_of(problem, factor, moments), 0.0
+    warm = None if start is None or regulariser.excess(start.coef) > FEASIBLE else start.coef
     if isinstance(squares, Wide):
-        return _checked(problem, squares, _on_rows(problem.rows, squares, regulariser))
-    return _checked(problem, squares, _on_gram(problem, squares, regulariser, factor, moments))
+        found = _on_rows(rows, squares, regulariser, warm)
+    else:
+        (coef,), steps = squares.path(regulariser, _ONCE, warm)
+        if not suspect and (quick := _well_conditioned(rows, squares, regulariser, coef, steps)):
+            found = quick
+        else:
+            factor = factor_of(gram := exact_gram(rows), rows)
+            check_weights(rows, ON_ROOT, factor)
+            regulariser = regulariser_of(problem, factor, moments)
+            found, doubt = _on_exact_root(
+                rows, gram, factor, regulariser, _resolved(squares, regulariser, coef)
+            )
+            found = found._replace(steps=steps + found.steps)
+    gap = optimality_gap(squares, regulariser, found.coef, squares.gradients(found.coef[None])[0])
+    _check(gap := max(gap - doubt, found.gap))
+    solution = Solution(found.method, found.steps, gap, unique=found.unique)
+    return squares_estimate(problem, regulariser, factor, found.coef, found.rss, found.df, solution)
 
 
 def least_penalty(root: Floats, regulariser: Regulariser, coef: Floats) -> tuple[Floats, bool | None]:
@@ -105,9 +112,8 @@ def least_penalty(root: Floats, regulariser: Regulariser, coef: Floats) -> tuple
     _check(optimum.gap)
     unmoved = (squares.norms[:-1] * np.abs(optimum.coef - coef)).max() <= _UNMOVED * size
     clean = regulariser.snapped(optimum.coef, _UNMOVED * size / np.where(norms > 0, squares.norms[:-1], 1.0))
-    return coef if unmoved else clean if regulariser.excess(
-        clean
-    ) <= FEASIBLE else optimum.coef, optimum.unique
+    best = clean if regulariser.excess(clean) <= FEASIBLE else optimum.coef
+    return coef if unmoved else best, optimum.unique
 
 
 def optimality_gap(squares: Squares, regulariser: Regulariser, coef: Floats, gradient: Floats) -> float:
@@ -131,52 +137,47 @@ def _face(squares: Squares, regulariser: Regulariser, coef: Floats) -> Face:
     )
 
 
-def _on_gram(
-    problem: Problem,
-    squares: Gram,
-    regulariser: Regulariser,
-    factor: GramFactorisation | None,
-    moments: Moments | None,
-) -> _Optimum:
-    (coef,), steps = squares.path(regulariser, _ONCE)
-    if optimum := _well_conditioned(problem.rows, squares, regulariser, coef, steps):
-        return optimum._replace(factor=factor)
-    whole, factor = exact_root(problem.rows)
-    check_weights(problem.rows, ON_ROOT, factor)
-    regulariser = regulariser_of(problem, factor, moments)
-    root, target = whole[:, :-1] / np.sqrt(squares.total_weight), whole[:, -1] / np.sqrt(squares.total_weight)
-    found = solve_on_root(root[:-1], target[:-1], regulariser, _resolved(squares, regulariser, coef))
-    shrinkage = Shrinkage(found.df, float(squares.total_weight * np.square(root @ found.coef - target).sum()))
-    method = "active set, double-double"
-    return _Optimum(
-        regulariser, factor, found.coef, shrinkage, method, steps + found.steps, found.unique, found.gap
-    )
+def _on_exact_root(
+    rows: Rows, gram: Floats, factor: GramFactorisation, regulariser: Regulariser, start: Floats
+) -> tuple[Optimum, float]:
+    """The optimum, and the share of the gradient that may come of rounding in redundant columns.
+
+    Only a penalty keeps a coefficient from fitting that rounding, so without one the column counts as exact.
+    """
+    unseen = ~penalty_sees(factor, regulariser, rows.basis)
+    rounded, total = takes_part(factor)[:, unseen].any(axis=1), rows.totals.total_weight
+    norms = np.sqrt(factor.gram.diagonal()[: rows.width])
+    doubt = 2 * float((factor.leftover / np.where(norms > 0, norms, 1.0))[rounded].sum())
+    whole = exact_root(gram, rows.basis, rounded) / np.sqrt(total)
+    found = solve_on_root(whole[:-1, :-1], whole[:-1, -1], regulariser, start)
+    rss = float(total * (found.rss + whole[-1, -1] ** 2))
+    return found._replace(rss=rss, method="active set, double-double"), doubt
 
 
-def _on_rows(rows: Rows | None, squares: Wide, regulariser: Regulariser) -> _Optimum:
+def _on_rows(
+    rows: Rows | None, squares: Wide, regulariser: Regulariser, start: Floats | None = None
+) -> Optimum:
     """Without the `rows`, nothing is refined by a sweep."""
-    if method := squares.ridge_method(regulariser):
-        coef, df = squares.ridge(regulariser)
-        return _Optimum(regulariser, None, coef, Shrinkage(df, float(squares.rss(coef[None])[0])), method, 0)
-    (coef,), steps = squares.path(regulariser, _ONCE)
+    if ridge := squares.ridge_solver(regulariser):
+        path = ridge.path(squares.y, _ONCE)
+        return Optimum(path[0], ridge.effective_df(), float(squares.rss(path)[0]), ridge.method, 0)
+    (coef,), steps = squares.path(regulariser, _ONCE, start)
     if not squares.is_crowded(regulariser, coef):
         if rows and (optimum := _well_conditioned(rows, squares, regulariser, coef, steps)):
             return optimum
         coef = _resolved(squares, regulariser, coef)
     if squares.is_crowded(regulariser, coef):
         coef, df = dual_net(squares.columns, squares.y, squares.total_weight, regulariser, coef)
-        return _Optimum(
-            regulariser, None, coef, Shrinkage(df, float(squares.rss(coef[None])[0])), DUAL, steps
-        )
+        return Optimum(coef, df, float(squares.rss(coef[None])[0]), Dual.method, steps)
     at, wanted = np.empty(0, int), np.union1d(_face(squares, regulariser, coef).columns, np.flatnonzero(coef))
     while True:
+        checkpoint()
         at = np.union1d(at, wanted)
         root, target = compressed(squares.root(at), squares.y / np.sqrt(squares.total_weight))
         found = solve_on_root(root, target, regulariser.on(at), coef[at])
         coef[at], steps = found.coef, steps + found.steps
         if np.isin(wanted := _face(squares, regulariser, coef).columns, at).all():
-            shrinkage = Shrinkage(found.df, float(squares.rss(coef[None])[0]))
-            return _Optimum(regulariser, None, coef, shrinkage, "active set", steps, found.unique, found.gap)
+            return found._replace(coef=coef, rss=float(squares.rss(coef[None])[0]), steps=steps)
 
 
 def _resolved(squares: Squares, regulariser: Regulariser, coef: Floats) -> Floats:
@@ -189,7 +190,7 @@ def _resolved(squares: Squares, regulariser: Regulariser, coef: Floats) -> Float
 
 def _well_conditioned(
     rows: Rows, squares: Gram | Wide, regulariser: Regulariser, coef: Floats, steps: int
-) -> _Optimum | None:
+) -> Optimum | None:
     """The optimum, if the columns that are free or tied leave no direction that float64 finds flat."""
     face = _face(squares, regulariser, coef)
     if isinstance(squares, Wide) and np.count_nonzero((face.l2 == 0) | ~face.free) > 2 * squares.y.size:
@@ -200,9 +201,9 @@ def _well_conditioned(
     rss = float(squares.rss(coef[None])[0])
     parts = squares.total_weight * (squares.norms[-1] ** 2 + np.square(squares.norms[:-1]) @ np.square(coef))
     if condition <= ONE_SWEEP_CONDITION and (isinstance(squares, Wide) or parts <= CANCELLATION * rss):
-        return _Optimum(regulariser, None, coef, Shrinkage(df, rss), "active set", steps)
+        return Optimum(coef, df, rss, "active set", steps)
     coef, rss = _refined(rows, squares, regulariser, face, coef)
-    return _Optimum(regulariser, None, coef, Shrinkage(df, rss), "active set with refinement", steps + 1)
+    return Optimum(coef, df, rss, "active set with refinement", steps + 1)
 
 
 def _refined(
@@ -210,31 +211,25 @@ def _refined(
 ) -> tuple[Floats, float]:
     """One Newton step on the face, with the gradient and the sum of squares taken from the data."""
     at = np.union1d(face.columns, np.flatnonzero(coef))
-    pull, rss = rows.sweep(partial(data_pull, coef))
-    hessian, pull, better = squares.hessian(at), pull[at] / squares.total_weight, coef.copy()
+    score, rss = rows.sweep(partial(residual_products, coef))
+    hessian, score, better = squares.hessian(at), score[at] / squares.total_weight, coef.copy()
     if at.size:
-        better[at] = solve_quadratic(hessian, hessian @ coef[at] + pull, regulariser.on(at), coef[at])
+        better[at] = solve_quadratic(hessian, hessian @ coef[at] + score, regulariser.on(at), coef[at])
     step = (better - coef)[at]
-    return better, max(float(rss + squares.total_weight * step @ (hessian @ step - 2 * pull)), 0.0)
+    return better, max(float(rss + squares.total_weight * step @ (hessian @ step - 2 * score)), 0.0)
 
 
-def data_pull(coef: Floats, block: Block) -> tuple[Floats, float]:
+def residual_products(coef: Floats, block: Block) -> tuple[Floats, float]:
     """Φᵀ·W·r and rᵀ·W·r."""
-    return block.pull(block.residuals(coef))
-
-
-def _checked(problem: Problem, squares: Squares, optimum: _Optimum) -> Estimate:
-    regulariser, factor, coef, shrinkage, method, steps, unique, gap = optimum
-    _check(gap := max(optimality_gap(squares, regulariser, coef, squares.gradients(coef[None])[0]), gap))
-    solution = Solution(method, steps, gap, unique=unique)
-    return squares_estimate(problem, regulariser, factor, coef, shrinkage.rss, shrinkage.df, solution)
+    return block.normal_products(block.residuals(coef))
 
 
 def _check(gap: float) -> None:
     if not gap < FAILED_GAP:
         raise SolverError(
+            "not_optimal",
             f"The penalised or constrained fit missed its optimum by a relative {gap:.1e}. "
-            "Remove nearly collinear columns, use a stronger penalty, or add a small Ridge."
+            "Remove nearly collinear columns, use a stronger penalty, or add a small Ridge.",
         )
 
 
@@ -249,7 +244,7 @@ def squares_estimate(
 ) -> Estimate:
     """The estimate at `coef`, which leaves the sum of squares `rss` with `df` degrees of freedom used."""
     totals = problem.rows.totals
-    objective = rss if problem.penalty is None else rss / (2 * totals.total_weight) + regulariser.value(coef)
+    objective = rss / (2 * totals.total_weight) + regulariser.value(coef) if problem.penalised else rss
     scale = float(np.sqrt(rss / (totals.n - df))) if totals.n - df > FAILED_GAP else np.nan
     notes = (_NOT_UNIQUE,) if solution.unique is False else ()
     return Estimate(coef, objective, scale, solution, regulariser.reported(factor), None, notes, df)

@@ -76,7 +76,7 @@ def least_squares(rows: Rows) -> GramFactorisation:
 
 def factorise(rows: Rows) -> GramFactorisation:
     """The factor of the rows, usually in one sweep, to start a solver from. `coef` and `rss` are rough."""
-    return _rough(rows)[0] or _exact(rows)
+    return _rough(rows)[0] or factor_of(exact_gram(rows), rows)
 
 
 def _solve(rows: Rows) -> tuple[GramFactorisation, Solution]:
@@ -91,7 +91,7 @@ def _solve(rows: Rows) -> tuple[GramFactorisation, Solution]:
         refined = None if _exact_pays(rows, condition) else _refined(rows, factor, condition)
         if refined and _converts(rows, refined[0], refined=True):
             return refined
-    factor = _exact(rows)
+    factor = factor_of(exact_gram(rows), rows)
     # The Gram matrix is good to about eps², and the sum of the inverse's diagonal bounds its inverse's norm.
     inflation = factor.gram.diagonal()[: rows.width].dot(np.square(factor.whiten))
     bound = EPS**2 * rows.width * sum(inflation.tolist())
@@ -121,13 +121,14 @@ def _rough(rows: Rows) -> tuple[GramFactorisation | None, float]:
     if size is not None and _work(rows, size) <= FREE_EXACT_WORK:
         return None, np.inf
     gram = require_finite(rows.sweep(Block.weighted_gram), rows)
-    factor = _cholesky(gram, rows)
+    factor = screened_cholesky(gram, rows)
     if factor is not None and (condition := factor.condition()) <= REFINABLE_CONDITION:
         return factor, condition
     return (None, np.inf) if _exact_pays(rows) else _without_redundant(rows, gram)
 
 
-def _cholesky(gram: Floats, rows: Rows, order: Ints | None = None) -> GramFactorisation | None:
+def screened_cholesky(gram: Floats, rows: Rows, order: Ints | None = None) -> GramFactorisation | None:
+    """The float64 factor, unless a column may be redundant at the precision that the values show."""
     factor = cholesky(gram, rows.basis, order)
     return cholesky(gram, rows.basis, order) if factor and coarsen(rows, factor.closeness) else factor
 
@@ -141,7 +142,7 @@ def _without_redundant(rows: Rows, gram: Floats) -> tuple[GramFactorisation | No
     checked = np.flatnonzero(gram.diagonal()[suspects])
     if sure.size in (0, width) or checked.size > 1 + basis.design.dense_width / COLUMNS_PER_SUSPECT:
         return None, np.inf
-    factor = _cholesky(gram, rows, sure)
+    factor = screened_cholesky(gram, rows, sure)
     if factor is None or (condition := factor.condition()) > REFINABLE_CONDITION:
         return None, np.inf
     places, whiten, leftover = order.argsort(), factor.whiten, np.zeros(width)
@@ -161,10 +162,11 @@ def _without_redundant(rows: Rows, gram: Floats) -> tuple[GramFactorisation | No
     return None, np.inf
 
 
-def _exact(rows: Rows) -> GramFactorisation:
+def exact_gram(rows: Rows) -> Floats:
+    """The Gram matrix in double-double, by one sweep."""
     gram = rows.sweep(Block.exact_gram, add_pairs)
     require_finite(gram[0], rows)
-    return factor_of(gram, rows)
+    return gram
 
 
 def factor_of(gram: Floats, rows: Rows) -> GramFactorisation:
@@ -179,8 +181,10 @@ def require_finite(gram: Floats, rows: Rows) -> Floats:
         design, position = rows.basis.design, int(np.argmin(np.isfinite(gram.diagonal())))
         name = design.names[position] if position < rows.width else design.response_name
         raise DataError(
+            "overflow",
             f'The squares of "{name}" overflow a float64. Look for a huge value that stands for "missing", '
-            "or express the column and the weights in other units."
+            "or express the column and the weights in other units.",
+            column=name,
         )
     if rows.weighting.weights is not None:
         totals = rows.totals
@@ -188,8 +192,9 @@ def require_finite(gram: Floats, rows: Rows) -> Floats:
         # Squares that underflow look like those of a constant y.
         if faint.any() and rows.sweep(partial(_nonzero, np.flatnonzero(faint).tolist())) > 0:
             raise DataError(
+                "underflow",
                 f"With weights of about {totals.total_weight / totals.n:.0e}, the weighted squares of "
-                f'"{rows.basis.design.response_name}" underflow a float64. Scale the weights up.'
+                f'"{rows.basis.design.response_name}" underflow a float64. Scale the weights up.',
             )
     return gram
 
@@ -256,5 +261,5 @@ def _gradient(
     """Φᵀ·W·r and rᵀ·W·r, for the r that `values` makes of the block with each set of arguments."""
     gradient, squares = np.empty((len(arguments), block.width)), np.empty(len(arguments))
     for k, each in enumerate(arguments):
-        gradient[k], squares[k] = block.pull(values(block, *each))
+        gradient[k], squares[k] = block.normal_products(values(block, *each))
     return gradient, squares

@@ -20,40 +20,42 @@ LOST = 64 * EPS
 _TIE_ROUNDINGS, _BREACH_ROUNDINGS = 1024, 64
 
 
-class Rooted(NamedTuple):
-    """`gap` is the breach of the optimality conditions, relative to the penalty."""
+class Optimum(NamedTuple):
+    """`gap` is the breach of optimality relative to the penalty, where that may be all that decides."""
 
     coef: Floats
-    steps: int
     df: float
-    unique: bool | None
-    gap: float
+    rss: float
+    method: str
+    steps: int
+    unique: bool | None = True
+    gap: float = 0.0
 
 
-def solve_on_root(root: Floats, target: Floats, regulariser: Regulariser, start: Floats) -> Rooted:
+def solve_on_root(root: Floats, target: Floats, regulariser: Regulariser, start: Floats) -> Optimum:
     """Minimise ½‖root·b − target‖² plus the penalty. The root has full row rank."""
     start = start if regulariser.excess(start) <= FEASIBLE else regulariser.feasible
     norms = np.linalg.norm(root, axis=0)
-    size, force = (
-        float(np.linalg.norm(target) + norms @ np.abs(start)),
-        penalty_force(regulariser, start, norms),
-    )
+    size = float(np.linalg.norm(target) + norms @ np.abs(start))
+    force = penalty_force(regulariser, start, norms)
     norms = np.where(norms > 0, norms, 1.0)
     if 0 < force < EPS * size:
         # A penalty that cannot move the fit by one rounding has the same optimum at any fainter strength.
         least = EPS * size * np.linalg.svd(root / norms, compute_uv=False)[-1] ** 2
         regulariser = regulariser.times(max(least / force, 1.0))
-    coef, steps = solve_active_set(root, target, regulariser, start)
-    gradient, noise = face_gradient(root, target, regulariser, coef)
+    blocks = regulariser.root
+    stacked = np.vstack([root, blocks]), np.r_[target, np.zeros(len(blocks))], regulariser.without_blocks()
+    coef, steps = solve_active_set(*stacked, start)
+    gradient, noise = face_gradient(*stacked, coef)
+    gradient -= (blocks @ coef) @ blocks
     left = np.abs(kkt_residual(regulariser, coef, gradient, norms)).max(initial=0.0)
     # No gradient is resolved below the rounding of a rounding, and a flat direction would go unchecked.
     floor = EPS * EPS * size * (len(root) < np.count_nonzero(regulariser.kept))
     breach = max(left - _BREACH_ROUNDINGS * (noise / norms).max(initial=0.0), floor)
     face = Face.within(regulariser, coef, gradient, norms, _TIE_ROUNDINGS * noise)
     used, force = root[:, face.columns], penalty_force(regulariser, coef, norms)
-    return Rooted(
-        coef, steps, face.effective_df(used), face.is_unique(used), breach / force if force else 0.0
-    )
+    rss, gap = float(np.square(root @ coef - target).sum()), breach / force if force else 0.0
+    return Optimum(coef, face.effective_df(used), rss, "active set", steps, face.is_unique(used), gap)
 
 
 def compressed(root: Floats, target: Floats) -> tuple[Floats, Floats]:

@@ -1,20 +1,18 @@
 """A weighted sum of squares as a function of the coefficients, held as its Gram matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Ints
-from phifit.compiled.compensated import add_pairs
-from phifit.design.matrix import MatrixDesign
-from phifit.linalg.factorisation import GramFactorisation, exact_factor
+from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.linalg.factorisation import exact_factor
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.rows.working_basis import WorkingBasis
-from phifit.solvers.least_squares.plain import factor_of, require_finite
+from phifit.solvers.least_squares.plain import require_finite
 from phifit.solvers.qp.quadratic import quadratic_path
 
 #: Strengths from which one eigendecomposition is cheaper than a Cholesky factor for each.
@@ -39,7 +37,9 @@ class Squares(Protocol):
 
     def hessian(self, columns: Ints) -> Floats: ...
 
-    def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
+    def path(
+        self, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
+    ) -> tuple[Floats, int]:
         """The optimum with the penalty times each strength, strongest first, and the steps taken."""
 
 
@@ -74,31 +74,33 @@ class Gram:
     def hessian(self, columns: Ints) -> Floats:
         return self.matrix[columns][:, columns] / self.total_weight
 
-    def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
+    def path(
+        self, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
+    ) -> tuple[Floats, int]:
         hessian, linear = self.matrix[:-1, :-1] / self.total_weight, self.matrix[-1, :-1] / self.total_weight
         if len(strengths) >= MANY_STRENGTHS and strengths.all() and is_plain_ridge(regulariser):
             return _ridge_path(hessian, linear, regulariser, strengths), 0
-        return quadratic_path(hessian, linear, regulariser, strengths)
+        return quadratic_path(hessian, linear, regulariser, strengths, start)
 
 
-def exact_root(rows: Rows) -> tuple[Floats, GramFactorisation]:
-    """[R | z], with which the sum of squares is ‖R·b − z‖², and the factor, by a double-double sweep.
+def exact_root(gram: Floats, basis: WorkingBasis, rounded: Mask) -> Floats:
+    """[R | z], with which the sum of squares is ‖R·b − z‖², from a double-double Gram matrix.
 
-    Rounding R changes each column by eps of its norm, so it serves bases that float64 cannot square.
+    Rounding R changes each column by eps of its norm, so it serves bases that float64 cannot square. Columns
+    count as given, even what may be their inputs' rounding, unless they are marked as `rounded`.
     """
-    gram = rows.sweep(Block.exact_gram, add_pairs)
-    require_finite(gram[0], rows)
-    factor = factor_of(gram, rows)
-    # A column that a penalty or constraint keeps counts as given, even what may be its input's rounding.
-    given = exact_factor(gram, WorkingBasis(MatrixDesign.of(rows.width, False, 0.0), rows.basis.centre))
-    unit_triangle = (np.triu(gram[0], 1) + np.eye(rows.width + 1))[np.append(given.kept, True)]
+    given = exact_factor(
+        gram, replace(basis, coarseness=rounded * (1.0 if basis.coarseness is None else basis.coarseness))
+    )
+    unit_triangle = (np.triu(gram[0], 1) + np.eye(basis.width + 1))[np.append(given.kept, True)]
     pivots = np.append(1 / given.whiten[given.kept].diagonal(), np.sqrt(given.rss))
-    return unit_triangle * pivots[:, None], factor
+    return unit_triangle * pivots[:, None]
 
 
 def is_plain_ridge(regulariser: Regulariser) -> bool:
     """Whether there is an L2 penalty and nothing else."""
-    return bool(regulariser.l2.any() and not regulariser.l1.any() and not regulariser.constrained().any())
+    others = regulariser.l1.any() or regulariser.root.size or regulariser.constrained().any()
+    return bool(regulariser.l2.any() and not others)
 
 
 def shifted_solves(matrix: Floats, vector: Floats, shifts: Floats) -> tuple[Floats, Floats]:

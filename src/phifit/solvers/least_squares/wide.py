@@ -12,26 +12,19 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.errors import DataError
+from phifit.interrupts import checkpoint
+from phifit.linalg.moments import Moments
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.squares import is_plain_ridge
-from phifit.solvers.least_squares.wide_ridge import (
-    MAX_SIDE,
-    Conjugate,
-    check_side,
-    dense,
-    dual_net,
-    dual_path,
-)
+from phifit.solvers.least_squares.wide_ridge import MAX_SIDE, Conjugate, Dual, check_side, dense, dual_net
 from phifit.solvers.qp.quadratic import best_multipliers, quadratic_path
-from phifit.solvers.regularise import Moments
 
 #: Columns up to which a Gram matrix is cheap whatever the rows, and from which a sparse design's is too dear.
 NARROW, VERY_WIDE = 200, 3000
 #: The side past which products with a sparse Φ are cheaper than a factorisation.
 SPARSE_SIDE = 2000
-DUAL, CONJUGATE = "dual ridge", "conjugate gradients"
 #: Strengths that share a working set, and how far below the weakest its candidates are sought.
 _BATCH, _MARGIN = 5, 0.95
 _LEAST_CANDIDATES = 50
@@ -48,7 +41,7 @@ def is_wide(rows: Rows) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Wide:
-    """`Squares` from the rows: `columns` is Φᵀ, dense or sparse. It and y are times `roots`, √mass."""
+    """`Squares` from the rows: `columns` is Φᵀ, dense or sparse. It and y are times `roots`, √w."""
 
     columns: Any
     y: Floats
@@ -73,7 +66,8 @@ class Wide:
             wide = cls(columns, y, roots)
         if not np.isfinite(wide.norms).all():
             raise DataError(
-                'The squares of a column overflow. Look for a huge value that stands for "missing".'
+                "overflow",
+                'The squares of a column overflow. Look for a huge value that stands for "missing".',
             )
         return wide
 
@@ -98,7 +92,7 @@ class Wide:
         return np.sqrt(np.append(squares, self.y @ self.y) / self.total_weight)
 
     def moments(self) -> Moments:
-        return Moments(self.columns @ self.roots / self.total_weight, self.norms[:-1] ** 2)
+        return Moments.raw(self.columns @ self.roots / self.total_weight, self.norms[:-1] ** 2)
 
     def rss(self, path: Floats) -> Floats:
         return np.square(self._errors(path)).sum(axis=1)
@@ -116,15 +110,12 @@ class Wide:
         check_side(int(np.sqrt(len(columns) * self.y.size)))
         return dense(self.columns[columns]).T / np.sqrt(self.total_weight)
 
-    def path(self, regulariser: Regulariser, strengths: Floats) -> tuple[Floats, int]:
-        method = self.ridge_method(regulariser) if strengths.all() else None
-        if method == DUAL:
-            return dual_path(self.columns, self.y, self.total_weight, regulariser, strengths)[0], 0
-        if method == CONJUGATE:
-            return Conjugate(self.columns, self.total_weight, self.norms[:-1], regulariser).path(
-                self.y, strengths
-            ), 0
-        start, parts, steps = regulariser.feasible, [], 0
+    def path(
+        self, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
+    ) -> tuple[Floats, int]:
+        if strengths.all() and (ridge := self.ridge_solver(regulariser)):
+            return ridge.path(self.y, strengths), 0
+        start, parts, steps = regulariser.feasible if start is None else start, [], 0
         gradient = self.gradients(start[None])[0]
         for first in range(0, len(strengths), _BATCH):
             part, gradient, more = self._batch(
@@ -134,33 +125,24 @@ class Wide:
             parts.append(part)
         return np.concatenate(parts), steps
 
-    def ridge_method(self, regulariser: Regulariser) -> str | None:
-        """How to solve a plain ridge, in which every column takes part, where the active set is too slow."""
+    def ridge_solver(self, regulariser: Regulariser) -> Dual | Conjugate | None:
+        """For a plain ridge, in which every column takes part, where the active set is too slow."""
         if not is_plain_ridge(regulariser):
             return None
         shrunk, size = int(np.count_nonzero(regulariser.l2)), self.y.size
         if min(shrunk, size) > (MAX_SIDE if isinstance(self.columns, np.ndarray) else SPARSE_SIDE):
-            return CONJUGATE
-        return DUAL if regulariser.kept.sum() - shrunk < size < shrunk else None
+            return Conjugate(self.columns, self.total_weight, self.norms[:-1], regulariser)
+        few_rows = regulariser.kept.sum() - shrunk < size < shrunk
+        return Dual(self.columns, self.total_weight, regulariser) if few_rows else None
 
     def is_crowded(self, regulariser: Regulariser, coef: Floats) -> bool:
         """Whether a ridge keeps so many coefficients free that the dual is the smaller problem."""
-        if (
-            np.count_nonzero(~regulariser.held(coef)) <= max(NARROW, 3 * self.y.size)
-            or regulariser.limits.size
-        ):
+        free = np.count_nonzero(~regulariser.held(coef))
+        if free <= max(NARROW, 3 * self.y.size) or regulariser.coupled().any():
             return False
         unshrunk = regulariser.kept & (regulariser.l2 == 0)
         cornered = regulariser.constrained() | (regulariser.l1 > 0)
         return bool(np.count_nonzero(unshrunk) < self.y.size and not cornered[unshrunk].any())
-
-    def ridge(self, regulariser: Regulariser) -> tuple[Floats, float]:
-        """The optimum by the `ridge_method`, and its effective degrees of freedom."""
-        if self.ridge_method(regulariser) == DUAL:
-            (coef,), (df,) = dual_path(self.columns, self.y, self.total_weight, regulariser, np.ones(1))
-            return coef, float(df)
-        system = Conjugate(self.columns, self.total_weight, self.norms[:-1], regulariser)
-        return system.path(self.y, np.ones(1))[0], min(system.effective_df(), self.y.size)
 
     def _errors(self, path: Floats) -> Floats:
         used = np.flatnonzero(path.any(axis=0))
@@ -171,15 +153,16 @@ class Wide:
         self, regulariser: Regulariser, strengths: Floats, start: Floats, gradient: Floats
     ) -> tuple[Floats, Floats, int]:
         """The optima, the last one's gradient with its multipliers, and the steps taken."""
-        chosen, steps = (start != 0) | ~regulariser.held(start), 0
+        chosen, steps = (start != 0) | (regulariser.feasible != 0) | ~regulariser.held(start), 0
         path = np.tile(start, (len(strengths), 1))
-        wanted = self._pressure(regulariser.times(_MARGIN * strengths[-1]), start, gradient)
+        wanted = self._pressure(regulariser.at_strength(_MARGIN * strengths[-1]), start, gradient)
         while True:
-            at = np.flatnonzero(chosen := chosen | strongest(wanted, chosen))
+            checkpoint()
+            at = np.flatnonzero(chosen := chosen | _strongest(wanted, chosen))
             if strengths.all() and self.is_crowded(regulariser, path[-1]):
                 for coef, strength in zip(path, strengths, strict=True):
                     coef[:] = dual_net(
-                        self.columns, self.y, self.total_weight, regulariser.times(strength), coef
+                        self.columns, self.y, self.total_weight, regulariser.at_strength(strength), coef
                     )[0]
                 return path, self.gradients(path[-1:])[0], steps
             part, linear = regulariser.on(at), self.columns[at] @ self.y / self.total_weight
@@ -187,9 +170,11 @@ class Wide:
             gradients, steps, wanted = self.gradients(path), steps + more, np.zeros(start.size)
             for coef, gradient, strength in zip(path, gradients, strengths, strict=True):
                 if part.limits.size:
-                    pull = best_multipliers(part.times(strength), coef[at], gradient[at], self.norms[at])
-                    gradient += pull @ regulariser.rows
-                wanted = np.maximum(wanted, self._pressure(regulariser.times(strength), coef, gradient))
+                    multipliers = best_multipliers(
+                        part.at_strength(strength), coef[at], gradient[at], self.norms[at]
+                    )
+                    gradient += multipliers @ regulariser.rows
+                wanted = np.maximum(wanted, self._pressure(regulariser.at_strength(strength), coef, gradient))
             if not wanted[~chosen].any():
                 return path, gradients[-1], steps
 
@@ -217,7 +202,7 @@ def held_rows(block: Block) -> list[Wide]:
     return [Wide(columns.tocsr(), values[-1], roots)]
 
 
-def strongest(wanted: Floats, chosen: Mask) -> Mask:
+def _strongest(wanted: Floats, chosen: Mask) -> Mask:
     """The columns to add to a working set: at most as many as it has."""
     wanted = np.where(chosen, 0.0, wanted)
     count = min(max(_LEAST_CANDIDATES, int(chosen.sum())), wanted.size)

@@ -1,6 +1,6 @@
 """A ridge or an elastic net on rows that are held: in the dual, of rows × rows, or by conjugate gradients.
 
-All take Φᵀ, dense or sparse, and y, with each row multiplied by the root of its mass.
+All take Φᵀ, dense or sparse, and y, with each row multiplied by the root of its weight times its count.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats
 from phifit.compiled.hashing import stream, uniform
 from phifit.errors import DataError, SolverError
+from phifit.interrupts import checkpoint
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.least_squares.rooted import LOST
 from phifit.solvers.least_squares.squares import shifted_solves
@@ -31,8 +32,9 @@ _SETTLED = 1e-9
 def check_side(side: int) -> None:
     if side > MAX_SIDE:
         raise DataError(
+            "too_wide",
             f"This fit needs a dense matrix of side {side:,}, and the limit is {MAX_SIDE:,}. "
-            "Use a lasso that is strong enough to keep fewer columns, or fewer columns."
+            "Use a lasso that is strong enough to keep fewer columns, or fewer columns.",
         )
 
 
@@ -40,86 +42,96 @@ def dense(matrix: Any) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def dual_path(
-    columns: Any, y: Floats, total_weight: float, ridge: Regulariser, strengths: Floats
-) -> tuple[Floats, Floats]:
-    """The optimum at each strength, and its degrees of freedom."""
-    return _dual_ridge(columns, y, total_weight, ridge, strengths)[:2]
-
-
 def dual_net(
     columns: Any, y: Floats, total_weight: float, net: Regulariser, start: Floats
 ) -> tuple[Floats, float]:
     """The elastic net's optimum and its degrees of freedom, by Newton's method on the dual.
 
-    The dual's variable is the residual r, and a coefficient is φᵀr/mass, soft-thresholded, over its l2 and
+    The dual's variable is the residual r, and a coefficient is φᵀr/Σw, soft-thresholded, over its l2 and
     within its bounds. With their signs held, those that can move make a ridge about the centres −l1·sign/l2.
     """
     shrunk = net.kept & (net.l2 > 0)
     inverse = 1 / np.where(shrunk, net.l2, np.inf)
 
-    def thresholded(pull: Floats) -> Floats:
-        return np.clip((pull - np.clip(pull, -net.l1, net.l1)) * inverse, net.lower, net.upper)
+    def thresholded(score: Floats) -> Floats:
+        return np.clip((score - np.clip(score, -net.l1, net.l1)) * inverse, net.lower, net.upper)
 
     coef, residuals = start.copy(), None
     for _ in range(_NEWTON_STEPS):
+        checkpoint()
         at = np.flatnonzero(~net.held(coef))
         coef[at] = -(net.l1 * np.sign(coef) * inverse)[at]
-        (move,), (df,), (goal,) = _dual_ridge(
-            columns[at], y - coef @ columns, total_weight, net.on(at), np.ones(1)
-        )
-        coef[at] += move
-        pull = columns @ goal / total_weight
-        if np.abs(thresholded(pull) - coef)[shrunk].max() <= _SETTLED * np.abs(pull * inverse).max():
-            return np.where(shrunk & net.held(thresholded(pull)), thresholded(pull), coef), float(df)
+        ridge = Dual(columns[at], total_weight, net.on(at))
+        coef[at] += ridge.path(y - coef @ columns, np.ones(1))[0]
+        goal = ridge.residuals
+        score = columns @ goal / total_weight
+        if np.abs(thresholded(score) - coef)[shrunk].max() <= _SETTLED * np.abs(score * inverse).max():
+            return np.where(
+                shrunk & net.held(thresholded(score)), thresholded(score), coef
+            ), ridge.effective_df()
         if residuals is not None:
             step, before, low, high = goal - residuals, columns @ residuals / total_weight, 0.0, 1.0
             for _ in range(_BISECTIONS):
                 length = (low + high) / 2
-                fitted = total_weight * thresholded(before + length * (pull - before)) @ (pull - before)
+                fitted = total_weight * thresholded(before + length * (score - before)) @ (score - before)
                 low, high = (
                     (length, high) if (y - residuals - length * step) @ step > fitted else (low, length)
                 )
-            goal, pull = residuals + high * step, before + high * (pull - before)
-        coef, residuals = thresholded(pull), goal
+            goal, score = residuals + high * step, before + high * (score - before)
+        coef, residuals = thresholded(score), goal
     raise SolverError(
-        f"The elastic net did not settle in {_NEWTON_STEPS} steps. Use a stronger penalty, or a Ridge."
+        "not_optimal",
+        f"The elastic net did not settle in {_NEWTON_STEPS} steps. Use a stronger penalty, or a Ridge.",
     )
 
 
-def _dual_ridge(
-    columns: Any, y: Floats, total_weight: float, ridge: Regulariser, strengths: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Optima, degrees of freedom, and residuals over their strength. Free columns are projected out."""
-    shrunk = ridge.kept & (ridge.l2 > 0)
-    free = np.flatnonzero(ridge.kept & ~shrunk)
-    units = np.where(shrunk, ridge.l2 * total_weight, np.inf) ** -0.5
-    scaled = columns * units[:, None]
-    left, values, right = np.linalg.svd(dense(columns[free]).T, full_matrices=False)
-    rank = np.count_nonzero(values > y.size * EPS * values.max(initial=0.0))
-    basis = left[:, :rank]
+class Dual:
+    """A ridge as a system of rows × rows, with the free columns projected out."""
 
-    def rest(vectors: Floats) -> Floats:
-        return vectors - (vectors @ basis) @ basis.T
+    method = "dual ridge"
 
-    duals, spectrum = shifted_solves(rest(rest(dense(scaled.T @ scaled)).T), rest(y), strengths)
-    duals, spectrum = rest(duals), spectrum[rank:]
-    if spectrum[-1] <= _SQUARABLE * (spectrum[0] + strengths.min()):
-        path = (scaled @ duals.T).T * units
-    else:
-        # Rows that repeat or nearly do, under a light ridge: the kernel's rounding would outweigh it.
-        check_side(int(np.sqrt(units.size * y.size)))
-        across, sizes, along = np.linalg.svd(rest(dense(scaled)), full_matrices=False)
-        real = sizes > LOST * sizes[0]
-        across, along, spectrum = across[:, real], along[real], np.square(sizes[real])
-        turned = along @ y / (spectrum + strengths[:, None])
-        path, duals = turned * sizes[real] @ across.T * units, turned @ along
-    path[:, free] = ((y - path @ columns) @ basis / values[:rank]) @ right[:rank]
-    return path, rank + (spectrum / (spectrum + strengths[:, None])).sum(axis=1), duals
+    def __init__(self, columns: Any, total_weight: float, ridge: Regulariser) -> None:
+        self.columns, self.total_weight, self.ridge = columns, total_weight, ridge
+
+    def path(self, y: Floats, strengths: Floats) -> Floats:
+        """The optimum at each strength. The last one's `residuals`, over its strength, are kept."""
+        columns, ridge = self.columns, self.ridge
+        shrunk = ridge.kept & (ridge.l2 > 0)
+        free = np.flatnonzero(ridge.kept & ~shrunk)
+        units = np.where(shrunk, ridge.l2 * self.total_weight, np.inf) ** -0.5
+        scaled = columns * units[:, None]
+        left, values, right = np.linalg.svd(dense(columns[free]).T, full_matrices=False)
+        rank = np.count_nonzero(values > y.size * EPS * values.max(initial=0.0))
+        basis = left[:, :rank]
+
+        def rest(vectors: Floats) -> Floats:
+            return vectors - (vectors @ basis) @ basis.T
+
+        duals, spectrum = shifted_solves(rest(rest(dense(scaled.T @ scaled)).T), rest(y), strengths)
+        duals, spectrum = rest(duals), spectrum[rank:]
+        if spectrum[-1] <= _SQUARABLE * (spectrum[0] + strengths.min()):
+            path = (scaled @ duals.T).T * units
+        else:
+            # Rows that repeat or nearly do, under a light ridge: the kernel's rounding would outweigh it.
+            check_side(int(np.sqrt(units.size * y.size)))
+            across, sizes, along = np.linalg.svd(rest(dense(scaled)), full_matrices=False)
+            real = sizes > LOST * sizes[0]
+            across, along, spectrum = across[:, real], along[real], np.square(sizes[real])
+            turned = along @ y / (spectrum + strengths[:, None])
+            path, duals = turned * sizes[real] @ across.T * units, turned @ along
+        path[:, free] = ((y - path @ columns) @ basis / values[:rank]) @ right[:rank]
+        self.residuals, self._df = duals[-1], rank + (spectrum / (spectrum + strengths[-1])).sum()
+        return path
+
+    def effective_df(self) -> float:
+        """The degrees of freedom at the last strength that was solved for."""
+        return float(self._df)
 
 
 class Conjugate:
     """The normal equations of the kept columns, scaled to a unit diagonal (Hestenes and Stiefel, 1952)."""
+
+    method = "conjugate gradients"
 
     def __init__(self, columns: Any, total_weight: float, norms: Floats, ridge: Regulariser) -> None:
         self.kept = ridge.kept & (norms**2 + ridge.l2 > 0)
@@ -128,11 +140,8 @@ class Conjugate:
 
     def path(self, y: Floats, strengths: Floats) -> Floats:
         """The optimum at each strength, started from the one before."""
-        path, linear, coef = (
-            np.zeros((len(strengths), self.kept.size)),
-            self.columns @ y / self.total_weight,
-            None,
-        )
+        path, coef = np.zeros((len(strengths), self.kept.size)), None
+        linear = self.columns @ y / self.total_weight
         for row, strength in zip(path, strengths, strict=True):
             row[self.kept] = coef = self._solve(linear, strength, _SOLVED, coef)
         return path
@@ -141,7 +150,8 @@ class Conjugate:
         """The degrees of freedom at strength 1, by Hutchinson's (1989) estimate of a trace."""
         signs = np.sign(uniform(np.arange(_PROBES * self.l2.size), stream(0, "trace")) - 0.5)
         probes = signs.reshape(_PROBES, -1) * np.sqrt(self.l2)
-        return self.l2.size - float(np.mean([probe @ self._solve(probe, 1.0, _PROBED) for probe in probes]))
+        shrinkage = np.mean([probe @ self._solve(probe, 1.0, _PROBED) for probe in probes])
+        return float(min(self.l2.size - shrinkage, self.columns.shape[1]))
 
     def _solve(self, right: Floats, strength: float, tolerance: float, start: Floats | None = None) -> Floats:
         from scipy.sparse.linalg import LinearOperator, cg
@@ -149,13 +159,12 @@ class Conjugate:
         units, transposed = (self.squares + strength * self.l2) ** -0.5, self.columns.T
 
         def times(vector: Floats) -> Floats:
+            checkpoint()
             coef = units * vector
             return units * (
                 self.columns @ (transposed @ coef) / self.total_weight + strength * self.l2 * coef
             )
 
-        matrix, guess = (
-            LinearOperator((units.size,) * 2, times, dtype=float),
-            None if start is None else start / units,
-        )
+        matrix = LinearOperator((units.size,) * 2, times, dtype=float)
+        guess = None if start is None else start / units
         return units * cg(matrix, units * right, guess, rtol=tolerance, maxiter=_MAX_STEPS)[0]

@@ -16,9 +16,10 @@ from phifit.arrays import Floats
 from phifit.compiled.fast_s import scale_step
 from phifit.compiled.rho import Rho
 from phifit.errors import SolverError
+from phifit.linalg.whitening import Whitening
 from phifit.rows.rows import Rows
 from phifit.solvers.m_estimation.exact_fit import SUSPICIOUS, scale_floor
-from phifit.solvers.m_estimation.sums import Frame, Rounding, Sums, finished, inverse_root, measure
+from phifit.solvers.m_estimation.sums import FAILED_GAP, TOLERANCE, Rounding, Sums, inverse_root, measure
 
 MAX_ITERATIONS = 500
 #: The damping starts from, and is dropped below, `LEAST_DAMPING`.
@@ -64,7 +65,7 @@ class DampedNewton:
     """`y_resolution` is as for `scale_floor`."""
 
     rows: Rows
-    frame: Frame
+    whitening: Whitening
     y_resolution: float
     iterations: int = 0
 
@@ -75,47 +76,51 @@ class DampedNewton:
 
         If `suspicious`, the scale stops falling where an exact fit is to be tested for.
         """
-        state, n = self._look(rho, coef, scale), self.rows.totals.n
+        state, n = self._evaluate(rho, coef, scale), self.rows.totals.n
         gap, before, damping, change, reach = inf, inf, 0.0, 0.0, 1.0
         for _ in range(MAX_ITERATIONS):
             coef, scale, sums, rounding = state
-            excess = 0.0 if target is None else sums.loss - target
+            excess = 0.0 if target is None else sums.sum_rho - target
             floor = scale_floor(rounding, SUSPICIOUS * suspicious, self.y_resolution)
             # With no row near the fit, its rounding and so the floor are still unknown.
-            lowest = scale <= 2 * floor and ((suspicious and sums.held > 0) or excess <= 0)
-            if target is not None and (lowest or (suspicious and max(sums.moment, abs(excess)) < _FLAT)):
-                return Minimum(coef, max(scale, floor), sums.loss, 0.0, floored=True)
-            if abs(excess) > _SCALE_FIRST * sums.moment:
-                change, reach = scale_step(excess, sums.moment, change, reach)
-                state = self._look(rho, coef, max(scale * exp(change), floor))
+            lowest = scale <= 2 * floor and ((suspicious and sums.sum_curvature > 0) or excess <= 0)
+            if target is not None and (lowest or (suspicious and max(sums.sum_psi_u, abs(excess)) < _FLAT)):
+                return Minimum(coef, max(scale, floor), sums.sum_rho, 0.0, floored=True)
+            if abs(excess) > _SCALE_FIRST * sums.sum_psi_u:
+                change, reach = scale_step(excess, sums.sum_psi_u, change, reach)
+                state = self._evaluate(rho, coef, max(scale * exp(change), floor))
                 continue
             curvature = self._curvature(rho, state, damping)
-            pull = sums.pull @ curvature.root
-            gap = max(sqrt(pull @ pull / n), abs(excess) / n) / rounding.tolerance_scale(sums, scale, n)
-            if finished(gap, before) and curvature.kicks is None:
-                return Minimum(coef, scale, sums.loss, gap)
+            score = sums.score @ curvature.root
+            gap = max(sqrt(score @ score / n), abs(excess) / n) / rounding.tolerance_scale(sums, scale, n)
+            # Near the tolerance, rounding may stop further progress.
+            if (gap <= TOLERANCE or before / 1.2 <= gap <= FAILED_GAP / 10) and curvature.kicks is None:
+                return Minimum(coef, scale, sums.sum_rho, gap)
             trial, change, reach = self._step(rho, state, curvature, target), 0.0, 1.0
             if damping == 1 or _is_better(trial, state, target):
                 state, before, damping = trial, gap, damping / DAMPING_RELIEF * (damping > LEAST_DAMPING)
             else:
                 damping = min(DAMPING_RAISE * max(damping, LEAST_DAMPING), 1.0)
         raise SolverError(
+            "not_optimal",
             f"The MM fit did not converge in {MAX_ITERATIONS} steps: its equations are off by {gap:.1e}. "
-            'Try another seed, or loss="huber".'
+            'Try another seed, or loss="huber".',
         )
 
-    def _look(self, rho: Rho, coef: Floats, scale: float) -> _State:
+    def _evaluate(self, rho: Rho, coef: Floats, scale: float) -> _State:
         self.iterations += 1
-        sums = measure(self.rows, rho, self.frame, coef, scale, 0.0)
-        return _State(coef, scale, sums, Rounding.of(self.rows.basis, coef, sums.sizes, sums.held))
+        sums = measure(self.rows, rho, self.whitening, coef, scale, 0.0)
+        return _State(coef, scale, sums, Rounding.of(self.rows.basis, coef, sums.sizes, sums.sum_curvature))
 
     def _curvature(self, rho: Rho, state: _State, damping: float) -> _Curvature:
         hessian = state.sums.hessian
         if damping == 0 and (root := inverse_root(hessian, steadied=False)) is not None:
             return _Curvature(root)
-        reweighting = measure(self.rows, rho, self.frame, state.coef, state.scale, 1.0).hessian
+        reweighting = measure(self.rows, rho, self.whitening, state.coef, state.scale, 1.0).hessian
         if (root := inverse_root(reweighting, steadied=True)) is None:
-            raise SolverError("The MM fit's Hessian overflows a float64. Express the columns in other units.")
+            raise SolverError(
+                "overflow", "The MM fit's Hessian overflows a float64. Express the columns in other units."
+            )
         values, vectors = np.linalg.eigh(root.T @ hessian @ root)
         sizes = np.sqrt(np.maximum(np.abs(values), max(damping, LEAST_DAMPING)))
         kicks = (values < -_SADDLE) * sizes * (_KICK * (1 - damping))
@@ -123,21 +128,21 @@ class DampedNewton:
 
     def _step(self, rho: Rho, state: _State, curvature: _Curvature, target: float | None) -> _State:
         (coef, scale, sums, _), (root, kicks) = state, curvature
-        step, change = sums.pull @ root, 0.0
-        if target is not None and sums.moment > 0:
-            change = max((sums.loss - target - float(step @ step) / 2) / sums.moment, -2 * _SCALE_FIRST)
+        step, change = sums.score @ root, 0.0
+        if target is not None and sums.sum_psi_u > 0:
+            change = max((sums.sum_rho - target - float(step @ step) / 2) / sums.sum_psi_u, -2 * _SCALE_FIRST)
             step -= change * (sums.cross @ root)
         if kicks is not None:
             step = np.copysign(np.maximum(np.abs(step), kicks), step)
-        length = sqrt(step @ step / (sums.held or 1.0))
-        move = self.frame.working(root @ step) * (scale * min(1.0, _TRUST / (length or 1.0)))
-        return self._look(rho, coef + move, scale * exp(change))
+        length = sqrt(step @ step / (sums.sum_curvature or 1.0))
+        move = self.whitening.working(root @ step) * (scale * min(1.0, _TRUST / (length or 1.0)))
+        return self._evaluate(rho, coef + move, scale * exp(change))
 
 
 def _is_better(trial: _State, state: _State, target: float | None) -> bool:
     blur = _BLUR + state.rounding.working / state.scale
     if target is None:
-        return trial.sums.loss <= state.sums.loss * (1 + blur)
+        return trial.sums.sum_rho <= state.sums.sum_rho * (1 + blur)
     # Each estimate of the fit's own scale is good to about the square of its correction.
     old, new = (_correction(one.sums, target) for one in (state, trial))
     return log(trial.scale / state.scale) + new <= old + old * old + blur
@@ -145,4 +150,10 @@ def _is_better(trial: _State, state: _State, target: float | None) -> bool:
 
 def _correction(sums: Sums, target: float) -> float:
     """About the logarithm of the fit's own scale over the one that was tried."""
-    return (sums.loss - target) / sums.moment if sums.moment > 0 else inf if sums.loss > target else -inf
+    return (
+        (sums.sum_rho - target) / sums.sum_psi_u
+        if sums.sum_psi_u > 0
+        else inf
+        if sums.sum_rho > target
+        else -inf
+    )

@@ -5,14 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from phifit.arrays import Floats, Mask
+from phifit.arrays import Floats
 from phifit.errors import DataError
 from phifit.linalg.factorisation import GramFactorisation
+from phifit.notes import Note
 from phifit.objective.estimate import Estimate, ExactFit, Solution
-from phifit.rows.block import Block
+from phifit.rows.residuals import (
+    rows_within,
+    squares_within,
+)
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.plain import least_squares
-from phifit.solvers.m_estimation.sums import Rounding, scaled_residuals, squares_and_count
+from phifit.solvers.m_estimation.sums import Rounding
 
 #: A scale within this many roundings of zero is tested for an exact fit. There ψ still has six digits.
 SUSPICIOUS = 1e6
@@ -31,13 +35,14 @@ class Plane:
     #: Whether those rows leave a coefficient open that all rows determine.
     open: bool = False
 
-    def misses(self, block: Block) -> Mask:
-        """The rows that are off the plane."""
-        return np.abs(scaled_residuals(self.coef, 1.0, block)) > self.reach
-
-    def notes(self, n: float) -> tuple[str, ...]:
+    def estimate(
+        self, n: float, objective: float, solution: Solution, factor: GramFactorisation | None, *notes: Note
+    ) -> Estimate:
+        """With a scale of 0, and a note that says why."""
         rows = f"{n - self.off:,.10g} of the {n:,.10g} rows" if self.off else "every row"
-        return (f"The fit passes exactly through {rows}, so the scale is 0.",)
+        notes = Note("exact_fit", f"The fit passes exactly through {rows}, so the scale is 0."), *notes
+        exact = ExactFit(self.off, self.reach)
+        return Estimate(self.coef, objective, 0.0, solution, factor, self.low, notes, exact=exact)
 
 
 def scale_floor(rounding: Rounding, margin: float, y_resolution: float) -> float:
@@ -57,44 +62,29 @@ def plane_through(rows: Rows, coef: Floats, reach: float, rank: int = 0) -> Plan
     exact = factor.coef[0] + factor.null @ coef[~factor.kept]
     allowed = n * Rounding.of(rows.basis, exact, factor.gram.diagonal(), n).inputs ** 2
     # Where rows tie, the roundings of the Gram matrix share a sign and add up, so the residuals decide.
-    if n == 0 or (factor.rss[0] > allowed and near.sweep(partial(squares_and_count, exact))[0] > allowed):
+    if n == 0 or (
+        factor.rss[0] > allowed and near.sweep(partial(squares_within, exact, np.inf))[0] > allowed
+    ):
         return None
     off = 0.0 if near.totals.size == rows.totals.size else rows.totals.n - n
-    return Plane(
-        exact, None if factor.coef_low is None else factor.coef_low[0], off, reach, factor.rank < rank
-    )
-
-
-def rows_within(coef: Floats, reach: float, block: Block) -> Block:
-    """The rows whose √w·|r| is at most `reach`."""
-    return block.subset(np.flatnonzero(np.abs(scaled_residuals(coef, 1.0, block)) <= reach))
+    low = None if factor.coef_low is None else factor.coef_low[0]
+    return Plane(exact, low, off, reach, factor.rank < rank)
 
 
 def interpolation(rows: Rows, factor: GramFactorisation) -> Estimate | None:
     """The fit where there are as many coefficients as rows, and None where rows are to spare."""
     totals = rows.totals
     if totals.size == factor.rank:
-        factor = least_squares(rows)
-        note = "There are as many coefficients as rows, so the fit passes through them all and has no scale."
+        factor, solution = least_squares(rows), Solution("interpolation", 0, 0.0, unique=True)
         low = None if factor.coef_low is None else factor.coef_low[0]
-        solution = Solution("interpolation", 0, 0.0, unique=True)
         if totals.n > factor.rank:
-            plane = Plane(factor.coef[0], low, 0.0, np.inf)
-            return Estimate(
-                plane.coef,
-                0.0,
-                0.0,
-                solution,
-                factor,
-                low,
-                plane.notes(totals.n),
-                exact=ExactFit(plane.off, plane.reach),
-                detail=plane,
-            )
-        return Estimate(factor.coef[0], 0.0, np.nan, solution, factor, low, (note,))
+            return Plane(factor.coef[0], low, 0.0, np.inf).estimate(totals.n, 0.0, solution, factor)
+        note = "There are as many coefficients as rows, so the fit passes through them all and has no scale."
+        return Estimate(factor.coef[0], 0.0, np.nan, solution, factor, low, (Note("interpolation", note),))
     if totals.n <= factor.rank:
         raise DataError(
+            "too_few_rows",
             f"The counts add up to {totals.n:g}, too few to estimate a scale beside {factor.rank} "
-            "coefficients. A count says how many times its row occurs, so do not normalise them."
+            "coefficients. A count says how many times its row occurs, so do not normalise them.",
         )
     return None

@@ -18,12 +18,17 @@ from phifit.arrays import EPS, Floats, Mask
 from phifit.compiled.fast_s import fit_subsets, reweight
 from phifit.compiled.hashing import stream, uniform
 from phifit.compiled.rho import BREAKDOWN_CONSTANT
+from phifit.interrupts import checkpoint
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.rows.block import Block, Sample
+from phifit.linalg.whitening import scaled
+from phifit.rows.block import Block
+from phifit.rows.residuals import (
+    row_counts,
+)
 from phifit.rows.rows import Rows
+from phifit.rows.sample import Sample
 from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE
-from phifit.solvers.m_estimation.sums import row_counts
 
 #: The sample has this many rows, or this many for each coefficient.
 SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM = 2000, 25
@@ -67,21 +72,16 @@ _SINGULAR = 1e-10
 
 def draw_sample(rows: Rows, factor: GramFactorisation, seed: int) -> Sample:
     """All rows if they are few. Else a sample with every rare direction, and counts that undo its bias."""
-    size, key = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM * factor.rank), stream(seed, "robust sample")
-    share = np.inf if rows.totals.size <= 1.5 * size else size / rows.totals.n
-    return Sample.joined(rows.sweep(partial(_draw, factor.whiten, share, key)))
+    size = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_TERM * factor.rank)
+    if rows.totals.size <= 1.5 * size:
+        return rows.gather()
+    return rows.sample(partial(_chances, factor.whiten, size / rows.totals.n), seed, "robust sample")
 
 
-def _draw(whiten: Floats, share: float, key: int, block: Block) -> list[Sample]:
-    if share == np.inf:
-        return [block.take(np.arange(block.size))]
-    leverage = block.squared_norms(whiten)
-    if block.weights is not None:
-        leverage *= block.weights
-    chances = np.minimum(row_counts(block) * np.maximum(LEVEL_ROWS * leverage, share), 1.0)
-    index = np.flatnonzero(uniform(block.positions(), key) < chances)
-    sample = block.take(index)
-    return [sample._replace(counts=sample.counts / chances[index])]
+def _chances(whiten: Floats, share: float, block: Block) -> Floats:
+    return row_counts(block) * np.maximum(
+        LEVEL_ROWS * scaled(block.squared_norms(whiten), block.weights), share
+    )
 
 
 def distinct_rows(sample: Sample) -> Sample | None:
@@ -95,7 +95,7 @@ def distinct_rows(sample: Sample) -> Sample | None:
     if firsts.size > limit:
         return None
     at, counts = order[firsts], np.add.reduceat(sample.counts[order], firsts)
-    return Sample(sample.phi[at], sample.y[at], sample.weights[at], counts, np.arange(at.size))
+    return Sample.of(sample.phi[at], sample.y[at], sample.weights[at], counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,11 +137,8 @@ class Subsample:
         rows[:, :rank] = rows[:, :rank] @ inverse
         inverse[0] -= centre[:rank] @ inverse
         upper[0] += upper[0, 0] * centre[:rank]
-        origin, to_working, from_working = (
-            np.zeros(kept.size),
-            np.zeros((kept.size, rank)),
-            np.zeros((rank, kept.size)),
-        )
+        origin = np.zeros(kept.size)
+        to_working, from_working = np.zeros((kept.size, rank)), np.zeros((rank, kept.size))
         origin[0], to_working[kept], from_working[:, kept] = centre[rank], inverse, upper
         typical = float(_typical(np.abs(rows[:, rank])))
         # A value that about half of y has is one of these quantiles.
@@ -288,6 +285,7 @@ class Subsample:
         self, fits: Floats, start: int, stop: int, steps: int, tolerance: float, c: float | None = None
     ) -> Floats:
         """Steps on the rows from `start` to `stop`: of the S-estimate, or with `c` of an M-estimate."""
+        checkpoint()
         columns, counts = np.array(self.rows[start:stop].T, order="C"), self.counts[start:stop]
         target = (1 + _TIE) * self.mean_loss * counts.sum() if c is None else 0.0
         fits, width = np.array(fits, order="C"), len(columns) - 1

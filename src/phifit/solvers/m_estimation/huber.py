@@ -8,36 +8,39 @@ its mean if there are no weights, and does not depend on their units if there ar
 from dataclasses import replace
 from functools import partial
 from math import inf, sqrt
-from typing import Protocol, cast
+from typing import Protocol
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats
+from phifit.arrays import Floats
 from phifit.compiled.rho import huber_gamma
-from phifit.data.order_statistics import HELD, weighted_quantiles
 from phifit.errors import OptionError, SolverError
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.objective.estimate import Estimate, ExactFit, Solution
+from phifit.linalg.whitening import Whitening
+from phifit.notes import Note
+from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
-from phifit.rows.rows import Rows
+from phifit.rows.residuals import (
+    median_scale,
+    residual_sizes,
+    row_counts,
+    squares_within,
+)
 from phifit.solvers.extreme_weights import ON_GRAM, ON_ROOT, check_weights
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
 from phifit.solvers.m_estimation.huber_model import Free, Point, Regularised
-from phifit.solvers.m_estimation.huber_newton import SHRINK_LIMIT, Newton, State, loss_gradient
+from phifit.solvers.m_estimation.huber_newton import SHRINK_LIMIT, Iterate, Newton, loss_gradient
 from phifit.solvers.m_estimation.levels import rare_level_notes
 from phifit.solvers.m_estimation.sums import (
     FAILED_GAP,
     TOLERANCE,
-    Frame,
     inverse_root,
-    row_counts,
-    scaled_residuals,
+    on_kept_columns,
+    y_resolution,
 )
 
-#: The median of |u| for normal errors, to the digits that R's rlm uses.
-NORMAL_MAD = 0.6745
 MAX_SCALE_STEPS = 200
 #: Least squares' residual sum from one sweep is a difference, so a smaller share of y's is not trusted.
 _TRUSTED_RSS = 1e-14
@@ -51,10 +54,11 @@ _MARGINS = (SUSPICIOUS,), (1e10, 1e7)
 _VANISHED = 1e-7
 #: Roundings of a residual that a quadratic program on a Gram matrix leaves, for each coefficient in use.
 _UNSOLVED = 16
-_NOT_UNIQUE = (
+_NOT_UNIQUE = Note(
+    "not_unique",
     "The optimum is not unique: the rows within k scales of the fit do not determine every coefficient, "
     "as when columns repeat or a category's few rows lie far apart. This is one of the fits that are "
-    "equally good."
+    "equally good.",
 )
 
 
@@ -71,14 +75,14 @@ class Settings(Protocol):
 def solve_huber(problem: Problem, loss: Settings, start: Estimate | None = None) -> Estimate:
     """The optimum, under any penalty and constraints. `start` is a fit in the same working basis."""
     rows = problem.rows
-    wide = problem.penalty is not None and rows.width >= (rows.source.size or rows.totals.size)
+    wide = problem.penalised and rows.width >= (rows.source.size or rows.totals.size)
     factor = None if wide else factorise(rows)
-    plain = problem.penalty is None and not problem.constraints
+    plain = not problem.regularised
     if plain and isinstance(loss.scale, str) and factor and (estimate := interpolation(rows, factor)):
         return estimate
     check_weights(rows, ON_ROOT if plain else ON_GRAM, factor)
     newton = _newton(problem, loss.k, factor)
-    warm = None if start is None or not start.scale > 0 else Point(start.coef, float(start.scale))
+    warm = Point(start.coef, start.scale) if start and start.scale and start.scale > 0 else None
     if wide:
         from phifit.solvers.m_estimation.huber_wide import on_few_columns
 
@@ -91,7 +95,7 @@ def solve_huber(problem: Problem, loss: Settings, start: Estimate | None = None)
 def scale_df(problem: Problem, rank: int) -> float:
     """The joint scale's degrees of freedom. A penalised fit, which may be wide, keeps half the rows."""
     n = problem.rows.totals.n
-    return n - rank if problem.penalty is None and n > rank else max(n - rank, n / 2)
+    return n - rank if not problem.penalised and n > rank else max(n - rank, n / 2)
 
 
 def huber_gradient(problem: Problem, loss: Settings, coef: Floats, scale: float) -> Floats:
@@ -109,7 +113,7 @@ def huber_scale(
     target, scale = scale_df(problem, rank) * huber_gamma(loss.k), guess or inf
     # Solving with the present rows inside never falls short of the root, and reaches it once they repeat.
     for _ in range(MAX_SCALE_STEPS):
-        squares, outside = rows.sweep(partial(_split, coef, loss.k * scale))
+        squares, outside = rows.sweep(partial(squares_within, coef, loss.k * scale))
         room = target - loss.k**2 * outside
         before, scale = scale, sqrt(squares / room) if room > 0 else inf
         if scale in (before, 0.0):
@@ -128,45 +132,41 @@ def huber_estimate(
     """Another solver's answer, with its distance from optimality measured on all rows as `solution.gap`."""
     newton = _newton(problem, loss.k, factor)
     state = newton.evaluate(Point(coef, max(scale, LEAST_SCALE)), 0.0, joint=loss.scale == "joint")
+    state = state._replace(df=newton.subproblem.effective_df(state.point, state.sums))
     estimate = _estimate(problem, loss, newton, state, factor)
     return replace(estimate, solution=replace(solution, gap=state.gap, unique=estimate.solution.unique))
 
 
-def median_scale(rows: Rows, coef: Floats) -> float:
-    """median(√w·|r|) / 0.6745."""
-    if rows.totals.size <= HELD and rows.totals.n == rows.totals.size:
-        parts = rows.sweep(partial(_listed_sizes, coef))
-        # Without counts, a partition finds it much faster than the sorting that counts need.
-        if all(counts is None for _, counts in parts):
-            return float(np.median(np.concatenate([sizes for sizes, _ in parts]))) / NORMAL_MAD
-    return float(weighted_quantiles(rows, partial(_sizes, coef), [0.5])[0]) / NORMAL_MAD
-
-
 def _newton(problem: Problem, k: float, factor: GramFactorisation | None) -> Newton:
     rows = problem.rows
-    if problem.penalty is None and not problem.constraints:
+    if not problem.regularised:
         assert factor is not None
         n, target = rows.totals.n, scale_df(problem, factor.rank) * huber_gamma(k)
-        return Newton(rows, k, Free.of(factor, n), target, EPS * sqrt(factor.gram[-1, -1] / n))
-    from phifit.solvers.regularise import Moments, regulariser_of
+        return Newton(rows, k, Free.of(factor, n), target, y_resolution(rows, factor))
+    from phifit.linalg.moments import Moments
+    from phifit.solvers.regularise import regulariser_of
 
     moments = Moments.of(rows, None if factor is None else factor.gram)
     regulariser, totals = regulariser_of(problem, factor, moments), rows.totals
     subproblem = Regularised(
-        Frame(rows.width), regulariser, np.sqrt(moments.squares), sqrt(totals.n * totals.total_weight)
+        Whitening.unfactorised(rows.width),
+        regulariser,
+        np.sqrt(moments.squares),
+        sqrt(totals.n * totals.total_weight),
     )
     return Newton(rows, k, subproblem, scale_df(problem, int(regulariser.kept.sum())) * huber_gamma(k))
 
 
 def _descend(
     loss: Settings, factor: GramFactorisation | None, newton: Newton, warm: Point | None
-) -> tuple[State, Plane | None]:
+) -> tuple[Iterate, Plane | None]:
     """The optimum, and the exact fit that is its limit if the scale falls to 0."""
     point = _start(newton, factor, warm)
     margins = _MARGINS[isinstance(newton.subproblem, Regularised)] if isinstance(loss.scale, str) else ()
     for margin in (*margins, 0.0):
         newton.margin = margin
         state = _optimum(newton, loss, point)
+        state = state._replace(df=newton.subproblem.effective_df(state.point, state.sums))
         if not (state.floored and margin):
             break
         check_weights(newton.rows, ON_ROOT)
@@ -174,7 +174,7 @@ def _descend(
             return state, plane
         point = state.point
         if newton.y_resolution >= point.scale / 2:
-            # One wild y inflates the grain, and the test was made too early.
+            # One wild y inflates y's resolution, and the test was made too early.
             newton.y_resolution = 0.0
             return _descend(loss, factor, newton, point)
     return state, None
@@ -187,16 +187,16 @@ def _start(newton: Newton, factor: GramFactorisation | None, warm: Point | None)
         if warm is not None and subproblem.regulariser.excess(warm.coef) <= TOLERANCE:
             return warm
         coef = subproblem.regulariser.feasible
-        squares = newton.rows.sweep(partial(_split, coef, inf))[0]
+        squares = newton.rows.sweep(partial(squares_within, coef, inf))[0]
     else:
         assert factor is not None
         if warm is not None:
-            return warm._replace(coef=warm.coef - factor.null @ warm.coef[~factor.kept])
+            return warm._replace(coef=on_kept_columns(factor, warm.coef))
         coef, squares = factor.coef[0], max(factor.rss[0], _TRUSTED_RSS * factor.gram[-1, -1])
     return Point(coef, max(sqrt(squares / n), LEAST_SCALE))
 
 
-def _optimum(newton: Newton, loss: Settings, start: Point) -> State:
+def _optimum(newton: Newton, loss: Settings, start: Point) -> Iterate:
     if loss.scale == "joint":
         return newton.joint(start)
     if loss.scale == "mad":
@@ -206,13 +206,14 @@ def _optimum(newton: Newton, loss: Settings, start: Point) -> State:
     state = newton.at_scale(first, scale)
     if state.point.scale != scale:
         raise OptionError(
+            "bad_scale",
             f"Huber's scale of {scale:g} is below the rounding of the residuals, which is about "
-            f'{state.floor:.0e}. Give it in the units of y, or use loss="l1", which is the limit.'
+            f'{state.floor:.0e}. Give it in the units of y, or use loss="l1", which is the limit.',
         )
     return state
 
 
-def _mad_optimum(newton: Newton, start: Point) -> State:
+def _mad_optimum(newton: Newton, start: Point) -> Iterate:
     """The scale that equals the MAD of its own fit. That is piecewise linear in it, which suits secants."""
     rows, low, high, previous = newton.rows, 0.0, inf, None
     state = newton.evaluate(start, joint=False)
@@ -237,16 +238,20 @@ def _mad_optimum(newton: Newton, start: Point) -> State:
         if low > 0 and not low < goal < high:
             goal = (low + high) / 2
         previous = scale, excess
-    raise SolverError(f'The MAD scale did not settle: it is off by {gap:.1e}. Use Huber(scale="joint").')
+    raise SolverError(
+        "not_optimal", f'The MAD scale did not settle: it is off by {gap:.1e}. Use Huber(scale="joint").'
+    )
 
 
-def _plane(newton: Newton, state: State) -> Plane | None:
+def _plane(newton: Newton, state: Iterate) -> Plane | None:
     """The exact fit that a scale at its floor points to, if there is one."""
     rows, subproblem, reach = newton.rows, newton.subproblem, 4 * newton.k * state.point.scale
     if not isinstance(subproblem, Regularised):
         return plane_through(rows, state.point.coef, reach)
     coef = subproblem.limit(state.point, state.sums)
-    (before, _), (squares, off) = (rows.sweep(partial(_split, b, reach)) for b in (state.point.coef, coef))
+    (before, _), (squares, off) = (
+        rows.sweep(partial(squares_within, b, reach)) for b in (state.point.coef, coef)
+    )
     rounding = 16 * state.rounding.inputs + _UNSOLVED * np.count_nonzero(coef) * state.rounding.working
     exact = squares <= _VANISHED * before + rows.totals.n * rounding**2
     return Plane(coef, None, off, reach) if exact else None
@@ -256,78 +261,50 @@ def _estimate(
     problem: Problem,
     loss: Settings,
     newton: Newton,
-    state: State,
+    state: Iterate,
     factor: GramFactorisation | None,
     plane: Plane | None = None,
 ) -> Estimate:
-    rows, subproblem = problem.rows, newton.subproblem
-    objective, notes = state.sums.loss, rare_level_notes(rows, factor)
-    coef, scale = state.point
-    if plane is not None:
-        coef, scale, objective = plane.coef, 0.0, inf if plane.off else 0.0
-        notes = plane.notes(rows.totals.n) + notes
-    if isinstance(subproblem, Regularised):
+    rows, subproblem, coef = problem.rows, newton.subproblem, (plane or state.point).coef
+    objective = state.sums.sum_rho if plane is None else inf if plane.off else 0.0
+    notes, df = rare_level_notes(rows, factor), state.df
+    unique: bool | None
+    if isinstance(subproblem, Free):
+        method, unique = "Newton", _is_curved(newton, subproblem.orthonormal, state)
+    else:
         from phifit.solvers.m_estimation.huber_ties import decided
 
-        coef, unique = decided(newton, state, plane, wide=factor is None)
-        factor, plane = subproblem.regulariser.reported(factor), plane and replace(plane, coef=coef)
-        if problem.penalty is not None:
-            objective = _scaled_loss(loss, newton, state, plane) / subproblem.total
-            objective += subproblem.regulariser.value(coef)
-    else:
-        unique = _is_curved(newton, state)
+        method, regulariser = "proximal Newton", subproblem.regulariser
+        coef, unique = decided(newton, subproblem, state, plane, wide=factor is None)
+        factor, plane = regulariser.reported(factor), plane and replace(plane, coef=coef)
+        if problem.penalised:
+            objective = _scaled_loss(loss, newton, state, plane) / subproblem.total + regulariser.value(coef)
     notes += (_NOT_UNIQUE,) if unique is False else ()
-    method = "proximal Newton" if isinstance(subproblem, Regularised) else "Newton"
     solution = Solution(method, newton.iterations, state.gap, unique=unique)
-    return Estimate(
-        coef,
-        objective,
-        scale,
-        solution,
-        factor,
-        plane.low if plane else None,
-        notes,
-        exact=plane and ExactFit(plane.off, plane.reach),
-        detail=plane,
-    )
+    if plane is not None:
+        return replace(plane.estimate(rows.totals.n, objective, solution, factor, *notes), df=df)
+    return Estimate(coef, objective, state.point.scale, solution, factor, None, notes, df)
 
 
-def _scaled_loss(loss: Settings, newton: Newton, state: State, plane: Plane | None) -> float:
+def _scaled_loss(loss: Settings, newton: Newton, state: Iterate, plane: Plane | None) -> float:
     """Σ s·ρ(√w·r/s), with the joint scale's own term. At a scale of 0 that is k·Σ √w·|r|."""
     if plane is not None:
         return newton.k * newton.rows.sweep(partial(_absolute, plane.coef)) if plane.off else 0.0
     joint = loss.scale == "joint"
-    return state.point.scale * (state.sums.loss + (newton.target / 2 if joint else 0.0))
+    return state.point.scale * (state.sums.sum_rho + (newton.target / 2 if joint else 0.0))
 
 
-def _is_curved(newton: Newton, state: State) -> bool:
+def _is_curved(newton: Newton, orthonormal: Floats, state: Iterate) -> bool:
     """Whether the rows inside determine the fit. Damping adds at most its own share of the Gram matrix."""
-    subproblem = cast(Free, newton.subproblem)
-    gauge, n = subproblem.gauge, newton.rows.totals.n
-    share = n * (gauge.T @ state.sums.hessian @ gauge)
+    n = newton.rows.totals.n
+    share = n * (orthonormal.T @ state.sums.hessian @ orthonormal)
     if inverse_root(share - (2 * state.damping + _FLAT) * np.eye(len(share)), steadied=False) is not None:
         return True
     undamped = newton.evaluate(state.point, 0.0, joint=False).sums.hessian
     if inverse_root(undamped, steadied=False) is None:
         return False
-    return bool(np.linalg.eigvalsh(n * (gauge.T @ undamped @ gauge))[0] > _FLAT)
-
-
-def _split(coef: Floats, corner: float, block: Block) -> tuple[float, float]:
-    """Σ w·r² over the rows within `corner`, and the count of the others."""
-    residuals, counts = scaled_residuals(coef, 1.0, block), row_counts(block)
-    outside = np.abs(residuals) > corner
-    residuals[outside] = 0.0
-    return float(counts @ np.square(residuals)), float(counts @ outside)
-
-
-def _sizes(coef: Floats, block: Block) -> tuple[Floats, Floats | None]:
-    return np.abs(scaled_residuals(coef, 1.0, block)), block.counts
-
-
-def _listed_sizes(coef: Floats, block: Block) -> list[tuple[Floats, Floats | None]]:
-    return [_sizes(coef, block)]
+    return bool(np.linalg.eigvalsh(n * (orthonormal.T @ undamped @ orthonormal))[0] > _FLAT)
 
 
 def _absolute(coef: Floats, block: Block) -> float:
-    return float(row_counts(block) @ _sizes(coef, block)[0])
+    return float(row_counts(block) @ residual_sizes(coef, block)[0])

@@ -8,14 +8,15 @@ the scale changes. So the model's joint minimum is the root of a quadratic equat
 
 from dataclasses import dataclass
 from math import inf, sqrt
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import SolverError
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.solvers.m_estimation.sums import TOLERANCE, Frame, Sums, inverse_root
+from phifit.linalg.whitening import Whitening
+from phifit.solvers.m_estimation.sums import TOLERANCE, Sums, inverse_root, whitening_of
 
 if TYPE_CHECKING:
     from phifit.objective.regulariser import Regulariser
@@ -42,67 +43,57 @@ class Line(NamedTuple):
 
     def balance(self, sums: Sums, target: float) -> float:
         """The t at which the model has Σψ² = target; infinite if there is none."""
-        turned, outside = sums.hessian @ self.base, sums.squares - sums.bend
-        constant = max(sums.bend + float((turned - 2 * sums.cross) @ self.base), 0.0)
+        turned, outside = sums.hessian @ self.base, sums.sum_psi2 - sums.sum_dpsi_u2
+        constant = max(sums.sum_dpsi_u2 + float((turned - 2 * sums.cross) @ self.base), 0.0)
         linear = float((turned - sums.cross) @ self.slope)
         room = target - outside - float(self.slope @ sums.hessian @ self.slope)
         return (linear + sqrt(linear * linear + room * constant)) / room if room > 0 else inf
-
-
-class StepSubproblem(Protocol):
-    """What the coefficients are subject to."""
-
-    @property
-    def frame(self) -> Frame: ...
-
-    def line(self, point: Point, sums: Sums) -> Line: ...
-
-    def best(self, point: Point, sums: Sums, line: Line, ratio: float) -> Floats:
-        """The model's best coefficients at `ratio` times the scale."""
-
-    def imbalance(self, coef: Floats, sums: Sums) -> float:
-        """What is left of the optimality conditions, as a mean of ψ times a standardised column."""
-
-    def rise(self, old: Floats, new: Floats) -> float:
-        """The change of the penalty, in the units of the summed loss."""
 
 
 @dataclass(frozen=True, eq=False)
 class Free:
     """No penalty and no constraint."""
 
-    frame: Frame
-    #: Takes a pull to coordinates in which the columns are orthonormal, and divides it by √n.
-    gauge: Floats
+    whitening: Whitening
+    #: Takes a score to coordinates in which the columns are orthonormal, and divides it by √n.
+    orthonormal: Floats
 
     @classmethod
     def of(cls, factor: GramFactorisation, n: float) -> "Free":
-        frame = Frame.of(factor)
-        gauge = factor.whiten[factor.kept] if frame.whiten is None else np.eye(factor.rank)
-        return cls(frame, gauge / sqrt(n))
+        whitening = whitening_of(factor)
+        orthonormal = np.eye(factor.rank) if whitening.rows_first else factor.whiten[factor.kept]
+        return cls(whitening, orthonormal / sqrt(n))
 
     def line(self, point: Point, sums: Sums) -> Line:
         root = inverse_root(sums.hessian, steadied=True)
         if root is None:
-            raise SolverError("Huber's Hessian overflows a float64. Express the columns in other units.")
-        return Line(root @ (sums.cross @ root), root @ ((sums.pull - sums.cross) @ root))
+            raise SolverError(
+                "overflow", "Huber's Hessian overflows a float64. Express the columns in other units."
+            )
+        return Line(root @ (sums.cross @ root), root @ ((sums.score - sums.cross) @ root))
 
     def best(self, point: Point, sums: Sums, line: Line, ratio: float) -> Floats:
-        return point.coef + self.frame.working((line.base + ratio * line.slope) * point.scale)
+        """The model's best coefficients at `ratio` times the scale."""
+        return point.coef + self.whitening.working((line.base + ratio * line.slope) * point.scale)
 
     def imbalance(self, coef: Floats, sums: Sums) -> float:
-        pull = sums.pull @ self.gauge
-        return sqrt(pull @ pull)
+        """What is left of the optimality conditions, as a mean of ψ times a standardised column."""
+        score = sums.score @ self.orthonormal
+        return sqrt(score @ score)
 
     def rise(self, old: Floats, new: Floats) -> float:
+        """The change of the penalty, in the units of the summed loss."""
         return 0.0
+
+    def effective_df(self, point: Point, sums: Sums) -> float:
+        return self.whitening.rank
 
 
 @dataclass(frozen=True, eq=False)
 class Regularised:
     """A penalty or constraints on the summed loss over `total`. `norms` are the columns' RMS."""
 
-    frame: Frame
+    whitening: Whitening
     regulariser: "Regulariser"
     norms: Floats
     total: float
@@ -124,16 +115,24 @@ class Regularised:
     def imbalance(self, coef: Floats, sums: Sums) -> float:
         from phifit.solvers.qp.quadratic import kkt_residual
 
-        left = kkt_residual(self.regulariser, coef, -sums.pull / self.total, self.norms)
+        left = kkt_residual(self.regulariser, coef, -sums.score / self.total, self.norms)
         return float(np.abs(left).max())
 
     def rise(self, old: Floats, new: Floats) -> float:
-        l1, l2 = self.regulariser.l1, self.regulariser.l2
-        return self.total * float(l1 @ (np.abs(new) - np.abs(old)) + 0.5 * (l2 * (new - old)) @ (new + old))
+        smooth = 0.5 * self.regulariser.smooth_gradient(new - old) @ (new + old)
+        return self.total * float(self.regulariser.l1 @ (np.abs(new) - np.abs(old)) + smooth)
+
+    def effective_df(self, point: Point, sums: Sums) -> float:
+        """The divergence of the fitted values in y, which only the rows inside add to."""
+        from phifit.solvers.qp.active_set_stats import Face
+
+        face = Face.of(self.regulariser, point.coef, -sums.score / self.total, self.norms, 0.0)
+        hessian = sums.hessian[face.columns][:, face.columns] / (point.scale * self.total)
+        return min(face.condition(hessian)[1], sums.sum_dpsi)
 
     def _minimiser(self, point: Point, sums: Sums, ratio: float) -> Floats:
         from phifit.solvers.qp.quadratic import solve_quadratic
 
         hessian = sums.hessian / (ratio * point.scale * self.total)
-        pull = (sums.pull + (1 / ratio - 1) * sums.cross) / self.total
-        return solve_quadratic(hessian, hessian @ point.coef + pull, self.regulariser, point.coef)
+        score = (sums.score + (1 / ratio - 1) * sums.cross) / self.total
+        return solve_quadratic(hessian, hessian @ point.coef + score, self.regulariser, point.coef)

@@ -7,7 +7,7 @@ A step that overshoots is cut back to the minimum along its line, and raises the
 
 from dataclasses import dataclass
 from functools import partial
-from math import inf, sqrt
+from math import inf, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -16,19 +16,15 @@ from phifit.arrays import EPS, Floats
 from phifit.compiled.rho import HUBER, Rho
 from phifit.errors import SolverError
 from phifit.rows.block import Block
-from phifit.rows.rows import Rows
-from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, scale_floor
-from phifit.solvers.m_estimation.huber_model import Line, Point, StepSubproblem
-from phifit.solvers.m_estimation.sums import (
-    FAILED_GAP,
-    TOLERANCE,
-    Rounding,
-    Sums,
-    measure,
+from phifit.rows.residuals import (
     root_weights,
     row_counts,
     scaled_residuals,
 )
+from phifit.rows.rows import Rows
+from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, scale_floor
+from phifit.solvers.m_estimation.huber_model import Free, Line, Point, Regularised
+from phifit.solvers.m_estimation.sums import FAILED_GAP, TOLERANCE, Rounding, Sums, measure
 
 MAX_ITERATIONS = 1000
 #: Steps in a row that may change nothing.
@@ -49,7 +45,7 @@ _LENGTHS = np.r_[0.0, 4.0 ** np.arange(-18, 1)]
 _CUTS, _REFINEMENTS = 16, 1
 
 
-class State(NamedTuple):
+class Iterate(NamedTuple):
     """A point, and what a sweep found there. It is `floored` if the scale can fall no further."""
 
     point: Point
@@ -59,6 +55,7 @@ class State(NamedTuple):
     floor: float
     floored: bool
     gap: float
+    df: float = nan
 
     def doubt(self, n: float) -> float:
         """How far a mean of ψ times a standardised column may be from its value at the optimum."""
@@ -71,7 +68,7 @@ class Newton:
 
     rows: Rows
     k: float
-    subproblem: StepSubproblem
+    subproblem: Free | Regularised
     target: float
     y_resolution: float = 0.0
     margin: float = 0.0
@@ -79,11 +76,14 @@ class Newton:
     _idle: int = 0
     _least_gap: float = inf
 
-    def evaluate(self, point: Point, damping: float = LEAST_DAMPING, *, joint: bool) -> State:
+    def evaluate(self, point: Point, damping: float = LEAST_DAMPING, *, joint: bool) -> Iterate:
         """One sweep, which also measures the distance from optimality."""
         rows, n = self.rows, self.rows.totals.n
-        sums = measure(rows, Rho(HUBER, self.k), self.subproblem.frame, *point, damping)
-        rounding, spread = Rounding.of(rows.basis, point.coef, sums.sizes, sums.held), sqrt(sums.squares / n)
+        sums = measure(rows, Rho(HUBER, self.k), self.subproblem.whitening, *point, damping)
+        rounding, spread = (
+            Rounding.of(rows.basis, point.coef, sums.sizes, sums.sum_curvature),
+            sqrt(sums.sum_psi2 / n),
+        )
         # The margin is for the residuals, which are far below the scale where a light penalty interpolates.
         floor = scale_floor(rounding, self.margin / min(max(spread, _LEAST_SPREAD), 1.0), self.y_resolution)
         left, floored = self.subproblem.imbalance(point.coef, sums), point.scale <= 2 * floor
@@ -92,13 +92,13 @@ class Newton:
             floored = floored and excess < 0
             left = left if floored else max(left, abs(excess))
         gap = left / rounding.tolerance_scale(sums, point.scale, n)
-        return State(point, sums, damping, rounding, floor, floored, gap)
+        return Iterate(point, sums, damping, rounding, floor, floored, gap)
 
-    def joint(self, start: Point) -> State:
+    def joint(self, start: Point) -> Iterate:
         """The optimum over the coefficients and the scale."""
         return self._settle(self.evaluate(start, joint=True), joint=True)
 
-    def at_scale(self, state: State, scale: float) -> State:
+    def at_scale(self, state: Iterate, scale: float) -> Iterate:
         """The optimum at `scale`, or at the floor if that is higher, by following the path of optima."""
         approach = APPROACH
         while state.point.scale != scale and not (state.floored and scale < state.point.scale):
@@ -111,10 +111,10 @@ class Newton:
             coef = self.subproblem.best(point, sums, line, min(goal / point.scale, GROWTH_LIMIT))
             state = self.evaluate(Point(coef, goal), state.damping, joint=False)
             # Where no row crossed a corner the path is straight, and longer strides are safe.
-            approach = max(approach**2, SHRINK_LIMIT) if state.sums.inside == sums.inside else APPROACH
+            approach = max(approach**2, SHRINK_LIMIT) if state.sums.sum_dpsi == sums.sum_dpsi else APPROACH
         return self._settle(state, joint=False)
 
-    def _settle(self, state: State, *, joint: bool) -> State:
+    def _settle(self, state: Iterate, *, joint: bool) -> Iterate:
         while state.gap > TOLERANCE:
             line = self._line(state)
             trial = self._step(state, line, self._ratio(state, line) if joint else 1.0, joint=joint)
@@ -124,16 +124,17 @@ class Newton:
             state = trial
         return state
 
-    def _line(self, state: State) -> Line:
+    def _line(self, state: Iterate) -> Line:
         self.iterations += 1
         if self.iterations > MAX_ITERATIONS or self._idle > MAX_IDLE:
             raise SolverError(
+                "not_optimal",
                 f"Huber regression did not converge: after {self.iterations} steps its equations are off by "
-                f'{state.gap:.1e}. Look for nearly collinear terms; or, if the scale is tiny, use loss="l1".'
+                f'{state.gap:.1e}. Look for nearly collinear terms; or, if the scale is tiny, use loss="l1".',
             )
         return self.subproblem.line(state.point, state.sums)
 
-    def _ratio(self, state: State, line: Line) -> float:
+    def _ratio(self, state: Iterate, line: Line) -> float:
         """The next joint scale, over this one."""
         ratio = line.balance(state.sums, self.target)
         if ratio > 1 and not self._idle and not _is_near(line, state.sums):
@@ -141,13 +142,13 @@ class Newton:
         least = 1.0 if state.floored else min(state.floor / state.point.scale, 1.0)
         return min(max(ratio, SHRINK_LIMIT, least), GROWTH_LIMIT)
 
-    def _step(self, state: State, line: Line, ratio: float, *, joint: bool) -> State:
+    def _step(self, state: Iterate, line: Line, ratio: float, *, joint: bool) -> Iterate:
         """Go to the model's minimum if that lowers the objective, and else as far towards it as is best."""
         old, subproblem = state.point, self.subproblem
         new = Point(subproblem.best(old, state.sums, line, ratio), old.scale * ratio)
         trial = self.evaluate(new, max(state.damping / DAMPING_RELIEF, LEAST_DAMPING), joint=joint)
         rise = subproblem.rise(old.coef, new.coef)
-        before, after = (one.point.scale * (one.sums.loss + self.target / 2) for one in (state, trial))
+        before, after = (one.point.scale * (one.sums.sum_rho + self.target / 2) for one in (state, trial))
         # A few huge residuals can hide any change of the objective, so within its rounding the gap decides.
         change, size = after - before + rise, before + subproblem.rise(np.zeros_like(old.coef), old.coef)
         blur = 64 * (EPS * size + self.rows.totals.n * state.rounding.working)
@@ -169,7 +170,7 @@ class Newton:
             state, trial, descended=0 < length < 1 and abs(trial.gap - state.gap) > 1e-6 * state.gap
         )
 
-    def _noted(self, state: State, trial: State, *, descended: bool) -> State:
+    def _noted(self, state: Iterate, trial: Iterate, *, descended: bool) -> Iterate:
         """Count the steps since the last progress. A gap that only swings between two values is none."""
         least = min(self._least_gap, state.gap) if self._idle else state.gap
         moved = descended or trial.gap < 0.99 * least or abs(trial.point.scale / state.point.scale - 1) > 1e-6
@@ -197,7 +198,7 @@ def loss_gradient(k: float, coef: Floats, scale: float, block: Block) -> Floats:
 
 
 def _is_near(line: Line, sums: Sums) -> bool:
-    return line.decrement(sums) <= NEAR * max(sums.inside, 1.0)
+    return line.decrement(sums) <= NEAR * max(sums.sum_dpsi, 1.0)
 
 
 def _slopes(k: float, old: Point, new: Point, lengths: Floats, block: Block) -> Floats:
@@ -211,5 +212,5 @@ def _slopes(k: float, old: Point, new: Point, lengths: Floats, block: Block) -> 
     psi += residuals
     psi /= scales[:, None]
     np.clip(psi, -k, k, out=psi)
-    pull = psi @ (counts * moves)
-    return -pull - (new.scale - old.scale) / 2 * (np.square(psi, out=psi) @ counts)
+    score = psi @ (counts * moves)
+    return -score - (new.scale - old.scale) / 2 * (np.square(psi, out=psi) @ counts)

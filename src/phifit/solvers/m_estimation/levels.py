@@ -1,7 +1,7 @@
 """Categories in robust fits: finding their levels among the columns, and mending a level that went astray.
 
 A level's coefficient rests on its own rows, so a few bad ones can capture it however clean the rest
-are, and a bounded loss has no slope to pull it back. Each level whose rows are largely rejected is
+are, and a bounded loss has no slope to score it back. Each level whose rows are largely rejected is
 therefore tried at every one of them, with everything else held still.
 """
 
@@ -12,14 +12,20 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.compiled.hashing import stream, uniform
+from phifit.compiled.hashing import stream
 from phifit.compiled.rho import BISQUARE, Rho
 from phifit.errors import quoted
 from phifit.linalg.factorisation import GramFactorisation
+from phifit.linalg.moments import Moments
+from phifit.notes import Note
 from phifit.rows.block import Block
+from phifit.rows.residuals import (
+    root_weights,
+    row_counts,
+    scaled_residuals,
+)
 from phifit.rows.rows import Rows
 from phifit.rows.working_basis import WorkingBasis
-from phifit.solvers.m_estimation.sums import root_weights, row_counts, scaled_residuals
 
 #: Levels with fewer rows than this are named in a note.
 RARE_ROWS = 5
@@ -31,7 +37,7 @@ _TRIAL_ROWS = 200
 _SAME = 1e-9
 
 
-class Category(NamedTuple):
+class Indicators(NamedTuple):
     """Columns of zeros and ones, of which no row has two. Level 0 is the rows that have none."""
 
     basis: WorkingBasis
@@ -69,13 +75,13 @@ class _Tally(NamedTuple):
         return np.flatnonzero(self.loss > _DOUBTFUL_LOSS * self.n)
 
 
-def categories(rows: Rows, factor: GramFactorisation) -> list[Category]:
+def categories(rows: Rows, factor: GramFactorisation) -> list[Indicators]:
     """Read off the Gram matrix: a column of zeros and ones has Σx² = Σx, and two that never meet Σx·z = 0."""
     basis, width, gram = rows.basis, rows.width, factor.gram
     total_weight, scale, shift = rows.totals.total_weight, basis.scale, basis.shift
     if basis.design.intercept and not ((shift[1:] == 0) | (shift[1:] == 1)).any():
         return []
-    centred = (gram[0, :width] if basis.design.intercept else rows.sweep(_column_sums)) / scale
+    centred = Moments.of(rows, gram).means * total_weight / scale
     sums = centred + shift * total_weight
 
     def products(left: Ints | int, right: Ints | int) -> Floats:
@@ -91,7 +97,7 @@ def categories(rows: Rows, factor: GramFactorisation) -> list[Category]:
             groups[-1].append(j)
         else:
             groups.append([j])
-    return [Category(basis, np.array(group)) for group in groups]
+    return [Indicators(basis, np.array(group)) for group in groups]
 
 
 def has_light_level(rows: Rows, factor: GramFactorisation) -> bool:
@@ -99,14 +105,14 @@ def has_light_level(rows: Rows, factor: GramFactorisation) -> bool:
     basis, total_weight = rows.basis, rows.totals.total_weight
     for _, at in categories(rows, factor):
         apart = factor.gram.diagonal()[at] / basis.scale[at] ** 2
-        masses = np.where(basis.shift[at] == 0, apart, total_weight - apart)
-        baseline = total_weight - masses.sum() if basis.design.intercept else total_weight
-        if min(masses.min(), baseline) < RARE_ROWS * total_weight / rows.totals.n:
+        weights = np.where(basis.shift[at] == 0, apart, total_weight - apart)
+        baseline = total_weight - weights.sum() if basis.design.intercept else total_weight
+        if min(weights.min(), baseline) < RARE_ROWS * total_weight / rows.totals.n:
             return True
     return False
 
 
-def rare_level_notes(rows: Rows, factor: GramFactorisation | None) -> tuple[str, ...]:
+def rare_level_notes(rows: Rows, factor: GramFactorisation | None) -> tuple[Note, ...]:
     """Name the levels whose rows are too few to outvote a bad one."""
     found = [] if factor is None else categories(rows, factor)
     tallies = _tallies(rows, found, np.zeros(rows.width), 1.0)
@@ -116,27 +122,25 @@ def rare_level_notes(rows: Rows, factor: GramFactorisation | None) -> tuple[str,
         for level in np.flatnonzero((tally.n > 0) & (tally.n < RARE_ROWS)).tolist()
         if level or rows.basis.design.intercept
     ]
-    if not rare:
-        return ()
-    return (
+    text = (
         f"Rare categories, with fewer than {RARE_ROWS} rows: {quoted(rare)}. So few rows can hardly outvote "
-        "an outlier among them, and standard errors that rest on them are rough.",
+        "an outlier among them, and standard errors that rest on them are rough."
     )
+    return (Note("rare_levels", text, levels=rare),) if rare else ()
 
 
-def split_level_notes(rows: Rows, found: list[Category], coef: Floats, scale: float) -> tuple[str, ...]:
+def split_level_notes(rows: Rows, found: list[Indicators], coef: Floats, scale: float) -> tuple[Note, ...]:
     """Name the levels in which no clear majority of rows supports the fit."""
     tallies = _tallies(rows, found, coef, scale)
     split = [one.name(level) for one, tally in zip(found, tallies, strict=True) for level in tally.doubtful()]
-    if not split:
-        return ()
-    return (
+    text = (
         f"The rows of {quoted(split)} disagree, with no clear majority. The fit follows some of them and "
-        "rejects the others; another choice may be as good.",
+        "rejects the others; another choice may be as good."
     )
+    return (Note("split_levels", text, levels=split),) if split else ()
 
 
-def refit_levels(rows: Rows, found: list[Category], rho: Rho, coef: Floats, scale: float) -> Floats | None:
+def refit_levels(rows: Rows, found: list[Indicators], rho: Rho, coef: Floats, scale: float) -> Floats | None:
     """Coefficients with a lower Σρ from moving doubtful levels, or None if no such move helps."""
     moved = None
     for category, tally in zip(found, _tallies(rows, found, coef, scale), strict=True):
@@ -159,8 +163,8 @@ def _best_shift(rho: Rho, u: Floats, roots: Floats, counts: Floats, *, sampled: 
     """Of the shifts that fit one row exactly, or the mean of the rows near it, the one with the least Σρ."""
     shifts = np.r_[0.0, u / roots]
     left = u - shifts[:, None] * roots
-    pulls = rho.terms(left)[3].reshape(left.shape) * counts * roots
-    shifts[1:] += (pulls * left)[1:].sum(axis=1) / (pulls[1:] @ roots).clip(np.finfo(float).tiny)
+    scores = rho.terms(left)[3].reshape(left.shape) * counts * roots
+    shifts[1:] += (scores * left)[1:].sum(axis=1) / (scores[1:] @ roots).clip(np.finfo(float).tiny)
     losses = rho.terms(u - shifts[:, None] * roots)[0].reshape(left.shape) @ counts
     # A gain on a sample must be beyond its noise. Among equals the first row wins, whatever the rounding.
     margin = 2 * sqrt(counts @ counts) if sampled else 1e-6 * counts.sum()
@@ -168,11 +172,11 @@ def _best_shift(rho: Rho, u: Floats, roots: Floats, counts: Floats, *, sampled: 
     return float(shifts[best]) if losses[best] < losses[0] - margin else 0.0
 
 
-def _tallies(rows: Rows, found: list[Category], coef: Floats, scale: float) -> tuple[_Tally, ...]:
+def _tallies(rows: Rows, found: list[Indicators], coef: Floats, scale: float) -> tuple[_Tally, ...]:
     return rows.sweep(partial(_tally, found, coef, scale)) if found else ()
 
 
-def _tally(found: list[Category], coef: Floats, scale: float, block: Block) -> tuple[_Tally, ...]:
+def _tally(found: list[Indicators], coef: Floats, scale: float, block: Block) -> tuple[_Tally, ...]:
     counts = row_counts(block)
     parts = np.ones(block.size), counts, counts * _DOUBT.terms(scaled_residuals(coef, scale, block))[0]
     coded = [(category.levels(block), category.columns.size + 1) for category in found]
@@ -180,13 +184,9 @@ def _tally(found: list[Category], coef: Floats, scale: float, block: Block) -> t
 
 
 def _trial_rows(
-    category: Category, chances: Floats, coef: Floats, scale: float, block: Block
+    category: Indicators, chances: Floats, coef: Floats, scale: float, block: Block
 ) -> list[Floats]:
     levels = category.levels(block)
-    chosen = uniform(block.positions(), stream(0, "levels")) < chances[levels]
+    chosen = block.drawn(chances[levels], stream(0, "levels"))
     parts = levels, scaled_residuals(coef, scale, block), root_weights(block), row_counts(block)
     return [np.array([part[chosen] for part in parts], float)]
-
-
-def _column_sums(block: Block) -> Floats:
-    return block.transposed(np.ones(block.size) if block.total_weight is None else block.total_weight)

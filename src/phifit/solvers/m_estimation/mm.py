@@ -5,42 +5,43 @@ can inflate. From there, and at that scale, a wider bisquare's Σρ is lowered t
 which regains the efficiency. The search runs on a sample; both estimates are finished on all rows.
 """
 
-from dataclasses import dataclass
 from functools import partial
 from math import exp, sqrt
-from typing import cast
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Ints
+from phifit.arrays import Floats, Ints
 from phifit.compiled.fast_s import scale_step
-from phifit.compiled.hashing import stream, uniform
+from phifit.compiled.hashing import stream
 from phifit.compiled.rho import BISQUARE, BREAKDOWN_CONSTANT, S_RHO, Rho, bisquare_constant
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.objective import estimate as records
-from phifit.objective.estimate import Estimate, ExactFit, Solution
+from phifit.notes import Note
+from phifit.objective.estimate import Estimate, SEstimate, Solution
 from phifit.rows.block import Block
+from phifit.rows.residuals import (
+    rows_within,
+    scaled_residuals,
+)
 from phifit.rows.rows import Rows
 from phifit.solvers.extreme_weights import ON_ROOT, check_weights
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.m_estimation.bisquare import MAX_ITERATIONS, DampedNewton, Minimum
-from phifit.solvers.m_estimation.exact_fit import (
-    LEAST_SCALE,
-    SUSPICIOUS,
-    Plane,
-    interpolation,
-    plane_through,
-    rows_within,
-)
+from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
 from phifit.solvers.m_estimation.fast_s import Subsample, distinct_rows, draw_sample
 from phifit.solvers.m_estimation.levels import (
-    Category,
+    Indicators,
     categories,
     rare_level_notes,
     refit_levels,
     split_level_notes,
 )
-from phifit.solvers.m_estimation.sums import Frame, inverse_root, measure, scaled_residuals
+from phifit.solvers.m_estimation.sums import (
+    inverse_root,
+    measure,
+    on_kept_columns,
+    whitening_of,
+    y_resolution,
+)
 
 #: Past this many coefficients a clean random subset is not assured, so least-squares starts are added.
 FEW_TERMS = 8
@@ -48,28 +49,22 @@ FEW_TERMS = 8
 MANY_TERMS = 120
 WIDE_STEPS = 30
 #: Rounds of moving the levels of categories.
-MAX_RESEATINGS = 5
+MAX_REFITS = 5
 #: Rows from which the columns' centres and spreads are taken.
 _PROBE_ROWS = 400
 _METHOD = "fast-S, then Newton"
 #: Scales and losses within this share are equal. Fits this many scales apart are two.
 _EQUAL, _APART = 1e-9, 1e-4
-_TIED = (
+_TIED = Note(
+    "not_unique",
     "The optimum is not unique: another fit has the same scale, as it follows other rows that agree as well "
-    "as these do. Look for two groups in the data."
+    "as these do. Look for two groups in the data.",
 )
-_SEVERAL_PLANES = (
+_SEVERAL_PLANES = Note(
+    "not_unique",
     "The optimum is not unique: another fit also passes exactly through enough rows for a scale of 0. "
-    "Of those found, this one passes through the most."
+    "Of those found, this one passes through the most.",
 )
-
-
-@dataclass(frozen=True, eq=False)
-class SEstimate:
-    """The working coefficients at which the scale is least, and the frame in which the fit was finished."""
-
-    coef: Floats
-    frame: Frame
 
 
 def solve_mm(
@@ -92,34 +87,22 @@ def solve_mm(
     target, found = (rows.totals.n - factor.rank) / 2, categories(rows, factor)
     starts, whole = _starts(rows, seed, factor, target, start)
     near = _near_factor(rows, factor, *starts[0])
-    descent = DampedNewton(rows, Frame.of(near), _grain(rows, factor))
-    outcomes = [_s_estimate(descent, found, target, *one) for one in starts]
+    newton = DampedNewton(rows, whitening_of(near), y_resolution(rows, factor))
+    outcomes = [_s_estimate(newton, found, target, *one) for one in starts]
     notes = rare_level_notes(rows, factor) if found else ()
     if planes := sorted((one for one in outcomes if isinstance(one, Plane)), key=lambda plane: plane.off):
         plane = planes[0]
         alone = not plane.open and not any(
             _differ(rows, plane.coef, one.coef, plane.reach + one.reach) for one in planes
         )
-        solution = Solution(_METHOD, descent.iterations, 0.0, unique=None if alone else False)
-        notes = plane.notes(rows.totals.n) + (() if alone else (_SEVERAL_PLANES,)) + notes
-        return Estimate(
-            plane.coef,
-            plane.off,
-            0.0,
-            solution,
-            factor,
-            plane.low,
-            notes,
-            exact=ExactFit(plane.off, plane.reach),
-            detail=plane,
-        )
-    minima, rho = (
-        cast(list[Minimum], outcomes),
-        Rho(BISQUARE, bisquare_constant(efficiency)),
-    )
+        solution = Solution(_METHOD, newton.iterations, 0.0, unique=None if alone else False)
+        notes = notes if alone else (_SEVERAL_PLANES, *notes)
+        return plane.estimate(rows.totals.n, plane.off, solution, factor, *notes)
+    minima = [one for one in outcomes if isinstance(one, Minimum)]
+    rho = Rho(BISQUARE, bisquare_constant(efficiency))
     least = min(one.scale for one in minima)
     tied = [
-        (one, _m_estimate(descent, found, rho, whole, one))
+        (one, _m_estimate(newton, found, rho, whole, one))
         for one in minima
         if one.scale <= least * (1 + _EQUAL)
     ]
@@ -127,27 +110,16 @@ def solve_mm(
     best, final = next(pair for pair in tied if pair[1].loss <= lowest * (1 + _EQUAL))
     alone = not any(_differ(rows, final.coef, other.coef, _APART * least) for _, other in tied)
     notes += (() if alone else (_TIED,)) + split_level_notes(rows, found, final.coef, best.scale)
-    solution = Solution(
-        _METHOD, descent.iterations, max(best.gap, final.gap), unique=None if alone else False
-    )
-    return Estimate(
-        final.coef,
-        final.loss,
-        best.scale,
-        solution,
-        factor,
-        None,
-        notes,
-        s_estimate=records.SEstimate(best.coef, near),
-        detail=SEstimate(best.coef, descent.frame),
-    )
+    solution = Solution(_METHOD, newton.iterations, max(best.gap, final.gap), unique=None if alone else False)
+    first = SEstimate(best.coef, near)
+    return Estimate(final.coef, final.loss, best.scale, solution, factor, notes=notes, s_estimate=first)
 
 
 def _m_estimate(
-    descent: DampedNewton, found: list[Category], rho: Rho, whole: Subsample | None, start: Minimum
+    newton: DampedNewton, found: list[Indicators], rho: Rho, whole: Subsample | None, start: Minimum
 ) -> Minimum:
     coef = start.coef if whole is None else whole.descend(start.coef, start.scale, rho.c)
-    return _with_levels_seated(descent, found, rho, descent.minimum(rho, coef, start.scale), None)
+    return _with_levels_refitted(newton, found, rho, newton.minimum(rho, coef, start.scale), None)
 
 
 def _differ(rows: Rows, coef: Floats, other: Floats, distance: float) -> bool:
@@ -157,20 +129,16 @@ def _differ(rows: Rows, coef: Floats, other: Floats, distance: float) -> bool:
 
 def _parted(coef: Floats, other: Floats, distance: float, block: Block) -> int:
     first, second = (scaled_residuals(one, 1.0, block) for one in (coef, other))
-    return int(
-        np.count_nonzero(
-            np.abs(first - second) > distance + _APART * np.minimum(np.abs(first), np.abs(second))
-        )
-    )
+    allowed = distance + _APART * np.minimum(np.abs(first), np.abs(second))
+    return int(np.count_nonzero(np.abs(first - second) > allowed))
 
 
 def _starts(
     rows: Rows, seed: int, factor: GramFactorisation, target: float, start: Estimate | None
 ) -> tuple[list[tuple[Floats, float]], Subsample | None]:
     """Coefficients and scales to finish on all rows, best first; and the sample, if it holds every row."""
-    if start is not None and start.s_estimate is not None:
-        coef = start.s_estimate.coef
-        return [(coef - factor.null @ coef[~factor.kept], start.scale)], None
+    if start is not None and start.s_estimate is not None and start.scale:
+        return [(on_kept_columns(factor, start.s_estimate.coef), start.scale)], None
     if not 0 < factor.rank <= MANY_TERMS:
         scale = max(sqrt(max(factor.rss[0], 0.0) / rows.totals.n), LEAST_SCALE)
         fits = [
@@ -194,20 +162,16 @@ def _reweighted(
     rows: Rows, factor: GramFactorisation, target: float, coef: Floats, scale: float
 ) -> tuple[Floats, float]:
     """Some steps of reweighting, which show the better start at far less cost than Newton's."""
-    frame, change, reach, steps = Frame.of(factor), 0.0, 1.0, 0
+    whitening, change, reach, steps = whitening_of(factor), 0.0, 1.0, 0
     for _ in range(MAX_ITERATIONS):
-        sums = measure(rows, S_RHO, frame, coef, scale, 1.0)
-        change, reach = scale_step(sums.loss - target, sums.moment, change, reach)
+        sums = measure(rows, S_RHO, whitening, coef, scale, 1.0)
+        change, reach = scale_step(sums.sum_rho - target, sums.sum_psi_u, change, reach)
         if abs(change) < 0.1 and (root := inverse_root(sums.hessian, steadied=True)) is not None:
-            coef, steps = coef + scale * frame.working(root @ (sums.pull @ root)), steps + 1
+            coef, steps = coef + scale * whitening.working(root @ (sums.score @ root)), steps + 1
         scale, reach = scale * exp(change), 1.0 if abs(change) < 0.1 else reach
-        if steps == WIDE_STEPS or scale < SUSPICIOUS * _grain(rows, factor) + LEAST_SCALE:
+        if steps == WIDE_STEPS or scale < SUSPICIOUS * y_resolution(rows, factor) + LEAST_SCALE:
             break
     return coef, max(scale, LEAST_SCALE)
-
-
-def _grain(rows: Rows, factor: GramFactorisation) -> float:
-    return EPS * sqrt(factor.gram[-1, -1] / rows.totals.n)
 
 
 def _least_squares_starts(rows: Rows, factor: GramFactorisation, seed: int) -> list[Floats]:
@@ -221,13 +185,12 @@ def _least_squares_starts(rows: Rows, factor: GramFactorisation, seed: int) -> l
         distances = np.abs((probe - centre)[:, numeric] / spread[numeric]).max(axis=1)
         limits = spread[numeric] * np.median(distances)
         central = factorise(rows.mapped(partial(_central, numeric, centre[numeric], limits)))
-        coef = central.coef[0]
-        starts.append(coef - factor.null @ coef[~factor.kept])
+        starts.append(on_kept_columns(factor, central.coef[0]))
     return starts
 
 
 def _probe(chance: float, key: int, block: Block) -> list[Floats]:
-    return [block.dense_rows(np.flatnonzero(uniform(block.positions(), key) < chance))]
+    return [block.dense_rows(block.drawn(chance, key))]
 
 
 def _central(columns: Ints, centre: Floats, limits: Floats, block: Block) -> Block:
@@ -241,42 +204,42 @@ def _central(columns: Ints, centre: Floats, limits: Floats, block: Block) -> Blo
 
 def _near_factor(rows: Rows, factor: GramFactorisation, coef: Floats, scale: float) -> GramFactorisation:
     """Where far-out rows are all that makes Φ ill conditioned, the whitening must come from the others."""
-    if Frame.of(factor).whiten is None:
+    if not whitening_of(factor).rows_first:
         return factor
     near = factorise(rows.mapped(partial(rows_within, coef, 2 * BREAKDOWN_CONSTANT * scale)))
     return near if np.array_equal(near.kept, factor.kept) else factor
 
 
 def _s_estimate(
-    descent: DampedNewton, found: list[Category], target: float, coef: Floats, scale: float
+    newton: DampedNewton, found: list[Indicators], target: float, coef: Floats, scale: float
 ) -> Minimum | Plane:
-    minimum = descent.minimum(S_RHO, coef, scale, target, suspicious=True)
-    minimum = _with_levels_seated(descent, found, S_RHO, minimum, target)
+    minimum = newton.minimum(S_RHO, coef, scale, target, suspicious=True)
+    minimum = _with_levels_refitted(newton, found, S_RHO, minimum, target)
     if not minimum.floored:
         return minimum
-    check_weights(descent.rows, ON_ROOT)
-    plane = plane_through(descent.rows, minimum.coef, 4 * minimum.scale, descent.frame.rank)
+    check_weights(newton.rows, ON_ROOT)
+    plane = plane_through(newton.rows, minimum.coef, 4 * minimum.scale, newton.whitening.rank)
     if plane is not None and plane.off <= target:
         return plane
-    if descent.y_resolution >= minimum.scale / 2:
-        # One wild y inflates the grain, and the test was made too early.
-        descent.y_resolution = 0.0
-        return _s_estimate(descent, found, target, coef, scale)
-    minimum = descent.minimum(S_RHO, minimum.coef, minimum.scale, target)
-    return _with_levels_seated(descent, found, S_RHO, minimum, target, suspicious=False)
+    if newton.y_resolution >= minimum.scale / 2:
+        # One wild y inflates y's resolution, and the test was made too early.
+        newton.y_resolution = 0.0
+        return _s_estimate(newton, found, target, coef, scale)
+    minimum = newton.minimum(S_RHO, minimum.coef, minimum.scale, target)
+    return _with_levels_refitted(newton, found, S_RHO, minimum, target, suspicious=False)
 
 
-def _with_levels_seated(
-    descent: DampedNewton,
-    found: list[Category],
+def _with_levels_refitted(
+    newton: DampedNewton,
+    found: list[Indicators],
     rho: Rho,
     minimum: Minimum,
     target: float | None,
     *,
     suspicious: bool = True,
 ) -> Minimum:
-    for _ in range(MAX_RESEATINGS):
-        if (coef := refit_levels(descent.rows, found, rho, minimum.coef, minimum.scale)) is None:
+    for _ in range(MAX_REFITS):
+        if (coef := refit_levels(newton.rows, found, rho, minimum.coef, minimum.scale)) is None:
             break
-        minimum = descent.minimum(rho, coef, minimum.scale, target, suspicious=suspicious)
+        minimum = newton.minimum(rho, coef, minimum.scale, target, suspicious=suspicious)
     return minimum

@@ -6,12 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Ints
+from phifit.arrays import EPS, Floats
 from phifit.compiled.m_sums import TOTALS, WORK_COLUMNS, dense_sums, row_terms
 from phifit.compiled.rho import Rho
 from phifit.compiled.tiles import scratch
 from phifit.linalg.factorisation import GramFactorisation
+from phifit.linalg.whitening import Whitening
 from phifit.rows.block import Block, vector
+from phifit.rows.residuals import (
+    root_weights,
+    row_counts,
+    scaled_residuals,
+)
 from phifit.rows.rows import Rows
 from phifit.rows.working_basis import WorkingBasis
 
@@ -29,104 +35,51 @@ _ONES = np.empty(0)
 class Sums(NamedTuple):
     """Sums over rows, each taken as often as its count, at u = √w·r / scale.
 
-    The Hessian has the curvature ψ′ + damping·(ψ/u − ψ′): Newton's at a damping of 0, and at 1 that of
-    reweighted least squares, whose step never raises the loss. Vectors and the Hessian are in a `Frame`.
+    The Hessian has the curvature ψ′ + damping·(ψ/u − ψ′), with ψ′ written dpsi: Newton's at a damping of 0,
+    and at 1 that of reweighted least squares, whose step never raises the loss. Vectors and the Hessian are
+    in the coordinates of a `Whitening`.
     """
 
-    loss: float  # Σ ρ
-    squares: float  # Σ ψ²
-    moment: float  # Σ ψ·u
-    bend: float  # Σ ψ′·u²
-    inside: float  # Σ ψ′
-    held: float  # Σ |curvature|
-    pull: Floats  # Σ √w·ψ·φ
+    sum_rho: float
+    sum_psi2: float
+    sum_psi_u: float
+    sum_dpsi_u2: float
+    sum_dpsi: float
+    sum_curvature: float  # Of its size, since the bisquare's may be negative.
+    score: Floats  # Σ √w·ψ·φ
     cross: Floats  # Σ √w·ψ′·u·φ
     hessian: Floats  # Σ w·curvature·φ·φᵀ
     sizes: Floats  # Σ w·curvature·[φ | y]², always in the working basis
 
 
-class Frame(NamedTuple):
-    """The coordinates of a step: the columns `at`, or those of Φ·`whiten`, or with neither all of Φ's."""
-
-    width: int
-    at: Ints | None = None
-    whiten: Floats | None = None
-
-    @classmethod
-    def of(cls, factor: GramFactorisation) -> "Frame":
-        width = factor.kept.size
-        if factor.condition() > PLAIN_CONDITION:
-            return cls(width, whiten=factor.whiten)
-        return cls(width, None if factor.rank == width else np.flatnonzero(factor.kept))
-
-    @property
-    def rank(self) -> int:
-        return (
-            self.whiten.shape[1]
-            if self.whiten is not None
-            else self.width
-            if self.at is None
-            else self.at.size
-        )
-
-    def working(self, steps: Floats) -> Floats:
-        """A step, or one a column, as a change of the working coefficients."""
-        if self.at is None:
-            return steps if self.whiten is None else self.whiten @ steps
-        out = np.zeros((self.width, *steps.shape[1:]))
-        out[self.at] = steps
-        return out
-
-    def project(self, block: Block, values: Floats) -> Floats:
-        """Σ values·φ."""
-        if self.whiten is not None:
-            return values @ block.product(self.whiten)
-        return block.transposed(values) if self.at is None else block.transposed(values)[self.at]
-
-    def gram(self, block: Block, weights: Floats) -> tuple[Floats, Floats]:
-        """Σ weights·φ·φᵀ, and the diagonal that it has in the working basis, with y's entry."""
-        gram = block.gram(weights)
-        if self.whiten is not None:
-            turned = block.product(self.whiten)
-            return (turned.T * weights) @ turned, gram.diagonal().copy()
-        return gram[: self.width, : self.width] if self.at is None else gram[self.at][
-            :, self.at
-        ], gram.diagonal()
+def whitening_of(factor: GramFactorisation) -> Whitening:
+    return Whitening.past(PLAIN_CONDITION, factor)
 
 
-def root_weights(block: Block) -> Floats:
-    return np.ones(block.size) if block.weights is None else np.sqrt(block.weights)
+def y_resolution(rows: Rows, factor: GramFactorisation) -> float:
+    """One rounding of y's root mean square."""
+    return EPS * sqrt(factor.gram[-1, -1] / rows.totals.n)
 
 
-def row_counts(block: Block) -> Floats:
-    return np.ones(block.size) if block.counts is None else block.counts
+def on_kept_columns(factor: GramFactorisation, coef: Floats) -> Floats:
+    """The same fit, with zeros for the redundant columns."""
+    return coef - factor.null @ coef[~factor.kept]
 
 
-def squares_and_count(coef: Floats, block: Block) -> tuple[float, float]:
-    """Σ w·r² and the number of rows, each taken as often as its count."""
-    counts = row_counts(block)
-    return float(counts @ np.square(scaled_residuals(coef, 1.0, block))), float(counts.sum())
-
-
-def scaled_residuals(coef: Floats, scale: float, block: Block) -> Floats:
-    """√w·r / scale."""
-    u = block.residuals(coef)
-    u *= 1 / scale if block.weights is None else np.sqrt(block.weights) / scale
-    return u
-
-
-def measure(rows: Rows, rho: Rho, frame: Frame, coef: Floats, scale: float, damping: float) -> Sums:
+def measure(rows: Rows, rho: Rho, whitening: Whitening, coef: Floats, scale: float, damping: float) -> Sums:
     """One sweep."""
-    return rows.sweep(partial(_sums, rho, frame, coef, scale, damping))
+    return rows.sweep(partial(_sums, rho, whitening, coef, scale, damping))
 
 
-def _sums(rho: Rho, frame: Frame, coef: Floats, scale: float, damping: float, block: Block) -> Sums:
-    totals, settings = np.zeros(TOTALS), (int(rho.shape), float(rho.c), float(damping))
-    if block.sparse is not None or frame.whiten is not None:
+def _sums(rho: Rho, whitening: Whitening, coef: Floats, scale: float, damping: float, block: Block) -> Sums:
+    totals, settings = np.zeros(TOTALS), (rho.shape, float(rho.c), float(damping))
+    if block.sparse is not None or whitening.rows_first:
         parts = np.array([scaled_residuals(coef, scale, block), root_weights(block), row_counts(block)])
         row_terms(*settings, parts, totals)
-        pull, cross = frame.project(block, parts[0]), frame.project(block, parts[1])
-        return Sums._make([*totals.tolist(), pull, cross, *frame.gram(block, parts[2])])
+        score, cross = whitening.project(block, parts[0]), whitening.project(block, parts[1])
+        plain = block.gram(parts[2])
+        hessian = whitening.gram(block, parts[2], plain)
+        return Sums._make([*totals.tolist(), score, cross, hessian, plain.diagonal()])
     side = -(-block.full_width // 4) * 4
     out, room = np.zeros((side + 2, side)), scratch(2 * side + WORK_COLUMNS)
     weights, counts = (
@@ -134,7 +87,10 @@ def _sums(rho: Rho, frame: Frame, coef: Floats, scale: float, damping: float, bl
     )
     inputs = *settings, block.panels, block.centre, block.size, weights, counts, vector(coef), float(scale)
     dense_sums(*inputs, room, totals, out)
-    at, sizes = slice(block.width) if frame.at is None else frame.at, out.diagonal()[: block.width + 1]
+    at, sizes = (
+        slice(block.width) if whitening.at is None else whitening.at,
+        out.diagonal()[: block.width + 1],
+    )
     return Sums._make([*totals.tolist(), out[side, at], out[side + 1, at], out[at][:, at], sizes])
 
 
@@ -159,7 +115,7 @@ class Rounding(NamedTuple):
 
     def tolerance_scale(self, sums: Sums, scale: float, n: float) -> float:
         """What a mean of ψ is measured against: its own size, and enough that rounding alone passes."""
-        return sqrt(sums.squares / n) + self.working / (TOLERANCE * scale) or 1.0
+        return sqrt(sums.sum_psi2 / n) + self.working / (TOLERANCE * scale) or 1.0
 
 
 def inverse_root(hessian: Floats, *, steadied: bool) -> Floats | None:
@@ -178,8 +134,3 @@ def inverse_root(hessian: Floats, *, steadied: bool) -> Floats | None:
             return None
         upper, failed = dpotrf(hessian + np.diag(np.where(diagonal > 0, _RIDGE * diagonal, 1.0)))
     return None if failed else dtrtri(upper)[0]
-
-
-def finished(gap: float, before: float) -> bool:
-    """Whether the equations hold: to the tolerance, or nearly and with rounding stopping further progress."""
-    return gap <= TOLERANCE or before / 1.2 <= gap <= FAILED_GAP / 10
