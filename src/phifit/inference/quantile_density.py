@@ -2,23 +2,20 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import exp, pi, sqrt
+from math import pi, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats
+from phifit.arrays import Floats
 from phifit.data.arrays import open_arrays
 from phifit.data.order_statistics import order_statistics, weighted_quantiles
 from phifit.data.weighting import Weighting
 from phifit.design.matrix import MatrixDesign
-from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import scaled
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
-from phifit.solvers.quantile.certificate import term_sizes
-from phifit.solvers.quantile.reduced import JITTER, TIE
 from phifit.solvers.quantile.solve import solve_quantile
 
 Density = Callable[[Block], Floats]
@@ -34,27 +31,10 @@ class Zero(NamedTuple):
     coef: Floats
     width: float
 
-    @staticmethod
-    def of(rows: Rows, factor: GramFactorisation, coef: Floats) -> "Zero":
-        total_weight = rows.totals.total_weight
-        # y was rounded before it was shifted; and a coefficient that should be zero may be eps² of y.
-        width = JITTER * float(term_sizes(factor, total_weight) @ np.abs(coef)) / total_weight
-        size = sqrt(factor.gram[-1, -1] / total_weight)
-        if EPS**2 * size > width:
-            # It matters here, so the size must be one that a few wild values cannot set.
-            logs, count = rows.sweep(_log_sizes)
-            size = exp(logs / max(count, 1))
-        return Zero(coef, TIE * (width + EPS * (abs(rows.basis.response_shift[0]) + EPS * size)))
-
     def residuals(self, block: Block) -> Floats:
         residuals = block.residuals(self.coef)
         residuals[np.abs(residuals) <= self.width] = 0.0
         return residuals
-
-
-def _log_sizes(block: Block) -> Floats:
-    y = block.residuals(np.zeros(block.width))
-    return np.array([np.log(np.abs(y[y != 0])).sum(), np.count_nonzero(y)])
 
 
 class Distances(NamedTuple):

@@ -32,7 +32,7 @@ from phifit.objective.covariance import BOOTSTRAP, Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
-from phifit.solvers.quantile.solve import solve_levels
+from phifit.solvers.quantile.solve import solve_levels, tie_width
 
 #: Rows that "auto" needs beyond the quantile: in all, per coefficient, and per squared normal score of
 #: the level. With fewer, simulated 95% intervals cover less than about 93%.
@@ -66,7 +66,7 @@ def level_errors(
     """The covariance at each level, with the fits and sweeps that they need shared."""
     factor = estimates[0].factor
     assert factor is not None
-    zeros = [Zero.of(rows, factor, estimate.coef) for estimate in estimates]
+    zeros = [Zero(one.coef, tie_width(rows, factor, one.coef)) for one in estimates]
     sandwich = Sandwich.of(rows, factor)
     whitening = sandwich.whitening
     usual = rows.totals.total_weight / rows.totals.n

@@ -13,6 +13,7 @@ from scipy.linalg import qr, qr_multiply, solve_triangular
 
 from phifit.arrays import EPS, Floats, Mask
 from phifit.errors import SolverError
+from phifit.interrupts import checkpoint
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.qp.echelon import Echelon, product
 
@@ -202,6 +203,7 @@ class _ActiveSet:
     def _step(self) -> tuple[Floats, float]:
         """The way to the face's optimum and 1; or a flat direction in which the objective falls, and ∞."""
         limits, free, step = self.limits, self.free, np.zeros(self.b.size)
+        checkpoint()
         self._onto_active_rows()
         if not self.echelon.others.size:
             return step, 1.0

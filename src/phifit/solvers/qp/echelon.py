@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
+from phifit.interrupts import checkpoint
 
 #: A sum below this share of its parts is zero.
 CANCELLED = 64 * EPS
@@ -28,6 +29,7 @@ class Echelon(NamedTuple):
         table = np.hstack([rows, np.eye(count)])
         parts, waiting, used, basic = np.abs(table), np.ones(count, bool), [], []
         while (entries := np.count_nonzero(table[:, :width], axis=1) * waiting).any():
+            checkpoint()
             # The shortest row first keeps a triangular system exact.
             row = int(np.where(entries, entries, width + 1).argmin())
             column = int(np.abs(table[row, :width]).argmax())

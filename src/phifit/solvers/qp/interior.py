@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from phifit.arrays import EPS, Floats, Ints
+from phifit.interrupts import checkpoint
 from phifit.solvers.qp.normal_equations import NormalEquations
 from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
 
@@ -72,6 +73,7 @@ def _interior_point(program: PiecewiseLinearQP, unit: float) -> Optimum:
     start, damping = point.slack.max(), _damping(program, soft, unit)
     left, iteration = 1.0, 0  # the share of the start's infeasibility that is left
     while iteration < MAX_ITERATIONS and (point.slack @ point.part > enough or left > GAP):
+        checkpoint()
         step = _Newton(program, soft, point, damping)
         products = point.slack * point.part
         affine = step.direction(-products)

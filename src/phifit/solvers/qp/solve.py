@@ -13,22 +13,21 @@ from phifit.solvers.qp.vertex import sole_vertex
 STEEPEST = 1e4
 
 
-def solve_piecewise_linear(program: PiecewiseLinearQP, expected: float = np.inf) -> Optimum:
+def solve_piecewise_linear(program: PiecewiseLinearQP, most: float = np.inf, least: float = 0.0) -> Optimum:
     """The optimum. The program must be feasible and bounded; callers certify the answer on their own data.
 
     A row that stays clear of the fit may be drawn in, and one that stays on it made less steep, without
     moving the optimum. So wild rows are tamed, and given more room only if that turns out to matter.
-    `expected` bounds what counts as a typical residual.
+    `most` and `least` bound what counts as a typical residual.
 
     The simplex is several times as quick, but takes no quadratic and cannot find the middle of many optima.
     """
     broken = program.targets[np.isinf(program.high)].max(initial=0.0)
-    unit = max(min(typical_size(program.targets), expected), broken / np.sqrt(WILD)) or 1.0
+    unit = max(min(typical_size(program.targets), most), least, broken / np.sqrt(WILD)) or 1.0
     slopes, steepest, iterations = program.slopes, STEEPEST * program.typical_slope(unit), 0
+    if slopes.max(initial=0.0) <= steepest and np.abs(program.targets).max(initial=0.0) <= WILD * unit:
+        return sole_vertex(program) or central_optimum(program, unit)
     while True:
-        if slopes.max(initial=0.0) <= steepest and np.abs(program.targets).max(initial=0.0) <= WILD * unit:
-            optimum = sole_vertex(program) or central_optimum(program, unit)
-            return optimum._replace(iterations=iterations + optimum.iterations)
         shares = np.divide(steepest, slopes, out=np.ones(slopes.size), where=slopes > steepest)
         targets = tamed(program.targets, unit)
         tame = replace(program, targets=targets, low=program.low * shares, high=program.high * shares)

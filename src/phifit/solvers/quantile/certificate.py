@@ -66,11 +66,13 @@ class OptimalityCheck(NamedTuple):
     perturbation: Perturbation
     pilot: Sample
 
-    def whole(self, problem: QuantileProblem, step: Step) -> tuple[float, float | None]:
+    def whole(
+        self, problem: QuantileProblem, reduced: ReducedProblem, step: Step
+    ) -> tuple[float, float | None]:
         """The loss and the gap of a step that was made on every row."""
-        rows, coef = self.pilot, step.coef
+        rows, coef = reduced.rows, step.coef
         residuals = rows.y - rows.matrix.times(coef)
-        weighted, signs = rows.total_weight * residuals, problem.tau - (residuals < 0)
+        weighted, signs = reduced.weights * residuals, problem.tau - (residuals < 0)
         loss = float(weighted.dot(signs))
         if step.duals is None:
             return loss, None
@@ -145,7 +147,3 @@ class OptimalityCheck(NamedTuple):
 
     def _size(self, coef: Floats) -> float:
         return self.perturbation.scale + self.fit_size(coef)
-
-
-def term_sizes(factor: GramFactorisation, total: float) -> Floats:  # TRANSITIONAL
-    return mean_sizes(factor, total) * total

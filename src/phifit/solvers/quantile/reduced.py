@@ -84,6 +84,3 @@ class CertifiedFit(NamedTuple):
     iterations: int
     reduced: ReducedProblem
     proof: Step
-
-
-JITTER = PERTURBATION  # TRANSITIONAL

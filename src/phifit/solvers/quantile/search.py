@@ -73,14 +73,21 @@ class QuantileSearch:
             self.pilot, self.probabilities = drawn.rows, drawn.probabilities
         self.weights = self.pilot.total_weight / self.probabilities
         scale, key = typical_size(self.pilot.y) or NO_SIZE, stream(seed, "quantile ties")
-        self.perturbation = Perturbation(PERTURBATION, scale, key)
+        self._perturb(Perturbation(PERTURBATION, scale, key))
         sizes = mean_sizes(factor, self.total_weight)
         self.check = OptimalityCheck(sizes, self.total_weight, self.perturbation, self.pilot)
+
+    def _perturb(self, perturbation: Perturbation) -> None:
+        self.perturbation, self.pilot_noise = (
+            perturbation,
+            perturbation.of(self.pilot.y, self.pilot.positions),
+        )
 
     def finer(self) -> "QuantileSearch":
         """The same search for a very close fit. It may fail, as its perturbation leaves some ties."""
         finer = copy(self)
-        finer.perturbation, finer.rounds = self.perturbation._replace(size=FINE_PERTURBATION), FINE_ROUNDS
+        finer._perturb(self.perturbation._replace(size=FINE_PERTURBATION))
+        finer.rounds = FINE_ROUNDS
         return finer
 
     def run(self, problems: Sequence[QuantileProblem], finish: Callable[[CertifiedFit], T]) -> list[T]:
@@ -107,7 +114,7 @@ class QuantileSearch:
             reduced = self._on_pilot(problem, step)
             step = problem.solve(reduced, step)
             iterations += step.iterations
-            loss, gap = self.check.whole(problem, step)
+            loss, gap = self.check.whole(problem, reduced, step)
             if gap is not None and not self.check.came_from_afar(reduced.coef, step.coef):
                 return CertifiedFit(step.coef, loss, gap, iterations, reduced, step)
         raise _failure(problem)
@@ -149,7 +156,7 @@ class QuantileSearch:
     def _on_pilot(self, problem: QuantileProblem, step: Step | None) -> ReducedProblem:
         rows, zero = self.pilot, self.sampler.zero
         coef, offset = step.coef if step else problem.start, zero
-        residuals = rows.y - rows.matrix.times(coef) + self.perturbation.of(rows.y, rows.positions)
+        residuals = rows.y - rows.matrix.times(coef) + self.pilot_noise
         if step:
             residuals -= rows.matrix.times(offset := zero + step.offset)
         fit = self.perturbation, coef, offset, residuals
@@ -174,7 +181,7 @@ class QuantileSearch:
         if WILD * size >= scale or (faint := typical_size(y[WILD * np.abs(y) < scale])) <= NO_SIZE:
             return fit
         lower = copy(self)
-        lower.perturbation = self.perturbation._replace(scale=max(faint, size / WILD))
+        lower._perturb(self.perturbation._replace(scale=max(faint, size / WILD)))
         lower.check = self.check._replace(perturbation=lower.perturbation)
         return lower.run([problem._replace(start=fit.coef, near=True)], lambda again: again)[0]
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.simplex import FREE, LENGTH, RESIDUAL, SCORE, SIDE, STEP, UNBOUNDED, WEIGHT, pivot
+from phifit.interrupts import checkpoint
 from phifit.rows.sample import Matrix
 
 #: Pivots per column after which the updated edges and residuals are no longer trusted. Five are usual.
@@ -68,6 +69,7 @@ def simplex(
     state = basis, edges, columns, rows, np.empty(size, np.int64), np.empty(size, np.int64)
     for share in (1.0,) if linear.any() else NOISE_SHARES:
         for _ in range(0, most, turns):
+            checkpoint()
             more, ended = pivot(matrix, tau, share * noise, sparsity, turns, *state)
             pivots += more
             if ended:

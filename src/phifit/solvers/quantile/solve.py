@@ -117,4 +117,5 @@ def _estimate(
     method = "simplex" if search.whole else "simplex on the rows near the fit"
     solution, vertex = Solution(method, fit.iterations, fit.gap, unique=unique), fit.proof.vertex
     low = vertex.low if vertex and (fit.proof.coef == fit.coef).all() else None
-    return Estimate(fit.coef, fit.loss, None, solution, factor, low, (NOT_UNIQUE,) if unique is False else ())
+    notes = (NOT_UNIQUE,) if unique is False else ()
+    return Estimate(fit.coef, fit.loss, None, solution, factor, low, notes, float(factor.rank))

@@ -9,6 +9,7 @@ from math import sqrt
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
+from phifit.interrupts import checkpoint
 from phifit.rows.sample import Matrix
 from phifit.solvers.quantile.simplex import Vertex, simplex
 
@@ -81,6 +82,7 @@ def _approach(
     step, moved, start = np.zeros(width), 0.0, residuals
     smoothed = max(SMOOTHED * width, FEWEST_SMOOTHED * (residuals.size >= LONG))
     for _ in range(NEWTON_STEPS):
+        checkpoint()
         distances = np.abs(residuals) / norms
         half = max(float(np.partition(distances, smoothed)[smoothed]), moved / 2)
         if half == 0:

@@ -83,7 +83,9 @@ class _Solver:
         ties = TIE * reduced.perturbation.widths(np.minimum(np.abs(y), far))
         tie, boxed = float(ties.min()), reduced.linear.any()
         program = self._program(reduced, weights, REACH * typical if boxed else np.inf)
-        optimum = solve_piecewise_linear(program, far)
+        # A start that interpolates most rows shows no scale, and the interior method would crawl out of it.
+        blind = previous is None and program.root.size and typical_size(reduced.residuals) <= ties.max()
+        optimum = solve_piecewise_linear(program, far, reduced.perturbation.scale if blind else 0.0)
 
         # The true y has the same tight rows as the perturbed one, so it takes just one small correction.
         undone = np.zeros(len(program.rows))

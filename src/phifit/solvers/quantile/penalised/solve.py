@@ -34,7 +34,7 @@ def solve_penalised_quantile(
             "not_optimal", "The fit could not be proved optimal under its penalty and constraints."
         )
     objective, unique = multiplier * fit.loss, fit.proof.unique
-    if problem.penalty is not None or regulariser.root.size:
+    if problem.penalised:
         objective = objective / rows.totals.total_weight + regulariser.value(fit.coef)
     solution = Solution("simplex or interior point", fit.iterations, fit.gap, unique=unique)
     factor, notes = regulariser.reported(factor), () if unique else (NOT_UNIQUE,)
