@@ -105,6 +105,40 @@ def test_times_in_ods(tmp_path):
     assert column(ods(tmp_path / "a.ods", rows), "t") == (list(times.values()), "duration")
 
 
+FRACTIONS = [0, 0.07, 0.29, -1 / 3, 1, 1.25e-12]
+
+
+def test_percent_cells_are_percentages_in_every_format(tmp_path):
+    def is_percent(path):
+        assert column(path, "t")[0] == FRACTIONS
+        return phifit.read(path).select(["t"]).types["t"].percent
+
+    for style, expected in ("0%", True), ("0.0%;[Red]-0.0%", True), ('0.0"%"', False), (r"0\%", False):
+        with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write_column(0, 1, ["t", *FRACTIONS], book.add_format({"num_format": style}))
+            sheet.write(2, 1, FRACTIONS[1])
+        sheet = (old := xlwt.Workbook()).add_sheet("a")
+        for row, value in enumerate(["t", *FRACTIONS]):
+            sheet.write(row, 1, value, xlwt.easyxf(num_format_str=style))
+        old.save(str(tmp_path / "a.xls"))
+        assert is_percent(tmp_path / "a.xlsx") == is_percent(tmp_path / "a.xls") == expected
+    rows = "".join(ods_row(f'office:value-type="percentage" office:value="{x}"') for x in FRACTIONS)
+    assert is_percent(ods(tmp_path / "a.ods", rows))
+
+
+def test_percent_cells_and_percent_signs_serve_each_other(tmp_path):
+    book = openpyxl.load_workbook(sheet := xlsx(tmp_path / "a.xlsx", a=LINE))
+    for cell in book.active["A"][1:]:
+        cell.value, cell.number_format = cell.value / 100, "0%"
+    book.save(sheet)
+    (text := tmp_path / "a.csv").write_text("x,y\n" + "".join(f"{x}%,{y}\n" for x, y in LINE[1:]))
+    for one, other in (sheet, text), (text, sheet):
+        assert_allclose((fit := phifit.fit("y ~ x", one)).predict(other), 1 + 2 * np.arange(6))
+        with pytest.raises(DataError, match="percentages"):
+            fit.predict({"x": [9]})
+
+
 def formulas(path, results):
     with xlsxwriter.Workbook(path) as book:
         sheet = book.add_worksheet()

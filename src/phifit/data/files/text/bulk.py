@@ -16,7 +16,7 @@ from phifit.data.columns import polars_labels
 from phifit.data.days import in_days
 from phifit.data.files.text.blocks import TextBlock, occurrences
 from phifit.data.files.text.grid import Plain
-from phifit.data.files.text.layout import Layout
+from phifit.data.files.text.records import Layout
 from phifit.data.values import ISO
 
 _PARSED_AS: dict[Plain | None, Any] = {"whole": pl.Int64, "point": pl.Float64}

@@ -1,6 +1,7 @@
 """Reading one column of a text file, block after block, by the same conventions."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class LabelColumn:
         self._sort, self._decimal, self._asked = sort, decimal, asked
         self._markers = MARKERS if sort in READERS else SPREADSHEET_ERRORS
 
-    def read(self, grid: Grid, read_notes: ReadNotes) -> Labels:
+    def read(self, grid: Grid, read_notes: ReadNotes, captioned: Sequence[int]) -> Labels:
         codes, texts = grid.texts(self.position)
         texts = list(map(trimmed, texts))
         if not self._asked and len(texts) > _LABELS_PROBED:
@@ -109,7 +110,8 @@ class ValueColumn:
             return "whole" if len(marks) > 1 else "point" if "." in marks else "comma"
         return None if self.sort != "date" else "utc" if self._spelling.zoned else "iso"
 
-    def read(self, grid: Grid, read_notes: ReadNotes) -> Floats:
+    def read(self, grid: Grid, read_notes: ReadNotes, captioned: Sequence[int]) -> Floats:
+        """The `captioned` rows will not be fitted, so what cannot be read there is no fault."""
         plain = self.plain
         values = np.full(grid.size, np.nan) if plain is None else grid.values(self.position, plain)
         if self._sign == "%":
@@ -121,9 +123,12 @@ class ValueColumn:
             )
         if not np.isnan(values).any():
             return values
-        rows = np.flatnonzero(np.isnan(values))
-        codes, texts = grid.texts(self.position, rows)
-        values = values.copy()
+        values, rows = values.copy(), np.flatnonzero(np.isnan(values))
+        if (excused := np.isin(rows, captioned)).any():
+            codes, texts = grid.texts(self.position, rows[excused])
+            texts, mark = self._spelling.unsigned(list(map(trimmed, texts))), self._spelling.conventions[0]
+            values[rows[excused]] = np.array([self._read(text, mark) for text in texts], np.float64)[codes]
+        codes, texts = grid.texts(self.position, rows := rows[~excused])
         values[rows] = self._values(list(map(trimmed, texts)), codes, lines_at(grid, rows), read_notes)[codes]
         if self.sort == "time":
             self._remark_times(values, grid, read_notes)

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
 
@@ -10,6 +10,7 @@ from phifit.data.files.notes import ReadNotes
 from phifit.data.files.options import DECIMALS, ReadOptions, both_ways
 from phifit.data.files.origin import Origin
 from phifit.data.files.text.blocks import Lines, TextBlock
+from phifit.data.files.text.captions import COMMON_WORDS, Caption, caption_words, captions_of
 from phifit.data.files.text.cells import (
     MARKERS,
     READERS,
@@ -21,11 +22,11 @@ from phifit.data.files.text.cells import (
     trimmed,
 )
 from phifit.data.files.text.column import DATE_NAME
-from phifit.data.files.text.footer import CAPTION, SUBTOTAL_BYTES, is_misseparated, subtotals, table_end
 from phifit.data.files.text.grid import Grid, ListGrid, Plain
-from phifit.data.files.text.layout import Layout, find_layout
+from phifit.data.files.text.layout import find_layout
 from phifit.data.files.text.numbers import may_be_grouped
 from phifit.data.files.text.records import (
+    Layout,
     Record,
     delimited_records,
     is_blank,
@@ -33,7 +34,7 @@ from phifit.data.files.text.records import (
     json_objects,
     json_records,
 )
-from phifit.data.files.text.sections import is_apart, next_table
+from phifit.data.files.text.sections import is_apart, is_misseparated, next_table, table_end
 from phifit.data.files.text.spelling import Points, Spelling
 from phifit.errors import DataError
 from phifit.forks import polars_works
@@ -76,9 +77,7 @@ class TextFile:
         end = self._table_end(records, self.layout.positions) if head.last or second else None
         self._head = [record.cells for record in records[:end]]
         self._samples: dict[int, list[str]] = {}
-        captions = {cell for cells in self._head for cell in cells if not cell[-1:].isdigit()}
-        self._has_subtotals = any(map(CAPTION.search, captions)) and bool(subtotals(records, self.layout))
-        self._lookalikes = [cell for cell in map(str.encode, captions) if SUBTOTAL_BYTES.search(cell)]
+        self._words = COMMON_WORDS | caption_words(text)
 
     def blocks(self) -> Iterator[TextBlock]:
         return self._lines.blocks(self.layout.start)
@@ -164,9 +163,8 @@ class TextFile:
             read_notes.add(
                 "The file is read as Windows-1252; if labels look garbled, give encoding= (--encoding)"
             )
-        subtotalled = self._may_have_subtotals(block)
         pays = self.table_bytes > POLARS_FILE_BYTES or "polars" in sys.modules
-        if pays and polars_works() and not (block.last or self.json or subtotalled):
+        if pays and polars_works() and not (block.last or self.json):
             from phifit.data.files.text.bulk import bulk_grid
 
             if (grid := bulk_grid(block, self.layout, plan, keep)) is not None:
@@ -187,14 +185,18 @@ class TextFile:
         width = self.layout.positions[-1] + 1
         odd = [record for record in records[:end] if len(record.cells) != width and record.cells]
         self._check_lengths(odd, block, read_notes)
-        idle = set(range(end, len(records)))
-        if subtotalled and (sums := subtotals(records[:end], self.layout, self._has_subtotals)):
-            idle.update(sums)
-            read_notes.add("A subtotal is not taken as data", [records[at].line for at in sums])
-        if idle and not keep:
-            records, idle = [record for at, record in enumerate(records) if at not in idle], set()
+        records = records if keep else records[:end]
         rows = [cells + [""] * (width - len(cells)) if len(cells) < width else cells for _, cells in records]
-        return ListGrid(rows, [record.line for record in records], idle, second is not None)
+        return ListGrid(rows, [record.line for record in records], end, second is not None)
+
+    def captions(self, block: TextBlock, grid: Grid, labels: Collection[int]) -> dict[int, Caption | str]:
+        """The rows that their words may mark as totals. `labels` are the columns used as categories."""
+        last = block.last or grid.ends
+        words = self._words | caption_words(self._lines.text(block)) if last else self._words
+        return {} if self.json else captions_of(grid, block.data, words, self.layout, labels, last)
+
+    def check_cells(self, grid: Grid, positions: Collection[int], excused: Sequence[int]) -> None:
+        """Refuse cells that are known to be wrong, in all but the `excused` rows. Text has none."""
 
     def _records(self, block: TextBlock, read_notes: ReadNotes, strict: bool = True) -> list[Record]:
         text = self._lines.text(block)
@@ -224,16 +226,7 @@ class TextFile:
         return rows
 
     def _table_end(self, records: list[Record], labels: Sequence[int]) -> int:
-        return len(records) if self.json else table_end(records, self.layout, labels, self._name)
-
-    def _may_have_subtotals(self, block: TextBlock) -> bool:
-        """Labels of the first rows, such as "Protein Total", are no reason to read a block cell by cell."""
-        if self.json or self._has_subtotals:
-            return not self.json
-        if block.last and re.search(rb"[A-Za-z]{3}", block.data):
-            return True
-        hits = len(SUBTOTAL_BYTES.findall(block.data)) if b"l" in block.data else 0
-        return hits > 0 and hits > sum(map(block.data.count, self._lookalikes))
+        return len(records) if self.json else table_end(records, self.layout, labels)
 
     def _above_table(self, records: list[Record], second: int, read_notes: ReadNotes) -> list[Record]:
         """The records above a second table, if the user chose this one and a blank line ends it."""

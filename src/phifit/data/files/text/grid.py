@@ -1,7 +1,7 @@
 """A block as rows and columns of cells."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, Protocol
 
@@ -42,12 +42,10 @@ class Grid(Protocol):
 
 
 class ListGrid:
-    """Rows of equal length. The values of those that are `idle` count as missing."""
+    """Rows of equal length. The values of those from `end` on count as missing."""
 
-    def __init__(
-        self, rows: Sequence[list[str]], lines: Sequence[int], idle: Collection[int], ends: bool
-    ) -> None:
-        self._rows, self._idle, self.ends = rows, idle, ends
+    def __init__(self, rows: Sequence[list[str]], lines: Sequence[int], end: int, ends: bool) -> None:
+        self._rows, self._end, self.ends = rows, end, ends
         self.size = len(rows)
         self.lines: int | Ints = np.array(lines, np.int64)
 
@@ -70,7 +68,4 @@ class ListGrid:
         return [row[position] or None for row in self._rows]
 
     def _column(self, position: int) -> list[str]:
-        texts = [row[position] for row in self._rows]
-        for at in self._idle:
-            texts[at] = ""
-        return texts
+        return [row[position] for row in self._rows[: self._end]] + [""] * (self.size - self._end)

@@ -7,12 +7,12 @@ if it exposes those, and if a line above them then has a name for each column.
 import re
 from collections import Counter
 from functools import cached_property
-from typing import NamedTuple
 
 from phifit.data.files.options import ReadOptions, both_ways
 from phifit.data.files.text.cells import READERS, CellType, column_sort, sort_of, trimmed
 from phifit.data.files.text.records import (
     COLUMNS_JUDGED,
+    Layout,
     Record,
     delimited_records,
     extent,
@@ -40,22 +40,6 @@ _UNIT = re.compile(
     r"|yr|mo|dy|hr|mn|hPa|ft|mi|USD|EUR|GBP"
     r"|(?i:(unit|sec|second|minute|hour|volt|amp|ampere|ohm|watt|newton|gram|meter|metre)s?|deg ?[cft]?)"
 )
-
-
-class Layout(NamedTuple):
-    """Rows start on line `start` and mostly have `fields` cells. The `names` are at `positions`.
-
-    The columns at `valued` hold numbers, dates or the like. The names are on line `header`, if any.
-    """
-
-    separator: str
-    names: tuple[str, ...]
-    positions: tuple[int, ...]
-    fields: int
-    start: int
-    notes: tuple[str, ...] = ()
-    valued: tuple[int, ...] = ()
-    header: int = 0
 
 
 def find_layout(text: str, options: ReadOptions, file: str) -> Layout:

@@ -20,6 +20,22 @@ class Record(NamedTuple):
     cells: list[str]
 
 
+class Layout(NamedTuple):
+    """Rows start on line `start` and mostly have `fields` cells. The `names` are at `positions`.
+
+    The columns at `valued` hold numbers, dates or the like. The names are on line `header`, if any.
+    """
+
+    separator: str
+    names: tuple[str, ...]
+    positions: tuple[int, ...]
+    fields: int
+    start: int
+    notes: tuple[str, ...] = ()
+    valued: tuple[int, ...] = ()
+    header: int = 0
+
+
 def is_comment(cells: Sequence[str]) -> bool:
     """Whether the record is a remark that starts with "# "."""
     return cells[0].startswith("# ") or cells[0] == "#"

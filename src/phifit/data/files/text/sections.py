@@ -1,11 +1,20 @@
-"""Telling apart several tables in one file."""
+"""Where a table ends: above another table, or above footnotes and statistics."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
-from phifit.data.files.text.cells import READERS
-from phifit.data.files.text.records import Record, extent, is_blank, is_comment, sorts_of
+from phifit.data.files.text.captions import CAPTION
+from phifit.data.files.text.cells import READERS, sort_of, trimmed
+from phifit.data.files.text.records import Layout, Record, extent, is_blank, is_comment, sorts_of
 from phifit.data.labels import NUMBER
+from phifit.data.names import folded
+
+#: These count only in company: on its own, SD may be South Dakota.
+_STATISTIC = (
+    r"sd|se|sem|st(an)?d?(ard)?\.? ?(dev(iation)?|err(or)?)?|median|min(imum)?|max(imum)?|count|n"
+    r"|%? ?(cv|rsd) ?%?|var(iance)?|range|slope|intercept|r2|stabw"
+)
 
 
 def _headings(records: Sequence[Record]) -> Iterator[tuple[int, int]]:
@@ -59,3 +68,57 @@ def is_apart(filled: list[Record], at: int) -> bool:
         if sum(sort in READERS for sort in sorts_of(filled[at])) * 2 >= len(filled[at].cells) > 1:
             return False
     return True
+
+
+def table_end(records: Sequence[Record], layout: Layout, labels: Collection[int]) -> int:
+    """The number of records above the footer. `labels` are the columns that are read as text.
+
+    The footer is the last rows that each have a caption of their own, from the first that cannot be data.
+    """
+    filled = [at for at, record in enumerate(records) if not is_blank(record.cells)]
+    end, in_company = filled[-1] + 1 if filled else 0, False
+    for above, at in reversed(list(pairwise([*filled[:1], *filled]))) if len(layout.names) > 1 else ():
+        line, cells = records[at]
+        position, word = _caption(cells, records)
+        apart, named = line > records[above].line + 1, CAPTION.fullmatch(word)
+        misplaced = is_blank(cells[:position]) and position in layout.valued
+        if not word or is_misseparated(cells, layout, not apart and _values(records[above].cells) > 0):
+            break
+        if not _values(cells):
+            is_remark = len(cells) < layout.fields or bool(named) or (is_blank(cells[1:]) and " " in word)
+            is_footer = is_remark or (apart and bool(layout.valued))
+        elif named:
+            is_level = position in labels and named["mean"]  # as in "min", "average", "max"
+            is_footer = apart or position in layout.valued or (in_company and not is_level)
+        elif re.fullmatch(_STATISTIC, word):
+            is_footer, in_company = position in layout.valued or (apart and at < filled[-1]), True
+        elif misplaced:
+            is_footer = apart or CAPTION.search(word) is not None
+        elif not CAPTION.search(word):
+            break
+        else:
+            is_footer = False
+        end = above + (above < at) if is_footer else end
+    return end
+
+
+def is_misseparated(cells: Sequence[str], layout: Layout, follows_data: bool = True) -> bool:
+    """Whether the record lacks values that another separator, such as a space for a tab, would give it."""
+    text = " ".join(cells).strip()
+    parts = re.split(r"[\s;|]+", text) if re.search(r"[\s;|]", text) else text.split(",")
+    has_label = follows_data and layout.fields > len(layout.valued) and ": " not in text
+    fits = _values(cells) or len(parts) <= layout.fields or (has_label and _values(parts[-1:]))
+    return bool(fits) and _values(cells) < len(layout.valued) <= _values(parts)
+
+
+def _values(cells: Sequence[str]) -> int:
+    return sum(sort_of(trimmed(cell)) in READERS for cell in cells)
+
+
+def _caption(cells: Sequence[str], records: Sequence[Record]) -> tuple[int, str]:
+    """The first cell with words, unless its column repeats it, as it does a category."""
+    for position, text in enumerate(map(trimmed, cells)):
+        if sort_of(text) == "text":
+            column = [trimmed(other[position]) for _, other in records if position < len(other)]
+            return position, folded(text).rstrip(":") if column.count(text) == 1 else ""
+    return 0, ""

@@ -5,21 +5,24 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from phifit.data.files.notes import ReadNotes
 from phifit.data.files.options import ReadOptions
 from phifit.data.files.origin import Origin
 from phifit.data.files.stream import Part, Scan
 from phifit.data.files.table import Dialect, FileTable
 from phifit.data.files.text.blocks import BLOCK_BYTES, TextBlock
+from phifit.data.files.text.captions import Caption
 from phifit.data.files.text.cells import CellType
 from phifit.data.files.text.column import LabelColumn, ValueColumn
 from phifit.data.files.text.file import TextFile
 from phifit.data.files.text.grid import Grid
 from phifit.data.files.text.records import is_blank
 from phifit.data.files.text.spelling import joint_type
-from phifit.data.files.text.totals import RunningSums, without_totals
+from phifit.data.files.text.totals import Totals
 from phifit.data.names import find_columns
-from phifit.data.source import Chunk, ColumnType
+from phifit.data.source import Chunk, ColumnType, Labels
 from phifit.data.threads import map_ahead
 from phifit.data.values import LABELS
 from phifit.errors import DataError
@@ -35,6 +38,14 @@ class _Selection(NamedTuple):
 
     file: TextFile
     columns: dict[str, LabelColumn | ValueColumn]
+
+
+class _Read(NamedTuple):
+    """A block, before its totals are known."""
+
+    block: TextBlock
+    part: Part
+    captions: dict[int, Caption | str]
 
 
 def text_table(origins: Sequence[Origin], options: ReadOptions) -> "TextTable":
@@ -128,37 +139,41 @@ class TextTable(FileTable):
         items = ((selection, block) for selection in selections for block in selection.file.blocks())
         current = ended = None
         with closing(map_ahead(partial(self._attempt, cells), items, threads)) as results:
-            for (file, columns), block, part in results:
+            for (file, columns), read in results:
                 if file is ended:  # the rest is another table, whose faults do not count
                     continue
-                if isinstance(part, DataError):
-                    raise part
+                if isinstance(read, DataError):
+                    raise read
                 if file is not current:
                     numbers = [name for name, column in columns.items() if column.sort == "number"]
-                    current, sums = file, RunningSums(len(numbers), file.origin.name)
-                yield without_totals(part, block, sums, numbers) if numbers and not file.json else part
-                ended = file if block.last else ended
+                    current, totals = file, Totals(len(numbers), file.origin.name)
+                yield read.part if file.json else _without_totals(read, totals, numbers)
+                ended = file if read.block.last else ended
 
     def _attempt(
         self, cells: bool, item: tuple[_Selection, TextBlock]
-    ) -> tuple[_Selection, TextBlock, Part | DataError]:
+    ) -> tuple[_Selection, _Read | DataError]:
         try:
-            return item[0], *self._part(cells, *item)
+            return item[0], self._part(cells, *item)
         except DataError as error:
-            return *item, error
+            return item[0], error
 
-    def _part(self, cells: bool, selection: _Selection, block: TextBlock) -> tuple[TextBlock, Part]:
+    def _part(self, cells: bool, selection: _Selection, block: TextBlock) -> _Read:
         file, columns = selection
         read_notes = file.read_notes() if block.line <= file.layout.start else ReadNotes()
         plan = {column.position: column.plain for column in columns.values()}
         if len(plan) < len(columns):  # one column under two spellings of its name
             plan = dict.fromkeys(plan)
         grid = file.grid(block, plan, read_notes, keep=cells)
-        values = {name: column.read(grid, read_notes) for name, column in columns.items()}
+        labels = [column.position for column in columns.values() if column.sort == "text"]
+        captions = file.captions(block, grid, labels)
+        firm = [row for row, caption in captions.items() if isinstance(caption, Caption) and caption.firm]
+        file.check_cells(grid, plan, firm)
+        values = {name: column.read(grid, read_notes, firm) for name, column in columns.items()}
         part = Part(
             Chunk(grid.size, values, 0, grid.lines), read_notes, self._cells(file, grid) if cells else None
         )
-        return block._replace(last=block.last or grid.ends), part
+        return _Read(block._replace(last=block.last or grid.ends), part, captions)
 
     def _cells(self, file: TextFile, grid: Grid) -> "pl.DataFrame":
         """Every column as text. A frame cannot repeat a name, so a second "x" becomes "x_2"."""
@@ -177,3 +192,28 @@ class TextTable(FileTable):
                 name += "_2"
             columns[name] = grid.cells(position)
         return pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
+
+
+def _without_totals(read: _Read, totals: Totals, numbers: list[str]) -> Part:
+    """Where every row is to be written out again, a total stays, without its values."""
+    block, part, captions = read
+    chunk, lines = part.chunk, part.chunk.file_lines
+
+    def line(row: int) -> int:
+        return int(lines[row] if isinstance(lines, np.ndarray) else (lines or 0) + row)
+
+    if not (
+        rows := totals.among([chunk.columns[name] for name in numbers], captions, chunk.size, line, block)
+    ):
+        return part
+    part.read_notes.add("A row that sums up other rows is not taken as data", list(map(line, rows)))
+    is_total = np.isin(np.arange(chunk.size), rows)
+    if part.cells is None:
+        return part._replace(chunk=chunk.take(np.flatnonzero(~is_total)))
+    emptied = {
+        name: Labels(np.where(is_total, -1, values.codes), values.levels)
+        if isinstance(values, Labels)
+        else np.where(is_total, np.nan, values)
+        for name, values in chunk.columns.items()
+    }
+    return part._replace(chunk=chunk._replace(columns=emptied))

@@ -1,185 +1,276 @@
-"""Finding totals by their arithmetic, in one pass over a file of any size.
+"""Telling totals from data, in one pass over a file of any size.
 
-A row is a total if each of its numbers is the sum of the rows since the last total, or of all rows, and
-this is no coincidence. A row of means beside the last total goes with it.
+A row is compared with its group, with the rows since the last total, and with all rows. The more its caption
+and its place suggest a total, the less its numbers have to show. Where they are divided, the file is refused.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from functools import cache, partial
+from functools import cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats, Mask
-from phifit.data.files.stream import Part
 from phifit.data.files.text.blocks import TextBlock
-from phifit.data.files.text.footer import CAPTION
+from phifit.data.files.text.captions import CAPTION, Caption
 from phifit.errors import DataError
+
+Verdict = Literal["data", "doubt", "total"]
 
 #: A spreadsheet adds up the values, but exports them rounded. A caption excuses more of that.
 _TOLERANCE, _MARKED_TOLERANCE = 1e-3, 1e-2
-#: Fewer terms than this, over all columns, add up by chance too often, as in 10, 20, 30, 60.
+#: Fewer terms than this add up by chance too often, as in 10, 20, 30, 60.
 _TERMS, _MARKED_TERMS = 10, 3
 #: Each term of a doubling series is the sum of those before it, and twice the largest.
 _TIMES_LARGEST = 2.5
 #: The odds against a coincidence that the digits must give, where terms of both signs keep the sum small.
 _ODDS = 1e6
-#: Rows are searched in windows that grow while there is no total. Of each, a few candidates are judged.
-_FIRST_WINDOW, _LARGEST_WINDOW, _CANDIDATES = 1 << 8, 1 << 15, 4
-_SUM, _COUNT, _NONZERO, _LARGEST = range(4)
+#: Rows are searched in windows that grow while there is no total.
+_FIRST_WINDOW, _LARGEST_WINDOW = 1 << 8, 1 << 15
+#: The last rows of a file, where a total is most likely.
+_END = 3
 
 
-class RunningSums:
-    """The tallies of `width` columns: since the last total, and over all rows of data."""
+class Tally(NamedTuple):
+    """Some rows, column by column. `terms` are the values other than zero, counted until they are many."""
+
+    rows: int
+    sums: Floats
+    counts: Floats
+    terms: Floats
+    low: Floats
+    high: Floats
+
+    @property
+    def largest(self) -> Floats:
+        return np.fmax(-self.low, self.high)
+
+    def plus(self, other: "Tally") -> "Tally":
+        added = (one + another for one, another in zip(self[1:4], other[1:4], strict=True))
+        low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
+        return Tally(self.rows + other.rows, *added, low, high)  # type: ignore[call-arg]
+
+    def are_sums(self, row: Floats, tolerance: Floats) -> Mask:
+        return abs(row - self.sums) <= tolerance + 1e-12 * self.counts * np.nan_to_num(self.largest)
+
+    def are_means(self, row: Floats) -> Mask:
+        tolerance = np.clip(_last_digit(row) / 2, _TOLERANCE * abs(row), 5 * _MARKED_TOLERANCE * abs(row))
+        return abs(row - self.sums / self.counts) <= tolerance
+
+    def allow(self, row: Floats, hidden: bool = False) -> Mask:
+        """Where a total could have this number: as a rate, or as a sum with terms that are not shown."""
+        beyond = (row * self.sums > 0) & (abs(row) >= abs(self.sums)) & (hidden | (self.counts < self.rows))
+        return (self.low <= row) & (row <= self.high) | beyond | np.isnan(row + self.low)
+
+
+def _tally(columns: Sequence[Floats], rows: slice) -> Tally:
+    fields = np.empty((5, len(columns)))
+    for at, column in enumerate(columns):
+        if np.isnan(total := (values := column[rows]).sum()):
+            total = (values := values[~np.isnan(values)]).sum()
+        ends = (values.min(), values.max()) if values.size else (np.nan, np.nan)
+        fields[:, at] = total, values.size, np.count_nonzero(values[-_FIRST_WINDOW:]), *ends
+    return Tally(rows.stop - rows.start, *fields)
+
+
+def _by_caption(row: Floats, tally: Tally, caption: Caption, at_edge: bool) -> Verdict:
+    """A firm caption leaves the numbers only to contradict it; any other needs them to bear it out."""
+    sums, hidden = tally.are_sums(row, _MARKED_TOLERANCE * abs(row)), at_edge or caption.plain
+    allowed = (sums | tally.allow(row, hidden)).all()
+    exact = (sums | tally.are_means(row) | np.isnan(row)).all() and not np.isnan(row).all()
+    summed = (sums & (tally.terms > 1)).any() and not caption.mean
+    if (exact and (caption.group or tally.rows > 1)) or (summed and allowed):
+        return "total"
+    if not caption.firm:
+        return "data"
+    return "total" if hidden and (allowed or summed) else "doubt"
+
+
+def _by_numbers(row: Floats, tally: Tally, marked: Callable[[], bool], at_edge: bool) -> Verdict:
+    """A row is `marked` by a blank line above, an earlier bare total, or words such as "Total signal"."""
+    size, digit, largest = abs(row), _last_digit(row), tally.largest
+    means = tally.are_means(row) & at_edge
+    sums = tally.are_sums(row, _MARKED_TOLERANCE * size) & ~means
+    if np.isnan(row).any() or not sums.any():
+        return "data"
+    if (
+        (sums | means).all()
+        and tally.terms[sums].sum() >= _MARKED_TERMS
+        and (size > largest).any()
+        and marked()
+    ):
+        return "total"
+    sums &= tally.are_sums(row, digit * np.sqrt(tally.counts))
+    if not (sums & (size > 0)).any() or not (sums | tally.allow(row)).all():
+        return "data"
+    whole, shares, terms = (sums | means).all(), (largest / size)[sums], tally.terms[sums]
+    # Where the columns are in proportion, one adds up if another does, and they count as one.
+    independent, stands_out = np.ptp(shares) > 0.1 * shares.max(), shares.min() < 1 / _TIMES_LARGEST
+    many = (terms.sum() if independent else terms.max()) >= _TERMS
+    precise = independent and np.prod((largest / np.maximum(digit, abs(row - tally.sums)))[sums]) > _ODDS
+    singled_out = (stands_out or precise) if at_edge else (stands_out and len(row) > 1)
+    if whole and many and singled_out and tally.are_sums(row, _TOLERANCE * size)[sums].all():
+        return "total"
+    # Levels that add up by design are round numbers.
+    unround = (size / _last_digit(row, np.inf))[sums].min() >= 100
+    telling = (independent and whole) or (stands_out and (many or (unround and whole)))
+    return "doubt" if at_edge and telling and terms.min() >= _MARKED_TERMS and shares.max() < 1 else "data"
+
+
+class Totals:
+    """Finds the totals of one file, given its blocks in order, from `width` columns of numbers."""
 
     def __init__(self, width: int, file: str) -> None:
         self._file = file
-        self._run, self._all = self._tallies = np.zeros((2, 4, width))
-        self._top, self._top_line = np.zeros(width), 0
+        # The first row may be the total of the others, so it is tallied apart.
+        self._none = self._top = self._run = self._rest = _tally([np.empty(0)] * width, slice(0, 0))
+        self._top_line, self._top_caption = 0, None
+        #: Whether each caption has marked a total.
+        self._captions: dict[str, bool] = {}
+        #: Whether there was a total, whether the last had no caption, and whether one named its group.
+        self._found = self._bare = self._grouped = False
 
     @np.errstate(all="ignore")
-    def totals(
-        self, columns: Sequence[Floats], line: Callable[[int], int], marked: Callable[[int], bool], last: bool
+    def among(
+        self,
+        columns: Sequence[Floats],
+        captions: Mapping[int, Caption | str],
+        size: int,
+        line: Callable[[int], int],
+        block: TextBlock,
     ) -> list[int]:
-        """The totals among the next rows. A row is `marked` by a caption, or by a blank line above it."""
-        size, found = len(columns[0]), list[int]()
+        """Those of the next `size` rows that are totals."""
+        texts, found = cache(lambda: block.data.split(b"\n")), list[int]()
+
+        def marked(row: int) -> bool:
+            at = line(row) - block.line
+            gaps = [not re.search(rb"\w", texts()[at - back]) for back in (1, 3) if at >= back]
+            words = CAPTION.search(texts()[at].decode(errors="replace"))
+            return gaps == [True, False] or words is not None or (self._bare and 2 * self._run.rows >= _TERMS)
+
+        for label in captions.values():
+            if isinstance(label, str):
+                self._captions.setdefault(label, False)
+        named = {row: caption for row, caption in captions.items() if isinstance(caption, Caption)}
         start = opens = int(not self._top_line and size > 0)
-        if opens:  # the first row may be the sum of the others, so it is tallied apart
-            self._top, self._top_line = np.array([column[0] for column in columns]), line(0)
-            self._tallies[:, :_LARGEST] = np.nan_to_num(self._top), ~np.isnan(self._top), abs(self._top) > 0
-        window = _FIRST_WINDOW
+        if opens:
+            self._top_line, self._top = line(0), _tally(columns, slice(0, 1))
+            if (top := named.get(0)) and top.firm and top.text not in self._captions:
+                self._top_caption, self._captions[top.text], found = top, True, [0]
+            elif top:
+                self._captions.setdefault(top.text, False)
+            self._run = self._none if found else self._top
+        ends = range(max(size - _END, 0), size) if block.last else ()
+        stops, window = iter(sorted({*named, *ends, size}.difference(range(start)))), _FIRST_WINDOW
+        stop = next(stops)
         while start < size:
-            stop = min(start + window, size)
-            window = min(8 * window, _LARGEST_WINDOW)
-            for at in self._candidates(columns, start, stop, last):
-                self._tally(columns, start, at)
-                start = at
-                end_line = line(at) if last and at >= size - 2 else None
-                if self._is_total(columns, at, found[-1:] == [at - 1], partial(marked, at), end_line):
-                    found.append(at)
-                    self._run[:], start, stop, window = 0, at + 1, at + 1, _FIRST_WINDOW
-                    break
-            self._tally(columns, start, stop)
-            start = stop
-        if last and found and 0 < self._run[_COUNT].min() <= _MARKED_TERMS:
-            raise DataError(
-                f"Line {line(found[-1] + 1)} of {self._file} follows a total, so it may be a statistic. If "
-                "it is, delete it; if it is data, delete the total."
-            )
-        if last:
-            others = self._all - np.nan_to_num([self._top, 0 * self._top, abs(self._top) > 0, 0 * self._top])
-            if self._is_sum(self._top, others, 0.0, lambda: bool(opens) and marked(0), self._top_line):
-                if not opens:
-                    raise self._unsure(self._top_line)
-                found.append(0)
+            at = self._next_sum(columns, start, min(start + window, stop))
+            if at < stop and at == start + window:
+                start, window = at, min(8 * window, _LARGEST_WINDOW)
+                continue
+            if at == size:
+                break
+            stop = next(stops) if at == stop else stop
+            if self._is_total(columns, at, named.get(at), line(at), lambda: marked(at), at in ends):  # noqa: B023
+                found.append(at)
+                self._run, self._found, self._bare, window = self._none, True, at not in named, _FIRST_WINDOW
+            else:
+                self._add(_tally(columns, slice(at, at + 1)))
+            start = at + 1
+        if block.last and self._top_is_total(lambda: bool(opens) and marked(0)):
+            if not opens:
+                raise self._doubt(self._top_line, "is the sum of the other rows")
+            found.append(0)
+        if block.last and self._bare and found and 0 < self._run.counts.min() <= _END:
+            raise self._doubt(line(max(found) + 1), "follows a total, and may be a statistic")
         return sorted(found)
 
-    def _candidates(self, columns: Sequence[Floats], start: int, stop: int, last: bool) -> list[int]:
-        """The rows that come near a sum in two columns taken together, and the last two of the file."""
-        key = columns[0][start:stop] + (columns[1][start:stop] if len(columns) > 1 else 0)
-        if np.isnan(key.sum()):
-            key = np.nansum([column[start:stop] for column in columns[:2]], axis=0)
-        # A total is half the sum up to and including it.
-        ratios = [(np.cumsum(key) + earlier) / key for earlier in set(self._tallies[:, _SUM, :2].sum(axis=1))]
-        near = [(ratio > 2 - _MARKED_TOLERANCE) & (ratio < 2 + _MARKED_TOLERANCE) for ratio in ratios]
-        rows = start + np.flatnonzero(np.any(near, axis=0))[:_CANDIDATES]
-        return sorted({*rows.tolist(), *(range(max(start, len(columns[0]) - 2), stop) if last else ())})
+    def _add(self, tally: Tally) -> None:
+        self._run, self._rest = self._run.plus(tally), self._rest.plus(tally)
 
-    def _tally(self, columns: Sequence[Floats], start: int, stop: int) -> None:
-        """The last rows alone are enough to show how large the terms are, and that there are many."""
+    @property
+    def _all(self) -> Tally:
+        return self._rest if self._top_caption else self._rest.plus(self._top)
+
+    def _next_sum(self, columns: Sequence[Floats], start: int, stop: int) -> int:
+        """Tally the rows up to the first that is near a sum in two columns, or else up to `stop`."""
         if start == stop:
-            return
-        parts = [column[start:stop] for column in columns]
-        sums, counts = np.array([part.sum() for part in parts]), np.full(len(parts), stop - start)
-        for at in np.flatnonzero(np.isnan(sums)):
-            sums[at], counts[at] = np.nansum(parts[at]), np.count_nonzero(~np.isnan(parts[at]))
-        sizes = np.abs([part[-_FIRST_WINDOW:] for part in parts])
-        self._tallies[:, :_LARGEST] += sums, counts, (sizes > 0).sum(axis=1)
-        self._tallies[:, _LARGEST] = np.fmax(self._tallies[:, _LARGEST], np.fmax.reduce(sizes, axis=1))
+            return stop
+        tally = _tally(columns, slice(start, stop))
+        # Without a value that stands out, there is no need for running sums.
+        if columns and not (tally.largest <= 1.5 * self._run.largest).all():
+            keys = np.nan_to_num([column[start:stop] for column in columns[:2]])
+            starts = np.array([self._run.sums[:2], self._all.sums[:2]])
+            near = abs(keys.cumsum(axis=1) + starts[..., None] - 2 * keys) < _MARKED_TOLERANCE * abs(keys)
+            if (rows := np.flatnonzero(near.all(axis=1).any(axis=0))).size:
+                tally = _tally(columns, slice(start, stop := start + int(rows[0])))
+        self._add(tally)
+        return stop
 
     def _is_total(
         self,
         columns: Sequence[Floats],
         at: int,
-        follows_one: bool,
+        caption: Caption | None,
+        line: int,
         marked: Callable[[], bool],
-        end_line: int | None,
+        at_edge: bool,
     ) -> bool:
-        """At the end of the file, means count too: beside a total, or in some of its columns."""
-        row, last_row = np.array([column[[at, -1]] for column in columns]).T
-        sums = ~self._are_means(row) if end_line else np.ones(len(row), bool)
-        if sums.any():
-            tallies, top = self._tallies[..., sums], self._top[sums]
-            return any(self._is_sum(row[sums], tally, top, marked, end_line) for tally in tallies)
-        return follows_one or self._is_sum(last_row, self._all, self._top, lambda: False, None)
+        row, last_row = np.array([column[[at, -1]] for column in columns]).reshape(-1, 2).T
+        tallies, follows = [self._run, self._all], self._found and not self._run.rows
+        if caption is not None and (earlier := self._captions.get(caption.text)) is not False:
+            if caption.misplaced or (follows and caption.firm) or (self._grouped and caption.group):
+                verdicts = {"total"}
+            else:
+                tallies += [_tally(columns, caption.group)] if caption.group else []
+                caption = caption._replace(firm=caption.firm or bool(earlier))
+                verdicts = {_by_caption(row, tally, caption, at_edge) for tally in tallies}
+            if verdicts == {"doubt"}:
+                raise self._caption_doubt(line, caption)
+            self._captions[caption.text] = "total" in verdicts
+            self._grouped |= "total" in verdicts and caption.group is not None
+            return "total" in verdicts
+        if at_edge and row.size and self._all.are_means(row).all():  # it goes with a total on either side
+            return follows or _by_numbers(last_row, self._all, lambda: False, False) == "total"
+        verdicts = {_by_numbers(row, tally, marked, at_edge) for tally in tallies}
+        if "doubt" in verdicts and "total" not in verdicts:
+            raise self._doubt(line, "is the sum of the other rows")
+        return "total" in verdicts
 
-    def _is_sum(
-        self,
-        row: Floats,
-        tally: Floats,
-        top: Floats | float,
-        marked: Callable[[], bool],
-        end_line: int | None,
-    ) -> bool:
-        """`end_line` is given for a row at either end of the file, where a total is most likely."""
-        error, size, terms = np.abs(row - tally[_SUM]), np.abs(row), tally[_NONZERO]
-        error -= tally[_COUNT] * tally[_LARGEST] * 1e-12
-        if not (error <= _MARKED_TOLERANCE * size).all():
-            return False
-        largest = np.fmax(tally[_LARGEST], np.abs(top))
-        if terms.sum() >= _MARKED_TERMS and (size > largest).any() and marked():
-            return True
-        digit = _last_digit(row)
-        if not (error <= np.minimum(_TOLERANCE * size, digit * np.sqrt(tally[_COUNT]))).all():
-            return False
-        stands_out = (size > _TIMES_LARGEST * largest).any()
-        if end_line is None:
-            return bool(stands_out and len(row) > 1 and terms.min() * len(row) >= _TERMS)
-        shares = largest / size
-        # Where the columns are in proportion, one adds up if another does.
-        independent = np.ptp(shares) > 0.05 * shares.max()
-        precise = independent and np.prod(largest / np.maximum(digit, error)) > _ODDS
-        if terms.sum() >= _TERMS and (stands_out or precise):
-            return True
-        if independent and terms.min() >= _MARKED_TERMS and (shares < 1).all():
-            raise self._unsure(end_line)
+    def _top_is_total(self, marked: Callable[[], bool]) -> bool:
+        """Whether the first row, which was taken as data, is not. A captioned one was left out on trust."""
+        row = np.where(self._top.counts, self._top.sums, np.nan)
+        if (caption := self._top_caption) is None:
+            if (verdict := _by_numbers(row, self._rest, marked, True)) == "doubt":
+                raise self._doubt(self._top_line, "is the sum of the other rows")
+            return verdict == "total"
+        if (
+            not (caption.misplaced or caption.group)
+            and _by_caption(row, self._rest, caption, True) == "doubt"
+        ):
+            raise self._caption_doubt(self._top_line, caption)
         return False
 
-    def _are_means(self, row: Floats) -> Mask:
-        errors = np.abs(row - self._all[_SUM] / self._all[_COUNT])
-        return errors <= np.maximum(_last_digit(row) / 2, _TOLERANCE * np.abs(row))
-
-    def _unsure(self, line: int) -> DataError:
+    def _caption_doubt(self, line: int, caption: Caption) -> DataError:
         return DataError(
-            f"Line {line} of {self._file} is the sum of the other rows. If it is a total, delete it; if it "
-            "is data, move it between the other rows."
+            "doubtful_total",
+            f'Line {line} of {self._file} has the caption "{caption.text}", but its numbers do not add up '
+            "from the other rows. If it sums them up, delete it; if it is data, give it a longer name.",
+            line=line,
+        )
+
+    def _doubt(self, line: int, what: str) -> DataError:
+        return DataError(
+            "doubtful_total",
+            f"Line {line} of {self._file} {what}. If it sums them up, delete it; if it is data, move it "
+            "between the other rows.",
+            line=line,
         )
 
 
-def without_totals(part: Part, block: TextBlock, sums: RunningSums, numbers: list[str]) -> Part:
-    """Where every row is to be written out again, a total stays, without its values."""
-    chunk, lines, texts = part.chunk, part.chunk.file_lines, cache(lambda: block.data.split(b"\n"))
-
-    def line(row: int) -> int:
-        return int(lines[row] if isinstance(lines, np.ndarray) else (lines or 0) + row)
-
-    def marked(row: int) -> bool:
-        at = line(row) - block.line
-        apart = [not re.search(rb"\w", texts()[at - back]) for back in (1, 3) if at >= back] == [True, False]
-        return apart or CAPTION.search(texts()[at].decode(errors="replace")) is not None
-
-    if not (totals := sums.totals([chunk.columns[name] for name in numbers], line, marked, block.last)):
-        return part
-    part.read_notes.add("A row that sums up other rows is not taken as data", list(map(line, totals)))
-    is_total = np.isin(np.arange(chunk.size), totals)
-    if part.cells is None:
-        return part._replace(chunk=chunk.take(np.flatnonzero(~is_total)))
-    emptied = {name: np.where(is_total, np.nan, chunk.columns[name]) for name in numbers}
-    return part._replace(chunk=chunk._replace(columns={**chunk.columns, **emptied}))
-
-
-def _last_digit(row: Floats) -> Floats:
-    """The place value of each number's last digit, and 1 at most."""
+def _last_digit(row: Floats, most: float = 0) -> Floats:
+    """The place value of each number's last digit other than zero, and 10 ** `most` at most."""
     exponents = [Decimal(repr(x)).normalize().as_tuple().exponent for x in np.nan_to_num(row).tolist()]
-    return 10.0 ** np.minimum(np.array(exponents, float), 0)
+    return 10.0 ** np.minimum(np.array(exponents, float), most)

@@ -3,19 +3,20 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 
 import numpy as np
 
 from phifit.data.files.notes import ReadNotes
 from phifit.data.files.options import ReadOptions
 from phifit.data.files.origin import Origin
-from phifit.data.files.text.blocks import TextBlock
+from phifit.data.files.text.column import lines_at
 from phifit.data.files.text.file import TextFile
-from phifit.data.files.text.grid import Grid, Plain
-from phifit.data.files.workbook.xml import Place, cell_name
+from phifit.data.files.text.grid import Grid
+from phifit.data.files.workbook.survey import Survey, cell_name
 from phifit.data.labels import number_label
 from phifit.errors import DataError
 
@@ -28,24 +29,31 @@ _MARCH_1900 = datetime(1900, 3, 1)
 
 
 class SheetFile(TextFile):
-    """`rows` start at A1. `uncalculated` are formulas without a result, an error only if read."""
+    """`rows` start at A1. A formula without a result is an error only if it is read."""
 
     def __init__(
         self,
         name: str,
         rows: list[list[Cell]],
         options: ReadOptions,
-        uncalculated: Sequence[Place] = (),
+        survey: Survey,
         note: str | None = None,
     ) -> None:
-        self._note, self._uncalculated = note, np.array(uncalculated, int).reshape(-1, 2)
-        for row, column in uncalculated:
+        self._note, self._uncalculated = note, np.array(survey.uncalculated, int).reshape(-1, 2)
+        if any(time in map(type, row) for row in rows):
+            for (row, column), days in survey.negatives().items():
+                if isinstance(rows[row][column], time):
+                    rows[row][column] = timedelta(days)
+        for row, column in survey.uncalculated:
             rows += [[] for _ in range(row + 1 - len(rows))]
             rows[row] += [""] * (column + 1 - len(rows[row]))
             rows[row][column] = "#N/A"
         width, output = max(map(len, rows), default=0), io.StringIO()
         columns = zip(*(row + [""] * (width - len(row)) for row in rows), strict=True)
-        texts = [_texts(cells, options.decimal or ".") for cells in columns]
+        texts = [
+            _texts(cells, options.decimal or ".", survey.percents.get(at, 0))
+            for at, cells in enumerate(columns)
+        ]
         csv.writer(output, lineterminator="\n").writerows(zip(*texts, strict=True))
         written = replace(options, sheet=None, separator=",", encoding="utf-8")
         super().__init__(Origin(name, output.getvalue().encode()), written, typed=True)
@@ -56,26 +64,32 @@ class SheetFile(TextFile):
             read_notes.add(self._note)
         return read_notes
 
-    def grid(
-        self, block: TextBlock, plan: Mapping[int, Plain | None], read_notes: ReadNotes, keep: bool = False
-    ) -> Grid:
-        grid = super().grid(block, plan, read_notes, keep)
-        lines = grid.lines if isinstance(grid.lines, np.ndarray) else grid.lines + np.arange(grid.size)
+    def check_cells(self, grid: Grid, positions: Collection[int], excused: Sequence[int]) -> None:
+        lines = lines_at(grid, np.delete(np.arange(grid.size), excused))
         rows, columns = self._uncalculated.T
-        for place in self._uncalculated[np.isin(columns, list(plan)) & np.isin(rows + 1, lines)]:
+        for place in self._uncalculated[np.isin(columns, list(positions)) & np.isin(rows + 1, lines)]:
             raise DataError(
                 f"Cell {cell_name(*place)} of {self.origin.name} holds a formula that was never calculated. "
                 "Open the workbook in a spreadsheet program, recalculate it and save it."
             )
-        return grid
 
 
-def _texts(cells: Sequence[Cell], decimal: str) -> list[str]:
+def _texts(cells: Sequence[Cell], decimal: str, percents: int) -> list[str]:
+    """If most numbers are shown as percentages, all are written so, as a text file would have them."""
     if _counts_from_day_zero(cells):
         cells = [_elapsed(cell) if isinstance(cell, date) else cell for cell in cells]
+    are_percent = percents and 2 * percents > sum(type(cell) in (float, int) for cell in cells)
+    spell = _percentage if are_percent else number_label
     return [
-        number_label(cell).replace(".", decimal) if type(cell) is float else _text(cell) for cell in cells
+        spell(float(cell)).replace(".", decimal)
+        if isinstance(cell, float | int) and type(cell) is not bool
+        else _text(cell)
+        for cell in cells
     ]
+
+
+def _percentage(fraction: float) -> str:
+    return f"{Decimal(repr(fraction)).scaleb(2):f}%"
 
 
 def _text(cell: Cell) -> str:

@@ -4,7 +4,6 @@ import io
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import time, timedelta
 from functools import cached_property
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
@@ -18,7 +17,7 @@ from phifit.data.files.table import Dialect, FileTable
 from phifit.data.files.text.file import HEAD_LINES, TextFile
 from phifit.data.files.text.table import TextTable
 from phifit.data.files.workbook.sheet import SheetFile
-from phifit.data.files.workbook.xml import Place, Survey, Xlsx, cell_name, ods_surveys
+from phifit.data.files.workbook.survey import Place, Survey, Xlsx, cell_name, ods_surveys, xls_survey
 from phifit.data.names import folded
 from phifit.data.source import ColumnType
 from phifit.errors import DataError, quoted, suggestion
@@ -67,32 +66,15 @@ class Workbook:
     def _whole(self, name: str, note: str | None) -> SheetFile:
         with self._reading():
             rows = self._sheet(name).to_python(skip_empty_area=False)
-            if any(time in map(type, row) for row in rows):
-                for (row, column), days in self._negatives(name).items():
-                    if isinstance(rows[row][column], time):
-                        rows[row][column] = timedelta(days)
-        uncalculated = self._surveys.get(name, Survey()).uncalculated
-        return SheetFile(self._title(name), rows, self._options, uncalculated, note)
-
-    def _negatives(self, name: str) -> dict[Place, float]:
-        """Stored numbers below zero. In a clock's format, the reader wraps them around midnight."""
-        if self._origin.read(2) == b"PK":
-            return self._xlsx.negatives(name) if self._xlsx else {}
-        import xlrd
-
-        book = xlrd.open_workbook(file_contents=self._origin.read(), on_demand=True, logfile=io.StringIO())
-        return {
-            (row, column): cell.value
-            for row, cells in enumerate(book.sheet_by_name(name).get_rows())
-            for column, cell in enumerate(cells)
-            if cell.ctype == xlrd.XL_CELL_DATE and cell.value < 0
-        }
+            is_xls = self._origin.read(2) != b"PK"
+            survey = xls_survey(self._origin.read(), name) if is_xls else self._surveys.get(name, Survey())
+        return SheetFile(self._title(name), rows, self._options, survey, note)
 
     def _columns(self, name: str) -> set[str]:
         with self._reading():
             head = self._sheet(name).to_python(False, HEAD_LINES + (self._options.header or 0))
         try:
-            return set(map(folded, SheetFile(name, head, self._options).layout.names))
+            return set(map(folded, SheetFile(name, head, self._options, Survey()).layout.names))
         except DataError:  # it holds no table
             return set()
 

@@ -1,0 +1,100 @@
+"""The words that mark a row as a total, such as "Total" or "East Total"."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Ints
+from phifit.data.files.text.cells import trimmed
+from phifit.data.files.text.grid import Grid
+from phifit.data.files.text.records import COLUMNS_JUDGED, Layout
+
+CAPTION = re.compile(
+    r"\b(?:(?P<level>(?:grand|sub)[- ]?|zwischen)?(?:total[se]?|totaal|sum(?:s|a|me)?|somme|gesamt|"
+    r"(?:gesamt)?ergebnis)|(?P<mean>means?|average|avg|mittelwert|durchschnitt|moyenne|promedio))\b",
+    re.IGNORECASE,
+)
+#: What is searched for in every block, since a pattern would take as long as the parsing.
+COMMON_WORDS = frozenset({b"otal", b"OTAL"})
+
+
+class Caption(NamedTuple):
+    """A cell that is nothing but such a word, or a group's name with it.
+
+    Attributes:
+        group: The rows next to it that have the group's name.
+        firm: Whether the row must not be fitted. Otherwise only its numbers can show that it is a total.
+        plain: Whether it can hardly be a name as well, as "Total" alone is a company's.
+        misplaced: Whether it stands in a column of values.
+        mean: Whether it names a mean.
+    """
+
+    text: str
+    group: slice | None
+    firm: bool
+    plain: bool
+    misplaced: bool
+    mean: bool
+
+
+def caption_words(text: str) -> frozenset[bytes]:
+    """The captions' words in the text, apart from the common ones."""
+    words = " ".join(set(re.findall(r"[A-Za-z]{3,}", text)))
+    return frozenset(match[0].encode() for match in CAPTION.finditer(words) if "otal" not in match[0].lower())
+
+
+def captions_of(
+    grid: Grid, data: bytes, words: Collection[bytes], layout: Layout, labels: Collection[int], last: bool
+) -> dict[int, Caption | str]:
+    """The captioned rows, and the first row of each label that only sounds like a caption.
+
+    Columns are searched until all the `words` in the block's `data` are accounted for.
+    """
+    words = [word for word in words if word[-1] in data]
+    found, left = dict[int, Caption | str](), sum(map(data.count, words))
+    for position in sorted(layout.positions[:COLUMNS_JUDGED], key=layout.valued.__contains__):
+        if left <= 0 or len(layout.names) == 1:
+            break
+        codes, texts = grid.texts(position)
+        counts = np.bincount(codes, minlength=len(texts))
+        matches = {code: match for code, text in enumerate(texts) if (match := CAPTION.search(trimmed(text)))}
+        left -= sum(counts[code] * texts[code].encode().count(word) for code in matches for word in words)
+        if matches:
+            found |= _in_column(codes, texts, matches, position in layout.valued, position in labels, last)
+    return found
+
+
+def _in_column(
+    codes: Ints, texts: list[str], matches: dict[int, re.Match[str]], valued: bool, used: bool, last: bool
+) -> Iterator[tuple[int, Caption | str]]:
+    """A label that fills consecutive rows is a category. A group may be named in its first row only."""
+    texts, counts = list(map(trimmed, texts)), np.bincount(codes)
+    filled = np.flatnonzero(np.array(list(map(bool, texts)))[codes])
+    starts = filled[np.diff(codes[filled], prepend=-1) != 0]
+    runs, ends = codes[starts], np.append(starts[1:], len(codes))
+    repeated = set() if valued else set(np.unique(codes[1:][codes[1:] == codes[:-1]]).tolist())
+    rests = {code: match.string.replace(match[0], "", 1).strip(" :-") for code, match in matches.items()}
+    known = set(texts) | {""}
+    for code in repeated.intersection(matches):
+        yield int(np.argmax(codes == code)), texts[code]
+    chosen = [code for code in matches if code not in repeated and (rests[code] in known or code == codes[0])]
+    for row in np.flatnonzero(np.isin(codes, chosen)).tolist():
+        match, name = matches[code := codes[row]], rests[code]
+        run = int(np.searchsorted(starts, row, "right")) - 1
+        beside = (at for at in (run - 1, run + 1) if 0 <= at < len(runs) and texts[runs[at]] == name)
+        group = next((slice(starts[at], ends[at]) for at in beside), None)
+        mean = match["mean"] is not None
+        if group is not None:
+            firm = group.stop - group.start > 1
+        elif name and row:
+            continue
+        elif name:  # its group may be in the block before
+            firm, group = False, slice(0, 0)
+        elif mean:
+            firm = last and row >= len(codes) - 3 and counts[code] == 1 and not used
+        else:
+            firm = counts[code] == 1 or not used or match["level"] is not None
+        plain, misplaced = bool(name or match["level"]), valued and group != slice(0, 0)
+        yield row, Caption(texts[code], group, firm or misplaced, plain, misplaced, mean)
