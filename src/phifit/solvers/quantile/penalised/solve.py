@@ -20,7 +20,7 @@ def solve_penalised_quantile(
 ) -> Estimate:
     """The optimum of `multiplier` times the check loss. With a penalty, that is taken as a mean."""
     rows, seed, warm = problem.rows, problem.seed, None if start is None else start.coef
-    if problem.penalty is not None and is_wide(rows) and rows.totals.size < rows.width:
+    if problem.penalised and is_wide(rows) and rows.totals.size < rows.width:
         factor, moments = None, Moments.of(rows)
         regulariser = regulariser_of(problem, factor, moments)
         sample, norms = rows.gather(sparse=True), np.sqrt(moments.squares)
