@@ -1,0 +1,202 @@
+"""Proximal Newton sweeps for a convex loss Σ w·f(r) with a derivative, under any penalty and constraints.
+
+Each step minimises the loss's quadratic model plus the penalty exactly (Lee, Sun and Saunders, 2014), and
+is cut back to the minimum along its line. f is homogeneous, so it is evaluated in units of the residuals,
+where no power overflows. Below degree 2 its curvature is infinite at 0. It is then rounded off within a
+width that shrinks, stage by stage, to the rounding of the fit, as a barrier does in an interior-point method.
+"""
+
+from dataclasses import replace
+from functools import partial
+from math import inf, sqrt
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats
+from phifit.errors import SolverError
+from phifit.linalg.whitening import Whitening, scaled
+from phifit.notes import Note
+from phifit.objective.estimate import Estimate, Solution
+from phifit.objective.problem import Loss, Problem
+from phifit.objective.regulariser import Regulariser
+from phifit.rows.block import Block
+from phifit.rows.typical import typical_size
+from phifit.solvers.least_squares.plain import factorise
+from phifit.solvers.qp.active_set import FEASIBLE, solve_active_set
+from phifit.solvers.qp.active_set_stats import Face
+from phifit.solvers.regularise import regulariser_of
+
+MAX_STEPS, MAX_CUTS = 1000, 60
+#: A step that moves the fit by this share of its size is the last; or by `FAILED_GAP`, if it gains nothing.
+TOLERANCE, FAILED_GAP = 1e-12, 1e-9
+#: The last width, relative to the fit. A residual within it still has five digits.
+LEAST_WIDTH = 1e-11
+#: A stage ends at a Newton decrement this far below one row's loss at the width: no row is then held at 0
+#: by curvature alone.
+CENTRED = 1e-6
+#: A line search ends where the slope has fallen to this share of its first.
+FLAT_SLOPE = 0.1
+_NOT_UNIQUE = Note(
+    "not_unique",
+    "The optimum is not unique: collinear columns can share their effect in other ways with the same fitted "
+    "values. A ridge or an elastic net decides among them.",
+)
+
+
+class Differentiable(Protocol):
+    @property
+    def degree(self) -> float: ...
+
+    def derivatives(self, residuals: Floats, width: float) -> tuple[Floats, Floats]:
+        """f′ and f″, with f rounded off within `width` of 0 if its degree is below 2."""
+
+
+class _Point(NamedTuple):
+    """Coefficients, the unit and the width with which their residuals are taken, and the size of the fit."""
+
+    loss: Differentiable
+    coef: Floats
+    unit: float
+    width: float
+    size: float
+
+    def derivatives(self, block: Block) -> tuple[Floats, Floats]:
+        """Of unit²·f(r / unit), times each row's weight and count."""
+        score, curvature = self.loss.derivatives(
+            block.residuals(self.coef) / self.unit, self.width / self.unit
+        )
+        return scaled(score * self.unit, block.total_weight), scaled(curvature, block.total_weight)
+
+
+class _Step(NamedTuple):
+    """The model's minimum, the Newton decrement, Σ score·φ and a root of the Hessian."""
+
+    end: Floats
+    decrement: float
+    scores: Floats
+    root: Floats
+
+
+class _Newton:
+    """The fixed parts of a problem. With the whitened columns Q, Φ is Q·`root`."""
+
+    def __init__(self, problem: Problem, loss: Differentiable) -> None:
+        self.problem, self.rows, self.loss = problem, problem.rows, loss
+        self.factor = factor = factorise(self.rows)
+        self.regulariser, self.whitening = regulariser_of(problem, factor), Whitening.of(factor, self.rows)
+        self.total_weight = self.rows.totals.total_weight
+        self.root = factor.whiten.T @ factor.gram[:-1, :-1]
+        self.norms = np.sqrt(factor.gram.diagonal()[:-1] / self.total_weight)
+
+    def first(self, start: Estimate | None) -> Floats:
+        if not self.problem.regularised:
+            return self.factor.coef[0] if start is None else self.factor.whiten @ (self.root @ start.coef)
+        if start is not None and self.regulariser.excess(start.coef) <= FEASIBLE:
+            return start.coef
+        return self.regulariser.feasible
+
+    def point(self, coef: Floats, width: float) -> _Point:
+        """With `width` kept between the least one and a typical residual."""
+        typical, largest = self.rows.sweep(partial(_residual_sizes, coef), np.maximum)
+        size = float(self.norms @ np.abs(coef) + typical) or 1.0
+        width = max(min(width, typical), LEAST_WIDTH * size) if self.loss.degree < 2 else 0.0
+        return _Point(self.loss, coef, (largest if self.loss.degree > 2 else typical) or size, width, size)
+
+    def regulariser_at(self, point: _Point) -> Regulariser:
+        """In the units of the sum Σ w·unit²·f(r / unit)."""
+        exponent = np.clip((2 - self.loss.degree) * np.log10(point.unit), -150, 150)
+        return self.regulariser.times(self.total_weight * 10.0**exponent)
+
+    def step(self, point: _Point) -> _Step:
+        scores, hessian = self.rows.sweep(partial(_model, point, self.whitening))
+        values, vectors = np.linalg.eigh(self.whitening.finish(hessian))
+        # Where a few rows hold all the curvature, rounding alone is left in the other directions.
+        roots = np.sqrt(np.maximum(values, 16 * EPS * values.max(initial=0.0)) + np.finfo(float).tiny)
+        target, root = scores @ self.factor.whiten @ vectors / roots, (vectors * roots).T @ self.root
+        if not self.problem.regularised:
+            end = point.coef + self.factor.whiten @ (vectors @ (target / roots))
+            return _Step(end, float(target @ target), scores, root)
+        regulariser = self.regulariser_at(point)
+        end = solve_active_set(root, target + root @ point.coef, regulariser, point.coef)[0]
+        rise = regulariser.value(end) - regulariser.value(point.coef)
+        return _Step(end, float(scores @ (end - point.coef)) - rise, scores, root)
+
+    def along(self, point: _Point, step: _Step) -> Floats:
+        """Where the slope along the step nearly vanishes. The penalty is bounded by its chord."""
+        move = step.end - point.coef
+        rise, enough = float(step.scores @ move) - step.decrement, FLAT_SLOPE * step.decrement
+        low, at_low, high, at_high, length = 0.0, -step.decrement, inf, inf, 1.0
+        for _ in range(MAX_CUTS):
+            coef = step.end if length == 1 else point.coef + length * move
+            slope = rise - self.rows.sweep(partial(_score_along, point._replace(coef=coef), move))
+            if abs(slope) <= enough or (slope < 0 and high == inf and self.problem.regularised):
+                return coef
+            if slope < 0:
+                low, at_low = length, slope
+            else:
+                high, at_high = length, slope if slope < inf else inf
+            share = min(max(at_low / (at_low - at_high), 0.2), 0.8)
+            length = 2 * length if high == inf else low + share * (high - low)
+        return point.coef + low * move
+
+    def is_centred(self, point: _Point, step: _Step) -> bool:
+        row_loss = point.unit**2 * (point.width / point.unit) ** self.loss.degree
+        return step.decrement <= CENTRED * row_loss * self.total_weight / self.rows.totals.size
+
+    def estimate(self, point: _Point, step: _Step, solution: Solution) -> Estimate:
+        problem, coef, df, unique = self.problem, step.end, float(self.factor.rank), True
+        with np.errstate(over="ignore"):
+            objective = float(self.rows.sweep(partial(_total, problem.loss, coef)))
+        if problem.regularised:
+            size = np.linalg.norm(np.abs(step.root) @ np.abs(coef)) + point.unit * sqrt(self.total_weight)
+            norms = np.linalg.norm(step.root, axis=0)
+            face = Face.of(self.regulariser_at(point), coef, -step.scores, norms, float(size))
+            df = face.effective_df(step.root[:, face.columns])
+            unique = face.is_unique(step.root[:, face.columns]) is not False
+        if problem.penalised:
+            objective = objective / self.total_weight + self.regulariser.value(coef)
+        factor, notes = self.regulariser.reported(self.factor), () if unique else (_NOT_UNIQUE,)
+        return Estimate(coef, objective, None, replace(solution, unique=unique), factor, notes=notes, df=df)
+
+
+def solve_newton(problem: Problem, loss: Differentiable, start: Estimate | None = None) -> Estimate:
+    """The optimum. Its objective is Σ w·f(r), or with a penalty the mean of that plus the penalty."""
+    newton = _Newton(problem, loss)
+    # The milder the corner at 0, the further a stage can narrow it.
+    narrowing = 0.1 ** (1 / max(2 - loss.degree, 0.3) ** 2)
+    coef, width, before = newton.first(start), inf, inf
+    for steps in range(1, MAX_STEPS + 1):
+        point = newton.point(coef, width)
+        step, width = newton.step(point), point.width
+        gap = float(np.linalg.norm(newton.root @ (step.end - coef))) / sqrt(newton.total_weight) / point.size
+        settled, before = gap <= TOLERANCE or before / 1.2 <= gap <= FAILED_GAP, gap
+        if settled and width <= 2 * LEAST_WIDTH * point.size:
+            return newton.estimate(point, step, Solution("Newton", steps, gap))
+        coef = step.end if settled or not step.decrement > 0 else newton.along(point, step)
+        if width > 2 * LEAST_WIDTH * point.size and (settled or newton.is_centred(point, step)):
+            width, before = width * narrowing, inf
+    raise SolverError(
+        "not_optimal",
+        f"Newton's method is a relative {gap:.1e} from the optimum after {MAX_STEPS:,} steps. "
+        "Remove nearly collinear columns, or add a small Ridge.",
+    )
+
+
+def _model(point: _Point, whitening: Whitening, block: Block) -> tuple[Floats, Floats]:
+    score, curvature = point.derivatives(block)
+    return block.transposed(score), whitening.gram(block, curvature)
+
+
+def _score_along(point: _Point, step: Floats, block: Block) -> float:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return float(point.derivatives(block)[0] @ block.fitted(step))
+
+
+def _residual_sizes(coef: Floats, block: Block) -> Floats:
+    residuals = block.residuals(coef)
+    return np.array([typical_size(residuals), np.abs(residuals).max(initial=0.0)])
+
+
+def _total(loss: Loss, coef: Floats, block: Block) -> float:
+    return float(scaled(loss.value(block.residuals(coef), 1.0, 1.0), block.total_weight).sum())
