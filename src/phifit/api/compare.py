@@ -1,12 +1,11 @@
 """`phifit.compare`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from phifit.api.fit import check_seed, fit_inputs, working
-from phifit.api.inputs import open_inputs
+from phifit.api.fit import fit_task
+from phifit.api.task import Options, bad_option, prepare
 from phifit.errors import OptionError, quoted
-from phifit.inference.covariance import check_se
 from phifit.losses.registry import as_loss
 from phifit.objective.problem import Loss
 from phifit.results.comparison import Comparison
@@ -39,37 +38,24 @@ def compare(
         [6]
     """
     goals = _labelled(losses)
-    check_seed(seed)
-    for goal in goals.values():
-        check_se(se, goal, None, clustered=cluster is not None)
-    inputs = open_inputs(
-        model,
-        data,
-        intercept=intercept,
-        threads=threads,
-        progress=progress,
-        weights=weights,
-        counts=counts,
-        cluster=cluster,
-    )
-    if inputs.responses > 1:
-        raise OptionError(f"y has {inputs.responses} columns. Compare the losses on one at a time.")
-    fits = {}
-    with working(inputs, progress):
+    options = Options(weights, counts, intercept, seed, threads, progress, se, cluster)
+    task, fits = prepare(model, data, options, list(goals.values())), {}
+    with task.working():
         for label, goal in goals.items():
-            inputs.source.sweeps = 0
-            fits[label] = fit_inputs(inputs, se, loss=goal, seed=int(seed))
-    return Comparison(fits)
+            task.inputs.source.sweeps = 0
+            fits[label] = fit_task(task._replace(loss=goal))
+    return Comparison.of(fits)
 
 
 def _labelled(losses: Sequence[str | Loss]) -> dict[str, Loss]:
     """Each loss by its word; or spelt out in full, where several share a word."""
-    if isinstance(losses, str) or not hasattr(losses, "__iter__"):
-        raise OptionError(f'losses is {losses!r}. Give a list, such as ["l2", "mm"].')
+    if isinstance(losses, str) or not isinstance(losses, Iterable):
+        raise bad_option("losses", losses, 'a list, such as ["l2", "mm"]')
     goals = [as_loss(loss) for loss in losses]
     words = [goal.name for goal in goals]
     if len(goals) < 2 or len(set(goals)) < len(goals):
         raise OptionError(
-            f'The losses are {quoted(words) or "none"}. Give two or more that differ, as in ["l2", "mm"].'
+            "bad_option",
+            f'The losses are {quoted(words) or "none"}. Give two or more that differ, as in ["l2", "mm"].',
         )
     return {goal.name if words.count(goal.name) == 1 else repr(goal): goal for goal in goals}

@@ -1,24 +1,17 @@
 """`phifit.fit`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
-from phifit.api.inputs import Inputs, has_auto, open_inputs
-from phifit.data.threads import single_threaded_blas
-from phifit.errors import OptionError
-from phifit.inference.covariance import check_se, covariance
-from phifit.losses.registry import as_loss
-from phifit.objective.problem import Loss, Problem
-from phifit.progress import showing
-from phifit.results.fit import Fit
-from phifit.solvers.choose import check_supported, solve
+from phifit.api.task import Options, Task, prepare
+from phifit.inference.covariance import covariance
+from phifit.objective.gradient_descent import GradientDescent
+from phifit.objective.penalties import Penalty
+from phifit.objective.problem import Loss
+from phifit.results.fit import Fit, Training
+from phifit.results.notes import redundant_notes, row_notes
+from phifit.solvers.choose import solve
 
-if TYPE_CHECKING:
-    from phifit.objective.penalties import Penalty
-
-SMALL_CELLS = 10_000
 #: Least squares seldom sweeps twice, so from this many rows fresh memory for kept blocks is time lost.
 ONE_PASS_ROWS = 200_000
 
@@ -28,11 +21,11 @@ def fit(
     data: Any = None,
     *,
     loss: str | Loss = "l2",
-    penalty: "Penalty | None" = None,
+    penalty: Penalty | None = None,
     constraints: str | Sequence[str] | None = None,
     weights: Any = None,
     counts: Any = None,
-    solver: Any = "auto",
+    solver: str | GradientDescent = "auto",
     se: str | None = "auto",
     cluster: Any = None,
     intercept: bool | None = None,
@@ -64,83 +57,41 @@ def fit(
         >>> line.names, line.coef
         (('Intercept', 'x'), array([1., 2.]))
     """
-    goal = as_loss(loss)
-    rules = as_rules(constraints)
-    check_seed(seed)
-    check_supported(goal, penalty, rules, solver)
-    choosing = cluster is not None and isinstance(model, str) and has_auto(model)
-    check_se(se, goal, penalty, clustered=cluster is not None, choosing=choosing)
-    inputs = open_inputs(
-        model,
-        data,
-        intercept=intercept,
-        threads=threads,
-        progress=progress,
-        weights=weights,
-        counts=counts,
-        cluster=cluster,
+    options = Options(
+        weights, counts, intercept, seed, threads, progress, se, cluster, penalty, constraints, solver
     )
-    with working(inputs, progress):
-        return fit_inputs(
-            inputs, se, loss=goal, penalty=penalty, constraints=rules, solver=solver, seed=int(seed)
-        )
+    task = prepare(model, data, options, [loss], several=True)
+    with task.working():
+        return fit_task(task)
 
 
-def as_rules(constraints: str | Sequence[str] | None) -> tuple[str, ...]:
-    if constraints is None:
-        return ()
-    return (constraints,) if isinstance(constraints, str) else tuple(constraints)
-
-
-def check_seed(seed: Any) -> None:
-    if type(seed) is not int and not isinstance(seed, Integral):
-        raise OptionError(f"seed is {seed!r}. Give a whole number.")
-
-
-def working(inputs: Inputs, progress: bool | None) -> AbstractContextManager[None]:
-    """The context in which the inputs are fitted. A small fit skips it, to save a fifth of its time."""
-    if progress not in (None, True, False):
-        raise OptionError(f"progress is {progress!r}. Give True or False, or leave it out.")
-    size, width = inputs.source.size, len(inputs.matrix.names if inputs.matrix else inputs.source.types)
-    small = size is not None and size * width <= SMALL_CELLS
-    return nullcontext() if small and not progress else _at_length(progress)
-
-
-@contextmanager
-def _at_length(progress: bool | None) -> Iterator[None]:
-    with single_threaded_blas(), showing(progress):
-        yield
-
-
-def fit_inputs(inputs: Inputs, se: str | None, **goal: Any) -> Fit:
-    """Fit opened inputs, with options that have been checked. `goal` holds the fields of `Problem`."""
-    penalty, formula, selection = goal.get("penalty"), inputs.formula, None
-    plain = goal["loss"].family == "l2" and penalty is None and not goal.get("constraints")
-    if inputs.responses > 1 and not (plain and goal.get("solver", "auto") == "auto"):
-        raise OptionError(
-            f"y has {inputs.responses} columns, which only plain least squares fits at once. "
-            "Fit them one by one."
-        )
-
-    def pose(chosen: Any) -> Problem:
-        posed, free = inputs._replace(formula=chosen), penalty is None or not penalty.strength
-        if penalty is not None and chosen is not None and 0 in dict(penalty.factors).values():
-            from phifit.solvers.penalty_scope import ignores_centring
-
-            if ignores_centring(problem := Problem(posed.rows(), **goal)):
-                return problem
-        return Problem(posed.rows(centre_products=free), **goal)
-
-    if (formula is not None and formula.autos) or (penalty is not None and penalty.strength == "auto"):
+def fit_task(task: Task) -> Fit:
+    """Make the automatic choices, solve, and measure the uncertainty."""
+    formula, source, selection = task.inputs.formula, task.inputs.source, None
+    if (formula is not None and formula.autos) or (task.penalty and task.penalty.strength == "auto"):
         from phifit.tuning.auto import select
 
-        formula, problem, estimate, selection = select(formula, pose)
+        formula, problem, estimate, selection = select(formula, task.pose)
     else:
-        problem = pose(formula)
-        if plain and se in ("auto", None) and (inputs.source.size or 0) > ONE_PASS_ROWS:
+        problem = task.pose(formula)
+        if (source.size or 0) > ONE_PASS_ROWS and task.is_plain and task.se in ("auto", None):
             problem.rows.release()
         estimate = solve(problem)
-    estimate = estimate.after(inputs.source.sweeps)
-    errors = covariance(problem, estimate, se)
+    estimate = estimate.after(source.sweeps)
+    errors = covariance(problem, estimate, task.se)
     problem.rows.release()
-    return Fit.of(problem, estimate, errors, None if formula is None else str(formula), selection)
+    notes = row_notes(problem.rows) + redundant_notes(problem, estimate.factor)
+    result = Fit.of(
+        Training(problem, estimate), errors, None if formula is None else str(formula), selection, notes
+    )
+    result.keep_range()
+    return result
+
+
+def check_seed(seed):  # TRANSITIONAL
+    if not isinstance(seed, __import__("numbers").Integral):
+        raise __import__("phifit.api.task").api.task.bad_option("seed", seed, "a whole number")
+
+
+def working(inputs, progress):  # TRANSITIONAL
+    return Task(inputs, None, None, (), "auto", None, 0, progress).working()

@@ -1,32 +1,32 @@
 """`phifit.fit_groups`."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from phifit.api.fit import as_rules, check_seed, fit_inputs, working
-from phifit.api.inputs import Inputs, open_inputs
+from phifit.api.fit import fit_task
+from phifit.api.inputs import Inputs
+from phifit.api.task import Options, Task, prepare
+from phifit.arrays import Floats
 from phifit.data.groups import Grouping, group_sources, in_order, spelling, with_keys
 from phifit.data.source import Chunk, Source, add
 from phifit.errors import DataError, OptionError, PhifitError, PhifitWarning
-from phifit.expressions.arithmetic import LEARNT
-from phifit.inference.covariance import check_se
-from phifit.losses.registry import as_loss
+from phifit.notes import Option
+from phifit.objective.gradient_descent import GradientDescent
+from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss
+from phifit.results import group_parts
 from phifit.results.fit import Fit
-from phifit.results.group_parts import Part, assembled, part_of_many, part_of_one
+from phifit.results.fit_set import Coefficients
+from phifit.results.group_parts import Part, part_of_many, part_of_one
 from phifit.results.groups import Groups
 from phifit.results.notes import totals_notes
 from phifit.rows.keys import Keyed, numbered, sum_by_key
 from phifit.rows.rows import NAMED_MISSING, RowTotals
-from phifit.solvers.choose import check_supported
 from phifit.solvers.least_squares.grouped import MAX_WIDTH, solve_grouped
-
-if TYPE_CHECKING:
-    from phifit.objective.penalties import Penalty
 
 #: How far a group's own fit may differ from the table's before the data must have changed.
 SAME_FIT = 1e-6
@@ -38,11 +38,11 @@ def fit_groups(
     *,
     by: Any = None,
     loss: str | Loss = "l2",
-    penalty: "Penalty | None" = None,
+    penalty: Penalty | None = None,
     constraints: str | Sequence[str] | None = None,
     weights: Any = None,
     counts: Any = None,
-    solver: Any = "auto",
+    solver: str | GradientDescent = "auto",
     se: str | None = "auto",
     cluster: Any = None,
     intercept: bool | None = None,
@@ -64,43 +64,23 @@ def fit_groups(
                [0., 1.]])
     """
     if by is None or (isinstance(by, list | tuple) and len(by) == 0):
-        raise OptionError('fit_groups needs by=: the column that makes the groups, as in by="site".')
-    goal = as_loss(loss)
-    rules = as_rules(constraints)
-    check_seed(seed)
-    check_supported(goal, penalty, rules, solver)
-    roles = {"weights": weights, "counts": counts, "cluster": cluster, "by": by}
-    try:
-        inputs = open_inputs(model, data, intercept=intercept, threads=threads, progress=progress, **roles)
-    except DataError as error:
-        if (
-            isinstance(by, list | tuple)
-            and all(isinstance(name, str) for name in by)
-            and "(by)" in str(error)
-        ):
-            raise OptionError(
-                f"by is a list of {len(by)}, which is not one value per row. Give one column's name as text; "
-                "to group by several columns, join them into one."
-            ) from None
-        raise
-    choosing = inputs.formula is not None and bool(inputs.formula.autos)
-    check_se(se, goal, penalty, clustered=cluster is not None, choosing=choosing)
-    if inputs.responses > 1:
-        raise OptionError(
-            f"y has {inputs.responses} columns, but groups take one at a time. Fit them one by one."
-        )
-    options = {"loss": goal, "penalty": penalty, "constraints": rules, "solver": solver, "seed": int(seed)}
-    plain = goal.family == "l2" and penalty is None and not rules and solver == "auto" and cluster is None
-    at_once = plain and se in (None, "auto", "classical") and _is_alike_in_groups(inputs)
-    with working(inputs, progress):
-        return _fit_groups(inputs, partial(_fit_one, inputs, se, options), goal, at_once, se is not None)
+        start = "fit_groups needs ", Option("by"), ": the column that makes the groups, as in "
+        raise OptionError("bad_option", *start, Option("by", "site"), ".")
+    options = Options(
+        weights, counts, intercept, seed, threads, progress, se, cluster, penalty, constraints, solver, by
+    )
+    task = prepare(model, data, options, [loss])
+    with task.working():
+        return _fit_groups(task)
 
 
-def _fit_groups(
-    inputs: Inputs, fit_one: Callable[[Source], Fit], loss: Loss, at_once: bool, errors: bool
-) -> Groups:
-    source, grouping = inputs.source, _grouping(inputs.source, inputs.keys["by"])
-    parts, seen = _fit_at_once(inputs, grouping, errors) if at_once else ([], None)
+def _fit_groups(task: Task) -> Groups:
+    inputs, source, formula = task.inputs, task.inputs.source, task.inputs.formula
+    grouping = _grouping(source, inputs.keys["by"])
+    classical = task.se in (None, "auto", "classical") and inputs.weighting.cluster is None
+    # A design that has learnt knots, centres or means from all the rows serves no one group.
+    at_once = task.is_plain and classical and not (formula is not None and formula.learns)
+    parts, seen = _fit_at_once(inputs, grouping, task.se is not None) if at_once else ([], None)
     left = np.ones(len(grouping.keys), bool)
     for part in parts:
         left[part.stack.members] = False
@@ -109,7 +89,7 @@ def _fit_groups(
     with warnings.catch_warnings(action="ignore", category=PhifitWarning):
         for group, rows in group_sources(source, grouping, np.flatnonzero(left).tolist()):
             try:
-                fit = fit_one(rows)
+                fit = _fit_one(task, rows)
             except PhifitError as error:
                 failures[group] = error.with_traceback(None)
                 continue
@@ -117,20 +97,24 @@ def _fit_groups(
             totals = add(totals, fit.data().problem.rows.totals)
             del totals.missing_places[NAMED_MISSING:]
     if not parts:
-        first = failures[0]
-        raise type(first)(f'No group could be fitted. For "{spelling(grouping.keys[0])}": {first}')
-    reasons = {grouping.keys[group]: str(failures[group]) for group in sorted(failures)}
-    fields = assembled(parts, grouping.keys, reasons)
-    fields["notes"] = (*source.notes(), *totals_notes(seen or totals), *fields["notes"])
+        start = f'No group could be fitted. For "{spelling(grouping.keys[0])}": '
+        raise type(failures[0])(failures[0].code, start, failures[0].note, **failures[0].fields)
+    reasons, count = {group: failures[group].note for group in sorted(failures)}, len(grouping.keys)
+    stored = Coefficients.joined([(part.stack.members, part.coefficients) for part in parts], count)
+    notes = group_parts.group_notes(parts, grouping.keys, reasons)
     return Groups(
-        by=grouping.by,
-        groups=grouping.keys,
-        failures=reasons,
-        formula=None if inputs.formula is None else str(inputs.formula),
-        loss=loss,
+        formula=None if formula is None else str(formula),
         pandas=source.pandas,
-        refit=partial(_refit, source, grouping, fit_one, fields["coef"].copy(), fields["names"]),
-        **fields,
+        fit_notes=(*source.notes(), *totals_notes(seen or totals), *notes),
+        loss=task.loss,
+        by=grouping.by,
+        by_type=source.types[grouping.by]._replace(order=None),
+        groups=grouping.keys,
+        stored=stored,
+        statistics=group_parts.joined_statistics(parts, count),
+        failed=tuple(reasons.items()),
+        stacks=group_parts.joined_stacks(parts),
+        training=partial(_refit, task, grouping, stored.coef.copy(), stored.names),
     )
 
 
@@ -138,7 +122,7 @@ def _grouping(source: Source, by: str) -> Grouping:
     keys, sums = sum_by_key(source, partial(_sizes, by))
     spelt: list[Any] = keys.spelt()
     if not spelt:
-        raise DataError(f'No row has a value of "{by}", so there are no groups.')
+        raise DataError("no_groups", f'No row has a value of "{by}", so there are no groups.')
     order = in_order(spelt, source.types[by].order)
     if (
         keys.levels is None
@@ -160,15 +144,6 @@ def _size(chunk: Chunk) -> int:
     return chunk.size
 
 
-def _is_alike_in_groups(inputs: Inputs) -> bool:
-    """Whether a design learnt from all rows serves every group: it has no knots, centres or means."""
-    if (formula := inputs.formula) is None:
-        return True
-    trees = [formula.response, *(factor.node for factor in formula.factors)]
-    functions = {node.function for tree in trees if tree is not None for node in tree.walk()}
-    return not formula.autos and not functions & {*LEARNT, "bs", "rbf"}
-
-
 def _fit_at_once(inputs: Inputs, grouping: Grouping, errors: bool) -> tuple[list[Part], RowTotals | None]:
     """The groups that one sweep fits, and what it saw. After a bad value, each group is fitted alone."""
     try:
@@ -181,30 +156,22 @@ def _fit_at_once(inputs: Inputs, grouping: Grouping, errors: bool) -> tuple[list
         return [], None
     positions = {key: position for position, key in enumerate(grouping.keys)}
     groups = np.array([positions[key] for key in solved.keys.spelt()])
-    return [part_of_many(rows.basis.design, solved, groups, errors)] * bool(
-        solved.accurate.any()
-    ), rows.totals
+    parts = [part_of_many(rows.basis.design, solved, groups, errors)] if solved.accurate.any() else []
+    return parts, rows.totals
 
 
-def _fit_one(inputs: Inputs, se: str | None, options: dict[str, Any], source: Source) -> Fit:
-    return fit_inputs(inputs._replace(source=source), se, **options)
+def _fit_one(task: Task, source: Source) -> Fit:
+    return fit_task(task._replace(inputs=task.inputs._replace(source=source)))
 
 
-def _refit(
-    source: Source,
-    grouping: Grouping,
-    fit_one: Callable[[Source], Fit],
-    coef: Any,
-    names: tuple[str, ...],
-    group: int,
-) -> Fit:
+def _refit(task: Task, grouping: Grouping, coef: Floats, names: tuple[str, ...], group: int) -> Fit:
     """One group's whole fit, which must be the one in the table."""
-    fit = fit_one(next(group_sources(source, grouping, [group]))[1])
+    fit = _fit_one(task, next(group_sources(task.inputs.source, grouping, [group]))[1])
     before = dict(zip(names, coef[group], strict=True))
     expected = np.array([before.get(name, np.nan) for name in fit.names])
     slack = 0.0 if fit.se is None else SAME_FIT * np.nan_to_num(fit.se)
     if not np.isclose(
         fit.coef, expected, SAME_FIT, slack + SAME_FIT**2 * np.nanmax(np.abs(expected), initial=0), True
     ).all():
-        raise DataError("The data has changed since the groups were fitted. Fit them again.")
+        raise DataError("data_changed", "The data has changed since the groups were fitted. Fit them again.")
     return fit

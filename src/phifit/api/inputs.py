@@ -1,11 +1,10 @@
 """Opening what the user passed: a formula and a table, or X and y."""
 
 from collections.abc import Mapping
-from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from phifit.data.matrices import KEY_ROLES, open_columns
+from phifit.data.arrays import KEY_ROLES, open_columns
 from phifit.data.names import find_column
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Source, Table
@@ -13,6 +12,7 @@ from phifit.data.weighting import Weighting, check_size
 from phifit.design.base import Design
 from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, OptionError
+from phifit.notes import Option
 from phifit.progress import showing
 from phifit.rows.rows import Rows
 
@@ -59,31 +59,24 @@ def open_inputs(
     **roles: Any,
 ) -> Inputs:
     """Open `model, data` or `X, y`. Each role (weights, counts, cluster, by) is a name, an array or None."""
-    if threads is not None and not (isinstance(threads, Integral) and threads > 0):
-        raise OptionError(f"threads is {threads!r}. Give a whole number from 1 up, or leave it out.")
-    if intercept not in (None, True, False):
-        raise OptionError(f"intercept is {intercept!r}. Give True or False.")
     roles = {role: given for role, given in roles.items() if given is not None}
     if isinstance(data, str) and "~" in data and not (isinstance(model, str) and "~" in model):
-        raise OptionError("The formula comes first and the data second: fit(formula, data).")
+        raise OptionError("bad_arguments", "The formula comes first and the data second: fit(formula, data).")
     if data is None:
-        raise OptionError("The data is missing. Give a formula and its data, or X and y.")
+        raise OptionError("bad_arguments", "The data is missing. Give a formula and its data, or X and y.")
     if isinstance(model, str):
         if intercept is not None:
-            raise OptionError('intercept= is for arrays. A formula has an intercept unless it says "- 1".')
+            raise OptionError(
+                "bad_option",
+                Option("intercept"),
+                ' is for arrays. A formula has an intercept unless it says "- 1".',
+            )
         with showing(progress):  # Dask's partitions are counted here, which takes a sweep.
             return _from_formula(model, data, roles, threads)
     if isinstance(model, PathLike):
-        raise OptionError('A file is fitted through a formula: fit("y ~ x", path).')
+        raise OptionError("bad_arguments", 'A file is fitted through a formula: fit("y ~ x", path).')
     opener = _from_frame if is_table(model) else _from_arrays
     return opener(model, data, intercept is None or bool(intercept), roles, threads)
-
-
-def has_auto(text: str) -> bool:
-    """Whether a formula leaves a number to be chosen."""
-    from phifit.formula.parse import parse
-
-    return bool(parse(text).autos)
 
 
 def _from_formula(text: str, data: Any, roles: dict[str, Any], threads: int | None) -> Inputs:
@@ -104,7 +97,8 @@ def _from_frame(frame: Any, y: Any, intercept: bool, roles: dict[str, Any], thre
     named = [given for given in roles.values() if isinstance(given, str)]
     if getattr(y, "shape", ())[1:] not in ((), (1,)):
         raise OptionError(
-            "Several responses at once need X as an array. Pass X.to_numpy(), or fit them one by one."
+            "several_responses",
+            "Several responses at once need X as an array. Pass X.to_numpy(), or fit them one by one.",
         )
     response = name if isinstance(name := getattr(y, "name", None), str) and name else "y"
     while response.lower() in map(str.lower, table.names):
@@ -116,6 +110,10 @@ def _from_frame(frame: Any, y: Any, intercept: bool, roles: dict[str, Any], thre
 def _select(
     formula: "Formula", table: Table, roles: dict[str, Any], extra: dict[str, Any], threads: int | None
 ) -> Inputs:
+    for role, given in roles.items():
+        if role in KEY_ROLES and _lists_columns(given, table):
+            advice = "Give one column's name as text; to group by several columns, join them into one."
+            raise OptionError("bad_option", Option(role, text=role), f" is a list of columns. {advice}")
     keys = {role: given if isinstance(given, str) else f"({role})" for role, given in roles.items()}
     extra |= {keys[role]: given for role, given in roles.items() if not isinstance(given, str)}
     names = [name for name in dict.fromkeys([*formula.columns, *keys.values()]) if name not in extra]
@@ -127,14 +125,25 @@ def _select(
     return Inputs(source, _weighting(source, keys), formula, keys=keys)
 
 
+def _lists_columns(given: object, table: Table) -> bool:
+    """Whether it holds different columns' names, which as keys would give each row a group of its own."""
+    if not isinstance(given, list | tuple) or not 0 < len(given) <= len(table.names):
+        return False
+    return len({name for name in given if isinstance(name, str) and name in table.names}) == len(given)
+
+
 def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads: int | None) -> Inputs:
     for role, given in roles.items():
         if isinstance(given, str):
-            raise OptionError(f'{role}="{given}" names a column, but arrays have no names. Pass the values.')
+            raise OptionError(
+                "bad_option",
+                Option(role, given),
+                " names a column, but arrays have no names. Pass the values.",
+            )
     source, columns = open_columns({"X": X, "y": y, **roles}, threads)
     matrix = columns["X"]
     if columns["y"].width == 0 or matrix.width + intercept == 0:
-        raise DataError("There is nothing to fit: X or y has no columns.")
+        raise DataError("no_columns", "There is nothing to fit: X or y has no columns.")
     stored = getattr(matrix.values, "nnz", None)
     per_row = None if stored is None else 1 + 2 * stored // max(matrix.size, 1)
     types = matrix.type, columns["y"].type
@@ -149,6 +158,8 @@ def _weighting(source: Source, keys: dict[str, str]) -> Weighting:
         if name is None:
             continue
         if source.types[name].kind not in ("number", "duration"):
-            raise DataError(f'The {role} "{name}" are not numbers. Give a numeric column.')
+            raise DataError(
+                "not_numbers", f'The {role} "{name}" are not numbers. Give a numeric column.', column=name
+            )
         check_size(source, name, role)
     return weighting

@@ -1,18 +1,20 @@
 """`phifit.fit_quantiles`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from phifit.api.fit import check_seed, working
-from phifit.api.inputs import Inputs, open_inputs
+from phifit.api.task import Options, Task, bad_option, prepare
 from phifit.errors import OptionError
-from phifit.inference.covariance import check_se, covariance
+from phifit.inference.covariance import covariance
 from phifit.interrupts import interruptible
 from phifit.losses.quantile import Quantile
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
+from phifit.results.fit import Fit, Training
+from phifit.results.notes import redundant_notes, row_notes
 from phifit.results.quantiles import Quantiles
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.quantile.solve import solve_levels
@@ -51,68 +53,61 @@ def fit_quantiles(
                [10., 30.]])
     """
     losses = _losses(levels)
-    check_seed(seed)
     if rearrange not in (True, False):
-        raise OptionError(f"rearrange is {rearrange!r}. Give True or False.")
-    inputs = open_inputs(
-        model,
-        data,
-        intercept=intercept,
-        threads=threads,
-        progress=progress,
-        weights=weights,
-        counts=counts,
-        cluster=cluster,
+        raise bad_option("rearrange", rearrange, "True or False")
+    middle = min(losses, key=lambda loss: abs(loss.tau - 0.5))
+    task = prepare(
+        model, data, Options(weights, counts, intercept, seed, threads, progress, se, cluster), [middle]
     )
-    choosing = bool(inputs.formula and inputs.formula.autos)
-    check_se(se, losses[0], None, clustered=cluster is not None, choosing=choosing)
-    if inputs.responses > 1:
-        raise OptionError(f"y has {inputs.responses} columns, but quantiles are of one. Fit them one by one.")
-    with working(inputs, progress):
-        return _fit_levels(inputs, losses, se, int(seed), bool(rearrange))
+    with task.working():
+        return _fit_levels(task, losses, bool(rearrange))
 
 
 def _losses(levels: Any) -> list[Quantile]:
     if isinstance(levels, str):
-        raise OptionError(f'levels is the text "{levels}". Give numbers, such as [0.1, 0.5, 0.9].')
+        raise OptionError(
+            "bad_option", f'levels is the text "{levels}". Give numbers, such as [0.1, 0.5, 0.9].'
+        )
     given = list(levels) if isinstance(levels, Iterable) else [levels]
     if not 0 < len(given) <= MAX_LEVELS:
         raise OptionError(
-            f"There are {len(given):,} levels. Give from 1 to {MAX_LEVELS:,}, such as [0.1, 0.5, 0.9]."
+            "bad_option",
+            f"There are {len(given):,} levels. Give from 1 to {MAX_LEVELS:,}, such as [0.1, 0.5, 0.9].",
         )
     losses = sorted(map(Quantile, given), key=lambda loss: loss.tau)
     for low, high in pairwise(losses):
         if low == high:
-            raise OptionError(f"The level {low.tau} is given twice. Give each once.")
+            raise OptionError("bad_option", f"The level {low.tau} is given twice. Give each once.")
     return losses
 
 
-def _fit_levels(
-    inputs: Inputs, losses: list[Quantile], se: str | None, seed: int, rearrange: bool
-) -> Quantiles:
-    formula, selection = inputs.formula, None
+def _fit_levels(task: Task, losses: list[Quantile], rearrange: bool) -> Quantiles:
+    """What the levels share is done once: the choice of sizes, the sweeps, and any warning."""
+    formula, selection = task.inputs.formula, None
     if formula is not None and formula.autos:
         from phifit.tuning.auto import select
 
-        middle = min(losses, key=lambda loss: abs(loss.tau - 0.5))
-        formula, chosen, _, selection = select(
-            formula, lambda sized: Problem(inputs._replace(formula=sized).rows(), middle, seed=seed)
-        )
-    rows = inputs.rows() if selection is None else chosen.rows
-    problems = [Problem(rows, loss, seed=seed) for loss in losses]
-    estimates = solve_levels(rows, factorise(rows), [loss.tau for loss in losses], seed)
-    estimates = [one.after(inputs.source.sweeps) for one in estimates]
-    errors = _errors(problems, estimates, [loss.tau for loss in losses], se)
-    result = Quantiles.of(
-        problems, estimates, errors, None if formula is None else str(formula), selection, rearrange
+        formula, posed, _, selection = select(formula, task.pose)
+    else:
+        posed = task.pose(formula)
+    rows, problems = posed.rows, [replace(posed, loss=loss) for loss in losses]
+    estimates = solve_levels(rows, factorise(rows), [loss.tau for loss in losses], task.seed)
+    estimates = [one.after(task.inputs.source.sweeps) for one in estimates]
+    notes = (
+        row_notes(rows) + redundant_notes(posed, estimates[0].factor) + (selection.notes if selection else ())
     )
+    text, errors = None if formula is None else str(formula), _errors(problems, estimates, task.se)
+    fits = [
+        Fit.of(Training(problem, estimate), error, text, selection, notes)
+        for problem, estimate, error in zip(problems, estimates, errors, strict=True)
+    ]
+    fits[0].keep_range()
+    result = Quantiles.of(fits, rearrange)
     rows.release()
     return result
 
 
-def _errors(
-    problems: list[Problem], estimates: list[Estimate], levels: list[float], se: str | None
-) -> list[Covariance | None]:
+def _errors(problems: list[Problem], estimates: list[Estimate], se: str | None) -> list[Covariance | None]:
     if se is None or se.lower() == "bootstrap":
         return [
             covariance(problem, estimate, se) for problem, estimate in zip(problems, estimates, strict=True)
@@ -120,7 +115,7 @@ def _errors(
     from phifit.inference.quantile_errors import level_errors
     from phifit.inference.sandwich import checked_by_design
 
-    rows, factor = problems[0].rows, estimates[0].factor
+    rows, factor, levels = problems[0].rows, estimates[0].factor, [one.loss.level for one in problems]
     errors = interruptible(
         rows.width, lambda: level_errors(rows, levels, estimates, se.lower(), problems[0].seed)
     )

@@ -13,7 +13,6 @@ _UNPRINTABLE = frozenset({"Cc", "Zl", "Zp", "Cs"})
 #: These reorder the text around them. Other format characters join letters, and stay.
 _BIDIRECTIONAL = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 SMALLEST_P = 1e-16
-_GLOSSES = {"l2": "least squares", "l1": "least absolute", "linf": "minimax"}
 
 
 def plain(text: object) -> str:
@@ -78,11 +77,6 @@ def p_value(value: float) -> str:
     if value < SMALLEST_P:
         return f"<{SMALLEST_P:.0e}"
     return f"{value:.0e}" if value < 0.001 else "–" if math.isnan(value) else f"{value:.3f}"
-
-
-def loss_label(name: str) -> str:
-    """A loss's name for a legend, where a bare "l2" would be read as twelve."""
-    return f"{name} ({_GLOSSES[name]})" if name in _GLOSSES else name
 
 
 def cells(values: Iterable[Any], digits: int = DIGITS) -> list[str]:

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from phifit.display.formatting import loss_label
+from phifit.display.displayable import Displayable, Shown
 from phifit.errors import OptionError, quoted, suggestion
 from phifit.files import replacing
 
@@ -19,10 +19,9 @@ KINDS = (
 )  # fmt: skip
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 DOTS_PER_INCH = 150
-_RESULTS = ("fit", "quantiles", "kernel", "groups", "comparison")
 
 
-def plot(result: Any, kind: str = "fit", *, ax: Any = None, **options: Any) -> Any:
+def plot(result: Shown | Sequence[Displayable], kind: str = "fit", *, ax: Any = None, **options: Any) -> Any:
     """Draw a result, or several in one picture. Returns the Axes of a single panel, or else the Figure.
 
     Args:
@@ -46,64 +45,63 @@ def plot(result: Any, kind: str = "fit", *, ax: Any = None, **options: Any) -> A
 
     canvas = Canvas(ax, shown=True)
     try:
-        draw(canvas, result, kind, **options)
+        _draw(canvas, result, kind, **options)
     except BaseException:
         canvas.discard()
         raise
     return canvas.axes[0] if len(canvas.axes) == 1 else canvas.figure
 
 
-def save_plot(result: Any, path: str | PathLike[str], kind: str = "fit", **options: Any) -> None:
+def save_plot(
+    result: Shown | Sequence[Displayable], path: str | PathLike[str], kind: str = "fit", **options: Any
+) -> None:
     """Write a picture in the format that the suffix names. The file is complete, or else untouched."""
     from phifit.display.plots.canvas import Canvas
 
-    suffix, canvas = _picture_format(path), Canvas()
-    draw(canvas, result, kind, **options)
+    if (suffix := Path(path).suffix.lower().removeprefix(".")) not in FORMATS:
+        advice = f'"{path}" does not name a picture format. End it in .{", .".join(FORMATS)}.'
+        raise OptionError("unknown_format", advice)
+    canvas = Canvas()
+    _draw(canvas, result, kind, **options)
     with replacing(path) as draft:
         canvas.figure.savefig(draft, format=suffix, dpi=DOTS_PER_INCH)
 
 
-def _picture_format(path: str | PathLike[str]) -> str:
-    """The format that a file's name asks for."""
-    if (suffix := Path(path).suffix.lower().removeprefix(".")) not in FORMATS:
-        raise OptionError(f'"{path}" does not name a picture format. End it in .{", .".join(FORMATS)}.')
-    return suffix
-
-
-def draw(canvas: "Canvas", result: Any, kind: str, **options: Any) -> None:
+def _draw(canvas: "Canvas", result: object, kind: str, **options: Any) -> None:
     """Draw on a `Canvas`, once the kind and its options are known to exist."""
     from phifit.display.plots.pictures import PICTURES
 
     if kind not in KINDS:
-        raise OptionError(f'There is no picture "{kind}". {suggestion(str(kind), KINDS, "pictures")}')
+        raise OptionError(
+            "no_picture", f'There is no picture "{kind}". {suggestion(str(kind), KINDS, "pictures")}'
+        )
     known = list(signature(PICTURES[kind]).parameters)[2:]
     if unknown := [name for name in options if name not in known]:
         hint = suggestion(unknown[0], known, "options") if known else "It has none."
-        raise OptionError(f'The picture "{kind}" has no option {quoted(unknown)}. {hint}')
+        raise OptionError("bad_option", f'The picture "{kind}" has no option {quoted(unknown)}. {hint}')
     PICTURES[kind](canvas, _labelled(result), **options)
 
 
-def _labelled(given: Any) -> Any:
+def _labelled(given: object) -> Shown:
     """One result, or a dict of several by label."""
-    if not isinstance(given, Mapping | list | tuple) or hasattr(given, "kind"):
+    if not isinstance(given, Mapping | list | tuple):
         return _checked(given)
     results = [_checked(one) for one in (given.values() if isinstance(given, Mapping) else given)]
     if not results:
-        raise OptionError("There is nothing to plot: no fits were given.")
+        raise OptionError("not_a_result", "There is nothing to plot: no fits were given.")
     if isinstance(given, Mapping):
         return dict(zip(map(str, given), results, strict=True))
     return results[0] if len(results) == 1 else dict(zip(_labels(results), results, strict=True))
 
 
-def _checked(result: Any) -> Any:
-    if not (isinstance(kind := getattr(result, "kind", None), str) and kind in _RESULTS):
-        raise OptionError(
-            f"A {type(result).__name__} cannot be plotted. Give a fit, or a list or dict of fits."
-        )
+def _checked(result: object) -> Displayable:
+    if not isinstance(result, Displayable):
+        advice = f"A {type(result).__name__} cannot be plotted. Give a fit, or a list or dict of fits."
+        raise OptionError("not_a_result", advice)
     return result
 
 
-def _labels(results: Sequence[Any]) -> list[str]:
+def _labels(results: Sequence[Displayable]) -> list[str]:
     """What sets each result apart from the others, and its number if nothing does."""
     traits = [trait for trait in zip(*map(_traits, results), strict=True) if len(set(trait)) > 1]
     for used in range(1, len(traits) + 1):
@@ -113,13 +111,6 @@ def _labels(results: Sequence[Any]) -> list[str]:
     return [f"fit {number + 1}" for number in range(len(results))]
 
 
-def _traits(result: Any) -> tuple[str, ...]:
-    method = (
-        loss_label(result.loss.name)
-        if result.kind == "fit"
-        else f"{getattr(result, 'kernel', '')} {result.kind}".strip()
-    )
-    penalty = getattr(result, "penalty", None)
-    shrinkage = f"{penalty.name} {penalty.strength:.3g}" if penalty else ""
-    terms = (result.formula or "").partition("~")[2].strip()
-    return method, terms, shrinkage, f"{result.n:,.0f} rows" if result.kind == "fit" else ""
+def _traits(result: Displayable) -> tuple[str, ...]:
+    method, *others = result.details().traits
+    return method, (result.formula or "").partition("~")[2].strip(), *others

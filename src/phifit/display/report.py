@@ -7,22 +7,22 @@ from functools import partial
 from importlib.resources import files
 from io import BytesIO
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import matplotlib
 from jinja2 import Environment, StrictUndefined
 
 from phifit import __version__
+from phifit.display.displayable import Details, Displayable
 from phifit.display.equations.write import STYLES
 from phifit.display.formatting import counted, plain
-from phifit.display.plots import curves, pictures
+from phifit.display.plots import curves, diagnostics, pictures
 from phifit.display.plots.canvas import Canvas
 from phifit.display.plots.plot_data import PlotData
-from phifit.display.plots.subjects import subject_of
 from phifit.display.text.flagged import flagged_rows
-from phifit.display.text.summary import outline
 from phifit.errors import PhifitError
 from phifit.files import replacing
+from phifit.notes import Note
 
 #: The rows of a table, and the letters of an equation, past which a page is no longer for reading.
 SHOWN_ROWS, LONGEST_EQUATION = 200, 4_000
@@ -43,7 +43,10 @@ class Image(NamedTuple):
 
 
 def write_report(
-    result: Any, path: str | PathLike[str], title: str | None = None, wording: Callable[[str], str] = str
+    result: Displayable,
+    path: str | PathLike[str],
+    title: str | None = None,
+    wording: Callable[[Note], str] = str,
 ) -> None:
     """Write the fit, its table, equation, flagged rows, diagnostics and notes (in this `wording`)."""
     page = report_html(result, title, wording)
@@ -51,11 +54,15 @@ def write_report(
         draft.write_text(page, encoding="utf-8")
 
 
-def report_html(result: Any, title: str | None = None, wording: Callable[[str], str] = str) -> str:
+def report_html(result: Displayable, title: str | None = None, wording: Callable[[Note], str] = str) -> str:
     """The page, as text."""
-    summary, subject = outline(result, SHOWN_ROWS, flagged=False).worded(wording), subject_of(result)
-    points = subject.points
-    searched = points is not None and points.searched and not subject.remark
+    summary, plotted, details = (
+        result.outline(SHOWN_ROWS).worded(wording),
+        result.plot_data(),
+        result.details(),
+    )
+    points = plotted.points
+    searched = points is not None and points.searched and not plotted.remark
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -64,68 +71,68 @@ def report_html(result: Any, title: str | None = None, wording: Callable[[str], 
     return template.render(
         title=title or summary.formula or summary.title,
         summary=summary,
-        fit=list(_fit_images(subject)),
-        equations=_equations(result),
+        fit=list(_fit_images(plotted)),
+        equations=_equations(details.equation) if details.equation else {},
         outliers=points.outliers if points and searched else None,
-        flagged=flagged_rows(subject, SHOWN_ROWS),
-        caveats=result.outlier_rule.notes if searched and result.kind == "fit" else (),
-        unsearched=points is not None and not searched and result.kind == "fit" and result.coef.ndim == 1,
-        differing=result.kind == "comparison",
-        diagnostics=list(_diagnostic_images(result, subject)),
-        details=list(_detail_images(result)),
-        solution=getattr(result, "solution", None),
+        flagged=flagged_rows(plotted, SHOWN_ROWS),
+        flag_heading=plotted.flag_heading,
+        caveats=list(map(wording, points.caveats)) if points and searched else (),
+        unsearched=points is not None and not searched and details.single and details.flags,
+        diagnostics=list(_diagnostic_images(details, plotted)),
+        details=list(_detail_images(result, details)),
+        solution=details.solution,
         version=__version__,
     )
 
 
-def _fit_images(subject: PlotData) -> Iterator[Image]:
+def _fit_images(plotted: PlotData) -> Iterator[Image]:
     """One picture; or one for each input, since a page can rearrange those and cannot rearrange panels."""
-    inputs = subject.space.inputs
-    if subject.points is None and any(not one.levels and one.name not in subject.ranges for one in inputs):
+    inputs = plotted.space.inputs
+    if plotted.points is None and any(not one.levels and one.name not in plotted.ranges for one in inputs):
         return
-    part = f", for {subject.remark}" if subject.remark else ""
-    if not (names := curves.panel_inputs(subject)):
-        simple = len(inputs) < 2 and not subject.weighted
-        band = "prediction" if simple and "prediction" in subject.band_kinds else "auto"
-        draw = partial(curves.draw, subject=subject, request=curves.Request(band=band))
-        yield _image(draw, WIDE, f"The fitted model of {subject.response}{part}.")
+    part = f", for {plotted.remark}" if plotted.remark else ""
+    if not (names := curves.panel_inputs(plotted)):
+        simple = len(inputs) < 2 and not plotted.weighted
+        band = "prediction" if simple and "prediction" in plotted.band_kinds else "auto"
+        draw = partial(curves.draw, plotted=plotted, request=curves.Request(band=band))
+        yield _image(draw, WIDE, f"The fitted model of {plotted.response}{part}.")
     for name in names:
-        draw = partial(curves.draw, subject=subject, request=curves.Request(x=name))
+        draw = partial(curves.draw, plotted=plotted, request=curves.Request(x=name))
         held = "Points are adjusted to typical values of the inputs that are not shown."
         yield _image(draw, NARROW, f"The effect of {name}{part}. {held * (name == names[0])}".strip())
 
 
-def _diagnostic_images(result: Any, subject: PlotData) -> Iterator[Image]:
-    if result.kind in ("fit", "kernel") and (points := subject.points) is not None:
-        for name in pictures.available_diagnostics(points):
-            draw = partial(pictures.draw_diagnostics, result=result, points=points, names=[name])
-            yield _image(draw, NARROW, f"{pictures.DIAGNOSTICS[name]}. {_READINGS[name]}")
+def _diagnostic_images(details: Details, plotted: PlotData) -> Iterator[Image]:
+    if details.single and (points := plotted.points) is not None:
+        for name in diagnostics.available(points):
+            draw = partial(diagnostics.draw, points=points, names=[name], rank=details.rank)
+            yield _image(draw, NARROW, f"{diagnostics.TITLES[name]}. {_READINGS[name]}")
 
 
-def _detail_images(result: Any) -> Iterator[Image]:
-    fit = result.kind == "fit"
-    if getattr(result, "selection", None) or getattr(result, "tuning", None):
-        yield _image(
-            partial(pictures.selection, result=result), NARROW, "The scores behind the automatic choice."
-        )
-    if fit and result.solution.history is not None:
+def _detail_images(result: Displayable, details: Details) -> Iterator[Image]:
+    if details.selection:
+        draw = partial(pictures.selection, result=result)
+        yield _image(draw, NARROW, "The scores behind the automatic choice.")
+    if details.descent and details.solution and details.solution.history is not None:
         yield _image(partial(pictures.descent, result=result), NARROW, "The steps of gradient descent.")
-    if result.kind in ("quantiles", "groups") and len(result.coef) > 1:
-        each = "quantile" if result.kind == "quantiles" else "group"
-        for name in result.names[: curves.MOST_PANELS]:
+    if details.by_key:
+        key, table = details.by_key
+        terms = table(curves.LEVEL)["term"]
+        names = list(dict.fromkeys(terms))
+        for name in names[: curves.MOST_PANELS] if len(terms) > len(names) else ():
             draw = partial(pictures.estimates, result=result, terms=[name])
-            yield _image(draw, NARROW, f"The coefficient of {name} for each {each}.")
+            yield _image(draw, NARROW, f"The coefficient of {name} for each {key.name}.")
 
 
-def _equations(result: Any) -> dict[str, str]:
+def _equations(equation: Callable[[str], str]) -> dict[str, str]:
     """Each style in which the model can be written at a length that someone would copy."""
     equations = {}
-    for style in STYLES if hasattr(result, "equation") else ():
+    for style in STYLES:
         try:
-            text = result.equation(style)
+            text = equation(style)
         except PhifitError:
             continue
-        if isinstance(text, str) and len(text) <= LONGEST_EQUATION:
+        if len(text) <= LONGEST_EQUATION:
             equations[_STYLE_NAMES.get(style, style.title())] = "\n".join(map(plain, text.split("\n")))
     return equations
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.hashing import stream, uniform
-from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, OptionError
 from phifit.inference.diagnostics.per_row import is_ordinary
 from phifit.inference.distributions import f_tail
@@ -36,7 +35,7 @@ def anova(*fits: Fit) -> Any:
         0.0188
     """
     if len(fits) < 2:
-        raise OptionError("anova needs two fits or more: anova(small, large).")
+        raise OptionError("too_few_fits", "anova needs two fits or more: anova(small, large).")
     for fit in fits:
         _check_classical(fit)
     labels = [fit.formula or f"model {number}" for number, fit in enumerate(fits, 1)]
@@ -44,7 +43,9 @@ def anova(*fits: Fit) -> Any:
         _check_nested(small, large, f'"{names[0]}" and "{names[1]}"')
     df_resid, rss = np.array([[fit.df_resid, fit.objective] for fit in fits], float).T
     if not (df_resid[-1] > 0 and rss[-1] > 0):
-        raise DataError(f'"{labels[-1]}" fits exactly, which leaves no variance to test against.')
+        raise DataError(
+            "exact_fit", f'"{labels[-1]}" fits exactly, which leaves no variance to test against.'
+        )
     df, gained = np.r_[np.nan, -np.diff(df_resid).round()], np.r_[np.nan, np.maximum(-np.diff(rss), 0.0)]
     f = gained / df / (rss[-1] / df_resid[-1])
     p_values = np.array([f_tail(one, df1, df_resid[-1]) for one, df1 in zip(f, df, strict=True)])
@@ -59,28 +60,36 @@ def anova(*fits: Fit) -> Any:
     return frame({"model": labels, **columns}, fits[-1].pandas)
 
 
-def _check_classical(fit: Any) -> None:
+def _check_classical(fit: object) -> None:
     if not isinstance(fit, Fit):
-        raise OptionError(f"anova compares results of phifit.fit, not {type(fit).__name__}.")
+        raise OptionError(
+            "not_a_single_fit", f"anova compares results of phifit.fit, not {type(fit).__name__}."
+        )
     if fit.coef.ndim > 1:
-        raise OptionError("anova is for one response at a time. Fit that column of y alone.")
+        raise OptionError(
+            "several_responses", "anova is for one response at a time. Fit that column of y alone."
+        )
     if not is_ordinary(*fit.data()) or (fit.errors is not None and fit.errors.method != "classical"):
         raise OptionError(
+            "not_classical",
             "anova's F test holds only for plain least squares with classical errors. For other losses "
-            'and errors, test the added terms in the larger fit: large.test("b = 0", "c = 0").'
+            'and errors, test the added terms in the larger fit: large.test("b = 0", "c = 0").',
         )
 
 
 def _check_nested(small: Fit, large: Fit, names: str) -> None:
     if small.n != large.n or not _have_same_rows(small, large):
         raise DataError(
+            "unlike_fits",
             f"{names} were not fitted to the same rows, response and weights (they have {small.n:,.12g} and "
-            f"{large.n:,.12g} rows). If one lost rows to missing values, drop those rows for both."
+            f"{large.n:,.12g} rows). If one lost rows to missing values, drop those rows for both.",
         )
     if small.df_resid <= large.df_resid:
-        raise OptionError(f"Of {names}, the second has no more coefficients. Give the smaller model first.")
+        raise OptionError(
+            "not_nested", f"Of {names}, the second has no more coefficients. Give the smaller model first."
+        )
     if not _is_within(small, large):
-        raise OptionError(f'{names} are not nested. Compare them by stats()["aic"] instead.')
+        raise OptionError("not_nested", f'{names} are not nested. Compare them by stats()["aic"] instead.')
 
 
 def _have_same_rows(*fits: Fit) -> bool:
@@ -101,7 +110,7 @@ def _is_within(small: Fit, large: Fit) -> bool:
     (problem, estimate), design = large.data(), small.model.basis.design
     rows, factor = problem.rows, estimate.factor
     assert factor is not None
-    if not isinstance(design, MatrixDesign) and all(name in rows.source.types for name in design.inputs):
+    if not design.stacked and all(name in rows.source.types for name in design.inputs):
         fitted: Callable[[Block], Floats] = partial(_evaluated, small.model)
     else:
         # The larger fit's rows lack the smaller one's inputs, so its values are carried over by position.
@@ -126,4 +135,4 @@ def _looked_up(positions: Ints, values: Floats, block: Block) -> Floats:
 
 
 def _projected(fitted: Callable[[Block], Floats], block: Block) -> tuple[Floats, float]:
-    return block.pull(fitted(block) - block.centre[0, block.width])
+    return block.normal_products(fitted(block) - block.centre[0, block.width])

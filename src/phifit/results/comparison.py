@@ -1,72 +1,76 @@
-"""`Comparison`: the result of `phifit.compare`."""
+"""`Comparison`: fits by loss, with a verdict on the rows that make them differ."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from phifit.arrays import Floats
 from phifit.data.source import add
 from phifit.errors import OptionError, PhifitError, suggestion
+from phifit.inference.distributions import check_level
 from phifit.models.linear import LinearModel
+from phifit.notes import Note
 from phifit.results.fit import Fit
-from phifit.results.summarised import Summarised
-from phifit.results.tables import frame, plain, row_frame
+from phifit.results.fit_set import FitSet
+from phifit.results.notes import keyed_notes, positions_by_note
+from phifit.results.tables import plain, row_frame
 from phifit.rows.block import Block
 
 if TYPE_CHECKING:
+    from phifit.display.displayable import Details
+    from phifit.display.plots.plot_data import PlotData
+    from phifit.display.text.outline import Outline
     from phifit.inference.diagnostics.outliers import OutlierRule
 
 #: Flagged rows that `to_dict` lists; it counts them all.
 LISTED_ROWS = 1000
+TITLE, DIFFERING = "Losses compared", "Rows that make the losses differ"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Summarised):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(FitSet[str]):
     """One model under several losses. `fits` holds a `Fit` for each, and so does `comparison["mm"]`."""
 
-    kind: ClassVar[str] = "comparison"
+    kind, key_name = "comparison", "loss"
 
     fits: Mapping[str, Fit]
 
+    @classmethod
+    def of(cls, fits: Mapping[str, Fit]) -> Self:
+        lead = fits[_most_robust(fits)]
+        return cls(formula=lead.formula, pandas=lead.pandas, fits=fits)
+
+    def keys(self) -> list[str]:
+        return list(self.fits)
+
     def __getitem__(self, loss: str) -> Fit:
         if loss not in self.fits:
-            raise OptionError(f'"{loss}" was not compared. {suggestion(str(loss), self.fits, "losses")}')
+            advice = f'"{loss}" was not compared. {suggestion(str(loss), self.fits, "losses")}'
+            raise OptionError("unknown_key", advice)
         return self.fits[loss]
 
     @property
-    def formula(self) -> str | None:
-        return self._lead.formula
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(self.fits)
 
     @property
-    def names(self) -> tuple[str, ...]:
-        """The terms of all the fits, which differ only if `auto` chose differently."""
-        return tuple(dict.fromkeys(name for fit in self.fits.values() for name in fit.names))
-
-    @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """What the outliers explain, then each fit's notes, with the losses that they apply to."""
-        losses: dict[str, list[str]] = {}
-        for label, fit in self.fits.items():
-            for note in fit.notes:
-                losses.setdefault(note, []).append(label)
-        return self._verdict + tuple(
-            note if len(labels) == len(self.fits) else f"{', '.join(labels)}: {note}"
-            for note, labels in losses.items()
-        )
+        about, labels = positions_by_note(fit.notes for fit in self.values()), self.keys()
+        return self._verdict + keyed_notes(about, len(self), lambda some: ", ".join(labels[k] for k in some))
 
-    def table(self) -> Any:
-        """A row per coefficient: `term`, then its estimate under each loss."""
-        return frame(self.columns(), self._lead.pandas)
+    def predict(self, new: Any) -> Floats:
+        """Rows × losses."""
+        source = self.learnt_design.open(new)
+        return np.column_stack([fit.predict(source) for fit in self.values()])
 
-    def columns(self) -> dict[str, Any]:
-        """`table` as a dict of arrays."""
-        names, columns = self.names, {}
-        for label, fit in self.fits.items():
-            by_name = dict(zip(fit.names, fit.coef, strict=True))
-            columns[label] = np.array([by_name.get(name, np.nan) for name in names])
-        return {"term": list(names), **columns}
+    def columns(self, level: float = 0.95) -> dict[str, Any]:
+        """The table sets the fits side by side: `term`, then its estimate under each loss."""
+        check_level(level)
+        return {"term": list(self.names), **dict(zip(self.fits, self.coef.copy(), strict=True))}
 
     def outliers(self) -> Any:
         """The rows that make the losses differ: `row`, `observed`, `score`, and each loss's residual.
@@ -76,34 +80,86 @@ class Comparison(Summarised):
         return row_frame(self._flagged(None)[0], self._lead.data().problem.rows.source)
 
     def to_dict(self) -> dict[str, Any]:
-        """The comparison as strict JSON values, as `--json` prints it."""
-        columns, count = self._flagged(LISTED_ROWS)
-        listed = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        """Each fit's JSON values, and the outliers; None for those once the fits have lost their rows."""
+        listed = count = None
+        if self._lead.training is not None:
+            columns, count = self._flagged(LISTED_ROWS)
+            listed = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         fits = {label: fit.to_dict() for label, fit in self.fits.items()}
         rows = {"outliers": listed, "outlier_count": count}
         return plain({"formula": self.formula, "fits": fits, **rows, "notes": self.notes})
 
-    def plot(self, kind: str = "fit", **options: Any) -> Any:
-        """Draw the fits over the data, with the rows that make them differ marked; see `phifit.plot`."""
-        from phifit.display.plot import plot
+    def outline(self, limit: int) -> "Outline":
+        from phifit.display.formatting import counted
+        from phifit.display.text.outline import Outline
+        from phifit.display.text.tables import listing
 
-        return plot(self, kind, **options)
+        setting, listings = [counted(self.n, "row")], [listing(self.columns(), limit)]
+        flagged = DIFFERING if self._lead.is_listable else ""
+        return Outline(TITLE, self.formula or "", setting, listings, [], self.notes, flagged)
+
+    def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
+        """The data comes once, from the lead fit, whose residuals say best where the other rows lie."""
+        from phifit.display.plots.combine import overlaid
+        from phifit.display.plots.plot_data import titled
+
+        lead, labelled = self._lead, self._labelled.items()
+        data = lead.plot_data(outliers is not False and lead.training is not None)
+        each = {
+            name: data if fit is lead else replace(fit.plot_data(False), draw=None) for name, fit in labelled
+        }
+        return replace(
+            overlaid(each),
+            title=titled(TITLE, self.formula),
+            flag="rows that make them differ",
+            flag_heading=DIFFERING,
+            fitted=f"fitted by {_most_robust(self.fits)}",
+        )
+
+    def details(self) -> "Details":
+        from phifit.display.displayable import Details
+
+        def tables(level: float) -> dict[str, dict[str, Any]]:
+            return {label: fit.columns(level) for label, fit in self._labelled.items()}
+
+        return Details((self.kind, "", ""), flags=True, estimates=tables)
+
+    def detached(self) -> Self:
+        return replace(
+            self, fit_notes=self._verdict, fits={k: fit.detached() for k, fit in self.fits.items()}
+        )
+
+    @classmethod
+    def from_record(cls, record: object) -> Self:
+        from phifit.results.saving import codec
+        from phifit.results.saving.schema import require
+
+        result = codec.restored(cls, record, fits=codec.by_name(Fit.from_record))
+        require(all(fit.coef.ndim == 1 for fit in result.values()), "a fit has several responses")
+        codec.require_same_inputs(fit.learnt_design for fit in result.values())
+        return result
+
+    @property
+    def _labelled(self) -> dict[str, Fit]:
+        return {fit.loss.label if key == fit.loss.name else key: fit for key, fit in self.fits.items()}
 
     @property
     def _lead(self) -> Fit:
-        return self.fits.get("mm") or [*self.fits.values()][-1]
+        return self.fits[_most_robust(self.fits)]
 
     @cached_property
-    def _verdict(self) -> tuple[str, ...]:
+    def _verdict(self) -> tuple[Note, ...]:
         try:
             count, notes = self._flagged(0)[1], self._lead.outlier_rule.notes
         except (PhifitError, OSError):
-            # The data has changed or gone since the fit; asking for outliers() says so.
-            return ()
+            # The data has changed or gone, as asking for outliers() says. A saved result kept its verdict.
+            return self.fit_notes
         if count == 0:
-            return notes or ("No row is an outlier, so outliers are not what makes these fits differ.",)
+            text = "No row is an outlier, so outliers are not what makes these fits differ."
+            return notes or (Note("outliers", text, count=0),)
         rows = "1 row is an outlier" if count == 1 else f"{count:,} rows are outliers"
-        return (f"{rows}; the losses differ in how far they give way to such rows.", *notes)
+        text = f"{rows}; the losses differ in how far they give way to such rows."
+        return (Note("outliers", text, count=count), *notes)
 
     def _flagged(self, limit: int | None) -> tuple[dict[str, Any], int]:
         """The first `limit` flagged rows, and the count of all."""
@@ -111,6 +167,11 @@ class Comparison(Summarised):
         visit = partial(_flagged_rows, self._lead.outlier_rule, models, limit)
         parts, count = self._lead.data().problem.rows.sweep(visit, partial(_merged, limit))
         return {name: np.concatenate([part[name] for part in parts])[:limit] for name in parts[0]}, count
+
+
+def _most_robust(fits: Mapping[str, Fit]) -> str:
+    """The last loss that can ignore a row, as no convex one can; or else the last."""
+    return min(reversed(list(fits)), key=lambda key: fits[key].loss.convex)
 
 
 Flagged = tuple[list[dict[str, Any]], int]

@@ -1,38 +1,46 @@
-"""`Fit`: the result of `phifit.fit`. Methods load what they need, so a plain fit pays for none."""
+"""`Fit`: a model with its estimate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.alignment import index_of_new, shared_index
+from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, PhifitError
 from phifit.inference.distributions import check_level
 from phifit.inference.ranges import Ranges, input_ranges, sole_input
 from phifit.models.linear import LinearModel
+from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate, Solution
+from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss, Problem
-from phifit.results.notes import AFTER_SELECTION, redundant_notes, row_notes
-from phifit.results.summarised import Summarised
-from phifit.results.tables import fit_as_dict, frame, inference_columns, row_frame
+from phifit.results.base import Result
+from phifit.results.notes import AFTER_SELECTION
+from phifit.results.tables import frame, inference_columns, plain, row_frame
 from phifit.rows.rows import Rows
 
 if TYPE_CHECKING:
+    from phifit.display.displayable import Details
+    from phifit.display.plots.plot_data import PlotData
+    from phifit.display.text.outline import Outline
     from phifit.inference.diagnostics.checks import Checks
     from phifit.inference.diagnostics.outliers import OutlierRule
     from phifit.inference.hypotheses import Test
     from phifit.inference.intervals import Band
-    from phifit.objective.penalties import Penalty
     from phifit.tuning.path import Path
     from phifit.tuning.record import Selection
 
 #: Up to this many rows, a curve's range is taken at once, so that `inverse` never needs the data again.
 EAGER_RANGE_ROWS = 100_000
+#: Listing flagged rows takes a sweep, which printing should not wait for on more rows than this.
+LISTED_WITHIN = 500_000
+#: Finding outliers takes a robust fit, which costs rows · terms². Past these a picture must ask for it.
+OUTLIER_ROWS, OUTLIER_WORK = 1_000_000, 5e7
 
 
 class Training(NamedTuple):
@@ -46,23 +54,23 @@ class Training(NamedTuple):
 class Stored:
     """What a fit keeps of its data once it is saved: statistics, diagnostic notes and the inputs' ranges."""
 
-    stats: dict[str, Any]
-    notes: tuple[str, ...]
+    stats: dict[str, int | float | list[float]]
+    notes: tuple[Note, ...]
     ranges: Ranges
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Fit(Summarised):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(Result):
     """A fitted model, with its uncertainty.
 
-    Tables are pandas where pandas went in, else Polars. Per-row results keep a pandas index. They
-    read the data again, and are an error if it has changed or if the fit was loaded or unpickled.
+    Per-row results keep a pandas index. They read the data again, and are an error if it has changed or
+    if the fit was loaded or unpickled.
 
     Attributes:
         objective: The minimised loss, or the mean loss plus the penalty.
         scale: The spread of the errors, or None for a loss that has none.
         n: The rows used, each as often as `counts` says.
-        df_resid: `n` less the number of coefficients that were estimated.
+        df_resid: `n` less the coefficients that were estimated, or under a penalty their effective number.
         solution: The method, its iterations and sweeps, and the measured distance from optimality.
         selection: What `auto` chose, and the curves behind it.
         weighted: Whether it was made with `weights`.
@@ -76,57 +84,79 @@ class Fit(Summarised):
         (0.7845, 2.5)
     """
 
-    kind: ClassVar[str] = "fit"
+    kind = "fit"
 
     model: LinearModel
-    formula: str | None
     loss: Loss
-    penalty: "Penalty | None"
-    constraints: tuple[str, ...]
+    penalty: Penalty | None = None
+    constraints: tuple[str, ...] = ()
+    #: This and `scale` are arrays if there are several responses.
     objective: Any
     scale: Any
-    n: float
-    df_resid: float
+    n: int | float
+    df_resid: int | float
     solution: Solution
     errors: Covariance | None
-    fit_notes: tuple[str, ...]
     selection: "Selection | None" = None
-    pandas: bool = False
+    weighted: bool = False
     stored: Stored | None = None
     training: Training | None = None
-    weighted: bool = False
 
     @classmethod
     def of(
         cls,
-        problem: Problem,
-        estimate: Estimate,
+        training: Training,
         errors: Covariance | None,
         formula: str | None,
-        selection: "Selection | None" = None,
-    ) -> "Fit":
-        """The result of a solved problem."""
-        rows, totals = problem.rows, problem.rows.totals
-        model = LinearModel.solved(problem, estimate)
+        selection: "Selection | None",
+        notes: tuple[Note, ...],
+    ) -> Self:
+        """The result of a solved problem. `notes` are those on its rows and columns."""
+        problem, estimate = training
+        rows, model, each = problem.rows, LinearModel.solved(problem, estimate), estimate.responses
         if problem.constraints:
             from phifit.objective.constraints import onto_bounds
 
             model = replace(
                 model, coef=onto_bounds(problem.constraints, rows.basis, estimate.coef, model.coef)
             )
-        aliased = model.aliased
-        notes = row_notes(rows) + redundant_notes(problem, estimate.factor) + estimate.notes
+        notes += estimate.notes
         if errors is not None:
-            notes += errors.notes + (AFTER_SELECTION if selection and errors.root is not None else ())
-        df_resid = max(totals.n - rows.width + len(aliased), 0)
-        fit = cls(
-            model, formula, problem.loss, problem.penalty, problem.constraints, estimate.objective,
-            estimate.scale, totals.n, df_resid, estimate.solution, errors, notes, selection,
-            rows.source.pandas, None, Training(problem, estimate), rows.weighting.weights is not None,
-        )  # fmt: skip
-        if totals.size <= EAGER_RANGE_ROWS and rows.source.resident and sole_input(rows.basis.design):
-            fit.__dict__["ranges"] = input_ranges(rows, unchanged=True)
-        return fit
+            notes += (
+                (*errors.notes, AFTER_SELECTION) if selection and errors.root is not None else errors.notes
+            )
+        return cls(
+            formula=formula,
+            pandas=rows.source.pandas,
+            fit_notes=notes,
+            model=model,
+            loss=problem.loss,
+            penalty=problem.penalty,
+            constraints=problem.constraint_texts,
+            objective=np.array([one.objective for one in each]) if each else estimate.objective,
+            scale=np.array([one.scale for one in each]) if each else estimate.scale,
+            n=rows.totals.n,
+            df_resid=max(rows.totals.n - estimate.df, 0),
+            solution=estimate.solution,
+            errors=errors,
+            selection=selection,
+            weighted=rows.weighting.weights is not None,
+            training=training,
+        )
+
+    def keep_range(self) -> None:
+        """Take a small curve's range while its data is known to be unchanged."""
+        rows = self.data().problem.rows
+        if rows.totals.size <= EAGER_RANGE_ROWS and rows.source.resident and sole_input(rows.basis.design):
+            vars(self)["ranges"] = input_ranges(rows, unchanged=True)
+
+    @property
+    def learnt_design(self) -> Design:
+        return self.model.design
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(f"fit{k}" for k in range(len(self.coef))) if self.coef.ndim > 1 else ("fit",)
 
     @property
     def coef(self) -> Floats:
@@ -157,8 +187,7 @@ class Fit(Summarised):
         return None if (root := self._user_root) is None else root @ root.swapaxes(-1, -2)
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        """What the user should know: how the data was read, what was left out, what the residuals show."""
+    def notes(self) -> tuple[Note, ...]:
         if self.training is None:
             return self.fit_notes + (self.stored.notes if self.stored else ())
         flagging = self.outlier_rule.notes if "outlier_rule" in self.__dict__ else ()
@@ -177,7 +206,7 @@ class Fit(Summarised):
     @property
     def input_range(self) -> tuple[float, float] | None:
         """The range of the input, for a curve in one numeric input."""
-        return None if (name := sole_input(self.model.basis.design)) is None else self.ranges.get(name)
+        return None if (name := sole_input(self.model.design)) is None else self.ranges.get(name)
 
     def predict(self, new: Any) -> Floats:
         """One value per row of `new`, in its order; NaN where an input is missing or it is undetermined."""
@@ -187,15 +216,7 @@ class Fit(Summarised):
         """The matrix Φ for `new`, with a column per coefficient."""
         return self.model.design_matrix(new)
 
-    def table(self, level: float = 0.95) -> Any:
-        """A row per coefficient: `term`, `estimate`, `se`, `statistic`, `p_value`, `lower`, `upper`.
-
-        Columns that do not hold for this fit are left out. Several responses add `response`.
-        """
-        return frame(self.columns(level), self.pandas)
-
     def columns(self, level: float = 0.95) -> dict[str, Any]:
-        """`table` as a dict of arrays."""
         check_level(level)
         responses = len(np.atleast_2d(self.coef))
         columns: dict[str, Any] = {}
@@ -229,12 +250,11 @@ class Fit(Summarised):
         new readings' `weights` are a number, an array or a column of `new`, and 1 unless given, of which a
         weighted fit warns.
         """
-        index = index_of_new(new, self.model.basis.design.inputs, weights=weights)
+        index = index_of_new(new, self.model.design.inputs, weights=weights)
         ends = self.band(kind, level).of(new, weights)
         return frame(dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True)), self.pandas, index)
 
     def band(self, kind: str = "confidence", level: float = 0.95) -> "Band":
-        """What `interval` evaluates, for callers that want arrays or work a chunk at a time."""
         from phifit.inference.intervals import band
 
         return band(self, kind, level)
@@ -252,10 +272,15 @@ class Fit(Summarised):
         is for one new reading ("prediction"; for the mean of m, give `weights=m`) or for an exact y
         ("confidence", which is all that a quantile has). An input of dates gives dates, in UTC.
         """
+        index = shared_index({"y": y, "weights": weights})
+        return frame(self.inverse_columns(y, kind, level, weights), self.pandas, index)
+
+    def inverse_columns(
+        self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None
+    ) -> dict[str, Any]:
         from phifit.inference.inverse import invert
 
-        index = shared_index({"y": y, "weights": weights})
-        return frame(invert(self, y, kind, level, weights), self.pandas, index)
+        return invert(self, y, kind, level, weights)
 
     def test(self, *hypotheses: str | Sequence[str]) -> "Test":
         """The Wald F test, with this fit's covariance, that all the linear equations hold.
@@ -298,13 +323,21 @@ class Fit(Summarised):
         from phifit.inference.diagnostics.outliers import outlier_rule
 
         if self.coef.ndim > 1:
-            raise OptionError("Per-row results are for one response at a time. Fit that column of y alone.")
+            raise OptionError(
+                "several_responses",
+                "Per-row results are for one response at a time. Fit that column of y alone.",
+            )
         return outlier_rule(*self.data())
 
     def path(self, strengths: Any = None) -> "Path":
         """The coefficients at each strength of this fit's penalty."""
         if self.penalty is None:
-            raise OptionError("This fit has no penalty, so it has no path. Fit with penalty=Lasso(), say.")
+            raise OptionError(
+                "no_penalty",
+                "This fit has no penalty, so it has no path. Fit with ",
+                Option("penalty", "lasso", "penalty=Lasso()"),
+                ", say.",
+            )
         from phifit.tuning.path import penalty_path
 
         problem = self.data().problem
@@ -319,49 +352,183 @@ class Fit(Summarised):
             problem = replace(problem, rows=Rows.open(source, design, weighting))
         return penalty_path(problem, strengths)
 
-    def plot(self, kind: str = "fit", **options: Any) -> Any:
-        """Draw the fit or a diagnostic; see `phifit.plot`."""
-        from phifit.display.plot import plot
-
-        return plot(self, kind, **options)
-
     def equation(self, style: str = "text") -> str:
-        """The fitted function as "text", "latex", "excel", "python" or "sql"."""
         from phifit.display.equations.write import equation
 
         return equation(self.model, style)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the model, without its rows, as JSON that `phifit.load` reads."""
-        from phifit.results.saving.file import save
-
-        save(self, path)
-
     def to_dict(self) -> dict[str, Any]:
-        """The fit as strict JSON values, as `--json` prints it. What is not finite is None."""
-        return fit_as_dict(self)
+        """What was asked for, the table's columns keyed by term, the statistics, and how it was solved."""
+        penalty, selection, statistics = self.penalty, self.selection, self.stats(quick=True)
+        keyed = {
+            name: dict(zip(self.names, np.reshape(values, self.coef.shape).T, strict=True))
+            for name, values in self.columns().items()
+            if name not in ("response", "term")
+        }
+        found = {
+            "formula": self.formula,
+            "loss": self.loss.name,
+            "penalty": penalty and {"name": penalty.name, "l1_ratio": penalty.l1_ratio, **asdict(penalty)},
+            "constraints": self.constraints,
+            "coef": keyed.pop("estimate"),
+            "se": keyed.get("se"),
+            **keyed,
+            "se_method": self.errors.method if self.errors and "se" in keyed else None,
+            "aliased": self.aliased,
+            **{name: statistics.pop(name, None) for name in ("objective", "scale", "n", "df_resid")},
+            "stats": statistics,
+            "solution": {name: value for name, value in vars(self.solution).items() if name != "history"},
+            "selection": selection
+            and {
+                "curves": list(map(asdict, selection.curves)),
+                "folds": selection.folds,
+                "score": selection.criterion,
+                "notes": selection.notes,
+            },
+            "notes": self.notes,
+        }
+        return plain(found)
+
+    def outline(self, limit: int) -> "Outline":
+        from phifit.display.formatting import count, counted
+        from phifit.display.text import summary, tables
+        from phifit.display.text.outline import Outline
+
+        loss, stats, setting = self.loss, self.stats(quick=True), [counted(self.n, "row")]
+        if self.penalty is not None:
+            setting.append(summary.penalty_phrase(self.penalty))
+        elif not self.constraints:
+            setting.append(f"{count(self.df_resid)} residual df")
+        if self.se is not None and self.errors is not None:
+            setting.append(f"{self.errors.method} standard errors")
+        if self.constraints:
+            setting.append(f"subject to {'; '.join(self.constraints)}")
+        listings, figures = [tables.coefficient_listing(self.columns(), limit)], []
+        if self.coef.ndim == 1:
+            objective = "objective" if self.penalty else loss.objective_name
+            figures = summary.figures(stats, {"scale": loss.scale_name, "objective": objective})
+        else:
+            titles = {"scale": "scale"} | summary.SHARES
+            each = {title: stats[name] for name, title in titles.items() if name in stats}
+            listings.append(tables.listing({"response": range(len(self.coef)), **each}, limit))
+        # Whoever asks for a robust fit wants to know which rows it resisted.
+        flagged = "Flagged as outliers" if loss.bounded_score and loss.has_scale and self.is_listable else ""
+        return Outline(loss.title, self.formula or "", setting, listings, figures, self.notes, flagged)
+
+    @property
+    def is_listable(self) -> bool:
+        """Whether it has its rows, and so few that a summary can list those that are flagged."""
+        return self.training is not None and self.training.problem.rows.totals.size <= LISTED_WITHIN
+
+    def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
+        from phifit.display.plots.plot_data import PlotData
+        from phifit.display.plots.sample import measured_sample
+
+        drawn, loss = self.drawn(), self.loss
+        curves = PlotData.of(self.model.design, loss.title, self.formula, [loss.label], drawn.predict)
+        curves = replace(curves, weighted=self.weighted, ranges={} if self.training else self.ranges)
+        if self.coef.ndim > 1:
+            remark = f"response {response} of {len(self.coef)}, counted from 0"
+            curves = replace(curves, response=f"y{response}", remark=remark)
+            curves = replace(curves, predict=lambda new: drawn.predict(new)[:, response])
+            return curves.over(self.training.problem.rows, response) if self.training else curves
+        curves = replace(
+            curves,
+            band=lambda new, kind, level: drawn.band(kind, level).of(new)[:, 1:],
+            band_kinds=tuple(filter(self.has_interval, ("confidence", "prediction"))),
+        )
+        if self.training is None and not outliers:
+            return curves
+        problem, estimate = self.data()
+        if outliers is None:
+            # A fit that is not convex is itself the robust fit that the search needs.
+            size, width = problem.rows.totals.size, problem.rows.width
+            outliers = not loss.convex or (size <= OUTLIER_ROWS and size * width**2 <= OUTLIER_WORK)
+        sample = partial(measured_sample, problem, estimate, curves.space)
+        return replace(curves, draw=lambda: sample(self.outlier_rule if outliers else None))
+
+    def drawn(self) -> Self:
+        """The fit to draw. Curves show predictions, and have gaps where those are undetermined.
+
+        Other pictures show effects with the other inputs held, as collinear ones never are in the data.
+        """
+        from phifit.display.plots.space import Space
+
+        if self.model.estimability is None or Space.of(self.model.design).is_curves:
+            return self
+        return replace(self, model=self.model.unchecked())
+
+    def details(self) -> "Details":
+        from phifit.display.displayable import Descent, Details
+
+        penalty = f"{self.penalty.name} {self.penalty.strength:.3g}" if self.penalty else ""
+        return Details(
+            (self.loss.label, penalty, f"{self.n:,.0f} rows"),
+            single=True,
+            flags=self.coef.ndim == 1,
+            responses=len(self.outputs),
+            estimates=self._tables,
+            rank=int(self.model.kept.sum()) if self.loss.quadratic and not penalty else None,
+            solution=self.solution,
+            selection=self.selection,
+            descent=self.training and Descent(self.training.problem, self.model, self.scale, self.formula),
+            path=self.path,
+            equation=self.equation,
+        )
+
+    def _tables(self, level: float) -> dict[str, dict[str, Any]]:
+        """The table of each response."""
+        columns = self.columns(level)
+        if self.coef.ndim == 1:
+            return {"": columns}
+        stacked = {name: np.reshape(values, self.coef.shape) for name, values in columns.items()}
+        return {f"y{k}": {name: rows[k] for name, rows in stacked.items()} for k in range(len(self.coef))}
 
     def data(self) -> Training:
         """The way back to the rows that were fitted."""
         if self.training is None:
             raise DataError(
+                "no_rows",
                 "This fit was loaded or unpickled, so it no longer has its rows. Fit it to the data again "
-                "for per-row results; predictions, intervals and tables need no rows."
+                "for per-row results; predictions, intervals and tables need no rows.",
             )
         return self.training
 
-    def detached(self) -> "Fit":
-        """This fit without the way back to its data, as it is saved or pickled."""
+    def detached(self) -> Self:
         if self.training is None:
             return self
         checks = self._checks
-        needed = "ranges" in self.__dict__ or checks.is_quick or sole_input(self.model.basis.design)
+        needed = "ranges" in self.__dict__ or checks.is_quick or sole_input(self.model.design)
         statistics = {
             name: np.asarray(value).tolist() for name, value in checks.statistics(quick=True).items()
         }
         return replace(
             self, stored=Stored(statistics, checks.notes(), self.ranges if needed else {}), training=None
         )
+
+    @classmethod
+    def from_record(cls, record: object) -> Self:
+        from phifit.results.saving import codec
+        from phifit.results.saving.schema import require
+        from phifit.tuning.record import Selection
+
+        fit = codec.restored(cls, record, objective=codec.numbers, scale=codec.numbers, selection=Selection)
+        each, width = fit.coef.shape[:-1], len(fit.names)
+        stats = fit.stored.stats if fit.stored else {}
+        per_response = {"objective": fit.objective, **stats} | (
+            {"scale": fit.scale} if fit.loss.has_scale else {}
+        )
+        for name, values in per_response.items():
+            require(values is not None and np.shape(values) == each, f"{name} needs a value per response")
+        if fit.errors is not None:
+            codec.require_shape(fit.errors.root, "root", *each, width, None)
+            require(set(fit.errors.unmeasured) <= set(range(width)), "unmeasured names no coefficient")
+        codec.require_shape(fit.solution.history, "history", None, width)
+        require(all(low <= high for low, high in fit.ranges.values()), "a range ends before it starts")
+        for curve in fit.selection.curves if fit.selection else ():
+            require(0 < len(curve.values) == len(curve.scores) == len(curve.errors), "a curve's lists differ")
+        require(fit.penalty is None or fit.penalty.strength != "auto", "the penalty has no strength")
+        return fit
 
     @cached_property
     def _checks(self) -> "Checks":
@@ -378,7 +545,3 @@ class Fit(Summarised):
         if self.errors.unmeasured:
             user[..., self.errors.unmeasured, :] = np.nan
         return user
-
-    def __getstate__(self) -> dict[str, Any]:
-        detached = self.detached()
-        return {field.name: getattr(detached, field.name) for field in fields(self)}

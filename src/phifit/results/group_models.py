@@ -1,18 +1,20 @@
 """The fitted functions of many groups, as arrays, and prediction from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.bases.categorical import UNSEEN, Category, as_labels
 from phifit.data.columns import column_of
-from phifit.data.open import is_table
-from phifit.data.source import Chunk, Labels, Source
-from phifit.design.matrix import MatrixDesign
+from phifit.data.expected import check_types, select_as
+from phifit.data.memory import MemorySource
+from phifit.data.open import is_table, open_table
+from phifit.data.source import Chunk, ColumnType, Labels, Source
+from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, quoted
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel, warn_undetermined
@@ -20,12 +22,15 @@ from phifit.rows.block import Block
 from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.least_squares.grouped import Grouped
 
+#: The name of a column of keys that came as an array.
+UNNAMED = "(by)"
+
 
 @dataclass(frozen=True, eq=False)
 class Stack:
     """The groups that share a design, by position. Each predicts (φ − shift[:-1])·slopes + shift[-1]."""
 
-    design: Any
+    design: Design
     members: Ints
     shift: Floats
     slopes: Floats
@@ -52,7 +57,7 @@ class Stack:
         )
 
     @classmethod
-    def of_many(cls, design: Any, members: Ints, solved: Grouped, at: Ints) -> "Stack":
+    def of_many(cls, design: Design, members: Ints, solved: Grouped, at: Ints) -> "Stack":
         """The groups at `at` among those that were solved at once."""
         test = Estimability._make(values[at] for values in solved.estimability)
         return cls(design, members, solved.shift[at], solved.slopes[at], test if test.probe.any() else None)
@@ -70,54 +75,96 @@ class Stack:
         )
         return cls(stacks[0].design, members, shift, slopes, Estimability(*rest) if rest[0].any() else None)
 
+    @classmethod
+    def from_record(cls, record: object) -> "Stack":
+        from phifit.results.saving import codec
+        from phifit.results.saving.schema import require
+
+        stack = codec.restored(cls, record, members=codec.positions)
+        count, width = stack.members.size, len(stack.design.names)
+        require(count and (np.diff(stack.members) > 0).all(), "members are out of order")
+        codec.require_shape(stack.shift, "shift", count, width + 1)
+        codec.require_shape(stack.slopes, "slopes", count, width)
+        for values, shape in zip(stack.estimability or (), [[width], [width], []], strict=False):
+            codec.require_shape(values, "estimability", count, *shape)
+        return stack
+
+
+class KeyColumn(NamedTuple):
+    """The column that made the groups, how it was read, and the label of each group."""
+
+    name: str
+    type: ColumnType
+    labels: tuple[str, ...]
+
+    def beside(self, design: Design) -> dict[str, ColumnType]:
+        """The design's inputs, and this as a category unless it is one of them."""
+        return {**design.types, self.name: design.types.get(self.name, self.type._replace(kind="label"))}
+
+    def open(self, design: Design, new: Any, given: Any) -> tuple[Source, Callable[[Chunk], Ints]]:
+        """The new rows, and the position of each one's group. `given` holds their keys, or names a column."""
+        known = Category(self.labels)
+        if given is not None and not isinstance(given, str):
+            source, column = design.open(new), column_of("by", given, label=True)
+            self._replace(name="by")._check(MemorySource({"by": column}))
+            values = column.values
+            codes = self._codes(known, values if isinstance(values, Labels) else values.astype(float))
+            if source.size not in (None, codes.size):
+                advice = f"by has {codes.size:,} values for {source.size:,} rows. Give one for each."
+                raise DataError("unequal_lengths", advice)
+            return source, partial(_at_positions, codes)
+        key, is_read = self._replace(name=given or self.name), isinstance(new, Source)
+        if design.stacked or not (is_read or is_table(new)) or key.name == UNNAMED:
+            raise OptionError("no_groups", "Say which group each new row is in: predict(new, by=values).")
+        source = new if is_read else select_as(key.beside(design), open_table(new))
+        key._check(source)
+        return source, partial(key._codes_in, known)
+
+    def _check(self, source: Source) -> None:
+        """Text names a group whatever that was made of. Anything else must mean what the fit's keys did."""
+        given = source.types[self.name]
+        if given.kind != "label" or self.type.kind == "label":
+            check_types({self.name: self.type}, source)
+
+    def _codes_in(self, known: Category, chunk: Chunk) -> Ints:
+        return self._codes(known, chunk.columns[self.name])
+
+    def _codes(self, known: Category, column: Floats | Labels) -> Ints:
+        if not isinstance(column, Labels) and np.isinf(column).any():
+            advice = f'"{self.name}" holds an infinite value, which names no group.'
+            raise DataError("infinite_value", advice, column=self.name)
+        labels = as_labels(column)
+        codes = known.codes(labels)
+        if codes.min(initial=0) == UNSEEN:
+            level = labels.levels[labels.codes[codes.argmin()]]
+            fact = f'"{self.name}" has "{level}", a group that the fit never saw.'
+            raise DataError("unseen_level", f"{fact} The groups are {quoted(self.labels)}.", column=self.name)
+        return codes
+
+
+def _at_positions(codes: Ints, chunk: Chunk) -> Ints:
+    return codes[chunk.positions()]
+
 
 def predict_groups(
-    stacks: tuple[Stack, ...], labels: tuple[str, ...], by: str, new: Any, given: Any
+    stacks: Sequence[Stack], count: int, source: Source, groups_of: Callable[[Chunk], Ints]
 ) -> Floats:
-    """Each row's prediction by its group's model. The groups are `given`, or else in the column `by`."""
-    design, known, codes = stacks[0].design, Category(labels), None
-    if given is not None and not isinstance(given, str):
-        source, values = design.open(new), column_of("by", given, label=True).values
-        codes = _codes(known, values if isinstance(values, Labels) else values.astype(float), by)
-        if source.size not in (None, codes.size):
-            raise DataError(f"by has {codes.size:,} values for {source.size:,} rows. Give one for each.")
-    elif (
-        isinstance(design, MatrixDesign)
-        or not (isinstance(new, Source) or is_table(new))
-        or (given or by) == "(by)"
-    ):
-        raise OptionError("Say which group each new row is in: predict(new, by=values).")
-    else:
-        by = given or by
-        source = design.open(new, keys=[by])
+    """Each row's prediction by the model of its group, which is one of `count`, or −1 for none."""
     # The last entry serves the rows without a group.
-    stack_of = np.full(len(labels) + 1, -1)
+    stack_of = np.full(count + 1, -1)
     for number, stack in enumerate(stacks):
         stack_of[stack.members] = number
     width = max(stack.slopes.shape[1] for stack in stacks)
-    parts = source.sweep(partial(_predict, stacks, stack_of, known, by, codes), width=4 * width)
+    parts = source.sweep(partial(_predict, stacks, stack_of, groups_of), width=4 * width)
     values, undetermined = np.concatenate(parts).T
     warn_undetermined(undetermined == 1)
     return np.where(undetermined == 1, np.nan, values)
 
 
-def _codes(known: Category, column: Any, by: str) -> Ints:
-    if not isinstance(column, Labels) and np.isinf(column).any():
-        raise DataError(f'"{by}" holds an infinite value, which names no group.')
-    labels = as_labels(column)
-    codes = known.codes(labels)
-    if codes.min(initial=0) == UNSEEN:
-        raise DataError(
-            f'"{by}" has "{labels.levels[labels.codes[codes.argmin()]]}", a group that the fit never saw. '
-            f"The groups are {quoted(known.levels)}."
-        )
-    return codes
-
-
 def _predict(
-    stacks: tuple[Stack, ...], stack_of: Ints, known: Category, by: str, codes: Ints | None, chunk: Chunk
+    stacks: Sequence[Stack], stack_of: Ints, groups_of: Callable[[Chunk], Ints], chunk: Chunk
 ) -> list[Floats]:
-    groups = _codes(known, chunk.columns[by], by) if codes is None else codes[chunk.positions()]
+    groups = groups_of(chunk)
     numbers, out = stack_of[groups], np.full((chunk.size, 2), np.nan)
     order = np.argsort(numbers, kind="stable")
     for index in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):

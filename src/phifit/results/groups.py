@@ -1,11 +1,10 @@
-"""`Groups`: the result of `phifit.fit_groups`."""
+"""`Groups`: fits by group, kept as arrays and fitted again one at a time on demand."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
-from os import PathLike
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -13,47 +12,69 @@ from phifit.arrays import Floats
 from phifit.data.alignment import index_of_new
 from phifit.data.groups import spelling
 from phifit.data.labels import label_of
+from phifit.data.source import ColumnType, Source
+from phifit.design.base import Design
 from phifit.errors import DataError, suggestion
-from phifit.inference.distributions import check_level
+from phifit.inference.ranges import Ranges
+from phifit.notes import Note
 from phifit.objective.problem import Loss
 from phifit.results.fit import Fit
-from phifit.results.group_models import Stack, predict_groups
-from phifit.results.summarised import Summarised
-from phifit.results.tables import frame, inference_columns, plain
+from phifit.results.fit_set import Coefficients, FitSet
+from phifit.results.group_models import UNNAMED, KeyColumn, Stack, predict_groups
+from phifit.results.tables import frame, plain
+
+if TYPE_CHECKING:
+    from phifit.display.displayable import Details
+    from phifit.display.plots.plot_data import PlotData
+    from phifit.display.text.outline import Outline
+
+Group: TypeAlias = str | int | float
+#: The groups that a picture shows, and the terms that a summary shows.
+SHOWN_GROUPS, SHOWN_TERMS = 8, 8
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Groups(Summarised):
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Groups(FitSet[Group]):
     """One fit per group. `result[key]` is that group's whole `Fit`, made again from the data.
 
     Attributes:
         by: The column that makes the groups.
+        by_type: How it was read.
         groups: Their keys, in order.
-        names: Every coefficient that some group has.
-        coef: Groups × terms; NaN where a group lacks the term, has it redundant, or failed.
-        se: Likewise, or None if no group has standard errors.
-        failures: Why each group that has no fit has none, by key.
-        df: The degrees of freedom of each group's tests; NaN where it has none.
         statistics: The columns of `stats`.
+        failed: The position of each group that has no fit, and why.
     """
 
-    kind: ClassVar[str] = "groups"
+    kind = "groups"
 
-    by: str
-    groups: tuple[Any, ...]
-    names: tuple[str, ...]
-    coef: Floats
-    se: Floats | None
-    df: Floats
-    statistics: dict[str, Floats]
-    failures: dict[Any, str]
-    stacks: tuple[Stack, ...]
-    formula: str | None
     loss: Loss
-    notes: tuple[str, ...]
-    pandas: bool = False
+    by: str
+    by_type: ColumnType
+    groups: tuple[Group, ...]
+    stored: Coefficients
+    statistics: dict[str, Floats]
+    failed: tuple[tuple[int, Note], ...] = ()
+    stacks: tuple[Stack, ...]
     #: Fits the group at a position. A loaded or unpickled result has none.
-    refit: Callable[[int], Fit] | None = None
+    training: Callable[[int], Fit] | None = None
+
+    @property
+    def key_name(self) -> str:
+        return "group" if self.by in (UNNAMED, "by") else self.by
+
+    @cached_property
+    def coefficients(self) -> Coefficients:
+        return self.stored
+
+    @property
+    def df(self) -> Floats:
+        """The degrees of freedom of each group's tests; NaN where it has none."""
+        return self.stored.df
+
+    @cached_property
+    def failures(self) -> dict[Group, Note]:
+        """Why each group that has no fit has none, by key."""
+        return {self.groups[position]: reason for position, reason in self.failed}
 
     @property
     def n(self) -> float:
@@ -61,96 +82,131 @@ class Groups(Summarised):
         return float(np.nansum(self.statistics["n"]))
 
     @property
-    def design_state(self) -> Any:
-        """One group's design. All read the same inputs."""
+    def learnt_design(self) -> Design:
         return self.stacks[0].design
 
-    def table(self, level: float = 0.95) -> Any:
-        """A row per group and term: the group, then the columns of `Fit.table`."""
-        return frame(self.columns(level), self.pandas)
+    design_state = learnt_design  # TRANSITIONAL
 
-    def columns(self, level: float = 0.95) -> dict[str, Any]:
-        """`table` as a dict of arrays."""
-        check_level(level)
-        terms = len(self.names)
-        columns = {"term": list(self.names) * len(self.groups), "estimate": self.coef.flatten()}
-        if self.se is not None:
-            columns["se"] = self.se.flatten()
-            if not np.isnan(self.df).all():
-                columns |= inference_columns(self.coef.ravel(), self.se.ravel(), self.df.repeat(terms), level)
-        return self._keyed([key for key in self.groups for _ in range(terms)], columns)
+    @property
+    def input_types(self) -> Mapping[str, ColumnType]:
+        return self._key.beside(self.learnt_design)
+
+    @property
+    def ranges(self) -> Ranges:
+        return {}
+
+    def keys(self) -> tuple[Group, ...]:
+        return self.groups
+
+    def __getitem__(self, key: object) -> Fit:
+        if isinstance(key, datetime):
+            key = np.datetime64(key.astimezone(UTC).replace(tzinfo=None) if key.tzinfo else key)
+        label, labels = label_of(key), self._key.labels
+        if label not in labels:
+            advice = f'There is no group "{label}". {suggestion(label, labels, "groups")}'
+            raise DataError("unknown_key", advice)
+        if self.training is None:
+            raise DataError(
+                "no_rows",
+                "These fits were loaded or unpickled, so they no longer have their rows. Use table() and "
+                "predict(), or fit the group again.",
+            )
+        return self.training(labels.index(label))
 
     def stats(self) -> Any:
         """A row per group: `n`, `df_resid`, `objective`, `scale` and `r2` where they apply, and `failure`."""
-        failures = [self.failures.get(key, "") for key in self.groups]
-        return frame(self._keyed(list(self.groups), self.statistics | {"failure": failures}), self.pandas)
+        failures = [str(self.failures.get(key, "")) for key in self.groups]
+        return frame(self._keyed(self.statistics | {"failure": failures}), self.pandas)
 
     def predict(self, new: Any, by: Any = None) -> Floats:
         """Each row's prediction by its own group's fit; NaN where that failed or an input is missing.
 
         The groups are read from `new`, unless `by` gives their values or another column.
         """
-        index_of_new(new, (*self.design_state.inputs, self.by), by=by)
-        return predict_groups(self.stacks, self._labels, self.by, new, by)
+        index_of_new(new, self.input_types, by=by)
+        return predict_groups(self.stacks, len(self), *self._key.open(self.learnt_design, new, by))
 
     def to_dict(self) -> dict[str, Any]:
         """The fits as strict JSON values, keyed by group, as `--json` prints them."""
 
-        def by_name(values: Floats) -> dict[str, Any]:
-            rows = zip(self._labels, values.tolist(), strict=True)
-            return {label: dict(zip(self.names, row, strict=True)) for label, row in rows}
+        def by_group(values: Sequence[object]) -> dict[str, object]:
+            return dict(zip(self._key.labels, values, strict=True))
 
-        head = {"formula": self.formula, "loss": self.loss.name, "by": self.by}
-        body = {
-            "coef": by_name(self.coef),
-            "se": None if self.se is None else by_name(self.se),
-            "scale": None,
-        }
-        body |= {
-            name: dict(zip(self._labels, values, strict=True)) for name, values in self.statistics.items()
-        }
+        coef, se = (
+            None if v is None else by_group([dict(zip(self.names, row, strict=True)) for row in v.tolist()])
+            for v in (self.coef, self.se)
+        )
+        head = {"formula": self.formula, "loss": self.loss.name, "by": self.by, "coef": coef, "se": se}
+        body = {"scale": None} | {name: by_group(values.tolist()) for name, values in self.statistics.items()}
         failures = {spelling(key): reason for key, reason in self.failures.items()}
         return plain(head | body | {"failures": failures, "notes": self.notes})
 
-    def plot(self, kind: str = "fit", **options: Any) -> Any:
-        """Draw the first few groups' fits, or every group's "coefficients"; see `phifit.plot`."""
-        from phifit.display.plot import plot
+    def outline(self, limit: int) -> "Outline":
+        """A row per group and a column per term."""
+        from phifit.display.formatting import count, counted
+        from phifit.display.text.outline import Column, Outline
+        from phifit.display.text.summary import grids
 
-        return plot(self, kind, **options)
+        terms = self.names[:SHOWN_TERMS]
+        cut = f" of the first {len(terms)} of {len(self.names):,} terms" if terms != self.names else ""
+        keys = Column(self.by, list(map(str, self.groups[:limit])), text=True)
+        sizes = Column("rows", [count(n) for n in np.nan_to_num(self.statistics["n"][:limit])])
+        estimates, *errors = grids(self.coef, self.se, dict(enumerate(terms)), limit, cut)
+        listings = [estimates.headed(keys, sizes), *(table.headed(keys) for table in errors)]
+        setting = [counted(self.n, "row"), f"{counted(len(self), 'group')} by {self.by}"]
+        return Outline(self.loss.title, self.formula or "", setting, listings, [], self.notes)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the models, without their rows, as JSON that `phifit.load` reads."""
-        from phifit.results.saving.file import save
+    def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
+        from phifit.display.plots.combine import side_by_side
+        from phifit.display.plots.plot_data import PlotData
 
-        save(self, path)
+        def one(key: Group) -> PlotData:
+            if self.training is not None or outliers:
+                return self[key].plot_data(outliers)
+            at = self.groups.index(key)
+            design = next(stack.design for stack in self.stacks if at in stack.members)
+            predict = partial(self._predict_as, at)
+            return PlotData.of(design, self.loss.title, self.formula, [self.loss.label], predict)
+
+        fitted = self._fitted_keys()
+        remark = f"the first {SHOWN_GROUPS} of {len(fitted):,} groups" if len(fitted) > SHOWN_GROUPS else ""
+        each = {label_of(key): one(key) for key in fitted[:SHOWN_GROUPS]}
+        return replace(side_by_side(each, self.by), remark=remark)
+
+    def details(self) -> "Details":
+        from phifit.display.displayable import Details
+        from phifit.display.plots.space import Input
+
+        key = Input(self.by, "label", self._key.labels)
+        return Details((self.kind, "", ""), flags=True, by_key=(key, self.columns))
+
+    def detached(self) -> Self:
+        return replace(self, training=None)
+
+    @classmethod
+    def from_record(cls, record: object) -> Self:
+        from phifit.results.saving import codec
+        from phifit.results.saving.schema import require
+
+        result = codec.restored(cls, record, stacks=codec.each(Stack.from_record))
+        count = len(result)
+        require(len(set(result.groups)) == count, "a group is listed twice")
+        require(all(0 <= position < count for position, _ in result.failed), "a failed group does not exist")
+        require(all(stack.members[-1] < count for stack in result.stacks), "a model's group does not exist")
+        require("n" in result.statistics, "the groups' stats have no n")
+        for name, values in (result.statistics | {"df": result.df}).items():
+            codec.require_shape(values, name, count)
+        for name, table in ("coef", result.coef), ("se", result.se):
+            codec.require_shape(table, name, count, len(result.names))
+        codec.require_same_inputs(stack.design for stack in result.stacks)
+        return result
 
     @cached_property
-    def _labels(self) -> tuple[str, ...]:
-        return tuple(map(spelling, self.groups))
+    def _key(self) -> KeyColumn:
+        return KeyColumn(self.by, self.by_type, tuple(map(spelling, self.groups)))
 
-    def _keyed(self, keys: list[Any], columns: dict[str, Any]) -> dict[str, Any]:
-        return {"group" if self.by in (*columns, "(by)", "by") else self.by: keys} | columns
+    def _fitted_keys(self) -> list[Group]:
+        return [key for key in self.groups if key not in self.failures]
 
-    def __getitem__(self, key: Any) -> Fit:
-        label = label_of(np.datetime64(_in_utc(key)) if isinstance(key, datetime) else key)
-        if label not in self._labels:
-            raise DataError(f'There is no group "{label}". {suggestion(label, self._labels, "groups")}')
-        if self.refit is None:
-            raise DataError(
-                "These fits were loaded or unpickled, so they no longer have their rows. Use table() and "
-                "predict(), or fit the group again."
-            )
-        return self.refit(self._labels.index(label))
-
-    def __iter__(self) -> Any:
-        return iter(self.groups)
-
-    def __len__(self) -> int:
-        return len(self.groups)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)} | {"refit": None}
-
-
-def _in_utc(moment: datetime) -> datetime:
-    return moment if moment.tzinfo is None else moment.astimezone(UTC).replace(tzinfo=None)
+    def _predict_as(self, position: int, new: Source) -> Floats:
+        return predict_groups(self.stacks, len(self), new, lambda chunk: np.full(chunk.size, position))

@@ -1,48 +1,54 @@
-"""Notes made at the time of a fit. Those that need a look at the residuals are in `inference.checks`."""
+"""Notes made at the time of a fit. Those that need a look at the residuals are in `inference`."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from phifit.design.base import Design
 from phifit.errors import quoted
 from phifit.linalg.factorisation import NO_PART, GramFactorisation
+from phifit.notes import Note
 from phifit.objective.problem import Problem
 from phifit.rows.centring import cramped_columns
 from phifit.rows.rows import Rows, RowTotals
 from phifit.warning import warn
 
-REDUNDANT = "Left out as redundant"
-AFTER_SELECTION = (
+AFTER_SELECTION = Note(
+    "after_selection",
     "The errors and p-values take the chosen model as given, so they overstate how sure the fit is.",
 )
 
 
-def row_notes(rows: Rows) -> tuple[str, ...]:
+def row_notes(rows: Rows) -> tuple[Note, ...]:
     """How the data was read, and which rows were not used."""
     notes = (*rows.source.notes(), *rows.basis.design.notes, *totals_notes(rows.totals))
     if not (low_precision := cramped_columns(rows.basis)):
         return notes
-    note = (
+    note = Note(
+        "low_precision",
         f"Only the last five digits or fewer of {quoted(low_precision)} vary, and a float64 holds no more. "
-        "If the "
-        "values were finer, as nanosecond times are, subtract the first from all before fitting."
+        "If the values were finer, as nanosecond times are, subtract the first from all before fitting.",
+        columns=tuple(low_precision),
     )
     warn(note)
     return (*notes, note)
 
 
-def totals_notes(totals: RowTotals) -> tuple[str, ...]:
+def totals_notes(totals: RowTotals) -> tuple[Note, ...]:
     """Which rows were not used."""
     notes = []
     if totals.missing:
         more = ", ..." if totals.missing > len(totals.missing_places) else ""
         places = f": {', '.join(totals.missing_places)}{more}" if totals.missing_places else ""
-        notes.append(f"{_rows(totals.missing)} left out for a missing value{places}.")
+        text = f"{_rows(totals.missing)} left out for a missing value{places}."
+        notes.append(Note("missing_rows", text, count=totals.missing))
     if totals.zero_weight:
-        notes.append(f"{_rows(totals.zero_weight)} left out for a weight or count of 0.")
+        text = f"{_rows(totals.zero_weight)} left out for a weight or count of 0."
+        notes.append(Note("weightless_rows", text, count=totals.zero_weight))
     return tuple(notes)
 
 
-def redundant_notes(problem: Problem, factor: GramFactorisation | None) -> tuple[str, ...]:
+def redundant_notes(problem: Problem, factor: GramFactorisation | None) -> tuple[Note, ...]:
     """Name the redundant columns and the terms that determine them, in a note and in a warning."""
     if factor is None or not factor.null.size:
         return ()
@@ -56,7 +62,9 @@ def redundant_notes(problem: Problem, factor: GramFactorisation | None) -> tuple
         cause = f"{its} cannot be told from that of {quoted(terms)}, whose coefficients include {it}"
     else:
         cause = f"nothing in the fitted rows shows {its}"
-    note = f"{REDUNDANT}, since {cause}: {quoted(aliased)}."
+    note = Note(
+        "redundant", f"Left out as redundant, since {cause}: {quoted(aliased)}.", terms=tuple(aliased)
+    )
     warn(note)
     return (note,)
 
@@ -68,6 +76,28 @@ def _determining(factor: GramFactorisation, design: Design) -> list[str]:
     parts = np.abs(factor.null) * np.sqrt(factor.gram.diagonal()[: factor.kept.size, None])
     involved = (parts > NO_PART * parts.max(axis=0)).any(axis=1) & factor.kept
     return [name for name, start, stop in design.terms if involved[start:stop].any()]
+
+
+def positions_by_note(each: Iterable[Iterable[Note]]) -> dict[Note, list[int]]:
+    """The fits that each note is about, from the notes of each fit."""
+    about: dict[Note, list[int]] = {}
+    for position, notes in enumerate(each):
+        for note in notes:
+            about.setdefault(note, []).append(position)
+    return about
+
+
+def keyed_notes(
+    about: Mapping[Note, Sequence[int]], count: int, naming: Callable[[Sequence[int]], str]
+) -> tuple[Note, ...]:
+    """Each note once. One that is not about all `count` fits starts by `naming` those that it is about."""
+    about = {
+        note if isinstance(note, Note) else Note("", note): at for note, at in about.items()
+    }  # TRANSITIONAL
+    return tuple(
+        note if len(some) >= count else Note(note.code, f"{naming(some)}: ", note, **note.fields)
+        for note, some in about.items()
+    )
 
 
 def _rows(count: int) -> str:

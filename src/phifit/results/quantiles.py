@@ -1,43 +1,42 @@
-"""`Quantiles`: the result of `phifit.fit_quantiles`."""
+"""`Quantiles`: fits by level, whose predictions are rearranged so that they never cross."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from os import PathLike
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.data.source import Chunk
 from phifit.errors import OptionError
-from phifit.inference.ranges import Ranges
+from phifit.losses.quantile import Quantile
 from phifit.models.linear import LinearModel
-from phifit.objective.covariance import Covariance
-from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Problem
-from phifit.results.fit import Fit, Training
-from phifit.results.notes import AFTER_SELECTION
-from phifit.results.summarised import Summarised
-from phifit.results.tables import frame, plain
+from phifit.notes import Note, Option
+from phifit.results.fit import Fit
+from phifit.results.fit_set import FitSet
+from phifit.results.notes import keyed_notes, positions_by_note
+from phifit.results.tables import plain
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 
-#: Neighbouring levels that are compared at once, and levels that a note names.
-PAIRS_AT_ONCE, NAMED_LEVELS = 16, 6
+if TYPE_CHECKING:
+    from phifit.display.displayable import Details
+    from phifit.display.plots.plot_data import PlotData
+    from phifit.display.text.outline import Outline
+
+#: Neighbouring levels that are compared at once, levels that a note names, and levels that a summary shows.
+PAIRS_AT_ONCE, NAMED_LEVELS, SHOWN_LEVELS = 16, 6, 5
 #: Fits that meet at a row differ there by rounding, relative to the terms of the prediction.
 TOUCHING = 1e-11
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Quantiles(Summarised):
-    """Fits at several levels, in ascending order. `result[0.9]` is the `Fit` of one.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Quantiles(FitSet[float]):
+    """Fits at ascending levels. `result[0.9]` is the `Fit` of one, and iterating gives each.
 
     Attributes:
         fits: A `Fit` for each level. Its own predictions are never rearranged.
         rearrange: Whether `predict` sorts each row, so that the quantiles never cross.
-        fit_notes: The notes that belong to no single level.
 
     Examples:
         >>> import phifit
@@ -46,65 +45,36 @@ class Quantiles(Summarised):
         (array([1., 3., 5.]), 3.0)
     """
 
-    kind: ClassVar[str] = "quantiles"
+    kind, key_name = "quantiles", "level"
 
     fits: tuple[Fit, ...]
-    rearrange: bool = True
-    fit_notes: tuple[str, ...] = ()
+    rearrange: bool
 
     @classmethod
-    def of(
-        cls,
-        problems: Sequence[Problem],
-        estimates: Sequence[Estimate],
-        errors: Sequence[Covariance | None],
-        formula: str | None,
-        selection: Any,
-        rearrange: bool,
-    ) -> "Quantiles":
-        """The result of problems that differ in their level alone. What they share is warned of once."""
-        rows = problems[0].rows
-        first = Fit.of(problems[0], replace(estimates[0], notes=()), None, formula, selection)
-        shared = first.fit_notes + (selection.notes if selection else ())
-        fits = []
-        for problem, estimate, error in zip(problems, estimates, errors, strict=True):
-            notes = shared + estimate.notes + (error.notes if error else ())
-            notes += AFTER_SELECTION if selection and error and error.root is not None else ()
-            model = LinearModel.solved(problem, estimate)
-            fit = replace(
-                first, model=model, loss=problem.loss, objective=estimate.objective, errors=error,
-                solution=estimate.solution, fit_notes=notes, training=Training(problem, estimate),
-            )  # fmt: skip
-            fits.append(fit)
-        result = cls(tuple(fits), rearrange)
-        return replace(result, fit_notes=_crossing_notes(rows, result.model.working, rearrange))
+    def of(cls, fits: Sequence[Fit], rearrange: bool) -> Self:
+        """Fits to the same rows that differ in their level alone."""
+        first, working = fits[0], np.array([fit.model.working for fit in fits])
+        notes = _crossing_notes(first.data().problem.rows, working, rearrange)
+        return cls(
+            formula=first.formula, pandas=first.pandas, fit_notes=notes, fits=tuple(fits), rearrange=rearrange
+        )
 
     @cached_property
     def levels(self) -> Floats:
         """The levels, in ascending order."""
-        return np.array([fit.loss.tau for fit in self.fits])  # type: ignore[attr-defined]
+        return np.array(self.keys())
 
     @cached_property
     def model(self) -> LinearModel:
         """All levels' coefficients as one model, without the rearrangement."""
-        working, coef = (
-            np.array([getattr(fit.model, name) for fit in self.fits]) for name in ("working", "coef")
-        )
-        return replace(self.fits[0].model, working=working, coef=coef)
-
-    @property
-    def coef(self) -> Floats:
-        """The coefficients in the user's units, as levels × terms."""
-        return self.model.coef
+        working = np.array([fit.model.working for fit in self.fits])
+        return replace(self.fits[0].model, working=working, coef=self.coef)
 
     @property
     def se(self) -> Floats | None:
         """The standard errors, shaped like `coef` and NaN at a level that has none; None after `se=None`."""
-        if self.fits[0].errors is None:
-            return None
-        return np.array(
-            [np.full(len(self.names), np.nan) if (se := fit.se) is None else se for fit in self.fits]
-        )
+        se = self.coefficients.se
+        return np.full_like(self.coef, np.nan) if se is None and self.fits[0].errors else se
 
     @property
     def objective(self) -> Floats:
@@ -112,129 +82,119 @@ class Quantiles(Summarised):
         return np.array([fit.objective for fit in self.fits])
 
     @property
-    def names(self) -> tuple[str, ...]:
-        """The name of each coefficient."""
-        return self.fits[0].names
-
-    @property
     def aliased(self) -> tuple[str, ...]:
         """The columns that were left out as redundant."""
         return self.fits[0].aliased
 
     @property
-    def n(self) -> float:
-        """The rows used, each as often as `counts` says."""
-        return self.fits[0].n
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(fit.loss.name for fit in self.fits)
 
     @property
-    def formula(self) -> str | None:
-        """The formula, or None for arrays."""
-        return self.fits[0].formula
-
-    @property
-    def pandas(self) -> bool:
-        """Whether tables come as pandas."""
-        return self.fits[0].pandas
-
-    @property
-    def training(self) -> Training | None:
-        """The way back to the data, which a loaded or unpickled result lacks."""
-        return self.fits[0].training
-
-    @property
-    def ranges(self) -> Ranges:
-        """The least and the greatest value of each numeric input."""
-        return self.fits[0].ranges
-
-    @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """What the user should know. A note that holds at some levels only says at which."""
-        notes = []
-        for note, count in Counter(note for fit in self.fits for note in fit.fit_notes).items():
-            levels = [
-                f"{tau:g}" for tau, fit in zip(self.levels, self.fits, strict=True) if note in fit.fit_notes
-            ]
-            rest = f" and {count - NAMED_LEVELS} more" if count > NAMED_LEVELS else ""
-            at = f"At {', '.join(levels[:NAMED_LEVELS])}{rest}: {note[0].lower()}{note[1:]}"
-            notes.append(note if count == len(self.fits) else at)
-        return (*notes, *self.fit_notes)
+
+        def naming(some: Sequence[int]) -> str:
+            rest = f" and {len(some) - NAMED_LEVELS} more" if len(some) > NAMED_LEVELS else ""
+            return f"At {', '.join(f'{self.levels[at]:g}' for at in some[:NAMED_LEVELS])}{rest}"
+
+        about = positions_by_note(fit.fit_notes for fit in self.fits)
+        return keyed_notes(about, len(self), naming) + self.fit_notes
+
+    def keys(self) -> list[float]:
+        return [fit.loss.level for fit in self.fits]
+
+    def values(self) -> tuple[Fit, ...]:
+        return self.fits
 
     def __getitem__(self, level: float) -> Fit:
         for tau, fit in zip(self.levels, self.fits, strict=True):
             if isinstance(level, float | np.floating) and abs(tau - level) <= 1e-12 * tau:
                 return fit
         known = ", ".join(f"{tau:g}" for tau in self.levels)
-        raise OptionError(f"The level {level!r} was not fitted. The levels are {known}.")
+        raise OptionError("unknown_key", f"The level {level!r} was not fitted. The levels are {known}.")
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Fit]:
         return iter(self.fits)
-
-    def __len__(self) -> int:
-        return len(self.fits)
 
     def predict(self, new: Any) -> Floats:
         """Rows × levels; NaN where an input is missing."""
-        return self._arranged(self.model.predict(new))
-
-    def predict_chunk(self, chunk: Chunk) -> Floats:
-        """As `predict`, for one chunk of a source."""
-        return self._arranged(self.model.predict_chunk(chunk))
-
-    def _arranged(self, values: Floats) -> Floats:
+        values = self.model.predict(new)
         if self.rearrange:
             values.sort(axis=1)
         return values
 
-    def table(self, confidence: float = 0.95) -> Any:
-        """A row per level and coefficient: `level`, and the columns of `Fit.table`."""
-        return frame(self.columns(confidence), self.pandas)
-
-    def columns(self, confidence: float = 0.95) -> dict[str, Any]:
-        """`table` as a dict of arrays."""
-        each, blank = [fit.columns(confidence) for fit in self.fits], np.full(len(self.names), np.nan)
-        columns = {"level": self.levels.repeat(len(self.names)), "term": list(self.names) * len(each)}
-        for name in max(each, key=len):
-            if name != "term":
-                columns[name] = np.concatenate([one.get(name, blank) for one in each])
-        return columns
-
-    def plot(self, kind: str = "fit", **options: Any) -> Any:
-        """Draw the fan chart, or with "coefficients" each against the level; see `phifit.plot`."""
-        from phifit.display.plot import plot
-
-        return plot(self, kind, **options)
+    def table(self, level: float = 0.95, *, confidence: float | None = None) -> Any:
+        """A row per level and coefficient. The intervals' `level` may be given as `confidence`."""
+        return super().table(level if confidence is None else confidence)
 
     def equation(self, style: str = "text") -> str:
         """Each level's function, not rearranged, as "text", "latex", "excel", "python" or "sql"."""
         from phifit.display.equations.write import equation
 
-        response = self.model.basis.design.response_name
+        response = self.model.design.response_name
         return equation(self.model, style, [f"{response} (q{tau:g})" for tau in self.levels])
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the model, without its rows, as JSON that `phifit.load` reads."""
-        from phifit.results.saving.file import save
-
-        save(self, path)
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON values. `coef` and `se` give, by name, a list with a value per level."""
         coef, se = (
             None if v is None else dict(zip(self.names, v.T, strict=True)) for v in (self.coef, self.se)
         )
-        head = {
-            "formula": self.formula,
-            "levels": self.levels,
-            "coef": coef,
-            "se": se,
-            "aliased": self.aliased,
-        }
+        head = {"formula": self.formula, "levels": self.levels, "coef": coef, "se": se}
+        body = {"aliased": self.aliased, "objective": self.objective, "scale": None, "n": self.n}
         unique = [fit.solution.unique for fit in self.fits]
-        body = {"objective": self.objective, "scale": None, "n": self.n, "unique": unique}
-        return plain(head | body | {"rearrange": self.rearrange, "notes": self.notes})
+        return plain(head | body | {"unique": unique, "rearrange": self.rearrange, "notes": self.notes})
+
+    def outline(self, limit: int) -> "Outline":
+        """A column per level; of many levels, some that are evenly spread."""
+        from phifit.display.formatting import counted
+        from phifit.display.text.outline import Column, Outline
+        from phifit.display.text.summary import grids
+
+        shown = np.linspace(0, len(self) - 1, min(len(self), SHOWN_LEVELS)).round().astype(int)
+        cut = f" at {len(shown)} of the levels" if len(shown) < len(self) else ""
+        se, headings = self.se, {at: self.fits[at].loss.name for at in shown}
+        tables = grids(self.coef.T, None if se is None else se.T, headings, limit, cut)
+        listings = [table.headed(Column("term", self.names[:limit], text=True)) for table in tables]
+        setting = [counted(self.n, "row"), counted(len(self), "level")]
+        return Outline("Quantile regression", self.formula or "", setting, listings, [], self.notes)
+
+    def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
+        from phifit.display.plots.plot_data import PlotData
+
+        drawn = replace(self, fits=tuple(fit.drawn() for fit in self.fits))
+        labels, training = [f"{level:g}" for level in self.levels], self.fits[0].training
+        fan = PlotData.of(self.model.design, "Quantiles", self.formula, labels, drawn.predict)
+        fan = replace(fan, levels=self.keys())
+        return fan.over(training.problem.rows) if training else replace(fan, ranges=self.ranges)
+
+    def details(self) -> "Details":
+        from phifit.display.displayable import Details
+        from phifit.display.plots.space import Input
+
+        key = Input("quantile level", "number")
+        return Details((self.kind, "", ""), by_key=(key, self.columns), equation=self.equation)
+
+    def detached(self) -> Self:
+        return replace(self, fits=tuple(fit.detached() for fit in self.fits))
+
+    @classmethod
+    def from_record(cls, record: object) -> Self:
+        from phifit.results.saving import codec
+        from phifit.results.saving.design import saved_basis
+        from phifit.results.saving.schema import require
+
+        result = codec.restored(cls, record, fits=codec.each(Fit.from_record))
+        require((np.diff(result.levels) > 0).all(), "the levels do not increase")
+        basis = saved_basis(result.fits[0].model.basis)
+        for fit in result.fits:
+            single = fit.loss == Quantile(fit.loss.level) and fit.coef.ndim == 1
+            require(single, "a level is not one quantile's fit")
+            require(saved_basis(fit.model.basis) == basis, "the levels differ in their basis")
+        return result
 
 
-def _crossing_notes(rows: Rows, working: Floats, rearrange: bool) -> tuple[str, ...]:
+def _crossing_notes(rows: Rows, working: Floats, rearrange: bool) -> tuple[Note, ...]:
     if len(working) == 1:
         return ()
     sizes = np.abs(working).sum(axis=1)
@@ -242,10 +202,10 @@ def _crossing_notes(rows: Rows, working: Floats, rearrange: bool) -> tuple[str, 
     crossed = rows.sweep(partial(_crossed, np.diff(working, axis=0), touching))
     if crossed == 0:
         return ()
-    remedy = (
-        "Predictions are sorted, so they do not." if rearrange else "rearrange=True sorts the predictions."
-    )
-    return (f"The fitted quantiles cross at {crossed:,} of the {rows.totals.size:,} rows. {remedy}",)
+    fact = f"The fitted quantiles cross at {crossed:,} of the {rows.totals.size:,} rows. "
+    advice = Option("rearrange", True), " sorts the predictions."
+    remedy = ("Predictions are sorted, so they do not.",) if rearrange else advice
+    return (Note("crossing", fact, *remedy, count=crossed),)
 
 
 def _crossed(rises: Floats, touching: Floats, block: Block) -> int:

@@ -1,7 +1,6 @@
 """Results for the caller: tables (pandas where pandas went in, else Polars) and plain JSON values."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +12,6 @@ from phifit.inference.distributions import t_multiplier, t_tail
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from phifit.results.fit import Fit
 
 
 def frame(columns: Mapping[str, Any], pandas: bool, index: "pd.Index | Ints | None" = None) -> Any:
@@ -44,33 +41,6 @@ def inference_columns(estimate: Floats, se: Floats, df: Any, level: float) -> di
         "lower": estimate - reach,
         "upper": estimate + reach,
     }
-
-
-def fit_as_dict(fit: "Fit") -> dict[str, Any]:
-    """What was asked for, the table's columns keyed by term, the statistics, and how it was solved."""
-    penalty, statistics = fit.penalty, fit.stats(quick=True)
-    keyed = {
-        name: dict(zip(fit.names, np.reshape(values, fit.coef.shape).T, strict=True))
-        for name, values in fit.columns().items()
-        if name not in ("response", "term")
-    }
-    found = {
-        "formula": fit.formula,
-        "loss": fit.loss.name,
-        "penalty": penalty and {"name": penalty.name, "l1_ratio": penalty.l1_ratio, **asdict(penalty)},
-        "constraints": fit.constraints,
-        "coef": keyed.pop("estimate"),
-        "se": keyed.get("se"),
-        **keyed,
-        "se_method": fit.errors.method if fit.errors and "se" in keyed else None,
-        "aliased": fit.aliased,
-        **{name: statistics.pop(name, None) for name in ("objective", "scale", "n", "df_resid")},
-        "stats": statistics,
-        "solution": {name: value for name, value in vars(fit.solution).items() if name != "history"},
-        "selection": fit.selection and asdict(fit.selection),
-        "notes": fit.notes,
-    }
-    return plain(found)
 
 
 def plain(value: Any) -> Any:

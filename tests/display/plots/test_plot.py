@@ -15,7 +15,6 @@ import phifit
 from phifit.display.plot import KINDS, save_plot
 from phifit.display.plots.canvas import COLOURS
 from phifit.display.plots.pictures import PICTURES
-from phifit.display.plots.subjects import subject_of
 
 HOUSES = pl.read_csv(phifit.example("houses"), try_parse_dates=True)
 LECTURE = pl.read_csv(phifit.example("lecture"))
@@ -251,7 +250,7 @@ def test_many_rows_become_a_sample_that_keeps_the_extremes():
     x, y, g = rng.normal(size=n), rng.normal(size=n), np.zeros(n, int)
     y[[5, 200_000]], g[123_456] = [40, 30], 1
     fit = phifit.fit("y ~ x + C(g)", {"x": x, "y": y, "g": g})
-    points = subject_of(fit, outliers=False).points
+    points = fit.plot_data(outliers=False).points
     assert 4_500 < points.size < 5_500
     assert {5, 200_000, 123_456, x.argmin(), x.argmax(), y.argmin()} <= set(points.figures["row"])
     np.testing.assert_array_equal(points.figures["y"], y[points.figures["row"]])

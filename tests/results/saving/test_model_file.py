@@ -222,7 +222,7 @@ def test_a_statistic_that_is_no_number_is_not_printed(tmp_path):
     path = tmp_path / "model.json"
     phifit.fit("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]}).save(path)
     record = json.loads(path.read_text())
-    record["result"]["stats"]["f_df1"] = "nan"
+    record["result"]["stored"]["stats"]["f_df1"] = "nan"
     path.write_text(json.dumps(record))
     assert "R²" in (summary := str(phifit.load(path))) and "F(" not in summary
 

@@ -39,7 +39,9 @@ class Canvas:
     def __init__(self, ax: Any = None, *, shown: bool = False, size: tuple[float, float] = SINGLE) -> None:
         self.given: list[Any] = [] if ax is None else list(np.ravel(np.array(ax, dtype=object)))
         if ax is not None and not (self.given and all(isinstance(one, Axes) for one in self.given)):
-            raise OptionError(f"ax is a {type(ax).__name__}. Give Matplotlib axes, as from plt.subplots().")
+            raise OptionError(
+                "bad_option", f"ax is a {type(ax).__name__}. Give Matplotlib axes, as from plt.subplots()."
+            )
         self.shown, self.size = shown, size
         self.axes: list[Any] = []
 
@@ -48,8 +50,9 @@ class Canvas:
     ) -> list[Any]:
         if self.given and len(self.given) != count:
             raise OptionError(
+                "bad_option",
                 f"This picture has {count} panel{'s' * (count > 1)}, but ax holds {len(self.given)}. "
-                "Give axes for each, or leave ax out."
+                "Give axes for each, or leave ax out.",
             )
         self.axes = self.given or self._new_panels(count, height, projection)
         for ax in self.axes[1:] if share_y and not self.given else ():

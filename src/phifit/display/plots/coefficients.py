@@ -1,26 +1,29 @@
 """Pictures of coefficients: with their intervals, against the quantile level, and along a penalty's path."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
+from phifit.display.displayable import Estimates
 from phifit.display.plots.axis import set_up
 from phifit.display.plots.canvas import COLOURS, GUIDE, Canvas, caption, colour, legend, literal, name_axes
 from phifit.display.plots.space import Input
 from phifit.errors import OptionError, suggestion
+
+if TYPE_CHECKING:
+    from phifit.tuning.path import Path
 
 MOST_TERMS, NAMED_GROUPS, MOST_PANELS = 30, 15, 9
 MARKERS = "osD^vP*X"
 #: Lines of a path beyond this many are too faint to matter, and slow to draw.
 PATH_LINES = 300
 
-#: A table with "term" and "estimate", and "lower" and "upper" if there are intervals.
-Table = Mapping[str, Any]
 
-
-def whiskers(canvas: Canvas, tables: Mapping[str, Table], terms: Sequence[str] | None, level: float) -> None:
+def whiskers(
+    canvas: Canvas, tables: Mapping[str, Estimates], terms: Sequence[str] | None, level: float
+) -> None:
     """A row per term, a mark per table. The intercept is on another scale, so it waits to be asked for."""
     sizes: dict[str, float] = {}
     for table in tables.values():
@@ -47,62 +50,38 @@ def whiskers(canvas: Canvas, tables: Mapping[str, Table], terms: Sequence[str] |
     canvas.title("Coefficients", f"the strongest {len(shown)} of {len(names):,}" if shown != names else "")
 
 
-def against_level(
-    canvas: Canvas, levels: Floats, tables: Sequence[Table], terms: Sequence[str] | None, level: float
-) -> None:
-    """A panel per term, from a table per quantile. A slope that changes with the level is unequal spread."""
-    names = list(tables[0]["term"])
-    shown, remark = _panels(canvas, terms, names)
-    order = np.argsort(levels)
+def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | None, level: float) -> None:
+    """A panel per term. A number is an axis; a few groups are named; many are put in order of estimate."""
+    names, keys = list(dict.fromkeys(table["term"])), np.asarray(next(iter(table.values())))
+    shown = _asked(terms, names) if terms else names[: len(canvas.given) or MOST_PANELS]
     for ax, name in zip(canvas.panels(len(shown)), shown, strict=True):
-        at = names.index(name)
-        estimate, lower, upper = (
-            np.array([tables[one][key][at] if key in tables[one] else np.nan for one in order])
-            for key in ("estimate", "lower", "upper")
-        )
-        if np.isfinite(lower).any():
-            label = f"{100 * level:g}% interval"
-            ax.fill_between(
-                levels[order], lower, upper, color=COLOURS[0], alpha=0.2, linewidth=0, label=label
-            )
-        ax.plot(
-            levels[order], estimate, color=COLOURS[0], marker="o" if len(levels) < 25 else "", markersize=4
-        )
+        rows, ranked = np.flatnonzero(np.asarray(table["term"]) == name), len(key.levels) > NAMED_GROUPS
+        rows = rows[np.argsort(table["estimate"][rows])] if ranked else rows
+        x, named = np.arange(rows.size) if key.levels else keys[rows], bool(key.levels) and not ranked
+        if "lower" in table and np.isfinite(low := table["lower"][rows]).any():
+            look = {
+                "color": COLOURS[0],
+                "alpha": 0.8 if named else 0.2,
+                "label": f"{100 * level:g}% interval",
+            }
+            if key.levels:
+                ax.vlines(x, low, table["upper"][rows], rasterized=ranked, **look)
+            else:
+                ax.fill_between(x, low, table["upper"][rows], linewidth=0, **look)
+        marker, line = "o" if rows.size < 25 else "", "" if named else "-"
+        ax.plot(x, table["estimate"][rows], color=COLOURS[0], linestyle=line, marker=marker, markersize=5)
         if ax.get_ylim()[0] < 0 < ax.get_ylim()[1]:
             ax.axhline(0, **GUIDE)
-        name_axes(ax, "Quantile level", name)
-    legend(canvas.axes[0])
-    canvas.title("Coefficients against level", remark)
-
-
-def by_group(canvas: Canvas, table: Table, by: str, terms: Sequence[str] | None, level: float) -> None:
-    """A panel per term. A few groups are named; many are put in order of their estimates."""
-    shown, remark = _panels(canvas, terms, list(dict.fromkeys(table["term"])))
-    keys = next(iter(table.values()))
-    for ax, name in zip(canvas.panels(len(shown)), shown, strict=True):
-        rows = np.flatnonzero(np.asarray(table["term"]) == name)
-        named = rows.size <= NAMED_GROUPS
-        rows = rows if named else rows[np.argsort(table["estimate"][rows])]
-        if "lower" in table:
-            look = {"color": COLOURS[0], "alpha": 0.8 if named else 0.2, "rasterized": not named}
-            ends = table["lower"][rows], table["upper"][rows]
-            ax.vlines(np.arange(rows.size), *ends, label=f"{100 * level:g}% interval", **look)
-        ax.plot(table["estimate"][rows], color=COLOURS[0], linestyle="" if named else "-", marker="o" * named)
-        name_axes(ax, f"{by}, in order of the estimate", name)
+        name_axes(ax, f"{key.name}, in order of the estimate" if ranked else key.name, name)
         if named:
-            set_up(ax.xaxis, Input(by, "label", tuple(str(keys[row]) for row in rows)))
+            set_up(ax.xaxis, key)
             ax.set_xlim(-0.5, rows.size - 0.5)
     legend(canvas.axes[0])
-    canvas.title(f"Coefficients by {by}", remark)
+    remark = "" if terms or shown == names else f"the first {len(shown)} of {len(names):,}"
+    canvas.title(f"Coefficients by {key.name}", remark)
 
 
-def _panels(canvas: Canvas, terms: Sequence[str] | None, names: list[str]) -> tuple[list[str], str]:
-    """The terms that get a panel, and a remark if some do not."""
-    shown = _asked(terms, names) if terms else names[: len(canvas.given) or MOST_PANELS]
-    return shown, "" if terms or shown == names else f"the first {len(shown)} of {len(names):,}"
-
-
-def path(canvas: Canvas, found: Any, terms: Sequence[str] | None) -> None:
+def path(canvas: Canvas, found: "Path", terms: Sequence[str] | None) -> None:
     """Each coefficient against the penalty's strength. Those that last longest or grow largest are named."""
     names, ax = list(found.names), canvas.panel()
     wanted = (
@@ -132,11 +111,13 @@ def _asked(terms: Sequence[str] | None, names: list[str]) -> list[str]:
     wanted = [terms] if isinstance(terms, str) else list(terms)
     for term in wanted:
         if term not in names:
-            raise OptionError(f'The model has no term "{term}". {suggestion(str(term), names, "terms")}')
+            raise OptionError(
+                "unknown_term", f'The model has no term "{term}". {suggestion(str(term), names, "terms")}'
+            )
     return wanted
 
 
-def _sizes(table: Table) -> Floats:
+def _sizes(table: Estimates) -> Floats:
     """How strong each term is: in standard errors where there are any, since those are free of units."""
     return np.nan_to_num(np.abs(table["statistic" if "statistic" in table else "estimate"]))
 

@@ -1,4 +1,4 @@
-"""Several results as the subject of one picture."""
+"""Several results in one picture."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -21,17 +21,18 @@ class _Coded(Space):
         return matrix
 
 
-def overlaid(subjects: Mapping[str, PlotData]) -> PlotData:
-    """The curves of all the subjects, over the rows of all that have every input."""
-    parts = list(subjects.values())
+def overlaid(by_label: Mapping[str, PlotData]) -> PlotData:
+    """The curves of all the parts, over the rows of all that have every input."""
+    parts = list(by_label.values())
     if len(responses := dict.fromkeys(part.response for part in parts)) > 1:
         raise OptionError(
-            f"The fits have different responses, {quoted(responses)}. Plot each on its own axes."
+            "unlike_fits",
+            f"The fits have different responses, {quoted(responses)}. Plot each on its own axes.",
         )
     space = _union(parts)
     labels = [
         name if len(part.labels) == 1 else f"{name} {label}"
-        for name, part in subjects.items()
+        for name, part in by_label.items()
         for label in part.labels
     ]
 
@@ -44,9 +45,9 @@ def overlaid(subjects: Mapping[str, PlotData]) -> PlotData:
     return PlotData(space, parts[0].response, title, tuple(labels), predict, draw, ranges=_ranges(parts))
 
 
-def side_by_side(subjects: Mapping[str, PlotData], by: str) -> PlotData:
-    """One subject, with a category `by` that says which of these a row belongs to."""
-    parts = list(subjects.values())
+def side_by_side(by_label: Mapping[str, PlotData], by: str) -> PlotData:
+    """The parts as one, with a category `by` that says which of these a row belongs to."""
+    parts = list(by_label.values())
     inner = _union(parts)
     by = f"{by} (group)" if by in inner.names else by
 
@@ -68,7 +69,7 @@ def side_by_side(subjects: Mapping[str, PlotData], by: str) -> PlotData:
 
     return replace(
         parts[0],
-        space=_Coded((*inner.inputs, Input(by, "label", tuple(subjects)))),
+        space=_Coded((*inner.inputs, Input(by, "label", tuple(by_label)))),
         predict=partial(each, PlotData.curves, 1),
         draw=draw if all(part.draw for part in parts) else None,
         band=band,
@@ -86,10 +87,13 @@ def _union(parts: Sequence[PlotData]) -> Space:
         known = inputs.setdefault(column.name, column)
         if (known.kind == "label") != (column.kind == "label") or bool(known.levels) != bool(column.levels):
             raise OptionError(
-                f'"{column.name}" is a category in one fit and a number in another. Plot them apart.'
+                "unlike_fits",
+                f'"{column.name}" is a category in one fit and a number in another. Plot them apart.',
             )
         if (known.kind == "date") != (column.kind == "date"):
-            raise OptionError(f'"{column.name}" is a date in one fit and not in another. Plot them apart.')
+            raise OptionError(
+                "unlike_fits", f'"{column.name}" is a date in one fit and not in another. Plot them apart.'
+            )
         inputs[column.name] = known._replace(levels=tuple(dict.fromkeys(known.levels + column.levels)))
     return _Coded(tuple(inputs.values()))
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.display.plots import surface
-from phifit.display.plots.canvas import COLOURS, Canvas, legend
+from phifit.display.plots.canvas import Canvas, legend
 from phifit.display.plots.panel import Panel, Style
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.scene import Scene
+from phifit.display.plots.space import COLOURED_LEVELS
 from phifit.errors import OptionError, quoted
 
 MOST_PANELS, LEVEL = 9, 0.95
@@ -29,18 +30,18 @@ class Request(NamedTuple):
     limits: Mapping[str, Any] = {}
 
 
-def draw(canvas: Canvas, subject: PlotData, request: Request) -> None:
-    scene, space, x = Scene(subject, request.limits), subject.space, request.x
+def draw(canvas: Canvas, plotted: PlotData, request: Request) -> None:
+    scene, space, x = Scene(plotted, request.limits), plotted.space, request.x
     asked = None if x is None else [space.position(name) for name in dict.fromkeys(np.ravel(x).tolist())]
     hue = _hue(scene, request.by, asked)
     chosen = asked or [at for at in range(len(space.inputs)) if at != hue]
     bare = hue is None and request.band in ("auto", None) and request.level is None
-    if _is_surface(subject, chosen) and bare and len(canvas.given) < 2:
+    if _is_surface(plotted, chosen) and bare and len(canvas.given) < 2:
         surface.draw(canvas, scene, chosen, request.data)
-        canvas.title(subject.title)
+        canvas.title(plotted.title)
         return
     style = _style(
-        subject, request, crowded=hue is not None and len(space.inputs[hue].levels) > BANDED_LEVELS
+        plotted, request, crowded=hue is not None and len(space.inputs[hue].levels) > BANDED_LEVELS
     )
     count = min(len(chosen), len(canvas.given) or MOST_PANELS)
     if omitted := not asked and count < len(chosen):
@@ -49,22 +50,22 @@ def draw(canvas: Canvas, subject: PlotData, request: Request) -> None:
     for ax, at in zip_longest(axes, chosen):
         Panel(ax, scene, style, at, hue).draw()
     legend(axes[0], None if hue is None else space.inputs[hue].name)
-    canvas.title(subject.title, f"{count} of {len(space.inputs):,} inputs" if omitted else subject.remark)
+    canvas.title(plotted.title, f"{count} of {len(space.inputs):,} inputs" if omitted else plotted.remark)
 
 
-def panel_inputs(subject: PlotData) -> list[str]:
+def panel_inputs(plotted: PlotData) -> list[str]:
     """The inputs that get a panel each; none where a single picture shows the whole model."""
-    scene, space = Scene(subject, {}), subject.space
+    scene, space = Scene(plotted, {}), plotted.space
     hue = _hue(scene, None, None)
     chosen = [at for at in range(len(space.inputs)) if at != hue]
-    if len(chosen) < 2 or (hue is None and _is_surface(subject, chosen)):
+    if len(chosen) < 2 or (hue is None and _is_surface(plotted, chosen)):
         return []
     return [space.names[at] for at in _strongest(scene, chosen, MOST_PANELS)]
 
 
-def _is_surface(subject: PlotData, chosen: list[int]) -> bool:
-    numbers = not any(subject.space.inputs[at].levels for at in chosen)
-    return len(chosen) == 2 and numbers and len(subject.labels) == 1 and not subject.levels
+def _is_surface(plotted: PlotData, chosen: list[int]) -> bool:
+    numbers = not any(plotted.space.inputs[at].levels for at in chosen)
+    return len(chosen) == 2 and numbers and len(plotted.labels) == 1 and not plotted.levels
 
 
 def _strongest(scene: Scene, inputs: list[int], count: int) -> list[int]:
@@ -76,31 +77,33 @@ def _strongest(scene: Scene, inputs: list[int], count: int) -> list[int]:
 
 def _hue(scene: Scene, by: str | None, shown: list[int] | None) -> int | None:
     """The category that colours the picture: the one asked for, or the second of two inputs."""
-    few = [at for at, column in enumerate(scene.inputs) if 0 < len(column.levels) <= len(COLOURS)]
+    few = [at for at, column in enumerate(scene.inputs) if 0 < len(column.levels) <= COLOURED_LEVELS]
     few = [at for at in few if at not in (shown or ()) and len(scene.inputs) > 1]
-    if (by := by or scene.subject.by) is None:
-        return few[-1] if few and len(scene.inputs) == 2 and len(scene.subject.labels) == 1 else None
-    if (at := scene.subject.space.position(by)) not in few:
-        if by == scene.subject.by:
+    if (by := by or scene.plotted.by) is None:
+        return few[-1] if few and len(scene.inputs) == 2 and len(scene.plotted.labels) == 1 else None
+    if (at := scene.plotted.space.position(by)) not in few:
+        if by == scene.plotted.by:
             return None
         raise OptionError(
-            f'by="{by}" cannot colour the picture. Give a category with at most {len(COLOURS)} levels '
-            "that is not on the axis."
+            "bad_option",
+            f'by="{by}" cannot colour the picture. Give a category with at most {COLOURED_LEVELS} levels '
+            "that is not on the axis.",
         )
     return at
 
 
-def _style(subject: PlotData, request: Request, crowded: bool) -> Style:
-    band, kinds = request.band, subject.band_kinds
+def _style(plotted: PlotData, request: Request, crowded: bool) -> Style:
+    band, kinds = request.band, plotted.band_kinds
     if band == "auto":
         band = "confidence" if request.level is not None or ("confidence" in kinds and not crowded) else None
     if band is None:
         if request.level is not None:
-            raise OptionError("level is for a band, but band is None. Give only one.")
+            raise OptionError("bad_option", "level is for a band, but band is None. Give only one.")
         return Style((), LEVEL, request.data)
     if band not in kinds:
         raise OptionError(
-            f"This result has no band {band!r}. Give band={quoted(kinds) + ' or ' if kinds else ''}None."
+            "no_interval",
+            f"This result has no band {band!r}. Give band={quoted(kinds) + ' or ' if kinds else ''}None.",
         )
     bands = tuple(kind for kind in dict.fromkeys([band, "confidence"]) if kind in kinds)
     return Style(bands, LEVEL if request.level is None else request.level, request.data)

@@ -1,14 +1,24 @@
 """Pictures of the residuals, which show where a model's assumptions fail."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from phifit.arrays import Floats
-from phifit.display.plots.canvas import COLOURS, GREY, GUIDE, caption, dots, name_axes, rings
+from phifit.display.plots.canvas import COLOURS, GREY, GUIDE, Canvas, caption, dots, name_axes, rings
 from phifit.display.plots.sample import EXTREME_ROWS, Points
+from phifit.errors import OptionError
+from phifit.notes import Option
 
+TITLES = {
+    "residuals": "Residuals against the fit",
+    "qq": "Normal Q-Q",
+    "scale-location": "Spread against the fit",
+    "leverage": "Residuals against leverage",
+}
 #: The rows that are named, and the least distance between two names as a part of the picture.
 NAMED_ROWS, NAME_GAP = 5, (0.16, 0.06)
 #: A trend is a running median over this many windows, of which each needs enough rows to be steady.
@@ -18,6 +28,21 @@ COOK_CONTOURS = 0.5, 1.0
 FAR, EDGE = 10.0, 2.0
 #: Below this part of the largest residual, the others are rounding errors and have no pattern to show.
 NEGLIGIBLE = 1e-9
+
+
+def available(points: Points) -> list[str]:
+    return [name for name in TITLES if name != "leverage" or name in points.figures]
+
+
+def draw(canvas: Canvas, points: Points, names: Sequence[str], rank: int | None) -> None:
+    """The panels `names`, of which there is one or all."""
+    if not (names := [name for name in names if name in available(points)]):
+        other = Option("plot_kind", "residuals", 'kind="residuals"')
+        raise OptionError("no_picture", "This result has no leverages. Plot ", other, " instead.")
+    painters = dict(zip(TITLES, (residuals, qq, scale_location, partial(leverage, rank=rank)), strict=True))
+    for ax, name in zip(canvas.panels(len(names)), names, strict=True):
+        painters[name](ax, points)
+        ax.set_title(ax.get_title() or TITLES[name], fontsize="medium")
 
 
 def residuals(ax: Axes, points: Points) -> None:
@@ -44,11 +69,11 @@ def qq(ax: Axes, points: Points) -> None:
 
     finite = points.take(np.flatnonzero(np.isfinite(points.figures["standardized"])))
     ranked = finite.take(np.argsort(finite.figures["standardized"], kind="stable"))
-    total_weight = _rows_represented(ranked)
-    ranked, total_weight = ranked.take(np.flatnonzero(total_weight)), total_weight[total_weight > 0]
+    counts = _rows_represented(ranked)
+    ranked, counts = ranked.take(np.flatnonzero(counts)), counts[counts > 0]
     values, shares = (
         ranked.figures["standardized"],
-        (np.cumsum(total_weight) - total_weight / 2) / total_weight.sum(),
+        (np.cumsum(counts) - counts / 2) / counts.sum(),
     )
     if ranked.size:
         low, high = np.interp([0.25, 0.75], shares, values)
@@ -60,11 +85,11 @@ def qq(ax: Axes, points: Points) -> None:
 
 def _rows_represented(ranked: Points) -> Floats:
     """The rows that each stands for. The two ends are complete, and the random sample stands for the rest."""
-    total_weight = ranked.figures["count"].copy()
+    counts = ranked.figures["count"].copy()
     if ranked.share < 1:
         inner = slice(EXTREME_ROWS, -EXTREME_ROWS)
-        total_weight[inner] *= ranked.random[inner] / ranked.share
-    return total_weight
+        counts[inner] *= ranked.random[inner] / ranked.share
+    return counts
 
 
 def leverage(ax: Axes, points: Points, rank: int | None = None) -> None:
@@ -89,17 +114,17 @@ def leverage(ax: Axes, points: Points, rank: int | None = None) -> None:
 
 def _cloud(ax: Axes, points: Points, x: Floats, y: Floats, closer: bool = False) -> None:
     """`closer` brings flagged rows that are far out to the edge, so that the pattern of the rest shows."""
-    flagged, read_notes = points.flagged, [points.remark]
+    flagged, remarks = points.flagged, [points.remark]
     reach, furthest = (np.abs(y[rows]).max(initial=0) for rows in (~flagged, flagged))
     if closer and furthest > FAR * reach > NEGLIGIBLE * furthest:
         y = y.clip(-EDGE * reach, EDGE * reach)
         ax.margins(y=0.12)
-        read_notes.append(f"Rows at the edge lie further out, up to {furthest:.3g}")
+        remarks.append(f"Rows at the edge lie further out, up to {furthest:.3g}")
     ax.scatter(x, y, color=COLOURS[0], **dots(points.size))
     if flagged.any():
         ax.scatter(x[flagged], y[flagged], **rings(points.outliers))
     name_flagged(ax, points, x, y)
-    caption(ax, "; ".join(filter(None, read_notes)))
+    caption(ax, "; ".join(filter(None, remarks)))
 
 
 def name_flagged(ax: Axes, points: Points, x: Floats, y: Floats) -> None:

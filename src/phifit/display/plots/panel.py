@@ -34,14 +34,8 @@ class Panel:
     """The response against the input `at`, or else the row, with a colour per level of `hue`."""
 
     def __init__(self, ax: Axes, scene: Scene, style: Style, at: int | None, hue: int | None) -> None:
-        self.ax, self.scene, self.subject, self.style, self.at, self.hue = (
-            ax,
-            scene,
-            scene.subject,
-            style,
-            at,
-            hue,
-        )
+        self.ax, self.scene, self.plotted = ax, scene, scene.plotted
+        self.style, self.at, self.hue = style, at, hue
         self.input = None if at is None else scene.inputs[at]
         self.discrete = bool(self.input and self.input.levels)
         self.groups = ("",) if hue is None else scene.inputs[hue].levels
@@ -51,7 +45,7 @@ class Panel:
     def draw(self) -> None:
         adjusted = len(self.shown) < len(self.scene.inputs)
         set_up(self.ax.xaxis, self.input or Input("row", "number"))
-        self.ax.set_ylabel(literal(self.subject.response) + (", other inputs held" if adjusted else ""))
+        self.ax.set_ylabel(literal(self.plotted.response) + (", other inputs held" if adjusted else ""))
         for group in range(len(self.groups)):
             self._model(group)
         if self.hue is not None:
@@ -65,16 +59,16 @@ class Panel:
             self.ax.fill(
                 [], [], color=GREY, alpha=BAND_ALPHAS[kind], linewidth=0, label=self._band_name(kind)
             )
-        if len(self.subject.labels) > 1 and not self.subject.levels:
-            for label, dash in zip(self.subject.labels, cycle(DASHES)):
+        if len(self.plotted.labels) > 1 and not self.plotted.levels:
+            for label, dash in zip(self.plotted.labels, cycle(DASHES)):
                 self.ax.plot([], [], color=GREY, linestyle=dash, label=literal(label))
 
     def _band_name(self, kind: str) -> str:
-        unit = " at weight 1" if kind == "prediction" and self.subject.weighted else ""
+        unit = " at weight 1" if kind == "prediction" and self.plotted.weighted else ""
         return f"{100 * self.style.level:g}% {kind}{unit}"
 
     def _model(self, group: int) -> None:
-        scene, subject = self.scene, self.subject
+        scene, plotted = self.scene, self.plotted
         if self.at is None:
             grid = np.array([0, scene.points.figures["row"].max() if scene.points else 1])
             rows = np.empty((2, 0))
@@ -83,15 +77,15 @@ class Panel:
             rows = scene.held(dict(zip(self.shown, (grid, group), strict=False)))
         x, tint = self._placed(grid, group), colour(self.earlier + group)
         for kind in self.style.bands:
-            low, high = subject.limits(rows, kind, self.style.level).T
+            low, high = plotted.limits(rows, kind, self.style.level).T
             self._shade(
                 x, low, high, tint, BAND_ALPHAS[kind], self._band_name(kind) if self.hue is None else None
             )
-        curves = subject.curves(rows).T
-        if len(subject.levels):
+        curves = plotted.curves(rows).T
+        if len(plotted.levels):
             self._fan(x, curves, tint, group)
             return
-        for index, (label, curve) in enumerate(zip(subject.labels, curves, strict=True)):
+        for index, (label, curve) in enumerate(zip(plotted.labels, curves, strict=True)):
             if self.hue is None:
                 index += self.earlier
                 look = {"color": colour(index), "linestyle": DASHES[index % len(DASHES)]}
@@ -111,7 +105,7 @@ class Panel:
         return np.unique(grid.clip(seen.min(), seen.max()))
 
     def _fan(self, x: Any, curves: Floats, tint: str, group: int) -> None:
-        levels, pairs = np.array(self.subject.levels), len(curves) // 2
+        levels, pairs = np.array(self.plotted.levels), len(curves) // 2
         for inner in range(pairs):
             self._shade(x, curves[inner], curves[-1 - inner], tint, 1 - 0.6 ** (1 / (pairs + 1)))
         lines = np.arange(levels.size)
@@ -123,7 +117,7 @@ class Panel:
             else:
                 self._line(x, curves[index], "", color=tint, linewidth=0.9)
         if group == len(self.groups) - 1 and (self.hue is None or self.discrete):
-            self._name_ends(x[-1], curves[lines, -1], [self.subject.labels[at] for at in lines])
+            self._name_ends(x[-1], curves[lines, -1], [self.plotted.labels[at] for at in lines])
 
     def _name_ends(self, x: Any, ends: Floats, labels: list[str]) -> None:
         """Label each curve at its right end, unless that would overprint the one below."""
@@ -176,6 +170,6 @@ class Panel:
         tints = GREY if self.hue is None else [colour(self.earlier + one) for one in group]
         self.ax.scatter(x, y, color=tints, zorder=2, **dots(points.size))
         if flagged.any():
-            self.ax.scatter(x[flagged], y[flagged], label=self.subject.flag, **rings(points.outliers))
+            self.ax.scatter(x[flagged], y[flagged], label=self.plotted.flag, **rings(points.outliers))
         name_flagged(self.ax, points, x, y)
         caption(self.ax, points.remark)

@@ -4,27 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from phifit.display.formatting import loss_label
+from phifit.display.displayable import Details, Displayable, Shown
 from phifit.display.plots import coefficients, curves, diagnostics, tuning
 from phifit.display.plots.canvas import Canvas
-from phifit.display.plots.sample import Points
-from phifit.display.plots.subjects import subject_of
-from phifit.display.text.tables import taken
+from phifit.display.plots.combine import overlaid
+from phifit.display.plots.plot_data import PlotData
 from phifit.errors import DataError, OptionError
-
-DIAGNOSTICS = {
-    "residuals": "Residuals against the fit",
-    "qq": "Normal Q-Q",
-    "scale-location": "Spread against the fit",
-    "leverage": "Residuals against leverage",
-}
+from phifit.notes import Option
 
 
 def fit(
     canvas: Canvas,
-    result: Any,
+    result: Shown,
     *,
     x: str | Sequence[str] | None = None,
     by: str | None = None,
@@ -36,134 +27,101 @@ def fit(
     response: int | None = None,
 ) -> None:
     if outliers and not data:
-        raise OptionError("outliers=True marks points, but data=False leaves them out. Give only one.")
-    subject = subject_of(result, outliers=outliers if data else False, response=response)
-    curves.draw(canvas, subject, curves.Request(x, by, band, level, data, limits or {}))
+        raise OptionError(
+            "bad_option", "outliers=True marks points, but data=False leaves them out. Give only one."
+        )
+    plotted = _plot_data(result, outliers if data else False, response)
+    curves.draw(canvas, plotted, curves.Request(x, by, band, level, data, limits or {}))
+
+
+def _plot_data(result: Shown, outliers: bool | None, response: int | None) -> PlotData:
+    if isinstance(result, Mapping):
+        return overlaid({label: _plot_data(one, outliers, response) for label, one in result.items()})
+    details = result.details()
+    if response is not None and response not in range(details.responses):
+        last = details.responses - 1
+        raise OptionError("bad_option", f"response is {response!r}. Give a number from 0 to {last}.")
+    if outliers and not details.flags:
+        raise OptionError(
+            "bad_option", "This result does not flag outliers. Leave outliers out, or plot a single fit."
+        )
+    return result.plot_data(outliers, response or 0)
 
 
 def diagnostic(
     names: Sequence[str],
     canvas: Canvas,
-    result: Any,
+    result: Shown,
     *,
     outliers: bool | None = None,
     response: int | None = None,
 ) -> None:
-    _only(result, ("fit", "kernel"), "diagnostics", "one fit or kernel model")
-    subject = subject_of(result, outliers=outliers, response=response)
-    if subject.points is None:
-        raise DataError("A saved model does not hold its training rows, so it has no residuals. Fit again.")
-    draw_diagnostics(canvas, result, subject.points, names)
-    canvas.title(subject.title)
-
-
-def draw_diagnostics(canvas: Canvas, result: Any, points: Points, names: Sequence[str]) -> None:
-    """The panels `names`, of which there is one or all."""
-    if not (names := [name for name in names if name in available_diagnostics(points)]):
-        raise OptionError('This result has no leverages. Plot kind="residuals" instead.')
-    plain = result.kind == "fit" and result.loss.family == "l2" and result.penalty is None
-    painters: dict[str, Callable[[Any, Points], None]] = {
-        "residuals": diagnostics.residuals,
-        "qq": diagnostics.qq,
-        "scale-location": diagnostics.scale_location,
-        "leverage": partial(diagnostics.leverage, rank=int(result.model.kept.sum()) if plain else None),
-    }
-    for ax, name in zip(canvas.panels(len(names)), names, strict=True):
-        painters[name](ax, points)
-        ax.set_title(ax.get_title() or DIAGNOSTICS[name], fontsize="medium")
-
-
-def available_diagnostics(points: Points) -> list[str]:
-    return [name for name in DIAGNOSTICS if name != "leverage" or name in points.figures]
+    rank = _single(result, "diagnostics").rank
+    plotted = _plot_data(result, outliers, response)
+    if plotted.points is None:
+        raise DataError(
+            "no_rows", "A saved model does not hold its training rows, so it has no residuals. Fit again."
+        )
+    diagnostics.draw(canvas, plotted.points, names, rank)
+    canvas.title(plotted.title)
 
 
 def estimates(
-    canvas: Canvas, result: Any, *, terms: Sequence[str] | None = None, level: float = curves.LEVEL
+    canvas: Canvas, result: Shown, *, terms: Sequence[str] | None = None, level: float = curves.LEVEL
 ) -> None:
-    if isinstance(result, Mapping) or result.kind == "comparison":
-        fits = (
-            result
-            if isinstance(result, Mapping)
-            else {loss_label(name): one for name, one in result.fits.items()}
+    results: Mapping[str, Displayable] = result if isinstance(result, Mapping) else {"": result}
+    tables = {}
+    for label, one in results.items():
+        details = one.details()
+        if details.by_key and one is result:
+            key, table = details.by_key
+            return coefficients.by_key(canvas, table(level), key, terms, level)
+        if details.estimates is None:
+            raise _not_for("coefficients", "a model with terms" if one is result else "fits")
+        tables |= {f"{label} {part}".strip(): each for part, each in details.estimates(level).items()}
+    return coefficients.whiskers(canvas, tables, terms, level)
+
+
+def descent(canvas: Canvas, result: Shown) -> None:
+    details = _single(result, "descent")
+    if details.solution is None or details.solution.history is None:
+        remedy = Option("solver", "gd", "solver=GradientDescent(step=..., iterations=...)")
+        raise OptionError("no_picture", "This fit kept no steps. Fit with ", remedy, " to plot them.")
+    if details.descent is None:
+        raise DataError(
+            "no_rows", "A saved model does not hold the rows that the loss is drawn from. Fit again."
         )
-        for one in fits.values():
-            _only(one, ("fit",), "coefficients", "fits")
-        tables = {
-            f"{label} {part}".strip(): table
-            for label, one in fits.items()
-            for part, table in _tables(one, level).items()
-        }
-        return coefficients.whiskers(canvas, tables, terms, level)
-    _only(result, ("fit", "quantiles", "groups"), "coefficients", "a model with terms")
-    if result.kind == "quantiles":
-        by_level = [one.columns(level) for one in result.fits]
-        return coefficients.against_level(canvas, result.levels, by_level, terms, level)
-    if result.kind == "groups":
-        return coefficients.by_group(canvas, result.columns(level), result.by, terms, level)
-    return coefficients.whiskers(canvas, _tables(result, level), terms, level)
+    tuning.descent(canvas, details.descent, details.solution.history)
 
 
-def _tables(fit: Any, level: float) -> dict[str, Any]:
-    columns = fit.columns(level)
-    if "response" not in columns:
-        return {"": columns}
-    return {f"y{number}": table for number, table in enumerate(_split(columns, "response").values())}
+def path(canvas: Canvas, result: Shown, *, terms: Sequence[str] | None = None, strengths: Any = None) -> None:
+    if (along := _single(result, "path").path) is None:
+        raise _not_for("path", "one penalised fit")
+    coefficients.path(canvas, along(strengths), terms)
 
 
-def _split(columns: Mapping[str, Any], key: str) -> dict[Any, Any]:
-    keys = np.asarray(columns[key])
-    return {value: taken(columns, keys == value) for value in dict.fromkeys(keys.tolist())}
+def selection(canvas: Canvas, result: Shown) -> None:
+    if (found := _single(result, "selection").selection) is None:
+        advice = "Nothing was chosen for this fit. Write auto for a degree or a size, or "
+        raise OptionError("no_picture", advice, Option("strength", "auto"), ".")
+    tuning.scores(canvas, found)
 
 
-def descent(canvas: Canvas, result: Any) -> None:
-    _only(result, ("fit",), "descent", "one fit")
-    if result.solution.history is None:
-        raise OptionError(
-            "This fit kept no steps. Fit with solver=GradientDescent(step=..., iterations=...) to plot them."
-        )
-    tuning.descent(canvas, result)
+def _single(result: Shown, picture: str) -> Details:
+    if isinstance(result, Mapping) or not (details := result.details()).single:
+        raise _not_for(picture, "one fit or kernel model")
+    return details
 
 
-def path(canvas: Canvas, result: Any, *, terms: Sequence[str] | None = None, strengths: Any = None) -> None:
-    _only(result, ("fit",), "path", "one penalised fit")
-    coefficients.path(canvas, result.path(strengths), terms)
-
-
-def selection(canvas: Canvas, result: Any) -> None:
-    _only(result, ("fit", "kernel"), "selection", "one fit or kernel model")
-    if (found := result.tuning if result.kind == "kernel" else result.selection) is None:
-        raise OptionError(
-            'Nothing was chosen for this fit. Write auto for a degree or a size, or strength="auto".'
-        )
-    if result.kind == "kernel":
-        tried = {
-            "bandwidth": (found.bandwidths, found.bandwidth_scores),
-            "strength": (found.strengths, found.strength_scores),
-        }
-        tuned = [tuning.Scores(name, *tried[name], None, getattr(result, name), True) for name in found.tuned]
-        tuning.scores(canvas, tuned, "leave-one-out RMSE")
-        canvas.title("Tuning the kernel model")
-        return
-    chosen = [
-        tuning.Scores(
-            one.name if one.kind == "strength" else f"{one.kind} in {one.name}", one.values, one.scores,
-            one.errors, one.chosen, one.kind == "strength", one.rule != "minimum",
-        )
-        for one in found.curves
-    ]  # fmt: skip
-    tuning.scores(canvas, chosen, found.score)
-    canvas.title(f"{found.folds}-fold cross-validation")
-
-
-def _only(result: Any, kinds: tuple[str, ...], picture: str, what: str) -> None:
-    if isinstance(result, Mapping) or result.kind not in kinds:
-        raise OptionError(f'The picture "{picture}" is for {what}. Plot such a result, or use kind="fit".')
+def _not_for(picture: str, what: str) -> OptionError:
+    advice = f'The picture "{picture}" is for {what}. Plot such a result, or use '
+    return OptionError("no_picture", advice, Option("plot_kind", "fit", 'kind="fit"'), ".", picture=picture)
 
 
 PICTURES: dict[str, Callable[..., None]] = {
     "fit": fit,
-    "diagnostics": partial(diagnostic, list(DIAGNOSTICS)),
-    **{name: partial(diagnostic, [name]) for name in DIAGNOSTICS},
+    "diagnostics": partial(diagnostic, list(diagnostics.TITLES)),
+    **{name: partial(diagnostic, [name]) for name in diagnostics.TITLES},
     "coefficients": estimates,
     "descent": descent,
     "path": path,

@@ -2,16 +2,20 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.display.plots.sample import Points
+from phifit.design.base import Design
+from phifit.display.plots.sample import Points, sample
 from phifit.display.plots.space import Space
 from phifit.errors import DataError, PhifitWarning
+from phifit.rows.rows import Rows
+
+Predict: TypeAlias = Callable[[Any], Floats]
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class PlotData:
     response: str
     title: str
     labels: tuple[str, ...]
-    predict: Callable[[Any], Floats]
+    predict: Predict
     draw: Callable[[], Points] | None = None
     band: Callable[[Any, str, float], Floats] | None = None
     band_kinds: tuple[str, ...] = ()
@@ -34,13 +38,32 @@ class PlotData:
     weighted: bool = False
     levels: Sequence[float] = ()
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    #: What flagged rows, and the points' fitted values, are called.
+    #: What a legend and a heading call the flagged rows, and what the points' fitted values are called.
     flag: str = "flagged outlier"
+    flag_heading: str = "Flagged rows"
     fitted: str = "fitted"
     #: The category that colours the picture unless another is asked for.
     by: str | None = None
     #: What of the result is left out.
     remark: str = ""
+
+    @classmethod
+    def of(
+        cls, design: Design, title: str, formula: str | None, labels: Sequence[str], predict: Predict
+    ) -> "PlotData":
+        """A model's curves alone."""
+        return cls(Space.of(design), design.response_name, titled(title, formula), tuple(labels), predict)
+
+    def over(self, rows: Rows, response: int = 0) -> "PlotData":
+        """The same, with a sample of `rows`. Only that is predicted, since predictions may be dear."""
+
+        def draw() -> Points:
+            points = sample(rows, self.space, None, response)
+            fitted = self.curves(points.inputs)[:, len(self.levels) // 2]
+            figures = {**points.figures, "fitted": fitted, "residual": points.figures["y"] - fitted}
+            return points._replace(figures=figures).standardized()
+
+        return replace(self, draw=draw)
 
     @cached_property
     def points(self) -> Points | None:
@@ -55,6 +78,10 @@ class PlotData:
         band = self.band
         assert band is not None
         return where_defined(lambda rows: band(self.space.new(rows), kind, level), inputs, 2)
+
+
+def titled(title: str, formula: str | None) -> str:
+    return f"{title}: {formula}" if formula else title
 
 
 def where_defined(function: Callable[[Floats], Floats], inputs: Floats, width: int) -> Floats:

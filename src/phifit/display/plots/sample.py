@@ -10,6 +10,11 @@ from phifit.arrays import Floats, Ints, Mask
 from phifit.compiled.hashing import stream, uniform
 from phifit.display.formatting import count
 from phifit.display.plots.space import Space
+from phifit.inference.diagnostics.outliers import OutlierRule
+from phifit.inference.diagnostics.per_row import row_measures
+from phifit.notes import Note
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 
@@ -21,6 +26,8 @@ CELLS, FEWEST_ROWS = 2_000_000, 200
 EXTREME_ROWS, FLAGGED_ROWS = 10, 200
 #: The inputs whose least and greatest values, or whose every level, are sure to be kept.
 BOUNDED_INPUTS = 24
+#: The median of |z| for a standard normal z.
+NORMAL_MAD = 0.6744897501960817
 
 #: Figures for each row of a block: any of "fitted", "residual", "standardized", "leverage" and "outlier".
 Measure = Callable[[Block], Mapping[str, Any]]
@@ -38,6 +45,8 @@ class Points(NamedTuple):
     total: int
     #: How many of all the rows are flagged.
     outliers: int = 0
+    #: What limits the search for them.
+    caveats: tuple[Note, ...] = ()
 
     @property
     def size(self) -> int:
@@ -67,6 +76,26 @@ class Points(NamedTuple):
     def take(self, index: Ints) -> "Points":
         figures = {name: values[index] for name, values in self.figures.items()}
         return self._replace(inputs=self.inputs[index], figures=figures)
+
+    def standardized(self) -> "Points":
+        """Where a fit has no scale, or one of zero, the residuals are measured by their typical size."""
+        if np.isfinite(self.figures.get("standardized", np.nan)).any():
+            return self
+        sizes = np.abs(self.figures["residual"][self.random])
+        scale = np.median(sizes) / NORMAL_MAD or sizes.mean() or 1.0
+        return self._replace(figures={**self.figures, "standardized": self.figures["residual"] / scale})
+
+
+def measured_sample(problem: Problem, estimate: Estimate, space: Space, rule: OutlierRule | None) -> Points:
+    """A sample that is sure to hold the extreme residuals and leverages, and rows that `rule` flags."""
+    points = sample(problem.rows, space, partial(_measured, row_measures(problem, estimate), rule))
+    return points.standardized()._replace(caveats=rule.notes if rule else ())
+
+
+def _measured(measure: Measure, rule: OutlierRule | None, block: Block) -> dict[str, Any]:
+    found, names = measure(block), ("fitted", "residual", "leverage", "standardized")
+    figures = {name: found[name] for name in names if name in found}
+    return figures if rule is None else figures | {"outlier": rule.flags(block)}
 
 
 def sample(rows: Rows, space: Space, measure: Measure | None, response: int = 0) -> Points:

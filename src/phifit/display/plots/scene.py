@@ -21,9 +21,9 @@ PROBES, MANY_INPUTS = 9, 500
 class Scene:
     """`limits` holds the caller's ranges, by input."""
 
-    def __init__(self, subject: PlotData, limits: Mapping[str, Any]) -> None:
-        self.subject, self.inputs, self.points = subject, subject.space.inputs, subject.points
-        self.limits = {subject.space.position(name): ends for name, ends in limits.items()}
+    def __init__(self, plotted: PlotData, limits: Mapping[str, Any]) -> None:
+        self.plotted, self.inputs, self.points = plotted, plotted.space.inputs, plotted.points
+        self.limits = {plotted.space.position(name): ends for name, ends in limits.items()}
         for at, ends in self.limits.items():
             self.limits[at] = self._checked(at, ends)
 
@@ -33,12 +33,13 @@ class Scene:
             return self.limits[at]
         if self.points is not None:
             return self.points.inputs[:, at].min(), self.points.inputs[:, at].max()
-        if name not in self.subject.ranges:
+        if name not in self.plotted.ranges:
             raise OptionError(
+                "no_range",
                 f'This model has no data, and does not know the range of "{name}". '
-                f'Give one, as in limits={{"{name}": (0, 10)}}.'
+                f'Give one, as in limits={{"{name}": (0, 10)}}.',
             )
-        return self.subject.ranges[name]
+        return self.plotted.ranges[name]
 
     def grid(self, at: int) -> Floats:
         """Every level; or even steps, and as many again where the data lies, for skewed inputs."""
@@ -104,7 +105,7 @@ class Scene:
         return self._central(self.points.inputs)
 
     def _central(self, rows: Floats) -> Floats:
-        return self.subject.curves(rows)[:, len(self.subject.levels) // 2]
+        return self.plotted.curves(rows)[:, len(self.plotted.levels) // 2]
 
     def _checked(self, at: int, ends: Any) -> tuple[float, float]:
         column = self.inputs[at]
@@ -117,6 +118,7 @@ class Scene:
             low = high = np.nan
         if column.levels or not -np.inf < low < high < np.inf:
             raise OptionError(
-                f'The limits of "{column.name}" are {ends!r}. Give (low, high), for a number or a date.'
+                "bad_option",
+                f'The limits of "{column.name}" are {ends!r}. Give (low, high), for a number or a date.',
             )
         return low, high

@@ -11,8 +11,10 @@ from phifit.bases.categorical import Category, as_labels
 from phifit.data.memory import already_read
 from phifit.data.source import Chunk, Labels
 from phifit.design.base import Design
-from phifit.design.matrix import MatrixDesign
 from phifit.errors import OptionError, suggestion
+
+#: The levels of a category that colours can tell apart.
+COLOURED_LEVELS = 8
 
 
 class Input(NamedTuple):
@@ -33,16 +35,23 @@ class Space:
         # A number that also serves as a category has a prediction at its levels only.
         kinds, levels = design.types.items(), design.levels
         inputs = tuple(Input(name, column.kind, levels.get(name, ())) for name, column in kinds)
-        return cls(inputs, stacked=isinstance(design, MatrixDesign))
+        return cls(inputs, stacked=design.stacked)
 
     @cached_property
     def names(self) -> list[str]:
         return [one.name for one in self.inputs]
 
+    @property
+    def is_curves(self) -> bool:
+        """Whether one curve, or one for each colour, covers it, so that no input is held."""
+        coloured = any(0 < len(one.levels) <= COLOURED_LEVELS for one in self.inputs)
+        return len(self.inputs) == 1 or (len(self.inputs) == 2 and coloured)
+
     def position(self, name: str) -> int:
         if name not in self.names:
             raise OptionError(
-                f'The model has no input "{name}". {suggestion(str(name), self.names, "inputs")}'
+                "unknown_input",
+                f'The model has no input "{name}". {suggestion(str(name), self.names, "inputs")}',
             )
         return self.names.index(name)
 

@@ -19,7 +19,7 @@ def draw(canvas: Canvas, scene: Scene, pair: list[int], data: bool) -> None:
     ax = canvas.panel(projection="3d", height=5.2)
     first, second = np.meshgrid(*(np.linspace(*scene.span(at), STEPS) for at in pair))
     rows = scene.held({pair[0]: first.ravel(), pair[1]: second.ravel()})
-    heights = np.ma.masked_invalid(scene.subject.curves(rows).reshape(first.shape))
+    heights = np.ma.masked_invalid(scene.plotted.curves(rows).reshape(first.shape))
     set_up(ax.xaxis, scene.inputs[pair[0]])
     set_up(ax.yaxis, scene.inputs[pair[1]])
     cloud = None
@@ -36,7 +36,7 @@ def _solid(ax: Any, scene: Scene, mesh: tuple[Any, Any, Any], cloud: Floats | No
     ax.plot_surface(
         first, second, heights.filled(np.nan), cmap="viridis", alpha=0.55, linewidth=0, rasterized=True
     )
-    ax.set_zlabel(literal(scene.subject.response))
+    ax.set_zlabel(literal(scene.plotted.response))
     for axis in ax.xaxis, ax.yaxis, ax.zaxis:
         axis.labelpad = 9
         axis.set_tick_params(labelsize="small")
@@ -46,7 +46,7 @@ def _solid(ax: Any, scene: Scene, mesh: tuple[Any, Any, Any], cloud: Floats | No
         look = dots(scene.points.size)
         ax.scatter(*cloud, color=COLOURS[-1], depthshade=False, **look | {"s": 0.6 * look["s"]})
         if (flagged := scene.points.flagged).any():
-            ax.scatter(*cloud[:, flagged], marker="x", color=FLAG, depthshade=False, label=scene.subject.flag)
+            ax.scatter(*cloud[:, flagged], marker="x", color=FLAG, depthshade=False, label=scene.plotted.flag)
 
 
 def _side_view(heights: Floats) -> float:
@@ -59,9 +59,9 @@ def _side_view(heights: Floats) -> float:
 def _flat(ax: Any, scene: Scene, mesh: tuple[Any, Any, Any], cloud: Floats | None) -> None:
     """Points take the colour of their y, so those that the fit misses stand out from the map."""
     filled = ax.contourf(*mesh, levels=14, cmap="viridis")
-    ax.figure.colorbar(filled, ax=ax, label=literal(scene.subject.response))
+    ax.figure.colorbar(filled, ax=ax, label=literal(scene.plotted.response))
     if cloud is not None and scene.points is not None:
         look = dots(scene.points.size) | {"alpha": 1, "linewidths": 0.4, "edgecolors": "white"}
         ax.scatter(*cloud[:2], c=cloud[2], cmap="viridis", norm=Normalize(*filled.levels[[0, -1]]), **look)
         if (flagged := scene.points.flagged).any():
-            ax.scatter(*cloud[:2, flagged], label=scene.subject.flag, **rings(scene.points.outliers))
+            ax.scatter(*cloud[:2, flagged], label=scene.plotted.flag, **rings(scene.points.outliers))

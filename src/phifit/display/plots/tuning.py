@@ -1,70 +1,59 @@
 """Pictures of how an answer was found: the scores behind `auto`, and the steps of a descent."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
-
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
+from phifit.display.displayable import Descent
 from phifit.display.plots.canvas import COLOURS, FLAG, GUIDE, Canvas, caption, legend, name_axes
+from phifit.display.plots.plot_data import titled
 from phifit.display.plots.sample import sample
 from phifit.display.plots.space import Space
 from phifit.rows.block import Block
-
-if TYPE_CHECKING:
-    from phifit.results.fit import Fit
+from phifit.tuning.record import Selection
 
 #: Scores that span more than this ratio go on a logarithmic axis, or the minimum would be a flat line.
 WIDE_SCORES = 8
 #: Scores this many times the best are off the top of the picture.
 HOPELESS = 1000
 STEPS, CONTOURS, MARKED_STEPS = 81, 12, 60
+#: Settings that are searched by ratios. The others are counts.
+_SCALES = "strength", "bandwidth"
 
 
-class Scores(NamedTuple):
-    name: str
-    values: Sequence[float]
-    scores: Sequence[float]
-    errors: Sequence[float] | None
-    chosen: float
-    logarithmic: bool
-    #: Whether the choice is the simplest model within one standard error of the best.
-    lenient: bool = False
-
-
-def scores(canvas: Canvas, curves: Sequence[Scores], measure: str) -> None:
+def scores(canvas: Canvas, selection: Selection) -> None:
     """A panel for each thing that was chosen."""
-    for ax, curve in zip(canvas.panels(len(curves)), curves, strict=True):
+    for ax, curve in zip(canvas.panels(len(selection.curves)), selection.curves, strict=True):
         score = np.array(curve.scores)
         ax.plot(curve.values, score, color=COLOURS[0], marker="o" if score.size < 30 else "", markersize=4)
         if score.min() > 0 and score.max() > WIDE_SCORES * score.min():
             ax.set_yscale("log")
-        if curve.errors is not None:
+        if curve.errors:
             error, best = np.array(curve.errors), score.argmin()
             low = np.maximum(score - error, score.min() / 2) if ax.get_yscale() == "log" else score - error
             look = {"color": COLOURS[0], "alpha": 0.2, "linewidth": 0}
             ax.fill_between(curve.values, low, score + error, label="± 1 standard error", **look)
-            if curve.lenient:
+            if curve.rule != "minimum":
                 ax.axhline(score[best] + error[best], label="best + 1 standard error", **GUIDE)
         if 0 < HOPELESS * score.min() < score.max():
             ax.set_ylim(score.min() / 2, HOPELESS * score.min())
         ax.axvline(curve.chosen, color=FLAG, linewidth=1.4, label=f"chosen: {curve.chosen:.4g}")
-        if curve.logarithmic:
+        if curve.kind in _SCALES:
             ax.set_xscale("log")
         else:
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        name_axes(ax, curve.name, measure)
+        name = curve.name if curve.kind in _SCALES else f"{curve.kind} in {curve.name}"
+        name_axes(ax, name, selection.criterion)
         legend(ax)
+    canvas.title(f"{selection.folds}-fold cross-validation" if selection.folds else "Tuning the kernel model")
 
 
-def descent(canvas: Canvas, fit: "Fit") -> None:
+def descent(canvas: Canvas, fit: Descent, history: Floats) -> None:
     """The steps over the contours of the loss, for the two coefficients that matter most to it.
 
     The other coefficients are held at their last values. With only one, the loss is a curve.
     """
-    assert fit.solution.history is not None
-    history, valley = np.nan_to_num(fit.solution.history), _Valley(fit)
+    history, valley, names = np.nan_to_num(history), _Valley(fit), fit.model.names
     travel = np.ptp(history, axis=0) * np.linalg.norm(valley.phi, axis=0)
     pair = np.sort(np.argsort(-travel, kind="stable")[:2])
     ax, steps = canvas.panel(), history[:, pair]
@@ -84,10 +73,10 @@ def descent(canvas: Canvas, fit: "Fit") -> None:
     ax.plot(*steps[:MARKED_STEPS].T, color=FLAG, linestyle="", marker=".", markersize=5)
     ax.plot(*steps[0], color="k", linestyle="", marker="o", fillstyle="none", markersize=8, label="start")
     ax.plot(*steps[-1], color="k", linestyle="", marker="*", markersize=11, label=f"step {len(steps) - 1:,}")
-    name_axes(ax, fit.names[pair[0]], fit.names[pair[1]] if pair.size == 2 else "Loss")
+    name_axes(ax, names[pair[0]], names[pair[1]] if pair.size == 2 else "Loss")
     legend(ax)
-    caption(ax, "" if fit.penalty is None else "contours of the loss without the penalty")
-    canvas.title(f"Gradient descent: {fit.formula}" if fit.formula else "Gradient descent")
+    caption(ax, "" if fit.problem.penalty is None else "contours of the loss without the penalty")
+    canvas.title(titled("Gradient descent", fit.formula))
 
 
 def _around(values: Floats) -> Floats:
@@ -100,21 +89,19 @@ def _around(values: Floats) -> Floats:
 class _Valley:
     """The loss near the last step, on a sample of the rows."""
 
-    def __init__(self, fit: "Fit") -> None:
-        space = Space.of(fit.model.basis.design)
-        points = sample(fit.data().problem.rows, space, _weights)
+    def __init__(self, fit: Descent) -> None:
+        space, self.loss, self.scale = Space.of(fit.model.design), fit.problem.loss, fit.scale
+        points = sample(fit.problem.rows, space, _weights)
         points = points.take(np.flatnonzero(points.random))
         new, root = space.new(points.inputs), np.sqrt(points.figures["weight"])
-        self.coef, self.counts = np.nan_to_num(fit.coef), points.figures["count"] / min(points.share, 1)
-        self.phi = fit.design(new) * root[:, None]
-        self.residuals = (points.figures["y"] - fit.predict(new)) * root
-        self.bend = fit.loss.k * fit.scale if fit.loss.family == "huber" and fit.scale else np.inf  # type: ignore[attr-defined]
+        self.coef, self.counts = np.nan_to_num(fit.model.coef), points.figures["count"] / min(points.share, 1)
+        self.phi = fit.model.design_matrix(new) * root[:, None]
+        self.residuals = (points.figures["y"] - fit.model.predict(new)) * root
 
-    def heights(self, columns: Any, values: Floats) -> Floats:
-        """Σ r², growing only linearly past Huber's bend, for each row of `values` of those coefficients."""
-        sizes = np.abs(self.residuals - (values - self.coef[columns]) @ self.phi[:, columns].T)
-        inner = np.minimum(sizes, self.bend)
-        return (inner * (2 * sizes - inner)) @ self.counts
+    def heights(self, columns: Ints, values: Floats) -> Floats:
+        """Twice the loss, which for least squares is the RSS, at each row of `values` of those columns."""
+        residuals = self.residuals - (values - self.coef[columns]) @ self.phi[:, columns].T
+        return 2 * self.loss.value(residuals, 1.0, self.scale) @ self.counts
 
 
 def _weights(block: Block) -> dict[str, Floats]:

@@ -12,22 +12,22 @@ from phifit.display.text.outline import Column, Listing
 SHOWN_INPUTS = 3
 
 
-def flagged_rows(subject: PlotData, limit: int, caption: str = "") -> Listing | None:
+def flagged_rows(plotted: PlotData, limit: int, caption: str = "") -> Listing | None:
     """In the order of the data. Where there are too many, the list holds the worst."""
-    points = subject.points
+    points = plotted.points
     if points is None or not points.outliers:
         return None
     flagged = np.flatnonzero(points.flagged)
     worst = flagged[np.argsort(-np.abs(points.figures["standardized"][flagged]), kind="stable")[:limit]]
     shown = points.take(worst[np.argsort(points.figures["row"][worst])])
     figures, place = shown.figures, "line" if "line" in shown.figures else "row"
-    inputs = list(zip(subject.space.inputs, shown.inputs.T, strict=True))
-    inputs.sort(key=lambda pair: pair[0].name != subject.by)
+    inputs = list(zip(plotted.space.inputs, shown.inputs.T, strict=True))
+    inputs.sort(key=lambda pair: pair[0].name != plotted.by)
     columns = [
         Column(place, cells(figures[place])),
         *(_input_column(*pair) for pair in inputs[:SHOWN_INPUTS]),
-        Column(subject.response, cells(figures["y"])),
-        Column(subject.fitted, cells(figures["fitted"])),
+        Column(plotted.response, cells(figures["y"])),
+        Column(plotted.fitted, cells(figures["fitted"])),
         Column("residual", cells(figures["residual"], 4)),
     ]
     rest = points.outliers - shown.size

@@ -3,9 +3,10 @@
 import textwrap
 from collections.abc import Callable, Sequence
 from html import escape
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from phifit.display.formatting import plain, shortened, width
+from phifit.notes import Note
 
 LINE = 80
 GAP = "  "
@@ -31,6 +32,10 @@ class Listing(NamedTuple):
     caption: str = ""
     footer: str = ""
 
+    def headed(self, *columns: Column) -> "Listing":
+        """The same, with these columns in front."""
+        return self._replace(columns=[*columns, *self.columns])
+
     def rows(self) -> list[tuple[str, ...]]:
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
@@ -43,9 +48,12 @@ class Outline(NamedTuple):
     listings: Sequence[Listing]
     #: How well it fits, as (name, value).
     figures: Sequence[tuple[str, str]]
-    notes: Sequence[str]
+    #: A `Note` each, until they are `worded`.
+    notes: Sequence[Any]
+    #: The caption under which a summary lists the flagged rows, if it does.
+    flagged: str = ""
 
-    def worded(self, wording: Callable[[str], str]) -> "Outline":
+    def worded(self, wording: Callable[[Note], str]) -> "Outline":
         """The same, with each note passed through `wording`."""
         return self._replace(notes=[wording(note) for note in self.notes])
 

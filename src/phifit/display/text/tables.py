@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.display.formatting import DIGITS, cells, count, number, p_value
+from phifit.display.formatting import DIGITS, cells, count, counted, number, p_value
 from phifit.display.text.outline import Column, Listing
 
 ERROR_DIGITS = 4
@@ -14,15 +14,18 @@ ERROR_DIGITS = 4
 MOST_DIGITS = 12
 
 
-def listing(columns: Mapping[str, Any], limit: int, *, caption: str = "", digits: int = DIGITS) -> Listing:
+def listing(columns: Mapping[str, Any], limit: int, caption: str = "", digits: int = DIGITS) -> Listing:
     """The first `limit` rows, under the columns' own names."""
     shown = [_column(name, values[:limit], digits) for name, values in columns.items()]
     return Listing(shown, caption, _footer(len(next(iter(columns.values()))), limit))
 
 
-def coefficient_listing(columns: Mapping[str, Any], limit: int, *, caption: str = "") -> Listing:
-    """The first `limit` rows of a table as `Fit.columns` gives it."""
-    table = taken(columns, slice(limit))
+def coefficient_listing(columns: Mapping[str, Any], limit: int) -> Listing:
+    """The first `limit` rows of what `Fit.columns` gives. A long table leaves out terms that are 0."""
+    zero, caption = columns["estimate"] == 0, ""
+    if zero.size > limit and zero.any() and not zero.all():
+        columns, caption = _taken(columns, ~zero), f"Not shown: {counted(zero.sum(), 'term')} of exactly 0."
+    table = _taken(columns, slice(limit))
     estimates = table["estimate"]
     errors = table.get("se", np.full(len(estimates), np.nan))
     keys = list(table)[: list(table).index("estimate")]
@@ -40,8 +43,7 @@ def coefficient_listing(columns: Mapping[str, Any], limit: int, *, caption: str 
     return Listing(shown, caption, _footer(len(columns["estimate"]), limit))
 
 
-def taken(columns: Mapping[str, Any], index: Any) -> dict[str, Any]:
-    """The rows at `index`."""
+def _taken(columns: Mapping[str, Any], index: Any) -> dict[str, Any]:
     return {name: np.asarray(values)[index] for name, values in columns.items()}
 
 

@@ -1,36 +1,46 @@
-"""Saving a result as JSON, and loading it. Loading runs no code and needs no data."""
+"""Loading a model file, which runs no code and needs no data."""
 
 import os
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from phifit import __version__
-from phifit.errors import ModelFileError, OptionError, PhifitError
-from phifit.files import replacing
+from phifit.errors import ModelFileError, PhifitError
+from phifit.results.base import Result
+from phifit.results.comparison import Comparison
+from phifit.results.fit import Fit
+from phifit.results.groups import Groups
+from phifit.results.kernel import KernelFit
+from phifit.results.quantiles import Quantiles
 from phifit.results.saving.migration import from_version_1
-from phifit.results.saving.results import LOADERS, SAVERS
-from phifit.results.saving.schema import FORMAT, VERSION, File, Header
+from phifit.results.saving.schema import FORMAT, VERSION, Record, require
 
+#: Every kind of result, by its name in the file.
+RESULTS: dict[str, type[Result]] = {one.kind: one for one in (Fit, KernelFit, Quantiles, Groups, Comparison)}
+_OPENING = f'{{"format":"{FORMAT}"'.encode()
 _REMEDY = "Restore it from a copy, or fit and save it again."
 
 
-def save(result: Any, path: str | os.PathLike[str]) -> None:
-    """Write `result` to `path`, which is left as it was if that fails."""
-    if (saver := SAVERS.get(getattr(result, "kind", ""))) is None:
-        raise OptionError(f"A {type(result).__name__} cannot be saved. Save the fits that it holds.")
-    text = msgspec.json.encode(
-        File(FORMAT, VERSION, f"phifit {__version__}", saver(result)), enc_hook=_builtin
-    )
-    with replacing(path) as draft:
-        draft.write_bytes(msgspec.json.format(text, indent=1) + b"\n")
+class _Header(msgspec.Struct):
+    """What is read first, and means the same in every version."""
+
+    format: Any = None
+    version: Any = None
 
 
-def _builtin(value: np.generic | str) -> object:
-    """Text and numbers that the caller took from an array, such as a formula or a group's key."""
-    return str(value) if isinstance(value, str) else value.item()
+class _File(Record, frozen=True):
+    format: str
+    version: int
+    written_by: str
+    result: dict[str, Any]
+
+
+def save(result, path):  # TRANSITIONAL
+    from phifit.results.saving.codec import write
+
+    write(result.kind, result, path)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -47,30 +57,33 @@ def load(path: str | os.PathLike[str]) -> Any:
         text = Path(path).read_bytes()
     except OSError as error:
         raise ModelFileError(
-            f'Cannot read "{path}": {error.strerror}. Check the path of the model.'
+            "unreadable_file", f'Cannot read "{path}": {error.strerror}. Check the path of the model.'
         ) from None
     version = _version(text, path)
     try:
-        text = from_version_1(text) if version == 1 else text
-        record = msgspec.json.decode(text, type=File).result
-        return LOADERS[type(record)](record)
-    except (msgspec.DecodeError, UnicodeError, RecursionError, PhifitError) as error:
-        raise ModelFileError(f'"{path}" is damaged: {str(error).rstrip(".")}. {_REMEDY}') from None
+        record = msgspec.json.decode(text, type=_File).result
+        require((kind := str(record.pop("kind", None))) in RESULTS, f"there is no kind of result {kind}")
+        return RESULTS[kind].from_record(from_version_1(kind, record) if version == 1 else record)
+    except (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError, PhifitError) as error:
+        raise ModelFileError("damaged", f'"{path}" is damaged: {str(error).rstrip(".")}. {_REMEDY}') from None
 
 
 def _version(text: bytes, path: str | os.PathLike[str]) -> int:
-    foreign = ModelFileError(f'"{path}" is not a phifit model. Give a file that save() or --save wrote.')
+    foreign = ModelFileError(
+        "not_a_model", f'"{path}" is not a phifit model. Give a file that save() or --save wrote.'
+    )
     try:
-        header = msgspec.json.decode(text, type=Header)
+        header = msgspec.json.decode(text, type=_Header)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        if FORMAT.encode() not in text and "truncated" not in str(error):
+        if FORMAT.encode() not in text and not _OPENING.startswith(b"".join(text.split())):
             raise foreign from None
-        raise ModelFileError(f'"{path}" is cut short or damaged ({error}). {_REMEDY}') from None
+        raise ModelFileError("damaged", f'"{path}" is cut short or damaged ({error}). {_REMEDY}') from None
     if header.format != FORMAT or not isinstance(header.version, int) or header.version < 1:
         raise foreign
     if header.version > VERSION:
         raise ModelFileError(
+            "newer_version",
             f'"{path}" is in version {header.version} of the model format, and phifit {__version__} reads up '
-            f"to version {VERSION}. Upgrade phifit."
+            f"to version {VERSION}. Upgrade phifit.",
         )
     return header.version

@@ -1,0 +1,121 @@
+"""The one way from what the user passed to a solved problem: check the options, open the data, solve."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from phifit.api.inputs import Inputs, open_inputs
+from phifit.data.threads import single_threaded_blas
+from phifit.errors import OptionError
+from phifit.inference.covariance import check_se
+from phifit.losses.registry import as_loss
+from phifit.notes import Option
+from phifit.objective.gradient_descent import GradientDescent
+from phifit.objective.penalties import Penalty
+from phifit.objective.problem import Loss, Problem
+from phifit.progress import showing
+from phifit.solvers.choose import check_supported
+
+if TYPE_CHECKING:
+    from phifit.formula.parse import Formula
+
+SMALL_CELLS = 10_000
+
+
+class Options(NamedTuple):
+    """What a fitting function was given; `phifit.fit` explains each. Every function takes the first six."""
+
+    weights: Any
+    counts: Any
+    intercept: bool | None
+    seed: int
+    threads: int | None
+    progress: bool | None
+    se: str | None = "auto"
+    cluster: Any = None
+    penalty: Penalty | None = None
+    constraints: str | Sequence[str] | None = None
+    solver: str | GradientDescent = "auto"
+    by: Any = None
+
+
+class Task(NamedTuple):
+    """Opened inputs, and options that have been checked."""
+
+    inputs: Inputs
+    loss: Loss
+    penalty: Penalty | None
+    constraints: tuple[str, ...]
+    solver: str | GradientDescent
+    se: str | None
+    seed: int
+    progress: bool | None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is least squares with nothing added, which one Gram matrix solves."""
+        return self.loss.quadratic and self.penalty is None and not self.constraints and self.solver == "auto"
+
+    def pose(self, formula: "Formula | None") -> Problem:
+        """The problem for its own formula, or for that with sizes in the place of `auto`."""
+        inputs, penalty = self.inputs._replace(formula=formula), self.penalty
+        goal = self.loss, penalty, self.constraints, self.solver, self.seed
+        if penalty is not None and formula is not None and 0 in dict(penalty.factors).values():
+            from phifit.solvers.penalty_scope import ignores_centring
+
+            if ignores_centring(problem := Problem.posed(inputs.rows(), *goal)):
+                return problem
+        return Problem.posed(inputs.rows(centre_products=penalty is None or not penalty.strength), *goal)
+
+    def working(self) -> AbstractContextManager[None]:
+        """The context in which it is fitted. A small fit skips it, to save a fifth of its time."""
+        source, matrix = self.inputs.source, self.inputs.matrix
+        width = len(matrix.names if matrix else source.types)
+        small = source.size is not None and source.size * width <= SMALL_CELLS
+        return nullcontext() if small and not self.progress else _at_length(self.progress)
+
+
+def prepare(
+    model: Any, data: Any, options: Options, losses: Sequence[str | Loss] = ("l2",), several: bool = False
+) -> Task:
+    """The task of the first loss, once the options suit each. `several`: plain fits take many responses."""
+    weights, counts, intercept, seed, threads, progress, se, cluster, penalty, given, solver, by = options
+    if type(seed) is not int and not isinstance(seed, Integral):
+        raise bad_option("seed", seed, "a whole number")
+    if threads is not None and not (isinstance(threads, Integral) and threads > 0):
+        raise bad_option("threads", threads, "a whole number from 1 up, or leave it out")
+    for name, value in ("intercept", intercept), ("progress", progress):
+        if value not in (None, True, False):
+            raise bad_option(name, value, "True or False, or leave it out")
+    constraints = () if given is None else (given,) if isinstance(given, str) else tuple(given)
+    goals, clustered = list(map(as_loss, losses)), cluster is not None
+    for loss in goals:
+        check_supported(loss, penalty, constraints, solver)
+        check_se(se, loss, penalty, clustered=clustered, choosing=clustered and _has_auto(model))
+    roles = {"weights": weights, "counts": counts, "cluster": cluster, "by": by}
+    inputs = open_inputs(model, data, intercept=intercept, threads=threads, progress=progress, **roles)
+    task = Task(inputs, goals[0], penalty, constraints, solver, se, int(seed), progress)
+    if inputs.responses > 1 and not (several and task.is_plain):
+        fact = f"y has {inputs.responses} columns, which only plain least squares fits at once."
+        raise OptionError("several_responses", f"{fact} Fit them one by one.", count=inputs.responses)
+    return task
+
+
+def bad_option(name: str, value: object, wanted: str) -> OptionError:
+    mention = Option(name, text=name)
+    return OptionError("bad_option", mention, f" is {value!r}. Give {wanted}.", option=name, value=value)
+
+
+def _has_auto(model: object) -> bool:
+    if not isinstance(model, str):
+        return False
+    from phifit.formula.parse import parse
+
+    return bool(parse(model).autos)
+
+
+@contextmanager
+def _at_length(progress: bool | None) -> Iterator[None]:
+    with single_threaded_blas(), showing(progress):
+        yield

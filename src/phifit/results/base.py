@@ -1,0 +1,153 @@
+"""What every result does. Methods load what they need, so a plain fit pays for none."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from phifit.arrays import Floats
+from phifit.data.source import ColumnType
+from phifit.design.base import Design
+from phifit.errors import OptionError
+from phifit.inference.ranges import Ranges
+from phifit.notes import Note
+from phifit.results.tables import frame
+
+if TYPE_CHECKING:
+    from phifit.display.displayable import Details
+    from phifit.display.plots.plot_data import PlotData
+    from phifit.display.text.outline import Outline
+    from phifit.inference.intervals import Band
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(ABC):
+    """One fit, or fits by key. Tables are pandas where pandas went in, else Polars.
+
+    Its fields are its saved form, but for `training`, which is the way back to the data.
+
+    Attributes:
+        formula: None for arrays.
+        fit_notes: The notes that were made when it was fitted.
+    """
+
+    #: Its name in the model file.
+    kind: ClassVar[str]
+
+    formula: str | None
+    pandas: bool = False
+    fit_notes: tuple[Note, ...] = ()
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """What the user should know: how the data was read, what was left out, what the residuals show."""
+        return self.fit_notes
+
+    @property
+    @abstractmethod
+    def learnt_design(self) -> Design:
+        """The design that reads new data. Where there are several, all read the same inputs."""
+
+    @property
+    def input_types(self) -> Mapping[str, ColumnType]:
+        """The columns that `predict` reads, as the fit read them."""
+        return self.learnt_design.types
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """A name for each column that `predict` gives."""
+        return ("fit",)
+
+    @property
+    def ranges(self) -> Ranges:
+        """The least and greatest value of each numeric input, where they are known."""
+        return {}
+
+    @abstractmethod
+    def predict(self, new: Any) -> Floats:
+        """A value per row of `new` and output; NaN where an input is missing or it is undetermined."""
+
+    def band(self, kind: str = "confidence", level: float = 0.95) -> "Band":
+        """What `interval` evaluates, for callers that want arrays or work a chunk at a time."""
+        raise self._not_a_single_fit()
+
+    def inverse_columns(
+        self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None
+    ) -> dict[str, Any]:
+        """`inverse` as a dict of arrays."""
+        raise self._not_a_single_fit()
+
+    def table(self, level: float = 0.95) -> Any:
+        """A row per coefficient: `term`, `estimate`, `se`, `statistic`, `p_value`, `lower`, `upper`.
+
+        Columns that do not hold are left out. Several responses, levels or groups add one in front.
+        """
+        return frame(self.columns(level), self.pandas)
+
+    @abstractmethod
+    def columns(self, level: float = 0.95) -> dict[str, Any]:
+        """`table` as a dict of arrays."""
+
+    @abstractmethod
+    def stats(self) -> Any:
+        """Statistics of the whole: a dict for one fit, and a table with a row for each of several."""
+
+    @abstractmethod
+    def equation(self, style: str = "text") -> str | dict[str, str]:
+        """The fitted function as "text", "latex", "excel", "python" or "sql"."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON values, as `--json` prints them. What is not finite is None."""
+
+    @abstractmethod
+    def outline(self, limit: int) -> "Outline":
+        """What its summary says, with tables cut at `limit` rows."""
+
+    @abstractmethod
+    def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
+        """Its curves and rows. With `outliers` None, they are looked for if that is cheap."""
+
+    @abstractmethod
+    def details(self) -> "Details":
+        """What else its pictures and its report can show."""
+
+    def plot(self, kind: str = "fit", **options: Any) -> Any:
+        """Draw the fit, its coefficients or a diagnostic; see `phifit.plot`."""
+        from phifit.display.plot import plot
+
+        return plot(self, kind, **options)
+
+    @abstractmethod
+    def detached(self) -> Self:
+        """The same without the way back to its data, as it is saved or pickled."""
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model, without its rows, as JSON that `phifit.load` reads."""
+        from phifit.results.saving.codec import write
+
+        write(self.kind, self.detached(), path)
+
+    @classmethod
+    @abstractmethod
+    def from_record(cls, record: object) -> Self:
+        """What was saved as `record`, once its parts are seen to fit together."""
+
+    def _not_a_single_fit(self) -> OptionError:
+        advice = f"Intervals and inverse predictions need a single fit, but this is a {self.kind} model."
+        return OptionError("not_a_single_fit", advice, kind=self.kind)
+
+    def __repr__(self) -> str:
+        from phifit.display.text import outline, summary
+
+        return outline.as_text(summary.outline(self))
+
+    def _repr_html_(self) -> str:
+        from phifit.display.text import outline, summary
+
+        return outline.as_html(summary.outline(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self.detached())
+        return {field.name: state[field.name] for field in fields(self)}

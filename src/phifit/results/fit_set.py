@@ -1,0 +1,134 @@
+"""`FitSet`: fits by key, such as a quantile level, a group or a loss."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.design.base import Design
+from phifit.inference.distributions import check_level
+from phifit.inference.ranges import Ranges
+from phifit.results.base import Result
+from phifit.results.fit import Fit
+from phifit.results.tables import frame, inference_columns
+
+Key = TypeVar("Key")
+
+
+class Coefficients(NamedTuple):
+    """`coef` and `se` are fits × `names`. `df` is that of each fit's tests, and NaN where it has none."""
+
+    names: tuple[str, ...]
+    coef: Floats
+    se: Floats | None
+    df: Floats
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Coefficients":
+        errors, se = fit.errors, fit.se
+        df = errors.df if errors is not None and errors.testable and se is not None else np.nan
+        return cls(fit.names, fit.coef[None], None if se is None else se[None], np.array([df]))
+
+    @classmethod
+    def joined(cls, parts: Sequence[tuple[Ints, "Coefficients"]], count: int) -> "Coefficients":
+        """Each part at its positions among `count` fits, under the terms of all; NaN for what it lacks."""
+        widest = sorted((part.names for _, part in parts), key=len, reverse=True)
+        column = {name: j for j, name in enumerate(dict.fromkeys(name for own in widest for name in own))}
+        (coef, se), df = np.full((2, count, len(column)), np.nan), np.full(count, np.nan)
+        for positions, part in parts:
+            cells = np.ix_(positions, np.array([column[name] for name in part.names]))
+            coef[cells], se[cells], df[positions] = part.coef, np.nan if part.se is None else part.se, part.df
+        return cls(tuple(column), coef, None if np.isnan(se).all() else se, df)
+
+
+class FitSet(Result, Generic[Key]):
+    """Fits by key. `result[key]` is the `Fit` of one, and `dict(result)` holds all.
+
+    A subclass gives the keys and their fits. One that keeps only arrays gives `coefficients` too.
+    """
+
+    @property
+    @abstractmethod
+    def key_name(self) -> str:
+        """What a table calls the column of keys."""
+
+    @abstractmethod
+    def keys(self) -> Sequence[Key]:
+        """The keys, in the order of the rows of `coef`."""
+
+    @abstractmethod
+    def __getitem__(self, key: Key) -> Fit: ...
+
+    def values(self) -> Sequence[Fit]:
+        """The fit of each key."""
+        return [self[key] for key in self.keys()]
+
+    @cached_property
+    def coefficients(self) -> Coefficients:
+        parts = [(np.array([at]), Coefficients.of(fit)) for at, fit in enumerate(self.values())]
+        return Coefficients.joined(parts, len(self))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every coefficient that some fit has."""
+        return self.coefficients.names
+
+    @property
+    def coef(self) -> Floats:
+        """Keys × terms, in the user's units; NaN where a fit lacks the term, has it redundant, or failed."""
+        return self.coefficients.coef
+
+    @property
+    def se(self) -> Floats | None:
+        """The standard errors, shaped like `coef`. None if no fit has any."""
+        return self.coefficients.se
+
+    @property
+    def n(self) -> float:
+        """The rows used, each as often as `counts` says."""
+        return self.values()[0].n
+
+    @property
+    def learnt_design(self) -> Design:
+        return self.values()[0].learnt_design
+
+    @property
+    def ranges(self) -> Ranges:
+        return self.values()[0].ranges
+
+    def columns(self, level: float = 0.95) -> dict[str, Any]:
+        check_level(level)
+        names, coef, se, df = self.coefficients
+        columns = {"term": list(names) * len(self), "estimate": coef.flatten()}
+        if se is not None:
+            columns["se"] = se.flatten()
+            if not np.isnan(df).all():
+                columns |= inference_columns(coef.ravel(), se.ravel(), df.repeat(len(names)), level)
+        return self._keyed(columns, len(names))
+
+    def stats(self) -> Any:
+        """A row per key, with what `Fit.stats` gives; NaN where a statistic has no meaning."""
+        each = [fit.stats() for fit in self.values()]
+        names = dict.fromkeys(name for one in each for name in one)
+        columns = {name: np.array([one.get(name, np.nan) for one in each], float) for name in names}
+        return frame(self._keyed(columns), self.pandas)
+
+    def equation(self, style: str = "text") -> str | dict[str, str]:
+        """Each fit's function, by key; see `Fit.equation`."""
+        return {str(key): self[key].equation(style) for key in self._fitted_keys()}
+
+    def _fitted_keys(self) -> Sequence[Key]:
+        return self.keys()
+
+    def _keyed(self, columns: dict[str, Any], repeats: int = 1) -> dict[str, Any]:
+        name = "group" if self.key_name in columns else self.key_name
+        return {name: [key for key in self.keys() for _ in range(repeats)]} | columns
+
+    def __iter__(self) -> Iterator[Key | Fit]:
+        return iter(self.keys())
+
+    def __len__(self) -> int:
+        return len(self.keys())
