@@ -94,7 +94,7 @@ def _fit_groups(task: Task) -> Groups:
                 failures[group] = error.with_traceback(None)
                 continue
             parts.append(part_of_one(fit, group))
-            totals = add(totals, fit.data().problem.rows.totals)
+            totals = add(totals, fit.totals)
             del totals.missing_places[NAMED_MISSING:]
     if not parts:
         start = f'No group could be fitted. For "{spelling(grouping.keys[0])}": '

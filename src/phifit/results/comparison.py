@@ -9,6 +9,12 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.source import add
+from phifit.display.displayable import Details
+from phifit.display.formatting import counted
+from phifit.display.plots.combine import overlaid
+from phifit.display.plots.plot_data import PlotData, titled
+from phifit.display.text.outline import Outline
+from phifit.display.text.tables import listing
 from phifit.errors import OptionError, PhifitError, suggestion
 from phifit.inference.distributions import check_level
 from phifit.models.linear import LinearModel
@@ -20,9 +26,6 @@ from phifit.results.tables import plain, row_frame
 from phifit.rows.block import Block
 
 if TYPE_CHECKING:
-    from phifit.display.displayable import Details
-    from phifit.display.plots.plot_data import PlotData
-    from phifit.display.text.outline import Outline
     from phifit.inference.diagnostics.outliers import OutlierRule
 
 #: Flagged rows that `to_dict` lists; it counts them all.
@@ -89,20 +92,13 @@ class Comparison(FitSet[str]):
         rows = {"outliers": listed, "outlier_count": count}
         return plain({"formula": self.formula, "fits": fits, **rows, "notes": self.notes})
 
-    def outline(self, limit: int) -> "Outline":
-        from phifit.display.formatting import counted
-        from phifit.display.text.outline import Outline
-        from phifit.display.text.tables import listing
-
+    def outline(self, limit: int) -> Outline:
         setting, listings = [counted(self.n, "row")], [listing(self.columns(), limit)]
         flagged = DIFFERING if self._lead.is_listable else ""
         return Outline(TITLE, self.formula or "", setting, listings, [], self.notes, flagged)
 
-    def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
+    def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
         """The data comes once, from the lead fit, whose residuals say best where the other rows lie."""
-        from phifit.display.plots.combine import overlaid
-        from phifit.display.plots.plot_data import titled
-
         lead, labelled = self._lead, self._labelled.items()
         data = lead.plot_data(outliers is not False and lead.training is not None)
         each = {
@@ -116,9 +112,7 @@ class Comparison(FitSet[str]):
             fitted=f"fitted by {_most_robust(self.fits)}",
         )
 
-    def details(self) -> "Details":
-        from phifit.display.displayable import Details
-
+    def details(self) -> Details:
         def tables(level: float) -> dict[str, dict[str, Any]]:
             return {label: fit.columns(level) for label, fit in self._labelled.items()}
 

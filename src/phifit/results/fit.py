@@ -22,7 +22,7 @@ from phifit.objective.problem import Loss, Problem
 from phifit.results.base import Result
 from phifit.results.notes import AFTER_SELECTION
 from phifit.results.tables import frame, inference_columns, plain, row_frame
-from phifit.rows.rows import Rows
+from phifit.rows.rows import Rows, RowTotals
 
 if TYPE_CHECKING:
     from phifit.display.displayable import Details
@@ -120,7 +120,7 @@ class Fit(Result):
             model = replace(
                 model, coef=onto_bounds(problem.constraints, rows.basis, estimate.coef, model.coef)
             )
-        notes += estimate.notes
+        notes, df = notes + estimate.notes, estimate.df
         if errors is not None:
             notes += (
                 (*errors.notes, AFTER_SELECTION) if selection and errors.root is not None else errors.notes
@@ -136,7 +136,7 @@ class Fit(Result):
             objective=np.array([one.objective for one in each]) if each else estimate.objective,
             scale=np.array([one.scale for one in each]) if each else estimate.scale,
             n=rows.totals.n,
-            df_resid=max(rows.totals.n - estimate.df, 0),
+            df_resid=max(rows.totals.n - (int(df) if df % 1 == 0 else df), 0),
             solution=estimate.solution,
             errors=errors,
             selection=selection,
@@ -149,6 +149,11 @@ class Fit(Result):
         rows = self.data().problem.rows
         if rows.totals.size <= EAGER_RANGE_ROWS and rows.source.resident and sole_input(rows.basis.design):
             vars(self)["ranges"] = input_ranges(rows, unchanged=True)
+
+    @property
+    def totals(self) -> RowTotals:
+        """How many rows were used and left out."""
+        return self.data().problem.rows.totals
 
     @property
     def learnt_design(self) -> Design:
@@ -418,7 +423,7 @@ class Fit(Result):
     @property
     def is_listable(self) -> bool:
         """Whether it has its rows, and so few that a summary can list those that are flagged."""
-        return self.training is not None and self.training.problem.rows.totals.size <= LISTED_WITHIN
+        return self.training is not None and self.totals.size <= LISTED_WITHIN
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
         from phifit.display.plots.plot_data import PlotData
@@ -442,7 +447,7 @@ class Fit(Result):
         problem, estimate = self.data()
         if outliers is None:
             # A fit that is not convex is itself the robust fit that the search needs.
-            size, width = problem.rows.totals.size, problem.rows.width
+            size, width = self.totals.size, len(self.names)
             outliers = not loss.convex or (size <= OUTLIER_ROWS and size * width**2 <= OUTLIER_WORK)
         sample = partial(measured_sample, problem, estimate, curves.space)
         return replace(curves, draw=lambda: sample(self.outlier_rule if outliers else None))

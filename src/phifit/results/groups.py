@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from phifit.data.groups import spelling
 from phifit.data.labels import label_of
 from phifit.data.source import ColumnType, Source
 from phifit.design.base import Design
+from phifit.display.displayable import Details
+from phifit.display.formatting import count, counted
+from phifit.display.plots.combine import side_by_side
+from phifit.display.plots.plot_data import PlotData
+from phifit.display.plots.space import Input
+from phifit.display.text.outline import Column, Outline
+from phifit.display.text.summary import grids
 from phifit.errors import DataError, suggestion
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note
@@ -22,11 +29,6 @@ from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients, FitSet
 from phifit.results.group_models import UNNAMED, KeyColumn, Stack, predict_groups
 from phifit.results.tables import frame, plain
-
-if TYPE_CHECKING:
-    from phifit.display.displayable import Details
-    from phifit.display.plots.plot_data import PlotData
-    from phifit.display.text.outline import Outline
 
 Group: TypeAlias = str | int | float
 #: The groups that a picture shows, and the terms that a summary shows.
@@ -141,12 +143,8 @@ class Groups(FitSet[Group]):
         failures = {spelling(key): reason for key, reason in self.failures.items()}
         return plain(head | body | {"failures": failures, "notes": self.notes})
 
-    def outline(self, limit: int) -> "Outline":
+    def outline(self, limit: int) -> Outline:
         """A row per group and a column per term."""
-        from phifit.display.formatting import count, counted
-        from phifit.display.text.outline import Column, Outline
-        from phifit.display.text.summary import grids
-
         terms = self.names[:SHOWN_TERMS]
         cut = f" of the first {len(terms)} of {len(self.names):,} terms" if terms != self.names else ""
         keys = Column(self.by, list(map(str, self.groups[:limit])), text=True)
@@ -156,10 +154,7 @@ class Groups(FitSet[Group]):
         setting = [counted(self.n, "row"), f"{counted(len(self), 'group')} by {self.by}"]
         return Outline(self.loss.title, self.formula or "", setting, listings, [], self.notes)
 
-    def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
-        from phifit.display.plots.combine import side_by_side
-        from phifit.display.plots.plot_data import PlotData
-
+    def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
         def one(key: Group) -> PlotData:
             if self.training is not None or outliers:
                 return self[key].plot_data(outliers)
@@ -173,10 +168,7 @@ class Groups(FitSet[Group]):
         each = {label_of(key): one(key) for key in fitted[:SHOWN_GROUPS]}
         return replace(side_by_side(each, self.by), remark=remark)
 
-    def details(self) -> "Details":
-        from phifit.display.displayable import Details
-        from phifit.display.plots.space import Input
-
+    def details(self) -> Details:
         key = Input(self.by, "label", self._key.labels)
         return Details((self.kind, "", ""), flags=True, by_key=(key, self.columns))
 

@@ -3,11 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.display.displayable import Details
+from phifit.display.formatting import counted
+from phifit.display.plots.plot_data import PlotData
+from phifit.display.plots.space import Input
+from phifit.display.text.outline import Column, Outline
+from phifit.display.text.summary import grids
 from phifit.errors import OptionError
 from phifit.losses.quantile import Quantile
 from phifit.models.linear import LinearModel
@@ -18,11 +24,6 @@ from phifit.results.notes import keyed_notes, positions_by_note
 from phifit.results.tables import plain
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
-
-if TYPE_CHECKING:
-    from phifit.display.displayable import Details
-    from phifit.display.plots.plot_data import PlotData
-    from phifit.display.text.outline import Outline
 
 #: Neighbouring levels that are compared at once, levels that a note names, and levels that a summary shows.
 PAIRS_AT_ONCE, NAMED_LEVELS, SHOWN_LEVELS = 16, 6, 5
@@ -145,12 +146,8 @@ class Quantiles(FitSet[float]):
         unique = [fit.solution.unique for fit in self.fits]
         return plain(head | body | {"unique": unique, "rearrange": self.rearrange, "notes": self.notes})
 
-    def outline(self, limit: int) -> "Outline":
+    def outline(self, limit: int) -> Outline:
         """A column per level; of many levels, some that are evenly spread."""
-        from phifit.display.formatting import counted
-        from phifit.display.text.outline import Column, Outline
-        from phifit.display.text.summary import grids
-
         shown = np.linspace(0, len(self) - 1, min(len(self), SHOWN_LEVELS)).round().astype(int)
         cut = f" at {len(shown)} of the levels" if len(shown) < len(self) else ""
         se, headings = self.se, {at: self.fits[at].loss.name for at in shown}
@@ -159,19 +156,14 @@ class Quantiles(FitSet[float]):
         setting = [counted(self.n, "row"), counted(len(self), "level")]
         return Outline("Quantile regression", self.formula or "", setting, listings, [], self.notes)
 
-    def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
-        from phifit.display.plots.plot_data import PlotData
-
+    def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
         drawn = replace(self, fits=tuple(fit.drawn() for fit in self.fits))
         labels, training = [f"{level:g}" for level in self.levels], self.fits[0].training
         fan = PlotData.of(self.model.design, "Quantiles", self.formula, labels, drawn.predict)
         fan = replace(fan, levels=self.keys())
         return fan.over(training.problem.rows) if training else replace(fan, ranges=self.ranges)
 
-    def details(self) -> "Details":
-        from phifit.display.displayable import Details
-        from phifit.display.plots.space import Input
-
+    def details(self) -> Details:
         key = Input("quantile level", "number")
         return Details((self.kind, "", ""), by_key=(key, self.columns), equation=self.equation)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,13 +10,15 @@ from phifit.arrays import Floats, Ints, Mask
 from phifit.compiled.hashing import stream, uniform
 from phifit.display.formatting import count
 from phifit.display.plots.space import Space
-from phifit.inference.diagnostics.outliers import OutlierRule
 from phifit.inference.diagnostics.per_row import row_measures
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
+
+if TYPE_CHECKING:
+    from phifit.inference.diagnostics.outliers import OutlierRule
 
 #: More points than this only fill the picture with ink.
 RANDOM_ROWS = 5_000
@@ -86,13 +88,13 @@ class Points(NamedTuple):
         return self._replace(figures={**self.figures, "standardized": self.figures["residual"] / scale})
 
 
-def measured_sample(problem: Problem, estimate: Estimate, space: Space, rule: OutlierRule | None) -> Points:
+def measured_sample(problem: Problem, estimate: Estimate, space: Space, rule: "OutlierRule | None") -> Points:
     """A sample that is sure to hold the extreme residuals and leverages, and rows that `rule` flags."""
     points = sample(problem.rows, space, partial(_measured, row_measures(problem, estimate), rule))
     return points.standardized()._replace(caveats=rule.notes if rule else ())
 
 
-def _measured(measure: Measure, rule: OutlierRule | None, block: Block) -> dict[str, Any]:
+def _measured(measure: Measure, rule: "OutlierRule | None", block: Block) -> dict[str, Any]:
     found, names = measure(block), ("fitted", "residual", "leverage", "standardized")
     figures = {name: found[name] for name in names if name in found}
     return figures if rule is None else figures | {"outlier": rule.flags(block)}
