@@ -34,6 +34,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise
     except OSError as error:
         raise PhifitError(
+            "cannot_write",
             f'Cannot write "{path}": {error.strerror or error}. Check that its folder exists, may be '
-            "written to and has room."
+            "written to and has room.",
         ) from None

@@ -30,8 +30,9 @@ _routines: list[Any] = []
 
 if config.DISABLE_JIT:  # type: ignore[attr-defined]
     raise OptionError(
+        "jit_disabled",
         "NUMBA_DISABLE_JIT is set, but phifit's kernels read memory by address, so they run only when "
-        "compiled. Unset it, or set it to 0."
+        "compiled. Unset it, or set it to 0.",
     )
 
 

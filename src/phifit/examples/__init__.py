@@ -18,5 +18,7 @@ def example(name: str) -> Path:
     """
     paths = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.csv"))}
     if name not in paths:
-        raise DataError(f'There is no example "{name}". {suggestion(name, paths, "examples")}')
+        raise DataError(
+            "unknown_example", f'There is no example "{name}". {suggestion(name, paths, "examples")}'
+        )
     return paths[name]

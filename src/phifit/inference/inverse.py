@@ -19,7 +19,6 @@ from phifit.data.expected import check_types
 from phifit.data.memory import MemorySource, already_read
 from phifit.data.source import ColumnType, Source
 from phifit.design.base import Design
-from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, OptionError, quoted
 from phifit.inference.distributions import check_level
 from phifit.inference.fitted import Fitted, check_one_response
@@ -123,9 +122,7 @@ def _span(fit: Fitted) -> tuple[float, float]:
 def _rows_at(model: Model, x: Floats) -> Source:
     """Values of the sole input, as the fit holds them: the search may pass beyond the calendar."""
     design, x = model.basis.design, np.atleast_1d(x)
-    return already_read(
-        {"X": x[:, None]} if isinstance(design, MatrixDesign) else {design.inputs[0]: x}, x.size
-    )
+    return already_read({"X": x[:, None]} if design.stacked else {design.inputs[0]: x}, x.size)
 
 
 def _curve(model: Model, x: Floats) -> Floats:

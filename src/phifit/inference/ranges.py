@@ -8,7 +8,6 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.data.source import Chunk
 from phifit.design.base import Design
-from phifit.design.matrix import MatrixDesign
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 
@@ -24,7 +23,7 @@ def input_ranges(rows: Rows, *, unchanged: bool = False) -> Ranges:
     """
     design = rows.basis.design
     names = [name for name, column in design.types.items() if column.kind != "label"]
-    columns = ["X"] if isinstance(design, MatrixDesign) else names
+    columns = ["X"] if design.stacked else names
     if not names:
         return {}
     if unchanged and rows.totals.size == rows.source.size:

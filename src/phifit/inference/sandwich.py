@@ -17,7 +17,7 @@ from phifit.arrays import Floats
 from phifit.errors import quoted
 from phifit.inference.clusters import cluster_notes, cluster_sums
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.linalg.whitening import Whitening, leverages, narrowed, scaled, square_root
+from phifit.linalg.whitening import FULL_LEVERAGE, Whitening, leverages, narrowed, scaled, square_root
 from phifit.notes import Note
 from phifit.objective.covariance import Covariance
 from phifit.rows.block import Block
@@ -66,12 +66,18 @@ class Sandwich(NamedTuple):
         """A root of the covariance of the working coefficients."""
         return self.whitening.whiten @ (meat if bread is None else bread @ meat)
 
-    def independent(self, method: str, bread: Floats | None, score: RowFunction, spread: float) -> Covariance:
-        """One of `HC_METHODS`. `spread` is a typical score at a weight of 1, which is positive."""
+    def whitened_by(self, bread: Floats) -> "Sandwich":
+        """In the coordinates in which this bread is the identity."""
+        return self._replace(whitening=self.whitening._replace(whiten=self.root(None, square_root(bread))))
+
+    def independent(
+        self, method: str, score: RowFunction, spread: float, curvature: RowFunction | None = None
+    ) -> Covariance:
+        """One of `HC_METHODS`, where the bread is the identity. `spread` is a typical unweighted score."""
         n, power = self.rows.totals.n, max(HC_METHODS.index(method) - 1, 0)
-        total, count = self.rows.sweep(partial(_meat, self.whitening, score, spread, power))
+        total, count = self.rows.sweep(partial(_meat, self.whitening, score, curvature, spread, power))
         inflation = sqrt(n / (n - self.rank)) if method == "HC1" else 1.0
-        root = self.root(bread, square_root(self.whitening.finish(total))) * (spread * inflation)
+        root = self.root(None, square_root(self.whitening.finish(total))) * (spread * inflation)
         return Covariance(method, root, n - self.rank, unit_leverage_notes(count, AVERAGED))
 
     def clustered(
@@ -115,7 +121,7 @@ def with_unit_leverage(errors: Covariance, rows: Rows, factor: GramFactorisation
     """Add what a sandwich cannot see: under any loss, a row of leverage 1 passes on its whole error."""
     if errors.root is None or not has_light_level(rows, factor):
         return errors
-    unseen = Sandwich.of(rows, factor).independent("HC0", None, _no_score, scale)
+    unseen = Sandwich.of(rows, factor).independent("HC0", _no_score, scale)
     if unseen.root is None or not unseen.notes:
         return errors
     return replace(errors.noting(*unseen.notes), root=narrowed(np.hstack([errors.root, unseen.root])))
@@ -177,11 +183,20 @@ def _no_score(block: Block) -> Floats:
 
 
 def _meat(
-    whitening: Whitening, score: RowFunction, spread: float, power: int, block: Block
+    whitening: Whitening,
+    score: RowFunction,
+    curvature: RowFunction | None,
+    spread: float,
+    power: int,
+    block: Block,
 ) -> tuple[Floats, int]:
     """The block's sum in units of spread², and its number of rows of leverage 1."""
-    squares, free = np.square(score(block) / spread), 1 - leverages(block, whitening.whiten)
-    fixed = np.flatnonzero(free == 0)
+    leverage = scaled(block.squared_norms(whitening.whiten), curvature(block) if curvature else block.weights)
+    squares, free, fixed = (
+        np.square(score(block) / spread),
+        1 - leverage,
+        np.flatnonzero(leverage > FULL_LEVERAGE),
+    )
     free[fixed], squares[fixed] = 1.0, 1.0 if block.weights is None else block.weights[fixed]
     for _ in range(power):
         squares /= free

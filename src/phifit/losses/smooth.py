@@ -54,14 +54,14 @@ class SmoothLoss(Loss):
             return withheld(method, "the fit is exact and leaves no spread to measure")
         unit, sandwich = largest if self.degree > 2 else median or largest, Sandwich.of(rows, factor)
         reach = _REACH * max(2 - self.degree, 0.0) * (factor.rank / totals.n) ** (1 / 3)
-        (bread,) = sandwich.breads([partial(self._curvatures, estimate.coef, unit, reach)])
+        (bread,) = sandwich.breads([curvatures := partial(self._curvatures, estimate.coef, unit, reach)])
         if bread is None:
             return withheld(method, "too few rows decide the fit")
         scores = partial(self._scores, estimate.coef, unit)
         if clustered:
             return sandwich.clustered(method, bread, scores)
         spread = sqrt(rows.sweep(partial(_squares, scores)) / totals.n)
-        return sandwich.independent(method, bread, scores, spread)
+        return sandwich.whitened_by(bread).independent(method, scores, spread, curvatures)
 
     def _scores(self, coef: Floats, unit: float, block: Block) -> Floats:
         return scaled(unit * self.score(block.residuals(coef) / unit, 1.0, 1.0), block.weights)

@@ -51,7 +51,7 @@ class L2(Loss):
         score = partial(least_squares_score, own.coef, response)
         if method == "CR1":
             return sandwich.clustered(method, None, score)
-        return sandwich.independent(method, None, score, scale)
+        return sandwich.independent(method, score, scale)
 
     def descend(self, problem: Problem) -> Estimate:
         from phifit.solvers.descent import SquaresSurface, descend

@@ -41,12 +41,12 @@ class Problem:
     ) -> "Problem":
         """With the constraints read from their texts, and what the design's bases add."""
         design = rows.basis.design
-        numeric = getattr(design, "constraints", ())  # TRANSITIONAL
+        numeric = design.constraints
         if constraints:
             from phifit.objective.constraints import read_constraints
 
             numeric = (*read_constraints(constraints, design), *numeric)
-        return cls(rows, loss, penalty, numeric, solver, seed, getattr(design, "blocks", ()))
+        return cls(rows, loss, penalty, numeric, solver, seed, design.blocks)
 
     @property
     def penalised(self) -> bool:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.design.matrix import MatrixDesign
 from phifit.errors import OptionError
 from phifit.inference.hypotheses import orthonormal, to_user
 from phifit.linalg.factorisation import GramFactorisation
@@ -58,13 +57,8 @@ def nearly_collinear(model: LinearModel, factor: GramFactorisation) -> dict[str,
 
     Powers, products and bases are left out: they are correlated by design, and do no harm by it.
     """
-    design: Any = model.basis.design
-    if isinstance(design, MatrixDesign):
-        plain = list(range(design.intercept, len(design.names)))
-    else:
-        pairs = zip(design.starts, design.products, strict=True)
-        plain = [start for start, product in pairs if len(product.monomial) == 1 and not product.families]
-    plain = [j for j in plain if model.kept[j]]
+    design = model.design
+    plain = np.flatnonzero(design.plain & model.kept).tolist()
     if len(plain) < 2 or factor.rank != model.kept.sum():
         return {}
     gram = factor.gram[np.ix_(plain, plain)]
