@@ -12,8 +12,8 @@ from phifit.expressions.syntax import Node, number_text
 #: Excel's limits: characters in a formula, digits in a number, characters in a text, values of CHOOSE, and
 #: functions inside one another.
 _LENGTH, _DIGITS, _TEXT, _CHOICES, _NESTING = 8192, 15, 255, 254, 64
-#: 1970-01-01 as a spreadsheet's date.
-_EPOCH = 25569
+#: A spreadsheet's number for 1970-01-01, and the first past its last date: 20240110 is no serial number.
+_EPOCH, _NO_DATE = 25569, 2958466
 
 
 class Excel(Code):
@@ -37,7 +37,9 @@ class Excel(Code):
             for name, cell in self.cells.items()
         )
         remark = f" + N({self.level(legend)})" if self.cells and not self.matrix else ""
-        formulas = [f"={self.spell(tree)}{remark}" for tree in trees]
+        dates = [cell for name, cell in self.cells.items() if self.types[name].kind == "date"]
+        guards = "".join(f" + IF(1*{cell}<{_NO_DATE},0,NA())" for cell in dates)
+        formulas = [f"={self.spell(tree)}{guards}{remark}" for tree in trees]
         _check(max(map(len, formulas)), _LENGTH, "characters")
         _check(max(map(_nesting, trees)), _NESTING, "functions inside one another")
         return "\n".join(formulas)

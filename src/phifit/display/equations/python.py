@@ -17,12 +17,16 @@ def _times(values, dtype):
         value = getattr(value, "start_time", value)
         if str(value) in ("None", "nan", "NaT", "<NA>"):
             return None
+        if np.asarray(value).dtype.kind in "Uiuf":  # Of text and numbers, only ISO dates are unambiguous.
+            text = str(value).removesuffix(".0")
+            text = f"{text[:4]}-{text[4:6]}-{text[6:]}" if len(text) == 8 and text.isdigit() else text
+            return text if dtype[0] == "M" and text[:4].isdigit() and text[4:5] == "-" else None
         if hasattr(value, "hour") and not hasattr(value, "day"):
             return (value.hour * 3600 + value.minute * 60 + value.second) * 10**6 + value.microsecond
         return value.replace(tzinfo=None) - value.utcoffset() if getattr(value, "tzinfo", None) else value
 
     values = np.asarray(values)
-    return np.array([plain(x) for x in values.flat], dtype) if values.dtype.kind in "OUT" else values
+    return values if values.dtype.kind in "mM" else np.array(list(map(plain, values.ravel().tolist())), dtype)
 """,
     "_days": """
 def _days(values):
@@ -34,10 +38,18 @@ def _days(values):
     with np.errstate(invalid="ignore"):
         return values // day + values % day / day
 """,
-    "_percent": """
-def _percent(values):
-    texts = [str(x).replace(",", ".") for x in np.ravel(values)]
-    return np.array([float(x.replace("%", "")) / 100 if "%" in x else np.nan for x in texts])
+    "_written": """
+def _written(values, comma, fractions_below=None):
+    def number(value):
+        text = value.replace(",", ".") if comma and isinstance(value, str) else str(value)
+        grouped = comma and isinstance(value, str) and len(value.strip("% ").partition(".")[2]) == 3
+        if grouped or text in ("None", "<NA>"):
+            return np.nan
+        if "%" in text and fractions_below is not None:
+            return float(text.replace("%", "")) / 100
+        return float(text) if fractions_below is None or abs(float(text)) < fractions_below else np.nan
+
+    return np.array(list(map(number, np.ravel(values).tolist())), float)
 """,
     "_codes": """
 def _codes(values, levels):
@@ -120,9 +132,13 @@ class Python(Code):
         if column.kind in ("date", "duration"):
             self.readers |= {"_times", "_days"}
             return f'_days(_times({values}, "{"M" if column.kind == "date" else "m"}8[us]"))'
-        if column.percent or column.loose:
-            self.readers.add(reader := "_percent" if column.percent else "_days")
-            return f"{reader}({values})"
+        if column.percent or column.decimal == ",":
+            self.readers.add("_written")
+            percent = f", {column.fractions_below!r}" * column.percent
+            return f"_written({values}, {column.decimal == ','}{percent})"
+        if column.loose:
+            self.readers.add("_days")
+            return f"_days({values})"
         return f"np.asarray({values}, float)"
 
     def _variable(self, name: str, reading: str) -> str:

@@ -34,9 +34,14 @@ class Sql(Code):
         super().__init__(types, matrix)
         #: The name of each reading that is too long to repeat.
         self.aliases: dict[str, str] = {}
+        #: The tests that the numeric columns hold numbers.
+        self.guards: dict[str, None] = {}
 
     def document(self, names: Sequence[str], trees: Sequence[Node]) -> str:
         sums = list(map(self.spell, trees))
+        if self.guards:
+            cases = " ".join(f"WHEN NOT {guard} THEN NULL" for guard in self.guards)
+            sums = [f"CASE {cases} ELSE {each} END" for each in sums]
         inputs = ", ".join(f"{reading} AS {alias}" for reading, alias in self.aliases.items())
         return ",\n".join(
             f"(SELECT {each} FROM (SELECT {inputs}) AS phifit)" if inputs else each for each in sums
@@ -56,9 +61,21 @@ class Sql(Code):
         if column.kind == "duration":
             return self._alias(_days(text))
         if column.percent:
-            number = _real(f"REPLACE(REPLACE({text}, '%', ''), ',', '.')")
-            return self._alias(f"CASE WHEN {text} <> REPLACE({text}, '%', '') THEN {number}/100 END")
-        return self._alias(_truth(text)) if column.boolean else self._quoted(name)
+            bare = f"REPLACE({text}, '%', '')"
+            digits = f"REPLACE({bare}, ',', '.')" if column.decimal == "," else bare
+            grouped = f" OR {text} <> {bare} AND TRIM({bare}) LIKE '%.___'" * (column.decimal == ",")
+            fraction = f"WHEN ABS({_real(digits)}) < {column.fractions_below!r} THEN {_real(digits)}"
+            percent = f"WHEN {text} <> {bare} THEN {_real(digits)}/100"
+            return self._alias(
+                f"CASE WHEN NOT ({_is_number(digits)}){grouped} THEN NULL {percent} {fraction} END"
+            )
+        if column.boolean:
+            return self._alias(_truth(text))
+        # SQLite's arithmetic takes '1,5' for 1 and '' for 0, but it ranks such text above every number.
+        # Beside a cast it first converts text such as 1.500, which a decimal comma makes thousands.
+        test = "+{} < 1e308" if column.decimal == "," else "{} < CAST(1e308 AS FLOAT)"
+        self.guards[test.format(self._quoted(name))] = None
+        return self._quoted(name)
 
     def number(self, value: float) -> str:
         return repr(value)
@@ -109,7 +126,9 @@ def _part(text: str) -> str:
 
 def _is_number(text: str) -> str:
     """SQLite casts any other text to 0."""
-    return f"LTRIM({text}, ' +-.eE{_DIGITS}') = '' AND LTRIM({text}, ' +-.eE') <> ''"
+    return (
+        f"LTRIM(TRIM({text}), '+-.eE{_DIGITS}') = '' AND RTRIM({text}, ' .') <> RTRIM({text}, ' .{_DIGITS}')"
+    )
 
 
 def _truth(text: str) -> str:
@@ -144,7 +163,11 @@ def _microseconds(text: str, zoned: bool | None) -> str:
     zone = f"(CASE WHEN z LIKE '-%' THEN -1 ELSE 1 END)*(60*{zone_hours} + {zone_minutes})"
     minutes = f"1440.0*({days}) + 60*{hours} + {minutes} - {zone}"
     seconds = _part("SUBSTR(r, 1, LENGTH(r) - LENGTH(z))")
-    valid = "t LIKE '____-__%'" + ("" if zoned is None else f" AND z {'<>' if zoned else '='} ''")
+    fields = " || ".join(f"SUBSTR(t, {at}, 2)" for at in (1, 3, 6, 9, 12, 15))
+    valid = (
+        f"t || '-01' LIKE '____-__-__%' AND LTRIM({fields}, '{_DIGITS}') = '' "
+        f"AND (z = 'UTC' OR LTRIM(z, 'Zz+-{_DIGITS}') = '')"
+    ) + ("" if zoned is None else f" AND z {'<>' if zoned else '='} ''")
     return _stepwise(text, steps, f"CASE WHEN {valid} THEN 6e7*({minutes}) + ROUND(1e6*{seconds}) END")
 
 
@@ -160,4 +183,5 @@ def _days(text: str) -> str:
         _part, ["SUBSTR(c, 1, LENGTH(c) - LENGTH(m))", "SUBSTR(m, 2, 2)", "SUBSTR(m, 5)"]
     )
     clock = f"(CASE WHEN r LIKE '%-%' THEN -1 ELSE 1 END)*(3600*{hours} + 60*{minutes} + {seconds})/86400"
-    return _stepwise(text, steps, f"CASE WHEN m LIKE ':__%' OR (r <> t AND c = '') THEN {days} + {clock} END")
+    valid = f"m || ':' LIKE ':__:%' AND LTRIM(m, ':.{_DIGITS}') = '' OR (r <> t AND c = '')"
+    return _stepwise(text, steps, f"CASE WHEN {valid} THEN {days} + {clock} END")
