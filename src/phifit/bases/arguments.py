@@ -1,7 +1,11 @@
 """Reading the arguments of a basis's call."""
 
-from phifit.errors import quoted
-from phifit.expressions.syntax import Fault, Node
+from contextlib import suppress
+
+from phifit.data.source import Chunk
+from phifit.errors import DataError, quoted
+from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.syntax import Fault, Node, with_pi
 
 MAX_COLUMNS = 5_000
 AUTO = Node("column", "auto")
@@ -51,11 +55,12 @@ def read_whole(node: Node, what: str, least: int, most: int) -> int:
 
 
 def read_number(node: Node) -> float:
-    if node.kind == "minus":
-        return -read_number(node.args[0])
-    if node.kind != "number":
-        raise Fault(f"A plain number is needed here, not {node}.", node.at)
-    return node.value
+    """A number, or plain arithmetic on numbers, such as `2*pi`."""
+    plain = node.rewritten(with_pi)
+    if all(each.kind in ("number", "minus", "sum", "product", "power") for each in plain.walk()):
+        with suppress(DataError):
+            return float(evaluate(plain, Chunk(1, {})))
+    raise Fault(f"A plain number is needed here, not {node}.", node.at)
 
 
 def read_items(node: Node) -> tuple[Node, ...]:

@@ -66,7 +66,7 @@ def pointing_into(text: str) -> Iterator[None]:
 
 
 def _read(text: str, start: str) -> Any:
-    from lark import UnexpectedInput
+    from lark import UnexpectedInput, UnexpectedToken
 
     if len(text) > MAX_LENGTH:
         raise FormulaError(
@@ -77,7 +77,7 @@ def _read(text: str, start: str) -> Any:
     try:
         return _parser().parse(text, start)
     except UnexpectedInput as error:
-        token = getattr(error, "token", None)
+        token = error.token if isinstance(error, UnexpectedToken) else None
         at = len(text) if token is not None and token.type == "$END" else error.pos_in_stream or 0
         raise Fault(_complaint(text, at, str(token or text[at : at + 1]), start), at) from None
 

@@ -97,6 +97,14 @@ class Node(NamedTuple):
         return rule(self._replace(args=tuple(arg.rewritten(rule) for arg in self.args)))
 
 
+PI = Node("column", "pi")
+
+
+def with_pi(node: Node) -> Node:
+    """The number in the place of the name `pi`."""
+    return Node("number", math.pi, at=node.at) if node == PI else node
+
+
 class Fault(Exception):
     """A mistake at an offset in the text, which whoever holds the text turns into a `FormulaError`."""
 

@@ -1,12 +1,15 @@
-"""Where to centre a variable that enters powers or products, and by how much to scale it."""
+"""Where to centre a variable that enters powers or products, and by how much to scale it.
+
+A *frame* is such a centre and scale, as a `Shifted` whose variable is yet to be numbered.
+"""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
+from phifit.bases.powers import Shifted
 from phifit.expressions.arithmetic import learnt_from
 from phifit.expressions.syntax import Node
 from phifit.formula.column_stats import ColumnStats, VariableSummary
@@ -28,15 +31,7 @@ _HARMLESS_BITS = 13
 _DISTINCT = 10.0
 
 
-class Centre(NamedTuple):
-    """A variable is used as (x − centre) / scale. `spread` is the usual size of x − centre."""
-
-    centre: float
-    scale: float
-    spread: float
-
-
-def previewed_centres(variables: Sequence[Node], stats: ColumnStats) -> dict[Node, Centre]:
+def previewed_centres(variables: Sequence[Node], stats: ColumnStats) -> dict[Node, Shifted]:
     """Frames from a few rows, for the variables that vary there. Only accuracy may depend on these.
 
     A streamed source shows only its first rows, which say little of a column that is sorted.
@@ -56,15 +51,17 @@ def previewed_centres(variables: Sequence[Node], stats: ColumnStats) -> dict[Nod
     return frames
 
 
-def learnt_centre(moments: VariableSummary, penalised: bool) -> Centre:
+def learnt_centre(moments: VariableSummary, penalised: bool) -> Shifted:
     """A frame from all the rows. A penalty sees the basis, which is then centred on the exact mean."""
     spread = moments.root / math.sqrt(moments.total_weight)
-    return Centre(moments.mean, 1.0, spread) if penalised or not spread else _rounded(moments.mean, spread)
+    return (
+        Shifted(0, moments.mean, 1.0, spread) if penalised or not spread else _rounded(moments.mean, spread)
+    )
 
 
-def newton_centres(moments: VariableSummary, degree: int, precision: float) -> list[Centre]:
+def newton_centres(moments: VariableSummary, degree: int, precision: float) -> list[Shifted]:
     """A frame for each factor of the highest power, or none if one centre serves them all."""
-    centre, _, spread = learnt_centre(moments, penalised=False)
+    _, centre, _, spread, *_ = learnt_centre(moments, penalised=False)
     nodes = leja_points(moments.candidates, int(np.abs(moments.candidates - centre).argmin()), degree + 1)
     ordered = np.sort(nodes)
     # With too few values some powers are redundant, which a product of rounding errors would not show.
@@ -74,16 +71,16 @@ def newton_centres(moments: VariableSummary, degree: int, precision: float) -> l
     if degree * math.log2(reach) - sizes[-1] <= _HARMLESS_BITS:
         return []
     steps = (after - before for before, after in pairwise(map(round, sizes)))
-    return [Centre(node, _power_of_two(step), spread) for node, step in zip(nodes, steps, strict=False)]
+    return [Shifted(0, node, _power_of_two(step), spread) for node, step in zip(nodes, steps, strict=False)]
 
 
 def _power_of_two(exponent: int) -> float:
     return math.ldexp(1.0, min(max(exponent, -1000), 1000))
 
 
-def _rounded(centre: float, spread: float) -> Centre:
+def _rounded(centre: float, spread: float) -> Shifted:
     scale = _power_of_two(math.frexp(spread)[1])
     if abs(centre) <= spread / 2:
-        return Centre(0.0, 1.0 if 1 / _HARMLESS_SCALE <= scale <= _HARMLESS_SCALE else scale, spread)
+        return Shifted(0, 0.0, 1.0 if 1 / _HARMLESS_SCALE <= scale <= _HARMLESS_SCALE else scale, spread)
     step = scale * _CENTRE_STEP
-    return Centre(round(centre / step) * step, scale, spread)
+    return Shifted(0, round(centre / step) * step, scale, spread)

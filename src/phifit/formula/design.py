@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from math import prod
 from typing import Any
 
@@ -116,24 +116,14 @@ class FormulaDesign(Design):
         return views, computed
 
 
-class _Values(dict[int, Floats]):
-    """The variables of one chunk, each computed when it is first needed."""
-
-    def __init__(self, variables: tuple[Node, ...], chunk: Chunk) -> None:
-        self.variables, self.chunk = variables, chunk
-
-    def __missing__(self, variable: int) -> Floats:
-        return self.setdefault(variable, evaluate(self.variables[variable], self.chunk))
-
-
 class _Evaluation:
     """The columns of one chunk, gathered a product at a time."""
 
     def __init__(self, design: FormulaDesign, chunk: Chunk, fitting: bool, exact: bool) -> None:
         self.design, self.chunk, self.fitting, self.exact = design, chunk, fitting, exact
-        self.values = _Values(design.variables, chunk)
-        self.powers = Powers(self.values.__getitem__)
-        self.entries: dict[int, Entries] = {}
+        self.values = cache(lambda variable: evaluate(design.variables[variable], chunk))
+        self.powers = Powers(self.values)
+        self.known: dict[int, Entries] = {}
         self.dense: list[tuple[int, Floats]] = []
         self.sparse: list[tuple[int, Ints, Floats]] = []
         self.low: dict[int, Floats] = {}
@@ -157,10 +147,10 @@ class _Evaluation:
 
     def crossed(self, families: tuple[int, ...]) -> Entries:
         """The row-by-row products of the families' columns."""
-        columns, values = self.family(families[0])
+        columns, values = self.entries(families[0])
         stride = self.design.families[families[0]].basis.width
         for number in families[1:]:
-            next_columns, next_values = self.family(number)
+            next_columns, next_values = self.entries(number)
             shape = self.chunk.size, values.shape[1] * next_values.shape[1]
             if columns is not None or next_columns is not None:
                 slow, fast = _spelt_out(next_columns, next_values), _spelt_out(columns, values)
@@ -169,17 +159,17 @@ class _Evaluation:
             stride *= self.design.families[number].basis.width
         return columns, values
 
-    def family(self, number: int) -> Entries:
-        if number not in self.entries:
+    def entries(self, number: int) -> Entries:
+        if number not in self.known:
             variables, basis = self.design.families[number]
-            x = (self.codes(each, basis) if basis.levels else self.values[each] for each in variables)
-            self.entries[number] = basis.entries(*x)
-        return self.entries[number]
+            x = (self.codes(each, basis) if basis.levels else self.values(each) for each in variables)
+            self.known[number] = basis.entries(*x)
+        return self.known[number]
 
     def codes(self, variable: int, category: Basis) -> Ints:
         name = self.design.variables[variable].value
         column = self.chunk.columns[name]
-        labels = column if isinstance(column, Labels) else as_labels(self.values[variable])
+        labels = column if isinstance(column, Labels) else as_labels(self.values(variable))
         codes = category.codes(labels)
         lowest = codes.min(initial=0)
         if lowest == UNSEEN and not self.fitting:

@@ -15,7 +15,7 @@ from phifit.formula.coding import Coding, codings
 from phifit.formula.parse import Formula
 
 
-class Layout:
+class TermLayout:
     """The columns in the user's basis. `monomials` has the columns of each number and polynomial."""
 
     def __init__(self, formula: Formula, stats: Statistics, monomials: Mapping[Factor, list[Named]]) -> None:

@@ -18,11 +18,11 @@ from phifit.design.products import Product, width_of
 from phifit.errors import DataError, FormulaError, quoted
 from phifit.expressions.arithmetic import learnt_from
 from phifit.expressions.syntax import Node
-from phifit.formula.centres import NODES_DEGREE, Centre, learnt_centre, newton_centres, previewed_centres
+from phifit.formula.centres import NODES_DEGREE, learnt_centre, newton_centres, previewed_centres
 from phifit.formula.centring import centred
 from phifit.formula.column_stats import ColumnStats
 from phifit.formula.design import FormulaDesign
-from phifit.formula.layout import Layout
+from phifit.formula.layout import TermLayout
 from phifit.formula.parse import Formula
 from phifit.notes import Note
 
@@ -82,14 +82,14 @@ class _Plan:
     def input_precision(self, variable: Node) -> float:
         return input_rounding(max(self.types[name].precision for name in variable.columns()))
 
-    def design(self, stats: ColumnStats, frames: Mapping[Node, list[Centre]]) -> FormulaDesign:
+    def design(self, stats: ColumnStats, frames: Mapping[Node, list[Shifted]]) -> FormulaDesign:
         formula = self.formula
-        layout = Layout(formula, stats, self.monomials)
+        layout = TermLayout(formula, stats, self.monomials)
         if not layout.names:
             raise FormulaError(
                 "no_columns", f'"{formula}" makes no columns from this data. Keep the intercept.'
             )
-        shifts = {n: [Shifted(n, *x) for x in frames.get(node, ())] for node, n in layout.variables.items()}
+        shifts = {n: [x._replace(variable=n) for x in frames.get(v, ())] for v, n in layout.variables.items()}
         shifts = {number: each for number, each in shifts.items() if not all(x.is_raw for x in each)}
         offered = [
             shifts if self.centre_products else {number: shifts[number] for number in numbers & shifts.keys()}
@@ -155,7 +155,7 @@ class _Plan:
                             degrees |= Counter(nodes)
         return degrees
 
-    def _precision(self, products: tuple[Product, ...], layout: Layout, stats: ColumnStats) -> Floats:
+    def _precision(self, products: tuple[Product, ...], layout: TermLayout, stats: ColumnStats) -> Floats:
         """Centring shrinks a column but not the rounding that its input came with.
 
         That rounding moves all the powers of a row together, so it cannot make them depend on each other.
@@ -163,7 +163,7 @@ class _Plan:
         """
         errors = []
         for node in layout.variables:
-            inner = [Shifted(0, *learnt_centre(stats.moments[x], penalised=True)) for x in learnt_from(node)]
+            inner = [learnt_centre(stats.moments[x], penalised=True) for x in learnt_from(node)]
             errors.append(self.input_precision(node) * max([x.magnification for x in inner], default=1))
         own = [
             factor.magnification(stats) * max(errors[k] for k in family.variables)

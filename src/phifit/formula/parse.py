@@ -1,6 +1,5 @@
 """A formula as data: its response and terms, before any rows are seen."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -11,10 +10,8 @@ from phifit.data.names import find_columns, folded
 from phifit.errors import FormulaError
 from phifit.expressions.arithmetic import checked, learnt_from
 from phifit.expressions.grammar import pointing_into, read_formula, read_side
-from phifit.expressions.syntax import Fault, Node
+from phifit.expressions.syntax import PI, Fault, Node, with_pi
 from phifit.formula.terms import Term, expand_terms
-
-_PI = Node("column", "pi")
 
 
 @dataclass(frozen=True)
@@ -117,7 +114,7 @@ def _of_sides(text: str, response: Node | None, right: Node) -> Formula:
     for factor in (term[0] for term in terms if len(term) == 1):
         if factor.node == response:
             raise Fault(f"{response} is the response, so it cannot be a term too. Remove it.", factor.node.at)
-    unresolved = dotted or _PI in right.walk() or (response is not None and _PI in response.walk())
+    unresolved = dotted or PI in right.walk() or (response is not None and PI in response.walk())
     return Formula(text, response, terms, intercept, right if unresolved else None)
 
 
@@ -130,7 +127,7 @@ def _expanded(formula: Formula, names: tuple[str, ...], exclude: tuple[str | Non
     response, right = formula.response, formula.right
     assert right is not None
     if "pi" not in names:
-        response, right = response and response.rewritten(_with_pi), right.rewritten(_with_pi)
+        response, right = response and response.rewritten(with_pi), right.rewritten(with_pi)
     with pointing_into(formula.text):
         response = response and checked(response, FUNCTIONS)
         if not _has_dot(right):
@@ -138,10 +135,6 @@ def _expanded(formula: Formula, names: tuple[str, ...], exclude: tuple[str | Non
         taken = [*(response.columns() if response else ()), *filter(None, exclude)]
         mentioned = [name for name in right.columns() if name != "auto" or name in names]
         return _of_terms(response, *expand_terms(right, _others(names, taken, mentioned)))
-
-
-def _with_pi(node: Node) -> Node:
-    return Node("number", math.pi, at=node.at) if node == _PI else node
 
 
 def _others(names: tuple[str, ...], taken: list[str], mentioned: list[str]) -> list[str]:

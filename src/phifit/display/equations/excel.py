@@ -22,6 +22,7 @@ class Excel(Code):
         "from": "({}>={})",
         "below": "({}<{})",
         "within": "IF(ABS({})<={},0,NA())",
+        "mod": "MOD({},{})",
         "bump": "EXP({})",
         "exp": "EXP({})",
     }

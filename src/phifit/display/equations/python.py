@@ -78,6 +78,7 @@ class Python(Code):
         "from": "np.where({} >= {}, 1.0, 0.0)",
         "below": "np.where({} < {}, 1.0, 0.0)",
         "within": "np.where(np.abs({}) <= {}, 0.0, np.nan)",
+        "mod": "np.mod({}, {})",
         "bump": "np.exp({})",
         **{name: f"np.{name}({{}})" for name in "log log2 log10 log1p exp sqrt abs sin cos".split()},  # noqa: SIM905
     }

@@ -23,6 +23,7 @@ class Sql(Code):
         # An underflow is an error in PostgreSQL, also in a product. `predict` ends its bumps here too.
         "bump": "CASE WHEN {0} < -300 THEN 0 ELSE EXP({0}) END",
         "exp": "CASE WHEN {0} < -650 THEN 0 ELSE EXP({0}) END",
+        "mod": "({0} - {1}*FLOOR(({0})/{1}))",
         "log": "LN({})",
         "log2": "(LN({})/LN(2.0))",
         "log1p": "LN(1.0 + {})",

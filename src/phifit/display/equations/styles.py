@@ -19,6 +19,7 @@ class Text:
         "below": "[{} < {}]",
         "is": "[{} = {}]",
         "bump": "exp({})",
+        "mod": "mod({}, {})",
     }
     raised, brackets, multiply = "{}^{}", "({})", "*"
     #: Whether a category is one choice among its levels, which can fail, and not a sum of indicators.
@@ -91,6 +92,7 @@ class Latex(Text):
         "below": "[{} < {}]",
         "is": "[{} = {}]",
         "bump": r"\exp\left({}\right)",
+        "mod": r"\mathrm{{mod}}\left({}, {}\right)",
         "sqrt": r"\sqrt{{{}}}",
         "abs": r"\left|{}\right|",
         "log": r"\ln\left({}\right)",
