@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import dask.dataframe as dd
 import numpy as np
@@ -99,6 +101,14 @@ def test_its_curve_is_drawn(term):
     fit.plot(ax=ax)
     x, y = max((line.get_xydata() for line in ax.lines), key=len).T
     assert_allclose(y, fit.predict(x), atol=1e-9)
+
+
+def test_the_command_line_fits_and_saves(term, tmp_path):
+    DATA.to_csv(tmp_path / "data.csv", index=False)
+    words = "fit", "data.csv", f"y ~ {term}", "--save", "model.json"
+    subprocess.run([sys.executable, "-m", "phifit", *words], cwd=tmp_path, check=True)
+    expected = phifit.fit(f"y ~ {term}", DATA).predict(DATA)
+    assert_allclose(phifit.load(tmp_path / "model.json").predict(DATA), expected, atol=1e-10)
 
 
 def test_a_damaged_record_predicts_or_is_refused(term, tmp_path):

@@ -68,7 +68,7 @@ class Basis(Protocol):
 
     def codes(self, labels: Labels) -> Ints:
         """Each row's position in `levels`, if it has them."""
-        raise NotImplementedError
+        raise TypeError(f"A {self.kind} has no levels.")
 
 
 class Statistics(Protocol):

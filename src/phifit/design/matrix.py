@@ -51,28 +51,28 @@ class MatrixDesign(Design):
         return MatrixDesign(names, intercept, width if per_row is None else per_row, rounding, x_type, y_type)
 
     @cached_property
-    def types(self) -> Mapping[str, ColumnType]:
+    def types(self) -> Mapping[str, ColumnType]:  # type: ignore[override]
         return dict.fromkeys(self.names[self.intercept :], self.x_type)
 
     @cached_property
-    def response_types(self) -> Mapping[str, ColumnType]:
+    def response_types(self) -> Mapping[str, ColumnType]:  # type: ignore[override]
         return {"y": self.y_type}
 
     @cached_property
-    def notes(self) -> tuple[Note, ...]:
+    def notes(self) -> tuple[Note, ...]:  # type: ignore[override]
         dated = self.x_type.kind == "date"
         return (Note("dates_in_days", "X holds dates, counted in days since 1970-01-01 (UTC)."),) * dated
 
     @cached_property
-    def terms(self) -> tuple[Term, ...]:
+    def terms(self) -> tuple[Term, ...]:  # type: ignore[override]
         return tuple(Term(name, j, j + 1) for j, name in enumerate(self.inputs, self.intercept))
 
     @cached_property
-    def variables(self) -> tuple[Node, ...]:
+    def variables(self) -> tuple[Node, ...]:  # type: ignore[override]
         return tuple(Node("column", name) for name in self.inputs)
 
     @cached_property
-    def products(self) -> tuple[Product, ...]:
+    def products(self) -> tuple[Product, ...]:  # type: ignore[override]
         return tuple(Product((Shifted(number),)) for number in range(len(self.inputs)))
 
     def response(self, chunk: Chunk) -> Floats:

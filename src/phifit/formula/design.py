@@ -55,11 +55,11 @@ class FormulaDesign(Design):
     starts = property(lambda self: tuple(span.start for span in self.spans))  # TRANSITIONAL
 
     @cached_property
-    def dense_width(self) -> int:
+    def dense_width(self) -> int:  # type: ignore[override]
         return sum(prod(self.families[k].basis.entries_per_row for k in each) for _, each in self.products)
 
     @cached_property
-    def to_user(self) -> tuple[Floats, Floats] | None:
+    def to_user(self) -> tuple[Floats, Floats] | None:  # type: ignore[override]
         return conversion(self.products, self.families, self.intercept)
 
     def uncentred(self) -> "FormulaDesign":

@@ -28,7 +28,6 @@ from phifit.formula.design import FormulaDesign
 from phifit.formula.terms import MAX_ORDER
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel
-from phifit.notes import Note
 from phifit.results.saving.design_records import (
     SavedBasis,
     SavedEstimability,
@@ -44,13 +43,16 @@ from phifit.results.saving.schema import Index, array_of, listed, require
 from phifit.rows.working_basis import WorkingBasis
 
 #: The fields that a column's type and its saved form share.
-_READING = ("zoned", "percent", "decimal", "dates", "boolean", "heading", "loose")
+_READING = ("zoned", "percent", "fractions_below", "decimal", "dates", "boolean", "heading", "loose")
 
 
 def saved_model(model: LinearModel) -> SavedLinear:
     coef, working = listed(np.atleast_2d(model.coef)), listed(np.atleast_2d(model.working))
     redundant = tuple(np.flatnonzero(~model.kept).tolist())
-    null, test = listed(model.null.T), saved_estimability(model.estimability)
+    null, test = (
+        listed(model.null.T),
+        model.estimability and SavedEstimability(*map(listed, model.estimability)),
+    )
     return SavedLinear(saved_basis(model.basis), model.coef.ndim > 1, coef, working, redundant, null, test)
 
 
@@ -68,19 +70,12 @@ def loaded_model(record: SavedLinear) -> LinearModel:
     null = array_of(record.null, "null", width - int(kept.sum()), width).T
     require(np.isfinite(null).all(), "null is not finite")
     outputs_kept = slice(None) if record.several else 0
-    test = loaded_estimability(record.estimability, 1, width)
+    test = record.estimability and Estimability(
+        array_of(record.estimability.probe, "probe", 1, width),
+        array_of(record.estimability.slack, "slack", 1, width),
+        array_of(record.estimability.floor, "floor", 1),
+    )
     return LinearModel(basis, working[outputs_kept], coef[outputs_kept], kept, null, test)
-
-
-def saved_estimability(test: Estimability | None) -> SavedEstimability | None:
-    return None if test is None else SavedEstimability(*map(listed, test))
-
-
-def loaded_estimability(record: SavedEstimability | None, fits: int, width: int) -> Estimability | None:
-    if record is None:
-        return None
-    probe, slack = array_of(record.probe, "probe", fits, width), array_of(record.slack, "slack", fits, width)
-    return Estimability(probe, slack, array_of(record.floor, "floor", fits))
 
 
 def saved_basis(basis: WorkingBasis) -> SavedBasis:
@@ -114,18 +109,18 @@ def saved_design(design: Design) -> SavedFormulaDesign | SavedMatrixDesign:
         products=tuple(map(_saved_product, design.products)),
         names=design.names,
         terms=tuple(SavedTerm(*term) for term in design.terms),
-        notes=tuple(map(str, design.notes)),
+        notes=design.notes,
     )
 
 
 def _saved_input(name: str, column: ColumnType) -> SavedInput:
     size = next((size for size in (2, 4) if column.precision == number_type(size).precision), 8)
-    reading = {field: getattr(column, field) for field in _READING}
-    return SavedInput(name, column.kind, size, **reading)  # type: ignore[arg-type]
+    reading = {field: value for field, value in column._asdict().items() if field in _READING and value}
+    return SavedInput(name, column.kind, size, **reading)
 
 
 def _loaded_type(record: SavedInput, levels: tuple[str, ...] | None = None) -> ColumnType:
-    reading = {field: getattr(record, field) for field in _READING}
+    reading = {field: value for field, value in msgspec.structs.asdict(record).items() if field in _READING}
     order = levels if record.kind == "label" else None
     return ColumnType(record.kind, number_type(record.float_bytes).precision, order, **reading)
 
@@ -143,9 +138,6 @@ def _saved_product(product: Product) -> SavedProduct:
 
 
 def loaded_design(record: SavedFormulaDesign | SavedMatrixDesign) -> Design:
-    record = msgspec.convert(
-        msgspec.to_builtins(record), SavedFormulaDesign | SavedMatrixDesign
-    )  # TRANSITIONAL
     if isinstance(record, SavedMatrixDesign):
         require("label" not in (record.x.kind, record.y.kind), "an array holds labels")
         types = _loaded_type(record.x), _loaded_type(record.y)
@@ -179,7 +171,7 @@ def loaded_design(record: SavedFormulaDesign | SavedMatrixDesign) -> Design:
         names=record.names,
         terms=tuple(Term(term.name, term.start, term.stop) for term in record.terms),
         precision=EPS,
-        notes=tuple(Note("saved", text) for text in record.notes),
+        notes=record.notes,
     )
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
+from phifit.notes import Note
 from phifit.results.saving.schema import Index, Matrix, Positive, Record, Texts, Vector
 
 
@@ -55,7 +56,7 @@ class SavedFormulaDesign(Record, frozen=True, tag_field="kind", tag="formula"):
     products: tuple[SavedProduct, ...]
     names: Annotated[Texts, Meta(min_length=1)]
     terms: tuple[SavedTerm, ...]
-    notes: Texts = ()
+    notes: tuple[Note, ...] = ()
 
 
 class SavedMatrixDesign(Record, frozen=True, tag_field="kind", tag="matrix"):
