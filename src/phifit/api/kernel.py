@@ -1,7 +1,7 @@
 """`phifit.fit_kernel`."""
 
 from dataclasses import replace
-from math import hypot, sqrt
+from math import sqrt
 from numbers import Real
 from typing import Any
 
@@ -11,12 +11,16 @@ from phifit.bases.kernel import Kernel, kernel_name
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import DataError, OptionError, quoted
 from phifit.inference.ranges import input_ranges
-from phifit.results.kernel import KernelFit, KernelModel
+from phifit.linalg.moments import Moments
+from phifit.losses.squared import L2
+from phifit.models.kernel import KernelModel
+from phifit.notes import Note
+from phifit.results.kernel import KernelFit
 from phifit.results.notes import row_notes
 from phifit.rows.rows import Rows
-from phifit.solvers.kernel.inputs import Moments, moments, sample, scaling
+from phifit.solvers.kernel.inputs import Scaling
 from phifit.solvers.kernel.problem import KernelProblem
-from phifit.solvers.kernel.solve import rows_to_hold, solve_kernel
+from phifit.solvers.kernel.solve import held_points, solve_kernel
 from phifit.tuning.leave_one_out import tune
 
 #: Settings are squared and multiplied by sums of weights, and must stay within float64.
@@ -79,40 +83,36 @@ def fit_kernel(
         model, data, intercept=intercept, threads=threads, progress=progress, weights=weights, counts=counts
     )
     with working(inputs, progress), single_threaded_blas():
-        rows = _open_rows(inputs)
-        seen, function = moments(rows), Kernel(name, given["bandwidth"] or 1.0)
-        points = scaling(rows, seen, function, standardize)
+        rows, function = _open_rows(inputs), Kernel(name, given["bandwidth"] or 1.0)
+        moments, totals = Moments.of(rows, responses=True), rows.totals
+        spread = sqrt((moments.variances if rows.basis.design.intercept else moments.squares)[-1])
         problem = KernelProblem(
-            rows, points, function, given["strength"] or 1.0, _spread(rows, seen) or 1.0, int(seed), threads
+            rows,
+            L2(),
+            seed=int(seed),
+            kernel=function,
+            inputs=Scaling.of(rows.basis, moments, function, standardize),
+            strength=given["strength"] or 1.0,
+            spread=spread or 1.0,
+            threads=threads,
         )
-        tuned = tuple(setting for setting, value in given.items() if value is None)
-        formula = None if inputs.formula is None else str(inputs.formula)
-        return _fit(problem, tuned, seen, formula, bool(standardize))
-
-
-def _fit(
-    problem: KernelProblem, tuned: tuple[str, ...], seen: Moments, formula: str | None, standardize: bool
-) -> KernelFit:
-    rows, totals, tuning = problem.rows, problem.rows.totals, None
-    held = sample(rows, problem.inputs, rows_to_hold(len(problem.inputs.shift)), problem.seed)
-    if tuned:
-        problem, tuning = tune(problem, held, tuned)
-    found = solve_kernel(problem, held)
-    ranges = input_ranges(rows)
+        held, tuning = held_points(problem), None
+        if tuned := tuple(setting for setting, value in given.items() if value is None):
+            problem, tuning = tune(problem, held, tuned)
+        found, ranges = solve_kernel(problem, held), input_ranges(rows)
     rows.release()
     offset = found.offset + float(rows.basis.response_shift[0])
-    mean_square, spread = found.rss / totals.total_weight, _spread(rows, seen)
     return KernelFit(
         KernelModel(rows.basis, problem.inputs, problem.kernel, found.centres, found.coef, offset),
-        formula,
+        None if inputs.formula is None else str(inputs.formula),
         problem.strength,
-        standardize,
-        objective=(mean_square + problem.strength * found.squared_norm) / 2,
-        rmse=sqrt(mean_square),
-        r2=1 - mean_square / spread**2 if spread else 1.0,
+        bool(standardize),
+        objective=found.objective,
+        rmse=found.scale,
+        r2=1 - (found.scale / spread) ** 2 if spread else 1.0,
         n=totals.n,
         solution=replace(found.solution, sweeps=rows.source.sweeps),
-        notes=row_notes(rows) + _constant_notes(rows, seen) + found.notes,
+        notes=row_notes(rows) + _constant_notes(rows, moments) + found.notes,
         tuning=tuning,
         pandas=rows.source.pandas,
         training=rows,
@@ -146,15 +146,10 @@ def _open_rows(inputs: Inputs) -> Rows:
     return rows
 
 
-def _spread(rows: Rows, seen: Moments) -> float:
-    return hypot(seen.deviation[-1], 0.0 if rows.basis.design.intercept else seen.mean[-1])
-
-
-def _constant_notes(rows: Rows, seen: Moments) -> tuple[str, ...]:
-    names = rows.basis.design.names[rows.basis.design.intercept :]
-    constant = [name for name, flat in zip(names, seen.constant, strict=False) if flat]
-    return (
-        (f"The same in every row, so the fit learnt nothing of its effect: {quoted(constant)}.",)
-        if constant
-        else ()
-    )
+def _constant_notes(rows: Rows, moments: Moments) -> tuple[Note, ...]:
+    design = rows.basis.design
+    names = [name for name, v in zip(design.names, moments.variances, strict=False) if not v][
+        design.intercept :
+    ]
+    text = f"The same in every row, so the fit learnt nothing of its effect: {quoted(names)}."
+    return (Note("constant_input", text, columns=tuple(names)),) if names else ()

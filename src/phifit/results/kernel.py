@@ -3,64 +3,20 @@
 from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
-from phifit.bases.kernel import Kernel
-from phifit.data.source import Chunk, add
-from phifit.data.threads import map_merge
+from phifit.arrays import Floats
 from phifit.errors import DataError
 from phifit.inference.ranges import Ranges
+from phifit.models.kernel import KernelModel
 from phifit.objective.estimate import Solution
 from phifit.results.summarised import Summarised
 from phifit.results.tables import row_frame
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
-from phifit.rows.working_basis import WorkingBasis
-from phifit.solvers.kernel.inputs import Scaling, slabs
-
-if TYPE_CHECKING:
-    from phifit.tuning.leave_one_out import Tuning
-
-#: Kernel values that make one thread's task when predicting: a few milliseconds.
-TASK_VALUES = 1 << 22
-
-
-@dataclass(frozen=True, eq=False)
-class KernelModel:
-    """offset + Σ coef·k(centre, x), where x is a row as `inputs` scales it. `centres` is inputs × centres."""
-
-    basis: WorkingBasis
-    inputs: Scaling
-    kernel: Kernel
-    centres: Floats
-    coef: Floats
-    offset: float
-
-    def fitted(self, block: Block) -> Floats:
-        """The prediction for each row of a block."""
-        parts = [np.empty(0)]
-        step = max(TASK_VALUES // max(len(self.coef), 1), 256)
-        tasks = [index[at : at + step] for index in slabs(block) for at in range(0, len(index), step)]
-        evaluate = partial(self._values, block)
-        if tasks:
-            parts = evaluate(tasks[0]) if len(tasks) == 1 else map_merge(evaluate, tasks, add, None)
-        return np.concatenate(parts)
-
-    def predict(self, new: Any) -> Floats:
-        return self.basis.evaluate(self.fitted, new)
-
-    def predict_chunk(self, chunk: Chunk) -> Floats:
-        return self.basis.evaluate_chunk(self.fitted, chunk)
-
-    def _values(self, block: Block, index: Ints) -> list[Floats]:
-        x = self.inputs.inputs(block, index)
-        values = self.kernel.expand(self.centres, self.coef, x) + self.offset
-        # A kernel decays to zero at infinity, which would hide such an input from the caller's check.
-        values[~np.isfinite(x).all(axis=0)] = np.nan
-        return [values]
+from phifit.tuning.record import Selection
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +40,7 @@ class KernelFit(Summarised):
     n: float
     solution: Solution
     notes: tuple[str, ...]
-    tuning: "Tuning | None" = None
+    tuning: Selection | None = None
     pandas: bool = False
     training: Rows | None = None
     #: The least and greatest value of each numeric input, for drawing the fit without its data.
@@ -141,7 +97,18 @@ class KernelFit(Summarised):
         solution = {
             key: getattr(self.solution, key) for key in ("method", "iterations", "sweeps", "gap", "converged")
         }
-        tuning = self.tuning and {key: np.asarray(value).tolist() for key, value in vars(self.tuning).items()}
+        tuning = self.tuning and {
+            key: np.asarray(getattr(self.tuning, key)).tolist()
+            for key in (
+                "tuned",
+                "rows",
+                "bandwidths",
+                "bandwidth_scores",
+                "strengths",
+                "strength_scores",
+                "score",
+            )
+        }
         return {
             "formula": self.formula,
             **self.stats(),

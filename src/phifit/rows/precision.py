@@ -1,28 +1,19 @@
-"""Recognising float32 values that were stored as float64, or written out as text.
+"""Charging columns with the rounding that their values show, where that is coarser than their type's.
 
-Their rounding is a hundred million times that of their type, and would pass for variation. The rows are
+Float32's is a hundred million times float64's, and would pass for variation. The rows are
 looked at only where that could decide whether a column is redundant.
 """
 
-from decimal import Decimal
-from itertools import islice
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats
+from phifit.arrays import EPS
 from phifit.design.base import input_rounding
-from phifit.formula.centres import NODES_DEGREE
-from phifit.formula.design import FormulaDesign
-from phifit.formula.products import width_of
 from phifit.rows.rows import Rows
+from phifit.rows.shared_rounding import shares_rounding
 
-_SINGLE = np.finfo(np.float32)
 #: How many times coarser than float64's the rounding is that a float32 input is charged with.
-COARSENESS = input_rounding(float(_SINGLE.eps)) / EPS
-#: Distinct values that are looked at, and the chance below which their agreement is no accident.
-_VALUES, _ACCIDENT = 64, 1e-6
-#: A float32 that is exact in so few digits, or ends in so many zero bits, may well be meant as it stands.
-_SHORT_DIGITS, _SPARE_BITS = 9, 4
+COARSENESS = input_rounding(2.0**-23) / EPS
 
 
 def coarsen(rows: Rows, closeness: float) -> bool:
@@ -33,44 +24,23 @@ def coarsen(rows: Rows, closeness: float) -> bool:
     basis = rows.basis
     if closeness * COARSENESS < 1 or basis.coarseness is not None:
         return False
+    from phifit.rows.float32 import epsilon_of
+
     design, types, columns = basis.design, rows.source.types, rows.source.preview().columns
-    if isinstance(design, FormulaDesign):
-        wide = [
-            name for name in design.inputs if types[name].kind == "number" and types[name].precision == EPS
-        ]
-        narrow = {name for name in wide if was_float32(columns[name])}
-        rounded = [
-            len(monomial) < NODES_DEGREE
-            and any(narrow.intersection(design.variables[x.variable].columns()) for x in monomial)
-            for monomial, _ in design.products
-        ]
-        coarse = np.repeat(rounded, [width_of(product, design.families) for product in design.products])
-    else:
+    if design.stacked:
         matrix = columns["X"] if isinstance(columns["X"], np.ndarray) else columns["X"].toarray()
-        coarse = np.array([was_float32(column) for column in matrix.reshape(len(matrix), -1).T])
+        found = [0.0] * design.intercept + [
+            epsilon_of(column) for column in matrix.reshape(len(matrix), -1).T
+        ]
+    else:
+        wide = (
+            x for x in set().union(*design.sources) if types[x].kind == "number" and types[x].precision == EPS
+        )
+        epsilons = {name: epsilon_of(columns[name]) for name in wide}
+        found = [max((epsilons.get(name, 0.0) for name in inputs), default=0.0) for inputs in design.sources]
     # What came as float32 has been charged already.
-    coarse = np.r_[[False] * design.intercept, coarse].astype(bool) & (design.precision < EPS * COARSENESS)
-    basis.coarseness = np.where(coarse, COARSENESS, 1.0)
-    return bool(coarse.any())
-
-
-def was_float32(values: Floats) -> bool:
-    """Whether each value is a float32 to all the digits that it has, and that is no accident.
-
-    Whole numbers, binary fractions and decimals of up to seven digits always are, and so say nothing.
-
-    >>> was_float32(np.float32([8.1, -1.2, 1.3]).astype(float)), was_float32(np.array([8.1, 0.25, 86400]))
-    (True, False)
-    """
-    chance = 1.0
-    for value in islice(dict.fromkeys(values.tolist()), _VALUES):
-        if not abs(value) < float(_SINGLE.max) or value.is_integer():
-            continue
-        single, (_, digits, exponent) = np.float32(value), Decimal(repr(value)).as_tuple()
-        step, error = 10.0 ** int(exponent), abs(value - float(single))
-        # Not every reader of text rounds to the nearest float64.
-        if error > step / 2 + 4 * EPS * abs(value):
-            return False
-        if error or (len(digits) > _SHORT_DIGITS and single.view(np.uint32) % 2**_SPARE_BITS):
-            chance *= min(1.0, step / float(np.spacing(abs(single))))
-    return chance < _ACCIDENT
+    coarseness = np.where(design.precision < EPS * COARSENESS, [input_rounding(x) / EPS for x in found], 1.0)
+    if not design.stacked and coarseness.max() > 1:
+        coarseness[shares_rounding(rows.preview(), design.precision * coarseness)] = 1.0
+    basis.coarseness = coarseness
+    return bool(coarseness.max() > 1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.hashing import stream
 from phifit.data.arrays import open_arrays
 from phifit.data.memory import SERIAL_CELLS
@@ -20,6 +20,7 @@ from phifit.rows.block import Block
 from phifit.rows.centring import CENTRING_ROWS, set_centre, spread_rows, thinned
 from phifit.rows.sample import Sample
 from phifit.rows.screening import fingerprint, incomplete_rows
+from phifit.rows.shared_rounding import shares_rounding
 from phifit.rows.working_basis import WorkingBasis
 
 #: Bytes of computed columns that are kept from one sweep to the next. Views of the data cost nothing.
@@ -59,12 +60,16 @@ class Rows:
         """Choose the working basis from rows spread through the data."""
         rows = cls._uncentred(source, design, weighting, responses)
         small = source.size is not None and source.size * rows._cells <= SERIAL_CELLS
-        spread = None if small else spread_rows(rows._build.fresh(source.preview())[0])
+        spread = None if small else spread_rows(rows.preview())
         if spread is None or len(spread) < CENTRING_ROWS // 2:
             spread = rows.sweep(spread_rows, thinned)
         if len(spread) == 0:
             raise DataError(_why_no_rows(rows.totals, source))
         set_centre(rows.basis, spread)
+        if not design.stacked and any(column.precision > EPS for column in design.types.values()):
+            precision = np.broadcast_to(design.precision, rows.width).clip(EPS)
+            if (shared := shares_rounding(rows.preview(), precision)).any():
+                rows.basis.coarseness = np.where(shared, EPS / precision, 1.0)
         return rows
 
     @classmethod
@@ -89,6 +94,10 @@ class Rows:
             self.check()
         assert self._totals_seen is not None
         return self._totals_seen
+
+    def preview(self) -> Block:
+        """The complete rows among some from all through the data, without a sweep."""
+        return self._build.fresh(self.source.preview())[0]
 
     def check(self) -> None:
         """A sweep that computes nothing but the totals, and so raises if the data has changed."""
@@ -132,6 +141,10 @@ class Rows:
         rows = copy(self)
         rows._totals_seen, rows._cells = None, max(cells, self._cells)
         return rows
+
+    def through(self, design: Design) -> "Rows":
+        """The same data and weights, with the columns that another design makes of them, as they are."""
+        return self._uncentred(self.source, design, self.weighting, self.responses)
 
     def holding(self) -> "Rows":
         """These rows for a run of sweeps after `release`: the first reads the data, and keeps its blocks."""

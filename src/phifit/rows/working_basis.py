@@ -11,8 +11,6 @@ from phifit.arrays import Floats, Ints
 from phifit.compiled.compensated import add_matrix_product
 from phifit.data.source import Chunk
 from phifit.design.base import Design
-from phifit.formula.design import FormulaDesign
-from phifit.formula.precedence import precedence
 from phifit.rows.block import Block
 from phifit.rows.screening import incomplete_rows
 
@@ -92,21 +90,15 @@ class WorkingBasis:
         A centred column follows those it expands into. Only then is a column that is redundant in the
         working basis so in the user's as well.
         """
-        design = self.design
-        if not isinstance(design, FormulaDesign) or not design.products:
-            return np.arange(self.width)
-        ends, numbers = (*design.starts, self.width), precedence(design.products, design.families)
-        columns = np.concatenate(
-            [np.arange(design.intercept), *(np.arange(*ends[k : k + 2]) for k in numbers)]
-        )
-        if (to_user := design.to_user) is None:
+        columns = self.design.precedence
+        if (to_user := self.design.to_user) is None:
             return columns
         order: dict[int, None] = {}
 
         def place(column: int) -> None:
-            for lender in columns[to_user[0][columns, column] != 0].tolist():
-                if lender != column and lender not in order:
-                    place(lender)
+            for parent in columns[to_user[0][columns, column] != 0].tolist():
+                if parent != column and parent not in order:
+                    place(parent)
             order.setdefault(column)
 
         for column in columns.tolist():

@@ -17,9 +17,10 @@ from phifit.bases.kernel import Kernel
 from phifit.compiled.hashing import stream, uniform
 from phifit.data.source import add
 from phifit.data.threads import map_merge
+from phifit.rows.sample import Sample
 from phifit.solvers.kernel.factor import PivotedFactor, over_strips
-from phifit.solvers.kernel.inputs import Points
 from phifit.solvers.kernel.problem import KernelProblem
+from phifit.tuning.record import Curve, Selection
 
 #: The fewest rows, and the rank, of each stage of the search.
 STAGES = (3_000, 320), (6_000, 1_024)
@@ -39,7 +40,7 @@ TIE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Tuning:
+class Tuning:  # TRANSITIONAL
     """What was tuned, on how many rows, and the leave-one-out RMSE along each axis through the choice.
 
     Each bandwidth is scored at its own best strength. The arrays of what was not tuned are empty.
@@ -54,7 +55,7 @@ class Tuning:
     score: float
 
 
-class _Curve(NamedTuple):
+class _Profile(NamedTuple):
     """One bandwidth's score at each strength. `missed` is the share of K's trace that the factor left."""
 
     bandwidth: float
@@ -73,6 +74,10 @@ class _Curve(NamedTuple):
         return float(self.scores[self.best])
 
     @property
+    def strength(self) -> float:
+        return float(self.strengths[self.best])
+
+    @property
     def strained(self) -> bool:
         """Whether a larger factor might have found a better strength."""
         return self.truncated and self.best <= 1
@@ -80,18 +85,19 @@ class _Curve(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Stage:
-    """Distinct rows, the mass that leaving one out removes, and the rank that they may be factored to."""
+    """Distinct rows, the weight that leaving one out removes, and the rank that they may be factored to."""
 
     problem: KernelProblem
-    points: Points
+    points: Sample
     removed: Floats
     rank: int
     tune_strength: bool
 
-    def curve(self, bandwidth: float) -> _Curve:
+    def curve(self, bandwidth: float) -> _Profile:
         problem, points = self.problem, self.points
         kernel, whole = replace(problem.kernel, bandwidth=bandwidth), problem.rows.totals.total_weight
-        factor = PivotedFactor(kernel, points.x, points.total_weight, self.rank, problem.seed, threads=1)
+        x = np.ascontiguousarray(points.matrix.dense)
+        factor = PivotedFactor(kernel, x, points.total_weight, self.rank, problem.seed, threads=1)
         trace = factor.trace or 1.0
         ridges = self._ridges(trace) if self.tune_strength else np.array([problem.ridge])
         while factor.grow() and factor.trace > ridges[0] / 10:
@@ -101,7 +107,7 @@ class _Stage:
         tried = ridges[ridges >= floor]
         scores = _leave_one_out(factor.matrix, points, self.removed, tried, problem.intercept)
         truncated = floor > ridges[0] if self.tune_strength else factor.trace > ridges[0] < factor.gain
-        return _Curve(bandwidth, tried / whole, scores, truncated, factor.trace / trace)
+        return _Profile(bandwidth, tried / whole, scores, truncated, factor.trace / trace)
 
     def _ridges(self, trace: float) -> Floats:
         size = self.points.size
@@ -112,7 +118,7 @@ class _Stage:
         return trace / size * RIDGE_STEP ** np.arange(*np.round(ends))
 
 
-def tune(problem: KernelProblem, held: Points, tuned: tuple[str, ...]) -> tuple[KernelProblem, Tuning]:
+def tune(problem: KernelProblem, held: Sample, tuned: tuple[str, ...]) -> tuple[KernelProblem, Selection]:
     """The problem with the settings named in `tuned` chosen, and the curves behind the choice."""
     points, removed = _distinct(held)
     order = np.argsort(uniform(np.arange(points.size), stream(problem.seed, "kernel tuning")))
@@ -120,7 +126,7 @@ def tune(problem: KernelProblem, held: Points, tuned: tuple[str, ...]) -> tuple[
     def stage(size: int, rank: int) -> _Stage:
         return _Stage(problem, points.take(order[:size]), removed[order[:size]], rank, "strength" in tuned)
 
-    search = _Search(_typical_distance(points.x, problem.kernel), problem.threads)
+    search = _Search(_typical_distance(points.matrix.dense, problem.kernel), problem.threads)
     share = min(int(SHARE_OF_ROWS * problem.rows.totals.size), MOST_ROWS)
     for size, rank in STAGES if points.size > 2 * STAGES[0][1] else STAGES[1:]:
         current = stage(max(size, share), rank)
@@ -132,14 +138,17 @@ def tune(problem: KernelProblem, held: Points, tuned: tuple[str, ...]) -> tuple[
     if best.strained and "strength" in tuned:
         # A rough kernel may want a ridge below all that a factor leaves out: ask fewer rows, exactly.
         exact = stage(rank, rank).curve(best.bandwidth)
-        best = exact if exact.strengths[exact.best] < best.strengths[best.best] else best
+        best = exact if exact.strength < best.strength else best
         current = stage(rank, rank) if best is exact else current
-    by_bandwidth = np.array([(c.bandwidth, c.score) for c in curves if "bandwidth" in tuned]).reshape(-1, 2).T
-    by_strength = np.array([best.strengths, best.scores])[:, : None if "strength" in tuned else 0]
+    tried = {
+        "bandwidth": (tuple(c.bandwidth for c in curves), tuple(c.score for c in curves), best.bandwidth),
+        "strength": (tuple(best.strengths.tolist()), tuple(best.scores.tolist()), best.strength),
+    }
+    found = tuple(Curve(name, name, tried[name][0], tried[name][1], (), tried[name][2]) for name in tuned)
     kernel = replace(problem.kernel, bandwidth=best.bandwidth)
-    strength = float(best.strengths[best.best]) if "strength" in tuned else problem.strength
-    tuning = Tuning(tuned, current.points.size, *by_bandwidth, *by_strength, best.score)  # type: ignore[call-arg]
-    return replace(problem, kernel=kernel, strength=strength), tuning
+    strength = best.strength if "strength" in tuned else problem.strength
+    selection = Selection(found, 0, "leave-one-out RMSE", rows=current.points.size)
+    return replace(problem, kernel=kernel, strength=strength), selection
 
 
 class _Search:
@@ -148,9 +157,9 @@ class _Search:
     def __init__(self, distance: float, threads: int | None) -> None:
         self.distance, self.threads = distance, threads
         self.start: int | None = None
-        self.curves: dict[int, _Curve] = {}
+        self.curves: dict[int, _Profile] = {}
 
-    def run(self, stage: _Stage) -> list[_Curve]:
+    def run(self, stage: _Stage) -> list[_Profile]:
         """The curves that were tried, narrowest first."""
         self.curves = {}
         if self.start is None:
@@ -180,28 +189,28 @@ class _Search:
         best = _best(list(self.curves.values()))
         return next(power for power, curve in self.curves.items() if curve is best)
 
-    def _try(self, stage: _Stage, powers: list[int]) -> list[_Curve]:
+    def _try(self, stage: _Stage, powers: list[int]) -> list[_Profile]:
         found = map_merge(lambda p: [stage.curve(self.distance * 2 ** (p / 2))], powers, add, self.threads)
         self.curves.update(zip(powers, found, strict=True))
         return found
 
 
-def _best(curves: list[_Curve]) -> _Curve:
+def _best(curves: list[_Profile]) -> _Profile:
     least = min(curve.score for curve in curves)
     return max((c for c in curves if c.score <= least * (1 + TIE)), key=lambda curve: curve.bandwidth)
 
 
 def _leave_one_out(
-    factor: Floats, points: Points, removed: Floats, ridges: Floats, intercept: bool
+    factor: Floats, points: Sample, removed: Floats, ridges: Floats, intercept: bool
 ) -> Floats:
     """The weighted RMSE, at each ridge, of predicting each row from the others. Overwrites `factor`."""
-    share, root = points.total_weight / points.total_weight.sum(), np.sqrt(points.total_weight)
+    share, root = points.weights / points.weights.sum(), np.sqrt(points.weights)
     y = root * (points.y - intercept * (share @ points.y))
     factor -= intercept * (factor @ share)[:, None]
     factor *= root
     eigenvalues, vectors = np.linalg.eigh(factor @ factor.T)
     inverses = 1 / (np.maximum(eigenvalues, 0.0) + ridges[:, None])
-    coef, own = inverses * (factor @ y @ vectors), removed / points.total_weight
+    coef, own = inverses * (factor @ y @ vectors), removed / points.weights
 
     def squares(strip: slice) -> Floats:
         turned = vectors.T @ factor[:, strip]
@@ -209,26 +218,23 @@ def _leave_one_out(
         leverages = (inverses @ np.square(turned, out=turned) + intercept * share[strip]) * own[strip]
         return np.square(residuals / np.maximum(1 - leverages, EPS)).sum(axis=1)
 
-    return np.sqrt(over_strips(squares, points.size, threads=1) / points.total_weight.sum())
+    return np.sqrt(over_strips(squares, points.size, threads=1) / points.weights.sum())
 
 
-def _distinct(points: Points) -> tuple[Points, Floats]:
-    """Identical rows merged, and the mass of each that is left out when it is predicted.
+def _distinct(points: Sample) -> tuple[Sample, Floats]:
+    """Identical rows merged, and the weight of each that is left out when it is predicted.
 
     A row's copies would predict it perfectly, so they leave with it. Where other rows have the same
     inputs and another y, equal values are replicates that happen to tie, and only one leaves.
     """
-    points = points.take(np.lexsort((points.y, *points.x[::-1])))
-    new_inputs = np.append(True, (points.x[:, 1:] != points.x[:, :-1]).any(axis=0))
+    points = points.take(np.lexsort((points.y, *points.matrix.dense[::-1])))
+    new_inputs = np.append(True, (points.phi[1:] != points.phi[:-1]).any(axis=1))
     starts = np.flatnonzero(new_inputs | np.append(True, points.y[1:] != points.y[:-1]))
-    total_weight, counts = (
-        np.add.reduceat(points.total_weight, starts),
-        np.add.reduceat(points.counts, starts),
-    )
+    total_weight, counts = (np.add.reduceat(each, starts) for each in (points.total_weight, points.counts))
     site = np.cumsum(new_inputs[starts]) - 1
     replicated = np.bincount(site)[site] > 1
     removed = np.where(replicated, total_weight / np.maximum(counts, 1.0), total_weight)
-    return Points(points.x[:, starts], points.y[starts], total_weight, counts), removed
+    return points.take(starts)._replace(weights=total_weight, counts=np.ones(starts.size)), removed
 
 
 def _typical_distance(x: Floats, kernel: Kernel) -> float:

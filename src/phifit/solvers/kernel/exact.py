@@ -17,9 +17,9 @@ from phifit.arrays import Floats
 from phifit.data.source import add
 from phifit.data.threads import map_merge
 from phifit.objective.estimate import Solution
+from phifit.rows.sample import Sample
 from phifit.solvers.kernel.factor import PivotedFactor, checked_diagonal, over_strips
-from phifit.solvers.kernel.inputs import Points
-from phifit.solvers.kernel.problem import TOLERANCE, Expansion, KernelProblem
+from phifit.solvers.kernel.problem import TOLERANCE, KernelEstimate, KernelProblem
 
 #: The most rows for which the kernel matrix is formed.
 DENSE_ROWS = 1_500
@@ -44,14 +44,14 @@ class _Iterate(NamedTuple):
     steps: int
 
 
-def solve_exact(problem: KernelProblem, points: Points) -> Expansion:
+def solve_exact(problem: KernelProblem, points: Sample) -> KernelEstimate:
     """The optimum over `points`, which are all the rows."""
-    unit = float(points.total_weight.mean())
+    x, unit = points.matrix.dense, float(points.total_weight.mean())
     total_weight, ridge = points.total_weight / unit, problem.ridge / unit
     root = np.sqrt(total_weight)
-    times = _System(problem, points.x, root, ridge)
-    if (factor := _worthwhile_factor(problem, points.x, total_weight, ridge)) is None:
-        method, inverse = "Cholesky", _dense_inverse(problem, points.x, root, ridge)
+    times = _System(problem, x, root, ridge)
+    if (factor := _worthwhile_factor(problem, x, total_weight, ridge)) is None:
+        method, inverse = "Cholesky", _dense_inverse(problem, x, root, ridge)
     else:
         method = f"conjugate gradients, preconditioned at rank {factor.rank:,}"
         inverse = _low_rank_inverse(problem, factor, root, ridge)
@@ -64,9 +64,9 @@ def solve_exact(problem: KernelProblem, points: Points) -> Expansion:
     errors = ridge * found.a + found.residual
     squared_norm = float(found.a @ (root * (points.y - found.offset) - errors))
     solution = Solution(method, found.steps, gap, converged=gap <= TOLERANCE, unique=True)
-    notes = () if solution.converged else (_rounding_note(gap),)
-    rss = unit * float(errors @ errors)
-    return Expansion(points.x, root * found.a, found.offset, rss, squared_norm, solution, notes)
+    return problem.estimate(
+        x, root * found.a, found.offset, unit * float(errors @ errors), squared_norm, solution
+    )
 
 
 def _refine(
@@ -194,10 +194,3 @@ def _low_rank_inverse(problem: KernelProblem, factor: PivotedFactor, root: Float
         return lambda values: values / diagonal
     solve = problem.cholesky(over_strips(gram, len(root), problem.threads) + np.eye(factor.rank))
     return lambda values: outer * (outer * values - solve(matrix @ (outer * values)) @ matrix)
-
-
-def _rounding_note(gap: float) -> str:
-    return (
-        f"The fit is approximate: at so small a strength, its values may be {gap:.1e} of y's spread from "
-        "the exact ones (root mean square). A larger strength would make it exact."
-    )

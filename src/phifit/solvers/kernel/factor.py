@@ -17,6 +17,7 @@ from phifit.compiled.hashing import stream, uniform
 from phifit.data.source import T, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
+from phifit.notes import Option
 
 #: The most values in a factor: 512 MB.
 FACTOR_CELLS = 1 << 26
@@ -41,8 +42,11 @@ def checked_diagonal(kernel: Kernel, x: Floats) -> Floats:
     diagonal = kernel.diagonal(x)
     if not diagonal.max(initial=0.0) < 1e150:
         raise DataError(
+            "out_of_range",
             f"The {kernel.name} kernel reaches {diagonal.max():.0e} on these inputs, which float64 cannot "
-            "square. Use standardize=True, or a wider bandwidth."
+            "square. Use ",
+            Option("standardize", True),
+            ", or a wider bandwidth.",
         )
     return diagonal
 

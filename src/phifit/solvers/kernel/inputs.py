@@ -1,41 +1,29 @@
-"""From blocks of rows to the points that a kernel compares."""
+"""From rows of Φ to the points that a kernel compares, and on to the columns of its landmarks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints, Mask
-from phifit.bases.kernel import Kernel
-from phifit.compiled.hashing import stream, uniform
+from phifit.arrays import EPS, Floats
+from phifit.bases.kernel import Kernel, Landmarks
+from phifit.data.source import Chunk, Source
+from phifit.design.base import Columns, Design, Term
+from phifit.design.products import Family, Product
 from phifit.errors import DataError
+from phifit.linalg.moments import Moments
+from phifit.notes import Option
 from phifit.rows.block import Block
-from phifit.rows.rows import Rows
+from phifit.rows.sample import Matrix, Sample
+from phifit.rows.screening import incomplete_rows
+from phifit.rows.working_basis import WorkingBasis
 
 #: Values of a block that are made dense at once.
 SLAB_CELLS = 1 << 20
 INPUT_RANGE = 1e-100, 1e100
-
-
-class Points(NamedTuple):
-    """Rows as a kernel sees them. `x` is inputs × rows, and `y` is shifted as the basis shifts it."""
-
-    x: Floats
-    y: Floats
-    total_weight: Floats
-    counts: Floats
-
-    @property
-    def size(self) -> int:
-        return len(self.y)
-
-    def take(self, index: Ints | slice) -> "Points":
-        return Points(*(np.ascontiguousarray(part[..., index]) for part in self))
-
-    def joined(self, *others: "Points") -> "Points":
-        return Points(*(np.concatenate(parts, axis=-1) for parts in zip(self, *others, strict=True)))
+#: A row of landmark columns counts as no more values, so that blocks stay long beside their Gram matrix.
+MOST_CELLS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,108 +33,63 @@ class Scaling:
     shift: Floats
     scale: Floats
 
-    def inputs(self, block: Block, index: Ints) -> Floats:
-        """The rows at `index`, as inputs × rows."""
-        return self._scaled(block, _dense(block, index))
+    @classmethod
+    def of(cls, basis: WorkingBasis, moments: Moments, kernel: Kernel, standardize: bool) -> "Scaling":
+        """Centre wherever that leaves the fit as it is, since distances and products are then accurate."""
+        at = slice(basis.design.intercept, basis.width)
+        scale, deviations = basis.scale[at], np.sqrt(moments.variances[at])
+        centred = kernel.is_radial or (basis.design.intercept if kernel.is_linear else standardize)
+        spread = np.where((deviations > 0) & standardize, deviations, scale)
+        reach = float((deviations / spread).max())
+        if reach and not INPUT_RANGE[0] < reach < INPUT_RANGE[1]:
+            raise DataError(
+                "out_of_range",
+                f"The inputs vary by about {reach:.0e}, and their squares would not fit in a float64. Use ",
+                Option("standardize", True),
+                ", or express them in other units.",
+            )
+        return cls(moments.means[at] if centred else -basis.shift[at] * scale, 1 / spread)
 
-    def points(self, block: Block, index: Ints) -> Points:
-        """The rows at `index` of a block that is being fitted."""
-        dense = _dense(block, index)
-        total_weight, counts = (
-            np.ones(len(index)) if v is None else v[index] for v in (block.total_weight, block.counts)
-        )
-        return Points(self._scaled(block, dense), dense[-1].copy(), total_weight, counts)
-
-    def _scaled(self, block: Block, dense: Floats) -> Floats:
-        x = dense[int(block.design.intercept) : block.width] - self.shift[:, None]
+    def __call__(self, phi: Floats) -> Floats:
+        """Rows of Φ, as inputs × points."""
+        x = np.subtract(phi.T[-self.shift.size :], self.shift[:, None], order="C")
         x *= self.scale[:, None]
         return x
 
+    def points(self, sample: Sample) -> Sample:
+        """The sample with the points as its matrix."""
+        return sample._replace(matrix=Matrix(self(sample.phi), np.arange(self.shift.size)))
 
-class Moments(NamedTuple):
-    """Of each working column after the intercept, and last of y. `squares` is Σ mass·(value − mean)²."""
-
-    total_weight: float
-    mean: Floats
-    squares: Floats
-    least: Floats
-    greatest: Floats
-
-    @property
-    def constant(self) -> Mask:
-        return self.least == self.greatest
-
-    @property
-    def deviation(self) -> Floats:
-        return np.where(self.constant, 0.0, np.sqrt(self.squares / self.total_weight))
+    def slabs(self, block: Block) -> Iterator[tuple[slice, Floats]]:
+        """Runs of the block's rows that stay small when they are made dense, and their points."""
+        step = max(SLAB_CELLS // block.full_width, 16)
+        for start in range(0, block.size, step):
+            index = np.arange(start, min(start + step, block.size))
+            yield slice(start, start + step), self(block.full_rows(index)[:, : block.width])
 
 
-def slabs(block: Block, width: int = 0) -> Iterator[Ints]:
-    """The block's rows, in runs that stay small when each row becomes its columns and `width` more values."""
-    step = max(SLAB_CELLS // (block.full_width + width), 16)
-    return (np.arange(start, min(start + step, block.size)) for start in range(0, block.size, step))
+class LandmarkDesign(Design):
+    """The columns of `landmarks`, at the points that `scaling` makes of the rows in `basis`."""
 
+    variables, notes, to_user, precision = (), (), None, EPS
 
-def moments(rows: Rows) -> Moments:
-    """Means and spreads, in one sweep."""
-    found = rows.sweep(_block_moments, _pooled)
-    assert found is not None
-    return found
+    def __init__(self, basis: WorkingBasis, scaling: Scaling, landmarks: Landmarks) -> None:
+        self.basis, self.scaling, self.landmarks, given = basis, scaling, landmarks, basis.design
+        self.intercept, self.response_name = given.intercept, given.response_name
+        self.types, self.response_types = given.types, given.response_types
+        self.names = *given.names[: self.intercept], *(f"kernel{suffix}" for suffix in landmarks.suffixes())
+        self.terms = (Term("kernel", self.intercept, len(self.names)),)
+        self.families, self.products = (Family((), landmarks),), (Product((), (0,)),)
+        self.dense_width = given.dense_width + min(landmarks.width // 2, MOST_CELLS)
 
+    def open(self, new: Any) -> Source:
+        return self.basis.design.open(new)
 
-def scaling(rows: Rows, seen: Moments, kernel: Kernel, standardize: bool) -> Scaling:
-    """Centre wherever that leaves the fit as it is, since distances and products are then accurate."""
-    first = int(rows.basis.design.intercept)
-    shift, scale = rows.basis.shift[first:], rows.basis.scale[first:]
-    centred = kernel.is_radial or (first if kernel.is_linear else standardize)
-    mean = np.where(seen.constant, seen.least, seen.mean)[:-1]
-    spread = np.where(seen.constant[:-1] | (not standardize), scale, seen.deviation[:-1])
-    reach = float((seen.deviation[:-1] / spread).max())
-    if reach and not INPUT_RANGE[0] < reach < INPUT_RANGE[1]:
-        raise DataError(
-            f"The inputs vary by about {reach:.0e}, and their squares would not fit in a float64. "
-            "Use standardize=True, or express them in other units."
-        )
-    return Scaling(mean if centred else -shift * scale, 1 / spread)
+    def response(self, chunk: Chunk) -> Floats:
+        return self.basis.design.response(chunk) - self.basis.response_shift[0]
 
-
-def sample(rows: Rows, inputs: Scaling, size: int, seed: int) -> Points:
-    """Every row, in order, if there are at most `size`; else about that many, at random."""
-    share = size / rows.totals.size
-    first, *rest = rows.sweep(partial(_block_sample, inputs, share, stream(seed, "kernel sample")))
-    return first.joined(*rest) if rest else first
-
-
-def _block_sample(inputs: Scaling, share: float, key: int, block: Block) -> list[Points]:
-    index = np.arange(block.size) if share >= 1 else np.flatnonzero(uniform(block.positions(), key) < share)
-    return [inputs.points(block, index)]
-
-
-def _dense(block: Block, index: Ints) -> Floats:
-    return np.ascontiguousarray(block.full_rows(index).T)
-
-
-def _block_moments(block: Block) -> Moments | None:
-    total = None
-    for index in slabs(block):
-        values = _dense(block, index)[int(block.design.intercept) :]
-        total_weight = np.ones(len(index)) if block.total_weight is None else block.total_weight[index]
-        whole = float(total_weight.sum())
-        mean = values @ total_weight / whole
-        squares = np.square(values - mean[:, None]) @ total_weight
-        total = _pooled(total, Moments(whole, mean, squares, values.min(axis=1), values.max(axis=1)))
-    return total
-
-
-def _pooled(left: Moments | None, right: Moments | None) -> Moments | None:
-    if left is None or right is None:
-        return right if left is None else left
-    total_weight, step = left.total_weight + right.total_weight, right.mean - left.mean
-    share = right.total_weight / total_weight
-    return Moments(
-        total_weight,
-        left.mean + share * step,
-        left.squares + right.squares + left.total_weight * share * step**2,
-        np.minimum(left.least, right.least),
-        np.maximum(left.greatest, right.greatest),
-    )
+    def columns(self, chunk: Chunk, *, fitting: bool = False, exact: bool = False) -> Columns:
+        block = Block(chunk, self.basis.design, self.basis.centre, fitting=fitting)
+        parts = [self.landmarks.at(x) for _, x in self.scaling.slabs(block)]
+        values = parts[0] if len(parts) == 1 else np.hstack([np.empty((self.landmarks.width, 0)), *parts])
+        return Columns([(int(self.intercept), values.T)], missing=incomplete_rows(block))

@@ -4,10 +4,13 @@ With ridge = strength·Σ w, the optimum is f = Σ α·k(x, ·) where (K + ridge
 This module picks the method: every row as a centre while that is affordable, else landmarks and sweeps.
 """
 
+from dataclasses import replace
+
+from phifit.notes import Note
+from phifit.rows.sample import Sample
 from phifit.solvers.kernel.exact import solve_exact
-from phifit.solvers.kernel.inputs import Points
 from phifit.solvers.kernel.landmarks import solve_landmarks
-from phifit.solvers.kernel.problem import TOLERANCE, Expansion, KernelProblem
+from phifit.solvers.kernel.problem import TOLERANCE, KernelEstimate, KernelProblem
 
 #: Up to here, a product with the whole kernel matrix takes a fraction of a second.
 EXACT_ROWS = 20_000
@@ -19,16 +22,34 @@ MARGIN = 20
 HELD_CELLS = 1 << 25
 
 
-def rows_to_hold(inputs: int) -> int:
-    """How many rows may be gathered in memory."""
-    return max(min(HELD_ROWS, HELD_CELLS // inputs), 64)
+def held_points(problem: KernelProblem) -> Sample:
+    """Every row if they may be held in memory, and else a sample."""
+    most, rows = max(min(HELD_ROWS, HELD_CELLS // problem.inputs.shift.size), 64), problem.rows
+    return problem.inputs.points(rows.sample(most / rows.totals.size, problem.seed, "kernel sample"))
 
 
-def solve_kernel(problem: KernelProblem, held: Points) -> Expansion:
-    """The optimum. `held` is every row, or else a sample."""
+def solve_kernel(problem: KernelProblem, held: Sample) -> KernelEstimate:
+    """The optimum. `held` is from `held_points`."""
     complete = held.size == problem.rows.totals.size
-    narrow = problem.kernel.is_linear and len(held.x) <= held.size
-    if complete and held.size <= EXACT_ROWS and not narrow:
-        return solve_exact(problem, held)
-    found = solve_landmarks(problem, held)
-    return solve_exact(problem, held) if complete and found.solution.gap > TOLERANCE / MARGIN else found
+    narrow = problem.kernel.is_linear and problem.inputs.shift.size <= held.size
+    if narrow or not complete or held.size > EXACT_ROWS:
+        found = solve_landmarks(problem, held)
+        if not complete or found.solution.gap <= TOLERANCE / MARGIN:
+            gap, size = found.solution.gap, problem.rows.totals.size
+            return _noted(
+                found,
+                f"{len(found.coef):,} centres stand for {size:,} rows. Its values are within an estimated "
+                f"{gap * problem.spread:.2g} of the exact fit's (root mean square), or {gap:.1e} of y's "
+                "spread. A smoother kernel, a wider bandwidth or a larger strength would bring it closer.",
+            )
+    found = solve_exact(problem, held)
+    return _noted(
+        found,
+        f"at so small a strength, its values may be {found.solution.gap:.1e} of y's spread from the exact "
+        "ones (root mean square). A larger strength would make it exact.",
+    )
+
+
+def _noted(found: KernelEstimate, why: str) -> KernelEstimate:
+    note = Note("approximate", "The fit is approximate: ", why, gap=found.solution.gap)
+    return found if found.solution.converged else replace(found, notes=(note,))

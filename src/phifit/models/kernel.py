@@ -1,0 +1,50 @@
+"""Models that are a weighted sum of kernel functions."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.bases.kernel import Kernel
+from phifit.data.source import add
+from phifit.data.threads import map_merge
+from phifit.design.matrix import MatrixDesign
+from phifit.models.base import Model
+from phifit.rows.block import Block
+from phifit.rows.working_basis import WorkingBasis
+from phifit.solvers.kernel.inputs import Scaling
+
+#: Kernel values that make one thread's task when predicting: a few milliseconds.
+TASK_VALUES = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class KernelModel(Model):
+    """offset + Σ coef·k(centre, x), where x is a row as `inputs` scales it. `centres` is inputs × centres."""
+
+    basis: WorkingBasis
+    inputs: Scaling
+    kernel: Kernel
+    centres: Floats
+    coef: Floats
+    offset: float
+
+    def fitted(self, block: Block) -> Floats:
+        out, step = np.empty(block.size), max(TASK_VALUES // max(len(self.coef), 1), 256)
+        for run, x in self.inputs.slabs(block):
+            tasks, expand = range(0, x.shape[1], step), partial(self._expand, x, step)
+            out[run] = np.concatenate(map_merge(expand, tasks, add, None if len(tasks) > 1 else 1))
+            # A kernel decays to zero at infinity, which would hide such an input from the caller's check.
+            out[run][~np.isfinite(x).all(axis=0)] = np.nan
+        return out + self.offset
+
+    def jacobian(self, block: Block) -> Block:
+        """In the offset, if there is an intercept, and in `coef`."""
+        design = MatrixDesign.of(len(self.coef), self.design.intercept)
+        values = self.kernel.matrix(self.centres, self.inputs(block.dense()[:, : block.width]))
+        chunk = block.chunk._replace(columns={"X": values.T})
+        return Block(chunk, design, WorkingBasis.unshifted(design).centre, fitting=False)
+
+    def _expand(self, x: Floats, step: int, start: int) -> list[Floats]:
+        return [self.kernel.expand(self.centres, self.coef, x[:, start : start + step])]
