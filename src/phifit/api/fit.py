@@ -86,12 +86,3 @@ def fit_task(task: Task) -> Fit:
     )
     result.keep_range()
     return result
-
-
-def check_seed(seed):  # TRANSITIONAL
-    if not isinstance(seed, __import__("numbers").Integral):
-        raise __import__("phifit.api.task").api.task.bad_option("seed", seed, "a whole number")
-
-
-def working(inputs, progress):  # TRANSITIONAL
-    return Task(inputs, None, None, (), "auto", None, 0, progress).working()

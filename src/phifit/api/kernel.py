@@ -5,14 +5,13 @@ from math import sqrt
 from numbers import Real
 from typing import Any
 
-from phifit.api.fit import check_seed, working
-from phifit.api.inputs import Inputs, open_inputs
+from phifit.api.inputs import Inputs
+from phifit.api.task import Options, bad_option, prepare
 from phifit.bases.kernel import Kernel, kernel_name
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import DataError, OptionError, quoted
 from phifit.inference.ranges import input_ranges
 from phifit.linalg.moments import Moments
-from phifit.losses.squared import L2
 from phifit.models.kernel import KernelModel
 from phifit.notes import Note
 from phifit.results.kernel import KernelFit
@@ -73,23 +72,22 @@ def fit_kernel(
     if name == "linear":
         if given["bandwidth"] is not None:
             raise OptionError(
-                f"The linear kernel has no bandwidth, but {bandwidth!r} was given. Leave it out."
+                "unused_option",
+                f"The linear kernel has no bandwidth, but {bandwidth!r} was given. Leave it out.",
             )
         given["bandwidth"] = 1.0
     if standardize not in (True, False):
-        raise OptionError(f"standardize is {standardize!r}. Give True or False.")
-    check_seed(seed)
-    inputs = open_inputs(
-        model, data, intercept=intercept, threads=threads, progress=progress, weights=weights, counts=counts
-    )
-    with working(inputs, progress), single_threaded_blas():
+        raise bad_option("standardize", standardize, "True or False")
+    task = prepare(model, data, Options(weights, counts, intercept, seed, threads, progress))
+    inputs = task.inputs
+    with task.working(), single_threaded_blas():
         rows, function = _open_rows(inputs), Kernel(name, given["bandwidth"] or 1.0)
         moments, totals = Moments.of(rows, responses=True), rows.totals
         spread = sqrt((moments.variances if rows.basis.design.intercept else moments.squares)[-1])
         problem = KernelProblem(
             rows,
-            L2(),
-            seed=int(seed),
+            task.loss,
+            seed=task.seed,
             kernel=function,
             inputs=Scaling.of(rows.basis, moments, function, standardize),
             strength=given["strength"] or 1.0,
@@ -103,46 +101,43 @@ def fit_kernel(
     rows.release()
     offset = found.offset + float(rows.basis.response_shift[0])
     return KernelFit(
-        KernelModel(rows.basis, problem.inputs, problem.kernel, found.centres, found.coef, offset),
-        None if inputs.formula is None else str(inputs.formula),
-        problem.strength,
-        bool(standardize),
+        model=KernelModel(rows.basis, problem.inputs, problem.kernel, found.centres, found.coef, offset),
+        formula=None if inputs.formula is None else str(inputs.formula),
+        strength=problem.strength,
+        standardize=bool(standardize),
         objective=found.objective,
         rmse=found.scale,
         r2=1 - (found.scale / spread) ** 2 if spread else 1.0,
         n=totals.n,
         solution=replace(found.solution, sweeps=rows.source.sweeps),
-        notes=row_notes(rows) + _constant_notes(rows, moments) + found.notes,
+        fit_notes=row_notes(rows) + _constant_notes(rows, moments) + found.notes,
         tuning=tuning,
         pandas=rows.source.pandas,
         training=rows,
-        ranges=ranges,
+        extents=ranges,
     )
 
 
-def _setting(name: str, value: Any) -> float | None:
+def _setting(name: str, value: object) -> float | None:
     """The number, or None for "auto"."""
     if isinstance(value, str) and value == "auto":
         return None
     least, most = SETTING_RANGE
     if isinstance(value, bool) or not (isinstance(value, Real) and least <= float(value) <= most):
-        raise OptionError(f'{name} is {value!r}. Give a positive number ({least:g} to {most:g}), or "auto".')
+        raise bad_option(name, value, f'a positive number ({least:g} to {most:g}), or "auto"')
     return float(value)
 
 
 def _open_rows(inputs: Inputs) -> Rows:
-    if inputs.responses > 1:
-        raise OptionError(
-            f"y has {inputs.responses} columns, and a kernel fit takes one. Fit them one by one."
-        )
     if inputs.formula is not None and inputs.formula.autos:
         raise OptionError(
+            "auto_unsupported",
             f'The formula "{inputs.formula}" asks for auto, but a kernel makes its own curves. '
-            'Name the inputs alone, as in "y ~ a + b".'
+            'Name the inputs alone, as in "y ~ a + b".',
         )
     rows = inputs.rows(centre_products=False)
     if rows.width == rows.basis.design.intercept:
-        raise DataError('A kernel needs an input to compare rows by. Give one, as in "y ~ x".')
+        raise DataError("no_inputs", 'A kernel needs an input to compare rows by. Give one, as in "y ~ x".')
     return rows
 
 

@@ -12,6 +12,7 @@ from phifit.compiled.compensated import plus, plus_product, times
 from phifit.compiled.jit import add_product, add_unordered, address_of, floats_at, fma, helper, kernel
 from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
 from phifit.errors import DataError
+from phifit.notes import Option
 
 #: The side of the largest Gram matrix: 3.2 GB, of which a fit holds several.
 MAX_SIDE = 20_000
@@ -25,9 +26,13 @@ def check_side(side: int, rows: int | None = None) -> None:
     if side > (limit := MAX_SURPLUS_SIDE if few else MAX_SIDE):
         shape = f"{side:,} columns" + (f" and only {rows:,} rows" if few else "")
         raise DataError(
+            "too_wide",
             f"This fit has {shape}. Each matrix of their products would take {8e-9 * side * side:.2g} GB, "
-            f"and the limit is {limit:,} columns. Use fewer, or add penalty=Ridge() or Lasso(), "
-            "with which least squares needs no such matrix."
+            f"and the limit is {limit:,} columns. Use fewer, or add ",
+            Option("penalty", "ridge", "penalty=Ridge()"),
+            " or Lasso(), with which least squares needs no such matrix.",
+            columns=side,
+            limit=limit,
         )
 
 

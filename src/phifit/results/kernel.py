@@ -1,26 +1,36 @@
 """`KernelFit`: the result of `phifit.fit_kernel`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from os import PathLike
-from typing import Any, ClassVar
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.errors import DataError
+from phifit.bases.kernel import kernel_name
+from phifit.design.base import Design
+from phifit.errors import DataError, OptionError
 from phifit.inference.ranges import Ranges
 from phifit.models.kernel import KernelModel
 from phifit.objective.estimate import Solution
-from phifit.results.summarised import Summarised
-from phifit.results.tables import row_frame
+from phifit.results.base import Result
+from phifit.results.tables import plain, row_frame
 from phifit.rows.block import Block
-from phifit.rows.rows import Rows
+from phifit.rows.rows import Rows, RowTotals
 from phifit.tuning.record import Selection
 
+if TYPE_CHECKING:
+    from phifit.display.displayable import Details
+    from phifit.display.plots.plot_data import PlotData
+    from phifit.display.text.outline import Outline
 
-@dataclass(frozen=True, eq=False, repr=False)
-class KernelFit(Summarised):
+_SOLUTION = "method", "iterations", "sweeps", "gap", "converged"
+_TUNING = "tuned", "rows", "bandwidths", "bandwidth_scores", "strengths", "strength_scores", "score"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class KernelFit(Result):
     """A fitted kernel model.
 
     `objective` is Σ w·r² / (2 Σ w) + strength·‖f‖² / 2. `rmse` and `r2` describe the training rows;
@@ -31,20 +41,29 @@ class KernelFit(Summarised):
     kind: ClassVar[str] = "kernel"
 
     model: KernelModel
-    formula: str | None
     strength: float
     standardize: bool
     objective: float
     rmse: float
     r2: float
-    n: float
+    n: int | float
     solution: Solution
-    notes: tuple[str, ...]
     tuning: Selection | None = None
-    pandas: bool = False
+    extents: Ranges = field(default_factory=dict)
     training: Rows | None = None
-    #: The least and greatest value of each numeric input, for drawing the fit without its data.
-    ranges: Ranges = field(default_factory=dict)
+
+    @property
+    def learnt_design(self) -> Design:
+        return self.model.design
+
+    @property
+    def ranges(self) -> Ranges:
+        return self.extents
+
+    @property
+    def totals(self) -> RowTotals:
+        """How many rows were used and left out."""
+        return self._data().totals
 
     @property
     def kernel(self) -> str:
@@ -65,20 +84,16 @@ class KernelFit(Summarised):
         return f"Kernel ridge regression ({self.kernel})"
 
     def predict(self, new: Any) -> Floats:
-        """One value per row of `new`; NaN where an input is missing."""
         return self.model.predict(new)
 
     def rows(self) -> Any:
         """A table of the rows that were fitted: `row`, `line` for a file, `fitted` and `residual`."""
-        if self.training is None:
-            raise DataError("A saved model does not hold its training rows. Use predict, or fit again.")
-        parts = self.training.sweep(partial(_row_columns, self.model))
+        parts = self._data().sweep(partial(_row_columns, self.model))
         return row_frame(
-            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, self.training.source
+            {name: np.concatenate([x[name] for x in parts]) for name in parts[0]}, self._data().source
         )
 
     def stats(self) -> dict[str, Any]:
-        """The settings and the numbers that describe the whole fit."""
         return {
             "kernel": self.kernel,
             "bandwidth": self.bandwidth,
@@ -93,42 +108,77 @@ class KernelFit(Summarised):
         }
 
     def to_dict(self) -> dict[str, Any]:
-        """The fit in plain numbers, lists and text, as `--json` prints it."""
-        solution = {
-            key: getattr(self.solution, key) for key in ("method", "iterations", "sweeps", "gap", "converged")
-        }
-        tuning = self.tuning and {
-            key: np.asarray(getattr(self.tuning, key)).tolist()
-            for key in (
-                "tuned",
-                "rows",
-                "bandwidths",
-                "bandwidth_scores",
-                "strengths",
-                "strength_scores",
-                "score",
+        solution = {key: value for key, value in vars(self.solution).items() if key in _SOLUTION}
+        tuning = self.tuning and dict(zip(_TUNING, attrgetter(*_TUNING)(self.tuning), strict=True))
+        rest = {"solution": solution, "tuning": tuning, "notes": self.notes}
+        return plain({"formula": self.formula, **self.stats(), **rest})
+
+    def columns(self, level: float = 0.95) -> NoReturn:
+        raise _no_coefficients()
+
+    def equation(self, style: str = "text") -> NoReturn:
+        raise _no_coefficients()
+
+    def outline(self, limit: int) -> "Outline":
+        from phifit.display.formatting import counted, number
+        from phifit.display.text.outline import Outline
+        from phifit.display.text.summary import figures
+
+        setting, tuned = [counted(self.n, "row")], self.tuning.tuned if self.tuning else ()
+        for name, value in ("bandwidth", self.bandwidth), ("strength", self.strength):
+            if value is not None:
+                setting.append(f"{name} {number(value, 4)}{' (tuned)' if name in tuned else ''}")
+        setting.append(counted(self.model.coef.size, "centre"))
+        stats = {"r2": self.r2, "rmse": self.rmse, "score": self.tuning.score if self.tuning else np.nan}
+        shown = figures(stats, {"rmse": "RMSE", "score": "leave-one-out RMSE"})
+        return Outline(self.title, self.formula or "", setting, [], shown, self.notes)
+
+    def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
+        from phifit.display.plots.plot_data import PlotData
+
+        labels = [f"{self.kernel} kernel"]
+        curves = PlotData.of(self.learnt_design, self.title, self.formula, labels, self.predict)
+        return replace(curves, ranges=self.ranges) if self.training is None else curves.over(self.training)
+
+    def details(self) -> "Details":
+        from phifit.display.displayable import Details
+
+        return Details(
+            (f"{self.kernel} kernel", "", ""), single=True, solution=self.solution, selection=self.tuning
+        )
+
+    def detached(self) -> Self:
+        return replace(self, training=None)
+
+    @classmethod
+    def from_record(cls, record: object) -> Self:
+        from phifit.results.saving import codec
+        from phifit.results.saving.schema import require
+
+        fit = codec.restored(cls, record)
+        model = fit.model
+        inputs = model.basis.width - model.basis.design.intercept
+        require(kernel_name(model.kernel.name) == model.kernel.name, "the kernel is misspelt")
+        require(1e-150 < model.kernel.bandwidth < 1e150, "the bandwidth is out of range")
+        codec.require_shape(model.coef, "coef", None)
+        codec.require_shape(model.centres, "centres", inputs, model.coef.size)
+        codec.require_shape(model.inputs.shift, "shift", inputs)
+        codec.require_shape(model.inputs.scale, "scale", inputs)
+        return fit
+
+    def _data(self) -> Rows:
+        if self.training is None:
+            raise DataError(
+                "no_rows",
+                "A saved model does not hold its training rows. Use predict, or fit again.",
             )
-        }
-        return {
-            "formula": self.formula,
-            **self.stats(),
-            "solution": solution,
-            "tuning": tuning,
-            "notes": list(self.notes),
-        }
+        return self.training
 
-    def plot(self, kind: str = "fit", **options: Any) -> Any:
-        from phifit.display.plot import plot
 
-        return plot(self, kind, **options)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        from phifit.results.saving.file import save
-
-        save(self, path)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "training": None}
+def _no_coefficients() -> OptionError:
+    return OptionError(
+        "no_equation", "A kernel model has no coefficients or equation. Use predict, or save it."
+    )
 
 
 def _row_columns(model: KernelModel, block: Block) -> list[dict[str, Any]]:

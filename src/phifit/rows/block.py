@@ -67,8 +67,9 @@ class Block:
         )
         if not self._fits(table):
             raise DataError(
+                "data_changed",
                 "The data's shape or type has changed since it was opened, or a sparse matrix has entries "
-                "outside its shape. Fit again, or fit a copy of data that you mean to change."
+                "outside its shape. Fit again, or fit a copy of data that you mean to change.",
             )
 
     def _fits(self, table: list[tuple[int, int, int, int, int]]) -> bool:

@@ -55,8 +55,10 @@ def set_centre(basis: WorkingBasis, spread: Floats) -> None:
     for size in reach[width:]:
         if size and not RESPONSE_RANGE[0] < size < RESPONSE_RANGE[1]:
             raise DataError(
+                "out_of_range",
                 f'"{basis.design.response_name}" varies by about {size:.0e}, and its squares would not fit '
-                "in a float64. Express it in other units."
+                "in a float64. Express it in other units.",
+                column=basis.design.response_name,
             )
 
 

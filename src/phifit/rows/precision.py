@@ -4,7 +4,6 @@ Float32's is a hundred million times float64's, and would pass for variation. Th
 looked at only where that could decide whether a column is redundant.
 """
 
-
 import numpy as np
 
 from phifit.arrays import EPS

@@ -64,7 +64,7 @@ class Rows:
         if spread is None or len(spread) < CENTRING_ROWS // 2:
             spread = rows.sweep(spread_rows, thinned)
         if len(spread) == 0:
-            raise DataError(_why_no_rows(rows.totals, source))
+            raise DataError("no_complete_rows", _why_no_rows(rows.totals, source))
         set_centre(rows.basis, spread)
         if not design.stacked and any(column.precision > EPS for column in design.types.values()):
             precision = np.broadcast_to(design.precision, rows.width).clip(EPS)
@@ -111,8 +111,9 @@ class Rows:
             self._totals_seen = totals
         elif totals.fingerprint != self._totals_seen.fingerprint or totals.size != self._totals_seen.size:
             raise DataError(
+                "data_changed",
                 "The data has changed since the fit began, so this result would not belong to it. "
-                "Fit again, or fit a copy of data that you mean to change."
+                "Fit again, or fit a copy of data that you mean to change.",
             )
         return result
 

@@ -51,6 +51,8 @@ def _refuse_infinite(block: Block, values: np.ndarray, rows: np.ndarray, positio
         first, design = infinite[0], block.design
         name = design.names[positions[first]] if positions[first] < block.width else design.response_name
         raise DataError(
+            "infinite_value",
             f'"{name}" is infinite ({values[first]}) at {block.chunk.place(int(rows[first]))}. '
-            "Correct the value, or make it missing to leave the row out."
+            "Correct the value, or make it missing to leave the row out.",
+            column=name,
         )

@@ -39,22 +39,6 @@ LEAST_RIDGE, LEAST_STRENGTH = 1e-7, 1e-9
 TIE = 1e-6
 
 
-@dataclass(frozen=True, eq=False)
-class Tuning:  # TRANSITIONAL
-    """What was tuned, on how many rows, and the leave-one-out RMSE along each axis through the choice.
-
-    Each bandwidth is scored at its own best strength. The arrays of what was not tuned are empty.
-    """
-
-    tuned: tuple[str, ...]
-    rows: int
-    bandwidths: Floats
-    bandwidth_scores: Floats
-    strengths: Floats
-    strength_scores: Floats
-    score: float
-
-
 class _Profile(NamedTuple):
     """One bandwidth's score at each strength. `missed` is the share of K's trace that the factor left."""
 

@@ -37,12 +37,6 @@ class _File(Record, frozen=True):
     result: dict[str, Any]
 
 
-def save(result, path):  # TRANSITIONAL
-    from phifit.results.saving.codec import write
-
-    write(result.kind, result, path)
-
-
 def load(path: str | os.PathLike[str]) -> Any:
     """The result that `save` wrote to `path`: it predicts as before, but has no training rows.
 

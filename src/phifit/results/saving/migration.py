@@ -66,7 +66,26 @@ def _kernel(record: Saved) -> Saved:
         "kernel": kernel,
         "centres": centres,
     }
-    return {"notes": []} | record | {"model": model}
+    if old := record.get("tuning"):
+        chosen = {"bandwidth": kernel["bandwidth"], "strength": record["strength"]}
+        curves = [
+            {
+                "name": x,
+                "kind": x,
+                "values": old[f"{x}s"],
+                "scores": old[f"{x}_scores"],
+                "errors": [],
+                "chosen": chosen[x],
+            }
+            for x in old["tuned"]
+        ]
+        record["tuning"] = {
+            "curves": curves,
+            "folds": 0,
+            "criterion": "leave-one-out RMSE",
+            "rows": old["rows"],
+        }
+    return _renamed(record, fit_notes="notes", extents="ranges") | {"model": model}
 
 
 def _upgrade_designs(value: Any) -> None:
