@@ -20,7 +20,7 @@ from phifit.rows.block import Block
 from phifit.rows.sample import Sample
 from phifit.rows.typical import WILD, typical_size
 from phifit.solvers.least_squares.plain import factorise
-from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
+from phifit.solvers.qp.program import PiecewiseLinearQP, PrimalDual
 from phifit.solvers.qp.solve import solve_piecewise_linear
 from phifit.solvers.regularise import regulariser_of
 from phifit.solvers.steps import Steps
@@ -133,7 +133,7 @@ def _program(
     )
 
 
-def _lower_bound(program: PiecewiseLinearQP, optimum: Optimum) -> float:
+def _lower_bound(program: PiecewiseLinearQP, optimum: PrimalDual) -> float:
     """Weak duality at the solution, less what any imbalance of the multipliers could hide.
 
     The box is no part of the problem, so its multipliers do not count.

@@ -9,7 +9,7 @@ from phifit.linalg.factorisation import GramFactorisation
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.qp.echelon import CANCELLED, Echelon, product
 from phifit.solvers.qp.interior import free_directions
-from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
+from phifit.solvers.qp.program import PiecewiseLinearQP, PrimalDual
 
 #: Directions in which the data has less than this share of a column's variance are stretched no further.
 FLOOR = 1e-8
@@ -80,7 +80,7 @@ class Steps:
         usual = norms[:-1] @ np.abs(factor.coef[0]) + norms[-1]
         return bool(norms[:-1] @ np.abs(coef) <= REMOTE * usual) and self.is_feasible(coef)
 
-    def df(self, program: PiecewiseLinearQP, optimum: Optimum, size: int) -> float:
+    def df(self, program: PiecewiseLinearQP, optimum: PrimalDual, size: int) -> float:
         """The degrees of freedom of a program over steps, whose first `size` rows are the data's.
 
         They are the directions in which the fit follows y, with the other tight rows kept so. Under a

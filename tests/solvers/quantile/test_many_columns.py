@@ -77,3 +77,22 @@ def test_fifty_thousand_columns_need_no_square_matrix(penalty):
     size = penalty.l1_ratio * np.abs(slopes).sum() + (1 - penalty.l1_ratio) * slopes @ slopes / 2
     assert fit.objective == pytest.approx(np.abs(y - fit.predict(X)).mean() + penalty.strength * size)
     assert peak < 40 * X.nbytes
+
+
+def test_a_bounded_column_of_zeros_stays_at_zero_and_makes_the_optimum_one_of_many():
+    X, y = data(15, 300)
+    options = {"loss": "l1", "penalty": phifit.Lasso(0.03), "constraints": "slopes >= 0"}
+    assert phifit.fit(X, y, **options).solution.unique
+    fit = phifit.fit(np.c_[X, np.zeros(15)], y, **options)
+    assert fit.coef[-1] == 0 and fit.solution.unique is False
+
+
+def test_an_equality_on_every_column_does_not_bring_them_all_in():
+    X, y = data(15, 5000)
+    Z = (X - X.mean(axis=0)) / X.std(axis=0)
+    fit = phifit.fit(Z, y, loss="l1", penalty=phifit.Lasso(0.1), constraints="sum(slopes) == 0")
+    rows = np.block([[Z, -Z, np.eye(15), -np.eye(15)], [np.ones(5000), -np.ones(5000), np.zeros(30)]])
+    ones = np.r_[np.ones(15), 0]
+    costs = np.r_[np.full(10_000, 0.1), np.full(30, 1 / 15), 0, 0]
+    best = linprog(costs, A_eq=np.c_[rows, ones, -ones], b_eq=np.r_[y, 0])
+    assert fit.objective == pytest.approx(best.fun, rel=1e-9)

@@ -13,7 +13,7 @@ from scipy.linalg import null_space
 from phifit.arrays import EPS, Floats, Ints
 from phifit.interrupts import checkpoint
 from phifit.solvers.qp.normal_equations import NormalEquations
-from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
+from phifit.solvers.qp.program import PiecewiseLinearQP, PrimalDual
 
 MAX_ITERATIONS = 200
 #: The duality gap at which to stop, relative to typical residuals; tight rows stand out long before.
@@ -31,12 +31,12 @@ RUNAWAY = 10.0
 DAMPING = 1e-12
 
 
-def central_optimum(program: PiecewiseLinearQP, unit: float) -> Optimum:
+def central_optimum(program: PiecewiseLinearQP, unit: float) -> PrimalDual:
     """The optimum, or the middle of them if there are many. `unit` is the size of a typical residual."""
     return _polished(program, _drawn_back(program, _interior_point(program, unit)))
 
 
-def _drawn_back(program: PiecewiseLinearQP, near: Optimum) -> Optimum:
+def _drawn_back(program: PiecewiseLinearQP, near: PrimalDual) -> PrimalDual:
     """An unbounded optimal set has no middle, and the method runs off along it. Go back to its edge."""
     if not np.abs(near.z).max(initial=0.0) > RUNAWAY * np.abs(program.targets).max(initial=0.0):
         return near
@@ -65,7 +65,7 @@ class _Point(NamedTuple):
     part: Floats
 
 
-def _interior_point(program: PiecewiseLinearQP, unit: float) -> Optimum:
+def _interior_point(program: PiecewiseLinearQP, unit: float) -> PrimalDual:
     A, size = program.rows, len(program.targets)
     soft = np.flatnonzero(np.isfinite(program.high))
     point = _start(program, soft, unit)
@@ -93,7 +93,7 @@ def _interior_point(program: PiecewiseLinearQP, unit: float) -> Optimum:
     width = np.full(size, float(np.median(program.high[soft])) if soft.size else 1.0)
     room[soft], width[soft] = np.minimum(room[soft], point.slack[size:]), (program.high - program.low)[soft]
     tight = np.abs(program.targets - A @ point.z) / unit < room / width
-    return Optimum(point.z, program.low + point.slack[:size], tight, False, iteration)
+    return PrimalDual(point.z, program.low + point.slack[:size], tight, False, iteration)
 
 
 def _damping(program: PiecewiseLinearQP, soft: Ints, unit: float) -> Floats:
@@ -147,7 +147,7 @@ def _lengths(program: PiecewiseLinearQP, point: _Point, move: _Point, share: flo
     return (min(primal, dual),) * 2 if program.root.size else (primal, dual)
 
 
-def _polished(program: PiecewiseLinearQP, near: Optimum) -> Optimum:
+def _polished(program: PiecewiseLinearQP, near: PrimalDual) -> PrimalDual:
     """Put the tight rows exactly on the fit, and balance their multipliers, if that does no harm."""
     A, tight = program.rows, near.tight
     residuals = program.targets - A @ near.z
@@ -169,7 +169,7 @@ def _polished(program: PiecewiseLinearQP, near: Optimum) -> Optimum:
         return near._replace(unique=unique)
     room = np.minimum(d - program.low, program.high - d)[tight].clip(0)
     d[tight] += room * np.linalg.lstsq((A[tight] * room[:, None]).T, program.gradient(z) - d @ A)[0]
-    exact = Optimum(z, d.clip(program.low, program.high), tight, unique, near.iterations)
+    exact = PrimalDual(z, d.clip(program.low, program.high), tight, unique, near.iterations)
     # Rows that are all but tight carry small multipliers, which the tight ones cannot always take over.
     lost, before = (np.abs(program.imbalance(x)).max(initial=0.0) for x in (exact, near))
     slight = GAP * (np.abs(d) @ np.abs(A)).max(initial=0.0)

@@ -54,17 +54,17 @@ class PiecewiseLinearQP:
         """Each row's multiplier if it is not tight."""
         return np.where((residuals > 0) & np.isfinite(self.high), self.high, self.low)
 
-    def gaps(self, optimum: "Optimum") -> Floats:
+    def gaps(self, optimum: "PrimalDual") -> Floats:
         """Each row's share of the duality gap. A broken constraint counts like a slack one."""
         residuals = self.targets - self.rows @ optimum.z
         return np.abs((self.subgradient(residuals) - optimum.multipliers) * residuals)
 
-    def imbalance(self, optimum: "Optimum") -> Floats:
+    def imbalance(self, optimum: "PrimalDual") -> Floats:
         """Hz + g − Aᵀd, which is zero at the optimum."""
         return self.gradient(optimum.z) - optimum.multipliers @ self.rows
 
 
-class Optimum(NamedTuple):
+class PrimalDual(NamedTuple):
     """`tight` marks rows with a zero residual; `multipliers` are the d in [low, high] with Aᵀd = Hz + g."""
 
     z: Floats

@@ -6,14 +6,16 @@ import numpy as np
 
 from phifit.rows.typical import WILD, tamed, typical_size
 from phifit.solvers.qp.interior import central_optimum
-from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
+from phifit.solvers.qp.program import PiecewiseLinearQP, PrimalDual
 from phifit.solvers.qp.vertex import sole_vertex
 
 #: A row may be this many times as steep as a typical one before it blurs their multipliers.
 STEEPEST = 1e4
 
 
-def solve_piecewise_linear(program: PiecewiseLinearQP, most: float = np.inf, least: float = 0.0) -> Optimum:
+def solve_piecewise_linear(
+    program: PiecewiseLinearQP, most: float = np.inf, least: float = 0.0
+) -> PrimalDual:
     """The optimum. The program must be feasible and bounded; callers certify the answer on their own data.
 
     A row that stays clear of the fit may be drawn in, and one that stays on it made less steep, without

@@ -7,7 +7,7 @@ import numpy as np
 
 from phifit.arrays import EPS
 from phifit.rows.sample import Matrix
-from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
+from phifit.solvers.qp.program import PiecewiseLinearQP, PrimalDual
 from phifit.solvers.quantile.simplex import simplex
 
 #: The slope of a broken constraint, beside all other slopes together.
@@ -16,7 +16,7 @@ STEEP = 16.0
 PLAIN = 1e3
 
 
-def sole_vertex(program: PiecewiseLinearQP) -> Optimum | None:
+def sole_vertex(program: PiecewiseLinearQP) -> PrimalDual | None:
     """The optimum if it is plainly the only one, else None."""
     A, soft = program.rows, np.isfinite(program.high)
     if program.root.size or not A.shape[1]:
@@ -36,7 +36,7 @@ def sole_vertex(program: PiecewiseLinearQP) -> Optimum | None:
     z = vertex.step + (program.targets[basis] - A[basis] @ vertex.step) @ vertex.edges
     tight = np.zeros(len(A), bool)
     tight[basis] = True
-    optimum = Optimum(z, program.low + weights * duals, tight, True, vertex.pivots)
+    optimum = PrimalDual(z, program.low + weights * duals, tight, True, vertex.pivots)
     residuals = program.targets - A @ z
     noise = 64 * EPS * (np.abs(A) @ np.abs(z) + np.abs(program.targets))
     sided = (np.where(duals > 0, -residuals, residuals) <= noise) | tight

@@ -34,7 +34,9 @@ class ByColumns:
         self.sample, self.norms, self.regulariser, self.tau, self.seed = sample, norms, regulariser, tau, seed
         #: The coefficients that the score determines.
         self.separable = regulariser.kept & (regulariser.l2 > 0) & ~regulariser.coupled()
-        self.iterations = 0
+        # A column of zeros never enters, though any value within its bounds would do.
+        movable = (regulariser.lower < regulariser.upper) & ~regulariser.penalised() & ~regulariser.coupled()
+        self.undetermined, self.iterations = (movable & (norms == 0)).any(), 0
 
     def solve(self, start: Floats | None) -> CertifiedFit:
         regulariser, working = (
@@ -116,4 +118,5 @@ class ByColumns:
         assert fit.proof.duals is not None
         self.iterations += fit.iterations
         duals = fit.proof.duals * fit.reduced.weights / rows.totals.total_weight
-        return fit._replace(coef=part.widened(fit.coef), iterations=self.iterations), duals
+        proof = fit.proof._replace(unique=False) if self.undetermined else fit.proof
+        return fit._replace(coef=part.widened(fit.coef), iterations=self.iterations, proof=proof), duals

@@ -13,7 +13,8 @@ from phifit.linalg.factorisation import GramFactorisation
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.rows import Rows
 from phifit.rows.typical import typical_size
-from phifit.solvers.qp.program import Optimum, PiecewiseLinearQP
+from phifit.solvers.qp.echelon import CANCELLED
+from phifit.solvers.qp.program import PiecewiseLinearQP, PrimalDual
 from phifit.solvers.qp.solve import solve_piecewise_linear
 from phifit.solvers.quantile.heavy import with_weights_capped
 from phifit.solvers.quantile.reduced import TIE, CertifiedFit, QuantileProblem, ReducedProblem, Step
@@ -83,9 +84,10 @@ class _Solver:
         ties = TIE * reduced.perturbation.widths(np.minimum(np.abs(y), far))
         tie, boxed = float(ties.min()), reduced.linear.any()
         program = self._program(reduced, weights, REACH * typical if boxed else np.inf)
-        # A start that interpolates most rows shows no scale, and the interior method would crawl out of it.
+        # Where the start interpolates most rows, the fit's size must stand in for that of the residuals.
         blind = previous is None and program.root.size and typical_size(reduced.residuals) <= ties.max()
-        optimum = solve_piecewise_linear(program, far, reduced.perturbation.scale if blind else 0.0)
+        least = min(float(np.abs(fitted).mean()), reduced.perturbation.scale) if blind else 0.0
+        optimum = solve_piecewise_linear(program, far, least)
 
         # The true y has the same tight rows as the perturbed one, so it takes just one small correction.
         undone = np.zeros(len(program.rows))
@@ -113,10 +115,13 @@ class _Solver:
         lasso = np.flatnonzero((regulariser.l1 > 0) & whiten.any(axis=1))
         norms = np.linalg.norm(whiten[lasso], axis=1)
         slopes = regulariser.l1[lasso] * norms
-        data = reduced.rows.matrix.times(whiten)
-        data[:, : self.steps.idle] = 0.0  # Rounding there would outweigh a very light penalty.
+        rows = np.concatenate([reduced.rows.matrix.times(whiten), whiten[lasso] / norms[:, None], limits])
+        if idle := self.steps.idle:
+            # Rounding along a redundancy would outweigh a very light penalty, or lead the step far astray.
+            rows[: weights.size, :idle] = 0.0
+            rows[:, :idle] *= np.abs(rows[:, :idle]) > CANCELLED
         return PiecewiseLinearQP(
-            rows=np.concatenate([data, whiten[lasso] / norms[:, None], limits]),
+            rows=rows,
             targets=np.concatenate([reduced.residuals, -coef[lasso] / norms, room]),
             low=np.concatenate([(reduced.tau - 1) * weights, -slopes, np.zeros(room.size)]),
             high=np.concatenate([reduced.tau * weights, slopes, np.full(room.size, np.inf)]),
@@ -125,7 +130,7 @@ class _Solver:
         )
 
 
-def _is_optimal(program: PiecewiseLinearQP, optimum: Optimum, size: int, far: float, tie: float) -> bool:
+def _is_optimal(program: PiecewiseLinearQP, optimum: PrimalDual, size: int, far: float, tie: float) -> bool:
     """Whether the multipliers balance, and close the gap of the rows after the `size` that sweeps check.
 
     A row sets the scale by its multiplier, not its weight: under a light penalty all of them are tiny.
