@@ -46,14 +46,11 @@ class Rbf(Basis):
         return None, out.T
 
     def expression(self, coef: Floats, *x: Node) -> Node:
-        return self.weighted(list(map(number, coef)), *x)
-
-    def weighted(self, weights: Sequence[Node], *x: Node) -> Node:
         def bump(centre: tuple[float, ...], width: tuple[float, ...]) -> Node:
             pairs = zip(map(less, x, centre), map(number, width), strict=True)
             return call("bump", times(number(-0.5), plus(power(Node("product", "/", z), 2) for z in pairs)))
 
-        return plus(map(times, weights, map(bump, self.centres, self.widths)))
+        return plus(times(number(c), bump(self.centres[j], self.widths[j])) for j, c in enumerate(coef) if c)
 
     def flaw(self, variables: int) -> str | None:
         if len(self.widths) != self.width or set(map(len, self.centres + self.widths)) != {variables}:

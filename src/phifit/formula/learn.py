@@ -96,13 +96,17 @@ class _Plan:
             for numbers in layout.polynomial
         ]
         products = centred(layout.products, layout.families, formula.intercept, offered)
-        design = FormulaDesign(
+        variables, types = list(layout.variables), {name: self.types[name] for name in formula.inputs}
+        for (number, *_), basis in layout.families:
+            if basis.levels and (name := variables[number].value) not in self.numbers:
+                types[name] = types[name]._replace(kind="label", precision=EPS, order=basis.levels)
+        return FormulaDesign(
             formula=str(formula),
             response_name=formula.response.label if formula.response else "",
             outcome=formula.response and stats.resolved(formula.response),
-            types={name: self.types[name] for name in formula.inputs},
+            types=types,
             response_types={name: self.types[name] for name in self.response_columns},
-            variables=tuple(map(stats.resolved, layout.variables)),
+            variables=tuple(map(stats.resolved, variables)),
             families=tuple(layout.families),
             products=products,
             intercept=formula.intercept,
@@ -110,14 +114,8 @@ class _Plan:
             terms=tuple(layout.terms),
             precision=self._precision(products, layout, stats),
             notes=(*self._notes(stats), *stats.notes),
-            written=tuple(layout.variables),
+            written=tuple(variables),
         )
-        labels = {
-            name: self.types[name]._replace(kind="label", precision=EPS, order=design.levels[name])
-            for name in self.categories
-            if name not in self.numbers
-        }
-        return replace(design, types={**design.types, **labels}) if labels else design
 
     def _categories(self) -> list[str]:
         names = [factor.variables[0].value for factor in self.formula.factors if factor.categorical]
