@@ -6,6 +6,7 @@ from datetime import datetime
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -179,3 +180,26 @@ def test_dates_as_keys():
     result = phifit.fit_groups("y ~ x", data, by="g")
     assert [result[day].coef[1] for day in days] == [1, 2]
     assert_allclose(result.predict(data), data["y"], atol=1e-15)
+
+
+@pytest.mark.parametrize("arrays", [False, True])
+def test_keys_must_mean_what_the_fits_did(arrays, tmp_path):
+    x, y = np.arange(8.0), np.arange(8.0) * np.tile([1, 2], 4)
+    times = pd.Series(pd.to_datetime(["2024-01-01 00:00", "2024-01-01 01:00"] * 4))
+    days = pd.Series([1, 2] * 4)
+
+    def predicted(result, keys):
+        return result.predict(x, by=keys) if arrays else result.predict(pd.DataFrame({"x": x, "g": keys}))
+
+    for keys, unlike in (times.dt.tz_localize("UTC"), times), (pd.to_timedelta(days, "D"), days):
+        given = (x, y) if arrays else ("y ~ x", pd.DataFrame({"x": x, "y": y, "g": keys}))
+        phifit.fit_groups(*given, by=keys if arrays else "g").save(tmp_path / "groups.json")
+        result = phifit.load(tmp_path / "groups.json")
+        assert_allclose(predicted(result, keys), y, atol=1e-14)
+        with pytest.raises(PhifitError, match="but the model was fitted to"):
+            predicted(result, unlike)
+
+
+def test_a_penalised_group_counts_its_effective_coefficients():
+    result = phifit.fit_groups("y ~ x + z", table(), by="g", penalty=phifit.Ridge(1e6))
+    assert_allclose(result.stats()["df_resid"], result.stats()["n"] - 1, atol=1e-4)

@@ -9,9 +9,8 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.bases.categorical import UNSEEN, Category, as_labels
-from phifit.data.columns import column_of
+from phifit.data.arrays import open_columns
 from phifit.data.expected import check_types, select_as
-from phifit.data.memory import MemorySource
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, ColumnType, Labels, Source
 from phifit.design.base import Design
@@ -105,10 +104,9 @@ class KeyColumn(NamedTuple):
         """The new rows, and the position of each one's group. `given` holds their keys, or names a column."""
         known = Category(self.labels)
         if given is not None and not isinstance(given, str):
-            source, column = design.open(new), column_of("by", given, label=True)
-            self._replace(name="by")._check(MemorySource({"by": column}))
-            values = column.values
-            codes = self._codes(known, values if isinstance(values, Labels) else values.astype(float))
+            source, keys, key = design.open(new), open_columns({"by": given})[0], self._replace(name="by")
+            key._check(keys)
+            codes = np.concatenate(keys.sweep(lambda chunk: [key._codes(known, chunk)]))
             if source.size not in (None, codes.size):
                 advice = f"by has {codes.size:,} values for {source.size:,} rows. Give one for each."
                 raise DataError("unequal_lengths", advice)
@@ -118,7 +116,7 @@ class KeyColumn(NamedTuple):
             raise OptionError("no_groups", "Say which group each new row is in: predict(new, by=values).")
         source = new if is_read else select_as(key.beside(design), open_table(new))
         key._check(source)
-        return source, partial(key._codes_in, known)
+        return source, partial(key._codes, known)
 
     def _check(self, source: Source) -> None:
         """Text names a group whatever that was made of. Anything else must mean what the fit's keys did."""
@@ -126,10 +124,8 @@ class KeyColumn(NamedTuple):
         if given.kind != "label" or self.type.kind == "label":
             check_types({self.name: self.type}, source)
 
-    def _codes_in(self, known: Category, chunk: Chunk) -> Ints:
-        return self._codes(known, chunk.columns[self.name])
-
-    def _codes(self, known: Category, column: Floats | Labels) -> Ints:
+    def _codes(self, known: Category, chunk: Chunk) -> Ints:
+        column = chunk.columns[self.name]
         if not isinstance(column, Labels) and np.isinf(column).any():
             advice = f'"{self.name}" holds an infinite value, which names no group.'
             raise DataError("infinite_value", advice, column=self.name)
