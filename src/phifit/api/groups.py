@@ -21,7 +21,7 @@ from phifit.objective.problem import Loss
 from phifit.results import group_parts
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
-from phifit.results.group_parts import Part, part_of_many, part_of_one
+from phifit.results.group_parts import GroupFits, fits_of_many, fits_of_one
 from phifit.results.groups import Groups
 from phifit.results.notes import totals_notes
 from phifit.rows.keys import Keyed, numbered, sum_by_key
@@ -93,7 +93,7 @@ def _fit_groups(task: Task) -> Groups:
             except PhifitError as error:
                 failures[group] = error.with_traceback(None)
                 continue
-            parts.append(part_of_one(fit, group))
+            parts.append(fits_of_one(fit, group))
             totals = add(totals, fit.totals)
             del totals.missing_places[NAMED_MISSING:]
     if not parts:
@@ -144,7 +144,9 @@ def _size(chunk: Chunk) -> int:
     return chunk.size
 
 
-def _fit_at_once(inputs: Inputs, grouping: Grouping, errors: bool) -> tuple[list[Part], RowTotals | None]:
+def _fit_at_once(
+    inputs: Inputs, grouping: Grouping, errors: bool
+) -> tuple[list[GroupFits], RowTotals | None]:
     """The groups that one sweep fits, and what it saw. After a bad value, each group is fitted alone."""
     try:
         # As clusters, the rows without a group are left out and counted.
@@ -156,7 +158,7 @@ def _fit_at_once(inputs: Inputs, grouping: Grouping, errors: bool) -> tuple[list
         return [], None
     positions = {key: position for position, key in enumerate(grouping.keys)}
     groups = np.array([positions[key] for key in solved.keys.spelt()])
-    parts = [part_of_many(rows.basis.design, solved, groups, errors)] if solved.accurate.any() else []
+    parts = [fits_of_many(rows.basis.design, solved, groups, errors)] if solved.accurate.any() else []
     return parts, rows.totals
 
 

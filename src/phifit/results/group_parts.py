@@ -27,7 +27,7 @@ SHOWN_NOTES, NAMED_GROUPS = 8, 5
 _SUMMED_UP = "missing_rows", "weightless_rows", "redundant"
 
 
-class Part(NamedTuple):
+class GroupFits(NamedTuple):
     """The fits of a stack's members. `notes` gives the groups that each note is about."""
 
     stack: Stack
@@ -36,7 +36,7 @@ class Part(NamedTuple):
     notes: dict[Note, list[int]]
 
 
-def part_of_many(design: Design, solved: Grouped, groups: Ints, errors: bool) -> Part:
+def fits_of_many(design: Design, solved: Grouped, groups: Ints, errors: bool) -> GroupFits:
     """The accurate ones of the `solved` groups, which are at the positions `groups`."""
     at = np.flatnonzero(solved.accurate)
     at = at[np.argsort(groups[at])]
@@ -44,7 +44,7 @@ def part_of_many(design: Design, solved: Grouped, groups: Ints, errors: bool) ->
     df_resid = np.maximum(n - np.count_nonzero(~np.isnan(coef), axis=1), 0.0)
     df = np.where(df_resid > 0, df_resid, np.nan)
     scale, r2 = np.sqrt(rss / df), 1 - rss / np.where(total > 0, total, np.nan)
-    return Part(
+    return GroupFits(
         Stack.of_many(design, members, solved, at),
         Coefficients(design.names, coef, solved.unit_se[at] * scale[:, None] if errors else None, df),
         {"n": n, "df_resid": df_resid, "objective": rss, "scale": scale, "r2": r2},
@@ -53,7 +53,7 @@ def part_of_many(design: Design, solved: Grouped, groups: Ints, errors: bool) ->
     )
 
 
-def part_of_one(fit: Fit, group: int) -> Part:
+def fits_of_one(fit: Fit, group: int) -> GroupFits:
     """One group's own fit, without its rows."""
     problem, estimate = fit.data()
     known = {"n": fit.n, "df_resid": fit.df_resid, "objective": fit.objective, "scale": fit.scale}
@@ -63,10 +63,10 @@ def part_of_one(fit: Fit, group: int) -> Part:
     notes = {
         note: [group] for note in fit.fit_notes if getattr(note, "code", "") not in _SUMMED_UP
     }  # TRANSITIONAL
-    return Part(Stack.of_one(fit.model, group), Coefficients.of(fit), statistics, notes)
+    return GroupFits(Stack.of_one(fit.model, group), Coefficients.of(fit), statistics, notes)
 
 
-def joined_statistics(parts: Sequence[Part], count: int) -> dict[str, Floats]:
+def joined_statistics(parts: Sequence[GroupFits], count: int) -> dict[str, Floats]:
     names = dict.fromkeys(name for part in parts for name in part.statistics)
     statistics = {name: np.full(count, np.nan) for name in names}
     for part in parts:
@@ -75,7 +75,7 @@ def joined_statistics(parts: Sequence[Part], count: int) -> dict[str, Floats]:
     return statistics
 
 
-def joined_stacks(parts: Sequence[Part]) -> tuple[Stack, ...]:
+def joined_stacks(parts: Sequence[GroupFits]) -> tuple[Stack, ...]:
     """One stack for each design."""
     alike: dict[int, list[Stack]] = {}
     for part in parts:
@@ -83,7 +83,9 @@ def joined_stacks(parts: Sequence[Part]) -> tuple[Stack, ...]:
     return tuple(map(Stack.joined, alike.values()))
 
 
-def group_notes(parts: Sequence[Part], keys: Sequence[Group], failures: Mapping[int, Note]) -> list[Note]:
+def group_notes(
+    parts: Sequence[GroupFits], keys: Sequence[Group], failures: Mapping[int, Note]
+) -> list[Note]:
     """What failed and what is redundant, which are warned of too; then how the groups differ."""
     notes = [*_failure_notes(failures, keys), *_redundancy_notes(parts, keys)]
     for note in notes:
@@ -105,7 +107,7 @@ def _failure_notes(failures: Mapping[int, Note], keys: Sequence[Group]) -> list[
     return [Note("failed_groups", text, failures[first], count=count)]
 
 
-def _redundancy_notes(parts: Sequence[Part], keys: Sequence[Group]) -> list[Note]:
+def _redundancy_notes(parts: Sequence[GroupFits], keys: Sequence[Group]) -> list[Note]:
     groups: list[int] = []
     terms: dict[str, None] = {}
     for part in parts:
@@ -121,7 +123,7 @@ def _redundancy_notes(parts: Sequence[Part], keys: Sequence[Group]) -> list[Note
     return [Note("redundant", text, terms=tuple(terms))]
 
 
-def _level_notes(parts: Sequence[Part]) -> list[Note]:
+def _level_notes(parts: Sequence[GroupFits]) -> list[Note]:
     references: dict[str, set[str]] = {}
     for part in parts:
         for name, levels in part.stack.design.levels.items():
@@ -131,7 +133,7 @@ def _level_notes(parts: Sequence[Part]) -> list[Note]:
     return [Note("other_reference", text.format(name), column=name) for name in differing]
 
 
-def _own_notes(parts: Sequence[Part], keys: Sequence[Group]) -> tuple[Note, ...]:
+def _own_notes(parts: Sequence[GroupFits], keys: Sequence[Group]) -> tuple[Note, ...]:
     """The groups' notes, the commonest first."""
     about: dict[Note, list[int]] = {}
     for part in parts:

@@ -19,7 +19,7 @@ from phifit.display.formatting import count, counted
 from phifit.display.plots.combine import side_by_side
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
-from phifit.display.text.outline import Column, Outline
+from phifit.display.text.outline import ListedColumn, Outline
 from phifit.display.text.summary import grids
 from phifit.errors import DataError, suggestion
 from phifit.inference.ranges import Ranges
@@ -147,8 +147,8 @@ class Groups(FitSet[Group]):
         """A row per group and a column per term."""
         terms = self.names[:SHOWN_TERMS]
         cut = f" of the first {len(terms)} of {len(self.names):,} terms" if terms != self.names else ""
-        keys = Column(self.by, list(map(str, self.groups[:limit])), text=True)
-        sizes = Column("rows", [count(n) for n in np.nan_to_num(self.statistics["n"][:limit])])
+        keys = ListedColumn(self.by, list(map(str, self.groups[:limit])), text=True)
+        sizes = ListedColumn("rows", [count(n) for n in np.nan_to_num(self.statistics["n"][:limit])])
         estimates, *errors = grids(self.coef, self.se, dict(enumerate(terms)), limit, cut)
         listings = [estimates.headed(keys, sizes), *(table.headed(keys) for table in errors)]
         setting = [counted(self.n, "row"), f"{counted(len(self), 'group')} by {self.by}"]

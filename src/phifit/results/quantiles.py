@@ -12,7 +12,7 @@ from phifit.display.displayable import Details
 from phifit.display.formatting import counted
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
-from phifit.display.text.outline import Column, Outline
+from phifit.display.text.outline import ListedColumn, Outline
 from phifit.display.text.summary import grids
 from phifit.errors import OptionError
 from phifit.losses.quantile import Quantile
@@ -152,7 +152,7 @@ class Quantiles(FitSet[float]):
         cut = f" at {len(shown)} of the levels" if len(shown) < len(self) else ""
         se, headings = self.se, {at: self.fits[at].loss.name for at in shown}
         tables = grids(self.coef.T, None if se is None else se.T, headings, limit, cut)
-        listings = [table.headed(Column("term", self.names[:limit], text=True)) for table in tables]
+        listings = [table.headed(ListedColumn("term", self.names[:limit], text=True)) for table in tables]
         setting = [counted(self.n, "row"), counted(len(self), "level")]
         return Outline("Quantile regression", self.formula or "", setting, listings, [], self.notes)
 

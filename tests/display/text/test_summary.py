@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import phifit
 from phifit.display.formatting import number, p_value, plain, shortened, width
-from phifit.display.text.outline import Column, Listing, Outline, as_text
+from phifit.display.text.outline import ListedColumn, Listing, Outline, as_text
 
 A = {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4, 6]}
 HOUSES = phifit.example("houses")
@@ -113,7 +113,7 @@ def test_labels_stay_text():
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.text(max_size=120), min_size=2, max_size=9))
 def test_any_text_keeps_a_table_within_the_line(texts):
-    columns = [Column(text, [text[::-1], "1"], text=at == 0) for at, text in enumerate(texts)]
+    columns = [ListedColumn(text, [text[::-1], "1"], text=at == 0) for at, text in enumerate(texts)]
     text = as_text(Outline("Title", "", [], [Listing(columns)], [], []))
     assert max(map(width, text.split("\n"))) <= 80
     assert not any(unicodedata.category(letter) == "Cc" for letter in text.replace("\n", ""))

@@ -19,7 +19,7 @@ MOST_PANELS, LEVEL = 9, 0.95
 BANDED_LEVELS = 4
 
 
-class Request(NamedTuple):
+class CurveOptions(NamedTuple):
     """The options of `phifit.plot` that shape this picture."""
 
     x: str | Sequence[str] | None = None
@@ -30,7 +30,7 @@ class Request(NamedTuple):
     limits: Mapping[str, Any] = {}
 
 
-def draw(canvas: Canvas, plotted: PlotData, request: Request) -> None:
+def draw(canvas: Canvas, plotted: PlotData, request: CurveOptions) -> None:
     scene, space, x = Scene(plotted, request.limits), plotted.space, request.x
     asked = None if x is None else [space.position(name) for name in dict.fromkeys(np.ravel(x).tolist())]
     hue = _hue(scene, request.by, asked)
@@ -92,7 +92,7 @@ def _hue(scene: Scene, by: str | None, shown: list[int] | None) -> int | None:
     return at
 
 
-def _style(plotted: PlotData, request: Request, crowded: bool) -> Style:
+def _style(plotted: PlotData, request: CurveOptions, crowded: bool) -> Style:
     band, kinds = request.band, plotted.band_kinds
     if band == "auto":
         band = "confidence" if request.level is not None or ("confidence" in kinds and not crowded) else None

@@ -7,7 +7,7 @@ from phifit.data.days import date_text
 from phifit.display.formatting import cells, count
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
-from phifit.display.text.outline import Column, Listing
+from phifit.display.text.outline import ListedColumn, Listing
 
 SHOWN_INPUTS = 3
 
@@ -24,17 +24,19 @@ def flagged_rows(plotted: PlotData, limit: int, caption: str = "") -> Listing | 
     inputs = list(zip(plotted.space.inputs, shown.inputs.T, strict=True))
     inputs.sort(key=lambda pair: pair[0].name != plotted.by)
     columns = [
-        Column(place, cells(figures[place])),
+        ListedColumn(place, cells(figures[place])),
         *(_input_column(*pair) for pair in inputs[:SHOWN_INPUTS]),
-        Column(plotted.response, cells(figures["y"])),
-        Column(plotted.fitted, cells(figures["fitted"])),
-        Column("residual", cells(figures["residual"], 4)),
+        ListedColumn(plotted.response, cells(figures["y"])),
+        ListedColumn(plotted.fitted, cells(figures["fitted"])),
+        ListedColumn("residual", cells(figures["residual"], 4)),
     ]
     rest = points.outliers - shown.size
     return Listing(columns, caption, f"… and {count(rest)} more in outliers()." if rest else "")
 
 
-def _input_column(column: Input, values: Floats) -> Column:
+def _input_column(column: Input, values: Floats) -> ListedColumn:
     if column.levels:
-        return Column(column.name, [column.levels[int(code)] for code in values], text=True)
-    return Column(column.name, list(map(date_text, values)) if column.kind == "date" else cells(values, 10))
+        return ListedColumn(column.name, [column.levels[int(code)] for code in values], text=True)
+    return ListedColumn(
+        column.name, list(map(date_text, values)) if column.kind == "date" else cells(values, 10)
+    )

@@ -14,7 +14,7 @@ GAP = "  "
 WIDEST_CELL = (LINE - len(GAP)) // 2
 
 
-class Column(NamedTuple):
+class ListedColumn(NamedTuple):
     heading: str
     cells: Sequence[str]
     #: Text reads from the left; numbers line up on the right.
@@ -28,11 +28,11 @@ class Column(NamedTuple):
 class Listing(NamedTuple):
     """A table whose first column names the rows. `footer` says what was cut."""
 
-    columns: Sequence[Column]
+    columns: Sequence[ListedColumn]
     caption: str = ""
     footer: str = ""
 
-    def headed(self, *columns: Column) -> "Listing":
+    def headed(self, *columns: ListedColumn) -> "Listing":
         """The same, with these columns in front."""
         return self._replace(columns=[*columns, *self.columns])
 
@@ -110,7 +110,7 @@ def _span(columns: Sequence[Sequence[str]]) -> int:
     return width(GAP.join(column[0] for column in columns))
 
 
-def _padded(column: Column) -> list[str]:
+def _padded(column: ListedColumn) -> list[str]:
     texts = [shortened(plain(text), WIDEST_CELL) for text in (column.heading, *column.cells)]
     size = max(map(width, texts))
     pads = [" " * (size - width(text)) for text in texts]

@@ -7,7 +7,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.display.formatting import DIGITS, cells, count, counted, number, p_value
-from phifit.display.text.outline import Column, Listing
+from phifit.display.text.outline import ListedColumn, Listing
 
 ERROR_DIGITS = 4
 #: The most digits of an estimate. Past these, a tiny standard error is rounding.
@@ -29,16 +29,16 @@ def coefficient_listing(columns: Mapping[str, Any], limit: int) -> Listing:
     estimates = table["estimate"]
     errors = table.get("se", np.full(len(estimates), np.nan))
     keys = list(table)[: list(table).index("estimate")]
-    shown = [Column(key, cells(table[key]), text=True) for key in keys]
-    shown.append(Column("estimate", _resolved(estimates, errors, DIGITS)))
+    shown = [ListedColumn(key, cells(table[key]), text=True) for key in keys]
+    shown.append(ListedColumn("estimate", _resolved(estimates, errors, DIGITS)))
     if "se" in table:
-        shown.append(Column("std. error", cells(errors, ERROR_DIGITS)))
+        shown.append(ListedColumn("std. error", cells(errors, ERROR_DIGITS)))
     if "p_value" in table:
         shown += [
-            Column("t", cells(table["statistic"], 3), spare=True),
-            Column("p", list(map(p_value, table["p_value"]))),
-            Column("95% from", _resolved(table["lower"], errors, ERROR_DIGITS)),
-            Column("to", _resolved(table["upper"], errors, ERROR_DIGITS), paired=True),
+            ListedColumn("t", cells(table["statistic"], 3), spare=True),
+            ListedColumn("p", list(map(p_value, table["p_value"]))),
+            ListedColumn("95% from", _resolved(table["lower"], errors, ERROR_DIGITS)),
+            ListedColumn("to", _resolved(table["upper"], errors, ERROR_DIGITS), paired=True),
         ]
     return Listing(shown, caption, _footer(len(columns["estimate"]), limit))
 
@@ -54,8 +54,8 @@ def _resolved(values: Floats, errors: Floats, fewest: int) -> list[str]:
     return list(map(number, values, needed.clip(fewest, MOST_DIGITS).astype(int).tolist()))
 
 
-def _column(name: str, values: Any, digits: int) -> Column:
-    return Column(name, cells(values, digits), any(isinstance(value, str) for value in values))
+def _column(name: str, values: Any, digits: int) -> ListedColumn:
+    return ListedColumn(name, cells(values, digits), any(isinstance(value, str) for value in values))
 
 
 def _footer(size: int, limit: int) -> str:
