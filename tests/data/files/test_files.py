@@ -134,10 +134,10 @@ def test_spellings(save, cells, options, expected):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('x,v\n1,870\n2,"1,234"\n', r'"1,234" on line 3.*decimal=",".*--decimal'),
+        ('x,v\n1,870\n2,"1,234"\n', r'"1,234" on line 3.*decimal=","'),
         ("x;v\n1;870\n2;1.234\n", r'"1.234" on line 3.*ambiguous'),
         ("x\tv\n1\t500\n2\t1.000\n", r'"1.000" on line 3.*ambiguous'),
-        ("x,v\n1,03/04/2020\n", r'"03/04/2020" on line 2.*dates="dmy".*--dates'),
+        ("x,v\n1,03/04/2020\n", r'"03/04/2020" on line 2.*dates="dmy"'),
         ("x,v\n1,13/04/2020\n2,14/04/2020\n3,04/15/2020\n", "line 4.*another order"),
         ("x;v\n1;1,5\n2;2,5\n3;3.5\n", "line 4.*another decimal mark"),
         ("x,v\n1,2\n\n2,oops\n3,4\n", 'line 4 .* "oops"'),
@@ -158,12 +158,12 @@ def test_spellings(save, cells, options, expected):
         ("x v w\n1 2 3\n4 5\n6 7 8\n", "Line 3 .* has 2 cells"),
         ("x,v,w\n1,2,3\n4,5,6\n7,8", "truncated"),
         ('x,v\n1,2\n3,"4\n5,6\n', "quote on line 3"),
-        ("0,1\n0.5,2.5\n1.5,3.5\n", "names or values.*--header"),
+        ("0,1\n0.5,2.5\n1.5,3.5\n", "names or values.*header=1"),
         ("v,v\n1,2\n", '2 columns are named "v"'),
         ("", "is empty"),
         ('{"v": 1}\n{"v": 2', "Line 2 .* not one JSON object"),
         ('[{"v": 1}]', "JSON array"),
-        (b"x,v\n\x81\x8d,1\n", "--encoding"),
+        (b"x,v\n\x81\x8d,1\n", "encoding="),
         (gzip.compress(b"x,v\n1,2\n" * 99)[:-9], "truncated"),
         (b"PAR1 and no more", "truncated"),
         (b"PK\x03\x04 and no more", "no workbook"),
@@ -262,7 +262,7 @@ def test_workbook(tmp_path):
     book["Empty"].append(["z"])
     book["Empty"].append([1.234])
     book.save(path)
-    with pytest.raises(DataError, match=r'"Sheet", "Empty".*--sheet'):
+    with pytest.raises(DataError, match=r'"Sheet", "Empty".*sheet='):
         _ = read(path).names
     with pytest.raises(DataError, match='Did you mean "Empty"'):
         read(path, sheet="Emty")

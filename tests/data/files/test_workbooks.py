@@ -197,7 +197,7 @@ def test_the_sheet_with_the_columns_is_taken(tmp_path):
         assert_allclose((fit := phifit.fit(formula, path)).coef, [1, 2])
     assert any('"Data"' in note for note in fit.notes)
     assert_allclose(fit.predict(xlsx(tmp_path / "b.xlsx", Notes=README[:2], New=[["x"], [10]])), [21])
-    with pytest.raises(DataError, match=r'"Data", "Sites".*--sheet'):
+    with pytest.raises(DataError, match=r'"Data", "Sites".*sheet='):
         fit.predict(path)
     with pytest.raises(DataError, match='No column "z"'):
         phifit.fit("y ~ x + z", path)

@@ -20,8 +20,9 @@ def agree(one: ColumnType, other: ColumnType) -> bool:
 def disagreement(name: str, usual: ColumnType, odd: ColumnType, place: str) -> DataError:
     """The error for a part that holds something else than the others."""
     return DataError(
+        "type_mismatch",
         f'Column "{name}" holds {held_by(odd, usual)} in {place}, but {held_by(usual, odd)} elsewhere. '
-        "Give it one type throughout."
+        "Give it one type throughout.",
     )
 
 

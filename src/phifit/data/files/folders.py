@@ -61,8 +61,9 @@ def refuse_versioned(files: Iterable[str]) -> None:
         for mark, (kind, reader) in _VERSIONED.items():
             if glob.glob(mark, root_dir=folder):
                 raise DataError(
+                    "versioned_table",
                     f'The folder "{folder}" is a {kind} table, whose files may hold deleted rows. Pass '
-                    f"{reader} as the data, or export the table to plain Parquet."
+                    f"{reader} as the data, or export the table to plain Parquet.",
                 )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from phifit.arrays import Ints
 from phifit.data.names import folded
 from phifit.errors import quoted
+from phifit.notes import Note
 
 _LINES_SHOWN = 8
 #: Labels of a column that are compared with each other; more are identifiers, not categories.
@@ -17,14 +18,18 @@ class ReadNotes:
     """Sentences, each with the lines that it concerns, and the labels seen so far."""
 
     def __init__(self) -> None:
-        self._lines: dict[str, tuple[int, list[int]]] = {}
+        self._lines: dict[Note, tuple[int, list[int]]] = {}
         self._labels: dict[str, dict[str, None]] = {}
 
-    def add(self, text: str, lines: Sequence[int] | Ints = (), count: int | None = None) -> None:
-        """Say `text`, followed by the first of the lines, of which there are `count`."""
-        before, shown = self._lines.get(text, (0, []))
-        shown = [*shown, *map(int, lines[: _LINES_SHOWN - len(shown)])]
-        self._lines[text] = before + (len(lines) if count is None else count), shown
+    def add(self, code: str, text: str = "", lines: Sequence[int] | Ints = ()) -> None:
+        """Say `text`, which has no final point, followed by the first of the lines."""
+        if not (isinstance(text, str) and text):  # TRANSITIONAL
+            code, text, lines = "", code, text  # type: ignore[assignment]
+        self._count(Note(code, text), len(lines), lines)
+
+    def _count(self, note: Note, count: int, lines: Sequence[int] | Ints) -> None:
+        before, shown = self._lines.get(note, (0, []))
+        self._lines[note] = before + count, [*shown, *map(int, lines[: _LINES_SHOWN - len(shown)])]
 
     def see_labels(self, column: str, labels: Iterable[str]) -> None:
         seen = self._labels.setdefault(column, {})
@@ -32,19 +37,22 @@ class ReadNotes:
             seen.update(dict.fromkeys(labels))
 
     def extend(self, later: "ReadNotes") -> None:
-        for text, (count, lines) in later._lines.items():
-            self.add(text, lines, count)
+        for note, where in later._lines.items():
+            self._count(note, *where)
         for column, labels in later._labels.items():
             self.see_labels(column, labels)
 
-    def notes(self) -> tuple[str, ...]:
-        said = [f"{text}{_listed(*where)}." for text, where in self._lines.items()]
+    def notes(self) -> tuple[Note, ...]:
+        said = [
+            Note(note.code, note, _listed(*where), ".", lines=where[1]) for note, where in self._lines.items()
+        ]
         for column, labels in self._labels.items():
             if len(labels) <= _LABELS_COMPARED and (alike := _lookalikes(labels)):
-                said.append(
+                text = (
                     f'Column "{column}" has labels that differ only in case, spacing or a final point: '
                     f"{quoted(alike)}. They count as different categories; if they are one, spell them alike."
                 )
+                said.append(Note("similar_labels", text, column=column))
         return tuple(said)
 
 

@@ -96,7 +96,9 @@ class Origin:
     def damaged(self, cause: object) -> DataError:
         """The error for a file that its own format's reader gave up on."""
         reason = str(cause).strip().partition("\n")[0].rstrip(".")
-        return DataError(f"{self.name} is truncated or damaged: {reason}. Copy or export it again.")
+        return DataError(
+            "damaged_file", f"{self.name} is truncated or damaged: {reason}. Copy or export it again."
+        )
 
     def check_unchanged(self) -> None:
         try:
@@ -104,7 +106,10 @@ class Origin:
         except DataError:
             unchanged = False
         if not unchanged:
-            raise DataError(f"{self.name} has changed since it was opened. Fit again, or fit a copy of it.")
+            raise DataError(
+                "file_changed",
+                f"{self.name} has changed since it was opened. Fit again, or fit a copy of it.",
+            )
 
     @cached_property
     def _compressor(self) -> str | None:
@@ -139,7 +144,8 @@ def find_origins(path: str | os.PathLike[str]) -> list[Origin]:
         if not files:
             pattern = os.path.join(name, "*.csv")
             raise DataError(
-                f'The folder "{name}" holds no Parquet files. Name a file, or a pattern like "{pattern}".'
+                "no_file",
+                f'The folder "{name}" holds no Parquet files. Name a file, or a pattern like "{pattern}".',
             )
     elif os.path.exists(name):
         with _reading(name), open(name, "rb") as pipe:
@@ -147,7 +153,7 @@ def find_origins(path: str | os.PathLike[str]) -> list[Origin]:
     else:
         files, depth = matching_files(name)
         if not files:
-            raise DataError(f'No file "{name}". {_hint(name)}')
+            raise DataError("no_file", f'No file "{name}". {_hint(name)}')
     origins = _origins(files, depth)
     if origins[0].format == "parquet":
         refuse_versioned(files)
@@ -187,5 +193,5 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise DataError(
-            f"{name} cannot be read: {error.strerror}. Check the path and its permissions."
+            "unreadable_file", f"{name} cannot be read: {error.strerror}. Check the path and its permissions."
         ) from None

@@ -47,7 +47,7 @@ class Piece(NamedTuple):
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             if self.origin is not None:
                 raise self.origin.damaged(error) from None
-            raise DataError(f"The lazy frame cannot be collected: {error}") from None
+            raise DataError("bad_query", f"The lazy frame cannot be collected: {error}") from None
 
     def schema(self) -> pl.Schema:
         with self.reading():
@@ -81,7 +81,9 @@ class Piece(NamedTuple):
         try:
             return {name: known[position] for name, position in find_columns(names, known).items()}
         except DataError as error:
-            raise DataError(f"{error} (in {self.origin.name})" if self.origin else str(error)) from None
+            raise DataError(
+                error.code, error.note, f" (in {self.origin.name})" if self.origin else "", **error.fields
+            ) from None
 
     def query(self, sources: Mapping[str, str]) -> pl.LazyFrame:
         """The columns used, or one column to count the rows by."""

@@ -65,7 +65,8 @@ class _Reader(io.RawIOBase):
 
 def _no_room(error: OSError) -> DataError:
     return DataError(
+        "no_room",
         f"A temporary copy of the data cannot be written in {tempfile.tempdir or 'the temporary folder'}: "
         f"{error.strerror}. Free some space, set TMPDIR to a folder on a larger disk, or convert the data to "
-        "Parquet, which needs no copy."
+        "Parquet, which needs no copy.",
     )

@@ -1,7 +1,7 @@
 """Rows that are read a block at a time, as a source: in bounded memory, or gathered if they are few."""
 
-import marshal
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+import pickle
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from functools import cached_property, partial, reduce
 from itertools import pairwise
@@ -11,12 +11,12 @@ import numpy as np
 
 from phifit.data.files.notes import ReadNotes
 from phifit.data.files.scratch import Scratch
-from phifit.data.joining import joined_labels
-from phifit.data.lazy import joined
+from phifit.data.joining import joined
 from phifit.data.memory import Column, MemorySource, chunk_bounds, rows_of
-from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Labels, Source, T, add
+from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Source, T, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
+from phifit.notes import Note
 
 
 class Part(NamedTuple):
@@ -63,17 +63,13 @@ def gathered(scan: Scan, extra: Mapping[str, Column], threads: int | None) -> Me
     chunks = [part.chunk for part in scan.numbered(read_notes)]
     size = sum(chunk.size for chunk in chunks)
     columns = {
-        name: Column(_whole([chunk.columns[name] for chunk in chunks]), size, kind)
+        name: Column(joined([chunk.columns[name] for chunk in chunks]), size, kind)
         for name, kind in scan.types.items()
     }
     lines = None if chunks[0].file_lines is None else np.concatenate([chunk.lines() for chunk in chunks])
     return MemorySource(
         columns | dict(extra), threads=threads, file_lines=lines, notes=read_notes.notes(), size=size
     )
-
-
-def _whole(pieces: Sequence[Any]) -> Any:
-    return joined_labels(pieces) if isinstance(pieces[0], Labels) else joined(pieces)
 
 
 class StreamSource(Source):
@@ -113,7 +109,7 @@ class StreamSource(Source):
     def preview(self) -> Chunk:
         return self._first_rows
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         return self._read_notes.notes()
 
     @cached_property
@@ -141,7 +137,8 @@ class StreamSource(Source):
         for name, column in self._extra.items():
             if column.size != size:
                 raise DataError(
-                    f"The data has {size:,} rows, but {name} has {column.size:,}. Give one value per row."
+                    "length_mismatch",
+                    f"The data has {size:,} rows, but {name} has {column.size:,}. Give one value per row.",
                 )
         self.size = size
         if not size:
@@ -159,48 +156,22 @@ class StreamSource(Source):
 
 def cut(chunk: Chunk, width: int) -> Iterator[Chunk]:
     """Consecutive rows in pieces that stay in cache when each row makes `width` values."""
-    lines = chunk.file_lines
     for start, stop in pairwise(chunk_bounds(chunk.size, width)):
         columns = {name: values[start:stop] for name, values in chunk.columns.items()}
-        where = (
-            None if lines is None else lines[start:stop] if isinstance(lines, np.ndarray) else lines + start
-        )
-        yield Chunk(stop - start, columns, chunk.rows + start, where)
-
-
-class _Stored(NamedTuple):
-    start: int
-    dtype: np.dtype
-    size: int
+        yield Chunk(stop - start, columns, *chunk.whereabouts(slice(start, stop)))
 
 
 class _Spilt:
-    """A chunk on disk. Labels go there too, since a column of identifiers has as many as it has rows."""
+    """A chunk on disk, in a file that only this process can reach. Its arrays are written as they are."""
 
     def __init__(self, scratch: Scratch, chunk: Chunk) -> None:
-        self._scratch, self._size, self._rows = scratch, chunk.size, chunk.rows
-        self._columns = {name: self._store(values) for name, values in chunk.columns.items()}
-        self._lines = self._store(chunk.file_lines)
+        arrays: list[pickle.PickleBuffer] = []
+        rest = memoryview(pickle.dumps(chunk, 5, buffer_callback=arrays.append))
+        self._scratch = scratch
+        self._places = [(scratch.write(data), len(data)) for data in (rest, *(each.raw() for each in arrays))]
 
     def load(self) -> Chunk:
-        columns = {name: self._load(stored) for name, stored in self._columns.items()}
-        return Chunk(self._size, columns, self._rows, self._load(self._lines))
-
-    def _store(self, values: Any) -> Any:
-        if isinstance(values, Labels):
-            return [
-                self._store(values.codes),
-                self._store(np.frombuffer(marshal.dumps(values.levels), np.uint8)),
-            ]
-        if not isinstance(values, np.ndarray):
-            return values
-        return _Stored(self._scratch.write(np.ascontiguousarray(values)), values.dtype, len(values))
-
-    def _load(self, stored: Any) -> Any:
-        if isinstance(stored, list):
-            return Labels(self._load(stored[0]), marshal.loads(self._load(stored[1])))
-        if not isinstance(stored, _Stored):
-            return stored
-        values = np.empty(stored.size, stored.dtype)
-        self._scratch.read_into(values, stored.start)
-        return values
+        rest, *arrays = buffers = [np.empty(size, np.uint8).data for _, size in self._places]
+        for buffer, (start, _) in zip(buffers, self._places, strict=True):
+            self._scratch.read_into(buffer, start)
+        return pickle.loads(rest, buffers=arrays)

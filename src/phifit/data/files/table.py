@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from phifit.data.files.notes import ReadNotes
 from phifit.data.files.stream import Scan, StreamSource, gathered
 from phifit.data.frames import extra_columns
-from phifit.data.names import find_columns
+from phifit.data.names import find_columns, folded
 from phifit.data.source import Chunk, ColumnType, Source, Table
 from phifit.errors import DataError, quoted
+from phifit.notes import Note
 
 #: Bytes of text, or of the columns used, up to which a file is read into memory instead of streamed.
 RESIDENT_BYTES = 1 << 26
@@ -60,7 +61,7 @@ class FileTable(Table):
         for part in scan.numbered(self._read_notes):
             yield Batch(part.cells, part.chunk, scan.types)
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """What the user should know about the batches read so far."""
         return self._read_notes.notes()
 
@@ -68,14 +69,13 @@ class FileTable(Table):
         """Where the table's columns are among one file's `names`. Any others would be lost."""
         if names == self.names:
             return list(range(len(names)))
-        try:
-            places = find_columns(self.names, names)
-            if others := [name for at, name in enumerate(names) if at not in places.values()]:
-                raise DataError(f"The first file has no {quoted(others)}.")
-        except DataError as error:
+        if sorted(map(folded, names)) != sorted(map(folded, self.names)):
             raise DataError(
-                f"{file} has other columns than the first file. {error} Take such files one at a time."
-            ) from None
+                "different_columns",
+                f"{file} has other columns than the first file: {quoted(names)}, not {quoted(self.names)}. "
+                "Take such files one at a time.",
+            )
+        places = find_columns(self.names, names)
         return [places[name] for name in self.names]
 
     @abstractmethod

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -62,30 +63,31 @@ class Lines:
             data = data.removeprefix(codecs.BOM_UTF8)
             unfinished = bool(data) and not data.endswith(b"\n")
             data += b"\n" * unfinished
-            count = occurrences(data, "\n")
+            count = occurrences(data, b"\n")
             skipped = min(max(start - line, 0), count)
             yield TextBlock(data.split(b"\n", skipped)[-1], line + skipped, count - skipped, last, unfinished)
             line += count
 
     def _utf8(self, size: int | None) -> Iterator[bytes]:
-        decoder = None
+        # Having freed one large allocation, glibc keeps the blocks' memory instead of returning it to the
+        # system each time. Faulting it in again and again makes reading a seventh slower.
+        np.empty(30 << 20, np.uint8)
+        decoder, sizes = None, chain([size or min(FIRST_BYTES, BLOCK_BYTES)], repeat(size or BLOCK_BYTES))
         with self.origin.open() as raw:
-            data = raw.read(size or min(FIRST_BYTES, BLOCK_BYTES))
-            while data:
+            for data in map(raw.read, sizes):
                 if self.encoding is None and (not data.isascii() or b"\0" in data[:64]):
                     data += raw.read(64)  # to complete a character at the very end
                     self.encoding = self._detected(data)
-                ahead = raw.read(size or BLOCK_BYTES)
-                if self.encoding not in (None, "utf-8", "utf-8-sig"):
-                    decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
-                    try:
-                        data = decoder.decode(data, final=not ahead).encode()
-                    except UnicodeError as error:
-                        raise self._undecodable(
-                            f"is truncated, or is not {self.encoding} ({error})"
-                        ) from None
-                yield data
-                data = ahead
+                try:
+                    if self.encoding in (None, "utf-8", "utf-8-sig"):
+                        yield data
+                    else:
+                        decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
+                        yield decoder.decode(data, final=not data).encode()
+                except UnicodeError as error:
+                    raise self._undecodable(f"is truncated, or is not {self.encoding} ({error})") from None
+                if not data:
+                    return
 
     def _detected(self, data: bytes) -> str:
         """The library is shown the text from its first accent on, without the Ctrl-Z that ends a DOS file."""
@@ -127,7 +129,7 @@ def _stretches(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
 
 def _outside_quotes(data: bytes) -> int:
     """The end of the last line that leaves no quoted cell open."""
-    end, is_open = len(data), b'"' in data and occurrences(data, '"') % 2 == 1
+    end, is_open = len(data), b'"' in data and occurrences(data, b'"') % 2 == 1
     for _ in range(_LINES_IN_A_CELL):
         if not is_open:
             return end
@@ -136,6 +138,9 @@ def _outside_quotes(data: bytes) -> int:
     return len(data)
 
 
-def occurrences(data: bytes, character: str) -> int:
-    """As `bytes.count`, but ten times as fast and without the GIL."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+def occurrences(data: bytes, text: bytes) -> int:
+    """As `bytes.count`. One byte or four are compared as numbers: ten times as fast, and without the GIL."""
+    if (size := len(text)) not in (1, 4) or len(data) < size:
+        return data.count(text)
+    views = (np.frombuffer(data, f"<u{size}", (len(data) - start) // size, start) for start in range(size))
+    return sum(int(np.count_nonzero(view == int.from_bytes(text, "little"))) for view in views)

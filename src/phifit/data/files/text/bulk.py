@@ -16,7 +16,7 @@ from phifit.data.columns import polars_labels
 from phifit.data.days import in_days
 from phifit.data.files.text.blocks import TextBlock, occurrences
 from phifit.data.files.text.grid import Plain
-from phifit.data.files.text.records import Layout
+from phifit.data.files.text.records import TextLayout
 from phifit.data.values import ISO
 
 _PARSED_AS: dict[Plain | None, Any] = {"whole": pl.Int64, "point": pl.Float64}
@@ -25,7 +25,7 @@ _QUOTE, _NEWLINE = b'"\n'
 
 
 def bulk_grid(
-    block: TextBlock, layout: Layout, plan: Mapping[int, Plain | None], keep: bool
+    block: TextBlock, layout: TextLayout, plan: Mapping[int, Plain | None], keep: bool
 ) -> "FrameGrid | None":
     """The columns in `plan`, if the block is regular apart from blank rows that it need not `keep`."""
     grid = _regular_grid(block, layout, plan)
@@ -43,14 +43,16 @@ def bulk_grid(
     return grid
 
 
-def _regular_grid(block: TextBlock, layout: Layout, plan: Mapping[int, Plain | None]) -> "FrameGrid | None":
+def _regular_grid(
+    block: TextBlock, layout: TextLayout, plan: Mapping[int, Plain | None]
+) -> "FrameGrid | None":
     data, width = block.data, layout.positions[-1] + 1
     if layout.fields < width or not layout.separator.isascii() or _has_comment(data):
         return None
     intricate = b'"' in data or layout.separator == " "
     lines = _row_lines(block, layout) if intricate else None
     if lines is None and (
-        intricate or occurrences(data, layout.separator) != block.size * (layout.fields - 1)
+        intricate or occurrences(data, layout.separator.encode()) != block.size * (layout.fields - 1)
     ):
         return None
     # With the right number of separators in all, a long row implies a short one, which lacks the last cell.
@@ -81,7 +83,7 @@ def _has_blank_row(data: bytes, separator: str) -> bool:
     return bool(re.match(blank, data) or re.search(rb"\n" + blank, data))
 
 
-def _row_lines(block: TextBlock, layout: Layout) -> Ints | None:
+def _row_lines(block: TextBlock, layout: TextLayout) -> Ints | None:
     """The line of each row, if all have their cells and quotes are only found around whole cells."""
     data, separator = np.frombuffer(block.data, np.uint8), ord(layout.separator)
     places = np.flatnonzero((data == separator) | (data == _NEWLINE) | (data == _QUOTE))
@@ -123,7 +125,7 @@ def _iso_days(series: pl.Series, zoned: bool) -> Floats:
 class FrameGrid:
     """A regular block. Columns that were parsed as numbers are read again as text if that is asked for."""
 
-    def __init__(self, block: TextBlock, layout: Layout, plan: Mapping[int, Plain | None]) -> None:
+    def __init__(self, block: TextBlock, layout: TextLayout, plan: Mapping[int, Plain | None]) -> None:
         self._block, self._layout = block, layout
         self._types = {position: _PARSED_AS.get(plain, pl.String) for position, plain in plan.items()}
         self._parsed: dict[int, pl.Series] = {}

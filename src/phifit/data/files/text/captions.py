@@ -1,15 +1,17 @@
 """The words that mark a row as a total, such as "Total" or "East Total"."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Ints
+from phifit.data.files.text.blocks import occurrences
 from phifit.data.files.text.cells import trimmed
-from phifit.data.files.text.grid import Grid
-from phifit.data.files.text.records import COLUMNS_JUDGED, Layout
+from phifit.data.files.text.grid import CellGrid
+from phifit.data.files.text.records import COLUMNS_JUDGED, TextLayout
 
 CAPTION = re.compile(
     r"\b(?:(?P<level>(?:grand|sub)[- ]?|zwischen)?(?:total[se]?|totaal|sum(?:s|a|me)?|somme|gesamt|"
@@ -17,7 +19,7 @@ CAPTION = re.compile(
     re.IGNORECASE,
 )
 #: What is searched for in every block, since a pattern would take as long as the parsing.
-COMMON_WORDS = frozenset({b"otal", b"OTAL"})
+_COMMON_WORDS = frozenset({b"otal", b"OTAL"})
 
 
 class Caption(NamedTuple):
@@ -40,20 +42,42 @@ class Caption(NamedTuple):
 
 
 def caption_words(text: str) -> frozenset[bytes]:
-    """The captions' words in the text, apart from the common ones."""
-    words = " ".join(set(re.findall(r"[A-Za-z]{3,}", text)))
-    return frozenset(match[0].encode() for match in CAPTION.finditer(words) if "otal" not in match[0].lower())
+    """The common words of captions, and any others that the text has."""
+    found = CAPTION.finditer(" ".join(set(re.findall(r"[A-Za-z]{3,}", text))))
+    return _COMMON_WORDS | {match[0].encode() for match in found if "otal" not in match[0].lower()}
+
+
+def lookalikes(rows: Sequence[list[str]]) -> list[bytes]:
+    """Labels that repeat and name no group, such as "Total protein". They are no reason to search a block."""
+    counts = Counter(trimmed(cell) for cells in rows for cell in cells if not cell[-1:].isdigit())
+    matches = filter(None, (CAPTION.search(text) for text, count in counts.items() if count > 1))
+    return [
+        match.string.encode()
+        for match in matches
+        if _group(match) and _group(match) not in counts and not _group(match)[-1].isdigit()
+    ]
+
+
+def _group(match: re.Match[str]) -> str:
+    return match.string.replace(match[0], "", 1).strip(" :-")
 
 
 def captions_of(
-    grid: Grid, data: bytes, words: Collection[bytes], layout: Layout, labels: Collection[int], last: bool
+    grid: CellGrid,
+    data: bytes,
+    words: Collection[bytes],
+    ignored: Sequence[bytes],
+    layout: TextLayout,
+    labels: Collection[int],
+    last: bool,
 ) -> dict[int, Caption | str]:
     """The captioned rows, and the first row of each label that only sounds like a caption.
 
     Columns are searched until all the `words` in the block's `data` are accounted for.
     """
-    words = [word for word in words if word[-1] in data]
-    found, left = dict[int, Caption | str](), sum(map(data.count, words))
+    found, left = dict[int, Caption | str](), sum(occurrences(data, word) for word in words)
+    if left <= sum(map(data.count, ignored)):
+        return found
     for position in sorted(layout.positions[:COLUMNS_JUDGED], key=layout.valued.__contains__):
         if left <= 0 or len(layout.names) == 1:
             break
@@ -75,7 +99,7 @@ def _in_column(
     starts = filled[np.diff(codes[filled], prepend=-1) != 0]
     runs, ends = codes[starts], np.append(starts[1:], len(codes))
     repeated = set() if valued else set(np.unique(codes[1:][codes[1:] == codes[:-1]]).tolist())
-    rests = {code: match.string.replace(match[0], "", 1).strip(" :-") for code, match in matches.items()}
+    rests = {code: _group(match) for code, match in matches.items()}
     known = set(texts) | {""}
     for code in repeated.intersection(matches):
         yield int(np.argmax(codes == code)), texts[code]

@@ -127,7 +127,9 @@ def column_sort(texts: Iterable[str], size: int = 0) -> CellType:
 
 def _with_unit(distinct: Collection[str], size: int) -> set[str]:
     """The numbers that are followed by the same letters, unless they are a few that repeat, as levels do."""
-    matches = [match for text in distinct if (match := _WITH_LETTERS.fullmatch(text))]
+    matches = [
+        match for text in distinct if not text[-1:].isdigit() and (match := _WITH_LETTERS.fullmatch(text))
+    ]
     units = {match[1].rstrip("s*") for match in matches}
     fewest = _FEWEST_REPEATED if size >= 2 * len(distinct) else _FEWEST_WITH_UNIT
     is_unit = len(matches) >= fewest and len(units) == 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.data.files.notes import ReadNotes
-from phifit.data.files.options import both_ways
+from phifit.data.files.options import read_option
 from phifit.data.files.text.cells import (
     MARKERS,
     READERS,
@@ -19,12 +19,13 @@ from phifit.data.files.text.cells import (
     trimmed,
 )
 from phifit.data.files.text.dates import is_zoned
-from phifit.data.files.text.grid import Grid, Plain
+from phifit.data.files.text.grid import CellGrid, Plain
 from phifit.data.files.text.spelling import Spelling
 from phifit.data.labels import respelt
 from phifit.data.source import Labels
 from phifit.data.values import IDENTIFIERS, identifiers
 from phifit.errors import DataError
+from phifit.notes import Note
 
 _NOUNS = {"number": "numbers", "date": "dates", "time": "times", "boolean": "true and false"}
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
@@ -38,7 +39,7 @@ _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _LABELS_PROBED = 50
 
 
-def lines_at(grid: Grid, rows: Ints) -> Ints:
+def lines_at(grid: CellGrid, rows: Ints) -> Ints:
     return grid.lines[rows] if isinstance(grid.lines, np.ndarray) else grid.lines + rows
 
 
@@ -55,7 +56,7 @@ class LabelColumn:
         self._sort, self._decimal, self._asked = sort, decimal, asked
         self._markers = MARKERS if sort in READERS else SPREADSHEET_ERRORS
 
-    def read(self, grid: Grid, read_notes: ReadNotes, captioned: Sequence[int]) -> Labels:
+    def read(self, grid: CellGrid, read_notes: ReadNotes, captioned: Sequence[int]) -> Labels:
         codes, texts = grid.texts(self.position)
         texts = list(map(trimmed, texts))
         if not self._asked and len(texts) > _LABELS_PROBED:
@@ -83,14 +84,15 @@ class LabelColumn:
             text = whole[1] if (whole := _WHOLE_WITH_ZEROS.fullmatch(text)) else text
         return text or None
 
-    def _refuse_values(self, grid: Grid, codes: Ints, texts: list[str]) -> None:
+    def _refuse_values(self, grid: CellGrid, codes: Ints, texts: list[str]) -> None:
         probed = texts[:: len(texts) // _LABELS_PROBED]
         if (sort := column_sort(probed)) in READERS and (sort := column_sort(texts)) in READERS:
             code = next(code for code, text in enumerate(texts) if column_sort([text]) == sort)
             raise DataError(
+                "stray_cell",
                 f'Column "{self._name}" of {self._file} starts with text, but goes on with {_NOUNS[sort]}, '
                 f'such as "{texts[code]}" on line {lines_at(grid, np.flatnonzero(codes == code))[0]}. Empty '
-                f"the cells with text, or write C({self._name}) if the column holds categories."
+                f"the cells with text, or write C({self._name}) if the column holds categories.",
             )
 
 
@@ -110,16 +112,19 @@ class ValueColumn:
             return "whole" if len(marks) > 1 else "point" if "." in marks else "comma"
         return None if self.sort != "date" else "utc" if self._spelling.zoned else "iso"
 
-    def read(self, grid: Grid, read_notes: ReadNotes, captioned: Sequence[int]) -> Floats:
+    def read(self, grid: CellGrid, read_notes: ReadNotes, captioned: Sequence[int]) -> Floats:
         """The `captioned` rows will not be fitted, so what cannot be read there is no fault."""
         plain = self.plain
         values = np.full(grid.size, np.nan) if plain is None else grid.values(self.position, plain)
         if self._sign == "%":
-            read_notes.add(f'The percentages in column "{self._name}" are read as fractions: 5% is 0.05')
+            read_notes.add(
+                "percentages", f'The percentages in column "{self._name}" are read as fractions: 5% is 0.05'
+            )
         if self.sort == "number" and DATE_NAME.search(self._name) and _are_serial_dates(values):
             read_notes.add(
+                "serial_dates",
                 f'Column "{self._name}" is read as plain numbers. If they are the dates of a spreadsheet, '
-                "they count days from 1899-12-30, not from 1970"
+                "they count days from 1899-12-30, not from 1970",
             )
         if not np.isnan(values).any():
             return values
@@ -134,11 +139,12 @@ class ValueColumn:
             self._remark_times(values, grid, read_notes)
         return values
 
-    def _remark_times(self, values: Floats, grid: Grid, read_notes: ReadNotes) -> None:
-        read_notes.add(f'The times in column "{self._name}" count in days')
+    def _remark_times(self, values: Floats, grid: CellGrid, read_notes: ReadNotes) -> None:
+        read_notes.add("times_in_days", f'The times in column "{self._name}" count in days')
         steps = np.diff(values)
         if (wraps := np.flatnonzero(steps < -0.5)).size and np.count_nonzero(steps < 0) == wraps.size:
             read_notes.add(
+                "past_midnight",
                 f'Column "{self._name}" starts again from midnight; if the days matter, add their dates',
                 lines_at(grid, wraps + 1),
             )
@@ -171,40 +177,44 @@ class ValueColumn:
             {".": ",", ",": "."}[convention] in t and t[-1].isdigit() for t in texts
         ):
             mark = "Commas" if convention == "." else "Points"
-            read_notes.add(f'{mark} in column "{self._name}" are read as separating thousands')
+            read_notes.add("thousands", f'{mark} in column "{self._name}" are read as separating thousands')
         if self.sort == "date" and self._spelling.ambiguous(texts[:_LABELS_PROBED], tuple(_ORDERS)):
-            read_notes.add(f'The dates in column "{self._name}" are read {_ORDERS[convention]}')
+            read_notes.add("date_order", f'The dates in column "{self._name}" are read {_ORDERS[convention]}')
 
     def _ambiguous(self, text: str, line: int) -> DataError:
         conventions = self._spelling.conventions
-        where = f'"{text}" on line {line} of {self._file}, in column "{self._name}", is ambiguous'
         if self.sort == "number":
-            return DataError(
-                f"{where}: the column does not show whether a comma or a point is the decimal mark. "
-                f'Give it, as in {both_ways("decimal", ",")}; for a decimal point give ".".'
+            doubt, example = (
+                "the column does not show whether a comma or a point is the decimal mark",
+                ("decimal", ","),
             )
-        choices = " or ".join(f"{order} ({_ORDERS[order]})" for order in conventions)
+        else:
+            choices = " or ".join(f"{order} ({_ORDERS[order]})" for order in conventions)
+            doubt, example = f"its order may be {choices}", ("dates", conventions[0])
+        where = f'"{text}" on line {line} of {self._file}, in column "{self._name}",'
         return DataError(
-            f"{where}: its order may be {choices}. Give it, as in {both_ways('dates', conventions[0])}."
+            "ambiguous_cell", f"{where} is ambiguous: {doubt}. Give it, as in ", read_option(*example), "."
         )
 
     def _stray(self, text: str, line: int) -> DataError:
         others = [other for other in READERS[self.sort][1] if self._read(text, other) is not None]
+        sort = "quantity" if first_quantity(self._spelling.sample) == text else sort_of(text)
         remedy = f"Correct the cell or empty it, or write C({self._name}) if the column holds categories."
         if self._sign and self._sign not in text:
             remedy = f'The other cells have "{self._sign}": write all alike.'
-        elif (
-            sort := "quantity" if first_quantity(self._spelling.sample) == text else sort_of(text)
-        ) in _UNREADABLE:
+        elif sort in _UNREADABLE:
             remedy = f"{_UNREADABLE[sort]}, or write C({self._name}) if the column holds categories."
         elif others and self._unlike(text):
             remedy = f'The first is "{self._spelling.first}": give all times a zone, or none.'
         elif others:
             option, what = ("dates", "order") if self.sort == "date" else ("decimal", "decimal mark")
-            remedy = f"That needs another {what}: write all alike, or give {both_ways(option, others[0])}."
+            advice = f"That needs another {what}: write all alike, or give "
+            remedy = Note("stray_cell", advice, read_option(option, others[0]), ".")
         return DataError(
+            "stray_cell",
             f'Column "{self._name}" holds {_NOUNS[self.sort]}, but line {line} of {self._file} has '
-            f'"{text[:60]}". {remedy}'
+            f'"{text[:60]}". ',
+            remedy,
         )
 
 
@@ -219,4 +229,8 @@ def _remark_markers(
 ) -> None:
     for marker in dict.fromkeys(texts[code] for code in np.flatnonzero(marked)):
         spelt = np.array([text == marker for text in texts])
-        read_notes.add(f'"{marker}" in column "{name}" is taken as a missing value', lines[spelt[codes]])
+        read_notes.add(
+            "missing_marker",
+            f'"{marker}" in column "{name}" is taken as a missing value',
+            lines[spelt[codes]],
+        )

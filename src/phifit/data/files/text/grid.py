@@ -21,7 +21,7 @@ _NOT_PLAIN = {
 }
 
 
-class Grid(Protocol):
+class CellGrid(Protocol):
     """`lines` is the line of the first row, or of each if they are not consecutive.
 
     `ends` says that the table stops in this block, though the file goes on.

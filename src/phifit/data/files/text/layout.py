@@ -8,12 +8,12 @@ import re
 from collections import Counter
 from functools import cached_property
 
-from phifit.data.files.options import ReadOptions, both_ways
+from phifit.data.files.options import ReadOptions, read_option
 from phifit.data.files.text.cells import READERS, CellType, column_sort, sort_of, trimmed
 from phifit.data.files.text.records import (
     COLUMNS_JUDGED,
-    Layout,
-    Record,
+    TextLayout,
+    TextRecord,
     delimited_records,
     extent,
     is_blank,
@@ -22,6 +22,7 @@ from phifit.data.files.text.records import (
 )
 from phifit.data.files.text.sections import first_table
 from phifit.errors import DataError
+from phifit.notes import Note
 
 #: In order of preference: a comma or a space may also be part of a value.
 SEPARATORS = "\t;|, "
@@ -42,7 +43,7 @@ _UNIT = re.compile(
 )
 
 
-def find_layout(text: str, options: ReadOptions, file: str) -> Layout:
+def find_layout(text: str, options: ReadOptions, file: str) -> TextLayout:
     """The layout of the file that starts with `text`."""
     separators = options.separator
     if declared := _EXCEL_SEPARATOR.match(text):
@@ -53,7 +54,9 @@ def find_layout(text: str, options: ReadOptions, file: str) -> Layout:
     splits = [_Split(text, separator, file, options.header) for separator in separators]
     best = max(splits, key=_Split.merit)
     if not best.records and not options.header:
-        raise DataError(f"{file} is empty. Give a file with a line of column names and rows below it.")
+        raise DataError(
+            "empty_file", f"{file} is empty. Give a file with a line of column names and rows below it."
+        )
     return best.found() if options.header is None else best.given(options.header)
 
 
@@ -62,12 +65,12 @@ def _is_word(name: str) -> bool:
     return sort_of(name) not in READERS and _DIGITS_ONLY.fullmatch(name) is None
 
 
-def _is_remark(record: Record) -> bool:
+def _is_remark(record: TextRecord) -> bool:
     """Above the rows, a # needs no space after it to start a comment."""
     return record.cells[0].startswith("#")
 
 
-def _is_rule(record: Record) -> bool:
+def _is_rule(record: TextRecord) -> bool:
     return re.fullmatch(r"[#\s]*[-=_*+|:\s]{3,}", "".join(record.cells)) is not None
 
 
@@ -150,7 +153,7 @@ class _Split:
                 return index
         return None
 
-    def _is_data(self, record: Record) -> bool:
+    def _is_data(self, record: TextRecord) -> bool:
         sorts = dict(enumerate(sorts_of(record)))
         if is_comment(record.cells) or any(sorts.get(at) in _WORDS for at in self.typed):
             return False
@@ -213,18 +216,18 @@ class _Split:
         is_wide = self.width > 2 or len(self.typed) == 1 < self.width
         return (is_wide and not may_be_prose) or self._has_units(self.records[lower])
 
-    def _has_units(self, record: Record) -> bool:
+    def _has_units(self, record: TextRecord) -> bool:
         cells = [cell for cell in (trimmed(cell).lstrip("# ") for cell in record.cells) if cell]
         return 2 * sum(_UNIT.fullmatch(cell) is not None for cell in cells) >= len(cells)
 
-    def _describes_columns(self, record: Record) -> bool:
+    def _describes_columns(self, record: TextRecord) -> bool:
         """Whether a record below the names is units or the like. One word among values is a faulty value."""
         sorts = sorts_of(record)
         words = sum(sorts[at] == "text" for at in self.typed if at < len(sorts))
         has_units = words > 1 or (words == 1 and (len(self.typed) > 1 or self._has_units(record)))
         return not set(sorts) & set(READERS) and (has_units or _is_rule(record))
 
-    def given(self, line: int) -> Layout:
+    def given(self, line: int) -> TextLayout:
         """The layout with the names on `line`."""
         if line == 0:
             titles = [at for at in range(self.first_row) if sorts_of(self.records[at])[0] in _WORDS]
@@ -236,14 +239,15 @@ class _Split:
             if record.line == line:
                 return self._below(index, [])
         raise DataError(
-            f"Line {line} of {self.file} has no column names. Lines count from 1; 0 means no names."
+            "no_header",
+            f"Line {line} of {self.file} has no column names. Lines count from 1; 0 means no names.",
         )
 
-    def found(self) -> Layout:
+    def found(self) -> TextLayout:
         """The layout that the lines suggest."""
         index = self.header
         if index is None and not self._first_row_is_names():
-            note = "The file has no column names, so they are column1, column2 and so on."
+            note = Note("no_names", "The file has no column names, so they are column1, column2 and so on")
             first = self.records[self.first_row].line
             return self._layout([""] * self.width, first, [*self._above(self.first_row), note])
         index = self.first_row if index is None else index
@@ -270,25 +274,36 @@ class _Split:
 
     def _unclear(self, what: str) -> DataError:
         return DataError(
-            f"{self.file} {what}. Give the line of the column names, or 0 if there are none, as in "
-            f"{both_ways('header', 1)}; or give the separator, as in {both_ways('separator', ';')}."
+            "unclear_layout",
+            f"{self.file} {what}. Give the line of the column names, or 0 if there are none, as in ",
+            read_option("header", 1),
+            "; or give the separator, as in ",
+            read_option("separator", ";"),
+            ".",
         )
 
-    def _above(self, index: int) -> list[str]:
-        return (
-            [f"The lines above line {self.records[index].line} are not part of the table."] if index else []
-        )
+    def _above(self, index: int) -> list[Note]:
+        if not index:
+            return []
+        return [
+            Note("preamble", f"The lines above line {self.records[index].line} are not part of the table")
+        ]
 
-    def _below(self, header: int, notes: list[str]) -> Layout:
+    def _below(self, header: int, notes: list[Note]) -> TextLayout:
         last = header
         while last + 1 < self.first_row and self._describes_columns(self.records[last + 1]):
             last += 1
-            notes.append(f"Line {self.records[last].line} describes the columns, and is not taken as data.")
+            notes.append(
+                Note(
+                    "units_row",
+                    f"Line {self.records[last].line} describes the columns, and is not taken as data",
+                )
+            )
         record = self.records[last]
         layout = self._layout(self._names(header), record.line + 1 + "".join(record.cells).count("\n"), notes)
         return layout._replace(header=self.records[header].line)
 
-    def _layout(self, names: list[str], start: int, notes: list[str]) -> Layout:
+    def _layout(self, names: list[str], start: int, notes: list[Note]) -> TextLayout:
         rows = [
             record.cells for record in self.records if record.line >= start and not is_comment(record.cells)
         ]
@@ -298,4 +313,6 @@ class _Split:
         if not positions:
             raise self._unclear("has no columns")
         named = tuple(names[at] or f"column{at + 1}" for at in positions)
-        return Layout(self.separator, named, positions, self.fields, start, tuple(notes), tuple(self.typed))
+        return TextLayout(
+            self.separator, named, positions, self.fields, start, tuple(notes), tuple(self.typed)
+        )

@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 from phifit.data.files.notes import ReadNotes
 from phifit.data.files.text.cells import CellType, sort_of, trimmed
 from phifit.errors import DataError
+from phifit.notes import Note
 
 #: How many of the columns are looked at to tell rows of data from other lines.
 COLUMNS_JUDGED = 50
 
 
-class Record(NamedTuple):
+class TextRecord(NamedTuple):
     """The cells of a row that starts on `line`. A blank line has none."""
 
     line: int
     cells: list[str]
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     """Rows start on line `start` and mostly have `fields` cells. The `names` are at `positions`.
 
     The columns at `valued` hold numbers, dates or the like. The names are on line `header`, if any.
@@ -31,7 +32,7 @@ class Layout(NamedTuple):
     positions: tuple[int, ...]
     fields: int
     start: int
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     valued: tuple[int, ...] = ()
     header: int = 0
 
@@ -50,18 +51,22 @@ def extent(cells: Sequence[str]) -> int:
     return next((count for count in range(len(cells), 0, -1) if trimmed(cells[count - 1])), 0)
 
 
-def sorts_of(record: Record) -> list[CellType]:
+def sorts_of(record: TextRecord) -> list[CellType]:
     return [sort_of(trimmed(cell)) for cell in record.cells[:COLUMNS_JUDGED]]
 
 
-def delimited_records(text: str, line: int, separator: str, file: str, strict: bool = True) -> list[Record]:
+def delimited_records(
+    text: str, line: int, separator: str, file: str, strict: bool = True
+) -> list[TextRecord]:
     """The records of `text`, which starts on `line`. The separator " " is any run of white space."""
     lines = text.split("\n")[:-1]
     if separator == " ":
         lines = [content.replace("\t", " ").strip() for content in lines]
     if '"' not in text:
         split = None if separator == " " else separator
-        return [Record(at, content.split(split) if content else []) for at, content in enumerate(lines, line)]
+        return [
+            TextRecord(at, content.split(split) if content else []) for at, content in enumerate(lines, line)
+        ]
     # The last line ends a well-formed text with an empty record, and is swallowed by a quote left open.
     reader = csv.reader(
         [f"{content}\n" for content in [*lines, ""]], delimiter=separator, skipinitialspace=True
@@ -69,14 +74,15 @@ def delimited_records(text: str, line: int, separator: str, file: str, strict: b
     records, start = [], line
     try:
         for cells in reader:
-            records.append(Record(start, cells))
+            records.append(TextRecord(start, cells))
             start = line + reader.line_num
     except csv.Error:  # a cell past the reader's limit, which is what an open quote makes of the rest
-        records.append(Record(start, [""]))
+        records.append(TextRecord(start, [""]))
     if records[-1].cells and strict:
         raise DataError(
+            "open_quote",
             f"A quote on line {records[-1].line} of {file} is never closed. Close it, or if the file was cut "
-            "short, copy or export it again."
+            "short, copy or export it again.",
         )
     return records[:-1]
 
@@ -92,21 +98,22 @@ def json_objects(text: str, line: int, file: str) -> Iterator[tuple[int, dict[st
                 value = None
             if not isinstance(value, dict):
                 raise DataError(
+                    "bad_json",
                     f"Line {at} of {file} is not one JSON object: {content[:40]!r}. JSON Lines has an "
-                    "object on each line; if the file was cut short, copy or export it again."
+                    "object on each line; if the file was cut short, copy or export it again.",
                 )
             yield at, value
 
 
 def json_records(
     text: str, line: int, names: Sequence[str], file: str, read_notes: ReadNotes
-) -> list[Record]:
+) -> list[TextRecord]:
     """The values of `names` in each object."""
     records, known = [], set(names)
     for at, row in json_objects(text, line, file):
-        records.append(Record(at, [_json_cell(row.get(name)) for name in names]))
+        records.append(TextRecord(at, [_json_cell(row.get(name)) for name in names]))
         if not known.issuperset(row):
-            read_notes.add("A key that the first lines do not have is left out", [at])
+            read_notes.add("late_key", "A key that the first lines do not have is left out", [at])
     return records
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from phifit.data.files.text.captions import CAPTION
 from phifit.data.files.text.cells import READERS, sort_of, trimmed
-from phifit.data.files.text.records import Layout, Record, extent, is_blank, is_comment, sorts_of
+from phifit.data.files.text.records import TextLayout, TextRecord, extent, is_blank, is_comment, sorts_of
 from phifit.data.labels import NUMBER
 from phifit.data.names import folded
 
@@ -17,14 +17,14 @@ _STATISTIC = (
 )
 
 
-def _headings(records: Sequence[Record]) -> Iterator[tuple[int, int]]:
+def _headings(records: Sequence[TextRecord]) -> Iterator[tuple[int, int]]:
     """Where each table's names are, and its first row: words alone, above a row with values."""
     for at, (above, row) in enumerate(pairwise(records), 1):
         if _are_names(above, row):
             yield at - 1 - (at > 1 and _are_names(records[at - 2], row)), at
 
 
-def _are_names(record: Record, row: Record) -> bool:
+def _are_names(record: TextRecord, row: TextRecord) -> bool:
     if len(record.cells) < 2 or any(map(NUMBER.fullmatch, record.cells)) or is_comment(record.cells):
         return False
     pairs = list(zip(sorts_of(record), sorts_of(row), strict=False))[
@@ -35,7 +35,7 @@ def _are_names(record: Record, row: Record) -> bool:
     return over_values == {"text"} and distinct > 1 and extent(record.cells) == extent(row.cells)
 
 
-def first_table(records: list[Record], header: int | None) -> list[Record]:
+def first_table(records: list[TextRecord], header: int | None) -> list[TextRecord]:
     """The records above a second table. Settings such as "Gain,5" above the only table are not the first."""
     for (first, row), (second, _) in pairwise(_headings(records)):
         rows = map(sorts_of, records[row : min(row + 3, second)])
@@ -49,7 +49,7 @@ def first_table(records: list[Record], header: int | None) -> list[Record]:
     return records
 
 
-def next_table(records: list[Record], valued: Sequence[int], start: int) -> int | None:
+def next_table(records: list[TextRecord], valued: Sequence[int], start: int) -> int | None:
     """The index of names below a table from line `start`. One word among values is a faulty value."""
     filled = [record for record in records if not is_blank(record.cells)]
     for at, _ in _headings(filled) if valued else ():
@@ -61,7 +61,7 @@ def next_table(records: list[Record], valued: Sequence[int], start: int) -> int 
     return None
 
 
-def is_apart(filled: list[Record], at: int) -> bool:
+def is_apart(filled: list[TextRecord], at: int) -> bool:
     """Whether a blank line is above the record, with at most titles between them."""
     while at and filled[at].line == filled[at - 1].line + 1:
         at -= 1
@@ -70,7 +70,7 @@ def is_apart(filled: list[Record], at: int) -> bool:
     return True
 
 
-def table_end(records: Sequence[Record], layout: Layout, labels: Collection[int]) -> int:
+def table_end(records: Sequence[TextRecord], layout: TextLayout, labels: Collection[int]) -> int:
     """The number of records above the footer. `labels` are the columns that are read as text.
 
     The footer is the last rows that each have a caption of their own, from the first that cannot be data.
@@ -102,7 +102,7 @@ def table_end(records: Sequence[Record], layout: Layout, labels: Collection[int]
     return end
 
 
-def is_misseparated(cells: Sequence[str], layout: Layout, follows_data: bool = True) -> bool:
+def is_misseparated(cells: Sequence[str], layout: TextLayout, follows_data: bool = True) -> bool:
     """Whether the record lacks values that another separator, such as a space for a tab, would give it."""
     text = " ".join(cells).strip()
     parts = re.split(r"[\s;|]+", text) if re.search(r"[\s;|]", text) else text.split(",")
@@ -115,7 +115,7 @@ def _values(cells: Sequence[str]) -> int:
     return sum(sort_of(trimmed(cell)) in READERS for cell in cells)
 
 
-def _caption(cells: Sequence[str], records: Sequence[Record]) -> tuple[int, str]:
+def _caption(cells: Sequence[str], records: Sequence[TextRecord]) -> tuple[int, str]:
     """The first cell with words, unless its column repeats it, as it does a category."""
     for position, text in enumerate(map(trimmed, cells)):
         if sort_of(text) == "text":

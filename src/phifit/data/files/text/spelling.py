@@ -115,8 +115,9 @@ def joint_type(name: str, spellings: Sequence[Spelling]) -> ColumnType:
     for other in filled:
         if other.zoned != first.zoned or (other.sign != first.sign and (other.sign or first.sign == "%")):
             raise DataError(
+                "type_mismatch",
                 f'Column "{name}" has "{first.first}" in {first.file}, but "{other.first}" in {other.file}. '
-                f"Write the {'time zone' if first.sort == 'date' else 'sign'} alike in all files."
+                f"Write the {'time zone' if first.sort == 'date' else 'sign'} alike in all files.",
             )
     shown = {spelling.shown for spelling in filled} - {None}
     convention = shown.pop() if len(shown) == 1 else None

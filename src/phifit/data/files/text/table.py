@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from phifit.data.files.notes import ReadNotes
-from phifit.data.files.options import ReadOptions
+from phifit.data.files.options import TEXT_OPTIONS, ReadOptions
 from phifit.data.files.origin import Origin
 from phifit.data.files.stream import Part, Scan
 from phifit.data.files.table import Dialect, FileTable
@@ -17,7 +17,7 @@ from phifit.data.files.text.captions import Caption
 from phifit.data.files.text.cells import CellType
 from phifit.data.files.text.column import LabelColumn, ValueColumn
 from phifit.data.files.text.file import TextFile
-from phifit.data.files.text.grid import Grid
+from phifit.data.files.text.grid import CellGrid
 from phifit.data.files.text.records import is_blank
 from phifit.data.files.text.spelling import joint_type
 from phifit.data.files.text.totals import Totals
@@ -26,6 +26,7 @@ from phifit.data.source import Chunk, ColumnType, Labels
 from phifit.data.threads import map_ahead
 from phifit.data.values import LABELS
 from phifit.errors import DataError
+from phifit.notes import Option
 
 if TYPE_CHECKING:
     import polars as pl
@@ -50,7 +51,7 @@ class _Read(NamedTuple):
 
 def text_table(origins: Sequence[Origin], options: ReadOptions) -> "TextTable":
     """Text files as one table."""
-    options.allow_only(("separator", "decimal", "dates", "encoding", "header"), "a text file")
+    options.allow_only(TEXT_OPTIONS, "a text file")
     return TextTable([TextFile(origin, options) for origin in origins])
 
 
@@ -127,8 +128,8 @@ class TextTable(FileTable):
         except DataError as error:
             if file is self._files[0] and layout.start == 2:
                 raise
-            hint = "If the names are on another line, give that with header= (--header)."
-            raise DataError(f"{file.origin.name}: {error} {hint}") from None
+            hint = " If the names are on another line, give that with ", Option("header"), "."
+            raise DataError(error.code, f"{file.origin.name}: ", error.note, *hint, **error.fields) from None
 
     def _check(self) -> None:
         for file in self._files:
@@ -175,15 +176,16 @@ class TextTable(FileTable):
         )
         return _Read(block._replace(last=block.last or grid.ends), part, captions)
 
-    def _cells(self, file: TextFile, grid: Grid) -> "pl.DataFrame":
+    def _cells(self, file: TextFile, grid: CellGrid) -> "pl.DataFrame":
         """Every column as text. A frame cannot repeat a name, so a second "x" becomes "x_2"."""
         import polars as pl
 
         for gap in set(range(file.layout.positions[-1])).difference(file.layout.positions):
             if not is_blank(grid.texts(gap)[1]):
                 raise DataError(
+                    "unnamed_column",
                     f"Column {gap + 1} of {file.origin.name} has no name and starts empty, but has values "
-                    "further down, which would be lost. Give it a name."
+                    "further down, which would be lost. Give it a name.",
                 )
         positions = [file.layout.positions[at] for at in self._in_order(file.layout.names, file.origin.name)]
         columns: dict[str, Any] = {}
@@ -206,7 +208,7 @@ def _without_totals(read: _Read, totals: Totals, numbers: list[str]) -> Part:
         rows := totals.among([chunk.columns[name] for name in numbers], captions, chunk.size, line, block)
     ):
         return part
-    part.read_notes.add("A row that sums up other rows is not taken as data", list(map(line, rows)))
+    part.read_notes.add("total", "A row that sums up other rows is not taken as data", list(map(line, rows)))
     is_total = np.isin(np.arange(chunk.size), rows)
     if part.cells is None:
         return part._replace(chunk=chunk.take(np.flatnonzero(~is_total)))

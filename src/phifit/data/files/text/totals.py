@@ -90,11 +90,11 @@ def _by_caption(row: Floats, tally: Tally, caption: Caption, at_edge: bool) -> V
 
 def _by_numbers(row: Floats, tally: Tally, marked: Callable[[], bool], at_edge: bool) -> Verdict:
     """A row is `marked` by a blank line above, an earlier bare total, or words such as "Total signal"."""
-    size, digit, largest = abs(row), _last_digit(row), tally.largest
-    means = tally.are_means(row) & at_edge
-    sums = tally.are_sums(row, _MARKED_TOLERANCE * size) & ~means
-    if np.isnan(row).any() or not sums.any():
+    size, largest = abs(row), tally.largest
+    if not (sums := tally.are_sums(row, _MARKED_TOLERANCE * size)).any() or np.isnan(row).any():
         return "data"
+    digit, means = _last_digit(row), tally.are_means(row) & at_edge
+    sums &= ~means
     if (
         (sums | means).all()
         and tally.terms[sums].sum() >= _MARKED_TERMS
@@ -232,8 +232,9 @@ class Totals:
             self._captions[caption.text] = "total" in verdicts
             self._grouped |= "total" in verdicts and caption.group is not None
             return "total" in verdicts
-        if at_edge and row.size and self._all.are_means(row).all():  # it goes with a total on either side
-            return follows or _by_numbers(last_row, self._all, lambda: False, False) == "total"
+        beside = at_edge and (follows or _by_numbers(last_row, tallies[1], lambda: False, False) == "total")
+        if beside and row.size and tallies[1].are_means(row).all():
+            return True
         verdicts = {_by_numbers(row, tally, marked, at_edge) for tally in tallies}
         if "doubt" in verdicts and "total" not in verdicts:
             raise self._doubt(line, "is the sum of the other rows")

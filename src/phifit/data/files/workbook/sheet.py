@@ -10,15 +10,15 @@ from decimal import Decimal
 
 import numpy as np
 
-from phifit.data.files.notes import ReadNotes
 from phifit.data.files.options import ReadOptions
 from phifit.data.files.origin import Origin
 from phifit.data.files.text.column import lines_at
 from phifit.data.files.text.file import TextFile
-from phifit.data.files.text.grid import Grid
+from phifit.data.files.text.grid import CellGrid
 from phifit.data.files.workbook.survey import Survey, cell_name
 from phifit.data.labels import number_label
 from phifit.errors import DataError
+from phifit.notes import Note
 
 Cell = float | str | bool | time | date | timedelta
 
@@ -37,9 +37,9 @@ class SheetFile(TextFile):
         rows: list[list[Cell]],
         options: ReadOptions,
         survey: Survey,
-        note: str | None = None,
+        notes: Sequence[Note] = (),
     ) -> None:
-        self._note, self._uncalculated = note, np.array(survey.uncalculated, int).reshape(-1, 2)
+        self._uncalculated = np.array(survey.uncalculated, int).reshape(-1, 2)
         if any(time in map(type, row) for row in rows):
             for (row, column), days in survey.negatives().items():
                 if isinstance(rows[row][column], time):
@@ -57,20 +57,16 @@ class SheetFile(TextFile):
         csv.writer(output, lineterminator="\n").writerows(zip(*texts, strict=True))
         written = replace(options, sheet=None, separator=",", encoding="utf-8")
         super().__init__(Origin(name, output.getvalue().encode()), written, typed=True)
+        self._remarks += notes
 
-    def read_notes(self) -> ReadNotes:
-        read_notes = super().read_notes()
-        if self._note:
-            read_notes.add(self._note)
-        return read_notes
-
-    def check_cells(self, grid: Grid, positions: Collection[int], excused: Sequence[int]) -> None:
+    def check_cells(self, grid: CellGrid, positions: Collection[int], excused: Sequence[int]) -> None:
         lines = lines_at(grid, np.delete(np.arange(grid.size), excused))
         rows, columns = self._uncalculated.T
         for place in self._uncalculated[np.isin(columns, list(positions)) & np.isin(rows + 1, lines)]:
             raise DataError(
+                "uncalculated_formula",
                 f"Cell {cell_name(*place)} of {self.origin.name} holds a formula that was never calculated. "
-                "Open the workbook in a spreadsheet program, recalculate it and save it."
+                "Open the workbook in a spreadsheet program, recalculate it and save it.",
             )
 
 

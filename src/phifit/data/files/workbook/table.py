@@ -10,7 +10,7 @@ from zipfile import BadZipFile, ZipFile
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from phifit.data.files.options import ReadOptions, both_ways
+from phifit.data.files.options import TEXT_OPTIONS, ReadOptions, read_option
 from phifit.data.files.origin import Origin
 from phifit.data.files.stream import Scan
 from phifit.data.files.table import Dialect, FileTable
@@ -21,6 +21,7 @@ from phifit.data.files.workbook.survey import Place, Survey, Xlsx, cell_name, od
 from phifit.data.names import folded
 from phifit.data.source import ColumnType
 from phifit.errors import DataError, quoted, suggestion
+from phifit.notes import Note
 
 #: A sheet may span this many cells, or this many for each byte of its file. A filled cell takes a few bytes.
 _CELLS, _CELLS_PER_BYTE = 1 << 19, 10
@@ -51,24 +52,29 @@ class Workbook:
 
     def file(self, columns: Sequence[str]) -> SheetFile:
         """The only sheet, or else the one that has more of the `columns` than any other."""
-        names, note, wanted = self.sheets, None, set(map(folded, columns))
+        names, notes, wanted = self.sheets, [], set(map(folded, columns))
         if len(names) > 1:
             counts = [len(self._columns(name) & wanted) for name in names]
             names = [name for name, count in zip(names, counts, strict=True) if count == max(counts)]
-            note = f'The sheet "{names[0]}" is read, since no other has these columns'
+            notes = [Note("sheet", f'The sheet "{names[0]}" is read, since no other has these columns')]
         if len(names) > 1:
-            example = both_ways("sheet", names[0])
-            raise DataError(f"{self._origin.name} has the sheets {quoted(names)}. Name one, as in {example}.")
+            example = read_option("sheet", names[0])
+            raise DataError(
+                "ambiguous_sheet",
+                f"{self._origin.name} has the sheets {quoted(names)}. Name one, as in ",
+                example,
+                ".",
+            )
         if names[0] not in self._files:
-            self._files[names[0]] = self._whole(names[0], note)
+            self._files[names[0]] = self._whole(names[0], notes)
         return self._files[names[0]]
 
-    def _whole(self, name: str, note: str | None) -> SheetFile:
+    def _whole(self, name: str, notes: list[Note]) -> SheetFile:
         with self._reading():
             rows = self._sheet(name).to_python(skip_empty_area=False)
             is_xls = self._origin.read(2) != b"PK"
             survey = xls_survey(self._origin.read(), name) if is_xls else self._surveys.get(name, Survey())
-        return SheetFile(self._title(name), rows, self._options, survey, note)
+        return SheetFile(self._title(name), rows, self._options, survey, notes)
 
     def _columns(self, name: str) -> set[str]:
         with self._reading():
@@ -89,7 +95,7 @@ class Workbook:
         known = {str(number): name for number, name in enumerate(names, 1)}
         known |= {name.lower(): name for name in names}
         if str(sheet).lower() not in known:
-            raise DataError(f'No sheet "{sheet}". {suggestion(str(sheet), names, "sheets")}')
+            raise DataError("no_sheet", f'No sheet "{sheet}". {suggestion(str(sheet), names, "sheets")}')
         return known[str(sheet).lower()]
 
     def _sheet(self, name: str) -> CalamineSheet:
@@ -106,8 +112,9 @@ class Workbook:
     def _check_reach(self, name: str, last: Place) -> None:
         if (last[0] + 1) * (last[1] + 1) > self._room:
             raise DataError(
+                "far_cell",
                 f"{self._title(name)} is nearly empty, yet reaches as far as {cell_name(*last)}. Delete the "
-                "cells that lie far from the table, or save the table alone as CSV."
+                "cells that lie far from the table, or save the table alone as CSV.",
             )
 
     def _title(self, name: str) -> str:
@@ -120,15 +127,16 @@ class Workbook:
         except (CalamineError, BadZipFile, zlib.error, ParseError, KeyError, OverflowError) as error:
             reason = str(error).partition("\n")[0]
             raise DataError(
+                "damaged_file",
                 f"{self._origin.name} is no workbook that can be read ({reason}). If it is a ZIP archive, "
-                "unpack it; if it has a password, remove that; if it is truncated, copy it again."
+                "unpack it; if it has a password, remove that; if it is truncated, copy it again.",
             ) from None
 
 
 def workbook_table(origins: Sequence[Origin], options: ReadOptions) -> FileTable:
     """Files of which some or all are workbooks, as one table."""
     if texts := [origin for origin in origins if origin.format != "sheet"]:
-        options.allow_only(("separator", "decimal", "dates", "encoding", "header"), texts[0].name)
+        options.allow_only(TEXT_OPTIONS, texts[0].name)
     files = [(Workbook if each.format == "sheet" else TextFile)(each, options) for each in origins]
     table = _Undecided(files, options)
     return table if any(isinstance(f, Workbook) and len(f.sheets) > 1 for f in files) else table.having(())
