@@ -142,11 +142,11 @@ def text_column(name: str, labels: Labels, label: bool) -> Column:
     if not label and any(map(_DIGIT.search, probed)):
         from phifit.data.files.text.cells import column_sort, first_quantity
 
-        if (sort := column_sort(probed)) == "date":
+        if (sort := column_sort(probed, len(labels))) == "date":
             return spelt_column(name, labels, DATES)
         if any(map(NUMBER.fullmatch, probed)):
             _refuse_numbers_as_text(name, labels)
-        if (quantity := first_quantity(probed)) is not None:
+        if (quantity := first_quantity(probed, len(labels))) is not None:
             raise _as_text(name, "numbers", quantity)
         if sort == "number" and not any(map(NUMBER.fullmatch, probed)):
             raise _as_text(name, "numbers", probed[0])

@@ -1,12 +1,12 @@
 """`phifit.fit` and `phifit.fit_kernel` as regressors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, is_dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from phifit.api.fit import fit
@@ -14,12 +14,26 @@ from phifit.arrays import Floats
 from phifit.data.alignment import shared_index
 from phifit.errors import DataError, OptionError, suggestion
 from phifit.losses.registry import as_loss
+from phifit.objective.gradient_descent import GradientDescent
+from phifit.objective.penalties import Penalty
+from phifit.objective.problem import Loss
 from phifit.rows.rows import RowTotals
-from phifit.sklearn.validation import checked_counts, checked_inputs, checked_response, missing_error
+from phifit.sklearn.validation import (
+    SparseEstimator,
+    checked_counts,
+    checked_inputs,
+    checked_response,
+    missing_error,
+)
 
 
-class _Base(MultiOutputMixin, RegressorMixin, BaseEstimator):
+@dataclass(repr=False, eq=False, kw_only=True)
+class _Base(MultiOutputMixin, RegressorMixin, SparseEstimator):
     """Keeps the fitted functions alone, one for each column of y, and so no reference to the data."""
+
+    intercept: bool = True
+    seed: int = 0
+    threads: int | None = None
 
     def predict(self, X: Any) -> Floats:
         """One value per row, or rows × responses if y had two dimensions."""
@@ -40,15 +54,16 @@ class _Base(MultiOutputMixin, RegressorMixin, BaseEstimator):
         y, X = checked_response(self, y), checked_inputs(self, X, fitting=True)
         counts = checked_counts(sample_weight, len(y))
         whole = y.ndim == 1 or (together and not hasattr(self, "feature_names_in_"))
+        options = {each.name: vars(self)[each.name] for each in fields(self)}
         fits: list[Any] = []
         notes: tuple[str, ...] = ()
         for response in [y] if whole else y.T:
             try:
-                fits.append(fitter(X, response, counts=counts, progress=False))
+                fits.append(fitter(X, response, counts=counts, progress=False, **options))
             except DataError as error:
                 if len(y) > 1:
                     raise
-                raise DataError(f"X has 1 sample. {error}") from error
+                raise DataError(error.code, "X has 1 sample. ", error.note) from error
             totals, more = self._account(fits[-1])
             notes += more
             if totals.missing:
@@ -66,12 +81,8 @@ class _Base(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """A number for a flat y, else one per response; None for what the model does not have."""
         return values[0] if self._flat or values[0] is None else np.hstack(values)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
-
+@dataclass(repr=False, eq=False)
 class Regressor(_Base):
     """A linear model with any of phifit's losses; by default, unpenalised least squares.
 
@@ -90,38 +101,17 @@ class Regressor(_Base):
     (np.float64(1.0), array([2.]))
     """
 
-    coef_: Floats
-    intercept_: Any
-
-    def __init__(
-        self,
-        loss: Any = "l2",
-        *,
-        penalty: Any = None,
-        constraints: str | Sequence[str] | None = None,
-        solver: Any = "auto",
-        intercept: bool = True,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self.loss, self.penalty, self.constraints, self.solver = loss, penalty, constraints, solver
-        self.intercept, self.seed, self.threads = intercept, seed, threads
+    loss: str | Loss = "l2"
+    _: KW_ONLY
+    penalty: Penalty | str | None = None
+    constraints: str | Sequence[str] | None = None
+    solver: str | GradientDescent = "auto"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit y, which has one column or several. `sample_weight` says how many times each row counts."""
         extras = self.penalty is not None or self.constraints or self.solver != "auto"
-        fitter = partial(
-            fit,
-            loss=self.loss,
-            penalty=self.penalty,
-            constraints=self.constraints,
-            solver=self.solver,
-            se=None,
-            intercept=self.intercept,
-            seed=self.seed,
-            threads=self.threads,
-        )
-        fits = self._fit_each(fitter, X, y, sample_weight, as_loss(self.loss).family == "l2" and not extras)
+        together = as_loss(self.loss).quadratic and not extras
+        fits = self._fit_each(partial(fit, se=None), X, y, sample_weight, together)
         self.models_ = [replace(model, strict=False) for model in self.models_]
         coef = np.vstack([each.coef for each in fits])
         coef[np.isnan(coef)] = 0.0
@@ -146,8 +136,9 @@ class Regressor(_Base):
         for path in (path for path in params if "__" in path):
             if path not in (known := self.get_params()):
                 raise OptionError(
+                    "bad_option",
                     f'{self!r} has no parameter "{path}". {suggestion(path, known, "parameters")} '
-                    "A field can be set only on an object, as in Regressor(penalty=Ridge())."
+                    "A field can be set only on an object, as in Regressor(penalty=Ridge()).",
                 )
             name, key = path.split("__")
             setattr(self, name, replace(known[name], **{key: params[path]}))
@@ -157,6 +148,7 @@ class Regressor(_Base):
         return fitted.training.problem.rows.totals, fitted.fit_notes
 
 
+@dataclass(repr=False, eq=False)
 class KernelRegressor(_Base):
     """Kernel ridge regression, tuned by default. The parameters are those of `phifit.fit_kernel`.
 
@@ -169,30 +161,17 @@ class KernelRegressor(_Base):
     array([1.])
     """
 
-    def __init__(
-        self,
-        kernel: str = "rbf",
-        *,
-        bandwidth: float | str = "auto",
-        strength: float | str = "auto",
-        standardize: bool = True,
-        intercept: bool = True,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self.kernel, self.bandwidth, self.strength, self.standardize = (
-            kernel,
-            bandwidth,
-            strength,
-            standardize,
-        )
-        self.intercept, self.seed, self.threads = intercept, seed, threads
+    kernel: str = "rbf"
+    _: KW_ONLY
+    bandwidth: float | str = "auto"
+    strength: float | str = "auto"
+    standardize: bool = True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit y, which has one column or several. `sample_weight` says how many times each row counts."""
         from phifit.api.kernel import fit_kernel
 
-        fits = self._fit_each(partial(fit_kernel, **self.get_params()), X, y, sample_weight)
+        fits = self._fit_each(fit_kernel, X, y, sample_weight)
         self.bandwidth_ = self._shaped([each.bandwidth for each in fits])
         self.strength_ = self._shaped([each.strength for each in fits])
         self.intercept_ = self._shaped([np.float64(each.intercept) for each in fits])

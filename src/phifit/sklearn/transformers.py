@@ -1,20 +1,20 @@
 """The formula language's `poly`, `rbf` and `bs` as transformers."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from phifit.arrays import Floats
 from phifit.bases.polynomial import monomials
 from phifit.data.alignment import shared_index
 from phifit.data.arrays import open_arrays
-from phifit.data.source import Chunk, Source, T, add
+from phifit.data.source import Chunk, MappedSource, Source
 from phifit.data.weighting import Weighting
 from phifit.errors import OptionError
 from phifit.formula.design import FormulaDesign
@@ -22,46 +22,38 @@ from phifit.formula.learn import learn
 from phifit.formula.parse import Formula
 from phifit.rows.block import Block
 from phifit.rows.working_basis import WorkingBasis
-from phifit.sklearn.validation import checked_counts, unmasked
+from phifit.sklearn.validation import SparseEstimator, checked_counts, unmasked
 
 DEFAULT_SPLINES = 8
 
 _validated = partial(validate_data, accept_sparse="csr")
 
 
-class _Columns(Source):
+def _as_columns(X: Any, counts: Floats | None = None) -> Source:
     """A matrix as the columns x0, x1, ... A sparse one is made dense a chunk at a time."""
+    matrix = open_arrays({"X": X} if counts is None else {"X": X, "counts": counts})
+    names = [f"x{j}" for j in range(X.shape[1])]
 
-    resident = True
+    def split(chunk: Chunk) -> Chunk:
+        rows = chunk.columns["X"] if isinstance(X, np.ndarray) else chunk.columns["X"].toarray()
+        return chunk._replace(columns={**chunk.columns, **dict(zip(names, rows.T, strict=True))})
 
-    def __init__(self, X: Any, counts: Floats | None = None) -> None:
-        self._matrix = open_arrays({"X": X} if counts is None else {"X": X, "counts": counts})
-        self.names = [f"x{j}" for j in range(X.shape[1])]
-        self.types = {**self._matrix.types, **dict.fromkeys(self.names, self._matrix.types["X"])}
-        self.size = X.shape[0]
-
-    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
-        return self._matrix.sweep(lambda chunk: function(self._split(chunk)), merge, width)
-
-    def preview(self) -> Chunk:
-        return self._split(self._matrix.preview())
-
-    def _split(self, chunk: Chunk) -> Chunk:
-        X = chunk.columns["X"]
-        columns = dict(zip(self.names, (X if isinstance(X, np.ndarray) else X.toarray()).T, strict=True))
-        return chunk._replace(columns={**chunk.columns, **columns})
+    source = MappedSource(matrix, split)
+    source.types, source.size = {**matrix.types, **dict.fromkeys(names, matrix.types["X"])}, matrix.size
+    return source
 
 
-class _Features(TransformerMixin, BaseEstimator):
+class _Features(TransformerMixin, SparseEstimator):
     """Terms of a formula over all columns of X, without the intercept."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the centres or knots. `sample_weight` says how many times each row counts."""
         shared_index({"X": X, "sample_weight": sample_weight})
         X = _validated(self, unmasked(X), ensure_min_samples=2)
-        source = _Columns(X, counts := checked_counts(sample_weight, X.shape[0]))
+        source = _as_columns(X, counts := checked_counts(sample_weight, X.shape[0]))
         weighting = Weighting(counts=None if counts is None else "counts")
-        self.design_ = self._learn(Formula.of_text(self._terms(source.names)), source, weighting)
+        formula = Formula.of_text(self._terms([f"x{j}" for j in range(X.shape[1])]))
+        self.design_ = self._kept(learn(formula, source, weighting, centre_products=False))
         return self
 
     def transform(self, X: Any) -> Floats:
@@ -72,11 +64,10 @@ class _Features(TransformerMixin, BaseEstimator):
         out, centre = np.empty((X.shape[0], width - 1), order="F"), WorkingBasis.unshifted(design).centre
 
         def fill(chunk: Chunk) -> None:
-            out[chunk.rows : chunk.rows + chunk.size] = Block(chunk, design, centre, fitting=False).dense()[
-                :, 1:
-            ]
+            block = Block(chunk, design, centre, fitting=False)
+            out[chunk.rows : chunk.rows + chunk.size] = block.dense()[:, 1:]
 
-        _Columns(X).sweep(fill, width=width)
+        _as_columns(X).sweep(fill, width=width)
         return out
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -85,19 +76,14 @@ class _Features(TransformerMixin, BaseEstimator):
         inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         return np.array(self._names(list(map(str, inputs))), dtype=object)
 
-    def _learn(self, formula: Formula, source: Source, weighting: Weighting) -> FormulaDesign:
-        return learn(formula, source, weighting, centre_products=False)
+    def _kept(self, design: FormulaDesign) -> FormulaDesign:
+        return design
 
     def _terms(self, inputs: list[str]) -> str:
         raise NotImplementedError
 
     def _names(self, inputs: list[str]) -> list[str]:
         raise NotImplementedError
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
 
 class PolynomialFeatures(_Features):
@@ -113,10 +99,9 @@ class PolynomialFeatures(_Features):
     def __init__(self, degree: int = 2, *, center: bool = True) -> None:
         self.degree, self.center = degree, center
 
-    def _learn(self, formula: Formula, source: Source, weighting: Weighting) -> FormulaDesign:
+    def _kept(self, design: FormulaDesign) -> FormulaDesign:
         if self.center not in (True, False):
-            raise OptionError(f"center is {self.center!r}. Give True or False.")
-        design = super()._learn(formula, source, weighting)
+            raise OptionError("bad_option", f"center is {self.center!r}. Give True or False.")
         return design if self.center else design.uncentred()
 
     def _terms(self, inputs: list[str]) -> str:
@@ -183,7 +168,9 @@ class SplineFeatures(_Features):
 
 def _whole(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
-        raise OptionError(f"{name} is {value!r}. Give a whole number; GridSearchCV can choose among several.")
+        raise OptionError(
+            "bad_option", f"{name} is {value!r}. Give a whole number; GridSearchCV can choose among several."
+        )
     return int(value)
 
 
@@ -191,5 +178,5 @@ def _numbers(name: str, values: Any) -> str:
     """A number or nested lists of them, as a formula writes it."""
     array = np.asarray(values)
     if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
-        raise OptionError(f"{name} is {values!r}. Give finite numbers.")
+        raise OptionError("bad_option", f"{name} is {values!r}. Give finite numbers.")
     return str(array.tolist())

@@ -6,6 +6,7 @@ Missing and infinite values are not looked for here: the fit's own sweep finds t
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from phifit.data.columns import library_of
@@ -16,11 +17,18 @@ from phifit.errors import DataError
 SHARES = 0.25
 
 
+class SparseEstimator(BaseEstimator):
+    """One that takes sparse matrices too."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
 def unmasked(values: Any) -> Any:
     """NaN in the place of a masked value. scikit-learn's checks would drop the mask and keep the value."""
-    return (
-        np.ma.filled(values.astype(np.float64), np.nan) if isinstance(values, np.ma.MaskedArray) else values
-    )
+    return values.astype(np.float64).filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values
 
 
 def checked_inputs(estimator: Any, X: Any, *, fitting: bool) -> Any:
@@ -33,7 +41,10 @@ def checked_inputs(estimator: Any, X: Any, *, fitting: bool) -> Any:
         return values
     matrix = as_matrix(estimator, values)
     if not isinstance(matrix, np.ndarray):
-        raise DataError("X is sparse, but the estimator was fitted to a data frame. Pass a frame here too.")
+        raise DataError(
+            "type_mismatch",
+            "X is sparse, but the estimator was fitted to a data frame. Pass a frame here too.",
+        )
     return dict(zip(names, matrix.T, strict=True))
 
 
@@ -46,13 +57,16 @@ def as_matrix(estimator: Any, X: Any) -> Any:
             unmasked(X), accept_sparse="csr", ensure_all_finite=False, estimator=estimator, input_name="X"
         )
     except ValueError as error:
-        remedy = ". Encode categories first, or give phifit.fit a formula." * ("convert string" in str(error))
-        raise DataError(f"{error}{remedy}") from None
+        remedy = ". Encode categories first, or use a formula." if "convert string" in str(error) else ""
+        raise DataError("unusable_type", f"{error}{remedy}") from None
 
 
 def checked_response(estimator: Any, y: Any) -> np.ndarray:
     if y is None:
-        raise DataError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+        raise DataError(
+            "missing_response",
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None.",
+        )
     y = unmasked(y)
     if isinstance(y, np.ndarray) and y.ndim in (1, 2) and y.size and y.dtype.kind in "fiub":
         return y
@@ -66,10 +80,13 @@ def checked_counts(sample_weight: Any, size: int) -> np.ndarray | None:
     counts = np.asarray(unmasked(sample_weight), dtype=np.float64)
     if counts.shape not in ((), (size,)):
         raise DataError(
-            f"sample_weight has the shape {counts.shape}. Give one value for each of {size:,} rows."
+            "bad_shape",
+            f"sample_weight has the shape {counts.shape}. Give one value for each of {size:,} rows.",
         )
     if not (counts.flat[0] or counts.any()):
-        raise DataError("Every sample weight is zero, which leaves no rows. Give some a positive weight.")
+        raise DataError(
+            "no_rows", "Every sample weight is zero, which leaves no rows. Give some a positive weight."
+        )
     counts = counts if counts.ndim else np.full(size, counts)
     mean = counts.sum() / np.count_nonzero(counts)
     if np.isnan(mean) and np.isnan(counts).any():
@@ -79,8 +96,9 @@ def checked_counts(sample_weight: Any, size: int) -> np.ndarray | None:
 
 def missing_error(place: str) -> DataError:
     return DataError(
+        "missing_value",
         f"The input contains NaN at {place}. Put an imputer in the pipeline, or use phifit.fit, "
-        "which leaves such rows out."
+        "which leaves such rows out.",
     )
 
 
