@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import Event, Lock, Thread
+from threading import Event, Thread
 from time import monotonic
 
 #: Seconds of work before the bar appears, and between its redrawings.
@@ -19,37 +19,32 @@ class _Meter:
     """A thread of its own draws it, so that the clock runs through a long part that reports nothing."""
 
     def __init__(self) -> None:
-        self._began, self._sweeps, self._share, self._drawn = monotonic(), 0, "", 0
-        self._finished, self._writing = Event(), Lock()
+        self._began, self._sweeps, self._share, self._finished = monotonic(), 0, "", Event()
         self._ticker: Thread | None = None
 
     def show(self, done: int, total: int | None) -> None:
         self._sweeps += done == 0
         share = min(done / total, 1.0) if total else None
         self._share = "" if share is None else f" [{'=' * int(share * _CELLS):{_CELLS}}] {share:4.0%}"
-        if done == 0:
-            self._draw()
         if self._ticker is None:
-            self._ticker = Thread(target=self._tick, daemon=True)
+            self._ticker = Thread(target=self._draw, daemon=True)
             self._ticker.start()
 
     def close(self) -> None:
-        self._finished.set()
-        with self._writing:
-            if self._drawn:
-                print(f"\r{'':{self._drawn}}\r", end="", file=sys.stderr, flush=True)
-
-    def _tick(self) -> None:
-        while not self._finished.wait(TICK):
-            self._draw()
+        if self._ticker is not None:
+            self._finished.set()
+            self._ticker.join()
 
     def _draw(self) -> None:
-        seconds = monotonic() - self._began
-        with self._writing:
-            if seconds >= PATIENCE and not self._finished.is_set():
+        drawn, finished = 0, False
+        while not finished:
+            if (seconds := monotonic() - self._began) >= PATIENCE:
                 line = f"Sweep {self._sweeps}{self._share}  {seconds:,.0f} s"
-                self._drawn = max(self._drawn, len(line))
-                print(f"\r{line:{self._drawn}}", end="", file=sys.stderr, flush=True)
+                drawn = max(drawn, len(line))
+                print(f"\r{line:{drawn}}", end="", file=sys.stderr, flush=True)
+            finished = self._finished.wait(TICK)
+        if drawn:
+            print(f"\r{'':{drawn}}\r", end="", file=sys.stderr, flush=True)
 
 
 _meter: ContextVar[_Meter | None] = ContextVar("meter", default=None)

@@ -98,7 +98,7 @@ class Chunk(NamedTuple):
 
     def positions(self) -> Ints:
         """The 0-based position in the input of each row."""
-        return _spelt_out(self.rows, self.size)
+        return self.rows if isinstance(self.rows, np.ndarray) else np.arange(self.rows, self.rows + self.size)
 
     def positions_at(self, index: Ints) -> Ints:
         """As `positions`, for the rows at `index` alone."""
@@ -106,7 +106,7 @@ class Chunk(NamedTuple):
 
     def lines(self) -> Ints | None:
         """The line of each row as an editor or spreadsheet shows it, for a file that has lines."""
-        return None if self.file_lines is None else _spelt_out(self.file_lines, self.size)
+        return None if self.file_lines is None else _at(self.file_lines, np.arange(self.size))
 
     def place(self, index: int) -> str:
         """Where row `index` of this chunk is, for a message."""
@@ -134,10 +134,6 @@ def _rows_at(values: Any, index: Ints) -> Any:
     """`take` copies whole rows at once, but would first copy an array that is not contiguous."""
     whole_rows = isinstance(values, np.ndarray) and values.flags.c_contiguous
     return values.take(index, axis=0) if whole_rows else values[index]
-
-
-def _spelt_out(numbers: int | Ints, size: int) -> Ints:
-    return numbers if isinstance(numbers, np.ndarray) else np.arange(numbers, numbers + size)
 
 
 def add(left: Any, right: Any) -> Any:

@@ -7,9 +7,10 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, reduce
+from itertools import count as counter
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from phifit import progress
 from phifit.interrupts import checkpoint
@@ -36,20 +37,43 @@ def map_merge(
     `Executor.map`, and keeps a nested call from waiting on a full pool. Of several errors, the one from
     the earliest item is raised. `count` is about how many items there are, for the progress bar.
     """
-    job = _Job(function, items, merge)
+    remaining, numbers, taking, merging = iter(items), counter(), threading.Lock(), threading.Lock()
+    merged, total, stopped = 0, list[T](), False
+    waiting: dict[int, T] = {}
+    errors: dict[int, Exception] = {}
+
+    def work() -> None:
+        nonlocal merged
+        while not (stopped or errors):
+            checkpoint()
+            try:
+                with taking:
+                    number = next(numbers)
+                    item = next(remaining)
+                waiting[number] = function(item)
+                with merging:
+                    while merged in waiting:
+                        total[:] = [reduce(merge, [*total, waiting.pop(merged)])]
+                        merged += 1
+                progress.report(number + 1, count)
+            except StopIteration:
+                return
+            except Exception as error:
+                errors[number] = error
+
     progress.report(0, count)
     with single_threaded_blas():
-        helpers = [_started(_shared.pool, job.work) for _ in range((threads or available_threads()) - 1)]
+        helpers = [_started(_shared.pool, work) for _ in range((threads or available_threads()) - 1)]
         try:
-            job.work(lambda done: progress.report(done, count))
+            work()
         finally:
-            job.stopped = True
+            stopped = True
             for started in helpers:
                 if not started.cancel():
                     started.result()
-    if job.errors:
-        raise job.errors[min(job.errors)]
-    return job.total
+    if errors:
+        raise errors[min(errors)]
+    return total[0]
 
 
 def map_ahead(
@@ -79,42 +103,6 @@ def _started(pool: ThreadPoolExecutor, function: Callable[..., T], *arguments: A
     done: Future[T] = Future()
     done.set_result(function(*arguments))
     return done
-
-
-class _Job(Generic[Item, T]):
-    """Items that threads take in turn, and the merge of their results so far."""
-
-    total: T
-
-    def __init__(self, function: Callable[[Item], T], items: Iterable[Item], merge: Callable[[T, T], T]):
-        self.function, self.items, self.merge = function, iter(items), merge
-        self.taking, self.merging = threading.Lock(), threading.Lock()
-        self.taken = self.merged = 0
-        self.waiting: dict[int, T] = {}
-        self.errors: dict[int, Exception] = {}
-        self.stopped = False
-
-    def work(self, report: Callable[[int], None] = lambda done: None) -> None:
-        while not self.stopped:
-            checkpoint()
-            try:
-                with self.taking:
-                    number, self.taken = self.taken, self.taken + 1
-                    item = next(self.items)
-                self._deliver(number, self.function(item))
-                report(number + 1)
-            except StopIteration:
-                return
-            except Exception as error:
-                self.errors[number], self.stopped = error, True
-
-    def _deliver(self, number: int, result: T) -> None:
-        with self.merging:
-            self.waiting[number] = result
-            while self.merged in self.waiting:
-                part = self.waiting.pop(self.merged)
-                self.total = self.merge(self.total, part) if self.merged else part
-                self.merged += 1
 
 
 class _Shared:

@@ -16,10 +16,9 @@ from phifit.data.dask.source import (
     check_order,
     check_pairing,
     compute,
+    cut_arrays,
     is_shuffled,
-    partitioned,
     picked,
-    rows_at,
 )
 from phifit.data.names import find_columns
 from phifit.data.source import PREVIEW_ROWS, ColumnType, Source, Table
@@ -61,7 +60,7 @@ class DaskTable(Table):
         sample = pd.concat(
             [each.sample for each in surveys if each.size] or [surveys[0].sample], ignore_index=True
         )
-        arrays = {name: partitioned(name, values, sizes) for name, values in (extra or {}).items()}
+        beside, few = cut_arrays(extra or {}, sizes, positions)
 
         columns, fitted = {name: used.index(at) for name, at in places.items()}, self._fitted or {}
         # Dask types the columns of text files by the first, and so makes text of them all if that is empty.
@@ -72,11 +71,10 @@ class DaskTable(Table):
             if name not in labels
             and (reading := text_reading(frame, sample.iloc[:, at], surveys, fitted.get(name), untyped))
         }
-        few = {name: rows_at(array, positions) for name, array in arrays.items()}
         seen = open_partition(columns, readings, 1, labels, sample, few)
         texts = [name for name, kind in seen.types.items() if kind.kind == "label"]
         opener = partial(open_partition, columns, {**seen.types, **readings}, threads or 1, (*labels, *texts))
-        source = DaskSource(opener, parts, arrays, sizes, seen, positions)
+        source = DaskSource(opener, zip(parts, beside, strict=True), sizes, seen, positions)
         source.pandas, source.sweeps, source.index = True, 1, _Index(given, sizes)
         return source
 

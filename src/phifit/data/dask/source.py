@@ -4,10 +4,10 @@ Each partition is opened on its worker as data in memory would be, so the rules 
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import accumulate
 from operator import attrgetter
 from typing import Any, Self
 
@@ -31,9 +31,6 @@ from phifit.notes import Note
 FAN_IN = 16
 #: The tasks that mark a shuffle. On disk, it keeps no row order.
 _DISK_SHUFFLE, _CLUSTER_SHUFFLE = "barrier", "shuffle-barrier"
-
-#: Opens a partition, given as (the frame's part or None, the other columns' parts by name).
-Opener = Callable[[Any, Mapping[str, Any]], Source]
 
 
 class DaskFiles(Table):
@@ -68,7 +65,7 @@ class DaskFiles(Table):
         opener = partial(_open_file, self._open_files, dict(seen.types), threads or 1, texts)
         survey = dask.delayed(partial(_survey_file, opener))
         sizes, notes = zip(*compute([survey(file) for file in self._files]), strict=True)
-        source = DaskSource(opener, self._files, {}, sizes, seen, None, tuple(dict.fromkeys(sum(notes, ()))))
+        source = DaskSource(opener, zip(self._files), sizes, seen, None, tuple(dict.fromkeys(sum(notes, ()))))
         source.sweeps = 1
         return source
 
@@ -85,36 +82,30 @@ def dask_arrays(
         name: _sized(values) if dask.is_dask_collection(values) else values for name, values in arrays.items()
     }
     sizes = next(values for values in arrays.values() if isinstance(values, da.Array)).chunks[0]
-    arrays = {name: partitioned(name, values, sizes) for name, values in arrays.items()}
     positions = spread(sum(sizes), PREVIEW_ROWS)
-    few = {name: rows_at(array, positions) for name, array in arrays.items()}
-    opener = partial(_open_arrays, open_arrays)
-    return DaskSource(opener, [None] * len(sizes), arrays, sizes, open_arrays(few), positions), few
+    parts, few = cut_arrays(arrays, sizes, positions)
+    return DaskSource(open_arrays, zip(parts), sizes, open_arrays(few), positions), few
 
 
 class DaskSource(Source):
-    """`seen` holds the rows at `positions`, or else the first ones. It gives the types and the preview."""
+    """`opener` takes the items of each of `parts`, and opens that partition.
 
-    size: int
+    `seen` holds the rows at `positions`, or else the first ones. It gives the types and the preview.
+    """
 
     def __init__(
         self,
-        opener: Opener,
-        frames: Sequence[Any],
-        arrays: Mapping[str, Any],
+        opener: Callable[..., Source],
+        parts: Iterable[tuple[object, ...]],
         sizes: Sequence[int],
         seen: Source,
-        positions: np.ndarray | None,
+        positions: Ints | None,
         notes: tuple[Note, ...] = (),
     ) -> None:
         self._opener, self._seen, self._positions, self._notes = opener, seen, positions, notes
         self.types, self.size = seen.types, int(sum(sizes))
-        pieces = {name: array.to_delayed().ravel() for name, array in arrays.items()}
-        self._parts = [
-            (frames[k], {name: piece[k] for name, piece in pieces.items()}, int(start))
-            for k, (start, stop) in enumerate(pairwise(np.cumsum([0, *sizes])))
-            if stop > start
-        ]
+        placed = zip(accumulate(map(int, sizes), initial=0), sizes, parts, strict=False)
+        self._parts = [(start, *part) for start, size, part in placed if size]
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
         self.sweeps += 1
@@ -173,8 +164,8 @@ def spread(size: int, count: int) -> Ints:
     return (2 * np.arange(count) + 1) * size // max(2 * count, 1)
 
 
-def _survey_file(opener: Opener, file: Callable[[], Origin]) -> tuple[int, tuple[Note, ...]]:
-    source = opener(file, {})
+def _survey_file(opener: Callable[..., Source], file: Callable[[], Origin]) -> tuple[int, tuple[Note, ...]]:
+    source = opener(file)
     return source.sweep(attrgetter("size")) if source.size is None else source.size, source.notes()
 
 
@@ -228,17 +219,26 @@ def _hashes(part: Any) -> tuple[int, int, int]:
 
 def _sized(values: Any) -> Any:
     """A Dask collection as an array whose chunks have known sizes. The caller's object is left as it is."""
-    if isinstance(values, da.Array):
-        array = values.copy()
-    else:  # NumPy's dates have no zone
+    if not isinstance(values, da.Array):
         dtypes = [values.dtype] if values.ndim == 1 else values.dtypes
-        array = (
-            values.astype(object) if any(getattr(each, "tz", None) for each in dtypes) else values
-        ).to_dask_array()
-    return array.compute_chunk_sizes() if np.isnan(array.shape).any() else array
+        zoned = any(getattr(each, "tz", None) for each in dtypes)  # NumPy's dates have no zone
+        values = (values.astype(object) if zoned else values).to_dask_array()
+    return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
 
 
-def partitioned(name: str, values: Any, sizes: Sequence[int]) -> Any:
+def cut_arrays(
+    arrays: Mapping[str, Any], sizes: Sequence[int], positions: Ints
+) -> tuple[list[dict[str, Any]], dict[str, np.ndarray]]:
+    """The arrays in parts of these sizes, and their rows at `positions`."""
+    pieces, few = {}, {}
+    for name, values in arrays.items():
+        pieces[name] = _partitioned(name, values, sizes).to_delayed().ravel()
+        rows = picked(pieces[name], sizes, positions)
+        few[name] = np.ma.concatenate(rows) if any(map(np.ma.is_masked, rows)) else np.concatenate(rows)
+    return [{name: pieces[name][k] for name in arrays} for k in range(len(sizes))], few
+
+
+def _partitioned(name: str, values: Any, sizes: Sequence[int]) -> Any:
     """The values as a Dask array in chunks of these sizes."""
     array = _sized(values) if dask.is_dask_collection(values) else _array(values)
     if array.ndim == 0 or len(array) != sum(sizes):
@@ -266,39 +266,26 @@ def picked(parts: Sequence[Any], sizes: Sequence[int], positions: Ints) -> Seque
     return compute([parts[k][local[k] - starts[k]] for k in wanted])
 
 
-def rows_at(array: Any, positions: Ints) -> np.ndarray:
-    pieces = picked(array.to_delayed().ravel(), array.chunks[0], positions)
-    return np.ma.concatenate(pieces) if any(map(np.ma.is_masked, pieces)) else np.concatenate(pieces)
-
-
 def _open_file(
     open_files: Callable[[Sequence[Origin]], Table],
     types: Mapping[str, ColumnType],
     threads: int,
     labels: tuple[str, ...],
     file: Callable[[], Origin],
-    extra: Mapping[str, Any],
 ) -> Source:
     return open_files([file()]).expecting(types).select(list(types), labels=labels, threads=threads)
 
 
-def _open_arrays(
-    open_arrays: Callable[[Mapping[str, Any]], Source], frame: None, arrays: Mapping[str, Any]
-) -> Source:
-    return open_arrays(arrays)
-
-
 def _sweep_part(
-    opener: Opener,
+    opener: Callable[..., Source],
     types: Mapping[str, ColumnType],
     function: Callable[[Chunk], T],
     merge: Callable[[T, T], T],
     width: int,
-    frame: Any,
-    arrays: Mapping[str, Any],
     start: int,
+    *part: object,
 ) -> T:
-    source = opener(frame, arrays)
+    source = opener(*part)
     for name, kind in source.types.items():
         usual = types[name]
         if not agree(kind, usual) and source.sweep(partial(values_in, name)):
