@@ -194,6 +194,18 @@ def test_inverse_of_dates(run, tmp_path):
     assert out["note"][1].startswith("no day in the data's range, 2024-01-01 to 2024-01-04,")
 
 
+@pytest.mark.parametrize("spelling", ["{}%", "{}0:00:00", "-{}0:30:00", "2024-01-0{} 09:00+01:00"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_what_inverse_writes_can_be_predicted_from(run, tmp_path, spelling, suffix):
+    (tmp_path / "d.csv").write_text(
+        "x,y\n" + "".join(f"{spelling.format(k)},{k + k % 2 / 9}\n" for k in range(1, 9))
+    )
+    (tmp_path / "new.csv").write_text("y\n2.5\n7\n99\n")
+    run("fit", "d.csv", "y ~ x", "--save", "m.json")
+    run("predict", "m.json", "new.csv", "--inverse", "-o", f"x.{suffix}")
+    assert_allclose(table(run("predict", "m.json", f"x.{suffix}").out)["fit"], [2.5, 7, np.nan])
+
+
 def test_a_model_of_arrays_reads_its_names(run, tmp_path):
     phifit.fit([[0, 1], [1, 0], [2, 2], [3, 1]], [4, 3, 11, 10]).save(tmp_path / "m.json")
     (tmp_path / "new.csv").write_text("x1,x0\n10,1\n")

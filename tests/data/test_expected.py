@@ -116,6 +116,28 @@ def test_percentages_are_given_as_text(tmp_path):
             fit.predict(unclear)
 
 
+@pytest.mark.parametrize(
+    ("percents", "fractions", "unclear"),
+    [
+        (K, [0.09, -0.01, 0], [0.5, 1, 9, [0.05, 5]]),
+        (K / 10, [0.009], [0.05, 0.5]),
+        (100 * K / 8, [0.5, 0.99], [1, 1.5, 50]),
+        (50 * K, [0.5, 3.5], [5, 50]),
+        (10 / 3.0**K, [0.001], [0.01, 3]),
+    ],
+)
+def test_plain_numbers_are_fractions_only_where_they_cannot_be_percentages(
+    tmp_path, percents, fractions, unclear
+):
+    fit = from_file(tmp_path, "y ~ x", [f"{percent:.5f}%" for percent in percents], percents.round(5))
+    fit.save(tmp_path / "m.json")
+    for model in fit, phifit.load(tmp_path / "m.json"):
+        assert_allclose(model.predict(fractions), 100 * np.array(fractions), atol=1e-9)
+        for new in unclear:
+            with pytest.raises(DataError, match="percentages"):
+                model.predict(new)
+
+
 def test_inverse_takes_the_response_as_it_was_read_or_as_it_is_predicted(tmp_path):
     fit = from_file(tmp_path, "y ~ x", K, [f"{10 * k}%" for k in K])
     for y in "30%", ["30%"], 0.3, fit.predict(3):

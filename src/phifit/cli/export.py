@@ -20,7 +20,7 @@ _RUNNABLE = r"^(\s*[-=+@]|[\t\r])"
 #: Signed numbers, with any grouping, and lone signs: these start so too, but are only values.
 _HARMLESS = r"^\s*[-+]+\s*$|^\s*[-+]?[\d.,' \u00a0\u202f]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*$"
 _SEPARATORS = {".csv": ",;", ".tsv": "\t", ".txt": ",;\t|", "": ",;\t|"}
-_SINKS = {".jsonl": "sink_ndjson", ".ndjson": "sink_ndjson", ".parquet": "sink_parquet"}
+_TYPED = (".jsonl", ".ndjson", ".parquet")
 
 
 def write_frames(
@@ -41,12 +41,12 @@ def _writer(suffix: str, dialect: Dialect | None) -> Callable[[Frames, IO[bytes]
         allowed, dialect = _SEPARATORS[suffix], dialect or Dialect(",", ".")
         separator = dialect.separator if dialect.separator in allowed else allowed[0]
         return partial(_write_text, separator, dialect.decimal == ",")
-    if suffix not in _SINKS:
+    if suffix not in _TYPED:
         raise OptionError(
             "bad_output",
             f'Cannot write "{suffix}" files. Name one that ends in .csv, .tsv, .txt, .jsonl or .parquet.',
         )
-    return partial(_write_typed, _SINKS[suffix], dialect)
+    return partial(_write_typed, suffix, dialect)
 
 
 def _write_text(separator: str, decimal_comma: bool, frames: Frames, stream: IO[bytes]) -> None:
@@ -58,9 +58,9 @@ def _write_text(separator: str, decimal_comma: bool, frames: Frames, stream: IO[
                 "bad_output",
                 f'Column "{nested[0]}" cannot be written as text. Write a .parquet file instead.',
             )
-        frame = frame.with_columns(pl.selectors.duration().dt.to_string())
         texts = pl.selectors.string() | pl.selectors.categorical() | pl.selectors.enum()
         frame = frame.with_columns(_as_text(texts.cast(pl.String)).name.keep())
+        frame = frame.with_columns(_as_clock(name) for name in frame.select(pl.selectors.duration()).columns)
         if number == 0:
             names = pl.select(_as_text(pl.lit(pl.Series(frame.columns)))).transpose()
             stream.write(names.write_csv(separator=separator, include_header=False).encode())
@@ -78,7 +78,17 @@ def _as_text(cells: pl.Expr) -> pl.Expr:
     )
 
 
-def _write_typed(sink: str, dialect: Dialect | None, frames: Frames, stream: IO[bytes]) -> None:
+def _as_clock(name: str) -> pl.Expr:
+    """Durations as 36:00:00, which spreadsheets and phifit read back."""
+    seconds = (size := pl.col(name).abs()).dt.total_seconds()
+    nanoseconds = (size - pl.duration(seconds=seconds)).dt.total_nanoseconds().cast(pl.String).str.zfill(9)
+    sign = pl.when(pl.col(name) < size).then(pl.lit("-")).otherwise(pl.lit(""))
+    sixties = [(part % 60).cast(pl.String).str.zfill(2) for part in (seconds // 60, seconds)]
+    text = pl.format("{}{}:{}:{}.{}", sign, seconds // 3600, *sixties, nanoseconds)
+    return text.str.replace(r"\.?0*$", "").alias(name)
+
+
+def _write_typed(suffix: str, dialect: Dialect | None, frames: Frames, stream: IO[bytes]) -> None:
     """The batches wait on disk, since a column of a text file is numbers only if all its cells are."""
     with TemporaryDirectory(prefix="phifit-") as folder:
         scans = []
@@ -86,7 +96,8 @@ def _write_typed(sink: str, dialect: Dialect | None, frames: Frames, stream: IO[
             frame.write_ipc(part := Path(folder, str(number)))
             scans.append(pl.scan_ipc(part))
         whole = pl.concat(scans, how="diagonal_relaxed")
-        getattr(whole if dialect is None else _with_types(whole, dialect.decimal), sink)(stream)
+        whole = whole if dialect is None else _with_types(whole, dialect.decimal)
+        (whole.sink_parquet if suffix == ".parquet" else whole.sink_ndjson)(stream)
 
 
 def _with_types(whole: pl.LazyFrame, decimal: str) -> pl.LazyFrame:
