@@ -1,7 +1,7 @@
 """Writing rows a batch at a time, to standard output or to a file that is complete or absent."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,12 +23,9 @@ _SEPARATORS = {".csv": ",;", ".tsv": "\t", ".txt": ",;\t|", "": ",;\t|"}
 _TYPED = (".jsonl", ".ndjson", ".parquet")
 
 
-def write_frames(
-    batches: Iterator[tuple[pl.DataFrame, pl.DataFrame]], path: Path | None, dialect: Dialect | None
-) -> None:
-    """Write each pair side by side. Text keeps the input's separator and decimal mark, if it can."""
+def write_frames(frames: Frames, path: Path | None, dialect: Dialect | None) -> None:
+    """Text keeps the input's separator and decimal mark, if it can."""
     write = _writer("" if path is None else path.suffix.lower(), dialect)
-    frames = (cells.hstack(added) if cells.width else added for cells, added in batches)
     if path is None:
         write(frames, sys.stdout.buffer)
         return

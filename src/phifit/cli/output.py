@@ -6,11 +6,14 @@ import sys
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from phifit.cli.messages import reworded, tell
 from phifit.cli.options import Text, given, output, refuse_unused
 from phifit.errors import OptionError, suggestion
+
+if TYPE_CHECKING:
+    from phifit.results.base import Result
 
 _STYLES = "text latex excel python sql"
 
@@ -49,7 +52,7 @@ class FitOutputs(Outputs):
 
             _check_word(self.equation.lower(), STYLES, "equation style")
 
-    def deliver(self, result: Any, data: str) -> None:
+    def deliver(self, result: "Result", data: str) -> None:
         """Print the result, then write the files: one that fails then loses nothing."""
         text = self._printed(result)
         try:
@@ -71,19 +74,20 @@ class FitOutputs(Outputs):
         if written := [str(path) for path in (self.save, self.plot, self.report) if path is not None]:
             tell(f"Wrote {', '.join(written)}.")
 
-    def _printed(self, result: Any) -> str:
-        equation = None if self.equation is None else _equations(result, self.equation)
+    def _printed(self, result: "Result") -> str:
+        equation = None if self.equation is None else result.equation(self.equation)
         if self.json:
             values = result.to_dict() | ({} if equation is None else {"equation": equation})
             values["notes"] = list(map(reworded, values["notes"]))
             return json.dumps(values, indent=2, allow_nan=False)
         from phifit.display.formatting import plain
-        from phifit.display.text.outline import as_text
-        from phifit.display.text.summary import outline
+        from phifit.display.text import outline, summary
 
         if isinstance(equation, dict):
             equation = "\n\n".join(f"{plain(group)}:\n{text}" for group, text in equation.items())
-        return as_text(outline(result).worded(reworded)) + (f"\n\n{equation}" if equation else "")
+        return outline.as_text(summary.outline(result).worded(reworded)) + (
+            f"\n\n{equation}" if equation else ""
+        )
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) -> None:
@@ -114,10 +118,3 @@ def _reads(source: Path, path: Path) -> bool:
 def _check_word(word: str, known: Collection[str], what: str) -> None:
     if word not in known:
         raise OptionError("bad_option", f'There is no {what} "{word}". {suggestion(word, known, what + "s")}')
-
-
-def _equations(result: Any, style: str) -> str | dict[str, str]:
-    """The equation, or that of each group which has a fit."""
-    if result.kind != "groups":
-        return result.equation(style)
-    return {str(key): result[key].equation(style) for key in result.groups if key not in result.failures}

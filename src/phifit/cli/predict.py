@@ -7,7 +7,7 @@ from typer import Argument
 
 import phifit
 from phifit.cli.messages import tell
-from phifit.cli.options import Data, PredictFlags, ReadFlags, flag, given, number_or_word, refuse_unused
+from phifit.cli.options import Data, PredictFlags, ReadFlags, flag, given, refuse_unused
 from phifit.cli.output import check_outputs
 
 _FILE = ".csv, .tsv, .txt, .jsonl or .parquet. Default: print CSV."
@@ -23,21 +23,12 @@ def predict(
 ) -> None:
     """Add a saved model's predictions to a file's rows."""
     from phifit.cli.export import write_frames
-    from phifit.cli.predictions import Request, additions, types_read
-    from phifit.data.files.notes import ReadNotes
+    from phifit.cli.predictions import Additions
 
     check_outputs([output], [model, data])
     if wanted.interval is None and not wanted.inverse:
         refuse_unused(given(wanted), ["level", "weights"], "without --interval or --inverse")
-    request = Request(
-        wanted.interval,
-        0.95 if wanted.level is None else wanted.level,
-        wanted.weights and number_or_word(wanted.weights),
-        wanted.inverse,
-    )
-    result = phifit.load(model)
-    table = phifit.read(data, **given(reading)).expecting(types_read(result, request))
-    read_notes = ReadNotes()
-    write_frames(additions(result, table, request, read_notes), output, table.dialect)
-    for note in *table.notes(), *read_notes.notes():
+    rows = Additions(phifit.load(model), phifit.read(data, **given(reading)), wanted)
+    write_frames(rows, output, rows.table.dialect)
+    for note in rows.notes():
         tell(note)

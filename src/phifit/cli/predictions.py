@@ -1,133 +1,101 @@
 """The columns that `phifit predict` adds to each batch of a file's rows."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from functools import reduce
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from phifit.arrays import Floats
+from phifit.cli.options import PredictFlags, number_or_word
 from phifit.data.days import date_text
 from phifit.data.expected import check_types
 from phifit.data.files.notes import ReadNotes
-from phifit.data.files.stream import cut
 from phifit.data.files.table import Batch, FileTable
-from phifit.data.memory import already_read
-from phifit.data.source import Chunk, ColumnType, Source, T, add
-from phifit.design.base import Design
-from phifit.design.matrix import MatrixDesign
-from phifit.errors import DataError, OptionError, PhifitWarning
-from phifit.inference.intervals import UNIT_WEIGHT
-from phifit.inference.inverse import invert
+from phifit.data.memory import chunk_source
+from phifit.errors import DataError, PhifitWarning
+from phifit.notes import Note, Option
+from phifit.results.base import Result
 
 
-class Request(NamedTuple):
-    """`weights` is a column's name or one number for all rows."""
+class Additions:
+    """What is `wanted` of a saved result, for the rows of a table."""
 
-    interval: str | None
-    level: float
-    weights: str | float | None
-    inverse: bool
+    def __init__(self, result: Result, table: FileTable, wanted: PredictFlags) -> None:
+        self._result, self._design, self._wanted = result, result.learnt_design, wanted
+        self._level = 0.95 if wanted.level is None else wanted.level
+        self._types = self._design.response_types if wanted.inverse else result.input_types
+        self.table, self._by_line, self._said = table.expecting(self._types), ReadNotes(), list[Note]()
+        response = self._design.response_name
+        if not wanted.inverse and tuple(self._design.response_types) not in ((), (response,)):
+            self._said.append(Note("transformed_response", f"The predictions are of {response}."))
 
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know of the rows so far."""
+        return *self.table.notes(), *dict.fromkeys(self._said), *self._by_line.notes()
 
-def additions(
-    result: Any, table: FileTable, request: Request, read_notes: ReadNotes
-) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Each batch's own cells, and the columns to add. A name that the file has already gets a suffix."""
-    if result.kind != "fit" and (request.interval or request.inverse):
-        raise OptionError(f"--interval and --inverse need a single fit, but this is a {result.kind} model.")
-    design, types = _design_of(result), types_read(result, request)
-    by = [result.by] if result.kind == "groups" and result.by not in types else []
-    labels = [name for name, column in types.items() if column.kind == "label"]
-    weighted = [request.weights] if isinstance(request.weights, str) else []
-    _remark_request(result, design, request, read_notes)
-    for batch in table.batches([*types, *by, *weighted], [*labels, *by]):
-        weights = _numbers(batch, weighted[0]) if weighted else request.weights
-        if request.inverse:
-            added = _inverted(result, design, batch, request, weights)
-        else:
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        """Each batch's own cells, and the new columns. A name that the file has already gets a suffix."""
+        labels = [name for name, column in self._types.items() if column.kind == "label"]
+        given = None if self._wanted.weights is None else number_or_word(self._wanted.weights)
+        names = [*self._types, given] if isinstance(given, str) else [*self._types]
+        for batch in self.table.batches(names, labels):
+            weights = _numbers(batch, given) if isinstance(given, str) else given
             with warnings.catch_warnings(record=True, action="always", category=PhifitWarning) as caught:
-                added = _predicted(result, design, batch, request, weights)
-            for note in dict.fromkeys(str(each.message) for each in caught):
-                if note != UNIT_WEIGHT:
-                    read_notes.add(note.removesuffix("."))
-            _remark_ranges(result.fits[0] if result.kind == "quantiles" else result, batch, read_notes)
-        taken = {name.lower() for name in batch.cells.columns}
-        frame = pl.DataFrame({_free(name, taken): values for name, values in added.items()})
-        yield batch.cells, frame.fill_nan(None)
+                added = (self._inverted if self._wanted.inverse else self._predicted)(batch, weights)
+            for note in (each.message.note for each in caught if isinstance(each.message, PhifitWarning)):
+                advice = (" Use ", Option("weights"), ".") if note.code == "unit_weight" else ()
+                self._said.append(Note(note.code, note, *advice))
+            taken = {name.lower() for name in batch.cells.columns}
+            frame = pl.DataFrame({_free(name, taken): values for name, values in added.items()}).fill_nan(
+                None
+            )
+            yield batch.cells.hstack(frame) if batch.cells.width else frame
 
-
-def types_read(result: Any, request: Request) -> Mapping[str, ColumnType]:
-    """The columns that the request reads, as the fit read them."""
-    return _design_of(result).response_types if request.inverse else _design_of(result).types
-
-
-def _design_of(result: Any) -> Design:
-    return result.design_state if result.kind == "groups" else result.model.basis.design
-
-
-def _remark_request(result: Any, design: Design, request: Request, read_notes: ReadNotes) -> None:
-    if not request.inverse and tuple(design.response_types) not in ((), (design.response_name,)):
-        read_notes.add(f"The predictions are of {design.response_name}")
-    of_new_rows = request.interval == "prediction" or (request.inverse and request.interval is None)
-    if of_new_rows and result.weighted and request.weights is None:
-        read_notes.add(f"{UNIT_WEIGHT.removesuffix('.')}, with --weights")
-
-
-def _remark_ranges(result: Any, batch: Batch, read_notes: ReadNotes) -> None:
-    for name, (low, high) in ({} if result.kind == "groups" else result.ranges).items():
-        if name in batch.types and batch.types[name].kind != "label":
-            values = batch.chunk.columns[name]
-            if (outside := np.flatnonzero((values < low) | (values > high))).size:
-                spelt = date_text if batch.types[name].kind == "date" else "{:g}".format
-                read_notes.add(
-                    f'The model is extrapolated where "{name}" is outside {spelt(low)} to {spelt(high)}',
-                    () if (lines := batch.chunk.lines()) is None else lines[outside],
-                )
-
-
-def _numbers(batch: Batch, name: str) -> np.ndarray:
-    if batch.types[name].kind == "label":
-        raise DataError(f'Column "{name}" holds text, where numbers are needed.')
-    return batch.chunk.columns[name]
-
-
-def _inputs(design: Design, batch: Batch) -> Source:
-    if isinstance(design, MatrixDesign):
-        matrix = np.column_stack([batch.chunk.columns[name] for name in design.inputs])
-        return already_read({"X": matrix}, batch.chunk.size)
-    return _BatchSource(batch)
-
-
-def _predicted(result: Any, design: Design, batch: Batch, request: Request, weights: Any) -> dict[str, Any]:
-    check_types(design.types, _BatchSource(batch))
-    new = _inputs(design, batch)
-    if request.interval is not None:
-        ends = result.band(request.interval, request.level).of(new, weights)
-        return dict(zip(("fit", "lower", "upper"), ends.T, strict=True))
-    values = result.predict(new)
-    if values.ndim == 1:
-        return {"fit": values}
-    names = (
-        [f"q{level}" for level in result.levels]
-        if result.kind == "quantiles"
-        else [f"fit{k}" for k in range(values.shape[1])]
-    )
-    return dict(zip(names, values.T, strict=True))
-
-
-def _inverted(fit: Any, design: Design, batch: Batch, request: Request, weights: Any) -> dict[str, Any]:
-    for name, column in design.response_types.items():
-        # A version 1 file does not say whether the response was dates.
-        if column.loose:
-            _numbers(batch, name)
+    def _predicted(self, batch: Batch, weights: Floats | float | None) -> dict[str, Any]:
+        new = chunk_source(chunk := batch.chunk, batch.types)
+        check_types(self._design.types, new)
+        self._note_extrapolation(batch)
+        if self._design.stacked:
+            matrix = np.column_stack([chunk.columns[name] for name in self._design.inputs])
+            types = {**batch.types, "X": batch.types[self._design.inputs[0]]}
+            new = chunk_source(chunk._replace(columns={**chunk.columns, "X": matrix}), types)
+        if self._wanted.interval is None:
+            names, values = self._result.outputs, self._result.predict(new)
         else:
-            check_types({name: column}, _BatchSource(batch))
-    found = invert(fit, design.response(batch.chunk), request.interval, request.level, weights)
-    name = design.inputs[0]
-    columns = {name if key == "x" else key: found[key] for key in ("x", "lower", "upper") if key in found}
-    return columns | {"note": pl.Series([note or None for note in found["note"]], dtype=pl.String)}
+            band = self._result.band(self._wanted.interval, self._level)
+            names, values = ("fit", "lower", "upper"), band.of(new, weights)
+        return dict(zip(names, values.reshape(chunk.size, len(names)).T, strict=True))
+
+    def _inverted(self, batch: Batch, weights: Floats | float | None) -> dict[str, Any]:
+        for name, column in self._types.items():
+            if column.loose:  # A version 1 file does not say whether the response was dates.
+                _numbers(batch, name)
+            else:
+                check_types({name: column}, chunk_source(batch.chunk, batch.types))
+        y = self._design.response(batch.chunk)
+        found = self._result.inverse_columns(y, self._wanted.interval, self._level, weights)
+        names = {"x": self._design.inputs[0], "lower": "lower", "upper": "upper"}
+        columns = {name: found[key] for key, name in names.items() if key in found}
+        return columns | {"note": pl.Series([note or None for note in found["note"]], dtype=pl.String)}
+
+    def _note_extrapolation(self, batch: Batch) -> None:
+        for name, (low, high) in self._result.ranges.items():
+            if name in batch.types and batch.types[name].kind != "label":
+                values, lines = batch.chunk.columns[name], batch.chunk.lines()
+                if (outside := np.flatnonzero((values < low) | (values > high))).size:
+                    spelt = date_text if batch.types[name].kind == "date" else "{:g}".format
+                    text = (
+                        f'The model is extrapolated where "{name}" is outside {spelt(low)} to {spelt(high)}'
+                    )
+                    self._by_line.add(Note("extrapolated", text), () if lines is None else lines[outside])
+
+
+def _numbers(batch: Batch, name: str) -> Floats:
+    if batch.types[name].kind == "label":
+        raise DataError("type_mismatch", f'Column "{name}" holds text, where numbers are needed.')
+    return batch.chunk.columns[name]
 
 
 def _free(name: str, taken: set[str]) -> str:
@@ -135,16 +103,3 @@ def _free(name: str, taken: set[str]) -> str:
         name += "_phifit"
     taken.add(name.lower())
     return name
-
-
-class _BatchSource(Source):
-    """One batch as new data, so that errors name the file's own lines."""
-
-    def __init__(self, batch: Batch) -> None:
-        self._chunk, self.types, self.size = batch.chunk, batch.types, batch.chunk.size
-
-    def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
-        return reduce(merge, map(function, cut(self._chunk, width or 1)))
-
-    def preview(self) -> Chunk:
-        return self._chunk

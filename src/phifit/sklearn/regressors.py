@@ -17,7 +17,6 @@ from phifit.losses.registry import as_loss
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss
-from phifit.rows.rows import RowTotals
 from phifit.sklearn.validation import (
     SparseEstimator,
     checked_counts,
@@ -56,7 +55,6 @@ class _Base(MultiOutputMixin, RegressorMixin, SparseEstimator):
         whole = y.ndim == 1 or (together and not hasattr(self, "feature_names_in_"))
         options = {each.name: vars(self)[each.name] for each in fields(self)}
         fits: list[Any] = []
-        notes: tuple[str, ...] = ()
         for response in [y] if whole else y.T:
             try:
                 fits.append(fitter(X, response, counts=counts, progress=False, **options))
@@ -64,18 +62,12 @@ class _Base(MultiOutputMixin, RegressorMixin, SparseEstimator):
                 if len(y) > 1:
                     raise
                 raise DataError(error.code, "X has 1 sample. ", error.note) from error
-            totals, more = self._account(fits[-1])
-            notes += more
-            if totals.missing:
+            if (totals := fits[-1].totals).missing:
                 raise missing_error(totals.missing_places[0])
         self.models_, self._flat = [each.model for each in fits], y.ndim == 1
-        self.notes_ = tuple(dict.fromkeys(notes))
+        self.notes_ = tuple(dict.fromkeys(note for each in fits for note in each.fit_notes))
         self.objective_ = self._shaped([each.objective for each in fits])
         return fits
-
-    def _account(self, fitted: Any) -> tuple[RowTotals, tuple[str, ...]]:
-        """What the fit saw and noted, without another sweep."""
-        raise NotImplementedError
 
     def _shaped(self, values: list[Any]) -> Any:
         """A number for a flat y, else one per response; None for what the model does not have."""
@@ -144,9 +136,6 @@ class Regressor(_Base):
             setattr(self, name, replace(known[name], **{key: params[path]}))
         return self
 
-    def _account(self, fitted: Any) -> tuple[RowTotals, tuple[str, ...]]:
-        return fitted.training.problem.rows.totals, fitted.fit_notes
-
 
 @dataclass(repr=False, eq=False)
 class KernelRegressor(_Base):
@@ -176,9 +165,6 @@ class KernelRegressor(_Base):
         self.strength_ = self._shaped([each.strength for each in fits])
         self.intercept_ = self._shaped([np.float64(each.intercept) for each in fits])
         return self
-
-    def _account(self, fitted: Any) -> tuple[RowTotals, tuple[str, ...]]:
-        return fitted.training.totals, fitted.notes
 
 
 def _keys(value: Any) -> list[str]:
