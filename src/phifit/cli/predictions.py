@@ -31,7 +31,7 @@ class Additions:
         if not wanted.inverse and tuple(self._design.response_types) not in ((), (response,)):
             self._said.append(Note("transformed_response", f"The predictions are of {response}."))
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """What the user should know of the rows so far."""
         return *self.table.notes(), *dict.fromkeys(self._said), *self._by_line.notes()
 
@@ -89,7 +89,7 @@ class Additions:
                     text = (
                         f'The model is extrapolated where "{name}" is outside {spelt(low)} to {spelt(high)}'
                     )
-                    self._by_line.add(Note("extrapolated", text), () if lines is None else lines[outside])
+                    self._by_line.add("extrapolated", text, () if lines is None else lines[outside])
 
 
 def _numbers(batch: Batch, name: str) -> Floats:

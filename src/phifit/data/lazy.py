@@ -1,3 +1,0 @@
-"""TRANSITIONAL"""
-
-from phifit.data.joining import joined as joined
