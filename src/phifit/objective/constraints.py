@@ -67,8 +67,6 @@ def read_constraints(texts: Sequence[str], design: Design, noun: str = "constrai
     """
     if not texts:
         return []
-    if all(isinstance(text, Constraint) for text in texts):  # TRANSITIONAL
-        return list(texts)
     for text in texts:
         if not isinstance(text, str):
             raise OptionError("bad_constraint", f'The {noun} {text!r} is not text. Write it like "x >= 0".')
@@ -94,7 +92,7 @@ def onto_bounds(
     if (to_user := basis.design.to_user) is not None:
         sizes = np.abs(to_user[0]) @ sizes
     user = user.copy()
-    for constraint in read_constraints(constraints, basis.design):  # TRANSITIONAL
+    for constraint in constraints:
         if len(constraint.multipliers) == 1:
             ((j, multiplier),) = constraint.multipliers.items()
             bound = constraint.limit / multiplier + 0.0

@@ -98,7 +98,7 @@ class Regulariser:
 
     def coupled(self) -> Mask:
         """The coefficients that a general constraint or a block ties to others."""
-        return self.rows.any(axis=0) | self.root.any(axis=0)
+        return np.asarray(self.rows.any(axis=0) | self.root.any(axis=0))
 
     def held(self, coef: Floats) -> Mask:
         """The coefficients at a bound, or at the corner that an L1 penalty has at 0."""

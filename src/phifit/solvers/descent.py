@@ -21,13 +21,8 @@ from phifit.solvers.least_squares.penalised import optimality_gap, residual_prod
 from phifit.solvers.least_squares.plain import FAILED_GAP, factorise
 from phifit.solvers.least_squares.squares import Gram
 from phifit.solvers.least_squares.wide import is_wide
-from phifit.solvers.m_estimation.huber import (
-    Settings,
-    huber_estimate,
-    huber_gradient,
-    huber_scale,
-    solve_huber,
-)
+from phifit.solvers.m_estimation.huber import Settings, huber_estimate, huber_scale, solve_huber
+from phifit.solvers.m_estimation.huber_newton import loss_gradient
 from phifit.solvers.qp.active_set_stats import Face
 from phifit.solvers.qp.quadratic import root_of
 from phifit.solvers.regularise import regulariser_of, working_coef, working_directions
@@ -125,9 +120,8 @@ class HuberSurface(SquaresSurface):
         self.weight = scale * np.sqrt(totals.n / totals.total_weight)
         if scale == 0:
             return np.zeros(coef.size)
-        return self.weight * self.ridge @ coef + huber_gradient(self.problem, self.loss, coef, scale) * (
-            scale / totals.total_weight
-        )
+        gradient = self.problem.rows.sweep(partial(loss_gradient, self.loss.k, coef, scale))
+        return self.weight * self.ridge @ coef + gradient * (scale / totals.total_weight)
 
     quick_gradient = gradient
 

@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from phifit.arrays import Mask
-from phifit.formula.design import FormulaDesign
-from phifit.formula.products import width_of
 from phifit.objective.problem import Problem
 from phifit.solvers.regularise import column_strengths
 
@@ -24,10 +22,7 @@ def penalised_columns(problem: Problem) -> Mask:
 def ignores_centring(problem: Problem) -> bool:
     """Whether the penalty applies to no power, and to nothing that is centred or that centring adds to."""
     design, penalised = problem.rows.basis.design, penalised_columns(problem)
-    assert isinstance(design, FormulaDesign)
-    widths = [width_of(product, design.families) for product in design.products]
-    touched = np.repeat([len(product.monomial) > 1 for product in design.products], widths)
-    touched = np.r_[[False] * design.intercept, touched].astype(bool)
+    touched = design.degrees > 1
     if design.to_user is not None:
         mixed = design.to_user[0] != np.eye(penalised.size)
         touched |= mixed.any(axis=0) | mixed.any(axis=1)

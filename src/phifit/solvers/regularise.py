@@ -12,7 +12,7 @@ from phifit.design.restrictions import Constraint
 from phifit.errors import OptionError, quoted
 from phifit.linalg.factorisation import GramFactorisation, rounding_of
 from phifit.linalg.moments import Moments
-from phifit.objective.constraints import Names, as_matrix, read_constraints
+from phifit.objective.constraints import Names, as_matrix
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Problem
 from phifit.objective.regulariser import Regulariser
@@ -34,12 +34,14 @@ def regulariser_of(
 ) -> Regulariser:
     """The problem's penalty and constraints. Without a factor, only constant columns are found redundant."""
     rows, penalty, basis = problem.rows, problem.penalty, problem.rows.basis
-    constraints = read_constraints(problem.constraints, basis.design)  # TRANSITIONAL
-    regulariser, constants = _with_blocks(_in_working_basis(constraints, basis), problem), {}
+    regulariser = _with_blocks(_in_working_basis(problem.constraints, basis), problem)
+    constants: dict[int, Floats] = {}
     if penalty is not None:
         moments = moments or Moments.of(rows, None if factor is None else factor.gram)
         regulariser, constants = _with_penalty(regulariser, penalty, rows, moments)
-    redundant = ({} if factor is None else _vanishing(factor, regulariser, constraints, basis)) | constants
+    redundant = (
+        {} if factor is None else _vanishing(factor, regulariser, problem.constraints, basis)
+    ) | constants
     if not redundant:
         return regulariser
     kept = regulariser.kept.copy()
@@ -157,7 +159,7 @@ def takes_part(factor: GramFactorisation) -> Mask:
     return (parts > _NO_PART * parts.max(axis=0, initial=0.0)) | ((factor.null != 0) & ~factor.kept[:, None])
 
 
-def _in_working_basis(constraints: list[Constraint], basis: WorkingBasis) -> Regulariser:
+def _in_working_basis(constraints: Sequence[Constraint], basis: WorkingBasis) -> Regulariser:
     """Feasibility is decided in the user's units, where rows that centring makes nearly parallel are not."""
     if not constraints:
         return _collected([], basis.width)
@@ -206,7 +208,7 @@ def _converted(constraint: Constraint, basis: WorkingBasis) -> Constraint:
     return constraint._replace(multipliers={j: row[j] for j in np.flatnonzero(row).tolist()}, limit=limit)
 
 
-def _collected(constraints: list[Constraint], width: int) -> Regulariser:
+def _collected(constraints: Sequence[Constraint], width: int) -> Regulariser:
     """Constraints on one coefficient become bounds, which solvers meet exactly."""
     lower, upper = np.full(width, -np.inf), np.full(width, np.inf)
     general = [one for one in constraints if len(one.multipliers) > 1]
@@ -224,7 +226,7 @@ def _collected(constraints: list[Constraint], width: int) -> Regulariser:
     return replace(box, rows=rows, limits=limits, equal=np.array([one.equal for one in general]))
 
 
-def _conflict(constraints: list[Constraint], width: int) -> list[str]:
+def _conflict(constraints: Sequence[Constraint], width: int) -> list[str]:
     """Texts that conflict, none of which can be spared: Chinneck and Dravnieks's deletion filter (1991)."""
     for text in dict.fromkeys(one.text for one in constraints):
         others = [one for one in constraints if one.text != text]

@@ -9,7 +9,8 @@ from support import awkward_cases, classic_cases, in_order, shared
 
 import phifit
 from phifit import ElasticNet, Huber, Lasso, Ridge
-from phifit.solvers.m_estimation.huber import huber_gradient, huber_scale
+from phifit.solvers.m_estimation.huber import huber_scale
+from phifit.solvers.m_estimation.huber_newton import loss_gradient
 
 K = 1.345
 GAMMA = norm.expect(lambda u: min(u * u, K * K), lb=-12, ub=12, points=[-K, K], epsabs=1e-14)
@@ -92,7 +93,8 @@ def test_a_warm_start_gives_the_same_fit_sooner():
 def test_the_pieces_for_other_solvers_agree_with_the_optimum():
     _, X, y = contaminated(300, 3, 4)
     problem, estimate = phifit.fit(X, y, loss="huber").data()
-    assert np.abs(huber_gradient(problem, problem.loss, estimate.coef, estimate.scale)).max() < 1e-8
+    gradient = problem.rows.sweep(lambda block: loss_gradient(K, estimate.coef, estimate.scale, block))
+    assert np.abs(gradient).max() < 1e-8
     for guess in None, 1e-9, 1e9:
         assert huber_scale(problem, problem.loss, estimate.coef, 4, guess) == pytest.approx(
             estimate.scale, rel=1e-10

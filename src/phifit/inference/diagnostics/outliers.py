@@ -19,12 +19,7 @@ from phifit.notes import Note
 from phifit.objective.estimate import Estimate, ExactFit
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
-from phifit.rows.residuals import (
-    median_scale,
-    rows_within,
-    scaled_residuals,
-    squares_within,
-)
+from phifit.rows.residuals import median_scale, rows_within, scaled_residuals, squares_within
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.plain import factorise, least_squares
 from phifit.solvers.m_estimation.fast_s import draw_sample

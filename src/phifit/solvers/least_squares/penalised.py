@@ -31,7 +31,7 @@ from phifit.solvers.least_squares.plain import (
     factor_of,
     screened_cholesky,
 )
-from phifit.solvers.least_squares.rooted import Optimum, compressed, solve_on_root
+from phifit.solvers.least_squares.rooted import SquaresOptimum, compressed, solve_on_root
 from phifit.solvers.least_squares.squares import Gram, Squares, exact_root
 from phifit.solvers.least_squares.wide import Wide, is_wide
 from phifit.solvers.least_squares.wide_ridge import Dual, dual_net
@@ -139,13 +139,13 @@ def _face(squares: Squares, regulariser: Regulariser, coef: Floats) -> Face:
 
 def _on_exact_root(
     rows: Rows, gram: Floats, factor: GramFactorisation, regulariser: Regulariser, start: Floats
-) -> tuple[Optimum, float]:
+) -> tuple[SquaresOptimum, float]:
     """The optimum, and the share of the gradient that may come of rounding in redundant columns.
 
     Only a penalty keeps a coefficient from fitting that rounding, so without one the column counts as exact.
     """
     unseen = ~penalty_sees(factor, regulariser, rows.basis)
-    rounded, total = takes_part(factor)[:, unseen].any(axis=1), rows.totals.total_weight
+    rounded, total = np.asarray(takes_part(factor)[:, unseen].any(axis=1)), rows.totals.total_weight
     norms = np.sqrt(factor.gram.diagonal()[: rows.width])
     doubt = 2 * float((factor.leftover / np.where(norms > 0, norms, 1.0))[rounded].sum())
     whole = exact_root(gram, rows.basis, rounded) / np.sqrt(total)
@@ -156,11 +156,11 @@ def _on_exact_root(
 
 def _on_rows(
     rows: Rows | None, squares: Wide, regulariser: Regulariser, start: Floats | None = None
-) -> Optimum:
+) -> SquaresOptimum:
     """Without the `rows`, nothing is refined by a sweep."""
     if ridge := squares.ridge_solver(regulariser):
         path = ridge.path(squares.y, _ONCE)
-        return Optimum(path[0], ridge.effective_df(), float(squares.rss(path)[0]), ridge.method, 0)
+        return SquaresOptimum(path[0], ridge.effective_df(), float(squares.rss(path)[0]), ridge.method, 0)
     (coef,), steps = squares.path(regulariser, _ONCE, start)
     if not squares.is_crowded(regulariser, coef):
         if rows and (optimum := _well_conditioned(rows, squares, regulariser, coef, steps)):
@@ -168,7 +168,7 @@ def _on_rows(
         coef = _resolved(squares, regulariser, coef)
     if squares.is_crowded(regulariser, coef):
         coef, df = dual_net(squares.columns, squares.y, squares.total_weight, regulariser, coef)
-        return Optimum(coef, df, float(squares.rss(coef[None])[0]), Dual.method, steps)
+        return SquaresOptimum(coef, df, float(squares.rss(coef[None])[0]), Dual.method, steps)
     at, wanted = np.empty(0, int), np.union1d(_face(squares, regulariser, coef).columns, np.flatnonzero(coef))
     while True:
         checkpoint()
@@ -190,7 +190,7 @@ def _resolved(squares: Squares, regulariser: Regulariser, coef: Floats) -> Float
 
 def _well_conditioned(
     rows: Rows, squares: Gram | Wide, regulariser: Regulariser, coef: Floats, steps: int
-) -> Optimum | None:
+) -> SquaresOptimum | None:
     """The optimum, if the columns that are free or tied leave no direction that float64 finds flat."""
     face = _face(squares, regulariser, coef)
     if isinstance(squares, Wide) and np.count_nonzero((face.l2 == 0) | ~face.free) > 2 * squares.y.size:
@@ -201,9 +201,9 @@ def _well_conditioned(
     rss = float(squares.rss(coef[None])[0])
     parts = squares.total_weight * (squares.norms[-1] ** 2 + np.square(squares.norms[:-1]) @ np.square(coef))
     if condition <= ONE_SWEEP_CONDITION and (isinstance(squares, Wide) or parts <= CANCELLATION * rss):
-        return Optimum(coef, df, rss, "active set", steps)
+        return SquaresOptimum(coef, df, rss, "active set", steps)
     coef, rss = _refined(rows, squares, regulariser, face, coef)
-    return Optimum(coef, df, rss, "active set with refinement", steps + 1)
+    return SquaresOptimum(coef, df, rss, "active set with refinement", steps + 1)
 
 
 def _refined(

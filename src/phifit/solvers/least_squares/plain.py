@@ -61,12 +61,9 @@ def solve_least_squares(problem: Problem) -> Estimate:
     for k, rss in enumerate(factor.rss.tolist()):
         scale, own_low = sqrt(rss / spare) if spare > 0 else nan, None if low is None else low[k]
         each.append(Estimate(factor.coef[k], rss, scale, solution, factor, own_low, df=factor.rank))
-    if rows.responses == 1:
-        return each[0]
-    first = replace(
-        each[0], objective=factor.rss, scale=np.array([one.scale for one in each])
-    )  # TRANSITIONAL
-    return replace(first, coef=factor.coef, coef_low=low, responses=tuple(each))
+    return (
+        each[0] if len(each) == 1 else replace(each[0], coef=factor.coef, coef_low=low, responses=tuple(each))
+    )
 
 
 def least_squares(rows: Rows) -> GramFactorisation:

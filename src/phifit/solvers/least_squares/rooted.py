@@ -20,7 +20,7 @@ LOST = 64 * EPS
 _TIE_ROUNDINGS, _BREACH_ROUNDINGS = 1024, 64
 
 
-class Optimum(NamedTuple):
+class SquaresOptimum(NamedTuple):
     """`gap` is the breach of optimality relative to the penalty, where that may be all that decides."""
 
     coef: Floats
@@ -32,7 +32,7 @@ class Optimum(NamedTuple):
     gap: float = 0.0
 
 
-def solve_on_root(root: Floats, target: Floats, regulariser: Regulariser, start: Floats) -> Optimum:
+def solve_on_root(root: Floats, target: Floats, regulariser: Regulariser, start: Floats) -> SquaresOptimum:
     """Minimise ½‖root·b − target‖² plus the penalty. The root has full row rank."""
     start = start if regulariser.excess(start) <= FEASIBLE else regulariser.feasible
     norms = np.linalg.norm(root, axis=0)
@@ -55,7 +55,7 @@ def solve_on_root(root: Floats, target: Floats, regulariser: Regulariser, start:
     face = Face.within(regulariser, coef, gradient, norms, _TIE_ROUNDINGS * noise)
     used, force = root[:, face.columns], penalty_force(regulariser, coef, norms)
     rss, gap = float(np.square(root @ coef - target).sum()), breach / force if force else 0.0
-    return Optimum(coef, face.effective_df(used), rss, "active set", steps, face.is_unique(used), gap)
+    return SquaresOptimum(coef, face.effective_df(used), rss, "active set", steps, face.is_unique(used), gap)
 
 
 def compressed(root: Floats, target: Floats) -> tuple[Floats, Floats]:

@@ -89,9 +89,8 @@ def exact_root(gram: Floats, basis: WorkingBasis, rounded: Mask) -> Floats:
     Rounding R changes each column by eps of its norm, so it serves bases that float64 cannot square. Columns
     count as given, even what may be their inputs' rounding, unless they are marked as `rounded`.
     """
-    given = exact_factor(
-        gram, replace(basis, coarseness=rounded * (1.0 if basis.coarseness is None else basis.coarseness))
-    )
+    coarseness = np.where(rounded, 1.0 if basis.coarseness is None else basis.coarseness, 0.0)
+    given = exact_factor(gram, replace(basis, coarseness=coarseness))
     unit_triangle = (np.triu(gram[0], 1) + np.eye(basis.width + 1))[np.append(given.kept, True)]
     pivots = np.append(1 / given.whiten[given.kept].diagonal(), np.sqrt(given.rss))
     return unit_triangle * pivots[:, None]

@@ -10,10 +10,7 @@ from phifit.errors import DataError
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate, ExactFit, Solution
-from phifit.rows.residuals import (
-    rows_within,
-    squares_within,
-)
+from phifit.rows.residuals import rows_within, squares_within
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.plain import least_squares
 from phifit.solvers.m_estimation.sums import Rounding

@@ -22,9 +22,7 @@ from phifit.interrupts import checkpoint
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import scaled
 from phifit.rows.block import Block
-from phifit.rows.residuals import (
-    row_counts,
-)
+from phifit.rows.residuals import row_counts
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Sample
 from phifit.rows.working_basis import WorkingBasis
@@ -124,10 +122,10 @@ class Subsample:
         from scipy.linalg.lapack import dtrtri
 
         order = np.argsort(uniform(sample.positions, stream(seed, "robust order")))
-        rows, rank = np.column_stack([sample.phi[:, kept], sample.y])[order], int(kept.sum())
-        unshifted = (
-            np.array([rows.min(axis=0), rows.max(axis=0)])[:, :rank] / basis.scale[kept] + basis.shift[kept]
-        )
+        # In column-major order, the extremes and medians of the columns take a fifth of the time.
+        rows, rank = np.vstack([sample.phi.T[kept], sample.y]).take(order, axis=1).T, int(kept.sum())
+        extremes = np.array([rows.min(axis=0), rows.max(axis=0)])[:, :rank]
+        unshifted = extremes / basis.scale[kept] + basis.shift[kept]
         centre = np.zeros(rank + 1)
         if basis.design.intercept:
             centre[1:] = np.sort(rows[:_CENTRING_ROWS, 1:], axis=0)[min(len(rows), _CENTRING_ROWS) // 2]
@@ -140,15 +138,12 @@ class Subsample:
         origin = np.zeros(kept.size)
         to_working, from_working = np.zeros((kept.size, rank)), np.zeros((rank, kept.size))
         origin[0], to_working[kept], from_working[:, kept] = centre[rank], inverse, upper
-        typical = float(_typical(np.abs(rows[:, rank])))
+        typical, rising = float(_typical(np.abs(rows[:, rank]))), np.argsort(sample.y)
         # A value that about half of y has is one of these quantiles.
-        common = (
-            np.quantile(sample.y, [0.3, 0.7], weights=sample.counts, method="inverted_cdf")
-            * basis.design.intercept
-        )
-        return cls(
-            rows, sample.counts[order], origin, to_working, from_working, mean_loss, typical, common, seed
-        )
+        shares = np.cumsum(sample.counts[rising]) / sample.counts.sum()
+        common = sample.y[rising[shares.searchsorted([0.3, 0.7])]] * basis.design.intercept
+        rows, counts = np.ascontiguousarray(rows), sample.counts[order]
+        return cls(rows, counts, origin, to_working, from_working, mean_loss, typical, common, seed)
 
     def search(self, starts: list[Floats], *, whole: bool, few: bool) -> list[tuple[Floats, float]]:
         """The best working coefficients and their scale, and then others that may yet tie or win.
@@ -256,10 +251,8 @@ class Subsample:
             chosen = chosen[volumes >= _SINGULAR * volumes.max()]
             coef = np.linalg.solve(chosen[..., :-1], chosen[..., -1:])[..., 0]
         else:
-            count = max(
-                min(SUBSETS_PER_TERM * width, MOST_SUBSETS, int(SUBSET_WORK / (group * width**2))),
-                FEWEST_SUBSETS,
-            )
+            affordable = int(SUBSET_WORK / (group * width**2))
+            count = max(min(SUBSETS_PER_TERM * width, MOST_SUBSETS, affordable), FEWEST_SUBSETS)
             # Among few rows, a handful of the most often repeated can be a majority by themselves.
             powers = (1, 3, 9) if few and np.ptp(self.counts) else (1,)
             coef = np.vstack(
@@ -268,9 +261,8 @@ class Subsample:
         fits = np.column_stack([coef, np.full(len(coef), self.typical)])
         if group == size:
             # From above, the scale of a plane that only just has its majority stops at the nearest other row.
-            fits[self._off(fits) @ self.counts <= (1 + _TIE) * self.mean_loss * self.counts.sum(), -1] *= (
-                _ON_PLANE
-            )
+            planes = self._off(fits) @ self.counts <= (1 + _TIE) * self.mean_loss * self.counts.sum()
+            fits[planes, -1] *= _ON_PLANE
         return fits
 
     def _drawn(self, count: int, odds: Floats) -> Floats:
@@ -296,7 +288,7 @@ class Subsample:
 
 
 def _triangle(phi: Floats, bounded: Mask) -> Floats:
-    """R of a QR factorisation, once far-out rows are pulled in: one would flatten the others beyond rounding.
+    """R of a QR factorisation, once far-out rows are drawn in: one would flatten the others beyond rounding.
 
     Columns that are `bounded` by 0 and 1 may be basis functions, whose few large values are no outliers.
     """
@@ -306,8 +298,8 @@ def _triangle(phi: Floats, bounded: Mask) -> Floats:
     units = _typical(sizes)
     units = np.where(bounded, np.maximum(sizes.max(axis=0), units), units)
     lengths, rank = (sizes / units).max(axis=1), units.size
-    pulled = phi / units / (np.maximum(lengths / _typical(lengths), 1.0)[:, None] * sqrt(len(phi)))
-    return np.triu(dgeqrf(np.vstack([pulled, EPS * np.eye(rank)]))[0][:rank]) * units
+    drawn_in = phi / units / (np.maximum(lengths / _typical(lengths), 1.0)[:, None] * sqrt(len(phi)))
+    return np.triu(dgeqrf(np.vstack([drawn_in, EPS * np.eye(rank)]))[0][:rank]) * units
 
 
 def _typical(sizes: Floats) -> Floats:

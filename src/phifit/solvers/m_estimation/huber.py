@@ -21,17 +21,12 @@ from phifit.notes import Note
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
-from phifit.rows.residuals import (
-    median_scale,
-    residual_sizes,
-    row_counts,
-    squares_within,
-)
+from phifit.rows.residuals import median_scale, residual_sizes, row_counts, squares_within
 from phifit.solvers.extreme_weights import ON_GRAM, ON_ROOT, check_weights
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
 from phifit.solvers.m_estimation.huber_model import Free, Point, Regularised
-from phifit.solvers.m_estimation.huber_newton import SHRINK_LIMIT, Iterate, Newton, loss_gradient
+from phifit.solvers.m_estimation.huber_newton import SHRINK_LIMIT, Iterate, Newton
 from phifit.solvers.m_estimation.levels import rare_level_notes
 from phifit.solvers.m_estimation.sums import (
     FAILED_GAP,
@@ -98,11 +93,6 @@ def scale_df(problem: Problem, rank: int) -> float:
     return n - rank if not problem.penalised and n > rank else max(n - rank, n / 2)
 
 
-def huber_gradient(problem: Problem, loss: Settings, coef: Floats, scale: float) -> Floats:
-    """The gradient of Σ s·ρ(√w·r/s) in the working coefficients, by one sweep."""
-    return problem.rows.sweep(partial(loss_gradient, loss.k, coef, scale))
-
-
 def huber_scale(
     problem: Problem, loss: Settings, coef: Floats, rank: int, guess: float | None = None
 ) -> float:
@@ -132,8 +122,7 @@ def huber_estimate(
     """Another solver's answer, with its distance from optimality measured on all rows as `solution.gap`."""
     newton = _newton(problem, loss.k, factor)
     state = newton.evaluate(Point(coef, max(scale, LEAST_SCALE)), 0.0, joint=loss.scale == "joint")
-    state = state._replace(df=newton.subproblem.effective_df(state.point, state.sums))
-    estimate = _estimate(problem, loss, newton, state, factor)
+    estimate = _estimate(problem, loss, newton, newton.with_df(state), factor)
     return replace(estimate, solution=replace(solution, gap=state.gap, unique=estimate.solution.unique))
 
 
@@ -165,8 +154,7 @@ def _descend(
     margins = _MARGINS[isinstance(newton.subproblem, Regularised)] if isinstance(loss.scale, str) else ()
     for margin in (*margins, 0.0):
         newton.margin = margin
-        state = _optimum(newton, loss, point)
-        state = state._replace(df=newton.subproblem.effective_df(state.point, state.sums))
+        state = newton.with_df(_optimum(newton, loss, point))
         if not (state.floored and margin):
             break
         check_weights(newton.rows, ON_ROOT)
@@ -174,7 +162,7 @@ def _descend(
             return state, plane
         point = state.point
         if newton.y_resolution >= point.scale / 2:
-            # One wild y inflates y's resolution, and the test was made too early.
+            # One wild y inflates `y_resolution`, and the test was made too early.
             newton.y_resolution = 0.0
             return _descend(loss, factor, newton, point)
     return state, None

@@ -16,11 +16,7 @@ from phifit.arrays import EPS, Floats
 from phifit.compiled.rho import HUBER, Rho
 from phifit.errors import SolverError
 from phifit.rows.block import Block
-from phifit.rows.residuals import (
-    root_weights,
-    row_counts,
-    scaled_residuals,
-)
+from phifit.rows.residuals import root_weights, row_counts, scaled_residuals
 from phifit.rows.rows import Rows
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, scale_floor
 from phifit.solvers.m_estimation.huber_model import Free, Line, Point, Regularised
@@ -93,6 +89,10 @@ class Newton:
             left = left if floored else max(left, abs(excess))
         gap = left / rounding.tolerance_scale(sums, point.scale, n)
         return Iterate(point, sums, damping, rounding, floor, floored, gap)
+
+    def with_df(self, state: Iterate) -> Iterate:
+        """With the degrees of freedom, which are worth finding only at an optimum."""
+        return state._replace(df=self.subproblem.effective_df(state.point, state.sums))
 
     def joint(self, start: Point) -> Iterate:
         """The optimum over the coefficients and the scale."""

@@ -11,12 +11,7 @@ from phifit.compiled.rho import INSIDE
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
-from phifit.rows.residuals import (
-    root_weights,
-    row_counts,
-    rows_within,
-    scaled_residuals,
-)
+from phifit.rows.residuals import root_weights, row_counts, rows_within, scaled_residuals
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.penalised import least_penalty
 from phifit.solvers.least_squares.plain import factorise

@@ -19,11 +19,7 @@ from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.moments import Moments
 from phifit.notes import Note
 from phifit.rows.block import Block
-from phifit.rows.residuals import (
-    root_weights,
-    row_counts,
-    scaled_residuals,
-)
+from phifit.rows.residuals import root_weights, row_counts, scaled_residuals
 from phifit.rows.rows import Rows
 from phifit.rows.working_basis import WorkingBasis
 

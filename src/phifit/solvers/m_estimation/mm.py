@@ -18,10 +18,7 @@ from phifit.linalg.factorisation import GramFactorisation
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate, SEstimate, Solution
 from phifit.rows.block import Block
-from phifit.rows.residuals import (
-    rows_within,
-    scaled_residuals,
-)
+from phifit.rows.residuals import rows_within, scaled_residuals
 from phifit.rows.rows import Rows
 from phifit.solvers.extreme_weights import ON_ROOT, check_weights
 from phifit.solvers.least_squares.plain import factorise
@@ -119,7 +116,7 @@ def _m_estimate(
     newton: DampedNewton, found: list[Indicators], rho: Rho, whole: Subsample | None, start: Minimum
 ) -> Minimum:
     coef = start.coef if whole is None else whole.descend(start.coef, start.scale, rho.c)
-    return _with_levels_refitted(newton, found, rho, newton.minimum(rho, coef, start.scale), None)
+    return _minimum(newton, found, rho, (coef, start.scale), None, suspicious=False)
 
 
 def _differ(rows: Rows, coef: Floats, other: Floats, distance: float) -> bool:
@@ -213,8 +210,7 @@ def _near_factor(rows: Rows, factor: GramFactorisation, coef: Floats, scale: flo
 def _s_estimate(
     newton: DampedNewton, found: list[Indicators], target: float, coef: Floats, scale: float
 ) -> Minimum | Plane:
-    minimum = newton.minimum(S_RHO, coef, scale, target, suspicious=True)
-    minimum = _with_levels_refitted(newton, found, S_RHO, minimum, target)
+    minimum = _minimum(newton, found, S_RHO, (coef, scale), target, suspicious=True)
     if not minimum.floored:
         return minimum
     check_weights(newton.rows, ON_ROOT)
@@ -222,22 +218,22 @@ def _s_estimate(
     if plane is not None and plane.off <= target:
         return plane
     if newton.y_resolution >= minimum.scale / 2:
-        # One wild y inflates y's resolution, and the test was made too early.
+        # One wild y inflates `y_resolution`, and the test was made too early.
         newton.y_resolution = 0.0
         return _s_estimate(newton, found, target, coef, scale)
-    minimum = newton.minimum(S_RHO, minimum.coef, minimum.scale, target)
-    return _with_levels_refitted(newton, found, S_RHO, minimum, target, suspicious=False)
+    return _minimum(newton, found, S_RHO, (minimum.coef, minimum.scale), target, suspicious=False)
 
 
-def _with_levels_refitted(
+def _minimum(
     newton: DampedNewton,
     found: list[Indicators],
     rho: Rho,
-    minimum: Minimum,
+    start: tuple[Floats, float],
     target: float | None,
-    *,
-    suspicious: bool = True,
+    suspicious: bool,
 ) -> Minimum:
+    """The nearest minimum, and then that from each better place for the levels of categories."""
+    minimum = newton.minimum(rho, *start, target, suspicious=suspicious)
     for _ in range(MAX_REFITS):
         if (coef := refit_levels(newton.rows, found, rho, minimum.coef, minimum.scale)) is None:
             break

@@ -13,11 +13,7 @@ from phifit.compiled.tiles import scratch
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening
 from phifit.rows.block import Block, vector
-from phifit.rows.residuals import (
-    root_weights,
-    row_counts,
-    scaled_residuals,
-)
+from phifit.rows.residuals import root_weights, row_counts, scaled_residuals
 from phifit.rows.rows import Rows
 from phifit.rows.working_basis import WorkingBasis
 
