@@ -17,6 +17,7 @@ from phifit.linalg.moments import Moments
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
+from phifit.rows.sample import Sample
 from phifit.solvers.least_squares.squares import is_plain_ridge
 from phifit.solvers.least_squares.wide_ridge import MAX_SIDE, Conjugate, Dual, check_side, dense, dual_net
 from phifit.solvers.qp.quadratic import best_multipliers, quadratic_path
@@ -53,17 +54,19 @@ class Wide:
         return cls.joined(rows.sweep(held_rows))
 
     @classmethod
-    def joined(cls, parts: list["Wide"]) -> "Wide":
-        """The parts' rows, one after another."""
-        if len(parts) == 1:
-            wide = parts[0]
-        else:
-            pieces = [part.columns for part in parts]
-            columns = (
-                np.hstack(pieces) if isinstance(pieces[0], np.ndarray) else _sparse().hstack(pieces, "csr")
-            )
-            y, roots = np.concatenate([p.y for p in parts]), np.concatenate([p.roots for p in parts])
-            wide = cls(columns, y, roots)
+    def joined(cls, parts: list[Sample]) -> "Wide":
+        """From `held_rows`, whose memory it takes over."""
+        sample = Sample.joined(parts)
+        matrix, roots = sample.matrix, np.sqrt(sample.total_weight)
+        columns: Any = matrix.dense
+        if matrix.sparse is not None:
+            from scipy.sparse import csr_array, eye_array
+
+            placing = eye_array(matrix.sparse.shape[1], format="csc")[:, matrix.at]
+            columns = csr_array((matrix.sparse.T + placing @ csr_array(columns)) * roots)
+        elif (roots != 1).any():
+            columns *= roots
+        wide = cls(columns, sample.y * roots, roots)
         if not np.isfinite(wide.norms).all():
             raise DataError(
                 "overflow",
@@ -73,12 +76,7 @@ class Wide:
 
     def take(self, index: Ints) -> "Wide":
         """The rows at `index`."""
-        is_dense = isinstance(self.columns, np.ndarray)
-        return Wide(
-            self.columns.take(index, 1) if is_dense else self.columns[:, index],
-            self.y[index],
-            self.roots[index],
-        )
+        return Wide(self.columns[:, index], self.y[index], self.roots[index])
 
     @cached_property
     def total_weight(self) -> float:
@@ -186,20 +184,9 @@ class Wide:
         return np.maximum(np.maximum(gradient + least, -gradient - greatest) / norms - rounding, 0.0)
 
 
-def held_rows(block: Block) -> list[Wide]:
+def held_rows(block: Block) -> list[Sample]:
     """The block's rows, as a part for `Wide.joined`."""
-    roots = np.ones(block.size) if block.total_weight is None else np.sqrt(block.total_weight)
-    values = block.unpacked()
-    if block.total_weight is not None:
-        values *= roots
-    if block.sparse is None:
-        return [Wide(values[:-1], values[-1], roots)]
-    sparse, count = _sparse(), block.dense_at.size - 1
-    placing = sparse.csr_array(
-        (np.ones(count), (block.dense_at[:-1], np.arange(count))), (block.width, count)
-    )
-    columns = (block.sparse_matrix[:, :-1] * roots[:, None]).T + placing @ sparse.csr_array(values[:-1])
-    return [Wide(columns.tocsr(), values[-1], roots)]
+    return [block.take(np.arange(block.size), sparse=True)]
 
 
 def _strongest(wanted: Floats, chosen: Mask) -> Mask:
@@ -207,9 +194,3 @@ def _strongest(wanted: Floats, chosen: Mask) -> Mask:
     wanted = np.where(chosen, 0.0, wanted)
     count = min(max(_LEAST_CANDIDATES, int(chosen.sum())), wanted.size)
     return (wanted > 0) & (wanted >= np.partition(wanted, -count)[-count])
-
-
-def _sparse() -> Any:
-    import scipy.sparse
-
-    return scipy.sparse

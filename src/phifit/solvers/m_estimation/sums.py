@@ -2,6 +2,7 @@
 
 from functools import partial
 from math import hypot, sqrt
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,12 @@ def on_kept_columns(factor: GramFactorisation, coef: Floats) -> Floats:
 
 def measure(rows: Rows, rho: Rho, whitening: Whitening, coef: Floats, scale: float, damping: float) -> Sums:
     """One sweep."""
-    return rows.sweep(partial(_sums, rho, whitening, coef, scale, damping))
+    return rows.sweep(partial(_sums, rho, whitening, coef, scale, damping), _added)
+
+
+def _added(left: Sums, right: Sums) -> Sums:
+    """The sweep's general merge would cost a twentieth of an MM fit."""
+    return Sums._make(map(add, left, right))
 
 
 def _sums(rho: Rho, whitening: Whitening, coef: Floats, scale: float, damping: float, block: Block) -> Sums:
