@@ -514,21 +514,19 @@ class Fit(Result):
     @classmethod
     def from_record(cls, record: object) -> Self:
         from phifit.results.saving import codec
-        from phifit.results.saving.schema import require
+        from phifit.results.saving.schema import require, require_shape
         from phifit.tuning.record import Selection
 
         fit = codec.restored(cls, record, objective=codec.numbers, scale=codec.numbers, selection=Selection)
         each, width = fit.coef.shape[:-1], len(fit.names)
-        stats = fit.stored.stats if fit.stored else {}
-        per_response = {"objective": fit.objective, **stats} | (
-            {"scale": fit.scale} if fit.loss.has_scale else {}
-        )
-        for name, values in per_response.items():
-            require(values is not None and np.shape(values) == each, f"{name} needs a value per response")
+        require(fit.objective is not None, "the objective is missing")
+        for name, values in fit.stats().items():
+            shape = () if name in ("n", "df_resid") else each
+            require(np.shape(values) == shape, f"{name} needs a value per response")
         if fit.errors is not None:
-            codec.require_shape(fit.errors.root, "root", *each, width, None)
+            require_shape(fit.errors.root, "root", *each, width, None)
             require(set(fit.errors.unmeasured) <= set(range(width)), "unmeasured names no coefficient")
-        codec.require_shape(fit.solution.history, "history", None, width)
+        require_shape(fit.solution.history, "history", None, width)
         require(all(low <= high for low, high in fit.ranges.values()), "a range ends before it starts")
         for curve in fit.selection.curves if fit.selection else ():
             require(0 < len(curve.values) == len(curve.scores) == len(curve.errors), "a curve's lists differ")

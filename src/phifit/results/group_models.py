@@ -77,15 +77,15 @@ class Stack:
     @classmethod
     def from_record(cls, record: object) -> "Stack":
         from phifit.results.saving import codec
-        from phifit.results.saving.schema import require
+        from phifit.results.saving.schema import require, require_shape
 
         stack = codec.restored(cls, record, members=codec.positions)
         count, width = stack.members.size, len(stack.design.names)
         require(count and (np.diff(stack.members) > 0).all(), "members are out of order")
-        codec.require_shape(stack.shift, "shift", count, width + 1)
-        codec.require_shape(stack.slopes, "slopes", count, width)
+        require_shape(stack.shift, "shift", count, width + 1)
+        require_shape(stack.slopes, "slopes", count, width)
         for values, shape in zip(stack.estimability or (), [[width], [width], []], strict=False):
-            codec.require_shape(values, "estimability", count, *shape)
+            require_shape(values, "estimability", count, *shape)
         return stack
 
 

@@ -1,7 +1,6 @@
 """Putting the fits of groups, made many at once or one by one, together."""
 
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -113,7 +112,7 @@ def _redundancy_notes(parts: Sequence[GroupFits], keys: Sequence[Group]) -> list
     for part in parts:
         redundant = np.isnan(part.coefficients.coef)
         groups += part.stack.members[redundant.any(axis=1)].tolist()
-        terms |= dict.fromkeys(compress(part.coefficients.names, redundant.any(axis=0)))
+        terms |= dict.fromkeys(part.coefficients.names[j] for j in np.flatnonzero(redundant.any(axis=0)))
     if not groups:
         return []
     text = (

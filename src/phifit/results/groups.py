@@ -87,8 +87,6 @@ class Groups(FitSet[Group]):
     def learnt_design(self) -> Design:
         return self.stacks[0].design
 
-    design_state = learnt_design  # TRANSITIONAL
-
     @property
     def input_types(self) -> Mapping[str, ColumnType]:
         return self._key.beside(self.learnt_design)
@@ -166,10 +164,10 @@ class Groups(FitSet[Group]):
         fitted = self._fitted_keys()
         remark = f"the first {SHOWN_GROUPS} of {len(fitted):,} groups" if len(fitted) > SHOWN_GROUPS else ""
         each = {label_of(key): one(key) for key in fitted[:SHOWN_GROUPS]}
-        return replace(side_by_side(each, self.by), remark=remark)
+        return replace(side_by_side(each, self.key_name), remark=remark)
 
     def details(self) -> Details:
-        key = Input(self.by, "label", self._key.labels)
+        key = Input(self.key_name, "label", self._key.labels)
         return Details((self.kind, "", ""), flags=True, by_key=(key, self.columns))
 
     def detached(self) -> Self:
@@ -178,18 +176,19 @@ class Groups(FitSet[Group]):
     @classmethod
     def from_record(cls, record: object) -> Self:
         from phifit.results.saving import codec
-        from phifit.results.saving.schema import require
+        from phifit.results.saving.schema import require, require_shape
 
         result = codec.restored(cls, record, stacks=codec.each(Stack.from_record))
         count = len(result)
         require(len(set(result.groups)) == count, "a group is listed twice")
+        require(len(set(map(type, result.groups))) == 1, "the groups' keys are of different kinds")
         require(all(0 <= position < count for position, _ in result.failed), "a failed group does not exist")
         require(all(stack.members[-1] < count for stack in result.stacks), "a model's group does not exist")
         require("n" in result.statistics, "the groups' stats have no n")
         for name, values in (result.statistics | {"df": result.df}).items():
-            codec.require_shape(values, name, count)
+            require_shape(values, name, count)
         for name, table in ("coef", result.coef), ("se", result.se):
-            codec.require_shape(table, name, count, len(result.names))
+            require_shape(table, name, count, len(result.names))
         codec.require_same_inputs(stack.design for stack in result.stacks)
         return result
 

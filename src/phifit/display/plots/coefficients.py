@@ -46,7 +46,7 @@ def whiskers(
     intervals = any("lower" in table for table in tables.values())
     ax.set_xlabel(f"Estimate and {100 * level:g}% interval" if intervals else "Estimate")
     if 1 < len(tables) <= len(COLOURS):
-        legend(ax)
+        legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     canvas.title("Coefficients", f"the strongest {len(shown)} of {len(names):,}" if shown != names else "")
 
 

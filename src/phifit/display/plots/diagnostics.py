@@ -1,6 +1,6 @@
 """Pictures of the residuals, which show where a model's assumptions fail."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,7 @@ def draw(canvas: Canvas, points: Points, names: Sequence[str], rank: int | None)
     if not (names := [name for name in names if name in available(points)]):
         other = Option("plot_kind", "residuals", 'kind="residuals"')
         raise OptionError("no_picture", "This result has no leverages. Plot ", other, " instead.")
+    painters: dict[str, Callable[[Axes, Points], None]]
     painters = dict(zip(TITLES, (residuals, qq, scale_location, partial(leverage, rank=rank)), strict=True))
     for ax, name in zip(canvas.panels(len(names)), names, strict=True):
         painters[name](ax, points)

@@ -28,6 +28,7 @@ from phifit.objective.penalties import PENALTIES, Penalty
 from phifit.objective.problem import Loss
 from phifit.results.saving import design
 from phifit.results.saving.schema import FORMAT, VERSION, Index, Record, listed, require
+from phifit.results.saving.schema import require_shape as require_shape
 from phifit.rows.working_basis import WorkingBasis
 
 T = TypeVar("T")
@@ -157,15 +158,6 @@ def by_name(read: Callable[[object], T]) -> Callable[[object], dict[str, T]]:
     return lambda value: {
         k: read(x) for k, x in _converted(value, Annotated[dict, Meta(min_length=1)]).items()
     }
-
-
-def require_shape(array: Floats | None, what: str, *shape: int | None) -> None:
-    """None in `shape` stands for any length."""
-    if array is not None:
-        fits = array.ndim == len(shape) and all(
-            n in (None, m) for n, m in zip(shape, array.shape, strict=True)
-        )
-        require(fits, f"{what} has the shape {array.shape}, which does not suit the model")
 
 
 def require_same_inputs(designs: Iterable[Design]) -> None:

@@ -29,6 +29,15 @@ def require(condition: object, complaint: str) -> None:
         raise ModelFileError("damaged", complaint)
 
 
+def require_shape(array: Floats | None, what: str, *shape: int | None) -> None:
+    """None in `shape` stands for any length."""
+    if array is not None:
+        fits = array.ndim == len(shape) and all(
+            n in (None, m) for n, m in zip(shape, array.shape, strict=True)
+        )
+        require(fits, f"{what} has the shape {array.shape}, which does not suit the model")
+
+
 def listed(values: Any) -> Any:
     """A number or an array as JSON can hold it."""
     array = np.asarray(values, dtype=np.float64)
@@ -45,8 +54,5 @@ def array_of(values: Any, what: str, *shape: int | None) -> Floats:
         raise ModelFileError("damaged", f"the rows of {what} differ in length") from None
     if values == [] and shape and not shape[0]:
         array = array.reshape([size or 0 for size in shape])
-    fits = array.ndim == len(shape) and all(
-        size in (None, n) for size, n in zip(shape, array.shape, strict=True)
-    )
-    require(fits, f"{what} has the shape {array.shape}, which does not suit the model")
+    require_shape(array, what, *shape)
     return array
