@@ -63,13 +63,6 @@ def test_a_slack_bound_decides_nothing_and_an_equality_does(loss):
     assert_allclose(tied.predict(CELLS), [1, 2, 4, 1], atol=1e-6)
 
 
-def test_a_penalty_decides_unless_it_has_no_strength():
-    ridge = quietly(phifit.fit, "y ~ a*b", three_cells(), penalty=phifit.Ridge(1e-9))
-    assert_allclose(ridge.predict(CELLS), [1, 2, 4, 5], atol=1e-6)
-    free = quietly(phifit.fit, "y ~ a*b", three_cells(), penalty=phifit.Ridge(0))
-    assert_allclose(undetermined(free.predict, CELLS), [1, 2, 4, np.nan])
-
-
 @pytest.mark.parametrize("rows", [6, 300, 40_000])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

@@ -146,10 +146,10 @@ class Landmarks(Basis):
     def at(self, points: Floats) -> Floats:
         """Columns × points."""
         values = self.kernel.matrix(self.centres, points)
-        out = np.empty_like(values)
-        for start, stop in pairwise(self.width * k // _BANDS for k in range(_BANDS + 1)):
-            np.matmul(self.inverse_root[start:stop, :stop], values[:stop], out=out[start:stop])
-        return out
+        # From the last band up, so that each overwrites only rows that the others do not need.
+        for stop, start in pairwise(self.width * k // _BANDS for k in range(_BANDS, -1, -1)):
+            values[start:stop] = self.inverse_root[start:stop, :stop] @ values[:stop]
+        return values
 
     def entries(self, *x: Floats) -> Entries:
         return None, self.at(np.array(x)).T

@@ -11,6 +11,17 @@ RESOLUTION = 8 * EPS
 
 
 @kernel
+def norms_to_rounding(norms: Floats, centre: Floats, shares: Floats, first: int) -> None:
+    """Make each norm what can be resolved of it, plus, from `first` on, its share of the unshifted norm."""
+    root_of_total = norms[0]
+    for j in range(norms.size):
+        norm = norms[j]
+        norms[j] = RESOLUTION * norm
+        if first <= j < shares.size:
+            norms[j] += shares[j] * (norm + abs(centre[0, j] * centre[1, j]) * root_of_total)
+
+
+@kernel
 def eliminate(gram: Floats, rounding: Floats, width: int, combinations: Floats, pivots: Floats) -> float:
     """L·D·Lᵀ a column at a time, leaving out redundant columns and never eliminating by a response.
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.compiled.elimination import RESOLUTION, eliminate
+from phifit.compiled.elimination import RESOLUTION as RESOLUTION
+from phifit.compiled.elimination import eliminate, norms_to_rounding
 from phifit.rows.working_basis import WorkingBasis
 
 #: A column is redundant when its residual on the earlier ones is within this many roundings of the inputs.
@@ -140,14 +141,13 @@ def _eliminated(gram: Floats, high: Floats, rounding: Floats, width: int) -> Gra
     closeness = eliminate(gram, rounding, width, combinations, pivots)
     # With thousands of columns, a working copy that outlived its use would set the peak of memory.
     del gram
-    kept, residuals = pivots[0, :width] > 0, combinations[0, :width, :width]
+    norms, residuals = np.sqrt(pivots[0, :width]), combinations[0, :width, :width]
+    kept, null = norms > 0, np.empty((width, 0))
     leftover: Floats | float = 0.0
-    if np.count_nonzero(kept) == width:
-        whiten, null = residuals.T / np.sqrt(pivots[0, :width]), residuals[:0].T
-    else:
-        whiten, null = residuals[kept].T / np.sqrt(pivots[0, :width][kept]), residuals[~kept].T
+    if np.count_nonzero(kept) < width:
+        norms, residuals, null = norms[kept], residuals[kept], residuals[~kept].T
         leftover = np.where(kept, 0.0, pivots[1, :width])
-    coef, whiten = 0.0 - combinations[:, width:, :width], np.ascontiguousarray(whiten)
+    coef, whiten = 0.0 - combinations[:, width:, :width], np.divide(residuals.T, norms, order="C")
     return GramFactorisation(
         high, kept, whiten, null, coef[0], coef[1], pivots[0, width:], leftover, closeness
     )
@@ -158,9 +158,7 @@ def rounding_of(squares: Floats, basis: WorkingBasis) -> Floats:
 
     The inputs were rounded before they were shifted, so their share goes with the unshifted norm.
     """
-    width, norms = basis.width, np.sqrt(squares)
-    rounding = RESOLUTION * norms
-    unshifted = norms[:width] + np.abs(basis.shift * basis.scale) * norms[0]
-    unshifted[: basis.design.intercept] = 0.0
-    rounding[:width] += unshifted * (REDUNDANT_ROUNDINGS * basis.precision)
-    return rounding
+    norms, shares = np.sqrt(squares), np.empty(basis.width)
+    shares[:] = REDUNDANT_ROUNDINGS * basis.precision
+    norms_to_rounding(norms, basis.centre, shares, int(basis.design.intercept))
+    return norms

@@ -1,6 +1,7 @@
 """A block: some rows of [Φ | y] in the working basis, and the products that solvers need of them."""
 
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ FUSED_ROWS, FUSED_COLUMNS = 10_000, 32
 #: Columns up to which a dense product is as quick as a sparse one.
 DENSE_WIDTH = 40
 
+_POSITION = itemgetter(4)
 _FLOAT = np.dtype(np.float64)
 _NO_WEIGHTS = np.empty(0)
 
@@ -55,8 +57,7 @@ class Block:
         #: The dense columns with their positions. The kernels read them by address, so they are held here.
         self.pieces = [(at, part if part.flags.aligned else part.copy()) for at, part in pieces]
         table = [tiles.ONES] if design.intercept else []
-        table += [tiles.panel(part, at) for at, part in self.pieces]
-        table.sort(key=lambda row: row[4])
+        table += sorted([tiles.panel(part, at) for at, part in self.pieces], key=_POSITION)
         self.panels = np.array(table, np.int64).reshape(-1, 5)
         self.full_width = centre.shape[1] if fitting else self.width
         #: The position in [Φ | y] of each column of a tile.
@@ -75,7 +76,7 @@ class Block:
     def _fits(self, table: list[tuple[int, int, int, int, int]]) -> bool:
         """Whether the arrays have the extent that kernels, which check no bounds, will take for granted."""
         size, end = self.size, 0
-        for *_, count, at in table:
+        for _, _, _, count, at in table:
             if at < end or (at > end and self.sparse is None):
                 return False
             end = at + count
@@ -150,8 +151,6 @@ class Block:
         """Φᵀ·W·values and valuesᵀ·W·values, with W the rows' total weights."""
         weighted = values if self.total_weight is None else values * self.total_weight
         return self.transposed(weighted), float(weighted @ values)
-
-    pull = normal_products  # TRANSITIONAL
 
     def product(self, matrix: Floats) -> Floats:
         """Φ·matrix, in column-major order."""

@@ -45,13 +45,13 @@ def set_centre(basis: WorkingBasis, spread: Floats) -> None:
     """Shift by medians, which outliers cannot drag away and which, being data values, subtract cleanly."""
     width, centre = basis.width, basis.centre
     spread.sort(axis=0)
-    if basis.design.intercept:
-        centre[0, 1:] = spread[len(spread) // 2, 1:]
-        for column in range(width, spread.shape[1]):
-            centre[0, column] = _response_shift(spread[:, column])
-    ends = zip(spread[0].tolist(), centre[0].tolist(), spread[-1].tolist(), strict=True)
-    reach, first = [max(high - middle, middle - low) for low, middle, high in ends], basis.design.intercept
-    centre[1, first:width] = [2.0 ** -max(frexp(size)[1], -1000) for size in reach[first:width]]
+    first, shifts = int(basis.design.intercept), [0.0] * spread.shape[1]
+    if first:
+        shifts[1:width] = spread[len(spread) // 2, 1:width].tolist()
+        shifts[width:] = map(_response_shift, spread.T[width:].tolist())
+    ends = zip(spread[0].tolist(), shifts, spread[-1].tolist(), strict=True)
+    reach = [max(high - middle, middle - low) for low, middle, high in ends]
+    centre[0], centre[1, first:width] = shifts, [2.0 ** -max(frexp(x)[1], -1000) for x in reach[first:width]]
     for size in reach[width:]:
         if size and not RESPONSE_RANGE[0] < size < RESPONSE_RANGE[1]:
             raise DataError(
@@ -62,14 +62,11 @@ def set_centre(basis: WorkingBasis, spread: Floats) -> None:
             )
 
 
-def _response_shift(ordered: Floats) -> float:
+def _response_shift(ordered: list[float]) -> float:
     """The median; or that of the values which it would round away, since a quantile may lie among them."""
-    middle = float(ordered[len(ordered) // 2])
-    start = bisect(ordered, -abs(middle) / WILD)
-    if start < len(ordered) and ordered[start] <= abs(middle) / WILD:
-        faint = ordered[start : bisect(ordered, abs(middle) / WILD)]
-        return float(faint[len(faint) // 2]) if faint.any() else middle
-    return middle
+    middle = ordered[len(ordered) // 2]
+    faint = ordered[bisect(ordered, -abs(middle) / WILD) : bisect(ordered, abs(middle) / WILD)]
+    return faint[len(faint) // 2] if any(faint) else middle
 
 
 def cramped_columns(basis: WorkingBasis) -> list[str]:

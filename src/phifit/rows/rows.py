@@ -276,5 +276,7 @@ def _why_no_rows(totals: RowTotals, source: Source) -> str:
 
 def _filled(chunk: Chunk) -> Ints:
     """How many values each column has."""
-    columns = (values.data if hasattr(values, "nnz") else values for values in chunk.columns.values())
+    from scipy.sparse import issparse
+
+    columns = (values.data if issparse(values) else values for values in chunk.columns.values())
     return np.array([has_value(values).sum() for values in columns])

@@ -117,8 +117,6 @@ class Sample(NamedTuple):
     @property
     def phi(self) -> Floats:
         """Φ as rows × columns: a view, unless there are sparse columns."""
-        if isinstance(self.matrix, np.ndarray):  # TRANSITIONAL
-            return self.matrix
         return self.matrix.array()
 
     @property
@@ -130,7 +128,3 @@ class Sample(NamedTuple):
         return Sample(
             self.matrix[index], self.y[index], self.weights[index], self.counts[index], self.positions[index]
         )
-
-
-_plain = Sample._replace  # TRANSITIONAL
-Sample._replace = lambda s, phi=None, **k: _plain(s if phi is None else _plain(s, matrix=phi), **k)  # type: ignore

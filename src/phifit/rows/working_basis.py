@@ -35,9 +35,8 @@ class WorkingBasis:
         centre[1] = 1.0
         return cls(design, centre)
 
-    @property
-    def width(self) -> int:
-        return len(self.design.names)
+    def __post_init__(self) -> None:
+        self.width = len(self.design.names)
 
     @property
     def shift(self) -> Floats:
