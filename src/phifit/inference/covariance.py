@@ -9,7 +9,7 @@ from phifit.errors import OptionError, quoted, suggestion
 from phifit.interrupts import interruptible
 from phifit.linalg.factorisation import RESOLUTION, GramFactorisation
 from phifit.notes import Note, Option
-from phifit.objective.constraints import as_matrix, read_constraints
+from phifit.objective.constraints import as_matrix
 from phifit.objective.covariance import BOOTSTRAP, Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.objective.penalties import Penalty
@@ -95,7 +95,7 @@ def binding_constraints(problem: Problem, estimate: Estimate) -> list[str]:
     basis, factor = problem.rows.basis, estimate.factor
     if factor is None or factor.rank != factor.kept.sum():
         return list(problem.constraint_texts)
-    constraints = read_constraints(problem.constraints, basis.design)  # type: ignore[arg-type]  # TRANSITIONAL
+    constraints = problem.constraints
     matrix, limits = as_matrix(constraints, basis.width)
     errors = np.hypot.reduce(matrix @ basis.user_directions(factor.whiten), axis=1, initial=0.0)
     norms = np.sqrt(factor.gram.diagonal() / problem.rows.totals.n)

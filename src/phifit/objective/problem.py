@@ -60,8 +60,7 @@ class Problem:
 
     @property
     def constraint_texts(self) -> tuple[str, ...]:
-        # TRANSITIONAL: just one.text
-        return tuple(dict.fromkeys(one if isinstance(one, str) else one.text for one in self.constraints))
+        return tuple(dict.fromkeys(one.text for one in self.constraints))
 
 
 class ConicRows(NamedTuple):

@@ -12,7 +12,7 @@ _NAMES = "auto", "gd", "cvxpy"
 
 def check_supported(loss: Loss, penalty: object, constraints: tuple[str, ...], solver: object) -> None:
     """Refuse, before any work, a combination that no solver takes."""
-    if not isinstance(penalty, Penalty | None):
+    if penalty is not None and not isinstance(penalty, Penalty):
         raise OptionError(
             "not_a_penalty", f'{penalty!r} is not a penalty. Give one such as Ridge(0.1) or Lasso("auto").'
         )
