@@ -151,7 +151,7 @@ def _fit_at_once(
     try:
         # As clusters, the rows without a group are left out and counted.
         rows = inputs._replace(weighting=inputs.weighting._replace(cluster=grouping.by)).rows()
-        if rows.width > MAX_WIDTH:
+        if rows.width > MAX_WIDTH or rows.basis.design.blocks or rows.basis.design.constraints:
             return [], None
         solved = solve_grouped(rows, grouping.by)
     except PhifitError:

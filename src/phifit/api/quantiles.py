@@ -16,6 +16,7 @@ from phifit.objective.problem import Problem
 from phifit.results.fit import Fit, Training
 from phifit.results.notes import redundant_notes, row_notes
 from phifit.results.quantiles import Quantiles
+from phifit.solvers.choose import solve
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.quantile.solve import solve_levels
 
@@ -91,11 +92,13 @@ def _fit_levels(task: Task, losses: list[Quantile], rearrange: bool) -> Quantile
     else:
         posed = task.pose(formula)
     rows, problems = posed.rows, [replace(posed, loss=loss) for loss in losses]
-    estimates = solve_levels(rows, factorise(rows), [loss.tau for loss in losses], task.seed)
+    if posed.regularised:  # by a basis
+        estimates = list(map(solve, problems))
+    else:
+        estimates = solve_levels(rows, factorise(rows), [loss.tau for loss in losses], task.seed)
     estimates = [one.after(task.inputs.source.sweeps) for one in estimates]
-    notes = (
-        row_notes(rows) + redundant_notes(posed, estimates[0].factor) + (selection.notes if selection else ())
-    )
+    notes = row_notes(rows) + redundant_notes(posed, estimates[0].factor)
+    notes += selection.notes if selection else ()
     text, errors = None if formula is None else str(formula), _errors(problems, estimates, task.se)
     fits = [
         Fit.of(Training(problem, estimate), error, text, selection, notes)
@@ -108,7 +111,7 @@ def _fit_levels(task: Task, losses: list[Quantile], rearrange: bool) -> Quantile
 
 
 def _errors(problems: list[Problem], estimates: list[Estimate], se: str | None) -> list[Covariance | None]:
-    if se is None or se.lower() == "bootstrap":
+    if se is None or se.lower() == "bootstrap" or problems[0].regularised:
         return [
             covariance(problem, estimate, se) for problem, estimate in zip(problems, estimates, strict=True)
         ]

@@ -528,8 +528,6 @@ class Fit(Result):
             require(set(fit.errors.unmeasured) <= set(range(width)), "unmeasured names no coefficient")
         require_shape(fit.solution.history, "history", None, width)
         require(all(low <= high for low, high in fit.ranges.values()), "a range ends before it starts")
-        for curve in fit.selection.curves if fit.selection else ():
-            require(0 < len(curve.values) == len(curve.scores) == len(curve.errors), "a curve's lists differ")
         require(fit.penalty is None or fit.penalty.strength != "auto", "the penalty has no strength")
         return fit
 

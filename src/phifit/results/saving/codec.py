@@ -30,6 +30,7 @@ from phifit.results.saving import design
 from phifit.results.saving.schema import FORMAT, VERSION, Index, Record, listed, require
 from phifit.results.saving.schema import require_shape as require_shape
 from phifit.rows.working_basis import WorkingBasis
+from phifit.tuning.record import Selection
 
 T = TypeVar("T")
 
@@ -172,6 +173,15 @@ def _loaded_penalty(record: object) -> Penalty:
     return restored(PENALTIES[name], settings)
 
 
+def _loaded_selection(record: object) -> Selection:
+    selection = restored(Selection, record)
+    require(selection.curves, "nothing was selected")
+    for curve in selection.curves:
+        size = len(curve.values)
+        require(0 < size == len(curve.scores) and len(curve.errors) in (0, size), "a curve's lists differ")
+    return selection
+
+
 def _checked(load: Callable[[Any], T]) -> Callable[[object], T]:
     return lambda record: load(_converted(record, signature(load).parameters["record"].annotation))
 
@@ -182,6 +192,7 @@ _OWN_FORMS: dict[object, tuple[Callable[[Any], object], Callable[[object], objec
     WorkingBasis: (design.saved_basis, _checked(design.loaded_basis)),
     Design: (design.saved_design, _checked(design.loaded_design)),
     Loss: (lambda loss: loss.saved(), lambda x: loaded_loss(_converted(x, dict[str, str | float]))),
+    Selection: (_saved_fields, _loaded_selection),
     float: (listed, lambda x: _converted(x, float, strict=False)),
     Penalty: (lambda penalty: {"name": penalty.name} | _saved_fields(penalty), _loaded_penalty),
 }

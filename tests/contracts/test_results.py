@@ -1,0 +1,168 @@
+"""What every kind of result must do: as fitted, after saving and loading, and after pickling."""
+
+import json
+import pickle
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import phifit
+from phifit.display.plot import KINDS, save_plot
+from phifit.display.report import report_html
+from phifit.notes import Note, Option
+from phifit.results.base import Result
+from phifit.results.fit_set import FitSet
+from phifit.results.saving.file import RESULTS
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(0, 4, 90)
+DATA = {"x": X, "g": np.array(["a", "b", "c"] * 30), "y": 1 + 2 * X + RNG.normal(0, 0.3, 90)}
+DATA["y"][7] = np.nan
+NEW = {"x": [1.0, np.nan, 3.0], "g": ["a", "b", "c"]}
+MAKERS = {
+    "fit": lambda data: phifit.fit("y ~ x", data),
+    "kernel": lambda data: phifit.fit_kernel("y ~ x", data),
+    "quantiles": lambda data: phifit.fit_quantiles("y ~ x", data, [0.4, 0.6]),
+    "groups": lambda data: phifit.fit_groups("y ~ x", data, by="g"),
+    "comparison": lambda data: phifit.compare("y ~ x", data, ["l2", "huber"]),
+}
+#: The pictures that each has, beside "fit". Any other must be refused.
+PICTURES = {
+    "fit": {"diagnostics", "residuals", "qq", "scale-location", "leverage", "coefficients"},
+    "kernel": {"diagnostics", "residuals", "qq", "scale-location", "selection"},
+}
+#: Kinds whose function is no sum of named terms.
+WITHOUT_TERMS = {"kernel"}
+SETS = [kind for kind, result in RESULTS.items() if issubclass(result, FitSet)]
+
+
+@cache
+def made(kind):
+    return MAKERS[kind](DATA)
+
+
+def reloaded(result, folder):
+    result.save(folder / "model.json")
+    return phifit.load(folder / "model.json")
+
+
+@pytest.fixture(params=RESULTS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=["fitted", "loaded", "unpickled"])
+def result(request, kind, tmp_path):
+    if request.param == "unpickled":
+        return pickle.loads(pickle.dumps(made(kind)))
+    return made(kind) if request.param == "fitted" else reloaded(made(kind), tmp_path)
+
+
+def test_it_is_the_kind_that_is_registered(kind, result):
+    assert isinstance(result, Result) and type(result) is RESULTS[kind]
+    assert result.formula == "y ~ x" and result.n == 89
+
+
+def test_it_predicts_a_column_per_output_from_its_inputs_alone(kind, result):
+    values = result.predict({name: NEW[name] for name in result.input_types})
+    assert_array_equal(values, made(kind).predict(NEW))
+    expected = np.tile([[3], [np.nan], [7]], len(result.outputs))
+    assert_allclose(values.reshape(3, -1), expected, atol=0.3)
+
+
+def test_its_notes_keep_their_codes_and_fields(kind, result):
+    described = [(str(note), note.code, json.dumps(note.fields)) for note in result.notes]
+    assert described == [(str(note), note.code, json.dumps(note.fields)) for note in made(kind).notes]
+    assert [note.fields["count"] for note in result.notes if note.code == "missing_rows"] == [1]
+
+
+def test_its_summaries_give_the_formula_and_the_notes(result):
+    assert max(map(len, repr(result).splitlines())) <= 80
+    for summary in repr(result), result._repr_html_():
+        assert "y ~ x" in summary and "89 rows" in summary and "left out for a missing value" in summary
+
+
+def test_its_dict_is_strict_json(result):
+    values = json.loads(json.dumps(result.to_dict(), allow_nan=False))
+    assert values["formula"] == "y ~ x" and values["notes"] == list(result.notes)
+
+
+def test_its_table_and_statistics_survive(kind, result):
+    assert pl.DataFrame(result.stats()).equals(pl.DataFrame(made(kind).stats()))
+    assert pl.DataFrame(result.stats())["n"].sum() % 89 == 0
+    if kind not in WITHOUT_TERMS:
+        assert result.table(0.9).equals(made(kind).table(0.9))
+        assert set(result.table()["term"]) == {"Intercept", "x"}
+        with pytest.raises(phifit.PhifitError, match="level"):
+            result.table(95)
+
+
+def test_tables_are_pandas_where_pandas_went_in(kind, tmp_path):
+    result = MAKERS[kind](pd.DataFrame(DATA))
+    for one in result, reloaded(result, tmp_path):
+        assert one.pandas and (kind in WITHOUT_TERMS or isinstance(one.table(), pd.DataFrame))
+
+
+def test_it_has_an_equation_or_says_why_not(kind):
+    if kind in WITHOUT_TERMS:
+        with pytest.raises(phifit.PhifitError, match="equation"):
+            made(kind).equation()
+    else:
+        assert "*x" in str(made(kind).equation())
+
+
+def test_saving_again_writes_the_same_file(kind, tmp_path):
+    reloaded(made(kind), tmp_path).save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_bytes() == (tmp_path / "model.json").read_bytes()
+
+
+def test_a_file_with_a_strange_or_missing_field_is_refused(kind, tmp_path):
+    made(kind).save(path := tmp_path / "model.json")
+    saved = json.loads(path.read_text("utf-8"))
+    lacking = {name: value for name, value in saved["result"].items() if name != "formula"}
+    for record in saved["result"] | {"training": 1}, saved["result"] | {"formula": 1}, lacking:
+        path.write_text(json.dumps(saved | {"result": record}))
+        with pytest.raises(phifit.PhifitError, match=r"damaged.*(training|formula)"):
+            phifit.load(path)
+
+
+@pytest.mark.parametrize("picture", KINDS)
+def test_a_picture_is_drawn_or_refused(kind, picture, tmp_path):
+    if picture in {"fit", *PICTURES.get(kind, ["coefficients"])}:
+        save_plot(made(kind), tmp_path / "picture.svg", picture)
+        assert (tmp_path / "picture.svg").stat().st_size > 5000
+    else:
+        with pytest.raises(phifit.PhifitError) as refusal:
+            save_plot(made(kind), tmp_path / "picture.svg", picture)
+        assert refusal.value.code in ("no_picture", "no_penalty")
+
+
+def test_a_loaded_result_has_a_report(kind, tmp_path):
+    page = report_html(reloaded(made(kind), tmp_path))
+    assert "y ~ x" in page and "<img" in page
+
+
+@pytest.mark.parametrize("kind", SETS)
+def test_a_set_agrees_with_its_fits(kind):
+    result = made(kind)
+    fits = dict(result)
+    assert list(fits) == list(result.keys()) and len(fits) == len(result) == len(result.stats())
+    assert_allclose(result.coef, [fit.coef for fit in fits.values()], rtol=1e-10)
+    assert_allclose(result.se, [fit.se for fit in fits.values()], rtol=1e-10)
+    assert_allclose(result.stats()["objective"], [fit.objective for fit in fits.values()], rtol=1e-10)
+    for refused, code in (lambda: result["other"], "unknown_key"), (result.band, "not_a_single_fit"):
+        with pytest.raises(phifit.PhifitError) as refusal:
+            refused()
+        assert refusal.value.code == code
+
+
+def test_a_saved_note_keeps_its_options(tmp_path):
+    x = np.linspace(1, 50, 400)
+    fit = phifit.fit(x, x * np.random.default_rng(1).normal(1, 0.3, 400))
+    (note,) = (note for note in reloaded(fit, tmp_path).notes if note.code == "unequal_spread")
+    assert isinstance(note, Note) and note.fields["p_value"] == fit.stats()["breusch_pagan_p_value"]
+    assert [(part.name, part.value) for part in note.parts if isinstance(part, Option)] == [("se", "HC3")]
