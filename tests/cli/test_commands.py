@@ -114,6 +114,20 @@ def test_compare(run):
     assert "mm" not in json.loads(run("compare", LECTURE, "--losses", "l2,l1", "--json").out).get("fits", {})
 
 
+def test_a_comparison_is_saved_and_predicts_by_each_loss(run):
+    done = run("compare", LECTURE, "--losses", "l2,l1", "--save", "m.json", "--equation", "text")
+    assert "y = 0.6333" in done.out
+    predicted = table(run("predict", "m.json", LECTURE).out)
+    assert_allclose(predicted[:, -1], 19 / 30 + 2 / 3 * predicted["x"].to_numpy())
+
+
+def test_crossing_quantiles_name_the_flag_that_sorts_them(run, tmp_path):
+    fan = "".join(f"{x},{side * (3 - x)}\n" for x in (0, 1, 2) for side in (-1, 0, 1) * 10)
+    (tmp_path / "a.csv").write_text(f"x,y\n{fan}4,0\n")
+    arguments = "fit", "a.csv", "y ~ x", "--quantiles", "0.2,0.8", "--json"
+    assert "--rearrange sorts" in run(*arguments).out and "are sorted" in run(*arguments, "--rearrange").out
+
+
 def test_a_wide_file_gets_a_suggestion_that_works(run):
     error = run("fit", HOUSES, code=1).err
     assert "district (text)" in error and "sold (date)" in error

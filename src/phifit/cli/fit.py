@@ -8,14 +8,14 @@ import phifit
 from phifit.cli import options
 from phifit.cli.data import fit_data
 from phifit.cli.options import Text, flag, given, model, number_or_word, refuse_unused
-from phifit.cli.output import FitOutputs, Outputs
+from phifit.cli.output import Outputs
 from phifit.errors import OptionError, suggestion
 
 _setting = partial(flag, "Settings of the loss, penalty, kernel and solver")
 _KERNELS = "rbf matern laplacian polynomial linear"
 #: The flags that --kernel and --quantiles go with.
 _WITH_KERNEL = ("kernel", "bandwidth", "strength", "standardize")
-_WITH_QUANTILES = ("quantiles", "se", "cluster")
+_WITH_QUANTILES = ("quantiles", "rearrange", "se", "cluster")
 
 
 def _losses() -> tuple[str, ...]:
@@ -36,6 +36,7 @@ class ModelFlags:
     ] = None
     constraints: Annotated[list[str] | None, model("TEXT", 'Such as "x >= 0". May be repeated.')] = None
     quantiles: Annotated[Text, model("LEVELS", "Fit several: 0.1,0.5,0.9.")] = None
+    rearrange: Annotated[bool | None, model("", "Sort crossing quantiles.", "--rearrange")] = None
     kernel: Annotated[
         Text, model("WORD", f"Kernel ridge: {_KERNELS.replace(' ', ', ')}.", offers=_KERNELS)
     ] = None
@@ -63,7 +64,7 @@ def fit(
     *,
     chosen: ModelFlags,
     weighting: options.WeightFlags,
-    outputs: FitOutputs,
+    outputs: Outputs,
     reading: options.ReadFlags,
     running: options.RunFlags,
 ) -> None:
@@ -87,10 +88,10 @@ def compare(
     running: options.RunFlags,
 ) -> None:
     """Fit several losses side by side, and show which rows make them differ."""
-    (all_outputs := FitOutputs(**given(outputs))).check(data)
-    flags = given(weighting) | ({} if losses is None else {"losses": losses.split(",")})
+    outputs.check(data)
+    flags: dict[str, Any] = given(weighting) | ({} if losses is None else {"losses": losses.split(",")})
     with fit_data(data, formula, partial(phifit.compare, **flags), reading, running) as result:
-        all_outputs.deliver(result, data)
+        outputs.deliver(result, data)
 
 
 def _fitter(flags: dict[str, Any]) -> "partial[Any]":
@@ -117,6 +118,7 @@ def _fitter(flags: dict[str, Any]) -> "partial[Any]":
         flags["solver"] = phifit.GradientDescent(**steps)
     refuse_unused(flags, ["step", "iterations", "start"], "without --solver gd")
     refuse_unused(flags, ["bandwidth"], "without --kernel")
+    refuse_unused(flags, ["rearrange"], "without --quantiles")
     return partial(phifit.fit_groups if "by" in flags else phifit.fit, **flags)
 
 

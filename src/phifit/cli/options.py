@@ -69,7 +69,7 @@ class PredictFlags:
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer needs it: with the fields of each dataclass as parameters of its own."""
     own = signature(command).parameters.values()
-    groups = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
 
     def run(**flags: Any) -> None:
         built = {

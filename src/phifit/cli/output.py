@@ -23,10 +23,6 @@ class Outputs:
     json: Annotated[bool, output("", "Print one JSON object instead of the summary.", "--json")] = False
     plot: Annotated[Path | None, output("FILE", "Draw the fit, as .png, .svg or .pdf.")] = None
     report: Annotated[Path | None, output("FILE", "Write a self-contained HTML report.")] = None
-
-
-@dataclass
-class FitOutputs(Outputs):
     plot_kind: Annotated[Text, output("WORD", "fit (default), diagnostics, coefficients, path, ...")] = None
     save: Annotated[Path | None, output("FILE", "Save the model, for phifit predict.")] = None
     equation: Annotated[Text, output("STYLE", "text, latex, excel, python or sql.", offers=_STYLES)] = None

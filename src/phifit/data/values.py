@@ -234,6 +234,7 @@ def spelt_column(name: str, labels: Labels, like: ColumnType) -> Column:
     from phifit.data.files.text.dates import is_zoned
 
     texts, what = [text.strip() for text in labels.levels], "percentages" if like.percent else "dates"
+    conventions: tuple[str, ...]
     if like.percent:
         # Python writes a point, whatever the fit's file did.
         read, conventions = READERS["number"][0], (like.decimal or ".", ".")

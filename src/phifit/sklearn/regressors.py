@@ -105,7 +105,7 @@ class Regressor(_Base):
         together = as_loss(self.loss).quadratic and not extras
         fits = self._fit_each(partial(fit, se=None), X, y, sample_weight, together)
         self.models_ = [replace(model, strict=False) for model in self.models_]
-        coef = np.vstack([each.coef for each in fits])
+        coef: Any = np.vstack([each.coef for each in fits])
         coef[np.isnan(coef)] = 0.0
         slopes = coef[:, -self.n_features_in_ :]
         offsets = coef[:, 0] if slopes.size < coef.size else np.zeros(len(coef))

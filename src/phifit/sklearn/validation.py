@@ -28,7 +28,7 @@ class SparseEstimator(BaseEstimator):
 
 def unmasked(values: Any) -> Any:
     """NaN in the place of a masked value. scikit-learn's checks would drop the mask and keep the value."""
-    return values.astype(np.float64).filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values
+    return np.ma.filled(values.astype(float), np.nan) if isinstance(values, np.ma.MaskedArray) else values
 
 
 def checked_inputs(estimator: Any, X: Any, *, fitting: bool) -> Any:
