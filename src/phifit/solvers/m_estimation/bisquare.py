@@ -17,6 +17,7 @@ from phifit.compiled.fast_s import scale_step
 from phifit.compiled.rho import Rho
 from phifit.errors import SolverError
 from phifit.linalg.whitening import Whitening
+from phifit.notes import Option
 from phifit.rows.rows import Rows
 from phifit.solvers.m_estimation.exact_fit import SUSPICIOUS, scale_floor
 from phifit.solvers.m_estimation.sums import FAILED_GAP, TOLERANCE, Rounding, Sums, inverse_root, measure
@@ -104,7 +105,9 @@ class DampedNewton:
         raise SolverError(
             "not_optimal",
             f"The MM fit did not converge in {MAX_ITERATIONS} steps: its equations are off by {gap:.1e}. "
-            'Try another seed, or loss="huber".',
+            "Try another seed, or ",
+            Option("loss", "huber"),
+            ".",
         )
 
     def _evaluate(self, rho: Rho, coef: Floats, scale: float) -> _State:

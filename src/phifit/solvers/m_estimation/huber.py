@@ -17,7 +17,7 @@ from phifit.compiled.rho import huber_gamma
 from phifit.errors import OptionError, SolverError
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening
-from phifit.notes import Note
+from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
@@ -196,7 +196,9 @@ def _optimum(newton: Newton, loss: Settings, start: Point) -> Iterate:
         raise OptionError(
             "bad_scale",
             f"Huber's scale of {scale:g} is below the rounding of the residuals, which is about "
-            f'{state.floor:.0e}. Give it in the units of y, or use loss="l1", which is the limit.',
+            f"{state.floor:.0e}. Give it in the units of y, or use ",
+            Option("loss", "l1"),
+            ", which is the limit.",
         )
     return state
 
@@ -227,7 +229,10 @@ def _mad_optimum(newton: Newton, start: Point) -> Iterate:
             goal = (low + high) / 2
         previous = scale, excess
     raise SolverError(
-        "not_optimal", f'The MAD scale did not settle: it is off by {gap:.1e}. Use Huber(scale="joint").'
+        "not_optimal",
+        f"The MAD scale did not settle: it is off by {gap:.1e}. Use ",
+        Option("scale", "joint", 'Huber(scale="joint")'),
+        ".",
     )
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats
 from phifit.compiled.rho import HUBER, Rho
 from phifit.errors import SolverError
+from phifit.notes import Option
 from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts, scaled_residuals
 from phifit.rows.rows import Rows
@@ -130,7 +131,9 @@ class Newton:
             raise SolverError(
                 "not_optimal",
                 f"Huber regression did not converge: after {self.iterations} steps its equations are off by "
-                f'{state.gap:.1e}. Look for nearly collinear terms; or, if the scale is tiny, use loss="l1".',
+                f"{state.gap:.1e}. Look for nearly collinear terms; or, if the scale is tiny, use ",
+                Option("loss", "l1"),
+                ".",
             )
         return self.subproblem.line(state.point, state.sums)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from phifit.errors import DataError
 from phifit.linalg.whitening import Whitening
+from phifit.notes import Option
 from phifit.solvers.column_generation import WorkingColumns
 from phifit.solvers.least_squares.wide import NARROW, VERY_WIDE
 from phifit.solvers.m_estimation.exact_fit import Plane
@@ -46,5 +47,7 @@ def on_few_columns(newton: Newton, descend: Descend, warm: Point | None) -> tupl
     raise DataError(
         "too_wide",
         f"This Huber fit uses over {limit:,} of the {rows.width:,} columns, "
-        'and would be very slow. Raise the l1_ratio, use a plain Ridge, or use loss="l2".',
+        "and would be very slow. Raise the l1_ratio, use a plain Ridge, or use ",
+        Option("loss", "l2"),
+        ".",
     )
