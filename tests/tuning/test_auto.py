@@ -9,10 +9,9 @@ import phifit
 from phifit import ElasticNet, Lasso, Ridge
 from phifit.data.source import Chunk, Labels
 from phifit.errors import DataError
-from phifit.expressions.syntax import Node
 from phifit.tuning import sample
 from phifit.tuning.folds import Folds
-from phifit.tuning.keys import Key, of_variables
+from phifit.tuning.keys import Key
 
 
 def quadratic(seed, outliers=0, n=100):
@@ -36,11 +35,11 @@ def degree(data, **options):
 def folds_of(fit, by=(), **columns):
     """Training and test rows: by the values of the inputs `by`, or else by row."""
     rows, size = fit.training.problem.rows, len(columns["y"])
-    if by:
-        folds = Folds.by_value(of_variables(rows, [Node("column", x) for x in by])[0], 0, len(by) == 1)
-    else:
-        folds = Folds.by_row(rows, Key.learnt(rows, rows.basis.design.response), 0)
-    return [(np.setdiff1d(np.arange(size), test), test) for test in folds.members(Chunk(size, columns))[:-1]]
+    response = Key.learnt(rows, rows.basis.design.response)
+    keys = [Key.learnt(rows, lambda chunk, name=name: chunk.columns[name]) for name in by]
+    folds = Folds.for_size(rows, keys, response, 0) if by else Folds.by_row(rows, response, 0)
+    numbers = folds.numbers(Chunk(size, columns))
+    return [(np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)) for fold in range(5)]
 
 
 @pytest.mark.parametrize(
@@ -101,16 +100,19 @@ def test_degree_curve_is_that_of_refitting_each_fold(right, loss):
     data = quadratic(0, n=120) | {"g": np.array(["a", "b"] * 60), "z": np.cos(np.arange(120.0))}
     data["n"] = np.random.default_rng(0).uniform(0.5, 3, 120)
     fit = phifit.fit(f"y ~ {right.format('auto')}", data, loss=loss, counts="n")
+    least = phifit.fit(f"y ~ {right.format(1)}", data, loss=loss, counts="n")
+    columns = data | {"g": Labels(np.arange(120, dtype=np.int32) % 2, ("a", "b"))}
     for size in 1, 3:
-        total = mass = 0.0
-        for train, test in folds_of(fit, "xz" if "z, " in right else "x", **data):
-            mass += data["n"][test].sum()
+        total, folds = 0.0, folds_of(least, "xz" if "z, " in right else "x", **columns)
+        never = np.setdiff1d(np.arange(120), np.concatenate([test for _, test in folds]))
+        for train, test in folds:
             part = phifit.fit(
                 f"y ~ {right.format(size)}", {k: v[train] for k, v in data.items()}, loss=loss, counts="n"
             )
-            r = (data["y"] - part.predict(data))[test]
-            total += data["n"][test] @ (r**2 if loss == "l2" else r * (0.7 - (r < 0)))
-        assert fit.selection.curves[0].scores[size - 1] == pytest.approx(total / mass, rel=1e-8)
+            r = data["y"] - part.predict(data)
+            values = data["n"] * (r**2 if loss == "l2" else r * (0.7 - (r < 0)))
+            total += values[test].sum() + values[never].sum() / 5
+        assert fit.selection.curves[0].scores[size - 1] == pytest.approx(total / data["n"].sum(), rel=1e-8)
     assert "auto" not in fit.formula
 
 

@@ -9,7 +9,8 @@ import phifit
 from phifit import Lasso, Ridge
 from phifit.losses.registry import EXAMPLES
 from phifit.tuning import sample
-from phifit.tuning.sizes import KINDS
+
+KINDS = "poly", "rbf", "bs"
 
 DESIGNS = {
     "doses": lambda rng: (2.0 ** np.arange(9)).repeat(3),

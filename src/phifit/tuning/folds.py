@@ -1,6 +1,6 @@
 """Dealing rows into folds: by the value of an input, by cluster, or by all that a row holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from hashlib import blake2b
 from typing import NamedTuple
@@ -20,21 +20,40 @@ FOLDS = 5
 _MANY_CLUSTERS = 4096
 #: A fold of thousands of values passes this share of the rows only if many rows tie in one of them.
 _LOPSIDED = 0.23
+#: With fewer values than this, at most one lies between the ends, which is too few to hold out.
+_FEWEST_VALUES = 4
 
 
 class Folds(NamedTuple):
-    """`numbers` gives the fold of each row of a chunk, or `FOLDS` for a row that is never held out."""
+    """`numbers` gives the fold of each row of a chunk, or `FOLDS` for a row that is never held out.
+
+    Such a row is scored by every fold's fit, in equal parts.
+    """
 
     numbers: Callable[[Chunk], Ints]
     dealt: str = "rows"
+    #: Whether equal rows are replicates that must tie, for want of values. Their count is dealt out instead.
+    splits: bool = False
 
     @classmethod
-    def by_value(cls, key: Key, seed: int, keep_ends: bool = False) -> "Folds":
-        """Rows that share a value share a fold. With `keep_ends`, no fit is asked to extrapolate."""
-        return cls(partial(_by_value, key, stream(seed, "folds"), keep_ends))
+    def by_value(cls, key: Key, seed: int) -> "Folds":
+        """Rows that share a value share a fold."""
+        return cls(partial(_by_value, key, stream(seed, "folds")))
 
     @classmethod
-    def by_row(cls, rows: Rows, response: Key, seed: int) -> "Folds":
+    def for_size(cls, rows: Rows, variables: list[Key], response: Key, seed: int) -> "Folds":
+        """The ends of a lone variable are never held out, so that no fit is asked to extrapolate."""
+        key, *others = variables
+        if others or rows.weighting.cluster is not None:
+            return cls.by_row(rows, response, seed, variables)
+        tied = key.distinct.size < max(rows.totals.size, rows.totals.n)
+        folds = cls.by_row(rows, response, seed, variables) if tied else cls.by_value(key, seed)
+        if folds.splits or key.distinct.size < _FEWEST_VALUES:
+            return folds
+        return folds._replace(numbers=partial(_without_ends, key, folds.numbers))
+
+    @classmethod
+    def by_row(cls, rows: Rows, response: Key, seed: int, variables: Sequence[Key] = ()) -> "Folds":
         """Whole clusters if there are any. Else equal rows share a fold, as a row with a count does."""
         if (cluster := rows.weighting.cluster) is not None:
             salt, cuts = stream(seed, "folds"), np.arange(1, FOLDS) / FOLDS
@@ -50,36 +69,39 @@ class Folds(NamedTuple):
             tied = False
         else:
             tied = rows.sweep(partial(_fold_sizes, folds)).max() > _LOPSIDED * totals.n
-        return cls.by_value(Key.learnt(rows, of_content(rows, response)), seed) if tied else folds
+        if not tied:
+            return folds
+        key = Key.learnt(rows, of_content(rows, response, variables))
+        cells = np.prod([one.distinct.size for one in (response, *variables)], dtype=float)
+        splits = bool(variables) and totals.n > max(cells, 2 * key.distinct.size)
+        return cls.by_value(key, seed)._replace(splits=splits)
 
-    def members(self, chunk: Chunk) -> list[Ints]:
-        """The indices of the chunk's rows in each fold, and last of those in none."""
-        numbers = self.numbers(chunk)
-        return [(numbers == fold).nonzero()[0] for fold in range(FOLDS + 1)]
-
-    def check(self, filled: int) -> None:
-        """Refuse data that fills fewer than two folds."""
+    def checked(self, filled: int) -> int:
+        """The number of folds that have rows, which must be two or more."""
         if filled < 2:
-            raise DataError(
+            advice = (
                 f'There are too few {self.dealt} to cross-validate. Give a number in the place of "auto".'
             )
+            raise DataError("too_few_to_tune", advice)
+        return filled
 
 
-def _by_value(key: Key, salt: int, keep_ends: bool, chunk: Chunk) -> Ints:
+def _by_value(key: Key, salt: int, chunk: Chunk) -> Ints:
     """Each run of `FOLDS` values is dealt round from a random first fold, and a change of sign mirrors all.
 
     That keeps the folds equal however few the values, and spreads each without following any period.
     """
-    values, distinct = key.of_rows(chunk), key.distinct
-    steps = distinct.steps(values)
-    if distinct.complete:
-        runs = (np.abs(steps) + FOLDS / 2) // FOLDS
-        turns = np.floor(steps) + np.sign(steps * runs) * np.floor(FOLDS * uniform(runs.astype(int), salt))
-        folds = turns.astype(np.int64) % FOLDS
-    else:
-        folds = (FOLDS * uniform(np.abs(steps).astype(int), salt)).astype(np.int8)
-    if keep_ends:
-        folds[(values == distinct.values[0]) | (values == distinct.values[-1])] = FOLDS
+    steps = key.distinct.steps(key.of_rows(chunk))
+    if not key.distinct.complete:
+        return (FOLDS * uniform(np.abs(steps).astype(int), salt)).astype(np.int8)
+    runs = (np.abs(steps) + FOLDS / 2) // FOLDS
+    turns = np.floor(steps) + np.sign(steps * runs) * np.floor(FOLDS * uniform(runs.astype(int), salt))
+    return turns.astype(np.int64) % FOLDS
+
+
+def _without_ends(key: Key, numbers: Callable[[Chunk], Ints], chunk: Chunk) -> Ints:
+    folds, values = numbers(chunk), key.of_rows(chunk)
+    folds[(values == key.distinct.values[0]) | (values == key.distinct.values[-1])] = FOLDS
     return folds
 
 

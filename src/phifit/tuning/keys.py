@@ -1,6 +1,6 @@
 """Numbers that tell rows apart by what they hold, whatever the order, shift or scale of the data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,12 +9,10 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.data.distinct import RESOLUTION, Distinct
 from phifit.data.source import Chunk
-from phifit.expressions.arithmetic import evaluate
-from phifit.expressions.syntax import Node
+from phifit.linalg.moments import Moments
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.rows.working_basis import WorkingBasis
-from phifit.solvers.regularise import Moments
 
 #: A correlation below this is the rounding of a balanced design's 0.
 _UNCORRELATED = 1e-9
@@ -34,16 +32,11 @@ class Key(NamedTuple):
         return self.distinct.places(self.of_rows(chunk))
 
 
-def of_variables(rows: Rows, variables: list[Node]) -> tuple[Key, list[Key]]:
-    """A key that rows share if they share the value of every variable, and each variable's own."""
-    each = [Key.learnt(rows, partial(evaluate, variable)) for variable in variables]
-    return each[0] if len(each) == 1 else Key.learnt(rows, partial(_mixed, each)), each
-
-
-def of_content(rows: Rows, response: Key) -> Callable[[Chunk], Floats]:
+def of_content(rows: Rows, response: Key, variables: Sequence[Key] = ()) -> Callable[[Chunk], Floats]:
     """The place of y among its values, plus each standardised column times its correlation with that place.
 
-    Places stand in for y, so that an outlier counts the same however wild it is.
+    Places stand in for y, so that an outlier counts the same however wild it is. `variables` stand in
+    for the columns of bases, which a change of sign does not simply mirror.
     """
     moments, total_weight = Moments.of(rows, None), rows.totals.total_weight
     deviations = moments.deviations(rows.basis)
@@ -51,16 +44,16 @@ def of_content(rows: Rows, response: Key) -> Callable[[Chunk], Floats]:
     products, total = rows.sweep(partial(_with_places, response))
     correlations = (products - total * moments.means) / total_weight * units
     coef = np.where(np.abs(correlations) > _UNCORRELATED, correlations, 1.0) * units
-    return partial(_content, response, rows.basis, coef, coef @ moments.means)
+    if variables:
+        design = rows.basis.design
+        coef *= design.per_column(
+            [all(design.families[k].basis.levels for k in each) for _, each in design.products]
+        )
+    return partial(_content, response, variables, rows.basis, coef, coef @ moments.means)
 
 
 def _of_block(of_rows: Callable[[Chunk], Floats], block: Block) -> Floats:
     return of_rows(block.chunk)
-
-
-def _mixed(keys: list[Key], chunk: Chunk) -> Floats:
-    """No sum of whole multiples of the powers of e vanishes."""
-    return np.sum([np.exp(number / len(keys)) * key.places(chunk) for number, key in enumerate(keys)], axis=0)
 
 
 def _with_places(response: Key, block: Block) -> tuple[Floats, float]:
@@ -68,7 +61,12 @@ def _with_places(response: Key, block: Block) -> tuple[Floats, float]:
     return block.transposed(weighted), float(weighted.sum())
 
 
-def _content(response: Key, basis: WorkingBasis, coef: Floats, mean: float, chunk: Chunk) -> Floats:
+def _content(
+    response: Key, variables: Sequence[Key], basis: WorkingBasis, coef: Floats, mean: float, chunk: Chunk
+) -> Floats:
     """Rounded, so that equal rows have equal keys in whatever order their sums were made."""
     fitted = Block(chunk, basis.design, basis.centre, fitting=True).fitted(coef)
-    return np.rint((fitted - mean + response.places(chunk)) * RESOLUTION)
+    content = fitted - mean + response.places(chunk)
+    for key in variables:
+        content = np.abs(content) / np.e + np.abs(key.places(chunk))
+    return np.rint(content * RESOLUTION)

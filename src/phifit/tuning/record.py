@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.notes import Note
 
 MINIMUM, ONE_ERROR = "minimum", "one standard error"
 
@@ -19,10 +20,10 @@ class Curve:
 
     name: str
     kind: str
-    values: tuple[float, ...]
+    values: tuple[int | float, ...]
     scores: tuple[float, ...]
     errors: tuple[float, ...]
-    chosen: float
+    chosen: int | float
     rule: str = MINIMUM
 
 
@@ -36,14 +37,12 @@ class Selection:
     curves: tuple[Curve, ...]
     folds: int
     criterion: str
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     rows: int = 0
 
     @property
     def score(self) -> float:
         """The score of the last choice."""
-        if self.folds:  # TRANSITIONAL
-            return self.criterion  # type: ignore[return-value]
         last = self.curves[-1]
         return last.scores[np.abs(np.subtract(last.values, last.chosen)).argmin()]
 

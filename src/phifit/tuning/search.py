@@ -1,182 +1,159 @@
-"""Choosing the sizes of a formula's terms."""
+"""Choosing the sizes of a formula's terms, each in turn with the others fixed and at its own best strength.
+
+Held-out rows vouch for a curve only at the data's values. Its error between them is taken to be its swing
+(see `gaps`). The size that the scores prefer is passed over if another has less risk: the root of squared
+misfit plus squared swing. A degree is the lowest within one standard error of the best (Breiman and others,
+1984), since the minimum often overfits by a term or two.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
-from phifit.data.distinct import Distinct
+from phifit.bases.base import Factor
 from phifit.errors import PhifitError
 from phifit.formula.design import FormulaDesign
-from phifit.formula.factors import Factor
 from phifit.formula.parse import Formula
+from phifit.notes import Note
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.solvers.least_squares.wide import is_wide
-from phifit.tuning.folds import FOLDS, Folds
-from phifit.tuning.gaps import Gaps, overshoot
-from phifit.tuning.keys import Key, of_variables
-from phifit.tuning.record import Curve
-from phifit.tuning.sizes import (
-    KINDS,
-    column_degrees,
-    is_nested,
-    open_factors,
-    partners_of,
-    sizes_for,
-    steadier,
-    variable_numbers,
-)
-from phifit.tuning.trial import Scores, Trial, curve_of
-from phifit.tuning.validators import Validator, tuned, validator_for
+from phifit.tuning.folds import Folds
+from phifit.tuning.gaps import Gaps
+from phifit.tuning.keys import Key
+from phifit.tuning.record import MINIMUM, ONE_ERROR, Curve
+from phifit.tuning.scorer import Scorer, Scores, Trial, curve_of
 
-#: Between two neighbouring values a curve may pass both by this share of its range: a parabola through
-#: evenly spaced ones passes them by up to an eighth.
-_LEEWAY = 0.15
-#: Further out, the next size must agree with it to this share: a peak that the data decides is the same in
-#: both, and a swing is not.
-_AGREEMENT = 0.1
-#: More knots or centres go where the rows are, and leave a gap's curve much as it was. So their agreement
-#: vouches for no more than this share.
-_MOST_LOCAL = 0.4
-#: A curve strays if, at a value of the data, it leaves the range of y by this share of it.
-_STRAY = 0.25
-#: A polynomial up to this degree that strays, as all higher ones do, is taken to miss only outliers in x.
-_PLAIN_DEGREE = 3
-#: With fewer values than this, at most one lies between the ends, which is too few to hold out.
-_FEWEST_VALUES = 4
-#: An input with no more values than this, each in several rows, outranks the clusters in dealing folds.
-_FEW_VALUES = 100
+#: The most columns that a term is given in one variable, and in several.
+_MAX_CURVE, _MAX_SURFACE = 64, 300
+#: The share of the rows that a term's columns may reach: a fold must still decide them.
+_MAX_SHARE = 0.5
+#: Misfits within this ratio are left to the loss's own score, and to the rule of one standard error.
+_ALIKE = 1.5
+#: The ratio of risks that is worth a change of size or form.
+_WORTHWHILE = 1.05
+#: Only a simple curve is believed across a gap: at this size, a peak as high as its range. More knots or
+#: centres go where the rows are and leave a gap much as it was, so their agreement says less.
+_CREDIBLE_SIZE, _CREDIBLE_LOCAL_SIZE = 5.0, 2.5
 
-
-class _Term(NamedTuple):
-    """What the data says of an open factor. A fold's fit sees `values` distinct values of it."""
-
-    validator: Validator
-    gaps: list[Gaps]
-    values: float
-    distinct: Distinct
+#: The problem at its best strength, its optimum, and the scores of the strengths.
+Fitted = tuple[Problem, Estimate, Curve | None]
 
 
 class Choice(NamedTuple):
-    """A factor's size, with the fit at that size. `passed_over` are sizes with better scores.
-
-    `stray` is 0 for a curve that stays near the data, and infinite for one that swings.
-    """
+    """A factor's size, with the fit at that size. `passed_over` are the sizes that the scores preferred."""
 
     factor: Factor
     curve: Curve
-    trial: Trial
-    fitted: tuple[Problem, Estimate]
+    fitted: Fitted
     passed_over: list[int]
-    stray: float
+    risk: float
 
-    @property
-    def merit(self) -> tuple[float, float]:
-        """Lower is better."""
-        return self.stray, self.curve.scores[self.curve.values.index(self.curve.chosen)]
+    def note(self, folds: int) -> Note:
+        curve, size = self.curve, self.factor.size_text.format(self.curve.chosen)
+        why = "the best" if curve.rule == MINIMUM else "the lowest within one standard error of the best"
+        text = f"{curve.name} has {size}: {why} in {folds}-fold cross-validation."
+        if others := ", ".join(map(str, sorted(self.passed_over))):
+            text += f" Sizes whose curves swing or stray from the data were passed over: {others}."
+            text += "" if self.factor.local else " A spline may follow the data more closely."
+        text += " No larger size was tried." if curve.chosen == curve.values[-1] else ""
+        return Note("chosen_size", text, term=curve.name, size=curve.chosen)
 
 
 class Search:
     """The sizes so far, which start low in their range where there are several."""
 
-    def __init__(self, formula: Formula, pose: Callable[[Formula], Problem]) -> None:
-        self.written, self.pose, self.factors = formula, pose, open_factors(formula)
-        self.sizes = [sizes_for(factor)[0] for factor in self.factors]
-        first = pose(formula.choose(self.sizes))
-        self.response = Key.learnt(first.rows, first.rows.basis.design.response)
-        self.constrained, self.penalty, totals = bool(first.constraints), first.penalty, first.rows.totals
-        self.rows = max(totals.size, totals.n) / len(self.factors)
-        self.terms = [self._term(first, factor) for factor in self.factors]
-        for at, term in enumerate(self.terms):
-            sizes = sizes_for(self.factors[at], self.rows, term.values)
-            self.sizes[at] = sizes[len(sizes) // 4]
+    def __init__(
+        self,
+        formula: Formula,
+        pose: Callable[[Formula], Problem],
+        scorer: Callable[[Folds, Problem, Key], Scorer],
+    ) -> None:
+        self.written, self.pose, self.factors = formula, pose, list(formula.autos)
+        self.first = first = pose(formula.choose([factor.sizes(0)[0] for factor in self.factors]))
+        rows, design = first.rows, first.rows.basis.design
+        assert isinstance(design, FormulaDesign)
+        response = Key.learnt(rows, design.response)
+        self.gaps, self.scorers, self.values = list[list[Gaps]](), list[Scorer](), list[float]()
+        for factor in self.factors:
+            partners = {other for term in formula.terms if factor in term for other in term}
+            names = sorted(
+                {name for other in partners for tree in other.variables for name in tree.columns()}
+            )
+            self.gaps.append(
+                [Gaps.of(first, one, names, response) for one in design.variable_numbers(factor)]
+            )
+            keys = [gaps.key for gaps in self.gaps[-1]]
+            self.scorers.append(scorer(Folds.for_size(rows, keys, response, first.seed), first, response))
+            self.values.append(float(np.prod([key.distinct.size for key in keys], dtype=float)))
+        self.sizes = [sizes[len(sizes) // 4] for sizes in map(self._sizes, range(len(self.factors)))]
 
-    def run(self) -> tuple[list[Choice], int]:
-        """The choices, and which was made last. Several sizes are each looked at again once."""
-        count, choices, written = len(self.sizes), {}, list(self.factors)
+    def run(self) -> tuple[list[Choice], Scorer, Fitted]:
+        """The choices, and the scorer and the fit of the last. Of several, each is looked at again once."""
+        count, choices = len(self.sizes), {}
         for turn in range(2 * count - 1):
-            at = turn % count
-            choice = self._choice(at, written[at])
-            spare = steadier(written[at], self.terms[at].distinct)
-            if spare and choice.curve.values[0] >= self.terms[at].values:
-                choice = min(self._choice(at, spare), choice, key=lambda each: each.stray == np.inf)
-            elif spare and (choice.passed_over or choice.stray):
-                choice = min(choice, self._choice(at, spare), key=lambda each: each.merit)
+            written = self.written.autos[at := turn % count]
+            choice, swings = self._choice(at, written)
+            # Where there can be a column for each value, a steadier form may pass nearer to their means.
+            saturated = written.width_at(int(choice.curve.values[-1])) >= self.values[at] - 1
+            widths = _widths(self.gaps[at][0].key, saturated) if swings or saturated else []
+            for form in dict.fromkeys(filter(None, map(written.steadier, widths))):
+                other = self._choice(at, form)[0]
+                choice = other if other.risk * _WORTHWHILE < choice.risk else choice
             choices[at], self.factors[at], self.sizes[at] = choice, choice.factor, int(choice.curve.chosen)
-        return list(choices.values()), at
+        return list(choices.values()), self.scorers[at], choice.fitted
 
     def formula(self) -> Formula:
         """The formula at the sizes so far."""
-        spelt = dict(zip(open_factors(self.written), self.factors, strict=True))
+        spelt = dict(zip(self.written.autos, self.factors, strict=True))
         terms = tuple(tuple(spelt.get(factor, factor) for factor in term) for term in self.written.terms)
         return replace(self.written, terms=terms).choose(self.sizes)
 
-    def _term(self, problem: Problem, factor: Factor) -> _Term:
-        rows, design = problem.rows, problem.rows.basis.design
-        assert isinstance(design, FormulaDesign)
-        numbers = variable_numbers(design, factor)
-        key, each = of_variables(rows, [design.variables[number] for number in numbers])
-        partners, values = partners_of(self.written, factor), key.distinct.size
-        gaps = [Gaps.of(rows, number, one, partners) for number, one in zip(numbers, each, strict=True)]
-        shared = values <= min(_FEW_VALUES, max(rows.totals.size, rows.totals.n) / 2)
-        if values < _FEWEST_VALUES or (rows.weighting.cluster is not None and not shared):
-            folds = Folds.by_row(rows, self.response, problem.seed)
-        else:
-            folds = Folds.by_value(key, problem.seed, keep_ends=len(each) == 1)
-            values = np.floor((values - 2) * (FOLDS - 1) / FOLDS) + 2
-        return _Term(validator_for(problem, self.response, folds), gaps, values, key.distinct)
+    def _choice(self, at: int, factor: Factor) -> tuple[Choice, bool]:
+        """The choice, and whether the size that the scores prefer swings or misses rows.
 
-    def _choice(self, at: int, factor: Factor) -> Choice:
-        """The size that the scores prefer among those whose curve behaves; failing any, the nearest."""
-        self.factors[at], validator = factor, self.terms[at].validator
+        Sizes are fitted in that order of preference, while one that is left might have less risk.
+        """
+        self.factors[at], scorer = factor, self.scorers[at]
         trials = self._trials(at)
-        best = Scores.best_of_each(validator.scores(list(trials.values())))
-        sizes, fits, passed_over = list(trials), dict[int, tuple[Problem, Estimate]](), list[int]()
+        sizes, each = list(trials), scorer.scores(list(trials.values()))
+        scores = Scores(*np.transpose([np.array(one)[:, one.means.argmin()] for one in each]))
+        rule, simple = (MINIMUM, _CREDIBLE_LOCAL_SIZE) if factor.local else (ONE_ERROR, _CREDIBLE_SIZE)
 
-        def curves(size: int) -> Floats:
-            if size not in fits:
-                problem = tuned(self._problem(at, size), validator, trials[size])[0]
-                fits[size] = problem, validator.solve(problem)
-            problem, estimate = fits[size]
-            return np.vstack([gaps.curve(problem.rows.basis, estimate.coef) for gaps in self.terms[at].gaps])
+        @cache
+        def fitted(size: int) -> Fitted:
+            problem, strengths = scorer.tuned(self._problem(at, size), trials[size])
+            return problem, scorer.solve(problem), strengths
 
-        term, choices = self.written.autos[at].term, list[Choice]()
-        while (allowed := ~np.isin(sizes, passed_over)).any():
-            curve = curve_of(term, KINDS[factor.kind], sizes, best, allowed)
-            size = int(curve.chosen)
-            steady = self._is_steady(factor, curves, size, sizes[sizes.index(size) + 1 :])
-            stray = self._stray(curves(size)[:, [0, -1]]) if steady else np.inf
-            choices.append(Choice(factor, curve, trials[size], fits[size], list(passed_over), stray))
-            passed_over.append(size)
-            first = next((choice for choice in choices if choice.stray < np.inf), choices[-1])
-            plain = factor.kind == "poly" and first.curve.chosen <= _PLAIN_DEGREE
-            if not stray and not (plain and size < first.curve.chosen):
-                return choices[-1]
-        return (
-            first if plain and first.stray < np.inf else min(choices, key=lambda x: (x.stray, x.curve.chosen))
-        )
+        def swing(gaps: Gaps, index: int) -> float:
+            curves = (gaps.curve(*fitted(size)[:2]) for size in sizes[index : index + 3])
+            return gaps.swing(curves, (simple / sizes[index]) ** 2)
 
-    def _stray(self, curve: Floats) -> float:
-        least, greatest = self.response.distinct.values[[0, -1]]
-        beyond = np.abs(curve - curve.clip(least, greatest)).max(initial=0) / (greatest - least or np.inf)
-        return max(beyond - _STRAY, 0.0)
+        name, tried, misfits, best = str(self.written.autos[at].node), list[int](), scores.misfit, None
+        while (left := ~np.isin(sizes, tried)).any():
+            curve = curve_of(name, factor.size_name, sizes, scores, rule, left)
+            index = sizes.index(size := int(curve.chosen))
+            if best is None:
+                misfits = misfits[index].clip(misfits, _ALIKE * misfits)
+            elif best.risk <= _WORTHWHILE * misfits[left].min():
+                break
+            risk = np.hypot.reduce([misfits[index], *(swing(gaps, index) for gaps in self.gaps[at])])
+            if best is None or risk * _WORTHWHILE < best.risk:
+                best = Choice(factor, curve, fitted(size), list(tried), risk)
+            tried.append(size)
+        assert best is not None
+        return best, len(tried) > 1 or best.risk > _WORTHWHILE * misfits[sizes.index(tried[0])]
 
-    def _is_steady(
-        self, factor: Factor, curves: Callable[[int], Floats], size: int, larger: list[int]
-    ) -> bool:
-        curve = curves(size)
-        if not curve.size or not self.response.distinct.spread:
-            return True
-        extent = max(np.ptp(curve[:, [0, -1]]), self.response.distinct.spread)
-        shares = overshoot(curve) / extent
-        if shares.max() <= _LEEWAY:
-            return True
-        if not larger or (factor.kind != "poly" and shares.max() > _MOST_LOCAL):
-            return False
-        return bool(np.abs(curves(larger[0]) - curve)[shares > _LEEWAY].max() <= _AGREEMENT * extent)
+    def _sizes(self, at: int) -> list[int]:
+        """They reach a column for each value but one, where the rows allow."""
+        factor, totals, saturated = self.factors[at], self.first.rows.totals, self.values[at] - 1
+        most = _MAX_CURVE if len(factor.variables) == 1 else _MAX_SURFACE
+        most = min(most, _MAX_SHARE * max(totals.size, totals.n) / len(self.factors), saturated)
+        sizes = factor.sizes(most)
+        return [*sizes, int(most)] if factor.local and sizes[-1] < most == saturated else sizes
 
     def _problem(self, at: int, size: int) -> Problem:
         self.sizes[at] = size
@@ -184,19 +161,35 @@ class Search:
 
     def _trials(self, at: int) -> dict[int, Trial]:
         """A size that cannot be fitted, for lack of rows or of a constrained coefficient, is no candidate."""
-        factor, (validator, _, values, _) = self.factors[at], self.terms[at]
-        sizes = sizes_for(factor, self.rows, values)
-        if validator.nests and not self.constrained and is_nested(self.written, factor):
+        factor, scorer, sizes = self.factors[at], self.scorers[at], self._sizes(at)
+        inputs = set(factor.node.columns())
+        others = (tree for other in self.written.factors if other != factor for tree in other.variables)
+        alone = not any(inputs & set(tree.columns()) for tree in others)
+        if factor.nested and alone and scorer.nests and not self.first.constraints:
             top = self._problem(at, sizes[-1])
             if not is_wide(top.rows):
-                degrees = column_degrees(top.rows.basis.design, factor)  # type: ignore[arg-type]
-                return {size: validator.trial(top, np.flatnonzero(degrees <= size)) for size in sizes}
+                # A lower degree's columns are those of the highest that have fewer factors of its variables.
+                design = top.rows.basis.design
+                mine = [bool(inputs & set(tree.columns())) for tree in design.variables]
+                degrees = design.per_column(
+                    [sum(mine[x.variable] for x in one.monomial) for one in design.products], 0
+                )
+                return {size: scorer.trial(top, np.flatnonzero(degrees <= size)) for size in sizes}
         trials, failures = {}, []
         for size in sizes:
             try:
-                trials[size] = validator.trial(self._problem(at, size))
+                trials[size] = scorer.trial(self._problem(at, size))
             except PhifitError as failure:
                 failures.append(failure)
         if not trials:
             raise failures[0]
         return trials
+
+
+def _widths(key: Key, saturated: bool) -> list[float]:
+    """Widths for bumps: one that usually spans a sixth of the values, and one that parts neighbours."""
+    values, complete = key.distinct
+    spans = [span for span in [values.size // 6 + 1, 1][: 1 + saturated] if span < values.size]
+    return [
+        float(np.median(values[k:] - values[:-k])) if complete else key.distinct.spread / 12 for k in spans
+    ]

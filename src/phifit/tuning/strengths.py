@@ -1,6 +1,7 @@
 """The range of strengths over which a penalty matters, from a model with nothing in it to nearly none."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.data.order_statistics import weighted_quantiles
 from phifit.objective.penalties import Penalty
-from phifit.objective.problem import Problem
+from phifit.objective.problem import Loss, Problem
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.solvers.least_squares.squares import Squares
@@ -23,6 +24,10 @@ _LASSO_RANGE, _WIDE_RANGE, _REFIT_RANGE, _RIDGE_RANGE = 1e-4, 1e-2, 2e-3, 1e-9
 #: A ridge this many times the Hessian's trace leaves a hundredth of any coefficient.
 _CRUSHING = 100.0
 _NORMAL_QUARTILES = 1.349
+#: The mean of the quantiles this far to either side of a level follows a change of y's sign.
+_NUDGE = 1e-9
+#: Room for a constant model whose own centre and scale are not quite those of y's quantiles.
+_MARGIN = 1.5
 
 
 class Grid(NamedTuple):
@@ -74,23 +79,28 @@ def squares_grid(problem: Problem, squares: Squares, moments: Moments) -> Grid:
     return _grid(problem, moments, spread, np.abs(gradient), 1.0, lasso_range, count)
 
 
-def refit_grid(problem: Problem, moments: Moments) -> Grid:
-    """For a loss that grows like |r|, whose slope is bounded and whose curvature goes with 1 / spread."""
-    rows, loss = problem.rows, problem.loss
-    low, high = weighted_quantiles(rows, _response, [0.25, 0.75])
-    spread = (
-        float((high - low) / _NORMAL_QUARTILES)
-        or Key.learnt(rows, rows.basis.design.response).distinct.spread
-    )
-    spread = spread or 1.0
-    tau = getattr(loss, "tau", None)
-    slope = (
-        getattr(loss, "k", 1.0)
-        if tau is None
-        else getattr(loss, "multiplier", 1.0) * np.sqrt(tau * (1 - tau))
-    )
+def refit_grid(problem: Problem) -> Grid:
+    """For any loss, from the size of its score where the model is a constant.
+
+    By Cauchy and Schwarz, that size times a column's bounds its gradient. Over y's spread it is a curvature.
+    """
+    rows, loss, moments = problem.rows, problem.loss, Moments.of(problem.rows, None)
+    levels = np.array([[0.25], [0.75], [loss.level]]) + np.array([-_NUDGE, _NUDGE])
+    quantiles = weighted_quantiles(rows, _response, levels.clip(0, 1).ravel().tolist())
+    low, high, centre = np.reshape(quantiles, (3, 2)).mean(axis=1)
+    spread = float(high - low) / _NORMAL_QUARTILES
+    spread = spread or Key.learnt(rows, rows.basis.design.response).distinct.spread or 1.0
+    squares = rows.sweep(partial(_squared_scores, loss, centre * rows.basis.design.intercept, spread))
+    slope = _MARGIN * np.sqrt(squares / rows.totals.total_weight) or 1.0
     lasso_range = _WIDE_RANGE if max(rows.totals.size, rows.totals.n) < rows.width else _REFIT_RANGE
-    return _grid(problem, moments, spread, slope * _sizes(problem, moments), 1 / spread, lasso_range, COARSE)
+    return _grid(
+        problem, moments, spread, slope * _sizes(problem, moments), slope / spread, lasso_range, COARSE
+    )
+
+
+def _squared_scores(loss: Loss, centre: float, spread: float, block: Block) -> float:
+    squares = np.square(loss.score(_response(block)[0] - centre, 1.0, loss.fixed_scale or spread))
+    return float(squares.sum() if block.total_weight is None else squares @ block.total_weight)
 
 
 def _response(block: Block) -> tuple[Floats, Floats | None]:
