@@ -6,15 +6,15 @@ misfit plus squared swing. A degree is the lowest within one standard error of t
 1984), since the minimum often overfits by a term or two.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from phifit.bases.base import Factor
-from phifit.errors import PhifitError
+from phifit.errors import OptionError, PhifitError
 from phifit.formula.design import FormulaDesign
 from phifit.formula.parse import Formula
 from phifit.notes import Note
@@ -39,6 +39,8 @@ _WORTHWHILE = 1.05
 #: centres go where the rows are and leave a gap much as it was, so their agreement says less.
 _CREDIBLE_SIZE, _CREDIBLE_LOCAL_SIZE = 5.0, 2.5
 
+S = TypeVar("S")
+T = TypeVar("T")
 #: The problem at its best strength, its optimum, and the scores of the strengths.
 Fitted = tuple[Problem, Estimate, Curve | None]
 
@@ -73,8 +75,11 @@ class Search:
         scorer: Callable[[Folds, Problem, Key], Scorer],
     ) -> None:
         self.written, self.pose, self.factors = formula, pose, list(formula.autos)
-        self.first = first = pose(formula.choose([factor.sizes(0)[0] for factor in self.factors]))
-        rows, design = first.rows, first.rows.basis.design
+        # The least sizes that have every coefficient that a constraint names.
+        ladders = [factor.sizes(_MAX_CURVE) for factor in self.factors]
+        rungs = [[sizes[min(k, len(sizes) - 1)] for sizes in ladders] for k in range(max(map(len, ladders)))]
+        least, first = next(_successes(lambda sizes: pose(formula.choose(sizes)), rungs, OptionError))
+        self.first, rows, design = first, first.rows, first.rows.basis.design
         assert isinstance(design, FormulaDesign)
         response = Key.learnt(rows, design.response)
         self.gaps, self.scorers, self.values = list[list[Gaps]](), list[Scorer](), list[float]()
@@ -89,7 +94,8 @@ class Search:
             keys = [gaps.key for gaps in self.gaps[-1]]
             self.scorers.append(scorer(Folds.for_size(rows, keys, response, first.seed), first, response))
             self.values.append(float(np.prod([key.distinct.size for key in keys], dtype=float)))
-        self.sizes = [sizes[len(sizes) // 4] for sizes in map(self._sizes, range(len(self.factors)))]
+        ladders = [self._sizes(at) for at in range(len(least))]
+        self.sizes = [max(size, sizes[len(sizes) // 4]) for size, sizes in zip(least, ladders, strict=True)]
 
     def run(self) -> tuple[list[Choice], Scorer, Fitted]:
         """The choices, and the scorer and the fit of the last. Of several, each is looked at again once."""
@@ -175,15 +181,19 @@ class Search:
                     [sum(mine[x.variable] for x in one.monomial) for one in design.products], 0
                 )
                 return {size: scorer.trial(top, np.flatnonzero(degrees <= size)) for size in sizes}
-        trials, failures = {}, []
-        for size in sizes:
-            try:
-                trials[size] = scorer.trial(self._problem(at, size))
-            except PhifitError as failure:
-                failures.append(failure)
-        if not trials:
-            raise failures[0]
-        return trials
+        return dict(_successes(lambda size: scorer.trial(self._problem(at, size)), sizes, PhifitError))
+
+
+def _successes(attempt: Callable[[S], T], inputs: list[S], error: type[Exception]) -> Iterator[tuple[S, T]]:
+    """Each input that gives no such error, with its result. If all do, the first's is raised."""
+    failures = []
+    for one in inputs:
+        try:
+            yield one, attempt(one)
+        except error as failure:
+            failures.append(failure)
+    if len(failures) == len(inputs):
+        raise failures[0]
 
 
 def _widths(key: Key, saturated: bool) -> list[float]:
