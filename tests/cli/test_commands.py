@@ -125,7 +125,8 @@ def test_crossing_quantiles_name_the_flag_that_sorts_them(run, tmp_path):
     fan = "".join(f"{x},{side * (3 - x)}\n" for x in (0, 1, 2) for side in (-1, 0, 1) * 10)
     (tmp_path / "a.csv").write_text(f"x,y\n{fan}4,0\n")
     arguments = "fit", "a.csv", "y ~ x", "--quantiles", "0.2,0.8", "--json"
-    assert "--rearrange sorts" in run(*arguments).out and "are sorted" in run(*arguments, "--rearrange").out
+    assert "are sorted" in run(*arguments).out
+    assert "--rearrange sorts" in run(*arguments, "--no-rearrange").out
 
 
 def test_a_wide_file_gets_a_suggestion_that_works(run):

@@ -36,7 +36,7 @@ class ModelFlags:
     ] = None
     constraints: Annotated[list[str] | None, model("TEXT", 'Such as "x >= 0". May be repeated.')] = None
     quantiles: Annotated[Text, model("LEVELS", "Fit several: 0.1,0.5,0.9.")] = None
-    rearrange: Annotated[bool | None, model("", "Sort crossing quantiles.", "--rearrange")] = None
+    rearrange: Annotated[bool | None, model("", "Sort crossing quantiles. Default: on.")] = None
     kernel: Annotated[
         Text, model("WORD", f"Kernel ridge: {_KERNELS.replace(' ', ', ')}.", offers=_KERNELS)
     ] = None
