@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.bases.base import Basis
 from phifit.data.source import Chunk, ColumnType, Source
-from phifit.design.precedence import precedence
-from phifit.design.products import Family, Product, width_of
+from phifit.design.products import Family, Product, precedence, width_of
 from phifit.design.restrictions import BlockPenalty, Constraint
 from phifit.expressions.syntax import Node
 from phifit.notes import Note

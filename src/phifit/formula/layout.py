@@ -38,8 +38,8 @@ class TermLayout:
                 self.terms.append(Term(name, start, len(self.names)))
 
     def _add_piece(self, factors: list[Factor], coding: Coding, term: str) -> None:
-        families = {f: self._family(f, coding.get(f, False)) for f in factors if f not in self._monomials}
-        numeric = [factor for factor in factors if factor in self._monomials]
+        families = {f: self._family(f, coding.get(f, False)) for f in factors if f.basis}
+        numeric = [factor for factor in factors if not factor.basis]
         width = prod(max(self.families[number].basis.width, 1) for number in families.values())
         total = len(self.names) + width * prod(len(self._monomials[factor]) for factor in numeric)
         if total > MAX_COLUMNS + 1:
@@ -58,7 +58,7 @@ class TermLayout:
             monomial = tuple(map(Shifted, sorted(number for f in numeric for number in numbers[f])))
             if (divisor := prod(column.divisor for column in choice)) != 1:
                 monomial = (monomial[0]._replace(divisor=divisor).as_written, *monomial[1:])
-            parts = [words[f] if f in words else [chosen[f].name] for f in reversed(factors)]
+            parts = [words[f] if f.basis else [chosen[f].name] for f in reversed(factors)]
             names = [":".join(reversed(pieces)) for pieces in combinations(*parts)]
             if self._claim(names, Product(monomial, tuple(families.values()))):
                 self.polynomial.append({number for f in numeric if f.nested for number in numbers[f]})

@@ -13,6 +13,8 @@ from phifit.expressions.grammar import pointing_into, read_formula, read_side
 from phifit.expressions.syntax import PI, Fault, Node, with_pi
 from phifit.formula.terms import Term, expand_terms
 
+_DOT = Node("dot")
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -109,17 +111,13 @@ def _parse(text: str) -> Formula:
 
 
 def _of_sides(text: str, response: Node | None, right: Node) -> Formula:
-    dotted = _has_dot(right)
+    dotted = _DOT in right.walk()
     terms, intercept = expand_terms(right, ["."] if dotted else None)
     for factor in (term[0] for term in terms if len(term) == 1):
         if factor.node == response:
             raise Fault(f"{response} is the response, so it cannot be a term too. Remove it.", factor.node.at)
     unresolved = dotted or PI in right.walk() or (response is not None and PI in response.walk())
     return Formula(text, response, terms, intercept, right if unresolved else None)
-
-
-def _has_dot(right: Node) -> bool:
-    return any(node.kind == "dot" for node in right.walk())
 
 
 @lru_cache(maxsize=32)
@@ -130,7 +128,7 @@ def _expanded(formula: Formula, names: tuple[str, ...], exclude: tuple[str | Non
         response, right = response and response.rewritten(with_pi), right.rewritten(with_pi)
     with pointing_into(formula.text):
         response = response and checked(response, FUNCTIONS)
-        if not _has_dot(right):
+        if _DOT not in right.walk():
             return Formula(formula.text, response, *expand_terms(right))
         taken = [*(response.columns() if response else ()), *filter(None, exclude)]
         mentioned = [name for name in right.columns() if name != "auto" or name in names]

@@ -1,1 +1,0 @@
-from phifit.design.precedence import precedence as precedence  # TRANSITIONAL

@@ -1,1 +1,0 @@
-from phifit.design.products import width_of as width_of  # TRANSITIONAL
