@@ -47,9 +47,8 @@ class Steps:
             live, variances, axes = np.flatnonzero(gram.diagonal()), np.zeros(kept.size), np.zeros(gram.shape)
             empty = kept.size - live.size
             axes[gram.diagonal() == 0, np.arange(empty)] = 1.0
-            variances[empty:], axes[live, empty:] = np.linalg.eigh(
-                (gram / norms / norms[:, None])[live][:, live]
-            )
+            correlations = (gram / norms / norms[:, None])[live][:, live]
+            variances[empty:], axes[live, empty:] = np.linalg.eigh(correlations)
             # Along a redundancy the fit does not move at all, and a stretch would only inflate coefficients.
             variances[:idle] = 1.0
             whiten = np.zeros((regulariser.kept.size, kept.size))
@@ -70,9 +69,8 @@ class Steps:
         table = _with_tips(table, self.whiten) if self.regulariser.limits.size else table
         turned, breach = product(-table[:, :-1], self.whiten), product(table, np.append(coef, -1.0)) / unit
         felt = (norms := np.linalg.norm(turned, axis=1)) > 0
-        return np.vstack([turned[felt] / norms[felt, None], rows]), np.append(
-            breach[felt] / norms[felt], room
-        )
+        turned, breach = turned[felt] / norms[felt, None], breach[felt] / norms[felt]
+        return np.vstack([turned, rows]), np.append(breach, room)
 
     def can_start(self, coef: Floats, factor: GramFactorisation) -> bool:
         """Whether `coef` is feasible, and near enough to set out from."""

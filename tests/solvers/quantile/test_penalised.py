@@ -7,6 +7,10 @@ from scipy.optimize import linprog
 from support import awkward_cases
 
 import phifit
+from phifit.api.inputs import open_inputs
+from phifit.design.restrictions import BlockPenalty
+from phifit.losses.quantile import L1
+from phifit.objective.problem import Problem
 from phifit.solvers.quantile import search
 
 pytestmark = pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
@@ -103,3 +107,18 @@ def test_a_redundancy_that_no_constraint_feels_does_not_run_away(seed):
     assert_allclose(
         [*fit.predict(np.c_[X, X[:, 0]]), fit.objective], [*alone.predict(X), alone.objective], 1e-9
     )
+
+
+@pytest.mark.parametrize("loss", [L1(), phifit.Quantile(0.8)])
+def test_block_penalties_on_both_routes_are_a_ridge_on_other_columns(loss, any_route):
+    """‖R·b‖² for a square R is a plain ridge on c = R·b."""
+    rng = np.random.default_rng(4)
+    X, root = rng.normal(size=(2001, 4)), np.eye(4) - np.eye(4, k=1)
+    y = X @ [1, 2, 3, 4] + rng.normal(size=2001)
+    ridge = phifit.Ridge(0.05, standardize=False)
+    turned = phifit.fit(X @ np.linalg.inv(root), y, loss=loss, penalty=ridge)
+    rows = open_inputs(X, y).rows()
+    problem = Problem(rows, loss, blocks=(BlockPenalty(range(1, 5), root, 0.05),))
+    found = loss.solve(problem)
+    assert_allclose(root @ rows.basis.user_coef(found.coef)[1:], turned.coef[1:], rtol=1e-8)
+    assert found.objective == pytest.approx(turned.objective, rel=1e-10)

@@ -104,3 +104,16 @@ def test_constraints_on_columns_far_apart_in_units(loss, seed):
     found = phifit.fit(X, y, loss=loss, constraints=["x0 - x1 <= 0", "x0 + 2*x1 <= 0"], se=None)
     simple = phifit.fit(X[:, [0, 2]], y, loss=loss, constraints="x0 <= 0", se=None)
     assert found.objective == pytest.approx(simple.objective, rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_heavy_rows_at_an_extreme_level_act_as_constraints(data, seed):
+    """The dual of a light row is 1e-5, and lies far below the rounding of a heavy row's."""
+    X, _, row = data
+    y = X.sum(axis=1) + np.random.default_rng(seed).normal(size=len(X))
+    y[:2] -= 3
+    Z, tau = np.c_[np.ones(len(X)), X], 0.99999
+    bounds = [(None, None)] * 2 + [(-1, tau / (1 - tau))] * (len(y) - 2)
+    dual = linprog(-y, A_eq=Z.T, b_eq=np.zeros(4), bounds=bounds)
+    found = coef(X, y, phifit.Quantile(tau), weights=np.where(row < 2, 1e14, 1.0))
+    assert_allclose(found, -dual.eqlin.marginals, atol=1e-7)
