@@ -67,8 +67,6 @@ def read_constraints(texts: Sequence[str], design: Design, noun: str = "constrai
     """
     if not texts:
         return []
-    if all(isinstance(text, Constraint) for text in texts):  # TRANSITIONAL
-        return list(texts)
     for text in texts:
         if not isinstance(text, str):
             raise OptionError("bad_constraint", f'The {noun} {text!r} is not text. Write it like "x >= 0".')
