@@ -36,16 +36,6 @@ class Rho(NamedTuple):
 S_RHO = Rho(BISQUARE, BREAKDOWN_CONSTANT)
 
 
-def huber_rho(u: Floats, k: float) -> Floats:
-    """u²/2 up to k, and linear beyond."""
-    return Rho(HUBER, k).terms(u)[0].reshape(u.shape)
-
-
-def bisquare_rho(u: Floats, c: float) -> Floats:
-    """1 − (1 − (u/c)²)³ up to c, and 1 beyond."""
-    return Rho(BISQUARE, c).terms(u)[0].reshape(u.shape)
-
-
 def huber_gamma(k: float) -> float:
     """E ψ² for normal errors, which makes Huber's joint scale their standard deviation."""
     tails = erfc(k / sqrt(2))
