@@ -113,9 +113,9 @@ def _by_numbers(row: Floats, tally: Tally, marked: Callable[[], bool], at_edge: 
     singled_out = (stands_out or precise) if at_edge else (stands_out and len(row) > 1)
     if whole and many and singled_out and tally.are_sums(row, _TOLERANCE * size)[sums].all():
         return "total"
-    # Levels that add up by design are round numbers.
-    unround = (size / _last_digit(row, np.inf))[sums].min() >= 100
-    telling = (independent and whole) or (stands_out and (many or (unround and whole)))
+    # Levels that add up by design are round numbers, or double at each step.
+    unround = (size / _last_digit(row, np.inf))[sums].min() >= 100 and not (shares == 0.5).any()
+    telling = (stands_out and many) or (whole and (independent or (unround and (stands_out or len(row) > 1))))
     return "doubt" if at_edge and telling and terms.min() >= _MARKED_TERMS and shares.max() < 1 else "data"
 
 
