@@ -62,6 +62,14 @@ def test_captioned_subtotals_are_left_out(x_of, caption, numbers):
     assert x_of(grouped(caption, numbers)) == X.tolist()
 
 
+def test_a_total_above_footnotes_stays_in_a_batch_without_its_values(tmp_path):
+    notes = "".join(f"\nNote {number}: none\n" for number in range(4))
+    (tmp_path / "data.csv").write_text(f"g,x,y\n{NAMED}{total('Total', 'rates')}{notes}")
+    (batch,) = read(tmp_path / "data.csv").batches(["x", "g"])
+    assert batch.cells["g"][30] == "Total" and batch.chunk.columns["g"].codes[30] == -1
+    assert np.isnan(batch.chunk.columns["x"]).tolist() == [False] * 30 + [True] * 5
+
+
 def test_subtotals_above_their_groups_or_in_a_column_of_numbers(x_of):
     assert x_of(grouped("{} Total", "sums", above=True)) == X.tolist()
     assert x_of(grouped("{} Total", "rates", [2020, 2021, 2022]), ["g", "x"]) == X.tolist()
@@ -71,6 +79,7 @@ def test_subtotals_above_their_groups_or_in_a_column_of_numbers(x_of):
 def test_total_alone_below_each_group(x_of, monkeypatch, names):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 9000)
     assert x_of(grouped("Total", "a rate") * 80, names) == X.tolist() * 80
+    assert x_of(grouped("Total", "a rate") + total("Total", "a rate"), names) == X.tolist()
     assert x_of(grouped("Total", "sums").replace(f",{Y[3]}\n", ",\n"), names) == X.tolist()
 
 
@@ -79,11 +88,12 @@ def test_total_alone_below_each_group(x_of, monkeypatch, names):
     [
         grouped("Total", "rates"),
         "BP,1,7\nEni,4,13\nTotal,2,9\n" + NAMED,
+        NAMED + "Total,2,9\nEni,4,13\n",
         rows("abcdef", [1.2, 2.3, 3.1, 4.4, 11.1, 2.77], [7.4, 9.7, 11.1, 13.9, 42.2, 10.54]),
         NAMED.replace(f",{Y[3]}\n", ",\n") + total("", "sums"),
         NAMED + total("United States", "a rate"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_divided_evidence_is_refused(x_of, text):
     with pytest.raises(DataError) as caught:
@@ -108,6 +118,7 @@ def test_a_top_standard_that_is_the_sum_of_the_others_is_data(x_of, x, y):
     [
         ["BP"] * 10 + ["Total"] * 10 + ["Eni"] * 10,
         ["good", "average", "poor"] * 10,
+        [*["fair"] * 27, "good", "average", "poor"],
         ["Iron", "Iron Total", "Zinc"] * 10,
         ["Urea", "Total protein"] * 15,
     ],

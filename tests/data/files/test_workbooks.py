@@ -127,6 +127,21 @@ def test_percent_cells_are_percentages_in_every_format(tmp_path):
     assert is_percent(ods(tmp_path / "a.ods", rows))
 
 
+def test_a_table_of_nothing_but_percentages_is_found(tmp_path):
+    rows = [
+        ["Report"],
+        [],
+        ["g", "x", "y"],
+        *(["a", x / 100, y / 100] for x, y in LINE[1:]),
+        ["Total", 0.15, 0.36],
+    ]
+    book = openpyxl.load_workbook(path := xlsx(tmp_path / "a.xlsx", a=rows))
+    for cell in *book.active["B"], *book.active["C"]:
+        cell.number_format = "0%"
+    book.save(path)
+    assert column(path, "x")[0] == [x / 100 for x in range(6)]
+
+
 def test_percent_cells_and_percent_signs_serve_each_other(tmp_path):
     book = openpyxl.load_workbook(sheet := xlsx(tmp_path / "a.xlsx", a=LINE))
     for cell in book.active["A"][1:]:

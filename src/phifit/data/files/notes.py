@@ -21,10 +21,8 @@ class ReadNotes:
         self._lines: dict[Note, tuple[int, list[int]]] = {}
         self._labels: dict[str, dict[str, None]] = {}
 
-    def add(self, code: str, text: str = "", lines: Sequence[int] | Ints = ()) -> None:
+    def add(self, code: str, text: str, lines: Sequence[int] | Ints = ()) -> None:
         """Say `text`, which has no final point, followed by the first of the lines."""
-        if not (isinstance(text, str) and text):  # TRANSITIONAL
-            code, text, lines = "", code, text  # type: ignore[assignment]
         self._count(Note(code, text), len(lines), lines)
 
     def _count(self, note: Note, count: int, lines: Sequence[int] | Ints) -> None:

@@ -87,10 +87,11 @@ class Origin:
             if self._compressor is None:
                 yield stream
                 return
-            library = importlib.import_module(self._compressor)
+            from lzma import LZMAError
+
             try:
-                yield library.open(stream)
-            except (EOFError, OSError, zlib.error, getattr(library, "LZMAError", EOFError)) as error:
+                yield importlib.import_module(self._compressor).open(stream)
+            except (EOFError, OSError, zlib.error, LZMAError) as error:
                 raise self.damaged(error) from None
 
     def damaged(self, cause: object) -> DataError:

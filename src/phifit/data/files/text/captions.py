@@ -98,7 +98,9 @@ def _in_column(
     filled = np.flatnonzero(np.array(list(map(bool, texts)))[codes])
     starts = filled[np.diff(codes[filled], prepend=-1) != 0]
     runs, ends = codes[starts], np.append(starts[1:], len(codes))
-    repeated = set() if valued else set(np.unique(codes[1:][codes[1:] == codes[:-1]]).tolist())
+    # A grand total may follow the last of several subtotals, under the same caption.
+    body = codes[:-1] if last and counts[codes[-1]] > 2 else codes
+    repeated = set() if valued else set(np.unique(body[1:][body[1:] == body[:-1]]).tolist())
     rests = {code: _group(match) for code, match in matches.items()}
     known = set(texts) | {""}
     for code in repeated.intersection(matches):
@@ -117,7 +119,7 @@ def _in_column(
         elif name:  # its group may be in the block before
             firm, group = False, slice(0, 0)
         elif mean:
-            firm = last and row >= len(codes) - 3 and counts[code] == 1 and not used
+            firm = last and row == filled[-1] and counts[code] == 1 and not used
         else:
             firm = counts[code] == 1 or not used or match["level"] is not None
         plain, misplaced = bool(name or match["level"]), valued and group != slice(0, 0)

@@ -201,7 +201,7 @@ class TextFile:
         """The rows that their words may mark as totals. `labels` are the columns used as categories."""
         last = block.last or grid.ends
         words = self._head_words | caption_words(self._lines.text(block)) if last else self._head_words
-        words = {word for word in words if word[-1] in block.data and not self.json}
+        words = frozenset(word for word in words if word[-1] in block.data and not self.json)
         return (
             captions_of(grid, block.data, words, self._lookalikes, self.layout, labels, last) if words else {}
         )

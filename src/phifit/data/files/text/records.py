@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from phifit.data.files.notes import ReadNotes
-from phifit.data.files.text.cells import CellType, sort_of, trimmed
+from phifit.data.files.text.cells import CellType, shared_sign, sort_of, trimmed, unsigned
 from phifit.errors import DataError
 from phifit.notes import Note
 
@@ -52,7 +52,15 @@ def extent(cells: Sequence[str]) -> int:
 
 
 def sorts_of(record: TextRecord) -> list[CellType]:
-    return [sort_of(trimmed(cell)) for cell in record.cells[:COLUMNS_JUDGED]]
+    return list(map(cell_sort, record.cells[:COLUMNS_JUDGED]))
+
+
+def cell_sort(cell: str) -> CellType:
+    """What a cell holds, where percentages and money count as numbers."""
+    sort = sort_of(text := trimmed(cell))
+    return (
+        "number" if sort == "quantity" and sort_of(unsigned(text, shared_sign([text]))) == "number" else sort
+    )
 
 
 def delimited_records(

@@ -6,7 +6,15 @@ from itertools import pairwise
 
 from phifit.data.files.text.captions import CAPTION
 from phifit.data.files.text.cells import READERS, sort_of, trimmed
-from phifit.data.files.text.records import TextLayout, TextRecord, extent, is_blank, is_comment, sorts_of
+from phifit.data.files.text.records import (
+    TextLayout,
+    TextRecord,
+    cell_sort,
+    extent,
+    is_blank,
+    is_comment,
+    sorts_of,
+)
 from phifit.data.labels import NUMBER
 from phifit.data.names import folded
 
@@ -112,7 +120,7 @@ def is_misseparated(cells: Sequence[str], layout: TextLayout, follows_data: bool
 
 
 def _values(cells: Sequence[str]) -> int:
-    return sum(sort_of(trimmed(cell)) in READERS for cell in cells)
+    return sum(cell_sort(cell) in READERS for cell in cells)
 
 
 def _caption(cells: Sequence[str], records: Sequence[TextRecord]) -> tuple[int, str]:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Literal
 
+from phifit.data.files.agreement import agree, disagreement
 from phifit.data.files.text.cells import READERS, CellType, narrowed, shared_sign, sort_of, unsigned
 from phifit.data.files.text.dates import is_zoned
 from phifit.data.source import ColumnType
-from phifit.data.values import BOOLEANS, DURATIONS
+from phifit.data.values import BOOLEANS, DATES, DURATIONS, NUMBERS
 from phifit.errors import DataError
 
 #: What a file's form says of a lone point, as in 1.250. A "typed" file's numbers were written by a program.
@@ -35,7 +36,8 @@ class Spelling:
         self.first = next((text for text in sample if sort_of(text) not in ("blank", "marker")), "")
         self.sign = shared_sign(sample[:_CELLS_FOR_SIGN]) if sort == "number" else ""
         self.zoned = sort == "date" and is_zoned(self.first)
-        self.sample = sample
+        kind = {"date": DATES, "time": DURATIONS, "boolean": BOOLEANS}.get(sort, NUMBERS)
+        self.type, self.sample = kind._replace(zoned=self.zoned, percent=self.sign == "%"), sample
         self.conventions = self._own = self._narrowed(conventions, sample)
         self._siblings: Sequence[Spelling] = ()
         self._expected: str | None = None
@@ -113,16 +115,13 @@ def joint_type(name: str, spellings: Sequence[Spelling]) -> ColumnType:
     filled = [spelling for spelling in spellings if spelling.first] or spellings
     first = max(filled, key=lambda spelling: spelling.sign != "")
     for other in filled:
-        if other.zoned != first.zoned or (other.sign != first.sign and (other.sign or first.sign == "%")):
-            raise DataError(
-                "type_mismatch",
-                f'Column "{name}" has "{first.first}" in {first.file}, but "{other.first}" in {other.file}. '
-                f"Write the {'time zone' if first.sort == 'date' else 'sign'} alike in all files.",
-            )
+        if not agree(first.type, other.type):
+            raise disagreement(name, first.type, other.type, other.file)
+        if other.sign not in ("", first.sign):
+            where = f'"{first.first}" in {first.file}, but "{other.first}" in {other.file}'
+            raise DataError("type_mismatch", f'Column "{name}" has {where}. Give all in one currency.')
     shown = {spelling.shown for spelling in filled} - {None}
     convention = shown.pop() if len(shown) == 1 else None
     if first.sort == "date":
-        return ColumnType("date", zoned=first.zoned, dates=convention)
-    if first.sort != "number":
-        return DURATIONS if first.sort == "time" else BOOLEANS
-    return ColumnType("number", percent=first.sign == "%", decimal=convention)
+        return first.type._replace(dates=convention)
+    return first.type._replace(decimal=convention) if first.sort == "number" else first.type

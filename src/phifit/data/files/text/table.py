@@ -204,9 +204,10 @@ def _without_totals(read: _Read, totals: Totals, numbers: list[str]) -> Part:
     def line(row: int) -> int:
         return int(lines[row] if isinstance(lines, np.ndarray) else (lines or 0) + row)
 
-    if not (
-        rows := totals.among([chunk.columns[name] for name in numbers], captions, chunk.size, line, block)
-    ):
+    columns, size = [chunk.columns[name] for name in numbers], chunk.size
+    if block.last and part.cells is not None and columns:  # the footer is among the rows, without values
+        size = max([-1, *captions, *np.flatnonzero(~np.isnan(columns).all(axis=0))]) + 1
+    if not (rows := totals.among([column[:size] for column in columns], captions, size, line, block)):
         return part
     part.read_notes.add("total", "A row that sums up other rows is not taken as data", list(map(line, rows)))
     is_total = np.isin(np.arange(chunk.size), rows)

@@ -7,7 +7,7 @@ and its place suggest a total, the less its numbers have to show. Where they are
 import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -126,7 +126,8 @@ class Totals:
         self._file = file
         # The first row may be the total of the others, so it is tallied apart.
         self._none = self._top = self._run = self._rest = _tally([np.empty(0)] * width, slice(0, 0))
-        self._top_line, self._top_caption = 0, None
+        self._top_line = 0
+        self._top_caption: Caption | None = None
         #: Whether each caption has marked a total.
         self._captions: dict[str, bool] = {}
         #: Whether there was a total, whether the last had no caption, and whether one named its group.
@@ -172,10 +173,12 @@ class Totals:
                 continue
             if at == size:
                 break
-            stop = next(stops) if at == stop else stop
-            if self._is_total(columns, at, named.get(at), line(at), lambda: marked(at), at in ends):  # noqa: B023
+            stop, window = next(stops) if at == stop else stop, _FIRST_WINDOW
+            # A caption is at the end only if no row of data follows it.
+            at_edge = at in ends and (at not in named or named.keys() >= set(range(at, size)))
+            if self._is_total(columns, at, named.get(at), line(at), partial(marked, at), at_edge):
                 found.append(at)
-                self._run, self._found, self._bare, window = self._none, True, at not in named, _FIRST_WINDOW
+                self._run, self._found, self._bare = self._none, True, at not in named
             else:
                 self._add(_tally(columns, slice(at, at + 1)))
             start = at + 1
@@ -200,11 +203,11 @@ class Totals:
             return stop
         tally = _tally(columns, slice(start, stop))
         # Without a value that stands out, there is no need for running sums.
-        if columns and not (tally.largest <= 1.5 * self._run.largest).all():
+        if (tally.largest > 1.5 * np.nan_to_num(self._run.largest)).any():
             keys = np.nan_to_num([column[start:stop] for column in columns[:2]])
             starts = np.array([self._run.sums[:2], self._all.sums[:2]])
-            near = abs(keys.cumsum(axis=1) + starts[..., None] - 2 * keys) < _MARKED_TOLERANCE * abs(keys)
-            if (rows := np.flatnonzero(near.all(axis=1).any(axis=0))).size:
+            near = abs(keys.cumsum(axis=1) + starts[..., None] - 2 * keys) <= _MARKED_TOLERANCE * abs(keys)
+            if (rows := np.flatnonzero(near.all(axis=1).any(axis=0) & keys.any(axis=0))).size:
                 tally = _tally(columns, slice(start, stop := start + int(rows[0])))
         self._add(tally)
         return stop
@@ -247,10 +250,8 @@ class Totals:
             if (verdict := _by_numbers(row, self._rest, marked, True)) == "doubt":
                 raise self._doubt(self._top_line, "is the sum of the other rows")
             return verdict == "total"
-        if (
-            not (caption.misplaced or caption.group)
-            and _by_caption(row, self._rest, caption, True) == "doubt"
-        ):
+        is_certain = caption.misplaced or caption.group
+        if not is_certain and _by_caption(row, self._rest, caption, True) == "doubt":
             raise self._caption_doubt(self._top_line, caption)
         return False
 
