@@ -23,11 +23,11 @@ def joined_chunks(chunks: Sequence[Chunk]) -> Chunk:
 def joined(pieces: Sequence[Any]) -> Any:
     """The pieces as one column. Only labels are copied."""
     if isinstance(pieces[0], Labels):
-        return joined_labels(pieces)
+        return _joined_labels(pieces)
     return pieces[0] if len(pieces) == 1 else _Pieces(pieces)
 
 
-def joined_labels(pieces: Sequence[Labels]) -> Labels:
+def _joined_labels(pieces: Sequence[Labels]) -> Labels:
     """The pieces as one column, with their levels in order of appearance."""
     codes, levels = [], list[str]()
     for piece in pieces:
@@ -40,7 +40,7 @@ def _stacked(pieces: list[Any]) -> Any:
     if isinstance(pieces[0], np.ndarray):
         return np.concatenate(pieces)
     if isinstance(pieces[0], Labels):
-        return joined_labels(pieces)
+        return _joined_labels(pieces)
     from scipy.sparse import vstack
 
     return vstack(pieces, format="csr")

@@ -18,6 +18,8 @@ from phifit.errors import DataError
 
 #: What Python's whole numbers and durations look like as text.
 _WHOLE_OR_DURATION = re.compile(r"0|-?[1-9]\d*|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")
+#: With more distinct values per row than this, categories would fit nearly every row exactly.
+_UNIQUE = 0.9
 
 
 class PartSurvey(NamedTuple):
@@ -53,9 +55,9 @@ def text_reading(
         return fitted if fitted and fitted.dates else settled_dates(orders)
     if fitted or not isinstance(sample.dtype, pd.StringDtype) or not (texts := sample.dropna().tolist()):
         return fitted
-    numeric = all(map(NUMBER.fullmatch, texts))
+    numeric, size = all(map(NUMBER.fullmatch, texts)), sum(each.size for each in surveys)
     if all(map(_WHOLE_OR_DURATION.fullmatch, texts)):
-        if numeric and (untyped or 2 * frame[name].nunique_approx().compute() > sum(s.size for s in surveys)):
+        if numeric and (untyped or frame[name].nunique_approx().compute() > _UNIQUE * size):
             return NUMBERS
         raise DataError(
             "values_as_text",
