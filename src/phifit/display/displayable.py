@@ -7,23 +7,13 @@ if TYPE_CHECKING:
     from phifit.display.plots.plot_data import PlotData
     from phifit.display.plots.space import Input
     from phifit.display.text.outline import Outline
-    from phifit.models.linear import LinearModel
-    from phifit.objective.estimate import Solution
+    from phifit.objective.estimate import Estimate, Solution
     from phifit.objective.problem import Problem
     from phifit.tuning.path import Path
     from phifit.tuning.record import Selection
 
 #: Columns "term" and "estimate", and "lower" and "upper" if there are intervals.
 Estimates: TypeAlias = Mapping[str, Any]
-
-
-class Descent(NamedTuple):
-    """The problem that a descent's steps were taken on, and where they ended."""
-
-    problem: "Problem"
-    model: "LinearModel"
-    scale: float
-    formula: str | None
 
 
 class Details(NamedTuple):
@@ -35,7 +25,7 @@ class Details(NamedTuple):
         flags: Whether it can look for outliers.
         estimates: For an interval's level, a table by label, to be drawn side by side.
         by_key: What its keys are; and for an interval's level, a table with a row per key and term.
-        rank: The number of coefficients, where Cook's distance has a meaning.
+        training: The problem that it solved, while it has its rows.
         path: The coefficients at the given strengths of the penalty.
         equation: The function in a style, where one page can hold it.
     """
@@ -46,10 +36,9 @@ class Details(NamedTuple):
     responses: int = 1
     estimates: Callable[[float], Mapping[str, Estimates]] | None = None
     by_key: "tuple[Input, Callable[[float], Estimates]] | None" = None
-    rank: int | None = None
     solution: "Solution | None" = None
     selection: "Selection | None" = None
-    descent: Descent | None = None
+    training: "tuple[Problem, Estimate] | None" = None
     path: "Callable[[Any], Path] | None" = None
     equation: Callable[[str], str] | None = None
 

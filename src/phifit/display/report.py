@@ -105,7 +105,7 @@ def _fit_images(plotted: PlotData) -> Iterator[Image]:
 def _diagnostic_images(details: Details, plotted: PlotData) -> Iterator[Image]:
     if details.single and (points := plotted.points) is not None:
         for name in diagnostics.available(points):
-            draw = partial(diagnostics.draw, points=points, names=[name], rank=details.rank)
+            draw = partial(diagnostics.draw, points=points, names=[name])
             yield _image(draw, NARROW, f"{diagnostics.TITLES[name]}. {_READINGS[name]}")
 
 
@@ -113,7 +113,7 @@ def _detail_images(result: Displayable, details: Details) -> Iterator[Image]:
     if details.selection:
         draw = partial(pictures.selection, result=result)
         yield _image(draw, NARROW, "The scores behind the automatic choice.")
-    if details.descent and details.solution and details.solution.history is not None:
+    if details.training and details.solution and details.solution.history is not None:
         yield _image(partial(pictures.descent, result=result), NARROW, "The steps of gradient descent.")
     if details.by_key:
         key, table = details.by_key

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from phifit.display.plots.plot_data import PlotData, titled
 from phifit.display.text.outline import Outline
 from phifit.display.text.tables import listing
 from phifit.errors import OptionError, PhifitError, suggestion
+from phifit.inference.diagnostics.outliers import OutlierRule
+from phifit.inference.diagnostics.per_row import places, stacked
 from phifit.inference.distributions import check_level
 from phifit.models.linear import LinearModel
 from phifit.notes import Note
@@ -24,9 +26,6 @@ from phifit.results.fit_set import FitSet
 from phifit.results.notes import keyed_notes, positions_by_note
 from phifit.results.tables import plain, row_frame
 from phifit.rows.block import Block
-
-if TYPE_CHECKING:
-    from phifit.inference.diagnostics.outliers import OutlierRule
 
 #: Flagged rows that `to_dict` lists; it counts them all.
 LISTED_ROWS = 1000
@@ -160,7 +159,7 @@ class Comparison(FitSet[str]):
         models = {label: fit.model for label, fit in self.fits.items()}
         visit = partial(_flagged_rows, self._lead.outlier_rule, models, limit)
         parts, count = self._lead.data().problem.rows.sweep(visit, partial(_merged, limit))
-        return {name: np.concatenate([part[name] for part in parts])[:limit] for name in parts[0]}, count
+        return {name: values[:limit] for name, values in stacked(parts).items()}, count
 
 
 def _most_robust(fits: Mapping[str, Fit]) -> str:
@@ -172,14 +171,12 @@ Flagged = tuple[list[dict[str, Any]], int]
 
 
 def _flagged_rows(
-    rule: "OutlierRule", models: Mapping[str, LinearModel], limit: int | None, block: Block
+    rule: OutlierRule, models: Mapping[str, LinearModel], limit: int | None, block: Block
 ) -> Flagged:
     flagged = np.flatnonzero(rule.flags(block))
     block = block.subset(flagged[:limit])
     chunk, observed = block.chunk, block.design.response(block.chunk).ravel()
-    columns: dict[str, Any] = {"row": chunk.positions()}
-    columns |= {} if (lines := chunk.lines()) is None else {"line": lines}
-    columns |= {"observed": observed, "score": rule.scores(block)}
+    columns = places(block) | {"observed": observed, "score": rule.scores(block)}
     columns |= {f"residual_{label}": observed - model.predict_chunk(chunk) for label, model in models.items()}
     return [columns], flagged.size
 

@@ -11,7 +11,6 @@ from phifit.arrays import Floats
 from phifit.data.alignment import index_of_new, shared_index
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, PhifitError
-from phifit.inference.distributions import check_level
 from phifit.inference.ranges import Ranges, input_ranges, sole_input
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
@@ -21,7 +20,7 @@ from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss, Problem
 from phifit.results.base import Result
 from phifit.results.notes import AFTER_SELECTION
-from phifit.results.tables import frame, inference_columns, plain, row_frame
+from phifit.results.tables import coefficient_columns, frame, plain, row_frame
 from phifit.rows.rows import Rows, RowTotals
 
 if TYPE_CHECKING:
@@ -121,10 +120,8 @@ class Fit(Result):
                 model, coef=onto_bounds(problem.constraints, rows.basis, estimate.coef, model.coef)
             )
         notes, df = notes + estimate.notes, estimate.df
-        if errors is not None:
-            notes += (
-                (*errors.notes, AFTER_SELECTION) if selection and errors.root is not None else errors.notes
-            )
+        notes += errors.notes if errors else ()
+        notes += (AFTER_SELECTION,) if selection and errors and errors.root is not None else ()
         return cls(
             formula=formula,
             pandas=rows.source.pandas,
@@ -192,6 +189,12 @@ class Fit(Result):
         return None if (root := self._user_root) is None else root @ root.swapaxes(-1, -2)
 
     @property
+    def df_test(self) -> float:
+        """The degrees of freedom of its tests and intervals; NaN if it has none."""
+        errors = self.errors
+        return errors.df if errors and errors.testable and errors.root is not None else np.nan
+
+    @property
     def notes(self) -> tuple[Note, ...]:
         if self.training is None:
             return self.fit_notes + (self.stored.notes if self.stored else ())
@@ -222,17 +225,9 @@ class Fit(Result):
         return self.model.design_matrix(new)
 
     def columns(self, level: float = 0.95) -> dict[str, Any]:
-        check_level(level)
-        responses = len(np.atleast_2d(self.coef))
-        columns: dict[str, Any] = {}
-        if self.coef.ndim > 1:
-            columns["response"] = np.arange(responses).repeat(len(self.names))
-        columns |= {"term": list(self.names) * responses, "estimate": self.coef.flatten()}
-        if self.errors is not None and (se := self.se) is not None:
-            columns["se"] = se.ravel()
-            if self.errors.testable:
-                columns |= inference_columns(columns["estimate"], columns["se"], self.errors.df, level)
-        return columns
+        columns = coefficient_columns(self.names, self.coef, self.se, self.df_test, level)
+        responses = {"response": np.indices(self.coef.shape)[0].ravel()} if self.coef.ndim > 1 else {}
+        return responses | columns
 
     def stats(self, quick: bool = False) -> dict[str, Any]:
         """Statistics of the whole fit, leaving out those that have no meaning for it.
@@ -326,12 +321,9 @@ class Fit(Result):
     def outlier_rule(self) -> "OutlierRule":
         """The rule behind the `outlier` column."""
         from phifit.inference.diagnostics.outliers import outlier_rule
+        from phifit.inference.diagnostics.per_row import require_one_response
 
-        if self.coef.ndim > 1:
-            raise OptionError(
-                "several_responses",
-                "Per-row results are for one response at a time. Fit that column of y alone.",
-            )
+        require_one_response(self.data().problem)
         return outlier_rule(*self.data())
 
     def path(self, strengths: Any = None) -> "Path":
@@ -464,7 +456,7 @@ class Fit(Result):
         return replace(self, model=self.model.unchecked())
 
     def details(self) -> "Details":
-        from phifit.display.displayable import Descent, Details
+        from phifit.display.displayable import Details
 
         penalty = f"{self.penalty.name} {self.penalty.strength:.3g}" if self.penalty else ""
         return Details(
@@ -473,10 +465,9 @@ class Fit(Result):
             flags=self.coef.ndim == 1,
             responses=len(self.outputs),
             estimates=self._tables,
-            rank=int(self.model.kept.sum()) if self.loss.quadratic and not penalty else None,
             solution=self.solution,
             selection=self.selection,
-            descent=self.training and Descent(self.training.problem, self.model, self.scale, self.formula),
+            training=self.training,
             path=self.path,
             equation=self.equation,
         )

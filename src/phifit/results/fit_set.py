@@ -9,11 +9,10 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.design.base import Design
-from phifit.inference.distributions import check_level
 from phifit.inference.ranges import Ranges
 from phifit.results.base import Result
 from phifit.results.fit import Fit
-from phifit.results.tables import frame, inference_columns
+from phifit.results.tables import coefficient_columns, frame
 
 Key = TypeVar("Key")
 
@@ -28,9 +27,9 @@ class Coefficients(NamedTuple):
 
     @classmethod
     def of(cls, fit: Fit) -> "Coefficients":
-        errors, se = fit.errors, fit.se
-        df = errors.df if errors is not None and errors.testable and se is not None else np.nan
-        return cls(fit.names, fit.coef[None], None if se is None else se[None], np.array([df]))
+        return cls(
+            fit.names, fit.coef[None], None if (se := fit.se) is None else se[None], np.array([fit.df_test])
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[tuple[Ints, "Coefficients"]], count: int) -> "Coefficients":
@@ -100,14 +99,8 @@ class FitSet(Result, Generic[Key]):
         return self.values()[0].ranges
 
     def columns(self, level: float = 0.95) -> dict[str, Any]:
-        check_level(level)
         names, coef, se, df = self.coefficients
-        columns = {"term": list(names) * len(self), "estimate": coef.flatten()}
-        if se is not None:
-            columns["se"] = se.flatten()
-            if not np.isnan(df).all():
-                columns |= inference_columns(coef.ravel(), se.ravel(), df.repeat(len(names)), level)
-        return self._keyed(columns, len(names))
+        return self._keyed(coefficient_columns(names, coef, se, df.repeat(len(names)), level), len(names))
 
     def stats(self) -> Any:
         """A row per key, with what `Fit.stats` gives; NaN where a statistic has no meaning."""

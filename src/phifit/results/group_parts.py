@@ -59,9 +59,7 @@ def fits_of_one(fit: Fit, group: int) -> GroupFits:
     if is_ordinary(problem, estimate):
         known["r2"] = ordinary_statistics(problem.rows, estimate, None, 0).get("r2", np.nan)
     statistics = {name: np.array([value]) for name, value in known.items() if value is not None}
-    notes = {
-        note: [group] for note in fit.fit_notes if getattr(note, "code", "") not in _SUMMED_UP
-    }  # TRANSITIONAL
+    notes = {note: [group] for note in fit.fit_notes if note.code not in _SUMMED_UP}
     return GroupFits(Stack.of_one(fit.model, group), Coefficients.of(fit), statistics, notes)
 
 

@@ -91,9 +91,6 @@ def keyed_notes(
     about: Mapping[Note, Sequence[int]], count: int, naming: Callable[[Sequence[int]], str]
 ) -> tuple[Note, ...]:
     """Each note once. One that is not about all `count` fits starts by `naming` those that it is about."""
-    about = {
-        note if isinstance(note, Note) else Note("", note): at for note, at in about.items()
-    }  # TRANSITIONAL
     return tuple(
         note if len(some) >= count else Note(note.code, f"{naming(some)}: ", note, **note.fields)
         for note, some in about.items()

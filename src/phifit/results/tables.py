@@ -1,6 +1,6 @@
 """Results for the caller: tables (pandas where pandas went in, else Polars) and plain JSON values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.data.source import Source
-from phifit.inference.distributions import t_multiplier, t_tail
+from phifit.inference.distributions import check_level, t_multiplier, t_tail
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,16 +31,20 @@ def row_frame(columns: Mapping[str, Any], source: Source) -> Any:
     return frame(columns, source.pandas, rows if source.index is None else source.index[rows])
 
 
-def inference_columns(estimate: Floats, se: Floats, df: Any, level: float) -> dict[str, Floats]:
-    """The t statistic, its p-value and the interval. An error of zero, as in an exact fit, gives no test."""
-    statistic = estimate / np.where(se > 0, se, np.nan)
-    reach = t_multiplier(level, df) * se
-    return {
-        "statistic": statistic,
-        "p_value": t_tail(statistic, df),
-        "lower": estimate - reach,
-        "upper": estimate + reach,
-    }
+def coefficient_columns(
+    names: Sequence[str], coef: Floats, se: Floats | None, df: float | Floats, level: float
+) -> dict[str, Any]:
+    """A row per term, for each row of `coef`. A `df` of NaN gives no test, nor does an error of zero."""
+    check_level(level)
+    columns: dict[str, Any] = {"term": list(names) * len(np.atleast_2d(coef)), "estimate": coef.flatten()}
+    if se is None:
+        return columns
+    estimate, errors = columns["estimate"], se.flatten()
+    if np.isnan(df).all():
+        return columns | {"se": errors}
+    statistic, reach = estimate / np.where(errors > 0, errors, np.nan), t_multiplier(level, df) * errors
+    tests = {"se": errors, "statistic": statistic, "p_value": t_tail(statistic, df)}
+    return columns | tests | {"lower": estimate - reach, "upper": estimate + reach}
 
 
 def plain(value: Any) -> Any:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
 from phifit.display.displayable import Estimates
 from phifit.display.plots.axis import set_up
 from phifit.display.plots.canvas import COLOURS, GUIDE, Canvas, caption, colour, legend, literal, name_axes
@@ -27,10 +26,12 @@ def whiskers(
     """A row per term, a mark per table. The intercept is on another scale, so it waits to be asked for."""
     sizes: dict[str, float] = {}
     for table in tables.values():
-        for term, size in zip(table["term"], _sizes(table), strict=True):
-            sizes[term] = max(sizes.get(term, 0.0), size)
+        # Standard errors are free of units, so they say best how strong a term is.
+        for term, size in zip(table["term"], np.abs(table.get("statistic", table["estimate"])), strict=True):
+            sizes[term] = np.fmax(sizes.get(term, 0.0), size)
     names = _asked(terms, list(sizes))
-    shown = names if terms else [names[at] for at in _largest([sizes[name] for name in names], MOST_TERMS)]
+    strongest = set(sorted(names, key=lambda name: -sizes[name])[:MOST_TERMS])
+    shown = names if terms else [name for name in names if name in strongest]
     ax = canvas.panel(height=1.4 + len(shown) * (0.2 + 0.08 * min(len(tables), len(COLOURS))))
     ax.axvline(0, **GUIDE)
     for index, (label, table) in enumerate(tables.items()):
@@ -115,12 +116,3 @@ def _asked(terms: Sequence[str] | None, names: list[str]) -> list[str]:
                 "unknown_term", f'The model has no term "{term}". {suggestion(str(term), names, "terms")}'
             )
     return wanted
-
-
-def _sizes(table: Estimates) -> Floats:
-    """How strong each term is: in standard errors where there are any, since those are free of units."""
-    return np.nan_to_num(np.abs(table["statistic" if "statistic" in table else "estimate"]))
-
-
-def _largest(sizes: Sequence[float], count: int) -> Ints:
-    return np.sort(np.argsort(-np.array(sizes), kind="stable")[:count])

@@ -1,7 +1,6 @@
 """Pictures of the residuals, which show where a model's assumptions fail."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,13 +33,12 @@ def available(points: Points) -> list[str]:
     return [name for name in TITLES if name != "leverage" or name in points.figures]
 
 
-def draw(canvas: Canvas, points: Points, names: Sequence[str], rank: int | None) -> None:
+def draw(canvas: Canvas, points: Points, names: Sequence[str]) -> None:
     """The panels `names`, of which there is one or all."""
     if not (names := [name for name in names if name in available(points)]):
         other = Option("plot_kind", "residuals", 'kind="residuals"')
         raise OptionError("no_picture", "This result has no leverages. Plot ", other, " instead.")
-    painters: dict[str, Callable[[Axes, Points], None]]
-    painters = dict(zip(TITLES, (residuals, qq, scale_location, partial(leverage, rank=rank)), strict=True))
+    painters = dict(zip(TITLES, (residuals, qq, scale_location, leverage), strict=True))
     for ax, name in zip(canvas.panels(len(names)), names, strict=True):
         painters[name](ax, points)
         ax.set_title(ax.get_title() or TITLES[name], fontsize="medium")
@@ -93,14 +91,14 @@ def _rows_represented(ranked: Points) -> Floats:
     return counts
 
 
-def leverage(ax: Axes, points: Points, rank: int | None = None) -> None:
-    """Rows far to the right and far from zero steer the fit. With `rank`, Cook's distance is drawn too."""
+def leverage(ax: Axes, points: Points) -> None:
+    """Rows far to the right and far from zero steer the fit. Least squares has Cook's contours."""
     ax.axhline(0, **GUIDE)
     _cloud(ax, points, points.figures["leverage"], points.figures["standardized"])
     ax.set_xlim(left=0)
     ax.ticklabel_format(axis="x", scilimits=(-3, 3))
     name_axes(ax, "Leverage", "Standardised residual")
-    if rank:
+    if rank := points.rank:
         ax.autoscale(False)
         reach = min(ax.get_xlim()[1], 1.0)
         hat = np.linspace(reach / 200, reach, 200)

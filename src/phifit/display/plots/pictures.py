@@ -8,7 +8,7 @@ from phifit.display.displayable import Details, Displayable, Estimates, Shown
 from phifit.display.plots import coefficients, curves, diagnostics, tuning
 from phifit.display.plots.canvas import Canvas
 from phifit.display.plots.combine import overlaid
-from phifit.display.plots.plot_data import PlotData
+from phifit.display.plots.plot_data import PlotData, titled
 from phifit.errors import DataError, OptionError
 from phifit.notes import Option
 
@@ -56,13 +56,13 @@ def diagnostic(
     outliers: bool | None = None,
     response: int | None = None,
 ) -> None:
-    rank = _single(result, "diagnostics").rank
+    _single(result, "diagnostics")
     plotted = _plot_data(result, outliers, response)
     if plotted.points is None:
         raise DataError(
             "no_rows", "A saved model does not hold its training rows, so it has no residuals. Fit again."
         )
-    diagnostics.draw(canvas, plotted.points, names, rank)
+    diagnostics.draw(canvas, plotted.points, names)
     canvas.title(plotted.title)
 
 
@@ -85,13 +85,16 @@ def estimates(
 def descent(canvas: Canvas, result: Shown) -> None:
     details = _single(result, "descent")
     if details.solution is None or details.solution.history is None:
-        remedy = Option("solver", "gd", "solver=GradientDescent(step=..., iterations=...)")
-        raise OptionError("no_picture", "This fit kept no steps. Fit with ", remedy, " to plot them.")
-    if details.descent is None:
-        raise DataError(
-            "no_rows", "A saved model does not hold the rows that the loss is drawn from. Fit again."
+        solver, steps = (
+            Option("solver", "gd", "solver=GradientDescent()"),
+            Option("iterations", text="iterations"),
         )
-    tuning.descent(canvas, details.descent, details.solution.history)
+        advice = "This fit kept no steps. Fit with ", solver, " and a number of ", steps, " to plot them."
+        raise OptionError("no_picture", *advice)
+    if details.training is None:
+        raise DataError("no_rows", "A saved model does not hold the rows that make the contours. Fit again.")
+    tuning.descent(canvas, *details.training, details.solution.history)
+    canvas.title(titled("Gradient descent", None if isinstance(result, Mapping) else result.formula))
 
 
 def path(canvas: Canvas, result: Shown, *, terms: Sequence[str] | None = None, strengths: Any = None) -> None:

@@ -10,7 +10,7 @@ from phifit.arrays import Floats, Ints, Mask
 from phifit.compiled.hashing import stream, uniform
 from phifit.display.formatting import count
 from phifit.display.plots.space import Space
-from phifit.inference.diagnostics.per_row import row_measures
+from phifit.inference.diagnostics.per_row import is_ordinary, places, row_measures, stacked
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
@@ -42,13 +42,15 @@ class Points(NamedTuple):
     """
 
     inputs: Floats
-    figures: Mapping[str, Any]
+    figures: dict[str, Any]
     share: float
     total: int
     #: How many of all the rows are flagged.
     outliers: int = 0
     #: What limits the search for them.
     caveats: tuple[Note, ...] = ()
+    #: The number of coefficients, where Cook's distance has a meaning.
+    rank: float = 0
 
     @property
     def size(self) -> int:
@@ -91,7 +93,8 @@ class Points(NamedTuple):
 def measured_sample(problem: Problem, estimate: Estimate, space: Space, rule: "OutlierRule | None") -> Points:
     """A sample that is sure to hold the extreme residuals and leverages, and rows that `rule` flags."""
     points = sample(problem.rows, space, partial(_measured, row_measures(problem, estimate), rule))
-    return points.standardized()._replace(caveats=rule.notes if rule else ())
+    rank = estimate.df if is_ordinary(problem, estimate) else 0
+    return points.standardized()._replace(caveats=rule.notes if rule else (), rank=rank)
 
 
 def _measured(measure: Measure, rule: "OutlierRule | None", block: Block) -> dict[str, Any]:
@@ -114,12 +117,10 @@ def _of_block(
     figures = {
         **(measure(block) if measure else {}),
         "y": y if y.ndim == 1 else y[:, response],
-        "row": positions,
+        **places(block),
         "count": np.broadcast_to(1.0, block.size) if block.counts is None else block.counts,
         "draw": uniform(positions, stream(0, "picture")),
     }
-    if (lines := block.chunk.lines()) is not None:
-        figures["line"] = lines
     index = _chosen(space, space.columns(block.chunk, BOUNDED_INPUTS), figures, share)
     kept = {name: values[index] for name, values in figures.items()}
     return Points(
@@ -132,7 +133,7 @@ def _of_block(
 
 
 def _merged(space: Space, left: Points, right: Points) -> Points:
-    figures = {name: np.concatenate([values, right.figures[name]]) for name, values in left.figures.items()}
+    figures = stacked([left.figures, right.figures])
     both = left._replace(
         inputs=np.concatenate([left.inputs, right.inputs]),
         figures=figures,
@@ -147,7 +148,8 @@ def _chosen(space: Space, columns: Sequence[Floats], figures: Mapping[str, Any],
     if keep.all():
         return np.arange(keep.size)
     for column, values in zip(space.inputs, columns, strict=False):
-        keep[_first_of_each(values) if column.levels else [values.argmin(), values.argmax()]] = True
+        ends = [values.argmin(), values.argmax()]
+        keep[np.unique(values, return_index=True)[1] if column.levels else ends] = True
     keep[[figures["y"].argmin(), figures["y"].argmax()]] = True
     for name, sign in ("standardized", 1), ("standardized", -1), ("leverage", -1):
         if name in figures:
@@ -159,16 +161,4 @@ def _chosen(space: Space, columns: Sequence[Floats], figures: Mapping[str, Any],
 
 
 def _least(values: Floats, size: int) -> Ints:
-    """The positions of the least values. Those of a short stretch bound them, which spares a partition."""
-    if values.size <= size:
-        return np.arange(values.size)
-    bound = np.sort(values[:: max(1, values.size // (64 * size))])[size - 1]
-    near = np.flatnonzero(~(values > bound))
-    return near[np.argsort(values[near], kind="stable")[:size]]
-
-
-def _first_of_each(values: Floats) -> Ints:
-    codes = values.astype(np.int64)
-    first = np.full(codes.max() + 1, codes.size)
-    np.minimum.at(first, codes, np.arange(codes.size))
-    return first[first < codes.size]
+    return np.argpartition(values, size)[:size] if values.size > size else np.arange(values.size)

@@ -4,11 +4,12 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from phifit.arrays import Floats, Ints
-from phifit.display.displayable import Descent
 from phifit.display.plots.canvas import COLOURS, FLAG, GUIDE, Canvas, caption, legend, name_axes
-from phifit.display.plots.plot_data import titled
 from phifit.display.plots.sample import sample
 from phifit.display.plots.space import Space
+from phifit.models.linear import LinearModel
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.tuning.record import Selection
 
@@ -48,12 +49,16 @@ def scores(canvas: Canvas, selection: Selection) -> None:
     canvas.title(f"{selection.folds}-fold cross-validation" if selection.folds else "Tuning the kernel model")
 
 
-def descent(canvas: Canvas, fit: Descent, history: Floats) -> None:
+def descent(canvas: Canvas, problem: Problem, estimate: Estimate, history: Floats) -> None:
     """The steps over the contours of the loss, for the two coefficients that matter most to it.
 
     The other coefficients are held at their last values. With only one, the loss is a curve.
     """
-    history, valley, names = np.nan_to_num(history), _Valley(fit), fit.model.names
+    history, valley, names = (
+        np.nan_to_num(history),
+        _Valley(problem, estimate),
+        problem.rows.basis.design.names,
+    )
     travel = np.ptp(history, axis=0) * np.linalg.norm(valley.phi, axis=0)
     pair = np.sort(np.argsort(-travel, kind="stable")[:2])
     ax, steps = canvas.panel(), history[:, pair]
@@ -75,8 +80,7 @@ def descent(canvas: Canvas, fit: Descent, history: Floats) -> None:
     ax.plot(*steps[-1], color="k", linestyle="", marker="*", markersize=11, label=f"step {len(steps) - 1:,}")
     name_axes(ax, names[pair[0]], names[pair[1]] if pair.size == 2 else "Loss")
     legend(ax)
-    caption(ax, "" if fit.problem.penalty is None else "contours of the loss without the penalty")
-    canvas.title(titled("Gradient descent", fit.formula))
+    caption(ax, "" if problem.penalty is None else "contours of the loss without the penalty")
 
 
 def _around(values: Floats) -> Floats:
@@ -89,14 +93,19 @@ def _around(values: Floats) -> Floats:
 class _Valley:
     """The loss near the last step, on a sample of the rows."""
 
-    def __init__(self, fit: Descent) -> None:
-        space, self.loss, self.scale = Space.of(fit.model.design), fit.problem.loss, fit.scale
-        points = sample(fit.problem.rows, space, _weights)
+    def __init__(self, problem: Problem, estimate: Estimate) -> None:
+        model, self.loss, self.scale = (
+            LinearModel.solved(problem, estimate),
+            problem.loss,
+            estimate.scale or 0.0,
+        )
+        space = Space.of(model.design)
+        points = sample(problem.rows, space, _weights)
         points = points.take(np.flatnonzero(points.random))
         new, root = space.new(points.inputs), np.sqrt(points.figures["weight"])
-        self.coef, self.counts = np.nan_to_num(fit.model.coef), points.figures["count"] / min(points.share, 1)
-        self.phi = fit.model.design_matrix(new) * root[:, None]
-        self.residuals = (points.figures["y"] - fit.model.predict(new)) * root
+        self.coef, self.counts = np.nan_to_num(model.coef), points.figures["count"] / min(points.share, 1)
+        self.phi = model.design_matrix(new) * root[:, None]
+        self.residuals = (points.figures["y"] - model.predict(new)) * root
 
     def heights(self, columns: Ints, values: Floats) -> Floats:
         """Twice the loss, which for least squares is the RSS, at each row of `values` of those columns."""

@@ -1,6 +1,6 @@
 """Residuals, leverage and influence, a block at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,16 +17,26 @@ from phifit.rows.block import Block
 Table = dict[str, Any]
 
 
+def require_one_response(problem: Problem) -> None:
+    if problem.rows.responses > 1:
+        advice = "Per-row results are for one response at a time. Fit that column of y alone."
+        raise OptionError("several_responses", advice)
+
+
+def places(block: Block) -> Table:
+    """Each row's position in the input, and its line if that is a file."""
+    lines = block.chunk.lines()
+    return {"row": block.positions()} | ({} if lines is None else {"line": lines})
+
+
+def stacked(parts: Sequence[Table]) -> Table:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def row_measures(problem: Problem, estimate: Estimate) -> Callable[[Block], Table]:
     """A function that gives the columns of `Fit.rows` for a block, all but `outlier`."""
-    if problem.rows.responses > 1:
-        raise OptionError(
-            "several_responses", "Per-row results are for one response at a time. Fit that column of y alone."
-        )
-    factor = estimate.factor
-    df = (
-        problem.rows.totals.n - factor.rank if factor is not None and is_ordinary(problem, estimate) else None
-    )
+    require_one_response(problem)
+    df = problem.rows.totals.n - estimate.df if is_ordinary(problem, estimate) else None
     return partial(_measures, problem.loss, estimate, df)
 
 
@@ -34,8 +44,7 @@ def row_table(
     problem: Problem, estimate: Estimate, flags: Callable[[Block], Mask], *, flagged: bool
 ) -> Table:
     """The measures of every row, or only of those that are `flagged`."""
-    parts = problem.rows.sweep(partial(_table, row_measures(problem, estimate), flags, flagged))
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return stacked(problem.rows.sweep(partial(_table, row_measures(problem, estimate), flags, flagged)))
 
 
 def is_ordinary(problem: Problem, estimate: Estimate) -> bool:
@@ -70,9 +79,7 @@ def _table(
 
 
 def _measures(loss: Loss, estimate: Estimate, df: float | None, block: Block) -> Table:
-    table: Table = {"row": block.positions()}
-    if (lines := block.chunk.lines()) is not None:
-        table["line"] = lines
+    table = places(block)
     residuals, factor, scale = block.residuals(estimate.coef), estimate.factor, estimate.scale
     fitted = block.fitted(estimate.coef) + block.centre[0, block.width]
     table |= {"observed": block.design.response(block.chunk), "fitted": fitted, "residual": residuals}

@@ -92,9 +92,8 @@ def restored(kind: type[T], record: object, **readers: Any) -> T:
         if name not in values:
             require(field.default is not Parameter.empty, f"{name} is missing")
             continue
-        annotation = tuple[Note, ...] if name == "notes" else field.annotation  # TRANSITIONAL
         try:
-            found[name] = _read(readers.get(name, annotation), values[name])
+            found[name] = _read(readers.get(name, field.annotation), values[name])
         except msgspec.ValidationError as error:
             raise ModelFileError("damaged", f"in {name}: {error}") from None
     return kind(**found)
