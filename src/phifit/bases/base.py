@@ -184,6 +184,3 @@ class Factor:
                 f"{self.node} has {width} columns: tied values made some {self.size_name} coincide or crowd."
             )
             stats.notes.append(Note("fewer_columns", text, term=str(self.node), columns=width))
-
-    kind = property(lambda self: self.function)  # TRANSITIONAL
-    term = property(lambda self: str(self.node))  # TRANSITIONAL

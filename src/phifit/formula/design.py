@@ -52,8 +52,6 @@ class FormulaDesign(Design):
         """Where the factor's variables are among the design's."""
         return [self.written.index(variable.unwrapped) for variable in factor.variables]
 
-    starts = property(lambda self: tuple(span.start for span in self.spans))  # TRANSITIONAL
-
     @cached_property
     def dense_width(self) -> int:  # type: ignore[override]
         return sum(prod(self.families[k].basis.entries_per_row for k in each) for _, each in self.products)
