@@ -24,11 +24,11 @@ pytestmark = [
 ]
 
 RNG = np.random.default_rng(0)
-X, G = RNG.uniform(0, 300, 300), RNG.choice(["a", "b"], 300)
+X, G = RNG.uniform(0, 0.72, 300), RNG.choice(["a", "b"], 300)
 #: The groups cover different stretches, so that knots or centres shared between them would show.
-X[G == "b"] += 60
+X[G == "b"] += 0.14
 DATA = pd.DataFrame(
-    {"x": X, "z": RNG.normal(size=300), "g": G, "y": np.sin(X / 58) + RNG.normal(0, 0.05, 300)}
+    {"x": X, "z": RNG.normal(size=300), "g": G, "y": np.sin(7.2 * X) + RNG.normal(0, 0.05, 300)}
 )
 
 
@@ -48,8 +48,8 @@ def test_every_loss_has_the_optimum_of_its_columns(term):
 
 
 def test_inverse(term):
-    fit = phifit.fit(f"y ~ {term}", DATA[DATA["x"].between(120, 240)])
-    assert_allclose(fit.inverse(fit.predict([180.0]))["x"], 180)
+    fit = phifit.fit(f"y ~ {term}", DATA[DATA["x"].between(0.29, 0.57)])
+    assert_allclose(fit.inverse(fit.predict([0.43]))["x"], 0.43)
 
 
 def test_penalties_shrink_it(term):
@@ -64,8 +64,8 @@ def test_penalties_shrink_it(term):
 def test_auto_finds_the_curve_and_is_saved(term, tmp_path):
     fit = phifit.fit("y ~ " + re.sub(r"\d+", "auto", term, count=1), DATA)
     fit.save(tmp_path / "model.json")
-    loaded, grid = phifit.load(tmp_path / "model.json"), np.linspace(5, 350, 70)
-    assert_allclose(loaded.predict(grid), np.sin(grid / 58), atol=0.08)
+    loaded, grid = phifit.load(tmp_path / "model.json"), np.linspace(0.02, 0.84, 70)
+    assert_allclose(loaded.predict(grid), np.sin(7.2 * grid), atol=0.08)
     assert loaded.selection.curves[0].chosen == fit.selection.curves[0].chosen
     assert "auto" in str(fit)
 
