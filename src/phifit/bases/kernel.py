@@ -157,6 +157,10 @@ class Landmarks(Basis):
     def expression(self, coef: Floats, *x: Node) -> Node:
         raise OptionError("no_equation", "A kernel model is too long to write out. Use predict, or save it.")
 
+    def flaw(self, variables: int) -> str | None:
+        fits = len(self.centres) == variables and self.inverse_root.shape == (self.width, self.width)
+        return None if fits else "the landmarks do not suit their variables"
+
     def penalty(self) -> Floats:
         return np.eye(self.width)
 

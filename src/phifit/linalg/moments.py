@@ -51,7 +51,7 @@ def _of_block(block: Block) -> tuple[float, Moments]:
     if block.size == 0:
         return 0.0, Moments(*sums)
     weights = np.ones(block.size) if block.total_weight is None else block.total_weight
-    total, origin = float(weights.sum()), block.full_rows(weights.argmax(keepdims=True))[0]
+    total, origin = float(weights.sum()), block.full_rows(weights.argmax(0, keepdims=True))[0]
     if block.sparse is not None:
         matrix = block.sparse_matrix.copy()
         matrix.sum_duplicates()

@@ -20,7 +20,7 @@ from phifit.rows.block import Block
 from phifit.rows.centring import CENTRING_ROWS, set_centre, spread_rows, thinned
 from phifit.rows.sample import Sample
 from phifit.rows.screening import fingerprint, incomplete_rows
-from phifit.rows.shared_rounding import shares_rounding
+from phifit.rows.shared_rounding import spared_rounding
 from phifit.rows.working_basis import WorkingBasis
 
 #: Bytes of computed columns that are kept from one sweep to the next. Views of the data cost nothing.
@@ -67,9 +67,7 @@ class Rows:
             raise DataError("no_complete_rows", _why_no_rows(rows.totals, source))
         set_centre(rows.basis, spread)
         if not design.stacked and any(column.precision > EPS for column in design.types.values()):
-            precision = np.broadcast_to(design.precision, rows.width).clip(EPS)
-            if (shared := shares_rounding(rows.preview(), precision)).any():
-                rows.basis.coarseness = np.where(shared, EPS / precision, 1.0)
+            rows.basis.coarseness = spared_rounding(design, rows.preview)
         return rows
 
     @classmethod

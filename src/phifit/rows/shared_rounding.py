@@ -5,15 +5,29 @@ however small it is.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
-from phifit.arrays import Floats, Mask
+from phifit.arrays import EPS, Floats, Mask
+from phifit.design.base import Design, input_rounding
 from phifit.rows.block import Block
 from phifit.rows.typical import ENOUGH, scattered
 
 #: A combination of such columns is in danger up to this many roundings. Below the first, it vanishes exactly.
 _EXACT, _IN_DANGER = 1e-6, 100.0
+
+
+def spared_rounding(design: Design, preview: Callable[[], Block]) -> Floats | None:
+    """The factor that takes a narrow type's rounding off the columns that share it, if there are any."""
+    computed = [inputs for inputs in design.sources if inputs]
+    if len(set(computed)) == len(computed):
+        return None
+    epsilons = [max((design.types[x].precision for x in inputs), default=0.0) for inputs in design.sources]
+    precision = np.broadcast_to(design.precision, len(epsilons))
+    factors = EPS / np.minimum(precision, list(map(input_rounding, epsilons))).clip(EPS)
+    shared = shares_rounding(preview(), precision) & (factors < 1)
+    return np.where(shared, factors, 1.0) if shared.any() else None
 
 
 def shares_rounding(block: Block, precision: Floats) -> Mask:

@@ -91,9 +91,9 @@ class PivotedFactor:
         before = self.trace
         if self.rank == self.limit or before == 0:
             return False
-        pivots, unmix = self._independent(self._draw())
+        pivots, inverse_root = self._independent(self._draw())
         if len(pivots):
-            extend = partial(self._extend, self.x[:, pivots], self.matrix[:, pivots].T.copy(), unmix)
+            extend = partial(self._extend, self.x[:, pivots], self.matrix[:, pivots].T.copy(), inverse_root)
             over_strips(extend, len(self.total_weight), self.threads)
             self.pivots = np.concatenate([self.pivots, pivots])
             self.left[pivots] = 0.0
@@ -123,10 +123,10 @@ class PivotedFactor:
         rank = min(rank, self.limit - self.rank)
         return drawn[order[:rank] - 1], np.tril(dtrtri(lower[:rank, :rank], lower=1)[0])
 
-    def _extend(self, centres: Floats, known: Floats, unmix: Floats, strip: slice) -> None:
+    def _extend(self, centres: Floats, known: Floats, inverse_root: Floats, strip: slice) -> None:
         rest = self.kernel.matrix(centres, self.x[:, strip])
         rest -= known @ self.matrix[:, strip]
-        new = np.matmul(unmix, rest, out=self._rows[self.rank : self.rank + len(unmix), strip])
+        new = np.matmul(inverse_root, rest, out=self._rows[self.rank : self.rank + len(inverse_root), strip])
         left = self.left[strip]
         left -= np.einsum("ij,ij->j", new, new)
         left[left <= self._floor[strip]] = 0.0

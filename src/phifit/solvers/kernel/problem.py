@@ -1,7 +1,7 @@
 """A `Problem` and an `Estimate` whose unknown is a function that a kernel spans."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import sqrt
 
 from scipy.linalg.lapack import dpotrf, dpotrs
@@ -23,6 +23,7 @@ TOLERANCE = 1e-6
 class KernelEstimate(Estimate):
     """offset + Σ coef·k(centre, x). `scale` is the root mean square residual."""
 
+    scale: float = field(kw_only=False)
     centres: Floats
     offset: float
 
