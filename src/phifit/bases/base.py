@@ -41,6 +41,11 @@ class Basis(Protocol):
     def entries_per_row(self) -> int:
         return self.width
 
+    @property
+    def wavelength(self) -> float:
+        """The shortest stretch of its variable in which a column repeats, which a picture must resolve."""
+        return np.inf
+
     def suffixes(self) -> list[str]:
         """What each column adds to the term's name."""
         return [f"[{number}]" for number in range(1, self.width + 1)]

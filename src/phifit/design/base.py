@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate, chain, pairwise, starmap
 from typing import Any, ClassVar, NamedTuple
@@ -14,6 +15,8 @@ from phifit.bases.base import Basis
 from phifit.data.source import Chunk, ColumnType, Source
 from phifit.design.products import Family, Product, precedence, width_of
 from phifit.design.restrictions import BlockPenalty, Constraint
+from phifit.errors import DataError
+from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
 from phifit.notes import Note
 
@@ -167,6 +170,16 @@ class Design(ABC):
             for columns, basis in self._runs()
             for row, limit, equal in basis.constraints()
         )
+
+    def wavelength(self, name: str) -> float:
+        """The shortest wavelength of the bases in this input's units, if they take it shifted or scaled."""
+        lengths = [np.inf]
+        for (number, *_), basis in self.families:
+            if basis.wavelength < np.inf and self.variables[number].columns() == (name,):
+                with suppress(DataError):
+                    step = np.ptp(evaluate(self.variables[number], Chunk(2, {name: np.array([1.0, 2.0])})))
+                    lengths += [basis.wavelength / step] if step else []
+        return min(lengths)
 
     def _with_families(self) -> list[tuple[range, Product]]:
         pairs = zip(self.spans, self.products, strict=True) if self.families else ()
