@@ -3,13 +3,18 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.bases.kernel import kernel_name
 from phifit.design.base import Design
+from phifit.display.displayable import Details
+from phifit.display.formatting import counted, number
+from phifit.display.plots.plot_data import PlotData
+from phifit.display.text.outline import Outline
+from phifit.display.text.summary import figures
 from phifit.errors import DataError, OptionError
 from phifit.inference.ranges import Ranges
 from phifit.models.kernel import KernelModel
@@ -19,11 +24,6 @@ from phifit.results.tables import plain, row_frame
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows, RowTotals
 from phifit.tuning.record import Selection
-
-if TYPE_CHECKING:
-    from phifit.display.displayable import Details
-    from phifit.display.plots.plot_data import PlotData
-    from phifit.display.text.outline import Outline
 
 _SOLUTION = "method", "iterations", "sweeps", "gap", "converged"
 _TUNING = "tuned", "rows", "bandwidths", "bandwidth_scores", "strengths", "strength_scores", "score"
@@ -119,11 +119,7 @@ class KernelFit(Result):
     def equation(self, style: str = "text") -> NoReturn:
         raise _no_coefficients()
 
-    def outline(self, limit: int) -> "Outline":
-        from phifit.display.formatting import counted, number
-        from phifit.display.text.outline import Outline
-        from phifit.display.text.summary import figures
-
+    def outline(self, limit: int) -> Outline:
         setting, tuned = [counted(self.n, "row")], self.tuning.tuned if self.tuning else ()
         for name, value in ("bandwidth", self.bandwidth), ("strength", self.strength):
             if value is not None:
@@ -133,16 +129,12 @@ class KernelFit(Result):
         shown = figures(stats, {"rmse": "RMSE", "score": "leave-one-out RMSE"})
         return Outline(self.title, self.formula or "", setting, [], shown, self.notes)
 
-    def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
-        from phifit.display.plots.plot_data import PlotData
-
+    def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
         labels = [f"{self.kernel} kernel"]
         curves = PlotData.of(self.learnt_design, self.title, self.formula, labels, self.predict)
         return replace(curves, ranges=self.ranges) if self.training is None else curves.over(self.training)
 
-    def details(self) -> "Details":
-        from phifit.display.displayable import Details
-
+    def details(self) -> Details:
         return Details(
             (f"{self.kernel} kernel", "", ""), single=True, solution=self.solution, selection=self.tuning
         )
@@ -164,13 +156,14 @@ class KernelFit(Result):
         codec.require_shape(model.centres, "centres", inputs, model.coef.size)
         codec.require_shape(model.inputs.shift, "shift", inputs)
         codec.require_shape(model.inputs.scale, "scale", inputs)
+        parts = model.coef, model.centres, model.inputs.shift, model.inputs.scale, model.offset
+        require(all(np.isfinite(part).all() for part in parts), "the model has a value that is not finite")
         return fit
 
     def _data(self) -> Rows:
         if self.training is None:
             raise DataError(
-                "no_rows",
-                "A saved model does not hold its training rows. Use predict, or fit again.",
+                "no_rows", "A saved model does not hold its training rows. Use predict, or fit again."
             )
         return self.training
 

@@ -366,3 +366,14 @@ def test_a_dask_frame_gives_the_fit_of_its_rows(landmarks):
     spread, whole = fit_kernel("y ~ x", frames.from_pandas(table, npartitions=4)), fit_kernel("y ~ x", table)
     assert "landmarks" in spread.solution.method
     assert spread.predict(table) == pytest.approx(whole.predict(table), abs=1e-5)
+
+
+@pytest.mark.parametrize("field", ["coef", "centres", "offset"])
+def test_a_saved_model_with_a_missing_value_is_refused(tmp_path, field):
+    fit_kernel(*curved(5, 2)).save(path := tmp_path / "model.json")
+    saved = json.loads(path.read_text())
+    model = saved["result"]["model"]
+    model[field] = np.full(np.shape(model[field]), "nan").tolist()
+    path.write_text(json.dumps(saved))
+    with pytest.raises(PhifitError, match="damaged"):
+        phifit.load(path)
