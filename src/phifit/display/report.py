@@ -94,10 +94,10 @@ def _fit_images(plotted: PlotData) -> Iterator[Image]:
     if not (names := curves.panel_inputs(plotted)):
         simple = len(inputs) < 2 and not plotted.weighted
         band = "prediction" if simple and "prediction" in plotted.band_kinds else "auto"
-        draw = partial(curves.draw, plotted=plotted, request=curves.CurveOptions(band=band))
+        draw = partial(curves.draw, plotted=plotted, band=band)
         yield _image(draw, WIDE, f"The fitted model of {plotted.response}{part}.")
     for name in names:
-        draw = partial(curves.draw, plotted=plotted, request=curves.CurveOptions(x=name))
+        draw = partial(curves.draw, plotted=plotted, x=name)
         held = "Points are adjusted to typical values of the inputs that are not shown."
         yield _image(draw, NARROW, f"The effect of {name}{part}. {held * (name == names[0])}".strip())
 

@@ -185,6 +185,7 @@ def damage(node, random):
 
 
 @pytest.mark.parametrize("path", kept_files(), ids=lambda path: path.stem)
+@pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
 def test_a_damaged_file_gives_a_model_that_predicts_or_an_error_of_ours(path, tmp_path):
     random, text, refused = Random(0), path.read_text("utf-8"), 0
     new = inputs(sample(5)) if "arrays" in path.stem else sample(5)

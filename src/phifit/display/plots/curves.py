@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,30 +19,28 @@ MOST_PANELS, LEVEL = 9, 0.95
 BANDED_LEVELS = 4
 
 
-class CurveOptions(NamedTuple):
-    """The options of `phifit.plot` that shape this picture."""
-
-    x: str | Sequence[str] | None = None
-    by: str | None = None
-    band: str | None = "auto"
-    level: float | None = None
-    data: bool = True
-    limits: Mapping[str, Any] = {}
-
-
-def draw(canvas: Canvas, plotted: PlotData, request: CurveOptions) -> None:
-    scene, space, x = Scene(plotted, request.limits), plotted.space, request.x
+def draw(
+    canvas: Canvas,
+    plotted: PlotData,
+    *,
+    x: str | Sequence[str] | None = None,
+    by: str | None = None,
+    band: str | None = "auto",
+    level: float | None = None,
+    data: bool = True,
+    limits: Mapping[str, Any] | None = None,
+) -> None:
+    scene, space = Scene(plotted, limits or {}), plotted.space
     asked = None if x is None else [space.position(name) for name in dict.fromkeys(np.ravel(x).tolist())]
-    hue = _hue(scene, request.by, asked)
+    hue = _hue(scene, by, asked)
     chosen = asked or [at for at in range(len(space.inputs)) if at != hue]
-    bare = hue is None and request.band in ("auto", None) and request.level is None
+    bare = hue is None and band in ("auto", None) and level is None
     if _is_surface(plotted, chosen) and bare and len(canvas.given) < 2:
-        surface.draw(canvas, scene, chosen, request.data)
+        surface.draw(canvas, scene, chosen, data)
         canvas.title(plotted.title)
         return
-    style = _style(
-        plotted, request, crowded=hue is not None and len(space.inputs[hue].levels) > BANDED_LEVELS
-    )
+    crowded = hue is not None and len(space.inputs[hue].levels) > BANDED_LEVELS
+    style = Style(_bands(plotted.band_kinds, band, level, crowded), LEVEL if level is None else level, data)
     count = min(len(chosen), len(canvas.given) or MOST_PANELS)
     if omitted := not asked and count < len(chosen):
         chosen = _strongest(scene, chosen, count)
@@ -92,18 +90,16 @@ def _hue(scene: Scene, by: str | None, shown: list[int] | None) -> int | None:
     return at
 
 
-def _style(plotted: PlotData, request: CurveOptions, crowded: bool) -> Style:
-    band, kinds = request.band, plotted.band_kinds
+def _bands(kinds: tuple[str, ...], band: str | None, level: float | None, crowded: bool) -> tuple[str, ...]:
     if band == "auto":
-        band = "confidence" if request.level is not None or ("confidence" in kinds and not crowded) else None
+        band = "confidence" if level is not None or ("confidence" in kinds and not crowded) else None
     if band is None:
-        if request.level is not None:
+        if level is not None:
             raise OptionError("bad_option", "level is for a band, but band is None. Give only one.")
-        return Style((), LEVEL, request.data)
+        return ()
     if band not in kinds:
         raise OptionError(
             "no_interval",
             f"This result has no band {band!r}. Give band={quoted(kinds) + ' or ' if kinds else ''}None.",
         )
-    bands = tuple(kind for kind in dict.fromkeys([band, "confidence"]) if kind in kinds)
-    return Style(bands, LEVEL if request.level is None else request.level, request.data)
+    return tuple(kind for kind in dict.fromkeys([band, "confidence"]) if kind in kinds)

@@ -31,7 +31,7 @@ def fit(
             "bad_option", "outliers=True marks points, but data=False leaves them out. Give only one."
         )
     plotted = _plot_data(result, outliers if data else False, response)
-    curves.draw(canvas, plotted, curves.CurveOptions(x, by, band, level, data, limits or {}))
+    curves.draw(canvas, plotted, x=x, by=by, band=band, level=level, data=data, limits=limits)
 
 
 def _plot_data(result: Shown, outliers: bool | None, response: int | None) -> PlotData:
