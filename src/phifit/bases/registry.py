@@ -2,6 +2,7 @@
 
 from phifit.bases.base import Factor
 from phifit.bases.categorical import CategoryFactor
+from phifit.bases.natural import NaturalSplineFactor
 from phifit.bases.polynomial import NumberFactor, PolynomialFactor
 from phifit.bases.rbf import RbfFactor
 from phifit.bases.spline import SplineFactor
@@ -13,6 +14,7 @@ FACTORS: tuple[type[Factor], ...] = (
     PolynomialFactor,
     RbfFactor,
     SplineFactor,
+    NaturalSplineFactor,
 )
 #: By their names in a formula, and in the model file.
 FUNCTIONS = {factor.function: factor for factor in FACTORS}
