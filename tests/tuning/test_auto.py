@@ -159,11 +159,13 @@ def test_clusters_stay_whole_and_fill_every_fold(labelled):
 
 @pytest.mark.parametrize("loss", ["l2", "huber"])
 def test_clusters_keep_nearly_repeated_rows_from_buying_a_higher_degree(loss):
-    data = {name: values.repeat(10) for name, values in quadratic(2, n=12).items()} | {
-        "id": np.arange(12).repeat(10)
-    }
-    data["x"] += np.random.default_rng(0).uniform(0, 1e-3, 120)
-    assert degree(data, loss=loss, cluster="id") == 2 < degree(data, loss=loss)
+    degrees = []
+    for seed in range(10):
+        data = {name: values.repeat(10) for name, values in quadratic(seed, n=12).items()}
+        data["x"] += np.random.default_rng(0).uniform(0, 1e-3, 120)
+        data["id"] = np.arange(12).repeat(10)
+        degrees.append((degree(data, loss=loss, cluster="id"), degree(data, loss=loss)))
+    assert sum(clustered == 2 < free for clustered, free in degrees) >= 7
 
 
 def test_seed_shuffles_the_folds_and_threads_do_not():

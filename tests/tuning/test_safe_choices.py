@@ -10,7 +10,7 @@ from phifit import Lasso, Ridge
 from phifit.losses.registry import EXAMPLES
 from phifit.tuning import sample
 
-KINDS = "poly", "rbf", "bs"
+BASES = "poly", "rbf", "bs"
 
 DESIGNS = {
     "doses": lambda rng: (2.0 ** np.arange(9)).repeat(3),
@@ -36,7 +36,7 @@ def chosen(fit):
 
 
 @pytest.mark.parametrize("loss", EXAMPLES)
-@pytest.mark.parametrize("basis", KINDS)
+@pytest.mark.parametrize("basis", BASES)
 def test_an_assay_in_duplicate_gets_one_steady_curve_in_any_order(basis, loss):
     x, y = np.loadtxt(shared("reference/bench/elisa.csv"), delimiter=",", skiprows=1).T
     orders = (np.random.default_rng(seed).permutation(x.size) for seed in range(3))
@@ -46,7 +46,7 @@ def test_an_assay_in_duplicate_gets_one_steady_curve_in_any_order(basis, loss):
 
 
 @pytest.mark.parametrize("design", DESIGNS)
-@pytest.mark.parametrize("basis", KINDS)
+@pytest.mark.parametrize("basis", BASES)
 def test_the_curve_stays_near_the_data(basis, design):
     for seed in range(4):
         data = saturating(DESIGNS[design](rng := np.random.default_rng(seed)), rng)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from hashlib import blake2b
 from typing import NamedTuple
+from zlib import crc32
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from phifit.rows.rows import Rows
 from phifit.tuning.keys import Key, of_content
 
 FOLDS = 5
-#: Clusters beyond which chance alone balances the folds.
-_MANY_CLUSTERS = 4096
 #: A fold of thousands of values passes this share of the rows only if many rows tie in one of them.
 _LOPSIDED = 0.23
 #: With fewer values than this, at most one lies between the ends, which is too few to hold out.
@@ -56,11 +54,8 @@ class Folds(NamedTuple):
     def by_row(cls, rows: Rows, response: Key, seed: int, variables: Sequence[Key] = ()) -> "Folds":
         """Whole clusters if there are any. Else equal rows share a fold, as a row with a count does."""
         if (cluster := rows.weighting.cluster) is not None:
-            salt, cuts = stream(seed, "folds"), np.arange(1, FOLDS) / FOLDS
-            hashes = rows.sweep(partial(_some_clusters, salt, cluster), _some_of_both)
-            if hashes.size < _MANY_CLUSTERS:
-                cuts = hashes[np.arange(1, FOLDS) * hashes.size // FOLDS]
-            return cls(partial(_by_cluster, salt, cluster, cuts), "clusters")
+            key = Key.learnt(rows, partial(_cluster_hashes, stream(seed, "clusters"), cluster))
+            return cls.by_value(key, seed)._replace(dealt="clusters")
         # y alone tells most data's rows apart, at no cost for each column.
         folds, totals = cls.by_value(response, seed), rows.totals
         if response.distinct.complete:
@@ -115,22 +110,10 @@ def _fold_sizes(folds: Folds, block: Block) -> Floats:
     return np.bincount(folds.numbers(block.chunk), block.counts, FOLDS).astype(float)
 
 
-def _by_cluster(salt: int, cluster: str, cuts: Floats, chunk: Chunk) -> Ints:
-    return np.searchsorted(cuts, _cluster_hashes(salt, chunk.columns[cluster]), "right")
-
-
-def _cluster_hashes(salt: int, keys: Floats | Labels) -> Floats:
-    if not isinstance(keys, Labels):
+def _cluster_hashes(salt: int, cluster: str, chunk: Chunk) -> Floats:
+    """Of a label's text, since blocks may number the labels differently."""
+    if not isinstance(keys := chunk.columns[cluster], Labels):
         return uniform((keys + 0.0).view(np.int64) % ((1 << 61) - 1), salt)
     used, codes = np.unique(keys.codes, return_inverse=True)
-    texts = (keys.levels[code].encode(errors="replace") for code in used.tolist())
-    words = b"".join(blake2b(text, digest_size=8).digest() for text in texts)
-    return uniform(np.frombuffer(words, "<i8").copy(), salt)[codes]
-
-
-def _some_clusters(salt: int, cluster: str, block: Block) -> Floats:
-    return np.unique(_cluster_hashes(salt, block.chunk.columns[cluster]))[:_MANY_CLUSTERS]
-
-
-def _some_of_both(left: Floats, right: Floats) -> Floats:
-    return np.union1d(left, right)[:_MANY_CLUSTERS]
+    sums = [crc32(keys.levels[code].encode(errors="replace")) for code in used.tolist()]
+    return uniform(np.array(sums, np.int64), salt)[codes]
