@@ -75,14 +75,17 @@ class Gaps(NamedTuple):
         probes = probes._replace(columns={**probes.columns, _PROBE.value: stops.ravel()})
         return cls(variable, key, response.distinct, probes, np.ptp(stops, axis=1) / np.ptp(values))
 
-    def curve(self, problem: Problem, estimate: Estimate) -> Floats:
-        """The prediction, as gaps × stops. It is NaN where the rows leave it undetermined."""
+    def curve(self, problem: Problem, estimate: Estimate, local: bool) -> Floats:
+        """The prediction, as gaps × stops. A `local` basis gives NaN where the rows leave it undetermined.
+
+        A wave that the rows see only at its zeros is undetermined between all of them, and does no harm.
+        """
         basis, design, at = problem.rows.basis, problem.rows.basis.design, self.variable
         assert isinstance(design, FormulaDesign)
         design = replace(design, variables=(*design.variables[:at], _PROBE, *design.variables[at + 1 :]))
         block = Block(self.probes, design, basis.centre, fitting=True)
         curve = block.fitted(estimate.coef) + basis.response_shift[0]
-        if estimate.factor is not None and (null := estimate.factor.null).size:
+        if local and estimate.factor is not None and (null := estimate.factor.null).size:
             curve[(np.abs(block.product(null)) > _UNDETERMINED * np.abs(null).max(axis=0)).any(axis=1)] = (
                 np.nan
             )

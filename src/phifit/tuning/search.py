@@ -135,7 +135,7 @@ class Search:
             return problem, scorer.solve(problem), strengths
 
         def swing(gaps: Gaps, index: int) -> float:
-            curves = (gaps.curve(*fitted(size)[:2]) for size in sizes[index : index + 3])
+            curves = (gaps.curve(*fitted(size)[:2], factor.local) for size in sizes[index : index + 3])
             return gaps.swing(curves, (simple / sizes[index]) ** 2)
 
         name, tried, misfits, best = str(self.written.autos[at].node), list[int](), scores.misfit, None
