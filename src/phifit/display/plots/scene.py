@@ -12,6 +12,8 @@ from phifit.display.plots.plot_data import PlotData
 from phifit.errors import OptionError
 
 CURVE_POINTS = 240
+#: The points for each wave of a cycle, and the most in all.
+WAVE_POINTS, MOST_POINTS = 16, 50_000
 #: Inputs whose effects are measured in one prediction.
 BATCH = 100
 #: The values at which an input's effect is measured. Of many inputs, only the two ends are.
@@ -46,7 +48,8 @@ class Scene:
         if levels := self.inputs[at].levels:
             return np.arange(len(levels), dtype=float)
         low, high = self.span(at)
-        even = np.linspace(low, high, CURVE_POINTS)
+        wanted = WAVE_POINTS * (high - low) / self.inputs[at].wavelength
+        even = np.linspace(low, high, int(np.clip(wanted, CURVE_POINTS, MOST_POINTS)))
         if self.points is None:
             return even
         seen = np.sort(self.points.inputs[:, at])[:: self.points.size // CURVE_POINTS + 1]

@@ -21,6 +21,7 @@ class Input(NamedTuple):
     name: str
     kind: Literal["number", "date", "duration", "label"]
     levels: tuple[str, ...] = ()
+    wavelength: float = np.inf
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class Space:
     def of(cls, design: Design) -> "Space":
         # A number that also serves as a category has a prediction at its levels only.
         kinds, levels = design.types.items(), design.levels
-        inputs = tuple(Input(name, column.kind, levels.get(name, ())) for name, column in kinds)
+        inputs = tuple(
+            Input(name, column.kind, levels.get(name, ()), design.wavelength(name)) for name, column in kinds
+        )
         return cls(inputs, stacked=design.stacked)
 
     @cached_property
