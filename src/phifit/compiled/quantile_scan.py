@@ -78,7 +78,7 @@ def scan_block(
     """
     (panels, centre, at), (starts, indices, values), (weights, positions) = dense, sparse, rows
     (tau, perturbation, rates, key), (sums, index, found) = request, out
-    tile, products, kept = tile_in(scratch[0]), tile_in(scratch[1]), 0
+    tile, products, sampled = tile_in(scratch[0]), tile_in(scratch[1]), 0
     w, y = floats_at(products), floats_at(tile + (at.size - 1) * PITCH)
     noise_key = perturbation.key
     for i in range(3 * _GAP):
@@ -109,10 +109,11 @@ def scan_block(
                 sums[indices[k]] += values[k] * w[_SCORE + i]
         for i in range(count):
             if w[_DRAW + i] <= w[_PROBABILITY + i]:
-                index[kept], found[kept, 0], found[kept, 1] = start + i, w[_TRUE + i], w[_PERTURBED + i]
-                found[kept, 2], found[kept, 3] = w[_PROBABILITY + i], w[_DRAW + i]
-                kept += 1
-    return kept
+                index[sampled] = start + i
+                found[sampled, 0], found[sampled, 1] = w[_TRUE + i], w[_PERTURBED + i]
+                found[sampled, 2], found[sampled, 3] = w[_PROBABILITY + i], w[_DRAW + i]
+                sampled += 1
+    return sampled
 
 
 @helper

@@ -1,6 +1,7 @@
 """Three estimates of weight · density at a quantile fit, each as a function of a block."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from math import pi, sqrt
 from statistics import NormalDist
@@ -37,7 +38,8 @@ class Zero(NamedTuple):
         return residuals
 
 
-class Distances(NamedTuple):
+@dataclass(frozen=True)
+class Distances:
     """The density as `levels` over the distance φᵀ·`rise` between two fits that are so many levels apart.
 
     Where they meet, to within `rounding`, or cross, the distance is `typical`; infinite for no density.

@@ -18,12 +18,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, exp, pi, sqrt
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.inference.quantile_density import Distances, Zero, kernel_density, shared_density
+from phifit.inference.quantile_density import Density, Distances, Zero, kernel_density, shared_density
 from phifit.inference.sandwich import Sandwich
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, scaled, square_root
@@ -101,7 +100,7 @@ def _window(tau: float, n: float) -> float:
 
 def _densities(
     rows: Rows, factor: GramFactorisation, method: str, levels: list[_Level], seed: int
-) -> list[Any]:
+) -> Sequence[Density]:
     """For each level, the function that gives a block's weight · density."""
     n, rank = rows.totals.n, factor.rank
     if method == "iid":
@@ -155,20 +154,21 @@ class _LevelErrors:
             )
         return None
 
-    def errors(self, levels: list[_Level], densities: list[Any]) -> dict[float, Covariance]:
+    def errors(self, levels: list[_Level], densities: Sequence[Density]) -> dict[float, Covariance]:
         """The covariance at each level."""
-        breads, guarded = self.sandwich.breads(densities), set()
-        unsettled = [k for k, bread in enumerate(breads) if bread is not None and self.method == "auto"]
-        for _ in range(GUARD_PASSES):
+        breads, guarded = self.sandwich.breads(densities), set[int]()
+        unsettled = {k: one for k, one in enumerate(densities) if isinstance(one, Distances)}
+        for _ in range(GUARD_PASSES if self.method == "auto" else 0):
             # The difference of the two fits has the covariance 2h·H⁻¹·J·H⁻¹.
-            floors = [
-                GUARD * sqrt(densities[k].levels) * self.sandwich.root(breads[k], self.spread)
-                for k in unsettled
-            ]
-            floored = [densities[k]._replace(floor=one) for k, one in zip(unsettled, floors, strict=True)]
-            again = dict(zip(unsettled, self.sandwich.breads(floored), strict=True))
-            unsettled = [k for k, new in again.items() if new is not None and (new != breads[k]).any()]
-            breads = [again[k] if k in unsettled else bread for k, bread in enumerate(breads)]
+            floored = {
+                k: replace(one, floor=GUARD * sqrt(one.levels) * self.sandwich.root(bread, self.spread))
+                for k, one in unsettled.items()
+                if (bread := breads[k]) is not None
+            }
+            unsettled = {}
+            for k, new in zip(floored, self.sandwich.breads(list(floored.values())), strict=True):
+                if new is not None and (new != breads[k]).any():
+                    breads[k], unsettled[k] = new, floored[k]
             guarded.update(unsettled)
         pairs = enumerate(zip(levels, breads, strict=True))
         return {level.tau: self._covariance(level, bread, k in guarded) for k, (level, bread) in pairs}

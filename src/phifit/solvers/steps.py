@@ -8,8 +8,7 @@ from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.qp.echelon import CANCELLED, Echelon, product
-from phifit.solvers.qp.interior import free_directions
-from phifit.solvers.qp.program import PiecewiseLinearQP, PrimalDual
+from phifit.solvers.qp.program import RANK, PiecewiseLinearQP, PrimalDual, unit_rows
 
 #: Directions in which the data has less than this share of a column's variance are stretched no further.
 FLOOR = 1e-8
@@ -89,8 +88,8 @@ class Steps:
         if not program.root.size and optimum.unique and np.count_nonzero(tight) == optimum.z.size:
             return float(width - len(binding))
         followed = program.rows[:size][tight[:size]] if program.root.size else np.eye(width)[self.idle :]
-        both = np.vstack([followed, binding])
-        return float(free_directions(binding).shape[1] - free_directions(both).shape[1])
+        both = unit_rows(np.concatenate([followed, binding]))
+        return float(_rank(both) - _rank(binding))
 
     def moved(self, coef: Floats, step: Floats, error: float = 0.0) -> Floats:
         """The coefficients after a step known to `error`. Any that near a bound or zero are put on it."""
@@ -125,14 +124,17 @@ class Steps:
         return self.regulariser.excess(coef) < FEASIBLE
 
 
+def _rank(rows: Floats) -> int:
+    return int(np.linalg.matrix_rank(rows, RANK)) if rows.size else 0
+
+
 def _with_tips(table: Floats, whiten: Floats) -> Floats:
     """Add the constraint that ends each thin wedge between two nearly opposite ones. Rows are [A | c].
 
-    Columns in very different units make such wedges, whose sides would need huge multipliers to hold the
-    fit at the tip. Eliminating their largest term leaves a constraint that both imply, and that holds it.
+    Columns in very different units make such wedges, whose sides would need huge multipliers to keep the
+    fit at the tip. Eliminating their largest term leaves a constraint that both imply, and that binds there.
     """
-    turned = table[:, :-1] @ whiten
-    turned /= np.linalg.norm(turned, axis=1, keepdims=True).clip(np.finfo(float).tiny)
+    turned = unit_rows(table[:, :-1] @ whiten)
     sizes, tips = np.abs(table[:, :-1]) * np.linalg.norm(whiten, axis=1), []
     for pair in np.argwhere(np.triu(turned @ turned.T < THIN - 1)):
         left, right = table[pair, sizes[pair[0]].argmax()]

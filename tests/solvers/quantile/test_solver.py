@@ -99,7 +99,7 @@ def test_the_rows_kept_stay_few(name, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_terms_that_cancel_beyond_the_jitter(seed):
+def test_terms_that_cancel_beyond_the_perturbation(seed):
     """The baseline's quantile is huge, so the other groups' small fits are differences of huge terms."""
     rng = np.random.default_rng(seed)
     group, x = rng.integers(0, 3, 60_000), rng.integers(0, 10, 60_000) / 10

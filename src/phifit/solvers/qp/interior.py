@@ -12,17 +12,16 @@ from scipy.linalg import null_space
 
 from phifit.arrays import EPS, Floats, Ints
 from phifit.interrupts import checkpoint
+from phifit.rows.typical import typical_size
 from phifit.solvers.qp.normal_equations import NormalEquations
-from phifit.solvers.qp.program import PiecewiseLinearQP, PrimalDual
+from phifit.solvers.qp.program import RANK, PiecewiseLinearQP, PrimalDual, unit_rows
 
 MAX_ITERATIONS = 200
 #: The duality gap at which to stop, relative to typical residuals; tight rows stand out long before.
 GAP = 1e-13
 #: How much of the way to the boundary a step goes.
 STEP = 0.995
-#: Singular values below this share of the largest leave a direction free.
-RANK = 1e-9
-#: The same for the root of H, where a penalty on columns in their own units spreads them widely.
+#: As `RANK` for the root of H, where a penalty on columns in their own units spreads them widely.
 CURVED = 1e-13
 #: A solution this many times the largest target may have run off along a direction that nothing bounds.
 RUNAWAY = 10.0
@@ -40,7 +39,7 @@ def _drawn_back(program: PiecewiseLinearQP, near: PrimalDual) -> PrimalDual:
     """An unbounded optimal set has no middle, and the method runs off along it. Go back to its edge."""
     if not np.abs(near.z).max(initial=0.0) > RUNAWAY * np.abs(program.targets).max(initial=0.0):
         return near
-    free = free_directions(np.vstack([program.rows[near.tight], program.root]))
+    free = _free_directions(np.vstack([program.rows[near.tight], program.root]))
     back, rows = free @ (near.z @ free), program.rows[~near.tight]
     if np.linalg.norm(back) < np.linalg.norm(near.z) / 2:
         return near
@@ -51,10 +50,9 @@ def _drawn_back(program: PiecewiseLinearQP, near: PrimalDual) -> PrimalDual:
     return near._replace(z=end + (residuals[crossed] / rates[crossed]).max(initial=0.0) * back)
 
 
-def free_directions(rows: Floats) -> Floats:
+def _free_directions(rows: Floats) -> Floats:
     """Orthonormal directions that none of the rows feels."""
-    on = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(np.finfo(float).tiny)
-    return null_space(np.linalg.qr(on, mode="r"), RANK) if on.size else np.eye(rows.shape[1])
+    return null_space(np.linalg.qr(unit_rows(rows), mode="r"), RANK) if rows.size else np.eye(rows.shape[1])
 
 
 class _Point(NamedTuple):
@@ -69,7 +67,7 @@ def _interior_point(program: PiecewiseLinearQP, unit: float) -> PrimalDual:
     A, size = program.rows, len(program.targets)
     soft = np.flatnonzero(np.isfinite(program.high))
     point = _start(program, soft, unit)
-    enough = GAP * unit * float(np.median(point.slack)) * np.sqrt(size)
+    enough = GAP * unit * typical_size(point.slack) * np.sqrt(size)
     start, damping = point.slack.max(), _damping(program, soft, unit)
     left, iteration = 1.0, 0  # the share of the start's infeasibility that is left
     while iteration < MAX_ITERATIONS and (point.slack @ point.part > enough or left > GAP):
@@ -90,7 +88,7 @@ def _interior_point(program: PiecewiseLinearQP, unit: float) -> PrimalDual:
         if products.sum() < enough * EPS or point.slack.max() * EPS**2 > start:
             break
     room = point.slack[:size].copy()
-    width = np.full(size, float(np.median(program.high[soft])) if soft.size else 1.0)
+    width = np.full(size, typical_size(program.high[soft]) or 1.0)
     room[soft], width[soft] = np.minimum(room[soft], point.slack[size:]), (program.high - program.low)[soft]
     tight = np.abs(program.targets - A @ point.z) / unit < room / width
     return PrimalDual(point.z, program.low + point.slack[:size], tight, False, iteration)
@@ -154,7 +152,7 @@ def _polished(program: PiecewiseLinearQP, near: PrimalDual) -> PrimalDual:
     d = np.where(tight, near.multipliers, program.subgradient(residuals))
     on = A[tight] / (norms := np.linalg.norm(A[tight], axis=1).clip(np.finfo(float).tiny))[:, None]
     z = near.z + np.linalg.lstsq(on, residuals[tight] / norms, RANK)[0]
-    free = free_directions(on)
+    free = _free_directions(on)
     _, sizes, axes = np.linalg.svd(program.root @ free, full_matrices=False)
     curved = sizes > CURVED * np.abs(program.root).max(initial=0.0)
     axes, unique = free @ axes[curved].T, bool(curved.sum() == free.shape[1])

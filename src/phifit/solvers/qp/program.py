@@ -14,6 +14,9 @@ import numpy as np
 from phifit.arrays import Floats, Mask
 from phifit.rows.typical import typical_size
 
+#: Singular values of unit rows below this leave a direction free.
+RANK = 1e-9
+
 
 @dataclass(frozen=True, eq=False)
 class PiecewiseLinearQP:
@@ -72,3 +75,8 @@ class PrimalDual(NamedTuple):
     tight: Mask
     unique: bool
     iterations: int
+
+
+def unit_rows(rows: Floats) -> Floats:
+    """The rows at length one, unless they are zero."""
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(np.finfo(float).tiny)

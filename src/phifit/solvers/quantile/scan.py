@@ -15,8 +15,6 @@ from phifit.rows.sample import NO_SPARSE, Sample
 from phifit.solvers.quantile.reduced import ReducedProblem
 
 _UNWEIGHTED = np.empty(0)
-#: The lines of `_Part.about`, after those of the true and the perturbed residuals.
-_PROBABILITY, _DRAW = 2, 3
 
 
 class ScanRequest(NamedTuple):
@@ -48,7 +46,10 @@ class ScanResult(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """The kernel's sums, and pieces of the sample. Thinning has left `share` of each probability."""
+    """The kernel's sums, and pieces of the sample. Thinning has left `share` of each probability.
+
+    `about` has lines for the true residuals, the perturbed ones, the probabilities and the draws.
+    """
 
     sums: Floats
     rows: list[Sample]
@@ -83,33 +84,31 @@ def _visit(requests: Sequence[ScanRequest], block: Block) -> list[_Part]:
         directions[:3, :-1], directions[3:, :-1], directions[0, -1] = (-coef, -offset, move), sketch, 1.0
         settings = float(tau), perturbation, rates, key
         count = scan_block(dense, sparse, rows, directions, settings, room, (sums, index, found))
-        chosen, about, share = index[:count], found[:count].T.copy(), 1.0
-        if count > limit:
-            share = _share_for(about, limit // 2)
-            stay = about[_DRAW] <= share * about[_PROBABILITY]
-            chosen, about = chosen[stay], about[:, stay]
-        parts.append(_Part(sums, [block.take(chosen, sparse=True)], [about], share))
+        part = _Part(sums, [block.take(index[:count], sparse=True)], [found[:count].T.copy()], 1.0)
+        parts.append(_limited(part, limit))
     return parts
 
 
 def _merge(limits: list[int], lefts: list[_Part], rights: list[_Part]) -> list[_Part]:
-    merged = []
-    for limit, a, b in zip(limits, lefts, rights, strict=True):
-        part = _Part(a.sums + b.sums, a.rows + b.rows, a.about + b.about, min(a.share, b.share))
-        if sum(rows.y.size for rows in part.rows) > limit:
-            part = _thinned(part, min(part.share, _share_for(np.hstack(part.about), limit // 2)))
-        merged.append(part)
-    return merged
+    return [
+        _limited(_Part(a.sums + b.sums, a.rows + b.rows, a.about + b.about, min(a.share, b.share)), limit)
+        for limit, a, b in zip(limits, lefts, rights, strict=True)
+    ]
+
+
+def _limited(part: _Part, limit: int) -> _Part:
+    """Past the limit, thinned to half of it."""
+    if sum(rows.size for rows in part.rows) <= limit:
+        return part
+    *_, probabilities, draws = np.hstack(part.about)
+    share = max(float(np.partition(draws / probabilities, limit // 2)[limit // 2]), np.finfo(float).tiny)
+    return _thinned(part, min(part.share, share))
 
 
 def _thinned(part: _Part, share: float) -> _Part:
     """In one piece, the rows that `share` of each probability would have drawn."""
     rows, about = Sample.joined(part.rows), np.hstack(part.about)
     if share < 1:
-        index = np.flatnonzero(about[_DRAW] <= share * about[_PROBABILITY])
+        index = np.flatnonzero(about[3] <= share * about[2])
         rows, about = rows.take(index), about[:, index]
     return _Part(part.sums, [rows], [about], share)
-
-
-def _share_for(about: Floats, count: int) -> float:
-    return max(float(np.partition(about[_DRAW] / about[_PROBABILITY], count)[count]), np.finfo(float).tiny)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from math import exp, sqrt
+from math import sqrt
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from phifit.notes import Note
 from phifit.objective.estimate import Estimate, Solution
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
+from phifit.rows.typical import typical_size
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.quantile.certificate import mean_sizes
 from phifit.solvers.quantile.heavy import with_weights_capped
@@ -58,14 +59,12 @@ def tie_width(rows: Rows, factor: GramFactorisation, coef: Floats) -> float:
     size = sqrt(factor.gram[-1, -1] / total_weight)
     if EPS**2 * size > width:
         # It matters here, so the size must be one that a few wild values cannot set.
-        logs, count = rows.sweep(_log_sizes)
-        size = exp(logs / max(count, 1))
+        size = typical_size(np.array(rows.sweep(_typical_y)))
     return float(TIE * (width + EPS * (abs(rows.basis.response_shift[0]) + EPS * size)))
 
 
-def _log_sizes(block: Block) -> Floats:
-    y = block.residuals(np.zeros(block.width))
-    return np.array([np.log(np.abs(y[y != 0])).sum(), np.count_nonzero(y)])
+def _typical_y(block: Block) -> list[float]:
+    return [typical_size(block.residuals(np.zeros(block.width)))]
 
 
 def _levels(

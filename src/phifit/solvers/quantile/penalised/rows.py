@@ -14,7 +14,7 @@ from phifit.objective.regulariser import Regulariser
 from phifit.rows.rows import Rows
 from phifit.rows.typical import typical_size
 from phifit.solvers.qp.echelon import CANCELLED
-from phifit.solvers.qp.program import PiecewiseLinearQP, PrimalDual
+from phifit.solvers.qp.program import RANK, PiecewiseLinearQP, PrimalDual
 from phifit.solvers.qp.solve import solve_piecewise_linear
 from phifit.solvers.quantile.heavy import with_weights_capped
 from phifit.solvers.quantile.reduced import TIE, CertifiedFit, QuantileProblem, ReducedProblem, Step
@@ -92,7 +92,7 @@ class _Solver:
         # The true y has the same tight rows as the perturbed one, so it takes just one small correction.
         undone = np.zeros(len(program.rows))
         undone[: y.size] = y - fitted - reduced.residuals
-        correction = np.linalg.lstsq(program.rows[optimum.tight], undone[optimum.tight], 1e-9)[0]
+        correction = np.linalg.lstsq(program.rows[optimum.tight], undone[optimum.tight], RANK)[0]
         coef = steps.moved(here, optimum.z + correction, tie / TIE)
         if previous and not whole and (np.abs(coef - reduced.coef) <= steps.rounding(coef, tie / TIE)).all():
             coef = reduced.coef  # A change in the last digit would reshuffle the ties.
