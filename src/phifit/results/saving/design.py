@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import asdict
 from itertools import groupby, starmap
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -44,16 +44,15 @@ from phifit.rows.working_basis import WorkingBasis
 
 #: The fields that a column's type and its saved form share.
 _READING = ("zoned", "percent", "fractions_below", "decimal", "dates", "boolean", "heading", "loose")
+_FLOAT_BYTES: dict[float, Literal[2, 4, 8]] = {number_type(2).precision: 2, number_type(4).precision: 4}
 
 
 def saved_model(model: LinearModel) -> SavedLinear:
     coef, working = listed(np.atleast_2d(model.coef)), listed(np.atleast_2d(model.working))
     redundant = tuple(np.flatnonzero(~model.kept).tolist())
-    null, test = (
-        listed(model.null.T),
-        model.estimability and SavedEstimability(*map(listed, model.estimability)),
-    )
-    return SavedLinear(saved_basis(model.basis), model.coef.ndim > 1, coef, working, redundant, null, test)
+    null, test = listed(model.null.T), model.estimability
+    saved = test and SavedEstimability(*map(listed, test))
+    return SavedLinear(saved_basis(model.basis), model.coef.ndim > 1, coef, working, redundant, null, saved)
 
 
 def loaded_model(record: SavedLinear) -> LinearModel:
@@ -70,11 +69,10 @@ def loaded_model(record: SavedLinear) -> LinearModel:
     null = array_of(record.null, "null", width - int(kept.sum()), width).T
     require(np.isfinite(null).all(), "null is not finite")
     outputs_kept = slice(None) if record.several else 0
-    test = record.estimability and Estimability(
-        array_of(record.estimability.probe, "probe", 1, width),
-        array_of(record.estimability.slack, "slack", 1, width),
-        array_of(record.estimability.floor, "floor", 1),
-    )
+    test = None
+    if (saved := record.estimability) is not None:
+        probe, slack = array_of(saved.probe, "probe", 1, width), array_of(saved.slack, "slack", 1, width)
+        test = Estimability(probe, slack, array_of(saved.floor, "floor", 1))
     return LinearModel(basis, working[outputs_kept], coef[outputs_kept], kept, null, test)
 
 
@@ -114,9 +112,8 @@ def saved_design(design: Design) -> SavedFormulaDesign | SavedMatrixDesign:
 
 
 def _saved_input(name: str, column: ColumnType) -> SavedInput:
-    size = next((size for size in (2, 4) if column.precision == number_type(size).precision), 8)
     reading = {field: value for field, value in column._asdict().items() if field in _READING and value}
-    return SavedInput(name, column.kind, size, **reading)
+    return SavedInput(name, column.kind, _FLOAT_BYTES.get(column.precision, 8), **reading)
 
 
 def _loaded_type(record: SavedInput, levels: tuple[str, ...] | None = None) -> ColumnType:
