@@ -43,7 +43,7 @@ def is_comment(cells: Sequence[str]) -> bool:
 
 
 def is_blank(cells: Sequence[str]) -> bool:
-    return not trimmed("".join(cells))
+    return not (cells and cells[-1][-1:].isdigit()) and not trimmed("".join(cells))
 
 
 def extent(cells: Sequence[str]) -> int:

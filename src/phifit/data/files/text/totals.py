@@ -28,7 +28,7 @@ _TIMES_LARGEST = 2.5
 #: The odds against a coincidence that the digits must give, where terms of both signs keep the sum small.
 _ODDS = 1e6
 #: Rows are searched in windows that grow while there is no total.
-_FIRST_WINDOW, _LARGEST_WINDOW = 1 << 8, 1 << 15
+_FIRST_WINDOW, _LARGEST_WINDOW = 1 << 8, 1 << 16
 #: The last rows of a file, where a total is most likely.
 _END = 3
 
