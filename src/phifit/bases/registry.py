@@ -2,6 +2,7 @@
 
 from phifit.bases.base import Factor
 from phifit.bases.categorical import CategoryFactor
+from phifit.bases.fourier import FourierFactor
 from phifit.bases.natural import NaturalSplineFactor
 from phifit.bases.polynomial import NumberFactor, PolynomialFactor
 from phifit.bases.rbf import RbfFactor
@@ -15,6 +16,7 @@ FACTORS: tuple[type[Factor], ...] = (
     RbfFactor,
     SplineFactor,
     NaturalSplineFactor,
+    FourierFactor,
 )
 #: By their names in a formula, and in the model file.
 FUNCTIONS = {factor.function: factor for factor in FACTORS}
