@@ -16,6 +16,7 @@ from phifit.display.plots.plot_data import PlotData
 from phifit.display.text.outline import Outline
 from phifit.display.text.summary import figures
 from phifit.errors import DataError, OptionError
+from phifit.inference.diagnostics.per_row import places, stacked
 from phifit.inference.ranges import Ranges
 from phifit.models.kernel import KernelModel
 from phifit.objective.estimate import Solution
@@ -89,9 +90,7 @@ class KernelFit(Result):
     def rows(self) -> Any:
         """A table of the rows that were fitted: `row`, `line` for a file, `fitted` and `residual`."""
         parts = self._data().sweep(partial(_row_columns, self.model))
-        return row_frame(
-            {name: np.concatenate([x[name] for x in parts]) for name in parts[0]}, self._data().source
-        )
+        return row_frame(stacked(parts), self._data().source)
 
     def stats(self) -> dict[str, Any]:
         return {
@@ -175,6 +174,5 @@ def _no_coefficients() -> OptionError:
 
 
 def _row_columns(model: KernelModel, block: Block) -> list[dict[str, Any]]:
-    lines, fitted = block.chunk.lines(), model.fitted(block)
-    place = {"row": block.positions()} | ({} if lines is None else {"line": lines})
-    return [place | {"fitted": fitted, "residual": block.design.response(block.chunk) - fitted}]
+    fitted = model.fitted(block)
+    return [places(block) | {"fitted": fitted, "residual": block.design.response(block.chunk) - fitted}]
