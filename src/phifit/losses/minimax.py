@@ -20,7 +20,6 @@ class Linf(Loss):
     objective_name, score_name = "max |r|", "largest absolute error"
     why_irregular = "a minimax fit rests on a few extreme rows"
     additive = has_scale = False
-    family = "linf"  # TRANSITIONAL
 
     def value(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
         return np.sqrt(weights) * np.abs(residuals)

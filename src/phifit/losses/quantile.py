@@ -19,7 +19,6 @@ class _CheckLoss(Loss):
     se_methods = "nid", "ker", "iid"
     weights_are_precisions = has_scale = False
     bounded_score = True
-    family = "quantile"  # TRANSITIONAL
 
     @property
     def level(self) -> float:
