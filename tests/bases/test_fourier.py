@@ -10,13 +10,19 @@ from numpy.testing import assert_allclose
 
 import phifit
 
-RNG = np.random.default_rng(0)
+
+def noise(size, deviation=1.0):
+    return np.random.default_rng(0).normal(0, deviation, size)
+
+
+def uniform(size, high):
+    return np.random.default_rng(1).uniform(0, high, size)
 
 
 @pytest.mark.parametrize(("start", "period"), [(-50, 7.3), (1.7e9, 60), (1.7e9, 0.1)])
 def test_columns_keep_their_digits_on_timestamps(start, period):
-    x = start + RNG.uniform(0, 100, 40)
-    fit = phifit.fit(f"y ~ fourier(x, 3, period={period})", {"x": x, "y": RNG.normal(size=40)})
+    x = start + uniform(40, 100)
+    fit = phifit.fit(f"y ~ fourier(x, 3, period={period})", {"x": x, "y": noise(40)})
     with mpmath.workdps(40):
         turns = [[2 * k * mpmath.mpf(value) / period for k in (1, 2, 3)] for value in x]
         expected = [[float(wave(t)) for t in row for wave in (mpmath.sinpi, mpmath.cospi)] for row in turns]
@@ -38,7 +44,7 @@ def test_dates_count_in_days_in_every_style():
 
 @pytest.mark.parametrize(("start", "step"), [(0, 1), (2000, 1 / 12), (1.7e9, 0.1)])
 def test_harmonics_that_twelve_seasons_cannot_show_are_redundant(start, step):
-    months, y = np.arange(96), RNG.normal(size=96)
+    months, y = np.arange(96), noise(96)
     with pytest.warns(phifit.errors.PhifitWarning):
         fit = phifit.fit(f"y ~ fourier(x, 7, period={12 * step})", {"x": start + step * months, "y": y})
     assert [name[-5:-1] for name in np.array(fit.names)[np.isnan(fit.coef)]] == ["sin6", "sin7", "cos7"]
@@ -47,11 +53,9 @@ def test_harmonics_that_twelve_seasons_cannot_show_are_redundant(start, step):
     )
 
 
-@pytest.mark.parametrize(
-    "x", [RNG.uniform(0, 30, 400), np.arange(480) * np.pi / 12, RNG.uniform(0, 9e3, 400)]
-)
+@pytest.mark.parametrize("x", [uniform(400, 30), np.arange(480) * np.pi / 12, uniform(400, 9e3)])
 def test_auto_finds_the_number_of_harmonics(x):
-    y = np.sin(x) + 0.5 * np.cos(3 * x) + RNG.normal(0, 0.1, x.size)
+    y = np.sin(x) + 0.5 * np.cos(3 * x) + noise(x.size, 0.1)
     fit = phifit.fit("y ~ fourier(x, auto, period=2*pi)", {"x": x, "y": y})
     assert len(fit.coef) == 7
 
@@ -68,15 +72,24 @@ def test_auto_reaches_the_last_cosine_of_a_monthly_pattern():
     months = np.arange(120)
     december = 3.0 * (months % 12 == 11)
     with pytest.warns(phifit.errors.PhifitWarning):
-        fit = phifit.fit(
-            "y ~ fourier(x, auto, period=12)", {"x": months, "y": december + RNG.normal(0, 0.05, 120)}
-        )
+        fit = phifit.fit("y ~ fourier(x, auto, period=12)", {"x": months, "y": december + noise(120, 0.05)})
     assert_allclose(fit.predict(months), december, atol=0.06)
+
+
+@pytest.mark.parametrize(("start", "period"), [(0, 12), (2000, 1)])
+def test_equations_give_numbers_at_the_seasons_that_decide_them(start, period):
+    x = start + np.arange(48) * period / 12
+    with pytest.warns(phifit.errors.PhifitWarning):
+        fit = phifit.fit(f"y ~ fourier(x, 6, period={period})", {"x": x, "y": np.arange(48) % 12})
+    new, expected = [*x[13:16].tolist(), start + period / 24], [1, 2, 3, np.nan]
+    assert_allclose(in_python(fit.equation("python"), {"x": new}), expected)
+    assert_allclose(in_sqlite(fit.equation("sql"), {"x": new}), expected)
+    assert_allclose(in_excel(fit.equation("excel"), [new]), expected)
 
 
 @pytest.mark.parametrize("term", ["fourier(x, 2, period=24)", "fourier(x/24, 2, period=1)"])
 def test_a_picture_resolves_every_cycle(term):
     x, ax = np.arange(24.0 * 365), Figure().subplots()
-    phifit.fit(f"y ~ {term}", {"x": x, "y": np.sin(np.pi * x / 6) + RNG.normal(0, 0.1, x.size)}).plot(ax=ax)
+    phifit.fit(f"y ~ {term}", {"x": x, "y": np.sin(np.pi * x / 6) + noise(x.size, 0.1)}).plot(ax=ax)
     drawn = np.interp(x, *max((line.get_xydata() for line in ax.lines), key=len).T)
     assert_allclose(drawn, np.sin(np.pi * x / 6), atol=0.05)

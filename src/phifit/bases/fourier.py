@@ -53,8 +53,14 @@ class Fourier(Basis):
 
     def expression(self, coef: Floats, *x: Node) -> Node:
         phase = call("mod", *x, call("offset", number(self.period)))
-        angles = (times(number(tau * k / self.period), phase) for k in range(1, self.harmonics + 1))
-        waves = (call(wave, angle) for angle in angles for wave in ("sin", "cos"))
+        waves, frequency = [], tau / self.period
+        for k in range(1, self.harmonics + 1):
+            angle = times(number(k * frequency), phase)
+            # Twice the rounding of `entries`, and that of a frequency with a spreadsheet's 15 digits.
+            rounding = plus(
+                [times(number(4 * EPS * k * frequency), call("abs", *x)), number(1e-14 * k * tau)]
+            )
+            waves += [call("faint", call(wave, angle), rounding) for wave in ("sin", "cos")]
         return plus(map(times, map(number, coef), waves))
 
     def flaw(self, variables: int) -> str | None:

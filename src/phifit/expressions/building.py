@@ -5,6 +5,7 @@ Beside a formula's arithmetic, such a tree may call:
 | `offset(c)` | c, a number that is subtracted from a nearly equal one, so that all its digits matter |
 | `from(x, a)`, `below(x, b)` | 1 if x ≥ a, or if x < b; else 0 |
 | `bump(q)` | exp(q), which may be 0 far out |
+| `faint(f(x), b)` | f(x), which the column has as exactly 0 where its size is below b |
 | `mod(x, p)` | what is left of x over a multiple of the number p, from 0 up |
 | `lookup(column, level, value, ...)` | the value that follows the column's level |
 | `within(a, b)` | 0 if |a| ≤ b, and else no number |

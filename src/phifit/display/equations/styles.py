@@ -48,6 +48,8 @@ class Text:
                 return " ".join(self.terms(node))
             case "product":
                 return self.product(node)
+        if node.function == "faint":
+            return self.spell(node.args[0])
         if node.function == "offset":
             return self.offset(node.args[0].value)
         template = self.functions.get(node.function or "", f"{node.function}({{}})")

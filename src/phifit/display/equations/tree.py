@@ -55,7 +55,11 @@ def _determined(basis: WorkingBasis, test: Estimability) -> Node:
     """The test by which `predict` gives no number for a row that a redundant column decides."""
     probe, allowed = test.probe[0], test.slack[0] + _ROUNDING * np.abs(test.probe[0])
     value, sizes = (plus(_terms(basis.design, x * basis.scale, basis.shift, True)) for x in (probe, allowed))
-    return call("within", value, plus([number(test.floor[0]), *(call("abs", x) for x in _addends(sizes))]))
+    return call(
+        "within",
+        value.rewritten(_with_exact_zeros),
+        plus([number(test.floor[0]), *(call("abs", x) for x in _addends(sizes))]),
+    )
 
 
 def _raw_is_accurate(centred: Floats, basis: WorkingBasis) -> bool:
@@ -127,6 +131,13 @@ def _contracted(table: Floats, families: list[tuple[Basis, list[Node]]]) -> Node
     axis = lengths.index(min(lengths))
     (basis, x), rest = families[axis], families[:axis] + families[axis + 1 :]
     return basis.weighted([_contracted(part, rest) for part in np.moveaxis(table, axis, 0)], *x)
+
+
+def _with_exact_zeros(node: Node) -> Node:
+    """Any value at all fails the test, in a column that was zero on every fitted row."""
+    if node.function != "faint":
+        return node
+    return times(node.args[0], call("from", call("abs", node.args[0]), node.args[1]))
 
 
 def _with_indicators(node: Node) -> Node:
