@@ -19,6 +19,7 @@ from phifit.linalg.factorisation import (
     rounding_of,
 )
 from phifit.models.base import Model
+from phifit.notes import Note
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
@@ -111,11 +112,12 @@ def warn_undetermined(undetermined: Mask, aliased: Sequence[str] = (), strict: b
         return
     named = f" (redundant: {quoted(aliased)})" if aliased else ""
     outcome = "It is NaN" if strict else "Redundant columns count as 0"
-    warn(
+    text = (
         "The data does not determine the prediction for some of the new rows, which lie in an empty "
         f"cell or break a relation that held among the fitted columns{named}. {outcome} there. "
-        "Fit such rows too, or use fewer terms or a penalty."
+        "Fit such rows too, or use fewer terms."
     )
+    warn(Note("undetermined_prediction", text, terms=aliased))
 
 
 def _flagged(test: Estimability, function: Callable[[Block], Floats], block: Block) -> Floats:
@@ -126,13 +128,15 @@ def _estimability(problem: Problem, estimate: Estimate, factor: GramFactorisatio
     """The test of the combinations that neither the rows, the penalty nor the constraints decide."""
     rows, basis, width = problem.rows, problem.rows.basis, problem.rows.width
     null, leftover = factor.null, np.broadcast_to(factor.leftover, width)[~factor.kept]
-    if problem.penalty is not None or problem.constraints:
+    if problem.regularised:
         from phifit.solvers.penalty_scope import penalised_columns
         from phifit.solvers.regularise import regulariser_of
 
-        # A penalty leaves out only constant columns of its own, and holds their effects at 0.
+        # A penalty leaves out only its constant columns. It holds an input's effect at 0, as for a word that
+        # no document had; but 0 is no estimate for an empty cell, whose columns may carry its whole level.
         penalised = penalised_columns(problem)
-        null, leftover = null[:, ~penalised[~factor.kept]], leftover[~penalised[~factor.kept]]
+        free = (~penalised | ~basis.design.plain)[~factor.kept]
+        null, leftover = null[:, free], leftover[free]
         if factor.rank < factor.kept.sum() and not estimate.solution.unique and not penalised.any():
             equalities = regulariser_of(replace(problem, penalty=None), None).as_rows()[2]
             factor = factorise(rows)
