@@ -1,14 +1,20 @@
 """What every loss must do, alone and with whatever penalty or constraint it takes."""
 
+import json
 from functools import cache
 
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from typer.testing import CliRunner
 
 import phifit
+from phifit.cli.app import app
+from phifit.display.plot import save_plot
 from phifit.errors import OptionError
 from phifit.losses.registry import EXAMPLES, as_loss
+from phifit.sklearn import Regressor
 from phifit.solvers.choose import check_supported
 
 pytestmark = pytest.mark.filterwarnings("ignore::phifit.PhifitWarning", "error::RuntimeWarning")
@@ -23,8 +29,6 @@ EXTRAS = {
     "slack": {"constraints": ("x0 >= 0",)},
     "binding": {"constraints": ("x1 <= 0",)},
 }
-#: Losses that are meant to follow a wild y. Any other must not.
-FOLLOW_WILD_VALUES = {"l2", "linf"}
 
 
 def supported():
@@ -73,9 +77,7 @@ def test_coefficients_follow_the_unit_of_y(loss, extra, unit):
     options = {}
     if penalty := EXTRAS[extra].get("penalty"):
         # The strength has the unit of the loss over that of the penalty.
-        objectives = [phifit.fit(X, Y * k, loss=loss, se=None).objective for k in (1, 2)]
-        degree = 2 if objectives[1] > 3 * objectives[0] else 1
-        options["penalty"] = type(penalty)(penalty.strength * unit ** (degree - 2 + penalty.l1_ratio))
+        options["penalty"] = type(penalty)(penalty.strength * unit ** (loss.degree - 2 + penalty.l1_ratio))
     assert_same(coef(loss, extra, X, Y * unit, **options) / unit, usual(loss, extra))
 
 
@@ -106,10 +108,76 @@ def test_rows_may_come_in_blocks(loss, extra, blocks):
     assert_same(coef(loss, extra, "y ~ x0 + x1 + x2", blocks), usual(loss, extra))
 
 
-@pytest.mark.parametrize(("loss", "extra"), [c for c in CASES if c.values[0].name not in FOLLOW_WILD_VALUES])
+@pytest.mark.parametrize(("loss", "extra"), [c for c in CASES if c.values[0].bounded_score])
 @pytest.mark.parametrize("wild", [1e20, -9.96921e36])
 def test_a_wild_y_is_no_worse_than_an_outlier(loss, extra, wild):
     mild, found = (
         coef(loss, extra, X, np.r_[Y[:5], value, Y[6:]]) for value in (np.copysign(1e3, wild), wild)
     )
     assert_same(found, mild)
+
+
+every_loss = pytest.mark.parametrize("loss", [as_loss(word) for word in EXAMPLES], ids=EXAMPLES)
+TABLE = {"x0": X[:, 0], "x1": X[:, 1], "x2": X[:, 2], "y": Y}
+
+
+@every_loss
+def test_the_score_is_the_derivative_of_the_value(loss):
+    residuals, weights = np.linspace(-9.05, 9, 40), np.linspace(0.5, 2, 40)
+    above, below = (loss.value(residuals + step, weights, 1.7) for step in (1e-6, -1e-6))
+    assert_allclose(loss.score(residuals, weights, 1.7), (above - below) / 2e-6, atol=1e-6)
+
+
+@every_case
+def test_a_warm_start_gives_the_same_optimum(loss, extra):
+    problem, cold = phifit.fit(X, Y, loss=loss, se=None, **EXTRAS[extra]).data()
+    elsewhere = phifit.fit(X, Y + 0.2 * X[:, 0], loss=loss, se=None).data().estimate
+    for start in cold, elsewhere:
+        assert_same(loss.solve(problem, start).coef, cold.coef)
+
+
+@every_case
+def test_cvxpy_agrees(loss, extra):
+    if "cvxpy" not in loss.general_solvers:
+        pytest.skip("the loss is not convex")
+    assert phifit.fit(X, Y, loss=loss, se=None, solver="cvxpy", **EXTRAS[extra]).solution.gap < 1e-6
+
+
+@every_loss
+def test_every_method_gives_errors_near_the_bootstraps(loss):
+    usual = phifit.fit(X[:, 0], Y, loss=loss, se="bootstrap").se
+    for method in loss.se_methods:
+        fit = phifit.fit(
+            X[:, 0], Y, loss=loss, se=method, cluster=np.arange(201) if method == "CR1" else None
+        )
+        assert_allclose(fit.se, usual, rtol=0.5)
+        _, lower, upper = fit.interval([0.0]).row(0)
+        assert lower < fit.coef[0] < upper
+
+
+@every_loss
+def test_auto_finds_a_parabola_and_a_strength(loss):
+    curved = {"x": X[:, 0], "y": 20 * X[:, 0] ** 2 + np.random.default_rng(2).uniform(size=201)}
+    assert phifit.fit("y ~ poly(x, auto)", curved, loss=loss).formula == "y ~ poly(x, 2)"
+    if not loss.why_unsupported(True, False):
+        assert_allclose(coef(loss, "plain", X, Y, penalty=phifit.Lasso("auto"))[1:], [1, 2, 3], atol=0.5)
+
+
+@every_loss
+def test_every_front_gives_the_same_fit(loss, blocks, tmp_path):
+    expected, model = usual(loss, "plain"), tmp_path / "model.json"
+    both = phifit.fit_groups(np.r_[X, X], np.r_[Y, -Y], by=np.arange(402) // 201, loss=loss, se=None)
+    assert_same(both.coef[0], expected)
+    assert_same(coef(loss, "plain", da.from_array(X, (70, 3)), da.from_array(Y, 70)), expected)
+    assert_same(Regressor(loss=loss.name).fit(X, Y).coef_, expected[1:])
+    words = ["fit", blocks, "y ~ .", "--loss", loss.name, "--json", "--save", str(model)]
+    assert_same(list(json.loads(CliRunner().invoke(app, words).stdout)["coef"].values()), expected)
+    assert phifit.load(model).loss == loss
+
+
+@every_loss
+def test_a_fit_prints_and_draws(loss, tmp_path):
+    fit = phifit.fit("y ~ x2", TABLE, loss=loss)
+    assert str(fit).startswith(loss.title) and len(fit.rows()) == len(Y)
+    save_plot(fit, tmp_path / "fit.svg")
+    assert (tmp_path / "fit.svg").stat().st_size > 10_000

@@ -86,7 +86,6 @@ class Loss(Protocol):
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
-    family: ClassVar[str]  # TRANSITIONAL
     #: Its name in the model file.
     kind: ClassVar[str]
     #: The letter that precedes its one setting in a word such as "q0.9", if it has such words.
