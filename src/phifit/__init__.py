@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from phifit.errors import PhifitWarning as PhifitWarning
     from phifit.examples import example as example
     from phifit.losses.huber import Huber as Huber
+    from phifit.losses.lp import Lp as Lp
     from phifit.losses.mm import MM as MM
     from phifit.losses.quantile import Quantile as Quantile
     from phifit.objective.gradient_descent import GradientDescent as GradientDescent
@@ -39,6 +40,7 @@ _HOMES = {
     "GradientDescent": "objective.gradient_descent",
     "Huber": "losses.huber",
     "Lasso": "objective.penalties",
+    "Lp": "losses.lp",
     "MM": "losses.mm",
     "PhifitError": "errors",
     "PhifitWarning": "errors",

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 
 from phifit.errors import OptionError, suggestion
 from phifit.losses.huber import Huber
+from phifit.losses.lp import Lp
 from phifit.losses.minimax import Linf
 from phifit.losses.mm import MM
 from phifit.losses.quantile import L1, Quantile
 from phifit.losses.squared import L2
 from phifit.objective.problem import Loss
 
-LOSSES: tuple[type[Loss], ...] = (L2, L1, Quantile, Linf, Huber, MM)
+LOSSES: tuple[type[Loss], ...] = (L2, L1, Quantile, Linf, Huber, MM, Lp)
 EXAMPLES = tuple(loss.example for loss in LOSSES)
 
 _BY_WORD = {loss.kind: loss() for loss in LOSSES if not loss.prefix}
