@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from phifit.errors import PhifitError as PhifitError
     from phifit.errors import PhifitWarning as PhifitWarning
     from phifit.examples import example as example
+    from phifit.losses.expectile import Expectile as Expectile
     from phifit.losses.huber import Huber as Huber
     from phifit.losses.lp import Lp as Lp
     from phifit.losses.mm import MM as MM
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "ElasticNet": "objective.penalties",
+    "Expectile": "losses.expectile",
     "Fit": "results.fit",
     "GradientDescent": "objective.gradient_descent",
     "Huber": "losses.huber",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from phifit.errors import OptionError, suggestion
+from phifit.losses.expectile import Expectile
 from phifit.losses.huber import Huber
 from phifit.losses.lp import Lp
 from phifit.losses.minimax import Linf
@@ -12,7 +13,7 @@ from phifit.losses.quantile import L1, Quantile
 from phifit.losses.squared import L2
 from phifit.objective.problem import Loss
 
-LOSSES: tuple[type[Loss], ...] = (L2, L1, Quantile, Linf, Huber, MM, Lp)
+LOSSES: tuple[type[Loss], ...] = (L2, L1, Quantile, Linf, Huber, MM, Lp, Expectile)
 EXAMPLES = tuple(loss.example for loss in LOSSES)
 
 _BY_WORD = {loss.kind: loss() for loss in LOSSES if not loss.prefix}
