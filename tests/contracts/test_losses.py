@@ -145,12 +145,11 @@ def test_cvxpy_agrees(loss, extra):
 
 @every_loss
 def test_every_method_gives_errors_near_the_bootstraps(loss):
-    usual = phifit.fit(X[:, 0], Y, loss=loss, se="bootstrap").se
+    x, y = np.random.default_rng(3).normal(size=(2, 1500))
+    spread = phifit.fit(x, y, loss=loss, se="bootstrap").se
     for method in loss.se_methods:
-        fit = phifit.fit(
-            X[:, 0], Y, loss=loss, se=method, cluster=np.arange(201) if method == "CR1" else None
-        )
-        assert_allclose(fit.se, usual, rtol=0.5)
+        fit = phifit.fit(x, y, loss=loss, se=method, cluster=np.arange(1500) if method == "CR1" else None)
+        assert_allclose(fit.se, spread, rtol=0.35)
         _, lower, upper = fit.interval([0.0]).row(0)
         assert lower < fit.coef[0] < upper
 
