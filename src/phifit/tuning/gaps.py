@@ -18,7 +18,7 @@ from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.keys import numbered
-from phifit.tuning.keys import Key
+from phifit.tuning.keys import Key, of_chunk
 
 #: Where a gap is looked at, both ends included. A basis made for the rows beside it swings close to them.
 _EDGE = 2.0 ** -np.arange(4.0, 14, 2)
@@ -60,7 +60,7 @@ class Gaps(NamedTuple):
         key = Key.learnt(rows, partial(evaluate, design.variables[variable]))
         groups = [name for name in partners if name in design.levels]
         borders = partial(_borders, key, groups, response)
-        chunk = rows.sweep(partial(_of_block, borders), partial(_of_both, borders))
+        chunk = rows.sweep(partial(of_chunk, borders), partial(_of_both, borders))
         chunk = chunk.take(np.lexsort([key.of_rows(chunk), *_cells(key, groups, chunk)]))
         values, changes = key.of_rows(chunk), np.diff(_cells(key, groups, chunk)) != 0
         left = np.flatnonzero(changes[0] & ~changes[1:].any(axis=0))
@@ -86,9 +86,8 @@ class Gaps(NamedTuple):
         block = Block(self.probes, design, basis.centre, fitting=True)
         curve = block.fitted(estimate.coef) + basis.response_shift[0]
         if local and estimate.factor is not None and (null := estimate.factor.null).size:
-            curve[(np.abs(block.product(null)) > _UNDETERMINED * np.abs(null).max(axis=0)).any(axis=1)] = (
-                np.nan
-            )
+            loose = np.abs(block.product(null)) > _UNDETERMINED * np.abs(null).max(axis=0)
+            curve[loose.any(axis=1)] = np.nan
         return curve.reshape(-1, _STOPS.size)
 
     def swing(self, curves: Iterator[Floats], credible: float) -> float:
@@ -125,19 +124,15 @@ def _borders(key: Key, groups: list[str], response: Key, chunk: Chunk) -> Chunk:
     cells, found = numbered(first)[0], []
     for levels in others:
         cells = numbered(cells * float(chunk.size) + numbered(levels)[0])[0]
-    for extreme in np.fmin, np.fmax:
+    for extreme, start in (np.minimum, np.inf), (np.maximum, -np.inf):
         rows, within = chunk, cells
         for values_of in key.of_rows, response.of_rows:
-            values, best = values_of(rows), np.full(cells.max(initial=0) + 1, np.nan)
+            values, best = values_of(rows), np.full(cells.max(initial=0) + 1, start)
             extreme.at(best, within, values)
             index = np.flatnonzero(values == best[within])
             rows, within = rows.take(index), within[index]
         found.append(rows.take(np.unique(within, return_index=True)[1]))
     return joined_chunks(found)
-
-
-def _of_block(borders: partial[Chunk], block: Block) -> Chunk:
-    return borders(block.chunk)
 
 
 def _of_both(borders: partial[Chunk], left: Chunk, right: Chunk) -> Chunk:

@@ -11,6 +11,7 @@ from phifit.objective.problem import Problem
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
+from phifit.rows.sample import Sample
 from phifit.solvers.choose import solve
 from phifit.solvers.least_squares.penalised import moments_of, solve_penalised
 from phifit.solvers.least_squares.plain import require_finite
@@ -66,6 +67,7 @@ class GramScorer(Scorer):
 
     def _sweep(self, rows: Rows) -> None:
         self._whole: Gram | Wide
+        self._weights: Floats
         if is_wide(rows):
             parts, numbers = rows.sweep(partial(_numbered_rows, self.folds))
             self._whole, self._numbers = Wide.joined(parts), np.concatenate(numbers)
@@ -73,19 +75,17 @@ class GramScorer(Scorer):
         else:
             self._grams, self._weights = rows.sweep(partial(_fold_grams, self.folds))
             self._whole = Gram(require_finite(self._grams.sum(axis=0), rows), self._weights.sum())
-        self._rows, self._filled = rows, np.flatnonzero(self._weights[:FOLDS])
-        self.filled = self.folds.checked(self._filled.size)
+        self._rows, self._filled = rows, np.flatnonzero(self._weights[:FOLDS]).tolist()
+        self.filled = self.folds.checked(len(self._filled))
         self._shares = (
             self._weights[self._filled] + self._weights[FOLDS] / self.filled
         ) / self._weights.sum()
 
     def _part(self, folds: list[int], columns: Ints | None) -> Gram | Wide:
         """Summed, not subtracted from the whole: a level that these folds lack must be exactly empty."""
-        part: Gram | Wide
         if isinstance(self._whole, Wide):
-            part = self._whole.take(np.flatnonzero(np.isin(self._numbers, folds)))
-        else:
-            part = Gram(self._grams[folds].sum(axis=0), self._weights[folds].sum())
+            return self._whole.take(np.flatnonzero(np.isin(self._numbers, folds)))
+        part = Gram(self._grams[folds].sum(axis=0), self._weights[folds].sum())
         return part if columns is None else part.on(columns)
 
     def _held_out(self, regulariser: Regulariser, multiples: Floats, columns: Ints | None) -> Floats:
@@ -111,5 +111,5 @@ def _fold_grams(folds: Folds, block: Block) -> tuple[Floats, Floats]:
     return grams, weights
 
 
-def _numbered_rows(folds: Folds, block: Block) -> tuple[list[Wide], list[Ints]]:
+def _numbered_rows(folds: Folds, block: Block) -> tuple[list[Sample], list[Ints]]:
     return held_rows(block), [folds.numbers(block.chunk)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.distinct import RESOLUTION, Distinct
-from phifit.data.source import Chunk
+from phifit.data.source import Chunk, T
 from phifit.linalg.moments import Moments
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
@@ -26,7 +26,7 @@ class Key(NamedTuple):
 
     @classmethod
     def learnt(cls, rows: Rows, of_rows: Callable[[Chunk], Floats]) -> "Key":
-        return cls(of_rows, Distinct.of(rows, partial(_of_block, of_rows)))
+        return cls(of_rows, Distinct.of(rows, partial(of_chunk, of_rows)))
 
     def places(self, chunk: Chunk) -> Floats:
         return self.distinct.places(self.of_rows(chunk))
@@ -52,7 +52,8 @@ def of_content(rows: Rows, response: Key, variables: Sequence[Key] = ()) -> Call
     return partial(_content, response, variables, rows.basis, coef, coef @ moments.means)
 
 
-def _of_block(of_rows: Callable[[Chunk], Floats], block: Block) -> Floats:
+def of_chunk(of_rows: Callable[[Chunk], T], block: Block) -> T:
+    """For a sweep of a function that needs only the inputs."""
     return of_rows(block.chunk)
 
 

@@ -18,7 +18,8 @@ from phifit.solvers.least_squares.penalised import (
     squares_of,
 )
 from phifit.solvers.least_squares.plain import FAILED_GAP
-from phifit.solvers.least_squares.squares import Squares
+from phifit.solvers.least_squares.squares import Gram
+from phifit.solvers.least_squares.wide import Wide
 from phifit.solvers.regularise import regulariser_of
 from phifit.tuning.strengths import Grid, refit_grid, squares_grid, unit_penalty
 
@@ -68,7 +69,7 @@ def refit_path(problem: Problem, grid: Grid) -> Iterator[Floats]:
         yield estimate.coef
 
 
-def _squares_path(problem: Problem, squares: Squares, grid: Grid) -> Iterator[Floats]:
+def _squares_path(problem: Problem, squares: Gram | Wide, grid: Grid) -> Iterator[Floats]:
     """A point that fails the check of optimality is fitted again, with all the care of a single fit."""
     regulariser = regulariser_of(
         replace(problem, penalty=grid.penalty), None, moments_of(problem.rows, squares)

@@ -37,7 +37,7 @@ _ALIKE = 1.5
 _WORTHWHILE = 1.05
 #: Only a simple curve is believed across a gap: at this size, a peak as high as its range. More knots or
 #: centres go where the rows are and leave a gap much as it was, so their agreement says less.
-_CREDIBLE_SIZE, _CREDIBLE_LOCAL_SIZE = 5.0, 2.5
+_CREDIBLE_SIZE, _CREDIBLE_LOCAL_SIZE = 4.0, 2.0
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -156,8 +156,8 @@ class Search:
     def _sizes(self, at: int) -> list[int]:
         """They reach a column for each value but one, where the rows allow."""
         factor, totals, saturated = self.factors[at], self.first.rows.totals, self.values[at] - 1
-        most = _MAX_CURVE if len(factor.variables) == 1 else _MAX_SURFACE
-        most = min(most, _MAX_SHARE * max(totals.size, totals.n) / len(self.factors), saturated)
+        cap = _MAX_CURVE if len(factor.variables) == 1 else _MAX_SURFACE
+        most = min(cap, _MAX_SHARE * max(totals.size, totals.n) / len(self.factors), saturated)
         sizes = factor.sizes(most)
         return [*sizes, int(most)] if factor.local and sizes[-1] < most == saturated else sizes
 
