@@ -12,7 +12,6 @@ from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Sample
-from phifit.solvers.choose import solve
 from phifit.solvers.least_squares.penalised import moments_of, solve_penalised
 from phifit.solvers.least_squares.plain import require_finite
 from phifit.solvers.least_squares.squares import Gram
@@ -60,10 +59,9 @@ class GramScorer(Scorer):
 
     def solve(self, problem: Problem) -> Estimate:
         """From the sweep that has been made, where it can be."""
-        extras = problem.penalty is not None or problem.constraints
-        if extras and problem.solver == "auto" and self._rows is problem.rows:
+        if problem.regularised and problem.solver == "auto" and self._rows is problem.rows:
             return solve_penalised(problem, self._whole)
-        return solve(problem)
+        return super().solve(problem)
 
     def _sweep(self, rows: Rows) -> None:
         self._whole: Gram | Wide

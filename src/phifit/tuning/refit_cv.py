@@ -11,7 +11,6 @@ from phifit.data.memory import Column, MemorySource
 from phifit.data.source import ColumnType, Labels
 from phifit.errors import SolverError
 from phifit.notes import Note
-from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
@@ -116,9 +115,6 @@ class RefitScorer(Scorer):
             misfit = self.spread * np.sqrt(np.average(squares, 1, counts * weights))
             scores.append(Scores(each @ shares, errors, cut @ shares, misfit))
         return scores
-
-    def solve(self, problem: Problem) -> Estimate:
-        return solve(problem)
 
     def _attempt(self, folds: list[Problem], grid: Grid) -> Trial:
         """The grid ends where a fold cannot be fitted: under so weak a penalty that it is nearly exact."""

@@ -10,6 +10,7 @@ from phifit.arrays import Floats, Ints, Mask
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
+from phifit.solvers.choose import solve
 from phifit.tuning.record import MINIMUM, ONE_ERROR, Curve
 from phifit.tuning.strengths import Grid
 
@@ -58,6 +59,7 @@ class Scorer(Protocol):
 
     def solve(self, problem: Problem) -> Estimate:
         """The fit to all rows."""
+        return solve(problem)
 
     def along(self, grid: Grid, attempt: Callable[[Grid], Trial]) -> Trial:
         """The trial on `grid`, or on its continuation while the best strength may lie below it."""
