@@ -5,19 +5,16 @@ tolerances are absolute. Its answer is then held to the native solver's standard
 """
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError, SolverError
-from phifit.linalg.factorisation import GramFactorisation
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import NATIVE, ConicRows, Problem
-from phifit.objective.regulariser import Regulariser
-from phifit.rows.sample import Sample
 from phifit.solvers.least_squares.plain import FAILED_GAP, factorise
 from phifit.solvers.least_squares.wide import is_wide
 from phifit.solvers.qp.active_set import FEASIBLE
@@ -35,53 +32,59 @@ _INTERIOR = 1e-8
 #: A mean residual this many times the size of the fit is all outliers.
 _DOMINATED = 100.0
 _CVXPY = Option("solver", "cvxpy")
+_USE_NATIVE = Note("", " Use ", NATIVE, ".")
 _REPLACED = Note(
     "native_optimum",
     "CVXPY stopped just short of the least objective, so this is the native solver's optimum.",
 )
 
 
-@dataclass(frozen=True, eq=False)
 class _Program:
-    """The coefficients are origin + unit·directions·u, and the residuals are measured in `unit` too."""
+    """The coefficients are origin + steps·u, and the residuals are measured in `unit`."""
 
-    problem: Problem
-    sample: Sample
-    regulariser: Regulariser
-    origin: Floats
-    directions: Floats
-    unit: float
-
-    @property
-    def weights(self) -> Floats:
-        """The mean loss does not depend on their unit, so they are made to average one."""
-        return self.sample.weights / self.mean_weight
-
-    @property
-    def mean_weight(self) -> float:
-        return self.problem.rows.totals.total_weight / self.problem.rows.totals.n
-
-    @property
-    def shares(self) -> Floats:
-        return self.sample.counts / self.problem.rows.totals.n
-
-    @property
-    def objective_unit(self) -> float:
-        return float(self.unit**self.problem.loss.degree)
+    def __init__(self, problem: Problem) -> None:
+        rows, totals = problem.rows, problem.rows.totals
+        factor = None if is_wide(rows) else factorise(rows)
+        self.problem, self.sample = problem, (sample := rows.gather())
+        self.regulariser = regulariser = regulariser_of(problem, factor)
+        # The mean loss does not depend on the weights' unit, so they are made to average one.
+        self.mean_weight, total_weight = totals.total_weight / totals.n, sample.weights * sample.counts
+        self.weights, self.shares = sample.weights / self.mean_weight, sample.counts / totals.n
+        # From its own optimum, least squares would leave CVXPY nothing to do.
+        plain = not problem.loss.quadratic and not problem.regularised
+        self.origin = factor.coef[0] if factor and plain else regulariser.feasible
+        typical = np.average(np.abs(sample.y - sample.phi @ self.origin), weights=total_weight)
+        self.unit = max(typical, 1e-6 * np.abs(sample.y).mean()) or 1.0
+        self.objective_unit = float(self.unit**problem.loss.degree)
+        # Whitening would make a penalty's corners ill-conditioned, so with one the columns are only scaled.
+        if factor and not problem.penalised and (factor.kept == regulariser.kept).all():
+            self.steps = self.unit * np.sqrt(total_weight.sum()) * factor.whiten
+        else:
+            norms = np.sqrt(total_weight @ np.square(sample.phi) / total_weight.sum())
+            self.steps = np.diag(self.unit / np.where(norms > 0, norms, 1.0))[:, regulariser.kept]
 
 
 def solve_convex(problem: Problem) -> Estimate:
     """CVXPY's optimum if it passes the check. One that only just misses is replaced, and a note says so."""
-    _check_supported(problem)
-    cvxpy = _import_cvxpy()
-    program = _program(problem)
+    rows = problem.rows
+    size = rows.totals.size if rows.source.size is None else rows.source.size
+    if size * rows.width > MAX_CELLS or rows.width > MAX_WIDTH:
+        limit = f"its limit is {MAX_CELLS:,} values in {MAX_WIDTH:,} columns"
+        held = f" holds all of Φ, here {size:,} × {rows.width:,} values, and {limit}."
+        raise OptionError("too_large", _CVXPY, held, _USE_NATIVE)
+    try:
+        import cvxpy
+    except ImportError:
+        needs = " needs CVXPY. Install it with: pip install cvxpy. Or use ", NATIVE
+        raise OptionError("missing_package", _CVXPY, *needs, ", which solves the same problems.") from None
+    program = _Program(problem)
     coef, iterations = _optimum(cvxpy, program)
     certified = problem.loss.solve(problem)
     best, reached = (_objective(program, one, certified.scale) for one in (certified.coef, coef))
     excess = (reached - best) / (abs(best) + 1e-3 * program.objective_unit)
     if not abs(excess) < _FAILED:
         raise SolverError(
-            "not_optimal", f"CVXPY missed the optimum by a relative {abs(excess):.1e}. Use ", NATIVE, "."
+            "not_optimal", f"CVXPY missed the optimum by a relative {abs(excess):.1e}.", _USE_NATIVE
         )
     solution = Solution("CVXPY", iterations, float(abs(excess)), unique=certified.solution.unique)
     if _passes(program, coef, certified, excess):
@@ -91,69 +94,15 @@ def solve_convex(problem: Problem) -> Estimate:
     )
 
 
-def _import_cvxpy() -> Any:
-    try:
-        import cvxpy
-    except ImportError:
-        raise OptionError(
-            "missing_package",
-            _CVXPY,
-            " needs CVXPY. Install it with: pip install cvxpy. Or use ",
-            NATIVE,
-            ", which solves the same problems.",
-        ) from None
-    return cvxpy
-
-
-def _check_supported(problem: Problem) -> None:
-    rows = problem.rows
-    size = rows.totals.size if rows.source.size is None else rows.source.size
-    if size * rows.width > MAX_CELLS or rows.width > MAX_WIDTH:
-        raise OptionError(
-            "too_large",
-            _CVXPY,
-            f" holds all of Φ, here {size:,} × {rows.width:,} values, and its limit is "
-            f"{MAX_CELLS:,} values in {MAX_WIDTH:,} columns. Use ",
-            NATIVE,
-            ".",
-        )
-
-
-def _program(problem: Problem) -> _Program:
-    rows = problem.rows
-    factor = None if is_wide(rows) else factorise(rows)
-    sample, regulariser = rows.gather(), regulariser_of(problem, factor)
-    origin, total_weight = regulariser.feasible, sample.weights * sample.counts
-    # From its own optimum, least squares would leave CVXPY nothing to do.
-    if factor and not problem.loss.quadratic and not problem.regularised:
-        origin = factor.coef[0]
-    typical = np.average(np.abs(sample.y - sample.phi @ origin), weights=total_weight)
-    unit = max(typical, 1e-6 * np.abs(sample.y).mean()) or 1.0
-    return _Program(
-        problem, sample, regulariser, origin, _directions(problem, sample, regulariser, factor), unit
-    )
-
-
-def _directions(
-    problem: Problem, sample: Sample, regulariser: Regulariser, factor: GramFactorisation | None
-) -> Floats:
-    """Whitening would make a penalty's corners ill-conditioned, so with one the columns are only scaled."""
-    total_weight = sample.weights * sample.counts
-    if factor is not None and not problem.penalised and (factor.kept == regulariser.kept).all():
-        return factor.whiten * np.sqrt(total_weight.sum())
-    norms = np.sqrt(total_weight @ np.square(sample.phi) / total_weight.sum())
-    return np.diag(1 / np.where(norms > 0, norms, 1.0))[:, regulariser.kept]
-
-
 def _optimum(cp: Any, program: _Program) -> tuple[Floats, int]:
-    sample, regulariser, unit = program.sample, program.regulariser, program.unit
-    if not program.directions.size:
+    sample, regulariser, unit, steps = program.sample, program.regulariser, program.unit, program.steps
+    if not steps.size:
         return program.origin, 0
-    u = cp.Variable(program.directions.shape[1])
-    residuals = (sample.y - sample.phi @ program.origin) / unit - (sample.phi @ program.directions) @ u
+    u = cp.Variable(steps.shape[1])
+    residuals = (sample.y - sample.phi @ program.origin) / unit - (sample.phi @ steps / unit) @ u
     scale_unit, rank = unit * np.sqrt(program.mean_weight), int(regulariser.kept.sum())
     rows = ConicRows(cp, residuals, program.weights, program.shares, scale_unit, rank)
-    goal, steps = program.problem.loss.conic(program.problem, rows), unit * program.directions
+    goal = program.problem.loss.conic(program.problem, rows)
     if (at := np.flatnonzero(l1 := regulariser.l1 / program.objective_unit)).size:
         goal += cp.norm1(l1[at] * program.origin[at] + (l1[at, None] * steps[at]) @ u)
     if (root := regulariser.quadratic_root() / np.sqrt(program.objective_unit)).size:
@@ -167,7 +116,7 @@ def _optimum(cp: Any, program: _Program) -> tuple[Floats, int]:
         try:
             posed.solve(solver=cp.CLARABEL, **_TOLERANCES)
         except cp.SolverError as error:
-            raise SolverError("not_optimal", f"CVXPY failed: {error} Use ", NATIVE, ".") from error
+            raise SolverError("not_optimal", f"CVXPY failed: {error}", _USE_NATIVE) from error
     if u.value is None:
         raise SolverError(
             "not_optimal", f'CVXPY reports "{posed.status}" for a problem with an optimum. Use ', NATIVE, "."
@@ -177,7 +126,7 @@ def _optimum(cp: Any, program: _Program) -> tuple[Floats, int]:
 
 
 def _breaches(rows: Floats, limits: Floats, program: _Program, u: Any) -> list[Any]:
-    turned = rows @ program.directions * program.unit
+    turned = rows @ program.steps
     norms = np.linalg.norm(turned, axis=1)
     at = np.flatnonzero(norms)
     room = (limits - rows @ program.origin)[at] / norms[at]
