@@ -25,7 +25,7 @@ def require_polars(what: str) -> None:
         raise DataError(
             "forked_polars",
             f"{what} needs Polars, which cannot run in a process that was forked after using it. Start the "
-            'processes with multiprocessing.get_context("spawn") or joblib, or pass a pandas frame.'
+            'processes with multiprocessing.get_context("spawn") or joblib, or pass a pandas frame.',
         )
 
 

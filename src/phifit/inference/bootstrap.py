@@ -11,13 +11,14 @@ from functools import partial
 from zlib import crc32
 
 import numpy as np
+import scipy
 
 from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.hashing import stream, uniform_at
 from phifit.compiled.jit import kernel
 from phifit.errors import DataError, SolverError
-from phifit.inference.clusters import cluster_notes
-from phifit.inference.sandwich import TOO_SMALL, unit_leverage_notes, unit_leverage_rows
+from phifit.inference.clusters import cluster_notes, cluster_totals
+from phifit.inference.sandwich import unmeasured_row_notes
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, narrowed, scaled
 from phifit.notes import Note
@@ -25,7 +26,7 @@ from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block, vector
-from phifit.rows.keys import Keyed, numbered, sum_by_key
+from phifit.rows.keys import numbered
 from phifit.rows.rows import Rows
 
 #: A standard error from this many is good to 5%, which the degrees of freedom allow for.
@@ -68,16 +69,11 @@ def bootstrap(problem: Problem, estimate: Estimate, response: int = 0) -> Covari
 
 def _small_sample(rows: Rows, rank: int) -> tuple[float, float, tuple[Note, ...]]:
     """The degrees of freedom, and the factor that makes the variance of a mean unbiased."""
-    n, key = rows.totals.n, rows.weighting.cluster
-    if key is None:
+    n = rows.totals.n
+    if rows.weighting.cluster is None:
         return n - rank, (n + 1) / (n - rank), ()
-    count = sum_by_key(rows, partial(_keys_only, key)).keys.values.size
+    count = len(cluster_totals(rows))
     return count - 1, (count + 1) / max(count - 1, 1) * (n - 1) / (n - rank), cluster_notes(count, rank)
-
-
-def _keys_only(key: str, block: Block) -> Keyed:
-    keys = numbered(block.chunk.columns[key])[1]
-    return Keyed(keys, np.empty((keys.values.size, 0)))
 
 
 def _checked(errors: Covariance, rows: Rows, factor: GramFactorisation, response: int) -> Covariance:
@@ -89,9 +85,7 @@ def _checked(errors: Covariance, rows: Rows, factor: GramFactorisation, response
     least = max(STUCK * scale, ROUNDING * size) * np.abs(factor.whiten).max(axis=1)
     if (np.abs(errors.root).max(axis=1) <= least).all():
         return withheld("bootstrap", "every bootstrap fit is the same, as happens with ties or an exact fit")
-    return errors.noting(
-        *unit_leverage_notes(rows.sweep(partial(unit_leverage_rows, factor.whiten)), TOO_SMALL)
-    )
+    return errors.noting(*unmeasured_row_notes(rows, factor))
 
 
 class _Draws:
@@ -106,9 +100,7 @@ class _Draws:
         if keys.levels is None:
             self.units = keys.values.view(np.int64)
         else:
-            self.units = np.array(
-                [crc32(str(key).encode(errors="replace")) for key in keys.spelt()], np.int64
-            )
+            self.units = np.array([crc32(str(key).encode(errors="replace")) for key in keys.spelt()], int)
 
     def __call__(self, keys: Ints) -> Floats:
         draws, counts = self._chances(keys), self.counts
@@ -120,9 +112,8 @@ class _Draws:
         # The copies of a row draw on their own, so their sum has the count as its mean and its variance.
         draws = counts + np.sqrt(counts) * (draws - 1)
         if (fractional := counts < 1).any():
-            from scipy.special import gammaincinv
-
-            draws[:, fractional] = gammaincinv(counts[fractional], self._chances(keys)[:, fractional])
+            chances = self._chances(keys)[:, fractional]
+            draws[:, fractional] = scipy.special.gammaincinv(counts[fractional], chances)
         return draws
 
     def present(self, keys: Ints) -> Floats:
@@ -158,11 +149,7 @@ def _refitted_moves(problem: Problem, estimate: Estimate, keys: Ints) -> Floats:
             found = problem.loss.solve(replace(problem, rows=replicate), estimate)
         except (DataError, SolverError):
             continue
-        if (
-            found.factor is None
-            or estimate.factor is None
-            or (found.factor.kept == estimate.factor.kept).all()
-        ):
+        if not (found.factor and estimate.factor) or (found.factor.kept == estimate.factor.kept).all():
             moves.append(found.coef - estimate.coef)
     return np.array(moves)
 

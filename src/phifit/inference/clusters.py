@@ -1,9 +1,10 @@
 """Sums of scores by cluster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
+import scipy
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.cluster_sums import add_rows
@@ -26,6 +27,12 @@ def cluster_sums(rows: Rows, scores: Callable[[Block], Floats]) -> Floats:
     if rows.source.resident:
         return rows.sweep(partial(_Running, key, scores), _Running.merged).total()[:, : rows.width]
     return sum_by_key(rows, partial(_block_sums, key, scores)).sums[:, : rows.width]
+
+
+def cluster_totals(rows: Rows, *functions: Callable[[Block], Floats]) -> Floats:
+    """Each cluster's count, and its Σ count · value for each function, in the order of `cluster_sums`."""
+    assert rows.weighting.cluster is not None
+    return sum_by_key(rows, partial(_block_totals, rows.weighting.cluster, functions)).sums
 
 
 def cluster_notes(clusters: int, rank: int) -> tuple[Note, ...]:
@@ -79,11 +86,16 @@ def _block_sums(key: str, scores: Callable[[Block], Floats], block: Block) -> Ke
     return Keyed(keys, sums)
 
 
+def _block_totals(key: str, functions: Sequence[Callable[[Block], Floats]], block: Block) -> Keyed:
+    index, keys = numbered(block.chunk.columns[key])
+    parts = block.counts, *(scaled(function(block), block.counts) for function in functions)
+    return Keyed(keys, np.array([np.bincount(index, one, keys.values.size) for one in parts], float).T)
+
+
 def _add_block(block: Block, index: Ints, values: Floats, sums: Floats) -> None:
     add_rows(block.panels, block.centre, block.dense_at, index, values, block.room(), sums)
     if block.sparse is not None:
-        from scipy.sparse import csc_array
-
-        members = csc_array((values, index, np.arange(block.size + 1)), shape=(len(sums), block.size))
+        starts = np.arange(block.size + 1)
+        members = scipy.sparse.csc_array((values, index, starts), shape=(len(sums), block.size))
         found = (members @ block.sparse_matrix).tocoo()
         sums[found.row, found.col] += found.data

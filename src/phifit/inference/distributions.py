@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy  # which loads each of its modules on first use
 
 from phifit.errors import OptionError
 
@@ -13,10 +14,8 @@ _NORMAL_DF = 1e18
 
 def t_multiplier(level: float, df: Any) -> Any:
     """The half-width, in standard errors, of a two-sided interval."""
-    from scipy.special import stdtrit
-
     check_level(level)
-    return -stdtrit(np.minimum(df, _NORMAL_DF), (1 - float(level)) / 2)
+    return -scipy.special.stdtrit(np.minimum(df, _NORMAL_DF), (1 - float(level)) / 2)
 
 
 def check_level(level: float) -> None:
@@ -28,18 +27,14 @@ def check_level(level: float) -> None:
 
 def t_tail(statistic: Any, df: Any) -> Any:
     """The two-sided p-value."""
-    from scipy.special import stdtr
-
-    return 2 * stdtr(np.minimum(df, _NORMAL_DF), -np.abs(statistic))
+    return 2 * scipy.special.stdtr(np.minimum(df, _NORMAL_DF), -np.abs(statistic))
 
 
 def f_tail(statistic: float, df1: float, df2: float) -> float:
-    from scipy.special import fdtrc
-
-    return chi2_tail(statistic * df1, df1) if df2 == np.inf else float(fdtrc(df1, df2, statistic))
+    return (
+        chi2_tail(statistic * df1, df1) if df2 == np.inf else float(scipy.special.fdtrc(df1, df2, statistic))
+    )
 
 
 def chi2_tail(statistic: float, df: float) -> float:
-    from scipy.special import chdtrc
-
-    return float(chdtrc(df, statistic))
+    return float(scipy.special.chdtrc(df, statistic))

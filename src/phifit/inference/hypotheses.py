@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError, quoted
@@ -31,8 +32,6 @@ class Test:
 
 def linear_test(fit: Fitted, hypotheses: Sequence[str]) -> Test:
     """The joint test that all the equations hold."""
-    from scipy.linalg import solve_triangular
-
     (root, df), model = testable_root(fit, "Tests are"), fit.model
     equations = _equations(fit, hypotheses)
     matrix, limits = _independent(*as_matrix(_estimated(equations, fit.model), len(model.names)))
@@ -44,7 +43,7 @@ def linear_test(fit: Fitted, hypotheses: Sequence[str]) -> Test:
     turn, upper = orthonormal(matrix @ to_user(model))
     # The user's coefficients are linear in the working ones, but for the shift of y in the intercept.
     limits = limits - matrix[:, 0] * model.basis.response_shift[0]
-    distances = turn @ model.working - solve_triangular(upper, limits, trans="T")
+    distances = turn @ model.working - scipy.linalg.solve_triangular(upper, limits, trans="T")
     if model.null.size and len(equations) > len(hypotheses):
         free = _beside_redundant(turn, model, [j for one in equations for j in one.multipliers])
         if not free.size:
@@ -65,12 +64,10 @@ def linear_test(fit: Fitted, hypotheses: Sequence[str]) -> Test:
 
 def _beside_redundant(turn: Floats, model: LinearModel, named: list[int]) -> Floats:
     """The mixtures of a term's equations that no redundant column of another term could stand in for."""
-    from scipy.linalg import svd
-
     others = model.null[:, ~np.isin(np.flatnonzero(~model.kept), named)] * model.kept[:, None]
     if not (others := others[:, others.any(axis=0)]).size:
         return np.eye(len(turn))
-    mixtures, shares, _ = svd(turn @ (others / np.linalg.norm(others, axis=0)))
+    mixtures, shares, _ = scipy.linalg.svd(turn @ (others / np.linalg.norm(others, axis=0)))
     return mixtures[:, np.count_nonzero(shares > NO_PART) :].T
 
 
@@ -132,14 +129,11 @@ def _estimated(equations: list[Constraint], model: LinearModel) -> list[Constrai
 
 def _independent(matrix: Floats, limits: Floats) -> tuple[Floats, Floats]:
     """Without the equations that follow from the others."""
-    from scipy.linalg import qr
-
     sizes = np.linalg.norm(matrix, axis=1)
-    _, upper, order = qr((matrix / sizes[:, None]).T, mode="economic", pivoting=True)
+    _, upper, order = scipy.linalg.qr((matrix / sizes[:, None]).T, mode="economic", pivoting=True)
     kept = order[: np.count_nonzero(np.abs(upper.diagonal()) > SINGULAR)]
     point = np.linalg.lstsq(matrix[kept], limits[kept])[0]
-    if (
-        np.abs(matrix @ point - limits) > np.sqrt(SINGULAR) * (sizes * np.abs(point).max() + abs(limits))
-    ).any():
+    rounding = np.sqrt(SINGULAR) * (sizes * np.abs(point).max() + abs(limits))
+    if (np.abs(matrix @ point - limits) > rounding).any():
         raise OptionError("bad_hypothesis", "The hypotheses contradict each other. Test them one at a time.")
     return matrix[kept], limits[kept]

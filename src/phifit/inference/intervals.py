@@ -42,24 +42,20 @@ class Band:
             weights = _named_weights(weights, new)
         if weights is None and self.weighted and self.noise is not None:
             warn(UNIT_WEIGHT)
-        return self._ends(self.model.evaluate(self._fit_and_error, new), weights)
-
-    def _fit_and_error(self, block: Block) -> Floats:
-        variances = self.model.jacobian(block).squared_norms(self.root)
-        return np.column_stack([self.model.fitted(block), np.sqrt(variances)])
-
-    def _ends(self, values: Floats, weights: Any) -> Floats:
-        fitted, error = values.T
+        fitted, error = self.model.evaluate(self._fit_and_error, new).T
         if self.noise is not None:
-            error = np.hypot(
-                error, self.noise / (1.0 if weights is None else np.sqrt(_checked(weights, fitted)))
-            )
+            noise = self.noise if weights is None else self.noise / np.sqrt(_checked(weights, fitted))
+            error = np.hypot(error, noise)
         elif weights is not None:
             needed = Option("interval", "prediction", 'kind="prediction"')
             raise OptionError(
                 "unused_option", Option("weights"), " sets the spread of new rows, so it needs ", needed, "."
             )
         return np.column_stack([fitted, fitted - self.multiplier * error, fitted + self.multiplier * error])
+
+    def _fit_and_error(self, block: Block) -> Floats:
+        variances = self.model.jacobian(block).squared_norms(self.root)
+        return np.column_stack([self.model.fitted(block), np.sqrt(variances)])
 
 
 def band(fit: Fitted, kind: str, level: float) -> Band:
@@ -96,13 +92,13 @@ def why_no_band(fit: Fitted, kind: str) -> Note | None:
 def _named_weights(name: str, new: Any) -> Floats:
     if not is_table(new):
         raise OptionError(
-            "bad_weights",
+            "bad_weight",
             Option("weights", name),
             " names a column, but the new inputs have no names. Pass the values.",
         )
     source = open_table(new).select([name])
     if source.types[name].kind not in ("number", "duration"):
-        raise DataError("bad_weights", f'The weights "{name}" are not numbers. Give a numeric column.')
+        raise DataError("bad_weight", f'The weights "{name}" are not numbers. Give a numeric column.')
     return np.concatenate(source.sweep(partial(_column, name)))
 
 
@@ -114,10 +110,10 @@ def _checked(weights: Any, fitted: Floats) -> Floats:
     values = array_column("weights", [weights] if np.isscalar(weights) else weights).values.astype(float)
     if values.shape != fitted.shape and not np.isscalar(weights):
         raise DataError(
-            "bad_weights", f"There are {values.size:,} weights for {fitted.size:,} rows. Give one for each."
+            "bad_weight", f"There are {values.size:,} weights for {fitted.size:,} rows. Give one for each."
         )
     if (bad := np.flatnonzero((values <= 0) | np.isinf(values))).size:
         raise DataError(
-            "bad_weights", f"The weight at row {bad[0]} is {values[bad[0]]:g}. Give finite, positive weights."
+            "bad_weight", f"The weight at row {bad[0]} is {values[bad[0]]:g}. Give finite, positive weights."
         )
     return values

@@ -40,11 +40,6 @@ class _Words(NamedTuple):
     y: str
     type: ColumnType
 
-    @classmethod
-    def of(cls, design: Design) -> "_Words":
-        ((name, column),) = design.types.items()
-        return cls(name, design.response_name, column)
-
     def value(self, x: float) -> str:
         return date_text(x) if self.type.kind == "date" else f"{x:.7g}"
 
@@ -67,7 +62,8 @@ def invert(
     """The columns y, x, lower, upper and note; without lower and upper if the fit has no intervals."""
     check_level(level)
     design = fit.model.basis.design
-    span, values, words = _span(fit), _measured(y, design), _Words.of(design)
+    span, values = _span(fit), _measured(y, design)
+    words = _Words(design.inputs[0], design.response_name, design.types[design.inputs[0]])
     dated, curve = words.type.kind == "date", partial(_curve, fit.model.unchecked())
     usual = "prediction" if fit.loss.has_scale else "confidence"
     wanted = kind is not None or weights is not None or why_no_band(fit, usual) is None
@@ -151,9 +147,8 @@ def _sole_roots(
 ) -> tuple[Floats, list[str]]:
     """The root for each y that has exactly one in the span, and what to say of the others."""
     if (roots := find_roots(curve, span, y)) is None:
-        return np.full(y.size, np.nan), [
-            f"the curve is flat, so {words.y} says nothing of {words.x}"
-        ] * y.size
+        flat = f"the curve is flat, so {words.y} says nothing of {words.x}"
+        return np.full(y.size, np.nan), [flat] * y.size
     counts = np.count_nonzero(~np.isnan(roots.x), axis=0)
     notes = [""] * y.size
     none = (
@@ -179,7 +174,7 @@ def _interval(ends: Band, span: tuple[float, float], y: Floats, x: Floats, weigh
     """Walk out from each root, in growing steps, until its y leaves the band."""
     if isinstance(weights, str):
         raise OptionError(
-            "bad_weights", Option("weights", weights), " names a column, but y has no names. Pass the values."
+            "bad_weight", Option("weights", weights), " names a column, but y has no names. Pass the values."
         )
     at_root, ends = ends.of(_rows_at(ends.model, x), weights), replace(ends, weighted=False)
     each = None if weights is None else np.broadcast_to(np.asarray(weights, float).ravel(), y.shape)

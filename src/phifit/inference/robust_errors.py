@@ -13,12 +13,12 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.compiled.rho import BISQUARE, HUBER, S_RHO, Rho, bisquare_constant
+from phifit.inference.clusters import cluster_totals
 from phifit.inference.sandwich import Sandwich, bread_of, with_unit_leverage
 from phifit.linalg.whitening import Whitening, scaled, square_root, weighted_residuals
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.rows.block import Block
-from phifit.rows.keys import Keyed, numbered, sum_by_key
 from phifit.rows.rows import Rows
 
 _EXACT = "the fit is exact and leaves no spread to measure"
@@ -39,6 +39,9 @@ class _Equation(NamedTuple):
         u = weighted_residuals(block, block.residuals(self.coef)) / self.scale
         rho, psi, slope, _ = self.rho.terms(u)
         return u, rho, psi, slope
+
+    def loss(self, block: Block) -> Floats:
+        return self.terms(block)[1]
 
     def score(self, block: Block) -> Floats:
         return self.scale * weighted_residuals(block, self.terms(block)[2])
@@ -93,8 +96,8 @@ def mm_covariance(rows: Rows, estimate: Estimate, efficiency: float) -> Covarian
         return withheld("lmrob", _FLAT)
     # What an error in the scale's equation passes on to that of the coefficients.
     passed, n = sums.cross @ whitening.whiten / sums.moment, rows.totals.n
-    if (cluster := rows.weighting.cluster) is not None:
-        counts, losses = sum_by_key(rows, partial(_scale_sums, cluster, of_scale)).sums.T
+    if rows.weighting.cluster is not None:
+        counts, losses = cluster_totals(rows, of_scale.loss).T
         nuisance = scale * np.outer(losses - counts * losses.sum() / n, passed)
         return sandwich.clustered("lmrob", bread, equation.score, nuisance)
     outer, mixed = whitening.finish(sums.outer), np.outer(passed, sums.mixed @ whitening.whiten)
@@ -118,10 +121,3 @@ def _mm_sums(equation: _Equation, of_scale: _Equation, whitening: Whitening, blo
         float(scaled(rho0, block.counts) @ rho0),
         float(scaled(psi0, block.counts) @ u0),
     )
-
-
-def _scale_sums(key: str, of_scale: _Equation, block: Block) -> Keyed:
-    """Each cluster's count and Σρ₀."""
-    index, keys = numbered(block.chunk.columns[key])
-    parts = block.counts, scaled(of_scale.terms(block)[1], block.counts)
-    return Keyed(keys, np.array([np.bincount(index, one, keys.values.size) for one in parts], float).T)

@@ -33,7 +33,6 @@ SINGULAR = 1e-12
 #: A clustered error this far below the classical one is what rounding leaves of sums that must vanish.
 VANISHED = 1e-7
 AVERAGED = "The errors take the average spread in its place."
-TOO_SMALL = "The errors of the coefficients that it decides are too small."
 
 
 class Sandwich(NamedTuple):
@@ -78,7 +77,7 @@ class Sandwich(NamedTuple):
         total, count = self.rows.sweep(partial(_meat, self.whitening, score, curvature, spread, power))
         inflation = sqrt(n / (n - self.rank)) if method == "HC1" else 1.0
         root = self.root(None, square_root(self.whitening.finish(total))) * (spread * inflation)
-        return Covariance(method, root, n - self.rank, unit_leverage_notes(count, AVERAGED))
+        return Covariance(method, root, n - self.rank, _unit_leverage_notes(count, AVERAGED))
 
     def clustered(
         self, method: str, bread: Floats | None, score: RowFunction, nuisance: Floats | float = 0.0
@@ -103,7 +102,7 @@ def least_squares_score(coef: Floats, response: int, block: Block) -> Floats:
     return scaled(block.residuals(coef, response), block.weights)
 
 
-def unit_leverage_notes(count: int, consequence: str) -> tuple[Note, ...]:
+def _unit_leverage_notes(count: int, consequence: str) -> tuple[Note, ...]:
     rows = "1 row has" if count == 1 else f"{count:,} rows have"
     text = (
         f"{rows} leverage 1 (the only row of a category, say): the fit passes through such a row "
@@ -112,8 +111,13 @@ def unit_leverage_notes(count: int, consequence: str) -> tuple[Note, ...]:
     return (Note("unit_leverage", text, rows=count),) if count else ()
 
 
-def unit_leverage_rows(whiten: Floats, block: Block) -> int:
-    """How many rows have leverage 1."""
+def unmeasured_row_notes(rows: Rows, factor: GramFactorisation) -> tuple[Note, ...]:
+    """For errors that take no account of rows of leverage 1."""
+    count = rows.sweep(partial(_unit_leverage_rows, factor.whiten))
+    return _unit_leverage_notes(count, "The errors of the coefficients that it decides are too small.")
+
+
+def _unit_leverage_rows(whiten: Floats, block: Block) -> int:
     return int(np.count_nonzero(leverages(block, whiten) == 1))
 
 
@@ -140,7 +144,7 @@ def checked_by_design(
         return list(each)
     # The bootstrap gives this note itself.
     if first.method != "bootstrap" and has_light_level(rows, factor):
-        notes = unit_leverage_notes(rows.sweep(partial(unit_leverage_rows, factor.whiten)), TOO_SMALL)
+        notes = unmeasured_row_notes(rows, factor)
         each = [errors.noting(*notes) for errors in each]
     if first.method == "CR1":
         root = first.root
@@ -192,11 +196,8 @@ def _meat(
 ) -> tuple[Floats, int]:
     """The block's sum in units of spread², and its number of rows of leverage 1."""
     leverage = scaled(block.squared_norms(whitening.whiten), curvature(block) if curvature else block.weights)
-    squares, free, fixed = (
-        np.square(score(block) / spread),
-        1 - leverage,
-        np.flatnonzero(leverage > FULL_LEVERAGE),
-    )
+    squares, free = np.square(score(block) / spread), 1 - leverage
+    fixed = np.flatnonzero(leverage > FULL_LEVERAGE)
     free[fixed], squares[fixed] = 1.0, 1.0 if block.weights is None else block.weights[fixed]
     for _ in range(power):
         squares /= free

@@ -4,14 +4,12 @@ The test of spread is Breusch and Pagan's (1979) in Koenker's (1981) studentised
 regressing the squared residuals on Φ and a constant.
 """
 
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats
-from phifit.data.source import add
 from phifit.inference.diagnostics.per_row import influence
 from phifit.inference.distributions import chi2_tail, t_multiplier
 from phifit.linalg.factorisation import GramFactorisation
@@ -37,8 +35,7 @@ class Spread(NamedTuple):
     variation: float
 
 
-@dataclass(frozen=True)
-class Residuals:
+class Residuals(NamedTuple):
     """`influential` holds the Cook's distance and the place of the worst few such rows."""
 
     spread: Spread | None
@@ -55,13 +52,10 @@ class _Sums(NamedTuple):
     cross: Floats
     gram: Floats | None
     steps: float
+    #: The worst few of each block.
     influential: list[tuple[float, str]]
-
-
-class _Stretch(NamedTuple):
-    sums: _Sums
-    #: The first and the last residual, or none.
-    ends: Floats
+    #: The first and the last residual of each block that has rows.
+    ends: list[float]
 
 
 def survey_residuals(
@@ -71,9 +65,11 @@ def survey_residuals(
     n, whitening = rows.totals.n, Whitening.of(factor, rows)
     df = n - factor.rank
     cutoff = t_multiplier(1 - max(FALSE_ALARMS / n, EPS), df - 1) if df > 1 and loss.quadratic else np.inf
-    sums = rows.sweep(partial(_survey, whitening, coef, scale, response, loss, df, cutoff), _merge).sums
+    sums = rows.sweep(partial(_survey, whitening, coef, scale, response, loss, df, cutoff))
     gram = np.eye(factor.rank) if sums.gram is None else whitening.finish(sums.gram)
-    return Residuals(_spread(sums, gram, factor.whiten, n), sums.steps / sums.first, sums.influential)
+    steps = sums.steps + float(np.square(np.diff(sums.ends)[1::2]).sum())
+    worst = sorted(sums.influential, reverse=True)[:NAMED_ROWS]
+    return Residuals(_spread(sums, gram, factor.whiten, n), steps / sums.first, worst)
 
 
 def _spread(sums: _Sums, gram: Floats, whiten: Floats, n: float) -> Spread | None:
@@ -98,11 +94,11 @@ def _survey(
     df: float,
     cutoff: float,
     block: Block,
-) -> _Stretch:
+) -> _Sums:
     errors = weighted_residuals(block, block.residuals(coef, response)) / scale
     squares, steps = np.square(loss.score(errors, 1.0, 1.0)), np.diff(errors)
     counted = scaled(squares, block.counts)
-    sums = _Sums(
+    return _Sums(
         float(counted.sum()),
         float(counted @ squares),
         block.transposed(np.ones(block.size) if block.counts is None else block.counts),
@@ -110,8 +106,8 @@ def _survey(
         None if block.weights is None else whitening.gram(block, block.counts),
         float(steps @ steps),
         _influential(block, errors, whitening.whiten, df, cutoff) if cutoff < np.inf else [],
+        [*errors[:1], *errors[-1:]],
     )
-    return _Stretch(sums, errors[[0, -1]] if block.size else errors)
 
 
 def _influential(
@@ -123,13 +119,3 @@ def _influential(
     far = np.abs(measures["studentized"]) > cutoff
     found = zip(measures["cooks_distance"][far].tolist(), map(block.chunk.place, at[far]), strict=True)
     return sorted(found, reverse=True)[:NAMED_ROWS]
-
-
-def _merge(left: _Stretch, right: _Stretch) -> _Stretch:
-    sums = add(left.sums, right.sums)
-    ends = np.concatenate([left.ends, right.ends])
-    step = float(ends[2] - ends[1]) if ends.size == 4 else 0.0
-    worst = sorted(sums.influential, reverse=True)[:NAMED_ROWS]
-    return _Stretch(
-        sums._replace(steps=sums.steps + step**2, influential=worst), ends[[0, -1]] if ends.size else ends
-    )

@@ -10,7 +10,7 @@ from phifit.data.order_statistics import order_statistics
 from phifit.inference.covariance import is_exact
 from phifit.inference.diagnostics.residuals import Residuals
 from phifit.inference.distributions import f_tail
-from phifit.inference.hypotheses import wald_test
+from phifit.inference.hypotheses import Test, wald_test
 from phifit.linalg.whitening import scaled
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
@@ -42,19 +42,16 @@ def ordinary_statistics(
         statistics["adj_r2"] = 1 - unexplained * (n - first) / df
     if df <= 0 or slopes == 0 or is_exact(factor, rss, response):
         return statistics
+    test = None
     if errors is None or errors.method == "classical":
         f = explained / slopes / (rss / df)
-        return statistics | {"f": f, "f_df1": slopes, "f_df2": df, "f_p_value": f_tail(f, slopes, df)}
-    if errors.root is not None and not errors.unmeasured:
+        test = Test(f, slopes, df, f_tail(f, slopes, df))
+    elif errors.root is not None and not errors.unmeasured:
         at = first + np.flatnonzero(factor.kept[first:])
         root = errors.root if errors.root.ndim == 2 else errors.root[response]
-        if test := wald_test(np.atleast_2d(estimate.coef)[response, at], root[at], errors.df):
-            return statistics | {
-                "f": test.statistic,
-                "f_df1": slopes,
-                "f_df2": test.df2,
-                "f_p_value": test.p_value,
-            }
+        test = wald_test(np.atleast_2d(estimate.coef)[response, at], root[at], errors.df)
+    if test:
+        statistics |= {"f": test.statistic, "f_df1": slopes, "f_df2": test.df2, "f_p_value": test.p_value}
     return statistics
 
 
