@@ -99,3 +99,11 @@ def test_ties_and_redundant_columns_add_no_degrees_of_freedom(loss):
 def test_a_ridge_from_a_start_that_interpolates_takes_few_iterations():
     fit = phifit.fit(*data(30, 600), loss="l1", penalty=phifit.Ridge(0.3))
     assert fit.solution.iterations < 30
+
+
+def test_a_start_with_many_columns_loses_no_digits_where_the_lasso_outweighs_the_ridge():
+    X, y = data(8, 300)
+    problem = posed(X, 1e-10 * y, LEVEL, phifit.ElasticNet(1e-4))
+    cold = LEVEL.solve(problem)
+    warm = LEVEL.solve(problem, replace(cold, coef=cold.coef + 1e-12))
+    assert_allclose(1e10 * warm.coef, 1e10 * cold.coef, atol=1e-9)

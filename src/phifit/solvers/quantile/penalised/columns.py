@@ -7,11 +7,11 @@ and Toh, 2018) then guesses which are free, and those act through no more direct
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Mask
 from phifit.errors import SolverError
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.sample import Sample
-from phifit.rows.typical import tamed, typical_size
+from phifit.rows.typical import WILD, tamed, typical_size
 from phifit.solvers.column_generation import RestrictedProblem, Rotation, WorkingColumns
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.quantile.penalised.rows import CERTIFIED, by_rows
@@ -47,11 +47,18 @@ class ByColumns:
         unrotated = self.separable & ~working.rotation.ridged
         # A column that only ties enters too, since it may make the optimum one of many.
         tolerance = -CERTIFIED * regulariser.l1 / working.norms
-        while np.count_nonzero(unrotated & ~regulariser.held(coef)) <= CROWDED * self.sample.size:
+        while not self._suits_newton(coef, unrotated & ~regulariser.held(coef)):
             fit, duals = self._solved(working.restricted(), coef)
             if not working.grow(coef := fit.coef, -self.sample.matrix.transposed(duals), tolerance):
                 return fit
         return self._dual_newton(self._on_face(coef)[1] if duals is None else duals)
+
+    def _suits_newton(self, coef: Floats, free: Mask) -> bool:
+        """Whether many coefficients are free, and the centres of their ridges would not swamp them."""
+        if np.count_nonzero(free) <= CROWDED * self.sample.size:
+            return False
+        centres, norms = self.regulariser.l1[free] / self.regulariser.l2[free], self.norms[free]
+        return bool(centres @ norms <= WILD * np.abs(coef[free]) @ norms)
 
     def _dual_newton(self, duals: Floats) -> CertifiedFit:
         (phi, y, *_), regulariser = self.sample, self.regulariser
