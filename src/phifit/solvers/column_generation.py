@@ -92,11 +92,16 @@ class WorkingColumns:
         self.rounds += 1
         if (violated := bool((violations > 0).any())) and self.rounds <= PRUNED_ROUNDS:
             self.chosen &= self.always | self._in_use(coef)
-        self.chosen |= _largest(violations, max(BATCH, int(self.chosen.sum())))
+        self.chosen |= entering(violations, self.chosen)
         return violated
 
     def _in_use(self, coef: Floats) -> Mask:
         return ((coef != 0) | ~self.regulariser.held(coef)) & ~self.rotation.ridged
+
+
+def entering(violations: Floats, chosen: Mask) -> Mask:
+    """The worst columns outside a working set: as many as it has, or a batch."""
+    return _largest(np.where(chosen, 0.0, violations), max(BATCH, int(chosen.sum())))
 
 
 def _largest(values: Floats, count: int) -> Mask:
