@@ -62,9 +62,9 @@ class Lp(SmoothLoss):
 
     def derivatives(self, residuals: Floats, width: float) -> tuple[Floats, Floats]:
         """Of (r² + width²)^(p/2) / p."""
-        sizes = np.hypot(residuals, width) if width else np.abs(residuals)
-        powers = sizes ** (self.p - 2)
-        rounded = (2 - self.p) * np.square(width / sizes) if width else 0.0
+        squares = np.square(residuals) + width * width
+        powers = squares ** (self.p / 2 - 1)
+        rounded = (2 - self.p) * width * width / squares if width else 0.0
         return residuals * powers, powers * (self.p - 1 + rounded)
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from phifit.arrays import Floats
 from phifit.design.restrictions import BlockPenalty, Constraint
+from phifit.errors import OptionError
 from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
@@ -161,15 +162,15 @@ class Loss(Protocol):
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         """The covariance of an unpenalised fit, by "auto" or one of `se_methods`."""
-        raise NotImplementedError
+        raise OptionError("bad_se", f'The loss "{self.name}" has no standard errors of its own.')
 
     def descend(self, problem: Problem) -> Estimate:
         """Where gradient descent ends."""
-        raise NotImplementedError
+        raise OptionError("not_smooth", f'The loss "{self.name}" cannot be minimised by gradient descent.')
 
     def conic(self, problem: Problem, rows: ConicRows) -> Any:
         """The mean loss, as a CVXPY expression."""
-        raise NotImplementedError
+        raise OptionError("not_convex", f'The loss "{self.name}" is no convex program.')
 
     def saved(self) -> dict[str, str | float]:
         """Its record in the model file."""

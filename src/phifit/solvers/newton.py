@@ -8,7 +8,7 @@ width that shrinks, stage by stage, to the rounding of the fit, as a barrier doe
 
 from dataclasses import replace
 from functools import partial
-from math import inf, sqrt
+from math import inf, nan, sqrt
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -28,7 +28,8 @@ from phifit.solvers.qp.active_set_stats import Face
 from phifit.solvers.regularise import regulariser_of
 
 MAX_STEPS, MAX_CUTS = 1000, 60
-#: A step that moves the fit by this share of its size is the last; or by `FAILED_GAP`, if it gains nothing.
+#: A step that moves the fit by this share of its size is the last. One within `FAILED_GAP` is too, if it
+#: is no shorter than the one before, which is rounding, or so much shorter that the next would be nothing.
 TOLERANCE, FAILED_GAP = 1e-12, 1e-9
 #: The last width, relative to the fit. A residual within it still has five digits.
 LEAST_WIDTH = 1e-11
@@ -37,6 +38,8 @@ LEAST_WIDTH = 1e-11
 CENTRED = 1e-6
 #: A line search ends where the slope has fallen to this share of its first.
 FLAT_SLOPE = 0.1
+#: Steps that shorten by this factor show quadratic convergence, and need no line search.
+QUADRATIC = 100.0
 _NOT_UNIQUE = Note(
     "not_unique",
     "The optimum is not unique: collinear columns can share their effect in other ways with the same fitted "
@@ -60,6 +63,13 @@ class _Point(NamedTuple):
     unit: float
     width: float
     size: float
+
+    @property
+    def is_narrowest(self) -> bool:
+        return self.width <= LEAST_WIDTH * self.size
+
+    def narrowed(self, width: float) -> "_Point":
+        return self._replace(width=max(width, LEAST_WIDTH * self.size) if self.loss.degree < 2 else 0.0)
 
     def derivatives(self, block: Block) -> tuple[Floats, Floats]:
         """Of unit²·f(r / unit), times each row's weight and count."""
@@ -96,12 +106,12 @@ class _Newton:
             return start.coef
         return self.regulariser.feasible
 
-    def point(self, coef: Floats, width: float) -> _Point:
-        """With `width` kept between the least one and a typical residual."""
-        typical, largest = self.rows.sweep(partial(_residual_sizes, coef), np.maximum)
+    def point(self, coef: Floats, share: float) -> _Point:
+        """With a width of this `share` of a typical residual, or else the least."""
+        typical, largest = self.rows.sweep(partial(_residual_sizes, coef), _larger)
         size = float(self.norms @ np.abs(coef) + typical) or 1.0
-        width = max(min(width, typical), LEAST_WIDTH * size) if self.loss.degree < 2 else 0.0
-        return _Point(self.loss, coef, (largest if self.loss.degree > 2 else typical) or size, width, size)
+        unit = (largest if self.loss.degree > 2 else typical) or size
+        return _Point(self.loss, coef, unit, inf, size).narrowed(share * unit)
 
     def regulariser_at(self, point: _Point) -> Regulariser:
         """In the units of the sum Σ w·unit²·f(r / unit)."""
@@ -165,17 +175,21 @@ def solve_newton(problem: Problem, loss: Differentiable, start: Estimate | None 
     newton = _Newton(problem, loss)
     # The milder the corner at 0, the further a stage can narrow it.
     narrowing = 0.1 ** (1 / max(2 - loss.degree, 0.3) ** 2)
-    coef, width, before = newton.first(start), inf, inf
+    point, before = newton.point(newton.first(start), narrowing), nan
     for steps in range(1, MAX_STEPS + 1):
-        point = newton.point(coef, width)
-        step, width = newton.step(point), point.width
-        gap = float(np.linalg.norm(newton.root @ (step.end - coef))) / sqrt(newton.total_weight) / point.size
-        settled, before = gap <= TOLERANCE or before / 1.2 <= gap <= FAILED_GAP, gap
-        if settled and width <= 2 * LEAST_WIDTH * point.size:
+        step = newton.step(point)
+        move = float(np.linalg.norm(newton.root @ (step.end - point.coef))) / sqrt(newton.total_weight)
+        gap, quadratic = move / point.size, move <= before / QUADRATIC
+        settled = gap <= TOLERANCE or (gap <= FAILED_GAP and (quadratic or move >= before / 1.2))
+        if settled and point.is_narrowest:
             return newton.estimate(point, step, Solution("Newton", steps, gap))
-        coef = step.end if settled or not step.decrement > 0 else newton.along(point, step)
-        if width > 2 * LEAST_WIDTH * point.size and (settled or newton.is_centred(point, step)):
-            width, before = width * narrowing, inf
+        coef = step.end if settled or quadratic or not step.decrement > 0 else newton.along(point, step)
+        width, before = point.width, move
+        if not point.is_narrowest and (settled or newton.is_centred(point, step)):
+            width, before = width * narrowing, nan
+        if move > point.unit / QUADRATIC:
+            point = newton.point(coef, narrowing)
+        point = point._replace(coef=coef).narrowed(min(width, point.width))
     raise SolverError(
         "not_optimal",
         f"Newton's method is a relative {gap:.1e} from the optimum after {MAX_STEPS:,} steps. "
@@ -196,6 +210,10 @@ def _score_along(point: _Point, step: Floats, block: Block) -> float:
 def _residual_sizes(coef: Floats, block: Block) -> Floats:
     residuals = block.residuals(coef)
     return np.array([typical_size(residuals), np.abs(residuals).max(initial=0.0)])
+
+
+def _larger(left: Floats, right: Floats) -> Floats:
+    return np.maximum(left, right)
 
 
 def _total(loss: Loss, coef: Floats, block: Block) -> float:
