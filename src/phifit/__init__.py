@@ -8,8 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from phifit import forks as _forks  # noqa: F401  (it must see every fork)
-
-__version__ = "0.1.0"
+from phifit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from phifit.api.compare import compare as compare

@@ -14,8 +14,6 @@ class PhifitError(ValueError):
     """
 
     def __init__(self, code: str | Note, /, *parts: str, **fields: object) -> None:
-        if not parts and not isinstance(code, Note):  # TRANSITIONAL
-            code, parts = "", (code,)
         self.note = code if isinstance(code, Note) else Note(code, *parts, **fields)
         super().__init__(self.note)
 
