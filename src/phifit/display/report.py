@@ -12,7 +12,6 @@ from typing import NamedTuple
 import matplotlib
 from jinja2 import Environment, StrictUndefined
 
-from phifit import __version__
 from phifit.display.displayable import Details, Displayable
 from phifit.display.equations.write import STYLES
 from phifit.display.formatting import counted, plain
@@ -23,6 +22,7 @@ from phifit.display.text.flagged import flagged_rows
 from phifit.errors import PhifitError
 from phifit.files import replacing
 from phifit.notes import Note
+from phifit.version import __version__
 
 #: The rows of a table, and the letters of an equation, past which a page is no longer for reading.
 SHOWN_ROWS, LONGEST_EQUATION = 200, 4_000

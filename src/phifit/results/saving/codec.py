@@ -16,7 +16,6 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from phifit import __version__
 from phifit.arrays import Floats, Ints
 from phifit.design.base import Design
 from phifit.errors import ModelFileError
@@ -31,6 +30,7 @@ from phifit.results.saving.schema import FORMAT, VERSION, Index, Record, listed,
 from phifit.results.saving.schema import require_shape as require_shape
 from phifit.rows.working_basis import WorkingBasis
 from phifit.tuning.record import Selection
+from phifit.version import __version__
 
 T = TypeVar("T")
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from phifit import __version__
 from phifit.errors import ModelFileError, PhifitError
 from phifit.results.base import Result
 from phifit.results.comparison import Comparison
@@ -16,6 +15,7 @@ from phifit.results.kernel import KernelFit
 from phifit.results.quantiles import Quantiles
 from phifit.results.saving.migration import from_version_1
 from phifit.results.saving.schema import FORMAT, VERSION, Record, require
+from phifit.version import __version__
 
 #: Every kind of result, by its name in the file.
 RESULTS: dict[str, type[Result]] = {one.kind: one for one in (Fit, KernelFit, Quantiles, Groups, Comparison)}
