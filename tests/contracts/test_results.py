@@ -16,7 +16,7 @@ from phifit.display.report import report_html
 from phifit.notes import Note, Option
 from phifit.results.base import Result
 from phifit.results.fit_set import FitSet
-from phifit.results.saving.file import RESULTS
+from phifit.results.load import RESULTS
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(0, 4, 90)
