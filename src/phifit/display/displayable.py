@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 if TYPE_CHECKING:
+    from phifit.display.plots.coefficients import Estimates
     from phifit.display.plots.plot_data import PlotData
     from phifit.display.plots.space import Input
     from phifit.display.text.outline import Outline
@@ -11,9 +12,6 @@ if TYPE_CHECKING:
     from phifit.objective.problem import Problem
     from phifit.tuning.path import Path
     from phifit.tuning.record import Selection
-
-#: Columns "term" and "estimate", and "lower" and "upper" if there are intervals.
-Estimates: TypeAlias = Mapping[str, Any]
 
 
 class Details(NamedTuple):
@@ -34,7 +32,7 @@ class Details(NamedTuple):
     single: bool = False
     flags: bool = False
     responses: int = 1
-    estimates: Callable[[float], Mapping[str, Estimates]] | None = None
+    estimates: "Callable[[float], Mapping[str, Estimates]] | None" = None
     by_key: "tuple[Input, Callable[[float], Estimates]] | None" = None
     solution: "Solution | None" = None
     selection: "Selection | None" = None

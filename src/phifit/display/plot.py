@@ -69,7 +69,7 @@ def save_plot(
 
 def _draw(canvas: "Canvas", result: object, kind: str, **options: Any) -> None:
     """Draw on a `Canvas`, once the kind and its options are known to exist."""
-    from phifit.display.plots.pictures import PICTURES
+    from phifit.display.pictures import PICTURES
 
     if kind not in KINDS:
         raise OptionError(

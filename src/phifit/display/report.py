@@ -12,10 +12,11 @@ from typing import NamedTuple
 import matplotlib
 from jinja2 import Environment, StrictUndefined
 
+from phifit.display import pictures
 from phifit.display.displayable import Details, Displayable
 from phifit.display.equations.write import STYLES
 from phifit.display.formatting import counted, plain
-from phifit.display.plots import curves, diagnostics, pictures
+from phifit.display.plots import curves, diagnostics
 from phifit.display.plots.canvas import Canvas
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.text.flagged import flagged_rows

@@ -139,14 +139,16 @@ class Result(ABC):
         return OptionError("not_a_single_fit", advice, kind=self.kind)
 
     def __repr__(self) -> str:
-        from phifit.display.text import outline, summary
+        from phifit.display.summary import outline
+        from phifit.display.text.outline import as_text
 
-        return outline.as_text(summary.outline(self))
+        return as_text(outline(self))
 
     def _repr_html_(self) -> str:
-        from phifit.display.text import outline, summary
+        from phifit.display.summary import outline
+        from phifit.display.text.outline import as_html
 
-        return outline.as_html(summary.outline(self))
+        return as_html(outline(self))
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self.detached())

@@ -387,8 +387,9 @@ class Fit(Result):
         return plain(found)
 
     def outline(self, limit: int) -> "Outline":
+        from phifit.display import summary
         from phifit.display.formatting import count, counted
-        from phifit.display.text import summary, tables
+        from phifit.display.text import tables
         from phifit.display.text.outline import Outline
 
         loss, stats, setting = self.loss, self.stats(quick=True), [counted(self.n, "row")]

@@ -19,8 +19,8 @@ from phifit.display.formatting import count, counted
 from phifit.display.plots.combine import side_by_side
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
+from phifit.display.summary import grids
 from phifit.display.text.outline import ListedColumn, Outline
-from phifit.display.text.summary import grids
 from phifit.errors import DataError, suggestion
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note

@@ -13,8 +13,8 @@ from phifit.design.base import Design
 from phifit.display.displayable import Details
 from phifit.display.formatting import counted, number
 from phifit.display.plots.plot_data import PlotData
+from phifit.display.summary import figures
 from phifit.display.text.outline import Outline
-from phifit.display.text.summary import figures
 from phifit.errors import DataError, OptionError
 from phifit.inference.diagnostics.per_row import places, stacked
 from phifit.inference.ranges import Ranges

@@ -12,8 +12,8 @@ from phifit.display.displayable import Details
 from phifit.display.formatting import counted
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
+from phifit.display.summary import grids
 from phifit.display.text.outline import ListedColumn, Outline
-from phifit.display.text.summary import grids
 from phifit.errors import OptionError
 from phifit.losses.quantile import Quantile
 from phifit.models.linear import LinearModel

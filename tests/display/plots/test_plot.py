@@ -12,9 +12,9 @@ import scipy.stats
 from matplotlib.collections import PathCollection, PolyCollection
 
 import phifit
+from phifit.display.pictures import PICTURES
 from phifit.display.plot import KINDS, save_plot
 from phifit.display.plots.canvas import COLOURS
-from phifit.display.plots.pictures import PICTURES
 
 HOUSES = pl.read_csv(phifit.example("houses"), try_parse_dates=True)
 LECTURE = pl.read_csv(phifit.example("lecture"))

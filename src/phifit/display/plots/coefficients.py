@@ -1,11 +1,10 @@
 """Pictures of coefficients: with their intervals, against the quantile level, and along a penalty's path."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from phifit.display.displayable import Estimates
 from phifit.display.plots.axis import set_up
 from phifit.display.plots.canvas import COLOURS, GUIDE, Canvas, caption, colour, legend, literal, name_axes
 from phifit.display.plots.space import Input
@@ -18,6 +17,9 @@ MOST_TERMS, NAMED_GROUPS, MOST_PANELS = 30, 15, 9
 MARKERS = "osD^vP*X"
 #: Lines of a path beyond this many are too faint to matter, and slow to draw.
 PATH_LINES = 300
+
+#: Columns "term" and "estimate", and "lower" and "upper" if there are intervals.
+Estimates: TypeAlias = Mapping[str, Any]
 
 
 def whiskers(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from phifit.display.displayable import Details, Displayable, Estimates, Shown
+from phifit.display.displayable import Details, Displayable, Shown
 from phifit.display.plots import coefficients, curves, diagnostics, tuning
 from phifit.display.plots.canvas import Canvas
 from phifit.display.plots.combine import overlaid
@@ -70,7 +70,7 @@ def estimates(
     canvas: Canvas, result: Shown, *, terms: Sequence[str] | None = None, level: float = curves.LEVEL
 ) -> None:
     results: Mapping[str, Displayable] = result if isinstance(result, Mapping) else {"": result}
-    tables: dict[str, Estimates] = {}
+    tables: dict[str, coefficients.Estimates] = {}
     for label, one in results.items():
         details = one.details()
         if details.by_key and one is result:
