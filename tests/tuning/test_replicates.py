@@ -17,15 +17,15 @@ def excursion(fit, data):
     return max(curve.max() - y.max(), y.min() - curve.min()) / np.ptp(y)
 
 
-@pytest.mark.parametrize("loss", ["l2", "l1", "huber"])
-def test_a_spline_follows_a_sharp_peak_among_the_hours(loss):
+@pytest.mark.parametrize(("basis", "loss"), [("bs", "l2"), ("bs", "l1"), ("bs", "huber"), ("rbf", "l2")])
+def test_a_sharp_peak_among_the_hours_is_followed(basis, loss):
     means = 5 * np.exp(-((np.arange(24) - 7.0) ** 2))
-    fit = phifit.fit("y ~ bs(x, auto)", data := replicated(means, 200, 0.1), loss=loss, se=None)
+    fit = phifit.fit(f"y ~ {basis}(x, auto)", data := replicated(means, 200, 0.1), loss=loss, se=None)
     np.testing.assert_allclose(fit.predict({"x": np.arange(24.0)}), means, atol=0.04)
     assert excursion(fit, data) < 0.1
 
 
-@pytest.mark.parametrize("basis", ["poly", "bs"])
+@pytest.mark.parametrize("basis", ["poly", "bs", "rbf"])
 @pytest.mark.parametrize("means", [[2.25, 0.25, 0.25, 2.25], [1, 5, 4, 0], [0, 1, 5, 1, 0]])
 def test_a_few_well_measured_levels_are_all_met(means, basis):
     fit = phifit.fit(f"y ~ {basis}(x, auto)", data := replicated(means, 30, 0.02))

@@ -91,6 +91,11 @@ class RbfFactor(Factor):
         if not self.centres:
             levels = centre_levels(self.size or 0, len(self.variables)).T
             centres = np.unique(np.column_stack(list(map(stats.quantiles, self.variables, levels))), axis=0)
+            if centres.shape[1] == 1 and len(centres) % 2 and _mirrored(centres[:, 0]):
+                values = stats.tied_values(self.variables[0])
+                # With the intercept, these would make one more even function than the values can decide.
+                if values is not None and values.size == len(centres) + 1 > 2 and _mirrored(values):
+                    centres = values[:-1, None]
             self.note_ties(stats, len(centres))
         elif len(set(self.centres)) < len(centres := np.array(self.centres)):
             raise FormulaError("bad_formula", f"{self.node} has the same centre twice. Give each once.")
@@ -107,6 +112,10 @@ class RbfFactor(Factor):
     def steadier(self, width: float) -> Factor | None:
         """One width for all, and not that of the gaps beside each."""
         return None if self.width or len(self.variables) > 1 else RbfFactor(self.given.adding("width", width))
+
+
+def _mirrored(values: Floats) -> bool:
+    return np.allclose(gaps := np.diff(values), gaps[::-1], atol=0)
 
 
 def _point(node: Node, dimensions: int) -> tuple[float, ...]:
