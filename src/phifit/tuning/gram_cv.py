@@ -69,7 +69,7 @@ class GramScorer(Scorer):
         if is_wide(rows):
             parts, numbers = rows.sweep(partial(_numbered_rows, self.folds))
             self._whole, self._numbers = Wide.joined(parts), np.concatenate(numbers)
-            self._weights = np.bincount(self._numbers, np.square(self._whole.roots), FOLDS + 1)
+            self._weights = np.bincount(self._numbers, np.square(self._whole.roots), FOLDS + 1).astype(float)
         else:
             self._grams, self._weights = rows.sweep(partial(_fold_grams, self.folds))
             self._whole = Gram(require_finite(self._grams.sum(axis=0), rows), self._weights.sum())
