@@ -1,6 +1,5 @@
 """What intervals, tests and calibration need of a fit. None of it is a training row."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
 from phifit.arrays import Floats
@@ -13,15 +12,27 @@ from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss
 
 
-@dataclass(frozen=True)  # which makes the members read-only, as a fit's are
 class Fitted(Protocol):
-    model: LinearModel
-    loss: Loss
-    penalty: Penalty | None
-    errors: Covariance | None
-    scale: float | None
-    weighted: bool
-    input_range: tuple[float, float] | None
+    @property
+    def model(self) -> LinearModel: ...
+
+    @property
+    def loss(self) -> Loss: ...
+
+    @property
+    def penalty(self) -> Penalty | None: ...
+
+    @property
+    def errors(self) -> Covariance | None: ...
+
+    @property
+    def scale(self) -> float | None: ...
+
+    @property
+    def weighted(self) -> bool: ...
+
+    @property
+    def input_range(self) -> tuple[float, float] | None: ...
 
 
 def check_one_response(model: LinearModel, what: str) -> None:
