@@ -171,13 +171,11 @@ def _polars_codes(series: Any) -> Ints:
 
 
 def _polars_floats(series: Any) -> Floats:
-    import polars as pl
-
     if series.dtype.is_temporal():
         return in_days(series.to_numpy())
-    if isinstance(series.dtype, pl.Decimal):  # through text, which rounds once
-        series = series.cast(pl.String)
-    return series.cast(pl.Float64).to_numpy()
+    if series.dtype.is_decimal():  # through text, which rounds once
+        series = series.cast(str)
+    return series.cast(float).to_numpy()
 
 
 def _arrow_column(name: str, array: Any, label: bool) -> Column:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from phifit.data.alignment import shared_index
 from phifit.data.columns import column_of
 from phifit.data.memory import Column, MemorySource
 from phifit.data.names import find_columns, folded
-from phifit.data.source import ColumnType, Source, Table
+from phifit.data.source import Source, Table
 from phifit.errors import DataError
 
 if TYPE_CHECKING:
@@ -25,18 +25,12 @@ class FrameTable(Table):
 
     #: The frame whose index labels the rows.
     _frame: "pd.DataFrame | None" = None
-    _expected: Mapping[str, ColumnType] = {}
 
     def __init__(
         self, names: Iterable[Any], column_at: Callable[[int], Any], size: int, *, pandas: bool = False
     ) -> None:
         self.names = tuple(map(str, names))
         self._column_at, self._size, self._pandas = column_at, size, pandas
-
-    def expecting(self, types: Mapping[str, ColumnType]) -> Self:
-        table = object.__new__(type(self))  # copy.copy would add a tenth to a small prediction
-        vars(table).update(vars(self), _expected=types)
-        return table
 
     def select(
         self,

@@ -56,9 +56,9 @@ class _Pieces:
         return self._starts[-1]
 
     def __getitem__(self, rows: slice | Ints) -> Floats:
-        return self._stretch(*rows.indices(len(self))[:2]) if isinstance(rows, slice) else self._gather(rows)
-
-    def _stretch(self, start: int, stop: int) -> Floats:
+        if not isinstance(rows, slice):
+            return self._gather(rows)
+        start, stop, _ = rows.indices(len(self))
         parts, number = [], bisect_right(self._starts, start) - 1
         while start < stop:
             first = self._starts[number]

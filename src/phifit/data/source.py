@@ -210,6 +210,7 @@ class Table(ABC):
     """Data with named columns, opened but not yet read."""
 
     names: tuple[str, ...]
+    _expected: Mapping[str, ColumnType] = {}
 
     def having(self, names: Sequence[str]) -> "Table":
         """This table; or, of a workbook with several sheets, the one that has these columns."""
@@ -217,7 +218,9 @@ class Table(ABC):
 
     def expecting(self, types: Mapping[str, ColumnType]) -> Self:
         """This table, reading whatever its text leaves ambiguous as these columns were read for a fit."""
-        return self
+        table = object.__new__(type(self))  # copy.copy would add a tenth to a small prediction
+        vars(table).update(vars(self), _expected=types)
+        return table
 
     @abstractmethod
     def select(

@@ -24,8 +24,6 @@ ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:([ T])[0-9]{2}:[0-9]{2}(:[0-5][0-9](?:\.[0-
 
 #: Distinct texts to look at before concluding that a column holds no numbers.
 _LEVELS_PROBED = 64
-#: More distinct whole numbers than this are identifiers, too many to search for stray text.
-_LEVELS_SEARCHED = 100_000
 #: Twice the levels that a category may have. Coding a million labels only to refuse them takes seconds.
 IDENTIFIERS = 10_000
 #: Text without a digit is no date and no measurement, and need not load the rules for them.
@@ -119,7 +117,7 @@ def object_column(name: str, values: Sequence[Any], label: bool) -> Column:
     if sorts <= {"number", "missing"} and not label:
         return _numbers(name, [None if _is_marker(type(value)) else value for value in values])
     codes, distinct = coded(values)
-    distinct = [None if _is_missing(value) else value for value in distinct]
+    distinct = [None if _is_marker(type(value)) or value != value else value for value in distinct]
     sorts = {_sort_of(type(value)) for value in distinct} - {"missing"}
     if sorts in ({"date"}, {"duration"}):
         unit = "M8[us]" if sorts == {"date"} else "m8[us]"
@@ -180,10 +178,6 @@ def _numbers(name: str, values: Sequence[Any], rows: Ints | slice = slice(None))
 
 def _is_marker(kind: type) -> bool:
     return kind.__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant")
-
-
-def _is_missing(value: Any) -> bool:
-    return _is_marker(type(value)) or bool(value != value)
 
 
 def _sort_of(kind: type) -> str:
@@ -260,8 +254,6 @@ def spelt_column(name: str, labels: Labels, like: ColumnType) -> Column:
 
 def _refuse_numbers_as_text(name: str, labels: Labels) -> None:
     """Codes such as "1" and "2" are categories; mostly numbers, or fractions that hardly repeat, are not."""
-    if len(labels.levels) > _LEVELS_SEARCHED and all(map(str.isdigit, labels.levels[:_LEVELS_PROBED])):
-        return
     numeric = np.array([NUMBER.fullmatch(level) is not None for level in labels.levels])
     counts = np.bincount(labels.codes[labels.codes >= 0], minlength=len(numeric))
     strays = np.append(~numeric, False)[labels.codes]

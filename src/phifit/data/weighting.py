@@ -26,14 +26,14 @@ class Weighting(NamedTuple):
         """The rows that carry weight and have a cluster, and how many were left out for a zero."""
         keep = zero = None
         for name, what in (self.weights, "weight"), (self.counts, "count"):
-            if name is not None and chunk.size and not _all_usable(values := chunk.columns[name], what):
+            if name is None or not chunk.size:
+                continue
+            if not ((values := chunk.columns[name]).min() > 0 and values.max() <= LARGEST[what]):
                 _refuse_impossible(values, what, chunk)
                 keep = values > 0 if keep is None else keep & (values > 0)
                 zero = values == 0 if zero is None else zero | (values == 0)
-        if self.cluster is not None:
-            known = has_value(chunk.columns[self.cluster])
-            if not known.all():
-                keep = known if keep is None else keep & known
+        if self.cluster is not None and not (known := has_value(chunk.columns[self.cluster])).all():
+            keep = known if keep is None else keep & known
         if keep is None:
             return chunk, 0
         return chunk.take(np.flatnonzero(keep)), 0 if zero is None else int(np.count_nonzero(zero))
@@ -50,10 +50,6 @@ def check_size(source: Source, name: str, role: str) -> None:
 
 def _largest(name: str, chunk: Chunk) -> float:
     return float(np.fmax.reduce(chunk.columns[name], initial=0.0))
-
-
-def _all_usable(values: Floats, what: str) -> bool:
-    return bool(values.min() > 0 and values.max() <= LARGEST[what])
 
 
 def _refuse_impossible(values: Floats, what: str, chunk: Chunk) -> None:

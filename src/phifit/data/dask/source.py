@@ -154,8 +154,7 @@ def _compute_here(tasks: list[Any]) -> Sequence[Any]:
             progress.report(len(tasks) - len(waiting), len(tasks))
 
     callbacks = [*Callback.active, (None, None, None, finished, None)]
-    results: Sequence[Any] = dask.compute(*tasks, optimize_graph=False, callbacks=callbacks)
-    return results
+    return dask.compute(*tasks, optimize_graph=False, callbacks=callbacks)
 
 
 def spread(size: int, count: int) -> Ints:
@@ -232,23 +231,16 @@ def cut_arrays(
     """The arrays in parts of these sizes, and their rows at `positions`."""
     pieces, few = {}, {}
     for name, values in arrays.items():
-        pieces[name] = _partitioned(name, values, sizes).to_delayed().ravel()
+        array = _sized(values) if dask.is_dask_collection(values) else _array(values)
+        if array.ndim == 0 or len(array) != sum(sizes):
+            found = f"{name} has {len(array) if array.ndim else 1:,} values for {sum(sizes):,} rows"
+            raise DataError("unequal_lengths", f"{found}. Give one value per row.")
+        chunks = (tuple(sizes), *((side,) for side in array.shape[1:]))
+        cut = da.rechunk if isinstance(array, da.Array) else partial(da.from_array, name=False)
+        pieces[name] = cut(array, chunks).to_delayed().ravel()
         rows = picked(pieces[name], sizes, positions)
         few[name] = np.ma.concatenate(rows) if any(map(np.ma.is_masked, rows)) else np.concatenate(rows)
     return [{name: pieces[name][k] for name in arrays} for k in range(len(sizes))], few
-
-
-def _partitioned(name: str, values: Any, sizes: Sequence[int]) -> Any:
-    """The values as a Dask array in chunks of these sizes."""
-    array = _sized(values) if dask.is_dask_collection(values) else _array(values)
-    if array.ndim == 0 or len(array) != sum(sizes):
-        length = len(array) if array.ndim else 1
-        raise DataError(
-            "unequal_lengths",
-            f"{name} has {length:,} values for {sum(sizes):,} rows. Give one value per row.",
-        )
-    chunks = (tuple(sizes), *((side,) for side in array.shape[1:]))
-    return array.rechunk(chunks) if isinstance(array, da.Array) else da.from_array(array, chunks, name=False)
 
 
 def _array(values: Any) -> np.ndarray:
