@@ -77,7 +77,8 @@ class Outputs:
             values["notes"] = list(map(reworded, values["notes"]))
             return json.dumps(values, indent=2, allow_nan=False)
         from phifit.display.formatting import plain
-        from phifit.display.text import outline, summary
+        from phifit.display import summary
+        from phifit.display.text import outline
 
         if isinstance(equation, dict):
             equation = "\n\n".join(f"{plain(group)}:\n{text}" for group, text in equation.items())
