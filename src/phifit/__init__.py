@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from phifit.objective.penalties import Ridge as Ridge
     from phifit.results.anova import anova as anova
     from phifit.results.fit import Fit as Fit
-    from phifit.results.saving.file import load as load
+    from phifit.results.load import load as load
 
 _HOMES = {
     "ElasticNet": "objective.penalties",
@@ -54,7 +54,7 @@ _HOMES = {
     "fit_groups": "api.groups",
     "fit_kernel": "api.kernel",
     "fit_quantiles": "api.quantiles",
-    "load": "results.saving.file",
+    "load": "results.load",
     "plot": "display.plot",
     "read": "data.open",
 }

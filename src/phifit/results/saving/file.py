@@ -1,1 +1,0 @@
-from phifit.results.load import load as load  # TRANSITIONAL
