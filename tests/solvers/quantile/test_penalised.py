@@ -122,3 +122,11 @@ def test_block_penalties_on_both_routes_are_a_ridge_on_other_columns(loss, any_r
     found = loss.solve(problem)
     assert_allclose(root @ rows.basis.user_coef(found.coef)[1:], turned.coef[1:], rtol=1e-8)
     assert found.objective == pytest.approx(turned.objective, rel=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lasso_that_far_outweighs_the_loss_leaves_the_median(seed, any_route):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(1501, 4)), rng.normal(size=1501)
+    fit = phifit.fit(X, y, loss="l1", penalty=phifit.Lasso(1e12), constraints="sum(slopes) == 0")
+    assert_allclose(fit.coef, [np.median(y), 0, 0, 0, 0], atol=1e-13)
