@@ -1,4 +1,4 @@
-"""The pivots of the simplex method for the check loss, which `solvers.quantile.simplex` describes."""
+"""The pivots of the simplex method for the check loss, which `solvers.qp.simplex` describes."""
 
 from math import inf, sqrt
 

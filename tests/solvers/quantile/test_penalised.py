@@ -128,5 +128,7 @@ def test_block_penalties_on_both_routes_are_a_ridge_on_other_columns(loss, any_r
 def test_a_lasso_that_far_outweighs_the_loss_leaves_the_median(seed, any_route):
     rng = np.random.default_rng(seed)
     X, y = rng.normal(size=(1501, 4)), rng.normal(size=1501)
-    fit = phifit.fit(X, y, loss="l1", penalty=phifit.Lasso(1e12), constraints="sum(slopes) == 0")
-    assert_allclose(fit.coef, [np.median(y), 0, 0, 0, 0], atol=1e-13)
+    weights = 10 ** (9 * rng.random(1501))
+    fit = phifit.fit(X, 1e-9 * y, loss="l1", penalty=phifit.Lasso(1e12), weights=weights)
+    median = np.quantile(y, 0.5, weights=weights, method="inverted_cdf")
+    assert_allclose(1e9 * fit.coef, [median, 0, 0, 0, 0], atol=1e-13)

@@ -10,7 +10,8 @@ from phifit.api.inputs import open_inputs
 from phifit.errors import SolverError
 from phifit.losses.quantile import Quantile
 from phifit.objective.problem import Problem
-from phifit.solvers.quantile import search, simplex, vertex
+from phifit.solvers.qp import simplex
+from phifit.solvers.quantile import search, vertex
 from phifit.solvers.quantile.solve import solve_quantile
 
 pytestmark = pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")

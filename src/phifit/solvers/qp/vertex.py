@@ -8,7 +8,7 @@ import numpy as np
 from phifit.arrays import EPS
 from phifit.rows.sample import Matrix
 from phifit.solvers.qp.program import PiecewiseLinearQP, PrimalDual
-from phifit.solvers.quantile.simplex import simplex
+from phifit.solvers.qp.simplex import simplex
 
 #: The slope of a broken constraint, beside all other slopes together.
 STEEP = 16.0

@@ -15,8 +15,8 @@ from phifit.compiled.quantile_scan import Perturbation
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Matrix
+from phifit.solvers.qp.simplex import simplex
 from phifit.solvers.quantile.reduced import TIE, CertifiedFit
-from phifit.solvers.quantile.simplex import simplex
 from phifit.solvers.quantile.vertex import is_blurred
 
 #: A unit step along an edge moves its own row by one; a row that moves by less than this stays put.

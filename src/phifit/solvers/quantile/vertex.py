@@ -8,8 +8,8 @@ from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.compensated import add_matrix_product
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.rows.sample import Matrix
+from phifit.solvers.qp.simplex import Vertex, simplex
 from phifit.solvers.quantile.reduced import TIE, BasicSolution, ReducedProblem, Step
-from phifit.solvers.quantile.simplex import Vertex, simplex
 from phifit.solvers.quantile.wide import wide_simplex
 
 #: The rounding of a dual, as a share of its nearer bound, from which it hides whether an edge is flat.

@@ -11,7 +11,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Ints
 from phifit.interrupts import checkpoint
 from phifit.rows.sample import Matrix
-from phifit.solvers.quantile.simplex import Vertex, simplex
+from phifit.solvers.qp.simplex import Vertex, simplex
 
 #: Columns from which this is quicker than the plain simplex: always, and on `LONG` rows or more.
 WIDE, NARROW, LONG = 24, 9, 4000
