@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-import phifit
 from phifit.cli.fit import compare, fit
 from phifit.cli.options import flattened
 from phifit.cli.predict import predict
+from phifit.version import __version__
 
 
 def _with_bare_flags(parameters: list[Any]) -> list[Any]:
@@ -44,12 +44,14 @@ for command in fit, predict, compare:
 @app.command(cls=_Command)
 def example(name: Annotated[str, typer.Argument(help="lecture, calibration or houses.")]) -> None:
     """Print a bundled data set as CSV."""
-    sys.stdout.buffer.write(phifit.example(name).read_bytes())
+    from phifit.examples import example
+
+    sys.stdout.buffer.write(example(name).read_bytes())
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"phifit {phifit.__version__}")
+        print(f"phifit {__version__}")
         raise typer.Exit
 
 

@@ -26,14 +26,15 @@ def fit_data(
     path: str, formula: str | None, function: "partial[T]", reading: ReadFlags, running: RunFlags
 ) -> Iterator[T]:
     """What `function` makes of the formula and the table. Any cluster stays connected meanwhile."""
+    from phifit.data.files.options import ReadOptions
     from phifit.data.files.origin import find_origins
-    from phifit.data.open import read_options, table_of
+    from phifit.data.open import table_of
 
     if formula is not None and "~" in path and "~" not in formula:
         raise OptionError(
             "bad_option", 'The file comes first and the formula second: phifit fit data.csv "y ~ x".'
         )
-    options, origins = read_options(**given(reading)), find_origins(path)
+    options, origins = ReadOptions(**given(reading)), find_origins(path)
     table = table_of(origins, options)
     roles = [function.keywords.get(role) for role in ("weights", "counts", "cluster", "by")]
     if formula:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Annotated, Any
 
-import phifit
 from phifit.cli import options
 from phifit.cli.data import fit_data
 from phifit.cli.options import Text, flag, given, model, number_or_word, refuse_unused
@@ -88,9 +87,11 @@ def compare(
     running: options.RunFlags,
 ) -> None:
     """Fit several losses side by side, and show which rows make them differ."""
+    from phifit.api.compare import compare
+
     outputs.check(data)
     flags: dict[str, Any] = given(weighting) | ({} if losses is None else {"losses": losses.split(",")})
-    with fit_data(data, formula, partial(phifit.compare, **flags), reading, running) as result:
+    with fit_data(data, formula, partial(compare, **flags), reading, running) as result:
         outputs.deliver(result, data)
 
 
@@ -98,11 +99,17 @@ def _fitter(flags: dict[str, Any]) -> "partial[Any]":
     """The library's function with its options. A loss, penalty or solver takes the flags of its fields."""
     if "kernel" in flags:
         refuse_unused(flags, [name for name in flags if name not in _WITH_KERNEL], "to --kernel")
-        return partial(phifit.fit_kernel, **flags)
+        from phifit.api.kernel import fit_kernel
+
+        return partial(fit_kernel, **flags)
     if "quantiles" in flags:
         refuse_unused(flags, [name for name in flags if name not in _WITH_QUANTILES], "to --quantiles")
-        return partial(phifit.fit_quantiles, levels=flags.pop("quantiles"), **flags)
+        from phifit.api.quantiles import fit_quantiles
+
+        return partial(fit_quantiles, levels=flags.pop("quantiles"), **flags)
+    from phifit.api.fit import fit
     from phifit.losses.registry import as_loss
+    from phifit.objective.gradient_descent import GradientDescent
 
     def settings(record: Any) -> dict[str, Any]:
         return {each.name: flags.pop(each.name) for each in fields(record) if each.name in flags}
@@ -114,12 +121,16 @@ def _fitter(flags: dict[str, Any]) -> "partial[Any]":
         flags["penalty"] = penalty(**settings(penalty))
     reason = "without --penalty" if penalty is None else f"to --penalty {penalty.name}"
     refuse_unused(flags, ["strength", "l1_ratio", "standardize", "factors"], reason)
-    if flags.get("solver") == "gd" and (steps := settings(phifit.GradientDescent)):
-        flags["solver"] = phifit.GradientDescent(**steps)
+    if flags.get("solver") == "gd" and (steps := settings(GradientDescent)):
+        flags["solver"] = GradientDescent(**steps)
     refuse_unused(flags, ["step", "iterations", "start"], "without --solver gd")
     refuse_unused(flags, ["bandwidth"], "without --kernel")
     refuse_unused(flags, ["rearrange"], "without --quantiles")
-    return partial(phifit.fit_groups if "by" in flags else phifit.fit, **flags)
+    if "by" in flags:
+        from phifit.api.groups import fit_groups
+
+        return partial(fit_groups, **flags)
+    return partial(fit, **flags)
 
 
 def _parsed(name: str, text: Any) -> Any:

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument
 
-import phifit
 from phifit.cli.messages import tell
 from phifit.cli.options import Data, PredictFlags, ReadFlags, flag, given, refuse_unused
 from phifit.cli.output import check_outputs
@@ -24,11 +23,13 @@ def predict(
     """Add a saved model's predictions to a file's rows."""
     from phifit.cli.export import write_frames
     from phifit.cli.predictions import Additions
+    from phifit.data.open import read
+    from phifit.results.saving.file import load
 
     check_outputs([output], [model, data])
     if wanted.interval is None and not wanted.inverse:
         refuse_unused(given(wanted), ["level", "weights"], "without --interval or --inverse")
-    rows = Additions(phifit.load(model), phifit.read(data, **given(reading)), wanted)
+    rows = Additions(load(model), read(data, **given(reading)), wanted)
     write_frames(rows, output, rows.table.dialect)
     for note in rows.notes():
         tell(note)

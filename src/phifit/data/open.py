@@ -103,19 +103,11 @@ def read(
         ...     read(path, decimal=",", dates="dmy").kinds()
         {'day': 'date', 'mass': 'number'}
     """
+    from phifit.data.files.options import ReadOptions
     from phifit.data.files.origin import find_origins
 
-    options = read_options(
-        sheet=sheet, separator=separator, decimal=decimal, dates=dates, encoding=encoding, header=header
-    )
+    options = ReadOptions(sheet, separator, decimal, dates, encoding, header)
     return table_of(find_origins(path), options)
-
-
-def read_options(separator: str | None = None, **others: Any) -> "ReadOptions":
-    """The options of `read`, checked."""
-    from phifit.data.files.options import SEPARATOR_NAMES, ReadOptions
-
-    return ReadOptions(separator=SEPARATOR_NAMES.get(str(separator), separator), **others)
 
 
 def table_of(origins: Sequence["Origin"], options: "ReadOptions") -> "FileTable":

@@ -138,7 +138,7 @@ def text_column(name: str, labels: Labels, label: bool) -> Column:
     """Text as categories, unless it is dates, or measurements that were left as text."""
     probed = labels.levels[:_LEVELS_PROBED]
     if not label and any(map(_DIGIT.search, probed)):
-        from phifit.data.files.text.cells import column_sort, first_quantity
+        from phifit.data.cells.sorts import column_sort, first_quantity
 
         if (sort := column_sort(probed, len(labels))) == "date":
             return spelt_column(name, labels, DATES)
@@ -224,8 +224,8 @@ def _as_text(name: str, what: str, example: str) -> DataError:
 
 def spelt_column(name: str, labels: Labels, like: ColumnType) -> Column:
     """Text as dates or percentages, by the rules for a file, and as far as it says in the way of `like`."""
-    from phifit.data.files.text.cells import READERS, narrowed, unsigned
-    from phifit.data.files.text.dates import is_zoned
+    from phifit.data.cells.dates import is_zoned
+    from phifit.data.cells.sorts import READERS, narrowed, unsigned
 
     texts, what = [text.strip() for text in labels.levels], "percentages" if like.percent else "dates"
     conventions: tuple[str, ...]

@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import phifit
 from phifit.data.dask.source import DaskFiles
+from phifit.data.files.options import ReadOptions
 from phifit.data.files.origin import find_origins
-from phifit.data.open import read_options, table_of
+from phifit.data.open import table_of
 from phifit.errors import DataError
 
 pytestmark = pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
@@ -34,7 +35,7 @@ def of_parts(*parts):
 
 
 def on_workers(pattern):
-    origins, open_files = find_origins(pattern), partial(table_of, options=read_options())
+    origins, open_files = find_origins(pattern), partial(table_of, options=ReadOptions())
     return DaskFiles(open_files(origins), origins, open_files)
 
 

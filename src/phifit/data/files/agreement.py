@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from phifit.data.cells.dates import DATE_ORDERS
+from phifit.data.cells.sorts import column_sort, narrowed
 from phifit.data.expected import held_by
-from phifit.data.files.options import DATE_ORDERS
 from phifit.data.source import ColumnType
 from phifit.errors import DataError
 
@@ -29,17 +30,11 @@ def disagreement(name: str, usual: ColumnType, odd: ColumnType, place: str) -> D
 def leave_order_open(texts: Sequence[object]) -> bool:
     """Whether a column's first values are dates in text that may start with the day or with the month."""
     probed = [text.strip() for text in texts[:_PROBED] if isinstance(text, str)]
-    if not any(map(_DAY_AND_MONTH.match, probed)):
-        return False
-    from phifit.data.files.text.cells import column_sort
-
-    return column_sort(probed) == "date"
+    return any(map(_DAY_AND_MONTH.match, probed)) and column_sort(probed) == "date"
 
 
 def date_orders(texts: Iterable[object]) -> tuple[str, ...]:
     """The orders of day, month and year that the texts allow."""
-    from phifit.data.files.text.cells import narrowed
-
     return narrowed("date", DATE_ORDERS, (text.strip() for text in texts if isinstance(text, str)))
 
 

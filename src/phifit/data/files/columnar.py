@@ -30,8 +30,6 @@ _FIRST_ROWS = 1000
 class ColumnarTable(FileTable):
     """Typed columns. Each piece is scanned alone, so whole numbers in one may be fractions in the next."""
 
-    _expected: Mapping[str, ColumnType] = {}
-
     def __init__(self, pieces: Sequence[Piece]) -> None:
         self._pieces, first = pieces, pieces[0]
         self.names = tuple(name for name in first.names() if name not in first.aside)
@@ -41,11 +39,6 @@ class ColumnarTable(FileTable):
         wanted = set(map(folded, names)).difference(map(folded, self.names))
         table, known = copy(self), self._pieces[0].names()
         table.names = (*self.names, *(name for name in known if folded(name) in wanted))
-        return table
-
-    def expecting(self, types: Mapping[str, ColumnType]) -> Self:
-        table = copy(self)
-        table._expected = types
         return table
 
     def kinds(self) -> dict[str, str]:

@@ -3,13 +3,13 @@
 import codecs
 from dataclasses import dataclass
 
+from phifit.data.cells.dates import DATE_ORDERS
+from phifit.data.cells.numbers import DECIMALS
 from phifit.errors import OptionError, quoted
 from phifit.notes import Option
 
-DECIMALS = (".", ",")
-DATE_ORDERS = ("dmy", "mdy", "ymd")
 TEXT_OPTIONS = ("separator", "decimal", "dates", "encoding", "header")
-SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
+_SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
 
 
 def read_option(option: str, value: str | int) -> Option:
@@ -36,7 +36,8 @@ class ReadOptions:
         for option, value, allowed in ("decimal", self.decimal, DECIMALS), ("dates", self.dates, DATE_ORDERS):
             if value not in (None, *allowed):
                 raise OptionError("bad_option", f"{option} is {value!r}. Give one of {quoted(allowed)}.")
-        mark = self.separator
+        mark = _SEPARATOR_NAMES.get(str(self.separator), self.separator)
+        object.__setattr__(self, "separator", mark)
         if mark is not None and not (isinstance(mark, str) and len(mark) == 1 and mark not in '"\r\n'):
             raise OptionError("bad_option", f"separator is {mark!r}. Give one character, or tab or space.")
         if self.header is not None and (type(self.header) is not int or self.header < 0):

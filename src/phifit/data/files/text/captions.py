@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Ints
+from phifit.data.cells.sorts import trimmed
 from phifit.data.files.text.blocks import occurrences
-from phifit.data.files.text.cells import trimmed
 from phifit.data.files.text.grid import CellGrid
 from phifit.data.files.text.records import COLUMNS_JUDGED, TextLayout
 

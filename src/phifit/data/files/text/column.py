@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.data.files.notes import ReadNotes
-from phifit.data.files.options import read_option
-from phifit.data.files.text.cells import (
+from phifit.data.cells.dates import is_zoned
+from phifit.data.cells.sorts import (
     MARKERS,
     READERS,
     SPREADSHEET_ERRORS,
@@ -18,7 +17,8 @@ from phifit.data.files.text.cells import (
     sort_of,
     trimmed,
 )
-from phifit.data.files.text.dates import is_zoned
+from phifit.data.files.notes import ReadNotes
+from phifit.data.files.options import read_option
 from phifit.data.files.text.grid import CellGrid, Plain
 from phifit.data.files.text.spelling import Spelling
 from phifit.data.labels import respelt

@@ -6,12 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
 
-from phifit.data.files.notes import ReadNotes
-from phifit.data.files.options import DECIMALS, ReadOptions, read_option
-from phifit.data.files.origin import Origin
-from phifit.data.files.text.blocks import Lines, TextBlock
-from phifit.data.files.text.captions import Caption, caption_words, captions_of, lookalikes
-from phifit.data.files.text.cells import (
+from phifit.data.cells.numbers import DECIMALS, may_be_grouped
+from phifit.data.cells.sorts import (
     MARKERS,
     READERS,
     SIGNS,
@@ -21,10 +17,14 @@ from phifit.data.files.text.cells import (
     sort_of,
     trimmed,
 )
+from phifit.data.files.notes import ReadNotes
+from phifit.data.files.options import ReadOptions, read_option
+from phifit.data.files.origin import Origin
+from phifit.data.files.text.blocks import Lines, TextBlock
+from phifit.data.files.text.captions import Caption, caption_words, captions_of, lookalikes
 from phifit.data.files.text.column import DATE_NAME
 from phifit.data.files.text.grid import CellGrid, ListGrid, Plain
 from phifit.data.files.text.layout import find_layout
-from phifit.data.files.text.numbers import may_be_grouped
 from phifit.data.files.text.records import (
     TextLayout,
     TextRecord,

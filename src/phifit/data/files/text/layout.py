@@ -8,8 +8,8 @@ import re
 from collections import Counter
 from functools import cached_property
 
+from phifit.data.cells.sorts import READERS, CellType, column_sort, sort_of, trimmed
 from phifit.data.files.options import ReadOptions, read_option
-from phifit.data.files.text.cells import READERS, CellType, column_sort, sort_of, trimmed
 from phifit.data.files.text.records import (
     COLUMNS_JUDGED,
     TextLayout,

@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from phifit.data.cells.sorts import CellType, shared_sign, sort_of, trimmed, unsigned
 from phifit.data.files.notes import ReadNotes
-from phifit.data.files.text.cells import CellType, shared_sign, sort_of, trimmed, unsigned
 from phifit.errors import DataError
 from phifit.notes import Note
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
+from phifit.data.cells.sorts import READERS, sort_of, trimmed
 from phifit.data.files.text.captions import CAPTION
-from phifit.data.files.text.cells import READERS, sort_of, trimmed
 from phifit.data.files.text.records import (
     TextLayout,
     TextRecord,

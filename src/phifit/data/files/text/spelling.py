@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Literal
 
+from phifit.data.cells.dates import is_zoned
+from phifit.data.cells.sorts import READERS, CellType, narrowed, shared_sign, sort_of, unsigned
 from phifit.data.files.agreement import agree, disagreement
-from phifit.data.files.text.cells import READERS, CellType, narrowed, shared_sign, sort_of, unsigned
-from phifit.data.files.text.dates import is_zoned
 from phifit.data.source import ColumnType
 from phifit.data.values import BOOLEANS, DATES, DURATIONS, NUMBERS
 from phifit.errors import DataError

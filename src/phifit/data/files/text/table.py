@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from phifit.data.cells.sorts import CellType
 from phifit.data.files.notes import ReadNotes
 from phifit.data.files.options import TEXT_OPTIONS, ReadOptions
 from phifit.data.files.origin import Origin
@@ -14,7 +15,6 @@ from phifit.data.files.stream import Part, Scan
 from phifit.data.files.table import Dialect, FileTable
 from phifit.data.files.text.blocks import BLOCK_BYTES, TextBlock
 from phifit.data.files.text.captions import Caption
-from phifit.data.files.text.cells import CellType
 from phifit.data.files.text.column import LabelColumn, ValueColumn
 from phifit.data.files.text.file import TextFile
 from phifit.data.files.text.grid import CellGrid
