@@ -9,7 +9,7 @@ import pytest
 import phifit
 from phifit import interrupts
 from phifit.losses import squared
-from phifit.solvers.quantile import simplex
+from phifit.solvers.qp import simplex
 
 
 def test_the_caller_is_interrupted_while_a_call_lasts_and_the_work_ends_at_its_next_sweep(monkeypatch):

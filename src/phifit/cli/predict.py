@@ -24,7 +24,7 @@ def predict(
     from phifit.cli.export import write_frames
     from phifit.cli.predictions import Additions
     from phifit.data.open import read
-    from phifit.results.saving.file import load
+    from phifit.results.load import load
 
     check_outputs([output], [model, data])
     if wanted.interval is None and not wanted.inverse:
