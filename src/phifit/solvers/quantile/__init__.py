@@ -1,3 +1,1 @@
 """L1 and quantile regression: minimise Σ w·r·(τ − [r < 0]), exactly."""
-
-from phifit.solvers.qp import simplex as simplex  # TRANSITIONAL
