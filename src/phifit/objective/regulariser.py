@@ -35,19 +35,10 @@ class Regulariser:
     @classmethod
     def box(cls, lower: Floats, upper: Floats) -> "Regulariser":
         """Bounds alone."""
-        width = lower.size
-        zeros, no_rows = np.zeros(width), (np.empty((0, width)), np.empty(0), np.empty(0, bool))
+        zeros, kept, rows = np.zeros(lower.size), np.ones(lower.size, bool), np.empty((0, lower.size))
         start = np.minimum(np.maximum(zeros, lower), upper)
         return cls(
-            zeros,
-            zeros,
-            lower,
-            upper,
-            *no_rows,
-            start,
-            np.ones(width, bool),
-            np.empty((width, 0)),
-            no_rows[0],
+            zeros, zeros, lower, upper, rows, np.empty(0), np.empty(0, bool), start, kept, rows.T, rows
         )
 
     def value(self, coef: Floats) -> float:
@@ -65,6 +56,10 @@ class Regulariser:
     def penalised(self) -> Mask:
         """The coefficients that some part of the penalty applies to."""
         return (self.l1 > 0) | (self.l2 > 0) | self.root.any(axis=0)
+
+    def is_plain_ridge(self) -> bool:
+        """Whether there is an L2 penalty and nothing else."""
+        return bool(self.l2.any() and not (self.l1.any() or self.root.size or self.constrained().any()))
 
     def without_blocks(self) -> "Regulariser":
         """For a solver that has added `root` to its own quadratic."""

@@ -52,17 +52,17 @@ _NOT_UNIQUE = Note(
 )
 
 
-def squares_of(rows: Rows) -> Gram | Wide:
+def squares_of(rows: Rows) -> Squares:
     """The rows' sum of squares, by one sweep."""
     return Wide.of(rows) if is_wide(rows) else Gram.of(rows)
 
 
-def moments_of(rows: Rows, squares: Gram | Wide) -> Moments:
+def moments_of(rows: Rows, squares: Squares) -> Moments:
     return squares.moments() if isinstance(squares, Wide) else Moments.of(rows, squares.matrix)
 
 
 def solve_penalised(
-    problem: Problem, squares: Gram | Wide | None = None, start: Estimate | None = None
+    problem: Problem, squares: Squares | None = None, start: Estimate | None = None
 ) -> Estimate:
     """The optimum. `squares` saves the sweep where the caller has made it, and `start` most of the steps."""
     rows = problem.rows
@@ -189,7 +189,7 @@ def _resolved(squares: Squares, regulariser: Regulariser, coef: Floats) -> Float
 
 
 def _well_conditioned(
-    rows: Rows, squares: Gram | Wide, regulariser: Regulariser, coef: Floats, steps: int
+    rows: Rows, squares: Squares, regulariser: Regulariser, coef: Floats, steps: int
 ) -> SquaresOptimum | None:
     """The optimum, if the columns that are free or tied leave no direction that float64 finds flat."""
     face = _face(squares, regulariser, coef)

@@ -1,51 +1,32 @@
-"""A weighted sum of squares as a function of the coefficients, held as its Gram matrix."""
+"""A weighted sum of squares as a function of the coefficients, held as its Gram matrix or as its rows.
+
+Derivatives are those of the mean loss, Σ w·(y − φᵀb)² / (2 Σ w). A path has a row for each point.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.arrays import Floats, Ints, Mask
 from phifit.linalg.factorisation import exact_factor
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.least_squares.plain import require_finite
+from phifit.solvers.least_squares.wide import Wide
+from phifit.solvers.least_squares.wide_ridge import shifted_solves
 from phifit.solvers.qp.quadratic import quadratic_path
 
 #: Strengths from which one eigendecomposition is cheaper than a Cholesky factor for each.
 MANY_STRENGTHS = 8
 
 
-class Squares(Protocol):
-    """Σ w·(y − φᵀb)² over some rows. Derivatives are those of the mean loss, which is that over 2 Σ w."""
-
-    @property
-    def total_weight(self) -> float: ...
-
-    @property
-    def norms(self) -> Floats:
-        """The root mean square of each column of [Φ | y]."""
-
-    def rss(self, path: Floats) -> Floats:
-        """The sum of squares at each row of coefficients."""
-
-    def gradients(self, path: Floats) -> Floats:
-        """The gradient at each row of coefficients."""
-
-    def hessian(self, columns: Ints) -> Floats: ...
-
-    def path(
-        self, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
-    ) -> tuple[Floats, int]:
-        """The optimum with the penalty times each strength, strongest first, and the steps taken."""
-
-
 @dataclass(frozen=True, eq=False)
 class Gram:
-    """`Squares` from the Gram matrix of [Φ | y]."""
+    """The Gram matrix of [Φ | y]."""
 
     matrix: Floats
     total_weight: float
@@ -62,6 +43,7 @@ class Gram:
 
     @cached_property
     def norms(self) -> Floats:
+        """The root mean square of each column of [Φ | y]."""
         return np.sqrt(self.matrix.diagonal() / self.total_weight)
 
     def rss(self, path: Floats) -> Floats:
@@ -77,10 +59,14 @@ class Gram:
     def path(
         self, regulariser: Regulariser, strengths: Floats, start: Floats | None = None
     ) -> tuple[Floats, int]:
+        """The optimum with the penalty times each strength, strongest first, and the steps taken."""
         hessian, linear = self.matrix[:-1, :-1] / self.total_weight, self.matrix[-1, :-1] / self.total_weight
-        if len(strengths) >= MANY_STRENGTHS and strengths.all() and is_plain_ridge(regulariser):
+        if len(strengths) >= MANY_STRENGTHS and strengths.all() and regulariser.is_plain_ridge():
             return _ridge_path(hessian, linear, regulariser, strengths), 0
         return quadratic_path(hessian, linear, regulariser, strengths, start)
+
+
+Squares: TypeAlias = Gram | Wide
 
 
 def exact_root(gram: Floats, basis: WorkingBasis, rounded: Mask) -> Floats:
@@ -94,19 +80,6 @@ def exact_root(gram: Floats, basis: WorkingBasis, rounded: Mask) -> Floats:
     unit_triangle = (np.triu(gram[0], 1) + np.eye(basis.width + 1))[np.append(given.kept, True)]
     pivots = np.append(1 / given.whiten[given.kept].diagonal(), np.sqrt(given.rss))
     return unit_triangle * pivots[:, None]
-
-
-def is_plain_ridge(regulariser: Regulariser) -> bool:
-    """Whether there is an L2 penalty and nothing else."""
-    others = regulariser.l1.any() or regulariser.root.size or regulariser.constrained().any()
-    return bool(regulariser.l2.any() and not others)
-
-
-def shifted_solves(matrix: Floats, vector: Floats, shifts: Floats) -> tuple[Floats, Floats]:
-    """(matrix + shift·I)⁻¹·vector for each shift, one a row, and the semidefinite matrix's eigenvalues."""
-    values, vectors = np.linalg.eigh(matrix)
-    values = np.maximum(values, EPS * values[-1])
-    return (vector @ vectors / (values + shifts[:, None])) @ vectors.T, values
 
 
 def _ridge_path(hessian: Floats, linear: Floats, regulariser: Regulariser, strengths: Floats) -> Floats:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.arrays import EPS, Floats, Ints
 from phifit.errors import DataError
 from phifit.interrupts import checkpoint
 from phifit.linalg.moments import Moments
@@ -18,7 +18,7 @@ from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Sample
-from phifit.solvers.least_squares.squares import is_plain_ridge
+from phifit.solvers.column_generation import entering
 from phifit.solvers.least_squares.wide_ridge import MAX_SIDE, Conjugate, Dual, check_side, dense, dual_net
 from phifit.solvers.qp.quadratic import best_multipliers, quadratic_path
 
@@ -28,7 +28,6 @@ NARROW, VERY_WIDE = 200, 3000
 SPARSE_SIDE = 2000
 #: Strengths that share a working set, and how far below the weakest its candidates are sought.
 _BATCH, _MARGIN = 5, 0.95
-_LEAST_CANDIDATES = 50
 
 
 def is_wide(rows: Rows) -> bool:
@@ -42,7 +41,7 @@ def is_wide(rows: Rows) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Wide:
-    """`Squares` from the rows: `columns` is Φᵀ, dense or sparse. It and y are times `roots`, √w."""
+    """`columns` is Φᵀ, dense or sparse. It and y are times `roots`, √w."""
 
     columns: Any
     y: Floats
@@ -125,7 +124,7 @@ class Wide:
 
     def ridge_solver(self, regulariser: Regulariser) -> Dual | Conjugate | None:
         """For a plain ridge, in which every column takes part, where the active set is too slow."""
-        if not is_plain_ridge(regulariser):
+        if not regulariser.is_plain_ridge():
             return None
         shrunk, size = int(np.count_nonzero(regulariser.l2)), self.y.size
         if min(shrunk, size) > (MAX_SIDE if isinstance(self.columns, np.ndarray) else SPARSE_SIDE):
@@ -156,7 +155,7 @@ class Wide:
         wanted = self._pressure(regulariser.at_strength(_MARGIN * strengths[-1]), start, gradient)
         while True:
             checkpoint()
-            at = np.flatnonzero(chosen := chosen | _strongest(wanted, chosen))
+            at = np.flatnonzero(chosen := chosen | entering(wanted, chosen))
             if strengths.all() and self.is_crowded(regulariser, path[-1]):
                 for coef, strength in zip(path, strengths, strict=True):
                     coef[:] = dual_net(
@@ -187,10 +186,3 @@ class Wide:
 def held_rows(block: Block) -> list[Sample]:
     """The block's rows, as a part for `Wide.joined`."""
     return [block.take(np.arange(block.size), sparse=True)]
-
-
-def _strongest(wanted: Floats, chosen: Mask) -> Mask:
-    """The columns to add to a working set: at most as many as it has."""
-    wanted = np.where(chosen, 0.0, wanted)
-    count = min(max(_LEAST_CANDIDATES, int(chosen.sum())), wanted.size)
-    return (wanted > 0) & (wanted >= np.partition(wanted, -count)[-count])

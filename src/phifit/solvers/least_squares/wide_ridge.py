@@ -13,7 +13,6 @@ from phifit.errors import DataError, SolverError
 from phifit.interrupts import checkpoint
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.least_squares.rooted import LOST
-from phifit.solvers.least_squares.squares import shifted_solves
 
 #: Relative residuals at which conjugate gradients stop: for coefficients, and for a probe of the trace.
 _SOLVED, _PROBED = 1e-13, 1e-4
@@ -42,6 +41,13 @@ def dense(matrix: Any) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def shifted_solves(matrix: Floats, vector: Floats, shifts: Floats) -> tuple[Floats, Floats]:
+    """(matrix + shift·I)⁻¹·vector for each shift, one a row, and the semidefinite matrix's eigenvalues."""
+    values, vectors = np.linalg.eigh(matrix)
+    values = np.maximum(values, EPS * values[-1])
+    return (vector @ vectors / (values + shifts[:, None])) @ vectors.T, values
+
+
 def dual_net(
     columns: Any, y: Floats, total_weight: float, net: Regulariser, start: Floats
 ) -> tuple[Floats, float]:
@@ -65,10 +71,9 @@ def dual_net(
         coef[at] += ridge.path(y - coef @ columns, np.ones(1))[0]
         goal = ridge.residuals
         score = columns @ goal / total_weight
-        if np.abs(thresholded(score) - coef)[shrunk].max() <= _SETTLED * np.abs(score * inverse).max():
-            return np.where(
-                shrunk & net.held(thresholded(score)), thresholded(score), coef
-            ), ridge.effective_df()
+        wanted = thresholded(score)
+        if np.abs(wanted - coef)[shrunk].max() <= _SETTLED * np.abs(score * inverse).max():
+            return np.where(shrunk & net.held(wanted), wanted, coef), ridge.effective_df()
         if residuals is not None:
             step, before, low, high = goal - residuals, columns @ residuals / total_weight, 0.0, 1.0
             for _ in range(_BISECTIONS):
