@@ -9,7 +9,6 @@ import numpy as np
 from phifit.arrays import Floats, Mask
 from phifit.errors import SolverError
 from phifit.inference.diagnostics.outliers import OutlierRule, outlier_rule
-from phifit.linalg.factorisation import GramFactorisation
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
@@ -22,9 +21,9 @@ from phifit.solvers.m_estimation.mm import MANY_TERMS
 
 #: Rows for each coefficient below which a robust refit says little.
 ROWS_PER_TERM = 3
-#: A row is far out in x where its squared distance is this many standard deviations above a χ²'s mean.
+#: A row is far out in x where n times its leverage exceeds the rank by this many times the rank's root,
 FAR = 6.0
-#: For the screen, it is remote or central at these many median deviations: 3.4 and 2 standard deviations.
+#: or at the first of these many median deviations. It is central within the second. They are 3.4σ and 2σ.
 REMOTE_MADS, CENTRAL_MADS = 5.0, 3.0
 #: It is off the pattern at this many times the mean |residual| that the others' trend gives for its place.
 OFF = 3.0
@@ -44,9 +43,13 @@ def bad_leverage_notes(problem: Problem, estimate: Estimate) -> tuple[Note, ...]
     if not 0 < factor.rank <= min(MANY_TERMS, rows.totals.n / ROWS_PER_TERM):
         return ()
     sample = draw_sample(rows, factor, problem.seed)
+    deviations = _deviations(sample.phi)
+    leverages = sample.counts.sum() * sample.weights * np.square(sample.phi @ factor.whiten).sum(axis=1)
+    remote = (deviations > REMOTE_MADS) | (leverages > factor.rank + FAR * sqrt(factor.rank))
+    central = ~remote & (deviations <= max(CENTRAL_MADS, np.median(deviations)))
     try:
-        suspect = _may_be_steered(problem, estimate, sample, factor)
-        count = _steering_rows(problem, estimate, sample) if suspect else 0
+        suspect = remote.any() and _may_be_steered(problem, estimate, sample, remote, central)
+        count = _steering_rows(problem, estimate, sample, remote) if suspect else 0
     except SolverError:
         return ()
     if not count:
@@ -59,26 +62,28 @@ def bad_leverage_notes(problem: Problem, estimate: Estimate) -> tuple[Note, ...]
     return (Note("bad_leverage", text, Option("loss", "mm"), ", which lists such rows."),)
 
 
-def _may_be_steered(problem: Problem, estimate: Estimate, sample: Sample, factor: GramFactorisation) -> bool:
+def _may_be_steered(
+    problem: Problem, estimate: Estimate, sample: Sample, remote: Mask, central: Mask
+) -> bool:
     """A lenient screen that spares most fits the MM search: has the fit given way to any remote row?
 
     The refit leaves out far more than the remote rows, so that none of their neighbours holds it in place.
     """
-    deviations, n = _deviations(sample.phi), sample.counts.sum()
-    leverages = n * sample.weights * np.square(sample.phi @ factor.whiten).sum(axis=1)
-    remote = (deviations > REMOTE_MADS) | (leverages > factor.rank + FAR * sqrt(factor.rank))
-    if not remote.any():
-        return False
-    central = ~remote & (deviations <= max(CENTRAL_MADS, np.median(deviations)))
-    if central.sum() < ROWS_PER_TERM * factor.rank:
+    rank = int(estimate.df)
+    if central.sum() < ROWS_PER_TERM * rank:
         return True
-    refit = problem.loss.solve(replace(problem, rows=_part(sample, central))).coef
-    roots = np.sqrt(sample.weights) if problem.loss.weights_are_precisions else 1.0
-    own, other = (roots * (sample.y - sample.phi @ coef) for coef in (estimate.coef, refit))
+    own, other = _with_and_without(problem, estimate, sample, ~central)
     typical = np.median(np.abs(other[central]))
     yielded = np.abs(own) < (1 - GIVEN_WAY / 2) * np.abs(other)
-    dragged = _is_dragged((own - other)[central], typical, factor.rank)
+    dragged = _is_dragged((own - other)[central], typical, rank)
     return bool((remote & (np.abs(other) > OFF * typical) & (yielded | dragged)).any())
+
+
+def _with_and_without(problem: Problem, estimate: Estimate, sample: Sample, left_out: Mask) -> Floats:
+    """The weighted residuals of the fit, and of a refit without some rows."""
+    refit = problem.loss.solve(replace(problem, rows=Rows.of(sample.take(~left_out)))).coef
+    roots = np.sqrt(sample.weights) if problem.loss.weights_are_precisions else 1.0
+    return roots * (sample.y - np.array([estimate.coef, refit]) @ sample.phi.T)
 
 
 def _is_dragged(moves: Floats, scale: float, rank: int) -> bool:
@@ -99,42 +104,25 @@ def _deviations(phi: Floats) -> Floats:
     return (distances[:, spreads > 0] / spreads[spreads > 0]).max(axis=1, initial=0.0)
 
 
-def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample) -> int:
+def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample, remote: Mask) -> int:
     """How many rows of the sample steer the fit."""
     shift = float(problem.rows.basis.response_shift[0])
     problem = replace(problem, rows=Rows.of(sample), solver="auto")
     rule = outlier_rule(problem, estimate)
     flagged = np.concatenate(problem.rows.sweep(partial(_flags, rule)))
-    if not flagged.any():
+    if not (far := flagged & remote).any():
         return 0
     roots = np.sqrt(sample.weights) if rule.weighted else np.ones(flagged.size)
     scaled = Sample.of(sample.phi * roots[:, None], sample.y * roots, np.ones(roots.size), sample.counts)
-    far = flagged & _far_out(scaled, ~flagged)
-    if not far.any() or not _off_pattern(scaled, rule.coef, far, problem.loss.level):
+    if not _off_pattern(scaled, rule.coef, far, problem.loss.level):
         return 0
     if _in_proportion(sample.y + shift, sample.phi @ rule.coef + shift, far):
         return 0
-    refit = problem.loss.solve(replace(problem, rows=_part(sample, ~far))).coef
-    own, other = (scaled.y - scaled.phi @ coef for coef in (estimate.coef, refit))
+    own, other = _with_and_without(problem, estimate, sample, far)
     given_way = 1 - np.median(np.abs(own[far]) / np.abs(other[far]).clip(np.finfo(float).tiny))
     moves, scale, rank = (own - other)[~flagged], sqrt(rule.rss / rule.df), sample.phi.shape[1]
     captured = given_way > GIVEN_WAY and moves @ moves > rank * (MOVED * scale) ** 2
     return int(far.sum()) if captured or _is_dragged(moves, scale, rank) else 0
-
-
-def _far_out(sample: Sample, clean: Mask) -> Mask:
-    """The rows far from the core of the clean ones: good rows far out would hide their neighbours."""
-    distances, factor = _distances(sample, clean)
-    core = clean & (distances <= np.quantile(distances[clean], 0.9))
-    distances = _distances(sample, core)[0]
-    # The core is narrower than the clean rows, so the distances are brought back to a χ²'s median.
-    distances *= factor.rank / max(np.median(distances[clean]), factor.rank, 1)
-    return distances > factor.rank + FAR * sqrt(2 * factor.rank)
-
-
-def _distances(sample: Sample, among: Mask) -> tuple[Floats, GramFactorisation]:
-    factor = factorise(_part(sample, among))
-    return np.square(sample.phi @ factor.whiten).sum(axis=1) * sample.counts[among].sum(), factor
 
 
 def _off_pattern(sample: Sample, coef: Floats, far: Mask, tau: float) -> bool:
@@ -146,7 +134,7 @@ def _off_pattern(sample: Sample, coef: Floats, far: Mask, tau: float) -> bool:
     if abs(tau - 0.5) > 0.25 and np.median(sizes[far]) < 2 * sizes[~far].max():
         return False
     capped = np.minimum(sizes, OFF * np.quantile(sizes[~far], 0.75))
-    trend = factorise(_part(sample._replace(y=capped), ~far)).coef[0]
+    trend = factorise(Rows.of(sample._replace(y=capped).take(~far))).coef[0]
     return bool(np.median(sizes[far] - OFF * (sample.phi[far] @ trend)) > 0)
 
 
@@ -156,10 +144,6 @@ def _in_proportion(observed: Floats, fitted: Floats, far: Mask) -> bool:
         return False
     factors = np.abs(np.log(observed) - np.log(fitted.clip(observed.min() / 2)))
     return bool(np.median(factors[far]) < OFF * factors[~far].mean())
-
-
-def _part(sample: Sample, chosen: Mask) -> Rows:
-    return Rows.of(sample.take(chosen))
 
 
 def _flags(rule: OutlierRule, block: Block) -> list[Mask]:
