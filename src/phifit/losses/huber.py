@@ -30,7 +30,6 @@ class Huber(Loss):
     kind = example = "huber"
     title, score_name, se_methods = "Huber regression", "mean Huber loss", ("rlm",)
     bounded_score, general_solvers = True, ("gd", "cvxpy")
-    family = "huber"  # TRANSITIONAL
 
     def __post_init__(self) -> None:
         if not _positive(self.k):
@@ -56,7 +55,7 @@ class Huber(Loss):
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
         from phifit.solvers.m_estimation.huber import solve_huber
 
-        return solve_huber(problem, self, start)
+        return solve_huber(problem, self.k, self.scale, start)
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         from phifit.inference.robust_errors import huber_covariance
@@ -66,7 +65,7 @@ class Huber(Loss):
     def descend(self, problem: Problem) -> Estimate:
         from phifit.solvers.descent import HuberSurface, descend
 
-        return descend(HuberSurface(problem, self))
+        return descend(HuberSurface(problem, self.k, self.scale))
 
     def conic(self, problem: Problem, rows: ConicRows) -> Any:
         """s·ρ(r/s) is the least of (r − v)²/2s + k·|v|, which is jointly convex (Owen, 2007)."""

@@ -26,7 +26,6 @@ class MM(Loss):
     kind = example = "mm"
     title, score_name, se_methods = "MM regression", "mean bisquare loss", ("lmrob",)
     convex, bounded_score, general_solvers = False, True, ()
-    family = "mm"  # TRANSITIONAL
 
     def __post_init__(self) -> None:
         if not (isinstance(self.efficiency, Real) and 0.5 <= self.efficiency < 1):

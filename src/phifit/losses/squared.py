@@ -23,7 +23,6 @@ class L2(Loss):
     se_methods = "classical", "HC0", "HC1", "HC2", "HC3", "CR1"
     general_solvers = "gd", "cvxpy"
     quadratic, degree = True, 2.0
-    family = "l2"  # TRANSITIONAL
 
     def value(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
         return weights * np.square(residuals) / 2

@@ -21,7 +21,9 @@ from phifit.solvers.least_squares.penalised import optimality_gap, residual_prod
 from phifit.solvers.least_squares.plain import FAILED_GAP, factorise
 from phifit.solvers.least_squares.squares import Gram
 from phifit.solvers.least_squares.wide import is_wide
-from phifit.solvers.m_estimation.huber import Settings, huber_estimate, huber_scale, solve_huber
+from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE
+from phifit.solvers.m_estimation.huber import huber_estimate, huber_newton, huber_scale
+from phifit.solvers.m_estimation.huber_model import Point
 from phifit.solvers.m_estimation.huber_newton import loss_gradient
 from phifit.solvers.qp.active_set_stats import Face
 from phifit.solvers.qp.quadratic import root_of
@@ -72,10 +74,8 @@ class SquaresSurface:
 
     def gradient(self, coef: Floats) -> Floats:
         """From the data's own residuals."""
-        return (
-            self.weight * self.ridge @ coef
-            - self.problem.rows.sweep(partial(residual_products, coef))[0] / self.squares.total_weight
-        )
+        products = self.problem.rows.sweep(partial(residual_products, coef))[0]
+        return self.weight * self.ridge @ coef - products / self.squares.total_weight
 
     def quick_gradient(self, coef: Floats) -> Floats:
         """Without a sweep, where the loss allows."""
@@ -95,55 +95,49 @@ class SquaresSurface:
         )
         return whiten
 
-    def estimate(self, coef: Floats, solution: Solution) -> Estimate:
-        """With the objective and the gap measured on the data."""
+    def estimate(self, coef: Floats) -> Estimate:
+        """The fit at `coef` and its distance from optimality, both measured on the data."""
         products, rss = self.problem.rows.sweep(partial(residual_products, coef))
         gap = optimality_gap(self.squares, self.regulariser, coef, -products / self.squares.total_weight)
         df = float(self.factor.rank)
         if self.ridge.any():
             face = Face.of(self.regulariser, coef, np.zeros(coef.size), self.squares.norms[:-1], 0.0)
             df = face.effective_df(root_of(self.squares.hessian(face.columns)))
-        solution = replace(solution, gap=gap)
+        solution = Solution("", 0, gap)
         return squares_estimate(self.problem, self.regulariser, self.factor, coef, rss, df, solution)
 
 
 class HuberSurface(SquaresSurface):
     """Huber's loss in units in which its middle is least squares', at the scale that suits the last point."""
 
-    def __init__(self, problem: Problem, loss: Settings) -> None:
+    def __init__(self, problem: Problem, k: float, rule: str | float) -> None:
         super().__init__(problem)
-        self.loss = loss
-        self.scale: float | None = None
+        self.newton, self.scale = huber_newton(problem, k, rule, self.factor), 0.0
 
     def gradient(self, coef: Floats) -> Floats:
-        totals, scale = self.problem.rows.totals, self._rescaled(coef)
-        self.weight = scale * np.sqrt(totals.n / totals.total_weight)
-        if scale == 0:
+        totals, self.scale = self.problem.rows.totals, huber_scale(self.newton, coef, self.scale)
+        self.weight = self.scale * np.sqrt(totals.n / totals.total_weight)
+        if self.scale == 0:
             return np.zeros(coef.size)
-        gradient = self.problem.rows.sweep(partial(loss_gradient, self.loss.k, coef, scale))
-        return self.weight * self.ridge @ coef + gradient * (scale / totals.total_weight)
+        gradient = self.problem.rows.sweep(partial(loss_gradient, self.newton.k, coef, self.scale))
+        return self.weight * self.ridge @ coef + gradient * (self.scale / totals.total_weight)
 
     quick_gradient = gradient
 
-    def estimate(self, coef: Floats, solution: Solution) -> Estimate:
-        scale = self._rescaled(coef)
+    def estimate(self, coef: Floats) -> Estimate:
+        newton, self.scale = self.newton, huber_scale(self.newton, coef, self.scale)
         # At an exact fit to most rows the loss has a corner, where no gradient shows how near the optimum is.
-        if (
-            scale <= FAILED_GAP * self.size(coef)
-            and (exact := solve_huber(self.problem, self.loss)).scale == 0
-        ):
+        if self.scale <= FAILED_GAP * self.size(coef):
+            exact = self.problem.loss.solve(self.problem)
             gap = float(self.squares.norms[:-1] @ np.abs(coef - exact.coef)) / (self.size(coef) or 1.0)
-            if gap < FAILED_GAP:
-                return replace(exact, solution=replace(solution, gap=gap))
-        return huber_estimate(self.problem, self.loss, coef, scale, self.factor, solution)
+            if exact.scale == 0 and gap < FAILED_GAP:
+                return replace(exact, solution=replace(exact.solution, gap=gap))
+        state = newton.with_df(newton.evaluate(Point(coef, max(self.scale, LEAST_SCALE)), 0.0))
+        return huber_estimate(self.problem, newton, state, self.factor)
 
     def size(self, coef: Floats) -> float:
         """Outliers have no part in it, as their score is bounded."""
-        return float((self.scale or 0.0) + self.squares.norms[:-1] @ np.abs(coef))
-
-    def _rescaled(self, coef: Floats) -> float:
-        self.scale = huber_scale(self.problem, self.loss, coef, self.kept.size, self.scale or None)
-        return self.scale
+        return float(self.scale + self.squares.norms[:-1] @ np.abs(coef))
 
 
 def _accelerated(surface: SquaresSurface) -> Estimate:
@@ -171,10 +165,8 @@ def _textbook(surface: SquaresSurface, options: GradientDescent) -> Estimate:
     """Redundant columns stay at 0. A ridge adds 2·Σw times its penalty to the sum of squares."""
     basis, kept, twice = surface.problem.rows.basis, surface.kept, 2 * surface.squares.total_weight
     theta = _start(options, basis.design.names) * surface.regulariser.kept
-    origin, directions = (
-        working_coef(basis, np.zeros(basis.width)),
-        working_directions(basis, np.eye(basis.width)[:, kept]),
-    )
+    origin = working_coef(basis, np.zeros(basis.width))
+    directions = working_directions(basis, np.eye(basis.width)[:, kept])
     gradient = surface.quick_gradient(origin + directions @ theta[kept])
     hessian = surface.squares.hessian(np.arange(basis.width)) + surface.weight * surface.ridge
     steepest = twice * float(np.linalg.eigvalsh(directions.T @ hessian @ directions).max(initial=0.0))
@@ -222,7 +214,7 @@ def _start(options: GradientDescent, names: tuple[str, ...]) -> Floats:
 
 
 def _finished(surface: SquaresSurface, coef: Floats, method: str, history: Floats) -> Estimate:
-    estimate = surface.estimate(coef, Solution(method, len(history) - 1, np.nan, history=history))
-    return replace(
-        estimate, solution=replace(estimate.solution, converged=bool(estimate.solution.gap < FAILED_GAP))
-    )
+    estimate = surface.estimate(coef)
+    gap, unique = estimate.solution.gap, estimate.solution.unique
+    solution = Solution(method, len(history) - 1, gap, 0, bool(gap < FAILED_GAP), unique, history)
+    return replace(estimate, solution=solution)

@@ -116,3 +116,12 @@ def test_repeats_of_as_many_rows_as_coefficients_are_an_exact_fit(loss):
         repeated = {name: values.repeat(counts) for name, values in data.items()}
         assert phifit.fit("y ~ poly(t, 3)", data, loss=loss, counts=counts).scale == 0
         assert phifit.fit("y ~ poly(t, 3)", repeated, loss=loss).scale == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tiny_errors_on_the_other_rows_do_not_hide_an_exact_fit(loss, seed):
+    rng = np.random.default_rng(seed)
+    X, off = rng.standard_normal((60, 2)), np.arange(60) < 6
+    fit = phifit.fit(X, 1 + X @ [2.0, -1.0] + 1e-10 * off * rng.standard_normal(60), loss=loss)
+    assert fit.scale == 0 and "exact_fit" in [note.code for note in fit.notes]
+    np.testing.assert_allclose(fit.coef, [1, 2, -1], rtol=1e-14)

@@ -9,7 +9,7 @@ from support import awkward_cases, classic_cases, in_order, shared
 
 import phifit
 from phifit import ElasticNet, Huber, Lasso, Ridge
-from phifit.solvers.m_estimation.huber import huber_scale
+from phifit.solvers.m_estimation.huber import huber_newton, huber_scale
 from phifit.solvers.m_estimation.huber_newton import loss_gradient
 
 K = 1.345
@@ -95,11 +95,10 @@ def test_the_pieces_for_other_solvers_agree_with_the_optimum():
     problem, estimate = phifit.fit(X, y, loss="huber").data()
     gradient = problem.rows.sweep(lambda block: loss_gradient(K, estimate.coef, estimate.scale, block))
     assert np.abs(gradient).max() < 1e-8
+    joint, given = (huber_newton(problem, K, rule, estimate.factor) for rule in ("joint", 2.0))
     for guess in None, 1e-9, 1e9:
-        assert huber_scale(problem, problem.loss, estimate.coef, 4, guess) == pytest.approx(
-            estimate.scale, rel=1e-10
-        )
-    assert huber_scale(problem, Huber(scale=2.0), estimate.coef, 4) == 2.0
+        assert huber_scale(joint, estimate.coef, guess) == pytest.approx(estimate.scale, rel=1e-10)
+    assert huber_scale(given, estimate.coef) == 2.0
 
 
 def convex_optimum(X, y, weights, counts, penalty, constrained, scale):

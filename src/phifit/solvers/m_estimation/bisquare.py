@@ -153,10 +153,5 @@ def _is_better(trial: _State, state: _State, target: float | None) -> bool:
 
 def _correction(sums: Sums, target: float) -> float:
     """About the logarithm of the fit's own scale over the one that was tried."""
-    return (
-        (sums.sum_rho - target) / sums.sum_psi_u
-        if sums.sum_psi_u > 0
-        else inf
-        if sums.sum_rho > target
-        else -inf
-    )
+    excess = sums.sum_rho - target
+    return excess / sums.sum_psi_u if sums.sum_psi_u > 0 else inf if excess > 0 else -inf

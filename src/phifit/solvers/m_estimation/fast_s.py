@@ -243,6 +243,7 @@ class Subsample:
         return planes
 
     def _subsets(self, group: int, *, few: bool) -> Floats:
+        """Exact fits to subsets of the rows: to all, or to some that are drawn by their counts."""
         size, width = self.rows.shape[0], self.rows.shape[1] - 1
         if few and comb(size, width) <= ALL_SUBSETS:
             chosen = self.rows[np.array(list(combinations(range(size), width)))]
@@ -253,25 +254,11 @@ class Subsample:
         else:
             affordable = int(SUBSET_WORK / (group * width**2))
             count = max(min(SUBSETS_PER_TERM * width, MOST_SUBSETS, affordable), FEWEST_SUBSETS)
-            # Among few rows, a handful of the most often repeated can be a majority by themselves.
-            powers = (1, 3, 9) if few and np.ptp(self.counts) else (1,)
-            coef = np.vstack(
-                [self._drawn(count, (self.counts / self.counts.max()) ** power) for power in powers]
-            )
-        fits = np.column_stack([coef, np.full(len(coef), self.typical)])
-        if group == size:
-            # From above, the scale of a plane that only just has its majority stops at the nearest other row.
-            planes = self._off(fits) @ self.counts <= (1 + _TIE) * self.mean_loss * self.counts.sum()
-            fits[planes, -1] *= _ON_PLANE
-        return fits
-
-    def _drawn(self, count: int, odds: Floats) -> Floats:
-        """Exact fits to `count` subsets of rows, which are drawn with these odds."""
-        size, width = self.rows.shape[0], self.rows.shape[1] - 1
-        ends, coef = np.cumsum(odds), np.zeros((count, width))
-        pool = np.searchsorted(ends, (np.arange(2 * size) + 0.5) * (ends[-1] / (2 * size)))
-        fit_subsets(self.rows, pool, stream(self.seed, "robust subsets"), np.empty((width, width + 1)), coef)
-        return coef
+            ends, coef = np.cumsum(self.counts), np.zeros((count, width))
+            pool = np.searchsorted(ends, (np.arange(2 * size) + 0.5) * (ends[-1] / (2 * size)))
+            key = stream(self.seed, "robust subsets")
+            fit_subsets(self.rows, pool, key, np.empty((width, width + 1)), coef)
+        return np.column_stack([coef, np.full(len(coef), self.typical)])
 
     def _improved(
         self, fits: Floats, start: int, stop: int, steps: int, tolerance: float, c: float | None = None

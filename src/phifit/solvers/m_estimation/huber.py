@@ -8,7 +8,6 @@ its mean if there are no weights, and does not depend on their units if there ar
 from dataclasses import replace
 from functools import partial
 from math import inf, sqrt
-from typing import Protocol
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from phifit.arrays import Floats
 from phifit.compiled.rho import huber_gamma
 from phifit.errors import OptionError, SolverError
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.linalg.whitening import Whitening
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
@@ -44,7 +42,7 @@ _FLAT = 1e-12
 #: The scales, in roundings, at which to test for an exact fit: for a free fit, and any other. Where a
 #: penalised fit interpolates, the penalty alone decides some directions beside a curvature of 1/s, so the
 #: limit is best taken from far above.
-_MARGINS = (SUSPICIOUS,), (1e10, 1e7)
+_MARGINS = (SUSPICIOUS, 0.0), (1e10, 1e7, 0.0)
 #: The share of the inside rows' squares that may be left in that limit.
 _VANISHED = 1e-7
 #: Roundings of a residual that a quadratic program on a Gram matrix leaves, for each coefficient in use.
@@ -57,34 +55,24 @@ _NOT_UNIQUE = Note(
 )
 
 
-class Settings(Protocol):
-    """The corner, and "joint", "mad" or a given scale."""
-
-    @property
-    def k(self) -> float: ...
-
-    @property
-    def scale(self) -> str | float: ...
-
-
-def solve_huber(problem: Problem, loss: Settings, start: Estimate | None = None) -> Estimate:
-    """The optimum, under any penalty and constraints. `start` is a fit in the same working basis."""
+def solve_huber(problem: Problem, k: float, rule: str | float, start: Estimate | None = None) -> Estimate:
+    """The optimum, with a `rule` for the scale as in `Newton`. `start` is a fit in the same working basis."""
     rows = problem.rows
     wide = problem.penalised and rows.width >= (rows.source.size or rows.totals.size)
     factor = None if wide else factorise(rows)
     plain = not problem.regularised
-    if plain and isinstance(loss.scale, str) and factor and (estimate := interpolation(rows, factor)):
+    if plain and isinstance(rule, str) and factor and (estimate := interpolation(rows, factor)):
         return estimate
     check_weights(rows, ON_ROOT if plain else ON_GRAM, factor)
-    newton = _newton(problem, loss.k, factor)
+    newton = huber_newton(problem, k, rule, factor)
     warm = Point(start.coef, start.scale) if start and start.scale and start.scale > 0 else None
     if wide:
-        from phifit.solvers.m_estimation.huber_wide import on_few_columns
+        from phifit.solvers.m_estimation.huber_penalised import on_few_columns
 
-        state, plane = on_few_columns(newton, partial(_descend, loss, None), warm)
+        state, plane = on_few_columns(newton, partial(_descend, None), warm)
     else:
-        state, plane = _descend(loss, factor, newton, warm)
-    return _estimate(problem, loss, newton, state, factor, plane)
+        state, plane = _descend(factor, newton, warm)
+    return huber_estimate(problem, newton, state, factor, plane)
 
 
 def scale_df(problem: Problem, rank: int) -> float:
@@ -93,69 +81,50 @@ def scale_df(problem: Problem, rank: int) -> float:
     return n - rank if not problem.penalised and n > rank else max(n - rank, n / 2)
 
 
-def huber_scale(
-    problem: Problem, loss: Settings, coef: Floats, rank: int, guess: float | None = None
-) -> float:
-    """The loss's scale for these coefficients: the joint one, the MAD or the given number. It may be 0."""
-    rows = problem.rows
-    if loss.scale != "joint":
-        return median_scale(rows, coef) if loss.scale == "mad" else float(loss.scale)
-    target, scale = scale_df(problem, rank) * huber_gamma(loss.k), guess or inf
+def huber_scale(newton: Newton, coef: Floats, guess: float | None = None) -> float:
+    """The scale for these coefficients: the joint one, the MAD or the given number. It may be 0."""
+    if newton.rule != "joint":
+        return median_scale(newton.rows, coef) if newton.rule == "mad" else float(newton.rule)
+    scale = guess or inf
     # Solving with the present rows inside never falls short of the root, and reaches it once they repeat.
     for _ in range(MAX_SCALE_STEPS):
-        squares, outside = rows.sweep(partial(squares_within, coef, loss.k * scale))
-        room = target - loss.k**2 * outside
+        squares, outside = newton.rows.sweep(partial(squares_within, coef, newton.k * scale))
+        room = newton.target - newton.k**2 * outside
         before, scale = scale, sqrt(squares / room) if room > 0 else inf
         if scale in (before, 0.0):
             break
     return scale
 
 
-def huber_estimate(
-    problem: Problem,
-    loss: Settings,
-    coef: Floats,
-    scale: float,
-    factor: GramFactorisation | None,
-    solution: Solution,
-) -> Estimate:
-    """Another solver's answer, with its distance from optimality measured on all rows as `solution.gap`."""
-    newton = _newton(problem, loss.k, factor)
-    state = newton.evaluate(Point(coef, max(scale, LEAST_SCALE)), 0.0, joint=loss.scale == "joint")
-    estimate = _estimate(problem, loss, newton, newton.with_df(state), factor)
-    return replace(estimate, solution=replace(solution, gap=state.gap, unique=estimate.solution.unique))
-
-
-def _newton(problem: Problem, k: float, factor: GramFactorisation | None) -> Newton:
+def huber_newton(problem: Problem, k: float, rule: str | float, factor: GramFactorisation | None) -> Newton:
     rows = problem.rows
     if not problem.regularised:
         assert factor is not None
         n, target = rows.totals.n, scale_df(problem, factor.rank) * huber_gamma(k)
-        return Newton(rows, k, Free.of(factor, n), target, y_resolution(rows, factor))
+        return Newton(rows, k, rule, Free.of(factor, n), target, y_resolution(rows, factor))
     from phifit.linalg.moments import Moments
     from phifit.solvers.regularise import regulariser_of
 
     moments = Moments.of(rows, None if factor is None else factor.gram)
     regulariser, totals = regulariser_of(problem, factor, moments), rows.totals
-    subproblem = Regularised(
-        Whitening.unfactorised(rows.width),
-        regulariser,
-        np.sqrt(moments.squares),
-        sqrt(totals.n * totals.total_weight),
-    )
-    return Newton(rows, k, subproblem, scale_df(problem, int(regulariser.kept.sum())) * huber_gamma(k))
+    subproblem = Regularised(regulariser, np.sqrt(moments.squares), sqrt(totals.n * totals.total_weight))
+    return Newton(rows, k, rule, subproblem, scale_df(problem, int(regulariser.kept.sum())) * huber_gamma(k))
 
 
 def _descend(
-    loss: Settings, factor: GramFactorisation | None, newton: Newton, warm: Point | None
+    factor: GramFactorisation | None, newton: Newton, warm: Point | None
 ) -> tuple[Iterate, Plane | None]:
     """The optimum, and the exact fit that is its limit if the scale falls to 0."""
     point = _start(newton, factor, warm)
-    margins = _MARGINS[isinstance(newton.subproblem, Regularised)] if isinstance(loss.scale, str) else ()
-    for margin in (*margins, 0.0):
+    if not isinstance(newton.rule, str):
+        return newton.with_df(_given_optimum(newton, point, newton.rule)), None
+    for margin in _MARGINS[isinstance(newton.subproblem, Regularised)]:
         newton.margin = margin
-        state = newton.with_df(_optimum(newton, loss, point))
-        if not (state.floored and margin):
+        first = newton.evaluate(point)
+        state = newton.with_df(
+            newton.settle(first) if newton.rule == "joint" else _mad_optimum(newton, first)
+        )
+        if not state.floored:
             break
         check_weights(newton.rows, ON_ROOT)
         if (plane := _plane(newton, state)) is not None:
@@ -164,7 +133,7 @@ def _descend(
         if newton.y_resolution >= point.scale / 2:
             # One wild y inflates `y_resolution`, and the test was made too early.
             newton.y_resolution = 0.0
-            return _descend(loss, factor, newton, point)
+            return _descend(factor, newton, point)
     return state, None
 
 
@@ -184,14 +153,8 @@ def _start(newton: Newton, factor: GramFactorisation | None, warm: Point | None)
     return Point(coef, max(sqrt(squares / n), LEAST_SCALE))
 
 
-def _optimum(newton: Newton, loss: Settings, start: Point) -> Iterate:
-    if loss.scale == "joint":
-        return newton.joint(start)
-    if loss.scale == "mad":
-        return _mad_optimum(newton, start)
-    scale = float(loss.scale)
-    first = newton.evaluate(start._replace(scale=max(start.scale, scale)), joint=False)
-    state = newton.at_scale(first, scale)
+def _given_optimum(newton: Newton, start: Point, scale: float) -> Iterate:
+    state = newton.at_scale(newton.evaluate(start._replace(scale=max(start.scale, scale))), float(scale))
     if state.point.scale != scale:
         raise OptionError(
             "bad_scale",
@@ -203,11 +166,10 @@ def _optimum(newton: Newton, loss: Settings, start: Point) -> Iterate:
     return state
 
 
-def _mad_optimum(newton: Newton, start: Point) -> Iterate:
+def _mad_optimum(newton: Newton, state: Iterate) -> Iterate:
     """The scale that equals the MAD of its own fit. That is piecewise linear in it, which suits secants."""
     rows, low, high, previous = newton.rows, 0.0, inf, None
-    state = newton.evaluate(start, joint=False)
-    goal = median_scale(rows, start.coef)
+    goal = median_scale(rows, state.point.coef)
     for _ in range(MAX_SCALE_STEPS):
         state = newton.at_scale(state, max(goal, SHRINK_LIMIT * state.point.scale, LEAST_SCALE))
         coef, scale = state.point
@@ -250,9 +212,8 @@ def _plane(newton: Newton, state: Iterate) -> Plane | None:
     return Plane(coef, None, off, reach) if exact else None
 
 
-def _estimate(
+def huber_estimate(
     problem: Problem,
-    loss: Settings,
     newton: Newton,
     state: Iterate,
     factor: GramFactorisation | None,
@@ -265,13 +226,13 @@ def _estimate(
     if isinstance(subproblem, Free):
         method, unique = "Newton", _is_curved(newton, subproblem.orthonormal, state)
     else:
-        from phifit.solvers.m_estimation.huber_ties import decided
+        from phifit.solvers.m_estimation.huber_penalised import decided
 
         method, regulariser = "proximal Newton", subproblem.regulariser
         coef, unique = decided(newton, subproblem, state, plane, wide=factor is None)
         factor, plane = regulariser.reported(factor), plane and replace(plane, coef=coef)
         if problem.penalised:
-            objective = _scaled_loss(loss, newton, state, plane) / subproblem.total + regulariser.value(coef)
+            objective = _scaled_loss(newton, state, plane) / subproblem.total + regulariser.value(coef)
     notes += (_NOT_UNIQUE,) if unique is False else ()
     solution = Solution(method, newton.iterations, state.gap, unique=unique)
     if plane is not None:
@@ -279,12 +240,11 @@ def _estimate(
     return Estimate(coef, objective, state.point.scale, solution, factor, None, notes, df)
 
 
-def _scaled_loss(loss: Settings, newton: Newton, state: Iterate, plane: Plane | None) -> float:
+def _scaled_loss(newton: Newton, state: Iterate, plane: Plane | None) -> float:
     """Σ s·ρ(√w·r/s), with the joint scale's own term. At a scale of 0 that is k·Σ √w·|r|."""
     if plane is not None:
         return newton.k * newton.rows.sweep(partial(_absolute, plane.coef)) if plane.off else 0.0
-    joint = loss.scale == "joint"
-    return state.point.scale * (state.sums.sum_rho + (newton.target / 2 if joint else 0.0))
+    return state.point.scale * (state.sums.sum_rho + (newton.target / 2 if newton.rule == "joint" else 0.0))
 
 
 def _is_curved(newton: Newton, orthonormal: Floats, state: Iterate) -> bool:
@@ -293,7 +253,7 @@ def _is_curved(newton: Newton, orthonormal: Floats, state: Iterate) -> bool:
     share = n * (orthonormal.T @ state.sums.hessian @ orthonormal)
     if inverse_root(share - (2 * state.damping + _FLAT) * np.eye(len(share)), steadied=False) is not None:
         return True
-    undamped = newton.evaluate(state.point, 0.0, joint=False).sums.hessian
+    undamped = newton.evaluate(state.point, 0.0).sums.hessian
     if inverse_root(undamped, steadied=False) is None:
         return False
     return bool(np.linalg.eigvalsh(n * (orthonormal.T @ undamped @ orthonormal))[0] > _FLAT)

@@ -93,10 +93,13 @@ class Free:
 class Regularised:
     """A penalty or constraints on the summed loss over `total`. `norms` are the columns' RMS."""
 
-    whitening: Whitening
     regulariser: "Regulariser"
     norms: Floats
     total: float
+
+    @property
+    def whitening(self) -> Whitening:
+        return Whitening.unfactorised(self.norms.size)
 
     def limit(self, point: Point, sums: Sums) -> Floats:
         """Where the optimum goes as a tiny scale falls to 0, unless it meets a zero or a bound."""

@@ -61,10 +61,14 @@ class Iterate(NamedTuple):
 
 @dataclass(eq=False)
 class Newton:
-    """`target` is what Σψ² comes to at the joint scale. See `scale_floor` for the other two settings."""
+    """`rule` is "joint", "mad" or a given scale, and `target` what Σψ² comes to at the joint one.
+
+    See `scale_floor` for `y_resolution` and `margin`.
+    """
 
     rows: Rows
     k: float
+    rule: str | float
     subproblem: Free | Regularised
     target: float
     y_resolution: float = 0.0
@@ -73,18 +77,16 @@ class Newton:
     _idle: int = 0
     _least_gap: float = inf
 
-    def evaluate(self, point: Point, damping: float = LEAST_DAMPING, *, joint: bool) -> Iterate:
+    def evaluate(self, point: Point, damping: float = LEAST_DAMPING) -> Iterate:
         """One sweep, which also measures the distance from optimality."""
         rows, n = self.rows, self.rows.totals.n
         sums = measure(rows, Rho(HUBER, self.k), self.subproblem.whitening, *point, damping)
-        rounding, spread = (
-            Rounding.of(rows.basis, point.coef, sums.sizes, sums.sum_curvature),
-            sqrt(sums.sum_psi2 / n),
-        )
+        rounding = Rounding.of(rows.basis, point.coef, sums.sizes, sums.sum_curvature)
+        spread = sqrt(sums.sum_psi2 / n)
         # The margin is for the residuals, which are far below the scale where a light penalty interpolates.
         floor = scale_floor(rounding, self.margin / min(max(spread, _LEAST_SPREAD), 1.0), self.y_resolution)
         left, floored = self.subproblem.imbalance(point.coef, sums), point.scale <= 2 * floor
-        if joint:
+        if self.rule == "joint":
             excess = spread - sqrt(self.target / n)
             floored = floored and excess < 0
             left = left if floored else max(left, abs(excess))
@@ -95,10 +97,6 @@ class Newton:
         """With the degrees of freedom, which are worth finding only at an optimum."""
         return state._replace(df=self.subproblem.effective_df(state.point, state.sums))
 
-    def joint(self, start: Point) -> Iterate:
-        """The optimum over the coefficients and the scale."""
-        return self._settle(self.evaluate(start, joint=True), joint=True)
-
     def at_scale(self, state: Iterate, scale: float) -> Iterate:
         """The optimum at `scale`, or at the floor if that is higher, by following the path of optima."""
         approach = APPROACH
@@ -106,19 +104,20 @@ class Newton:
             point, sums = state.point, state.sums
             line = self._line(state)
             if not _is_near(line, sums):
-                state, approach = self._step(state, line, 1.0, joint=False), APPROACH
+                state, approach = self._step(state, line, 1.0), APPROACH
                 continue
             goal = max(scale, approach * point.scale, min(state.floor, point.scale))
             coef = self.subproblem.best(point, sums, line, min(goal / point.scale, GROWTH_LIMIT))
-            state = self.evaluate(Point(coef, goal), state.damping, joint=False)
+            state = self.evaluate(Point(coef, goal), state.damping)
             # Where no row crossed a corner the path is straight, and longer strides are safe.
             approach = max(approach**2, SHRINK_LIMIT) if state.sums.sum_dpsi == sums.sum_dpsi else APPROACH
-        return self._settle(state, joint=False)
+        return self.settle(state)
 
-    def _settle(self, state: Iterate, *, joint: bool) -> Iterate:
+    def settle(self, state: Iterate) -> Iterate:
+        """The optimum over the coefficients, and over the scale too if that is joint."""
         while state.gap > TOLERANCE:
             line = self._line(state)
-            trial = self._step(state, line, self._ratio(state, line) if joint else 1.0, joint=joint)
+            trial = self._step(state, line, self._ratio(state, line) if self.rule == "joint" else 1.0)
             # Once a step gains nothing on a gap that passes the check, rounding is all that is left.
             if state.gap <= FAILED_GAP / (1 if self._idle else 10) and trial.gap > state.gap / 1.2:
                 return min(state, trial, key=lambda one: one.gap)
@@ -145,11 +144,11 @@ class Newton:
         least = 1.0 if state.floored else min(state.floor / state.point.scale, 1.0)
         return min(max(ratio, SHRINK_LIMIT, least), GROWTH_LIMIT)
 
-    def _step(self, state: Iterate, line: Line, ratio: float, *, joint: bool) -> Iterate:
+    def _step(self, state: Iterate, line: Line, ratio: float) -> Iterate:
         """Go to the model's minimum if that lowers the objective, and else as far towards it as is best."""
         old, subproblem = state.point, self.subproblem
         new = Point(subproblem.best(old, state.sums, line, ratio), old.scale * ratio)
-        trial = self.evaluate(new, max(state.damping / DAMPING_RELIEF, LEAST_DAMPING), joint=joint)
+        trial = self.evaluate(new, max(state.damping / DAMPING_RELIEF, LEAST_DAMPING))
         rise = subproblem.rise(old.coef, new.coef)
         before, after = (one.point.scale * (one.sums.sum_rho + self.target / 2) for one in (state, trial))
         # A few huge residuals can hide any change of the objective, so within its rounding the gap decides.
@@ -162,13 +161,13 @@ class Newton:
         if length == 0 and ratio != 1:
             # A quadratic program's line holds only near by.
             nearer = 1 + (ratio - 1) / 8 if abs(ratio - 1) > 1e-3 else 1.0
-            return self._step(state, line, nearer, joint=joint)
+            return self._step(state, line, nearer)
         if length < 1:
             raised = (
                 state.damping if length > 0.5 else max(2 * state.damping / max(length, 1e-4), FIRST_DAMPING)
             )
             between = Point(old.coef + length * (new.coef - old.coef), old.scale * (1 + length * (ratio - 1)))
-            trial = self.evaluate(between, min(raised, 1.0), joint=joint)
+            trial = self.evaluate(between, min(raised, 1.0))
         return self._noted(
             state, trial, descended=0 < length < 1 and abs(trial.gap - state.gap) > 1e-6 * state.gap
         )
@@ -207,9 +206,7 @@ def _is_near(line: Line, sums: Sums) -> bool:
 def _slopes(k: float, old: Point, new: Point, lengths: Floats, block: Block) -> Floats:
     """The derivative of Σ s·ρ(√w·r/s) at each of these fractions of the way from `old` to `new`."""
     residuals, counts = scaled_residuals(old.coef, 1.0, block), row_counts(block)
-    moves = block.fitted(new.coef - old.coef)
-    if block.weights is not None:
-        moves *= np.sqrt(block.weights)
+    moves = block.fitted(new.coef - old.coef) * root_weights(block)
     scales = (1 - lengths) * old.scale + lengths * new.scale
     psi = np.multiply.outer(-lengths, moves)
     psi += residuals

@@ -177,26 +177,20 @@ def _least_squares_starts(rows: Rows, factor: GramFactorisation, seed: int) -> l
     probe = np.vstack(rows.sweep(partial(_probe, chance, stream(seed, "robust probe"))))
     centre = np.median(probe, axis=0)
     spread = np.median(np.abs(probe - centre), axis=0)
-    starts, numeric = [factor.coef[0]], np.flatnonzero(spread > 0)
-    if numeric.size:
-        distances = np.abs((probe - centre)[:, numeric] / spread[numeric]).max(axis=1)
-        limits = spread[numeric] * np.median(distances)
-        central = factorise(rows.mapped(partial(_central, numeric, centre[numeric], limits)))
-        starts.append(on_kept_columns(factor, central.coef[0]))
-    return starts
+    if not (numeric := np.flatnonzero(spread > 0)).size:
+        return [factor.coef[0]]
+    distances = np.abs((probe - centre)[:, numeric] / spread[numeric]).max(axis=1)
+    limits = spread[numeric] * np.median(distances)
+    central = factorise(rows.mapped(partial(_central, numeric, centre[numeric], limits)))
+    return [factor.coef[0], on_kept_columns(factor, central.coef[0])]
 
 
 def _probe(chance: float, key: int, block: Block) -> list[Floats]:
-    return [block.dense_rows(block.drawn(chance, key))]
+    return [block.unpacked().T[block.drawn(chance, key)]]
 
 
 def _central(columns: Ints, centre: Floats, limits: Floats, block: Block) -> Block:
-    picks = np.zeros((block.width, columns.size))
-    in_phi = columns < block.width
-    picks[columns[in_phi], np.flatnonzero(in_phi)] = 1.0
-    values = block.product(picks)
-    values[:, ~in_phi] = block.residuals(np.zeros(block.width))[:, None]
-    return block.subset(np.flatnonzero((np.abs(values - centre) <= limits).all(axis=1)))
+    return block.subset(np.flatnonzero((np.abs(block.unpacked()[columns].T - centre) <= limits).all(axis=1)))
 
 
 def _near_factor(rows: Rows, factor: GramFactorisation, coef: Floats, scale: float) -> GramFactorisation:
@@ -210,18 +204,22 @@ def _near_factor(rows: Rows, factor: GramFactorisation, coef: Floats, scale: flo
 def _s_estimate(
     newton: DampedNewton, found: list[Indicators], target: float, coef: Floats, scale: float
 ) -> Minimum | Plane:
-    minimum = _minimum(newton, found, S_RHO, (coef, scale), target, suspicious=True)
-    if not minimum.floored:
-        return minimum
-    check_weights(newton.rows, ON_ROOT)
-    plane = plane_through(newton.rows, minimum.coef, 4 * minimum.scale, newton.whitening.rank)
-    if plane is not None and plane.off <= target:
-        return plane
-    if newton.y_resolution >= minimum.scale / 2:
-        # One wild y inflates `y_resolution`, and the test was made too early.
-        newton.y_resolution = 0.0
-        return _s_estimate(newton, found, target, coef, scale)
-    return _minimum(newton, found, S_RHO, (minimum.coef, minimum.scale), target, suspicious=False)
+    """A plane is sought far above rounding; and again at it, since tiny errors may hide it at first."""
+    start = coef, scale
+    for suspicious in True, False:
+        minimum = _minimum(newton, found, S_RHO, start, target, suspicious)
+        if not minimum.floored:
+            break
+        check_weights(newton.rows, ON_ROOT)
+        plane = plane_through(newton.rows, minimum.coef, 4 * minimum.scale, newton.whitening.rank)
+        if plane is not None and plane.off <= target:
+            return plane
+        if newton.y_resolution >= minimum.scale / 2:
+            # One wild y inflates `y_resolution`, and the test was made too early.
+            newton.y_resolution = 0.0
+            return _s_estimate(newton, found, target, coef, scale)
+        start = minimum.coef, minimum.scale
+    return minimum
 
 
 def _minimum(

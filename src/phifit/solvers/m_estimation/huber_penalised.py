@@ -1,5 +1,10 @@
-"""The directions in which Huber's loss is flat: what a penalty or constraints decide, and leave open."""
+"""What a penalty adds to Huber regression where its loss is flat in some directions.
 
+With far more columns than rows, it is solved by column generation. Along the flat directions the penalty
+and the constraints decide, or leave the optimum open.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import sqrt
@@ -8,24 +13,64 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.rho import INSIDE
+from phifit.errors import DataError
 from phifit.linalg.factorisation import GramFactorisation
+from phifit.notes import Option
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts, rows_within, scaled_residuals
 from phifit.rows.rows import Rows
+from phifit.solvers.column_generation import WorkingColumns
 from phifit.solvers.least_squares.penalised import least_penalty
 from phifit.solvers.least_squares.plain import factorise
+from phifit.solvers.least_squares.wide import NARROW, VERY_WIDE
 from phifit.solvers.least_squares.wide_ridge import check_side
 from phifit.solvers.m_estimation.exact_fit import Plane
-from phifit.solvers.m_estimation.huber_model import Regularised
+from phifit.solvers.m_estimation.huber_model import Point, Regularised
 from phifit.solvers.m_estimation.huber_newton import Iterate, Newton, loss_gradient
 from phifit.solvers.m_estimation.sums import FAILED_GAP
 from phifit.solvers.qp.active_set_stats import Face
 from phifit.solvers.qp.quadratic import penalty_force
 from phifit.solvers.regularise import takes_part
 
+Descend = Callable[[Newton, Point | None], tuple[Iterate, Plane | None]]
+
+#: Columns for each row from which a working set pays.
+_COLUMNS_PER_ROW = 3
+#: The multiple of a gradient's doubt by which a column must violate optimality to enter.
+_SURE = 4.0
 #: Multiples of a gradient's doubt: below which a penalty decides under eight digits, and for a tie.
 _UNRESOLVED, _TIED = 1e8, 16.0
+
+
+def on_few_columns(newton: Newton, descend: Descend, warm: Point | None) -> tuple[Iterate, Plane | None]:
+    """What `descend` gives for all of `newton`'s columns, but for the vectors and matrices of the sums."""
+    rows, whole = newton.rows, newton.subproblem
+    assert isinstance(whole, Regularised)
+    if rows.width <= max(2 * NARROW, _COLUMNS_PER_ROW * rows.totals.size):
+        return descend(newton, warm)
+    sample, limit = rows.gather(sparse=True), max(3 * NARROW, 8 * rows.totals.size)
+    working = WorkingColumns(sample, whole.regulariser, whole.norms, warm.coef if warm else None)
+    while rows.width <= VERY_WIDE or working.chosen.sum() <= limit:
+        part = working.restricted()
+        norms = np.sqrt(np.average(np.square(part.phi), axis=0, weights=sample.total_weight))
+        subproblem = Regularised(part.regulariser, norms, whole.total)
+        narrow = Newton(part.rows, newton.k, newton.rule, subproblem, newton.target)
+        state, plane = descend(narrow, warm and warm._replace(coef=part.narrowed(warm.coef)))
+        newton.iterations += narrow.iterations
+        point = state.point._replace(coef=part.widened(state.point.coef))
+        gradient = rows.sweep(partial(loss_gradient, newton.k, *point)) / whole.total
+        if not working.grow(point.coef, gradient, _SURE * state.doubt(rows.totals.n)):
+            return state._replace(point=point), plane and replace(plane, coef=part.widened(plane.coef))
+        # At a scale of 0 the loss has corners, from which no Newton step leads away.
+        warm = None if state.floored else point
+    raise DataError(
+        "too_wide",
+        f"This Huber fit uses over {limit:,} of the {rows.width:,} columns, "
+        "and would be very slow. Raise the l1_ratio, use a plain Ridge, or use ",
+        Option("loss", "l2"),
+        ".",
+    )
 
 
 def decided(
