@@ -124,9 +124,12 @@ def table_of(origins: Sequence["Origin"], options: "ReadOptions") -> "FileTable"
 
         return workbook_table(origins, options)
     if True in textual:
-        from phifit.data.files.text.table import text_table
+        from phifit.data.files.options import TEXT_OPTIONS
+        from phifit.data.files.text.file import TextFile
+        from phifit.data.files.text.table import TextTable
 
-        return text_table(origins, options)
+        options.allow_only(TEXT_OPTIONS, "a text file")
+        return TextTable([TextFile(origin, options) for origin in origins])
     from phifit.data.files.columnar import ColumnarTable
     from phifit.data.files.pieces import file_piece
 

@@ -14,7 +14,7 @@ from phifit.data.files.agreement import agree, date_orders, disagreement, leave_
 from phifit.data.files.notes import ReadNotes
 from phifit.data.files.pieces import Piece
 from phifit.data.files.stream import Part, Scan
-from phifit.data.files.table import FileTable
+from phifit.data.files.table import FileTable, matching_columns
 from phifit.data.memory import Column, rows_of
 from phifit.data.names import folded
 from phifit.data.source import Chunk, ColumnType
@@ -48,16 +48,14 @@ class ColumnarTable(FileTable):
 
     def _scan(self, names: Sequence[str], labels: Sequence[str], threads: int | None, cells: bool) -> Scan:
         types = self._types(names, labels)
-        parts = partial(self._parts, types, cells)
+        parts, row_bytes = partial(self._parts, types, cells), 8 * max(len(names), 1)
         if not self._origins:
-            return Scan(types, parts, True, self._check)
+            return Scan(types, parts, True, self._check, partial(self._lazy_memory, row_bytes))
         count = self._size * len(types) // BATCH_CELLS + len(self._pieces)
-        return Scan(types, parts, False, self._check, self._size, count)
+        return Scan(types, parts, False, self._check, lambda: self._size * row_bytes, self._size, count)
 
-    def _bytes(self, names: Sequence[str], scan: Scan) -> int:
-        row_bytes, first = 8 * max(len(names), 1), self._pieces[0]
-        if scan.size is not None:
-            return scan.size * row_bytes
+    def _lazy_memory(self, row_bytes: int) -> int:
+        first = self._pieces[0]
         head = first.frame.head(table.RESIDENT_BYTES // row_bytes + 1)
         return first.collect(head.select(pl.len())).item() * row_bytes
 
@@ -115,10 +113,9 @@ class ColumnarTable(FileTable):
                 yield frame.to_series().unique()
 
     def _like_first(self, piece: Piece) -> Piece:
-        whole = copy(self)
-        whole.names = self._pieces[0].names()
-        places = whole._in_order(piece.names(), piece.origin.name if piece.origin else "")
-        columns = (pl.nth(at).alias(name) for name, at in zip(whole.names, places, strict=True))
+        first = self._pieces[0].names()
+        places = matching_columns(first, piece.names(), piece.origin.name if piece.origin else "")
+        columns = (pl.nth(at).alias(name) for name, at in zip(first, places, strict=True))
         return piece._replace(frame=piece.frame.select(columns))
 
     def _parts(self, types: Mapping[str, ColumnType], cells: bool) -> Generator[Part, None, None]:

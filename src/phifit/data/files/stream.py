@@ -31,12 +31,14 @@ class Scan(NamedTuple):
     """Chosen columns of a file, ready to be read. `parts` gives at least one, and always the same cuts.
 
     `spill` says that reading again would be slow, or might give other rows. `check` raises if a file changed.
+    `memory` gives about how many bytes the columns would take.
     """
 
     types: Mapping[str, ColumnType]
     parts: Callable[[], Generator[Part, None, None]]
     spill: bool
     check: Callable[[], None]
+    memory: Callable[[], int]
     size: int | None = None
     #: About how many parts there are, for the progress bar.
     part_count: int | None = None

@@ -50,9 +50,7 @@ class FileTable(Table):
         threads: int | None = None,
     ) -> Source:
         scan, columns = self._scan(names, labels, threads, cells=False), extra_columns(extra, labels)
-        if self._bytes(names, scan) <= RESIDENT_BYTES:
-            return gathered(scan, columns, threads)
-        return StreamSource(scan, columns, threads)
+        return (gathered if scan.memory() <= RESIDENT_BYTES else StreamSource)(scan, columns, threads)
 
     def batches(self, names: Sequence[str], labels: Sequence[str] = ()) -> Iterator[Batch]:
         """The rows in order, those without values included, in one or more batches of bounded size."""
@@ -65,19 +63,6 @@ class FileTable(Table):
         """What the user should know about the batches read so far."""
         return self._read_notes.notes()
 
-    def _in_order(self, names: tuple[str, ...], file: str) -> list[int]:
-        """Where the table's columns are among one file's `names`. Any others would be lost."""
-        if names == self.names:
-            return list(range(len(names)))
-        if sorted(map(folded, names)) != sorted(map(folded, self.names)):
-            raise DataError(
-                "different_columns",
-                f"{file} has other columns than the first file: {quoted(names)}, not {quoted(self.names)}. "
-                "Take such files one at a time.",
-            )
-        places = find_columns(self.names, names)
-        return [places[name] for name in self.names]
-
     @abstractmethod
     def kinds(self) -> dict[str, str]:
         """Whether each usable column is a "number", "date" or "label", judged by the first rows."""
@@ -87,6 +72,16 @@ class FileTable(Table):
         self, names: Sequence[str], labels: Sequence[str], threads: int | None, cells: bool
     ) -> Scan: ...
 
-    @abstractmethod
-    def _bytes(self, names: Sequence[str], scan: Scan) -> int:
-        """About how much memory the columns would take."""
+
+def matching_columns(first: tuple[str, ...], names: tuple[str, ...], file: str) -> list[int]:
+    """Where the `first` file's columns are among another's `names`. Any others would be lost."""
+    if names == first:
+        return list(range(len(names)))
+    if sorted(map(folded, names)) != sorted(map(folded, first)):
+        raise DataError(
+            "different_columns",
+            f"{file} has other columns than the first file: {quoted(names)}, not {quoted(first)}. "
+            "Take such files one at a time.",
+        )
+    places = find_columns(first, names)
+    return [places[name] for name in first]

@@ -72,9 +72,7 @@ class TextFile:
         self._remarks = list(self.layout.notes)
         records = self._records(head, ReadNotes(), strict=False)
         records = [record for record in records if record.line >= self.layout.start]
-        records = [
-            record for record in records if not is_blank(record.cells) and not is_comment(record.cells)
-        ]
+        records = [each for each in records if not is_blank(each.cells) and not is_comment(each.cells)]
         second = next_table(records, self.layout.valued, self.layout.start)
         records = records[:second]
         end = self._table_end(records, self.layout.positions) if head.last or second else None

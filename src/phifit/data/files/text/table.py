@@ -1,6 +1,6 @@
 """Text files as a table."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,10 +9,8 @@ import numpy as np
 
 from phifit.data.cells.sorts import CellType
 from phifit.data.files.notes import ReadNotes
-from phifit.data.files.options import TEXT_OPTIONS, ReadOptions
-from phifit.data.files.origin import Origin
 from phifit.data.files.stream import Part, Scan
-from phifit.data.files.table import Dialect, FileTable
+from phifit.data.files.table import Dialect, FileTable, matching_columns
 from phifit.data.files.text.blocks import BLOCK_BYTES, TextBlock
 from phifit.data.files.text.captions import Caption
 from phifit.data.files.text.column import LabelColumn, ValueColumn
@@ -49,23 +47,14 @@ class _Read(NamedTuple):
     captions: dict[int, Caption | str]
 
 
-def text_table(origins: Sequence[Origin], options: ReadOptions) -> "TextTable":
-    """Text files as one table."""
-    options.allow_only(TEXT_OPTIONS, "a text file")
-    return TextTable([TextFile(origin, options) for origin in origins])
-
-
 class TextTable(FileTable):
     """Files with the same columns, in any order. Each has its own separator, encoding and lines."""
 
-    def __init__(self, files: Sequence[TextFile], expected: Mapping[str, ColumnType] | None = None) -> None:
-        self._files, self.names, self._expected = files, files[0].layout.names, expected or {}
+    def __init__(self, files: Sequence[TextFile]) -> None:
+        self._files, self.names = files, files[0].layout.names
         total = sum(file.origin.size for file in files)
         for file in files:
             file.table_bytes = total
-
-    def expecting(self, types: Mapping[str, ColumnType]) -> "TextTable":
-        return TextTable(self._files, types)
 
     @property
     def dialect(self) -> Dialect:
@@ -76,9 +65,6 @@ class TextTable(FileTable):
         first = self._files[0]
         sorts = zip(self.names, map(first.head_sort, first.layout.positions), strict=True)
         return {name: _KINDS.get(sort, "number") for name, sort in sorts if sort != "blank"}
-
-    def _bytes(self, names: Sequence[str], scan: Scan) -> int:
-        return sum(file.origin.size for file in self._files)
 
     def _scan(self, names: Sequence[str], labels: Sequence[str], threads: int | None, cells: bool) -> Scan:
         places = [self._positions(file, names) for file in self._files]
@@ -95,7 +81,7 @@ class TextTable(FileTable):
             types.update({name: typing() for name, typing in typings.items()})  # late rows may settle more
 
         count = sum(file.origin.size // BLOCK_BYTES + 1 for file in self._files)
-        return Scan(types, parts, True, self._check, part_count=count)
+        return Scan(types, parts, True, self._check, lambda: self._files[0].table_bytes, part_count=count)
 
     def _columns(
         self, name: str, positions: list[int], label: bool
@@ -187,12 +173,12 @@ class TextTable(FileTable):
                     f"Column {gap + 1} of {file.origin.name} has no name and starts empty, but has values "
                     "further down, which would be lost. Give it a name.",
                 )
-        positions = [file.layout.positions[at] for at in self._in_order(file.layout.names, file.origin.name)]
+        places = matching_columns(self.names, file.layout.names, file.origin.name)
         columns: dict[str, Any] = {}
-        for name, position in zip(self.names, positions, strict=True):
+        for name, at in zip(self.names, places, strict=True):
             while name in columns:
                 name += "_2"
-            columns[name] = grid.cells(position)
+            columns[name] = grid.cells(file.layout.positions[at])
         return pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
 
 

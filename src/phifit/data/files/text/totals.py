@@ -256,20 +256,12 @@ class Totals:
         return False
 
     def _caption_doubt(self, line: int, caption: Caption) -> DataError:
-        return DataError(
-            "doubtful_total",
-            f'Line {line} of {self._file} has the caption "{caption.text}", but its numbers do not add up '
-            "from the other rows. If it sums them up, delete it; if it is data, give it a longer name.",
-            line=line,
-        )
+        what = f'has the caption "{caption.text}", but its numbers do not add up from the other rows'
+        return self._doubt(line, what, "give it a longer name")
 
-    def _doubt(self, line: int, what: str) -> DataError:
-        return DataError(
-            "doubtful_total",
-            f"Line {line} of {self._file} {what}. If it sums them up, delete it; if it is data, move it "
-            "between the other rows.",
-            line=line,
-        )
+    def _doubt(self, line: int, what: str, remedy: str = "move it between the other rows") -> DataError:
+        text = f"Line {line} of {self._file} {what}. If it sums them up, delete it; if it is data, {remedy}."
+        return DataError("doubtful_total", text, line=line)
 
 
 def _last_digit(row: Floats, most: float = 0) -> Floats:

@@ -13,7 +13,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from phifit.data.files.options import TEXT_OPTIONS, ReadOptions, read_option
 from phifit.data.files.origin import Origin
 from phifit.data.files.stream import Scan
-from phifit.data.files.table import Dialect, FileTable
+from phifit.data.files.table import FileTable
 from phifit.data.files.text.file import HEAD_LINES, TextFile
 from phifit.data.files.text.table import TextTable
 from phifit.data.files.workbook.sheet import SheetFile
@@ -138,15 +138,15 @@ def workbook_table(origins: Sequence[Origin], options: ReadOptions) -> FileTable
     if texts := [origin for origin in origins if origin.format != "sheet"]:
         options.allow_only(TEXT_OPTIONS, texts[0].name)
     files = [(Workbook if each.format == "sheet" else TextFile)(each, options) for each in origins]
-    table = _Undecided(files, options)
+    table = _Undecided(files)
     return table if any(isinstance(f, Workbook) and len(f.sheets) > 1 for f in files) else table.having(())
 
 
 class _Undecided(FileTable):
     """Files whose sheets are chosen once it is known which columns are wanted."""
 
-    def __init__(self, files: Sequence[Workbook | TextFile], options: ReadOptions) -> None:
-        self._files, self._options = files, options
+    def __init__(self, files: Sequence[Workbook | TextFile]) -> None:
+        self._files = files
 
     def having(self, names: Sequence[str]) -> TextTable:
         return TextTable([file.file(names) if isinstance(file, Workbook) else file for file in self._files])
@@ -158,15 +158,8 @@ class _Undecided(FileTable):
     def names(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.having(()).names
 
-    @property
-    def dialect(self) -> Dialect:
-        return Dialect(",", self._options.decimal or ".")
-
     def kinds(self) -> dict[str, str]:
         return self.having(()).kinds()
 
     def _scan(self, names: Sequence[str], labels: Sequence[str], threads: int | None, cells: bool) -> Scan:
         return self.having(names)._scan(names, labels, threads, cells)
-
-    def _bytes(self, names: Sequence[str], scan: Scan) -> int:
-        return self.having(names)._bytes(names, scan)
