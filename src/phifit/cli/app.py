@@ -12,26 +12,22 @@ from phifit.cli.predict import predict
 from phifit.version import __version__
 
 
-def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+def _with_bare_flags(base: Any) -> Any:
     """Typer's help would show `<bool>` beside a flag, as if it took a value."""
-    for parameter in parameters:
-        if isinstance(parameter, TyperOption) and parameter.is_flag:
-            parameter.metavar = ""
-    return parameters
+
+    class Bare(base):
+        def get_params(self, ctx: Any) -> list[Any]:
+            for parameter in (parameters := super().get_params(ctx)):
+                if isinstance(parameter, TyperOption) and parameter.is_flag:
+                    parameter.metavar = ""
+            return parameters
+
+    return Bare
 
 
-class _Command(TyperCommand):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _with_bare_flags(super().get_params(ctx))
-
-
-class _Program(TyperGroup):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _with_bare_flags(super().get_params(ctx))
-
-
+_Command = _with_bare_flags(TyperCommand)
 app = typer.Typer(
-    cls=_Program,
+    cls=_with_bare_flags(TyperGroup),
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",

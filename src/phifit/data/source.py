@@ -23,6 +23,8 @@ T = TypeVar("T")
 Part_co = TypeVar("Part_co", covariant=True)
 
 PREVIEW_ROWS = 255
+#: The ways in which text may write a number and a date.
+DECIMALS, DATE_ORDERS = (".", ","), ("dmy", "mdy", "ymd")
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,6 @@
 import datetime
 import re
 
-DATE_ORDERS = ("dmy", "mdy", "ymd")
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)}
 _EPOCH = datetime.date(1970, 1, 1).toordinal()

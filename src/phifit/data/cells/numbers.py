@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from phifit.data.labels import NUMBER
 
-DECIMALS = (".", ",")
 _PLAIN_SIGNS = str.maketrans("−–‐－＋０１２３４５６７８９．，\xa0\u202f\u2009’", "----+0123456789.,   '")
 _INFINITY = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 _FORTRAN = re.compile(r"[+-]?[0-9]*\.[0-9]+[dD][+-][0-9]+")

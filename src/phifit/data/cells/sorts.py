@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Literal
 
-from phifit.data.cells.dates import DATE_ORDERS, PARTIAL_DATE, read_date, read_time
-from phifit.data.cells.numbers import DECIMALS, read_number
+from phifit.data.cells.dates import PARTIAL_DATE, read_date, read_time
+from phifit.data.cells.numbers import read_number
+from phifit.data.source import DATE_ORDERS, DECIMALS
 
 CellType = Literal["blank", "marker", "number", "date", "time", "boolean", "quantity", "odd date", "text"]
 

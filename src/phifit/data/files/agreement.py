@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from phifit.data.cells.dates import DATE_ORDERS
-from phifit.data.cells.sorts import column_sort, narrowed
 from phifit.data.expected import held_by
-from phifit.data.source import ColumnType
+from phifit.data.source import DATE_ORDERS, ColumnType
 from phifit.errors import DataError
 
 _DAY_AND_MONTH = re.compile(r"\s*(?:[A-Za-z]+,?\s)?\d\d?[-/.]\d\d?[-/.]\d")
@@ -30,11 +28,17 @@ def disagreement(name: str, usual: ColumnType, odd: ColumnType, place: str) -> D
 def leave_order_open(texts: Sequence[object]) -> bool:
     """Whether a column's first values are dates in text that may start with the day or with the month."""
     probed = [text.strip() for text in texts[:_PROBED] if isinstance(text, str)]
-    return any(map(_DAY_AND_MONTH.match, probed)) and column_sort(probed) == "date"
+    if not any(map(_DAY_AND_MONTH.match, probed)):
+        return False
+    from phifit.data.cells.sorts import column_sort
+
+    return column_sort(probed) == "date"
 
 
 def date_orders(texts: Iterable[object]) -> tuple[str, ...]:
     """The orders of day, month and year that the texts allow."""
+    from phifit.data.cells.sorts import narrowed
+
     return narrowed("date", DATE_ORDERS, (text.strip() for text in texts if isinstance(text, str)))
 
 

@@ -3,8 +3,7 @@
 import codecs
 from dataclasses import dataclass
 
-from phifit.data.cells.dates import DATE_ORDERS
-from phifit.data.cells.numbers import DECIMALS
+from phifit.data.source import DATE_ORDERS, DECIMALS
 from phifit.errors import OptionError, quoted
 from phifit.notes import Option
 

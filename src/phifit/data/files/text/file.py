@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
 
-from phifit.data.cells.numbers import DECIMALS, may_be_grouped
+from phifit.data.cells.numbers import may_be_grouped
 from phifit.data.cells.sorts import (
     MARKERS,
     READERS,
@@ -36,6 +36,7 @@ from phifit.data.files.text.records import (
 )
 from phifit.data.files.text.sections import is_apart, is_misseparated, next_table, table_end
 from phifit.data.files.text.spelling import Points, Spelling
+from phifit.data.source import DECIMALS
 from phifit.errors import DataError
 from phifit.forks import polars_works
 from phifit.notes import Note, Option
