@@ -76,8 +76,8 @@ class Outputs:
             values = result.to_dict() | ({} if equation is None else {"equation": equation})
             values["notes"] = list(map(reworded, values["notes"]))
             return json.dumps(values, indent=2, allow_nan=False)
-        from phifit.display.formatting import plain
         from phifit.display import summary
+        from phifit.display.formatting import plain
         from phifit.display.text import outline
 
         if isinstance(equation, dict):
