@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from math import hypot
 from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.order_statistics import weighted_quantiles
+from phifit.linalg.whitening import scaled
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss, Problem
 from phifit.objective.regulariser import Regulariser
@@ -28,6 +30,8 @@ _NORMAL_QUARTILES = 1.349
 _NUDGE = 1e-9
 #: Room for a constant model whose own centre and scale are not quite those of y's quantiles.
 _MARGIN = 1.5
+#: A weaker strength is too near the end of floating point.
+_FAINTEST = 1e-290
 
 
 class Grid(NamedTuple):
@@ -42,9 +46,8 @@ class Grid(NamedTuple):
     def continued(self) -> "Grid":
         """As far again below the weakest."""
         step = self.multiples[1] / self.multiples[0]
-        return Grid(
-            self.penalty, np.append(self.multiples, self.multiples[1:] * step ** (self.multiples.size - 1))
-        )
+        weaker = self.multiples[-1] * step ** np.arange(1, self.multiples.size)
+        return Grid(self.penalty, np.append(self.multiples, weaker[weaker > _FAINTEST]))
 
 
 def unit_penalty(problem: Problem, spread: float) -> Penalty:
@@ -83,6 +86,7 @@ def refit_grid(problem: Problem) -> Grid:
     """For any loss, from the size of its score where the model is a constant.
 
     By Cauchy and Schwarz, that size times a column's bounds its gradient. Over y's spread it is a curvature.
+    Past degree 2 the curvature fades as a power of the residuals, and the strengths that matter fade with it.
     """
     rows, loss, moments = problem.rows, problem.loss, Moments.of(problem.rows, None)
     levels = np.array([[0.25], [0.75], [loss.level]]) + np.array([-_NUDGE, _NUDGE])
@@ -90,17 +94,20 @@ def refit_grid(problem: Problem) -> Grid:
     low, high, centre = np.reshape(quantiles, (3, 2)).mean(axis=1)
     spread = float(high - low) / _NORMAL_QUARTILES
     spread = spread or Key.learnt(rows, rows.basis.design.response).distinct.spread or 1.0
-    squares = rows.sweep(partial(_squared_scores, loss, centre * rows.basis.design.intercept, spread))
-    slope = _MARGIN * np.sqrt(squares / rows.totals.total_weight) or 1.0
+    norm = rows.sweep(partial(_score_norm, loss, centre * rows.basis.design.intercept, spread), hypot)
+    slope = _MARGIN * norm / np.sqrt(rows.totals.total_weight) or 1.0
     lasso_range = _WIDE_RANGE if max(rows.totals.size, rows.totals.n) < rows.width else _REFIT_RANGE
-    return _grid(
-        problem, moments, spread, slope * _sizes(problem, moments), slope / spread, lasso_range, COARSE
-    )
+    excess = max(loss.degree - 2, 0.0)
+    count, fading = min(round(COARSE * np.sqrt(1 + excess)), FINE), lasso_range**excess
+    slopes = slope * _sizes(problem, moments)
+    return _grid(problem, moments, spread, slopes, slope / spread, lasso_range, count, fading)
 
 
-def _squared_scores(loss: Loss, centre: float, spread: float, block: Block) -> float:
-    squares = np.square(loss.score(_response(block)[0] - centre, 1.0, loss.fixed_scale or spread))
-    return float(squares.sum() if block.total_weight is None else squares @ block.total_weight)
+def _score_norm(loss: Loss, centre: float, spread: float, block: Block) -> float:
+    """The squares of a high power may leave floating point."""
+    scores = loss.score(_response(block)[0] - centre, 1.0, loss.fixed_scale or spread)
+    unit = np.abs(scores).max(initial=0.0) or 1.0
+    return float(unit * np.sqrt(scaled(np.square(scores / unit), block.total_weight).sum()))
 
 
 def _response(block: Block) -> tuple[Floats, Floats | None]:
@@ -120,6 +127,7 @@ def _grid(
     curvature: float,
     lasso_range: float,
     count: int,
+    fading: float = 1.0,
 ) -> Grid:
     """Whichever part of the penalty empties the model first sets the grid."""
     penalty = unit_penalty(problem, spread)
@@ -135,4 +143,4 @@ def _grid(
         felt = curvature * sizes[at] ** 2 / unit.l2[at]
         ends.append((_CRUSHING * felt.sum(), _CRUSHING * _RIDGE_RANGE * at.size * felt.min()))
     strongest, weakest = min(ends, default=(1.0, lasso_range))
-    return Grid(penalty, np.geomspace(strongest, weakest, count))
+    return Grid(penalty, np.geomspace(strongest, max(weakest * fading, min(weakest, _FAINTEST)), count))
