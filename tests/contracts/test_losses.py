@@ -180,3 +180,15 @@ def test_a_fit_prints_and_draws(loss, tmp_path):
     assert str(fit).startswith(loss.title) and len(fit.rows()) == len(Y)
     save_plot(fit, tmp_path / "fit.svg")
     assert (tmp_path / "fit.svg").stat().st_size > 10_000
+
+
+@every_loss
+@pytest.mark.parametrize("wild", [1e8, 1e12, 1e15, 1e20])
+def test_a_wild_y_with_a_column_of_its_own_moves_no_other_or_is_refused(loss, wild):
+    def others(value):
+        return coef(loss, "plain", np.c_[X, np.arange(201) == 5], np.r_[Y[:5], value, Y[6:]])[:4]
+
+    try:
+        assert_allclose(others(wild), others(1e3), atol=1e-5)
+    except phifit.PhifitError as error:
+        assert wild > 1e8 and error.code in ("wild_value", "not_optimal")

@@ -77,3 +77,25 @@ def test_a_bad_power_is_refused(p):
 
 def test_words():
     assert [phifit.fit(X, Y, loss=word).loss for word in ("l1.5", "L3")] == [Lp(1.5), Lp(3)]
+
+
+@pytest.mark.parametrize("formula", ["y ~ g", "y ~ 0 + g"])
+@pytest.mark.parametrize(("p", "ratio"), [(30, 0.1), (10, 1e-4), (100, 0.3), (12, 0.2), (3, 1e-7)])
+def test_quiet_groups_are_fitted_as_they_are_alone(formula, p, ratio):
+    parts = [Y[:30], ratio * W[:30] ** 3, ratio**2 * W[30:60] ** 3, np.array([0.3])]
+    data = {"g": np.repeat(list("abcd"), [30, 30, 30, 1]), "y": np.concatenate(parts)}
+    alone = [phifit.fit("y ~ 1", {"y": part}, loss=Lp(p), se=None).coef[0] for part in parts]
+    assert_allclose(
+        phifit.fit(formula, data, loss=Lp(p), se=None).predict({"g": list("abcd")}), alone, atol=1e-8
+    )
+
+
+def test_errors_are_withheld_where_they_would_not_hold():
+    assert phifit.fit(X, Y, loss="l30").se is None
+    assert phifit.fit(X, (W > 1.6) * 1.0, loss="l1.01").se is None
+
+
+@pytest.mark.parametrize("loss", ["l1.2", "l3", "e0.9"])
+def test_the_only_row_of_a_category_has_the_error_of_a_reading(loss):
+    data = {"x": X[:, 0], "g": ["a"] * 79 + ["b"], "y": X[:, 0] + 10 * X[:, 1]}
+    assert phifit.fit("y ~ g + x", data, loss=loss).se[1] == pytest.approx(10, rel=0.6)

@@ -1,5 +1,6 @@
 """Wald tests of linear hypotheses, written like constraints."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from phifit.objective.constraints import Constraint, as_matrix, read_constraints
 
 #: A singular value of rows of unit length below this is rounding.
 SINGULAR = 1e-11
+#: A sign that is not inside a term's brackets, as that of `period=` is.
+_COMPARISON = re.compile(r"[=<>≤≥](?![^(]*\))(?![^\[]*\])")
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ def _equations(fit: Fitted, hypotheses: Sequence[str]) -> list[Constraint]:
         raise OptionError(
             "bad_hypothesis", f'The hypotheses are {hypotheses!r}. Give one or more like "a = b" or "x = 0".'
         )
-    texts = [text if any(sign in text for sign in "=<>≤≥") else f"{text} = 0" for text in hypotheses]
+    texts = [text if _COMPARISON.search(text) else f"{text} = 0" for text in hypotheses]
     return list(read_constraints(texts, fit.model.design, "hypothesis"))
 
 

@@ -24,13 +24,15 @@ from phifit.inference.distributions import check_level
 from phifit.inference.fitted import Fitted, check_one_response
 from phifit.inference.intervals import Band, band, why_no_band
 from phifit.inference.ranges import sole_input
-from phifit.inference.roots import Curve, crossing, domain_limit, find_roots
+from phifit.inference.roots import GRID, Curve, crossing, domain_limit, find_roots
 from phifit.models.base import Model
 from phifit.notes import Option
 
 #: An interval that has not closed this many times the data's range away from it is called infinite.
 HORIZON = 2.0**20
 SHOWN_ROOTS = 6
+#: Steps in each wave of a periodic term, and the most waves that are searched.
+WAVE_STEPS, MOST_WAVES = 16, 10_000
 
 
 class _Words(NamedTuple):
@@ -68,8 +70,15 @@ def invert(
     usual = "prediction" if fit.loss.has_scale else "confidence"
     wanted = kind is not None or weights is not None or why_no_band(fit, usual) is None
     ends = replace(band(fit, kind or usual, level), model=fit.model.unchecked()) if wanted else None
+    if (waves := (span[1] - span[0]) / design.wavelength(words.x)) > MOST_WAVES:
+        raise OptionError(
+            "too_many_waves",
+            f"The curve has {waves:,.0f} waves in the data's range, and one of up to {MOST_WAVES:,} can be "
+            "inverted. Fit a shorter stretch.",
+        )
+    steps = max(GRID, int(WAVE_STEPS * waves))
     try:
-        x, notes = _sole_roots(curve, span, values, words)
+        x, notes = _sole_roots(curve, span, values, words, steps)
     except DataError:
         raise DataError(
             "undefined_curve",
@@ -143,10 +152,10 @@ def _measured(y: Any, design: Design) -> Floats:
 
 
 def _sole_roots(
-    curve: Curve, span: tuple[float, float], y: Floats, words: _Words
+    curve: Curve, span: tuple[float, float], y: Floats, words: _Words, steps: int
 ) -> tuple[Floats, list[str]]:
     """The root for each y that has exactly one in the span, and what to say of the others."""
-    if (roots := find_roots(curve, span, y)) is None:
+    if (roots := find_roots(curve, span, y, steps)) is None:
         flat = f"the curve is flat, so {words.y} says nothing of {words.x}"
         return np.full(y.size, np.nan), [flat] * y.size
     counts = np.count_nonzero(~np.isnan(roots.x), axis=0)

@@ -29,9 +29,9 @@ class Roots(NamedTuple):
     greatest: float
 
 
-def find_roots(curve: Curve, span: tuple[float, float], y: Floats) -> Roots | None:
+def find_roots(curve: Curve, span: tuple[float, float], y: Floats, steps: int = GRID) -> Roots | None:
     """Every x in the span at which the curve takes each y. None if the curve is flat."""
-    grid = _with_turning_points(curve, _grid(*span))
+    grid = _with_turning_points(curve, _grid(*span, steps))
     heights = curve(grid)
     # A value that the curve reaches but for rounding, at the end of the range say, has its root there.
     slack = _rounding(heights)
@@ -46,8 +46,8 @@ def _rounding(heights: Floats) -> float:
     return 16 * EPS * np.abs(heights).max()
 
 
-def _grid(low: float, high: float) -> Floats:
-    grid = np.linspace(low, high, GRID + 1)
+def _grid(low: float, high: float, steps: int) -> Floats:
+    grid = np.linspace(low, high, steps + 1)
     if 0 < low < grid[FINE_STEPS] / 2:
         return np.concatenate([np.geomspace(low, grid[FINE_STEPS], GRID // 2), grid[FINE_STEPS + 1 :]])
     return grid

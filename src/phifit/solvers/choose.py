@@ -1,11 +1,14 @@
 """A loss's own solver, or the general one that was asked for."""
 
+import numpy as np
+
 from phifit.errors import OptionError, suggestion
 from phifit.interrupts import interruptible
 from phifit.objective.estimate import Estimate
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import NATIVE, Loss, Problem
+from phifit.solvers.fit_size import DROWNING, check_fit_size
 
 _NAMES = "auto", "gd", "cvxpy"
 
@@ -28,7 +31,7 @@ def check_supported(loss: Loss, penalty: object, constraints: tuple[str, ...], s
         raise OptionError("not_convex", cause, NATIVE, ".")
     if name == "gd" and (name not in loss.general_solvers or constraints or (penalty and penalty.l1_ratio)):
         cause = (
-            'Gradient descent needs a smooth convex objective: "l2" or "huber", with no constraints and '
+            'Gradient descent takes the loss "l2" or "huber", with no constraints and '
             "no penalty but Ridge. Use "
         )
         raise OptionError("not_smooth", cause, NATIVE, ".")
@@ -45,9 +48,21 @@ def solve(problem: Problem, start: Estimate | None = None) -> Estimate:
 
 def _solve(problem: Problem, start: Estimate | None) -> Estimate:
     if problem.solver == "auto":
-        return problem.loss.solve(problem, start)
+        return _resolved(problem, problem.loss.solve(problem, start))
     if problem.solver != "cvxpy":
         return problem.loss.descend(problem)
     from phifit.solvers.cvxpy import solve_convex
 
     return solve_convex(problem)
+
+
+def _resolved(problem: Problem, estimate: Estimate) -> Estimate:
+    """A robust scale may be lost in the rounding of a wild value that a column of its own fits."""
+    if problem.loss.bounded_score and estimate.scale is not None and (factor := estimate.factor):
+        squares = factor.gram.diagonal()[:-1] / problem.rows.totals.total_weight
+        if (
+            squares.size
+            and (size := float(np.sqrt(squares) @ np.abs(estimate.coef))) > DROWNING * estimate.scale
+        ):
+            check_fit_size(problem.rows, estimate.coef, size)
+    return estimate

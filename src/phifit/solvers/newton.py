@@ -4,8 +4,11 @@ Each step minimises the loss's quadratic model plus the penalty exactly (Lee, Su
 is cut back to the minimum along its line. f is homogeneous, so it is evaluated in units of the residuals,
 where no power overflows. Below degree 2 its curvature is infinite at 0. It is then rounded off within a
 width that shrinks, stage by stage, to the rounding of the fit, as a barrier does in an interior-point method.
+Above degree 2, rows with small residuals are lost in the rounding of the others. What they alone decide, such
+as the level of a quiet group, is solved apart.
 """
 
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from math import inf, nan, sqrt
@@ -14,6 +17,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
 from phifit.linalg.whitening import Whitening, scaled
 from phifit.notes import Note
@@ -22,12 +26,13 @@ from phifit.objective.problem import Loss, Problem
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.rows.typical import typical_size
+from phifit.solvers.fit_size import check_fit_size, typical_terms
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.qp.active_set import FEASIBLE, solve_active_set
 from phifit.solvers.qp.active_set_stats import Face
 from phifit.solvers.regularise import regulariser_of
 
-MAX_STEPS, MAX_CUTS = 1000, 60
+MAX_STEPS, MAX_CUTS, MAX_ROUNDS = 1000, 60, 10
 #: A step that moves the fit by this share of its size is the last. One within `FAILED_GAP` is too, if it
 #: is no shorter than the one before, which is rounding, or so much shorter that the next would be nothing.
 TOLERANCE, FAILED_GAP = 1e-12, 1e-9
@@ -40,6 +45,11 @@ CENTRED = 1e-6
 FLAT_SLOPE = 0.1
 #: Steps that shorten by this factor show quadratic convergence, and need no line search.
 QUADRATIC = 100.0
+#: A direction with less than this share of the greatest curvature is left to the quiet rows: those with
+#: less than `QUIET` of the greatest. It is theirs alone if the others have only rounding of it.
+WEAK, QUIET, UNFELT = 1e-6, 1e-2, 1e-12
+#: Tolerances go with a typical row's terms, but with no less than this share of all rows'.
+LEAST_SIZE = 1e-3
 _NOT_UNIQUE = Note(
     "not_unique",
     "The optimum is not unique: collinear columns can share their effect in other ways with the same fitted "
@@ -86,6 +96,8 @@ class _Step(NamedTuple):
     decrement: float
     scores: Floats
     root: Floats
+    #: Whether some directions were too weakly curved for it.
+    partial: bool
 
 
 class _Newton:
@@ -93,6 +105,7 @@ class _Newton:
 
     def __init__(self, problem: Problem, loss: Differentiable) -> None:
         self.problem, self.rows, self.loss = problem, problem.rows, loss
+        self.regularised = problem.regularised
         self.factor = factor = factorise(self.rows)
         self.regulariser, self.whitening = regulariser_of(problem, factor), Whitening.of(factor, self.rows)
         self.total_weight = self.rows.totals.total_weight
@@ -108,8 +121,8 @@ class _Newton:
 
     def point(self, coef: Floats, share: float) -> _Point:
         """With a width of this `share` of a typical residual, or else the least."""
-        typical, largest = self.rows.sweep(partial(_residual_sizes, coef), _larger)
-        size = float(self.norms @ np.abs(coef) + typical) or 1.0
+        typical, largest, terms = self.rows.sweep(partial(_sizes, coef), _larger)
+        size = float(max(terms, LEAST_SIZE * (self.norms @ np.abs(coef)))) or 1.0
         unit = (largest if self.loss.degree > 2 else typical) or size
         return _Point(self.loss, coef, unit, inf, size).narrowed(share * unit)
 
@@ -123,14 +136,19 @@ class _Newton:
         values, vectors = np.linalg.eigh(self.whitening.finish(hessian))
         # Where a few rows hold all the curvature, rounding alone is left in the other directions.
         roots = np.sqrt(np.maximum(values, 16 * EPS * values.max(initial=0.0)) + np.finfo(float).tiny)
-        target, root = scores @ self.factor.whiten @ vectors / roots, (vectors * roots).T @ self.root
-        if not self.problem.regularised:
-            end = point.coef + self.factor.whiten @ (vectors @ (target / roots))
-            return _Step(end, float(target @ target), scores, root)
+        whiten = self.whitening.whiten
+        target, root = scores @ whiten @ vectors / roots, (vectors * roots).T @ self.root
+        # A penalty decides the weak directions itself.
+        apart = self.loss.degree > 2 and not self.problem.penalised
+        weak = apart & (values < WEAK * values.max(initial=0.0))
+        target[weak] = 0.0
+        if not self.regularised:
+            end = point.coef + whiten @ (vectors @ (target / roots))
+            return _Step(end, float(target @ target), scores, root, bool(weak.any()))
         regulariser = self.regulariser_at(point)
         end = solve_active_set(root, target + root @ point.coef, regulariser, point.coef)[0]
         rise = regulariser.value(end) - regulariser.value(point.coef)
-        return _Step(end, float(scores @ (end - point.coef)) - rise, scores, root)
+        return _Step(end, float(scores @ (end - point.coef)) - rise, scores, root, bool(weak.any()))
 
     def along(self, point: _Point, step: _Step) -> Floats:
         """Where the slope along the step nearly vanishes. The penalty is bounded by its chord."""
@@ -140,7 +158,7 @@ class _Newton:
         for _ in range(MAX_CUTS):
             coef = step.end if length == 1 else point.coef + length * move
             slope = rise - self.rows.sweep(partial(_score_along, point._replace(coef=coef), move))
-            if abs(slope) <= enough or (slope < 0 and high == inf and self.problem.regularised):
+            if abs(slope) <= enough or (slope < 0 and high == inf and self.regularised):
                 return coef
             if slope < 0:
                 low, at_low = length, slope
@@ -150,12 +168,28 @@ class _Newton:
             length = 2 * length if high == inf else low + share * (high - low)
         return point.coef + low * move
 
+    def quiet_part(self, point: _Point) -> "_Newton":
+        """The free problem of the quiet rows, in the directions that move no other."""
+        bound = point.unit * QUIET ** (1 / (self.loss.degree - 2))
+        loud = self.rows.mapped(partial(_rows_beyond, point.coef, bound))
+        values, vectors = np.linalg.eigh(self.whitening.finish(loud.sweep(partial(_gram, self.whitening))))
+        part, free = copy(self), vectors[:, values < UNFELT]
+        part.whitening, part.root = Whitening(self.whitening.whiten @ free, True), free.T @ self.root
+        part.rows = self.rows.mapped(partial(_rows_moved, part.whitening.whiten, self.whitening.whiten))
+        part.regularised = False
+        return part
+
+    def move(self, start: Floats, end: Floats) -> float:
+        """The root mean square change of the fit."""
+        return float(np.linalg.norm(self.root @ (end - start))) / sqrt(self.total_weight)
+
     def is_centred(self, point: _Point, step: _Step) -> bool:
         row_loss = point.unit**2 * (point.width / point.unit) ** self.loss.degree
         return step.decrement <= CENTRED * row_loss * self.total_weight / self.rows.totals.size
 
     def estimate(self, point: _Point, step: _Step, solution: Solution) -> Estimate:
         problem, coef, df, unique = self.problem, step.end, float(self.factor.rank), True
+        check_fit_size(self.rows, coef, float(self.norms @ np.abs(coef)))
         with np.errstate(over="ignore"):
             objective = float(self.rows.sweep(partial(_total, problem.loss, coef)))
         if problem.regularised:
@@ -172,17 +206,41 @@ class _Newton:
 
 def solve_newton(problem: Problem, loss: Differentiable, start: Estimate | None = None) -> Estimate:
     """The optimum. Its objective is Σ w·f(r), or with a penalty the mean of that plus the penalty."""
-    newton = _Newton(problem, loss)
+    with single_threaded_blas():
+        newton = _Newton(problem, loss)
+        return newton.estimate(*_optimum(newton, newton.first(start)))
+
+
+def _optimum(newton: _Newton, coef: Floats) -> tuple[_Point, _Step, Solution]:
+    """The quiet rows' directions and the others are solved in turn. They hardly affect each other."""
+    for _ in range(MAX_ROUNDS):
+        point, step, solution = _descent(newton, coef)
+        if not step.partial:
+            return point, step, solution
+        part = newton.quiet_part(point)
+        coef = _optimum(part, step.end)[1].end if part.root.size else step.end
+        if not part.root.size or (newton.regularised and newton.regulariser.excess(coef) > FEASIBLE):
+            break
+        if newton.move(step.end, coef) <= FAILED_GAP * point.size:
+            return point, step, solution
+    raise SolverError(
+        "not_optimal",
+        "At so high a power, the rows that decide some coefficients are lost in the rounding of the others. "
+        'Use a lower power, or "linf".',
+    )
+
+
+def _descent(newton: _Newton, coef: Floats) -> tuple[_Point, _Step, Solution]:
     # The milder the corner at 0, the further a stage can narrow it.
-    narrowing = 0.1 ** (1 / max(2 - loss.degree, 0.3) ** 2)
-    point, before = newton.point(newton.first(start), narrowing), nan
+    narrowing = 0.1 ** (1 / max(2 - newton.loss.degree, 0.3) ** 2)
+    point, before = newton.point(coef, narrowing), nan
     for steps in range(1, MAX_STEPS + 1):
         step = newton.step(point)
-        move = float(np.linalg.norm(newton.root @ (step.end - point.coef))) / sqrt(newton.total_weight)
+        move = newton.move(point.coef, step.end)
         gap, quadratic = move / point.size, move <= before / QUADRATIC
         settled = gap <= TOLERANCE or (gap <= FAILED_GAP and (quadratic or move >= before / 1.2))
         if settled and point.is_narrowest:
-            return newton.estimate(point, step, Solution("Newton", steps, gap))
+            return point, step, Solution("Newton", steps, gap)
         coef = step.end if settled or quadratic or not step.decrement > 0 else newton.along(point, step)
         width, before = point.width, move
         if not point.is_narrowest and (settled or newton.is_centred(point, step)):
@@ -190,10 +248,11 @@ def solve_newton(problem: Problem, loss: Differentiable, start: Estimate | None 
         if move > point.unit / QUADRATIC:
             point = newton.point(coef, narrowing)
         point = point._replace(coef=coef).narrowed(min(width, point.width))
+    check_fit_size(newton.rows, point.coef, float(newton.norms @ np.abs(point.coef)))
     raise SolverError(
         "not_optimal",
         f"Newton's method is a relative {gap:.1e} from the optimum after {MAX_STEPS:,} steps. "
-        "Remove nearly collinear columns, or add a small Ridge.",
+        "Remove nearly collinear columns, or use a power nearer 2.",
     )
 
 
@@ -207,9 +266,23 @@ def _score_along(point: _Point, step: Floats, block: Block) -> float:
         return float(point.derivatives(block)[0] @ block.fitted(step))
 
 
-def _residual_sizes(coef: Floats, block: Block) -> Floats:
+def _sizes(coef: Floats, block: Block) -> Floats:
     residuals = block.residuals(coef)
-    return np.array([typical_size(residuals), np.abs(residuals).max(initial=0.0)])
+    return np.array([typical_size(residuals), np.abs(residuals).max(initial=0.0), typical_terms(coef, block)])
+
+
+def _rows_beyond(coef: Floats, bound: float, block: Block) -> Block:
+    return block.subset(np.flatnonzero(np.abs(block.residuals(coef)) > bound))
+
+
+def _rows_moved(directions: Floats, whiten: Floats, block: Block) -> Block:
+    return block.subset(
+        np.flatnonzero(block.squared_norms(directions) > UNFELT * block.squared_norms(whiten))
+    )
+
+
+def _gram(whitening: Whitening, block: Block) -> Floats:
+    return whitening.gram(block, block.total_weight)
 
 
 def _larger(left: Floats, right: Floats) -> Floats:
