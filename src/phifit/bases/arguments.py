@@ -43,9 +43,22 @@ class Arguments:
             raise Fault(f"{name}() needs its {what} last, as in {name}(x, 4) or {name}(x, auto).", at)
         return None if self.size == AUTO else read_whole(self.size, what, least, most)
 
-    def adding(self, keyword: str, value: float) -> Node:
+    def distinct(self, places: str) -> bool:
+        """Whether quantiles count each value once. `places` is the keyword that would replace them."""
+        if (node := self.options.get("quantiles")) is None:
+            return False
+        if node.kind != "text" or node.value not in ("rows", "distinct"):
+            raise Fault(f'The quantiles are those of "rows" or of "distinct" values, not {node}.', node.at)
+        if self.size is None:
+            raise Fault(
+                f'"quantiles" places the {places}. Give it with a size, or the {places} alone.', node.at
+            )
+        return node.value == "distinct"
+
+    def adding(self, keyword: str, value: float | str) -> Node:
         """The call with one more option."""
-        return self.call._replace(args=(*self.call.args, Node("keyword", keyword, (Node("number", value),))))
+        node = Node("text" if isinstance(value, str) else "number", value)
+        return self.call._replace(args=(*self.call.args, Node("keyword", keyword, (node,))))
 
 
 def read_whole(node: Node, what: str, least: int, most: int) -> int:

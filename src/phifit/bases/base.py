@@ -87,7 +87,8 @@ class Statistics(Protocol):
     def deviation(self, variable: Node, user: Node) -> float:
         """The standard deviation, which must not be 0."""
 
-    def quantiles(self, variable: Node, levels: Floats) -> Floats: ...
+    def quantiles(self, variable: Node, levels: Floats, distinct: bool = False) -> Floats:
+        """Of the rows, or with `distinct` of the values, each once, if they are few enough to list."""
 
     def tied_values(self, variable: Node) -> Floats | None:
         """The distinct values, if they are few and rows share them."""
@@ -170,6 +171,10 @@ class Factor:
         """The candidates that fit, or else the least."""
         sizes = self.candidates()
         return [size for size in sizes if self.width_at(size) <= most_columns] or [sizes[0]]
+
+    def on_distinct(self) -> "Factor | None":
+        """The form that the distinct values place, and not the rows, if the call leaves that open."""
+        return None
 
     def steadier(self, width: float) -> "Factor | None":
         """A form that cannot swing across a gap, if the call leaves its form open. Bumps take this width."""

@@ -63,7 +63,7 @@ class NaturalSpline(Basis):
 class NaturalSplineFactor(SplineFactor):
     """Its knots are given or placed as those of `bs` are."""
 
-    function, example, basis, keywords = "ns", "ns(x, 4)", NaturalSpline, ("knots",)
+    function, example, basis, keywords = "ns", "ns(x, 4)", NaturalSpline, ("knots", "quantiles")
 
     def on(self, knots: tuple[float, ...]) -> NaturalSpline:
         return NaturalSpline(knots)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import sqrt
 
 import numpy as np
@@ -69,8 +69,9 @@ class RbfFactor(Factor):
     size_name, size_text = "centres", "{} centres"
 
     def __init__(self, node: Node) -> None:
-        self.given = given = Arguments(node, "count", "centres", "centers", "width")
+        self.given = given = Arguments(node, "count", "centres", "centers", "width", "quantiles")
         self.node, self.variables, count = node, given.variables, len(given.variables)
+        self.distinct = given.distinct("centres")
         self.centres: Points = ()
         self.width: tuple[float, ...] = ()
         if width := given.options.get("width"):
@@ -90,7 +91,8 @@ class RbfFactor(Factor):
     def learn(self, stats: Statistics, full: bool = False) -> Rbf:
         if not self.centres:
             levels = centre_levels(self.size or 0, len(self.variables)).T
-            centres = np.unique(np.column_stack(list(map(stats.quantiles, self.variables, levels))), axis=0)
+            each = map(partial(stats.quantiles, distinct=self.distinct), self.variables, levels)
+            centres = np.unique(np.column_stack(list(each)), axis=0)
             if centres.shape[1] == 1 and len(centres) % 2 and _mirrored(centres[:, 0]):
                 values = stats.tied_values(self.variables[0])
                 # With the intercept, these would make one more even function than the values can decide.
@@ -108,6 +110,13 @@ class RbfFactor(Factor):
 
     def candidates(self) -> Sequence[int]:
         return super().candidates()[1:]
+
+    def on_distinct(self) -> Factor | None:
+        return (
+            None
+            if "quantiles" in self.given.options
+            else type(self)(self.given.adding("quantiles", "distinct"))
+        )
 
     def steadier(self, width: float) -> Factor | None:
         """One width for all, and not that of the gaps beside each."""

@@ -91,14 +91,14 @@ class SplineFactor(Factor):
 
     function, example, size_name = "bs", "bs(x, 4)", "knots"
     basis: ClassVar[type[Basis]] = Spline
-    keywords: ClassVar[tuple[str, ...]] = ("degree", "knots")
+    keywords: ClassVar[tuple[str, ...]] = ("degree", "knots", "quantiles")
 
     def __init__(self, node: Node) -> None:
         self.given = given = Arguments(node, "df", *self.keywords)
         self.node, self.variables, self.inner = node, given.one_variable(), list[float]()
         degree = given.options.get("degree")
         self.degree = read_whole(degree, "spline's degree", 1, _MAX_DEGREE) if degree else 3
-        self.least = self.on((0.0, 1.0)).width
+        self.least, self.distinct = self.on((0.0, 1.0)).width, given.distinct("knots")
         if knots := given.options.get("knots"):
             if given.size:
                 raise Fault("Give the knots or the number of columns, not both.", knots.at)
@@ -115,7 +115,8 @@ class SplineFactor(Factor):
         (x,), inner = self.variables, self.inner
         least, greatest = stats.extent(x, self.node)
         if not inner:
-            inner = stats.quantiles(x, np.linspace(0, 1, (self.size or 0) - self.least + 2)[1:-1]).tolist()
+            levels = np.linspace(0, 1, (self.size or 0) - self.least + 2)[1:-1]
+            inner = stats.quantiles(x, levels, self.distinct).tolist()
             if inner and (values := stats.tied_values(x)) is not None:
                 inner = _uncrowded(sorted(set(inner) - {least, greatest}), values, self)
         elif inner[0] <= least or inner[-1] >= greatest:
@@ -130,6 +131,13 @@ class SplineFactor(Factor):
 
     def candidates(self) -> Sequence[int]:
         return [self.least, *(size for size in super().candidates() if size > self.least)]
+
+    def on_distinct(self) -> Factor | None:
+        return (
+            None
+            if "quantiles" in self.given.options
+            else type(self)(self.given.adding("quantiles", "distinct"))
+        )
 
     def steadier(self, width: float) -> Factor | None:
         """Straight lines from knot to knot."""

@@ -106,9 +106,11 @@ class ColumnStats:
         count, _, root, *_ = self.moments[variable]
         return root / math.sqrt(count - 1 if count > 1 else count)
 
-    def quantiles(self, variable: Node, levels: Floats) -> Floats:
+    def quantiles(self, variable: Node, levels: Floats, distinct: bool = False) -> Floats:
         from phifit.data.order_statistics import weighted_quantiles
 
+        if distinct and (listed := self._distinct(variable)).complete:
+            return np.quantile(listed.values, levels)
         values = np.where(levels < 1, *self.extent(variable))
         if (inner := (levels > 0) & (levels < 1)).any():
             of_chunk = partial(self.usable.counted, self.resolved(variable))
@@ -116,15 +118,18 @@ class ColumnStats:
         return values.clip(*self.extent(variable))
 
     def tied_values(self, variable: Node) -> Floats | None:
-        (some,) = self.preview([plain := self.resolved(variable)])
+        (some,) = self.preview([self.resolved(variable)])
         if self.usable.weighting.counts is None and np.unique(some).size == some.size > 0:
             return None
-        distinct = Distinct.of(self.source, partial(self.usable.values, plain))
+        distinct = self._distinct(variable)
         return distinct.values if distinct.size < self.moments[variable].total_weight else None
 
     def levels(self, name: str) -> list[str]:
         seen = list(self.labels[name])
         return [seen[position] for position in in_order(seen, self.source.types[name].order)]
+
+    def _distinct(self, variable: Node) -> Distinct:
+        return Distinct.of(self.source, partial(self.usable.values, self.resolved(variable)))
 
 
 class _Usable(NamedTuple):

@@ -27,7 +27,8 @@ def select(
 
         search = Search(formula, pose, _scorer)
         choices, scorer, (problem, estimate, strengths) = search.run()
-        curves, notes = [one.curve for one in choices], [one.note(scorer.filled) for one in choices]
+        curves = [one.curve for one in choices]
+        notes = [note for one in choices for note in one.notes(scorer.filled)]
         formula, asked = search.formula(), search.first.penalty
     else:
         problem, curves, notes = pose(formula), [], []

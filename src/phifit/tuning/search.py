@@ -2,13 +2,15 @@
 
 Held-out rows vouch for a curve only at the data's values. Its error between them is taken to be its swing
 (see `gaps`). The size that the scores prefer is passed over if another has less risk: the root of squared
-misfit plus squared swing. A degree is the lowest within one standard error of the best (Breiman and others,
-1984), since the minimum often overfits by a term or two.
+misfit plus squared swing, where a miss that replicates prove counts alike at every value (see `replicates`).
+A degree is the lowest within one standard error of the best (Breiman and others, 1984), since the minimum
+often overfits by a term or two.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -25,6 +27,7 @@ from phifit.tuning.folds import Folds
 from phifit.tuning.gaps import Gaps
 from phifit.tuning.keys import Key
 from phifit.tuning.record import MINIMUM, ONE_ERROR, Curve
+from phifit.tuning.replicates import LackOfFit, Replicates
 from phifit.tuning.scorer import Scorer, Scores, Trial, curve_of
 
 #: The most columns that a term is given in one variable, and in several.
@@ -38,6 +41,8 @@ _WORTHWHILE = 1.05
 #: Only a simple curve is believed across a gap: at this size, a peak as high as its range. More knots or
 #: centres go where the rows are and leave a gap much as it was, so their agreement says less.
 _CREDIBLE_SIZE, _CREDIBLE_LOCAL_SIZE = 4.0, 2.0
+#: A miss beyond chance is noted from this many standard deviations of the replicates.
+_NOTABLE = 0.5
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -53,8 +58,9 @@ class Choice(NamedTuple):
     fitted: Fitted
     passed_over: list[int]
     risk: float
+    lack: LackOfFit
 
-    def note(self, folds: int) -> Note:
+    def notes(self, folds: int) -> Iterator[Note]:
         curve, size = self.curve, self.factor.size_text.format(self.curve.chosen)
         why = "the best" if curve.rule == MINIMUM else "the lowest within one standard error of the best"
         text = f"{curve.name} has {size}: {why} in {folds}-fold cross-validation."
@@ -62,7 +68,16 @@ class Choice(NamedTuple):
             text += f" Sizes whose curves swing or stray from the data were passed over: {others}."
             text += "" if self.factor.local else " A spline may follow the data more closely."
         text += " No larger size was tried." if curve.chosen == curve.values[-1] else ""
-        return Note("chosen_size", text, term=curve.name, size=curve.chosen)
+        yield Note("chosen_size", text, term=curve.name, size=curve.chosen)
+        noise, values, misses = self.lack
+        if (miss := float(misses.max())) > _NOTABLE * noise:
+            x, at = self.factor.variables[0], float(values[misses.argmax()])
+            text = (
+                f"{curve.name} does not fit the replicates: at {x} = {at:.10g} it misses them by at least "
+                f"{miss:.3g}, where rows usually scatter by {noise:.3g}. Try another basis, a transformed "
+                "input, or the input as a category."
+            )
+            yield Note("lack_of_fit", text, term=curve.name, at=at, miss=miss)
 
 
 class Search:
@@ -83,6 +98,7 @@ class Search:
         assert isinstance(design, FormulaDesign)
         response = Key.learnt(rows, design.response)
         self.gaps, self.scorers, self.values = list[list[Gaps]](), list[Scorer](), list[float]()
+        self.replicates = list[Replicates | None]()
         for factor in self.factors:
             partners = {other for term in formula.terms if factor in term for other in term}
             names = sorted(
@@ -93,6 +109,7 @@ class Search:
             )
             keys = [gaps.key for gaps in self.gaps[-1]]
             self.scorers.append(scorer(Folds.for_size(rows, keys, response, first.seed), first, response))
+            self.replicates.append(Replicates.of(rows, keys, response))
             self.values.append(float(np.prod([key.distinct.size for key in keys], dtype=float)))
         ladders = [self._sizes(at) for at in range(len(least))]
         self.sizes = [max(size, sizes[len(sizes) // 4]) for size, sizes in zip(least, ladders, strict=True)]
@@ -101,13 +118,8 @@ class Search:
         """The choices, and the scorer and the fit of the last. Of several, each is looked at again once."""
         count, choices = len(self.sizes), {}
         for turn in range(2 * count - 1):
-            written = self.written.autos[at := turn % count]
-            choice, swings = self._choice(at, written)
-            # Where there can be a column for each value, a steadier form may pass nearer to their means.
-            saturated = written.width_at(int(choice.curve.values[-1])) >= self.values[at] - 1
-            widths = _widths(self.gaps[at][0].key, saturated) if swings or saturated else []
-            for form in dict.fromkeys(filter(None, map(written.steadier, widths))):
-                other = self._choice(at, form)[0]
+            choice, *others = self._forms(at := turn % count)
+            for other in others:
                 choice = other if other.risk * _WORTHWHILE < choice.risk else choice
             choices[at], self.factors[at], self.sizes[at] = choice, choice.factor, int(choice.curve.chosen)
         return list(choices.values()), self.scorers[at], choice.fitted
@@ -118,12 +130,30 @@ class Search:
         terms = tuple(tuple(spelt.get(factor, factor) for factor in term) for term in self.written.terms)
         return replace(self.written, terms=terms).choose(self.sizes)
 
+    def _forms(self, at: int) -> Iterator[Choice]:
+        """The choice in each form that is worth trying, in order of preference.
+
+        A form that cannot be fitted, as where a constraint names the coefficients of another, is left out.
+        """
+        written, replicates, steadier = self.written.autos[at], self.replicates[at], list[Factor | None]()
+        distinct = written.on_distinct() if replicates and replicates.uneven else None
+        forms = [written, distinct] if distinct else [written]
+        for form, (choice, swings) in _successes(partial(self._choice, at), forms, PhifitError):
+            yield choice
+            # Where there can be a column for each value, a steadier form may pass nearer to their means.
+            saturated = form.width_at(int(choice.curve.values[-1])) >= self.values[at] - 1
+            if swings or saturated:
+                steadier += map(form.steadier, _widths(self.gaps[at][0].key, saturated))
+        for form in dict.fromkeys(filter(None, steadier)):
+            with suppress(PhifitError):
+                yield self._choice(at, form)[0]
+
     def _choice(self, at: int, factor: Factor) -> tuple[Choice, bool]:
         """The choice, and whether the size that the scores prefer swings or misses rows.
 
         Sizes are fitted in that order of preference, while one that is left might have less risk.
         """
-        self.factors[at], scorer = factor, self.scorers[at]
+        self.factors[at], scorer, replicates = factor, self.scorers[at], self.replicates[at]
         trials = self._trials(at)
         sizes, each = list(trials), scorer.scores(list(trials.values()))
         scores = Scores(*np.transpose([np.array(one)[:, one.means.argmin()] for one in each]))
@@ -146,9 +176,11 @@ class Search:
                 misfits = misfits[index].clip(misfits, _ALIKE * misfits)
             elif best.risk <= _WORTHWHILE * misfits[left].min():
                 break
-            risk = np.hypot.reduce([misfits[index], *(swing(gaps, index) for gaps in self.gaps[at])])
+            lack = replicates.lack_of_fit(*fitted(size)[:2]) if replicates else LackOfFit()
+            swings = [swing(gaps, index) for gaps in self.gaps[at]]
+            risk = np.hypot.reduce([max(misfits[index], lack.misfit), *swings])
             if best is None or risk * _WORTHWHILE < best.risk:
-                best = Choice(factor, curve, fitted(size), list(tried), risk)
+                best = Choice(factor, curve, fitted(size), list(tried), risk, lack)
             tried.append(size)
         assert best is not None
         return best, len(tried) > 1 or best.risk > _WORTHWHILE * misfits[sizes.index(tried[0])]
