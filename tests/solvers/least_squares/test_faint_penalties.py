@@ -119,3 +119,25 @@ def test_thousands_of_empty_columns_change_nothing(penalty):
     padded = phifit.fit(csr_array(np.c_[X, np.zeros((20, 40_000))]), y, penalty=penalty)
     np.testing.assert_allclose(padded.coef[:31], phifit.fit(X, y, penalty=penalty).coef, atol=1e-9)
     assert not padded.coef[31:].any()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_an_elastic_net_shares_each_effect_among_many_copies_of_a_column(seed):
+    """With m copies of each column, it is the net on one copy of each with a ridge m times lighter."""
+    rng, copies, l1, l2 = np.random.default_rng(seed), 75, 1e-3, 1e-4
+    X = rng.standard_normal((30, 20))
+    y = X.sum(axis=1) + rng.standard_normal(30)
+    fits = [
+        phifit.fit(X.repeat(m, axis=1), y, penalty=phifit.ElasticNet(l1 + ridge, l1 / (l1 + ridge)))
+        for m, ridge in ((copies, l2), (1, l2 / copies))
+    ]
+    np.testing.assert_allclose(copies * fits[0].coef[1:], fits[1].coef[1:].repeat(copies), atol=1e-7)
+
+
+@pytest.mark.parametrize("strength", [1e-5, 1e-8, 1e-11])
+def test_a_crowded_elastic_net_fits_the_mean_of_repeated_rows(strength):
+    rng = np.random.default_rng(9)
+    X, y = rng.standard_normal((12, 900)), rng.standard_normal(12)
+    X[1] = X[0]
+    fitted = phifit.fit(X, y, penalty=phifit.ElasticNet(strength, 0.01)).predict(X)
+    np.testing.assert_allclose(fitted, np.r_[[y[:2].mean()] * 2, y[2:]], atol=10 * strength)

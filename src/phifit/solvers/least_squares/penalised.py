@@ -34,7 +34,7 @@ from phifit.solvers.least_squares.plain import (
 from phifit.solvers.least_squares.rooted import SquaresOptimum, compressed, solve_on_root
 from phifit.solvers.least_squares.squares import Gram, Squares, exact_root
 from phifit.solvers.least_squares.wide import Wide, is_wide
-from phifit.solvers.least_squares.wide_ridge import Dual, dual_net
+from phifit.solvers.least_squares.wide_ridge import Dual
 from phifit.solvers.qp.active_set import FEASIBLE
 from phifit.solvers.qp.active_set_stats import Face
 from phifit.solvers.qp.quadratic import kkt_residual, penalty_force, solve_quadratic
@@ -167,7 +167,7 @@ def _on_rows(
             return optimum
         coef = _resolved(squares, regulariser, coef)
     if squares.is_crowded(regulariser, coef):
-        coef, df = dual_net(squares.columns, squares.y, squares.total_weight, regulariser, coef)
+        coef, df = squares.crowded_optimum(regulariser, coef)
         return SquaresOptimum(coef, df, float(squares.rss(coef[None])[0]), Dual.method, steps)
     at, wanted = np.empty(0, int), np.union1d(_face(squares, regulariser, coef).columns, np.flatnonzero(coef))
     while True:

@@ -141,6 +141,10 @@ class Wide:
         cornered = regulariser.constrained() | (regulariser.l1 > 0)
         return bool(np.count_nonzero(unshrunk) < self.y.size and not cornered[unshrunk].any())
 
+    def crowded_optimum(self, regulariser: Regulariser, start: Floats) -> tuple[Floats, float]:
+        """With its degrees of freedom."""
+        return dual_net(self.columns, self.y, self.total_weight, self.norms[:-1], regulariser, start)
+
     def _errors(self, path: Floats) -> Floats:
         used = np.flatnonzero(path.any(axis=0))
         fitted = path @ self.columns if 2 * used.size > path.shape[1] else path[:, used] @ self.columns[used]
@@ -158,9 +162,7 @@ class Wide:
             at = np.flatnonzero(chosen := chosen | entering(wanted, chosen))
             if strengths.all() and self.is_crowded(regulariser, path[-1]):
                 for coef, strength in zip(path, strengths, strict=True):
-                    coef[:] = dual_net(
-                        self.columns, self.y, self.total_weight, regulariser.at_strength(strength), coef
-                    )[0]
+                    coef[:] = self.crowded_optimum(regulariser.at_strength(strength), coef)[0]
                 return path, self.gradients(path[-1:])[0], steps
             part, linear = regulariser.on(at), self.columns[at] @ self.y / self.total_weight
             path[:, at], more = quadratic_path(self.hessian(at), linear, part, strengths, path[0, at])

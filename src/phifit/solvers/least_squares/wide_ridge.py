@@ -49,7 +49,7 @@ def shifted_solves(matrix: Floats, vector: Floats, shifts: Floats) -> tuple[Floa
 
 
 def dual_net(
-    columns: Any, y: Floats, total_weight: float, net: Regulariser, start: Floats
+    columns: Any, y: Floats, total_weight: float, norms: Floats, net: Regulariser, start: Floats
 ) -> tuple[Floats, float]:
     """The elastic net's optimum and its degrees of freedom, by Newton's method on the dual.
 
@@ -57,7 +57,7 @@ def dual_net(
     within its bounds. With their signs held, those that can move make a ridge about the centres −l1·sign/l2.
     """
     shrunk = net.kept & (net.l2 > 0)
-    inverse = 1 / np.where(shrunk, net.l2, np.inf)
+    inverse, least = 1 / np.where(shrunk, net.l2, np.inf), _SETTLED * norms * np.sqrt(total_weight * y @ y)
 
     def thresholded(score: Floats) -> Floats:
         return np.clip((score - np.clip(score, -net.l1, net.l1)) * inverse, net.lower, net.upper)
@@ -69,7 +69,12 @@ def dual_net(
         coef[at] = -(net.l1 * np.sign(coef) * inverse)[at]
         ridge = Dual(columns[at], total_weight, net.on(at))
         coef[at] += ridge.path(y - coef @ columns, np.ones(1))[0]
-        goal = ridge.residuals
+        goal, beyond = ridge.residuals, ridge.unreached
+        if beyond.any() and (np.abs(columns @ beyond) > least).any():
+            goal = goal + beyond
+        elif beyond.any():
+            # No fixed column reaches it either, and its rounding would drown a faint ridge.
+            y, residuals = y - beyond, None if residuals is None else residuals - beyond
         score = columns @ goal / total_weight
         wanted = thresholded(score)
         if np.abs(wanted - coef)[shrunk].max() <= _SETTLED * np.abs(score * inverse).max():
@@ -99,7 +104,10 @@ class Dual:
         self.columns, self.total_weight, self.ridge = columns, total_weight, ridge
 
     def path(self, y: Floats, strengths: Floats) -> Floats:
-        """The optimum at each strength. The last one's `residuals`, over its strength, are kept."""
+        """The optimum at each strength.
+
+        The last one's `residuals`, over its strength, are kept apart from the y that is `unreached` by any.
+        """
         columns, ridge = self.columns, self.ridge
         shrunk = ridge.kept & (ridge.l2 > 0)
         free = np.flatnonzero(ridge.kept & ~shrunk)
@@ -113,7 +121,7 @@ class Dual:
             return vectors - (vectors @ basis) @ basis.T
 
         duals, spectrum = shifted_solves(rest(rest(dense(scaled.T @ scaled)).T), rest(y), strengths)
-        duals, spectrum = rest(duals), spectrum[rank:]
+        duals, spectrum, self.unreached = rest(duals), spectrum[rank:], np.zeros(y.size)
         if spectrum[-1] <= _SQUARABLE * (spectrum[0] + strengths.min()):
             path = (scaled @ duals.T).T * units
         else:
@@ -124,6 +132,8 @@ class Dual:
             across, along, spectrum = across[:, real], along[real], np.square(sizes[real])
             turned = along @ y / (spectrum + strengths[:, None])
             path, duals = turned * sizes[real] @ across.T * units, turned @ along
+            if len(along) + rank < y.size:
+                self.unreached = rest(y) - along @ y @ along
         path[:, free] = ((y - path @ columns) @ basis / values[:rank]) @ right[:rank]
         self.residuals, self._df = duals[-1], rank + (spectrum / (spectrum + strengths[-1])).sum()
         return path
