@@ -141,3 +141,15 @@ def test_a_crowded_elastic_net_fits_the_mean_of_repeated_rows(strength):
     X[1] = X[0]
     fitted = phifit.fit(X, y, penalty=phifit.ElasticNet(strength, 0.01)).predict(X)
     np.testing.assert_allclose(fitted, np.r_[[y[:2].mean()] * 2, y[2:]], atol=10 * strength)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_far_out_rows_leave_a_crowded_elastic_net_its_optimum(seed):
+    rng, l1, l2 = np.random.default_rng(seed), 3e-5, 5.7e-4
+    X, y = rng.standard_normal((10, 600)), rng.standard_normal(10)
+    X[:3] += 1e6
+    y[:3] -= 30
+    fit = phifit.fit(X, y, penalty=phifit.ElasticNet(l1 + l2, l1 / (l1 + l2)))
+    slopes = fit.coef[1:] * X.std(axis=0)
+    score = (y - fit.predict(X)) @ (X - X.mean(axis=0)) / X.std(axis=0) / 10
+    np.testing.assert_allclose(l2 * slopes, score - score.clip(-l1, l1), atol=1e-11)

@@ -62,10 +62,13 @@ def dual_net(
     def thresholded(score: Floats) -> Floats:
         return np.clip((score - np.clip(score, -net.l1, net.l1)) * inverse, net.lower, net.upper)
 
+    def face(coef: Floats) -> Floats:
+        return np.where(net.held(coef), coef, np.copysign(np.inf, coef))[shrunk]
+
     coef, residuals = start.copy(), None
     for _ in range(_NEWTON_STEPS):
         checkpoint()
-        at = np.flatnonzero(~net.held(coef))
+        at, tried = np.flatnonzero(~net.held(coef)), face(coef)
         coef[at] = -(net.l1 * np.sign(coef) * inverse)[at]
         ridge = Dual(columns[at], total_weight, net.on(at))
         coef[at] += ridge.path(y - coef @ columns, np.ones(1))[0]
@@ -77,7 +80,9 @@ def dual_net(
             y, residuals = y - beyond, None if residuals is None else residuals - beyond
         score = columns @ goal / total_weight
         wanted = thresholded(score)
-        if np.abs(wanted - coef)[shrunk].max() <= _SETTLED * np.abs(score * inverse).max():
+        # Far-out rows leave the scores fewer digits than the coefficients, but enough to confirm their face.
+        confirmed = np.array_equal(tried, face(wanted)) and np.array_equal(tried, face(coef))
+        if confirmed or np.abs(wanted - coef)[shrunk].max() <= _SETTLED * np.abs(score * inverse).max():
             return np.where(shrunk & net.held(wanted), wanted, coef), ridge.effective_df()
         if residuals is not None:
             step, before, low, high = goal - residuals, columns @ residuals / total_weight, 0.0, 1.0
