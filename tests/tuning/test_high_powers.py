@@ -15,7 +15,7 @@ def sparse_truth(noise):
 
 @pytest.mark.parametrize("penalty", [Lasso, Ridge])
 @pytest.mark.parametrize(
-    ("loss", "noise", "unit"), [("l6", 1e-3, 1), ("l10", 0.1, 1e-6), ("l20", 1e-2, 1), ("l30", 0.1, 1e5)]
+    ("loss", "noise", "unit"), [("l6", 1e-3, 1), ("l10", 0.1, 1e-6), ("l20", 1e-2, 1), ("l30", 0.1, 1e8)]
 )
 def test_a_clear_signal_is_not_shrunk(loss, noise, unit, penalty):
     X, y, errors = sparse_truth(noise)

@@ -59,10 +59,10 @@ def _solve(problem: Problem, start: Estimate | None) -> Estimate:
 def _resolved(problem: Problem, estimate: Estimate) -> Estimate:
     """A robust scale may be lost in the rounding of a wild value that a column of its own fits."""
     if problem.loss.bounded_score and estimate.scale is not None and (factor := estimate.factor):
-        squares = factor.gram.diagonal()[:-1] / problem.rows.totals.total_weight
-        if (
-            squares.size
-            and (size := float(np.sqrt(squares) @ np.abs(estimate.coef))) > DROWNING * estimate.scale
-        ):
-            check_fit_size(problem.rows, estimate.coef, size)
+        # No row's fit exceeds this, so most fits need no sweep.
+        norms = np.sqrt(
+            factor.gram.diagonal()[:-1] * (problem.rows.totals.n / problem.rows.totals.total_weight)
+        )
+        if norms.size and norms @ np.abs(estimate.coef) > DROWNING * estimate.scale:
+            check_fit_size(problem.rows, estimate.coef)
     return estimate

@@ -10,8 +10,8 @@ from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.rows.typical import ENOUGH, scattered, typical_size
 
-#: Terms this many times a typical row's leave it seven digits, in sums over all rows.
-DROWNING = 1e9
+#: A fitted value this many times a typical one leaves that six digits, in sums over all rows.
+DROWNING = 1e10
 
 
 def typical_terms(coef: Floats, block: Block) -> float:
@@ -19,11 +19,19 @@ def typical_terms(coef: Floats, block: Block) -> float:
     return typical_size(np.abs(block.full_rows(scattered(block.size, ENOUGH))) @ np.append(np.abs(coef), 1.0))
 
 
-def check_fit_size(rows: Rows, coef: Floats, size: float) -> None:
-    """Refuse a fit whose terms, of root mean square `size`, are all in a few rows."""
-    if size > DROWNING * (typical := rows.sweep(partial(typical_terms, coef), max)) > 0:
+def check_fit_size(rows: Rows, coef: Floats) -> None:
+    """Refuse a fit that follows a few wild values of y. Wild rows that it leaves aside do no harm."""
+    sizes = rows.sweep(partial(_typical_and_followed, coef))
+    typical, followed = np.max(sizes, axis=0)
+    if followed > DROWNING * typical > 0:
         raise SolverError(
             "wild_value",
-            f"The fit follows values {size / typical:.0e} times the typical ones, whose rounding drowns the "
-            "other rows. If they are fill values, make them missing.",
+            f"The fit follows values {followed / typical:.0e} times the typical ones, whose rounding drowns "
+            "the other rows. If they are fill values, make them missing.",
         )
+
+
+def _typical_and_followed(coef: Floats, block: Block) -> list[tuple[float, float]]:
+    y = np.abs(block.residuals(np.zeros(block.width)))
+    followed = np.minimum(y, np.abs(block.fitted(coef))).max(initial=0.0)
+    return [(max(typical_terms(coef, block), typical_size(y)), followed)]

@@ -128,8 +128,11 @@ class _Newton:
 
     def regulariser_at(self, point: _Point) -> Regulariser:
         """In the units of the sum Σ w·unit²·f(r / unit)."""
-        exponent = np.clip((2 - self.loss.degree) * np.log10(point.unit), -150, 150)
-        return self.regulariser.times(self.total_weight * 10.0**exponent)
+        # The strength carries a high power of y's unit, which this factor cancels: bound only their product.
+        l1, l2 = self.regulariser.l1 / point.unit, self.regulariser.l2
+        size = np.log10(max(l1.max(initial=0.0), l2.max(initial=0.0)) or 1.0)
+        half = 10.0 ** (np.clip((2 - self.loss.degree) * np.log10(point.unit), -150 - size, 150 - size) / 2)
+        return self.regulariser.times(half).times(self.total_weight * half)
 
     def step(self, point: _Point) -> _Step:
         scores, hessian = self.rows.sweep(partial(_model, point, self.whitening))
@@ -189,7 +192,7 @@ class _Newton:
 
     def estimate(self, point: _Point, step: _Step, solution: Solution) -> Estimate:
         problem, coef, df, unique = self.problem, step.end, float(self.factor.rank), True
-        check_fit_size(self.rows, coef, float(self.norms @ np.abs(coef)))
+        check_fit_size(self.rows, coef)
         with np.errstate(over="ignore"):
             objective = float(self.rows.sweep(partial(_total, problem.loss, coef)))
         if problem.regularised:
@@ -248,7 +251,7 @@ def _descent(newton: _Newton, coef: Floats) -> tuple[_Point, _Step, Solution]:
         if move > point.unit / QUADRATIC:
             point = newton.point(coef, narrowing)
         point = point._replace(coef=coef).narrowed(min(width, point.width))
-    check_fit_size(newton.rows, point.coef, float(newton.norms @ np.abs(point.coef)))
+    check_fit_size(newton.rows, point.coef)
     raise SolverError(
         "not_optimal",
         f"Newton's method is a relative {gap:.1e} from the optimum after {MAX_STEPS:,} steps. "

@@ -141,7 +141,7 @@ class Search:
         for form, (choice, swings) in _successes(partial(self._choice, at), forms, PhifitError):
             yield choice
             # Where there can be a column for each value, a steadier form may pass nearer to their means.
-            saturated = form.width_at(int(choice.curve.values[-1])) >= self.values[at] - 1
+            saturated = form.width_at(self._sizes(at)[-1]) >= self.values[at] - 1
             if swings or saturated:
                 steadier += map(form.steadier, _widths(self.gaps[at][0].key, saturated))
         for form in dict.fromkeys(filter(None, steadier)):
