@@ -69,10 +69,14 @@ class Task(NamedTuple):
         return Problem.posed(inputs.rows(centre_products=penalty is None or not penalty.strength), *goal)
 
     def working(self) -> AbstractContextManager[None]:
-        """The context in which it is fitted. A small fit skips it, to save a fifth of its time."""
+        """The context in which it is fitted. One small fit skips it, to save a fifth of its time."""
         source, matrix = self.inputs.source, self.inputs.matrix
         width = len(matrix.names if matrix else source.types)
-        small = source.size is not None and source.size * width <= SMALL_CELLS
+        formula, penalty = self.inputs.formula, self.penalty
+        tuned = (formula is not None and formula.autos) or (
+            penalty is not None and penalty.strength == "auto"
+        )
+        small = not tuned and source.size is not None and source.size * width <= SMALL_CELLS
         return nullcontext() if small and not self.progress else _at_length(self.progress)
 
 
