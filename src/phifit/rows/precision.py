@@ -23,6 +23,10 @@ def coarsen(rows: Rows, closeness: float) -> bool:
     basis = rows.basis
     if closeness * COARSENESS < 1 or basis.coarseness is not None:
         return False
+    # What came as float32 has been charged already.
+    uncharged = np.broadcast_to(basis.design.precision, basis.width) < EPS * COARSENESS
+    if not uncharged[int(basis.design.intercept) :].any():
+        return False
     from phifit.rows.float32 import epsilon_of
 
     design, types, columns = basis.design, rows.source.types, rows.source.preview().columns
@@ -37,8 +41,7 @@ def coarsen(rows: Rows, closeness: float) -> bool:
         )
         epsilons = {name: epsilon_of(columns[name]) for name in wide}
         found = [max((epsilons.get(name, 0.0) for name in inputs), default=0.0) for inputs in design.sources]
-    # What came as float32 has been charged already.
-    coarseness = np.where(design.precision < EPS * COARSENESS, [input_rounding(x) / EPS for x in found], 1.0)
+    coarseness = np.where(uncharged, [input_rounding(x) / EPS for x in found], 1.0)
     if not design.stacked and coarseness.max() > 1:
         coarseness[shares_rounding(rows.preview(), design.precision * coarseness)] = 1.0
     basis.coarseness = coarseness
