@@ -38,7 +38,8 @@ def fit(
     Args:
         model: A formula such as `"y ~ poly(x, 2) + region"`; or X, as rows × columns or one column.
         data: For a formula, a frame, a dict of columns or a path; for X, the response y.
-        loss: `"l2"`, `"l1"`, `"q0.9"`, `"linf"`, `"huber"` or `"mm"`; or `Quantile`, `Huber` or `MM`.
+        loss: `"l2"`, `"l1"`, `"l1.5"`, `"linf"`, `"q0.9"`, `"e0.9"`, `"huber"` or `"mm"`; or `Lp`,
+            `Quantile`, `Expectile`, `Huber` or `MM`.
         penalty: `Ridge`, `Lasso` or `ElasticNet`.
         constraints: Linear, on coefficient names: `["x >= 0", "a + b == 1"]`.
         weights: Inverse variances; for L1 and quantiles, multipliers of each row's loss. A column
