@@ -164,7 +164,7 @@ def test_spellings(save, cells, options, expected):
         ('{"v": 1}\n{"v": 2', "Line 2 .* not one JSON object"),
         ('[{"v": 1}]', "JSON array"),
         (b"x,v\n\x81\x8d,1\n", "encoding="),
-        (gzip.compress(b"x,v\n1,2\n" * 99)[:-9], "truncated"),
+        (gzip.compress(b"x,v\n1,2\n" * 99, mtime=0)[:-9], "truncated"),
         (b"PAR1 and no more", "truncated"),
         (b"PK\x03\x04 and no more", "no workbook"),
     ],
