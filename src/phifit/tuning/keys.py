@@ -1,5 +1,6 @@
 """Numbers that tell rows apart by what they hold, whatever the order, shift or scale of the data."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -69,5 +70,5 @@ def _content(
     fitted = Block(chunk, basis.design, basis.centre, fitting=True).fitted(coef)
     content = fitted - mean + response.places(chunk)
     for key in variables:
-        content = np.abs(content) / np.e + np.abs(key.places(chunk))
+        content = np.abs(content) / math.e + np.abs(key.places(chunk))
     return np.rint(content * RESOLUTION)
