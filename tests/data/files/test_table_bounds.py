@@ -150,7 +150,7 @@ def test_a_total_on_top_is_never_data(columns):
 
 
 @pytest.mark.parametrize(
-    "x", [[0, 1, 2, 3], [10, 20, 30, 60], [10, 20, 30, 40, 100], [1, *2 ** np.arange(14)], [-2, -1, 1, 2, 0]]
+    "x", [[0, 1, 2, 3], [30, 20, 10], [1, 1, 2, 4], [1, *2 ** np.arange(14)], [-2, -1, 1, 2, 0]]
 )
 def test_rows_that_add_up_by_design_are_data(columns, x):
     y = [2.5 * value for value in x]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Ints
-from phifit.data.cells.sorts import trimmed
+from phifit.data.cells.sorts import READERS, trimmed
 from phifit.data.files.text.blocks import occurrences
 from phifit.data.files.text.grid import CellGrid
 from phifit.data.files.text.records import COLUMNS_JUDGED, TextLayout
@@ -20,6 +20,10 @@ CAPTION = re.compile(
 )
 #: What is searched for in every block, since a pattern would take as long as the parsing.
 _COMMON_WORDS = frozenset({b"otal", b"OTAL"})
+#: Captions that are also names: of an oil company, and of a part of France.
+_NAMES = frozenset({"total", "somme"})
+#: The rows on each side of such a name that are searched for a sum. No peer outweighs half as many.
+_NEIGHBOURS = 200
 
 
 class Caption(NamedTuple):
@@ -28,9 +32,10 @@ class Caption(NamedTuple):
     Attributes:
         group: The rows next to it that have the group's name.
         firm: Whether the row must not be fitted. Otherwise only its numbers can show that it is a total.
-        plain: Whether it can hardly be a name as well, as "Total" alone is a company's.
+        plain: Whether it names a group or a level, and so may stand anywhere.
         misplaced: Whether it stands in a column of values.
         mean: Whether it names a mean.
+        name: Whether it may be the name of a row like any other.
     """
 
     text: str
@@ -39,6 +44,7 @@ class Caption(NamedTuple):
     plain: bool
     misplaced: bool
     mean: bool
+    name: bool
 
 
 def caption_words(text: str) -> frozenset[bytes]:
@@ -70,6 +76,7 @@ def captions_of(
     layout: TextLayout,
     labels: Collection[int],
     last: bool,
+    decimal: str,
 ) -> dict[int, Caption | str]:
     """The captioned rows, and the first row of each label that only sounds like a caption.
 
@@ -87,7 +94,25 @@ def captions_of(
         left -= sum(counts[code] * texts[code].encode().count(word) for code in matches for word in words)
         if matches:
             found |= _in_column(codes, texts, matches, position in layout.valued, position in labels, last)
+    for row in {min(found), max(found)} if found else ():
+        if isinstance(caption := found[row], Caption) and caption.name:
+            found[row] = caption._replace(name=not _has_sum(grid, row, layout.valued, decimal))
     return found
+
+
+def _has_sum(grid: CellGrid, row: int, positions: Sequence[int], decimal: str) -> bool:
+    """Whether the row has a sum in any column, used or not, as a total of rates has of their counts."""
+    rows = np.arange(max(row - _NEIGHBOURS, 0), min(row + _NEIGHBOURS, grid.size))
+    for position in positions[:COLUMNS_JUDGED]:
+        codes, texts = grid.texts(position, rows)
+        values = np.array([READERS["number"][0](trimmed(text), decimal) for text in texts], np.float64)[codes]
+        (value,), others = values[rows == row], values[(rows != row) & ~np.isnan(values) & (values != 0)]
+        # Row numbers add up too, as far as 1 + 2 = 3.
+        if others.size > 2 and others.min() > 0:
+            share = value / others.sum()
+            if abs(share - 1) <= 1e-3 or (share > 1 and 2 * others.size >= _NEIGHBOURS):
+                return True
+    return False
 
 
 def _in_column(
@@ -123,4 +148,5 @@ def _in_column(
         else:
             firm = counts[code] == 1 or not used or match["level"] is not None
         plain, misplaced = bool(name or match["level"]), valued and group != slice(0, 0)
-        yield row, Caption(texts[code], group, firm or misplaced, plain, misplaced, mean)
+        is_name = texts[code].lower() in _NAMES and group is None and not misplaced
+        yield row, Caption(texts[code], group, firm or misplaced, plain, misplaced, mean, is_name)

@@ -201,8 +201,10 @@ class TextFile:
         last = block.last or grid.ends
         words = self._head_words | caption_words(self._lines.text(block)) if last else self._head_words
         words = frozenset(word for word in words if word[-1] in block.data and not self.json)
-        return (
-            captions_of(grid, block.data, words, self._lookalikes, self.layout, labels, last) if words else {}
+        if not words:
+            return {}
+        return captions_of(
+            grid, block.data, words, self._lookalikes, self.layout, labels, last, self.decimals[0]
         )
 
     def check_cells(self, grid: CellGrid, positions: Collection[int], excused: Sequence[int]) -> None:

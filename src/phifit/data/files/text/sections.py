@@ -85,10 +85,13 @@ def table_end(records: Sequence[TextRecord], layout: TextLayout, labels: Collect
     """
     filled = [at for at, record in enumerate(records) if not is_blank(record.cells)]
     end, in_company = filled[-1] + 1 if filled else 0, False
+    # Where a blank line follows every row, it sets none apart.
+    steps = [records[below].line - records[at].line for at, below in pairwise(filled[-4:-1])]
+    step = min(steps) if len(steps) > 1 else 1
     for above, at in reversed(list(pairwise([*filled[:1], *filled]))) if len(layout.names) > 1 else ():
         line, cells = records[at]
         position, word = _caption(cells, records)
-        apart, named = line > records[above].line + 1, CAPTION.fullmatch(word)
+        apart, named = line > records[above].line + step, CAPTION.fullmatch(word)
         misplaced = is_blank(cells[:position]) and position in layout.valued
         if not word or is_misseparated(cells, layout, not apart and _values(records[above].cells) > 0):
             break

@@ -193,7 +193,11 @@ def _without_totals(read: _Read, totals: Totals, numbers: list[str]) -> Part:
     columns, size = [chunk.columns[name] for name in numbers], chunk.size
     if block.last and part.cells is not None and columns:  # the footer is among the rows, without values
         size = max([-1, *captions, *np.flatnonzero(~np.isnan(columns).all(axis=0))]) + 1
-    if not (rows := totals.among([column[:size] for column in columns], captions, size, line, block)):
+    rows = totals.among([column[:size] for column in columns], captions, size, line, block)
+    if block.last and totals.namesakes:
+        text = "A row named like a total is taken as data, since it is no sum or mean of the others"
+        part.read_notes.add("named_like_total", text, totals.namesakes)
+    if not rows:
         return part
     part.read_notes.add("total", "A row that sums up other rows is not taken as data", list(map(line, rows)))
     is_total = np.isin(np.arange(chunk.size), rows)

@@ -21,10 +21,15 @@ Verdict = Literal["data", "doubt", "total"]
 
 #: A spreadsheet adds up the values, but exports them rounded. A caption excuses more of that.
 _TOLERANCE, _MARKED_TOLERANCE = 1e-3, 1e-2
-#: Fewer terms than this add up by chance too often, as in 10, 20, 30, 60.
+#: Fewer terms than this add up by chance too often to leave a row out, as in 10, 20, 30, 60.
 _TERMS, _MARKED_TERMS = 10, 3
 #: Each term of a doubling series is the sum of those before it, and twice the largest.
 _TIMES_LARGEST = 2.5
+#: From this many terms on, a doubling series is within the tolerance of its sum wherever it starts.
+_DOUBLINGS = 7
+#: A peer of some rows is at most this many times their largest, and this share of their sum: a total is half
+#: the sum where subtotals are among the rows.
+_PEER_TIMES, _PEER_SHARE = 1.5, 0.49
 #: The odds against a coincidence that the digits must give, where terms of both signs keep the sum small.
 _ODDS = 1e6
 #: Rows are searched in windows that grow while there is no total.
@@ -64,6 +69,20 @@ class Tally(NamedTuple):
         beyond = (row * self.sums > 0) & (abs(row) >= abs(self.sums)) & (hidden | (self.counts < self.rows))
         return (self.low <= row) & (row <= self.high) | beyond | np.isnan(row + self.low)
 
+    def has_peer(self, row: Floats) -> bool:
+        """Whether every number is too small for a sum, and one lies where no mean or rate can."""
+        slack = _MARKED_TOLERANCE * abs(row)
+        outside = (row < self.low - slack) | (row > self.high + slack)
+        small = (abs(row) <= _PEER_TIMES * self.largest) & (row / self.sums < _PEER_SHARE)
+        return bool(self.rows > 1 and outside.any() and small[outside].all())
+
+    def continue_series(self, row: Floats) -> Mask:
+        """Where a sum is just the next level of a series: 1, 2, 3, or one that doubles."""
+        share = self.largest / abs(row)
+        first = np.fmin(abs(self.low), abs(self.high))
+        doubles = (self.terms >= _DOUBLINGS) | np.isclose(first * 2 ** (self.terms - 1), abs(row), atol=0)
+        return np.isclose(share, 2 / 3) & (self.terms == 2) | np.isclose(share, 1 / 2) & doubles
+
 
 def _tally(columns: Sequence[Floats], rows: slice) -> Tally:
     fields = np.empty((5, len(columns)))
@@ -80,16 +99,24 @@ def _by_caption(row: Floats, tally: Tally, caption: Caption, at_edge: bool) -> V
     sums, hidden = tally.are_sums(row, _MARKED_TOLERANCE * abs(row)), at_edge or caption.plain
     allowed = (sums | tally.allow(row, hidden)).all()
     exact = (sums | tally.are_means(row) | np.isnan(row)).all() and not np.isnan(row).all()
-    summed = (sums & (tally.terms > 1)).any() and not caption.mean
+    summed = (sums & (tally.terms > 1 + (caption.name and at_edge))).any() and not caption.mean
     if (exact and (caption.group or tally.rows > 1)) or (summed and allowed):
         return "total"
     if not caption.firm:
         return "data"
+    # Rates and sums of hidden terms are what the numbers of any row look like. One with a gap is not fitted.
+    if caption.name and at_edge and not np.isnan(row).any():
+        return "data" if tally.has_peer(row) and not summed else "doubt"
     return "total" if hidden and (allowed or summed) else "doubt"
 
 
-def _by_numbers(row: Floats, tally: Tally, marked: Callable[[], bool], at_edge: bool) -> Verdict:
-    """A row is `marked` by a blank line above, an earlier bare total, or words such as "Total signal"."""
+def _by_numbers(
+    row: Floats, tally: Tally, marked: Callable[[], bool], at_edge: bool, outermost: bool
+) -> Verdict:
+    """A row is `marked` by a blank line above, an earlier bare total, or words such as "Total signal".
+
+    It is `at_edge` among the last few rows, and `outermost` if no row but one of means lies beyond it.
+    """
     size, largest = abs(row), tally.largest
     if not (sums := tally.are_sums(row, _MARKED_TOLERANCE * size)).any() or np.isnan(row).any():
         return "data"
@@ -114,7 +141,12 @@ def _by_numbers(row: Floats, tally: Tally, marked: Callable[[], bool], at_edge: 
     if whole and many and singled_out and tally.are_sums(row, _TOLERANCE * size)[sums].all():
         return "total"
     # Levels that add up by design are round numbers, or double at each step.
-    unround = (size / _last_digit(row, np.inf))[sums].min() >= 100 and not (shares == 0.5).any()
+    long, series = (size / _last_digit(row, np.inf))[sums] >= 100, tally.continue_series(row)[sums].any()
+    unround = long.all() and not series
+    # Sums in two columns are a total as likely as a top standard, however few and round the terms are.
+    twice = np.count_nonzero((terms > 1) & (size[sums] > 0) & (whole | (shares < 1))) > 1
+    if outermost and twice and (not series or (independent and long.any())):
+        return "doubt"
     telling = (stands_out and many) or (whole and (independent or (unround and (stands_out or len(row) > 1))))
     return "doubt" if at_edge and telling and terms.min() >= _MARKED_TERMS and shares.max() < 1 else "data"
 
@@ -127,6 +159,8 @@ class Totals:
         # The first row may be the total of the others, so it is tallied apart.
         self._none = self._top = self._run = self._rest = _tally([np.empty(0)] * width, slice(0, 0))
         self._top_line = 0
+        #: The lines whose caption turned out to be a name.
+        self.namesakes: list[int] = []
         self._top_caption: Caption | None = None
         #: Whether each caption has marked a total.
         self._captions: dict[str, bool] = {}
@@ -158,7 +192,13 @@ class Totals:
         start = opens = int(not self._top_line and size > 0)
         if opens:
             self._top_line, self._top = line(0), _tally(columns, slice(0, 1))
-            if (top := named.get(0)) and top.firm and top.text not in self._captions:
+            top = named.get(0)
+            if top and top.name and block.last:
+                first = np.array([column[0] for column in columns])
+                if _by_caption(first, _tally(columns, slice(1, size)), top, True) == "data" and top.firm:
+                    self._captions[top.text] = False
+                    self.namesakes.append(line(0))
+            if top and top.firm and top.text not in self._captions:
                 self._top_caption, self._captions[top.text], found = top, True, [0]
             elif top:
                 self._captions.setdefault(top.text, False)
@@ -228,17 +268,28 @@ class Totals:
                 verdicts = {"total"}
             else:
                 tallies += [_tally(columns, caption.group)] if caption.group else []
-                caption = caption._replace(firm=caption.firm or bool(earlier))
+                caption = caption._replace(
+                    firm=caption.firm or bool(earlier), name=caption.name and not self._found
+                )
                 verdicts = {_by_caption(row, tally, caption, at_edge) for tally in tallies}
-            if verdicts == {"doubt"}:
+            if "doubt" in verdicts and "total" not in verdicts:
                 raise self._caption_doubt(line, caption)
+            if verdicts == {"data"} and caption.firm:
+                self.namesakes.append(line)
             self._captions[caption.text] = "total" in verdicts
             self._grouped |= "total" in verdicts and caption.group is not None
             return "total" in verdicts
-        beside = at_edge and (follows or _by_numbers(last_row, tallies[1], lambda: False, False) == "total")
-        if beside and row.size and tallies[1].are_means(row).all():
-            return True
-        verdicts = {_by_numbers(row, tally, marked, at_edge) for tally in tallies}
+        beyond = len(columns[0]) - at - 1 if at_edge and columns else _END
+        if beyond < _END and tallies[1].are_means(row).all():
+            last = _by_numbers(
+                last_row, tallies[1], lambda: False, False, beyond == 1 and tallies[1].rows > 2
+            )
+            if last == "doubt" and not follows:
+                raise self._doubt(line, "is the mean of the rows above it, and the next line their sum")
+            if follows or last == "total":
+                return True
+        outermost = beyond == 0 or (beyond == 1 and bool(tallies[1].are_means(last_row).all()))
+        verdicts = {_by_numbers(row, tally, marked, at_edge, outermost) for tally in tallies}
         if "doubt" in verdicts and "total" not in verdicts:
             raise self._doubt(line, "is the sum of the other rows")
         return "total" in verdicts
@@ -247,16 +298,16 @@ class Totals:
         """Whether the first row, which was taken as data, is not. A captioned one was left out on trust."""
         row = np.where(self._top.counts, self._top.sums, np.nan)
         if (caption := self._top_caption) is None:
-            if (verdict := _by_numbers(row, self._rest, marked, True)) == "doubt":
+            if (verdict := _by_numbers(row, self._rest, marked, True, True)) == "doubt":
                 raise self._doubt(self._top_line, "is the sum of the other rows")
             return verdict == "total"
         is_certain = caption.misplaced or caption.group
-        if not is_certain and _by_caption(row, self._rest, caption, True) == "doubt":
+        if not is_certain and _by_caption(row, self._rest, caption, True) != "total":
             raise self._caption_doubt(self._top_line, caption)
         return False
 
     def _caption_doubt(self, line: int, caption: Caption) -> DataError:
-        what = f'has the caption "{caption.text}", but its numbers do not add up from the other rows'
+        what = f'has the caption "{caption.text}", but its numbers do not show whether it is a total'
         return self._doubt(line, what, "give it a longer name")
 
     def _doubt(self, line: int, what: str, remedy: str = "move it between the other rows") -> DataError:
