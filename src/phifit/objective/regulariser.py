@@ -9,6 +9,8 @@ from phifit.arrays import Floats, Ints, Mask
 from phifit.linalg.factorisation import GramFactorisation
 
 _TINY = float(np.finfo(float).tiny)
+#: A block's curvature over the loss's, from which its rounding costs the loss more than three digits.
+_STIFF = 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,15 @@ class Regulariser:
 
     def value(self, coef: Floats) -> float:
         """The penalty."""
-        return float(self.l1 @ np.abs(coef) + 0.5 * self.smooth_gradient(coef) @ coef)
+        return float(
+            self.l1 @ np.abs(coef) + 0.5 * (self.l2 * coef @ coef + np.square(self.root @ coef).sum())
+        )
+
+    def rise(self, old: Floats, new: Floats) -> float:
+        """The change of the penalty, with the digits that a difference of its values would lose."""
+        move, both = new - old, new + old
+        smooth = self.l2 * move @ both + (self.root @ move) @ (self.root @ both)
+        return float(self.l1 @ (np.abs(new) - np.abs(old)) + 0.5 * smooth)
 
     def smooth_gradient(self, coef: Floats) -> Floats:
         """The gradient of the quadratic part."""
@@ -64,6 +74,17 @@ class Regulariser:
     def without_blocks(self) -> "Regulariser":
         """For a solver that has added `root` to its own quadratic."""
         return replace(self, root=self.root[:0]) if self.root.size else self
+
+    def stiff(self, curvatures: Floats) -> Mask:
+        """The rows of `root` whose rounding would swamp a loss with these curvatures, if added to it."""
+        return np.asarray(((np.square(self.root) > _STIFF * curvatures) & (curvatures > 0)).any(axis=1))
+
+    def with_rows(self, rows: Floats, limits: Floats, equal: Mask, feasible: Floats) -> "Regulariser":
+        """With more constraints. `feasible` obeys them all."""
+        return replace(
+            self, rows=np.vstack([self.rows, rows]), limits=np.r_[self.limits, limits],
+            equal=np.r_[self.equal, equal], feasible=feasible,
+        )  # fmt: skip
 
     def times(self, strength: float) -> "Regulariser":
         """The same constraints, with the whole penalty multiplied."""

@@ -150,8 +150,10 @@ class _Newton:
             return _Step(end, float(target @ target), scores, root, bool(weak.any()))
         regulariser = self.regulariser_at(point)
         end = solve_active_set(root, target + root @ point.coef, regulariser, point.coef)[0]
-        rise = regulariser.value(end) - regulariser.value(point.coef)
-        return _Step(end, float(scores @ (end - point.coef)) - rise, scores, root, bool(weak.any()))
+        # The gain is at least the model's curvature, even where a heavy penalty's rounding hides it.
+        move, blur = end - point.coef, 64 * EPS * regulariser.value(end)
+        gain = float(scores @ move) - regulariser.rise(point.coef, end) - blur
+        return _Step(end, max(gain, float(np.square(root @ move).sum())), scores, root, bool(weak.any()))
 
     def along(self, point: _Point, step: _Step) -> Floats:
         """Where the slope along the step nearly vanishes. The penalty is bounded by its chord."""

@@ -113,8 +113,13 @@ class Steps:
         slack = regulariser.slack(coef)
         if np.where(regulariser.equal, np.abs(slack), -slack).max() <= CANCELLED:
             return coef
-        binding = regulariser.equal | (slack < FEASIBLE)
-        return _solved(regulariser.rows[binding], regulariser.limits[binding], coef, ~regulariser.held(coef))
+        binding, free = regulariser.equal | (slack < FEASIBLE), ~regulariser.held(coef)
+        while True:
+            coef = _solved(regulariser.rows[binding], regulariser.limits[binding], coef, free)
+            # A row whose parts are all rounding seems slack, and meeting the others may break it.
+            if not (broken := ~binding & (regulariser.slack(coef) < -CANCELLED)).any():
+                return coef
+            binding |= broken
 
     def rounding(self, coef: Floats, error: float) -> Floats:
         """How well each coefficient is known, if a step is known to `error`."""

@@ -44,10 +44,13 @@ def solve_on_root(root: Floats, target: Floats, regulariser: Regulariser, start:
         least = EPS * size * np.linalg.svd(root / norms, compute_uv=False)[-1] ** 2
         regulariser = regulariser.times(max(least / force, 1.0))
     blocks = regulariser.root
-    stacked = np.vstack([root, blocks]), np.r_[target, np.zeros(len(blocks))], regulariser.without_blocks()
-    coef, steps = solve_active_set(*stacked, start)
-    gradient, noise = face_gradient(*stacked, coef)
-    gradient -= (blocks @ coef) @ blocks
+    coef, steps = solve_active_set(root, target, regulariser, start)
+    if regulariser.stiff(np.square(root).sum(axis=0)).any():
+        gradient, noise = (root @ coef - target) @ root, LOST * size * norms
+    else:
+        stacked = np.vstack([root, blocks]), np.r_[target, np.zeros(len(blocks))]
+        gradient, noise = face_gradient(*stacked, regulariser.without_blocks(), coef)
+        gradient -= (blocks @ coef) @ blocks
     left = np.abs(kkt_residual(regulariser, coef, gradient, norms)).max(initial=0.0)
     # No gradient is resolved below the rounding of a rounding, and a flat direction would go unchecked.
     floor = EPS * EPS * size * (len(root) < np.count_nonzero(regulariser.kept))

@@ -76,7 +76,7 @@ class Free:
         """The model's best coefficients at `ratio` times the scale."""
         return point.coef + self.whitening.working((line.base + ratio * line.slope) * point.scale)
 
-    def imbalance(self, coef: Floats, sums: Sums) -> float:
+    def imbalance(self, point: Point, sums: Sums) -> float:
         """What is left of the optimality conditions, as a mean of ψ times a standardised column."""
         score = sums.score @ self.orthonormal
         return sqrt(score @ score)
@@ -115,15 +115,14 @@ class Regularised:
     def best(self, point: Point, sums: Sums, line: Line, ratio: float) -> Floats:
         return self._minimiser(point, sums, ratio)
 
-    def imbalance(self, coef: Floats, sums: Sums) -> float:
+    def imbalance(self, point: Point, sums: Sums) -> float:
         from phifit.solvers.qp.quadratic import kkt_residual
 
-        left = kkt_residual(self.regulariser, coef, -sums.score / self.total, self.norms)
+        left = kkt_residual(self.regulariser, point.coef, -sums.score / self.total, self.norms, point.scale)
         return float(np.abs(left).max())
 
     def rise(self, old: Floats, new: Floats) -> float:
-        smooth = 0.5 * self.regulariser.smooth_gradient(new - old) @ (new + old)
-        return self.total * float(self.regulariser.l1 @ (np.abs(new) - np.abs(old)) + smooth)
+        return self.total * self.regulariser.rise(old, new)
 
     def effective_df(self, point: Point, sums: Sums) -> float:
         """The divergence of the fitted values in y, which only the rows inside add to."""

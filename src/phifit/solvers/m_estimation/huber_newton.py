@@ -85,7 +85,7 @@ class Newton:
         spread = sqrt(sums.sum_psi2 / n)
         # The margin is for the residuals, which are far below the scale where a light penalty interpolates.
         floor = scale_floor(rounding, self.margin / min(max(spread, _LEAST_SPREAD), 1.0), self.y_resolution)
-        left, floored = self.subproblem.imbalance(point.coef, sums), point.scale <= 2 * floor
+        left, floored = self.subproblem.imbalance(point, sums), point.scale <= 2 * floor
         if self.rule == "joint":
             excess = spread - sqrt(self.target / n)
             floored = floored and excess < 0

@@ -21,6 +21,7 @@ from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts, rows_within, scaled_residuals
 from phifit.rows.rows import Rows
 from phifit.solvers.column_generation import WorkingColumns
+from phifit.solvers.faint import FAINT, ROUNDING, FaintTerms
 from phifit.solvers.least_squares.penalised import least_penalty
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.least_squares.wide import NARROW, VERY_WIDE
@@ -29,6 +30,7 @@ from phifit.solvers.m_estimation.exact_fit import Plane
 from phifit.solvers.m_estimation.huber_model import Point, Regularised
 from phifit.solvers.m_estimation.huber_newton import Iterate, Newton, loss_gradient
 from phifit.solvers.m_estimation.sums import FAILED_GAP
+from phifit.solvers.qp.active_set import solve_active_set
 from phifit.solvers.qp.active_set_stats import Face
 from phifit.solvers.qp.quadratic import penalty_force
 from phifit.solvers.regularise import takes_part
@@ -41,6 +43,8 @@ _COLUMNS_PER_ROW = 3
 _SURE = 4.0
 #: Multiples of a gradient's doubt: below which a penalty decides under eight digits, and for a tie.
 _UNRESOLVED, _TIED = 1e8, 16.0
+#: A mean score of the outside rows below this is 0.
+_BALANCED = 1e-13
 
 
 def on_few_columns(newton: Newton, descend: Descend, warm: Point | None) -> tuple[Iterate, Plane | None]:
@@ -94,22 +98,42 @@ def decided(
         root = _invariants(factor)
     # On the way to an exact fit, a coefficient may have passed the penalty's corner.
     passed = (coef * last * regulariser.l1 < 0).any()
-    if passed or 0 < penalty_force(regulariser, coef, norms) < _UNRESOLVED * doubt:
-        return _at_equal_loss(rows, root, regulariser, coef, last, corner, 0.0 if plane else corner)
+    least = least_penalty if wide else _least_penalty
+    decide = partial(_at_equal_loss, least, rows, root, last, corner, 0.0 if plane else corner)
+    size, force = float(norms @ np.abs(coef)) + scale, penalty_force(regulariser, coef, norms)
+    terms = FaintTerms.of(regulariser, norms, size)
+    if passed or 0 < force < _UNRESOLVED * doubt:
+        coef, unique = decide(regulariser, coef)
+        if not (terms.force and terms.firm.penalised().any()):
+            return coef, unique
+    if terms.force:
+        best, unique = decide(terms.lifted(FAINT, coef), coef)
+        if regulariser.rise(coef, best) <= ROUNDING * size:
+            return best, unique
     gradient = rows.sweep(partial(loss_gradient, newton.k, last, scale)) / subproblem.total
     face = Face.within(regulariser, coef, gradient, norms, _TIED * doubt * norms)
     face = face.on(loose[face.columns])
     return coef, face.is_unique(root[:, face.columns])
 
 
+def _least_penalty(root: Floats, regulariser: Regulariser, coef: Floats) -> tuple[Floats, bool | None]:
+    """As `least_penalty`, with `root` as equalities. That is exact beside constraints, but slow if wide."""
+    norms = np.linalg.norm(root, axis=0)
+    held = regulariser.with_rows(root, root @ coef, np.ones(len(root), bool), coef)
+    best, zeros = solve_active_set(root[:0], np.empty(0), held, coef)[0], np.zeros(coef.size)
+    face = Face.of(held, best, zeros, norms, penalty_force(held, best, norms))
+    return best, face.is_unique(root[:, face.columns])
+
+
 def _at_equal_loss(
+    least: Callable[[Floats, Regulariser, Floats], tuple[Floats, bool | None]],
     rows: Rows,
     root: Floats,
-    regulariser: Regulariser,
-    coef: Floats,
     reference: Floats,
     corner: float,
     clear: float,
+    regulariser: Regulariser,
+    coef: Floats,
 ) -> tuple[Floats, bool | None]:
     """The least penalty that keeps the fit of the rows inside, and the summed |r| of those outside.
 
@@ -117,9 +141,12 @@ def _at_equal_loss(
     on their side, which becomes a constraint for each that would not.
     """
     score, count = rows.sweep(partial(_outside_score, reference, corner))
-    root = np.vstack([root, score / count]) if count else root
+    if count:
+        # Where the outside rows balance, what is left of their score is rounding and would fix a tie.
+        beyond = score - np.linalg.lstsq(root.T, score)[0] @ root if root.size else score
+        root = np.vstack([root, score / count]) if np.abs(beyond).max() > _BALANCED * count else root
     while True:
-        best, unique = least_penalty(root, regulariser, coef)
+        best, unique = least(root, regulariser, coef)
         crossed = rows.gather(partial(_crossing, reference, corner, coef, best, clear))
         if not crossed.y.size:
             return best, unique
@@ -127,10 +154,7 @@ def _at_equal_loss(
         limits = np.maximum(
             sides * crossed.y - clear / np.sqrt(crossed.weights), sides * (crossed.phi @ coef)
         )
-        regulariser = replace(
-            regulariser, rows=np.vstack([regulariser.rows, sides[:, None] * crossed.phi]), feasible=coef,
-            limits=np.r_[regulariser.limits, limits], equal=np.r_[regulariser.equal, sides == 0],
-        )  # fmt: skip
+        regulariser = regulariser.with_rows(sides[:, None] * crossed.phi, limits, sides == 0, coef)
 
 
 def _sides(coef: Floats, corner: float, block: Block) -> Floats:

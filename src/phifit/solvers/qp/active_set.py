@@ -25,12 +25,16 @@ _ROUNDINGS = 8
 FEASIBLE = 1e-10
 #: Releases in a row without a gain, beyond one for each constraint, after which only rounding is left.
 _STALLS = 20
+#: A ridge's curvature over its column's, from which its residual costs the others three digits.
+_HEAVY = 1e6
 
 
 def solve_active_set(
     root: Floats, target: Floats, regulariser: Regulariser, start: Floats, linear: Floats | None = None
 ) -> tuple[Floats, int]:
     """The optimum from a feasible `start`, and the steps taken. R is `root`, z `target` and q `linear`."""
+    if regulariser.root.size:
+        return _with_blocks(root, target, regulariser, start, linear)
     face, units = _in_unit_columns(root, target, regulariser, start, linear)
     steps, stalls, best, settled = 0, 0, np.inf, False
     while stalls < _STALLS + units.size + regulariser.limits.size:
@@ -45,6 +49,45 @@ def solve_active_set(
             # A second step on the same face removes the rounding of a first that came from far away.
             settled = True
     return face.cleaned() / units, steps
+
+
+def _with_blocks(
+    root: Floats, target: Floats, regulariser: Regulariser, start: Floats, linear: Floats | None
+) -> tuple[Floats, int]:
+    """A block's row on one coefficient is a ridge, and any other joins R, unless it is stiff.
+
+    Then it is an equality with an unknown of its own, under a ridge.
+    That unknown keeps the digits that cancel in the row times b, on which the multipliers rest.
+    """
+    single = np.count_nonzero(regulariser.root, axis=1) < 2
+    ridge = regulariser.l2 + np.square(regulariser.root[single]).sum(axis=0)
+    regulariser = replace(regulariser, l2=ridge, root=regulariser.root[~single])
+    stiff = regulariser.stiff(np.square(root).sum(axis=0))
+    ties, count = _eliminated(regulariser.root[stiff])
+    longer = np.r_[start, np.linalg.solve(ties[:, start.size :], -ties[:, : start.size] @ start)]
+    wider = regulariser.without_blocks().with_ridged(count)
+    root = np.pad(np.vstack([root, regulariser.root[~stiff]]), [(0, 0), (0, count)])
+    coef, steps = solve_active_set(
+        root,
+        np.pad(target, (0, len(root) - target.size)),
+        wider.with_rows(ties, np.zeros(count), np.ones(count, bool), longer),
+        longer,
+        None if linear is None else np.pad(linear, (0, count)),
+    )
+    return coef[: start.size], steps
+
+
+def _eliminated(rows: Floats) -> tuple[Floats, int]:
+    """Equations in b and u, each solved for one entry of b, under which ‖u‖ = ‖rows·b‖; and their number."""
+    if not rows.size:
+        return rows, 0
+    # With the largest rows first, a pivoted QR keeps the digits of each (Cox and Higham, 1998).
+    sizes = np.linalg.norm(rows, axis=1)
+    rank = np.linalg.matrix_rank(rows / sizes[:, None])
+    upper, order = qr(rows[np.argsort(-sizes)], mode="r", pivoting=True)
+    ties = solve_triangular(upper[:rank, :rank], np.hstack([upper[:rank, np.argsort(order)], -np.eye(rank)]))
+    ties[:, order[:rank]] = np.eye(rank)
+    return ties, int(rank)
 
 
 def face_gradient(
@@ -113,6 +156,7 @@ class _ActiveSet:
         self, root: Floats, target: Floats, linear: Floats, limits: Regulariser, start: Floats
     ) -> None:
         self.root, self.target, self.linear, self.limits = root, target, linear, limits
+        self.curvatures = np.einsum("ij,ij->j", root, root)
         self.b = np.clip(start, limits.lower, limits.upper)
         self.free, self.side = ~limits.held(self.b), np.sign(self.b)
         self.active = limits.equal | (limits.slack(self.b) <= _NOISE)
@@ -209,8 +253,13 @@ class _ActiveSet:
             return step, 1.0
         ridge = np.sqrt(limits.l2[free])
         matrix = with_ridge(self.root[:, free], limits.l2[free])
-        residuals = np.concatenate([self.root @ self.b - self.target, (ridge * self.b[free])[ridge > 0]])
-        slope = (self.linear + limits.l1 * self.side)[free]
+        # A constraint can hold a coefficient far out on a heavy ridge. As a residual, that would leak its
+        # rounding into every other coefficient, so it counts as a slope.
+        heavy = limits.l2 > _HEAVY * self.curvatures
+        heavy &= (self.curvatures > 0) & limits.rows[self.active].any(axis=0)
+        shrunk = (ridge * (self.b * ~heavy)[free])[ridge > 0]
+        residuals = np.concatenate([self.root @ self.b - self.target, shrunk])
+        slope = (self.linear + limits.l1 * self.side + limits.l2 * self.b * heavy)[free]
         noise = _NOISE * float((np.abs(self.linear) + limits.l1)[free].max())
         if not self.echelon.basic.size:
             step[free], reach = _newton(matrix, residuals, slope, noise)

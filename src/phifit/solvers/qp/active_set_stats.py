@@ -13,7 +13,7 @@ from phifit.arrays import Floats, Ints, Mask
 from phifit.objective.regulariser import Regulariser
 from phifit.solvers.qp.active_set import feasible_point, with_ridge
 from phifit.solvers.qp.echelon import Echelon
-from phifit.solvers.qp.quadratic import best_multipliers, binding_rows
+from phifit.solvers.qp.quadratic import best_multipliers, binding_rows, root_of
 
 #: A multiplier below this share of the fit's size counts as zero.
 _TIED = 1e-11
@@ -77,6 +77,9 @@ class Face:
         scales, rows, free = units * units[:, None], self.rows * units, self.free
         matrix, penalty = (hessian + penalty) * scales, penalty * scales
         condition, inverse = _inverted(matrix, rows[self.strict])
+        if self.root.size:
+            # The trace below would carry the rounding of a stiff block.
+            return condition, self.effective_df(root_of(hessian) if hessian.size else hessian)
         if condition < np.inf and not (free.all() and self.strict.all()):
             rows, penalty = rows[:, free], penalty[free][:, free]
             inverse = _inverted(matrix[free][:, free], rows)[1]

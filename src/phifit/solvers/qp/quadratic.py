@@ -25,14 +25,31 @@ def quadratic_path(
 
     The optimum within the bounds alone is quick to find, and is the answer wherever it obeys the rest.
     """
-    if regulariser.root.size:
-        hessian, regulariser = hessian + regulariser.root.T @ regulariser.root, regulariser.without_blocks()
     start = regulariser.feasible if start is None else start
+    if regulariser.root.size:
+        # A row on one coefficient swamps nothing that it does not decide itself.
+        if (regulariser.stiff(hessian.diagonal()) & (np.count_nonzero(regulariser.root, axis=1) > 1)).any():
+            unsolved = np.full((len(strengths), start.size), np.nan)
+            return _by_active_set(hessian, linear, regulariser, strengths, start, unsolved, 0)
+        hessian, regulariser = hessian + regulariser.root.T @ regulariser.root, regulariser.without_blocks()
     inside = np.minimum(np.maximum(start, regulariser.lower), regulariser.upper)
     vectors = linear, regulariser.l1, regulariser.l2, regulariser.lower, regulariser.upper
     path, steps = bounded_path(hessian, vectors, strengths, inside, np.flatnonzero(~regulariser.held(inside)))
     if not regulariser.limits.size:
         return path, steps
+    return _by_active_set(hessian, linear, regulariser, strengths, start, path, steps)
+
+
+def _by_active_set(
+    hessian: Floats,
+    linear: Floats,
+    regulariser: Regulariser,
+    strengths: Floats,
+    start: Floats,
+    path: Floats,
+    steps: int,
+) -> tuple[Floats, int]:
+    """Solve for the points of the `path` that are NaN or break a constraint."""
     root = None
     start = start if regulariser.excess(start) <= FEASIBLE else regulariser.feasible
     for coef, strength in zip(path, strengths, strict=True):
@@ -65,11 +82,18 @@ def binding_rows(regulariser: Regulariser, coef: Floats) -> Mask:
     return regulariser.equal | (regulariser.slack(coef) <= FEASIBLE)
 
 
-def kkt_residual(regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats) -> Floats:
+def kkt_residual(
+    regulariser: Regulariser, coef: Floats, gradient: Floats, norms: Floats, scale: float = 1.0
+) -> Floats:
     """What no subgradient or multiplier can cancel of the mean loss's gradient, divided by `norms`.
 
-    It is zero exactly where a feasible `coef` is the optimum (Karush, Kuhn and Tucker).
+    It is zero exactly where a feasible `coef` is the optimum (Karush, Kuhn and Tucker). The gradient of a
+    stiff block is all rounding, so there it is a proximal step instead, for a curvature of norms² / `scale`.
     """
+    if regulariser.root.size and regulariser.stiff(norms**2 / scale).any():
+        roots = np.where(norms > 0, norms, 1.0) / scale**0.5
+        end = solve_active_set(np.diag(roots), roots * coef - gradient / roots, regulariser, coef)[0]
+        return (coef - end) * roots / scale**0.5
     norms = np.where(norms > 0, norms, 1.0)
     return (
         _stationarity(regulariser, coef, gradient, best_multipliers(regulariser, coef, gradient, norms))

@@ -137,6 +137,13 @@ def _is_optimal(program: PiecewiseLinearQP, optimum: PrimalDual, size: int, far:
     """
     sizes = np.abs(optimum.multipliers)
     parts = sizes @ np.abs(program.rows) + np.abs(program.linear) + EPS * program.typical_slope(far)
-    balanced = (np.abs(program.imbalance(optimum)) <= CERTIFIED * parts.max(initial=0.0)).all()
+    left, allowed = program.imbalance(optimum), CERTIFIED * parts.max(initial=0.0)
+    if program.root.size and np.abs(left).max() > allowed:
+        # A stiff row magnifies the rounding of z, but only along itself.
+        doubt = CANCELLED * np.abs(program.root) @ np.abs(optimum.z)
+        rows = program.root * doubt[:, None]
+        rows = rows[np.abs(rows).max(axis=1) > allowed / len(rows)]
+        left = left - np.linalg.lstsq(rows.T, left)[0].clip(-1, 1) @ rows
+    balanced = (np.abs(left) <= allowed).all()
     distances = np.minimum(np.abs(program.targets) + np.abs(program.rows @ optimum.z), far)
     return bool(balanced and program.gaps(optimum)[size:].sum() <= sizes @ (CERTIFIED * distances + tie))

@@ -2,15 +2,20 @@
 
 import numpy as np
 
+from phifit.arrays import Floats
 from phifit.errors import SolverError
 from phifit.linalg.moments import Moments
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
+from phifit.objective.regulariser import Regulariser
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.least_squares.wide import is_wide
 from phifit.solvers.qp.active_set import FEASIBLE
+from phifit.solvers.quantile.certificate import mean_sizes
 from phifit.solvers.quantile.penalised.columns import ByColumns
 from phifit.solvers.quantile.penalised.rows import by_rows
+from phifit.solvers.quantile.penalised.ties import with_ties_decided
+from phifit.solvers.quantile.reduced import CertifiedFit
 from phifit.solvers.quantile.solve import NOT_UNIQUE
 from phifit.solvers.regularise import regulariser_of
 
@@ -24,11 +29,20 @@ def solve_penalised_quantile(
         factor, moments = None, Moments.of(rows)
         regulariser = regulariser_of(problem, factor, moments)
         sample, norms = rows.gather(sparse=True), np.sqrt(moments.squares)
-        fit = ByColumns(sample, norms, regulariser.times(1 / multiplier), tau, seed).solve(warm)
+
+        def solve(regulariser: Regulariser, start: Floats | None) -> CertifiedFit:
+            return ByColumns(sample, norms, regulariser, tau, seed).solve(start)
+
     else:
-        factor = factorise(rows)
-        regulariser = regulariser_of(problem, factor)
-        fit = by_rows(rows, factor, regulariser.times(1 / multiplier), tau, seed, warm)
+        factor = whole = factorise(rows)
+        regulariser, norms = regulariser_of(problem, factor), mean_sizes(factor, rows.totals.total_weight)
+
+        def solve(regulariser: Regulariser, start: Floats | None) -> CertifiedFit:
+            return by_rows(rows, whole, regulariser, tau, seed, start)
+
+    fit = solve(scaled := regulariser.times(1 / multiplier), warm)
+    if problem.penalised:
+        fit = with_ties_decided(solve, rows, scaled, norms, fit)
     if not regulariser.excess(fit.coef) < FEASIBLE:
         raise SolverError(
             "not_optimal", "The fit could not be proved optimal under its penalty and constraints."
