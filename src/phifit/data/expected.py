@@ -65,15 +65,15 @@ def check_types(types: Mapping[str, ColumnType], source: Source) -> None:
         if given is fitted or (fitted.kind == "label" and not (fitted.dates and given.dates)):
             continue
         wanted, found = held_by(fitted, given), held_by(given, fitted)
-        plain = fitted.percent and found == "numbers"
+        plain = fitted.percent and found == "numbers" and not given.currency
         if plain and max(source.sweep(partial(_sizes, name)), default=0) < fitted.fractions_below:
             continue
         # A column of nothing but missing values may come as any type.
         if found != wanted and (given.kind == "label" or source.sweep(partial(values_in, name))):
+            remedy = _REMEDIES.get(wanted) or f"Convert them to {fitted.currency}, with or without the sign."
             raise DataError(
                 "type_mismatch",
-                f'Column "{name}" holds {found}, but the model was fitted to {wanted} there. '
-                f"{_REMEDIES[wanted]}",
+                f'Column "{name}" holds {found}, but the model was fitted to {wanted} there. {remedy}',
             )
 
 
@@ -83,6 +83,8 @@ def held_by(column: ColumnType, other: ColumnType) -> str:
         return _NOUNS["number" if column.kind == "duration" else column.kind]
     if column.kind == other.kind and column.kind in ("date", "label"):
         return f"dates {'with' if column.zoned else 'without'} a time zone"
+    if column.currency and other.currency:  # A plain number may be in any currency.
+        return f"amounts in {column.currency}"
     return "percentages" if column.percent else _NOUNS[column.kind]
 
 

@@ -81,7 +81,7 @@ def _gathered(source: Source, grouping: Grouping, batch: list[int]) -> Iterator[
         chunk = whole.take(index)
         columns = {name: _trimmed(column) for name, column in chunk.columns.items()}
         held = chunk_source(chunk._replace(columns=columns), source.types)
-        held.pandas, held.index = source.pandas, source.index
+        held.belongs_to(source)
         yield group, held
 
 

@@ -61,6 +61,7 @@ class ColumnType(NamedTuple):
         zoned: Whether dates came with a time zone.
         percent: Whether numbers were written with a percent sign, and so divided by 100.
         fractions_below: For a fit's percentages, the size below which plain numbers can only be fractions.
+        currency: The currency sign that numbers were written with, if any.
         decimal: The decimal mark of numbers that came as text, where the text or an option settled it.
         dates: The order of day, month and year in dates that came as text, likewise. Categories that were
             made of dates have "ymd", which is how their levels are spelt.
@@ -81,6 +82,7 @@ class ColumnType(NamedTuple):
     heading: str | None = None
     loose: bool = False
     fractions_below: float = 0.0
+    currency: str | None = None
 
 
 class Chunk(NamedTuple):
@@ -166,6 +168,8 @@ class Source(ABC):
     pandas: bool = False
     #: The labels of the rows, by position, where they came from pandas.
     index: "pd.Index | None" = None
+    #: Where the rows may come in another order each time that the caller reads them, what then raises.
+    check_order: Callable[[], None] | None = None
     #: Sweeps made so far.
     sweeps: int = 0
 
@@ -188,13 +192,17 @@ class Source(ABC):
         """What the user should know about how the data was read. Complete after the first sweep."""
         return ()
 
+    def belongs_to(self, whole: "Source") -> None:
+        """Give results for these rows as the whole, in which they have their positions, would."""
+        self.pandas, self.index, self.check_order = whole.pandas, whole.index, whole.check_order
+
 
 class MappedSource(Source):
     """What `change`, which is as pure as a sweep's function, makes of each chunk of the whole."""
 
     def __init__(self, whole: Source, change: Callable[[Chunk], Chunk]) -> None:
         self._whole, self._change, self.types = whole, change, whole.types
-        self.pandas, self.index = whole.pandas, whole.index
+        self.belongs_to(whole)
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
         self.sweeps += 1

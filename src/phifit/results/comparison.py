@@ -79,7 +79,7 @@ class Comparison(FitSet[str]):
 
         A file adds `line`. The rows are those that `Fit.outliers` flags.
         """
-        return row_frame(self._flagged(None)[0], self._lead.data().problem.rows.source)
+        return row_frame(self._flagged(None)[0], self._lead.data().problem.rows.source, flagged=True)
 
     def to_dict(self) -> dict[str, Any]:
         """Each fit's JSON values, and the outliers; None for those once the fits have lost their rows."""

@@ -304,12 +304,13 @@ class Fit(Result):
 
         `row` is the 0-based position in the input, and a file adds `line`. A loss with a scale adds
         `standardized`; least squares `studentized` and `cooks_distance`; Huber and MM `robustness_weight`.
+        If a pandas index repeats labels, the rows left out are there too, empty.
         """
         return row_frame(self.row_columns(), self.data().problem.rows.source)
 
     def outliers(self) -> Any:
         """The flagged rows of `rows`, found without holding the others. 5% of clean data sets have any."""
-        return row_frame(self.row_columns(flagged=True), self.data().problem.rows.source)
+        return row_frame(self.row_columns(flagged=True), self.data().problem.rows.source, flagged=True)
 
     def row_columns(self, flagged: bool = False) -> dict[str, Any]:
         """`rows`, or with `flagged` `outliers`, as a dict of arrays."""

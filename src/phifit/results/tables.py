@@ -25,10 +25,36 @@ def frame(columns: Mapping[str, Any], pandas: bool, index: "pd.Index | Ints | No
     return pl.DataFrame(dict(columns))
 
 
-def row_frame(columns: Mapping[str, Any], source: Source) -> Any:
-    """A table of the source's rows at the positions `columns["row"]`, under their own labels."""
-    rows = columns["row"]
-    return frame(columns, source.pandas, rows if source.index is None else source.index[rows])
+def row_frame(columns: Mapping[str, Any], source: Source, flagged: bool = False) -> Any:
+    """A table of the source's rows at the positions `columns["row"]`, under their own labels.
+
+    pandas pairs rows by position if two indexes are equal, and otherwise by label, which gives a row's
+    values to every row of its label. So where labels repeat, the rows that were left out are put back,
+    empty; and a selection (`flagged` rows, or a group's) has the position added to each label.
+    """
+    if source.check_order is not None:
+        source.check_order()
+    rows, index = columns["row"], source.index
+    if index is None or not source.pandas:
+        return frame(columns, source.pandas, rows)
+    labels = index[rows]
+    if len(rows) == len(index) or (labels.is_unique and len(index.get_indexer_for(labels)) == len(rows)):
+        return frame(columns, True, labels)
+    if flagged or source.size != len(index):
+        import pandas as pd
+
+        pairs = pd.MultiIndex.from_arrays([labels.to_flat_index(), rows], names=["label", "position"])
+        return frame(columns, True, pairs)
+    every = np.arange(len(index))
+    spread = {name: _spread(values, rows, len(index)) for name, values in columns.items()}
+    return frame(spread | {"row": every}, True, index[every])
+
+
+def _spread(values: np.ndarray, rows: Ints, size: int) -> np.ndarray:
+    """`values` at `rows`, and NaN or False elsewhere."""
+    whole = np.full(size, False if values.dtype == bool else np.nan)
+    whole[rows] = values
+    return whole
 
 
 def coefficient_columns(

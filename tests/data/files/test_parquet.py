@@ -166,7 +166,8 @@ def test_any_lazy_frame_is_fitted_and_one_with_an_order_keeps_it():
     unordered = lazy.join(keys, on="x"), lazy.group_by("x").mean(), lazy.unique()
     for query in unordered:
         assert_allclose((fit := phifit.fit("y ~ x", query)).coef, [1, 2])
-        assert_allclose(np.sort(fit.rows()["fitted"]), LINE.y)
+        with pytest.raises(DataError, match="another order each time"):
+            fit.rows()
     for query in (
         *(query.sort("x", descending=True) for query in unordered),
         lazy.join(keys, on="x", how="left", maintain_order="left"),

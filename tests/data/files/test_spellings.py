@@ -89,7 +89,7 @@ def test_files_of_one_pattern_settle_each_other(column, texts, values):
     [
         (["v\n1%\n", "v\n2\n"], "numbers in .*1.csv, but percentages"),
         (["v\n1\n", "v\n2%\n"], "numbers in .*0.csv, but percentages"),
-        (["v\n$1\n", "v\n€2\n"], "one currency"),
+        (["v\n$1\n", "v\n€2\n"], r"amounts in € in .*, but amounts in \$ elsewhere"),
         (["v\n2020-01-01T10:00Z\n", "v\n2020-01-01T10:00\n"], "without a time zone in .*1.csv"),
         (["v\n2020-01-01T10:00Z\n2020-01-01T10:00\n"], "line 3.*zone"),
         (["v,s\n" + "2020-01-01T10:00,1\n" * 70_000 + "2020-01-01T10:00Z,1\n" * 70_000], "line 70002.*zone"),

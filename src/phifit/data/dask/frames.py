@@ -96,6 +96,15 @@ class _Index:
         first, *rest = picked([part.index for part in self._parts], self._sizes, wanted)
         return first.append(rest)[back]
 
+    def __len__(self) -> int:
+        return sum(self._sizes)
+
+    def get_indexer_for(self, labels: pd.Index) -> Ints:
+        """The positions of all rows that have one of these labels."""
+        wanted = dask.delayed(labels)
+        found = compute([dask.delayed(np.flatnonzero)(part.index.isin(wanted)) for part in self._parts])
+        return np.concatenate(list(map(np.add, found, np.cumsum([0, *self._sizes]))))
+
 
 class _PartSurvey(NamedTuple):
     """A partition's size, its rows at `positions`, and the orders that its dates in text allow."""

@@ -13,11 +13,12 @@ from phifit.data.files import table
 from phifit.data.files.agreement import agree, date_orders, disagreement, leave_order_open, settled_dates
 from phifit.data.files.notes import ReadNotes
 from phifit.data.files.pieces import Piece
+from phifit.data.files.query_order import check_order
 from phifit.data.files.stream import Part, Scan
 from phifit.data.files.table import FileTable, matching_columns
 from phifit.data.memory import Column, rows_of
 from phifit.data.names import folded
-from phifit.data.source import Chunk, ColumnType
+from phifit.data.source import Chunk, ColumnType, Source, Table
 from phifit.data.values import distinct_labels, number_type, stray_value
 from phifit.errors import DataError
 
@@ -45,6 +46,21 @@ class ColumnarTable(FileTable):
         schema = self._pieces[0].schema()
         heads = self._heads([name for name in self.names if not schema[name].is_nested()])
         return {name: _kind(head) for name, head in heads.items()}
+
+    def select(
+        self,
+        names: Sequence[str],
+        *,
+        labels: Sequence[str] = (),
+        extra: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+    ) -> Source:
+        check = None if self._origins else partial(check_order, self._pieces[0])
+        if check and (extra or self._expected is not Table._expected):  # new rows get a result each
+            check()
+        source = super().select(names, labels=labels, extra=extra, threads=threads)
+        source.check_order = check
+        return source
 
     def _scan(self, names: Sequence[str], labels: Sequence[str], threads: int | None, cells: bool) -> Scan:
         types = self._types(names, labels)

@@ -43,7 +43,7 @@ from phifit.results.saving.schema import Index, array_of, listed, require
 from phifit.rows.working_basis import WorkingBasis
 
 #: The fields that a column's type and its saved form share.
-_READING = ("zoned", "percent", "fractions_below", "decimal", "dates", "boolean", "heading", "loose")
+_READING = frozenset(ColumnType._fields) - {"kind", "precision", "order"}
 _FLOAT_BYTES: dict[float, Literal[2, 4, 8]] = {number_type(2).precision: 2, number_type(4).precision: 4}
 
 

@@ -15,6 +15,7 @@ class SavedInput(Record, frozen=True):
     zoned: bool = False
     percent: bool = False
     fractions_below: float = 0.0
+    currency: str | None = None
     decimal: Literal[".", ","] | None = None
     dates: Literal["dmy", "mdy", "ymd"] | None = None
     boolean: bool = False

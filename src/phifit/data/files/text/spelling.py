@@ -9,7 +9,6 @@ from phifit.data.cells.sorts import READERS, CellType, narrowed, shared_sign, so
 from phifit.data.files.agreement import agree, disagreement
 from phifit.data.source import ColumnType
 from phifit.data.values import BOOLEANS, DATES, DURATIONS, NUMBERS
-from phifit.errors import DataError
 
 #: What a file's form says of a lone point, as in 1.250. A "typed" file's numbers were written by a program.
 Points = Literal["typed", "decimal", "likely", "open", "unlikely"]
@@ -37,7 +36,10 @@ class Spelling:
         self.sign = shared_sign(sample[:_CELLS_FOR_SIGN]) if sort == "number" else ""
         self.zoned = sort == "date" and is_zoned(self.first)
         kind = {"date": DATES, "time": DURATIONS, "boolean": BOOLEANS}.get(sort, NUMBERS)
-        self.type, self.sample = kind._replace(zoned=self.zoned, percent=self.sign == "%"), sample
+        self.type = kind._replace(
+            zoned=self.zoned, percent=self.sign == "%", currency=self.sign.strip("%") or None
+        )
+        self.sample = sample
         self.conventions = self._own = self._narrowed(conventions, sample)
         self._siblings: Sequence[Spelling] = ()
         self._expected: str | None = None
@@ -117,9 +119,6 @@ def joint_type(name: str, spellings: Sequence[Spelling]) -> ColumnType:
     for other in filled:
         if not agree(first.type, other.type):
             raise disagreement(name, first.type, other.type, other.file)
-        if other.sign not in ("", first.sign):
-            where = f'"{first.first}" in {first.file}, but "{other.first}" in {other.file}'
-            raise DataError("type_mismatch", f'Column "{name}" has {where}. Give all in one currency.')
     shown = {spelling.shown for spelling in filled} - {None}
     convention = shown.pop() if len(shown) == 1 else None
     if first.sort == "date":
