@@ -19,7 +19,7 @@ from phifit.errors import DataError
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _TIME_TYPES = ("datetime", "timestamp", "period")
 #: Roles whose values name groups, and so may be text.
-KEY_ROLES = ("cluster", "by")
+KEY_ROLES = ("cluster", "second_cluster", "by")
 
 
 def open_arrays(arrays: Mapping[str, Any], threads: int | None = None) -> Source:
