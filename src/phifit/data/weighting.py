@@ -16,14 +16,20 @@ SMALLEST = 1e-280
 
 
 class Weighting(NamedTuple):
-    """The names, in the source, of the weights, the counts and the clusters."""
+    """The names, in the source, of the weights, the counts and the clusters.
+
+    `second_cluster` makes the clusters two-way. `time` orders the rows for errors that reach over `lags`.
+    """
 
     weights: str | None = None
     counts: str | None = None
     cluster: str | None = None
+    second_cluster: str | None = None
+    time: str | None = None
+    lags: int | None = None
 
     def apply(self, chunk: Chunk) -> tuple[Chunk, int]:
-        """The rows that carry weight and have a cluster, and how many were left out for a zero."""
+        """The rows that carry weight and have their clusters and time, and how many were left out for a zero."""
         keep = zero = None
         for name, what in (self.weights, "weight"), (self.counts, "count"):
             if name is None or not chunk.size:
@@ -32,8 +38,9 @@ class Weighting(NamedTuple):
                 _refuse_impossible(values, what, chunk)
                 keep = values > 0 if keep is None else keep & (values > 0)
                 zero = values == 0 if zero is None else zero | (values == 0)
-        if self.cluster is not None and not (known := has_value(chunk.columns[self.cluster])).all():
-            keep = known if keep is None else keep & known
+        for name in self.cluster, self.second_cluster, self.time:
+            if name is not None and not (known := has_value(chunk.columns[name])).all():
+                keep = known if keep is None else keep & known
         if keep is None:
             return chunk, 0
         return chunk.take(np.flatnonzero(keep)), 0 if zero is None else int(np.count_nonzero(zero))
