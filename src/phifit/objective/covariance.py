@@ -16,7 +16,9 @@ class Covariance:
     where the method degenerates, and `notes` then says why. Intervals use Student's t with `df`
     degrees of freedom, which are infinite for the normal distribution. Where the estimate is biased
     or far from normal, the errors only describe its spread and are not `testable`. `unmeasured`
-    lists the user's coefficients whose variance is zero by construction, so that they have no error.
+    lists the user's coefficients whose variance is zero by construction, so that they have no error,
+    and `fixed` those that constraints set, whose error is 0. Where each of the user's coefficients has
+    degrees of freedom of its own, they are `term_df`, and `df` is the least of them.
     """
 
     method: str
@@ -25,6 +27,8 @@ class Covariance:
     notes: tuple[Note, ...] = ()
     testable: bool = True
     unmeasured: tuple[int, ...] = ()
+    fixed: tuple[int, ...] = ()
+    term_df: Floats | None = None
 
     def noting(self, *notes: Note) -> "Covariance":
         return replace(self, notes=(*self.notes, *notes))
