@@ -24,6 +24,7 @@ from phifit.formula.column_stats import ColumnStats
 from phifit.formula.design import FormulaDesign
 from phifit.formula.layout import TermLayout
 from phifit.formula.parse import Formula
+from phifit.formula.written_polynomials import check_polynomials, degree_of, inputs_at_risk
 from phifit.notes import Note
 
 
@@ -49,6 +50,8 @@ def learn(
         if newton := newton_centres(stats.moments[variable], degree, plan.input_precision(variable)):
             factors[variable] = newton
     design = plan.design(stats, factors)
+    for column in plan.at_risk:
+        check_polynomials(design, column, stats)
     if not plan.categories and not plan.surveyed and not plan.centred:
         plan.fixed = design
     return design
@@ -78,6 +81,11 @@ class _Plan:
         self.surveyed = [inner for tree in trees for inner in learnt_from(tree)]
         self.surveyed += [variable for factor in numeric for variable in factor.surveyed]
         self.centred = self._centred()
+        variables = [node for each in self.monomials.values() for _, nodes, _ in each for node in nodes]
+        curved = {name for node in variables if degree_of(node) != 1 for name in node.columns()}
+        curved |= {name for node in self.centred for name in node.columns()}
+        self.at_risk = [x for x in inputs_at_risk(variables) if centre_products and x.value in curved]
+        self.surveyed += self.at_risk
 
     def input_precision(self, variable: Node) -> float:
         return input_rounding(max(self.types[name].precision for name in variable.columns()))
