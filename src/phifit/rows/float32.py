@@ -2,12 +2,14 @@
 
 from decimal import Decimal
 from fractions import Fraction
-from itertools import islice
+from itertools import islice, pairwise, product
 from math import sqrt
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.rows.lattice import grid_positions
+from phifit.rows.typical import scattered
 
 _SINGLE_EPS, _SINGLE_MAX = 2.0**-23, 3.4e38
 #: Distinct values that are looked at, and the chance below which their agreement is no accident.
@@ -20,6 +22,10 @@ _RUN, _RUNS = 6, 16
 _ERRORS = EPS, 1e-14
 #: A step above this share of a column's range is how it was measured, and no rounding.
 _MEASURED = 1e-5
+#: Values from which a grid is found, down to about 2⁻⁴⁰ of their range; and the fewest that rule one out.
+_GRID_VALUES, _TELLING = 8, 5
+#: A step below this share of the values is a clock's tick, as in Unix times, and no float32's after a shift.
+_FINEST = 2.0**-30
 
 
 def epsilon_of(values: Floats) -> float:
@@ -38,6 +44,38 @@ def epsilon_of(values: Floats) -> float:
     ordered = np.unique(values[np.isfinite(values)])
     step = max(_halving_step(ordered, error) for error in _ERRORS)
     return step and min(step / float(np.abs(ordered).mean()), _SINGLE_EPS)
+
+
+def grid_epsilon(values: Floats) -> float | None:
+    """The relative spacing of values that could be float32's in other units; None if they could not.
+
+    It is 0 where they show no rounding. A few values are enough, but exact ones can lie on such a grid too.
+    """
+    distinct = np.unique(values[np.isfinite(values)])
+    ordered = distinct[scattered(distinct.size, _GRID_VALUES)]
+    if ordered.size < 3:
+        return 0.0
+    size = float(np.abs(ordered).max())
+    # A change of units alone keeps 0 on the grid, which is one more value to go by.
+    tries = [np.union1d(ordered, [0.0]), ordered] if ordered.size < _GRID_VALUES else [ordered]
+    for error, points in product(_ERRORS, tries):
+        if (positions := grid_positions(points, 4 * error * size)) and _fits_float32(positions):
+            step = float(points[-1] - points[0]) * max(1 / positions[-1], _SINGLE_EPS / 2)
+            exact = positions[-1] * _MEASURED < 1 or all(_has_digits(x, 12) for x in ordered.tolist())
+            epsilon = step / float(np.abs(ordered).mean())
+            return 0.0 if exact or epsilon < _FINEST else min(2 * epsilon, _SINGLE_EPS)
+    return None if ordered.size >= _TELLING else 0.0
+
+
+def _fits_float32(positions: list[int]) -> bool:
+    """Whether the gaps coarsen as those of 24 bits must, away from one of the values: the nearest to 0."""
+    return any(
+        all(
+            (high - low) % 2 ** max(min(abs(low - origin), abs(high - origin)).bit_length() - 25, 0) == 0
+            for low, high in pairwise(positions)
+        )
+        for origin in positions
+    )
 
 
 def _has_digits(value: float, digits: int) -> bool:
