@@ -11,6 +11,7 @@ from phifit.objective.problem import Loss
 from phifit.results.fit import Fit, Training
 from phifit.results.notes import redundant_notes, row_notes
 from phifit.solvers.choose import solve
+from phifit.solvers.extreme_weights import check_resolved
 
 #: Least squares seldom sweeps twice, so from this many rows fresh memory for kept blocks is time lost.
 ONE_PASS_ROWS = 200_000
@@ -78,6 +79,7 @@ def fit_task(task: Task) -> Fit:
         if (source.size or 0) > ONE_PASS_ROWS and task.is_plain and task.se in ("auto", None):
             problem.rows.release()
         estimate = solve(problem)
+    check_resolved(problem.rows, estimate.factor)
     estimate = estimate.after(source.sweeps)
     errors = covariance(problem, estimate, task.se)
     problem.rows.release()

@@ -17,6 +17,7 @@ from phifit.results.fit import Fit, Training
 from phifit.results.notes import redundant_notes, row_notes
 from phifit.results.quantiles import Quantiles
 from phifit.solvers.choose import solve
+from phifit.solvers.extreme_weights import check_resolved
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.quantile.solve import solve_levels
 
@@ -96,6 +97,7 @@ def _fit_levels(task: Task, losses: list[Quantile], rearrange: bool) -> Quantile
         estimates = list(map(solve, problems))
     else:
         estimates = solve_levels(rows, factorise(rows), [loss.tau for loss in losses], task.seed)
+    check_resolved(rows, estimates[0].factor)
     estimates = [one.after(task.inputs.source.sweeps) for one in estimates]
     notes = row_notes(rows) + redundant_notes(posed, estimates[0].factor)
     notes += selection.notes if selection else ()
