@@ -98,7 +98,8 @@ def _is_product(values: Floats, others: Floats, exact: Mask) -> bool:
     others /= np.abs(others).max(axis=1, keepdims=True, initial=np.finfo(float).tiny)
     for first in others[exact]:
         terms = np.stack(np.broadcast_arrays(1.0, first, others, first * others), axis=-1)
-        fitted = np.einsum("kij,kj->ki", terms, np.linalg.pinv(terms, 1e-10) @ values)
+        axes = np.linalg.qr(terms)[0]
+        fitted = np.einsum("kij,kj->ki", axes, values @ axes)
         if np.abs(fitted - values).max(axis=1).min() < _PRODUCT_ERROR * np.abs(values).max():
             return True
     return False
