@@ -55,7 +55,13 @@ def test_wild_weights_that_drown_the_other_rows_are_refused(weight, options):
     X, y, weights = weighted(2, weight)
     with pytest.raises(phifit.PhifitError, match="times the median"):
         phifit.fit(X, y, weights=weights, **options)
-    assert "Least squares" in str(phifit.fit(X, y, weights=weights))
+
+
+def test_least_squares_passes_through_two_heavy_rows_or_refuses():
+    X, y, weights = weighted(2, 1e16)
+    np.testing.assert_allclose(phifit.fit(X, y, weights=weights).predict(X[:2]), y[:2], atol=1e-12)
+    with pytest.raises(phifit.PhifitError, match="times the least"):
+        phifit.fit(X, y, weights=weighted(2, 1e30)[2])
 
 
 @pytest.mark.parametrize("slope", [0.0, 2.0])
