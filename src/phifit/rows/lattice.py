@@ -42,7 +42,7 @@ def _shortest(basis: np.ndarray) -> list[int]:
     for _ in range(200 * len(basis) ** 2):
         if k == len(basis):
             break
-        upper = np.linalg.qr(basis[: k + 1].astype(float).T, mode="r")
+        upper = np.asarray(np.linalg.qr(basis[: k + 1].astype(float).T, mode="r"))
         largest = 0
         for j in reversed(range(k)):
             if upper[j, j] and (multiple := round(upper[j, k] / upper[j, j])):

@@ -58,7 +58,7 @@ def weight_ratio(rows: Rows) -> float:
     """The largest product of a weight and a count over the least. It costs a sweep, if there are any."""
     if rows.weighting[:2] == (None, None):
         return 1.0
-    largest, least = rows.sweep(_extremes, np.maximum).tolist()
+    largest, least = rows.sweep(_extremes, _further).tolist()
     return float(largest / max(-least, np.finfo(float).tiny.item()))
 
 
@@ -71,6 +71,10 @@ def _inflation(factor: GramFactorisation) -> float:
 def _extremes(block: Block) -> Floats:
     weights = np.ones(block.size) if block.total_weight is None else block.total_weight
     return np.array([weights.max(initial=0.0), -weights.min(initial=np.inf)])
+
+
+def _further(left: Floats, right: Floats) -> Floats:
+    return np.maximum(left, right)
 
 
 def _even_gram(block: Block) -> Floats:
