@@ -116,3 +116,15 @@ def test_a_ridge_that_outweighs_a_high_power_leaves_it_the_intercept(loss, unit)
     left, power = y - x - x[::-1], as_loss(loss).degree - 1
     centre = brentq(lambda c: np.sum((left - c) ** power), -9, 9, xtol=1e-14)
     assert np.asarray(fit.coef) / unit == pytest.approx([centre, 1, 1], rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_faint_ridge_is_exact_among_whole_numbers_under_a_constraint(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(0, 3, (16, 4)) * 1.0
+    y, ridge = rng.integers(0, 5, 16) + X @ [1, 0, 2, -1], phifit.Ridge(1e-13, standardize=False)
+    fit = phifit.fit(X, y, loss="l1", penalty=ridge, constraints="x0 + x1 <= 0", se=None)
+    coef, rule = np.asarray(fit.coef), (-np.array([[0, 1, 1, 0, 0]]), 0, 0, HUGE, 0)
+    best = optimum("l1", X, y, None, coef, np.eye(4) * 1e-13**0.5, rule)
+    # The intercept is free of the ridge, and may still be one of many.
+    assert coef[1:] == pytest.approx(best[1:], abs=1e-8)

@@ -118,7 +118,10 @@ def decided(
 
 def _least_penalty(root: Floats, regulariser: Regulariser, coef: Floats) -> tuple[Floats, bool | None]:
     """As `least_penalty`, with `root` as equalities. That is exact beside constraints, but slow if wide."""
-    norms = np.linalg.norm(root, axis=0)
+    norms, curvatures = np.linalg.norm(root, axis=0), regulariser.l2 + np.square(regulariser.root).sum(axis=0)
+    if curvatures.any():
+        # The strength is immaterial here, but a curvature far below one would count as none.
+        regulariser = regulariser.times(1 / curvatures[curvatures > 0].min())
     held = regulariser.with_rows(root, root @ coef, np.ones(len(root), bool), coef)
     best, zeros = solve_active_set(root[:0], np.empty(0), held, coef)[0], np.zeros(coef.size)
     face = Face.of(held, best, zeros, norms, penalty_force(held, best, norms))

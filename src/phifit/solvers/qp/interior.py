@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
-from phifit.arrays import EPS, Floats, Ints
+from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.interrupts import checkpoint
 from phifit.rows.typical import typical_size
+from phifit.solvers.qp.echelon import product
 from phifit.solvers.qp.normal_equations import NormalEquations
 from phifit.solvers.qp.program import RANK, PiecewiseLinearQP, PrimalDual, unit_rows
 
@@ -145,9 +146,9 @@ def _lengths(program: PiecewiseLinearQP, point: _Point, move: _Point, share: flo
     return (min(primal, dual),) * 2 if program.root.size else (primal, dual)
 
 
-def _polished(program: PiecewiseLinearQP, near: PrimalDual) -> PrimalDual:
-    """Put the tight rows exactly on the fit, and balance their multipliers, if that does no harm."""
-    A, tight = program.rows, near.tight
+def _on_tight_rows(program: PiecewiseLinearQP, near: PrimalDual, tight: Mask) -> tuple[Floats, Floats, bool]:
+    """The optimum with these rows on the fit, its multipliers, and whether it is alone."""
+    A = program.rows
     residuals = program.targets - A @ near.z
     d = np.where(tight, near.multipliers, program.subgradient(residuals))
     on = A[tight] / (norms := np.linalg.norm(A[tight], axis=1).clip(np.finfo(float).tiny))[:, None]
@@ -157,10 +158,27 @@ def _polished(program: PiecewiseLinearQP, near: PrimalDual) -> PrimalDual:
     curved = sizes > CURVED * np.abs(program.root).max(initial=0.0)
     axes, unique = free @ axes[curved].T, bool(curved.sum() == free.shape[1])
     z += axes @ ((d @ A - program.gradient(z)) @ axes / sizes[curved] ** 2)
+    return z, d, unique
 
+
+def _polished(program: PiecewiseLinearQP, near: PrimalDual) -> PrimalDual:
+    """Put the tight rows exactly on the fit, and balance their multipliers, if that does no harm.
+
+    A row that only a light quadratic presses on has too small a multiplier to seem tight. It shows by
+    blocking the way.
+    """
+    A, tight = program.rows, near.tight.copy()
+    residuals = program.targets - A @ near.z
+    z, d, unique = _on_tight_rows(program, near, tight)
+    for _ in range(z.size if program.root.size else 0):
+        after = product(np.column_stack([program.targets, -A]), np.r_[1.0, z])
+        if not (crossed := np.flatnonzero(~tight & (after * residuals < 0))).size:
+            break
+        tight[crossed[np.abs(residuals[crossed] / after[crossed]).argmin()]] = True
+        z, d, unique = _on_tight_rows(program, near, tight)
     moved = np.abs(A @ (z - near.z))
     hard = np.isinf(program.high)
-    noise = 64 * EPS * (np.abs(A) @ np.abs(z) + np.abs(program.targets) * tight)
+    noise = 64 * EPS * (np.abs(A) @ np.maximum(np.abs(z), np.abs(near.z)) + np.abs(program.targets) * tight)
     broken = (program.targets - A @ z > np.maximum(residuals, 0) + noise)[hard].any()
     allowed = np.abs(near.multipliers) @ (noise + np.where(hard & tight, moved, 0.0))
     if broken or program.objective_change(near.z, z) > allowed:

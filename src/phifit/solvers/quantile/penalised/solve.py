@@ -41,8 +41,7 @@ def solve_penalised_quantile(
             return by_rows(rows, whole, regulariser, tau, seed, start)
 
     fit = solve(scaled := regulariser.times(1 / multiplier), warm)
-    if problem.penalised:
-        fit = with_ties_decided(solve, rows, scaled, norms, fit)
+    fit, notes = with_ties_decided(solve, rows, scaled, norms, fit)
     if not regulariser.excess(fit.coef) < FEASIBLE:
         raise SolverError(
             "not_optimal", "The fit could not be proved optimal under its penalty and constraints."
@@ -51,5 +50,5 @@ def solve_penalised_quantile(
     if problem.penalised:
         objective = objective / rows.totals.total_weight + regulariser.value(fit.coef)
     solution = Solution("simplex or interior point", fit.iterations, fit.gap, unique=unique)
-    factor, notes = regulariser.reported(factor), () if unique else (NOT_UNIQUE,)
+    factor, notes = regulariser.reported(factor), notes or (() if unique else (NOT_UNIQUE,))
     return Estimate(fit.coef, objective, None, solution, factor, notes=notes, df=fit.proof.df)
