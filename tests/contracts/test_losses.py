@@ -148,7 +148,7 @@ def test_every_method_gives_errors_near_the_bootstraps(loss):
     x, y = np.random.default_rng(3).normal(size=(2, 1500))
     spread = phifit.fit(x, y, loss=loss, se="bootstrap").se
     for method in loss.se_methods:
-        fit = phifit.fit(x, y, loss=loss, se=method, cluster=np.arange(1500) if method == "CR1" else None)
+        fit = phifit.fit(x, y, loss=loss, se=method, cluster=np.arange(1500) if "CR" in method else None)
         assert_allclose(fit.se, spread, rtol=0.35)
         _, lower, upper = fit.interval([0.0]).row(0)
         assert lower < fit.coef[0] < upper

@@ -20,6 +20,8 @@ def compare(
     counts: Any = None,
     se: str | None = "auto",
     cluster: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     intercept: bool | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -38,7 +40,7 @@ def compare(
         [6]
     """
     goals = _labelled(losses)
-    options = Options(weights, counts, intercept, seed, threads, progress, se, cluster)
+    options = Options(weights, counts, intercept, seed, threads, progress, se, cluster, time=time, lags=lags)
     task, fits = prepare(model, data, options, list(goals.values())), {}
     with task.working():
         for label, goal in goals.items():

@@ -29,6 +29,8 @@ def fit(
     solver: str | GradientDescent = "auto",
     se: str | None = "auto",
     cluster: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     intercept: bool | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -48,7 +50,9 @@ def fit(
         counts: How many times each row occurs. May be fractional.
         solver: `"auto"`, `"gd"`, `GradientDescent(...)` or `"cvxpy"`.
         se: `"auto"`, `None` to skip standard errors, or a method's name.
-        cluster: A column whose groups have errors that may be correlated.
+        cluster: A column whose groups have errors that may be correlated; or a list of two.
+        time: For `se="HAC"`, the column that orders the rows. By default the model's date input, else none.
+        lags: For `se="HAC"`, how many neighbours may be correlated. By default, chosen from the data.
         intercept: For X and y only; True unless given. A formula says `- 1` instead.
         seed: For samples, folds and the bootstrap. The same seed repeats the same result.
         threads: How many to use; by default, all cores. The result does not depend on it.
@@ -60,7 +64,19 @@ def fit(
         (('Intercept', 'x'), array([1., 2.]))
     """
     options = Options(
-        weights, counts, intercept, seed, threads, progress, se, cluster, penalty, constraints, solver
+        weights,
+        counts,
+        intercept,
+        seed,
+        threads,
+        progress,
+        se,
+        cluster,
+        penalty,
+        constraints,
+        solver,
+        time=time,
+        lags=lags,
     )
     task = prepare(model, data, options, [loss], several=True)
     with task.working():

@@ -45,6 +45,8 @@ def fit_groups(
     solver: str | GradientDescent = "auto",
     se: str | None = "auto",
     cluster: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     intercept: bool | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -67,7 +69,20 @@ def fit_groups(
         start = "fit_groups needs ", Option("by"), ": the column that makes the groups, as in "
         raise OptionError("bad_option", *start, Option("by", "site"), ".")
     options = Options(
-        weights, counts, intercept, seed, threads, progress, se, cluster, penalty, constraints, solver, by
+        weights,
+        counts,
+        intercept,
+        seed,
+        threads,
+        progress,
+        se,
+        cluster,
+        penalty,
+        constraints,
+        solver,
+        by,
+        time,
+        lags,
     )
     task = prepare(model, data, options, [loss])
     with task.working():

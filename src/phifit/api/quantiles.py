@@ -7,7 +7,7 @@ from typing import Any
 
 from phifit.api.task import Options, Task, bad_option, prepare
 from phifit.errors import OptionError
-from phifit.inference.covariance import covariance
+from phifit.inference.covariance import covariance, method_named
 from phifit.interrupts import interruptible
 from phifit.losses.quantile import Quantile
 from phifit.objective.covariance import Covariance
@@ -33,6 +33,8 @@ def fit_quantiles(
     counts: Any = None,
     se: str | None = "auto",
     cluster: Any = None,
+    time: Any = None,
+    lags: int | None = None,
     rearrange: bool = True,
     intercept: bool | None = None,
     seed: int = 0,
@@ -58,9 +60,8 @@ def fit_quantiles(
     if rearrange not in (True, False):
         raise bad_option("rearrange", rearrange, "True or False")
     middle = min(losses, key=lambda loss: abs(loss.tau - 0.5))
-    task = prepare(
-        model, data, Options(weights, counts, intercept, seed, threads, progress, se, cluster), [middle]
-    )
+    options = Options(weights, counts, intercept, seed, threads, progress, se, cluster, time=time, lags=lags)
+    task = prepare(model, data, options, [middle])
     with task.working():
         return _fit_levels(task, losses, bool(rearrange))
 
@@ -121,7 +122,6 @@ def _errors(problems: list[Problem], estimates: list[Estimate], se: str | None) 
     from phifit.inference.sandwich import checked_by_design
 
     rows, factor, levels = problems[0].rows, estimates[0].factor, [one.loss.level for one in problems]
-    errors = interruptible(
-        rows.width, lambda: level_errors(rows, levels, estimates, se.lower(), problems[0].seed)
-    )
+    method, seed = method_named(se, problems[0].loss), problems[0].seed
+    errors = interruptible(rows.width, lambda: level_errors(rows, levels, estimates, method, seed))
     return [*(checked_by_design(errors, rows, factor) if factor and rows.weighting.cluster else errors)]

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from phifit.api.dependence import dependence_roles, with_dependence
 from phifit.api.inputs import Inputs, open_inputs
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import OptionError
@@ -38,6 +39,8 @@ class Options(NamedTuple):
     constraints: str | Sequence[str] | None = None
     solver: str | GradientDescent = "auto"
     by: Any = None
+    time: Any = None
+    lags: int | None = None
 
 
 class Task(NamedTuple):
@@ -84,7 +87,9 @@ def prepare(
     model: Any, data: Any, options: Options, losses: Sequence[str | Loss] = ("l2",), several: bool = False
 ) -> Task:
     """The task of the first loss, once the options suit each. `several`: plain fits take many responses."""
-    weights, counts, intercept, seed, threads, progress, se, cluster, penalty, given, solver, by = options
+    weights, counts, intercept, seed, threads, progress, se, cluster, penalty, given, solver, by = options[
+        :12
+    ]
     if type(seed) is not int and not isinstance(seed, Integral):
         raise bad_option("seed", seed, "a whole number")
     if threads is not None and not (isinstance(threads, Integral) and threads > 0):
@@ -93,12 +98,15 @@ def prepare(
         if value not in (None, True, False):
             raise bad_option(name, value, "True or False, or leave it out")
     constraints = () if given is None else (given,) if isinstance(given, str) else tuple(given)
-    goals, clustered = list(map(as_loss, losses)), cluster is not None
+    goals, dependence = list(map(as_loss, losses)), dependence_roles(se, cluster, options.time, options.lags)
+    clustered = ("cluster" in dependence) + ("second_cluster" in dependence)
     for loss in goals:
         check_supported(loss, penalty, constraints, solver)
-        check_se(se, loss, penalty, clustered=clustered, choosing=clustered and _has_auto(model))
-    roles = {"weights": weights, "counts": counts, "cluster": cluster, "by": by}
+        check_se(se, loss, penalty, clustered=clustered, choosing=bool(clustered) and _has_auto(model))
+    roles = {"weights": weights, "counts": counts, "by": by, **dependence}
     inputs = open_inputs(model, data, intercept=intercept, threads=threads, progress=progress, **roles)
+    if options.time is not None or options.lags is not None or clustered > 1:
+        inputs = with_dependence(inputs, options.lags)
     task = Task(inputs, goals[0], penalty, constraints, solver, se, int(seed), progress)
     if inputs.responses > 1 and not (several and task.is_plain):
         fact = f"y has {inputs.responses} columns, which only plain least squares fits at once."

@@ -14,7 +14,7 @@ _setting = partial(flag, "Settings of the loss, penalty, kernel and solver")
 _KERNELS = "rbf matern laplacian polynomial linear"
 #: The flags that --kernel and --quantiles go with.
 _WITH_KERNEL = ("kernel", "bandwidth", "strength", "standardize")
-_WITH_QUANTILES = ("quantiles", "rearrange", "se", "cluster")
+_WITH_QUANTILES = ("quantiles", "rearrange", "se", "cluster", "time", "lags")
 
 
 def _losses() -> tuple[str, ...]:
@@ -24,12 +24,20 @@ def _losses() -> tuple[str, ...]:
 
 
 @dataclass
+class ErrorFlags:
+    se: Annotated[Text, model("WORD", "Such as auto (default), none, HC3, HAC, CR2 or bootstrap.")] = None
+    cluster: Annotated[
+        list[str] | None, model("COLUMN", "Groups with correlated errors. Twice for two-way clusters.")
+    ] = None
+    time: Annotated[Text, model("COLUMN", "The rows' order, for --se HAC. Default: the date input.")] = None
+    lags: Annotated[int | None, model("N", "For --se HAC. Default: chosen from the data.")] = None
+
+
+@dataclass
 class ModelFlags:
     loss: Annotated[Text, model("WORD", "Such as l2 (default), l1, q0.9, huber or mm.", offers=_losses)] = (
         None
     )
-    se: Annotated[Text, model("WORD", "Such as auto (default), none, classical, HC3 or bootstrap.")] = None
-    cluster: Annotated[Text, model("COLUMN", "Groups with correlated errors.")] = None
     penalty: Annotated[
         Text, model("WORD", "ridge, lasso or elastic_net.", offers="ridge lasso elastic_net")
     ] = None
@@ -62,6 +70,7 @@ def fit(
     formula: options.Formula = None,
     *,
     chosen: ModelFlags,
+    errors: ErrorFlags,
     weighting: options.WeightFlags,
     outputs: Outputs,
     reading: options.ReadFlags,
@@ -71,7 +80,7 @@ def fit(
     outputs.check(data)
     if chosen.kernel is not None:
         refuse_unused(given(outputs), ["equation"], "to --kernel")
-    function = _fitter({name: _parsed(name, value) for name, value in given(chosen).items()})
+    function = _fitter(_parsed_flags(chosen) | _parsed_flags(errors))
     with fit_data(data, formula, partial(function, **given(weighting)), reading, running) as result:
         outputs.deliver(result, data)
 
@@ -81,6 +90,7 @@ def compare(
     formula: options.Formula = None,
     losses: Annotated[Text, model("WORDS", "Default: l2,l1,huber,mm.")] = None,
     *,
+    errors: ErrorFlags,
     weighting: options.WeightFlags,
     outputs: Outputs,
     reading: options.ReadFlags,
@@ -90,7 +100,9 @@ def compare(
     from phifit.api.compare import compare
 
     outputs.check(data)
-    flags: dict[str, Any] = given(weighting) | ({} if losses is None else {"losses": losses.split(",")})
+    flags: dict[str, Any] = (
+        given(weighting) | _parsed_flags(errors) | ({} if losses is None else {"losses": losses.split(",")})
+    )
     with fit_data(data, formula, partial(compare, **flags), reading, running) as result:
         outputs.deliver(result, data)
 
@@ -131,6 +143,10 @@ def _fitter(flags: dict[str, Any]) -> "partial[Any]":
 
         return partial(fit_groups, **flags)
     return partial(fit, **flags)
+
+
+def _parsed_flags(flags: ModelFlags | ErrorFlags) -> dict[str, Any]:
+    return {name: _parsed(name, value) for name, value in given(flags).items()}
 
 
 def _parsed(name: str, text: Any) -> Any:

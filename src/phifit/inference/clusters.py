@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from hashlib import blake2b
 
 import numpy as np
 import scipy
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.cluster_sums import add_rows
+from phifit.compiled.hashing import uniform
 from phifit.data.source import Labels
 from phifit.linalg.whitening import scaled
 from phifit.notes import Note, Option
@@ -18,12 +20,12 @@ from phifit.rows.rows import Rows
 
 #: With fewer clusters than this, nominal 95% intervals commonly cover less than 93%.
 FEW_CLUSTERS = 30
+#: A column that makes clusters, or two whose combinations do.
+Key = str | tuple[str, str]
 
 
-def cluster_sums(rows: Rows, scores: Callable[[Block], Floats]) -> Floats:
+def cluster_sums(rows: Rows, key: Key, scores: Callable[[Block], Floats]) -> Floats:
     """Σ count · score · φ within each cluster, as clusters × columns, in order of first appearance."""
-    key = rows.weighting.cluster
-    assert key is not None
     if rows.source.resident:
         return rows.sweep(partial(_Running, key, scores), _Running.merged).total()[:, : rows.width]
     return sum_by_key(rows, partial(_block_sums, key, scores)).sums[:, : rows.width]
@@ -35,7 +37,14 @@ def cluster_totals(rows: Rows, *functions: Callable[[Block], Floats]) -> Floats:
     return sum_by_key(rows, partial(_block_totals, rows.weighting.cluster, functions)).sums
 
 
-def cluster_notes(clusters: int, rank: int) -> tuple[Note, ...]:
+def sums_by_time(rows: Rows, time: str, scores: Callable[[Block], Floats]) -> tuple[Floats, Floats]:
+    """Σ count · score · φ, and Σ count · score, at each distinct time in ascending order."""
+    keys, sums = sum_by_key(rows, partial(_block_sums, time, scores))
+    sums = sums[np.argsort(keys.values)]
+    return sums[:, : rows.width], sums[:, rows.width]
+
+
+def cluster_notes(clusters: int, rank: int, remedy: Note | None = None) -> tuple[Note, ...]:
     """What to say of too few clusters."""
     if clusters < 2:
         return withheld("", "all rows are in one cluster. Leave out ", Option("cluster")).notes
@@ -48,7 +57,7 @@ def cluster_notes(clusters: int, rank: int) -> tuple[Note, ...]:
         text = f"There are only {clusters} clusters, so the standard errors are rough and tend to be small."
     else:
         return ()
-    return (Note("few_clusters", text, clusters=clusters),)
+    return (Note("few_clusters", text, remedy or "", clusters=clusters),)
 
 
 class _Running:
@@ -57,7 +66,7 @@ class _Running:
     With many clusters, a table for each block would be as large as the block, and would be added again.
     """
 
-    def __init__(self, key: str, scores: Callable[[Block], Floats], block: Block) -> None:
+    def __init__(self, key: Key, scores: Callable[[Block], Floats], block: Block) -> None:
         self.key, self.numbering, self.sums = key, Numbering(), np.zeros((0, block.full_width))
         self.waiting = [(block, vector(scaled(scores(block), block.counts)))]
 
@@ -69,7 +78,7 @@ class _Running:
 
     def total(self) -> Floats:
         for block, values in self.waiting:
-            keys = block.chunk.columns[self.key]
+            keys = _keys(self.key, block, resident=True)
             index = self.numbering(keys.codes if isinstance(keys, Labels) else keys)
             if self.numbering.count > len(self.sums):
                 known, self.sums = self.sums, np.zeros((4 * self.numbering.count, block.full_width))
@@ -79,10 +88,30 @@ class _Running:
         return self.sums[: self.numbering.count]
 
 
-def _block_sums(key: str, scores: Callable[[Block], Floats], block: Block) -> Keyed:
-    index, keys = numbered(block.chunk.columns[key])
-    sums = np.zeros((keys.values.size, block.full_width))
-    _add_block(block, index, vector(scaled(scores(block), block.counts)), sums)
+def _keys(key: Key, block: Block, resident: bool) -> Floats | Labels:
+    """A pair's key is a hash of 53 bits. Among a billion pairs some tens merge, which moves no error."""
+    if isinstance(key, str):
+        column = block.chunk.columns[key]
+        return column if isinstance(column, Labels) else column.ravel()
+    first, second = (_bits(block.chunk.columns[name], resident) for name in key)
+    return uniform(first ^ uniform(second, 1).view(np.int64), 2)
+
+
+def _bits(column: Floats | Labels, resident: bool) -> Ints:
+    """The same for a key in every block. Only in memory do all blocks share their labels' codes."""
+    if resident or not isinstance(column, Labels):
+        return np.add(column.codes if isinstance(column, Labels) else column, 0.0, dtype=float).view(np.int64)
+    index, keys = numbered(column)
+    digests = (blake2b(str(key).encode(errors="replace"), digest_size=8).digest() for key in keys.spelt())
+    return np.frombuffer(b"".join(digests), np.int64)[index]
+
+
+def _block_sums(key: Key, scores: Callable[[Block], Floats], block: Block) -> Keyed:
+    """The column of y holds the sums of the scores themselves."""
+    index, keys = numbered(_keys(key, block, resident=False))
+    sums, values = np.zeros((keys.values.size, block.full_width)), vector(scaled(scores(block), block.counts))
+    _add_block(block, index, values, sums)
+    sums[:, block.width] = np.bincount(index, values, len(sums))
     return Keyed(keys, sums)
 
 

@@ -14,6 +14,7 @@ from phifit.objective.covariance import BOOTSTRAP, Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss, Problem
+from phifit.solvers.least_squares.plain import factorise
 
 #: A constraint binds within this share of the coefficients' natural size, which a general solver reaches,
 #: or within the rounding of its own terms.
@@ -28,9 +29,12 @@ _CLUSTER = Option("cluster")
 
 
 def check_se(
-    se: str | None, loss: Loss, penalty: Penalty | None, *, clustered: bool, choosing: bool = False
+    se: str | None, loss: Loss, penalty: Penalty | None, *, clustered: int, choosing: bool = False
 ) -> None:
-    """Refuse, before any work, standard errors that do not apply. `choosing`: the formula has `auto`."""
+    """Refuse, before any work, standard errors that do not apply.
+
+    `clustered` counts the columns that make clusters. `choosing`: the formula has `auto`.
+    """
     if se == "auto" and not clustered:
         return
     irregular, asked = why_irregular(loss, penalty is not None), Option("se", str(se))
@@ -38,9 +42,15 @@ def check_se(
         raise OptionError(
             "bad_se", asked, f" does not hold here, since {irregular}. Use ", BOOTSTRAP, " to see the spread."
         )
-    method = None if se is None else _method(se, loss)
-    if method == "CR1" and not clustered:
-        remedy = _CLUSTER, ", or use ", Option("se", "HC1"), "."
+    method = None if se is None else method_named(se, loss)
+    if clustered and method == "HAC":
+        remedy = _CLUSTER, ". Leave that out: rows that share a ", Option("time"), " may be correlated too."
+        raise OptionError("bad_se", asked, " orders the rows in time, so it cannot use ", *remedy)
+    if clustered > 1 and method in ("CR2", "bootstrap"):
+        remedy = "Give one, or use ", Option("se", "auto"), "."
+        raise OptionError("bad_se", asked, " takes one column of clusters, not two. ", *remedy)
+    if method in ("CR1", "CR2") and not clustered:
+        remedy = _CLUSTER, ", or use ", Option("se", "HC1" if "HC1" in loss.se_methods else "auto"), "."
         raise OptionError("bad_se", asked, " is for clusters. Name their column with ", *remedy)
     if clustered and method in _INDEPENDENT_ROWS:
         remedy = _CLUSTER, ". Use ", Option("se", "auto"), "."
@@ -55,21 +65,28 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
     """The coefficients' covariance by the method `se`; None where the fit has none by default."""
     if se is None:
         return None
-    method, irregular = _method(se, problem.loss), why_irregular(problem.loss, problem.penalised)
+    method, irregular = method_named(se, problem.loss), why_irregular(problem.loss, problem.penalised)
     if irregular and method == "auto":
         return None
     if not estimate.solution.converged:
         return withheld(method, "the descent stopped short of the optimum. Give it more iterations")
+    fixed: tuple[int, ...] = ()
     if problem.constraints and not irregular:
-        if not (binding := binding_constraints(problem, estimate)):
-            problem = problem if method == "bootstrap" else replace(problem, constraints=())
-        else:
+        free, binding, fixed = _free_of_constraints(problem, estimate)
+        if binding:
             irregular = f"the fit is held by {quoted(binding)}"
             if method != "bootstrap":
                 return withheld(method, f"{irregular}. ", BOOTSTRAP, " shows how much the coefficients vary")
+        elif free.factor and not free.factor.rank:
+            df = problem.rows.totals.n
+            return Covariance(method, np.zeros((problem.rows.width, 1)), df, fixed=fixed)
+        else:
+            estimate, problem = free, problem if method == "bootstrap" else replace(problem, constraints=())
     if not problem.penalised and estimate.factor and problem.rows.totals.n <= estimate.factor.rank:
         return Covariance(method, None, 0, (NO_SPARE_ROWS,))
     errors = interruptible(problem.rows.width, lambda: _of_responses(problem, estimate, method))
+    if fixed:
+        errors = replace(errors, fixed=fixed)
     if not irregular or errors.root is None:
         return errors
     text = f"The errors show how much the fit varies, but give no tests or intervals, since {irregular}."
@@ -92,10 +109,38 @@ def is_exact(factor: GramFactorisation, rss: float, response: int) -> bool:
 
 def binding_constraints(problem: Problem, estimate: Estimate) -> list[str]:
     """The constraints that the optimum rests on."""
-    basis, factor = problem.rows.basis, estimate.factor
-    if factor is None or factor.rank != factor.kept.sum():
-        return list(problem.constraint_texts)
-    constraints = problem.constraints
+    return [one.text for one in problem.constraints if one.equal] or _free_of_constraints(problem, estimate)[
+        1
+    ]
+
+
+def _free_of_constraints(problem: Problem, estimate: Estimate) -> tuple[Estimate, list[str], tuple[int, ...]]:
+    """The estimate in the space that the equalities leave, what else holds it, and the fixed coefficients."""
+    factor, fixed = estimate.factor, tuple[int, ...]()
+    equations = [one for one in problem.constraints if one.equal]
+    if equations and factor is None and problem.rows.width < problem.rows.totals.size:
+        # Columns that only a constraint tells apart, such as every level of a category that sums to zero.
+        factor = replace(whole := factorise(problem.rows), kept=np.ones_like(whole.kept))
+    if factor is None or not factor.gram.size:
+        return estimate, list(problem.constraint_texts), ()
+    if equations:
+        from phifit.inference.restricted import restricted
+
+        if (found := restricted(factor, problem.rows.basis, equations)) is None:
+            return estimate, list(problem.constraint_texts), ()
+        factor, fixed = found
+    elif factor.rank != factor.kept.sum():
+        return estimate, list(problem.constraint_texts), ()
+    estimate = replace(estimate, factor=factor)
+    return estimate, _binding(problem, estimate, factor, fixed), fixed
+
+
+def _binding(
+    problem: Problem, estimate: Estimate, factor: GramFactorisation, fixed: tuple[int, ...]
+) -> list[str]:
+    """The inequalities that the optimum rests on."""
+    basis = problem.rows.basis
+    constraints = [one for one in problem.constraints if not (one.equal or {*one.multipliers} <= {*fixed})]
     matrix, limits = as_matrix(constraints, basis.width)
     errors = np.hypot.reduce(matrix @ basis.user_directions(factor.whiten), axis=1, initial=0.0)
     norms = np.sqrt(factor.gram.diagonal() / problem.rows.totals.n)
@@ -103,10 +148,11 @@ def binding_constraints(problem: Problem, estimate: Estimate) -> list[str]:
     natural = errors * min(norms[-1], norms[: basis.width] @ np.abs(estimate.coef))
     coef = basis.user_coef(estimate.coef, estimate.coef_low)
     held = limits - matrix @ coef <= BINDING * natural + ROUNDING * (np.abs(matrix) @ np.abs(coef))
-    return list(dict.fromkeys(one.text for one, at in zip(constraints, held, strict=True) if at or one.equal))
+    return list(dict.fromkeys(one.text for one, at in zip(constraints, held, strict=True) if at))
 
 
-def _method(se: str, loss: Loss) -> str:
+def method_named(se: str, loss: Loss) -> str:
+    """The method's own spelling."""
     if se == "auto":
         return se
     known = *loss.se_methods, "auto", "bootstrap"
@@ -130,6 +176,7 @@ def _of_responses(problem: Problem, estimate: Estimate, method: str) -> Covarian
         min(errors.df for errors in each),
         tuple(dict.fromkeys(note for errors in each for note in errors.notes)),
         unmeasured=tuple(sorted({at for errors in each for at in errors.unmeasured})),
+        term_df=each[0].term_df,
     )
 
 

@@ -43,6 +43,12 @@ def linear_test(fit: Fitted, hypotheses: Sequence[str]) -> Test:
         raise OptionError(
             "unmeasured", f"There is no standard error for {quoted(blind)}, and so no test. Name the others."
         )
+    if fit.errors and fit.errors.term_df is not None:
+        df = float(fit.errors.term_df[matrix.any(axis=0)].min())
+    if fit.errors and not np.delete(matrix, fit.errors.fixed, axis=1).any(axis=1).all():
+        raise OptionError(
+            "untestable", f"{quoted(hypotheses)} is decided by the constraints, so it has no test."
+        )
     turn, upper = orthonormal(matrix @ to_user(model))
     # The user's coefficients are linear in the working ones, but for the shift of y in the intercept.
     limits = limits - matrix[:, 0] * model.basis.response_shift[0]
@@ -56,11 +62,14 @@ def linear_test(fit: Fitted, hypotheses: Sequence[str]) -> Test:
                 "cannot be tested. Fit without one of them.",
             )
         distances, turn = free @ distances, free @ turn
-    if (test := wald_test(distances, turn @ root, df)) is None:
+    spread = turn @ root
+    # Along a constraint, the variance cancels to its own rounding.
+    spread[np.abs(spread).sum(axis=1) < SINGULAR * (np.abs(turn) @ np.abs(root)).sum(axis=1)] = 0.0
+    if (test := wald_test(distances, spread, df)) is None:
         raise OptionError(
             "untestable",
             f"{quoted(hypotheses)} cannot be tested: the covariance has no variance in some direction, as "
-            "with few clusters or an exact fit. Test fewer coefficients at once.",
+            "with constraints, few clusters or an exact fit. Test fewer coefficients at once.",
         )
     return test
 

@@ -23,7 +23,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.inference.quantile_density import Density, Distances, Zero, kernel_density, shared_density
-from phifit.inference.sandwich import Sandwich
+from phifit.inference.sandwich import Sandwich, are_dependent, with_df_at_most
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, scaled, square_root
 from phifit.notes import Note, Option
@@ -31,6 +31,7 @@ from phifit.objective.covariance import BOOTSTRAP, Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
+from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.quantile.solve import solve_levels, tie_width
 
 #: Rows that "auto" needs beyond the quantile: in all, per coefficient, and per squared normal score of
@@ -38,6 +39,8 @@ from phifit.solvers.quantile.solve import solve_levels, tie_width
 FEWEST_BEYOND, FEWEST_PER_TERM, FEWEST_PER_SCORE = 5, 2, 6
 #: The least distance, in its own standard errors, and how often those are worked out anew. Set by simulation.
 GUARD, GUARD_PASSES = 1.75, 2
+#: The methods whose density is the guarded one.
+GUARDED = "auto", "CR2", "HAC"
 #: Values in the matrices of the levels that share one sweep.
 SWEPT_CELLS = 1 << 21
 
@@ -77,6 +80,9 @@ def level_errors(
             errors[tau] = levelled.withheld(reason)
         else:
             wanted.append(level)
+    if wanted and factor.rank < factor.kept.sum():
+        # Constraints need not hold at the neighbouring levels, and the density is the data's own.
+        factor = factorise(rows)
     densities = _densities(rows, factor, method, wanted, seed) if wanted else []
     batch = max(1, SWEPT_CELLS // rows.width**2)
     for first in range(0, len(wanted), batch):
@@ -115,7 +121,7 @@ def _densities(
     for (level, half), low, high in zip(pairs, fits[::2], fits[1::2], strict=True):
         rise = high.coef - low.coef
         typical = sqrt(max(float(rise @ factor.gram[:-1, :-1] @ rise), 0.0) / rows.totals.total_weight)
-        guarded = method == "auto" and typical > level.zero.width
+        guarded = method in GUARDED and typical > level.zero.width
         densities.append(Distances(rise, 2 * half, level.zero.width, typical if guarded else np.inf))
     return densities
 
@@ -156,9 +162,9 @@ class _LevelErrors:
 
     def errors(self, levels: list[_Level], densities: Sequence[Density]) -> dict[float, Covariance]:
         """The covariance at each level."""
-        breads, guarded = self.sandwich.breads(densities), set[int]()
+        breads, used = self.sandwich.breads(densities), list(densities)
         unsettled = {k: one for k, one in enumerate(densities) if isinstance(one, Distances)}
-        for _ in range(GUARD_PASSES if self.method == "auto" else 0):
+        for _ in range(GUARD_PASSES if self.method in GUARDED else 0):
             # The difference of the two fits has the covariance 2h·H⁻¹·J·H⁻¹.
             floored = {
                 k: replace(one, floor=GUARD * sqrt(one.levels) * self.sandwich.root(bread, self.spread))
@@ -168,26 +174,25 @@ class _LevelErrors:
             unsettled = {}
             for k, new in zip(floored, self.sandwich.breads(list(floored.values())), strict=True):
                 if new is not None and (new != breads[k]).any():
-                    breads[k], unsettled[k] = new, floored[k]
-            guarded.update(unsettled)
-        pairs = enumerate(zip(levels, breads, strict=True))
-        return {level.tau: self._covariance(level, bread, k in guarded) for k, (level, bread) in pairs}
+                    breads[k], unsettled[k], used[k] = new, floored[k], floored[k]
+        return {
+            level.tau: self._covariance(level, breads[k], used[k], used[k] is not densities[k])
+            for k, level in enumerate(levels)
+        }
 
-    def _covariance(self, level: _Level, bread: Floats | None, guarded: bool) -> Covariance:
+    def _covariance(self, level: _Level, bread: Floats | None, density: Density, guarded: bool) -> Covariance:
         if bread is None:
             return self.withheld(_NO_DENSITY)
         tau, n = level.tau, self.rows.totals.n
-        name = "guarded nid" if guarded else "nid" if self.method == "auto" else self.method
-        if self.rows.weighting.cluster is None:
+        name = self.method if self.method != "auto" else "guarded nid" if guarded else "nid"
+        if not are_dependent(self.rows, self.method):
             root = self.sandwich.root(bread, self.spread) * sqrt(tau * (1 - tau))
             errors = Covariance(name, root, n - self.sandwich.rank)
         else:
             # Parente and Santos Silva, 2016.
-            errors = self.sandwich.clustered(name, bread, partial(_scores, level))
+            errors = self.sandwich.dependent(name, bread, partial(_scores, level), density)
         # The density rests on the rows between the two fits, and intervals should allow for so few.
-        return (
-            replace(errors, df=min(errors.df, 2 * _window(tau, n) * n)) if self.method == "auto" else errors
-        )
+        return with_df_at_most(errors, 2 * _window(tau, n) * n) if self.method in GUARDED else errors
 
 
 def _ties_and_squares(

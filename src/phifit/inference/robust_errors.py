@@ -14,7 +14,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.compiled.rho import BISQUARE, HUBER, S_RHO, Rho, bisquare_constant
 from phifit.inference.clusters import cluster_totals
-from phifit.inference.sandwich import Sandwich, bread_of, with_unit_leverage
+from phifit.inference.sandwich import Sandwich, are_dependent, bread_of, with_unit_leverage
 from phifit.linalg.whitening import Whitening, scaled, square_root, weighted_residuals
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
@@ -49,15 +49,23 @@ class _Equation(NamedTuple):
     def curvature(self, block: Block) -> Floats:
         return scaled(self.terms(block)[3], block.weights)
 
+    def weight(self, block: Block) -> Floats:
+        """w·ψ(u) / u, which is never negative."""
+        u = weighted_residuals(block, block.residuals(self.coef)) / self.scale
+        return scaled(self.rho.terms(u)[3], block.weights)
 
-def huber_covariance(rows: Rows, estimate: Estimate, k: float) -> Covariance:
+
+def huber_covariance(rows: Rows, estimate: Estimate, k: float, method: str) -> Covariance:
+    name = "rlm" if method == "auto" else method
     if not (estimate.scale and estimate.scale > 0 and estimate.factor):
-        return withheld("rlm", _EXACT)
+        return withheld(name, _EXACT)
     factor, equation = estimate.factor, _Equation(Rho(HUBER, k), estimate.coef, estimate.scale)
-    if rows.weighting.cluster is not None:
+    if are_dependent(rows, method):
         sandwich = Sandwich.of(rows, factor)
         (bread,) = sandwich.breads([equation.curvature])
-        return withheld("rlm", _FLAT) if bread is None else sandwich.clustered("rlm", bread, equation.score)
+        if bread is None:
+            return withheld(name, _FLAT)
+        return sandwich.dependent(name, bread, equation.score, equation.curvature)
     squares, inside = rows.sweep(partial(_huber_sums, equation))
     if inside == 0:
         return withheld("rlm", "no row is within k scales of the fit")
@@ -85,21 +93,25 @@ class _MMSums(NamedTuple):
     moment: float  # Σ ψ₀·u₀
 
 
-def mm_covariance(rows: Rows, estimate: Estimate, efficiency: float) -> Covariance:
+def mm_covariance(rows: Rows, estimate: Estimate, efficiency: float, method: str) -> Covariance:
+    name = "lmrob" if method == "auto" else method
     if not (estimate.scale and estimate.s_estimate and estimate.factor):
-        return withheld("lmrob", _EXACT)
+        return withheld(name, _EXACT)
     scale, sandwich = estimate.scale, Sandwich.of(rows, estimate.s_estimate.factor)
     equation = _Equation(Rho(BISQUARE, bisquare_constant(efficiency)), estimate.coef, scale)
     of_scale, whitening = _Equation(S_RHO, estimate.s_estimate.coef, scale), sandwich.whitening
     sums = rows.sweep(partial(_mm_sums, equation, of_scale, whitening))
     if (bread := bread_of(whitening.finish(sums.hessian))) is None:
-        return withheld("lmrob", _FLAT)
+        return withheld(name, _FLAT)
     # What an error in the scale's equation passes on to that of the coefficients.
     passed, n = sums.cross @ whitening.whiten / sums.moment, rows.totals.n
+    if method in ("HAC", "CR2") or rows.weighting.second_cluster is not None:
+        # Under symmetric errors, which the estimate needs anyway, the scale passes nothing on.
+        return sandwich.dependent(name, bread, equation.score, equation.weight)
     if rows.weighting.cluster is not None:
         counts, losses = cluster_totals(rows, of_scale.loss).T
         nuisance = scale * np.outer(losses - counts * losses.sum() / n, passed)
-        return sandwich.clustered("lmrob", bread, equation.score, nuisance)
+        return sandwich.dependent(name, bread, equation.score, nuisance=nuisance)
     outer, mixed = whitening.finish(sums.outer), np.outer(passed, sums.mixed @ whitening.whiten)
     common, through_scale, df = outer - mixed - mixed.T, np.outer(passed, passed), n - estimate.factor.rank
     meat = common + (sums.squares - n / 4) * through_scale

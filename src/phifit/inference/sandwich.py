@@ -2,7 +2,8 @@
 
 The bread H is Σ curvature·φφᵀ. The meat J is Σ score²·φφᵀ (Huber, 1967; White, 1980), or the same over the
 sums of clusters (Liang and Zeger, 1986). HC1 multiplies by n / (n − p); HC2 and HC3 divide each squared
-score by (1 − leverage) and by its square (MacKinnon and White, 1985).
+score by (1 − leverage) and by its square (MacKinnon and White, 1985). `serial` and `few_clusters` have the
+meats of HAC and CR2.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,11 +16,11 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import quoted
-from phifit.inference.clusters import cluster_notes, cluster_sums
+from phifit.inference.clusters import Key, cluster_notes, cluster_sums
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import FULL_LEVERAGE, Whitening, leverages, narrowed, scaled, square_root
-from phifit.notes import Note
-from phifit.objective.covariance import Covariance
+from phifit.notes import Note, Option
+from phifit.objective.covariance import Covariance, withheld
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.solvers.m_estimation.levels import categories, has_light_level
@@ -33,6 +34,7 @@ SINGULAR = 1e-12
 #: A clustered error this far below the classical one is what rounding leaves of sums that must vanish.
 VANISHED = 1e-7
 AVERAGED = "The errors take the average spread in its place."
+_TRY_CR2 = Note("try_cr2", " ", Option("se", "CR2"), " allows for that.")
 
 
 class Sandwich(NamedTuple):
@@ -79,17 +81,98 @@ class Sandwich(NamedTuple):
         root = self.root(None, square_root(self.whitening.finish(total))) * (spread * inflation)
         return Covariance(method, root, n - self.rank, _unit_leverage_notes(count, AVERAGED))
 
-    def clustered(
+    def dependent(
+        self,
+        method: str,
+        bread: Floats | None,
+        score: RowFunction,
+        curvature: RowFunction | None = None,
+        nuisance: Floats | float = 0.0,
+    ) -> Covariance:
+        """For rows that `are_dependent`: "HAC", "CR2", or under any other name CR1, one-way or two-way.
+
+        CR2 measures leverage by `curvature`, which is never negative; by default, by the weights.
+        `nuisance` is taken from each cluster's whitened scores in one-way CR1.
+        """
+        first, second = self.rows.weighting.cluster, self.rows.weighting.second_cluster
+        if first is None:
+            return self._serial(bread, score)
+        if method == "CR2":
+            return self._adjusted(bread, score, curvature)
+        if second is not None:
+            return self._two_way(method, bread, score, (first, second))
+        return self.one_way(method, bread, score, nuisance)
+
+    def one_way(
         self, method: str, bread: Floats | None, score: RowFunction, nuisance: Floats | float = 0.0
     ) -> Covariance:
-        """With CR1's small-sample factor. `nuisance` is taken from each cluster's whitened scores."""
-        sums = cluster_sums(self.rows, score) @ self.whitening.whiten - nuisance
-        clusters, n = len(sums), self.rows.totals.n
-        notes = cluster_notes(clusters, self.rank)
-        if clusters < 2:
+        """CR1, by the first column of clusters."""
+        assert self.rows.weighting.cluster is not None
+        sums = self._cluster_scores(self.rows.weighting.cluster, score, nuisance)
+        notes = cluster_notes(len(sums), self.rank, _TRY_CR2)
+        root = self.root(bread, narrowed(sums.T)) if len(sums) > 1 else None
+        return Covariance(method, root, len(sums) - 1, notes)
+
+    def _cluster_scores(self, key: Key, score: RowFunction, nuisance: Floats | float = 0.0) -> Floats:
+        """Whitened, and with CR1's small-sample factor."""
+        sums, n = cluster_sums(self.rows, key, score) @ self.whitening.whiten - nuisance, self.rows.totals.n
+        sums *= sqrt(len(sums) / max(len(sums) - 1, 1) * (n - 1) / (n - self.rank))
+        return sums
+
+    def _serial(self, bread: Floats | None, score: RowFunction) -> Covariance:
+        from phifit.inference.serial import long_run
+
+        found, n = long_run(self.rows, self.whitening, score), self.rows.totals.n
+        if found.times < 2:
+            return withheld("HAC", "all rows have the same time")
+        root = self.root(bread, square_root(found.meat)) * sqrt(n / (n - self.rank))
+        return Covariance("HAC", root, min(found.df, n - self.rank), (found.note,))
+
+    def _adjusted(
+        self, bread: Floats | None, score: RowFunction, curvature: RowFunction | None
+    ) -> Covariance:
+        from phifit.inference.few_clusters import adjusted_scores
+
+        contrasts = self.rows.basis.user_directions(self.root(bread, np.eye(self.rank)))
+        sums, each = adjusted_scores(self.rows, self.whitening.whiten, score, curvature, contrasts)
+        if len(sums) < 2:
+            return Covariance("CR2", None, 0, cluster_notes(len(sums), self.rank))
+        each = np.fmin(each, len(sums) - 1)
+        notes = cluster_notes(len(sums), self.rank) if len(sums) <= self.rank else ()
+        return Covariance("CR2", self.root(bread, narrowed(sums.T)), float(each.min()), notes, term_df=each)
+
+    def _two_way(
+        self, method: str, bread: Floats | None, score: RowFunction, keys: tuple[str, str]
+    ) -> Covariance:
+        """Each clustering's meat less that of their combinations (Cameron, Gelbach and Miller, 2011)."""
+        first, second, cells = (self._cluster_scores(key, score) for key in (*keys, keys))
+        fewest = min(len(first), len(second))
+        notes = cluster_notes(fewest, self.rank)
+        if fewest < 2:
             return Covariance(method, None, 0, notes)
-        inflation = sqrt(clusters / (clusters - 1) * (n - 1) / (n - self.rank))
-        return Covariance(method, self.root(bread, narrowed(sums.T)) * inflation, clusters - 1, notes)
+        values, vectors = np.linalg.eigh(first.T @ first + second.T @ second - cells.T @ cells)
+        root = self.root(bread, vectors * np.sqrt(np.abs(values)))
+        errors = Covariance(method, root * (values > 0), fewest - 1, notes)
+        if values.min(initial=0.0) >= -VANISHED * np.abs(values).max(initial=0.0):
+            return errors
+        user = self.rows.basis.user_directions(root)
+        negative = np.flatnonzero(np.square(user) @ np.sign(values) < 0).tolist()
+        terms = [self.rows.basis.design.names[j] for j in negative]
+        text = "The two-way covariance is negative in some directions, which were given no variance."
+        text += f" That leaves no standard error for {quoted(terms)}." if terms else ""
+        return replace(
+            errors.noting(Note("negative_variance", text, terms=terms)), unmeasured=tuple(negative)
+        )
+
+
+def are_dependent(rows: Rows, method: str) -> bool:
+    """Whether the errors allow for correlation between rows."""
+    return method == "HAC" or rows.weighting.cluster is not None
+
+
+def with_df_at_most(errors: Covariance, most: float) -> Covariance:
+    each = None if errors.term_df is None else np.minimum(errors.term_df, most)
+    return replace(errors, df=min(errors.df, most), term_df=each)
 
 
 def bread_of(hessian: Floats) -> Floats | None:
@@ -146,11 +229,11 @@ def checked_by_design(
     if first.method != "bootstrap" and has_light_level(rows, factor):
         notes = unmeasured_row_notes(rows, factor)
         each = [errors.noting(*notes) for errors in each]
-    if first.method == "CR1":
+    if first.method == "CR1" and rows.weighting.second_cluster is None:
         root = first.root
     elif first.df < factor.rank or categories(rows, factor):
         score = partial(least_squares_score, factor.coef[response], response)
-        root = Sandwich.of(rows, factor).clustered("CR1", None, score).root
+        root = Sandwich.of(rows, factor).one_way("CR1", None, score).root
     else:
         return list(each)
     assert root is not None
@@ -175,7 +258,7 @@ def _without(errors: Covariance, vanished: list[int], everything: bool, names: S
         return Covariance(errors.method, None, errors.df, (Note("no_standard_errors", text),))
     terms = [names[j] for j in vanished]
     note = Note("unmeasured", f"There is no standard error for {quoted(terms)}, {reason}", terms=terms)
-    return replace(errors.noting(note), unmeasured=tuple(vanished))
+    return replace(errors.noting(note), unmeasured=tuple(sorted({*errors.unmeasured, *vanished})))
 
 
 def _sums(whitening: Whitening, functions: Sequence[RowFunction], block: Block) -> Floats:

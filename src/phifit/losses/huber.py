@@ -28,7 +28,7 @@ class Huber(Loss):
     k: float = 1.345
     scale: Literal["joint", "mad"] | float = "joint"
     kind = example = "huber"
-    title, score_name, se_methods = "Huber regression", "mean Huber loss", ("rlm",)
+    title, score_name, se_methods = "Huber regression", "mean Huber loss", ("rlm", "CR2", "HAC")
     bounded_score, general_solvers = True, ("gd", "cvxpy")
 
     def __post_init__(self) -> None:
@@ -60,7 +60,7 @@ class Huber(Loss):
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         from phifit.inference.robust_errors import huber_covariance
 
-        return huber_covariance(problem.rows, estimate, self.k)
+        return huber_covariance(problem.rows, estimate, self.k, method)
 
     def descend(self, problem: Problem) -> Estimate:
         from phifit.solvers.descent import HuberSurface, descend

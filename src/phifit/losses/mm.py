@@ -24,7 +24,7 @@ class MM(Loss):
 
     efficiency: float = 0.95
     kind = example = "mm"
-    title, score_name, se_methods = "MM regression", "mean bisquare loss", ("lmrob",)
+    title, score_name, se_methods = "MM regression", "mean bisquare loss", ("lmrob", "CR2", "HAC")
     convex, bounded_score, general_solvers = False, True, ()
 
     def __post_init__(self) -> None:
@@ -53,7 +53,7 @@ class MM(Loss):
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         from phifit.inference.robust_errors import mm_covariance
 
-        return mm_covariance(problem.rows, estimate, self.efficiency)
+        return mm_covariance(problem.rows, estimate, self.efficiency, method)
 
     def _terms(self, u: Floats) -> Floats:
         from phifit.compiled.rho import BISQUARE, Rho, bisquare_constant

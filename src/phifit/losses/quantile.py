@@ -16,7 +16,7 @@ class _CheckLoss(Loss):
 
     tau: float
     multiplier = 1.0
-    se_methods = "nid", "ker", "iid"
+    se_methods = "nid", "ker", "iid", "CR2", "HAC"
     weights_are_precisions = has_scale = False
     bounded_score = True
 

@@ -1,7 +1,6 @@
 """What convex losses with a derivative share: Newton's method, and a sandwich over score and curvature."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from math import sqrt
 
@@ -25,7 +24,7 @@ _REACH = 2.5
 class SmoothLoss(Loss):
     """Σ w·f(r), where f is homogeneous. A subclass gives `degree` and `derivatives`."""
 
-    se_methods = "HC3", "HC0", "HC1", "HC2", "CR1"
+    se_methods = "HC3", "HC0", "HC1", "HC2", "CR1", "CR2", "HAC"
     has_scale = False
 
     def derivatives(self, residuals: Floats, width: float) -> tuple[Floats, Floats]:
@@ -46,12 +45,12 @@ class SmoothLoss(Loss):
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         from phifit.data.order_statistics import weighted_quantiles
-        from phifit.inference.sandwich import Sandwich
+        from phifit.inference.sandwich import Sandwich, are_dependent, with_df_at_most
 
         rows, factor, totals = problem.rows, estimate.factor, problem.rows.totals
         assert factor is not None
-        clustered, cautious = rows.weighting.cluster is not None, method == "auto" and self.degree > 2
-        method = "CR1" if clustered else self.se_methods[0] if method == "auto" else method
+        dependent, cautious = are_dependent(rows, method), method == "auto" and self.degree > 2
+        method = method if method != "auto" else "CR1" if dependent else self.se_methods[0]
         median, high, largest = weighted_quantiles(rows, partial(_sizes, estimate.coef), [0.5, 0.99, 1.0])
         if not largest > _EXACT * np.sqrt(factor.gram.diagonal()[-1] / totals.total_weight):
             return withheld(method, "the fit is exact and leaves no spread to measure")
@@ -66,13 +65,13 @@ class SmoothLoss(Loss):
         effective = sums[1] ** 2 / sums[2] if self.degree > 2 else totals.n
         if bread is None or (cautious and effective < min(totals.n / 4, _ROWS_PER_TERM * factor.rank)):
             return withheld(method, "the few largest residuals decide the fit. Use a lower power")
-        if clustered:
-            errors = sandwich.clustered(method, bread, scores)
+        if dependent:
+            errors = sandwich.dependent(method, bread, scores, curvatures)
         else:
             errors = sandwich.whitened_by(bread).independent(
                 method, scores, sqrt(sums[0] / totals.n), curvatures
             )
-        return replace(errors, df=min(errors.df, effective))
+        return with_df_at_most(errors, effective)
 
     def _scores(self, coef: Floats, unit: float, block: Block) -> Floats:
         return scaled(unit * self.score(block.residuals(coef) / unit, 1.0, 1.0), block.weights)

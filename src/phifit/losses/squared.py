@@ -20,7 +20,7 @@ class L2(Loss):
     kind = example = "l2"
     title, label = "Least squares", "l2 (least squares)"
     objective_name, scale_name, score_name = "RSS", "residual SD", "mean squared error"
-    se_methods = "classical", "HC0", "HC1", "HC2", "HC3", "CR1"
+    se_methods = "classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "HAC"
     general_solvers = "gd", "cvxpy"
     quadratic, degree = True, 2.0
 
@@ -44,12 +44,12 @@ class L2(Loss):
         scale = own.scale or 0.0
         if method == "classical":
             return Covariance(method, factor.whiten * scale, rows.totals.n - factor.rank)
-        from phifit.inference.sandwich import Sandwich, least_squares_score
+        from phifit.inference.sandwich import Sandwich, are_dependent, least_squares_score
 
         sandwich = Sandwich.of(rows, factor)
         score = partial(least_squares_score, own.coef, response)
-        if method == "CR1":
-            return sandwich.clustered(method, None, score)
+        if are_dependent(rows, method):
+            return sandwich.dependent(method, None, score)
         return sandwich.independent(method, score, scale)
 
     def descend(self, problem: Problem) -> Estimate:

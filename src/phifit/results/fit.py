@@ -195,6 +195,11 @@ class Fit(Result):
         return errors.df if errors and errors.testable and errors.root is not None else np.nan
 
     @property
+    def df_terms(self) -> Floats | float:
+        """As `df_test`; under `se="CR2"`, that of each coefficient."""
+        return self.df_test if self.errors is None or self.errors.term_df is None else self.errors.term_df
+
+    @property
     def notes(self) -> tuple[Note, ...]:
         if self.training is None:
             return self.fit_notes + (self.stored.notes if self.stored else ())
@@ -225,7 +230,8 @@ class Fit(Result):
         return self.model.design_matrix(new)
 
     def columns(self, level: float = 0.95) -> dict[str, Any]:
-        columns = coefficient_columns(self.names, self.coef, self.se, self.df_test, level)
+        df = np.broadcast_to(self.df_terms, self.coef.shape).ravel()
+        columns = coefficient_columns(self.names, self.coef, self.se, df, level)
         responses = {"response": np.indices(self.coef.shape)[0].ravel()} if self.coef.ndim > 1 else {}
         return responses | columns
 
@@ -519,6 +525,8 @@ class Fit(Result):
         if fit.errors is not None:
             require_shape(fit.errors.root, "root", *each, width, None)
             require(set(fit.errors.unmeasured) <= set(range(width)), "unmeasured names no coefficient")
+            require(set(fit.errors.fixed) <= set(range(width)), "fixed names no coefficient")
+            require_shape(fit.errors.term_df, "term_df", width)
         require_shape(fit.solution.history, "history", None, width)
         require(all(low <= high for low, high in fit.ranges.values()), "a range ends before it starts")
         require(fit.penalty is None or fit.penalty.strength != "auto", "the penalty has no strength")
@@ -538,4 +546,6 @@ class Fit(Result):
         user = convert(root) if root.ndim == 2 else np.array([convert(one) for one in root])
         if self.errors.unmeasured:
             user[..., self.errors.unmeasured, :] = np.nan
+        if self.errors.fixed:
+            user[..., self.errors.fixed, :] = 0.0
         return user

@@ -18,18 +18,21 @@ Key = TypeVar("Key")
 
 
 class Coefficients(NamedTuple):
-    """`coef` and `se` are fits × `names`. `df` is that of each fit's tests, and NaN where it has none."""
+    """`coef` and `se` are fits × `names`. `df` is that of each fit's tests, and NaN where it has none.
+
+    `term_df` is shaped like `coef`, where coefficients have degrees of freedom of their own.
+    """
 
     names: tuple[str, ...]
     coef: Floats
     se: Floats | None
     df: Floats
+    term_df: Floats | None = None
 
     @classmethod
     def of(cls, fit: Fit) -> "Coefficients":
-        return cls(
-            fit.names, fit.coef[None], None if (se := fit.se) is None else se[None], np.array([fit.df_test])
-        )
+        se, each = (None if v is None else v[None] for v in (fit.se, fit.errors and fit.errors.term_df))
+        return cls(fit.names, fit.coef[None], se, np.array([fit.df_test]), each)
 
     @classmethod
     def joined(cls, parts: Sequence[tuple[Ints, "Coefficients"]], count: int) -> "Coefficients":
@@ -37,10 +40,13 @@ class Coefficients(NamedTuple):
         widest = sorted((part.names for _, part in parts), key=len, reverse=True)
         column = {name: j for j, name in enumerate(dict.fromkeys(name for own in widest for name in own))}
         (coef, se), df = np.full((2, count, len(column)), np.nan), np.full(count, np.nan)
+        each = coef.copy() if any(part.term_df is not None for _, part in parts) else None
         for positions, part in parts:
             cells = np.ix_(positions, np.array([column[name] for name in part.names]))
             coef[cells], se[cells], df[positions] = part.coef, np.nan if part.se is None else part.se, part.df
-        return cls(tuple(column), coef, None if np.isnan(se).all() else se, df)
+            if each is not None:
+                each[cells] = part.df[:, None] if part.term_df is None else part.term_df
+        return cls(tuple(column), coef, None if np.isnan(se).all() else se, df, each)
 
 
 class FitSet(Result, Generic[Key]):
@@ -99,8 +105,9 @@ class FitSet(Result, Generic[Key]):
         return self.values()[0].ranges
 
     def columns(self, level: float = 0.95) -> dict[str, Any]:
-        names, coef, se, df = self.coefficients
-        return self._keyed(coefficient_columns(names, coef, se, df.repeat(len(names)), level), len(names))
+        names, coef, se, df, each = self.coefficients
+        df = df.repeat(len(names)) if each is None else each.ravel()
+        return self._keyed(coefficient_columns(names, coef, se, df, level), len(names))
 
     def stats(self) -> Any:
         """A row per key, with what `Fit.stats` gives; NaN where a statistic has no meaning."""

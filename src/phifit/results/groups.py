@@ -187,7 +187,7 @@ class Groups(FitSet[Group]):
         require("n" in result.statistics, "the groups' stats have no n")
         for name, values in (result.statistics | {"df": result.df}).items():
             require_shape(values, name, count)
-        for name, table in ("coef", result.coef), ("se", result.se):
+        for name, table in ("coef", result.coef), ("se", result.se), ("term_df", result.stored.term_df):
             require_shape(table, name, count, len(result.names))
         codec.require_same_inputs(stack.design for stack in result.stacks)
         return result

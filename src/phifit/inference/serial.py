@@ -1,0 +1,155 @@
+"""The meat of a sandwich for errors that are correlated in time (Newey and West, 1987).
+
+With Bartlett's weights over L lags it is Σ W·Wᵀ / (L + 1), where W runs over the sums of L + 1 consecutive
+scores, windows that overhang either end included. That costs the same at any L, and one sweep serves rows
+that come in order. Others are summed by time and sorted, so rows that share a time count as one (Driscoll
+and Kraay, 1998).
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from math import ceil, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import OptionError, quoted
+from phifit.inference.clusters import sums_by_time
+from phifit.linalg.whitening import Whitening, scaled
+from phifit.notes import Note, Option
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+
+#: The window is this multiple of √(times · 2ρ / (1 − ρ²)), the form that suits tests (Sun, Phillips and Jin,
+#: 2008). At ρ = 0.7 that is the 1.3·√times of Lazarus, Lewis, Stock and Watson (2018).
+WINDOW = 0.8
+#: The lag-one correlation ρ is taken to lie within these, since it is noisy and misses slow components.
+LEAST_CORRELATION, MOST_CORRELATION = 0.5, 0.97
+#: Degrees of freedom for each window that fits in the series. Set by simulating the coverage of a trend.
+DF_PER_WINDOW = 0.5
+
+
+class LongRun(NamedTuple):
+    """A whitened meat, and the most degrees of freedom that it supports."""
+
+    meat: Floats
+    times: int
+    df: float
+    note: Note
+
+
+def time_of(rows: Rows) -> str | None:
+    """The column that orders the rows: the one given, else the model's date input, else None."""
+    if rows.weighting.time is not None:
+        return rows.weighting.time
+    design, ask = rows.basis.design, (" Give their order with ", Option("time"), ".")
+    dates = [name for name, column in design.types.items() if column.kind == "date"]
+    if len(dates) > 1:
+        raise OptionError("bad_se", f"The rows could be in order of any of {quoted(dates)}.", *ask)
+    if not dates and rows.weighting.counts is not None:
+        raise OptionError("bad_se", "Counts say how often rows occur, but not when.", *ask)
+    return None if not dates else "X" if design.stacked else dates[0]
+
+
+def long_run(rows: Rows, whitening: Whitening, score: Callable[[Block], Floats]) -> LongRun:
+    """With the lags that were given, or with enough for intervals that cover."""
+    time, given, table = time_of(rows), rows.weighting.lags, None
+    run = None if time is None and given is not None else rows.sweep(partial(_run, time, score), _joined)
+    if time is not None and run is not None and not run.ordered:
+        table, totals = sums_by_time(rows, time, score)
+        run = _Run.of(np.arange(totals.size), totals)
+    times = rows.totals.size if run is None else run.size
+    if given is not None and given >= times:
+        fact = f" reaches past the data, which has {times:,} times. Give fewer, or leave it out."
+        raise OptionError("bad_option", Option("lags", given), fact)
+    lags = run.lags() if given is None and run is not None else given or 0
+    if table is None:
+        whole = rows.costing(rows.width).sweep(partial(_stretch, whitening, score, lags), _Stretch.joined)
+        meat = whitening.finish(whole.closed())
+    else:
+        meat = _Stretch.of((table @ whitening.whiten).T, lags).closed()
+    order = (
+        "of the rows" if time is None else "of time" if time in ("time", "(time)", "X") else f'of "{time}"'
+    )
+    shared = "" if times == rows.totals.size else " Rows that share a time count as one."
+    text = f"The errors allow for correlation over {lags:,} lag{'s' * (lags != 1)}, in order {order}.{shared}"
+    df = np.inf if times == rows.totals.size else times - 1
+    df = df if given is not None else max(DF_PER_WINDOW * times / (lags + 1), 1.0)
+    return LongRun(meat, times, df, Note("hac_lags", text, lags=lags))
+
+
+class _Run(NamedTuple):
+    """Consecutive scores: the first and last (time, score), Σ squares and Σ neighbours' products."""
+
+    size: int
+    ordered: bool
+    first: tuple[float, float]
+    last: tuple[float, float]
+    squares: float
+    products: float
+
+    @classmethod
+    def of(cls, times: Floats, scores: Floats) -> "_Run":
+        ordered, ends = bool((times[1:] > times[:-1]).all()), [(times[at], scores[at]) for at in (0, -1)]
+        return cls(times.size, ordered, ends[0], ends[1], scores @ scores, scores[1:] @ scores[:-1])
+
+    def lags(self) -> int:
+        found = self.products / self.squares if 0 < self.squares < np.inf else 0.0
+        rho = min(max(found, LEAST_CORRELATION), MOST_CORRELATION)
+        return min(ceil(WINDOW * sqrt(self.size * 2 * rho / (1 - rho * rho))), self.size // 2 + 1) - 1
+
+
+def _run(time: str | None, score: Callable[[Block], Floats], block: Block) -> _Run | None:
+    times = block.positions() if time is None else block.chunk.columns[time].ravel()
+    return _Run.of(times, scaled(score(block), block.counts)) if block.size else None
+
+
+def _joined(left: _Run | None, right: _Run | None) -> _Run | None:
+    if left is None or right is None:
+        return left or right
+    ordered = left.ordered and right.ordered and left.last[0] < right.first[0]
+    products = left.products + right.products + left.last[1] * right.first[1]
+    return _Run(
+        left.size + right.size, ordered, left.first, right.last, left.squares + right.squares, products
+    )
+
+
+class _Stretch(NamedTuple):
+    """Consecutive scores, as columns × times: Σ W·Wᵀ over the windows within, and `lags` at each end."""
+
+    lags: int
+    inner: Floats
+    head: Floats
+    tail: Floats
+
+    @classmethod
+    def of(cls, scores: Floats, lags: int) -> "_Stretch":
+        tail = scores[:, max(scores.shape[1] - lags, 0) :]
+        return cls(lags, _window_products(scores, lags), scores[:, :lags].copy(), tail.copy())
+
+    def joined(self, right: "_Stretch") -> "_Stretch":
+        lags, tail = self.lags, np.hstack([self.tail, right.tail])
+        inner = self.inner + right.inner + _window_products(np.hstack([self.tail, right.head]), lags)
+        head = np.hstack([self.head, right.head])[:, :lags]
+        return _Stretch(lags, inner, head, tail[:, max(tail.shape[1] - lags, 0) :])
+
+    def closed(self) -> Floats:
+        """The meat, with the windows that overhang the ends."""
+        zeros = _Stretch.of(np.zeros((len(self.inner), self.lags)), self.lags)
+        return reduce(_Stretch.joined, (zeros, self, zeros)).inner / (self.lags + 1)
+
+
+def _stretch(whitening: Whitening, score: Callable[[Block], Floats], lags: int, block: Block) -> _Stretch:
+    columns = (block.product(whitening.whiten) if whitening.rows_first else block.dense()[:, : block.width]).T
+    columns *= scaled(score(block), block.counts)
+    return _Stretch.of(columns, lags)
+
+
+def _window_products(scores: Floats, lags: int) -> Floats:
+    windows = np.empty((len(scores), max(scores.shape[1] - lags, 0)))
+    if windows.size:
+        windows[:, 0] = scores[:, : lags + 1].sum(axis=1)
+        np.subtract(scores[:, lags + 1 :], scores[:, : -lags - 1], out=windows[:, 1:])
+        np.cumsum(windows, axis=1, out=windows)
+    return windows @ windows.T
