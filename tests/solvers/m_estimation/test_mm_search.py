@@ -84,3 +84,15 @@ def test_a_plane_with_the_barest_majority_of_many_rows_is_found(size, width, slo
     fit = phifit.fit(X, y, loss="mm", se=None)
     assert fit.scale == 0
     np.testing.assert_allclose(fit.coef, slope * np.eye(width + 1)[1], atol=1e-12)
+
+
+@pytest.mark.parametrize(("case", "least"), [(13, 0.10528776), (28, 0.06847471), (38, 0.07918569)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_spline_with_many_minima_reaches_the_least(case, least, sign):
+    """Each scale is the least of some hundreds of searches. The sign of y changes the subsets drawn."""
+    rng = np.random.default_rng(case)
+    x = np.sort(rng.uniform(0, 10, 65))
+    y, counts = np.sin(x) + 0.2 * rng.standard_t(3, 65), rng.integers(1, rng.choice([2, 8, 30]), 65)
+    data = {"x": x.repeat(counts), "y": sign * y.repeat(counts)}
+    fit = phifit.fit(f"y ~ bs(x, {rng.integers(8, 14)})", data, loss="mm", se=None)
+    assert fit.scale == pytest.approx(least, rel=1e-6)

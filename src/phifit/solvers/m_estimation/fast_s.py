@@ -4,17 +4,18 @@ Exact fits to many random subsets are each improved by a step or two on a small 
 and fewer of the best then go on, for longer, on the whole sample.
 
 Few distinct rows for each coefficient make many local minima. Every subset is then tried if that is cheap,
-and the best fits are each made to pass through the rows that they reject, until that finds no better one.
+and the best fits are moved through the rows that they reject, spliced with each other and drawn again from
+their own rows, until that finds no better one.
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations
 from math import comb, sqrt
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Mask
+from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.compiled.fast_s import fit_subsets, reweight
 from phifit.compiled.hashing import stream, uniform
 from phifit.compiled.rho import BREAKDOWN_CONSTANT
@@ -50,7 +51,11 @@ FEW_ROWS_PER_TERM, FEWEST_ROWS, FEW_ROWS, FEW_COLUMNS = 10, 50, 200, 25
 #: Subsets up to which all are tried.
 ALL_SUBSETS = 5000
 #: The best fits whose neighbours are tried: so many for each coefficient, up to a limit; and the most rounds.
-EXPLORED_PER_TERM, MOST_EXPLORED, EXPLORATIONS = 4, 56, 12
+EXPLORED_PER_TERM, MOST_EXPLORED, EXPLORATIONS = 4, 56, 20
+#: The splices and the subsets that a round makes from each of those fits.
+SPLICES, REDRAWS = 20, 30
+#: Rounds without gain that end the search. With no new minimum either, one for so many coefficients does.
+PATIENCE, TERMS_PER_ROUND = 3, 4
 #: A scale within this factor of the least, on all rows, may prove equal to it or smaller.
 CLOSE_SCALE = 1.001
 _CENTRING_ROWS = 63
@@ -62,8 +67,14 @@ _ON_PLANE = 1e-7
 _SCREENED_ROWS, _SCREENED_OFF = 32, 0.88
 #: A row beyond this many scales has about a third of the full weight at most.
 _REJECTED = 1.0
+#: Within this many scales a row has a tenth of the full weight or more.
+_KEPT = 1.3
+#: A rejected row's chance to be drawn again, relative to that of a row that is kept.
+_REDRAWN_REJECTED = 0.25
 #: A ridge, relative to a normal matrix, for the directions that the rows kept leave open.
 _SLIGHT = 1e-9
+#: Coefficients this many times smaller than a fit's are within a few digits of its rounding.
+_ROUNDED = 1e-10
 #: Unit rows that span less than this share of the best subset's volume are dependent.
 _SINGULAR = 1e-10
 
@@ -104,6 +115,9 @@ class Subsample:
     coefficients are `origin` + `to_working`·coefficients.
     """
 
+    sample: Sample
+    #: The row of `sample` that each of `rows` is.
+    order: Ints
     rows: Floats
     counts: Floats
     origin: Floats
@@ -115,9 +129,13 @@ class Subsample:
     #: The constants that may fit half of the rows exactly, which among many columns no subset need find.
     common: Floats
     seed: int
+    #: Whether the sample holds all of the data.
+    whole: bool
 
     @classmethod
-    def of(cls, sample: Sample, basis: WorkingBasis, kept: Mask, mean_loss: float, seed: int) -> "Subsample":
+    def of(
+        cls, sample: Sample, basis: WorkingBasis, kept: Mask, mean_loss: float, seed: int, *, whole: bool
+    ) -> "Subsample":
         """The sample is centred anew, so that the search does not depend on a source's shifts."""
         from scipy.linalg.lapack import dtrtri
 
@@ -143,12 +161,25 @@ class Subsample:
         shares = np.cumsum(sample.counts[rising]) / sample.counts.sum()
         common = sample.y[rising[shares.searchsorted([0.3, 0.7])]] * basis.design.intercept
         rows, counts = np.ascontiguousarray(rows), sample.counts[order]
-        return cls(rows, counts, origin, to_working, from_working, mean_loss, typical, common, seed)
+        return cls(
+            sample,
+            order,
+            rows,
+            counts,
+            origin,
+            to_working,
+            from_working,
+            mean_loss,
+            typical,
+            common,
+            seed,
+            whole,
+        )
 
-    def search(self, starts: list[Floats], *, whole: bool, few: bool) -> list[tuple[Floats, float]]:
+    def search(self, starts: list[Floats], *, few: bool) -> list[tuple[Floats, float]]:
         """The best working coefficients and their scale, and then others that may yet tie or win.
 
-        The sample may be the `whole` data, and its rows `few`.
+        The sample's distinct rows may be `few`.
         """
         size, width = self.rows.shape[0], self.rows.shape[1] - 1
         group = max(GROUP_ROWS, GROUP_ROWS_PER_TERM * width)
@@ -173,17 +204,23 @@ class Subsample:
         elif few:
             chosen = list(best[best[:, -1] <= CLOSE_SCALE * best[0, -1]])
         else:
-            chosen, limit = [best[0]], (CLOSE_SCALE if whole else RIVAL_SCALE) * best[0, -1]
+            chosen, limit = [best[0]], (CLOSE_SCALE if self.whole else RIVAL_SCALE) * best[0, -1]
             for fit in best[1:]:
                 if fit[-1] <= limit and all(self._differ(fit, other) for other in chosen):
                     chosen.append(fit)
         constants = [self._fit(np.eye(1, self.origin.size)[0] * value, 0.0) for value in self.common]
-        chosen += self._planes(np.vstack([subsets, *constants]), whole=whole)
+        chosen += self._planes(np.vstack([subsets, *constants]))
         return [(self._working(fit), float(fit[-1])) for fit in chosen]
 
     def descend(self, coef: Floats, scale: float, c: float) -> Floats:
         """Reweighted least squares at a fixed scale, which finds the minimum in whose basin it starts."""
         return self._working(self._improved(self._fit(coef, scale)[None], 0, len(self.rows), 100, 1e-4, c)[0])
+
+    def through(self, chosen: Mask, coef: Floats) -> Floats:
+        """Least squares on the `chosen` rows of `sample`. What they leave open stays as in `coef`."""
+        rows, fit = self.rows * np.sqrt(self.counts * chosen[self.order])[:, None], self._fit(coef, 0.0)
+        fit[:-1] += np.linalg.lstsq(rows[:, :-1], rows[:, -1] - rows[:, :-1] @ fit[:-1])[0]
+        return self._working(fit)
 
     def _fit(self, coef: Floats, scale: float) -> Floats:
         return np.append(self.from_working @ (coef - self.origin), scale)
@@ -197,18 +234,49 @@ class Subsample:
         return bool(self.counts @ apart > RIVAL_SHARE * self.counts.sum())
 
     def _explored(self, fits: Floats) -> Floats:
-        """The best local minima, once each of them has had its neighbours tried."""
-        size, seen = len(self.rows), fits[:0]
-        count = min(EXPLORED_PER_TERM * (fits.shape[1] - 1), MOST_EXPLORED)
-        for _ in range(EXPLORATIONS):
+        """The best local minima, once the fits that are made from them have ceased to be better."""
+        size, width, seen, least, stale = len(self.rows), fits.shape[1] - 1, fits[:0], np.inf, 0
+        count = min(EXPLORED_PER_TERM * width, MOST_EXPLORED)
+        for turn in range(EXPLORATIONS):
             for share, steps in (4, 8), (2, 40):
-                fits = self._improved(_leaders(fits, share * count), 0, size, steps, 1e-3)
-            fits = _leaders(fits, count)
-            if not len(fresh := fits[~_close(fits, seen).any(axis=1)]):
+                fits = self._improved(self._varied(fits, share * count), 0, size, steps, 1e-3)
+            fits = self._varied(fits, count)
+            fresh = fits[~_close(fits, seen).any(axis=1)]
+            stale, least = 0 if CLOSE_SCALE * fits[0, -1] < least else stale + 1, fits[0, -1]
+            if stale >= (PATIENCE if len(fresh) else min(width // TERMS_PER_ROUND, PATIENCE)):
                 break
-            tried = self._improved(np.vstack([self._neighbours(fit) for fit in fresh]), 0, size, 3, 1e-2)
-            fits, seen = np.vstack([fits, tried]), np.vstack([seen, fresh])
+            tried = list(map(self._neighbours, fresh))
+            if width >= TERMS_PER_ROUND:
+                key, *keys = (stream(self.seed, f"robust round {turn}.{k}") for k in range(len(fits) + 1))
+                tried += [self._spliced(fits, key), *map(self._redrawn, fits, keys)]
+            fits = np.vstack([fits, self._improved(np.vstack(tried), 0, size, 3, 1e-2)])
+            seen = np.vstack([seen, fresh])
         return _leaders(self._improved(_leaders(fits, SMALL_ROUNDS[1][0]), 0, size, 500, 1e-6), count)
+
+    def _varied(self, fits: Floats, count: int) -> Floats:
+        """Up to `count` fits of the least scale, without any that keeps much the same rows as a better one.
+
+        Otherwise the variants of one minimum crowd out the rivals that a few more moves would make better.
+        """
+        fits = fits[np.argsort(fits[:, -1], kind="stable")[: 8 * count]]
+        kept = 1.0 * (np.abs(fits[:, :-1] @ self.rows[:, :-1].T - self.rows[:, -1]) < _KEPT * fits[:, -1:])
+        apart = kept @ (1 - kept).T
+        alike = apart + apart.T < max((fits.shape[1] - 2) // 2, 1)
+        return fits[~np.tril(alike, -1).any(axis=1)][:count]
+
+    def _redrawn(self, fit: Floats, key: int) -> Floats:
+        """Exact fits to subsets that are drawn mostly from the rows that this fit keeps."""
+        out = np.abs(self.rows[:, -1] - self.rows[:, :-1] @ fit[:-1]) > _REJECTED * fit[-1]
+        coef = self._drawn(self.counts * np.where(out, _REDRAWN_REJECTED, 1.0), REDRAWS, key)
+        return np.column_stack([coef, np.full(REDRAWS, fit[-1])])
+
+    def _drawn(self, chances: Floats, count: int, key: int) -> Floats:
+        """The coefficients of exact fits to so many random subsets."""
+        size, width = self.rows.shape[0], self.rows.shape[1] - 1
+        ends, coef = np.cumsum(chances), np.zeros((count, width))
+        pool = np.searchsorted(ends, (np.arange(2 * size) + 0.5) * (ends[-1] / (2 * size)))
+        fit_subsets(self.rows, pool, key, np.empty((width, width + 1)), coef)
+        return coef
 
     def _neighbours(self, fit: Floats) -> Floats:
         """For each row that the fit rejects, a fit through it that moves least on the rows that it keeps."""
@@ -220,12 +288,34 @@ class Subsample:
         moves = toward * (residuals[out] / np.einsum("ij,ij->i", toward, phi[out]).clip(EPS * EPS))[:, None]
         return fit + np.column_stack([moves, np.zeros(len(moves))])
 
+    def _spliced(self, fits: Floats, key: int) -> Floats:
+        """Fits that follow one of `fits` up to a cut through the rows, and another, often a good one, beyond.
+
+        The parts of a spline, or the levels of a category, have their local minima almost independently.
+        """
+        phi, y, width = self.rows[:, :-1], self.rows[:, -1], fits.shape[1] - 1
+        count = SPLICES * len(fits)
+        partner, cut, side = uniform(np.arange(3 * count), key).reshape(3, count, 1)
+        first, second = fits.repeat(SPLICES, axis=0), fits[(partner[:, 0] ** 2 * len(fits)).astype(int)]
+        before = (self._places < cut * len(y)) == (side < 0.5)
+        fitted = np.where(before, first[:, :-1] @ phi.T, second[:, :-1] @ phi.T)
+        weights = np.where(np.abs(y - fitted) > _REJECTED * first[:, -1:], _SLIGHT, 1.0) * self.counts
+        normal = (weights @ (phi[:, :, None] * phi[:, None]).reshape(len(y), -1)).reshape(-1, width, width)
+        normal += _SLIGHT**1.5 * normal.trace(axis1=1, axis2=2)[:, None, None] * np.eye(width)
+        coef = np.linalg.solve(normal, ((weights * fitted) @ phi)[..., None])[..., 0]
+        return np.column_stack([coef, first[:, -1]])
+
+    @cached_property
+    def _places(self) -> Ints:
+        """Each row's place when they are sorted by their columns, which for a spline is along its input."""
+        return np.lexsort(self.sample.phi.T).argsort()[self.order]
+
     def _off(self, fits: Floats, stop: int | None = None) -> Mask:
         """Fits × rows, up to `stop`: whether the row is off that plane."""
         rows = self.rows[:stop]
         return np.abs(fits[:, :-1] @ rows[:, :-1].T - rows[:, -1]) > _ON_PLANE * self.typical
 
-    def _planes(self, fits: Floats, *, whole: bool) -> list[Floats]:
+    def _planes(self, fits: Floats) -> list[Floats]:
         """Of the fits that pass through enough rows for a scale of 0, two that pass through most.
 
         Reweighting loses a plane that only just has its majority, which a group or a sample may not show.
@@ -235,7 +325,7 @@ class Subsample:
             fits = fits[self._off(fits, _SCREENED_ROWS) @ first < _SCREENED_OFF * first.sum()]
         off, planes = self._off(fits), list[Floats]()
         missed = off @ self.counts
-        left = missed <= (1 + _TIE if whole else RIVAL_SCALE) * self.mean_loss * self.counts.sum()
+        left = missed <= (1 + _TIE if self.whole else RIVAL_SCALE) * self.mean_loss * self.counts.sum()
         while left.any() and len(planes) < 2:
             best = np.where(left, missed, np.inf).argmin()
             planes.append(np.append(fits[best, :-1], _ON_PLANE**2 * self.typical))
@@ -254,10 +344,7 @@ class Subsample:
         else:
             affordable = int(SUBSET_WORK / (group * width**2))
             count = max(min(SUBSETS_PER_TERM * width, MOST_SUBSETS, affordable), FEWEST_SUBSETS)
-            ends, coef = np.cumsum(self.counts), np.zeros((count, width))
-            pool = np.searchsorted(ends, (np.arange(2 * size) + 0.5) * (ends[-1] / (2 * size)))
-            key = stream(self.seed, "robust subsets")
-            fit_subsets(self.rows, pool, key, np.empty((width, width + 1)), coef)
+            coef = self._drawn(self.counts, count, stream(self.seed, "robust subsets"))
         return np.column_stack([coef, np.full(len(coef), self.typical)])
 
     def _improved(
@@ -271,7 +358,17 @@ class Subsample:
         floor = max(EPS * EPS * self.typical, LEAST_SCALE)
         room = np.empty(3 * counts.size), np.empty((width, width + 1))
         reweight(columns, counts, c or BREAKDOWN_CONSTANT, target, floor, steps, tolerance, fits, *room)
-        return fits
+        return self._sound(fits)
+
+    def _sound(self, fits: Floats) -> Floats:
+        """Without those that dwarf every y that they follow, and so owe their scale to rounding."""
+        sizes = _ROUNDED * np.abs(fits[:, :-1]).max(axis=1)
+        if sizes.max(initial=0.0) <= self.typical:
+            return fits
+        y = self.rows[:, -1]
+        followed = np.abs(fits[:, :-1] @ self.rows[:, :-1].T - y) <= np.abs(y) / 2
+        sound = sizes <= (followed * np.abs(y)).max(axis=1, initial=self.typical)
+        return fits[sound] if sound.any() else fits
 
 
 def _triangle(phi: Floats, bounded: Mask) -> Floats:

@@ -2,7 +2,8 @@
 
 The S-estimate has the least scale s that solves Σ ρ(√w·r/s) = (n − p)/2, which no minority of rows
 can inflate. From there, and at that scale, a wider bisquare's Σρ is lowered to its nearest minimum,
-which regains the efficiency. The search runs on a sample; both estimates are finished on all rows.
+which regains the efficiency (see also `replicated`). The search runs on a sample; both estimates are
+finished on all rows.
 """
 
 from functools import partial
@@ -32,6 +33,7 @@ from phifit.solvers.m_estimation.levels import (
     refit_levels,
     split_level_notes,
 )
+from phifit.solvers.m_estimation.replicated import readmitted
 from phifit.solvers.m_estimation.sums import (
     inverse_root,
     measure,
@@ -82,7 +84,7 @@ def solve_mm(
         return estimate
     check_weights(rows, ON_ROOT, factor)
     target, found = (rows.totals.n - factor.rank) / 2, categories(rows, factor)
-    starts, whole = _starts(rows, seed, factor, target, start)
+    starts, subsample = _starts(rows, seed, factor, target, start)
     near = _near_factor(rows, factor, *starts[0])
     newton = DampedNewton(rows, whitening_of(near), y_resolution(rows, factor))
     outcomes = [_s_estimate(newton, found, target, *one) for one in starts]
@@ -98,8 +100,10 @@ def solve_mm(
     minima = [one for one in outcomes if isinstance(one, Minimum)]
     rho = Rho(BISQUARE, bisquare_constant(efficiency))
     least = min(one.scale for one in minima)
+    # A similar fit's last stage may have left the basin of its first.
+    warm = on_kept_columns(factor, start.coef) if start is not None and start.s_estimate is not None else None
     tied = [
-        (one, _m_estimate(newton, found, rho, whole, one))
+        (one, _m_estimate(newton, found, rho, subsample, one, warm))
         for one in minima
         if one.scale <= least * (1 + _EQUAL)
     ]
@@ -113,9 +117,17 @@ def solve_mm(
 
 
 def _m_estimate(
-    newton: DampedNewton, found: list[Indicators], rho: Rho, whole: Subsample | None, start: Minimum
+    newton: DampedNewton,
+    found: list[Indicators],
+    rho: Rho,
+    subsample: Subsample | None,
+    start: Minimum,
+    warm: Floats | None,
 ) -> Minimum:
-    coef = start.coef if whole is None else whole.descend(start.coef, start.scale, rho.c)
+    coef = start.coef if warm is None else warm
+    if subsample is not None:
+        coef = subsample.descend(coef, start.scale, rho.c) if subsample.whole else coef
+        coef = readmitted(subsample, rho, coef, start.scale)
     return _minimum(newton, found, rho, (coef, start.scale), None, suspicious=False)
 
 
@@ -133,7 +145,7 @@ def _parted(coef: Floats, other: Floats, distance: float, block: Block) -> int:
 def _starts(
     rows: Rows, seed: int, factor: GramFactorisation, target: float, start: Estimate | None
 ) -> tuple[list[tuple[Floats, float]], Subsample | None]:
-    """Coefficients and scales to finish on all rows, best first; and the sample, if it holds every row."""
+    """Coefficients and scales to finish on all rows, best first; and the sample that was searched."""
     if start is not None and start.s_estimate is not None and start.scale:
         return [(on_kept_columns(factor, start.s_estimate.coef), start.scale)], None
     if not 0 < factor.rank <= MANY_TERMS:
@@ -148,11 +160,11 @@ def _starts(
     # Few rows are searched so thoroughly that neither the seed nor their order need have a say.
     if distinct := distinct_rows(sample) if whole else None:
         sample, seed = distinct, 0
-    subsample = Subsample.of(sample, rows.basis, factor.kept, target / rows.totals.n, seed)
+    subsample = Subsample.of(sample, rows.basis, factor.kept, target / rows.totals.n, seed, whole=whole)
     given = []
     if factor.rank > FEW_TERMS:
         given = _least_squares_starts(rows if whole else Rows.of(sample), factor, seed)
-    return subsample.search(given, whole=whole, few=distinct is not None), subsample if whole else None
+    return subsample.search(given, few=distinct is not None), subsample
 
 
 def _reweighted(
