@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import phifit
-from phifit.errors import FormulaError
+from phifit.errors import DataError, FormulaError
 
 ZIGZAG, HOURS = [0, 3, 1, 4, 0, 2], np.arange(24)
 DESIGNS = {
@@ -72,8 +72,9 @@ def test_order_units_counts_and_files_change_no_choice(basis, tmp_path):
 def test_a_curve_that_cannot_both_follow_and_behave_says_so(loss):
     doses = np.array([0, 0.1, 0.3, 1, 3, 10, 30, 100])
     data = replicated([6] * 8, doses / (1 + doses), 0.01) | {"x": doses.repeat(6)}
-    fit = phifit.fit("y ~ poly(x, auto)", data, loss=loss, se=None)
-    (found,) = lack_of_fit(fit)
+    with pytest.raises(DataError, match="has degree 1") as caught:
+        phifit.fit("y ~ poly(x, auto)", data, loss=loss, se=None)
+    found, fit = caught.value.fields, phifit.fit("y ~ x", data, loss=loss, se=None)
     miss = abs(fit.predict({"x": [found["at"]]})[0] - found["at"] / (1 + found["at"]))
     assert 0.8 * miss < found["miss"] < miss
 

@@ -21,14 +21,38 @@ _CHANCE = 5.0
 _COPIES = 1e-12
 #: In spreads of y. Beyond it a residual's square could overflow, and below its inverse lies rounding.
 _WILD = 1e9
+#: Shares of a curve's extent: a miss that shows in a picture, and a root mean square that changes its shape.
+_VISIBLE, _PLAIN = 0.1, 0.15
+#: Below this share of the values, a robust loss may take all of their rows for outliers.
+_OUTLYING = 0.25
 
 
 class LackOfFit(NamedTuple):
-    """The replicates' usual standard deviation, and at each of `values` the miss that chance leaves over."""
+    """The replicates' usual standard deviation, and at each of `values` the miss that chance leaves over.
+
+    `extent` is the range of the curve there, or y's spread if that is more. A `robust` loss can reject rows.
+    """
 
     noise: float = 0.0
     values: Floats = np.zeros(1)
     misses: Floats = np.zeros(1)
+    extent: float = 0.0
+    robust: bool = False
+    #: Whether both ends have replicates, so that neither may be a stray row.
+    anchored: bool = False
+
+    @property
+    def visible(self) -> bool:
+        """Whether a picture of the curve would show a miss."""
+        return bool(self.misses.max() > _VISIBLE * self.extent)
+
+    @property
+    def plain(self) -> bool:
+        """Whether the curve does not have the data's shape. A few values within the range may be outliers."""
+        missed = self.misses > _VISIBLE * self.extent
+        if self.robust and not missed[[0, -1]].any() and missed.mean() < _OUTLYING:
+            return False
+        return bool(np.hypot.reduce(self.misses) > _PLAIN * self.extent * np.sqrt(self.misses.size))
 
     @property
     def misfit(self) -> float:
@@ -38,11 +62,12 @@ class LackOfFit(NamedTuple):
 
 
 class Replicates(NamedTuple):
-    """The number of rows at each value of `key`. `unit` is y's spread."""
+    """The number of rows at each value of `key`. `unit` is y's spread, and `span` its range."""
 
     key: Key
     counts: Floats
     unit: float
+    span: float
 
     @classmethod
     def of(cls, rows: Rows, keys: list[Key], response: Key) -> "Replicates | None":
@@ -50,7 +75,8 @@ class Replicates(NamedTuple):
         key, *others = keys
         if others or not key.distinct.size < max(rows.totals.size, rows.totals.n):
             return None
-        return cls(key, rows.sweep(partial(_counts, key)), response.distinct.spread or 1.0)
+        y = response.distinct
+        return cls(key, rows.sweep(partial(_counts, key)), y.spread or 1.0, float(np.ptp(y.values)))
 
     @property
     def uneven(self) -> bool:
@@ -64,15 +90,19 @@ class Replicates(NamedTuple):
         if problem.rows.weighting.cluster is not None:
             return LackOfFit()
         totals, *sums = problem.rows.sweep(partial(_sums, self.key, estimate.coef, self.unit))
-        (means, squares), counts = sums / totals, self.counts
+        (means, squares, curve), counts = sums / totals, self.counts
         varied = (squares - means**2 > _COPIES * squares + _WILD**-2) & (counts >= 2)
         if not varied.any():
             return LackOfFit()
         deviations = np.sqrt((squares - means**2).clip(0) * counts / np.maximum(counts - 1, 1))
         noise, loss = float(np.median(deviations[varied])), problem.loss
         allowed = deviations.clip(noise) * (_CHANCE / np.sqrt(counts) + _off_centre(loss, counts))
-        misses = (varied * np.abs(means) - allowed).clip(0, 1 if loss.bounded_score else None)
-        return LackOfFit(self.unit * noise, self.key.distinct.values, self.unit * misses)
+        extent = max(self.unit, min(float(np.ptp(curve)), self.span))
+        misses = (varied * np.abs(means) - allowed).clip(
+            0, extent / self.unit if loss.bounded_score else None
+        )
+        values, anchored = self.key.distinct.values, bool(varied[[0, -1]].all())
+        return LackOfFit(self.unit * noise, values, self.unit * misses, extent, loss.bounded_score, anchored)
 
 
 def _off_centre(loss: Loss, counts: Floats) -> Floats | float:
@@ -96,7 +126,7 @@ def _counts(key: Key, block: Block) -> Floats:
 
 
 def _sums(key: Key, coef: Floats, unit: float, block: Block) -> Floats:
-    """Of the weights, and of the weighted residuals and their squares."""
+    """Of the weights, and of the weighted residuals, their squares and the fitted values."""
     residuals, weights = (block.residuals(coef) / unit).clip(-_WILD, _WILD), block.total_weight
-    weighted = residuals if weights is None else residuals * weights
-    return _by_value(key, block, weights, weighted, weighted * residuals)
+    columns = np.array([residuals, residuals**2, block.fitted(coef)])
+    return _by_value(key, block, weights, *(columns if weights is None else columns * weights))

@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from phifit.bases.base import Factor
-from phifit.errors import OptionError, PhifitError
+from phifit.errors import DataError, OptionError, PhifitError
 from phifit.formula.design import FormulaDesign
 from phifit.formula.parse import Formula
 from phifit.notes import Note
@@ -29,6 +29,7 @@ from phifit.tuning.keys import Key
 from phifit.tuning.record import MINIMUM, ONE_ERROR, Curve
 from phifit.tuning.replicates import LackOfFit, Replicates
 from phifit.tuning.scorer import Scorer, Scores, Trial, curve_of
+from phifit.warning import warn
 
 #: The most columns that a term is given in one variable, and in several.
 _MAX_CURVE, _MAX_SURFACE = 64, 300
@@ -59,6 +60,7 @@ class Choice(NamedTuple):
     passed_over: list[int]
     risk: float
     lack: LackOfFit
+    swing: float
 
     def notes(self, folds: int) -> Iterator[Note]:
         curve, size = self.curve, self.factor.size_text.format(self.curve.chosen)
@@ -69,15 +71,36 @@ class Choice(NamedTuple):
             text += "" if self.factor.local else " A spline may follow the data more closely."
         text += " No larger size was tried." if curve.chosen == curve.values[-1] else ""
         yield Note("chosen_size", text, term=curve.name, size=curve.chosen)
-        noise, values, misses = self.lack
-        if (miss := float(misses.max())) > _NOTABLE * noise:
-            x, at = self.factor.variables[0], float(values[misses.argmax()])
-            text = (
-                f"{curve.name} does not fit the replicates: at {x} = {at:.10g} it misses them by at least "
-                f"{miss:.3g}, where rows usually scatter by {noise:.3g}. Try another basis, a transformed "
-                "input, or the input as a category."
-            )
-            yield Note("lack_of_fit", text, term=curve.name, at=at, miss=miss)
+        if self.lack.misses.max() > _NOTABLE * self.lack.noise:
+            x = self.factor.variables[0]
+            other = "another basis" if self.factor.local else f"bs({x}, auto)"
+            text, fields = self._miss()
+            text = f"{curve.name} does not fit the replicates: {text}. "
+            text += f"Try {other}, a transformed input or C({x})."
+            yield (note := Note("lack_of_fit", text, **fields))
+            if self.lack.visible:
+                warn(note)
+
+    def check(self) -> None:
+        """Refuse a curve of a global basis that plainly misses the replicates, or is wild between them."""
+        lack, x, (text, fields) = self.lack, self.factor.variables[0], self._miss()
+        if self.factor.local or not (lack.plain or (lack.anchored and self.swing > lack.extent)):
+            return
+        size = self.factor.size_text.format(self.curve.chosen)
+        raise DataError(
+            "lack_of_fit",
+            f"{self.curve.name} has no size that both follows the replicates and is steady between them. The "
+            f"best has {size}: {text if lack.visible else 'it swings far from the data'}. Use bs({x}, auto), "
+            f'a transformed input or C({x}). For only a trend, give a number in the place of "auto".',
+            **fields,
+        )
+
+    def _miss(self) -> tuple[str, dict[str, object]]:
+        """Words and fields for the value that is missed most."""
+        lack, x = self.lack, self.factor.variables[0]
+        miss, at = float(lack.misses.max()), float(lack.values[lack.misses.argmax()])
+        text = f"at {x} = {at:.10g} it misses them by at least {miss:.3g}, where rows usually scatter by "
+        return f"{text}{lack.noise:.3g}", {"term": self.curve.name, "at": at, "miss": miss}
 
 
 class Search:
@@ -122,6 +145,8 @@ class Search:
             for other in others:
                 choice = other if other.risk * _WORTHWHILE < choice.risk else choice
             choices[at], self.factors[at], self.sizes[at] = choice, choice.factor, int(choice.curve.chosen)
+        for choice in choices.values():
+            choice.check()
         return list(choices.values()), self.scorers[at], choice.fitted
 
     def formula(self) -> Formula:
@@ -180,7 +205,7 @@ class Search:
             swings = [swing(gaps, index) for gaps in self.gaps[at]]
             risk = np.hypot.reduce([max(misfits[index], lack.misfit), *swings])
             if best is None or risk * _WORTHWHILE < best.risk:
-                best = Choice(factor, curve, fitted(size), list(tried), risk, lack)
+                best = Choice(factor, curve, fitted(size), list(tried), risk, lack, max(swings))
             tried.append(size)
         assert best is not None
         return best, len(tried) > 1 or best.risk > _WORTHWHILE * misfits[sizes.index(tried[0])]
