@@ -37,3 +37,12 @@ def test_a_second_between_timestamps_is_kept(unit):
     start, delay = 1.7e9 + rng.integers(0, 10**7, 20), rng.integers(0, 2, 20)
     fit = phifit.fit(np.column_stack([start, start + delay]) / unit, 3.0 * delay)
     assert_allclose(fit.coef[1:], [-3 * unit, 3 * unit], 1e-5)
+
+
+@pytest.mark.parametrize("levels", [[1.1, 3.8, 5.2, 9, 11.8], [1.8, 2.1, 5.7, 7.5, 15, 15.5]])
+def test_a_multiple_of_short_decimals_is_redundant_after_a_shift(levels):
+    a = np.float32(np.resize(levels, 60))
+    X, y = np.column_stack([a, a * np.float32(0.3)]).astype(float) + 273.15, np.cos(np.arange(60))
+    with pytest.warns(PhifitWarning, match="redundant"):
+        fit = phifit.fit(X, y)
+    assert_allclose(fit.coef, [*phifit.fit(X[:, 0], y).coef, np.nan], 1e-7)

@@ -5,6 +5,7 @@ and Lovász, 1982, §1).
 """
 
 from fractions import Fraction
+from itertools import permutations
 
 import numpy as np
 
@@ -29,14 +30,23 @@ def grid_positions(ordered: Floats, noise: float) -> list[int] | None:
     weight = int(error * _UNIT) + 1
     basis = np.diag(np.array([weight, *[_UNIT] * len(shares)], object))
     basis[0, 1:] = [round(share * _UNIT) for share in shares]
-    steps = abs(_shortest(basis)[0]) // weight
-    positions, slack = [round(share * steps) for share in shares], error * steps
-    near = all(abs(share * steps - at) <= slack for share, at in zip(shares, positions, strict=True))
-    return [0, *positions, steps] if near and 0 < steps * (2 * slack) ** len(shares) < _ACCIDENT else None
+    _reduce(basis)
+    # Rounded decimals lie close to a coarse grid too, whose vector can be the shorter, or mix with the other.
+    counts, misses = basis[:, 0] // weight, basis[:, 1:]
+    unmixed = (
+        counts[i] - round(Fraction(misses[i] @ misses[j], misses[j] @ misses[j] or 1)) * counts[j]
+        for i, j in permutations(range(len(basis)), 2)
+    )
+    for steps in sorted(map(abs, {*counts, *unmixed})):
+        positions, slack = [round(share * steps) for share in shares], error * steps
+        near = all(abs(share * steps - at) <= slack for share, at in zip(shares, positions, strict=True))
+        if near and 0 < steps * (2 * slack) ** len(shares) < _ACCIDENT:
+            return [0, *positions, steps]
+    return None
 
 
-def _shortest(basis: np.ndarray) -> list[int]:
-    """A short combination of the rows, which are Python's whole numbers and are overwritten."""
+def _reduce(basis: np.ndarray) -> None:
+    """Replace the rows, of Python's whole numbers, by short combinations of them that span as much."""
     k = 1
     # Orthogonalising in floating point could make the swaps cycle. Exact ones end well within this.
     for _ in range(200 * len(basis) ** 2):
@@ -57,4 +67,3 @@ def _shortest(basis: np.ndarray) -> list[int]:
             k = max(k - 1, 1)
         else:
             k += 1
-    return list(basis[0])
