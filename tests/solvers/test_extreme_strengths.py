@@ -128,3 +128,13 @@ def test_a_faint_ridge_is_exact_among_whole_numbers_under_a_constraint(seed):
     best = optimum("l1", X, y, None, coef, np.eye(4) * 1e-13**0.5, rule)
     # The intercept is free of the ridge, and may still be one of many.
     assert coef[1:] == pytest.approx(best[1:], abs=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_wild_value_does_not_change_the_tie_that_a_faint_ridge_chooses(seed):
+    X, y = groups(seed, redundant=True)
+    wild, mild = (
+        np.asarray(phifit.fit(X, np.r_[far, y[1:]], loss=HUBER, penalty=phifit.Ridge(1e-22), se=None).coef)
+        for far in (1e15, 1e3)
+    )
+    assert wild == pytest.approx(mild, abs=1e-7)

@@ -47,6 +47,9 @@ _MARGINS = (SUSPICIOUS, 0.0), (1e10, 1e7, 0.0)
 _VANISHED = 1e-7
 #: Roundings of a residual that a quadratic program on a Gram matrix leaves, for each coefficient in use.
 _UNSOLVED = 16
+#: A wild y can send the steps far along a flat direction. If the penalty draws them back by this factor,
+#: their rounding remains, and the fit is made again from there.
+_DRIFT = 1e2
 _NOT_UNIQUE = Note(
     "not_unique",
     "The optimum is not unique: the rows within k scales of the fit do not determine every coefficient, "
@@ -72,7 +75,13 @@ def solve_huber(problem: Problem, k: float, rule: str | float, start: Estimate |
         state, plane = on_few_columns(newton, partial(_descend, None), warm)
     else:
         state, plane = _descend(factor, newton, warm)
-    return huber_estimate(problem, newton, state, factor, plane)
+    estimate = huber_estimate(problem, newton, state, factor, plane)
+    if not (plain or wide or plane):
+        coef, scale = state.point
+        if np.abs(coef).sum() > _DRIFT * (np.abs(estimate.coef).sum() + scale):
+            state, plane = _descend(factor, newton, Point(estimate.coef, scale))
+            return huber_estimate(problem, newton, state, factor, plane)
+    return estimate
 
 
 def scale_df(problem: Problem, rank: int) -> float:

@@ -45,6 +45,8 @@ _SURE = 4.0
 _UNRESOLVED, _TIED = 1e8, 16.0
 #: A mean score of the outside rows below this is 0.
 _BALANCED = 1e-13
+#: The most, as a share of the corner, by which a row inside may count as on it.
+_EDGE = 1e-6
 
 
 def on_few_columns(newton: Newton, descend: Descend, warm: Point | None) -> tuple[Iterate, Plane | None]:
@@ -87,6 +89,8 @@ def decided(
     rows, coef, (last, scale) = newton.rows, (plane or state.point).coef, state.point
     regulariser, norms, doubt = subproblem.regulariser, subproblem.norms, state.doubt(rows.totals.n)
     corner = np.inf if plane and not plane.off else INSIDE * newton.k * scale
+    # Newton's steps may end on the edge of a flat stretch, where rounding alone puts a row inside.
+    clear, corner = 0.0 if plane else corner, corner - min(_TIED * state.rounding.working, _EDGE * corner)
     inside = rows.mapped(partial(rows_within, last, corner))
     if wide:
         check_side(int(sqrt(rows.width * inside.totals.size)))
@@ -99,7 +103,7 @@ def decided(
     # On the way to an exact fit, a coefficient may have passed the penalty's corner.
     passed = (coef * last * regulariser.l1 < 0).any()
     least = least_penalty if wide else _least_penalty
-    decide = partial(_at_equal_loss, least, rows, root, last, corner, 0.0 if plane else corner)
+    decide = partial(_at_equal_loss, least, rows, root, last, corner, clear)
     size, force = float(norms @ np.abs(coef)) + scale, penalty_force(regulariser, coef, norms)
     terms = FaintTerms.of(regulariser, norms, size)
     if passed or 0 < force < _UNRESOLVED * doubt:

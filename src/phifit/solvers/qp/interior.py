@@ -29,6 +29,8 @@ RUNAWAY = 10.0
 #: Each step has a proximal term, whose slope at the distance of the largest target is this share of the
 #: rows'. That moves no optimum, and keeps rounding from driving z along a direction that nothing bounds.
 DAMPING = 1e-12
+#: How far apart tied rows may be, relative to the largest target.
+PERTURBED = 1e-12
 
 
 def central_optimum(program: PiecewiseLinearQP, unit: float) -> PrimalDual:
@@ -181,6 +183,10 @@ def _polished(program: PiecewiseLinearQP, near: PrimalDual) -> PrimalDual:
     noise = 64 * EPS * (np.abs(A) @ np.maximum(np.abs(z), np.abs(near.z)) + np.abs(program.targets) * tight)
     broken = (program.targets - A @ z > np.maximum(residuals, 0) + noise)[hard].any()
     allowed = np.abs(near.multipliers) @ (noise + np.where(hard & tight, moved, 0.0))
+    if program.root.size:
+        # Ties are perturbed apart, so not all can be met. Refusing would cost the square root of that.
+        apart = np.minimum(np.abs(program.targets - A @ z), PERTURBED * np.abs(program.targets).max())
+        allowed += (program.high - program.low)[tight & ~hard] @ apart[tight & ~hard]
     if broken or program.objective_change(near.z, z) > allowed:
         return near._replace(unique=unique)
     room = np.minimum(d - program.low, program.high - d)[tight].clip(0)
