@@ -310,8 +310,11 @@ def test_serial_numbers_do_not_pass_for_dates(run, tmp_path):
 def test_a_weighted_fit_says_which_weight_its_intervals_assume(run):
     run("fit", HOUSES, "price ~ area", "--weights", "area", "--save", "model.json")
     arguments = "predict", "model.json", HOUSES, "--interval"
-    assert "--weights" in run(*arguments, "prediction").err
-    assert run(*arguments, "prediction", "--weights", "area").err == run(*arguments, "confidence").err == ""
+    assert run(*arguments, "prediction") == run(*arguments, "prediction", "--weights", "area")
+    assert run(*arguments, "prediction").err == run(*arguments, "confidence").err == ""
+    run("fit", HOUSES, "price ~ area", "--weights", "age", "--save", "model.json")
+    Path("new.csv").write_text("area\n100\n")
+    assert "--weights" in run("predict", "model.json", "new.csv", "--interval", "prediction").err
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])

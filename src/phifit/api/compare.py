@@ -17,6 +17,7 @@ def compare(
     losses: Sequence[str | Loss] = ("l2", "l1", "huber", "mm"),
     *,
     weights: Any = None,
+    sigma: Any = None,
     counts: Any = None,
     se: str | None = "auto",
     cluster: Any = None,
@@ -40,7 +41,7 @@ def compare(
         [6]
     """
     goals = _labelled(losses)
-    options = Options(weights, counts, intercept, seed, threads, progress, se, cluster, time=time, lags=lags)
+    options = Options.among(locals())
     task, fits = prepare(model, data, options, list(goals.values())), {}
     with task.working():
         for label, goal in goals.items():

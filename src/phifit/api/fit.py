@@ -25,6 +25,7 @@ def fit(
     penalty: Penalty | None = None,
     constraints: str | Sequence[str] | None = None,
     weights: Any = None,
+    sigma: Any = None,
     counts: Any = None,
     solver: str | GradientDescent = "auto",
     se: str | None = "auto",
@@ -45,8 +46,11 @@ def fit(
             `Quantile`, `Expectile`, `Huber` or `MM`.
         penalty: `Ridge`, `Lasso` or `ElasticNet`.
         constraints: Linear, on coefficient names: `["x >= 0", "a + b == 1"]`.
-        weights: Inverse variances; for L1 and quantiles, multipliers of each row's loss. A column
-            name or an array. A zero removes the row.
+        weights: Inverse variances; for L1 and quantiles, multipliers of each row's loss. An array, a
+            column, arithmetic such as `"1/x**2"` or `"1/fitted**2"`, or `"auto"` to estimate the spread as a
+            function of the fitted value. A zero removes the row.
+        sigma: Known standard deviations, in the place of `weights`: a number, an array, a column or
+            arithmetic. The errors then rest on them, and not on the residuals.
         counts: How many times each row occurs. May be fractional.
         solver: `"auto"`, `"gd"`, `GradientDescent(...)` or `"cvxpy"`.
         se: `"auto"`, `None` to skip standard errors, or a method's name.
@@ -63,28 +67,24 @@ def fit(
         >>> line.names, line.coef
         (('Intercept', 'x'), array([1., 2.]))
     """
-    options = Options(
-        weights,
-        counts,
-        intercept,
-        seed,
-        threads,
-        progress,
-        se,
-        cluster,
-        penalty,
-        constraints,
-        solver,
-        time=time,
-        lags=lags,
-    )
+    options = Options.among(locals())
     task = prepare(model, data, options, [loss], several=True)
     with task.working():
         return fit_task(task)
 
 
+def with_weights(task: Task) -> Task:
+    """The task with the weights that its rule gives, if it has one."""
+    if not task.unweighed:
+        return task
+    from phifit.api.weights import Round, weighed
+
+    return weighed(task, lambda task: Round.of(fit_task(task)))
+
+
 def fit_task(task: Task) -> Fit:
     """Make the automatic choices, solve, and measure the uncertainty."""
+    task = with_weights(task)
     formula, source, selection = task.inputs.formula, task.inputs.source, None
     if (formula is not None and formula.autos) or (task.penalty and task.penalty.strength == "auto"):
         from phifit.tuning.auto import select

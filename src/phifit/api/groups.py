@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phifit.api.fit import fit_task
+from phifit.api.fit import fit_task, with_weights
 from phifit.api.inputs import Inputs
 from phifit.api.task import Options, Task, prepare
 from phifit.arrays import Floats
@@ -41,6 +41,7 @@ def fit_groups(
     penalty: Penalty | None = None,
     constraints: str | Sequence[str] | None = None,
     weights: Any = None,
+    sigma: Any = None,
     counts: Any = None,
     solver: str | GradientDescent = "auto",
     se: str | None = "auto",
@@ -68,22 +69,7 @@ def fit_groups(
     if by is None or (isinstance(by, list | tuple) and len(by) == 0):
         start = "fit_groups needs ", Option("by"), ": the column that makes the groups, as in "
         raise OptionError("bad_option", *start, Option("by", "site"), ".")
-    options = Options(
-        weights,
-        counts,
-        intercept,
-        seed,
-        threads,
-        progress,
-        se,
-        cluster,
-        penalty,
-        constraints,
-        solver,
-        by,
-        time,
-        lags,
-    )
+    options = Options.among(locals())
     task = prepare(model, data, options, [loss])
     with task.working():
         return _fit_groups(task)
@@ -95,6 +81,13 @@ def _fit_groups(task: Task) -> Groups:
     classical = task.se in (None, "auto", "classical") and inputs.weighting.cluster is None
     # A design that has learnt knots, centres or means from all the rows serves no one group.
     at_once = task.is_plain and classical and not (formula is not None and formula.learns)
+    if at_once and task.unweighed:
+        from phifit.expressions.weight_rule import reads_fitted
+
+        # The rounds of a rule on the fitted value are each group's own, and so are errors from sigma.
+        rule = inputs.weighting.rule
+        at_once = rule is not None and rule.option == "weights" and not reads_fitted(rule)
+        inputs = with_weights(task).inputs if at_once else inputs
     parts, seen = _fit_at_once(inputs, grouping, task.se is not None) if at_once else ([], None)
     left = np.ones(len(grouping.keys), bool)
     for part in parts:
@@ -121,6 +114,7 @@ def _fit_groups(task: Task) -> Groups:
         formula=None if formula is None else str(formula),
         pandas=source.pandas,
         fit_notes=(*source.notes(), *totals_notes(seen or totals), *notes),
+        weight_rule=inputs.weighting.rule,
         loss=task.loss,
         by=grouping.by,
         by_type=source.types[grouping.by]._replace(order=None),

@@ -1,14 +1,16 @@
 """Opening what the user passed: a formula and a table, or X and y."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from phifit.data.arrays import KEY_ROLES, open_columns
-from phifit.data.names import find_column
+from phifit.data.names import find_column, folded
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Source, Table
-from phifit.data.weighting import Weighting, check_size
+from phifit.data.weighting import COMPUTED, Weighting, WeightRule, check_size
 from phifit.design.base import Design
 from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, OptionError
@@ -58,8 +60,22 @@ def open_inputs(
     progress: bool | None = None,
     **roles: Any,
 ) -> Inputs:
-    """Open `model, data` or `X, y`. Each role (weights, counts, cluster, by) is a name, an array or None."""
+    """Open `model, data` or `X, y`. Each role (weights, counts, cluster, by) is a name, an array or None.
+
+    `weights` and `sigma` may also be a rule, whose values `api.weights` adds to the source.
+    """
     roles = {role: given for role, given in roles.items() if given is not None}
+    if "sigma" in roles:
+        if "weights" in roles:
+            both = (
+                Option("weights"),
+                " and ",
+                Option("sigma"),
+                " both set each row's spread. Give one of them.",
+            )
+            raise OptionError("bad_option", *both)
+        if isinstance(roles["sigma"], Real):
+            roles["sigma"] = repr(float(roles["sigma"]))
     if isinstance(data, str) and "~" in data and not (isinstance(model, str) and "~" in model):
         raise OptionError("bad_arguments", "The formula comes first and the data second: fit(formula, data).")
     if data is None:
@@ -114,15 +130,32 @@ def _select(
         if role in KEY_ROLES and _lists_columns(given, table):
             advice = "Give one column's name as text; to group by several columns, join them into one."
             raise OptionError("bad_option", Option(role, text=role), f" is a list of columns. {advice}")
+    rule, reads = _take_rule(roles, table.names)
     keys = {role: given if isinstance(given, str) else f"({role})" for role, given in roles.items()}
     extra |= {keys[role]: given for role, given in roles.items() if not isinstance(given, str)}
-    names = [name for name in dict.fromkeys([*formula.columns, *keys.values()]) if name not in extra]
-    grouping = [key for role, key in keys.items() if role in KEY_ROLES and key not in formula.columns]
+    inputs = (*formula.columns, *reads)
+    names = [name for name in dict.fromkeys([*inputs, *keys.values()]) if name not in extra]
+    grouping = [key for role, key in keys.items() if role in KEY_ROLES and key not in inputs]
     source = table.select(names, labels=[*formula.labels, *grouping], extra=extra, threads=threads)
     for name in set(names).difference(table.names):
         heading = table.names[find_column(name, table.names)]
         source.types = {**source.types, name: source.types[name]._replace(heading=heading)}
-    return Inputs(source, _weighting(source, keys), formula, keys=keys)
+    if rule is not None:
+        columns = reads if rule.text else [keys[rule.option]]
+        rule = rule._replace(columns={name: source.types[name] for name in columns})
+    return Inputs(source, _weighting(source, keys, rule), formula, keys=keys)
+
+
+def _take_rule(roles: dict[str, Any], names: Sequence[str]) -> tuple[WeightRule | None, Sequence[str]]:
+    """The rule for the weights, and the named columns that it reads. Arithmetic is taken out of `roles`."""
+    option: Any = "sigma" if "sigma" in roles else "weights"
+    if not isinstance(text := roles.get(option), str):
+        return None if text is None else WeightRule(option), ()
+    if text in names or folded(text) in map(folded, names):
+        return WeightRule(option, text), (text,)
+    from phifit.expressions.weight_rule import columns_of_rule
+
+    return WeightRule(option, roles.pop(option).strip()), columns_of_rule(option, text, names)
 
 
 def _lists_columns(given: object, table: Table) -> bool:
@@ -133,6 +166,7 @@ def _lists_columns(given: object, table: Table) -> bool:
 
 
 def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads: int | None) -> Inputs:
+    ruled = {role: roles.pop(role) for role in ("weights", "sigma") if _is_rule(roles.get(role))}
     for role, given in roles.items():
         if isinstance(given, str):
             raise OptionError(
@@ -149,17 +183,26 @@ def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads
     types = matrix.type, columns["y"].type
     design = MatrixDesign.of(matrix.width, intercept, matrix.type.precision, per_row, *types)
     keys = {role: role for role in roles}
-    return Inputs(source, _weighting(source, keys), None, design, columns["y"].width, keys)
+    rule, reads = _take_rule(ruled or roles, (*design.inputs, "y") if ruled else ())
+    if rule is not None:
+        own = {name: types[name == "y"] for name in reads}
+        rule = rule._replace(columns=own if ruled else {rule.option: source.types[rule.option]})
+    return Inputs(source, _weighting(source, keys, rule), None, design, columns["y"].width, keys)
 
 
-def _weighting(source: Source, keys: dict[str, str]) -> Weighting:
-    weighting = Weighting(keys.get("weights"), keys.get("counts"), keys.get("cluster"))
-    for role, name in ("weights", weighting.weights), ("counts", weighting.counts):
-        if name is None:
+def _is_rule(given: object) -> bool:
+    """Whether it is text that can be read without named columns: arithmetic, or a word of phifit's own."""
+    return isinstance(given, str) and bool(re.fullmatch(r"auto|fitted|y|x\d*|\d.*|.*\W.*", given))
+
+
+def _weighting(source: Source, keys: dict[str, str], rule: WeightRule | None) -> Weighting:
+    for role in "weights", "counts", "sigma":
+        if (name := keys.get(role)) is None:
             continue
         if source.types[name].kind not in ("number", "duration"):
-            raise DataError(
-                "not_numbers", f'The {role} "{name}" are not numbers. Give a numeric column.', column=name
-            )
-        check_size(source, name, role)
-    return weighting
+            subject = f'The {role} "{name}" {"is" if role == "sigma" else "are"}'
+            raise DataError("not_numbers", f"{subject} not numbers. Give a numeric column.", column=name)
+        if role != "sigma":
+            check_size(source, name, role)
+    weights = None if rule is None else keys.get("weights", COMPUTED)
+    return Weighting(weights, keys.get("counts"), keys.get("cluster"), rule=rule)

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from phifit.api.inputs import Inputs
-from phifit.api.task import Options, bad_option, prepare
+from phifit.api.task import Options, Task, bad_option, prepare
 from phifit.bases.kernel import Kernel, kernel_name
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import DataError, OptionError, quoted
@@ -36,6 +36,7 @@ def fit_kernel(
     standardize: bool = True,
     intercept: bool | None = None,
     weights: Any = None,
+    sigma: Any = None,
     counts: Any = None,
     seed: int = 0,
     threads: int | None = None,
@@ -55,7 +56,8 @@ def fit_kernel(
         strength: Of the penalty, or `"auto"` likewise.
         standardize: Whether each input is measured in its standard deviations from its mean.
         intercept: For X and y only; True unless given. A formula says `- 1` instead.
-        weights: Inverse variances: a column name or an array. A zero removes the row.
+        weights: Inverse variances, in any of the forms that `fit` takes. A zero removes the row.
+        sigma: Standard deviations, in the place of `weights`.
         counts: How many times each row occurs. May be fractional.
         seed: For samples and pivots. The same seed repeats the same result.
         threads: How many to use; by default, all cores. The result does not depend on it.
@@ -78,26 +80,41 @@ def fit_kernel(
         given["bandwidth"] = 1.0
     if standardize not in (True, False):
         raise bad_option("standardize", standardize, "True or False")
-    task = prepare(model, data, Options(weights, counts, intercept, seed, threads, progress))
-    inputs = task.inputs
+    task = prepare(model, data, Options.among(locals()))
     with task.working(), single_threaded_blas():
-        rows, function = _open_rows(inputs), Kernel(name, given["bandwidth"] or 1.0)
-        moments, totals = Moments.of(rows, responses=True), rows.totals
-        spread = sqrt((moments.variances if rows.basis.design.intercept else moments.squares)[-1])
-        problem = KernelProblem(
-            rows,
-            task.loss,
-            seed=task.seed,
-            kernel=function,
-            inputs=Scaling.of(rows.basis, moments, function, standardize),
-            strength=given["strength"] or 1.0,
-            spread=spread or 1.0,
-            threads=threads,
-        )
-        held, tuning = held_points(problem), None
-        if tuned := tuple(setting for setting, value in given.items() if value is None):
-            problem, tuning = tune(problem, held, tuned)
-        found, ranges = solve_kernel(problem, held), input_ranges(rows)
+        if task.unweighed:
+            from phifit.api.weights import Round, weighed
+
+            task = weighed(task, lambda task: Round(*_parts(_fit(task, name, given, standardize, threads))))
+        return _fit(task, name, given, standardize, threads)
+
+
+def _parts(fit: KernelFit) -> tuple[Rows, KernelModel]:
+    assert fit.training is not None
+    return fit.training, fit.model
+
+
+def _fit(
+    task: Task, name: str, given: dict[str, float | None], standardize: bool, threads: int | None
+) -> KernelFit:
+    inputs = task.inputs
+    rows, function = _open_rows(inputs), Kernel(name, given["bandwidth"] or 1.0)
+    moments, totals = Moments.of(rows, responses=True), rows.totals
+    spread = sqrt((moments.variances if rows.basis.design.intercept else moments.squares)[-1])
+    problem = KernelProblem(
+        rows,
+        task.loss,
+        seed=task.seed,
+        kernel=function,
+        inputs=Scaling.of(rows.basis, moments, function, standardize),
+        strength=given["strength"] or 1.0,
+        spread=spread or 1.0,
+        threads=threads,
+    )
+    held, tuning = held_points(problem), None
+    if tuned := tuple(setting for setting, value in given.items() if value is None):
+        problem, tuning = tune(problem, held, tuned)
+    found, ranges = solve_kernel(problem, held), input_ranges(rows)
     rows.release()
     offset = found.offset + float(rows.basis.response_shift[0])
     return KernelFit(
@@ -113,6 +130,7 @@ def fit_kernel(
         fit_notes=row_notes(rows) + _constant_notes(rows, moments) + found.notes,
         tuning=tuning,
         pandas=rows.source.pandas,
+        weight_rule=inputs.weighting.rule,
         training=rows,
         extents=ranges,
     )

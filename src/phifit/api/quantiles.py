@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from phifit.api.fit import with_weights
 from phifit.api.task import Options, Task, bad_option, prepare
 from phifit.errors import OptionError
 from phifit.inference.covariance import covariance, method_named
@@ -30,6 +31,7 @@ def fit_quantiles(
     levels: Iterable[float] | float = (0.1, 0.5, 0.9),
     *,
     weights: Any = None,
+    sigma: Any = None,
     counts: Any = None,
     se: str | None = "auto",
     cluster: Any = None,
@@ -60,10 +62,10 @@ def fit_quantiles(
     if rearrange not in (True, False):
         raise bad_option("rearrange", rearrange, "True or False")
     middle = min(losses, key=lambda loss: abs(loss.tau - 0.5))
-    options = Options(weights, counts, intercept, seed, threads, progress, se, cluster, time=time, lags=lags)
+    options = Options.among(locals())
     task = prepare(model, data, options, [middle])
     with task.working():
-        return _fit_levels(task, losses, bool(rearrange))
+        return _fit_levels(with_weights(task), losses, bool(rearrange))
 
 
 def _losses(levels: Any) -> list[Quantile]:

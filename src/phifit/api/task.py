@@ -1,6 +1,6 @@
 """The one way from what the user passed to a solved problem: check the options, open the data, solve."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from phifit.api.dependence import dependence_roles, with_dependence
 from phifit.api.inputs import Inputs, open_inputs
 from phifit.data.threads import single_threaded_blas
+from phifit.data.weighting import COMPUTED
 from phifit.errors import OptionError
 from phifit.inference.covariance import check_se
 from phifit.losses.registry import as_loss
@@ -41,6 +42,15 @@ class Options(NamedTuple):
     by: Any = None
     time: Any = None
     lags: int | None = None
+    sigma: Any = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Those of a function's arguments that are options; the rest at their defaults."""
+        return cls._make(map(arguments.get, cls._fields, _DEFAULTS))
+
+
+_DEFAULTS = tuple(map(Options._field_defaults.get, Options._fields))
 
 
 class Task(NamedTuple):
@@ -59,6 +69,11 @@ class Task(NamedTuple):
     def is_plain(self) -> bool:
         """Whether it is least squares with nothing added, which one Gram matrix solves."""
         return self.loss.quadratic and self.penalty is None and not self.constraints and self.solver == "auto"
+
+    @property
+    def unweighed(self) -> bool:
+        """Whether its weights have yet to be worked out from a rule, which `api.weights` does."""
+        return self.inputs.weighting.weights == COMPUTED and COMPUTED not in self.inputs.source.types
 
     def pose(self, formula: "Formula | None") -> Problem:
         """The problem for its own formula, or for that with sizes in the place of `auto`."""
@@ -103,7 +118,7 @@ def prepare(
     for loss in goals:
         check_supported(loss, penalty, constraints, solver)
         check_se(se, loss, penalty, clustered=clustered, choosing=bool(clustered) and _has_auto(model))
-    roles = {"weights": weights, "counts": counts, "by": by, **dependence}
+    roles = {"weights": weights, "sigma": options.sigma, "counts": counts, "by": by, **dependence}
     inputs = open_inputs(model, data, intercept=intercept, threads=threads, progress=progress, **roles)
     if options.time is not None or options.lags is not None or clustered > 1:
         inputs = with_dependence(inputs, options.lags)

@@ -36,7 +36,7 @@ def fit_data(
         )
     options, origins = ReadOptions(**given(reading)), find_origins(path)
     table = table_of(origins, options)
-    roles = [function.keywords.get(role) for role in ("weights", "counts", "time", "by")]
+    roles = [function.keywords.get(role) for role in ("weights", "sigma", "counts", "time", "by")]
     roles += function.keywords.get("cluster", [])
     if formula:
         formula = _with_backticks(formula, table.having([*_stretches(formula), *filter(None, roles)]).names)

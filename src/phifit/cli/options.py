@@ -34,7 +34,8 @@ Text = str | None
 
 @dataclass
 class WeightFlags:
-    weights: Annotated[Text, model("COLUMN", "Inverse variances; for l1 and quantiles, multipliers.")] = None
+    weights: Annotated[Text, model("RULE", 'Inverse variances: a column, "1/x**2" or auto.')] = None
+    sigma: Annotated[Text, model("RULE", 'Known standard deviations: a column, 0.5 or "0.02*y".')] = None
     counts: Annotated[Text, model("COLUMN", "How many times each row occurs.")] = None
 
 
@@ -62,7 +63,8 @@ class RunFlags:
 class PredictFlags:
     interval: Annotated[Text, flag(None, "KIND", "confidence or prediction.", offers=_INTERVALS)] = None
     level: Annotated[float | None, flag(None, "NUMBER", "Of the interval. Default: 0.95.")] = None
-    weights: Annotated[Text, flag(None, "COLUMN", "Of new rows, for their intervals. Default: 1.")] = None
+    weights: Annotated[Text, flag(None, "COLUMN", "Of new rows. Default: by the model's rule.")] = None
+    sigma: Annotated[Text, flag(None, "COLUMN", "Likewise, for a model fitted with --sigma.")] = None
     inverse: Annotated[bool, flag(None, "", "Read the response, and give its input.", "--inverse")] = False
 
 

@@ -28,7 +28,7 @@ def predict(
 
     check_outputs([output], [model, data])
     if wanted.interval is None and not wanted.inverse:
-        refuse_unused(given(wanted), ["level", "weights"], "without --interval or --inverse")
+        refuse_unused(given(wanted), ["level", "weights", "sigma"], "without --interval or --inverse")
     rows = Additions(load(model), read(data, **given(reading)), wanted)
     write_frames(rows, output, rows.table.dialect)
     for note in rows.notes():

@@ -46,6 +46,9 @@ def figures(stats: Mapping[str, float], names: Mapping[str, str]) -> list[tuple[
     if known.keys() >= {"f", "f_df1", "f_df2", "f_p_value"}:
         degrees = f"{count(known['f_df1'])}, {count(known['f_df2'])}"
         found.append((f"F({degrees})", f"{number(known['f'], 4)} (p {p_value(known['f_p_value'])})"))
+    if "chi2_p_value" in known:
+        chi2 = f"{number(known['chi2'], DIGITS)} (p {p_value(known['chi2_p_value'])})"
+        found.append((f"χ²({count(known['df_resid'])})", chi2))
     if "aic" in known:
         found.append(("AIC", f"{known['aic']:.1f}"))
     return found

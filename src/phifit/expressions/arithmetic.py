@@ -69,18 +69,18 @@ def learnt_from(tree: Node) -> list[Node]:
     return [node.args[0] for node in tree.walk() if node.function in LEARNT]
 
 
-def evaluate(tree: Node, chunk: Chunk) -> Floats:
-    """The value in each row: NaN where an input is missing, and otherwise finite, or an error."""
+def evaluate(tree: Node, chunk: Chunk, *, finite: bool = True) -> Floats:
+    """The value in each row: NaN where an input is missing. Any other that is not `finite` is an error."""
     with np.errstate(all="ignore"):
-        return _value(tree, chunk)
+        return _value(tree, chunk, finite)
 
 
-def _value(node: Node, chunk: Chunk) -> Any:
+def _value(node: Node, chunk: Chunk, finite: bool) -> Any:
     if node.kind == "number":
         return np.float64(node.value)
     if node.kind == "column":
-        return _finite(node.value, chunk)
-    args = [_value(arg, chunk) for arg in node.args]
+        return _finite(node.value, chunk) if finite else chunk.columns[node.value]
+    args = [_value(arg, chunk, finite) for arg in node.args]
     if node.kind == "minus":
         return -args[0]
     if node.kind == "call":
@@ -92,7 +92,7 @@ def _value(node: Node, chunk: Chunk) -> Any:
         result = args[0]
         for sign, arg in zip(node.value, args[1:], strict=True):
             result = _SIGNS[sign](result, arg)
-    if not np.isfinite(result).all():
+    if finite and not np.isfinite(result).all():
         _refuse_undefined(node, np.broadcast_to(result, chunk.size), chunk)
     return result
 

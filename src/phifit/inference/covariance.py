@@ -82,6 +82,11 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
             return Covariance(method, np.zeros((problem.rows.width, 1)), df, fixed=fixed)
         else:
             estimate, problem = free, problem if method == "bootstrap" else replace(problem, constraints=())
+    if problem.rows.weighting.known_spread:
+        from phifit.inference.known_spread import known_covariance, takes_known_errors
+
+        if takes_known_errors(problem, method):
+            return replace(known_covariance(problem, estimate), fixed=fixed)
     if not problem.penalised and estimate.factor and problem.rows.totals.n <= estimate.factor.rank:
         return Covariance(method, None, 0, (NO_SPARE_ROWS,))
     errors = interruptible(problem.rows.width, lambda: _of_responses(problem, estimate, method))

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from phifit.arrays import Floats
+from phifit.data.weighting import WeightRule
 from phifit.errors import OptionError
 from phifit.inference.covariance import why_irregular
 from phifit.models.linear import LinearModel
@@ -30,6 +31,9 @@ class Fitted(Protocol):
 
     @property
     def weighted(self) -> bool: ...
+
+    @property
+    def weight_rule(self) -> WeightRule | None: ...
 
     @property
     def input_range(self) -> tuple[float, float] | None: ...

@@ -1,57 +1,70 @@
 """Confidence and prediction intervals at new inputs."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.data.arrays import array_column
-from phifit.data.open import is_table, open_table
-from phifit.data.source import Chunk
-from phifit.errors import DataError, OptionError, suggestion
-from phifit.inference.distributions import t_multiplier
+from phifit.data.weighting import WeightRule
+from phifit.errors import OptionError, suggestion
+from phifit.inference.distributions import check_level, t_multiplier
 from phifit.inference.fitted import Fitted, testable_root
+from phifit.inference.readings import Readings
+from phifit.inference.spread_curve import spread_df
 from phifit.models.base import Model
 from phifit.notes import Note, Option
 from phifit.rows.block import Block
 from phifit.warning import warn
 
 KINDS = ("confidence", "prediction")
-UNIT_WEIGHT = Note(
-    "unit_weight",
-    "This fit has weights, so the spread of a new reading depends on its own weight, which was taken to "
-    "be 1. Give the new readings' weights, on the scale of the fit's.",
+_NO_SPREAD = Note(
+    "undefined_spread",
+    "The fit's rule gives no valid weight or sigma for some of the new rows, so their intervals are NaN.",
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """fit ± multiplier·√(‖φᵀ·root‖² + noise² / weight). `noise` is None for a confidence band."""
+    """fit ± t·√(‖φᵀ·root‖² + noise² / weight). `noise` is None for a confidence band."""
 
     model: Model
     root: Floats
-    multiplier: float
+    level: float
+    df: float
     noise: float | None
-    weighted: bool
+    rule: WeightRule | None
 
-    def of(self, new: Any, weights: Any = None) -> Floats:
-        """Rows × (fit, lower, upper). `weights` is a number, an array or a column's name."""
-        if isinstance(weights, str):
-            weights = _named_weights(weights, new)
-        if weights is None and self.weighted and self.noise is not None:
-            warn(UNIT_WEIGHT)
-        fitted, error = self.model.evaluate(self._fit_and_error, new).T
+    def of(self, new: Any, weights: Any = None, sigma: Any = None) -> Floats:
+        """Rows × (fit, lower, upper). `weights` and `sigma` are a number, an array, a column or a rule."""
+        fitted, error = self.curve(new)
+        spread = self.readings(new, fitted.size, weights, sigma).spread(self.model.design, new, fitted)
+        if weights is None and sigma is None and (np.isnan(spread) & ~np.isnan(fitted)).any():
+            warn(_NO_SPREAD)
+        reach = self.reach(fitted, error, spread)
+        return np.column_stack([fitted, fitted - reach, fitted + reach])
+
+    def curve(self, new: Any) -> Floats:
+        """The fitted values, and their standard errors."""
+        return self.model.evaluate(self._fit_and_error, new).T
+
+    def readings(self, new: Any, size: int, weights: Any, sigma: Any) -> Readings:
         if self.noise is not None:
-            noise = self.noise if weights is None else self.noise / np.sqrt(_checked(weights, fitted))
-            error = np.hypot(error, noise)
-        elif weights is not None:
-            needed = Option("interval", "prediction", 'kind="prediction"')
-            raise OptionError(
-                "unused_option", Option("weights"), " sets the spread of new rows, so it needs ", needed, "."
-            )
-        return np.column_stack([fitted, fitted - self.multiplier * error, fitted + self.multiplier * error])
+            return Readings.of(self.rule, self.model.design, new, size, weights, sigma)
+        if weights is None and sigma is None:
+            return Readings(None)
+        given = Option("weights" if sigma is None else "sigma")
+        needed = Option("interval", "prediction", 'kind="prediction"')
+        raise OptionError("unused_option", given, " sets the spread of new rows, so it needs ", needed, ".")
+
+    def reach(self, fitted: Floats, error: Floats, spread: Floats | float) -> Floats:
+        """Half the band's width. A spread that was estimated is less sure where few rows bear on it."""
+        df: Floats | float = self.df
+        if self.rule is not None and self.rule.curve is not None:
+            df = np.minimum(df, spread_df(self.rule.curve, fitted))
+        return t_multiplier(self.level, df) * (
+            error if self.noise is None else np.hypot(error, self.noise * spread)
+        )
 
     def _fit_and_error(self, block: Block) -> Floats:
         variances = self.model.jacobian(block).squared_norms(self.root)
@@ -74,8 +87,11 @@ def band(fit: Fitted, kind: str, level: float) -> Band:
             ".",
         )
     root, df = testable_root(fit, "Intervals are")
-    noise = fit.scale if kind == "prediction" else None
-    return Band(fit.model, np.ascontiguousarray(root), t_multiplier(level, df), noise, fit.weighted)
+    check_level(level)
+    # A model file from before rules were kept says only that there were weights.
+    rule = fit.weight_rule or (WeightRule("weights") if fit.weighted else None)
+    noise = None if kind == "confidence" else 1.0 if rule and rule.option == "sigma" else fit.scale
+    return Band(fit.model, np.ascontiguousarray(root), level, df, noise, rule)
 
 
 def why_no_band(fit: Fitted, kind: str) -> Note | None:
@@ -87,33 +103,3 @@ def why_no_band(fit: Fitted, kind: str) -> Note | None:
             raise
         return error.note
     return None
-
-
-def _named_weights(name: str, new: Any) -> Floats:
-    if not is_table(new):
-        raise OptionError(
-            "bad_weight",
-            Option("weights", name),
-            " names a column, but the new inputs have no names. Pass the values.",
-        )
-    source = open_table(new).select([name])
-    if source.types[name].kind not in ("number", "duration"):
-        raise DataError("bad_weight", f'The weights "{name}" are not numbers. Give a numeric column.')
-    return np.concatenate(source.sweep(partial(_column, name)))
-
-
-def _column(name: str, chunk: Chunk) -> list[Floats]:
-    return [chunk.columns[name]]
-
-
-def _checked(weights: Any, fitted: Floats) -> Floats:
-    values = array_column("weights", [weights] if np.isscalar(weights) else weights).values.astype(float)
-    if values.shape != fitted.shape and not np.isscalar(weights):
-        raise DataError(
-            "bad_weight", f"There are {values.size:,} weights for {fitted.size:,} rows. Give one for each."
-        )
-    if (bad := np.flatnonzero((values <= 0) | np.isinf(values))).size:
-        raise DataError(
-            "bad_weight", f"The weight at row {bad[0]} is {values[bad[0]]:g}. Give finite, positive weights."
-        )
-    return values

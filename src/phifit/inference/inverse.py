@@ -24,6 +24,7 @@ from phifit.inference.distributions import check_level
 from phifit.inference.fitted import Fitted, check_one_response
 from phifit.inference.intervals import Band, band, why_no_band
 from phifit.inference.ranges import sole_input
+from phifit.inference.readings import Readings
 from phifit.inference.roots import GRID, Curve, crossing, domain_limit, find_roots
 from phifit.models.base import Model
 from phifit.notes import Option
@@ -59,7 +60,7 @@ class _Words(NamedTuple):
 
 
 def invert(
-    fit: Fitted, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None
+    fit: Fitted, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None, sigma: Any = None
 ) -> dict[str, Any]:
     """The columns y, x, lower, upper and note; without lower and upper if the fit has no intervals."""
     check_level(level)
@@ -68,7 +69,7 @@ def invert(
     words = _Words(design.inputs[0], design.response_name, design.types[design.inputs[0]])
     dated, curve = words.type.kind == "date", partial(_curve, fit.model.unchecked())
     usual = "prediction" if fit.loss.has_scale else "confidence"
-    wanted = kind is not None or weights is not None or why_no_band(fit, usual) is None
+    wanted = kind is not None or weights is not None or sigma is not None or why_no_band(fit, usual) is None
     ends = replace(band(fit, kind or usual, level), model=fit.model.unchecked()) if wanted else None
     if (waves := (span[1] - span[0]) / design.wavelength(words.x)) > MOST_WAVES:
         raise OptionError(
@@ -93,7 +94,8 @@ def invert(
             notes[row] = "the data does not determine the curve where it would give this value"
     found = {"x": x}
     if ends is not None:
-        found["lower"], found["upper"] = _interval(ends, span, values, x, weights)
+        readings = ends.readings(_rows_at(ends.model, x), x.size, weights, sigma)
+        found["lower"], found["upper"] = _interval(ends, span, values, x, readings)
         for end in (found["lower"], found["upper"]) if fit.model.estimability is not None else ():
             finite = np.isfinite(end)
             end[finite & np.isnan(_curve(fit.model, np.where(finite, end, np.nan)))] = np.nan
@@ -179,21 +181,21 @@ def _several(roots: Floats, words: _Words) -> str:
     return f"{len(shown)} values of {words.x} in the data's range give this value: {listed}"
 
 
-def _interval(ends: Band, span: tuple[float, float], y: Floats, x: Floats, weights: Any) -> list[Floats]:
-    """Walk out from each root, in growing steps, until its y leaves the band."""
-    if isinstance(weights, str):
-        raise OptionError(
-            "bad_weight", Option("weights", weights), " names a column, but y has no names. Pass the values."
-        )
-    at_root, ends = ends.of(_rows_at(ends.model, x), weights), replace(ends, weighted=False)
-    each = None if weights is None else np.broadcast_to(np.asarray(weights, float).ravel(), y.shape)
-    rows, width = np.flatnonzero(~np.isnan(at_root[:, 2])), span[1] - span[0]
+def _interval(
+    ends: Band, span: tuple[float, float], y: Floats, x: Floats, readings: Readings
+) -> list[Floats]:
+    """Walk out from each root, in growing steps, until its y leaves the band at that x's own spread."""
 
-    def excess(which: Ints, points: Floats, index: Ints) -> Floats:
-        chosen = which[index]
-        _, lower, upper = ends.of(_rows_at(ends.model, points), None if each is None else each[chosen]).T
-        return np.maximum(lower - y[chosen], y[chosen] - upper)
+    def excess(which: Ints, points: Floats, index: Ints, undefined: float = 0.0) -> Floats:
+        """A rule such as 1/x has no weight beyond its pole. The spread there is taken to stay at 0."""
+        chosen, new = which[index], _rows_at(ends.model, points)
+        fitted, error = ends.curve(new)
+        spread = readings.take(chosen).spread(ends.model.design, new, fitted)
+        reach = ends.reach(fitted, error, np.where(np.isnan(spread), undefined, spread))
+        return np.abs(fitted - y[chosen]) - reach
 
+    every = np.arange(y.size)
+    rows, width = np.flatnonzero(~np.isnan(excess(every, x, every, np.nan))), span[1] - span[0]
     bounds = []
     for sign, edge in zip((-1.0, 1.0), span, strict=True):
         limit = domain_limit(partial(_curve, ends.model), edge, sign * width * HORIZON)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from phifit.arrays import Floats
 from phifit.data.source import ColumnType
+from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import OptionError
 from phifit.inference.ranges import Ranges
@@ -30,6 +31,7 @@ class Result(ABC):
     Attributes:
         formula: None for arrays.
         fit_notes: The notes that were made when it was fitted.
+        weight_rule: What `weights` or `sigma` was given as, if either was.
     """
 
     #: Its name in the model file.
@@ -38,6 +40,7 @@ class Result(ABC):
     formula: str | None
     pandas: bool = False
     fit_notes: tuple[Note, ...] = ()
+    weight_rule: WeightRule | None = None
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -73,7 +76,7 @@ class Result(ABC):
         raise self._not_a_single_fit()
 
     def inverse_columns(
-        self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None
+        self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None, sigma: Any = None
     ) -> dict[str, Any]:
         """`inverse` as a dict of arrays."""
         raise self._not_a_single_fit()

@@ -25,6 +25,7 @@ from phifit.results.fit import Fit
 from phifit.results.fit_set import FitSet
 from phifit.results.notes import keyed_notes, positions_by_note
 from phifit.results.tables import plain, row_frame
+from phifit.results.weights import weight_setting
 from phifit.rows.block import Block
 
 #: Flagged rows that `to_dict` lists; it counts them all.
@@ -43,7 +44,7 @@ class Comparison(FitSet[str]):
     @classmethod
     def of(cls, fits: Mapping[str, Fit]) -> Self:
         lead = fits[_most_robust(fits)]
-        return cls(formula=lead.formula, pandas=lead.pandas, fits=fits)
+        return cls(formula=lead.formula, pandas=lead.pandas, weight_rule=lead.weight_rule, fits=fits)
 
     def keys(self) -> list[str]:
         return list(self.fits)
@@ -92,7 +93,10 @@ class Comparison(FitSet[str]):
         return plain({"formula": self.formula, "fits": fits, **rows, "notes": self.notes})
 
     def outline(self, limit: int) -> Outline:
-        setting, listings = [counted(self.n, "row")], [listing(self.columns(), limit)]
+        setting, listings = (
+            [counted(self.n, "row"), *weight_setting(self.weight_rule)],
+            [listing(self.columns(), limit)],
+        )
         flagged = DIFFERING if self._lead.is_listable else ""
         return Outline(TITLE, self.formula or "", setting, listings, [], self.notes, flagged)
 

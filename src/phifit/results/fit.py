@@ -21,6 +21,7 @@ from phifit.objective.problem import Loss, Problem
 from phifit.results.base import Result
 from phifit.results.notes import AFTER_SELECTION
 from phifit.results.tables import coefficient_columns, frame, plain, row_frame
+from phifit.results.weights import spread_of, weight_setting, weight_values
 from phifit.rows.rows import Rows, RowTotals
 
 if TYPE_CHECKING:
@@ -72,7 +73,8 @@ class Fit(Result):
         df_resid: `n` less the coefficients that were estimated, or under a penalty their effective number.
         solution: The method, its iterations and sweeps, and the measured distance from optimality.
         selection: What `auto` chose, and the curves behind it.
-        weighted: Whether it was made with `weights`.
+        weighted: Whether it was made with `weights` or `sigma`.
+        chi2: With `sigma`, the sum of the squared residuals in its units.
 
     Examples:
         >>> import phifit
@@ -98,6 +100,7 @@ class Fit(Result):
     errors: Covariance | None
     selection: "Selection | None" = None
     weighted: bool = False
+    chi2: Any = None
     stored: Stored | None = None
     training: Training | None = None
 
@@ -122,10 +125,13 @@ class Fit(Result):
         notes, df = notes + estimate.notes, estimate.df
         notes += errors.notes if errors else ()
         notes += (AFTER_SELECTION,) if selection and errors and errors.root is not None else ()
+        rule, chi2, on_spread = spread_of(problem, estimate, errors)
         return cls(
             formula=formula,
             pandas=rows.source.pandas,
-            fit_notes=notes,
+            fit_notes=notes + on_spread,
+            weight_rule=rule,
+            chi2=chi2,
             model=model,
             loss=problem.loss,
             penalty=problem.penalty,
@@ -240,24 +246,32 @@ class Fit(Result):
 
         All fits have `n`, `df_resid` and `objective`. Least squares has `r2`, `adj_r2`, `f`, `loglik`,
         `aic` and `bic` as R counts them, `breusch_pagan` and `durbin_watson`; quantiles have `pseudo_r2`.
+        A fit with `sigma` has `chi2` and `chi2_p_value`.
         `quick` leaves out whatever would need a slow pass over the data, or data that has changed.
         """
         basic = {"n": self.n, "df_resid": self.df_resid, "objective": self.objective}
         basic |= {} if self.scale is None else {"scale": self.scale}
+        if self.chi2 is not None:
+            from phifit.inference.known_spread import chi_square_statistics
+
+            basic |= chi_square_statistics(self.chi2, self.df_resid)
         if self.training is not None:
             return basic | self._checks.statistics(quick)
         stored = {} if self.stored is None else self.stored.stats
         return basic | {name: np.array(value) if np.ndim(value) else value for name, value in stored.items()}
 
-    def interval(self, new: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None) -> Any:
+    def interval(
+        self, new: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None, sigma: Any = None
+    ) -> Any:
         """A row per row of `new`: `fit`, `lower`, `upper`.
 
-        A "confidence" interval holds the true curve, and a "prediction" interval a new reading. The
-        new readings' `weights` are a number, an array or a column of `new`, and 1 unless given, of which a
-        weighted fit warns.
+        A "confidence" interval holds the true curve, and a "prediction" interval a new reading. That
+        scatters by the fit's own rule, unless `weights` or `sigma` gives an array, a column of `new` or
+        another rule. `weights=m` is for the mean of m readings. If the spread cannot be known, it warns.
         """
-        index = index_of_new(new, self.model.design.inputs, weights=weights)
-        ends = self.band(kind, level).of(new, weights)
+        read = *self.model.design.inputs, *(self.weight_rule.columns if self.weight_rule else ())
+        index = index_of_new(new, read, weights=weights, sigma=sigma)
+        ends = self.band(kind, level).of(new, weights, sigma)
         return frame(dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True)), self.pandas, index)
 
     def band(self, kind: str = "confidence", level: float = 0.95) -> "Band":
@@ -271,22 +285,24 @@ class Fit(Result):
 
         return why_no_band(self, kind) is None
 
-    def inverse(self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None) -> Any:
+    def inverse(
+        self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None, sigma: Any = None
+    ) -> Any:
         """The input at which a curve in one input predicts each y: `y`, `x`, `lower`, `upper`, `note`.
 
         Where the data's range holds no such x, or several, `x` is NaN and `note` says so. The interval
         is for one new reading ("prediction"; for the mean of m, give `weights=m`) or for an exact y
         ("confidence", which is all that a quantile has). An input of dates gives dates, in UTC.
         """
-        index = shared_index({"y": y, "weights": weights})
-        return frame(self.inverse_columns(y, kind, level, weights), self.pandas, index)
+        index = shared_index({"y": y, "weights": weights, "sigma": sigma})
+        return frame(self.inverse_columns(y, kind, level, weights, sigma), self.pandas, index)
 
     def inverse_columns(
-        self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None
+        self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None, sigma: Any = None
     ) -> dict[str, Any]:
         from phifit.inference.inverse import invert
 
-        return invert(self, y, kind, level, weights)
+        return invert(self, y, kind, level, weights, sigma)
 
     def test(self, *hypotheses: str | Sequence[str]) -> "Test":
         """The Wald F test, with this fit's covariance, that all the linear equations hold.
@@ -374,6 +390,7 @@ class Fit(Result):
             "loss": self.loss.name,
             "penalty": penalty and {"name": penalty.name, "l1_ratio": penalty.l1_ratio, **asdict(penalty)},
             "constraints": self.constraints,
+            **weight_values(self.weight_rule),
             "coef": keyed.pop("estimate"),
             "se": keyed.get("se"),
             **keyed,
@@ -404,6 +421,7 @@ class Fit(Result):
             setting.append(summary.penalty_phrase(self.penalty))
         elif not self.constraints:
             setting.append(f"{count(self.df_resid)} residual df")
+        setting += weight_setting(self.weight_rule, self.weighted)
         if self.se is not None and self.errors is not None:
             setting.append(f"{self.errors.method} standard errors")
         if self.constraints:
@@ -428,10 +446,14 @@ class Fit(Result):
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
         from phifit.display.plots.plot_data import PlotData
         from phifit.display.plots.sample import measured_sample
+        from phifit.inference.readings import is_readable
 
         drawn, loss = self.drawn(), self.loss
         curves = PlotData.of(self.model.design, loss.title, self.formula, [loss.label], drawn.predict)
-        curves = replace(curves, weighted=self.weighted, ranges={} if self.training else self.ranges)
+        known = self.weight_rule is not None and is_readable(self.weight_rule, self.model.design)
+        curves = replace(
+            curves, weighted=self.weighted and not known, ranges={} if self.training else self.ranges
+        )
         if self.coef.ndim > 1:
             remark = f"response {response} of {len(self.coef)}, counted from 0"
             curves = replace(curves, response=f"y{response}", remark=remark)
@@ -516,7 +538,9 @@ class Fit(Result):
         from phifit.results.saving.schema import require, require_shape
         from phifit.tuning.record import Selection
 
-        fit = codec.restored(cls, record, objective=codec.numbers, scale=codec.numbers, selection=Selection)
+        fit = codec.restored(
+            cls, record, objective=codec.numbers, scale=codec.numbers, chi2=codec.numbers, selection=Selection
+        )
         each, width = fit.coef.shape[:-1], len(fit.names)
         require(fit.objective is not None, "the objective is missing")
         for name, values in fit.stats().items():

@@ -29,6 +29,7 @@ from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients, FitSet
 from phifit.results.group_models import UNNAMED, KeyColumn, Stack, predict_groups
 from phifit.results.tables import frame, plain
+from phifit.results.weights import weight_setting, weight_values
 
 Group: TypeAlias = str | int | float
 #: The groups that a picture shows, and the terms that a summary shows.
@@ -139,7 +140,9 @@ class Groups(FitSet[Group]):
         head = {"formula": self.formula, "loss": self.loss.name, "by": self.by, "coef": coef, "se": se}
         body = {"scale": None} | {name: by_group(values.tolist()) for name, values in self.statistics.items()}
         failures = {spelling(key): reason for key, reason in self.failures.items()}
-        return plain(head | body | {"failures": failures, "notes": self.notes})
+        return plain(
+            head | weight_values(self.weight_rule) | body | {"failures": failures, "notes": self.notes}
+        )
 
     def outline(self, limit: int) -> Outline:
         """A row per group and a column per term."""
@@ -149,7 +152,11 @@ class Groups(FitSet[Group]):
         sizes = ListedColumn("rows", [count(n) for n in np.nan_to_num(self.statistics["n"][:limit])])
         estimates, *errors = grids(self.coef, self.se, dict(enumerate(terms)), limit, cut)
         listings = [estimates.headed(keys, sizes), *(table.headed(keys) for table in errors)]
-        setting = [counted(self.n, "row"), f"{counted(len(self), 'group')} by {self.by}"]
+        setting = [
+            counted(self.n, "row"),
+            f"{counted(len(self), 'group')} by {self.by}",
+            *weight_setting(self.weight_rule),
+        ]
         return Outline(self.loss.title, self.formula or "", setting, listings, [], self.notes)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:

@@ -22,6 +22,7 @@ from phifit.models.kernel import KernelModel
 from phifit.objective.estimate import Solution
 from phifit.results.base import Result
 from phifit.results.tables import plain, row_frame
+from phifit.results.weights import weight_setting, weight_values
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows, RowTotals
 from phifit.tuning.record import Selection
@@ -110,7 +111,7 @@ class KernelFit(Result):
         solution = {key: value for key, value in vars(self.solution).items() if key in _SOLUTION}
         tuning = self.tuning and dict(zip(_TUNING, attrgetter(*_TUNING)(self.tuning), strict=True))
         rest = {"solution": solution, "tuning": tuning, "notes": self.notes}
-        return plain({"formula": self.formula, **self.stats(), **rest})
+        return plain({"formula": self.formula, **weight_values(self.weight_rule), **self.stats(), **rest})
 
     def columns(self, level: float = 0.95) -> NoReturn:
         raise _no_coefficients()
@@ -124,6 +125,7 @@ class KernelFit(Result):
             if value is not None:
                 setting.append(f"{name} {number(value, 4)}{' (tuned)' if name in tuned else ''}")
         setting.append(counted(self.model.coef.size, "centre"))
+        setting += weight_setting(self.weight_rule)
         stats = {"r2": self.r2, "rmse": self.rmse, "score": self.tuning.score if self.tuning else np.nan}
         shown = figures(stats, {"rmse": "RMSE", "score": "leave-one-out RMSE"})
         return Outline(self.title, self.formula or "", setting, [], shown, self.notes)

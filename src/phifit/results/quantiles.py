@@ -22,6 +22,7 @@ from phifit.results.fit import Fit
 from phifit.results.fit_set import FitSet
 from phifit.results.notes import keyed_notes, positions_by_note
 from phifit.results.tables import plain
+from phifit.results.weights import weight_setting, weight_values
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 
@@ -57,7 +58,12 @@ class Quantiles(FitSet[float]):
         first, working = fits[0], np.array([fit.model.working for fit in fits])
         notes = _crossing_notes(first.data().problem.rows, working, rearrange)
         return cls(
-            formula=first.formula, pandas=first.pandas, fit_notes=notes, fits=tuple(fits), rearrange=rearrange
+            formula=first.formula,
+            weight_rule=first.weight_rule,
+            pandas=first.pandas,
+            fit_notes=notes,
+            fits=tuple(fits),
+            rearrange=rearrange,
         )
 
     @cached_property
@@ -144,7 +150,12 @@ class Quantiles(FitSet[float]):
         head = {"formula": self.formula, "levels": self.levels, "coef": coef, "se": se}
         body = {"aliased": self.aliased, "objective": self.objective, "scale": None, "n": self.n}
         unique = [fit.solution.unique for fit in self.fits]
-        return plain(head | body | {"unique": unique, "rearrange": self.rearrange, "notes": self.notes})
+        return plain(
+            head
+            | weight_values(self.weight_rule)
+            | body
+            | {"unique": unique, "rearrange": self.rearrange, "notes": self.notes}
+        )
 
     def outline(self, limit: int) -> Outline:
         """A column per level; of many levels, some that are evenly spread."""
@@ -153,7 +164,7 @@ class Quantiles(FitSet[float]):
         se, headings = self.se, {at: self.fits[at].loss.name for at in shown}
         tables = grids(self.coef.T, None if se is None else se.T, headings, limit, cut)
         listings = [table.headed(ListedColumn("term", self.names[:limit], text=True)) for table in tables]
-        setting = [counted(self.n, "row"), counted(len(self), "level")]
+        setting = [counted(self.n, "row"), counted(len(self), "level"), *weight_setting(self.weight_rule)]
         return Outline("Quantile regression", self.formula or "", setting, listings, [], self.notes)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:

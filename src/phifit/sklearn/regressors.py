@@ -79,7 +79,8 @@ class Regressor(_Base):
     """A linear model with any of phifit's losses; by default, unpenalised least squares.
 
     The parameters are those of `phifit.fit`. The fields of a loss, penalty or solver can be set and
-    searched like those of a nested estimator: `penalty__strength`, `loss__tau`.
+    searched like those of a nested estimator: `penalty__strength`, `loss__tau`. `weights` is a rule
+    such as `"auto"` or `"1/fitted**2"`, which holds for whichever rows a fold has.
 
     Attributes:
         coef_: One per column of X, or responses × columns if y had two dimensions; 0 for a redundant column.
@@ -97,11 +98,12 @@ class Regressor(_Base):
     _: KW_ONLY
     penalty: Penalty | str | None = None
     constraints: str | Sequence[str] | None = None
+    weights: str | None = None
     solver: str | GradientDescent = "auto"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit y, which has one column or several. `sample_weight` says how many times each row counts."""
-        extras = self.penalty is not None or self.constraints or self.solver != "auto"
+        extras = self.penalty is not None or self.constraints or self.solver != "auto" or self.weights
         together = as_loss(self.loss).quadratic and not extras
         fits = self._fit_each(partial(fit, se=None), X, y, sample_weight, together)
         self.models_ = [replace(model, strict=False) for model in self.models_]

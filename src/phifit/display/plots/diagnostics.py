@@ -46,11 +46,12 @@ def draw(canvas: Canvas, points: Points, names: Sequence[str]) -> None:
 
 def residuals(ax: Axes, points: Points) -> None:
     """A pattern here is something that the features have missed."""
-    fitted, residual = points.figures["fitted"], points.figures["residual"]
+    weighted = "weighted" in points.figures
+    fitted, residual = points.figures["fitted"], points.figures["weighted" if weighted else "residual"]
     ax.axhline(0, **GUIDE)
     _cloud(ax, points, fitted, residual, closer=True)
     _trend(ax, fitted[points.random], residual[points.random])
-    name_axes(ax, "Fitted value", "Residual")
+    name_axes(ax, "Fitted value", "Weighted residual" if weighted else "Residual")
 
 
 def scale_location(ax: Axes, points: Points) -> None:

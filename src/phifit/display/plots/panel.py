@@ -17,6 +17,8 @@ from phifit.display.plots.space import Input
 FAN_LINES = 0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0
 #: The part of a category's slot on an axis that its marks take.
 SLOT = 0.7
+#: More error bars than this hide the points.
+BARRED_ROWS = 200
 BAND_ALPHAS = {"confidence": 0.22, "prediction": 0.1}
 #: Marks the curves, so that a later picture on the same axes takes the next colour.
 _CURVE = "phifit-curve"
@@ -168,6 +170,10 @@ class Panel:
             x = x + 0.7 * jitter * SLOT / len(self.groups)
         y, flagged = self.scene.heights(self.shown), points.flagged
         tints = GREY if self.hue is None else [colour(self.earlier + one) for one in group]
+        if "spread" in points.figures and points.size <= BARRED_ROWS:
+            reach = points.figures["spread"]
+            label = "" if self.earlier or self.hue is not None else "± 1 standard deviation"
+            self.ax.vlines(x, y - reach, y + reach, color=tints, label=label, linewidth=0.9, zorder=1.5)
         self.ax.scatter(x, y, color=tints, zorder=2, **dots(points.size))
         if flagged.any():
             self.ax.scatter(x[flagged], y[flagged], label=self.plotted.flag, **rings(points.outliers))

@@ -34,7 +34,7 @@ class PlotData:
     draw: Callable[[], Points] | None = None
     band: Callable[[Any, str, float], Floats] | None = None
     band_kinds: tuple[str, ...] = ()
-    #: Whether rows had weights, so that a prediction band is only for a row of weight 1.
+    #: Whether the spread at the inputs is unknown, so that a prediction band is only for a typical row.
     weighted: bool = False
     levels: Sequence[float] = ()
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)

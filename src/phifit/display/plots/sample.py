@@ -11,6 +11,7 @@ from phifit.compiled.hashing import stream, uniform
 from phifit.display.formatting import count
 from phifit.display.plots.space import Space
 from phifit.inference.diagnostics.per_row import is_ordinary, places, row_measures, stacked
+from phifit.inference.known_spread import spread_power
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
@@ -85,16 +86,29 @@ class Points(NamedTuple):
         """Where a fit has no scale, or one of zero, the residuals are measured by their typical size."""
         if np.isfinite(self.figures.get("standardized", np.nan)).any():
             return self
-        sizes = np.abs(self.figures["residual"][self.random])
+        residuals = self.figures.get("weighted", self.figures["residual"])
+        sizes = np.abs(residuals[self.random])
         scale = np.median(sizes) / NORMAL_MAD or sizes.mean() or 1.0
-        return self._replace(figures={**self.figures, "standardized": self.figures["residual"] / scale})
+        return self._replace(figures={**self.figures, "standardized": residuals / scale})
 
 
 def measured_sample(problem: Problem, estimate: Estimate, space: Space, rule: "OutlierRule | None") -> Points:
     """A sample that is sure to hold the extreme residuals and leverages, and rows that `rule` flags."""
     points = sample(problem.rows, space, partial(_measured, row_measures(problem, estimate), rule))
+    points = _with_spread(points, problem, estimate)
     rank = estimate.df if is_ordinary(problem, estimate) else 0
     return points.standardized()._replace(caveats=rule.notes if rule else (), rank=rank)
+
+
+def _with_spread(points: Points, problem: Problem, estimate: Estimate) -> Points:
+    """A weighted fit's points get their "weighted" residual and, where that is known, their "spread"."""
+    if "weight" not in points.figures:
+        return points
+    relative = points.figures["weight"] ** (-1 / spread_power(problem.loss))
+    figures = {"weighted": points.figures["residual"] / relative}
+    if unit := 1.0 if problem.rows.weighting.known_spread else estimate.scale:
+        figures["spread"] = unit * relative
+    return points._replace(figures=points.figures | figures)
 
 
 def _measured(measure: Measure, rule: "OutlierRule | None", block: Block) -> dict[str, Any]:
@@ -118,6 +132,7 @@ def _of_block(
         **(measure(block) if measure else {}),
         "y": y if y.ndim == 1 else y[:, response],
         **places(block),
+        **({} if block.weights is None else {"weight": block.weights}),
         "count": np.broadcast_to(1.0, block.size) if block.counts is None else block.counts,
         "draw": uniform(positions, stream(0, "picture")),
     }

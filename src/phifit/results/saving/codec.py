@@ -17,8 +17,11 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from phifit.arrays import Floats, Ints
+from phifit.data.source import ColumnType
+from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import ModelFileError
+from phifit.expressions.weight_rule import rule_flaw
 from phifit.files import replacing
 from phifit.losses.registry import loaded_loss
 from phifit.models.linear import LinearModel
@@ -181,6 +184,12 @@ def _loaded_selection(record: object) -> Selection:
     return selection
 
 
+def _loaded_rule(record: object) -> WeightRule:
+    rule = restored(WeightRule, record, columns=by_name(partial(restored, ColumnType)))
+    require(not (flaw := rule_flaw(rule)), flaw)
+    return rule
+
+
 def _checked(load: Callable[[Any], T]) -> Callable[[object], T]:
     return lambda record: load(_converted(record, signature(load).parameters["record"].annotation))
 
@@ -191,6 +200,7 @@ _OWN_FORMS: dict[object, tuple[Callable[[Any], object], Callable[[object], objec
     WorkingBasis: (design.saved_basis, _checked(design.loaded_basis)),
     Design: (design.saved_design, _checked(design.loaded_design)),
     Loss: (lambda loss: loss.saved(), lambda x: loaded_loss(_converted(x, dict[str, str | float]))),
+    WeightRule: (_saved_fields, _loaded_rule),
     Selection: (_saved_fields, _loaded_selection),
     float: (listed, lambda x: _converted(x, float, strict=False)),
     Penalty: (lambda penalty: {"name": penalty.name} | _saved_fields(penalty), _loaded_penalty),

@@ -1,0 +1,237 @@
+"""Weights that are worked out from a rule, as a further column of the source.
+
+A rule that reads the fitted value is a loop around whole fits: each round is weighted by the model of the one
+before, until the weights stand still. So it serves any model, loss and source.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.api.task import Task
+from phifit.arrays import Floats, Mask
+from phifit.compiled.hashing import stream
+from phifit.data.joining import joined_chunks
+from phifit.data.source import Chunk, ColumnType, Labels, MappedSource, Source, has_value
+from phifit.data.weighting import COMPUTED, LARGEST, SMALLEST, WeightRule
+from phifit.errors import DataError, OptionError, PhifitWarning
+from phifit.expressions.weight_rule import FITTED, reads_fitted, rule_columns, rule_values
+from phifit.inference.known_spread import spread_power
+from phifit.inference.spread_curve import Scatter, estimate_spread
+from phifit.linalg.whitening import leverages
+from phifit.models.base import Model
+from phifit.notes import Note, Option
+from phifit.objective.problem import Loss
+from phifit.results.fit import Fit
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+
+#: The rows from which the spread is estimated, to about 1%, and on which the weights are watched.
+WATCHED_ROWS = 20_000
+#: The weights stand still once none changes by more than this share. An estimated spread is far less sure.
+SETTLED, SETTLED_AUTO = 1e-9, 1e-3
+#: The most rounds, and how many may bring no progress. A change above `UNSETTLED` is then worth a note.
+ROUNDS, PATIENCE, UNSETTLED = 60, 4, 0.05
+#: Residuals below this share of the response are rounding, and say nothing of the spread.
+ROUNDING = 1e-12
+#: Stands for the fitted value before there is one, to find the rows whose weight is 0 whatever that is.
+_ANY_FITTED = 0.618
+
+
+class Round(NamedTuple):
+    """What is needed of a fit to weigh the next. `whiten` gives the rows' leverages, where they have any."""
+
+    rows: Rows
+    model: Model
+    whiten: Floats | None = None
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Round":
+        problem, estimate = fit.data()
+        return cls(problem.rows, fit.model, None if estimate.factor is None else estimate.factor.whiten)
+
+
+@dataclass(frozen=True)
+class _Weigher:
+    """Adds the weights to a chunk. The fitted value is the mean of the `models`' predictions.
+
+    Before there are any, a rule that reads it gives 1. Until the `last` round the fit may be far out, so a
+    fitted value that has no valid weight gives way to the observed one.
+    """
+
+    rule: WeightRule
+    #: The weight is the rule's value to this power.
+    power: float
+    counts: str | None
+    models: tuple[Model, ...] = ()
+    last: bool = True
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        columns = rule_columns(self.rule, chunk)
+        weights = self._of(columns, np.full(chunk.size, _ANY_FITTED if columns else np.nan))
+        used = _complete(chunk._replace(columns={**chunk.columns, **columns}), self.counts)
+        used &= (weights != 0) | (self.rule.option == "sigma")
+        if reads_fitted(self.rule):
+            weights = np.where(used, 1.0, np.where(weights == 0, 0.0, np.nan))
+            if self.models and used.any():
+                weights[used] = self.of_fitted(chunk if used.all() else chunk.take(np.flatnonzero(used)))
+        elif (bad := ~self._valid(weights)).any():
+            self._refuse(bad & used, chunk, columns, None)
+            weights = np.where(bad, np.nan, weights)
+        if self.counts is not None:
+            weights = np.where(chunk.columns[self.counts] == 0, 0.0, weights)
+        return chunk._replace(columns={**chunk.columns, COMPUTED: weights})
+
+    def of_fitted(self, chunk: Chunk) -> Floats:
+        """The weights of complete rows."""
+        columns = rule_columns(self.rule, chunk)
+        fitted = np.mean([model.predict_chunk(chunk).ravel() for model in self.models], axis=0)
+        weights = self._of(columns, fitted)
+        if (bad := ~self._valid(weights) & ~np.isnan(fitted)).any() and not self.last:
+            for other in self.models[0].design.response(chunk).ravel(), -fitted:
+                weights = np.where(bad, self._of(columns, other), weights)
+                bad &= ~self._valid(weights)
+        self._refuse(bad, chunk, columns, fitted)
+        return weights
+
+    def _of(self, columns: dict[str, Floats], fitted: Floats) -> Floats:
+        values = rule_values(self.rule, columns, fitted)
+        with np.errstate(all="ignore"):
+            return values if self.power == 1 else np.where(values < 0, np.nan, values**self.power)
+
+    def _valid(self, weights: Floats) -> Mask:
+        """Only a weight that was written as such may be 0, and so leave its row out."""
+        return ((weights >= SMALLEST) & (weights <= LARGEST["weight"])) | ((weights == 0) & (self.power == 1))
+
+    def _refuse(self, bad: Mask, chunk: Chunk, columns: dict[str, Floats], fitted: Floats | None) -> None:
+        if not bad.any():
+            return
+        row, rule = int(bad.argmax()), self.rule
+        value = rule_values(rule, columns, np.zeros(chunk.size) if fitted is None else fitted)[row]
+        inputs = {} if rule.is_column else columns | ({} if fitted is None else {FITTED: fitted})
+        where = " and ".join(f"{name} is {values[row]:g}" for name, values in inputs.items())
+        fact = f" is {value:g} at {chunk.place(row)}{', where ' if where else ''}{where}. "
+        if 0 < value < np.inf:
+            remedy: tuple[str, ...] = ("That is too far from 1 to compute with. Use other units.",)
+        else:
+            need = "It must be finite and positive. Correct it or leave the row out; or use "
+            remedy = need, Option("weights", "auto"), ", which allows for a spread that stays above 0."
+        mention = Option(rule.option, rule.text) if rule.text else Option(rule.option, text=rule.option)
+        raise DataError("bad_weight", mention, fact, *remedy)
+
+
+def _complete(chunk: Chunk, counts: str | None) -> Mask:
+    """The rows that could be fitted. Nothing is asked of the others, whose values may be anything."""
+    complete = np.ones(chunk.size, bool) if counts is None else chunk.columns[counts] != 0
+    for values in chunk.columns.values():
+        if isinstance(values, Labels) or (isinstance(values, np.ndarray) and values.ndim == 1):
+            complete &= has_value(values)
+    return complete
+
+
+class _Weighed(MappedSource):
+    """All the rows of a source, with their weights."""
+
+    def __init__(self, whole: Source, weigher: _Weigher, notes: tuple[Note, ...]) -> None:
+        super().__init__(whole, weigher)
+        self.size, self.resident, self.sweeps = whole.size, whole.resident, whole.sweeps
+        self.types, self._notes = {**whole.types, COMPUTED: ColumnType("number")}, notes
+
+    def notes(self) -> tuple[Note, ...]:
+        return self._whole.notes() + self._notes
+
+
+def weighed(task: Task, fit: Callable[[Task], Round]) -> Task:
+    """The task with its rule's weights in the source. `fit` serves rules that read the fitted value."""
+    weighting = task.inputs.weighting
+    assert weighting.rule is not None
+    if task.inputs.responses > 1 and (reads_fitted(weighting.rule) or "y" in weighting.rule.columns):
+        fact = " would differ between the responses. Fit them one by one."
+        raise OptionError("several_responses", Option(weighting.rule.option, weighting.rule.text), fact)
+    weigher = _Weigher(weighting.rule, _power(weighting.rule, task.loss), weighting.counts)
+    if not reads_fitted(weighting.rule):
+        text = "is the data's column of that name, not the fitted value. Rename it if that is meant."
+        shadowed = FITTED in weighting.rule.columns and not weighting.rule.is_column
+        return _with(task, weigher, (Note("fitted_column", f'"{FITTED}" in the weights {text}'),) * shadowed)
+    with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+        weigher, change = _settled(task._replace(se=None), replace(weigher, last=False), fit)
+    text = (
+        f"The weights and the fit did not settle: another round would change a weight by {change:.0%}. The "
+        "fit is the optimum for the weights that it has. A rule on the inputs alone needs no rounds."
+    )
+    notes = (Note("unsettled_weights", text, change=change),) * (change > UNSETTLED)
+    return _with(task, replace(weigher, last=True), notes)
+
+
+def _power(rule: WeightRule, loss: Loss) -> float:
+    degree = spread_power(loss)
+    return -degree if rule.option == "sigma" else degree / 2 if rule.is_auto else 1.0
+
+
+def _with(task: Task, weigher: _Weigher, notes: tuple[Note, ...] = ()) -> Task:
+    inputs, rule = task.inputs, weigher.rule
+    if rule.is_auto and rule.curve is None:
+        return task._replace(
+            inputs=inputs._replace(weighting=inputs.weighting._replace(weights=None, rule=rule))
+        )
+    source, weighting = _Weighed(inputs.source, weigher, notes), inputs.weighting._replace(rule=rule)
+    return task._replace(inputs=inputs._replace(source=source, weighting=weighting))
+
+
+def _settled(task: Task, weigher: _Weigher, fit: Callable[[Task], Round]) -> tuple[_Weigher, float]:
+    """The weights that reproduce themselves, or else those that came nearest; and by how much they miss."""
+    rule, best, least, stalled, damped = weigher.rule, weigher, np.inf, 0, False
+    for number in range(ROUNDS):
+        rows, model, whiten = fit(_with(task, weigher))
+        chunk, weights, scatter = _watched(rows, model, whiten, task)
+        if rule.is_auto:
+            # The first fit is unweighted, and its misfit where the spread is small hides how small that is.
+            # So the evidence is weighed at the second.
+            curve = estimate_spread(scatter, task.loss.bounded_score, tested=number == 1)
+            if curve is None:
+                return (best, least) if number > 1 else (replace(weigher, rule=rule), 0.0)
+        following = replace(
+            weigher, rule=rule._replace(curve=curve) if rule.is_auto else rule, models=(model,)
+        )
+        change = _change(weights, following.of_fitted(chunk)) if number else np.inf
+        if change < least:
+            best, least, stalled = weigher, change, 0
+        elif number:
+            stalled, damped = stalled + 1, True
+        if least <= (SETTLED_AUTO if rule.is_auto else SETTLED) or stalled > PATIENCE:
+            break
+        # Rounds that overshoot in turn are calmed by the mean of two fits.
+        weigher = replace(following, models=(model, *weigher.models[:1])) if damped else following
+    return best, least
+
+
+def _change(before: Floats, after: Floats) -> float:
+    """The largest relative change, a common factor apart."""
+    ratios = after / before
+    return float(1 - ratios.min() / ratios.max())
+
+
+def _watched(rows: Rows, model: Model, whiten: Floats | None, task: Task) -> tuple[Chunk, Floats, Scatter]:
+    """A sample of the rows, which is the same in each round, with its weights and its residuals."""
+    # A fit of degree 1 passes exactly through as many rows as it has terms, which uses up the leverage.
+    whiten = whiten if task.loss.has_scale or task.loss.degree > 1 else None
+    draw = partial(_drawn, model, whiten, WATCHED_ROWS / rows.totals.size, stream(task.seed, "spread"))
+    chunks, figures = zip(*rows.sweep(draw), strict=True)
+    weights, *scatter = np.concatenate(figures, axis=1)
+    return joined_chunks(chunks), weights, Scatter(*scatter)
+
+
+def _drawn(
+    model: Model, whiten: Floats | None, chance: float, key: int, block: Block
+) -> list[tuple[Chunk, Floats]]:
+    block = block if chance >= 1 else block.subset(block.drawn(chance, key))
+    observed, fitted = model.design.response(block.chunk).ravel(), model.predict_chunk(block.chunk).ravel()
+    residuals, ones = observed - fitted, np.ones(block.size)
+    residuals[np.abs(residuals) <= ROUNDING * (np.abs(observed) + np.abs(block.centre[0, -1]))] = 0.0
+    weights, counts = (ones if each is None else each for each in (block.weights, block.counts))
+    free = ones if whiten is None else 1 - leverages(block, whiten)
+    return [(block.chunk, np.array([weights, fitted, residuals, free, counts]))]
