@@ -313,7 +313,7 @@ def test_a_weighted_fit_says_which_weight_its_intervals_assume(run):
     assert run(*arguments, "prediction") == run(*arguments, "prediction", "--weights", "area")
     assert run(*arguments, "prediction").err == run(*arguments, "confidence").err == ""
     run("fit", HOUSES, "price ~ area", "--weights", "age", "--save", "model.json")
-    Path("new.csv").write_text("area\n100\n")
+    pl.DataFrame({"area": [100]}).write_csv("new.csv")
     assert "--weights" in run("predict", "model.json", "new.csv", "--interval", "prediction").err
 
 
