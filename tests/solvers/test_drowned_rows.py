@@ -51,3 +51,19 @@ def test_a_repeated_column_is_still_redundant():
     with pytest.warns(PhifitWarning, match="redundant"):
         fit = phifit.fit(X[:, [0, 1, 1]], y, weights=weights)
     assert_allclose(fit.coef, [*phifit.fit(X, y, weights=weights).coef, np.nan])
+
+
+@pytest.mark.parametrize("loss", ["e0.9", "l3"])
+@pytest.mark.parametrize("weight", [1e26, 1e150])
+def test_newtons_method_refuses_a_weight_that_hides_its_steps(loss, weight):
+    X, y, weights = weighted(40, 1, weight)
+    with pytest.raises(phifit.PhifitError, match="times the median"):
+        phifit.fit(X, y, weights=weights, loss=loss)
+
+
+def test_a_group_with_a_drowning_weight_keeps_no_wrong_fit():
+    X, y, weights = weighted(40, 1, 1e40)
+    data = {"x": X[:, 0], "y": y, "w": weights, "g": ["a", "b"] * 20}
+    with pytest.warns(PhifitWarning):
+        fits = phifit.fit_groups("y ~ x", data, by="g", weights="w")
+    assert "times the least" in " ".join(str(fits).split())

@@ -26,6 +26,7 @@ from phifit.objective.problem import Loss, Problem
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
 from phifit.rows.typical import typical_size
+from phifit.solvers.extreme_weights import ON_ROOT, check_weights, weight_ratio
 from phifit.solvers.fit_size import check_fit_size, typical_terms
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.qp.active_set import FEASIBLE, solve_active_set
@@ -211,6 +212,8 @@ class _Newton:
 
 def solve_newton(problem: Problem, loss: Differentiable, start: Estimate | None = None) -> Estimate:
     """The optimum. Its objective is Σ w·f(r), or with a penalty the mean of that plus the penalty."""
+    if weight_ratio(problem.rows) > ON_ROOT:
+        check_weights(problem.rows, ON_ROOT)
     with single_threaded_blas():
         newton = _Newton(problem, loss)
         return newton.estimate(*_optimum(newton, newton.first(start)))

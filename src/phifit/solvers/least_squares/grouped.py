@@ -21,6 +21,7 @@ from phifit.rows.keys import Keyed, Keys, numbered, sum_by_key
 from phifit.rows.precision import coarsen
 from phifit.rows.rows import Rows
 from phifit.rows.working_basis import WorkingBasis
+from phifit.solvers.extreme_weights import ON_GRAM, weight_ratio
 
 #: Columns beyond which a group's own fit, on vectorised kernels, is quicker than these scalar sums.
 MAX_WIDTH = 24
@@ -77,6 +78,9 @@ def solve_grouped(rows: Rows, by: str) -> Grouped:
         coef, root, accurate = coef @ to_user[0].T, root @ to_user[0].T, condition <= ROUNDED_CONDITION
     if to_user is not None or basis.design.levels:
         # Which of such columns is redundant depends on the centres and the levels that the group has.
+        accurate &= kept.all(axis=1)
+    elif not kept.all() and weight_ratio(rows) > ON_GRAM:
+        # The weights may be what hides a column, which a group's own fit finds out.
         accurate &= kept.all(axis=1)
     slopes[:, :intercept], shift[:, :width] = 0.0, shift[:, :width] / basis.scale
     coef, unit_se = (np.where(kept, values, np.nan) for values in (coef, np.hypot.reduce(root, axis=1)))
