@@ -1,0 +1,1 @@
+"""Equations that are not linear in their parameters: their derivatives, and the search for their optimum."""
