@@ -138,3 +138,18 @@ def test_a_wild_value_does_not_change_the_tie_that_a_faint_ridge_chooses(seed):
         for far in (1e15, 1e3)
     )
     assert wild == pytest.approx(mild, abs=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lasso_leaves_the_vertex_where_all_the_rows_of_a_shape_meet(seed):
+    rng, p = np.random.default_rng(seed), 30
+    x, root = np.arange(24) % 6 / 5, np.diff(np.eye(p), 2, axis=0)
+    turn = np.column_stack([np.linspace(-1, 1, p), np.linalg.svd(root, full_matrices=False)[2].T])
+    X = BSpline.design_matrix(x, (np.arange(p + 4) - 3) / (p - 3), 3).toarray() @ turn
+    y, rules = np.sin(7 * x) + 0.3 * rng.normal(size=24), padded(np.diff(turn, axis=0))
+    problem = phifit.fit(X, y, penalty=phifit.ElasticNet(0.02, 0.5, standardize=False)).training.problem
+    constraints = tuple(Constraint("shape", dict(enumerate(rule[1:], 1)), 0.0, False) for rule in rules)
+    estimate = solve(replace(problem, loss=as_loss("e0.8"), constraints=constraints))
+    coef, axes = problem.rows.basis.user_coef(estimate.coef), np.eye(p - 1)
+    others = (-rules, 0, 0, HUGE, 0), (padded(axes), 0, -0.24, 0.24, 0)
+    assert coef == pytest.approx(optimum("e0.8", X, y, estimate, coef, 0.1 * axes, *others), abs=1e-8)

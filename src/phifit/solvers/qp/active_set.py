@@ -23,7 +23,8 @@ _NOISE = 64 * EPS
 _ROUNDINGS = 8
 #: The relative breach of a constraint that counts as meeting it.
 FEASIBLE = 1e-10
-#: Releases in a row without a gain, beyond one for each constraint, after which only rounding is left.
+#: Releases in a row without a gain, after which only rounding is left. Each coefficient adds one, and each
+#: row as many again: where many rows and a lasso meet in one vertex, the way out takes several turns of all.
 _STALLS = 20
 #: A ridge's curvature over its column's, from which its residual costs the others three digits.
 _HEAVY = 1e6
@@ -37,7 +38,7 @@ def solve_active_set(
         return _with_blocks(root, target, regulariser, start, linear)
     face, units = _in_unit_columns(root, target, regulariser, start, linear)
     steps, stalls, best, settled = 0, 0, np.inf, False
-    while stalls < _STALLS + units.size + regulariser.limits.size:
+    while stalls < _STALLS + units.size + _STALLS * regulariser.limits.size:
         steps += face.descend(one_at_a_time=stalls > 0)
         value = face.value()
         stalls, best = 0 if value < best - _NOISE * abs(value) else stalls + 1, min(best, value)
