@@ -1,6 +1,6 @@
 """`phifit.fit`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from phifit.api.task import Options, Task, prepare
@@ -24,6 +24,7 @@ def fit(
     loss: str | Loss = "l2",
     penalty: Penalty | None = None,
     constraints: str | Sequence[str] | None = None,
+    start: Mapping[str, float] | None = None,
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
@@ -37,15 +38,17 @@ def fit(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Fit:
-    """Fit y ≈ Φ(x)·θ, as `fit(formula, data)` or `fit(X, y)`.
+    """Fit y ≈ f(x; θ), as `fit(formula, data)`, `fit(equation, data)` or `fit(X, y)`.
 
     Args:
-        model: A formula such as `"y ~ poly(x, 2) + region"`; or X, as rows × columns or one column.
+        model: A formula such as `"y ~ poly(x, 2) + region"`; an equation such as `"y = a*exp(-b*x)"`; or X,
+            as rows × columns or one column.
         data: For a formula, a frame, a dict of columns or a path; for X, the response y.
         loss: `"l2"`, `"l1"`, `"l1.5"`, `"linf"`, `"q0.9"`, `"e0.9"`, `"huber"` or `"mm"`; or `Lp`,
             `Quantile`, `Expectile`, `Huber` or `MM`.
         penalty: `Ridge`, `Lasso` or `ElasticNet`.
         constraints: Linear, on coefficient names: `["x >= 0", "a + b == 1"]`.
+        start: For an equation, a hint at some or all of the parameters: `{"centre1": 52}`. None is needed.
         weights: Inverse variances; for L1 and quantiles, multipliers of each row's loss. An array, a
             column, arithmetic such as `"1/x**2"` or `"1/fitted**2"`, or `"auto"` to estimate the spread as a
             function of the fitted value. A zero removes the row.
@@ -90,6 +93,10 @@ def fit_task(task: Task) -> Fit:
         from phifit.tuning.auto import select
 
         formula, problem, estimate, selection = select(formula, task.pose)
+    elif formula is not None and not formula.linear:
+        from phifit.nonlinear.solve import solve_equation
+
+        problem, estimate = solve_equation(task.pose(formula))
     else:
         problem = task.pose(formula)
         if (source.size or 0) > ONE_PASS_ROWS and task.is_plain and task.se in ("auto", None):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from phifit.data.arrays import KEY_ROLES, open_columns
 from phifit.data.names import find_column, folded
@@ -13,13 +13,14 @@ from phifit.data.source import Source, Table
 from phifit.data.weighting import COMPUTED, Weighting, WeightRule, check_size
 from phifit.design.base import Design
 from phifit.design.matrix import MatrixDesign
-from phifit.errors import DataError, OptionError
+from phifit.errors import DataError, FormulaError, OptionError
 from phifit.notes import Option
 from phifit.progress import showing
 from phifit.rows.rows import Rows
 
 if TYPE_CHECKING:
     from phifit.formula.parse import Formula
+    from phifit.nonlinear.equation import Equation
 
 
 class Inputs(NamedTuple):
@@ -40,15 +41,20 @@ class Inputs(NamedTuple):
         if self.formula is None:
             assert self.matrix is not None
             return self.matrix
+        if not self.formula.linear:
+            from phifit.nonlinear.design import learn_equation
+
+            return learn_equation(cast("Equation", self.formula), self.source, self.weighting)
         from phifit.formula.learn import learn
 
         return learn(self.formula, self.source, self.weighting, centre_products=centre_products)
 
     def rows(self, *, centre_products: bool = True) -> Rows:
         """The rows to fit."""
-        return Rows.open(
-            self.source, self.design(centre_products=centre_products), self.weighting, self.responses
-        )
+        design = self.design(centre_products=centre_products)
+        # An equation has no columns to centre until its parameters have values.
+        opened = Rows.open if self.formula is None or self.formula.linear else Rows.uncentred
+        return opened(self.source, design, self.weighting, self.responses)
 
 
 def open_inputs(
@@ -58,6 +64,7 @@ def open_inputs(
     intercept: bool | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    start: Mapping[str, float] | None = None,
     **roles: Any,
 ) -> Inputs:
     """Open `model, data` or `X, y`. Each role (weights, counts, cluster, by) is a name, an array or None.
@@ -76,7 +83,7 @@ def open_inputs(
             raise OptionError("bad_option", *both)
         if isinstance(roles["sigma"], Real):
             roles["sigma"] = repr(float(roles["sigma"]))
-    if isinstance(data, str) and "~" in data and not (isinstance(model, str) and "~" in model):
+    if _has_sides(data) and not _has_sides(model):
         raise OptionError("bad_arguments", "The formula comes first and the data second: fit(formula, data).")
     if data is None:
         raise OptionError("bad_arguments", "The data is missing. Give a formula and its data, or X and y.")
@@ -88,22 +95,39 @@ def open_inputs(
                 ' is for arrays. A formula has an intercept unless it says "- 1".',
             )
         with showing(progress):  # Dask's partitions are counted here, which takes a sweep.
-            return _from_formula(model, data, roles, threads)
+            return _from_formula(model, data, roles, threads, start)
     if isinstance(model, PathLike):
         raise OptionError("bad_arguments", 'A file is fitted through a formula: fit("y ~ x", path).')
     opener = _from_frame if is_table(model) else _from_arrays
     return opener(model, data, intercept is None or bool(intercept), roles, threads)
 
 
-def _from_formula(text: str, data: Any, roles: dict[str, Any], threads: int | None) -> Inputs:
+def _has_sides(given: object) -> bool:
+    return isinstance(given, str) and ("~" in given or "=" in given)
+
+
+def _from_formula(
+    text: str, data: Any, roles: dict[str, Any], threads: int | None, start: Mapping[str, float] | None
+) -> Inputs:
+    from phifit.expressions.grammar import is_equation
     from phifit.formula.parse import parse
 
-    formula = parse(text)
     named = [given for given in roles.values() if isinstance(given, str)]
-    table = open_table(data).having(
-        [*formula.columns, *(formula.right.columns() if formula.right else ()), *named]
-    )
-    return _select(formula.expand(table.names, named), table, roles, {}, threads)
+    try:
+        if is_equation(text):
+            from phifit.nonlinear.equation import parse_equation
+
+            formula: Formula = parse_equation(text, start)
+        else:
+            formula = parse(text)
+        table = open_table(data).having(
+            [*formula.columns, *(formula.right.columns() if formula.right else ()), *named]
+        )
+        return _select(formula.expand(table.names, named), table, roles, {}, threads)
+    except (DataError, FormulaError) as error:
+        from phifit.api.equations import with_equation_hint
+
+        raise with_equation_hint(error, text, data) from error.__cause__
 
 
 def _from_frame(frame: Any, y: Any, intercept: bool, roles: dict[str, Any], threads: int | None) -> Inputs:

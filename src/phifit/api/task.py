@@ -43,6 +43,7 @@ class Options(NamedTuple):
     time: Any = None
     lags: int | None = None
     sigma: Any = None
+    start: Mapping[str, float] | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Options":
@@ -115,11 +116,17 @@ def prepare(
     constraints = () if given is None else (given,) if isinstance(given, str) else tuple(given)
     goals, dependence = list(map(as_loss, losses)), dependence_roles(se, cluster, options.time, options.lags)
     clustered = ("cluster" in dependence) + ("second_cluster" in dependence)
+    if options.start is not None or (isinstance(model, str) and "~" not in model):
+        from phifit.api.equations import check_options
+
+        check_options(model, penalty, solver, options.start)
     for loss in goals:
         check_supported(loss, penalty, constraints, solver)
         check_se(se, loss, penalty, clustered=clustered, choosing=bool(clustered) and _has_auto(model))
     roles = {"weights": weights, "sigma": options.sigma, "counts": counts, "by": by, **dependence}
-    inputs = open_inputs(model, data, intercept=intercept, threads=threads, progress=progress, **roles)
+    inputs = open_inputs(
+        model, data, intercept=intercept, threads=threads, progress=progress, start=options.start, **roles
+    )
     if options.time is not None or options.lags is not None or clustered > 1:
         inputs = with_dependence(inputs, options.lags)
     task = Task(inputs, goals[0], penalty, constraints, solver, se, int(seed), progress)
@@ -135,7 +142,7 @@ def bad_option(name: str, value: object, wanted: str) -> OptionError:
 
 
 def _has_auto(model: object) -> bool:
-    if not isinstance(model, str):
+    if not isinstance(model, str) or "~" not in model:
         return False
     from phifit.formula.parse import parse
 

@@ -47,13 +47,14 @@ class Columns(NamedTuple):
     `dense` pairs a position in Φ with a float64 column, or a rows × columns matrix in any layout, that
     starts there; views of the inputs are not copied. Every other position is in `sparse`. A row is
     missing if it holds a NaN or is marked in `missing`. `low` holds, by position, what rounding
-    took from a dense column.
+    took from a dense column. `offset` is a part of the fitted value that has no coefficient.
     """
 
     dense: Sequence[tuple[int, Floats]]
     sparse: SparseRows | None = None
     missing: Mask | None = None
     low: Mapping[int, Floats] | None = None
+    offset: Floats | None = None
 
 
 class Term(NamedTuple):
@@ -75,6 +76,9 @@ class Design(ABC):
 
     #: Whether the inputs are the columns of one matrix, "X". If not, a chunk has each under its name.
     stacked: ClassVar[bool] = False
+
+    #: Where the columns are derivatives, the coefficients at which they are taken. A fit steps from there.
+    origin: Floats | None = None
 
     #: The name of each coefficient, and whether the first is the intercept.
     names: tuple[str, ...]

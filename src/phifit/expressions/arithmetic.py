@@ -1,6 +1,7 @@
 """The arithmetic that a formula may hold: what is allowed, and its value on a chunk of rows."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,23 @@ from phifit.data.source import Chunk
 from phifit.errors import DataError, suggestion
 from phifit.expressions.syntax import Fault, Node
 
+
+def _special(name: str, x: Floats) -> Floats:
+    from scipy import special
+
+    return getattr(special, name)(x)
+
+
+_OF_NUMPY = (
+    "log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin", "cos", "tan", "arcsin", "arccos",
+    "arctan", "sinh", "cosh", "tanh", "arcsinh", "maximum", "minimum",
+)  # fmt: skip
 FUNCTIONS: dict[str, Any] = {
-    "log": np.log,
-    "log2": np.log2,
-    "log10": np.log10,
-    "log1p": np.log1p,
-    "exp": np.exp,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "sin": np.sin,
-    "cos": np.cos,
+    **{name: getattr(np, name) for name in _OF_NUMPY},
+    **{name: partial(_special, name) for name in ("erf", "erfc")},
     "I": np.asarray,
 }
+_OF_TWO = ("maximum", "minimum")
 #: Functions of the whole column, which learning replaces by arithmetic.
 LEARNT = ("center", "scale")
 
@@ -31,30 +37,14 @@ _MISPLACED = {
     "dot": '"." stands for all the other columns, and only as a term. Name the column.',
     "list": "A list cannot stand here. Give a column or a number.",
     "keyword": "A keyword cannot stand here. Give the value alone.",
+    "parameter": 'A value for each level belongs in an equation, as in "y = a[g]*x". Here write a:g.',
     "cross": '":" joins terms, and has no meaning in arithmetic. Multiply with "*".',
 }
 
 
 def checked(tree: Node, terms: Collection[str] = (), learnt: Collection[str] = LEARNT) -> Node:
     """`tree`, if it is arithmetic on at least one column. The functions `terms` cannot stand in it."""
-    for node in tree.walk():
-        if node.kind in _MISPLACED:
-            raise Fault(_MISPLACED[node.kind], node.at)
-        if (name := node.function) is None:
-            continue
-        if name in terms:
-            raise Fault(f"{name}() makes a term. Write it on the right of ~, outside any function.", node.at)
-        if name not in FUNCTIONS and name not in learnt:
-            hint = suggestion(name, [*terms, *LEARNT, *FUNCTIONS], "functions")
-            raise Fault(
-                f'No function "{node.value}": a formula never runs code. {hint} '
-                "A column's name that has brackets goes in backticks, as in `Mass (kg)`.",
-                node.at,
-            )
-        if len(node.args) != 1:
-            raise Fault(f"{name}() takes one argument, not {len(node.args)}.", node.at)
-        if name in learnt and not node.columns():
-            raise Fault(f"{name}() needs a column.", node.at)
+    check_arithmetic(tree, terms, learnt)
     if not tree.columns():
         raise Fault(
             f"{tree} uses no column. Put arithmetic inside I(), as in I(2*x), and a name that starts with "
@@ -62,6 +52,31 @@ def checked(tree: Node, terms: Collection[str] = (), learnt: Collection[str] = L
             tree.at,
         )
     return tree
+
+
+def check_arithmetic(
+    tree: Node, terms: Collection[str] = (), learnt: Collection[str] = (), curves: Collection[str] = ()
+) -> None:
+    """Refuse what is not arithmetic. An equation, which has `curves`, may hold parameters."""
+    for node in tree.walk():
+        if node.kind in _MISPLACED and not (curves and node.kind == "parameter"):
+            raise Fault(_MISPLACED[node.kind], node.at)
+        if (name := node.function) is None:
+            continue
+        if name in terms:
+            raise Fault(f"{name}() makes a term. Write it on the right of ~, outside any function.", node.at)
+        if name not in FUNCTIONS and name not in learnt:
+            hint = suggestion(name, [*terms, *learnt, *curves, *FUNCTIONS], "functions")
+            raise Fault(
+                f'No function "{node.value}": a formula never runs code. {hint} '
+                "A column's name that has brackets goes in backticks, as in `Mass (kg)`.",
+                node.at,
+            )
+        if len(node.args) != 1 + (name in _OF_TWO):
+            count = "two arguments" if name in _OF_TWO else "one argument"
+            raise Fault(f"{name}() takes {count}, not {len(node.args)}.", node.at)
+        if name in learnt and not node.columns():
+            raise Fault(f"{name}() needs a column.", node.at)
 
 
 def learnt_from(tree: Node) -> list[Node]:
@@ -84,7 +99,7 @@ def _value(node: Node, chunk: Chunk, finite: bool) -> Any:
     if node.kind == "minus":
         return -args[0]
     if node.kind == "call":
-        result = FUNCTIONS[node.function or ""](args[0])
+        result = FUNCTIONS[node.function or ""](*args)
     elif node.kind == "power":
         # Adding 0·x keeps a missing value missing, though NaN**0 and 1**NaN are 1.
         result = args[0] ** args[1] + (0 * args[0] + 0 * args[1])

@@ -1,6 +1,7 @@
 """Text to tree. One grammar serves for terms and for arithmetic, which differ only in what the signs mean."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -22,9 +23,11 @@ _GRAMMAR = rf"""
 ?power: atom | atom POWER signed
 ?atom: NAME -> name | QUOTED -> quoted | NUMBER -> number | TEXT -> text | DOT -> dot | "(" sum ")"
     | NAME "(" _arguments ")" -> call | OPEN _arguments "]" -> items
+    | NAME OPEN sum "]" -> indexed | QUOTED OPEN sum "]" -> indexed
 _arguments: argument | _arguments "," argument
 ?argument: sum | NAME "=" sum -> keyword
 formula: sum "~" sum
+equation: sum "=" sum
 ADD: /[-+]/
 POWER.2: /\*\*|\^/
 MULTIPLY: /[*\/]/
@@ -39,9 +42,15 @@ TEXT: /"[^"]*"|'[^']*'/
 """
 
 
+def is_equation(text: str) -> bool:
+    """Whether its sides are joined by "=", and not by "~"."""
+    bare = re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "", text) if "`" in text else text
+    return "~" not in bare and "=" in bare
+
+
 def read_formula(text: str) -> tuple[Node, Node]:
-    """The two sides of `text`."""
-    left, right = _read(text, "formula")
+    """The two sides of a formula or an equation."""
+    left, right = _read(text, "equation" if is_equation(text) else "formula")
     return _shallow(left), _shallow(right)
 
 
@@ -84,12 +93,20 @@ def _read(text: str, start: str) -> Any:
 
 def _complaint(text: str, at: int, found: str, start: str) -> str:
     if start == "formula" and "~" not in text:
-        return 'The formula has no "~". Write the response, "~" and the terms, as in "y ~ x".'
+        return (
+            'The formula has no "~". Write the response, "~" and the terms, as in "y ~ x"; or an equation, '
+            'as in "y = a*exp(-b*x)".'
+        )
     if at == len(text):
         remedy = "Close the bracket" if text.count("(") > text.count(")") else "Finish the last term"
         return f"The formula ends too soon. {remedy}."
     if found in "`'\"":
         return f"This {found} is never closed. Add another after the name."
+    if start == "equation":
+        return (
+            f'The equation cannot have "{found[:_CONTEXT]}" here. It has one "=", and every product needs '
+            'its "*". Put a name that has spaces or signs in backticks, as in `flow rate`.'
+        )
     return (
         f'The formula cannot have "{found[:_CONTEXT]}" here. Join terms with + - * or :, and put a name '
         "that has spaces or signs in backticks, as in `flow rate`."
@@ -116,7 +133,7 @@ def _node(kind: Kind, token: Any, value: Any = None, args: Any = ()) -> Node:
 class _Builder:
     """One method for each rule of the grammar, which Lark calls as it reads."""
 
-    formula = staticmethod(tuple)
+    formula = equation = staticmethod(tuple)
     sum = staticmethod(partial(_chain, "sum"))
     product = staticmethod(partial(_chain, "product"))
     cross = staticmethod(partial(_chain, "cross"))
@@ -152,6 +169,10 @@ class _Builder:
     def items(self, parts: list[Any]) -> Node:
         return _node("list", parts[0], args=parts[1:])
 
+    def indexed(self, parts: list[Any]) -> Node:
+        name = self.quoted(parts).value if parts[0].type == "QUOTED" else str(parts[0])
+        return _node("parameter", parts[0], name, parts[2:])
+
     def keyword(self, parts: list[Any]) -> Node:
         return _node("keyword", parts[0], str(parts[0]), parts[1:])
 
@@ -160,4 +181,5 @@ class _Builder:
 def _parser() -> Any:
     from lark import Lark
 
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", start=["formula", "sum"], transformer=_Builder())
+    starts = ["formula", "equation", "sum"]
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", start=starts, transformer=_Builder())

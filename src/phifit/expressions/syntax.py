@@ -11,7 +11,7 @@ _BINDING = {"sum": 1, "product": 2, "cross": 3, "minus": 4, "power": 5}
 _ATOM = 6
 
 Kind = Literal[
-    "column", "number", "text", "dot", "list", "call", "keyword",
+    "column", "parameter", "number", "text", "dot", "list", "call", "keyword",
     "sum", "product", "cross", "minus", "power",
 ]  # fmt: skip
 
@@ -29,9 +29,9 @@ class Place(int):
 class Node(NamedTuple):
     """A piece of a formula.
 
-    `value` is the name of a column, function or keyword, or a literal. A sum, product or cross (`:`)
-    holds all its operands side by side, and in `value` the signs between them, so that a long formula
-    is not a deep one.
+    `value` is the name of a column, parameter, function or keyword, or a literal. A sum, product or cross
+    (`:`) holds all its operands side by side, and in `value` the signs between them, so that a long formula
+    is not a deep one. A parameter with a value for each level of a column holds that column.
     """
 
     kind: Kind
@@ -44,6 +44,8 @@ class Node(NamedTuple):
             case "column":
                 plain = re.fullmatch(NAME, self.value) and self.value not in _RESERVED
                 return self.value if plain else "`" + self.value.replace("`", "``") + "`"
+            case "parameter":
+                return str(Node("column", self.value)) + "".join(f"[{by}]" for by in self.args)
             case "number":
                 return "np.pi" if self.value == math.pi else number_text(self.value)
             case "text":
@@ -91,6 +93,10 @@ class Node(NamedTuple):
     def columns(self) -> tuple[str, ...]:
         """The columns that it reads, each once."""
         return tuple(dict.fromkeys(node.value for node in self.walk() if node.kind == "column"))
+
+    def parameters(self) -> tuple[str, ...]:
+        """The names of its parameters, each once."""
+        return tuple(dict.fromkeys(node.value for node in self.walk() if node.kind == "parameter"))
 
     def rewritten(self, rule: Callable[["Node"], "Node"]) -> "Node":
         """The tree with `rule` applied to each node, from the leaves up."""

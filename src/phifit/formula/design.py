@@ -89,17 +89,7 @@ class FormulaDesign(Design):
 
         `keys` are further columns to select, as categories.
         """
-        if isinstance(new, Source):
-            return new
-        if len(self.types) == 1 and not is_table(new):
-            (name,), index = self.inputs, shared_index({"new": new})
-            if index is not None and index.inferred_type == "string" and name in index:
-                raise DataError(
-                    "series_is_a_row",
-                    f'The Series has the label "{name}", so it is a row. Pass dict(row), or a frame.',
-                )
-            new = {name: new.toarray() if hasattr(new, "toarray") else new}
-        return select_as(self.types, open_table(new), keys)
+        return open_named(self.types, new, keys)
 
     @cached_property
     def _split(self) -> tuple[list[tuple[int, str]], list[tuple[int, Product]]]:
@@ -112,6 +102,37 @@ class FormulaDesign(Design):
             else:
                 computed.append((span.start, product))
         return views, computed
+
+
+def open_named(types: Mapping[str, ColumnType], new: Any, keys: Sequence[str] = ()) -> Source:
+    """`Design.open` for inputs that have names."""
+    if isinstance(new, Source):
+        return new
+    if len(types) == 1 and not is_table(new):
+        (name,), index = types, shared_index({"new": new})
+        if index is not None and index.inferred_type == "string" and name in index:
+            raise DataError(
+                "series_is_a_row",
+                f'The Series has the label "{name}", so it is a row. Pass dict(row), or a frame.',
+            )
+        new = {name: new.toarray() if hasattr(new, "toarray") else new}
+    return select_as(types, open_table(new), keys)
+
+
+def level_codes(name: str, category: Basis, chunk: Chunk, fitting: bool) -> Ints:
+    """Each row's level of the column. One that the fit never saw is an error, except when `fitting`."""
+    column = chunk.columns[name]
+    labels = column if isinstance(column, Labels) else as_labels(evaluate(Node("column", name), chunk))
+    codes = category.codes(labels)
+    if not fitting and codes.min(initial=0) == UNSEEN:
+        row = int(codes.argmin())
+        raise DataError(
+            "unseen_level",
+            f'Column "{name}" has "{labels.levels[labels.codes[row]]}" at {chunk.place(row)}, a '
+            f"category that the fit never saw. The known levels are {quoted(category.levels)}.",
+            column=name,
+        )
+    return codes
 
 
 class _Evaluation:
@@ -165,20 +186,8 @@ class _Evaluation:
         return self.known[number]
 
     def codes(self, variable: int, category: Basis) -> Ints:
-        name = self.design.variables[variable].value
-        column = self.chunk.columns[name]
-        labels = column if isinstance(column, Labels) else as_labels(self.values(variable))
-        codes = category.codes(labels)
-        lowest = codes.min(initial=0)
-        if lowest == UNSEEN and not self.fitting:
-            row = int(codes.argmin())
-            raise DataError(
-                "unseen_level",
-                f'Column "{name}" has "{labels.levels[labels.codes[row]]}" at {self.chunk.place(row)}, a '
-                f"category that the fit never saw. The known levels are {quoted(category.levels)}.",
-                column=name,
-            )
-        if lowest <= MISSING:
+        codes = level_codes(self.design.variables[variable].value, category, self.chunk, self.fitting)
+        if codes.min(initial=0) <= MISSING:
             self.missing = codes < 0 if self.missing is None else self.missing | (codes < 0)
         return codes
 

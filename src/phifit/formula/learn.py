@@ -185,13 +185,18 @@ class _Plan:
         return np.repeat([EPS, *each], [int(self.formula.intercept), *widths])
 
     def _notes(self, stats: ColumnStats) -> Iterator[Note]:
-        if dates := [name for name, x in self.types.items() if x.kind == "date" and name in self.numbers]:
-            text = f"Dates ({quoted(dates)}) count in days since 1970-01-01 (UTC)."
-            yield Note("dates_in_days", text, columns=dates)
+        yield from date_notes({name: x for name, x in self.types.items() if name in self.numbers})
         for name, labels in stats.labels.items():
             if len(labels) == 1:
                 text = f'"{name}" has the one level {quoted(labels)}, so its effect cannot be estimated.'
                 yield Note("one_level", text, column=name)
+
+
+def date_notes(types: Mapping[str, ColumnType]) -> tuple[Note, ...]:
+    """That dates count in days, if any of these columns, which arithmetic uses, holds them."""
+    dates = [name for name, column in types.items() if column.kind == "date"]
+    text = f"Dates ({quoted(dates)}) count in days since 1970-01-01 (UTC)."
+    return (Note("dates_in_days", text, columns=dates),) * bool(dates)
 
 
 _plan = lru_cache(maxsize=128)(_Plan)

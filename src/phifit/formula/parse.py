@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import ClassVar
 
 from phifit.bases.base import Factor
 from phifit.bases.registry import FUNCTIONS, read_factor
 from phifit.data.names import find_columns, folded
 from phifit.errors import FormulaError
 from phifit.expressions.arithmetic import checked, learnt_from
-from phifit.expressions.grammar import pointing_into, read_formula, read_side
+from phifit.expressions.grammar import is_equation, pointing_into, read_formula, read_side
 from phifit.expressions.syntax import PI, Fault, Node, with_pi
 from phifit.formula.terms import Term, expand_terms
 
@@ -19,6 +20,9 @@ _DOT = Node("dot")
 @dataclass(frozen=True)
 class Formula:
     """A model's response and terms. `right` is kept only while it has a "." or a `pi` to resolve."""
+
+    #: Whether the model is linear in its coefficients. An equation is taken not to be.
+    linear: ClassVar[bool] = True
 
     text: str
     response: Node | None = field(compare=False)
@@ -105,6 +109,9 @@ def parse(text: str) -> Formula:
 def _parse(text: str) -> Formula:
     with pointing_into(text):
         left, right = read_formula(text)
+        if is_equation(text):
+            remedy = 'An equation cannot serve here, so list terms, as in "y ~ x".'
+            raise Fault(f'The formula has no "~". {remedy}', text.rindex("=", 0, right.at + 1))
         if left.kind == "sum":
             raise Fault(f"A formula has one response. For arithmetic write I({left}).", left.at)
         return _of_sides(text, checked(left, FUNCTIONS), right)

@@ -91,6 +91,8 @@ def onto_bounds(
         sizes[0] += np.abs(basis.shift) @ sizes + abs(basis.response_shift[0])
     if (to_user := basis.design.to_user) is not None:
         sizes = np.abs(to_user[0]) @ sizes
+    if basis.design.origin is not None:
+        sizes += np.abs(basis.design.origin)
     user = user.copy()
     for constraint in constraints:
         if len(constraint.multipliers) == 1:

@@ -13,6 +13,7 @@ from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, PhifitError
 from phifit.inference.ranges import Ranges, input_ranges, sole_input
 from phifit.models.linear import LinearModel
+from phifit.models.solved import solved_model
 from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate, Solution
@@ -115,7 +116,7 @@ class Fit(Result):
     ) -> Self:
         """The result of a solved problem. `notes` are those on its rows and columns."""
         problem, estimate = training
-        rows, model, each = problem.rows, LinearModel.solved(problem, estimate), estimate.responses
+        rows, model, each = problem.rows, solved_model(problem, estimate), estimate.responses
         if problem.constraints:
             from phifit.objective.constraints import onto_bounds
 

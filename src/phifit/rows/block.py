@@ -33,8 +33,9 @@ def vector(values: Floats) -> Floats:
 class Block:
     """The working basis is the design's, less `centre[0]` and times `centre[1]`.
 
-    y is shifted but not scaled, so residuals are in the user's units. `weights` and `counts` are
-    None where all are one. A block for prediction has no y. Methods that speak of one y use the first.
+    y is the response less the design's `offset`, if any. It is shifted but not scaled, so residuals are in
+    the user's units. `weights` and `counts` are None where all are one. A block for prediction has no y.
+    Methods that speak of one y use the first.
     """
 
     def __init__(
@@ -52,8 +53,11 @@ class Block:
         self.counts = None if counts is None else vector(counts)
         self.width = len(design.names)
         columns = design.columns(chunk, fitting=fitting)
-        self.sparse, self.missing = columns.sparse, columns.missing
-        pieces = [*columns.dense, (self.width, design.response(chunk))] if fitting else columns.dense
+        self.sparse, self.missing, self.offset = columns.sparse, columns.missing, columns.offset
+        pieces = columns.dense
+        if fitting:
+            y = design.response(chunk)
+            pieces = [*pieces, (self.width, y if self.offset is None else y - self.offset)]
         #: The dense columns with their positions. The kernels read them by address, so they are held here.
         self.pieces = [(at, part if part.flags.aligned else part.copy()) for at, part in pieces]
         table = [tiles.ONES] if design.intercept else []
@@ -125,7 +129,7 @@ class Block:
         return np.flatnonzero(uniform(self.positions(), key) < chances)
 
     def fitted(self, coef: Floats) -> Floats:
-        """Φ·coef, without the shift of y."""
+        """Φ·coef, without the shift of y and the offset."""
         full = np.zeros(self.full_width)
         full[: self.width] = coef
         return self._times(full)

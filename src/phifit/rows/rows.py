@@ -58,7 +58,7 @@ class Rows:
     @classmethod
     def open(cls, source: Source, design: Design, weighting: Weighting, responses: int = 1) -> "Rows":
         """Choose the working basis from rows spread through the data."""
-        rows = cls._uncentred(source, design, weighting, responses)
+        rows = cls.uncentred(source, design, weighting, responses)
         small = source.size is not None and source.size * rows._cells <= SERIAL_CELLS
         spread = None if small else spread_rows(rows.preview())
         if spread is None or len(spread) < CENTRING_ROWS // 2:
@@ -75,10 +75,11 @@ class Rows:
         """A sample as rows of their own, in the basis that it is in, for any solver to work on."""
         columns = {"X": sample.phi, "y": sample.y, "weights": sample.weights, "counts": sample.counts}
         design = MatrixDesign.of(sample.phi.shape[1], intercept=False)
-        return cls._uncentred(open_arrays(columns), design, Weighting("weights", "counts"), 1)
+        return cls.uncentred(open_arrays(columns), design, Weighting("weights", "counts"), 1)
 
     @classmethod
-    def _uncentred(cls, source: Source, design: Design, weighting: Weighting, responses: int) -> "Rows":
+    def uncentred(cls, source: Source, design: Design, weighting: Weighting, responses: int = 1) -> "Rows":
+        """The design's columns as they are, without a look at the data."""
         basis = WorkingBasis.unshifted(design, responses)
         return cls(source, basis, _Builder(basis, weighting, keeping=source.resident))
 
@@ -143,7 +144,7 @@ class Rows:
 
     def through(self, design: Design) -> "Rows":
         """The same data and weights, with the columns that another design makes of them, as they are."""
-        return self._uncentred(self.source, design, self.weighting, self.responses)
+        return self.uncentred(self.source, design, self.weighting, self.responses)
 
     def holding(self) -> "Rows":
         """These rows for a run of sweeps after `release`: the first reads the data, and keeps its blocks."""

@@ -71,7 +71,7 @@ class WorkingBasis:
             add_matrix_product(unshift, pair, intercept)
             pair[:, :1] = intercept
         if (to_user := self.design.to_user) is None:
-            return pair[0]
+            return pair[0] if (origin := self.design.origin) is None else origin + pair[0]
         user = np.zeros((2, width))
         add_matrix_product(np.array(to_user), pair, user)
         return user[0]

@@ -179,7 +179,8 @@ def _in_working_basis(constraints: Sequence[Constraint], basis: WorkingBasis) ->
 
 def working_coef(basis: WorkingBasis, user: Floats) -> Floats:
     """The inverse of `WorkingBasis.user_coef`."""
-    coef = working_directions(basis, user[:, None])[:, 0]
+    step = user if basis.design.origin is None else user - basis.design.origin
+    coef = working_directions(basis, step[:, None])[:, 0]
     coef[: basis.design.intercept] -= basis.response_shift[0]
     return coef
 
@@ -195,8 +196,11 @@ def working_directions(basis: WorkingBasis, user: Floats) -> Floats:
 
 def _converted(constraint: Constraint, basis: WorkingBasis) -> Constraint:
     to_user, multipliers, limit = basis.design.to_user, constraint.multipliers, constraint.limit
+    if (origin := basis.design.origin) is not None:
+        limit -= sum(v * origin[j] for j, v in multipliers.items())
     if to_user is None and not (basis.design.intercept and 0 in multipliers):
-        return constraint._replace(multipliers={j: v * basis.scale[j] for j, v in multipliers.items()})
+        scaled = {j: v * basis.scale[j] for j, v in multipliers.items()}
+        return constraint._replace(multipliers=scaled, limit=limit)
     row = np.zeros(basis.width)
     row[list(multipliers)] = list(multipliers.values())
     if to_user is not None:

@@ -1,0 +1,148 @@
+"""Named curves: short equations in `x`, which a call such as `gaussian(t, width=2)` is replaced by."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from phifit.errors import suggestion
+from phifit.expressions.grammar import read_side
+from phifit.expressions.syntax import Fault, Node, with_pi
+
+CURVES = {
+    "exponential": "amplitude*exp(-rate*x) + offset",
+    "biexponential": "amplitude1*exp(-rate1*x) + amplitude2*exp(-rate2*x)",
+    "power": "amplitude*x**exponent",
+    "michaelis_menten": "vmax*x/(km + x)",
+    "logistic": "top/(1 + exp(-rate*(x - centre)))",
+    "logistic4": "bottom + (top - bottom)/(1 + (ec50/x)**hill)",
+    # The last factor of the ratio keeps `ec50` at the dose that gives half of the response.
+    "logistic5": "bottom + (top - bottom)/(1 + (ec50/x)**hill*(2**(1/asymmetry) - 1))**asymmetry",
+    "gompertz": "top*exp(-exp(-rate*(x - centre)))",
+    "gaussian": "height*exp(-0.5*((x - centre)/width)**2)",
+    "lorentzian": "height/(1 + ((x - centre)/width)**2)",
+    "sine": "amplitude*sin(2*pi*x/period + phase) + offset",
+    "segments": "",
+}
+MAX_SEGMENTS = 12
+_X = Node("column", "x")
+
+
+class Curve(NamedTuple):
+    """A named curve in an equation: its argument, and what stands for each parameter of the table's."""
+
+    name: str
+    x: Node
+    parameters: tuple[tuple[str, Node], ...]
+
+
+def expand_curves(tree: Node) -> tuple[Node, tuple[Curve, ...]]:
+    """`tree` with arithmetic in the place of each named curve.
+
+    A name that several curves have is numbered from the left. Constants cannot be told apart, so a sum keeps
+    one `offset`, or none if it has a constant of its own.
+    """
+    calls = [node for node in tree.walk() if node.function in CURVES]
+    if not calls:
+        return tree, ()
+    addends = list(_addends(tree))
+    constant = any(node.kind == "parameter" for node in addends)
+    constant |= any({"bottom", "intercept"} & {*_free(node)} for node in addends if node.function in CURVES)
+    free: dict[int, list[str]] = {}
+    for call in calls:
+        names = free[id(call)] = _free(call)
+        if "offset" in names and any(call is node for node in addends):
+            if constant:
+                names.remove("offset")
+            constant = True
+    counts = Counter(_stem(name) for names in free.values() for name in names)
+    seen, curves = Counter[str](), list[Curve]()
+
+    def named(name: str, at: Node) -> Node:
+        seen[stem := _stem(name)] += 1
+        return Node("parameter", f"{stem}{seen[stem]}" if counts[stem] > 1 else name, at=at.at)
+
+    def expanded(node: Node) -> Node:
+        if node.function not in CURVES:
+            return node._replace(args=tuple(map(expanded, node.args)))
+        body, x = _body(node), expanded(node.args[0])
+        given = {name: expanded(value) for name, value in _given(node).items()}
+        given |= {name: named(name, node) for name in free[id(node)]}
+        if "offset" in body.parameters() and "offset" not in given:
+            body = body.args[0]
+        curves.append(Curve(node.function, x, tuple((name, given[name]) for name in body.parameters())))
+        return _filled(body, x, given)
+
+    return expanded(tree).rewritten(_flattened), tuple(curves)
+
+
+def _addends(tree: Node) -> Iterator[Node]:
+    if tree.kind in ("sum", "minus"):
+        for arg in tree.args:
+            yield from _addends(arg)
+    else:
+        yield tree
+
+
+def _flattened(node: Node) -> Node:
+    """A sum that takes in the sums that are added to it, so that a curve's terms are terms of the whole."""
+    if node.kind != "sum":
+        return node
+    signs, args = "", list[Node]()
+    for sign, arg in zip("+" + node.value, node.args, strict=True):
+        inner = sign == "+" and arg.kind == "sum"
+        signs, args = signs + sign + (arg.value if inner else ""), [*args, *(arg.args if inner else [arg])]
+    return node._replace(value=signs[1:], args=tuple(args))
+
+
+def _filled(body: Node, x: Node, given: Mapping[str, Node]) -> Node:
+    return body.rewritten(lambda n: x if n == _X else given[n.value] if n.kind == "parameter" else n)
+
+
+def _stem(name: str) -> str:
+    return name if name == "ec50" else name.rstrip("0123456789")
+
+
+def _free(call: Node) -> list[str]:
+    given = _given(call)
+    return [name for name in _body(call).parameters() if name not in given]
+
+
+def _given(call: Node) -> dict[str, Node]:
+    """What the call's keywords put in the place of the curve's own parameters."""
+    known, given = _body(call).parameters(), dict[str, Node]()
+    for keyword in (arg for arg in call.args if arg.kind == "keyword"):
+        if keyword.value not in known:
+            hint = suggestion(keyword.value, known, "parameters")
+            raise Fault(f'{call.function}() has no parameter "{keyword.value}". {hint}', keyword.at)
+        if keyword.value in given:
+            raise Fault(f'"{keyword.value}" is given twice. Give it once.', keyword.at)
+        given[keyword.value] = keyword.args[0]
+    return given
+
+
+def _body(call: Node) -> Node:
+    name, plain = call.function or "", [arg for arg in call.args if arg.kind != "keyword"]
+    if name != "segments":
+        if plain != [call.args[0]]:
+            example = f"{name}(x, {_read(CURVES[name]).parameters()[-1]}=1)"
+            raise Fault(f"{name}() takes the input, and then only keywords, as in {example}.", call.at)
+        return _read(CURVES[name])
+    count = plain[1].value if plain == [*call.args[:2]] and plain[1:] and plain[1].kind == "number" else 0
+    if count not in range(2, MAX_SEGMENTS + 1):
+        wanted = f"the input and a number of segments from 2 to {MAX_SEGMENTS}"
+        raise Fault(f"segments() takes {wanted}, as in segments(x, 2).", call.at)
+    return _read(_segments(int(count)))
+
+
+def _segments(count: int) -> str:
+    """Straight lines that join at the breaks. `intercept` is the first one's value at 0."""
+    middle = (f"(minimum(x, break{k}) - minimum(x, break{k - 1}))*slope{k}" for k in range(2, count))
+    last = f"maximum(x - break{count - 1}, 0)*slope{count}"
+    return " + ".join(["minimum(x, break1)*slope1", *middle, last, "intercept"])
+
+
+@cache
+def _read(text: str) -> Node:
+    tree = read_side(text).rewritten(with_pi)
+    return tree.rewritten(lambda n: n._replace(kind="parameter") if n.kind == "column" and n != _X else n)

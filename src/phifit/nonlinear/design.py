@@ -1,0 +1,231 @@
+"""An equation as a design: at the parameters θ, its columns are ∂f/∂θ and its offset is f.
+
+A linear problem on those rows is the Gauss-Newton step, under any loss and constraints. At the optimum it
+gives the equation its errors, bands and checks, by the code that serves formulas.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.bases.arguments import MAX_COLUMNS
+from phifit.bases.categorical import Category
+from phifit.data.expected import types_for_fit
+from phifit.data.source import Chunk, ColumnType, Source
+from phifit.data.weighting import Weighting
+from phifit.design.base import Columns, Design, SparseRows, Term
+from phifit.design.products import Family, Product
+from phifit.errors import DataError, FormulaError, OptionError, quoted, suggestion
+from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.syntax import Node
+from phifit.formula.column_stats import ColumnStats
+from phifit.formula.design import level_codes, open_named
+from phifit.formula.learn import date_notes
+from phifit.nonlinear.curves import Curve
+from phifit.nonlinear.equation import Equation
+from phifit.nonlinear.program import Program
+from phifit.notes import Note, Option
+
+
+@dataclass(frozen=True, eq=False)
+class EquationDesign(Design):
+    """`tree` is the right side, and `outcome` the left. `categories` has the levels behind each `name[g]`.
+
+    Until `at` gives it an `origin`, its columns are zeros and it has no offset: the rows are then just the
+    complete rows of the data, with their weights. `start` and `curves` guide the search, and are not saved.
+    """
+
+    formula: str
+    outcome: Node
+    tree: Node
+    types: Mapping[str, ColumnType]
+    response_types: Mapping[str, ColumnType]
+    categories: Mapping[str, Category]
+    notes: tuple[Note, ...] = ()
+    start: tuple[tuple[str, float], ...] = ()
+    curves: tuple[Curve, ...] = ()
+    origin: Floats | None = None
+    program: Program = field(init=False)
+    intercept, to_user, precision, blocks, constraints = False, None, EPS, (), ()
+
+    def __post_init__(self) -> None:
+        program = Program.of(self.tree, {name: basis.width for name, basis in self.categories.items()})
+        names: list[str] = []
+        for name, by, _, _ in program.slots:
+            names += [name + suffix for suffix in self.categories[by].suffixes()] if by else [name]
+        terms = tuple(Term(name, first, first + size) for name, _, first, size in program.slots)
+        # Set here and not when first used, so that each design that `at` makes finds them done.
+        vars(self).update(names=tuple(names), terms=terms, dense_width=len(terms), program=program)
+        vars(self).update(response_name=self.outcome.label, inputs=tuple(self.types))
+
+    def __reduce__(self) -> Any:
+        return EquationDesign, tuple(vars(self)[each.name] for each in fields(self) if each.init)
+
+    def at(self, theta: Floats) -> "EquationDesign":
+        """The design linearised at θ."""
+        design = object.__new__(EquationDesign)
+        vars(design).update(vars(self), origin=np.array(theta, float))
+        return design
+
+    @cached_property
+    def variables(self) -> tuple[Node, ...]:  # type: ignore[override]
+        return tuple(Node("column", name) for name in self.inputs)
+
+    @cached_property
+    def families(self) -> tuple[Family, ...]:  # type: ignore[override]
+        return tuple(Family((self.inputs.index(name),), basis) for name, basis in self.categories.items())
+
+    @cached_property
+    def products(self) -> tuple[Product, ...]:  # type: ignore[override]
+        """A derivative is no monomial, so these give only each parameter's levels."""
+        order = list(self.categories)
+        return tuple(Product((), (order.index(slot.by),) if slot.by else ()) for slot in self.program.slots)
+
+    @cached_property
+    def sources(self) -> Sequence[frozenset[str]]:
+        return [frozenset()] * len(self.names)
+
+    @cached_property
+    def indicators(self) -> tuple[range, ...]:
+        return ()
+
+    @cached_property
+    def precedence(self) -> Ints:
+        return np.arange(len(self.names))
+
+    def hints(self) -> Floats | None:
+        """`start` with a value for each of `names`, NaN where it has none."""
+        if not self.start:
+            return None
+        places = {term.name: slice(*term[1:]) for term in self.terms}
+        places |= {name: slice(j, j + 1) for j, name in enumerate(self.names)}
+        hints = np.full(len(self.names), np.nan)
+        # A level's own value outranks that for all the levels.
+        for name, value in sorted(self.start, key=lambda pair: pair[0] in self.names):
+            if name not in places:
+                cause = "is a column, and so an input" if name in self.inputs else "is not a parameter"
+                fact = f' names "{name}", which {cause}. {suggestion(name, places, "parameters")}'
+                raise OptionError("unknown_coefficient", Option("start", text="start"), fact, name=name)
+            hints[places[name]] = value
+        return hints
+
+    def codes(self, chunk: Chunk, *, fitting: bool = True) -> dict[str, Ints]:
+        """Each row's level of each category; negative where it is missing."""
+        return {name: level_codes(name, basis, chunk, fitting) for name, basis in self.categories.items()}
+
+    def values(self, chunk: Chunk, theta: Floats) -> Floats:
+        """f at θ; NaN where an input is missing, or is outside the equation's domain."""
+        codes, missing = self._screened(chunk, fitting=False)
+        values = self.program.evaluate(theta, chunk.columns, codes, jacobian=False)[0]
+        return values if missing is None else np.where(missing, np.nan, values)
+
+    def response(self, chunk: Chunk) -> Floats:
+        outcome = self.outcome
+        return chunk.columns[outcome.value] if outcome.kind == "column" else evaluate(outcome, chunk)
+
+    def columns(self, chunk: Chunk, *, fitting: bool = False, exact: bool = False) -> Columns:
+        codes, missing = self._screened(chunk, fitting)
+        if self.origin is None:
+            zeros = np.broadcast_to(0.0, (chunk.size, self.dense_width))
+            return self._laid_out(zeros, codes)._replace(missing=missing)
+        values, slopes = self.program.evaluate(self.origin, chunk.columns, codes)
+        if not (np.isfinite(values).all() and np.isfinite(slopes).all()):
+            undefined = ~(np.isfinite(values) & np.isfinite(slopes).all(axis=0))
+            if fitting:
+                self._refuse(undefined if missing is None else undefined & ~missing, chunk)
+            # A value that has no slope, as at the foot of a root, is still a prediction.
+            values, slopes = np.where(np.isinf(values), np.nan, values), np.where(undefined, 0.0, slopes)
+        return self._laid_out(slopes.T, codes)._replace(missing=missing, offset=values)
+
+    def open(self, new: Any, keys: Sequence[str] = ()) -> Source:
+        return open_named(self.types, new, keys)
+
+    def _screened(self, chunk: Chunk, fitting: bool) -> tuple[dict[str, Ints], Mask | None]:
+        """The codes, with 0 where one is missing; and the rows that lack an input, if any do."""
+        codes = self.codes(chunk, fitting=fitting)
+        gaps = [each < 0 for each in codes.values() if each.min(initial=0) < 0]
+        for name in self.program.inputs:
+            if not np.isfinite(chunk.columns[name]).all():
+                gaps.append(np.isnan(evaluate(Node("column", name), chunk)))
+        if not gaps:
+            return codes, None
+        return {name: each.clip(0) for name, each in codes.items()}, np.any(gaps, axis=0)
+
+    def _laid_out(self, slopes: Floats, codes: Mapping[str, Ints]) -> Columns:
+        """Each slot's derivative in its own column, or in that of the row's level."""
+        if not codes:
+            return Columns([(0, slopes)])
+        slots = self.program.slots
+        dense = [(slot.first, slopes[:, k]) for k, slot in enumerate(slots) if not slot.by]
+        indexed = [k for k, slot in enumerate(slots) if slot.by]
+        columns = np.column_stack([slot.first + codes[slot.by] for slot in slots if slot.by])
+        starts = np.arange(0, (len(slopes) + 1) * len(indexed), len(indexed))
+        return Columns(
+            dense, SparseRows(starts, columns.astype(np.int32).ravel(), slopes[:, indexed].ravel())
+        )
+
+    def _refuse(self, undefined: Mask, chunk: Chunk) -> None:
+        """A row that the search saw is inside the domain, so this one was not among them."""
+        if (undefined := undefined & ~np.isnan(self.response(chunk))).any():
+            row = int(undefined.argmax())
+            inputs = " and ".join(f'"{x}" is {chunk.columns[x][row]:g}' for x in self.program.inputs)
+            raise DataError(
+                "undefined_value",
+                f"The equation has no finite value or slope at {chunk.place(row)}, where {inputs}. Leave "
+                "such rows out, or bound the parameters so that it is defined for them.",
+            )
+
+
+def learn_equation(equation: Equation, source: Source, weighting: Weighting) -> EquationDesign:
+    """The design, with the levels of the complete rows of `source` that carry weight."""
+    types = types_for_fit(source, equation.columns)
+    if not equation.categories:
+        return _design(equation, types, ())
+    stats = ColumnStats(source, weighting, equation.columns)
+    stats.learn([], equation.categories)
+    return _design(equation, types, tuple(tuple(stats.levels(name)) for name in equation.categories))
+
+
+@lru_cache(maxsize=128)
+def _design(
+    equation: Equation, read: tuple[ColumnType, ...], each: tuple[tuple[str, ...], ...]
+) -> EquationDesign:
+    assert equation.response is not None
+    types, levels = (
+        dict(zip(equation.columns, read, strict=True)),
+        dict(zip(equation.categories, each, strict=True)),
+    )
+    numbers = {name: column for name, column in types.items() if name not in equation.labels}
+    for name in (name for name, column in numbers.items() if column.kind == "label"):
+        remedy = f"write a[{Node('column', name)}] for a parameter per level"
+        raise DataError(
+            "text_in_arithmetic",
+            f'Column "{name}" holds text or categories, not numbers. Convert it, or {remedy}.',
+            column=name,
+        )
+    types |= {x: types[x]._replace(kind="label", precision=EPS, order=levels[x]) for x in equation.labels}
+    design = EquationDesign(
+        formula=equation.text,
+        outcome=equation.response,
+        tree=equation.right,
+        types={name: types[name] for name in equation.inputs},
+        response_types={name: types[name] for name in equation.response.columns()},
+        categories={name: Category(found, full=True) for name, found in levels.items()},
+        notes=date_notes(numbers),
+        start=equation.start,
+        curves=equation.curves,
+    )
+    if len(design.names) > MAX_COLUMNS:
+        raise FormulaError(
+            "too_many_parameters",
+            f"The levels of {quoted(levels)} make {len(design.names):,} parameters, and the limit is "
+            f"{MAX_COLUMNS:,}. If the groups share none, fit each by itself, with ",
+            Option("by", next(iter(levels)), "fit_groups"),
+            ".",
+        )
+    design.hints()
+    return design

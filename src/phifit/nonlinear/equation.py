@@ -1,0 +1,157 @@
+"""An equation as data: its two sides, and which of its names are inputs and which parameters."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+
+from phifit.bases.registry import FUNCTIONS as TERMS
+from phifit.errors import quoted, suggestion
+from phifit.expressions.arithmetic import check_arithmetic, checked
+from phifit.expressions.building import ZERO
+from phifit.expressions.grammar import pointing_into, read_formula
+from phifit.expressions.syntax import Fault, Node, with_pi
+from phifit.formula.parse import Formula
+from phifit.nonlinear.curves import CURVES, Curve, expand_curves
+from phifit.nonlinear.names import misspelt_column
+
+#: Parameters as written, and the parts of the right side once its named curves are spelt out.
+MAX_PARAMETERS, MAX_NODES = 100, 5000
+
+
+@dataclass(frozen=True)
+class Equation(Formula):
+    """It has no terms. In `right`, every plain name is a column until `expand` has seen the data's.
+
+    `start` holds the user's hints, and `curves` the named curves that `right` spells out.
+    """
+
+    linear = False
+
+    right: Node = ZERO
+    start: tuple[tuple[str, float], ...] = ()
+    curves: tuple[Curve, ...] = field(default=(), compare=False)
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return self.right.columns()
+
+    @cached_property
+    def categories(self) -> tuple[str, ...]:
+        """The columns that have a parameter for each level."""
+        indexed = (node for node in self.right.walk() if node.kind == "parameter" and node.args)
+        return tuple(dict.fromkeys(node.args[0].value for node in indexed))
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        plain = self.right.rewritten(
+            lambda node: node._replace(args=()) if node.kind == "parameter" else node
+        )
+        numeric = {*plain.columns(), *(self.response.columns() if self.response else ())}
+        return tuple(name for name in self.categories if name not in numeric)
+
+    def expand(self, names: Sequence[str], exclude: Iterable[str | None] = ()) -> "Equation":
+        """The equation for data with the columns `names`, of which options use those in `exclude`."""
+        return _expanded(self, tuple(names), tuple(exclude))
+
+
+def parse_equation(text: str, start: Mapping[str, float] | None = None) -> Equation:
+    """Read an equation. Nothing in it is run.
+
+    >>> equation = parse_equation("log(y) = a[g]*exp(-k*t)").expand(["y", "t", "g"])
+    >>> equation.inputs, equation.right.parameters()
+    (('g', 't'), ('a', 'k'))
+    """
+    equation = _parse(text)
+    return replace(equation, start=tuple((k, float(v)) for k, v in start.items())) if start else equation
+
+
+@lru_cache(maxsize=128)
+def _parse(text: str) -> Equation:
+    with pointing_into(text):
+        left, right = read_formula(text)
+        for node in right.walk():
+            if node.kind == "parameter" and node.args[0].kind != "column":
+                example = f"{node.value}[group]"
+                raise Fault(f"The brackets take the name of one column, as in {example}.", node.args[0].at)
+            if (name := node.function) in TERMS and name not in CURVES:
+                remedy = "write a[g] for a value per level" if name == "C" else "write out its arithmetic"
+                raise Fault(f'{name}() makes terms, which follow "~". In an equation, {remedy}.', node.at)
+        return Equation(text, checked(left, TERMS, learnt=()), (), False, right)
+
+
+@lru_cache(maxsize=128)
+def _expanded(equation: Equation, names: tuple[str, ...], exclude: tuple[str | None, ...]) -> Equation:
+    response, right = equation.response, equation.right
+    assert response is not None
+    if "pi" not in names:
+        response, right = response.rewritten(with_pi), right.rewritten(with_pi)
+    with pointing_into(equation.text):
+        written = _with_parameters(right, frozenset(names))
+        right, curves = expand_curves(written)
+        check_right_side(right)
+        used = {*response.columns(), *right.columns(), *exclude}
+        unused = [name for name in names if name not in used]
+        _check_spelling(written, unused, dict(equation.start))
+        _check_roles(checked(response), right, written, unused)
+    return replace(equation, response=response, right=right, curves=curves)
+
+
+def _with_parameters(node: Node, columns: frozenset[str]) -> Node:
+    if node.kind == "parameter":
+        return node
+    if node.kind == "column" and node.value not in columns:
+        return node._replace(kind="parameter")
+    return node._replace(args=tuple(_with_parameters(arg, columns) for arg in node.args))
+
+
+def check_right_side(right: Node) -> None:
+    """Refuse what is not arithmetic, or is too large, or gives a parameter two meanings."""
+    found: dict[str, Node] = {}
+    for count, node in enumerate(right.walk()):
+        if count == MAX_NODES:
+            raise Fault(f"The equation has over {MAX_NODES:,} parts, which is the limit. Shorten it.", 0)
+        if node.kind == "parameter" and (first := found.setdefault(node.value, node)) != node:
+            raise Fault(f"This parameter is both {first} and {node}. Write it alike, or rename one.", node.at)
+        if len(found) > MAX_PARAMETERS:
+            remedy = "Write a[g] for a value per level."
+            raise Fault(f"The limit is {MAX_PARAMETERS} parameters in an equation. {remedy}", node.at)
+    check_arithmetic(right, curves=CURVES)
+
+
+def _check_spelling(written: Node, unused: Sequence[str], start: Mapping[str, float]) -> None:
+    for node in written.walk():
+        plain = node.kind == "parameter" and not node.args and node.value not in start
+        if plain and (meant := misspelt_column(node.value, unused)):
+            raise Fault(
+                f'No column "{node.value}". Did you mean {Node("column", meant)}? If it is a parameter, '
+                "give it a start or another name.",
+                node.at,
+            )
+
+
+def _check_roles(response: Node, right: Node, written: Node, unused: Sequence[str]) -> None:
+    """Refuse an equation that has nothing to fit, or nothing to fit it to."""
+    own = [name for name in response.columns() if name in right.columns()]
+    if own and len(own) == len(response.columns()):
+        at = next(node.at for node in written.walk() if node.kind == "column" and node.value in own)
+        remedy = "If a parameter is meant, give it a name that no column has."
+        raise Fault(f'"{own[0]}" is the response, so it cannot be on the right too. {remedy}', at)
+    if not right.parameters():
+        columns = right.columns()
+        cause = f", since {quoted(columns)} {'are columns' if columns[1:] else 'is a column'}" * bool(columns)
+        x = Node("column", columns[0] if columns else "x")
+        terms = " + ".join(str(Node("column", name)) for name in columns) or "1"
+        raise Fault(
+            f'The equation has no parameter to fit{cause}. Name some, as in "{response} = a + b*{x}", '
+            f'or list terms: "{response} ~ {terms}".',
+            written.at,
+        )
+    if not right.columns():
+        names = written.parameters()
+        close = next((name for name in names if name.lower() in map(str.lower, unused)), "")
+        hint = suggestion(close, unused, "other columns") if unused else "The data has no other column."
+        raise Fault(
+            f"The right side uses no column, so {quoted(names)} would only be "
+            f"{'parameters' if names[1:] else 'a parameter'}. An input's name must match exactly. {hint}",
+            written.at,
+        )
