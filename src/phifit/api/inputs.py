@@ -207,7 +207,7 @@ def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads
     types = matrix.type, columns["y"].type
     design = MatrixDesign.of(matrix.width, intercept, matrix.type.precision, per_row, *types)
     keys = {role: role for role in roles}
-    rule, reads = _take_rule(ruled or roles, (*design.inputs, "y") if ruled else ())
+    rule, reads = _take_rule(dict(ruled or roles), (*design.inputs, "y") if ruled else ())
     if rule is not None:
         own = {name: types[name == "y"] for name in reads}
         rule = rule._replace(columns=own if ruled else {rule.option: source.types[rule.option]})

@@ -191,7 +191,9 @@ def _settled(task: Task, weigher: _Weigher, fit: Callable[[Task], Round]) -> tup
         if rule.is_auto:
             # The first fit is unweighted, and its misfit where the spread is small hides how small that is.
             # So the evidence is weighed at the second.
-            curve = estimate_spread(scatter, task.loss.bounded_score, tested=number == 1)
+            curve = estimate_spread(
+                scatter, task.loss.bounded_score, number == 1, weigher.rule.curve if number > 1 else None
+            )
             if curve is None:
                 return (best, least) if number > 1 else (replace(weigher, rule=rule), 0.0)
         following = replace(

@@ -90,6 +90,10 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
     if not problem.penalised and estimate.factor and problem.rows.totals.n <= estimate.factor.rank:
         return Covariance(method, None, 0, (NO_SPARE_ROWS,))
     errors = interruptible(problem.rows.width, lambda: _of_responses(problem, estimate, method))
+    if (rule := problem.rows.weighting.rule) is not None and rule.curve is not None:
+        from phifit.inference.estimated_weights import adjusted
+
+        errors = adjusted(errors, rule.curve, problem, estimate)
     if fixed:
         errors = replace(errors, fixed=fixed)
     if not irregular or errors.root is None:

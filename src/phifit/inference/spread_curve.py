@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.data.source import add
 from phifit.data.weighting import SpreadCurve
 from phifit.expressions.weight_rule import quadratic
+from phifit.linalg.whitening import square_root
 
-#: Weak normal priors on the log ratio of the ends' spreads, and on the bulge. They keep an end that has one
-#: row from taking a spread of nothing. The common scale is free.
-RATIO_SD, BULGE_SD = 5.0, 1.0
-_PRIOR = np.array([[1, -1, 0], [-1, 1, 0], [0, 0, (RATIO_SD / BULGE_SD) ** 2]]) / RATIO_SD**2
+#: A weak prior. Its pull on the log ratio of the ends' spreads, worth this many rows, keeps an end that has
+#: one row from taking a spread of nothing. The bulge has this standard deviation.
+PULL, BULGE_SD = 0.5, 1.0
 #: The ends' spreads differ by at most e to this power, which leaves the solvers their digits.
 WIDEST = 11.5
 #: Residual degrees of freedom below which a spread cannot be told from a constant one.
@@ -30,7 +31,7 @@ EVIDENCE = 6.0
 TAPER = 3.0, 5.0
 #: log |z| of a normal z has this median. Rounding the corner of the absolute loss lets Newton's method work.
 LOG_MEDIAN, CORNER = -0.39380, 0.3
-STEPS, TOLERANCE = 60, 1e-6
+STEPS, TOLERANCE = 60, 1e-5
 
 #: Each row's loss, its slope and a positive curvature, in the log of its standard deviation.
 Criterion = Callable[[Floats], tuple[Floats, Floats, Floats]]
@@ -45,7 +46,9 @@ class Scatter(NamedTuple):
     counts: Floats
 
 
-def estimate_spread(scatter: Scatter, robust: bool, tested: bool) -> SpreadCurve | None:
+def estimate_spread(
+    scatter: Scatter, robust: bool, tested: bool, start: SpreadCurve | None = None
+) -> SpreadCurve | None:
     """The curve, scaled to a geometric mean of 1. None if there is too little evidence that it is not flat.
 
     `robust` ignores outliers. The evidence is asked for only if the curve is to be `tested`.
@@ -59,14 +62,16 @@ def estimate_spread(scatter: Scatter, robust: bool, tested: bool) -> SpreadCurve
     t, sizes = (fitted - low) / (high - low), sizes / np.average(sizes, weights=shares)
     # Least absolute deviations of the logs find the trend, however wild some of the residuals are.
     logs = np.log(sizes.clip(1e-100)) - LOG_MEDIAN
-    level, kept = np.median(logs[sizes > 0]), shares
-    theta = _minimum(lambda log_sd: _absolute(log_sd - logs), t, shares, np.array([level, level, 0.0]))
+    theta, kept = np.zeros(3) if start is None else np.array(start[2:5]), shares
+    theta[:2] += np.median((logs - np.log(quadratic(t, *theta)[0]) / 2)[sizes > 0])
+    if robust and start is None:
+        theta = _minimum(lambda log_sd: _absolute(log_sd - logs), t, shares, theta)
     for _ in range(STEPS if robust else 1):
         if robust:
             z = sizes / np.sqrt(quadratic(t, *theta)[0])
             kept = shares * np.square(1 - np.square(((z - TAPER[0]) / (TAPER[1] - TAPER[0])).clip(0, 1)))
         before, theta = theta, _minimum(lambda log_sd: _normal(log_sd, sizes), t, kept, theta)
-        if np.abs(theta - before).max() < 100 * TOLERANCE:
+        if np.abs(theta - before).max() < 10 * TOLERANCE:
             break
     variance, slopes = quadratic(t, *theta)
     squares, mean_log = np.square(sizes) / variance, np.average(np.log(variance), weights=kept)
@@ -76,16 +81,38 @@ def estimate_spread(scatter: Scatter, robust: bool, tested: bool) -> SpreadCurve
     gain = kept.sum() * (flat - mean_log - np.log(np.average(squares, weights=kept)))
     if tested and gain < EVIDENCE * excess:
         return None
-    covariance = np.linalg.inv(2 / excess * (slopes * kept) @ slopes.T + _PRIOR)
-    start, end = (theta[:2] - mean_log / 2).tolist()
-    return SpreadCurve(low, high, start, end, float(theta[2]), tuple(covariance.ravel().tolist()))
+    covariance = np.linalg.inv(2 / excess * (slopes * kept * free) @ slopes.T + _prior(theta)[2])
+    first, last = (theta[:2] - mean_log / 2).tolist()
+    return SpreadCurve(low, high, first, last, float(theta[2]), tuple(covariance.ravel().tolist()))
+
+
+def uncertainty(curve: SpreadCurve, fitted: Floats) -> Floats:
+    """Three independent parts, by row, of the error in the log of the curve's variance."""
+    t = ((fitted - curve.low) / (curve.high - curve.low)).clip(0, 1)
+    slopes = quadratic(t, curve.start, curve.end, curve.bulge)[1]
+    return 2 * square_root(np.reshape(curve.covariance, (3, 3))).T @ slopes
 
 
 def spread_df(curve: SpreadCurve, fitted: Floats) -> Floats:
     """The degrees of freedom of a sample variance that would be as precise as the curve's is here."""
-    t = ((fitted - curve.low) / (curve.high - curve.low)).clip(0, 1)
-    slopes = quadratic(t, curve.start, curve.end, curve.bulge)[1]
-    return 0.5 / np.einsum("in,ij,jn->n", slopes, np.reshape(curve.covariance, (3, 3)), slopes)
+    return satterthwaite(np.square(uncertainty(curve, fitted)).sum(axis=0))
+
+
+def satterthwaite(variation: Floats) -> Floats:
+    """The degrees of freedom of a variance whose log has this variance.
+
+    Where few rows bear on it, the likelihood is flat towards 0 but still falls steeply upwards, which is the
+    side that matters to an interval. Its curvature then overstates the doubt, so there is a floor.
+    """
+    return np.maximum(2 / np.maximum(variation, 1e-12), FEWEST)
+
+
+def _prior(theta: Floats) -> tuple[float, Floats, Floats]:
+    """Its negative log, with the gradient and a positive curvature."""
+    size = np.hypot(theta[0] - theta[1], 1.0)
+    curvature = np.array([[1, -1, 0], [-1, 1, 0], [0, 0, 0]]) * PULL / size
+    curvature[2, 2] = BULGE_SD**-2
+    return PULL * size + (theta[2] / BULGE_SD) ** 2 / 2, curvature @ theta, curvature
 
 
 def _normal(log_sd: Floats, sizes: Floats) -> tuple[Floats, Floats, Floats]:
@@ -104,12 +131,12 @@ def _minimum(criterion: Criterion, t: Floats, shares: Floats, theta: Floats) -> 
     def at(theta: Floats) -> tuple[float, Floats, Floats]:
         variance, slopes = quadratic(t, *theta)
         losses, scores, curvatures = criterion(np.log(variance) / 2)
-        value = shares @ losses + theta @ _PRIOR @ theta / 2
-        return value, slopes @ (shares * scores) + _PRIOR @ theta, (slopes * (shares * curvatures)) @ slopes.T
+        own = shares @ losses, slopes @ (shares * scores), (slopes * (shares * curvatures)) @ slopes.T
+        return add(own, _prior(theta))
 
     value, gradient, curvature = at(theta)
     for _ in range(STEPS):
-        step = -np.linalg.solve(curvature + _PRIOR, gradient)
+        step = -np.linalg.solve(curvature, gradient)
         step /= max(np.abs(step).max() / 2, 1.0)
         while np.abs(step).max() > TOLERANCE:
             trial = theta + step
