@@ -3,6 +3,7 @@
 "rlm" is Huber's formula for errors of one spread, with his small-sample factor (Huber and Ronchetti,
 2009, §7.6). "lmrob" is the sandwich of Croux, Dhaene and Hoorelbeke (2003), which allows for unequal
 spread and for the estimated scale. With clusters, both sum each cluster's influence instead.
+By default they give way to `local_spread` where the rows' spread varies.
 """
 
 from functools import partial
@@ -14,12 +15,13 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.compiled.rho import BISQUARE, HUBER, S_RHO, Rho, bisquare_constant
 from phifit.inference.clusters import cluster_totals
+from phifit.inference.local_spread import local_covariance
 from phifit.inference.sandwich import Sandwich, are_dependent, bread_of, with_unit_leverage
 from phifit.linalg.whitening import Whitening, scaled, square_root, weighted_residuals
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
 from phifit.rows.block import Block
-from phifit.rows.rows import Rows
 
 _EXACT = "the fit is exact and leaves no spread to measure"
 _FLAT = "the rows near the fit do not determine every coefficient"
@@ -55,17 +57,19 @@ class _Equation(NamedTuple):
         return scaled(self.rho.terms(u)[3], block.weights)
 
 
-def huber_covariance(rows: Rows, estimate: Estimate, k: float, method: str) -> Covariance:
-    name = "rlm" if method == "auto" else method
+def huber_covariance(problem: Problem, estimate: Estimate, k: float, method: str) -> Covariance:
+    rows, name = problem.rows, "rlm" if method == "auto" else method
     if not (estimate.scale and estimate.scale > 0 and estimate.factor):
         return withheld(name, _EXACT)
     factor, equation = estimate.factor, _Equation(Rho(HUBER, k), estimate.coef, estimate.scale)
+    sandwich = Sandwich.of(rows, factor)
     if are_dependent(rows, method):
-        sandwich = Sandwich.of(rows, factor)
         (bread,) = sandwich.breads([equation.curvature])
         if bread is None:
             return withheld(name, _FLAT)
         return sandwich.dependent(name, bread, equation.score, equation.curvature)
+    if method == "auto" and (local := local_covariance(sandwich, estimate, equation.rho, problem.seed)):
+        return local
     squares, inside = rows.sweep(partial(_huber_sums, equation))
     if inside == 0:
         return withheld("rlm", "no row is within k scales of the fit")
@@ -93,13 +97,16 @@ class _MMSums(NamedTuple):
     moment: float  # Σ ψ₀·u₀
 
 
-def mm_covariance(rows: Rows, estimate: Estimate, efficiency: float, method: str) -> Covariance:
-    name = "lmrob" if method == "auto" else method
+def mm_covariance(problem: Problem, estimate: Estimate, efficiency: float, method: str) -> Covariance:
+    rows, name = problem.rows, "lmrob" if method == "auto" else method
     if not (estimate.scale and estimate.s_estimate and estimate.factor):
         return withheld(name, _EXACT)
     scale, sandwich = estimate.scale, Sandwich.of(rows, estimate.s_estimate.factor)
     equation = _Equation(Rho(BISQUARE, bisquare_constant(efficiency)), estimate.coef, scale)
     of_scale, whitening = _Equation(S_RHO, estimate.s_estimate.coef, scale), sandwich.whitening
+    by_default = method == "auto" and not are_dependent(rows, method)
+    if by_default and (local := local_covariance(sandwich, estimate, equation.rho, problem.seed)):
+        return local
     sums = rows.sweep(partial(_mm_sums, equation, of_scale, whitening))
     if (bread := bread_of(whitening.finish(sums.hessian))) is None:
         return withheld(name, _FLAT)

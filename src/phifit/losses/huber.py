@@ -60,7 +60,7 @@ class Huber(Loss):
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         from phifit.inference.robust_errors import huber_covariance
 
-        return huber_covariance(problem.rows, estimate, self.k, method)
+        return huber_covariance(problem, estimate, self.k, method)
 
     def descend(self, problem: Problem) -> Estimate:
         from phifit.solvers.descent import HuberSurface, descend

@@ -53,7 +53,7 @@ class MM(Loss):
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         from phifit.inference.robust_errors import mm_covariance
 
-        return mm_covariance(problem.rows, estimate, self.efficiency, method)
+        return mm_covariance(problem, estimate, self.efficiency, method)
 
     def _terms(self, u: Floats) -> Floats:
         from phifit.compiled.rho import BISQUARE, Rho, bisquare_constant

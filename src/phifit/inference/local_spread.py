@@ -1,0 +1,152 @@
+"""Errors of Huber and MM fits to rows whose spread σ varies, though the fit has one scale s.
+
+Where σ is several times s, few rows or none lie where the loss curves, and MM ignores the others. A sandwich
+of what those few happen to show is far too small. So σ is fitted as a linear function of the columns, and
+such rows enter with the curvature, and for MM the score, that they have on average.
+
+MM's fit there is a mode, which converges more slowly than a sandwich says (Kim and Pollard, 1990). The
+variance of the mode of m rows is taken to be at most σ² / √m, as simulation bears out.
+"""
+
+from functools import partial
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from phifit.arrays import Floats
+from phifit.compiled.rho import HUBER, S_RHO, Rho
+from phifit.inference.distributions import chi2_tail
+from phifit.inference.sandwich import Sandwich, with_unit_leverage
+from phifit.linalg.whitening import scaled, square_root, weighted_residuals
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate
+from phifit.rows.block import Block
+from phifit.rows.sample import Sample
+
+#: Rows on which the spread is tested and fitted. What so many cannot show moves no error by much.
+SAMPLED = 10_000
+#: With more columns than this, or fewer rows for each, the spread is a function of the fitted value alone.
+MOST_COLUMNS, ROWS_PER_COLUMN = 40, 10
+#: The chances that equal spread is rejected for a trend with the columns, and for one with the leverage.
+TREND_LEVEL, LEVERAGE_LEVEL = 0.04, 0.01
+#: In scales: where residuals are cut off for those tests, and the least that σ may be.
+CUT, LEAST = 4.0, 0.2
+#: In scales: the σ from which a row's averages begin to replace its own terms. At twice this they have.
+WIDE = 1.5
+#: A step at most doubles σ, so these reach a million scales. They end once none changes by this share.
+STEPS, SETTLED = 24, 0.03
+#: The bisquare's weight is close to a normal curve whose deviation is this share of c.
+BELL = 0.45
+#: The factor of σ² / √m, and the most leverage that is corrected for.
+MODE, MOST_LEVERAGE = 1.2, 0.9
+
+
+class _Terms(NamedTuple):
+    """Each row's terms of the sandwich, with σ / s = `level` + φᵀ·`trend`."""
+
+    rho: Rho
+    coef: Floats
+    scale: float
+    level: float
+    trend: Floats
+
+    def of(self, block: Block) -> tuple[Floats, Floats, Floats]:
+        """u, σ / s, and the share in which averages replace the row's own terms."""
+        spread = np.maximum(self.level + block.fitted(self.trend), LEAST)
+        u = weighted_residuals(block, block.residuals(self.coef)) / self.scale
+        return u, spread, np.clip(spread / WIDE - 1, 0.0, 1.0)
+
+    def bell(self, u: Floats, spread: Floats) -> tuple[Floats, Floats]:
+        """Whether the row is no outlier at its own spread, and σ² over the variance of the bisquare's weight."""
+        return np.abs(u) < self.rho.c * np.maximum(spread, 1.0), np.square(spread / (BELL * self.rho.c))
+
+    def average_weight(self, block: Block) -> Floats:
+        clean, ratio = self.bell(*self.of(block)[:2])
+        return scaled(clean / np.sqrt(1 + ratio), block.weights)
+
+    def both(self, shares: Floats | None, block: Block) -> tuple[Floats, Floats, Floats]:
+        """The curvature, and the two parts of the squared score: the row's own, and the average.
+
+        `shares` whitens the Gram matrix of `average_weight`, in which a row's leverage is 1 / m.
+        """
+        u, spread, blend = self.of(block)
+        _, psi, slope, _ = self.rho.terms(u) / self.rho.terms(np.zeros(1))[2]
+        if shares is None:
+            average = scipy.special.erf(self.rho.c / sqrt(2) / spread)
+            return slope + blend * (average - slope), psi * psi, np.zeros(block.size)
+        clean, ratio = self.bell(u, spread)
+        squares = clean * spread**2 / (1 + 2 * ratio) ** 1.5
+        leverage = self.average_weight(block) * block.squared_norms(shares)
+        average = np.maximum(clean / (1 + ratio) ** 1.5, np.sqrt(squares * np.sqrt(leverage) / MODE) / spread)
+        return slope + blend * (average - slope), (1 - blend) * psi * psi, blend * squares
+
+    def curvature(self, shares: Floats | None, block: Block) -> Floats:
+        return scaled(self.both(shares, block)[0], block.weights)
+
+    def squares(self, shares: Floats | None, root: Floats, block: Block) -> Floats:
+        """A row's own score is corrected for its leverage, as in HC3. `root` is that of H⁻¹."""
+        curvature, own, average = self.both(shares, block)
+        leverage = np.clip(scaled(curvature, block.weights) * block.squared_norms(root), 0.0, MOST_LEVERAGE)
+        return scaled(own / np.square(1 - leverage) + average, block.weights)
+
+
+def local_covariance(sandwich: Sandwich, estimate: Estimate, rho: Rho, seed: int) -> Covariance | None:
+    """The covariance, or None where the formulas for one spread hold."""
+    rows, scale, factor = sandwich.rows, estimate.scale, estimate.factor
+    assert scale and factor
+    sample = rows.sample(SAMPLED / rows.totals.size, seed, "local spread")
+    narrow = sandwich.rank <= min(MOST_COLUMNS, sample.counts.sum() / ROWS_PER_COLUMN)
+    axes = sandwich.whitening.whiten if narrow else estimate.coef[:, None]
+    u = np.sqrt(sample.weights) * (sample.y - sample.matrix.times(estimate.coef)) / scale
+    columns = sample.matrix.times(axes)
+    lengths = np.abs(columns).max(axis=0, initial=0.0)
+    axes, features = axes / np.where(lengths > 0, lengths, 1.0), columns / np.where(lengths > 0, lengths, 1.0)
+    if not _is_unequal(u, features, np.einsum("ij,ij->i", columns, columns) * sample.weights, sample):
+        return None
+    df = rows.totals.n - factor.rank
+    line, widest = _fitted_spread(u, features, sample.counts, df / rows.totals.n)
+    terms, shares = _Terms(rho, estimate.coef, scale, line[0], axes @ line[1:]), None
+    if rho.shape != HUBER:
+        # MM's own sandwich holds so long as no row is far wider than the scale.
+        if widest <= WIDE or (bread := sandwich.breads([terms.average_weight])[0]) is None:
+            return None
+        shares = sandwich.root(None, square_root(bread))
+    if (bread := sandwich.breads([partial(terms.curvature, shares)])[0]) is None:
+        return None
+    (meat,) = sandwich.sums([partial(terms.squares, shares, sandwich.root(None, square_root(bread)))])
+    errors = Covariance("local-spread", sandwich.root(bread, square_root(meat)) * scale, df)
+    return with_unit_leverage(errors, rows, factor, scale)
+
+
+def _is_unequal(u: Floats, features: Floats, leverage: Floats, sample: Sample) -> bool:
+    """Glejser's (1969) test, on sizes that are cut off so that outliers cannot decide it."""
+    counts, n = sample.counts, sample.counts.sum()
+    table = np.column_stack([np.minimum(np.abs(u), CUT), leverage / (leverage.max() or 1.0), features])
+    table -= counts @ table / n
+    products = (table.T * counts) @ table / n
+    values, vectors = np.linalg.eigh(products[2:, 2:])
+    varying = values > 1e-12
+    if not (products[0, 0] > 0 and varying.any()):
+        return False
+    explained = np.square(products[0, 2:] @ vectors[:, varying]) @ (1 / values[varying]) / products[0, 0]
+    rise = products[0, 1] / sqrt(products[0, 0] * products[1, 1]) if products[1, 1] > 1e-12 else 0.0
+    rising = rise > 0 and chi2_tail(n * rise**2, 1) < 2 * LEVERAGE_LEVEL
+    return rising or chi2_tail(n * explained, varying.sum()) < TREND_LEVEL
+
+
+def _fitted_spread(u: Floats, features: Floats, counts: Floats, free: float) -> tuple[Floats, float]:
+    """The coefficients of σ / s on a constant and the features, and its largest value.
+
+    They solve the S-estimate's equation for a scale. Starting from s, a cluster of outliers cannot draw σ up.
+    """
+    table, spread = np.column_stack([np.ones(u.size), features]), np.ones(u.size)
+    for _ in range(STEPS):
+        target = spread * (1 + 2 * S_RHO.terms(u / spread)[0] - free)
+        weighted = table.T * (counts / np.square(spread))
+        line = np.linalg.lstsq(weighted @ table, weighted @ target, rcond=1e-13)[0]
+        spread, before = np.maximum(table @ line, np.maximum(spread / 2, LEAST)), spread
+        if np.abs(spread / before - 1).max() < SETTLED:
+            break
+    return line, float(spread.max())
