@@ -48,10 +48,10 @@ def bootstrap(problem: Problem, estimate: Estimate, response: int = 0) -> Covari
     rows, factor = problem.rows, estimate.factor
     linear = problem.loss.quadratic and not problem.regularised
     rank = 0 if factor is None or problem.penalised else factor.rank
-    df, inflation, notes = _small_sample(rows, rank)
+    df, inflation, notes = small_sample(rows, rank)
     if df <= 0:
         return Covariance("bootstrap", None, 0, notes)
-    keys = np.array([stream(problem.seed, f"bootstrap {number}") for number in range(REPLICATES)], np.int64)
+    keys = _keys(problem.seed)
     if linear and factor is not None:
         moves = _least_squares_moves(rows, factor, np.atleast_2d(estimate.coef)[response], response, keys)
     else:
@@ -67,7 +67,16 @@ def bootstrap(problem: Problem, estimate: Estimate, response: int = 0) -> Covari
     return _checked(errors, rows, factor, response) if factor is not None and rank else errors
 
 
-def _small_sample(rows: Rows, rank: int) -> tuple[float, float, tuple[Note, ...]]:
+def _keys(seed: int) -> Ints:
+    return np.array([stream(seed, f"bootstrap {number}") for number in range(REPLICATES)], np.int64)
+
+
+def cluster_draws(cluster: str, seed: int, block: Block) -> list[Floats]:
+    """The block's random counts, as replicates × rows."""
+    return [_Draws(block, cluster)(_keys(seed))]
+
+
+def small_sample(rows: Rows, rank: int) -> tuple[float, float, tuple[Note, ...]]:
     """The degrees of freedom, and the factor that makes the variance of a mean unbiased."""
     n = rows.totals.n
     if rows.weighting.cluster is None:

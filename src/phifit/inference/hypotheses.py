@@ -74,6 +74,15 @@ def linear_test(fit: Fitted, hypotheses: Sequence[str]) -> Test:
     return test
 
 
+def named_directions(fit: Fitted, terms: Sequence[str]) -> Floats:
+    """Orthonormal combinations of the working coefficients that span those of the terms."""
+    equations = _estimated(_equations(fit, terms), fit.model)
+    matrix, limits = _independent(*as_matrix(equations, len(fit.model.names)))
+    if limits.any():
+        raise OptionError("bad_hypothesis", f"{quoted(terms)} holds a number. Give only the terms' names.")
+    return orthonormal(matrix @ to_user(fit.model))[0]
+
+
 def _beside_redundant(turn: Floats, model: LinearModel, named: list[int]) -> Floats:
     """The mixtures of a term's equations that no redundant column of another term could stand in for."""
     others = model.null[:, ~np.isin(np.flatnonzero(~model.kept), named)] * model.kept[:, None]

@@ -11,6 +11,7 @@ h is Hall and Sheather's (1988) bandwidth. As in R, "ker" and "iid" look at weig
 
 "auto" is "nid" with a guard. Where the two fits nearly meet by chance, a few rows get a huge density,
 and the errors come out far too small. So no distance is taken to be less than its own uncertainty.
+Where there is no density to measure, or too few rows to measure it by, "auto" is the bootstrap.
 """
 
 from collections.abc import Sequence
@@ -37,6 +38,8 @@ from phifit.solvers.quantile.solve import solve_levels, tie_width
 #: Rows that "auto" needs beyond the quantile: in all, per coefficient, and per squared normal score of
 #: the level. With fewer, simulated 95% intervals cover less than about 93%.
 FEWEST_BEYOND, FEWEST_PER_TERM, FEWEST_PER_SCORE = 5, 2, 6
+#: With fewer rows beyond the quantile than this, the data holds no bound on it, and nor does the bootstrap.
+FEWEST_TO_BOOTSTRAP = 0.999
 #: The least distance, in its own standard errors, and how often those are worked out anew. Set by simulation.
 GUARD, GUARD_PASSES = 1.75, 2
 #: The methods whose density is the guarded one.
@@ -63,21 +66,30 @@ class _Level:
 
 
 def level_errors(
-    rows: Rows, levels: Sequence[float], estimates: Sequence[Estimate], method: str, seed: int
+    rows: Rows,
+    levels: Sequence[float],
+    estimates: Sequence[Estimate],
+    method: str,
+    seed: int,
+    by_cluster: bool = False,
 ) -> list[Covariance]:
     """The covariance at each level, with the fits and sweeps that they need shared."""
     factor = estimates[0].factor
     assert factor is not None
     zeros = [Zero(one.coef, tie_width(rows, factor, one.coef)) for one in estimates]
-    sandwich = Sandwich.of(rows, factor)
+    sandwich = Sandwich.of(rows, factor)._replace(by_cluster=by_cluster)
     whitening = sandwich.whitening
     usual = rows.totals.total_weight / rows.totals.n
     ties, squares = rows.sweep(partial(_ties_and_squares, zeros, whitening, usual))
     spread = np.eye(factor.rank) if squares is None else square_root(whitening.finish(squares)) * sqrt(usual)
     levelled, errors, wanted = _LevelErrors(rows, sandwich, spread, method), {}, []
-    for tau, zero, (tied, tied_rows) in zip(levels, zeros, ties.tolist(), strict=True):
-        if reason := levelled.why_none(level := _Level(tau, zero, tied, int(tied_rows))):
-            errors[tau] = levelled.withheld(reason)
+    each = [
+        _Level(tau, zero, tied, int(tied_rows))
+        for tau, zero, (tied, tied_rows) in zip(levels, zeros, ties.tolist(), strict=True)
+    ]
+    for level in each:
+        if reason := levelled.why_none(level):
+            errors[level.tau] = levelled.withheld(reason)
         else:
             wanted.append(level)
     if wanted and factor.rank < factor.kept.sum():
@@ -87,7 +99,27 @@ def level_errors(
     batch = max(1, SWEPT_CELLS // rows.width**2)
     for first in range(0, len(wanted), batch):
         errors |= levelled.errors(wanted[first : first + batch], densities[first : first + batch])
+    lacking = [level for level in each if errors[level.tau].root is None]
+    if lacking and method == "auto" and rows.weighting.second_cluster is None:
+        errors |= _bootstrapped(rows, estimates[0], lacking, seed)
     return [errors[tau] for tau in levels]
+
+
+def _bootstrapped(rows: Rows, estimate: Estimate, levels: list[_Level], seed: int) -> dict[float, Covariance]:
+    """The bootstrap's errors at those of the levels where it is quick and covers."""
+    from phifit.inference.quantile_bootstrap import QuantileBootstrap
+
+    totals, factor = rows.totals, estimate.factor
+    assert factor is not None
+    levels = [
+        one
+        for one in levels
+        if one.tied_rows < totals.size and totals.n * min(one.tau, 1 - one.tau) >= FEWEST_TO_BOOTSTRAP
+    ]
+    if not (levels and 0 < factor.rank < totals.n and QuantileBootstrap.is_quick(rows, factor.rank)):
+        return {}
+    bootstrap = QuantileBootstrap(rows, factor, seed)
+    return {one.tau: errors for one in levels if (errors := bootstrap.covariance(one.tau, one.zero))}
 
 
 def _bandwidth(tau: float, n: float) -> float:

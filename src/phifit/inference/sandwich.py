@@ -40,11 +40,13 @@ _TRY_CR2 = Note("try_cr2", " ", Option("se", "CR2"), " allows for that.")
 class Sandwich(NamedTuple):
     """A bread is H⁻¹ and a meat a root of J, both in the coordinates that `whitening` gives.
 
-    No bread stands for the identity, which is that of least squares.
+    No bread stands for the identity, which is that of least squares. With `by_cluster`, a clustered root
+    keeps a column for each cluster, so that the roots of several fits give their joint covariance.
     """
 
     rows: Rows
     whitening: Whitening
+    by_cluster: bool = False
 
     @classmethod
     def of(cls, rows: Rows, factor: GramFactorisation) -> "Sandwich":
@@ -110,8 +112,11 @@ class Sandwich(NamedTuple):
         assert self.rows.weighting.cluster is not None
         sums = self._cluster_scores(self.rows.weighting.cluster, score, nuisance)
         notes = cluster_notes(len(sums), self.rank, _TRY_CR2)
-        root = self.root(bread, narrowed(sums.T)) if len(sums) > 1 else None
+        root = self._clustered_root(bread, sums) if len(sums) > 1 else None
         return Covariance(method, root, len(sums) - 1, notes)
+
+    def _clustered_root(self, bread: Floats | None, sums: Floats) -> Floats:
+        return self.root(bread, sums.T if self.by_cluster else narrowed(sums.T))
 
     def _cluster_scores(self, key: Key, score: RowFunction, nuisance: Floats | float = 0.0) -> Floats:
         """Whitened, and with CR1's small-sample factor."""
@@ -139,7 +144,7 @@ class Sandwich(NamedTuple):
             return Covariance("CR2", None, 0, cluster_notes(len(sums), self.rank))
         each = np.fmin(each, len(sums) - 1)
         notes = cluster_notes(len(sums), self.rank) if len(sums) <= self.rank else ()
-        return Covariance("CR2", self.root(bread, narrowed(sums.T)), float(each.min()), notes, term_df=each)
+        return Covariance("CR2", self._clustered_root(bread, sums), float(each.min()), notes, term_df=each)
 
     def _two_way(
         self, method: str, bread: Floats | None, score: RowFunction, keys: tuple[str, str]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from phifit.results.tables import plain
 from phifit.results.weights import weight_setting, weight_values
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
+
+if TYPE_CHECKING:
+    from phifit.inference.hypotheses import Test
 
 #: Neighbouring levels that are compared at once, levels that a note names, and levels that a summary shows.
 PAIRS_AT_ONCE, NAMED_LEVELS, SHOWN_LEVELS = 16, 6, 5
@@ -134,6 +137,16 @@ class Quantiles(FitSet[float]):
     def table(self, level: float = 0.95, *, confidence: float | None = None) -> Any:
         """A row per level and coefficient. The intervals' `level` may be given as `confidence`."""
         return super().table(level if confidence is None else confidence)
+
+    def test_slopes(self, *terms: str) -> "Test":
+        """The Wald F test that the terms' coefficients are the same at every level; by default, all slopes.
+
+        A small p-value says that the inputs change the spread or shape of y, and not only its level.
+        """
+        from phifit.inference.equal_slopes import equal_slopes_test
+
+        estimates = [fit.data().estimate for fit in self.fits]
+        return equal_slopes_test(self.fits, self.fits[0].data().problem, estimates, terms)
 
     def equation(self, style: str = "text") -> str:
         """Each level's function, not rearranged, as "text", "latex", "excel", "python" or "sql"."""

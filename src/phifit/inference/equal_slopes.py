@@ -1,0 +1,87 @@
+"""The Wald test that coefficients are the same at several quantiles (Koenker and Bassett, 1982)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.errors import OptionError
+from phifit.inference.bootstrap import REPLICATES
+from phifit.inference.fitted import Fitted, testable_root
+from phifit.inference.hypotheses import Test, named_directions, wald_test
+from phifit.inference.quantile_bootstrap import QuantileBootstrap
+from phifit.inference.quantile_density import Zero
+from phifit.inference.quantile_errors import level_errors
+from phifit.notes import Option
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
+from phifit.solvers.quantile.solve import tie_width
+
+#: The most differences that are tested at once. The test factorises a square of this side.
+MOST_DIFFERENCES = 2000
+
+
+def equal_slopes_test(
+    fits: Sequence[Fitted], problem: Problem, estimates: Sequence[Estimate], terms: Sequence[str]
+) -> Test:
+    """Of the coefficients that `terms` name; by default, all but the intercept."""
+    model = fits[0].model
+    if terms:
+        turn = named_directions(fits[0], terms)
+    elif model.design.intercept:
+        turn = np.eye(len(model.names))[np.flatnonzero(model.kept)[1:]]
+    else:
+        raise OptionError(
+            "untestable", "The model has no intercept to take up the levels. Name the terms to test."
+        )
+    if not 0 < (count := len(turn) * (len(fits) - 1)) <= MOST_DIFFERENCES:
+        fact = f"There are {count:,} differences of slopes between levels, and the test takes 1 to {MOST_DIFFERENCES:,}."
+        raise OptionError("untestable", f"{fact} Fit a few levels of a model with slopes.")
+    df = min(testable_root(fit, "Tests are")[1] for fit in fits)
+    roots = _joint_roots(fits, problem, estimates, count)
+    distances = np.diff([turn @ estimate.coef for estimate in estimates], axis=0).ravel()
+    if roots is None or not (
+        test := wald_test(distances, np.diff(turn @ roots, axis=0).reshape(count, -1), df)
+    ):
+        raise OptionError(
+            "untestable",
+            f"The {count:,} differences of slopes cannot be tested at once, for ties or too few rows or clusters. "
+            "Name fewer terms, or fit fewer levels.",
+        )
+    return test
+
+
+def _joint_roots(
+    fits: Sequence[Fitted], problem: Problem, estimates: Sequence[Estimate], count: int
+) -> Floats | None:
+    """Levels × coefficients × columns that all levels share, so that it gives the covariance between levels."""
+    rows, factor, levels = problem.rows, estimates[0].factor, np.array([fit.loss.level for fit in fits])
+    methods = {fit.errors.method for fit in fits if fit.errors}
+    assert factor is not None
+    if "HAC" in methods or rows.weighting.second_cluster is not None:
+        remedy = "Fit with one column of ", Option("cluster"), ", such as stretches of time."
+        raise OptionError("untestable", "HAC and two-way errors give no covariance between levels. ", *remedy)
+    if "bootstrap" in methods and QuantileBootstrap.is_quick(rows, factor.rank):
+        bootstrap = QuantileBootstrap(rows, factor, problem.seed)
+        zeros = [Zero(one.coef, tie_width(rows, factor, one.coef)) for one in estimates]
+        moves = np.array(
+            [bootstrap.moves(tau, zero).T for tau, zero in zip(levels.tolist(), zeros, strict=True)]
+        )
+        if 2 * count > REPLICATES or not np.isfinite(moves).all():
+            return None
+        # The inverse of a covariance from so many replicates is too large by Hotelling's factor.
+        return factor.whiten @ moves * np.sqrt(bootstrap.inflation / (REPLICATES - count - 2))
+    if rows.weighting.cluster is None and "bootstrap" not in methods:
+        each = [fit.errors for fit in fits]
+    else:
+        method = "ker" if "ker" in methods else "CR2" if "CR2" in methods else "auto"
+        each = [*level_errors(rows, levels.tolist(), estimates, method, problem.seed, by_cluster=True)]
+    found = [errors.root for errors in each if errors and errors.root is not None]
+    if len(found) < len(fits):
+        return None
+    if rows.weighting.cluster is not None:
+        return np.array(found)
+    # The scores at two levels have the covariance of a Brownian bridge.
+    bridge = np.linalg.cholesky(np.minimum.outer(levels, levels) - np.outer(levels, levels))
+    bridge /= np.sqrt(levels * (1 - levels))[:, None]
+    return np.array([np.kron(weights, root) for weights, root in zip(bridge, found, strict=True)])
