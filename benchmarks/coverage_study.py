@@ -8,18 +8,32 @@ The exit status is 1 if a case that should cover does not, within the simulation
 import argparse
 import sys
 from dataclasses import dataclass
+from functools import partial
 from zlib import crc32
 
 import numpy as np
+from scipy.signal import lfilter
 from scipy.special import ndtri
 
 import phifit
 
-ROWS, CLUSTERS, RUNS = 500, 50, 2000
+ROWS, RUNS = 500, 2000
 INTERCEPT, SLOPE = 1.0, 2.0
 LOW, HIGH = 0.93, 0.97
+#: The limits where the rows, the clusters or the independent stretches of a series are few.
+ROUGH = 0.90, 0.98
+#: A calibration's standards, over three and a half decades.
+AMOUNTS = 4.6, 23.0, 116.0, 580.0, 3000.0, 15000.0
 #: The spread at x = 0, and its growth with x.
-SPREADS = {"spread grows 3×": (1.0, 0.5), "spread grows 9×": (0.5, 1.0)}
+SPREADS = {"spread grows 3×": (1.0, 0.5), "spread grows 9×": (0.5, 1.0), "12% of y": (0.12, 0.24)}
+
+
+def autoregressive(shocks, correlation):
+    """A stationary series of variance 1."""
+    start = [correlation * shocks[0]]
+    return np.r_[
+        shocks[0], lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], shocks[1:], zi=start)[0]
+    ]
 
 
 @dataclass(frozen=True)
@@ -31,17 +45,35 @@ class Study:
     se: str = "auto"
     inputs: str = "uniform"
     holds: bool = True
+    rows: int = ROWS
+    limits: tuple = (LOW, HIGH)
+
+    def x(self, rng):
+        match self.inputs:
+            case "uniform":
+                return rng.uniform(0, 4, self.rows)
+            case "lognormal":
+                return rng.lognormal(size=self.rows)
+            case "six amounts":
+                return np.resize(AMOUNTS, self.rows)
+            case "time":
+                return np.linspace(0, 4, self.rows)
+        return autoregressive(rng.standard_normal(self.rows), float(self.inputs.split()[1]))
 
     def data(self, rng):
         """x, y, the clusters, and the true intercept and slope of what the loss estimates."""
-        x = rng.uniform(0, 4, ROWS) if self.inputs == "uniform" else rng.lognormal(size=ROWS)
-        e, cluster = rng.standard_normal(ROWS), None
+        x, index = self.x(rng), np.arange(self.rows)
+        e, cluster = rng.standard_normal(self.rows), None
         if self.errors == "10% outliers":
-            e *= np.where(rng.random(ROWS) < 0.1, 10, 1)
-        if self.errors == "50 clusters":
-            cluster = np.arange(ROWS) % CLUSTERS
-            x = (x + rng.uniform(0, 4, CLUSTERS)[cluster]) / 2
-            e = (e + rng.standard_normal(CLUSTERS)[cluster]) / np.sqrt(2)
+            e *= np.where(rng.random(self.rows) < 0.1, 10, 1)
+        if self.errors.startswith("AR(1)"):
+            e = autoregressive(e, float(self.errors.split()[1]))
+        if self.errors.endswith("clusters"):
+            counts = [int(word) for word in self.errors.split() if word.isdigit()]
+            cluster = [index % counts[0], index // counts[0] % counts[-1]][: len(counts)]
+            for keys, count in zip(cluster, counts, strict=True):
+                x, e = x + rng.uniform(0, 4, count)[keys], e + rng.standard_normal(count)[keys]
+            x, e = x / (1 + len(counts)), e / np.sqrt(1 + len(counts))
         base, growth = SPREADS.get(self.errors, (1.0, 0.0))
         level = ndtri(float(self.loss[1:])) if self.loss.startswith("q") else 0.0
         truth = np.array([INTERCEPT + base * level, SLOPE + growth * level])
@@ -62,17 +94,40 @@ class Study:
 
 
 QUANTILES = "q0.1", "q0.25", "q0.5", "q0.75", "q0.9"
+GROWING = "spread grows 3×", "spread grows 9×"
+rough = partial(Study, limits=ROUGH)
 STUDIES = [
     Study("l2"),
     Study("l2", "spread grows 9×", holds=False),
-    *(Study("l2", errors, "HC3") for errors in SPREADS),
+    *(Study("l2", errors, "HC3") for errors in GROWING),
     Study("l2", "spread grows 9×", "bootstrap"),
-    *(Study(loss, errors) for errors in ("equal spread", *SPREADS) for loss in QUANTILES),
+    *(Study(loss, errors) for errors in ("equal spread", *GROWING) for loss in QUANTILES),
     *(Study(loss, errors) for errors in ("equal spread", "10% outliers") for loss in ("huber", "mm")),
     *(Study(loss, "50 clusters") for loss in ("l2", "q0.5", "huber", "mm")),
     Study("q0.9", inputs="lognormal"),
     Study("q0.99", se="nid", inputs="lognormal", holds=False),
-    Study("q0.99", inputs="lognormal"),
+    rough("q0.99", inputs="lognormal"),
+    *(
+        rough(loss, errors, rows=n)
+        for loss, n in (("q0.5", 20), ("q0.9", 60))
+        for errors in ("equal spread", GROWING[0])
+    ),
+    rough("q0.5", rows=8),
+    *(
+        # The smallest amounts are so precise that their residuals show the intercept's own error, and so
+        # its interval all but never misses.
+        Study(loss, "12% of y", inputs="six amounts", rows=n, limits=(0.90, (1.0, 0.98)))
+        for loss in ("huber", "mm")
+        for n in (24, 240)
+    ),
+    *(rough(loss, "12% of y", rows=n) for loss in ("huber", "mm") for n in (50, 500)),
+    Study("mm", "12% of y", "lmrob", "six amounts", False, 24),
+    *(rough("l2", "AR(1) 0.5", "HAC", inputs) for inputs in ("time", "AR(1) 0.5")),
+    *(rough(loss, "AR(1) 0.5", "HAC", "time") for loss in ("q0.5", "huber", "mm")),
+    rough("l2", "AR(1) 0.9", "HAC", "time"),
+    rough("l2", "AR(1) 0.5", "HAC", "time", rows=60),
+    *(rough(loss, "6 clusters", "CR2", rows=120) for loss in ("l2", "huber")),
+    rough("l2", "25 × 20 clusters"),
 ]
 
 
@@ -83,7 +138,7 @@ def main():
     arguments, missed = parser.parse_args(), 0
     # A shorter simulation is noisier, so its limits widen by the extra noise.
     slack = 3 * np.sqrt(0.95 * 0.05 * max(1 / arguments.runs - 1 / RUNS, 0))
-    print("| Loss | x | Errors | `se` | Intercept | Slope |\n|---|---|---|---|---|---|")
+    print("| Loss | Rows | x | Errors | `se` | Intercept | Slope |\n|---|---|---|---|---|---|---|")
     for study in (study for study in STUDIES if arguments.k in str(study)):
         methods, given, held = study.run(arguments.runs)
         shares = held / max(given, 1)
@@ -91,10 +146,10 @@ def main():
         method = " or ".join(methods) or study.se
         method += " (default)" * (study.se == "auto" and given > 0)
         method += f", in {given:,} runs" * (0 < given < arguments.runs)
-        print(
-            f"| {study.loss} | {study.inputs} | {study.errors} | {method} | {' | '.join(cells)} |", flush=True
-        )
-        missed += study.holds and given > 0 and not ((shares >= LOW - slack) & (shares <= HIGH + slack)).all()
+        cells = [study.loss, str(study.rows), study.inputs, study.errors, method, *cells]
+        print(f"| {' | '.join(cells)} |", flush=True)
+        low, high = study.limits
+        missed += study.holds and not ((shares >= low - slack) & (shares <= np.add(high, slack))).all()
     return int(missed > 0)
 
 

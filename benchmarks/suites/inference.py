@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import polars_ols  # noqa: F401  (registers the least_squares expressions)
 import statsmodels.api as sm
-from harness import Case, linear_data
+from harness import Case, linear_data, r_peer
 
 import phifit
 
@@ -30,6 +30,32 @@ def clustered(clusters):
         return sm.OLS(y, X1).fit(cov_type="cluster", cov_kwds={"groups": keys}).bse
 
     return lambda: phifit.fit(X, y, cluster=keys).se, {"statsmodels": statsmodels}
+
+
+def serial(rows):
+    X, y = linear_data(rows, COLUMNS)
+    X1, options = sm.add_constant(X), {"maxlags": 12, "use_correction": True}
+    return lambda: phifit.fit(X, y, se="HAC", lags=12).se, {
+        "statsmodels": lambda: sm.OLS(y, X1).fit(cov_type="HAC", cov_kwds=options).bse
+    }
+
+
+def two_way(rows):
+    X, y = linear_data(rows, COLUMNS)
+    X1, keys = sm.add_constant(X), np.random.default_rng(2).integers(0, (rows // 20, 50), (rows, 2))
+    return lambda: phifit.fit(X, y, cluster=list(keys.T)).se, {
+        "statsmodels": lambda: sm.OLS(y, X1).fit(cov_type="cluster", cov_kwds={"groups": keys}).bse
+    }
+
+
+def few_clusters():
+    """statsmodels has no CR2."""
+    X, y = linear_data(5000, COLUMNS)
+    keys = np.arange(5000) % 25
+    call = "sqrt(diag(as.matrix(vcovCR(lm(y ~ X), (seq_along(y) - 1) %% 25, type = 'CR2'))))"
+    return lambda: phifit.fit(X, y, se="CR2", cluster=keys).se, {
+        "R clubSandwich": r_peer("clubSandwich", call, X, y)
+    }
 
 
 def median():
@@ -58,6 +84,10 @@ def cases():
     yield Case("L2 with HC3, 1M×10", unequal_spread, target=10)
     for clusters in 1000, 100_000:
         yield Case(f"L2 with {clusters:,} clusters, 1M×10", partial(clustered, clusters), target=10)
+    for size, rows, target in ("10k", 10_000, 2), ("1M", ROWS, 10):
+        yield Case(f"L2 with HAC, {size}×10", partial(serial, rows), target=target)
+        yield Case(f"L2 with two-way clusters, {size}×10", partial(two_way, rows), target=target)
+    yield Case("L2 with CR2, 5,000×10", few_clusters, target=10)
     yield Case("L1 with nid, 1M×10", median, target=20, tolerance=0.05)
     yield Case("10,000 groups of 100×1, in order", partial(groups, 1, False))
     yield Case("10,000 groups of 100×5, shuffled", partial(groups, 5, True))

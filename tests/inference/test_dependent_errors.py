@@ -126,6 +126,14 @@ def test_default_lags_ignore_units_and_order_and_grow_with_the_correlation():
     assert other.se[1] == pytest.approx(walk.se[1] * 1e9)
 
 
+def test_slopes_keep_their_two_way_variance_beside_effects_that_make_the_covariance_indefinite():
+    def variance(cluster):
+        return phifit.fit(f"{MODEL} + C(year)", DATA, cluster=cluster).se[1:3] ** 2
+
+    expected = variance("firm") + variance("year") - variance(DATA["firm"] * 10 + DATA["year"])
+    assert_allclose(variance(["firm", "year"]), expected, rtol=1e-9)
+
+
 def test_a_negative_two_way_variance_is_no_error_bar():
     firm, year = np.indices((4, 4)).reshape(2, -1)
     fit = phifit.fit("y ~ 1", {"y": (-1.0) ** (firm + year) + 0.1 * firm}, cluster=[firm, year])

@@ -61,10 +61,10 @@ def test_ties_give_a_note_and_no_number(method):
         assert words in fit.errors.notes[0]
 
 
-def test_a_far_tail_gets_errors_only_when_asked_by_name():
+def test_a_level_beyond_the_data_gets_errors_only_when_asked_by_name():
     x, y = line(500)
-    assert "too few rows lie beyond" in phifit.fit(x, y, loss="q0.99").errors.notes[0]
-    assert (phifit.fit(x, y, loss="q0.99", se="nid").se > 0).all()
+    assert "too few rows lie beyond" in phifit.fit(x, y, loss="q0.999").errors.notes[0]
+    assert (phifit.fit(x, y, loss="q0.999", se="ker").se > 0).all()
 
 
 def test_the_guard_leaves_well_measured_fits_alone_whatever_their_groups_spreads():

@@ -35,7 +35,7 @@ def equal_slopes_test(
             "untestable", "The model has no intercept to take up the levels. Name the terms to test."
         )
     if not 0 < (count := len(turn) * (len(fits) - 1)) <= MOST_DIFFERENCES:
-        fact = f"There are {count:,} differences of slopes between levels, and the test takes 1 to {MOST_DIFFERENCES:,}."
+        fact = f"There are {count:,} differences of slopes to test, not 1 to {MOST_DIFFERENCES:,}."
         raise OptionError("untestable", f"{fact} Fit a few levels of a model with slopes.")
     df = min(testable_root(fit, "Tests are")[1] for fit in fits)
     roots = _joint_roots(fits, problem, estimates, count)
@@ -45,7 +45,7 @@ def equal_slopes_test(
     ):
         raise OptionError(
             "untestable",
-            f"The {count:,} differences of slopes cannot be tested at once, for ties or too few rows or clusters. "
+            f"The {count:,} differences cannot be tested at once, for ties or too few rows or clusters. "
             "Name fewer terms, or fit fewer levels.",
         )
     return test
@@ -54,7 +54,7 @@ def equal_slopes_test(
 def _joint_roots(
     fits: Sequence[Fitted], problem: Problem, estimates: Sequence[Estimate], count: int
 ) -> Floats | None:
-    """Levels × coefficients × columns that all levels share, so that it gives the covariance between levels."""
+    """Levels × coefficients × columns that all levels share, which give the covariance between levels."""
     rows, factor, levels = problem.rows, estimates[0].factor, np.array([fit.loss.level for fit in fits])
     methods = {fit.errors.method for fit in fits if fit.errors}
     assert factor is not None

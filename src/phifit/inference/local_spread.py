@@ -59,7 +59,7 @@ class _Terms(NamedTuple):
         return u, spread, np.clip(spread / WIDE - 1, 0.0, 1.0)
 
     def bell(self, u: Floats, spread: Floats) -> tuple[Floats, Floats]:
-        """Whether the row is no outlier at its own spread, and σ² over the variance of the bisquare's weight."""
+        """Whether the row is no outlier at its own spread, and σ² over the variance of the bell."""
         return np.abs(u) < self.rho.c * np.maximum(spread, 1.0), np.square(spread / (BELL * self.rho.c))
 
     def average_weight(self, block: Block) -> Floats:

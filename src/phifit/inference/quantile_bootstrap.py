@@ -60,7 +60,7 @@ class QuantileBootstrap:
         return rows.totals.size * rank * (rank + 8) <= MOST_WORK
 
     def moves(self, tau: float, zero: Zero) -> Floats:
-        """Replicates × whitened coefficients, about their mean; zeros where ties hold the fit, NaN if failed."""
+        """Replicates × whitened coefficients, about their mean; 0 if ties hold it, NaN if many fail."""
         residuals = self.sample.y - self.sample.matrix.times(zero.coef)
         residuals[np.abs(residuals) <= zero.width] = 0.0
         typical, rank = np.median(np.abs(residuals[residuals != 0])), self.factor.rank

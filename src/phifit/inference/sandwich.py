@@ -157,14 +157,17 @@ class Sandwich(NamedTuple):
             return Covariance(method, None, 0, notes)
         values, vectors = np.linalg.eigh(first.T @ first + second.T @ second - cells.T @ cells)
         root = self.root(bread, vectors * np.sqrt(np.abs(values)))
-        errors = Covariance(method, root * (values > 0), fewest - 1, notes)
         if values.min(initial=0.0) >= -VANISHED * np.abs(values).max(initial=0.0):
-            return errors
+            return Covariance(method, root * (values > 0), fewest - 1, notes)
+        # The negative directions are dropped, and then each coefficient gets back the variance that it had.
+        signed, positive = (np.square(root) @ signs for signs in (np.sign(values), values > 0))
+        shares = np.divide(signed, positive, out=np.ones_like(signed), where=signed > 0)
+        errors = Covariance(method, root * (values > 0) * np.sqrt(shares)[:, None], fewest - 1, notes)
         user = self.rows.basis.user_directions(root)
         negative = np.flatnonzero(np.square(user) @ np.sign(values) < 0).tolist()
         terms = [self.rows.basis.design.names[j] for j in negative]
-        text = "The two-way covariance is negative in some directions, which were given no variance."
-        text += f" That leaves no standard error for {quoted(terms)}." if terms else ""
+        text = "The two-way covariance is negative in some directions, so joint tests and bands are rough."
+        text += f" There is no standard error for {quoted(terms)}." if terms else ""
         return replace(
             errors.noting(Note("negative_variance", text, terms=terms)), unmeasured=tuple(negative)
         )

@@ -1,0 +1,51 @@
+"""The default errors of Huber and MM fits, where the spread varies and where it does not."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import phifit
+
+AMOUNTS = np.repeat([4.6, 23, 116, 580, 3000, 15000], 4)
+both = pytest.mark.parametrize(("loss", "named"), [("huber", "rlm"), ("mm", "lmrob")])
+
+
+def readings(seed):
+    return (10 + 1.5 * AMOUNTS) * (1 + 0.12 * np.random.default_rng(seed).standard_normal(24))
+
+
+@both
+def test_intervals_hold_the_slope_under_proportional_scatter(loss, named):
+    def coverage(se, runs):
+        tables = (phifit.fit(AMOUNTS, readings(seed), loss=loss, se=se).columns() for seed in range(runs))
+        return np.mean([table["lower"][1] < 1.5 < table["upper"][1] for table in tables])
+
+    assert 0.88 <= coverage("auto", 150) <= 0.98
+    assert coverage(named, 30) < 0.4
+
+
+@both
+def test_equal_spread_seldom_leaves_the_named_formula(loss, named):
+    draws = np.random.default_rng(0).standard_normal((60, 2, 50))
+    assert sum(phifit.fit(x, y, loss=loss).errors.method != named for x, y in draws) <= 7
+
+
+def test_a_cluster_of_bad_leverage_points_is_not_taken_for_spread():
+    x, y = np.random.default_rng(1).standard_normal((2, 120))
+    x[:20], y[:20] = x[:20] / 3 + 8, y[:20] + 60
+    assert_allclose(*(phifit.fit(x, y, loss="mm", se=se).se for se in ("auto", "lmrob")), rtol=0.25)
+
+
+@both
+def test_units_order_counts_and_sources_do_not_matter(loss, named):
+    y, twice = readings(3), np.r_[0:24, 0:24]
+    fit = phifit.fit(AMOUNTS, y, loss=loss)
+    assert fit.errors.method == "local-spread"
+    moved = phifit.fit(1e6 - AMOUNTS[::-1] * 1e-3, y[::-1] * 1e-9, loss=loss, weights=np.full(24, 7.0))
+    assert moved.se[1] == pytest.approx(fit.se[1] * 1e-6, rel=1e-4)
+    assert_allclose(
+        phifit.fit(da.from_array(AMOUNTS, 9), da.from_array(y, 9), loss=loss).se, fit.se, rtol=1e-5
+    )
+    counted = phifit.fit(AMOUNTS, y, loss=loss, counts=np.full(24, 2))
+    assert_allclose(counted.se, phifit.fit(AMOUNTS[twice], y[twice], loss=loss).se, rtol=1e-5)
