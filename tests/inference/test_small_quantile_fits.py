@@ -18,7 +18,11 @@ def line(seed, size=60):
 def test_the_ninth_decile_of_sixty_rows_is_covered():
     tables = [phifit.fit(*line(seed), loss="q0.9").columns() for seed in range(120)]
     truth = [1 + ndtri(0.9), 2]
-    assert 0.9 <= np.mean([(one["lower"] < truth) & (truth < one["upper"]) for one in tables]) <= 0.985
+    estimate, se, lower, upper = (
+        np.array([one[name] for one in tables]) for name in ("estimate", "se", "lower", "upper")
+    )
+    assert ((lower < truth) & (truth < upper)).mean() >= 0.9
+    assert_allclose(se.mean(axis=0), estimate.std(axis=0), rtol=0.3)
 
 
 def test_a_median_with_three_rows_a_term_has_errors_near_those_of_refitting():
@@ -44,6 +48,19 @@ def test_one_wild_value_does_not_set_the_errors():
     for row in range(0, 60, 6):
         if 1 < x[row] < 3:
             assert (phifit.fit(x, np.where(np.arange(60) == row, 1e15, y), loss="q0.9").se < 3).all()
+
+
+@pytest.mark.parametrize("weight", [1e2, 1e8, 1e20, 1e32])
+@pytest.mark.parametrize("se", ["auto", "nid"])
+def test_rows_that_pin_the_fit_leave_no_errors(weight, se):
+    x, y = line(4, 200)
+    for heavy in 1, 2:
+        fit = phifit.fit(
+            x, y, loss="l1", se=se, weights=np.where(np.arange(200) < heavy, weight * heavy**4, 1)
+        )
+        assert fit.se is None and "outweigh" in fit.errors.notes[0]
+    many = phifit.fit(x, y, loss="l1", se=se, weights=np.where(np.arange(200) < 60, weight, 1))
+    assert_allclose(many.se, phifit.fit(x[:60], y[:60], loss="l1", se=se).se, rtol=0.4)
 
 
 def test_copies_in_one_cluster_add_nothing():

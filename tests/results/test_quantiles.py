@@ -47,15 +47,15 @@ def test_predictions_are_rearranged_unless_told_otherwise():
 
 def test_notes_count_crossings_and_name_levels():
     X, y = fanning(60)
-    fan = phifit.fit_quantiles(X, y, np.arange(1, 20) / 20, rearrange=False)
+    fan = phifit.fit_quantiles(X, y, [0.005, 0.01, *np.arange(1, 20) / 20], rearrange=False)
     crossed = (np.diff(fan.predict(X)) < -1e-9).any(axis=1).sum()
     assert any(f"cross at {crossed} of the 60 rows" in note for note in fan.notes)
-    assert any(note.startswith("At 0.05, 0.1,") and "too few rows" in note for note in fan.notes)
+    assert any(note.startswith("At 0.005, 0.01") and "too few rows" in note for note in fan.notes)
     assert not phifit.fit_quantiles(*fanning(2001), [0.2, 0.8]).notes
 
 
 def test_table_and_json_mark_a_level_without_errors():
-    fan = phifit.fit_quantiles(*fanning(200), [0.01, 0.5])
+    fan = phifit.fit_quantiles(*fanning(200), [0.001, 0.5])
     table = fan.table()
     assert table.columns[:4] == ["level", "term", "estimate", "se"]
     np.testing.assert_array_equal(table["se"], fan.se.ravel())

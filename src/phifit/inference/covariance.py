@@ -43,6 +43,7 @@ def check_se(
             "bad_se", asked, f" does not hold here, since {irregular}. Use ", BOOTSTRAP, " to see the spread."
         )
     method = None if se is None else method_named(se, loss)
+    remedy: tuple[str, ...]
     if clustered and method == "HAC":
         remedy = _CLUSTER, ". Leave that out: rows that share a ", Option("time"), " may be correlated too."
         raise OptionError("bad_se", asked, " orders the rows in time, so it cannot use ", *remedy)

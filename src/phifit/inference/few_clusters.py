@@ -32,7 +32,8 @@ def adjusted_scores(
     contrasts: Floats,
 ) -> tuple[Floats, Floats]:
     """The whitened scores, as clusters × rank; and the degrees of freedom of each of the `contrasts`."""
-    rank = whiten.shape[1]
+    rank, key = whiten.shape[1], rows.weighting.cluster
+    assert key is not None
     if (
         rows.totals.size * rank**2 > MOST_CELLS
         and (count := len(cluster_totals(rows))) * rank**2 > MOST_CELLS
@@ -40,9 +41,7 @@ def adjusted_scores(
         fact = f" needs a matrix for each cluster, and {count:,} of {rank:,} × {rank:,} are too many. Use "
         remedy = Option("se", "auto"), ", which does as well with many clusters."
         raise OptionError("too_large", Option("se", "CR2"), fact, *remedy)
-    sums = sum_by_key(
-        rows.costing(rows.width), partial(_block_sums, rows.weighting.cluster, whiten, score, curvature)
-    )
+    sums = sum_by_key(rows.costing(rows.width), partial(_block_sums, key, whiten, score, curvature))
     both = sums.sums.reshape(-1, rank + 1, rank)
     grams, scores = both[:, :-1], both[:, -1]
     lower = np.linalg.cholesky(grams.sum(axis=0))

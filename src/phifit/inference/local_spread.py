@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Mask
 from phifit.compiled.rho import HUBER, S_RHO, Rho
 from phifit.inference.distributions import chi2_tail
 from phifit.inference.sandwich import Sandwich, with_unit_leverage
@@ -23,7 +23,6 @@ from phifit.linalg.whitening import scaled, square_root, weighted_residuals
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.rows.block import Block
-from phifit.rows.sample import Sample
 
 #: Rows on which the spread is tested and fitted. What so many cannot show moves no error by much.
 SAMPLED = 10_000
@@ -31,10 +30,14 @@ SAMPLED = 10_000
 MOST_COLUMNS, ROWS_PER_COLUMN = 40, 10
 #: The chances that equal spread is rejected for a trend with the columns, and for one with the leverage.
 TREND_LEVEL, LEVERAGE_LEVEL = 0.04, 0.01
+#: A correlation below this is a spread that varies by under 4%, however sure it is.
+FAINT = 0.05
 #: In scales: where residuals are cut off for those tests, and the least that σ may be.
 CUT, LEAST = 4.0, 0.2
 #: In scales: the σ from which a row's averages begin to replace its own terms. At twice this they have.
 WIDE = 1.5
+#: So many residuals that differ by less than this share of their mean are a shift, and no scatter.
+FEWEST_TOGETHER, TOGETHER = 5, 0.2
 #: A step at most doubles σ, so these reach a million scales. They end once none changes by this share.
 STEPS, SETTLED = 24, 0.03
 #: The bisquare's weight is close to a normal curve whose deviation is this share of c.
@@ -58,7 +61,7 @@ class _Terms(NamedTuple):
         u = weighted_residuals(block, block.residuals(self.coef)) / self.scale
         return u, spread, np.clip(spread / WIDE - 1, 0.0, 1.0)
 
-    def bell(self, u: Floats, spread: Floats) -> tuple[Floats, Floats]:
+    def bell(self, u: Floats, spread: Floats) -> tuple[Mask, Floats]:
         """Whether the row is no outlier at its own spread, and σ² over the variance of the bell."""
         return np.abs(u) < self.rho.c * np.maximum(spread, 1.0), np.square(spread / (BELL * self.rho.c))
 
@@ -103,14 +106,20 @@ def local_covariance(sandwich: Sandwich, estimate: Estimate, rho: Rho, seed: int
     columns = sample.matrix.times(axes)
     lengths = np.abs(columns).max(axis=0, initial=0.0)
     axes, features = axes / np.where(lengths > 0, lengths, 1.0), columns / np.where(lengths > 0, lengths, 1.0)
-    if not _is_unequal(u, features, np.einsum("ij,ij->i", columns, columns) * sample.weights, sample):
+    leverage, counts = np.einsum("ij,ij->i", columns, columns) * sample.weights, sample.counts
+    if not _is_unequal(u, features, leverage, counts):
         return None
     df = rows.totals.n - factor.rank
-    line, widest = _fitted_spread(u, features, sample.counts, df / rows.totals.n)
+    line, spread = _fitted_spread(u, features, counts, df / rows.totals.n)
+    if (wild := _outliers(u, spread, counts)).any():
+        # Outliers that gather in one place look like spread there, so the others are judged without them.
+        u, features, leverage, counts = u[~wild], features[~wild], leverage[~wild], counts[~wild]
+        if not _is_unequal(u, features, leverage, counts):
+            return None
+        line = _fitted_spread(u, features, counts, df / rows.totals.n)[0]
     terms, shares = _Terms(rho, estimate.coef, scale, line[0], axes @ line[1:]), None
     if rho.shape != HUBER:
-        # MM's own sandwich holds so long as no row is far wider than the scale.
-        if widest <= WIDE or (bread := sandwich.breads([terms.average_weight])[0]) is None:
+        if (bread := sandwich.breads([terms.average_weight])[0]) is None:
             return None
         shares = sandwich.root(None, square_root(bread))
     if (bread := sandwich.breads([partial(terms.curvature, shares)])[0]) is None:
@@ -120,9 +129,19 @@ def local_covariance(sandwich: Sandwich, estimate: Estimate, rho: Rho, seed: int
     return with_unit_leverage(errors, rows, factor, scale)
 
 
-def _is_unequal(u: Floats, features: Floats, leverage: Floats, sample: Sample) -> bool:
+def _outliers(u: Floats, spread: Floats, counts: Floats) -> Mask:
+    """The rows that are far out at their own spread; or all that are far at the scale, if they lie together."""
+    far = np.abs(u) > CUT
+    if counts[far].sum() >= FEWEST_TOGETHER:
+        mean = np.average(sizes := u[far] / spread[far], weights=counts[far])
+        if np.average(np.square(sizes - mean), weights=counts[far]) < (TOGETHER * mean) ** 2:
+            return far
+    return np.asarray(np.abs(u) > CUT * np.maximum(spread, 1.0))
+
+
+def _is_unequal(u: Floats, features: Floats, leverage: Floats, counts: Floats) -> bool:
     """Glejser's (1969) test, on sizes that are cut off so that outliers cannot decide it."""
-    counts, n = sample.counts, sample.counts.sum()
+    n = counts.sum()
     table = np.column_stack([np.minimum(np.abs(u), CUT), leverage / (leverage.max() or 1.0), features])
     table -= counts @ table / n
     products = (table.T * counts) @ table / n
@@ -132,12 +151,12 @@ def _is_unequal(u: Floats, features: Floats, leverage: Floats, sample: Sample) -
         return False
     explained = np.square(products[0, 2:] @ vectors[:, varying]) @ (1 / values[varying]) / products[0, 0]
     rise = products[0, 1] / sqrt(products[0, 0] * products[1, 1]) if products[1, 1] > 1e-12 else 0.0
-    rising = rise > 0 and chi2_tail(n * rise**2, 1) < 2 * LEVERAGE_LEVEL
-    return rising or chi2_tail(n * explained, varying.sum()) < TREND_LEVEL
+    rising = rise > FAINT and chi2_tail(n * rise**2, 1) < 2 * LEVERAGE_LEVEL
+    return rising or (explained > FAINT**2 and chi2_tail(n * explained, varying.sum()) < TREND_LEVEL)
 
 
-def _fitted_spread(u: Floats, features: Floats, counts: Floats, free: float) -> tuple[Floats, float]:
-    """The coefficients of σ / s on a constant and the features, and its largest value.
+def _fitted_spread(u: Floats, features: Floats, counts: Floats, free: float) -> tuple[Floats, Floats]:
+    """The coefficients of σ / s on a constant and the features, and its values.
 
     They solve the S-estimate's equation for a scale. Starting from s, a cluster of outliers cannot draw σ up.
     """
@@ -149,4 +168,4 @@ def _fitted_spread(u: Floats, features: Floats, counts: Floats, free: float) -> 
         spread, before = np.maximum(table @ line, np.maximum(spread / 2, LEAST)), spread
         if np.abs(spread / before - 1).max() < SETTLED:
             break
-    return line, float(spread.max())
+    return line, spread

@@ -111,4 +111,4 @@ def _distinct(sample: Sample, factor: GramFactorisation) -> Sample:
     leverage = np.square(sample.matrix.times(factor.whiten)).sum(axis=1)
     table = np.column_stack([sample.y, (leverage / leverage.max()).round(9), sample.weights, sample.phi])
     _, first, index = np.unique(table, return_index=True, return_inverse=True, axis=0)
-    return sample.take(first)._replace(counts=np.bincount(index, sample.counts))
+    return sample.take(first)._replace(counts=np.bincount(index, sample.counts).astype(float))

@@ -24,7 +24,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.inference.quantile_density import Density, Distances, Zero, kernel_density, shared_density
-from phifit.inference.sandwich import Sandwich, are_dependent, with_df_at_most
+from phifit.inference.sandwich import SINGULAR, Sandwich, are_dependent, with_df_at_most
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, scaled, square_root
 from phifit.notes import Note, Option
@@ -42,11 +42,18 @@ FEWEST_BEYOND, FEWEST_PER_TERM, FEWEST_PER_SCORE = 5, 2, 6
 FEWEST_TO_BOOTSTRAP = 0.999
 #: The least distance, in its own standard errors, and how often those are worked out anew. Set by simulation.
 GUARD, GUARD_PASSES = 1.75, 2
+#: A row with these shares of the squared weights and of the weights holds the fit at its own y.
+ALONE, HOLDING = 0.9, 0.15
 #: The methods whose density is the guarded one.
 GUARDED = "auto", "CR2", "HAC"
 #: Values in the matrices of the levels that share one sweep.
 SWEPT_CELLS = 1 << 21
 
+_PINNED = Note(
+    "heavy_rows",
+    "a few rows so outweigh the others that the fit passes through them whatever their values, and their "
+    "spread cannot be measured. Use weights that differ less, or a constraint to hold the fit at a point",
+)
 _NO_DENSITY = Note(
     "no_density",
     "the density of y at the quantile cannot be measured for every term: there are ties, or too few rows. ",
@@ -82,6 +89,8 @@ def level_errors(
     usual = rows.totals.total_weight / rows.totals.n
     ties, squares = rows.sweep(partial(_ties_and_squares, zeros, whitening, usual))
     spread = np.eye(factor.rank) if squares is None else square_root(whitening.finish(squares)) * sqrt(usual)
+    if squares is not None and _is_pinned(rows, usual, spread):
+        return [withheld("nid" if method == "auto" else method, _PINNED)] * len(levels)
     levelled, errors, wanted = _LevelErrors(rows, sandwich, spread, method), {}, []
     each = [
         _Level(tau, zero, tied, int(tied_rows))
@@ -120,6 +129,22 @@ def _bootstrapped(rows: Rows, estimate: Estimate, levels: list[_Level], seed: in
         return {}
     bootstrap = QuantileBootstrap(rows, factor, seed)
     return {one.tau: errors for one in levels if (errors := bootstrap.covariance(one.tau, one.zero))}
+
+
+def _is_pinned(rows: Rows, usual: float, spread: Floats) -> bool:
+    """Whether the fit passes through a few heavy rows whatever their y, or they hide the others in rounding."""
+    n, lengths = rows.totals.n, np.hypot.reduce(spread, axis=0, initial=0.0)
+    squares, largest = rows.sweep(partial(_weight_sizes, usual))
+    effective, heaviest = n * n / squares, max(largest)
+    alone = heaviest**2 > ALONE * squares and heaviest > HOLDING * n
+    few = effective < min(lengths.size + 1, n / 4)
+    return bool(alone or few or (lengths**2 < SINGULAR * lengths.max(initial=0.0) ** 2).any())
+
+
+def _weight_sizes(usual: float, block: Block) -> tuple[float, list[float]]:
+    assert block.weights is not None
+    weights = block.weights / usual
+    return float(scaled(weights, block.counts) @ weights), [float(weights.max(initial=0.0))]
 
 
 def _bandwidth(tau: float, n: float) -> float:

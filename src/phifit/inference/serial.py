@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
 from phifit.errors import OptionError, quoted
 from phifit.inference.clusters import sums_by_time
 from phifit.linalg.whitening import Whitening, scaled
@@ -90,9 +90,11 @@ class _Run(NamedTuple):
     products: float
 
     @classmethod
-    def of(cls, times: Floats, scores: Floats) -> "_Run":
+    def of(cls, times: Floats | Ints, scores: Floats) -> "_Run":
         ordered, ends = bool((times[1:] > times[:-1]).all()), [(times[at], scores[at]) for at in (0, -1)]
-        return cls(times.size, ordered, ends[0], ends[1], scores @ scores, scores[1:] @ scores[:-1])
+        return cls(
+            times.size, ordered, ends[0], ends[1], float(scores @ scores), float(scores[1:] @ scores[:-1])
+        )
 
     def lags(self) -> int:
         found = self.products / self.squares if 0 < self.squares < np.inf else 0.0

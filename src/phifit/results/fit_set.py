@@ -31,7 +31,8 @@ class Coefficients(NamedTuple):
 
     @classmethod
     def of(cls, fit: Fit) -> "Coefficients":
-        se, each = (None if v is None else v[None] for v in (fit.se, fit.errors and fit.errors.term_df))
+        own = fit.errors.term_df if fit.errors else None
+        se, each = (None if values is None else values[None] for values in (fit.se, own))
         return cls(fit.names, fit.coef[None], se, np.array([fit.df_test]), each)
 
     @classmethod

@@ -25,7 +25,7 @@ def contaminated(n, p, seed):
 @pytest.mark.parametrize("case", classic_cases(lambda case: case["loss"] == "huber"))
 def test_matches_rlm(case):
     loss = Huber(scale="mad" if case["scale_method"] == "mad" else "joint")
-    fit = phifit.fit(case["formula"], case["path"], loss=loss)
+    fit = phifit.fit(case["formula"], case["path"], loss=loss, se="rlm")
     np.testing.assert_allclose(fit.coef, in_order(fit, case["coef"]), rtol=1e-8)
     np.testing.assert_allclose(fit.se, in_order(fit, case["se"]), rtol=1e-8)
     np.testing.assert_allclose([fit.scale, fit.objective], [case["scale"], case["objective"]], rtol=1e-8)

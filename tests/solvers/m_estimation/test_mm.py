@@ -18,7 +18,7 @@ def psi(u, c):
 
 @pytest.mark.parametrize("case", CASES)
 def test_matches_lmrob(case):
-    fit = phifit.fit(case["formula"], case["path"], loss="mm")
+    fit = phifit.fit(case["formula"], case["path"], loss="mm", se="lmrob")
     np.testing.assert_allclose(fit.coef, in_order(fit, case["coef"]), rtol=1e-7)
     np.testing.assert_allclose(fit.se, in_order(fit, case["se"]), rtol=1e-7)
     np.testing.assert_allclose([fit.scale, fit.objective], [case["scale"], case["objective"]], rtol=1e-7)
