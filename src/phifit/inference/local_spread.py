@@ -28,8 +28,11 @@ from phifit.rows.block import Block
 SAMPLED = 10_000
 #: With more columns than this, or fewer rows for each, the spread is a function of the fitted value alone.
 MOST_COLUMNS, ROWS_PER_COLUMN = 40, 10
-#: The chances that equal spread is rejected for a trend with the columns, and for one with the leverage.
-TREND_LEVEL, LEVERAGE_LEVEL = 0.04, 0.01
+#: The chances that equal spread is rejected for a trend with all columns, and for one with the leverage or
+#: the rank of the fitted value.
+TOGETHER_LEVEL, ALONE_LEVEL = 0.03, 0.015
+#: A feature of size 1 with a smaller variance is a constant.
+CONSTANT = 1e-12
 #: A correlation below this is a spread that varies by under 4%, however sure it is.
 FAINT = 0.05
 #: In scales: where residuals are cut off for those tests, and the least that σ may be.
@@ -42,8 +45,8 @@ FEWEST_TOGETHER, TOGETHER = 5, 0.2
 STEPS, SETTLED = 24, 0.03
 #: The bisquare's weight is close to a normal curve whose deviation is this share of c.
 BELL = 0.45
-#: The factor of σ² / √m, and the most leverage that is corrected for.
-MODE, MOST_LEVERAGE = 1.2, 0.9
+#: The most leverage that is corrected for.
+MOST_LEVERAGE = 0.9
 
 
 class _Terms(NamedTuple):
@@ -82,7 +85,7 @@ class _Terms(NamedTuple):
         clean, ratio = self.bell(u, spread)
         squares = clean * spread**2 / (1 + 2 * ratio) ** 1.5
         leverage = self.average_weight(block) * block.squared_norms(shares)
-        average = np.maximum(clean / (1 + ratio) ** 1.5, np.sqrt(squares * np.sqrt(leverage) / MODE) / spread)
+        average = np.maximum(clean / (1 + ratio) ** 1.5, np.sqrt(squares * np.sqrt(leverage)) / spread)
         return slope + blend * (average - slope), (1 - blend) * psi * psi, blend * squares
 
     def curvature(self, shares: Floats | None, block: Block) -> Floats:
@@ -102,22 +105,24 @@ def local_covariance(sandwich: Sandwich, estimate: Estimate, rho: Rho, seed: int
     sample = rows.sample(SAMPLED / rows.totals.size, seed, "local spread")
     narrow = sandwich.rank <= min(MOST_COLUMNS, sample.counts.sum() / ROWS_PER_COLUMN)
     axes = sandwich.whitening.whiten if narrow else estimate.coef[:, None]
-    u = np.sqrt(sample.weights) * (sample.y - sample.matrix.times(estimate.coef)) / scale
-    columns = sample.matrix.times(axes)
-    lengths = np.abs(columns).max(axis=0, initial=0.0)
-    axes, features = axes / np.where(lengths > 0, lengths, 1.0), columns / np.where(lengths > 0, lengths, 1.0)
-    leverage, counts = np.einsum("ij,ij->i", columns, columns) * sample.weights, sample.counts
-    if not _is_unequal(u, features, leverage, counts):
+    fitted, columns, counts = sample.matrix.times(estimate.coef), sample.matrix.times(axes), sample.counts
+    u = np.sqrt(sample.weights) * (sample.y - fitted) / scale
+    leverage = np.einsum("ij,ij->i", columns, columns) * sample.weights
+    features = np.column_stack([leverage, _ranks(fitted, counts), columns])
+    lengths = np.abs(features).max(axis=0)
+    lengths[lengths == 0] = 1.0
+    features /= lengths
+    if not _is_unequal(u, features, counts):
         return None
     df = rows.totals.n - factor.rank
-    line, spread = _fitted_spread(u, features, counts, df / rows.totals.n)
+    line, spread = _fitted_spread(u, features[:, 2:], counts, df / rows.totals.n)
     if (wild := _outliers(u, spread, counts)).any():
         # Outliers that gather in one place look like spread there, so the others are judged without them.
-        u, features, leverage, counts = u[~wild], features[~wild], leverage[~wild], counts[~wild]
-        if not _is_unequal(u, features, leverage, counts):
+        u, features, counts = u[~wild], features[~wild], counts[~wild]
+        if not _is_unequal(u, features, counts):
             return None
-        line = _fitted_spread(u, features, counts, df / rows.totals.n)[0]
-    terms, shares = _Terms(rho, estimate.coef, scale, line[0], axes @ line[1:]), None
+        line = _fitted_spread(u, features[:, 2:], counts, df / rows.totals.n)[0]
+    terms, shares = _Terms(rho, estimate.coef, scale, line[0], axes @ (line[1:] / lengths[2:])), None
     if rho.shape != HUBER:
         if (bread := sandwich.breads([terms.average_weight])[0]) is None:
             return None
@@ -130,7 +135,7 @@ def local_covariance(sandwich: Sandwich, estimate: Estimate, rho: Rho, seed: int
 
 
 def _outliers(u: Floats, spread: Floats, counts: Floats) -> Mask:
-    """The rows that are far out at their own spread; or all that are far at the scale, if they lie together."""
+    """The rows far out at their own spread; or all that are far at the scale, if they lie together."""
     far = np.abs(u) > CUT
     if counts[far].sum() >= FEWEST_TOGETHER:
         mean = np.average(sizes := u[far] / spread[far], weights=counts[far])
@@ -139,20 +144,31 @@ def _outliers(u: Floats, spread: Floats, counts: Floats) -> Mask:
     return np.asarray(np.abs(u) > CUT * np.maximum(spread, 1.0))
 
 
-def _is_unequal(u: Floats, features: Floats, leverage: Floats, counts: Floats) -> bool:
-    """Glejser's (1969) test, on sizes that are cut off so that outliers cannot decide it."""
-    n = counts.sum()
-    table = np.column_stack([np.minimum(np.abs(u), CUT), leverage / (leverage.max() or 1.0), features])
+def _is_unequal(u: Floats, features: Floats, counts: Floats) -> bool:
+    """Glejser's (1969) test on each of the first two features alone, and on the others together.
+
+    The residuals' sizes are cut off, so that outliers cannot decide it.
+    """
+    n, table = counts.sum(), np.column_stack([np.minimum(np.abs(u), CUT), features])
     table -= counts @ table / n
     products = (table.T * counts) @ table / n
-    values, vectors = np.linalg.eigh(products[2:, 2:])
-    varying = values > 1e-12
-    if not (products[0, 0] > 0 and varying.any()):
+    values, vectors = np.linalg.eigh(products[3:, 3:])
+    if not (products[0, 0] > 0 and (varying := values > CONSTANT).any()):
         return False
-    explained = np.square(products[0, 2:] @ vectors[:, varying]) @ (1 / values[varying]) / products[0, 0]
-    rise = products[0, 1] / sqrt(products[0, 0] * products[1, 1]) if products[1, 1] > 1e-12 else 0.0
-    rising = rise > FAINT and chi2_tail(n * rise**2, 1) < 2 * LEVERAGE_LEVEL
-    return rising or (explained > FAINT**2 and chi2_tail(n * explained, varying.sum()) < TREND_LEVEL)
+    together = np.square(products[0, 3:] @ vectors[:, varying]) @ (1 / values[varying])
+    first, second = np.square(products[0, 1:3]) / np.maximum(products.diagonal()[1:3], CONSTANT)
+    tests = (first, 1, ALONE_LEVEL), (second, 1, ALONE_LEVEL), (together, varying.sum(), TOGETHER_LEVEL)
+    return any(
+        part > FAINT**2 * products[0, 0] and chi2_tail(n * part / products[0, 0], df) < level
+        for part, df, level in tests
+    )
+
+
+def _ranks(values: Floats, counts: Floats) -> Floats:
+    """From 0 to 1, and equal where the values are but for rounding."""
+    index = np.unique((values / (np.abs(values).max() or 1.0)).round(10), return_inverse=True)[1]
+    sizes = np.bincount(index, counts)
+    return np.asarray((sizes.cumsum() - sizes / 2)[index] / sizes.sum())
 
 
 def _fitted_spread(u: Floats, features: Floats, counts: Floats, free: float) -> tuple[Floats, Floats]:

@@ -132,7 +132,7 @@ def _bootstrapped(rows: Rows, estimate: Estimate, levels: list[_Level], seed: in
 
 
 def _is_pinned(rows: Rows, usual: float, spread: Floats) -> bool:
-    """Whether the fit passes through a few heavy rows whatever their y, or they hide the others in rounding."""
+    """Whether the fit passes through a few heavy rows whatever their y, or rounding hides the rest."""
     n, lengths = rows.totals.n, np.hypot.reduce(spread, axis=0, initial=0.0)
     squares, largest = rows.sweep(partial(_weight_sizes, usual))
     effective, heaviest = n * n / squares, max(largest)
