@@ -156,3 +156,29 @@ def test_known_errors_of_a_robust_fit_follow_its_efficiency(loss):
 def test_a_bad_rule_is_refused_with_its_cause(options, message):
     with pytest.raises(phifit.PhifitError, match=message):
         phifit.fit("y ~ x", DATA, **options)
+
+
+def test_a_spread_that_follows_the_fit_follows_the_last_one():
+    """Through the origin, every round's weights are in proportion, but sigma must be the final fit's."""
+    fit = phifit.fit("y ~ x - 1", DATA, sigma="0.1*fitted")
+    assert_allclose(fit.se, 0.1 * fit.coef / np.sqrt(X.size))
+    fit = phifit.fit("y ~ x", DATA, weights="auto")
+    assert_allclose(fit.weight_rule.curve[:2], fit.predict(X[[0, -1]]), rtol=1e-3)
+
+
+def test_a_weight_of_zero_leaves_its_row_out_of_every_round():
+    keep = np.arange(80) % 5 != 0
+    data = DATA | {"w": keep, "y": np.where(keep, DATA["y"], -1e9)}
+    kept = phifit.fit(X[keep], DATA["y"][keep], weights="1/fitted")
+    assert_allclose(phifit.fit("y ~ x", data, weights="w/fitted").coef, kept.coef, rtol=1e-8)
+
+
+def test_an_equation_takes_a_rule():
+    line, equation = (phifit.fit(model, DATA, weights="1/fitted**2") for model in ("y ~ x", "y = a + b*x"))
+    assert_allclose([equation.coef, equation.se], [line.coef, line.se], rtol=1e-6)
+
+
+def test_anova_refuses_weights_that_differ_with_the_fit():
+    small, large = (phifit.fit(model, DATA, weights="1/fitted") for model in ("y ~ x", "y ~ x + g"))
+    with pytest.raises(phifit.PhifitError, match="depend on the fitted value"):
+        phifit.anova(small, large)

@@ -16,7 +16,7 @@ from phifit.api.task import Task
 from phifit.arrays import Floats, Mask
 from phifit.compiled.hashing import stream
 from phifit.data.joining import joined_chunks
-from phifit.data.source import Chunk, ColumnType, Labels, MappedSource, Source, has_value
+from phifit.data.source import Chunk, ColumnType, MappedSource, Source, has_value
 from phifit.data.weighting import COMPUTED, LARGEST, SMALLEST, WeightRule
 from phifit.errors import DataError, OptionError, PhifitWarning
 from phifit.expressions.weight_rule import FITTED, reads_fitted, rule_columns, rule_values
@@ -67,29 +67,37 @@ class _Weigher:
     #: The weight is the rule's value to this power.
     power: float
     counts: str | None
+    #: The columns without which a row is not fitted. Nothing is asked of such a row, which may hold anything.
+    needed: tuple[str, ...]
     models: tuple[Model, ...] = ()
     last: bool = True
 
     def __call__(self, chunk: Chunk) -> Chunk:
         columns = rule_columns(self.rule, chunk)
-        weights = self._of(columns, np.full(chunk.size, _ANY_FITTED if columns else np.nan))
-        used = _complete(chunk._replace(columns={**chunk.columns, **columns}), self.counts)
-        used &= (weights != 0) | (self.rule.option == "sigma")
-        if reads_fitted(self.rule):
-            weights = np.where(used, 1.0, np.where(weights == 0, 0.0, np.nan))
-            if self.models and used.any():
-                weights[used] = self.of_fitted(chunk if used.all() else chunk.take(np.flatnonzero(used)))
-        elif (bad := ~self._valid(weights)).any():
-            self._refuse(bad & used, chunk, columns, None)
-            weights = np.where(bad, np.nan, weights)
-        if self.counts is not None:
-            weights = np.where(chunk.columns[self.counts] == 0, 0.0, weights)
+        counted = True if self.counts is None else chunk.columns[self.counts] != 0
+        if not reads_fitted(self.rule):
+            weights = self._of(columns, np.broadcast_to(np.nan, chunk.size))
+            if (bad := ~self._valid(weights)).any():
+                self._refuse(bad & counted & self._complete(chunk, columns), chunk, columns, None)
+                weights = np.where(bad, np.nan, weights)
+        else:
+            if columns and self.power == 1:
+                counted &= self._of(columns, np.broadcast_to(_ANY_FITTED, chunk.size)) != 0
+            used = self._complete(chunk, columns) & counted
+            if self.models and used.all():
+                weights = self.of_fitted(chunk)
+            else:
+                weights = np.where(used, 1.0, np.nan)
+                if self.models and used.any():
+                    weights[used] = self.of_fitted(chunk.take(np.flatnonzero(used)))
+        weights = weights if counted is True else np.where(counted, weights, 0.0)
         return chunk._replace(columns={**chunk.columns, COMPUTED: weights})
 
     def of_fitted(self, chunk: Chunk) -> Floats:
         """The weights of complete rows."""
         columns = rule_columns(self.rule, chunk)
-        fitted = np.mean([model.predict_chunk(chunk).ravel() for model in self.models], axis=0)
+        first, *others = (model.predict_chunk(chunk).ravel() for model in self.models)
+        fitted = (first + others[0]) / 2 if others else first
         weights = self._of(columns, fitted)
         if (bad := ~self._valid(weights) & ~np.isnan(fitted)).any() and not self.last:
             for other in self.models[0].design.response(chunk).ravel(), -fitted:
@@ -97,6 +105,12 @@ class _Weigher:
                 bad &= ~self._valid(weights)
         self._refuse(bad, chunk, columns, fitted)
         return weights
+
+    def _complete(self, chunk: Chunk, columns: dict[str, Floats]) -> Mask:
+        complete = np.ones(chunk.size, bool)
+        for values in *(chunk.columns[name] for name in self.needed), *columns.values():
+            complete &= has_value(values)
+        return complete
 
     def _of(self, columns: dict[str, Floats], fitted: Floats) -> Floats:
         values = rule_values(self.rule, columns, fitted)
@@ -124,15 +138,6 @@ class _Weigher:
         raise DataError("bad_weight", mention, fact, *remedy)
 
 
-def _complete(chunk: Chunk, counts: str | None) -> Mask:
-    """The rows that could be fitted. Nothing is asked of the others, whose values may be anything."""
-    complete = np.ones(chunk.size, bool) if counts is None else chunk.columns[counts] != 0
-    for values in chunk.columns.values():
-        if isinstance(values, Labels) or (isinstance(values, np.ndarray) and values.ndim == 1):
-            complete &= has_value(values)
-    return complete
-
-
 class _Weighed(MappedSource):
     """All the rows of a source, with their weights."""
 
@@ -152,7 +157,10 @@ def weighed(task: Task, fit: Callable[[Task], Round]) -> Task:
     if task.inputs.responses > 1 and (reads_fitted(weighting.rule) or "y" in weighting.rule.columns):
         fact = " would differ between the responses. Fit them one by one."
         raise OptionError("several_responses", Option(weighting.rule.option, weighting.rule.text), fact)
-    weigher = _Weigher(weighting.rule, _power(weighting.rule, task.loss), weighting.counts)
+    keys = weighting.counts, weighting.cluster, weighting.second_cluster, weighting.time
+    read = task.inputs.formula.columns if task.inputs.formula else ("y",) * (task.inputs.responses == 1)
+    needed = *read, *filter(None, keys)
+    weigher = _Weigher(weighting.rule, _power(weighting.rule, task.loss), weighting.counts, needed)
     if not reads_fitted(weighting.rule):
         text = "is the data's column of that name, not the fitted value. Rename it if that is meant."
         shadowed = FITTED in weighting.rule.columns and not weighting.rule.is_column
@@ -185,55 +193,69 @@ def _with(task: Task, weigher: _Weigher, notes: tuple[Note, ...] = ()) -> Task:
 def _settled(task: Task, weigher: _Weigher, fit: Callable[[Task], Round]) -> tuple[_Weigher, float]:
     """The weights that reproduce themselves, or else those that came nearest; and by how much they miss."""
     rule, best, least, stalled, damped = weigher.rule, weigher, np.inf, 0, False
+    watched: _Watched | None = None
     for number in range(ROUNDS):
-        rows, model, whiten = fit(_with(task, weigher))
-        chunk, weights, scatter = _watched(rows, model, whiten, task)
+        latest = fit(_with(task, weigher))
+        # Among more rows than are watched, leverage is too slight to be worth another sweep.
+        if watched is None or (rule.is_auto and latest.rows.totals.size <= WATCHED_ROWS):
+            watched = _watched(latest, task)
+        following = replace(weigher, models=(latest.model,))
         if rule.is_auto:
             # The first fit is unweighted, and its misfit where the spread is small hides how small that is.
             # So the evidence is weighed at the second.
-            curve = estimate_spread(
-                scatter, task.loss.bounded_score, number == 1, weigher.rule.curve if number > 1 else None
-            )
+            scatter, start = watched.scatter(latest.model), weigher.rule.curve if number > 1 else None
+            curve = estimate_spread(scatter, task.loss.bounded_score, tested=number == 1, start=start)
             if curve is None:
                 return (best, least) if number > 1 else (replace(weigher, rule=rule), 0.0)
-        following = replace(
-            weigher, rule=rule._replace(curve=curve) if rule.is_auto else rule, models=(model,)
+            following = replace(following, rule=rule._replace(curve=curve))
+        change = (
+            _change(weigher.of_fitted(watched.chunk), following.of_fitted(watched.chunk))
+            if number
+            else np.inf
         )
-        change = _change(weights, following.of_fitted(chunk)) if number else np.inf
         if change < least:
-            best, least, stalled = weigher, change, 0
+            best, least, stalled = following, change, 0
         elif number:
             stalled, damped = stalled + 1, True
         if least <= (SETTLED_AUTO if rule.is_auto else SETTLED) or stalled > PATIENCE:
             break
         # Rounds that overshoot in turn are calmed by the mean of two fits.
-        weigher = replace(following, models=(model, *weigher.models[:1])) if damped else following
+        weigher = replace(following, models=(latest.model, *weigher.models[:1])) if damped else following
     return best, least
 
 
 def _change(before: Floats, after: Floats) -> float:
-    """The largest relative change, a common factor apart."""
-    ratios = after / before
+    """The largest relative change, but for a common factor, which moves no fit."""
+    if not np.array_equal(weighty := before > 0, after > 0):
+        return 1.0
+    ratios = after[weighty] / before[weighty]
     return float(1 - ratios.min() / ratios.max())
 
 
-def _watched(rows: Rows, model: Model, whiten: Floats | None, task: Task) -> tuple[Chunk, Floats, Scatter]:
-    """A sample of the rows, which is the same in each round, with its weights and its residuals."""
+class _Watched(NamedTuple):
+    """A sample of the rows. `free` is 1 − leverage."""
+
+    chunk: Chunk
+    free: Floats
+    counts: Floats
+
+    def scatter(self, model: Model) -> Scatter:
+        observed, fitted = model.design.response(self.chunk).ravel(), model.predict_chunk(self.chunk).ravel()
+        residuals, sizes = observed - fitted, np.abs(observed)
+        residuals[np.abs(residuals) <= ROUNDING * (sizes + np.median(sizes))] = 0.0
+        return Scatter(fitted, residuals, self.free, self.counts)
+
+
+def _watched(latest: Round, task: Task) -> _Watched:
     # A fit of degree 1 passes exactly through as many rows as it has terms, which uses up the leverage.
-    whiten = whiten if task.loss.has_scale or task.loss.degree > 1 else None
-    draw = partial(_drawn, model, whiten, WATCHED_ROWS / rows.totals.size, stream(task.seed, "spread"))
-    chunks, figures = zip(*rows.sweep(draw), strict=True)
-    weights, *scatter = np.concatenate(figures, axis=1)
-    return joined_chunks(chunks), weights, Scatter(*scatter)
+    whiten = latest.whiten if task.loss.has_scale or task.loss.degree > 1 else None
+    draw = partial(_drawn, whiten, WATCHED_ROWS / latest.rows.totals.size, stream(task.seed, "spread"))
+    chunks, free, counts = zip(*latest.rows.sweep(draw), strict=True)
+    return _Watched(joined_chunks(chunks), np.concatenate(free), np.concatenate(counts))
 
 
-def _drawn(
-    model: Model, whiten: Floats | None, chance: float, key: int, block: Block
-) -> list[tuple[Chunk, Floats]]:
+def _drawn(whiten: Floats | None, chance: float, key: int, block: Block) -> list[_Watched]:
     block = block if chance >= 1 else block.subset(block.drawn(chance, key))
-    observed, fitted = model.design.response(block.chunk).ravel(), model.predict_chunk(block.chunk).ravel()
-    residuals, ones = observed - fitted, np.ones(block.size)
-    residuals[np.abs(residuals) <= ROUNDING * (np.abs(observed) + np.abs(block.centre[0, -1]))] = 0.0
-    weights, counts = (ones if each is None else each for each in (block.weights, block.counts))
+    ones = np.ones(block.size)
     free = ones if whiten is None else 1 - leverages(block, whiten)
-    return [(block.chunk, np.array([weights, fitted, residuals, free, counts]))]
+    return [_Watched(block.chunk, free, ones if block.counts is None else block.counts)]

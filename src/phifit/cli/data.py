@@ -42,6 +42,9 @@ def fit_data(
         formula = _with_backticks(formula, table.having([*_stretches(formula), *filter(None, roles)]).names)
     else:
         formula = _default_formula(table, path, {role.lower() for role in roles if role})
+    names = table.having(list(_stretches(formula))).names
+    rules = {role: function.keywords[role] for role in ("weights", "sigma") if role in function.keywords}
+    function = partial(function, **{role: _quoted_rule(text, names) for role, text in rules.items()})
     fitted = partial(function, formula, seed=running.seed, threads=running.threads, progress=running.progress)
     if running.scheduler is None:
         yield fitted(table)
@@ -76,13 +79,34 @@ def _with_backticks(formula: str, names: Sequence[str]) -> str:
 
     A shell runs what stands in backticks between double quotes, so they are best not needed.
     """
+    return (
+        formula
+        if all(map(str.isidentifier, names)) or _is_readable(formula, names)
+        else _quoted(formula, names)
+    )
+
+
+def _quoted(text: str, names: Sequence[str]) -> str:
     awkward = sorted(
         (name for name in names if re.search(r"[^\W\d]", name) and not name.isidentifier()), key=len
     )
-    if not awkward or _is_readable(formula, names):
-        return formula
+    if not awkward:
+        return text
     pattern = rf"`[^`]*`|(?<!\w)({'|'.join(map(re.escape, reversed(awkward)))})(?!\w)"
-    return re.sub(pattern, lambda m: _spelt(m[1]) if m[1] else m[0], formula, flags=re.IGNORECASE)
+    return re.sub(pattern, lambda m: _spelt(m[1]) if m[1] else m[0], text, flags=re.IGNORECASE)
+
+
+def _quoted_rule(text: str, names: Sequence[str]) -> str:
+    """Likewise for the arithmetic of --weights or --sigma. A column's own name needs none."""
+    from phifit.data.names import folded
+    from phifit.expressions.weight_rule import columns_of_rule
+
+    try:
+        if folded(text) not in map(folded, names):
+            columns_of_rule("weights", text, names)
+    except (DataError, FormulaError):
+        return _quoted(text, names)
+    return text
 
 
 def _is_readable(formula: str, names: Sequence[str]) -> bool:

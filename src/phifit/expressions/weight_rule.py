@@ -91,15 +91,12 @@ def rule_values(rule: WeightRule, columns: Mapping[str, Floats], fitted: Floats)
 def variances(curve: SpreadCurve, fitted: Floats) -> Floats:
     """Beyond its range, the standard deviation follows its tangent if that rises, and is level otherwise."""
     t = (fitted - curve.low) / (curve.high - curve.low)
+    beyond = np.flatnonzero((t < 0) | (t > 1))
     first, last, middle = np.exp(curve.start), np.exp(curve.end), 2 * np.exp(curve.bulge) - 1
-    inside = quadratic(t.clip(0, 1), curve.start, curve.end, curve.bulge)[0]
-    rises = max(first - middle * last, 0) * (-t).clip(0) + max(last - middle * first, 0) * (t - 1).clip(0)
-    return np.square(np.sqrt(inside) + rises)
-
-
-def quadratic(t: Floats, start: float, end: float, bulge: float) -> tuple[Floats, Floats]:
-    """A `SpreadCurve`'s variance, and the derivatives of the log standard deviation in the three numbers."""
-    left, right = np.exp(start) * (1 - t), np.exp(end) * t
-    gap, half = left - right, 2 * np.exp(bulge) * left * right
-    variance = gap * gap + 2 * half
-    return variance, np.array([half + left * gap, half - right * gap, half]) / variance
+    rises = np.maximum(
+        max(first - middle * last, 0) * -t[beyond], max(last - middle * first, 0) * (t[beyond] - 1)
+    )
+    t = t.clip(0, 1, out=t)
+    variance = np.square(first - (first + last) * t) + 2 * (middle + 1) * first * last * t * (1 - t)
+    variance[beyond] = np.square(np.sqrt(variance[beyond]) + rises)
+    return variance

@@ -1,7 +1,7 @@
 """What it costs the coefficients that their weights were estimated: Kenward and Roger's (1997) adjustment.
 
-To first order it costs nothing. With few rows, the fit varies more than its covariance says, and a coefficient
-that rests on one end of the range has only as many degrees of freedom as the spread has there.
+To first order it costs nothing. With few rows, the fit varies more than its covariance says, and a
+coefficient that rests on one end of the range has only as many degrees of freedom as the spread has there.
 """
 
 from dataclasses import replace

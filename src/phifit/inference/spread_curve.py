@@ -14,7 +14,6 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.data.source import add
 from phifit.data.weighting import SpreadCurve
-from phifit.expressions.weight_rule import quadratic
 from phifit.linalg.whitening import square_root
 
 #: A weak prior. Its pull on the log ratio of the ends' spreads, worth this many rows, keeps an end that has
@@ -63,17 +62,17 @@ def estimate_spread(
     # Least absolute deviations of the logs find the trend, however wild some of the residuals are.
     logs = np.log(sizes.clip(1e-100)) - LOG_MEDIAN
     theta, kept = np.zeros(3) if start is None else np.array(start[2:5]), shares
-    theta[:2] += np.median((logs - np.log(quadratic(t, *theta)[0]) / 2)[sizes > 0])
+    theta[:2] += np.median((logs - np.log(_quadratic(t, *theta)[0]) / 2)[sizes > 0])
     if robust and start is None:
         theta = _minimum(lambda log_sd: _absolute(log_sd - logs), t, shares, theta)
     for _ in range(STEPS if robust else 1):
         if robust:
-            z = sizes / np.sqrt(quadratic(t, *theta)[0])
+            z = sizes / np.sqrt(_quadratic(t, *theta)[0])
             kept = shares * np.square(1 - np.square(((z - TAPER[0]) / (TAPER[1] - TAPER[0])).clip(0, 1)))
         before, theta = theta, _minimum(lambda log_sd: _normal(log_sd, sizes), t, kept, theta)
         if np.abs(theta - before).max() < 10 * TOLERANCE:
             break
-    variance, slopes = quadratic(t, *theta)
+    variance, slopes = _quadratic(t, *theta)
     squares, mean_log = np.square(sizes) / variance, np.average(np.log(variance), weights=kept)
     # Heavy tails make the residuals' sizes say less than the normal likelihood takes them to.
     excess = max(np.average(np.square(squares - 1), weights=kept) / 2, 1.0)
@@ -89,7 +88,7 @@ def estimate_spread(
 def uncertainty(curve: SpreadCurve, fitted: Floats) -> Floats:
     """Three independent parts, by row, of the error in the log of the curve's variance."""
     t = ((fitted - curve.low) / (curve.high - curve.low)).clip(0, 1)
-    slopes = quadratic(t, curve.start, curve.end, curve.bulge)[1]
+    slopes = _quadratic(t, curve.start, curve.end, curve.bulge)[1]
     return 2 * square_root(np.reshape(curve.covariance, (3, 3))).T @ slopes
 
 
@@ -105,6 +104,14 @@ def satterthwaite(variation: Floats) -> Floats:
     side that matters to an interval. Its curvature then overstates the doubt, so there is a floor.
     """
     return np.maximum(2 / np.maximum(variation, 1e-12), FEWEST)
+
+
+def _quadratic(t: Floats, start: float, end: float, bulge: float) -> tuple[Floats, Floats]:
+    """A `SpreadCurve`'s variance, and the derivatives of the log standard deviation in the three numbers."""
+    left, right = np.exp(start) * (1 - t), np.exp(end) * t
+    gap, half = left - right, 2 * np.exp(bulge) * left * right
+    variance = gap * gap + 2 * half
+    return variance, np.array([half + left * gap, half - right * gap, half]) / variance
 
 
 def _prior(theta: Floats) -> tuple[float, Floats, Floats]:
@@ -129,7 +136,7 @@ def _minimum(criterion: Criterion, t: Floats, shares: Floats, theta: Floats) -> 
     """Gauss-Newton steps, each halved until it descends."""
 
     def at(theta: Floats) -> tuple[float, Floats, Floats]:
-        variance, slopes = quadratic(t, *theta)
+        variance, slopes = _quadratic(t, *theta)
         losses, scores, curvatures = criterion(np.log(variance) / 2)
         own = shares @ losses, slopes @ (shares * scores), (slopes * (shares * curvatures)) @ slopes.T
         return add(own, _prior(theta))

@@ -10,6 +10,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints
 from phifit.compiled.hashing import stream, uniform
 from phifit.errors import DataError, OptionError
+from phifit.expressions.weight_rule import reads_fitted
 from phifit.inference.diagnostics.per_row import is_ordinary
 from phifit.inference.distributions import f_tail
 from phifit.linalg.whitening import scaled
@@ -79,6 +80,12 @@ def _check_classical(fit: object) -> None:
 
 def _check_nested(small: Fit, large: Fit, names: str) -> None:
     if small.n != large.n or not _have_same_rows(small, large):
+        if any(fit.weighted and fit.weight_rule and reads_fitted(fit.weight_rule) for fit in (small, large)):
+            raise OptionError(
+                "unlike_fits",
+                f"{names} have different weights, since those depend on the fitted value. Test the added "
+                'terms in the larger fit: large.test("b = 0", "c = 0").',
+            )
         raise DataError(
             "unlike_fits",
             f"{names} were not fitted to the same rows, response and weights (they have {small.n:,.12g} and "
