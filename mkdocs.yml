@@ -11,6 +11,7 @@ nav:
       - Outliers: robust.md
       - Quantiles: quantiles.md
       - Uncertainty: uncertainty.md
+      - Diagnostics: diagnostics.md
       - Groups: groups.md
       - Penalties, constraints and auto: penalties.md
       - Kernels: kernels.md

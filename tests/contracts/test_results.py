@@ -164,5 +164,6 @@ def test_a_saved_note_keeps_its_options(tmp_path):
     x = np.linspace(1, 50, 400)
     fit = phifit.fit(x, x * np.random.default_rng(1).normal(1, 0.3, 400))
     (note,) = (note for note in reloaded(fit, tmp_path).notes if note.code == "unequal_spread")
-    assert isinstance(note, Note) and note.fields["p_value"] == fit.stats()["breusch_pagan_p_value"]
-    assert [(part.name, part.value) for part in note.parts if isinstance(part, Option)] == [("se", "HC3")]
+    assert isinstance(note, Note) and note.fields == fit.notes[0].fields and note.fields["p_value"] < 1e-9
+    options = [(part.name, part.value) for part in note.parts if isinstance(part, Option)]
+    assert options == [("weights", "auto"), ("se", "HC3")]

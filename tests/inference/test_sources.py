@@ -33,14 +33,15 @@ def test_errors_and_diagnostics(data, partitioned, options):
     assert parts.ranges == whole.ranges
 
 
-def test_printing_makes_no_pass_over_remote_rows(partitioned):
+def test_printing_makes_no_pass_over_remote_rows(data, partitioned):
     fit = phifit.fit("y ~ x", partitioned)
     source = fit.data().problem.rows.source
     before = source.sweeps
     assert "were not checked" in str(fit)
     assert source.sweeps == before
     fit.stats()
-    assert "were not checked" not in str(fit)
+    assert "were not checked" in str(fit)
+    assert fit.check() == phifit.fit("y ~ x", data).check()
 
 
 @pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")

@@ -40,8 +40,6 @@ if TYPE_CHECKING:
 EAGER_RANGE_ROWS = 100_000
 #: Listing flagged rows takes a sweep, which printing should not wait for on more rows than this.
 LISTED_WITHIN = 500_000
-#: Finding outliers takes a robust fit, which costs rows · terms². Past these a picture must ask for it.
-OUTLIER_ROWS, OUTLIER_WORK = 1_000_000, 5e7
 
 
 class Training(NamedTuple):
@@ -210,8 +208,11 @@ class Fit(Result):
     def notes(self) -> tuple[Note, ...]:
         if self.training is None:
             return self.fit_notes + (self.stored.notes if self.stored else ())
-        flagging = self.outlier_rule.notes if "outlier_rule" in self.__dict__ else ()
-        return self.fit_notes + self._checks.notes() + flagging
+        return self.fit_notes + self._checks.notes()
+
+    def check(self) -> tuple[Note, ...]:
+        """What the checks of the columns and rows have to say, however long a pass over the data takes."""
+        return self._checks.notes(thorough=True)
 
     @cached_property
     def ranges(self) -> Ranges:
@@ -246,10 +247,13 @@ class Fit(Result):
         """Statistics of the whole fit, leaving out those that have no meaning for it.
 
         All fits have `n`, `df_resid` and `objective`. Least squares has `r2`, `adj_r2`, `f`, `loglik`,
-        `aic` and `bic` as R counts them, `breusch_pagan` and `durbin_watson`; quantiles have `pseudo_r2`.
-        A fit with `sigma` has `chi2` and `chi2_p_value`.
+        `aic` and `bic` as R counts them, `breusch_pagan`, `durbin_watson` and, given replicates,
+        `lack_of_fit_p_value`; quantiles have `pseudo_r2`. A fit with `sigma` has `chi2` and `chi2_p_value`.
         `quick` leaves out whatever would need a slow pass over the data, or data that has changed.
         """
+        return self._stats(quick)
+
+    def _stats(self, quick: bool, tests: bool = True) -> dict[str, Any]:
         basic = {"n": self.n, "df_resid": self.df_resid, "objective": self.objective}
         basic |= {} if self.scale is None else {"scale": self.scale}
         if self.chi2 is not None:
@@ -257,7 +261,7 @@ class Fit(Result):
 
             basic |= chi_square_statistics(self.chi2, self.df_resid)
         if self.training is not None:
-            return basic | self._checks.statistics(quick)
+            return basic | self._checks.statistics(quick, tests)
         stored = {} if self.stored is None else self.stored.stats
         return basic | {name: np.array(value) if np.ndim(value) else value for name, value in stored.items()}
 
@@ -322,33 +326,31 @@ class Fit(Result):
 
         return frame(inflation_factors(self.model, self.data().estimate.factor, by), self.pandas)
 
-    def rows(self) -> Any:
+    def rows(self, outliers: bool | None = None) -> Any:
         """A row per row used: `row`, `observed`, `fitted`, `residual`, `leverage`, `outlier`.
 
         `row` is the 0-based position in the input, and a file adds `line`. A loss with a scale adds
         `standardized`; least squares `studentized` and `cooks_distance`; Huber and MM `robustness_weight`.
+        `outlier` takes a robust refit, so on large or wide data it is there only with `outliers=True`.
         If a pandas index repeats labels, the rows left out are there too, empty.
         """
-        return row_frame(self.row_columns(), self.data().problem.rows.source)
+        return row_frame(self.row_columns(outliers=outliers), self.data().problem.rows.source)
 
     def outliers(self) -> Any:
         """The flagged rows of `rows`, found without holding the others. 5% of clean data sets have any."""
         return row_frame(self.row_columns(flagged=True), self.data().problem.rows.source, flagged=True)
 
-    def row_columns(self, flagged: bool = False) -> dict[str, Any]:
+    def row_columns(self, flagged: bool = False, outliers: bool | None = None) -> dict[str, Any]:
         """`rows`, or with `flagged` `outliers`, as a dict of arrays."""
         from phifit.inference.diagnostics.per_row import row_table
 
-        return row_table(*self.data(), self.outlier_rule.flags, flagged=flagged)
+        wanted = flagged or (self._checks.flags_are_cheap if outliers is None else outliers)
+        return row_table(*self.data(), self.outlier_rule.flags if wanted else None, flagged=flagged)
 
-    @cached_property
+    @property
     def outlier_rule(self) -> "OutlierRule":
         """The rule behind the `outlier` column."""
-        from phifit.inference.diagnostics.outliers import outlier_rule
-        from phifit.inference.diagnostics.per_row import require_one_response
-
-        require_one_response(self.data().problem)
-        return outlier_rule(*self.data())
+        return self._checks.outlier_rule
 
     def path(self, strengths: Any = None) -> "Path":
         """The coefficients at each strength of this fit's penalty."""
@@ -417,7 +419,7 @@ class Fit(Result):
         from phifit.display.text import tables
         from phifit.display.text.outline import Outline
 
-        loss, stats, setting = self.loss, self.stats(quick=True), [counted(self.n, "row")]
+        loss, stats, setting = self.loss, self._stats(True, tests=False), [counted(self.n, "row")]
         if self.penalty is not None:
             setting.append(summary.penalty_phrase(self.penalty))
         elif not self.constraints:
@@ -427,7 +429,8 @@ class Fit(Result):
             setting.append(f"{self.errors.method} standard errors")
         if self.constraints:
             setting.append(f"subject to {'; '.join(self.constraints)}")
-        listings, figures = [tables.coefficient_listing(self.columns(), limit)], []
+        notes = self.notes
+        listings, figures = [tables.coefficient_listing(self.columns(), limit, notes)], []
         if self.coef.ndim == 1:
             objective = "objective" if self.penalty else loss.objective_name
             figures = summary.figures(stats, {"scale": loss.scale_name, "objective": objective})
@@ -435,9 +438,8 @@ class Fit(Result):
             titles = {"scale": "scale"} | summary.SHARES
             each = {title: stats[name] for name, title in titles.items() if name in stats}
             listings.append(tables.listing({"response": range(len(self.coef)), **each}, limit))
-        # Whoever asks for a robust fit wants to know which rows it resisted.
-        flagged = "Flagged as outliers" if loss.bounded_score and loss.has_scale and self.is_listable else ""
-        return Outline(loss.title, self.formula or "", setting, listings, figures, self.notes, flagged)
+        flagged = "Flagged as outliers" if self.is_listable and self._checks.found_outliers else ""
+        return Outline(loss.title, self.formula or "", setting, listings, figures, notes, flagged)
 
     @property
     def is_listable(self) -> bool:
@@ -468,10 +470,7 @@ class Fit(Result):
         if self.training is None and not outliers:
             return curves
         problem, estimate = self.data()
-        if outliers is None:
-            # A fit that is not convex is itself the robust fit that the search needs.
-            size, width = self.totals.size, len(self.names)
-            outliers = not loss.convex or (size <= OUTLIER_ROWS and size * width**2 <= OUTLIER_WORK)
+        outliers = self._checks.flags_are_cheap if outliers is None else outliers
         sample = partial(measured_sample, problem, estimate, curves.space)
         return replace(curves, draw=lambda: sample(self.outlier_rule if outliers else None))
 

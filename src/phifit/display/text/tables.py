@@ -1,6 +1,6 @@
 """Columns of numbers as the listings that summaries and reports show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.display.formatting import DIGITS, cells, count, counted, number, p_value
 from phifit.display.text.outline import ListedColumn, Listing
+from phifit.notes import Note
 
 ERROR_DIGITS = 4
 #: The most digits of an estimate. Past these, a tiny standard error is rounding.
@@ -20,8 +21,13 @@ def listing(columns: Mapping[str, Any], limit: int, caption: str = "", digits: i
     return Listing(shown, caption, _footer(len(next(iter(columns.values()))), limit))
 
 
-def coefficient_listing(columns: Mapping[str, Any], limit: int) -> Listing:
-    """The first `limit` rows of what `Fit.columns` gives. A long table leaves out terms that are 0."""
+def coefficient_listing(columns: Mapping[str, Any], limit: int, notes: Sequence[Note] = ()) -> Listing:
+    """The first `limit` rows of what `Fit.columns` gives. A long table leaves out terms that are 0.
+
+    Where a note has found that the errors do not hold, those that it gives stand beside them.
+    """
+    other = next((note.fields for note in notes if "se_method" in note.fields), None)
+    columns = {**columns, "other": other["se"]} if other else columns
     zero, caption = columns["estimate"] == 0, ""
     if zero.size > limit and zero.any() and not zero.all():
         columns, caption = _taken(columns, ~zero), f"Not shown: {counted(zero.sum(), 'term')} of exactly 0."
@@ -33,6 +39,9 @@ def coefficient_listing(columns: Mapping[str, Any], limit: int) -> Listing:
     shown.append(ListedColumn("estimate", _resolved(estimates, errors, DIGITS)))
     if "se" in table:
         shown.append(ListedColumn("std. error", cells(errors, ERROR_DIGITS)))
+    if other:
+        sizes = np.where(np.isnan(errors), np.nan, table["other"])
+        shown.append(ListedColumn(f"{other['se_method']} error", cells(sizes, ERROR_DIGITS), paired=True))
     if "p_value" in table:
         shown += [
             ListedColumn("t", cells(table["statistic"], 3), spare=True),

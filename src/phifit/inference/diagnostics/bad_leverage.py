@@ -8,6 +8,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Mask
 from phifit.errors import SolverError
+from phifit.inference.diagnostics.influence import deviations
 from phifit.inference.diagnostics.outliers import OutlierRule, outlier_rule
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate
@@ -43,10 +44,10 @@ def bad_leverage_notes(problem: Problem, estimate: Estimate) -> tuple[Note, ...]
     if not 0 < factor.rank <= min(MANY_TERMS, rows.totals.n / ROWS_PER_TERM):
         return ()
     sample = draw_sample(rows, factor, problem.seed)
-    deviations = _deviations(sample.phi)
+    distances = deviations(sample.phi)
     leverages = sample.counts.sum() * sample.weights * np.square(sample.phi @ factor.whiten).sum(axis=1)
-    remote = (deviations > REMOTE_MADS) | (leverages > factor.rank + FAR * sqrt(factor.rank))
-    central = ~remote & (deviations <= max(CENTRAL_MADS, np.median(deviations)))
+    remote = (distances > REMOTE_MADS) | (leverages > factor.rank + FAR * sqrt(factor.rank))
+    central = ~remote & (distances <= max(CENTRAL_MADS, np.median(distances)))
     try:
         suspect = remote.any() and _may_be_steered(problem, estimate, sample, remote, central)
         count = _steering_rows(problem, estimate, sample, remote) if suspect else 0
@@ -89,19 +90,6 @@ def _with_and_without(problem: Problem, estimate: Estimate, sample: Sample, left
 def _is_dragged(moves: Floats, scale: float, rank: int) -> bool:
     """Whether these changes of the fitted values are both beyond chance and large enough to matter."""
     return bool(moves @ moves > scale**2 * max(DRAGGED**2 * rank, DRAGGED_SCALES**2 * moves.size))
-
-
-def _deviations(phi: Floats) -> Floats:
-    """Each row's greatest distance from the median, in median deviations, along a column or principal axis.
-
-    Rows that are far out together share their leverage, but cannot hide from a median.
-    """
-    varying = phi[:, np.ptp(phi, axis=0) > 0]
-    standard = (varying - varying.mean(axis=0)) / varying.std(axis=0)
-    views = np.hstack([phi, standard @ np.linalg.eigh(standard.T @ standard)[1]])
-    distances = np.abs(views - np.median(views, axis=0))
-    spreads = np.median(distances, axis=0)
-    return (distances[:, spreads > 0] / spreads[spreads > 0]).max(axis=1, initial=0.0)
 
 
 def _steering_rows(problem: Problem, estimate: Estimate, sample: Sample, remote: Mask) -> int:

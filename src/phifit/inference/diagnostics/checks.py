@@ -1,15 +1,15 @@
 """What can be learnt about a fit from its rows, each part worked out once and only when it is asked for."""
 
-from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from phifit.errors import PhifitError, quoted
 from phifit.inference.covariance import is_exact, why_irregular
 from phifit.inference.diagnostics.collinearity import nearly_collinear
-from phifit.inference.diagnostics.per_row import is_ordinary
-from phifit.inference.diagnostics.residuals import Residuals, survey_residuals
+from phifit.inference.diagnostics.per_row import is_ordinary, require_one_response
+from phifit.inference.diagnostics.residuals import residual_tests
 from phifit.inference.diagnostics.statistics import (
     Statistics,
     explained_share,
@@ -18,19 +18,21 @@ from phifit.inference.diagnostics.statistics import (
     residual_statistics,
 )
 from phifit.models.linear import LinearModel
-from phifit.notes import Note, Option
+from phifit.notes import Note
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 
+if TYPE_CHECKING:
+    from phifit.inference.diagnostics.outliers import OutlierRule
+    from phifit.inference.diagnostics.review import Review
+
 #: Rows × (columns + 8)² that a summary may spend unasked: about half a second.
 QUICK_WORK = 3e9
-#: Unequal spread is noted if it is this unlikely by chance, and the variance varies by this share of itself.
-SPREAD_P_VALUE, SPREAD_VARIATION = 1e-3, 0.2
+#: Finding outliers takes a robust fit, which costs rows · terms². Past these, it must be asked for.
+OUTLIER_ROWS, OUTLIER_WORK = 1_000_000, 5e7
 #: What reading the data again can raise once it has been changed, moved or deleted.
 UNREADABLE = PhifitError, OSError
-#: The errors that assume one spread for all rows, and what to use where that fails.
-_EQUAL_SPREAD = {"classical": "HC3", "rlm": "bootstrap"}
 
 _CHANGED = Note(
     "data_changed",
@@ -38,8 +40,8 @@ _CHANGED = Note(
 )
 _UNCHECKED = Note(
     "unchecked",
-    "The rows were not checked for unequal spread or influence, as that takes another pass over the data. "
-    "Call stats() to make it.",
+    "The rows were not checked for shape, spread, serial correlation or outliers, as that takes another pass "
+    "over the data. Call check() to make it.",
 )
 
 
@@ -63,27 +65,60 @@ class Checks:
         )
         return rows.source.resident and work <= QUICK_WORK
 
-    def statistics(self, quick: bool) -> Statistics:
-        """With `quick`, only those that are known already or can be had quickly."""
-        if not quick or "_swept" in self.__dict__:
-            return self._free | self._swept
-        try:
-            return self._free | self._swept if self.is_quick else self._free
-        except UNREADABLE:
-            return self._free
+    @property
+    def flags_are_cheap(self) -> bool:
+        """Whether outliers are looked for unasked. A fit that is not convex has made the search itself."""
+        size, squares = self.rows.totals.size, self.rows.width**2
+        return not self.loss.convex or (size <= OUTLIER_ROWS and size * squares <= OUTLIER_WORK)
 
-    def notes(self) -> tuple[Note, ...]:
-        """What the columns and the residuals give cause to say."""
-        regular = not why_irregular(self.loss, self.problem.penalised) and self.estimate.solution.converged
-        columns = self._column_notes if regular else ()
-        if not self.is_quick:
-            known = "_residuals" in self.__dict__
-            return (*columns, *(self._row_notes if known else (_UNCHECKED,) if self.ordinary else ()))
+    @cached_property
+    def outlier_rule(self) -> "OutlierRule":
+        from phifit.inference.diagnostics.outliers import outlier_rule
+
+        require_one_response(self.problem)
+        return outlier_rule(self.problem, self.estimate)
+
+    def statistics(self, quick: bool, tests: bool = True) -> Statistics:
+        """With `quick`, only those that can be had quickly. The `tests` of the residuals take more sweeps."""
         try:
-            self.rows.check()
-            return (*columns, *(self._row_notes if regular else ()))
+            if not quick or self.is_quick or "_swept" in self.__dict__:
+                return self._free | self._swept | (self._tests if tests else {})
         except UNREADABLE:
-            return (*columns, *self.__dict__.get("_row_notes", ()), _CHANGED)
+            if not quick:
+                raise
+        return self._free
+
+    def notes(self, *, thorough: bool = False) -> tuple[Note, ...]:
+        """What the columns and the rows give cause to say. Only if `thorough` may that take long."""
+        if not self.estimate.solution.converged:
+            return ()
+        columns = () if why_irregular(self.loss, self.problem.penalised) else self._column_notes
+        if not (thorough or self.is_quick):
+            return (*columns, _UNCHECKED)
+        try:
+            if "_reviews" in self.__dict__:
+                self.rows.check()
+            return (*columns, *(note for one in self._reviews for note in one.notes))
+        except UNREADABLE:
+            if thorough:
+                raise
+            return (*columns, _CHANGED)
+
+    @property
+    def found_outliers(self) -> bool:
+        """Whether the checks that have been made unasked came upon flagged rows."""
+        return self.is_quick and any(one.flagged for one in self.__dict__.get("_reviews", ()))
+
+    @cached_property
+    def _reviews(self) -> list["Review"]:
+        from phifit.inference.diagnostics.review import review
+
+        single = self.rows.responses == 1
+        rule = (lambda: self.outlier_rule) if single and self.flags_are_cheap else None
+        return [
+            review(self.problem, self.estimate, self.model, self.errors, rule, response)
+            for response in range(self.rows.responses)
+        ]
 
     @cached_property
     def _free(self) -> Statistics:
@@ -96,10 +131,30 @@ class Checks:
 
     @cached_property
     def _swept(self) -> Statistics:
-        if self.ordinary:
-            each = [{} if found is None else residual_statistics(found) for found in self._residuals]
-            return self._likelihood() | _stacked(each)
-        return explained_share(self.problem, self.estimate)
+        if not self.ordinary:
+            return explained_share(self.problem, self.estimate)
+        if self.model.design.origin is None:
+            return self._likelihood()
+        found, n = explained_share(self.problem, self.estimate), self.rows.totals.n
+        if found and n > self.estimate.df:
+            found["adj_r2"] = 1 - (1 - found["r2"]) * (n - 1) / (n - self.estimate.df)
+        return found | self._likelihood()
+
+    @cached_property
+    def _tests(self) -> Statistics:
+        return _stacked([self._tests_of(k) for k in range(self.rows.responses)]) if self.ordinary else {}
+
+    def _tests_of(self, response: int) -> Statistics:
+        from phifit.inference.diagnostics.replicates import lack_of_fit
+
+        factor, one = self.estimate.factor, self.each[response]
+        assert factor is not None
+        if not (one.scale and one.scale > 0 and factor.rank) or is_exact(factor, one.objective, response):
+            return {}
+        found = residual_statistics(residual_tests(self.rows, factor, one.coef, one.scale, response))
+        if lack := lack_of_fit(self.rows, one.coef, factor.rank, response):
+            found |= {f"lack_of_fit_{name}": value for name, value in lack._asdict().items()}
+        return found
 
     def _likelihood(self) -> Statistics:
         assert self.estimate.factor is not None
@@ -107,24 +162,11 @@ class Checks:
         return _stacked([likelihood(self.rows, one.objective, rank) for one in self.each])
 
     @cached_property
-    def _residuals(self) -> list[Residuals | None]:
-        factor = self.estimate.factor
-        assert factor is not None
-        return [
-            survey_residuals(self.rows, self.loss, factor, one.coef, one.scale, k)
-            if one.scale
-            and one.scale > 0
-            and factor.rank
-            and not (self.ordinary and is_exact(factor, one.objective, k))
-            else None
-            for k, one in enumerate(self.each)
-        ]
-
-    @cached_property
     def _column_notes(self) -> tuple[Note, ...]:
         factor = self.estimate.factor
         if (
             factor is None
+            or self.model.design.origin is not None
             or self.rows.width**3 > QUICK_WORK
             or not (found := nearly_collinear(self.model, factor))
         ):
@@ -134,37 +176,6 @@ class Checks:
             "separate effects are poorly determined, though predictions within the data are not harmed."
         )
         return (Note("nearly_collinear", text, terms=list(found)),)
-
-    @cached_property
-    def _row_notes(self) -> tuple[Note, ...]:
-        notes: list[Note] = []
-        method = None if self.errors is None or self.errors.root is None else self.errors.method
-        if self.ordinary or (method in _EQUAL_SPREAD and not self.rows.weighting.cluster):
-            for response, found in enumerate(self._residuals):
-                prefix = f"Response {response}: " if self.rows.responses > 1 else ""
-                notes += [Note(one.code, prefix, one, **one.fields) for one in _residual_notes(found, method)]
-        if self.loss.convex and self.loss.bounded_score:
-            from phifit.inference.diagnostics.bad_leverage import bad_leverage_notes
-
-            notes += bad_leverage_notes(self.problem, self.estimate)
-        return tuple(notes)
-
-
-def _residual_notes(found: Residuals | None, method: str | None) -> Iterator[Note]:
-    if found is None:
-        return
-    spread, remedy = found.spread, _EQUAL_SPREAD.get(method or "")
-    if remedy and spread and spread.p_value < SPREAD_P_VALUE and spread.variation > SPREAD_VARIATION:
-        chance = f"p = {spread.p_value:.1g}" if spread.p_value > 1e-16 else "p < 1e-16"
-        text = (
-            f"The spread of the residuals changes with the inputs (Breusch-Pagan {chance}), so the standard "
-            "errors may mislead. Use "
-        )
-        yield Note("unequal_spread", text, Option("se", remedy), ", or weights.", p_value=spread.p_value)
-    if found.influential:
-        places = ", ".join(f"{place} (Cook's distance {size:.3g})" for size, place in found.influential)
-        text = f"Far from the fit and pulling on it strongly: {places}. Compare with "
-        yield Note("influential_rows", text, Option("loss", "mm"), ".")
 
 
 def _stacked(each: list[Statistics]) -> Statistics:

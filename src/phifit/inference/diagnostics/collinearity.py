@@ -19,6 +19,8 @@ def inflation_factors(model: LinearModel, factor: GramFactorisation | None, by: 
     """The columns term, df and vif. Without an intercept, columns are compared uncentred."""
     if by not in ("column", "term"):
         raise OptionError("bad_option", f'by is {by!r}. Give "column" or "term".')
+    if model.design.origin is not None:
+        raise OptionError("no_terms", "An equation has parameters, not terms. See their correlation in cov.")
     if factor is None or factor.rank != model.kept.sum():
         raise OptionError(
             "undetermined",

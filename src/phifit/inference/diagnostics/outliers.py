@@ -2,7 +2,8 @@
 
 An MM fit names the candidates, since nothing that they do can hide them from it. Least squares is
 fitted without them, and every row's t residual on the others is held to a Bonferroni limit. Under
-normal errors, any row of a data set is then flagged with a chance of about 5%.
+normal errors, any row of a data set is then flagged with a chance of about 5%. Where the other rows bend
+or vary in spread, the residual is taken from their level and measured by their spread at that place.
 """
 
 from dataclasses import dataclass, replace
@@ -11,8 +12,10 @@ from math import inf
 
 import numpy as np
 
-from phifit.arrays import Floats, Mask
+from phifit.arrays import Floats, Ints, Mask
 from phifit.errors import SolverError
+from phifit.inference.diagnostics.pattern import Pattern, learn_pattern, limit
+from phifit.inference.diagnostics.survey import COLUMNS, Surveyor
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import FULL_LEVERAGE
 from phifit.notes import Note
@@ -26,8 +29,6 @@ from phifit.solvers.m_estimation.fast_s import draw_sample
 from phifit.solvers.m_estimation.mm import solve_mm
 from phifit.solvers.m_estimation.sums import Rounding
 
-#: Bonferroni's level. The rest of 5% is kept for the alarms that come of leaving out several clean rows.
-FALSE_ALARMS = 0.045
 #: The level that the worst candidate must pass before several are left out together.
 BEYOND_DOUBT = 3e-4
 #: The residual degrees of freedom that a t residual needs.
@@ -38,6 +39,10 @@ EFFICIENCY = 0.95
 STRAYS, STRAY_SHARE = 3, 0.05
 #: The most values that such a y takes on the plane.
 TIED_VALUES = 100
+#: The rows from which the neighbours' level and spread are learnt.
+PATTERN_ROWS = 10_000
+#: Among more rows than this, the MM fit of a sample names the candidates as well as that of all.
+SAMPLED_FROM = 20_000
 
 _TOO_FEW = Note(
     "too_few_to_flag",
@@ -60,6 +65,7 @@ class OutlierRule:
     """Least squares on the `trusted` rows: its coefficients, `whiten`, residual sum of squares and `df`.
 
     A residual within `rounding` is none. If `weighted` is False, the rows' weights are no inverse variances.
+    `neighbours` holds the bend and the spread that the trusted rows show, if any, and how to read a block.
     """
 
     coef: Floats
@@ -71,20 +77,27 @@ class OutlierRule:
     rounding: float = 0.0
     weighted: bool = True
     notes: tuple[Note, ...] = ()
-
-    @property
-    def cutoff(self) -> float:
-        """The limit on the score of a row that is not among the trusted."""
-        return _limit(self.n, self.df)
+    neighbours: tuple[Pattern, Surveyor] | None = None
 
     def scores(self, block: Block) -> Floats:
         """Each row's residual from the other trusted rows, over its standard error: a t statistic."""
-        return self._judged(block)[0]
+        if self.neighbours is None:
+            return self._judged(block)[0]
+        pattern, surveyor = self.neighbours
+        return pattern.scores(surveyor(block))[0]
 
     def flags(self, block: Block) -> Mask:
         """Which rows are outliers."""
+        if self.neighbours is None:
+            return self._off_plane(block)
+        pattern, surveyor = self.neighbours
+        flags = pattern.flags(surveyor(block), self.n)
+        # The pattern of a wide fit knows nothing of its columns, such as that a row has one to itself.
+        return flags & self._off_plane(block) if surveyor.turn is None or pattern.is_plain else flags
+
+    def _off_plane(self, block: Block) -> Mask:
         scores, trusted = self._judged(block)
-        return np.abs(scores) > np.where(trusted, _limit(self.n, self.df - 1), self.cutoff)
+        return np.abs(scores) > np.where(trusted, limit(self.n, self.df - 1), limit(self.n, self.df))
 
     def _judged(self, block: Block) -> tuple[Floats, Mask]:
         block = block if self.weighted else _unweighted(block)
@@ -110,7 +123,22 @@ def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
         # Only a loss that is not convex can resist every kind of outlier, and so name the candidates itself.
         robust = None if problem.loss.convex else estimate
         rule = _by_refit(rows, robust, problem.seed, exact=estimate.exact is not None)
-    return replace(rule, weighted=weighted)
+    rule = replace(rule, weighted=weighted)
+    if rule.df == inf or _TIED in rule.notes:
+        return rule
+    surveyor = Surveyor.of(rows, rule.coef, rule.whiten, weighted=weighted)
+    survey = surveyor.sample(rows, PATTERN_ROWS, problem.seed)
+    apart = np.concatenate(rows.sweep(partial(_apart, rule, survey.positions)))
+    pattern = learn_pattern(survey, ~np.isin(survey.positions, apart))
+    if pattern is None or (pattern.is_plain and pattern.hint is None):
+        return rule
+    return replace(rule, neighbours=(pattern, surveyor))
+
+
+def _apart(rule: OutlierRule, positions: Ints, block: Block) -> list[Ints]:
+    """Those of the `positions` that the rule flags."""
+    block = block.subset(np.flatnonzero(np.isin(block.positions(), positions)))
+    return [block.positions()[rule.flags(block)]]
 
 
 def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) -> OutlierRule:
@@ -119,7 +147,7 @@ def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) ->
     if min(rows.totals.n, rows.totals.size + 1) - whole.rank < LEAST_DF:
         return _silent(rows, _TOO_FEW)
     try:
-        robust = robust or solve_mm(rows, EFFICIENCY, seed, factor=whole)
+        robust = robust or _robust_fit(rows, whole, seed)
     except SolverError as error:
         note = Note("masking", "Outliers may hide each other. ", error.note)
         return replace(_without(rows, whole.coef[0], inf), notes=(note,))
@@ -130,9 +158,18 @@ def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) ->
         return OutlierRule(
             robust.coef, nothing, 0.0, inf, rows.totals.n, (robust.coef, plane.tolerance), plane.tolerance
         )
-    rule = _without(rows, robust.coef, _limit(rows.totals.n, inf) * (robust.scale or 0.0))
+    rule = _without(rows, robust.coef, limit(rows.totals.n, inf) * (robust.scale or 0.0))
     left_out = rule.n - whole.rank - rule.df
     return rule if _stand_apart(rows, rule, left_out) else _without(rows, robust.coef, inf)
+
+
+def _robust_fit(rows: Rows, factor: GramFactorisation, seed: int) -> Estimate:
+    if rows.totals.size > SAMPLED_FROM and factor.rank == rows.width <= COLUMNS:
+        found = solve_mm(Rows.of(draw_sample(rows, factor, seed)), EFFICIENCY, seed)
+        # How many rows lie on a plane is for all of them to say.
+        if found.exact is None:
+            return found
+    return solve_mm(rows, EFFICIENCY, seed, factor=factor)
 
 
 def _comes_of_ties(rows: Rows, factor: GramFactorisation, coef: Floats, plane: ExactFit, seed: int) -> bool:
@@ -164,7 +201,9 @@ def _stand_apart(rows: Rows, rule: OutlierRule, left_out: float) -> bool:
     """
     if rule.df < LEAST_DF:
         return False
-    return left_out <= 1 or rows.sweep(partial(_worst, rule), max) > _limit(rule.n, rule.df, BEYOND_DOUBT)
+    return left_out <= 1 or bool(
+        rows.sweep(partial(_worst, rule), max) > limit(rule.n, rule.df, BEYOND_DOUBT)
+    )
 
 
 def _worst(rule: OutlierRule, block: Block) -> float:
@@ -174,7 +213,7 @@ def _worst(rule: OutlierRule, block: Block) -> float:
 def _by_residuals(rows: Rows, coef: Floats) -> OutlierRule:
     """For a penalised fit with few rows for its terms: its residuals as a sample of one spread."""
     n = rows.totals.n
-    reach = _limit(n, n) * median_scale(rows, coef)
+    reach = limit(n, n) * median_scale(rows, coef)
     rss, far = rows.sweep(partial(squares_within, coef, reach))
     near = n - far
     # A fit that all but interpolates leaves no residuals to learn a spread from.
@@ -186,14 +225,6 @@ def _by_residuals(rows: Rows, coef: Floats) -> OutlierRule:
 def _silent(rows: Rows, note: Note) -> OutlierRule:
     zeros, nothing = np.zeros(rows.width), np.empty((rows.width, 0))
     return OutlierRule(zeros, nothing, 1.0, inf, rows.totals.n, (zeros, inf), inf, notes=(note,))
-
-
-def _limit(n: float, df: float, level: float = FALSE_ALARMS) -> float:
-    """The |t| that any of n rows passes with a chance of at most `level`."""
-    from scipy.special import ndtri, stdtrit
-
-    tail = level / (2 * max(n, 1.0))
-    return -float(ndtri(tail) if df == inf else stdtrit(df, tail))
 
 
 def _unweighted(block: Block) -> Block:

@@ -41,9 +41,9 @@ def row_measures(problem: Problem, estimate: Estimate) -> Callable[[Block], Tabl
 
 
 def row_table(
-    problem: Problem, estimate: Estimate, flags: Callable[[Block], Mask], *, flagged: bool
+    problem: Problem, estimate: Estimate, flags: Callable[[Block], Mask] | None, *, flagged: bool
 ) -> Table:
-    """The measures of every row, or only of those that are `flagged`."""
+    """The measures of every row, or only of those that are `flagged`. Without `flags`, in one sweep."""
     return stacked(problem.rows.sweep(partial(_table, row_measures(problem, estimate), flags, flagged)))
 
 
@@ -70,8 +70,10 @@ def influence(standardized: Floats, leverage: Floats, rank: int, df: float) -> T
 
 
 def _table(
-    measures: Callable[[Block], Table], flags: Callable[[Block], Mask], flagged: bool, block: Block
+    measures: Callable[[Block], Table], flags: Callable[[Block], Mask] | None, flagged: bool, block: Block
 ) -> list[Table]:
+    if flags is None:
+        return [measures(block)]
     outlier = flags(block)
     if flagged:
         block, outlier = block.subset(np.flatnonzero(outlier)), outlier[outlier]
@@ -82,6 +84,7 @@ def _measures(loss: Loss, estimate: Estimate, df: float | None, block: Block) ->
     table = places(block)
     residuals, factor, scale = block.residuals(estimate.coef), estimate.factor, estimate.scale
     fitted = block.fitted(estimate.coef) + block.centre[0, block.width]
+    fitted += 0.0 if block.offset is None else block.offset
     table |= {"observed": block.design.response(block.chunk), "fitted": fitted, "residual": residuals}
     if factor is not None and factor.rank:
         table["leverage"] = leverages(block, factor.whiten)

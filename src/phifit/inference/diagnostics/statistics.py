@@ -24,9 +24,14 @@ Statistics = dict[str, Any]
 def ordinary_statistics(
     rows: Rows, estimate: Estimate, errors: Covariance | None, response: int
 ) -> Statistics:
-    """R², adjusted R² and the test of all slopes, from the Gram matrix. Uncentred without an intercept."""
+    """R², adjusted R² and the test of all slopes, from the Gram matrix. Uncentred without an intercept.
+
+    An equation has none of them here: its Gram matrix holds the residuals in place of y.
+    """
     factor, first = estimate.factor, int(rows.basis.design.intercept)
     assert factor is not None
+    if rows.basis.design.origin is not None:
+        return {}
     n, y, slopes = rows.totals.n, rows.width + response, factor.rank - first
     rss, df = estimate.response(response).objective, n - factor.rank
     # Summing the explained squares, and not subtracting the residual ones, keeps a small R² accurate.
@@ -56,16 +61,17 @@ def ordinary_statistics(
 
 
 def likelihood(rows: Rows, rss: float, rank: int) -> Statistics:
-    """The Gaussian log-likelihood, and AIC and BIC with the scale as a parameter. Weights cost a sweep."""
-    n = rows.totals.n
+    """The Gaussian log-likelihood, and AIC and BIC, which count an estimated spread. Weights cost a sweep."""
+    n, known, rule = rows.totals.n, rows.weighting.known_spread, rows.weighting.rule
     if not (rss > 0 and n > rank):
         return {}
     log_weights = 0.0 if rows.weighting.weights is None else rows.sweep(_log_weights)
-    loglik = float(log_weights - n * (np.log(2 * np.pi * rss / n) + 1)) / 2
+    loglik = float(log_weights - n * np.log(2 * np.pi) - (rss if known else n * (np.log(rss / n) + 1))) / 2
+    parameters = rank + (0 if known else 3 if rule and rule.curve else 1)
     return {
         "loglik": loglik,
-        "aic": 2 * (rank + 1) - 2 * loglik,
-        "bic": float(np.log(n)) * (rank + 1) - 2 * loglik,
+        "aic": 2 * parameters - 2 * loglik,
+        "bic": float(np.log(n)) * parameters - 2 * loglik,
     }
 
 
@@ -82,9 +88,10 @@ def explained_share(problem: Problem, estimate: Estimate) -> Statistics:
     rows, loss, constant = problem.rows, problem.loss, 0.0
     if not loss.quadratic and (loss.has_scale or not loss.bounded_score):
         return {}
-    if rows.basis.design.intercept and loss.quadratic:
+    centred = rows.basis.design.intercept or rows.basis.design.origin is not None
+    if centred and loss.quadratic:
         constant = rows.sweep(_response_total) / rows.totals.total_weight
-    elif rows.basis.design.intercept:
+    elif centred:
         constant = float(order_statistics(rows, _response, [loss.level * rows.totals.total_weight])[0])
     fitted, null = rows.sweep(partial(_losses, loss, estimate.coef, constant))
     return {"r2" if loss.quadratic else "pseudo_r2": 1 - fitted / null} if null > 0 else {}

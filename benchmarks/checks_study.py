@@ -1,0 +1,177 @@
+"""How often the checks speak and rows are flagged: a seeded simulation, printed as in docs/diagnostics.md.
+
+    python benchmarks/checks_study.py [--runs 1000] [-k TEXT] [--loss l2 ...]
+
+The exit status is 1 if a rate is above its limit, or below its floor, by more than the simulation's error.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from zlib import crc32
+
+import numpy as np
+from scipy.signal import lfilter
+
+import phifit
+
+CODES = {"shape": "wrong_shape", "spread": "unequal_spread", "serial": "serial_correlation"}
+COLUMNS = (*CODES, "any flag", "outlier found")
+FALSE_ALARMS, FLAGS, FOUND = 0.02, 0.10, 0.95
+LOSSES = "l2", "l1", "q0.9", "huber", "mm", "e0.8", "l1.5", "linf"
+
+
+def even(rng, n):
+    return np.linspace(0.5, 10, n)
+
+
+def uniform(rng, n):
+    return rng.uniform(0.5, 10, n)
+
+
+def skewed(rng, n):
+    return 2 * rng.lognormal(size=n)
+
+
+def dilutions(rng, n):
+    """Six standards, each five times the last."""
+    return np.repeat(4.6 * 5.0 ** np.arange(6), n // 6)
+
+
+def standards(rng, n):
+    return np.tile(np.linspace(0.5, 10, 6), n // 6)
+
+
+def line(x):
+    return 1 + 2 * x
+
+
+def bent(x):
+    return 1 + 2 * x - 0.08 * x**2
+
+
+def saturating(x):
+    return 20 * x / (4 + x)
+
+
+def plateau(x):
+    return 2 * x - np.logaddexp(0, 4 * (x - 7.5)) / 2
+
+
+def normal(rng, n):
+    return rng.standard_normal(n)
+
+
+def heavy(rng, n):
+    return rng.standard_t(3, n)
+
+
+def lopsided(rng, n):
+    return rng.exponential(size=n) - 1
+
+
+def drifting(correlation, rng, n):
+    return lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], rng.standard_normal(n + 100))[100:]
+
+
+@dataclass(frozen=True)
+class Study:
+    """y = curve(x) + (constant + share · curve(x)) · noise, fitted by a line. `faults` may be spoken of."""
+
+    name: str
+    n: int
+    inputs: Callable = uniform
+    curve: Callable = line
+    constant: float = 0.2
+    share: float = 0.0
+    noise: Callable = normal
+    others: int = 0
+    by_y: bool = False
+    faults: tuple[str, ...] = field(default=())
+
+    def data(self, rng, outlier):
+        """The columns, and the row that was moved by 10σ."""
+        x, extra = self.inputs(rng, self.n), rng.uniform(0, 2, (self.others, self.n))
+        level = self.curve(x) + extra.sum(axis=0)
+        noise, row = self.noise(rng, self.n), rng.integers(self.n)
+        noise[row] = rng.choice([-10, 10]) if outlier else noise[row]
+        y = level + (self.constant + self.share * level) * noise
+        order = np.argsort(y) if self.by_y else np.arange(self.n)
+        columns = {"y": y, "x": x} | {f"z{j}": values for j, values in enumerate(extra)}
+        return {name: values[order] for name, values in columns.items()}, int(np.argmax(order == row))
+
+    def rates(self, loss, runs):
+        rng, counts = np.random.default_rng(crc32(f"{self.name} {self.n}".encode())), np.zeros(len(COLUMNS))
+        for _ in range(runs):
+            fit = phifit.fit("y ~ .", self.data(rng, False)[0], loss=loss)
+            said = {note.code for note in fit.notes}
+            data, row = self.data(rng, True)
+            found = row in flagged(phifit.fit("y ~ .", data, loss=loss, se=None))
+            counts += [*(code in said for code in CODES.values()), flagged(fit).size > 0, found]
+        return dict(zip(COLUMNS, counts / runs, strict=True))
+
+    def misses(self, rates, runs):
+        """Flags are promised for normal errors, and finding the outlier for 20 rows or more."""
+        excess = {name: rates[name] - FALSE_ALARMS for name in CODES if name not in self.faults}
+        excess |= {"any flag": rates["any flag"] - FLAGS} if self.noise is normal else {}
+        excess |= {"outlier found": FOUND - rates["outlier found"]} if self.n >= 20 else {}
+        limits = {"any flag": FLAGS, "outlier found": 1 - FOUND}
+        return [name for name in excess if excess[name] > 2 * np.sqrt(limits.get(name, FALSE_ALARMS) / runs)]
+
+
+def flagged(fit):
+    return fit.row_columns(flagged=True)["row"]
+
+
+PROPORTIONAL = partial(Study, constant=0.0, share=0.12, faults=("spread",))
+BENT = partial(Study, inputs=even, curve=bent, faults=("shape",))
+STUDIES = [
+    *(Study("clean", n) for n in (10, 30, 200, 5000)),
+    Study("clean, sorted by x", 30, even),
+    Study("clean, sorted by y", 100, constant=3.0, by_y=True),
+    Study("clean, skewed x", 60, skewed),
+    Study("clean, replicates", 30, standards),
+    Study("clean, 6 inputs", 100, others=5),
+    Study("clean, heavy tails", 100, noise=heavy),
+    Study("clean, skewed errors", 100, noise=lopsided),
+    PROPORTIONAL("proportional, dilutions", 24, dilutions),
+    *(PROPORTIONAL("proportional", n) for n in (15, 30, 200, 5000)),
+    PROPORTIONAL("proportional, skewed x", 60, skewed),
+    PROPORTIONAL("proportional, replicates", 30, standards),
+    PROPORTIONAL("proportional, 4 inputs", 200, others=3),
+    *(BENT("bent", n) for n in (12, 30, 200)),
+    BENT("bent, little noise", 50, constant=0.01),
+    BENT("bent, replicates", 30, inputs=standards),
+    BENT("bent, 4 inputs", 200, others=3),
+    BENT("saturating", 50, curve=saturating),
+    BENT("plateau", 50, curve=plateau),
+    BENT("bent and proportional", 100, constant=0.0, share=0.03, faults=("shape", "spread")),
+    *(
+        Study(f"AR(1) of {correlation}", n, even, noise=partial(drifting, correlation), faults=("serial",))
+        for correlation, n in ((0.5, 100), (0.85, 100), (0.5, 500))
+    ),
+]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("-k", default="", help="only the cases whose name holds this")
+    parser.add_argument("--loss", nargs="+", default=LOSSES)
+    options, failed = parser.parse_args(), False
+    print("| Loss | Data | Rows |", " | ".join(COLUMNS), "|\n" + "|---" * (3 + len(COLUMNS)) + "|")
+    for loss in options.loss:
+        for study in (one for one in STUDIES if options.k in f"{one.name} {one.n}"):
+            runs = options.runs if study.n < 1000 else max(options.runs // 5, 1)
+            rates = study.rates(loss, runs)
+            missed = study.misses(rates, runs)
+            cells = [f"{rate:.1%}" + " (missed)" * (name in missed) for name, rate in rates.items()]
+            print(f"| {loss} | {study.name} | {study.n:,} |", " | ".join(cells), "|", flush=True)
+            failed |= bool(missed)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,106 @@
+"""Whether a fit may have outliers, which is cheap to learn; and whether those that are flagged pull on it."""
+
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.inference.diagnostics.pattern import limit
+from phifit.inference.diagnostics.per_row import influence
+from phifit.linalg.whitening import leverages, scaled, weighted_residuals
+from phifit.objective.estimate import Estimate
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+
+if TYPE_CHECKING:
+    from phifit.inference.diagnostics.outliers import OutlierRule
+
+#: Rows are influential if their Cook's distance exceeds this, and a residual is one that only
+#: `FALSE_ALARMS` of clean data sets would have. The distance alone flags most small data sets.
+INFLUENTIAL, FALSE_ALARMS = 0.5, 0.01
+#: A residual that this share of clean data sets have is cause for a robust search.
+SUSPECT = 0.1
+#: So is this share of rows at this many median deviations in x, where they could hide one another.
+REMOTE_SHARE, REMOTE_MADS = 0.01, 6.0
+NAMED_ROWS = 10
+
+
+class Named(NamedTuple):
+    """How many rows there are, and the size, position and place of the worst few of each block."""
+
+    total: int
+    worst: list[tuple[float, int, str]]
+
+    @classmethod
+    def of(cls, block: Block, at: Ints, sizes: Floats) -> "Named":
+        order = np.argsort(-sizes, kind="stable")[:NAMED_ROWS]
+        places = map(block.chunk.place, at[order].tolist())
+        found = zip(sizes[order].tolist(), block.chunk.positions_at(at[order]).tolist(), places, strict=True)
+        return cls(at.size, list(found))
+
+    def shown(self) -> dict[int, str]:
+        """The place of each of the worst, by position, in the order of the data."""
+        return dict(sorted(one[1:] for one in sorted(self.worst, reverse=True)[:NAMED_ROWS]))
+
+
+class Screen(NamedTuple):
+    """The number of suspect rows, and the rows that are influential each by itself."""
+
+    suspects: int
+    influential: Named
+
+
+def screen(estimate: Estimate, n: float, response: int, block: Block) -> Screen:
+    """By the studentised residuals of least squares on the same columns, whatever the loss."""
+    factor = estimate.factor
+    assert factor is not None
+    df, rank = n - factor.rank, factor.rank
+    errors = weighted_residuals(block, block.residuals(factor.coef[response], response))
+    errors /= np.sqrt(factor.rss[response] / df)
+    leverage, least = leverages(block, factor.whiten), limit(n, df - 1, SUSPECT) ** 2
+    at = np.flatnonzero(np.square(errors) > least * df / (df - 1 + least) * (1 - leverage))
+    at = at[leverage[at] < 1]
+    measures = influence(errors[at], leverage[at], rank, df)
+    distances = measures["cooks_distance"]
+    pulling = (distances > INFLUENTIAL) & (np.abs(measures["studentized"]) > limit(n, df - 1, FALSE_ALARMS))
+    return Screen(at.size, Named.of(block, at[pulling], distances[pulling]))
+
+
+def has_remote_rows(phi: Floats) -> bool:
+    return bool(np.mean(deviations(phi) > REMOTE_MADS) > REMOTE_SHARE)
+
+
+def deviations(phi: Floats) -> Floats:
+    """Each row's greatest distance from the median, in median deviations, along a column or principal axis.
+
+    Rows that are far out together share their leverage, but cannot hide from a median.
+    """
+    varying = phi[:, np.ptp(phi, axis=0) > 0]
+    standard = (varying - varying.mean(axis=0)) / varying.std(axis=0)
+    views = np.hstack([phi, standard @ np.linalg.eigh(standard.T @ standard)[1]])
+    distances = np.abs(views - np.median(views, axis=0))
+    spreads = np.median(distances, axis=0)
+    return (distances[:, spreads > 0] / spreads[spreads > 0]).max(axis=1, initial=0.0)
+
+
+class Flagged(NamedTuple):
+    """The flagged rows, the positions of all of them, and whether they move least squares by much."""
+
+    rows: Named
+    positions: Ints
+    pulling: bool
+
+
+def flagged_rows(rows: Rows, rule: "OutlierRule") -> Flagged:
+    """Their pull is Cook's distance for leaving them all out, which none of them can mask."""
+    named, positions, pull = rows.sweep(partial(_flagged, rule))
+    moved = np.square(pull @ rule.whiten).sum() > INFLUENTIAL * rule.whiten.shape[1] * rule.rss / rule.df
+    sure = named.total and max(named.worst)[0] > limit(rule.n, rule.df, FALSE_ALARMS)
+    return Flagged(named, np.concatenate(positions), bool(sure and (not rule.rss or moved)))
+
+
+def _flagged(rule: "OutlierRule", block: Block) -> tuple[Named, list[Ints], Floats]:
+    block = block.subset(np.flatnonzero(rule.flags(block)))
+    pull = block.transposed(scaled(block.residuals(rule.coef), block.total_weight))
+    return Named.of(block, np.arange(block.size), np.abs(rule.scores(block))), [block.positions()], pull

@@ -1,0 +1,114 @@
+"""The checks of one response's rows, from the sweep to the notes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Mask
+from phifit.errors import OptionError
+from phifit.inference.covariance import is_exact
+from phifit.inference.diagnostics.advice import Adviser, influence_note
+from phifit.inference.diagnostics.assumptions import Findings, examine
+from phifit.inference.diagnostics.influence import Screen, flagged_rows, has_remote_rows, screen
+from phifit.inference.diagnostics.pattern import learn_pattern, limit
+from phifit.inference.diagnostics.regression import regress
+from phifit.inference.diagnostics.survey import Survey, Surveyor
+from phifit.inference.serial import time_of
+from phifit.models.linear import LinearModel
+from phifit.notes import Note
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
+from phifit.rows.block import Block
+from phifit.rows.residuals import NORMAL_MAD
+
+if TYPE_CHECKING:
+    from phifit.inference.diagnostics.outliers import OutlierRule
+
+#: A sample of this size shows every flaw that is large enough to be spoken of.
+SURVEY_ROWS = 2000
+#: Residuals below this share of y's size are rounding, in which any pattern is an artefact.
+ROUNDING = 1e-13
+
+
+class Review(NamedTuple):
+    notes: tuple[Note, ...]
+    #: Whether any row is flagged as an outlier.
+    flagged: bool
+
+
+def review(
+    problem: Problem,
+    estimate: Estimate,
+    model: LinearModel,
+    errors: Covariance | None,
+    rule: "Callable[[], OutlierRule] | None",
+    response: int,
+) -> Review:
+    """One sweep, unless it gives cause to search for outliers by the `rule`, or for other errors."""
+    rows, loss, factor, own = problem.rows, problem.loss, estimate.factor, estimate.response(response)
+    whiten, weighted = factor.whiten if factor else None, loss.weights_are_precisions
+    surveyor = Surveyor.of(rows, own.coef, whiten, weighted=weighted, response=response)
+    try:
+        time, ordered = time_of(rows), rows.weighting.cluster is None and rows.weighting.counts is None
+    except OptionError:
+        time, ordered = None, False
+    surveyor = replace(surveyor, time=time, cluster=rows.weighting.cluster)
+    exact = factor and not problem.regularised and is_exact(factor, factor.rss[response], response)
+    if exact or rows.totals.n - estimate.df < 2:
+        return Review((), False)
+    screening = None
+    if factor and factor.rank and factor.rss[response] > 0 and rows.totals.n - factor.rank > 1:
+        screening = partial(screen, estimate, rows.totals.n, response)
+    parts, screened = rows.sweep(
+        partial(_visit, surveyor.drawing(rows, SURVEY_ROWS, problem.seed), screening)
+    )
+    survey = surveyor.joined(parts, rows, SURVEY_ROWS)
+    trusted, notes, flagged = _near(survey), tuple[Note, ...](), None
+    pattern = learn_pattern(survey, trusted) if _can_show(problem, own, survey) else None
+    suspect = (screened and screened.suspects) or not trusted.all() or not (pattern and pattern.is_plain)
+    if rule and (suspect or not loss.convex or has_remote_rows(survey.phi)):
+        flagged, notes = flagged_rows(rows, rule()), rule().notes
+        unflagged = ~np.isin(survey.positions, flagged.positions)
+        if pattern and not np.array_equal(survey.positions[unflagged], pattern.trusted):
+            pattern = learn_pattern(survey, unflagged, settled=True)
+    findings = examine(survey, pattern, loss, ordered=ordered) if pattern else Findings()
+    notes = (*Adviser(problem, estimate, model, errors, surveyor, survey).notes(findings), *notes)
+    if not loss.bounded_score:
+        alone = screened.influential if screened and loss.quadratic else None
+        if flagged and flagged.pulling:
+            notes += (influence_note(flagged.rows, alone),)
+        elif not flagged and screened and screened.influential.total and not any(findings[:2]):
+            notes += (influence_note(screened.influential, alone),)
+    elif loss.convex and not findings.bend:
+        from phifit.inference.diagnostics.bad_leverage import bad_leverage_notes
+
+        notes += bad_leverage_notes(problem, estimate)
+    if rows.responses > 1:
+        notes = tuple(Note(one.code, f"Response {response}: ", one, **one.fields) for one in notes)
+    return Review(notes, bool(flagged and flagged.rows.total))
+
+
+def _visit(
+    draw: Callable[[Block], list[Survey]], screening: Callable[[Block], Screen] | None, block: Block
+) -> tuple[list[Survey], Screen | None]:
+    return draw(block), screening(block) if screening else None
+
+
+def _can_show(problem: Problem, estimate: Estimate, survey: Survey) -> bool:
+    """Whether the residuals are more than rounding, and more than what a penalty makes of too few rows."""
+    if estimate.exact is not None or (problem.penalised and 2 * estimate.df > problem.rows.totals.n):
+        return False
+    return bool(np.median(np.abs(survey.residuals)) > ROUNDING * np.median(np.abs(survey.y)))
+
+
+def _near(survey: Survey) -> Mask:
+    """A first guess at the rows to trust: those that are not far out among the residuals."""
+    columns, values = survey.phi * survey.roots[:, None], survey.residuals * survey.roots
+    errors = values - columns @ regress(columns, values).coef
+    sizes = np.abs(errors - np.median(errors))
+    near = sizes <= limit(survey.size, survey.size / 2) * np.median(sizes) / NORMAL_MAD
+    return near if near.sum() > survey.phi.shape[1] + 3 else np.ones(survey.size, bool)

@@ -1,0 +1,144 @@
+"""A fit's rows as the checks see them: residuals, with the columns and axes along which they may vary."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints, Mask
+from phifit.compiled.hashing import stream, uniform
+from phifit.data.source import Labels
+from phifit.rows.block import Block
+from phifit.rows.residuals import root_weights, row_counts
+from phifit.rows.rows import Rows
+
+#: A wider Φ is stood in for by the fitted value and the inputs, so that no check costs rows · columns².
+COLUMNS = 64
+#: The numeric inputs that are looked along, beside the fitted value.
+INPUTS = 24
+#: A sample is made of runs of this many rows, which keeps neighbours together.
+RUN = 16
+
+
+class Survey(NamedTuple):
+    """One entry per row. `axes` holds the numeric inputs and, last, the fitted value.
+
+    Rows with equal `keys` are replicates. `residuals` are not weighted: times `roots` they should have one
+    spread. `times` and `clusters` are 0 where the fit has none.
+    """
+
+    phi: Floats
+    axes: Floats
+    residuals: Floats
+    roots: Floats
+    y: Floats
+    keys: Floats
+    times: Floats
+    clusters: Floats
+    positions: Ints
+    counts: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.y)
+
+    def along(self, direction: Floats) -> Floats:
+        """[axes | Φ]·direction."""
+        return self.axes @ direction[: self.axes.shape[1]] + self.phi @ direction[self.axes.shape[1] :]
+
+    def take(self, index: Ints | Mask) -> "Survey":
+        return Survey._make(values[index] for values in self)
+
+
+@dataclass(frozen=True, eq=False)
+class Surveyor:
+    """Reads blocks about the fit `coef`. `turn` takes Φ to well-conditioned columns; None for a wide Φ."""
+
+    coef: Floats
+    turn: Floats | None
+    inputs: tuple[str, ...]
+    weighted: bool
+    response: int = 0
+    time: str | None = None
+    cluster: str | None = None
+
+    @classmethod
+    def of(
+        cls, rows: Rows, coef: Floats, whiten: Floats | None, *, weighted: bool, response: int = 0
+    ) -> "Surveyor":
+        design = rows.basis.design
+        numeric = [name for name, one in design.types.items() if one.kind != "label"]
+        inputs = tuple(name for name in numeric if name not in design.levels)[:INPUTS]
+        turn = None
+        if whiten is not None and 0 < whiten.shape[1] <= COLUMNS:
+            turn = whiten
+        elif whiten is None and rows.width <= min(COLUMNS, rows.totals.size / 2):
+            turn = np.eye(rows.width)
+        return cls(coef, turn, inputs, weighted, response)
+
+    def __call__(self, block: Block) -> Survey:
+        columns, zeros = block.chunk.columns, np.zeros(block.size)
+        if block.design.stacked and self.inputs:
+            matrix = columns["X"][:, :INPUTS]
+            inputs = [matrix if isinstance(matrix, np.ndarray) else matrix.toarray()]
+        else:
+            inputs = [columns[name] for name in self.inputs]
+        y, residuals = block.design.response(block.chunk), block.residuals(self.coef, self.response)
+        y, keys = y if y.ndim == 1 else y[:, self.response], replicate_keys(block)
+        axes = np.column_stack([*inputs, y - residuals])
+        return Survey(
+            np.column_stack([zeros + 1, axes]) if self.turn is None else block.product(self.turn),
+            axes,
+            residuals,
+            root_weights(block) if self.weighted else zeros + 1,
+            y,
+            keys,
+            zeros if self.time is None else columns[self.time],
+            zeros if self.cluster is None else _numbers(columns[self.cluster]),
+            block.positions(),
+            row_counts(block),
+        )
+
+    def sample(self, rows: Rows, size: int, seed: int) -> Survey:
+        """All rows, or about `size` of them, in one sweep."""
+        return self.joined(rows.sweep(self.drawing(rows, size, seed)), rows, size)
+
+    def drawing(self, rows: Rows, size: int, seed: int) -> Callable[[Block], list[Survey]]:
+        """The function that `sample` sweeps with."""
+        return partial(self._drawn, size / rows.totals.size, stream(seed, "survey"))
+
+    @staticmethod
+    def joined(parts: list[Survey], rows: Rows, size: int) -> Survey:
+        """What was drawn, with each row repeated as its count says."""
+        found = Survey._make(map(np.concatenate, zip(*parts, strict=True)))
+        if rows.weighting.counts is not None:
+            ends = np.cumsum(found.counts) * min(size / found.counts.sum(), 1.0)
+            found = found.take(np.arange(found.size).repeat(np.diff(ends.round(), prepend=0).astype(int)))
+        # y − r keeps the rounding of y, which would put replicates in the order of their residuals.
+        _, first, group = np.unique(found.keys, return_index=True, return_inverse=True)
+        found.axes[:, -1] = found.axes[first[group], -1]
+        return found
+
+    def _drawn(self, chance: float, key: int, block: Block) -> list[Survey]:
+        if chance < 1 and block.size:
+            positions = block.positions()
+            runs = np.arange(positions[0] // RUN, positions[-1] // RUN + 1)
+            wanted = (RUN * runs[uniform(runs, key) < chance, None] + np.arange(RUN)).ravel()
+            at = np.searchsorted(positions, wanted).clip(max=block.size - 1)
+            block = block.subset(at[positions[at] == wanted])
+        return [self(block)]
+
+
+def replicate_keys(block: Block) -> Floats:
+    """A number that rows share if they share Φ, and otherwise only by a chance of about 1e-15."""
+    return block.fitted(uniform(np.arange(block.width), stream(0, "replicates")))
+
+
+def _numbers(column: Floats | Labels) -> Floats:
+    """Labels as numbers that do not depend on a chunk's own codes."""
+    if not isinstance(column, Labels):
+        return column
+    return np.array([crc32(column.levels[code].encode()) for code in column.codes.tolist()], float)
