@@ -76,6 +76,10 @@ def ingredients(value: object, seen: set[object]) -> Iterator[object]:
             seen.add(value)
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             yield from ingredients((value.__code__, value.__defaults__, *cells, *_globals_of(value)), seen)
+    elif isinstance(value, type) and value.__module__.partition(".")[0] == "phifit":
+        yield repr(value)
+        methods = (getattr(member, "__func__", member) for member in vars(value).values())
+        yield from ingredients(tuple(each for each in methods if isinstance(each, FunctionType)), seen)
     elif isinstance(value, CodeType):
         yield value.co_code, value.co_names, value.co_varnames
         yield from ingredients(value.co_consts, seen)

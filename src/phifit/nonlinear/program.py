@@ -1,18 +1,19 @@
 """An equation's right side, ready to give its values and exact derivatives."""
 
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.expressions.syntax import Node
+from phifit.nonlinear.graph import Graph, Listing, Value, derivatives
 
 
 class Slot(NamedTuple):
-    """A parameter as written. With `by`, it has a value for each level of that column, from `first` on in θ."""
+    """A parameter as written. It has `size` values in θ from `first` on: one, or one a level of `by`."""
 
     name: str
     by: str | None
@@ -21,14 +22,22 @@ class Slot(NamedTuple):
 
 
 class Program:
+    """`size` counts the values in θ, and `inputs` names the numeric columns."""
+
     def __init__(self, tree: Node, levels: tuple[tuple[str, int], ...]) -> None:
-        self.tree = tree
         nodes = [node for node in tree.walk() if node.kind == "parameter"]
         by = {node.value: node.args[0].value if node.args else None for node in nodes}
         sizes = [dict(levels)[column] if column else 1 for column in by.values()]
+        self.tree, self.size = tree, sum(sizes)
         self.slots = tuple(map(Slot, by, by.values(), accumulate(sizes, initial=0), sizes))
-        self.size = sum(sizes)
-        self.inputs = tuple(name for name in tree.columns() if name not in by.values())
+        self.factors = tuple(dict.fromkeys(filter(None, by.values())))
+        #: The tree with no levels, and the slot of each value in θ.
+        self.pooled = tree.rewritten(
+            lambda node: node._replace(args=()) if node.kind == "parameter" else node
+        )
+        self.slot_of = np.repeat(np.arange(len(sizes)), sizes)
+        self.inputs = self.pooled.columns()
+        self._tabulation, self.sweeps = cache(self._list_values), cache(self._list_sweeps)
 
     @staticmethod
     def of(tree: Node, levels: Mapping[str, int] | None = None) -> "Program":
@@ -36,57 +45,78 @@ class Program:
         return _cached(tree, tuple((levels or {}).items()))
 
     def evaluate(
-        self, theta: Floats, columns: Mapping[str, Floats], codes: Mapping[str, Ints] | None = None,
-        *, jacobian: bool = True,
-    ) -> tuple[Floats, Floats]:  # fmt: skip
-        """The value in each row, and a row of derivatives for each slot. Both are NaN outside the domain."""
-        from scipy import special
+        self,
+        theta: Floats,
+        columns: Mapping[str, Floats],
+        codes: Mapping[str, Ints] | None = None,
+        *,
+        jacobian: bool = True,
+    ) -> tuple[Floats, Floats]:
+        """The value in each row, which is NaN outside the domain, and a row of derivatives for each slot."""
+        theta, codes = np.ascontiguousarray(theta, float), codes or {}
+        read = [columns[name] for name in self.inputs]
+        if self.factors:
+            read += [theta[slot.first + codes[slot.by]] for slot in self.slots if slot.by]
+            theta = theta[[slot.first for slot in self.slots]]
+        out = self._tabulation(jacobian).tabulate(read, len((*read, *columns.values(), [0])[0]), theta)
+        return out[0], out[1:]
 
-        size = len(next(iter({**columns, **(codes or {})}.values())))
-        unit = np.eye(len(self.slots))[:, :, None]
-        slopes: dict[str, Any] = {
-            "exp": np.exp, "log": lambda u: 1 / u, "log2": lambda u: 1 / u / np.log(2),
-            "log10": lambda u: 1 / u / np.log(10), "log1p": lambda u: 1 / (1 + u), "expm1": np.exp,
-            "sqrt": lambda u: 0.5 / np.sqrt(u), "abs": np.sign, "sin": np.cos, "cos": lambda u: -np.sin(u),
-            "tan": lambda u: np.cos(u) ** -2, "arctan": lambda u: 1 / (1 + u * u), "sinh": np.cosh,
-            "cosh": np.sinh, "tanh": lambda u: np.cosh(u) ** -2,
-            "erf": lambda u: 2 / np.sqrt(np.pi) * np.exp(-u * u),
-        }  # fmt: skip
+    @cached_property
+    def linear(self) -> tuple[int, ...]:
+        """The most slots in which the equation is linear all at once; of equal sets, the outermost."""
+        value = self._value(Graph())
+        slopes = derivatives(value, value.graph.lift(1), len(self.slots))
+        depths = _depths(self.pooled, 0)
+        alone = [j for j, slope in enumerate(slopes) if j not in slope.slots]
+        alone.sort(key=lambda j: depths[self.slots[j].name])
+        sets: list[list[int]] = [[]]
+        for first in alone:
+            sets.append(chosen := [first])
+            chosen.extend(j for j in alone if j != first and slopes[j].slots.isdisjoint(chosen))
+        return tuple(sorted(max(sets, key=len)))
 
-        def times(slope: Any, change: Any) -> Any:
-            return np.where((change == 0) | (slope == 0), 0.0, slope * change)
+    @cached_property
+    def roles(self) -> Ints:
+        """The order in which to eliminate θ's values, then whether each is linear.
 
-        def walk(node: Node) -> Any:
-            if node.kind in ("number", "column"):
-                return np.float64(node.value) if node.kind == "number" else columns[node.value], 0 * unit[0]
-            if node.kind == "parameter":
-                j, slot = next(each for each in enumerate(self.slots) if each[1].name == node.value)
-                return theta[slot.first + (codes[slot.by] if codes and slot.by else 0)], unit[j]
-            (u, du), *rest = map(walk, node.args)
-            if node.kind == "minus":
-                return -u, -du
-            if node.kind == "power":
-                v, dv = rest[0]
-                return u**v, times(v * u ** (v - 1), du) + times(times(u**v, np.log(u)), dv)
-            if (name := node.function) in ("maximum", "minimum"):
-                v, dv = rest[0]
-                return getattr(np, name)(u, v), np.where((u > v) == (name == "maximum"), du, dv)
-            if name == "I":
-                return u, du
-            if name:
-                return getattr(special if name == "erf" else np, name)(u), times(slopes[name](u), du)
-            for sign, (v, dv) in zip(node.value, rest, strict=True):
-                if sign in "+-":
-                    u, du = (u + v, du + dv) if sign == "+" else (u - v, du - dv)
-                elif sign == "*":
-                    u, du = u * v, times(v, du) + times(u, dv)
-                else:
-                    u, du = u / v, times(1 / v, du - times(u / v, dv))
-            return u, du
+        Values for levels come first, since they fill nothing in.
+        """
+        linear, shared = np.isin(self.slot_of, self.linear), np.array([not slot.by for slot in self.slots])
+        return np.concatenate([np.lexsort((~linear, shared[self.slot_of])), linear]).astype(np.int64)
 
-        with np.errstate(all="ignore"):
-            value, change = walk(self.tree)
-        return value + np.zeros(size), (change + np.zeros(size))[: len(self.slots) * jacobian]
+    def _value(self, graph: Graph) -> Value:
+        leaves = {("column", name): graph.leaf("column", j) for j, name in enumerate(self.inputs)}
+        leaves |= {("parameter", slot.name): graph.leaf("slot", j) for j, slot in enumerate(self.slots)}
+        return graph.read(self.pooled, lambda node: leaves[node.kind, node.value])
+
+    def _list_values(self, jacobian: bool) -> Listing:
+        """The values of a slot with levels come as a further column."""
+        graph = Graph()
+        indexed = [j for j, slot in enumerate(self.slots) if slot.by]
+        for column, j in enumerate(indexed, len(self.inputs)):
+            graph.alias("slot", j, graph.leaf("column", column))
+        value = self._value(graph)
+        return Listing.of([value, *derivatives(value, graph.lift(1), len(self.slots) * jacobian)])
+
+    def _list_sweeps(self, weighted: bool) -> tuple[Listing, Listing]:
+        """√w·[J | r], with all slots and with the linear ones. After the inputs come the columns y and w."""
+        value, count = self._value(graph := Graph()), len(self.slots)
+        y, weight = (graph.leaf("column", len(self.inputs) + j) for j in range(2))
+        root = weight.call("sqrt") if weighted else graph.lift(1)
+        columns = [*derivatives(value, root, count), (y - value) * root]
+
+        def listing(slots: Sequence[int]) -> Listing:
+            return Listing.of([columns[j] for j in slots], slots)
+
+        return listing(range(count + 1)), listing([*self.linear, count])
+
+
+def _depths(node: Node, depth: int) -> dict[str, int]:
+    """How many sums and functions each parameter first stands in."""
+    found = {node.value: depth} if node.kind == "parameter" else {}
+    for arg in node.args:
+        found = _depths(arg, depth + (node.kind not in ("product", "minus"))) | found
+    return found
 
 
 _cached = lru_cache(maxsize=256)(Program)

@@ -1,47 +1,47 @@
-"""The least-squares optimum of an equation, with no starting values."""
+"""The least-squares optimum of an equation, with no start, for any number of rows, levels or groups."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints, Mask
+from phifit.data.threads import map_merge
+from phifit.expressions.syntax import Node
+from phifit.nonlinear.descent import EXACT, MAX_TRIALS, ONLY, Descent, Optimum, Points
+from phifit.nonlinear.descent import descend as descend
+from phifit.nonlinear.explore import Effort, Explorer, plan_of
 from phifit.nonlinear.program import Program
-from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.sample import Sample, binned, thinned
+
+#: Up to this many rows, the search sees them all.
+_FEW_ROWS = 2000
+#: Rows to put in bins, and rows to take as they are. The next size is tried only while some term is not
+#: evident.
+_BINNED_SIZES, _SAMPLE_SIZES = (1 << 14, 1 << 62), (1 << 10, 1 << 13, 1 << 16)
+#: A term is evident if its sum of squares is this many residual variances.
+_EVIDENT = 400
+#: Optima are kept if their loss is within this factor of the least, and differ if their losses do by this
+#: share.
+_RIVAL, _SAME = 1.5, 1e-6
+_MAX_OPTIMA = 4
+#: On many rows, a step of 1e-5 standard errors changes no digit that matters, and costs a sweep.
+_SETTLED = 1e-10
+_GROUPS_AT_ONCE = 1024
+#: A group's first search draws this many points for each nonlinear parameter. It is enough if two descents
+#: agree and leave less than this share of the variance.
+_QUICK_DRAWS, _CLEAR = 8, 0.1
 
 
-class Optimum(NamedTuple):
-    """Where a descent ended, its Σ w·r², and whether it came to rest there."""
+class GroupOptima(NamedTuple):
+    """An `Optimum` for each group, along the first axis. With no point in the domain, its loss is infinite."""
 
     theta: Floats
-    objective: float
-    converged: bool
-
-
-def descend(
-    program: Program, sample: Sample, start: Floats, lower: Floats | None = None, upper: Floats | None = None
-) -> Optimum:
-    """The local optimum below `start`. Equal bounds fix a value. Outside the domain the objective is infinite."""
-    from scipy.optimize import least_squares
-
-    lower = np.full(program.size, -np.inf) if lower is None else lower
-    upper = np.full(program.size, np.inf) if upper is None else upper
-    theta, free = np.clip(start, lower, upper), lower < upper
-    root = np.ones(len(sample.y)) if sample.weights is None else np.sqrt(sample.weights)
-
-    def residuals(values: Floats) -> Floats:
-        theta[free] = values
-        return root * (program.evaluate(theta, sample.columns, sample.codes)[0] - sample.y)
-
-    with np.errstate(all="ignore"):
-        try:
-            found = least_squares(
-                residuals, theta[free], "3-point", (lower[free], upper[free]), x_scale="jac",
-                ftol=1e-15, xtol=1e-15, gtol=1e-15, max_nfev=60,
-            )  # fmt: skip
-        except ValueError:
-            return Optimum(theta, np.inf, False)
-    theta[free] = found.x
-    return Optimum(theta, 2 * found.cost, found.status > 0)
+    objective: Floats
+    converged: Mask
+    gram: Floats
 
 
 def search(
@@ -53,10 +53,234 @@ def search(
     seed: int = 0,
 ) -> list[Optimum]:
     """The best few distinct optima, best first; none if no trial was inside the domain. A hint may be NaN."""
-    rng, found = np.random.default_rng(seed), []
-    x = np.abs(sample.columns[program.inputs[0]]).mean() if program.inputs else 1.0
-    for _ in range(12):
-        start = rng.choice([1, 1, x, 1 / x, sample.y.max()], program.size) * rng.uniform(0.3, 2, program.size)
-        start = start if hints is None else np.where(np.isnan(hints), start, hints)
-        found.append(descend(program, sample, start, lower, upper))
-    return sorted((each for each in found if each.objective < np.inf), key=lambda each: each.objective)[:1]
+    rng, count = np.random.default_rng(seed), len(sample.y)
+    hints = None if hints is None or np.isnan(hints).all() else hints
+    descent = Descent(program, sample, lower, upper)
+    with np.errstate(all="ignore"):
+        if count <= _FEW_ROWS:
+            return _finished(descent, _explored(descent, hints, rng), EXACT)
+        return _search_many_rows(descent, hints, rng)
+
+
+def _explored(
+    descent: Descent, hints: Floats | None, rng: np.random.Generator, whole: Sample | None = None
+) -> Floats:
+    """The best few distinct points that the search finds on all of the descent's rows."""
+    program = descent.program
+    if len(program.linear) == len(program.slots):
+        return np.zeros((1, program.size))
+    explorer = Explorer(descent, rng, whole)
+    effort = Effort.of(explorer.plan)
+    chains = np.zeros(effort.chains, np.int64)
+    ends = [explorer.first_round(chains, effort.draws)]
+    if hints is not None:
+        ends.append(explorer.first_round(ONLY, effort.draws // 2, hints))
+    if not np.isfinite(ends[0].loss[0, 0]):
+        ends.append(explorer.first_round(ONLY, 32 * effort.draws))
+    if effort.patience:
+        best = Points(*(np.concatenate([each[:, 0] for each in part]) for part in zip(*ends, strict=True)))
+        ends += explorer.improved(np.zeros(len(best.loss), np.int64), best, effort)
+    theta = np.concatenate([end.theta.reshape(-1, program.size) for end in ends])
+    theta = theta[_distinct(np.concatenate([end.loss.ravel() for end in ends]))]
+    return _by_levels(descent, theta, hints, rng) if program.factors and len(theta) else theta
+
+
+def _distinct(losses: Floats, within: float = _RIVAL) -> list[int]:
+    """Equivalent optima have one loss, so losses tell optima apart where parameters could not."""
+    chosen, last, values = list[int](), -1.0, losses.tolist()
+    for k in losses.argsort(kind="stable").tolist():
+        if (
+            len(chosen) == _MAX_OPTIMA
+            or values[k] == np.inf
+            or (chosen and values[k] > within * values[chosen[0]])
+        ):
+            break
+        if values[k] > last * (1 + _SAME):
+            chosen.append(k)
+            last = values[k]
+    return chosen
+
+
+def _finished(
+    descent: Descent, theta: Floats, tolerance: float, within: float = _RIVAL, trials: int = MAX_TRIALS
+) -> list[Optimum]:
+    if not len(theta):
+        return []
+    found, grams = descent.finish(ONLY, theta[None], tolerance, trials=trials)
+    return [
+        Optimum(found.theta[0, k], float(found.loss[0, k]), bool(found.rested[0, k]), grams[0, k])
+        for k in _distinct(found.loss[0], within)
+    ]
+
+
+def _points(optima: Iterable[Optimum]) -> Floats:
+    return np.array([optimum.theta for optimum in optima])
+
+
+def _search_many_rows(descent: Descent, hints: Floats | None, rng: np.random.Generator) -> list[Optimum]:
+    """Search rows that stand for all, then finish on all."""
+    program, sample, (lower, upper) = descent.program, descent.sample, descent.bounds
+    plan, count = plan_of(program, False), len(sample.y)
+    in_bins = len(program.inputs) == 1 and not (program.factors or plan.waves)
+    optima = list[Optimum]()
+    for size in _BINNED_SIZES[plan.peaks > 0 :] if in_bins else _SAMPLE_SIZES:
+        some = thinned(sample, size, rng)
+        seen = binned(some, *program.inputs) if in_bins else some
+        theta = _explored(Descent(program, seen, lower, upper), hints, rng, sample)
+        theta = np.array([*theta, *_points(optima)])
+        if (more := thinned(sample, 8 * size, rng) if not in_bins else some) is sample:
+            optima = _finished(descent, theta, max(EXACT, _SETTLED / count * (count > 100_000)), trials=100)
+        else:
+            optima = _finished(Descent(program, more, lower, upper), theta, 1e-7, 1 + 100 / size, 100)
+        if some is sample or (optima and _is_evident(program, some, optima[0])):
+            break
+    return optima if more is sample else _finished(descent, _points(optima), _SETTLED / count, trials=100)
+
+
+def _is_evident(program: Program, rows: Sample, optimum: Optimum) -> bool:
+    """Whether each nonlinear term stands far out of the noise on these rows."""
+    weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+    values, slopes = program.evaluate(optimum.theta, rows.columns, rows.codes)
+    variance = weights @ (rows.y - values) ** 2 / len(values)
+    sizes = np.abs(optimum.theta)[[slot.first for slot in program.slots]]
+    # The terms are those of the linear parameters. One that is small and has a known shape does no harm.
+    shapes = program.evaluate(optimum.theta * (1 + 1e-6), rows.columns, rows.codes)[1]
+    terms = [sizes[j] * slopes[j] for j in program.linear if (shapes[j] != slopes[j]).any()]
+    terms = [values] if len(terms) <= 1 or len(plan_of(program, False).moves) == 0 else terms
+    spreads = (weights @ (term - np.average(term, weights=weights)) ** 2 for term in terms)
+    return optimum.converged and all(spread > _EVIDENT * variance for spread in spreads)
+
+
+def _by_levels(descent: Descent, theta: Floats, hints: Floats | None, rng: np.random.Generator) -> Floats:
+    """The best of the points, which were drawn for all levels at once, and of a search level by level."""
+    program = descent.program
+    indexed = {slot.by for j, slot in enumerate(program.slots) if slot.by and j not in program.linear}
+    if not indexed:
+        return theta
+    found = descent.run(ONLY, theta[None], 0)
+    for factor in (name for name in program.factors if name in indexed):
+        starts = [found.theta[0, found.loss[0].argmin()]]
+        starts += _from_levels(descent, factor, starts[0], rng, alone=True)
+        starts += [
+            each for start in starts for each in _from_levels(descent, factor, start, rng, alone=False)
+        ]
+        more = descent.run(ONLY, np.array(starts)[None], MAX_TRIALS)
+        last = _from_levels(descent, factor, more.theta[0, more.loss[0].argmin()], rng, alone=False)
+        parts = found, more, descent.run(ONLY, np.array(last)[None], MAX_TRIALS)
+        found = Points(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
+    return found.theta[0, _distinct(found.loss[0])]
+
+
+def _from_levels(
+    descent: Descent, factor: str, theta: Floats, rng: np.random.Generator, *, alone: bool
+) -> list[Floats]:
+    """θ with each level's values from a search of its rows, in which the other parameters stay as they are.
+
+    If the levels are fitted `alone`, the shared parameters move too, and come from the levels with most rows.
+    """
+    program = descent.program
+    sample = descent.sample.take(np.argsort(descent.sample.codes[factor], kind="stable"))
+    levels, counts = np.unique(sample.codes[factor], return_counts=True)
+    free = {slot.name: slot for slot in program.slots if slot.by == factor or (alone and not slot.by)}
+    columns = dict(sample.columns)
+    for slot in (slot for slot in program.slots if slot.name not in free):
+        columns[f"`{slot.name}"] = theta[
+            slot.first + (sample.codes[slot.by] if slot.by else 0 * sample.codes[factor])
+        ]
+
+    def held(node: Node) -> Node:
+        return (
+            Node("column", f"`{node.value}") if node.kind == "parameter" and node.value not in free else node
+        )
+
+    inner = Program.of(program.pooled.rewritten(held))
+    slots = [free[slot.name] for slot in inner.slots]
+    spans = [descent.bounds[:, slot.first : slot.first + slot.size] for slot in slots]
+    lower, upper = np.array([(span[0].min(), span[1].max()) for span in spans]).T
+    rows = replace(sample, columns=columns, codes={})
+    found = _search_together(Descent(inner, rows, lower, upper, np.r_[0, counts.cumsum()]), None, rng)
+    fitted, theta = np.isfinite(found.objective), theta.copy()
+    for j, slot in enumerate(slots):
+        if slot.by:
+            theta[slot.first + levels[fitted]] = found.theta[fitted, j]
+    shared = [j for j, slot in enumerate(slots) if not slot.by]
+    starts = []
+    for level in np.lexsort((found.objective, -counts))[: 3 if shared else 1]:
+        theta[[slots[j].first for j in shared]] = found.theta[level, shared]
+        starts.append(theta.copy())
+    return starts
+
+
+def search_groups(
+    program: Program,
+    sample: Sample,
+    edges: Ints,
+    lower: Floats | None = None,
+    upper: Floats | None = None,
+    hints: Floats | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+) -> GroupOptima:
+    """The best optimum of each group. Group g has the rows from `edges[g]` to `edges[g + 1]`, at least one."""
+    edges = np.asarray(edges, np.int64)
+    hints = None if hints is None or np.isnan(hints).all() else hints
+    by_level = any(slot.by and j not in program.linear for j, slot in enumerate(program.slots))
+    apart = np.flatnonzero((np.diff(edges) > _FEW_ROWS) | by_level)
+    cuts = np.unique(np.r_[0 : len(edges) - 1 : _GROUPS_AT_ONCE, apart, apart + 1, len(edges) - 1])
+
+    def some(span: tuple[int, int]) -> list[GroupOptima]:
+        part = edges[span[0] : span[1] + 1]
+        rows = sample.take(slice(part[0], part[-1]))
+        if len(part) > 2:
+            with np.errstate(all="ignore"):
+                descent = Descent(program, rows, lower, upper, part - part[0])
+                return [_search_together(descent, hints, np.random.default_rng([seed, span[0]]))]
+        nothing = Optimum(
+            np.full(program.size, np.nan), np.inf, False, np.full([program.size + 1] * 2, np.nan)
+        )
+        best = (*search(program, rows, lower, upper, hints, seed), nothing)[0]
+        return [GroupOptima(*(np.array([each]) for each in best))]
+
+    parts = map_merge(
+        some, pairwise(cuts.tolist()), list.__iadd__, threads if len(cuts) > 2 else 1, len(cuts) - 1
+    )
+    return GroupOptima(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _search_together(descent: Descent, hints: Floats | None, rng: np.random.Generator) -> GroupOptima:
+    """A simple equation gets a quick search, and the full one only in groups where that leaves doubt."""
+    program, groups = descent.program, np.arange(len(descent.edges) - 1)
+    theta, loss = np.zeros((len(groups), program.size)), np.full(len(groups), np.inf)
+
+    def keep(owners: Ints, points: Floats, losses: Floats) -> None:
+        np.minimum.at(loss, owners, losses)
+        least = losses == loss[owners]
+        theta[owners[least]] = points[least]
+
+    if len(program.linear) < len(program.slots):
+        explorer, doubtful = Explorer(descent, rng), groups
+        effort = Effort.of(explorer.plan)
+        if not effort.patience:
+            quick = explorer.first_round(groups, _QUICK_DRAWS * len(explorer.plan.slots), finalists=2)
+            keep(groups, quick.theta[:, 0], quick.loss[:, 0])
+            agreed = (quick.loss[:, 1] <= loss * (1 + _SAME)) & (quick.rested[:, 0] > 0)
+            doubtful = groups[~(agreed & (loss < _CLEAR * _variation(descent)))]
+        if hints is not None:
+            hinted = explorer.first_round(groups, 8, hints, finalists=1)
+            keep(groups, hinted.theta[:, 0], hinted.loss[:, 0])
+        for start in range(0, len(doubtful), 64):
+            chains = doubtful[start : start + 64].repeat(effort.chains)
+            best = Points(*(each[:, 0] for each in explorer.first_round(chains, effort.draws)))
+            if effort.patience:
+                explorer.improved(chains, best, effort)
+            keep(chains, best.theta, best.loss)
+    found, grams = descent.finish(groups, theta[:, None])
+    return GroupOptima(found.theta[:, 0], found.loss[:, 0], found.rested[:, 0] > 0, grams[:, 0])
+
+
+def _variation(descent: Descent) -> Floats:
+    """Each group's Σ w·(y − ȳ)²."""
+    y, starts = descent.sample.y, descent.edges[:-1]
+    weights = np.ones(len(y)) if descent.sample.weights is None else descent.sample.weights
+    means = np.add.reduceat(weights * y, starts) / np.add.reduceat(weights, starts)
+    return np.add.reduceat(weights * (y - means.repeat(np.diff(descent.edges))) ** 2, starts)
