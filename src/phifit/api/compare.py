@@ -1,6 +1,6 @@
 """`phifit.compare`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from phifit.api.fit import fit_task
@@ -16,6 +16,7 @@ def compare(
     data: Any = None,
     losses: Sequence[str | Loss] = ("l2", "l1", "huber", "mm"),
     *,
+    start: Mapping[str, float] | None = None,
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,

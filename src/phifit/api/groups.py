@@ -1,7 +1,7 @@
 """`phifit.fit_groups`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,7 @@ def fit_groups(
     loss: str | Loss = "l2",
     penalty: Penalty | None = None,
     constraints: str | Sequence[str] | None = None,
+    start: Mapping[str, float] | None = None,
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
@@ -67,8 +68,8 @@ def fit_groups(
                [0., 1.]])
     """
     if by is None or (isinstance(by, list | tuple) and len(by) == 0):
-        start = "fit_groups needs ", Option("by"), ": the column that makes the groups, as in "
-        raise OptionError("bad_option", *start, Option("by", "site"), ".")
+        need = "fit_groups needs ", Option("by"), ": the column that makes the groups, as in "
+        raise OptionError("bad_option", *need, Option("by", "site"), ".")
     options = Options.among(locals())
     task = prepare(model, data, options, [loss])
     with task.working():
@@ -80,7 +81,9 @@ def _fit_groups(task: Task) -> Groups:
     grouping = _grouping(source, inputs.keys["by"])
     classical = task.se in (None, "auto", "classical") and inputs.weighting.cluster is None
     # A design that has learnt knots, centres or means from all the rows serves no one group.
-    at_once = task.is_plain and classical and not (formula is not None and formula.learns)
+    at_once = (
+        task.is_plain and classical and not (formula is not None and (formula.learns or not formula.linear))
+    )
     if at_once and task.unweighed:
         from phifit.expressions.weight_rule import reads_fitted
 

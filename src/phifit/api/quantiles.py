@@ -1,11 +1,11 @@
 """`phifit.fit_quantiles`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from phifit.api.fit import with_weights
+from phifit.api.fit import fit_task, with_weights
 from phifit.api.task import Options, Task, bad_option, prepare
 from phifit.errors import OptionError
 from phifit.inference.covariance import covariance, method_named
@@ -30,6 +30,7 @@ def fit_quantiles(
     data: Any = None,
     levels: Iterable[float] | float = (0.1, 0.5, 0.9),
     *,
+    start: Mapping[str, float] | None = None,
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
@@ -89,6 +90,9 @@ def _losses(levels: Any) -> list[Quantile]:
 def _fit_levels(task: Task, losses: list[Quantile], rearrange: bool) -> Quantiles:
     """What the levels share is done once: the choice of sizes, the sweeps, and any warning."""
     formula, selection = task.inputs.formula, None
+    if formula is not None and not formula.linear:
+        # Each level of an equation has derivatives of its own, so there is no sweep to share.
+        return Quantiles.of([fit_task(task._replace(loss=loss)) for loss in losses], rearrange)
     if formula is not None and formula.autos:
         from phifit.tuning.auto import select
 

@@ -116,12 +116,13 @@ def prepare(
     constraints = () if given is None else (given,) if isinstance(given, str) else tuple(given)
     goals, dependence = list(map(as_loss, losses)), dependence_roles(se, cluster, options.time, options.lags)
     clustered = ("cluster" in dependence) + ("second_cluster" in dependence)
-    if options.start is not None or (isinstance(model, str) and "~" not in model):
+    if (equation := isinstance(model, str) and "~" not in model) or options.start is not None:
         from phifit.api.equations import check_options
 
         check_options(model, penalty, solver, options.start)
     for loss in goals:
-        check_supported(loss, penalty, constraints, solver)
+        # An equation's own search keeps to its constraints under any loss.
+        check_supported(loss, penalty, () if equation else constraints, solver)
         check_se(se, loss, penalty, clustered=clustered, choosing=bool(clustered) and _has_auto(model))
     roles = {"weights": weights, "sigma": options.sigma, "counts": counts, "by": by, **dependence}
     inputs = open_inputs(

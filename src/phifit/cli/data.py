@@ -30,7 +30,7 @@ def fit_data(
     from phifit.data.files.origin import find_origins
     from phifit.data.open import table_of
 
-    if formula is not None and "~" in path and "~" not in formula:
+    if formula is not None and re.search("[~=]", path) and not re.search("[~=]", formula):
         raise OptionError(
             "bad_option", 'The file comes first and the formula second: phifit fit data.csv "y ~ x".'
         )
@@ -68,7 +68,7 @@ def fit_data(
 
 def _stretches(formula: str) -> Iterator[str]:
     """Whatever in the formula may be a column's name, with or without backticks around it."""
-    for term in formula.split("~"):
+    for term in re.split("[~=]", formula):
         edges = [edge.start() for edge in re.finditer(r"(?<!\w)|(?!\w)", term)]
         for at, start in enumerate(edges):
             yield from (term[start:stop] for stop in edges[at + 1 : at + NAME_PARTS])
@@ -79,6 +79,11 @@ def _with_backticks(formula: str, names: Sequence[str]) -> str:
 
     A shell runs what stands in backticks between double quotes, so they are best not needed.
     """
+    if "~" not in formula:
+        from phifit.expressions.syntax import NAME
+
+        # Any word reads as a parameter, so a name is taken as arithmetic only if all its words are columns.
+        return _quoted(formula, [name for name in names if not {*re.findall(NAME, name)} <= {*names}])
     return (
         formula
         if all(map(str.isidentifier, names)) or _is_readable(formula, names)

@@ -1,5 +1,6 @@
 """`phifit fit` and `phifit compare`, and how their flags become the library's options."""
 
+import re
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Annotated, Any
@@ -14,7 +15,7 @@ _setting = partial(flag, "Settings of the loss, penalty, kernel and solver")
 _KERNELS = "rbf matern laplacian polynomial linear"
 #: The flags that --kernel and --quantiles go with.
 _WITH_KERNEL = ("kernel", "bandwidth", "strength", "standardize")
-_WITH_QUANTILES = ("quantiles", "rearrange", "se", "cluster", "time", "lags")
+_WITH_QUANTILES = ("quantiles", "rearrange", "start", "se", "cluster", "time", "lags")
 
 
 def _losses() -> tuple[str, ...]:
@@ -31,6 +32,14 @@ class ErrorFlags:
     ] = None
     time: Annotated[Text, model("COLUMN", "The rows' order, for --se HAC. Default: the date input.")] = None
     lags: Annotated[int | None, model("N", "For --se HAC. Default: chosen from the data.")] = None
+
+
+@dataclass
+class StartFlag:
+    start: Annotated[
+        list[str] | None,
+        _setting("NAME=NUMBER", "A hint for an equation; none is needed. For gd, its first numbers: 0,1."),
+    ] = None
 
 
 @dataclass
@@ -62,7 +71,6 @@ class ModelFlags:
     bandwidth: Annotated[Text, _setting("NUMBER", "The kernel's. Default: auto.")] = None
     step: Annotated[float | None, _setting("NUMBER", "A fixed step for gd.")] = None
     iterations: Annotated[int | None, _setting("N", "A fixed number of steps for gd.")] = None
-    start: Annotated[Text, _setting("NUMBERS", "Where gd starts. Default: zeros.")] = None
 
 
 def fit(
@@ -70,17 +78,18 @@ def fit(
     formula: options.Formula = None,
     *,
     chosen: ModelFlags,
+    hints: StartFlag,
     errors: ErrorFlags,
     weighting: options.WeightFlags,
     outputs: Outputs,
     reading: options.ReadFlags,
     running: options.RunFlags,
 ) -> None:
-    """Fit a formula to a file, and print the result."""
+    """Fit a formula or an equation to a file, and print the result."""
     outputs.check(data)
     if chosen.kernel is not None:
         refuse_unused(given(outputs), ["equation"], "to --kernel")
-    function = _fitter(_parsed_flags(chosen) | _parsed_flags(errors))
+    function = _fitter(_parsed_flags(chosen, hints, errors))
     with fit_data(data, formula, partial(function, **given(weighting)), reading, running) as result:
         outputs.deliver(result, data)
 
@@ -90,6 +99,7 @@ def compare(
     formula: options.Formula = None,
     losses: Annotated[Text, model("WORDS", "Default: l2,l1,huber,mm.")] = None,
     *,
+    hints: StartFlag,
     errors: ErrorFlags,
     weighting: options.WeightFlags,
     outputs: Outputs,
@@ -101,7 +111,9 @@ def compare(
 
     outputs.check(data)
     flags: dict[str, Any] = (
-        given(weighting) | _parsed_flags(errors) | ({} if losses is None else {"losses": losses.split(",")})
+        given(weighting)
+        | _parsed_flags(hints, errors)
+        | ({} if losses is None else {"losses": losses.split(",")})
     )
     with fit_data(data, formula, partial(compare, **flags), reading, running) as result:
         outputs.deliver(result, data)
@@ -133,9 +145,12 @@ def _fitter(flags: dict[str, Any]) -> "partial[Any]":
         flags["penalty"] = penalty(**settings(penalty))
     reason = "without --penalty" if penalty is None else f"to --penalty {penalty.name}"
     refuse_unused(flags, ["strength", "l1_ratio", "standardize", "factors"], reason)
+    hints = {"start": flags.pop("start")} if isinstance(flags.get("start"), dict) else {}
     if flags.get("solver") == "gd" and (steps := settings(GradientDescent)):
         flags["solver"] = GradientDescent(**steps)
-    refuse_unused(flags, ["step", "iterations", "start"], "without --solver gd")
+    refuse_unused(flags, ["step", "iterations"], "without --solver gd")
+    refuse_unused(flags, ["start"], "without --solver gd, unless it names an equation's parameters: k=0.5")
+    flags |= hints
     refuse_unused(flags, ["bandwidth"], "without --kernel")
     refuse_unused(flags, ["rearrange"], "without --quantiles")
     if "by" in flags:
@@ -145,8 +160,8 @@ def _fitter(flags: dict[str, Any]) -> "partial[Any]":
     return partial(fit, **flags)
 
 
-def _parsed_flags(flags: ModelFlags | ErrorFlags) -> dict[str, Any]:
-    return {name: _parsed(name, value) for name, value in given(flags).items()}
+def _parsed_flags(*flags: ModelFlags | StartFlag | ErrorFlags) -> dict[str, Any]:
+    return {name: _parsed(name, value) for name, value in given(*flags).items()}
 
 
 def _parsed(name: str, text: Any) -> Any:
@@ -156,12 +171,19 @@ def _parsed(name: str, text: Any) -> Any:
             return number_or_word(text)
         case "se" if text.lower() == "none":
             return None
+        case "start" if any("=" in each for each in text):
+            # A comma inside square brackets belongs to a level's name.
+            pairs = (pair for each in text for pair in re.split(r",(?![^[]*\])", each))
+            return dict(
+                _named_number(name, pair, "a parameter and a number, such as k=0.5") for pair in pairs
+            )
         case "quantiles" | "start":
+            text = text if isinstance(text, str) else ",".join(text)
             if all(isinstance(number_or_word(part), float) for part in text.split(",")):
                 return list(map(float, text.split(",")))
             raise OptionError("bad_option", f'--{name} is "{text}". Give numbers with commas: 0.1,0.5,0.9.')
         case "factors":
-            return dict(map(_factor, text))
+            return dict(_named_number(name, pair, "a term and a number, such as age=0") for pair in text)
         case "penalty":
             from phifit.objective.penalties import PENALTIES
 
@@ -173,8 +195,8 @@ def _parsed(name: str, text: Any) -> Any:
     return text
 
 
-def _factor(text: str) -> tuple[str, float]:
+def _named_number(flag: str, text: str, wanted: str) -> tuple[str, float]:
     term, _, value = text.rpartition("=")
     if not term or not isinstance(factor := number_or_word(value), float):
-        raise OptionError("bad_option", f'--factors is "{text}". Give a term and a number, such as age=0.')
+        raise OptionError("bad_option", f'--{flag} is "{text}". Give {wanted}.')
     return term.strip(), factor

@@ -25,7 +25,10 @@ model, output = partial(flag, "Model"), partial(flag, "Output")
 _reading, _running = partial(flag, "Reading the file"), partial(flag, "Running")
 
 _FORMATS = "CSV, TSV, text, xlsx, Parquet, Arrow or JSON Lines; a glob or folder; or - for standard input."
-_EXAMPLE = 'Such as "y ~ poly(x, 2) + region". Default: the second of two columns on the first.'
+_EXAMPLE = (
+    'Terms, as in "y ~ poly(x, 2) + region", or an equation, as in "y = a*exp(-b*x)". '
+    "Default: the second of two columns on the first."
+)
 _INTERVALS = "confidence prediction"
 Data = Annotated[str, typer.Argument(metavar="DATA", help=_FORMATS)]
 Formula = Annotated[str | None, typer.Argument(metavar="FORMULA", help=_EXAMPLE)]

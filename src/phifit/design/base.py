@@ -77,6 +77,8 @@ class Design(ABC):
     #: Whether the inputs are the columns of one matrix, "X". If not, a chunk has each under its name.
     stacked: ClassVar[bool] = False
 
+    #: Whether the fitted value is linear in the coefficients. An equation's is taken not to be.
+    linear: ClassVar[bool] = True
     #: Where the columns are derivatives, the coefficients at which they are taken. A fit steps from there.
     origin: Floats | None = None
 
@@ -184,6 +186,14 @@ class Design(ABC):
                     step = np.ptp(evaluate(self.variables[number], Chunk(2, {name: np.array([1.0, 2.0])})))
                     lengths += [basis.wavelength / step] if step else []
         return min(lengths)
+
+    def is_logarithmic(self, name: str) -> bool:
+        """Whether the model is a function of this input's logarithm, as a dose response is."""
+        return False
+
+    def roles(self) -> tuple[str, ...]:
+        """Lines for a summary, where the text alone does not say how its names were read."""
+        return ()
 
     def _with_families(self) -> list[tuple[range, Product]]:
         pairs = zip(self.spans, self.products, strict=True) if self.families else ()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 if TYPE_CHECKING:
+    from phifit.design.base import Design
     from phifit.display.plots.coefficients import Estimates
     from phifit.display.plots.plot_data import PlotData
     from phifit.display.plots.space import Input
@@ -47,6 +48,9 @@ class Displayable(Protocol):
 
     @property
     def formula(self) -> str | None: ...
+
+    @property
+    def learnt_design(self) -> "Design": ...
 
     def outline(self, limit: int) -> "Outline":
         """What its summary says, with tables cut at `limit` rows."""

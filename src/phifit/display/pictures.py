@@ -24,6 +24,7 @@ def fit(
     data: bool = True,
     outliers: bool | None = None,
     limits: Mapping[str, Any] | None = None,
+    log: bool | None = None,
     response: int | None = None,
 ) -> None:
     if outliers and not data:
@@ -31,7 +32,7 @@ def fit(
             "bad_option", "outliers=True marks points, but data=False leaves them out. Give only one."
         )
     plotted = _plot_data(result, outliers if data else False, response)
-    curves.draw(canvas, plotted, x=x, by=by, band=band, level=level, data=data, limits=limits)
+    curves.draw(canvas, plotted, x=x, by=by, band=band, level=level, data=data, limits=limits, log=log)
 
 
 def _plot_data(result: Shown, outliers: bool | None, response: int | None) -> PlotData:

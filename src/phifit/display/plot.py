@@ -1,5 +1,6 @@
 """`phifit.plot`, and pictures saved to files. Matplotlib is imported only when something is drawn."""
 
+import re
 from collections.abc import Mapping, Sequence
 from inspect import signature
 from os import PathLike
@@ -31,7 +32,8 @@ def plot(result: Shown | Sequence[Displayable], kind: str = "fit", *, ax: Any = 
         ax: Matplotlib axes to draw on, one for each panel. Without it, a new pyplot figure is made.
         **options: For `"fit"`: `x`, the input or inputs to plot against; `by`, a category to colour by;
             `band`, which is `"confidence"`, `"prediction"` or None, and its `level`; `data=False` for the
-            curve alone; and `limits`, a dict of (low, high) by input. For it and the diagnostics:
+            curve alone; `limits`, a dict of (low, high) by input; and `log`, whether the x axis is
+            logarithmic, as it is by default for a dose response. For it and the diagnostics:
             `outliers`, whether to find and mark them; and `response`, the column of a y that has several.
             For `"coefficients"`: `terms` and `level`. For `"path"`: `terms` and `strengths`.
 
@@ -113,4 +115,4 @@ def _labels(results: Sequence[Displayable]) -> list[str]:
 
 def _traits(result: Displayable) -> tuple[str, ...]:
     method, *others = result.details().traits
-    return method, (result.formula or "").partition("~")[2].strip(), *others
+    return method, re.split("[~=]", result.formula or "", maxsplit=1)[-1].strip(), *others

@@ -58,7 +58,7 @@ def write_report(
 def report_html(result: Displayable, title: str | None = None, wording: Callable[[Note], str] = str) -> str:
     """The page, as text."""
     summary, plotted, details = (
-        result.outline(SHOWN_ROWS).worded(wording),
+        result.outline(SHOWN_ROWS)._replace(roles=result.learnt_design.roles()).worded(wording),
         result.plot_data(),
         result.details(),
     )

@@ -18,7 +18,7 @@ SHARES = {"r2": "R²", "adj_r2": "adjusted R²", "pseudo_r2": "pseudo-R²"}
 
 def outline(result: Displayable) -> Outline:
     """The result's own outline, with its worst flagged rows if it asks for them."""
-    found = result.outline(SHOWN_ROWS)
+    found = result.outline(SHOWN_ROWS)._replace(roles=result.learnt_design.roles())
     if not found.flagged:
         return found
     from phifit.display.text.flagged import flagged_rows

@@ -27,6 +27,9 @@ FUNCTIONS: dict[str, Any] = {
     **{name: partial(_special, name) for name in ("erf", "erfc")},
     "I": np.asarray,
 }
+#: What spreadsheets and R call some of them, for a message.
+_ELSEWHERE = {"ln": "log", "max": "maximum", "pmax": "maximum", "min": "minimum", "pmin": "minimum"}
+_ELSEWHERE |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh")}
 _OF_TWO = ("maximum", "minimum")
 #: Functions of the whole column, which learning replaces by arithmetic.
 LEARNT = ("center", "scale")
@@ -66,7 +69,7 @@ def check_arithmetic(
         if name in terms:
             raise Fault(f"{name}() makes a term. Write it on the right of ~, outside any function.", node.at)
         if name not in FUNCTIONS and name not in learnt:
-            hint = suggestion(name, [*terms, *learnt, *curves, *FUNCTIONS], "functions")
+            hint = suggestion(_ELSEWHERE.get(name, name), [*terms, *learnt, *curves, *FUNCTIONS], "functions")
             raise Fault(
                 f'No function "{node.value}": a formula never runs code. {hint} '
                 "A column's name that has brackets goes in backticks, as in `Mass (kg)`.",
@@ -102,7 +105,8 @@ def _value(node: Node, chunk: Chunk, finite: bool) -> Any:
         result = FUNCTIONS[node.function or ""](*args)
     elif node.kind == "power":
         # Adding 0·x keeps a missing value missing, though NaN**0 and 1**NaN are 1.
-        result = args[0] ** args[1] + (0 * args[0] + 0 * args[1])
+        base, exponent = args if finite else map(np.sign, args)
+        result = args[0] ** args[1] + (0 * base + 0 * exponent)
     else:
         result = args[0]
         for sign, arg in zip(node.value, args[1:], strict=True):

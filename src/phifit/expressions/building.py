@@ -8,6 +8,7 @@ Beside a formula's arithmetic, such a tree may call:
 | `faint(f(x), b)` | f(x), which the column has as exactly 0 where its size is below b |
 | `mod(x, p)` | what is left of x over a multiple of the number p, from 0 up |
 | `lookup(column, level, value, ...)` | the value that follows the column's level |
+| `at_zero(x, a, b)` | a if x is 0, where b cannot be computed; else b |
 | `within(a, b)` | 0 if |a| ≤ b, and else no number |
 """
 

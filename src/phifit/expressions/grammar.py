@@ -51,12 +51,12 @@ def is_equation(text: str) -> bool:
 def read_formula(text: str) -> tuple[Node, Node]:
     """The two sides of a formula or an equation."""
     left, right = _read(text, "equation" if is_equation(text) else "formula")
-    return _shallow(left), _shallow(right)
+    return shallow(left), shallow(right)
 
 
 def read_side(text: str) -> Node:
     """One side of a formula, or a piece of arithmetic."""
-    return _shallow(_read(text, "sum"))
+    return shallow(_read(text, "sum"))
 
 
 @contextmanager
@@ -113,7 +113,7 @@ def _complaint(text: str, at: int, found: str, start: str) -> str:
     )
 
 
-def _shallow(tree: Node) -> Node:
+def shallow(tree: Node) -> Node:
     """Refuse a deep tree, without recursion, before anything recurses into it."""
     level = [tree]
     for _ in range(MAX_NESTING):

@@ -1,6 +1,7 @@
 """A fitted equation."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from phifit.arrays import Floats
 from phifit.data.source import Chunk
 from phifit.models.linear import LinearModel
 from phifit.nonlinear.design import EquationDesign
+from phifit.rows.block import Block
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,17 +29,29 @@ class EquationModel(LinearModel):
     @cached_property
     def theta(self) -> Floats:
         """The values that predictions use: `coef`, with a number also where the data determines none."""
-        return np.where(np.isnan(self.coef), self.basis.user_coef(self.working), self.coef)
+        assert self.design.origin is not None
+        reached = self.design.origin + self.working * self.basis.scale
+        return np.where(np.isfinite(self.coef), self.coef, reached)
+
+    def beside(self, others: Sequence[LinearModel]) -> "EquationModel":
+        models = [one for one in (self, *others) if isinstance(one, EquationModel)]
+        steps = self.working + np.array([one.theta - self.theta for one in models]) / self.basis.scale
+        return replace(self, working=steps, coef=np.array([one.coef for one in models]))
+
+    def fitted(self, block: Block) -> Floats:
+        return self.predict_chunk(block.chunk)
 
     def predict(self, new: Any) -> Floats:
         if self.estimability is not None:
             return super().predict(new)
-        parts = self.design.open(new).sweep(partial(_values, self.design, self.theta))
+        parts = self.design.open(new).sweep(partial(_predicted, self))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def predict_chunk(self, chunk: Chunk) -> Floats:
-        return self.design.values(chunk, self.theta)
+        if self.theta.ndim == 1:
+            return self.design.values(chunk, self.theta)
+        return np.column_stack([self.design.values(chunk, one) for one in self.theta])
 
 
-def _values(design: EquationDesign, theta: Floats, chunk: Chunk) -> list[Floats]:
-    return [design.values(chunk, theta)]
+def _predicted(model: EquationModel, chunk: Chunk) -> list[Floats]:
+    return [model.predict_chunk(chunk)]

@@ -74,6 +74,12 @@ class LinearModel(Model):
         """The model that predicts everywhere, with 0 for what is undetermined."""
         return replace(self, estimability=None)
 
+    def beside(self, others: Sequence["LinearModel"]) -> "LinearModel":
+        """One model with an output for itself and for each other fit to the same rows."""
+        models = self, *others
+        working, coef = np.array([one.working for one in models]), np.array([one.coef for one in models])
+        return replace(self, working=working, coef=coef)
+
     def user_directions(self, directions: Floats) -> Floats:
         """Changes of the working coefficients, one a column, as changes of `coef`."""
         user = self.basis.user_directions(directions)

@@ -7,7 +7,7 @@ from phifit.objective.problem import Problem
 
 
 def model_class(design: Design) -> type[LinearModel]:
-    if design.origin is None:
+    if design.linear:
         return LinearModel
     from phifit.models.equation import EquationModel
 

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from phifit.errors import suggestion
-from phifit.expressions.grammar import read_side
+from phifit.expressions.grammar import read_side, shallow
 from phifit.expressions.syntax import Fault, Node, with_pi
 
 CURVES = {
@@ -25,6 +26,8 @@ CURVES = {
     "segments": "",
 }
 MAX_SEGMENTS = 12
+#: The parts of a right side, once its named curves are spelt out.
+MAX_NODES = 5000
 _X = Node("column", "x")
 
 
@@ -40,7 +43,7 @@ def expand_curves(tree: Node) -> tuple[Node, tuple[Curve, ...]]:
     """`tree` with arithmetic in the place of each named curve.
 
     A name that several curves have is numbered from the left. Constants cannot be told apart, so a sum keeps
-    one `offset`, or none if it has a constant of its own.
+    one `offset`, or none if it has a constant of its own. A name that an input has gets an underscore.
     """
     calls = [node for node in tree.walk() if node.function in CURVES]
     if not calls:
@@ -56,11 +59,14 @@ def expand_curves(tree: Node) -> tuple[Node, tuple[Curve, ...]]:
                 names.remove("offset")
             constant = True
     counts = Counter(_stem(name) for names in free.values() for name in names)
-    seen, curves = Counter[str](), list[Curve]()
+    seen, curves, inputs = Counter[str](), list[Curve](), tree.columns()
 
     def named(name: str, at: Node) -> Node:
         seen[stem := _stem(name)] += 1
-        return Node("parameter", f"{stem}{seen[stem]}" if counts[stem] > 1 else name, at=at.at)
+        name = f"{stem}{seen[stem]}" if counts[stem] > 1 else name
+        while name in inputs:
+            name += "_"
+        return Node("parameter", name, at=at.at)
 
     def expanded(node: Node) -> Node:
         if node.function not in CURVES:
@@ -71,9 +77,45 @@ def expand_curves(tree: Node) -> tuple[Node, tuple[Curve, ...]]:
         if "offset" in body.parameters() and "offset" not in given:
             body = body.args[0]
         curves.append(Curve(node.function, x, tuple((name, given[name]) for name in body.parameters())))
-        return _filled(body, x, given)
+        return within_limit(_filled(body, x, given))
 
     return expanded(tree).rewritten(_flattened), tuple(curves)
+
+
+def within_limit(tree: Node) -> Node:
+    """Curves inside curves multiply in size, so each is counted before the next is built on it."""
+    if next(islice(tree.walk(), MAX_NODES, None), None) is not None:
+        raise Fault(f"The equation has over {MAX_NODES:,} parts, which is the limit. Shorten it.", 0)
+    return shallow(tree)
+
+
+def is_dose(tree: Node, name: str) -> bool:
+    """Whether the input enters only through its logarithm, or through fitted powers that saturate."""
+
+    def uses(node: Node, divides: bool) -> Iterator[str]:
+        if name not in node.columns():
+            return
+        if node.function in ("log", "log2", "log10") and _is_multiple(node.args[0]):
+            yield "dose"
+        elif node.kind == "power" and _is_multiple(node.args[0]) and not node.args[1].columns():
+            yield ("dose" if divides else "power") if node.args[1].parameters() else "plain"
+        elif node.kind == "column":
+            yield "plain"
+        else:
+            signs = "*" + node.value if node.kind == "product" else "*" * len(node.args)
+            for sign, arg in zip(signs, node.args, strict=True):
+                yield from uses(arg, divides or sign == "/")
+
+    found = set(uses(tree.rewritten(without_levels), False))
+    return "dose" in found and "plain" not in found
+
+
+def without_levels(node: Node) -> Node:
+    return node._replace(args=()) if node.kind == "parameter" else node
+
+
+def _is_multiple(node: Node) -> bool:
+    return node.kind == "column" or (node.kind == "product" and any(x.kind == "column" for x in node.args))
 
 
 def _addends(tree: Node) -> Iterator[Node]:

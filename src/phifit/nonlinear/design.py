@@ -4,6 +4,7 @@ A linear problem on those rows is the Gauss-Newton step, under any loss and cons
 gives the equation its errors, bands and checks, by the code that serves formulas.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
@@ -21,11 +22,12 @@ from phifit.design.base import Columns, Design, SparseRows, Term
 from phifit.design.products import Family, Product
 from phifit.errors import DataError, FormulaError, OptionError, quoted, suggestion
 from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.building import number
 from phifit.expressions.syntax import Node
 from phifit.formula.column_stats import ColumnStats
 from phifit.formula.design import level_codes, open_named
 from phifit.formula.learn import date_notes
-from phifit.nonlinear.curves import Curve
+from phifit.nonlinear.curves import CURVES, Curve, is_dose
 from phifit.nonlinear.equation import Equation
 from phifit.nonlinear.program import Program
 from phifit.notes import Note, Option
@@ -50,7 +52,9 @@ class EquationDesign(Design):
     curves: tuple[Curve, ...] = ()
     origin: Floats | None = None
     program: Program = field(init=False)
-    intercept, to_user, precision, blocks, constraints = False, None, EPS, (), ()
+    #: The design that `at` was first called on, which every fit of the same rows shares.
+    general: "EquationDesign" = field(init=False, repr=False)
+    linear, intercept, to_user, precision, blocks, constraints = False, False, None, EPS, (), ()
 
     def __post_init__(self) -> None:
         program = Program.of(self.tree, {name: basis.width for name, basis in self.categories.items()})
@@ -60,7 +64,7 @@ class EquationDesign(Design):
         terms = tuple(Term(name, first, first + size) for name, _, first, size in program.slots)
         # Set here and not when first used, so that each design that `at` makes finds them done.
         vars(self).update(names=tuple(names), terms=terms, dense_width=len(terms), program=program)
-        vars(self).update(response_name=self.outcome.label, inputs=tuple(self.types))
+        vars(self).update(response_name=self.outcome.label, inputs=tuple(self.types), general=self)
 
     def __reduce__(self) -> Any:
         return EquationDesign, tuple(vars(self)[each.name] for each in fields(self) if each.init)
@@ -97,6 +101,38 @@ class EquationDesign(Design):
     def precedence(self) -> Ints:
         return np.arange(len(self.names))
 
+    def roles(self) -> tuple[str, ...]:
+        slots = self.program.slots
+        parameters = (f"{slot.name} for each {slot.by}" if slot.by else slot.name for slot in slots)
+        lines = f"inputs: {', '.join(self.inputs)}; parameters: {', '.join(parameters)}"
+        named = any(call in CURVES for call in re.findall(r"(\w+)\s*\(", self.formula))
+        return (f"that is, {self.outcome} = {self.tree}".replace("np.pi", "pi"),) * named + (lines,)
+
+    def filled(self, tree: Node, theta: Floats, level: int | None = None) -> Node:
+        """A part of the equation with θ in the place of its parameters: at one `level`, or as lookups."""
+        slots = {slot.name: slot for slot in self.program.slots}
+
+        def value(node: Node) -> Node:
+            if node.kind != "parameter":
+                return node
+            _, by, first, size = slots[node.value]
+            if by and level is None:
+                return self.categories[by].expression(theta[first : first + size], *node.args)
+            return number(theta[first + min(level or 0, size - 1)])
+
+        return tree.rewritten(value)
+
+    def wavelength(self, name: str) -> float:
+        lengths, two = [np.inf], Chunk(2, {name: np.array([1.0, 2.0])})
+        for wave in (node.args[0] for node in self.tree.walk() if node.function in ("sin", "cos", "tan")):
+            if self.origin is not None and (angle := self.filled(wave, self.origin, 0)).columns() == (name,):
+                step = np.ptp(evaluate(angle, two, finite=False))
+                lengths += [2 * np.pi / step] if step > 0 else []
+        return min(lengths)
+
+    def is_logarithmic(self, name: str) -> bool:
+        return is_dose(self.tree, name)
+
     def hints(self) -> Floats | None:
         """`start` with a value for each of `names`, NaN where it has none."""
         if not self.start:
@@ -122,6 +158,24 @@ class EquationDesign(Design):
         codes, missing = self._screened(chunk, fitting=False)
         values = self.program.evaluate(theta, chunk.columns, codes, jacobian=False)[0]
         return values if missing is None else np.where(missing, np.nan, values)
+
+    def of_each(self, chunk: Chunk, thetas: Floats, which: Ints, jacobian: bool) -> tuple[Floats, Floats]:
+        """f, and with `jacobian` ∂f/∂θ as rows × names, where row i has the parameters `thetas[which[i]]`."""
+        codes, missing = self._screened(chunk, fitting=False)
+        slots, count = self.program.slots, len(thetas)
+        # Each slot becomes one with a value per fit and level.
+        keys = {slot.name: f"({slot.by or ''} by fit)" for slot in slots}
+        tree = self.tree.rewritten(
+            lambda n: n._replace(args=(Node("column", keys[n.value]),)) if n.kind == "parameter" else n
+        )
+        program = Program.of(tree, {keys[slot.name]: count * slot.size for slot in slots})
+        each = {keys[name]: which * size + (codes[by] if by else 0) for name, by, _, size in slots}
+        theta = np.concatenate([thetas[:, start:stop].ravel() for _, start, stop in self.terms])
+        values, slopes = program.evaluate(theta, chunk.columns, each, jacobian=jacobian)
+        matrix = np.zeros((chunk.size, len(self.names) * jacobian))
+        for slot, slope in zip(slots, slopes, strict=False):
+            matrix[np.arange(chunk.size), slot.first + (codes[slot.by] if slot.by else 0)] = slope
+        return values if missing is None else np.where(missing, np.nan, values), matrix
 
     def response(self, chunk: Chunk) -> Floats:
         outcome = self.outcome

@@ -11,11 +11,11 @@ from phifit.expressions.building import ZERO
 from phifit.expressions.grammar import pointing_into, read_formula
 from phifit.expressions.syntax import Fault, Node, with_pi
 from phifit.formula.parse import Formula
-from phifit.nonlinear.curves import CURVES, Curve, expand_curves
+from phifit.nonlinear.curves import CURVES, Curve, expand_curves, within_limit, without_levels
 from phifit.nonlinear.names import misspelt_column
 
-#: Parameters as written, and the parts of the right side once its named curves are spelt out.
-MAX_PARAMETERS, MAX_NODES = 100, 5000
+#: Parameters as written: one with a value per level counts once.
+MAX_PARAMETERS = 100
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,7 @@ class Equation(Formula):
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        plain = self.right.rewritten(
-            lambda node: node._replace(args=()) if node.kind == "parameter" else node
-        )
+        plain = self.right.rewritten(without_levels)
         numeric = {*plain.columns(), *(self.response.columns() if self.response else ())}
         return tuple(name for name in self.categories if name not in numeric)
 
@@ -70,9 +68,6 @@ def _parse(text: str) -> Equation:
     with pointing_into(text):
         left, right = read_formula(text)
         for node in right.walk():
-            if node.kind == "parameter" and node.args[0].kind != "column":
-                example = f"{node.value}[group]"
-                raise Fault(f"The brackets take the name of one column, as in {example}.", node.args[0].at)
             if (name := node.function) in TERMS and name not in CURVES:
                 remedy = "write a[g] for a value per level" if name == "C" else "write out its arithmetic"
                 raise Fault(f'{name}() makes terms, which follow "~". In an equation, {remedy}.', node.at)
@@ -86,7 +81,7 @@ def _expanded(equation: Equation, names: tuple[str, ...], exclude: tuple[str | N
     if "pi" not in names:
         response, right = response.rewritten(with_pi), right.rewritten(with_pi)
     with pointing_into(equation.text):
-        written = _with_parameters(right, frozenset(names))
+        written = with_parameters(right, frozenset(names))
         right, curves = expand_curves(written)
         check_right_side(right)
         used = {*response.columns(), *right.columns(), *exclude}
@@ -96,20 +91,22 @@ def _expanded(equation: Equation, names: tuple[str, ...], exclude: tuple[str | N
     return replace(equation, response=response, right=right, curves=curves)
 
 
-def _with_parameters(node: Node, columns: frozenset[str]) -> Node:
+def with_parameters(node: Node, columns: frozenset[str]) -> Node:
+    """The tree in which each name that is not among the `columns` is a parameter."""
     if node.kind == "parameter":
         return node
     if node.kind == "column" and node.value not in columns:
         return node._replace(kind="parameter")
-    return node._replace(args=tuple(_with_parameters(arg, columns) for arg in node.args))
+    return node._replace(args=tuple(with_parameters(arg, columns) for arg in node.args))
 
 
 def check_right_side(right: Node) -> None:
     """Refuse what is not arithmetic, or is too large, or gives a parameter two meanings."""
     found: dict[str, Node] = {}
-    for count, node in enumerate(right.walk()):
-        if count == MAX_NODES:
-            raise Fault(f"The equation has over {MAX_NODES:,} parts, which is the limit. Shorten it.", 0)
+    for node in within_limit(right).walk():
+        if node.kind == "parameter" and node.args and node.args[0].kind != "column":
+            example = f"{node.value}[group]"
+            raise Fault(f"The brackets take the name of one column, as in {example}.", node.args[0].at)
         if node.kind == "parameter" and (first := found.setdefault(node.value, node)) != node:
             raise Fault(f"This parameter is both {first} and {node}. Write it alike, or rename one.", node.at)
         if len(found) > MAX_PARAMETERS:

@@ -124,6 +124,10 @@ def _is_within(small: Fit, large: Fit) -> bool:
         parts = small.data().problem.rows.sweep(partial(_by_position, small.model))
         positions, values = map(np.concatenate, zip(*parts, strict=True))
         fitted = partial(_looked_up, positions, values)
+    if not rows.basis.design.linear:
+        from phifit.nonlinear.nesting import distance_to
+
+        return distance_to(rows, fitted, problem.seed) <= AGREEMENT * small.objective
     moments, squares = rows.sweep(partial(_projected, fitted))
     unspanned = squares - np.square(moments @ factor.whiten).sum()
     return bool(unspanned <= AGREEMENT * (squares + small.objective))

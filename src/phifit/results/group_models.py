@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -21,13 +21,20 @@ from phifit.rows.block import Block
 from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.least_squares.grouped import Grouped
 
+if TYPE_CHECKING:
+    from phifit.models.equation import EquationModel
+    from phifit.nonlinear.design import EquationDesign
+
 #: The name of a column of keys that came as an array.
 UNNAMED = "(by)"
 
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """The groups that share a design, by position. Each predicts (φ − shift[:-1])·slopes + shift[-1]."""
+    """The groups that share a design, by position. Each predicts (φ − shift[:-1])·slopes + shift[-1].
+
+    For an equation, `slopes` holds each group's parameters, and φ is its derivatives there.
+    """
 
     design: Design
     members: Ints
@@ -38,9 +45,14 @@ class Stack:
     def predict(self, chunk: Chunk, groups: Ints) -> Floats:
         """Rows × (the prediction, 1 if it is undetermined)."""
         width, at = self.slopes.shape[1], np.searchsorted(self.members, groups)
-        shift, phi = self.shift[at], WorkingBasis.unshifted(self.design).evaluate_chunk(Block.dense, chunk)
-        phi, out = phi - shift[:, :width], np.zeros((chunk.size, 2))
-        out[:, 0] = np.einsum("ij,ij->i", phi, self.slopes[at]) + shift[:, width]
+        out = np.zeros((chunk.size, 2))
+        if self.design.linear:
+            shift, basis = self.shift[at], WorkingBasis.unshifted(self.design)
+            phi = basis.evaluate_chunk(Block.dense, chunk) - shift[:, :width]
+            out[:, 0] = np.einsum("ij,ij->i", phi, self.slopes[at]) + shift[:, width]
+        else:
+            curves = cast("EquationDesign", self.design)
+            out[:, 0], phi = curves.of_each(chunk, self.slopes, at, self.estimability is not None)
         if self.estimability is not None:
             out[:, 1] = self.estimability.undetermined_each(phi, at)
         return out
@@ -51,9 +63,10 @@ class Stack:
         basis, test = model.basis, model.estimability
         if test is not None:
             test = Estimability(test.probe * basis.scale, test.slack * basis.scale, test.floor)
-        return cls(
-            basis.design, np.array([group]), basis.centre[:1], (model.working * basis.scale)[None], test
-        )
+        design, slopes = basis.design, model.working * basis.scale
+        if not design.linear:
+            design, slopes = (curve := cast("EquationModel", model)).design.general, curve.theta
+        return cls(design, np.array([group]), basis.centre[:1], slopes[None], test)
 
     @classmethod
     def of_many(cls, design: Design, members: Ints, solved: Grouped, at: Ints) -> "Stack":

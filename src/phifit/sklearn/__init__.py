@@ -8,7 +8,15 @@ if find_spec("sklearn") is None:
         name="sklearn",
     )
 
+from phifit.sklearn.equation import EquationRegressor
 from phifit.sklearn.regressors import KernelRegressor, Regressor
 from phifit.sklearn.transformers import PolynomialFeatures, RBFFeatures, SplineFeatures
 
-__all__ = ["KernelRegressor", "PolynomialFeatures", "RBFFeatures", "Regressor", "SplineFeatures"]
+__all__ = [
+    "EquationRegressor",
+    "KernelRegressor",
+    "PolynomialFeatures",
+    "RBFFeatures",
+    "Regressor",
+    "SplineFeatures",
+]

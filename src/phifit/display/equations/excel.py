@@ -23,6 +23,10 @@ class Excel(Code):
         "below": "({}<{})",
         "within": "IF(ABS({})<={},0,NA())",
         "mod": "MOD({},{})",
+        "at_zero": "IF(1*{}=0,{},{})",
+        # Of a bare cell, these would pass over text.
+        "maximum": "MAX(1*({}),1*({}))",
+        "minimum": "MIN(1*({}),1*({}))",
         "bump": "EXP({})",
         "exp": "EXP({})",
     }

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from phifit.data.source import ColumnType
 from phifit.display.equations.code import Code, as_moments
+from phifit.expressions.arithmetic import FUNCTIONS
 from phifit.expressions.syntax import Node
 
 #: The functions that read columns. An equation holds those that it calls.
@@ -80,7 +81,10 @@ class Python(Code):
         "within": "np.where(np.abs({}) <= {}, 0.0, np.nan)",
         "mod": "np.mod({}, {})",
         "bump": "np.exp({})",
-        **{name: f"np.{name}({{}})" for name in "log log2 log10 log1p exp sqrt abs sin cos".split()},  # noqa: SIM905
+        "at_zero": "np.where({} == 0, {}, {})",
+        **{name: f"np.{name}({{}})" for name in FUNCTIONS},
+        **{name: f"np.{name}({{}}, {{}})" for name in ("maximum", "minimum")},
+        **{name: f"np.vectorize(math.{name}, [float])({{}})" for name in ("erf", "erfc")},
     }
     raised = "{}**{}"
 
@@ -88,13 +92,16 @@ class Python(Code):
         super().__init__(types, matrix)
         #: The variable that holds each way of reading a column.
         self.variables: dict[str, str] = {}
-        self.taken = {"np", "data", "float", "X", *keyword.kwlist}
+        self.taken = {"np", "math", "data", "float", "X", *keyword.kwlist}
         self.positions = {name: position for position, name in enumerate(types)}
         self.readers: set[str] = set()
 
     def document(self, names: Sequence[str], trees: Sequence[Node]) -> str:
         sums = ["(\n" + "".join(f"        {term}\n" for term in self.terms(tree)) + "    )" for tree in trees]
-        lines = [f"def predict({'X' if self.matrix else 'data'}):"]
+        called = {node.function for tree in trees for node in tree.walk()}
+        imports = "import math\n\n" * bool(called & {"erf", "erfc"}) + "import numpy as np\n"
+        lines = ['@np.errstate(divide="ignore", invalid="ignore")'] * ("at_zero" in called)
+        lines.append(f"def predict({'X' if self.matrix else 'data'}):")
         if self.matrix:
             matrix = self._numbers("X", next(iter(self.types.values())))
             lines.append(f"    X = {matrix}.reshape(-1, {len(self.types)})")
@@ -102,7 +109,7 @@ class Python(Code):
         stacked = f"np.column_stack(np.broadcast_arrays({', '.join(sums)}))"
         lines.append(f"    return {sums[0] if len(sums) == 1 else stacked}\n")
         readers = (source for name, source in _READERS.items() if name in self.readers)
-        return "\n\n".join(["import numpy as np\n", "\n".join(lines)]) + "".join(f"\n{x}" for x in readers)
+        return "\n\n".join([imports, "\n".join(lines)]) + "".join(f"\n{x}" for x in readers)
 
     def column(self, name: str) -> str:
         if self.matrix:

@@ -10,6 +10,7 @@ import numpy as np
 
 from phifit.data.source import ColumnType
 from phifit.display.equations.code import Code, as_moments, as_numbers
+from phifit.display.equations.styles import TRIGONOMETRIC
 from phifit.expressions.syntax import Node
 
 _DIGITS = "0123456789"
@@ -27,7 +28,15 @@ class Sql(Code):
         "log": "LN({})",
         "log2": "(LN({})/LN(2.0))",
         "log1p": "LN(1.0 + {})",
-        **{name: f"{name.upper()}({{}})" for name in ("log10", "sqrt", "abs", "sin", "cos")},
+        "expm1": "(EXP({}) - 1.0)",
+        "at_zero": "CASE WHEN {} = 0 THEN {} ELSE {} END",
+        # GREATEST and MAX pass over a NULL, or are not everywhere.
+        "maximum": "CASE WHEN {0} >= {1} THEN {0} WHEN {0} < {1} THEN {1} END",
+        "minimum": "CASE WHEN {0} <= {1} THEN {0} WHEN {0} > {1} THEN {1} END",
+        **{
+            name: f"{name.replace('arc', 'a').upper()}({{}})"
+            for name in ("log10", "sqrt", "abs", "arcsinh", "erf", "erfc", *TRIGONOMETRIC)
+        },
     }
     raised = "POWER({}, {})"
 

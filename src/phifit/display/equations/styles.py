@@ -9,6 +9,7 @@ from phifit.expressions.syntax import Node, number_text
 
 _BINDING = {"sum": 1, "minus": 2, "product": 3, "power": 4}
 _ATOM = 5
+TRIGONOMETRIC = "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh"
 
 
 class Text:
@@ -20,6 +21,8 @@ class Text:
         "is": "[{} = {}]",
         "bump": "exp({})",
         "mod": "mod({}, {})",
+        "maximum": "max({}, {})",
+        "minimum": "min({}, {})",
     }
     raised, brackets, multiply = "{}^{}", "({})", "*"
     #: Whether a category is one choice among its levels, which can fail, and not a sum of indicators.
@@ -101,7 +104,11 @@ class Latex(Text):
         "log2": r"\log_2\left({}\right)",
         "log10": r"\log_{{10}}\left({}\right)",
         "log1p": r"\ln\left(1 + {}\right)",
-        **{name: rf"\{name}\left({{}}\right)" for name in ("exp", "sin", "cos")},
+        "expm1": r"\left(\exp\left({}\right) - 1\right)",
+        "maximum": r"\max\left({}, {}\right)",
+        "minimum": r"\min\left({}, {}\right)",
+        **{name: rf"\mathrm{{{{{name}}}}}\left({{}}\right)" for name in ("arcsinh", "erf", "erfc")},
+        **{name: rf"\{name}\left({{}}\right)" for name in ("exp", *TRIGONOMETRIC)},
     }
     raised, brackets, multiply = "{}^{{{}}}", r"\left({}\right)", r" \cdot "
     _ESCAPES = str.maketrans(
@@ -114,6 +121,14 @@ class Latex(Text):
         return " \\\\\n".join(
             super(Latex, self).document([self.column(n)], [t]) for n, t in zip(names, trees, strict=True)
         )
+
+    def product(self, node: Node) -> str:
+        if "/" not in node.value:
+            return super().product(node)
+        signed = list(zip("*" + node.value, node.args, strict=True))
+        sides = (tuple(arg for own, arg in signed if own == sign) for sign in "*/")
+        whole = (Node("product", "*" * (len(args) - 1), args) if args[1:] else args[0] for args in sides)
+        return r"\frac{{{}}}{{{}}}".format(*map(self.spell, whole))
 
     def column(self, name: str) -> str:
         return name if re.fullmatch("[A-Za-z]", name) else self.level(name)

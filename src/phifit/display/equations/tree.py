@@ -95,7 +95,7 @@ def _terms(design: Design, coef: Floats, shift: Floats, lookups: bool) -> list[N
             families = [design.families[each] for each in numbers]
             table = coef[span].reshape([basis.width for _, basis in families], order="F")
             total = _contracted(table * unit, [(basis, [variables[k] for k in at]) for at, basis in families])
-            total = total if lookups else total.rewritten(_with_indicators)
+            total = total if lookups else total.rewritten(with_indicators)
             terms += [times(total, *powers)] if powers else _addends(total)
             terms.append(number(-math.fsum(coef[span] * shift[span])))
         else:
@@ -140,7 +140,7 @@ def _with_exact_zeros(node: Node) -> Node:
     return times(node.args[0], call("from", call("abs", node.args[0]), node.args[1]))
 
 
-def _with_indicators(node: Node) -> Node:
+def with_indicators(node: Node) -> Node:
     if node.function != "lookup":
         return node
     return plus(map(times, node.args[2::2], (call("is", node.args[0], level) for level in node.args[1::2])))

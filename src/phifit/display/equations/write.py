@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from phifit.display.equations.curve import curve_trees
 from phifit.display.equations.excel import Excel
 from phifit.display.equations.python import Python
 from phifit.display.equations.sql import Sql
 from phifit.display.equations.styles import Latex, Text
 from phifit.display.equations.tree import trees
 from phifit.errors import OptionError, suggestion
+from phifit.models.equation import EquationModel
 from phifit.models.linear import LinearModel
 
 STYLES: dict[str, type[Text]] = {"text": Text, "latex": Latex, "excel": Excel, "python": Python, "sql": Sql}
@@ -25,7 +27,8 @@ def equation(model: LinearModel, style: str = "text", outputs: Sequence[str] | N
             "unknown_style",
             f'There is no equation style "{style}". {suggestion(str(style), STYLES, "styles")}',
         )
-    design, arithmetic = model.basis.design, trees(model, spelling.lookups)
+    design, lookups = model.design, spelling.lookups
+    arithmetic = curve_trees(model, lookups) if isinstance(model, EquationModel) else trees(model, lookups)
     if outputs is None:
         name = design.response_name
         outputs = [name] if len(arithmetic) == 1 else [f"{name}{k}" for k in range(len(arithmetic))]

@@ -4,13 +4,24 @@ import math
 from typing import Any
 
 import numpy as np
-from matplotlib import dates
+from matplotlib import dates, ticker
 
 from phifit.display.plots.canvas import LONGEST_TITLE, literal
 from phifit.display.plots.space import Input
 
 #: What fits side by side along an inch: slanted names, and letters.
 NAMES_PER_INCH, LETTERS_PER_INCH = 5, 9
+
+
+def set_logarithmic(ax: Any, least: float, zero: bool) -> None:
+    """A logarithmic x axis from `least` up. With `zero`, it is linear in a short stretch down to 0."""
+    if not zero:
+        ax.set_xscale("log")
+    else:
+        edge = 10.0 ** math.floor(math.log10(least))
+        ax.set_xscale("symlog", linthresh=edge, linscale=0.6, subs=range(2, 10))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(ticker.LogFormatter(minor_thresholds=(1, 0.4)))
 
 
 def set_up(axis: Any, column: Input) -> None:

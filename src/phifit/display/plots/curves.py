@@ -29,12 +29,13 @@ def draw(
     level: float | None = None,
     data: bool = True,
     limits: Mapping[str, Any] | None = None,
+    log: bool | None = None,
 ) -> None:
-    scene, space = Scene(plotted, limits or {}), plotted.space
+    scene, space = Scene(plotted, limits or {}, log), plotted.space
     asked = None if x is None else [space.position(name) for name in dict.fromkeys(np.ravel(x).tolist())]
     hue = _hue(scene, by, asked)
     chosen = asked or [at for at in range(len(space.inputs)) if at != hue]
-    bare = hue is None and band in ("auto", None) and level is None
+    bare = hue is None and band in ("auto", None) and level is None and not log
     if _is_surface(plotted, chosen) and bare and len(canvas.given) < 2:
         surface.draw(canvas, scene, chosen, data)
         canvas.title(plotted.title)

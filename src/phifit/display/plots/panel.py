@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from phifit.arrays import Floats
-from phifit.display.plots.axis import set_up
+from phifit.display.plots.axis import set_logarithmic, set_up
 from phifit.display.plots.canvas import DASHES, GREY, caption, colour, dots, literal, rings
 from phifit.display.plots.diagnostics import name_flagged
 from phifit.display.plots.scene import Scene
@@ -47,6 +47,8 @@ class Panel:
     def draw(self) -> None:
         adjusted = len(self.shown) < len(self.scene.inputs)
         set_up(self.ax.xaxis, self.input or Input("row", "number"))
+        if self.at is not None and (least := self.scene.log_from(self.at)) is not None:
+            set_logarithmic(self.ax, least, self.scene.span(self.at)[0] == 0)
         self.ax.set_ylabel(literal(self.plotted.response) + (", other inputs held" if adjusted else ""))
         for group in range(len(self.groups)):
             self._model(group)
@@ -126,7 +128,9 @@ class Panel:
         self.ax.autoscale_view()
         room, last = 0.05 * np.ptp(self.ax.get_ylim()), -np.inf
         x = x + SLOT / len(self.groups) / 2 if self.discrete else x
-        self.ax.update_datalim([(x + 0.07 * np.ptp(self.ax.get_xlim()), 0)], updatey=False)
+        scale = self.ax.xaxis.get_transform()
+        beyond = scale.transform(np.array([x])) + 0.07 * np.ptp(scale.transform(np.array(self.ax.get_xlim())))
+        self.ax.update_datalim([(scale.inverted().transform(beyond)[0], 0)], updatey=False)
         self.ax.autoscale_view()
         for end, label in zip(ends, labels, strict=True):
             if abs(end - last) > room:

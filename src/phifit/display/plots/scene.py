@@ -18,12 +18,16 @@ WAVE_POINTS, MOST_POINTS = 16, 50_000
 BATCH = 100
 #: The values at which an input's effect is measured. Of many inputs, only the two ends are.
 PROBES, MANY_INPUTS = 9, 500
+#: The ratio of the largest dose to the least from which an axis is logarithmic unasked; and the one that is
+#: shown where the doses start at 0 and the rows are gone.
+LOG_RATIO, UNKNOWN_RATIO = 20, 1e4
 
 
 class Scene:
-    """`limits` holds the caller's ranges, by input."""
+    """`limits` holds the caller's ranges, by input; and `log` whether numeric axes are logarithmic."""
 
-    def __init__(self, plotted: PlotData, limits: Mapping[str, Any]) -> None:
+    def __init__(self, plotted: PlotData, limits: Mapping[str, Any], log: bool | None = None) -> None:
+        self.log = log
         self.plotted, self.inputs, self.points = plotted, plotted.space.inputs, plotted.points
         self.limits = {plotted.space.position(name): ends for name, ends in limits.items()}
         for at, ends in self.limits.items():
@@ -43,6 +47,26 @@ class Scene:
             )
         return self.plotted.ranges[name]
 
+    def log_from(self, at: int) -> float | None:
+        """The least positive value, if the input's axis is logarithmic. A dose of 0 is drawn beside that."""
+        column = self.inputs[at]
+        if (
+            column.levels
+            or column.kind == "date"
+            or not (column.logarithmic if self.log is None else self.log)
+        ):
+            return None
+        low, high = self.span(at)
+        if low < 0 or not high > 0:
+            if self.log:
+                fact = f'"{column.name}" runs from {low:g} to {high:g}, so its axis cannot be logarithmic.'
+                raise OptionError("bad_option", f"{fact} Leave log out, or give limits from 0 up.")
+            return None
+        seen = np.empty(0) if self.points is None else self.points.inputs[:, at]
+        seen = seen[(seen > 0) & (seen < high)]
+        least = low or (seen.min() if seen.size else high / UNKNOWN_RATIO)
+        return least if self.log or high >= LOG_RATIO * least else None
+
     def grid(self, at: int) -> Floats:
         """Every level; or even steps, and as many again where the data lies, for skewed inputs."""
         if levels := self.inputs[at].levels:
@@ -50,6 +74,8 @@ class Scene:
         low, high = self.span(at)
         wanted = WAVE_POINTS * (high - low) / self.inputs[at].wavelength
         even = np.linspace(low, high, int(np.clip(wanted, CURVE_POINTS, MOST_POINTS)))
+        if (least := self.log_from(at)) is not None:
+            even = np.union1d(even, np.geomspace(low or least / 100, high, CURVE_POINTS))
         if self.points is None:
             return even
         seen = np.sort(self.points.inputs[:, at])[:: self.points.size // CURVE_POINTS + 1]

@@ -22,6 +22,8 @@ class Input(NamedTuple):
     kind: Literal["number", "date", "duration", "label"]
     levels: tuple[str, ...] = ()
     wavelength: float = np.inf
+    #: Whether the model is a function of its logarithm.
+    logarithmic: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,10 @@ class Space:
         # A number that also serves as a category has a prediction at its levels only.
         kinds, levels = design.types.items(), design.levels
         inputs = tuple(
-            Input(name, column.kind, levels.get(name, ()), design.wavelength(name)) for name, column in kinds
+            Input(
+                name, column.kind, levels.get(name, ()), design.wavelength(name), design.is_logarithmic(name)
+            )
+            for name, column in kinds
         )
         return cls(inputs, stacked=design.stacked)
 

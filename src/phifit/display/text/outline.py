@@ -52,6 +52,8 @@ class Outline(NamedTuple):
     notes: Sequence[Any]
     #: The caption under which a summary lists the flagged rows, if it does.
     flagged: str = ""
+    #: Lines that say how an equation's names were read.
+    roles: Sequence[str] = ()
 
     def worded(self, wording: Callable[[Note], str]) -> "Outline":
         """The same, with each note passed through `wording`."""
@@ -61,7 +63,8 @@ class Outline(NamedTuple):
 def as_text(outline: Outline) -> str:
     """Lines of at most 80 columns."""
     heading = f"{outline.title}: {outline.formula}" if outline.formula else outline.title
-    parts = [_wrapped(heading) + _flowed(outline.setting, ", ")]
+    roles = [line for role in outline.roles for line in _wrapped(role)]
+    parts = [_wrapped(heading) + roles + _flowed(outline.setting, ", ")]
     parts += map(_listing_lines, outline.listings)
     parts.append(_flowed([f"{name} {value}" for name, value in outline.figures], "   "))
     if outline.notes:
@@ -127,7 +130,8 @@ def as_html(outline: Outline) -> str:
     return (
         '<div class="phifit tex2jax_ignore mathjax_ignore">'
         f"<p><b>{_safe(outline.title)}</b> <code>{_safe(outline.formula)}</code>"
-        f"<br>{_safe(', '.join(outline.setting))}</p>"
+        + "".join(f"<br>{_safe(line)}" for line in [*outline.roles, ", ".join(outline.setting)])
+        + "</p>"
         + "".join(map(listing_html, outline.listings))
         + (f"<p>{figures}</p>" if figures else "")
         + (f"<p><b>Notes</b></p><ul>{notes}</ul>" if notes else "")

@@ -14,6 +14,7 @@ import numpy as np
 
 from phifit.arrays import EPS
 from phifit.bases.arguments import MAX_COLUMNS
+from phifit.bases.categorical import Category
 from phifit.bases.powers import MAX_DEGREE, Shifted
 from phifit.bases.registry import BASES
 from phifit.data.source import ColumnType
@@ -28,8 +29,14 @@ from phifit.formula.design import FormulaDesign
 from phifit.formula.terms import MAX_ORDER
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel
+from phifit.models.solved import model_class
+from phifit.nonlinear.curves import without_levels
+from phifit.nonlinear.design import EquationDesign
+from phifit.nonlinear.equation import check_right_side, with_parameters
 from phifit.results.saving.design_records import (
     SavedBasis,
+    SavedDesign,
+    SavedEquationDesign,
     SavedEstimability,
     SavedFormulaDesign,
     SavedInput,
@@ -62,6 +69,7 @@ def loaded_model(record: SavedLinear) -> LinearModel:
         array_of(record.coef, "coef", outputs, width),
         array_of(record.working, "working", outputs, width),
     )
+    require(basis.design.linear or not record.several, "an equation has several responses")
     require(basis.response_shift.size in (1, outputs), "response_shift does not match the responses")
     require(all(column < width for column in record.redundant), "a redundant column does not exist")
     kept = np.ones(width, dtype=bool)
@@ -73,7 +81,16 @@ def loaded_model(record: SavedLinear) -> LinearModel:
     if (saved := record.estimability) is not None:
         probe, slack = array_of(saved.probe, "probe", 1, width), array_of(saved.slack, "slack", 1, width)
         test = Estimability(probe, slack, array_of(saved.floor, "floor", 1))
-    return LinearModel(basis, working[outputs_kept], coef[outputs_kept], kept, null, test)
+    return model_class(basis.design)(basis, working[outputs_kept], coef[outputs_kept], kept, null, test)
+
+
+def same_functions(*models: LinearModel) -> bool:
+    """Whether two models differ in their coefficients alone. Each fit of an equation has its own basis."""
+    first, second = (
+        saved_design(one.design.general) if isinstance(one.design, EquationDesign) else saved_basis(one.basis)
+        for one in models
+    )
+    return first == second
 
 
 def saved_basis(basis: WorkingBasis) -> SavedBasis:
@@ -84,16 +101,31 @@ def saved_basis(basis: WorkingBasis) -> SavedBasis:
 def loaded_basis(record: SavedBasis) -> WorkingBasis:
     design = loaded_design(record.design)
     width, responses = len(design.names), len(record.response_shift)
+    if not design.linear:
+        shifted = any(record.shift + record.response_shift)
+        require(design.origin is not None and responses == 1 and not shifted, "the equation has no origin")
     require(len(record.shift) == len(record.scale) == width, "shift and scale need one value per name")
     return WorkingBasis(
         design, np.array([record.shift + record.response_shift, record.scale + [1.0] * responses])
     )
 
 
-def saved_design(design: Design) -> SavedFormulaDesign | SavedMatrixDesign:
+def saved_design(design: Design) -> SavedDesign:
     if isinstance(design, MatrixDesign):
         columns = _saved_input("X", design.x_type), _saved_input("y", design.y_type)
         return SavedMatrixDesign(bool(design.intercept), design.names, design.dense_width, *columns)
+    if isinstance(design, EquationDesign):
+        return SavedEquationDesign(
+            formula=design.formula,
+            response=str(design.outcome),
+            right_side=str(design.tree),
+            inputs=tuple(starmap(_saved_input, design.types.items())),
+            response_inputs=tuple(starmap(_saved_input, design.response_types.items())),
+            levels=dict(design.levels),
+            names=design.names,
+            origin=None if design.origin is None else design.origin.tolist(),
+            notes=design.notes,
+        )
     assert isinstance(design, FormulaDesign)
     return SavedFormulaDesign(
         formula=design.formula,
@@ -134,11 +166,13 @@ def _saved_product(product: Product) -> SavedProduct:
     return SavedProduct(tuple(powers), product.families)
 
 
-def loaded_design(record: SavedFormulaDesign | SavedMatrixDesign) -> Design:
+def loaded_design(record: SavedDesign) -> Design:
     if isinstance(record, SavedMatrixDesign):
         require("label" not in (record.x.kind, record.y.kind), "an array holds labels")
         types = _loaded_type(record.x), _loaded_type(record.y)
         return MatrixDesign(record.names, record.intercept, record.entries_per_row, EPS, *types)
+    if isinstance(record, SavedEquationDesign):
+        return _loaded_equation(record)
     kinds = {each.name: each.kind for each in record.inputs}
     variables = tuple(map(_arithmetic, record.variables))
     require(all(name in kinds for node in variables for name in node.columns()), "a variable reads no input")
@@ -169,6 +203,30 @@ def loaded_design(record: SavedFormulaDesign | SavedMatrixDesign) -> Design:
         terms=tuple(Term(term.name, term.start, term.stop) for term in record.terms),
         precision=EPS,
         notes=record.notes,
+    )
+
+
+def _loaded_equation(record: SavedEquationDesign) -> EquationDesign:
+    types = {each.name: _loaded_type(each, record.levels.get(each.name)) for each in record.inputs}
+    with pointing_into(record.right_side):
+        check_right_side(tree := with_parameters(read_side(record.right_side), frozenset(types)))
+    indexed = {node.args[0].value for node in tree.walk() if node.kind == "parameter" and node.args}
+    numeric = {name for name, column in types.items() if column.kind != "label"}
+    require(
+        tree.parameters() and {*tree.columns()} == types.keys() != set(), "the equation reads other inputs"
+    )
+    require(numeric.issuperset(tree.rewritten(without_levels).columns()), "the equation computes with text")
+    require(indexed == record.levels.keys(), "the levels are not those of the equation's categories")
+    categories = {name: Category(levels, full=True) for name, levels in record.levels.items()}
+    require(not any(each.flaw(1) for each in categories.values()), "a category has no level, or one twice")
+    outcome = _arithmetic(record.response)
+    responses = {each.name: _loaded_type(each) for each in record.response_inputs if each.kind != "label"}
+    require(responses.keys() == {*outcome.columns()}, "the response reads other columns")
+    require(sum(map(len, record.levels.values())) <= MAX_COLUMNS, "the equation has too many parameters")
+    design = EquationDesign(record.formula, outcome, tree, types, responses, categories, record.notes)
+    require(design.names == record.names, "the names are not the equation's parameters")
+    return (
+        design if record.origin is None else design.at(array_of(record.origin, "origin", len(design.names)))
     )
 
 

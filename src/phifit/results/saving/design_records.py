@@ -1,6 +1,6 @@
 """The saved form of a design and its coefficients. docs/saved-models.md explains each field."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, field
 
@@ -68,8 +68,25 @@ class SavedMatrixDesign(Record, frozen=True, tag_field="kind", tag="matrix"):
     y: SavedInput
 
 
+class SavedEquationDesign(Record, frozen=True, tag_field="kind", tag="equation"):
+    formula: str
+    response: str
+    #: With its named curves spelt out. A name that is not among the `inputs` is a parameter.
+    right_side: str
+    inputs: tuple[SavedInput, ...]
+    response_inputs: tuple[SavedInput, ...]
+    levels: dict[str, Texts]
+    names: Texts
+    #: The parameters at which the derivatives are taken. The groups of `fit_groups` have their own.
+    origin: list[float] | None = None
+    notes: tuple[Note, ...] = ()
+
+
+SavedDesign: TypeAlias = SavedFormulaDesign | SavedMatrixDesign | SavedEquationDesign
+
+
 class SavedBasis(Record, frozen=True):
-    design: SavedFormulaDesign | SavedMatrixDesign
+    design: SavedDesign
     shift: list[float]
     scale: list[Positive]
     response_shift: Annotated[list[float], Meta(min_length=1)]
