@@ -146,6 +146,12 @@ class Rows:
         """The same data and weights, with the columns that another design makes of them, as they are."""
         return self.uncentred(self.source, design, self.weighting, self.responses)
 
+    def at(self, design: Design) -> "Rows":
+        """An equation's rows, with its derivatives at other parameters. The totals carry over."""
+        rows = self.through(design)
+        rows._totals_seen, rows._transforms = self._totals_seen, self._transforms
+        return rows
+
     def holding(self) -> "Rows":
         """These rows for a run of sweeps after `release`: the first reads the data, and keeps its blocks."""
         rows = copy(self)

@@ -14,11 +14,17 @@ _PRIME = (1 << 61) - 1
 
 def fingerprint(block: Block) -> int | None:
     """A number that changes when the block does; None if it has a missing or infinite value."""
-    digest = tiles.screen(block.panels, block.size)
+    design, panels, sparse = block.design, block.panels, block.sparse
+    if not design.linear:
+        # An equation's columns change with its parameters, so its rows are known by what they are made of.
+        read = [name for name, column in design.types.items() if column.kind != "label"]
+        columns = [block.chunk.columns[name] for name in (*read, *design.response_types)]
+        held = [column if column.flags.aligned else column.copy() for column in columns]
+        panels = np.array([tiles.panel(column, at) for at, column in enumerate(held)], np.int64)
+    digest = tiles.screen(panels, block.size)
     if digest < 0 or (block.missing is not None and block.missing.any()):
         return None
-    sparse = block.sparse
-    for values in block.weights, block.counts, None if sparse is None else sparse.values:
+    for values in block.weights, block.counts, sparse.values if sparse and design.linear else None:
         if values is not None:
             more = tiles.screen(np.array([tiles.panel(values)]), values.size)
             if more < 0:

@@ -159,18 +159,24 @@ def takes_part(factor: GramFactorisation) -> Mask:
     return (parts > _NO_PART * parts.max(axis=0, initial=0.0)) | ((factor.null != 0) & ~factor.kept[:, None])
 
 
-def _in_working_basis(constraints: Sequence[Constraint], basis: WorkingBasis) -> Regulariser:
-    """Feasibility is decided in the user's units, where rows that centring makes nearly parallel are not."""
-    if not constraints:
-        return _collected([], basis.width)
-    point = feasible_point(_collected(constraints, basis.width))
-    if point is None:
-        texts = _conflict(constraints, basis.width)
+def feasible_region(constraints: Sequence[Constraint], width: int) -> Regulariser:
+    """The constraints in the user's units, with a point that meets them all."""
+    region = _collected(constraints, width)
+    if (point := feasible_point(region)) is None:
+        texts = _conflict(constraints, width)
         raise OptionError(
             "infeasible",
             f"These constraints cannot all hold: {quoted(texts)}. Loosen or remove one.",
             constraints=texts,
         )
+    return replace(region, feasible=point)
+
+
+def _in_working_basis(constraints: Sequence[Constraint], basis: WorkingBasis) -> Regulariser:
+    """Feasibility is decided in the user's units, where rows that centring makes nearly parallel are not."""
+    if not constraints:
+        return _collected([], basis.width)
+    point = feasible_region(constraints, basis.width).feasible
     regulariser = _collected([_converted(one, basis) for one in constraints], basis.width)
     start = np.clip(working_coef(basis, point), regulariser.lower, regulariser.upper)
     # What no constraint touches starts from 0, which is nearer to the optimum than the image of the user's 0.
