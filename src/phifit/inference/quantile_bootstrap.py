@@ -29,8 +29,9 @@ MOST_WORK = 4e6
 JITTER, STUCK = 1e-10, 1e-7
 #: No move counts as longer than this multiple of the length that 95% keep to, so one wild y cannot set it.
 LONGEST = 2.0
-#: Degrees of freedom for each row beyond the quantile. Set by simulating the coverage of intervals.
-DF_PER_ROW = 1.5
+#: Degrees of freedom for each row beyond the quantile, if all have one leverage; and the fewest in all.
+#: Set by simulating the coverage of intervals.
+DF_PER_ROW, FEWEST_DF = 1.6, 1.5
 
 
 class QuantileBootstrap:
@@ -90,7 +91,10 @@ class QuantileBootstrap:
         if self.df <= 0 or not np.isfinite(moves).all() or not moves.any():
             return None
         root = narrowed(moves.T) * sqrt(self.inflation / (REPLICATES - 1))
-        df = min(self.df, DF_PER_ROW * rows.totals.n * min(tau, 1 - tau))
+        n, counts = rows.totals.n, self.sample.counts
+        leverage = np.square(self.phi.dense).sum(axis=0) * self.sample.weights
+        evenness = factor.rank / sqrt(n * (counts @ np.square(leverage)))
+        df = min(self.df, max(DF_PER_ROW * sqrt(evenness) * n * min(tau, 1 - tau), FEWEST_DF))
         errors = Covariance("bootstrap", factor.whiten @ root, df, self.notes)
         spread = float(np.hypot.reduce(root.ravel(), initial=0.0)) / sqrt(factor.rank)
         errors = with_unit_leverage(errors, rows, factor, spread)
