@@ -58,8 +58,8 @@ class Quantiles(FitSet[float]):
     @classmethod
     def of(cls, fits: Sequence[Fit], rearrange: bool) -> Self:
         """Fits to the same rows that differ in their level alone."""
-        first, working = fits[0], np.array([fit.model.working for fit in fits])
-        notes = _crossing_notes(first.data().problem.rows, working, rearrange)
+        first, model = fits[0], fits[0].model.beside([fit.model for fit in fits[1:]])
+        notes = _crossing_notes(first.data().problem.rows, model, rearrange)
         return cls(
             formula=first.formula,
             weight_rule=first.weight_rule,
@@ -77,8 +77,7 @@ class Quantiles(FitSet[float]):
     @cached_property
     def model(self) -> LinearModel:
         """All levels' coefficients as one model, without the rearrangement."""
-        working = np.array([fit.model.working for fit in self.fits])
-        return replace(self.fits[0].model, working=working, coef=self.coef)
+        return self.fits[0].model.beside([fit.model for fit in self.fits[1:]])
 
     @property
     def se(self) -> Floats | None:
@@ -197,25 +196,27 @@ class Quantiles(FitSet[float]):
     @classmethod
     def from_record(cls, record: object) -> Self:
         from phifit.results.saving import codec
-        from phifit.results.saving.design import saved_basis
+        from phifit.results.saving.design import same_functions
         from phifit.results.saving.schema import require
 
         result = codec.restored(cls, record, fits=codec.each(Fit.from_record))
         require((np.diff(result.levels) > 0).all(), "the levels do not increase")
-        basis = saved_basis(result.fits[0].model.basis)
         for fit in result.fits:
             single = fit.loss == Quantile(fit.loss.level) and fit.coef.ndim == 1
             require(single, "a level is not one quantile's fit")
-            require(saved_basis(fit.model.basis) == basis, "the levels differ in their basis")
+            require(same_functions(fit.model, result.fits[0].model), "the levels differ in their basis")
         return result
 
 
-def _crossing_notes(rows: Rows, working: Floats, rearrange: bool) -> tuple[Note, ...]:
-    if len(working) == 1:
+def _crossing_notes(rows: Rows, model: LinearModel, rearrange: bool) -> tuple[Note, ...]:
+    if len(working := model.working) == 1:
         return ()
-    sizes = np.abs(working).sum(axis=1)
-    touching = TOUCHING * np.maximum(sizes[1:], sizes[:-1])
-    crossed = rows.sweep(partial(_crossed, np.diff(working, axis=0), touching))
+    if model.design.linear:
+        sizes = np.abs(working).sum(axis=1)
+        touching = TOUCHING * np.maximum(sizes[1:], sizes[:-1])
+        crossed = rows.sweep(partial(_crossed, np.diff(working, axis=0), touching))
+    else:
+        crossed = rows.sweep(partial(_curves_crossed, model))
     if crossed == 0:
         return ()
     fact = f"The fitted quantiles cross at {crossed:,} of the {rows.totals.size:,} rows. "
@@ -231,3 +232,9 @@ def _crossed(rises: Floats, touching: Floats, block: Block) -> int:
         some = slice(first, first + PAIRS_AT_ONCE)
         crossed |= (block.product(rises[some].T) < -touching[some]).any(axis=1)
     return int(np.count_nonzero(crossed))
+
+
+def _curves_crossed(model: LinearModel, block: Block) -> int:
+    fitted = model.fitted(block)
+    touching = TOUCHING * np.abs(fitted).max(initial=0.0)
+    return int(np.count_nonzero((np.diff(fitted, axis=1) < -touching).any(axis=1)))
