@@ -49,3 +49,11 @@ def test_units_order_counts_and_sources_do_not_matter(loss, named):
     )
     counted = phifit.fit(AMOUNTS, y, loss=loss, counts=np.full(24, 2))
     assert_allclose(counted.se, phifit.fit(AMOUNTS[twice], y[twice], loss=loss).se, rtol=1e-5)
+
+
+@both
+def test_an_equations_spread_follows_its_fitted_value(loss, named):
+    data = {"x": AMOUNTS, "y": readings(3)}
+    auto, plain = (phifit.fit("y = a + b*x**c", data, loss=loss, se=se) for se in ("auto", named))
+    assert auto.errors.method == "local-spread" and auto.se[2] > 2 * plain.se[2]
+    assert auto.test(f"c = {auto.coef[2]:.15f}").p_value > 0.999

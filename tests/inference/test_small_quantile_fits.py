@@ -90,6 +90,7 @@ def test_equal_slopes_are_rejected_only_where_the_spread_grows(options):
     ("formula", "levels", "options", "words"),
     [
         (MODEL, [0.5], {}, "0 differences"),
+        ("y = p*exp(k*a/9)", [0.3, 0.6], {}, "linear model"),
         ("y ~ a - 1", [0.3, 0.6], {}, "no intercept"),
         (MODEL, [0.3, 0.6], {"se": None}, "se=None"),
         (MODEL, [0.3, 0.6], {"se": "HAC"}, "between levels"),

@@ -26,6 +26,10 @@ def equal_slopes_test(
 ) -> Test:
     """Of the coefficients that `terms` name; by default, all but the intercept."""
     model = fits[0].model
+    if problem.regularised or not model.design.linear:
+        raise OptionError(
+            "untestable", "Slopes are compared only in a linear model without smooths or shapes."
+        )
     if terms:
         turn = named_directions(fits[0], terms)
     elif model.design.intercept:

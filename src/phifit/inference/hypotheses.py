@@ -52,6 +52,7 @@ def linear_test(fit: Fitted, hypotheses: Sequence[str]) -> Test:
     turn, upper = orthonormal(matrix @ to_user(model))
     # The user's coefficients are linear in the working ones, but for the shift of y in the intercept.
     limits = limits - matrix[:, 0] * model.basis.response_shift[0]
+    limits = limits if (origin := model.design.origin) is None else limits - matrix @ origin
     distances = turn @ model.working - scipy.linalg.solve_triangular(upper, limits, trans="T")
     if model.null.size and len(equations) > len(hypotheses):
         free = _beside_redundant(turn, model, [j for one in equations for j in one.multipliers])

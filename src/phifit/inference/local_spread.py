@@ -16,6 +16,7 @@ import numpy as np
 import scipy
 
 from phifit.arrays import Floats, Mask
+from phifit.compiled.hashing import stream
 from phifit.compiled.rho import HUBER, S_RHO, Rho
 from phifit.inference.distributions import chi2_tail
 from phifit.inference.sandwich import Sandwich, with_unit_leverage
@@ -50,17 +51,19 @@ MOST_LEVERAGE = 0.9
 
 
 class _Terms(NamedTuple):
-    """Each row's terms of the sandwich, with σ / s = `level` + φᵀ·`trend`."""
+    """Each row's terms of the sandwich, with σ / s = `level` + √w·(φᵀ·`trend` + `along`·offset)."""
 
     rho: Rho
     coef: Floats
     scale: float
     level: float
     trend: Floats
+    along: float
 
     def of(self, block: Block) -> tuple[Floats, Floats, Floats]:
         """u, σ / s, and the share in which averages replace the row's own terms."""
-        spread = np.maximum(self.level + block.fitted(self.trend), LEAST)
+        rise = block.fitted(self.trend) + (0.0 if block.offset is None else self.along * block.offset)
+        spread = np.maximum(self.level + weighted_residuals(block, rise), LEAST)
         u = weighted_residuals(block, block.residuals(self.coef)) / self.scale
         return u, spread, np.clip(spread / WIDE - 1, 0.0, 1.0)
 
@@ -102,13 +105,13 @@ def local_covariance(sandwich: Sandwich, estimate: Estimate, rho: Rho, seed: int
     """The covariance, or None where the formulas for one spread hold."""
     rows, scale, factor = sandwich.rows, estimate.scale, estimate.factor
     assert scale and factor
-    sample = rows.sample(SAMPLED / rows.totals.size, seed, "local spread")
-    narrow = sandwich.rank <= min(MOST_COLUMNS, sample.counts.sum() / ROWS_PER_COLUMN)
-    axes = sandwich.whitening.whiten if narrow else estimate.coef[:, None]
-    fitted, columns, counts = sample.matrix.times(estimate.coef), sample.matrix.times(axes), sample.counts
-    u = np.sqrt(sample.weights) * (sample.y - fitted) / scale
-    leverage = np.einsum("ij,ij->i", columns, columns) * sample.weights
-    features = np.column_stack([leverage, _ranks(fitted, counts), columns])
+    narrow = sandwich.rank <= min(MOST_COLUMNS, rows.totals.n / ROWS_PER_COLUMN)
+    axes, chance = sandwich.whitening.whiten if narrow else None, SAMPLED / rows.totals.size
+    table = np.vstack(
+        rows.sweep(partial(_sampled, estimate.coef, axes, chance, stream(seed, "local spread")))
+    )
+    u, counts, fitted, columns = table[:, 0] / scale, table[:, 1], table[:, 2], table[:, 3:]
+    features = np.column_stack([np.einsum("ij,ij->i", columns, columns), _ranks(fitted, counts), columns])
     lengths = np.abs(features).max(axis=0)
     lengths[lengths == 0] = 1.0
     features /= lengths
@@ -122,7 +125,9 @@ def local_covariance(sandwich: Sandwich, estimate: Estimate, rho: Rho, seed: int
         if not _is_unequal(u, features, counts):
             return None
         line = _fitted_spread(u, features[:, 2:], counts, df / rows.totals.n)[0]
-    terms, shares = _Terms(rho, estimate.coef, scale, line[0], axes @ (line[1:] / lengths[2:])), None
+    slopes, shares = line[1:] / lengths[2:], None
+    trend, along = (estimate.coef * slopes[0], slopes[0]) if axes is None else (axes @ slopes, 0.0)
+    terms = _Terms(rho, estimate.coef, scale, line[0], trend, along)
     if rho.shape != HUBER:
         if (bread := sandwich.breads([terms.average_weight])[0]) is None:
             return None
@@ -132,6 +137,18 @@ def local_covariance(sandwich: Sandwich, estimate: Estimate, rho: Rho, seed: int
     (meat,) = sandwich.sums([partial(terms.squares, shares, sandwich.root(None, square_root(bread)))])
     errors = Covariance("local-spread", sandwich.root(bread, square_root(meat)) * scale, df)
     return with_unit_leverage(errors, rows, factor, scale)
+
+
+def _sampled(coef: Floats, axes: Floats | None, chance: float, key: int, block: Block) -> list[Floats]:
+    """For each row drawn: √w·r, its count, its fitted value, and √w times Φ·axes or else the fitted value."""
+    block = block if chance >= 1 else block.subset(block.drawn(chance, key))
+    fitted = block.fitted(coef) + (0.0 if block.offset is None else block.offset)
+    columns = fitted[None] if axes is None else block.product(axes).T
+    sizes, counts = (
+        weighted_residuals(block, block.residuals(coef)),
+        scaled(np.ones(block.size), block.counts),
+    )
+    return [np.vstack([sizes, counts, fitted, weighted_residuals(block, columns)]).T]
 
 
 def _outliers(u: Floats, spread: Floats, counts: Floats) -> Mask:
