@@ -8,6 +8,7 @@ nav:
   - Guides:
       - Fitting: fitting.md
       - Calibration from a spreadsheet: calibration.md
+      - Weights and sigma: weights.md
       - Outliers: robust.md
       - Quantiles: quantiles.md
       - Uncertainty: uncertainty.md

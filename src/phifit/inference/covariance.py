@@ -94,7 +94,7 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
     if (rule := problem.rows.weighting.rule) is not None and rule.curve is not None:
         from phifit.inference.estimated_weights import adjusted
 
-        errors = adjusted(errors, rule.curve, problem, estimate)
+        errors = adjusted(errors, rule.curve, problem, estimate, method)
     if fixed:
         errors = replace(errors, fixed=fixed)
     if not irregular or errors.root is None:

@@ -12,6 +12,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.data.weighting import SpreadCurve
 from phifit.expressions.weight_rule import variances
+from phifit.inference.known_spread import unit_root
 from phifit.inference.spread_curve import satterthwaite, uncertainty
 from phifit.linalg.whitening import scaled
 from phifit.objective.covariance import Covariance
@@ -25,7 +26,9 @@ PLENTY = 10_000
 WIDEST = 0.25
 
 
-def adjusted(errors: Covariance, curve: SpreadCurve, problem: Problem, estimate: Estimate) -> Covariance:
+def adjusted(
+    errors: Covariance, curve: SpreadCurve, problem: Problem, estimate: Estimate, asked: str
+) -> Covariance:
     """The errors, widened, and with each coefficient's degrees of freedom by Satterthwaite's rule."""
     rows, factor = problem.rows, estimate.factor
     if (
@@ -36,6 +39,9 @@ def adjusted(errors: Covariance, curve: SpreadCurve, problem: Problem, estimate:
         or not factor.rank
     ):
         return errors
+    if asked == "auto" and not problem.loss.convex and rows.weighting.cluster is None and estimate.scale:
+        # A sandwich learns an end's spread from its few residuals alone, though the curve pools all of them.
+        errors = replace(errors, method="pooled", root=estimate.scale * unit_root(problem, estimate))
     gram, *others = rows.sweep(partial(_grams, curve, estimate.coef))
     values, vectors = np.linalg.eigh(factor.whiten.T @ gram @ factor.whiten)
     whiten = factor.whiten @ vectors / np.sqrt(values)

@@ -33,7 +33,12 @@ def takes_known_errors(problem: Problem, method: str) -> bool:
 
 
 def known_covariance(problem: Problem, estimate: Estimate) -> Covariance:
-    """(ΦᵀΣ⁻¹Φ)⁻¹, over the loss's efficiency at the normal. Rows that it rejects add nothing."""
+    root, responses = unit_root(problem, estimate), problem.rows.responses
+    return Covariance(METHOD, root if responses == 1 else np.array([root] * responses), np.inf)
+
+
+def unit_root(problem: Problem, estimate: Estimate) -> Floats:
+    """A root of (ΦᵀWΦ)⁻¹, over the loss's efficiency at the normal. Rows that it rejects add nothing."""
     rows, loss, factor = problem.rows, problem.loss, estimate.factor
     assert factor is not None
     root = factor.whiten
@@ -44,7 +49,7 @@ def known_covariance(problem: Problem, estimate: Estimate) -> Covariance:
         gram = rows.sweep(partial(_resistant_gram, loss, estimate.coef, estimate.scale or 1.0, root))
         values, vectors = np.linalg.eigh(gram)
         root = root @ vectors * np.sqrt(variance / values.clip(1e-30))
-    return Covariance(METHOD, root if rows.responses == 1 else np.array([root] * rows.responses), np.inf)
+    return root
 
 
 def _resistant_gram(loss: Loss, coef: Floats, scale: float, whiten: Floats, block: Block) -> Floats:
