@@ -14,6 +14,7 @@ from phifit.inference.readings import Readings
 from phifit.inference.spread_curve import spread_df
 from phifit.models.base import Model
 from phifit.notes import Note, Option
+from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.warning import warn
 
@@ -71,23 +72,28 @@ class Band:
         return np.column_stack([self.model.fitted(block), np.sqrt(variances)])
 
 
-def band(fit: Fitted, kind: str, level: float) -> Band:
-    """The fit's band of this kind."""
+def check_band(loss: Loss, kind: str, level: float) -> None:
+    """Refuse a band that no fit by this loss has."""
     if kind not in KINDS:
         hint = suggestion(str(kind), KINDS, "kinds")
         raise OptionError("bad_option", f'There is no interval of the kind "{kind}". {hint}')
-    if kind == "prediction" and not fit.loss.has_scale and not fit.loss.why_irregular:
+    if kind == "prediction" and not loss.has_scale and not loss.why_irregular:
         raise OptionError(
             "no_spread",
-            f'A fit by the loss "{fit.loss.name}" says nothing of the spread of new rows, so it has no '
+            f'A fit by the loss "{loss.name}" says nothing of the spread of new rows, so it has no '
             "prediction interval. Use ",
             Option("interval", "confidence", 'kind="confidence"'),
             ", or ",
             Option("quantiles", "0.025,0.975", "fit_quantiles(formula, data, [0.025, 0.975])"),
             ".",
         )
-    root, df = testable_root(fit, "Intervals are")
     check_level(level)
+
+
+def band(fit: Fitted, kind: str, level: float) -> Band:
+    """The fit's band of this kind."""
+    check_band(fit.loss, kind, level)
+    root, df = testable_root(fit, "Intervals are")
     # A model file from before rules were kept says only that there were weights.
     rule = fit.weight_rule or (WeightRule("weights") if fit.weighted else None)
     noise = None if kind == "confidence" else 1.0 if rule and rule.option == "sigma" else fit.scale
