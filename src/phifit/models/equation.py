@@ -11,6 +11,8 @@ from phifit.arrays import Floats
 from phifit.data.source import Chunk
 from phifit.models.linear import LinearModel
 from phifit.nonlinear.design import EquationDesign
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 
 
@@ -20,6 +22,24 @@ class EquationModel(LinearModel):
 
     `working` is what is left of the last step, and is 0 or next to it.
     """
+
+    @classmethod
+    def solved(cls, problem: Problem, estimate: Estimate) -> "EquationModel":
+        """What the data leaves open is NaN. A limit of curves still predicts between the rows."""
+        basis = problem.rows.basis
+        assert basis.design.origin is not None
+        coef = basis.design.origin + estimate.coef * basis.scale
+        model = cls(basis, estimate.coef, coef, np.ones(coef.size, bool), np.empty((coef.size, 0)))
+        if not estimate.undetermined:
+            return model
+        coef[list(estimate.undetermined)] = np.nan
+        if not any(note.code == "inseparable" for note in estimate.notes):
+            return model
+        return replace(model, estimability=LinearModel.solved(problem, estimate).estimability)
+
+    @property
+    def aliased(self) -> tuple[str, ...]:
+        return tuple(self.names[j] for j in np.flatnonzero(np.isnan(np.atleast_2d(self.coef)).any(axis=0)))
 
     @property
     def design(self) -> EquationDesign:

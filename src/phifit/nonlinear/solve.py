@@ -1,38 +1,145 @@
-"""The optimum of an equation."""
+"""From an equation's problem to its optimum, linearised there so that the code of formulas serves it."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from phifit.data.joining import joined_chunks
+from phifit.arrays import Floats
+from phifit.design.restrictions import Constraint
+from phifit.errors import OptionError, SolverError
+from phifit.linalg.factorisation import GramFactorisation, cholesky
+from phifit.nonlinear.all_rows import finished, held_goal
+from phifit.nonlinear.descent import normal_equations
 from phifit.nonlinear.design import EquationDesign
+from phifit.nonlinear.goal import Goal, Region
+from phifit.nonlinear.optimum import Reached, global_optimum, local_optimum, outcome_notes
+from phifit.nonlinear.profile import Tracer, is_affordable
 from phifit.nonlinear.sample import Sample
-from phifit.nonlinear.search import search
-from phifit.objective.estimate import Estimate
+from phifit.objective.estimate import Estimate, SEstimate, Solution
 from phifit.objective.problem import Problem
-from phifit.rows.block import Block
 from phifit.rows.rows import Rows
-from phifit.solvers.choose import solve
+from phifit.solvers.least_squares.plain import factorise
+from phifit.warning import warn
+
+#: Roundings that a derivative is charged with where parameters are open, so that what trades is redundant.
+_COARSENESS = 1e4
+#: Every summary looks for outliers, so that search is shorter than a robust fit's.
+_FLAGGING_SUBSETS = 12
 
 
 def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
     """The problem linearised at its optimum, and the solution of that, which is a step of next to nothing."""
-    rows, design = problem.rows, problem.rows.basis.design
+    design = _design_of(problem)
+    goal = held_goal(problem, design, region_of(problem.constraints, design), design.hints())
+    reached = global_optimum(goal, problem.loss)
+    if goal.size < problem.rows.totals.size:
+        linear, reached = finished(problem, design, goal, reached)
+        estimate, whole = reached.estimate, False
+    else:
+        (linear, estimate), whole = _linearised(problem, design, goal, reached), True
+    notes, trace = outcome_notes(goal, reached, design.names), None
+    undetermined = tuple(reached.verdict.undetermined.nonzero()[0].tolist())
+    if undetermined:
+        warn(notes[0])
+    elif problem.loss.quadratic and whole and is_affordable(goal):
+        trace = Tracer(_copied(goal), reached.theta, estimate.objective, goal.n - goal.region.freedom())
+    solution = Solution(**vars(estimate.solution) | {"unique": False if notes else None})
+    known = {
+        "notes": estimate.notes + notes,
+        "undetermined": undetermined,
+        "trace": trace,
+        "solution": solution,
+    }
+    return linear, Estimate(**vars(estimate) | known)
+
+
+def refit(problem: Problem, estimate: Estimate) -> Estimate:
+    """The nearest optimum of a linearised problem whose rows were reweighted, as a step in its basis."""
+    design, basis = _design_of(problem), problem.rows.basis
+    theta = basis.user_coef(estimate.coef)
+    # As a hint, θ keeps the refit in the same form.
+    goal = held_goal(problem, design, region_of(problem.constraints, design), theta)
+    reached = local_optimum(goal, problem.loss, theta)
+    if reached.verdict.undetermined.any():
+        raise SolverError("not_optimal", "The refit leaves a parameter undetermined.")
+    return replace(reached.estimate, coef=estimate.coef + (reached.theta - theta) / basis.scale)
+
+
+def resistant_rows(problem: Problem) -> Rows:
+    """The rows linearised at a curve that outliers have not moved, which a linear refit could not undo."""
+    from phifit.nonlinear.robust import s_estimates
+
+    design, rows = _design_of(problem), problem.rows
+    assert design.origin is not None
+    goal = held_goal(problem, design, region_of(problem.constraints, design), None)
+    if not problem.loss.weights_are_precisions:
+        goal = replace(goal, sample=replace(goal.sample, weights=goal.counts))
+    found = s_estimates(goal, [design.origin], _FLAGGING_SUBSETS) if goal.n > design.origin.size + 1 else []
+    return Rows.open(rows.source, design.at(found[0].theta), rows.weighting) if found else rows
+
+
+def region_of(constraints: tuple[Constraint, ...], design: EquationDesign) -> Region:
+    """A curve's mirror image would evade a constraint on its `top` or `bottom`, so those keep their order."""
+    size, upright = len(design.names), list[Constraint]()
+    named = {j for one in constraints for j in one.multipliers}
+    for curve in design.curves if constraints else ():
+        own, spans = (
+            dict(curve.parameters),
+            {term.name: range(term.start, term.stop) for term in design.terms},
+        )
+        nodes = [own.get(name) for name in ("top", "bottom", "hill")]
+        if all(node is not None and node.kind == "parameter" for node in nodes):
+            top, bottom, hill = (spans[node.value] for node in nodes if node is not None)
+            if named.intersection([*top, *bottom]) and not named.intersection(hill):
+                pairs = (
+                    np.broadcast(np.array(top), np.array(bottom))
+                    if 1 in (len(top), len(bottom))
+                    else zip(top, bottom, strict=False)
+                )
+                upright += [
+                    Constraint("", {int(a): -1.0, int(b): 1.0}, 0.0, False) for a, b in pairs if a != b
+                ]
+    if upright:
+        with suppress(OptionError):
+            return Region.of((*constraints, *upright), size)
+    return Region.of(constraints, size)
+
+
+def _design_of(problem: Problem) -> EquationDesign:
+    design = problem.rows.basis.design
     assert isinstance(design, EquationDesign)
-    chunks, weights = zip(*rows.sweep(_kept), strict=True)
-    chunk = joined_chunks(chunks)
-    columns = {name: chunk.columns[name] for name in design.program.inputs}
-    total = None if weights[0] is None else np.concatenate(weights)
-    sample = Sample(columns, design.response(chunk), total, design.codes(chunk))
-    theta = search(design.program, sample, hints=design.hints(), seed=problem.seed)[0].theta
-    for _ in range(50):
-        linear = replace(problem, rows=Rows.open(rows.source, design.at(theta), rows.weighting))
-        estimate = solve(linear)
-        before, theta = theta, linear.rows.basis.user_coef(estimate.coef)
-        if np.allclose(before, theta, 1e-11, 0):
-            break
-    return linear, estimate
+    return design
 
 
-def _kept(block: Block) -> list:
-    return [(block.chunk, block.total_weight)]
+def _linearised(
+    problem: Problem, design: EquationDesign, goal: Goal, reached: Reached
+) -> tuple[Problem, Estimate]:
+    theta, verdict, estimate = reached[:3]
+    rows = problem.rows.at(design.at(theta))
+    if verdict.gram is None or (factor := cholesky(verdict.gram, rows.basis)) is None:
+        rows = Rows.open(rows.source, rows.basis.design, rows.weighting)
+        rows.basis.coarseness = np.full(theta.size, _COARSENESS) if verdict.undetermined.any() else None
+        factor = factorise(rows)
+    if problem.constraints and verdict.is_regular:
+        # What only a constraint tells apart is determined all the same.
+        factor = replace(factor, kept=np.ones(theta.size, bool), null=factor.null[:, :0])
+    known: dict[str, object] = {"factor": factor}
+    if problem.loss.quadratic:
+        factor.coef, factor.coef_low, factor.rss = estimate.coef[None], None, np.array([estimate.objective])
+    if reached.resistant is not None:
+        known["s_estimate"] = SEstimate(_step_to(goal, theta, reached.resistant, factor, rows), factor)
+    linear = Problem(rows, problem.loss, None, problem.constraints, problem.solver, problem.seed)
+    return linear, Estimate(**vars(estimate) | known)
+
+
+def _step_to(goal: Goal, theta: Floats, other: Floats, factor: GramFactorisation, rows: Rows) -> Floats:
+    """The working coefficients that come nearest to another curve, in whatever form that is written."""
+    sample = Sample(goal.sample.columns, goal.values(other), goal.sample.weights, goal.sample.codes)
+    gradient = normal_equations(goal.program, sample, theta)[-1, :-1] * rows.basis.scale
+    return factor.whiten @ (gradient @ factor.whiten)
+
+
+def _copied(goal: Goal) -> Goal:
+    """With rows of its own, since profiles are traced later and the caller's arrays may change."""
+    return goal.take(np.arange(goal.size))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import isnan, nan
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -46,6 +46,19 @@ class ExactFit(NamedTuple):
     tolerance: float
 
 
+class Trace(Protocol):
+    """An equation's sum of squares about its optimum `theta`, which leaves `df` degrees of freedom."""
+
+    @property
+    def theta(self) -> Floats: ...
+
+    @property
+    def df(self) -> float: ...
+
+    def __call__(self, rise: float) -> Floats:
+        """The least and the greatest value of each parameter at which the sum can be within `rise`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """The optimum, in the working basis, with zeros for redundant columns.
@@ -55,7 +68,7 @@ class Estimate:
     It defaults to the columns that are kept, or without a factor to the coefficients that are not 0.
 
     For several responses `coef` is responses × columns, `objective` and `scale` are the first's, and
-    `responses` holds the estimate of each.
+    `responses` holds the estimate of each. An equation may leave the parameters at `undetermined` open.
     """
 
     coef: Floats
@@ -69,6 +82,8 @@ class Estimate:
     exact: ExactFit | None = None
     s_estimate: SEstimate | None = None
     responses: tuple["Estimate", ...] = ()
+    undetermined: tuple[int, ...] = ()
+    trace: Trace | None = None
 
     def __post_init__(self) -> None:
         if isnan(self.df):

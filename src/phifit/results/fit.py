@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from phifit.inference.diagnostics.outliers import OutlierRule
     from phifit.inference.hypotheses import Test
     from phifit.inference.intervals import Band
+    from phifit.inference.profile import Profile
     from phifit.tuning.path import Path
     from phifit.tuning.record import Selection
 
@@ -100,6 +101,7 @@ class Fit(Result):
     selection: "Selection | None" = None
     weighted: bool = False
     chi2: Any = None
+    profile: "Profile | None" = None
     stored: Stored | None = None
     training: Training | None = None
 
@@ -125,12 +127,20 @@ class Fit(Result):
         notes += errors.notes if errors else ()
         notes += (AFTER_SELECTION,) if selection and errors and errors.root is not None else ()
         rule, chi2, on_spread = spread_of(problem, estimate, errors)
+        profile = None
+        if estimate.trace is not None:
+            from phifit.inference.profile import Profile
+
+            profile = Profile.of(problem, estimate, errors)
+        if estimate.undetermined and errors is not None:
+            errors = replace(errors, unmeasured=tuple(sorted({*errors.unmeasured, *estimate.undetermined})))
         return cls(
             formula=formula,
             pandas=rows.source.pandas,
             fit_notes=notes + on_spread,
             weight_rule=rule,
             chi2=chi2,
+            profile=profile,
             model=model,
             loss=problem.loss,
             penalty=problem.penalty,
@@ -240,6 +250,8 @@ class Fit(Result):
     def columns(self, level: float = 0.95) -> dict[str, Any]:
         df = np.broadcast_to(self.df_terms, self.coef.shape).ravel()
         columns = coefficient_columns(self.names, self.coef, self.se, df, level)
+        if self.profile is not None:
+            columns["lower"], columns["upper"] = self.profile.limits(level)
         responses = {"response": np.indices(self.coef.shape)[0].ravel()} if self.coef.ndim > 1 else {}
         return responses | columns
 
@@ -528,19 +540,18 @@ class Fit(Result):
         statistics = {
             name: np.asarray(value).tolist() for name, value in checks.statistics(quick=True).items()
         }
-        return replace(
-            self, stored=Stored(statistics, checks.notes(), self.ranges if needed else {}), training=None
-        )
+        stored = Stored(statistics, checks.notes(), self.ranges if needed else {})
+        return replace(self, stored=stored, profile=self.profile and self.profile.detached(), training=None)
 
     @classmethod
     def from_record(cls, record: object) -> Self:
+        from phifit.inference.profile import LEVELS, Profile
         from phifit.results.saving import codec
         from phifit.results.saving.schema import require, require_shape
         from phifit.tuning.record import Selection
 
-        fit = codec.restored(
-            cls, record, objective=codec.numbers, scale=codec.numbers, chi2=codec.numbers, selection=Selection
-        )
+        numbers = dict.fromkeys(("objective", "scale", "chi2"), codec.numbers)
+        fit = codec.restored(cls, record, selection=Selection, profile=Profile, **numbers)
         each, width = fit.coef.shape[:-1], len(fit.names)
         require(fit.objective is not None, "the objective is missing")
         for name, values in fit.stats().items():
@@ -551,6 +562,10 @@ class Fit(Result):
             require(set(fit.errors.unmeasured) <= set(range(width)), "unmeasured names no coefficient")
             require(set(fit.errors.fixed) <= set(range(width)), "fixed names no coefficient")
             require_shape(fit.errors.term_df, "term_df", width)
+        if fit.profile is not None:
+            require_shape(fit.profile.centre, "centre", width)
+            require_shape(fit.profile.ends, "ends", len(LEVELS), 2, width)
+            require(fit.profile.df > 0 and not each, "the profile is not that of one response")
         require_shape(fit.solution.history, "history", None, width)
         require(all(low <= high for low, high in fit.ranges.values()), "a range ends before it starts")
         require(fit.penalty is None or fit.penalty.strength != "auto", "the penalty has no strength")

@@ -50,7 +50,7 @@ def totals_notes(totals: RowTotals) -> tuple[Note, ...]:
 
 def redundant_notes(problem: Problem, factor: GramFactorisation | None) -> tuple[Note, ...]:
     """Name the redundant columns and the terms that determine them, in a note and in a warning."""
-    if factor is None or not factor.null.size:
+    if factor is None or not factor.null.size or not problem.rows.basis.design.linear:
         return ()
     rows, design = problem.rows, problem.rows.basis.design
     aliased, size = [design.names[j] for j in np.flatnonzero(~factor.kept)], rows.totals.size

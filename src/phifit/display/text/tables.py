@@ -46,6 +46,9 @@ def coefficient_listing(columns: Mapping[str, Any], limit: int, notes: Sequence[
         shown += [
             ListedColumn("t", cells(table["statistic"], 3), spare=True),
             ListedColumn("p", list(map(p_value, table["p_value"]))),
+        ]
+    if "lower" in table:
+        shown += [
             ListedColumn("95% from", _resolved(table["lower"], errors, ERROR_DIGITS)),
             ListedColumn("to", _resolved(table["upper"], errors, ERROR_DIGITS), paired=True),
         ]

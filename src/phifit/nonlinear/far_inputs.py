@@ -1,0 +1,126 @@
+"""Inputs far from 0, such as Unix time, on which exp(−rate·x) underflows and a phase is lost in rounding.
+
+Most curves are the same family wherever x starts: ∂f/∂x is then a combination of the parameters' own
+derivatives, and that combination says how each parameter moves with the origin. So the search is made about
+the first x, and its optima are moved back. Where no float64 can hold them there, the fit is refused.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from phifit.arrays import Floats, Mask
+from phifit.errors import DataError
+from phifit.expressions.syntax import Node, number_text
+from phifit.nonlinear.goal import Goal, Region, linear_mask
+from phifit.nonlinear.program import Program
+from phifit.nonlinear.symmetries import SAME_CURVE, Probe
+
+#: An input is far if its least size is this many times its range.
+FAR = 3.0
+#: The sizes between which a column's squares, and its parameter's variance, are finite.
+_EXTREMES = 1e-130, 1e130
+#: Rows that are enough to move a fit, which is exact on any.
+_FEW = 2000
+_SHIFT = Node("parameter", " shift")
+
+
+def far_origins(goal: Goal) -> dict[str, float]:
+    """The least value of each input that is far from 0, if the equation is the same family from there."""
+    origins = {}
+    for name, x in goal.sample.columns.items():
+        first, middle, last = float(x[0]), float(x[len(x) // 2]), float(x[-1])
+        if abs(first) > FAR * max(abs(last - first), abs(middle - first)):
+            low, high = float(x.min()), float(x.max())
+            if 0 < FAR * (high - low) < min(abs(low), abs(high)) and is_movable(goal.program, name):
+                origins[name] = low
+    return origins
+
+
+def is_movable(program: Program, name: str) -> bool:
+    return _moving(program, name) is not None
+
+
+def shifted(goal: Goal, origins: dict[str, float]) -> Goal:
+    """About the origins, with only the bounds and hints that mean the same there."""
+    region, program, sample = goal.region, goal.program, goal.sample
+    moving = np.any([_moving(program, name) for name in origins], axis=0)
+    signs = linear_mask(program)
+    lower = np.where(moving & ~(signs & (region.lower == 0)), -np.inf, region.lower)
+    upper = np.where(moving & ~(signs & (region.upper == 0)), np.inf, region.upper)
+    box = Region.of((), program.size)
+    box = box if region.is_free else box._replace(lower=lower, upper=upper)
+    columns = {name: x - origins[name] if name in origins else x for name, x in sample.columns.items()}
+    hints = None if goal.hints is None else np.where(moving, np.nan, goal.hints)
+    return Goal(program, replace(sample, columns=columns), goal.counts, box, hints, goal.seed)
+
+
+def moved_back(goal: Goal, near: Goal, origins: dict[str, float], theta: Floats) -> Floats | None:
+    """The parameters that give in `goal` the curve that `theta` gives in `near`, if there are such."""
+    every = slice(None, None, 1 if goal.sample.codes else 1 + goal.size // _FEW)
+    goal, near, linear = goal.take(every), near.take(every), linear_mask(goal.program)
+    curve, moved = near.values(theta), theta.copy()
+    with np.errstate(all="ignore"):
+        for name, origin in origins.items():
+            moving = _moving(goal.program, name)
+            assert moving is not None
+            rates = _combination(near.linearised(theta)[0][:, moving], _input_slopes(near, name, theta))
+            moved[moving] -= origin * rates
+        moved[linear] = 0.0
+        jacobian, residuals = goal.linearised(moved)
+        reach = np.abs(jacobian[:, linear]).max(axis=0, initial=0.0)
+        if not ((reach > _EXTREMES[0]) & (reach < _EXTREMES[1])).all():
+            return None
+        moved[linear] = _combination(jacobian[:, linear], curve - goal.sample.y + residuals)
+        return (
+            moved
+            if np.abs(goal.values(moved) - curve).max() <= 1e-3 * np.ptp(curve) + SAME_CURVE * abs(curve[0])
+            else None
+        )
+
+
+def too_far(origins: dict[str, float]) -> DataError:
+    name, origin = max(origins.items(), key=lambda pair: abs(pair[1]))
+    x = Node("column", name)
+    return DataError(
+        "far_from_origin",
+        f'"{name}" starts at {origin:.10g}, so far from 0 that the parameters, which refer to 0, do not fit '
+        f"in a float64. Write ({x} {'-' if origin > 0 else '+'} {number_text(abs(origin))}) in the place "
+        f"of {x}.",
+        column=name,
+        origin=origin,
+    )
+
+
+@lru_cache(maxsize=256)
+def _moving(program: Program, name: str) -> Mask | None:
+    """The parameters that move with this input's origin; None if the family of curves does."""
+    probe = Probe(program)
+    _, slopes = probe.program.evaluate(probe.theta, probe.columns)
+    by_input = _with_shift(probe.program, name).evaluate(np.r_[0.0, probe.theta], probe.columns)[1][0]
+    rates = _combination(slopes.T, by_input)
+    if not np.abs(rates @ slopes - by_input).max() <= SAME_CURVE * np.abs(by_input).max():
+        return None
+    return np.repeat(np.abs(rates) > 1e-6, [slot.size for slot in program.slots])
+
+
+def _with_shift(program: Program, name: str) -> Program:
+    """With a new first parameter, which is added to the input."""
+    x = Node("column", name)
+    tree = program.tree.rewritten(lambda node: Node("sum", "+", (x, _SHIFT)) if node == x else node)
+    first = Node("sum", "+", (Node("product", "*", (Node("number", 0.0), _SHIFT)), tree))
+    return Program.of(first, {slot.by: slot.size for slot in program.slots if slot.by})
+
+
+def _input_slopes(goal: Goal, name: str, theta: Floats) -> Floats:
+    sample = goal.sample
+    return _with_shift(goal.program, name).evaluate(np.r_[0.0, theta], sample.columns, sample.codes)[1][0]
+
+
+def _combination(columns: Floats, target: Floats) -> Floats:
+    """Least squares on columns of any sizes; NaN if a value is not finite."""
+    if not (np.isfinite(columns).all() and np.isfinite(target).all()):
+        return np.full(columns.shape[1], np.nan)
+    units = np.abs(columns).max(axis=0, initial=0.0).clip(1e-300)
+    return np.linalg.lstsq(columns / units, target)[0] / units

@@ -1,0 +1,107 @@
+"""The least-squares optima of many groups at once, with the verdicts that each would get alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from phifit.arrays import Floats, Ints, Mask
+from phifit.nonlinear.canonical import canonical
+from phifit.nonlinear.descent import Descent
+from phifit.nonlinear.far_inputs import FAR, is_movable
+from phifit.nonlinear.goal import Goal, linear_mask
+from phifit.nonlinear.search import search_groups
+from phifit.nonlinear.squares import featureless_rss, settled
+from phifit.nonlinear.verdict import clear_optima, runs_off
+
+#: The level of the interval by which a parameter is called unbounded.
+_LEVEL = 0.95
+
+
+class GroupSolutions(NamedTuple):
+    """Each has a first axis for the groups. Those that are not `accurate` need a fit of their own.
+
+    root·rootᵀ is the inverse of JᵀWJ in the `rank` directions that were fitted. The `undetermined` parameters
+    of a group are either `running` off to a limit, or inseparable. An `unbounded` one has a value, but its
+    profile interval has no end, since a curve without features fits nearly as well.
+    """
+
+    theta: Floats
+    rss: Floats
+    n: Floats
+    total: Floats
+    root: Floats
+    rank: Ints
+    undetermined: Mask
+    running: Mask
+    unbounded: Mask
+    accurate: Mask
+
+
+def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSolutions:
+    """Group g has the rows of `goal` from `edges[g]` to `edges[g + 1]`, and at least one."""
+    program, sample, region, size = goal.program, goal.sample, goal.region, goal.program.size
+    found = search_groups(program, sample, edges, region.lower, region.upper, goal.hints, goal.seed, threads)
+
+    def rows_of(group: int) -> slice:
+        return slice(edges[group], edges[group + 1])
+
+    theta = canonical(program, found.theta, region, goal.hints, lambda group: sample.take(rows_of(group)))
+    grams, sums = found.gram, _sums(goal, edges)
+    if (moved := np.flatnonzero((theta != found.theta).any(axis=1) & np.isfinite(found.objective))).size:
+        grams[moved] = Descent(program, sample, edges=edges).finish(moved, theta[moved, None], trials=0)[1][
+            :, 0
+        ]
+    # Errors under a constraint that binds, and inputs far from 0, take more than a Gram matrix.
+    accurate = np.isfinite(found.objective) & region.holds(theta) & ~region.held(theta).any(axis=1)
+    accurate &= ~_is_far(goal, edges) & (not region.equal.any())
+    clear = accurate & clear_optima(theta, grams, sums[:, 2] + sums[:, 1] ** 2 / sums[:, 0], None)[0]
+    root, rank, rss = np.zeros((len(theta), size, size)), np.full(len(theta), size), grams[:, -1, -1].copy()
+    root[clear] = _inverse_roots(grams[clear, :size, :size])
+    undetermined, running = np.zeros(theta.shape, bool), np.zeros(len(theta), bool)
+    for group in np.flatnonzero(accurate & ~clear).tolist():
+        own = goal.take(rows_of(group))
+        theta[group], verdict = settled(own, theta[group], grams[group])
+        rank[group], undetermined[group] = verdict.rank, verdict.undetermined
+        rss[group] = own.total_weight @ np.square(own.residuals(theta[group]))
+        accurate[group] = verdict.root is not None and (verdict.stationary or verdict.undetermined.any())
+        if verdict.root is not None:
+            root[group, :, : verdict.rank] = verdict.root
+        running[group] = verdict.undetermined.any() and runs_off(own, theta[group], verdict.undetermined)
+    n = np.add.reduceat(goal.row_counts, edges[:-1])
+    flat = is_featureless(featureless_rss(program, region, theta, sums), rss, n - rank)
+    unbounded = flat[:, None] & ~linear_mask(program) & ~undetermined
+    return GroupSolutions(theta, rss, n, sums[:, 2], root, rank, undetermined, running, unbounded, accurate)
+
+
+def is_featureless(flat_rss: Floats, rss: Floats, df: Floats) -> Mask:
+    """Whether the profile's limit is above the sum of squares of a curve without features."""
+    levels, which = np.unique(np.where(df > 0, df, 1.0), return_inverse=True)
+    shares = scipy.special.stdtrit(levels, (1 + _LEVEL) / 2) ** 2 / levels
+    return np.asarray((df > 0) & (flat_rss <= rss * (1 + shares[which])))
+
+
+def _sums(goal: Goal, edges: Ints) -> Floats:
+    """Σw, Σw·y and Σw·(y − mean)²."""
+    weights, y, starts = goal.sample.weights, goal.sample.y, edges[:-1]
+    mass = np.diff(edges).astype(float) if weights is None else np.add.reduceat(weights, starts)
+    total = np.add.reduceat(y if weights is None else weights * y, starts)
+    squares = np.square(y - (total / mass).repeat(np.diff(edges)))
+    return np.column_stack(
+        [mass, total, np.add.reduceat(squares if weights is None else weights * squares, starts)]
+    )
+
+
+def _is_far(goal: Goal, edges: Ints) -> Mask:
+    far = np.zeros(len(edges) - 1, bool)
+    for name, x in goal.sample.columns.items():
+        if is_movable(goal.program, name):
+            low, high = np.minimum.reduceat(x, edges[:-1]), np.maximum.reduceat(x, edges[:-1])
+            far |= FAR * (high - low) < np.minimum(np.abs(low), np.abs(high))
+    return far
+
+
+def _inverse_roots(grams: Floats) -> Floats:
+    units = 1 / np.sqrt(grams.diagonal(0, 1, 2))
+    lower = np.linalg.cholesky(grams * units[:, :, None] * units[:, None, :])
+    return np.linalg.inv(lower).swapaxes(1, 2) * units[:, :, None]

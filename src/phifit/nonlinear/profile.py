@@ -1,0 +1,108 @@
+"""Profile limits (Bates and Watts, 1988, §6.1).
+
+A limit is the value of a parameter at which the least sum of squares over the others has risen by a given
+amount. The root of that rise is nearly linear in the parameter, so secants find it in a few descents. Where
+the rise never comes, the limit is a bound, the edge of the equation's domain, or infinite.
+"""
+
+from dataclasses import dataclass
+from math import inf, sqrt
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.interrupts import checkpoint
+from phifit.nonlinear.goal import Goal, linear_mask
+from phifit.nonlinear.squares import featureless_rss
+from phifit.nonlinear.trust_region import least_squares
+from phifit.nonlinear.verdict import judged
+
+#: Rows, and rows × parameters × slots², up to which a table's profiles take well under a second.
+MOST_ROWS, MOST_WORK, MOST_PARAMETERS = 100_000, 2e7, 100
+#: The error in the root of the rise at which a limit is found, as a share of it.
+_TOLERANCE = 1e-7
+#: A profile that has not risen this many plain half-widths away never does.
+_ENDLESS = 1e9
+_MAX_POINTS = 80
+
+
+def is_affordable(goal: Goal) -> bool:
+    size = goal.program.size
+    work = goal.size * size * len(goal.program.slots) ** 2
+    return goal.size <= MOST_ROWS and work <= MOST_WORK and size <= MOST_PARAMETERS
+
+
+@dataclass(frozen=True, eq=False)
+class Tracer:
+    """Gives, for a rise of the sum of squares from `rss`, the lower and the upper limit of each parameter."""
+
+    goal: Goal
+    theta: Floats
+    rss: float
+    df: float
+
+    def __call__(self, rise: float) -> Floats:
+        goal, theta, region = self.goal, self.theta, self.goal.region
+        fixed = region.lower == region.upper
+        # The tangent of each trace is that of the fit without its inequalities.
+        loose = region._replace(lower=np.where(fixed, theta, -inf), upper=np.where(fixed, theta, inf))
+        loose = loose._replace(
+            rows=region.rows[region.equal],
+            limits=region.limits[region.equal],
+            equal=region.equal[region.equal],
+        )
+        root = judged(goal.within(loose), theta, stationary=True).root
+        assert root is not None
+        weights, y = goal.total_weight, goal.sample.y
+        sums = np.array(
+            [[weights.sum(), weights @ y, weights @ np.square(y - np.average(y, weights=weights))]]
+        )
+        flat = featureless_rss(goal.program, region, theta[None], sums)[0] <= self.rss + rise
+        ends = np.array([theta, theta])
+        for j, (row, linear) in enumerate(zip(root, linear_mask(goal.program), strict=True)):
+            if (error := float(np.hypot.reduce(row, initial=0.0))) > 1e-12 * abs(theta[j]) / sqrt(rise):
+                reach = root @ (row / error) * sqrt(rise)
+                ends[:, j] = [self._limit(j, side * reach, rise, flat and not linear) for side in (-1, 1)]
+        return ends
+
+    def _limit(self, j: int, reach: Floats, rise: float, flat: bool) -> float:
+        """Distances count in `reach`, the step to the plain limit, and heights in the root of `rise`."""
+        theta, region = self.theta, self.goal.region
+        bound = (region.upper if reach[j] > 0 else region.lower)[j]
+        room = (bound - theta[j]) / reach[j]
+        near, low, point, slope = 0.0, 0.0, theta, reach
+        last, distance, far, beyond = (0.0, 0.0), min(0.5, room), inf, inf
+        for _ in range(_MAX_POINTS):
+            value = bound if distance == room else theta[j] + distance * reach[j]
+            found, height = self._height(j, value, point + (distance - near) * slope, point, rise)
+            height = 0.0 if flat and height < inf else height
+            if abs(height - 1) <= _TOLERANCE or (height < 1 and distance == room):
+                return float(value)
+            if height > 1:
+                far, beyond = distance, height
+            elif distance > _ENDLESS:
+                return float(bound)
+            else:
+                near, low, point, slope = distance, height, found, (found - point) / (distance - near)
+            if far - near <= _TOLERANCE * near:
+                break
+            with np.errstate(all="ignore"):
+                secant = distance + (1 - height) * np.divide(distance - last[0], height - last[1])
+            last = (distance, height) if height < inf else (near, low)
+            if far == inf:
+                distance = min(secant if secant > near else inf, (2 if near < 16 else 8) * near, room)
+            else:
+                distance = secant if near < secant < far else (near + far) / 2
+        edge = theta[j] + near * reach[j]
+        return 0.0 if beyond == inf and abs(edge) <= 2 * _TOLERANCE * abs(theta[j]) else float(edge)
+
+    def _height(
+        self, j: int, value: float, guess: Floats, point: Floats, rise: float
+    ) -> tuple[Floats, float]:
+        """The optimum with θ[j] at `value`. A trace that bends is followed from its last point too."""
+        checkpoint()
+        held = self.goal.within(self.goal.region.fixing(j, value))
+        found = least_squares(held, guess)
+        if not found.objective < self.rss + rise:
+            found = min(found, least_squares(held, point), key=lambda one: one.objective)
+        return found.theta, sqrt(max(found.objective - self.rss, 0.0) / rise)
