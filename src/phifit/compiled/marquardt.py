@@ -204,7 +204,7 @@ def descend(
                 projected = True
                 continue
             ratio = (best - value) / (gain - linear_gain) if value < best else -1.0
-            if (gain < noise) & (value < best + noise):
+            if (gain - linear_gain < noise) & (value < best + noise):
                 # The loss cannot resolve such a step, but the mean of the slopes at its ends can.
                 move, slopes = room + row * _MOVE, size * row
                 ratio = (_dot(move, old + slopes, 8 * size) + _dot(move, new + slopes, 8 * size)) / gain

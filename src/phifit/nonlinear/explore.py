@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats, Ints, Mask
 from phifit.nonlinear import draws
 from phifit.nonlinear.descent import Descent, Points
 from phifit.nonlinear.graph import address
@@ -22,6 +22,8 @@ from phifit.nonlinear.sample import Sample
 from phifit.nonlinear.spectrum import Spectrum
 
 _FEW_STEPS, _MANY_STEPS = 5, 60
+#: The draws of each move that take a few steps, and the gain below which they stop.
+_ENTRANTS, _LOOSE = 3, 1e-4
 #: A round has helped if it lowers the loss by this share.
 _HELPED = 1e-5
 #: A loss below this share of Σ w·y² is rounding, and cannot be bettered.
@@ -31,21 +33,22 @@ plan_of = lru_cache(maxsize=256)(draws.plan_of)
 
 
 class Effort(NamedTuple):
-    """Chains; draws at first and for each move; how many in a hundred take steps; rounds that may fail."""
+    """Chains; draws at first, for each move and for each mirror image; and rounds in a row that may fail."""
 
     chains: int
     draws: int
     redraws: int
+    mirror_draws: int
     patience: int
 
     @staticmethod
     def of(plan: draws.Plan) -> "Effort":
         count, rugged = len(plan.slots), plan.peaks + plan.kinks + len(plan.waves)
         if count <= 2 and not rugged:
-            return Effort(1, 64 * count, 0, 0)
+            return Effort(1, 64 * count, 0, 0, 0)
         if count <= 3 and rugged <= 1:
-            return Effort(1, 64 * count, 32, 2)
-        return Effort(3, 48 * count, 32, 2 + (rugged > 2))
+            return Effort(2, 48 * count, 32, 48, 2)
+        return Effort(3, 48 * count, 32, 48 * (count <= 6), 2 + (rugged > 2))
 
 
 class Explorer:
@@ -56,55 +59,73 @@ class Explorer:
         self.whole, self.edges, bounds = whole, descent.edges, descent.bounds
         self.plan = plan_of(self.program, bool(np.isfinite(bounds).any()))
         self.fixed = np.where(bounds[0] == bounds[1], bounds[0], np.nan)
-        self._firsts, self._table = _layout(self.program, self.plan)[:2]
-        self._scalars = np.empty(1 + 2 * len(self._firsts))
+        self._layout = _layout(self.program, self.plan)
+        self._scalars = np.empty(1 + 2 * len(self._layout.firsts))
         self._scalars[0] = log(len(self.sample.y) / (len(self.edges) - 1))
-        self._scalars[1:] = bounds.T[self._firsts].ravel()
+        self._scalars[1:] = bounds.T[self._layout.firsts].ravel()
         values = np.array([*map(self.sample.columns.get, self.program.inputs), self.sample.y], float)
         ends = (extreme.reduceat(values, self.edges[:-1], axis=1) for extreme in (np.minimum, np.maximum))
         self._values = np.concatenate([values, *ends], axis=1)
         self._spectra: dict[tuple[int, object], Spectrum] = {}
 
-    def first_round(
-        self, groups: Ints, count: int, hints: Floats | None = None, finalists: int = 3
-    ) -> Points:
-        """The ends of a few descents for each chain, best first."""
-        kept = np.empty((len(groups), 1, count, self.program.size))
-        kept[:] = self.fixed if hints is None else np.where(np.isnan(self.fixed), hints, self.fixed)
-        return self._compete(groups, self._drawn(groups, kept, None), max(count // 8, finalists), finalists)
+    def first_round(self, groups: Ints, count: int, hints: Floats | None = None, finalists: int = 4) -> Points:
+        """The ends of a few descents for each chain, best first. `hints` may have a row for each chain."""
+        kept = np.empty((len(groups), count, self.program.size))
+        kept[:] = self.fixed if hints is None else np.where(np.isnan(self.fixed), hints, self.fixed)[..., None, :]
+        entrants = _best(self.descent.run(groups, self._drawn(groups, kept, None), 0), max(count // 8, finalists))
+        if entrants.loss.shape[1] > finalists:
+            entrants = _best(self.descent.run(groups, entrants.theta, _FEW_STEPS, _LOOSE), finalists)
+        return _best(self.descent.run(groups, entrants.theta, _MANY_STEPS), finalists)
+
+    def mirrored(self, groups: Ints, theta: Floats, count: int) -> Points:
+        """Descents from each chain's θ with one sign changed, and from `count` draws with that one value.
+
+        A curve and its near mirror image fit about as well as each other, and no descent leads between them.
+        """
+        signs = self._layout.signs
+        starts = theta[:, None] * signs
+        if count:
+            hints = np.where(signs < 0, starts, np.nan).reshape(-1, self.program.size)
+            found = self.first_round(groups.repeat(len(signs)), count, hints, 1)
+            starts = np.concatenate([starts, found.theta.reshape(starts.shape)], axis=1)
+        return _best(self.descent.run(groups, starts, _MANY_STEPS), 3)
 
     def improved(self, groups: Ints, best: Points, effort: Effort) -> list[Points]:
-        """Lower each chain's point in `best`, in place. The result has the ends of all descents on the way."""
-        moves = _layout(self.program, self.plan)[2] & np.isnan(self.fixed)
-        floor = (
-            _PERFECT * np.add.reduceat(self._weighted(self.sample, self.sample.y**2), self.edges[:-1])[groups]
-        )
+        """Lower each chain's point in `best`, in place. The result has the ends of all descents."""
+        squares = np.add.reduceat(self._weighted(self.sample, self.sample.y**2), self.edges[:-1])
         chances, ends = np.full(len(groups), effort.patience), []
-        for _ in range(3 * (effort.patience + len(moves))):
-            if not len(active := np.flatnonzero((chances > 0) & (best.loss > floor))):
+        for _ in range(3 * (effort.patience + len(self._layout.moves))):
+            if not len(active := np.flatnonzero((chances > 0) & (best.loss > _PERFECT * squares[groups]))):
                 break
-            base = np.where(np.isfinite(best.loss[active, None]), best.theta[active], self.fixed)
-            kept = np.where(moves[:, None], np.nan, base[:, None, None]).repeat(effort.redraws, axis=2)
-            trials = self._drawn(groups[active], kept, base)
-            # The last move goes only part of the way, to reach the small basins beside the present one.
-            share = 1e-3 ** self.rng.random((len(active), effort.redraws, 1))
-            trials[:, -1] = base[:, None] + share * (trials[:, -1] - base[:, None])
-            ends.append(found := self._compete(groups[active], trials, 3, 3))
-            helped = found.loss[:, 0] < best.loss[active] * (1 - _HELPED)
-            chances[active] = np.where(helped, effort.patience, chances[active] - 1)
-            lower = found.loss[:, 0] < best.loss[active]
+            loss = best.loss[active]
+            ends.append(found := self._next_round(groups[active], best.theta[active], loss, effort.redraws))
+            chances[active] = np.where(found.loss[:, 0] < loss * (1 - _HELPED), effort.patience, chances[active] - 1)
+            lower = found.loss[:, 0] < loss
             for old, new in zip(best, found, strict=True):
                 old[active[lower]] = new[lower, 0]
         return ends
 
-    def _compete(self, groups: Ints, trials: Floats, entrants: int, finalists: int) -> Points:
-        """Of each move's trials, `entrants` take a few steps. Of all those, `finalists` descend."""
-        chains, moves, count, size = trials.shape
-        scored = self.descent.run(groups.repeat(moves), trials.reshape(-1, count, size), 0)
-        theta = _best(scored, entrants).theta.reshape(chains, -1, size)
-        if theta.shape[1] > finalists:
-            theta = _best(self.descent.run(groups, theta, _FEW_STEPS, 1e-4), finalists).theta
-        return _best(self.descent.run(groups, theta, _MANY_STEPS), finalists)
+    def _next_round(self, groups: Ints, base: Floats, loss: Floats, count: int) -> Points:
+        """The best of `count` draws for each move take a few steps, and the best of all those descend."""
+        chains, size = base.shape
+        moves, everything = self._layout.moves, ~self._layout.linear[None]
+        if len(moves) > 2:
+            # Two terms can cancel, so that neither can go alone.
+            pairs = moves | moves[self.rng.permutation(len(moves))]
+            moves = np.concatenate([moves, pairs])
+        # A linear value starts from 0, since one that was huge would leave its successor no digits.
+        drawn = (np.concatenate([moves, everything, everything]) | self._layout.linear) & np.isnan(self.fixed)
+        kept = np.where(drawn[:, None], np.nan, base[:, None, None]).repeat(count, axis=2)
+        trials = self._drawn(groups, kept, base)
+        # The last move goes only part of the way, to reach the small basins beside the present one.
+        share = 1e-3 ** self.rng.random((chains, count, 1))
+        trials[:, -1] += everything * (1 - share) * (base[:, None] - trials[:, -1])
+        scored = self.descent.run(groups.repeat(len(drawn)), trials.reshape(-1, count, size), 0)
+        entrants = _best(scored, _ENTRANTS).theta.reshape(chains, -1, size)
+        stepped = self.descent.run(groups, entrants, _FEW_STEPS, _LOOSE)
+        # Those that are on their way back to the present point would crowd out the others.
+        stepped.loss[(stepped.loss >= loss[:, None] * (1 - _HELPED)) & (stepped.loss < loss[:, None] * (1 + _LOOSE))] = np.inf
+        return _best(self.descent.run(groups, _best(stepped, 3).theta, _MANY_STEPS), 3)
 
     def _drawn(self, groups: Ints, kept: Floats, base: Floats | None) -> Floats:
         """`kept` with draws in the place of its NaNs, guided by what the points `base` leave unfitted."""
@@ -132,11 +153,11 @@ class Explorer:
         blocks = (
             uniforms,
             self._values.take(rows.reshape(-1), axis=1),
-            flat.T[self._firsts].copy(),
+            flat.T[self._layout.firsts].copy(),
             frequencies,
         )
-        columns = np.array([*map(address, blocks)])[self._table[0]] + self._table[1] * (8 * total)
-        values = np.zeros((len(self._firsts), total))
+        columns = np.array([*map(address, blocks)])[self._layout.blocks] + self._layout.rows * (8 * total)
+        values = np.zeros((len(self._layout.firsts), total))
         values[list(plan.slots)] = plan.listing.tabulate_at(columns, total, self._scalars)
         return np.where(np.isnan(flat), values.T[:, self.program.slot_of], flat).reshape(kept.shape)
 
@@ -165,16 +186,30 @@ class Explorer:
         return values if rows.weights is None else rows.weights * values
 
 
+class _Layout(NamedTuple):
+    """Each slot's first place in θ; each column's block and its row there; and, for each place in θ, whether it is
+    linear, whether each move draws it, and its sign in each mirror image."""
+
+    firsts: Ints
+    blocks: Ints
+    rows: Ints
+    linear: Mask
+    moves: Mask
+    signs: Floats
+
+
 @lru_cache(maxsize=256)
-def _layout(program: Program, plan: draws.Plan) -> tuple[Ints, Ints, Ints]:
-    """Each slot's first place in θ; each column's block and row in it; and what each move draws."""
-    width = len(program.inputs) + 1
-    table = [
-        (kind, k % width * plan.rows + k // width if kind == draws.ROW else k) for kind, k in plan.columns
-    ]
-    moves = [np.isin(program.slot_of, move) for move in (*plan.moves, plan.slots, plan.slots)]
-    firsts = np.array([slot.first for slot in program.slots])
-    return firsts, np.array(table, np.int64).reshape(-1, 2).T, np.array(moves)
+def _layout(program: Program, plan: draws.Plan) -> _Layout:
+    width, slot_of = len(program.inputs) + 1, program.slot_of
+    rows = [k % width * plan.rows + k // width if kind == draws.ROW else k for kind, k in plan.columns]
+    return _Layout(
+        np.array([slot.first for slot in program.slots]),
+        np.array([kind for kind, _ in plan.columns]),
+        np.array(rows),
+        np.isin(slot_of, program.linear),
+        np.array([np.isin(slot_of, move) for move in plan.moves], bool).reshape(-1, program.size),
+        np.where(slot_of == np.array(plan.slots)[:, None], -1.0, 1.0),
+    )
 
 
 def _best(points: Points, count: int) -> Points:

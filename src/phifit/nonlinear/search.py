@@ -77,9 +77,10 @@ def _explored(
         ends.append(explorer.first_round(ONLY, effort.draws // 2, hints))
     if not np.isfinite(ends[0].loss[0, 0]):
         ends.append(explorer.first_round(ONLY, 32 * effort.draws))
+    best = Points(*(np.concatenate([each[:, 0] for each in part]) for part in zip(*ends, strict=True)))
     if effort.patience:
-        best = Points(*(np.concatenate([each[:, 0] for each in part]) for part in zip(*ends, strict=True)))
         ends += explorer.improved(np.zeros(len(best.loss), np.int64), best, effort)
+    ends.append(explorer.mirrored(ONLY, best.theta[None, best.loss.argmin()], effort.mirror_draws))
     theta = np.concatenate([end.theta.reshape(-1, program.size) for end in ends])
     theta = theta[_distinct(np.concatenate([end.loss.ravel() for end in ends]))]
     return _by_levels(descent, theta, hints, rng) if program.factors and len(theta) else theta
@@ -274,6 +275,8 @@ def _search_together(descent: Descent, hints: Floats | None, rng: np.random.Gene
             if effort.patience:
                 explorer.improved(chains, best, effort)
             keep(chains, best.theta, best.loss)
+        mirrored = explorer.mirrored(groups, theta, effort.mirror_draws)
+        keep(groups, mirrored.theta[:, 0], mirrored.loss[:, 0] * (1 + _SAME))
     found, grams = descent.finish(groups, theta[:, None])
     return GroupOptima(found.theta[:, 0], found.loss[:, 0], found.rested[:, 0] > 0, grams[:, 0])
 
