@@ -14,7 +14,7 @@ from numba import types
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled import lanes
-from phifit.compiled.jit import address_of, floats_at, intrinsic, ints_at, kernel, routine
+from phifit.compiled.jit import address_of, emit_prefetch, floats_at, intrinsic, ints_at, kernel, routine
 from phifit.compiled.lanes import DOUBLE, VECTOR, WORD, Lanes, offsets
 
 TILE = 128
@@ -98,7 +98,7 @@ def _execute(
 
 
 def _emit_column(builder: Any, source: Any, size: Any, target: Any) -> None:
-    """Copy, reading nothing past the column's end."""
+    """Copy, reading nothing past the column's end. The next tile arrives while this one is worked on."""
     with offsets(builder, size) as at:
         pointer = builder.inttoptr(builder.add(source, at), VECTOR.as_pointer())
         mask, ones = Lanes.before(builder, at, size).value, VECTOR([1.0] * lanes.WIDTH)
@@ -106,6 +106,7 @@ def _emit_column(builder: Any, source: Any, size: Any, target: Any) -> None:
             builder, "llvm.masked.load.v8f64.p0", pointer, ir.IntType(32)(8), mask, ones, result=VECTOR
         )
         Lanes(builder, loaded).store(builder.add(target, at))
+        emit_prefetch(builder, builder.add(source, builder.add(at, WORD(8 * TILE))))
 
 
 def _emit_scalar(builder: Any, function: str, source: Any, mask: Any, end: Any, target: Any) -> None:

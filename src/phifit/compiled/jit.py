@@ -121,13 +121,17 @@ def prefetch(context: Any, address: Any) -> Any:
     """Start to bring the memory at `address` into the cache. Any address is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(values[0], pointer), word(0), word(2), word(1)])
+        emit_prefetch(builder, values[0])
         return context.get_dummy_value()
 
     return types.void(types.int64), emit
+
+
+def emit_prefetch(builder: Any, address: Any) -> None:
+    pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+    builder.call(function, [builder.inttoptr(address, pointer), word(0), word(2), word(1)])
 
 
 @intrinsic

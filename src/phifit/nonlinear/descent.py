@@ -7,6 +7,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints
 from phifit.compiled import marquardt
 from phifit.compiled.lanes import WIDTH
+from phifit.data.threads import map_merge
 from phifit.interrupts import checkpoint
 from phifit.nonlinear.graph import address
 from phifit.nonlinear.program import Program
@@ -17,15 +18,16 @@ ROUGH, EXACT = 1e-7, 1e-25
 #: The first damping, far from an optimum and near one.
 FAR, NEAR = 1e-2, 1e-9
 MAX_TRIALS = 500
+#: The groups of a descent that has only one.
+ONLY = np.zeros(1, np.int64)
 #: Products in one compiled call, which is a few tenths of a second between looks for Ctrl-C.
 _CALL = 4e9
+#: Rows that a thread sweeps at a time.
+_BLOCK = 1 << 17
 
 
 class Optimum(NamedTuple):
-    """Where a descent ended, its Σ w·r², whether it came to rest, and [J | r]ᵀW[J | r] there.
-
-    For groups, each has a first axis with a place for each group.
-    """
+    """Where a descent ended, its Σ w·r², whether it came to rest, and [J | r]ᵀW[J | r] there."""
 
     theta: Floats
     objective: float
@@ -105,7 +107,7 @@ class Descent:
 
 
 def _in_cells(program: Program, sample: Sample, edges: Ints) -> tuple[Sample, Ints, Ints]:
-    """The rows in runs that share their group and levels, the table of those cells, and each group's first."""
+    """The rows in runs that share their group and levels, the table of those, and each group's first."""
     cuts, groups = edges, np.arange(len(edges))
     if program.factors:
         keys = np.array(
@@ -124,9 +126,6 @@ def _in_cells(program: Program, sample: Sample, edges: Ints) -> tuple[Sample, In
     return sample, cells, groups
 
 
-ONLY = np.zeros(1, np.int64)
-
-
 def descend(
     program: Program, sample: Sample, start: Floats, lower: Floats | None = None, upper: Floats | None = None
 ) -> Optimum:
@@ -135,7 +134,15 @@ def descend(
     return Optimum(found.theta[0, 0], float(found.loss[0, 0]), bool(found.rested[0, 0]), grams[0, 0])
 
 
-def normal_equations(program: Program, sample: Sample, theta: Floats) -> Floats:
+def normal_equations(program: Program, sample: Sample, theta: Floats, threads: int | None = 1) -> Floats:
     """[J | r]ᵀW[J | r] at θ, in one sweep. It is NaN outside the domain."""
-    found = descend(program, sample, theta, theta, theta)
-    return found.gram if found.objective < np.inf else np.full_like(found.gram, np.nan)
+
+    def part(start: int) -> Floats:
+        found = descend(program, sample.take(slice(start, start + _BLOCK)), theta, theta, theta)
+        return found.gram if found.objective < np.inf else np.full_like(found.gram, np.nan)
+
+    return (
+        part(0)
+        if len(sample.y) <= _BLOCK
+        else map_merge(part, range(0, len(sample.y), _BLOCK), np.add, threads)
+    )

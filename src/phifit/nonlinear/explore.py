@@ -68,11 +68,17 @@ class Explorer:
         self._values = np.concatenate([values, *ends], axis=1)
         self._spectra: dict[tuple[int, object], Spectrum] = {}
 
-    def first_round(self, groups: Ints, count: int, hints: Floats | None = None, finalists: int = 4) -> Points:
-        """The ends of a few descents for each chain, best first. `hints` may have a row for each chain."""
+    def first_round(
+        self, groups: Ints, count: int, hints: Floats | None = None, finalists: int = 4
+    ) -> Points:
+        """The ends of a few descents for each chain, best first. `hints` may have a row a chain."""
         kept = np.empty((len(groups), count, self.program.size))
-        kept[:] = self.fixed if hints is None else np.where(np.isnan(self.fixed), hints, self.fixed)[..., None, :]
-        entrants = _best(self.descent.run(groups, self._drawn(groups, kept, None), 0), max(count // 8, finalists))
+        kept[:] = (
+            self.fixed if hints is None else np.where(np.isnan(self.fixed), hints, self.fixed)[..., None, :]
+        )
+        entrants = _best(
+            self.descent.run(groups, self._drawn(groups, kept, None), 0), max(count // 8, finalists)
+        )
         if entrants.loss.shape[1] > finalists:
             entrants = _best(self.descent.run(groups, entrants.theta, _FEW_STEPS, _LOOSE), finalists)
         return _best(self.descent.run(groups, entrants.theta, _MANY_STEPS), finalists)
@@ -99,7 +105,9 @@ class Explorer:
                 break
             loss = best.loss[active]
             ends.append(found := self._next_round(groups[active], best.theta[active], loss, effort.redraws))
-            chances[active] = np.where(found.loss[:, 0] < loss * (1 - _HELPED), effort.patience, chances[active] - 1)
+            chances[active] = np.where(
+                found.loss[:, 0] < loss * (1 - _HELPED), effort.patience, chances[active] - 1
+            )
             lower = found.loss[:, 0] < loss
             for old, new in zip(best, found, strict=True):
                 old[active[lower]] = new[lower, 0]
@@ -124,7 +132,9 @@ class Explorer:
         entrants = _best(scored, _ENTRANTS).theta.reshape(chains, -1, size)
         stepped = self.descent.run(groups, entrants, _FEW_STEPS, _LOOSE)
         # Those that are on their way back to the present point would crowd out the others.
-        stepped.loss[(stepped.loss >= loss[:, None] * (1 - _HELPED)) & (stepped.loss < loss[:, None] * (1 + _LOOSE))] = np.inf
+        stepped.loss[
+            (stepped.loss >= loss[:, None] * (1 - _HELPED)) & (stepped.loss < loss[:, None] * (1 + _LOOSE))
+        ] = np.inf
         return _best(self.descent.run(groups, _best(stepped, 3).theta, _MANY_STEPS), 3)
 
     def _drawn(self, groups: Ints, kept: Floats, base: Floats | None) -> Floats:
@@ -187,8 +197,11 @@ class Explorer:
 
 
 class _Layout(NamedTuple):
-    """Each slot's first place in θ; each column's block and its row there; and, for each place in θ, whether it is
-    linear, whether each move draws it, and its sign in each mirror image."""
+    """What `Explorer` needs of a plan, as arrays.
+
+    These are each slot's first place in θ; each column's block and its row there; and, for each place in θ,
+    whether it is linear, whether each move draws it, and its sign in each mirror image.
+    """
 
     firsts: Ints
     blocks: Ints

@@ -62,17 +62,21 @@ class Program:
         return out[0], out[1:]
 
     @cached_property
+    def couplings(self) -> list[frozenset[int]]:
+        """The slots on which the derivative by each slot depends."""
+        value = self._value(Graph())
+        return [slope.slots for slope in derivatives(value, value.graph.lift(1), len(self.slots))]
+
+    @cached_property
     def linear(self) -> tuple[int, ...]:
         """The most slots in which the equation is linear all at once; of equal sets, the outermost."""
-        value = self._value(Graph())
-        slopes = derivatives(value, value.graph.lift(1), len(self.slots))
         depths = _depths(self.pooled, 0)
-        alone = [j for j, slope in enumerate(slopes) if j not in slope.slots]
+        alone = [j for j, others in enumerate(self.couplings) if j not in others]
         alone.sort(key=lambda j: depths[self.slots[j].name])
         sets: list[list[int]] = [[]]
         for first in alone:
             sets.append(chosen := [first])
-            chosen.extend(j for j in alone if j != first and slopes[j].slots.isdisjoint(chosen))
+            chosen.extend(j for j in alone if j != first and self.couplings[j].isdisjoint(chosen))
         return tuple(sorted(max(sets, key=len)))
 
     @cached_property

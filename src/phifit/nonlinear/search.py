@@ -1,6 +1,5 @@
 """The least-squares optimum of an equation, with no start, for any number of rows, levels or groups."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,7 +9,16 @@ import numpy as np
 from phifit.arrays import Floats, Ints, Mask
 from phifit.data.threads import map_merge
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.descent import EXACT, MAX_TRIALS, ONLY, Descent, Optimum, Points
+from phifit.nonlinear.descent import (
+    EXACT,
+    MAX_TRIALS,
+    ONLY,
+    ROUGH,
+    Descent,
+    Optimum,
+    Points,
+    normal_equations,
+)
 from phifit.nonlinear.descent import descend as descend
 from phifit.nonlinear.explore import Effort, Explorer, plan_of
 from phifit.nonlinear.program import Program
@@ -27,8 +35,9 @@ _EVIDENT = 400
 #: share.
 _RIVAL, _SAME = 1.5, 1e-6
 _MAX_OPTIMA = 4
-#: On many rows, a step of 1e-5 standard errors changes no digit that matters, and costs a sweep.
-_SETTLED = 1e-10
+#: Beyond this many rows, a step of 1e-4 standard errors is not worth its sweep.
+_MANY_ROWS, _SETTLED = 200_000, 1e-8
+_LONG_TRIALS = 100
 _GROUPS_AT_ONCE = 1024
 #: A group's first search draws this many points for each nonlinear parameter. It is enough if two descents
 #: agree and leave less than this share of the variance.
@@ -36,7 +45,7 @@ _QUICK_DRAWS, _CLEAR = 8, 0.1
 
 
 class GroupOptima(NamedTuple):
-    """An `Optimum` for each group, along the first axis. With no point in the domain, its loss is infinite."""
+    """An `Optimum` for each group, along the first axis. The loss is infinite if all trials failed."""
 
     theta: Floats
     objective: Floats
@@ -51,6 +60,7 @@ def search(
     upper: Floats | None = None,
     hints: Floats | None = None,
     seed: int = 0,
+    threads: int | None = 1,
 ) -> list[Optimum]:
     """The best few distinct optima, best first; none if no trial was inside the domain. A hint may be NaN."""
     rng, count = np.random.default_rng(seed), len(sample.y)
@@ -59,7 +69,7 @@ def search(
     with np.errstate(all="ignore"):
         if count <= _FEW_ROWS:
             return _finished(descent, _explored(descent, hints, rng), EXACT)
-        return _search_many_rows(descent, hints, rng)
+        return _search_many_rows(descent, hints, rng, threads)
 
 
 def _explored(
@@ -114,42 +124,64 @@ def _finished(
     ]
 
 
-def _points(optima: Iterable[Optimum]) -> Floats:
-    return np.array([optimum.theta for optimum in optima])
-
-
-def _search_many_rows(descent: Descent, hints: Floats | None, rng: np.random.Generator) -> list[Optimum]:
-    """Search rows that stand for all, then finish on all."""
-    program, sample, (lower, upper) = descent.program, descent.sample, descent.bounds
-    plan, count = plan_of(program, False), len(sample.y)
+def _search_many_rows(
+    whole: Descent, hints: Floats | None, rng: np.random.Generator, threads: int | None
+) -> list[Optimum]:
+    """Search rows that stand for all, choose among the optima on more rows, and finish on all."""
+    program, sample, (lower, upper) = whole.program, whole.sample, whole.bounds
+    plan, points = plan_of(program, False), list[Floats]()
     in_bins = len(program.inputs) == 1 and not (program.factors or plan.waves)
-    optima = list[Optimum]()
     for size in _BINNED_SIZES[plan.peaks > 0 :] if in_bins else _SAMPLE_SIZES:
         some = thinned(sample, size, rng)
-        seen = binned(some, *program.inputs) if in_bins else some
-        theta = _explored(Descent(program, seen, lower, upper), hints, rng, sample)
-        theta = np.array([*theta, *_points(optima)])
-        if (more := thinned(sample, 8 * size, rng) if not in_bins else some) is sample:
-            optima = _finished(descent, theta, max(EXACT, _SETTLED / count * (count > 100_000)), trials=100)
-        else:
-            optima = _finished(Descent(program, more, lower, upper), theta, 1e-7, 1 + 100 / size, 100)
-        if some is sample or (optima and _is_evident(program, some, optima[0])):
+        seen, more = (
+            (binned(some, *program.inputs), some) if in_bins else (some, thinned(sample, 8 * size, rng))
+        )
+        points += [*_explored(Descent(program, seen, lower, upper), hints, rng, sample)]
+        judge = whole if more is sample else Descent(program, more, lower, upper)
+        # Only losses within some tens of residual variances are rivals.
+        optima = _finished(judge, np.array(points), ROUGH, 1 + 100 / len(more.y), _LONG_TRIALS)
+        points = [optimum.theta for optimum in optima]
+        if some is sample or (optima and _is_evident(judge, optima[0], len(some.y))):
             break
-    return optima if more is sample else _finished(descent, _points(optima), _SETTLED / count, trials=100)
+    tolerance = _SETTLED / len(sample.y) if len(sample.y) > _MANY_ROWS else EXACT
+    if len(points) == 1 and tolerance > EXACT and (best := _by_newton(whole, points[0], tolerance, threads)):
+        return [best]
+    return _finished(whole, np.array(points), tolerance, trials=_LONG_TRIALS)
 
 
-def _is_evident(program: Program, rows: Sample, optimum: Optimum) -> bool:
-    """Whether each nonlinear term stands far out of the noise on these rows."""
-    weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
-    values, slopes = program.evaluate(optimum.theta, rows.columns, rows.codes)
-    variance = weights @ (rows.y - values) ** 2 / len(values)
-    sizes = np.abs(optimum.theta)[[slot.first for slot in program.slots]]
-    # The terms are those of the linear parameters. One that is small and has a known shape does no harm.
-    shapes = program.evaluate(optimum.theta * (1 + 1e-6), rows.columns, rows.codes)[1]
-    terms = [sizes[j] * slopes[j] for j in program.linear if (shapes[j] != slopes[j]).any()]
-    terms = [values] if len(terms) <= 1 or len(plan_of(program, False).moves) == 0 else terms
-    spreads = (weights @ (term - np.average(term, weights=weights)) ** 2 for term in terms)
-    return optimum.converged and all(spread > _EVIDENT * variance for spread in spreads)
+def _is_evident(descent: Descent, optimum: Optimum, searched: int) -> bool:
+    """Whether the curve and each nonlinear term stood far out of the noise of the `searched` rows."""
+    program, gram = descent.program, optimum.gram
+    least = _EVIDENT * optimum.objective / searched
+    places = np.flatnonzero(program.roles[program.size :])
+    norms = np.sqrt(gram[places, places])
+    if not (optimum.converged and norms.all() and _variation(descent)[0] - optimum.objective > least):
+        return False
+    squares = gram[np.ix_(places, places)] / norms / norms[:, None] + 1e-12 * np.eye(len(places))
+    gains = (optimum.theta[places] * norms) ** 2 / np.linalg.inv(squares).diagonal()
+    shown, shaping = (
+        set[int]().union(*(program.couplings[j] for j in slots))
+        for slots in (program.slot_of[places[gains > least]], program.linear)
+    )
+    return shown == shaping
+
+
+def _by_newton(descent: Descent, theta: Floats, tolerance: float, threads: int | None) -> Optimum | None:
+    """The optimum by plain Gauss-Newton steps, whose sweeps threads can share, if they converge fast."""
+    (lower, upper), promised = descent.bounds, np.inf
+    while True:
+        gram = normal_equations(descent.program, descent.sample, theta, threads)
+        slopes, loss, norms = gram[-1, :-1], gram[-1, -1], np.sqrt(gram.diagonal()[:-1])
+        free = ~(((theta <= lower) & (slopes <= 0)) | ((theta >= upper) & (slopes >= 0)))
+        squares = gram[:-1, :-1] / norms / norms[:, None] * np.outer(free, free) + np.diag(1e-15 + ~free)
+        if not np.isfinite(squares.sum() + loss):
+            return None
+        step = np.linalg.solve(squares, free * slopes / norms) / norms
+        if not 0 <= (gain := step @ slopes) < min(0.1 * promised, 0.1 * loss):
+            return None
+        if gain <= tolerance * loss:
+            return Optimum(theta, float(loss), True, gram)
+        theta, promised = (theta + step).clip(lower, upper), gain
 
 
 def _by_levels(descent: Descent, theta: Floats, hints: Floats | None, rng: np.random.Generator) -> Floats:
@@ -222,7 +254,7 @@ def search_groups(
     seed: int = 0,
     threads: int | None = None,
 ) -> GroupOptima:
-    """The best optimum of each group. Group g has the rows from `edges[g]` to `edges[g + 1]`, at least one."""
+    """Each group's best optimum. Group g has the rows from `edges[g]` to `edges[g + 1]`, at least one."""
     edges = np.asarray(edges, np.int64)
     hints = None if hints is None or np.isnan(hints).all() else hints
     by_level = any(slot.by and j not in program.linear for j, slot in enumerate(program.slots))
