@@ -21,7 +21,7 @@ from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 
 #: The errors that assume one spread for all rows, and what to use where that fails.
-_EQUAL_SPREAD = {"classical": "HC3", "rlm": "bootstrap", "iid": "nid"}
+_EQUAL_SPREAD = {"classical": "HC3", "rlm": "auto", "lmrob": "auto", "iid": "nid"}
 _TRENDS = {1: "grows with", -1: "falls with", 0: "changes with"}
 
 

@@ -33,7 +33,7 @@ def lack_of_fit(rows: Rows, coef: Floats, used: float, response: int) -> LackOfF
         if 2 * np.unique(keys).size > keys.size:
             return None
     weights, sums, squares = sum_by_key(rows, partial(_sums, coef, response)).sums.T
-    between, total = float((sums * sums / weights).sum()), float(squares.sum())
+    between, total = float((sums * (sums / weights)).sum()), float(squares.sum())
     df1, df2 = weights.size - used, rows.totals.n - weights.size
     if df1 < 0.5 or df2 <= 0 or total - between <= _COPIES * total:
         return None

@@ -60,7 +60,9 @@ class Surveyor:
     coef: Floats
     turn: Floats | None
     inputs: tuple[str, ...]
-    weighted: bool
+    #: What residuals and y are divided by, and the weights' roots; None if they are no inverse variances.
+    unit: float
+    root_unit: float | None
     response: int = 0
     time: str | None = None
     cluster: str | None = None
@@ -77,7 +79,10 @@ class Surveyor:
             turn = whiten
         elif whiten is None and rows.width <= min(COLUMNS, rows.totals.size / 2):
             turn = np.eye(rows.width)
-        return cls(coef, turn, inputs, weighted, response)
+        # Sizes near 1 keep squares and their ratios in range, and a power of 2 changes no digit.
+        unit = 2.0 ** np.frexp(np.abs(rows.preview().residuals(coef, response)).sum())[1]
+        root_unit = np.sqrt(rows.totals.total_weight / rows.totals.n) if weighted else None
+        return cls(coef, turn, inputs, unit, root_unit, response)
 
     def __call__(self, block: Block) -> Survey:
         columns, zeros = block.chunk.columns, np.zeros(block.size)
@@ -92,9 +97,9 @@ class Surveyor:
         return Survey(
             np.column_stack([zeros + 1, axes]) if self.turn is None else block.product(self.turn),
             axes,
-            residuals,
-            root_weights(block) if self.weighted else zeros + 1,
-            y,
+            residuals / self.unit,
+            zeros + 1 if self.root_unit is None else root_weights(block) / self.root_unit,
+            y / self.unit,
             keys,
             zeros if self.time is None else columns[self.time],
             zeros if self.cluster is None else _numbers(columns[self.cluster]),
