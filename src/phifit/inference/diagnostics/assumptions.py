@@ -20,7 +20,7 @@ from phifit.linalg.whitening import triangular
 from phifit.objective.problem import Loss
 
 #: The level of each test. What is estimated on the way must leave the rate of false alarms below 2%.
-LEVEL = 0.01
+LEVEL = 0.006
 #: Among many rows any flaw is significant. It must also matter: a bend by its share of the residuals'
 #: squares, a spread by its correlation with their sizes, and serial correlation by its size.
 LEAST_SHARE, LEAST_STRENGTH, LEAST_CORRELATION = 0.01, 0.08, 0.1
