@@ -120,10 +120,12 @@ def _bootstrapped(rows: Rows, estimate: Estimate, levels: list[_Level], seed: in
 
     totals, factor = rows.totals, estimate.factor
     assert factor is not None
+    # Where most of the spare rows lie on the fit, replicates show only how far the outliers are.
     levels = [
         one
         for one in levels
-        if one.tied_rows < totals.size and totals.n * min(one.tau, 1 - one.tau) >= FEWEST_TO_BOOTSTRAP
+        if 2 * one.tied_rows <= totals.size + factor.rank
+        and totals.n * min(one.tau, 1 - one.tau) >= FEWEST_TO_BOOTSTRAP
     ]
     if not (levels and 0 < factor.rank < totals.n and QuantileBootstrap.is_quick(rows, factor.rank)):
         return {}
