@@ -180,6 +180,17 @@ def test_every_table_at_fit_with_every_table_at_predict(result, folder):
             assert_allclose(found, expected, rtol=1e-7, err_msg=f"{old}, then {new}")
 
 
+@pytest.mark.parametrize("result", ["interval", "loaded", "groups"])
+def test_an_equation_in_every_table(result, folder):
+    def answer(name):
+        given = "y = c[g] + b*(a + 1)**k + d*(day - 19800)", table_of(name, 29, folder)
+        return RESULTS[result](SimpleNamespace(given=given, by="key", new_by=None, folder=folder))
+
+    expected = answer("dict")(table_of("dict", 6, folder))
+    for old, new in zip(TABLES, reversed(TABLES), strict=True):
+        assert_allclose(answer(old)(table_of(new, 6, folder)), expected, 1e-7, err_msg=f"{old}, then {new}")
+
+
 @pytest.mark.parametrize("result", [*RESULTS, *ESTIMATORS])
 def test_every_matrix_at_fit_with_every_matrix_at_predict(result, folder):
     make, X = (RESULTS | ESTIMATORS)[result], sample(6, 1)[0]

@@ -4,7 +4,9 @@ import json
 from functools import cache
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
@@ -14,7 +16,7 @@ from phifit.cli.app import app
 from phifit.display.plot import save_plot
 from phifit.errors import OptionError
 from phifit.losses.registry import EXAMPLES, as_loss
-from phifit.sklearn import Regressor
+from phifit.sklearn import EquationRegressor, Regressor
 from phifit.solvers.choose import check_supported
 
 pytestmark = pytest.mark.filterwarnings("ignore::phifit.PhifitWarning", "error::RuntimeWarning")
@@ -192,3 +194,54 @@ def test_a_wild_y_with_a_column_of_its_own_moves_no_other_or_is_refused(loss, wi
         assert_allclose(others(wild), others(1e3), atol=1e-5)
     except phifit.PhifitError as error:
         assert wild > 1e8 and error.code in ("wild_value", "not_optimal")
+
+
+DOSE = np.random.default_rng(4).uniform(0, 6, 201)
+CURVE = {"x": DOSE, "y": 1 + 5 * np.exp(-0.7 * DOSE) + (Y - 4 - X @ [1, 2, 3]) / 20}
+DECAY = "y = exponential(x)"
+
+
+@cache
+def decay(loss):
+    return phifit.fit(DECAY, CURVE, loss=loss, se=None)
+
+
+@every_loss
+def test_an_equation_of_a_plane_is_the_formula(loss):
+    fit = phifit.fit("y = c + b0*x0 + b1*x1 + b2*x2", TABLE, loss=loss, se=None)
+    assert_allclose(fit.coef, usual(loss, "plain"), rtol=1e-5)
+
+
+@every_loss
+def test_an_equation_follows_units_order_and_counts(loss):
+    def found(data, **options):
+        return phifit.fit(DECAY, data, loss=loss, se=None, **options).coef
+
+    expected, order, counts = decay(loss).coef, np.argsort(CURVE["y"]), 1 + (np.arange(201) % 7 == 0)
+    assert_allclose(expected, [5, 0.7, 1], rtol=0.2)
+    moved = {"x": 1e-6 * DOSE[order], "y": 1e6 * CURVE["y"][order]}
+    assert_allclose(found(moved) / 1e6, expected, rtol=1e-5)
+    repeated = {name: values.repeat(counts) for name, values in CURVE.items()}
+    assert_allclose(found(CURVE, counts=counts), found(repeated), rtol=1e-5)
+
+
+@every_loss
+def test_an_equation_keeps_a_bound(loss):
+    assert phifit.fit(DECAY, CURVE, loss=loss, se=None, constraints="rate <= 0.65").coef[1] == 0.65
+
+
+@every_loss
+def test_every_front_gives_the_same_equation(loss, tmp_path):
+    expected, frame, model = decay(loss).coef, pd.DataFrame(CURVE), tmp_path / "model.json"
+    for k, part in enumerate([frame[:3], frame[3:70], frame[70:]]):
+        part.to_csv(tmp_path / f"{k}.csv", index=False)
+    words = ["fit", str(tmp_path / "*.csv"), DECAY, "--loss", loss.name, "--json", "--save", str(model)]
+    both = pd.concat([frame.assign(g=0), frame.assign(g=1, y=-frame.y)], ignore_index=True)
+    for found in (
+        list(json.loads(CliRunner().invoke(app, words).stdout)["coef"].values()),
+        phifit.load(model).coef,
+        phifit.fit(DECAY, dd.from_pandas(frame, npartitions=3), loss=loss, se=None).coef,
+        phifit.fit_groups(DECAY, both, by="g", loss=loss, se=None).coef[0],
+        list(EquationRegressor("exponential(x)", loss=loss).fit(DOSE[:, None], frame.y).params_.values()),
+    ):
+        assert_allclose(found, expected, rtol=1e-5)

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import phifit
 from phifit.cli.app import app
-from phifit.errors import DataError
+from phifit.errors import DataError, ModelFileError
 
 pytestmark = pytest.mark.filterwarnings("ignore::phifit.PhifitWarning", "error::RuntimeWarning")
 
@@ -228,6 +228,6 @@ def test_a_damaged_equation_is_refused(tmp_path):
             whole = json.loads(saved)
             whole["result"]["model"]["basis"]["design"][field] = value
             path.write_text(json.dumps(whole))
-            with pytest.raises(phifit.ModelFileError, match="damaged"):
+            with pytest.raises(ModelFileError, match="damaged"):
                 phifit.load(path)
                 pytest.fail(f"{field} may be {value}")

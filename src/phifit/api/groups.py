@@ -3,7 +3,8 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from phifit.arrays import Floats
 from phifit.data.groups import Grouping, group_sources, in_order, spelling, with_keys
 from phifit.data.source import Chunk, Source, add
 from phifit.errors import DataError, OptionError, PhifitError, PhifitWarning
-from phifit.notes import Option
+from phifit.notes import Note, Option
+from phifit.linalg.whitening import scaled
+from phifit.results.group_models import Stack
+from phifit.rows.block import Block
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss
@@ -28,8 +32,12 @@ from phifit.rows.keys import Keyed, numbered, sum_by_key
 from phifit.rows.rows import NAMED_MISSING, RowTotals
 from phifit.solvers.least_squares.grouped import MAX_WIDTH, solve_grouped
 
+if TYPE_CHECKING:
+    from phifit.nonlinear.equation import Equation
+
 #: How far a group's own fit may differ from the table's before the data must have changed.
 SAME_FIT = 1e-6
+_CHANGED = Note("data_changed", "The data has changed since the groups were fitted. Fit them again.")
 
 
 def fit_groups(
@@ -73,17 +81,16 @@ def fit_groups(
     options = Options.among(locals())
     task = prepare(model, data, options, [loss])
     with task.working():
-        return _fit_groups(task)
+        return _fit_groups(task, threads)
 
 
-def _fit_groups(task: Task) -> Groups:
+def _fit_groups(task: Task, threads: int | None) -> Groups:
     inputs, source, formula = task.inputs, task.inputs.source, task.inputs.formula
     grouping = _grouping(source, inputs.keys["by"])
     classical = task.se in (None, "auto", "classical") and inputs.weighting.cluster is None
     # A design that has learnt knots, centres or means from all the rows serves no one group.
-    at_once = (
-        task.is_plain and classical and not (formula is not None and (formula.learns or not formula.linear))
-    )
+    linear, learns = formula is None or formula.linear, formula is not None and formula.learns
+    at_once = classical and not learns and (task.is_plain if linear else task.loss.quadratic)
     if at_once and task.unweighed:
         from phifit.expressions.weight_rule import reads_fitted
 
@@ -91,7 +98,12 @@ def _fit_groups(task: Task) -> Groups:
         rule = inputs.weighting.rule
         at_once = rule is not None and rule.option == "weights" and not reads_fitted(rule)
         inputs = with_weights(task).inputs if at_once else inputs
-    parts, seen = _fit_at_once(inputs, grouping, task.se is not None) if at_once else ([], None)
+    if at_once and not linear:
+        from phifit.api.equation_groups import equations_at_once
+
+        parts, seen = equations_at_once(task, inputs, grouping, threads)
+    else:
+        parts, seen = _fit_at_once(inputs, grouping, task.se is not None) if at_once else ([], None)
     left = np.ones(len(grouping.keys), bool)
     for part in parts:
         left[part.stack.members] = False
@@ -113,6 +125,10 @@ def _fit_groups(task: Task) -> Groups:
     reasons, count = {group: failures[group].note for group in sorted(failures)}, len(grouping.keys)
     stored = Coefficients.joined([(part.stack.members, part.coefficients) for part in parts], count)
     notes = group_parts.group_notes(parts, grouping.keys, reasons)
+    statistics, stacks = group_parts.joined_statistics(parts, count), group_parts.joined_stacks(parts)
+    refit = partial(_refit, task, grouping, stored.coef.copy(), stored.names)
+    if at_once and not linear:
+        refit = partial(_refit_equation, task, grouping, stacks, statistics["objective"].copy())
     return Groups(
         formula=None if formula is None else str(formula),
         pandas=source.pandas,
@@ -123,10 +139,10 @@ def _fit_groups(task: Task) -> Groups:
         by_type=source.types[grouping.by]._replace(order=None),
         groups=grouping.keys,
         stored=stored,
-        statistics=group_parts.joined_statistics(parts, count),
+        statistics=statistics,
         failed=tuple(reasons.items()),
-        stacks=group_parts.joined_stacks(parts),
-        training=partial(_refit, task, grouping, stored.coef.copy(), stored.names),
+        stacks=stacks,
+        training=refit,
     )
 
 
@@ -187,5 +203,29 @@ def _refit(task: Task, grouping: Grouping, coef: Floats, names: tuple[str, ...],
     if not np.isclose(
         fit.coef, expected, SAME_FIT, slack + SAME_FIT**2 * np.nanmax(np.abs(expected), initial=0), True
     ).all():
-        raise DataError("data_changed", "The data has changed since the groups were fitted. Fit them again.")
+        raise DataError(_CHANGED)
     return fit
+
+
+def _refit_equation(task: Task, grouping: Grouping, stacks: Sequence[Stack], rss: Floats, group: int) -> Fit:
+    """A search of one group may end elsewhere than that of all, so the table's curve is checked and offered."""
+    source = next(group_sources(task.inputs.source, grouping, [group]))[1]
+    fit = _fit_one(task, source)
+    if (stack := next((one for one in stacks if group in one.members), None)) is None:
+        raise DataError(_CHANGED)
+    found, squares = fit.data().problem.rows.sweep(partial(_squares, stack, group))
+    slack = SAME_FIT * rss[group] + SAME_FIT**4 * squares
+    if not abs(found - rss[group]) <= slack:
+        raise DataError(_CHANGED)
+    if fit.objective <= found + slack:
+        return fit
+    start = zip(stack.design.names, stack.slopes[np.searchsorted(stack.members, group)].tolist(), strict=True)
+    equation = replace(cast("Equation", task.inputs.formula), start=tuple(start))
+    return _fit_one(task._replace(inputs=task.inputs._replace(formula=equation)), source)
+
+
+def _squares(stack: Stack, group: int, block: Block) -> tuple[float, float]:
+    """Σ w·r² about the table's curve, and Σ w·y²."""
+    y, fitted = block.design.response(block.chunk), stack.predict(block.chunk, np.full(block.size, group))[:, 0]
+    residual, whole = scaled(np.square([y - fitted, y]), block.total_weight).sum(axis=1)
+    return residual, whole

@@ -85,7 +85,7 @@ def _gathered(source: Source, grouping: Grouping, batch: list[int]) -> Iterator[
         yield group, held
 
 
-def _numbers(column: Any, keys: Sequence[Any]) -> Ints:
+def key_positions(column: Any, keys: Sequence[Any]) -> Ints:
     """The position in `keys` of each row's key, or −1."""
     if isinstance(column, Labels):
         positions = {key: position for position, key in enumerate(keys)}
@@ -96,7 +96,7 @@ def _numbers(column: Any, keys: Sequence[Any]) -> Ints:
 
 
 def _numbered_rows(by: str, keys: Sequence[Any], chunk: Chunk) -> list[tuple[Chunk, Ints]]:
-    numbers = _numbers(chunk.columns[by], keys)
+    numbers = key_positions(chunk.columns[by], keys)
     index = np.flatnonzero(numbers >= 0)
     return [(chunk.take(index), numbers[index])]
 

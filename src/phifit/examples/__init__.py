@@ -10,6 +10,7 @@ def example(name: str) -> Path:
 
     - `lecture`: x and y; 13 points near a line, and two outliers.
     - `calibration`: concentration and signal; a gentle curve with two bad readings.
+    - `assay`: response by dose for two drugs, in triplicate and with a dose of 0.
     - `houses`: price by area, age, district and date of sale, with spread that grows with area.
 
     Examples:

@@ -11,7 +11,7 @@ from phifit.design.base import Design
 from phifit.errors import quoted
 from phifit.inference.covariance import NO_SPARE_ROWS
 from phifit.inference.diagnostics.per_row import is_ordinary
-from phifit.inference.diagnostics.statistics import ordinary_statistics
+from phifit.inference.diagnostics.statistics import explained_share, ordinary_statistics
 from phifit.notes import Note
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
@@ -57,10 +57,25 @@ def fits_of_one(fit: Fit, group: int) -> GroupFits:
     problem, estimate = fit.data()
     known = {"n": fit.n, "df_resid": fit.df_resid, "objective": fit.objective, "scale": fit.scale}
     if is_ordinary(problem, estimate):
-        known["r2"] = ordinary_statistics(problem.rows, estimate, None, 0).get("r2", np.nan)
+        linear = fit.model.design.linear
+        shares = ordinary_statistics(problem.rows, estimate, None, 0) if linear else explained_share(*fit.data())
+        known["r2"] = shares.get("r2", np.nan)
     statistics = {name: np.array([value]) for name, value in known.items() if value is not None}
     notes = {note: [group] for note in fit.fit_notes if note.code not in _SUMMED_UP}
-    return GroupFits(Stack.of_one(fit.model, group), Coefficients.of(fit), statistics, notes)
+    coefficients = _with_unbounded(Coefficients.of(fit), fit, known.get("r2", 1.0))
+    return GroupFits(Stack.of_one(fit.model, group), coefficients, statistics, notes)
+
+
+def _with_unbounded(coefficients: Coefficients, fit: Fit, r2: float) -> Coefficients:
+    """The table's intervals are plain ones, so where the profile has no end the error is infinite."""
+    if fit.profile is None or coefficients.se is None:
+        return coefficients
+    from phifit.nonlinear.groups import is_featureless
+
+    if not is_featureless(np.ones(1), np.array([1 - r2]), np.array([fit.df_resid])):
+        return coefficients
+    unbounded = np.isinf(fit.profile.limits(0.95)).any(axis=0)
+    return coefficients._replace(se=np.where(unbounded, np.inf, coefficients.se))
 
 
 def joined_statistics(parts: Sequence[GroupFits], count: int) -> dict[str, Floats]:
@@ -87,7 +102,7 @@ def group_notes(
     notes = [*_failure_notes(failures, keys), *_redundancy_notes(parts, keys)]
     for note in notes:
         warn(note)
-    return [*notes, *_level_notes(parts), *_own_notes(parts, keys)]
+    return [*notes, *_unbounded_notes(parts, keys), *_level_notes(parts), *_own_notes(parts, keys)]
 
 
 def _named(keys: Sequence[Group], positions: Sequence[int]) -> str:
@@ -113,6 +128,12 @@ def _redundancy_notes(parts: Sequence[GroupFits], keys: Sequence[Group]) -> list
         terms |= dict.fromkeys(part.coefficients.names[j] for j in np.flatnonzero(redundant.any(axis=0)))
     if not groups:
         return []
+    if not parts[0].stack.design.linear:
+        text = (
+            f"The data does not determine {quoted(terms)} in {_named(keys, groups)}: there is no finite "
+            "optimum there, or the parameters trade against each other. They are NaN."
+        )
+        return [Note("undetermined_parameters", text, terms=tuple(terms), count=len(groups))]
     text = (
         f"Left out as redundant in {_named(keys, groups)}, for too few rows or since other columns "
         f"determine them there: {quoted(terms)}."
@@ -120,9 +141,16 @@ def _redundancy_notes(parts: Sequence[GroupFits], keys: Sequence[Group]) -> list
     return [Note("redundant", text, terms=tuple(terms))]
 
 
+def _unbounded_notes(parts: Sequence[GroupFits], keys: Sequence[Group]) -> list[Note]:
+    errors = ((part.stack.members, part.coefficients.se) for part in parts)
+    groups = [at for own, se in errors if se is not None for at in own[np.isinf(se).any(axis=1)].tolist()]
+    text = f"In {_named(keys, groups)} a flat curve fits about as well, so some errors are infinite."
+    return [Note("unbounded_parameters", text, count=len(groups))] * bool(groups)
+
+
 def _level_notes(parts: Sequence[GroupFits]) -> list[Note]:
     references: dict[str, set[str]] = {}
-    for part in parts:
+    for part in (part for part in parts if part.stack.design.linear):
         for name, levels in part.stack.design.levels.items():
             references.setdefault(name, set()).add(levels[0])
     text = 'Some groups lack the first level of "{}", so their coefficients compare with another level.'

@@ -79,6 +79,12 @@ class EquationRegressor(RegressorMixin, BaseEstimator):
             )
         return values
 
+    def __sklearn_tags__(self) -> Any:
+        """An equation is written for its data, and need not suit any other."""
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True
+        return tags
+
     def _columns(self, X: Any, fitting: bool) -> dict[str, Any]:
         named = hasattr(X, "columns") and is_table(X) and all(isinstance(name, str) for name in X.columns)
         values = X if named else as_matrix(self, X)
