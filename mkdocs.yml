@@ -7,6 +7,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - Fitting: fitting.md
+      - Equations: equations.md
       - Calibration from a spreadsheet: calibration.md
       - Weights and sigma: weights.md
       - Outliers: robust.md
@@ -17,7 +18,7 @@ nav:
       - Penalties, constraints and auto: penalties.md
       - Kernels: kernels.md
       - Pictures and reports: pictures.md
-      - Saved models and equations: saved-models.md
+      - Saved models and exports: saved-models.md
       - Beyond memory: scale.md
       - scikit-learn estimators: scikit-learn.md
       - Coming from other tools: coming-from.md

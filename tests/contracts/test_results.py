@@ -24,12 +24,15 @@ DATA = {"x": X, "g": np.array(["a", "b", "c"] * 30), "y": 1 + 2 * X + RNG.normal
 DATA["y"][7] = np.nan
 NEW = {"x": [1.0, np.nan, 3.0], "g": ["a", "b", "c"]}
 MAKERS = {
-    "fit": lambda data: phifit.fit("y ~ x", data),
-    "kernel": lambda data: phifit.fit_kernel("y ~ x", data),
-    "quantiles": lambda data: phifit.fit_quantiles("y ~ x", data, [0.4, 0.6]),
-    "groups": lambda data: phifit.fit_groups("y ~ x", data, by="g"),
-    "comparison": lambda data: phifit.compare("y ~ x", data, ["l2", "huber"]),
+    "fit": lambda text, data: phifit.fit(text, data),
+    "kernel": lambda text, data: phifit.fit_kernel(text, data),
+    "quantiles": lambda text, data: phifit.fit_quantiles(text, data, [0.4, 0.6]),
+    "groups": lambda text, data: phifit.fit_groups(text, data, by="g"),
+    "comparison": lambda text, data: phifit.compare(text, data, ["l2", "huber"]),
 }
+#: The model of each case, and its coefficients. A case is a kind of result, or that with "=" for an equation.
+FORMULA, EQUATION = ("y ~ x", {"Intercept", "x"}), ("y = a + b*x**c", {"a", "b", "c"})
+MODELS = dict.fromkeys(RESULTS, FORMULA) | {f"{kind}=": EQUATION for kind in RESULTS if kind != "kernel"}
 #: The pictures that each has, beside "fit". Any other must be refused.
 PICTURES = {
     "fit": {"diagnostics", "residuals", "qq", "scale-location", "leverage", "coefficients"},
@@ -37,12 +40,16 @@ PICTURES = {
 }
 #: Kinds whose function is no sum of named terms.
 WITHOUT_TERMS = {"kernel"}
-SETS = [kind for kind, result in RESULTS.items() if issubclass(result, FitSet)]
+SETS = [kind for kind in MODELS if issubclass(RESULTS[kind.strip("=")], FitSet)]
+
+
+def make(kind, data):
+    return MAKERS[kind.strip("=")](MODELS[kind][0], data)
 
 
 @cache
 def made(kind):
-    return MAKERS[kind](DATA)
+    return make(kind, DATA)
 
 
 def reloaded(result, folder):
@@ -50,7 +57,7 @@ def reloaded(result, folder):
     return phifit.load(folder / "model.json")
 
 
-@pytest.fixture(params=RESULTS)
+@pytest.fixture(params=MODELS)
 def kind(request):
     return request.param
 
@@ -63,8 +70,8 @@ def result(request, kind, tmp_path):
 
 
 def test_it_is_the_kind_that_is_registered(kind, result):
-    assert isinstance(result, Result) and type(result) is RESULTS[kind]
-    assert result.formula == "y ~ x" and result.n == 89
+    assert isinstance(result, Result) and type(result) is RESULTS[kind.strip("=")]
+    assert result.formula == MODELS[kind][0] and result.n == 89
 
 
 def test_it_predicts_a_column_per_output_from_its_inputs_alone(kind, result):
@@ -80,15 +87,15 @@ def test_its_notes_keep_their_codes_and_fields(kind, result):
     assert [note.fields["count"] for note in result.notes if note.code == "missing_rows"] == [1]
 
 
-def test_its_summaries_give_the_formula_and_the_notes(result):
+def test_its_summaries_give_the_formula_and_the_notes(kind, result):
     assert max(map(len, repr(result).splitlines())) <= 80
     for summary in repr(result), result._repr_html_():
-        assert "y ~ x" in summary and "89 rows" in summary and "left out for a missing value" in summary
+        assert MODELS[kind][0] in summary and "89 rows" in summary and "left out for a missing value" in summary
 
 
-def test_its_dict_is_strict_json(result):
+def test_its_dict_is_strict_json(kind, result):
     values = json.loads(json.dumps(result.to_dict(), allow_nan=False))
-    assert values["formula"] == "y ~ x" and values["notes"] == list(result.notes)
+    assert values["formula"] == MODELS[kind][0] and values["notes"] == list(result.notes)
 
 
 def test_its_table_and_statistics_survive(kind, result):
@@ -96,13 +103,13 @@ def test_its_table_and_statistics_survive(kind, result):
     assert pl.DataFrame(result.stats())["n"].sum() % 89 == 0
     if kind not in WITHOUT_TERMS:
         assert result.table(0.9).equals(made(kind).table(0.9))
-        assert set(result.table()["term"]) == {"Intercept", "x"}
+        assert set(result.table()["term"]) == MODELS[kind][1]
         with pytest.raises(phifit.PhifitError, match="level"):
             result.table(95)
 
 
 def test_tables_are_pandas_where_pandas_went_in(kind, tmp_path):
-    result = MAKERS[kind](pd.DataFrame(DATA))
+    result = make(kind, pd.DataFrame(DATA))
     for one in result, reloaded(result, tmp_path):
         assert one.pandas and (kind in WITHOUT_TERMS or isinstance(one.table(), pd.DataFrame))
 
@@ -132,7 +139,7 @@ def test_a_file_with_a_strange_or_missing_field_is_refused(kind, tmp_path):
 
 @pytest.mark.parametrize("picture", KINDS)
 def test_a_picture_is_drawn_or_refused(kind, picture, tmp_path):
-    if picture in {"fit", *PICTURES.get(kind, ["coefficients"])}:
+    if picture in {"fit", *PICTURES.get(kind.strip("="), ["coefficients"])}:
         save_plot(made(kind), tmp_path / "picture.svg", picture)
         assert (tmp_path / "picture.svg").stat().st_size > 5000
     else:
@@ -143,7 +150,7 @@ def test_a_picture_is_drawn_or_refused(kind, picture, tmp_path):
 
 def test_a_loaded_result_has_a_report(kind, tmp_path):
     page = report_html(reloaded(made(kind), tmp_path))
-    assert "y ~ x" in page and "<img" in page
+    assert MODELS[kind][0] in page and "<img" in page
 
 
 @pytest.mark.parametrize("kind", SETS)
@@ -151,8 +158,9 @@ def test_a_set_agrees_with_its_fits(kind):
     result = made(kind)
     fits = dict(result)
     assert list(fits) == list(result.keys()) and len(fits) == len(result) == len(result.stats())
-    assert_allclose(result.coef, [fit.coef for fit in fits.values()], rtol=1e-10)
-    assert_allclose(result.se, [fit.se for fit in fits.values()], rtol=1e-10)
+    rtol = 1e-10 if MODELS[kind] is FORMULA else 1e-8
+    assert_allclose(result.coef, [fit.coef for fit in fits.values()], rtol)
+    assert_allclose(result.se, [fit.se for fit in fits.values()], rtol)
     assert_allclose(result.stats()["objective"], [fit.objective for fit in fits.values()], rtol=1e-10)
     for refused, code in (lambda: result["other"], "unknown_key"), (result.band, "not_a_single_fit"):
         with pytest.raises(phifit.PhifitError) as refusal:

@@ -38,7 +38,7 @@ for command in fit, predict, compare:
 
 
 @app.command(cls=_Command)
-def example(name: Annotated[str, typer.Argument(help="lecture, calibration or houses.")]) -> None:
+def example(name: Annotated[str, typer.Argument(help="lecture, calibration, assay or houses.")]) -> None:
     """Print a bundled data set as CSV."""
     from phifit.examples import example
 
