@@ -90,7 +90,9 @@ def test_its_notes_keep_their_codes_and_fields(kind, result):
 def test_its_summaries_give_the_formula_and_the_notes(kind, result):
     assert max(map(len, repr(result).splitlines())) <= 80
     for summary in repr(result), result._repr_html_():
-        assert MODELS[kind][0] in summary and "89 rows" in summary and "left out for a missing value" in summary
+        assert (
+            MODELS[kind][0] in summary and "89 rows" in summary and "left out for a missing value" in summary
+        )
 
 
 def test_its_dict_is_strict_json(kind, result):

@@ -42,7 +42,11 @@ def hyperbola(x, v, k):
 
 
 def test_a_plate_gives_its_ec50_and_reads_back_a_density(tmp_path):
-    plate, model, picture = shared("reference/bench/elisa.csv"), tmp_path / "plate.json", tmp_path / "plate.png"
+    plate, model, picture = (
+        shared("reference/bench/elisa.csv"),
+        tmp_path / "plate.json",
+        tmp_path / "plate.png",
+    )
     words = ["fit", plate, "density = logistic4(conc)", "--plot", picture, "--save", model, "--json"]
     printed = json.loads(CliRunner().invoke(app, list(map(str, words))).stdout)
     assert (round(printed["coef"]["ec50"], 2), round(printed["se"]["ec50"], 2)) == (4.51, 0.46)
@@ -55,7 +59,9 @@ def test_errors_bands_and_tests_are_those_of_the_tangent_plane():
     assert_allclose(fit.cov, cov, rtol=1e-5)
     slope = np.array([2 / (k + 2), -2 * v / (k + 2) ** 2])
     reach = stats.t.isf(0.025, 58) * np.sqrt(slope @ cov @ slope + fit.scale**2)
-    assert_allclose(fit.interval([2.0], "prediction").row(0), hyperbola(2, v, k) + reach * np.r_[0, -1, 1], 1e-6)
+    assert_allclose(
+        fit.interval([2.0], "prediction").row(0), hyperbola(2, v, k) + reach * np.r_[0, -1, 1], 1e-6
+    )
     assert_allclose(fit.test("k = 1").statistic, (k - 1) ** 2 / cov[1, 1], rtol=1e-5)
     assert_allclose(fit.inverse(3.0)["x"], 3 * k / (v - 3), rtol=1e-6)
     assert_allclose(fit.rows()["fitted"], hyperbola(X, v, k), rtol=1e-7)
@@ -136,7 +142,9 @@ def test_a_start_chooses_among_optima_by_name_or_level():
     assert_array_equal(design.hints(), [4, 4, 7, np.nan])
 
 
-@pytest.mark.parametrize("options", [{}, {"weights": "x"}, {"constraints": "k >= 1.5"}, {"se": "HC3"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"weights": "x"}, {"constraints": "k >= 1.5"}, {"se": "HC3"}], ids=str
+)
 def test_groups_are_their_own_fits_and_a_bad_one_stops_no_other(options, tmp_path):
     data = {"x": np.r_[X, 1, 2, 3], "y": np.r_[Y, 1, np.inf, 2], "g": [*G, "z", "z", "z"]}
     for rows in slice(60), slice(63):

@@ -37,7 +37,11 @@ def refusal(text, data=DATA, function=phifit.fit, **options):
         ("y = gaussian(x) + michaelis_menten(x)", "x", "height centre width vmax km"),
         ("y = exponential(x) + exponential(x)", "x", "amplitude1 rate1 offset amplitude2 rate2"),
         ("y = exponential(x) + a", "x", "amplitude rate a"),
-        ("y = exponential(x) + biexponential(x)", "x", "amplitude1 rate1 offset amplitude2 rate2 amplitude3 rate3"),
+        (
+            "y = exponential(x) + biexponential(x)",
+            "x",
+            "amplitude1 rate1 offset amplitude2 rate2 amplitude3 rate3",
+        ),
         ("y = logistic4(x) + logistic4(x, bottom=0)", "x", "bottom top1 ec501 hill1 top2 ec502 hill2"),
         ("y = logistic4(x, ec50=ec50[g], hill=1)", "g x", "bottom top ec50"),
         ("y = segments(x, 2)", "x", "break1 slope1 slope2 intercept"),
@@ -84,7 +88,10 @@ TRUTHS = {
         lambda h, c, w: h * np.exp(-((X - c) ** 2) / (2 * w * w)),
         {"height": 2, "centre": 6, "width": 0.7},
     ),
-    "lorentzian": (lambda h, c, w: h * w * w / (w * w + (X - c) ** 2), {"height": 2, "centre": 6, "width": 0.7}),
+    "lorentzian": (
+        lambda h, c, w: h * w * w / (w * w + (X - c) ** 2),
+        {"height": 2, "centre": 6, "width": 0.7},
+    ),
     "sine": (
         lambda a, p, f, c: c + a * np.sin(f + X / p * 2 * np.pi),
         {"amplitude": 2, "period": 3.3, "phase": 0.5, "offset": 1},

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.filterwarnings(
 ASSAY = pd.read_csv(phifit.example("assay"))
 
 
-@pytest.mark.parametrize("estimator", [EquationRegressor(), EquationRegressor("a + b*tanh(x/(1 + c**2))")], ids=repr)
+@pytest.mark.parametrize(
+    "estimator", [EquationRegressor(), EquationRegressor("a + b*tanh(x/(1 + c**2))")], ids=repr
+)
 def test_check_estimator(estimator):
     results = estimator_checks.check_estimator(estimator, on_fail=None)
     assert len(results) > 40
@@ -25,7 +27,9 @@ def test_check_estimator(estimator):
 
 
 def test_column_names_are_kept_and_checked():
-    estimator_checks.check_dataframe_column_names_consistency("EquationRegressor", EquationRegressor("a*col_1"))
+    estimator_checks.check_dataframe_column_names_consistency(
+        "EquationRegressor", EquationRegressor("a*col_1")
+    )
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])

@@ -24,7 +24,9 @@ from phifit.rows.block import Block
 from phifit.rows.rows import RowTotals
 
 
-def equations_at_once(task: Task, inputs: Inputs, grouping: Grouping, threads: int | None) -> tuple[list[GroupFits], RowTotals | None]:
+def equations_at_once(
+    task: Task, inputs: Inputs, grouping: Grouping, threads: int | None
+) -> tuple[list[GroupFits], RowTotals | None]:
     """The groups that a batched search settles, and what it saw. The others need a fit of their own."""
     try:
         # As clusters, the rows without a group are left out and counted.
@@ -39,17 +41,28 @@ def equations_at_once(task: Task, inputs: Inputs, grouping: Grouping, threads: i
     rows.release()
     for batch in _batches(grouping.sizes * (len(design.inputs) + 3)):
         try:
-            pieces = rows.sweep(partial(_gathered, design, grouping.by, [grouping.keys[k] for k in batch.tolist()]))
+            pieces = rows.sweep(
+                partial(_gathered, design, grouping.by, [grouping.keys[k] for k in batch.tolist()])
+            )
         except PhifitError:
             return [], None
         if not (numbers := np.concatenate([numbers for numbers, _ in pieces])).size:
             continue
         table = np.concatenate([columns for _, columns in pieces], axis=1)
-        y, weights, counts, *x = table if (np.diff(numbers) >= 0).all() else table[:, numbers.argsort(kind="stable")]
+        y, weights, counts, *x = (
+            table if (np.diff(numbers) >= 0).all() else table[:, numbers.argsort(kind="stable")]
+        )
         sample = Sample(
             dict(zip(design.program.inputs, x, strict=True)), y, weights if any(rows.weighting[:2]) else None
         )
-        goal = Goal(design.program, sample, counts if rows.weighting.counts else None, region, design.hints(), task.seed)
+        goal = Goal(
+            design.program,
+            sample,
+            counts if rows.weighting.counts else None,
+            region,
+            design.hints(),
+            task.seed,
+        )
         present = np.flatnonzero(sizes := np.bincount(numbers))
         solved = solve_groups(goal, np.r_[0, sizes[present].cumsum()], threads)
         # Only its own fit knows where a group with inseparable parameters can predict.

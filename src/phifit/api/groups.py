@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -15,19 +15,19 @@ from phifit.arrays import Floats
 from phifit.data.groups import Grouping, group_sources, in_order, spelling, with_keys
 from phifit.data.source import Chunk, Source, add
 from phifit.errors import DataError, OptionError, PhifitError, PhifitWarning
-from phifit.notes import Note, Option
 from phifit.linalg.whitening import scaled
-from phifit.results.group_models import Stack
-from phifit.rows.block import Block
+from phifit.notes import Note, Option
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss
 from phifit.results import group_parts
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
+from phifit.results.group_models import Stack
 from phifit.results.group_parts import GroupFits, fits_of_many, fits_of_one
 from phifit.results.groups import Groups
 from phifit.results.notes import totals_notes
+from phifit.rows.block import Block
 from phifit.rows.keys import Keyed, numbered, sum_by_key
 from phifit.rows.rows import NAMED_MISSING, RowTotals
 from phifit.solvers.least_squares.grouped import MAX_WIDTH, solve_grouped
@@ -226,6 +226,9 @@ def _refit_equation(task: Task, grouping: Grouping, stacks: Sequence[Stack], rss
 
 def _squares(stack: Stack, group: int, block: Block) -> tuple[float, float]:
     """Σ w·r² about the table's curve, and Σ w·y²."""
-    y, fitted = block.design.response(block.chunk), stack.predict(block.chunk, np.full(block.size, group))[:, 0]
+    y, fitted = (
+        block.design.response(block.chunk),
+        stack.predict(block.chunk, np.full(block.size, group))[:, 0],
+    )
     residual, whole = scaled(np.square([y - fitted, y]), block.total_weight).sum(axis=1)
     return residual, whole

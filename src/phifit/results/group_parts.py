@@ -58,7 +58,9 @@ def fits_of_one(fit: Fit, group: int) -> GroupFits:
     known = {"n": fit.n, "df_resid": fit.df_resid, "objective": fit.objective, "scale": fit.scale}
     if is_ordinary(problem, estimate):
         linear = fit.model.design.linear
-        shares = ordinary_statistics(problem.rows, estimate, None, 0) if linear else explained_share(*fit.data())
+        shares = (
+            ordinary_statistics(problem.rows, estimate, None, 0) if linear else explained_share(*fit.data())
+        )
         known["r2"] = shares.get("r2", np.nan)
     statistics = {name: np.array([value]) for name, value in known.items() if value is not None}
     notes = {note: [group] for note in fit.fit_notes if note.code not in _SUMMED_UP}
