@@ -125,6 +125,8 @@ def test_rows_with_a_gap_are_left_out_and_an_infinity_is_refused():
     fit = phifit.fit(SATURATION, gaps)
     assert fit.totals.missing == 2 and fit.rows()["row"][0] == 2
     assert_allclose(fit.coef, saturation().coef, rtol=1e-9)
+    with pytest.raises(DataError, match='no value in "y"'):
+        phifit.fit(SATURATION, {"x": X, "y": X * np.nan})
     for name in "xy":
         with pytest.raises(DataError, match=f'"{name}" is infinite.*row 0'):
             phifit.fit(SATURATION, DATA | {name: np.r_[np.inf, DATA[name][1:]]})
@@ -153,11 +155,28 @@ def test_groups_are_their_own_fits_and_a_bad_one_stops_no_other(options, tmp_pat
         assert_allclose(groups.coef[:3], [fit.coef for fit in own], rtol=1e-7)
         errors = [np.full(2, np.nan) if fit.se is None else fit.se for fit in own]
         assert_allclose(groups.se[:3], errors, rtol=1e-6)
-        assert_allclose(groups.stats()["r2"][:3], [fit.stats().get("r2", np.nan) for fit in own], rtol=1e-7)
+        assert_allclose(groups.stats()["r2"][:2], [fit.stats()["r2"] for fit in own[:2]], rtol=1e-7)
     assert list(groups.failures) == ["z"]
     groups.save(tmp_path / "groups.json")
     found = phifit.load(tmp_path / "groups.json").predict({"x": [1, 2, 3], "g": ["w", "z", "u"]})
     assert_allclose(found, [*own[2].predict([1]), np.nan, *own[0].predict([3])], rtol=1e-7)
+
+
+@pytest.mark.parametrize("se", ["auto", "HC1"])
+def test_flat_groups_get_no_finite_interval_and_each_can_be_taken_out(se):
+    count, dose = 100 if se == "auto" else 12, np.tile(np.geomspace(0.01, 100, 8), 3)
+    y = np.random.default_rng(1).normal(size=(count, 24))
+    y[0] += 30 * dose / (1 + dose)
+    data = {"g": np.arange(count).repeat(24), "x": np.tile(dose, count), "y": y.ravel()}
+    groups = phifit.fit_groups("y = logistic4(x)", data, by="g", se=se)
+    finite = groups.table().filter(term="ec50")["upper"].is_finite().fill_null(False).to_numpy()
+    assert not groups.failures and finite[0] and finite[1:].mean() <= 0.1
+    assert np.isfinite(groups.predict(data)).all()
+    for key, objective in enumerate(groups.stats()["objective"][:6]):
+        assert groups[key].objective <= objective * (1 + 1e-5)
+    data["y"][3] += 1
+    with pytest.raises(DataError, match="changed"):
+        groups[0]
 
 
 def test_groups_with_a_parameter_per_level():

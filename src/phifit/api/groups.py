@@ -208,7 +208,7 @@ def _refit(task: Task, grouping: Grouping, coef: Floats, names: tuple[str, ...],
 
 
 def _refit_equation(task: Task, grouping: Grouping, stacks: Sequence[Stack], rss: Floats, group: int) -> Fit:
-    """A search of one group may end elsewhere than that of all, so the table's curve is checked and offered."""
+    """One group's search may end elsewhere than that of all, so the table's curve is checked and tried."""
     source = next(group_sources(task.inputs.source, grouping, [group]))[1]
     fit = _fit_one(task, source)
     if (stack := next((one for one in stacks if group in one.members), None)) is None:

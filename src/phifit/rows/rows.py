@@ -108,6 +108,9 @@ class Rows:
         result, totals = self.source.sweep(visit, partial(_merge, merge), self._cells)
         if self._totals_seen is None:
             self._totals_seen = totals
+            # An equation's rows are opened without a look, so this is the first.
+            if not (totals.size or self.basis.design.linear):
+                raise DataError("no_complete_rows", _why_no_rows(totals, self.source))
         elif totals.fingerprint != self._totals_seen.fingerprint or totals.size != self._totals_seen.size:
             raise DataError(
                 "data_changed",

@@ -25,7 +25,8 @@ CASES = {
     "y = c - a*exp(-(x - m)**2/w**2)": -2 * np.exp(-((X - 5) ** 2) / 6),
     "y = exponential(x)": -3 * np.exp(X / 9),
     "y = segments(x, 2)": np.abs(X - 4.4),
-    "y = a*tanh(b*x) - c*arctan(z) + tan(z)/cosh(z) + sinh(z)*arcsin(z) - arccos(z) + expm1(-arcsinh(x))": RISE,
+    "y = a*tanh(b*x) - c*arctan(z) + tan(z)/cosh(z) + sinh(z)*arcsin(z) - arccos(z)": RISE,
+    "y = a*expm1(-b*arcsinh(x))": RISE,
     "log(y) = a - b*x/2": np.exp(1 - X / 9),
     "y = gaussian(x + 1700000000)": 2 * np.exp(-((X - 5.3) ** 2) / 6),
 }
