@@ -41,12 +41,14 @@ STUCK = 1e-9
 ROUNDING = 16 * EPS
 #: Up to this many columns, each row's products are formed once and serve every replicate.
 PRODUCT_COLUMNS = 48
+#: Up to this many rows an equation is fitted anew to each replicate. Beyond, one linearised step serves.
+CURVED_ROWS = 100_000
 
 
 def bootstrap(problem: Problem, estimate: Estimate, response: int = 0) -> Covariance:
     """The covariance of the coefficients over the replicates."""
     rows, factor = problem.rows, estimate.factor
-    linear = problem.loss.quadratic and not problem.regularised
+    linear = problem.loss.quadratic and not problem.regularised and not _is_curved(rows)
     rank = 0 if factor is None or problem.penalised else factor.rank
     df, inflation, notes = small_sample(rows, rank)
     if df <= 0:
@@ -145,17 +147,25 @@ def _fill(units: Ints, keys: Ints, out: Floats) -> None:
             out[k, i] = uniform_at(units[i], keys[k])
 
 
+def _is_curved(rows: Rows) -> bool:
+    """Whether an equation's replicates may stray from its tangent plane."""
+    return not rows.basis.design.linear and rows.totals.size <= CURVED_ROWS
+
+
 def _refitted_moves(problem: Problem, estimate: Estimate, keys: Ints) -> Floats:
     """The change of the coefficients in each replicate that can be solved and loses no column."""
     rows, moves = problem.rows, []
     # No weight moves the largest residual, so a minimax fit is resampled instead.
     draw = _Draws.__call__ if problem.loss.additive else _Draws.present
+    solve: Callable[[Problem, Estimate], Estimate] = problem.loss.solve
+    if _is_curved(rows):
+        from phifit.nonlinear.solve import refit as solve
     for key in keys[:, None]:
         replicate = rows.mapped(partial(_redrawn, draw, rows.weighting.cluster, key))
         if not problem.loss.additive and replicate.totals.size == 0:
             continue
         try:
-            found = problem.loss.solve(replace(problem, rows=replicate), estimate)
+            found = solve(replace(problem, rows=replicate), estimate)
         except (DataError, SolverError):
             continue
         if not (found.factor and estimate.factor) or (found.factor.kept == estimate.factor.kept).all():
