@@ -82,3 +82,10 @@ def test_intervals_cover_with_four_readings_at_six_amounts():
         table = phifit.fit(x, y, weights="auto").columns()
         held.append((table["lower"] < [12, 1.5]) & (table["upper"] > [12, 1.5]))
     assert_allclose(np.mean(held, axis=0), 0.945, atol=0.045)
+
+
+def test_blanks_that_read_alike_have_the_spread_of_their_rounding():
+    x = np.repeat([0.0, 1, 3, 10, 30], 5)
+    y = np.round(x * np.random.default_rng(0).normal(1, 0.1, x.size), 2)
+    fit = phifit.fit(x, y, weights="auto")
+    assert 0.01 / np.sqrt(12) < band_sd(fit, [0.0])[0] < 0.02

@@ -169,7 +169,7 @@ def weighed(task: Task, fit: Callable[[Task], Round]) -> Task:
         weigher, change = _settled(task._replace(se=None), replace(weigher, last=False), fit)
     text = (
         f"The weights and the fit did not settle: another round would change a weight by {change:.0%}. The "
-        "fit is the optimum for the weights that it has. A rule on the inputs alone needs no rounds."
+        "fit is the optimum for the weights that it has. That often means a model of the wrong shape."
     )
     notes = (Note("unsettled_weights", text, change=change),) * (change > UNSETTLED)
     return _with(task, replace(weigher, last=True), notes)
@@ -243,7 +243,7 @@ class _Watched(NamedTuple):
         observed, fitted = model.design.response(self.chunk).ravel(), model.predict_chunk(self.chunk).ravel()
         residuals, sizes = observed - fitted, np.abs(observed)
         residuals[np.abs(residuals) <= ROUNDING * (sizes + np.median(sizes))] = 0.0
-        return Scatter(fitted, residuals, self.free, self.counts)
+        return Scatter(observed, fitted, residuals, self.free, self.counts)
 
 
 def _watched(latest: Round, task: Task) -> _Watched:

@@ -30,6 +30,8 @@ EVIDENCE = 6.0
 TAPER = 3.0, 5.0
 #: log |z| of a normal z has this median. Rounding the corner of the absolute loss lets Newton's method work.
 LOG_MEDIAN, CORNER = -0.39380, 0.3
+#: The gaps between values in which a grid is sought, and the finest grid as a share of the widest of them.
+GAPS, FINEST = 12, 1e-5
 STEPS, TOLERANCE = 60, 1e-5
 
 #: Each row's loss, its slope and a positive curvature, in the log of its standard deviation.
@@ -39,6 +41,7 @@ Criterion = Callable[[Floats], tuple[Floats, Floats, Floats]]
 class Scatter(NamedTuple):
     """Some rows of a fit. `free` is 1 − leverage, and `counts` says how often each row occurs."""
 
+    observed: Floats
     fitted: Floats
     residuals: Floats
     free: Floats
@@ -54,8 +57,10 @@ def estimate_spread(
     """
     low, high = float(scatter.fitted.min()), float(scatter.fitted.max())
     used = (scatter.free > 0) & (scatter.residuals != 0 if robust else True)
-    fitted, residuals, free, counts = (values[used] for values in scatter)
+    _, fitted, residuals, free, counts = (values[used] for values in scatter)
     shares, sizes = free * counts, np.abs(residuals) / np.sqrt(free)
+    # Readings that round to one value, as blanks do, have no less spread than their rounding.
+    sizes = sizes.clip(_step(scatter.observed) / np.sqrt(12))
     if shares.sum() < FEWEST or not sizes.any() or high - low <= 1e-12 * max(-low, high):
         return None
     t, sizes = (fitted - low) / (high - low), sizes / np.average(sizes, weights=shares)
@@ -104,6 +109,18 @@ def satterthwaite(variation: Floats) -> Floats:
     side that matters to an interval. Its curvature then overstates the doubt, so there is a floor.
     """
     return np.maximum(2 / np.maximum(variation, 1e-12), FEWEST)
+
+
+def _step(values: Floats) -> float:
+    """The step of the grid that the values lie on, by Euclid's algorithm on their nearest gaps; else 0."""
+    gaps = np.sort(np.diff(np.unique(values)))[:GAPS]
+    step = float(gaps[0]) if gaps.size else 0.0
+    while step and step > gaps[-1] * FINEST:
+        rests = np.abs(gaps - step * np.round(gaps / step))
+        if rests.max() < step / 1000:
+            return step
+        step = float(rests[rests >= step / 1000].min())
+    return 0.0
 
 
 def _quadratic(t: Floats, start: float, end: float, bulge: float) -> tuple[Floats, Floats]:
