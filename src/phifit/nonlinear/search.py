@@ -1,5 +1,6 @@
 """The least-squares optimum of an equation, with no start, for any number of rows, levels or groups."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -19,7 +20,6 @@ from phifit.nonlinear.descent import (
     Points,
     normal_equations,
 )
-from phifit.nonlinear.descent import descend as descend
 from phifit.nonlinear.explore import Effort, Explorer, plan_of
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.sample import Sample, binned, thinned
@@ -61,15 +61,20 @@ def search(
     hints: Floats | None = None,
     seed: int = 0,
     threads: int | None = 1,
+    form: Callable[[Floats], Floats] = np.asarray,
 ) -> list[Optimum]:
-    """The best few distinct optima, best first; none if no trial was inside the domain. A hint may be NaN."""
+    """The best few distinct optima, best first; none if no trial was inside the domain. A hint may be NaN.
+
+    `form` turns a point into the equivalent one that is wanted. On many rows, knowing that early saves a
+    sweep.
+    """
     rng, count = np.random.default_rng(seed), len(sample.y)
     hints = None if hints is None or np.isnan(hints).all() else hints
     descent = Descent(program, sample, lower, upper)
     with np.errstate(all="ignore"):
         if count <= _FEW_ROWS:
             return _finished(descent, _explored(descent, hints, rng), EXACT)
-        return _search_many_rows(descent, hints, rng, threads)
+        return _search_many_rows(descent, hints, rng, threads, form)
 
 
 def _explored(
@@ -125,7 +130,11 @@ def _finished(
 
 
 def _search_many_rows(
-    whole: Descent, hints: Floats | None, rng: np.random.Generator, threads: int | None
+    whole: Descent,
+    hints: Floats | None,
+    rng: np.random.Generator,
+    threads: int | None,
+    form: Callable[[Floats], Floats],
 ) -> list[Optimum]:
     """Search rows that stand for all, choose among the optima on more rows, and finish on all."""
     program, sample, (lower, upper) = whole.program, whole.sample, whole.bounds
@@ -144,7 +153,11 @@ def _search_many_rows(
         if some is sample or (optima and _is_evident(judge, optima[0], len(some.y))):
             break
     tolerance = _SETTLED / len(sample.y) if len(sample.y) > _MANY_ROWS else EXACT
-    if len(points) == 1 and tolerance > EXACT and (best := _by_newton(whole, points[0], tolerance, threads)):
+    if (
+        len(points) == 1
+        and tolerance > EXACT
+        and (best := _by_newton(whole, form(points[0]), tolerance, threads))
+    ):
         return [best]
     return _finished(whole, np.array(points), tolerance, trials=_LONG_TRIALS)
 
