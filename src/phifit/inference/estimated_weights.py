@@ -51,7 +51,7 @@ def adjusted(
     root = errors.root + whiten @ widening @ (whiten.T @ gram @ errors.root)
     terms = rows.basis.user_directions(whiten)
     terms /= np.hypot.reduce(terms, axis=1, keepdims=True).clip(np.finfo(float).tiny)
-    variation = sum(np.square(np.einsum("ij,ij->i", terms @ first, terms)) for first in firsts)
+    variation = np.square((terms @ np.array(firsts) * terms).sum(axis=2)).sum(axis=0)
     df = errors.df if errors.term_df is None else errors.term_df
     return replace(errors, root=root, term_df=np.minimum(df, satterthwaite(variation)))
 
