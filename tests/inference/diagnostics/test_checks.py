@@ -87,6 +87,20 @@ def test_an_outlier_is_found_beside_any_fault(fault, row):
     assert (flagged(fit), said(fit)) == ([row], {fault} - {None})
 
 
+def test_a_quantile_is_judged_by_its_own_shape():
+    assert said(phifit.fit(X[::5], FAULTS["wrong_shape"][::5], loss="q0.9")) == {"wrong_shape"}
+    x = np.linspace(0, 1, 1500)
+    y = x + (0.2 + 4 * x**2) * (noise(0, x.size) - stats.norm.ppf(0.9))
+    assert said(phifit.fit(x, y, loss="q0.9")) == {"unequal_spread"}
+    assert said(phifit.fit(x, y)) == {"wrong_shape", "unequal_spread"}
+
+
+def test_a_cycle_does_not_hide_a_drift():
+    hour = np.tile(np.arange(48.0), 30)
+    y = np.sin(hour / 7.6) + 0.3 * lfilter([1], [1, -0.9], noise(0, hour.size))
+    assert said(phifit.fit(hour, y)) == {"wrong_shape", "serial_correlation"}
+
+
 def test_a_plateau_is_a_shape():
     fit = phifit.fit(X, 2 * np.minimum(X, 8) + 0.2 * noise())
     assert (flagged(fit), said(fit)) == ([], {"wrong_shape"})

@@ -22,6 +22,8 @@ from phifit.objective.problem import Problem
 
 #: The errors that assume one spread for all rows, and what to use where that fails.
 _EQUAL_SPREAD = {"classical": "HC3", "rlm": "auto", "lmrob": "auto", "iid": "nid"}
+#: The test of lack of fit is quoted where no more than this share of the rows are distinct.
+_DISTINCT = 0.8
 _TRENDS = {1: "grows with", -1: "falls with", 0: "changes with"}
 
 
@@ -54,7 +56,8 @@ class Adviser:
         if name is None and len(self.model.design.inputs) == 1 and inputs:
             name = inputs[0]
         evidence, p_value = _chance(bend.p_value), bend.p_value
-        if classical and problem.loss.quadratic and not problem.regularised:
+        replicated = np.unique(self.survey.keys).size <= _DISTINCT * self.survey.size
+        if classical and replicated and problem.loss.quadratic and not problem.regularised:
             response = self.surveyor.response
             lack = lack_of_fit(problem.rows, self.surveyor.coef, self.estimate.df, response)
             if lack and lack.p_value < 0.01:
@@ -106,10 +109,14 @@ class Adviser:
 
     def _spread(self, uneven: Unevenness, independent: bool) -> Note | None:
         problem, method, weighting = self.problem, self._method, self.problem.rows.weighting
-        chosen = problem.loss.quadratic and method in problem.loss.se_methods and method not in _EQUAL_SPREAD
+        chosen = problem.loss.quadratic and method in (*problem.loss.se_methods, "bootstrap")
         weighted = weighting.weights is not None
         # Only a loss with a scale takes its weights to state the spread.
-        if chosen or method == "bootstrap" or weighting.cluster or (weighted and not problem.loss.has_scale):
+        if (
+            (chosen and method not in _EQUAL_SPREAD)
+            or weighting.cluster
+            or (weighted and not problem.loss.has_scale)
+        ):
             return None
         name = (
             "the inputs" if uneven.axis is None else (*self.surveyor.inputs, "the fitted value")[uneven.axis]

@@ -29,6 +29,8 @@ CONFIRMED = 0.03
 #: Rows are sorted by a column if this share of its steps go one way.
 SORTED = 0.9
 SERIAL_ROWS = 10
+#: The share of the residuals' squares from which a bend is nearly all there is.
+NEARLY_ALL = 0.8
 #: Errors are lopsided from this `skew_inflation`.
 LOPSIDED = 1.2
 _CORRELATIONS = np.tanh(np.linspace(0, 3, 13))
@@ -54,12 +56,14 @@ def examine(survey: Survey, pattern: Pattern, loss: Loss, *, ordered: bool) -> F
     survey = survey.take(np.isin(survey.positions, pattern.trusted))
     survey = survey.take(np.argsort(survey.times, kind="stable"))
     bend, uneven, serial = pattern.bends[0] if pattern.bends else None, pattern.unevenness, None
-    timed, roots = bool(np.ptp(survey.times)), pattern.roots(survey)[:, None]
+    timed = bool(np.ptp(survey.times))
     if ordered and survey.size >= SERIAL_ROWS and (timed or not _is_sorted_by_y(survey)):
         bend, serial = _bend_or_serial(survey, pattern, timed)
     if uneven and uneven.p_value < LEVEL:
         uneven = _retested(uneven, survey, pattern, serial)
-    if bend and not (bend.p_value < LEVEL and bend.share > LEAST_SHARE and _binds(bend, survey, roots, loss)):
+    if bend and not (
+        bend.p_value < LEVEL and bend.share > LEAST_SHARE and _binds(bend, survey, pattern, loss)
+    ):
         bend = None
     return Findings(
         bend,
@@ -104,8 +108,9 @@ def _bend_or_serial(survey: Survey, pattern: Pattern, timed: bool) -> tuple[Bend
     again = find_bend(survey, survey.phi, partial(_innovations, correlation, roots))
     if again is None or again.p_value > LEVEL / 2:
         return None, serial
-    # What a curve leaves of a bend is smooth too, so along its axis only dates prove a series.
-    return bend, beside if beside.p_value < LEVEL and (timed or not _follows(bend, survey)) else None
+    # What a curve leaves of a bend is smooth too. Along its axis, that could be all of a small remainder.
+    remainder = bend.share > NEARLY_ALL and not timed and _follows(bend, survey)
+    return bend, beside if beside.p_value < LEVEL / 10 and not remainder else None
 
 
 def _beats_drift(base: Floats, columns: Floats, values: Floats) -> bool:
@@ -146,18 +151,19 @@ def _innovations(correlation: float, roots: Floats | float, columns: Floats) -> 
     return np.vstack([np.sqrt(1 - correlation**2) * scaled[:1], scaled[1:] - correlation * scaled[:-1]])
 
 
-def _binds(bend: Bend, survey: Survey, roots: Floats, loss: Loss) -> bool:
+def _binds(bend: Bend, survey: Survey, pattern: Pattern, loss: Loss) -> bool:
     """Whether the loss's own scores show the bend, with those of a cluster taken together.
 
-    The bend was found in the mean of independent rows. A quantile can be straight where the mean is not.
+    The bend was found in the mean of independent rows. Where the spread varies, a quantile can be straight
+    though the mean is not.
     """
     _, cluster = np.unique(survey.clusters, return_inverse=True)
+    roots = pattern.roots(survey)[:, None]
     base, values = survey.phi * roots, survey.residuals * roots[:, 0]
     both = np.hstack([base, bend.terms.columns(survey) * roots])
     fit = regress(both, values)
-    if not cluster.any() and (
-        loss.has_scale or (loss.level == 0.5 and not _is_skewed(values - both @ fit.coef))
-    ):
+    central = loss.has_scale or (loss.level == 0.5 and not _is_skewed(values - both @ fit.coef))
+    if not cluster.any() and (central or pattern.spread is None):
         return True
     scores = values if loss.has_scale else loss.score(values / np.abs(values).max(), 1.0, 1.0)
     scores = scores - base @ regress(base, scores).coef

@@ -13,6 +13,7 @@ from math import inf
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
+from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
 from phifit.inference.diagnostics.pattern import Pattern, learn_pattern, limit
 from phifit.inference.diagnostics.survey import COLUMNS, Surveyor
@@ -40,7 +41,7 @@ STRAYS, STRAY_SHARE = 3, 0.05
 #: The most values that such a y takes on the plane.
 TIED_VALUES = 100
 #: The rows from which the neighbours' level and spread are learnt.
-PATTERN_ROWS = 10_000
+PATTERN_ROWS = 4000
 #: Among more rows than this, the MM fit of a sample names the candidates as well as that of all.
 SAMPLED_FROM = 20_000
 
@@ -112,6 +113,7 @@ class OutlierRule:
         return np.where(silent, 0.0, scores), trusted
 
 
+@single_threaded_blas()
 def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
     """The rule for these rows and features. Every convex loss gets the same one, where MM can be fitted."""
     weighted, rows = problem.loss.weights_are_precisions, problem.rows.holding()

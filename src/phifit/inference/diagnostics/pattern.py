@@ -27,6 +27,10 @@ HINT_GAIN = 1.5
 CHOSEN = 0.7
 #: The most bends, and the rounds of the search and of the fitting in turn.
 BENDS, ROUNDS, TURNS = 3, 12, 3
+#: Among more rows than this, the bends come first and are chosen just once under the spread.
+MANY_ROWS = 300
+#: A change of this share of the trusted rows is no cause to choose the pattern's form again.
+FEW_CHANGED = 0.015
 #: Weights that change by a smaller share than this have settled.
 SETTLED = 0.3
 #: A curve only approximates the bend, so residuals below this share of the bend's size count for nothing.
@@ -129,7 +133,7 @@ def learn_pattern(survey: Survey, trusted: Mask, *, settled: bool = False) -> Pa
     """`trusted` is a first guess, unless `settled`. None if those rows are too few, or leave no residuals."""
     if (pattern := _fit(survey.take(trusted), survey)) is None or settled:
         return pattern
-    if np.count_nonzero(~trusted) >= TOGETHER:
+    if np.count_nonzero(~trusted) >= max(TOGETHER, FEW_CHANGED * survey.size * (not pattern.is_plain)):
         if _is_overstretched(pattern, survey, trusted):
             pattern = Pattern.fitted(survey.take(trusted), (), None)
         if joined := _continued(survey, trusted, pattern):
@@ -139,7 +143,14 @@ def learn_pattern(survey: Survey, trusted: Mask, *, settled: bool = False) -> Pa
         # A row among the trusted draws the pattern to itself, so a doubtful one is judged once from outside.
         doubts = trusted & ~doubted & (np.abs(pattern.scores(survey)[0]) > limit(survey.size, inf, 0.2))
         following = ~doubts & ~pattern.flags(survey, survey.size)
-        if (following == trusted).all() or (refit := _fit(survey.take(following), survey)) is None:
+        changed, near = np.mean(following != trusted), survey.take(following)
+        if not changed:
+            break
+        if changed < FEW_CHANGED and survey.size > MANY_ROWS:
+            # The doubtful among so many rows hardly draw the pattern, and it is narrowed by their absence.
+            near = survey.take(~pattern.flags(survey, survey.size))
+            return replace(Pattern.fitted(near, pattern.bends, pattern.spread), unevenness=pattern.unevenness)
+        if (refit := _fit(near, survey)) is None:
             break
         pattern, trusted, doubted = refit, following, doubted | doubts
     return pattern
@@ -189,24 +200,29 @@ def _fit(survey: Survey, whole: Survey) -> Pattern | None:
         return None
     bent = _with_bends(survey, None)
     # A varying spread makes false bends and a bend a false spread, so each has its turn to come first.
-    found = [_in_turn(survey, whole, start) for start in ([bent, plain] if bent.bends else [plain])]
+    found = [
+        _in_turn(survey, whole, start)
+        for start in ([bent, plain] if bent.bends and survey.size <= MANY_ROWS else [bent])
+    ]
     return min(found, key=partial(_criterion, survey))
 
 
 def _in_turn(survey: Survey, whole: Survey, pattern: Pattern) -> Pattern:
-    for turn in range(TURNS + 1):
+    turns = TURNS - (survey.size > MANY_ROWS)
+    for turn in range(turns + 1):
         errors, leverages = pattern.errors(survey)
         known = leverages < _HIGH_LEVERAGE
         errors = (errors * survey.roots / pattern.roots(survey))[known] / np.sqrt(1 - leverages[known])
         rest = survey.take(known)
         uneven = find_unevenness(rest, errors) if pattern.variance > pattern.floor else None
-        if uneven is None or uneven.p_value > SPREAD_LEVEL or turn == TURNS:
+        if uneven is None or uneven.p_value > SPREAD_LEVEL or turn == turns:
             break
         if (spread := fit_spread(rest, errors, uneven.direction, whole)).gain < SPREAD_GAIN:
             hinted = spread.gain > HINT_GAIN and pattern.spread is None
             pattern = replace(pattern, hint=Pattern.fitted(survey, pattern.bends, spread) if hinted else None)
             break
-        pattern, before = _with_bends(survey, spread), pattern.roots(survey)
+        before, chosen = pattern.roots(survey), turn and survey.size > MANY_ROWS
+        pattern = Pattern.fitted(survey, pattern.bends, spread) if chosen else _with_bends(survey, spread)
         if np.ptp(np.log(pattern.roots(survey) / before)) < SETTLED:
             break
     return replace(pattern, unevenness=uneven)

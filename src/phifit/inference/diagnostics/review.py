@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from phifit.arrays import Mask
+from phifit.data.threads import single_threaded_blas
 from phifit.errors import OptionError
 from phifit.inference.covariance import is_exact
 from phifit.inference.diagnostics.advice import Adviser, influence_note
@@ -40,6 +41,7 @@ class Review(NamedTuple):
     flagged: bool
 
 
+@single_threaded_blas()
 def review(
     problem: Problem,
     estimate: Estimate,
@@ -68,12 +70,14 @@ def review(
     )
     survey = surveyor.joined(parts, rows, SURVEY_ROWS)
     trusted, notes, flagged = _near(survey), tuple[Note, ...](), None
-    pattern = learn_pattern(survey, trusted) if _can_show(problem, own, survey) else None
-    suspect = (screened and screened.suspects) or not trusted.all() or not (pattern and pattern.is_plain)
-    if rule and (suspect or not loss.convex or has_remote_rows(survey.phi)):
+    shows, pattern = _can_show(problem, own, survey), None
+    suspect = (screened and screened.suspects) or not (trusted.all() and loss.convex)
+    if shows and not (rule and suspect):
+        pattern = learn_pattern(survey, trusted, settled=rule is not None)
+    if rule and (suspect or not (pattern and pattern.is_plain) or has_remote_rows(survey.phi)):
         flagged, notes = flagged_rows(rows, rule()), rule().notes
         unflagged = ~np.isin(survey.positions, flagged.positions)
-        if pattern and not np.array_equal(survey.positions[unflagged], pattern.trusted):
+        if shows and not (pattern and unflagged.all()):
             pattern = learn_pattern(survey, unflagged, settled=True)
     findings = examine(survey, pattern, loss, ordered=ordered) if pattern else Findings()
     notes = (*Adviser(problem, estimate, model, errors, surveyor, survey).notes(findings), *notes)
