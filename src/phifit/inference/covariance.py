@@ -141,7 +141,8 @@ def _free_of_constraints(problem: Problem, estimate: Estimate) -> tuple[Estimate
         factor, fixed = found
     elif factor.rank != factor.kept.sum():
         return estimate, list(problem.constraint_texts), ()
-    estimate = replace(estimate, factor=factor)
+    first = estimate.s_estimate
+    estimate = replace(estimate, factor=factor, s_estimate=first and first._replace(factor=factor))
     return estimate, _binding(problem, estimate, factor, fixed), fixed
 
 

@@ -10,7 +10,7 @@ from math import pi
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Mask
 from phifit.nonlinear.goal import Region
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.sample import Sample
@@ -53,6 +53,14 @@ def images(program: Program, theta: Floats) -> Iterator[Floats]:
     for move in flips + swaps:
         if not move.loose and (moved := _moved(program, theta[None], move)) is not None:
             yield moved[0]
+
+
+def out_of_form(program: Program, theta: Floats) -> Mask:
+    """The parameters that a flip is still due to change, so that their values go by the wrong names."""
+    values, found = _by_slot(program, theta[None]), np.zeros(len(program.slots), bool)
+    for move in symmetries_of(program).flips:
+        found[list(move.changed)] |= move.wrong @ [value.mean() for value in values] > 0
+    return found[program.slot_of]
 
 
 def _by_slot(program: Program, thetas: Floats) -> list[Floats]:

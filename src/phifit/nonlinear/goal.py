@@ -129,6 +129,12 @@ class Goal:
         y, weights = self.sample.y, self.sample.weights
         return float(y @ (y if weights is None else weights * y))
 
+    @cached_property
+    def typical_y(self) -> float:
+        """A size of √w·y that wild values do not inflate, nor zeros in half of the rows cancel."""
+        sizes = np.sort((np.sqrt(self.row_weights) * np.abs(self.sample.y))[:: 1 + self.size // 1000])
+        return float(sizes[3 * sizes.size // 5])
+
     def values(self, theta: Floats) -> Floats:
         return self.program.evaluate(theta, self.sample.columns, self.sample.codes, jacobian=False)[0]
 
@@ -160,5 +166,4 @@ class Goal:
 @lru_cache(maxsize=256)
 def linear_mask(program: Program) -> Mask:
     """Which of θ enter linearly."""
-    slots = program.slots
-    return np.repeat([j in program.linear for j in range(len(slots))], [slot.size for slot in slots])
+    return np.isin(program.slot_of, program.linear)

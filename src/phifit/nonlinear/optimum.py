@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from phifit.arrays import Floats
+from phifit.arrays import EPS, Floats
 from phifit.errors import DataError, SolverError, quoted
 from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.squares import in_form, settled, squares_optima
 from phifit.nonlinear.trust_region import Stop, least_squares, minimise, total
-from phifit.nonlinear.verdict import ROUNDING, Verdict, judged, runs_off, undetermined_note
+from phifit.nonlinear.verdict import ROUNDING, Verdict, at_edge, judged, runs_off, undetermined_note
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate, ExactFit, Solution
 from phifit.objective.problem import Loss
@@ -27,6 +27,8 @@ _ROUGH = 1e-6
 _EQUAL = 1e-9
 #: A gain of this share of the loss is the rounding of an ill-conditioned step.
 _UNRESOLVED = 1e-7
+#: Residuals within this share of y are the rounding of the data itself.
+_EXACT = 2 * EPS
 _CORNERED = "abs", "maximum", "minimum", "sign"
 
 
@@ -77,6 +79,7 @@ def _of_squares(goal: Goal, theta: Floats, gram: Floats | None) -> Reached:
     theta, verdict = settled(goal, theta, gram)
     known = verdict.gram
     rss = float(goal.total_weight @ np.square(goal.residuals(theta)) if known is None else known[-1, -1])
+    rss = rss if rss > _EXACT**2 * goal.y_squares else 0.0
     scale = sqrt(rss / (goal.n - verdict.rank)) if goal.n > verdict.rank else nan
     solution = Solution("search, then Levenberg-Marquardt", 0, sqrt(verdict.gap))
     return Reached(
@@ -147,27 +150,24 @@ def _robust_optimum(goal: Goal, loss: Loss, starts: list[Floats]) -> Reached:
 
 def _of_scale(goal: Goal, loss: Loss, start: Floats, scale: float) -> Reached:
     """The second stage of MM."""
-    from phifit.nonlinear.robust import Resistant, m_estimate, rounding_of
-
-    if scale == np.inf:
-        raise SolverError("not_optimal", "The robust fit left the equation's domain. Bound its parameters.")
-    found = m_estimate(goal, Resistant(start, scale), weigh := partial(_weights, loss))
-    residuals, step = goal.residuals(found.theta), np.zeros(start.size)
-    sizes = np.sqrt(goal.row_weights) * np.abs(residuals)
-    reach = 4 * rounding_of(goal)
-    weights = weigh(sizes / scale) if scale else (sizes <= reach).astype(float)
-    theta, verdict = settled(goal.reweighted(weights).take(np.flatnonzero(weights)), found.theta)
-    solution = Solution("S-estimate from subsets, then reweighting", found.rounds, found.move)
-    if scale:
-        estimate = Estimate(step, total(goal, loss, residuals, scale), scale, solution, None, df=verdict.rank)
-        return Reached(theta, verdict._replace(gram=None), estimate, resistant=start)
+    from phifit.nonlinear.robust import Resistant, exact_rows, m_estimate
     from phifit.solvers.m_estimation.exact_fit import Plane
 
-    off = float(goal.row_counts @ (sizes > reach))
-    estimate = Plane(step, None, off, reach).estimate(goal.n, off, solution, None)
-    return Reached(
-        theta, verdict._replace(gram=None), replace(estimate, df=verdict.rank, exact=ExactFit(off, reach))
-    )
+    found = m_estimate(goal, Resistant(start, scale), weigh := partial(_weights, loss))
+    if found.scale == np.inf:
+        raise SolverError("not_optimal", "The robust fit left the equation's domain. Bound its parameters.")
+    residuals, step = goal.residuals(found.theta), np.zeros(start.size)
+    sizes = np.sqrt(goal.row_weights) * np.abs(residuals)
+    solution = Solution("S-estimate from subsets, then reweighting", found.rounds, found.move)
+    if scale:
+        weights = weigh(sizes / scale)
+        estimate = Estimate(step, total(goal, loss, residuals, scale), scale, solution, None)
+    else:
+        off, reach = exact_rows(goal, found.theta)
+        weights, estimate = 1.0 * (sizes <= reach), Plane(step, None, off, reach).estimate(goal.n, off, solution, None)
+    theta, verdict = settled(goal.reweighted(weights).take(np.flatnonzero(weights)), found.theta)
+    estimate = replace(estimate, df=verdict.rank)
+    return Reached(theta, verdict._replace(gram=None), estimate, resistant=start if scale else None)
 
 
 def _weights(loss: Loss, u: Floats) -> Floats:
@@ -190,14 +190,8 @@ def _stalled(goal: Goal, theta: Floats, verdict: Verdict, names: tuple[str, ...]
     """No step gains, though the slope is not 0: that is a corner of the curve, or the edge of its domain."""
     if any(node.function in _CORNERED for node in goal.program.tree.walk()):
         return ()
-    steps = np.diag(1e-6 * theta)
-    edge = [
-        name
-        for name, step in zip(names, steps, strict=True)
-        if not np.isfinite([goal.values(theta + step), goal.values(theta - step)]).all()
-    ]
-    if edge:
-        text = f"The optimum is on the edge of the equation's domain in {quoted(edge)}, so errors are rough."
+    if edge := [names[j] for j in np.flatnonzero(at_edge(goal, theta))]:
+        text = f"The optimum is on the edge of the equation's domain, so there is no error for {quoted(edge)}."
         return (Note("domain_edge", text, terms=tuple(edge)),)
     raise SolverError(
         "not_optimal",

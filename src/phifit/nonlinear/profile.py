@@ -21,7 +21,7 @@ from phifit.nonlinear.verdict import judged
 MOST_ROWS, MOST_WORK, MOST_PARAMETERS = 100_000, 2e7, 100
 #: The error in the root of the rise at which a limit is found, as a share of it.
 _TOLERANCE = 1e-7
-#: A profile that has not risen this many plain half-widths away never does.
+#: A profile that is level this many plain half-widths away never rises.
 _ENDLESS = 1e9
 _MAX_POINTS = 80
 
@@ -80,7 +80,7 @@ class Tracer:
                 return float(value)
             if height > 1:
                 far, beyond = distance, height
-            elif distance > _ENDLESS:
+            elif distance > _ENDLESS and height <= 1.01 * low:
                 return float(bound)
             else:
                 near, low, point, slope = distance, height, found, (found - point) / (distance - near)
@@ -93,8 +93,14 @@ class Tracer:
                 distance = min(secant if secant > near else inf, (2 if near < 16 else 8) * near, room)
             else:
                 distance = secant if near < secant < far else (near + far) / 2
-        edge = theta[j] + near * reach[j]
-        return 0.0 if beyond == inf and abs(edge) <= 2 * _TOLERANCE * abs(theta[j]) else float(edge)
+        edge, outside = theta[j] + near * reach[j], point.copy()
+        if beyond < inf:
+            return float(edge)
+        # Beyond a domain the curve is NaN. One that only overflows has not come to an end.
+        outside[j] = theta[j] + far * reach[j] if far < inf else edge
+        if not np.isnan(self.goal.values(outside)).any():
+            return float(bound)
+        return 0.0 if abs(edge) <= 2 * _TOLERANCE * abs(theta[j]) else float(edge)
 
     def _height(
         self, j: int, value: float, guess: Floats, point: Floats, rise: float
@@ -103,6 +109,6 @@ class Tracer:
         checkpoint()
         held = self.goal.within(self.goal.region.fixing(j, value))
         found = least_squares(held, guess)
-        if not found.objective < self.rss + rise:
+        if not found.objective < self.rss + 4 * rise:
             found = min(found, least_squares(held, point), key=lambda one: one.objective)
         return found.theta, sqrt(max(found.objective - self.rss, 0.0) / rise)

@@ -20,8 +20,10 @@ from phifit.errors import DataError
 from phifit.interrupts import checkpoint
 from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.squares import in_form, squares_optima
+from phifit.nonlinear.substitution import substitution
 from phifit.nonlinear.trust_region import least_squares
 from phifit.nonlinear.verdict import ROUNDING
+from phifit.objective.estimate import ExactFit
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE
 
 #: A row's share of the next round, ψ(u)/u, from u = √w·r / scale.
@@ -34,6 +36,8 @@ SUBSETS = 48
 #: Starts that are taken to their end, and the rounds that all get first.
 _FINALISTS, _FIRST_ROUNDS = 5, 2
 MAX_ROUNDS = 1000
+#: A curve with a residual beyond this is as good as outside the domain, since its square overflows.
+_WILDEST = 1e150
 #: Moves of the curve, in scales, that end the rounds. The scale is stationary, so its error is the square.
 _ROUGH, _S_MOVE, _M_MOVE = 1e-3, 1e-7, 1e-10
 
@@ -63,6 +67,9 @@ def few_rows(goal: Goal) -> Goal:
 
 def resistant_starts(few: Goal, subsets: int) -> Iterator[Floats]:
     """Curves of which some ignore the outliers. `few` is in the order that `few_rows` gives."""
+    if (region := few.region).limits.size and substitution(few.program, region) is None:
+        # Such constraints are slow to meet, and the descents from these starts will meet them.
+        few = few.within(region._replace(rows=region.rows[:0], limits=region.limits[:0], equal=region.equal[:0]))
     y, size, rng = few.sample.y, few.size, np.random.default_rng(few.seed)
     for reach in {1, 2, 4, size // 40} & set(range(1, size // 4)):
         medians = np.median(sliding_window_view(np.pad(y, reach, "reflect"), 2 * reach + 1), axis=1)
@@ -120,10 +127,10 @@ def m_estimate(goal: Goal, start: Resistant, weigh: Weigh) -> Resistant:
     return _reweighted(goal, start.theta, weigh, start.scale, MAX_ROUNDS, _M_MOVE) if start.scale else start
 
 
-def rounding_of(goal: Goal) -> float:
-    """That of a typical row's √w·r."""
-    sizes = (np.sqrt(goal.row_weights) * np.abs(goal.sample.y))[:: 1 + goal.size // START_ROWS]
-    return max(ROUNDING * float(np.quantile(sizes, 0.6)), LEAST_SCALE)
+def exact_rows(goal: Goal, theta: Floats) -> ExactFit:
+    """The rows that a curve with a scale of 0 misses."""
+    reach = 4 * max(ROUNDING * goal.typical_y, LEAST_SCALE)
+    return ExactFit(float(goal.row_counts @ (np.sqrt(goal.row_weights) * np.abs(goal.residuals(theta)) > reach)), reach)
 
 
 def _s_weight(u: Floats) -> Floats:
@@ -134,10 +141,9 @@ def _reweighted(
     goal: Goal, theta: Floats, weigh: Weigh, fixed: float | None, rounds: int, tolerance: float
 ) -> Resistant:
     roots, scale, move = np.sqrt(goal.row_weights), fixed or 0.0, np.inf
-    floor, target = ROUNDING * abs(goal.sample.y[goal.size // 2]), (goal.n - goal.region.freedom()) / 2
-    floor = max(floor * roots[goal.size // 2], LEAST_SCALE) if rounds == _FIRST_ROUNDS else rounding_of(goal)
+    floor, target = max(ROUNDING * goal.typical_y, LEAST_SCALE), (goal.n - goal.region.freedom()) / 2
     residuals, done = roots * goal.residuals(theta), 0
-    while np.isfinite(residuals).all():
+    while np.abs(residuals).max() < _WILDEST:
         scale = fixed or _scale(residuals, goal.row_counts, target, floor, scale)
         if scale <= floor or done == rounds or move <= tolerance + floor / scale:
             return Resistant(theta, scale if scale > floor else 0.0, done, move if scale > floor else 0.0)
@@ -152,9 +158,11 @@ def _reweighted(
 
 def _scale(residuals: Floats, counts: Floats, target: float, floor: float, guess: float) -> float:
     """The s at which Σρ(r/s) = `target`. The kernel of linear fits finds it, given no columns or steps."""
-    fits = np.array([[guess or float(np.abs(residuals).mean()) + floor]])
-    work, counts = np.empty(3 * residuals.size), np.array(counts)
-    reweight(
-        residuals[None], counts, BREAKDOWN_CONSTANT, target, floor, 0, 1e-12, fits, work, np.empty((0, 1))
-    )
+    fits, counts = np.array([[guess or float(np.abs(residuals).mean()) + floor]]), np.array(counts)
+    work = np.empty(3 * residuals.size), np.empty((0, 1))
+    # From far above the steps may overshoot to the floor, where they stop; from there they cannot.
+    for _ in range(2):
+        reweight(residuals[None], counts, BREAKDOWN_CONSTANT, target, floor, 0, 1e-12, fits, *work)
+        if fits[0, 0] > floor:
+            break
     return float(fits[0, 0])

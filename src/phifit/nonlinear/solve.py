@@ -42,10 +42,11 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
     undetermined = tuple(reached.verdict.undetermined.nonzero()[0].tolist())
     if undetermined:
         warn(notes[0])
-    elif problem.loss.quadratic and whole and is_affordable(goal):
+    elif problem.loss.quadratic and whole and estimate.objective and is_affordable(goal):
         trace = Tracer(_copied(goal), reached.theta, estimate.objective, goal.n - goal.region.freedom())
     solution = Solution(**vars(estimate.solution) | {"unique": False if notes else None})
     known = {
+        "unmeasured": tuple(design.names.index(name) for note in notes for name in note.fields.get("terms", ())),
         "notes": estimate.notes + notes,
         "undetermined": undetermined,
         "trace": trace,
@@ -66,17 +67,23 @@ def refit(problem: Problem, estimate: Estimate) -> Estimate:
     return replace(reached.estimate, coef=estimate.coef + (reached.theta - theta) / basis.scale)
 
 
-def resistant_rows(problem: Problem) -> Rows:
-    """The rows linearised at a curve that outliers have not moved, which a linear refit could not undo."""
-    from phifit.nonlinear.robust import s_estimates
+def resistant_fit(problem: Problem, efficiency: float) -> tuple[Rows, Estimate | None]:
+    """The equation's MM fit, if it has rows to spare; and the rows linearised there, to judge outliers by."""
+    from phifit.compiled.rho import BISQUARE, Rho, bisquare_constant
+    from phifit.nonlinear.robust import exact_rows, m_estimate, s_estimates
 
     design, rows = _design_of(problem), problem.rows
     assert design.origin is not None
     goal = held_goal(problem, design, region_of(problem.constraints, design), None)
     if not problem.loss.weights_are_precisions:
         goal = replace(goal, sample=replace(goal.sample, weights=goal.counts))
-    found = s_estimates(goal, [design.origin], _FLAGGING_SUBSETS) if goal.n > design.origin.size + 1 else []
-    return Rows.open(rows.source, design.at(found[0].theta), rows.weighting) if found else rows
+    if goal.n <= design.origin.size + 1 or not (found := s_estimates(goal, [design.origin], _FLAGGING_SUBSETS)):
+        return rows.holding(), None
+    rho = Rho(BISQUARE, bisquare_constant(efficiency))
+    theta, scale, rounds, move = m_estimate(goal, found[0], lambda u: rho.terms(u)[3])
+    exact = None if scale else exact_rows(goal, theta)
+    estimate = Estimate(np.zeros(theta.size), np.nan, scale, Solution("MM", rounds, move), None, exact=exact)
+    return Rows.open(rows.source, design.at(theta), rows.weighting), estimate
 
 
 def region_of(constraints: tuple[Constraint, ...], design: EquationDesign) -> Region:

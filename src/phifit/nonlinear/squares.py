@@ -7,19 +7,22 @@ import numpy as np
 
 from phifit.arrays import Floats, Mask
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.canonical import canonical, images
+from phifit.nonlinear.canonical import canonical, images, out_of_form
 from phifit.nonlinear.far_inputs import far_origins, moved_back, shifted, too_far
 from phifit.nonlinear.goal import Goal, Region, linear_mask
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.search import Optimum, search
+from phifit.nonlinear.substitution import substitution
 from phifit.nonlinear.symmetries import SAME_CURVE, Probe
 from phifit.nonlinear.trust_region import least_squares
 from phifit.nonlinear.verdict import ROUNDING, STATIONARY, Verdict, judged
 
 #: Fresh descents from a point that is not stationary.
 _RESTARTS = 6
-#: Faces of the constraints that are searched, and parameters tried as the corner that stalls a descent.
-_FACES, _CORNERS = 4, 12
+#: Parameters that are tried as the corner that stalls a descent.
+_CORNERS = 12
+#: Two forms are one if their residuals agree to this share, on about so many rows.
+SAME_LOSS, _FEW = 1e-6, 1000
 
 
 def squares_optima(goal: Goal) -> list[Optimum]:
@@ -40,15 +43,22 @@ def squares_optima(goal: Goal) -> list[Optimum]:
 
 
 def in_form(goal: Goal, theta: Floats) -> Floats:
-    """θ in its canonical form."""
-    return canonical(goal.program, theta[None], goal.region, goal.hints, lambda _: goal.sample)[0]
+    """θ in its canonical form, unless terms on their way to infinity cancel in that."""
+    form = canonical(goal.program, theta[None], goal.region, goal.hints, lambda _: goal.sample)[0]
+    if (form == theta).all():
+        return theta
+    few = goal if goal.size <= _FEW else goal.take(slice(None, None, goal.size // _FEW))
+    with np.errstate(all="ignore"):
+        before, after = few.residuals(theta), few.residuals(form)
+        allowed = SAME_LOSS * np.abs(before).mean() + SAME_CURVE * np.abs(few.sample.y).max()
+        return form if np.abs(after - before).max() <= allowed else theta
 
 
 def settled(goal: Goal, theta: Floats, gram: Floats | None = None) -> tuple[Floats, Verdict]:
     """The canonical optimum near θ, with its verdict. `gram` is that at θ, if it is known."""
     for _ in range(_RESTARTS):
         form = in_form(goal, theta)
-        verdict = judged(goal, form, gram if form is theta or (form == theta).all() else None)
+        verdict = judged(goal, form, gram if form is theta else None)
         if verdict.stationary or verdict.undetermined.any():
             break
         before = float(goal.total_weight @ np.square(goal.residuals(form)))
@@ -56,6 +66,8 @@ def settled(goal: Goal, theta: Floats, gram: Floats | None = None) -> tuple[Floa
         if not best.objective < before * (1 - STATIONARY / 1000):
             break
         theta, gram = best.theta, None
+    if verdict.undetermined.any() and goal.hints is None and goal.region.is_free:
+        verdict = verdict._replace(undetermined=verdict.undetermined | out_of_form(goal.program, form))
     return form, verdict
 
 
@@ -75,63 +87,16 @@ def _ranked(optima: list[Optimum]) -> list[Optimum]:
 
 
 def _searched(goal: Goal) -> list[Optimum]:
-    """The search knows bounds only. Other constraints are met on their faces, by substitution."""
+    """The search knows bounds only, so other constraints are substituted, or met by the descents after it."""
     program, region = goal.program, goal.region
     found = search(program, goal.sample, region.lower, region.upper, goal.hints, goal.seed)
-    if not region.limits.size or (found and not region.equal.any() and region.holds(found[0].theta)):
-        return found
+    if not region.limits.size or (found and region.holds(found[0].theta)):
+        return found[:1] + [one for one in found[1:] if not region.limits.size or region.holds(one.theta)]
     starts = [start for one in found for start in (one.theta, *images(program, one.theta))]
-    face = region.equal
-    for _ in range(_FACES):
-        on_face = _on_face(goal, face) if face.any() else []
-        starts += on_face
-        best = on_face[0] if on_face else starts[0] if starts else region.feasible
-        if (wider := face | region.binding(best)).sum() == face.sum():
-            break
-        face = wider
+    if (other := substitution(program, region)) is not None:
+        hints = None if goal.hints is None else np.where(np.isin(other.kept, other.pivots), np.nan, goal.hints[other.kept])
+        starts += [other.back(one.theta) for one in search(other.program, goal.sample, *other.bounds(region), hints, goal.seed)]
     return _ranked([least_squares(goal, start) for start in starts or [region.feasible]])
-
-
-def _on_face(goal: Goal, face: Mask) -> list[Floats]:
-    """The optima where these constraints are equalities, each solved for a parameter that has no levels."""
-    program, region, tree = goal.program, goal.region, goal.program.tree
-    plain = {slot.first: slot.name for slot in program.slots if not slot.by}
-    matrix, solved = np.column_stack([region.rows[face], -region.limits[face]]), dict[int, Floats]()
-    bounded, linear = np.isfinite(region.lower) | np.isfinite(region.upper), linear_mask(program)
-    for row in matrix:
-        used = np.flatnonzero(np.abs(row[:-1]) > SAME_CURVE**2 * np.abs(row[:-1]).max()).tolist()
-        if used and all(j in plain for j in used):
-            pivot = min(used, key=lambda j: (bounded[j], not linear[j]))
-            own = row / row[pivot]
-            others = [each for each in matrix if not np.shares_memory(each, row)]
-            for other in others:
-                other -= other[pivot] * own
-            row[:], solved[pivot] = own, row
-    if not solved or len(solved) == program.size:
-        return []
-    nodes = {plain[j]: _solved_for(j, row, plain) for j, row in solved.items()}
-    tree = tree.rewritten(lambda node: nodes.get(node.value, node) if node.kind == "parameter" else node)
-    smaller = Program.of(tree, {slot.by: slot.size for slot in program.slots if slot.by})
-    firsts = {slot.name: slot.first for slot in program.slots}
-    kept = [firsts[slot.name] + k for slot in smaller.slots for k in range(slot.size)]
-    hints, thetas = None if goal.hints is None else goal.hints[kept], []
-    for one in search(smaller, goal.sample, region.lower[kept], region.upper[kept], hints, goal.seed):
-        theta = np.zeros(program.size)
-        theta[kept] = one.theta
-        theta[list(solved)] = [-(row @ np.r_[theta, 1.0]) for row in solved.values()]
-        thetas.append(theta)
-    return thetas
-
-
-def _solved_for(pivot: int, row: Floats, names: dict[int, str]) -> Node:
-    """What row·(θ, 1) = 0 makes of the pivot, whose multiplier is 1."""
-    terms = [
-        Node("product", "*", (Node("number", float(-row[j])), Node("parameter", name)))
-        for j, name in names.items()
-        if row[j] and j != pivot
-    ]
-    constant = Node("number", float(-row[-1]))
-    return Node("sum", "+" * len(terms), (constant, *terms)) if terms else constant
 
 
 def featureless_rss(program: Program, region: Region, thetas: Floats, sums: Floats) -> Floats:

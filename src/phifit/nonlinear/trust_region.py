@@ -16,6 +16,7 @@ from phifit.design.restrictions import Constraint
 from phifit.errors import DataError, OptionError, SolverError
 from phifit.nonlinear.descent import Optimum, descend, normal_equations
 from phifit.nonlinear.goal import Goal
+from phifit.nonlinear.substitution import substitution
 from phifit.nonlinear.verdict import saturated
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem
@@ -63,15 +64,20 @@ class _Squares(Loss):
 
 def least_squares(goal: Goal, start: Floats) -> Optimum:
     """The nearest least-squares optimum. Its objective is infinite if `start` leads to none."""
-    region = goal.region
-    if not region.equal.any():
-        found = descend(goal.program, goal.sample, region.clipped(start), region.lower, region.upper)
-        if not region.limits.size or region.holds(found.theta):
-            return found
-    if (reached := minimise(goal, _Squares(), start)) is None:
-        return Optimum(start, np.inf, False, np.full((start.size + 1,) * 2, np.nan))
-    gram = normal_equations(goal.program, goal.sample, reached.theta)
-    return Optimum(reached.theta, float(np.nan_to_num(gram[-1, -1], nan=np.inf)), reached.is_stationary, gram)
+    region, start = goal.region, goal.region.clipped(start)
+    if not region.limits.size:
+        return descend(goal.program, goal.sample, start, region.lower, region.upper)
+    if (other := substitution(goal.program, region)) is None:
+        theta, _, rested, _ = descend(goal.program, goal.sample, start, region.lower, region.upper)
+    else:
+        phi, _, rested, _ = descend(other.program, goal.sample, other.forth(region, start), *other.bounds(region))
+        theta = other.back(phi)
+    if not region.holds(theta):
+        if (reached := minimise(goal, _Squares(), start)) is None:
+            return Optimum(start, np.inf, False, np.full((start.size + 1,) * 2, np.nan))
+        theta, rested = reached.theta, reached.is_stationary
+    gram = normal_equations(goal.program, goal.sample, theta)
+    return Optimum(theta, float(gram[-1, -1]) if gram[-1, -1] < np.inf else np.inf, rested, gram)
 
 
 def total(goal: Goal, loss: Loss, residuals: Floats, scale: float | None = None) -> float:
@@ -96,7 +102,7 @@ def minimise(goal: Goal, loss: Loss, start: Floats, tolerance: float = _RESOLVED
         found = Stop(theta, tangent.in_place(estimate), steps, 1.0 if tangent.frozen.any() else gap)
         # A smooth loss stops resolving steps at √eps, so the last whole step is taken on trust.
         if gap <= tolerance:
-            last = goal.region.clipped(theta + tangent.axes @ estimate.coef)
+            last = tangent.moved(estimate)
             near = total(goal, loss, goal.residuals(last), estimate.scale) <= now * (1 + _RESOLVED)
             return found._replace(theta=last) if near else found
         if np.abs(estimate.coef).max() > radius:
@@ -162,6 +168,9 @@ class _Tangent(NamedTuple):
             norms = np.sqrt(shares @ np.square(jacobian))
         if not (np.isfinite(norms).all() and np.isfinite(residuals).all()):
             return None
+        # A solver would take the rounding of an exact fit for a spread, having only the residuals for y.
+        roots = np.sqrt(goal.row_weights)
+        residuals[np.abs(residuals) <= 8 * EPS * np.maximum(np.abs(goal.sample.y), goal.typical_y / roots)] = 0.0
         sizes = np.abs(residuals)
         unit = float(np.median(sizes[:: 1 + goal.size // 1000]) or sizes.max())
         fixed = region.lower == region.upper
@@ -212,14 +221,18 @@ class _Tangent(NamedTuple):
         share = self._total(self.residuals, estimate) / after if 0 < after < np.inf else 1.0
         return replace(estimate, objective=estimate.objective * share)
 
+    def moved(self, estimate: Estimate) -> Floats:
+        """θ after a step, and on any bound that only the step's rounding keeps it off."""
+        region, moved = self.goal.region, self.theta + self.axes @ estimate.coef
+        slack = _LEAST_RADIUS * np.abs(self.axes) @ (np.abs(estimate.coef) + EPS * self.unit + np.abs(estimate.coef).max())
+        for bound in region.lower, region.upper:
+            moved = np.where(np.abs(moved - bound) <= slack, bound, moved)
+        return region.clipped(moved)
+
     def reached(self, estimate: Estimate, enough: float) -> tuple[Floats, float]:
         """The parameters after a step, and their loss. The straight step serves if that is low `enough`."""
         goal, region = self.goal, self.goal.region
-        step = self.axes @ estimate.coef
-        straight = self.theta + step
-        for bound in region.lower, region.upper:
-            straight = np.where(np.abs(straight - bound) <= 1e-9 * np.abs(step), bound, straight)
-        straight = region.clipped(straight)
+        straight = self.moved(estimate)
         if (value := self._total(goal.residuals(straight), estimate)) <= enough or region.equal.any():
             return straight, value
         target = replace(goal.sample, y=goal.sample.y - self._left(estimate))

@@ -123,9 +123,32 @@ def _examined(goal: Goal, theta: Floats, gram: Floats | None, stationary: bool |
     if stationary and seen.all() and not dead.any():
         return verdict
     inflation = np.square(free @ turn.T) @ np.maximum(values, singular**-0.5) ** -2
-    vague = spread * np.sqrt(inflation) > _OPEN * np.abs(theta) * norms
+    shared, errors = inflation > np.sqrt(singular), np.sqrt(inflation) / (np.abs(theta) * norms)
+    # A close fit has small errors even on its way to a limit, so those of what surely runs off set a bar too.
+    vague = errors > min(_OPEN / spread, errors[shared].min(initial=np.inf) / _OPEN)
     vague &= (inflation > _SHARED) | ~linear_mask(goal.program)
-    return verdict._replace(undetermined=dead | vague | (inflation > np.sqrt(singular)))
+    undetermined = dead | vague | shared
+    if seen.all() and undetermined.any() and at_edge(goal, theta, undetermined)[undetermined].all():
+        return verdict._replace(undetermined=np.zeros(size, bool), stationary=False)
+    return verdict._replace(undetermined=undetermined)
+
+
+def at_edge(goal: Goal, theta: Floats, among: Mask | None = None) -> Mask:
+    """The parameters of which a step too short to matter takes some row out of the equation's domain."""
+    linear, found = linear_mask(goal.program), np.zeros(theta.size, bool)
+    if among is not None and (among & linear).any():
+        return found
+    jacobian, residuals = goal.linearised(theta)
+    with np.errstate(all="ignore"):
+        slopes = np.abs(np.where(np.isfinite(jacobian), jacobian, 0.0)).max(axis=0)
+        steps = np.maximum(_FAINT * np.abs(residuals).mean() / slopes, _FAINT**2 * np.abs(theta))
+        # A parameter that the curve has ceased to feel needs a long step, which says nothing of an edge.
+        reach = max((np.ptp(x) for x in goal.sample.columns.values()), default=0.0)
+        short = steps < _FAINT * np.maximum(np.abs(theta), reach)
+        for j in np.flatnonzero(~linear & short & (among is None or among)).tolist():
+            step = steps[j] * (np.arange(theta.size) == j)
+            found[j] = np.isnan(goal.values(theta + step) + goal.values(theta - step)).any()
+    return found
 
 
 def saturated(goal: Goal, theta: Floats, norms: Floats, unit: float, weights: Floats) -> Mask:

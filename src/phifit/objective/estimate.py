@@ -68,7 +68,8 @@ class Estimate:
     It defaults to the columns that are kept, or without a factor to the coefficients that are not 0.
 
     For several responses `coef` is responses × columns, `objective` and `scale` are the first's, and
-    `responses` holds the estimate of each. An equation may leave the parameters at `undetermined` open.
+    `responses` holds the estimate of each. An equation may leave the parameters at `undetermined` open;
+    those and any on the edge of its domain are `unmeasured`, and have no error.
     """
 
     coef: Floats
@@ -83,6 +84,7 @@ class Estimate:
     s_estimate: SEstimate | None = None
     responses: tuple["Estimate", ...] = ()
     undetermined: tuple[int, ...] = ()
+    unmeasured: tuple[int, ...] = ()
     trace: Trace | None = None
 
     def __post_init__(self) -> None:

@@ -132,8 +132,8 @@ class Fit(Result):
             from phifit.inference.profile import Profile
 
             profile = Profile.of(problem, estimate, errors)
-        if estimate.undetermined and errors is not None:
-            errors = replace(errors, unmeasured=tuple(sorted({*errors.unmeasured, *estimate.undetermined})))
+        if estimate.unmeasured and errors is not None:
+            errors = replace(errors, unmeasured=tuple(sorted({*errors.unmeasured, *estimate.unmeasured})))
         return cls(
             formula=formula,
             pandas=rows.source.pandas,

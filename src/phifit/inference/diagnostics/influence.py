@@ -101,7 +101,7 @@ def flagged_rows(rows: Rows, rule: "OutlierRule") -> Flagged:
 
 
 def _flagged(rule: "OutlierRule", block: Block) -> tuple[Named, list[Ints], Floats]:
-    block = block.subset(np.flatnonzero(rule.flags(block)))
+    block = rule.read(block.subset(np.flatnonzero(rule.flags(block))))
     pull = block.transposed(
         scaled(block.residuals(rule.coef), block.total_weight if rule.weighted else block.counts)
     )

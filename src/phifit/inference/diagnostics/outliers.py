@@ -25,6 +25,7 @@ from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.residuals import median_scale, rows_within, scaled_residuals, squares_within
 from phifit.rows.rows import Rows
+from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.least_squares.plain import factorise, least_squares
 from phifit.solvers.m_estimation.fast_s import draw_sample
 from phifit.solvers.m_estimation.mm import solve_mm
@@ -79,9 +80,17 @@ class OutlierRule:
     weighted: bool = True
     notes: tuple[Note, ...] = ()
     neighbours: tuple[Pattern, Surveyor] | None = None
+    basis: WorkingBasis | None = None
+
+    def read(self, block: Block) -> Block:
+        """The block in the rule's own `basis`, which for an equation is the tangent to a robust curve."""
+        if (own := self.basis) is None or block.design is own.design:
+            return block
+        return Block(block.chunk, own.design, own.centre, fitting=True, weights=block.weights, counts=block.counts)
 
     def scores(self, block: Block) -> Floats:
         """Each row's residual from the other trusted rows, over its standard error: a t statistic."""
+        block = self.read(block)
         if self.neighbours is None:
             return self._judged(block)[0]
         pattern, surveyor = self.neighbours
@@ -89,6 +98,7 @@ class OutlierRule:
 
     def flags(self, block: Block) -> Mask:
         """Which rows are outliers."""
+        block = self.read(block)
         if self.neighbours is None:
             return self._off_plane(block)
         pattern, surveyor = self.neighbours
@@ -117,15 +127,19 @@ class OutlierRule:
 def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
     """The rule for these rows and features. Every convex loss gets the same one, where MM can be fitted."""
     weighted, rows = problem.loss.weights_are_precisions, problem.rows.holding()
+    # Only a loss that is not convex can resist every kind of outlier, and so name the candidates itself.
+    robust = None if problem.loss.convex else estimate
+    if curved := problem.loss.convex and not rows.basis.design.linear:
+        from phifit.nonlinear.solve import resistant_fit
+
+        rows, robust = resistant_fit(problem, EFFICIENCY)
     if rows.weighting.weights and not weighted:
         rows = rows.mapped(_unweighted)
     if problem.penalised and 2 * rows.width > min(rows.totals.size, rows.totals.n):
         rule = _by_residuals(rows, estimate.coef)
     else:
-        # Only a loss that is not convex can resist every kind of outlier, and so name the candidates itself.
-        robust = None if problem.loss.convex else estimate
         rule = _by_refit(rows, robust, problem.seed, exact=estimate.exact is not None)
-    rule = replace(rule, weighted=weighted)
+    rule = replace(rule, weighted=weighted, basis=rows.basis if curved else None)
     if rule.df == inf or _TIED in rule.notes:
         return rule
     surveyor = Surveyor.of(rows, rule.coef, rule.whiten, weighted=weighted)
