@@ -1,9 +1,12 @@
 """An equation's rows in memory; and, where they are too many to hold, the last steps on all of them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from phifit.arrays import Floats
 from phifit.compiled.hashing import stream
@@ -38,15 +41,30 @@ def held_goal(problem: Problem, design: EquationDesign, region: Region, hints: F
     pieces = rows.sweep(
         partial(_piece, design, chance, stream(problem.seed, "equation") if chance < 1 else 0)
     )
-    y, weights, counts, columns, codes = pieces[0]
-    if pieces[1:]:
-        y, weights, counts = (
-            None if pieces[0][k] is None else np.concatenate([one[k] for one in pieces]) for k in range(3)
-        )
-        columns, codes = (
-            {name: np.concatenate([one[k][name] for one in pieces]) for name in pieces[0][k]} for k in (3, 4)
-        )
-    return Goal(design.program, Sample(columns, y, weights, codes), counts, region, hints, problem.seed)
+    y, weights, counts, columns, codes = zip(*pieces, strict=True)
+    sample = Sample(
+        {name: _joined([one[name] for one in columns]) for name in columns[0]},
+        _joined(y),
+        None if weights[0] is None else _joined(weights),
+        {name: _joined([one[name] for one in codes]) for name in codes[0]},
+    )
+    return Goal(
+        design.program, sample, None if counts[0] is None else _joined(counts), region, hints, problem.seed
+    )
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Slices that follow one another in one array need no copy, which would be a fifth of a large fit."""
+    if len(parts) == 1:
+        return parts[0]
+    adjacent = (a.base is b.base and a.ctypes.data + a.nbytes == b.ctypes.data for a, b in pairwise(parts))
+    if (
+        parts[0].base is not None
+        and all(one.size > 1 and one.flags.c_contiguous for one in parts)
+        and all(adjacent)
+    ):
+        return as_strided(parts[0], (sum(map(len, parts)),))
+    return np.concatenate(parts)
 
 
 def _piece(design: EquationDesign, chance: float, key: int, block: Block) -> list[_Piece]:

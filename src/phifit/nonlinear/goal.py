@@ -127,7 +127,7 @@ class Goal:
     def y_squares(self) -> float:
         """Σ w·y², by which rounding is judged."""
         y, weights = self.sample.y, self.sample.weights
-        return float(y @ (y if weights is None else weights * y))
+        return float(np.vdot(y, y if weights is None else weights * y))
 
     @cached_property
     def typical_y(self) -> float:

@@ -11,8 +11,8 @@ from phifit.nonlinear.descent import Descent
 from phifit.nonlinear.far_inputs import FAR, is_movable
 from phifit.nonlinear.goal import Goal, linear_mask
 from phifit.nonlinear.search import search_groups
-from phifit.nonlinear.squares import featureless_rss, settled
-from phifit.nonlinear.verdict import clear_optima, runs_off
+from phifit.nonlinear.squares import SAME_LOSS, featureless_rss, settled
+from phifit.nonlinear.verdict import ROUNDING, clear_optima, runs_off
 
 #: The level of the interval by which a parameter is called unbounded.
 _LEVEL = 0.95
@@ -48,14 +48,18 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
 
     theta = canonical(program, found.theta, region, goal.hints, lambda group: sample.take(rows_of(group)))
     grams, sums = found.gram, _sums(goal, edges)
+    y_squares = sums[:, 2] + sums[:, 1] ** 2 / sums[:, 0]
     if (moved := np.flatnonzero((theta != found.theta).any(axis=1) & np.isfinite(found.objective))).size:
-        grams[moved] = Descent(program, sample, edges=edges).finish(moved, theta[moved, None], trials=0)[1][
-            :, 0
-        ]
+        descent = Descent(program, sample, region.lower, region.upper, edges)
+        forms, own = descent.finish(moved, theta[moved, None], trials=2)
+        # Terms on their way to infinity may cancel in the other form.
+        same = forms.loss[:, 0] <= found.objective[moved] * (1 + SAME_LOSS) + ROUNDING**2 * y_squares[moved]
+        theta[moved] = np.where(same[:, None], forms.theta[:, 0], found.theta[moved])
+        grams[moved[same]] = own[same, 0]
     # Errors under a constraint that binds, and inputs far from 0, take more than a Gram matrix.
     accurate = np.isfinite(found.objective) & region.holds(theta) & ~region.held(theta).any(axis=1)
     accurate &= ~_is_far(goal, edges) & (not region.equal.any())
-    clear = accurate & clear_optima(theta, grams, sums[:, 2] + sums[:, 1] ** 2 / sums[:, 0], None)[0]
+    clear = accurate & clear_optima(theta, grams, y_squares, None)[0]
     root, rank, rss = np.zeros((len(theta), size, size)), np.full(len(theta), size), grams[:, -1, -1].copy()
     root[clear] = _inverse_roots(grams[clear, :size, :size])
     undetermined, running = np.zeros(theta.shape, bool), np.zeros(len(theta), bool)

@@ -10,13 +10,13 @@ import numpy as np
 import scipy
 
 from phifit.arrays import EPS, Floats
-from phifit.errors import DataError, SolverError, quoted
+from phifit.errors import SolverError, quoted
 from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.squares import in_form, settled, squares_optima
 from phifit.nonlinear.trust_region import Stop, least_squares, minimise, total
-from phifit.nonlinear.verdict import ROUNDING, Verdict, at_edge, judged, runs_off, undetermined_note
+from phifit.nonlinear.verdict import ROUNDING, Verdict, judged, runs_off, undetermined_note
 from phifit.notes import Note, Option
-from phifit.objective.estimate import Estimate, ExactFit, Solution
+from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Loss
 
 #: Subsets that give a convex loss more starts, and the starts of each kind that are pursued.
@@ -28,7 +28,7 @@ _EQUAL = 1e-9
 #: A gain of this share of the loss is the rounding of an ill-conditioned step.
 _UNRESOLVED = 1e-7
 #: Residuals within this share of y are the rounding of the data itself.
-_EXACT = 2 * EPS
+_EXACT = 8 * EPS
 _CORNERED = "abs", "maximum", "minimum", "sign"
 
 
@@ -46,16 +46,10 @@ class Reached(NamedTuple):
     resistant: Floats | None = None
 
 
-def global_optimum(goal: Goal, loss: Loss) -> Reached:
-    optima = squares_optima(goal)
-    if not optima:
-        raise DataError(
-            "outside_domain",
-            "No parameters were found at which the equation has a finite value in every row. Look for an "
-            "input outside its domain, as in the logarithm of 0, or give a ",
-            Option("start", text="start"),
-            ".",
-        )
+def global_optimum(goal: Goal, loss: Loss) -> Reached | None:
+    """None if no trial was inside the equation's domain."""
+    if not (optima := squares_optima(goal)):
+        return None
     starts = [one.theta for one in optima]
     if not loss.quadratic:
         return _convex_optimum(goal, loss, starts) if loss.convex else _robust_optimum(goal, loss, starts)
@@ -164,7 +158,10 @@ def _of_scale(goal: Goal, loss: Loss, start: Floats, scale: float) -> Reached:
         estimate = Estimate(step, total(goal, loss, residuals, scale), scale, solution, None)
     else:
         off, reach = exact_rows(goal, found.theta)
-        weights, estimate = 1.0 * (sizes <= reach), Plane(step, None, off, reach).estimate(goal.n, off, solution, None)
+        weights, estimate = (
+            1.0 * (sizes <= reach),
+            Plane(step, None, off, reach).estimate(goal.n, off, solution, None),
+        )
     theta, verdict = settled(goal.reweighted(weights).take(np.flatnonzero(weights)), found.theta)
     estimate = replace(estimate, df=verdict.rank)
     return Reached(theta, verdict._replace(gram=None), estimate, resistant=start if scale else None)
@@ -181,18 +178,20 @@ def outcome_notes(goal: Goal, reached: Reached, names: tuple[str, ...]) -> tuple
     if verdict.undetermined.any():
         open_names = tuple(names[j] for j in np.flatnonzero(verdict.undetermined))
         return (undetermined_note(open_names, runs_off(goal, theta, verdict.undetermined)),)
-    if not verdict.stationary and verdict.gap > _UNRESOLVED:
-        return _stalled(goal, theta, verdict, names)
+    if verdict.edge or (not verdict.stationary and verdict.gap > _UNRESOLVED):
+        return _stalled(goal, verdict, names)
     return _rival(goal, reached, names) if reached.others else ()
 
 
-def _stalled(goal: Goal, theta: Floats, verdict: Verdict, names: tuple[str, ...]) -> tuple[Note, ...]:
+def _stalled(goal: Goal, verdict: Verdict, names: tuple[str, ...]) -> tuple[Note, ...]:
     """No step gains, though the slope is not 0: that is a corner of the curve, or the edge of its domain."""
+    if edge := [names[j] for j in verdict.edge]:
+        text = (
+            f"The optimum is on the edge of the equation's domain, so {quoted(edge)} has no error."
+        )
+        return (Note("domain_edge", text, terms=tuple(edge)),)
     if any(node.function in _CORNERED for node in goal.program.tree.walk()):
         return ()
-    if edge := [names[j] for j in np.flatnonzero(at_edge(goal, theta))]:
-        text = f"The optimum is on the edge of the equation's domain, so there is no error for {quoted(edge)}."
-        return (Note("domain_edge", text, terms=tuple(edge)),)
     raise SolverError(
         "not_optimal",
         f"The search ended short of an optimum: a step promises {verdict.gap:.0e} of the loss, but none "

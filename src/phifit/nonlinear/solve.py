@@ -2,12 +2,16 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import NoReturn
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.design.restrictions import Constraint
-from phifit.errors import OptionError, SolverError
+from phifit.errors import DataError, OptionError, SolverError
+from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.syntax import Node
 from phifit.linalg.factorisation import GramFactorisation, cholesky
 from phifit.nonlinear.all_rows import finished, held_goal
 from phifit.nonlinear.descent import normal_equations
@@ -16,8 +20,11 @@ from phifit.nonlinear.goal import Goal, Region
 from phifit.nonlinear.optimum import Reached, global_optimum, local_optimum, outcome_notes
 from phifit.nonlinear.profile import Tracer, is_affordable
 from phifit.nonlinear.sample import Sample
+from phifit.notes import Option
 from phifit.objective.estimate import Estimate, SEstimate, Solution
 from phifit.objective.problem import Problem
+from phifit.rows.block import Block
+from phifit.rows.centring import RESPONSE_RANGE
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.plain import factorise
 from phifit.warning import warn
@@ -32,7 +39,10 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
     """The problem linearised at its optimum, and the solution of that, which is a step of next to nothing."""
     design = _design_of(problem)
     goal = held_goal(problem, design, region_of(problem.constraints, design), design.hints())
-    reached = global_optimum(goal, problem.loss)
+    if not RESPONSE_RANGE[0] ** 2 < goal.y_squares < RESPONSE_RANGE[1] ** 2:
+        _check_range(goal, design)
+    if (reached := global_optimum(goal, problem.loss)) is None:
+        _refuse_domain(problem.rows, design)
     if goal.size < problem.rows.totals.size:
         linear, reached = finished(problem, design, goal, reached)
         estimate, whole = reached.estimate, False
@@ -46,13 +56,37 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
         trace = Tracer(_copied(goal), reached.theta, estimate.objective, goal.n - goal.region.freedom())
     solution = Solution(**vars(estimate.solution) | {"unique": False if notes else None})
     known = {
-        "unmeasured": tuple(design.names.index(name) for note in notes for name in note.fields.get("terms", ())),
+        "unmeasured": reached.verdict.unmeasured(),
         "notes": estimate.notes + notes,
         "undetermined": undetermined,
         "trace": trace,
         "solution": solution,
     }
     return linear, Estimate(**vars(estimate) | known)
+
+
+def _check_range(goal: Goal, design: EquationDesign) -> None:
+    if (size := float(np.abs(goal.sample.y).max())) and not RESPONSE_RANGE[0] < size < RESPONSE_RANGE[1]:
+        fact = f'"{design.response_name}" reaches {size:.0e}, and its squares would not fit in a float64.'
+        raise DataError("out_of_range", f"{fact} Express it in other units.", column=design.response_name)
+
+
+def _refuse_domain(rows: Rows, design: EquationDesign) -> NoReturn:
+    """Name the row, if some part of the equation is undefined there whatever the parameters."""
+    parts = [node for node in design.program.pooled.walk() if node.args and not node.parameters()]
+    rows.sweep(partial(_evaluate, parts))
+    raise DataError(
+        "outside_domain",
+        "No parameters were found at which the equation has a finite value in every row. Look for an input "
+        "outside its domain, as in the logarithm of 0, or give a ",
+        Option("start", text="start"),
+        ".",
+    )
+
+
+def _evaluate(parts: list[Node], block: Block) -> None:
+    for part in parts:
+        evaluate(part, block.chunk)
 
 
 def refit(problem: Problem, estimate: Estimate) -> Estimate:
@@ -77,7 +111,9 @@ def resistant_fit(problem: Problem, efficiency: float) -> tuple[Rows, Estimate |
     goal = held_goal(problem, design, region_of(problem.constraints, design), None)
     if not problem.loss.weights_are_precisions:
         goal = replace(goal, sample=replace(goal.sample, weights=goal.counts))
-    if goal.n <= design.origin.size + 1 or not (found := s_estimates(goal, [design.origin], _FLAGGING_SUBSETS)):
+    if goal.n <= design.origin.size + 1 or not (
+        found := s_estimates(goal, [design.origin], _FLAGGING_SUBSETS)
+    ):
         return rows.holding(), None
     rho = Rho(BISQUARE, bisquare_constant(efficiency))
     theta, scale, rounds, move = m_estimate(goal, found[0], lambda u: rho.terms(u)[3])

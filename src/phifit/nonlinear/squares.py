@@ -5,8 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from phifit.arrays import Floats, Mask
-from phifit.expressions.syntax import Node
+from phifit.arrays import Floats
 from phifit.nonlinear.canonical import canonical, images, out_of_form
 from phifit.nonlinear.far_inputs import far_origins, moved_back, shifted, too_far
 from phifit.nonlinear.goal import Goal, Region, linear_mask
@@ -94,8 +93,15 @@ def _searched(goal: Goal) -> list[Optimum]:
         return found[:1] + [one for one in found[1:] if not region.limits.size or region.holds(one.theta)]
     starts = [start for one in found for start in (one.theta, *images(program, one.theta))]
     if (other := substitution(program, region)) is not None:
-        hints = None if goal.hints is None else np.where(np.isin(other.kept, other.pivots), np.nan, goal.hints[other.kept])
-        starts += [other.back(one.theta) for one in search(other.program, goal.sample, *other.bounds(region), hints, goal.seed)]
+        hints = (
+            None
+            if goal.hints is None
+            else np.where(np.isin(other.kept, other.pivots), np.nan, goal.hints[other.kept])
+        )
+        starts += [
+            other.back(one.theta)
+            for one in search(other.program, goal.sample, *other.bounds(region), hints, goal.seed)
+        ]
     return _ranked([least_squares(goal, start) for start in starts or [region.feasible]])
 
 

@@ -1,7 +1,7 @@
 """Constraints on several parameters as bounds on one, which is all that the compiled descent knows.
 
 Each is solved for one of its parameters. An equality then removes that parameter, and an inequality puts its
-own slack in its place. What cannot be solved so, or is lost with a parameter's bounds, is for callers to check.
+own slack in its place. Callers check what cannot be solved so, and the bounds of what is removed.
 """
 
 from functools import lru_cache
@@ -75,7 +75,9 @@ def _substitution(
     others[:, pivots] = -np.diag(~equal[rows]).astype(float)
     solved = np.linalg.solve(matrix[np.ix_(rows, pivots)], others)
     nodes = {names[j]: _arithmetic(row, names) for j, row in zip(pivots, solved, strict=True)}
-    tree = program.tree.rewritten(lambda node: nodes.get(node.value, node) if node.kind == "parameter" else node)
+    tree = program.tree.rewritten(
+        lambda node: nodes.get(node.value, node) if node.kind == "parameter" else node
+    )
     smaller = Program.of(tree, {slot.by: slot.size for slot in program.slots if slot.by})
     firsts = {slot.name: slot.first for slot in program.slots}
     kept = [firsts[slot.name] + k for slot in smaller.slots for k in range(slot.size)]
@@ -84,6 +86,10 @@ def _substitution(
 
 def _arithmetic(row: Floats, names: dict[int, str]) -> Node:
     """row·(θ, 1)."""
-    terms = [Node("product", "*", (Node("number", float(row[j])), Node("parameter", name))) for j, name in names.items() if row[j]]
+    terms = [
+        Node("product", "*", (Node("number", float(row[j])), Node("parameter", name)))
+        for j, name in names.items()
+        if row[j]
+    ]
     terms += [Node("number", float(row[-1]))] if row[-1] or not terms else []
     return Node("sum", "+" * (len(terms) - 1), tuple(terms)) if terms[1:] else terms[0]

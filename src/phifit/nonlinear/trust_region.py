@@ -70,7 +70,9 @@ def least_squares(goal: Goal, start: Floats) -> Optimum:
     if (other := substitution(goal.program, region)) is None:
         theta, _, rested, _ = descend(goal.program, goal.sample, start, region.lower, region.upper)
     else:
-        phi, _, rested, _ = descend(other.program, goal.sample, other.forth(region, start), *other.bounds(region))
+        phi, _, rested, _ = descend(
+            other.program, goal.sample, other.forth(region, start), *other.bounds(region)
+        )
         theta = other.back(phi)
     if not region.holds(theta):
         if (reached := minimise(goal, _Squares(), start)) is None:
@@ -170,7 +172,9 @@ class _Tangent(NamedTuple):
             return None
         # A solver would take the rounding of an exact fit for a spread, having only the residuals for y.
         roots = np.sqrt(goal.row_weights)
-        residuals[np.abs(residuals) <= 8 * EPS * np.maximum(np.abs(goal.sample.y), goal.typical_y / roots)] = 0.0
+        residuals[
+            np.abs(residuals) <= 8 * EPS * np.maximum(np.abs(goal.sample.y), goal.typical_y / roots)
+        ] = 0.0
         sizes = np.abs(residuals)
         unit = float(np.median(sizes[:: 1 + goal.size // 1000]) or sizes.max())
         fixed = region.lower == region.upper
@@ -224,7 +228,11 @@ class _Tangent(NamedTuple):
     def moved(self, estimate: Estimate) -> Floats:
         """θ after a step, and on any bound that only the step's rounding keeps it off."""
         region, moved = self.goal.region, self.theta + self.axes @ estimate.coef
-        slack = _LEAST_RADIUS * np.abs(self.axes) @ (np.abs(estimate.coef) + EPS * self.unit + np.abs(estimate.coef).max())
+        slack = (
+            _LEAST_RADIUS
+            * np.abs(self.axes)
+            @ (np.abs(estimate.coef) + EPS * self.unit + np.abs(estimate.coef).max())
+        )
         for bound in region.lower, region.upper:
             moved = np.where(np.abs(moved - bound) <= slack, bound, moved)
         return region.clipped(moved)

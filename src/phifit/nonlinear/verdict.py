@@ -49,6 +49,11 @@ class Verdict(NamedTuple):
     rank: int
     gram: Floats | None = None
     root: Floats | None = None
+    #: The parameters that are stopped by the edge of the equation's domain.
+    edge: tuple[int, ...] = ()
+
+    def unmeasured(self) -> tuple[int, ...]:
+        return (*self.undetermined.nonzero()[0].tolist(), *self.edge)
 
     @property
     def is_regular(self) -> bool:
@@ -128,16 +133,18 @@ def _examined(goal: Goal, theta: Floats, gram: Floats | None, stationary: bool |
     vague = errors > min(_OPEN / spread, errors[shared].min(initial=np.inf) / _OPEN)
     vague &= (inflation > _SHARED) | ~linear_mask(goal.program)
     undetermined = dead | vague | shared
-    if seen.all() and undetermined.any() and at_edge(goal, theta, undetermined)[undetermined].all():
-        return verdict._replace(undetermined=np.zeros(size, bool), stationary=False)
+    if seen.all() and not (undetermined & linear_mask(goal.program)).any():
+        edge = _at_edge(goal, theta, undetermined if undetermined.any() else ~held)
+        if edge.any() and edge[undetermined].all():
+            return verdict._replace(
+                undetermined=np.zeros(size, bool), stationary=False, edge=tuple(edge.nonzero()[0].tolist())
+            )
     return verdict._replace(undetermined=undetermined)
 
 
-def at_edge(goal: Goal, theta: Floats, among: Mask | None = None) -> Mask:
+def _at_edge(goal: Goal, theta: Floats, among: Mask) -> Mask:
     """The parameters of which a step too short to matter takes some row out of the equation's domain."""
     linear, found = linear_mask(goal.program), np.zeros(theta.size, bool)
-    if among is not None and (among & linear).any():
-        return found
     jacobian, residuals = goal.linearised(theta)
     with np.errstate(all="ignore"):
         slopes = np.abs(np.where(np.isfinite(jacobian), jacobian, 0.0)).max(axis=0)
@@ -145,7 +152,7 @@ def at_edge(goal: Goal, theta: Floats, among: Mask | None = None) -> Mask:
         # A parameter that the curve has ceased to feel needs a long step, which says nothing of an edge.
         reach = max((np.ptp(x) for x in goal.sample.columns.values()), default=0.0)
         short = steps < _FAINT * np.maximum(np.abs(theta), reach)
-        for j in np.flatnonzero(~linear & short & (among is None or among)).tolist():
+        for j in np.flatnonzero(~linear & short & among).tolist():
             step = steps[j] * (np.arange(theta.size) == j)
             found[j] = np.isnan(goal.values(theta + step) + goal.values(theta - step)).any()
     return found

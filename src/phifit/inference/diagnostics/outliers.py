@@ -86,7 +86,9 @@ class OutlierRule:
         """The block in the rule's own `basis`, which for an equation is the tangent to a robust curve."""
         if (own := self.basis) is None or block.design is own.design:
             return block
-        return Block(block.chunk, own.design, own.centre, fitting=True, weights=block.weights, counts=block.counts)
+        return Block(
+            block.chunk, own.design, own.centre, fitting=True, weights=block.weights, counts=block.counts
+        )
 
     def scores(self, block: Block) -> Floats:
         """Each row's residual from the other trusted rows, over its standard error: a t statistic."""
