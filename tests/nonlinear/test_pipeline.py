@@ -179,6 +179,13 @@ def test_flat_groups_get_no_finite_interval_and_each_can_be_taken_out(se):
         groups[0]
 
 
+@pytest.mark.parametrize("curve", ["logistic4(dose)", "gaussian(log(dose + 1)) + c"])
+def test_groups_that_change_their_form_keep_their_own_errors(curve):
+    groups = phifit.fit_groups(f"response = {curve}", ASSAY, by="drug")
+    own = [phifit.fit(groups.formula, ASSAY.filter(drug=drug)) for drug in "AB"]
+    assert_allclose([groups.coef, groups.se], [[fit.coef for fit in own], [fit.se for fit in own]], rtol=1e-6)
+
+
 def test_groups_with_a_parameter_per_level():
     data = DATA | {"half": np.arange(60) // 30}
     groups = phifit.fit_groups("y = v[g]*x/(k + x)", data, by="half")

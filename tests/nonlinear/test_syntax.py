@@ -147,6 +147,7 @@ def test_a_mistaken_formula_is_not_taken_for_an_equation(formula):
         ("y = a*X", 'Did you mean "x"'),
         ("y = a*exp(-k*temprature) + x", "Did you mean temperature"),
         ("y = a*y", "is the response"),
+        ("f(x) = a*x", "without its inputs"),
         ("y = 2a*x", "every product needs"),
         ("y == a*x", 'one "="'),
         ("y = a*ln(x)", 'Did you mean "log"'),
@@ -211,6 +212,11 @@ def test_a_name_like_a_column_is_a_parameter_if_that_column_is_used_or_a_start_n
 )
 def test_options_that_have_no_meaning_are_refused(options, code):
     assert refusal("y = a*exp(-k*x)", **options).code == code
+
+
+def test_e_is_a_parameter_and_a_power_of_it_says_so():
+    with pytest.warns(phifit.PhifitWarning, match=r"write exp\(-x\)"):
+        assert phifit.fit("y = a*e^-x", DATA).names == ("a", "e")
 
 
 def test_a_formula_takes_no_start():

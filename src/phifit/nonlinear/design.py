@@ -31,6 +31,7 @@ from phifit.nonlinear.curves import CURVES, Curve, is_dose
 from phifit.nonlinear.equation import Equation
 from phifit.nonlinear.program import Program
 from phifit.notes import Note, Option
+from phifit.warning import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,11 +238,15 @@ class EquationDesign(Design):
 def learn_equation(equation: Equation, source: Source, weighting: Weighting) -> EquationDesign:
     """The design, with the levels of the complete rows of `source` that carry weight."""
     types = types_for_fit(source, equation.columns)
-    if not equation.categories:
-        return _design(equation, types, ())
-    stats = ColumnStats(source, weighting, equation.columns)
-    stats.learn([], equation.categories)
-    return _design(equation, types, tuple(tuple(stats.levels(name)) for name in equation.categories))
+    levels: tuple[tuple[str, ...], ...] = ()
+    if equation.categories:
+        stats = ColumnStats(source, weighting, equation.columns)
+        stats.learn([], equation.categories)
+        levels = tuple(tuple(stats.levels(name)) for name in equation.categories)
+    design = _design(equation, types, levels)
+    if design.notes and design.notes[-1].code == "e_is_a_parameter":
+        warn(design.notes[-1])
+    return design
 
 
 @lru_cache(maxsize=128)
@@ -269,7 +274,7 @@ def _design(
         types={name: types[name] for name in equation.inputs},
         response_types={name: types[name] for name in equation.response.columns()},
         categories={name: Category(found, full=True) for name, found in levels.items()},
-        notes=date_notes(numbers),
+        notes=(*date_notes(numbers), *_constant_notes(equation)),
         start=equation.start,
         curves=equation.curves,
     )
@@ -283,3 +288,13 @@ def _design(
         )
     design.hints()
     return design
+
+
+def _constant_notes(equation: Equation) -> tuple[Note, ...]:
+    """Textbooks write e^x, where e is the one name that looks like a constant and is not."""
+    powers = (node.args for node in equation.right.walk() if node.kind == "power")
+    exponents = [exponent for base, exponent in powers if base == Node("parameter", "e")]
+    if not exponents or "e" in dict(equation.start):
+        return ()
+    text = f'"e" is fitted as a parameter. If 2.718... is meant, write exp({exponents[0]}).'
+    return (Note("e_is_a_parameter", text),)

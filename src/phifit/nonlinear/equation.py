@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from phifit.bases.registry import FUNCTIONS as TERMS
 from phifit.errors import quoted, suggestion
-from phifit.expressions.arithmetic import check_arithmetic, checked
+from phifit.expressions.arithmetic import FUNCTIONS, check_arithmetic, checked
 from phifit.expressions.building import ZERO
 from phifit.expressions.grammar import pointing_into, read_formula
 from phifit.expressions.syntax import Fault, Node, with_pi
@@ -67,6 +67,8 @@ def parse_equation(text: str, start: Mapping[str, float] | None = None) -> Equat
 def _parse(text: str) -> Equation:
     with pointing_into(text):
         left, right = read_formula(text)
+        if left.function not in (None, *FUNCTIONS, *TERMS) and len(left.value) == 1:
+            raise Fault('The left side is the column to fit, without its inputs, as in "y = a*x".', left.at)
         for node in right.walk():
             if (name := node.function) in TERMS and name not in CURVES:
                 remedy = "write a[g] for a value per level" if name == "C" else "write out its arithmetic"

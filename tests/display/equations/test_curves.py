@@ -70,3 +70,10 @@ def test_the_error_function_and_a_missing_input():
 def test_quantile_levels_give_a_curve_each():
     fan = phifit.fit_quantiles("y = logistic4(x)", {"x": X, "y": RISE}, [0.3, 0.7], se=None, rearrange=False)
     assert_allclose(in_python(fan.equation("python"), {"x": X}), fan.predict(X), atol=1e-12)
+
+
+def test_code_is_refused_where_the_data_leaves_predictions_open():
+    fit = phifit.fit("y = a + b*x + c*x**2", {"x": [1, 1, 2, 2], "y": [1, 2, 3, 4]})
+    assert np.isnan(fit.predict([1, 1.5])).tolist() == [False, True] and fit.equation().startswith("y = ")
+    with pytest.raises(phifit.PhifitError, match="does not determine"):
+        fit.equation("python")

@@ -8,17 +8,26 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.data.source import Chunk
 from phifit.display.equations.tree import with_indicators
-from phifit.errors import DataError
+from phifit.errors import DataError, OptionError, quoted
 from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.building import call, number, plus
 from phifit.expressions.syntax import Node
 from phifit.models.equation import EquationModel
 from phifit.nonlinear.design import EquationDesign
+from phifit.notes import Option
 
 
 def curve_trees(model: EquationModel, lookups: bool) -> list[Node]:
     """As `trees`. The styles that are run, which have `lookups`, are also kept from dividing by zero."""
     design, found = model.design, []
+    if lookups and model.estimability is not None:
+        raise OptionError(
+            "undetermined",
+            f"The data does not determine {quoted(model.aliased)}, so exported code could give numbers "
+            "where the fit gives none. Remove a parameter, or fix one with ",
+            Option("constraints"),
+            ".",
+        )
     for theta in np.atleast_2d(model.theta):
         tree = design.filled(_guarded(design.tree, design, theta) if lookups else design.tree, theta)
         found.append((tree if lookups else tree.rewritten(with_indicators)).rewritten(_tidied))
@@ -32,7 +41,7 @@ def _guarded(node: Node, design: EquationDesign, theta: Floats) -> Node:
     """
     by = {part.args[0].value for part in node.walk() if part.kind == "parameter" and part.args}
     inputs = design.filled(node, theta, 0).columns()
-    if len(inputs) == 1 and len(by) < 2:
+    if len(inputs) == 1 and len(by) < 2 and design.types[inputs[0]].kind != "date":
         zero, levels = Chunk(1, {inputs[0]: np.zeros(1)}), max([1, *(design.categories[x].width for x in by)])
         trees = [design.filled(node, theta, level) for level in range(levels)]
         values = [float(evaluate(tree, zero, finite=False)[0]) for tree in trees]
