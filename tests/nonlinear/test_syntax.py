@@ -219,6 +219,12 @@ def test_e_is_a_parameter_and_a_power_of_it_says_so():
         assert phifit.fit("y = a*e^-x", DATA).names == ("a", "e")
 
 
+def test_a_tilde_in_a_name_does_not_make_a_formula():
+    data = {"~x": X, "y": 2 * X}
+    assert_allclose(phifit.fit("y = a*`~x`", data).coef, [2])
+    assert refusal("y = a*`~x`", data, penalty=phifit.Ridge(1)).code == "no_penalty"
+
+
 def test_a_formula_takes_no_start():
     assert refusal("y ~ x", start={"x": 1}).code == "unused_option"
 

@@ -8,17 +8,17 @@ from typing import Any
 from phifit.data.names import find_columns
 from phifit.data.open import open_table
 from phifit.errors import OptionError, PhifitError, quoted
-from phifit.expressions.grammar import is_equation, read_formula
-from phifit.expressions.syntax import Fault
+from phifit.expressions.grammar import read_formula
+from phifit.expressions.syntax import Fault, is_equation
 from phifit.notes import Option
 from phifit.objective.problem import NATIVE
 
 _START = Option("start", text="start")
 
 
-def check_options(model: object, penalty: object, solver: object, start: object) -> None:
+def check_options(equation: bool, penalty: object, solver: object, start: object) -> None:
     """Refuse, before any work, what has no meaning for an equation, or has none without one."""
-    if not (isinstance(model, str) and is_equation(model)):
+    if not equation:
         if start is not None:
             fact = ' is for an equation, such as "y = a*exp(-b*x)". A linear model needs no start.'
             raise OptionError("unused_option", _START, fact)

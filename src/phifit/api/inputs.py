@@ -14,6 +14,7 @@ from phifit.data.weighting import COMPUTED, Weighting, WeightRule, check_size
 from phifit.design.base import Design
 from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, FormulaError, OptionError
+from phifit.expressions.syntax import is_equation
 from phifit.notes import Option
 from phifit.progress import showing
 from phifit.rows.rows import Rows
@@ -109,7 +110,6 @@ def _has_sides(given: object) -> bool:
 def _from_formula(
     text: str, data: Any, roles: dict[str, Any], threads: int | None, start: Mapping[str, float] | None
 ) -> Inputs:
-    from phifit.expressions.grammar import is_equation
     from phifit.formula.parse import parse
 
     named = [given for given in roles.values() if isinstance(given, str)]

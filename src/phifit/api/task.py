@@ -10,6 +10,7 @@ from phifit.api.inputs import Inputs, open_inputs
 from phifit.data.threads import single_threaded_blas
 from phifit.data.weighting import COMPUTED
 from phifit.errors import OptionError
+from phifit.expressions.syntax import is_equation
 from phifit.inference.covariance import check_se
 from phifit.losses.registry import as_loss
 from phifit.notes import Option
@@ -116,10 +117,10 @@ def prepare(
     constraints = () if given is None else (given,) if isinstance(given, str) else tuple(given)
     goals, dependence = list(map(as_loss, losses)), dependence_roles(se, cluster, options.time, options.lags)
     clustered = ("cluster" in dependence) + ("second_cluster" in dependence)
-    if (equation := isinstance(model, str) and "~" not in model) or options.start is not None:
+    if (equation := isinstance(model, str) and is_equation(model)) or options.start is not None:
         from phifit.api.equations import check_options
 
-        check_options(model, penalty, solver, options.start)
+        check_options(equation, penalty, solver, options.start)
     for loss in goals:
         # An equation's own search keeps to its constraints under any loss.
         check_supported(loss, penalty, () if equation else constraints, solver)
@@ -143,7 +144,7 @@ def bad_option(name: str, value: object, wanted: str) -> OptionError:
 
 
 def _has_auto(model: object) -> bool:
-    if not isinstance(model, str) or "~" not in model:
+    if not isinstance(model, str) or is_equation(model):
         return False
     from phifit.formula.parse import parse
 

@@ -79,9 +79,9 @@ def _with_backticks(formula: str, names: Sequence[str]) -> str:
 
     A shell runs what stands in backticks between double quotes, so they are best not needed.
     """
-    if "~" not in formula:
-        from phifit.expressions.syntax import NAME
+    from phifit.expressions.syntax import NAME
 
+    if "~" not in formula:
         # Any word reads as a parameter, so a name is taken as arithmetic only if all its words are columns.
         return _quoted(formula, [name for name in names if not {*re.findall(NAME, name)} <= {*names}])
     return (

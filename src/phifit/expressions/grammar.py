@@ -1,14 +1,13 @@
 """Text to tree. One grammar serves for terms and for arithmetic, which differ only in what the signs mean."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
 from phifit.errors import FormulaError
-from phifit.expressions.syntax import NAME, Fault, Kind, Node, Place
+from phifit.expressions.syntax import NAME, Fault, Kind, Node, Place, is_equation
 
 MAX_LENGTH = 200_000
 MAX_NESTING = 40
@@ -40,12 +39,6 @@ QUOTED: /`[^`]*(``[^`]*)*`/
 TEXT: /"[^"]*"|'[^']*'/
 %ignore /\s+/
 """
-
-
-def is_equation(text: str) -> bool:
-    """Whether its sides are joined by "=", and not by "~"."""
-    bare = re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "", text) if "`" in text else text
-    return "~" not in bare and "=" in bare
 
 
 def read_formula(text: str) -> tuple[Node, Node]:

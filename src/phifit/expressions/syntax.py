@@ -118,6 +118,12 @@ class Fault(Exception):
         self.message, self.at = message, int(at)
 
 
+def is_equation(text: str) -> bool:
+    """Whether its sides are joined by "=", and not by "~"."""
+    bare = re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "", text) if "`" in text else text
+    return "~" not in bare and "=" in bare
+
+
 def number_text(value: float) -> str:
     """The shortest text that reads back as `value`, with no point after a whole number."""
     return repr(float(value) + 0.0).removesuffix(".0")

@@ -10,8 +10,8 @@ from phifit.bases.registry import FUNCTIONS, read_factor
 from phifit.data.names import find_columns, folded
 from phifit.errors import FormulaError
 from phifit.expressions.arithmetic import checked, learnt_from
-from phifit.expressions.grammar import is_equation, pointing_into, read_formula, read_side
-from phifit.expressions.syntax import PI, Fault, Node, with_pi
+from phifit.expressions.grammar import pointing_into, read_formula, read_side
+from phifit.expressions.syntax import PI, Fault, Node, is_equation, with_pi
 from phifit.formula.terms import Term, expand_terms
 
 _DOT = Node("dot")

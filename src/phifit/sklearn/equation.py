@@ -13,7 +13,8 @@ from phifit.arrays import Floats
 from phifit.data.alignment import shared_index
 from phifit.data.open import is_table, open_table
 from phifit.errors import DataError, FormulaError, quoted
-from phifit.expressions.grammar import is_equation, pointing_into, read_side
+from phifit.expressions.grammar import pointing_into, read_side
+from phifit.expressions.syntax import is_equation
 from phifit.objective.problem import Loss
 from phifit.sklearn.validation import as_matrix, checked_counts, checked_response, missing_error
 

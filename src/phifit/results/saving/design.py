@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import asdict
 from itertools import groupby, starmap
 from math import prod
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import msgspec
 import numpy as np
@@ -30,9 +30,6 @@ from phifit.formula.terms import MAX_ORDER
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel
 from phifit.models.solved import model_class
-from phifit.nonlinear.curves import without_levels
-from phifit.nonlinear.design import EquationDesign
-from phifit.nonlinear.equation import check_right_side, with_parameters
 from phifit.results.saving.design_records import (
     SavedBasis,
     SavedDesign,
@@ -48,6 +45,9 @@ from phifit.results.saving.design_records import (
 )
 from phifit.results.saving.schema import Index, array_of, listed, require
 from phifit.rows.working_basis import WorkingBasis
+
+if TYPE_CHECKING:
+    from phifit.nonlinear.design import EquationDesign
 
 #: The fields that a column's type and its saved form share.
 _READING = frozenset(ColumnType._fields) - {"kind", "precision", "order"}
@@ -87,7 +87,9 @@ def loaded_model(record: SavedLinear) -> LinearModel:
 def same_functions(*models: LinearModel) -> bool:
     """Whether two models differ in their coefficients alone. Each fit of an equation has its own basis."""
     first, second = (
-        saved_design(one.design.general) if isinstance(one.design, EquationDesign) else saved_basis(one.basis)
+        saved_basis(one.basis)
+        if one.design.linear
+        else saved_design(cast("EquationDesign", one.design).general)
         for one in models
     )
     return first == second
@@ -114,7 +116,8 @@ def saved_design(design: Design) -> SavedDesign:
     if isinstance(design, MatrixDesign):
         columns = _saved_input("X", design.x_type), _saved_input("y", design.y_type)
         return SavedMatrixDesign(bool(design.intercept), design.names, design.dense_width, *columns)
-    if isinstance(design, EquationDesign):
+    if not design.linear:
+        design = cast("EquationDesign", design)
         return SavedEquationDesign(
             formula=design.formula,
             response=str(design.outcome),
@@ -206,7 +209,11 @@ def loaded_design(record: SavedDesign) -> Design:
     )
 
 
-def _loaded_equation(record: SavedEquationDesign) -> EquationDesign:
+def _loaded_equation(record: SavedEquationDesign) -> Design:
+    from phifit.nonlinear.curves import without_levels
+    from phifit.nonlinear.design import EquationDesign
+    from phifit.nonlinear.equation import check_right_side, with_parameters
+
     types = {each.name: _loaded_type(each, record.levels.get(each.name)) for each in record.inputs}
     with pointing_into(record.right_side):
         check_right_side(tree := with_parameters(read_side(record.right_side), frozenset(types)))
