@@ -144,7 +144,7 @@ def test_a_wide_file_gets_a_suggestion_that_works(run):
         (["--k", "2"], "--k does not apply to --loss l2"),
         (["--strength", "2"], "without --penalty"),
         (["--step", "2"], "without --solver gd"),
-        (["--kernel", "rbf", "--loss", "l1"], "--loss does not apply to --kernel"),
+        (["--kernel", "rbf", "--se", "HC1"], "--se does not apply to --kernel"),
         (["--quantiles", "0.1", "--penalty", "ridge"], "to --quantiles"),
         (["--quantiles", "a,b"], "Give numbers"),
         (["--plot", "fit.doc"], "picture format"),

@@ -1,26 +1,32 @@
 """`phifit.fit_kernel`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import sqrt
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from phifit.api.inputs import Inputs
 from phifit.api.task import Options, Task, bad_option, prepare
-from phifit.bases.kernel import Kernel, kernel_name
+from phifit.arrays import Floats
+from phifit.bases.kernel import Kernel, common_bandwidth, kernel_name
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import DataError, OptionError, quoted
 from phifit.inference.ranges import input_ranges
 from phifit.linalg.moments import Moments
+from phifit.losses.registry import as_loss
 from phifit.models.kernel import KernelModel
-from phifit.notes import Note
+from phifit.notes import Note, Option
+from phifit.objective.problem import Loss
 from phifit.results.kernel import KernelFit
+from phifit.results.kernel_training import KernelTraining
 from phifit.results.notes import row_notes
 from phifit.rows.rows import Rows
 from phifit.solvers.kernel.inputs import Scaling
 from phifit.solvers.kernel.problem import KernelProblem
 from phifit.solvers.kernel.solve import held_points, solve_kernel
-from phifit.tuning.leave_one_out import tune
 
 #: Settings are squared and multiplied by sums of weights, and must stay within float64.
 SETTING_RANGE = 1e-100, 1e100
@@ -30,8 +36,9 @@ def fit_kernel(
     model: Any,
     data: Any = None,
     *,
-    kernel: str = "rbf",
-    bandwidth: float | str = "auto",
+    kernel: str = "auto",
+    loss: str | Loss = "l2",
+    bandwidth: float | str | Sequence[float] | Mapping[str, float] = "auto",
     strength: float | str = "auto",
     standardize: bool = True,
     intercept: bool | None = None,
@@ -42,18 +49,21 @@ def fit_kernel(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> KernelFit:
-    """Kernel ridge regression, as `fit_kernel(formula, data)` or `fit_kernel(X, y)`.
+    """Kernel regression, as `fit_kernel(formula, data)` or `fit_kernel(X, y)`.
 
-    Minimises Σ w·(y − b − f(x))² / (2 Σ w) + strength·‖f‖² / 2 over the intercept b and the functions f
-    that the kernel spans. Without weights, the system is K + n·strength·I.
+    Minimises the mean loss plus strength·‖f‖² / 2, over the intercept b and the functions f that the kernel
+    spans. Least squares has the mean loss Σ w·(y − b − f(x))² / (2 Σ w), and the system K + n·strength·I.
 
     Args:
         model: A formula, whose columns are the kernel's inputs; or X, as rows × columns or one column.
         data: For a formula, a frame, a dict of columns or a path; for X, the response y.
-        kernel: `"rbf"`, which is exp(−d² / (2·bandwidth²)); `"matern"` (ν = 1.5), `"matern0.5"` or
-            `"matern2.5"`; `"laplacian"`; `"polynomial"` (cubic), `"polynomial2"` and so on; `"linear"`.
-        bandwidth: The kernel's unit of length, or `"auto"` for the least leave-one-out error.
-        strength: Of the penalty, or `"auto"` likewise.
+        kernel: `"auto"`, which chooses the kernel and a bandwidth for each input, but is `"rbf"` where a
+            `bandwidth` is given. Or `"rbf"`, which is exp(−d² / (2·bandwidth²)); `"matern"` (ν = 1.5),
+            `"matern0.5"` or `"matern2.5"`; `"laplacian"`; `"polynomial"` (cubic), `"polynomial2"` and so on;
+            `"linear"`.
+        loss: As for `fit`, but for `"mm"` and `"linf"`, which take no penalty.
+        bandwidth: The kernel's unit of length; one for each input, in order or by name; or `"auto"`.
+        strength: Of the penalty, or `"auto"`.
         standardize: Whether each input is measured in its standard deviations from its mean.
         intercept: For X and y only; True unless given. A formula says `- 1` instead.
         weights: Inverse variances, in any of the forms that `fit` takes. A zero removes the row.
@@ -69,80 +79,134 @@ def fit_kernel(
         >>> wave.predict([1, 3]).round(3)
         array([ 0.844, -0.844])
     """
-    name = kernel_name(kernel)
-    given = {"bandwidth": _setting("bandwidth", bandwidth), "strength": _setting("strength", strength)}
-    if name == "linear":
-        if given["bandwidth"] is not None:
-            raise OptionError(
-                "unused_option",
-                f"The linear kernel has no bandwidth, but {bandwidth!r} was given. Leave it out.",
-            )
-        given["bandwidth"] = 1.0
+    widths = _bandwidth(bandwidth)
+    automatic = str(kernel).strip().lower() == "auto"
+    name = "rbf" if automatic else kernel_name(kernel)
+    if name == "linear" and widths is not None:
+        raise OptionError(
+            "unused_option", f"The linear kernel has no bandwidth, but {bandwidth!r} was given. Leave it out."
+        )
     if standardize not in (True, False):
         raise bad_option("standardize", standardize, "True or False")
-    task = prepare(model, data, Options.among(locals()))
+    if as_loss(loss).why_unsupported(penalised=True, constrained=False):
+        raise OptionError(
+            "unsupported_loss",
+            f'A kernel needs a penalty, which the loss "{as_loss(loss).name}" does not take. Use ',
+            Option("loss", "huber"),
+            ", a quantile or a power such as ",
+            Option("loss", "l4"),
+            ".",
+        )
+    given = _Given(name, automatic, widths, _setting("strength", strength), bool(standardize), threads)
+    task = prepare(model, data, Options.among(locals()), [loss])
+    if task.inputs.formula is not None and not task.inputs.formula.linear:
+        advice = 'A kernel finds the function itself, so it takes no equation. List the inputs: "y ~ a + b".'
+        raise OptionError("bad_formula", advice)
     with task.working(), single_threaded_blas():
         if task.unweighed:
             from phifit.api.weights import Round, weighed
 
-            task = weighed(task, lambda task: Round(*_parts(_fit(task, name, given, standardize, threads))))
-        return _fit(task, name, given, standardize, threads)
+            task = weighed(
+                task, lambda task: Round((fit := _fit(task, given)).data().problem.rows, fit.model)
+            )
+        return _fit(task, given)
 
 
-def _parts(fit: KernelFit) -> tuple[Rows, KernelModel]:
-    assert fit.training is not None
-    return fit.training, fit.model
+class _Given(NamedTuple):
+    """The settings, with None for those that are "auto"."""
+
+    name: str
+    automatic: bool
+    bandwidth: float | tuple[float, ...] | dict[str, float] | None
+    strength: float | None
+    standardize: bool
+    threads: int | None
+
+    @property
+    def tuned(self) -> tuple[str, ...]:
+        widths = self.bandwidth is None and self.name != "linear"
+        free = {"kernel": self.automatic and widths, "bandwidth": widths, "strength": self.strength is None}
+        return tuple(name for name, is_free in free.items() if is_free)
 
 
-def _fit(
-    task: Task, name: str, given: dict[str, float | None], standardize: bool, threads: int | None
-) -> KernelFit:
+def _fit(task: Task, given: _Given) -> KernelFit:
     inputs = task.inputs
-    rows, function = _open_rows(inputs), Kernel(name, given["bandwidth"] or 1.0)
+    rows = _open_rows(inputs)
+    design = rows.basis.design
+    bandwidth, factors = common_bandwidth(_each_bandwidth(given, design.names[design.intercept :]))
+    function = Kernel(given.name, bandwidth)
     moments, totals = Moments.of(rows, responses=True), rows.totals
-    spread = sqrt((moments.variances if rows.basis.design.intercept else moments.squares)[-1])
+    spread = sqrt((moments.variances if design.intercept else moments.squares)[-1])
+    scaling = Scaling.of(rows.basis, moments, function, given.standardize)
     problem = KernelProblem(
         rows,
         task.loss,
         seed=task.seed,
         kernel=function,
-        inputs=Scaling.of(rows.basis, moments, function, standardize),
-        strength=given["strength"] or 1.0,
+        inputs=replace(scaling, scale=scaling.scale * factors),
+        strength=given.strength or 1.0,
         spread=spread or 1.0,
-        threads=threads,
+        threads=given.threads,
     )
-    held, tuning = held_points(problem), None
-    if tuned := tuple(setting for setting, value in given.items() if value is None):
-        problem, tuning = tune(problem, held, tuned)
+    held, choice = held_points(problem), None
+    if given.tuned:
+        from phifit.tuning.kernel.choose import choose
+
+        choice = choose(problem, held, given.tuned)
+        problem, held = choice.problem, choice.sites.rows
     found, ranges = solve_kernel(problem, held), input_ranges(rows)
+    training = KernelTraining(problem, held, found, choice)
+    tuning = training.selection()
     rows.release()
-    offset = found.offset + float(rows.basis.response_shift[0])
+    offset, factors = found.offset + float(rows.basis.response_shift[0]), problem.inputs.scale / scaling.scale
     return KernelFit(
         model=KernelModel(rows.basis, problem.inputs, problem.kernel, found.centres, found.coef, offset),
         formula=None if inputs.formula is None else str(inputs.formula),
+        loss=task.loss,
         strength=problem.strength,
-        standardize=bool(standardize),
+        standardize=given.standardize,
+        factors=tuple(factors.tolist()) if (factors != 1).any() else (),
         objective=found.objective,
-        rmse=found.scale,
-        r2=1 - (found.scale / spread) ** 2 if spread else 1.0,
+        rmse=found.rmse,
+        r2=1 - (found.rmse / spread) ** 2 if spread else 1.0,
         n=totals.n,
         solution=replace(found.solution, sweeps=rows.source.sweeps),
         fit_notes=row_notes(rows) + _constant_notes(rows, moments) + found.notes,
         tuning=tuning,
         pandas=rows.source.pandas,
-        weight_rule=inputs.weighting.rule,
-        training=rows,
+        weight_rule=rows.weighting.rule,
+        training=training,
         extents=ranges,
     )
 
 
+def _bandwidth(value: Any) -> float | tuple[float, ...] | dict[str, float] | None:
+    if isinstance(value, Mapping):
+        return {str(name): _number("bandwidth", one, "positive numbers") for name, one in value.items()}
+    if np.ndim(value):
+        return tuple(_number("bandwidth", one, "positive numbers") for one in value)
+    return _setting("bandwidth", value)
+
+
+def _each_bandwidth(given: _Given, names: tuple[str, ...]) -> Floats:
+    widths = given.bandwidth
+    if widths is None or isinstance(widths, float):
+        return np.full(len(names), widths or 1.0)
+    if len(widths) != len(names) or (isinstance(widths, dict) and widths.keys() != set(names)):
+        raise bad_option("bandwidth", widths, f"one number, or one for each of {quoted(names)}")
+    return np.array([widths[name] for name in names] if isinstance(widths, dict) else widths)
+
+
 def _setting(name: str, value: object) -> float | None:
     """The number, or None for "auto"."""
-    if isinstance(value, str) and value == "auto":
-        return None
+    auto = isinstance(value, str) and value == "auto"
+    return None if auto else _number(name, value, '"auto", or a positive number')
+
+
+def _number(name: str, value: object, wanted: str) -> float:
     least, most = SETTING_RANGE
     if isinstance(value, bool) or not (isinstance(value, Real) and least <= float(value) <= most):
-        raise bad_option(name, value, f'a positive number ({least:g} to {most:g}), or "auto"')
+        raise bad_option(name, value, f"{wanted} ({least:g} to {most:g})")
     return float(value)
 
 

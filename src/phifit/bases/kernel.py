@@ -13,7 +13,16 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.bases.base import Basis, Entries
-from phifit.compiled.kernel_values import GAUSSIAN, LAPLACIAN, MATERN, POWER, TILE, evaluate, from_products
+from phifit.compiled.kernel_values import (
+    GAUSSIAN,
+    LAPLACIAN,
+    MATERN,
+    POWER,
+    TILE,
+    absolute_sums,
+    evaluate,
+    from_products,
+)
 from phifit.errors import OptionError, suggestion
 from phifit.expressions.syntax import Node
 
@@ -29,8 +38,9 @@ _FORMS = {
     "linear": (POWER, 1.0, 0.0, 1.0),
     **{f"polynomial{degree}": (POWER, 1.0, 1.0, float(degree)) for degree in range(1, MAX_DEGREE + 1)},
 }
+_ROUGHER = {"matern1.5": ("matern0.5", 1), "matern2.5": ("matern1.5", 3)}
 _DEFAULTS = {"matern": "matern1.5", "polynomial": "polynomial3"}
-_WORDS = "rbf", "matern", "matern0.5", "matern2.5", "laplacian", "polynomial", "polynomial2", "linear"
+_WORDS = "auto", "rbf", "matern", "matern0.5", "matern2.5", "laplacian", "polynomial", "polynomial2", "linear"
 #: From this many inputs on, inner products from BLAS beat the direct loop: twofold at 800 inputs.
 WIDE_INPUTS = 48
 #: L⁻¹ is applied in this many bands, to skip most of the zeros above its diagonal.
@@ -50,6 +60,13 @@ def kernel_name(word: str) -> str:
         )
         raise OptionError("bad_option", f'There is no kernel "{word}". {hint}')
     return name
+
+
+def common_bandwidth(bandwidths: Floats) -> tuple[float, Floats]:
+    """The one bandwidth that gives the same mean squared distance, and each input's factor under it."""
+    least = float(bandwidths.min())
+    common = least / float(np.square(least / bandwidths).mean()) ** 0.5
+    return common, common / bandwidths
 
 
 @dataclass(frozen=True)
@@ -111,6 +128,28 @@ class Kernel:
             if point_coef.size:
                 back += values @ point_coef[piece]
         return out, back
+
+    def slopes(self, points: Floats, values: Floats, multipliers: Floats) -> Floats:
+        """The derivative of Σ multipliers·values, below the diagonal, in each input's log bandwidth.
+
+        `values` is the points' own matrix, and `multipliers`, which is overwritten, is 0 above its diagonal.
+        """
+        form, rate, *_ = self._form
+        if form == LAPLACIAN:
+            multipliers *= values
+            absolute_sums(_packed(points), multipliers, out := np.zeros(len(points)))
+            return rate * out
+        if form == GAUSSIAN:
+            factor = 2 * rate
+        else:
+            # Matérn's derivative in the squared distance is the Matérn kernel of one order less.
+            name, order = _ROUGHER[self.name]
+            values = Kernel(name, (_FORMS[name][1] / rate) ** 0.5).matrix(points, points)
+            factor = rate / order
+        multipliers *= values
+        x = points - points.mean(axis=1, keepdims=True)
+        margins = multipliers.sum(axis=0) + multipliers.sum(axis=1)
+        return factor * (np.square(x) @ margins - 2 * np.einsum("ij,ij->i", x @ multipliers, x))
 
     def _is_wide(self, points: Floats) -> bool:
         return len(points) >= WIDE_INPUTS and self._form[0] != LAPLACIAN

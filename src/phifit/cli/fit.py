@@ -12,9 +12,9 @@ from phifit.cli.output import Outputs
 from phifit.errors import OptionError, suggestion
 
 _setting = partial(flag, "Settings of the loss, penalty, kernel and solver")
-_KERNELS = "rbf matern laplacian polynomial linear"
+_KERNELS = "auto rbf matern laplacian polynomial linear"
 #: The flags that --kernel and --quantiles go with.
-_WITH_KERNEL = ("kernel", "bandwidth", "strength", "standardize")
+_WITH_KERNEL = ("kernel", "loss", "bandwidth", "strength", "standardize")
 _WITH_QUANTILES = ("quantiles", "rearrange", "start", "se", "cluster", "time", "lags")
 
 
@@ -54,7 +54,7 @@ class ModelFlags:
     quantiles: Annotated[Text, model("LEVELS", "Fit several: 0.1,0.5,0.9.")] = None
     rearrange: Annotated[bool | None, model("", "Sort crossing quantiles. Default: on.")] = None
     kernel: Annotated[
-        Text, model("WORD", f"Kernel ridge: {_KERNELS.replace(' ', ', ')}.", offers=_KERNELS)
+        Text, model("WORD", f"Fit a kernel: {_KERNELS.replace(' ', ', ')}.", offers=_KERNELS)
     ] = None
     by: Annotated[Text, model("COLUMN", "One fit per group.")] = None
     solver: Annotated[Text, model("WORD", "auto (default), gd or cvxpy.")] = None
@@ -68,7 +68,7 @@ class ModelFlags:
         None
     )
     standardize: Annotated[bool | None, _setting("", "For a penalty or kernel. Default: on.")] = None
-    bandwidth: Annotated[Text, _setting("NUMBER", "The kernel's. Default: auto.")] = None
+    bandwidth: Annotated[Text, _setting("NUMBER", "The kernel's, or one per input. Default: auto.")] = None
     step: Annotated[float | None, _setting("NUMBER", "A fixed step for gd.")] = None
     iterations: Annotated[int | None, _setting("N", "A fixed number of steps for gd.")] = None
 
@@ -121,12 +121,7 @@ def compare(
 
 def _fitter(flags: dict[str, Any]) -> "partial[Any]":
     """The library's function with its options. A loss, penalty or solver takes the flags of its fields."""
-    if "kernel" in flags:
-        refuse_unused(flags, [name for name in flags if name not in _WITH_KERNEL], "to --kernel")
-        from phifit.api.kernel import fit_kernel
-
-        return partial(fit_kernel, **flags)
-    if "quantiles" in flags:
+    if "quantiles" in flags and "kernel" not in flags:
         refuse_unused(flags, [name for name in flags if name not in _WITH_QUANTILES], "to --quantiles")
         from phifit.api.quantiles import fit_quantiles
 
@@ -141,6 +136,11 @@ def _fitter(flags: dict[str, Any]) -> "partial[Any]":
     loss = as_loss(flags.get("loss", "l2"))
     flags["loss"] = replace(loss, **settings(loss))
     refuse_unused(flags, ["k", "scale", "efficiency"], f"to --loss {loss.name}")
+    if "kernel" in flags:
+        refuse_unused(flags, [name for name in flags if name not in _WITH_KERNEL], "to --kernel")
+        from phifit.api.kernel import fit_kernel
+
+        return partial(fit_kernel, **flags)
     if (penalty := flags.get("penalty")) is not None:
         flags["penalty"] = penalty(**settings(penalty))
     reason = "without --penalty" if penalty is None else f"to --penalty {penalty.name}"
@@ -167,6 +167,8 @@ def _parsed_flags(*flags: ModelFlags | StartFlag | ErrorFlags) -> dict[str, Any]
 def _parsed(name: str, text: Any) -> Any:
     """A flag's value as the library takes it; for a penalty, its class."""
     match name:
+        case "bandwidth" if "," in text:
+            return list(map(number_or_word, text.split(",")))
         case "scale" | "strength" | "bandwidth":
             return number_or_word(text)
         case "se" if text.lower() == "none":

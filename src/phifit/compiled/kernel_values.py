@@ -84,6 +84,19 @@ def from_products(
         _shape(form, rate, first, second, address_of(matrix) + 8 * j * size, size)
 
 
+@kernel
+def absolute_sums(points: Floats, matrix: Floats, out: Floats) -> None:
+    """Add Σ matrix[j, i]·|x[i] − x[j]| over i < j to `out`, for each input x."""
+    inputs, size = points.shape
+    for j in range(size):
+        row = floats_at(address_of(matrix) + 8 * j * size)
+        for d in range(inputs):
+            x, centre, total = floats_at(address_of(points) + 8 * d * size), points[d, j], 0.0
+            for i in range(j):
+                total = add_product(total, row[i], abs(x[i] - centre))
+            out[d] += total
+
+
 @helper
 def _pair_sums(form: int, centre_at: int, tile_at: int, inputs: int, count: int) -> None:
     """Squared distances, absolute distances or inner products, into the tile's last row.

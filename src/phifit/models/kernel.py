@@ -17,6 +17,7 @@ from phifit.solvers.kernel.inputs import Scaling
 
 #: Kernel values that make one thread's task when predicting: a few milliseconds.
 TASK_VALUES = 1 << 22
+IMPORTANCE_POINTS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,17 @@ class KernelModel(Model):
         values = self.kernel.matrix(self.centres, self.inputs(block.dense()[:, : block.width]))
         chunk = block.chunk._replace(columns={"X": values.T})
         return Block(chunk, design, WorkingBasis.unshifted(design).centre, fitting=False)
+
+    def importance(self, points: Floats, terms: list[slice]) -> Floats:
+        """Each term's total effect (Jansen, 1999), by exchanging its inputs between shuffled points."""
+        count = max(TASK_VALUES * 16 // (len(self.coef) * len(terms) * (len(points) // 16 + 1)), 32)
+        x, shares = points[:, : min(count, IMPORTANCE_POINTS)], np.empty(len(terms))
+        usual = self.kernel.expand(self.centres, self.coef, x)
+        for number, term in enumerate(terms):
+            changed = x.copy()
+            changed[term] = np.roll(x[term], 1, axis=1)
+            shares[number] = np.square(self.kernel.expand(self.centres, self.coef, changed) - usual).mean()
+        return shares / (np.square(np.roll(usual, 1) - usual).mean() or 1.0)
 
     def _expand(self, x: Floats, step: int, start: int) -> list[Floats]:
         return [self.kernel.expand(self.centres, self.coef, x[:, start : start + step])]

@@ -1,7 +1,8 @@
 """`KernelFit`: the result of `phifit.fit_kernel`."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import repeat
 from operator import attrgetter
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -9,24 +10,38 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.bases.kernel import kernel_name
+from phifit.data.alignment import index_of_new
 from phifit.design.base import Design
 from phifit.display.displayable import Details
 from phifit.display.formatting import counted, number
 from phifit.display.plots.plot_data import PlotData
+from phifit.display.plots.sample import sample
 from phifit.display.summary import figures
 from phifit.display.text.outline import Outline
+from phifit.display.text.tables import listing
 from phifit.errors import DataError, OptionError
 from phifit.inference.diagnostics.per_row import places, stacked
+from phifit.inference.intervals import KINDS, check_band
+from phifit.inference.kernel.kriging import DENSE_SITES
+from phifit.inference.kernel.outliers import Flags
+from phifit.inference.kernel.posterior import KernelBand, Posterior
 from phifit.inference.ranges import Ranges
+from phifit.inference.readings import is_readable
+from phifit.linalg.whitening import weighted_residuals
+from phifit.losses.squared import L2
 from phifit.models.kernel import KernelModel
 from phifit.objective.estimate import Solution
+from phifit.objective.problem import Loss
 from phifit.results.base import Result
-from phifit.results.tables import plain, row_frame
+from phifit.results.kernel_training import KernelTraining
+from phifit.results.tables import frame, plain, row_frame
 from phifit.results.weights import weight_setting, weight_values
 from phifit.rows.block import Block
-from phifit.rows.rows import Rows, RowTotals
+from phifit.rows.rows import RowTotals
 from phifit.tuning.record import Selection
 
+#: Flagging takes a prediction for every row, which a summary or a picture does not wait for on more.
+LISTED_WITHIN = 100_000
 _SOLUTION = "method", "iterations", "sweeps", "gap", "converged"
 _TUNING = "tuned", "rows", "bandwidths", "bandwidth_scores", "strengths", "strength_scores", "score"
 
@@ -35,7 +50,7 @@ _TUNING = "tuned", "rows", "bandwidths", "bandwidth_scores", "strengths", "stren
 class KernelFit(Result):
     """A fitted kernel model.
 
-    `objective` is Σ w·r² / (2 Σ w) + strength·‖f‖² / 2. `rmse` and `r2` describe the training rows;
+    `objective` is the mean loss plus strength·‖f‖² / 2. `rmse` and `r2` describe the training rows;
     `tuning.score` is the error to expect on new ones. `solution.gap` is the distance of the fitted
     values from the exact optimum's, in root mean square and as a share of y's standard deviation.
     """
@@ -52,7 +67,12 @@ class KernelFit(Result):
     solution: Solution
     tuning: Selection | None = None
     extents: Ranges = field(default_factory=dict)
-    training: Rows | None = None
+    loss: Loss = field(default=L2())
+    #: The common bandwidth over each input's own, where they differ.
+    factors: tuple[float, ...] = ()
+    #: What intervals rest on, once the rows are gone.
+    posterior: Posterior | None = None
+    training: KernelTraining | None = None
 
     @property
     def learnt_design(self) -> Design:
@@ -65,7 +85,7 @@ class KernelFit(Result):
     @property
     def totals(self) -> RowTotals:
         """How many rows were used and left out."""
-        return self._data().totals
+        return self.data().problem.rows.totals
 
     @property
     def kernel(self) -> str:
@@ -73,8 +93,21 @@ class KernelFit(Result):
 
     @property
     def bandwidth(self) -> float | None:
-        """In standard deviations of the inputs, if they were standardised. The linear kernel has none."""
+        """In standard deviations of the inputs, if they were standardised. The linear kernel has none.
+
+        Where each input has its own, this is the one that would give the same mean squared distance.
+        """
         return None if self.model.kernel.is_linear else self.model.kernel.bandwidth
+
+    @property
+    def bandwidths(self) -> dict[str, float]:
+        """That of each input, as `fit_kernel` takes them."""
+        design, common = self.model.design, self.bandwidth
+        names = design.names[design.intercept :] if common else ()
+        return {
+            name: (common or 1.0) / factor
+            for name, factor in zip(names, self.factors or repeat(1.0), strict=False)
+        }
 
     @property
     def intercept(self) -> float:
@@ -83,19 +116,65 @@ class KernelFit(Result):
 
     @property
     def title(self) -> str:
-        return f"Kernel ridge regression ({self.kernel})"
+        if self.loss.quadratic:
+            return f"Kernel ridge regression ({self.kernel})"
+        return f"{self.loss.title}, with the {self.kernel} kernel"
 
     def predict(self, new: Any) -> Floats:
         return self.model.predict(new)
 
+    def interval(
+        self, new: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None, sigma: Any = None
+    ) -> Any:
+        """A row per row of `new`: `fit`, `lower`, `upper`. The arguments are those of `Fit.interval`."""
+        read = *self.model.design.inputs, *(self.weight_rule.columns if self.weight_rule else ())
+        index = index_of_new(new, read, weights=weights, sigma=sigma)
+        ends = self.band(kind, level).of(new, weights, sigma)
+        return frame(dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True)), self.pandas, index)
+
+    def band(self, kind: str = "confidence", level: float = 0.95) -> KernelBand:
+        check_band(self.loss, kind, level)
+        if (posterior := self._posterior) is None:
+            cause = (
+                "It has too few rows"
+                if self.training
+                else "Its file has nothing on their width. Fit it again"
+            )
+            raise OptionError("untestable", f"This kernel model has no intervals. {cause}.")
+        rule = self.weight_rule
+        noise = None if kind == "confidence" else 1.0 if rule and rule.option == "sigma" else posterior.scale
+        return KernelBand(self.model, np.empty((0, 0)), level, posterior.df, noise, rule, posterior=posterior)
+
+    def has_interval(self, kind: str = "confidence") -> bool:
+        """Whether `interval` can give this kind."""
+        return (kind == "confidence" or self.loss.has_scale) and self._posterior is not None
+
+    def importance(self) -> Any:
+        """A row per term, the most important first: `term`, `importance` and `bandwidth`.
+
+        That is the share of the predictions' variance that depends on the term, alone or with others.
+        """
+        return frame(self._importance, self.pandas)
+
     def rows(self) -> Any:
-        """A table of the rows that were fitted: `row`, `line` for a file, `fitted` and `residual`."""
-        parts = self._data().sweep(partial(_row_columns, self.model))
-        return row_frame(stacked(parts), self._data().source)
+        """A row per row used: `row`, `line` for a file, `observed`, `fitted`, `residual` and `outlier`."""
+        return row_frame(self.row_columns(), self.data().problem.rows.source)
+
+    def outliers(self) -> Any:
+        """The flagged rows of `rows`, found without holding the others."""
+        return row_frame(self.row_columns(flagged=True), self.data().problem.rows.source, flagged=True)
+
+    def row_columns(self, flagged: bool = False) -> dict[str, Any]:
+        """`rows`, or with `flagged` `outliers`, as a dict of arrays."""
+        training = self.data()
+        return stacked(
+            training.problem.rows.sweep(partial(_row_columns, self.model, training.flags, flagged))
+        )
 
     def stats(self) -> dict[str, Any]:
         return {
             "kernel": self.kernel,
+            "loss": self.loss.name,
             "bandwidth": self.bandwidth,
             "strength": self.strength,
             "standardize": self.standardize,
@@ -110,7 +189,14 @@ class KernelFit(Result):
     def to_dict(self) -> dict[str, Any]:
         solution = {key: value for key, value in vars(self.solution).items() if key in _SOLUTION}
         tuning = self.tuning and dict(zip(_TUNING, attrgetter(*_TUNING)(self.tuning), strict=True))
-        rest = {"solution": solution, "tuning": tuning, "notes": self.notes}
+        shares = dict(zip(self._importance["term"], self._importance["importance"], strict=True))
+        rest = {
+            "bandwidths": self.bandwidths,
+            "importance": shares,
+            "solution": solution,
+            "tuning": tuning,
+            "notes": self.notes,
+        }
         return plain({"formula": self.formula, **weight_values(self.weight_rule), **self.stats(), **rest})
 
     def columns(self, level: float = 0.95) -> NoReturn:
@@ -127,21 +213,42 @@ class KernelFit(Result):
         setting.append(counted(self.model.coef.size, "centre"))
         setting += weight_setting(self.weight_rule)
         stats = {"r2": self.r2, "rmse": self.rmse, "score": self.tuning.score if self.tuning else np.nan}
-        shown = figures(stats, {"rmse": "RMSE", "score": "leave-one-out RMSE"})
-        return Outline(self.title, self.formula or "", setting, [], shown, self.notes)
+        score = "RMSE" if self.loss.quadratic else self.loss.score_name
+        shown = figures(stats, {"rmse": "RMSE", "score": f"held-out {score}"})
+        inputs = {
+            name: values for name, values in self._importance.items() if name != "bandwidth" or self.factors
+        }
+        inputs["importance"] = inputs["importance"].round(3)
+        listings = [listing(inputs, limit, digits=3)] if len(inputs["term"]) > 1 else []
+        listable = self.training is not None and self.totals.size <= LISTED_WITHIN
+        flagged = (
+            "Flagged as outliers" if self.loss.bounded_score and self.loss.has_scale and listable else ""
+        )
+        return Outline(self.title, self.formula or "", setting, listings, shown, self.notes, flagged)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
-        labels = [f"{self.kernel} kernel"]
-        curves = PlotData.of(self.learnt_design, self.title, self.formula, labels, self.predict)
-        return replace(curves, ranges=self.ranges) if self.training is None else curves.over(self.training)
+        curves = PlotData.of(self.learnt_design, self.title, self.formula, [self._label], self.predict)
+        rule = self.weight_rule
+        curves = replace(
+            curves,
+            band=lambda new, kind, level: self.band(kind, level).of(new)[:, 1:],
+            band_kinds=tuple(filter(self.has_interval, KINDS)),
+            weighted=rule is not None and not is_readable(rule, self.model.design),
+        )
+        if self.training is None and not outliers:
+            return replace(curves, ranges=self.ranges)
+        rows = self.data().problem.rows
+        if not (rows.totals.size <= LISTED_WITHIN if outliers is None else outliers):
+            return curves.over(rows)
+        measure = partial(_measures, self.model, self.data().flags)
+        return replace(curves, draw=lambda: sample(rows, curves.space, measure).standardized())
 
     def details(self) -> Details:
-        return Details(
-            (f"{self.kernel} kernel", "", ""), single=True, solution=self.solution, selection=self.tuning
-        )
+        traits = self._label, "", ""
+        return Details(traits, single=True, flags=True, solution=self.solution, selection=self.tuning)
 
     def detached(self) -> Self:
-        return replace(self, training=None)
+        return replace(self, posterior=self._posterior, training=None)
 
     @classmethod
     def from_record(cls, record: object) -> Self:
@@ -159,9 +266,51 @@ class KernelFit(Result):
         codec.require_shape(model.inputs.scale, "scale", inputs)
         parts = model.coef, model.centres, model.inputs.shift, model.inputs.scale, model.offset
         require(all(np.isfinite(part).all() for part in parts), "the model has a value that is not finite")
+        require(
+            len(fit.factors) in (0, inputs) and all(0 < one < np.inf for one in fit.factors),
+            "the factors do not suit the inputs",
+        )
+        if (posterior := fit.posterior) is not None:
+            codec.require_shape(posterior.noise, "noise", None)
+            codec.require_shape(posterior.points, "points", inputs, posterior.noise.size)
+            require(
+                0 < posterior.noise.size <= DENSE_SITES and (posterior.noise > 0).all() and posterior.df > 0,
+                "the noise is out of range",
+            )
+            require(
+                all(np.isfinite(part).all() for part in vars(posterior).values()),
+                "the posterior has a value that is not finite",
+            )
         return fit
 
-    def _data(self) -> Rows:
+    @property
+    def _label(self) -> str:
+        return f"{self.kernel} kernel" + ("" if self.loss.quadratic else f", {self.loss.name}")
+
+    @property
+    def _posterior(self) -> Posterior | None:
+        return self.posterior if self.training is None else self.training.posterior
+
+    @cached_property
+    def _importance(self) -> dict[str, Any]:
+        design, widths = self.model.design, np.array(list(self.bandwidths.values()))
+        terms = [term for term in design.terms if term.stop > design.intercept]
+        columns = [slice(term.start - design.intercept, term.stop - design.intercept) for term in terms]
+        if self.training is not None:
+            points = self.training.sites.x
+        else:
+            points = self.model.centres if self.posterior is None else self.posterior.points
+        shares = self.model.importance(points, columns)
+        order = np.argsort(-shares, kind="stable")
+        least = np.array([widths[at].min() if widths.size else np.nan for at in columns])
+        return {
+            "term": [terms[k].name for k in order],
+            "importance": shares[order],
+            "bandwidth": least[order],
+        }
+
+    def data(self) -> KernelTraining:
+        """The way back to the rows that were fitted."""
         if self.training is None:
             raise DataError(
                 "no_rows", "A saved model does not hold its training rows. Use predict, or fit again."
@@ -175,6 +324,16 @@ def _no_coefficients() -> OptionError:
     )
 
 
-def _row_columns(model: KernelModel, block: Block) -> list[dict[str, Any]]:
+def _measures(model: KernelModel, flags: "Flags", block: Block) -> dict[str, Any]:
     fitted = model.fitted(block)
-    return [places(block) | {"fitted": fitted, "residual": block.design.response(block.chunk) - fitted}]
+    residuals = block.design.response(block.chunk) - fitted
+    weighted = weighted_residuals(block, residuals)
+    outlier = flags(block.positions(), weighted if flags.weighted else residuals)
+    return {"fitted": fitted, "residual": residuals, "weighted": weighted, "outlier": outlier}
+
+
+def _row_columns(model: KernelModel, flags: "Flags", flagged: bool, block: Block) -> list[dict[str, Any]]:
+    table: dict[str, Any] = places(block) | {"observed": block.design.response(block.chunk)}
+    table |= _measures(model, flags, block)
+    del table["weighted"]
+    return [{name: values[table["outlier"]] for name, values in table.items()} if flagged else table]

@@ -141,10 +141,11 @@ class Regressor(_Base):
 
 @dataclass(repr=False, eq=False)
 class KernelRegressor(_Base):
-    """Kernel ridge regression, tuned by default. The parameters are those of `phifit.fit_kernel`.
+    """Kernel regression, tuned by default. The parameters are those of `phifit.fit_kernel`.
 
     Attributes:
-        bandwidth_, strength_: As given or as chosen: a number, or one per response if y had two dimensions.
+        kernel_, bandwidth_, strength_: As given or as chosen; one per response if y had two dimensions.
+        bandwidths_: That of each column of X, or responses × columns.
         intercept_, objective_, notes_: As `intercept`, `objective` and `notes` of the kernel fit.
 
     >>> x = np.linspace(0, 6, 40)[:, None]
@@ -152,9 +153,10 @@ class KernelRegressor(_Base):
     array([1.])
     """
 
-    kernel: str = "rbf"
+    kernel: str = "auto"
     _: KW_ONLY
-    bandwidth: float | str = "auto"
+    loss: str | Loss = "l2"
+    bandwidth: float | str | Sequence[float] = "auto"
     strength: float | str = "auto"
     standardize: bool = True
 
@@ -163,6 +165,9 @@ class KernelRegressor(_Base):
         from phifit.api.kernel import fit_kernel
 
         fits = self._fit_each(fit_kernel, X, y, sample_weight)
+        self.kernel_ = self._shaped([each.kernel for each in fits])
+        widths = np.array([list(each.bandwidths.values()) for each in fits])
+        self.bandwidths_ = widths[0] if self._flat else widths
         self.bandwidth_ = self._shaped([each.bandwidth for each in fits])
         self.strength_ = self._shaped([each.strength for each in fits])
         self.intercept_ = self._shaped([np.float64(each.intercept) for each in fits])

@@ -39,10 +39,14 @@ class Selection:
     criterion: str
     notes: tuple[Note, ...] = ()
     rows: int = 0
+    #: The error of the final fit on rows that it did not see, where that was measured apart from the curves.
+    held_out: float | None = None
 
     @property
     def score(self) -> float:
-        """The score of the last choice."""
+        """The held-out error, or else the score of the last choice."""
+        if self.held_out is not None:
+            return self.held_out
         last = self.curves[-1]
         return last.scores[np.abs(np.subtract(last.values, last.chosen)).argmin()]
 

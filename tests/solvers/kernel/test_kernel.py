@@ -211,7 +211,7 @@ def test_tuned_fits_follow_units_order_and_counts(kernel):
 def test_tuning_scores_are_leave_one_out_errors():
     X, y = curved(25, 2)
     w = np.random.default_rng(1).uniform(0.5, 2, len(y))
-    fit = fit_kernel(X, y, weights=w, standardize=False)
+    fit = fit_kernel(X, y, kernel="rbf", weights=w, standardize=False)
     errors = []
     for i in range(len(y)):
         rest = np.arange(len(y)) != i
@@ -220,7 +220,9 @@ def test_tuning_scores_are_leave_one_out_errors():
             y[i] - dense(X[rest], y[rest], X[[i]], "rbf", fit.bandwidth, strength, w[rest], False)[0][0]
         )
     tuning = fit.tuning
-    assert tuning.score == pytest.approx(np.sqrt(np.average(np.square(errors), weights=w)), rel=1e-5)
+    expected = np.sqrt(np.average(np.square(errors), weights=w))
+    assert tuning.strength_scores.min() == pytest.approx(expected, rel=1e-5)
+    assert tuning.score == pytest.approx(expected * np.exp(2 / len(y)), rel=1e-5)
     assert tuning.bandwidths[tuning.bandwidth_scores.argmin()] == fit.bandwidth
     assert tuning.strengths[tuning.strength_scores.argmin()] == fit.strength
 

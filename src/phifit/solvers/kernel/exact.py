@@ -30,6 +30,8 @@ MAX_STEPS, MAX_RESTARTS = 500, 4
 WORST_GAP = 1e-3
 #: Operations of a matrix product that take as long as one kernel value, and as each input adds to it.
 VALUE_COST, INPUT_COST = 40, 4
+#: A tuned fit aims this far below its tolerance, so as to meet it in nearly every row.
+MARGIN = 4
 BAND_POINTS = 256
 #: With this many inputs or more, and up to this many rows, half of the kernel matrix is kept: 600 MB.
 KEPT_INPUTS, KEPT_ROWS = 24, 12_000
@@ -57,13 +59,16 @@ def solve_exact(problem: KernelProblem, points: Sample) -> KernelEstimate:
         inverse = _low_rank_inverse(problem, factor, root, ridge)
     # A residual ρ moves a radial kernel's prediction, wherever it is made, by at most ‖ρ‖ / (2·√ridge).
     target = TOLERANCE * problem.spread * min(1.0, 2 * sqrt(ridge))
+    if problem.tolerance > TOLERANCE:
+        # The fit is then the exact one to a y that is off by the residual, which is far below its noise.
+        target = problem.tolerance * problem.spread * sqrt(points.size) / MARGIN
     found = _refine(times, inverse, root if problem.intercept else None, root * points.y, target)
     gap = float(np.linalg.norm(found.residual)) / (sqrt(points.size) * problem.spread)
-    if not gap <= WORST_GAP:
+    if not gap <= max(WORST_GAP, problem.tolerance):
         raise problem.too_weak(f"the fit cannot be brought nearer its optimum than {gap:.0e} of y's spread")
     errors = ridge * found.a + found.residual
     squared_norm = float(found.a @ (root * (points.y - found.offset) - errors))
-    solution = Solution(method, found.steps, gap, converged=gap <= TOLERANCE, unique=True)
+    solution = Solution(method, found.steps, gap, converged=gap <= problem.tolerance, unique=True)
     return problem.estimate(
         x, root * found.a, found.offset, unit * float(errors @ errors), squared_norm, solution
     )
@@ -168,15 +173,16 @@ def _worthwhile_factor(
         if size <= DENSE_ROWS and factor.trace > EASY_TRACE * ridge:
             return None
         excess = min(factor.trace, 4 * factor.gain) / ridge
-        if 4 * factor.rank**2 > _expected_steps(excess) * product_cost or excess < TOLERANCE**2:
+        steps = _expected_steps(excess, 1e9 if problem.tolerance == TOLERANCE else 1e2 / problem.tolerance)
+        if 4 * factor.rank**2 > steps * product_cost or excess < problem.tolerance**2:
             break
     return factor
 
 
-def _expected_steps(excess: float) -> float:
-    """Chebyshev's bound for nine digits, at a condition number of 1 + excess."""
+def _expected_steps(excess: float, reduction: float) -> float:
+    """Chebyshev's bound for reducing the error by this factor, at a condition number of 1 + excess."""
     root = sqrt(1 + max(excess, 0.0))
-    return 0.0 if root == 1 else log(1e9) / np.log1p(2 / (root - 1))
+    return 0.0 if root == 1 else log(reduction) / np.log1p(2 / (root - 1))
 
 
 def _low_rank_inverse(problem: KernelProblem, factor: PivotedFactor, root: Floats, ridge: float) -> Operator:

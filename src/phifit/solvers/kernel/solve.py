@@ -1,16 +1,17 @@
-"""Kernel ridge regression: minimise Σ w·(y − b − f(x))² / (2 Σ w) + strength·‖f‖² / 2.
+"""Kernel regression: minimise the mean loss of y − b − f(x), plus strength·‖f‖² / 2.
 
-With ridge = strength·Σ w, the optimum is f = Σ α·k(x, ·) where (K + ridge / w)·α + b = y and Σ α = 0.
-This module picks the method: every row as a centre while that is affordable, else landmarks and sweeps.
+Under least squares, with ridge = strength·Σ w, the optimum is f = Σ α·k(x, ·) where (K + ridge / w)·α + b = y
+and Σ α = 0. This module picks the method: every row as a centre while that is affordable, else landmarks.
 """
 
 from dataclasses import replace
 
+from phifit.bases.kernel import Landmarks
 from phifit.notes import Note
 from phifit.rows.sample import Sample
 from phifit.solvers.kernel.exact import solve_exact
-from phifit.solvers.kernel.landmarks import solve_landmarks
-from phifit.solvers.kernel.problem import TOLERANCE, KernelEstimate, KernelProblem
+from phifit.solvers.kernel.landmarks import fit_landmarks, most_centres, solve_landmarks
+from phifit.solvers.kernel.problem import KernelEstimate, KernelProblem
 
 #: Up to here, a product with the whole kernel matrix takes a fraction of a second.
 EXACT_ROWS = 20_000
@@ -28,13 +29,17 @@ def held_points(problem: KernelProblem) -> Sample:
     return problem.inputs.points(rows.sample(most / rows.totals.size, problem.seed, "kernel sample"))
 
 
-def solve_kernel(problem: KernelProblem, held: Sample) -> KernelEstimate:
-    """The optimum. `held` is from `held_points`."""
+def solve_kernel(problem: KernelProblem, held: Sample, landmarks: Landmarks | None = None) -> KernelEstimate:
+    """The optimum, within the span of `landmarks` if they are given. `held` is from `held_points`."""
+    if landmarks is not None:
+        return fit_landmarks(problem, landmarks)[0]
     complete = held.size == problem.rows.totals.size
+    last = not (complete and problem.loss.quadratic)
     narrow = problem.kernel.is_linear and problem.inputs.shift.size <= held.size
-    if narrow or not complete or held.size > EXACT_ROWS:
+    if narrow or last or held.size > EXACT_ROWS:
         found = solve_landmarks(problem, held)
-        if not complete or found.solution.gap <= TOLERANCE / MARGIN:
+        enough = problem.noise is not None and len(found.coef) < most_centres(problem)
+        if last or enough or found.solution.gap <= problem.tolerance / MARGIN:
             gap, size = found.solution.gap, problem.rows.totals.size
             return _noted(
                 found,

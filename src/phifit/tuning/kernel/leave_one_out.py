@@ -14,10 +14,9 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats
 from phifit.bases.kernel import Kernel
-from phifit.compiled.hashing import stream, uniform
 from phifit.data.source import add
 from phifit.data.threads import map_merge
-from phifit.rows.sample import Sample
+from phifit.inference.kernel.sites import Sites
 from phifit.solvers.kernel.factor import PivotedFactor, over_strips
 from phifit.solvers.kernel.problem import KernelProblem
 from phifit.tuning.record import Curve, Selection
@@ -69,19 +68,18 @@ class _Profile(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Stage:
-    """Distinct rows, the weight that leaving one out removes, and the rank that they may be factored to."""
+    """Sites, and the rank that they may be factored to."""
 
     problem: KernelProblem
-    points: Sample
-    removed: Floats
+    points: Sites
     rank: int
     tune_strength: bool
 
     def curve(self, bandwidth: float) -> _Profile:
         problem, points = self.problem, self.points
         kernel, whole = replace(problem.kernel, bandwidth=bandwidth), problem.rows.totals.total_weight
-        x = np.ascontiguousarray(points.matrix.dense)
-        factor = PivotedFactor(kernel, x, points.total_weight, self.rank, problem.seed, threads=1)
+        x = np.ascontiguousarray(points.x)
+        factor = PivotedFactor(kernel, x, points.weights, self.rank, problem.seed, threads=1)
         trace = factor.trace or 1.0
         ridges = self._ridges(trace) if self.tune_strength else np.array([problem.ridge])
         while factor.grow() and factor.trace > ridges[0] / 10:
@@ -89,37 +87,40 @@ class _Stage:
         # Below the eigenvalues that the factor leaves out, a ridge would be judged on another model.
         floor = min(factor.trace, factor.gain, ridges[-1])
         tried = ridges[ridges >= floor]
-        scores = _leave_one_out(factor.matrix, points, self.removed, tried, problem.intercept)
+        scores = _leave_one_out(factor.matrix, points, tried, problem.intercept)
         truncated = floor > ridges[0] if self.tune_strength else factor.trace > ridges[0] < factor.gain
         return _Profile(bandwidth, tried / whole, scores, truncated, factor.trace / trace)
 
     def _ridges(self, trace: float) -> Floats:
         size = self.points.size
-        rows = size * self.problem.rows.totals.total_weight / self.points.total_weight.sum()
+        rows = size * self.problem.rows.totals.total_weight / self.points.weights.sum()
         ends = np.log([max(LEAST_RIDGE * sqrt(rows), LEAST_STRENGTH * rows), 100.0 * size]) / np.log(
             RIDGE_STEP
         )
         return trace / size * RIDGE_STEP ** np.arange(*np.round(ends))
 
 
-def tune(problem: KernelProblem, held: Sample, tuned: tuple[str, ...]) -> tuple[KernelProblem, Selection]:
-    """The problem with the settings named in `tuned` chosen, and the curves behind the choice."""
-    points, removed = _distinct(held)
-    order = np.argsort(uniform(np.arange(points.size), stream(problem.seed, "kernel tuning")))
+def tune(
+    problem: KernelProblem, points: Sites, tuned: tuple[str, ...], quick: bool
+) -> tuple[KernelProblem, Selection, bool]:
+    """The problem with the settings in `tuned` chosen, their curves, and whether the rank was too low.
+
+    A `quick` search has the first stage alone.
+    """
 
     def stage(size: int, rank: int) -> _Stage:
-        return _Stage(problem, points.take(order[:size]), removed[order[:size]], rank, "strength" in tuned)
+        return _Stage(problem, points.take(np.arange(min(size, points.size))), rank, "strength" in tuned)
 
-    search = _Search(_typical_distance(points.matrix.dense, problem.kernel), problem.threads)
+    search = _Search(_typical_distance(points.x, problem.kernel), problem.threads)
     share = min(int(SHARE_OF_ROWS * problem.rows.totals.size), MOST_ROWS)
     for size, rank in STAGES if points.size > 2 * STAGES[0][1] else STAGES[1:]:
         current = stage(max(size, share), rank)
         curves = search.run(current) if "bandwidth" in tuned else [current.curve(problem.kernel.bandwidth)]
         best = _best(curves)
         narrower = [curve for curve in curves if curve.bandwidth < best.bandwidth][-1:]
-        if not any(curve.strained for curve in [best, *narrower]):
+        if quick or not any(curve.strained for curve in [best, *narrower]):
             break
-    if best.strained and "strength" in tuned:
+    if (strained := best.strained) and "strength" in tuned and not quick:
         # A rough kernel may want a ridge below all that a factor leaves out: ask fewer rows, exactly.
         exact = stage(rank, rank).curve(best.bandwidth)
         best = exact if exact.strength < best.strength else best
@@ -132,7 +133,7 @@ def tune(problem: KernelProblem, held: Sample, tuned: tuple[str, ...]) -> tuple[
     kernel = replace(problem.kernel, bandwidth=best.bandwidth)
     strength = best.strength if "strength" in tuned else problem.strength
     selection = Selection(found, 0, "leave-one-out RMSE", rows=current.points.size)
-    return replace(problem, kernel=kernel, strength=strength), selection
+    return replace(problem, kernel=kernel, strength=strength), selection, strained
 
 
 class _Search:
@@ -184,9 +185,7 @@ def _best(curves: list[_Profile]) -> _Profile:
     return max((c for c in curves if c.score <= least * (1 + TIE)), key=lambda curve: curve.bandwidth)
 
 
-def _leave_one_out(
-    factor: Floats, points: Sample, removed: Floats, ridges: Floats, intercept: bool
-) -> Floats:
+def _leave_one_out(factor: Floats, points: Sites, ridges: Floats, intercept: bool) -> Floats:
     """The weighted RMSE, at each ridge, of predicting each row from the others. Overwrites `factor`."""
     share, root = points.weights / points.weights.sum(), np.sqrt(points.weights)
     y = root * (points.y - intercept * (share @ points.y))
@@ -194,7 +193,7 @@ def _leave_one_out(
     factor *= root
     eigenvalues, vectors = np.linalg.eigh(factor @ factor.T)
     inverses = 1 / (np.maximum(eigenvalues, 0.0) + ridges[:, None])
-    coef, own = inverses * (factor @ y @ vectors), removed / points.weights
+    coef, own = inverses * (factor @ y @ vectors), points.removed / points.weights
 
     def squares(strip: slice) -> Floats:
         turned = vectors.T @ factor[:, strip]
@@ -203,22 +202,6 @@ def _leave_one_out(
         return np.square(residuals / np.maximum(1 - leverages, EPS)).sum(axis=1)
 
     return np.sqrt(over_strips(squares, points.size, threads=1) / points.weights.sum())
-
-
-def _distinct(points: Sample) -> tuple[Sample, Floats]:
-    """Identical rows merged, and the weight of each that is left out when it is predicted.
-
-    A row's copies would predict it perfectly, so they leave with it. Where other rows have the same
-    inputs and another y, equal values are replicates that happen to tie, and only one leaves.
-    """
-    points = points.take(np.lexsort((points.y, *points.matrix.dense[::-1])))
-    new_inputs = np.append(True, (points.phi[1:] != points.phi[:-1]).any(axis=1))
-    starts = np.flatnonzero(new_inputs | np.append(True, points.y[1:] != points.y[:-1]))
-    total_weight, counts = (np.add.reduceat(each, starts) for each in (points.total_weight, points.counts))
-    site = np.cumsum(new_inputs[starts]) - 1
-    replicated = np.bincount(site)[site] > 1
-    removed = np.where(replicated, total_weight / np.maximum(counts, 1.0), total_weight)
-    return points.take(starts)._replace(weights=total_weight, counts=np.ones(starts.size)), removed
 
 
 def _typical_distance(x: Floats, kernel: Kernel) -> float:

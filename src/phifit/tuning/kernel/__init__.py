@@ -1,0 +1,1 @@
+"""Choosing a kernel, its bandwidths and its strength."""
