@@ -75,11 +75,12 @@ def examine(survey: Survey, pattern: Pattern, loss: Loss, *, ordered: bool) -> F
 def _retested(
     uneven: Unevenness, survey: Survey, pattern: Pattern, serial: Serial | None
 ) -> Unevenness | None:
-    """Correlated or lopsided errors make a spread seem surer than it is, the more so once it is fitted."""
+    """Weights from a spread deepen it, above all with correlated or lopsided errors, or many axes."""
     from scipy.special import ndtr, ndtri
 
     inflation = skew_inflation(pattern.errors(survey)[0])
-    if serial or inflation > LOPSIDED:
+    chosen = survey.axes.shape[1] > 2 and uneven.p_value > LEVEL**2
+    if serial or chosen or inflation > LOPSIDED:
         errors = Pattern.fitted(survey, pattern.bends, None).errors(survey)[0]
         errors = _innovations(serial.correlation, 1.0, errors[:, None])[:, 0] if serial else errors
         if (found := find_unevenness(survey, errors - np.median(errors))) is None:
