@@ -33,8 +33,9 @@ def check_options(equation: bool, penalty: object, solver: object, start: object
     if start is None:
         return
     if not isinstance(start, Mapping):
-        fact = f' is {start!r}. Give values by name, as in {{"rate": 0.5}}.'
-        raise OptionError("bad_option", _START, fact, option="start")
+        fact = f" is {start!r}. Give values by name, as in "
+        example = Option("start", "k=0.5", 'start={"k": 0.5}')
+        raise OptionError("bad_option", _START, fact, example, ".", option="start")
     for name, value in start.items():
         if not (isinstance(name, str) and isinstance(value, Real) and isfinite(value)):
             fact = f" has {name!r}: {value!r}. Give a parameter's name and a finite number."

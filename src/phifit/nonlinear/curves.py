@@ -17,8 +17,8 @@ CURVES = {
     "michaelis_menten": "vmax*x/(km + x)",
     "logistic": "top/(1 + exp(-rate*(x - centre)))",
     "logistic4": "bottom + (top - bottom)/(1 + (ec50/x)**hill)",
-    # The last factor of the ratio keeps `ec50` at the dose that gives half of the response.
-    "logistic5": "bottom + (top - bottom)/(1 + (ec50/x)**hill*(2**(1/asymmetry) - 1))**asymmetry",
+    # 1/(1 + u·(2^(1/g) − 1))^g is ½ at u = 1. Spelt so, it keeps its digits as g grows, which it often does.
+    "logistic5": "bottom + (top - bottom)/exp(log1p((ec50/x)**hill*expm1(log(2)/asymmetry))*asymmetry)",
     "gompertz": "top*exp(-exp(-rate*(x - centre)))",
     "gaussian": "height*exp(-0.5*((x - centre)/width)**2)",
     "lorentzian": "height/(1 + ((x - centre)/width)**2)",

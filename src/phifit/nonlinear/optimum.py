@@ -186,9 +186,7 @@ def outcome_notes(goal: Goal, reached: Reached, names: tuple[str, ...]) -> tuple
 def _stalled(goal: Goal, verdict: Verdict, names: tuple[str, ...]) -> tuple[Note, ...]:
     """No step gains, though the slope is not 0: that is a corner of the curve, or the edge of its domain."""
     if edge := [names[j] for j in verdict.edge]:
-        text = (
-            f"The optimum is on the edge of the equation's domain, so {quoted(edge)} has no error."
-        )
+        text = f"The optimum is on the edge of the equation's domain, so {quoted(edge)} has no error."
         return (Note("domain_edge", text, terms=tuple(edge)),)
     if any(node.function in _CORNERED for node in goal.program.tree.walk()):
         return ()

@@ -21,6 +21,7 @@ CASES = {
     "y = logistic4(x)": RISE,
     "y = logistic4(x, ec50=ec50[g], bottom=b[g])": 1 - RISE,
     "y = logistic5(x, asymmetry=0.5) + b*z": RISE + Z,
+    "y = logistic5(x, asymmetry=1e6)": RISE,
     "y = a/(1 + exp((m - log(x))/s))": RISE,
     "y = c - a*exp(-(x - m)**2/w**2)": -2 * np.exp(-((X - 5) ** 2) / 6),
     "y = exponential(x)": -3 * np.exp(X / 9),

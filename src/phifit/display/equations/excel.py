@@ -29,6 +29,8 @@ class Excel(Code):
         "minimum": "MIN(1*({}),1*({}))",
         "bump": "EXP({})",
         "exp": "EXP({})",
+        "expm1": "(TANH(({0})/2)*(EXP({0})+1))",
+        "log1p": "IF(ABS({0})<0.01,2*ATANH(({0})/(2+{0})),LN(1+{0}))",
     }
 
     def __init__(self, types: Mapping[str, ColumnType], matrix: bool) -> None:

@@ -100,7 +100,7 @@ class Python(Code):
         sums = ["(\n" + "".join(f"        {term}\n" for term in self.terms(tree)) + "    )" for tree in trees]
         called = {node.function for tree in trees for node in tree.walk()}
         imports = "import math\n\n" * bool(called & {"erf", "erfc"}) + "import numpy as np\n"
-        lines = ['@np.errstate(divide="ignore", invalid="ignore")'] * ("at_zero" in called)
+        lines = ['@np.errstate(all="ignore")'] * ("at_zero" in called)
         lines.append(f"def predict({'X' if self.matrix else 'data'}):")
         if self.matrix:
             matrix = self._numbers("X", next(iter(self.types.values())))

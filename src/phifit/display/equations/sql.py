@@ -27,8 +27,8 @@ class Sql(Code):
         "mod": "({0} - {1}*FLOOR(({0})/{1}))",
         "log": "LN({})",
         "log2": "(LN({})/LN(2.0))",
-        "log1p": "LN(1.0 + {})",
-        "expm1": "(EXP({}) - 1.0)",
+        "log1p": "CASE WHEN ABS({0}) < 0.01 THEN 2*ATANH(({0})/(2.0 + {0})) ELSE LN(1.0 + {0}) END",
+        "expm1": "CASE WHEN {0} < -40 THEN -1 ELSE TANH(({0})/2.0)*(EXP({0}) + 1) END",
         "at_zero": "CASE WHEN {} = 0 THEN {} ELSE {} END",
         # GREATEST and MAX pass over a NULL, or are not everywhere.
         "maximum": "CASE WHEN {0} >= {1} THEN {0} WHEN {0} < {1} THEN {1} END",
