@@ -175,7 +175,10 @@ def _binds(bend: Bend, survey: Survey, pattern: Pattern, loss: Loss) -> bool:
             bool(products.sum() > 0) and chi2_tail(products.sum() ** 2 / (products @ products), 1) < CONFIRMED
         )
     sums = np.column_stack([np.bincount(cluster, shape * scores) for shape in shapes.T])
-    return chi2_tail(len(sums) - regress(sums, np.ones(len(sums))).rss[-1], sums.shape[1]) < LEVEL / 2
+    return (
+        chi2_tail(len(sums) - regress(sums.astype(float), np.ones(len(sums))).rss[-1], sums.shape[1])
+        < LEVEL / 2
+    )
 
 
 def _is_skewed(errors: Floats) -> bool:
@@ -202,4 +205,4 @@ def _is_sorted_by_y(survey: Survey) -> bool:
 
 def _one_way(steps: Floats) -> bool:
     up, down = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    return max(up, down) >= SORTED * (up + down)
+    return bool(max(up, down) >= SORTED * (up + down))
