@@ -1,5 +1,6 @@
 """Local least squares: the rows laid out for the compiled descent, and the optima that it finds."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -89,6 +90,15 @@ class Descent:
         size = self.program.size
         grams = np.empty((*theta.shape[:2], size + 1, self._side))
         return self._run(groups, theta, trials, tolerance, damping, grams), grams[..., : size + 1]
+
+    @cached_property
+    def variation(self) -> Floats:
+        """Each group's Σ w·(y − ȳ)²."""
+        rows, starts = self.sample, self.edges[:-1]
+        means = np.add.reduceat(rows.weighted(rows.y), starts) / np.add.reduceat(
+            rows.weighted(np.ones(len(rows.y))), starts
+        )
+        return np.add.reduceat(rows.weighted((rows.y - means.repeat(np.diff(self.edges))) ** 2), starts)
 
     def _run(
         self, groups: Ints, theta: Floats, trials: int, tolerance: float, damping: float, grams: Floats | None

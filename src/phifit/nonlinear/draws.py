@@ -1,461 +1,137 @@
-"""Trial values for the parameters, from the place of each in the equation and from the data, in any units.
+"""Trial points: an equation's plan, carried out on random numbers and rows."""
 
-Each rule says what value some piece of the equation should have at a random row, and is solved for a
-parameter:
+from functools import cached_property, lru_cache
+from math import log
+from typing import NamedTuple
 
-- What is added to data is a location. It makes the sum 0 within the data, or, where 0 is singular, outside
-  it.
-- Other terms of a sum are about as large as the terms that are known.
-- The argument of a function changes by about 1 between two rows; that of a wave, as the periodogram suggests.
-- An exponent is about 1.
-- What is left makes the equation pass through y.
+import numpy as np
 
-The rules are applied once, to symbols. That gives arithmetic on random numbers and rows, for the interpreter.
-"""
-
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from math import log, pi
-from typing import Literal, NamedTuple
-
-from phifit.expressions.building import ONE, ZERO, call, number
+from phifit.arrays import Floats, Ints, Mask
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.graph import Graph, Listing, Value
+from phifit.nonlinear.descent import Descent
+from phifit.nonlinear.graph import address
+from phifit.nonlinear.plan import FIRST_RANDOM, GREATEST, LEAST, ROW, Plan, plan_of
 from phifit.nonlinear.program import Program
-
-#: What a column of the listing holds: a uniform number; an input, or y, at a row; a value to keep; a
-#: frequency.
-UNIFORM, ROW, KEPT, FREQUENCY = range(4)
-#: The first two rows hold each input's least and greatest value. Then guided and plain random rows alternate.
-LEAST, GREATEST, FIRST_RANDOM = range(3)
-
-_WAVES = ("sin", "cos", "tan")
-_KINKS = ("maximum", "minimum")
-#: People write equations so that most parameters are positive.
-_POSITIVE_SHARE = 0.7
-
-Point = Callable[[str], Value]
+from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.spectrum import Spectrum
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """How to draw an equation's nonlinear slots, and what makes its loss rugged.
+class Layout(NamedTuple):
+    """A plan as arrays.
 
-    The listing reads the `columns`, each a kind and a number, and for slots the log of the number of rows,
-    then each slot's lower and upper bound. `waves` has the input of the wave behind each frequency. `moves`
-    are the sets of slots that are worth drawing again while the others stay.
+    These are each slot's first place in θ; each column's kind and its row among those of that kind; and, for
+    each place in θ, whether it is linear, whether each move draws it, and its sign in each mirror image.
     """
 
-    listing: Listing
-    columns: tuple[tuple[int, int], ...]
-    uniforms: int
-    rows: int
-    slots: tuple[int, ...]
-    waves: tuple[Node, ...]
-    moves: tuple[tuple[int, ...], ...]
-    peaks: int
-    kinks: int
+    firsts: Ints
+    kinds: Ints
+    rows: Ints
+    linear: Mask
+    moves: Mask
+    signs: Floats
 
 
-class _Anchor(NamedTuple):
-    """A random row with its y, and a point some way from it towards another."""
-
-    at: Point
-    near: Point
-    y: Value
-
-
-class _Aim(NamedTuple):
-    """A value for a piece to have at a point. Unless the sign is exact, it says which the parameter takes."""
-
-    value: Value
-    at: Point
-    sign: Literal["exact", "either", "positive"] = "either"
-
-
-def plan_of(program: Program, bounded: bool) -> Plan:
-    tree = program.pooled.rewritten(_simplified)
-    rules = _Rules(program, tree, bounded)
-    rules.settle()
-    slots = tuple(j for j in range(len(program.slots)) if j not in program.linear)
-    names = {program.slots[j].name: j for j in slots}
-    moves = dict.fromkeys(tuple(sorted(map(names.__getitem__, move))) for move in _moves(tree, {*names}))
-    kinks = {name for node in tree.walk() if node.function in (*_KINKS, "abs") for name in node.parameters()}
-    return Plan(
-        Listing.of([rules.drawn[name] for name in names]),
-        tuple(rules.columns),
-        rules.uniforms,
-        rules.rows,
-        slots,
-        tuple(rules.waves),
-        tuple(moves),
-        len(rules.peaks & {*names}),
-        len(kinks & {*names}),
+@lru_cache(maxsize=256)
+def _layout(program: Program, plan: Plan) -> Layout:
+    width, slot_of = len(program.inputs) + 1, program.slot_of
+    return Layout(
+        np.array([slot.first for slot in program.slots]),
+        np.array([kind for kind, _ in plan.columns]),
+        np.array([k % width * plan.rows + k // width if kind == ROW else k for kind, k in plan.columns]),
+        np.isin(slot_of, program.linear),
+        np.array([np.isin(slot_of, move) for move in plan.moves], bool).reshape(-1, program.size),
+        np.where(slot_of == np.array(plan.slots)[:, None], -1.0, 1.0),
     )
 
 
-def _simplified(node: Node) -> Node:
-    """The same value, with fewer kinds of function."""
-    match node.function:
-        case "I":
-            return node.args[0]
-        case "sqrt":
-            return Node("power", args=(node.args[0], number(0.5)))
-        case "expm1":
-            return Node("sum", "-", (call("exp", *node.args), ONE))
-        case "log1p":
-            return call("log", Node("sum", "+", (ONE, *node.args)))
-        case "log2" | "log10" as name:
-            return Node("product", "/", (call("log", *node.args), number(log(int(name[3:])))))
-    if node.kind == "power" and node.parameters():
-        base, exponent = node.args
-        if exponent.columns() or not (base.columns() or base.parameters()):
-            return call("exp", Node("product", "*", (exponent, call("log", base))))
-    return node
+class Drawer:
+    """Draws for any group of a descent's rows. Periodograms come from the `whole` rows, if given."""
 
+    def __init__(self, descent: Descent, rng: np.random.Generator, whole: Sample | None) -> None:
+        self._program, self._sample, self._edges = program, sample, edges = (
+            descent.program,
+            descent.sample,
+            descent.edges,
+        )
+        self._rng, self._whole, self._spectra = rng, whole, dict[tuple[int, Node], Spectrum]()
+        self.plan = plan_of(program, bool(np.isfinite(descent.bounds).any()))
+        self.layout = _layout(program, self.plan)
+        depth = log(len(sample.y) / (len(edges) - 1))
+        self._scalars = np.array([depth, *descent.bounds.T[self.layout.firsts].flat])
+        values = np.array([*map(sample.columns.get, program.inputs), sample.y], float)
+        ends = (extreme.reduceat(values, edges[:-1], axis=1) for extreme in (np.minimum, np.maximum))
+        self._values = np.concatenate([values, *ends], axis=1)
 
-def _terms(node: Node) -> Iterator[Node]:
-    """What a sum adds, each with its sign."""
-    if node.kind not in ("sum", "minus"):
-        yield node
-        return
-    for sign, arg in zip("+" + node.value if node.kind == "sum" else "-", node.args, strict=True):
-        for term in _terms(arg):
-            yield term if sign == "+" else Node("product", "*", (Node("number", -1.0), term))
+    def draw(self, groups: Ints, kept: Floats, base: Floats | None = None) -> Floats:
+        """`kept`, whose first axis follows `groups`, with draws in the place of its NaNs.
 
+        They are guided by what each point of `base` leaves unfitted. Linear values are 0.
+        """
+        plan, layout, flat = self.plan, self.layout, kept.reshape(-1, kept.shape[-1])
+        total, count = len(flat), len(flat) // len(groups)
+        uniforms = self._rng.random((plan.uniforms + plan.rows, total))
+        rows = self._rows(groups, uniforms[plan.uniforms :].reshape(plan.rows, -1, count), base)
+        frequencies = np.empty((len(plan.waves), len(groups), count))
+        for chain, group in enumerate(groups.tolist() if plan.waves else ()):
+            frequencies[:, chain] = self._frequencies(group, None if base is None else base[chain], count)
+        kinds = uniforms, self._values.take(rows.ravel(), axis=1), flat.T[layout.firsts].copy(), frequencies
+        columns = np.array([*map(address, kinds)])[layout.kinds] + layout.rows * (8 * total)
+        values = np.zeros((len(layout.firsts), total))
+        values[list(plan.slots)] = plan.listing.tabulate_at(columns, total, self._scalars)
+        return np.where(np.isnan(flat), values.T[:, self._program.slot_of], flat).reshape(kept.shape)
 
-def _factors(node: Node, sign: str = "*") -> Iterator[tuple[str, Node]]:
-    """What a product multiplies or divides by."""
-    if node.kind == "minus":
-        yield "*", Node("number", -1.0)
-        yield from _factors(node.args[0], sign)
-    elif node.kind == "product":
-        for each, arg in zip("*" + node.value, node.args, strict=True):
-            yield from _factors(arg, "*" if each == sign else "/")
-    else:
-        yield sign, node
+    def _rows(self, groups: Ints, shares: Floats, base: Floats | None) -> Ints:
+        """Places in the table of values, for uniform `shares`."""
+        starts, stops = self._edges[groups, None], self._edges[groups + 1, None]
+        rows = (starts + shares * (stops - starts)).astype(np.int64)
+        rows[LEAST] = len(self._sample.y) + groups[:, None]
+        rows[GREATEST] = rows[LEAST] + (len(self._edges) - 1)
+        guided, shares = rows[FIRST_RANDOM::2], shares[FIRST_RANDOM::2]
+        if base is not None:
+            for chain, group in enumerate(groups.tolist()):
+                part = self._of_group(group)
+                chances = _chances(part, self._residuals(part, base[chain]), np.array([0, len(part.y)]))
+                guided[:, chain] = starts[chain] + chances[:-1].searchsorted(shares[:, chain])
+        elif self.plan.peaks:
+            guided[:] = self._first_chances.searchsorted(groups[:, None] + shares).clip(starts, stops - 1)
+        return rows
 
-
-def _product(factors: list[tuple[str, Node]]) -> Node:
-    return Node("product", "".join(sign for sign, _ in factors), (ONE, *(node for _, node in factors)))
-
-
-def _sum(terms: list[Node]) -> Node:
-    return Node("sum", "+" * len(terms), (ZERO, *terms))
-
-
-def _moves(node: Node, nonlinear: set[str]) -> Iterator[set[str]]:
-    """The parameters of each term or factor, less those that it shares; and so on within the large ones."""
-    args = list(_terms(node)) if node.kind == "sum" else node.args
-    parts = list(dict.fromkeys(frozenset(arg.parameters()) & nonlinear for arg in args))
-    for part in parts:
-        own = part.difference(*(other for other in parts if other != part)) or part
-        if own and own != nonlinear:
-            yield set(own)
-    for arg in args:
-        if (inside := nonlinear.intersection(arg.parameters())) == nonlinear or len(inside) > 3:
-            yield from _moves(arg, nonlinear)
-
-
-def _feature(node: Node) -> Node:
-    """The first piece that has data and no parameter, without its constant factors."""
-    first = next(each for each in node.walk() if each.columns() and not each.parameters())
-    return _product([(sign, factor) for sign, factor in _factors(first) if factor.columns()])
-
-
-class _Rules:
-    """Gives each parameter, in `drawn`, a value in terms of the listing's columns."""
-
-    def __init__(self, program: Program, tree: Node, bounded: bool) -> None:
-        self.graph, self.tree, self.bounded, self.inputs = Graph(), tree, bounded, program.inputs
-        self.slots = {slot.name: j for j, slot in enumerate(program.slots)}
-        self.linear = {program.slots[j].name for j in program.linear}
-        self.uses = Counter(node.value for node in tree.walk() if node.kind == "parameter")
-        self.drawn: dict[str, Value] = {}
-        self.located: dict[str, _Anchor] = {}
-        self.columns: dict[tuple[int, int], Value] = {}
-        self.waves: list[Node] = []
-        self.peaks: set[str] = set()
-        self.uniforms, self.rows = 0, FIRST_RANDOM
-        #: Whether to apply a rule even to a piece with several unknowns, which another rule might tell apart.
-        self.forced = False
-
-    def settle(self) -> None:
-        for node in self.tree.walk():
-            if node.kind == "power" and self._unknown(node.args[1]):
-                self._aim(node.args[1], _Aim(self._about(1.3, 6), self._row(LEAST)))
-        for self.forced in (False, False, True):
-            for term in _terms(self.tree):
-                self._shape(term, "outer")
-        if self._unknown(self.tree):
-            anchor = self._anchor()
-            self._aim(self.tree, _Aim(anchor.y, anchor.at, "exact"))
-
-    # The rules, from the leaves up.
-
-    def _shape(self, node: Node, place: Literal["outer", "inner", "singular", "even"]) -> None:
-        """Draw what has a natural size where it stands. A `singular` piece must not be 0 within the data."""
-        if not self._unknown(node):
-            return
-        name, within = node.function, "outer" if place == "outer" else "inner"
-        if node.kind in ("product", "minus"):
-            for sign, factor in _factors(node):
-                self._shape(factor, place if sign == "*" or place == "even" else "singular")
-        elif node.kind == "power":
-            exponent = node.args[1]
-            whole = exponent.kind == "number" and exponent.value % 1 == 0
-            self._shape(node.args[0], "singular" if not whole else place if exponent.value % 2 else "even")
-        elif node.kind == "sum" or name in _KINKS:
-            terms = list(_terms(Node("sum", "-", node.args) if name else node))
-            for part in node.args if name else terms:
-                self._shape(part, "outer" if within == "outer" else "inner")
-            if name:
-                terms = [term for term in terms if ZERO not in dict(_factors(term)).values()]
-            self._balance(terms, place)
-        elif name in ("abs", "log"):
-            self._shape(inner := node.args[0], "even" if name == "abs" else "singular")
-            if (
-                name == "log"
-                and place == "even"
-                and inner.columns()
-                and len(unknown := self._unknown(inner)) == 1
-            ):
-                anchor = self._anchor(2)
-                self._aim(inner, _Aim(self.graph.lift(1), anchor.at, "exact"))
-                self._locate(unknown, anchor, place)
-        elif name:
-            for term in _terms(node.args[0]):
-                self._shape(term, "even" if name == "cosh" else "inner")
-            self._vary(node.args[0], name)
-
-    def _balance(self, terms: list[Node], place: str) -> None:
-        """Size the unknown terms of a sum by the known ones."""
-        known = [term for term in terms if not self._unknown(term)]
-        if not known or not self._ready(terms):
-            return
-        for term in sorted(terms, key=lambda term: not term.columns()):
-            if not (unknown := self._unknown(term)):
-                continue
-            anchor = self._anchor_of(_sum(terms))
-            rest = _sum([each for each in terms if not self._unknown(each)])
-            if term.columns() or anchor or not rest.columns():
-                at = anchor.near if anchor else self._anchor().at
-                size = self._value(_sum(known), at) * self._about(1, 5 if anchor else 50)
-                self._aim(term, _Aim(size, at))
-            else:
-                anchor = self._anchor(2)
-                self._aim(term, _Aim(-self._crossing(rest, anchor, place), anchor.at, "exact"))
-                if place != "singular":
-                    self._locate(unknown, anchor, place)
-
-    def _crossing(self, data: Node, anchor: _Anchor, place: str) -> Value:
-        """A value of `data` within its range, or beyond it."""
-        here, near = self._value(data, anchor.at), self._value(data, anchor.near)
-        ends = [self._value(data, self._row(end)) for end in (LEAST, GREATEST)]
-        least, greatest = ends[0].call("minimum", ends[1]), ends[0].call("maximum", ends[1])
-        far = self._about(0.7, 100)
-        below = self._either(0.3, -abs(here) * far, least - abs(here - least) * far)
-        outside = self._either(0.75, below, greatest + abs(greatest - here) * far)
-        inside = here + (near - here) * (self._uniform() - 0.5) * 0.6
-        return self._either(0.1 if place == "singular" else 0.9, inside, outside)
-
-    def _locate(self, names: set[str], anchor: _Anchor, place: str) -> None:
-        self.located |= dict.fromkeys(names, anchor)
-        self.peaks |= {name for name in names if place == "even" or self.uses[name] > 1}
-
-    def _vary(self, argument: Node, function: str) -> None:
-        """Make a function's argument change visibly over the data, and pass near 0."""
-        terms = list(self._expanded(argument))
-        if not (argument.columns() and self._unknown(argument) and self._ready(terms)):
-            return
-        constants = [term for term in terms if not term.columns() and self._unknown(term)]
-        located = self._anchor_of(argument)
-        anchor, waved = located or self._anchor(2 if constants else 4), set[str]()
-        for term in terms:
-            if not (term.columns() and self._unknown(term)):
-                continue
-            change = self._about(1, 4) if located and len(terms) == 1 else self._about(0.8, 25)
-            if function in _WAVES:
-                self.waves.append(feature := _feature(term))
-                turn = self._column(FREQUENCY, len(self.waves) - 1) * self._change(feature, anchor)
-                change = turn if waved.isdisjoint(term.columns()) else self._either(0.3, turn, change)
-                waved.update(term.columns())
-            self._spread(
-                term, change, anchor, "positive" if function in _WAVES and len(waved) == 1 else "either"
-            )
-        for term in constants:
-            if function in _WAVES:
-                self._aim(term, _Aim((self._uniform() - 0.5) * (2 * pi), anchor.at, "exact"))
-            elif function != "exp":
-                # An exponential's constant is a factor, which the piece around it decides.
-                self._aim(argument, _Aim(self._uniform() - 0.5, anchor.at, "exact"))
-
-    def _spread(
-        self, term: Node, change: Value, anchor: _Anchor, sign: Literal["either", "positive"]
-    ) -> None:
-        """Make a term change by about `change` between the anchor's two points."""
-        factors = list(_factors(term))
-        unknown = _product([each for each in factors if self._unknown(each[1])])
-        if unknown.columns():
-            self._aim(term, _Aim(change, anchor.near, sign))
-        else:
-            known = _product([each for each in factors if not self._unknown(each[1])])
-            self._aim(unknown, _Aim(change / self._change(known, anchor), anchor.at, sign))
-
-    # Solving a rule for its parameters, from the top down.
-
-    def _aim(self, node: Node, aim: _Aim) -> None:
-        """Draw every unknown of `node`, so that it has the value aimed at if it can."""
-        if not self._unknown(node):
-            return
-        value, at, sign = aim
-        if node.kind == "parameter":
-            self._draw(node.value, self._signed(aim))
-        elif node.kind in ("product", "minus"):
-            self._aim_product(list(_factors(node)), aim)
-        elif node.kind == "sum":
-            self._aim_sum(list(_terms(node)), aim)
-        elif node.kind == "power":
-            base, exponent = node.args
-            power = self._value(exponent, at)
-            root = abs(value) ** (1 / power)
-            if power.number is not None and power.number % 2 == 1:
-                self._aim(base, _Aim(value.call("if_positive", root, -root), at, sign))
-            else:
-                even = power.number is not None and power.number % 2 == 0
-                self._aim(base, _Aim(root, at, "positive" if even else "exact"))
-        elif node.function == "exp":
-            self._aim(node.args[0], _Aim(abs(value).call("log"), at, "exact"))
-        elif node.function == "log":
-            self._aim(node.args[0], _Aim(self._signed(aim).call("exp"), at, "exact"))
-        elif node.function in (*_KINKS, "abs"):
-            for arg in node.args:
-                self._aim(arg, aim)
-        else:
-            self._aim(node.args[0], _Aim(self._about(0.5, 4), at))
-
-    def _aim_product(self, factors: list[tuple[str, Node]], aim: _Aim) -> None:
-        """One factor makes up the value: at best a linear one, or one whose parameter does nothing else."""
-
-        def fitness(k: int) -> tuple[bool, float, bool]:
-            unknown = self._unknown(node := factors[k][1])
-            uses = min((self.uses[name] for name in unknown), default=float("inf"))
-            return bool(unknown & self.linear), -uses, node.kind == "parameter"
-
-        sign, carrier = factors.pop(max(range(len(factors)), key=fitness))
-        for _, factor in factors:
-            self._guess(factor, aim.at)
-        value = aim.value / self._value(_product(factors), aim.at)
-        self._aim(carrier, aim._replace(value=value if sign == "*" else 1 / value))
-
-    def _aim_sum(self, terms: list[Node], aim: _Aim) -> None:
-        """One term makes up the value, at best a constant. The others are of its size, or change by that."""
-        unknown = [term for term in terms if self._unknown(term)]
-        last = max(unknown, key=lambda term: (not term.columns(), -len(self._unknown(term))))
-        terms.remove(last)
-        for term in terms:
-            if not self._unknown(term):
-                continue
-            size = aim.value * self._about(0.4, 20)
-            if term.columns() and not last.columns():
-                self._spread(term, size, self._anchor(4), "either")
-            else:
-                self._aim(term, _Aim(size, aim.at))
-        self._aim(last, _Aim(self._signed(aim) - self._value(_sum(terms), aim.at), aim.at, "exact"))
-
-    def _guess(self, node: Node, at: Point) -> None:
-        """Draw a piece that nothing sizes: as a pure number, or in the units of y or of an input."""
-        if not self._unknown(node):
-            return
-        size = self.graph.lift(1)
-        if not node.function:
-            anchor = self._anchor()
-            for count, x in enumerate(map(anchor.at, self.inputs), 2):
-                size = self._either(1 / count, self._either(0.5, x, 1 / x), size)
-            outer = any(node == factor for term in _terms(self.tree) for _, factor in _factors(term))
-            size = self._either(0.75 if outer else 0.35, anchor.y, size)
-        self._aim(node, _Aim(size * self._about(1, 10), at))
-
-    def _draw(self, name: str, value: Value) -> None:
-        """A value that is to be kept comes first, since later draws build on it. An infinite one is NaN."""
-        slot = self.slots[name]
-        if self.bounded:
-            lower, upper = (self.graph.leaf("slot", 1 + 2 * slot + end) for end in range(2))
-
-            def allowed(value: Value, otherwise: Value) -> Value:
-                return (value - lower).call("minimum", upper - value).call("if_positive", value, otherwise)
-
-            inward = self._about(0.2, 50)
-            near = allowed(lower + abs(lower) * inward, upper - abs(upper) * inward)
-            anywhere = allowed(lower + (upper - lower) * self._uniform(), near)
-            value = allowed(value, allowed(-value, anywhere))
-        kept = self._column(KEPT, slot)
-        self.drawn[name] = (abs(kept) + 1).call("if_positive", kept, value + (value - value))
-
-    # Pieces of the equation.
-
-    def _unknown(self, node: Node) -> set[str]:
-        return {*node.parameters()} - self.drawn.keys()
-
-    def _ready(self, terms: list[Node]) -> bool:
-        return self.forced or all(len(self._unknown(term)) <= 1 for term in terms)
-
-    def _expanded(self, node: Node) -> Iterator[Node]:
-        """The terms, with known factors multiplied into an unknown sum."""
-        for term in _terms(node):
-            factors = list(_factors(term))
-            unknown = [each for each in factors if self._unknown(each[1])]
-            if len(unknown) == 1 and unknown[0][0] == "*" and unknown[0][1].kind == "sum":
-                factors.remove(unknown[0])
-                yield from (_product([*factors, ("*", part)]) for part in self._expanded(unknown[0][1]))
-            else:
-                yield term
-
-    def _value(self, node: Node, at: Point) -> Value:
-        return self.graph.read(
-            node, lambda leaf: at(leaf.value) if leaf.kind == "column" else self.drawn[leaf.value]
+    @cached_property
+    def _first_chances(self) -> Floats:
+        y, counts = self._sample.y, np.diff(self._edges)
+        return _chances(
+            self._sample, y - (np.add.reduceat(y, self._edges[:-1]) / counts).repeat(counts), self._edges
         )
 
-    def _change(self, node: Node, anchor: _Anchor) -> Value:
-        return self._value(node, anchor.near) - self._value(node, anchor.at)
+    def _frequencies(self, group: int, theta: Floats | None, count: int) -> Floats:
+        waves, mixed, rows = self.plan.waves, self.plan.mixed, self._whole or self._of_group(group)
+        # Of mixed waves, the peak that the present fit has taken may be half of a pair.
+        residuals = rows.weighted(
+            self._residuals(rows, None if mixed and self._rng.random() < 0.5 else theta)
+        )
+        drawn = np.empty((len(waves), count))
+        for wave in dict.fromkeys(waves):
+            if (group, wave) not in self._spectra:
+                x = Program.of(wave).evaluate(np.empty(0), rows.columns, jacobian=False)[0]
+                self._spectra[group, wave] = Spectrum(x)
+            same = [each == wave for each in waves]
+            drawn[same] = self._spectra[group, wave].draw(residuals, (sum(same), count), mixed, self._rng)
+        return drawn
 
-    def _anchor_of(self, node: Node) -> _Anchor | None:
-        return next((self.located[name] for name in node.parameters() if name in self.located), None)
+    def _of_group(self, group: int) -> Sample:
+        return self._sample.take(slice(self._edges[group], self._edges[group + 1]))
 
-    # Random numbers and rows.
+    def _residuals(self, rows: Sample, theta: Floats | None) -> Floats:
+        if theta is not None:
+            residuals = rows.y - self._program.evaluate(theta, rows.columns, rows.codes, jacobian=False)[0]
+            if np.isfinite(residuals).all():
+                return residuals
+        return rows.y - rows.y.mean()
 
-    def _column(self, kind: int, index: int) -> Value:
-        if (kind, index) not in self.columns:
-            self.columns[kind, index] = self.graph.leaf("column", len(self.columns))
-        return self.columns[kind, index]
 
-    def _uniform(self) -> Value:
-        self.uniforms += 1
-        return self._column(UNIFORM, self.uniforms - 1)
-
-    def _either(self, chance: float, this: Value, that: Value) -> Value:
-        return (chance - self._uniform()).call("if_positive", this, that)
-
-    def _about(self, usual: float, factor: float) -> Value:
-        """A positive number near `usual`, and at times up to `factor` from it."""
-        t = self._uniform() * 2 - 1
-        return (t * (t * t + 1) * (log(factor) / 2)).call("exp") * usual
-
-    def _signed(self, aim: _Aim) -> Value:
-        if aim.sign == "either":
-            return self._either(_POSITIVE_SHARE, abs(aim.value), -abs(aim.value))
-        return aim.value if aim.sign == "exact" else abs(aim.value)
-
-    def _row(self, row: int) -> Point:
-        return lambda name: self._column(ROW, row * (len(self.inputs) + 1) + self.inputs.index(name))
-
-    def _anchor(self, rarity: int = 0) -> _Anchor:
-        """The second point is as little as one row's spacing away, more seldom for a higher `rarity`."""
-        at, other = self._row(self.rows), self._row(self.rows + 1)
-        y = self._column(ROW, (self.rows + 1) * (len(self.inputs) + 1) - 1)
-        self.rows += 2
-        if not rarity:
-            return _Anchor(at, other, y)
-        share = (-(self._uniform() ** rarity) * self.graph.leaf("slot", 0)).call("exp")
-        return _Anchor(at, lambda name: at(name) + (other(name) - at(name)) * share, y)
+def _chances(rows: Sample, residuals: Floats, edges: Ints) -> Floats:
+    """Running sums that grow by 1 over each group: a third evenly, the rest by each row's loss."""
+    squares, counts = rows.weighted(residuals**2), edges[1:] - edges[:-1]
+    shares = squares / np.add.reduceat(squares, edges[:-1]).repeat(counts)
+    even = (1 / counts).repeat(counts)
+    return ((2 * np.where(shares >= 0, shares, even) + even) / 3).cumsum()

@@ -23,7 +23,7 @@ class Value:
         self.graph, self.operation, self.args, self.key = graph, operation, args, key
         self.order = len(graph.values)
         self.varies: bool = operation == "column" or any(arg.varies for arg in args)
-        self.slots: frozenset[int] = frozenset([int(key)] * (operation == "slot")).union(
+        self.slots: frozenset[int] = frozenset([int(key)] if operation == "slot" else ()).union(
             *(a.slots for a in args)
         )
 

@@ -29,6 +29,9 @@ class Sample:
             np.ascontiguousarray(each, float) for each in (*map(self.columns.get, inputs), self.y, *weights)
         ]
 
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.weights is None else self.weights * values
+
     def take(self, rows: Ints | slice) -> "Sample":
         columns = {name: column[rows] for name, column in self.columns.items()}
         weights = None if self.weights is None else self.weights[rows]

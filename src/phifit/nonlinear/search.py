@@ -20,7 +20,8 @@ from phifit.nonlinear.descent import (
     Points,
     normal_equations,
 )
-from phifit.nonlinear.explore import Effort, Explorer, plan_of
+from phifit.nonlinear.explore import SAME, Explorer
+from phifit.nonlinear.plan import plan_of
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.sample import Sample, binned, thinned
 
@@ -31,17 +32,13 @@ _FEW_ROWS = 2000
 _BINNED_SIZES, _SAMPLE_SIZES = (1 << 14, 1 << 62), (1 << 10, 1 << 13, 1 << 16)
 #: A term is evident if its sum of squares is this many residual variances.
 _EVIDENT = 400
-#: Optima are kept if their loss is within this factor of the least, and differ if their losses do by this
-#: share.
-_RIVAL, _SAME = 1.5, 1e-6
+#: Optima are kept if their loss is within this factor of the least.
+_RIVAL = 1.5
 _MAX_OPTIMA = 4
 #: Beyond this many rows, a step of 1e-4 standard errors is not worth its sweep.
 _MANY_ROWS, _SETTLED = 200_000, 1e-8
 _LONG_TRIALS = 100
 _GROUPS_AT_ONCE = 1024
-#: A group's first search draws this many points for each nonlinear parameter. It is enough if two descents
-#: agree and leave less than this share of the variance.
-_QUICK_DRAWS, _CLEAR = 8, 0.1
 
 
 class GroupOptima(NamedTuple):
@@ -84,21 +81,11 @@ def _explored(
     program = descent.program
     if len(program.linear) == len(program.slots):
         return np.zeros((1, program.size))
-    explorer = Explorer(descent, rng, whole)
-    effort = Effort.of(explorer.plan)
-    chains = np.zeros(effort.chains, np.int64)
-    ends = [explorer.first_round(chains, effort.draws)]
-    if hints is not None:
-        ends.append(explorer.first_round(ONLY, effort.draws // 2, hints))
-    if not np.isfinite(ends[0].loss[0, 0]):
-        ends.append(explorer.first_round(ONLY, 32 * effort.draws))
-    best = Points(*(np.concatenate([each[:, 0] for each in part]) for part in zip(*ends, strict=True)))
-    if effort.patience:
-        ends += explorer.improved(np.zeros(len(best.loss), np.int64), best, effort)
-    ends.append(explorer.mirrored(ONLY, best.theta[None, best.loss.argmin()], effort.mirror_draws))
-    theta = np.concatenate([end.theta.reshape(-1, program.size) for end in ends])
-    theta = theta[_distinct(np.concatenate([end.loss.ravel() for end in ends]))]
-    return _by_levels(descent, theta, hints, rng) if program.factors and len(theta) else theta
+    explorer = Explorer(descent, hints, rng, whole)
+    explorer.search(ONLY)
+    theta = np.concatenate([end.theta.reshape(-1, program.size) for end in explorer.ends])
+    theta = theta[_distinct(np.concatenate([end.loss.ravel() for end in explorer.ends]))]
+    return _by_levels(descent, theta, rng) if program.factors and len(theta) else theta
 
 
 def _distinct(losses: Floats, within: float = _RIVAL) -> list[int]:
@@ -111,7 +98,7 @@ def _distinct(losses: Floats, within: float = _RIVAL) -> list[int]:
             or (chosen and values[k] > within * values[chosen[0]])
         ):
             break
-        if values[k] > last * (1 + _SAME):
+        if values[k] > last * (1 + SAME):
             chosen.append(k)
             last = values[k]
     return chosen
@@ -168,7 +155,7 @@ def _is_evident(descent: Descent, optimum: Optimum, searched: int) -> bool:
     least = _EVIDENT * optimum.objective / searched
     places = np.flatnonzero(program.roles[program.size :])
     norms = np.sqrt(gram[places, places])
-    if not (optimum.converged and norms.all() and _variation(descent)[0] - optimum.objective > least):
+    if not (optimum.converged and norms.all() and descent.variation[0] - optimum.objective > least):
         return False
     squares = gram[np.ix_(places, places)] / norms / norms[:, None] + 1e-12 * np.eye(len(places))
     gains = (optimum.theta[places] * norms) ** 2 / np.linalg.inv(squares).diagonal()
@@ -197,7 +184,7 @@ def _by_newton(descent: Descent, theta: Floats, tolerance: float, threads: int |
         theta, promised = (theta + step).clip(lower, upper), gain
 
 
-def _by_levels(descent: Descent, theta: Floats, hints: Floats | None, rng: np.random.Generator) -> Floats:
+def _by_levels(descent: Descent, theta: Floats, rng: np.random.Generator) -> Floats:
     """The best of the points, which were drawn for all levels at once, and of a search level by level."""
     program = descent.program
     indexed = {slot.by for j, slot in enumerate(program.slots) if slot.by and j not in program.linear}
@@ -294,41 +281,11 @@ def search_groups(
 
 
 def _search_together(descent: Descent, hints: Floats | None, rng: np.random.Generator) -> GroupOptima:
-    """A simple equation gets a quick search, and the full one only in groups where that leaves doubt."""
     program, groups = descent.program, np.arange(len(descent.edges) - 1)
-    theta, loss = np.zeros((len(groups), program.size)), np.full(len(groups), np.inf)
-
-    def keep(owners: Ints, points: Floats, losses: Floats) -> None:
-        np.minimum.at(loss, owners, losses)
-        least = losses == loss[owners]
-        theta[owners[least]] = points[least]
-
+    theta = np.zeros((len(groups), program.size))
     if len(program.linear) < len(program.slots):
-        explorer, doubtful = Explorer(descent, rng), groups
-        effort = Effort.of(explorer.plan)
-        if not effort.patience:
-            quick = explorer.first_round(groups, _QUICK_DRAWS * len(explorer.plan.slots), finalists=2)
-            keep(groups, quick.theta[:, 0], quick.loss[:, 0])
-            agreed = (quick.loss[:, 1] <= loss * (1 + _SAME)) & (quick.rested[:, 0] > 0)
-            doubtful = groups[~(agreed & (loss < _CLEAR * _variation(descent)))]
-        if hints is not None:
-            hinted = explorer.first_round(groups, 8, hints, finalists=1)
-            keep(groups, hinted.theta[:, 0], hinted.loss[:, 0])
-        for start in range(0, len(doubtful), 64):
-            chains = doubtful[start : start + 64].repeat(effort.chains)
-            best = Points(*(each[:, 0] for each in explorer.first_round(chains, effort.draws)))
-            if effort.patience:
-                explorer.improved(chains, best, effort)
-            keep(chains, best.theta, best.loss)
-        mirrored = explorer.mirrored(groups, theta, effort.mirror_draws)
-        keep(groups, mirrored.theta[:, 0], mirrored.loss[:, 0] * (1 + _SAME))
+        explorer = Explorer(descent, hints, rng)
+        explorer.search_many()
+        theta = explorer.theta
     found, grams = descent.finish(groups, theta[:, None])
     return GroupOptima(found.theta[:, 0], found.loss[:, 0], found.rested[:, 0] > 0, grams[:, 0])
-
-
-def _variation(descent: Descent) -> Floats:
-    """Each group's Σ w·(y − ȳ)²."""
-    y, starts = descent.sample.y, descent.edges[:-1]
-    weights = np.ones(len(y)) if descent.sample.weights is None else descent.sample.weights
-    means = np.add.reduceat(weights * y, starts) / np.add.reduceat(weights, starts)
-    return np.add.reduceat(weights * (y - means.repeat(np.diff(descent.edges))) ** 2, starts)

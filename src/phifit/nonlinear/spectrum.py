@@ -8,9 +8,10 @@ from phifit.arrays import Floats
 _OVERSAMPLING, _KEPT = 4, 48
 _MAX_GRID = 1 << 20
 #: The share of frequencies that are drawn without regard to the periodogram.
-_BLIND = 0.25
+_BLIND = 0.2
 #: The square of a wave, or a harmonic, shows at a multiple of the frequency that the equation holds.
 _DIVISORS = np.array([1, 1, 1, 1, 1, 1, 1, 2, 2, 3])
+_MIXTURES = np.array([[1, 0], [0.5, 0.5], [0.5, -0.5], [1, -1]])
 
 
 class Spectrum:
@@ -33,14 +34,24 @@ class Spectrum:
         self._highest = np.pi / (self._step if even else 2 * self._step)
         self._lowest = 0.5 / span
 
-    def draw(self, residuals: Floats, count: int, rng: np.random.Generator) -> Floats:
-        """Angular frequencies, mostly where the weighted `residuals` have power."""
+    def draw(
+        self, residuals: Floats, shape: tuple[int, int], mixed: bool, rng: np.random.Generator
+    ) -> Floats:
+        """Angular frequencies for each of some waves, mostly where the weighted `residuals` have power.
+
+        Waves that are `mixed`, as in a product, show at the sums and differences of their frequencies.
+        """
         unit = 2 * np.pi / (self._size * self._step)
         series = np.bincount(self._places, residuals[self._finite], 1)
-        power = np.abs(np.fft.rfft(series, self._size)[1 : max(int(self._highest / unit), 2)])
-        strongest = np.argpartition(-power, min(_KEPT, len(power)) - 1)[:_KEPT]
-        shares = ((power[strongest] / power.max()) ** 3).cumsum()
-        pick, within, kind = rng.random((3, count))
-        peaks = strongest[shares.searchsorted(pick * shares[-1]).clip(max=len(shares) - 1)] + 0.5 + within
+        sizes = np.abs(np.fft.rfft(series, self._size)[1 : max(int(self._highest / unit), 2)])
+        strongest = np.argpartition(-sizes, min(_KEPT, len(sizes)) - 1)[:_KEPT]
+        shares = ((sizes[strongest] / sizes.max()) ** (2 if mixed else 3)).cumsum()
+        pick, within = rng.random((2, 2 if mixed else shape[0], shape[1]))
+        peaks = unit * (strongest[shares[:-1].searchsorted(pick * shares[-1])] + 0.5 + within)
+        if mixed:
+            drawn = np.abs((_MIXTURES[rng.integers(len(_MIXTURES), size=shape)] * peaks.T).sum(axis=-1))
+        else:
+            drawn = peaks / _DIVISORS[rng.integers(len(_DIVISORS), size=shape)]
+        pick, kind = rng.random((2, *shape))
         blind = self._lowest * (self._highest / self._lowest) ** pick
-        return np.where(kind < _BLIND, blind, unit * peaks / rng.choice(_DIVISORS, count))
+        return np.where(kind < _BLIND * (1 + mixed), blind, drawn)
