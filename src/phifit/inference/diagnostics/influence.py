@@ -57,11 +57,13 @@ def screen(estimate: Estimate, n: float, response: int, block: Block) -> Screen:
     assert factor is not None
     df, rank = n - factor.rank, factor.rank
     errors = weighted_residuals(block, block.residuals(factor.coef[response], response))
-    errors /= np.sqrt(factor.rss[response] / df)
     leverage, least = leverages(block, factor.whiten), limit(n, df - 1, SUSPECT) ** 2
-    at = np.flatnonzero(np.square(errors) > least * df / (df - 1 + least) * (1 - leverage))
-    at = at[leverage[at] < 1]
-    measures = influence(errors[at], leverage[at], rank, df)
+    variance = factor.rss[response] / df
+    bound = variance * least * df / (df - 1 + least)
+    # Only the few rows that pass the bound at the block's greatest leverage need their own.
+    at = np.flatnonzero(np.abs(errors) > np.sqrt(bound * (1 - leverage.max(initial=0.0))))
+    at = at[(np.square(errors[at]) > bound * (1 - leverage[at])) & (leverage[at] < 1)]
+    measures = influence(errors[at] / np.sqrt(variance), leverage[at], rank, df)
     distances = measures["cooks_distance"]
     pulling = (distances > INFLUENTIAL) & (np.abs(measures["studentized"]) > limit(n, df - 1, FALSE_ALARMS))
     return Screen(at.size, Named.of(block, at[pulling], distances[pulling]))

@@ -122,8 +122,9 @@ def _distinct_axes(survey: Survey) -> list[int]:
 def _most_bent(axes: Floats, base: Floats, values: Floats, whitener: Whitener) -> int:
     """The axis whose square and cube explain most."""
     u, frame = standardised(axes), base @ regress(base, values).whiten
-    squares, cubes = (one - frame @ (frame.T @ one) for one in map(whitener, (u * u, u * u * u)))
-    floor = 1e-10 * np.square(whitener(u * u)).sum(axis=0) + np.finfo(float).tiny
+    powers = whitener(u * u), whitener(u * u * u)
+    squares, cubes = (one - frame @ (frame.T @ one) for one in powers)
+    floor = 1e-10 * np.square(powers[0]).sum(axis=0) + np.finfo(float).tiny
     squares /= np.sqrt(np.square(squares).sum(axis=0) + floor)
     cubes -= squares * (squares * cubes).sum(axis=0)
     cubes /= np.sqrt(np.square(cubes).sum(axis=0) + floor)
