@@ -195,3 +195,10 @@ def test_an_equation_is_checked_like_a_formula():
     assert (said(right), said(wrong), flagged(wrong)) == (set(), {"wrong_shape"}, [])
     assert right.stats()["r2"] == pytest.approx(1 - right.objective / (X.size * data["y"].var()))
     np.testing.assert_allclose(right.rows()["fitted"], right.predict(data))
+
+
+def test_groups_of_unequal_spread():
+    group = np.arange(X.size) % 5
+    y = group + np.array([1, 1, 5, 1, 1])[group] * noise()
+    fit = phifit.fit("y ~ C(g)", {"g": group, "y": y})
+    assert (said(fit), flagged(fit)) == ({"unequal_spread"}, [])

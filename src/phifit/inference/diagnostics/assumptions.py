@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Mask
-from phifit.inference.diagnostics.pattern import Pattern
+from phifit.inference.diagnostics.pattern import HIGH_LEVERAGE, Pattern
 from phifit.inference.diagnostics.regression import ranks, regress, standardised
 from phifit.inference.diagnostics.shape import Bend, Curve, find_bend
 from phifit.inference.diagnostics.spread import Unevenness, find_unevenness, skew_inflation
@@ -79,9 +79,11 @@ def _retested(
     from scipy.special import ndtr, ndtri
 
     inflation = skew_inflation(pattern.errors(survey)[0])
-    chosen = survey.axes.shape[1] > 2 and uneven.p_value > LEVEL**2
+    chosen = uneven.axis is None or (survey.axes.shape[1] > 2 and uneven.p_value > LEVEL**2)
     if serial or chosen or inflation > LOPSIDED:
-        errors = Pattern.fitted(survey, pattern.bends, None).errors(survey)[0]
+        errors, leverages = Pattern.fitted(survey, pattern.bends, None).errors(survey)
+        known = leverages < HIGH_LEVERAGE
+        survey, errors = survey.take(known), errors[known] / np.sqrt(1 - leverages[known])
         errors = _innovations(serial.correlation, 1.0, errors[:, None])[:, 0] if serial else errors
         if (found := find_unevenness(survey, errors - np.median(errors))) is None:
             return None

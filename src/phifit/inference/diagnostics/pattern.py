@@ -45,7 +45,7 @@ SURE_BEND, SURE_SPREAD = 1e-3, 0.03
 #: The same gap for the log of the spread, which standards that each double the last cross in a few steps.
 SPREAD_GAP = 0.5
 #: The residual of a row of higher leverage says nothing of its spread.
-_HIGH_LEVERAGE = 0.99
+HIGH_LEVERAGE = 0.99
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,7 +211,7 @@ def _in_turn(survey: Survey, whole: Survey, pattern: Pattern) -> Pattern:
     turns = TURNS - (survey.size > MANY_ROWS)
     for turn in range(turns + 1):
         errors, leverages = pattern.errors(survey)
-        known = leverages < _HIGH_LEVERAGE
+        known = leverages < HIGH_LEVERAGE
         errors = (errors * survey.roots / pattern.roots(survey))[known] / np.sqrt(1 - leverages[known])
         rest = survey.take(known)
         uneven = find_unevenness(rest, errors) if pattern.variance > pattern.floor else None

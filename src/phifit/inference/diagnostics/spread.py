@@ -98,7 +98,8 @@ def find_unevenness(survey: Survey, errors: Floats) -> Unevenness | None:
         found.append(Unevenness(p_value, units[axis], axis, abs(r), int(np.sign(r)) * (share == TREND)))
     fit = regress(np.column_stack([np.ones(n), survey.phi]), scores)
     if (added := fit.used[-1] - 1) > 1.5 and (df := n - fit.used[-1]) > added:
-        f = max(n / max(fit.rss[-1], 1e-15) - 1, 0.0) * df / added
+        # Rows that share columns have correlated residuals, which raises F by about n / df.
+        f = max(n / max(fit.rss[-1], 1e-15) - 1, 0.0) * df / added * df / n
         strength = float(np.sqrt(max(f - 1, 0.0) * added / (f * added + df)))
         direction = np.r_[np.zeros(count), fit.coef[1:]]
         # An axis says more to the reader, so a combination must do much better to be named instead.
