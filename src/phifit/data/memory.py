@@ -87,7 +87,7 @@ class MemorySource(Source):
         notes: tuple[Note, ...] = (),
         size: int = 0,
     ) -> None:
-        self._columns, self._threads, self._notes, self.pandas = columns, threads, notes, pandas
+        self._columns, self.threads, self._notes, self.pandas = columns, threads, notes, pandas
         self._whole = Chunk(size, {}, positions, file_lines)
         self.types = {name: column.type for name, column in columns.items()}
         self._width = sum([column.width for column in columns.values()])
@@ -106,7 +106,7 @@ class MemorySource(Source):
         if len(bounds) == 2:
             return function(self._chunk(0, self.size))
         cuts = list(pairwise(bounds))
-        return map_merge(lambda cut: function(self._chunk(*cut)), cuts, merge, self._threads, len(cuts))
+        return map_merge(lambda cut: function(self._chunk(*cut)), cuts, merge, self.threads, len(cuts))
 
     def preview(self) -> Chunk:
         if self.size <= PREVIEW_ROWS:

@@ -170,6 +170,8 @@ class Source(ABC):
     index: "pd.Index | None" = None
     #: Where the rows may come in another order each time that the caller reads them, what then raises.
     check_order: Callable[[], None] | None = None
+    #: How many threads of this process may work on its rows; None for all cores.
+    threads: int | None = 1
     #: Sweeps made so far.
     sweeps: int = 0
 

@@ -49,7 +49,13 @@ def held_goal(problem: Problem, design: EquationDesign, region: Region, hints: F
         {name: _joined([one[name] for one in codes]) for name in codes[0]},
     )
     return Goal(
-        design.program, sample, None if counts[0] is None else _joined(counts), region, hints, problem.seed
+        design.program,
+        sample,
+        None if counts[0] is None else _joined(counts),
+        region,
+        hints,
+        problem.seed,
+        rows.source.threads,
     )
 
 

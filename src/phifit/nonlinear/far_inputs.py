@@ -53,7 +53,7 @@ def shifted(goal: Goal, origins: dict[str, float]) -> Goal:
     box = box if region.is_free else box._replace(lower=lower, upper=upper)
     columns = {name: x - origins[name] if name in origins else x for name, x in sample.columns.items()}
     hints = None if goal.hints is None else np.where(moving, np.nan, goal.hints)
-    return Goal(program, replace(sample, columns=columns), goal.counts, box, hints, goal.seed)
+    return Goal(program, replace(sample, columns=columns), goal.counts, box, hints, goal.seed, goal.threads)
 
 
 def moved_back(goal: Goal, near: Goal, origins: dict[str, float], theta: Floats) -> Floats | None:

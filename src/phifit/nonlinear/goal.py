@@ -102,6 +102,7 @@ class Goal:
     region: Region
     hints: Floats | None = None
     seed: int = 0
+    threads: int | None = 1
 
     @property
     def size(self) -> int:
@@ -160,7 +161,7 @@ class Goal:
         return replace(self, sample=replace(self.sample, weights=self.total_weight * factors))
 
     def within(self, region: Region) -> "Goal":
-        return Goal(self.program, self.sample, self.counts, region, self.hints, self.seed)
+        return Goal(self.program, self.sample, self.counts, region, self.hints, self.seed, self.threads)
 
 
 @lru_cache(maxsize=256)

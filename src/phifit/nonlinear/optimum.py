@@ -12,9 +12,9 @@ import scipy
 from phifit.arrays import EPS, Floats
 from phifit.errors import SolverError, quoted
 from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.squares import in_form, settled, squares_optima
+from phifit.nonlinear.squares import RESTARTS, in_form, pinned, settled, squares_optima
 from phifit.nonlinear.trust_region import Stop, least_squares, minimise, total
-from phifit.nonlinear.verdict import ROUNDING, Verdict, judged, runs_off, undetermined_note
+from phifit.nonlinear.verdict import ROUNDING, Verdict, is_cornered, judged, runs_off, undetermined_note
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Loss
@@ -29,7 +29,6 @@ _EQUAL = 1e-9
 _UNRESOLVED = 1e-7
 #: Residuals within this share of y are the rounding of the data itself.
 _EXACT = 8 * EPS
-_CORNERED = "abs", "maximum", "minimum", "sign"
 
 
 class Reached(NamedTuple):
@@ -123,6 +122,18 @@ def _of_descent(goal: Goal, loss: Loss, start: Floats) -> Reached:
         raise SolverError(
             "not_optimal", "The equation has no finite slope near its best curve. Bound its parameters."
         )
+    for _ in range(RESTARTS * is_cornered(goal.program)):
+        if found.is_stationary or not (
+            stops := list(
+                filter(None, (minimise(one, loss, found.theta) for one in pinned(goal, found.theta)))
+            )
+        ):
+            break
+        thetas, scale = [found.theta, *(one.theta for one in stops)], found.estimate.scale
+        values = np.array([total(goal, loss, goal.residuals(theta), scale) for theta in thetas])
+        if not values.min() < values[0] * (1 - _EQUAL / 1000):
+            break
+        found = minimise(goal, loss, thetas[values.argmin()]) or found
     theta, own = in_form(goal, found.theta), found.estimate
     solution = Solution(f"search, then trust region with {own.solution.method}", found.steps, found.gap)
     verdict = judged(goal, theta, stationary=found.is_stationary)._replace(gap=found.gap)
@@ -162,7 +173,7 @@ def _of_scale(goal: Goal, loss: Loss, start: Floats, scale: float) -> Reached:
             1.0 * (sizes <= reach),
             Plane(step, None, off, reach).estimate(goal.n, off, solution, None),
         )
-    theta, verdict = settled(goal.reweighted(weights).take(np.flatnonzero(weights)), found.theta)
+    theta, verdict = settled(goal.reweighted(weights), found.theta)
     estimate = replace(estimate, df=verdict.rank)
     return Reached(theta, verdict._replace(gram=None), estimate, resistant=start if scale else None)
 
@@ -188,7 +199,7 @@ def _stalled(goal: Goal, verdict: Verdict, names: tuple[str, ...]) -> tuple[Note
     if edge := [names[j] for j in verdict.edge]:
         text = f"The optimum is on the edge of the equation's domain, so {quoted(edge)} has no error."
         return (Note("domain_edge", text, terms=tuple(edge)),)
-    if any(node.function in _CORNERED for node in goal.program.tree.walk()):
+    if is_cornered(goal.program):
         return ()
     raise SolverError(
         "not_optimal",

@@ -1,7 +1,7 @@
 """The least-squares optima of an equation under any linear constraints, and the last steps to the best."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from phifit.nonlinear.trust_region import least_squares
 from phifit.nonlinear.verdict import ROUNDING, STATIONARY, Verdict, judged
 
 #: Fresh descents from a point that is not stationary.
-_RESTARTS = 6
+RESTARTS = 6
 #: Parameters that are tried as the corner that stalls a descent.
 _CORNERS = 12
 #: Two forms are one if their residuals agree to this share, on about so many rows.
@@ -55,13 +55,16 @@ def in_form(goal: Goal, theta: Floats) -> Floats:
 
 def settled(goal: Goal, theta: Floats, gram: Floats | None = None) -> tuple[Floats, Verdict]:
     """The canonical optimum near θ, with its verdict. `gram` is that at θ, if it is known."""
-    for _ in range(_RESTARTS):
+    for _ in range(RESTARTS):
         form = in_form(goal, theta)
         verdict = judged(goal, form, gram if form is theta else None)
         if verdict.stationary or verdict.undetermined.any():
             break
         before = float(goal.total_weight @ np.square(goal.residuals(form)))
-        best = min(_onward(goal, form), key=lambda found: found.objective)
+        best = min(
+            (least_squares(one, form) for one in (goal, *pinned(goal, form))),
+            key=lambda found: found.objective,
+        )
         if not best.objective < before * (1 - STATIONARY / 1000):
             break
         theta, gram = best.theta, None
@@ -70,11 +73,10 @@ def settled(goal: Goal, theta: Floats, gram: Floats | None = None) -> tuple[Floa
     return form, verdict
 
 
-def _onward(goal: Goal, theta: Floats) -> Iterator[Optimum]:
-    """A fresh descent; and one with each parameter held, since a corner in one stalls the others."""
-    yield least_squares(goal, theta)
+def pinned(goal: Goal, theta: Floats) -> Iterator[Goal]:
+    """The goal with each nonlinear parameter held in turn, since a corner in one stalls the others."""
     for j in np.flatnonzero(~linear_mask(goal.program))[:_CORNERS].tolist():
-        yield least_squares(goal.within(goal.region.fixing(j, theta[j])), theta)
+        yield goal.within(goal.region.fixing(j, theta[j]))
 
 
 def _noise(goal: Goal) -> float:
@@ -88,7 +90,8 @@ def _ranked(optima: list[Optimum]) -> list[Optimum]:
 def _searched(goal: Goal) -> list[Optimum]:
     """The search knows bounds only, so other constraints are substituted, or met by the descents after it."""
     program, region = goal.program, goal.region
-    found = search(program, goal.sample, region.lower, region.upper, goal.hints, goal.seed)
+    bounds, form = (region.lower, region.upper), partial(in_form, goal)
+    found = search(program, goal.sample, *bounds, goal.hints, goal.seed, goal.threads, form)
     if not region.limits.size or (found and region.holds(found[0].theta)):
         return found[:1] + [one for one in found[1:] if not region.limits.size or region.holds(one.theta)]
     starts = [start for one in found for start in (one.theta, *images(program, one.theta))]

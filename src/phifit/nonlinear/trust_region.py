@@ -23,11 +23,13 @@ from phifit.objective.problem import Loss, Problem
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Sample as LinearRows
 
-MAX_STEPS = 100
+MAX_STEPS = 60
 #: A gain below this share of the loss is rounding, and a box below this share of the residuals is a point.
 _RESOLVED, _LEAST_RADIUS = 1e-14, 1e-10
 #: Between vertices the steps end with the parameters good to √eps, and so leave a gain of that order.
 _STATIONARY = 1e-5
+#: A step that gains less than this share of the loss leaves the scale as it is.
+_NEAR = 1e-3
 #: Directions of the unit-norm Jacobian that are weaker than this are rounding.
 _WEAKEST = 1e-10
 
@@ -96,23 +98,24 @@ def minimise(goal: Goal, loss: Loss, start: Floats, tolerance: float = _RESOLVED
         return None
     radius, found = np.inf, None
     for steps in range(1, MAX_STEPS + 1):
-        if (tangent := _Tangent.at(goal, loss, theta)) is None:
+        if (ahead := _Tangent.at(goal, loss, theta)) is None:
             break
+        tangent = ahead
         estimate = tangent.solve(np.inf)
         now = total(goal, loss, tangent.residuals, estimate.scale)
         gap = tangent.gain(estimate) / now if now > tangent.rounding(estimate) else 0.0
-        found = Stop(theta, tangent.in_place(estimate), steps, 1.0 if tangent.frozen.any() else gap)
+        found = Stop(theta, estimate, steps, 1.0 if tangent.frozen.any() else gap)
         # A smooth loss stops resolving steps at √eps, so the last whole step is taken on trust.
         if gap <= tolerance:
             last = tangent.moved(estimate)
             near = total(goal, loss, goal.residuals(last), estimate.scale) <= now * (1 + _RESOLVED)
-            return found._replace(theta=last) if near else found
+            return found._replace(theta=last if near else theta, estimate=tangent.in_place(estimate))
         if np.abs(estimate.coef).max() > radius:
             estimate = tangent.solve(radius)
         while True:
             before, promised = total(goal, loss, tangent.residuals, estimate.scale), tangent.gain(estimate)
             length = float(np.abs(estimate.coef).max())
-            if promised <= tolerance * before or length <= _LEAST_RADIUS * tangent.unit:
+            if promised <= tolerance * before or length <= _LEAST_RADIUS * tangent.unit or steps == MAX_STEPS:
                 return found._replace(estimate=tangent.in_place(estimate))
             trial, after = tangent.reached(estimate, before - 0.75 * promised)
             if after < before:
@@ -123,7 +126,7 @@ def minimise(goal: Goal, loss: Loss, start: Floats, tolerance: float = _RESOLVED
             trial,
             max(radius, 2 * length) if share > 0.75 else length / (1 if share > 0.25 else 3),
         )
-    return found
+    return found and found._replace(estimate=tangent.in_place(found.estimate))
 
 
 def _feasible(goal: Goal, start: Floats) -> Floats | None:
@@ -209,7 +212,7 @@ class _Tangent(NamedTuple):
                 raise
         # A box of a few roundings defeats a solver's own check. By convexity, part of a step gains too.
         whole = self.solve(np.inf)
-        return replace(whole, coef=whole.coef * min(1.0, radius / np.abs(whole.coef).max()))
+        return replace(self.in_place(whole), coef=whole.coef * min(1.0, radius / np.abs(whole.coef).max()))
 
     def gain(self, estimate: Estimate) -> float:
         before, after = (self._total(one, estimate) for one in (self.residuals, self._left(estimate)))
@@ -221,9 +224,16 @@ class _Tangent(NamedTuple):
 
     def in_place(self, estimate: Estimate) -> Estimate:
         """With the objective of θ, and not of the step."""
-        after = self._total(self._left(estimate), estimate)
-        share = self._total(self.residuals, estimate) / after if 0 < after < np.inf else 1.0
-        return replace(estimate, objective=estimate.objective * share)
+        before, after = (self._total(one, estimate) for one in (self.residuals, self._left(estimate)))
+        if before <= (1 + _NEAR) * after:
+            return replace(
+                estimate, objective=estimate.objective * (before / after if 0 < after < np.inf else 1.0)
+            )
+        # The scale of a step that is never taken is not the curve's, so the loss gets no column to fit.
+        still = LinearRows.of(
+            np.zeros((self.goal.size, 1)), self.residuals, self.goal.row_weights, self.goal.row_counts
+        )
+        return self.loss.solve(Problem(Rows.of(still), self.loss))
 
     def moved(self, estimate: Estimate) -> Floats:
         """θ after a step, and on any bound that only the step's rounding keeps it off."""

@@ -27,6 +27,8 @@ CLEAR, SINGULAR = 1e8, 1e20
 ROUNDING = 64 * EPS
 #: Away from an optimum, a parameter is open if its error is this many times its size.
 _OPEN = 20.0
+#: Where rounding stops the way to a limit, an error of this share is enough.
+_LOOSE = 0.01
 #: A linear one must also share its column with others, since it may just be near 0.
 _SHARED = 1e3
 #: Terms this many times the size of their sum are on their way to infinity.
@@ -85,7 +87,7 @@ def judged(goal: Goal, theta: Floats, gram: Floats | None = None, stationary: bo
     """The verdict on least squares at θ. Another loss says itself whether θ is `stationary`."""
     region, size = goal.region, theta.size
     if stationary is None or goal.size * size > DENSE_CELLS:
-        gram = normal_equations(goal.program, goal.sample, theta) if gram is None else gram
+        gram = normal_equations(goal.program, goal.sample, theta, goal.threads) if gram is None else gram
     if stationary is None and not (region.limits.size and region.binding(theta).any()):
         assert gram is not None
         held = None if region.is_free else region.held(theta)
@@ -139,7 +141,23 @@ def _examined(goal: Goal, theta: Floats, gram: Floats | None, stationary: bool |
             return verdict._replace(
                 undetermined=np.zeros(size, bool), stationary=False, edge=tuple(edge.nonzero()[0].tolist())
             )
+    if not (stationary or undetermined.any()) and _is_rounded(goal, theta):
+        undetermined = errors >= min(_LOOSE / spread, errors.max())
     return verdict._replace(undetermined=undetermined)
+
+
+def _is_rounded(goal: Goal, theta: Floats) -> bool:
+    """Whether the equation's arithmetic has lost its digits, as (1 + x/n)**n does for a large n."""
+    step = _FAINT**2 * theta * np.cos(np.arange(theta.size))
+    linear = goal.linearised(theta)[0] @ step
+    moved = goal.values(theta + step) - goal.values(theta - step)
+    return bool(np.abs(moved / 2 - linear).max() > _FAINT * np.abs(linear).max()) and not is_cornered(
+        goal.program
+    )
+
+
+def is_cornered(program: Program) -> bool:
+    return any(node.function in ("abs", "maximum", "minimum", "sign") for node in program.tree.walk())
 
 
 def _at_edge(goal: Goal, theta: Floats, among: Mask) -> Mask:

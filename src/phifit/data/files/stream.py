@@ -78,7 +78,7 @@ class StreamSource(Source):
     """A scan that is never in memory as a whole. If it spills, only the first sweep reads the file."""
 
     def __init__(self, scan: Scan, extra: Mapping[str, Column], threads: int | None) -> None:
-        self._scan, self._extra, self._threads = scan, extra, threads
+        self._scan, self._extra, self.threads = scan, extra, threads
         self.types = {**scan.types, **{name: column.type for name, column in extra.items()}}
         self.size = scan.size
         self._read_notes = ReadNotes()
@@ -90,7 +90,7 @@ class StreamSource(Source):
         if self._spilt is not None:
             self._scan.check()
             return map_merge(
-                lambda spilt: apply(spilt.load()), self._spilt, merge, self._threads, len(self._spilt)
+                lambda spilt: apply(spilt.load()), self._spilt, merge, self.threads, len(self._spilt)
             )
         if not self._scan.spill:
             return self._read(apply, merge)
@@ -124,7 +124,7 @@ class StreamSource(Source):
     def _read(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         read_notes = ReadNotes()
         with closing(self._chunks(read_notes)) as chunks:
-            result = map_merge(function, chunks, merge, self._threads, self._scan.part_count)
+            result = map_merge(function, chunks, merge, self.threads, self._scan.part_count)
         self._read_notes, self.types = read_notes, {**self.types, **self._scan.types}
         return result
 
