@@ -1,6 +1,6 @@
 """How equations fare under other losses, under outliers and on flat data.
 
-    python benchmarks/outcome_study.py losses outliers flat coverage
+python benchmarks/outcome_study.py losses outliers flat coverage
 """
 
 import sys
@@ -15,7 +15,11 @@ import phifit
 
 #: An equation, its function, true parameters, a box that holds every sensible optimum, and the inputs.
 FAMILIES = {
-    "a*exp(-b*x) + c": (lambda x, a, b, c: a * np.exp(-b * x) + c, [3, 0.6, 1], [(-20, 20), (-1, 8), (-20, 20)]),
+    "a*exp(-b*x) + c": (
+        lambda x, a, b, c: a * np.exp(-b * x) + c,
+        [3, 0.6, 1],
+        [(-20, 20), (-1, 8), (-20, 20)],
+    ),
     "a + (b - a)/(1 + (c/x)**d)": (
         lambda x, a, b, c, d: a + (b - a) / (1 + (c / x) ** d),
         [0.5, 4, 3, 2],
@@ -41,7 +45,9 @@ LOSSES = {
     "l1.3": lambda r, scale: (np.abs(r) ** 1.3).sum(axis=0),
     "l4": lambda r, scale: (r**4).sum(axis=0),
     "e0.9": lambda r, scale: (r * r * np.abs(0.9 - (r < 0))).sum(axis=0),
-    "huber": lambda r, scale: np.where(np.abs(r) < 1.345 * scale, r * r / 2, 1.345 * scale * (np.abs(r) - 0.6725 * scale)).sum(axis=0),
+    "huber": lambda r, scale: np.where(
+        np.abs(r) < 1.345 * scale, r * r / 2, 1.345 * scale * (np.abs(r) - 0.6725 * scale)
+    ).sum(axis=0),
 }
 
 
@@ -65,8 +71,23 @@ def losses(repeats: int = 4) -> None:
             def total(theta, x=x, y=y, curve=curve, loss=loss, scale=fit.scale):
                 return loss(y[:, None] - curve(x[:, None], *theta.reshape(len(theta), -1)), scale)
 
-            found = differential_evolution(total, box, seed=0, popsize=30, tol=1e-6, maxiter=400, vectorized=True, updating="deferred", polish=False)
-            best = minimize(lambda theta: total(theta)[0], found.x, method="Nelder-Mead", options={"xatol": 1e-10, "fatol": 1e-13}).fun
+            found = differential_evolution(
+                total,
+                box,
+                seed=0,
+                popsize=30,
+                tol=1e-6,
+                maxiter=400,
+                vectorized=True,
+                updating="deferred",
+                polish=False,
+            )
+            best = minimize(
+                lambda theta: total(theta)[0],
+                found.x,
+                method="Nelder-Mead",
+                options={"xatol": 1e-10, "fatol": 1e-13},
+            ).fun
             excess = loss(y - fit.predict({"x": x}), fit.scale) / best - 1
             verdicts["at the optimum" if excess < 1e-7 else "above it"] += 1
             if excess >= 1e-7:
@@ -93,7 +114,8 @@ def outliers(repeats: int = 100) -> None:
             for loss in "mm", "l2":
                 fit = phifit.fit("y = logistic4(x)", {"x": dose, "y": y}, loss=loss, se=None)
                 recovered[loss] += int(np.abs(fit.predict({"x": dose}) - truth).max() < 3 * noise)
-        print(f"{name:20} {dict(recovered)} of {repeats}, {(time.process_time() - start) / repeats * 1e3:.0f} ms a fit")
+        spent = (time.process_time() - start) / repeats
+        print(f"{name:20} {dict(recovered)} of {repeats}, {spent * 1e3:.0f} ms a fit")
 
 
 def flat(count: int = 1000) -> None:
@@ -105,10 +127,12 @@ def flat(count: int = 1000) -> None:
     groups = phifit.fit_groups("y = logistic4(x)", data, by="g", threads=1)
     spent, table = time.process_time() - start, groups.table().filter(term="ec50")
     finite, open_ = (table["upper"] - table["lower"]).is_finite().to_numpy(), np.isnan(groups.coef[:, 2])
-    print(f"together: {len(groups.failures)} failed, {open_.mean():.1%} with no EC50, {finite.mean():.1%} with a finite interval, {spent:.2f} s")
+    shares = "{:.1%} with no EC50, {:.1%} with a finite interval".format
+    print(f"together: {shares(open_.mean(), finite.mean())}; {len(groups.failures)} failed; {spent:.2f} s")
     tables = [phifit.fit("y = logistic4(x)", {"x": dose, "y": one}).columns() for one in y]
-    alone = np.array([[one[name][2] for name in ("estimate", "lower", "upper")] for one in tables])
-    print(f"alone: {np.isnan(alone[:, 0]).mean():.1%} with no EC50, {np.isfinite(alone).all(axis=1).mean():.1%} with a finite interval; {np.mean(np.isnan(alone[:, 0]) == open_):.1%} agree")
+    known = np.isfinite([[one[name][2] for name in ("estimate", "lower", "upper")] for one in tables])
+    agreed = np.mean(known[:, 0] != open_)
+    print(f"alone: {shares(1 - known[:, 0].mean(), known.all(axis=1).mean())}; {agreed:.1%} agree")
 
 
 def coverage(repeats: int = 1000) -> None:

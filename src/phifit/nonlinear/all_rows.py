@@ -1,6 +1,6 @@
 """An equation's rows in memory; and, where they are too many to hold, the last steps on all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -10,7 +10,6 @@ from numpy.lib.stride_tricks import as_strided
 
 from phifit.arrays import Floats
 from phifit.compiled.hashing import stream
-from phifit.data.source import add
 from phifit.design.restrictions import Constraint
 from phifit.errors import OptionError
 from phifit.nonlinear.design import EquationDesign
@@ -96,6 +95,7 @@ def finished(
         else []
     )
     held = (*problem.constraints, *(Constraint("", {j: 1.0}, float(theta[j]), True) for j in running))
+    merge: Callable[[Floats, Floats], Floats] = np.add if loss.additive else np.maximum
     for steps in range(1, MAX_STEPS + 1):
         linear = replace(problem, rows=Rows.open(rows.source, design.at(theta), rows.weighting))
         estimate = _step(replace(linear, constraints=held if loss.convex else ()), reached.estimate)
@@ -106,7 +106,7 @@ def finished(
         for length in 0.5 ** np.arange(MAX_HALVINGS):
             trial = goal.region.clipped(theta + length * step)
             sums = partial(_totals, loss, design, estimate, trial)
-            now, promised, after, rounding = linear.rows.sweep(sums, add if loss.additive else np.maximum)
+            now, promised, after, rounding = linear.rows.sweep(sums, merge)
             if (gap := max(now - promised, 0.0) / now if now > rounding else 0.0) <= _RESOLVED or after < now:
                 break
         if gap <= _RESOLVED or not after < now or steps == MAX_STEPS:

@@ -45,15 +45,25 @@ def is_movable(program: Program, name: str) -> bool:
 def shifted(goal: Goal, origins: dict[str, float]) -> Goal:
     """About the origins, with only the bounds and hints that mean the same there."""
     region, program, sample = goal.region, goal.program, goal.sample
-    moving = np.any([_moving(program, name) for name in origins], axis=0)
-    signs = linear_mask(program)
-    lower = np.where(moving & ~(signs & (region.lower == 0)), -np.inf, region.lower)
-    upper = np.where(moving & ~(signs & (region.upper == 0)), np.inf, region.upper)
+    moves, signs = moving(program, origins), linear_mask(program)
+    lower = np.where(moves & ~(signs & (region.lower == 0)), -np.inf, region.lower)
+    upper = np.where(moves & ~(signs & (region.upper == 0)), np.inf, region.upper)
     box = Region.of((), program.size)
     box = box if region.is_free else box._replace(lower=lower, upper=upper)
     columns = {name: x - origins[name] if name in origins else x for name, x in sample.columns.items()}
-    hints = None if goal.hints is None else np.where(moving, np.nan, goal.hints)
+    hints = None if goal.hints is None else np.where(moves, np.nan, goal.hints)
     return Goal(program, replace(sample, columns=columns), goal.counts, box, hints, goal.seed, goal.threads)
+
+
+def moving(program: Program, origins: dict[str, float]) -> Mask:
+    """The parameters that depend on these origins."""
+    return np.asarray(np.array([_moving(program, name) for name in origins]).any(axis=0))
+
+
+def is_same_goal(goal: Goal, near: Goal) -> bool:
+    """Whether every constraint and hint carried over."""
+    same = not goal.region.limits.size and np.array_equal(goal.region[:2], near.region[:2])
+    return same and (goal.hints is None or near.hints is None or np.array_equal(goal.hints, near.hints, True))
 
 
 def moved_back(goal: Goal, near: Goal, origins: dict[str, float], theta: Floats) -> Floats | None:
@@ -63,10 +73,9 @@ def moved_back(goal: Goal, near: Goal, origins: dict[str, float], theta: Floats)
     curve, moved = near.values(theta), theta.copy()
     with np.errstate(all="ignore"):
         for name, origin in origins.items():
-            moving = _moving(goal.program, name)
-            assert moving is not None
-            rates = _combination(near.linearised(theta)[0][:, moving], _input_slopes(near, name, theta))
-            moved[moving] -= origin * rates
+            moves = moving(goal.program, {name: origin})
+            rates = _combination(near.linearised(theta)[0][:, moves], _input_slopes(near, name, theta))
+            moved[moves] -= origin * rates
         moved[linear] = 0.0
         jacobian, residuals = goal.linearised(moved)
         reach = np.abs(jacobian[:, linear]).max(axis=0, initial=0.0)

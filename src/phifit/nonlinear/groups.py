@@ -51,11 +51,11 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
     y_squares = sums[:, 2] + sums[:, 1] ** 2 / sums[:, 0]
     if (moved := np.flatnonzero((theta != found.theta).any(axis=1) & np.isfinite(found.objective))).size:
         descent = Descent(program, sample, region.lower, region.upper, edges)
-        forms, own = descent.finish(moved, theta[moved, None], trials=2)
+        forms, turned = descent.finish(moved, theta[moved, None], trials=2)
         # Terms on their way to infinity may cancel in the other form.
         same = forms.loss[:, 0] <= found.objective[moved] * (1 + SAME_LOSS) + ROUNDING**2 * y_squares[moved]
         theta[moved] = np.where(same[:, None], forms.theta[:, 0], found.theta[moved])
-        grams[moved[same]] = own[same, 0]
+        grams[moved[same]] = turned[same, 0]
     # Errors under a constraint that binds, and inputs far from 0, take more than a Gram matrix.
     accurate = np.isfinite(found.objective) & region.holds(theta) & ~region.held(theta).any(axis=1)
     accurate &= ~_is_far(goal, edges) & (not region.equal.any())

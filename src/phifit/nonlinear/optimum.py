@@ -11,10 +11,19 @@ import scipy
 
 from phifit.arrays import EPS, Floats
 from phifit.errors import SolverError, quoted
+from phifit.nonlinear.far_inputs import far_origins, is_same_goal, moved_back, moving, shifted, too_far
 from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.squares import RESTARTS, in_form, pinned, settled, squares_optima
 from phifit.nonlinear.trust_region import Stop, least_squares, minimise, total
-from phifit.nonlinear.verdict import ROUNDING, Verdict, is_cornered, judged, runs_off, undetermined_note
+from phifit.nonlinear.verdict import (
+    ROUNDING,
+    Verdict,
+    freedom,
+    is_cornered,
+    judged,
+    runs_off,
+    undetermined_note,
+)
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Loss
@@ -47,6 +56,12 @@ class Reached(NamedTuple):
 
 def global_optimum(goal: Goal, loss: Loss) -> Reached | None:
     """None if no trial was inside the equation's domain."""
+    if (
+        not loss.quadratic
+        and (origins := far_origins(goal))
+        and is_same_goal(goal, near := shifted(goal, origins))
+    ):
+        return (reached := global_optimum(near, loss)) and _from_origins(goal, near, origins, reached)
     if not (optima := squares_optima(goal)):
         return None
     starts = [one.theta for one in optima]
@@ -55,6 +70,24 @@ def global_optimum(goal: Goal, loss: Loss) -> Reached | None:
     best = optima[0]
     others = [(one.theta, one.objective / best.objective - 1) for one in optima[1:] if best.objective]
     return _of_squares(goal, best.theta, best.gram)._replace(others=others)
+
+
+def _from_origins(goal: Goal, near: Goal, origins: dict[str, float], reached: Reached) -> Reached:
+    """Far from 0 the curve's own rounding would stop a loss's steps short, so they were taken near it."""
+    if (theta := moved_back(goal, near, origins, reached.theta)) is None:
+        raise too_far(origins)
+    target = replace(goal, sample=replace(goal.sample, y=near.values(reached.theta)))
+    theta, verdict = in_form(goal, least_squares(target, theta).theta), reached.verdict
+    if verdict.undetermined.any():
+        verdict = verdict._replace(undetermined=verdict.undetermined | moving(goal.program, origins))
+    resistant = None if reached.resistant is None else moved_back(goal, near, origins, reached.resistant)
+    return Reached(
+        theta,
+        verdict,
+        reached.estimate,
+        (),
+        theta if resistant is None and reached.resistant is not None else resistant,
+    )
 
 
 def local_optimum(goal: Goal, loss: Loss, start: Floats) -> Reached:
@@ -146,7 +179,7 @@ def _of_descent(goal: Goal, loss: Loss, start: Floats) -> Reached:
 def _robust_optimum(goal: Goal, loss: Loss, starts: list[Floats]) -> Reached:
     from phifit.nonlinear.robust import s_estimates
 
-    if goal.n <= goal.region.freedom() or not (found := s_estimates(goal, starts)):
+    if goal.n <= freedom(goal) or not (found := s_estimates(goal, starts)):
         return _of_squares(goal, starts[0], None)
     best = found[0]
     others = [(one.theta, (one.scale / best.scale) ** 2 - 1) for one in found[1:] if best.scale]
@@ -170,7 +203,7 @@ def _of_scale(goal: Goal, loss: Loss, start: Floats, scale: float) -> Reached:
     else:
         off, reach = exact_rows(goal, found.theta)
         weights, estimate = (
-            1.0 * (sizes <= reach),
+            np.where(sizes <= reach, 1.0, 0.0),
             Plane(step, None, off, reach).estimate(goal.n, off, solution, None),
         )
     theta, verdict = settled(goal.reweighted(weights), found.theta)

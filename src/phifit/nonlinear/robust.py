@@ -22,7 +22,7 @@ from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.squares import in_form, squares_optima
 from phifit.nonlinear.substitution import substitution
 from phifit.nonlinear.trust_region import least_squares
-from phifit.nonlinear.verdict import ROUNDING
+from phifit.nonlinear.verdict import ROUNDING, freedom
 from phifit.objective.estimate import ExactFit
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE
 
@@ -33,6 +33,8 @@ Weigh: TypeAlias = Callable[[Floats], Floats]
 START_ROWS = 1000
 #: With a quarter of the rows spoilt, a subset of six is clean with a chance of 0.18; so one of these is.
 SUBSETS = 48
+#: Past this many parameters hardly a subset is clean, or determines them all.
+_SUBSET_SIZE = 15
 #: Starts that are taken to their end, and the rounds that all get first.
 _FINALISTS, _FIRST_ROUNDS = 5, 2
 MAX_ROUNDS = 1000
@@ -58,7 +60,7 @@ def few_rows(goal: Goal) -> Goal:
         return few_rows(
             goal.take(np.random.default_rng(goal.seed).choice(goal.size, 100 * START_ROWS, False))
         )
-    order = np.lexsort([sample.y, *reversed(sample.columns.values()), *sample.codes.values()])
+    order = np.lexsort([sample.y, *[*sample.columns.values()][::-1], *sample.codes.values()])
     wanted = START_ROWS + 20 * goal.program.size
     return goal.take(
         order if goal.size <= wanted else order[np.linspace(0, goal.size - 1, wanted).astype(int)]
@@ -76,7 +78,7 @@ def resistant_starts(few: Goal, subsets: int) -> Iterator[Floats]:
     for reach in {1, 2, 4, size // 40} & set(range(1, size // 4)):
         medians = np.median(sliding_window_view(np.pad(y, reach, "reflect"), 2 * reach + 1), axis=1)
         yield from best_of(replace(few, sample=replace(few.sample, y=medians)))
-    for number in range(subsets):
+    for number in range(subsets if few.program.size <= _SUBSET_SIZE else 0):
         count = min(few.program.size + 1 + number % 3, size - 1)
         if number % 2:
             rows = rng.choice(size, count, replace=False)
@@ -145,7 +147,7 @@ def _reweighted(
     goal: Goal, theta: Floats, weigh: Weigh, fixed: float | None, rounds: int, tolerance: float
 ) -> Resistant:
     roots, scale, move = np.sqrt(goal.row_weights), fixed or 0.0, np.inf
-    floor, target = max(ROUNDING * goal.typical_y, LEAST_SCALE), (goal.n - goal.region.freedom()) / 2
+    floor, target = max(ROUNDING * goal.typical_y, LEAST_SCALE), (goal.n - freedom(goal)) / 2
     residuals, done = roots * goal.residuals(theta), 0
     while np.abs(residuals).max() < _WILDEST:
         scale = fixed or _scale(residuals, goal.row_counts, target, floor, scale)

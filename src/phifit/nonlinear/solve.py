@@ -54,15 +54,12 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
         warn(notes[0])
     elif problem.loss.quadratic and whole and estimate.objective and is_affordable(goal):
         trace = Tracer(_copied(goal), reached.theta, estimate.objective, goal.n - goal.region.freedom())
-    solution = Solution(**vars(estimate.solution) | {"unique": False if notes else None})
-    known = {
-        "unmeasured": reached.verdict.unmeasured(),
-        "notes": estimate.notes + notes,
-        "undetermined": undetermined,
-        "trace": trace,
-        "solution": solution,
-    }
-    return linear, Estimate(**vars(estimate) | known)
+    if notes:
+        solution = replace(estimate.solution, unique=False)
+        estimate = replace(
+            estimate, solution=solution, notes=estimate.notes + notes, undetermined=undetermined
+        )
+    return linear, replace(estimate, unmeasured=reached.verdict.unmeasured(), trace=trace)
 
 
 def _check_range(goal: Goal, design: EquationDesign) -> None:
@@ -167,13 +164,13 @@ def _linearised(
     if problem.constraints and verdict.is_regular:
         # What only a constraint tells apart is determined all the same.
         factor = replace(factor, kept=np.ones(theta.size, bool), null=factor.null[:, :0])
-    known: dict[str, object] = {"factor": factor}
     if problem.loss.quadratic:
         factor.coef, factor.coef_low, factor.rss = estimate.coef[None], None, np.array([estimate.objective])
+    first = None
     if reached.resistant is not None:
-        known["s_estimate"] = SEstimate(_step_to(goal, theta, reached.resistant, factor, rows), factor)
+        first = SEstimate(_step_to(goal, theta, reached.resistant, factor, rows), factor)
     linear = Problem(rows, problem.loss, None, problem.constraints, problem.solver, problem.seed)
-    return linear, Estimate(**vars(estimate) | known)
+    return linear, replace(estimate, factor=factor, s_estimate=first)
 
 
 def _step_to(goal: Goal, theta: Floats, other: Floats, factor: GramFactorisation, rows: Rows) -> Floats:

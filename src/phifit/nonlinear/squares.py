@@ -7,7 +7,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.nonlinear.canonical import canonical, images, out_of_form
-from phifit.nonlinear.far_inputs import far_origins, moved_back, shifted, too_far
+from phifit.nonlinear.far_inputs import far_origins, is_same_goal, moved_back, shifted, too_far
 from phifit.nonlinear.goal import Goal, Region, linear_mask
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.search import Optimum, search
@@ -33,7 +33,7 @@ def squares_optima(goal: Goal) -> list[Optimum]:
     starts = [moved_back(goal, near, origins, one.theta) for one in found]
     optima = [least_squares(goal, start) for start in starts if start is not None]
     lost = bool(found) and starts[0] is None
-    if lost or not found or not goal.region.is_free or goal.hints is not None:
+    if lost or not found or not is_same_goal(goal, near):
         optima += _searched(goal)
     optima = _ranked(optima)
     if lost and not (optima and optima[0].objective <= found[0].objective * (1 + 1e-6) + _noise(goal)):

@@ -169,8 +169,9 @@ def _swaps(probe: Probe, phases: set[int]) -> Iterator[Move]:
     """Exchanges of the parameters of two terms or factors, which put the lesser position or rate first."""
     size, seen = probe.theta.size, set[frozenset[int]]()
     for node in probe.program.tree.walk():
-        operands = list(_terms(node, node.kind)) if node.kind in ("sum", "product") else []
-        for (term, one), (_, other) in combinations([(each, probe.slots_in(each)) for each in operands], 2):
+        operands = _terms(node, node.kind) if node.kind in ("sum", "product") else ()
+        shapes = [(each, probe.slots_in(each)) for each in operands if each.columns()]
+        for (term, one), (_, other) in combinations(shapes, 2):
             left, right = [j for j in one if j not in other], [j for j in other if j not in one]
             if not left or len(left) != len(right) or (both := frozenset(left + right)) in seen:
                 continue

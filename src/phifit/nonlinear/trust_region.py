@@ -54,6 +54,12 @@ class Stop(NamedTuple):
 class _Squares(Loss):
     """Σ w·r², for the rounds of a robust fit and the points of a profile."""
 
+    kind = example = "l2"
+    title = "Least squares"
+
+    def score(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
+        return 2 * weights * residuals
+
     def value(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
         return weights * np.square(residuals)
 

@@ -106,7 +106,7 @@ def _examined(goal: Goal, theta: Floats, gram: Floats | None, stationary: bool |
         jacobian, residuals = goal.linearised(theta)
         root = np.column_stack([jacobian, residuals]) * np.sqrt(weights)[:, None]
         # A slope that is infinite, as at the foot of a root, is the mark of the domain's edge.
-        root, singular = np.linalg.qr(np.where(np.isfinite(root), root, 0.0), "r"), SINGULAR
+        root, singular = np.asarray(np.linalg.qr(np.where(np.isfinite(root), root, 0.0), "r")), SINGULAR
         typical = float(np.median(np.square(residuals) * goal.row_weights)) * goal.n
     else:
         assert gram is not None
@@ -199,7 +199,7 @@ def runs_off(goal: Goal, theta: Floats, undetermined: Mask) -> bool:
     enough = any(np.unique(values[:1000]).size >= theta.size for values in inputs)
     if not enough and len(np.unique(np.column_stack(inputs), axis=0)) < goal.region.freedom():
         return False
-    if not (undetermined & ~_redundant(program)).any():
+    if not (undetermined & ~_redundant(program)[0]).any():
         return False
     values, slopes = program.evaluate(theta, sample.columns, sample.codes)
     reach, misfit = np.abs(sample.y).max(), np.abs(sample.y - values).max()
@@ -217,13 +217,18 @@ def runs_off(goal: Goal, theta: Floats, undetermined: Mask) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _redundant(program: Program) -> Mask:
-    """The parameters that no data could separate, as `a` and `b` in a*b*x."""
+def _redundant(program: Program) -> tuple[Mask, int]:
+    """The parameters that no data could separate, as `a` and `b` in a*b*x; and how many are spare."""
     probe = Probe(program)
     slopes = np.nan_to_num(probe.program.evaluate(probe.theta, probe.columns)[1], posinf=0.0, neginf=0.0)
     left, values, _ = np.linalg.svd(slopes / np.abs(slopes).max(axis=1, keepdims=True).clip(1e-300))
-    tied = np.square(left[:, values < 64 * EPS * values[0]]).sum(axis=1) > 1 / CLEAR
-    return np.repeat(tied, [slot.size for slot in program.slots])
+    null = left[:, values < ROUNDING * values[0]]
+    return (np.square(null).sum(axis=1) > 1 / CLEAR)[program.slot_of], null.shape[1]
+
+
+def freedom(goal: Goal) -> int:
+    """How many parameters there are to fit."""
+    return min(goal.region.freedom(), goal.program.size - _redundant(goal.program)[1])
 
 
 def undetermined_note(names: tuple[str, ...], running: bool) -> Note:
