@@ -30,9 +30,9 @@ class EquationModel(LinearModel):
         assert basis.design.origin is not None
         coef = basis.design.origin + estimate.coef * basis.scale
         model = cls(basis, estimate.coef, coef, np.ones(coef.size, bool), np.empty((coef.size, 0)))
-        if not estimate.undetermined:
+        if not (estimate.doubts and estimate.doubts.undetermined):
             return model
-        coef[list(estimate.undetermined)] = np.nan
+        coef[list(estimate.doubts.undetermined)] = np.nan
         if not any(note.code == "inseparable" for note in estimate.notes):
             return model
         return replace(model, estimability=LinearModel.solved(problem, estimate).estimability)

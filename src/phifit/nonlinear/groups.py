@@ -11,7 +11,7 @@ from phifit.nonlinear.descent import Descent
 from phifit.nonlinear.far_inputs import FAR, is_movable
 from phifit.nonlinear.goal import Goal, linear_mask
 from phifit.nonlinear.search import search_groups
-from phifit.nonlinear.squares import SAME_LOSS, featureless_rss, settled
+from phifit.nonlinear.squares import SAME_LOSS, featureless, settled
 from phifit.nonlinear.verdict import ROUNDING, clear_optima, runs_off
 
 #: The level of the interval by which a parameter is called unbounded.
@@ -73,13 +73,14 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
             root[group, :, : verdict.rank] = verdict.root
         running[group] = verdict.undetermined.any() and runs_off(own, theta[group], verdict.undetermined)
     n = np.add.reduceat(goal.row_counts, edges[:-1])
-    flat = is_featureless(featureless_rss(program, region, theta, sums), rss, n - rank)
+    flat, levels = featureless(program, region, theta, means := sums[:, 1] / sums[:, 0])
+    flat &= _is_accepted(sums[:, 2] + sums[:, 0] * np.square(means - levels), rss, n - rank)
     unbounded = flat[:, None] & ~linear_mask(program) & ~undetermined
     return GroupSolutions(theta, rss, n, sums[:, 2], root, rank, undetermined, running, unbounded, accurate)
 
 
-def is_featureless(flat_rss: Floats, rss: Floats, df: Floats) -> Mask:
-    """Whether the profile's limit is above the sum of squares of a curve without features."""
+def _is_accepted(flat_rss: Floats, rss: Floats, df: Floats) -> Mask:
+    """Whether a sum of squares is within the profile's limit."""
     levels, which = np.unique(np.where(df > 0, df, 1.0), return_inverse=True)
     shares = scipy.special.stdtrit(levels, (1 + _LEVEL) / 2) ** 2 / levels
     return np.asarray((df > 0) & (flat_rss <= rss * (1 + shares[which])))

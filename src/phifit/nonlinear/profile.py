@@ -13,7 +13,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.interrupts import checkpoint
 from phifit.nonlinear.goal import Goal, linear_mask
-from phifit.nonlinear.squares import featureless_rss
+from phifit.nonlinear.squares import featureless
 from phifit.nonlinear.trust_region import least_squares
 from phifit.nonlinear.verdict import judged
 
@@ -54,10 +54,10 @@ class Tracer:
         root = judged(goal.within(loose), theta, stationary=True).root
         assert root is not None
         weights, y = goal.total_weight, goal.sample.y
-        sums = np.array(
-            [[weights.sum(), weights @ y, weights @ np.square(y - np.average(y, weights=weights))]]
+        (flat,), (level,) = featureless(
+            goal.program, region, theta[None], np.array([weights @ y / weights.sum()])
         )
-        flat = featureless_rss(goal.program, region, theta[None], sums)[0] <= self.rss + rise
+        flat &= weights @ np.square(y - level) <= self.rss + rise
         ends = np.array([theta, theta])
         for j, (row, linear) in enumerate(zip(root, linear_mask(goal.program), strict=True)):
             if (error := float(np.hypot.reduce(row, initial=0.0))) > 1e-12 * abs(theta[j]) / sqrt(rise):

@@ -7,21 +7,23 @@ from typing import NoReturn
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import EPS, Floats
 from phifit.design.restrictions import Constraint
 from phifit.errors import DataError, OptionError, SolverError
 from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
-from phifit.linalg.factorisation import GramFactorisation, cholesky
+from phifit.linalg.factorisation import REDUNDANT_ROUNDINGS, GramFactorisation, cholesky
 from phifit.nonlinear.all_rows import finished, held_goal
 from phifit.nonlinear.descent import normal_equations
 from phifit.nonlinear.design import EquationDesign
 from phifit.nonlinear.goal import Goal, Region
-from phifit.nonlinear.optimum import Reached, global_optimum, local_optimum, outcome_notes
+from phifit.nonlinear.optimum import Reached, global_optimum, is_too_wide, local_optimum
+from phifit.nonlinear.outcome import outcome_notes, unbounded_note, unbounded_parameters
 from phifit.nonlinear.profile import Tracer, is_affordable
 from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.verdict import WEAK
 from phifit.notes import Option
-from phifit.objective.estimate import Estimate, SEstimate, Solution
+from phifit.objective.estimate import Doubts, Estimate, SEstimate, Solution
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.centring import RESPONSE_RANGE
@@ -30,36 +32,40 @@ from phifit.solvers.least_squares.plain import factorise
 from phifit.warning import warn
 
 #: Roundings that a derivative is charged with where parameters are open, so that what trades is redundant.
-_COARSENESS = 1e4
+_COARSENESS = WEAK / (2 * REDUNDANT_ROUNDINGS * EPS)
 #: Every summary looks for outliers, so that search is shorter than a robust fit's.
 _FLAGGING_SUBSETS = 12
 
 
 def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
     """The problem linearised at its optimum, and the solution of that, which is a step of next to nothing."""
-    design = _design_of(problem)
+    design, loss = _design_of(problem), problem.loss
     goal = held_goal(problem, design, region_of(problem.constraints, design), design.hints())
     if not RESPONSE_RANGE[0] ** 2 < goal.y_squares < RESPONSE_RANGE[1] ** 2:
         _check_range(goal, design)
-    if (reached := global_optimum(goal, problem.loss)) is None:
+    if (reached := global_optimum(goal, loss)) is None:
         _refuse_domain(problem.rows, design)
-    if goal.size < problem.rows.totals.size:
-        linear, reached = finished(problem, design, goal, reached)
-        estimate, whole = reached.estimate, False
-    else:
-        (linear, estimate), whole = _linearised(problem, design, goal, reached), True
-    notes, trace = outcome_notes(goal, reached, design.names), None
-    undetermined = tuple(reached.verdict.undetermined.nonzero()[0].tolist())
-    if undetermined:
-        warn(notes[0])
-    elif problem.loss.quadratic and whole and estimate.objective and is_affordable(goal):
-        trace = Tracer(_copied(goal), reached.theta, estimate.objective, goal.n - goal.region.freedom())
-    if notes:
-        solution = replace(estimate.solution, unique=False)
-        estimate = replace(
-            estimate, solution=solution, notes=estimate.notes + notes, undetermined=undetermined
+    if whole := goal.size == problem.rows.totals.size and not is_too_wide(goal, loss):
+        (linear, estimate), unbounded = (
+            _linearised(problem, design, goal, reached),
+            unbounded_parameters(goal, loss, reached),
         )
-    return linear, replace(estimate, unmeasured=reached.verdict.unmeasured(), trace=trace)
+    else:
+        linear, reached = finished(problem, design, goal, reached)
+        estimate, unbounded = reached.estimate, ()
+    notes, trace, verdict = outcome_notes(goal, loss, reached, design.names), None, reached.verdict
+    if undetermined := tuple(verdict.undetermined.nonzero()[0].tolist()):
+        warn(notes[0])
+    elif loss.quadratic and whole and estimate.objective and is_affordable(goal):
+        trace = Tracer(_copied(goal), reached.theta, estimate.objective, goal.n - goal.region.freedom())
+    if not (notes or unbounded):
+        return linear, replace(estimate, trace=trace)
+    notes += (unbounded_note(tuple(design.names[j] for j in unbounded)),) if unbounded else ()
+    solution = replace(estimate.solution, unique=False if undetermined else None)
+    doubts = Doubts(undetermined, verdict.edge, unbounded)
+    return linear, replace(
+        estimate, solution=solution, notes=estimate.notes + notes, doubts=doubts, trace=trace
+    )
 
 
 def _check_range(goal: Goal, design: EquationDesign) -> None:

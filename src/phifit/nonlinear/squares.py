@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Mask
 from phifit.nonlinear.canonical import canonical, images, out_of_form
 from phifit.nonlinear.far_inputs import far_origins, is_same_goal, moved_back, shifted, too_far
 from phifit.nonlinear.goal import Goal, Region, linear_mask
@@ -108,16 +108,14 @@ def _searched(goal: Goal) -> list[Optimum]:
     return _ranked([least_squares(goal, start) for start in starts or [region.feasible]])
 
 
-def featureless_rss(program: Program, region: Region, thetas: Floats, sums: Floats) -> Floats:
-    """That of the constant, or of 0, if the linear parameters can give it whatever the others are.
+def featureless(program: Program, region: Region, thetas: Floats, levels: Floats) -> tuple[Mask, Floats]:
+    """Whether the linear parameters can make each curve flat, whatever the others are; and at what level.
 
-    No profile of the others rises above it. `sums` has Σw, Σw·y and Σw·(y − mean)² for each of `thetas`.
+    That is the level asked for, or 0 if the equation has no constant.
     """
     if (unit := _constant(program)) is None:
-        return np.full(len(thetas), np.inf)
-    weight, mean = sums[:, 0], sums[:, 1] / sums[:, 0]
-    flat = np.where(linear_mask(program), mean[:, None] * unit, thetas)
-    return np.where(region.holds(flat), sums[:, 2] + (not unit.any()) * weight * mean**2, np.inf)
+        return np.zeros(len(thetas), bool), levels
+    return region.holds(np.where(linear_mask(program), levels[:, None] * unit, thetas)), levels * unit.any()
 
 
 @lru_cache(maxsize=256)

@@ -23,6 +23,8 @@ from phifit.notes import Note, Option
 STATIONARY = 1e-10
 #: The variance inflation up to which a Gram matrix can judge, and from which its root finds no rank.
 CLEAR, SINGULAR = 1e8, 1e20
+#: Where parameters are open, weaker directions than this are left out, so that the errors are the limit's.
+WEAK = 1e-6
 #: The relative rounding that a curve's values may have.
 ROUNDING = 64 * EPS
 #: Away from an optimum, a parameter is open if its error is this many times its size.
@@ -53,9 +55,6 @@ class Verdict(NamedTuple):
     root: Floats | None = None
     #: The parameters that are stopped by the edge of the equation's domain.
     edge: tuple[int, ...] = ()
-
-    def unmeasured(self) -> tuple[int, ...]:
-        return (*self.undetermined.nonzero()[0].tolist(), *self.edge)
 
     @property
     def is_regular(self) -> bool:
@@ -143,7 +142,8 @@ def _examined(goal: Goal, theta: Floats, gram: Floats | None, stationary: bool |
             )
     if not (stationary or undetermined.any()) and _is_rounded(goal, theta):
         undetermined = errors >= min(_LOOSE / spread, errors.max())
-    return verdict._replace(undetermined=undetermined)
+    strong = whiten[:, values[seen] > (WEAK if undetermined.any() else 0)]
+    return verdict._replace(undetermined=undetermined, rank=strong.shape[1], root=strong)
 
 
 def _is_rounded(goal: Goal, theta: Floats) -> bool:

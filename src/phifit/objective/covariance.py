@@ -18,7 +18,8 @@ class Covariance:
     or far from normal, the errors only describe its spread and are not `testable`. `unmeasured`
     lists the user's coefficients whose variance is zero by construction, so that they have no error,
     and `fixed` those that constraints set, whose error is 0. Where each of the user's coefficients has
-    degrees of freedom of its own, they are `term_df`, and `df` is the least of them.
+    degrees of freedom of its own, they are `term_df`, and `df` is the least of them. The intervals of the
+    `unbounded` ones have no end, whatever their errors.
     """
 
     method: str
@@ -29,6 +30,7 @@ class Covariance:
     unmeasured: tuple[int, ...] = ()
     fixed: tuple[int, ...] = ()
     term_df: Floats | None = None
+    unbounded: tuple[int, ...] = ()
 
     def noting(self, *notes: Note) -> "Covariance":
         return replace(self, notes=(*self.notes, *notes))

@@ -46,6 +46,14 @@ class ExactFit(NamedTuple):
     tolerance: float
 
 
+class Doubts(NamedTuple):
+    """The positions of an equation's parameters that have no value, no error, or no end to their interval."""
+
+    undetermined: tuple[int, ...]
+    unmeasured: tuple[int, ...]
+    unbounded: tuple[int, ...]
+
+
 class Trace(Protocol):
     """An equation's sum of squares about its optimum `theta`, which leaves `df` degrees of freedom."""
 
@@ -68,8 +76,7 @@ class Estimate:
     It defaults to the columns that are kept, or without a factor to the coefficients that are not 0.
 
     For several responses `coef` is responses × columns, `objective` and `scale` are the first's, and
-    `responses` holds the estimate of each. An equation may leave the parameters at `undetermined` open;
-    those and any on the edge of its domain are `unmeasured`, and have no error.
+    `responses` holds the estimate of each.
     """
 
     coef: Floats
@@ -83,8 +90,7 @@ class Estimate:
     exact: ExactFit | None = None
     s_estimate: SEstimate | None = None
     responses: tuple["Estimate", ...] = ()
-    undetermined: tuple[int, ...] = ()
-    unmeasured: tuple[int, ...] = ()
+    doubts: Doubts | None = None
     trace: Trace | None = None
 
     def __post_init__(self) -> None:

@@ -132,8 +132,9 @@ class Fit(Result):
             from phifit.inference.profile import Profile
 
             profile = Profile.of(problem, estimate, errors)
-        if estimate.unmeasured and errors is not None:
-            errors = replace(errors, unmeasured=tuple(sorted({*errors.unmeasured, *estimate.unmeasured})))
+        if (doubts := estimate.doubts) and errors is not None:
+            unmeasured = tuple(sorted({*errors.unmeasured, *doubts.undetermined, *doubts.unmeasured}))
+            errors = replace(errors, unmeasured=unmeasured, unbounded=doubts.unbounded)
         return cls(
             formula=formula,
             pandas=rows.source.pandas,
@@ -252,6 +253,8 @@ class Fit(Result):
         columns = coefficient_columns(self.names, self.coef, self.se, df, level)
         if self.profile is not None:
             columns["lower"], columns["upper"] = self.profile.limits(level)
+        elif self.errors and (endless := list(self.errors.unbounded)) and "lower" in columns:
+            columns["lower"][endless], columns["upper"][endless] = -np.inf, np.inf
         responses = {"response": np.indices(self.coef.shape)[0].ravel()} if self.coef.ndim > 1 else {}
         return responses | columns
 
@@ -560,6 +563,7 @@ class Fit(Result):
         if fit.errors is not None:
             require_shape(fit.errors.root, "root", *each, width, None)
             require(set(fit.errors.unmeasured) <= set(range(width)), "unmeasured names no coefficient")
+            require(set(fit.errors.unbounded) <= set(range(width)), "unbounded names no coefficient")
             require(set(fit.errors.fixed) <= set(range(width)), "fixed names no coefficient")
             require_shape(fit.errors.term_df, "term_df", width)
         if fit.profile is not None:

@@ -64,20 +64,11 @@ def fits_of_one(fit: Fit, group: int) -> GroupFits:
         known["r2"] = shares.get("r2", np.nan)
     statistics = {name: np.array([value]) for name, value in known.items() if value is not None}
     notes = {note: [group] for note in fit.fit_notes if note.code not in _SUMMED_UP}
-    coefficients = _with_unbounded(Coefficients.of(fit), fit, known.get("r2", 1.0))
+    coefficients = Coefficients.of(fit)
+    if coefficients.se is not None and fit.errors and fit.errors.unbounded:
+        # The table of groups has plain intervals only, so it is the error that makes one endless.
+        coefficients.se[:, fit.errors.unbounded] = np.inf
     return GroupFits(Stack.of_one(fit.model, group), coefficients, statistics, notes)
-
-
-def _with_unbounded(coefficients: Coefficients, fit: Fit, r2: float) -> Coefficients:
-    """The table's intervals are plain ones, so where the profile has no end the error is infinite."""
-    if fit.profile is None or coefficients.se is None:
-        return coefficients
-    from phifit.nonlinear.groups import is_featureless
-
-    if not is_featureless(np.ones(1), np.array([1 - r2]), np.array([fit.df_resid])):
-        return coefficients
-    unbounded = np.isinf(fit.profile.limits(0.95)).any(axis=0)
-    return coefficients._replace(se=np.where(unbounded, np.inf, coefficients.se))
 
 
 def joined_statistics(parts: Sequence[GroupFits], count: int) -> dict[str, Floats]:

@@ -39,7 +39,7 @@ DRAGGED, DRAGGED_SCALES = 4.0, 0.5
 def bad_leverage_notes(problem: Problem, estimate: Estimate) -> tuple[Note, ...]:
     """A note if leaving out the outliers of high leverage gives quite another fit. Large data is sampled."""
     rows, factor = problem.rows, estimate.factor
-    if problem.regularised or not estimate.solution.converged or factor is None or estimate.unmeasured:
+    if problem.regularised or not estimate.solution.converged or factor is None or estimate.doubts:
         return ()
     if not 0 < factor.rank <= min(MANY_TERMS, rows.totals.n / ROWS_PER_TERM):
         return ()

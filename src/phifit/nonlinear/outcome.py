@@ -1,0 +1,119 @@
+"""What the user must know of an optimum: what it leaves open, and whether other curves fit about as well."""
+
+import numpy as np
+import scipy
+
+from phifit.arrays import Floats
+from phifit.errors import SolverError, quoted
+from phifit.nonlinear.goal import Goal, linear_mask
+from phifit.nonlinear.optimum import LARGEST_F, Reached
+from phifit.nonlinear.squares import featureless, in_form
+from phifit.nonlinear.trust_region import total
+from phifit.nonlinear.verdict import ROUNDING, Verdict, is_cornered, judged, runs_off, undetermined_note
+from phifit.notes import Note, Option
+from phifit.objective.problem import Loss
+from phifit.rows.residuals import NORMAL_MAD
+
+#: A gain of this share of the loss is the rounding of an ill-conditioned step.
+_UNRESOLVED = 1e-7
+#: A rival lies at least this many half-widths of the plain confidence region away.
+_APART = 3
+
+
+def outcome_notes(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ...]) -> tuple[Note, ...]:
+    """A point that is no optimum, and leaves nothing open, is an error."""
+    theta, verdict = reached.theta, reached.verdict
+    if verdict.undetermined.any():
+        open_names = tuple(names[j] for j in np.flatnonzero(verdict.undetermined))
+        return (undetermined_note(open_names, runs_off(goal, theta, verdict.undetermined)),)
+    if verdict.edge or (not verdict.stationary and verdict.gap > _UNRESOLVED):
+        return _stalled(goal, verdict, names)
+    return _rival(goal, loss, reached, names) if reached.others else ()
+
+
+def unbounded_parameters(goal: Goal, loss: Loss, reached: Reached) -> tuple[int, ...]:
+    """Those that could be anything, since a curve without features fits about as well as the best."""
+    y, weights, df = goal.sample.y, goal.sample.weights, goal.n - reached.verdict.rank
+    if not (df > 0 and reached.estimate.objective and loss.additive):
+        return ()
+    mass, moment = (goal.size, y.sum()) if weights is None else (weights.sum(), weights @ y)
+    if loss.quadratic:
+        limit = reached.estimate.objective * (1 + LARGEST_F / df) + ROUNDING * goal.y_squares
+        if goal.y_squares - moment**2 / mass > limit:
+            return ()
+    # The best constant is near one of these, under any loss.
+    curve = goal.values(reached.theta)
+    levels = np.array([moment / mass, np.average(curve, weights=weights), np.median(curve)])
+    possible, levels = featureless(goal.program, goal.region, np.tile(reached.theta, (3, 1)), levels)
+    if not any(_statistics(goal, loss, reached, [y - level for level in levels[possible]]) <= _limit(df)):
+        return ()
+    open_ = (
+        ~linear_mask(goal.program) & ~reached.verdict.undetermined & (goal.region.lower < goal.region.upper)
+    )
+    return tuple(open_.nonzero()[0].tolist())
+
+
+def unbounded_note(names: tuple[str, ...]) -> Note:
+    text = f"The curve fits little better than a constant, so the data sets no limit on {quoted(names)}."
+    return Note("featureless", text, terms=names)
+
+
+def _limit(df: float) -> float:
+    return float(scipy.special.stdtrit(df, 0.975)) ** 2
+
+
+def _spread(goal: Goal, residuals: Floats) -> float:
+    return float(np.median(np.sqrt(goal.row_weights) * np.abs(residuals))) / NORMAL_MAD
+
+
+def _statistics(goal: Goal, loss: Loss, reached: Reached, others: list[Floats]) -> Floats:
+    """How much worse other residuals are, about as a likelihood ratio: in the loss of a typical residual."""
+    own, scale, df = goal.residuals(reached.theta), reached.estimate.scale, goal.n - reached.verdict.rank
+    least = total(goal, loss, own, scale)
+    unit = least / df
+    if loss.bounded_score:
+        # Outliers would inflate the mean loss.
+        typical = np.outer([1, -1], _spread(goal, own) * goal.n / df / np.sqrt(goal.row_weights))
+        unit = float(loss.value(typical, goal.row_weights, scale or 1e-300).mean())
+    unit *= 1 if loss.has_scale else loss.degree / 2
+    return (np.array([total(goal, loss, one, scale) for one in others]) - least) / max(unit, 1e-200)
+
+
+def _stalled(goal: Goal, verdict: Verdict, names: tuple[str, ...]) -> tuple[Note, ...]:
+    """No step gains, though the slope is not 0: that is a corner of the curve, or the edge of its domain."""
+    if edge := [names[j] for j in verdict.edge]:
+        text = f"The optimum is on the edge of the equation's domain, so {quoted(edge)} has no error."
+        return (Note("domain_edge", text, terms=tuple(edge)),)
+    if is_cornered(goal.program):
+        return ()
+    raise SolverError(
+        "not_optimal",
+        f"The search ended short of an optimum: a step promises {verdict.gap:.0e} of the loss, but none "
+        "gains it. Write the equation with fewer parameters, or give a ",
+        Option("start", text="start"),
+        ".",
+    )
+
+
+def _rival(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ...]) -> tuple[Note, ...]:
+    """Another optimum that a test at 5% would not reject, and that the errors of this one do not reach."""
+    if not (df := goal.n - reached.verdict.rank) > 0:
+        return ()
+    theta, limit = reached.theta, _limit(df)
+    statistics = _statistics(goal, loss, reached, list(map(goal.residuals, reached.others)))
+    for k in statistics.argsort()[: np.count_nonzero(statistics <= limit)].tolist():
+        (jacobian, residuals), other = goal.linearised(theta), in_form(goal, reached.others[k])
+        variance, step = _spread(goal, residuals) ** 2 + ROUNDING * goal.y_squares / goal.n, other - theta
+        if not goal.total_weight @ np.square(jacobian @ step) > _APART**2 * limit * variance:
+            continue
+        if not judged(goal, other, stationary=None if loss.quadratic else True).is_regular:
+            continue
+        differing = np.argsort(-np.abs(step) / (np.abs(theta) + np.abs(other) + 1e-300))[:4]
+        values = {names[j]: float(other[j]) for j in sorted(differing.tolist())}
+        text = (
+            "Another optimum fits about as well, with "
+            f"{', '.join(f'{name} = {value:.4g}' for name, value in values.items())}. The errors describe "
+            "this one only. If you know which is right, say so with "
+        )
+        return (Note("rival_optimum", text, Option("constraints"), ".", values=values),)
+    return ()
