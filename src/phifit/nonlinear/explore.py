@@ -57,7 +57,10 @@ class _Effort(NamedTuple):
             return _Effort(3, 192 * count, 96, mirror_draws, 5)
         if count <= 3 and rugged <= 1:
             return _Effort(2, 48 * count, 32, mirror_draws, 2)
-        return _Effort(3, 48 * count, 32, mirror_draws, 3 + (rugged > 2))
+        if count > 16:
+            # Each round has so many moves that a second chain would add little but time.
+            return _Effort(1, 256, 16, 0, 6)
+        return _Effort(2 if len(plan.heights) > 1 else 3, 48 * count, 32, mirror_draws, 3 + (rugged > 2))
 
 
 class Explorer:
@@ -80,13 +83,15 @@ class Explorer:
     def search(self, groups: Ints) -> None:
         effort = self._effort
         chains = groups.repeat(effort.chains)
-        first = self._first_round(chains, effort.draws)
+        first = self._opening(chains)
         unsettled = ~(effort.simple & self._is_clear(chains, first))
-        self._improve(chains[unsettled], first.theta[unsettled, 0], first.loss[unsettled, 0])
+        self._improve(chains[unsettled], first.theta[unsettled, 0], first.loss[unsettled, 0], effort.patience)
+        if len(self._plan.heights) > 1:
+            self._with_one_sign(groups)
         if self._hints is not None:
             hinted = self._first_round(groups, effort.draws // 2, self._hints)
             if not effort.simple:
-                self._improve(groups, hinted.theta[:, 0], hinted.loss[:, 0])
+                self._improve(groups, hinted.theta[:, 0], hinted.loss[:, 0], effort.patience)
         if len(lost := groups[self.loss[groups] == np.inf]):
             self._first_round(lost, 16 * effort.draws)
         # The rules take no account of units, but an equation may have been written for values near 1.
@@ -109,10 +114,32 @@ class Explorer:
             self.ends.clear()
 
     def _is_clear(self, groups: Ints, ends: Points) -> Mask:
-        """Whether all of a chain's descents came to rest at its group's best point, and that is a close fit."""
+        """Whether all of a chain's descents came to rest at its group's best point, which fits closely."""
         least = self.loss[groups]
         agreed = (ends.loss[:, -1] <= least * (1 + SAME)) & (ends.rested[:, 0] > 0)
         return agreed & (least < _CLEAR * self._descent.variation[groups])
+
+    def _with_one_sign(self, groups: Ints) -> None:
+        """Search with all peaks upright, and with all inverted; then let go.
+
+        Free heights are drawn to pairs that cancel, and to dips in the valleys between overlapping peaks.
+        """
+        bounds, given = self._descent.bounds, self._descent.bounds.copy()
+        heights, ends = np.isin(self._descent.program.slot_of, self._plan.heights), []
+        for side in range(2):
+            bounds[side, heights] = np.clip(0, *given[:, heights])
+            first = self._opening(groups)
+            ends.append(self._improve(groups, first.theta[:, 0], first.loss[:, 0], 2))
+            bounds[:] = given
+        best = self._descend(groups, np.stack(ends, axis=1))
+        self._improve(groups, best.theta[:, 0], best.loss[:, 0], 2)
+
+    def _opening(self, groups: Ints) -> Points:
+        return (
+            self._assembled(groups)
+            if len(self._layout.moves) > 3
+            else self._first_round(groups, self._effort.draws)
+        )
 
     def _first_round(
         self, groups: Ints, count: int, hints: Floats | None = None, finalists: int = _FINALISTS
@@ -127,6 +154,20 @@ class Explorer:
             best = _best(run(groups, best.theta, _FEW_STEPS, _LOOSE), finalists)
         return self._descend(groups, best.theta)
 
+    def _assembled(self, groups: Ints) -> Points:
+        """The end of a descent from terms that were chosen one at a time, each beside the others as they stand.
+
+        Of many terms drawn at once most are useless, and a descent would turn them into huge ones that
+        cancel.
+        """
+        moves, theta = self._layout.moves, np.tile(self._fixed, (len(groups), 1))
+        for move in (moves[0], *moves, *moves, *moves):
+            kept = np.where((move | self._layout.linear) & np.isnan(self._fixed), np.nan, theta)
+            trials = self._drawer.draw(groups, kept[:, None].repeat(2 * self._effort.redraws, axis=1), theta)
+            best = _best(self._descent.run(groups, np.concatenate([theta[:, None], trials], axis=1), 0), 1)
+            theta = best.theta[:, 0]
+        return self._descend(groups, theta[:, None])
+
     def _mirror(self, groups: Ints) -> None:
         """Descend from each group's best θ with one sign changed, and from draws with that one value.
 
@@ -135,16 +176,20 @@ class Explorer:
         if not len(groups):
             return
         signs = self._layout.signs
-        self._descend(groups, starts := self.theta[groups, None] * signs)
+        starts = self.theta[groups, None] * signs
+        many = len(signs) > 2 * _FINALISTS
+        self._descend(
+            groups, _best(self._descent.run(groups, starts, _FEW_STEPS), _FINALISTS).theta if many else starts
+        )
         if count := self._effort.mirror_draws:
             hints = np.where(signs < 0, starts, np.nan).reshape(-1, signs.shape[1])
             self._first_round(groups.repeat(len(signs)), count, hints, 1)
 
-    def _improve(self, groups: Ints, theta: Floats, loss: Floats) -> None:
-        """Draw terms again, round after round, from each chain's best point."""
+    def _improve(self, groups: Ints, theta: Floats, loss: Floats, patience: int) -> Floats:
+        """Each chain's best point after drawing terms again, until `patience` rounds in a row fail."""
         if not len(groups):
-            return
-        patience, sample = self._effort.patience, self._descent.sample
+            return theta
+        sample = self._descent.sample
         floor = _PERFECT * np.add.reduceat(sample.weighted(sample.y**2), self._descent.edges[:-1])[groups]
         chances, theta, loss = np.full(len(groups), patience), theta.copy(), loss.copy()
         for _ in range(4 * (patience + len(self._layout.moves))):
@@ -157,6 +202,7 @@ class Explorer:
             chances[active] = np.where(helped, patience, chances[active] - 1)
             lower = found.loss[:, 0] < loss[active]
             theta[active[lower]], loss[active[lower]] = found.theta[lower, 0], found.loss[lower, 0]
+        return theta
 
     def _next_round(self, groups: Ints, base: Floats, loss: Floats, hasty: bool) -> Points:
         """The best draws of each move take a few steps, and the best of all those descend."""

@@ -47,7 +47,8 @@ class Plan:
 
     The listing reads the `columns`, each a kind and a number, and for slots the log of the number of rows,
     then each slot's lower and upper bound. `waves` has the input of the wave behind each frequency. `moves`
-    are the sets of slots that are worth drawing again while the others stay.
+    are the sets of slots that are worth drawing again while the others stay, and `heights` the linear slots
+    of peaks.
     """
 
     listing: Listing
@@ -57,6 +58,7 @@ class Plan:
     slots: tuple[int, ...]
     waves: tuple[Node, ...]
     moves: tuple[tuple[int, ...], ...]
+    heights: tuple[int, ...]
     peaks: int
     kinks: int
     mixed: bool
@@ -87,6 +89,7 @@ def plan_of(program: Program, bounded: bool) -> Plan:
     names = {program.slots[j].name: j for j in slots}
     moves = dict.fromkeys(tuple(sorted(map(names.__getitem__, move))) for move in _moves(tree, {*names}))
     kinks = {name for node in tree.walk() if node.function in (*_KINKS, "abs") for name in node.parameters()}
+    peaks = {j for name, j in names.items() if name in rules.peaks}
     return Plan(
         Listing.of([rules.drawn[name] for name in names]),
         tuple(rules.columns),
@@ -95,7 +98,8 @@ def plan_of(program: Program, bounded: bool) -> Plan:
         slots,
         tuple(rules.waves),
         tuple(moves),
-        len(rules.peaks & {*names}),
+        tuple(j for j in program.linear if program.couplings[j] & peaks),
+        len(peaks),
         len(kinks & {*names}),
         any(map(_mixes_waves, _terms(tree))),
     )

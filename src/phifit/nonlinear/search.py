@@ -25,8 +25,8 @@ from phifit.nonlinear.plan import plan_of
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.sample import Sample, binned, thinned
 
-#: Up to this many rows, the search sees them all.
-_FEW_ROWS = 2000
+#: Up to this many rows, the search sees them all; but only half as many if a sweep takes this much work.
+_FEW_ROWS, _HEAVY = 2000, 2e6
 #: Rows to put in bins, and rows to take as they are. The next size is tried only while some term is not
 #: evident.
 _BINNED_SIZES, _SAMPLE_SIZES = (1 << 14, 1 << 62), (1 << 10, 1 << 13, 1 << 16)
@@ -69,7 +69,7 @@ def search(
     hints = None if hints is None or np.isnan(hints).all() else hints
     descent = Descent(program, sample, lower, upper)
     with np.errstate(all="ignore"):
-        if count <= _FEW_ROWS:
+        if count <= _FEW_ROWS // (1 + (descent.work > _HEAVY)):
             return _finished(descent, _explored(descent, hints, rng), EXACT)
         return _search_many_rows(descent, hints, rng, threads, form)
 
