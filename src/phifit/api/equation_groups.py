@@ -10,16 +10,14 @@ from phifit.api.task import Task
 from phifit.arrays import Floats, Ints
 from phifit.data.groups import BATCH_CELLS, GROUP_CELLS, Grouping, key_positions
 from phifit.errors import PhifitError
-from phifit.inference.covariance import NO_SPARE_ROWS
 from phifit.nonlinear.design import EquationDesign
 from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.groups import GroupSolutions, solve_groups
 from phifit.nonlinear.sample import Sample
 from phifit.nonlinear.solve import region_of
 from phifit.objective.problem import Problem
-from phifit.results.fit_set import Coefficients
 from phifit.results.group_models import Stack
-from phifit.results.group_parts import GroupFits
+from phifit.results.group_parts import GroupFits, squares_fits
 from phifit.rows.block import Block
 from phifit.rows.rows import RowTotals
 
@@ -88,15 +86,7 @@ def _gathered(design: EquationDesign, by: str, keys: list[object], block: Block)
 
 
 def _fits(design: EquationDesign, solved: GroupSolutions, members: Ints, errors: bool) -> GroupFits:
-    df_resid = np.maximum(solved.n - solved.rank, 0.0)
-    df = np.where(df_resid > 0, df_resid, np.nan)
-    scale, r2 = np.sqrt(solved.rss / df), 1 - solved.rss / np.where(solved.total > 0, solved.total, np.nan)
-    se = np.where(solved.unbounded, np.inf, np.hypot.reduce(solved.root, axis=2) * scale[:, None])
+    se = np.where(solved.unbounded, np.inf, np.hypot.reduce(solved.root, axis=2))
     coef, se = (np.where(solved.undetermined, np.nan, values) for values in (solved.theta, se))
-    return GroupFits(
-        Stack(design, members, np.zeros((members.size, len(design.names) + 1)), solved.theta),
-        Coefficients(design.names, coef, se if errors else None, df),
-        {"n": solved.n, "df_resid": df_resid, "objective": solved.rss, "scale": scale, "r2": r2},
-        {note: members.tolist() for note in design.notes}
-        | {NO_SPARE_ROWS: members[(df_resid == 0) & errors].tolist()},
-    )
+    stack = Stack(design, members, np.zeros((members.size, len(design.names) + 1)), solved.theta)
+    return squares_fits(stack, coef, se if errors else None, solved.n, solved.rank, solved.rss, solved.total)

@@ -43,7 +43,7 @@ class Inputs(NamedTuple):
             assert self.matrix is not None
             return self.matrix
         if not self.formula.linear:
-            from phifit.nonlinear.design import learn_equation
+            from phifit.nonlinear.learn import learn_equation
 
             return learn_equation(cast("Equation", self.formula), self.source, self.weighting)
         from phifit.formula.learn import learn

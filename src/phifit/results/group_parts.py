@@ -39,16 +39,26 @@ def fits_of_many(design: Design, solved: Grouped, groups: Ints, errors: bool) ->
     """The accurate ones of the `solved` groups, which are at the positions `groups`."""
     at = np.flatnonzero(solved.accurate)
     at = at[np.argsort(groups[at])]
-    members, coef, n, rss, total = groups[at], solved.coef[at], solved.n[at], solved.rss[at], solved.total[at]
-    df_resid = np.maximum(n - np.count_nonzero(~np.isnan(coef), axis=1), 0.0)
+    stack, coef = Stack.of_many(design, groups[at], solved, at), solved.coef[at]
+    sums = solved.n[at], np.count_nonzero(~np.isnan(coef), axis=1), solved.rss[at], solved.total[at]
+    return squares_fits(stack, coef, solved.unit_se[at] if errors else None, *sums)
+
+
+def squares_fits(
+    stack: Stack, coef: Floats, unit_se: Floats | None, n: Floats, rank: Ints, rss: Floats, total: Floats
+) -> GroupFits:
+    """Least-squares fits, from their errors at a scale of 1 and their residual and total sums of squares."""
+    design, members, df_resid = stack.design, stack.members, np.maximum(n - rank, 0.0)
     df = np.where(df_resid > 0, df_resid, np.nan)
     scale, r2 = np.sqrt(rss / df), 1 - rss / np.where(total > 0, total, np.nan)
+    with np.errstate(invalid="ignore"):
+        se = None if unit_se is None else unit_se * scale[:, None]
     return GroupFits(
-        Stack.of_many(design, members, solved, at),
-        Coefficients(design.names, coef, solved.unit_se[at] * scale[:, None] if errors else None, df),
+        stack,
+        Coefficients(design.names, coef, se, df),
         {"n": n, "df_resid": df_resid, "objective": rss, "scale": scale, "r2": r2},
         {note: members.tolist() for note in design.notes}
-        | {NO_SPARE_ROWS: members[(df_resid == 0) & errors].tolist()},
+        | {NO_SPARE_ROWS: members[(df_resid == 0) & (se is not None)].tolist()},
     )
 
 
