@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import phifit
-from phifit.bases.registry import FACTORS
+from phifit.bases.registry import FACTORS, read_factor
+from phifit.expressions.grammar import read_side
 from phifit.losses.registry import EXAMPLES as LOSSES
 
 pytestmark = [
@@ -32,7 +33,14 @@ DATA = pd.DataFrame(
 )
 
 
+def need_given_columns(term):
+    """A smooth chooses its own size and penalty, so tests/bases has its oracles."""
+    if read_factor(read_side(term)).smooth:
+        pytest.skip("its fit is not that of given columns")
+
+
 def test_errors_and_intervals_are_those_of_its_columns(term):
+    need_given_columns(term)
     fit = phifit.fit(f"y ~ {term}", DATA, se="HC3")
     columns = fit.design(DATA)[:, 1:]
     plain = phifit.fit(columns, DATA["y"].to_numpy(), se="HC3")
@@ -41,6 +49,7 @@ def test_errors_and_intervals_are_those_of_its_columns(term):
 
 
 def test_every_loss_has_the_optimum_of_its_columns(term):
+    need_given_columns(term)
     columns = phifit.fit(f"y ~ {term}", DATA).design(DATA)[:, 1:]
     for loss in LOSSES:
         fit, plain = phifit.fit(f"y ~ {term}", DATA, loss=loss), phifit.fit(columns, DATA["y"], loss=loss)
@@ -53,6 +62,7 @@ def test_inverse(term):
 
 
 def test_penalties_shrink_it(term):
+    need_given_columns(term)
     free = phifit.fit(f"y ~ {term}", DATA).predict(DATA)
     for penalty in phifit.Ridge, phifit.Lasso:
         assert_allclose(
@@ -62,6 +72,7 @@ def test_penalties_shrink_it(term):
 
 
 def test_auto_finds_the_curve_and_is_saved(term, tmp_path):
+    need_given_columns(term)
     fit = phifit.fit("y ~ " + re.sub(r"\d+", "auto", term, count=1), DATA)
     fit.save(tmp_path / "model.json")
     loaded, grid = phifit.load(tmp_path / "model.json"), np.linspace(0.02, 0.84, 70)

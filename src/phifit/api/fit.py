@@ -89,6 +89,10 @@ def fit_task(task: Task) -> Fit:
     """Make the automatic choices, solve, and measure the uncertainty."""
     task = with_weights(task)
     formula, source, selection = task.inputs.formula, task.inputs.source, None
+    if formula is not None and formula.smooths:
+        from phifit.api.smooths import fit_smooths
+
+        return fit_smooths(task, formula)[0]
     if (formula is not None and formula.autos) or (task.penalty and task.penalty.strength == "auto"):
         from phifit.tuning.auto import select
 

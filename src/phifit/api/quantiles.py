@@ -90,6 +90,10 @@ def _losses(levels: Any) -> list[Quantile]:
 def _fit_levels(task: Task, losses: list[Quantile], rearrange: bool) -> Quantiles:
     """What the levels share is done once: the choice of sizes, the sweeps, and any warning."""
     formula, selection = task.inputs.formula, None
+    if formula is not None and formula.smooths:
+        from phifit.api.smooths import fit_smooths
+
+        return Quantiles.of(fit_smooths(task, formula, losses), rearrange)
     if formula is not None and not formula.linear:
         # Each level of an equation has derivatives of its own, so there is no sweep to share.
         return Quantiles.of([fit_task(task._replace(loss=loss)) for loss in losses], rearrange)

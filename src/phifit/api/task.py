@@ -93,7 +93,7 @@ class Task(NamedTuple):
         source, matrix = self.inputs.source, self.inputs.matrix
         width = len(matrix.names if matrix else source.types)
         formula, penalty = self.inputs.formula, self.penalty
-        tuned = (formula is not None and formula.autos) or (
+        tuned = (formula is not None and (formula.autos or formula.smooths)) or (
             penalty is not None and penalty.strength == "auto"
         )
         small = not tuned and source.size is not None and source.size * width <= SMALL_CELLS

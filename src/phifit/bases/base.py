@@ -1,6 +1,6 @@
 """The protocols of a basis: a `Factor` is what a formula says of it, and a `Basis` what it is once learnt."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -32,6 +32,14 @@ class Basis(Protocol):
     multivariate: ClassVar[bool] = False
     #: The levels, the reference first, if its variable is a category.
     levels: tuple[str, ...] = ()
+    #: Whether its knots and its penalty are chosen together with the fit.
+    smooth: ClassVar[bool] = False
+    #: What the user's columns are less than those of `entries`, if anything. That keeps the latter sparse.
+    means: tuple[float, ...] = ()
+
+    def as_written(self) -> "Basis":
+        """The basis whose `entries` are the user's columns."""
+        return self
 
     @property
     def width(self) -> int:
@@ -80,6 +88,8 @@ class Statistics(Protocol):
     """What the fitted rows show of a factor's `surveyed` variables. `user` is the call that asks."""
 
     notes: list[Note]
+    #: The basis of each smooth.
+    chosen: Mapping[Node, Basis]
 
     def extent(self, variable: Node, user: Node | None = None) -> tuple[float, float]:
         """The least and the greatest value. With a `user` they must differ."""
@@ -126,6 +136,8 @@ class Factor:
 
     #: None stands for `auto`.
     size: int | None = 1
+    #: A factor that its call asks to be multiplied by.
+    by: Node | None = None
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -141,6 +153,10 @@ class Factor:
     def surveyed(self) -> tuple[Node, ...]:
         """The variables whose statistics it needs."""
         return self.variables if self.learns else ()
+
+    @property
+    def smooth(self) -> bool:
+        return self.basis is not None and self.basis.smooth
 
     @property
     def learns(self) -> bool:

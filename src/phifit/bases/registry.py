@@ -6,6 +6,7 @@ from phifit.bases.fourier import FourierFactor
 from phifit.bases.natural import NaturalSplineFactor
 from phifit.bases.polynomial import NumberFactor, PolynomialFactor
 from phifit.bases.rbf import RbfFactor
+from phifit.bases.smooth import SmoothFactor
 from phifit.bases.spline import SplineFactor
 from phifit.expressions.arithmetic import checked
 from phifit.expressions.syntax import Node
@@ -17,6 +18,7 @@ FACTORS: tuple[type[Factor], ...] = (
     SplineFactor,
     NaturalSplineFactor,
     FourierFactor,
+    SmoothFactor,
 )
 #: By their names in a formula, and in the model file.
 FUNCTIONS = {factor.function: factor for factor in FACTORS}

@@ -146,6 +146,14 @@ class Design(ABC):
         return self.per_column([len(monomial) == 1 and not others for monomial, others in self.products])
 
     @cached_property
+    def smooth(self) -> Mask:
+        """Which columns belong to a smooth."""
+        found = np.zeros(len(self.names), bool)
+        for columns, basis in self.runs():
+            found[columns] |= basis.smooth
+        return found
+
+    @cached_property
     def indicators(self) -> tuple[range, ...]:
         """The columns of each product of categories alone. A row has 1 in at most one of each, and else 0."""
         return tuple(
@@ -165,7 +173,7 @@ class Design(ABC):
     @cached_property
     def blocks(self) -> tuple[BlockPenalty, ...]:
         """The bases' own penalties. In a product, each holds at every column of the other families."""
-        roots = ((columns, basis.penalty()) for columns, basis in self._runs())
+        roots = ((columns, basis.penalty()) for columns, basis in self.runs())
         return tuple(BlockPenalty(columns, root, 1.0) for columns, root in roots if root is not None)
 
     @cached_property
@@ -173,7 +181,7 @@ class Design(ABC):
         """The bases' own constraints, likewise."""
         return tuple(
             Constraint(self.names[columns[0]], dict(zip(columns, row.tolist(), strict=True)), limit, equal)
-            for columns, basis in self._runs()
+            for columns, basis in self.runs()
             for row, limit, equal in basis.constraints()
         )
 
@@ -199,7 +207,7 @@ class Design(ABC):
         pairs = zip(self.spans, self.products, strict=True) if self.families else ()
         return [(span, product) for span, product in pairs if product.families]
 
-    def _runs(self) -> Iterator[tuple[range, Basis]]:
+    def runs(self) -> Iterator[tuple[range, Basis]]:
         """Each set of columns that runs through one basis, while the product's other families stand still."""
         for span, product in self._with_families():
             step = 1

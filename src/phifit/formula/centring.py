@@ -20,7 +20,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.bases.powers import Monomial, Shifted
 from phifit.design.products import Family, Product
-from phifit.errors import DataError
+from phifit.errors import DataError, FormulaError
 
 #: Binary exponents that float64 holds at full precision, either side of zero.
 _EXPONENT_RANGE = 1020
@@ -55,7 +55,8 @@ def centred(
 
 def _centred(product: Product, frames: Mapping[int, Sequence[Shifted]], span: "_Span") -> Product:
     raw = _raw(product.monomial)
-    if not frames.keys() & set(raw):
+    # A smooth's penalty holds for its own columns, so they are not mixed with others.
+    if not frames.keys() & set(raw) or any(span.families[k].basis.smooth for k in product.families):
         return product
     rests = list(span.rests(product))
     kept, moved, reached = list(product.monomial), [], {raw}
@@ -113,7 +114,7 @@ def conversion(
     products: Sequence[Product], families: Sequence[Family], intercept: bool
 ) -> tuple[Floats, Floats] | None:
     """The matrix, as high and low parts, that takes coefficients of `products` to those of raw powers."""
-    if all(
+    if not any(family.basis.means for family in families) and all(
         not factor.centre and factor.scale == factor.divisor
         for product in products
         for factor in product.monomial
@@ -135,6 +136,8 @@ def conversion(
             for row, numerator in entries.items():
                 top, bottom = span.divisors.get(row, (1, 1))
                 high[row, column], low[row, column] = _pair(numerator * top, denominator * bottom)
+            for row, mean in span.means(product, rest):
+                high[row, column] = mean
             column += 1
     return high, low
 
@@ -208,6 +211,16 @@ class _Span:
     def rests(self, product: Product) -> Iterator[_Rest]:
         """The rest of each of the product's columns, in order."""
         return map(frozenset, combinations(*map(self.items, reversed(product.families))))
+
+    def means(self, product: Product, rest: _Rest) -> Iterator[tuple[int, float]]:
+        """The multiples of other columns by which this one exceeds the user's, for its basis's `means`."""
+        for item in rest:
+            (kind, number), column = item
+            if kind == "basis" and (means := self.families[number].basis.means):
+                if (others := self.sum_for(_raw(product.monomial), rest - {item})) is None:
+                    text = "A smooth averages 0, so it needs the intercept. Remove the - 1."
+                    raise FormulaError("smooth_without_intercept", text)
+                yield from ((row, multiple * means[column]) for row, multiple in others.items())
 
     def items(self, number: int) -> list[tuple[tuple[str, int], int]]:
         variables, basis = self.families[number]

@@ -9,6 +9,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.bases.arguments import MAX_COLUMNS
+from phifit.bases.base import Basis
 from phifit.bases.categorical import as_labels
 from phifit.data.distinct import Distinct
 from phifit.data.groups import in_order
@@ -49,10 +50,11 @@ class ColumnStats:
     """The `Statistics` of the rows of `source` that carry weight and have a value in each of `columns`."""
 
     def __init__(self, source: Source, weighting: Weighting, columns: tuple[str, ...]) -> None:
-        self.source, self.usable = source, _Usable(weighting, columns)
+        self.source, self.usable = source, Usable(weighting, columns)
         self.moments: dict[Node, VariableSummary] = {}
         self.labels: dict[str, frozenset[str]] = {}
         self.notes: list[Note] = []
+        self.chosen: Mapping[Node, Basis] = {}
 
     def learn(self, variables: Sequence[Node], categories: Sequence[str] = ()) -> None:
         """Find the moments of `variables`, of what they centre or scale, and the labels of `categories`.
@@ -132,7 +134,7 @@ class ColumnStats:
         return Distinct.of(self.source, partial(self.usable.values, self.resolved(variable)))
 
 
-class _Usable(NamedTuple):
+class Usable(NamedTuple):
     weighting: Weighting
     columns: tuple[str, ...]
 
@@ -153,7 +155,7 @@ class _Usable(NamedTuple):
         return self.counted(variable, chunk)[0]
 
 
-def _findings(usable: _Usable, variables: list[Node], categories: tuple[str, ...], chunk: Chunk) -> Findings:
+def _findings(usable: Usable, variables: list[Node], categories: tuple[str, ...], chunk: Chunk) -> Findings:
     chunk, counts = usable.rows(chunk)
     if not chunk.size:
         return Findings(0, 0.0, [], {})

@@ -63,7 +63,8 @@ class FormulaDesign(Design):
     def uncentred(self) -> "FormulaDesign":
         """The design whose columns are the user's: raw powers and products."""
         raw = (each._replace(monomial=tuple(x.as_written for x in each.monomial)) for each in self.products)
-        return replace(self, products=tuple(raw))
+        families = tuple(each._replace(basis=each.basis.as_written()) for each in self.families)
+        return replace(self, products=tuple(raw), families=families)
 
     def response(self, chunk: Chunk) -> Floats:
         if self.outcome is None:

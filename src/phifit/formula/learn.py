@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.bases.base import Basis
 from phifit.bases.powers import Shifted
 from phifit.bases.registry import read_factor
 from phifit.data.expected import types_for_fit
@@ -38,6 +40,29 @@ def learn(
     plan = _plan(formula, types_for_fit(source, formula.columns), centre_products)
     if plan.fixed is not None:
         return plan.fixed
+    design = survey(formula, source, weighting, centre_products).design({})
+    if not plan.categories and not plan.surveyed and not plan.centred:
+        plan.fixed = design
+    return design
+
+
+class Survey(NamedTuple):
+    """All that a formula needs of the rows, but for the bases of its smooths."""
+
+    plan: "_Plan"
+    stats: ColumnStats
+    frames: Mapping[Node, list[Shifted]]
+
+    def design(self, smooths: Mapping[Node, Basis]) -> FormulaDesign:
+        self.stats.chosen, self.stats.notes = smooths, []
+        design = self.plan.design(self.stats, self.frames)
+        for column in self.plan.at_risk:
+            check_polynomials(design, column, self.stats)
+        return design
+
+
+def survey(formula: Formula, source: Source, weighting: Weighting, centre_products: bool) -> Survey:
+    plan = _plan(formula, types_for_fit(source, formula.columns), centre_products)
     stats = ColumnStats(source, weighting, formula.columns)
     high = {node: degree for node, degree in plan.centred.items() if degree >= NODES_DEGREE}
     low = [variable for variable in plan.centred if variable not in high]
@@ -49,12 +74,7 @@ def learn(
     for variable, degree in high.items() if centre_products else ():
         if newton := newton_centres(stats.moments[variable], degree, plan.input_precision(variable)):
             factors[variable] = newton
-    design = plan.design(stats, factors)
-    for column in plan.at_risk:
-        check_polynomials(design, column, stats)
-    if not plan.categories and not plan.surveyed and not plan.centred:
-        plan.fixed = design
-    return design
+    return Survey(plan, stats, factors)
 
 
 class _Plan:

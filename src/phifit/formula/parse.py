@@ -73,6 +73,11 @@ class Formula:
         return tuple(factor for factor in self.factors if factor.size is None)
 
     @cached_property
+    def smooths(self) -> tuple[Factor, ...]:
+        """The factors whose knots and penalties are chosen with the fit."""
+        return tuple(factor for factor in self.factors if factor.smooth)
+
+    @cached_property
     def learns(self) -> bool:
         """Whether its columns depend on the values in the data: on knots, centres, means or a chosen size."""
         trees = filter(None, [self.response, *(factor.node for factor in self.factors)])

@@ -20,7 +20,7 @@ _Terms: TypeAlias = dict[frozenset[int], tuple[int, ...]]
 def expand_terms(right: Node, others: Sequence[str] | None = None) -> tuple[tuple[Term, ...], bool]:
     """The terms, lowest order first, and whether there is an intercept. "." stands for `others`."""
     expansion = _Expansion(others)
-    terms = sorted(expansion.sum(right, outermost=True).values(), key=len)
+    terms = sorted(expansion.with_levels(expansion.sum(right, outermost=True)).values(), key=len)
     if not terms and not expansion.intercept:
         raise Fault("The formula leaves nothing to fit. Keep a term or the intercept.", right.at)
     factors = list(expansion.numbers)
@@ -43,7 +43,21 @@ class _Expansion:
             return self.factors([Node("column", name) for name in self.others or ()], node)
         if node.kind == "power" and node.args[0].kind in ("sum", "product", "cross", "dot"):
             return self.power(node)
+        if node.function and (by := read_factor(node).by) is not None:
+            return self.cross(self.factors([node], node), self.terms(by), node)
         return self.factors([node], node)
+
+    def with_levels(self, terms: _Terms) -> _Terms:
+        """A smooth averages 0, so whatever multiplies one is a term too, and carries the curve's level."""
+        smooths = {number: factor for factor, number in self.numbers.items() if factor.smooth}
+        found: _Terms = {}
+        for key, term in terms.items():
+            if len(own := [smooths[number] for number in term if number in smooths]) > 1:
+                raise Fault("Smooths cannot be multiplied. For a surface write s(a, b).", own[1].node.at)
+            if own and (rest := tuple(number for number in term if number not in smooths)):
+                found.setdefault(frozenset(rest), terms.get(frozenset(rest), rest))
+            found[key] = term
+        return found
 
     def factors(self, nodes: list[Node], where: Node) -> _Terms:
         self.spend(len(nodes), where)

@@ -47,6 +47,8 @@ class Sandwich(NamedTuple):
     rows: Rows
     whitening: Whitening
     by_cluster: bool = False
+    #: The effective degrees of freedom, under a penalty.
+    df: float | None = None
 
     @classmethod
     def of(cls, rows: Rows, factor: GramFactorisation) -> "Sandwich":
@@ -55,6 +57,10 @@ class Sandwich(NamedTuple):
     @property
     def rank(self) -> int:
         return self.whitening.whiten.shape[1]
+
+    @property
+    def used(self) -> float:
+        return self.rank if self.df is None else self.df
 
     def sums(self, functions: Sequence[RowFunction]) -> list[Floats]:
         """Σ value·φφᵀ for each function, in one sweep."""
@@ -79,9 +85,9 @@ class Sandwich(NamedTuple):
         """One of `HC_METHODS`, where the bread is the identity. `spread` is a typical unweighted score."""
         n, power = self.rows.totals.n, max(HC_METHODS.index(method) - 1, 0)
         total, count = self.rows.sweep(partial(_meat, self.whitening, score, curvature, spread, power))
-        inflation = sqrt(n / (n - self.rank)) if method == "HC1" else 1.0
+        inflation = sqrt(n / (n - self.used)) if method == "HC1" else 1.0
         root = self.root(None, square_root(self.whitening.finish(total))) * (spread * inflation)
-        return Covariance(method, root, n - self.rank, _unit_leverage_notes(count, AVERAGED))
+        return Covariance(method, root, n - self.used, _unit_leverage_notes(count, AVERAGED))
 
     def dependent(
         self,
@@ -111,7 +117,7 @@ class Sandwich(NamedTuple):
         """CR1, by the first column of clusters."""
         assert self.rows.weighting.cluster is not None
         sums = self._cluster_scores(self.rows.weighting.cluster, score, nuisance)
-        notes = cluster_notes(len(sums), self.rank, _TRY_CR2)
+        notes = cluster_notes(len(sums), round(self.used), _TRY_CR2)
         root = self._clustered_root(bread, sums) if len(sums) > 1 else None
         return Covariance(method, root, len(sums) - 1, notes)
 
@@ -121,7 +127,7 @@ class Sandwich(NamedTuple):
     def _cluster_scores(self, key: Key, score: RowFunction, nuisance: Floats | float = 0.0) -> Floats:
         """Whitened, and with CR1's small-sample factor."""
         sums, n = cluster_sums(self.rows, key, score) @ self.whitening.whiten - nuisance, self.rows.totals.n
-        sums *= sqrt(len(sums) / max(len(sums) - 1, 1) * (n - 1) / (n - self.rank))
+        sums *= sqrt(len(sums) / max(len(sums) - 1, 1) * (n - 1) / (n - self.used))
         return sums
 
     def _serial(self, bread: Floats | None, score: RowFunction) -> Covariance:
@@ -130,8 +136,8 @@ class Sandwich(NamedTuple):
         found, n = long_run(self.rows, self.whitening, score), self.rows.totals.n
         if found.times < 2:
             return withheld("HAC", "all rows have the same time")
-        root = self.root(bread, square_root(found.meat)) * sqrt(n / (n - self.rank))
-        return Covariance("HAC", root, min(found.df, n - self.rank), (found.note,))
+        root = self.root(bread, square_root(found.meat)) * sqrt(n / (n - self.used))
+        return Covariance("HAC", root, min(found.df, n - self.used), (found.note,))
 
     def _adjusted(
         self, bread: Floats | None, score: RowFunction, curvature: RowFunction | None

@@ -12,6 +12,7 @@ from phifit.data.alignment import index_of_new, shared_index
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, PhifitError
 from phifit.inference.ranges import Ranges, input_ranges, sole_input
+from phifit.inference.smooth_record import SmoothTerm, smooth_columns
 from phifit.models.linear import LinearModel
 from phifit.models.solved import solved_model
 from phifit.notes import Note, Option
@@ -102,6 +103,7 @@ class Fit(Result):
     weighted: bool = False
     chi2: Any = None
     profile: "Profile | None" = None
+    smooth_terms: tuple[SmoothTerm, ...] = ()
     stored: Stored | None = None
     training: Training | None = None
 
@@ -258,6 +260,15 @@ class Fit(Result):
         responses = {"response": np.indices(self.coef.shape)[0].ravel()} if self.coef.ndim > 1 else {}
         return responses | columns
 
+    def shown_columns(self, level: float = 0.95) -> dict[str, Any]:
+        """`columns` without the coefficients of smooths, which mean nothing one by one."""
+        columns, smooth = self.columns(level), self.model.design.smooth
+        return {name: np.asarray(x)[~smooth] for name, x in columns.items()} if smooth.any() else columns
+
+    def smooths(self) -> Any:
+        """A row per `s()` curve: `term`, `edf`, `size`, and `df`, `statistic`, `p_value` that it is flat."""
+        return frame(smooth_columns(self.smooth_terms), self.pandas)
+
     def stats(self, quick: bool = False) -> dict[str, Any]:
         """Statistics of the whole fit, leaving out those that have no meaning for it.
 
@@ -271,6 +282,8 @@ class Fit(Result):
     def _stats(self, quick: bool, tests: bool = True) -> dict[str, Any]:
         basic = {"n": self.n, "df_resid": self.df_resid, "objective": self.objective}
         basic |= {} if self.scale is None else {"scale": self.scale}
+        if self.smooth_terms or self.penalty is not None:
+            basic["edf"] = float(self.n - self.df_resid)
         if self.chi2 is not None:
             from phifit.inference.known_spread import chi_square_statistics
 
@@ -414,6 +427,7 @@ class Fit(Result):
             **keyed,
             "se_method": self.errors.method if self.errors and "se" in keyed else None,
             "aliased": self.aliased,
+            **({"smooths": list(map(asdict, self.smooth_terms))} if self.smooth_terms else {}),
             **{name: statistics.pop(name, None) for name in ("objective", "scale", "n", "df_resid")},
             "stats": statistics,
             "solution": {name: value for name, value in vars(self.solution).items() if name != "history"},
@@ -445,9 +459,11 @@ class Fit(Result):
         if self.constraints:
             setting.append(f"subject to {'; '.join(self.constraints)}")
         notes = self.notes
-        listings, figures = [tables.coefficient_listing(self.columns(), limit, notes)], []
+        listings, figures = [tables.coefficient_listing(self.shown_columns(), limit, notes)], []
+        if self.smooth_terms:
+            listings.append(tables.smooth_listing(smooth_columns(self.smooth_terms), limit))
         if self.coef.ndim == 1:
-            objective = "objective" if self.penalty else loss.objective_name
+            objective = "objective" if self.penalty or self.smooth_terms else loss.objective_name
             figures = summary.figures(stats, {"scale": loss.scale_name, "objective": objective})
         else:
             titles = {"scale": "scale"} | summary.SHARES
@@ -519,7 +535,7 @@ class Fit(Result):
 
     def _tables(self, level: float) -> dict[str, dict[str, Any]]:
         """The table of each response."""
-        columns = self.columns(level)
+        columns = self.shown_columns(level)
         if self.coef.ndim == 1:
             return {"": columns}
         stacked = {name: np.reshape(values, self.coef.shape) for name, values in columns.items()}

@@ -98,6 +98,10 @@ class Rows:
         """The complete rows among some from all through the data, without a sweep."""
         return self._build.fresh(self.source.preview())[0]
 
+    def block(self, chunk: Chunk) -> Block:
+        """The complete rows of a chunk of the source."""
+        return self._build.fresh(chunk)[0]
+
     def check(self) -> None:
         """A sweep that computes nothing but the totals, and so raises if the data has changed."""
         self.sweep(_nothing)

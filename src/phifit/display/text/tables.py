@@ -55,6 +55,22 @@ def coefficient_listing(columns: Mapping[str, Any], limit: int, notes: Sequence[
     return Listing(shown, caption, _footer(len(columns["estimate"]), limit))
 
 
+def smooth_listing(columns: Mapping[str, Any], limit: int) -> Listing:
+    """The first `limit` rows of what `Fit.smooths` gives."""
+    table = _taken(columns, slice(limit))
+    shown = [
+        ListedColumn("smooth", cells(table["term"]), text=True),
+        ListedColumn("edf", [f"{edf:.2f}" for edf in table["edf"].clip(0)]),
+        ListedColumn("of", cells(table["size"]), spare=True),
+    ]
+    if not np.isnan(table["p_value"]).all():
+        shown += [
+            ListedColumn("F", cells(table["statistic"], 3)),
+            ListedColumn("p", list(map(p_value, table["p_value"]))),
+        ]
+    return Listing(shown, "", _footer(len(columns["term"]), limit))
+
+
 def _taken(columns: Mapping[str, Any], index: Any) -> dict[str, Any]:
     return {name: np.asarray(values)[index] for name, values in columns.items()}
 

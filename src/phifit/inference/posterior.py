@@ -1,0 +1,146 @@
+"""The Bayesian covariance under block penalties, which takes them for a prior (Wahba, 1983; Nychka, 1988).
+
+It is the sandwich A⁻¹·(J + σ²·S)·A⁻¹, where S is the penalty, A adds it to the loss's curvature and J is the
+scores' variance. The second part stands for the penalty's bias, so that bands cover along the curve. Under
+least squares it is σ²·(ΦᵀWΦ + S)⁻¹.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from math import sqrt
+
+import numpy as np
+
+from phifit.arrays import Floats, Mask
+from phifit.inference import known_spread
+from phifit.inference.covariance import NO_SPARE_ROWS, method_named
+from phifit.inference.pseudo_response import Scores, loss_total
+from phifit.inference.sandwich import HC_METHODS, RowFunction, Sandwich, are_dependent, least_squares_score
+from phifit.linalg.factorisation import GramFactorisation
+from phifit.linalg.penalised import Squares
+from phifit.linalg.whitening import Whitening, narrowed
+from phifit.objective.covariance import Covariance, withheld
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Problem
+from phifit.rows.block import Block
+from phifit.rows.residuals import root_weights, row_counts
+from phifit.solvers.regularise import regulariser_of
+
+METHOD = "Bayesian"
+#: Rows within reach of the fit, for each degree of freedom, at which their own curvature counts as the mean.
+_ROWS_PER_DF = 8.0
+#: The root of the stiffness, beside the data's, at which a penalty is a constraint.
+_RIGID = 1e5
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """In the units of the Gram matrix: `root` is the penalty's, and whiten·whitenᵀ = (ΦᵀWΦ + rootᵀroot)⁻¹.
+
+    `scores` is None for least squares. `curvature` is the loss's mean one.
+    """
+
+    problem: Problem
+    gram: Floats
+    kept: Mask
+    root: Floats
+    whiten: Floats
+    scores: Scores | None = None
+    curvature: float = 1.0
+
+    @classmethod
+    def of(
+        cls, problem: Problem, gram: Floats, kept: Mask, scores: Scores | None = None, curvature: float = 1.0
+    ) -> "Posterior":
+        totals, bare = problem.rows.totals, replace(problem, constraints=(), penalty=None)
+        total = loss_total(problem.loss, totals.n, totals.total_weight)
+        root = regulariser_of(bare, None).quadratic_root() * sqrt(total / curvature)
+        return cls(problem, gram, kept, root, _whiten(gram, root, kept), scores, curvature)
+
+    def shares(self, held: Floats) -> tuple[Floats, Floats]:
+        """Each column's part of the trace of the smoother F, and of 2F − F², where the rows `held` are 0."""
+        whiten, gram = self.whiten, self.gram[:-1, :-1]
+        if held.size:
+            rigid = held * (_RIGID * sqrt(gram.diagonal()[held.any(axis=0)].max()))
+            whiten = _whiten(self.gram, np.vstack([self.root, rigid]), self.kept)
+        smoother = whiten @ (whiten.T @ gram)
+        return smoother.diagonal(), 2 * smoother.diagonal() - (smoother * smoother.T).sum(axis=1)
+
+    def factor(self, estimate: Estimate) -> GramFactorisation:
+        """One whose leverages are the smoother's."""
+        if (own := estimate.factor) is not None and own.null.size:
+            return replace(own, gram=self.gram, whiten=self.whiten)
+        null, rss = np.empty((self.kept.size, 0)), np.array([self.gram[-1, -1]])
+        return GramFactorisation(self.gram, self.kept, self.whiten, null, estimate.coef[None], None, rss)
+
+    def covariance(self, estimate: Estimate, se: str | None, n: float) -> Covariance | None:
+        """For rows that are worth `n` independent ones."""
+        problem, rows, loss = self.problem, self.problem.rows, self.problem.loss
+        if se is None or loss.why_irregular:
+            return None
+        method, spare = method_named(se, loss), n - estimate.df
+        usual = method in ("auto", "classical") and not are_dependent(rows, method)
+        if rows.weighting.known_spread and usual and loss.quadratic:
+            return Covariance(known_spread.METHOD, self.whiten, np.inf)
+        if spare < 0.5:
+            return Covariance(METHOD, None, 0, (NO_SPARE_ROWS,))
+        if loss.quadratic:
+            whiten, score = self.whiten, partial(least_squares_score, estimate.coef, 0)
+            scale = (estimate.scale or 0.0) * sqrt((rows.totals.n - estimate.df) / spare)
+        elif self.scores is None:
+            return withheld(METHOD, "the fit is exact and leaves no spread to measure")
+        else:
+            score = partial(self._scores, estimate.coef)
+            whiten, scale = self._local(estimate, spare)
+        if not scale or (usual and loss.quadratic):
+            return Covariance(METHOD, whiten * scale, spare)
+        if method == "bootstrap":
+            from phifit.inference.bootstrap import bootstrap
+
+            errors = bootstrap(problem, estimate, 0)
+        elif are_dependent(rows, method) or method in HC_METHODS or not loss.bounded_score:
+            errors = self._sandwich(method, whiten, score, scale, estimate.df)
+        else:
+            meat = Squares.of(self.gram).triangle[:-1, :-1]
+            errors = Covariance(METHOD, whiten @ (meat @ whiten).T * scale, spare)
+        if errors.root is None:
+            return errors
+        bias = whiten @ (self.root @ whiten).T * scale
+        return replace(errors, root=narrowed(np.hstack([errors.root, bias])), term_df=None)
+
+    def _sandwich(
+        self, method: str, whiten: Floats, score: RowFunction, scale: float, df: float
+    ) -> Covariance:
+        rows = self.problem.rows
+        sandwich = Sandwich(rows, Whitening(whiten), df=df)
+        if are_dependent(rows, method):
+            return sandwich.dependent("CR1" if method not in ("CR2", "HAC") else method, None, score)
+        return sandwich.independent(method if method in HC_METHODS else "HC2", score, scale)
+
+    def _scores(self, coef: Floats, block: Block) -> Floats:
+        assert self.scores is not None
+        weights = 1.0 if block.weights is None else block.weights
+        return self.problem.loss.score(block.residuals(coef), weights, self.scores.scale) / self.curvature
+
+    def _local(self, estimate: Estimate, spare: float) -> tuple[Floats, float]:
+        """A root of A⁻¹ with each row's own curvature, as far as there are rows to show it; and σ."""
+        rows = self.problem.rows
+        gram, squares, total, spread = rows.sweep(partial(self._sums, estimate.coef))
+        whiten, effective = self.whiten, total**2 / spread if spread else 0.0
+        if total > 0:
+            own = effective / (effective + _ROWS_PER_DF * estimate.df)
+            mixed = own * gram * (rows.totals.total_weight / total) + (1 - own) * self.gram
+            whiten = _whiten(mixed, self.root, self.kept)
+        return whiten, sqrt(squares / spare)
+
+    def _sums(self, coef: Floats, block: Block) -> tuple[Floats, float, float, float]:
+        assert self.scores is not None
+        counts, curvatures = row_counts(block), self.scores.of(block, coef)[1].clip(0)
+        squares = np.square(self._scores(coef, block) / root_weights(block))
+        return block.gram(counts * curvatures), counts @ squares, counts @ curvatures, counts @ curvatures**2
+
+
+def _whiten(gram: Floats, root: Floats, kept: Mask) -> Floats:
+    at, whiten = np.append(kept, True), np.zeros((kept.size, np.count_nonzero(kept)))
+    whiten[kept] = Squares.of(gram[at][:, at]).penalised(root[:, kept]).whiten
+    return whiten

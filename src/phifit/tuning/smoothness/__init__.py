@@ -1,0 +1,1 @@
+"""Choosing the size and the smoothness of `s()` terms."""

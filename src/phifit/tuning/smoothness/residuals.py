@@ -1,0 +1,96 @@
+"""What a fit's residuals say of its size: detail that the knots missed, and rows that copy one another."""
+
+from functools import partial
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.data.joining import joined_chunks
+from phifit.data.source import Chunk, Labels
+from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.syntax import Node
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+
+#: A variable, and its least and greatest value.
+Span = tuple[Node, float, float]
+
+#: The rows that are looked at, and the stripes along a variable by which they are picked from more.
+WATCHED, _STRIPES = 30_000, 3e3 * np.pi
+#: The normal deviate from which neighbours' residuals agree beyond chance.
+_BEYOND_CHANCE = 5.0
+#: Copies lie within this share of the mean spacing in the smooth's variable, and of the range in the others.
+_NEAR, _NEAR_OTHERS = 0.2, 0.05 * np.pi / 3
+#: The correlation from which rows are copies, and the design effect from which that matters.
+_ALIKE, _MATTERS = 0.5, 1.5
+
+
+def watched(rows: Rows, spans: list[Span]) -> Block:
+    """All the rows, or some that their values pick, and not their order."""
+    share = WATCHED / rows.totals.size
+    block = rows.block(joined_chunks(rows.source.sweep(partial(_picked, spans, share))))
+    return block if block.size > WATCHED / 10 or share >= 1 else watched_by_lot(rows, share)
+
+
+def watched_by_lot(rows: Rows, share: float) -> Block:
+    """For variables with so few values that the stripes miss them."""
+    return rows.block(joined_chunks(rows.sweep(partial(_drawn, share))))
+
+
+def missed_detail(x: Floats, knots: Floats, scores: Floats, counts: Floats, most: int) -> int:
+    """The intervals that it takes to follow what the residuals' scores still share with their neighbours.
+
+    In bins ever finer than the knots, the products of different rows' scores have a mean of 0 whatever the
+    spread of each.
+    """
+    intervals = knots.size - 1
+    levels = max(int(np.log2(most / intervals)), 0) + 1
+    places = np.interp(x, knots, np.arange(knots.size) * 2.0**levels)
+    bins = (places + 1e-6).astype(np.intp).clip(0, (intervals << levels) - 1)
+    scores = scores / (np.abs(scores).max() or 1.0)
+    squares = np.square(scores)
+    sums = np.array(
+        [np.bincount(bins, counts * part, intervals << levels) for part in (scores, squares, squares**2)]
+    )
+    best, found = _BEYOND_CHANCE, intervals
+    for level in range(levels, 0, -1):
+        variance = 2 * (np.square(sums[1]) - sums[2]).sum()
+        if variance > 0 and (deviate := (np.square(sums[0]) - sums[1]).sum() / variance**0.5) > best:
+            best, found = deviate, intervals << level
+        sums = sums[:, ::2] + sums[:, 1::2]
+    return found
+
+
+def design_effect(block: Block, x: Floats, spacing: float, residuals: Floats, counts: Floats) -> float:
+    """How many rows are worth one, where rows that nearly share all inputs nearly share their residual."""
+    order, runs = x.argsort(), np.empty(x.size, np.int64)
+    runs[order] = np.cumsum(np.diff(x[order], prepend=x.min()) > _NEAR * spacing)
+    groups: Ints = runs
+    for name in block.design.inputs:
+        codes = _coarse(block.chunk.columns[name])
+        groups = np.unique(groups * (codes.max() + 1) + codes, return_inverse=True)[1]
+    sizes, sums, squares = (np.bincount(groups, counts * part) for part in (1.0, residuals, residuals**2))
+    if not (pairs := float((sizes - 1).clip(0) @ squares)):
+        return 1.0
+    correlation = float((np.square(sums) - squares)[sizes > 1].sum()) / pairs
+    effect = 1 + min(correlation, 1.0) * (sizes.sum() / sizes.size - 1)
+    return effect if correlation > _ALIKE and effect > _MATTERS else 1.0
+
+
+def _coarse(column: Floats | Labels) -> Ints:
+    if isinstance(column, Labels):
+        return column.codes.astype(np.int64)
+    return ((column - column.min()) / (_NEAR_OTHERS * np.ptp(column) or 1.0)).astype(np.int64)
+
+
+def _picked(spans: list[Span], share: float, chunk: Chunk) -> list[Chunk]:
+    if share >= 1:
+        return [chunk]
+    node, low, high = spans[0]
+    with np.errstate(invalid="ignore"):
+        turns = np.abs(evaluate(node, chunk) - (low / 2 + high / 2)) * (_STRIPES / (high - low)) + 0.5
+        return [chunk.take(np.flatnonzero(turns - np.floor(turns) < share))]
+
+
+def _drawn(share: float, block: Block) -> list[Chunk]:
+    return [block.chunk.take(block.drawn(share, 0))]

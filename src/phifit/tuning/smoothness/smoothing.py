@@ -1,0 +1,197 @@
+"""The smoothness of every `s()` at given knots, under any loss."""
+
+from copy import copy
+from functools import partial
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import rq, solve_triangular
+
+from phifit.arrays import Floats
+from phifit.bases.smooth import Smooth
+from phifit.design.restrictions import BlockPenalty
+from phifit.inference.pseudo_response import Scores, loss_total
+from phifit.linalg.penalised import LIFT, Squares
+from phifit.linalg.whitening import scaled
+from phifit.objective.problem import Loss
+from phifit.rows.block import Block
+from phifit.rows.residuals import NORMAL_MAD, residual_sizes, row_counts
+from phifit.rows.rows import Rows
+from phifit.solvers.least_squares.penalised import residual_products
+from phifit.solvers.least_squares.plain import CANCELLATION, require_finite
+from phifit.tuning.smoothness.curve import Curve
+from phifit.tuning.smoothness.reml import Choice, Prior, Reml
+from phifit.tuning.smoothness.residuals import Span, watched
+
+#: A penalty varies along a curve that uses so many degrees of freedom, if that gains so much log-likelihood.
+_WIGGLY, _WORTHWHILE = 2.5, 6.0
+#: Errors below this share of the spread of y are rounding, which no penalty should be fitted to.
+_ROUNDING = 1e-11
+#: The robust start discounts residuals beyond so many scales, until the scale falls by less than this share.
+_CORNER, _STEADY = 1.345, 0.1
+#: A step of the pseudo-response is done once it is this share of a standard error for each degree of freedom.
+_STILL, _MAX_STEPS = 0.25, 30
+
+
+class Run(NamedTuple):
+    """The columns of one curve: of a smooth, or of one of its levels."""
+
+    curve: Curve
+    basis: Smooth
+    columns: range
+
+
+class Smoothing:
+    """`choice` is for least squares on the pseudo-response, whose loss has this mean `curvature`."""
+
+    choice: Choice
+    scores: Scores | None
+
+    def __init__(self, rows: Rows, runs: list[Run], loss: Loss, spans: list[Span]) -> None:
+        self.rows, self.runs, self.loss = rows, runs, loss
+        self.gram = require_finite(rows.sweep(Block.weighted_gram), rows)
+        self.sample = watched(rows, spans)
+
+    def under(self, loss: Loss) -> "Smoothing":
+        """For another loss, at the same knots."""
+        other = copy(self)
+        other.loss = loss
+        other.choose(self.n)
+        other.vary()
+        return other
+
+    @property
+    def df(self) -> float:
+        return self.rows.width - sum(len(prior.contrasts) for prior in self.priors) + sum(self.choice.used)
+
+    @property
+    def scale(self) -> float:
+        return sqrt(self.squares.at(self.choice.fit.coef) / max(self.n - self.df, 1.0))
+
+    @property
+    def spread(self) -> float:
+        """The scale of a row of average weight."""
+        return self.scale * sqrt(self.rows.totals.n / self.rows.totals.total_weight)
+
+    def choose(self, n: float) -> None:
+        """For rows that are worth `n` independent ones."""
+        self.squares, self.curvature, self.scores = Squares.of(self.gram), 1.0, None
+        self.priors = [self._prior(run, varying=False) for run in self.runs]
+        self.n, thetas = n, [np.zeros(len(prior.precision)) for prior in self.priors]
+        reml = Reml(self.priors, self.rows.width, n)
+        if self.loss.quadratic or not self.loss.additive:
+            self.choice = reml.minimum(self.squares, thetas)
+            if self.gram[-1, -1] > CANCELLATION * self.choice.fit.value:
+                self._refine()
+                self.choice = reml.minimum(self.squares, self.choice.thetas)
+            return
+        self.choice = reml.minimum(self.squares, thetas, steps=0)
+        coef = self._resistant() if self.loss.bounded_score else self.choice.fit.coef
+        self._iterate(reml, coef)
+
+    def vary(self) -> None:
+        """Let the penalty vary along each curve for which the likelihood asks for it."""
+        thetas, changed = list(self.choice.thetas), False
+        spare = Reml(self.priors, self.rows.width, self.n).spare
+        for k, (run, even) in enumerate(zip(self.runs, self.priors, strict=True)):
+            if run.curve.is_surface or run.basis.origin is not None or self.choice.used[k] < _WIGGLY:
+                continue
+            alone, width, prior = (
+                self._alone(even, thetas[k]),
+                len(run.columns),
+                self._prior(run, varying=True),
+            )
+            both = [Reml([one._replace(columns=np.arange(width))], width, spare + 1) for one in (even, prior)]
+            found = both[1].minimum(alone, [np.full(len(prior.precision), thetas[k][0])])
+            if both[0].minimum(alone, [thetas[k]], steps=0).criterion - found.criterion > _WORTHWHILE:
+                self.priors[k], thetas[k], changed = prior, found.thetas[0], True
+        if changed:
+            reml = Reml(self.priors, self.rows.width, self.n)
+            self.choice = reml.minimum(self.squares, thetas)
+            if self.scores is not None:
+                self._iterate(reml, self.choice.fit.coef)
+
+    def blocks(self) -> tuple[BlockPenalty, ...]:
+        """The penalties beside the mean loss. A minimax fit takes those of least squares."""
+        totals = self.rows.totals
+        strength = self.curvature / loss_total(self.loss, totals.n, totals.total_weight)
+        if not self.loss.additive:
+            strength = 1 / (totals.n * (residual_sizes(self.choice.fit.coef, self.sample)[0].max() or 1.0))
+        parts = zip(self.runs, self.priors, self.choice.thetas, strict=True)
+        return tuple(BlockPenalty(run.columns, prior.root(theta), strength) for run, prior, theta in parts)
+
+    def pseudo_residuals(self, block: Block) -> Floats:
+        """Times their weights."""
+        if self.scores is None:
+            return scaled(block.residuals(self.choice.fit.coef), block.weights)
+        return self.scores.of(block, self.choice.fit.coef)[0] / self.curvature
+
+    def _prior(self, run: Run, varying: bool) -> Prior:
+        columns = np.array(run.columns)
+        return run.curve.prior(run.basis, columns, self.gram.diagonal()[columns], varying)
+
+    def _refine(self) -> None:
+        """In a close fit the Gram matrix loses the residuals' squares, so take them from the rows."""
+        coef = self.choice.fit.coef
+        products, squares = self.rows.sweep(partial(residual_products, coef))
+        self.squares = self.squares.about(coef, products, squares + _ROUNDING**2 * self.gram[-1, -1])
+
+    def _resistant(self) -> Floats:
+        """A rough fit that wild values have no hold on, by reweighting."""
+        coef, scale = self.choice.fit.coef, np.inf
+        root = Reml(self.priors, self.rows.width, self.n).root(self.choice.thetas)
+        for _ in range(_MAX_STEPS):
+            sizes = residual_sizes(coef, self.sample)[0]
+            median = np.quantile(sizes, 0.5, weights=row_counts(self.sample), method="inverted_cdf")
+            before, scale = scale, float(median) / NORMAL_MAD
+            if not 0 < scale < (1 - _STEADY) * before:
+                break
+            gram = self.rows.sweep(partial(_discounted_gram, coef, _CORNER * scale))
+            # Where wild values have moved the fit all rows are discounted, and so must the penalty be.
+            coef = (
+                Squares.of(gram)
+                .penalised(root * sqrt(np.trace(gram[:-1, :-1]) / np.trace(self.gram[:-1, :-1])))
+                .coef
+            )
+        return coef
+
+    def _iterate(self, reml: Reml, coef: Floats) -> None:
+        """Alternate between the pseudo-response at a fit, and the smoothness and the fit for that."""
+        totals, last, damping = self.rows.totals, np.zeros(self.rows.width), 1.0
+        triangle = self.squares.triangle[:-1, :-1]
+        for _ in range(_MAX_STEPS):
+            if (
+                scores := Scores.near(self.loss, self.sample, coef, self.df * self.sample.size / totals.size)
+            ) is None:
+                return
+            products, squares, curvature = self.rows.sweep(partial(scores.sums, coef))
+            if not (curvature > 0 and squares > 0):
+                return
+            self.scores, self.curvature = scores, curvature / totals.total_weight
+            self.squares = self.squares.about(coef, products / self.curvature, squares / self.curvature**2)
+            self.choice = reml.minimum(self.squares, self.choice.thetas, steps=3)
+            step = triangle @ (self.choice.fit.coef - coef)
+            if step @ step < _STILL**2 * self.df * self.scale**2:
+                return
+            # Where the loss is far more curved than on average, whole steps overshoot in turn.
+            damping = damping / 2 if step @ last < -0.5 * (last @ last) else min(1.2 * damping, 1.0)
+            coef, last = coef + damping * (self.choice.fit.coef - coef), step
+
+    def _alone(self, prior: Prior, theta: Floats) -> Squares:
+        """The squares as a function of one curve's coefficients, with the other penalties as they are."""
+        fit = self.choice.fit
+        spread, coef = rq(fit.whiten[prior.columns], mode="economic")[0], fit.coef[prior.columns]
+        root = prior.root(theta)
+        turned, sizes, size = root @ spread, root @ coef, coef.size
+        gram = np.empty((size + 1, size + 1))
+        gram[:-1, :-1] = (1 + 1e3 * LIFT) * np.eye(size) - turned.T @ turned
+        np.fill_diagonal(gram[:-1, :-1], gram.diagonal()[:-1].clip(LIFT))
+        gram[-1, :-1], gram[-1, -1] = sizes @ turned, fit.value - sizes @ sizes
+        triangle = Squares.of(gram).triangle
+        triangle[:-1, :-1] = solve_triangular(spread, triangle[:-1, :-1].T, trans="T", check_finite=False).T
+        return Squares(triangle, coef)
+
+
+def _discounted_gram(coef: Floats, corner: float, block: Block) -> Floats:
+    return block.gram(scaled(corner / residual_sizes(coef, block)[0].clip(corner), block.total_weight))
