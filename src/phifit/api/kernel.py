@@ -23,6 +23,7 @@ from phifit.objective.problem import Loss
 from phifit.results.kernel import KernelFit
 from phifit.results.kernel_training import KernelTraining
 from phifit.results.notes import row_notes
+from phifit.results.weights import kept_rule
 from phifit.rows.rows import Rows
 from phifit.solvers.kernel.inputs import Scaling
 from phifit.solvers.kernel.problem import KernelProblem
@@ -157,6 +158,7 @@ def _fit(task: Task, given: _Given) -> KernelFit:
     found, ranges = solve_kernel(problem, held), input_ranges(rows)
     training = KernelTraining(problem, held, found, choice)
     tuning = training.selection()
+    rule, on_spread = kept_rule(problem, found.scale or found.rmse * sqrt(totals.total_weight / totals.n))
     rows.release()
     offset, factors = found.offset + float(rows.basis.response_shift[0]), problem.inputs.scale / scaling.scale
     return KernelFit(
@@ -171,10 +173,10 @@ def _fit(task: Task, given: _Given) -> KernelFit:
         r2=1 - (found.rmse / spread) ** 2 if spread else 1.0,
         n=totals.n,
         solution=replace(found.solution, sweeps=rows.source.sweeps),
-        fit_notes=row_notes(rows) + _constant_notes(rows, moments) + found.notes,
+        fit_notes=row_notes(rows) + _constant_notes(rows, moments) + found.notes + on_spread,
         tuning=tuning,
         pandas=rows.source.pandas,
-        weight_rule=rows.weighting.rule,
+        weight_rule=rule,
         training=training,
         extents=ranges,
     )

@@ -118,7 +118,7 @@ class KernelFit(Result):
     def title(self) -> str:
         if self.loss.quadratic:
             return f"Kernel ridge regression ({self.kernel})"
-        return f"{self.loss.title}, with the {self.kernel} kernel"
+        return f"{self.loss.title} ({self.kernel} kernel)"
 
     def predict(self, new: Any) -> Floats:
         return self.model.predict(new)
@@ -329,11 +329,12 @@ def _measures(model: KernelModel, flags: "Flags", block: Block) -> dict[str, Any
     residuals = block.design.response(block.chunk) - fitted
     weighted = weighted_residuals(block, residuals)
     outlier = flags(block.positions(), weighted if flags.weighted else residuals)
-    return {"fitted": fitted, "residual": residuals, "weighted": weighted, "outlier": outlier}
+    found = {"fitted": fitted, "residual": residuals, "outlier": outlier}
+    return found if block.weights is None else found | {"weighted": weighted}
 
 
 def _row_columns(model: KernelModel, flags: "Flags", flagged: bool, block: Block) -> list[dict[str, Any]]:
     table: dict[str, Any] = places(block) | {"observed": block.design.response(block.chunk)}
     table |= _measures(model, flags, block)
-    del table["weighted"]
+    table.pop("weighted", None)
     return [{name: values[table["outlier"]] for name, values in table.items()} if flagged else table]

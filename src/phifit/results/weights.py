@@ -26,16 +26,24 @@ def spread_of(
     problem: Problem, estimate: Estimate, errors: Covariance | None
 ) -> tuple[WeightRule | None, float | Floats | None, tuple[Note, ...]]:
     """The rule for a fit to keep, its χ², and the notes on either."""
-    rule, totals = problem.rows.weighting.rule, problem.rows.totals
+    rule, notes = kept_rule(problem, estimate.scale)
     if rule is None or rule.option != "sigma":
-        return rule, None, (_spread_note(rule, estimate.scale),) if rule and rule.is_auto else ()
-    from phifit.inference.known_spread import chi_square, known_spread_notes, spread_power
+        return rule, None, notes
+    from phifit.inference.known_spread import chi_square, known_spread_notes
 
-    chi2, typical = (
-        chi_square(problem, estimate),
-        (totals.n / totals.total_weight) ** (1 / spread_power(problem.loss)),
-    )
-    return rule._replace(typical=typical), chi2, known_spread_notes(problem, estimate, errors, chi2)
+    chi2 = chi_square(problem, estimate)
+    return rule, chi2, known_spread_notes(problem, estimate, errors, chi2)
+
+
+def kept_rule(problem: Problem, scale: float | None) -> tuple[WeightRule | None, tuple[Note, ...]]:
+    """The rule with its typical sigma, and the note on what "auto" found."""
+    rule = problem.rows.weighting.rule
+    if rule is None or rule.option != "sigma":
+        return rule, (_spread_note(rule, scale),) if rule and rule.is_auto else ()
+    from phifit.inference.known_spread import spread_power
+
+    totals = problem.rows.totals
+    return rule._replace(typical=(totals.n / totals.total_weight) ** (1 / spread_power(problem.loss))), ()
 
 
 def _spread_note(rule: WeightRule, scale: float | None) -> Note:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from phifit.arrays import Floats, Ints
-from phifit.inference.kernel.kriging import DENSE_SITES, Deleted, quantiles, typical_size
+from phifit.inference.kernel.kriging import DENSE_SITES, Deleted, typical_size
 from phifit.inference.kernel.sites import Sites
 from phifit.objective.problem import Loss
 from phifit.solvers.kernel.problem import KernelEstimate, KernelProblem
@@ -66,7 +66,8 @@ class Influence(NamedTuple):
             return cls(residuals, 1.0)
         roots = np.sqrt(weights / unit) if loss.weights_are_precisions else np.ones(len(weights))
         counts, even = counts if loss.weights_are_precisions else counts * weights, roots * residuals
-        spread = typical_size(even - quantiles(even, [0.5], counts), counts) or np.abs(even).max()
+        middle = np.quantile(even, 0.5, weights=counts, method="inverted_cdf")
+        spread = typical_size(even - middle, counts) or np.abs(even).max()
         if not spread > 0:
             return cls(residuals, 1.0)
         scale = spread if loss.fixed_scale is None else loss.fixed_scale / sqrt(unit)

@@ -103,16 +103,9 @@ class Deleted(NamedTuple):
         return self.residuals / np.sqrt(self.variances + ridge / sites.removed)
 
 
-def quantiles(values: Floats, levels: list[float], counts: Floats | None = None) -> Floats:
-    """The least values with these shares of the counts at or below them."""
-    order = np.argsort(values)
-    cumulated = np.arange(1.0, order.size + 1) if counts is None else np.cumsum(counts[order])
-    return values[order[np.searchsorted(cumulated, np.multiply(levels, cumulated[-1] * (1 - 1e-12)))]]
-
-
 def typical_size(values: Floats, counts: Floats | None = None) -> float:
     """A standard deviation that outliers do not inflate, and that is not 0 just because most values are."""
-    middle, high = quantiles(np.abs(values), [0.5, 0.9], counts)
+    middle, high = np.quantile(np.abs(values), [0.5, 0.9], weights=counts, method="inverted_cdf")
     return float(max(middle / MEDIAN_SIZE, high / HIGH_SIZE * (middle < 1e-6 * high)))
 
 

@@ -31,7 +31,7 @@ class Sites(NamedTuple):
         weights: The total of each site's rows.
         removed: The part of it that is left out when the site is predicted. Where rows with the same inputs
             stay apart, equal values of y are replicates that happen to tie, and only one leaves.
-        rows: The rows themselves.
+        rows: The rows themselves, in the order of their sites.
         of_row: The site of each.
     """
 
@@ -55,6 +55,8 @@ class Sites(NamedTuple):
         site = _places(np.array([place, rows.y])) if merged is None else merged
         site = _by_first(site, order)
         site = uniform(np.arange(site.max() + 1), stream(seed, "kernel sites")).argsort().argsort()[site]
+        order = np.lexsort((rows.y, site))
+        x, rows, place, total, site = x[:, order], rows.take(order), place[order], total[order], site[order]
         weights = removed = np.asarray(np.bincount(site, total), float)
         one = np.empty(weights.size, np.int64)
         one[site] = np.arange(site.size)

@@ -94,13 +94,24 @@ def choose(problem: KernelProblem, points: Sample, tuned: tuple[str, ...]) -> Ch
         tolerance=tolerance,
         noise=noise**2 / amplitude if noise and amplitude else None,
     )
-    own = None
+    scaled, own = sites.scaled(found.factors), None
     if not loss.quadratic and len(patches) == 1:
-        own = held[0]._replace(sites=sites.scaled(found.factors))
+        own = held[0]._replace(sites=scaled)
+    selection = replace(
+        found.selection, curves=tuple(_in_terms_of(problem, one) for one in found.selection.curves)
+    )
     # Each setting that was fitted to the sites gains them about one unit of log likelihood.
     settings = 2 + ("kernel" in tuned) * (np.count_nonzero(found.factors > 0.1) - 1)
     optimism = exp(min(settings / max(float((sites.weights / sites.removed).sum()), 1.0), 0.5))
-    return Choice(problem, sites.scaled(found.factors), found.selection, found.ridge, optimism, own)
+    return Choice(problem, scaled, selection, found.ridge, optimism, own)
+
+
+def _in_terms_of(problem: KernelProblem, curve: Curve) -> Curve:
+    """The curve with the problem's own strengths: it was made for least squares on the trusted sites."""
+    if curve.kind != "strength":
+        return curve
+    ratio = 1.0 if problem.loss.quadratic else problem.strength / curve.chosen
+    return replace(curve, values=tuple(ratio * value for value in curve.values), chosen=problem.strength)
 
 
 def _strength(problem: KernelProblem, held: HeldOut, trusted: Mask, ridge: float, amplitude: float) -> float:
