@@ -30,8 +30,8 @@ MAX_STEPS, MAX_RESTARTS = 500, 4
 WORST_GAP = 1e-3
 #: Operations of a matrix product that take as long as one kernel value, and as each input adds to it.
 VALUE_COST, INPUT_COST = 40, 4
-#: A tuned fit aims this far below its tolerance, so as to meet it in nearly every row.
-MARGIN = 4
+#: A tuned fit aims this far below its tolerance.
+MARGIN = 1.5
 BAND_POINTS = 256
 #: With this many inputs or more, and up to this many rows, half of the kernel matrix is kept: 600 MB.
 KEPT_INPUTS, KEPT_ROWS = 24, 12_000

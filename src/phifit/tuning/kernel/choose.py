@@ -16,7 +16,7 @@ import numpy as np
 from phifit.arrays import Floats, Mask
 from phifit.bases.kernel import Kernel, common_bandwidth
 from phifit.inference.kernel.held_out import HeldOut
-from phifit.inference.kernel.kriging import Deleted, isolated_readings, typical_size
+from phifit.inference.kernel.kriging import DENSE_SITES, Deleted, isolated_readings, typical_size
 from phifit.inference.kernel.sites import Sites
 from phifit.rows.sample import Sample
 from phifit.solvers.kernel.problem import SHARE_OF_NOISE, TOLERANCE, KernelProblem
@@ -36,6 +36,8 @@ GRID = 2 ** (1 / 16)
 #: Above this ridge the signal is weak, and leaving out one of so many sites may show more of it than the
 #: patches do. If those gain less log likelihood than the last over a constant, they have shown nothing.
 NOISY, MANY_SITES, EVIDENCE = 0.3, 4_000, 10.0
+#: A ridge below this share of the held-out variance would change no prediction, but slow the iteration.
+LEAST_NOISE = 0.03
 _STEPS = np.log(2.0) * np.arange(-2, 3)
 
 
@@ -85,6 +87,9 @@ def choose(problem: KernelProblem, points: Sample, tuned: tuple[str, ...]) -> Ch
         strength = _strength(problem, HeldOut.joined(held), trusted, found.ridge, amplitude)
     # The clusters have the data's own density, so where there are any they show the noise best.
     noise = typical_size(np.concatenate([one.residuals for one in deleted[1:] or deleted]))
+    if "strength" in tuned and loss.quadratic and sites.size > DENSE_SITES and amplitude:
+        unit = float(np.median(sites.weights)) / problem.rows.totals.total_weight
+        strength = max(strength, LEAST_NOISE * noise**2 / amplitude * unit)
     tolerance = max(TOLERANCE, SHARE_OF_NOISE * noise / problem.spread)
     problem = replace(
         problem,
@@ -145,9 +150,12 @@ class _Search:
         self.working, self.starts = False, dict[str, Floats]()
 
     def run(self) -> _Found:
-        for _ in range(0 if self.working else ROBUST_PILOTS if self.robust else 1):
+        for _ in range(ROBUST_PILOTS if self.robust and not self.working else 1):
             pilot = self._likelihood(None)
-            if not self._clean(self._climbed(pilot, PILOT), pilot):
+            # Scanned afresh: a setting that saw nothing in the last responses lies where the slope is nil.
+            tried = [pilot.scan(PILOT), *([pilot.at(PILOT, self.starts[PILOT])] if self.starts else [])]
+            self.starts = {PILOT: min(tried, key=lambda one: one.cost).logs}
+            if self.working or not self._clean(self._climbed(pilot, PILOT), pilot):
                 break
         if "kernel" not in self.tuned:
             return self._by_leave_one_out(self.problem.kernel, np.ones(len(self.spreads)))[0]
@@ -197,9 +205,7 @@ class _Search:
 
     def _climbed(self, likelihood: Likelihood, name: str, rival: float = inf) -> Setting:
         """From where this kernel ended last, or else from the better of the pilot's end and the usual."""
-        if name == PILOT and not self.starts:
-            self.starts[name] = likelihood.scan(name).logs
-        elif name not in self.starts:
+        if name not in self.starts:
             pilot, usual = self.starts[PILOT], likelihood.usual(name)
             near = pilot[:-1] + (usual - likelihood.usual(PILOT) if name == "laplacian" else log(0.5))
             ridge = max(pilot[-1], log(1e-3))

@@ -26,7 +26,10 @@ ONE_PATCH, RANDOM_SITES, CLUSTERS, CLUSTER_SITES = 1_000, 512, 9, 256
 THINNING = 3
 #: The prior's standard deviation of the log bandwidths about their mean is this times √(sites / inputs),
 #: within these ends. The last is that of their mean about the distance between rows.
-SPREAD_RATE, SPREADS, COMMON_SPREAD = 0.3, (0.4, 1.6), 3.0
+SPREAD_RATE, SPREADS, COMMON_SPREAD = 0.3, (0.4, 3.0), 3.0
+#: The prior also falls in proportion to each bandwidth, once its log is less than this far above that
+#: distance: an input must earn its effect.
+FAINT = 2.0
 #: Log bandwidths stay this near to that distance, and the ridge of a site of mean weight within these ends.
 REACH, RIDGES = 12.0, (1e-9, 1e4)
 #: A climb ends once three steps gain less than this much log likelihood, or this part of a rival's lead.
@@ -189,4 +192,6 @@ class Likelihood:
         common, spread = offsets.mean(), np.clip(SPREAD_RATE * sqrt(self.count / offsets.size), *SPREADS)
         gradient[:-1] += (offsets - common) / spread**2 + common / COMMON_SPREAD**2 / offsets.size
         prior = np.square((offsets - common) / spread).sum() + (common / COMMON_SPREAD) ** 2
+        prior += 2 * np.logaddexp(0.0, FAINT - offsets).sum()
+        gradient[:-1] -= 1 / (1 + np.exp(offsets - FAINT))
         return float(cost + (self.count * log(amplitude) + prior) / 2), gradient

@@ -1,0 +1,167 @@
+"""What `fit_kernel` chooses, judged against the functions that made the data."""
+
+import numpy as np
+import pytest
+
+import phifit
+from phifit import PhifitError, fit_kernel
+from phifit.bases.kernel import Kernel
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def wave(X):
+    return np.sin(6 * X[:, 0]) * (0.5 + X[:, -1])
+
+
+def sample(n, p, seed=0, noise=0.3):
+    rng = np.random.default_rng(seed)
+    X = rng.random((n, p))
+    return X, wave(X) + noise * rng.standard_normal(n), rng.random((400, p))
+
+
+@pytest.mark.parametrize("name", ["rbf", "matern1.5", "laplacian"])
+def test_slopes_in_the_bandwidths_match_differences(name):
+    rng, kernel = np.random.default_rng(0), Kernel(name, 1.3)
+    x, multipliers = rng.standard_normal((3, 20)), np.tril(rng.standard_normal((20, 20)))
+
+    def total(logs):
+        z = x / np.exp(logs)[:, None]
+        return (multipliers * kernel.matrix(z, z)).sum()
+
+    expected = [(total(step) - total(-step)) / 2e-6 for step in 1e-6 * np.eye(3)]
+    assert kernel.slopes(x, kernel.matrix(x, x), multipliers.copy()) == pytest.approx(expected, rel=1e-6)
+
+
+def test_irrelevant_inputs_cost_little_and_are_shown_as_such():
+    X, y, new = sample(300, 8)
+    fit, informed = fit_kernel(X, y), fit_kernel(X[:, [0, -1]], y)
+    errors = rms(fit.predict(new) - wave(new)), rms(informed.predict(new[:, [0, -1]]) - wave(new))
+    assert np.hypot(errors[0], 0.3) < 1.03 * np.hypot(errors[1], 0.3)
+    table = fit.importance()
+    assert table["term"][:2].to_list() == ["x0", "x7"]
+    # Var E[f | x7] is 0, and E Var[f | x0] is (1/12) / (13/12) of the whole.
+    assert table["importance"].to_numpy() == pytest.approx([1, 1 / 13, *[0] * 6], rel=0.1, abs=0.03)
+    assert "importance" in repr(fit)
+
+
+def test_the_kernel_follows_the_smoothness():
+    rng = np.random.default_rng(0)
+    X, noise = rng.random((250, 2)), 0.02 * rng.standard_normal(250)
+    assert fit_kernel(X, wave(X) + noise).kernel == "rbf"
+    assert fit_kernel(X, np.floor(3 * X).sum(axis=1) + noise).kernel == "laplacian"
+    given = fit_kernel(X, np.floor(3 * X).sum(axis=1), bandwidth=0.5)
+    assert (given.kernel, given.bandwidths) == ("rbf", {"x0": 0.5, "x1": 0.5})
+
+
+def test_the_chosen_settings_repeat_the_fit():
+    X, y, new = sample(100, 3)
+    fit = fit_kernel(X, y)
+    for widths in fit.bandwidths, list(fit.bandwidths.values()):
+        again = fit_kernel(X, y, kernel=fit.kernel, bandwidth=widths, strength=fit.strength)
+        assert again.predict(new) == pytest.approx(fit.predict(new), abs=1e-7)
+        assert again.bandwidth == pytest.approx(fit.bandwidth)
+
+
+@pytest.mark.parametrize(
+    ("gap", "others", "options"),
+    [
+        (1, 0, {}),
+        (0, 0, {}),
+        (120, 0, {}),
+        (1, 2, {}),
+        (1, 0, {"kernel": "rbf"}),
+        (1, 0, {"kernel": "laplacian"}),
+    ],
+)
+def test_readings_that_share_their_noise_are_not_interpolated(gap, others, options):
+    rng, hours = np.random.default_rng(1), 3600.0 * np.arange(150)
+    t, new = (hours[:, None] + gap * np.arange(3)).ravel(), rng.uniform(0, hours[-1], 300)
+    y = 10 * np.sin(t / 40_000) + np.repeat(3 * rng.standard_normal(150), 3) + 0.01 * rng.standard_normal(450)
+    fit = fit_kernel(np.column_stack([t + 1.7e9, rng.random((450, others))]), y, **options)
+    errors = fit.predict(np.column_stack([new + 1.7e9, rng.random((300, others))])) - 10 * np.sin(
+        new / 40_000
+    )
+    assert rms(errors) < 1.4
+    assert fit.tuning.score == pytest.approx(np.hypot(3, rms(errors)), rel=0.2)
+
+
+def test_a_few_near_copies_change_little():
+    X, y, new = sample(150, 3)
+    fit = fit_kernel(np.vstack([X, X[:20] + 1e-5]), np.append(y, y[:20] + 1e-4))
+    assert rms(fit.predict(new) - fit_kernel(X, y).predict(new)) < 0.05
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_outlier_leaves_the_bandwidth_alone(seed):
+    X, y, _ = sample(80, 1, seed)
+    spoilt = fit_kernel(X, y + 10 * (np.arange(80) == 0))
+    assert 0.7 < spoilt.bandwidth / fit_kernel(X[1:], y[1:]).bandwidth < 1.4
+    assert 0 in spoilt.outliers()["row"]
+
+
+@pytest.mark.parametrize(("share", "size"), [(0.2, 9), (0.01, 1e9)])
+@pytest.mark.parametrize("loss", ["huber", "l1"])
+def test_a_robust_loss_resists_outliers(loss, share, size):
+    X, y, new = sample(200, 2)
+    count = int(share * len(y))
+    y[:count] += size * (-1) ** np.arange(count)
+    fit = fit_kernel(X, y, loss=loss)
+    assert rms(fit.predict(new) - wave(new)) < 0.2
+    assert fit.outliers()["row"][:count].to_list() == list(range(count))
+    assert len(fit.outliers()) <= count + 1
+
+
+@pytest.mark.parametrize("loss", ["l2", "huber"])
+def test_a_narrow_peak_is_no_outlier(loss):
+    x = np.linspace(0, 1, 250)
+    peak = 5 * np.exp(-np.square((x - 0.5) / 0.012))
+    fit = fit_kernel(x, peak + 0.05 * np.random.default_rng(0).standard_normal(250), loss=loss)
+    assert np.abs(fit.predict(x) - peak).max() < 0.25
+
+
+def test_a_quantile_follows_a_spread_that_the_mean_does_not_show():
+    rng, new = np.random.default_rng(0), np.linspace(0.02, 0.98, 50)
+    x = rng.random(400)
+    fit = fit_kernel(x, (1.2 + np.sin(6 * x)) * rng.standard_normal(400), loss="q0.9")
+    assert rms(fit.predict(new) - 1.2816 * (1.2 + np.sin(6 * new))) < 0.4
+
+
+@pytest.mark.parametrize("loss", ["huber", "q0.8", "l1.5", "e0.8"])
+def test_tuning_under_any_loss_follows_units_and_order(loss):
+    X, y, new = sample(90, 2)
+    moved = fit_kernel(1e5 * X[::-1, ::-1] + 7, 1e-9 * (y[::-1] + 3), loss=loss)
+    expected = fit_kernel(X, y, loss=loss).predict(new)
+    assert 1e9 * moved.predict(1e5 * new[:, ::-1] + 7) - 3 == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_reported_error_allows_for_the_tuning():
+    reported, true = [], []
+    for seed in range(12):
+        X, y, new = sample(50, 8, seed)
+        fit = fit_kernel(X, y)
+        reported.append(fit.tuning.score)
+        true.append(np.hypot(0.3, rms(fit.predict(new) - wave(new))))
+    assert 0.9 < np.mean(reported) / np.mean(true) < 1.25
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"loss": "mm"}, "needs a penalty"),
+        ({"loss": "linf"}, "needs a penalty"),
+        ({"bandwidth": [1, 2, 3]}, 'one for each of "x0"'),
+        ({"bandwidth": {"x0": 1, "z": 2}}, 'one for each of "x0"'),
+        ({"bandwidth": [1, 0]}, "positive numbers"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(PhifitError, match=message):
+        fit_kernel(*sample(20, 2)[:2], **options)
+
+
+def test_an_equation_is_refused():
+    with pytest.raises(PhifitError, match="no equation"):
+        fit_kernel("y = a*x", phifit.example("lecture"))
