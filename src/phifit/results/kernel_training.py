@@ -43,9 +43,13 @@ class KernelTraining:
         if self.sites.size < FEWEST_SITES:
             return None
         with single_threaded_blas():
-            return Posterior.of(
-                self.problem, self.sites, self.held, self.choice.optimism if self.choice else 1.0
-            )
+            return Posterior.of(self.problem, self.sites, self.held, self.correction)
+
+    @cached_property
+    def correction(self) -> float:
+        """The factor by which the held-out residuals are too small: from tuning, and by the luck of the draw."""
+        luck = self.held.luck(self.problem, self.found) if self.held.sites.size < self.sites.size else 1.0
+        return luck * (self.choice.optimism if self.choice else 1.0)
 
     @cached_property
     def flags(self) -> Flags:
@@ -60,5 +64,5 @@ class KernelTraining:
         """The curves behind the choice, with the error to expect on new rows."""
         if self.choice is None:
             return None
-        score = self.choice.optimism * self.held.score(self.problem.loss, self.found.scale)
+        score = self.correction * self.held.score(self.problem.loss, self.found.scale)
         return replace(self.choice.selection, rows=self.held.sites.rows.size, held_out=score)

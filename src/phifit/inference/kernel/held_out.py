@@ -44,6 +44,17 @@ class HeldOut(NamedTuple):
             problem.loss, self.residuals, rows.weights, rows.counts, totals.total_weight / totals.n
         )
 
+    def luck(self, problem: KernelProblem, found: KernelEstimate) -> float:
+        """The RMSE that all rows would give, over that of these. The fit's own residuals show the difference."""
+        rows = self.sites.rows
+        if not problem.loss.quadratic or not self.residuals.any():
+            return 1.0
+        inside, outside = (
+            np.average(np.square(each), weights=rows.total_weight)
+            for each in (found.residuals(problem.kernel, rows), self.residuals)
+        )
+        return sqrt((found.rmse**2 + max(outside - inside, 0.0)) / outside)
+
     def score(self, loss: Loss, scale: float | None) -> float:
         """The root mean square under least squares, and else the mean loss."""
         rows = self.sites.rows
@@ -107,7 +118,5 @@ def held_out(problem: KernelProblem, sites: Sites, found: KernelEstimate) -> Hel
         part = problem.of_points(others)
         ratio = problem.rows.totals.total_weight / others.total_weight.sum()
         refit = solve_kernel(replace(part, strength=problem.strength * ratio), others, found.landmarks)
-        residuals[fold] = (
-            rows.y - refit.offset - problem.kernel.expand(refit.centres, refit.coef, rows.matrix.dense)
-        )
+        residuals[fold] = refit.residuals(problem.kernel, rows)
     return HeldOut(first, residuals)

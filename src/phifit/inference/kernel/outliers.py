@@ -46,10 +46,7 @@ def outlier_flags(problem: KernelProblem, sites: Sites, found: KernelEstimate, r
     weights = rows.weights if problem.loss.weights_are_precisions else np.ones(rows.size)
     floor = ROUNDING * (typical_size(rows.y - np.median(rows.y)) or problem.spread)
     if sites.size > DENSE_SITES or rows.size < problem.rows.totals.size:
-        residuals = (
-            rows.y - found.offset - problem.kernel.expand(found.centres, found.coef, rows.matrix.dense)
-        )
-        scores = np.sqrt(weights) * residuals
+        scores = np.sqrt(weights) * found.residuals(problem.kernel, rows)
         reach = abs(np.median(scores)) + _reach(scores - np.median(scores), n, n)
         return Flags(
             np.empty(0, np.int64),

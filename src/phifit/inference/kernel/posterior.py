@@ -34,8 +34,8 @@ class Posterior:
     df: float
 
     @classmethod
-    def of(cls, problem: KernelProblem, sites: Sites, held: HeldOut, optimism: float) -> "Posterior":
-        """`optimism` is the factor by which tuning has made the held-out residuals too small."""
+    def of(cls, problem: KernelProblem, sites: Sites, held: HeldOut, correction: float) -> "Posterior":
+        """`correction` is the factor by which the held-out residuals are too small."""
         loss, seen, totals = problem.loss, held.sites, problem.rows.totals
         working, curvature = held.influence(problem)
         ridge, kernel, intercept = problem.ridge / curvature, problem.kernel, problem.intercept
@@ -55,7 +55,7 @@ class Posterior:
         repeats = seen.weights / seen.removed
         amplitude = sqrt(np.average(np.square(scores), weights=repeats))
         scale = _scale(held, amplitude**2 * variances[seen.of_row], loss.bounded_score)
-        return cls(points, noise, optimism * amplitude, optimism * scale, float(repeats.sum() - intercept))
+        return cls(points, noise, correction * amplitude, correction * scale, float(repeats.sum() - intercept))
 
     def kriging(self, kernel: Kernel, intercept: bool) -> Kriging:
         if "_kriging" not in vars(self):

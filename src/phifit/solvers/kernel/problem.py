@@ -40,6 +40,9 @@ class KernelEstimate(Estimate):
     landmarks: Landmarks | None = None
     residuals_without: Callable[[Sample], Floats] | None = None
 
+    def residuals(self, kernel: Kernel, points: Sample) -> Floats:
+        return points.y - self.offset - kernel.expand(self.centres, self.coef, points.matrix.dense)
+
 
 @dataclass(frozen=True, kw_only=True)
 class KernelProblem(Problem):
