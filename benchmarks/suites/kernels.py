@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from harness import Case, linear_data, shape
 from sklearn import linear_model, preprocessing
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -48,6 +49,19 @@ def tuned(n, p):
     )
 
 
+def many_inputs(n, p, loss="l2"):
+    """Boosting is far quicker, and less accurate here. The answer is the error, which ours may undercut."""
+    X, y, new, signal = curved_data(n, p)
+    peer = HistGradientBoostingRegressor(
+        loss="squared_error" if loss == "l2" else "absolute_error", random_state=0
+    )
+
+    def error(model):
+        return np.sqrt(np.mean((model.predict(new) - signal) ** 2))
+
+    return lambda: error(phifit.fit_kernel(X, y, loss=loss)), {"boosting": lambda: error(peer.fit(X, y))}
+
+
 def million():
     X, y, new, _ = curved_data(10**6, 3)
     return lambda: phifit.fit_kernel(X, y).predict(new), {}
@@ -73,6 +87,8 @@ def cases() -> Iterator[Case]:
         yield Case(f"kernel rbf {shape(n, p)}", partial(fixed, n, p), target, 1e-6)
     yield Case(f"kernel laplacian {shape(5_000, 4)}", partial(fixed, 5_000, 4, "laplacian"), 2, 1e-6)
     yield Case(f"kernel tuned {shape(1_000, 3)}", partial(tuned, 1_000, 3), 2, 0.05)
+    for n, p, loss in (36_000, 9, "l2"), (2_000, 4, "huber"):
+        yield Case(f"kernel tuned {loss} {shape(n, p)}", partial(many_inputs, n, p, loss), 0, minimised=True)
     yield Case(f"kernel tuned {shape(10**6, 3)}", million)
     for n, p, target in (100, 3, 1), (10_000, 10, 2), (10**6, 20, 10):
         yield Case(f"Regressor {shape(n, p)}", partial(estimator, n, p), target)

@@ -47,7 +47,7 @@ class KernelTraining:
 
     @cached_property
     def correction(self) -> float:
-        """The factor by which the held-out residuals are too small: from tuning, and by the luck of the draw."""
+        """The factor by which tuning and the luck of the draw make the held-out residuals too small."""
         luck = self.held.luck(self.problem, self.found) if self.held.sites.size < self.sites.size else 1.0
         return luck * (self.choice.optimism if self.choice else 1.0)
 

@@ -45,7 +45,7 @@ class HeldOut(NamedTuple):
         )
 
     def luck(self, problem: KernelProblem, found: KernelEstimate) -> float:
-        """The RMSE that all rows would give, over that of these. The fit's own residuals show the difference."""
+        """The RMSE that all rows would give, over that of these, as the fit's own residuals show it."""
         rows = self.sites.rows
         if not problem.loss.quadratic or not self.residuals.any():
             return 1.0

@@ -55,7 +55,9 @@ class Posterior:
         repeats = seen.weights / seen.removed
         amplitude = sqrt(np.average(np.square(scores), weights=repeats))
         scale = _scale(held, amplitude**2 * variances[seen.of_row], loss.bounded_score)
-        return cls(points, noise, correction * amplitude, correction * scale, float(repeats.sum() - intercept))
+        return cls(
+            points, noise, correction * amplitude, correction * scale, float(repeats.sum() - intercept)
+        )
 
     def kriging(self, kernel: Kernel, intercept: bool) -> Kriging:
         if "_kriging" not in vars(self):
