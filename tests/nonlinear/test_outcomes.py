@@ -59,6 +59,27 @@ def test_a_curve_that_never_saturates_has_no_maximum_but_predicts_as_its_limit(l
         assert np.isnan(model.table().drop("term").to_numpy()).all()
 
 
+def test_a_peak_that_a_bound_removes_has_no_place():
+    data = {"x": X, "y": -1 - X}
+    warned("y = gaussian(x)", data, "inseparable", ("centre", "width"), constraints="height >= 0")
+
+
+@pytest.mark.parametrize("options", [{}, {"se": "HC3"}, {"loss": "huber"}])
+def test_a_curve_that_is_no_better_than_a_constant_has_no_finite_interval(options):
+    data = {"x": X, "y": 0.03 * exp(-X / 3) + 0.05 * (-1) ** np.arange(40) * np.sin(np.pi * X / 10)}
+    table = phifit.fit("y = exponential(x)", data, **options).table().filter(term="rate")
+    assert_array_equal(np.isfinite([table[name][0] for name in ("estimate", "lower", "upper")]), [1, 0, 0])
+
+
+@pytest.mark.parametrize("loss", ["l1", "huber", "mm"])
+def test_a_wild_value_counts_as_any_other_outlier(loss):
+    data = [{"x": X, "y": 3 * exp(-X / 2) + NOISE + far * (np.arange(40) == 7)} for far in (5, 1e30)]
+    near, wild = (phifit.fit("y = exponential(x)", one, loss=loss) for one in data)
+    assert_allclose(wild.coef, near.coef, 1e-7)
+    assert np.isfinite(wild.table()["upper"].to_numpy()).all()
+    assert wild.outliers()["row"].to_list() == [7]
+
+
 def test_a_step_has_a_height_but_no_steepness():
     y = np.where(X > 5, 3.0, 0.0) + np.where(np.abs(X - 5) < 0.2, 0.2 * np.sign(X - 5), NOISE)
     fit = warned("y = logistic(x)", {"x": X, "y": y}, "no_finite_optimum", ("rate", "centre"))

@@ -14,6 +14,7 @@ from phifit.nonlinear.sample import Sample
 
 #: A constraint on several parameters holds, or binds, within this share of its terms.
 _SLACK = 1e-10
+_TRACE = 1e-280
 
 
 class Region(NamedTuple):
@@ -158,7 +159,11 @@ class Goal:
         return Goal(self.program, self.sample.take(index), counts, self.region, self.hints, self.seed)
 
     def reweighted(self, factors: Floats) -> "Goal":
-        return replace(self, sample=replace(self.sample, weights=self.total_weight * factors))
+        """A row with a factor of 0 keeps a trace of weight, and so stays inside the equation's domain."""
+        return replace(self, sample=replace(self.sample, weights=self.total_weight * factors + _TRACE))
+
+    def towards(self, y: Floats) -> "Goal":
+        return replace(self, sample=replace(self.sample, y=y))
 
     def within(self, region: Region) -> "Goal":
         return Goal(self.program, self.sample, self.counts, region, self.hints, self.seed, self.threads)

@@ -1,6 +1,7 @@
 """The optimum of an equation on rows in memory, under any loss."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import nan, sqrt
@@ -14,15 +15,10 @@ from phifit.nonlinear.far_inputs import far_origins, is_same_goal, moved_back, m
 from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.squares import RESTARTS, in_form, pinned, settled, squares_optima
 from phifit.nonlinear.trust_region import Stop, least_squares, minimise, total
-from phifit.nonlinear.verdict import (
-    DENSE_CELLS,
-    Verdict,
-    freedom,
-    is_cornered,
-    judged,
-)
+from phifit.nonlinear.verdict import DENSE_CELLS, Verdict, freedom, is_cornered, judged
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Loss
+from phifit.rows.typical import typical_size
 
 #: Subsets that give a convex loss more starts, and the starts of each kind that are pursued.
 _SUBSETS, _PURSUED = 12, 3
@@ -34,6 +30,8 @@ _RESOLVED = 1e-12
 LARGEST_F = 162
 #: Rows × parameters² from which a dense step takes a good part of a second.
 _DENSE_WORK = 1e9
+#: A y this many typical distances from the median is wild.
+_WILD = 1e3
 #: Residuals within this share of y are the rounding of the data itself.
 _EXACT = 8 * EPS
 
@@ -53,16 +51,20 @@ class Reached(NamedTuple):
 
 def global_optimum(goal: Goal, loss: Loss) -> Reached | None:
     """None if no trial was inside the equation's domain."""
-    if (
-        not (loss.quadratic or is_too_wide(goal, loss))
-        and (origins := far_origins(goal))
-        and is_same_goal(goal, near := shifted(goal, origins))
-    ):
+    own_steps = not (loss.quadratic or is_too_wide(goal, loss))
+    if own_steps and (origins := far_origins(goal)) and is_same_goal(goal, near := shifted(goal, origins)):
         return (reached := global_optimum(near, loss)) and _from_origins(goal, near, origins, reached)
     if not (optima := squares_optima(goal)):
         return None
     starts = [one.theta for one in optima]
-    if not (loss.quadratic or is_too_wide(goal, loss)):
+    if (
+        own_steps
+        and loss.convex
+        and loss.bounded_score
+        and (reached := _tamed_optimum(goal, loss, starts[0]))
+    ):
+        return reached
+    if own_steps:
         return _convex_optimum(goal, loss, starts) if loss.convex else _robust_optimum(goal, loss, starts)
     limit = optima[0].objective * (1 + LARGEST_F / max(goal.n - goal.program.size, 1))
     others = [one.theta for one in optima[1:] if one.objective <= limit]
@@ -79,22 +81,42 @@ def is_too_wide(goal: Goal, loss: Loss) -> bool:
     )
 
 
+def _tamed_optimum(goal: Goal, loss: Loss, untamed: Floats) -> Reached | None:
+    """The optimum with wild values drawn in, beside whose loss no step would show; None if there are none.
+
+    A bounded score is the same for a row however far out it is, so long as it stays well clear of the curve.
+    """
+    y = goal.sample.y
+    middle = float(np.median(y[:: 1 + goal.size // 1000]))
+    reach = _WILD * typical_size(y - middle)
+    if not (wild := np.abs(y - middle) > 2 * reach).any():
+        return None
+    tame = goal.towards(np.where(wild, middle + np.copysign(reach, y - middle), y))
+    if not (optima := squares_optima(tame)):
+        return None
+    reached = _convex_optimum(tame, loss, [one.theta for one in optima])
+    curve, estimate = goal.values(reached.theta), reached.estimate
+    if (np.abs(curve - middle)[wild] > reach / 2).any():
+        return None
+    whole, part = (total(one, loss, one.sample.y - curve, estimate.scale) for one in (goal, tame))
+    # The wild values may be a narrow peak, which least squares will have followed.
+    if not part or total(goal, loss, goal.residuals(untamed), estimate.scale) < whole * (1 - _ROUGH):
+        return None
+    return reached._replace(estimate=replace(estimate, objective=estimate.objective * whole / part))
+
+
 def _from_origins(goal: Goal, near: Goal, origins: dict[str, float], reached: Reached) -> Reached:
     """Far from 0 the curve's own rounding would stop a loss's steps short, so they were taken near it."""
     if (theta := moved_back(goal, near, origins, reached.theta)) is None:
         raise too_far(origins)
-    target = replace(goal, sample=replace(goal.sample, y=near.values(reached.theta)))
+    target = goal.towards(near.values(reached.theta))
     theta, verdict = in_form(goal, least_squares(target, theta).theta), reached.verdict
     if verdict.undetermined.any():
         verdict = verdict._replace(undetermined=verdict.undetermined | moving(goal.program, origins))
-    resistant = None if reached.resistant is None else moved_back(goal, near, origins, reached.resistant)
-    return Reached(
-        theta,
-        verdict,
-        reached.estimate,
-        (),
-        theta if resistant is None and reached.resistant is not None else resistant,
-    )
+    resistant = reached.resistant
+    if resistant is not None and (resistant := moved_back(goal, near, origins, resistant)) is None:
+        resistant = theta
+    return Reached(theta, verdict, reached.estimate, resistant=resistant)
 
 
 def local_optimum(goal: Goal, loss: Loss, start: Floats) -> Reached:
@@ -127,7 +149,12 @@ def _convex_optimum(goal: Goal, loss: Loss, starts: list[Floats]) -> Reached:
     few = few_rows(goal)
 
     def pursued(thetas: Sequence[Floats]) -> list[Stop]:
-        return list(filter(None, (minimise(few, loss, theta, _ROUGH) for theta in thetas)))
+        stops = []
+        for theta in thetas:
+            # A start that interpolates may defeat the loss's solver, and is no reason to give up the others.
+            with suppress(SolverError):
+                stops.append(minimise(few, loss, theta, _ROUGH))
+        return list(filter(None, stops))
 
     def ranked(thetas: Sequence[Floats], found: Sequence[Stop], rows: Goal = few) -> list[tuple[float, int]]:
         scale = min((one.estimate.scale or 0.0 for one in found), default=0.0)

@@ -1,5 +1,7 @@
 """What the user must know of an optimum: what it leaves open, and whether other curves fit about as well."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import scipy
 
@@ -13,6 +15,7 @@ from phifit.nonlinear.verdict import ROUNDING, Verdict, is_cornered, judged, run
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
 from phifit.rows.residuals import NORMAL_MAD
+from phifit.rows.typical import tamed, typical_size
 
 #: A gain of this share of the loss is the rounding of an ill-conditioned step.
 _UNRESOLVED = 1e-7
@@ -28,13 +31,16 @@ def outcome_notes(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ..
         return (undetermined_note(open_names, runs_off(goal, theta, verdict.undetermined)),)
     if verdict.edge or (not verdict.stationary and verdict.gap > _UNRESOLVED):
         return _stalled(goal, verdict, names)
-    return _rival(goal, loss, reached, names) if reached.others else ()
+    if not reached.others:
+        return ()
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _rival(goal, loss, reached, names)
 
 
 def unbounded_parameters(goal: Goal, loss: Loss, reached: Reached) -> tuple[int, ...]:
     """Those that could be anything, since a curve without features fits about as well as the best."""
     y, weights, df = goal.sample.y, goal.sample.weights, goal.n - reached.verdict.rank
-    if not (df > 0 and reached.estimate.objective and loss.additive):
+    if not (df > 0 and reached.estimate.objective and reached.estimate.scale != 0 and loss.additive):
         return ()
     mass, moment = (goal.size, y.sum()) if weights is None else (weights.sum(), weights @ y)
     if loss.quadratic:
@@ -45,7 +51,7 @@ def unbounded_parameters(goal: Goal, loss: Loss, reached: Reached) -> tuple[int,
     curve = goal.values(reached.theta)
     levels = np.array([moment / mass, np.average(curve, weights=weights), np.median(curve)])
     possible, levels = featureless(goal.program, goal.region, np.tile(reached.theta, (3, 1)), levels)
-    if not any(_statistics(goal, loss, reached, [y - level for level in levels[possible]]) <= _limit(df)):
+    if not any(_statistics(goal, loss, reached, levels[possible]) <= _limit(df)):
         return ()
     open_ = (
         ~linear_mask(goal.program) & ~reached.verdict.undetermined & (goal.region.lower < goal.region.upper)
@@ -66,17 +72,21 @@ def _spread(goal: Goal, residuals: Floats) -> float:
     return float(np.median(np.sqrt(goal.row_weights) * np.abs(residuals))) / NORMAL_MAD
 
 
-def _statistics(goal: Goal, loss: Loss, reached: Reached, others: list[Floats]) -> Floats:
-    """How much worse other residuals are, about as a likelihood ratio: in the loss of a typical residual."""
-    own, scale, df = goal.residuals(reached.theta), reached.estimate.scale, goal.n - reached.verdict.rank
+def _statistics(goal: Goal, loss: Loss, reached: Reached, curves: Iterable[Floats]) -> Floats:
+    """How much worse other curves are, about as a likelihood ratio: in the loss of a typical residual."""
+    best, scale, df = goal.values(reached.theta), reached.estimate.scale, goal.n - reached.verdict.rank
+    own = goal.sample.y - best
+    # Beside a wild row's loss, no difference would show.
+    own = tamed(own, typical_size(own)) if loss.bounded_score else own
     least = total(goal, loss, own, scale)
     unit = least / df
     if loss.bounded_score:
         # Outliers would inflate the mean loss.
         typical = np.outer([1, -1], _spread(goal, own) * goal.n / df / np.sqrt(goal.row_weights))
-        unit = float(loss.value(typical, goal.row_weights, scale or 1e-300).mean())
+        unit = float(loss.value(typical, goal.row_weights, scale or 0.0).mean())
     unit *= 1 if loss.has_scale else loss.degree / 2
-    return (np.array([total(goal, loss, one, scale) for one in others]) - least) / max(unit, 1e-200)
+    rises = np.array([total(goal, loss, own + best - one, scale) for one in curves]) - least
+    return rises / max(unit, 1e-200)
 
 
 def _stalled(goal: Goal, verdict: Verdict, names: tuple[str, ...]) -> tuple[Note, ...]:
@@ -97,10 +107,10 @@ def _stalled(goal: Goal, verdict: Verdict, names: tuple[str, ...]) -> tuple[Note
 
 def _rival(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ...]) -> tuple[Note, ...]:
     """Another optimum that a test at 5% would not reject, and that the errors of this one do not reach."""
-    if not (df := goal.n - reached.verdict.rank) > 0:
+    if not (df := goal.n - reached.verdict.rank) > 0 or reached.estimate.exact:
         return ()
     theta, limit = reached.theta, _limit(df)
-    statistics = _statistics(goal, loss, reached, list(map(goal.residuals, reached.others)))
+    statistics = _statistics(goal, loss, reached, map(goal.values, reached.others))
     for k in statistics.argsort()[: np.count_nonzero(statistics <= limit)].tolist():
         (jacobian, residuals), other = goal.linearised(theta), in_form(goal, reached.others[k])
         variance, step = _spread(goal, residuals) ** 2 + ROUNDING * goal.y_squares / goal.n, other - theta

@@ -7,7 +7,6 @@ under any constraints, so both stages of MM take them as they are.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -77,7 +76,7 @@ def resistant_starts(few: Goal, subsets: int) -> Iterator[Floats]:
     y, size, rng = few.sample.y, few.size, np.random.default_rng(few.seed)
     for reach in {1, 2, 4, size // 40} & set(range(1, size // 4)):
         medians = np.median(sliding_window_view(np.pad(y, reach, "reflect"), 2 * reach + 1), axis=1)
-        yield from best_of(replace(few, sample=replace(few.sample, y=medians)))
+        yield from best_of(few.towards(medians))
     for number in range(subsets if few.program.size <= _SUBSET_SIZE else 0):
         count = min(few.program.size + 1 + number % 3, size - 1)
         if number % 2:

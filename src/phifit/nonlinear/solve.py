@@ -46,10 +46,8 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
     if (reached := global_optimum(goal, loss)) is None:
         _refuse_domain(problem.rows, design)
     if whole := goal.size == problem.rows.totals.size and not is_too_wide(goal, loss):
-        (linear, estimate), unbounded = (
-            _linearised(problem, design, goal, reached),
-            unbounded_parameters(goal, loss, reached),
-        )
+        linear, estimate = _linearised(problem, design, goal, reached)
+        unbounded = unbounded_parameters(goal, loss, reached)
     else:
         linear, reached = finished(problem, design, goal, reached)
         estimate, unbounded = reached.estimate, ()
@@ -57,7 +55,10 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
     if undetermined := tuple(verdict.undetermined.nonzero()[0].tolist()):
         warn(notes[0])
     elif loss.quadratic and whole and estimate.objective and is_affordable(goal):
-        trace = Tracer(_copied(goal), reached.theta, estimate.objective, goal.n - goal.region.freedom())
+        # Profiles are traced later, from a copy, since the caller's arrays may change.
+        trace = Tracer(
+            goal.take(np.arange(goal.size)), reached.theta, estimate.objective, goal.n - goal.region.freedom()
+        )
     if not (notes or unbounded):
         return linear, replace(estimate, trace=trace)
     notes += (unbounded_note(tuple(design.names[j] for j in unbounded)),) if unbounded else ()
@@ -114,9 +115,8 @@ def resistant_fit(problem: Problem, efficiency: float) -> tuple[Rows, Estimate |
     goal = held_goal(problem, design, region_of(problem.constraints, design), None)
     if not problem.loss.weights_are_precisions:
         goal = replace(goal, sample=replace(goal.sample, weights=goal.counts))
-    if goal.n <= design.origin.size + 1 or not (
-        found := s_estimates(goal, [design.origin], _FLAGGING_SUBSETS)
-    ):
+    found = s_estimates(goal, [design.origin], _FLAGGING_SUBSETS) if goal.n > design.origin.size + 1 else []
+    if not found:
         return rows.holding(), None
     rho = Rho(BISQUARE, bisquare_constant(efficiency))
     theta, scale, rounds, move = m_estimate(goal, found[0], lambda u: rho.terms(u)[3])
@@ -128,24 +128,14 @@ def resistant_fit(problem: Problem, efficiency: float) -> tuple[Rows, Estimate |
 def region_of(constraints: tuple[Constraint, ...], design: EquationDesign) -> Region:
     """A curve's mirror image would evade a constraint on its `top` or `bottom`, so those keep their order."""
     size, upright = len(design.names), list[Constraint]()
-    named = {j for one in constraints for j in one.multipliers}
     for curve in design.curves if constraints else ():
-        own, spans = (
-            dict(curve.parameters),
-            {term.name: range(term.start, term.stop) for term in design.terms},
-        )
-        nodes = [own.get(name) for name in ("top", "bottom", "hill")]
-        if all(node is not None and node.kind == "parameter" for node in nodes):
-            top, bottom, hill = (spans[node.value] for node in nodes if node is not None)
-            if named.intersection([*top, *bottom]) and not named.intersection(hill):
-                pairs = (
-                    np.broadcast(np.array(top), np.array(bottom))
-                    if 1 in (len(top), len(bottom))
-                    else zip(top, bottom, strict=False)
-                )
-                upright += [
-                    Constraint("", {int(a): -1.0, int(b): 1.0}, 0.0, False) for a, b in pairs if a != b
-                ]
+        named = {j for one in constraints for j in one.multipliers}
+        spans = {term.name: np.arange(term.start, term.stop) for term in design.terms}
+        own = {role: spans[node.value] for role, node in curve.parameters if node.kind == "parameter"}
+        if own.keys() >= {"top", "bottom", "hill"} and named.isdisjoint(own["hill"]):
+            count = max(own["top"].size, own["bottom"].size)
+            pairs = np.column_stack([np.resize(own[end], count) for end in ("top", "bottom")]).tolist()
+            upright += [Constraint("", {a: -1.0, b: 1.0}, 0.0, False) for a, b in pairs if named & {a, b}]
     if upright:
         with suppress(OptionError):
             return Region.of((*constraints, *upright), size)
@@ -184,8 +174,3 @@ def _step_to(goal: Goal, theta: Floats, other: Floats, factor: GramFactorisation
     sample = Sample(goal.sample.columns, goal.values(other), goal.sample.weights, goal.sample.codes)
     gradient = normal_equations(goal.program, sample, theta)[-1, :-1] * rows.basis.scale
     return factor.whiten @ (gradient @ factor.whiten)
-
-
-def _copied(goal: Goal) -> Goal:
-    """With rows of its own, since profiles are traced later and the caller's arrays may change."""
-    return goal.take(np.arange(goal.size))

@@ -23,7 +23,8 @@ from phifit.objective.problem import Loss, Problem
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Sample as LinearRows
 
-MAX_STEPS = 60
+#: Steps in all, and before they must be near an optimum. Large residuals make the last digits slow.
+MAX_STEPS, _FAR_STEPS = 600, 60
 #: A gain below this share of the loss is rounding, and a box below this share of the residuals is a point.
 _RESOLVED, _LEAST_RADIUS = 1e-14, 1e-10
 #: Between vertices the steps end with the parameters good to √eps, and so leave a gain of that order.
@@ -102,7 +103,7 @@ def minimise(goal: Goal, loss: Loss, start: Floats, tolerance: float = _RESOLVED
     """Step until less than `tolerance` of the loss is promised. None if `start` cannot be made feasible."""
     if (theta := _feasible(goal, start)) is None:
         return None
-    radius, found = np.inf, None
+    radius, found, move = np.inf, None, np.zeros(goal.size)
     for steps in range(1, MAX_STEPS + 1):
         if (ahead := _Tangent.at(goal, loss, theta)) is None:
             break
@@ -116,22 +117,23 @@ def minimise(goal: Goal, loss: Loss, start: Floats, tolerance: float = _RESOLVED
             last = tangent.moved(estimate)
             near = total(goal, loss, goal.residuals(last), estimate.scale) <= now * (1 + _RESOLVED)
             return found._replace(theta=last if near else theta, estimate=tangent.in_place(estimate))
+        final = steps == MAX_STEPS or (steps >= _FAR_STEPS and (found.gap > _NEAR or tolerance > _RESOLVED))
         if np.abs(estimate.coef).max() > radius:
             estimate = tangent.solve(radius)
         while True:
             before, promised = total(goal, loss, tangent.residuals, estimate.scale), tangent.gain(estimate)
             length = float(np.abs(estimate.coef).max())
-            if promised <= tolerance * before or length <= _LEAST_RADIUS * tangent.unit or steps == MAX_STEPS:
+            if promised <= tolerance * before or length <= _LEAST_RADIUS * tangent.unit or final:
                 return found._replace(estimate=tangent.in_place(estimate))
             trial, after = tangent.reached(estimate, before - 0.75 * promised)
             if after < before:
                 break
             estimate = tangent.solve(radius := length / 4)
-        share = (before - after) / promised
-        theta, radius = (
-            trial,
-            max(radius, 2 * length) if share > 0.75 else length / (1 if share > 0.25 else 3),
-        )
+        # Steps that go to and fro overshoot, though each may gain at a scale of its own.
+        previous, move = move, tangent.columns @ estimate.coef
+        share = (before - after) / promised if (goal.total_weight * move) @ previous >= 0 else 0.0
+        radius = max(radius, 2 * length) if share > 0.75 else length / (1 if share > 0.25 else 3)
+        theta = trial
     return found and found._replace(estimate=tangent.in_place(found.estimate))
 
 

@@ -92,9 +92,8 @@ def judged(goal: Goal, theta: Floats, gram: Floats | None = None, stationary: bo
         held = None if region.is_free else region.held(theta)
         clear, gap = clear_optima(theta, gram, goal.y_squares, held)
         if clear:
-            return Verdict(
-                np.zeros(size, bool), float(gap), True, size - int(np.sum(held is not None and held)), gram
-            )
+            rank = size if held is None else size - int(held.sum())
+            return Verdict(np.zeros(size, bool), float(gap), True, rank, gram)
     with np.errstate(all="ignore"):
         return _examined(goal, theta, gram, stationary)
 
@@ -140,7 +139,7 @@ def _examined(goal: Goal, theta: Floats, gram: Floats | None, stationary: bool |
             return verdict._replace(
                 undetermined=np.zeros(size, bool), stationary=False, edge=tuple(edge.nonzero()[0].tolist())
             )
-    if not (stationary or undetermined.any()) and _is_rounded(goal, theta):
+    if not (stationary or undetermined.any() or is_cornered(goal.program)) and _is_rounded(goal, theta):
         undetermined = errors >= min(_LOOSE / spread, errors.max())
     strong = whiten[:, values[seen] > (WEAK if undetermined.any() else 0)]
     return verdict._replace(undetermined=undetermined, rank=strong.shape[1], root=strong)
@@ -151,9 +150,7 @@ def _is_rounded(goal: Goal, theta: Floats) -> bool:
     step = _FAINT**2 * theta * np.cos(np.arange(theta.size))
     linear = goal.linearised(theta)[0] @ step
     moved = goal.values(theta + step) - goal.values(theta - step)
-    return bool(np.abs(moved / 2 - linear).max() > _FAINT * np.abs(linear).max()) and not is_cornered(
-        goal.program
-    )
+    return bool(np.abs(moved / 2 - linear).max() > _FAINT * np.abs(linear).max())
 
 
 def is_cornered(program: Program) -> bool:
@@ -201,19 +198,19 @@ def runs_off(goal: Goal, theta: Floats, undetermined: Mask) -> bool:
         return False
     if not (undetermined & ~_redundant(program)[0]).any():
         return False
-    values, slopes = program.evaluate(theta, sample.columns, sample.codes)
-    reach, misfit = np.abs(sample.y).max(), np.abs(sample.y - values).max()
-    terms = []
-    for j in program.linear:
-        slot = program.slots[j]
-        terms.append(slopes[j] * theta[slot.first + (sample.codes[slot.by] if slot.by else 0)])
-    if any(np.abs(term).max() > _CANCELLING * reach for term in terms):
+    curve, slopes = program.evaluate(theta, sample.columns, sample.codes)
+    reach, misfit = np.abs(sample.y).max(), np.abs(sample.y - curve).max()
+    slots = [program.slots[j] for j in program.linear]
+    values = [theta[slot.first + (sample.codes[slot.by] if slot.by else 0)] for slot in slots]
+    terms = np.array([np.abs(slopes[j] * one).max() for j, one in zip(program.linear, values, strict=True)])
+    if (terms > _CANCELLING * reach).any():
         return True
-    # Terms that have merged, or one that an exact fit has no use for, leave a ridge of finite optima.
+    # Terms that have merged, or one that a bound or an exact fit removes, leave a ridge of finite optima.
     units = slopes[list(program.linear)]
     units = units / np.hypot.reduce(units, axis=1, keepdims=True, initial=0.0).clip(1e-300)
     merged = np.triu(np.abs(units @ units.T) > 1 - 1 / CLEAR, 1).any()
-    return not (merged or misfit <= ROUNDING * _CANCELLING * reach)
+    removed = not (terms.all() or slopes.any(axis=1).all() or undetermined[linear_mask(program)].any())
+    return not (merged or removed or misfit <= ROUNDING * _CANCELLING * reach)
 
 
 @lru_cache(maxsize=256)

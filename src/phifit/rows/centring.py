@@ -52,7 +52,8 @@ def set_centre(basis: WorkingBasis, spread: Floats) -> None:
     ends = zip(spread[0].tolist(), shifts, spread[-1].tolist(), strict=True)
     reach = [max(high - middle, middle - low) for low, middle, high in ends]
     centre[0], centre[1, first:width] = shifts, [2.0 ** -max(frexp(x)[1], -1000) for x in reach[first:width]]
-    for size in reach[width:]:
+    # An equation's y column holds its residuals, which may well vanish.
+    for size in reach[width:] if basis.design.linear else ():
         if size and not RESPONSE_RANGE[0] < size < RESPONSE_RANGE[1]:
             raise DataError(
                 "out_of_range",

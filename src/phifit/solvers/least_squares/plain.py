@@ -183,7 +183,7 @@ def require_finite(gram: Floats, rows: Rows) -> Floats:
             "or express the column and the weights in other units.",
             column=name,
         )
-    if rows.weighting.weights is not None:
+    if rows.weighting.weights is not None and rows.basis.design.linear:
         totals = rows.totals
         faint = gram.diagonal()[rows.width :] < totals.n * RESPONSE_RANGE[0] ** 2
         # Squares that underflow look like those of a constant y.
