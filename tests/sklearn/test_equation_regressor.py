@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.utils import estimator_checks
 
 import phifit
@@ -50,3 +50,9 @@ def test_a_search_finds_the_better_equation():
 def test_a_mistake_is_named(equation, words):
     with pytest.raises(phifit.PhifitError, match=words):
         EquationRegressor(equation).fit(np.arange(5.0)[:, None], np.arange(5.0))
+
+
+@pytest.mark.parametrize("terms", ["~ ns(x, 6) + x1", "~ . + poly(x0, 7)"])
+def test_terms_follow_a_tilde(terms):
+    X = np.random.default_rng(0).uniform(0, 6, (200, 2))
+    assert cross_val_score(EquationRegressor(terms), X, np.sin(X[:, 0]) + X[:, 1]).min() > 0.999

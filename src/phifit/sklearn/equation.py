@@ -1,5 +1,6 @@
 """`phifit.fit` of an equation as a regressor."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
@@ -14,7 +15,6 @@ from phifit.data.alignment import shared_index
 from phifit.data.open import is_table, open_table
 from phifit.errors import DataError, FormulaError, quoted
 from phifit.expressions.grammar import pointing_into, read_side
-from phifit.expressions.syntax import is_equation
 from phifit.objective.problem import Loss
 from phifit.sklearn.validation import as_matrix, checked_counts, checked_response, missing_error
 
@@ -24,7 +24,7 @@ class EquationRegressor(RegressorMixin, BaseEstimator):
     """An equation, fitted with no starting values. The other parameters are those of `phifit.fit`.
 
     `equation` is the right side alone. It names the columns of a frame, which may hold categories; those of
-    an array are `x0`, `x1`, and so on, or `x` for the first.
+    an array are `x0`, `x1`, and so on, or `x` for the first. After a leading "~" it lists a formula's terms.
 
     Attributes:
         params_: The value of each parameter, by name; NaN where the data does not determine it.
@@ -51,7 +51,8 @@ class EquationRegressor(RegressorMixin, BaseEstimator):
         shared_index({"X": X, "y": y, "sample_weight": sample_weight})
         y, columns = column_or_1d(checked_response(self, y), warn=True), self._columns(X, fitting=True)
         response, options = self._response(columns), self.get_params(deep=False)
-        text = f"{response} = {options.pop('equation')}"
+        right = options.pop("equation").strip()
+        text = f"{response} {right}" if right.startswith("~") else f"{response} = {right}"
         data, counts = {**columns, response: y}, checked_counts(sample_weight, len(y))
         try:
             found = fit(text, data, counts=counts, se=None, progress=False, **options)
@@ -101,15 +102,21 @@ class EquationRegressor(RegressorMixin, BaseEstimator):
             raise DataError("missing_value", f"{fact} Put an imputer in the pipeline, or use phifit.fit.")
         if names is not None:
             return dict(zip(names, matrix.T, strict=True))
-        return {"x": matrix[:, 0]} | {f"x{j}": column for j, column in enumerate(matrix.T)}
+        columns = {f"x{j}": column for j, column in enumerate(matrix.T)}
+        return columns | ({"x": matrix[:, 0]} if "x" in self._names() else {})
+
+    def _names(self) -> tuple[str, ...]:
+        """Those in the equation, whether of columns or of parameters."""
+        text = self.equation.strip().removeprefix("~") if isinstance(self.equation, str) else "="
+        if _has_left_side(text):
+            advice = f'The equation is {self.equation!r}. Give its right side alone, as in "a*exp(-k*x)".'
+            raise FormulaError("bad_formula", advice)
+        with pointing_into(text):
+            return read_side(text).columns()
 
     def _response(self, columns: Mapping[str, Any]) -> str:
         """A name for y that the equation does not use. An `x3` that X lacks must not pass for a parameter."""
-        if not isinstance(self.equation, str) or "~" in self.equation or _has_left_side(self.equation):
-            advice = f'The equation is {self.equation!r}. Give its right side alone, as in "a*exp(-k*x)".'
-            raise FormulaError("bad_formula", advice)
-        with pointing_into(self.equation):
-            used = read_side(self.equation).columns()
+        used = self._names()
         numbered = (name for name in used if name[0] == "x" and name[1:].isdigit() and name not in columns)
         if not hasattr(self, "feature_names_in_") and (absent := list(numbered)):
             fact = f"X has {self.n_features_in_} feature(s), so there is no column {quoted(absent)}."
@@ -122,4 +129,5 @@ class EquationRegressor(RegressorMixin, BaseEstimator):
 
 def _has_left_side(text: str) -> bool:
     """A keyword's "=" is inside brackets."""
-    return is_equation(text) and text.partition("=")[0].count("(") == text.partition("=")[0].count(")")
+    left = re.split("[=~]", bare := re.sub("`[^`]*`", "", text))[0]
+    return left != bare and left.count("(") == left.count(")")
