@@ -135,8 +135,10 @@ class Posterior:
 
     def _sums(self, coef: Floats, block: Block) -> tuple[Floats, float, float, float]:
         assert self.scores is not None
-        counts, curvatures = row_counts(block), self.scores.of(block, coef)[1].clip(0)
-        squares = np.square(self._scores(coef, block) / root_weights(block))
+        (averaged, curvatures), counts = self.scores.of(block, coef), row_counts(block)
+        # A quantile passes through some rows, whose scores are then 0 by construction.
+        squares = np.maximum(np.square(averaged / self.curvature), np.square(self._scores(coef, block)))
+        squares, curvatures = squares / np.square(root_weights(block)), curvatures.clip(0)
         return block.gram(counts * curvatures), counts @ squares, counts @ curvatures, counts @ curvatures**2
 
 

@@ -66,7 +66,7 @@ class Curve:
             # Next to each edge the curve may turn at will. Between, it strays by about its own range.
             if (at := np.flatnonzero((knots > low) & (knots < high))).size == 4:
                 lengths = [knots[at[0]] - low, (high - low) / 4, (high - low) / 4, high - knots[at[3]]]
-                fixed[at] = np.square(self.noise * np.array(lengths) / extent * [0.1, 3, 3, 0.1])
+                fixed[at] = np.square(self.noise * np.array(lengths) / extent * [1, 3, 3, 1])
         fixed = fixed[: knots.size - (self.origin is not None)]
         return (priors.varying if varying else priors.even)(basis, columns, squares, fixed)
 
