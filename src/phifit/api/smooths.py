@@ -7,8 +7,8 @@ from math import sqrt
 import numpy as np
 
 from phifit.api.task import Task
-from phifit.arrays import EPS, Floats
-from phifit.errors import OptionError
+from phifit.arrays import EPS, Floats, Mask
+from phifit.errors import OptionError, quoted
 from phifit.formula.learn import survey
 from phifit.formula.parse import Formula
 from phifit.inference.posterior import Posterior
@@ -17,7 +17,7 @@ from phifit.inference.smooth_terms import smooth_terms
 from phifit.linalg.penalised import LIFT
 from phifit.notes import Note, Option
 from phifit.objective.constraints import as_matrix
-from phifit.objective.covariance import Covariance
+from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss, Problem
@@ -92,10 +92,18 @@ def _inferred(
     """The estimate with the smoother's degrees of freedom and leverages; its errors; a line a curve."""
     kept = np.ones(problem.rows.width, bool) if estimate.factor is None else estimate.factor.kept
     posterior = Posterior.of(problem, smoothing.gram, kept, smoothing.scores, smoothing.curvature)
-    shares, errors = posterior.shares(_binding(problem, estimate.coef, smoothing.spread)), None
+    rows, binding = _binding(problem, estimate.coef, smoothing.spread)
+    shares, errors = posterior.holding(rows[binding]).shares(), None
     if problem.penalty is None:
         estimate = replace(estimate, df=float(shares[0].sum()), factor=posterior.factor(estimate))
-        errors = posterior.covariance(estimate, se, smoothing.n)
+        # A shape leaves the errors as they are without it: the truth need not rest on the same constraints.
+        given = problem.constraints[: len(rows) - len(problem.rows.basis.design.constraints)]
+        equal = [k for k, one in enumerate(given) if one.equal]
+        errors = posterior.holding(rows[equal]).covariance(estimate, se, smoothing.n)
+        if errors and (held := [one.text for k, one in enumerate(given) if binding[k] and not one.equal]):
+            errors = withheld(errors.method, f"the fit is held by {quoted(held)}")
+        fixed = tuple(j for k in equal if len(given[k].multipliers) == 1 for j in given[k].multipliers)
+        errors = errors and replace(errors, fixed=fixed)
     return estimate, errors, smooth_terms(posterior, estimate.coef, shares, errors)
 
 
@@ -121,16 +129,16 @@ def _solved(problem: Problem, smoothing: Smoothing) -> Estimate:
     return solve(problem, replace(start, scale=smoothing.scores and smoothing.scores.scale))
 
 
-def _binding(problem: Problem, coef: Floats, scale: float) -> Floats:
-    """The constraints that the optimum rests on, as rows of unit length on the working coefficients."""
+def _binding(problem: Problem, coef: Floats, scale: float) -> tuple[Floats, Mask]:
+    """The constraints as rows of unit length on the working coefficients, and whether each one binds."""
     basis = problem.rows.basis
     if not problem.constraints:
-        return np.empty((0, basis.width))
+        return np.empty((0, basis.width)), np.empty(0, bool)
     matrix, limits = as_matrix(problem.constraints, basis.width)
     user, rows = basis.user_coef(coef), matrix @ basis.user_directions(np.eye(basis.width))
     norms = np.linalg.norm(rows, axis=1)
     sizes = np.abs(matrix) @ np.abs(user) + norms * scale
-    return (rows / norms[:, None])[limits - matrix @ user <= _BINDING * sizes]
+    return rows / norms[:, None], limits - matrix @ user <= _BINDING * sizes
 
 
 def _copy_notes(smoothing: Smoothing) -> tuple[Note, ...]:

@@ -96,6 +96,12 @@ class Smooth(Basis):
         size = self.sizes[0]
         return matrix[3 : 3 + size] @ np.eye(size)[(np.arange(matrix.shape[1]) - 3) % size]
 
+    def lines(self) -> Floats:
+        """The coefficients of a straight line in each variable, a row each. A cycle has none."""
+        padded = [spline.padded_knots() for spline in self._splines if self.origin is None]
+        rises = [np.r_[0.0, (t[4:-1] - t[1:-4]).cumsum() / (t[-1] - t[0])] for t in padded]
+        return np.reshape(np.meshgrid(*rises), (len(rises), self.width + 1))[:, 1:]
+
     def constraints(self) -> list[tuple[Floats, float, bool]]:
         """A spline has the sign of its coefficients everywhere, and so have the lines beyond its ends."""
         if not self.shape:

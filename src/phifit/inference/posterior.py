@@ -17,7 +17,7 @@ from phifit.inference.covariance import NO_SPARE_ROWS, method_named
 from phifit.inference.pseudo_response import Scores, loss_total
 from phifit.inference.sandwich import HC_METHODS, RowFunction, Sandwich, are_dependent, least_squares_score
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.linalg.penalised import Squares
+from phifit.linalg.penalised import RIGID, Squares
 from phifit.linalg.whitening import Whitening, narrowed
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
@@ -29,8 +29,6 @@ from phifit.solvers.regularise import regulariser_of
 METHOD = "Bayesian"
 #: Rows within reach of the fit, for each degree of freedom, at which their own curvature counts as the mean.
 _ROWS_PER_DF = 8.0
-#: The root of the stiffness, beside the data's, at which a penalty is a constraint.
-_RIGID = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +55,17 @@ class Posterior:
         root = regulariser_of(bare, None).quadratic_root() * sqrt(total / curvature)
         return cls(problem, gram, kept, root, _whiten(gram, root, kept), scores, curvature)
 
-    def shares(self, held: Floats) -> tuple[Floats, Floats]:
-        """Each column's part of the trace of the smoother F, and of 2F − F², where the rows `held` are 0."""
-        whiten, gram = self.whiten, self.gram[:-1, :-1]
-        if held.size:
-            rigid = held * (_RIGID * sqrt(gram.diagonal()[held.any(axis=0)].max()))
-            whiten = _whiten(self.gram, np.vstack([self.root, rigid]), self.kept)
-        smoother = whiten @ (whiten.T @ gram)
+    def holding(self, rows: Floats) -> "Posterior":
+        """With these combinations of the coefficients held as they are."""
+        if not rows.size:
+            return self
+        sizes = np.sqrt(((rows != 0) * self.gram.diagonal()[:-1]).max(axis=1, keepdims=True))
+        root = np.vstack([self.root, rows * (RIGID * sizes.clip(sizes.max() * 1e-6))])
+        return replace(self, root=root, whiten=_whiten(self.gram, root, self.kept))
+
+    def shares(self) -> tuple[Floats, Floats]:
+        """Each column's part of the trace of the smoother F, and of 2F − F²."""
+        smoother = self.whiten @ (self.whiten.T @ self.gram[:-1, :-1])
         return smoother.diagonal(), 2 * smoother.diagonal() - (smoother * smoother.T).sum(axis=1)
 
     def factor(self, estimate: Estimate) -> GramFactorisation:

@@ -14,8 +14,8 @@ from phifit.inference.posterior import Posterior
 from phifit.inference.smooth_record import SmoothTerm
 from phifit.objective.covariance import Covariance
 
-#: A direction counts from this share of a degree of freedom.
-_SLIGHT = 0.05
+#: A direction counts from this share of a degree of freedom. Set by simulating the size of the test.
+_SLIGHT = 0.5
 
 
 def smooth_terms(

@@ -12,6 +12,8 @@ from phifit.arrays import Floats
 
 #: Added to the diagonal as a share of it, this keeps a singular Gram matrix positive through its rounding.
 LIFT = 1e-13
+#: The root of the stiffness, beside the data's, at which a penalty is a constraint.
+RIGID = 1e5
 _PANEL = 16
 
 

@@ -343,10 +343,14 @@ class Fit(Result):
         They are written like constraints: `"a = b"`, `"a + 2*b = 1"`. A term's name stands for all
         its coefficients, and `"region"` is short for `"region = 0"`.
         """
-        from phifit.inference.hypotheses import linear_test
+        from phifit.inference.hypotheses import Test, linear_test
 
         lists: list[Any] = [given if isinstance(given, list | tuple) else [given] for given in hypotheses]
-        return linear_test(self, [text for texts in lists for text in texts])
+        texts = [text for each in lists for text in each]
+        for term in self.smooth_terms:
+            if texts == [term.term] and not np.isnan(term.p_value):
+                return Test(term.statistic, term.df, self.df_test, term.p_value)
+        return linear_test(self, texts)
 
     def vif(self, by: str = "column") -> Any:
         """Variance inflation by "column", or generalised by "term": `term`, `df`, `vif`."""

@@ -52,7 +52,8 @@ class PlotData:
         cls, design: Design, title: str, formula: str | None, labels: Sequence[str], predict: Predict
     ) -> "PlotData":
         """A model's curves alone."""
-        return cls(Space.of(design), design.response_name, titled(title, formula), tuple(labels), predict)
+        space, title = Space.of(design), titled(title, formula)
+        return cls(space, design.response_name, title, tuple(labels), predict, by=_splitting(design))
 
     def over(self, rows: Rows, response: int = 0) -> "PlotData":
         """The same, with a sample of `rows`. Only that is predicted, since predictions may be dear."""
@@ -93,3 +94,13 @@ def where_defined(function: Callable[[Floats], Floats], inputs: Floats, width: i
         if len(inputs) == 1:
             return np.full((1, width), np.nan)
         return np.concatenate([where_defined(function, half, width) for half in np.array_split(inputs, 2)])
+
+
+def _splitting(design: Design) -> str | None:
+    """The category that gives a smooth a curve for each level."""
+    for product in design.products if design.families else ():
+        families = [design.families[number] for number in product.families]
+        if any(basis.smooth for _, basis in families):
+            for at, _ in (family for family in families if family.basis.levels):
+                return str(design.variables[at[0]].value)
+    return None

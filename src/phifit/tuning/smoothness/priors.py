@@ -33,7 +33,7 @@ def bends(basis: Smooth) -> tuple[Floats, Floats]:
 def even(basis: Smooth, columns: Ints, squares: Floats, fixed: Floats) -> Prior:
     """∫ λ₂·f″² + λ₃·f‴²: the second suits a rough truth and the third a smooth one.
 
-    The contrasts that `fixed` gives a strength, and not NaN, keep it.
+    Where `fixed` is not NaN, it is the strength on the change of slope at that knot.
     """
     curvatures, lengths = bends(basis)
     roots, free = np.sqrt(lengths), np.isnan(fixed)
@@ -51,7 +51,7 @@ def even(basis: Smooth, columns: Ints, squares: Floats, fixed: Floats) -> Prior:
     slopes = np.ones((2, values.size, 2))
     slopes[1, :, 1] = 0.0
     prior = Prior(columns, turned, offsets, slopes, np.diag([_VAGUE, _RATIO]))
-    return _with_fixed(prior, curvatures * lengths[:, None], fixed)
+    return prior.with_fixed((curvatures * lengths[:, None])[~free], fixed[~free])
 
 
 def varying(basis: Smooth, columns: Ints, squares: Floats, fixed: Floats) -> Prior:
@@ -65,7 +65,7 @@ def varying(basis: Smooth, columns: Ints, squares: Floats, fixed: Floats) -> Pri
     precision = _STEP * steps.T @ steps + _VAGUE / _PLACES * np.eye(_PLACES)
     offsets = np.full((1, places.size), _level(squares, contrasts))
     prior = Prior(columns, contrasts, offsets, slopes[None], precision)
-    return _with_fixed(prior, curvatures * lengths[:, None], fixed)
+    return prior.with_fixed((curvatures * lengths[:, None])[~free], fixed[~free])
 
 
 def surface(basis: Smooth, columns: Ints, squares: Floats) -> Prior:
@@ -102,15 +102,3 @@ def _modes(basis: Smooth, axis: int) -> tuple[Floats, Floats, Floats]:
 
 def _level(squares: Floats, contrasts: Floats) -> float:
     return float(np.log(squares.mean() or 1.0) - np.log(np.square(contrasts).sum(axis=1)).mean() + _START)
-
-
-def _with_fixed(prior: Prior, turns: Floats, fixed: Floats) -> Prior:
-    """`turns` are the changes of slope at the knots."""
-    if not (at := np.flatnonzero(~np.isnan(fixed))).size:
-        return prior
-    offsets = np.tile(np.log(fixed[at] / len(prior.offsets)), (len(prior.offsets), 1))
-    return prior._replace(
-        contrasts=np.vstack([prior.contrasts, turns[at]]),
-        offsets=np.hstack([prior.offsets, offsets]),
-        slopes=np.pad(prior.slopes, [(0, 0), (0, at.size), (0, 0)]),
-    )

@@ -43,6 +43,17 @@ class Prior(NamedTuple):
         """The penalty is ‖root · b[columns]‖²."""
         return self.contrasts * np.sqrt(np.exp(self.offsets + self.slopes @ theta).sum(axis=0))[:, None]
 
+    def with_fixed(self, contrasts: Floats, strengths: Floats) -> "Prior":
+        """With more contrasts, whose strengths are given."""
+        if not len(contrasts):
+            return self
+        parts = len(self.offsets)
+        return self._replace(
+            contrasts=np.vstack([self.contrasts, contrasts]),
+            offsets=np.hstack([self.offsets, np.tile(np.log(strengths / parts), (parts, 1))]),
+            slopes=np.pad(self.slopes, [(0, 0), (0, len(contrasts)), (0, 0)]),
+        )
+
 
 class Choice(NamedTuple):
     """Each prior's parameters and the degrees of freedom that its contrasts use; the criterion; the fit."""

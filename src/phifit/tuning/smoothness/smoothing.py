@@ -2,6 +2,7 @@
 
 from copy import copy
 from functools import partial
+from itertools import chain
 from math import sqrt
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ from scipy.linalg import rq, solve_triangular
 
 from phifit.arrays import Floats
 from phifit.bases.smooth import Smooth
+from phifit.design.base import Design
 from phifit.design.restrictions import BlockPenalty
 from phifit.inference.pseudo_response import Scores, loss_total
-from phifit.linalg.penalised import LIFT, Squares
+from phifit.linalg.factorisation import SURE_SHARE, surely_kept
+from phifit.linalg.penalised import LIFT, RIGID, Squares
 from phifit.linalg.whitening import scaled
 from phifit.objective.problem import Loss
 from phifit.rows.block import Block
@@ -51,7 +54,7 @@ class Smoothing:
     def __init__(self, rows: Rows, runs: list[Run], loss: Loss, spans: list[Span]) -> None:
         self.rows, self.runs, self.loss = rows, runs, loss
         self.gram = require_finite(rows.sweep(Block.weighted_gram), rows)
-        self.sample = watched(rows, spans)
+        self.sample, self._pins = watched(rows, spans), _shared_lines(self.gram, rows.basis.design, runs)
 
     def under(self, loss: Loss) -> "Smoothing":
         """For another loss, at the same knots."""
@@ -104,7 +107,10 @@ class Smoothing:
             )
             both = [Reml([one._replace(columns=np.arange(width))], width, spare + 1) for one in (even, prior)]
             found = both[1].minimum(alone, [np.full(len(prior.precision), thetas[k][0])])
-            if both[0].minimum(alone, [thetas[k]], steps=0).criterion - found.criterion > _WORTHWHILE:
+            # A shape says that the curve has flat stretches, and damps what a faint penalty lets through.
+            if both[0].minimum(alone, [thetas[k]], steps=0).criterion - found.criterion > (
+                0.0 if run.basis.shape else _WORTHWHILE
+            ):
                 self.priors[k], thetas[k], changed = prior, found.thetas[0], True
         if changed:
             reml = Reml(self.priors, self.rows.width, self.n)
@@ -129,7 +135,8 @@ class Smoothing:
 
     def _prior(self, run: Run, varying: bool) -> Prior:
         columns = np.array(run.columns)
-        return run.curve.prior(run.basis, columns, self.gram.diagonal()[columns], varying)
+        prior = run.curve.prior(run.basis, columns, self.gram.diagonal()[columns], varying)
+        return prior.with_fixed(pins := self._pins[run.columns], np.full(len(pins), RIGID**2))
 
     def _refine(self) -> None:
         """In a close fit the Gram matrix loses the residuals' squares, so take them from the rows."""
@@ -191,6 +198,30 @@ class Smoothing:
         triangle = Squares.of(gram).triangle
         triangle[:-1, :-1] = solve_triangular(spread, triangle[:-1, :-1].T, trans="T", check_finite=False).T
         return Squares(triangle, coef)
+
+
+def _shared_lines(gram: Floats, design: Design, runs: list[Run]) -> dict[range, Floats]:
+    """The contrasts that measure each curve's slopes, for those that other terms have, as in x + s(x).
+
+    Holding them at 0 changes no fitted value, and leaves the slope to the other term.
+    """
+    gram, lines = gram[:-1, :-1], [run.basis.lines() for run in runs]
+    owners = np.repeat(np.arange(len(runs)), [len(each) for each in lines])
+    free = np.zeros((owners.size, len(gram)))
+    for k, run in enumerate(runs):
+        free[np.ix_(owners == k, run.columns)] = lines[k]
+    free = np.vstack([np.eye(len(gram))[~design.smooth], free])
+    products, first = free @ gram @ free.T, len(free) - owners.size
+    shared = np.setdiff1d(np.arange(first, len(free)), surely_kept(products, np.arange(len(free))))
+    pins = {run.columns: np.empty((0, len(run.columns))) for run in runs}
+    levels = [*range(design.intercept), *chain(*design.indicators)]
+    for k in shared:
+        slope, columns = gram @ free[k], runs[owners[k - first]].columns
+        slope -= gram[:, levels] @ np.linalg.lstsq(gram[np.ix_(levels, levels)], slope[levels])[0]
+        # A level with one value of x has no slope to share. It is left for the solver to name.
+        if (squares := slope @ free[k]) > SURE_SHARE * products[k, k]:
+            pins[columns] = np.vstack([pins[columns], slope[columns] / sqrt(squares)])
+    return pins
 
 
 def _discounted_gram(coef: Floats, corner: float, block: Block) -> Floats:
