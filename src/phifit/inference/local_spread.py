@@ -2,10 +2,11 @@
 
 Where σ is several times s, few rows or none lie where the loss curves, and MM ignores the others. A sandwich
 of what those few happen to show is far too small. So σ is fitted as a linear function of the columns, and
-such rows enter with the curvature, and for MM the score, that they have on average.
+such rows enter with the curvature, and for MM the score, that they have on average. Where σ is far below s,
+the residuals are mostly the fit's own error, so a weighted fit takes that out of them first.
 
 MM's fit there is a mode, which converges more slowly than a sandwich says (Kim and Pollard, 1990). The
-variance of the mode of m rows is taken to be at most σ² / √m, as simulation bears out.
+variance of the mode of m rows is taken to be at most 0.8·σ² / m^0.4, as simulation bears out.
 """
 
 from functools import partial
@@ -17,13 +18,14 @@ import scipy
 
 from phifit.arrays import Floats, Mask
 from phifit.compiled.hashing import stream
-from phifit.compiled.rho import HUBER, S_RHO, Rho
+from phifit.compiled.rho import BISQUARE, HUBER, S_RHO, Rho, bisquare_constant
 from phifit.inference.distributions import chi2_tail
-from phifit.inference.sandwich import Sandwich, with_unit_leverage
-from phifit.linalg.whitening import scaled, square_root, weighted_residuals
+from phifit.inference.sandwich import Sandwich, are_dependent, bread_of, with_unit_leverage
+from phifit.linalg.whitening import Whitening, scaled, square_root, weighted_residuals
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.rows.block import Block
+from phifit.rows.rows import Rows
 
 #: Rows on which the spread is tested and fitted. What so many cannot show moves no error by much.
 SAMPLED = 10_000
@@ -32,12 +34,14 @@ MOST_COLUMNS, ROWS_PER_COLUMN = 40, 10
 #: The chances that equal spread is rejected for a trend with all columns, and for one with the leverage or
 #: the rank of the fitted value.
 TOGETHER_LEVEL, ALONE_LEVEL = 0.03, 0.015
+#: Few rows hide a spread that matters. So the last chance is this number over the rows, up to this much.
+FEW_ROWS, MOST_LEVEL = 3.0, 0.1
 #: A feature of size 1 with a smaller variance is a constant.
 CONSTANT = 1e-12
 #: A correlation below this is a spread that varies by under 4%, however sure it is.
 FAINT = 0.05
 #: In scales: where residuals are cut off for those tests, and the least that σ may be.
-CUT, LEAST = 4.0, 0.2
+CUT, LEAST = 4.0, 0.05
 #: In scales: the σ from which a row's averages begin to replace its own terms. At twice this they have.
 WIDE = 1.5
 #: So many residuals that differ by less than this share of their mean are a shift, and no scatter.
@@ -48,107 +52,177 @@ STEPS, SETTLED = 24, 0.03
 BELL = 0.45
 #: The most leverage that is corrected for.
 MOST_LEVERAGE = 0.9
+#: The variance of the mode of m rows is at most this multiple of σ², over m to this power.
+MODE, MODE_POWER = 0.8, 0.4
+#: An eigenvalue below this share of the largest is rounding.
+REDUNDANT = 1e-13
+_SHIFT_RHO = Rho(BISQUARE, bisquare_constant(0.95))
+
+
+class _Local(NamedTuple):
+    """In scales, σ and the fit's own error are a table of features times `spread` and `shift`.
+
+    The table times `whiten`, over σ, has the rows' leverages in that fit as its squared norms.
+    """
+
+    spread: Floats
+    shift: Floats
+    whiten: Floats
+
+    def of(self, u: Floats, table: Floats) -> tuple[Floats, Floats, Floats]:
+        """The residuals less the fit's own error; σ; and the leverages."""
+        spread, turned = np.maximum(table @ self.spread, LEAST), table @ self.whiten
+        return u - table @ self.shift, spread, np.einsum("ij,ij->i", turned, turned) / np.square(spread)
+
+
+class _Parts(NamedTuple):
+    """A row's unweighted terms of the sandwich. The squared score is `own` plus a multiple of `capped`.
+
+    `raised` and `average` are the curvature and the average squared score that meet the same cap.
+    """
+
+    errors: Floats
+    curvature: Floats
+    own: Floats
+    capped: Floats
+    raised: Floats
+    average: Floats
 
 
 class _Terms(NamedTuple):
-    """Each row's terms of the sandwich, with σ / s = `level` + √w·(φᵀ·`trend` + `along`·offset)."""
+    """Reads blocks. `shares` whitens the Gram matrix of `weight`, in which a row's leverage is 1 / m."""
 
     rho: Rho
     coef: Floats
     scale: float
-    level: float
-    trend: Floats
-    along: float
+    axes: Floats | None
+    local: _Local
+    shares: Floats | None = None
+    gain: float = 1.0
 
-    def of(self, block: Block) -> tuple[Floats, Floats, Floats]:
-        """u, σ / s, and the share in which averages replace the row's own terms."""
-        rise = block.fitted(self.trend) + (0.0 if block.offset is None else self.along * block.offset)
-        spread = np.maximum(self.level + weighted_residuals(block, rise), LEAST)
-        u = weighted_residuals(block, block.residuals(self.coef)) / self.scale
-        return u, spread, np.clip(spread / WIDE - 1, 0.0, 1.0)
+    def _read(self, block: Block) -> tuple[Floats, Floats, Floats]:
+        residuals, _, table = _features(self.coef, self.axes, block)
+        return self.local.of(residuals / self.scale, table)
 
-    def bell(self, u: Floats, spread: Floats) -> tuple[Mask, Floats]:
-        """Whether the row is no outlier at its own spread, and σ² over the variance of the bell."""
-        return np.abs(u) < self.rho.c * np.maximum(spread, 1.0), np.square(spread / (BELL * self.rho.c))
+    def _bell(self, errors: Floats, spread: Floats) -> tuple[Mask, Floats]:
+        """Whether the row is no outlier at its own spread; and 1 + σ² over the variance of the bell."""
+        clean = np.abs(errors) < self.rho.c * np.maximum(spread, 1.0)
+        return clean, 1 + np.square(spread / (BELL * self.rho.c))
 
-    def average_weight(self, block: Block) -> Floats:
-        clean, ratio = self.bell(*self.of(block)[:2])
-        return scaled(clean / np.sqrt(1 + ratio), block.weights)
+    def weight(self, block: Block) -> Floats:
+        """w times the average of ψ(u) / u, for the bisquare."""
+        clean, width = self._bell(*self._read(block)[:2])
+        return scaled(clean / np.sqrt(width), block.weights)
 
-    def both(self, shares: Floats | None, block: Block) -> tuple[Floats, Floats, Floats]:
-        """The curvature, and the two parts of the squared score: the row's own, and the average.
+    def parts(self, block: Block) -> _Parts:
+        errors, spread, leverage = self._read(block)
+        errors /= np.sqrt(1 - np.minimum(leverage, MOST_LEVERAGE))
+        _, psi, slope, _ = self.rho.terms(errors) / self.rho.terms(np.zeros(1))[2]
+        blend, zeros = np.clip(spread / WIDE - 1, 0.0, 1.0), np.zeros(block.size)
+        if self.shares is None:
+            slope += blend * (scipy.special.erf(self.rho.c / sqrt(2) / spread) - slope)
+            return _Parts(errors, slope, psi * psi, zeros, slope, zeros)
+        clean, width = self._bell(errors, spread)
+        curvature, squares = width**-1.5, np.square(spread) / (2 * width - 1) ** 1.5
+        share = scaled(block.squared_norms(self.shares) / np.sqrt(width), block.weights)
+        excess = np.maximum(squares / np.square(curvature * spread) * share ** (1 - MODE_POWER) / MODE, 1.0)
+        slope, own = (1 - blend) * slope, (1 - blend) * psi * psi
+        curvature, squares = blend * clean * curvature, blend * clean * squares
+        raised = slope + curvature * np.sqrt(excess)
+        return _Parts(errors, slope + curvature, own, squares / excess, raised, squares)
 
-        `shares` whitens the Gram matrix of `average_weight`, in which a row's leverage is 1 / m.
-        """
-        u, spread, blend = self.of(block)
-        _, psi, slope, _ = self.rho.terms(u) / self.rho.terms(np.zeros(1))[2]
-        if shares is None:
-            average = scipy.special.erf(self.rho.c / sqrt(2) / spread)
-            return slope + blend * (average - slope), psi * psi, np.zeros(block.size)
-        clean, ratio = self.bell(u, spread)
-        squares = clean * spread**2 / (1 + 2 * ratio) ** 1.5
-        leverage = self.average_weight(block) * block.squared_norms(shares)
-        average = np.maximum(clean / (1 + ratio) ** 1.5, np.sqrt(squares * np.sqrt(leverage)) / spread)
-        return slope + blend * (average - slope), (1 - blend) * psi * psi, blend * squares
+    def sums(self, whitening: Whitening, block: Block) -> Floats:
+        """Σ w·part·φφᵀ for each part but the errors."""
+        parts = self.parts(block)[1 : 3 if self.shares is None else None]
+        return np.array([whitening.gram(block, scaled(part, block.total_weight)) for part in parts])
 
-    def curvature(self, shares: Floats | None, block: Block) -> Floats:
-        return scaled(self.both(shares, block)[0], block.weights)
+    def score(self, block: Block) -> Floats:
+        """With the row's own sign, which carries its correlation with others."""
+        parts = self.parts(block)
+        sizes = np.sqrt(parts.own + self.gain * parts.capped)
+        return self.scale * weighted_residuals(block, np.sign(parts.errors) * sizes)
 
-    def squares(self, shares: Floats | None, root: Floats, block: Block) -> Floats:
-        """A row's own score is corrected for its leverage, as in HC3. `root` is that of H⁻¹."""
-        curvature, own, average = self.both(shares, block)
-        leverage = np.clip(scaled(curvature, block.weights) * block.squared_norms(root), 0.0, MOST_LEVERAGE)
-        return scaled(own / np.square(1 - leverage) + average, block.weights)
+    def curvature(self, block: Block) -> Floats:
+        return scaled(np.maximum(self.parts(block).curvature, 0.0), block.weights)
 
 
-def local_covariance(sandwich: Sandwich, estimate: Estimate, rho: Rho, seed: int) -> Covariance | None:
+def local_covariance(
+    sandwich: Sandwich, estimate: Estimate, rho: Rho, method: str, seed: int
+) -> Covariance | None:
     """The covariance, or None where the formulas for one spread hold."""
-    rows, scale, factor = sandwich.rows, estimate.scale, estimate.factor
+    rows, whitening, scale, factor = sandwich.rows, sandwich.whitening, estimate.scale, estimate.factor
     assert scale and factor
-    narrow = sandwich.rank <= min(MOST_COLUMNS, rows.totals.n / ROWS_PER_COLUMN)
-    axes, chance = sandwich.whitening.whiten if narrow else None, SAMPLED / rows.totals.size
-    table = np.vstack(
-        rows.sweep(partial(_sampled, estimate.coef, axes, chance, stream(seed, "local spread")))
-    )
-    u, counts, fitted, columns = table[:, 0] / scale, table[:, 1], table[:, 2], table[:, 3:]
-    features = np.column_stack([np.einsum("ij,ij->i", columns, columns), _ranks(fitted, counts), columns])
-    lengths = np.abs(features).max(axis=0)
-    lengths[lengths == 0] = 1.0
-    features /= lengths
-    if not _is_unequal(u, features, counts):
+    narrow = sandwich.rank <= min(MOST_COLUMNS, max(rows.totals.n / ROWS_PER_COLUMN, 2))
+    axes, df = whitening.whiten if narrow else None, rows.totals.n - factor.rank
+    if (local := _local_fit(rows, estimate.coef, scale, axes, df / rows.totals.n, seed)) is None:
         return None
-    df = rows.totals.n - factor.rank
-    line, spread = _fitted_spread(u, features[:, 2:], counts, df / rows.totals.n)
-    if (wild := _outliers(u, spread, counts)).any():
-        # Outliers that gather in one place look like spread there, so the others are judged without them.
-        u, features, counts = u[~wild], features[~wild], counts[~wild]
-        if not _is_unequal(u, features, counts):
-            return None
-        line = _fitted_spread(u, features[:, 2:], counts, df / rows.totals.n)[0]
-    slopes, shares = line[1:] / lengths[2:], None
-    trend, along = (estimate.coef * slopes[0], slopes[0]) if axes is None else (axes @ slopes, 0.0)
-    terms = _Terms(rho, estimate.coef, scale, line[0], trend, along)
+    terms = _Terms(rho, estimate.coef, scale, axes, local)
     if rho.shape != HUBER:
-        if (bread := sandwich.breads([terms.average_weight])[0]) is None:
+        if (bread := sandwich.breads([terms.weight])[0]) is None:
             return None
-        shares = sandwich.root(None, square_root(bread))
-    if (bread := sandwich.breads([partial(terms.curvature, shares)])[0]) is None:
+        terms = terms._replace(shares=sandwich.root(None, square_root(bread)))
+    hessian, meat, *others = map(whitening.finish, rows.sweep(partial(terms.sums, whitening)))
+    if (bread := bread_of(hessian)) is None:
         return None
-    (meat,) = sandwich.sums([partial(terms.squares, shares, sandwich.root(None, square_root(bread)))])
-    errors = Covariance("local-spread", sandwich.root(bread, square_root(meat)) * scale, df)
+    if others:
+        terms = terms._replace(gain=_gain(bread, meat, *others))
+        meat = meat + terms.gain * others[0]
+    name = "local-spread" if method == "auto" else method
+    if are_dependent(rows, method):
+        return sandwich.dependent(name, bread, terms.score, terms.curvature)
+    # The leverages are those of the table, which may have fewer columns than the model.
+    unseen = rows.totals.n / df if axes is None else 1.0
+    errors = Covariance(name, sandwich.root(bread, square_root(meat)) * (scale * unseen), df)
     return with_unit_leverage(errors, rows, factor, scale)
 
 
-def _sampled(coef: Floats, axes: Floats | None, chance: float, key: int, block: Block) -> list[Floats]:
-    """For each row drawn: √w·r, its count, its fitted value, and √w times Φ·axes or else the fitted value."""
-    block = block if chance >= 1 else block.subset(block.drawn(chance, key))
+def _gain(bread: Floats, own: Floats, capped: Floats, raised: Floats, average: Floats) -> float:
+    """The multiple of the capped scores at which the fitted values vary as under the raised curvature.
+
+    A mode pins the fit as a raised curvature would, which gives the size of its error. But only the true
+    curvature says how much of that the precise rows pass on to the other coefficients.
+    """
+    if (firm := bread_of(raised)) is None or not (part := np.vdot(bread @ capped, bread)) > 0:
+        return 1.0
+    return max(float((np.vdot(firm @ (own + average), firm) - np.vdot(bread @ own, bread)) / part), 0.0)
+
+
+def _local_fit(
+    rows: Rows, coef: Floats, scale: float, axes: Floats | None, free: float, seed: int
+) -> _Local | None:
+    """From a sample; None unless that shows an unequal spread."""
+    draw = partial(_sampled, coef, axes, SAMPLED / rows.totals.size, stream(seed, "local spread"))
+    sample = np.hstack(rows.sweep(draw))
+    u, counts, fitted, table = sample[0] / scale, sample[1], sample[2], sample[3:].T
+    lengths = np.abs(table).max(axis=0)
+    lengths[lengths == 0] = 1.0
+    table = table / lengths
+    leverage = np.einsum("ij,ij->j", sample[4:], sample[4:]) if axes is not None else np.square(table[:, 1])
+    features = np.column_stack([leverage / (leverage.max() or 1.0), _ranks(fitted, counts), table[:, 1:]])
+    if not _is_unequal(u, features, counts):
+        return None
+    local = _fitted(u, table, counts, free)
+    if (wild := _outliers(*local.of(u, table)[:2], counts)).any():
+        # Outliers that gather in one place look like spread there, so the others are judged without them.
+        if not _is_unequal(u[~wild], features[~wild], counts[~wild]):
+            return None
+        local = _fitted(u[~wild], table[~wild], counts[~wild], free)
+    return _Local(local.spread / lengths, local.shift / lengths, local.whiten / lengths[:, None])
+
+
+def _features(coef: Floats, axes: Floats | None, block: Block) -> tuple[Floats, Floats, Floats]:
+    """√w·r; the fitted value; and a table of 1 and √w times Φ·axes, or else √w times the fitted value."""
     fitted = block.fitted(coef) + (0.0 if block.offset is None else block.offset)
-    columns = fitted[None] if axes is None else block.product(axes).T
-    sizes, counts = (
-        weighted_residuals(block, block.residuals(coef)),
-        scaled(np.ones(block.size), block.counts),
-    )
-    return [np.vstack([sizes, counts, fitted, weighted_residuals(block, columns)]).T]
+    table = np.ones((2 if axes is None else 1 + axes.shape[1], block.size))
+    table[1:] = weighted_residuals(block, fitted if axes is None else block.product(axes).T)
+    return weighted_residuals(block, block.residuals(coef)), fitted, table.T
+
+
+def _sampled(coef: Floats, axes: Floats | None, chance: float, key: int, block: Block) -> list[Floats]:
+    """A column for each row drawn: √w·r, its count, its fitted value, and its row of the table."""
+    block = block if chance >= 1 else block.subset(block.drawn(chance, key))
+    residuals, fitted, table = _features(coef, axes, block)
+    return [np.vstack([residuals, scaled(np.ones(block.size), block.counts), fitted, table.T])]
 
 
 def _outliers(u: Floats, spread: Floats, counts: Floats) -> Mask:
@@ -174,7 +248,8 @@ def _is_unequal(u: Floats, features: Floats, counts: Floats) -> bool:
         return False
     together = np.square(products[0, 3:] @ vectors[:, varying]) @ (1 / values[varying])
     first, second = np.square(products[0, 1:3]) / np.maximum(products.diagonal()[1:3], CONSTANT)
-    tests = (first, 1, ALONE_LEVEL), (second, 1, ALONE_LEVEL), (together, varying.sum(), TOGETHER_LEVEL)
+    by_rank = min(max(FEW_ROWS / n, ALONE_LEVEL), MOST_LEVEL)
+    tests = (first, 1, ALONE_LEVEL), (second, 1, by_rank), (together, varying.sum(), TOGETHER_LEVEL)
     return any(
         part > FAINT**2 * products[0, 0] and chi2_tail(n * part / products[0, 0], df) < level
         for part, df, level in tests
@@ -188,17 +263,26 @@ def _ranks(values: Floats, counts: Floats) -> Floats:
     return np.asarray((sizes.cumsum() - sizes / 2)[index] / sizes.sum())
 
 
-def _fitted_spread(u: Floats, features: Floats, counts: Floats, free: float) -> tuple[Floats, Floats]:
-    """The coefficients of σ / s on a constant and the features, and its values.
+def _fitted(u: Floats, table: Floats, counts: Floats, free: float) -> _Local:
+    """σ solves the S-estimate's equation for a scale, and the shift the bisquare's at that σ.
 
-    They solve the S-estimate's equation for a scale. Starting from s, a cluster of outliers cannot draw σ up.
+    Starting from s and the fit itself, a cluster of outliers can draw neither to it.
     """
-    table, spread = np.column_stack([np.ones(u.size), features]), np.ones(u.size)
+    spread, errors = np.ones(u.size), u
     for _ in range(STEPS):
-        target = spread * (1 + 2 * S_RHO.terms(u / spread)[0] - free)
-        weighted = table.T * (counts / np.square(spread))
-        line = np.linalg.lstsq(weighted @ table, weighted @ target, rcond=1e-13)[0]
+        weights = counts / np.square(spread)
+        resistant = weights * _SHIFT_RHO.terms(errors / spread)[3] * (_SHIFT_RHO.c**2 / 6)
+        whiten, even = _whitener(table, resistant), _whitener(table, weights)
+        errors = u - table @ (shift := whiten @ (resistant * u @ table @ whiten))
+        target = spread * (1 + 2 * S_RHO.terms(errors / spread)[0] - free)
+        line = even @ (weights * target @ table @ even)
         spread, before = np.maximum(table @ line, np.maximum(spread / 2, LEAST)), spread
         if np.abs(spread / before - 1).max() < SETTLED:
             break
-    return line, spread
+    return _Local(line, shift, even)
+
+
+def _whitener(table: Floats, weights: Floats) -> Floats:
+    """The constant is redundant beside a model's own."""
+    values, vectors = np.linalg.eigh((table.T * weights) @ table)
+    return np.asarray(vectors[:, (kept := values > REDUNDANT * values[-1])] / np.sqrt(values[kept]))

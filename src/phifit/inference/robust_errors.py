@@ -3,7 +3,7 @@
 "rlm" is Huber's formula for errors of one spread, with his small-sample factor (Huber and Ronchetti,
 2009, §7.6). "lmrob" is the sandwich of Croux, Dhaene and Hoorelbeke (2003), which allows for unequal
 spread and for the estimated scale. With clusters, both sum each cluster's influence instead.
-By default they give way to `local_spread` where the rows' spread varies.
+Unless one is named, they give way to `local_spread` where the rows' spread varies.
 """
 
 from functools import partial
@@ -63,13 +63,15 @@ def huber_covariance(problem: Problem, estimate: Estimate, k: float, method: str
         return withheld(name, _EXACT)
     factor, equation = estimate.factor, _Equation(Rho(HUBER, k), estimate.coef, estimate.scale)
     sandwich = Sandwich.of(rows, factor)
+    if method != "rlm" and (
+        local := local_covariance(sandwich, estimate, equation.rho, method, problem.seed)
+    ):
+        return local
     if are_dependent(rows, method):
         (bread,) = sandwich.breads([equation.curvature])
         if bread is None:
             return withheld(name, _FLAT)
         return sandwich.dependent(name, bread, equation.score, equation.curvature)
-    if method == "auto" and (local := local_covariance(sandwich, estimate, equation.rho, problem.seed)):
-        return local
     squares, inside = rows.sweep(partial(_huber_sums, equation))
     if inside == 0:
         return withheld("rlm", "no row is within k scales of the fit")
@@ -104,8 +106,9 @@ def mm_covariance(problem: Problem, estimate: Estimate, efficiency: float, metho
     scale, sandwich = estimate.scale, Sandwich.of(rows, estimate.s_estimate.factor)
     equation = _Equation(Rho(BISQUARE, bisquare_constant(efficiency)), estimate.coef, scale)
     of_scale, whitening = _Equation(S_RHO, estimate.s_estimate.coef, scale), sandwich.whitening
-    by_default = method == "auto" and not are_dependent(rows, method)
-    if by_default and (local := local_covariance(sandwich, estimate, equation.rho, problem.seed)):
+    if method != "lmrob" and (
+        local := local_covariance(sandwich, estimate, equation.rho, method, problem.seed)
+    ):
         return local
     sums = rows.sweep(partial(_mm_sums, equation, of_scale, whitening))
     if (bread := bread_of(whitening.finish(sums.hessian))) is None:
