@@ -2,7 +2,7 @@
 
     python benchmarks/coverage_study.py [--runs 2000] [-k TEXT]
 
-The exit status is 1 if a case that should cover does not, within the simulation's own error.
+A share outside its limits, beyond the simulation's own error, is marked as missed, and the exit status is 1.
 """
 
 import argparse
@@ -113,14 +113,8 @@ STUDIES = [
         for errors in ("equal spread", GROWING[0])
     ),
     rough("q0.5", rows=8),
-    *(
-        # The smallest amounts are so precise that their residuals show the intercept's own error, and so
-        # its interval all but never misses.
-        Study(loss, "12% of y", inputs="six amounts", rows=n, limits=(0.90, (1.0, 0.98)))
-        for loss in ("huber", "mm")
-        for n in (24, 240)
-    ),
-    *(rough(loss, "12% of y", rows=n) for loss in ("huber", "mm") for n in (50, 500)),
+    *(rough(loss, "12% of y", inputs="six amounts", rows=n) for loss in ("huber", "mm") for n in (24, 240)),
+    *(rough(loss, "12% of y", rows=n) for loss in ("huber", "mm") for n in (30, 50, 500)),
     Study("mm", "12% of y", "lmrob", "six amounts", False, 24),
     *(rough("l2", "AR(1) 0.5", "HAC", inputs) for inputs in ("time", "AR(1) 0.5")),
     *(rough(loss, "AR(1) 0.5", "HAC", "time") for loss in ("q0.5", "huber", "mm")),
@@ -142,14 +136,18 @@ def main():
     for study in (study for study in STUDIES if arguments.k in str(study)):
         methods, given, held = study.run(arguments.runs)
         shares = held / max(given, 1)
-        cells = [f"{share:.1%}" if given else "no interval" for share in shares]
+        low, high = study.limits
+        misses = study.holds & ((shares < low - slack) | (shares > high + slack))
+        cells = [
+            (f"{share:.1%}" if given else "no interval") + " (missed)" * bool(miss)
+            for share, miss in zip(shares, misses, strict=True)
+        ]
         method = " or ".join(methods) or study.se
         method += " (default)" * (study.se == "auto" and given > 0)
         method += f", in {given:,} runs" * (0 < given < arguments.runs)
         cells = [study.loss, str(study.rows), study.inputs, study.errors, method, *cells]
         print(f"| {' | '.join(cells)} |", flush=True)
-        low, high = study.limits
-        missed += study.holds and not ((shares >= low - slack) & (shares <= np.add(high, slack))).all()
+        missed += misses.sum()
     return int(missed > 0)
 
 

@@ -134,6 +134,16 @@ def test_slopes_keep_their_two_way_variance_beside_effects_that_make_the_covaria
     assert_allclose(variance(["firm", "year"]), expected, rtol=1e-9)
 
 
+def test_an_indefinite_two_way_covariance_does_not_depend_on_the_order_of_the_rows():
+    order = np.random.default_rng(0).permutation(len(DATA["year"]))
+    fit, shuffled = (
+        phifit.fit(f"{MODEL} + C(year)", data, cluster=["firm", "year"])
+        for data in (DATA, {name: values[order] for name, values in DATA.items()})
+    )
+    assert "negative_variance" in [note.code for note in fit.notes]
+    assert_allclose(shuffled.se, fit.se, rtol=1e-8)
+
+
 def test_a_negative_two_way_variance_is_no_error_bar():
     firm, year = np.indices((4, 4)).reshape(2, -1)
     fit = phifit.fit("y ~ 1", {"y": (-1.0) ** (firm + year) + 0.1 * firm}, cluster=[firm, year])

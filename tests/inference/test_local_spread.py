@@ -57,3 +57,33 @@ def test_an_equations_spread_follows_its_fitted_value(loss, named):
     auto, plain = (phifit.fit("y = a + b*x**c", data, loss=loss, se=se) for se in ("auto", named))
     assert auto.errors.method == "local-spread" and auto.se[2] > 2 * plain.se[2]
     assert auto.test(f"c = {auto.coef[2]:.15f}").p_value > 0.999
+
+
+def coverage(draw, truth, runs, **options):
+    tables = (phifit.fit(*draw(np.random.default_rng(seed)), **options).columns() for seed in range(runs))
+    return np.mean([(table["lower"] < truth) & (truth < table["upper"]) for table in tables], axis=0)
+
+
+def proportional(x, rng):
+    return x, (1 + 2 * x) * (1 + 0.12 * rng.standard_normal(x.size))
+
+
+@pytest.mark.parametrize("x", [AMOUNTS, np.linspace(1, 100, 30)], ids=["six amounts", "even"])
+def test_neither_coefficients_interval_is_too_wide_or_too_narrow(x):
+    shares = coverage(lambda rng: proportional(x, rng), [1, 2], 200, loss="mm")
+    assert shares.min() >= 0.9 and shares.max() <= 0.985
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"cluster": np.arange(120) // 6}, {"cluster": np.arange(120) // 6, "se": "CR2"}, {"se": "HAC"}],
+    ids=["CR1", "CR2", "HAC"],
+)
+def test_errors_for_dependent_rows_hold_under_proportional_scatter(options):
+    x = np.tile(AMOUNTS[::4], 20)
+    assert coverage(lambda rng: proportional(x, rng), [1, 2], 30, loss="mm", **options).min() >= 0.9
+
+
+def test_a_row_that_pins_the_fit_does_not_hide_the_spread():
+    shares = coverage(lambda rng: proportional(rng.lognormal(0, 2.5, 40), rng), [1, 2], 100, loss="huber")
+    assert shares.min() >= 0.9

@@ -6,11 +6,11 @@ such rows enter with the curvature, and for MM the score, that they have on aver
 the residuals are mostly the fit's own error, so a weighted fit takes that out of them first.
 
 MM's fit there is a mode, which converges more slowly than a sandwich says (Kim and Pollard, 1990). The
-variance of the mode of m rows is taken to be at most 0.8·σ² / m^0.4, as simulation bears out.
+variance of the mode of m rows is taken to be at most 0.7·σ² / ∛m, as simulation bears out.
 """
 
 from functools import partial
-from math import sqrt
+from math import pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -51,9 +51,9 @@ STEPS, SETTLED = 24, 0.03
 #: The bisquare's weight is close to a normal curve whose deviation is this share of c.
 BELL = 0.45
 #: The most leverage that is corrected for.
-MOST_LEVERAGE = 0.9
+MOST_LEVERAGE = 0.99
 #: The variance of the mode of m rows is at most this multiple of σ², over m to this power.
-MODE, MODE_POWER = 0.8, 0.4
+MODE, MODE_POWER = 0.7, 1 / 3
 #: An eigenvalue below this share of the largest is rounding.
 REDUNDANT = 1e-13
 _SHIFT_RHO = Rho(BISQUARE, bisquare_constant(0.95))
@@ -70,18 +70,25 @@ class _Local(NamedTuple):
     whiten: Floats
 
     def of(self, u: Floats, table: Floats) -> tuple[Floats, Floats, Floats]:
-        """The residuals less the fit's own error; σ; and the leverages."""
-        spread, turned = np.maximum(table @ self.spread, LEAST), table @ self.whiten
-        return u - table @ self.shift, spread, np.einsum("ij,ij->i", turned, turned) / np.square(spread)
+        """The studentised residuals less the fit's own error; σ; and the leverages."""
+        spread = np.maximum(table @ self.spread, LEAST)
+        leverage = _leverages(table @ self.whiten, spread)
+        return (u - table @ self.shift) / np.sqrt(1 - leverage), spread, leverage
+
+
+def _leverages(whitened: Floats, spread: Floats) -> Floats:
+    return np.minimum(np.einsum("ij,ij->i", whitened, whitened) / np.square(spread), MOST_LEVERAGE)
 
 
 class _Parts(NamedTuple):
     """A row's unweighted terms of the sandwich. The squared score is `own` plus a multiple of `capped`.
 
     `raised` and `average` are the curvature and the average squared score that meet the same cap.
+    `doubt` is 1 over the degrees of freedom of σ, as far as the terms rest on it.
     """
 
     errors: Floats
+    doubt: Floats
     curvature: Floats
     own: Floats
     capped: Floats
@@ -97,43 +104,45 @@ class _Terms(NamedTuple):
     scale: float
     axes: Floats | None
     local: _Local
-    shares: Floats | None = None
+    shares: Floats
     gain: float = 1.0
 
     def _read(self, block: Block) -> tuple[Floats, Floats, Floats]:
         residuals, _, table = _features(self.coef, self.axes, block)
         return self.local.of(residuals / self.scale, table)
 
-    def _bell(self, errors: Floats, spread: Floats) -> tuple[Mask, Floats]:
-        """Whether the row is no outlier at its own spread; and 1 + σ² over the variance of the bell."""
+    def _weights(self, errors: Floats, spread: Floats) -> Floats:
+        """The average of Huber's ψ′; or of the bisquare's ψ(u) / u, and 0 for an outlier at its own spread."""
+        if self.rho.shape == HUBER:
+            return np.asarray(scipy.special.erf(self.rho.c / sqrt(2) / spread))
         clean = np.abs(errors) < self.rho.c * np.maximum(spread, 1.0)
-        return clean, 1 + np.square(spread / (BELL * self.rho.c))
+        return np.asarray(clean / np.hypot(1.0, spread / (BELL * self.rho.c)))
 
     def weight(self, block: Block) -> Floats:
-        """w times the average of ψ(u) / u, for the bisquare."""
-        clean, width = self._bell(*self._read(block)[:2])
-        return scaled(clean / np.sqrt(width), block.weights)
+        return scaled(self._weights(*self._read(block)[:2]), block.weights)
 
     def parts(self, block: Block) -> _Parts:
         errors, spread, leverage = self._read(block)
-        errors /= np.sqrt(1 - np.minimum(leverage, MOST_LEVERAGE))
         _, psi, slope, _ = self.rho.terms(errors) / self.rho.terms(np.zeros(1))[2]
-        blend, zeros = np.clip(spread / WIDE - 1, 0.0, 1.0), np.zeros(block.size)
-        if self.shares is None:
-            slope += blend * (scipy.special.erf(self.rho.c / sqrt(2) / spread) - slope)
-            return _Parts(errors, slope, psi * psi, zeros, slope, zeros)
-        clean, width = self._bell(errors, spread)
+        blend, weights = np.clip(spread / WIDE - 1, 0.0, 1.0), self._weights(errors, spread)
+        share = scaled(weights * block.squared_norms(self.shares), block.weights)
+        doubt, slope = blend * leverage / np.maximum(1 - leverage, 0.5), (1 - blend) * slope
+        if self.rho.shape == HUBER:
+            # The median of many rows has π/2 times the variance of their mean, and that of one row no more.
+            slope += blend * weights / np.sqrt(1 - (1 - 2 / pi) * np.sqrt(share))
+            return _Parts(errors, doubt, slope, psi * psi, zeros := np.zeros(block.size), slope, zeros)
+        clean, width = weights > 0, 1 + np.square(spread / (BELL * self.rho.c))
         curvature, squares = width**-1.5, np.square(spread) / (2 * width - 1) ** 1.5
-        share = scaled(block.squared_norms(self.shares) / np.sqrt(width), block.weights)
         excess = np.maximum(squares / np.square(curvature * spread) * share ** (1 - MODE_POWER) / MODE, 1.0)
-        slope, own = (1 - blend) * slope, (1 - blend) * psi * psi
         curvature, squares = blend * clean * curvature, blend * clean * squares
         raised = slope + curvature * np.sqrt(excess)
-        return _Parts(errors, slope + curvature, own, squares / excess, raised, squares)
+        return _Parts(
+            errors, doubt, slope + curvature, (1 - blend) * psi * psi, squares / excess, raised, squares
+        )
 
     def sums(self, whitening: Whitening, block: Block) -> Floats:
-        """Σ w·part·φφᵀ for each part but the errors."""
-        parts = self.parts(block)[1 : 3 if self.shares is None else None]
+        """Σ w·part·φφᵀ for the curvature and each part after it."""
+        parts = self.parts(block)[2 : 4 if self.rho.shape == HUBER else None]
         return np.array([whitening.gram(block, scaled(part, block.total_weight)) for part in parts])
 
     def score(self, block: Block) -> Floats:
@@ -141,6 +150,10 @@ class _Terms(NamedTuple):
         parts = self.parts(block)
         sizes = np.sqrt(parts.own + self.gain * parts.capped)
         return self.scale * weighted_residuals(block, np.sign(parts.errors) * sizes)
+
+    def doubtful(self, block: Block) -> Floats:
+        parts = self.parts(block)
+        return scaled((parts.own + self.gain * parts.capped) * parts.doubt, block.weights)
 
     def curvature(self, block: Block) -> Floats:
         return scaled(np.maximum(self.parts(block).curvature, 0.0), block.weights)
@@ -154,13 +167,12 @@ def local_covariance(
     assert scale and factor
     narrow = sandwich.rank <= min(MOST_COLUMNS, max(rows.totals.n / ROWS_PER_COLUMN, 2))
     axes, df = whitening.whiten if narrow else None, rows.totals.n - factor.rank
-    if (local := _local_fit(rows, estimate.coef, scale, axes, df / rows.totals.n, seed)) is None:
+    if (local := _local_fit(rows, estimate.coef, scale, axes, seed)) is None:
         return None
-    terms = _Terms(rho, estimate.coef, scale, axes, local)
-    if rho.shape != HUBER:
-        if (bread := sandwich.breads([terms.weight])[0]) is None:
-            return None
-        terms = terms._replace(shares=sandwich.root(None, square_root(bread)))
+    terms = _Terms(rho, estimate.coef, scale, axes, local, whitening.whiten)
+    if (bread := sandwich.breads([terms.weight])[0]) is None:
+        return None
+    terms = terms._replace(shares=sandwich.root(None, square_root(bread)))
     hessian, meat, *others = map(whitening.finish, rows.sweep(partial(terms.sums, whitening)))
     if (bread := bread_of(hessian)) is None:
         return None
@@ -172,7 +184,12 @@ def local_covariance(
         return sandwich.dependent(name, bread, terms.score, terms.curvature)
     # The leverages are those of the table, which may have fewer columns than the model.
     unseen = rows.totals.n / df if axes is None else 1.0
-    errors = Covariance(name, sandwich.root(bread, square_root(meat)) * (scale * unseen), df)
+    root = sandwich.root(bread, square_root(meat))
+    doubtful = sandwich.root(bread, square_root(sandwich.sums([terms.doubtful])[0]))
+    part, whole = (np.hypot.reduce(rows.basis.user_directions(one), axis=1) for one in (doubtful, root))
+    doubts = np.square(np.divide(part, whole, out=np.zeros_like(part), where=whole > 0))
+    each = 1 / np.maximum(doubts, 1 / df)
+    errors = Covariance(name, root * (scale * unseen), float(each.min()), term_df=each)
     return with_unit_leverage(errors, rows, factor, scale)
 
 
@@ -187,9 +204,7 @@ def _gain(bread: Floats, own: Floats, capped: Floats, raised: Floats, average: F
     return max(float((np.vdot(firm @ (own + average), firm) - np.vdot(bread @ own, bread)) / part), 0.0)
 
 
-def _local_fit(
-    rows: Rows, coef: Floats, scale: float, axes: Floats | None, free: float, seed: int
-) -> _Local | None:
+def _local_fit(rows: Rows, coef: Floats, scale: float, axes: Floats | None, seed: int) -> _Local | None:
     """From a sample; None unless that shows an unequal spread."""
     draw = partial(_sampled, coef, axes, SAMPLED / rows.totals.size, stream(seed, "local spread"))
     sample = np.hstack(rows.sweep(draw))
@@ -201,12 +216,12 @@ def _local_fit(
     features = np.column_stack([leverage / (leverage.max() or 1.0), _ranks(fitted, counts), table[:, 1:]])
     if not _is_unequal(u, features, counts):
         return None
-    local = _fitted(u, table, counts, free)
+    local = _fitted(u, table, counts)
     if (wild := _outliers(*local.of(u, table)[:2], counts)).any():
         # Outliers that gather in one place look like spread there, so the others are judged without them.
         if not _is_unequal(u[~wild], features[~wild], counts[~wild]):
             return None
-        local = _fitted(u[~wild], table[~wild], counts[~wild], free)
+        local = _fitted(u[~wild], table[~wild], counts[~wild])
     return _Local(local.spread / lengths, local.shift / lengths, local.whiten / lengths[:, None])
 
 
@@ -263,7 +278,7 @@ def _ranks(values: Floats, counts: Floats) -> Floats:
     return np.asarray((sizes.cumsum() - sizes / 2)[index] / sizes.sum())
 
 
-def _fitted(u: Floats, table: Floats, counts: Floats, free: float) -> _Local:
+def _fitted(u: Floats, table: Floats, counts: Floats) -> _Local:
     """σ solves the S-estimate's equation for a scale, and the shift the bisquare's at that σ.
 
     Starting from s and the fit itself, a cluster of outliers can draw neither to it.
@@ -273,9 +288,13 @@ def _fitted(u: Floats, table: Floats, counts: Floats, free: float) -> _Local:
         weights = counts / np.square(spread)
         resistant = weights * _SHIFT_RHO.terms(errors / spread)[3] * (_SHIFT_RHO.c**2 / 6)
         whiten, even = _whitener(table, resistant), _whitener(table, weights)
-        errors = u - table @ (shift := whiten @ (resistant * u @ table @ whiten))
-        target = spread * (1 + 2 * S_RHO.terms(errors / spread)[0] - free)
-        line = even @ (weights * target @ table @ even)
+        shift = whiten @ (resistant * u @ table @ whiten)
+        free = 1 - _leverages(table @ even, spread)
+        errors = (u - table @ shift) / np.sqrt(free)
+        target = 2 * spread * S_RHO.terms(errors / spread)[0]
+        # A row that the fit must pass through says nothing of its spread.
+        told = _whitener(table, weights := weights * np.square(free))
+        line = told @ (weights * target @ table @ told)
         spread, before = np.maximum(table @ line, np.maximum(spread / 2, LEAST)), spread
         if np.abs(spread / before - 1).max() < SETTLED:
             break

@@ -166,9 +166,15 @@ class Sandwich(NamedTuple):
         if values.min(initial=0.0) >= -VANISHED * np.abs(values).max(initial=0.0):
             return Covariance(method, root * (values > 0), fewest - 1, notes)
         # The negative directions are dropped, and then each coefficient gets back the variance that it had.
-        signed, positive = (np.square(root) @ signs for signs in (np.sign(values), values > 0))
+        # The intercept is taken at the columns' means, as the working centre depends on the rows' order.
+        whiten, centred = self.whitening.whiten, root.copy()
+        means = -np.linalg.lstsq(whiten[1:].T, whiten[0])[0] * self.rows.basis.design.intercept
+        centred[0] += means @ root[1:]
+        signed, positive = (np.square(centred) @ signs for signs in (np.sign(values), values > 0))
         shares = np.divide(signed, positive, out=np.ones_like(signed), where=signed > 0)
-        errors = Covariance(method, root * (values > 0) * np.sqrt(shares)[:, None], fewest - 1, notes)
+        centred *= (values > 0) * np.sqrt(shares)[:, None]
+        centred[0] -= means @ centred[1:]
+        errors = Covariance(method, centred, fewest - 1, notes)
         user = self.rows.basis.user_directions(root)
         negative = np.flatnonzero(np.square(user) @ np.sign(values) < 0).tolist()
         terms = [self.rows.basis.design.names[j] for j in negative]

@@ -7,7 +7,7 @@ and Kraay, 1998).
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from math import ceil, sqrt
 from typing import NamedTuple
 
@@ -138,8 +138,8 @@ class _Stretch(NamedTuple):
 
     def closed(self) -> Floats:
         """The meat, with the windows that overhang the ends."""
-        zeros = _Stretch.of(np.zeros((len(self.inner), self.lags)), self.lags)
-        return reduce(_Stretch.joined, (zeros, self, zeros)).inner / (self.lags + 1)
+        first, last = self.head.cumsum(axis=1), self.tail[:, ::-1].cumsum(axis=1)
+        return np.asarray((self.inner + first @ first.T + last @ last.T) / (self.lags + 1))
 
 
 def _stretch(whitening: Whitening, score: Callable[[Block], Floats], lags: int, block: Block) -> _Stretch:
