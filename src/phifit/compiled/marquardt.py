@@ -198,11 +198,14 @@ def descend(
                 _copy(theta, trial, row)
                 loss = abs(value) if value < inf else inf
                 break
-            if (value < best) & (gains[0] > 0.02 * value + floor) & (not projected):
-                # The derivatives by the other parameters depend on the linear ones, so they are taken again.
-                _move(at, trial)
-                projected = True
-                continue
+            if (value < best + noise) & (gains[0] > 0.02 * value + floor):
+                if not projected:
+                    # The other derivatives depend on the linear parameters, so they are taken again.
+                    _move(at, trial)
+                    projected = True
+                    continue
+                # A gain that a projection has left behind may be rounding.
+                value, gains[0] = g[last], 0.0
             ratio = (best - value) / (gain - linear_gain) if value < best else -1.0
             if (gain - linear_gain < noise) & (value < best + noise):
                 # The loss cannot resolve such a step, but the mean of the slopes at its ends can.

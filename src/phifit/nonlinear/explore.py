@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.nonlinear.descent import Descent, Points
+from phifit.nonlinear.descent import FAR, Descent, Points
 from phifit.nonlinear.draws import Drawer
 from phifit.nonlinear.plan import Plan
 from phifit.nonlinear.sample import Sample
@@ -22,14 +22,16 @@ _FEW_STEPS, _MANY_STEPS = 5, 60
 _ONE_IN, _LOOSE = 8, 1e-4
 #: Descents that run to the end in each round; and, while rounds help, the most draws that take steps.
 _FINALISTS, _HASTY = 4, 12
+#: The first damping at a mirror image, from which a long step would lead straight back.
+_CAUTIOUS = 4.0
 #: Losses that differ by less than this share are those of one optimum.
 SAME = 1e-6
 #: A loss below this share of Σ w·y² is rounding, and cannot be bettered.
 _PERFECT = 1e-26
 #: A quick search draws this many points for each nonlinear parameter.
-_QUICK_DRAWS = 8
+_QUICK_DRAWS = 12
 #: A close fit leaves less than this share of the variance.
-_CLEAR = 0.1
+_CLEAR = 0.05
 #: Groups that get the full search at once, which bounds the memory for their draws.
 _BATCH = 64
 
@@ -81,7 +83,11 @@ class Explorer:
         self.ends: list[Points] = []
 
     def search(self, groups: Ints) -> None:
-        effort = self._effort
+        effort, ones = self._effort, np.ones((len(groups), 1, len(self._fixed)))
+        # The rules take no account of units, but an equation may have been written for values near 1.
+        self._descend(groups, ones)
+        if not self._plan.slots:
+            return
         chains = groups.repeat(effort.chains)
         first = self._opening(chains)
         unsettled = ~(effort.simple & self._is_clear(chains, first))
@@ -94,21 +100,17 @@ class Explorer:
                 self._improve(groups, hinted.theta[:, 0], hinted.loss[:, 0], effort.patience)
         if len(lost := groups[self.loss[groups] == np.inf]):
             self._first_round(lost, 16 * effort.draws)
-        # The rules take no account of units, but an equation may have been written for values near 1.
-        self._descend(groups, np.ones((len(groups), 1, len(self._fixed))))
         self._mirror(groups)
 
     def search_many(self) -> None:
-        """A curve with one feature gets a quick search, and the full one only where that leaves doubt."""
-        plan, groups = self._plan, np.arange(len(self.loss))
-        if len(plan.slots) <= 3 and plan.peaks + len(plan.waves) <= 1 and not (plan.kinks or plan.mixed):
-            count = _QUICK_DRAWS * len(plan.slots) * (1 if self._effort.simple else 2)
-            quick = self._first_round(groups, count, finalists=2)
+        """A simple equation gets a quick search, and the full one only in groups where that leaves doubt."""
+        groups = np.arange(len(self.loss))
+        if self._effort.simple and self._plan.slots:
+            quick = self._first_round(groups, _QUICK_DRAWS * len(self._plan.slots), finalists=3)
             if self._hints is not None:
                 self._first_round(groups, _QUICK_DRAWS, self._hints, 1)
-            clear = self._is_clear(groups, quick)
-            self._mirror(groups[clear])
-            groups = groups[~clear]
+            self._mirror(groups)
+            groups = groups[~self._is_clear(groups, quick)]
         for start in range(0, len(groups), _BATCH):
             self.search(groups[start : start + _BATCH])
             self.ends.clear()
@@ -155,7 +157,7 @@ class Explorer:
         return self._descend(groups, best.theta)
 
     def _assembled(self, groups: Ints) -> Points:
-        """The end of a descent from terms that were chosen one at a time, each beside the others as they stand.
+        """The end of a descent from terms chosen one at a time, each beside the others as they stand.
 
         Of many terms drawn at once most are useless, and a descent would turn them into huge ones that
         cancel.
@@ -173,14 +175,14 @@ class Explorer:
 
         A curve and its near mirror image fit about as well as each other, and no descent leads between them.
         """
-        if not len(groups):
-            return
         signs = self._layout.signs
         starts = self.theta[groups, None] * signs
-        many = len(signs) > 2 * _FINALISTS
-        self._descend(
-            groups, _best(self._descent.run(groups, starts, _FEW_STEPS), _FINALISTS).theta if many else starts
+        entrants = (
+            _best(self._descent.run(groups, starts, _FEW_STEPS), _FINALISTS).theta
+            if len(signs) > 2 * _FINALISTS
+            else starts
         )
+        self._descend(groups, entrants, _CAUTIOUS)
         if count := self._effort.mirror_draws:
             hints = np.where(signs < 0, starts, np.nan).reshape(-1, signs.shape[1])
             self._first_round(groups.repeat(len(signs)), count, hints, 1)
@@ -230,9 +232,11 @@ class Explorer:
         stepped.loss[(excess > -SAME) & (excess < _LOOSE)] = np.inf
         return self._descend(groups, _best(stepped, 1 if hasty else _FINALISTS - 1).theta)
 
-    def _descend(self, groups: Ints, starts: Floats) -> Points:
+    def _descend(self, groups: Ints, starts: Floats, damping: float = FAR) -> Points:
         """The ends of descents, best first, which are also kept."""
-        self.ends.append(found := _best(self._descent.run(groups, starts, _MANY_STEPS), starts.shape[1]))
+        self.ends.append(
+            found := _best(self._descent.run(groups, starts, _MANY_STEPS, damping=damping), starts.shape[1])
+        )
         np.minimum.at(self.loss, groups, found.loss[:, 0])
         least = found.loss[:, 0] == self.loss[groups]
         self.theta[groups[least]] = found.theta[least, 0]

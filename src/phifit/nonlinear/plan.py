@@ -20,9 +20,20 @@ from functools import lru_cache
 from math import log, pi
 from typing import Literal, NamedTuple
 
-from phifit.expressions.building import ONE, ZERO, call, number
+from phifit.expressions.building import ZERO
 from phifit.expressions.syntax import Node
 from phifit.nonlinear.graph import Graph, Listing, Value
+from phifit.nonlinear.pieces import (
+    WAVES,
+    factors_of,
+    feature_of,
+    mixes_waves,
+    moves_of,
+    product_of,
+    simplified,
+    sum_of,
+    terms_of,
+)
 from phifit.nonlinear.program import Program
 
 #: What a column of the listing holds: a uniform number; an input, or y, at a row; a value to keep; a
@@ -31,7 +42,6 @@ UNIFORM, ROW, KEPT, FREQUENCY = range(4)
 #: The first two rows hold each input's least and greatest value. Then guided and plain random rows alternate.
 LEAST, GREATEST, FIRST_RANDOM = range(3)
 
-_WAVES = ("sin", "cos", "tan")
 _KINKS = ("maximum", "minimum")
 #: People write equations so that most parameters are positive.
 _POSITIVE_SHARE = 0.7
@@ -82,12 +92,12 @@ class _Aim(NamedTuple):
 
 @lru_cache(maxsize=256)
 def plan_of(program: Program, bounded: bool) -> Plan:
-    tree = program.pooled.rewritten(_simplified)
+    tree = program.pooled.rewritten(simplified)
     rules = _Rules(program, tree, bounded)
-    rules.settle()
     slots = tuple(j for j in range(len(program.slots)) if j not in program.linear)
+    rules.settle()
     names = {program.slots[j].name: j for j in slots}
-    moves = dict.fromkeys(tuple(sorted(map(names.__getitem__, move))) for move in _moves(tree, {*names}))
+    moves = dict.fromkeys(tuple(sorted(map(names.__getitem__, move))) for move in moves_of(tree, {*names}))
     kinks = {name for node in tree.walk() if node.function in (*_KINKS, "abs") for name in node.parameters()}
     peaks = {j for name, j in names.items() if name in rules.peaks}
     return Plan(
@@ -101,83 +111,8 @@ def plan_of(program: Program, bounded: bool) -> Plan:
         tuple(j for j in program.linear if program.couplings[j] & peaks),
         len(peaks),
         len(kinks & {*names}),
-        any(map(_mixes_waves, _terms(tree))),
+        any(map(mixes_waves, terms_of(tree))),
     )
-
-
-def _simplified(node: Node) -> Node:
-    """The same value, with fewer kinds of function."""
-    match node.function:
-        case "I":
-            return node.args[0]
-        case "sqrt":
-            return Node("power", args=(node.args[0], number(0.5)))
-        case "expm1":
-            return Node("sum", "-", (call("exp", *node.args), ONE))
-        case "log1p":
-            return call("log", Node("sum", "+", (ONE, *node.args)))
-        case "log2" | "log10" as name:
-            return Node("product", "/", (call("log", *node.args), number(log(int(name[3:])))))
-    if node.kind == "power" and node.parameters():
-        base, exponent = node.args
-        if exponent.columns() or not (base.columns() or base.parameters()):
-            return call("exp", Node("product", "*", (exponent, call("log", base))))
-    return node
-
-
-def _terms(node: Node) -> Iterator[Node]:
-    """What a sum adds, each with its sign."""
-    if node.kind not in ("sum", "minus"):
-        yield node
-        return
-    for sign, arg in zip("+" + node.value if node.kind == "sum" else "-", node.args, strict=True):
-        for term in _terms(arg):
-            yield term if sign == "+" else Node("product", "*", (Node("number", -1.0), term))
-
-
-def _factors(node: Node, sign: str = "*") -> Iterator[tuple[str, Node]]:
-    """What a product multiplies or divides by."""
-    if node.kind == "minus":
-        yield "*", Node("number", -1.0)
-        yield from _factors(node.args[0], sign)
-    elif node.kind == "product":
-        for each, arg in zip("*" + node.value, node.args, strict=True):
-            yield from _factors(arg, "*" if each == sign else "/")
-    else:
-        yield sign, node
-
-
-def _product(factors: list[tuple[str, Node]]) -> Node:
-    return Node("product", "".join(sign for sign, _ in factors), (ONE, *(node for _, node in factors)))
-
-
-def _sum(terms: list[Node]) -> Node:
-    return Node("sum", "+" * len(terms), (ZERO, *terms))
-
-
-def _moves(node: Node, nonlinear: set[str]) -> Iterator[set[str]]:
-    """The parameters of each term or factor, less those that it shares; and so on within the large ones."""
-    args = list(_terms(node)) if node.kind == "sum" else node.args
-    parts = list(dict.fromkeys(frozenset(arg.parameters()) & nonlinear for arg in args))
-    for part in parts:
-        own = part.difference(*(other for other in parts if other != part)) or part
-        if own and own != nonlinear:
-            yield set(own)
-    for arg in args:
-        if (inside := nonlinear.intersection(arg.parameters())) == nonlinear or len(inside) > 3:
-            yield from _moves(arg, nonlinear)
-
-
-def _mixes_waves(term: Node) -> bool:
-    """Whether it has several waves, or one along several inputs: no periodogram shows such frequencies."""
-    angles = {node.args[0] for node in term.walk() if node.function in _WAVES and node.columns()}
-    return len(angles) > 1 or any(len(angle.columns()) > 1 for angle in angles)
-
-
-def _feature(node: Node) -> Node:
-    """The first piece that has data and no parameter, without its constant factors."""
-    first = next(each for each in node.walk() if each.columns() and not each.parameters())
-    return _product([(sign, factor) for sign, factor in _factors(first) if factor.columns()])
 
 
 class _Rules:
@@ -196,17 +131,18 @@ class _Rules:
         self.uniforms, self.rows = 0, FIRST_RANDOM
         #: Whether to apply a rule even to a piece with several unknowns, which another rule might tell apart.
         self.forced = False
+        self._origin = self._anchor()
+        self._target = self._origin.y
 
     def settle(self) -> None:
         for node in self.tree.walk():
             if node.kind == "power" and self._unknown(node.args[1]):
                 self._aim(node.args[1], _Aim(self._about(*_EXPONENT), self._row(LEAST)))
         for self.forced in (False, False, True):
-            for term in _terms(self.tree):
+            for term in terms_of(self.tree):
                 self._shape(term, "outer")
         if self._unknown(self.tree):
-            anchor = self._anchor()
-            self._aim(self.tree, _Aim(anchor.y, anchor.at, "exact"))
+            self._aim(self.tree, _Aim(self._target, self._origin.at, "exact"))
 
     # The rules, from the leaves up.
 
@@ -216,18 +152,18 @@ class _Rules:
             return
         name, within = node.function, "outer" if place == "outer" else "inner"
         if node.kind in ("product", "minus"):
-            for sign, factor in _factors(node):
+            for sign, factor in factors_of(node):
                 self._shape(factor, place if sign == "*" or place == "even" else "singular")
         elif node.kind == "power":
             exponent = node.args[1]
             whole = exponent.kind == "number" and exponent.value % 1 == 0
             self._shape(node.args[0], "singular" if not whole else place if exponent.value % 2 else "even")
         elif node.kind == "sum" or name in _KINKS:
-            terms = list(_terms(Node("sum", "-", node.args) if name else node))
+            terms = list(terms_of(Node("sum", "-", node.args) if name else node))
             for part in node.args if name else terms:
                 self._shape(part, "outer" if within == "outer" else "inner")
             if name:
-                terms = [term for term in terms if ZERO not in dict(_factors(term)).values()]
+                terms = [term for term in terms if ZERO not in dict(factors_of(term)).values()]
             self._balance(terms, place)
         elif name in ("abs", "log"):
             self._shape(inner := node.args[0], "even" if name == "abs" else "singular")
@@ -241,7 +177,7 @@ class _Rules:
                 self._aim(inner, _Aim(self.graph.lift(1), anchor.at, "exact"))
                 self._locate(unknown, anchor, place)
         elif name:
-            for term in _terms(node.args[0]):
+            for term in terms_of(node.args[0]):
                 self._shape(term, "even" if name == "cosh" else "inner")
             self._vary(node.args[0], name)
 
@@ -253,11 +189,11 @@ class _Rules:
         for term in sorted(terms, key=lambda term: not term.columns()):
             if not (unknown := self._unknown(term)):
                 continue
-            anchor = self._anchor_of(_sum(terms))
-            rest = _sum([each for each in terms if not self._unknown(each)])
+            anchor = self._anchor_of(sum_of(terms))
+            rest = sum_of([each for each in terms if not self._unknown(each)])
             if term.columns() or anchor or not rest.columns():
                 at = anchor.near if anchor else self._anchor().at
-                size = self._value(_sum(known), at) * self._about(1, 5 if anchor else 50)
+                size = self._value(sum_of(known), at) * self._about(1, 5 if anchor else 50)
                 self._aim(term, _Aim(size, at))
             else:
                 anchor = self._anchor(2)
@@ -292,16 +228,16 @@ class _Rules:
             if not (term.columns() and self._unknown(term)):
                 continue
             change = self._about(1, 4) if located and len(terms) == 1 else self._about(0.8, 25)
-            if function in _WAVES:
-                self.waves.append(feature := _feature(term))
+            if function in WAVES:
+                self.waves.append(feature := feature_of(term))
                 turn = self._column(FREQUENCY, len(self.waves) - 1) * self._change(feature, anchor)
                 change = turn if waved.isdisjoint(term.columns()) else self._either(0.3, turn, change)
                 waved.update(term.columns())
             self._spread(
-                term, change, anchor, "positive" if function in _WAVES and len(waved) == 1 else "either"
+                term, change, anchor, "positive" if function in WAVES and len(waved) == 1 else "either"
             )
         for term in constants:
-            if function in _WAVES:
+            if function in WAVES:
                 self._aim(term, _Aim((self._uniform() - 0.5) * (2 * pi), anchor.at, "exact"))
             elif function != "exp":
                 # An exponential's constant is a factor, which the piece around it decides.
@@ -311,12 +247,12 @@ class _Rules:
         self, term: Node, change: Value, anchor: _Anchor, sign: Literal["either", "positive"]
     ) -> None:
         """Make a term change by about `change` between the anchor's two points."""
-        factors = list(_factors(term))
-        unknown = _product([each for each in factors if self._unknown(each[1])])
+        factors = list(factors_of(term))
+        unknown = product_of([each for each in factors if self._unknown(each[1])])
         if unknown.columns():
             self._aim(term, _Aim(change, anchor.near, sign))
         else:
-            known = _product([each for each in factors if not self._unknown(each[1])])
+            known = product_of([each for each in factors if not self._unknown(each[1])])
             self._aim(unknown, _Aim(change / self._change(known, anchor), anchor.at, sign))
 
     # Solving a rule for its parameters, from the top down.
@@ -329,9 +265,9 @@ class _Rules:
         if node.kind == "parameter":
             self._draw(node.value, self._signed(aim))
         elif node.kind in ("product", "minus"):
-            self._aim_product(list(_factors(node)), aim)
+            self._aim_product(list(factors_of(node)), aim)
         elif node.kind == "sum":
-            self._aim_sum(list(_terms(node)), aim)
+            self._aim_sum(list(terms_of(node)), aim)
         elif node.kind == "power":
             base, exponent = node.args
             self._aim(exponent, _Aim(self._about(*_EXPONENT), at))
@@ -363,7 +299,7 @@ class _Rules:
         sign, carrier = factors.pop(max(range(len(factors)), key=fitness))
         for _, factor in factors:
             self._guess(factor, aim.at)
-        value = aim.value / self._value(_product(factors), aim.at)
+        value = aim.value / self._value(product_of(factors), aim.at)
         self._aim(carrier, aim._replace(value=value if sign == "*" else 1 / value))
 
     def _aim_sum(self, terms: list[Node], aim: _Aim) -> None:
@@ -374,12 +310,14 @@ class _Rules:
         for term in terms:
             if not self._unknown(term):
                 continue
-            size = aim.value * self._about(0.4, 20)
+            size = self._about(0.5, 10)
             if term.columns() and not last.columns():
-                self._spread(term, size, self._anchor(4), "either")
+                # The constant may be far larger than what changes.
+                size *= self._y(GREATEST) - self._y(LEAST) if aim.value is self._target else aim.value
+                self._spread(term, size, self._across(), "either")
             else:
-                self._aim(term, _Aim(size, aim.at))
-        self._aim(last, _Aim(self._signed(aim) - self._value(_sum(terms), aim.at), aim.at, "exact"))
+                self._aim(term, _Aim(size * aim.value, aim.at))
+        self._aim(last, _Aim(self._signed(aim) - self._value(sum_of(terms), aim.at), aim.at, "exact"))
 
     def _guess(self, node: Node, at: Point) -> None:
         """Draw a piece that nothing sizes: as a pure number, or in the units of y or of an input."""
@@ -390,7 +328,7 @@ class _Rules:
             anchor = self._anchor()
             for count, x in enumerate(map(anchor.at, self.inputs), 2):
                 size = self._either(1 / count, self._either(0.5, x, 1 / x), size)
-            outer = any(node == factor for term in _terms(self.tree) for _, factor in _factors(term))
+            outer = any(node == factor for term in terms_of(self.tree) for _, factor in factors_of(term))
             size = self._either(0.75 if outer else 0.35, anchor.y, size)
         self._aim(node, _Aim(size * self._about(1, 10), at))
 
@@ -420,12 +358,12 @@ class _Rules:
 
     def _expanded(self, node: Node) -> Iterator[Node]:
         """The terms, with known factors multiplied into an unknown sum."""
-        for term in _terms(node):
-            factors = list(_factors(term))
+        for term in terms_of(node):
+            factors = list(factors_of(term))
             unknown = [each for each in factors if self._unknown(each[1])]
             if len(unknown) == 1 and unknown[0][0] == "*" and unknown[0][1].kind == "sum":
                 factors.remove(unknown[0])
-                yield from (_product([*factors, ("*", part)]) for part in self._expanded(unknown[0][1]))
+                yield from (product_of([*factors, ("*", part)]) for part in self._expanded(unknown[0][1]))
             else:
                 yield term
 
@@ -467,10 +405,17 @@ class _Rules:
     def _row(self, row: int) -> Point:
         return lambda name: self._column(ROW, row * (len(self.inputs) + 1) + self.inputs.index(name))
 
+    def _y(self, row: int) -> Value:
+        return self._column(ROW, (row + 1) * (len(self.inputs) + 1) - 1)
+
+    def _across(self) -> _Anchor:
+        """A random row and the least inputs."""
+        return self._anchor()._replace(near=self._row(LEAST))
+
     def _anchor(self, rarity: int = 0) -> _Anchor:
         """The second point is as little as one row's spacing away, more seldom for a higher `rarity`."""
         at, other = self._row(self.rows), self._row(self.rows + 1)
-        y = self._column(ROW, (self.rows + 1) * (len(self.inputs) + 1) - 1)
+        y = self._y(self.rows)
         self.rows += 2
         if not rarity:
             return _Anchor(at, other, y)

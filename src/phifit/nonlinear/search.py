@@ -23,6 +23,7 @@ from phifit.nonlinear.descent import (
 from phifit.nonlinear.explore import SAME, Explorer
 from phifit.nonlinear.plan import plan_of
 from phifit.nonlinear.program import Program
+from phifit.nonlinear.reciprocals import flip, in_reciprocals
 from phifit.nonlinear.sample import Sample, binned, thinned
 
 #: Up to this many rows, the search sees them all; but only half as many if a sweep takes this much work.
@@ -78,13 +79,11 @@ def _explored(
     descent: Descent, hints: Floats | None, rng: np.random.Generator, whole: Sample | None = None
 ) -> Floats:
     """The best few distinct points that the search finds on all of the descent's rows."""
-    program = descent.program
-    if len(program.linear) == len(program.slots):
-        return np.zeros((1, program.size))
-    explorer = Explorer(descent, hints, rng, whole)
+    program, (twin, flipped) = descent.program, in_reciprocals(descent)
+    explorer = Explorer(twin, None if hints is None else flip(hints, flipped), rng, whole)
     explorer.search(ONLY)
     theta = np.concatenate([end.theta.reshape(-1, program.size) for end in explorer.ends])
-    theta = theta[_distinct(np.concatenate([end.loss.ravel() for end in explorer.ends]))]
+    theta = flip(theta[_distinct(np.concatenate([end.loss.ravel() for end in explorer.ends]))], flipped)
     return _by_levels(descent, theta, rng) if program.factors and len(theta) else theta
 
 
@@ -281,11 +280,8 @@ def search_groups(
 
 
 def _search_together(descent: Descent, hints: Floats | None, rng: np.random.Generator) -> GroupOptima:
-    program, groups = descent.program, np.arange(len(descent.edges) - 1)
-    theta = np.zeros((len(groups), program.size))
-    if len(program.linear) < len(program.slots):
-        explorer = Explorer(descent, hints, rng)
-        explorer.search_many()
-        theta = explorer.theta
-    found, grams = descent.finish(groups, theta[:, None])
+    twin, flipped = in_reciprocals(descent)
+    explorer = Explorer(twin, None if hints is None else flip(hints, flipped), rng)
+    explorer.search_many()
+    found, grams = descent.finish(np.arange(len(explorer.loss)), flip(explorer.theta, flipped)[:, None])
     return GroupOptima(found.theta[:, 0], found.loss[:, 0], found.rested[:, 0] > 0, grams[:, 0])
