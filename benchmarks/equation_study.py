@@ -1,8 +1,8 @@
-"""How often an equation's search finds the optimum: `python benchmarks/equation_study.py [CASES [FAMILY ...]]`.
+"""How often an equation's optimum is found: `python benchmarks/equation_study.py [CASES [FAMILY ...]]`.
 
-A case has random parameters, noise of 0.2% to 5% of the curve's range, and its own units for each input and for y,
-from 1e-6 to 1e6. It is a miss if phifit refuses it, or ends more than a millionth above either SciPy's descent from
-the true parameters, in the original units, or its own search with another seed.
+A case has random parameters, noise of 0.2% to 5% of the curve's range, and its own units for each input and
+for y, from 1e-6 to 1e6. It is a miss if phifit refuses it, or ends more than a millionth above either SciPy's
+descent from the true parameters, in the original units, or its own search with another seed.
 """
 
 import sys
@@ -20,7 +20,7 @@ FUNCTIONS = vars(np) | {"erf": special.erf, "erfc": special.erfc}
 
 
 class Family(NamedTuple):
-    """A range that spans a factor of 5 is drawn from by its logarithm. Any second input, z, is from 0.1 to 1."""
+    """A range that spans a factor of 5 is logarithmic. Any second input, z, is from 0.1 to 1."""
 
     equation: str
     x: np.ndarray
@@ -44,38 +44,225 @@ even, spread = np.linspace, np.geomspace
 UNEVEN = np.sort(np.random.default_rng(0).uniform(0, 1, 160))
 
 FAMILIES = {
-    "4 Gaussians by area": summed("a#/(w#*sqrt(pi/2))*exp(-2*((x - m#)/w#)**2)", 4, "c", even(1200, 1800, 250), a=(10, 60), w=(10, 80), c=(0, 2)),
-    "3 Lorentzian dips on a slope": summed("-a#/(1 + 4*(x - m#)**2/w#**2)", 3, "c + b*x", even(-10, 10, 256), a=(0.2, 1), w=(0.3, 3), c=(5, 9), b=(-0.1, 0.1)),
-    "5 peaks of one width": summed("a#*exp(-(x - m#)**2/v)", 5, "b*exp(-x/t)", even(0, 100, 300), a=(0.2, 1), v=(2, 40), b=(0.5, 2), t=(20, 100)),
-    "2 sech² pulses": summed("a#/cosh((x - m#)/w#)**2", 2, "c", even(-5, 5, 120), a=(0.3, 2), w=(0.1, 1), c=(-1, 1)),
-    "2 Pearson VII peaks": summed("a#*(1 + ((x - m#)/w#)**2)**(-p#)", 2, "c", even(20, 24, 200), a=(0.3, 2), w=(0.05, 0.3), p=(1, 3), c=(0, 1)),
-    "3 narrow peaks in 30,000 rows": summed("a#*exp(-0.5*(x - m#)**2/w#**2)", 3, "c", even(0, 1000, 30_000), a=(0.3, 2), w=(0.1, 3), c=(0, 1)),
-    "2 cosines, unevenly sampled": summed("a#*cos(2*pi*f#*x - p#)", 2, "c", UNEVEN, a=(0.2, 1), f=(1, 60), p=(-3, 3), c=(-5, 5)),
-    "4 sines by period": summed("a#*sin(2*pi*(x + d#)/t#)", 4, "c", even(0, 499, 500), a=(0.2, 1), t=(3, 200), d=(0, 3), c=(-5, 5)),
-    "2 cycles on a trend, in years": summed("a#*sin(w#*x) + b#*cos(w#*x)", 2, "c + d*x", even(1900, 2020, 241), a=(0.2, 1), b=(-1, 1), w=(0.2, 5), c=(0, 1), d=(-0.03, 0.03)),
-    "Ramsey fringes": family("c + a*exp(-(x/t)**2)*cos(2*pi*f*x + p)", even(0, 10, 151), c=(0, 1), a=(0.3, 0.5), t=(2, 10), f=(0.3, 5), p=(-3, 3)),
-    "Rabi line": family("a*w**2/(w**2 + (x - m)**2)*sin(t*sqrt(w**2 + (x - m)**2))**2", even(-10, 10, 201), a=(0.5, 1), w=(0.8, 1.5), m=(-4, 4), t=(0.8, 2)),
-    "Malus": family("a*cos(k*x - p)**2 + c", even(0, 360, 37), a=(0.5, 3), k=(0.01, 0.05), p=(-1, 1), c=(0, 1)),
-    "Hormesis": family("c + (d - c + f*x)/(1 + (x/e)**b)", np.r_[0, spread(0.01, 100, 11)].repeat(3), c=(0, 0.2), d=(1, 1.2), f=(0.2, 2), e=(0.3, 5), b=(1.5, 4)),
-    "Two binding sites": family("a*x/(k + x) + b*x/(l + x) + n*x", spread(0.003, 300, 24), a=(0.5, 2), b=(0.5, 2), k=(0.02, 0.2), l=(3, 30), n=(0, 0.003)),
+    "4 Gaussians by area": summed(
+        "a#/(w#*sqrt(pi/2))*exp(-2*((x - m#)/w#)**2)",
+        4,
+        "c",
+        even(1200, 1800, 250),
+        a=(10, 60),
+        w=(10, 80),
+        c=(0, 2),
+    ),
+    "3 Lorentzian dips on a slope": summed(
+        "-a#/(1 + 4*(x - m#)**2/w#**2)",
+        3,
+        "c + b*x",
+        even(-10, 10, 256),
+        a=(0.2, 1),
+        w=(0.3, 3),
+        c=(5, 9),
+        b=(-0.1, 0.1),
+    ),
+    "5 peaks of one width": summed(
+        "a#*exp(-(x - m#)**2/v)",
+        5,
+        "b*exp(-x/t)",
+        even(0, 100, 300),
+        a=(0.2, 1),
+        v=(2, 40),
+        b=(0.5, 2),
+        t=(20, 100),
+    ),
+    "2 sech² pulses": summed(
+        "a#/cosh((x - m#)/w#)**2", 2, "c", even(-5, 5, 120), a=(0.3, 2), w=(0.1, 1), c=(-1, 1)
+    ),
+    "2 Pearson VII peaks": summed(
+        "a#*(1 + ((x - m#)/w#)**2)**(-p#)",
+        2,
+        "c",
+        even(20, 24, 200),
+        a=(0.3, 2),
+        w=(0.05, 0.3),
+        p=(1, 3),
+        c=(0, 1),
+    ),
+    "3 narrow peaks in 30,000 rows": summed(
+        "a#*exp(-0.5*(x - m#)**2/w#**2)", 3, "c", even(0, 1000, 30_000), a=(0.3, 2), w=(0.1, 3), c=(0, 1)
+    ),
+    "2 cosines, unevenly sampled": summed(
+        "a#*cos(2*pi*f#*x - p#)", 2, "c", UNEVEN, a=(0.2, 1), f=(1, 60), p=(-3, 3), c=(-5, 5)
+    ),
+    "4 sines by period": summed(
+        "a#*sin(2*pi*(x + d#)/t#)", 4, "c", even(0, 499, 500), a=(0.2, 1), t=(3, 200), d=(0, 3), c=(-5, 5)
+    ),
+    "2 cycles on a trend, in years": summed(
+        "a#*sin(w#*x) + b#*cos(w#*x)",
+        2,
+        "c + d*x",
+        even(1900, 2020, 241),
+        a=(0.2, 1),
+        b=(-1, 1),
+        w=(0.2, 5),
+        c=(0, 1),
+        d=(-0.03, 0.03),
+    ),
+    "Ramsey fringes": family(
+        "c + a*exp(-(x/t)**2)*cos(2*pi*f*x + p)",
+        even(0, 10, 151),
+        c=(0, 1),
+        a=(0.3, 0.5),
+        t=(2, 10),
+        f=(0.3, 5),
+        p=(-3, 3),
+    ),
+    "Rabi line": family(
+        "a*w**2/(w**2 + (x - m)**2)*sin(t*sqrt(w**2 + (x - m)**2))**2",
+        even(-10, 10, 201),
+        a=(0.5, 1),
+        w=(0.8, 1.5),
+        m=(-4, 4),
+        t=(0.8, 2),
+    ),
+    "Malus": family(
+        "a*cos(k*x - p)**2 + c", even(0, 360, 37), a=(0.5, 3), k=(0.01, 0.05), p=(-1, 1), c=(0, 1)
+    ),
+    "Hormesis": family(
+        "c + (d - c + f*x)/(1 + (x/e)**b)",
+        np.r_[0, spread(0.01, 100, 11)].repeat(3),
+        c=(0, 0.2),
+        d=(1, 1.2),
+        f=(0.2, 2),
+        e=(0.3, 5),
+        b=(1.5, 4),
+    ),
+    "Two binding sites": family(
+        "a*x/(k + x) + b*x/(l + x) + n*x",
+        spread(0.003, 300, 24),
+        a=(0.5, 2),
+        b=(0.5, 2),
+        k=(0.02, 0.2),
+        l=(3, 30),
+        n=(0, 0.003),
+    ),
     "Toth": family("q*k*x/(1 + (k*x)**t)**(1/t)", even(0, 10, 21), q=(1, 5), k=(0.3, 10), t=(0.4, 1.5)),
-    "Bass": family("m*(1 - exp(-(p + q)*x))/(1 + q/p*exp(-(p + q)*x))", even(0, 20, 21), m=(1, 5), p=(0.003, 0.05), q=(0.2, 0.8)),
-    "Baranyi": family("a + s*(m*x - log(1 + (exp(m*x) - 1)/exp(h)))", even(0, 30, 25), a=(2, 4), m=(0.4, 1), h=(5, 9), s=(0.9, 1.1)),
-    "Light response": family("(a*x + p - sqrt((a*x + p)**2 - 4*t*a*x*p))/(2*t) - r", [0, 25, 50, 100, 200, 400, 600, 900, 1200, 1600, 2000], a=(0.03, 0.08), p=(10, 30), t=(0.3, 0.95), r=(0.5, 3)),
-    "Melting curve": family("(a + b*x + (c + d*x)*exp(h*(1/m - 1/x)))/(1 + exp(h*(1/m - 1/x)))", even(290, 370, 81), a=(0, 1), b=(-0.003, 0.003), c=(4, 6), d=(-0.003, 0.003), h=(15_000, 60_000), m=(315, 345)),
-    "Two Arrhenius paths": family("a*exp(-e/x) + b*exp(-f/x)", even(200, 500, 30), a=(1, 3), e=(200, 500), b=(300, 900), f=(2500, 3500)),
-    "Butler-Volmer": family("i*(exp(a*(x - e)) - exp(-b*(x - e)))", even(-0.6, -0.3, 40), i=(0.1, 10), a=(10, 30), b=(10, 30), e=(-0.5, -0.4)),
-    "Correlation spectroscopy": family("c + (1 + f*exp(-x/s))/(n*(1 + x/t)*sqrt(1 + x/(25*t)))", spread(1e-3, 1e4, 100), c=(0, 1), f=(0.1, 0.5), s=(0.005, 0.05), n=(0.3, 5), t=(0.5, 30)),
+    "Bass": family(
+        "m*(1 - exp(-(p + q)*x))/(1 + q/p*exp(-(p + q)*x))",
+        even(0, 20, 21),
+        m=(1, 5),
+        p=(0.003, 0.05),
+        q=(0.2, 0.8),
+    ),
+    "Baranyi": family(
+        "a + s*(m*x - log(1 + (exp(m*x) - 1)/exp(h)))",
+        even(0, 30, 25),
+        a=(2, 4),
+        m=(0.4, 1),
+        h=(5, 9),
+        s=(0.9, 1.1),
+    ),
+    "Light response": family(
+        "(a*x + p - sqrt((a*x + p)**2 - 4*t*a*x*p))/(2*t) - r",
+        [0, 25, 50, 100, 200, 400, 600, 900, 1200, 1600, 2000],
+        a=(0.03, 0.08),
+        p=(10, 30),
+        t=(0.3, 0.95),
+        r=(0.5, 3),
+    ),
+    "Melting curve": family(
+        "(a + b*x + (c + d*x)*exp(h*(1/m - 1/x)))/(1 + exp(h*(1/m - 1/x)))",
+        even(290, 370, 81),
+        a=(0, 1),
+        b=(-0.003, 0.003),
+        c=(4, 6),
+        d=(-0.003, 0.003),
+        h=(15_000, 60_000),
+        m=(315, 345),
+    ),
+    "Two Arrhenius paths": family(
+        "a*exp(-e/x) + b*exp(-f/x)", even(200, 500, 30), a=(1, 3), e=(200, 500), b=(300, 900), f=(2500, 3500)
+    ),
+    "Butler-Volmer": family(
+        "i*(exp(a*(x - e)) - exp(-b*(x - e)))",
+        even(-0.6, -0.3, 40),
+        i=(0.1, 10),
+        a=(10, 30),
+        b=(10, 30),
+        e=(-0.5, -0.4),
+    ),
+    "Correlation spectroscopy": family(
+        "c + (1 + f*exp(-x/s))/(n*(1 + x/t)*sqrt(1 + x/(25*t)))",
+        spread(1e-3, 1e4, 100),
+        c=(0, 1),
+        f=(0.1, 0.5),
+        s=(0.005, 0.05),
+        n=(0.3, 5),
+        t=(0.5, 30),
+    ),
     "Herschel-Bulkley": family("t + k*x**n", spread(0.1, 1000, 20), t=(1, 20), k=(0.2, 5), n=(0.25, 1.4)),
-    "Smoothly broken power": family("a*(x/b)**(-p)*(1 + (x/b)**s)**((p - q)/s)", spread(1, 300, 50), a=(1, 3), b=(5, 50), p=(-1, -0.3), q=(0.5, 2), s=(1.5, 5)),
-    "Quadratic plateau": family("c - a*minimum(x - k, 0)**2", even(0, 250, 11).repeat(3), c=(5, 9), a=(1e-4, 3e-4), k=(70, 200)),
-    "Heating and cooling": family("c + h*maximum(t - x, 0) + k*maximum(x - u, 0)", 45 * UNEVEN - 10, c=(5, 9), h=(0.3, 2), k=(0.3, 2), t=(3, 14), u=(18, 28)),
-    "Edge with a peak": family("a*arctan((x - e)/w) + b*exp(-((x - m)/s)**2) + c", even(7100, 7160, 120), a=(0.2, 0.4), e=(7115, 7130), w=(0.5, 3), b=(0.3, 1), m=(7130, 7145), s=(1.5, 6), c=(0, 1)),
-    "Skew normal": family("a*exp(-((x - m)/s)**2/2)*(1 + erf(k*(x - m)/s))", even(-10, 10, 80), a=(1, 3), m=(-4, 4), s=(1, 3), k=(-4, 4)),
-    "Padé 1/3": family("(a + b*x)/(1 + c*x + d*x**2 + e*x**3)", even(0, 5, 40), a=(-1, 1), b=(0.5, 3), c=(-1, 0.5), d=(0.5, 2), e=(0.05, 1)),
-    "Scaling law, 2 inputs": family("e + a/x**p + b/z**q", spread(1, 1000, 60), e=(1, 2), a=(1, 4), p=(0.2, 0.8), b=(0.2, 1), q=(0.3, 1.2)),
-    "Synergy, 2 inputs": family("m/(1 + (x/a + z/b + s*x*z/(a*b))**h)", even(0, 10, 80), m=(1, 3), a=(1, 6), b=(0.3, 2), s=(0, 3), h=(1, 3)),
-    "Heat pulse, 2 inputs": family("a/sqrt(z)*exp(-(x - v*z)**2/(4*d*z))", even(0, 10, 150), a=(1, 3), v=(3, 9), d=(0.1, 2)),
+    "Smoothly broken power": family(
+        "a*(x/b)**(-p)*(1 + (x/b)**s)**((p - q)/s)",
+        spread(1, 300, 50),
+        a=(1, 3),
+        b=(5, 50),
+        p=(-1, -0.3),
+        q=(0.5, 2),
+        s=(1.5, 5),
+    ),
+    "Quadratic plateau": family(
+        "c - a*minimum(x - k, 0)**2", even(0, 250, 11).repeat(3), c=(5, 9), a=(1e-4, 3e-4), k=(70, 200)
+    ),
+    "Heating and cooling": family(
+        "c + h*maximum(t - x, 0) + k*maximum(x - u, 0)",
+        45 * UNEVEN - 10,
+        c=(5, 9),
+        h=(0.3, 2),
+        k=(0.3, 2),
+        t=(3, 14),
+        u=(18, 28),
+    ),
+    "Edge with a peak": family(
+        "a*arctan((x - e)/w) + b*exp(-((x - m)/s)**2) + c",
+        even(7100, 7160, 120),
+        a=(0.2, 0.4),
+        e=(7115, 7130),
+        w=(0.5, 3),
+        b=(0.3, 1),
+        m=(7130, 7145),
+        s=(1.5, 6),
+        c=(0, 1),
+    ),
+    "Skew normal": family(
+        "a*exp(-((x - m)/s)**2/2)*(1 + erf(k*(x - m)/s))",
+        even(-10, 10, 80),
+        a=(1, 3),
+        m=(-4, 4),
+        s=(1, 3),
+        k=(-4, 4),
+    ),
+    "Padé 1/3": family(
+        "(a + b*x)/(1 + c*x + d*x**2 + e*x**3)",
+        even(0, 5, 40),
+        a=(-1, 1),
+        b=(0.5, 3),
+        c=(-1, 0.5),
+        d=(0.5, 2),
+        e=(0.05, 1),
+    ),
+    "Scaling law, 2 inputs": family(
+        "e + a/x**p + b/z**q", spread(1, 1000, 60), e=(1, 2), a=(1, 4), p=(0.2, 0.8), b=(0.2, 1), q=(0.3, 1.2)
+    ),
+    "Synergy, 2 inputs": family(
+        "m/(1 + (x/a + z/b + s*x*z/(a*b))**h)",
+        even(0, 10, 80),
+        m=(1, 3),
+        a=(1, 6),
+        b=(0.3, 2),
+        s=(0, 3),
+        h=(1, 3),
+    ),
+    "Heat pulse, 2 inputs": family(
+        "a/sqrt(z)*exp(-(x - v*z)**2/(4*d*z))", even(0, 10, 150), a=(1, 3), v=(3, 9), d=(0.1, 2)
+    ),
 }
 
 

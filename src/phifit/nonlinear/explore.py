@@ -32,6 +32,8 @@ _PERFECT = 1e-26
 _QUICK_DRAWS = 12
 #: A close fit leaves less than this share of the variance.
 _CLEAR = 0.05
+#: Terms cancel if their sums of squares are this many times that of their sum.
+_CANCELLING = 100
 #: Groups that get the full search at once, which bounds the memory for their draws.
 _BATCH = 64
 
@@ -90,7 +92,7 @@ class Explorer:
             return
         chains = groups.repeat(effort.chains)
         first = self._opening(chains)
-        unsettled = ~(effort.simple & self._is_clear(chains, first))
+        unsettled = ~self._is_clear(chains, first) if effort.simple else slice(None)
         self._improve(chains[unsettled], first.theta[unsettled, 0], first.loss[unsettled, 0], effort.patience)
         if len(self._plan.heights) > 1:
             self._with_one_sign(groups)
@@ -103,9 +105,10 @@ class Explorer:
         self._mirror(groups)
 
     def search_many(self) -> None:
-        """A simple equation gets a quick search, and the full one only in groups where that leaves doubt."""
-        groups = np.arange(len(self.loss))
-        if self._effort.simple and self._plan.slots:
+        """One simple term gets a quick search, and the full one only in groups where that leaves doubt."""
+        program, groups = self._descent.program, np.arange(len(self.loss))
+        terms = {program.couplings[j] for j in program.linear if program.couplings[j]}
+        if self._effort.simple and self._plan.slots and len(terms) <= 1:
             quick = self._first_round(groups, _QUICK_DRAWS * len(self._plan.slots), finalists=3)
             if self._hints is not None:
                 self._first_round(groups, _QUICK_DRAWS, self._hints, 1)
@@ -116,10 +119,17 @@ class Explorer:
             self.ends.clear()
 
     def _is_clear(self, groups: Ints, ends: Points) -> Mask:
-        """Whether all of a chain's descents came to rest at its group's best point, which fits closely."""
-        least = self.loss[groups]
+        """Whether all of a chain's descents came to rest at its group's best point, which fits closely.
+
+        Terms that cancel are no such sign: two that merge draw descents from far around.
+        """
+        least, theta = self.loss[groups], self.theta[groups]
         agreed = (ends.loss[:, -1] <= least * (1 + SAME)) & (ends.rested[:, 0] > 0)
-        return agreed & (least < _CLEAR * self._descent.variation[groups])
+        # Without trials, the Gram matrix has only the linear parameters.
+        squares = self._descent.finish(groups, theta[:, None], trials=0)[1][:, 0, :-1, :-1]
+        products = squares * theta[:, None] * theta[..., None]
+        plain = products.trace(axis1=1, axis2=2) <= _CANCELLING * products.sum(axis=(1, 2))
+        return agreed & plain & (least < _CLEAR * self._descent.variation[groups])
 
     def _with_one_sign(self, groups: Ints) -> None:
         """Search with all peaks upright, and with all inverted; then let go.

@@ -235,5 +235,5 @@ def _instruction(operation: str, target: int, operands: list[int]) -> list[int]:
     return [interpreter.OPERATIONS.index(operation), target, *operands, 0, 0, 0, 0, 0][: interpreter.STRIDE]
 
 
-def address(array: Floats | Ints) -> int:
+def address(array: np.ndarray) -> int:
     return array.ctypes.data

@@ -58,7 +58,9 @@ class Program:
         if self.factors:
             read += [theta[slot.first + codes[slot.by]] for slot in self.slots if slot.by]
             theta = theta[[slot.first for slot in self.slots]]
-        out = self._tabulation(jacobian).tabulate(read, len((*read, *columns.values(), [0])[0]), theta)
+        out = self._tabulation(jacobian).tabulate(
+            read, len((*read, *columns.values(), np.empty(1))[0]), theta
+        )
         return out[0], out[1:]
 
     @cached_property
@@ -77,7 +79,8 @@ class Program:
         for first in alone:
             sets.append(chosen := [first])
             chosen.extend(j for j in alone if j != first and self.couplings[j].isdisjoint(chosen))
-        return tuple(sorted(max(sets, key=len)))
+        largest = max(sets, key=len)
+        return tuple(sorted(largest))
 
     @cached_property
     def roles(self) -> Ints:

@@ -22,7 +22,7 @@ def in_reciprocals(descent: Descent) -> tuple[Descent, Mask]:
     if not flipped.any() or (flipped & ~signed & np.isfinite(descent.bounds).any(axis=0)).any():
         return descent, np.zeros_like(flipped)
     bounds = np.where(flipped & signed, np.copysign(1 / descent.bounds[::-1], lower + upper), descent.bounds)
-    return Descent(twin, descent.sample, *bounds, descent.edges), flipped
+    return Descent(twin, descent.sample, bounds[0], bounds[1], descent.edges), flipped
 
 
 def flip(theta: Floats, flipped: Mask) -> Floats:

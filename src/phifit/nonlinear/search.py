@@ -176,7 +176,7 @@ def _by_newton(descent: Descent, theta: Floats, tolerance: float, threads: int |
         if not np.isfinite(squares.sum() + loss):
             return None
         step = np.linalg.solve(squares, free * slopes / norms) / norms
-        if not 0 <= (gain := step @ slopes) < min(0.1 * promised, 0.1 * loss):
+        if not 0 <= (gain := float(step @ slopes)) < min(0.1 * promised, 0.1 * loss):
             return None
         if gain <= tolerance * loss:
             return Optimum(theta, float(loss), True, gram)
