@@ -143,3 +143,9 @@ def test_a_decay_in_unix_time_is_refused_with_a_remedy_that_works():
     with pytest.raises(DataError, match=r"Write \(t - 1700000000\)"):
         phifit.fit("y = a*exp(-b*t) + c", data)
     assert_allclose(phifit.fit("y = a*exp(-b*(t - 1700000000)) + c", data).coef, [3, 1 / 7200, 1], 1e-8)
+
+
+def test_a_steep_rise_at_the_end_of_a_long_record_is_refused_with_its_origin():
+    t = np.arange(1001.0)
+    with pytest.raises(DataError, match=r"Write \(t - 1000\)"):
+        phifit.fit("y = a*exp(b*t) + c", {"t": t, "y": 3 * exp((t - 1000) / 2) + 1})

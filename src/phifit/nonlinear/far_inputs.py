@@ -89,12 +89,20 @@ def moved_back(goal: Goal, near: Goal, origins: dict[str, float], theta: Floats)
         )
 
 
+def overflowing_origins(goal: Goal, theta: Floats) -> dict[str, float]:
+    """Where a term is largest whose amplitude has grown to the end of a float64, in inputs that can move."""
+    sizes = np.abs(goal.linearised(theta)[0][:, linear_mask(goal.program)])
+    reach, columns = sizes.max(axis=0, initial=0.0), goal.sample.columns
+    rows = sizes.argmax(axis=0)[(reach < _EXTREMES[0]) | (reach > _EXTREMES[1])]
+    return {x: float(columns[x][row]) for row in rows for x in columns if is_movable(goal.program, x)}
+
+
 def too_far(origins: dict[str, float]) -> DataError:
     name, origin = max(origins.items(), key=lambda pair: abs(pair[1]))
     x = Node("column", name)
     return DataError(
         "far_from_origin",
-        f'"{name}" starts at {origin:.10g}, so far from 0 that the parameters, which refer to 0, do not fit '
+        f'"{name}" is near {origin:.10g}, so far from 0 that the parameters, which refer to 0, do not fit '
         f"in a float64. Write ({x} {'-' if origin > 0 else '+'} {number_text(abs(origin))}) in the place "
         f"of {x}.",
         column=name,

@@ -7,6 +7,7 @@ import scipy
 
 from phifit.arrays import Floats
 from phifit.errors import SolverError, quoted
+from phifit.nonlinear.far_inputs import overflowing_origins, too_far
 from phifit.nonlinear.goal import Goal, linear_mask
 from phifit.nonlinear.optimum import LARGEST_F, Reached
 from phifit.nonlinear.squares import featureless, in_form
@@ -30,7 +31,7 @@ def outcome_notes(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ..
         open_names = tuple(names[j] for j in np.flatnonzero(verdict.undetermined))
         return (undetermined_note(open_names, runs_off(goal, theta, verdict.undetermined)),)
     if verdict.edge or (not verdict.stationary and verdict.gap > _UNRESOLVED):
-        return _stalled(goal, verdict, names)
+        return _stalled(goal, theta, verdict, names)
     if not reached.others:
         return ()
     with np.errstate(over="ignore", invalid="ignore"):
@@ -89,13 +90,15 @@ def _statistics(goal: Goal, loss: Loss, reached: Reached, curves: Iterable[Float
     return rises / max(unit, 1e-200)
 
 
-def _stalled(goal: Goal, verdict: Verdict, names: tuple[str, ...]) -> tuple[Note, ...]:
+def _stalled(goal: Goal, theta: Floats, verdict: Verdict, names: tuple[str, ...]) -> tuple[Note, ...]:
     """No step gains, though the slope is not 0: that is a corner of the curve, or the edge of its domain."""
     if edge := [names[j] for j in verdict.edge]:
         text = f"The optimum is on the edge of the equation's domain, so {quoted(edge)} has no error."
         return (Note("domain_edge", text, terms=tuple(edge)),)
     if is_cornered(goal.program):
         return ()
+    if origins := overflowing_origins(goal, theta):
+        raise too_far(origins)
     raise SolverError(
         "not_optimal",
         f"The search ended short of an optimum: a step promises {verdict.gap:.0e} of the loss, but none "

@@ -32,7 +32,6 @@ class Wave(NamedTuple):
     A unit of the `phase` adds `turn` to it; if the phase `is_delay`, that times the slope.
     """
 
-    angle: Node
     column: str
     rate: float
     frequency: int | None
@@ -232,12 +231,10 @@ def _wave(probe: Probe, angle: Node) -> Wave | None:
     frequency, power = (at[moving[0]], round(powers[moving[0]])) if moving.size else (None, 0)
     rate = slope if frequency is None else slope / probe.theta[frequency] ** power
     if still.size != 1:
-        return Wave(angle, column, rate, frequency, power, None, 0.0, False)
+        return Wave(column, rate, frequency, power, None, 0.0, False)
     turn = derivatives[still[0], 0]
     is_delay = bool(np.isclose(abs(turn / slope), 1))
-    return Wave(
-        angle, column, rate, frequency, power, at[still[0]], turn / slope if is_delay else turn, is_delay
-    )
+    return Wave(column, rate, frequency, power, at[still[0]], turn / slope if is_delay else turn, is_delay)
 
 
 def slope_of(wave: Wave, theta: "Floats | list[Floats]") -> Floats:
