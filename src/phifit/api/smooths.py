@@ -15,6 +15,7 @@ from phifit.inference.posterior import Posterior
 from phifit.inference.smooth_record import SmoothTerm
 from phifit.inference.smooth_terms import smooth_terms
 from phifit.linalg.penalised import LIFT
+from phifit.losses.huber import Huber
 from phifit.notes import Note, Option
 from phifit.objective.constraints import as_matrix
 from phifit.objective.covariance import Covariance, withheld
@@ -31,6 +32,8 @@ from phifit.tuning.smoothness.smoothing import Smoothing
 
 #: The relative error from which the Gram matrix's own optimum gives way to the general solver's.
 _ACCURATE = 1e-7
+#: A scale below this share of the one at which the smoothness was chosen shows that outliers misled it.
+_MISLED = 0.8
 #: A constraint binds within this share of its terms, or of the errors' scale.
 _BINDING = 1e-8
 
@@ -57,6 +60,9 @@ def fit_smooths(task: Task, formula: Formula, losses: Sequence[Loss] = ()) -> li
         own = smoothing if loss == task.loss else smoothing.under(loss)
         posed = replace(problem, loss=loss, blocks=own.blocks())
         estimate = _solved(posed, own)
+        if not loss.convex and own.scores and 0 < (estimate.scale or 0) < _MISLED * own.scores.scale:
+            own = own.under(loss, estimate.coef)
+            estimate = _solved(posed := replace(posed, blocks=own.blocks()), own)
         notes = row_notes(posed.rows) + redundant_notes(posed, estimate.factor) + _copy_notes(own)
         estimate, errors, terms = _inferred(posed, estimate, own, task.se)
         training = Training(posed, estimate.after(task.inputs.source.sweeps))
@@ -75,7 +81,8 @@ def _chosen(task: Task, formula: Formula) -> Smoothing:
         cause = " would change nothing, since a smooth has a penalty of its own. "
         raise OptionError("unused_option", Option("penalty"), cause, "Leave it out, or use bs(x, 20).")
     found = survey(formula, inputs.source, inputs.weighting, penalty is None or not penalty.strength)
-    smoothing = choose(found, task.loss)
+    # A loss that gives far rows no weight would take any peak that the first knots miss for outliers.
+    smoothing = choose(found, task.loss) if task.loss.convex else choose(found, Huber()).under(task.loss)
     check_weights(smoothing.rows, ON_GRAM)
     return smoothing
 

@@ -3,7 +3,6 @@
 Its least-squares fit has the loss's own estimating equation and variance, and needs no new Gram matrix.
 """
 
-from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -62,4 +61,4 @@ class Scores(NamedTuple):
 
 def loss_total(loss: Loss, n: float, total_weight: float) -> float:
     """What the sum of the rows' losses is divided by before a penalty is added."""
-    return sqrt(n * total_weight) if loss.weights_are_precisions and loss.degree == 1 else total_weight
+    return n * (total_weight / n) ** (loss.degree / 2) if loss.weights_are_precisions else total_weight

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtpqrt, dtrtri
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Mask
 
 #: Added to the diagonal as a share of it, this keeps a singular Gram matrix positive through its rounding.
 LIFT = 1e-13
@@ -61,3 +61,10 @@ class Penalised(NamedTuple):
     coef: Floats
     value: float
     whiten: Floats
+
+
+def penalised_whiten(gram: Floats, root: Floats, kept: Mask) -> Floats:
+    """`Penalised.whiten` for the `kept` columns of the Gram matrix of [Φ | y], and 0 for the others."""
+    at, whiten = np.append(kept, True), np.zeros((kept.size, np.count_nonzero(kept)))
+    whiten[kept] = Squares.of(gram[at][:, at]).penalised(root[:, kept]).whiten
+    return whiten

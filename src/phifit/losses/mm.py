@@ -34,6 +34,10 @@ class MM(Loss):
                 f"MM's efficiency is {self.efficiency!r}. Give a number from 0.5 to below 1.",
             )
 
+    @property
+    def degree(self) -> float:
+        return 0.0
+
     def value(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
         return self._terms(np.sqrt(weights) * residuals / scale)[0]
 
@@ -46,6 +50,10 @@ class MM(Loss):
         return Note("not_convex", advice) if penalised or constrained else None
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
+        if problem.blocks:
+            from phifit.solvers.m_estimation.mm_penalised import solve_penalised_mm
+
+            return solve_penalised_mm(problem, self.efficiency, start)
         from phifit.solvers.m_estimation.mm import solve_mm
 
         return solve_mm(problem.rows, self.efficiency, problem.seed, start)

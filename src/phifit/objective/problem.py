@@ -129,7 +129,7 @@ class Loss(Protocol):
 
     @property
     def degree(self) -> float:
-        """The power of y's unit that a convex loss's `value` has."""
+        """The power of y's unit that its `value` has."""
         return 1.0
 
     @property

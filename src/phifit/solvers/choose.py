@@ -39,8 +39,9 @@ def check_supported(loss: Loss, penalty: object, constraints: tuple[str, ...], s
 
 def solve(problem: Problem, start: Estimate | None = None) -> Estimate:
     """The optimum. `start` is a fit to a similar problem in the same working basis."""
+    # Every loss takes the blocks of a smooth, and its shape with them.
     if reason := problem.regularised and problem.loss.why_unsupported(
-        problem.penalised, bool(problem.constraints)
+        problem.penalty is not None, bool(problem.constraints) and not problem.blocks
     ):
         raise OptionError(reason)
     return interruptible(problem.rows.width, lambda: _solve(problem, start))

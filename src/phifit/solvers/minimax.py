@@ -3,9 +3,11 @@
 Only a few rows touch the optimum, so constraints are generated: solve on a working set, sweep for
 rows that the solution leaves further out, and add the worst of them with a random share, which bounds
 the rounds (Clarkson, 1995). The multipliers give a lower bound that certifies the result on all rows.
+Block penalties make the program quadratic. They are added to the loss at weights that average one.
 """
 
 from functools import partial
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.hashing import stream, uniform
 from phifit.errors import SolverError
+from phifit.linalg.whitening import triangular
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
@@ -69,10 +72,11 @@ class _Proof(NamedTuple):
 def solve_minimax(problem: Problem, start: Estimate | None = None) -> Estimate:
     """The optimum, under the problem's constraints. The worst rows of `start` make the first working set."""
     rows, factor = problem.rows, factorise(problem.rows)
-    regulariser = regulariser_of(problem, factor)
+    root_weight = sqrt(rows.totals.total_weight / rows.totals.n) if problem.blocks else 1.0
+    regulariser = regulariser_of(problem, factor).times(root_weight)
     # The loss sees √w, so steps are measured against the number of rows and not against their weight.
     steps = Steps.of(factor, regulariser, rows.totals.n)
-    coef = regulariser.feasible if steps.constrained else factor.coef[0]
+    coef = regulariser.feasible if problem.regularised else factor.coef[0]
     if start is not None and steps.can_start(start.coef, factor):
         coef = start.coef
     batch, key = 200 + 8 * rows.width, stream(problem.seed, "minimax")
@@ -81,35 +85,33 @@ def solve_minimax(problem: Problem, start: Estimate | None = None) -> Estimate:
     proof = _Proof(0.0, 0.0, 0.0, True)
     for _ in range(MAX_ROUNDS):
         outside = rows.sweep(partial(_outside, coef, level, batch, key), partial(_merge, batch, key))
-        if outside.largest and outside.sizes.size and (level < 0 or _has_new(outside.sample, parts)):
+        value = outside.largest + regulariser.value(coef)
+        if value and outside.sizes.size and (level < 0 or _has_new(outside.sample, parts)):
             parts.append(outside.sample)
-        elif proof.certifies(outside.largest) and steps.is_feasible(coef):
-            solution = Solution(METHOD, iterations, proof.gap(outside.largest), unique=proof.unique)
+        elif proof.certifies(value) and steps.is_feasible(coef):
+            solution = Solution(METHOD, iterations, proof.gap(value), unique=proof.unique)
             reported, notes = regulariser.reported(factor), () if proof.unique else (NOT_UNIQUE,)
-            return Estimate(coef, outside.largest, None, solution, reported, notes=notes, df=df)
+            return Estimate(coef, value / root_weight, None, solution, reported, notes=notes, df=df)
         elif (box := box * BOX_GROWTH) > WIDEST_BOX:
             break
         working = Sample.joined(parts)
         root = np.sqrt(working.weights)
         phi, y = working.phi * root[:, None], working.y * root
-        program = _program(phi, root * (working.y - working.phi @ coef), steps, coef, outside.largest, box)
+        program = _program(phi, root * (working.y - working.phi @ coef), steps, coef, value, box)
         optimum = solve_piecewise_linear(program)
-        coef, iterations = (
-            steps.moved(coef, outside.largest * optimum.z[:-1]),
-            iterations + optimum.iterations,
-        )
-        df = steps.df(program, optimum, 2 * y.size) if steps.constrained else df
+        coef, iterations = steps.moved(coef, value * optimum.z[:-1]), iterations + optimum.iterations
+        df = steps.df(program, optimum, 2 * y.size) if problem.regularised else df
         noises = 8 * EPS * (np.abs(phi) @ np.abs(coef) + np.abs(y))
-        bound = max(outside.largest * _lower_bound(program, optimum), 0.0)
+        bound = max(value * _lower_bound(program, optimum, regulariser.value(coef) / value), 0.0)
         proof = _Proof(bound, float(noises.max()), float(np.abs(y).max()), optimum.unique)
         # The rounding of a wild row excuses that row alone.
         noise = min(proof.noise, WILD * typical_size(noises))
         level = float(np.abs(y - phi @ coef)[noises <= noise].max()) + noise
-        if outside.largest > LONG_STEP * (level + proof.noise):
+        if value > LONG_STEP * (level + regulariser.value(coef) + proof.noise):
             level = -1.0
     raise SolverError(
         "not_optimal",
-        f"The L∞ fit could not be certified: its duality gap is {proof.gap(outside.largest):.1e}. "
+        f"The L∞ fit could not be certified: its duality gap is {proof.gap(value):.1e}. "
         "Look for columns that nearly repeat each other, or constraints in very different units.",
     )
 
@@ -121,19 +123,22 @@ def _has_new(sample: Sample, parts: list[Sample]) -> bool:
 def _program(
     phi: Floats, residuals: Floats, steps: Steps, coef: Floats, unit: float, reach: float
 ) -> PiecewiseLinearQP:
-    """The least t with |residual| ≤ t, over a step z from `coef`, in units of its largest residual."""
+    """The least t + penalty with |residual| ≤ t, over a step z from `coef`, in units of its objective."""
     # No better fit is further than 2 from this one in whitened terms, so the box cuts off no optimum.
     # It fixes the directions that the working set leaves free.
     A, (limits, room) = phi @ steps.whiten, steps.constraints(coef, unit, reach)
     rows = np.zeros((2 * len(A) + room.size, A.shape[1] + 1))
     rows[:, :-1], rows[: 2 * len(A), -1] = np.concatenate([A, -A, limits]), 1.0
-    targets, axes = np.concatenate([residuals / unit, -residuals / unit, room]), np.eye(rows.shape[1])
-    return PiecewiseLinearQP(
-        rows, targets, np.zeros(len(rows)), np.full(len(rows), np.inf), axes[-1], axes[:0]
+    targets = np.concatenate([residuals / unit, -residuals / unit, room])
+    turned = (root := steps.regulariser.quadratic_root()) @ steps.whiten
+    linear, root = (
+        np.append(root @ coef @ turned, 1.0),
+        np.column_stack([sqrt(unit) * turned, np.zeros(len(root))]),
     )
+    return PiecewiseLinearQP(rows, targets, np.zeros(len(rows)), np.full(len(rows), np.inf), linear, root)
 
 
-def _lower_bound(program: PiecewiseLinearQP, optimum: PrimalDual) -> float:
+def _lower_bound(program: PiecewiseLinearQP, optimum: PrimalDual, penalty: float) -> float:
     """Weak duality at the solution, less what any imbalance of the multipliers could hide.
 
     The box is no part of the problem, so its multipliers do not count.
@@ -141,8 +146,12 @@ def _lower_bound(program: PiecewiseLinearQP, optimum: PrimalDual) -> float:
     d = optimum.multipliers.copy()
     d[len(d) - 2 * (optimum.z.size - 1) :] = 0.0
     slack = d @ (program.rows @ optimum.z - program.targets)
-    imbalance = np.linalg.norm(program.imbalance(optimum._replace(multipliers=d)))
-    return float(optimum.z[-1] - slack - BOX * optimum.z[-1] * imbalance)
+    imbalance, value = program.imbalance(optimum._replace(multipliers=d)), optimum.z[-1] + penalty
+    if program.root.size:
+        # A stiff penalty magnifies rounding, but only along directions in which no better fit lies far off.
+        metric = triangular(np.vstack([program.root / sqrt(value), np.eye(imbalance.size)]))
+        imbalance = np.linalg.solve(metric.T, imbalance)
+    return float(value - slack - BOX * value * np.linalg.norm(imbalance))
 
 
 def _outside(coef: Floats, level: float, batch: int, key: int, block: Block) -> _Outside:

@@ -87,7 +87,9 @@ class Steps:
         binding = program.rows[size:][tight[size:], :width]
         if not program.root.size and optimum.unique and np.count_nonzero(tight) == optimum.z.size:
             return float(width - len(binding))
-        followed = program.rows[:size][tight[:size]] if program.root.size else np.eye(width)[self.idle :]
+        followed = (
+            program.rows[:size][tight[:size], :width] if program.root.size else np.eye(width)[self.idle :]
+        )
         both = unit_rows(np.concatenate([followed, binding]))
         return float(_rank(both) - _rank(binding))
 

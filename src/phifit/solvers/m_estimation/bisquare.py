@@ -47,14 +47,14 @@ class Minimum(NamedTuple):
     floored: bool = False
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     coef: Floats
     scale: float
     sums: Sums
     rounding: Rounding
 
 
-class _Curvature(NamedTuple):
+class Curvature(NamedTuple):
     """`root`·`root`ᵀ stands for the inverse Hessian. `kicks` is the least step along each of its columns."""
 
     root: Floats
@@ -92,7 +92,7 @@ class DampedNewton:
                 state = self._evaluate(rho, coef, max(scale * exp(change), floor))
                 continue
             curvature = self._curvature(rho, state, damping)
-            score = sums.score @ curvature.root
+            score = self._allowed(state, curvature.root, sums.score @ curvature.root)
             gap = max(sqrt(score @ score / n), abs(excess) / n) / rounding.tolerance_scale(sums, scale, n)
             # Near the tolerance, rounding may stop further progress.
             if (gap <= TOLERANCE or before / 1.2 <= gap <= FAILED_GAP / 10) and curvature.kicks is None:
@@ -110,16 +110,23 @@ class DampedNewton:
             ".",
         )
 
-    def _evaluate(self, rho: Rho, coef: Floats, scale: float) -> _State:
-        self.iterations += 1
-        sums = measure(self.rows, rho, self.whitening, coef, scale, 0.0)
-        return _State(coef, scale, sums, Rounding.of(self.rows.basis, coef, sums.sizes, sums.sum_curvature))
+    def _measure(self, rho: Rho, coef: Floats, scale: float, damping: float) -> Sums:
+        return measure(self.rows, rho, self.whitening, coef, scale, damping)
 
-    def _curvature(self, rho: Rho, state: _State, damping: float) -> _Curvature:
+    def _allowed(self, state: State, root: Floats, step: Floats) -> Floats:
+        """The nearest step along the columns of `root` that breaks no constraint."""
+        return step
+
+    def _evaluate(self, rho: Rho, coef: Floats, scale: float) -> State:
+        self.iterations += 1
+        sums = self._measure(rho, coef, scale, 0.0)
+        return State(coef, scale, sums, Rounding.of(self.rows.basis, coef, sums.sizes, sums.sum_curvature))
+
+    def _curvature(self, rho: Rho, state: State, damping: float) -> Curvature:
         hessian = state.sums.hessian
         if damping == 0 and (root := inverse_root(hessian, steadied=False)) is not None:
-            return _Curvature(root)
-        reweighting = measure(self.rows, rho, self.whitening, state.coef, state.scale, 1.0).hessian
+            return Curvature(root)
+        reweighting = self._measure(rho, state.coef, state.scale, 1.0).hessian
         if (root := inverse_root(reweighting, steadied=True)) is None:
             raise SolverError(
                 "overflow", "The MM fit's Hessian overflows a float64. Express the columns in other units."
@@ -127,9 +134,9 @@ class DampedNewton:
         values, vectors = np.linalg.eigh(root.T @ hessian @ root)
         sizes = np.sqrt(np.maximum(np.abs(values), max(damping, LEAST_DAMPING)))
         kicks = (values < -_SADDLE) * sizes * (_KICK * (1 - damping))
-        return _Curvature(root @ vectors / sizes, kicks if kicks.any() else None)
+        return Curvature(root @ vectors / sizes, kicks if kicks.any() else None)
 
-    def _step(self, rho: Rho, state: _State, curvature: _Curvature, target: float | None) -> _State:
+    def _step(self, rho: Rho, state: State, curvature: Curvature, target: float | None) -> State:
         (coef, scale, sums, _), (root, kicks) = state, curvature
         step, change = sums.score @ root, 0.0
         if target is not None and sums.sum_psi_u > 0:
@@ -137,12 +144,13 @@ class DampedNewton:
             step -= change * (sums.cross @ root)
         if kicks is not None:
             step = np.copysign(np.maximum(np.abs(step), kicks), step)
+        step = self._allowed(state, root, step)
         length = sqrt(step @ step / (sums.sum_curvature or 1.0))
         move = self.whitening.working(root @ step) * (scale * min(1.0, _TRUST / (length or 1.0)))
         return self._evaluate(rho, coef + move, scale * exp(change))
 
 
-def _is_better(trial: _State, state: _State, target: float | None) -> bool:
+def _is_better(trial: State, state: State, target: float | None) -> bool:
     blur = _BLUR + state.rounding.working / state.scale
     if target is None:
         return trial.sums.sum_rho <= state.sums.sum_rho * (1 + blur)

@@ -185,20 +185,26 @@ def _reweighted(
 
 def _least_squares_starts(rows: Rows, factor: GramFactorisation, seed: int) -> list[Floats]:
     """Least squares on all rows, and on the half that is most central in the numeric columns and y."""
+    if (central := central_rows(rows, seed, rows.width + 1)) is None:
+        return [factor.coef[0]]
+    return [factor.coef[0], on_kept_columns(factor, factorise(central).coef[0])]
+
+
+def central_rows(rows: Rows, seed: int, width: int) -> Rows | None:
+    """The half that is most central in the numeric ones of the first `width` columns of [Φ | y], if any."""
     chance = _PROBE_ROWS / rows.totals.size
-    probe = np.vstack(rows.sweep(partial(_probe, chance, stream(seed, "robust probe"))))
+    probe = np.vstack(rows.sweep(partial(_probe, width, chance, stream(seed, "robust probe"))))
     centre = np.median(probe, axis=0)
     spread = np.median(np.abs(probe - centre), axis=0)
     if not (numeric := np.flatnonzero(spread > 0)).size:
-        return [factor.coef[0]]
+        return None
     distances = np.abs((probe - centre)[:, numeric] / spread[numeric]).max(axis=1)
     limits = spread[numeric] * np.median(distances)
-    central = factorise(rows.mapped(partial(_central, numeric, centre[numeric], limits)))
-    return [factor.coef[0], on_kept_columns(factor, central.coef[0])]
+    return rows.mapped(partial(_central, numeric, centre[numeric], limits))
 
 
-def _probe(chance: float, key: int, block: Block) -> list[Floats]:
-    return [block.unpacked().T[block.drawn(chance, key)]]
+def _probe(width: int, chance: float, key: int, block: Block) -> list[Floats]:
+    return [block.unpacked()[block.dense_at < width].T[block.drawn(chance, key)]]
 
 
 def _central(columns: Ints, centre: Floats, limits: Floats, block: Block) -> Block:

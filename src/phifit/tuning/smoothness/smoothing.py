@@ -56,10 +56,14 @@ class Smoothing:
         self.gram = require_finite(rows.sweep(Block.weighted_gram), rows)
         self.sample, self._pins = watched(rows, spans), _shared_lines(self.gram, rows.basis.design, runs)
 
-    def under(self, loss: Loss) -> "Smoothing":
-        """For another loss, at the same knots."""
+    def under(self, loss: Loss, coef: Floats | None = None) -> "Smoothing":
+        """For another loss, at the same knots. One that is not convex goes on from `coef`, or this fit."""
         other = copy(self)
-        other.loss = loss
+        other.loss, other.priors = loss, list(self.priors)
+        if not loss.convex:
+            reml = Reml(self.priors, self.rows.width, self.n)
+            other._iterate(reml, self.choice.fit.coef if coef is None else coef)
+            return other
         other.choose(self.n)
         other.vary()
         return other
@@ -123,7 +127,7 @@ class Smoothing:
         totals = self.rows.totals
         strength = self.curvature / loss_total(self.loss, totals.n, totals.total_weight)
         if not self.loss.additive:
-            strength = 1 / (totals.n * (residual_sizes(self.choice.fit.coef, self.sample)[0].max() or 1.0))
+            strength /= residual_sizes(self.choice.fit.coef, self.sample)[0].max() or 1.0
         parts = zip(self.runs, self.priors, self.choice.thetas, strict=True)
         return tuple(BlockPenalty(run.columns, prior.root(theta), strength) for run, prior, theta in parts)
 
