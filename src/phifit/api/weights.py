@@ -194,6 +194,7 @@ def _settled(task: Task, weigher: _Weigher, fit: Callable[[Task], Round]) -> tup
     """The weights that reproduce themselves, or else those that came nearest; and by how much they miss."""
     rule, best, least, stalled, damped = weigher.rule, weigher, np.inf, 0, False
     watched: _Watched | None = None
+    robust = task.loss.bounded_score
     for number in range(ROUNDS):
         latest = fit(_with(task, weigher))
         # Among more rows than are watched, leverage is too slight to be worth another sweep.
@@ -204,7 +205,10 @@ def _settled(task: Task, weigher: _Weigher, fit: Callable[[Task], Round]) -> tup
             # The first fit is unweighted, and its misfit where the spread is small hides how small that is.
             # So the evidence is weighed at the second.
             scatter, start = watched.scatter(latest.model), weigher.rule.curve if number > 1 else None
-            curve = estimate_spread(scatter, task.loss.bounded_score, tested=number == 1, start=start)
+            curve = estimate_spread(scatter, robust, tested=number == 1, start=start)
+            if curve is None and number == 1 and not robust and (robust := scatter.has_outliers):
+                # One wild residual swamps the evidence of all the others.
+                curve = estimate_spread(scatter, robust, tested=True)
             if curve is None:
                 return (best, least) if number > 1 else (replace(weigher, rule=rule), 0.0)
             following = replace(following, rule=rule._replace(curve=curve))

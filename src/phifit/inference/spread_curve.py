@@ -47,6 +47,12 @@ class Scatter(NamedTuple):
     free: Floats
     counts: Floats
 
+    @property
+    def has_outliers(self) -> bool:
+        """Whether a robust estimate of one spread for all would ignore any row."""
+        sizes = np.abs(self.residuals)
+        return bool(sizes.max() > TAPER[1] * np.median(sizes) / np.exp(LOG_MEDIAN))
+
 
 def estimate_spread(
     scatter: Scatter, robust: bool, tested: bool, start: SpreadCurve | None = None
