@@ -25,7 +25,7 @@ from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
 from phifit.results.group_models import Stack
 from phifit.results.group_parts import GroupFits, fits_of_many, fits_of_one
-from phifit.results.groups import Groups
+from phifit.results.groups import Groups, GroupTraining
 from phifit.results.notes import totals_notes
 from phifit.rows.block import Block
 from phifit.rows.keys import Keyed, numbered, sum_by_key
@@ -142,7 +142,7 @@ def _fit_groups(task: Task, threads: int | None) -> Groups:
         statistics=statistics,
         failed=tuple(reasons.items()),
         stacks=stacks,
-        training=refit,
+        training=GroupTraining(refit, source.resident),
     )
 
 

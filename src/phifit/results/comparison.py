@@ -1,6 +1,6 @@
 """`Comparison`: fits by loss, with a verdict on the rows that make them differ."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -14,16 +14,17 @@ from phifit.display.formatting import counted
 from phifit.display.plots.combine import overlaid
 from phifit.display.plots.plot_data import PlotData, titled
 from phifit.display.text.outline import Outline
-from phifit.display.text.tables import listing
+from phifit.display.text.tables import edf_listings, listing
 from phifit.errors import OptionError, PhifitError, suggestion
 from phifit.inference.diagnostics.outliers import OutlierRule
 from phifit.inference.diagnostics.per_row import places, stacked
 from phifit.inference.distributions import check_level
+from phifit.inference.smooth_record import smooth_columns
 from phifit.models.linear import LinearModel
 from phifit.notes import Note
 from phifit.results.fit import Fit
-from phifit.results.fit_set import FitSet
-from phifit.results.notes import keyed_notes, positions_by_note
+from phifit.results.fit_set import Checker, FitSet, quick_checks
+from phifit.results.notes import keyed_notes, positions_by_code, positions_by_note
 from phifit.results.tables import plain, row_frame
 from phifit.results.weights import weight_setting
 from phifit.rows.block import Block
@@ -62,8 +63,22 @@ class Comparison(FitSet[str]):
     @property
     def notes(self) -> tuple[Note, ...]:
         """What the outliers explain, then each fit's notes, with the losses that they apply to."""
-        about, labels = positions_by_note(fit.notes for fit in self.values()), self.keys()
-        return self._verdict + keyed_notes(about, len(self), lambda some: ", ".join(labels[k] for k in some))
+        about = positions_by_note(fit.fit_notes for fit in self.values())
+        return self._verdict + keyed_notes(about, len(self), self._named) + self._checked(quick_checks)
+
+    def check(self) -> tuple[Note, ...]:
+        return self._checked(Fit.check)
+
+    def _checked(self, checker: Checker) -> tuple[Note, ...]:
+        """Each finding once, as the last loss to make it words it. The verdict speaks of influential rows."""
+        found = positions_by_code(map(checker, self.values()))
+        about = {
+            notes[max(notes)]: list(notes) for code, notes in found.items() if code != "influential_rows"
+        }
+        return keyed_notes(about, len(self), self._named)
+
+    def _named(self, positions: Sequence[int]) -> str:
+        return ", ".join(self.keys()[at] for at in positions)
 
     def predict(self, new: Any) -> Floats:
         """Rows × losses."""
@@ -93,10 +108,13 @@ class Comparison(FitSet[str]):
         return plain({"formula": self.formula, "fits": fits, **rows, "notes": self.notes})
 
     def outline(self, limit: int) -> Outline:
-        setting, listings = (
-            [counted(self.n, "row"), *weight_setting(self.weight_rule)],
-            [listing(self.columns(), limit)],
+        setting = [counted(self.n, "row"), *weight_setting(self.weight_rule)]
+        shown = np.isin(
+            self.names, np.concatenate([fit.shown_columns()["term"] for fit in self.fits.values()])
         )
+        columns = {name: np.asarray(values)[shown] for name, values in self.columns().items()}
+        smooths = {label: smooth_columns(fit.smooth_terms) for label, fit in self.fits.items()}
+        listings = [listing(columns, limit), *edf_listings(smooths, limit)]
         flagged = DIFFERING if self._lead.is_listable else ""
         return Outline(TITLE, self.formula or "", setting, listings, [], self.notes, flagged)
 
@@ -117,7 +135,7 @@ class Comparison(FitSet[str]):
 
     def details(self) -> Details:
         def tables(level: float) -> dict[str, dict[str, Any]]:
-            return {label: fit.columns(level) for label, fit in self._labelled.items()}
+            return {label: fit.shown_columns(level) for label, fit in self._labelled.items()}
 
         return Details((self.kind, "", ""), flags=True, estimates=tables)
 

@@ -1,7 +1,7 @@
 """`FitSet`: fits by key, such as a quantile level, a group or a loss."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -10,11 +10,19 @@ import numpy as np
 from phifit.arrays import Floats, Ints
 from phifit.design.base import Design
 from phifit.inference.ranges import Ranges
+from phifit.notes import Note
 from phifit.results.base import Result
 from phifit.results.fit import Fit
 from phifit.results.tables import coefficient_columns, frame
 
 Key = TypeVar("Key")
+#: Gives what the checks say of a fit.
+Checker = Callable[[Fit], tuple[Note, ...]]
+
+
+def quick_checks(fit: Fit) -> tuple[Note, ...]:
+    """Those of a fit's notes that come of the checks made unasked."""
+    return fit.notes[len(fit.fit_notes) :]
 
 
 class Coefficients(NamedTuple):
@@ -67,6 +75,10 @@ class FitSet(Result, Generic[Key]):
 
     @abstractmethod
     def __getitem__(self, key: Key) -> Fit: ...
+
+    @abstractmethod
+    def check(self) -> tuple[Note, ...]:
+        """What the checks of the columns and rows have to say, however long a pass over the data takes."""
 
     def values(self) -> Sequence[Fit]:
         """The fit of each key."""

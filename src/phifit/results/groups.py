@@ -1,10 +1,11 @@
 """`Groups`: fits by group, kept as arrays and fitted again one at a time on demand."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -21,12 +22,12 @@ from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
 from phifit.display.summary import grids
 from phifit.display.text.outline import ListedColumn, Outline
-from phifit.errors import DataError, suggestion
+from phifit.errors import DataError, PhifitError, PhifitWarning, suggestion
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note
 from phifit.objective.problem import Loss
-from phifit.results.fit import Fit
-from phifit.results.fit_set import Coefficients, FitSet
+from phifit.results.fit import LISTED_WITHIN, Fit
+from phifit.results.fit_set import Checker, Coefficients, FitSet, quick_checks
 from phifit.results.group_models import UNNAMED, KeyColumn, Stack, predict_groups
 from phifit.results.tables import frame, plain
 from phifit.results.weights import weight_setting, weight_values
@@ -34,6 +35,15 @@ from phifit.results.weights import weight_setting, weight_values
 Group: TypeAlias = str | int | float
 #: The groups that a picture shows, and the terms that a summary shows.
 SHOWN_GROUPS, SHOWN_TERMS = 8, 8
+#: The groups that are checked unasked, each of which is fitted again for that.
+CHECKED_GROUPS = 24
+
+
+class GroupTraining(NamedTuple):
+    """`refit` fits the group at a position, which is cheap if the data is `resident` and not large."""
+
+    refit: Callable[[int], Fit]
+    resident: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,8 +68,20 @@ class Groups(FitSet[Group]):
     statistics: dict[str, Floats]
     failed: tuple[tuple[int, Note], ...] = ()
     stacks: tuple[Stack, ...]
-    #: Fits the group at a position. A loaded or unpickled result has none.
-    training: Callable[[int], Fit] | None = None
+    #: A loaded or unpickled result has none.
+    training: GroupTraining | None = None
+
+    @cached_property
+    def notes(self) -> tuple[Note, ...]:
+        """With what the checks say of the first groups, if it is quick to fit those again."""
+        try:
+            return self.fit_notes + (self._checked(quick_checks, CHECKED_GROUPS) if self._is_quick else ())
+        except (PhifitError, OSError):
+            # The data has changed or gone, as check() says.
+            return self.fit_notes
+
+    def check(self) -> tuple[Note, ...]:
+        return self._checked(Fit.check, len(self))
 
     @property
     def key_name(self) -> str:
@@ -112,7 +134,7 @@ class Groups(FitSet[Group]):
                 "These fits were loaded or unpickled, so they no longer have their rows. Use table() and "
                 "predict(), or fit the group again.",
             )
-        return self.training(labels.index(label))
+        return self.training.refit(labels.index(label))
 
     def stats(self) -> Any:
         """A row per group: `n`, `df_resid`, `objective`, `scale` and `r2` where they apply, and `failure`."""
@@ -146,23 +168,27 @@ class Groups(FitSet[Group]):
 
     def outline(self, limit: int) -> Outline:
         """A row per group and a column per term."""
-        terms = self.names[:SHOWN_TERMS]
-        cut = f" of the first {len(terms)} of {len(self.names):,} terms" if terms != self.names else ""
+        designs = (stack.design for stack in self.stacks if stack.design.smooth.any())
+        smooth = {name for design in designs for name in np.compress(design.smooth, design.names)}
+        terms = [(at, name) for at, name in enumerate(self.names) if name not in smooth]
+        cut = f" of the first {SHOWN_TERMS} of {len(terms):,} terms" if len(terms) > SHOWN_TERMS else ""
         keys = ListedColumn(self.by, list(map(str, self.groups[:limit])), text=True)
         sizes = ListedColumn("rows", [count(n) for n in np.nan_to_num(self.statistics["n"][:limit])])
-        estimates, *errors = grids(self.coef, self.se, dict(enumerate(terms)), limit, cut)
+        estimates, *errors = grids(self.coef, self.se, dict(terms[:SHOWN_TERMS]), limit, cut)
         listings = [estimates.headed(keys, sizes), *(table.headed(keys) for table in errors)]
         setting = [
             counted(self.n, "row"),
             f"{counted(len(self), 'group')} by {self.by}",
             *weight_setting(self.weight_rule),
         ]
-        return Outline(self.loss.title, self.formula or "", setting, listings, [], self.notes)
+        first = f" in the first {SHOWN_GROUPS} groups" * (len(self) - len(self.failed) > SHOWN_GROUPS)
+        flagged = f"Flagged as outliers{first}" * self._is_quick
+        return Outline(self.loss.title, self.formula or "", setting, listings, [], self.notes, flagged)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
         def one(key: Group) -> PlotData:
             if self.training is not None or outliers:
-                return self[key].plot_data(outliers)
+                return self._refitted(key).plot_data(outliers)
             at = self.groups.index(key)
             design = next(stack.design for stack in self.stacks if at in stack.members)
             predict = partial(self._predict_as, at)
@@ -178,7 +204,7 @@ class Groups(FitSet[Group]):
         return Details((self.kind, "", ""), flags=True, by_key=(key, self.columns))
 
     def detached(self) -> Self:
-        return replace(self, training=None)
+        return replace(self, fit_notes=self.notes, training=None)
 
     @classmethod
     def from_record(cls, record: object) -> Self:
@@ -202,6 +228,21 @@ class Groups(FitSet[Group]):
     @cached_property
     def _key(self) -> KeyColumn:
         return KeyColumn(self.by, self.by_type, tuple(map(spelling, self.groups)))
+
+    @property
+    def _is_quick(self) -> bool:
+        return self.training is not None and self.training.resident and self.n <= LISTED_WITHIN
+
+    def _refitted(self, key: Group) -> Fit:
+        """Without its warnings, which were given for all the groups when they were fitted."""
+        with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+            return self[key]
+
+    def _checked(self, checker: Checker, limit: int) -> tuple[Note, ...]:
+        from phifit.results.group_checks import summed_up
+
+        keys = self._fitted_keys()
+        return summed_up({spelling(key): checker(self._refitted(key)) for key in keys[:limit]}, len(keys))
 
     def _fitted_keys(self) -> list[Group]:
         return [key for key in self.groups if key not in self.failures]

@@ -38,7 +38,7 @@ def totals_notes(totals: RowTotals) -> tuple[Note, ...]:
     """Which rows were not used."""
     notes = []
     if totals.missing:
-        more = ", ..." if totals.missing > len(totals.missing_places) else ""
+        more = f" and {rest:,} more" if (rest := totals.missing - len(totals.missing_places)) else ""
         places = f": {', '.join(totals.missing_places)}{more}" if totals.missing_places else ""
         text = f"{_rows(totals.missing)} left out for a missing value{places}."
         notes.append(Note("missing_rows", text, count=totals.missing))
@@ -85,6 +85,15 @@ def positions_by_note(each: Iterable[Iterable[Note]]) -> dict[Note, list[int]]:
         for note in notes:
             about.setdefault(note, []).append(position)
     return about
+
+
+def positions_by_code(each: Iterable[Iterable[Note]]) -> dict[str, dict[int, Note]]:
+    """For each kind of note, the fits that have one, and theirs."""
+    found: dict[str, dict[int, Note]] = {}
+    for position, notes in enumerate(each):
+        for note in notes:
+            found.setdefault(note.code, {})[position] = note
+    return found
 
 
 def keyed_notes(

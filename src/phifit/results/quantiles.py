@@ -14,12 +14,14 @@ from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
 from phifit.display.summary import grids
 from phifit.display.text.outline import ListedColumn, Outline
+from phifit.display.text.tables import edf_listings
 from phifit.errors import OptionError
+from phifit.inference.smooth_record import smooth_columns
 from phifit.losses.quantile import Quantile
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
 from phifit.results.fit import Fit
-from phifit.results.fit_set import FitSet
+from phifit.results.fit_set import Checker, FitSet, quick_checks
 from phifit.results.notes import keyed_notes, positions_by_note
 from phifit.results.tables import plain
 from phifit.results.weights import weight_setting, weight_values
@@ -108,7 +110,19 @@ class Quantiles(FitSet[float]):
             return f"At {', '.join(f'{self.levels[at]:g}' for at in some[:NAMED_LEVELS])}{rest}"
 
         about = positions_by_note(fit.fit_notes for fit in self.fits)
-        return keyed_notes(about, len(self), naming) + self.fit_notes
+        return keyed_notes(about, len(self), naming) + self.fit_notes + self._checked(quick_checks)
+
+    def check(self) -> tuple[Note, ...]:
+        return self._checked(Fit.check)
+
+    def _checked(self, checker: Checker) -> tuple[Note, ...]:
+        """The levels share their rows, so the one nearest the median speaks for all.
+
+        Unequal spread is what several quantiles are there to show, and a fault only if their errors deny it.
+        """
+        middle = self.fits[int(np.abs(self.levels - 0.5).argmin())]
+        denied = middle.errors is not None and middle.errors.method == "iid"
+        return tuple(note for note in checker(middle) if denied or note.code != "unequal_spread")
 
     def keys(self) -> list[float]:
         return [fit.loss.level for fit in self.fits]
@@ -174,8 +188,11 @@ class Quantiles(FitSet[float]):
         shown = np.linspace(0, len(self) - 1, min(len(self), SHOWN_LEVELS)).round().astype(int)
         cut = f" at {len(shown)} of the levels" if len(shown) < len(self) else ""
         se, headings = self.se, {at: self.fits[at].loss.name for at in shown}
-        tables = grids(self.coef.T, None if se is None else se.T, headings, limit, cut)
-        listings = [table.headed(ListedColumn("term", self.names[:limit], text=True)) for table in tables]
+        terms = np.flatnonzero(~self.model.design.smooth)
+        tables = grids(self.coef.T[terms], None if se is None else se.T[terms], headings, limit, cut)
+        names = ListedColumn("term", [self.names[j] for j in terms[:limit]], text=True)
+        smooths = {name: smooth_columns(self.fits[at].smooth_terms) for at, name in headings.items()}
+        listings = [*(table.headed(names) for table in tables), *edf_listings(smooths, limit)]
         setting = [counted(self.n, "row"), counted(len(self), "level"), *weight_setting(self.weight_rule)]
         return Outline("Quantile regression", self.formula or "", setting, listings, [], self.notes)
 

@@ -71,6 +71,13 @@ def smooth_listing(columns: Mapping[str, Any], limit: int) -> Listing:
     return Listing(shown, "", _footer(len(columns["term"]), limit))
 
 
+def edf_listings(smooths: Mapping[str, Mapping[str, Any]], limit: int) -> list[Listing]:
+    """Side by side, from what `Fit.smooths` gives for each of several fits; none if they have no smooths."""
+    terms = next(iter(smooths.values()))["term"]
+    columns = {"smooth": terms, **{label: each["edf"] for label, each in smooths.items()}}
+    return [listing(columns, limit, "Effective degrees of freedom", 3)] if len(terms) else []
+
+
 def _taken(columns: Mapping[str, Any], index: Any) -> dict[str, Any]:
     return {name: np.asarray(values)[index] for name, values in columns.items()}
 
