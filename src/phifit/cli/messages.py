@@ -1,6 +1,7 @@
 """The library's advice, in the words of the command line."""
 
 import re
+import shlex
 import sys
 
 from phifit.notes import Note, Option
@@ -19,6 +20,9 @@ def _spelt(option: Option) -> str:
     flag, value = "--" + option.name.replace("_", "-"), option.value
     if value is None or value is True:
         return flag
+    if re.search(r'[`$"]', str(value)):
+        # Within double quotes a shell would run or expand these.
+        return f"{flag} {shlex.quote(str(value))}"
     return f"{flag} {value}" if re.fullmatch(r"\w[\w.,+-]*", str(value)) else f'{flag} "{value}"'
 
 

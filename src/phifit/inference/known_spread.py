@@ -97,11 +97,25 @@ def known_spread_notes(
         return ()
     text = (
         f"The scatter is {ratio:.3g} times what sigma says, which is beyond chance, so the standard "
-        f"errors may be too {'small' if ratio > 1 else 'large'}. Check sigma and the model; or give "
-        "1/sigma**2 as "
+        f"errors may be too {'small' if ratio > 1 else 'large'}. Check sigma and the model; or use "
     )
     return (
         Note(
-            "sigma_mismatch", text, Option("weights"), ", which takes the scale from the data.", ratio=ratio
+            "sigma_mismatch",
+            text,
+            *_as_weights(problem),
+            ", which takes the scale from the data.",
+            ratio=ratio,
         ),
     )
+
+
+def _as_weights(problem: Problem) -> tuple[str, ...]:
+    """The `weights` that give the same fit as this `sigma`."""
+    rule = problem.rows.weighting.rule
+    if rule is None or not rule.text or not (rule.columns or "fitted" in rule.text):
+        return Option("weights"), " of 1/sigma**2 instead"
+    sigma = (
+        rule.text if rule.text.isidentifier() else f"`{rule.text}`" if rule.is_column else f"({rule.text})"
+    )
+    return Option("weights", f"1/{sigma}**2"), " instead"

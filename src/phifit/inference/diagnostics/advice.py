@@ -5,14 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from phifit.arrays import Floats
 from phifit.errors import PhifitError
 from phifit.inference.covariance import covariance
 from phifit.inference.diagnostics.assumptions import Findings, Serial
 from phifit.inference.diagnostics.influence import Named
-from phifit.inference.diagnostics.regression import ranks, standardised
+from phifit.inference.diagnostics.regression import ranks, regress
 from phifit.inference.diagnostics.replicates import lack_of_fit
-from phifit.inference.diagnostics.shape import Bend
-from phifit.inference.diagnostics.spread import Unevenness
+from phifit.inference.diagnostics.shape import Bend, Curve
+from phifit.inference.diagnostics.spread import Spread, Unevenness
 from phifit.inference.diagnostics.survey import Survey, Surveyor
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
@@ -24,6 +25,8 @@ from phifit.objective.problem import Problem
 _EQUAL_SPREAD = {"classical": "HC3", "rlm": "auto", "lmrob": "auto", "iid": "nid"}
 #: The test of lack of fit is quoted where no more than this share of the rows are distinct.
 _DISTINCT = 0.8
+#: The R² from which a rule of weights follows the spread, and the highest power that is offered as one.
+FOLLOWS, STEEPEST = 0.64, 4
 _TRENDS = {1: "grows with", -1: "falls with", 0: "changes with"}
 
 
@@ -38,11 +41,11 @@ class Adviser:
 
     def notes(self, findings: Findings) -> tuple[Note, ...]:
         """The shape comes first, as nothing else holds until it is right."""
-        bend, uneven, serial = findings
+        bend, uneven, serial, spread = findings
         found = (
             bend and self._shape(bend, classical=not serial),
             serial and self._serial(serial),
-            uneven and self._spread(uneven, independent=not serial),
+            uneven and self._spread(uneven, spread, independent=not serial),
         )
         return tuple(note for note in found if note)
 
@@ -66,7 +69,7 @@ class Adviser:
         if self.model.design.origin is not None:
             seen, remedy = f"bend along {name or 'the fitted value'}", "Use another equation"
         elif name:
-            seen, remedy = f"bend along {name}", self._curve(name)
+            seen, remedy = f"bend along {name}", self._curve(name, bend)
         elif axis is None:
             seen, remedy = "differ between sets of replicates", "Add an interaction or a curve"
         else:
@@ -74,15 +77,19 @@ class Adviser:
         text = f"The shape does not fit: the residuals {seen} ({evidence}). {remedy}."
         return Note("wrong_shape", text, p_value=p_value, input=name)
 
-    def _curve(self, name: str) -> str:
-        """A quadratic is advice only where the input enters as one plain column."""
+    def _curve(self, name: str, bend: Bend) -> str:
+        """A polynomial is advice only where it is the bend that was found, in an input that enters plain."""
         design = self.model.design
         if design.stacked:
             return f"Add a column such as the square of {name}"
-        if name not in design.names or sum(name in used for used in design.sources) > 1:
-            return f"Use a curve in {name} of another or a freer form"
-        spelt = name if name.isidentifier() else f"`{name}`"
-        return f"Use a curve, such as poly({spelt}, 2) or bs({spelt}, auto)"
+        free, uses = f"s({_spelt(name)})", np.array([name in used for used in design.sources])
+        if design.smooth[uses].any():
+            return "Add a term for what a smooth cannot follow, such as a jump or a cycle"
+        if name not in design.names or uses.sum() > 1:
+            return f"Use a freer curve, such as {free}"
+        if isinstance(bend.terms, Curve) and bend.terms.width <= 4:
+            return f"Use a curve, such as poly({_spelt(name)}, {bend.terms.width - 1}) or {free}"
+        return f"Use a curve, such as {free}"
 
     def _serial(self, serial: Serial) -> Note | None:
         if self._method == "HAC":
@@ -95,7 +102,7 @@ class Adviser:
         fields = {"p_value": serial.p_value, "correlation": serial.correlation}
         if self._method is None:
             return Note("serial_correlation", seen, ", and the fit is less sure than it looks.", **fields)
-        usable = not self.problem.regularised
+        usable = not (self.problem.regularised and self._method == "bootstrap")
         remedy = (
             ("Use ", Option("se", "HAC")) if usable else ("Give stretches of them to ", Option("cluster"))
         )
@@ -107,20 +114,21 @@ class Adviser:
         text = f"{seen} and the standard errors may be far too small. "
         return Note("serial_correlation", text, *remedy, *batches, ".", **fields, **self._beside("HAC"))
 
-    def _spread(self, uneven: Unevenness, independent: bool) -> Note | None:
+    def _spread(self, uneven: Unevenness, spread: Spread | None, independent: bool) -> Note | None:
         problem, method, weighting = self.problem, self._method, self.problem.rows.weighting
+        # Under least squares, a smooth's Bayesian errors are the classical ones.
+        method = "classical" if method == "Bayesian" and problem.loss.quadratic else method
         chosen = problem.loss.quadratic and method in (*problem.loss.se_methods, "bootstrap")
+        other = _EQUAL_SPREAD.get(method or "")
+        # Under constraints the default itself assumes one spread.
+        other = "bootstrap" if other == "auto" and problem.regularised else other
         weighted = weighting.weights is not None
         # Only a loss with a scale takes its weights to state the spread.
-        if (
-            (chosen and method not in _EQUAL_SPREAD)
-            or weighting.cluster
-            or (weighted and not problem.loss.has_scale)
-        ):
+        if (chosen and not other) or weighting.cluster or (weighted and not problem.loss.has_scale):
             return None
-        name = (
-            "the inputs" if uneven.axis is None else (*self.surveyor.inputs, "the fitted value")[uneven.axis]
-        )
+        inputs = self.model.design.inputs
+        whole = inputs[0] if len(inputs) == 1 and not self.model.design.stacked else "the inputs"
+        name = whole if uneven.axis is None else (*self.surveyor.inputs, "the fitted value")[uneven.axis]
         seen = f"The spread of the {'weighted ' * weighted}residuals {_TRENDS[uneven.trend]} {name}"
         seen, fields = f"{seen} ({_chance(uneven.p_value)})", {"p_value": uneven.p_value}
         if weighting.known_spread:
@@ -132,30 +140,42 @@ class Adviser:
                 " does not describe it. Check its values.",
                 **fields,
             )
-        reweigh: tuple[str, ...] = Option("weights"), " that follow it"
-        if self._follows_fit(uneven) and not (weighting.rule and weighting.rule.is_auto):
-            reweigh = Option("weights", "auto"), " instead" * weighted
-        if method not in _EQUAL_SPREAD or not independent:
+        weights = self._weights(uneven, spread)
+        reweigh = (weights, " instead" * weighted) if weights else ()
+        if other and independent:
+            keep = (*reweigh, ", or ", Option("se", other), " to keep this fit") if weights else ()
+            remedy = ", so the standard errors may mislead. Use ", *(keep or [Option("se", other)])
+            return Note("unequal_spread", seen, *remedy, ".", **fields, **self._beside(other))
+        if weights:
             return Note("unequal_spread", seen, ". Use ", *reweigh, " for a more precise fit.", **fields)
-        other = _EQUAL_SPREAD[method]
-        remedy = ", so the standard errors may mislead. Use ", *reweigh, ", or ", Option("se", other)
-        return Note("unequal_spread", seen, *remedy, " to keep this fit.", **fields, **self._beside(other))
+        text = ". If you know each row's standard deviation, give it as "
+        return Note("unequal_spread", seen, text, Option("sigma"), " for a more precise fit.", **fields)
 
-    def _follows_fit(self, uneven: Unevenness) -> bool:
-        """Whether the spread rises or falls with the fitted value, which is all that "auto" can follow."""
-        survey = self.survey
-        along = survey.along(uneven.direction)
-        order = standardised(np.column_stack([ranks(along), ranks(survey.axes[:, -1])]))
-        return bool(
-            (uneven.trend or uneven.axis is None) and abs(order[:, 0] @ order[:, 1]) > 0.8 * survey.size
-        )
+    def _weights(self, uneven: Unevenness, spread: Spread | None) -> Option | None:
+        """The rule that follows the spread: "auto" if the fitted value does, or else a power of an input."""
+        survey, rule, inputs = self.survey, self.problem.rows.weighting.rule, self.surveyor.inputs
+        if spread is None and not (uneven.trend or uneven.axis is None):
+            return None
+        sizes = survey.along(uneven.direction) if spread is None else spread.sizes(survey)
+        if not (rule and rule.is_auto) and _explained(ranks(survey.axes[:, -1]), ranks(sizes))[0] > FOLLOWS:
+            return Option("weights", "auto")
+        if rule or spread is None or uneven.axis not in range(len(inputs)) or not self.problem.loss.has_scale:
+            return None
+        values, name = survey.axes[:, uneven.axis], _spelt(inputs[uneven.axis])
+        if values.min() <= 0 or self.model.design.stacked:
+            return None
+        share, slope = _explained(np.log(values), np.log(sizes))
+        if share < FOLLOWS or not 0 < abs(power := round(2 * slope)) <= STEEPEST:
+            return None
+        return Option("weights", "1/" * (power > 0) + name + f"**{abs(power)}" * (abs(power) > 1))
 
     def _beside(self, method: str) -> dict[str, object]:
         """The fields by which a summary shows the errors that do hold."""
-        if method not in self.problem.loss.se_methods or self.problem.rows.responses > 1:
+        problem = self.problem
+        if method not in problem.loss.se_methods or problem.rows.responses > 1 or problem.penalised:
             return {}
         try:
-            errors = covariance(self.problem, self.estimate, method)
+            errors = covariance(problem, self.estimate, method)
         except PhifitError:
             return {}
         if errors is None or errors.root is None:
@@ -164,14 +184,27 @@ class Adviser:
         return {"se_method": method, "se": sizes.tolist()} if np.isfinite(sizes).all() else {}
 
 
-def influence_note(rows: Named, alone: Named | None) -> Note:
+def influence_note(problem: Problem, rows: Named, alone: Named | None) -> Note:
     """`alone` has the Cook's distance of rows that are influential each by itself."""
     shown = rows.shown()
     for size, position, place in alone.worst if alone else ():
         shown |= {position: f"{place} (Cook's distance {size:.3g})"} if position in shown else {}
     rest = f" and {rows.total - len(shown):,} more" if rows.total > len(shown) else ""
     text = f"Far from the other rows and pulling on the fit: {', '.join(shown.values())}{rest}. Compare with "
-    return Note("influential_rows", text, Option("loss", "mm"), ".", rows=list(shown), count=rows.total)
+    # MM takes no penalty, and constraints only on an equation.
+    convex = problem.penalised or (problem.constraints and problem.rows.basis.design.linear)
+    loss = Option("loss", "huber" if convex else "mm")
+    return Note("influential_rows", text, loss, ".", rows=list(shown), count=rows.total)
+
+
+def _explained(x: Floats, y: Floats) -> tuple[float, float]:
+    """R² and the slope of a line."""
+    fit = regress(np.column_stack([np.ones(x.size), x - x.mean()]), y - y.mean())
+    return float(1 - fit.rss[2] / fit.rss[0]) if fit.rss[0] else 0.0, float(fit.coef[1])
+
+
+def _spelt(name: str) -> str:
+    return name if name.isidentifier() else f"`{name}`"
 
 
 def _chance(p_value: float) -> str:

@@ -13,7 +13,7 @@ from phifit.arrays import Floats, Mask
 from phifit.inference.diagnostics.pattern import HIGH_LEVERAGE, Pattern
 from phifit.inference.diagnostics.regression import ranks, regress, standardised
 from phifit.inference.diagnostics.shape import Bend, Curve, find_bend
-from phifit.inference.diagnostics.spread import Unevenness, find_unevenness, skew_inflation
+from phifit.inference.diagnostics.spread import Spread, Unevenness, find_unevenness, skew_inflation
 from phifit.inference.diagnostics.survey import Survey
 from phifit.inference.distributions import chi2_tail, t_tail
 from phifit.linalg.whitening import triangular
@@ -44,11 +44,12 @@ class Serial(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """None where the assumption stands."""
+    """None where the assumption stands. `spread` is the form that was fitted to any unevenness."""
 
     bend: Bend | None = None
     unevenness: Unevenness | None = None
     serial: Serial | None = None
+    spread: Spread | None = None
 
 
 def examine(survey: Survey, pattern: Pattern, loss: Loss, *, ordered: bool) -> Findings:
@@ -69,6 +70,7 @@ def examine(survey: Survey, pattern: Pattern, loss: Loss, *, ordered: bool) -> F
         bend,
         uneven if uneven and uneven.p_value < LEVEL and uneven.strength > LEAST_STRENGTH else None,
         serial if serial and serial.correlation > LEAST_CORRELATION else None,
+        pattern.spread,
     )
 
 
@@ -87,7 +89,8 @@ def _retested(
         errors = _innovations(serial.correlation, 1.0, errors[:, None])[:, 0] if serial else errors
         if (found := find_unevenness(survey, errors - np.median(errors))) is None:
             return None
-        uneven = found
+        # Innovations jump where one series ends and the next begins, which blurs the spread's form.
+        uneven = uneven._replace(p_value=found.p_value, strength=found.strength) if serial else found
     return uneven._replace(p_value=float(2 * ndtr(ndtri(min(uneven.p_value, 1.0) / 2) / np.sqrt(inflation))))
 
 
@@ -200,9 +203,20 @@ def _is_sorted_by_y(survey: Survey) -> bool:
     steps = np.diff(survey.y)
     moves = np.diff(np.column_stack([survey.axes[:, :-1], survey.keys]), axis=0)
     if _one_way(steps):
-        return not any((move > 0).all() or (move < 0).all() for move in moves.T)
+        ordered = any((move > 0).all() or (move < 0).all() for move in moves.T)
+        return not ordered and not _drifts_beside_y(survey)
     still: Mask = moves == 0
     return any(2 * one.sum() >= one.size and _one_way(steps[one]) for one in still.T)
+
+
+def _drifts_beside_y(survey: Survey) -> bool:
+    """As in a series that grows. Sorting would leave the residuals independent, given y."""
+    u = standardised(survey.y)
+    columns = np.column_stack([np.vander(u, 4), np.vander(ranks(u), 6)[:, :-1]])
+    if survey.size < 3 * columns.shape[1]:
+        return False
+    serial = _serial(columns * survey.roots[:, None], survey.residuals * survey.roots)
+    return serial.p_value < LEVEL**2 and serial.correlation > 0.5
 
 
 def _one_way(steps: Floats) -> bool:

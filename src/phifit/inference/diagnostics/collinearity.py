@@ -65,7 +65,7 @@ def nearly_collinear(model: LinearModel, factor: GramFactorisation) -> dict[str,
         return {}
     gram = factor.gram[np.ix_(plain, plain)]
     if design.intercept:
-        gram = gram - np.outer(factor.gram[0, plain], factor.gram[0, plain]) / factor.gram[0, 0]
+        gram = gram - np.outer(factor.gram[0, plain], factor.gram[0, plain] / factor.gram[0, 0])
     norms = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
     values, vectors = np.linalg.eigh(gram / norms / norms[:, None])
     inflation = np.square(vectors) @ (1 / np.maximum(values, np.finfo(float).eps))

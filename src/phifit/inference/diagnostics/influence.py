@@ -97,7 +97,8 @@ class Flagged(NamedTuple):
 def flagged_rows(rows: Rows, rule: "OutlierRule") -> Flagged:
     """Their pull is Cook's distance for leaving them all out, which none of them can mask."""
     named, positions, pull = rows.sweep(partial(_flagged, rule))
-    moved = np.square(pull @ rule.whiten).sum() > INFLUENTIAL * rule.whiten.shape[1] * rule.rss / rule.df
+    usual = np.sqrt(INFLUENTIAL * rule.whiten.shape[1] / rule.df * rule.rss)
+    moved = np.hypot.reduce(pull @ rule.whiten, initial=0.0) > usual
     sure = named.total and max(named.worst)[0] > limit(rule.n, rule.df, FALSE_ALARMS)
     return Flagged(named, np.concatenate(positions), bool(sure and (not rule.rss or moved)))
 

@@ -15,8 +15,9 @@ import numpy as np
 from phifit.arrays import Floats, Ints, Mask
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
-from phifit.inference.diagnostics.pattern import Pattern, learn_pattern, limit
-from phifit.inference.diagnostics.survey import COLUMNS, Surveyor
+from phifit.inference.diagnostics.masking import overruled
+from phifit.inference.diagnostics.pattern import MANY_ROWS, Pattern, learn_pattern, limit, near_rows
+from phifit.inference.diagnostics.survey import COLUMNS, Surveyor, free_part
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import FULL_LEVERAGE
 from phifit.notes import Note
@@ -68,6 +69,7 @@ class OutlierRule:
 
     A residual within `rounding` is none. If `weighted` is False, the rows' weights are no inverse variances.
     `neighbours` holds the bend and the spread that the trusted rows show, if any, and how to read a block.
+    `overruled` is the position and score of a row that those misjudge; it is flagged unless that is 0.
     """
 
     coef: Floats
@@ -81,6 +83,7 @@ class OutlierRule:
     notes: tuple[Note, ...] = ()
     neighbours: tuple[Pattern, Surveyor] | None = None
     basis: WorkingBasis | None = None
+    overruled: tuple[int, float] | None = None
 
     def read(self, block: Block) -> Block:
         """The block in the rule's own `basis`, which for an equation is the tangent to a robust curve."""
@@ -94,19 +97,30 @@ class OutlierRule:
         """Each row's residual from the other trusted rows, over its standard error: a t statistic."""
         block = self.read(block)
         if self.neighbours is None:
-            return self._judged(block)[0]
-        pattern, surveyor = self.neighbours
-        return pattern.scores(surveyor(block))[0]
+            scores = self._judged(block)[0]
+        else:
+            pattern, surveyor = self.neighbours
+            scores = pattern.scores(surveyor(block))[0]
+        if self.overruled is not None:
+            scores[block.positions() == self.overruled[0]] = self.overruled[1]
+        return scores
 
     def flags(self, block: Block) -> Mask:
         """Which rows are outliers."""
-        block = self.read(block)
+        flags = self._off_pattern(self.read(block))
+        if self.overruled is not None:
+            flags[block.positions() == self.overruled[0]] = bool(self.overruled[1])
+        return flags
+
+    def _off_pattern(self, block: Block) -> Mask:
         if self.neighbours is None:
             return self._off_plane(block)
         pattern, surveyor = self.neighbours
         flags = pattern.flags(surveyor(block), self.n)
         # The pattern of a wide fit knows nothing of its columns, such as that a row has one to itself.
-        return flags & self._off_plane(block) if surveyor.turn is None or pattern.is_plain else flags
+        if surveyor.turn is None or (pattern.is_plain and not block.design.smooth.any()):
+            return flags & self._off_plane(block)
+        return flags
 
     def _off_plane(self, block: Block) -> Mask:
         scores, trusted = self._judged(block)
@@ -137,7 +151,12 @@ def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
         rows, robust = resistant_fit(problem, EFFICIENCY)
     if rows.weighting.weights and not weighted:
         rows = rows.mapped(_unweighted)
-    if problem.penalised and 2 * rows.width > min(rows.totals.size, rows.totals.n):
+    # To a refit without their penalty, a smooth's columns give the freedom to follow any row.
+    if smooth := bool(rows.basis.design.smooth.any()):
+        coef, whiten = free_part(rows, estimate.coef, estimate.factor)
+        if (rule := _by_residuals(rows, coef)).df < inf and whiten is not None:
+            rule = replace(rule, whiten=whiten, notes=())
+    elif problem.penalised and 2 * rows.width > min(rows.totals.size, rows.totals.n):
         rule = _by_residuals(rows, estimate.coef)
     else:
         rule = _by_refit(rows, robust, problem.seed, exact=estimate.exact is not None)
@@ -146,11 +165,17 @@ def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
         return rule
     surveyor = Surveyor.of(rows, rule.coef, rule.whiten, weighted=weighted)
     survey = surveyor.sample(rows, PATTERN_ROWS, problem.seed)
-    apart = np.concatenate(rows.sweep(partial(_apart, rule, survey.positions)))
-    pattern = learn_pattern(survey, ~np.isin(survey.positions, apart))
-    if pattern is None or (pattern.is_plain and pattern.hint is None):
+
+    def flagged_by(rule: OutlierRule) -> Mask:
+        return np.isin(survey.positions, np.concatenate(rows.sweep(partial(_apart, rule, survey.positions))))
+
+    if (pattern := learn_pattern(survey, near_rows(survey) if smooth else ~flagged_by(rule))) is None:
         return rule
-    return replace(rule, neighbours=(pattern, surveyor))
+    if smooth or not pattern.is_plain or pattern.hint:
+        rule = replace(rule, neighbours=(pattern, surveyor))
+    if survey.size > MANY_ROWS or surveyor.turn is None:
+        return rule
+    return replace(rule, overruled=overruled(survey, flagged_by(rule), plain=pattern.is_plain))
 
 
 def _apart(rule: OutlierRule, positions: Ints, block: Block) -> list[Ints]:

@@ -16,6 +16,7 @@ from phifit.inference.diagnostics.regression import Regression, regress
 from phifit.inference.diagnostics.shape import Bend, find_bend
 from phifit.inference.diagnostics.spread import Spread, Unevenness, find_unevenness, fit_spread
 from phifit.inference.diagnostics.survey import Survey
+from phifit.rows.residuals import NORMAL_MAD
 
 #: Bonferroni's level. The rest of 5% is kept for the alarms that come of leaving out several clean rows.
 FALSE_ALARMS = 0.045
@@ -127,6 +128,15 @@ def limit(n: float, df: float | Floats, level: float = FALSE_ALARMS) -> Any:
     from scipy.special import stdtrit
 
     return -stdtrit(np.minimum(df, 1e18), level / (2 * max(n, 1.0)))
+
+
+def near_rows(survey: Survey) -> Mask:
+    """A first guess at the rows to trust: those that are not far out among the residuals."""
+    columns, values = survey.phi * survey.roots[:, None], survey.residuals * survey.roots
+    errors = values - columns @ regress(columns, values).coef
+    sizes = np.abs(errors - np.median(errors))
+    near = sizes <= limit(survey.size, survey.size / 2) * np.median(sizes) / NORMAL_MAD
+    return near if near.sum() > survey.phi.shape[1] + 3 else np.ones(survey.size, bool)
 
 
 def learn_pattern(survey: Survey, trusted: Mask, *, settled: bool = False) -> Pattern | None:

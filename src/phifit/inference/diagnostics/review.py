@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Mask
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import OptionError
 from phifit.inference.covariance import is_exact
 from phifit.inference.diagnostics.advice import Adviser, influence_note
 from phifit.inference.diagnostics.assumptions import Findings, examine
-from phifit.inference.diagnostics.influence import Screen, flagged_rows, has_remote_rows, screen
-from phifit.inference.diagnostics.pattern import learn_pattern, limit
-from phifit.inference.diagnostics.regression import regress
-from phifit.inference.diagnostics.survey import Survey, Surveyor
+from phifit.inference.diagnostics.influence import SUSPECT, Screen, flagged_rows, has_remote_rows, screen
+from phifit.inference.diagnostics.masking import oddest_row
+from phifit.inference.diagnostics.pattern import learn_pattern, near_rows
+from phifit.inference.diagnostics.survey import Survey, Surveyor, free_part
 from phifit.inference.serial import time_of
 from phifit.models.linear import LinearModel
 from phifit.notes import Note
@@ -24,7 +23,6 @@ from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
-from phifit.rows.residuals import NORMAL_MAD
 
 if TYPE_CHECKING:
     from phifit.inference.diagnostics.outliers import OutlierRule
@@ -52,8 +50,8 @@ def review(
 ) -> Review:
     """One sweep, unless it gives cause to search for outliers by the `rule`, or for other errors."""
     rows, loss, factor, own = problem.rows, problem.loss, estimate.factor, estimate.response(response)
-    whiten, weighted = factor.whiten if factor else None, loss.weights_are_precisions
-    surveyor = Surveyor.of(rows, own.coef, whiten, weighted=weighted, response=response)
+    weighted = loss.weights_are_precisions
+    surveyor = Surveyor.of(rows, *free_part(rows, own.coef, factor), weighted=weighted, response=response)
     try:
         time, ordered = time_of(rows), rows.weighting.cluster is None and rows.weighting.counts is None
     except OptionError:
@@ -62,16 +60,18 @@ def review(
     exact = factor and not problem.regularised and is_exact(factor, factor.rss[response], response)
     if exact or rows.totals.n - estimate.df < 2:
         return Review((), False)
-    screening = None
-    if factor and factor.rank and factor.rss[response] > 0 and rows.totals.n - factor.rank > 1:
+    screening, smooth = None, bool(rows.basis.design.smooth.any())
+    if factor and not smooth and factor.rank and factor.rss[response] > 0 and rows.totals.n - factor.rank > 1:
         screening = partial(screen, estimate, rows.totals.n, response)
     parts, screened = rows.sweep(
         partial(_visit, surveyor.drawing(rows, SURVEY_ROWS, problem.seed), screening)
     )
     survey = surveyor.joined(parts, rows, SURVEY_ROWS)
-    trusted, notes, flagged = _near(survey), tuple[Note, ...](), None
+    trusted, notes, flagged = near_rows(survey), tuple[Note, ...](), None
     shows, pattern = _can_show(problem, own, survey), None
-    suspect = (screened and screened.suspects) or not (trusted.all() and loss.convex)
+    suspect = smooth or (screened and screened.suspects) or not (trusted.all() and loss.convex)
+    if rule and shows and not suspect and (odd := oddest_row(survey)):
+        suspect = odd.p_value < SUSPECT
     if shows and not (rule and suspect):
         pattern = learn_pattern(survey, trusted, settled=rule is not None)
     if rule and (suspect or not (pattern and pattern.is_plain) or has_remote_rows(survey.phi)):
@@ -84,9 +84,9 @@ def review(
     if not loss.bounded_score:
         alone = screened.influential if screened and loss.quadratic else None
         if flagged and flagged.pulling:
-            notes += (influence_note(flagged.rows, alone),)
+            notes += (influence_note(problem, flagged.rows, alone),)
         elif not flagged and screened and screened.influential.total and not any(findings[:2]):
-            notes += (influence_note(screened.influential, alone),)
+            notes += (influence_note(problem, screened.influential, alone),)
     elif loss.convex and not findings.bend:
         from phifit.inference.diagnostics.bad_leverage import bad_leverage_notes
 
@@ -107,12 +107,3 @@ def _can_show(problem: Problem, estimate: Estimate, survey: Survey) -> bool:
     if estimate.exact is not None or (problem.penalised and 2 * estimate.df > problem.rows.totals.n):
         return False
     return bool(np.median(np.abs(survey.residuals)) > ROUNDING * np.median(np.abs(survey.y)))
-
-
-def _near(survey: Survey) -> Mask:
-    """A first guess at the rows to trust: those that are not far out among the residuals."""
-    columns, values = survey.phi * survey.roots[:, None], survey.residuals * survey.roots
-    errors = values - columns @ regress(columns, values).coef
-    sizes = np.abs(errors - np.median(errors))
-    near = sizes <= limit(survey.size, survey.size / 2) * np.median(sizes) / NORMAL_MAD
-    return near if near.sum() > survey.phi.shape[1] + 3 else np.ones(survey.size, bool)

@@ -166,8 +166,13 @@ def fit_spread(survey: Survey, errors: Floats, direction: Floats, whole: Survey)
 
 def _working(squares: Floats, levels: Floats) -> Floats:
     """A step of Fisher scoring for the log of the variance."""
-    return np.minimum(squares * np.exp(-levels), CAP) - 1
+    return np.minimum(_ratios(squares, levels), CAP) - 1
 
 
 def _deviance(squares: Floats, levels: Floats) -> Floats:
-    return (levels + squares * np.exp(-levels)).sum(axis=0)
+    return (levels + _ratios(squares, levels)).sum(axis=0)
+
+
+def _ratios(squares: Floats, levels: Floats) -> Floats:
+    """To the variances, of which a wild step may make some all but 0."""
+    return squares * np.exp(-np.maximum(levels, -300))

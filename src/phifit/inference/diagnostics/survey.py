@@ -11,6 +11,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints, Mask
 from phifit.compiled.hashing import stream, uniform
 from phifit.data.source import Labels
+from phifit.linalg.factorisation import GramFactorisation
 from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts
 from phifit.rows.rows import Rows
@@ -21,6 +22,8 @@ COLUMNS = 64
 INPUTS = 24
 #: A sample is made of runs of this many rows, which keeps neighbours together.
 RUN = 16
+#: A smooth is stood in for by the directions that its penalty leaves at least this share of.
+LEAST_FREEDOM = 0.1
 
 
 class Survey(NamedTuple):
@@ -135,6 +138,20 @@ class Surveyor:
             at = np.searchsorted(positions, wanted).clip(max=block.size - 1)
             block = block.subset(at[positions[at] == wanted])
         return [self(block)]
+
+
+def free_part(rows: Rows, coef: Floats, factor: GramFactorisation | None) -> tuple[Floats, Floats | None]:
+    """The fit, and what takes Φ to orthonormal columns, without what a smooth's penalty holds near 0.
+
+    That part of the fit is a share of the noise, so with it the residuals would rise with the fitted value.
+    """
+    if factor is None or not rows.basis.design.smooth.any():
+        return coef, None if factor is None else factor.whiten
+    gram = factor.gram[: rows.width, : rows.width]
+    shares, vectors = np.linalg.eigh(factor.whiten.T @ gram @ factor.whiten)
+    free = shares > LEAST_FREEDOM
+    turn = factor.whiten @ vectors[:, free] / np.sqrt(shares[free])
+    return turn @ (coef @ gram @ turn), turn
 
 
 def replicate_keys(block: Block) -> Floats:

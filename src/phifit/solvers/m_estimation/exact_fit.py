@@ -57,7 +57,9 @@ def plane_through(rows: Rows, coef: Floats, reach: float, rank: int = 0) -> Plan
     n = near.totals.n
     # Directions that these rows leave open stay as they were.
     exact = factor.coef[0] + factor.null @ coef[~factor.kept]
-    allowed = n * Rounding.of(rows.basis, exact, factor.gram.diagonal(), n).inputs ** 2
+    rounding = Rounding.of(rows.basis, exact, factor.gram.diagonal(), n).inputs
+    # A product of floats overflows to infinity, where a power raises.
+    allowed = n * rounding * rounding
     # Where rows tie, the roundings of the Gram matrix share a sign and add up, so the residuals decide.
     if n == 0 or (
         factor.rss[0] > allowed and near.sweep(partial(squares_within, exact, np.inf))[0] > allowed
