@@ -56,7 +56,7 @@ class KernelModel(Model):
             changed = x.copy()
             changed[term] = np.roll(x[term], 1, axis=1)
             shares[number] = np.square(self.kernel.expand(self.centres, self.coef, changed) - usual).mean()
-        return shares / (np.square(np.roll(usual, 1) - usual).mean() or 1.0)
+        return np.minimum(shares / (np.square(np.roll(usual, 1) - usual).mean() or 1.0), 1.0)
 
     def _expand(self, x: Floats, step: int, start: int) -> list[Floats]:
         return [self.kernel.expand(self.centres, self.coef, x[:, start : start + step])]

@@ -8,7 +8,7 @@
 """
 
 from dataclasses import replace
-from math import exp, inf, log
+from math import exp, inf, isclose, log
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +100,8 @@ def choose(problem: KernelProblem, points: Sample, tuned: tuple[str, ...]) -> Ch
         noise=noise**2 / amplitude if noise and amplitude else None,
     )
     scaled, own = sites.scaled(found.factors), None
-    if not loss.quadratic and len(patches) == 1:
+    same = trusted.all() and isclose(problem.ridge, found.ridge)
+    if len(patches) == 1 and (same or not loss.quadratic):
         own = held[0]._replace(sites=scaled)
     selection = replace(
         found.selection, curves=tuple(_in_terms_of(problem, one) for one in found.selection.curves)
@@ -151,16 +152,20 @@ class _Search:
 
     def run(self) -> _Found:
         for _ in range(ROBUST_PILOTS if self.robust and not self.working else 1):
-            pilot = self._likelihood(None)
+            likelihood = self._likelihood(None)
             # Scanned afresh: a setting that saw nothing in the last responses lies where the slope is nil.
-            tried = [pilot.scan(PILOT), *([pilot.at(PILOT, self.starts[PILOT])] if self.starts else [])]
-            self.starts = {PILOT: min(tried, key=lambda one: one.cost).logs}
-            if self.working or not self._clean(self._climbed(pilot, PILOT), pilot):
+            earlier = [likelihood.at(PILOT, self.starts[PILOT])] if self.starts else []
+            best = min([likelihood.scan(PILOT), *earlier], key=lambda one: one.cost)
+            self.starts = {PILOT: best.logs}
+            if self.robust or "kernel" in self.tuned:
+                best = self._climbed(likelihood, PILOT)
+            if not (changed := not self.working and self._clean(best, likelihood)):
                 break
         if "kernel" not in self.tuned:
             return self._by_leave_one_out(self.problem.kernel, np.ones(len(self.spreads)))[0]
-        likelihood = self._likelihood(self.ridge)
-        best = self._climbed(likelihood, PILOT)
+        if changed or self.ridge:
+            likelihood = self._likelihood(self.ridge)
+            best = self._climbed(likelihood, PILOT)
         for name in "rbf", "laplacian":
             rival = best.cost + CANDIDATES[best.name] - CANDIDATES[name]
             best = other if (other := self._climbed(likelihood, name, rival)).cost < rival else best
