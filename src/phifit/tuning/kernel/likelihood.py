@@ -139,10 +139,12 @@ class Likelihood:
     def climb(self, name: str, logs: Floats, rival: float) -> Setting:
         """The nearest optimum, unless the climb is clearly not going to bring the cost below `rival`."""
         costs: list[float] = []
+        # Among few sites the likelihood is flat, and steps are cheap.
+        settled = SETTLED * min(self.count / ONE_PATCH, 1.0)
 
         def stop_if_settled(intermediate_result: OptimizeResult) -> None:
             costs.append(intermediate_result.fun)
-            if len(costs) > 3 and costs[-4] - costs[-1] < max(SETTLED, (costs[-1] - rival) / HOPELESS):
+            if len(costs) > 3 and costs[-4] - costs[-1] < max(settled, (costs[-1] - rival) / HOPELESS):
                 raise StopIteration
 
         ridges = (log(self.ridge),) * 2 if self.ridge else np.log(RIDGES)
