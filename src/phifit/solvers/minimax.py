@@ -15,7 +15,6 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.hashing import stream, uniform
 from phifit.errors import SolverError
-from phifit.linalg.whitening import triangular
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
@@ -148,9 +147,12 @@ def _lower_bound(program: PiecewiseLinearQP, optimum: PrimalDual, penalty: float
     slack = d @ (program.rows @ optimum.z - program.targets)
     imbalance, value = program.imbalance(optimum._replace(multipliers=d)), optimum.z[-1] + penalty
     if program.root.size:
-        # A stiff penalty magnifies rounding, but only along directions in which no better fit lies far off.
-        metric = triangular(np.vstack([program.root / sqrt(value), np.eye(imbalance.size)]))
-        imbalance = np.linalg.solve(metric.T, imbalance)
+        # Along a direction in which the penalty curves, an imbalance hides only its square.
+        _, sizes, axes = np.linalg.svd(program.root, full_matrices=False)
+        along = axes @ imbalance
+        curved = np.abs(along) < BOX * value * sizes**2
+        slack += np.square(along[curved] / sizes[curved]).sum() / 2
+        imbalance -= along[curved] @ axes[curved]
     return float(value - slack - BOX * value * np.linalg.norm(imbalance))
 
 

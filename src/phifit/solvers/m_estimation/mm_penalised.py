@@ -19,8 +19,10 @@ from phifit.linalg.whitening import Whitening
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
 from phifit.objective.regulariser import Regulariser
-from phifit.rows.residuals import median_scale
+from phifit.rows.block import Block
+from phifit.rows.residuals import median_scale, scaled_residuals
 from phifit.rows.rows import Rows
+from phifit.rows.typical import typical_size
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.m_estimation.bisquare import MAX_ITERATIONS, Curvature, DampedNewton, State
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS, plane_through, scale_floor
@@ -38,7 +40,7 @@ _SETTLED, _FAR = 2e-3, 0.1
 _FALLEN = 0.5
 #: As a share of the diagonal, this holds still what the rows with any weight leave open.
 _RIDGE = 1e-10
-#: The errors of a fit closer than this share of its size may be the basis's own, which are far from even.
+#: The errors of a fit closer than this share of y may be the basis's own, which are far from even.
 #: Rows where they are large are released by halving the scale, lest the curve lose a whole stretch at once.
 _CLOSE = 1e-2
 
@@ -46,20 +48,20 @@ _CLOSE = 1e-2
 def solve_penalised_mm(problem: Problem, efficiency: float, start: Estimate | None) -> Estimate:
     """`start` need not meet the constraints. Its scale is the one for which the blocks were chosen."""
     rows, factor, rho = problem.rows, factorise(problem.rows), Rho(BISQUARE, bisquare_constant(efficiency))
-    regulariser, n, gram = regulariser_of(problem, factor), rows.totals.n, factor.gram
+    regulariser, n, spread = regulariser_of(problem, factor), rows.totals.n, rows.sweep(_typical_y, max)
     first = regulariser.feasible if start is None else start.coef
-    scale = (start and start.scale) or median_scale(rows, first) or sqrt(factor.gram[-1, -1] / n)
+    posed = (start and start.scale) or median_scale(rows, first) or spread
     search, central = _Reweighting(regulariser, rho), central_rows(rows, problem.seed, rows.width)
-    starts = [first] if central is None else [first, search.s_estimate(central, first, scale)[0]]
-    coef, scale, floored = min((search.s_estimate(rows, one, scale) for one in starts), key=lambda s: s[1])
-    factor = regulariser.reported(factor)
-    plane = plane_through(rows, coef, 4 * scale) if floored else None
-    if plane is not None and regulariser.excess(plane.coef) <= FEASIBLE:
-        return plane.estimate(n, plane.off / n, Solution(_METHOD, search.steps, 0.0), factor)
-    wide = _CLOSE * sqrt(max(first @ gram[:-1, :-1] @ first, 0.0) / n)
+    starts = [first] if central is None else [first, search.s_estimate(central, first, posed)[0]]
+    coef, scale, floored = min((search.s_estimate(rows, one, posed) for one in starts), key=lambda s: s[1])
+    wide, factor = _CLOSE * spread, regulariser.reported(factor)
     while wide > scale:
-        first = search.step(search.measure(rows, rho, first, wide), first, wide, n * scale**2)
+        first = search.step(search.measure(rows, rho, first, wide), first, wide, n * posed**2)
         wide /= 2
+    planes = (plane_through(rows, one, 4 * scale) for one in (first, coef) if floored)
+    for plane in planes:
+        if plane and plane.off <= n / 2 and regulariser.excess(plane.coef) <= FEASIBLE:
+            return plane.estimate(n, plane.off / n, Solution(_METHOD, search.steps, 0.0), factor)
     minima = []
     for one in first, coef:
         sums = search.measure(rows, rho, one, scale)
@@ -72,6 +74,10 @@ def solve_penalised_mm(problem: Problem, efficiency: float, start: Estimate | No
     df = search.df(search.measure(rows, rho, best.coef, scale), best.coef, scale, n * scale**2)
     coef = regulariser.snapped(best.coef, 0.0)
     return Estimate(coef, best.loss / n, scale, Solution(_METHOD, search.steps, best.gap), factor, df=df)
+
+
+def _typical_y(block: Block) -> float:
+    return typical_size(scaled_residuals(np.zeros(block.width), 1.0, block))
 
 
 @dataclass(eq=False)
