@@ -8,9 +8,10 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.expressions.syntax import Node
+from phifit.nonlinear.chance import FIRST_RANDOM, GREATEST, LEAST, ROW
 from phifit.nonlinear.descent import Descent
 from phifit.nonlinear.graph import address
-from phifit.nonlinear.plan import FIRST_RANDOM, GREATEST, LEAST, ROW, Plan, plan_of
+from phifit.nonlinear.plan import Plan, plan_of
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.sample import Sample
 from phifit.nonlinear.spectrum import Spectrum
