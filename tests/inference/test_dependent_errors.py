@@ -144,6 +144,26 @@ def test_an_indefinite_two_way_covariance_does_not_depend_on_the_order_of_the_ro
     assert_allclose(shuffled.se, fit.se, rtol=1e-8)
 
 
+@pytest.mark.parametrize("loss", ["l2", "huber", "l1"])
+def test_a_one_row_event_in_a_series_has_the_error_of_one_row(loss):
+    t, y = np.arange(300.0), np.random.default_rng(0).standard_normal(300)
+    fit = phifit.fit("y ~ t + event", {"t": t, "y": y, "event": 1.0 * (t == 50)}, se="HAC", loss=loss)
+    assert 0.8 < fit.se[2] < 1.5 and "unit_leverage" in [note.code for note in fit.notes]
+
+
+def test_terms_that_one_cluster_or_one_time_decides_are_named():
+    key, (x, y) = np.arange(200) // 20, np.random.default_rng(0).standard_normal((2, 200))
+    data = {"key": key, "x": x, "y": y, "one": 1.0 * (key == 0), "half": 1.0 * (key < 5)}
+
+    def notes(formula, **options):
+        return {note.code: note for note in phifit.fit(formula, data, **options).notes}
+
+    assert notes("y ~ x + one", se="CR2", cluster="key")["lone_cluster"].fields["terms"] == ["one"]
+    assert "lone_cluster" not in notes("y ~ x + half", se="CR2", cluster="key")
+    assert "few_times" in notes("y ~ x + C(key)", se="HAC", time="key")
+    assert "few_times" not in notes("y ~ x + half", se="HAC", time="key")
+
+
 def test_a_negative_two_way_variance_is_no_error_bar():
     firm, year = np.indices((4, 4)).reshape(2, -1)
     fit = phifit.fit("y ~ 1", {"y": (-1.0) ** (firm + year) + 0.1 * firm}, cluster=[firm, year])

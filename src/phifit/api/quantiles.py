@@ -129,9 +129,9 @@ def _errors(problems: list[Problem], estimates: list[Estimate], se: str | None) 
             covariance(problem, estimate, se) for problem, estimate in zip(problems, estimates, strict=True)
         ]
     from phifit.inference.quantile_errors import level_errors
-    from phifit.inference.sandwich import checked_by_design
+    from phifit.inference.sandwich import are_dependent, checked_by_design
 
     rows, factor, levels = problems[0].rows, estimates[0].factor, [one.loss.level for one in problems]
     method, seed = method_named(se, problems[0].loss), problems[0].seed
     errors = interruptible(rows.width, lambda: level_errors(rows, levels, estimates, method, seed))
-    return [*(checked_by_design(errors, rows, factor) if factor and rows.weighting.cluster else errors)]
+    return [*(checked_by_design(errors, rows, factor) if factor and are_dependent(rows, method) else errors)]

@@ -205,8 +205,10 @@ def _of_response(problem: Problem, estimate: Estimate, method: str, response: in
         errors = bootstrap(problem, estimate, response)
     else:
         errors = loss.covariance(problem, estimate, method, response)
-    if factor and rows.weighting.cluster is not None:
+    if factor and (rows.weighting.cluster is not None or method == "HAC"):
         from phifit.inference.sandwich import checked_by_design
 
-        return checked_by_design([errors], rows, factor, response)[0]
+        return checked_by_design([errors], rows, factor, response, estimate.response(response).scale or 0.0)[
+            0
+        ]
     return errors

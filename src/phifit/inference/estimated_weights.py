@@ -41,7 +41,8 @@ def adjusted(
         return errors
     if asked == "auto" and not problem.loss.convex and rows.weighting.cluster is None and estimate.scale:
         # A sandwich learns an end's spread from its few residuals alone, though the curve pools all of them.
-        errors = replace(errors, method="pooled", root=estimate.scale * unit_root(problem, estimate))
+        root = estimate.scale * unit_root(problem, estimate)
+        errors = replace(errors, method="pooled", root=root, df=rows.totals.n - factor.rank, term_df=None)
     gram, *others = rows.sweep(partial(_grams, curve, estimate.coef))
     values, vectors = np.linalg.eigh(factor.whiten.T @ gram @ factor.whiten)
     whiten = factor.whiten @ vectors / np.sqrt(values)

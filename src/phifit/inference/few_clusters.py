@@ -7,6 +7,7 @@ pseudo-inverse of Pustejovsky and Tipton (2018) does.
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,14 +25,24 @@ from phifit.rows.rows import Rows
 MOST_CELLS = 30_000_000
 
 
+class Adjusted(NamedTuple):
+    """The whitened scores, as clusters × rank; and for each contrast, its degrees of freedom and the share
+    of its variance under independence that lies in directions which one cluster alone decides.
+    """
+
+    scores: Floats
+    df: Floats
+    unseen: Floats
+
+
 def adjusted_scores(
     rows: Rows,
     whiten: Floats,
     score: Callable[[Block], Floats],
     curvature: Callable[[Block], Floats] | None,
     contrasts: Floats,
-) -> tuple[Floats, Floats]:
-    """The whitened scores, as clusters × rank; and the degrees of freedom of each of the `contrasts`."""
+) -> Adjusted:
+    """`contrasts` are the coefficients, as combinations of the whitened coordinates."""
     rank, key = whiten.shape[1], rows.weighting.cluster
     assert key is not None
     if (
@@ -51,13 +62,14 @@ def adjusted_scores(
     gains = free / np.sqrt(np.where(free, 1 - values, 1.0))
     turned = np.einsum("gij,gi->gj", vectors, scores @ inverse.T)
     adjusted = np.einsum("gij,gj->gi", vectors, gains * turned) @ lower.T
-    return adjusted, _satterthwaite(values * free, gains, vectors, contrasts @ lower)
-
-
-def _satterthwaite(values: Floats, gains: Floats, vectors: Floats, contrasts: Floats) -> Floats:
-    """(tr Ω)² / ‖Ω‖², where Ω is the covariance of the clusters' terms if the rows are independent."""
-    sizes = np.hypot.reduce(contrasts, axis=1, keepdims=True)
+    sizes = np.hypot.reduce(contrasts := contrasts @ lower, axis=1, keepdims=True)
     along = (contrasts / np.where(sizes > 0, sizes, np.nan)) @ vectors  # clusters × contrasts × rank
+    unseen = np.einsum("gcj,gcj,gj->c", along, along, ~free)
+    return Adjusted(adjusted, _satterthwaite(values * free, gains, vectors, along), unseen)
+
+
+def _satterthwaite(values: Floats, gains: Floats, vectors: Floats, along: Floats) -> Floats:
+    """(tr Ω)² / ‖Ω‖², where Ω is the covariance of the clusters' terms if the rows are independent."""
     diagonal = np.einsum("gcj,gcj,gj->cg", along, along, values)
     along *= (values * gains)[:, None]
     shared = (along @ vectors.swapaxes(1, 2)).swapaxes(0, 1)  # Off its diagonal, Ω is −shared·sharedᵀ.

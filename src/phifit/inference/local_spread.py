@@ -112,7 +112,7 @@ class _Terms(NamedTuple):
         return self.local.of(residuals / self.scale, table)
 
     def _weights(self, errors: Floats, spread: Floats) -> Floats:
-        """The average of Huber's ψ′; or of the bisquare's ψ(u) / u, and 0 for an outlier at its own spread."""
+        """The average of Huber's ψ′, or of the bisquare's ψ(u) / u: 0 for an outlier at its own spread."""
         if self.rho.shape == HUBER:
             return np.asarray(scipy.special.erf(self.rho.c / sqrt(2) / spread))
         clean = np.abs(errors) < self.rho.c * np.maximum(spread, 1.0)

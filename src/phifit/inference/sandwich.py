@@ -33,8 +33,14 @@ HC_METHODS = "HC0", "HC1", "HC2", "HC3"
 SINGULAR = 1e-12
 #: A clustered error this far below the classical one is what rounding leaves of sums that must vanish.
 VANISHED = 1e-7
+#: An error that cannot see this share of the variance is too small by a sixth.
+UNSEEN = 0.3
 AVERAGED = "The errors take the average spread in its place."
 _TRY_CR2 = Note("try_cr2", " ", Option("se", "CR2"), " allows for that.")
+_FEW_TIMES = Note(
+    "few_times",
+    "There are no more times than coefficients. Errors are too small for terms that tell single times apart.",
+)
 
 
 class Sandwich(NamedTuple):
@@ -137,7 +143,8 @@ class Sandwich(NamedTuple):
         if found.times < 2:
             return withheld("HAC", "all rows have the same time")
         root = self.root(bread, square_root(found.meat)) * sqrt(n / (n - self.used))
-        return Covariance("HAC", root, min(found.df, n - self.used), (found.note,))
+        notes = (found.note, _FEW_TIMES) if found.times <= self.used else (found.note,)
+        return Covariance("HAC", root, min(found.df, n - self.used), notes)
 
     def _adjusted(
         self, bread: Floats | None, score: RowFunction, curvature: RowFunction | None
@@ -145,11 +152,16 @@ class Sandwich(NamedTuple):
         from phifit.inference.few_clusters import adjusted_scores
 
         contrasts = self.rows.basis.user_directions(self.root(bread, np.eye(self.rank)))
-        sums, each = adjusted_scores(self.rows, self.whitening.whiten, score, curvature, contrasts)
+        sums, each, unseen = adjusted_scores(self.rows, self.whitening.whiten, score, curvature, contrasts)
         if len(sums) < 2:
             return Covariance("CR2", None, 0, cluster_notes(len(sums), self.rank))
         each = np.fmin(each, len(sums) - 1)
         notes = cluster_notes(len(sums), self.rank) if len(sums) <= self.rank else ()
+        if not notes and (
+            terms := [self.rows.basis.design.names[j] for j in np.flatnonzero(unseen > UNSEEN)]
+        ):
+            text = f"The errors of {quoted(terms)} are too small: one cluster decides each, and its own "
+            notes = (Note("lone_cluster", text, "deviation cannot be told from the effect.", terms=terms),)
         return Covariance("CR2", self._clustered_root(bread, sums), float(each.min()), notes, term_df=each)
 
     def _two_way(
@@ -235,16 +247,20 @@ def with_unit_leverage(errors: Covariance, rows: Rows, factor: GramFactorisation
 
 
 def checked_by_design(
-    each: Sequence[Covariance], rows: Rows, factor: GramFactorisation, response: int = 0
+    each: Sequence[Covariance], rows: Rows, factor: GramFactorisation, response: int = 0, scale: float = 0.0
 ) -> list[Covariance]:
-    """Clustered errors of fits to these rows, less those that least squares shows clusters cannot measure.
+    """Errors for dependent rows, less those that least squares shows clusters cannot measure.
 
     Other losses leave such an error small but not zero. Looking costs them a sweep, which is made
     where there are no more clusters than coefficients, as with an effect for each cluster, or where
-    there are categories, since a level may lie within one cluster.
+    there are categories, since a level may lie within one cluster. A series has only rows of leverage 1
+    to allow for, at the fit's `scale` or else that of least squares.
     """
     if (first := next((errors for errors in each if errors.root is not None), None)) is None:
         return list(each)
+    usual_scale = sqrt(max(factor.rss[response], 0.0) / (rows.totals.n - factor.rank))
+    if rows.weighting.cluster is None:
+        return [with_unit_leverage(errors, rows, factor, scale or usual_scale) for errors in each]
     # The bootstrap gives this note itself.
     if first.method != "bootstrap" and has_light_level(rows, factor):
         notes = unmeasured_row_notes(rows, factor)
@@ -257,7 +273,7 @@ def checked_by_design(
     else:
         return list(each)
     assert root is not None
-    classical = factor.whiten * np.sqrt(max(factor.rss[response], 0.0) / (rows.totals.n - factor.rank))
+    classical = factor.whiten * usual_scale
     clustered, usual = (
         np.hypot.reduce(rows.basis.user_directions(one), axis=1, initial=0.0) for one in (root, classical)
     )
