@@ -91,7 +91,7 @@ def reweight(
                     residuals[i] -= coef * column[i]
             if target > 0:
                 precision = tolerance if step == last else 0.1
-                scale = _scale(address_of(work), counts, c, target, floor, scale, precision)
+                scale = m_scale(work, counts, c, target, floor, scale, precision)
             if step == last or scale <= floor:
                 break
             sum_weights, inverse = 0.0, 1 / scale
@@ -114,12 +114,12 @@ def reweight(
         fits[candidate, width] = scale
 
 
-@helper
-def _scale(
-    address: int, counts: Floats, c: float, target: float, floor: float, scale: float, precision: float
+@kernel
+def m_scale(
+    residuals: Floats, counts: Floats, c: float, target: float, floor: float, scale: float, precision: float
 ) -> float:
     """The scale at which Σρ = target, by Newton's method on its logarithm."""
-    residuals, reach, change = floats_at(address), 1.0, 0.0
+    reach, change = 1.0, 0.0
     for _ in range(_SCALE_STEPS):
         loss, sum_psi_u, inverse = 0.0, 0.0, 1 / scale
         for i in range(counts.size):
