@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import shared
 
 import phifit
 
@@ -35,6 +36,10 @@ def test_a_cluster_of_bad_leverage_points_is_not_taken_for_spread():
     x, y = np.random.default_rng(1).standard_normal((2, 120))
     x[:20], y[:20] = x[:20] / 3 + 8, y[:20] + 60
     assert_allclose(*(phifit.fit(x, y, loss="mm", se=se).se for se in ("auto", "lmrob")), rtol=0.25)
+
+
+def test_hbks_bad_leverage_points_leave_the_errors_of_equal_spread():
+    assert phifit.fit("Y ~ .", shared("reference/classic/hbk.csv"), loss="mm").errors.method == "lmrob"
 
 
 @both

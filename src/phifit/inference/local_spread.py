@@ -217,7 +217,7 @@ def _local_fit(rows: Rows, coef: Floats, scale: float, axes: Floats | None, seed
     if not _is_unequal(u, features, counts):
         return None
     local = _fitted(u, table, counts)
-    if (wild := _outliers(*local.of(u, table)[:2], counts)).any():
+    if (wild := _outliers(u, local.of(u, table)[1], counts)).any():
         # Outliers that gather in one place look like spread there, so the others are judged without them.
         if not _is_unequal(u[~wild], features[~wild], counts[~wild]):
             return None
