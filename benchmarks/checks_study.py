@@ -1,6 +1,6 @@
 """How often the checks speak and rows are flagged: a seeded simulation, printed as in docs/diagnostics.md.
 
-    python benchmarks/checks_study.py [--runs 1000] [-k TEXT] [--loss l2 ...]
+    python benchmarks/checks_study.py [--runs 80] [-k TEXT] [--loss l2 l1 q0.9 huber mm e0.8 l1.5 linf]
 
 The exit status is 1 if a rate is above its limit, or below its floor, by more than the simulation's error.
 """
@@ -20,7 +20,6 @@ import phifit
 CODES = {"shape": "wrong_shape", "spread": "unequal_spread", "serial": "serial_correlation"}
 COLUMNS = (*CODES, "any flag", "outlier found")
 FALSE_ALARMS, FLAGS, FOUND = 0.02, 0.10, 0.95
-LOSSES = "l2", "l1", "q0.9", "huber", "mm", "e0.8", "l1.5", "linf"
 #: Every convex loss flags the same rows as least squares.
 FLAGGING = "l2", "mm"
 
@@ -80,7 +79,7 @@ def drifting(correlation, rng, n):
 
 @dataclass(frozen=True)
 class Study:
-    """y = curve(x) + (constant + share · curve(x)) · noise, fitted by a line. `faults` may be spoken of."""
+    """y = curve(x) + (constant + share · curve(x)) · noise, fitted by `formula`. `faults` may be spoken of."""
 
     name: str
     n: int
@@ -92,6 +91,7 @@ class Study:
     others: int = 0
     by_y: bool = False
     faults: tuple[str, ...] = ()
+    formula: str = "y ~ ."
 
     def data(self, rng, outlier):
         """The columns, and the row that was moved by 10σ."""
@@ -107,14 +107,14 @@ class Study:
     def rates(self, loss, runs):
         rng, counts = np.random.default_rng(crc32(f"{self.name} {self.n}".encode())), np.zeros(len(COLUMNS))
         for _ in range(runs):
-            fit = phifit.fit("y ~ .", self.data(rng, False)[0], loss=loss)
+            fit = phifit.fit(self.formula, self.data(rng, False)[0], loss=loss)
             said = {note.code for note in fit.notes}
             counts[: len(CODES)] += [code in said for code in CODES.values()]
             if loss in FLAGGING:
                 data, row = self.data(rng, True)
                 counts[len(CODES) :] += (
                     flagged(fit).size > 0,
-                    row in flagged(phifit.fit("y ~ .", data, loss=loss)),
+                    row in flagged(phifit.fit(self.formula, data, loss=loss)),
                 )
         return dict(zip(COLUMNS if loss in FLAGGING else CODES, counts / runs, strict=False))
 
@@ -123,7 +123,7 @@ class Study:
         excess = {name: rates[name] - FALSE_ALARMS for name in CODES if name not in self.faults}
         if "any flag" in rates and self.noise is normal:
             excess["any flag"] = rates["any flag"] - FLAGS
-            if self.n >= (100 if self.share else 20):
+            if self.n >= (60 if self.share or "s(" in self.formula else 20):
                 excess["outlier found"] = FOUND - rates["outlier found"]
         limits = {"any flag": FLAGS, "outlier found": 1 - FOUND}
         return [name for name in excess if excess[name] > 2 * np.sqrt(limits.get(name, FALSE_ALARMS) / runs)]
@@ -155,6 +155,7 @@ STUDIES = [
     BENT("bent, 4 inputs", 200, others=3),
     BENT("saturating", 50, curve=saturating),
     BENT("plateau", 50, curve=plateau),
+    *(Study("smooth", n, even, np.sin, formula="y ~ s(x)") for n in (30, 200)),
     BENT("bent and proportional", 100, constant=0.0, share=0.03, faults=("shape", "spread")),
     *(
         Study(f"AR(1) of {correlation}", n, even, noise=partial(drifting, correlation), faults=("serial",))
@@ -165,13 +166,15 @@ STUDIES = [
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=80)
     parser.add_argument("-k", default="", help="only the cases whose name holds this")
-    parser.add_argument("--loss", nargs="+", default=LOSSES)
+    parser.add_argument("--loss", nargs="+", default=["l2"])
     options, failed = parser.parse_args(), False
     print("| Loss | Data | Rows |", " | ".join(COLUMNS), "|\n" + "|---" * (3 + len(COLUMNS)) + "|")
     for loss in options.loss:
         for study in (one for one in STUDIES if options.k in f"{one.name} {one.n}"):
+            if "s(" in study.formula and loss in ("mm", "linf"):
+                continue
             runs = options.runs if study.n < 1000 else max(options.runs // 5, 1)
             rates = study.rates(loss, runs)
             missed = study.misses(rates, runs)

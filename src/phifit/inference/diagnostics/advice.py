@@ -159,7 +159,9 @@ class Adviser:
         sizes = survey.along(uneven.direction) if spread is None else spread.sizes(survey)
         if not (rule and rule.is_auto) and _explained(ranks(survey.axes[:, -1]), ranks(sizes))[0] > FOLLOWS:
             return Option("weights", "auto")
-        if rule or spread is None or uneven.axis not in range(len(inputs)) or not self.problem.loss.has_scale:
+        if rule or spread is None or not self.problem.loss.has_scale:
+            return None
+        if uneven.axis is None or uneven.axis >= len(inputs):
             return None
         values, name = survey.axes[:, uneven.axis], _spelt(inputs[uneven.axis])
         if values.min() <= 0 or self.model.design.stacked:

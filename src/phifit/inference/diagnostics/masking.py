@@ -28,9 +28,9 @@ MONOTONE = 0.8
 
 
 class Oddest(NamedTuple):
-    """A row's `index`, its likeliest t residual, and the chance that any clean row is as far out."""
+    """The survey's `row`, its likeliest t residual, and the chance that any clean row is as far out."""
 
-    index: int
+    row: int
     score: float
     p_value: float
 
@@ -47,14 +47,14 @@ def overruled(survey: Survey, flags: Mask, *, plain: bool) -> tuple[int, float] 
     if (odd := oddest_row(rest)) is None or odd.p_value > FLAGGED:
         return None
     # The family is small, so the freer pattern of the other rows must agree.
-    pattern = learn_pattern(rest, np.arange(rest.size) != odd.index, settled=True)
-    if pattern is None or abs(pattern.scores(rest)[0][odd.index]) <= limit(rest.size, inf):
+    pattern = learn_pattern(rest, np.arange(rest.size) != odd.row, settled=True)
+    if pattern is None or abs(pattern.scores(rest)[0][odd.row]) <= limit(rest.size, inf):
         return None
-    if pattern.spread and not pattern.flags(rest, rest.size)[odd.index]:
+    if pattern.spread and not pattern.flags(rest, rest.size)[odd.row]:
         order = standardised(np.column_stack([ranks(pattern.spread.sizes(rest)), ranks(rest.axes[:, -1])]))
         if abs(order[:, 0] @ order[:, 1]) < MONOTONE * rest.size:
             return None
-    return int(rest.positions[odd.index]), odd.score
+    return int(rest.positions[odd.row]), odd.score
 
 
 def oddest_row(survey: Survey) -> Oddest | None:
