@@ -42,6 +42,13 @@ class Steps:
         else:
             gram = factor.gram[np.ix_(kept, kept)] / total_weight
             norms = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
+            if regulariser.root.size:
+                # A spline that the rows barely touch is held by its block, which a stretch would make stiff.
+                tied = (regulariser.root[:, kept] != 0).astype(np.float32)
+                beside = ((tied.T @ tied > 0) * np.sqrt(gram.diagonal())).max(axis=1)
+                norms = np.where(
+                    gram.diagonal() > 0, np.maximum(norms, beside), np.where(beside, beside, 1.0)
+                )
             # A column of zeros keeps an axis of its own, lest rounding tie it to the others' penalty.
             live, variances, axes = np.flatnonzero(gram.diagonal()), np.zeros(kept.size), np.zeros(gram.shape)
             empty = kept.size - live.size

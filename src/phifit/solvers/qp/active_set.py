@@ -60,6 +60,9 @@ def _with_blocks(
     Then it is an equality with an unknown of its own, under a ridge.
     That unknown keeps the digits that cancel in the row times b, on which the multipliers rest.
     """
+    free = regulariser.kept.all() and not (regulariser.l1.any() or regulariser.constrained().any())
+    if free and (coef := _unconstrained(root, target, regulariser, start, linear)) is not None:
+        return coef, 1
     single = np.count_nonzero(regulariser.root, axis=1) < 2
     ridge = regulariser.l2 + np.square(regulariser.root[single]).sum(axis=0)
     regulariser = replace(regulariser, l2=ridge, root=regulariser.root[~single])
@@ -76,6 +79,24 @@ def _with_blocks(
         None if linear is None else np.pad(linear, (0, count)),
     )
     return coef[: start.size], steps
+
+
+def _unconstrained(
+    root: Floats, target: Floats, regulariser: Regulariser, start: Floats, linear: Floats | None
+) -> Floats | None:
+    """One QR factorisation, with the largest rows first as below; None if some direction is nearly flat."""
+    penalty, norms = regulariser.quadratic_root(), np.linalg.norm(root, axis=0)
+    units = np.maximum(norms, np.abs(penalty).max(axis=0) * EPS**0.5)
+    if not units.all() or len(root) + len(penalty) < units.size:
+        return None
+    rows, residuals = np.vstack([root, penalty]) / units, np.r_[target - root @ start, -penalty @ start]
+    first = np.argsort(-np.abs(rows).max(axis=1))
+    turned, upper, order = qr_multiply(rows[first], residuals[first], pivoting=True)
+    if abs(upper[-1, -1]) < 1 / np.sqrt(_HEAVY):
+        return None
+    if linear is not None:
+        turned -= solve_triangular(upper, (linear / units)[order], trans="T")
+    return np.asarray(start + solve_triangular(upper, turned)[order.argsort()] / units)
 
 
 def _eliminated(rows: Floats) -> tuple[Floats, int]:

@@ -28,16 +28,20 @@ class Echelon(NamedTuple):
         count, width = rows.shape
         table = np.hstack([rows, np.eye(count)])
         parts, waiting, used, basic = np.abs(table), np.ones(count, bool), [], []
-        while (entries := np.count_nonzero(table[:, :width], axis=1) * waiting).any():
+        lengths = np.count_nonzero(rows, axis=1)
+        while (entries := lengths * waiting).any():
             checkpoint()
             # The shortest row first keeps a triangular system exact.
             row = int(np.where(entries, entries, width + 1).argmin())
             column = int(np.abs(table[row, :width]).argmax())
             pivot_row, pivot_parts = table[row] / table[row, column], parts[row] / abs(table[row, column])
-            parts += np.outer(np.abs(table[:, column]), pivot_parts)
-            table -= np.outer(table[:, column], pivot_row)
-            table[np.abs(table) <= CANCELLED * parts] = 0.0
+            # A spline's rows are short, so that a pivot touches few entries.
+            at = np.ix_(touched := np.flatnonzero(table[:, column]), np.flatnonzero(pivot_parts))
+            parts[at] += np.abs(table[at[0], column]) * pivot_parts[at[1]]
+            left = table[at] - table[at[0], column] * pivot_row[at[1]]
+            table[at] = np.where(np.abs(left) <= CANCELLED * parts[at], 0.0, left)
             table[row], parts[row], waiting[row] = pivot_row, pivot_parts, False
+            lengths[touched] = np.count_nonzero(table[touched, :width], axis=1)
             used.append(row)
             basic.append(column)
         others = np.delete(np.arange(width), basic)
