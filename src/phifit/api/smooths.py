@@ -58,7 +58,7 @@ def fit_smooths(task: Task, formula: Formula, losses: Sequence[Loss] = ()) -> li
     fits = []
     for loss in losses or [task.loss]:
         own = smoothing if loss == task.loss else smoothing.under(loss)
-        posed = replace(problem, loss=loss, blocks=own.blocks())
+        posed = replace(problem, loss=loss, blocks=own.blocks(), df=own.df)
         estimate = _solved(posed, own)
         if not loss.convex and own.scores and 0 < (estimate.scale or 0) < _MISLED * own.scores.scale:
             own = own.under(loss, estimate.coef)
@@ -90,7 +90,7 @@ def _chosen(task: Task, formula: Formula) -> Smoothing:
 def _posed(task: Task, smoothing: Smoothing) -> Problem:
     penalty = task.penalty and _beside(task.penalty, smoothing)
     problem = Problem.posed(smoothing.rows, task.loss, penalty, task.constraints, task.solver, task.seed)
-    return replace(problem, blocks=smoothing.blocks())
+    return replace(problem, blocks=smoothing.blocks(), df=smoothing.df)
 
 
 def _inferred(

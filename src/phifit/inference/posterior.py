@@ -17,7 +17,7 @@ from phifit.inference.covariance import NO_SPARE_ROWS, method_named
 from phifit.inference.pseudo_response import Scores, loss_total
 from phifit.inference.sandwich import HC_METHODS, RowFunction, Sandwich, are_dependent, least_squares_score
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.linalg.penalised import RIGID, Squares
+from phifit.linalg.penalised import RIGID, Squares, penalised_whiten
 from phifit.linalg.whitening import Whitening, narrowed
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
@@ -29,6 +29,8 @@ from phifit.solvers.regularise import regulariser_of
 METHOD = "Bayesian"
 #: Rows within reach of the fit, for each degree of freedom, at which their own curvature counts as the mean.
 _ROWS_PER_DF = 8.0
+#: A residual below this share of the scale is rounding, whose sign must not decide a score.
+_TIED = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class Posterior:
         totals, bare = problem.rows.totals, replace(problem, constraints=(), penalty=None)
         total = loss_total(problem.loss, totals.n, totals.total_weight)
         root = regulariser_of(bare, None).quadratic_root() * sqrt(total / curvature)
-        return cls(problem, gram, kept, root, _whiten(gram, root, kept), scores, curvature)
+        return cls(problem, gram, kept, root, penalised_whiten(gram, root, kept), scores, curvature)
 
     def holding(self, rows: Floats) -> "Posterior":
         """With these combinations of the coefficients held as they are."""
@@ -61,7 +63,7 @@ class Posterior:
             return self
         sizes = np.sqrt(((rows != 0) * self.gram.diagonal()[:-1]).max(axis=1, keepdims=True))
         root = np.vstack([self.root, rows * (RIGID * sizes.clip(sizes.max() * 1e-6))])
-        return replace(self, root=root, whiten=_whiten(self.gram, root, self.kept))
+        return replace(self, root=root, whiten=penalised_whiten(self.gram, root, self.kept))
 
     def shares(self) -> tuple[Floats, Floats]:
         """Each column's part of the trace of the smoother F, and of 2F − F²."""
@@ -122,7 +124,9 @@ class Posterior:
     def _scores(self, coef: Floats, block: Block) -> Floats:
         assert self.scores is not None
         weights = 1.0 if block.weights is None else block.weights
-        return self.problem.loss.score(block.residuals(coef), weights, self.scores.scale) / self.curvature
+        residuals = block.residuals(coef)
+        residuals[np.abs(residuals) < _TIED * self.scores.scale / np.sqrt(weights)] = 0.0
+        return self.problem.loss.score(residuals, weights, self.scores.scale) / self.curvature
 
     def _local(self, estimate: Estimate, spare: float) -> tuple[Floats, float]:
         """A root of A⁻¹ with each row's own curvature, as far as there are rows to show it; and σ."""
@@ -132,7 +136,7 @@ class Posterior:
         if total > 0:
             own = effective / (effective + _ROWS_PER_DF * estimate.df)
             mixed = own * gram * (rows.totals.total_weight / total) + (1 - own) * self.gram
-            whiten = _whiten(mixed, self.root, self.kept)
+            whiten = penalised_whiten(mixed, self.root, self.kept)
         return whiten, sqrt(squares / spare)
 
     def _sums(self, coef: Floats, block: Block) -> tuple[Floats, float, float, float]:
@@ -142,9 +146,3 @@ class Posterior:
         squares = np.maximum(np.square(averaged / self.curvature), np.square(self._scores(coef, block)))
         squares, curvatures = squares / np.square(root_weights(block)), curvatures.clip(0)
         return block.gram(counts * curvatures), counts @ squares, counts @ curvatures, counts @ curvatures**2
-
-
-def _whiten(gram: Floats, root: Floats, kept: Mask) -> Floats:
-    at, whiten = np.append(kept, True), np.zeros((kept.size, np.count_nonzero(kept)))
-    whiten[kept] = Squares.of(gram[at][:, at]).penalised(root[:, kept]).whiten
-    return whiten

@@ -30,11 +30,12 @@ class Scores(NamedTuple):
         near = tail * min(1.0, 1.5 * (df / (n * tail)) ** 0.25) * 0.8 if loss.bounded_score else 0.1
         spent = min(df / n, 0.5)
         levels = [0.5 + spent / 4, max(near + spent * (1 - near) / 2, spent * 1.2)]
-        median, reach = np.quantile(sizes, levels, weights=counts, method="inverted_cdf")
-        if not (typical := float(counts @ sizes) / n):
+        median, reach, high = np.quantile(sizes, [*levels, 0.9], weights=counts, method="inverted_cdf")
+        if not sizes.any():
             return None
         # Most residuals may be 0, as where y has few values.
-        scale = loss.fixed_scale or max(median / NORMAL_MAD, 1e-3 * typical * (median < 1e-9 * typical))
+        least = 1e-3 * (high or counts @ sizes / n) if median <= 1e-9 * high else 0.0
+        scale = loss.fixed_scale or max(median / NORMAL_MAD, least)
         return cls(loss, scale, scale / 10 if loss.has_scale else max(reach, scale / 100))
 
     def of(self, block: Block, coef: Floats) -> tuple[Floats, Floats]:

@@ -15,7 +15,7 @@ from phifit.inference.smooth_record import SmoothTerm
 from phifit.objective.covariance import Covariance
 
 #: A direction counts from this share of a degree of freedom. Set by simulating the size of the test.
-_SLIGHT = 0.5
+_SLIGHT = 0.2
 
 
 def smooth_terms(

@@ -29,6 +29,8 @@ class Problem:
     solver: str | GradientDescent = "auto"
     seed: int = 0
     blocks: tuple[BlockPenalty, ...] = ()
+    #: The effective degrees of freedom under the blocks, where choosing them has shown it.
+    df: float | None = None
 
     @classmethod
     def posed(

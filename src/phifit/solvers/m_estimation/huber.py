@@ -87,7 +87,7 @@ def solve_huber(problem: Problem, k: float, rule: str | float, start: Estimate |
 def scale_df(problem: Problem, rank: int) -> float:
     """The joint scale's degrees of freedom. A penalised fit, which may be wide, keeps half the rows."""
     n = problem.rows.totals.n
-    return n - rank if not problem.penalised and n > rank else max(n - rank, n / 2)
+    return n - rank if not problem.penalised and n > rank else max(n - (problem.df or rank), n / 2)
 
 
 def huber_scale(newton: Newton, coef: Floats, guess: float | None = None) -> float:

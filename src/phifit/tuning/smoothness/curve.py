@@ -13,6 +13,8 @@ from phifit.tuning.smoothness.reml import Prior
 
 #: The most intervals of a curve, and along a side of a surface; and those that few rows may have too.
 MOST_INTERVALS, MOST_SIDE, _ALWAYS = 512, 30, 32
+#: A curve with a shape cannot oscillate, and each interval costs the solver a constraint.
+_MOST_SHAPED = 48
 #: In a gap a curve swings if it leaves the range that it has at the data by this share of that range,
 #: with a standard error of this share.
 _STRAY, _UNSURE = 0.2, 0.1
@@ -38,16 +40,13 @@ class Curve:
 
     def most(self, n: float) -> int:
         """The intervals that so many rows can bear."""
-        most = (
-            min(MOST_SIDE, max(n**0.5 - 3, 3))
-            if self.is_surface
-            else min(MOST_INTERVALS, max(_ALWAYS, n / 3))
-        )
-        return int(min(most, max(cells.size for cells in self.cells) - 1))
+        most = min(MOST_SIDE, 1.2 * n**0.5) if self.is_surface else min(MOST_INTERVALS, max(_ALWAYS, n / 3))
+        most = min(most, _MOST_SHAPED) if self.factor.shape else most
+        return int(min(max(most, 2), max(cells.size for cells in self.cells) - 1))
 
     def first(self, n: float) -> int:
         """Enough for most curves. The best number grows more slowly than this."""
-        return min(self.most(n), round(2.5 * n**0.2 if self.is_surface else max(4 * n**0.2, 12)))
+        return min(self.most(n), round(max(2.5 * n**0.2, 8) if self.is_surface else max(4 * n**0.2, 12)))
 
     def basis(self) -> Smooth:
         knots = [cells.knots(self.intervals) for cells in self.cells]

@@ -111,10 +111,9 @@ class Smoothing:
             )
             both = [Reml([one._replace(columns=np.arange(width))], width, spare + 1) for one in (even, prior)]
             found = both[1].minimum(alone, [np.full(len(prior.precision), thetas[k][0])])
-            # A shape says that the curve has flat stretches, and damps what a faint penalty lets through.
-            if both[0].minimum(alone, [thetas[k]], steps=0).criterion - found.criterion > (
-                0.0 if run.basis.shape else _WORTHWHILE
-            ):
+            gain = both[0].minimum(alone, [thetas[k]], steps=0).criterion - found.criterion
+            # A shape damps the wiggles that a penalty lets through where it has grown faint by chance.
+            if gain > (0.0 if run.basis.shape else _WORTHWHILE):
                 self.priors[k], thetas[k], changed = prior, found.thetas[0], True
         if changed:
             reml = Reml(self.priors, self.rows.width, self.n)
@@ -150,7 +149,7 @@ class Smoothing:
 
     def _resistant(self) -> Floats:
         """A rough fit that wild values have no hold on, by reweighting."""
-        coef, scale = self.choice.fit.coef, np.inf
+        coef, scale, used = self.choice.fit.coef, np.inf, self.gram.diagonal()[:-1] > 0
         root = Reml(self.priors, self.rows.width, self.n).root(self.choice.thetas)
         for _ in range(_MAX_STEPS):
             sizes = residual_sizes(coef, self.sample)[0]
@@ -160,11 +159,8 @@ class Smoothing:
                 break
             gram = self.rows.sweep(partial(_discounted_gram, coef, _CORNER * scale))
             # Where wild values have moved the fit all rows are discounted, and so must the penalty be.
-            coef = (
-                Squares.of(gram)
-                .penalised(root * sqrt(np.trace(gram[:-1, :-1]) / np.trace(self.gram[:-1, :-1])))
-                .coef
-            )
+            share = np.mean(gram.diagonal()[:-1][used] / self.gram.diagonal()[:-1][used])
+            coef = Squares.of(gram).penalised(root * sqrt(share)).coef
         return coef
 
     def _iterate(self, reml: Reml, coef: Floats) -> None:
