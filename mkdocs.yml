@@ -16,6 +16,7 @@ nav:
       - Diagnostics: diagnostics.md
       - Groups: groups.md
       - Penalties, constraints and auto: penalties.md
+      - Smooths: smooths.md
       - Kernels: kernels.md
       - Pictures and reports: pictures.md
       - Saved models and exports: saved-models.md
