@@ -202,6 +202,24 @@ def test_a_surface_over_a_thin_ring(loss):
     assert fit.scale is None or fit.scale == pytest.approx(0.1, rel=0.12)
 
 
+@pytest.mark.parametrize("loss", ["l2", "l1"])
+def test_a_level_with_one_row_has_no_curve(loss):
+    fit = phifit.fit("y ~ s(x, by=g)", DATA.assign(g=["d", *DATA["g"][1:]]), loss=loss)
+    predicted = fit.predict({"x": [DATA["x"][0], 0.1, 0.1], "g": ["d", "d", "a"]})
+    assert predicted[0] == pytest.approx(DATA["y"][0]) and np.isnan(predicted).tolist() == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_a_surface_over_a_line_is_a_curve_there():
+    data = DATA.assign(z=2 * DATA["x"])
+    surface = phifit.fit("y ~ s(x, z)", data)
+    assert_allclose(surface.predict(data), phifit.fit("y ~ s(x)", data).predict(data), atol=0.1)
+    assert np.isnan(surface.predict({"x": [0.2], "z": [1.5]}))
+
+
 def test_quantiles_share_their_knots():
     fan = phifit.fit_quantiles("y ~ s(x) + w", DATA, [0.2, 0.5, 0.8])
     assert_allclose((DATA["y"].to_numpy()[:, None] < fan.predict(DATA)).mean(axis=0), fan.levels, atol=0.03)

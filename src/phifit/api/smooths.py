@@ -63,8 +63,8 @@ def fit_smooths(task: Task, formula: Formula, losses: Sequence[Loss] = ()) -> li
         if not loss.convex and own.scores and 0 < (estimate.scale or 0) < _MISLED * own.scores.scale:
             own = own.under(loss, estimate.coef)
             estimate = _solved(posed := replace(posed, blocks=own.blocks()), own)
-        notes = row_notes(posed.rows) + redundant_notes(posed, estimate.factor) + _copy_notes(own)
         estimate, errors, terms = _inferred(posed, estimate, own, task.se)
+        notes = row_notes(posed.rows) + redundant_notes(posed, estimate.factor) + _copy_notes(own)
         training = Training(posed, estimate.after(task.inputs.source.sweeps))
         fit = Fit.of(
             training, errors, str(formula), selection, notes + (selection.notes if selection else ())
@@ -97,16 +97,20 @@ def _inferred(
     problem: Problem, estimate: Estimate, smoothing: Smoothing, se: str | None
 ) -> tuple[Estimate, Covariance | None, tuple[SmoothTerm, ...]]:
     """The estimate with the smoother's degrees of freedom and leverages; its errors; a line a curve."""
-    kept = np.ones(problem.rows.width, bool) if estimate.factor is None else estimate.factor.kept
+    kept = np.ones(problem.rows.width, bool) if estimate.factor is None else estimate.factor.kept.copy()
+    kept[smoothing.lines.redundant] = False
     posterior = Posterior.of(problem, smoothing.gram, kept, smoothing.scores, smoothing.curvature)
     rows, binding = _binding(problem, estimate.coef, smoothing.spread)
     shares, errors = posterior.holding(rows[binding]).shares(), None
     if problem.penalty is None:
-        estimate = replace(estimate, df=float(shares[0].sum()), factor=posterior.factor(estimate))
+        coef, factor = estimate.coef * kept, posterior.factor(estimate, *smoothing.lines[1:])
+        estimate = replace(estimate, coef=coef, df=float(shares[0].sum()), factor=factor)
         # A shape leaves the errors as they are without it: the truth need not rest on the same constraints.
         given = problem.constraints[: len(rows) - len(problem.rows.basis.design.constraints)]
         equal = [k for k, one in enumerate(given) if one.equal]
-        errors = posterior.holding(rows[equal]).covariance(estimate, se, smoothing.n)
+        errors = posterior.holding(rows[equal]).covariance(
+            estimate, se, min(smoothing.n, problem.rows.totals.n)
+        )
         if errors and (held := [one.text for k, one in enumerate(given) if binding[k] and not one.equal]):
             errors = withheld(errors.method, f"the fit is held by {quoted(held)}")
         fixed = tuple(j for k in equal if len(given[k].multipliers) == 1 for j in given[k].multipliers)
@@ -119,7 +123,7 @@ def _beside(penalty: Penalty, smoothing: Smoothing) -> Penalty:
     starts = [run.columns[0] for run in smoothing.runs]
     terms = smoothing.rows.basis.design.terms
     spared = {name: 0.0 for name, start, stop in terms if any(start <= at < stop for at in starts)}
-    return replace(penalty, factors=dict(penalty.factors) | spared)
+    return replace(penalty, factors=tuple((dict(penalty.factors) | spared).items()))
 
 
 def _solved(problem: Problem, smoothing: Smoothing) -> Estimate:

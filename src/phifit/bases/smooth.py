@@ -11,7 +11,7 @@ from phifit.bases.arguments import Arguments, read_number
 from phifit.bases.base import Basis, Entries, Factor, Statistics
 from phifit.bases.spline import Spline
 from phifit.errors import FormulaError, quoted
-from phifit.expressions.building import call, less, number, plus, times
+from phifit.expressions.building import call, less, number, plus
 from phifit.expressions.syntax import Fault, Node
 
 #: The derivative that each shape restricts, and the sign that it must not have.
@@ -143,12 +143,13 @@ class _Centred(Smooth):
     def entries(self, *x: Floats) -> Entries:
         columns, values = super().entries(*x)
         matrix = np.tile(np.negative(self.means), (len(values), 1))
-        np.add.at(matrix, (np.arange(len(values))[:, None], columns), values)  # type: ignore[arg-type]
+        assert columns is not None
+        np.add.at(matrix, (np.arange(len(values))[:, None], columns), values)
         matrix[np.isnan(values).any(axis=1)] = np.nan
         return None, matrix
 
     def expression(self, coef: Floats, *x: Node) -> Node:
-        return plus([number(-coef @ self.means), times(super().expression(coef, *x))])
+        return plus([number(-float(coef @ self.means)), super().expression(coef, *x)])
 
 
 def phase(x: Floats, origin: float, period: float) -> Floats:

@@ -11,7 +11,7 @@ from math import sqrt
 
 import numpy as np
 
-from phifit.arrays import Floats, Mask
+from phifit.arrays import Floats, Ints, Mask
 from phifit.inference import known_spread
 from phifit.inference.covariance import NO_SPARE_ROWS, method_named
 from phifit.inference.pseudo_response import Scores, loss_total
@@ -70,11 +70,11 @@ class Posterior:
         smoother = self.whiten @ (self.whiten.T @ self.gram[:-1, :-1])
         return smoother.diagonal(), 2 * smoother.diagonal() - (smoother * smoother.T).sum(axis=1)
 
-    def factor(self, estimate: Estimate) -> GramFactorisation:
-        """One whose leverages are the smoother's."""
+    def factor(self, estimate: Estimate, redundant: Ints, null: Floats) -> GramFactorisation:
+        """One whose leverages are the smoother's, with these redundant columns beside the solver's."""
         if (own := estimate.factor) is not None and own.null.size:
-            return replace(own, gram=self.gram, whiten=self.whiten)
-        null, rss = np.empty((self.kept.size, 0)), np.array([self.gram[-1, -1]])
+            null = np.hstack([null, own.null])[:, np.r_[redundant, np.flatnonzero(~own.kept)].argsort()]
+        rss = np.array([self.gram[-1, -1]])
         return GramFactorisation(self.gram, self.kept, self.whiten, null, estimate.coef[None], None, rss)
 
     def covariance(self, estimate: Estimate, se: str | None, n: float) -> Covariance | None:
@@ -131,7 +131,7 @@ class Posterior:
     def _local(self, estimate: Estimate, spare: float) -> tuple[Floats, float]:
         """A root of A⁻¹ with each row's own curvature, as far as there are rows to show it; and σ."""
         rows = self.problem.rows
-        gram, squares, total, spread = rows.sweep(partial(self._sums, estimate.coef))
+        gram, (squares, total, spread) = rows.sweep(partial(self._sums, estimate.coef))
         whiten, effective = self.whiten, total**2 / spread if spread else 0.0
         if total > 0:
             own = effective / (effective + _ROWS_PER_DF * estimate.df)
@@ -139,10 +139,10 @@ class Posterior:
             whiten = penalised_whiten(mixed, self.root, self.kept)
         return whiten, sqrt(squares / spare)
 
-    def _sums(self, coef: Floats, block: Block) -> tuple[Floats, float, float, float]:
+    def _sums(self, coef: Floats, block: Block) -> tuple[Floats, Floats]:
         assert self.scores is not None
         (averaged, curvatures), counts = self.scores.of(block, coef), row_counts(block)
         # A quantile passes through some rows, whose scores are then 0 by construction.
         squares = np.maximum(np.square(averaged / self.curvature), np.square(self._scores(coef, block)))
         squares, curvatures = squares / np.square(root_weights(block)), curvatures.clip(0)
-        return block.gram(counts * curvatures), counts @ squares, counts @ curvatures, counts @ curvatures**2
+        return block.gram(counts * curvatures), np.array([squares, curvatures, curvatures**2]) @ counts

@@ -38,15 +38,17 @@ _FEWEST_INTERVALS, _MAX_ROUNDS = 4, 12
 def choose(survey: Survey, loss: Loss) -> Smoothing:
     """The smoothing at the chosen knots."""
     stats, curves = survey.stats, _curves(survey)
-    n = stats.moments[curves[0].factor.variables[0]].total_weight
+    finest = max(curves, key=lambda curve: curve.cells[0].size)
+    # Counts below 1 are shares, which say nothing of how much evidence there is.
+    n = max(stats.moments[finest.factor.variables[0]].total_weight, finest.cells[0].size - 1)
     for curve in curves:
         curve.intervals = curve.first(n)
-    spans = [(curves[0].variables[0], *stats.extent(curves[0].factor.variables[0]))]
-    copies = 1.0
+    span, copies = (finest.variables[0], *stats.extent(finest.factor.variables[0])), 1.0
     for remaining in range(_MAX_ROUNDS, -1, -1):
         design, runs = _laid_out(survey, curves)
         rows = Rows.open(stats.source, design, stats.usable.weighting)
-        smoothing = Smoothing(rows, runs, loss, spans)
+        smoothing = Smoothing(rows, runs, loss, span)
+        n = max(n, rows.totals.size)
         smoothing.choose(n / copies)
         if wanted := _crowded(smoothing):
             effect = max(_design_effect(smoothing, curve) for curve in wanted)
@@ -56,16 +58,8 @@ def choose(survey: Survey, loss: Loss) -> Smoothing:
         if remaining and _grow(wanted, runs, n / copies):
             continue
         smoothing.vary()
-        fit, scale = smoothing.choice.fit, smoothing.scale
-        bridged = [
-            curve.bridge(
-                basis,
-                fit.coef[columns],
-                scale * fit.whiten[columns],
-                smoothing.spread,
-            )
-            for curve, basis, columns in runs
-        ]
+        coef, root = smoothing.choice.fit.coef, smoothing.scale * smoothing.choice.fit.whiten
+        bridged = [curve.bridge(basis, coef[at], root[at], smoothing.spread) for curve, basis, at in runs]
         if not any(bridged):
             break
     centred = {run.curve.factor.node: replace(run.basis, means=_means(smoothing, run)) for run in runs}
@@ -181,4 +175,5 @@ def _means(smoothing: Smoothing, run: Run) -> tuple[float, ...]:
 def _column_sums(basis: Smooth, variables: list[Node], block: Block) -> Floats:
     columns, values = basis.entries(*(evaluate(node, block.chunk) for node in variables))
     values = values if block.total_weight is None else values * block.total_weight[:, None]
-    return np.bincount(np.ravel(columns), values.ravel(), basis.width)  # type: ignore[arg-type]
+    assert columns is not None
+    return np.bincount(columns.ravel(), values.ravel(), basis.width).astype(float)

@@ -73,8 +73,8 @@ class Curve:
         """Bridge the gaps in which this fit swings, and say whether it did. `root` is of its covariance."""
         cells, knots = self.cells[0], np.array(basis.knots[0])
         lows, highs = cells.highs[:-1], cells.lows[1:]
-        wide = np.flatnonzero(highs - lows > min(np.median(np.diff(knots)), np.ptp(knots) / 10))
-        if self.is_surface or not (wide := [j for j in wide if (lows[j], highs[j]) not in self.bridges]):
+        gaps = np.flatnonzero(highs - lows > min(np.median(np.diff(knots)), np.ptp(knots) / 10))
+        if self.is_surface or not (wide := [j for j in gaps if (lows[j], highs[j]) not in self.bridges]):
             return False
         stops = lows[wide, None] + (highs - lows)[wide, None] * _STOPS
         columns, values = basis.entries(np.concatenate([stops.ravel(), cells.lows]) + (self.origin or 0.0))

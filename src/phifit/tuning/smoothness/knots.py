@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
 from phifit.compiled.tally import tally
 from phifit.data.source import Chunk, Source
 
@@ -33,7 +33,7 @@ class Cells(NamedTuple):
     def size(self) -> int:
         return self.counts.size
 
-    def crowded(self) -> Floats:
+    def crowded(self) -> Ints:
         widths, shares = self.highs - self.lows, self.counts / self.counts.sum()
         gaps = np.concatenate([[np.inf], self.lows[1:] - self.highs[:-1], [np.inf]])
         near = np.minimum(gaps[:-1], gaps[1:]) < _ISOLATED * widths
@@ -89,7 +89,7 @@ def _tallies(read: Reader, stretches: list[tuple[Floats, Floats]], chunk: Chunk)
         table = np.empty((lows.size, max(_BINS // max(lows.size, 1), _LEAST_BINS) | 1, 3))
         table[..., 0], table[..., 1], table[..., 2] = 0.0, np.inf, -np.inf
         if lows.size:
-            tally(np.require(x, requirements="CWA"), counts, lows, highs, table)
+            tally(np.require(x, requirements=["C", "W", "A"]), counts, lows, highs, table)
         tables.append(table.reshape(-1, 3))
     return tables
 

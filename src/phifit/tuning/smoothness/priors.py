@@ -85,7 +85,7 @@ def surface(basis: Smooth, columns: Ints, squares: Floats) -> Prior:
         offsets = np.log(strengths[:, penalised] * squares.mean() / 6) + _START - 2
     slopes = np.repeat(np.eye(3)[:, None, :], offsets.shape[1], axis=1)
     precision = _VAGUE * np.eye(3) + _RATIO * (np.eye(3) - 1 / 3)
-    return Prior(columns, np.kron(slow, fast)[penalised, 1:], offsets, slopes, precision)
+    return Prior(columns, np.kron(slow, fast).astype(float)[penalised, 1:], offsets, slopes, precision)
 
 
 def _modes(basis: Smooth, axis: int) -> tuple[Floats, Floats, Floats]:

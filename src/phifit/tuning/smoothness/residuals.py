@@ -25,15 +25,13 @@ _NEAR, _NEAR_OTHERS = 0.2, 0.05 * np.pi / 3
 _ALIKE, _MATTERS = 0.5, 1.5
 
 
-def watched(rows: Rows, spans: list[Span]) -> Block:
+def watched(rows: Rows, span: Span) -> Block:
     """All the rows, or some that their values pick, and not their order."""
     share = WATCHED / rows.totals.size
-    block = rows.block(joined_chunks(rows.source.sweep(partial(_picked, spans, share))))
-    return block if block.size > WATCHED / 10 or share >= 1 else watched_by_lot(rows, share)
-
-
-def watched_by_lot(rows: Rows, share: float) -> Block:
-    """For variables with so few values that the stripes miss them."""
+    block = rows.block(joined_chunks(rows.source.sweep(partial(_picked, span, share))))
+    if block.size > WATCHED / 10 or share >= 1:
+        return block
+    # The stripes can miss a variable that has few values.
     return rows.block(joined_chunks(rows.sweep(partial(_drawn, share))))
 
 
@@ -83,10 +81,10 @@ def _coarse(column: Floats | Labels) -> Ints:
     return ((column - column.min()) / (_NEAR_OTHERS * np.ptp(column) or 1.0)).astype(np.int64)
 
 
-def _picked(spans: list[Span], share: float, chunk: Chunk) -> list[Chunk]:
+def _picked(span: Span, share: float, chunk: Chunk) -> list[Chunk]:
     if share >= 1:
         return [chunk]
-    node, low, high = spans[0]
+    node, low, high = span
     with np.errstate(invalid="ignore"):
         turns = np.abs(evaluate(node, chunk) - (low / 2 + high / 2)) * (_STRIPES / (high - low)) + 0.5
         return [chunk.take(np.flatnonzero(turns - np.floor(turns) < share))]

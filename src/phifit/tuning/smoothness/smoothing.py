@@ -2,7 +2,6 @@
 
 from copy import copy
 from functools import partial
-from itertools import chain
 from math import sqrt
 from typing import NamedTuple
 
@@ -11,10 +10,8 @@ from scipy.linalg import rq, solve_triangular
 
 from phifit.arrays import Floats
 from phifit.bases.smooth import Smooth
-from phifit.design.base import Design
 from phifit.design.restrictions import BlockPenalty
 from phifit.inference.pseudo_response import Scores, loss_total
-from phifit.linalg.factorisation import SURE_SHARE, surely_kept
 from phifit.linalg.penalised import LIFT, RIGID, Squares
 from phifit.linalg.whitening import scaled
 from phifit.objective.problem import Loss
@@ -24,6 +21,7 @@ from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.penalised import residual_products
 from phifit.solvers.least_squares.plain import CANCELLATION, require_finite
 from phifit.tuning.smoothness.curve import Curve
+from phifit.tuning.smoothness.lines import Lines
 from phifit.tuning.smoothness.reml import Choice, Prior, Reml
 from phifit.tuning.smoothness.residuals import Span, watched
 
@@ -51,10 +49,11 @@ class Smoothing:
     choice: Choice
     scores: Scores | None
 
-    def __init__(self, rows: Rows, runs: list[Run], loss: Loss, spans: list[Span]) -> None:
+    def __init__(self, rows: Rows, runs: list[Run], loss: Loss, span: Span) -> None:
         self.rows, self.runs, self.loss = rows, runs, loss
         self.gram = require_finite(rows.sweep(Block.weighted_gram), rows)
-        self.sample, self._pins = watched(rows, spans), _shared_lines(self.gram, rows.basis.design, runs)
+        self.sample, lines = watched(rows, span), [(run.columns, run.basis.lines()) for run in runs]
+        self.lines = Lines.of(self.gram[:-1, :-1], rows.basis.design, lines)
 
     def under(self, loss: Loss, coef: Floats | None = None) -> "Smoothing":
         """For another loss, at the same knots. One that is not convex goes on from `coef`, or this fit."""
@@ -139,7 +138,7 @@ class Smoothing:
     def _prior(self, run: Run, varying: bool) -> Prior:
         columns = np.array(run.columns)
         prior = run.curve.prior(run.basis, columns, self.gram.diagonal()[columns], varying)
-        return prior.with_fixed(pins := self._pins[run.columns], np.full(len(pins), RIGID**2))
+        return prior.with_fixed(pins := self.lines.on(run.columns), np.full(len(pins), RIGID**2))
 
     def _refine(self) -> None:
         """In a close fit the Gram matrix loses the residuals' squares, so take them from the rows."""
@@ -198,30 +197,6 @@ class Smoothing:
         triangle = Squares.of(gram).triangle
         triangle[:-1, :-1] = solve_triangular(spread, triangle[:-1, :-1].T, trans="T", check_finite=False).T
         return Squares(triangle, coef)
-
-
-def _shared_lines(gram: Floats, design: Design, runs: list[Run]) -> dict[range, Floats]:
-    """The contrasts that measure each curve's slopes, for those that other terms have, as in x + s(x).
-
-    Holding them at 0 changes no fitted value, and leaves the slope to the other term.
-    """
-    gram, lines = gram[:-1, :-1], [run.basis.lines() for run in runs]
-    owners = np.repeat(np.arange(len(runs)), [len(each) for each in lines])
-    free = np.zeros((owners.size, len(gram)))
-    for k, run in enumerate(runs):
-        free[np.ix_(owners == k, run.columns)] = lines[k]
-    free = np.vstack([np.eye(len(gram))[~design.smooth], free])
-    products, first = free @ gram @ free.T, len(free) - owners.size
-    shared = np.setdiff1d(np.arange(first, len(free)), surely_kept(products, np.arange(len(free))))
-    pins = {run.columns: np.empty((0, len(run.columns))) for run in runs}
-    levels = [*range(design.intercept), *chain(*design.indicators)]
-    for k in shared:
-        slope, columns = gram @ free[k], runs[owners[k - first]].columns
-        slope -= gram[:, levels] @ np.linalg.lstsq(gram[np.ix_(levels, levels)], slope[levels])[0]
-        # A level with one value of x has no slope to share. It is left for the solver to name.
-        if (squares := slope @ free[k]) > SURE_SHARE * products[k, k]:
-            pins[columns] = np.vstack([pins[columns], slope[columns] / sqrt(squares)])
-    return pins
 
 
 def _discounted_gram(coef: Floats, corner: float, block: Block) -> Floats:
