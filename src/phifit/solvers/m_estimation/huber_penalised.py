@@ -152,11 +152,15 @@ def _at_equal_loss(
         # Where the outside rows balance, what is left of their score is rounding and would fix a tie.
         beyond = score - np.linalg.lstsq(root.T, score)[0] @ root if root.size else score
         root = np.vstack([root, score / count]) if np.abs(beyond).max() > _BALANCED * count else root
+    held = np.empty(0, np.int64)
     while True:
         best, unique = least(root, regulariser, coef)
         crossed = rows.gather(partial(_crossing, reference, corner, coef, best, clear))
+        # A row that is held already crosses only by rounding, and would do so for ever.
+        crossed = crossed.take(np.flatnonzero(~np.isin(crossed.positions, held)))
         if not crossed.y.size:
             return best, unique
+        held = np.append(held, crossed.positions)
         sides = np.sign(crossed.y - crossed.phi @ reference)
         limits = np.maximum(
             sides * crossed.y - clear / np.sqrt(crossed.weights), sides * (crossed.phi @ coef)
