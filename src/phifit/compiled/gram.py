@@ -9,7 +9,16 @@ from numpy import uint64
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.compensated import plus, plus_product, times
-from phifit.compiled.jit import add_product, add_unordered, address_of, floats_at, fma, helper, kernel
+from phifit.compiled.jit import (
+    add_product,
+    add_scaled4,
+    add_unordered,
+    address_of,
+    floats_at,
+    fma,
+    helper,
+    kernel,
+)
 from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
 from phifit.errors import DataError
 from phifit.notes import Option
@@ -106,6 +115,34 @@ def sparse_gram(
                 cross[column, j] += value * dense[j, i]
             for other in range(first, stop):
                 out[column, uint64(columns[other])] += value * values[other]
+
+
+@kernel
+def half_gram_by_fours(
+    columns: Ints, values: Floats, weights: Floats, dense: Floats, positions: Ints, out: Floats
+) -> None:
+    """Add to `out` what gives the sparse columns' part of the Gram matrix, once its transpose is added.
+
+    `columns` and `values` are rows × entries, in fours that mostly lie side by side, as a cubic spline's do.
+    """
+    corner, pitch = address_of(out), 8 * out.shape[1]
+    for i in range(len(values)):
+        at, row, weight = columns[i], values[i], weights[i] if weights.size else 1.0
+        for first in range(0, row.size, 4):
+            a, four = at[first], address_of(row) + 8 * first
+            if (at[first + 1] == a + 1) & (at[first + 2] == a + 2) & (at[first + 3] == a + 3):
+                for j in range(positions.size):
+                    add_scaled4(corner + positions[j] * pitch + 8 * a, weight * dense[j, i], four)
+                for k in range(first):
+                    add_scaled4(corner + at[k] * pitch + 8 * a, weight * row[k], four)
+                for k in range(4):
+                    add_scaled4(corner + (a + k) * pitch + 8 * a, weight / 2 * row[first + k], four)
+                continue
+            for own in range(first, first + 4):
+                for j in range(positions.size):
+                    out[positions[j], at[own]] += weight * dense[j, i] * row[own]
+                for k in range(first + 4):
+                    out[at[k], at[own]] += (weight if k < first else weight / 2) * row[k] * row[own]
 
 
 @kernel

@@ -146,6 +146,22 @@ def address_of(context: Any, array: Any) -> Any:
 
 
 @intrinsic
+def add_scaled4(context: Any, target: Any, factor: Any, source: Any) -> Any:
+    """Add `factor` times the four values at the address `source` to those at `target`, in one operation."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes, word = ir.VectorType(ir.DoubleType(), 4), ir.IntType(32)
+        target, source = (builder.inttoptr(values[k], lanes.as_pointer()) for k in (0, 2))
+        one = builder.insert_element(lanes(ir.Undefined), values[1], word(0))
+        factors = builder.shuffle_vector(one, one, ir.VectorType(word, 4)([0] * 4))
+        terms = builder.fmul(factors, builder.load(source, align=8))
+        builder.store(builder.fadd(builder.load(target, align=8), terms), target, align=8)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.float64, types.int64), emit
+
+
+@intrinsic
 def transpose4(
     context: Any, source: Any, step: Any, shifts: Any, scales: Any, target: Any, pitch: Any
 ) -> Any:

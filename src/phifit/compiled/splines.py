@@ -27,7 +27,18 @@ def fill(x: Floats, knots: Floats, reciprocals: Floats, room: Floats, columns: I
             for i in range(count):
                 span[i] += half * (knot[span[i] + half] <= inside[i])
             remaining -= half
-        for order in range(1, side):
+        for i in range(count if degree == 3 else 0):
+            # The same steps, with a row's values kept in registers.
+            j, t, row = span[i] + 1, inside[i], 4 * i
+            left0, left1, left2 = t - knot[j - 1], t - knot[j - 2], t - knot[j - 3]
+            right0, right1, right2 = knot[j] - t, knot[j + 1] - t, knot[j + 2] - t
+            a = reciprocal[4 * j + 1]
+            a, b = right0 * a * reciprocal[4 * j + 2], left0 * a * reciprocal[4 * j + 6]
+            a, b, c = right0 * a, left1 * a + right1 * b, left0 * b
+            a, b, c = a * reciprocal[4 * j + 3], b * reciprocal[4 * j + 7], c * reciprocal[4 * j + 11]
+            out[row], out[row + 1] = right0 * a, left2 * a + right1 * b
+            out[row + 2], out[row + 3] = left1 * b + right2 * c, left0 * c
+        for order in range(1, 1 if degree == 3 else side):
             for k in range(order):
                 for i in range(count):
                     right, row = span[i] + k + 1, i * side

@@ -199,13 +199,23 @@ def _spelt_out(columns: Ints | None, values: Floats) -> Ints:
     return columns
 
 
+def _side_by_side(parts: list[np.ndarray]) -> np.ndarray:
+    """`np.hstack`, but with each part's row copied as one item: on short rows that is much quicker."""
+    kind = np.result_type(*parts)
+    out, at = np.empty((len(parts[0]), sum(part.shape[1] for part in parts)), kind), 0
+    for part in parts:
+        item, stop = f"V{part.shape[1] * kind.itemsize}", at + part.shape[1]
+        out[:, at:stop].view(item)[:], at = np.ascontiguousarray(part, kind).view(item), stop
+    return out
+
+
 def _compressed(parts: list[tuple[int, Ints, Floats]]) -> SparseRows | None:
     """The products' entries side by side. Every row has the same number of them."""
     if not parts:
         return None
     columns, values = parts[0][1] + np.int32(parts[0][0]), parts[0][2]
     if len(parts) > 1:
-        columns = np.hstack([columns, *(each + np.int32(start) for start, each, _ in parts[1:])])
-        values = np.hstack([each for _, _, each in parts])
+        columns = _side_by_side([columns, *(each + np.int32(start) for start, each, _ in parts[1:])])
+        values = _side_by_side([each for _, _, each in parts])
     rows, entries = values.shape
     return SparseRows(np.arange(0, (rows + 1) * entries, entries), columns.ravel(), values.ravel())

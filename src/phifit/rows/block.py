@@ -16,6 +16,8 @@ from phifit.rows.sample import Matrix, Sample
 
 #: On blocks this long and narrow, a kernel beats BLAS and its temporaries by enough to be worth compiling.
 FUSED_ROWS, FUSED_COLUMNS = 10_000, 32
+#: Rows from which taking sparse entries four at a time is worth its compilation.
+FOURS_ROWS = 5000
 #: Columns up to which a dense product is as quick as a sparse one.
 DENSE_WIDTH = 40
 
@@ -193,7 +195,19 @@ class Block:
         if self.sparse is None:
             return square
         out, cross = np.zeros((self.full_width, self.full_width)), np.zeros((self.full_width, at.size))
-        gram.sparse_gram(*self.sparse, weights, self.unpacked(), cross, out)
+        starts, columns, values = self.sparse
+        entries = int(starts[-1]) // max(self.size, 1)
+        if (
+            self.size >= max(FOURS_ROWS, 4 * self.width)
+            and entries % 4 == 0
+            and (np.diff(starts) == entries).all()
+        ):
+            table = (part[: starts[-1]].reshape(self.size, entries) for part in (columns, values))
+            gram.half_gram_by_fours(*table, weights, self.unpacked(), at, out)
+            out = out + out.T
+            out[np.ix_(at, at)] = square
+            return out
+        gram.sparse_gram(starts, columns, values, weights, self.unpacked(), cross, out)
         cross[at] = square
         out[:, at], out[at, :] = cross, cross.T
         return out

@@ -1,7 +1,5 @@
 """Finding a block's missing and infinite values, and taking its fingerprint."""
 
-from zlib import crc32
-
 import numpy as np
 
 from phifit.arrays import Mask
@@ -30,7 +28,12 @@ def fingerprint(block: Block) -> int | None:
             if more < 0:
                 return None
             digest = (digest * 1_000_003 + more) % _PRIME
-    return digest if sparse is None else digest + crc32(sparse.columns.data)
+    if sparse is None:
+        return digest
+    # Column numbers are too small for any eight bytes of them to spell an infinity.
+    raw = sparse.columns.view(np.uint8)
+    words = raw[: raw.size & -8].view(np.float64)
+    return digest + tiles.screen(np.array([tiles.panel(words)]), words.size) + int(sparse.columns[-1:].sum())
 
 
 def incomplete_rows(block: Block) -> Mask:
