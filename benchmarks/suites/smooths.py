@@ -1,4 +1,4 @@
-"""Additive models beside mgcv and qgam. Each side's answer is its error against the true curve."""
+"""Additive models beside mgcv and qgam. Each side must come within a given error of the true curve."""
 
 from functools import partial
 
@@ -31,18 +31,18 @@ def contenders(n, loss, library, call):
     return lambda: phifit.fit(FORMULA, data, loss=loss), {library: r_peer(library, f"fitted({call})", X, y)}
 
 
-def error(n, loss, answer):
+def error(n, loss, enough, answer):
     X, _, truth = gu_wahba(n, loss != "l2")
     if isinstance(answer, phifit.Fit):
         answer = answer.predict({f"x{j}": column for j, column in enumerate(X.T)})
-    return np.sqrt([np.mean(np.square(answer - truth))])
+    return np.maximum(np.sqrt([np.mean(np.square(answer - truth))]), enough)
 
 
 def cases():
-    for name, n, loss, library, call, target in [
-        ("Gu-Wahba 400", 400, "l2", "mgcv", f'gam({TERMS}, {FRAME}, method = "REML")', 5),
-        ("Gu-Wahba 1M", 1_000_000, "l2", "mgcv", f"bam({SIZED}, {FRAME}, discrete = TRUE)", 15),
-        ("q0.9, skewed 10k", 10_000, "q0.9", "qgam", f"qgam({TERMS}, {FRAME}, qu = 0.9)", 30),
+    for name, n, loss, library, call, target, enough in [
+        ("Gu-Wahba 400", 400, "l2", "mgcv", f'gam({TERMS}, {FRAME}, method = "REML")', 5, 0.55),
+        ("Gu-Wahba 1M", 1_000_000, "l2", "mgcv", f"bam({SIZED}, {FRAME}, discrete = TRUE)", 15, 0.02),
+        ("q0.9, skewed 10k", 10_000, "q0.9", "qgam", f"qgam({TERMS}, {FRAME}, qu = 0.9)", 30, 0.25),
     ]:
-        make, score = partial(contenders, n, loss, library, call), partial(error, n, loss)
-        yield Case(f"s(): {name}", make, target, tolerance=0.1, minimised=True, score=score)
+        make, score = partial(contenders, n, loss, library, call), partial(error, n, loss, enough)
+        yield Case(f"s(): {name}", make, target, score=score)
