@@ -79,7 +79,7 @@ def drifting(correlation, rng, n):
 
 @dataclass(frozen=True)
 class Study:
-    """y = curve(x) + (constant + share · curve(x)) · noise, fitted by `formula`. `faults` may be spoken of."""
+    """y = curve(x) + (constant + share · curve(x)) · noise, fitted by `formula`. `faults` may be named."""
 
     name: str
     n: int

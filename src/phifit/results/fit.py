@@ -40,8 +40,6 @@ if TYPE_CHECKING:
 
 #: Up to this many rows, a curve's range is taken at once, so that `inverse` never needs the data again.
 EAGER_RANGE_ROWS = 100_000
-#: Listing flagged rows takes a sweep, which printing should not wait for on more rows than this.
-LISTED_WITHIN = 500_000
 
 
 class Training(NamedTuple):
@@ -479,7 +477,7 @@ class Fit(Result):
     @property
     def is_listable(self) -> bool:
         """Whether it has its rows, and so few that a summary can list those that are flagged."""
-        return self.training is not None and self.totals.size <= LISTED_WITHIN
+        return self.training is not None and self._checks.is_listable
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
         from phifit.display.plots.plot_data import PlotData

@@ -23,10 +23,11 @@ from phifit.display.plots.space import Input
 from phifit.display.summary import grids
 from phifit.display.text.outline import ListedColumn, Outline
 from phifit.errors import DataError, PhifitError, PhifitWarning, suggestion
+from phifit.inference.diagnostics.checks import LISTED_WITHIN
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note
 from phifit.objective.problem import Loss
-from phifit.results.fit import LISTED_WITHIN, Fit
+from phifit.results.fit import Fit
 from phifit.results.fit_set import Checker, Coefficients, FitSet, quick_checks
 from phifit.results.group_models import UNNAMED, KeyColumn, Stack, predict_groups
 from phifit.results.tables import frame, plain

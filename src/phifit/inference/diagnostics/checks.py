@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 QUICK_WORK = 3e9
 #: Finding outliers takes a robust fit, which costs rows · terms². Past these, it must be asked for.
 OUTLIER_ROWS, OUTLIER_WORK = 1_000_000, 5e7
+#: Listing flagged rows takes a sweep, which printing should not wait for on more rows than this.
+LISTED_WITHIN = 500_000
 #: What reading the data again can raise once it has been changed, moved or deleted.
 UNREADABLE = PhifitError, OSError
 
@@ -64,6 +66,10 @@ class Checks:
             rows.totals.size * (rows.basis.design.dense_width + 8) ** 2 * rows.responses + 8 * rows.width**3
         )
         return rows.source.resident and work <= QUICK_WORK
+
+    @property
+    def is_listable(self) -> bool:
+        return self.rows.totals.size <= LISTED_WITHIN
 
     @property
     def flags_are_cheap(self) -> bool:
@@ -113,8 +119,9 @@ class Checks:
     def _reviews(self) -> list["Review"]:
         from phifit.inference.diagnostics.review import review
 
-        single = self.rows.responses == 1
-        rule = (lambda: self.outlier_rule) if single and self.flags_are_cheap else None
+        # Outliers do not pull on a fit that is not convex, so they are sought only to be listed.
+        wanted = self.rows.responses == 1 and (self.loss.convex or self.is_listable)
+        rule = (lambda: self.outlier_rule) if wanted and self.flags_are_cheap else None
         return [
             review(self.problem, self.estimate, self.model, self.errors, rule, response)
             for response in range(self.rows.responses)
