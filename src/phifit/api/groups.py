@@ -12,9 +12,19 @@ from phifit.api.fit import fit_task, with_weights
 from phifit.api.inputs import Inputs
 from phifit.api.task import Options, Task, prepare
 from phifit.arrays import Floats
-from phifit.data.groups import Grouping, group_sources, in_order, spelling, with_keys
-from phifit.data.source import Chunk, Source, add
+from phifit.data.groups import (
+    Grouping,
+    group_sources,
+    in_order,
+    key_positions,
+    spelling,
+    with_keys,
+    without_groups,
+)
+from phifit.data.source import Chunk, Source, add, has_value
 from phifit.errors import DataError, OptionError, PhifitError, PhifitWarning
+from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.syntax import Node
 from phifit.linalg.whitening import scaled
 from phifit.notes import Note, Option
 from phifit.objective.gradient_descent import GradientDescent
@@ -98,17 +108,16 @@ def _fit_groups(task: Task, threads: int | None) -> Groups:
         rule = inputs.weighting.rule
         at_once = rule is not None and rule.option == "weights" and not reads_fitted(rule)
         inputs = with_weights(task).inputs if at_once else inputs
-    if at_once and not linear:
-        from phifit.api.equation_groups import equations_at_once
-
-        parts, seen = equations_at_once(task, inputs, grouping, threads)
-    else:
-        parts, seen = _fit_at_once(inputs, grouping, task.se is not None) if at_once else ([], None)
+    parts, seen = _together(task, inputs, grouping, threads) if at_once else ([], None)
+    spoilt = _spoilt_groups(inputs, grouping) if at_once and seen is None else set()
+    if 0 < len(spoilt) < len(grouping.keys):
+        sound = without_groups(inputs.source, grouping, spoilt)
+        parts, seen = _together(task, inputs._replace(source=sound), grouping, threads)
     left = np.ones(len(grouping.keys), bool)
     for part in parts:
         left[part.stack.members] = False
     failures: dict[int, PhifitError] = {}
-    totals = RowTotals(0, 0, 0, grouping.missing, 0, [], 0)
+    totals = seen or RowTotals(0, 0, 0, grouping.missing, 0, [], 0)
     with warnings.catch_warnings(action="ignore", category=PhifitWarning):
         for group, rows in group_sources(source, grouping, np.flatnonzero(left).tolist()):
             try:
@@ -117,8 +126,9 @@ def _fit_groups(task: Task, threads: int | None) -> Groups:
                 failures[group] = error.with_traceback(None)
                 continue
             parts.append(fits_of_one(fit, group))
-            totals = add(totals, fit.totals)
-            del totals.missing_places[NAMED_MISSING:]
+            if seen is None or group in spoilt:
+                totals = add(totals, fit.totals)
+                del totals.missing_places[NAMED_MISSING:]
     if not parts:
         start = f'No group could be fitted. For "{spelling(grouping.keys[0])}": '
         raise type(failures[0])(failures[0].code, start, failures[0].note, **failures[0].fields)
@@ -132,7 +142,7 @@ def _fit_groups(task: Task, threads: int | None) -> Groups:
     return Groups(
         formula=None if formula is None else str(formula),
         pandas=source.pandas,
-        fit_notes=(*source.notes(), *totals_notes(seen or totals), *notes),
+        fit_notes=(*source.notes(), *totals_notes(totals), *notes),
         weight_rule=inputs.weighting.rule,
         loss=task.loss,
         by=grouping.by,
@@ -172,10 +182,32 @@ def _size(chunk: Chunk) -> int:
     return chunk.size
 
 
-def _fit_at_once(
-    inputs: Inputs, grouping: Grouping, errors: bool
+def _spoilt_groups(inputs: Inputs, grouping: Grouping) -> set[int]:
+    """The groups that have an infinite value, or a row where the left side has no value."""
+    if inputs.formula is None or (response := inputs.formula.response) is None:
+        return set()
+    if any(inputs.source.types[name].kind == "label" for name in response.columns()):
+        return set()
+    return set(inputs.source.sweep(partial(_spoilt_in, grouping, response))) - {-1}
+
+
+def _spoilt_in(grouping: Grouping, response: Node, chunk: Chunk) -> list[int]:
+    given = np.all([has_value(chunk.columns[name]) for name in response.columns()], axis=0)
+    infinite = [np.isinf(column) for column in chunk.columns.values() if isinstance(column, np.ndarray)]
+    bad = np.any([given & ~np.isfinite(evaluate(response, chunk, finite=False)), *infinite], axis=0)
+    return (
+        np.unique(key_positions(chunk.columns[grouping.by], grouping.keys)[bad]).tolist() if bad.any() else []
+    )
+
+
+def _together(
+    task: Task, inputs: Inputs, grouping: Grouping, threads: int | None
 ) -> tuple[list[GroupFits], RowTotals | None]:
-    """The groups that one sweep fits, and what it saw. After a bad value, each group is fitted alone."""
+    """The groups that are fitted at once, and what that saw: nothing, after a bad value."""
+    if inputs.formula is not None and not inputs.formula.linear:
+        from phifit.api.equation_groups import equations_at_once
+
+        return equations_at_once(task, inputs, grouping, threads)
     try:
         # As clusters, the rows without a group are left out and counted.
         rows = inputs._replace(weighting=inputs.weighting._replace(cluster=grouping.by)).rows()
@@ -186,7 +218,11 @@ def _fit_at_once(
         return [], None
     positions = {key: position for position, key in enumerate(grouping.keys)}
     groups = np.array([positions[key] for key in solved.keys.spelt()])
-    parts = [fits_of_many(rows.basis.design, solved, groups, errors)] if solved.accurate.any() else []
+    parts = (
+        [fits_of_many(rows.basis.design, solved, groups, task.se is not None)]
+        if solved.accurate.any()
+        else []
+    )
     return parts, rows.totals
 
 

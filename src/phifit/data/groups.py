@@ -1,6 +1,6 @@
 """The groups that a column makes of a source's rows, each as a source of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -68,6 +68,14 @@ def group_sources(source: Source, grouping: Grouping, wanted: Sequence[int]) -> 
             batch, held = [], 0
     if batch:
         yield from _gathered(source, grouping, batch)
+
+
+def without_groups(source: Source, grouping: Grouping, groups: Collection[int]) -> Source:
+    return MappedSource(source, partial(_others, grouping.by, [grouping.keys[k] for k in sorted(groups)]))
+
+
+def _others(by: str, keys: Sequence[Any], chunk: Chunk) -> Chunk:
+    return chunk.take(np.flatnonzero(key_positions(chunk.columns[by], keys) < 0))
 
 
 def _gathered(source: Source, grouping: Grouping, batch: list[int]) -> Iterator[tuple[int, Source]]:
