@@ -214,11 +214,6 @@ def test_options_that_have_no_meaning_are_refused(options, code):
     assert refusal("y = a*exp(-k*x)", **options).code == code
 
 
-def test_e_is_a_parameter_and_a_power_of_it_says_so():
-    with pytest.warns(phifit.PhifitWarning, match=r"write exp\(-x\)"):
-        assert phifit.fit("y = a*e^-x", DATA).names == ("a", "e")
-
-
 def test_a_tilde_in_a_name_does_not_make_a_formula():
     data = {"~x": X, "y": 2 * X}
     assert_allclose(phifit.fit("y = a*`~x`", data).coef, [2])

@@ -10,7 +10,7 @@ from phifit.api.task import Task
 from phifit.arrays import Floats, Ints
 from phifit.data.groups import BATCH_CELLS, GROUP_CELLS, Grouping, key_positions
 from phifit.errors import PhifitError
-from phifit.nonlinear.design import EquationDesign
+from phifit.nonlinear.design import FIRST_DATE, EquationDesign
 from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.groups import GroupSolutions, solve_groups
 from phifit.nonlinear.sample import Sample
@@ -33,7 +33,8 @@ def equations_at_once(
         return [], None
     design, parts = rows.basis.design, []
     assert isinstance(design, EquationDesign)
-    if design.categories:  # Each group has the levels of its own rows.
+    # Each group has the levels and the first date of its own rows.
+    if design.categories or any(note.code == FIRST_DATE for note in design.notes):
         return [], None
     region = region_of(Problem.posed(rows, task.loss, None, task.constraints).constraints, design)
     rows.release()

@@ -70,6 +70,10 @@ def check_arithmetic(
             raise Fault(f"{name}() makes a term. Write it on the right of ~, outside any function.", node.at)
         if name not in FUNCTIONS and name not in learnt:
             hint = suggestion(_ELSEWHERE.get(name, name), [*terms, *learnt, *curves, *FUNCTIONS], "functions")
+            if name == "pow":
+                hint = "Write a power as x**2."
+            elif curves and len(node.args) == 1 and len(name) <= 2 and name not in _ELSEWHERE:
+                hint = f'A product needs its "*", as in {name}*({node.args[0]}).'
             raise Fault(
                 f'No function "{node.value}": a formula never runs code. {hint} '
                 "A column's name that has brackets goes in backticks, as in `Mass (kg)`.",

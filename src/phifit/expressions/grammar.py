@@ -13,6 +13,8 @@ MAX_LENGTH = 200_000
 MAX_NESTING = 40
 #: Characters shown on each side of a mistake.
 _CONTEXT = 50
+#: What text that is pasted from a paper has for the signs of arithmetic.
+_TYPESET = dict(zip("−–·⋅×÷²³", [*"--***/", "^2", "^3"], strict=True))
 
 _GRAMMAR = rf"""
 ?sum: product (ADD product)*
@@ -95,6 +97,8 @@ def _complaint(text: str, at: int, found: str, start: str) -> str:
         return f"The formula ends too soon. {remedy}."
     if found in "`'\"":
         return f"This {found} is never closed. Add another after the name."
+    if found in _TYPESET:
+        return f'The formula cannot have the character "{found}". Type "{_TYPESET[found]}" in its place.'
     if start == "equation":
         return (
             f'The equation cannot have "{found[:_CONTEXT]}" here. It has one "=", and every product needs '

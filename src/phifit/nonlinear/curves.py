@@ -25,6 +25,8 @@ CURVES = {
     "sine": "amplitude*sin(2*pi*x/period + phase) + offset",
     "segments": "",
 }
+#: The curves whose amplitude is their size at x = 0, which for a date would be 1970.
+DECAYS = "exponential", "biexponential"
 MAX_SEGMENTS = 12
 #: The parts of a right side, once its named curves are spelt out.
 MAX_NODES = 5000
@@ -80,6 +82,21 @@ def expand_curves(tree: Node) -> tuple[Node, tuple[Curve, ...]]:
         return within_limit(_filled(body, x, given))
 
     return expanded(tree).rewritten(_flattened), tuple(curves)
+
+
+def counted_from(tree: Node, origins: Mapping[Node, float]) -> Node:
+    """`tree` in which a decay over one of these columns counts from its origin."""
+
+    def moved(node: Node) -> Node:
+        if node.function not in DECAYS or (x := node.args[0]) not in origins:
+            return node
+        return node._replace(args=(since(x, origins[x]), *node.args[1:]))
+
+    return tree.rewritten(moved)
+
+
+def since(x: Node, origin: float) -> Node:
+    return Node("sum", "+" if origin < 0 else "-", (x, Node("number", abs(origin))))
 
 
 def within_limit(tree: Node) -> Node:

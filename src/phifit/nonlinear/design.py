@@ -22,9 +22,12 @@ from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.building import number
 from phifit.expressions.syntax import Node
 from phifit.formula.design import level_codes, open_named
-from phifit.nonlinear.curves import CURVES, Curve, is_dose
+from phifit.nonlinear.curves import CURVES, Curve, is_dose, since
 from phifit.nonlinear.program import Program
 from phifit.notes import Note, Option
+
+#: The code of the note that a decay counts from the first date in its rows.
+FIRST_DATE = "first_date"
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +103,12 @@ class EquationDesign(Design):
         parameters = (f"{slot.name} for each {slot.by}" if slot.by else slot.name for slot in slots)
         lines = f"inputs: {', '.join(self.inputs)}; parameters: {', '.join(parameters)}"
         named = any(call in CURVES for call in re.findall(r"(\w+)\s*\(", self.formula))
-        return (f"that is, {self.outcome} = {self.tree}".replace("np.pi", "pi"),) * named + (lines,)
+        spelt = f"that is, {self.outcome} = {self.tree}".replace("np.pi", "pi")
+        # Groups share this line, and each has its own first date.
+        for first in (note.fields for note in self.notes if note.code == FIRST_DATE):
+            x = Node("column", first["column"])
+            spelt = spelt.replace(f"({since(x, first['origin'])})", f"({x} - min({x}))")
+        return (spelt,) * named + (lines,)
 
     def filled(self, tree: Node, theta: Floats, level: int | None = None) -> Node:
         """A part of the equation with θ in the place of its parameters: at one `level`, or as lookups."""

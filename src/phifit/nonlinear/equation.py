@@ -1,5 +1,6 @@
 """An equation as data: its two sides, and which of its names are inputs and which parameters."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -9,20 +10,22 @@ from phifit.errors import quoted, suggestion
 from phifit.expressions.arithmetic import FUNCTIONS, check_arithmetic, checked
 from phifit.expressions.building import ZERO
 from phifit.expressions.grammar import pointing_into, read_formula
-from phifit.expressions.syntax import Fault, Node, with_pi
+from phifit.expressions.syntax import Fault, Node
 from phifit.formula.parse import Formula
 from phifit.nonlinear.curves import CURVES, Curve, expand_curves, within_limit, without_levels
-from phifit.nonlinear.names import misspelt_column
+from phifit.nonlinear.names import misspelt_column, run_together
 
 #: Parameters as written: one with a value per level counts once.
 MAX_PARAMETERS = 100
+_E = Node("column", "e")
+_PI = Node("column", "pi"), Node("column", "π")
 
 
 @dataclass(frozen=True)
 class Equation(Formula):
     """It has no terms. In `right`, every plain name is a column until `expand` has seen the data's.
 
-    `start` holds the user's hints, and `curves` the named curves that `right` spells out.
+    `start` holds the user's hints, and `curves` the named curves of `written`, which `right` spells out.
     """
 
     linear = False
@@ -30,6 +33,7 @@ class Equation(Formula):
     right: Node = ZERO
     start: tuple[tuple[str, float], ...] = ()
     curves: tuple[Curve, ...] = field(default=(), compare=False)
+    written: Node = field(default=ZERO, compare=False)
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -78,19 +82,33 @@ def _parse(text: str) -> Equation:
 
 @lru_cache(maxsize=128)
 def _expanded(equation: Equation, names: tuple[str, ...], exclude: tuple[str | None, ...]) -> Equation:
-    response, right = equation.response, equation.right
-    assert response is not None
-    if "pi" not in names:
-        response, right = response.rewritten(with_pi), right.rewritten(with_pi)
+    assert equation.response is not None
+    taken = {*names, *dict(equation.start)}
+    response, right = (_with_constants(side, taken) for side in (equation.response, equation.right))
     with pointing_into(equation.text):
         written = with_parameters(right, frozenset(names))
         right, curves = expand_curves(written)
         check_right_side(right)
         used = {*response.columns(), *right.columns(), *exclude}
         unused = [name for name in names if name not in used]
-        _check_spelling(written, unused, dict(equation.start))
+        _check_spelling(written, names, unused, dict(equation.start))
         _check_roles(checked(response), right, written, unused)
-    return replace(equation, response=response, right=right, curves=curves)
+    return replace(equation, response=response, right=right, curves=curves, written=written)
+
+
+def _with_constants(side: Node, taken: set[str]) -> Node:
+    """With π, and `exp` for the powers of an `e` that stands nowhere else, unless their names are `taken`."""
+    powers = sum(node.kind == "power" and node.args[0] == _E for node in side.walk())
+    euler = "e" not in taken and powers == sum(
+        node[:2] in (_E[:2], ("parameter", "e")) for node in side.walk()
+    )
+
+    def read(node: Node) -> Node:
+        if euler and node.kind == "power" and node.args[0] == _E:
+            return Node("call", "exp", node.args[1:], node.at)
+        return Node("number", math.pi, at=node.at) if node in _PI and node.value not in taken else node
+
+    return side.rewritten(read)
 
 
 def with_parameters(node: Node, columns: frozenset[str]) -> Node:
@@ -117,9 +135,16 @@ def check_right_side(right: Node) -> None:
     check_arithmetic(right, curves=CURVES)
 
 
-def _check_spelling(written: Node, unused: Sequence[str], start: Mapping[str, float]) -> None:
+def _check_spelling(
+    written: Node, columns: Sequence[str], unused: Sequence[str], start: Mapping[str, float]
+) -> None:
+    known = {*columns, *written.parameters(), "e", "pi", "π"}
     for node in written.walk():
         plain = node.kind == "parameter" and not node.args and node.value not in start
+        # A name may hold a raised digit, or the point of MATLAB's `x.^2`.
+        if plain and (stem := node.value.rstrip(".⁰¹²³⁴⁵⁶⁷⁸⁹")) != node.value and stem in known:
+            remedy = f"Write a power as {stem}^2 and a product as {stem}*b."
+            raise Fault(f'"{node.value}" would be a parameter of its own. {remedy}', node.at)
         if plain and (meant := misspelt_column(node.value, unused)):
             raise Fault(
                 f'No column "{node.value}". Did you mean {Node("column", meant)}? If it is a parameter, '
@@ -149,6 +174,8 @@ def _check_roles(response: Node, right: Node, written: Node, unused: Sequence[st
         names = written.parameters()
         close = next((name for name in names if name.lower() in map(str.lower, unused)), "")
         hint = suggestion(close, unused, "other columns") if unused else "The data has no other column."
+        if not close and (product := run_together(names, unused)):
+            hint = f'A product needs its "*", as in {product}.'
         raise Fault(
             f"The right side uses no column, so {quoted(names)} would only be "
             f"{'parameters' if names[1:] else 'a parameter'}. An input's name must match exactly. {hint}",

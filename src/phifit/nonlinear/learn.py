@@ -5,6 +5,7 @@ from functools import lru_cache
 from phifit.arrays import EPS
 from phifit.bases.arguments import MAX_COLUMNS
 from phifit.bases.categorical import Category
+from phifit.data.days import date_text
 from phifit.data.expected import types_for_fit
 from phifit.data.source import ColumnType, Source
 from phifit.data.weighting import Weighting
@@ -12,29 +13,31 @@ from phifit.errors import DataError, FormulaError, quoted
 from phifit.expressions.syntax import Node
 from phifit.formula.column_stats import ColumnStats
 from phifit.formula.learn import date_notes
-from phifit.nonlinear.design import EquationDesign
+from phifit.nonlinear.curves import DECAYS, counted_from, expand_curves
+from phifit.nonlinear.design import FIRST_DATE, EquationDesign
 from phifit.nonlinear.equation import Equation
 from phifit.notes import Note, Option
-from phifit.warning import warn
 
 
 def learn_equation(equation: Equation, source: Source, weighting: Weighting) -> EquationDesign:
-    """The design, with the levels of the complete rows of `source` that carry weight."""
+    """The design, with the levels and first dates of the complete rows of `source` that carry weight."""
     types = types_for_fit(source, equation.columns)
-    levels: tuple[tuple[str, ...], ...] = ()
-    if equation.categories:
-        stats = ColumnStats(source, weighting, equation.columns)
-        stats.learn([], equation.categories)
-        levels = tuple(tuple(stats.levels(name)) for name in equation.categories)
-    design = _design(equation, types, levels)
-    if design.notes and design.notes[-1].code == "e_is_a_parameter":
-        warn(design.notes[-1])
-    return design
+    decays = dict.fromkeys(curve.x for curve in equation.curves if curve.name in DECAYS)
+    dates = [x for x in decays if x.kind == "column" and source.types[x.value].kind == "date"]
+    if not (equation.categories or dates):
+        return _design(equation, types, (), ())
+    stats = ColumnStats(source, weighting, equation.columns)
+    stats.learn(dates, equation.categories)
+    levels = tuple(tuple(stats.levels(name)) for name in equation.categories)
+    return _design(equation, types, levels, tuple((x, stats.extent(x)[0]) for x in dates))
 
 
 @lru_cache(maxsize=128)
 def _design(
-    equation: Equation, read: tuple[ColumnType, ...], each: tuple[tuple[str, ...], ...]
+    equation: Equation,
+    read: tuple[ColumnType, ...],
+    each: tuple[tuple[str, ...], ...],
+    origins: tuple[tuple[Node, float], ...],
 ) -> EquationDesign:
     assert equation.response is not None
     types, levels = (
@@ -53,11 +56,11 @@ def _design(
     design = EquationDesign(
         formula=equation.text,
         outcome=equation.response,
-        tree=equation.right,
+        tree=expand_curves(counted_from(equation.written, dict(origins)))[0] if origins else equation.right,
         types={name: types[name] for name in equation.inputs},
         response_types={name: types[name] for name in equation.response.columns()},
         categories={name: Category(found, full=True) for name, found in levels.items()},
-        notes=(*date_notes(numbers), *_constant_notes(equation)),
+        notes=(*date_notes(numbers), *(_origin_note(x.value, day) for x, day in origins)),
         start=equation.start,
         curves=equation.curves,
     )
@@ -73,11 +76,6 @@ def _design(
     return design
 
 
-def _constant_notes(equation: Equation) -> tuple[Note, ...]:
-    """Textbooks write e^x, where e is the one name that looks like a constant and is not."""
-    powers = (node.args for node in equation.right.walk() if node.kind == "power")
-    exponents = [exponent for base, exponent in powers if base == Node("parameter", "e")]
-    if not exponents or "e" in dict(equation.start):
-        return ()
-    text = f'"e" is fitted as a parameter. If 2.718... is meant, write exp({exponents[0]}).'
-    return (Note("e_is_a_parameter", text),)
+def _origin_note(name: str, day: float) -> Note:
+    text = f'Amplitudes refer to the first "{name}", {date_text(day)}, and rates are per day.'
+    return Note(FIRST_DATE, text, column=name, origin=day)

@@ -29,6 +29,16 @@ def misspelt_column(name: str, columns: Sequence[str]) -> str | None:
     return min((column for column in slips if slips[column] <= allowed), key=slips.__getitem__, default=None)
 
 
+def run_together(names: Sequence[str], columns: Sequence[str]) -> str | None:
+    """The product that one of the `names` is, if it is a letter or a numbered letter and then a column.
+
+    >>> run_together(["a", "kt"], ["t"])
+    'k*t'
+    """
+    splits = ((name.removesuffix(x), x) for name in names for x in columns if name.endswith(x))
+    return next((f"{factor}*{x}" for factor, x in splits if re.fullmatch(r"\w\d?", factor)), None)
+
+
 def _letters(name: str) -> str:
     return re.sub(r"\s*[(\[].*[)\]]$|[\W_]", "", folded(name))
 
