@@ -54,3 +54,23 @@ def test_another_spelling_is_refused_with_the_right_one(text, advice):
     with pytest.raises(phifit.PhifitError) as caught:
         phifit.fit(text, DATA)
     assert advice in str(caught.value).splitlines()[0]
+
+
+def test_a_logarithm_is_not_taken_for_a_dose():
+    x = np.arange(-9, -3.9, 0.5)
+    data = {"x": x, "dose": 10**x, "y": 100 / (1 + 10 ** (-6.5 - x))}
+    for wrong, advice in ("x", "logistic4(10**x)"), ("log10(dose)", "logistic4(dose)"):
+        with pytest.raises(phifit.PhifitError) as caught:
+            phifit.fit(f"y = logistic4({wrong})", data)
+        assert advice in str(caught.value)
+        assert_allclose(phifit.fit(f"y = {advice}", data).coef[2:], [10**-6.5, 1])
+    assert_allclose(phifit.fit("y = logistic(x) + bottom", data).coef[2], -6.5)
+    data["dose"][0], data["y"][0] = -1, np.nan
+    assert phifit.fit("y = logistic4(dose)", data).n == x.size - 1
+
+
+def test_the_habits_of_curve_fit_are_answered():
+    with pytest.raises(phifit.PhifitError, match="as an equation"):
+        phifit.fit(lambda x, a: a * x, DATA)
+    with pytest.raises(phifit.PhifitError, match="separately"):
+        phifit.fit("y = a*exp(-k*x)", DATA, constraints="a >= 0, k >= 0")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from inspect import isfunction
 from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -99,6 +100,9 @@ def open_inputs(
             return _from_formula(model, data, roles, threads, start)
     if isinstance(model, PathLike):
         raise OptionError("bad_arguments", 'A file is fitted through a formula: fit("y ~ x", path).')
+    if isfunction(model):
+        advice = 'Write it as an equation in the data\'s columns, as in fit("y = a*exp(-k*x)", data).'
+        raise OptionError("bad_arguments", f"The model is a Python function. {advice}")
     opener = _from_frame if is_table(model) else _from_arrays
     return opener(model, data, intercept is None or bool(intercept), roles, threads)
 

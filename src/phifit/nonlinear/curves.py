@@ -27,6 +27,8 @@ CURVES = {
 }
 #: The curves whose amplitude is their size at x = 0, which for a date would be 1970.
 DECAYS = "exponential", "biexponential"
+#: The curves of a dose. A negative `ec50` would let them half fit its logarithm.
+DOSE_RESPONSES = "logistic4", "logistic5"
 MAX_SEGMENTS = 12
 #: The parts of a right side, once its named curves are spelt out.
 MAX_NODES = 5000

@@ -128,7 +128,9 @@ class _Reader:
         if strict := self._take("<", ">"):
             self._fail(f'has a strict "{strict}", under which there may be no optimum. Write "{strict}="')
         if self.rest:
-            self._fail(f'cannot be read from "{self.rest}". Write it like "0 <= a + 2*b <= 1"')
+            several = self.rest.startswith((",", ";", "&", "and"))
+            remedy = "Give each constraint separately" if several else 'Write it like "0 <= a + 2*b <= 1"'
+            self._fail(f'cannot be read from "{self.rest}". {remedy}')
         if not found:
             self._fail("compares no coefficient. Use <=, >= or ==")
         return found
