@@ -98,10 +98,9 @@ def test_the_users_penalty_is_refused(loss):
         phifit.fit(FORMULAS[0], curve(0), loss=loss, penalty=phifit.Ridge(1.0))
 
 
-@pytest.mark.parametrize(("noise", "error"), [(0.01, 0.01)])
-def test_mm_takes_no_peak_for_outliers(noise, error):
+def test_mm_takes_no_peak_for_outliers():
     rng = np.random.default_rng(4)
     x = rng.random(400)
     mu = np.sin(3 * x) + np.exp(-(((x - 0.5) / 0.03) ** 2))
-    fit = phifit.fit("y ~ s(x)", {"x": x, "y": mu + noise * rng.standard_normal(400)}, loss="mm")
-    assert np.sqrt(np.mean((fit.predict({"x": x}) - mu) ** 2)) < error
+    fit = phifit.fit("y ~ s(x)", {"x": x, "y": mu + 0.01 * rng.standard_normal(400)}, loss="mm")
+    assert np.sqrt(np.mean((fit.predict({"x": x}) - mu) ** 2)) < 0.01

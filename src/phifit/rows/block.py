@@ -202,7 +202,8 @@ class Block:
             and entries % 4 == 0
             and (np.diff(starts) == entries).all()
         ):
-            table = (part[: starts[-1]].reshape(self.size, entries) for part in (columns, values))
+            used, shape = slice(starts[-1]), (self.size, entries)
+            table = columns[used].reshape(shape), values[used].reshape(shape)
             gram.half_gram_by_fours(*table, weights, self.unpacked(), at, out)
             out = out + out.T
             out[np.ix_(at, at)] = square

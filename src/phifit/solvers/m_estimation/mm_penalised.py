@@ -54,14 +54,14 @@ def solve_penalised_mm(problem: Problem, efficiency: float, start: Estimate | No
     search, central = _Reweighting(regulariser, rho), central_rows(rows, problem.seed, rows.width)
     starts = [first] if central is None else [first, search.s_estimate(central, first, posed)[0]]
     coef, scale, floored = min((search.s_estimate(rows, one, posed) for one in starts), key=lambda s: s[1])
-    wide, factor = _CLOSE * spread, regulariser.reported(factor)
+    wide, reported = _CLOSE * spread, regulariser.reported(factor)
     while wide > scale:
         first = search.step(search.measure(rows, rho, first, wide), first, wide, n * posed**2)
         wide /= 2
     planes = (plane_through(rows, one, 4 * scale) for one in (first, coef) if floored)
     for plane in planes:
         if plane and plane.off <= n / 2 and regulariser.excess(plane.coef) <= FEASIBLE:
-            return plane.estimate(n, plane.off / n, Solution(_METHOD, search.steps, 0.0), factor)
+            return plane.estimate(n, plane.off / n, Solution(_METHOD, search.steps, 0.0), reported)
     minima = []
     for one in first, coef:
         sums = search.measure(rows, rho, one, scale)
@@ -73,7 +73,7 @@ def solve_penalised_mm(problem: Problem, efficiency: float, start: Estimate | No
     best = min(minima, key=lambda minimum: minimum.loss)
     df = search.df(search.measure(rows, rho, best.coef, scale), best.coef, scale, n * scale**2)
     coef = regulariser.snapped(best.coef, 0.0)
-    return Estimate(coef, best.loss / n, scale, Solution(_METHOD, search.steps, best.gap), factor, df=df)
+    return Estimate(coef, best.loss / n, scale, Solution(_METHOD, search.steps, best.gap), reported, df=df)
 
 
 def _typical_y(block: Block) -> float:
@@ -143,7 +143,7 @@ class _PenalisedNewton(DampedNewton):
         whiten, root = self.whitening.whiten, self.regulariser.quadratic_root() * sqrt(self.rows.totals.n)
         turned, parts = scale * root @ whiten, root @ coef
         return sums._replace(
-            sum_rho=sums.sum_rho + parts @ parts / 2,
+            sum_rho=sums.sum_rho + float(parts @ parts) / 2,
             score=sums.score @ whiten - parts @ turned,
             hessian=whiten.T @ sums.hessian @ whiten + turned.T @ turned,
             sizes=sums.sizes + np.append(np.square(scale * root).sum(axis=0), 0.0),
