@@ -68,7 +68,7 @@ class _Effort(NamedTuple):
 
 
 class Explorer:
-    """Keeps each group's best `theta` and `loss`, and the `ends` of all descents.
+    """Keeps each group's best `theta` and `loss`, its `runner_up`'s loss, and the `ends` of all descents.
 
     `whole` is the rows that the descent's stand for, whose periodogram is sharper than theirs.
     """
@@ -82,7 +82,7 @@ class Explorer:
         self._effort, count = _Effort.of(self._plan), len(descent.edges) - 1
         self._fixed = np.where(descent.bounds[0] == descent.bounds[1], descent.bounds[0], np.nan)
         self.theta, self.loss = np.zeros((count, descent.program.size)), np.full(count, np.inf)
-        self.ends: list[Points] = []
+        self.runner_up, self.ends = self.loss.copy(), list[Points]()
 
     def search(self, groups: Ints) -> None:
         effort, ones = self._effort, np.ones((len(groups), 1, len(self._fixed)))
@@ -247,7 +247,10 @@ class Explorer:
         self.ends.append(
             found := _best(self._descent.run(groups, starts, _MANY_STEPS, damping=damping), starts.shape[1])
         )
+        others = np.column_stack([self.loss[groups], np.where(found.rested > 0, found.loss, np.inf)])
         np.minimum.at(self.loss, groups, found.loss[:, 0])
+        others[others <= self.loss[groups, None] * (1 + _LOOSE)] = np.inf
+        np.minimum.at(self.runner_up, groups, others.min(axis=1))
         least = found.loss[:, 0] == self.loss[groups]
         self.theta[groups[least]] = found.theta[least, 0]
         return found

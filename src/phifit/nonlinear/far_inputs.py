@@ -89,21 +89,30 @@ def moved_back(goal: Goal, near: Goal, origins: dict[str, float], theta: Floats)
         )
 
 
-def overflowing_origins(goal: Goal, theta: Floats) -> dict[str, float]:
-    """Where a term is largest whose amplitude has grown to the end of a float64, in inputs that can move."""
-    sizes = np.abs(goal.linearised(theta)[0][:, linear_mask(goal.program)])
-    reach, columns = sizes.max(axis=0, initial=0.0), goal.sample.columns
-    rows = sizes.argmax(axis=0)[(reach < _EXTREMES[0]) | (reach > _EXTREMES[1])]
-    return {x: float(columns[x][row]) for row in rows for x in columns if is_movable(goal.program, x)}
+def check_overflow(goal: Goal, theta: Floats, *, running: bool) -> None:
+    """Refuse a descent that ended where an amplitude fills a float64, if other inputs would let it go on.
+
+    One that is `running` off to a limit would get there from any origin.
+    """
+    program, sample = goal.program, goal.sample
+    sizes = np.abs(program.evaluate(theta, sample.columns, sample.codes)[1][list(program.linear)])
+    reach = sizes.max(axis=1, initial=0.0)
+    for row in sizes.argmax(axis=1)[(reach > 0) & (reach < _EXTREMES[0]) | (reach > _EXTREMES[1])]:
+        for name, x in sample.columns.items():
+            if is_movable(program, name):
+                if not running:
+                    raise too_far({name: float(x[row])})
+            elif FAR * np.ptp(x) < np.abs(x).min():
+                raise too_far({name: float(x[row])}, "/")
 
 
-def too_far(origins: dict[str, float]) -> DataError:
+def too_far(origins: dict[str, float], sign: str = "") -> DataError:
     name, origin = max(origins.items(), key=lambda pair: abs(pair[1]))
-    x = Node("column", name)
+    x, sign = Node("column", name), sign or ("-" if origin > 0 else "+")
     return DataError(
         "far_from_origin",
         f'"{name}" is near {origin:.10g}, so far from 0 that the parameters, which refer to 0, do not fit '
-        f"in a float64. Write ({x} {'-' if origin > 0 else '+'} {number_text(abs(origin))}) in the place "
+        f"in a float64. Write ({x} {sign} {number_text(abs(origin))}) in the place "
         f"of {x}.",
         column=name,
         origin=origin,

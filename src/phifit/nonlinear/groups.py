@@ -12,6 +12,7 @@ from phifit.nonlinear.far_inputs import FAR, is_movable
 from phifit.nonlinear.goal import Goal, linear_mask
 from phifit.nonlinear.search import search_groups
 from phifit.nonlinear.squares import SAME_LOSS, featureless, settled
+from phifit.nonlinear.swings import swinging_groups
 from phifit.nonlinear.verdict import ROUNDING, clear_optima, runs_off
 
 #: The level of the interval by which a parameter is called unbounded.
@@ -59,6 +60,7 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
     # Errors under a constraint that binds, and inputs far from 0, take more than a Gram matrix.
     accurate = np.isfinite(found.objective) & region.holds(theta) & ~region.held(theta).any(axis=1)
     accurate &= ~_is_far(goal, edges) & (not region.equal.any())
+    accurate &= ~swinging_groups(goal, theta, edges)
     clear = accurate & clear_optima(theta, grams, y_squares, None)[0]
     root, rank, rss = np.zeros((len(theta), size, size)), np.full(len(theta), size), grams[:, -1, -1].copy()
     root[clear] = _inverse_roots(grams[clear, :size, :size])
@@ -75,15 +77,17 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
     n = np.add.reduceat(goal.row_counts, edges[:-1])
     flat, levels = featureless(program, region, theta, means := sums[:, 1] / sums[:, 0])
     flat &= _is_accepted(sums[:, 2] + sums[:, 0] * np.square(means - levels), rss, n - rank)
+    # Only its own fit judges and names a rival.
+    accurate &= flat | undetermined.any(axis=1) | ~_is_accepted(found.runner_up, rss, n - rank)
     unbounded = flat[:, None] & ~linear_mask(program) & ~undetermined
     return GroupSolutions(theta, rss, n, sums[:, 2], root, rank, undetermined, running, unbounded, accurate)
 
 
-def _is_accepted(flat_rss: Floats, rss: Floats, df: Floats) -> Mask:
+def _is_accepted(other: Floats, rss: Floats, df: Floats) -> Mask:
     """Whether a sum of squares is within the profile's limit."""
     levels, which = np.unique(np.where(df > 0, df, 1.0), return_inverse=True)
     shares = scipy.special.stdtrit(levels, (1 + _LEVEL) / 2) ** 2 / levels
-    return np.asarray((df > 0) & (flat_rss <= rss * (1 + shares[which])))
+    return np.asarray((df > 0) & (other <= rss * (1 + shares[which])))
 
 
 def _sums(goal: Goal, edges: Ints) -> Floats:

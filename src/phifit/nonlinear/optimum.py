@@ -195,9 +195,13 @@ def _of_descent(goal: Goal, loss: Loss, start: Floats) -> Reached:
             break
         found = minimise(goal, loss, thetas[values.argmin()]) or found
     theta, own = in_form(goal, found.theta), found.estimate
-    solution = Solution(f"search, then trust region with {own.solution.method}", found.steps, found.gap)
+    method = f"search, then trust region with {own.solution.method}"
     verdict = judged(goal, theta, stationary=found.is_stationary)._replace(gap=found.gap)
-    notes = tuple(note for note in own.notes if note.code in ("exact_fit", "interpolation"))
+    # A tangent that is level stands for a level loss, unless the curve's bend or a limit stopped the steps.
+    tied = own.solution.unique is False and found.gap <= _RESOLVED and verdict.is_regular
+    codes = "exact_fit", "interpolation", *["not_unique"] * tied
+    notes = tuple(note for note in own.notes if note.code in codes)
+    solution = Solution(method, found.steps, found.gap, unique=False if tied else None)
     step = np.zeros(theta.size)
     estimate = Estimate(step, own.objective, own.scale, solution, None, None, notes, verdict.rank, own.exact)
     return Reached(theta, verdict, estimate)

@@ -1,16 +1,18 @@
 """What the user must know of an optimum: what it leaves open, and whether other curves fit about as well."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 import scipy
 
 from phifit.arrays import Floats
 from phifit.errors import SolverError, quoted
-from phifit.nonlinear.far_inputs import overflowing_origins, too_far
+from phifit.nonlinear.far_inputs import check_overflow
 from phifit.nonlinear.goal import Goal, linear_mask
-from phifit.nonlinear.optimum import LARGEST_F, Reached
+from phifit.nonlinear.optimum import LARGEST_F, Reached, is_too_wide, local_optimum
 from phifit.nonlinear.squares import featureless, in_form
+from phifit.nonlinear.swings import swing
 from phifit.nonlinear.trust_region import total
 from phifit.nonlinear.verdict import ROUNDING, Verdict, is_cornered, judged, runs_off, undetermined_note
 from phifit.notes import Note, Option
@@ -22,11 +24,17 @@ from phifit.rows.typical import tamed, typical_size
 _UNRESOLVED = 1e-7
 #: A rival lies at least this many half-widths of the plain confidence region away.
 _APART = 3
+#: The chance with which noise alone may pass for a swing.
+_EVIDENT = 1e-3
+#: Subsets that give starts without a swing, and those that are pursued where a descent is dear.
+_SUBSETS, _PURSUED = 24, 4
 
 
 def outcome_notes(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ...]) -> tuple[Note, ...]:
     """A point that is no optimum, and leaves nothing open, is an error."""
     theta, verdict = reached.theta, reached.verdict
+    if not verdict.stationary:
+        check_overflow(goal, theta, running=bool(verdict.undetermined.any()))
     if verdict.undetermined.any():
         open_names = tuple(names[j] for j in np.flatnonzero(verdict.undetermined))
         return (undetermined_note(open_names, runs_off(goal, theta, verdict.undetermined)),)
@@ -36,6 +44,46 @@ def outcome_notes(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ..
         return ()
     with np.errstate(over="ignore", invalid="ignore"):
         return _rival(goal, loss, reached, names)
+
+
+def without_swing(goal: Goal, loss: Loss, reached: Reached) -> tuple[Reached, tuple[Note, ...]]:
+    """The best optimum that is tame between the rows, unless the data clearly asks for this one's swing."""
+    if not (inputs := swing(goal, reached.theta)):
+        return reached, ()
+    place = "a pole or a wild swing near " + ", ".join(f"{name} = {x:.6g}" for name, x in inputs.items())
+    tame = [] if is_too_wide(goal, loss) else _tame_optima(goal, loss, reached)
+    if tame and (df := goal.n - reached.verdict.rank) > 0:
+        with np.errstate(over="ignore", invalid="ignore"):
+            statistics = _statistics(goal, loss, reached, [goal.values(one.theta) for one in tame])
+        # A swing fits a row or two, wherever the noise is largest; so the test allows for the choice of row.
+        if statistics.min() <= _limit(df, _EVIDENT / goal.n):
+            text = (
+                f"A curve with {place} has a lower loss, but by no more than noise explains, so this is the "
+                "best optimum without one. If that swing is real, ask for it with "
+            )
+            notes = (Note("swing_avoided", text, Option("constraints"), ".", inputs=inputs),)
+            best = tame[statistics.argmin()]._replace(others=[one.theta for one in tame])
+            return best, notes if statistics.min() > _UNRESOLVED else ()
+    text = (
+        f"The curve has {place}, between the data's rows, so its predictions there rest on no data. If that "
+        "is not meant, use a simpler equation, or set "
+    )
+    return reached, (Note("swing", text, Option("constraints"), ".", inputs=inputs),)
+
+
+def _tame_optima(goal: Goal, loss: Loss, reached: Reached) -> list[Reached]:
+    """Curves through a few rows, or through a running median, are starts of which many have no swing."""
+    from phifit.nonlinear.robust import few_rows, resistant_starts
+
+    few, found = few_rows(goal), list[Reached]()
+    starts = [*reached.others, *resistant_starts(few, _SUBSETS)]
+    starts = [theta for theta in starts if not swing(few, theta)]
+    starts.sort(key=lambda theta: total(few, loss, few.residuals(theta), reached.estimate.scale))
+    for start in starts[: _PURSUED if goal.size > few.size or not loss.quadratic else None]:
+        with suppress(SolverError):
+            found.append(local_optimum(goal, loss, start))
+    ended = (one for one in found if one.verdict.stationary or one.verdict.undetermined.any())
+    return [one for one in ended if not swing(goal, one.theta)]
 
 
 def unbounded_parameters(goal: Goal, loss: Loss, reached: Reached) -> tuple[int, ...]:
@@ -65,8 +113,8 @@ def unbounded_note(names: tuple[str, ...]) -> Note:
     return Note("featureless", text, terms=names)
 
 
-def _limit(df: float) -> float:
-    return float(scipy.special.stdtrit(df, 0.975)) ** 2
+def _limit(df: float, chance: float = 0.05) -> float:
+    return float(scipy.special.stdtrit(df, chance / 2)) ** 2
 
 
 def _spread(goal: Goal, residuals: Floats) -> float:
@@ -97,8 +145,6 @@ def _stalled(goal: Goal, theta: Floats, verdict: Verdict, names: tuple[str, ...]
         return (Note("domain_edge", text, terms=tuple(edge)),)
     if is_cornered(goal.program):
         return ()
-    if origins := overflowing_origins(goal, theta):
-        raise too_far(origins)
     raise SolverError(
         "not_optimal",
         f"The search ended short of an optimum: a step promises {verdict.gap:.0e} of the loss, but none "
@@ -119,7 +165,9 @@ def _rival(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ...]) -> 
         variance, step = _spread(goal, residuals) ** 2 + ROUNDING * goal.y_squares / goal.n, other - theta
         if not goal.total_weight @ np.square(jacobian @ step) > _APART**2 * limit * variance:
             continue
-        if not judged(goal, other, stationary=None if loss.quadratic else True).is_regular:
+        if not judged(goal, other, stationary=None if loss.quadratic else True).is_regular or swing(
+            goal, other
+        ):
             continue
         differing = np.argsort(-np.abs(step) / (np.abs(theta) + np.abs(other) + 1e-300))[:4]
         values = {names[j]: float(other[j]) for j in sorted(differing.tolist())}

@@ -21,8 +21,9 @@ from phifit.nonlinear.verdict import judged
 MOST_ROWS, MOST_WORK, MOST_PARAMETERS = 100_000, 2e7, 100
 #: The error in the root of the rise at which a limit is found, as a share of it.
 _TOLERANCE = 1e-7
-#: A profile that is level this many plain half-widths away never rises.
-_ENDLESS = 1e9
+#: A profile never gets there if, this many plain half-widths away, a stride climbs only this share of what is
+#: left. Further on, terms cancel and the descents stall, which would pass for a rise.
+_ENDLESS, _LEVEL = 200, 0.1
 _MAX_POINTS = 80
 
 
@@ -80,7 +81,7 @@ class Tracer:
                 return float(value)
             if height > 1:
                 far, beyond = distance, height
-            elif distance > _ENDLESS and height <= 1.01 * low:
+            elif far == inf and distance > _ENDLESS and abs(height - low) <= _LEVEL * (1 - height):
                 return float(bound)
             else:
                 near, low, point, slope = distance, height, found, (found - point) / (distance - near)

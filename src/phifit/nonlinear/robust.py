@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from phifit.arrays import Floats
-from phifit.compiled.fast_s import reweight
+from phifit.compiled.fast_s import m_scale
 from phifit.compiled.rho import BREAKDOWN_CONSTANT, S_RHO
 from phifit.errors import DataError
 from phifit.interrupts import checkpoint
@@ -162,12 +162,10 @@ def _reweighted(
 
 
 def _scale(residuals: Floats, counts: Floats, target: float, floor: float, guess: float) -> float:
-    """The s at which Σρ(r/s) = `target`. The kernel of linear fits finds it, given no columns or steps."""
-    fits, counts = np.array([[guess or float(np.abs(residuals).mean()) + floor]]), np.array(counts)
-    work = np.empty(3 * residuals.size), np.empty((0, 1))
+    """The s at which Σρ(r/s) = `target`."""
+    scale, counts = guess or float(np.abs(residuals).mean()) + floor, np.array(counts)
     # From far above the steps may overshoot to the floor, where they stop; from there they cannot.
     for _ in range(2):
-        reweight(residuals[None], counts, BREAKDOWN_CONSTANT, target, floor, 0, 1e-12, fits, *work)
-        if fits[0, 0] > floor:
+        if (scale := m_scale(residuals, counts, BREAKDOWN_CONSTANT, target, floor, scale, 1e-12)) > floor:
             break
-    return float(fits[0, 0])
+    return scale

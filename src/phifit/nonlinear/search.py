@@ -36,6 +36,8 @@ _EVIDENT = 400
 #: Optima are kept if their loss is within this factor of the least.
 _RIVAL = 1.5
 _MAX_OPTIMA = 4
+#: A share that is a difference. Curves that tie are far apart, and so leave more than this of the variance.
+_POOR = 0.01
 #: Beyond this many rows, a step of 1e-4 standard errors is not worth its sweep.
 _MANY_ROWS, _SETTLED = 200_000, 1e-8
 _LONG_TRIALS = 100
@@ -43,12 +45,16 @@ _GROUPS_AT_ONCE = 1024
 
 
 class GroupOptima(NamedTuple):
-    """An `Optimum` for each group, along the first axis. The loss is infinite if all trials failed."""
+    """An `Optimum` for each group, along the first axis. The loss is infinite if all trials failed.
+
+    `runner_up` is the loss of the next best optimum.
+    """
 
     theta: Floats
     objective: Floats
     converged: Mask
     gram: Floats
+    runner_up: Floats
 
 
 def search(
@@ -83,11 +89,12 @@ def _explored(
     explorer = Explorer(twin, None if hints is None else flip(hints, flipped), rng, whole)
     explorer.search(ONLY)
     theta = np.concatenate([end.theta.reshape(-1, program.size) for end in explorer.ends])
-    theta = flip(theta[_distinct(np.concatenate([end.loss.ravel() for end in explorer.ends]))], flipped)
+    losses = np.concatenate([end.loss.ravel() for end in explorer.ends])
+    theta = flip(theta[_distinct(twin, theta, losses)], flipped)
     return _by_levels(descent, theta, rng) if program.factors and len(theta) else theta
 
 
-def _distinct(losses: Floats, within: float = _RIVAL) -> list[int]:
+def _distinct(descent: Descent, theta: Floats, losses: Floats, within: float = _RIVAL) -> list[int]:
     """Equivalent optima have one loss, so losses tell optima apart where parameters could not."""
     chosen, last, values = list[int](), -1.0, losses.tolist()
     for k in losses.argsort(kind="stable").tolist():
@@ -100,7 +107,22 @@ def _distinct(losses: Floats, within: float = _RIVAL) -> list[int]:
         if values[k] > last * (1 + SAME):
             chosen.append(k)
             last = values[k]
+    if chosen and len(losses) > 1 and values[chosen[0]] > _POOR * descent.variation[0]:
+        chosen[1:1] = _tied(descent, theta, losses, chosen[0])
     return chosen
+
+
+def _tied(descent: Descent, theta: Floats, losses: Floats, best: int) -> list[int]:
+    """A point with the best one's loss and another curve, as data with a symmetry has."""
+    rows = descent.sample
+    apart = (np.abs(theta - theta[best]) > _POOR * np.abs(theta[best])).any(axis=1)
+    others = np.flatnonzero(apart & (losses <= losses[best] * (1 + SAME))).tolist()
+    curves = (descent.program.evaluate(theta[k], rows.columns, rows.codes, jacobian=False)[0] for k in others)
+    own = descent.program.evaluate(theta[best], rows.columns, rows.codes, jacobian=False)[0]
+    for k, curve in zip(others, curves, strict=True):
+        if rows.weighted(np.square(curve - own)).sum() > _POOR * losses[best]:
+            return [k]
+    return []
 
 
 def _finished(
@@ -111,7 +133,7 @@ def _finished(
     found, grams = descent.finish(ONLY, theta[None], tolerance, trials=trials)
     return [
         Optimum(found.theta[0, k], float(found.loss[0, k]), bool(found.rested[0, k]), grams[0, k])
-        for k in _distinct(found.loss[0], within)
+        for k in _distinct(descent, found.theta[0], found.loss[0], within)
     ]
 
 
@@ -200,7 +222,7 @@ def _by_levels(descent: Descent, theta: Floats, rng: np.random.Generator) -> Flo
         last = _from_levels(descent, factor, more.theta[0, more.loss[0].argmin()], rng, alone=False)
         parts = found, more, descent.run(ONLY, np.array(last)[None], MAX_TRIALS)
         found = Points(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
-    return found.theta[0, _distinct(found.loss[0])]
+    return found.theta[0, _distinct(descent, found.theta[0], found.loss[0])]
 
 
 def _from_levels(
@@ -270,8 +292,8 @@ def search_groups(
         nothing = Optimum(
             np.full(program.size, np.nan), np.inf, False, np.full([program.size + 1] * 2, np.nan)
         )
-        best = (*search(program, rows, lower, upper, hints, seed), nothing)[0]
-        return [GroupOptima(*(np.array([each]) for each in best))]
+        best, second, *_ = *search(program, rows, lower, upper, hints, seed), nothing, nothing
+        return [GroupOptima(*(np.array([each]) for each in (*best, second.objective)))]
 
     parts = map_merge(
         some, pairwise(cuts.tolist()), list.__iadd__, threads if len(cuts) > 2 else 1, len(cuts) - 1
@@ -284,4 +306,6 @@ def _search_together(descent: Descent, hints: Floats | None, rng: np.random.Gene
     explorer = Explorer(twin, None if hints is None else flip(hints, flipped), rng)
     explorer.search_many()
     found, grams = descent.finish(np.arange(len(explorer.loss)), flip(explorer.theta, flipped)[:, None])
-    return GroupOptima(found.theta[:, 0], found.loss[:, 0], found.rested[:, 0] > 0, grams[:, 0])
+    return GroupOptima(
+        found.theta[:, 0], found.loss[:, 0], found.rested[:, 0] > 0, grams[:, 0], explorer.runner_up
+    )

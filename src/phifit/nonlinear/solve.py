@@ -18,7 +18,7 @@ from phifit.nonlinear.descent import normal_equations
 from phifit.nonlinear.design import EquationDesign
 from phifit.nonlinear.goal import Goal, Region
 from phifit.nonlinear.optimum import Reached, global_optimum, is_too_wide, local_optimum
-from phifit.nonlinear.outcome import outcome_notes, unbounded_note, unbounded_parameters
+from phifit.nonlinear.outcome import outcome_notes, unbounded_note, unbounded_parameters, without_swing
 from phifit.nonlinear.profile import Tracer, is_affordable
 from phifit.nonlinear.sample import Sample
 from phifit.nonlinear.verdict import WEAK
@@ -45,6 +45,7 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
         _check_range(goal, design)
     if (reached := global_optimum(goal, loss)) is None:
         _refuse_domain(problem.rows, design)
+    reached, swings = without_swing(goal, loss, reached)
     if whole := goal.size == problem.rows.totals.size and not is_too_wide(goal, loss):
         linear, estimate = _linearised(problem, design, goal, reached)
         unbounded = unbounded_parameters(goal, loss, reached)
@@ -59,10 +60,10 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
         trace = Tracer(
             goal.take(np.arange(goal.size)), reached.theta, estimate.objective, goal.n - goal.region.freedom()
         )
-    if not (notes or unbounded):
+    if not ((notes := notes + swings) or unbounded):
         return linear, replace(estimate, trace=trace)
     notes += (unbounded_note(tuple(design.names[j] for j in unbounded)),) if unbounded else ()
-    solution = replace(estimate.solution, unique=False if undetermined else None)
+    solution = replace(estimate.solution, unique=False) if undetermined else estimate.solution
     doubts = Doubts(undetermined, verdict.edge, unbounded)
     return linear, replace(
         estimate, solution=solution, notes=estimate.notes + notes, doubts=doubts, trace=trace

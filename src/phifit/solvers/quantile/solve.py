@@ -60,7 +60,16 @@ def tie_width(rows: Rows, factor: GramFactorisation, coef: Floats) -> float:
     if EPS**2 * size > width:
         # It matters here, so the size must be one that a few wild values cannot set.
         size = typical_size(np.array(rows.sweep(_typical_y)))
-    return float(TIE * (width + EPS * (abs(rows.basis.response_shift[0]) + EPS * size)))
+    shift = abs(rows.basis.response_shift[0])
+    if (origin := rows.basis.design.origin) is not None:
+        # An equation's coefficients are a step of next to nothing. Its rounding is that of the curve.
+        shift += float(mean_sizes(factor, total_weight) @ np.abs(origin / rows.basis.scale))
+        shift += typical_size(np.array(rows.sweep(_typical_offset)))
+    return float(TIE * (width + EPS * (shift + EPS * size)))
+
+
+def _typical_offset(block: Block) -> list[float]:
+    return [] if block.offset is None else [typical_size(block.offset)]
 
 
 def _typical_y(block: Block) -> list[float]:
