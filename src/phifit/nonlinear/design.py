@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -107,7 +107,7 @@ class EquationDesign(Design):
         # Groups share this line, and each has its own first date.
         for first in (note.fields for note in self.notes if note.code == FIRST_DATE):
             x = Node("column", first["column"])
-            spelt = spelt.replace(f"({since(x, first['origin'])})", f"({x} - min({x}))")
+            spelt = spelt.replace(f"({since(x, cast(float, first['origin']))})", f"({x} - min({x}))")
         return (spelt,) * named + (lines,)
 
     def filled(self, tree: Node, theta: Floats, level: int | None = None) -> Node:

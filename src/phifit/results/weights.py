@@ -50,7 +50,8 @@ def _spread_note(rule: WeightRule, scale: float | None) -> Note:
     """What "auto" found. Without a scale, only the ratio of the spreads is known."""
     start = Option("weights", "auto"), " found "
     if (curve := rule.curve) is None:
-        return Note("constant_spread", *start, "no sign that the spread varies, so the rows count alike.")
+        text = "too little evidence to estimate a varying spread, so the rows count alike."
+        return Note("constant_spread", *start, text)
     from phifit.expressions.weight_rule import variances
 
     fitted = np.linspace(curve.low, curve.high, 201)
