@@ -101,5 +101,5 @@ class Curve:
         steps = np.r_[np.inf, np.diff(edges), np.inf]
         at, typical = np.searchsorted(edges, lows), np.median(np.diff(knots))
         beside = np.maximum(np.minimum(steps[at], steps[at + 2]), typical / 2)
-        turn = np.minimum((highs - lows) / 8, beside / 3)
+        turn = np.minimum((highs - lows) / 16, beside / 8)
         return np.unique([*edges, *(lows + turn), *(lows + 2 * turn), *(highs - 2 * turn), *(highs - turn)])
