@@ -127,7 +127,7 @@ def resistant_fit(problem: Problem, efficiency: float) -> tuple[Rows, Estimate |
 
 
 def region_of(constraints: tuple[Constraint, ...], design: EquationDesign) -> Region:
-    """A curve's mirror image would evade a constraint on its `top` or `bottom`, so those keep their order."""
+    """A curve's mirror image would evade a constraint on its `top` or its `width`, so it is kept upright."""
     size, upright = len(design.names), list[Constraint]()
     for curve in design.curves if constraints else ():
         named = {j for one in constraints for j in one.multipliers}
@@ -137,6 +137,11 @@ def region_of(constraints: tuple[Constraint, ...], design: EquationDesign) -> Re
             count = max(own["top"].size, own["bottom"].size)
             pairs = np.column_stack([np.resize(own[end], count) for end in ("top", "bottom")]).tolist()
             upright += [Constraint("", {a: -1.0, b: 1.0}, 0.0, False) for a, b in pairs if named & {a, b}]
+        sizes = ["width", "period", *["amplitude"] * ("phase" in own and named.isdisjoint(own["phase"]))]
+        if any(named.intersection(own.get(role, ())) for role in (*sizes, "amplitude")):
+            upright += [
+                Constraint("", {int(j): -1.0}, 0.0, False) for role in sizes for j in own.get(role, ())
+            ]
     if upright:
         with suppress(OptionError):
             return Region.of((*constraints, *upright), size)
