@@ -133,6 +133,8 @@ def _statistics(goal: Goal, loss: Loss, reached: Reached, curves: Iterable[Float
         # Outliers would inflate the mean loss.
         typical = np.outer([1, -1], _spread(goal, own) * goal.n / df / np.sqrt(goal.row_weights))
         unit = float(loss.value(typical, goal.row_weights, scale or 0.0).mean())
+        # A quantile's ratio counts in 1/(2·density), which for normal errors is this many spreads.
+        unit *= 1 if loss.has_scale else np.sqrt(np.pi / 2)
     unit *= 1 if loss.has_scale else loss.degree / 2
     rises = np.array([total(goal, loss, own + best - one, scale) for one in curves]) - least
     return rises / max(unit, 1e-200)
