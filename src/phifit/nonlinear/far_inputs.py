@@ -33,9 +33,13 @@ def far_origins(goal: Goal) -> dict[str, float]:
         first, middle, last = float(x[0]), float(x[len(x) // 2]), float(x[-1])
         if abs(first) > FAR * max(abs(last - first), abs(middle - first)):
             low, high = float(x.min()), float(x.max())
-            if 0 < FAR * (high - low) < min(abs(low), abs(high)) and is_movable(goal.program, name):
+            if low < high and is_far(low, high) and is_movable(goal.program, name):
                 origins[name] = low
     return origins
+
+
+def is_far(low: Floats | float, high: Floats | float) -> Mask:
+    return np.asarray(FAR * (high - low) < np.minimum(np.abs(low), np.abs(high)))
 
 
 def is_movable(program: Program, name: str) -> bool:
@@ -102,7 +106,7 @@ def check_overflow(goal: Goal, theta: Floats, *, running: bool) -> None:
             if is_movable(program, name):
                 if not running:
                     raise too_far({name: float(x[row])})
-            elif FAR * np.ptp(x) < np.abs(x).min():
+            elif is_far(x.min(), x.max()):
                 raise too_far({name: float(x[row])}, "/")
 
 

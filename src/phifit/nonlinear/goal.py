@@ -143,6 +143,9 @@ class Goal:
     def residuals(self, theta: Floats) -> Floats:
         return self.sample.y - self.values(theta)
 
+    def rss(self, theta: Floats) -> float:
+        return float(self.total_weight @ np.square(self.residuals(theta)))
+
     def linearised(self, theta: Floats) -> tuple[Floats, Floats]:
         """The Jacobian, as rows × parameters, and the residuals."""
         values, slopes = self.program.evaluate(theta, self.sample.columns, self.sample.codes)
@@ -166,7 +169,7 @@ class Goal:
         return replace(self, sample=replace(self.sample, y=y))
 
     def within(self, region: Region) -> "Goal":
-        return Goal(self.program, self.sample, self.counts, region, self.hints, self.seed, self.threads)
+        return replace(self, region=region)
 
 
 @lru_cache(maxsize=256)

@@ -3,20 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.nonlinear.canonical import canonical
 from phifit.nonlinear.descent import Descent
-from phifit.nonlinear.far_inputs import FAR, is_movable
+from phifit.nonlinear.far_inputs import is_far, is_movable
 from phifit.nonlinear.goal import Goal, linear_mask
+from phifit.nonlinear.rivals import f_limit
 from phifit.nonlinear.search import search_groups
 from phifit.nonlinear.squares import SAME_LOSS, featureless, settled
 from phifit.nonlinear.swings import swinging_groups
 from phifit.nonlinear.verdict import ROUNDING, clear_optima, runs_off
-
-#: The level of the interval by which a parameter is called unbounded.
-_LEVEL = 0.95
 
 
 class GroupSolutions(NamedTuple):
@@ -69,7 +66,7 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
         own = goal.take(rows_of(group))
         theta[group], verdict = settled(own, theta[group], grams[group])
         rank[group], undetermined[group] = verdict.rank, verdict.undetermined
-        rss[group] = own.total_weight @ np.square(own.residuals(theta[group]))
+        rss[group] = own.rss(theta[group])
         accurate[group] = verdict.root is not None and (verdict.stationary or verdict.undetermined.any())
         if verdict.root is not None:
             root[group, :, : verdict.rank] = verdict.root
@@ -86,7 +83,7 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
 def _is_accepted(other: Floats, rss: Floats, df: Floats) -> Mask:
     """Whether a sum of squares is within the profile's limit."""
     levels, which = np.unique(np.where(df > 0, df, 1.0), return_inverse=True)
-    shares = scipy.special.stdtrit(levels, (1 + _LEVEL) / 2) ** 2 / levels
+    shares = np.array([f_limit(one) / one for one in levels])
     return np.asarray((df > 0) & (other <= rss * (1 + shares[which])))
 
 
@@ -105,8 +102,7 @@ def _is_far(goal: Goal, edges: Ints) -> Mask:
     far = np.zeros(len(edges) - 1, bool)
     for name, x in goal.sample.columns.items():
         if is_movable(goal.program, name):
-            low, high = np.minimum.reduceat(x, edges[:-1]), np.maximum.reduceat(x, edges[:-1])
-            far |= FAR * (high - low) < np.minimum(np.abs(low), np.abs(high))
+            far |= is_far(np.minimum.reduceat(x, edges[:-1]), np.maximum.reduceat(x, edges[:-1]))
     return far
 
 

@@ -132,8 +132,7 @@ def local_optimum(goal: Goal, loss: Loss, start: Floats) -> Reached:
 
 def _of_squares(goal: Goal, theta: Floats, gram: Floats | None) -> Reached:
     theta, verdict = settled(goal, theta, gram)
-    known = verdict.gram
-    rss = float(goal.total_weight @ np.square(goal.residuals(theta)) if known is None else known[-1, -1])
+    rss = goal.rss(theta) if verdict.gram is None else float(verdict.gram[-1, -1])
     rss = rss if rss > _EXACT**2 * goal.y_squares else 0.0
     scale = sqrt(rss / (goal.n - verdict.rank)) if goal.n > verdict.rank else nan
     solution = Solution("search, then Levenberg-Marquardt", 0, sqrt(verdict.gap))

@@ -1,33 +1,19 @@
 """What the user must know of an optimum: what it leaves open, and whether other curves fit about as well."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-
 import numpy as np
-import scipy
 
 from phifit.arrays import Floats
 from phifit.errors import SolverError, quoted
 from phifit.nonlinear.far_inputs import check_overflow
-from phifit.nonlinear.goal import Goal, linear_mask
-from phifit.nonlinear.optimum import LARGEST_F, Reached, is_too_wide, local_optimum
-from phifit.nonlinear.squares import featureless, in_form
-from phifit.nonlinear.swings import swing
-from phifit.nonlinear.trust_region import total
-from phifit.nonlinear.verdict import ROUNDING, Verdict, is_cornered, judged, runs_off, undetermined_note
+from phifit.nonlinear.goal import Goal
+from phifit.nonlinear.optimum import Reached
+from phifit.nonlinear.rivals import rival_notes
+from phifit.nonlinear.verdict import Verdict, is_cornered, runs_off
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
-from phifit.rows.residuals import NORMAL_MAD
-from phifit.rows.typical import tamed, typical_size
 
 #: A gain of this share of the loss is the rounding of an ill-conditioned step.
 _UNRESOLVED = 1e-7
-#: A rival lies at least this many half-widths of the plain confidence region away.
-_APART = 3
-#: The chance with which noise alone may pass for a swing.
-_EVIDENT = 1e-3
-#: Subsets that give starts without a swing, and those that are pursued where a descent is dear.
-_SUBSETS, _PURSUED = 24, 4
 
 
 def outcome_notes(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ...]) -> tuple[Note, ...]:
@@ -40,104 +26,12 @@ def outcome_notes(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ..
         return (undetermined_note(open_names, runs_off(goal, theta, verdict.undetermined)),)
     if verdict.edge or (not verdict.stationary and verdict.gap > _UNRESOLVED):
         return _stalled(goal, theta, verdict, names)
-    if not reached.others:
-        return ()
-    with np.errstate(over="ignore", invalid="ignore"):
-        return _rival(goal, loss, reached, names)
-
-
-def without_swing(goal: Goal, loss: Loss, reached: Reached) -> tuple[Reached, tuple[Note, ...]]:
-    """The best optimum that is tame between the rows, unless the data clearly asks for this one's swing."""
-    if not (inputs := swing(goal, reached.theta)):
-        return reached, ()
-    place = "a pole or a wild swing near " + ", ".join(f"{name} = {x:.6g}" for name, x in inputs.items())
-    tame = [] if is_too_wide(goal, loss) else _tame_optima(goal, loss, reached)
-    if tame and (df := goal.n - reached.verdict.rank) > 0:
-        with np.errstate(over="ignore", invalid="ignore"):
-            statistics = _statistics(goal, loss, reached, [goal.values(one.theta) for one in tame])
-        # A swing fits a row or two, wherever the noise is largest; so the test allows for the choice of row.
-        if statistics.min() <= _limit(df, _EVIDENT / goal.n):
-            text = (
-                f"A curve with {place} has a lower loss, but by no more than noise explains, so this is the "
-                "best optimum without one. If that swing is real, ask for it with "
-            )
-            notes = (Note("swing_avoided", text, Option("constraints"), ".", inputs=inputs),)
-            best = tame[statistics.argmin()]._replace(others=[one.theta for one in tame])
-            return best, notes if statistics.min() > _UNRESOLVED else ()
-    text = (
-        f"The curve has {place}, between the data's rows, so its predictions there rest on no data. If that "
-        "is not meant, use a simpler equation, or set "
-    )
-    return reached, (Note("swing", text, Option("constraints"), ".", inputs=inputs),)
-
-
-def _tame_optima(goal: Goal, loss: Loss, reached: Reached) -> list[Reached]:
-    """Curves through a few rows, or through a running median, are starts of which many have no swing."""
-    from phifit.nonlinear.robust import few_rows, resistant_starts
-
-    few, found = few_rows(goal), list[Reached]()
-    starts = [*reached.others, *resistant_starts(few, _SUBSETS)]
-    starts = [theta for theta in starts if not swing(few, theta)]
-    starts.sort(key=lambda theta: total(few, loss, few.residuals(theta), reached.estimate.scale))
-    for start in starts[: _PURSUED if goal.size > few.size or not loss.quadratic else None]:
-        with suppress(SolverError):
-            found.append(local_optimum(goal, loss, start))
-    ended = (one for one in found if one.verdict.stationary or one.verdict.undetermined.any())
-    return [one for one in ended if not swing(goal, one.theta)]
-
-
-def unbounded_parameters(goal: Goal, loss: Loss, reached: Reached) -> tuple[int, ...]:
-    """Those that could be anything, since a curve without features fits about as well as the best."""
-    y, weights, df = goal.sample.y, goal.sample.weights, goal.n - reached.verdict.rank
-    if not (df > 0 and reached.estimate.objective and reached.estimate.scale != 0 and loss.additive):
-        return ()
-    mass, moment = (goal.size, y.sum()) if weights is None else (weights.sum(), weights @ y)
-    if loss.quadratic:
-        limit = reached.estimate.objective * (1 + LARGEST_F / df) + ROUNDING * goal.y_squares
-        if goal.y_squares - moment**2 / mass > limit:
-            return ()
-    # The best constant is near one of these, under any loss.
-    curve = goal.values(reached.theta)
-    levels = np.array([moment / mass, np.average(curve, weights=weights), np.median(curve)])
-    possible, levels = featureless(goal.program, goal.region, np.tile(reached.theta, (3, 1)), levels)
-    if not any(_statistics(goal, loss, reached, levels[possible]) <= _limit(df)):
-        return ()
-    open_ = (
-        ~linear_mask(goal.program) & ~reached.verdict.undetermined & (goal.region.lower < goal.region.upper)
-    )
-    return tuple(open_.nonzero()[0].tolist())
+    return rival_notes(goal, loss, reached, names)
 
 
 def unbounded_note(names: tuple[str, ...]) -> Note:
     text = f"The curve fits little better than a constant, so the data sets no limit on {quoted(names)}."
     return Note("featureless", text, terms=names)
-
-
-def _limit(df: float, chance: float = 0.05) -> float:
-    return float(scipy.special.stdtrit(df, chance / 2)) ** 2
-
-
-def _spread(goal: Goal, residuals: Floats) -> float:
-    return float(np.median(np.sqrt(goal.row_weights) * np.abs(residuals))) / NORMAL_MAD
-
-
-def _statistics(goal: Goal, loss: Loss, reached: Reached, curves: Iterable[Floats]) -> Floats:
-    """How much worse other curves are, about as a likelihood ratio: in the loss of a typical residual."""
-    best, scale, df = goal.values(reached.theta), reached.estimate.scale, goal.n - reached.verdict.rank
-    own = goal.sample.y - best
-    # Beside a wild row's loss, no difference would show.
-    own = tamed(own, typical_size(own)) if loss.bounded_score else own
-    least = total(goal, loss, own, scale)
-    unit = least / df
-    if loss.bounded_score:
-        # Outliers would inflate the mean loss.
-        typical = np.outer([1, -1], _spread(goal, own) * goal.n / df / np.sqrt(goal.row_weights))
-        unit = float(loss.value(typical, goal.row_weights, scale or 0.0).mean())
-        # A quantile's ratio counts in 1/(2·density), which for normal errors is this many spreads.
-        unit *= 1 if loss.has_scale else np.sqrt(np.pi / 2)
-    unit *= 1 if loss.has_scale else loss.degree / 2
-    rises = np.array([total(goal, loss, own + best - one, scale) for one in curves]) - least
-    return rises / max(unit, 1e-200)
 
 
 def _stalled(goal: Goal, theta: Floats, verdict: Verdict, names: tuple[str, ...]) -> tuple[Note, ...]:
@@ -156,27 +50,17 @@ def _stalled(goal: Goal, theta: Floats, verdict: Verdict, names: tuple[str, ...]
     )
 
 
-def _rival(goal: Goal, loss: Loss, reached: Reached, names: tuple[str, ...]) -> tuple[Note, ...]:
-    """Another optimum that a test at 5% would not reject, and that the errors of this one do not reach."""
-    if not (df := goal.n - reached.verdict.rank) > 0 or reached.estimate.exact:
-        return ()
-    theta, limit = reached.theta, _limit(df)
-    statistics = _statistics(goal, loss, reached, map(goal.values, reached.others))
-    for k in statistics.argsort()[: np.count_nonzero(statistics <= limit)].tolist():
-        (jacobian, residuals), other = goal.linearised(theta), in_form(goal, reached.others[k])
-        variance, step = _spread(goal, residuals) ** 2 + ROUNDING * goal.y_squares / goal.n, other - theta
-        if not goal.total_weight @ np.square(jacobian @ step) > _APART**2 * limit * variance:
-            continue
-        if not judged(goal, other, stationary=None if loss.quadratic else True).is_regular or swing(
-            goal, other
-        ):
-            continue
-        differing = np.argsort(-np.abs(step) / (np.abs(theta) + np.abs(other) + 1e-300))[:4]
-        values = {names[j]: float(other[j]) for j in sorted(differing.tolist())}
+def undetermined_note(names: tuple[str, ...], running: bool) -> Note:
+    they = "it is" if len(names) == 1 else "they are"
+    if running:
         text = (
-            "Another optimum fits about as well, with "
-            f"{', '.join(f'{name} = {value:.4g}' for name, value in values.items())}. The errors describe "
-            "this one only. If you know which is right, say so with "
+            f"There is no finite optimum: the fit keeps improving as {quoted(names)} "
+            f"{'runs' if len(names) == 1 else 'run'} off to a limit, so {they} NaN. The curve holds "
+            "within the data only. Use a simpler equation or a wider range of data, or set "
         )
-        return (Note("rival_optimum", text, Option("constraints"), ".", values=values),)
-    return ()
+        return Note("no_finite_optimum", text, Option("constraints"), ".", terms=names)
+    verb = "determine" if len(names) == 1 else "separate"
+    text = f"The data cannot {verb} {quoted(names)}: other values fit as well, so {they} NaN. "
+    return Note(
+        "inseparable", text, "Remove a parameter, or fix one with ", Option("constraints"), ".", terms=names
+    )

@@ -18,8 +18,9 @@ from phifit.nonlinear.descent import normal_equations
 from phifit.nonlinear.design import EquationDesign
 from phifit.nonlinear.goal import Goal, Region
 from phifit.nonlinear.optimum import Reached, global_optimum, is_too_wide, local_optimum
-from phifit.nonlinear.outcome import outcome_notes, unbounded_note, unbounded_parameters, without_swing
+from phifit.nonlinear.outcome import outcome_notes, unbounded_note
 from phifit.nonlinear.profile import Tracer, is_affordable
+from phifit.nonlinear.rivals import unbounded_parameters, without_swing
 from phifit.nonlinear.sample import Sample
 from phifit.nonlinear.verdict import WEAK
 from phifit.notes import Option

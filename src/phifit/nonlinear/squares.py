@@ -35,8 +35,8 @@ def squares_optima(goal: Goal) -> list[Optimum]:
     lost = bool(found) and starts[0] is None
     if lost or not found or not is_same_goal(goal, near):
         optima += _searched(goal)
-    optima = _ranked(optima)
-    if lost and not (optima and optima[0].objective <= found[0].objective * (1 + 1e-6) + _noise(goal)):
+    optima, noise = _ranked(optima), ROUNDING**2 * goal.y_squares
+    if lost and not (optima and optima[0].objective <= found[0].objective * (1 + 1e-6) + noise):
         raise too_far(origins)
     return optima
 
@@ -60,12 +60,11 @@ def settled(goal: Goal, theta: Floats, gram: Floats | None = None) -> tuple[Floa
         verdict = judged(goal, form, gram if form is theta else None)
         if verdict.stationary or verdict.undetermined.any():
             break
-        before = float(goal.total_weight @ np.square(goal.residuals(form)))
         best = min(
             (least_squares(one, form) for one in (goal, *pinned(goal, form))),
             key=lambda found: found.objective,
         )
-        if not best.objective < before * (1 - STATIONARY / 1000):
+        if not best.objective < goal.rss(form) * (1 - STATIONARY / 1000):
             break
         theta, gram = best.theta, None
     if verdict.undetermined.any() and goal.hints is None and goal.region.is_free:
@@ -77,10 +76,6 @@ def pinned(goal: Goal, theta: Floats) -> Iterator[Goal]:
     """The goal with each nonlinear parameter held in turn, since a corner in one stalls the others."""
     for j in np.flatnonzero(~linear_mask(goal.program))[:_CORNERS].tolist():
         yield goal.within(goal.region.fixing(j, theta[j]))
-
-
-def _noise(goal: Goal) -> float:
-    return ROUNDING**2 * goal.y_squares
 
 
 def _ranked(optima: list[Optimum]) -> list[Optimum]:

@@ -12,12 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Mask
-from phifit.errors import quoted
 from phifit.nonlinear.descent import normal_equations
 from phifit.nonlinear.goal import Goal, linear_mask
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.symmetries import Probe
-from phifit.notes import Note, Option
 
 #: The share of the residual sum of squares that a Gauss-Newton step may still promise.
 STATIONARY = 1e-10
@@ -226,19 +224,3 @@ def _redundant(program: Program) -> tuple[Mask, int]:
 def freedom(goal: Goal) -> int:
     """How many parameters there are to fit."""
     return min(goal.region.freedom(), goal.program.size - _redundant(goal.program)[1])
-
-
-def undetermined_note(names: tuple[str, ...], running: bool) -> Note:
-    they = "it is" if len(names) == 1 else "they are"
-    if running:
-        text = (
-            f"There is no finite optimum: the fit keeps improving as {quoted(names)} "
-            f"{'runs' if len(names) == 1 else 'run'} off to a limit, so {they} NaN. The curve holds "
-            "within the data only. Use a simpler equation or a wider range of data, or set "
-        )
-        return Note("no_finite_optimum", text, Option("constraints"), ".", terms=names)
-    verb = "determine" if len(names) == 1 else "separate"
-    text = f"The data cannot {verb} {quoted(names)}: other values fit as well, so {they} NaN. "
-    return Note(
-        "inseparable", text, "Remove a parameter, or fix one with ", Option("constraints"), ".", terms=names
-    )
