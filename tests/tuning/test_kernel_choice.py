@@ -27,12 +27,15 @@ def test_slopes_in_the_bandwidths_match_differences(name):
     rng, kernel = np.random.default_rng(0), Kernel(name, 1.3)
     x, multipliers = rng.standard_normal((3, 20)), np.tril(rng.standard_normal((20, 20)))
 
-    def total(logs):
+    def values(logs):
         z = x / np.exp(logs)[:, None]
-        return (multipliers * kernel.matrix(z, z)).sum()
+        return kernel.matrix(z, z)
 
-    expected = [(total(step) - total(-step)) / 2e-6 for step in 1e-6 * np.eye(3)]
-    assert kernel.slopes(x, kernel.matrix(x, x), multipliers.copy()) == pytest.approx(expected, rel=1e-6)
+    expected = np.array([(values(step) - values(-step)) / 2e-6 for step in 1e-6 * np.eye(3)])
+    coef = rng.standard_normal(20)
+    sums, images = kernel.slopes(x, kernel.matrix(x, x), multipliers.copy(), coef)
+    assert sums == pytest.approx((expected * multipliers).sum(axis=(1, 2)), rel=1e-6)
+    assert images == pytest.approx(expected @ coef, abs=1e-7)
 
 
 def test_irrelevant_inputs_cost_little_and_are_shown_as_such():
@@ -86,6 +89,109 @@ def test_readings_that_share_their_noise_are_not_interpolated(gap, others, optio
     )
     assert rms(errors) < 1.4
     assert fit.tuning.score == pytest.approx(np.hypot(3, rms(errors)), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("minutes", "jitter", "own", "effect"),
+    [([0, 10, 20], 0, 0.01, 0), ([0, 20], 0, 3, 0), ([0, 0, 0], 30, 0.3, 0), ([0, 10, 20], 0, 0.3, 10)],
+)
+def test_loose_clumps_that_share_their_noise_are_not_interpolated(minutes, jitter, own, effect):
+    rng, each = np.random.default_rng(2), len(minutes)
+    hours = (np.arange(150)[:, None] + (minutes + jitter * rng.random((150, each))) / 60).ravel()
+    X, new = np.column_stack([hours, rng.random(hours.size)]), rng.random((400, 2)) * [150, 1]
+
+    def truth(X):
+        return 10 * np.sin(X[:, 0] / 11) + effect * np.sin(6 * X[:, 1])
+
+    y = truth(X) + np.repeat(3 * rng.standard_normal(150), each) + own * rng.standard_normal(hours.size)
+    inputs = slice(2 if effect else 1)
+    fit = fit_kernel(X[:, inputs], y)
+    error = rms(fit.predict(new[:, inputs]) - truth(new))
+    assert error < 1.8
+    assert fit.tuning.score == pytest.approx(np.sqrt(9 + own**2 + error**2), rel=0.25)
+    assert fit_kernel(X[::-1, inputs], y[::-1]).tuning.score == pytest.approx(fit.tuning.score)
+
+
+def test_a_category_does_not_cut_clumps_apart():
+    rng, hours = np.random.default_rng(0), (np.arange(150)[:, None] + np.arange(3) / 6).ravel()
+    south = rng.random(450) < 0.5
+    truth = 8 * np.sin(hours / 12) + 4 * south
+    y = truth + np.repeat(2 * rng.standard_normal(150), 3) + 0.2 * rng.standard_normal(450)
+    table = {"hours": hours, "site": np.where(south, "south", "north"), "y": y}
+    fit = fit_kernel("y ~ hours + site", table)
+    assert rms(fit.predict(table) - truth) < 0.9
+    assert not len(fit.outliers())
+
+
+def test_clumps_in_a_plane_that_nearly_touch_are_not_interpolated():
+    rng = np.random.default_rng(0)
+    X, new = (
+        np.repeat(rng.random((100, 2)), 4, 0) + 0.008 * rng.standard_normal((400, 2)),
+        rng.random((400, 2)),
+    )
+    fit = fit_kernel(
+        X, 5 * wave(X) + np.repeat(2 * rng.standard_normal(100), 4) + 0.2 * rng.standard_normal(400)
+    )
+    error = rms(fit.predict(new) - 5 * wave(new))
+    assert error < 1.2
+    assert fit.tuning.score == pytest.approx(np.hypot(2, error), rel=0.25)
+
+
+def test_detail_within_clumps_is_kept():
+    rng = np.random.default_rng(0)
+    days, walk = np.arange(420.0), rng.standard_normal(420).cumsum()
+    weekdays = days % 7 < 5
+    assert fit_kernel(days[weekdays], walk[weekdays]).tuning.score < 1
+    t = (np.arange(40)[:, None] + np.arange(8) / 12).ravel()
+    fit = fit_kernel(t, np.sin(2 * np.pi * t) + 0.05 * rng.standard_normal(t.size))
+    assert rms(fit.predict(t) - np.sin(2 * np.pi * t)) < 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_dense_end_of_a_skewed_input_is_no_clump(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(size=300)
+    fit = fit_kernel(x, np.sin(6 * x) + 0.05 * rng.standard_normal(300))
+    assert rms((fit.predict(x) - np.sin(6 * x))[x < 2]) < 0.03
+
+
+def test_minimax_reaches_its_optimum_and_suits_bounded_noise():
+    import cvxpy as cp
+
+    rng = np.random.default_rng(0)
+    x = rng.random(80)
+    y = np.sin(6 * x) + rng.uniform(-0.5, 0.5, 80)
+    fit = fit_kernel(x, y, loss="linf", kernel="laplacian", bandwidth=1, strength=0.1, standardize=False)
+    root, theta, offset = np.linalg.cholesky(np.exp(-np.abs(x - x[:, None]))), cp.Variable(80), cp.Variable()
+    best = cp.Problem(cp.Minimize(cp.norm_inf(y - offset - root @ theta) + 0.05 * cp.sum_squares(theta)))
+    assert fit.objective == pytest.approx(best.solve(), rel=1e-5)
+    tuned = fit_kernel(x, y, loss="linf")
+    assert rms(tuned.predict(x) - np.sin(6 * x)) < 0.12
+    assert 0.45 < tuned.tuning.score < 0.8
+
+
+def test_a_quantile_band_follows_the_spread():
+    rng = np.random.default_rng(0)
+    x = rng.random(400)
+    band = fit_kernel(x, np.sin(6 * x) + (0.1 + x) * rng.standard_normal(400), loss="q0.9").interval(
+        [0.2, 0.8]
+    )
+    narrow, wide = band["upper"] - band["lower"]
+    assert 2 < wide / narrow < 4
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_held_out_fold_matches_a_fit_without_it(intercept):
+    X, y, _ = sample(3_200, 2, noise=0.02)
+    fit = fit_kernel(X, y, kernel="laplacian", bandwidth=3, intercept=intercept)
+    held = fit.data().held
+    out = np.isin(np.arange(len(y)), held.sites.rows.positions)
+    settings = {"bandwidth": list(3 * X.std(axis=0)), "strength": fit.strength / (~out).mean()}
+    rest = fit_kernel(
+        X[~out], y[~out], kernel="laplacian", standardize=False, intercept=intercept, **settings
+    )
+    expected = (y - rest.predict(X))[held.sites.rows.positions]
+    assert rms(held.residuals - expected) < 0.1 * rms(expected)
 
 
 def test_a_few_near_copies_change_little():
@@ -150,8 +256,7 @@ def test_the_reported_error_allows_for_the_tuning():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"loss": "mm"}, "needs a penalty"),
-        ({"loss": "linf"}, "needs a penalty"),
+        ({"loss": "mm"}, "needs a convex loss"),
         ({"bandwidth": [1, 2, 3]}, 'one for each of "x0"'),
         ({"bandwidth": {"x0": 1, "z": 2}}, 'one for each of "x0"'),
         ({"bandwidth": [1, 0]}, "positive numbers"),

@@ -14,6 +14,7 @@ from phifit.arrays import Floats
 from phifit.bases.kernel import Kernel, common_bandwidth, kernel_name
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import DataError, OptionError, quoted
+from phifit.inference.kernel.held_out import held_out
 from phifit.inference.ranges import input_ranges
 from phifit.linalg.moments import Moments
 from phifit.losses.registry import as_loss
@@ -62,7 +63,7 @@ def fit_kernel(
             `bandwidth` is given. Or `"rbf"`, which is exp(−d² / (2·bandwidth²)); `"matern"` (ν = 1.5),
             `"matern0.5"` or `"matern2.5"`; `"laplacian"`; `"polynomial"` (cubic), `"polynomial2"` and so on;
             `"linear"`.
-        loss: As for `fit`, but for `"mm"` and `"linf"`, which take no penalty.
+        loss: As for `fit`, but for `"mm"`, which is not convex.
         bandwidth: The kernel's unit of length; one for each input, in order or by name; or `"auto"`.
         strength: Of the penalty, or `"auto"`.
         standardize: Whether each input is measured in its standard deviations from its mean.
@@ -89,14 +90,11 @@ def fit_kernel(
         )
     if standardize not in (True, False):
         raise bad_option("standardize", standardize, "True or False")
-    if as_loss(loss).why_unsupported(penalised=True, constrained=False):
+    # Only a loss that is not convex refuses constraints.
+    if as_loss(loss).why_unsupported(penalised=False, constrained=True):
+        cause = f'A kernel needs a convex loss, which "{as_loss(loss).name}" is not. Use '
         raise OptionError(
-            "unsupported_loss",
-            f'A kernel needs a penalty, which the loss "{as_loss(loss).name}" does not take. Use ',
-            Option("loss", "huber"),
-            ", a quantile or a power such as ",
-            Option("loss", "l4"),
-            ".",
+            "unsupported_loss", cause, Option("loss", "huber"), " or ", Option("loss", "l1"), "."
         )
     given = _Given(name, automatic, widths, _setting("strength", strength), bool(standardize), threads)
     task = prepare(model, data, Options.among(locals()), [loss])
@@ -156,7 +154,12 @@ def _fit(task: Task, given: _Given) -> KernelFit:
         choice = choose(problem, held, given.tuned)
         problem, held = choice.problem, choice.sites.rows
     found, ranges = solve_kernel(problem, held), input_ranges(rows)
-    training = KernelTraining(problem, held, found, choice)
+    if choice is not None and choice.held is None:
+        # The solver's matrices serve the held-out fit, and may then go.
+        choice = choice._replace(held=held_out(problem, choice.sites, found))
+    training = KernelTraining(
+        problem, held, replace(found, residuals_without=None) if choice else found, choice
+    )
     tuning = training.selection()
     rule, on_spread = kept_rule(problem, found.scale or found.rmse * sqrt(totals.total_weight / totals.n))
     rows.release()

@@ -129,16 +129,19 @@ class Kernel:
                 back += values @ point_coef[piece]
         return out, back
 
-    def slopes(self, points: Floats, values: Floats, multipliers: Floats) -> Floats:
-        """The derivative of Σ multipliers·values, below the diagonal, in each input's log bandwidth.
+    def slopes(
+        self, points: Floats, values: Floats, multipliers: Floats, coef: Floats
+    ) -> tuple[Floats, Floats]:
+        """In each input's log bandwidth, the derivatives of Σ multipliers·values and of values @ coef.
 
-        `values` is the points' own matrix, and `multipliers`, which is overwritten, is 0 above its diagonal.
+        `values` is the points' own matrix, and `multipliers` is 0 above its diagonal. Both are overwritten.
         """
         form, rate, *_ = self._form
         if form == LAPLACIAN:
             multipliers *= values
-            absolute_sums(_packed(points), multipliers, out := np.zeros(len(points)))
-            return rate * out
+            out = np.zeros((len(points), len(coef) + 1))
+            absolute_sums(_packed(points), multipliers, values, coef, out)
+            return rate * out[:, -1], rate * out[:, :-1]
         if form == GAUSSIAN:
             factor = 2 * rate
         else:
@@ -148,8 +151,9 @@ class Kernel:
             factor = rate / order
         multipliers *= values
         x = points - points.mean(axis=1, keepdims=True)
-        margins = multipliers.sum(axis=0) + multipliers.sum(axis=1)
-        return factor * (np.square(x) @ margins - 2 * np.einsum("ij,ij->i", x @ multipliers, x))
+        squares, margins = np.square(x), multipliers.sum(axis=0) + multipliers.sum(axis=1)
+        images = squares * (coef @ values) - 2 * x * ((x * coef) @ values) + (squares * coef) @ values
+        return factor * (squares @ margins - 2 * np.einsum("ij,ij->i", x @ multipliers, x)), factor * images
 
     def _is_wide(self, points: Floats) -> bool:
         return len(points) >= WIDE_INPUTS and self._form[0] != LAPLACIAN

@@ -85,16 +85,24 @@ def from_products(
 
 
 @kernel
-def absolute_sums(points: Floats, matrix: Floats, out: Floats) -> None:
-    """Add Σ matrix[j, i]·|x[i] − x[j]| over i < j to `out`, for each input x."""
+def absolute_sums(points: Floats, matrix: Floats, values: Floats, coef: Floats, out: Floats) -> None:
+    """For each input x, out[d, j] = Σ values[j, i]·coef[i]·|x[i] − x[j]|.
+
+    Its last column gains Σ matrix[j, i]·|x[i] − x[j]| over i < j.
+    """
     inputs, size = points.shape
     for j in range(size):
-        row = floats_at(address_of(matrix) + 8 * j * size)
+        row, near = floats_at(address_of(matrix) + 8 * j * size), floats_at(address_of(values) + 8 * j * size)
+        for i in range(size):
+            near[i] *= coef[i]
         for d in range(inputs):
-            x, centre, total = floats_at(address_of(points) + 8 * d * size), points[d, j], 0.0
+            x, centre, total, image = floats_at(address_of(points) + 8 * d * size), points[d, j], 0.0, 0.0
             for i in range(j):
                 total = add_product(total, row[i], abs(x[i] - centre))
-            out[d] += total
+            for i in range(size):
+                image = add_product(image, near[i], abs(x[i] - centre))
+            out[d, j] = image
+            out[d, size] += total
 
 
 @helper

@@ -134,6 +134,8 @@ class KernelFit(Result):
 
     def band(self, kind: str = "confidence", level: float = 0.95) -> KernelBand:
         check_band(self.loss, kind, level)
+        if reason := self.loss.why_irregular:
+            raise OptionError("untestable", f"This kernel model has no intervals, since {reason}.")
         if (posterior := self._posterior) is None:
             cause = (
                 "It has too few rows"
@@ -289,6 +291,8 @@ class KernelFit(Result):
 
     @property
     def _posterior(self) -> Posterior | None:
+        if self.loss.why_irregular:
+            return None
         return self.posterior if self.training is None else self.training.posterior
 
     @cached_property

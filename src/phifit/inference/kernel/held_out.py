@@ -28,11 +28,6 @@ class HeldOut(NamedTuple):
     variances: Floats | None = None
 
     @classmethod
-    def of(cls, sites: Sites, deleted: Floats, variances: Floats | None = None) -> "HeldOut":
-        """From the sites' residuals."""
-        return cls(sites, sites.rows.y - (sites.y - deleted)[sites.of_row], variances)
-
-    @classmethod
     def joined(cls, parts: "list[HeldOut]") -> "HeldOut":
         return cls(
             Sites.joined([part.sites for part in parts]), np.concatenate([part.residuals for part in parts])
@@ -56,12 +51,12 @@ class HeldOut(NamedTuple):
         return sqrt((found.rmse**2 + max(outside - inside, 0.0)) / outside)
 
     def score(self, loss: Loss, scale: float | None) -> float:
-        """The root mean square under least squares, and else the mean loss."""
+        """The root mean square under least squares, and else the mean or the largest loss."""
         rows = self.sites.rows
         unit = rows.total_weight.sum() / rows.counts.sum()
         values = loss.value(self.residuals, rows.weights / unit, (scale or 0.0) / sqrt(unit))
         mean = float(np.average(values, weights=rows.counts))
-        return sqrt(2 * mean) if loss.quadratic else mean
+        return sqrt(2 * mean) if loss.quadratic else mean if loss.additive else float(values.max())
 
 
 class Influence(NamedTuple):
@@ -81,6 +76,9 @@ class Influence(NamedTuple):
         spread = typical_size(even - middle, counts) or np.abs(even).max()
         if not spread > 0:
             return cls(residuals, 1.0)
+        if not loss.additive:
+            # Under uniform noise, a row's log likelihood falls by the largest residual over its size.
+            return cls(residuals, float(np.abs(even).max() / np.average(np.square(even), weights=counts)))
         scale = spread if loss.fixed_scale is None else loss.fixed_scale / sqrt(unit)
 
         def scores(shift: float) -> Floats:
@@ -101,7 +99,7 @@ def held_out(problem: KernelProblem, sites: Sites, found: KernelEstimate) -> Hel
     if (problem.loss.quadratic and sites.size <= DENSE_SITES) or sites.size == 1:
         trusted = np.ones(sites.size, bool)
         deleted = Deleted.of(sites, problem.kernel, problem.ridge, problem.intercept, trusted)
-        return HeldOut.of(sites, deleted.residuals, deleted.variances)
+        return HeldOut(sites, deleted.of_rows, deleted.variances)
     step = min(-(-sites.size // FOLDS), FOLD_SITES)
     starts = range(0, min(ENOUGH_SITES, sites.size), step)
     first = sites.take(np.arange(min(starts[-1] + step, sites.size)))

@@ -68,9 +68,10 @@ class Kriging:
 
 
 class Deleted(NamedTuple):
-    """Each site's residual from the other `trusted` ones, and the curve's variance there."""
+    """Each site's residual from the other `trusted` ones, each row's, and the curve's variance there."""
 
     residuals: Floats
+    of_rows: Floats
     variances: Floats
     trusted: Mask
 
@@ -79,11 +80,16 @@ class Deleted(NamedTuple):
         residuals, variances, weights = np.empty(sites.size), np.empty(sites.size), sites.weights[trusted]
         process, y = Kriging(kernel, sites.x[:, trusted], ridge / weights, intercept), sites.y[trusted]
         residuals[trusted], variances[trusted] = process.left_out(y, sites.removed[trusted] / weights)
+        (coef, offset), others = process.weights(y), sites.x[:, ~trusted]
         if not trusted.all():
-            (coef, offset), others = process.weights(y), sites.x[:, ~trusted]
             residuals[~trusted] = sites.y[~trusted] - offset - kernel.expand(process.x, coef, others)
             variances[~trusted] = process.variances(others)
-        return cls(residuals, variances, trusted)
+        of_rows, x = sites.rows.y - (sites.y - residuals)[sites.of_row], sites.rows.matrix.dense
+        if (moved := (x != sites.x[:, sites.of_row]).any(axis=0)).any():
+            # A row that lies off its site gains the curve's rise from there.
+            rise = kernel.expand(process.x, coef, x[:, moved])
+            of_rows[moved] -= rise - kernel.expand(process.x, coef, sites.x)[sites.of_row[moved]]
+        return cls(residuals, of_rows, variances, trusted)
 
     @classmethod
     def cleaned(

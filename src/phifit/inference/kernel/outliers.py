@@ -55,7 +55,7 @@ def outlier_flags(problem: KernelProblem, sites: Sites, found: KernelEstimate, r
         )
     trusted = ~isolated_readings(sites, robust=True)
     deleted = Deleted.cleaned(sites, problem.kernel, ridge, problem.intercept, True, trusted)
-    residuals = rows.y - (sites.y - deleted.residuals)[sites.of_row]
+    residuals = deleted.of_rows
     scores = residuals / np.sqrt(deleted.variances[sites.of_row] + ridge / rows.weights)
     # Near-copies share their noise, so there are only as many independent scores as sites.
     shared = np.var(residuals - deleted.residuals[sites.of_row]) < np.var(residuals) / 4

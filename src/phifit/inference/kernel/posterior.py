@@ -13,11 +13,14 @@ from phifit.inference.kernel.held_out import HeldOut
 from phifit.inference.kernel.kriging import DENSE_SITES, Deleted, Kriging, typical_size
 from phifit.inference.kernel.sites import Sites, squared_distances
 from phifit.models.kernel import KernelModel
+from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.solvers.kernel.problem import KernelProblem
 
 #: Points that are compared with all the sites at once.
 STRIP = 512
+#: A local spread rests on this many times √rows residuals, and is at least this share of the median one.
+NEIGHBOURS, LEAST_SPREAD = 2.0, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,8 @@ class Posterior:
         repeats = seen.weights / seen.removed
         amplitude = sqrt(np.average(np.square(scores), weights=repeats))
         scale = _scale(held, amplitude**2 * variances[seen.of_row], loss.bounded_score)
+        if not loss.has_scale:
+            noise *= np.square(_local_spreads(held, points, loss))
         return cls(
             points, noise, correction * amplitude, correction * scale, float(repeats.sum() - intercept)
         )
@@ -91,6 +96,21 @@ def _summary(sites: Sites, skipped: int) -> tuple[Floats, Floats]:
     nearest = [squared_distances(sites.x[:, at : at + STRIP], points).argmin(axis=1) for at in strips]
     owners = np.concatenate([np.arange(points.shape[1]), *nearest])
     return points, np.asarray(np.bincount(owners, sites.weights[skipped:]), float)
+
+
+def _local_spreads(held: HeldOut, points: Floats, loss: Loss) -> Floats:
+    """The spread of the residuals near each point, over the one that acts for all of them."""
+    rows, step = held.sites.rows, -(-held.residuals.size // DENSE_SITES)
+    even = (held.residuals * np.sqrt(rows.weights if loss.weights_are_precisions else 1.0))[::step]
+    count = min(int(NEIGHBOURS * sqrt(even.size)), even.size)
+    squares = squared_distances(points, rows.matrix.dense[:, ::step])
+    near = even[np.argpartition(squares, count - 1, axis=1)[:, :count]]
+    ranges = np.abs(near - np.median(near, axis=1, keepdims=True)).mean(axis=1)
+    if not (floor := LEAST_SPREAD * np.median(ranges)) > 0:
+        return np.ones(len(near))
+    ranges = np.maximum(ranges, floor)
+    # A quantile's curvature is the mean density, and another loss's score has the mean variance.
+    return ranges * ((1 / ranges).mean() if loss.bounded_score else np.square(ranges).mean() ** -0.5)
 
 
 def _scale(held: HeldOut, variances: Floats, robust: bool) -> float:

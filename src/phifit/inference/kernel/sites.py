@@ -20,8 +20,6 @@ PROBES, PROBED_NEIGHBOURS = 128, 256
 FEWEST_SITES = 12
 #: So they are if a value has more rows than this share of the number of values.
 RECURRING = 0.2
-#: Bursts in one input alone are merged if this small, and they hold this share of y's variance.
-BURST_ROWS, BURST_VARIANCE, BURST_INPUTS = 20, 0.05, 32
 
 
 class Sites(NamedTuple):
@@ -43,15 +41,19 @@ class Sites(NamedTuple):
     of_row: Ints
 
     @classmethod
-    def of(cls, rows: Sample, seed: int) -> "Sites":
-        """The result depends neither on the order of the rows or inputs, nor on their units."""
+    def of(cls, rows: Sample, seed: int, clumps: Ints | None = None, spread_out: bool = False) -> "Sites":
+        """The result depends neither on the order of the rows or inputs, nor on their units.
+
+        `clumps` numbers the rows' sites, if those are known. Where they are `spread_out` in some inputs, a
+        mean would lie off the curve, so one row stands for each.
+        """
         x, total = rows.matrix.dense, rows.total_weight
         standard = x - (x @ total / total.sum())[:, None]
         spreads = np.sqrt(np.square(standard) @ total / total.sum())
         standard /= np.where(spreads > 0, spreads, 1.0)[:, None]
         order = np.lexsort((*x[::-1], np.square(standard).sum(axis=0).astype(np.float32), rows.y))
         place = _by_first(_places(x), order)
-        merged = _merged(standard, place, rows)
+        merged = _merged(standard, place, rows) if clumps is None else clumps
         site = _places(np.array([place, rows.y])) if merged is None else merged
         site = _by_first(site, order)
         site = uniform(np.arange(site.max() + 1), stream(seed, "kernel sites")).argsort().argsort()[site]
@@ -63,8 +65,12 @@ class Sites(NamedTuple):
         if merged is None:
             replicated = np.bincount(place[one])[place[one]] > 1
             removed = np.where(replicated, weights / np.maximum(np.bincount(site, rows.counts), 1.0), weights)
+        if spread_out:
+            # Neither the highest y nor the lowest: a draw, which follows the rows in any order.
+            drawn = uniform(np.arange(weights.size), stream(seed, "kernel rows")) * np.bincount(site)
+            one -= drawn.astype(np.int64)
         sites = cls(x[:, one], rows.y[one], weights, removed, rows, site)
-        if merged is None or weights.size == rows.size:
+        if merged is None or spread_out or weights.size == rows.size:
             return sites
         return sites._replace(x=np.array([sites.means(each) for each in x]), y=sites.means(rows.y))
 
@@ -123,26 +129,15 @@ def _merged(x: Floats, place: Ints, rows: Sample) -> Ints | None:
     """A number for each group of rows that must leave together; None if rows with equal inputs need not."""
     distinct = np.empty((len(x), place.max() + 1))
     distinct[:, place] = x
-    if (near := _near_copies(distinct)) is not None:
+    if (near := near_copies(distinct, NEAR, GAP, CLEAR_SHARE)) is not None:
         return near[place]
-    most = 0
-    for values in x:
-        levels, level = np.unique(values, return_inverse=True)
-        most = max(most, levels.size)
-        if 1 < len(x) <= BURST_INPUTS and (near := _near_copies(levels[None])) is not None:
-            burst, total = near[level], rows.total_weight
-            means = np.bincount(burst, total * rows.y) / np.bincount(burst, total)
-            within, whole = (
-                total @ np.square(rows.y - m) for m in (means[burst], total @ rows.y / total.sum())
-            )
-            if distinct.shape[1] <= BURST_ROWS * means.size and within < BURST_VARIANCE * whole:
-                return burst
+    most = max(np.unique(values).size for values in x)
     readings = _places(np.array([place, rows.y])).max() + 1
     recur = max(readings, rows.counts.sum() * (readings > distinct.shape[1])) / distinct.shape[1]
     return place if most >= max(FEWEST_SITES, recur / RECURRING) else None
 
 
-def _near_copies(x: Floats) -> Ints | None:
+def near_copies(x: Floats, reach: float, gap: float, share: float) -> Ints | None:
     """Groups of the distinct points, if at some distance those with a neighbour have a clear gap past it."""
     size = x.shape[1]
     if size < FEWEST_SITES + FEWEST_CLEAR // 2:
@@ -151,12 +146,12 @@ def _near_copies(x: Floats) -> Ints | None:
     squares = np.partition(squared_distances(probes, x), count, axis=1)[:, : count + 1]
     # Rounding blurs distances below 1e-7, which is the least radius.
     squares = np.sort(squares, axis=1)[:, 1:] + np.square(probes).sum(axis=0)[:, None]
-    for radius in NEAR * 2.0 ** -np.arange(0, 20, 0.5):
-        near, wider = ((squares <= reach**2).sum(axis=1) for reach in (radius, GAP * radius))
+    for radius in reach * 2.0 ** -np.arange(0, 20, 0.5):
+        near, wider = ((squares <= each**2).sum(axis=1) for each in (radius, gap * radius))
         if np.count_nonzero(near) < FEWEST_CLEAR:
             return None
         clear = np.count_nonzero((near == wider) & (near > 0) & (wider < count))
-        if clear >= max(FEWEST_CLEAR, CLEAR_SHARE * np.count_nonzero(wider)):
+        if clear >= max(FEWEST_CLEAR, share * np.count_nonzero(wider)):
             groups = _within(x, radius)
             if groups.max() + 1 >= FEWEST_SITES:
                 return groups

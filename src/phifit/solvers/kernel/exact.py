@@ -7,18 +7,19 @@ for kernel ridge regression"). The residual's norm bounds that of the error in t
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Mask
 from phifit.data.source import add
 from phifit.data.threads import map_merge
 from phifit.objective.estimate import Solution
 from phifit.rows.sample import Sample
-from phifit.solvers.kernel.factor import PivotedFactor, checked_diagonal, over_strips
+from phifit.solvers.kernel.factor import PivotedFactor, checked_diagonal
 from phifit.solvers.kernel.problem import TOLERANCE, KernelEstimate, KernelProblem
 
 #: The most rows for which the kernel matrix is formed.
@@ -32,6 +33,8 @@ WORST_GAP = 1e-3
 VALUE_COST, INPUT_COST = 40, 4
 #: A tuned fit aims this far below its tolerance.
 MARGIN = 1.5
+#: A fit that only measures the held-out error may stop this much further off.
+ROUGHER = 3
 BAND_POINTS = 256
 #: With this many inputs or more, and up to this many rows, half of the kernel matrix is kept: 600 MB.
 KEPT_INPUTS, KEPT_ROWS = 24, 12_000
@@ -52,11 +55,13 @@ def solve_exact(problem: KernelProblem, points: Sample) -> KernelEstimate:
     total_weight, ridge = points.total_weight / unit, problem.ridge / unit
     root = np.sqrt(total_weight)
     times = _System(problem, x, root, ridge)
+    low_rank = None
     if (factor := _worthwhile_factor(problem, x, total_weight, ridge)) is None:
         method, inverse = "Cholesky", _dense_inverse(problem, x, root, ridge)
     else:
         method = f"conjugate gradients, preconditioned at rank {factor.rank:,}"
-        inverse = _low_rank_inverse(problem, factor, root, ridge)
+        low_rank = _LowRank(problem, factor, root, ridge)
+        inverse = low_rank.inverse(np.ones(points.size, bool))
     # A residual ρ moves a radial kernel's prediction, wherever it is made, by at most ‖ρ‖ / (2·√ridge).
     target = TOLERANCE * problem.spread * min(1.0, 2 * sqrt(ridge))
     if problem.tolerance > TOLERANCE:
@@ -69,9 +74,29 @@ def solve_exact(problem: KernelProblem, points: Sample) -> KernelEstimate:
     errors = ridge * found.a + found.residual
     squared_norm = float(found.a @ (root * (points.y - found.offset) - errors))
     solution = Solution(method, found.steps, gap, converged=gap <= problem.tolerance, unique=True)
-    return problem.estimate(
+    estimate = problem.estimate(
         x, root * found.a, found.offset, unit * float(errors @ errors), squared_norm, solution
     )
+    if low_rank is None or problem.noise is None:
+        return estimate
+
+    def residuals_without(rows: Sample) -> Floats:
+        """The same iteration on the other rows, from this optimum and with this factor."""
+        kept = ~np.isin(points.positions, rows.positions)
+        free, rest, start = (
+            np.where(kept, root, 0.0) if problem.intercept else None,
+            low_rank.inverse(kept),
+            kept * found.a,
+        )
+        if free is not None:
+            # The coefficients must still sum to zero.
+            start -= free @ start / (free @ (turned := rest(free))) * turned
+        right = kept * (root * (points.y - found.offset) - times(start))
+        step = _refine(lambda a: kept * times(a), rest, free, right, ROUGHER * target)
+        refit = replace(estimate, coef=root * (start + step.a), offset=found.offset + step.offset)
+        return refit.residuals(problem.kernel, rows)
+
+    return replace(estimate, residuals_without=residuals_without)
 
 
 def _refine(
@@ -173,7 +198,7 @@ def _worthwhile_factor(
         if size <= DENSE_ROWS and factor.trace > EASY_TRACE * ridge:
             return None
         excess = min(factor.trace, 4 * factor.gain) / ridge
-        steps = _expected_steps(excess, 1e9 if problem.tolerance == TOLERANCE else 1e2 / problem.tolerance)
+        steps = _expected_steps(excess, 1e9 if problem.tolerance == TOLERANCE else MARGIN / problem.tolerance)
         if 4 * factor.rank**2 > steps * product_cost or excess < problem.tolerance**2:
             break
     return factor
@@ -185,18 +210,34 @@ def _expected_steps(excess: float, reduction: float) -> float:
     return 0.0 if root == 1 else log(reduction) / np.log1p(2 / (root - 1))
 
 
-def _low_rank_inverse(problem: KernelProblem, factor: PivotedFactor, root: Floats, ridge: float) -> Operator:
-    """Woodbury's inverse of FᵀF plus a diagonal: the ridge, and what F leaves of K's own. Overwrites F."""
-    diagonal = ridge + factor.total_weight * factor.left
-    matrix, scale = factor.matrix, root / np.sqrt(diagonal)
+class _LowRank:
+    """FᵀF plus a diagonal: the ridge, and what F leaves of K's own. Overwrites F."""
 
-    def gram(strip: slice) -> Floats:
-        part = matrix[:, strip]
-        part *= scale[strip]
-        return part @ part.T
+    def __init__(self, problem: KernelProblem, factor: PivotedFactor, root: Floats, ridge: float) -> None:
+        self.problem, self.matrix = problem, factor.matrix
+        self.outer = 1 / np.sqrt(ridge + factor.total_weight * factor.left)
+        self.matrix *= root * self.outer
+        self.gram = self._gram(self.matrix)
 
-    outer = 1 / np.sqrt(diagonal)
-    if factor.rank == 0:
-        return lambda values: values / diagonal
-    solve = problem.cholesky(over_strips(gram, len(root), problem.threads) + np.eye(factor.rank))
-    return lambda values: outer * (outer * values - solve(matrix @ (outer * values)) @ matrix)
+    def inverse(self, kept: Mask) -> Operator:
+        """Woodbury's inverse of the part that belongs to these points."""
+        matrix, outer = self.matrix, kept * self.outer
+        if not len(matrix):
+            return lambda values: values * outer**2
+        system = self.gram.copy() if kept.all() else self.gram - self._gram(matrix[:, ~kept])
+        system.flat[:: len(system) + 1] += 1
+        solve = self.problem.cholesky(system)
+        return lambda values: outer * (outer * values - solve(matrix @ (outer * values)) @ matrix)
+
+    def _gram(self, matrix: Floats) -> Floats:
+        """Its upper triangle, a band at a time."""
+        gram = np.zeros((len(matrix), len(matrix)))
+
+        def band(start: int) -> int:
+            rows = slice(start, start + BAND_POINTS)
+            np.matmul(matrix[rows], matrix[start:].T, out=gram[rows, start:])
+            return 0
+
+        if len(matrix):
+            map_merge(band, range(0, len(matrix), BAND_POINTS), add, self.problem.threads)
+        return gram

@@ -20,12 +20,11 @@ from phifit.inference.kernel.kriging import DENSE_SITES, Deleted, isolated_readi
 from phifit.inference.kernel.sites import Sites
 from phifit.rows.sample import Sample
 from phifit.solvers.kernel.problem import SHARE_OF_NOISE, TOLERANCE, KernelProblem
+from phifit.tuning.kernel.clumps import merge_clumps
 from phifit.tuning.kernel.leave_one_out import tune
-from phifit.tuning.kernel.likelihood import RIDGES, Likelihood, Setting, patches_of
+from phifit.tuning.kernel.likelihood import PILOT, RIDGES, Likelihood, Setting, patches_of
 from phifit.tuning.record import Curve, Selection
 
-#: Outliers are found with this kernel, which lies between the others.
-PILOT = "matern1.5"
 #: Each kernel, with the log likelihood that it must gain: where the data cannot tell, the smoother is taken.
 CANDIDATES = {"rbf": 0.0, "matern1.5": 1.0, "laplacian": 2.0}
 #: A loss that resists outliers may meet many, which a pilot that they have spoilt shows only in part.
@@ -69,7 +68,7 @@ class _Found(NamedTuple):
 
 def choose(problem: KernelProblem, points: Sample, tuned: tuple[str, ...]) -> Choice:
     """`tuned` names what is to be chosen, of "kernel", "bandwidth" and "strength"."""
-    sites = Sites.of(points, problem.seed)
+    sites = merge_clumps(Sites.of(points, problem.seed), problem.seed)
     loss, search = problem.loss, _Search(problem, sites, tuned)
     found = search.run()
     # Skewed rows move a site's mean off the loss's own centre.
@@ -81,7 +80,7 @@ def choose(problem: KernelProblem, points: Sample, tuned: tuple[str, ...]) -> Ch
     scores = np.concatenate([d.scores(p, found.ridge) for p, d in zip(patches, deleted, strict=True)])
     trusted = np.concatenate(search.trusted)
     amplitude = float(np.square(scores[trusted]).mean())
-    held = [HeldOut.of(p, d.residuals, d.variances) for p, d in zip(patches, deleted, strict=True)]
+    held = [HeldOut(p, d.of_rows, d.variances) for p, d in zip(patches, deleted, strict=True)]
     strength = problem.strength
     if "strength" in tuned:
         strength = _strength(problem, HeldOut.joined(held), trusted, found.ridge, amplitude)
@@ -193,12 +192,15 @@ class _Search:
 
     def work(self, found: _Found) -> None:
         """Give the patches the responses to which least squares fits about what the loss fits to y."""
-        held = [HeldOut.of(p, d.residuals) for p, d in zip(self.patches, self.deleted(found), strict=True)]
+        deleted = self.deleted(found)
+        held = [HeldOut(p, d.of_rows) for p, d in zip(self.patches, deleted, strict=True)]
         whole = HeldOut.joined(held)
-        changes = whole.influence(self.problem).working - whole.residuals
-        parts = np.split(changes, np.cumsum([one.residuals.size for one in held])[:-1])
+        parts = np.split(
+            whole.influence(self.problem).working, np.cumsum([one.residuals.size for one in held])[:-1]
+        )
         self.patches = [
-            p._replace(y=p.means(p.rows.y + part)) for p, part in zip(self.patches, parts, strict=True)
+            p._replace(y=p.y - d.residuals + p.means(part))
+            for p, d, part in zip(self.patches, deleted, parts, strict=True)
         ]
         if self.problem.loss.bounded_score:
             self.trusted = [np.ones(patch.size, bool) for patch in self.patches]

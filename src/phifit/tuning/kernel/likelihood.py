@@ -1,18 +1,20 @@
 """A bandwidth for each input, and the ridge, by a Gaussian process's marginal likelihood.
 
-The amplitude is profiled out, and L-BFGS climbs the exact gradient (Rasmussen and Williams, chapter 5).
+The amplitude is profiled out. Newton's method climbs the exact gradient (Rasmussen and Williams, chapter 5),
+with the mean of the observed and expected information as its curvature, which needs no further factorisation.
 Many sites are replaced by patches that count as independent: a random one, which shows the broad shape, and
 clusters of neighbours, which show the detail.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import exp, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import dsyr
-from scipy.linalg.lapack import dpotri, dpotrs
-from scipy.optimize import OptimizeResult, minimize
+from scipy.linalg.lapack import dpotri, dpotrs, dtrtrs
+from scipy.sparse.linalg import LinearOperator, cg
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.bases.kernel import Kernel
@@ -20,6 +22,8 @@ from phifit.inference.kernel.kriging import cholesky
 from phifit.inference.kernel.sites import Sites, squared_distances
 from phifit.interrupts import checkpoint
 
+#: Outliers and clumps are found with this kernel, which lies between the others.
+PILOT = "matern1.5"
 #: Up to this many sites make one patch. More make a random one and clusters.
 ONE_PATCH, RANDOM_SITES, CLUSTERS, CLUSTER_SITES = 1_000, 512, 9, 256
 #: Every third cluster is drawn from all the sites, and the others from a third and a ninth of them.
@@ -32,8 +36,10 @@ SPREAD_RATE, SPREADS, COMMON_SPREAD = 0.3, (0.4, 3.0), 3.0
 FAINT = 2.0
 #: Log bandwidths stay this near to that distance, and the ridge of a site of mean weight within these ends.
 REACH, RIDGES = 12.0, (1e-9, 1e4)
-#: A climb ends once three steps gain less than this much log likelihood, or this part of a rival's lead.
-SETTLED, HOPELESS, MOST_STEPS = 0.5, 4.0, 60
+#: A climb ends once its next step promises less log likelihood than this, or this part of a rival's lead.
+SETTLED, HOPELESS, MOST_STEPS = 0.1, 8.0, 30
+#: No log changes by more than this in Newton's step, which is stretched after one that beat its promise.
+LONGEST_STEP, STRETCH = 2.0, 1.7
 #: A scan narrows the bandwidths by this factor at a time, and one input at a time if there are no more.
 SCAN_STEP, SCANNED_INPUTS, SCANNED_RIDGES = 4.0, 8, (1e-2, 1.0)
 
@@ -57,6 +63,31 @@ class _Patch(NamedTuple):
     y: Floats
     noise: Floats
     ties: float
+
+
+class _Slopes(NamedTuple):
+    """A gradient, and the curvature root·rootᵀ + diag(`diagonal`) − `pooled`·mean over the bandwidths."""
+
+    gradient: Floats
+    root: Floats
+    diagonal: Floats
+    pooled: float
+
+    def times(self, step: Floats) -> Floats:
+        out = self.root @ (step @ self.root) + self.diagonal * step
+        out[:-1] -= self.pooled * step[:-1].mean()
+        return out
+
+    def step(self, free: Mask, reach: float) -> Floats:
+        """Newton's step in the `free` logs, damped until none goes further than `reach`."""
+        damping, shape = 1e-2, (len(free),) * 2
+        while True:
+            # There may be thousands of inputs, so the curvature is not formed.
+            system = LinearOperator(shape, lambda v, d=damping: free * self.times(v) + d * v, dtype=float)
+            step = cg(system, -self.gradient * free, rtol=1e-6)[0]
+            if not (excess := np.abs(step).max() / reach) > 1:
+                return step
+            damping = max(2 * excess * damping, 0.3)
 
 
 def patches_of(sites: Sites) -> list[Ints]:
@@ -117,7 +148,7 @@ class Likelihood:
 
     def at(self, name: str, logs: Floats) -> Setting:
         logs = np.append(logs[:-1], log(self.ridge)) if self.ridge else logs
-        return Setting(name, logs, self._cost(name, logs, slopes=False)[0])
+        return Setting(name, logs, self._cost(name, logs)[0])
 
     def scan(self, name: str) -> Setting:
         """A start. A likelihood is flat until the bandwidths are about as narrow as the data's detail."""
@@ -138,42 +169,33 @@ class Likelihood:
 
     def climb(self, name: str, logs: Floats, rival: float) -> Setting:
         """The nearest optimum, unless the climb is clearly not going to bring the cost below `rival`."""
-        costs: list[float] = []
         # Among few sites the likelihood is flat, and steps are cheap.
         settled = SETTLED * min(self.count / ONE_PATCH, 1.0)
-
-        def stop_if_settled(intermediate_result: OptimizeResult) -> None:
-            costs.append(intermediate_result.fun)
-            if len(costs) > 3 and costs[-4] - costs[-1] < max(settled, (costs[-1] - rival) / HOPELESS):
-                raise StopIteration
-
         ridges = (log(self.ridge),) * 2 if self.ridge else np.log(RIDGES)
-        ends = np.vstack([self.usual(name)[:, None] + [-REACH, REACH], ridges])
-        # Within bounds, the first step is the whole gradient. These units make that about one in the logs.
-        start = np.clip(logs, *ends.T)
-        first = [self._cost(name, start, slopes=True)]
-        unit = 1 / sqrt(max(float(np.linalg.norm(first[0][1] * (ends[:, 0] < ends[:, 1]))), 1.0))
-
-        def scaled(z: Floats) -> tuple[float, Floats]:
-            value, slopes = first.pop() if first else self._cost(name, z * unit, slopes=True)
-            return value, slopes * unit
-
-        found = minimize(
-            scaled,
-            start / unit,
-            method="L-BFGS-B",
-            jac=True,
-            bounds=ends / unit,
-            callback=stop_if_settled,
-            options={"maxfun": MOST_STEPS, "ftol": 0.0, "gtol": 1e-2 * unit},
-        )
-        return Setting(name, found.x * unit, float(found.fun))
+        low, high = np.vstack([self.usual(name)[:, None] + [-REACH, REACH], ridges]).T
+        logs, reach, stretch = np.clip(logs, low, high), LONGEST_STEP, 1.0
+        cost, differentiate = self._cost(name, logs)
+        slopes = differentiate()
+        for steps in range(MOST_STEPS):
+            free = np.where(slopes.gradient > 0, logs > low, logs < high)
+            step = slopes.step(free, reach)
+            promised = -float(step @ (slopes.gradient + slopes.times(step) / 2))
+            if not promised > max(settled, (cost - rival) / HOPELESS if steps else 0.0):
+                break
+            tried, differentiate = self._cost(name, moved := np.clip(logs + stretch * step, low, high))
+            # The curvature is too high along a bandwidth that is on its way out.
+            stretch = STRETCH if cost - tried > 1.2 * promised else 1.0
+            reach = LONGEST_STEP if cost - tried > promised / 4 else np.abs(step).max() / 2
+            if tried < cost:
+                logs, cost, slopes = moved, tried, differentiate()
+        return Setting(name, logs, cost)
 
     def typical_error(self, cost: float) -> float:
         """A cost in y's units: the geometric mean error of predicting each site from those before it."""
         return self.size * exp(cost / self.count)
 
-    def _cost(self, name: str, logs: Floats, slopes: bool) -> tuple[float, Floats]:
+    def _cost(self, name: str, logs: Floats) -> tuple[float, Callable[[], _Slopes]]:
+        """Minus the log posterior, and the function that gives its derivatives, once."""
         checkpoint()
         kernel, ridge, factors = Kernel(name), exp(logs[-1]), np.exp(-logs[:-1, None])
         squares, cost, solved = 1e-300, 0.0, []
@@ -184,16 +206,26 @@ class Likelihood:
             squares += coef @ patch.y
             cost += np.log(upper.diagonal()).sum() + patch.ties * logs[-1] / 2
             solved.append((patch, x, values, upper, coef))
-        amplitude, gradient = squares / self.count, np.zeros(len(logs))
-        for patch, x, values, upper, coef in solved if slopes else ():
-            inverse = dpotri(upper, overwrite_c=1)[0]
-            multipliers = dsyr(-1 / amplitude, coef, a=inverse, overwrite_a=1).T
-            gradient[-1] += (ridge * multipliers.diagonal() @ patch.noise + patch.ties) / 2
-            gradient[:-1] += kernel.slopes(x, values, multipliers)
-        offsets = logs[:-1] - self.usual(name)
+        amplitude, offsets = squares / self.count, logs[:-1] - self.usual(name)
         common, spread = offsets.mean(), np.clip(SPREAD_RATE * sqrt(self.count / offsets.size), *SPREADS)
-        gradient[:-1] += (offsets - common) / spread**2 + common / COMMON_SPREAD**2 / offsets.size
         prior = np.square((offsets - common) / spread).sum() + (common / COMMON_SPREAD) ** 2
         prior += 2 * np.logaddexp(0.0, FAINT - offsets).sum()
-        gradient[:-1] -= 1 / (1 + np.exp(offsets - FAINT))
-        return float(cost + (self.count * log(amplitude) + prior) / 2), gradient
+
+        def differentiate() -> _Slopes:
+            faint, gradient, roots = 1 / (1 + np.exp(offsets - FAINT)), np.zeros(len(logs)), []
+            gradient[:-1] = (offsets - common) / spread**2 + common / COMMON_SPREAD**2 / offsets.size - faint
+            while solved:
+                patch, x, values, upper, coef = solved.pop()
+                multipliers = dsyr(-1 / amplitude, coef, a=dpotri(upper)[0], overwrite_a=1).T
+                trace = multipliers.diagonal() @ patch.noise
+                sums, images = kernel.slopes(x, values, multipliers, coef)
+                gradient += np.append(sums, (ridge * trace + patch.ties) / 2)
+                images = np.vstack([images, ridge * patch.noise * coef, patch.y])
+                roots.append(dtrtrs(upper, images.T, trans=1)[0].T)
+            root = np.hstack(roots) / sqrt(2 * amplitude)
+            # The last row is the amplitude's, which follows the others.
+            root = root[:-1] - np.outer(root[:-1] @ root[-1], root[-1] / (root[-1] @ root[-1] or 1.0))
+            diagonal = np.append(spread**-2 + faint * (1 - faint), 0.0)
+            return _Slopes(gradient, root, diagonal, spread**-2 - COMMON_SPREAD**-2 / offsets.size)
+
+        return float(cost + (self.count * log(amplitude) + prior) / 2), differentiate
