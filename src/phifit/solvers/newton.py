@@ -250,6 +250,8 @@ def _descent(newton: _Newton, coef: Floats) -> tuple[_Point, _Step, Solution]:
         if settled and point.is_narrowest:
             return point, step, Solution("Newton", steps, gap)
         coef = step.end if settled or quadratic or not step.decrement > 0 else newton.along(point, step)
+        if move == before and point.is_narrowest and (coef == point.coef).all():
+            break  # Every further step would be this one again.
         width, before = point.width, move
         if not point.is_narrowest and (settled or newton.is_centred(point, step)):
             width, before = width * narrowing, nan
