@@ -24,7 +24,7 @@ def codes(fit):
 
 
 @pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
-@pytest.mark.parametrize(("loss", "count"), [("l2", 20), ("huber", 8)])
+@pytest.mark.parametrize(("loss", "count"), [("l2", 20), ("huber", 4), ("l1", 4), ("mm", 4)])
 def test_a_pole_that_fits_noise_is_passed_over(loss, count):
     fits = [phifit.fit(RATIO, {"x": X, "y": noisy(seed)}, loss=loss) for seed in range(count)]
     assert any("swing_avoided" in codes(fit) for fit in fits)

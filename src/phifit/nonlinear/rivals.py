@@ -12,7 +12,7 @@ from phifit.nonlinear.goal import Goal, linear_mask
 from phifit.nonlinear.optimum import LARGEST_F, Reached, is_too_wide, local_optimum
 from phifit.nonlinear.squares import featureless, in_form
 from phifit.nonlinear.swings import swing
-from phifit.nonlinear.trust_region import total
+from phifit.nonlinear.trust_region import least_squares, total
 from phifit.nonlinear.verdict import ROUNDING, judged
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
@@ -59,13 +59,18 @@ def _tame_optima(goal: Goal, loss: Loss, reached: Reached) -> list[Reached]:
 
     few, found = few_rows(goal), list[Reached]()
     starts = [*reached.others, *resistant_starts(few, _SUBSETS)]
-    starts = [theta for theta in starts if not swing(few, theta)]
-    starts.sort(key=lambda theta: total(few, loss, few.residuals(theta), reached.estimate.scale))
-    for start in starts[: _PURSUED if goal.size > few.size or not loss.quadratic else None]:
+    starts += [] if loss.quadratic else [least_squares(few, theta).theta for theta in starts]
+    # Starts with one loss are one start.
+    scale, tame = reached.estimate.scale, (theta for theta in starts if not swing(few, theta))
+    by_loss = {float(f"{total(few, loss, few.residuals(theta), scale):.4e}"): theta for theta in tame}
+    for value in sorted(by_loss)[: _PURSUED if goal.size > few.size else None]:
         with suppress(SolverError):
-            found.append(local_optimum(goal, loss, start))
-    ended = (one for one in found if one.verdict.stationary or one.verdict.undetermined.any())
-    return [one for one in ended if not swing(goal, one.theta)]
+            one = local_optimum(goal, loss, by_loss[value])
+            if (one.verdict.stationary or one.verdict.undetermined.any()) and not swing(goal, one.theta):
+                found.append(one)
+        if len(found) == _PURSUED and not loss.quadratic:
+            break
+    return found
 
 
 @np.errstate(over="ignore", invalid="ignore")
