@@ -35,13 +35,14 @@ class Echelon(NamedTuple):
             row = int(np.where(entries, entries, width + 1).argmin())
             column = int(np.abs(table[row, :width]).argmax())
             pivot_row, pivot_parts = table[row] / table[row, column], parts[row] / abs(table[row, column])
-            # A spline's rows are short, so that a pivot touches few entries.
-            at = np.ix_(touched := np.flatnonzero(table[:, column]), np.flatnonzero(pivot_parts))
-            parts[at] += np.abs(table[at[0], column]) * pivot_parts[at[1]]
-            left = table[at] - table[at[0], column] * pivot_row[at[1]]
-            table[at] = np.where(np.abs(left) <= CANCELLED * parts[at], 0.0, left)
+            # A spline's rows are short, so that a pivot touches few others.
+            touched = table[:, column].nonzero()[0]
+            left = table[touched]
+            parts[touched] = sizes = parts[touched] + np.abs(left[:, column, None]) * pivot_parts
+            left -= left[:, column, None] * pivot_row
+            left[np.abs(left) <= CANCELLED * sizes] = 0.0
+            table[touched], lengths[touched] = left, np.count_nonzero(left[:, :width], axis=1)
             table[row], parts[row], waiting[row] = pivot_row, pivot_parts, False
-            lengths[touched] = np.count_nonzero(table[touched, :width], axis=1)
             used.append(row)
             basic.append(column)
         others = np.delete(np.arange(width), basic)
