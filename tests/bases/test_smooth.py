@@ -174,6 +174,13 @@ def test_a_robust_loss_ignores_a_wild_value(loss):
     assert np.abs(curve(x, y, loss=loss).predict(x) - wave(x)).max() < 0.15
 
 
+@pytest.mark.parametrize("noise", [1e-4, 0.0])
+def test_a_precise_peak_is_no_outlier(noise):
+    rng = np.random.default_rng(0)
+    truth = np.exp(-np.square(((x := rng.random(400)) - 0.3) / 0.03)) + x
+    assert_allclose(curve(x, truth + rng.normal(0, noise, 400), loss="mm").predict(x), truth, atol=0.01)
+
+
 def test_bands_cover_and_tests_have_their_size():
     covered, p_values = [], []
     for seed in range(120):

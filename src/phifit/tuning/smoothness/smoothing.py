@@ -11,7 +11,7 @@ from scipy.linalg import rq, solve_triangular
 from phifit.arrays import Floats
 from phifit.bases.smooth import Smooth
 from phifit.design.restrictions import BlockPenalty
-from phifit.inference.pseudo_response import Scores, loss_total
+from phifit.inference.pseudo_response import Scores, least_scale, loss_total
 from phifit.linalg.penalised import LIFT, RIGID, Squares
 from phifit.linalg.whitening import scaled
 from phifit.objective.problem import Loss
@@ -33,6 +33,8 @@ _ROUNDING = 1e-11
 _CORNER, _STEADY = 1.345, 0.1
 #: A step of the pseudo-response is done once it is this share of a standard error for each degree of freedom.
 _STILL, _MAX_STEPS = 0.25, 30
+#: The steps after which each is followed by one of reweighting.
+_CRAWLING = 4
 
 
 class Run(NamedTuple):
@@ -93,7 +95,7 @@ class Smoothing:
                 self.choice = reml.minimum(self.squares, self.choice.thetas)
             return
         self.choice = reml.minimum(self.squares, thetas, steps=0)
-        coef = self._resistant() if self.loss.bounded_score else self.choice.fit.coef
+        coef = self._resistant(reml) if self.loss.bounded_score else self.choice.fit.coef
         self._iterate(reml, coef)
 
     def vary(self) -> None:
@@ -146,27 +148,32 @@ class Smoothing:
         products, squares = self.rows.sweep(partial(residual_products, coef))
         self.squares = self.squares.about(coef, products, squares + _ROUNDING**2 * self.gram[-1, -1])
 
-    def _resistant(self) -> Floats:
+    def _resistant(self, reml: Reml) -> Floats:
         """A rough fit that wild values have no hold on, by reweighting."""
-        coef, scale, used = self.choice.fit.coef, np.inf, self.gram.diagonal()[:-1] > 0
-        root = Reml(self.priors, self.rows.width, self.n).root(self.choice.thetas)
+        coef, scale = self.choice.fit.coef, np.inf
         for _ in range(_MAX_STEPS):
             sizes = residual_sizes(coef, self.sample)[0]
             median = np.quantile(sizes, 0.5, weights=row_counts(self.sample), method="inverted_cdf")
-            before, scale = scale, float(median) / NORMAL_MAD
+            before, scale = scale, max(float(median) / NORMAL_MAD, least_scale(self.loss, self.sample, coef))
             if not 0 < scale < (1 - _STEADY) * before:
                 break
-            gram = self.rows.sweep(partial(_discounted_gram, coef, _CORNER * scale))
-            # Where wild values have moved the fit all rows are discounted, and so must the penalty be.
-            share = np.mean(gram.diagonal()[:-1][used] / self.gram.diagonal()[:-1][used])
-            coef = Squares.of(gram).penalised(root * sqrt(share)).coef
+            coef = self._reweighted(reml, coef, scale)
         return coef
+
+    def _reweighted(self, reml: Reml, coef: Floats, scale: float) -> Floats:
+        gram, used = (
+            self.rows.sweep(partial(_discounted_gram, coef, _CORNER * scale)),
+            self.gram.diagonal()[:-1] > 0,
+        )
+        # Where wild values have moved the fit all rows are discounted, and so must the penalty be.
+        share = np.mean(gram.diagonal()[:-1][used] / self.gram.diagonal()[:-1][used])
+        return Squares.of(gram).penalised(reml.root(self.choice.thetas) * sqrt(share)).coef
 
     def _iterate(self, reml: Reml, coef: Floats) -> None:
         """Alternate between the pseudo-response at a fit, and the smoothness and the fit for that."""
         totals, last, damping = self.rows.totals, np.zeros(self.rows.width), 1.0
         triangle = self.squares.triangle[:-1, :-1]
-        for _ in range(_MAX_STEPS):
+        for number in range(_MAX_STEPS):
             if (
                 scores := Scores.near(self.loss, self.sample, coef, self.df * self.sample.size / totals.size)
             ) is None:
@@ -183,6 +190,9 @@ class Smoothing:
             # Where the loss is far more curved than on average, whole steps overshoot in turn.
             damping = damping / 2 if step @ last < -0.5 * (last @ last) else min(1.2 * damping, 1.0)
             coef, last = coef + damping * (self.choice.fit.coef - coef), step
+            if number >= _CRAWLING and self.loss.convex and self.loss.has_scale:
+                # A bounded score moves the fit by about a scale a step, and a peak may be many scales off.
+                coef, damping = self._reweighted(reml, coef, scores.scale), 1.0
 
     def _alone(self, prior: Prior, theta: Floats) -> Squares:
         """The squares as a function of one curve's coefficients, with the other penalties as they are."""
