@@ -43,6 +43,8 @@ _RIDGE = 1e-10
 #: The errors of a fit closer than this share of y may be the basis's own, which are far from even.
 #: Rows where they are large are released by halving the scale, lest the curve lose a whole stretch at once.
 _CLOSE = 1e-2
+#: Below this share of y reweighting may stall on its way to an exact fit, so one is looked for.
+_EXACT = 1e-6
 
 
 def solve_penalised_mm(problem: Problem, efficiency: float, start: Estimate | None) -> Estimate:
@@ -58,7 +60,9 @@ def solve_penalised_mm(problem: Problem, efficiency: float, start: Estimate | No
     while wide > scale:
         first = search.step(search.measure(rows, rho, first, wide), first, wide, n * posed**2)
         wide /= 2
-    planes = (plane_through(rows, one, 4 * scale) for one in (first, coef) if floored)
+    planes = (
+        plane_through(rows, one, 4 * scale) for one in (first, coef) if floored or scale < _EXACT * spread
+    )
     for plane in planes:
         if plane and plane.off <= n / 2 and regulariser.excess(plane.coef) <= FEASIBLE:
             return plane.estimate(n, plane.off / n, Solution(_METHOD, search.steps, 0.0), reported)
