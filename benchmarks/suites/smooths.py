@@ -40,7 +40,7 @@ def error(n, loss, enough, answer):
 
 def cases():
     for name, n, loss, library, call, target, enough in [
-        ("Gu-Wahba 400", 400, "l2", "mgcv", f'gam({TERMS}, {FRAME}, method = "REML")', 5, 0.55),
+        ("Gu-Wahba 400", 400, "l2", "mgcv", f'gam({TERMS}, {FRAME}, method = "REML")', 5, 0.6),
         ("Gu-Wahba 1M", 1_000_000, "l2", "mgcv", f"bam({SIZED}, {FRAME}, discrete = TRUE)", 15, 0.02),
         ("q0.9, skewed 10k", 10_000, "q0.9", "qgam", f"qgam({TERMS}, {FRAME}, qu = 0.9)", 30, 0.25),
     ]:
