@@ -137,6 +137,16 @@ def test_clumps_in_a_plane_that_nearly_touch_are_not_interpolated():
     assert fit.tuning.score == pytest.approx(np.hypot(2, error), rel=0.25)
 
 
+def test_the_summary_names_an_outlier_and_suggests_a_robust_loss():
+    X, y, _ = sample(100, 2)
+    assert not fit_kernel(X, y).notes
+    fit = fit_kernel(X, y + 10 * (np.arange(100) == 7))
+    assert "Flagged as outliers" in repr(fit)
+    (note,) = fit.detached().notes
+    assert "row 7. " in str(note)
+    assert "huber" in str(note)
+
+
 def test_detail_within_clumps_is_kept():
     rng = np.random.default_rng(0)
     days, walk = np.arange(420.0), rng.standard_normal(420).cumsum()

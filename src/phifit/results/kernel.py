@@ -19,7 +19,7 @@ from phifit.display.plots.sample import sample
 from phifit.display.summary import figures
 from phifit.display.text.outline import Outline
 from phifit.display.text.tables import listing
-from phifit.errors import DataError, OptionError
+from phifit.errors import DataError, OptionError, PhifitError
 from phifit.inference.diagnostics.per_row import places, stacked
 from phifit.inference.intervals import KINDS, check_band
 from phifit.inference.kernel.kriging import DENSE_SITES
@@ -30,6 +30,7 @@ from phifit.inference.readings import is_readable
 from phifit.linalg.whitening import weighted_residuals
 from phifit.losses.squared import L2
 from phifit.models.kernel import KernelModel
+from phifit.notes import Note, Option
 from phifit.objective.estimate import Solution
 from phifit.objective.problem import Loss
 from phifit.results.base import Result
@@ -42,6 +43,7 @@ from phifit.tuning.record import Selection
 
 #: Flagging takes a prediction for every row, which a summary or a picture does not wait for on more.
 LISTED_WITHIN = 100_000
+NAMED_ROWS = 3
 _SOLUTION = "method", "iterations", "sweeps", "gap", "converged"
 _TUNING = "tuned", "rows", "bandwidths", "bandwidth_scores", "strengths", "strength_scores", "score"
 
@@ -73,6 +75,10 @@ class KernelFit(Result):
     #: What intervals rest on, once the rows are gone.
     posterior: Posterior | None = None
     training: KernelTraining | None = None
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return self.fit_notes + self._outlier_notes
 
     @property
     def learnt_design(self) -> Design:
@@ -222,10 +228,7 @@ class KernelFit(Result):
         }
         inputs["importance"] = inputs["importance"].round(3)
         listings = [listing(inputs, limit, digits=3)] if len(inputs["term"]) > 1 else []
-        listable = self.training is not None and self.totals.size <= LISTED_WITHIN
-        flagged = (
-            "Flagged as outliers" if self.loss.bounded_score and self.loss.has_scale and listable else ""
-        )
+        flagged = "Flagged as outliers" if self._lists_outliers else ""
         return Outline(self.title, self.formula or "", setting, listings, shown, self.notes, flagged)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
@@ -250,7 +253,7 @@ class KernelFit(Result):
         return Details(traits, single=True, flags=True, solution=self.solution, selection=self.tuning)
 
     def detached(self) -> Self:
-        return replace(self, posterior=self._posterior, training=None)
+        return replace(self, fit_notes=self.notes, posterior=self._posterior, training=None)
 
     @classmethod
     def from_record(cls, record: object) -> Self:
@@ -284,6 +287,32 @@ class KernelFit(Result):
                 "the posterior has a value that is not finite",
             )
         return fit
+
+    @property
+    def _lists_outliers(self) -> bool:
+        return self.training is not None and self.totals.size <= LISTED_WITHIN
+
+    @cached_property
+    def _outlier_notes(self) -> tuple[Note, ...]:
+        if not self.loss.quadratic or not self._lists_outliers:
+            return ()
+        try:
+            table = self.row_columns(flagged=True)
+        except PhifitError:
+            # The data has changed or gone since the fit; asking for outliers() says so.
+            return ()
+        if not (total := len(table["row"])):
+            return ()
+        worst = np.sort(np.argsort(-np.abs(table["residual"]), kind="stable")[:NAMED_ROWS])
+        place, rest = "line" if "line" in table else "row", total - worst.size
+        names = ", ".join(f"{place} {at}" for at in table[place][worst]) + f" and {rest:,} more" * (rest > 0)
+        text, rows = (
+            f"Far from the other rows and pulling on the fit: {names}. Compare with ",
+            table["row"][worst],
+        )
+        return (
+            Note("influential_rows", text, Option("loss", "huber"), ".", rows=rows.tolist(), count=total),
+        )
 
     @property
     def _label(self) -> str:

@@ -149,7 +149,7 @@ def test_landmarks_are_exact_for_a_smooth_kernel(landmarks, tails, intercept):
     }
     fit, (expected, objective) = fit_kernel(X, y, **options), dense(X, y, X, **options)
     assert "landmarks" in fit.solution.method
-    assert (fit.solution.converged, fit.notes) == (True, ())
+    assert (fit.solution.converged, fit.fit_notes) == (True, ())
     assert rms(fit.predict(X) - expected) < 1e-6 * y.std()
     assert fit.objective == pytest.approx(objective, rel=1e-6)
 
