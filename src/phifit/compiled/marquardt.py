@@ -244,4 +244,4 @@ def descend(
             trials, projected = trials + 1, False
         x[side + lanes.WIDTH - 2], x[side + lanes.WIDTH - 1] = loss, rested
         if grams:
-            _copy(grams + k * matrix, old, matrix)
+            _copy(grams + k * matrix, old if limit else new, matrix)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats, Ints, Mask
 from phifit.compiled import marquardt
 from phifit.compiled.lanes import WIDTH
 from phifit.data.threads import map_merge
@@ -25,6 +25,8 @@ ONLY = np.zeros(1, np.int64)
 _CALL = 4e9
 #: Rows that a thread sweeps at a time.
 _BLOCK = 1 << 17
+#: Standard errors from which a correlation of neighbouring residuals is a pattern.
+_PATTERN = 2.2
 
 
 class Optimum(NamedTuple):
@@ -99,6 +101,25 @@ class Descent:
             rows.weighted(np.ones(len(rows.y))), starts
         )
         return np.add.reduceat(rows.weighted((rows.y - means.repeat(np.diff(self.edges))) ** 2), starts)
+
+    def patterned(self, groups: Ints, thetas: Floats) -> Mask:
+        """Whether each group's residuals, at its row of `thetas`, are alike in neighbours along some input.
+
+        A better optimum differs by a smooth curve, which is then in the residuals. The correlation of mere
+        noise has an error of 1/√n, and each parameter takes about 1/n from it.
+        """
+        counts, found = self.edges[groups + 1] - self.edges[groups], np.zeros(len(groups), bool)
+        owners, starts = np.arange(len(groups)).repeat(counts), counts.cumsum() - counts
+        rows = self.sample.take(np.arange(len(owners)) + (self.edges[groups] - starts).repeat(counts))
+        residuals = rows.y - self.program.by_group(thetas, owners, rows.columns, rows.codes)
+        residuals *= 1 if rows.weights is None else np.sqrt(rows.weights)
+        limits = np.add.reduceat(residuals**2, starts) * (_PATTERN * counts**0.5 - self.program.size) / counts
+        within, products = owners[1:] == owners[:-1], np.zeros(len(owners))
+        for x in map(rows.columns.__getitem__, self.program.inputs):
+            along = residuals[np.lexsort((x, owners))] if (within & (x[1:] < x[:-1])).any() else residuals
+            np.multiply(along[1:], along[:-1], out=products[:-1], where=within)
+            found |= np.add.reduceat(products, starts) > limits
+        return found
 
     def _run(
         self, groups: Ints, theta: Floats, trials: int, tolerance: float, damping: float, grams: Floats | None

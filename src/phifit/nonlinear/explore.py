@@ -36,6 +36,12 @@ _CLEAR = 0.05
 _CANCELLING = 100
 #: Groups that get the full search at once, which bounds the memory for their draws.
 _BATCH = 64
+#: Where the quick descents agree in fewer than this share of the close fits, they may do so by luck.
+_USUAL = 0.8
+#: Unranked draws for each nonlinear parameter; and more, where a second optimum has shown itself.
+_SCATTERED = 12, 64
+#: The steps that each of them takes, and the most work in one step of all.
+_SOME_STEPS, _SCATTERED_WORK = 20, 3e7
 
 
 class _Effort(NamedTuple):
@@ -103,20 +109,32 @@ class Explorer:
         if len(lost := groups[self.loss[groups] == np.inf]):
             self._first_round(lost, 16 * effort.draws)
         self._mirror(groups)
+        poor = groups[self._descent.patterned(groups, self.theta[groups])]
+        self._scatter(poor, _SCATTERED[0])
+        self._scatter(poor[self.runner_up[poor] < np.inf], _SCATTERED[1])
 
-    def search_many(self) -> None:
-        """One simple term gets a quick search, and the full one only in groups where that leaves doubt."""
+    def glance(self) -> Ints:
+        """Give many groups of one simple term a quick search. Returns those in which it leaves no doubt."""
         program, groups = self._descent.program, np.arange(len(self.loss))
         terms = {program.couplings[j] for j in program.linear if program.couplings[j]}
-        if self._effort.simple and self._plan.slots and len(terms) <= 1:
-            quick = self._first_round(groups, _QUICK_DRAWS * len(self._plan.slots), finalists=3)
-            if self._hints is not None:
-                self._first_round(groups, _QUICK_DRAWS, self._hints, 1)
-            self._mirror(groups)
-            groups = groups[~self._is_clear(groups, quick)]
+        if not (self._effort.simple and self._plan.slots and len(terms) <= 1 and len(groups) > _BATCH):
+            return groups[:0]
+        quick = self._first_round(groups, _QUICK_DRAWS * len(self._plan.slots), finalists=2)
+        if self._hints is not None:
+            self._first_round(groups, _QUICK_DRAWS, self._hints, 1)
+        self._mirror(groups)
+        clear = self._is_clear(groups, quick)
+        if clear.sum() < _USUAL * self._is_close(groups).sum():
+            return groups[:0]
+        return groups[clear & ~self._descent.patterned(groups, self.theta)]
+
+    def search_many(self, groups: Ints) -> None:
         for start in range(0, len(groups), _BATCH):
             self.search(groups[start : start + _BATCH])
             self.ends.clear()
+
+    def _is_close(self, groups: Ints) -> Mask:
+        return np.asarray(self.loss[groups] < _CLEAR * self._descent.variation[groups])
 
     def _is_clear(self, groups: Ints, ends: Points) -> Mask:
         """Whether all of a chain's descents came to rest at its group's best point, which fits closely.
@@ -129,7 +147,22 @@ class Explorer:
         squares = self._descent.finish(groups, theta[:, None], trials=0)[1][:, 0, :-1, :-1]
         products = squares * theta[:, None] * theta[..., None]
         plain = products.trace(axis1=1, axis2=2) <= _CANCELLING * products.sum(axis=(1, 2))
-        return agreed & plain & (least < _CLEAR * self._descent.variation[groups])
+        return agreed & plain & self._is_close(groups)
+
+    def _scatter(self, groups: Ints, each: int) -> None:
+        """Descend from many draws, however badly each fits at first.
+
+        An equation of the wrong shape may do best with terms that make no sense alone, such as two wide peaks
+        that nearly cancel. No ranking of draws and no move of one term leads there.
+        """
+        if not len(groups):
+            return
+        count = min(each * len(self._plan.slots), 1 + int(_SCATTERED_WORK / self._descent.work))
+        run, before = self._descent.run, self.loss[groups]
+        drawn = run(groups, self._drawer.draw(groups, np.tile(self._fixed, (len(groups), count, 1))), 0)
+        ends = self._descend(groups, _best(run(groups, drawn.theta, _SOME_STEPS, _LOOSE), _FINALISTS).theta)
+        better = ends.loss[:, 0] < before * (1 - _LOOSE)
+        self._improve(groups[better], ends.theta[better, 0], ends.loss[better, 0], self._effort.patience)
 
     def _with_one_sign(self, groups: Ints) -> None:
         """Search with all peaks upright, and with all inverted; then let go.

@@ -63,6 +63,15 @@ class Program:
         )
         return out[0], out[1:]
 
+    def by_group(
+        self, thetas: Floats, groups: Ints, columns: Mapping[str, Floats], codes: Mapping[str, Ints]
+    ) -> Floats:
+        """The value in each row, at the row of `thetas` that `groups` gives it."""
+        firsts = groups * self.size
+        own = [thetas.take(firsts + (slot.first + (codes[slot.by] if slot.by else 0))) for slot in self.slots]
+        read = [*(columns[name] for name in self.inputs), *own]
+        return self._tabulation(False, True).tabulate(read, len(groups), np.empty(0))[0]
+
     @cached_property
     def couplings(self) -> list[frozenset[int]]:
         """The slots on which the derivative by each slot depends."""
@@ -96,10 +105,10 @@ class Program:
         leaves |= {("parameter", slot.name): graph.leaf("slot", j) for j, slot in enumerate(self.slots)}
         return graph.read(self.pooled, lambda node: leaves[node.kind, node.value])
 
-    def _list_values(self, jacobian: bool) -> Listing:
-        """The values of a slot with levels come as a further column."""
+    def _list_values(self, jacobian: bool, by_row: bool = False) -> Listing:
+        """The values of a slot with levels, or of all if they go `by_row`, come as a further column."""
         graph = Graph()
-        indexed = [j for j, slot in enumerate(self.slots) if slot.by]
+        indexed = [j for j, slot in enumerate(self.slots) if slot.by or by_row]
         for column, j in enumerate(indexed, len(self.inputs)):
             graph.alias("slot", j, graph.leaf("column", column))
         value = self._value(graph)

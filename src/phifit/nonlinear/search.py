@@ -25,6 +25,7 @@ from phifit.nonlinear.plan import plan_of
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.reciprocals import flip, in_reciprocals
 from phifit.nonlinear.sample import Sample, binned, thinned
+from phifit.nonlinear.verdict import clear_optima
 
 #: Up to this many rows, the search sees them all; but only half as many if a sweep takes this much work.
 _FEW_ROWS, _HEAVY = 2000, 2e6
@@ -304,8 +305,25 @@ def search_groups(
 def _search_together(descent: Descent, hints: Floats | None, rng: np.random.Generator) -> GroupOptima:
     twin, flipped = in_reciprocals(descent)
     explorer = Explorer(twin, None if hints is None else flip(hints, flipped), rng)
-    explorer.search_many()
-    found, grams = descent.finish(np.arange(len(explorer.loss)), flip(explorer.theta, flipped)[:, None])
-    return GroupOptima(
-        found.theta[:, 0], found.loss[:, 0], found.rested[:, 0] > 0, grams[:, 0], explorer.runner_up
+    count, size = len(explorer.loss), descent.program.size
+    found = GroupOptima(
+        np.empty((count, size)),
+        np.empty(count),
+        np.empty(count, bool),
+        np.empty((count, size + 1, size + 1)),
+        explorer.runner_up,
     )
+
+    def finish(groups: Ints) -> None:
+        ends, grams = descent.finish(groups, flip(explorer.theta[groups], flipped)[:, None])
+        for whole, part in zip(found, (*ends, grams), strict=False):
+            whole[groups] = part[:, 0]
+
+    if len(sure := explorer.glance()):
+        finish(sure)
+        # Descents also agree on a plateau, and on the way to a limit.
+        sure = sure[clear_optima(found.theta[sure], found.gram[sure], descent.variation[sure], None)[0]]
+    if len(rest := np.delete(np.arange(count), sure)):
+        explorer.search_many(rest)
+        finish(rest)
+    return found
