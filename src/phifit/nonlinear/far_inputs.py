@@ -15,7 +15,9 @@ from phifit.errors import DataError
 from phifit.expressions.syntax import Node, number_text
 from phifit.nonlinear.goal import Goal, Region, linear_mask
 from phifit.nonlinear.program import Program
+from phifit.nonlinear.search import search
 from phifit.nonlinear.symmetries import SAME_CURVE, Probe
+from phifit.nonlinear.verdict import judged
 
 #: An input is far if its least size is this many times its range.
 FAR = 3.0
@@ -96,18 +98,46 @@ def moved_back(goal: Goal, near: Goal, origins: dict[str, float], theta: Floats)
 def check_overflow(goal: Goal, theta: Floats, *, running: bool) -> None:
     """Refuse a descent that ended where an amplitude fills a float64, if other inputs would let it go on.
 
-    One that is `running` off to a limit would get there from any origin.
+    One that seems to be `running` off to a limit may only have met that wall. A true one gets there from any
+    origin and in any unit.
     """
     program, sample = goal.program, goal.sample
     sizes = np.abs(program.evaluate(theta, sample.columns, sample.codes)[1][list(program.linear)])
-    reach = sizes.max(axis=1, initial=0.0)
-    for row in sizes.argmax(axis=1)[(reach > 0) & (reach < _EXTREMES[0]) | (reach > _EXTREMES[1])]:
-        for name, x in sample.columns.items():
-            if is_movable(program, name):
-                if not running:
-                    raise too_far({name: float(x[row])})
-            elif is_far(x.min(), x.max()):
-                raise too_far({name: float(x[row])}, "/")
+    for row in sizes.argmax(axis=1)[overflows(sizes.max(axis=1, initial=0.0))]:
+        inputs = [(name, x) for name, x in sample.columns.items() if x[row]]
+        for name, x in inputs:
+            if _ends_within_range(goal, theta, name, float(x[row])):
+                raise too_far({name: float(x[row])}, "" if is_movable(program, name) else "/")
+        for name, x in inputs:
+            if not running if (movable := is_movable(program, name)) else is_far(x.min(), x.max()):
+                raise too_far({name: float(x[row])}, "" if movable else "/")
+
+
+def overflows(sizes: Floats) -> Mask:
+    """Whether columns of these sizes are near the end of what a float64 can square."""
+    return (sizes > 0) & (sizes < _EXTREMES[0]) | (sizes > _EXTREMES[1])
+
+
+def _ends_within_range(goal: Goal, theta: Floats, name: str, origin: float) -> bool:
+    """Whether there is a true optimum below θ once the input is counted from `origin`, or in that unit."""
+    if not goal.sample.codes:
+        goal = goal.take(slice(None, None, 1 + goal.size // _FEW))
+    program, x, linear = goal.program, goal.sample.columns[name], linear_mask(goal.program)
+    columns = {**goal.sample.columns, name: x - origin if is_movable(program, name) else x / origin}
+    near = Goal(
+        program,
+        replace(goal.sample, columns=columns),
+        goal.counts,
+        Region.of((), program.size),
+        None,
+        goal.seed,
+    )
+    return any(
+        one.objective < goal.rss(theta) and judged(near, one.theta, one.gram).is_regular
+        for one in search(
+            program, near.sample, *np.where(linear, near.region[:2], goal.region[:2]), seed=goal.seed
+        )[:1]
+    )
 
 
 def too_far(origins: dict[str, float], sign: str = "") -> DataError:

@@ -7,7 +7,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints, Mask
 from phifit.nonlinear.canonical import canonical
 from phifit.nonlinear.descent import Descent
-from phifit.nonlinear.far_inputs import is_far, is_movable
+from phifit.nonlinear.far_inputs import is_far, is_movable, overflows
 from phifit.nonlinear.goal import Goal, linear_mask
 from phifit.nonlinear.rivals import f_limit
 from phifit.nonlinear.search import search_groups
@@ -57,6 +57,8 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
     # Errors under a constraint that binds, and inputs far from 0, take more than a Gram matrix.
     accurate = np.isfinite(found.objective) & region.holds(theta) & ~region.held(theta).any(axis=1)
     accurate &= ~_is_far(goal, edges) & (not region.equal.any())
+    linear = np.flatnonzero(linear_mask(program))
+    accurate &= ~overflows(np.sqrt(grams[:, linear, linear])).any(axis=1)
     accurate &= ~swinging_groups(goal, theta, edges)
     clear = accurate & clear_optima(theta, grams, y_squares, None)[0]
     root, rank, rss = np.zeros((len(theta), size, size)), np.full(len(theta), size), grams[:, -1, -1].copy()

@@ -1,0 +1,32 @@
+"""An amplitude that no float64 can hold is refused with what to write, however wide the input's range."""
+
+import numpy as np
+import pytest
+
+import phifit
+
+YEARS = np.linspace(1000, 2020, 271)
+
+
+def noisy(y):
+    return y + np.ptp(y) * np.random.default_rng(0).normal(0, 0.001, len(y))
+
+
+@pytest.mark.parametrize(("power", "unit"), [(60, 2020), (90, 2020), (-60, 1000), (-150, 1000)])
+def test_a_steep_power(power, unit):
+    data = {"x": YEARS, "y": noisy((YEARS / unit) ** power)}
+    with pytest.raises(phifit.PhifitError, match=rf"Write \(x / {unit}\)"):
+        phifit.fit("y = a*x**b", data)
+    assert phifit.fit(f"y = a*(x / {unit})**b", data).coef[1] == pytest.approx(power, 0.02)
+
+
+def test_a_steep_exponential():
+    with pytest.raises(phifit.PhifitError, match=r"Write \(x - 2020\)"):
+        phifit.fit("y = a*exp(b*x)", {"x": YEARS, "y": noisy(np.exp(0.3 * (YEARS - 2020)))})
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_only_the_steep_group_fails():
+    y = np.concatenate([noisy((YEARS / 2020) ** power) for power in (3, 90, 5)])
+    data = {"g": np.arange(3).repeat(len(YEARS)), "x": np.tile(YEARS, 3), "y": y}
+    assert list(phifit.fit_groups("y = a*x**b", data, by="g").failures) == [1]
