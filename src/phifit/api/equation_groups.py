@@ -11,6 +11,7 @@ from phifit.arrays import Floats, Ints
 from phifit.data.groups import BATCH_CELLS, GROUP_CELLS, Grouping, key_positions
 from phifit.errors import PhifitError
 from phifit.nonlinear.design import FIRST_DATE, EquationDesign
+from phifit.nonlinear.doses import negative_doses
 from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.groups import GroupSolutions, solve_groups
 from phifit.nonlinear.sample import Sample
@@ -63,7 +64,8 @@ def equations_at_once(
             task.seed,
         )
         present = np.flatnonzero(sizes := np.bincount(numbers))
-        solved = solve_groups(goal, np.r_[0, sizes[present].cumsum()], threads)
+        solved = solve_groups(goal, edges := np.r_[0, sizes[present].cumsum()], threads)
+        solved.accurate[np.logical_or.reduceat(negative_doses(design, sample), edges[:-1])] = False
         # Only its own fit knows where a group with inseparable parameters can predict.
         if (at := np.flatnonzero(solved.accurate & (solved.running | ~solved.undetermined.any(axis=1)))).size:
             settled = GroupSolutions._make(values[at] for values in solved)

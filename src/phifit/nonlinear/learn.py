@@ -2,8 +2,6 @@
 
 from functools import lru_cache
 
-import numpy as np
-
 from phifit.arrays import EPS
 from phifit.bases.arguments import MAX_COLUMNS
 from phifit.bases.categorical import Category
@@ -12,11 +10,10 @@ from phifit.data.expected import types_for_fit
 from phifit.data.source import ColumnType, Source
 from phifit.data.weighting import Weighting
 from phifit.errors import DataError, FormulaError, quoted
-from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
-from phifit.formula.column_stats import ColumnStats, Usable
+from phifit.formula.column_stats import ColumnStats
 from phifit.formula.learn import date_notes
-from phifit.nonlinear.curves import DECAYS, DOSE_RESPONSES, counted_from, expand_curves
+from phifit.nonlinear.curves import DECAYS, counted_from, expand_curves
 from phifit.nonlinear.design import FIRST_DATE, EquationDesign
 from phifit.nonlinear.equation import Equation
 from phifit.notes import Note, Option
@@ -25,7 +22,6 @@ from phifit.notes import Note, Option
 def learn_equation(equation: Equation, source: Source, weighting: Weighting) -> EquationDesign:
     """The design, with the levels and first dates of the complete rows of `source` that carry weight."""
     types = types_for_fit(source, equation.columns)
-    _check_doses(equation, source, weighting)
     decays = dict.fromkeys(curve.x for curve in equation.curves if curve.name in DECAYS)
     dates = [x for x in decays if x.kind == "column" and source.types[x.value].kind == "date"]
     if not (equation.categories or dates):
@@ -34,27 +30,6 @@ def learn_equation(equation: Equation, source: Source, weighting: Weighting) -> 
     stats.learn(dates, equation.categories)
     levels = tuple(tuple(stats.levels(name)) for name in equation.categories)
     return _design(equation, types, levels, tuple((x, stats.extent(x)[0]) for x in dates))
-
-
-def _check_doses(equation: Equation, source: Source, weighting: Weighting) -> None:
-    """A column of logarithms shows in a few rows, so this takes no sweep."""
-    for name, x, _ in equation.curves:
-        if (
-            name not in DOSE_RESPONSES
-            or x.parameters()
-            or any(source.types[c].kind == "label" for c in x.columns())
-        ):
-            continue
-        if not np.any(evaluate(x, chunk := source.preview(), finite=False) < 0):
-            continue
-        chunk, _ = Usable(weighting, equation.columns).rows(chunk)
-        if (negative := np.flatnonzero(evaluate(x, chunk, finite=False) < 0)).size:
-            dose = x.args[0] if x.function in ("log", "log2", "log10") else f"10**{x.inside('cross')}"
-            raise DataError(
-                "negative_dose",
-                f"{name}() takes a dose, but {x} is negative at {chunk.place(int(negative[0]))}. If it is "
-                f"a logarithm, write {name}({dose}). For a step in any x, write logistic({x}) + bottom.",
-            )
 
 
 @lru_cache(maxsize=128)

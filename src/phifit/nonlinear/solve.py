@@ -16,6 +16,7 @@ from phifit.linalg.factorisation import REDUNDANT_ROUNDINGS, GramFactorisation, 
 from phifit.nonlinear.all_rows import finished, held_goal
 from phifit.nonlinear.descent import normal_equations
 from phifit.nonlinear.design import EquationDesign
+from phifit.nonlinear.doses import check_doses
 from phifit.nonlinear.goal import Goal, Region
 from phifit.nonlinear.optimum import Reached, global_optimum, is_too_wide, local_optimum
 from phifit.nonlinear.outcome import outcome_notes, unbounded_note
@@ -42,6 +43,7 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
     """The problem linearised at its optimum, and the solution of that, which is a step of next to nothing."""
     design, loss = _design_of(problem), problem.loss
     goal = held_goal(problem, design, region_of(problem.constraints, design), design.hints())
+    check_doses(design, goal.sample, problem.rows)
     if not RESPONSE_RANGE[0] ** 2 < goal.y_squares < RESPONSE_RANGE[1] ** 2:
         _check_range(goal, design)
     if (reached := global_optimum(goal, loss)) is None:
