@@ -59,6 +59,7 @@ def fit_smooths(task: Task, formula: Formula, losses: Sequence[Loss] = ()) -> li
     for loss in losses or [task.loss]:
         own = smoothing if loss == task.loss else smoothing.under(loss)
         posed = replace(problem, loss=loss, blocks=own.blocks(), df=own.df)
+        posed = replace(posed, least_scale=own.floor) if loss.has_scale and loss.bounded_score else posed
         estimate = _solved(posed, own)
         if not loss.convex and own.scores and 0 < (estimate.scale or 0) < _MISLED * own.scores.scale:
             own = own.under(loss, estimate.coef)

@@ -12,9 +12,6 @@ from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.rows.residuals import NORMAL_MAD, root_weights, row_counts
 
-#: The least scale, as a share of the spread of the fitted values.
-_RESOLUTION = 1e-6
-
 
 class Scores(NamedTuple):
     """A loss's derivatives, averaged over residuals within ± `reach` so that a corner has a curvature."""
@@ -24,7 +21,7 @@ class Scores(NamedTuple):
     reach: float
 
     @classmethod
-    def near(cls, loss: Loss, block: Block, coef: Floats, df: float) -> "Scores | None":
+    def near(cls, loss: Loss, block: Block, coef: Floats, df: float, floor: float) -> "Scores | None":
         """Judged on these rows, for a fit with so many degrees of freedom. None if it passes through all."""
         sizes, counts = np.abs(block.residuals(coef)), row_counts(block)
         sizes = sizes * root_weights(block) if loss.weights_are_precisions else sizes
@@ -38,7 +35,7 @@ class Scores(NamedTuple):
             return None
         # Most residuals may be 0, as where y has few values.
         least = 1e-3 * (high or counts @ sizes / n) if median <= 1e-9 * high else 0.0
-        scale = loss.fixed_scale or max(median / NORMAL_MAD, least, least_scale(loss, block, coef))
+        scale = loss.fixed_scale or max(median / NORMAL_MAD, least, floor)
         return cls(loss, scale, scale / 10 if loss.has_scale else max(reach, scale / 100))
 
     def of(self, block: Block, coef: Floats) -> tuple[Floats, Floats]:
@@ -61,12 +58,6 @@ class Scores(NamedTuple):
         (scores, curvatures), counts = self.of(block, coef), row_counts(block)
         squares = np.square(scores / root_weights(block))
         return block.transposed(scores * counts), float(counts @ squares), float(counts @ curvatures)
-
-
-def least_scale(loss: Loss, block: Block, coef: Floats) -> float:
-    """Exact data may be flat for most rows, beside whose rounding any bend would be an outlier."""
-    roots = root_weights(block) if loss.weights_are_precisions else 1.0
-    return float(_RESOLUTION * np.ptp(np.quantile(block.fitted(coef), [0.1, 0.9])) * np.median(roots))
 
 
 def loss_total(loss: Loss, n: float, total_weight: float) -> float:

@@ -1,6 +1,6 @@
 """What is to be minimised: a `Problem`, and the protocol of its `Loss`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -31,6 +31,8 @@ class Problem:
     blocks: tuple[BlockPenalty, ...] = ()
     #: The effective degrees of freedom under the blocks, where choosing them has shown it.
     df: float | None = None
+    #: The least robust scale for given coefficients, where the blocks would let a fit close in on some rows.
+    least_scale: Callable[[Floats], float] | None = None
 
     @classmethod
     def posed(

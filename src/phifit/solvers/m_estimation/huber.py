@@ -69,6 +69,8 @@ def solve_huber(problem: Problem, k: float, rule: str | float, start: Estimate |
     check_weights(rows, ON_ROOT if plain else ON_GRAM, factor)
     newton = huber_newton(problem, k, rule, factor)
     warm = Point(start.coef, start.scale) if start and start.scale and start.scale > 0 else None
+    if warm and problem.least_scale and isinstance(rule, str):
+        newton.least_scale = problem.least_scale(warm.coef)
     if wide:
         from phifit.solvers.m_estimation.huber_penalised import on_few_columns
 
@@ -135,6 +137,10 @@ def _descend(
         )
         if not state.floored:
             break
+        if state.floor == newton.least_scale / 2:
+            newton.rule, newton.least_scale = newton.least_scale, 0.0
+            newton.margin = 0.0
+            return _descend(factor, newton, state.point)
         check_weights(newton.rows, ON_ROOT)
         if (plane := _plane(newton, state)) is not None:
             return state, plane

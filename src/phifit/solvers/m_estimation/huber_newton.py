@@ -73,6 +73,8 @@ class Newton:
     target: float
     y_resolution: float = 0.0
     margin: float = 0.0
+    #: An estimated scale is not followed below this.
+    least_scale: float = 0.0
     iterations: int = 0
     _idle: int = 0
     _least_gap: float = inf
@@ -85,6 +87,7 @@ class Newton:
         spread = sqrt(sums.sum_psi2 / n)
         # The margin is for the residuals, which are far below the scale where a light penalty interpolates.
         floor = scale_floor(rounding, self.margin / min(max(spread, _LEAST_SPREAD), 1.0), self.y_resolution)
+        floor = max(floor, self.least_scale / 2)
         left, floored = self.subproblem.imbalance(point, sums), point.scale <= 2 * floor
         if self.rule == "joint":
             excess = spread - sqrt(self.target / n)

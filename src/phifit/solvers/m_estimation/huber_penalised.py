@@ -97,7 +97,9 @@ def decided(
         root, loose = inside.gather().phi, regulariser.kept
     else:
         factor = factorise(inside)
-        if not (loose := takes_part(factor).any(axis=1) & regulariser.kept).any():
+        # A block decides its own columns.
+        undecided = takes_part(factor)[:, ~regulariser.root.any(axis=0)[~factor.kept]]
+        if not (loose := undecided.any(axis=1) & regulariser.kept).any():
             return coef, True
         root = _invariants(factor)
     # On the way to an exact fit, a coefficient may have passed the penalty's corner.

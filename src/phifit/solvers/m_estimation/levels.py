@@ -87,6 +87,8 @@ def categories(rows: Rows, factor: GramFactorisation) -> list[Indicators]:
     every = np.arange(width)
     with np.errstate(over="ignore", invalid="ignore"):
         binary = np.abs(products(every, every) - sums) <= _SAME * sums
+    # The last B-spline of a curve may be 1 in one row and 0 in the others.
+    binary &= ~basis.design.smooth
     groups: list[list[int]] = []
     for j in np.flatnonzero(binary & factor.kept & (sums > 0) & (sums < total_weight * (1 - _SAME))).tolist():
         if groups and np.abs(products(np.array(groups[-1]), j)).sum() <= _SAME * sums[j]:

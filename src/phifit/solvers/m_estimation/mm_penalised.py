@@ -43,8 +43,6 @@ _RIDGE = 1e-10
 #: The errors of a fit closer than this share of y may be the basis's own, which are far from even.
 #: Rows where they are large are released by halving the scale, lest the curve lose a whole stretch at once.
 _CLOSE = 1e-2
-#: Below this share of y reweighting may stall on its way to an exact fit, so one is looked for.
-_EXACT = 1e-6
 
 
 def solve_penalised_mm(problem: Problem, efficiency: float, start: Estimate | None) -> Estimate:
@@ -56,16 +54,13 @@ def solve_penalised_mm(problem: Problem, efficiency: float, start: Estimate | No
     search, central = _Reweighting(regulariser, rho), central_rows(rows, problem.seed, rows.width)
     starts = [first] if central is None else [first, search.s_estimate(central, first, posed)[0]]
     coef, scale, floored = min((search.s_estimate(rows, one, posed) for one in starts), key=lambda s: s[1])
+    if problem.least_scale:
+        # Bad leverage may have misled the start, and the S-estimate may have given up a stretch.
+        scale = max(scale, min(map(problem.least_scale, (first, coef))))
     wide, reported = _CLOSE * spread, regulariser.reported(factor)
     while wide > scale:
         first = search.step(search.measure(rows, rho, first, wide), first, wide, n * posed**2)
         wide /= 2
-    planes = (
-        plane_through(rows, one, 4 * scale) for one in (first, coef) if floored or scale < _EXACT * spread
-    )
-    for plane in planes:
-        if plane and plane.off <= n / 2 and regulariser.excess(plane.coef) <= FEASIBLE:
-            return plane.estimate(n, plane.off / n, Solution(_METHOD, search.steps, 0.0), reported)
     minima = []
     for one in first, coef:
         sums = search.measure(rows, rho, one, scale)
@@ -75,6 +70,12 @@ def solve_penalised_mm(problem: Problem, efficiency: float, start: Estimate | No
         minima.append(newton.minimum(rho, search.step(sums, one, scale, n * scale**2), scale))
         search.steps += newton.iterations
     best = min(minima, key=lambda minimum: minimum.loss)
+    plane = plane_through(rows, best.coef, 4 * scale) if floored or scale < _CLOSE * spread else None
+    if plane and plane.off <= n / 2 and regulariser.excess(plane.coef) <= FEASIBLE:
+        # It knows no penalty, so away from its rows it may go anywhere.
+        move = plane.coef - best.coef
+        if move @ factor.gram[:-1, :-1] @ move <= n * (4 * scale) ** 2:
+            return plane.estimate(n, plane.off / n, Solution(_METHOD, search.steps, 0.0), reported)
     df = search.df(search.measure(rows, rho, best.coef, scale), best.coef, scale, n * scale**2)
     coef = regulariser.snapped(best.coef, 0.0)
     return Estimate(coef, best.loss / n, scale, Solution(_METHOD, search.steps, best.gap), reported, df=df)

@@ -32,6 +32,8 @@ from phifit.tuning.smoothness.smoothing import Run, Smoothing
 AMPLE_COLUMNS, MAX_COLUMNS = 1200, 2500
 #: The share of its columns that a curve, and a surface, may use before it gets more.
 _FULL, _FULL_SURFACE = 0.65, 0.4
+#: The share below which it may have missed the detail that it grew for.
+_IDLE = 0.2
 _FEWEST_INTERVALS, _MAX_ROUNDS = 4, 12
 
 
@@ -50,6 +52,8 @@ def choose(survey: Survey, loss: Loss) -> Smoothing:
         smoothing = Smoothing(rows, runs, loss, span)
         n = max(n, rows.totals.size)
         smoothing.choose(n / copies)
+        if copies == 1 and (idle := _idle(smoothing, n)):
+            smoothing.roughen(idle)
         if wanted := _crowded(smoothing):
             effect = max(_design_effect(smoothing, curve) for curve in wanted)
             if effect > copies or effect == 1 < copies:
@@ -121,11 +125,6 @@ def _laid_out(survey: Survey, curves: list[Curve]) -> tuple[Design, list[Run]]:
     return design, runs
 
 
-def _along(curve: Curve, sample: Block) -> Floats:
-    x = evaluate(curve.variables[0], sample.chunk)
-    return x if curve.origin is None else phase(x, curve.origin, curve.factor.period)
-
-
 def _crowded(smoothing: Smoothing, copied: bool = False) -> dict[Curve, int]:
     """The intervals that each curve asks for, if it has too few. Copies always look like missed detail."""
     wanted: dict[Curve, int] = {}
@@ -137,17 +136,26 @@ def _crowded(smoothing: Smoothing, copied: bool = False) -> dict[Curve, int]:
     for curve, basis in {run.curve: run.basis for run in smoothing.runs}.items():
         if not (copied or curve.is_surface) and curve.intervals < (most := curve.most(smoothing.n)):
             knots = np.array(basis.knots[0])
-            if (needed := missed_detail(_along(curve, sample), knots, scores, counts, most)) >= knots.size:
+            if (
+                needed := missed_detail(curve.values(sample.chunk)[0], knots, scores, counts, most)
+            ) >= knots.size:
                 # Where many rows share each value, every finer bin shows as much as the next.
                 wanted[curve] = max(needed, wanted.get(curve, 0))
     return wanted
+
+
+def _idle(smoothing: Smoothing, n: float) -> set[Curve]:
+    """The curves that use few of the knots that they asked for."""
+    pairs = zip(smoothing.runs, smoothing.choice.used, strict=True)
+    grown = [(run, used) for run, used in pairs if run.curve.intervals > run.curve.first(n)]
+    return {run.curve for run, used in grown if used < _IDLE * len(run.columns) and not run.curve.is_surface}
 
 
 def _design_effect(smoothing: Smoothing, curve: Curve) -> float:
     knots, sample = curve.cells[0].knots(curve.intervals), smoothing.sample
     spacing = float(np.median(np.diff(knots))) * (knots.size - 1) / smoothing.rows.totals.n
     residuals = smoothing.pseudo_residuals(sample) / root_weights(sample)
-    return design_effect(sample, _along(curve, sample), spacing, residuals, row_counts(sample))
+    return design_effect(sample, curve.values(sample.chunk)[0], spacing, residuals, row_counts(sample))
 
 
 def _grow(wanted: dict[Curve, int], runs: list[Run], n: float) -> bool:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.bases.smooth import LEAST_CYCLE, Smooth, SmoothFactor
+from phifit.bases.smooth import LEAST_CYCLE, Smooth, SmoothFactor, phase
+from phifit.data.source import Chunk
+from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
 from phifit.tuning.smoothness import priors
 from phifit.tuning.smoothness.knots import Cells
@@ -37,6 +39,11 @@ class Curve:
     @property
     def is_surface(self) -> bool:
         return len(self.cells) > 1
+
+    def values(self, chunk: Chunk) -> list[Floats]:
+        """Those of each variable, or a cycle's phases."""
+        values = [evaluate(node, chunk) for node in self.variables]
+        return values if self.origin is None else [phase(values[0], self.origin, self.factor.period)]
 
     def most(self, n: float) -> int:
         """The intervals that so many rows can bear."""

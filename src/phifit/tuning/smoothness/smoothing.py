@@ -1,7 +1,8 @@
 """The smoothness of every `s()` at given knots, under any loss."""
 
+from collections.abc import Collection
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from math import sqrt
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from scipy.linalg import rq, solve_triangular
 from phifit.arrays import Floats
 from phifit.bases.smooth import Smooth
 from phifit.design.restrictions import BlockPenalty
-from phifit.inference.pseudo_response import Scores, least_scale, loss_total
+from phifit.inference.pseudo_response import Scores, loss_total
 from phifit.linalg.penalised import LIFT, RIGID, Squares
 from phifit.linalg.whitening import scaled
 from phifit.objective.problem import Loss
@@ -24,9 +25,14 @@ from phifit.tuning.smoothness.curve import Curve
 from phifit.tuning.smoothness.lines import Lines
 from phifit.tuning.smoothness.reml import Choice, Prior, Reml
 from phifit.tuning.smoothness.residuals import Span, watched
+from phifit.tuning.smoothness.scale_floor import ScaleFloor
 
 #: A penalty varies along a curve that uses so many degrees of freedom, if that gains so much log-likelihood.
 _WIGGLY, _WORTHWHILE = 2.5, 6.0
+#: The log strength at which a curve uses most of its columns.
+_FAINT = -8.0
+#: The share of the error in cross-validation, and of the rows, that such a curve must stay below.
+_CLEARLY = 0.7
 #: Errors below this share of the spread of y are rounding, which no penalty should be fitted to.
 _ROUNDING = 1e-11
 #: The robust start discounts residuals beyond so many scales, until the scale falls by less than this share.
@@ -82,6 +88,11 @@ class Smoothing:
         """The scale of a row of average weight."""
         return self.scale * sqrt(self.rows.totals.n / self.rows.totals.total_weight)
 
+    @cached_property
+    def floor(self) -> ScaleFloor:
+        curves = dict.fromkeys(run.curve for run in self.runs)
+        return ScaleFloor.of(self.sample, (x for curve in curves for x in curve.values(self.sample.chunk)))
+
     def choose(self, n: float) -> None:
         """For rows that are worth `n` independent ones."""
         self.squares, self.curvature, self.scores = Squares.of(self.gram), 1.0, None
@@ -97,6 +108,22 @@ class Smoothing:
         self.choice = reml.minimum(self.squares, thetas, steps=0)
         coef = self._resistant(reml) if self.loss.bounded_score else self.choice.fit.coef
         self._iterate(reml, coef)
+
+    def roughen(self, curves: Collection[Curve]) -> None:
+        """Take the optimum that lies towards a faint penalty on these curves, if it predicts far better.
+
+        A fast wave can be noise or signal, and the likelihood has a peak for each. With few rows a cycle the
+        higher is often that for noise, as the prior expects slow waves to be the larger; so GCV decides.
+        """
+        pairs = zip(self.runs, self.choice.thetas, strict=True)
+        thetas = [np.r_[_FAINT, 0 * theta[1:]] if run.curve in curves else theta for run, theta in pairs]
+        reml = Reml(self.priors, self.rows.width, self.n)
+        before, error = self.choice, self.scale**2 / max(self.n - self.df, 1.0)
+        self.choice = reml.minimum(self.squares, thetas)
+        if self.df > _CLEARLY * self.n or self.scale**2 / (self.n - self.df) > _CLEARLY * error:
+            self.choice = before
+        elif self.scores is not None:
+            self._iterate(reml, self.choice.fit.coef)
 
     def vary(self) -> None:
         """Let the penalty vary along each curve for which the likelihood asks for it."""
@@ -148,13 +175,16 @@ class Smoothing:
         products, squares = self.rows.sweep(partial(residual_products, coef))
         self.squares = self.squares.about(coef, products, squares + _ROUNDING**2 * self.gram[-1, -1])
 
+    def _least_scale(self, coef: Floats) -> float:
+        return self.floor(coef) if self.loss.has_scale and self.loss.bounded_score else 0.0
+
     def _resistant(self, reml: Reml) -> Floats:
         """A rough fit that wild values have no hold on, by reweighting."""
         coef, scale = self.choice.fit.coef, np.inf
         for _ in range(_MAX_STEPS):
             sizes = residual_sizes(coef, self.sample)[0]
             median = np.quantile(sizes, 0.5, weights=row_counts(self.sample), method="inverted_cdf")
-            before, scale = scale, max(float(median) / NORMAL_MAD, least_scale(self.loss, self.sample, coef))
+            before, scale = scale, max(float(median) / NORMAL_MAD, self._least_scale(coef))
             if not 0 < scale < (1 - _STEADY) * before:
                 break
             coef = self._reweighted(reml, coef, scale)
@@ -174,9 +204,8 @@ class Smoothing:
         totals, last, damping = self.rows.totals, np.zeros(self.rows.width), 1.0
         triangle = self.squares.triangle[:-1, :-1]
         for number in range(_MAX_STEPS):
-            if (
-                scores := Scores.near(self.loss, self.sample, coef, self.df * self.sample.size / totals.size)
-            ) is None:
+            df = self.df * self.sample.size / totals.size
+            if (scores := Scores.near(self.loss, self.sample, coef, df, self._least_scale(coef))) is None:
                 return
             products, squares, curvature = self.rows.sweep(partial(scores.sums, coef))
             if not (curvature > 0 and squares > 0):

@@ -1,0 +1,47 @@
+"""Robust smooths where half of the rows are quiet or tied, and curves with few rows for their columns."""
+
+import numpy as np
+import pytest
+
+import phifit
+
+pytestmark = pytest.mark.filterwarnings("ignore::phifit.errors.PhifitWarning")
+
+RNG = np.random.default_rng(0)
+X, NOISE = RNG.random(400), RNG.normal(size=400)
+WAVE, HINGE, PEAK = np.sin(6 * X), 5 * np.maximum(X - 0.6, 0), X + np.exp(-(((X - 0.5) / 0.03) ** 2))
+RATE = np.exp(WAVE - 0.7)
+CASES = {
+    "zero over half of the range": (HINGE * (1 + 0.1 * NOISE), HINGE, 0.05),
+    "rounded": (np.round(WAVE + 0.2 * NOISE), WAVE, 0.13),
+    "uneven spread": (WAVE + X**3 * NOISE, WAVE, 0.06),
+    "counts": (RNG.poisson(RATE).astype(float), RATE, 0.33),
+    "no noise": (PEAK, PEAK, 1e-3),
+}
+
+
+def error(fit, data, truth):
+    return np.sqrt(np.mean(np.square(fit.predict(data) - truth)))
+
+
+@pytest.mark.parametrize("loss", ["huber", "mm"])
+@pytest.mark.parametrize("case", CASES)
+def test_no_stretch_is_taken_for_outliers(case, loss):
+    y, truth, most = CASES[case]
+    assert error(phifit.fit("y ~ s(x)", {"x": X, "y": y}, loss=loss), {"x": X}, truth) < most
+
+
+def test_mm_still_resists_a_third_of_the_rows():
+    y = WAVE + 0.1 * NOISE + 5 * (np.arange(400) % 10 < 3)
+    assert error(phifit.fit("y ~ s(x)", {"x": X, "y": y}, loss="mm"), {"x": X}, WAVE) < 0.05
+
+
+@pytest.mark.parametrize("loss", ["l2", "huber"])
+def test_each_level_follows_a_fast_wave(loss):
+    rng = np.random.default_rng(1)
+    data = {"x": rng.uniform(0, 25, 380), "g": rng.choice(["a", "b", "c"], 380)}
+    truth = 8 * np.sin(data["x"] / 9) + 4 * np.sin(2 * np.pi * data["x"])
+    fit = phifit.fit("y ~ s(x, by=g)", data | {"y": truth + rng.normal(0, 1, 380)}, loss=loss)
+    assert error(fit, data, truth) < 1.2
+    assert fit.training.estimate.factor.kept.all()
+    assert not {"not_unique", "rare_levels"} & {note.code for note in fit.notes}
