@@ -132,11 +132,10 @@ def _ends_within_range(goal: Goal, theta: Floats, name: str, origin: float) -> b
         None,
         goal.seed,
     )
+    lower, upper = np.where(linear, near.region[:2], goal.region[:2])
     return any(
         one.objective < goal.rss(theta) and judged(near, one.theta, one.gram).is_regular
-        for one in search(
-            program, near.sample, *np.where(linear, near.region[:2], goal.region[:2]), seed=goal.seed
-        )[:1]
+        for one in search(program, near.sample, lower, upper, seed=goal.seed)[:1]
     )
 
 
