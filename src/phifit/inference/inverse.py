@@ -4,6 +4,7 @@ The interval is the stretch of x around the root over which the value lies withi
 a straight line that is Fieller's (1954) interval; it is infinite where the slope may be zero.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC
 from functools import partial
@@ -15,15 +16,15 @@ from phifit.arrays import Floats, Ints
 from phifit.data.arrays import array_column
 from phifit.data.columns import column_of
 from phifit.data.days import as_dates, date_text
-from phifit.data.expected import check_types
+from phifit.data.expected import check_types, select_as
 from phifit.data.memory import MemorySource, already_read
-from phifit.data.source import ColumnType, Source
+from phifit.data.open import open_table
+from phifit.data.source import ColumnType, Labels, Source, has_value
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, quoted
 from phifit.inference.distributions import check_level
 from phifit.inference.fitted import Fitted, check_one_response
 from phifit.inference.intervals import Band, band, why_no_band
-from phifit.inference.ranges import sole_input
 from phifit.inference.readings import Readings
 from phifit.inference.roots import GRID, Curve, crossing, domain_limit, find_roots
 from phifit.models.base import Model
@@ -59,15 +60,39 @@ class _Words(NamedTuple):
         return " to ".join(map(self.value, span))
 
 
+class _Line(NamedTuple):
+    """The input that is solved for, and one row of the others."""
+
+    x: str
+    held: Mapping[str, Floats | Labels]
+
+    def rows(self, model: Model, x: Floats) -> Source:
+        """Values as the fit holds them: the search may pass beyond the calendar."""
+        x = np.atleast_1d(x)
+        if model.basis.design.stacked:
+            return already_read({"X": x[:, None]}, x.size)
+        held = {name: column[np.zeros(x.size, np.int64)] for name, column in self.held.items()}
+        return already_read({self.x: x, **held}, x.size)
+
+    def curve(self, model: Model, x: Floats) -> Floats:
+        return model.predict(self.rows(model, x))
+
+
 def invert(
-    fit: Fitted, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None, sigma: Any = None
+    fit: Fitted,
+    y: Any,
+    kind: str | None = None,
+    level: float = 0.95,
+    weights: Any = None,
+    sigma: Any = None,
+    at: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """The columns y, x, lower, upper and note; without lower and upper if the fit has no intervals."""
     check_level(level)
     design = fit.model.basis.design
-    span, values = _span(fit), _measured(y, design)
-    words = _Words(design.inputs[0], design.response_name, design.types[design.inputs[0]])
-    dated, curve = words.type.kind == "date", partial(_curve, fit.model.unchecked())
+    line, span = _line(fit, at)
+    values, words = _measured(y, design), _Words(line.x, design.response_name, design.types[line.x])
+    dated, curve = words.type.kind == "date", partial(line.curve, fit.model.unchecked())
     usual = "prediction" if fit.loss.has_scale else "confidence"
     wanted = kind is not None or weights is not None or sigma is not None or why_no_band(fit, usual) is None
     ends = replace(band(fit, kind or usual, level), model=fit.model.unchecked()) if wanted else None
@@ -88,17 +113,17 @@ def invert(
         ) from None
     if fit.model.estimability is not None:
         # The curve was searched with 0 for what is undetermined, so only a determined root is one.
-        lost = np.isnan(_curve(fit.model, x)) & ~np.isnan(x)
+        lost = np.isnan(line.curve(fit.model, x)) & ~np.isnan(x)
         x[lost] = np.nan
         for row in np.flatnonzero(lost).tolist():
             notes[row] = "the data does not determine the curve where it would give this value"
     found = {"x": x}
     if ends is not None:
-        readings = ends.readings(_rows_at(ends.model, x), x.size, weights, sigma)
-        found["lower"], found["upper"] = _interval(ends, span, values, x, readings)
+        readings = ends.readings(line.rows(ends.model, x), x.size, weights, sigma)
+        found["lower"], found["upper"] = _interval(ends, line, span, values, x, readings)
         for end in (found["lower"], found["upper"]) if fit.model.estimability is not None else ():
             finite = np.isfinite(end)
-            end[finite & np.isnan(_curve(fit.model, np.where(finite, end, np.nan)))] = np.nan
+            end[finite & np.isnan(line.curve(fit.model, np.where(finite, end, np.nan)))] = np.nan
         unbounded = np.isinf(found["upper"] - found["lower"])
         if dated:
             unbounded = np.isnat(as_dates(found["upper"]) - as_dates(found["lower"]))
@@ -108,32 +133,39 @@ def invert(
     return {"y": values, **{name: words.as_given(column) for name, column in found.items()}, "note": notes}
 
 
-def _span(fit: Fitted) -> tuple[float, float]:
-    design = fit.model.basis.design
+def _line(fit: Fitted, at: Mapping[str, Any] | None) -> tuple[_Line, tuple[float, float]]:
+    """The input that `at` leaves free, and its range in the data."""
+    design, at = fit.model.basis.design, {} if at is None else at
     check_one_response(fit.model, "The inverse is")
-    if sole_input(design) is None:
+    if not isinstance(at, Mapping) or any(np.ndim(value) for value in at.values()):
+        raise OptionError("bad_option", 'at takes one value for each other input, as in at={"plate": "A"}.')
+    if unknown := [name for name in at if name not in design.inputs]:
+        text = f"at names {quoted(unknown)}, but the model reads {quoted(design.inputs) or 'nothing'}."
+        raise OptionError("bad_option", text)
+    free = [name for name in design.inputs if name not in at]
+    if len(free) != 1 or free[0] in design.levels or (at and design.stacked):
+        hold = "" if design.stacked else ", or in Python give each of the others a value in at={...}"
         raise OptionError(
             "not_a_curve",
             Option("inverse", None, "inverse()"),
-            " needs one numeric input and no categories, but this model reads "
-            f"{quoted(design.inputs) or 'nothing'}. Fit a curve in one input alone.",
+            " needs one numeric input and no categories to be free, but this model reads "
+            f"{quoted(design.inputs) or 'nothing'}. Fit a curve in one input alone{hold}.",
         )
-    if (span := fit.input_range) is None:
+    if (span := fit.ranges.get(free[0])) is None:
         raise DataError(
             "data_changed",
-            "The range of the input is not known, as the data changed after the fit. Fit again.",
+            "The range of the input is not known: the data changed after the fit, or it was not saved. "
+            "Fit again.",
         )
-    return span
-
-
-def _rows_at(model: Model, x: Floats) -> Source:
-    """Values of the sole input, as the fit holds them: the search may pass beyond the calendar."""
-    design, x = model.basis.design, np.atleast_1d(x)
-    return already_read({"X": x[:, None]} if design.stacked else {design.inputs[0]: x}, x.size)
-
-
-def _curve(model: Model, x: Floats) -> Floats:
-    return model.predict(_rows_at(model, x))
+    if not at:
+        return _Line(free[0], {}), span
+    table = open_table({name: [value] for name, value in at.items()})
+    held = select_as({name: design.types[name] for name in at}, table).preview().columns
+    if missing := [name for name in at if not has_value(held[name]).all()]:
+        raise OptionError("bad_option", f"at has a missing value for {quoted(missing)}. Give one.")
+    # A level that the fit never saw is refused here, where it cannot be taken for a gap in the curve.
+    (line := _Line(free[0], held)).curve(fit.model.unchecked(), np.array([np.nan]))
+    return line, span
 
 
 def _measured(y: Any, design: Design) -> Floats:
@@ -182,13 +214,13 @@ def _several(roots: Floats, words: _Words) -> str:
 
 
 def _interval(
-    ends: Band, span: tuple[float, float], y: Floats, x: Floats, readings: Readings
+    ends: Band, line: _Line, span: tuple[float, float], y: Floats, x: Floats, readings: Readings
 ) -> list[Floats]:
     """Walk out from each root, in growing steps, until its y leaves the band at that x's own spread."""
 
     def excess(which: Ints, points: Floats, index: Ints, undefined: float = 0.0) -> Floats:
         """A rule such as 1/x has no weight beyond its pole. The spread there is taken to stay at 0."""
-        chosen, new = which[index], _rows_at(ends.model, points)
+        chosen, new = which[index], line.rows(ends.model, points)
         fitted, error = ends.curve(new)
         spread = readings.take(chosen).spread(ends.model.design, new, fitted)
         reach = ends.reach(fitted, error, np.where(np.isnan(spread), undefined, spread))
@@ -198,7 +230,7 @@ def _interval(
     rows, width = np.flatnonzero(~np.isnan(excess(every, x, every, np.nan))), span[1] - span[0]
     bounds = []
     for sign, edge in zip((-1.0, 1.0), span, strict=True):
-        limit = domain_limit(partial(_curve, ends.model), edge, sign * width * HORIZON)
+        limit = domain_limit(partial(line.curve, ends.model), edge, sign * width * HORIZON)
         inside, outside, bound = x[rows], x[rows], np.full(y.size, np.nan)
         index, step, closed = np.arange(rows.size), width / 256, np.zeros(rows.size, bool)
         while index.size:

@@ -1,6 +1,6 @@
 """`Fit`: a model with its estimate."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -317,23 +317,38 @@ class Fit(Result):
         return why_no_band(self, kind) is None
 
     def inverse(
-        self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None, sigma: Any = None
+        self,
+        y: Any,
+        kind: str | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+        sigma: Any = None,
+        *,
+        at: Mapping[str, Any] | None = None,
     ) -> Any:
         """The input at which a curve in one input predicts each y: `y`, `x`, `lower`, `upper`, `note`.
 
         Where the data's range holds no such x, or several, `x` is NaN and `note` says so. The interval
         is for one new reading ("prediction"; for the mean of m, give `weights=m`) or for an exact y
         ("confidence", which is all that a quantile has). An input of dates gives dates, in UTC.
+        `at` holds any other inputs, each at one value or level.
         """
         index = shared_index({"y": y, "weights": weights, "sigma": sigma})
-        return frame(self.inverse_columns(y, kind, level, weights, sigma), self.pandas, index)
+        return frame(self.inverse_columns(y, kind, level, weights, sigma, at=at), self.pandas, index)
 
     def inverse_columns(
-        self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None, sigma: Any = None
+        self,
+        y: Any,
+        kind: str | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+        sigma: Any = None,
+        *,
+        at: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         from phifit.inference.inverse import invert
 
-        return invert(self, y, kind, level, weights, sigma)
+        return invert(self, y, kind, level, weights, sigma, at)
 
     def test(self, *hypotheses: str | Sequence[str]) -> "Test":
         """The Wald F test, with this fit's covariance, that all the linear equations hold.
