@@ -29,7 +29,7 @@ SAME = 1e-6
 #: A loss below this share of Σ w·y² is rounding, and cannot be bettered.
 _PERFECT = 1e-26
 #: A quick search draws this many points for each nonlinear parameter.
-_QUICK_DRAWS = 12
+_QUICK_DRAWS = 10
 #: A close fit leaves less than this share of the variance.
 _CLEAR = 0.05
 #: Terms cancel if their sums of squares are this many times that of their sum.
