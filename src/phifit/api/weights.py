@@ -5,7 +5,7 @@ before, until the weights stand still. So it serves any model, loss and source.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -48,11 +48,14 @@ class Round(NamedTuple):
     rows: Rows
     model: Model
     whiten: Floats | None = None
+    #: Gives the notes of its checks.
+    check: Callable[[], Iterable[Note]] = tuple
 
     @classmethod
     def of(cls, fit: Fit) -> "Round":
         problem, estimate = fit.data()
-        return cls(problem.rows, fit.model, None if estimate.factor is None else estimate.factor.whiten)
+        whiten = None if estimate.factor is None else estimate.factor.whiten
+        return cls(problem.rows, fit.model, whiten, fit.check)
 
 
 @dataclass(frozen=True)
@@ -180,12 +183,15 @@ def _power(rule: WeightRule, loss: Loss) -> float:
     return -degree if rule.option == "sigma" else degree / 2 if rule.is_auto else 1.0
 
 
+def _unweighted(task: Task, rule: WeightRule | None) -> Task:
+    weighting = task.inputs.weighting._replace(weights=None, rule=rule)
+    return task._replace(inputs=task.inputs._replace(weighting=weighting))
+
+
 def _with(task: Task, weigher: _Weigher, notes: tuple[Note, ...] = ()) -> Task:
     inputs, rule = task.inputs, weigher.rule
     if rule.is_auto and rule.curve is None:
-        return task._replace(
-            inputs=inputs._replace(weighting=inputs.weighting._replace(weights=None, rule=rule))
-        )
+        return _unweighted(task, rule)
     source, weighting = _Weighed(inputs.source, weigher, notes), inputs.weighting._replace(rule=rule)
     return task._replace(inputs=inputs._replace(source=source, weighting=weighting))
 
@@ -195,8 +201,9 @@ def _settled(task: Task, weigher: _Weigher, fit: Callable[[Task], Round]) -> tup
     rule, best, least, stalled, damped = weigher.rule, weigher, np.inf, 0, False
     watched: _Watched | None = None
     robust = task.loss.bounded_score
+    first = fit(_unweighted(task, None) if rule.is_auto else _with(task, weigher))
     for number in range(ROUNDS):
-        latest = fit(_with(task, weigher))
+        latest = fit(_with(task, weigher)) if number else first
         # Among more rows than are watched, leverage is too slight to be worth another sweep.
         if watched is None or (rule.is_auto and latest.rows.totals.size <= WATCHED_ROWS):
             watched = _watched(latest, task)
@@ -209,6 +216,9 @@ def _settled(task: Task, weigher: _Weigher, fit: Callable[[Task], Round]) -> tup
             if curve is None and number == 1 and not robust and (robust := scatter.has_outliers):
                 # One wild residual swamps the evidence of all the others.
                 curve = estimate_spread(scatter, robust, tested=True)
+            if curve is None and number == 1 and _advises_auto(first):
+                # The check's test on ranks sees some changes that the likelihood ratio does not.
+                curve = estimate_spread(scatter, robust, tested=False)
             if curve is None:
                 return (best, least) if number > 1 else (replace(weigher, rule=rule), 0.0)
             following = replace(following, rule=rule._replace(curve=curve))
@@ -226,6 +236,10 @@ def _settled(task: Task, weigher: _Weigher, fit: Callable[[Task], Round]) -> tup
         # Rounds that overshoot in turn are calmed by the mean of two fits.
         weigher = replace(following, models=(latest.model, *weigher.models[:1])) if damped else following
     return best, least
+
+
+def _advises_auto(unweighted: Round) -> bool:
+    return any(note.fields.get("weights") == "auto" for note in unweighted.check())
 
 
 def _change(before: Floats, after: Floats) -> float:

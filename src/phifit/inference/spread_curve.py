@@ -67,7 +67,7 @@ def estimate_spread(
     shares, sizes = free * counts, np.abs(residuals) / np.sqrt(free)
     # Readings that round to one value, as blanks do, have no less spread than their rounding.
     sizes = sizes.clip(_step(scatter.observed) / np.sqrt(12))
-    if shares.sum() < FEWEST or not sizes.any() or high - low <= 1e-12 * max(-low, high):
+    if round(shares.sum()) < FEWEST or not sizes.any() or high - low <= 1e-12 * max(-low, high):
         return None
     t, sizes = (fitted - low) / (high - low), sizes / np.average(sizes, weights=shares)
     # Least absolute deviations of the logs find the trend, however wild some of the residuals are.

@@ -15,6 +15,7 @@ from phifit.inference.diagnostics.replicates import lack_of_fit
 from phifit.inference.diagnostics.shape import Bend, Curve
 from phifit.inference.diagnostics.spread import Spread, Unevenness
 from phifit.inference.diagnostics.survey import Survey, Surveyor
+from phifit.inference.spread_curve import FEWEST
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance
@@ -130,7 +131,8 @@ class Adviser:
         whole = inputs[0] if len(inputs) == 1 and not self.model.design.stacked else "the inputs"
         name = whole if uneven.axis is None else (*self.surveyor.inputs, "the fitted value")[uneven.axis]
         seen = f"The spread of the {'weighted ' * weighted}residuals {_TRENDS[uneven.trend]} {name}"
-        seen, fields = f"{seen} ({_chance(uneven.p_value)})", {"p_value": uneven.p_value}
+        seen = f"{seen} ({_chance(uneven.p_value)})"
+        fields: dict[str, object] = {"p_value": uneven.p_value}
         if weighting.known_spread:
             return Note(
                 "unequal_spread",
@@ -141,7 +143,8 @@ class Adviser:
                 **fields,
             )
         weights = self._weights(uneven, spread)
-        reweigh = (weights, " instead" * weighted) if weights else ()
+        reweigh = (Option("weights", weights), " instead" * weighted) if weights else ()
+        fields |= {"weights": weights} if weights else {}
         if other and independent:
             keep = (*reweigh, ", or ", Option("se", other), " to keep this fit") if weights else ()
             remedy = ", so the standard errors may mislead. Use ", *(keep or [Option("se", other)])
@@ -151,14 +154,17 @@ class Adviser:
         text = ". If you know each row's standard deviation, give it as "
         return Note("unequal_spread", seen, text, Option("sigma"), " for a more precise fit.", **fields)
 
-    def _weights(self, uneven: Unevenness, spread: Spread | None) -> Option | None:
+    def _weights(self, uneven: Unevenness, spread: Spread | None) -> str | None:
         """The rule that follows the spread: "auto" if the fitted value does, or else a power of an input."""
         survey, rule, inputs = self.survey, self.problem.rows.weighting.rule, self.surveyor.inputs
         if spread is None and not (uneven.trend or uneven.axis is None):
             return None
         sizes = survey.along(uneven.direction) if spread is None else spread.sizes(survey)
-        if not (rule and rule.is_auto) and _explained(ranks(survey.axes[:, -1]), ranks(sizes))[0] > FOLLOWS:
-            return Option("weights", "auto")
+        rows = self.problem.rows
+        usable = rows.responses == 1 and rows.totals.n - self.estimate.df >= FEWEST
+        follows = _explained(ranks(survey.axes[:, -1]), ranks(sizes))[0] > FOLLOWS
+        if usable and follows and not (rule and rule.is_auto):
+            return "auto"
         if rule or spread is None or not self.problem.loss.has_scale:
             return None
         if uneven.axis is None or uneven.axis >= len(inputs):
@@ -169,7 +175,7 @@ class Adviser:
         share, slope = _explained(np.log(values), np.log(sizes))
         if share < FOLLOWS or not 0 < abs(power := round(2 * slope)) <= STEEPEST:
             return None
-        return Option("weights", "1/" * (power > 0) + name + f"**{abs(power)}" * (abs(power) > 1))
+        return "1/" * (power > 0) + name + f"**{abs(power)}" * (abs(power) > 1)
 
     def _beside(self, method: str) -> dict[str, object]:
         """The fields by which a summary shows the errors that do hold."""

@@ -10,10 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Mask
-from phifit.inference.diagnostics.pattern import HIGH_LEVERAGE, Pattern
+from phifit.inference.diagnostics.pattern import Pattern
 from phifit.inference.diagnostics.regression import ranks, regress, standardised
 from phifit.inference.diagnostics.shape import Bend, Curve, find_bend
-from phifit.inference.diagnostics.spread import Spread, Unevenness, find_unevenness, skew_inflation
+from phifit.inference.diagnostics.spread import (
+    HIGH_LEVERAGE,
+    Spread,
+    Unevenness,
+    find_unevenness,
+    leverage_inflation,
+    skew_inflation,
+)
 from phifit.inference.diagnostics.survey import Survey
 from phifit.inference.distributions import chi2_tail, t_tail
 from phifit.linalg.whitening import triangular
@@ -91,6 +98,8 @@ def _retested(
             return None
         # Innovations jump where one series ends and the next begins, which blurs the spread's form.
         uneven = uneven._replace(p_value=found.p_value, strength=found.strength) if serial else found
+    columns = pattern.columns(survey) * survey.roots[:, None]
+    inflation *= leverage_inflation(uneven, survey, columns @ regress(columns, survey.residuals).whiten)
     return uneven._replace(p_value=float(2 * ndtr(ndtri(min(uneven.p_value, 1.0) / 2) / np.sqrt(inflation))))
 
 

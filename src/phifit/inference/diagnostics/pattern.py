@@ -14,7 +14,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints, Mask
 from phifit.inference.diagnostics.regression import Regression, regress
 from phifit.inference.diagnostics.shape import Bend, find_bend
-from phifit.inference.diagnostics.spread import Spread, Unevenness, find_unevenness, fit_spread
+from phifit.inference.diagnostics.spread import HIGH_LEVERAGE, Spread, Unevenness, find_unevenness, fit_spread
 from phifit.inference.diagnostics.survey import Survey
 from phifit.rows.residuals import NORMAL_MAD
 
@@ -45,8 +45,6 @@ TOGETHER, GAP = 2, 0.35
 SURE_BEND, SURE_SPREAD = 1e-3, 0.03
 #: The same gap for the log of the spread, which standards that each double the last cross in a few steps.
 SPREAD_GAP = 0.5
-#: The residual of a row of higher leverage says nothing of its spread.
-HIGH_LEVERAGE = 0.99
 
 
 @dataclass(frozen=True, eq=False)

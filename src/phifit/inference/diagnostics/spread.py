@@ -6,7 +6,7 @@ which covers a constant plus a proportional part; with many rows a broken line i
 """
 
 from dataclasses import dataclass, replace
-from math import log
+from math import log, pi
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,10 @@ STEPS = 6
 _LOG_BIAS = 1.2704
 #: The rows on which the anchor and the offset are chosen.
 CHOOSING_ROWS = 500
+#: The residual of a row of higher leverage says nothing of its spread.
+HIGH_LEVERAGE = 0.99
+#: The sizes of two normal errors with a small correlation ρ have this multiple of ρ² as theirs.
+SIZES_CORRELATION = 1 / (pi - 2)
 
 
 class Unevenness(NamedTuple):
@@ -123,6 +127,21 @@ def skew_inflation(errors: Floats) -> float:
     )
     slope = (high - low).mean() / (2 * step)
     return max(float(np.var(own - slope * u) / (np.var(own) or 1.0)), 1.0)
+
+
+def leverage_inflation(uneven: Unevenness, survey: Survey, frame: Floats) -> float:
+    """The factor by which fitting the orthonormal columns `frame` widens a test along one axis.
+
+    Neighbours under a flexible curve have correlated residuals, so their sizes rise and fall together.
+    """
+    if uneven.axis is None:
+        return 1.0
+    order = standardised(ranks(survey.axes[:, uneven.axis]))
+    shape = order if uneven.trend else standardised(np.square(order))
+    leverages = np.square(frame).sum(axis=1)
+    loads = shape * (leverages < HIGH_LEVERAGE) / np.maximum(1 - leverages, 1 - HIGH_LEVERAGE)
+    pairs = np.square((frame.T * loads) @ frame).sum() - np.square(loads * leverages).sum()
+    return max(float(1 + SIZES_CORRELATION * pairs / shape.size), 1.0)
 
 
 def fit_spread(survey: Survey, errors: Floats, direction: Floats, whole: Survey) -> Spread:
