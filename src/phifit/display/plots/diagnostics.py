@@ -129,9 +129,8 @@ def _cloud(ax: Axes, points: Points, x: Floats, y: Floats, closer: bool = False)
 
 def name_flagged(ax: Axes, points: Points, x: Floats, y: Floats) -> None:
     """Write the line or row beside the worst of the flagged points, where there is room."""
-    flagged = np.flatnonzero(points.flagged & np.isfinite(x) & np.isfinite(y))
-    if "standardized" in points.figures:
-        flagged = flagged[np.argsort(-np.abs(points.figures["standardized"][flagged]), kind="stable")]
+    flagged = points.worst_flagged
+    flagged = flagged[np.isfinite(x[flagged]) & np.isfinite(y[flagged])]
     ax.autoscale_view()
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     taken: list[Floats] = []

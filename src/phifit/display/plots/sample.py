@@ -32,7 +32,8 @@ BOUNDED_INPUTS = 24
 #: The median of |z| for a standard normal z.
 NORMAL_MAD = 0.6744897501960817
 
-#: Figures for each row of a block: any of "fitted", "residual", "standardized", "leverage" and "outlier".
+#: Figures for each row of a block: any of "fitted", "residual", "standardized", "leverage" and "outlier";
+#: and "severity", the size of a flagged row's t residual.
 Measure = Callable[[Block], Mapping[str, Any]]
 
 
@@ -64,6 +65,11 @@ class Points(NamedTuple):
     @property
     def flagged(self) -> Mask:
         return self.figures.get("outlier", np.zeros(self.size, bool))
+
+    @property
+    def worst_flagged(self) -> Ints:
+        """The flagged rows, ranked as the notes rank them."""
+        return _worst_first(self.figures | {"outlier": self.flagged})
 
     @property
     def searched(self) -> bool:
@@ -114,7 +120,12 @@ def _with_spread(points: Points, problem: Problem, estimate: Estimate) -> Points
 def _measured(measure: Measure, rule: "OutlierRule | None", block: Block) -> dict[str, Any]:
     found, names = measure(block), ("fitted", "residual", "leverage", "standardized")
     figures = {name: found[name] for name in names if name in found}
-    return figures if rule is None else figures | {"outlier": rule.flags(block)}
+    if rule is None:
+        return figures
+    flags, severity = rule.flags(block), np.zeros(block.size)
+    if flags.any():
+        severity[flags] = np.abs(rule.scores(block.subset(np.flatnonzero(flags))))
+    return figures | {"outlier": flags, "severity": severity}
 
 
 def sample(rows: Rows, space: Space, measure: Measure | None, response: int = 0) -> Points:
@@ -172,7 +183,14 @@ def _chosen(space: Space, columns: Sequence[Floats], figures: Mapping[str, Any],
     if "outlier" in figures:
         flagged = np.flatnonzero(figures["outlier"])
         keep[flagged[_least(figures["draw"][flagged], FLAGGED_ROWS)]] = True
+        keep[_worst_first(figures)[:EXTREME_ROWS]] = True
     return np.flatnonzero(keep)
+
+
+def _worst_first(figures: Mapping[str, Any]) -> Ints:
+    flagged = np.flatnonzero(figures["outlier"])
+    sizes = figures.get("severity", figures.get("standardized", figures["outlier"] * 1.0))[flagged]
+    return flagged[np.lexsort((figures["row"][flagged], -np.abs(sizes)))]
 
 
 def _least(values: Floats, size: int) -> Ints:

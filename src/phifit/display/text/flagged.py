@@ -17,8 +17,7 @@ def flagged_rows(plotted: PlotData, limit: int, caption: str = "") -> Listing | 
     points = plotted.points
     if points is None or not points.outliers:
         return None
-    flagged = np.flatnonzero(points.flagged)
-    worst = flagged[np.argsort(-np.abs(points.figures["standardized"][flagged]), kind="stable")[:limit]]
+    worst = points.worst_flagged[:limit]
     shown = points.take(worst[np.argsort(points.figures["row"][worst])])
     figures, place = shown.figures, "line" if "line" in shown.figures else "row"
     inputs = list(zip(plotted.space.inputs, shown.inputs.T, strict=True))

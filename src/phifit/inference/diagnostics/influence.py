@@ -41,7 +41,8 @@ class Named(NamedTuple):
 
     def shown(self) -> dict[int, str]:
         """The place of each of the worst, by position, in the order of the data."""
-        return dict(sorted(one[1:] for one in sorted(self.worst, reverse=True)[:NAMED_ROWS]))
+        ranked = sorted(self.worst, key=lambda one: (-one[0], one[1]))
+        return dict(sorted(one[1:] for one in ranked[:NAMED_ROWS]))
 
 
 class Screen(NamedTuple):
