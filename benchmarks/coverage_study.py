@@ -25,7 +25,12 @@ ROUGH = 0.90, 0.98
 #: A calibration's standards, over three and a half decades.
 AMOUNTS = 4.6, 23.0, 116.0, 580.0, 3000.0, 15000.0
 #: The spread at x = 0, and its growth with x.
-SPREADS = {"spread grows 3×": (1.0, 0.5), "spread grows 9×": (0.5, 1.0), "12% of y": (0.12, 0.24)}
+SPREADS = {
+    "spread grows 3×": (1.0, 0.5),
+    "spread grows 9×": (0.5, 1.0),
+    "12% of y": (0.12, 0.24),
+    "spread grows 30×": (1.0, 29.0),
+}
 
 
 def autoregressive(shocks, correlation):
@@ -56,6 +61,8 @@ class Study:
                 return rng.lognormal(size=self.rows)
             case "six amounts":
                 return np.resize(AMOUNTS, self.rows)
+            case "4 rows at 1":
+                return (np.arange(self.rows) < 4).astype(float)
             case "time":
                 return np.linspace(0, 4, self.rows)
         return autoregressive(rng.standard_normal(self.rows), float(self.inputs.split()[1]))
@@ -66,6 +73,8 @@ class Study:
         e, cluster = rng.standard_normal(self.rows), None
         if self.errors == "10% outliers":
             e *= np.where(rng.random(self.rows) < 0.1, 10, 1)
+        if self.errors == "spread grows exponentially":
+            e *= np.exp(1.2 * x)
         if self.errors.startswith("AR(1)"):
             e = autoregressive(e, float(self.errors.split()[1]))
         if self.errors.endswith("clusters"):
@@ -106,7 +115,7 @@ STUDIES = [
     *(Study(loss, "50 clusters") for loss in ("l2", "q0.5", "huber", "mm")),
     Study("q0.9", inputs="lognormal"),
     Study("q0.99", se="nid", inputs="lognormal", holds=False),
-    rough("q0.99", inputs="lognormal"),
+    Study("q0.99", inputs="lognormal"),
     *(
         rough(loss, errors, rows=n)
         for loss, n in (("q0.5", 20), ("q0.9", 60))
@@ -115,6 +124,9 @@ STUDIES = [
     rough("q0.5", rows=8),
     *(rough(loss, "12% of y", inputs="six amounts", rows=n) for loss in ("huber", "mm") for n in (24, 240)),
     *(rough(loss, "12% of y", rows=n) for loss in ("huber", "mm") for n in (30, 50, 500)),
+    *(rough("mm", errors, rows=15) for errors in ("equal spread", "12% of y")),
+    rough("mm", "spread grows exponentially", rows=200),
+    rough("mm", "spread grows 30×", inputs="4 rows at 1", rows=60),
     Study("mm", "12% of y", "lmrob", "six amounts", False, 24),
     *(rough("l2", "AR(1) 0.5", "HAC", inputs) for inputs in ("time", "AR(1) 0.5")),
     *(rough(loss, "AR(1) 0.5", "HAC", "time") for loss in ("q0.5", "huber", "mm")),

@@ -92,3 +92,17 @@ def test_errors_for_dependent_rows_hold_under_proportional_scatter(options):
 def test_a_row_that_pins_the_fit_does_not_hide_the_spread():
     shares = coverage(lambda rng: proportional(rng.lognormal(0, 2.5, 40), rng), [1, 2], 100, loss="huber")
     assert shares.min() >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("x", "spread", "runs", "least"),
+    [
+        pytest.param(np.repeat([0.0, 1.0], [56, 4]), lambda x: 1 + 29 * x, 300, 0.87, id="four wide rows"),
+        pytest.param(np.linspace(0, 4, 200), lambda x: np.exp(1.2 * x), 200, 0.91, id="exponential"),
+        pytest.param(np.linspace(0, 4, 15), lambda x: 0.12 + 0.24 * x, 400, 0.9, id="few rows"),
+    ],
+)
+def test_mm_holds_the_slope_where_the_spread_is_hard_to_see(x, spread, runs, least):
+    draws = 2 * x + spread(x) * np.random.default_rng(0).standard_normal((runs, x.size))
+    tables = (phifit.fit(x, y, loss="mm").columns() for y in draws)
+    assert least <= np.mean([table["lower"][1] < 2 < table["upper"][1] for table in tables]) <= 0.98

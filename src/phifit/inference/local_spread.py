@@ -1,9 +1,10 @@
 """Errors of Huber and MM fits to rows whose spread σ varies, though the fit has one scale s.
 
 Where σ is several times s, few rows or none lie where the loss curves, and MM ignores the others. A sandwich
-of what those few happen to show is far too small. So σ is fitted as a linear function of the columns, and
-such rows enter with the curvature, and for MM the score, that they have on average. Where σ is far below s,
-the residuals are mostly the fit's own error, so a weighted fit takes that out of them first.
+of what those few happen to show is far too small. So σ is fitted as a linear function of the columns, plus
+that function's square if the wide end asks for it. Such rows enter with the curvature, and for MM the score,
+that they have on average. Where σ is far below s, the residuals are mostly the fit's own error, so a weighted
+fit takes that out of them first.
 
 MM's fit there is a mode, which converges more slowly than a sandwich says (Kim and Pollard, 1990). The
 variance of the mode of m rows is taken to be at most 0.7·σ² / ∛m, as simulation bears out.
@@ -36,6 +37,8 @@ MOST_COLUMNS, ROWS_PER_COLUMN = 40, 10
 TOGETHER_LEVEL, ALONE_LEVEL = 0.03, 0.015
 #: Few rows hide a spread that matters. So the last chance is this number over the rows, up to this much.
 FEW_ROWS, MOST_LEVEL = 3.0, 0.1
+#: Among fewer rows the tests often miss a spread that halves MM's errors, so MM does without them.
+TESTED_FROM = 20
 #: A feature of size 1 with a smaller variance is a constant.
 CONSTANT = 1e-12
 #: A correlation below this is a spread that varies by under 4%, however sure it is.
@@ -44,6 +47,9 @@ FAINT = 0.05
 CUT, LEAST = 4.0, 0.05
 #: In scales: the σ from which a row's averages begin to replace its own terms. At twice this they have.
 WIDE = 1.5
+#: The share of the rows that is the wide end. σ curves upwards if their ρ, of deviation 0.4 each, sums to
+#: this many times the root of their number above its mean.
+WIDE_END, STEEPER = 0.3, 0.4
 #: So many residuals that differ by less than this share of their mean are a shift, and no scatter.
 FEWEST_TOGETHER, TOGETHER = 5, 0.2
 #: A step at most doubles σ, so these reach a million scales. They end once none changes by this share.
@@ -62,16 +68,18 @@ _SHIFT_RHO = Rho(BISQUARE, bisquare_constant(0.95))
 class _Local(NamedTuple):
     """In scales, σ and the fit's own error are a table of features times `spread` and `shift`.
 
+    σ also has the square of the table times `steep`, where that is positive.
     The table times `whiten`, over σ, has the rows' leverages in that fit as its squared norms.
     """
 
     spread: Floats
     shift: Floats
     whiten: Floats
+    steep: Floats
 
     def of(self, u: Floats, table: Floats) -> tuple[Floats, Floats, Floats]:
         """The studentised residuals less the fit's own error; σ; and the leverages."""
-        spread = np.maximum(table @ self.spread, LEAST)
+        spread = np.maximum(table @ self.spread + np.square((table @ self.steep).clip(0)), LEAST)
         leverage = _leverages(table @ self.whiten, spread)
         return (u - table @ self.shift) / np.sqrt(1 - leverage), spread, leverage
 
@@ -167,7 +175,7 @@ def local_covariance(
     assert scale and factor
     narrow = sandwich.rank <= min(MOST_COLUMNS, max(rows.totals.n / ROWS_PER_COLUMN, 2))
     axes, df = whitening.whiten if narrow else None, rows.totals.n - factor.rank
-    if (local := _local_fit(rows, estimate.coef, scale, axes, seed)) is None:
+    if (local := _local_fit(rows, estimate.coef, scale, axes, rho, seed)) is None:
         return None
     terms = _Terms(rho, estimate.coef, scale, axes, local, whitening.whiten)
     if (bread := sandwich.breads([terms.weight])[0]) is None:
@@ -204,7 +212,9 @@ def _gain(bread: Floats, own: Floats, capped: Floats, raised: Floats, average: F
     return max(float((np.vdot(firm @ (own + average), firm) - np.vdot(bread @ own, bread)) / part), 0.0)
 
 
-def _local_fit(rows: Rows, coef: Floats, scale: float, axes: Floats | None, seed: int) -> _Local | None:
+def _local_fit(
+    rows: Rows, coef: Floats, scale: float, axes: Floats | None, rho: Rho, seed: int
+) -> _Local | None:
     """From a sample; None unless that shows an unequal spread."""
     draw = partial(_sampled, coef, axes, SAMPLED / rows.totals.size, stream(seed, "local spread"))
     sample = np.hstack(rows.sweep(draw))
@@ -214,15 +224,17 @@ def _local_fit(rows: Rows, coef: Floats, scale: float, axes: Floats | None, seed
     table = table / lengths
     leverage = np.einsum("ij,ij->j", sample[4:], sample[4:]) if axes is not None else np.square(table[:, 1])
     features = np.column_stack([leverage / (leverage.max() or 1.0), _ranks(fitted, counts), table[:, 1:]])
-    if not _is_unequal(u, features, counts):
+    rejects = rho.shape == BISQUARE
+    tested = not rejects or rows.totals.n >= TESTED_FROM
+    if tested and not _is_unequal(u, features, counts):
         return None
-    local = _fitted(u, table, counts)
+    local = _curved(u, table, counts, rejects)
     if (wild := _outliers(u, local.of(u, table)[1], counts)).any():
         # Outliers that gather in one place look like spread there, so the others are judged without them.
-        if not _is_unequal(u[~wild], features[~wild], counts[~wild]):
+        if tested and not _is_unequal(u[~wild], features[~wild], counts[~wild]):
             return None
-        local = _fitted(u[~wild], table[~wild], counts[~wild])
-    return _Local(local.spread / lengths, local.shift / lengths, local.whiten / lengths[:, None])
+        local = _curved(u[~wild], table[~wild], counts[~wild], rejects)
+    return _Local._make((part.T / lengths).T for part in local)
 
 
 def _features(coef: Floats, axes: Floats | None, block: Block) -> tuple[Floats, Floats, Floats]:
@@ -278,12 +290,28 @@ def _ranks(values: Floats, counts: Floats) -> Floats:
     return np.asarray((sizes.cumsum() - sizes / 2)[index] / sizes.sum())
 
 
-def _fitted(u: Floats, table: Floats, counts: Floats) -> _Local:
+def _curved(u: Floats, table: Floats, counts: Floats, rejects: bool) -> _Local:
+    """A line through a spread that steepens follows its narrow end, and falls far short of the wide one.
+
+    That matters if the loss `rejects` far rows, since their scores then rest on σ alone.
+    """
+    straight = _fitted(u, table, counts, rejects, np.zeros(table.shape[1]))
+    errors, spread, _ = straight.of(u, table)
+    wide = _ranks(spread, counts) > 1 - WIDE_END
+    excess = counts[wide] @ (S_RHO.terms(errors[wide] / spread[wide])[0] - 0.5)
+    if not (rejects and excess > STEEPER * sqrt(counts[wide].sum())):
+        return straight
+    curved = _fitted(u, table, counts, rejects, straight.spread / spread.max())
+    return curved if curved.steep.any() else straight
+
+
+def _fitted(u: Floats, table: Floats, counts: Floats, rejects: bool, steep: Floats) -> _Local:
     """σ solves the S-estimate's equation for a scale, and the shift the bisquare's at that σ.
 
     Starting from s and the fit itself, a cluster of outliers can draw neither to it.
     """
     spread, errors = np.ones(u.size), u
+    terms = np.column_stack([table, np.square((table @ steep).clip(0))])
     for _ in range(STEPS):
         weights = counts / np.square(spread)
         resistant = weights * _SHIFT_RHO.terms(errors / spread)[3] * (_SHIFT_RHO.c**2 / 6)
@@ -291,14 +319,16 @@ def _fitted(u: Floats, table: Floats, counts: Floats) -> _Local:
         shift = whiten @ (resistant * u @ table @ whiten)
         free = 1 - _leverages(table @ even, spread)
         errors = (u - table @ shift) / np.sqrt(free)
-        target = 2 * spread * S_RHO.terms(errors / spread)[0]
+        # MM settles on the closest of a few wide rows, so the far ones count as a share of the free rows.
+        shares = np.where(rejects & (np.abs(errors) > CUT * spread), 1 / np.maximum(free, 0.5), 1.0)
+        target = 2 * spread * S_RHO.terms(errors / spread)[0] * shares
         # A row that the fit must pass through says nothing of its spread.
-        told = _whitener(table, weights := weights * np.square(free))
-        line = told @ (weights * target @ table @ told)
-        spread, before = np.maximum(table @ line, np.maximum(spread / 2, LEAST)), spread
+        told = _whitener(terms, weights := weights * np.square(free))
+        line = told @ (weights * target @ terms @ told)
+        spread, before = np.maximum(terms @ line, np.maximum(spread / 2, LEAST)), spread
         if np.abs(spread / before - 1).max() < SETTLED:
             break
-    return _Local(line, shift, even)
+    return _Local(line[:-1], shift, even, steep * sqrt(max(line[-1], 0.0)))
 
 
 def _whitener(table: Floats, weights: Floats) -> Floats:
