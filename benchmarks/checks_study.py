@@ -1,8 +1,8 @@
 """How often the checks speak and rows are flagged: a seeded simulation, printed as in docs/diagnostics.md.
 
-    python benchmarks/checks_study.py [--runs 80] [-k TEXT] [--loss l2 l1 q0.9 huber mm e0.8 l1.5 linf]
+    python benchmarks/checks_study.py [--runs 200] [-k TEXT] [--loss l2 l1 q0.9 huber mm e0.8 l1.5 linf]
 
-The exit status is 1 if a rate is above its limit, or below its floor, by more than the simulation's error.
+A rate above its limit or below its floor is marked as missed, and the exit status is 1.
 """
 
 import argparse
@@ -118,15 +118,13 @@ class Study:
                 )
         return dict(zip(COLUMNS if loss in FLAGGING else CODES, counts / runs, strict=False))
 
-    def misses(self, rates, runs):
-        """Flags assume normal errors. Few rows cannot tell one outlier from a bend or a wider spread."""
-        excess = {name: rates[name] - FALSE_ALARMS for name in CODES if name not in self.faults}
-        if "any flag" in rates and self.noise is normal:
-            excess["any flag"] = rates["any flag"] - FLAGS
-            if self.n >= (60 if self.share or "s(" in self.formula else 20):
-                excess["outlier found"] = FOUND - rates["outlier found"]
-        limits = {"any flag": FLAGS, "outlier found": 1 - FOUND}
-        return [name for name in excess if excess[name] > 2 * np.sqrt(limits.get(name, FALSE_ALARMS) / runs)]
+    def misses(self, rates):
+        """The rates that are past their limits. In a long tail there are true outliers to flag."""
+        limits = {name: (0, FALSE_ALARMS) for name in CODES if name not in self.faults}
+        limits["outlier found"] = FOUND, 1
+        if self.noise not in (heavy, lopsided):
+            limits["any flag"] = 0, FLAGS
+        return [name for name, (low, high) in limits.items() if not low <= rates.get(name, low) <= high]
 
 
 def flagged(fit):
@@ -166,7 +164,7 @@ STUDIES = [
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=80)
+    parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("-k", default="", help="only the cases whose name holds this")
     parser.add_argument("--loss", nargs="+", default=["l2"])
     options, failed = parser.parse_args(), False
@@ -177,7 +175,7 @@ def main():
                 continue
             runs = options.runs if study.n < 1000 else max(options.runs // 5, 1)
             rates = study.rates(loss, runs)
-            missed = study.misses(rates, runs)
+            missed = study.misses(rates)
             cells = [f"{rate:.1%}" + " (missed)" * (name in missed) for name, rate in rates.items()]
             print(
                 f"| {loss} | {study.name} | {study.n:,} |",

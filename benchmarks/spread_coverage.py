@@ -1,10 +1,12 @@
 """How often 95% intervals hold the truth when the scatter varies. Run: python benchmarks/spread_coverage.py
 
 Each line is one design, scatter and way of fitting. The columns are the intercept, the slope, and the inverse
-interval of a new reading near each end of the range.
+interval of a new reading near each end of the range. A share outside 90 to 98% is marked as missed, and the
+exit status is 1. Where some runs gave no interval, the number that did is printed.
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 import phifit
 
 INTERCEPT, SLOPE = 12.0, 1.5
+LOW, HIGH = 0.90, 0.98
 DESIGNS = {
     "6 amounts × 4": np.repeat([4.6, 23, 116, 580, 3000, 15000], 4),
     "30 even": np.linspace(1, 100, 30),
@@ -36,7 +39,7 @@ CASES = [
 
 
 def coverage(design: str, scatter: str, weights: str, loss: str, runs: int) -> np.ndarray:
-    """The share of `runs` in which each of the four intervals holds the truth."""
+    """For each run, whether each interval holds the truth; NaN where none is given."""
     rng, x, spread = np.random.default_rng(0), DESIGNS[design], SCATTERS[scatter]
     # A little within each end, so that most readings fall in the calibrated range.
     ends, held = np.quantile(np.unique(x), [0.1, 0.9]), []
@@ -48,14 +51,25 @@ def coverage(design: str, scatter: str, weights: str, loss: str, runs: int) -> n
         lower, upper = (np.append(table[end], found[end]) for end in ("lower", "upper"))
         truth = np.array([INTERCEPT, SLOPE, *ends])
         held.append(np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper)))
-    return np.nanmean(held, axis=0)[: 4 if fit.loss.has_scale else 2]
+    return np.array(held)[:, : 4 if fit.loss.has_scale else 2]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=300)
+    runs, missed = parser.parse_args().runs, False
+    print("| Rows | Scatter | `weights` | Loss | Intercept | Slope | `inverse`, low end | High end |")
+    print("|---" * 8 + "|")
+    for case in CASES:
+        cells = list(case)
+        for held in coverage(*case, runs).T:
+            share, given = np.nanmean(held), np.count_nonzero(~np.isnan(held))
+            miss = not LOW <= share <= HIGH
+            cells.append(f"{share:.1%}" + f" of {given}" * int(given < runs) + " (missed)" * miss)
+            missed |= miss
+        print(f"| {' | '.join(cells)} |", flush=True)
+    return int(missed)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=300)
-    runs = parser.parse_args().runs
-    print(f"{'':58}intercept  slope    low   high")
-    for case in CASES:
-        shares = "".join(f"{100 * share:7.1f}" for share in coverage(*case, runs))
-        print("{:19}{:15}{:13}{:13}".format(*case) + shares, flush=True)
+    sys.exit(main())
