@@ -31,9 +31,17 @@ def test_no_stretch_is_taken_for_outliers(case, loss):
     assert error(phifit.fit("y ~ s(x)", {"x": X, "y": y}, loss=loss), {"x": X}, truth) < most
 
 
-def test_mm_still_resists_a_third_of_the_rows():
-    y = WAVE + 0.1 * NOISE + 5 * (np.arange(400) % 10 < 3)
-    assert error(phifit.fit("y ~ s(x)", {"x": X, "y": y}, loss="mm"), {"x": X}, WAVE) < 0.05
+@pytest.mark.parametrize("seed", range(10))
+def test_mm_resists_a_third_of_the_rows_on_one_side(seed):
+    rng = np.random.default_rng(seed)
+    truth = np.sin(6 * (x := rng.random(400)))
+    y = truth + rng.normal(0, 0.1, 400) + 5 * (rng.random(400) < 0.3)
+    assert error(phifit.fit("y ~ s(x)", {"x": x, "y": y}, loss="mm"), {"x": x}, truth) < 0.05
+
+
+def test_a_burst_of_wild_readings_hides_no_other_outlier():
+    y = WAVE + NOISE * np.where(np.abs(X - 0.5) < 0.04, 30, 0.1) + 3 * (np.arange(400) % 10 == 0)
+    assert error(phifit.fit("y ~ s(x)", {"x": X, "y": y}, loss="mm"), {"x": X}, WAVE) < 0.1
 
 
 @pytest.mark.parametrize("loss", ["l2", "huber"])

@@ -143,7 +143,7 @@ def penalty_sees(factor: GramFactorisation, regulariser: Regulariser, basis: Wor
     """For each vanishing combination, whether the penalty changes along it."""
     separate = takes_part(factor)[regulariser.l1 + regulariser.l2 > 0].any(axis=0)
     # A block leaves no combination of its own columns undecided, though rounding may hide the rate.
-    own = regulariser.root.any(axis=0)[~factor.kept]
+    own = regulariser.root[:, ~factor.kept].any(axis=0)
     return np.asarray(separate | own | _rates(factor, basis, regulariser.root).any(axis=0))
 
 

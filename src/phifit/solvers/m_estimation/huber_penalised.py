@@ -98,7 +98,7 @@ def decided(
     else:
         factor = factorise(inside)
         # A block decides its own columns.
-        undecided = takes_part(factor)[:, ~regulariser.root.any(axis=0)[~factor.kept]]
+        undecided = takes_part(factor) & ~regulariser.root[:, ~factor.kept].any(axis=0)
         if not (loose := undecided.any(axis=1) & regulariser.kept).any():
             return coef, True
         root = _invariants(factor)

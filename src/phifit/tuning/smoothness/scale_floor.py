@@ -5,7 +5,7 @@ that all the others are outliers. But outliers are a minority among their neighb
 above a share of that of the noisiest stretch of each smooth's variables.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,8 @@ _STRETCHES, _ROWS = 16, 25
 _LEVEL, _NORMAL = 1 / 3, 0.4307
 #: The shares of that scale, of the step between tied values of y, and of the spread of y.
 _OF_LOCAL, _OF_STEP, _OF_SPREAD = 0.5, 0.5, 1e-6
+#: Noise beyond so many times this quantile of the stretches', and this share of y's spread, is a burst.
+_UNEVEN, _USUAL, _BURST = 3.0, 0.75, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,7 @@ class ScaleFloor:
 
     sample: Block
     y: Floats
-    stretches: list[Ints]
+    stretches: Sequence[Ints]
     step: float
 
     @classmethod
@@ -51,12 +53,18 @@ class ScaleFloor:
         roots = root_weights(self.sample)
         sizes = np.abs(self.sample.residuals(coef)) * roots
         order, counts, local = sizes.argsort(), row_counts(self.sample), 0.0
+        # Wild values of y inflate the one spread, and those of a linear term the other.
+        limits = np.quantile([self.sample.fitted(coef), self.y], [0.05, 0.95], axis=1)
+        unit = float(np.median(roots))
+        spread = unit * np.ptp(limits, axis=0).min()
         for numbers in self.stretches:
             rows, totals = order[numbers[order].argsort(kind="stable")], np.bincount(numbers, counts)
             places = (totals.cumsum() - (1 - _LEVEL) * totals)[totals > 0.8 * _ROWS]
-            local = sizes[rows[np.searchsorted(counts[rows].cumsum(), places)]].max(initial=local)
+            if places.size:
+                scales = (
+                    np.sort(sizes[rows[np.searchsorted(counts[rows].cumsum(), places)]]) * _OF_LOCAL / _NORMAL
+                )
+                most = max(_UNEVEN * scales[int(_USUAL * scales.size)], _BURST * spread)
+                local = max(local, min(scales[-1], most))
         # Exact data may be flat for most rows, beside whose rounding any bend would be an outlier.
-        # Wild values of y inflate the one spread, and those of a linear term the other.
-        spread = np.ptp(np.quantile([self.sample.fitted(coef), self.y], [0.1, 0.9], axis=1), axis=0).min()
-        resolution = max(_OF_STEP * self.step, _OF_SPREAD * spread) * np.median(roots)
-        return float(max(_OF_LOCAL * local / _NORMAL, resolution))
+        return float(max(local, _OF_STEP * self.step * unit, _OF_SPREAD * spread))

@@ -41,6 +41,8 @@ _CORNER, _STEADY = 1.345, 0.1
 _STILL, _MAX_STEPS = 0.25, 30
 #: The steps after which each is followed by one of reweighting.
 _CRAWLING = 4
+#: The halvings of the corner that take reweighting near to a median curve.
+_MEDIAN_STEPS = 6
 
 
 class Run(NamedTuple):
@@ -70,6 +72,10 @@ class Smoothing:
         if not loss.convex:
             reml = Reml(self.priors, self.rows.width, self.n)
             other._iterate(reml, self.choice.fit.coef if coef is None else coef)
+            if coef is None and other.scores and self.sample.size == self.rows.totals.size:
+                rival = other._from_median(reml, other.scores.scale)
+                if rival.scores and rival.scores.scale < other.scores.scale / 2:
+                    return rival
             return other
         other.choose(self.n)
         other.vary()
@@ -189,6 +195,15 @@ class Smoothing:
                 break
             coef = self._reweighted(reml, coef, scale)
         return coef
+
+    def _from_median(self, reml: Reml, scale: float) -> "Smoothing":
+        """Again from a rough median curve. Outliers on one side inflate the scale, and so the penalty."""
+        other, coef = copy(self), self.choice.fit.coef
+        other.choice = self.choice._replace(thetas=[0 * theta for theta in self.choice.thetas])
+        for _ in range(_MEDIAN_STEPS):
+            coef = other._reweighted(reml, coef, scale := scale / 2)
+        other._iterate(reml, coef)
+        return other
 
     def _reweighted(self, reml: Reml, coef: Floats, scale: float) -> Floats:
         gram, used = (
