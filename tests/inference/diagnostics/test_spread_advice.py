@@ -44,3 +44,13 @@ def test_a_smooth_through_few_rows_seldom_gets_a_false_note():
     x = np.linspace(0.5, 10, 30)
     draws = (np.sin(x) + 0.2 * np.random.default_rng(seed).standard_normal(30) for seed in range(400))
     assert sum("unequal_spread" in codes(phifit.fit("y ~ s(x)", {"x": x, "y": y})) for y in draws) <= 8
+
+
+def test_an_outlier_that_stiffens_a_smooth_is_the_only_finding_and_mm_is_the_cure():
+    x = np.linspace(0, 10, 140)
+    y = 2 * x + np.sin(2 * x) + 0.2 * np.random.default_rng(0).standard_normal(x.size)
+    y[60] += 40
+    (note,) = phifit.fit("y ~ s(x)", {"x": x, "y": y}).check()
+    assert note.code == "influential_rows"
+    assert 'loss="mm"' in note
+    assert not phifit.fit("y ~ s(x)", {"x": x, "y": y}, loss="mm").check()

@@ -199,8 +199,9 @@ def influence_note(problem: Problem, rows: Named, alone: Named | None) -> Note:
         shown |= {position: f"{place} (Cook's distance {size:.3g})"} if position in shown else {}
     rest = f" and {rows.total - len(shown):,} more" if rows.total > len(shown) else ""
     text = f"Far from the other rows and pulling on the fit: {', '.join(shown.values())}{rest}. Compare with "
-    # MM takes no penalty, and constraints only on an equation.
-    convex = problem.penalised or (problem.constraints and problem.rows.basis.design.linear)
+    # MM takes no penalty but a smooth's, and constraints only on a smooth or an equation.
+    constrained = problem.constraints and not problem.blocks and problem.rows.basis.design.linear
+    convex = problem.penalty is not None or constrained
     loss = Option("loss", "huber" if convex else "mm")
     return Note("influential_rows", text, loss, ".", rows=list(shown), count=rows.total)
 

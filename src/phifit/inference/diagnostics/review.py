@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from phifit.arrays import Ints
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import OptionError
 from phifit.inference.covariance import is_exact
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 SURVEY_ROWS = 2000
 #: Residuals below this share of y's size are rounding, in which any pattern is an artefact.
 ROUNDING = 1e-13
+#: Rows inflate the scale if they hold this share of the residuals' squares.
+INFLATING = 0.5
 
 
 class Review(NamedTuple):
@@ -79,11 +82,13 @@ def review(
         unflagged = ~np.isin(survey.positions, flagged.positions)
         if shows and not (pattern and unflagged.all()):
             pattern = learn_pattern(survey, unflagged, settled=True)
-    findings = examine(survey, pattern, loss, ordered=ordered) if pattern else Findings()
+    # Outliers that inflate the scale make a smooth too stiff, which the checks would take for other faults.
+    stiff = bool(smooth and flagged and not loss.bounded_score and _inflate_scale(survey, flagged.positions))
+    findings = examine(survey, pattern, loss, ordered=ordered) if pattern and not stiff else Findings()
     notes = (*Adviser(problem, estimate, model, errors, surveyor, survey).notes(findings), *notes)
     if not loss.bounded_score:
         alone = screened.influential if screened and loss.quadratic else None
-        if flagged and flagged.pulling:
+        if flagged and (flagged.pulling or stiff):
             notes += (influence_note(problem, flagged.rows, alone),)
         elif not flagged and screened and screened.influential.total and not any(findings[:2]):
             notes += (influence_note(problem, screened.influential, alone),)
@@ -100,6 +105,14 @@ def _visit(
     draw: Callable[[Block], list[Survey]], screening: Callable[[Block], Screen] | None, block: Block
 ) -> tuple[list[Survey], Screen | None]:
     return draw(block), screening(block) if screening else None
+
+
+def _inflate_scale(survey: Survey, positions: Ints) -> bool:
+    errors = survey.residuals * survey.roots
+    part, whole = (
+        np.hypot.reduce(one, initial=0.0) for one in (errors[np.isin(survey.positions, positions)], errors)
+    )
+    return bool(part > np.sqrt(INFLATING) * whole)
 
 
 def _can_show(problem: Problem, estimate: Estimate, survey: Survey) -> bool:
