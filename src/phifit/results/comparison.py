@@ -21,7 +21,7 @@ from phifit.inference.diagnostics.per_row import places, stacked
 from phifit.inference.distributions import check_level
 from phifit.inference.smooth_record import smooth_columns
 from phifit.models.linear import LinearModel
-from phifit.notes import Note
+from phifit.notes import Note, Option
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Checker, FitSet, quick_checks
 from phifit.results.notes import keyed_notes, positions_by_code, positions_by_note
@@ -70,12 +70,22 @@ class Comparison(FitSet[str]):
         return self._checked(Fit.check)
 
     def _checked(self, checker: Checker) -> tuple[Note, ...]:
-        """Each finding once, as the last loss to make it words it. The verdict speaks of influential rows."""
+        """Each finding once. The verdict speaks of influential rows."""
         found = positions_by_code(map(checker, self.values()))
         about = {
-            notes[max(notes)]: list(notes) for code, notes in found.items() if code != "influential_rows"
+            self._worded(notes): list(notes) for code, notes in found.items() if code != "influential_rows"
         }
         return keyed_notes(about, len(self), self._named)
+
+    def _worded(self, notes: dict[int, Note]) -> Note:
+        """As the last loss to make a finding words it, with the losses that give the same advice."""
+        last = notes[max(notes)]
+        advice = {at: [part for part in note.parts if isinstance(part, Option)] for at, note in notes.items()}
+        alike = [at for at in notes if advice[at] == advice[max(notes)]]
+        if len(alike) == len(notes):
+            return last
+        text = f" That advice is for {self._named(alike)}; each fit's own notes give its own."
+        return Note(last.code, last, text, **last.fields)
 
     def _named(self, positions: Sequence[int]) -> str:
         return ", ".join(self.keys()[at] for at in positions)

@@ -54,3 +54,11 @@ def test_an_outlier_that_stiffens_a_smooth_is_the_only_finding_and_mm_is_the_cur
     assert note.code == "influential_rows"
     assert 'loss="mm"' in note
     assert not phifit.fit("y ~ s(x)", {"x": x, "y": y}, loss="mm").check()
+
+
+def test_a_comparison_says_which_loss_its_advice_is_for():
+    x = np.linspace(0.5, 10, 200)
+    y = x * (1 + 0.1 * np.random.default_rng(0).standard_normal(x.size))
+    (note,) = phifit.compare(x, y, losses=["huber", "l2"]).check()
+    assert 'se="HC3"' in note
+    assert "That advice is for l2;" in note
