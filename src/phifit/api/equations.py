@@ -49,7 +49,7 @@ def with_equation_hint(error: PhifitError, text: str, data: Any) -> PhifitError:
     from phifit.nonlinear.equation import parse_equation
 
     try:
-        left, right = read_formula(text)
+        left, right = read_formula(text)[:2]
         line = f"{left} = {right}"
         table = open_table(data).having([*left.columns(), *right.columns()])
         equation = parse_equation(line).expand(table.names)

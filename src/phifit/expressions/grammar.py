@@ -27,7 +27,7 @@ _GRAMMAR = rf"""
     | NAME OPEN sum "]" -> indexed | QUOTED OPEN sum "]" -> indexed
 _arguments: argument | _arguments "," argument
 ?argument: sum | NAME "=" sum -> keyword
-formula: sum "~" sum
+formula: sum "~" sum ("|" sum)?
 equation: sum "=" sum
 ADD: /[-+]/
 POWER.2: /\*\*|\^/
@@ -43,10 +43,9 @@ TEXT: /"[^"]*"|'[^']*'/
 """
 
 
-def read_formula(text: str) -> tuple[Node, Node]:
-    """The two sides of a formula or an equation."""
-    left, right = _read(text, "equation" if is_equation(text) else "formula")
-    return shallow(left), shallow(right)
+def read_formula(text: str) -> tuple[Node, ...]:
+    """The two sides of a formula or an equation; and, if a formula has one, the part after "|"."""
+    return tuple(map(shallow, _read(text, "equation" if is_equation(text) else "formula")))
 
 
 def read_side(text: str) -> Node:

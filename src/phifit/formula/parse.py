@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import ClassVar
 
 from phifit.bases.base import Factor
@@ -12,7 +13,7 @@ from phifit.errors import FormulaError
 from phifit.expressions.arithmetic import checked, learnt_from
 from phifit.expressions.grammar import pointing_into, read_formula, read_side
 from phifit.expressions.syntax import PI, Fault, Node, is_equation, with_pi
-from phifit.formula.terms import Term, expand_terms
+from phifit.formula.terms import Absorbed, Term, expand_terms, read_absorbed
 
 _DOT = Node("dot")
 
@@ -29,6 +30,8 @@ class Formula:
     terms: tuple[Term, ...] = field(compare=False)
     intercept: bool = field(compare=False)
     right: Node | None = None
+    #: The categories after "|": for each, the columns whose combinations are its levels.
+    absorbed: Absorbed = ()
 
     def __str__(self) -> str:
         return self.text
@@ -53,7 +56,8 @@ class Formula:
     def inputs(self) -> tuple[str, ...]:
         """The columns that the right side reads."""
         variables = (variable for factor in self.factors for variable in factor.variables)
-        return tuple(dict.fromkeys(name for variable in variables for name in variable.columns()))
+        names = [name for variable in variables for name in variable.columns()]
+        return tuple(dict.fromkeys(chain(names, *self.absorbed)))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -62,7 +66,7 @@ class Formula:
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        """The columns that are read only inside `C()`."""
+        """The columns that are read only inside `C()` or after "|"."""
         others = [variable for f in self.factors if not f.categorical for variable in f.variables]
         numeric = {name for node in filter(None, [self.response, *others]) for name in node.columns()}
         return tuple(name for name in self.inputs if name not in numeric)
@@ -88,7 +92,7 @@ class Formula:
         with pointing_into(self.text):
             chosen = {f: f.with_size(size) for f, size in zip(self.autos, numbers, strict=True)}
         terms = tuple(tuple(chosen.get(factor, factor) for factor in term) for term in self.terms)
-        return _of_terms(self.response, terms, self.intercept)
+        return _of_terms(self.response, terms, self.intercept, self.absorbed)
 
     def expand(self, names: Sequence[str], exclude: Iterable[str | None] = ()) -> "Formula":
         """The formula for data with the columns `names`.
@@ -113,23 +117,23 @@ def parse(text: str) -> Formula:
 @lru_cache(maxsize=128)
 def _parse(text: str) -> Formula:
     with pointing_into(text):
-        left, right = read_formula(text)
+        left, right, *absorbed = read_formula(text)
         if is_equation(text):
             remedy = 'An equation cannot serve here, so list terms, as in "y ~ x".'
             raise Fault(f'The formula has no "~". {remedy}', text.rindex("=", 0, right.at + 1))
         if left.kind == "sum":
             raise Fault(f"A formula has one response. For arithmetic write I({left}).", left.at)
-        return _of_sides(text, checked(left, FUNCTIONS), right)
+        return _of_sides(text, checked(left, FUNCTIONS), right, *map(read_absorbed, absorbed))
 
 
-def _of_sides(text: str, response: Node | None, right: Node) -> Formula:
+def _of_sides(text: str, response: Node | None, right: Node, absorbed: Absorbed = ()) -> Formula:
     dotted = _DOT in right.walk()
     terms, intercept = expand_terms(right, ["."] if dotted else None)
     for factor in (term[0] for term in terms if len(term) == 1):
         if factor.node == response:
             raise Fault(f"{response} is the response, so it cannot be a term too. Remove it.", factor.node.at)
     unresolved = dotted or PI in right.walk() or (response is not None and PI in response.walk())
-    return Formula(text, response, terms, intercept, right if unresolved else None)
+    return Formula(text, response, terms, intercept, right if unresolved else None, absorbed)
 
 
 @lru_cache(maxsize=32)
@@ -141,10 +145,10 @@ def _expanded(formula: Formula, names: tuple[str, ...], exclude: tuple[str | Non
     with pointing_into(formula.text):
         response = response and checked(response, FUNCTIONS)
         if _DOT not in right.walk():
-            return Formula(formula.text, response, *expand_terms(right))
-        taken = [*(response.columns() if response else ()), *filter(None, exclude)]
+            return Formula(formula.text, response, *expand_terms(right), absorbed=formula.absorbed)
+        taken = [*(response.columns() if response else ()), *filter(None, exclude), *chain(*formula.absorbed)]
         mentioned = [name for name in right.columns() if name != "auto" or name in names]
-        return _of_terms(response, *expand_terms(right, _others(names, taken, mentioned)))
+        return _of_terms(response, *expand_terms(right, _others(names, taken, mentioned)), formula.absorbed)
 
 
 def _others(names: tuple[str, ...], taken: list[str], mentioned: list[str]) -> list[str]:
@@ -161,7 +165,11 @@ def _of_columns(response: str, names: tuple[str, ...], intercept: bool) -> Formu
     return _of_terms(Node("column", response), terms, intercept)
 
 
-def _of_terms(response: Node | None, terms: tuple[Term, ...], intercept: bool) -> Formula:
+def _of_terms(
+    response: Node | None, terms: tuple[Term, ...], intercept: bool, absorbed: Absorbed = ()
+) -> Formula:
     right = " + ".join(":".join(str(factor.node) for factor in term) for term in terms) or "1"
     text = (f"{response} ~ " if response else "") + right + ("" if intercept else " - 1")
-    return Formula(text, response, terms, intercept)
+    if absorbed:
+        text += " | " + " + ".join(":".join(str(Node("column", name)) for name in each) for each in absorbed)
+    return Formula(text, response, terms, intercept, absorbed=absorbed)

@@ -13,6 +13,8 @@ MAX_ORDER = 12
 MAX_PRODUCTS = 100_000
 
 Term: TypeAlias = tuple[Factor, ...]
+#: The categories after "|", each as the columns whose combinations are its levels.
+Absorbed: TypeAlias = tuple[tuple[str, ...], ...]
 #: Terms in order of appearance, by the numbers of their factors: a:b and b:a are one term.
 _Terms: TypeAlias = dict[frozenset[int], tuple[int, ...]]
 
@@ -25,6 +27,27 @@ def expand_terms(right: Node, others: Sequence[str] | None = None) -> tuple[tupl
         raise Fault("The formula leaves nothing to fit. Keep a term or the intercept.", right.at)
     factors = list(expansion.numbers)
     return tuple(tuple(factors[number] for number in term) for term in terms), expansion.intercept
+
+
+def read_absorbed(node: Node) -> Absorbed:
+    """The categories of `firm + state:year`. fixest's `state^year` and `C(firm)` mean the same."""
+    added = node.args if node.kind == "sum" and "-" not in node.value else (node,)
+    found: dict[frozenset[str], tuple[str, ...]] = {}
+    for names in map(_crossed_columns, added):
+        found.setdefault(frozenset(names), tuple(dict.fromkeys(names)))
+    return tuple(found.values())
+
+
+def _crossed_columns(node: Node) -> list[str]:
+    if node.kind == "column":
+        return [node.value]
+    if node.kind in ("cross", "power") or (node.function == "C" and len(node.args) == 1):
+        return [name for arg in node.args for name in _crossed_columns(arg)]
+    raise Fault(
+        f'After "|" come columns of categories, joined by + or :, as in "y ~ x | firm + state:year". '
+        f'Put {node} before the "|", or compute it as a column.',
+        node.at,
+    )
 
 
 class _Expansion:
