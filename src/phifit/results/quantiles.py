@@ -21,6 +21,7 @@ from phifit.losses.quantile import Quantile
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
 from phifit.results.fit import Fit
+from phifit.results.fit_display import drawn as drawn_fit
 from phifit.results.fit_set import Checker, FitSet, quick_checks
 from phifit.results.notes import keyed_notes, positions_by_note
 from phifit.results.tables import plain
@@ -197,7 +198,7 @@ class Quantiles(FitSet[float]):
         return Outline("Quantile regression", self.formula or "", setting, listings, [], self.notes)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
-        drawn = replace(self, fits=tuple(fit.drawn() for fit in self.fits))
+        drawn = replace(self, fits=tuple(drawn_fit(fit) for fit in self.fits))
         labels, training = [f"{level:g}" for level in self.levels], self.fits[0].training
         fan = PlotData.of(self.model.design, "Quantiles", self.formula, labels, drawn.predict)
         fan = replace(fan, levels=self.keys())

@@ -1,0 +1,83 @@
+"""What a `Fit` gives to display: its plot data and the details of its report."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from phifit.results.fit_core import FitCore
+
+if TYPE_CHECKING:
+    from phifit.display.displayable import Details
+    from phifit.display.plots.plot_data import PlotData
+    from phifit.tuning.path import Path
+
+F = TypeVar("F", bound=FitCore)
+
+
+def plot_data(fit: FitCore, outliers: bool | None = None, response: int = 0) -> "PlotData":
+    from phifit.display.plots.plot_data import PlotData
+    from phifit.display.plots.sample import measured_sample
+    from phifit.inference.readings import is_readable
+
+    shown, loss = drawn(fit), fit.loss
+    curves = PlotData.of(fit.model.design, loss.title, fit.formula, [loss.label], shown.predict)
+    known = fit.weight_rule is not None and is_readable(fit.weight_rule, fit.model.design)
+    curves = replace(curves, weighted=fit.weighted and not known, ranges={} if fit.training else fit.ranges)
+    if fit.coef.ndim > 1:
+        remark = f"response {response} of {len(fit.coef)}, counted from 0"
+        curves = replace(curves, response=f"y{response}", remark=remark)
+        curves = replace(curves, predict=lambda new: shown.predict(new)[:, response])
+        return curves.over(fit.training.problem.rows, response) if fit.training else curves
+    curves = replace(
+        curves,
+        band=lambda new, kind, level: shown.band(kind, level).of(new)[:, 1:],
+        band_kinds=tuple(filter(fit.has_interval, ("confidence", "prediction"))),
+    )
+    if fit.training is None and not outliers:
+        return curves
+    problem, estimate = fit.data()
+    outliers = fit.checks.flags_are_cheap if outliers is None else outliers
+    sample = partial(measured_sample, problem, estimate, curves.space)
+    return replace(curves, draw=lambda: sample(fit.outlier_rule if outliers else None))
+
+
+def drawn(fit: F) -> F:
+    """The fit to draw. Curves show predictions, and have gaps where those are undetermined.
+
+    Other pictures show effects with the other inputs held, as collinear ones never are in the data.
+    """
+    from phifit.display.plots.space import Space
+
+    if fit.model.estimability is None or Space.of(fit.model.design).is_curves:
+        return fit
+    return replace(fit, model=fit.model.unchecked())
+
+
+def details(fit: FitCore, path: Callable[..., "Path"]) -> "Details":
+    from phifit.display.displayable import Details
+
+    penalty = f"{fit.penalty.name} {fit.penalty.strength:.3g}" if fit.penalty else ""
+    return Details(
+        (fit.loss.label, penalty, f"{fit.n:,.0f} rows"),
+        single=True,
+        flags=fit.coef.ndim == 1,
+        responses=len(fit.outputs),
+        estimates=partial(_tables, fit),
+        solution=fit.solution,
+        selection=fit.selection,
+        training=fit.training,
+        path=path,
+        equation=fit.equation,
+    )
+
+
+def _tables(fit: FitCore, level: float) -> dict[str, dict[str, Any]]:
+    """The table of each response."""
+    columns = fit.shown_columns(level)
+    if fit.coef.ndim == 1:
+        return {"": columns}
+    stacked = {name: np.reshape(values, fit.coef.shape) for name, values in columns.items()}
+    return {f"y{k}": {name: rows[k] for name, rows in stacked.items()} for k in range(len(fit.coef))}
