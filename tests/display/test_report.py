@@ -39,7 +39,7 @@ def test_a_report_holds_the_fit_its_equation_and_the_bad_lines(tmp_path):
     page = Page((tmp_path / "fit.html").read_text(encoding="utf-8"))
     assert page.texts["h1"] == ["Thirteen points and two more"]
     assert {"Coefficients", "Equation", "Flagged rows", "Diagnostics"} <= set(page.texts["h2"])
-    assert f"{23705 / 56756:.6f}" in page.texts["td"] and fit.equation("excel") in page.texts["pre"]
+    assert f"{23705 / 56756:.2f}" in page.texts["td"] and fit.equation("excel") in page.texts["pre"]
     flagged = np.reshape(page.texts["td"][-10:], (2, 5))
     assert flagged[:, :3].tolist() == [["15", "0.5", "3.9"], ["16", "3.8", "0.3"]]
     assert len(page.pictures()) == 5 and plt.get_fignums() == figures

@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 
 DIGITS = 6
+#: A standard error is itself uncertain by 1/√(2·df), so a third digit would be noise below 5,000 rows.
+ERROR_DIGITS = 2
+#: The most digits of an estimate. Past these, a tiny standard error is rounding.
+MOST_DIGITS = 12
 #: Controls, line separators and lone surrogates, which would act on a terminal or break an encoder.
 _UNPRINTABLE = frozenset({"Cc", "Zl", "Zp", "Cs"})
 #: These reorder the text around them. Other format characters join letters, and stay.
@@ -62,6 +66,28 @@ def number(value: float, digits: int = DIGITS) -> str:
     if 10 ** (digits - 1) <= abs(value) < 1e10:
         return f"{value:.0f}"
     return f"{value + 0.0:.{digits}g}"
+
+
+def measured(value: float, error: float) -> str:
+    """The value to the place of its error's second digit; without an error, as any `number`.
+
+    >>> measured(0.885714, 0.2321), measured(0.2321, 0.2321), measured(-123456.7, 1234), measured(2e-7, 3e-8)
+    ('0.89', '0.23', '-123500', '2.00e-07')
+    """
+    if not (0 < error < math.inf and math.isfinite(value)):
+        return number(value)
+    decimals = ERROR_DIGITS - 1 - _exponent(error, ERROR_DIGITS)
+    rounded = round(float(value), decimals) + 0.0
+    digits = _exponent(rounded, MOST_DIGITS) + decimals + 1
+    if rounded and digits > MOST_DIGITS:
+        return number(value, MOST_DIGITS)
+    if 1e-5 <= max(abs(rounded), error) < 1e10:
+        return f"{rounded:.{max(decimals, 0)}f}"
+    return f"{rounded:.{digits - 1}e}" if rounded else "0"
+
+
+def _exponent(value: float, digits: int) -> int:
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])
 
 
 def count(value: float) -> str:

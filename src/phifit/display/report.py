@@ -7,6 +7,7 @@ from functools import partial
 from importlib.resources import files
 from io import BytesIO
 from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib
@@ -19,8 +20,9 @@ from phifit.display.formatting import counted, plain
 from phifit.display.plots import curves, diagnostics
 from phifit.display.plots.canvas import Canvas
 from phifit.display.plots.plot_data import PlotData
+from phifit.display.summary import outline
 from phifit.display.text.flagged import flagged_rows
-from phifit.errors import PhifitError
+from phifit.errors import OptionError, PhifitError
 from phifit.files import replacing
 from phifit.notes import Note
 from phifit.version import __version__
@@ -50,20 +52,27 @@ def write_report(
     wording: Callable[[Note], str] = str,
 ) -> None:
     """Write the fit, its table, equation, flagged rows, diagnostics and notes (in this `wording`)."""
+    check_report_path(path)
     page = report_html(result, title, wording)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
 
+def check_report_path(path: str | PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in ("", ".html", ".htm"):
+        raise OptionError(
+            "bad_output",
+            f'A report is a web page, so "{path}" would not open. End its name in .html; a browser can '
+            "print it as a PDF.",
+        )
+
+
 def report_html(result: Displayable, title: str | None = None, wording: Callable[[Note], str] = str) -> str:
     """The page, as text."""
-    summary, plotted, details = (
-        result.outline(SHOWN_ROWS)._replace(roles=result.learnt_design.roles()).worded(wording),
-        result.plot_data(),
-        result.details(),
-    )
-    points = plotted.points
-    searched = points is not None and points.searched and not plotted.remark
+    summary, details = outline(result, SHOWN_ROWS, flagged=False).worded(wording), result.details()
+    plotted = _plot_data(result)
+    points = plotted and plotted.points
+    searched = plotted and points is not None and points.searched and not plotted.remark
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -72,18 +81,28 @@ def report_html(result: Displayable, title: str | None = None, wording: Callable
     return template.render(
         title=title or summary.formula or summary.title,
         summary=summary,
-        fit=list(_fit_images(plotted)),
+        fit=list(_fit_images(plotted)) if plotted else [],
         equations=_equations(details.equation) if details.equation else {},
         outliers=points.outliers if points and searched else None,
-        flagged=flagged_rows(plotted, SHOWN_ROWS),
-        flag_heading=plotted.flag_heading,
+        flagged=plotted and flagged_rows(plotted, SHOWN_ROWS),
+        flag_heading=plotted and plotted.flag_heading,
         caveats=list(map(wording, points.caveats)) if points and searched else (),
         unsearched=points is not None and not searched and details.single and details.flags,
-        diagnostics=list(_diagnostic_images(details, plotted)),
+        diagnostics=list(_diagnostic_images(details, plotted)) if plotted else [],
         details=list(_detail_images(result, details)),
         solution=details.solution,
         version=__version__,
     )
+
+
+def _plot_data(result: Displayable) -> PlotData | None:
+    """None for fits that share no axes, as those of y and of log(y) do not."""
+    try:
+        return result.plot_data()
+    except PhifitError as error:
+        if error.code != "unlike_fits":
+            raise
+        return None
 
 
 def _fit_images(plotted: PlotData) -> Iterator[Image]:
@@ -125,12 +144,12 @@ def _detail_images(result: Displayable, details: Details) -> Iterator[Image]:
             yield _image(draw, NARROW, f"The coefficient of {name} for each {key.name}.")
 
 
-def _equations(equation: Callable[[str], str]) -> dict[str, str]:
+def _equations(equation: Callable[..., str]) -> dict[str, str]:
     """Each style in which the model can be written at a length that someone would copy."""
     equations = {}
     for style in STYLES:
         try:
-            text = equation(style)
+            text = equation(style, rounded=True)
         except PhifitError:
             continue
         if len(text) <= LONGEST_EQUATION:

@@ -1,25 +1,44 @@
 """The summary of a result, for a terminal or a notebook, and the phrases that results make theirs of."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
 
 from phifit.arrays import Floats
 from phifit.display.displayable import Displayable
-from phifit.display.formatting import DIGITS, count, number, p_value
-from phifit.display.text.outline import Listing, Outline
-from phifit.display.text.tables import ERROR_DIGITS, listing
-from phifit.errors import PhifitError
+from phifit.display.formatting import DIGITS, count, measured, number, p_value
+from phifit.display.text.latex import as_latex
+from phifit.display.text.markdown import as_markdown
+from phifit.display.text.outline import Listing, Outline, as_html, as_text
+from phifit.display.text.tables import listing
+from phifit.errors import OptionError, PhifitError, suggestion
+from phifit.notes import Note
 from phifit.objective.penalties import Penalty
 
 #: The rows of a table that a summary shows.
 SHOWN_ROWS, SHOWN_FLAGGED = 30, 10
 SHARES = {"r2": "R²", "adj_r2": "adjusted R²", "pseudo_r2": "pseudo-R²"}
+SCALE_DIGITS = 4
+STYLES = {"text": as_text, "markdown": as_markdown, "latex": as_latex, "html": as_html}
 
 
-def outline(result: Displayable) -> Outline:
+def summary(
+    result: Displayable, style: str = "text", title: str | None = None, wording: Callable[[Note], str] = str
+) -> str:
+    """The outline in a style, with its notes in this `wording`. A paper's table lists no flagged rows."""
+    if (layout := STYLES.get(str(style).lower())) is None:
+        advice = suggestion(str(style), STYLES, "styles")
+        raise OptionError("unknown_style", f'There is no summary style "{style}". {advice}')
+    found = outline(result, flagged=layout is not as_latex).worded(wording)
+    return layout(found._replace(title=title) if title else found)
+
+
+def outline(result: Displayable, limit: int = SHOWN_ROWS, flagged: bool = True) -> Outline:
     """The result's own outline, with its worst flagged rows if it asks for them."""
-    found = result.outline(SHOWN_ROWS)._replace(roles=result.learnt_design.roles())
-    if not found.flagged:
+    found = result.outline(limit)
+    found = found._replace(roles=found.roles or result.learnt_design.roles())
+    if not (flagged and found.flagged):
         return found
     from phifit.display.text.flagged import flagged_rows
 
@@ -39,10 +58,10 @@ def penalty_phrase(penalty: Penalty) -> str:
 def figures(stats: Mapping[str, float], names: Mapping[str, str]) -> list[tuple[str, str]]:
     """The statistics that say how well a model fits: the usual ones, and those that have `names`."""
     known = {name: value for name, value in stats.items() if not math.isnan(value)}
-    found = [(title, _share(known[name])) for name, title in SHARES.items() if name in known]
+    found = [(title, share(known[name])) for name, title in SHARES.items() if name in known]
     for name, title in names.items():
         if name in known:
-            found.append((title, number(known[name], DIGITS if name == "objective" else ERROR_DIGITS)))
+            found.append((title, number(known[name], DIGITS if name == "objective" else SCALE_DIGITS)))
     if known.keys() >= {"f", "f_df1", "f_df2", "f_p_value"}:
         degrees = f"{count(known['f_df1'])}, {count(known['f_df2'])}"
         found.append((f"F({degrees})", f"{number(known['f'], 4)} (p {p_value(known['f_p_value'])})"))
@@ -54,7 +73,7 @@ def figures(stats: Mapping[str, float], names: Mapping[str, str]) -> list[tuple[
     return found
 
 
-def _share(value: float) -> str:
+def share(value: float) -> str:
     """Four decimals, or as many as it takes to show that a close fit is not a perfect one."""
     decimals = 4 if not 0.999 < value < 1 else min(1 - math.floor(math.log10(1 - value)), 10)
     return f"{value:.{decimals}f}"
@@ -64,9 +83,12 @@ def grids(
     coef: Floats, se: Floats | None, headings: Mapping[int, str], limit: int, cut: str
 ) -> Sequence[Listing]:
     """The estimates, and their errors if there are any, in the columns that have `headings`."""
-    both = ("Estimates", coef, DIGITS), ("Standard errors", se, ERROR_DIGITS)
-    return [
-        listing({name: values[:, at] for at, name in headings.items()}, limit, caption + cut, digits)
-        for caption, values, digits in both
-        if values is not None
-    ]
+    errors = np.full_like(coef, np.nan) if se is None else se
+
+    def grid(caption: str, values: Floats) -> Listing:
+        table = listing({name: values[:, at] for at, name in headings.items()}, limit, caption + cut)
+        pairs = zip(table.columns, headings, strict=True)
+        spelt = [x._replace(cells=list(map(measured, values[:limit, at], errors[:, at]))) for x, at in pairs]
+        return table._replace(columns=spelt)
+
+    return [grid("Estimates", coef), *([] if se is None else [grid("Standard errors", se)])]

@@ -97,8 +97,11 @@ class Result(ABC):
         """Statistics of the whole: a dict for one fit, and a table with a row for each of several."""
 
     @abstractmethod
-    def equation(self, style: str = "text") -> str | dict[str, str]:
-        """The fitted function as "text", "latex", "excel", "python" or "sql"."""
+    def equation(self, style: str = "text", *, rounded: bool = False) -> str | dict[str, str]:
+        """The fitted function as "text", "latex", "excel", "python" or "sql".
+
+        `rounded` gives text and LaTeX only the digits that reproduce the curve well within its errors.
+        """
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
@@ -115,6 +118,18 @@ class Result(ABC):
     @abstractmethod
     def details(self) -> "Details":
         """What else its pictures and its report can show."""
+
+    def summary(self, style: str = "text", title: str | None = None) -> str:
+        """What `print` shows, as "text", "markdown", "latex" or "html". In LaTeX, `title` is the caption."""
+        from phifit.display.summary import summary
+
+        return summary(self, style, title)
+
+    def report(self, path: str | PathLike[str], title: str | None = None) -> None:
+        """Write the summary, pictures, equation and flagged rows as one HTML page."""
+        from phifit.display.report import write_report
+
+        write_report(self, path, title)
 
     def plot(self, kind: str = "fit", **options: Any) -> Any:
         """Draw the fit, its coefficients or a diagnostic; see `phifit.plot`."""
@@ -142,16 +157,10 @@ class Result(ABC):
         return OptionError("not_a_single_fit", advice, kind=self.kind)
 
     def __repr__(self) -> str:
-        from phifit.display.summary import outline
-        from phifit.display.text.outline import as_text
-
-        return as_text(outline(self))
+        return self.summary()
 
     def _repr_html_(self) -> str:
-        from phifit.display.summary import outline
-        from phifit.display.text.outline import as_html
-
-        return as_html(outline(self))
+        return self.summary("html")
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self.detached())

@@ -177,10 +177,10 @@ class Fit(FitCore):
             problem = replace(problem, rows=Rows.open(source, design, weighting))
         return penalty_path(problem, strengths)
 
-    def equation(self, style: str = "text") -> str:
+    def equation(self, style: str = "text", *, rounded: bool = False) -> str:
         from phifit.display.equations.write import equation
 
-        return equation(self.model, style)
+        return equation(self.model, style, rounded=[self] * rounded)
 
     def to_dict(self) -> dict[str, Any]:
         """What was asked for, the table's columns keyed by term, the statistics, and how it was solved."""

@@ -1,19 +1,26 @@
 """What the summary of a `Fit` says."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from phifit.design.base import Term
+from phifit.errors import PhifitError
 from phifit.inference.smooth_record import smooth_columns
 from phifit.results.fit_core import FitCore
 from phifit.results.weights import weight_setting
 
 if TYPE_CHECKING:
-    from phifit.display.text.outline import Outline
+    from phifit.display.text.outline import Listing, Outline
+
+#: A joint test costs the cube of its size, and past this many coefficients a summary would wait for it.
+MOST_TESTED = 500
 
 
 def outline(fit: FitCore, limit: int) -> "Outline":
     from phifit.display import summary
     from phifit.display.formatting import count, counted
-    from phifit.display.text import tables
+    from phifit.display.text import folding, tables
     from phifit.display.text.outline import Outline
 
     loss, stats, setting = fit.loss, fit.statistics(True, tests=False), [counted(fit.n, "row")]
@@ -26,8 +33,23 @@ def outline(fit: FitCore, limit: int) -> "Outline":
         setting.append(f"{fit.errors.method} standard errors")
     if fit.constraints:
         setting.append(f"subject to {'; '.join(fit.constraints)}")
-    notes = fit.notes
-    listings, figures = [tables.coefficient_listing(fit.shown_columns(), limit, notes)], []
+    notes, design, columns = fit.notes, fit.model.design, fit.columns()
+    other = next((note.fields for note in notes if "se_method" in note.fields), {"se_method": ""})
+    columns |= {"other": other["se"]} if other["se_method"] else {}
+
+    def listed(kept: Any) -> "Listing":
+        rows = np.broadcast_to(kept, fit.coef.shape).ravel()
+        some = {name: np.asarray(values)[rows] for name, values in columns.items()}
+        return tables.coefficient_listing(some, limit, other["se_method"])
+
+    folded = folding.folded_terms(design, summary.SHOWN_ROWS)
+    kept = ~np.isin(fit.names, list(folding.unlisted(design, summary.SHOWN_ROWS)))
+    listings, figures = [listed(kept)] if kept.any() else [], []
+    unfolded = [listed(~kept & ~design.smooth)] if folded else []
+    if folded:
+        rows = [(term.name, term.stop - term.start, *joint_test(fit, term)) for term in folded]
+        found = dict(zip(("term", "size", "statistic", "p_value"), zip(*rows, strict=True), strict=True))
+        listings.append(tables.category_listing(found, limit))
     if fit.smooth_terms:
         listings.append(tables.smooth_listing(smooth_columns(fit.smooth_terms), limit))
     if fit.coef.ndim == 1:
@@ -38,4 +60,24 @@ def outline(fit: FitCore, limit: int) -> "Outline":
         each = {title: stats[name] for name, title in titles.items() if name in stats}
         listings.append(tables.listing({"response": range(len(fit.coef)), **each}, limit))
     flagged = "Flagged as outliers" if fit.is_listable and fit.checks.found_outliers else ""
-    return Outline(loss.title, fit.formula or "", setting, listings, figures, notes, flagged)
+    return Outline(loss.title, fit.formula or "", setting, listings, figures, notes, flagged, (), unfolded)
+
+
+def joint_test(fit: FitCore, term: Term) -> tuple[float, float]:
+    """F and p for the hypothesis that a category makes no difference; NaN where it has no test.
+
+    With a coefficient for every level, as an equation has, that is that all are equal.
+    """
+    from phifit.display.text.folding import has_every_level
+    from phifit.inference.hypotheses import linear_test
+
+    design, names = fit.model.design, fit.names[term.start : term.stop]
+    if len(names) > MOST_TESTED:
+        return np.nan, np.nan
+    known = [name for name in names if name not in fit.aliased]
+    equal = [f"{name} = {known[0]}" for name in known[1:]]
+    try:
+        test = linear_test(fit, equal if has_every_level(design, term) else [term.name])
+    except PhifitError:
+        return np.nan, np.nan
+    return test.statistic, test.p_value

@@ -21,6 +21,7 @@ from phifit.display.plots.combine import side_by_side
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
 from phifit.display.summary import grids
+from phifit.display.text.folding import folded_remark, unlisted
 from phifit.display.text.outline import ListedColumn, Outline
 from phifit.errors import DataError, PhifitError, PhifitWarning, suggestion
 from phifit.inference.diagnostics.checks import LISTED_WITHIN
@@ -169,10 +170,11 @@ class Groups(FitSet[Group]):
 
     def outline(self, limit: int) -> Outline:
         """A row per group and a column per term."""
-        designs = (stack.design for stack in self.stacks if stack.design.smooth.any())
-        smooth = {name for design in designs for name in np.compress(design.smooth, design.names)}
-        terms = [(at, name) for at, name in enumerate(self.names) if name not in smooth]
+        designs = [stack.design for stack in self.stacks]
+        hidden = set().union(*(unlisted(design, SHOWN_TERMS) for design in designs))
+        terms = [(at, name) for at, name in enumerate(self.names) if name not in hidden]
         cut = f" of the first {SHOWN_TERMS} of {len(terms):,} terms" if len(terms) > SHOWN_TERMS else ""
+        cut += folded_remark(designs, SHOWN_TERMS)
         keys = ListedColumn(self.by, list(map(str, self.groups[:limit])), text=True)
         sizes = ListedColumn("rows", [count(n) for n in np.nan_to_num(self.statistics["n"][:limit])])
         estimates, *errors = grids(self.coef, self.se, dict(terms[:SHOWN_TERMS]), limit, cut)

@@ -210,7 +210,7 @@ class KernelFit(Result):
     def columns(self, level: float = 0.95) -> NoReturn:
         raise _no_coefficients()
 
-    def equation(self, style: str = "text") -> NoReturn:
+    def equation(self, style: str = "text", *, rounded: bool = False) -> NoReturn:
         raise _no_coefficients()
 
     def outline(self, limit: int) -> Outline:

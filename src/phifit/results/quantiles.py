@@ -13,6 +13,7 @@ from phifit.display.formatting import counted
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
 from phifit.display.summary import grids
+from phifit.display.text.folding import folded_remark, unlisted
 from phifit.display.text.outline import ListedColumn, Outline
 from phifit.display.text.tables import edf_listings
 from phifit.errors import OptionError
@@ -162,12 +163,13 @@ class Quantiles(FitSet[float]):
         estimates = [fit.data().estimate for fit in self.fits]
         return equal_slopes_test(self.fits, self.fits[0].data().problem, estimates, terms)
 
-    def equation(self, style: str = "text") -> str:
+    def equation(self, style: str = "text", *, rounded: bool = False) -> str:
         """Each level's function, not rearranged, as "text", "latex", "excel", "python" or "sql"."""
         from phifit.display.equations.write import equation
 
         response = self.model.design.response_name
-        return equation(self.model, style, [f"{response} (q{tau:g})" for tau in self.levels])
+        names = [f"{response} (q{tau:g})" for tau in self.levels]
+        return equation(self.model, style, names, self.fits * rounded)
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON values. `coef` and `se` give, by name, a list with a value per level."""
@@ -189,7 +191,8 @@ class Quantiles(FitSet[float]):
         shown = np.linspace(0, len(self) - 1, min(len(self), SHOWN_LEVELS)).round().astype(int)
         cut = f" at {len(shown)} of the levels" if len(shown) < len(self) else ""
         se, headings = self.se, {at: self.fits[at].loss.name for at in shown}
-        terms = np.flatnonzero(~self.model.design.smooth)
+        hidden, cut = unlisted(self.model.design, limit), cut + folded_remark([self.model.design], limit)
+        terms = [at for at, name in enumerate(self.names) if name not in hidden]
         tables = grids(self.coef.T[terms], None if se is None else se.T[terms], headings, limit, cut)
         names = ListedColumn("term", [self.names[j] for j in terms[:limit]], text=True)
         smooths = {name: smooth_columns(self.fits[at].smooth_terms) for at, name in headings.items()}

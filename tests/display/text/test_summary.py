@@ -34,11 +34,10 @@ class Tags(HTMLParser):
         self.text += data
 
 
-def test_the_table_shows_the_exact_values():
+def test_the_table_shows_the_exact_values_to_the_digits_of_their_errors():
     text = repr(phifit.fit("y ~ x", A))
     slope, error, statistic, *_ = map(float, row_of(text, "x"))
-    assert slope == pytest.approx(31 / 35, rel=1e-5)
-    assert error == pytest.approx(np.sqrt(66 / 1225), rel=1e-3)
+    assert slope == round(31 / 35, 2) and error == round(np.sqrt(66 / 1225), 2)
     assert statistic == pytest.approx(31 / np.sqrt(66), rel=1e-2)
     assert "6 rows, 4 residual df" in text and "R² 0.7845" in text and "Notes" not in text
 

@@ -1,5 +1,6 @@
 """A fitted equation as a tree of arithmetic: its own, with numbers in the place of the parameters."""
 
+from collections.abc import Sequence
 from functools import reduce
 from math import isfinite
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.source import Chunk
+from phifit.display.equations.rounding import tolerances, within
 from phifit.display.equations.tree import with_indicators
 from phifit.errors import DataError, OptionError, quoted
 from phifit.expressions.arithmetic import evaluate
@@ -17,7 +19,7 @@ from phifit.nonlinear.design import EquationDesign
 from phifit.notes import Option
 
 
-def curve_trees(model: EquationModel, lookups: bool) -> list[Node]:
+def curve_trees(model: EquationModel, lookups: bool, roots: Sequence[Floats | None] = ()) -> list[Node]:
     """As `trees`. The styles that are run, which have `lookups`, are also kept from dividing by zero."""
     design, found = model.design, []
     if lookups and model.estimability is not None:
@@ -28,7 +30,11 @@ def curve_trees(model: EquationModel, lookups: bool) -> list[Node]:
             Option("constraints"),
             ".",
         )
-    for theta in np.atleast_2d(model.theta):
+    for output, theta in enumerate(np.atleast_2d(model.theta)):
+        # Without errors nothing says which digits cancel, so all are kept.
+        if roots and roots[output] is not None and not model.aliased:
+            slack = tolerances(roots[output], np.zeros_like(theta), model.basis.user_directions)
+            theta = np.array(list(map(within, theta, slack)))
         tree = design.filled(_guarded(design.tree, design, theta) if lookups else design.tree, theta)
         found.append((tree if lookups else tree.rewritten(with_indicators)).rewritten(_tidied))
     return found

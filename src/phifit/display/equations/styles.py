@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from phifit.data.source import ColumnType
+from phifit.display.text.latex import escaped
 from phifit.expressions.syntax import Node, number_text
 
 _BINDING = {"sum": 1, "minus": 2, "product": 3, "power": 4}
@@ -111,11 +112,6 @@ class Latex(Text):
         **{name: rf"\{name}\left({{}}\right)" for name in ("exp", *TRIGONOMETRIC)},
     }
     raised, brackets, multiply = "{}^{{{}}}", r"\left({}\right)", r" \cdot "
-    _ESCAPES = str.maketrans(
-        {sign: "\\" + sign for sign in "#$%&_{}"}
-        | {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "<": r"\textless{}", ">": r"\textgreater{}"}
-        | {"|": r"\textbar{}", "\n": " ", "\r": " "}
-    )
 
     def document(self, names: Sequence[str], trees: Sequence[Node]) -> str:
         return " \\\\\n".join(
@@ -138,4 +134,4 @@ class Latex(Text):
         return rf"{{{digits} \times 10^{{{int(exponent)}}}}}" if exponent else digits
 
     def level(self, label: str) -> str:
-        return rf"\text{{{label.translate(self._ESCAPES)}}}"
+        return rf"\text{{{escaped(label)}}}"

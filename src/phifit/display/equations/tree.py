@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from phifit.arrays import Floats
 from phifit.bases.base import Basis
 from phifit.bases.powers import Monomial
 from phifit.design.base import Design
+from phifit.display.equations.rounding import coarsened, tolerances, within
 from phifit.expressions.building import call, less, number, plus, power, times
 from phifit.expressions.syntax import Node
 from phifit.linalg.estimability import Estimability
@@ -25,10 +27,11 @@ _FAR = 8
 _ROUNDING = 1e-10
 
 
-def trees(model: LinearModel, lookups: bool) -> list[Node]:
+def trees(model: LinearModel, lookups: bool, roots: Sequence[Floats | None] = ()) -> list[Node]:
     """The prediction as arithmetic on the inputs: one tree for each response or level.
 
     Without `lookups`, a category is a sum of indicators `is(column, level)`, and no row lacks a number.
+    Given the root of each output's covariance, or None for one that has none, the numbers are rounded.
     """
     basis, design, result = model.basis, model.basis.design, []
     pairs = zip(np.atleast_2d(model.working), np.atleast_2d(model.coef), strict=True)
@@ -40,15 +43,23 @@ def trees(model: LinearModel, lookups: bool) -> list[Node]:
         if _raw_is_accurate(centred, basis):
             # Passing a redundant column's share on to others would change predictions off the training rows.
             coef = basis.user_coef(working, None, response) if np.isnan(coef).any() else coef
-            terms = _terms(design.uncentred(), coef, np.zeros_like(coef), lookups)
+            written, shift, convert = design.uncentred(), np.zeros_like(coef), basis.user_directions
         else:
             shift = _round_shifts(basis)
             centred[0] += math.fsum(centred * (shift - basis.shift))
-            terms = _terms(design, centred, shift, lookups)
+            written, coef, convert = design, centred, partial(_centred_directions, basis, shift)
+        slack = tolerances(roots[output], working, convert) if roots else None
+        terms = _terms(written, coef, shift, lookups, slack)
         if lookups and model.estimability is not None:
             terms.append(_determined(basis, model.estimability))
         result.append(plus(terms))
     return result
+
+
+def _centred_directions(basis: WorkingBasis, shift: Floats, directions: Floats) -> Floats:
+    centred = directions * basis.scale[:, None]
+    centred[0] += (shift - basis.shift) @ centred
+    return centred
 
 
 def _determined(basis: WorkingBasis, test: Estimability) -> Node:
@@ -85,23 +96,29 @@ def _round_shifts(basis: WorkingBasis) -> Floats:
     )
 
 
-def _terms(design: Design, coef: Floats, shift: Floats, lookups: bool) -> list[Node]:
-    """The terms of Σ coef · (column − shift)."""
+def _terms(
+    design: Design, coef: Floats, shift: Floats, lookups: bool, slack: Floats | None = None
+) -> list[Node]:
+    """The terms of Σ coef · (column − shift), with each coefficient rounded to within its `slack`."""
     variables = [variable.rewritten(_with_offsets) for variable in design.variables]
-    terms = [number(coef[0])] if design.intercept else []
+    slack = np.zeros_like(coef) if slack is None else slack
+    terms = [number(within(coef[0], slack[0]))] if design.intercept else []
     for span, (monomial, numbers) in zip(design.spans, design.products, strict=True):
         unit, powers = math.prod(1 / factor.scale for factor in monomial), _powers(monomial, variables)
+        own = np.array([within(coef[j] * unit, slack[j] * unit) for j in span])
         if numbers:
             families = [design.families[each] for each in numbers]
-            table = coef[span].reshape([basis.width for _, basis in families], order="F")
-            total = _contracted(table * unit, [(basis, [variables[k] for k in at]) for at, basis in families])
+            table = own.reshape([basis.width for _, basis in families], order="F")
+            total = _contracted(table, [(basis, [variables[k] for k in at]) for at, basis in families])
+            if own.any() and slack[span].all() and not all(basis.levels for _, basis in families):
+                # A piece of a spline sums several numbers, which may each be larger than any coefficient.
+                total = coarsened(total, slack[span].min() / np.abs(coef[span]).max() / 4, variables)
             total = total if lookups else total.rewritten(with_indicators)
             terms += [times(total, *powers)] if powers else _addends(total)
-            terms.append(number(-math.fsum(coef[span] * shift[span])))
+            terms.append(number(within(-math.fsum(own * shift[span]) / unit, slack[0])))
         else:
-            terms.append(
-                times(number(coef[span.start] * unit), less(times(*powers), shift[span.start] / unit))
-            )
+            centre = within(shift[span.start] / unit, slack[0] / abs(own[0])) if own[0] else 0.0
+            terms.append(times(number(own[0]), less(times(*powers), centre)))
     return terms
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.days import date_text
-from phifit.display.formatting import cells, count
+from phifit.display.formatting import cells, count, measured
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
 from phifit.display.text.outline import ListedColumn, Listing
@@ -22,12 +22,13 @@ def flagged_rows(plotted: PlotData, limit: int, caption: str = "") -> Listing | 
     figures, place = shown.figures, "line" if "line" in shown.figures else "row"
     inputs = list(zip(plotted.space.inputs, shown.inputs.T, strict=True))
     inputs.sort(key=lambda pair: pair[0].name != plotted.by)
+    spread = float(np.median(np.abs(points.figures["residual"])))
     columns = [
         ListedColumn(place, cells(figures[place])),
         *(_input_column(*pair) for pair in inputs[:SHOWN_INPUTS]),
         ListedColumn(plotted.response, cells(figures["y"])),
-        ListedColumn(plotted.fitted, cells(figures["fitted"])),
-        ListedColumn("residual", cells(figures["residual"], 4)),
+        ListedColumn(plotted.fitted, [measured(value, spread) for value in figures["fitted"]]),
+        ListedColumn("residual", [measured(value, spread) for value in figures["residual"]]),
     ]
     rest = points.outliers - shown.size
     return Listing(columns, caption, f"… and {count(rest)} more in outliers()." if rest else "")

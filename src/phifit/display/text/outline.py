@@ -1,5 +1,6 @@
 """What a summary holds, apart from how it is laid out, and its layout as text and as HTML."""
 
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 from html import escape
@@ -12,6 +13,7 @@ LINE = 80
 GAP = "  "
 #: Any two columns fit in a line.
 WIDEST_CELL = (LINE - len(GAP)) // 2
+_WHOLE_PART = re.compile(r"\(?-?\d[\d,]*(?=[.e)]|$)")
 
 
 class ListedColumn(NamedTuple):
@@ -23,6 +25,12 @@ class ListedColumn(NamedTuple):
     spare: bool = False
     #: Whether it must stand beside the column before it.
     paired: bool = False
+    #: Whether it holds estimates above their errors, which a paper centres.
+    centred: bool = False
+
+    @property
+    def side(self) -> str:
+        return "left" if self.text else "center" if self.centred else "right"
 
 
 class Listing(NamedTuple):
@@ -31,6 +39,8 @@ class Listing(NamedTuple):
     columns: Sequence[ListedColumn]
     caption: str = ""
     footer: str = ""
+    #: The rows that have a rule above them.
+    rules: Sequence[int] = ()
 
     def headed(self, *columns: ListedColumn) -> "Listing":
         """The same, with these columns in front."""
@@ -54,6 +64,12 @@ class Outline(NamedTuple):
     flagged: str = ""
     #: Lines that say how an equation's names were read.
     roles: Sequence[str] = ()
+    #: What was folded, for a page that can unfold it.
+    unfolded: Sequence[Listing] = ()
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title}: {self.formula}" if self.formula else self.title
 
     def worded(self, wording: Callable[[Note], str]) -> "Outline":
         """The same, with each note passed through `wording`."""
@@ -62,9 +78,8 @@ class Outline(NamedTuple):
 
 def as_text(outline: Outline) -> str:
     """Lines of at most 80 columns."""
-    heading = f"{outline.title}: {outline.formula}" if outline.formula else outline.title
     roles = [line for role in outline.roles for line in _wrapped(role)]
-    parts = [_wrapped(heading) + roles + _flowed(outline.setting, ", ")]
+    parts = [_wrapped(outline.heading) + roles + _flowed(outline.setting, ", ")]
     parts += map(_listing_lines, outline.listings)
     parts.append(_flowed([f"{name} {value}" for name, value in outline.figures], "   "))
     if outline.notes:
@@ -91,33 +106,53 @@ def _flowed(phrases: Sequence[str], between: str) -> list[str]:
 
 
 def _listing_lines(listing: Listing) -> list[str]:
-    """Columns that do not fit beside the names continue below, with the names repeated."""
-    columns = listing.columns
-    if _span([_padded(column) for column in columns]) > LINE:
-        columns = [column for column in columns if not column.spare]
-    names, runs = _padded(columns[0]), list[list[list[str]]]()
-    for column in columns[1:]:
-        if not column.paired:
-            runs.append([])
-        runs[-1].append(_padded(column))
-    panels = [[names]]
-    for run in runs:
-        if _span(panels[-1] + run) > LINE:
-            panels.append([names])
-        panels[-1] += run
-    lines = [line for panel in panels for line in ["", *map(GAP.join, zip(*panel, strict=True))]]
+    lines = []
+    for panel in panels(listing, LINE):
+        head, *rows = map(GAP.join, zip(*map(_padded, panel), strict=True))
+        lines += ["", head]
+        for at, row in enumerate(rows):
+            lines += ["-" * width(head), row] if at in listing.rules else [row]
     return [*_wrapped(listing.caption), *map(str.rstrip, lines[1:]), *_wrapped(listing.footer)]
 
 
-def _span(columns: Sequence[Sequence[str]]) -> int:
-    return width(GAP.join(column[0] for column in columns))
+def panels(listing: Listing, line: int) -> list[list[ListedColumn]]:
+    """Columns that do not fit in a line beside the names continue below, with the names repeated."""
+    names, *columns = listing.columns
+    if span(listing.columns) > line:
+        columns = [column for column in columns if not column.spare]
+    runs: list[list[ListedColumn]] = []
+    for column in columns:
+        if not column.paired:
+            runs.append([])
+        runs[-1].append(column)
+    found = [[names]]
+    for run in runs:
+        if span(found[-1] + run) > line:
+            found.append([names])
+        found[-1] += run
+    return found
+
+
+def span(columns: Sequence[ListedColumn]) -> int:
+    """Their width side by side, as text."""
+    return width(GAP.join(_padded(column)[0] for column in columns))
 
 
 def _padded(column: ListedColumn) -> list[str]:
-    texts = [shortened(plain(text), WIDEST_CELL) for text in (column.heading, *column.cells)]
+    cells = _on_the_point(column.cells) if column.centred else column.cells
+    texts = [shortened(plain(text), WIDEST_CELL) for text in (column.heading, *cells)]
     size = max(map(width, texts))
-    pads = [" " * (size - width(text)) for text in texts]
-    return [text + pad if column.text else pad + text for text, pad in zip(texts, pads, strict=True)]
+    halves = {"left": 0, "center": 1, "right": 2}[column.side]
+    indented = [" " * ((size - width(text)) * halves // 2) + text for text in texts]
+    return [text + " " * (size - width(text)) for text in indented]
+
+
+def _on_the_point(cells: Sequence[str]) -> list[str]:
+    """The numbers among the cells at one width, with their decimal points in line."""
+    points = {text: found.end() for text in cells if (found := _WHOLE_PART.match(text))}
+    before = max(points.values(), default=0)
+    after = max((len(text) - point for text, point in points.items()), default=0)
+    return [(" " * (before - points[x]) + x).ljust(before + after) if x in points else x for x in cells]
 
 
 def as_html(outline: Outline) -> str:
@@ -130,7 +165,7 @@ def as_html(outline: Outline) -> str:
     return (
         '<div class="phifit tex2jax_ignore mathjax_ignore">'
         f"<p><b>{_safe(outline.title)}</b> <code>{_safe(outline.formula)}</code>"
-        + "".join(f"<br>{_safe(line)}" for line in [*outline.roles, ", ".join(outline.setting)])
+        + "".join(f"<br>{_safe(line)}" for line in [*outline.roles, ", ".join(outline.setting)] if line)
         + "</p>"
         + "".join(map(listing_html, outline.listings))
         + (f"<p>{figures}</p>" if figures else "")
@@ -140,13 +175,13 @@ def as_html(outline: Outline) -> str:
 
 
 def listing_html(listing: Listing) -> str:
-    def row(tag: str, texts: Sequence[str]) -> str:
-        sides = ["left" if column.text else "right" for column in listing.columns]
-        pairs = zip(sides, texts, strict=True)
-        return "".join(f'<{tag} style="text-align:{side}">{_safe(text)}</{tag}>' for side, text in pairs)
+    def row(tag: str, texts: Sequence[str], ruled: bool = False) -> str:
+        styles = [f"text-align:{column.side}{';border-top:1px solid' * ruled}" for column in listing.columns]
+        pairs = zip(styles, texts, strict=True)
+        return "".join(f'<{tag} style="{style}">{_safe(text)}</{tag}>' for style, text in pairs)
 
     head = row("th", [column.heading for column in listing.columns])
-    body = "".join(f"<tr>{row('td', texts)}</tr>" for texts in listing.rows())
+    body = "".join(f"<tr>{row('td', x, at in listing.rules)}</tr>" for at, x in enumerate(listing.rows()))
     caption, footer = (f"<p>{_safe(text)}</p>" if text else "" for text in (listing.caption, listing.footer))
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     return f'{caption}<div style="overflow-x:auto">{table}</div>{footer}'

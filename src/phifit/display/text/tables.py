@@ -1,18 +1,12 @@
 """Columns of numbers as the listings that summaries and reports show."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from phifit.arrays import Floats
-from phifit.display.formatting import DIGITS, cells, count, counted, number, p_value
+from phifit.display.formatting import DIGITS, cells, count, counted, measured, p_value
 from phifit.display.text.outline import ListedColumn, Listing
-from phifit.notes import Note
-
-ERROR_DIGITS = 4
-#: The most digits of an estimate. Past these, a tiny standard error is rounding.
-MOST_DIGITS = 12
 
 
 def listing(columns: Mapping[str, Any], limit: int, caption: str = "", digits: int = DIGITS) -> Listing:
@@ -21,13 +15,11 @@ def listing(columns: Mapping[str, Any], limit: int, caption: str = "", digits: i
     return Listing(shown, caption, _footer(len(next(iter(columns.values()))), limit))
 
 
-def coefficient_listing(columns: Mapping[str, Any], limit: int, notes: Sequence[Note] = ()) -> Listing:
+def coefficient_listing(columns: Mapping[str, Any], limit: int, other: str = "") -> Listing:
     """The first `limit` rows of what `Fit.columns` gives. A long table leaves out terms that are 0.
 
-    Where a note has found that the errors do not hold, those that it gives stand beside them.
+    A column `other` holds the errors of the method `other`, which stand beside the fit's own.
     """
-    other = next((note.fields for note in notes if "se_method" in note.fields), None)
-    columns = {**columns, "other": other["se"]} if other else columns
     zero, caption = columns["estimate"] == 0, ""
     if zero.size > limit and zero.any() and not zero.all():
         columns, caption = _taken(columns, ~zero), f"Not shown: {counted(zero.sum(), 'term')} of exactly 0."
@@ -36,22 +28,22 @@ def coefficient_listing(columns: Mapping[str, Any], limit: int, notes: Sequence[
     errors = table.get("se", np.full(len(estimates), np.nan))
     keys = list(table)[: list(table).index("estimate")]
     shown = [ListedColumn(key, cells(table[key]), text=True) for key in keys]
-    shown.append(ListedColumn("estimate", _resolved(estimates, errors, DIGITS)))
+    shown.append(ListedColumn("estimate", list(map(measured, estimates, errors))))
     if "se" in table:
-        shown.append(ListedColumn("std. error", cells(errors, ERROR_DIGITS)))
+        shown.append(ListedColumn("std. error", list(map(measured, errors, errors))))
     if other:
         sizes = np.where(np.isnan(errors), np.nan, table["other"])
-        shown.append(ListedColumn(f"{other['se_method']} error", cells(sizes, ERROR_DIGITS), paired=True))
+        shown.append(ListedColumn(f"{other} error", list(map(measured, sizes, sizes)), paired=True))
     if "p_value" in table:
         shown += [
             ListedColumn("t", cells(table["statistic"], 3), spare=True),
             ListedColumn("p", list(map(p_value, table["p_value"]))),
         ]
     if "lower" in table:
-        shown += [
-            ListedColumn("95% from", _resolved(table["lower"], errors, ERROR_DIGITS)),
-            ListedColumn("to", _resolved(table["upper"], errors, ERROR_DIGITS), paired=True),
-        ]
+        for heading, ends in ("95% from", table["lower"]), ("to", table["upper"]):
+            # One end of a profile interval can be far nearer than the error suggests.
+            sizes = np.minimum(errors, np.abs(ends - estimates))
+            shown.append(ListedColumn(heading, list(map(measured, ends, sizes)), paired=heading == "to"))
     return Listing(shown, caption, _footer(len(columns["estimate"]), limit))
 
 
@@ -63,12 +55,24 @@ def smooth_listing(columns: Mapping[str, Any], limit: int) -> Listing:
         ListedColumn("edf", [f"{edf:.2f}" for edf in table["edf"].clip(0)]),
         ListedColumn("of", cells(table["size"]), spare=True),
     ]
-    if not np.isnan(table["p_value"]).all():
-        shown += [
-            ListedColumn("F", cells(table["statistic"], 3)),
-            ListedColumn("p", list(map(p_value, table["p_value"]))),
-        ]
-    return Listing(shown, "", _footer(len(columns["term"]), limit))
+    return Listing(shown + _test_columns(table), "", _footer(len(columns["term"]), limit))
+
+
+def category_listing(columns: Mapping[str, Any], limit: int) -> Listing:
+    """A line for each folded `term`: its `size`, and the `statistic` and `p_value` of its joint test."""
+    table = _taken(columns, slice(limit))
+    shown = [ListedColumn("category", cells(table["term"]), text=True)]
+    shown.append(ListedColumn("coefficients", list(map(count, table["size"]))))
+    return Listing([*shown, *_test_columns(table)], "", _footer(len(columns["term"]), limit))
+
+
+def _test_columns(table: Mapping[str, Any]) -> list[ListedColumn]:
+    if np.isnan(table["p_value"]).all():
+        return []
+    return [
+        ListedColumn("F", cells(table["statistic"], 3)),
+        ListedColumn("p", list(map(p_value, table["p_value"]))),
+    ]
 
 
 def edf_listings(smooths: Mapping[str, Mapping[str, Any]], limit: int) -> list[Listing]:
@@ -80,13 +84,6 @@ def edf_listings(smooths: Mapping[str, Mapping[str, Any]], limit: int) -> list[L
 
 def _taken(columns: Mapping[str, Any], index: Any) -> dict[str, Any]:
     return {name: np.asarray(values)[index] for name, values in columns.items()}
-
-
-def _resolved(values: Floats, errors: Floats, fewest: int) -> list[str]:
-    """With the digits that it takes to reach a tenth of each standard error."""
-    with np.errstate(all="ignore"):
-        needed = np.nan_to_num(np.ceil(np.log10(np.abs(values) / errors)) + 2)
-    return list(map(number, values, needed.clip(fewest, MOST_DIGITS).astype(int).tolist()))
 
 
 def _column(name: str, values: Any, digits: int) -> ListedColumn:
