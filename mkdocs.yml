@@ -13,6 +13,7 @@ nav:
       - Outliers: robust.md
       - Quantiles: quantiles.md
       - Uncertainty: uncertainty.md
+      - Derived values: derived.md
       - Diagnostics: diagnostics.md
       - Groups: groups.md
       - Penalties, constraints and auto: penalties.md

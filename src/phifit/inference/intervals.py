@@ -49,6 +49,10 @@ class Band:
         """The fitted values, and their standard errors."""
         return self.model.evaluate(self._fit_and_error, new).T
 
+    def linearised(self) -> tuple[Model, Floats]:
+        """A model whose Jacobian, times the root, gives the error of any weighted sum of predictions."""
+        return self.model, self.root
+
     def readings(self, new: Any, size: int, weights: Any, sigma: Any) -> Readings:
         if self.noise is not None:
             return Readings.of(self.rule, self.model.design, new, size, weights, sigma)

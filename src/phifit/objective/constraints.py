@@ -19,7 +19,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats
 from phifit.design.base import Design
 from phifit.design.restrictions import Constraint
-from phifit.errors import OptionError, suggestion
+from phifit.errors import OptionError, quoted, suggestion
 from phifit.rows.working_basis import WorkingBasis
 
 #: Multipliers by position of the coefficient; the constant is at `_ONE`.
@@ -27,7 +27,10 @@ _Linear: TypeAlias = dict[int, float]
 _ONE = -1
 _MAX_DEPTH = 50
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_NAME_GOES_ON = re.compile(r"[\w.\[(:]|\*\*")
+_NAME_GOES_ON = re.compile(r"[\w.\[(:]")
+#: A number, the start of a call, or a sign; and anything else, which can only be meant for a name.
+_NO_NAME = re.compile(rf"{_NUMBER.pattern}|np\.pi\b|[^\W\d][\w.]*\(|[^\w`]")
+_UNKNOWN = re.compile(r"`[^`]*`|.([\w.:]|\*\*|\[[^]]*\])*")
 _WORD = re.compile(r"(\*\*|\[[^]]*\]|\([^)]*\)|[^-+*/<>=()])+")
 _SPELLINGS = {"^": "**", "≤": "<=", "≥": ">=", "−": "-"}
 #: A coefficient this many roundings of its parts from a bound is at it.
@@ -45,6 +48,17 @@ class Names:
         for name, positions in self.exact.items():
             key = _tight(name)
             self.tight[key] = positions if self.tight.get(key, positions) == positions else None
+        self._longest = max(map(len, self.tight))
+        # Among a formula's coefficients x**2 reads as a name, whether or not the model has it.
+        self._power = "**" if design.linear else ()
+
+    def leading(self, text: str) -> str:
+        """The longest name that the text starts with, if any."""
+        for length in range(min(self._longest, len(text)), 0, -1):
+            goes_on = _NAME_GOES_ON.match(text, length) or text.startswith(self._power, length)
+            if text[:length] in self.tight and not goes_on:
+                return text[:length]
+        return ""
 
     def find(self, name: str, where: str) -> range:
         """The positions of `name`. `where` says, for a message, where it was written."""
@@ -72,6 +86,30 @@ def read_constraints(texts: Sequence[str], design: Design, noun: str = "constrai
             raise OptionError("bad_constraint", f'The {noun} {text!r} is not text. Write it like "x >= 0".')
     names = Names(design)
     return [constraint for text in texts for constraint in _Reader(text, names, noun).comparisons()]
+
+
+def spelt_as_arithmetic(text: str, design: Design) -> str:
+    """The text with each coefficient's full name in backticks, so that the formula's grammar can read it.
+
+    >>> from phifit.design.matrix import MatrixDesign
+    >>> spelt_as_arithmetic("-log(2) / x1", MatrixDesign.of(2, True))
+    '-log(2)/`x1`'
+    """
+    names, rest, spelt = Names(design), _tight(text), ""
+    while rest:
+        name, other = names.leading(rest), _NO_NAME.match(rest)
+        if other and other.end() >= len(name):
+            spelt, rest = spelt + other[0], rest[other.end() :]
+            continue
+        name = name or next(_UNKNOWN.finditer(rest))[0]
+        found = [
+            design.names[j] for j in names.find(name if name in names.tight else name.strip("`"), f'"{text}"')
+        ]
+        if len(found) != 1:
+            advice = f'"{name}" has {len(found)} coefficients, in "{text}". Name one: {quoted(found)}.'
+            raise OptionError("bad_estimate", advice, name=name)
+        spelt, rest = spelt + "`" + found[0].replace("`", "``") + "`", rest[len(name) :]
+    return spelt
 
 
 def as_matrix(constraints: Sequence[Constraint], width: int) -> tuple[Floats, Floats]:
@@ -116,7 +154,7 @@ class _Reader:
 
     def __init__(self, text: str, names: Names, noun: str) -> None:
         self.text, self.rest, self.names, self.depth = text, _tight(text), names, 0
-        self.longest, self.quoted_text = max(map(len, names.tight)), f'{noun} "{text}"'
+        self.quoted_text = f'{noun} "{text}"'
 
     def comparisons(self) -> list[Constraint]:
         left, found = self._sum(), []
@@ -163,14 +201,14 @@ class _Reader:
         return value
 
     def _atom(self) -> list[_Linear]:
-        number, name = _NUMBER.match(self.rest), self._known_name()
+        number, name = _NUMBER.match(self.rest), self.names.leading(self.rest)
         if number and number.end() >= len(name):
             self.rest = self.rest[number.end() :]
             return [{_ONE: float(number[0])}]
         if name:
             return self._named(name, len(name))
-        if quoted := re.match("`([^`]+)`", self.rest):
-            return self._named(quoted[1], quoted.end())
+        if ticked := re.match("`([^`]+)`", self.rest):
+            return self._named(ticked[1], ticked.end())
         if opening := self._take("(", "sum(", "+", "-"):
             return self._nested(opening)
         if not (word := _WORD.match(self.rest)):
@@ -189,12 +227,6 @@ class _Reader:
                 self._fail('lacks a ")"')
         self.depth -= 1
         return [_total([(one, 1.0) for one in value])] if opening == "sum(" else value
-
-    def _known_name(self) -> str:
-        for length in range(min(self.longest, len(self.rest)), 0, -1):
-            if self.rest[:length] in self.names.tight and not _NAME_GOES_ON.match(self.rest, length):
-                return self.rest[:length]
-        return ""
 
     def _named(self, name: str, length: int) -> list[_Linear]:
         self.rest = self.rest[length:]

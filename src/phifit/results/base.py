@@ -1,8 +1,9 @@
 """What every result does. Methods load what they need, so a plain fit pays for none."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -91,6 +92,46 @@ class Result(ABC):
     @abstractmethod
     def columns(self, level: float = 0.95) -> dict[str, Any]:
         """`table` as a dict of arrays."""
+
+    def estimate(self, *quantities: str, level: float = 0.95, **named: str) -> Any:
+        """A row per piece of arithmetic on coefficients: `term`, `estimate`, `se`, `lower`, `upper`.
+
+        A keyword names its row: `estimate("a - b", half_life="log(2)/k")`. The error is the delta method's;
+        the interval need not be symmetric, and is infinite where a denominator may be zero.
+        """
+        return frame(self.estimate_columns(*quantities, level=level, **named), self.pandas)
+
+    def estimate_columns(self, *quantities: str, level: float = 0.95, **named: str) -> dict[str, Any]:
+        """`estimate` as a dict of arrays."""
+        from phifit.results.derived import estimate_columns
+
+        texts = [text for one in quantities for text in (one if isinstance(one, list | tuple) else [one])]
+        if not (named := {str(text): text for text in texts} | named):
+            raise OptionError("bad_estimate", 'There is nothing to estimate. Give arithmetic such as "a/b".')
+        return self._stacked(partial(estimate_columns, named, level))
+
+    def slope(self, name: str, at: Any = None, level: float = 0.95) -> Any:
+        """The derivative of the prediction in an input: `term`, `estimate`, `se`, `lower`, `upper`.
+
+        There is a row for each row of `at`, which is a table or the input's own values. Inputs that `at`
+        lacks, or all without it, are averaged over the fitted rows. A date's slope is per day, and a category
+        has each level's difference from the first.
+        """
+        from phifit.results.derived import index_of
+
+        columns = self.slope_columns(name, at, level)
+        index = index_of(at, self.learnt_design, name) if next(iter(columns)) == "term" else None
+        return frame(columns, self.pandas, index)
+
+    def slope_columns(self, name: str, at: Any = None, level: float = 0.95) -> dict[str, Any]:
+        """`slope` as a dict of arrays."""
+        from phifit.results.derived import slope_columns
+
+        return self._stacked(partial(slope_columns, name, at, level))
+
+    def _stacked(self, table: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        """The table of this fit, or of each of its fits under its key."""
+        return table(self)
 
     @abstractmethod
     def stats(self) -> Any:

@@ -163,7 +163,7 @@ class FitCore(Result):
     @property
     def se(self) -> Floats | None:
         """The standard errors, shaped like `coef`. None if there are none."""
-        if (root := self._user_root) is None:
+        if (root := self.user_root) is None:
             return None
         errors = np.hypot.reduce(root, axis=-1, initial=0.0)
         return np.where(self.model.kept, errors, np.nan) if self.model.null.size else errors
@@ -171,7 +171,7 @@ class FitCore(Result):
     @property
     def cov(self) -> Floats | None:
         """The coefficients' covariance, as terms × terms for each response."""
-        return None if (root := self._user_root) is None else root @ root.swapaxes(-1, -2)
+        return None if (root := self.user_root) is None else root @ root.swapaxes(-1, -2)
 
     @property
     def df_test(self) -> float:
@@ -297,7 +297,8 @@ class FitCore(Result):
         return Checks(*self.data(), self.model, self.errors)
 
     @cached_property
-    def _user_root(self) -> Floats | None:
+    def user_root(self) -> Floats | None:
+        """A root of `cov`."""
         if self.errors is None or (root := self.errors.root) is None:
             return None
         convert = self.model.user_directions

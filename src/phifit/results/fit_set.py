@@ -9,6 +9,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.design.base import Design
+from phifit.errors import OptionError
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note
 from phifit.results.base import Result
@@ -129,16 +130,39 @@ class FitSet(Result, Generic[Key]):
         columns = {name: np.array([one.get(name, np.nan) for one in each], float) for name in names}
         return frame(self._keyed(columns), self.pandas)
 
-    def equation(self, style: str = "text") -> str | dict[str, str]:
+    def equation(self, style: str = "text", *, rounded: bool = False) -> str | dict[str, str]:
         """Each fit's function, by key; see `Fit.equation`."""
-        return {str(key): self[key].equation(style) for key in self._fitted_keys()}
+        return {str(key): self[key].equation(style, rounded=rounded) for key in self._fitted_keys()}
+
+    def _stacked(self, table: Callable[[Fit], dict[str, Any]]) -> dict[str, Any]:
+        """NaN for a fit that failed, or lacks a name that some other has."""
+        parts: dict[Key, dict[str, Any]] = {}
+        refusal = OptionError("no_fits", "None of the fits succeeded.")
+        for key in self._fitted_keys():
+            try:
+                parts[key] = table(self[key])
+            except OptionError as error:
+                if error.code not in ("unknown_coefficient", "unknown_input"):
+                    raise
+                refusal = error
+        if not parts:
+            raise refusal
+        widest = max(parts.values(), key=len)
+        empty = {name: np.full(len(widest["term"]), np.nan) for name in widest} | {"term": widest["term"]}
+        each = [parts.get(key, empty) for key in self.keys()]
+        columns = {
+            name: np.concatenate([one.get(name, np.full(len(one["term"]), np.nan)) for one in each])
+            for name in widest
+        }
+        return self._keyed(columns, [len(one["term"]) for one in each])
 
     def _fitted_keys(self) -> Sequence[Key]:
         return self.keys()
 
-    def _keyed(self, columns: dict[str, Any], repeats: int = 1) -> dict[str, Any]:
+    def _keyed(self, columns: dict[str, Any], repeats: int | list[int] = 1) -> dict[str, Any]:
         name = "group" if self.key_name in columns else self.key_name
-        return {name: [key for key in self.keys() for _ in range(repeats)]} | columns
+        keys = self.keys()
+        return {name: [keys[at] for at in np.arange(len(keys)).repeat(repeats).tolist()]} | columns
 
     def __iter__(self) -> Iterator[Key | Fit]:
         return iter(self.keys())

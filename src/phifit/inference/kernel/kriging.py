@@ -51,6 +51,18 @@ class Kriging:
         offset = self.intercept * float(self.ones @ turned / (self.ones @ self.ones))
         return self.root @ (turned - offset * self.ones), offset
 
+    def coefficient_root(self) -> Floats:
+        """A root of the covariance of the intercept, if any, and of the process's interpolating coefficients.
+
+        With the kernel matrix UᵀU, the process is Uᵀz at the points and its coefficients are U⁻¹z.
+        """
+        upper = cholesky(self.kernel.matrix(self.x, self.x), np.zeros(self.noise.size))
+        turned = np.hstack([(upper @ self.root).T, self.root.T * np.sqrt(self.noise)])
+        offset = self.intercept * (self.ones @ turned) / (self.ones @ self.ones)
+        errors = self.root @ (turned - np.outer(self.ones, offset))
+        errors[:, : len(upper)] -= dtrtri(upper, overwrite_c=1)[0]
+        return np.vstack([offset, errors]) if self.intercept else errors
+
     def variances(self, points: Floats) -> Floats:
         """Of the curve at these points."""
         turned = dtrmm(1.0, self.root, self.kernel.matrix(self.x, points).T, side=1, overwrite_b=1)

@@ -21,6 +21,8 @@ from phifit.solvers.kernel.problem import KernelProblem
 STRIP = 512
 #: A local spread rests on this many times √rows residuals, and is at least this share of the median one.
 NEIGHBOURS, LEAST_SPREAD = 2.0, 0.1
+#: A bandwidth that suits the values biases the slopes, so their errors are those under this share of it.
+SLOPE_BANDWIDTH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,14 @@ class Posterior:
 class KernelBand(Band):
     model: KernelModel
     posterior: Posterior = field(kw_only=True)
+
+    def linearised(self) -> tuple[KernelModel, Floats]:
+        """The curve through the process's values at the points, since a rough process itself has no slope."""
+        points, kernel = self.posterior.points, self.model.kernel
+        kernel = replace(kernel, bandwidth=SLOPE_BANDWIDTH * kernel.bandwidth) if kernel.is_radial else kernel
+        process = Kriging(kernel, points, self.posterior.noise, self.model.design.intercept)
+        tangent = replace(self.model, kernel=kernel, centres=points, coef=np.zeros(points.shape[1]))
+        return tangent, self.posterior.amplitude * process.coefficient_root()
 
     def _fit_and_error(self, block: Block) -> Floats:
         process, variances = (
