@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import phifit
-from phifit.display.plot import KINDS, save_plot
+from phifit.display.plot import save_plot
+from phifit.display.plot_options import KINDS
 from phifit.display.report import report_html
 from phifit.notes import Note, Option
 from phifit.results.base import Result

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from phifit.cli.messages import reworded, tell
-from phifit.cli.options import Text, given, output, refuse_unused
+from phifit.cli.options import Text, output
+from phifit.cli.plot_flags import PlotFlags
 from phifit.errors import OptionError, suggestion
 
 if TYPE_CHECKING:
@@ -19,24 +20,16 @@ _STYLES = "text latex excel python sql"
 
 
 @dataclass
-class Outputs:
+class Outputs(PlotFlags):
     json: Annotated[bool, output("", "Print one JSON object instead of the summary.", "--json")] = False
-    plot: Annotated[Path | None, output("FILE", "Draw the fit, as .png, .svg or .pdf.")] = None
     report: Annotated[Path | None, output("FILE", "Write a self-contained HTML report.")] = None
-    plot_kind: Annotated[Text, output("WORD", "fit (default), diagnostics, coefficients, path, ...")] = None
     save: Annotated[Path | None, output("FILE", "Save the model, for phifit predict.")] = None
     equation: Annotated[Text, output("STYLE", "text, latex, excel, python or sql.", offers=_STYLES)] = None
 
     def check(self, data: str) -> None:
         """Refuse, before the fit, what could not be delivered."""
         check_outputs([self.plot, self.report, self.save], [data])
-        if self.plot is None:
-            refuse_unused(given(self), ["plot_kind"], "without --plot")
-        else:
-            from phifit.display.plot import FORMATS, KINDS
-
-            _check_word(self.plot.suffix.lower().lstrip("."), FORMATS, "picture format")
-            _check_word(self.plot_kind or "fit", KINDS, "plot kind")
+        self.picture()
         if self.report is not None and self.report.suffix.lower() not in ("", ".html", ".htm"):
             raise OptionError(
                 "bad_output",
@@ -58,9 +51,9 @@ class Outputs:
         if self.save is not None:
             result.save(self.save)
         if self.plot is not None:
-            from phifit.display.plot import save_plot
+            from phifit.display.plot import plot
 
-            save_plot(result, self.plot, self.plot_kind or "fit")
+            plot(result, **self.picture())
         if self.report is not None:
             from phifit.display.report import write_report
 

@@ -30,6 +30,15 @@ def input_rounding(epsilon: float) -> float:
     return max(EPS, _NARROW_SHARE * epsilon)
 
 
+def _outside_logs(node: Node) -> Iterator[str]:
+    """The columns that it reads other than through their logarithm, or that of them plus a number."""
+    if node.function in ("log", "log2", "log10", "log1p"):
+        inner = node.args[0].unwrapped
+        if inner.kind != "sum" or ("-" not in inner.value and len(inner.columns()) == 1):
+            return
+    yield from [node.value] if node.kind == "column" else chain(*map(_outside_logs, node.args))
+
+
 class SparseRows(NamedTuple):
     """Compressed rows: row i holds `values[k]` in column `columns[k]` of Φ for starts[i] ≤ k < starts[i+1].
 
@@ -197,7 +206,12 @@ class Design(ABC):
 
     def is_logarithmic(self, name: str) -> bool:
         """Whether the model is a function of this input's logarithm, as a dose response is."""
-        return False
+        return name in self._logarithmic
+
+    @cached_property
+    def _logarithmic(self) -> set[str]:
+        read = {name for variable in self.variables for name in variable.columns()}
+        return read - {name for variable in self.variables for name in _outside_logs(variable)}
 
     def roles(self) -> tuple[str, ...]:
         """Lines for a summary, where the text alone does not say how its names were read."""

@@ -1,10 +1,10 @@
-"""Each kind of picture, drawn from a result. A function's keyword-only parameters are that kind's options."""
+"""Each kind of picture, drawn from a result. The canvas carries the options."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from phifit.display.displayable import Details, Displayable, Shown
+from phifit.display.plot_options import LEVEL
 from phifit.display.plots import coefficients, curves, diagnostics, tuning
 from phifit.display.plots.canvas import Canvas
 from phifit.display.plots.combine import overlaid
@@ -13,26 +13,9 @@ from phifit.errors import DataError, OptionError
 from phifit.notes import Option
 
 
-def fit(
-    canvas: Canvas,
-    result: Shown,
-    *,
-    x: str | Sequence[str] | None = None,
-    by: str | None = None,
-    band: str | None = "auto",
-    level: float | None = None,
-    data: bool = True,
-    outliers: bool | None = None,
-    limits: Mapping[str, Any] | None = None,
-    log: bool | None = None,
-    response: int | None = None,
-) -> None:
-    if outliers and not data:
-        raise OptionError(
-            "bad_option", "outliers=True marks points, but data=False leaves them out. Give only one."
-        )
-    plotted = _plot_data(result, outliers if data else False, response)
-    curves.draw(canvas, plotted, x=x, by=by, band=band, level=level, data=data, limits=limits, log=log)
+def fit(canvas: Canvas, result: Shown) -> None:
+    asked = canvas.options
+    curves.draw(canvas, _plot_data(result, asked.outliers if asked.data else False, asked.response))
 
 
 def _plot_data(result: Shown, outliers: bool | None, response: int | None) -> PlotData:
@@ -49,27 +32,14 @@ def _plot_data(result: Shown, outliers: bool | None, response: int | None) -> Pl
     return result.plot_data(outliers, response or 0)
 
 
-def diagnostic(
-    names: Sequence[str],
-    canvas: Canvas,
-    result: Shown,
-    *,
-    outliers: bool | None = None,
-    response: int | None = None,
-) -> None:
+def diagnostic(names: Sequence[str], canvas: Canvas, result: Shown) -> None:
     _single(result, "diagnostics")
-    plotted = _plot_data(result, outliers, response)
-    if plotted.points is None:
-        raise DataError(
-            "no_rows", "A saved model does not hold its training rows, so it has no residuals. Fit again."
-        )
-    diagnostics.draw(canvas, plotted.points, names)
-    canvas.title(plotted.title)
+    plotted = _plot_data(result, canvas.options.outliers, canvas.options.response)
+    diagnostics.draw(canvas, plotted.rows(), names, plotted.title)
 
 
-def estimates(
-    canvas: Canvas, result: Shown, *, terms: Sequence[str] | None = None, level: float = curves.LEVEL
-) -> None:
+def estimates(canvas: Canvas, result: Shown) -> None:
+    terms, level = canvas.options.terms, canvas.options.level or LEVEL
     results: Mapping[str, Displayable] = result if isinstance(result, Mapping) else {"": result}
     tables: dict[str, coefficients.Estimates] = {}
     for label, one in results.items():
@@ -98,10 +68,10 @@ def descent(canvas: Canvas, result: Shown) -> None:
     canvas.title(titled("Gradient descent", None if isinstance(result, Mapping) else result.formula))
 
 
-def path(canvas: Canvas, result: Shown, *, terms: Sequence[str] | None = None, strengths: Any = None) -> None:
+def path(canvas: Canvas, result: Shown) -> None:
     if (along := _single(result, "path").path) is None:
         raise _not_for("path", "one penalised fit")
-    coefficients.path(canvas, along(strengths), terms)
+    coefficients.path(canvas, along(canvas.options.strengths), canvas.options.terms)
 
 
 def selection(canvas: Canvas, result: Shown) -> None:
@@ -122,7 +92,7 @@ def _not_for(picture: str, what: str) -> OptionError:
     return OptionError("no_picture", advice, Option("plot_kind", "fit", 'kind="fit"'), ".", picture=picture)
 
 
-PICTURES: dict[str, Callable[..., None]] = {
+PICTURES: dict[str, Callable[[Canvas, Shown], None]] = {
     "fit": fit,
     "diagnostics": partial(diagnostic, list(diagnostics.TITLES)),
     **{name: partial(diagnostic, [name]) for name in diagnostics.TITLES},

@@ -2,27 +2,31 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phifit.display.displayable import Displayable, Shown
-from phifit.errors import OptionError, quoted, suggestion
+from phifit.display.plot_options import PlotOptions
+from phifit.errors import OptionError
 from phifit.files import replacing
 
 if TYPE_CHECKING:
     from phifit.display.plots.canvas import Canvas
 
-KINDS = (
-    "fit", "diagnostics", "residuals", "qq", "scale-location", "leverage", "coefficients", "descent", "path",
-    "selection",
-)  # fmt: skip
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
-DOTS_PER_INCH = 150
+#: Dots per inch for a screen, and for a figure with a `size`; which gets fewer rather than pass `MOST_DOTS`.
+SCREEN_DPI, PRINT_DPI, MOST_DOTS = 150, 600, 4500
 
 
-def plot(result: Shown | Sequence[Displayable], kind: str = "fit", *, ax: Any = None, **options: Any) -> Any:
+def plot(
+    result: Shown | Sequence[Displayable],
+    kind: str = "fit",
+    *,
+    ax: Any = None,
+    file: str | PathLike[str] | None = None,
+    **options: Any,
+) -> Any:
     """Draw a result, or several in one picture. Returns the Axes of a single panel, or else the Figure.
 
     Args:
@@ -30,11 +34,16 @@ def plot(result: Shown | Sequence[Displayable], kind: str = "fit", *, ax: Any = 
         kind: `"fit"`; `"diagnostics"`, or one of its panels, `"residuals"`, `"qq"`, `"scale-location"` and
             `"leverage"`; `"coefficients"`; `"descent"`; `"path"`; or `"selection"`.
         ax: Matplotlib axes to draw on, one for each panel. Without it, a new pyplot figure is made.
-        **options: For `"fit"`: `x`, the input or inputs to plot against; `by`, a category to colour by;
+        file: Write it there, without pyplot, as the suffix says: PDF, SVG, PNG, JPEG or WebP.
+        **options: For every kind: `title`, `xlabel` and `ylabel`, with `""` for none; `legend=False`; and
+            `size`, which is `"column"`, `"page"` or (width, height) in inches.
+            For `"fit"`: `x`, the input or inputs to plot against; `by`, a category to colour by;
             `band`, which is `"confidence"`, `"prediction"` or None, and its `level`; `data=False` for the
-            curve alone; `limits`, a dict of (low, high) by input; and `log`, whether the x axis is
-            logarithmic, as it is by default for a dose response. For it and the diagnostics:
-            `outliers`, whether to find and mark them; and `response`, the column of a y that has several.
+            curve alone; `limits`, a dict of (low, high) by input or response; `log`, the logarithmic axes, as
+            `"x"`, `"y"`, `"xy"` or False; `back`, whether to undo the left side's function; `residuals=True`
+            for a panel of them underneath; and `contour=True` for a map over two inputs.
+            For it and the diagnostics: `outliers`, whether to find and ring them; and `response`, the column
+            of a y that has several.
             For `"coefficients"`: `terms` and `level`. For `"path"`: `terms` and `strengths`.
 
     Examples:
@@ -43,45 +52,45 @@ def plot(result: Shown | Sequence[Displayable], kind: str = "fit", *, ax: Any = 
         >>> [line.get_label() for line in plot(fits).lines]
         ['l2 (least squares)', 'l1 (least absolute)']
     """
+    from phifit.display.pictures import PICTURES
     from phifit.display.plots.canvas import Canvas
 
-    canvas = Canvas(ax, shown=True)
+    if file is not None:
+        format_of(file)
+    canvas = Canvas(ax, PlotOptions.of(kind, options), shown=file is None)
     try:
-        _draw(canvas, result, kind, **options)
+        PICTURES[kind](canvas, _labelled(result))
+        canvas.finish()
     except BaseException:
         canvas.discard()
         raise
-    return canvas.axes[0] if len(canvas.axes) == 1 else canvas.figure
+    if file is not None:
+        _write(canvas, file)
+    return canvas.axes[0] if len(canvas.axes + canvas.strips) == 1 else canvas.figure
 
 
 def save_plot(
     result: Shown | Sequence[Displayable], path: str | PathLike[str], kind: str = "fit", **options: Any
 ) -> None:
-    """Write a picture in the format that the suffix names. The file is complete, or else untouched."""
-    from phifit.display.plots.canvas import Canvas
+    """`plot` with a `file`."""
+    plot(result, kind, file=path, **options)
 
+
+def format_of(path: str | PathLike[str]) -> str:
     if (suffix := Path(path).suffix.lower().removeprefix(".")) not in FORMATS:
         advice = f'"{path}" does not name a picture format. End it in .{", .".join(FORMATS)}.'
         raise OptionError("unknown_format", advice)
-    canvas = Canvas()
-    _draw(canvas, result, kind, **options)
-    with replacing(path) as draft:
-        canvas.figure.savefig(draft, format=suffix, dpi=DOTS_PER_INCH)
+    return suffix
 
 
-def _draw(canvas: "Canvas", result: object, kind: str, **options: Any) -> None:
-    """Draw on a `Canvas`, once the kind and its options are known to exist."""
-    from phifit.display.pictures import PICTURES
+def _write(canvas: "Canvas", path: str | PathLike[str]) -> None:
+    """The file is complete, or else untouched. Journals refuse Matplotlib's usual Type 3 fonts."""
+    import matplotlib
 
-    if kind not in KINDS:
-        raise OptionError(
-            "no_picture", f'There is no picture "{kind}". {suggestion(str(kind), KINDS, "pictures")}'
-        )
-    known = list(signature(PICTURES[kind]).parameters)[2:]
-    if unknown := [name for name in options if name not in known]:
-        hint = suggestion(unknown[0], known, "options") if known else "It has none."
-        raise OptionError("bad_option", f'The picture "{kind}" has no option {quoted(unknown)}. {hint}')
-    PICTURES[kind](canvas, _labelled(result), **options)
+    figure = canvas.figure.figure
+    dpi = min(PRINT_DPI, MOST_DOTS // max(figure.get_size_inches()))
+    with replacing(path) as draft, matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(draft, format=format_of(path), dpi=SCREEN_DPI if canvas.options.size is None else dpi)
 
 
 def _labelled(given: object) -> Shown:

@@ -8,7 +8,7 @@ from importlib.resources import files
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 from jinja2 import Environment, StrictUndefined
@@ -17,6 +17,7 @@ from phifit.display import pictures
 from phifit.display.displayable import Details, Displayable
 from phifit.display.equations.write import STYLES
 from phifit.display.formatting import counted, plain
+from phifit.display.plot_options import LEVEL, PlotOptions
 from phifit.display.plots import curves, diagnostics
 from phifit.display.plots.canvas import Canvas
 from phifit.display.plots.plot_data import PlotData
@@ -114,12 +115,12 @@ def _fit_images(plotted: PlotData) -> Iterator[Image]:
     if not (names := curves.panel_inputs(plotted)):
         simple = len(inputs) < 2 and not plotted.weighted
         band = "prediction" if simple and "prediction" in plotted.band_kinds else "auto"
-        draw = partial(curves.draw, plotted=plotted, band=band)
-        yield _image(draw, WIDE, f"The fitted model of {plotted.response}{part}.")
+        draw = partial(curves.draw, plotted=plotted)
+        yield _image(draw, WIDE, f"The fitted model of {plotted.response}{part}.", band=band)
     for name in names:
-        draw = partial(curves.draw, plotted=plotted, x=name)
+        draw = partial(curves.draw, plotted=plotted)
         held = "Points are adjusted to typical values of the inputs that are not shown."
-        yield _image(draw, NARROW, f"The effect of {name}{part}. {held * (name == names[0])}".strip())
+        yield _image(draw, NARROW, f"The effect of {name}{part}. {held * (name == names[0])}".strip(), x=name)
 
 
 def _diagnostic_images(details: Details, plotted: PlotData) -> Iterator[Image]:
@@ -137,11 +138,11 @@ def _detail_images(result: Displayable, details: Details) -> Iterator[Image]:
         yield _image(partial(pictures.descent, result=result), NARROW, "The steps of gradient descent.")
     if details.by_key:
         key, table = details.by_key
-        terms = table(curves.LEVEL)["term"]
+        terms = table(LEVEL)["term"]
         names = list(dict.fromkeys(terms))
         for name in names[: curves.MOST_PANELS] if len(terms) > len(names) else ():
-            draw = partial(pictures.estimates, result=result, terms=[name])
-            yield _image(draw, NARROW, f"The coefficient of {name} for each {key.name}.")
+            draw = partial(pictures.estimates, result=result)
+            yield _image(draw, NARROW, f"The coefficient of {name} for each {key.name}.", terms=[name])
 
 
 def _equations(equation: Callable[..., str]) -> dict[str, str]:
@@ -157,13 +158,14 @@ def _equations(equation: Callable[..., str]) -> dict[str, str]:
     return equations
 
 
-def _image(draw: Callable[[Canvas], None], size: tuple[float, float], description: str) -> Image:
+def _image(
+    draw: Callable[[Canvas], None], size: tuple[float, float], description: str, **options: Any
+) -> Image:
     """An SVG whose text the browser sets, so glyphs that Matplotlib's font lacks do not matter."""
-    canvas, buffer = Canvas(size=size), BytesIO()
+    canvas, buffer = Canvas(None, PlotOptions(title="", **options), size=size), BytesIO()
     draw(canvas)
-    for ax in canvas.axes:
-        ax.set_title("")
     with warnings.catch_warnings(), matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "phifit"}):
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        canvas.finish()
         canvas.figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     return Image(f"data:image/svg+xml;base64,{b64encode(buffer.getvalue()).decode()}", description)

@@ -13,7 +13,8 @@ from matplotlib.collections import PathCollection, PolyCollection
 
 import phifit
 from phifit.display.pictures import PICTURES
-from phifit.display.plot import KINDS, save_plot
+from phifit.display.plot import save_plot
+from phifit.display.plot_options import KINDS
 from phifit.display.plots.canvas import COLOURS
 
 HOUSES = pl.read_csv(phifit.example("houses"), try_parse_dates=True)
@@ -79,7 +80,7 @@ def test_categories_alone_show_their_means():
 
 
 def test_dates_are_dates_and_a_transformed_response_is_named():
-    ax = phifit.fit("log(price) ~ sold", HOUSES).plot()
+    ax = phifit.fit("log(price) ~ sold", HOUSES).plot(back=False)
     assert {"2023", "2024", "log(price)"} <= set(written(ax))
     np.testing.assert_allclose(clouds(ax)[0][:, 1], np.log(HOUSES["price"]))
 
@@ -211,7 +212,7 @@ def test_gross_outliers_do_not_flatten_the_other_residuals():
     fit = phifit.fit(x, x + 0.01 * np.cos(x) + 50 * (x == 7), loss="mm")
     ax = fit.plot("residuals")
     assert ax.get_ylim()[1] < 0.05 and len(clouds(ax)[0]) == 30
-    assert any("up to 50" in text.get_text() for text in ax.texts)
+    assert any("▲ to 50" in text.get_text() for text in ax.texts)
 
 
 def test_coefficients_and_their_intervals():
@@ -283,7 +284,7 @@ def test_global_state_is_left_alone(tmp_path):
     [
         (lambda fit: fit.plot("residual"), 'Did you mean "residuals"'),
         (lambda fit: fit.plot(bands=None), 'Did you mean "band"'),
-        (lambda fit: fit.plot(band="wide"), "no band 'wide'"),
+        (lambda fit: fit.plot(band="wide"), "band is 'wide'"),
         (lambda fit: fit.plot(level=95), "95"),
         (lambda fit: fit.plot(x="X1"), 'no input "X1"'),
         (lambda fit: fit.plot(by="x"), "cannot colour"),
@@ -309,4 +310,4 @@ def test_refusals_name_the_cause_and_leave_no_figure(call, message):
 
 
 def test_every_kind_has_a_picture():
-    assert tuple(PICTURES) == KINDS
+    assert list(PICTURES) == list(KINDS)

@@ -1,5 +1,6 @@
 """Where pictures are drawn, and the look that they share. Matplotlib's settings are read but never set."""
 
+import textwrap
 from typing import Any
 
 import matplotlib
@@ -8,6 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from phifit.display.formatting import plain, shortened
+from phifit.display.plot_options import WIDTHS, PlotOptions
+from phifit.display.plots import labels
+from phifit.display.plots.labels import font
 from phifit.errors import OptionError
 
 #: Okabe and Ito's colours, which stay apart under the common colour blindnesses, and Tol's wine for yellow.
@@ -15,8 +19,13 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#8
 FLAG, GREY = "#D55E00", "#6B7280"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": "--", "zorder": 1}
 DASHES = ("-", "--", "-.", ":")
+MARKERS = "osD^vP*X"
 LONGEST_LABEL, LONGEST_TITLE = 36, 60
 SINGLE, PANEL, PANELS_ACROSS = (6.4, 4.2), (4.2, 3.2), 3
+#: The size of type in a figure for print, in points; and the least width of a panel there, in inches.
+PRINT_TYPE, PRINT_PANEL = 8.0, 2.3
+#: The height of a panel of residuals, beside that of the fit above it.
+STRIP = 0.36
 #: Points above which a vector file holds them as an image.
 VECTOR_POINTS = 500
 
@@ -36,27 +45,44 @@ class Picture(Figure):
 class Canvas:
     """Hands out the caller's axes, or those of a new figure, which pyplot knows of if it is `shown`."""
 
-    def __init__(self, ax: Any = None, *, shown: bool = False, size: tuple[float, float] = SINGLE) -> None:
+    def __init__(
+        self,
+        ax: Any = None,
+        options: PlotOptions = PlotOptions(),  # noqa: B008
+        *,
+        shown: bool = False,
+        size: tuple[float, float] = SINGLE,
+    ) -> None:
         self.given: list[Any] = [] if ax is None else list(np.ravel(np.array(ax, dtype=object)))
         if ax is not None and not (self.given and all(isinstance(one, Axes) for one in self.given)):
             raise OptionError(
                 "bad_option", f"ax is a {type(ax).__name__}. Give Matplotlib axes, as from plt.subplots()."
             )
-        self.shown, self.size = shown, size
+        if self.given and options.size is not None:
+            raise OptionError("bad_option", "size is for a new figure, but ax has its own. Give only one.")
+        self.options, self.shown, self.size = options, shown, size
         self.axes: list[Any] = []
+        #: The panel of residuals under each of the `axes`, if they have them.
+        self.strips: list[Any] = []
+        self._legends: dict[Any, labels.Key] = {}
+        self._title = ""
 
     def panels(
         self, count: int, *, height: float | None = None, projection: str | None = None, share_y: bool = False
     ) -> list[Any]:
-        if self.given and len(self.given) != count:
+        """`height` is in inches, for a single panel."""
+        total = count * (1 + self.options.residuals)
+        if self.given and len(self.given) != total:
             raise OptionError(
                 "bad_option",
-                f"This picture has {count} panel{'s' * (count > 1)}, but ax holds {len(self.given)}. "
+                f"This picture has {total} panel{'s' * (total > 1)}, but ax holds {len(self.given)}. "
                 "Give axes for each, or leave ax out.",
             )
-        self.axes = self.given or self._new_panels(count, height, projection)
-        for ax in self.axes[1:] if share_y and not self.given else ():
-            ax.sharey(self.axes[0])
+        every = self.given or self._new_panels(count, height, projection)
+        self.axes, self.strips = every[:count], every[count:]
+        for row in (self.axes, self.strips) if share_y and not self.given else ():
+            for ax in row[1:]:
+                ax.sharey(row[0])
         return self.axes
 
     def panel(self, **layout: Any) -> Any:
@@ -70,34 +96,104 @@ class Canvas:
             pyplot.close(self.figure)
 
     def title(self, text: str, remark: str = "") -> None:
-        """Name the picture. The caller's figure, and a title that they have set, are left as they are."""
-        text = literal(text, LONGEST_TITLE) + (f"\n({remark})" if remark else "")
+        """The picture's name, unless the caller has given one."""
+        self._title = shortened(plain(text), LONGEST_TITLE) + (f"\n({remark})" if remark else "")
+
+    def legend(self, ax: Axes, heading: str | None = None, place: str = "") -> None:
+        """A legend of whatever has a label, if anything has."""
+        handles, names = ax.get_legend_handles_labels()
+        if self.options.legend and (entries := dict(zip(names, handles, strict=True))):
+            self._legends[ax] = labels.Key(entries, heading and literal(heading), place)
+
+    def finish(self) -> None:
+        """Write the titles, and place the labels. The caller's figure and titles are left as they are."""
+        asked, first = self.options, self.axes[0]
+        for ax in self.strips or self.axes if asked.xlabel is not None else ():
+            ax.set_xlabel(verbatim(asked.xlabel))
+        for ax in self.axes if asked.ylabel is not None else ():
+            ax.set_ylabel(verbatim(asked.ylabel) if ax.get_ylabel() else "")
+        title = self._title if asked.title is None else asked.title
         if len(self.axes) > 1 and not self.given:
-            self.figure.suptitle(text)
-        elif len(self.axes) == 1 and not self.axes[0].get_title():
-            self.axes[0].set_title(text, fontsize="medium")
+            if title:
+                size = font(first, 1.1)
+                self.figure.suptitle(_wrapped(title, self.figure.get_figwidth() * 70, size), fontsize=size)
+        elif asked.title is not None or (len(self.axes) == 1 and not first.get_title()):
+            room = first.bbox.width * 72 / first.figure.dpi
+            first.set_title(_wrapped(title, 1.05 * room, font(first)), fontsize=font(first))
+        labels.arrange(self.axes + self.strips, self._legends)
 
     @property
     def figure(self) -> Any:
         return self.axes[0].figure
 
     def _new_panels(self, count: int, height: float | None, projection: str | None) -> list[Any]:
-        across = 2 if count == 4 else min(count, PANELS_ACROSS)
-        down = -(-count // across)
-        size = self.size if count == 1 else (PANEL[0] * across, PANEL[1] * down + 0.4)
-        layout: dict[str, Any] = {"figsize": (size[0], height or size[1]), "layout": "constrained"}
+        across, size = self._shape(count, height)
+        down, strips = -(-count // across), self.options.residuals
         if self.shown:
             from matplotlib import pyplot
 
-            figure = pyplot.figure(FigureClass=Picture, **layout)
+            figure = pyplot.figure(FigureClass=Picture, figsize=size, layout="constrained")
         else:
-            figure = Picture(**layout)
-        axes = [figure.add_subplot(down, across, at + 1, projection=projection) for at in range(count)]
-        for ax in axes if projection is None else ():
-            ax.spines[["top", "right"]].set_visible(False)
-            ax.grid(alpha=0.25, linewidth=0.6)
-            ax.set_axisbelow(True)
+            figure = Picture(figsize=size, layout="constrained")
+        ratios = [1, STRIP][: 1 + strips]
+        grid = figure.add_gridspec(down * len(ratios), across, height_ratios=ratios * down)
+        cells = [(at // across * len(ratios), at % across) for at in range(count)]
+        axes = [figure.add_subplot(grid[cell], projection=projection) for cell in cells]
+        for ax, (row, column) in zip(axes[:count], cells, strict=True) if strips else ():
+            axes.append(figure.add_subplot(grid[row + 1, column], sharex=ax))
+        for ax in axes:
+            if projection is None:
+                ax.spines[["top", "right"]].set_visible(False)
+                ax.set_axisbelow(True)
+            if self.options.size is not None and (size[0] <= WIDTHS["page"]):
+                _for_print(ax)
+            elif projection is None:
+                ax.grid(alpha=0.25, linewidth=0.6)
         return axes
+
+    def _shape(self, count: int, height: float | None) -> tuple[int, tuple[float, float]]:
+        """The panels in a row, and the figure's inches."""
+        asked, taller = self.options.size, 1 + 0.8 * STRIP * self.options.residuals
+        across = 2 if count == 4 else min(count, PANELS_ACROSS)
+        if asked is None:
+            down = -(-count // across)
+            size = self.size if count == 1 else (PANEL[0] * across, PANEL[1] * down + 0.4)
+            return across, (size[0], height or size[1] * taller)
+        if not isinstance(asked, str):
+            # The arrangement whose panels come nearest to the usual shape.
+            shapes = {k: asked[0] / k / (asked[1] / -(-count // k)) for k in range(1, count + 1)}
+            return min(shapes, key=lambda k: abs(np.log(shapes[k] * taller / 1.3))), (asked[0], asked[1])
+        width = WIDTHS[asked]
+        across = min(across, max(int(width / PRINT_PANEL), 1 + (count > 3)))
+        each = min(0.76 * width / across, 4.0) if count == 1 else np.clip(0.7 * width / across, 1.7, 2.0)
+        return across, (
+            width,
+            0.8 * height if height else each * taller * -(-count // across) + 0.2 * (count > 1),
+        )
+
+
+def _for_print(ax: Any) -> None:
+    ax.tick_params(labelsize=PRINT_TYPE - 1, length=2.5, width=0.6, pad=2)
+    ax.tick_params(which="minor", length=1.4, width=0.4)
+    ax.spines[:].set_linewidth(0.6)
+    for axis in (getattr(ax, f"{name}axis") for name in ("xyz" if ax.name == "3d" else "xy")):
+        axis.label.set_fontsize(PRINT_TYPE)
+        axis.get_offset_text().set_fontsize(PRINT_TYPE - 1)
+
+
+def _wrapped(text: str, room: float, size: float) -> str:
+    """Text in lines of even length, none wider than `room` points."""
+    lines = []
+    for line in map(plain, text.split("\n")):
+        # No letter is wider than its size, so a short line needs no measuring.
+        parts = 1 if len(line) * size < room else int(labels.text_width(line, size) // room) + 1
+        lines += textwrap.wrap(line, len(line) // parts + 6, break_on_hyphens=False) if parts > 1 else [line]
+    return verbatim("\n".join(lines))
+
+
+def verbatim(text: str | None) -> str:
+    """The caller's own words, whole and in their own lines."""
+    return "\n".join(plain(line).replace("$", r"\$") for line in (text or "").split("\n"))
 
 
 def literal(text: object, limit: int = LONGEST_LABEL) -> str:
@@ -111,42 +207,30 @@ def name_axes(ax: Axes, x: str, y: str) -> None:
     ax.set_ylabel(literal(y))
 
 
-def legend(ax: Axes, title: str | None = None, **options: Any) -> None:
-    """A legend of whatever has a label, if anything has."""
-    handles, labels = ax.get_legend_handles_labels()
-    if entries := dict(zip(labels, handles, strict=True)):
-        heading = None if title is None else literal(title)
-        options = {
-            "fontsize": "small",
-            "title_fontsize": "small",
-            "edgecolor": "0.85",
-            "loc": "best",
-        } | options
-        ax.legend(entries.values(), entries, title=heading, **options)
-
-
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def dots(count: int) -> dict[str, Any]:
+def weight(ax: Axes) -> float:
+    """Marks and lines grow with the type, and are 1 at its usual size."""
+    return font(ax) / 10
+
+
+def dots(ax: Axes, count: int) -> dict[str, Any]:
     """The look of a cloud of `count` points: the more there are, the smaller and fainter."""
     thinning = max(count / 50, 1.0)
-    size, alpha = max(26 / thinning**0.4, 5.0), max(0.8 / thinning**0.2, 0.3)
+    size, alpha = max(26 / thinning**0.4, 5.0) * weight(ax) ** 3, max(0.8 / thinning**0.2, 0.3)
     return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > VECTOR_POINTS}
 
 
-def rings(count: int) -> dict[str, Any]:
+def rings(ax: Axes, count: int) -> dict[str, Any]:
     """The look of the marks around `count` flagged points, which differ in shape as well as colour."""
-    size, line = (90, 1.3) if count <= 30 else (22, 0.6)
+    size, line = np.array((90, 1.3) if count <= 30 else (22, 0.6)) * weight(ax) ** np.array([3, 2])
     return {"s": size, "linewidths": line, "facecolors": "none", "edgecolors": FLAG, "zorder": 3}
 
 
-def caption(ax: Axes, text: str) -> None:
-    """A remark in the bottom right corner."""
-    if text:
-        place: dict[str, Any] = {"xycoords": "axes fraction", "xytext": (0, 2), "textcoords": "offset points"}
-        place["bbox"] = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
-        ax.annotate(
-            literal(text, 90), (1, 0), ha="right", va="bottom", fontsize="x-small", color=GREY, **place
-        )
+def caption(ax: Axes, *remarks: str) -> None:
+    """Remarks in a free corner, a line each."""
+    if text := "\n".join(filter(None, remarks)):
+        room = 0.85 * ax.bbox.width * 72 / ax.figure.dpi
+        labels.remark(ax, _wrapped(text, room, font(ax, labels.TINY)), color=GREY)

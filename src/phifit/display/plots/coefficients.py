@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from phifit.display.plots import edge
 from phifit.display.plots.axis import set_up
-from phifit.display.plots.canvas import COLOURS, GUIDE, Canvas, caption, colour, legend, literal, name_axes
+from phifit.display.plots.canvas import COLOURS, GUIDE, MARKERS, Canvas, caption, colour, literal, name_axes
 from phifit.display.plots.space import Input
 from phifit.errors import OptionError, suggestion
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from phifit.tuning.path import Path
 
 MOST_TERMS, NAMED_GROUPS, MOST_PANELS = 30, 15, 9
-MARKERS = "osD^vP*X"
 #: Lines of a path beyond this many are too faint to matter, and slow to draw.
 PATH_LINES = 300
 
@@ -49,7 +49,7 @@ def whiskers(
     intervals = any("lower" in table for table in tables.values())
     ax.set_xlabel(f"Estimate and {100 * level:g}% interval" if intervals else "Estimate")
     if 1 < len(tables) <= len(COLOURS):
-        legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+        canvas.legend(ax, place="beside")
     canvas.title("Coefficients", f"the strongest {len(shown)} of {len(names):,}" if shown != names else "")
 
 
@@ -61,25 +61,32 @@ def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | 
         rows, ranked = np.flatnonzero(np.asarray(table["term"]) == name), len(key.levels) > NAMED_GROUPS
         rows = rows[np.argsort(table["estimate"][rows])] if ranked else rows
         x, named = np.arange(rows.size) if key.levels else keys[rows], bool(key.levels) and not ranked
-        if "lower" in table and np.isfinite(low := table["lower"][rows]).any():
+        true = np.array([x, table["estimate"][rows]], float)
+        rest = edge.bulk(true[1])
+        drawn = np.array([x, true[1].clip(*edge.edges(true[1], rest))])
+        if "lower" in table and np.isfinite(table["lower"][rows]).any():
+            low, high = table["lower"][rows], table["upper"][rows]
+            if rest is not None:
+                low, high = np.where(true[1] == drawn[1], [low, high], np.nan)
             look = {
                 "color": COLOURS[0],
                 "alpha": 0.8 if named else 0.2,
                 "label": f"{100 * level:g}% interval",
             }
             if key.levels:
-                ax.vlines(x, low, table["upper"][rows], rasterized=ranked, **look)
+                ax.vlines(x, low, high, rasterized=ranked, **look)
             else:
-                ax.fill_between(x, low, table["upper"][rows], linewidth=0, **look)
+                ax.fill_between(x, low, high, linewidth=0, **look)
         marker, line = "o" if rows.size < 25 else "", "" if named else "-"
-        ax.plot(x, table["estimate"][rows], color=COLOURS[0], linestyle=line, marker=marker, markersize=5)
+        ax.plot(*drawn, color=COLOURS[0], linestyle=line, marker=marker, markersize=4)
+        caption(ax, edge.mark(ax, true, drawn))
         if ax.get_ylim()[0] < 0 < ax.get_ylim()[1]:
             ax.axhline(0, **GUIDE)
         name_axes(ax, f"{key.name}, in order of the estimate" if ranked else key.name, name)
         if named:
             set_up(ax.xaxis, key)
             ax.set_xlim(-0.5, rows.size - 0.5)
-    legend(canvas.axes[0])
+    canvas.legend(canvas.axes[0])
     remark = "" if terms or shown == names else f"the first {len(shown)} of {len(names):,}"
     canvas.title(f"Coefficients by {key.name}", remark)
 
@@ -103,7 +110,7 @@ def path(canvas: Canvas, found: "Path", terms: Sequence[str] | None) -> None:
         ax.axvline(found.strength, label="this fit", **GUIDE)
     ax.set_xscale("log")
     name_axes(ax, "Strength of the penalty", "Coefficient")
-    legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+    canvas.legend(ax, place="beside")
     caption(ax, f"{PATH_LINES} of {len(wanted):,} terms" if len(wanted) > PATH_LINES else "")
     canvas.title("Penalty path")
 

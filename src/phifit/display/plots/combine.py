@@ -42,7 +42,10 @@ def overlaid(by_label: Mapping[str, PlotData]) -> PlotData:
     whole = [part for part in parts if part.draw and len(part.space.inputs) == len(space.inputs)]
     draw = partial(_distinct_rows, whole, space) if whole else None
     title = parts[0].title if len({part.title for part in parts}) == 1 else "Fits compared"
-    return PlotData(space, parts[0].response, title, tuple(labels), predict, draw, ranges=_ranges(parts))
+    shared: dict[str, Any] = {"ranges": _ranges(parts), "transformed": parts[0].transformed}
+    return PlotData(
+        space, parts[0].response, title, tuple(labels), predict, draw, undo=parts[0].undo, **shared
+    )
 
 
 def side_by_side(by_label: Mapping[str, PlotData], by: str) -> PlotData:
@@ -94,7 +97,10 @@ def _union(parts: Sequence[PlotData]) -> Space:
             raise OptionError(
                 "unlike_fits", f'"{column.name}" is a date in one fit and not in another. Plot them apart.'
             )
-        inputs[column.name] = known._replace(levels=tuple(dict.fromkeys(known.levels + column.levels)))
+        inputs[column.name] = known._replace(
+            levels=tuple(dict.fromkeys(known.levels + column.levels)),
+            log_ratio=max(known.log_ratio, column.log_ratio),
+        )
     return _Coded(tuple(inputs.values()))
 
 

@@ -1,65 +1,83 @@
 """The picture of a fit: a curve for one input, a surface for two, and a panel per input for more."""
 
-from collections.abc import Mapping, Sequence
-from itertools import zip_longest
-from typing import Any
-
 import numpy as np
 
-from phifit.display.plots import surface
-from phifit.display.plots.canvas import Canvas, legend
-from phifit.display.plots.panel import Panel, Style
+from phifit.display.plot_options import LEVEL, PlotOptions, option
+from phifit.display.plots import residual_strip, surface
+from phifit.display.plots.canvas import Canvas
+from phifit.display.plots.panel import Panel
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.scene import Scene
+from phifit.display.plots.series import Series
 from phifit.display.plots.space import COLOURED_LEVELS
+from phifit.display.plots.vertical import Vertical, View
 from phifit.errors import OptionError, quoted
 
-MOST_PANELS, LEVEL = 9, 0.95
+MOST_PANELS = 9
 #: The most levels of a category that get a confidence band unasked.
 BANDED_LEVELS = 4
 
 
-def draw(
-    canvas: Canvas,
-    plotted: PlotData,
-    *,
-    x: str | Sequence[str] | None = None,
-    by: str | None = None,
-    band: str | None = "auto",
-    level: float | None = None,
-    data: bool = True,
-    limits: Mapping[str, Any] | None = None,
-    log: bool | None = None,
-) -> None:
-    scene, space = Scene(plotted, limits or {}, log), plotted.space
-    asked = None if x is None else [space.position(name) for name in dict.fromkeys(np.ravel(x).tolist())]
-    hue = _hue(scene, by, asked)
+def draw(canvas: Canvas, plotted: PlotData) -> None:
+    options, space = canvas.options, plotted.space
+    scene = Scene(plotted, options)
+    names = () if options.x is None else dict.fromkeys(np.ravel(options.x).tolist())
+    asked = [space.position(name) for name in names]
+    hue = _hue(scene, options.by, asked)
     chosen = asked or [at for at in range(len(space.inputs)) if at != hue]
-    bare = hue is None and band in ("auto", None) and level is None and not log
-    if _is_surface(plotted, chosen) and bare and len(canvas.given) < 2:
-        surface.draw(canvas, scene, chosen, data)
-        canvas.title(plotted.title)
+    if options.residuals:
+        plotted.rows()
+    if pair := _pair(canvas, scene, chosen, hue, bool(asked)):
+        surface.draw(canvas, scene, pair)
+        canvas.title(plotted.title, plotted.remark)
         return
-    crowded = hue is not None and len(space.inputs[hue].levels) > BANDED_LEVELS
-    style = Style(_bands(plotted.band_kinds, band, level, crowded), LEVEL if level is None else level, data)
-    count = min(len(chosen), len(canvas.given) or MOST_PANELS)
+    count = min(len(chosen), -(-len(canvas.given) // (1 + options.residuals)) or MOST_PANELS)
     if omitted := not asked and count < len(chosen):
         chosen = _strongest(scene, chosen, count)
-    axes = canvas.panels(len(chosen) or 1, share_y=True)
-    for ax, at in zip_longest(axes, chosen):
-        Panel(ax, scene, style, at, hue).draw()
-    legend(axes[0], None if hue is None else space.inputs[hue].name)
+    crowded = hue is not None and len(space.inputs[hue].levels) > BANDED_LEVELS
+    bands, level = _bands(plotted.band_kinds, options, crowded), options.level or LEVEL
+    series = [Series(scene, at, hue, bands, level) for at in chosen or [None]]  # type: ignore[list-item]
+    view = View(Vertical(scene), series)
+    axes = canvas.panels(len(series), share_y=True)
+    panels = [Panel(ax, one, view) for ax, one in zip(axes, series, strict=True)]
+    for panel in panels:
+        panel.draw()
+    if canvas.strips:
+        residual_strip.draw(canvas.strips, panels)
+    if not canvas.given:
+        for ax in axes + canvas.strips:
+            if not ax.get_subplotspec().is_first_col():
+                ax.set_ylabel("")
+                ax.tick_params(labelleft=False)
+    canvas.legend(axes[0], None if hue is None else space.inputs[hue].name)
     canvas.title(plotted.title, f"{count} of {len(space.inputs):,} inputs" if omitted else plotted.remark)
 
 
 def panel_inputs(plotted: PlotData) -> list[str]:
     """The inputs that get a panel each; none where a single picture shows the whole model."""
-    scene, space = Scene(plotted, {}), plotted.space
-    hue = _hue(scene, None, None)
+    scene, space = Scene(plotted, PlotOptions()), plotted.space
+    hue = _hue(scene, None, [])
     chosen = [at for at in range(len(space.inputs)) if at != hue]
     if len(chosen) < 2 or (hue is None and _is_surface(plotted, chosen)):
         return []
     return [space.names[at] for at in _strongest(scene, chosen, MOST_PANELS)]
+
+
+def _pair(canvas: Canvas, scene: Scene, chosen: list[int], hue: int | None, asked: bool) -> list[int]:
+    """The two inputs of a surface or a map, if that is the picture."""
+    options, plotted = canvas.options, scene.plotted
+    bare = hue is None and options.band in ("auto", None) and options.level is None
+    if not options.contour:
+        bare &= not options.residuals and options.log is not True and len(canvas.given) < 2
+        return chosen if bare and _is_surface(plotted, chosen) else []
+    if not asked:
+        chosen = _strongest(scene, [at for at in chosen if not scene.inputs[at].levels], 2)
+    if not (bare and _is_surface(plotted, chosen)):
+        fact = (
+            " maps one fit over two inputs that are numbers, with no band or colour by level. Leave it out."
+        )
+        raise OptionError("no_picture", option("contour", True), fact)
+    return chosen
 
 
 def _is_surface(plotted: PlotData, chosen: list[int]) -> bool:
@@ -74,10 +92,10 @@ def _strongest(scene: Scene, inputs: list[int], count: int) -> list[int]:
     return sorted(order[np.isin(order, inputs)][:count].tolist())
 
 
-def _hue(scene: Scene, by: str | None, shown: list[int] | None) -> int | None:
+def _hue(scene: Scene, by: str | None, shown: list[int]) -> int | None:
     """The category that colours the picture: the one asked for, or the second of two inputs."""
     few = [at for at, column in enumerate(scene.inputs) if 0 < len(column.levels) <= COLOURED_LEVELS]
-    few = [at for at in few if at not in (shown or ()) and len(scene.inputs) > 1]
+    few = [at for at in few if at not in shown and len(scene.inputs) > 1]
     if (by := by or scene.plotted.by) is None:
         return few[-1] if few and len(scene.inputs) == 2 and len(scene.plotted.labels) == 1 else None
     if (at := scene.plotted.space.position(by)) not in few:
@@ -85,22 +103,19 @@ def _hue(scene: Scene, by: str | None, shown: list[int] | None) -> int | None:
             return None
         raise OptionError(
             "bad_option",
-            f'by="{by}" cannot colour the picture. Give a category with at most {COLOURED_LEVELS} levels '
+            option("by", by),
+            f" cannot colour the picture. Give a category with at most {COLOURED_LEVELS} levels "
             "that is not on the axis.",
         )
     return at
 
 
-def _bands(kinds: tuple[str, ...], band: str | None, level: float | None, crowded: bool) -> tuple[str, ...]:
-    if band == "auto":
-        band = "confidence" if level is not None or ("confidence" in kinds and not crowded) else None
+def _bands(kinds: tuple[str, ...], options: PlotOptions, crowded: bool) -> tuple[str, ...]:
+    if (band := options.band) == "auto":
+        band = "confidence" if options.level is not None or ("confidence" in kinds and not crowded) else None
     if band is None:
-        if level is not None:
-            raise OptionError("bad_option", "level is for a band, but band is None. Give only one.")
         return ()
     if band not in kinds:
-        raise OptionError(
-            "no_interval",
-            f"This result has no band {band!r}. Give band={quoted(kinds) + ' or ' if kinds else ''}None.",
-        )
+        fact = f"This result has no band {band!r}. Give {quoted(kinds) + ' or ' if kinds else ''}"
+        raise OptionError("no_interval", fact, option("band", "none"), ".")
     return tuple(kind for kind in dict.fromkeys([band, "confidence"]) if kind in kinds)

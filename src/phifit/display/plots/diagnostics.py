@@ -1,13 +1,17 @@
 """Pictures of the residuals, which show where a model's assumptions fail."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from phifit.arrays import Floats
+from phifit.display.plots import edge
 from phifit.display.plots.canvas import COLOURS, GREY, GUIDE, Canvas, caption, dots, name_axes, rings
+from phifit.display.plots.labels import font, name_point
 from phifit.display.plots.sample import EXTREME_ROWS, Points
 from phifit.errors import OptionError
 from phifit.notes import Option
@@ -18,30 +22,27 @@ TITLES = {
     "scale-location": "Spread against the fit",
     "leverage": "Residuals against leverage",
 }
-#: The rows that are named, and the least distance between two names as a part of the picture.
-NAMED_ROWS, NAME_GAP = 5, (0.16, 0.06)
+NAMED_ROWS = 5
 #: A trend is a running median over this many windows, of which each needs enough rows to be steady.
 WINDOWS, TREND_ROWS = 12, 30
 COOK_CONTOURS = 0.5, 1.0
-#: Flagged rows this many times as far out as all others would flatten those. They are drawn at `EDGE` times.
-FAR, EDGE = 10.0, 2.0
-#: Below this part of the largest residual, the others are rounding errors and have no pattern to show.
-NEGLIGIBLE = 1e-9
 
 
 def available(points: Points) -> list[str]:
     return [name for name in TITLES if name != "leverage" or name in points.figures]
 
 
-def draw(canvas: Canvas, points: Points, names: Sequence[str]) -> None:
+def draw(canvas: Canvas, points: Points, names: Sequence[str], title: str = "") -> None:
     """The panels `names`, of which there is one or all."""
     if not (names := [name for name in names if name in available(points)]):
         other = Option("plot_kind", "residuals", 'kind="residuals"')
         raise OptionError("no_picture", "This result has no leverages. Plot ", other, " instead.")
+    canvas.title(title if len(names) > 1 else TITLES[names[0]])
     painters = dict(zip(TITLES, (residuals, qq, scale_location, leverage), strict=True))
     for ax, name in zip(canvas.panels(len(names)), names, strict=True):
         painters[name](ax, points)
-        ax.set_title(ax.get_title() or TITLES[name], fontsize="medium")
+        if len(names) > 1 and not ax.get_title():
+            ax.set_title(TITLES[name], fontsize=font(ax))
 
 
 def residuals(ax: Axes, points: Points) -> None:
@@ -49,17 +50,17 @@ def residuals(ax: Axes, points: Points) -> None:
     weighted = "weighted" in points.figures
     fitted, residual = points.figures["fitted"], points.figures["weighted" if weighted else "residual"]
     ax.axhline(0, **GUIDE)
-    _cloud(ax, points, fitted, residual, closer=True)
-    _trend(ax, fitted[points.random], residual[points.random])
+    _trend(ax, *_cloud(ax, points, fitted, residual)[:, points.random])
     name_axes(ax, "Fitted value", "Weighted residual" if weighted else "Residual")
 
 
 def scale_location(ax: Axes, points: Points) -> None:
     """A slope here is unequal spread."""
-    fitted, size = points.figures["fitted"], np.sqrt(np.abs(points.figures["standardized"]))
-    _cloud(ax, points, fitted, size)
-    _trend(ax, fitted[points.random], size[points.random])
-    ax.set_ylim(bottom=0)
+    fitted, size = points.figures["fitted"], np.abs(points.figures["standardized"])
+    _trend(ax, *_cloud(ax, points, fitted, size, np.sqrt)[:, points.random])
+    ax.update_datalim([(0, 0)], updatex=False)
+    ax.collections[0].sticky_edges.y.append(0)
+    ax.autoscale_view()
     name_axes(ax, "Fitted value", "√|standardised residual|")
 
 
@@ -100,55 +101,37 @@ def leverage(ax: Axes, points: Points) -> None:
     ax.ticklabel_format(axis="x", scilimits=(-3, 3))
     name_axes(ax, "Leverage", "Standardised residual")
     if rank := points.rank:
-        ax.autoscale(False)
-        reach = min(ax.get_xlim()[1], 1.0)
-        hat = np.linspace(reach / 200, reach, 200)
-        for distance in COOK_CONTOURS:
-            for sign in 1, -1:
-                edge = sign * np.sqrt(distance * rank * (1 - hat) / hat)
-                ax.plot(hat, edge, color=COLOURS[1], linewidth=0.9, linestyle=":")
-                ax.annotate(
-                    f"Cook {distance:g}", (hat[-2], edge[-2]), ha="right", fontsize="x-small", color=GREY
-                )
+        (_, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+        hat = np.linspace(0.005, 1, 200) * min(right, 1.0)
+        for distance, sign in product(COOK_CONTOURS, (1, -1)):
+            curve = sign * np.sqrt(distance * rank * (1 - hat) / hat)
+            if (inside := (bottom < curve) & (curve < top)).any():
+                # As an artist it leaves the limits alone.
+                ax.add_artist(Line2D(hat, curve, color=COLOURS[1], linewidth=0.9, linestyle=":"))
+                at = np.flatnonzero(inside)[inside.sum() // 2]
+                name_point(ax, f"Cook {distance:g}", (hat[at], curve[at]), color=GREY)
 
 
-def _cloud(ax: Axes, points: Points, x: Floats, y: Floats, closer: bool = False) -> None:
-    """`closer` brings flagged rows that are far out to the edge, so that the pattern of the rest shows."""
-    flagged, remarks = points.flagged, [points.remark]
-    reach, furthest = (np.abs(y[rows]).max(initial=0) for rows in (~flagged, flagged))
-    if closer and furthest > FAR * reach > NEGLIGIBLE * furthest:
-        y = y.clip(-EDGE * reach, EDGE * reach)
-        ax.margins(y=0.12)
-        remarks.append(f"Rows at the edge lie further out, up to {furthest:.3g}")
-    ax.scatter(x, y, color=COLOURS[0], **dots(points.size))
+def _cloud(
+    ax: Axes, points: Points, x: Floats, y: Floats, shown: Callable[[Any], Any] = np.asarray
+) -> Floats:
+    """Draw x and `shown` of y, with gross outliers at the edge. Returns where the points are drawn."""
+    true, flagged = np.array([x, shown(y)]), points.flagged
+    across, up = edge.edges(x, edge.bulk(x, design=True)), edge.edges(y, edge.bulk(y, 0.0))
+    drawn = np.array([x.clip(*across), shown(y.clip(*up))])
+    ax.scatter(*drawn, color=COLOURS[0], **dots(ax, points.size))
     if flagged.any():
-        ax.scatter(x[flagged], y[flagged], **rings(points.outliers))
-    name_flagged(ax, points, x, y)
-    caption(ax, "; ".join(filter(None, remarks)))
+        ax.scatter(*drawn[:, flagged], **rings(ax, points.outliers))
+    name_flagged(ax, points, *drawn)
+    caption(ax, points.remark, edge.mark(ax, true, drawn))
+    return drawn
 
 
 def name_flagged(ax: Axes, points: Points, x: Floats, y: Floats) -> None:
     """Write the line or row beside the worst of the flagged points, where there is room."""
     flagged = points.worst_flagged
-    flagged = flagged[np.isfinite(x[flagged]) & np.isfinite(y[flagged])]
-    ax.autoscale_view()
-    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
-    taken: list[Floats] = []
-    for at in flagged[:NAMED_ROWS]:
-        spot = np.array([(x[at] - left) / (right - left), (y[at] - bottom) / (top - bottom)])
-        if all((np.abs(spot - other) > NAME_GAP).any() for other in taken):
-            taken.append(spot)
-            shift, side = (-8, "right") if spot[0] > 0.75 else (8, "left")
-            # Away from the fit, which would otherwise run through the name of a point that lies near it.
-            lift = 11 * np.sign(points.figures["residual"][at]) * (0.15 < spot[1] < 0.85)
-            shift, side = (0, "center") if lift and 0.05 < spot[0] < 0.95 else (shift, side)
-            place: dict[str, Any] = {
-                "xytext": (shift, lift),
-                "textcoords": "offset points",
-                "ha": side,
-                "va": "center",
-            }
-            ax.annotate(points.place(at), (x[at], y[at]), fontsize="x-small", **place)
+    for at in flagged[np.isfinite(x[flagged]) & np.isfinite(y[flagged])][:NAMED_ROWS]:
+        name_point(ax, points.place(at), (x[at], y[at]))
 
 
 def _trend(ax: Axes, x: Floats, y: Floats) -> None:

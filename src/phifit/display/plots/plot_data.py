@@ -13,6 +13,7 @@ from phifit.design.base import Design
 from phifit.display.plots.sample import Points, sample
 from phifit.display.plots.space import Space
 from phifit.errors import DataError, PhifitWarning
+from phifit.expressions.undo import Undo
 from phifit.rows.rows import Rows
 
 Predict: TypeAlias = Callable[[Any], Floats]
@@ -46,6 +47,9 @@ class PlotData:
     by: str | None = None
     #: What of the result is left out.
     remark: str = ""
+    #: Whether the left side is more than a column; and its inverse, if it has one and reads no other.
+    transformed: bool = False
+    undo: Undo | None = None
 
     @classmethod
     def of(
@@ -53,7 +57,17 @@ class PlotData:
     ) -> "PlotData":
         """A model's curves alone."""
         space, title = Space.of(design), titled(title, formula)
-        return cls(space, design.response_name, title, tuple(labels), predict, by=_splitting(design))
+        plain = cls(space, design.response_name, title, tuple(labels), predict, by=_splitting(design))
+        if (left := getattr(design, "outcome", None)) is None or left.unwrapped.kind == "column":
+            return plain
+        undo = Undo.of(left, design.inputs)
+        return replace(plain, transformed=True, undo=None if undo is None or undo.others else undo)
+
+    @cached_property
+    def log_response(self) -> bool:
+        """Whether even steps of the left side multiply its column, as those of any logarithm do."""
+        first, second, third = self.undo.values(np.arange(3.0)) if self.undo else np.zeros(3)
+        return bool(0 < first < second and np.isclose(second / first, third / second))
 
     def over(self, rows: Rows, response: int = 0) -> "PlotData":
         """The same, with a sample of `rows`. Only that is predicted, since predictions may be dear."""
@@ -69,6 +83,14 @@ class PlotData:
     @cached_property
     def points(self) -> Points | None:
         return None if self.draw is None else self.draw()
+
+    def rows(self) -> Points:
+        """The points, for a picture that cannot do without."""
+        if self.points is None:
+            raise DataError(
+                "no_rows", "A saved model does not hold its training rows, so it has no residuals. Fit again."
+            )
+        return self.points
 
     def curves(self, inputs: Floats) -> Floats:
         """Rows × labels."""

@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats, Ints, Mask
 from phifit.data.days import in_days
+from phifit.display.plot_options import PlotOptions
+from phifit.display.plots import edge
 from phifit.display.plots.plot_data import PlotData
+from phifit.display.plots.scales import LINEAR, Scale, is_crowded, logarithmic
+from phifit.display.plots.space import DOSE_RATIO, Input
 from phifit.errors import OptionError
 
 CURVE_POINTS = 240
@@ -18,22 +22,50 @@ WAVE_POINTS, MOST_POINTS = 16, 50_000
 BATCH = 100
 #: The values at which an input's effect is measured. Of many inputs, only the two ends are.
 PROBES, MANY_INPUTS = 9, 500
-#: The ratio of the largest dose to the least from which an axis is logarithmic unasked; and the one that is
-#: shown where the doses start at 0 and the rows are gone.
-LOG_RATIO, UNKNOWN_RATIO = 20, 1e4
+#: A crowded response has a logarithmic axis only if the fit is within this factor of most of its values.
+CLOSE_FIT = 3
 
 
 class Scene:
-    """`limits` holds the caller's ranges, by input; and `log` whether numeric axes are logarithmic."""
+    """`limits` holds the caller's ranges, by the input's position."""
 
-    def __init__(self, plotted: PlotData, limits: Mapping[str, Any], log: bool | None = None) -> None:
-        self.log = log
+    def __init__(self, plotted: PlotData, options: PlotOptions) -> None:
         self.plotted, self.inputs, self.points = plotted, plotted.space.inputs, plotted.points
-        self.limits = {plotted.space.position(name): ends for name, ends in limits.items()}
-        for at, ends in self.limits.items():
-            self.limits[at] = self._checked(at, ends)
+        self.options, self._asked = options, dict(options.limits or {})
+        responses = {plotted.response, plotted.undo and plotted.undo.column} - set(plotted.space.names)
+        places = {
+            plotted.space.position(name): ends for name, ends in self._asked.items() if name not in responses
+        }
+        self.limits = {at: _checked(self.inputs[at], ends) for at, ends in places.items()}
+        self._responses = responses & self._asked.keys()
+        self._axes: dict[int, tuple[Scale, edge.Ends]] = {}
+
+    def response_limits(self, name: str) -> edge.Ends | None:
+        """The caller's range for the vertical axis, which shows `name`."""
+        for other in self._responses - {name}:
+            raise OptionError("bad_option", f'The axis shows "{name}", not "{other}". Give its limits.')
+        return _checked(Input(name, "number"), self._asked[name]) if self._responses else None
+
+    def within(self, at: int | None) -> Mask:
+        """Which points are inside the caller's range of an input."""
+        if self.points is None or at not in self.limits:
+            return np.ones(self.points.size if self.points else 0, bool)
+        values = self.points.inputs[:, at]
+        return (self.limits[at][0] <= values) & (values <= self.limits[at][1])
+
+    def scale(self, at: int) -> Scale:
+        return self._axis(at)[0]
+
+    def edges(self, at: int | None) -> edge.Ends:
+        """Where gross outliers in an input are drawn."""
+        return edge.OPEN if at is None else self._axis(at)[1]
 
     def span(self, at: int) -> tuple[float, float]:
+        """The range that the model is drawn over."""
+        low, high = np.clip(self._whole(at), *self.edges(at))
+        return low, high
+
+    def _whole(self, at: int) -> tuple[float, float]:
         name = self.inputs[at].name
         if at in self.limits:
             return self.limits[at]
@@ -47,25 +79,61 @@ class Scene:
             )
         return self.plotted.ranges[name]
 
-    def log_from(self, at: int) -> float | None:
-        """The least positive value, if the input's axis is logarithmic. A dose of 0 is drawn beside that."""
-        column = self.inputs[at]
-        if (
-            column.levels
-            or column.kind == "date"
-            or not (column.logarithmic if self.log is None else self.log)
-        ):
-            return None
-        low, high = self.span(at)
-        if low < 0 or not high > 0:
-            if self.log:
-                fact = f'"{column.name}" runs from {low:g} to {high:g}, so its axis cannot be logarithmic.'
-                raise OptionError("bad_option", f"{fact} Leave log out, or give limits from 0 up.")
-            return None
+    def _axis(self, at: int) -> tuple[Scale, edge.Ends]:
+        if at not in self._axes:
+            scale, edges = self._scale(at), edge.OPEN
+            if self.points is not None and at not in self.limits and not self.inputs[at].levels:
+                places = scale.forward(self.points.inputs[:, at])
+                edges = scale.edges(edge.edges(places, edge.bulk(places, design=True)))
+            self._axes[at] = scale, edges
+        return self._axes[at]
+
+    def _scale(self, at: int) -> Scale:
+        column, asked = self.inputs[at], self.options.is_log("x")
+        if column.levels or column.kind == "date" or asked is False:
+            return LINEAR
         seen = np.empty(0) if self.points is None else self.points.inputs[:, at]
-        seen = seen[(seen > 0) & (seen < high)]
-        least = low or (seen.min() if seen.size else high / UNKNOWN_RATIO)
-        return least if self.log or high >= LOG_RATIO * least else None
+        if not (asked or column.log_ratio < np.inf or self._is_crowded(at)):
+            return LINEAR
+        low, high = self._whole(at)
+        scale = logarithmic(column.name, low, high, seen, bool(asked))
+        ratio = DOSE_RATIO if scale.zero or column.log_ratio == np.inf else column.log_ratio
+        return scale if asked or high >= ratio * (scale.least or 0) else LINEAR
+
+    def _is_crowded(self, at: int) -> bool:
+        """A straight line stays straight: its input is logarithmic only together with its response."""
+        if self.points is None or not is_crowded(seen := self.points.inputs[:, at]):
+            return False
+        if self.crowded_response:
+            return True
+        rows = np.tile(self.points.inputs[0], (PROBES, 1))
+        rows[:, at] = np.linspace(seen.min(), seen.max(), PROBES)
+        curves = self.plotted.curves(rows)
+        return bool((np.abs(np.diff(curves, 2, axis=0)) > 1e-6 * np.ptp(curves, axis=0)).any())
+
+    @cached_property
+    def crowded_response(self) -> bool:
+        """Whether y is crowded, and a curve follows it over the decades: growth or decay, and not a peak."""
+        points, plotted = self.points, self.plotted
+        if (
+            points is None
+            or plotted.transformed
+            or not plotted.space.is_curves
+            or self.options.log is not None
+        ):
+            return False
+        y, numbers = points.figures["y"], [at for at, one in enumerate(self.inputs) if not one.levels]
+        if not (y.min() > 0 and is_crowded(y) and len(numbers) == 1):
+            return False
+        ratios, x = plotted.curves(points.inputs) / y[:, None], points.inputs[:, numbers[0]]
+        if not (ratios > 0).all() or np.quantile(np.abs(np.log(ratios)), 0.9) > np.log(CLOSE_FIT):
+            return False
+        rows = np.tile(points.inputs[0], (CURVE_POINTS, 1))
+        rows[:, numbers[0]] = np.linspace(x.min(), x.max(), CURVE_POINTS)
+        moves = np.diff(self._central(rows))
+        straight = np.allclose(moves, moves[0], rtol=1e-6, atol=0)
+        steady = abs(moves.sum()) > 0.9 * np.abs(moves).sum()
+        return bool(steady and (is_crowded(x) or not straight))
 
     def grid(self, at: int) -> Floats:
         """Every level; or even steps, and as many again where the data lies, for skewed inputs."""
@@ -74,8 +142,9 @@ class Scene:
         low, high = self.span(at)
         wanted = WAVE_POINTS * (high - low) / self.inputs[at].wavelength
         even = np.linspace(low, high, int(np.clip(wanted, CURVE_POINTS, MOST_POINTS)))
-        if (least := self.log_from(at)) is not None:
-            even = np.union1d(even, np.geomspace(low or least / 100, high, CURVE_POINTS))
+        if (scale := self.scale(at)).log:
+            steps = scale.backward(np.linspace(*scale.forward(np.array([low, high])), CURVE_POINTS))
+            even = np.union1d(even, steps[1:-1])
         if self.points is None:
             return even
         seen = np.sort(self.points.inputs[:, at])[:: self.points.size // CURVE_POINTS + 1]
@@ -85,15 +154,17 @@ class Scene:
     def typical(self) -> Floats:
         """Each input's median or commonest level. Without data, its midrange or its first level."""
         if self.points is None:
-            return np.array(
-                [0.0 if one.levels else np.mean(self.span(at)) for at, one in enumerate(self.inputs)]
-            )
+            return np.array([0.0 if one.levels else self._middle(at) for at, one in enumerate(self.inputs)])
         seen = self.points.inputs[self.points.random]
         values = np.median(seen, axis=0)
         for at, column in enumerate(self.inputs):
             if column.levels:
                 values[at] = np.bincount(seen[:, at].astype(int)).argmax()
         return values
+
+    def _middle(self, at: int) -> float:
+        low, high = self._whole(at)
+        return np.sqrt(low * high) if low > 0 and self.inputs[at].log_ratio < np.inf else (low + high) / 2
 
     def held(self, varying: Mapping[int, Any]) -> Floats:
         """Rows in which the inputs that are not `varying` are typical."""
@@ -120,7 +191,8 @@ class Scene:
     def _effects(self, inputs: range) -> Floats:
         probes = PROBES if len(self.inputs) <= MANY_INPUTS else 2
         grids = [
-            self.grid(at) if self.inputs[at].levels else np.linspace(*self.span(at), probes) for at in inputs
+            self.grid(at) if self.inputs[at].levels else np.linspace(*self._whole(at), probes)
+            for at in inputs
         ]
         sizes = np.array([grid.size for grid in grids])
         rows = np.tile(self.typical, (sizes.sum(), 1))
@@ -136,18 +208,18 @@ class Scene:
     def _central(self, rows: Floats) -> Floats:
         return self.plotted.curves(rows)[:, len(self.plotted.levels) // 2]
 
-    def _checked(self, at: int, ends: Any) -> tuple[float, float]:
-        column = self.inputs[at]
-        try:
-            values = np.array(ends)
-            if column.kind in ("date", "duration") and values.dtype.kind not in "iuf":
-                values = in_days(values.astype("M8[us]" if column.kind == "date" else "m8[us]"))
-            low, high = map(float, values)
-        except (TypeError, ValueError):
-            low = high = np.nan
-        if column.levels or not -np.inf < low < high < np.inf:
-            raise OptionError(
-                "bad_option",
-                f'The limits of "{column.name}" are {ends!r}. Give (low, high), for a number or a date.',
-            )
-        return low, high
+
+def _checked(column: Input, ends: Any) -> tuple[float, float]:
+    try:
+        values = np.array(ends)
+        if column.kind in ("date", "duration") and values.dtype.kind not in "iuf":
+            values = in_days(values.astype("M8[us]" if column.kind == "date" else "m8[us]"))
+        low, high = map(float, values)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if column.levels or not -np.inf < low < high < np.inf:
+        raise OptionError(
+            "bad_option",
+            f'The limits of "{column.name}" are {ends!r}. Give (low, high), for a number or a date.',
+        )
+    return low, high

@@ -15,6 +15,8 @@ from phifit.errors import OptionError, suggestion
 
 #: The levels of a category that colours can tell apart.
 COLOURED_LEVELS = 8
+#: The ratio of the largest dose to the least from which a dose response has a logarithmic axis.
+DOSE_RATIO = 20
 
 
 class Input(NamedTuple):
@@ -22,8 +24,8 @@ class Input(NamedTuple):
     kind: Literal["number", "date", "duration", "label"]
     levels: tuple[str, ...] = ()
     wavelength: float = np.inf
-    #: Whether the model is a function of its logarithm.
-    logarithmic: bool = False
+    #: If the model is a function of its logarithm, the ratio of its ends from which its axis shows that.
+    log_ratio: float = np.inf
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,10 @@ class Space:
     def of(cls, design: Design) -> "Space":
         # A number that also serves as a category has a prediction at its levels only.
         kinds, levels = design.types.items(), design.levels
+        logarithmic = filter(design.is_logarithmic, [] if design.stacked else design.types)
+        ratios = dict.fromkeys(logarithmic, 1 if design.linear else DOSE_RATIO)
         inputs = tuple(
-            Input(
-                name, column.kind, levels.get(name, ()), design.wavelength(name), design.is_logarithmic(name)
-            )
+            Input(name, column.kind, levels.get(name, ()), design.wavelength(name), ratios.get(name, np.inf))
             for name, column in kinds
         )
         return cls(inputs, stacked=design.stacked)

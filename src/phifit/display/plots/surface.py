@@ -1,52 +1,87 @@
-"""A fit over two numeric inputs: a surface among the points, or a map where the axes are flat."""
+"""A fit over two numeric inputs: a surface among the points, or a contour map."""
 
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import Normalize
+from matplotlib import colormaps, ticker
+from matplotlib.colors import BoundaryNorm
 
 from phifit.arrays import Floats
-from phifit.display.plots.axis import set_up
-from phifit.display.plots.canvas import COLOURS, FLAG, Canvas, caption, dots, legend, literal, rings
+from phifit.display.plots import edge
+from phifit.display.plots.axis import set_scale, set_up
+from phifit.display.plots.canvas import COLOURS, FLAG, Canvas, caption, dots, literal, rings
+from phifit.display.plots.labels import SMALL, font
+from phifit.display.plots.scales import Scale
 from phifit.display.plots.scene import Scene
+from phifit.display.plots.vertical import Vertical
+from phifit.errors import OptionError
 
-STEPS = 41
+SURFACE_STEPS, MAP_STEPS, CONTOURS = 41, 81, 12
 #: Azimuths from which both horizontal axes can be read.
 VIEWS = -150, -120, -60, -30, 30, 60, 120, 150
 
 
-def draw(canvas: Canvas, scene: Scene, pair: list[int], data: bool) -> None:
-    ax = canvas.panel(projection="3d", height=5.2)
-    first, second = np.meshgrid(*(np.linspace(*scene.span(at), STEPS) for at in pair))
+def draw(canvas: Canvas, scene: Scene, pair: list[int]) -> None:
+    """A map where that is asked for, the caller's axes are flat, or an axis is logarithmic."""
+    vertical, scales = Vertical(scene), [scene.scale(at) for at in pair]
+    inside = scene.within(pair[0]) & scene.within(pair[1])
+    points = scene.points.take(np.flatnonzero(inside)) if scene.points and scene.options.data else None
+    true = np.empty((3, 0))
+    if points is not None:
+        true = np.array([*points.inputs.T[pair], vertical.values(scene.heights(pair)[inside])])
+    logs = any(one.log for one in scales) or vertical.scale(np.array([1.0, 10.0])).log
+    flat = scene.options.contour or logs
+    ax = canvas.panel() if flat else canvas.panel(projection="3d", height=5.2)
+    if ax.name == "3d" and flat:
+        advice = "A contour map, or a logarithmic axis, needs flat axes. Give such, or leave ax out."
+        raise OptionError("bad_option", advice)
+    steps = SURFACE_STEPS if ax.name == "3d" else MAP_STEPS
+    first, second = np.meshgrid(
+        *(
+            one.backward(np.linspace(*one.forward(np.array(scene.span(at))), steps))
+            for at, one in zip(pair, scales, strict=True)
+        )
+    )
     rows = scene.held({pair[0]: first.ravel(), pair[1]: second.ravel()})
-    heights = np.ma.masked_invalid(scene.plotted.curves(rows).reshape(first.shape))
-    set_up(ax.xaxis, scene.inputs[pair[0]])
-    set_up(ax.yaxis, scene.inputs[pair[1]])
-    cloud = None
-    if data and scene.points is not None:
-        cloud = np.array([*scene.points.inputs.T[pair], scene.heights(pair)])
-        caption(ax, scene.points.remark)
-    (_solid if ax.name == "3d" else _flat)(ax, scene, (first, second, heights), cloud)
-    legend(ax, loc="upper left")
+    heights = np.ma.masked_invalid(vertical.values(scene.plotted.curves(rows)).reshape(first.shape))
+    for axis, at, scale in zip((ax.xaxis, ax.yaxis), pair, scales, strict=True):
+        set_up(axis, scene.inputs[at])
+        set_scale(axis, scale)
+    name = literal(vertical.name) + "\n(other inputs held)" * (len(scene.inputs) > 2)
+    drawn = np.array([true[0].clip(*scene.edges(pair[0])), true[1].clip(*scene.edges(pair[1])), true[2]])
+    flagged = np.zeros(0, bool) if points is None else points.flagged
+    if ax.name == "3d":
+        drawn[2] = true[2].clip(
+            *vertical.limits or edge.edges(true[2], edge.bulk(true[2], heights.compressed()))
+        )
+        _solid(ax, (first, second, heights), name, drawn)
+        look = {"marker": "x", "color": FLAG, "depthshade": False}
+    else:
+        scale = vertical.scale(true[2] if true.size else heights.compressed())
+        _flat(ax, (first, second, heights), name, drawn, _levels(heights, scale, vertical.limits))
+        true, drawn, look = true[:2], drawn[:2], rings(ax, scene.points.outliers if scene.points else 0)
+    if flagged.any():
+        ax.scatter(*drawn[:, flagged], label=scene.plotted.flag, **look)
+    if points is not None and scene.points is not None:
+        caption(ax, scene.points.remark, edge.mark(ax, true, drawn, FLAG if ax.name == "3d" else "k"))
+    canvas.legend(ax, place="upper left" if ax.name == "3d" else "below")
 
 
-def _solid(ax: Any, scene: Scene, mesh: tuple[Any, Any, Any], cloud: Floats | None) -> None:
+def _solid(ax: Any, mesh: tuple[Any, Any, Any], name: str, cloud: Floats) -> None:
     first, second, heights = mesh
     ax.computed_zorder = False
     ax.plot_surface(
         first, second, heights.filled(np.nan), cmap="viridis", alpha=0.55, linewidth=0, rasterized=True
     )
-    ax.set_zlabel(literal(scene.plotted.response))
+    ax.set_zlabel(name)
     for axis in ax.xaxis, ax.yaxis, ax.zaxis:
-        axis.labelpad = 9
-        axis.set_tick_params(labelsize="small")
+        axis.labelpad = 5 * font(ax) - 41
+        axis.set_tick_params(labelsize=font(ax, SMALL))
     ax.view_init(elev=20, azim=_side_view(heights.filled(heights.mean())))
     ax.set_box_aspect(None, zoom=0.92)
-    if cloud is not None and scene.points is not None:
-        look = dots(scene.points.size)
+    if cloud.size:
+        look = dots(ax, cloud.shape[1])
         ax.scatter(*cloud, color=COLOURS[-1], depthshade=False, **look | {"s": 0.6 * look["s"]})
-        if (flagged := scene.points.flagged).any():
-            ax.scatter(*cloud[:, flagged], marker="x", color=FLAG, depthshade=False, label=scene.plotted.flag)
 
 
 def _side_view(heights: Floats) -> float:
@@ -56,12 +91,35 @@ def _side_view(heights: Floats) -> float:
     return min(VIEWS, key=lambda view: abs((view - downhill - 45 + 180) % 360 - 180))
 
 
-def _flat(ax: Any, scene: Scene, mesh: tuple[Any, Any, Any], cloud: Floats | None) -> None:
+def _levels(heights: Any, scale: Scale, limits: edge.Ends | None) -> Floats:
+    """Round numbers, at about even steps along the scale."""
+    low, high = limits or (heights.min(), heights.max())
+    if scale.log and high > 10 * (least := low if low > 0 else scale.least or 1.0):
+        decades = np.log10(high / least)
+        multiples = [1, 1.5, 2, 3, 5, 7] if decades < 2.2 else [1, 2, 5] if decades < 5 else [1]
+        steps = np.outer(10.0 ** np.arange(np.floor(np.log10(least)), np.log10(high) + 1), multiples).ravel()
+        return steps[max(np.searchsorted(steps, least, "right") - 1, 0) : np.searchsorted(steps, high) + 1]
+    return np.array(ticker.MaxNLocator(CONTOURS, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high))
+
+
+def _flat(ax: Any, mesh: tuple[Any, Any, Any], name: str, cloud: Floats, levels: Floats) -> None:
     """Points take the colour of their y, so those that the fit misses stand out from the map."""
-    filled = ax.contourf(*mesh, levels=14, cmap="viridis")
-    ax.figure.colorbar(filled, ax=ax, label=literal(scene.plotted.response))
-    if cloud is not None and scene.points is not None:
-        look = dots(scene.points.size) | {"alpha": 1, "linewidths": 0.4, "edgecolors": "white"}
-        ax.scatter(*cloud[:2], c=cloud[2], cmap="viridis", norm=Normalize(*filled.levels[[0, -1]]), **look)
-        if (flagged := scene.points.flagged).any():
-            ax.scatter(*cloud[:2, flagged], label=scene.plotted.flag, **rings(scene.points.outliers))
+    colours = {"cmap": colormaps["viridis"], "norm": BoundaryNorm(levels, 256)}
+    filled = ax.contourf(*mesh, levels=levels, **colours)
+    ax.contour(*mesh, levels=levels, colors="white", linewidths=0.4, linestyles="-", alpha=0.6)
+    ax.use_sticky_edges = False
+    ax.margins(0.02)
+    ax.grid(False)
+    bar = ax.figure.colorbar(filled, ax=ax, format="{x:.10g}")
+    bar.set_label(name, size=font(ax))
+    bar.ax.tick_params(labelsize=font(ax, SMALL))
+    bar.minorticks_off()
+    bar.outline.set_visible(False)
+    if cloud.size:
+        look = dots(ax, cloud.shape[1]) | {
+            "alpha": 1,
+            "linewidths": 0.4,
+            "edgecolors": "white",
+            "zorder": 2.5,
+        }
+        ax.scatter(*cloud[:2], c=cloud[2], **colours, **look)

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from phifit.arrays import Floats, Ints
-from phifit.display.plots.canvas import COLOURS, FLAG, GUIDE, Canvas, caption, legend, name_axes
+from phifit.display.plots.canvas import COLOURS, FLAG, GUIDE, Canvas, caption, name_axes
 from phifit.display.plots.sample import sample
 from phifit.display.plots.space import Space
 from phifit.models.linear import LinearModel
@@ -45,7 +45,7 @@ def scores(canvas: Canvas, selection: Selection) -> None:
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         name = curve.name if curve.kind in _SCALES else f"{curve.kind} in {curve.name}"
         name_axes(ax, name, selection.criterion)
-        legend(ax)
+        canvas.legend(ax)
     canvas.title(f"{selection.folds}-fold cross-validation" if selection.folds else "Tuning the kernel model")
 
 
@@ -79,7 +79,7 @@ def descent(canvas: Canvas, problem: Problem, estimate: Estimate, history: Float
     ax.plot(*steps[0], color="k", linestyle="", marker="o", fillstyle="none", markersize=8, label="start")
     ax.plot(*steps[-1], color="k", linestyle="", marker="*", markersize=11, label=f"step {len(steps) - 1:,}")
     name_axes(ax, names[pair[0]], names[pair[1]] if pair.size == 2 else "Loss")
-    legend(ax)
+    canvas.legend(ax)
     caption(ax, "" if problem.penalty is None else "contours of the loss without the penalty")
 
 

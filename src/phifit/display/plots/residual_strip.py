@@ -1,0 +1,54 @@
+"""The low panel of residuals under each panel of a fit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from phifit.display.plots import edge
+from phifit.display.plots.canvas import GUIDE, MARKERS, colour, dots, literal, rings
+from phifit.display.plots.panel import Panel
+
+
+def draw(strips: Sequence[Any], panels: Sequence[Panel]) -> None:
+    """Residuals are in the units of the left side. Several curves each have theirs, in their colour."""
+    scene = panels[0].series.scene
+    plotted, points = scene.plotted, scene.plotted.rows()
+    if len(plotted.labels) > 1 and not plotted.levels:
+        name, residuals = "Residual", points.figures["y"] - plotted.curves(points.inputs).T
+    elif "weighted" in points.figures:
+        name, residuals = "Weighted\nresidual", points.figures["weighted"][None]
+    else:
+        name, residuals = "Residual", points.figures["residual"][None]
+    if plotted.levels:
+        name += f"\nfrom {plotted.labels[len(plotted.levels) // 2]}"
+    elif plotted.transformed:
+        name += f"\nin {literal(plotted.response, 14)}"
+    kept = np.flatnonzero(~panels[0].view.off.all(axis=0)) if len(residuals) > 1 else [0]
+    ends = edge.edges(residuals[kept], edge.bulk(residuals[kept].ravel(), 0.0))
+    for ax, panel in zip(strips, panels, strict=True):
+        if not ax.get_shared_x_axes().joined(ax, panel.ax):
+            ax.sharex(panel.ax)
+        panel.hand_axis_to(ax)
+        ax.axhline(0, **GUIDE)
+        for index in kept:
+            look = dots(ax, residuals.size) | {"color": panel.tints}
+            if len(residuals) > 1:
+                tints = colour(panel.earlier + index) if panel.series.hue is None else panel.tints
+                look = dots(ax, residuals.size) | {
+                    "facecolors": "none",
+                    "edgecolors": tints,
+                    "linewidths": 0.7,
+                }
+                look["marker"] = MARKERS[index % len(MARKERS)]
+            true = np.array([panel.series.x, residuals[index]])[:, panel.inside]
+            drawn = np.array([panel.drawn_x, true[1].clip(*ends)])
+            ax.scatter(*drawn, **look)
+            edge.mark(ax, true, drawn)
+            if (flagged := points.flagged[panel.inside]).any() and len(residuals) == 1:
+                ax.scatter(*drawn[:, flagged], **rings(ax, points.outliers))
+        ax.margins(y=0.18)
+        ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
+        ax.set_ylabel(name)
+    strips[0].figure.align_ylabels([*strips, *(panel.ax for panel in panels)])
