@@ -18,7 +18,7 @@ from phifit.objective.penalties import Penalty
 
 #: The rows of a table that a summary shows.
 SHOWN_ROWS, SHOWN_FLAGGED = 30, 10
-SHARES = {"r2": "R²", "adj_r2": "adjusted R²", "pseudo_r2": "pseudo-R²"}
+SHARES = {"r2": "R²", "adj_r2": "adjusted R²", "r2_within": "within R²", "pseudo_r2": "pseudo-R²"}
 SCALE_DIGITS = 4
 STYLES = {"text": as_text, "markdown": as_markdown, "latex": as_latex, "html": as_html}
 
@@ -73,9 +73,12 @@ def figures(stats: Mapping[str, float], names: Mapping[str, str]) -> list[tuple[
     return found
 
 
-def share(value: float) -> str:
-    """Four decimals, or as many as it takes to show that a close fit is not a perfect one."""
-    decimals = 4 if not 0.999 < value < 1 else min(1 - math.floor(math.log10(1 - value)), 10)
+def share(value: float, decimals: int = 4) -> str:
+    """With more decimals, if it takes those to show that a close fit is not a perfect one."""
+    if math.isnan(value):
+        return number(value)
+    if 0.999 < value < 1:
+        decimals = min(1 - math.floor(math.log10(1 - value)), 10)
     return f"{value:.{decimals}f}"
 
 

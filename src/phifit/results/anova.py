@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats, Ints, Mask
 from phifit.compiled.hashing import stream, uniform
 from phifit.errors import DataError, OptionError
 from phifit.expressions.weight_rule import reads_fitted
@@ -18,6 +18,7 @@ from phifit.models.linear import LinearModel
 from phifit.results.fit import Fit
 from phifit.results.tables import frame
 from phifit.rows.block import Block
+from phifit.solvers.least_squares.plain import factorise
 
 #: How far sums over the same rows may differ by rounding, relative to their size.
 AGREEMENT = 1e-7
@@ -70,7 +71,7 @@ def _check_classical(fit: object) -> None:
         raise OptionError(
             "several_responses", "anova is for one response at a time. Fit that column of y alone."
         )
-    if not is_ordinary(*fit.data()) or (fit.errors is not None and fit.errors.method != "classical"):
+    if not is_classical(fit):
         raise OptionError(
             "not_classical",
             "anova's F test holds only for plain least squares with classical errors. For other losses "
@@ -78,8 +79,12 @@ def _check_classical(fit: object) -> None:
         )
 
 
+def is_classical(fit: Fit) -> bool:
+    return is_ordinary(*fit.data()) and (fit.errors is None or fit.errors.method == "classical")
+
+
 def _check_nested(small: Fit, large: Fit, names: str) -> None:
-    if small.n != large.n or not _have_same_rows(small, large):
+    if not same_rows(small, large).all():
         if any(fit.weighted and fit.weight_rule and reads_fitted(fit.weight_rule) for fit in (small, large)):
             raise OptionError(
                 "unlike_fits",
@@ -95,14 +100,17 @@ def _check_nested(small: Fit, large: Fit, names: str) -> None:
         raise OptionError(
             "not_nested", f"Of {names}, the second has no more coefficients. Give the smaller model first."
         )
-    if not _is_within(small, large):
+    if within_span(small, large) is None:
         raise OptionError("not_nested", f'{names} are not nested. Compare them by stats()["aic"] instead.')
 
 
-def _have_same_rows(*fits: Fit) -> bool:
+def same_rows(*fits: Fit) -> Mask:
+    """Fits × fits: whether the two have the same rows, response and weights."""
     shift = max((float(fit.model.basis.response_shift[0]) for fit in fits), key=abs)
-    first, second = (fit.data().problem.rows.sweep(partial(_row_sums, shift)) for fit in fits)
-    return bool((np.abs(first - second) <= AGREEMENT * first[[0, 1, 1]]).all())
+    sums = np.array([fit.data().problem.rows.sweep(partial(_row_sums, shift)) for fit in fits])
+    sizes = np.array([fit.n for fit in fits])
+    close = np.abs(sums[:, None] - sums) <= AGREEMENT * sums[:, [0, 1, 1]]
+    return close.all(axis=2) & (sizes[:, None] == sizes)
 
 
 def _row_sums(shift: float, block: Block) -> Floats:
@@ -112,25 +120,35 @@ def _row_sums(shift: float, block: Block) -> Floats:
     return np.array([marks.sum(), marks @ np.abs(y), marks @ y])
 
 
-def _is_within(small: Fit, large: Fit) -> bool:
-    """Whether the larger design spans the smaller one's fitted values."""
+def within_span(small: Fit, large: Fit) -> Floats | None:
+    """The larger fit's working coefficients that give the smaller one's fitted values; None if none do.
+
+    For an equation, which is searched instead, they are not worked out.
+    """
     (problem, estimate), design = large.data(), small.model.basis.design
-    rows, factor = problem.rows, estimate.factor
-    assert factor is not None
-    if not design.stacked and all(name in rows.source.types for name in design.inputs):
+    rows, resident = problem.rows, small.data().problem.rows.source.resident
+    if not (resident or design.stacked) and all(name in rows.source.types for name in design.inputs):
         fitted: Callable[[Block], Floats] = partial(_evaluated, small.model)
     else:
-        # The larger fit's rows lack the smaller one's inputs, so its values are carried over by position.
+        # The larger fit's rows may lack its inputs, or hold others of those names, so values go by position.
         parts = small.data().problem.rows.sweep(partial(_by_position, small.model))
         positions, values = map(np.concatenate, zip(*parts, strict=True))
         fitted = partial(_looked_up, positions, values)
     if not rows.basis.design.linear:
         from phifit.nonlinear.nesting import distance_to
 
-        return distance_to(rows, fitted, problem.seed) <= AGREEMENT * small.objective
+        return np.empty(0) if distance_to(rows, fitted, problem.seed) <= AGREEMENT * small.objective else None
+    ordinary = is_ordinary(problem, estimate)
+    whiten = (estimate.factor if ordinary and estimate.factor else factorise(rows)).whiten
     moments, squares = rows.sweep(partial(_projected, fitted))
-    unspanned = squares - np.square(moments @ factor.whiten).sum()
-    return bool(unspanned <= AGREEMENT * (squares + small.objective))
+    # A constant lies in the span, so its distance is measured against the spread about it.
+    spread = small.objective if ordinary else rows.sweep(partial(_projected, _observed))[1]
+    unspanned = squares - np.square(moments @ whiten).sum()
+    return whiten @ (moments @ whiten) if unspanned <= AGREEMENT * (squares + spread) else None
+
+
+def _observed(block: Block) -> Floats:
+    return block.design.response(block.chunk)
 
 
 def _evaluated(model: LinearModel, block: Block) -> Floats:
@@ -146,4 +164,5 @@ def _looked_up(positions: Ints, values: Floats, block: Block) -> Floats:
 
 
 def _projected(fitted: Callable[[Block], Floats], block: Block) -> tuple[Floats, float]:
-    return block.normal_products(fitted(block) - block.centre[0, block.width])
+    values = fitted(block) - block.centre[0, block.width]
+    return block.normal_products(values if block.offset is None else values - block.offset)

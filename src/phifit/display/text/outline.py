@@ -13,7 +13,7 @@ LINE = 80
 GAP = "  "
 #: Any two columns fit in a line.
 WIDEST_CELL = (LINE - len(GAP)) // 2
-_WHOLE_PART = re.compile(r"\(?-?\d[\d,]*(?=[.e)]|$)")
+_WHOLE_PART = re.compile(r"\(?-?\d+(?=\.\d+(e[-+]\d+)?\)?$)")
 
 
 class ListedColumn(NamedTuple):
@@ -148,7 +148,7 @@ def _padded(column: ListedColumn) -> list[str]:
 
 
 def _on_the_point(cells: Sequence[str]) -> list[str]:
-    """The numbers among the cells at one width, with their decimal points in line."""
+    """The decimals among the cells at one width, with their points in line."""
     points = {text: found.end() for text in cells if (found := _WHOLE_PART.match(text))}
     before = max(points.values(), default=0)
     after = max((len(text) - point for text, point in points.items()), default=0)
