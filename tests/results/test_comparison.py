@@ -52,9 +52,9 @@ def test_robust_errors_give_a_wald_test():
 
 
 def test_a_wald_test_is_of_the_right_coefficients_or_is_not_made():
-    X, y = WAGES[["education", "experience"]].to_numpy(float), WAGES["y"].to_numpy()
-    first, second, both = (phifit.fit(x, y, se="HC1") for x in (X[:, :1], X[:, 1:], X))
-    assert phifit.compare([first, both]).nested_tests[0].statistic == pytest.approx(both.test("x1").statistic)
+    X, y = WAGES[["education", "experience", "union"]].to_numpy(float), WAGES["y"].to_numpy()
+    first, second, both = (phifit.fit(x, y, se="HC1") for x in (X[:, :2], X[:, 1:], X))
+    assert phifit.compare([first, both]).nested_tests[0].statistic == pytest.approx(both.test("x2").statistic)
     assert not phifit.compare([second, both]).nested_tests
 
 

@@ -136,8 +136,8 @@ class Comparison(FitSet[str]):
         return ", ".join(self.keys()[at] for at in positions)
 
     def predict(self, new: Any) -> Floats:
-        """Rows × losses."""
-        source = self.learnt_design.open(new)
+        """Rows × fits."""
+        source = self.learnt_design.open(new) if self.by == "loss" else new
         return np.column_stack([fit.predict(source) for fit in self.values()])
 
     def columns(self, level: float = 0.95) -> dict[str, Any]:
