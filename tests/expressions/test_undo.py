@@ -28,7 +28,7 @@ def undo(left, inputs=()):
 def test_it_gives_back_the_column(left):
     found = undo(left, ["z"])
     values = evaluate(found.left, Chunk(4, COLUMNS))
-    assert_allclose(found.values(values, z=COLUMNS["z"]), COLUMNS["y"], 1e-10)
+    assert_allclose(found.values(values, {"z": COLUMNS["z"]}), COLUMNS["y"], 1e-10)
 
 
 @pytest.mark.parametrize(

@@ -120,10 +120,9 @@ def test_anova_sees_another_response(other):
 def test_a_weighted_fit_warns_of_the_weight_that_it_assumes(tmp_path):
     phifit.fit("y ~ x", curve(), weights=np.full(60, 1e3)).save(tmp_path / "model.json")
     fit, new = phifit.load(tmp_path / "model.json"), {"x": [5.0]}
-    for assuming in lambda: fit.interval(new, "prediction"), lambda: fit.inverse(10):
-        with pytest.warns(PhifitWarning, match="taken to be 1") as caught:
-            assuming()
-        assert len(caught) == 1
+    with pytest.warns(PhifitWarning, match="taken to be 1") as caught:
+        fit.interval(new, "prediction")
+    assert len(caught) == 1
     with warnings.catch_warnings(action="error"):
         fit.interval(new), fit.interval(new, "prediction", weights=1e3), fit.inverse(10, weights=1e3)
 

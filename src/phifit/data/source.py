@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -92,13 +93,15 @@ class Chunk(NamedTuple):
     `Labels`. It may be a view of the caller's data, so it is never written to.
 
     `rows` is the position in the input of the first row, or of each row if they are not consecutive.
-    `file_lines` is, in the same two forms, the line on which a file holds them.
+    `file_lines` is, in the same two forms, the line on which a file holds them. In a `lenient` chunk,
+    a level that the model never saw is a missing value.
     """
 
     size: int
     columns: Mapping[str, Any]
     rows: int | Ints = 0
     file_lines: int | Ints | None = None
+    lenient: bool = False
 
     def positions(self) -> Ints:
         """The 0-based position in the input of each row."""
@@ -121,7 +124,7 @@ class Chunk(NamedTuple):
     def take(self, index: Ints) -> "Chunk":
         """A copy of the rows at `index`."""
         columns = {name: _rows_at(values, index) for name, values in self.columns.items()}
-        return Chunk(len(index), columns, *self.whereabouts(index))
+        return Chunk(len(index), columns, *self.whereabouts(index), self.lenient)
 
     def whereabouts(self, index: Ints | slice) -> tuple[int | Ints, int | Ints | None]:
         """`rows` and `file_lines` for some of the rows."""
@@ -172,6 +175,8 @@ class Source(ABC):
     check_order: Callable[[], None] | None = None
     #: How many threads of this process may work on its rows; None for all cores.
     threads: int | None = 1
+    #: The source of all the input's rows, where this has only some or has changed them.
+    origin: "Source | None" = None
     #: Sweeps made so far.
     sweeps: int = 0
 
@@ -197,6 +202,12 @@ class Source(ABC):
     def belongs_to(self, whole: "Source") -> None:
         """Give results for these rows as the whole, in which they have their positions, would."""
         self.pandas, self.index, self.check_order = whole.pandas, whole.index, whole.check_order
+        self.origin = whole.origin or whole
+
+    def input_size(self) -> int:
+        """The number of rows of the input, in which these have their positions."""
+        whole = self.origin or self
+        return whole.sweep(attrgetter("size")) if whole.size is None else whole.size
 
 
 class MappedSource(Source):

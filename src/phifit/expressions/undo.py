@@ -4,7 +4,7 @@ The left side is peeled from the outside in. Each layer is a monotone function, 
 (a·u + b) / (c·u + d) of one inner part u, which covers shifts, scales, reciprocals and odds alike.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
@@ -80,11 +80,16 @@ class Undo(NamedTuple):
         powers = (node for node in self._layers() if node.kind == "power" and self._reads(node.args[0]))
         return [node.args[0] for node in powers if _constant(node.args[1]) % 2 == 0]
 
-    def values(self, values: Floats, **others: Floats) -> Floats:
+    def values(self, values: Floats, others: Mapping[str, Floats] = {}) -> Floats:
         """The column where the left side has these values; NaN for one that it never has."""
         return self.ends(np.array([values] * 3, float), others)[0]
 
-    def ends(self, ends: Floats, others: dict[str, Floats]) -> Floats:
+    def forward(self, values: Floats, others: Mapping[str, Floats] = {}) -> Floats:
+        """The left side where the column has these values; NaN where it has no finite one."""
+        left = evaluate(self.left, Chunk(values.size, {**others, self.column: values}), finite=False)
+        return np.where(np.isfinite(left), left, np.nan)
+
+    def ends(self, ends: Floats, others: Mapping[str, Floats]) -> Floats:
         """Undo (value, lower, upper), which is the first axis. The last runs over the rows of `others`.
 
         Limits stop where the left side's values do, and are infinite at a pole on the way from the value.

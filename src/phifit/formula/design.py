@@ -121,11 +121,11 @@ def open_named(types: Mapping[str, ColumnType], new: Any, keys: Sequence[str] = 
 
 
 def level_codes(name: str, category: Basis, chunk: Chunk, fitting: bool) -> Ints:
-    """Each row's level of the column. One that the fit never saw is an error, except when `fitting`."""
+    """Each row's level of the column. One that the fit never saw is an error, unless fitting or lenient."""
     column = chunk.columns[name]
     labels = column if isinstance(column, Labels) else as_labels(evaluate(Node("column", name), chunk))
     codes = category.codes(labels)
-    if not fitting and codes.min(initial=0) == UNSEEN:
+    if not (fitting or chunk.lenient) and codes.min(initial=0) == UNSEEN:
         row = int(codes.argmin())
         raise DataError(
             "unseen_level",

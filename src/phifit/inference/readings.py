@@ -83,6 +83,11 @@ def is_readable(rule: WeightRule, design: Design, new: Any = None) -> bool:
     return bool(rule.text) and not _lacking(rule, design, new)
 
 
+def lacks_weight(rule: WeightRule | None, design: Design, new: Any) -> bool:
+    """Whether the fit had weights, whose units are arbitrary, and the new rows' own cannot be worked out."""
+    return rule is not None and rule.option == "weights" and not is_readable(rule, design, new)
+
+
 def _lacking(rule: WeightRule, design: Design, new: Any) -> list[str]:
     others = [name for name in rule.columns if name not in design.types and name != design.response_name]
     held = set(map(folded, _names(new))) if others else set()

@@ -42,6 +42,26 @@ def find_roots(curve: Curve, span: tuple[float, float], y: Floats, steps: int = 
     return Roots(x, heights.min(), heights.max())
 
 
+def roots_beyond(curve: Curve, edge: float, reach: float, y: Floats) -> Floats:
+    """The x at which the curve takes each y, followed from `edge` for `reach`, or until it turns or ends."""
+    limit = domain_limit(curve, edge, reach)
+    if limit == edge:
+        return np.full(y.size, np.nan)
+    # Steps grow away from the edge, and shrink towards a limit at which the curve may run off.
+    shares = np.geomspace(EPS, 0.5, GRID)
+    grid = np.r_[edge, edge + (limit - edge) * shares, limit + (edge - limit) * shares[-2::-1], limit]
+    heights = curve(grid)
+    steps, sizes = np.diff(heights), np.maximum.accumulate(np.abs(heights))
+    moves = np.where(np.abs(steps) <= 16 * EPS * sizes[1:], 0.0, np.sign(steps))
+    direction = moves[(moves != 0).argmax()]
+    stop = np.append((moves != 0) & (moves != direction), True).argmax() + 1
+    if stop < 2 or not direction:
+        return np.full(y.size, np.nan)
+    # The last height may be an asymptote's, which the curve takes only by rounding.
+    wanted = np.where(direction * y < np.max(direction * heights[:stop]), y, np.nan)
+    return _on_branch(curve, grid[:stop], heights[:stop], wanted, 0.0)
+
+
 def _rounding(heights: Floats) -> float:
     return 16 * EPS * np.abs(heights).max()
 
@@ -91,7 +111,8 @@ def _on_branch(curve: Curve, grid: Floats, heights: Floats, y: Floats, slack: fl
     found = crossing(lambda x, index: sign * curve(x) - wanted[index], grid[above - 1], grid[above])
     if found.size:
         # Across a pole or a step the curve passes the value without ever taking it.
-        missed = np.abs(sign * curve(found) - wanted) > slack + (rising[above] - rising[above - 1]) / 4
+        allowed = np.maximum(slack, 16 * EPS * np.abs(wanted)) + (rising[above] - rising[above - 1]) / 4
+        missed = np.abs(sign * curve(found) - wanted) > allowed
         roots[rows] = np.where(missed, np.nan, found)
     return roots
 

@@ -1,30 +1,28 @@
 """What every result does. Methods load what they need, so a plain fit pays for none."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from phifit.arrays import Floats
 from phifit.data.source import ColumnType
 from phifit.data.weighting import WeightRule
-from phifit.design.base import Design
 from phifit.errors import OptionError
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note
+from phifit.results.accessors import Accessors
 from phifit.results.tables import frame
 
 if TYPE_CHECKING:
     from phifit.display.displayable import Details
     from phifit.display.plots.plot_data import PlotData
     from phifit.display.text.outline import Outline
-    from phifit.inference.intervals import Band
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(ABC):
+class Result(Accessors):
     """One fit, or fits by key. Tables are pandas where pandas went in, else Polars.
 
     Its fields are its saved form, but for `training`, which is the way back to the data.
@@ -49,38 +47,14 @@ class Result(ABC):
         return self.fit_notes
 
     @property
-    @abstractmethod
-    def learnt_design(self) -> Design:
-        """The design that reads new data. Where there are several, all read the same inputs."""
-
-    @property
     def input_types(self) -> Mapping[str, ColumnType]:
         """The columns that `predict` reads, as the fit read them."""
         return self.learnt_design.types
 
     @property
-    def outputs(self) -> tuple[str, ...]:
-        """A name for each column that `predict` gives."""
-        return ("fit",)
-
-    @property
     def ranges(self) -> Ranges:
         """The least and greatest value of each numeric input, where they are known."""
         return {}
-
-    @abstractmethod
-    def predict(self, new: Any) -> Floats:
-        """A value per row of `new` and output; NaN where an input is missing or it is undetermined."""
-
-    def band(self, kind: str = "confidence", level: float = 0.95) -> "Band":
-        """What `interval` evaluates, for callers that want arrays or work a chunk at a time."""
-        raise self._not_a_single_fit()
-
-    def inverse_columns(
-        self, y: Any, kind: str | None = None, level: float = 0.95, weights: Any = None, sigma: Any = None
-    ) -> dict[str, Any]:
-        """`inverse` as a dict of arrays."""
-        raise self._not_a_single_fit()
 
     def table(self, level: float = 0.95) -> Any:
         """A row per coefficient: `term`, `estimate`, `se`, `statistic`, `p_value`, `lower`, `upper`.
@@ -192,10 +166,6 @@ class Result(ABC):
     @abstractmethod
     def from_record(cls, record: object) -> Self:
         """What was saved as `record`, once its parts are seen to fit together."""
-
-    def _not_a_single_fit(self) -> OptionError:
-        advice = f"Intervals and inverse predictions need a single fit, but this is a {self.kind} model."
-        return OptionError("not_a_single_fit", advice, kind=self.kind)
 
     def __repr__(self) -> str:
         return self.summary()

@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from phifit.arrays import Floats
 from phifit.data.source import ColumnType, add
 from phifit.display.displayable import Details
 from phifit.display.formatting import counted
@@ -134,11 +133,6 @@ class Comparison(FitSet[str]):
 
     def _named(self, positions: Sequence[int]) -> str:
         return ", ".join(self.keys()[at] for at in positions)
-
-    def predict(self, new: Any) -> Floats:
-        """Rows × fits."""
-        source = self.learnt_design.open(new) if self.by == "loss" else new
-        return np.column_stack([fit.predict(source) for fit in self.values()])
 
     def columns(self, level: float = 0.95) -> dict[str, Any]:
         """The table sets the fits side by side: `term`, then its estimate in each."""

@@ -1,19 +1,19 @@
 """`Fit`: a model with its estimate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.data.alignment import index_of_new, shared_index
 from phifit.errors import OptionError
 from phifit.inference.smooth_record import smooth_columns
 from phifit.notes import Option
 from phifit.results import fit_display, fit_outline, fit_record
 from phifit.results.fit_core import FitCore
 from phifit.results.fit_core import Training as Training
+from phifit.results.own_rows import RowValues
 from phifit.results.tables import frame, row_frame
 from phifit.rows.rows import Rows
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from phifit.display.plots.plot_data import PlotData
     from phifit.display.text.outline import Outline
     from phifit.inference.hypotheses import Test
+    from phifit.inference.inverse import Calibration
     from phifit.tuning.path import Path
 
 
@@ -52,10 +53,6 @@ class Fit(FitCore):
 
     kind = "fit"
 
-    def predict(self, new: Any) -> Floats:
-        """One value per row of `new`, in its order; NaN where an input is missing or it is undetermined."""
-        return self.model.predict(new)
-
     def design(self, new: Any) -> Floats:
         """The matrix Φ for `new`, with a column per coefficient."""
         return self.model.design_matrix(new)
@@ -63,54 +60,6 @@ class Fit(FitCore):
     def smooths(self) -> Any:
         """A row per `s()` curve: `term`, `edf`, `size`, and `df`, `statistic`, `p_value` that it is flat."""
         return frame(smooth_columns(self.smooth_terms), self.pandas)
-
-    def interval(
-        self, new: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None, sigma: Any = None
-    ) -> Any:
-        """A row per row of `new`: `fit`, `lower`, `upper`.
-
-        A "confidence" interval holds the true curve, and a "prediction" interval a new reading. That
-        scatters by the fit's own rule, unless `weights` or `sigma` gives an array, a column of `new` or
-        another rule. `weights=m` is for the mean of m readings. If the spread cannot be known, it warns.
-        """
-        read = *self.model.design.inputs, *(self.weight_rule.columns if self.weight_rule else ())
-        index = index_of_new(new, read, weights=weights, sigma=sigma)
-        ends = self.band(kind, level).of(new, weights, sigma)
-        return frame(dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True)), self.pandas, index)
-
-    def inverse(
-        self,
-        y: Any,
-        kind: str | None = None,
-        level: float = 0.95,
-        weights: Any = None,
-        sigma: Any = None,
-        *,
-        at: Mapping[str, Any] | None = None,
-    ) -> Any:
-        """The input at which a curve in one input predicts each y: `y`, `x`, `lower`, `upper`, `note`.
-
-        Where the data's range holds no such x, or several, `x` is NaN and `note` says so. The interval
-        is for one new reading ("prediction"; for the mean of m, give `weights=m`) or for an exact y
-        ("confidence", which is all that a quantile has). An input of dates gives dates, in UTC.
-        `at` holds any other inputs, each at one value or level.
-        """
-        index = shared_index({"y": y, "weights": weights, "sigma": sigma})
-        return frame(self.inverse_columns(y, kind, level, weights, sigma, at=at), self.pandas, index)
-
-    def inverse_columns(
-        self,
-        y: Any,
-        kind: str | None = None,
-        level: float = 0.95,
-        weights: Any = None,
-        sigma: Any = None,
-        *,
-        at: Mapping[str, Any] | None = None,
-    ) -> dict[str, Any]:
-        from phifit.inference.inverse import invert
-
-        return invert(self, y, kind, level, weights, sigma, at)
 
     def test(self, *hypotheses: str | Sequence[str]) -> "Test":
         """The Wald F test, with this fit's covariance, that all the linear equations hold.
@@ -181,6 +130,32 @@ class Fit(FitCore):
         from phifit.display.equations.write import equation
 
         return equation(self.model, style, rounded=[self] * rounded)
+
+    def _coefficients(self) -> tuple[tuple[str, ...], Floats]:
+        return self.names, self.coef
+
+    def _predict(self, new: Any) -> Floats:
+        return self.model.predict(new)
+
+    def _row_values(self, residuals: bool) -> RowValues:
+        return RowValues.of(self.data().problem.rows, self.model, residuals)
+
+    def _calibration(self) -> "Calibration":
+        from phifit.inference.fitted import check_one_response
+        from phifit.inference.inverse import Calibration
+
+        check_one_response(self.model, "The inverse is")
+        model, kind = self.model.unchecked(), "prediction" if self.loss.has_scale else "confidence"
+        return Calibration(
+            model.design,
+            self.ranges,
+            model.predict,
+            None if self.model.estimability is None else self.model.predict,
+            lambda kind, level: replace(self.band(kind, level), model=model),
+            kind,
+            self.has_interval(kind),
+            self.weight_rule,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """What was asked for, the table's columns keyed by term, the statistics, and how it was solved."""

@@ -12,8 +12,10 @@ from phifit.design.base import Design
 from phifit.errors import OptionError
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note
+from phifit.results.accessors import Accessors
 from phifit.results.base import Result
 from phifit.results.fit import Fit
+from phifit.results.own_rows import RowValues
 from phifit.results.tables import coefficient_columns, frame
 
 Key = TypeVar("Key")
@@ -155,6 +157,27 @@ class FitSet(Result, Generic[Key]):
             for name in widest
         }
         return self._keyed(columns, [len(one["term"]) for one in each])
+
+    def predict(self, new: Any, *, unseen: str = "error", back: bool | str = False) -> Floats:
+        """Rows × keys; see `Result.predict`."""
+        return np.column_stack([fit.predict(new, unseen=unseen, back=back) for fit in self.values()])
+
+    def _coefficients(self) -> tuple[tuple[str, ...], Floats]:
+        return self.names, self.coef
+
+    def _row_values(self, residuals: bool) -> RowValues:
+        each = [fit._row_values(residuals) for fit in self.values()]
+        if len({len(one.values) for one in each}) > 1:
+            advice = "These fits are to different data, so they share no rows. Ask one of them: result[key]."
+            raise OptionError("unlike_fits", advice)
+        return RowValues(each[0].source, np.column_stack([one.values for one in each]))
+
+    def _of_each(self, columns: Callable[[Accessors], dict[str, Any]]) -> dict[str, Any]:
+        return {
+            name if name == "y" else f"{name}_{output}": values
+            for output, fit in zip(self.outputs, self.values(), strict=True)
+            for name, values in columns(fit).items()
+        }
 
     def _fitted_keys(self) -> Sequence[Key]:
         return self.keys()

@@ -151,6 +151,9 @@ class Groups(FitSet[Group]):
         index_of_new(new, self.input_types, by=by)
         return predict_groups(self.stacks, len(self), *self._key.open(self.learnt_design, new, by))
 
+    def _of_each(self, columns: Any) -> Any:
+        return columns(self)
+
     def to_dict(self) -> dict[str, Any]:
         """The fits as strict JSON values, keyed by group, as `--json` prints them."""
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.bases.kernel import kernel_name
-from phifit.data.alignment import index_of_new
 from phifit.design.base import Design
 from phifit.display.displayable import Details
 from phifit.display.formatting import counted, number
@@ -22,6 +21,7 @@ from phifit.display.text.tables import listing
 from phifit.errors import DataError, OptionError, PhifitError
 from phifit.inference.diagnostics.per_row import places, stacked
 from phifit.inference.intervals import KINDS, check_band
+from phifit.inference.inverse import Calibration
 from phifit.inference.kernel.kriging import DENSE_SITES
 from phifit.inference.kernel.outliers import Flags
 from phifit.inference.kernel.posterior import KernelBand, Posterior
@@ -35,6 +35,7 @@ from phifit.objective.estimate import Solution
 from phifit.objective.problem import Loss
 from phifit.results.base import Result
 from phifit.results.kernel_training import KernelTraining
+from phifit.results.own_rows import RowValues
 from phifit.results.tables import frame, plain, row_frame
 from phifit.results.weights import weight_setting, weight_values
 from phifit.rows.block import Block
@@ -126,17 +127,16 @@ class KernelFit(Result):
             return f"Kernel ridge regression ({self.kernel})"
         return f"{self.loss.title} ({self.kernel} kernel)"
 
-    def predict(self, new: Any) -> Floats:
+    def _predict(self, new: Any) -> Floats:
         return self.model.predict(new)
 
-    def interval(
-        self, new: Any, kind: str = "confidence", level: float = 0.95, weights: Any = None, sigma: Any = None
-    ) -> Any:
-        """A row per row of `new`: `fit`, `lower`, `upper`. The arguments are those of `Fit.interval`."""
-        read = *self.model.design.inputs, *(self.weight_rule.columns if self.weight_rule else ())
-        index = index_of_new(new, read, weights=weights, sigma=sigma)
-        ends = self.band(kind, level).of(new, weights, sigma)
-        return frame(dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True)), self.pandas, index)
+    def _row_values(self, residuals: bool) -> RowValues:
+        return RowValues.of(self.data().problem.rows, self.model, residuals)
+
+    def _calibration(self) -> Calibration:
+        kind = "prediction" if self.loss.has_scale else "confidence"
+        intervals = self.band, kind, self.has_interval(kind), self.weight_rule
+        return Calibration(self.learnt_design, self.ranges, self._predict, None, *intervals)
 
     def band(self, kind: str = "confidence", level: float = 0.95) -> KernelBand:
         check_band(self.loss, kind, level)

@@ -24,11 +24,14 @@ from phifit.notes import Note, Option
 from phifit.results.fit import Fit
 from phifit.results.fit_display import drawn as drawn_fit
 from phifit.results.fit_set import Checker, FitSet, quick_checks
+from phifit.results.new_rows import opened, undone
 from phifit.results.notes import keyed_notes, positions_by_note
+from phifit.results.own_rows import RowValues
 from phifit.results.tables import plain
 from phifit.results.weights import weight_setting, weight_values
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
+from phifit.warning import warn
 
 if TYPE_CHECKING:
     from phifit.inference.hypotheses import Test
@@ -142,12 +145,25 @@ class Quantiles(FitSet[float]):
     def __iter__(self) -> Iterator[Fit]:
         return iter(self.fits)
 
-    def predict(self, new: Any) -> Floats:
-        """Rows × levels; NaN where an input is missing."""
-        values = self.model.predict(new)
+    def predict(self, new: Any, *, unseen: str = "error", back: bool | str = False) -> Floats:
+        """Rows × levels; see `Result.predict`."""
+        design = self.learnt_design
+        values = self.model.predict(opened(design, new, unseen))
         if self.rearrange:
             values.sort(axis=1)
-        return values
+        found = undone(design, back, new, values)
+        if back and ((values[:, -1] > values[:, 0]) & (found[:, -1] < found[:, 0])).any():
+            text = (
+                "falls as the response rises, so the column of level τ holds the response's quantile 1 − τ."
+            )
+            warn(Note("reversed_levels", f"{design.response_name} {text}"))
+        return found
+
+    def _row_values(self, residuals: bool) -> RowValues:
+        found = RowValues.of(self.fits[0].data().problem.rows, self.model, residuals)
+        if self.rearrange:
+            found.values[:, :: -1 if residuals else 1].sort(axis=1)
+        return found
 
     def table(self, level: float = 0.95, *, confidence: float | None = None) -> Any:
         """A row per level and coefficient. The intervals' `level` may be given as `confidence`."""
