@@ -109,6 +109,18 @@ def test_every_kind_is_printed_drawn_saved_and_predicts(run, tmp_path, flags, fi
     )
 
 
+def test_formulas_and_saved_models_side_by_side(run):
+    models = {"Short": "price ~ area", "Long": PRICE}
+    flags = "--names", "Short,Long", "--terms", "area=Floor area", "--se", "HC1", "--style", "markdown"
+    table = phifit.compare(models, HOUSES, terms={"area": "Floor area"}, se="HC1").summary("markdown")
+    assert run("compare", HOUSES, *models.values(), *flags).out == table
+    for name, formula in models.items():
+        assert "tabular" in run("fit", HOUSES, formula, "--save", f"{name}.json", "--style", "latex").out
+    fits = json.loads(run("compare", "Short.json", "Long.json", "--json").out)["fits"]
+    assert {name: fit["formula"] for name, fit in fits.items()} == models
+    assert "to saved models" in run("compare", "Short.json", "Long.json", "--se", "HC1", code=1).err
+
+
 def test_compare(run):
     assert "huber" in run("compare", LECTURE, "y ~ x").out
     assert "mm" not in json.loads(run("compare", LECTURE, "--losses", "l2,l1", "--json").out).get("fits", {})

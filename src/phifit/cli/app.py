@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from phifit.cli.fit import compare, fit
+from phifit.cli.compare import compare
+from phifit.cli.fit import fit
 from phifit.cli.options import flattened
 from phifit.cli.predict import predict
 from phifit.version import __version__
@@ -38,7 +39,9 @@ for command in fit, predict, compare:
 
 
 @app.command(cls=_Command)
-def example(name: Annotated[str, typer.Argument(help="lecture, calibration, assay or houses.")]) -> None:
+def example(
+    name: Annotated[str, typer.Argument(help="lecture, calibration, assay, houses or wages.")],
+) -> None:
     """Print a bundled data set as CSV."""
     from phifit.examples import example
 

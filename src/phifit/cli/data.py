@@ -23,14 +23,15 @@ NAME_PARTS = 24
 
 @contextmanager
 def fit_data(
-    path: str, formula: str | None, function: "partial[T]", reading: ReadFlags, running: RunFlags
+    path: str, formula: str | list[str] | None, function: "partial[T]", reading: ReadFlags, running: RunFlags
 ) -> Iterator[T]:
-    """What `function` makes of the formula and the table. Any cluster stays connected meanwhile."""
+    """What `function` makes of the formulas and the table. Any cluster stays connected meanwhile."""
     from phifit.data.files.options import ReadOptions
     from phifit.data.files.origin import find_origins
     from phifit.data.open import table_of
 
-    if formula is not None and re.search("[~=]", path) and not re.search("[~=]", formula):
+    texts = formula if isinstance(formula, list) else [formula] if formula else []
+    if texts and re.search("[~=]", path) and not all(re.search("[~=]", text) for text in texts):
         raise OptionError(
             "bad_option", 'The file comes first and the formula second: phifit fit data.csv "y ~ x".'
         )
@@ -38,11 +39,11 @@ def fit_data(
     table = table_of(origins, options)
     roles = [function.keywords.get(role) for role in ("weights", "sigma", "counts", "time", "by")]
     roles += function.keywords.get("cluster", [])
-    if formula:
-        formula = _with_backticks(formula, table.having([*_stretches(formula), *filter(None, roles)]).names)
-    else:
-        formula = _default_formula(table, path, {role.lower() for role in roles if role})
-    names = table.having(list(_stretches(formula))).names
+    named = list(filter(None, roles))
+    texts = [_with_backticks(text, table.having([*_stretches(text), *named]).names) for text in texts]
+    texts = texts or [_default_formula(table, path, {role.lower() for role in named})]
+    formula = texts if isinstance(formula, list) else texts[0]
+    names = table.having([stretch for text in texts for stretch in _stretches(text)]).names
     rules = {role: function.keywords[role] for role in ("weights", "sigma") if role in function.keywords}
     function = partial(function, **{role: _quoted_rule(text, names) for role, text in rules.items()})
     fitted = partial(function, formula, seed=running.seed, threads=running.threads, progress=running.progress)

@@ -1,4 +1,4 @@
-"""`phifit fit` and `phifit compare`, and how their flags become the library's options."""
+"""`phifit fit`, and how its flags become the library's options."""
 
 import re
 from dataclasses import dataclass, fields, replace
@@ -51,12 +51,6 @@ class ModelFlags:
         Text, model("WORD", "ridge, lasso or elastic_net.", offers="ridge lasso elastic_net")
     ] = None
     constraints: Annotated[list[str] | None, model("TEXT", 'Such as "x >= 0". May be repeated.')] = None
-    quantiles: Annotated[Text, model("LEVELS", "Fit several: 0.1,0.5,0.9.")] = None
-    rearrange: Annotated[bool | None, model("", "Sort crossing quantiles. Default: on.")] = None
-    kernel: Annotated[
-        Text, model("WORD", f"Fit a kernel: {_KERNELS.replace(' ', ', ')}.", offers=_KERNELS)
-    ] = None
-    by: Annotated[Text, model("COLUMN", "One fit per group.")] = None
     solver: Annotated[Text, model("WORD", "auto (default), gd or cvxpy.")] = None
 
     k: Annotated[float | None, _setting("NUMBER", "Huber's threshold. Default: 1.345.", "--k")] = None
@@ -68,9 +62,19 @@ class ModelFlags:
         None
     )
     standardize: Annotated[bool | None, _setting("", "For a penalty or kernel. Default: on.")] = None
-    bandwidth: Annotated[Text, _setting("NUMBER", "The kernel's, or one per input. Default: auto.")] = None
     step: Annotated[float | None, _setting("NUMBER", "A fixed step for gd.")] = None
     iterations: Annotated[int | None, _setting("N", "A fixed number of steps for gd.")] = None
+
+
+@dataclass
+class KindFlags:
+    quantiles: Annotated[Text, model("LEVELS", "Fit several: 0.1,0.5,0.9.")] = None
+    rearrange: Annotated[bool | None, model("", "Sort crossing quantiles. Default: on.")] = None
+    kernel: Annotated[
+        Text, model("WORD", f"Fit a kernel: {_KERNELS.replace(' ', ', ')}.", offers=_KERNELS)
+    ] = None
+    by: Annotated[Text, model("COLUMN", "One fit per group.")] = None
+    bandwidth: Annotated[Text, _setting("NUMBER", "The kernel's, or one per input. Default: auto.")] = None
 
 
 def fit(
@@ -78,6 +82,7 @@ def fit(
     formula: options.Formula = None,
     *,
     chosen: ModelFlags,
+    kind: KindFlags,
     hints: StartFlag,
     errors: ErrorFlags,
     weighting: options.WeightFlags,
@@ -87,39 +92,14 @@ def fit(
 ) -> None:
     """Fit a formula or an equation to a file, and print the result."""
     outputs.check(data)
-    if chosen.kernel is not None:
+    if kind.kernel is not None:
         refuse_unused(given(outputs), ["equation"], "to --kernel")
-    function = _fitter(_parsed_flags(chosen, hints, errors))
+    function = fitter(parsed_flags(chosen, kind, hints, errors))
     with fit_data(data, formula, partial(function, **given(weighting)), reading, running) as result:
         outputs.deliver(result, data)
 
 
-def compare(
-    data: options.Data,
-    formula: options.Formula = None,
-    losses: Annotated[Text, model("WORDS", "Default: l2,l1,huber,mm.")] = None,
-    *,
-    hints: StartFlag,
-    errors: ErrorFlags,
-    weighting: options.WeightFlags,
-    outputs: Outputs,
-    reading: options.ReadFlags,
-    running: options.RunFlags,
-) -> None:
-    """Fit several losses side by side, and show which rows make them differ."""
-    from phifit.api.compare import compare
-
-    outputs.check(data)
-    flags: dict[str, Any] = (
-        given(weighting)
-        | _parsed_flags(hints, errors)
-        | ({} if losses is None else {"losses": losses.split(",")})
-    )
-    with fit_data(data, formula, partial(compare, **flags), reading, running) as result:
-        outputs.deliver(result, data)
-
-
-def _fitter(flags: dict[str, Any]) -> "partial[Any]":
+def fitter(flags: dict[str, Any]) -> "partial[Any]":
     """The library's function with its options. A loss, penalty or solver takes the flags of its fields."""
     if "quantiles" in flags and "kernel" not in flags:
         refuse_unused(flags, [name for name in flags if name not in _WITH_QUANTILES], "to --quantiles")
@@ -160,7 +140,7 @@ def _fitter(flags: dict[str, Any]) -> "partial[Any]":
     return partial(fit, **flags)
 
 
-def _parsed_flags(*flags: ModelFlags | StartFlag | ErrorFlags) -> dict[str, Any]:
+def parsed_flags(*flags: ModelFlags | KindFlags | StartFlag | ErrorFlags) -> dict[str, Any]:
     return {name: _parsed(name, value) for name, value in given(*flags).items()}
 
 

@@ -9,33 +9,37 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from phifit.cli.messages import reworded, tell
-from phifit.cli.options import Text, output
+from phifit.cli.options import Text, output, refuse_unused
 from phifit.cli.plot_flags import PlotFlags
 from phifit.errors import OptionError, suggestion
 
 if TYPE_CHECKING:
     from phifit.results.base import Result
 
-_STYLES = "text latex excel python sql"
+_STYLES, _LAYOUTS = "text latex excel python sql", "text markdown latex html"
 
 
 @dataclass
 class Outputs(PlotFlags):
     json: Annotated[bool, output("", "Print one JSON object instead of the summary.", "--json")] = False
+    style: Annotated[
+        Text, output("WORD", "Of the summary: text, markdown, latex or html.", offers=_LAYOUTS)
+    ] = None
     report: Annotated[Path | None, output("FILE", "Write a self-contained HTML report.")] = None
     save: Annotated[Path | None, output("FILE", "Save the model, for phifit predict.")] = None
     equation: Annotated[Text, output("STYLE", "text, latex, excel, python or sql.", offers=_STYLES)] = None
 
-    def check(self, data: str) -> None:
+    def check(self, *inputs: str) -> None:
         """Refuse, before the fit, what could not be delivered."""
-        check_outputs([self.plot, self.report, self.save], [data])
+        check_outputs([self.plot, self.report, self.save], inputs)
         self.picture()
-        if self.report is not None and self.report.suffix.lower() not in ("", ".html", ".htm"):
-            raise OptionError(
-                "bad_output",
-                f'A report is a web page, so "{self.report}" would not open. End its name in .html; a '
-                "browser can print it as a PDF.",
-            )
+        if self.report is not None:
+            from phifit.display.report import check_report_path
+
+            check_report_path(self.report)
+        if self.style is not None:
+            _check_word(self.style.lower(), _LAYOUTS.split(), "summary style")
+            refuse_unused(["style"] * self.json, ["style"], "to --json")
         if self.equation is not None:
             from phifit.display.equations.write import STYLES
 
@@ -69,15 +73,13 @@ class Outputs(PlotFlags):
             values = result.to_dict() | ({} if equation is None else {"equation": equation})
             values["notes"] = list(map(reworded, values["notes"]))
             return json.dumps(values, indent=2, allow_nan=False)
-        from phifit.display import summary
         from phifit.display.formatting import plain
-        from phifit.display.text import outline
+        from phifit.display.summary import summary
 
         if isinstance(equation, dict):
             equation = "\n\n".join(f"{plain(group)}:\n{text}" for group, text in equation.items())
-        return outline.as_text(summary.outline(result).worded(reworded)) + (
-            f"\n\n{equation}" if equation else ""
-        )
+        text = summary(result, self.style or "text", wording=reworded).rstrip("\n")
+        return text + (f"\n\n{equation}" if equation else "")
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) -> None:

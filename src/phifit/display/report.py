@@ -72,7 +72,7 @@ def report_html(result: Displayable, title: str | None = None, wording: Callable
     """The page, as text."""
     summary, details = outline(result, SHOWN_ROWS, flagged=False).worded(wording), result.details()
     plotted = _plot_data(result)
-    points = plotted and plotted.points
+    points = plotted.points if plotted else None
     searched = plotted and points is not None and points.searched and not plotted.remark
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True

@@ -34,13 +34,13 @@ def outline(fit: FitCore, limit: int) -> "Outline":
     if fit.constraints:
         setting.append(f"subject to {'; '.join(fit.constraints)}")
     notes, design, columns = fit.notes, fit.model.design, fit.columns()
-    other = next((note.fields for note in notes if "se_method" in note.fields), {"se_method": ""})
-    columns |= {"other": other["se"]} if other["se_method"] else {}
+    other = next((note.fields for note in notes if "se_method" in note.fields), {})
+    columns |= {"other": other["se"]} if other else {}
 
     def listed(kept: Any) -> "Listing":
         rows = np.broadcast_to(kept, fit.coef.shape).ravel()
         some = {name: np.asarray(values)[rows] for name, values in columns.items()}
-        return tables.coefficient_listing(some, limit, other["se_method"])
+        return tables.coefficient_listing(some, limit, other.get("se_method", ""))
 
     folded = folding.folded_terms(design, summary.SHOWN_ROWS)
     kept = ~np.isin(fit.names, list(folding.unlisted(design, summary.SHOWN_ROWS)))

@@ -34,12 +34,12 @@ def chosen_terms(fits: Sequence[Fit], terms: Mapping[str, str]) -> dict[str, str
         known |= {smooth.term: {smooth.term: None} for smooth in fit.smooth_terms}
     tight, labels = {"".join(name.split()).strip("`"): name for name in known}, {}
     for given, label in terms.items():
-        if (name := given if given in known else tight.get("".join(given.split()))) is None:
+        if (term := given if given in known else tight.get("".join(given.split()))) is None:
             raise OptionError(
                 "unknown_term", f'No fit has a term "{given}". {suggestion(given, known, "terms")}'
             )
-        for each in known[name]:
-            labels[each] = each if label == given else _relabelled(each, name, label, len(known[name]))
+        for each in known[term]:
+            labels[each] = each if label == given else _relabelled(each, term, label, len(known[term]))
     return labels
 
 

@@ -7,7 +7,9 @@ from phifit.display.formatting import plain
 from phifit.display.text.outline import ListedColumn, Listing, Outline, panels, span
 
 #: The letters that fit across a standard article's page, at its own size and at that of a footnote.
-NORMAL_LINE, SMALL_LINE = 68, 84
+NORMAL_LINE, SMALL_LINE = 60, 78
+#: The rows that fit on a page at the normal size.
+NORMAL_ROWS = 40
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma"
 _GREEK += " tau upsilon varphi chi psi omega"
 _CAPITALS = (
@@ -65,7 +67,8 @@ def as_latex(outline: Outline) -> str:
 
 
 def _listing_parts(listing: Listing) -> list[str]:
-    size = r"\footnotesize\setlength{\tabcolsep}{4pt}" * (span(listing.columns) > NORMAL_LINE)
+    large = span(listing.columns) > NORMAL_LINE or len(listing.rows()) > NORMAL_ROWS
+    size = r"\footnotesize\setlength{\tabcolsep}{4pt}" * large
     tables = [f"{{{size}{_tabular(columns, listing)}}}" for columns in panels(listing, SMALL_LINE)]
     return [part for part in (_text(listing.caption), *tables, _text(listing.footer)) if part]
 
