@@ -19,6 +19,7 @@ nav:
       - Penalties, constraints and auto: penalties.md
       - Smooths: smooths.md
       - Kernels: kernels.md
+      - Tables for a paper: tables.md
       - Pictures and reports: pictures.md
       - Saved models and exports: saved-models.md
       - Beyond memory: scale.md
