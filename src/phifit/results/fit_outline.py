@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phifit.data.threads import single_threaded_blas
 from phifit.design.base import Term
 from phifit.errors import PhifitError
 from phifit.inference.smooth_record import smooth_columns
@@ -77,7 +78,8 @@ def joint_test(fit: FitCore, term: Term) -> tuple[float, float]:
     known = [name for name in names if name not in fit.aliased]
     equal = [f"{name} = {known[0]}" for name in known[1:]]
     try:
-        test = linear_test(fit, equal if has_every_level(design, term) else [term.name])
+        with single_threaded_blas():
+            test = linear_test(fit, equal if has_every_level(design, term) else [term.name])
     except PhifitError:
         return np.nan, np.nan
     return test.statistic, test.p_value
