@@ -120,7 +120,7 @@ class Canvas:
         elif asked.title is not None or (len(self.axes) == 1 and not first.get_title()):
             room = first.bbox.width * 72 / first.figure.dpi
             first.set_title(_wrapped(title, 1.05 * room, font(first)), fontsize=font(first))
-        labels.arrange(self.axes + self.strips, self._legends)
+        labels.arrange(self.axes + self.strips, self._legends, own=not self.given)
 
     @property
     def figure(self) -> Any:
@@ -229,8 +229,8 @@ def rings(ax: Axes, count: int) -> dict[str, Any]:
     return {"s": size, "linewidths": line, "facecolors": "none", "edgecolors": FLAG, "zorder": 3}
 
 
-def caption(ax: Axes, *remarks: str) -> None:
-    """Remarks in a free corner, a line each."""
+def caption(ax: Axes, *remarks: str, below: bool = False) -> None:
+    """Remarks a line each, in a free corner or else `below` the panel."""
     if text := "\n".join(filter(None, remarks)):
         room = 0.85 * ax.bbox.width * 72 / ax.figure.dpi
-        labels.remark(ax, _wrapped(text, room, font(ax, labels.TINY)), color=GREY)
+        labels.remark(ax, _wrapped(text, room, font(ax, labels.TINY)), below, color=GREY)

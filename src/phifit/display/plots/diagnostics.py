@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from phifit.arrays import Floats
 from phifit.display.plots import edge
 from phifit.display.plots.canvas import COLOURS, GREY, GUIDE, Canvas, caption, dots, name_axes, rings
-from phifit.display.plots.labels import font, name_point
+from phifit.display.plots.labels import font, name_point, text_width
 from phifit.display.plots.sample import EXTREME_ROWS, Points
 from phifit.errors import OptionError
 from phifit.notes import Option
@@ -41,7 +41,8 @@ def draw(canvas: Canvas, points: Points, names: Sequence[str], title: str = "") 
     painters = dict(zip(TITLES, (residuals, qq, scale_location, leverage), strict=True))
     for ax, name in zip(canvas.panels(len(names)), names, strict=True):
         painters[name](ax, points)
-        if len(names) > 1 and not ax.get_title():
+        fits = text_width(max(TITLES.values(), key=len), font(ax)) < 1.1 * ax.bbox.width * 72 / ax.figure.dpi
+        if len(names) > 1 and not ax.get_title() and fits:
             ax.set_title(TITLES[name], fontsize=font(ax))
 
 

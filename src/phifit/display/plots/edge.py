@@ -17,6 +17,10 @@ TAIL = 2.0
 NEGLIGIBLE = 1e-9
 #: How far the edge lies beyond the rest, as a part of their range.
 MARGIN = 0.18
+#: More arrowheads than this along an edge are drawn small.
+CROWD = 20
+#: With its marker, this names each set of arrowheads.
+FAR = "phifit-far"
 _HEADS = {"<": "◄", ">": "►", "v": "▼", "^": "▲"}
 
 Ends = tuple[float, float]
@@ -67,8 +71,16 @@ def mark(
         ):
             if far.any():
                 tint = tints if isinstance(tints, str) else np.array(tints)[far]
-                size = 0.62 * ax.xaxis.label.get_fontsize() ** 2
-                ax.scatter(*drawn[:, far], marker=head, color=tint, s=size, linewidths=0, zorder=5, gid="far")
+                size = ax.xaxis.label.get_fontsize() ** 2 * (0.62 if far.sum() <= CROWD else 0.15)
+                ax.scatter(
+                    *drawn[:, far],
+                    marker=head,
+                    color=tint,
+                    s=size,
+                    linewidths=0,
+                    zorder=5,
+                    gid=f"{FAR}{head}",
+                )
                 worded = (head in "<>" and shown) or _rounded
                 furthest.append(f"{_HEADS[head]} to {worded(extreme(values[far]))}")
     return f"Off the scale: {', '.join(furthest)}" if furthest else ""

@@ -15,6 +15,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.transforms import ScaledTranslation
 
 from phifit.arrays import Floats
+from phifit.display.plots.edge import FAR
 
 #: The share of the axes' labels' size that a legend has, and that remarks and names have.
 SMALL, TINY = 0.85, 0.75
@@ -23,7 +24,9 @@ CURVE, POINT, EDGE = 1e9, 1e4, 1.0
 #: The step along a line at which it is looked for, and the clearance about a label.
 STEP, CLEAR = 2.0, 3.0
 #: The most of a panel's height that is given up to a legend.
-HEADROOM = 0.45
+HEADROOM = 0.35
+#: The most columns of a legend; and the inches under which a figure has no room for one at its side.
+MOST_COLUMNS, NARROW = 5, 5.0
 #: The part of its present size that a panel is sure to keep when the figure is laid out.
 SHRUNK = 0.93
 _PLACES = {
@@ -59,7 +62,7 @@ def name_point(ax: Any, text: str, point: tuple[float, float], **look: Any) -> N
     ax.annotate(text, point, fontsize=font(ax, TINY), gid=_NAME, in_layout=False, zorder=6, **place, **look)
 
 
-def remark(ax: Any, text: str, **look: Any) -> None:
+def remark(ax: Any, text: str, below: bool = False, **look: Any) -> None:
     """Write in a corner. What an earlier picture wrote there stays, in the lines above."""
     for earlier in _texts(ax, _REMARK):
         text = "\n".join(dict.fromkeys(f"{earlier.get_text()}\n{text}".split("\n")))
@@ -67,58 +70,66 @@ def remark(ax: Any, text: str, **look: Any) -> None:
     place = {"xycoords": "axes fraction", "xytext": (0, 0), "textcoords": "offset points"}
     note = ax.annotate(text, (1, 0), fontsize=font(ax, TINY), gid=_REMARK, in_layout=False, **place, **look)
     _move(note, _CORNERS[0])
+    if below:
+        _put_below(note)
 
 
-def arrange(axes: list[Any], keys: dict[Any, Key]) -> None:
-    """Make room in each panel, and give it its legend."""
-    for ax in axes:
-        flat, notes = ax.name != "3d", _texts(ax, _REMARK)
-        for note in notes if flat else ():
-            size = _size(note)
-            if (room := _Room(ax, SHRUNK)).best(size, _CORNERS)[1] >= POINT:
-                room.make(size, "lower")
-        if ax in keys:
-            _add_legend(ax, keys[ax], notes)
-        if flat and not any(isinstance(one, _Settler) for one in ax.artists):
+def arrange(axes: list[Any], keys: dict[Any, Key], own: bool) -> None:
+    """Make room in each panel, and give it its legend. A figure that is our `own` can hold one too."""
+    for ax in (ax for ax in axes if ax.name != "3d"):
+        for note in _texts(ax, _REMARK):
+            room, size = _Room(ax, SHRUNK), _size(note)
+            if not (room.best(size, _CORNERS)[1] < POINT or room.make([size], ("lower", "upper"))[0]):
+                _put_below(note)
+        if (_texts(ax, _REMARK, _NAME) or ax in keys) and not any(
+            isinstance(one, _Settler) for one in ax.artists
+        ):
             ax.add_artist(_Settler())
+    for ax, key in keys.items():
+        _add_legend(ax, key, own)
 
 
-def _add_legend(ax: Any, key: Key, notes: list[Any]) -> None:
-    """Inside where it hides nothing; else in room made above the data; else beside the panel."""
+def _add_legend(ax: Any, key: Key, own: bool) -> None:
+    """Inside where it hides nothing; else in room that is made for it; else outside."""
     (handles, heading, place), em = key, font(ax, SMALL)
     look: dict[str, Any] = {"fontsize": em, "title_fontsize": em, "title": heading, "frameon": False}
     look |= {"handlelength": 1.8, "handletextpad": 0.6, "labelspacing": 0.35, "columnspacing": 1.2}
-    look |= {"borderpad": 0.2, "borderaxespad": CLEAR / em}
+    look |= {"borderpad": 0.2, "borderaxespad": CLEAR / em, "alignment": "left"}
     widths = np.array([text_width(label, em) + 2.4 * em for label in handles])
-
-    def size(columns: int) -> Floats:
+    sizes = []
+    for columns in range(1, min(widths.size, MOST_COLUMNS) + 1):
         parts = np.array_split(widths, columns)
-        across = sum(part.max() for part in parts) + 1.2 * em * (columns - 1)
-        across = max(across, text_width(heading or "", em))
-        return np.array([across, 1.4 * em * (parts[0].size + bool(heading))]) + 0.4 * em
-
+        across = max(sum(part.max() + 1.2 * em for part in parts) - 1.2 * em, text_width(heading or "", em))
+        sizes.append(np.array([across, 1.4 * em * (parts[0].size + bool(heading))]) + 0.4 * em)
     if not place:
-        room = _Room(ax, SHRUNK)
-        for note in notes:
-            room.take(room.box(_size(note), room.best(_size(note), _CORNERS)[0]))
-        fitting = [k for k in range(1, min(widths.size, 4) + 1) if size(k)[0] + 2 * CLEAR < room.size[0]]
-        for columns in fitting:
-            place, cost = room.best(size(columns), tuple(_PLACES))
-            if cost < POINT:
-                break
-        else:
-            columns = min(fitting, key=lambda k: room.needed(size(k), "upper")[0], default=1)
-            place = (fitting and room.make(size(columns), "upper")) or "beside"
-        look["ncols"] = 1 if place == "beside" else columns
-    if place == "below":
-        # Under the ticks and the axis's name, which take about this many lines.
-        under = ScaledTranslation(0, -3.3 * font(ax) / 72, ax.figure.dpi_scale_trans)
-        look |= {"loc": "upper left", "bbox_to_anchor": (0, 0), "bbox_transform": ax.transAxes + under}
-    elif place == "beside":
-        look |= {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-    legend = ax.legend(handles.values(), handles, **{"loc": place} | look)
+        # Room in one of several panels would be taken from all.
+        place, look["ncols"] = _inside(ax, sizes, grow=len(ax.get_shared_y_axes().get_siblings(ax)) == 1)
     if place in _PLACES:
-        legend.set(gid=_LEGEND, in_layout=False)
+        ax.legend(handles.values(), handles, loc=place, **look).set(gid=_LEGEND, in_layout=False)
+    elif own and (place != "beside" or ax.figure.get_figwidth() < NARROW):
+        look["ncols"] = max(sum(size[0] < 70 * ax.figure.get_figwidth() for size in sizes), 1)
+        ax.figure.legend(handles.values(), handles, loc="outside lower center", **look)
+    elif place == "below":
+        # Under the ticks and the axis's name, which take about this many lines.
+        under = ax.transAxes + ScaledTranslation(0, -3.3 * font(ax) / 72, ax.figure.dpi_scale_trans)
+        ax.legend(
+            handles.values(), handles, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=under, **look
+        )
+    else:
+        ax.legend(handles.values(), handles, loc="upper left", bbox_to_anchor=(1, 1), **look)
+
+
+def _inside(ax: Any, sizes: list[Floats], grow: bool) -> tuple[str, int]:
+    """A place for a legend that has these sizes in 1, 2, ... columns, and its columns; or no place."""
+    room = _Room(ax, SHRUNK)
+    for note in _texts(ax, _REMARK):
+        room.take(room.box(_size(note), room.best(_size(note), _CORNERS)[0]))
+    sizes = [size for size in sizes if size[0] + 2 * CLEAR < room.size[0]]
+    for columns, size in enumerate(sizes, 1):
+        place, cost = room.best(size, tuple(_PLACES))
+        if cost < POINT:
+            return place, columns
+    return room.make(sizes, ("upper", "lower")) if grow else ("", 1)
 
 
 class _Room:
@@ -169,21 +180,29 @@ class _Room:
     def take(self, box: Floats) -> None:
         self.taken.append(box)
 
-    def needed(self, size: Floats, side: str) -> tuple[float, str]:
-        """The least factor on the vertical range that frees a corner on that side, and the corner."""
-        heights, found = self.y if side == "upper" else self.size[1] - self.y, []
-        free = max(self.size[1] - size[1] - 3 * CLEAR, 1e-9)
-        for place in f"{side} left", f"{side} right":
-            left, right = self.box(size, place)[:, 0]
-            under = (left - CLEAR < self.x) & (self.x < right + CLEAR) & (heights <= self.size[1])
-            found.append((heights[under].max(initial=0) / free, place))
-        return min(found)
+    def _needed(self, size: Floats, place: str) -> float:
+        """The least factor on the vertical range that frees a corner."""
+        heights = self.y if "upper" in place else self.size[1] - self.y
+        left, right = self.box(size, place)[:, 0]
+        under = (left - CLEAR < self.x) & (self.x < right + CLEAR) & (heights <= self.size[1])
+        return heights[under].max(initial=0) / max(self.size[1] - size[1] - 3 * CLEAR, 1e-9)
 
-    def make(self, size: Floats, side: str) -> str:
-        """Extend the vertical axis until a corner is free, if that is allowed and not too far."""
-        factor, place = self.needed(size, side)
-        if factor > 1 / (1 - HEADROOM) or not self.ax.get_autoscaley_on():
-            return ""
+    def make(self, sizes: list[Floats], sides: tuple[str, ...]) -> tuple[str, int]:
+        """Extend the vertical axis, if not too far, until a corner holds one of the sizes: which, from 1.
+
+        An end that has arrowheads stays, for they must be at the edge.
+        """
+        marks = {one.get_gid() for one in self.ax.collections}
+        sides = tuple(side for side in sides if FAR + ("^" if side == "upper" else "v") not in marks)
+        for side in sides if sizes and self.ax.get_autoscaley_on() else ():
+            corners = product(enumerate(sizes, 1), (f"{side} left", f"{side} right"))
+            factor, number, place = min((self._needed(size, at), k, at) for (k, size), at in corners)
+            if factor < 1 / (1 - HEADROOM):
+                self._extend(side, factor)
+                return place, number
+        return "", 1
+
+    def _extend(self, side: str, factor: float) -> None:
         scale, margin = self.ax.yaxis.get_transform(), self.ax.margins()[1]
         near, far = scale.transform(np.array(self.ax.get_ylim()))[:: 1 if side == "upper" else -1]
         # The margin grows with the range, which moves the near end out a little too.
@@ -191,7 +210,6 @@ class _Room:
         end = inner + (far - inner) * max(factor, 1) / (1 + margin) * 1.02
         self.ax.update_datalim([(0, scale.inverted().transform(np.array([end]))[0])], updatex=False)
         self.ax.autoscale_view(scalex=False)
-        return place
 
 
 class _Settler(Artist):
@@ -224,10 +242,10 @@ def _settle(name: Any, room: _Room) -> None:
     """No further from its point than a reader can pair them."""
     point, half = room.placed(room.ax.transData, np.array(name.xy, float)), _size(name) / 2
     found = []
-    for gap, side in product((0.85, 1.4), np.array(_SIDES)):
+    for gap, side in product((0.9, 1.3), np.array(_SIDES)):
         shift = side * (half + gap * name.get_fontsize() / np.hypot(*side))
         box = point + shift + np.array([-half, half])
-        if (box[0] > 0).all() and (box[1] < room.size).all() and (cost := room.cost(box, 2)) < CURVE:
+        if (box[0] > 0).all() and (box[1] < room.size).all() and (cost := room.cost(box, 3)) < 2 * POINT:
             found.append((cost // POINT, shift, box))
             if cost < POINT:
                 break
@@ -249,5 +267,11 @@ def _move(note: Any, corner: str) -> None:
     note.set(ha=across, va="top" if up == "upper" else "bottom")
 
 
-def _texts(ax: Any, gid: str) -> list[Any]:
-    return [text for text in ax.texts if text.get_gid() == gid]
+def _put_below(note: Any) -> None:
+    """Under the axis's name."""
+    note.xycoords, note.xy, note.xyann = ("axes fraction", note.axes.xaxis.label), (1, 0), (0, -CLEAR)
+    note.set(ha="right", va="top", gid=None, in_layout=True)
+
+
+def _texts(ax: Any, *gids: str) -> list[Any]:
+    return [text for text in ax.texts if text.get_gid() in gids]

@@ -130,8 +130,8 @@ class Panel:
         ends = self.vertical.values(trace.curves[self._fan_lines(), -1])
         low, high, *places = self.view.scale.forward(np.array([*ax.get_ylim(), *ends]))
         taken: list[float] = []
-        # The outer levels come first: with those named, a reader can count off the rest.
-        for at in sorted(range(len(names)), key=lambda at: min(at, len(names) - 1 - at)):
+        # With the outer levels and the middle one named, a reader can count off the rest.
+        for at in dict.fromkeys([0, len(names) - 1, len(names) // 2, *range(len(names))]):
             place = (places[at] - low) / (high - low) * height
             if 0 <= place <= height and all(abs(place - other) > 1.1 * size for other in taken):
                 look = {"xytext": (3, 0), "textcoords": "offset points", "va": "center", "fontsize": size}

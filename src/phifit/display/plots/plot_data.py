@@ -123,6 +123,7 @@ def _splitting(design: Design) -> str | None:
     for product in design.products if design.families else ():
         families = [design.families[number] for number in product.families]
         if any(basis.smooth for _, basis in families):
-            for at, _ in (family for family in families if family.basis.levels):
-                return str(design.variables[at[0]].value)
+            splits = (design.variables[at[0]] for at, basis in families if basis.levels)
+            for split in (one for one in splits if one.kind == "column"):
+                return str(split.value)
     return None

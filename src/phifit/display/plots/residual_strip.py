@@ -22,11 +22,14 @@ def draw(strips: Sequence[Any], panels: Sequence[Panel]) -> None:
     else:
         name, residuals = "Residual", points.figures["residual"][None]
     if plotted.levels:
-        name += f"\nfrom {plotted.labels[len(plotted.levels) // 2]}"
-    elif plotted.transformed:
+        name += f" ({plotted.labels[len(plotted.levels) // 2]})"
+    if plotted.transformed:
         name += f"\nin {literal(plotted.response, 14)}"
     kept = np.flatnonzero(~panels[0].view.off.all(axis=0)) if len(residuals) > 1 else [0]
-    ends = edge.edges(residuals[kept], edge.bulk(residuals[kept].ravel(), 0.0))
+    # A group whose curve is off the scale has residuals that are too.
+    sound = ~panels[0].view.off.all(axis=1)[panels[0].series.group]
+    rest = edge.bulk(values := residuals[kept][:, sound].ravel(), 0.0)
+    ends = edge.edges(residuals[kept], rest or (None if sound.all() else (values.min(), values.max())))
     for ax, panel in zip(strips, panels, strict=True):
         if not ax.get_shared_x_axes().joined(ax, panel.ax):
             ax.sharex(panel.ax)
@@ -48,7 +51,7 @@ def draw(strips: Sequence[Any], panels: Sequence[Panel]) -> None:
             edge.mark(ax, true, drawn)
             if (flagged := points.flagged[panel.inside]).any() and len(residuals) == 1:
                 ax.scatter(*drawn[:, flagged], **rings(ax, points.outliers))
-        ax.margins(y=0.18)
+        ax.margins(y=0.14)
         ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
         ax.set_ylabel(name)
     strips[0].figure.align_ylabels([*strips, *(panel.ax for panel in panels)])

@@ -10,13 +10,18 @@ from phifit.arrays import Floats
 from phifit.display.plots import edge
 from phifit.display.plots.axis import set_scale, set_up
 from phifit.display.plots.canvas import COLOURS, FLAG, Canvas, caption, dots, literal, rings
-from phifit.display.plots.labels import SMALL, font
+from phifit.display.plots.labels import NARROW, SMALL, font
 from phifit.display.plots.scales import Scale
 from phifit.display.plots.scene import Scene
 from phifit.display.plots.vertical import Vertical
 from phifit.errors import OptionError
 
 SURFACE_STEPS, MAP_STEPS, CONTOURS = 41, 81, 12
+#: A map is pale further than this from every row, as a part of its sides; or, where rows are few, than
+#: `SPARSE` times the side of the square that each would have.
+FAR, SPARSE = 0.1, 1.5
+#: The part of a map that a cloud of rows leaves empty in any case, which is not worth marking.
+CORNERS = 0.15
 #: Azimuths from which both horizontal axes can be read.
 VIEWS = -150, -120, -60, -30, 30, 60, 120, 150
 
@@ -31,7 +36,11 @@ def draw(canvas: Canvas, scene: Scene, pair: list[int]) -> None:
         true = np.array([*points.inputs.T[pair], vertical.values(scene.heights(pair)[inside])])
     logs = any(one.log for one in scales) or vertical.scale(np.array([1.0, 10.0])).log
     flat = scene.options.contour or logs
-    ax = canvas.panel() if flat else canvas.panel(projection="3d", height=5.2)
+    ax = (
+        canvas.panel()
+        if flat
+        else canvas.panel(projection="3d", height=4.2 if scene.options.size == "column" else 5.2)
+    )
     if ax.name == "3d" and flat:
         advice = "A contour map, or a logarithmic axis, needs flat axes. Give such, or leave ax out."
         raise OptionError("bad_option", advice)
@@ -50,6 +59,7 @@ def draw(canvas: Canvas, scene: Scene, pair: list[int]) -> None:
     name = literal(vertical.name) + "\n(other inputs held)" * (len(scene.inputs) > 2)
     drawn = np.array([true[0].clip(*scene.edges(pair[0])), true[1].clip(*scene.edges(pair[1])), true[2]])
     flagged = np.zeros(0, bool) if points is None else points.flagged
+    pale = ""
     if ax.name == "3d":
         drawn[2] = true[2].clip(
             *vertical.limits or edge.edges(true[2], edge.bulk(true[2], heights.compressed()))
@@ -58,13 +68,34 @@ def draw(canvas: Canvas, scene: Scene, pair: list[int]) -> None:
         look = {"marker": "x", "color": FLAG, "depthshade": False}
     else:
         scale = vertical.scale(true[2] if true.size else heights.compressed())
-        _flat(ax, (first, second, heights), name, drawn, _levels(heights, scale, vertical.limits))
+        beyond = _beyond_rows(scene, pair, (first, second))
+        levels = _levels(heights[beyond < 1] if (beyond < 1).any() else heights, scale, vertical.limits)
+        _flat(ax, (first, second, heights), name, drawn, levels)
+        if beyond.any():
+            ax.contourf(first, second, beyond, [1, np.inf], colors="white", alpha=0.8, zorder=2.2)
+            pale = "Pale: far from every row"
         true, drawn, look = true[:2], drawn[:2], rings(ax, scene.points.outliers if scene.points else 0)
     if flagged.any():
         ax.scatter(*drawn[:, flagged], label=scene.plotted.flag, **look)
-    if points is not None and scene.points is not None:
-        caption(ax, scene.points.remark, edge.mark(ax, true, drawn, FLAG if ax.name == "3d" else "k"))
+    far = edge.mark(ax, true, drawn, FLAG if ax.name == "3d" else "k")
+    caption(ax, scene.points.remark if scene.points and points else "", far, pale, below=ax.name != "3d")
     canvas.legend(ax, place="upper left" if ax.name == "3d" else "below")
+
+
+def _beyond_rows(scene: Scene, pair: list[int], mesh: tuple[Floats, Floats]) -> Floats:
+    """How far each place is from the nearest row, where 1 is as far as the map can be trusted."""
+    if scene.points is None:
+        return np.zeros(mesh[0].shape)
+    from scipy.spatial import KDTree
+
+    def unit(values: Floats, at: int) -> Floats:
+        low, high = scene.scale(at).forward(np.array(scene.span(at)))
+        return np.nan_to_num((scene.scale(at).forward(values) - low) / (high - low or 1.0), neginf=-9)
+
+    tree = KDTree(np.column_stack([unit(scene.points.inputs[:, at], at) for at in pair]))
+    distances = tree.query(np.stack(list(map(unit, mesh, pair)), axis=-1))[0]
+    beyond = distances / max(FAR, SPARSE / np.sqrt(len(np.unique(tree.data, axis=0))))
+    return beyond * (np.mean(beyond > 1) > CORNERS)
 
 
 def _solid(ax: Any, mesh: tuple[Any, Any, Any], name: str, cloud: Floats) -> None:
@@ -76,9 +107,11 @@ def _solid(ax: Any, mesh: tuple[Any, Any, Any], name: str, cloud: Floats) -> Non
     ax.set_zlabel(name)
     for axis in ax.xaxis, ax.yaxis, ax.zaxis:
         axis.labelpad = 5 * font(ax) - 41
-        axis.set_tick_params(labelsize=font(ax, SMALL))
+        axis.set_tick_params(labelsize=font(ax, SMALL), pad=2 * font(ax) - 17)
+        if isinstance(axis.get_major_locator(), ticker.AutoLocator):
+            axis.get_major_locator().set_params(nbins=5)
     ax.view_init(elev=20, azim=_side_view(heights.filled(heights.mean())))
-    ax.set_box_aspect(None, zoom=0.92)
+    ax.set_box_aspect(None, zoom=0.92 if ax.figure.figure.get_figwidth() > NARROW else 0.85)
     if cloud.size:
         look = dots(ax, cloud.shape[1])
         ax.scatter(*cloud, color=COLOURS[-1], depthshade=False, **look | {"s": 0.6 * look["s"]})
@@ -105,7 +138,8 @@ def _levels(heights: Any, scale: Scale, limits: edge.Ends | None) -> Floats:
 def _flat(ax: Any, mesh: tuple[Any, Any, Any], name: str, cloud: Floats, levels: Floats) -> None:
     """Points take the colour of their y, so those that the fit misses stand out from the map."""
     colours = {"cmap": colormaps["viridis"], "norm": BoundaryNorm(levels, 256)}
-    filled = ax.contourf(*mesh, levels=levels, **colours)
+    ends = int(mesh[2].min() < levels[0]) + 2 * int(mesh[2].max() > levels[-1])
+    filled = ax.contourf(*mesh, levels=levels, extend=("neither", "min", "max", "both")[ends], **colours)
     ax.contour(*mesh, levels=levels, colors="white", linewidths=0.4, linestyles="-", alpha=0.6)
     ax.use_sticky_edges = False
     ax.margins(0.02)

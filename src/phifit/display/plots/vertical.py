@@ -12,8 +12,11 @@ from phifit.display.plots.scene import Scene
 from phifit.display.plots.series import Series
 from phifit.errors import OptionError
 
-#: Where the range is not that of all that is drawn, bands and curves add at most this part of it to each end.
-OVERHANG = 0.5
+#: A band that has no end, or is as wild as an outlier, adds this part of the range to that side.
+OVERHANG = 0.25
+#: Outliers go to the edge if that widens the rest by this factor. A curve that would narrow it by the next goes
+#: off the scale.
+WORTHWHILE, DRAGGED = 2.0, 3.5
 
 
 class Vertical:
@@ -59,7 +62,6 @@ class View:
 
     def __init__(self, vertical: Vertical, series: Sequence[Series]) -> None:
         self.vertical, own = vertical, vertical.values
-        data = vertical.scene.options.data
         points = own(np.concatenate([one.y[vertical.scene.within(one.at)] for one in series]))
         by_group = zip(*(one.traces for one in series), strict=True)
         curves = [own(np.hstack([trace.curves for trace in traces])) for traces in by_group]
@@ -68,36 +70,53 @@ class View:
         self.off = np.zeros((len(curves), len(curves[0])), bool)
         self.edges, self.ends = edge.OPEN, vertical.limits
         if self.ends:
-            low, high = scale.forward(np.array(vertical.limits))
-            inset, passed = (high - low) / 50, [(points < self.ends[0]).any(), (points > self.ends[1]).any()]
+            low, high = scale.forward(np.array(self.ends))
+            inset, passed = (high - low) / 30, [(points < self.ends[0]).any(), (points > self.ends[1]).any()]
             self.edges = scale.edges(tuple(np.where(passed, [low + inset, high - inset], edge.OPEN)))
             return
-        places = scale.forward(points) if data else np.empty(0)
+        places = scale.forward(points) if vertical.scene.options.data else np.empty(0)
         ranges = np.array([[_range(scale.forward(curve)) for curve in group] for group in curves])
-        if (rest := edge.bulk(places)) is not None:
-            # Curves that stay near the other points keep the scale. If none does, the nearest sets it.
-            spans = np.fmax(ranges[..., 1], rest[1]) - np.fmin(ranges[..., 0], rest[0])
-            self.off = spans > edge.GAP / 2 * spans.min()
-            if (rest := edge.bulk(places, ranges[~self.off])) is None:
-                self.off[:] = False
-        if rest is None and not (scale.log or vertical.undo):
-            return
-        if rest is not None:
-            self.edges = scale.edges(edge.edges(places, rest))
+        if (rest := self._without_outliers(series, places, ranges)) is not None:
+            self.edges = scale.edges(edges := edge.edges(places, rest))
+            self.ends = self._with_bands(series, np.append(places.clip(*edges), rest), tame=True)
+        elif scale.log or vertical.undo:
+            self.ends = self._with_bands(series, np.append(places, ranges), tame=False)
+
+    def _without_outliers(self, series: Sequence[Series], places: Floats, ranges: Floats) -> edge.Ends | None:
+        """The range of the curves and the other points. Those that the model follows, as up a peak, are no outliers."""
+        if not places.size or (points := series[0].points) is None:
+            return None
+        masks = [one.scene.within(one.at) for one in series]
+        heights = np.concatenate([one.y[mask] for one, mask in zip(series, masks, strict=True)])
+        residuals = np.concatenate([points.figures["residual"][mask] for mask in masks])
+        followed = np.abs(residuals) < np.abs(heights - np.median(heights)) / 2
+        if (rest := edge.bulk(places, places[followed])) is None:
+            return None
+        spans = np.fmax(ranges[..., 1], rest[1]) - np.fmin(ranges[..., 0], rest[0])
+        off = spans > DRAGGED * spans.min()
+        rest = _range(np.append(ranges[~off], rest))
+        if np.ptp(_range(np.append(places, ranges))) < WORTHWHILE * np.ptp(rest):
+            return None
+        self.off = off
+        return rest
+
+    def _with_bands(self, series: Sequence[Series], places: Floats, tame: bool) -> edge.Ends | None:
+        low, high = _range(places)
         bands = [
-            scale.forward(vertical.ends(trace.curves[0], ends)).ravel()
+            self.scale.forward(self.vertical.ends(trace.curves[0], ends)).ravel()
             for one in series
             for group, trace in enumerate(one.traces)
             for ends in trace.bands.values()
             if not self.off[group].all()
         ]
-        low, high = _range(scale.forward(points.clip(*self.edges)) if data and points.size else ranges)
-        wide = _range(np.concatenate([[low, high], ranges[~self.off].ravel(), *bands]))
-        if rest is not None:
-            low, high = min(low, rest[0]), max(high, rest[1])
-        over = OVERHANG * (high - low) or np.inf
-        shown = scale.backward(np.clip(wide, low - over, high + over))
-        self.ends = tuple(shown.clip(*self.edges)) if np.isfinite(shown).all() else None
+        every = np.concatenate([[low, high], *bands])
+        wide, over = np.array([np.fmin.reduce(every), np.fmax.reduce(every)]), OVERHANG * (high - low)
+        wide = np.where(tame | np.isinf(wide), wide.clip(low - over, high + over), wide)
+        return (
+            tuple(self.scale.backward(wide).clip(*self.edges))
+            if np.isfinite(wide).all() and high > low
+            else None
+        )
 
 
 def _range(values: Floats) -> edge.Ends:
