@@ -9,7 +9,8 @@ from phifit.cli.options import Text, flag, number_or_word, refuse_unused
 from phifit.errors import OptionError
 
 _picture = partial(flag, "Picture")
-Switch, Texts = bool | None, list[str] | None
+Switch = bool | None
+Texts = list[str] | None
 
 
 @dataclass

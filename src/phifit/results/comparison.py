@@ -193,7 +193,14 @@ class Comparison(FitSet[str]):
         """For losses the data comes from the lead fit, whose residuals say best where the other rows lie."""
         title = titled(TITLES[self.by], self.formula)
         if self.by == "model":
-            parts = {key: fit.plot_data(bool(outliers)) for key, fit in self.fits.items()}
+            # A column's number means nothing in a legend without its terms.
+            terms = {
+                key: f" {x.formula.partition('~')[2].strip()}" for key, x in self.fits.items() if x.formula
+            }
+            parts = {
+                (key + terms.get(key, "") * key.startswith("(")).strip(): fit.plot_data(bool(outliers))
+                for key, fit in self.fits.items()
+            }
             return replace(overlaid(parts), title=title)
         lead, labelled = self._lead, self._labelled.items()
         data = lead.plot_data(outliers is not False and lead.training is not None)

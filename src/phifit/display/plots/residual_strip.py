@@ -27,7 +27,7 @@ def draw(strips: Sequence[Any], panels: Sequence[Panel]) -> None:
         name += f"\nin {literal(plotted.response, 14)}"
     kept = np.flatnonzero(~panels[0].view.off.all(axis=0)) if len(residuals) > 1 else [0]
     # A group whose curve is off the scale has residuals that are too.
-    sound = ~panels[0].view.off.all(axis=1)[panels[0].series.group]
+    sound = ~panels[0].view.off[panels[0].series.group].all(axis=1)
     rest = edge.bulk(values := residuals[kept][:, sound].ravel(), 0.0)
     ends = edge.edges(residuals[kept], rest or (None if sound.all() else (values.min(), values.max())))
     for ax, panel in zip(strips, panels, strict=True):
@@ -38,7 +38,7 @@ def draw(strips: Sequence[Any], panels: Sequence[Panel]) -> None:
         for index in kept:
             look = dots(ax, residuals.size) | {"color": panel.tints}
             if len(residuals) > 1:
-                tints = colour(panel.earlier + index) if panel.series.hue is None else panel.tints
+                tints = colour(panel.earlier + int(index)) if panel.series.hue is None else panel.tints
                 look = dots(ax, residuals.size) | {
                     "facecolors": "none",
                     "edgecolors": tints,

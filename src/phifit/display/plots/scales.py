@@ -47,6 +47,11 @@ class Scale(NamedTuple):
             return 10.0**places if self.log else places
         return self.knee * np.where(places < 0, places / ZERO_GAP + 1, 10.0 ** np.maximum(places, 0))
 
+    def steps(self, ends: tuple[float, float], count: int) -> Floats:
+        """Values that lie evenly along the axis."""
+        first, last = self.forward(np.array(ends))
+        return np.array([ends[0], *self.backward(np.linspace(first, last, count)[1:-1]), ends[1]])
+
     def edges(self, places: tuple[float, float]) -> tuple[float, float]:
         """The values at two places, of which one at infinity stays there."""
         low, high = np.where(np.isinf(places), places, self.backward(np.array(places)))

@@ -143,8 +143,7 @@ class Scene:
         wanted = WAVE_POINTS * (high - low) / self.inputs[at].wavelength
         even = np.linspace(low, high, int(np.clip(wanted, CURVE_POINTS, MOST_POINTS)))
         if (scale := self.scale(at)).log:
-            steps = scale.backward(np.linspace(*scale.forward(np.array([low, high])), CURVE_POINTS))
-            even = np.union1d(even, steps[1:-1])
+            even = np.union1d(even, scale.steps((low, high), CURVE_POINTS))
         if self.points is None:
             return even
         seen = np.sort(self.points.inputs[:, at])[:: self.points.size // CURVE_POINTS + 1]

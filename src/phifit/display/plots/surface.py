@@ -45,12 +45,7 @@ def draw(canvas: Canvas, scene: Scene, pair: list[int]) -> None:
         advice = "A contour map, or a logarithmic axis, needs flat axes. Give such, or leave ax out."
         raise OptionError("bad_option", advice)
     steps = SURFACE_STEPS if ax.name == "3d" else MAP_STEPS
-    first, second = np.meshgrid(
-        *(
-            one.backward(np.linspace(*one.forward(np.array(scene.span(at))), steps))
-            for at, one in zip(pair, scales, strict=True)
-        )
-    )
+    first, second = np.meshgrid(*(scene.scale(at).steps(scene.span(at), steps) for at in pair))
     rows = scene.held({pair[0]: first.ravel(), pair[1]: second.ravel()})
     heights = np.ma.masked_invalid(vertical.values(scene.plotted.curves(rows)).reshape(first.shape))
     for axis, at, scale in zip((ax.xaxis, ax.yaxis), pair, scales, strict=True):

@@ -14,8 +14,8 @@ from phifit.errors import OptionError
 
 #: A band that has no end, or is as wild as an outlier, adds this part of the range to that side.
 OVERHANG = 0.25
-#: Outliers go to the edge if that widens the rest by this factor. A curve that would narrow it by the next goes
-#: off the scale.
+#: Outliers go to the edge if that widens the rest by this factor. A curve that would narrow it by the next
+#: goes off the scale.
 WORTHWHILE, DRAGGED = 2.0, 3.5
 
 
@@ -83,7 +83,7 @@ class View:
             self.ends = self._with_bands(series, np.append(places, ranges), tame=False)
 
     def _without_outliers(self, series: Sequence[Series], places: Floats, ranges: Floats) -> edge.Ends | None:
-        """The range of the curves and the other points. Those that the model follows, as up a peak, are no outliers."""
+        """The range of the curves and the other points. Those that the model follows are no outliers."""
         if not places.size or (points := series[0].points) is None:
             return None
         masks = [one.scene.within(one.at) for one in series]
