@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from phifit.notes import Note
 
+#: So many choices are listed whole.
+_SHORT_LIST = 30
+
 
 class PhifitError(ValueError):
     """Base of every error: the message gives the cause, the offending value and what to try.
@@ -72,4 +75,4 @@ def suggestion(name: str, known: Iterable[str], what: str) -> str:
     close = get_close_matches(name.lower(), by_lower, n=1)
     if close:
         return f'Did you mean "{by_lower[close[0]]}"?'
-    return f"The {what} are {quoted(by_lower.values())}."
+    return f"The {what} are {quoted(by_lower.values(), _SHORT_LIST if len(by_lower) <= _SHORT_LIST else 12)}."

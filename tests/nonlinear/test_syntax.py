@@ -114,7 +114,7 @@ def test_each_named_curve_is_what_its_name_says(name):
 
 @pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - {"I"}))
 def test_formulas_and_equations_share_their_functions(name):
-    u, second = X / 11, [0.5] * (name in ("maximum", "minimum"))
+    u, second = X / (1 if name == "floor" else 11), [0.5] * (name in ("maximum", "minimum"))
     y = 2 * (getattr(np, name, None) or getattr(special, name))(u, *second)
     call = f"{name}(u{', 0.5' * len(second)})"
     for text in f"y ~ {call} - 1", f"y = a*{call}":
@@ -150,7 +150,7 @@ def test_a_mistaken_formula_is_not_taken_for_an_equation(formula):
         ("f(x) = a*x", "without its inputs"),
         ("y = 2a*x", "every product needs"),
         ("y == a*x", 'one "="'),
-        ("y = a*ln(x)", 'Did you mean "log"'),
+        ("y = a*lgo(x)", 'Did you mean "log"'),
         ("y = gausian(x)", 'Did you mean "gaussian"'),
         ("y = __import__('os')", "never runs code"),
         ("y = a*maximum(x)", "two arguments"),

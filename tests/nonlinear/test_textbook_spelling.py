@@ -47,7 +47,6 @@ def test_a_raised_digit_may_be_part_of_a_name():
         ("y = a·x", '"*"'),
         ("y = a*exp(-kx)", "k*x"),
         ("y = a(1 - exp(-k*x))", "a*(1 - exp(-k*x))"),
-        ("y = a*pow(x, b)", "x**2"),
     ],
 )
 def test_another_spelling_is_refused_with_the_right_one(text, advice):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from phifit.data.source import Chunk
 from phifit.errors import DataError, quoted
 from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.spellings import TRUTHS
 from phifit.expressions.syntax import Fault, Node, with_pi
 
 MAX_COLUMNS = 5_000
@@ -54,6 +55,13 @@ class Arguments:
                 f'"quantiles" places the {places}. Give it with a size, or the {places} alone.', node.at
             )
         return node.value == "distinct"
+
+    def flag(self, keyword: str, default: bool) -> bool:
+        if (node := self.options.get(keyword)) is None:
+            return default
+        if (value := {**TRUTHS, "T": True, "F": False}.get(node.label)) is None:
+            raise Fault(f'"{keyword}" is True or False, not {node}.', node.at)
+        return value
 
     def adding(self, keyword: str, value: float | str) -> Node:
         """The call with one more option."""

@@ -104,7 +104,7 @@ class Statistics(Protocol):
         """The distinct values, if they are few and rows share them."""
 
     def levels(self, name: str) -> list[str]:
-        """A category's labels in their declared order, or by value, or alphabetically."""
+        """The levels of the variable that has this label: as declared, or by value, or alphabetically."""
 
 
 class Named(NamedTuple):
@@ -170,6 +170,10 @@ class Factor:
     def learn(self, stats: Statistics, full: bool = False) -> Basis:
         """`full` asks a category for a column for every level."""
         raise NotImplementedError
+
+    def suffixes(self, basis: Basis, stats: Statistics) -> list[str]:
+        """What each column of its learnt basis adds to the term's name."""
+        return basis.suffixes()
 
     def magnification(self, stats: Statistics) -> float:
         """How much of its variables' relative rounding error could hide that a column is redundant."""

@@ -7,13 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.bases.arguments import Arguments, read_number
+from phifit.bases.arguments import Arguments, read_items, read_number
 from phifit.bases.base import Basis, Factor, Statistics
 from phifit.data.labels import label_key, number_label
-from phifit.data.source import Labels
+from phifit.data.source import Chunk, Labels
 from phifit.errors import DataError, quoted
+from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.building import ZERO, call, number
-from phifit.expressions.syntax import Fault, Node, number_text
+from phifit.expressions.spellings import TRUTHS, UNSUPPORTED, known_as
+from phifit.expressions.syntax import LOGIC, Fault, Node, number_text
+from phifit.notes import Option
 
 MISSING, UNSEEN = -1, -2
 #: Whole numbers within this range are coded by a table, which is far quicker than sorting.
@@ -79,29 +82,72 @@ class Category(Basis):
 
 
 class CategoryFactor(Factor):
-    """`C(g)`, or a column of text."""
+    """`C(g)`, `C(x > 3)`, or a column of text. `order` holds the levels that the call puts first."""
 
     function, example, basis, categorical = "C", "C(x)", Category, True
 
     def __init__(self, node: Node) -> None:
-        given = Arguments(node, None, "reference")
-        self.node, self.variables = node, given.variables if node.function else (node,)
-        if len(self.variables) != 1 or self.variables[0].kind != "column":
-            raise Fault('C() takes the name of one column, as in C(g) or C(g, reference="b").', node.at)
-        level = given.options.get("reference")
-        if level and level.kind == "column":
-            raise Fault(f'Put the level in quotes: reference="{level.value}".', level.at)
-        self.reference = level and (level.value if level.kind == "text" else number_text(read_number(level)))
+        self.node, self.order, self.listed = node, list[str](), False
+        while node.function == "C":
+            node = self._read(node)
+        self.variables = (node.unwrapped,)
+
+    def _read(self, call: Node) -> Node:
+        """Take the options of a call, and give its variable. R nests two: relevel(factor(g), ref="b")."""
+        given = Arguments(call, None, "reference", "ref", "levels", "contrast")
+        if not given.variables or len(given.variables) > 2 or given.variables[0].kind == "text":
+            raise Fault('C() takes one variable, as in C(g) or C(g, reference="b").', call.at)
+        levels = given.options.pop("levels", None)
+        for first in [*given.variables[1:], *given.options.values()]:
+            self.order += map(_level, named := _references(first))
+            counts = "relevel" in call.value or "contr." in (first.value if first.function else "")
+            if counts and named and named[0].kind == "number":
+                raise Fault('R takes a number here for a position. Give the level in quotes: "2".', first.at)
+        if levels:
+            self.order, self.listed = [*self.order, *map(_level, read_items(levels))], True
+        return given.variables[0]
 
     def learn(self, stats: Statistics, full: bool = False) -> Category:
-        levels = stats.levels(name := self.variables[0].value)
-        if self.reference is not None:
-            first = Category(tuple(levels)).codes(Labels(np.zeros(1, int), (self.reference,)))[0]
-            if first == UNSEEN:
-                text = f'"{name}" has no level "{self.reference}". It has {quoted(levels)}.'
-                raise DataError("unknown_reference", text, column=name)
-            levels.insert(0, levels.pop(first))
-        return Category(tuple(levels), full)
+        levels = stats.levels(name := self.variables[0].label)
+        codes = Category(tuple(levels)).codes(Labels(np.arange(len(self.order)), tuple(self.order))).tolist()
+        if self.listed and (others := [x for code, x in enumerate(levels) if code not in codes]):
+            text = f'"{name}" has {quoted(others)}, which {self.node} does not list. Add them, or leave out '
+            raise DataError("unseen_level", text, "their rows with ", Option("where"), ".", column=name)
+        if codes[:1] == [UNSEEN] and not self.listed:
+            text = f'"{name}" has no level "{self.order[0]}". It has {quoted(levels)}.'
+            raise DataError("unknown_reference", text, column=name)
+        first = [levels[code] for code in codes if code >= 0]
+        return Category(tuple(dict.fromkeys([*first, *levels])), full)
+
+    def suffixes(self, basis: Basis, stats: Statistics) -> list[str]:
+        if self.variables[0].kind not in LOGIC:
+            return basis.suffixes()
+        return [x.replace("0", "False").replace("1", "True") for x in basis.suffixes()]
+
+
+def _references(node: Node) -> list[Node]:
+    """The level in `"b"`, `Treatment("b")` or `contr.treatment(base="b")`; none in a bare `Treatment`."""
+    name = node.function or (known_as(node.value) if node.kind == "column" else "")
+    if name in UNSUPPORTED:
+        raise Fault(f"{node.value} {UNSUPPORTED[name]}.", node.at)
+    if name != "Treatment":
+        return [node]
+    given = Arguments(node, None, "reference", "base")
+    return [*given.variables, *given.options.values()][:1]
+
+
+def _level(node: Node) -> str:
+    if node.kind == "text" or node.label in TRUTHS:
+        return str(node.value)
+    if node.kind == "column":
+        raise Fault(f'Put the level in quotes: reference="{node.value}".', node.at)
+    return number_text(read_number(node))
+
+
+def labels_of(variable: Node, chunk: Chunk) -> Labels:
+    """The labels that a column, or arithmetic, has in these rows."""
+    column = chunk.columns[variable.value] if variable.kind == "column" else None
+    return column if isinstance(column, Labels) else as_labels(evaluate(variable, chunk))
 
 
 def as_labels(values: Labels | Floats) -> Labels:

@@ -22,6 +22,17 @@ class NumberFactor(Factor):
         return [Named(self.node.label, *_multiplied(self.node))]
 
 
+class OffsetFactor(Factor):
+    """`offset(z)`: a part of the fitted value that has no coefficient, and so no column."""
+
+    function, example = "offset", "offset(x)"
+
+    def __init__(self, node: Node) -> None:
+        if len(node.args) != 1:
+            raise Fault("offset() takes one variable, as in offset(z) or offset(log(n)).", node.at)
+        self.node, self.variables = node, node.args
+
+
 class PolynomialFactor(Factor):
     """Every power and product up to a total degree."""
 
@@ -30,7 +41,12 @@ class PolynomialFactor(Factor):
     local, nested = False, True
 
     def __init__(self, node: Node) -> None:
-        given = Arguments(node, "degree")
+        given = Arguments(node, "degree", "raw")
+        if not given.flag("raw", True):
+            fact = (
+                "poly() gives the coefficients of raw powers, and the same fitted values as orthogonal ones."
+            )
+            raise Fault(f'{fact} Leave "raw" out.', node.at)
         self.node, self.variables, self.size = node, given.variables, given.count("degree", 1, MAX_DEGREE)
         if self.size is not None and (width := self.width_at(self.size)) > MAX_COLUMNS:
             raise Fault(

@@ -3,8 +3,9 @@
 from phifit.bases.base import Factor
 from phifit.bases.categorical import CategoryFactor
 from phifit.bases.fourier import FourierFactor
+from phifit.bases.intervals import IntervalFactor
 from phifit.bases.natural import NaturalSplineFactor
-from phifit.bases.polynomial import NumberFactor, PolynomialFactor
+from phifit.bases.polynomial import NumberFactor, OffsetFactor, PolynomialFactor
 from phifit.bases.rbf import RbfFactor
 from phifit.bases.smooth import SmoothFactor
 from phifit.bases.spline import SplineFactor
@@ -21,13 +22,15 @@ FACTORS: tuple[type[Factor], ...] = (
     SmoothFactor,
 )
 #: By their names in a formula, and in the model file.
-FUNCTIONS = {factor.function: factor for factor in FACTORS}
+FUNCTIONS = {factor.function: factor for factor in (*FACTORS, IntervalFactor, OffsetFactor)}
 BASES = {factor.basis.kind: factor.basis for factor in FACTORS if factor.basis}
 
 
 def read_factor(node: Node, labels: bool = False) -> Factor:
-    """The factor that `node` stands for. A lone column is a category if it holds `labels`."""
+    """The factor that `node` stands for. A column or a condition is a category if it holds `labels`."""
     factor = FUNCTIONS.get(node.function or "", CategoryFactor if labels else NumberFactor)(node)
+    if node.function == "C" and factor.variables[0].function == "cut" and len(node.args) == 1:
+        return read_factor(factor.variables[0])
     for variable in factor.variables:
         checked(variable, FUNCTIONS)
     return factor

@@ -34,6 +34,7 @@ _ON_VECTORS: tuple[tuple[str, Callable[..., Lanes]], ...] = (
     ("negative", lambda a, b, c: a.emit("fneg")),
     ("abs", lambda a, b, c: a.call("fabs")),
     ("sqrt", lambda a, b, c: a.call("sqrt")),
+    ("floor", lambda a, b, c: a.call("floor")),
     ("exp", lambda a, b, c: lanes.exp(a)),
     ("log", lambda a, b, c: lanes.log(a)),
     ("sin", lambda a, b, c: lanes.sine(a, 0.0)),

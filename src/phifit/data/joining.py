@@ -14,7 +14,7 @@ from phifit.data.source import Chunk, Labels
 
 def joined_chunks(chunks: Sequence[Chunk]) -> Chunk:
     """A copy of all the rows, each with its own position and line."""
-    columns = {name: _stacked([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
+    columns = {name: stacked([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
     positions = np.concatenate([chunk.positions() for chunk in chunks])
     lines = [numbers for chunk in chunks if (numbers := chunk.lines()) is not None]
     return Chunk(positions.size, columns, positions, np.concatenate(lines) if lines else None)
@@ -36,7 +36,8 @@ def _joined_labels(pieces: Sequence[Labels]) -> Labels:
     return respelt(np.concatenate(codes), levels)
 
 
-def _stacked(pieces: list[Any]) -> Any:
+def stacked(pieces: list[Any]) -> Any:
+    """A copy of the pieces as one column."""
     if isinstance(pieces[0], np.ndarray):
         return np.concatenate(pieces)
     if isinstance(pieces[0], Labels):

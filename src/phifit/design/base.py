@@ -64,6 +64,8 @@ class Columns(NamedTuple):
     missing: Mask | None = None
     low: Mapping[int, Floats] | None = None
     offset: Floats | None = None
+    #: The levels of absorbed categories, as categories × rows.
+    codes: Ints | None = None
 
 
 class Term(NamedTuple):
@@ -90,6 +92,10 @@ class Design(ABC):
     linear: ClassVar[bool] = True
     #: Where the columns are derivatives, the coefficients at which they are taken. A fit steps from there.
     origin: Floats | None = None
+    #: The degrees of freedom of the effects that were taken out of its columns.
+    absorbed: int = 0
+    #: The arithmetic in a formula's `offset()`.
+    offset: Node | None = None
 
     #: The name of each coefficient, and whether the first is the intercept.
     names: tuple[str, ...]
@@ -119,8 +125,8 @@ class Design(ABC):
 
     @cached_property
     def levels(self) -> Mapping[str, tuple[str, ...]]:
-        """The levels of each input that is used as a category, the reference first."""
-        return {self.variables[at[0]].value: basis.levels for at, basis in self.families if basis.levels}
+        """The levels of each input or expression that is used as a category, the reference first."""
+        return {self.variables[at[0]].label: basis.levels for at, basis in self.families if basis.levels}
 
     @cached_property
     def spans(self) -> tuple[range, ...]:
@@ -210,8 +216,16 @@ class Design(ABC):
 
     @cached_property
     def _logarithmic(self) -> set[str]:
-        read = {name for variable in self.variables for name in variable.columns()}
-        return read - {name for variable in self.variables for name in _outside_logs(variable)}
+        every = Node("list", args=(*self.variables, *filter(None, [self.offset])))
+        return {*every.columns()} - {*_outside_logs(every)}
+
+    def unused(self, chunk: Chunk) -> Mask | None:
+        """The rows that `columns` marks as missing though they are complete, as singletons are."""
+        return None
+
+    def absorbed_leverage(self, codes: Ints | None) -> Floats | float:
+        """What absorbed levels add to the leverage of a row of weight one."""
+        return 0.0
 
     def roles(self) -> tuple[str, ...]:
         """Lines for a summary, where the text alone does not say how its names were read."""
@@ -234,6 +248,11 @@ class Design(ABC):
     @abstractmethod
     def response(self, chunk: Chunk) -> Floats:
         """The left side: one value per row, or rows × responses."""
+
+    def explained(self, chunk: Chunk) -> Floats:
+        """What the terms are fitted to: the left side, less a formula's offset."""
+        y = self.response(chunk)
+        return y if self.offset is None else y - evaluate(self.offset, chunk)
 
     @abstractmethod
     def columns(self, chunk: Chunk, *, fitting: bool = False, exact: bool = False) -> Columns:

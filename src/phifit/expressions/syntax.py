@@ -5,14 +5,28 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
+from phifit.expressions.spellings import INFINITIES, PIS, TRUTHS, known_as
+
 NAME = r"[^\W\d][\w.]*"
-_RESERVED = ("np.pi", "numpy.pi")
-_BINDING = {"sum": 1, "product": 2, "cross": 3, "minus": 4, "power": 5}
+#: The kinds of node whose value is 1 for true and 0 for false.
+LOGIC = ("test", "and", "or", "not")
+_RESERVED = (*PIS, *TRUTHS, *INFINITIES, "not", "NOT")
+_BINDING = {
+    "or": -3,
+    "and": -2,
+    "not": -1,
+    "test": 0,
+    "sum": 1,
+    "product": 2,
+    "cross": 3,
+    "minus": 4,
+    "power": 5,
+}
 _ATOM = 6
 
 Kind = Literal[
     "column", "parameter", "number", "text", "dot", "list", "call", "keyword",
-    "sum", "product", "cross", "minus", "power",
+    "sum", "product", "cross", "minus", "power", "test", "and", "or", "not",
 ]  # fmt: skip
 
 
@@ -31,7 +45,8 @@ class Node(NamedTuple):
 
     `value` is the name of a column, parameter, function or keyword, or a literal. A sum, product or cross
     (`:`) holds all its operands side by side, and in `value` the signs between them, so that a long formula
-    is not a deep one. A parameter with a value for each level of a column holds that column.
+    is not a deep one. A parameter with a value for each level of a column holds that column. A test has
+    its relation in `value`: a comparison's sign, "in" or "not in".
     """
 
     kind: Kind
@@ -46,6 +61,8 @@ class Node(NamedTuple):
                 return self.value if plain else "`" + self.value.replace("`", "``") + "`"
             case "parameter":
                 return str(Node("column", self.value)) + "".join(f"[{by}]" for by in self.args)
+            case "number" if isinstance(self.value, bool):
+                return str(self.value)
             case "number":
                 return "np.pi" if self.value == math.pi else number_text(self.value)
             case "text":
@@ -60,6 +77,13 @@ class Node(NamedTuple):
                 return f"{self.value}={self.args[0]}"
             case "minus":
                 return f"-{self.args[0].inside('cross')}"
+            case "test":
+                return f" {self.value} ".join(arg.inside("test") for arg in self.args)
+            case "and" | "or":
+                return f" {self.kind} ".join(arg.inside(self.kind) for arg in self.args)
+            case "not":
+                bare = self.args[0].kind == "column"
+                return f"not {self.args[0]}" if bare else f"not ({self.args[0]})"
             case "power":
                 return f"{self.args[0].inside('power')}**{self.args[1].inside('cross')}"
         signs = ["", *(f" {sign} " if self.kind == "sum" else sign for sign in self.value)]
@@ -71,13 +95,13 @@ class Node(NamedTuple):
 
     @property
     def function(self) -> str | None:
-        """The function that this node calls, without NumPy's prefix."""
-        return self.value.removeprefix("np.").removeprefix("numpy.") if self.kind == "call" else None
+        """The function that this node calls, by the name that phifit knows it by."""
+        return known_as(self.value) if self.kind == "call" else None
 
     @property
     def unwrapped(self) -> "Node":
         """The tree without `I()` around it."""
-        return self.args[0].unwrapped if self.function == "I" else self
+        return self.args[0].unwrapped if self.function == "I" and len(self.args) == 1 else self
 
     @property
     def label(self) -> str:
@@ -120,7 +144,11 @@ class Fault(Exception):
 
 def is_equation(text: str) -> bool:
     """Whether its sides are joined by "=", and not by "~"."""
-    bare = re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "", text) if "`" in text else text
+    if "=" not in text:
+        return False
+    # A "~" that follows a bracket or a logical sign means "not".
+    bare = re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "a", text)
+    bare = re.sub(r"[(&|,]\s*~|[<>!]=", "", bare)
     return "~" not in bare and "=" in bare
 
 

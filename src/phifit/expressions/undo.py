@@ -13,7 +13,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.source import Chunk
-from phifit.expressions.arithmetic import FUNCTIONS, evaluate
+from phifit.expressions.arithmetic import defined, evaluate
 from phifit.expressions.syntax import Node
 
 
@@ -49,6 +49,11 @@ _INVERSES = {
     "arcsinh": _Inverse(np.sinh),
     "arccosh": _Inverse(np.cosh, 0),
     "arctanh": _Inverse(np.tanh),
+    "logit": _Inverse(partial(_special, "expit")),
+    "expit": _Inverse(partial(_special, "logit"), 0, 1),
+    "pnorm": _Inverse(partial(_special, "ndtri"), 0, 1),
+    "radians": _Inverse(np.degrees),
+    "degrees": _Inverse(np.radians),
     "erf": _Inverse(partial(_special, "erfinv"), -1, 1),
     "erfc": _Inverse(partial(_special, "erfcinv"), 0, 2),
 }
@@ -66,7 +71,7 @@ class Undo(NamedTuple):
     @classmethod
     def of(cls, left: Node, inputs: Collection[str] = (), column: str | None = None) -> "Undo | None":
         """None if there is no inverse. By default the column is the first that is none of the `inputs`."""
-        names = left.columns()
+        names, left = left.columns(), left.rewritten(_as_power)
         undo = cls(left, column or next((name for name in names if name not in inputs), names[0]))
         return undo if undo.column in names and undo._layers()[-1].kind == "column" else None
 
@@ -128,6 +133,10 @@ class Undo(NamedTuple):
         return self.column in node.columns()
 
 
+def _as_power(node: Node) -> Node:
+    return defined(node) if node.function in ("square", "pow", "reciprocal") else node
+
+
 def _constant(node: Node) -> float:
     return np.nan if node.columns() else float(evaluate(node, Chunk(1, {}), finite=False))
 
@@ -137,7 +146,7 @@ def _is_invertible(node: Node, inner: Node) -> bool:
         return max(map(len, _ratio(node, inner, None))) == 2
     if node.kind == "power":
         return inner != node.args[0].unwrapped or abs(_constant(node.args[1])) > 0
-    return len(node.args) == 1 and node.function in _INVERSES.keys() & FUNCTIONS.keys()
+    return len(node.args) == 1 and node.function in _INVERSES
 
 
 def _inverse(node: Node, inner: Node, chunk: Chunk) -> _Inverse:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from phifit.data.source import Chunk
 from phifit.data.weighting import SpreadCurve, WeightRule
 from phifit.errors import DataError, OptionError, PhifitError, quoted
 from phifit.expressions.arithmetic import checked, evaluate
+from phifit.expressions.conditions import computed_with, typed
 from phifit.expressions.grammar import pointing_into, read_side
 from phifit.expressions.syntax import Node, with_pi
 from phifit.notes import Option
@@ -66,10 +67,10 @@ def rule_columns(rule: WeightRule, chunk: Chunk) -> dict[str, Floats]:
     """What it reads of a chunk. The inputs of a plain matrix are `x`, or `x0`, `x1` and so on."""
     found = {}
     for name, kind in rule.columns.items():
-        if kind.kind == "label":
+        if kind.kind == "label" and (rule.is_column or name in computed_with(_tree(rule.text))):
             fact = Option(rule.option, rule.text), f" computes with {quoted([name])}, which holds text."
             raise DataError("not_numbers", *fact, " Use numeric columns.", column=name)
-        if name in chunk.columns and chunk.columns[name].ndim == 1:
+        if name in chunk.columns and getattr(chunk.columns[name], "ndim", 1) == 1:
             found[name] = chunk.columns[name]
         else:
             column = chunk.columns["X"][:, [int(name[1:] or 0)]]
@@ -84,6 +85,7 @@ def rule_values(rule: WeightRule, columns: Mapping[str, Floats], fitted: Floats)
     if rule.is_column:
         return next(iter(columns.values()))
     tree = _tree(rule.text) if "pi" in rule.columns else _tree(rule.text).rewritten(with_pi)
+    tree = tree.rewritten(partial(typed, rule.columns))
     values = evaluate(tree, Chunk(fitted.size, {FITTED: fitted, **columns}), finite=False)
     return np.full(fitted.size, values, float) if np.ndim(values) == 0 else values.astype(float, copy=False)
 

@@ -10,13 +10,15 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.bases.arguments import MAX_COLUMNS
 from phifit.bases.base import Basis
-from phifit.bases.categorical import as_labels
+from phifit.bases.categorical import labels_of
 from phifit.data.distinct import Distinct
 from phifit.data.groups import in_order
-from phifit.data.source import Chunk, Labels, Source, has_value
+from phifit.data.source import Chunk, Source, has_value
 from phifit.data.weighting import Weighting
 from phifit.errors import DataError, FormulaError
 from phifit.expressions.arithmetic import LEARNT, evaluate, learnt_from
+from phifit.expressions.building import number
+from phifit.expressions.conditions import typed
 from phifit.expressions.syntax import Node
 from phifit.formula.leja import candidates_of, thinned
 from phifit.notes import Note
@@ -54,17 +56,23 @@ class ColumnStats:
         self.moments: dict[Node, VariableSummary] = {}
         self.labels: dict[str, frozenset[str]] = {}
         self.notes: list[Note] = []
+        self._medians: dict[Node, float] = {}
         self.chosen: Mapping[Node, Basis] = {}
 
-    def learn(self, variables: Sequence[Node], categories: Sequence[str] = ()) -> None:
+    def learn(
+        self, variables: Sequence[Node], categories: Sequence[Node] = (), tested: Sequence[Node] = ()
+    ) -> None:
         """Find the moments of `variables`, of what they centre or scale, and the labels of `categories`.
 
+        The columns that are `tested` for some labels are like categories, but may be identifiers.
         One sweep finds them all, and one more is made for each level at which they depend on one another.
         """
-        wanted = dict.fromkeys([*(inner for tree in variables for inner in learnt_from(tree)), *variables])
-        while (waiting := [node for node in wanted if node not in self.moments]) or categories:
+        inners = (inner for tree in (*variables, *categories) for inner in learnt_from(tree))
+        wanted, unlabelled = dict.fromkeys([*inners, *variables]), [*categories, *tested]
+        while (waiting := [node for node in wanted if node not in self.moments]) or unlabelled:
             ready = [node for node in waiting if all(inner in self.moments for inner in learnt_from(node))]
-            visit = partial(_findings, self.usable, list(map(self.resolved, ready)), tuple(categories))
+            labelled = {x.label: self.resolved(x) for x in unlabelled if {*learnt_from(x)} <= {*self.moments}}
+            visit = partial(_findings, self.usable, list(map(self.resolved, ready)), labelled)
             found = self.source.sweep(visit, _merged)
             if not found.rows:
                 raise DataError(
@@ -73,22 +81,34 @@ class ColumnStats:
                     "weight. Check the columns that the formula uses.",
                 )
             for name, labels in found.labels.items():
-                if len(labels) == found.rows == found.total_weight >= _IDENTIFIER_ROWS:
+                distinct = len(labels) == found.rows == found.total_weight >= _IDENTIFIER_ROWS
+                if distinct and Node("column", name) not in tested:
                     raise _identifier(name, f"a different label in each of its {found.rows:,} rows")
             self.moments |= zip(ready, found.moments, strict=True)
             self.labels |= found.labels
-            categories = ()
+            unlabelled = [node for node in unlabelled if node.label not in labelled]
 
     def resolved(self, tree: Node) -> Node:
-        """`tree` with arithmetic in the place of `center` and `scale`."""
-        args = tuple(map(self.resolved, tree.args))
-        if tree.function not in LEARNT:
-            return tree._replace(args=args)
-        mean = self.moments[tree.args[0]].mean
-        shift = Node("sum", "+" if mean < 0 else "-", (args[0], Node("number", abs(mean))))
-        if tree.function == "center":
+        """`tree` with numbers in the place of what is learnt, and of dates that it compares with."""
+        if not tree.args:
+            return tree
+        if (name := tree.function) not in LEARNT:
+            tree = typed(self.source.types, tree)
+            return tree._replace(args=tuple(map(self.resolved, tree.args)))
+        x = tree.args[0]
+        count, mean, root, least, greatest, _ = self.moments[x]
+        if name == "median" and x not in self._medians:
+            self._medians[x] = float(self.quantiles(x, np.array([0.5]))[0])
+        known = {"mean": mean, "min": least, "max": greatest, "median": self._medians.get(x)}
+        if (value := known.get(name)) is not None:
+            return number(value)
+        shift = Node("sum", "+" if mean < 0 else "-", (self.resolved(x), Node("number", abs(mean))))
+        if name == "center":
             return shift
-        return Node("product", "/", (shift, Node("number", self.deviation(tree.args[0], tree))))
+        # R divides by n − 1, where NumPy and patsy divide by n.
+        sample = self.deviation(x, tree)
+        spread = number(sample if name in ("scale", "sd") else root / math.sqrt(count))
+        return spread if name in ("sd", "std") else Node("product", "/", (shift, spread))
 
     def preview(self, variables: Sequence[Node]) -> list[Floats]:
         """The values of `variables` in a few of the rows, without a sweep."""
@@ -127,8 +147,8 @@ class ColumnStats:
         return distinct.values if distinct.size < self.moments[variable].total_weight else None
 
     def levels(self, name: str) -> list[str]:
-        seen = list(self.labels[name])
-        return [seen[position] for position in in_order(seen, self.source.types[name].order)]
+        seen, column = list(self.labels[name]), self.source.types.get(name)
+        return [seen[position] for position in in_order(seen, column and column.order)]
 
     def _distinct(self, variable: Node) -> Distinct:
         return Distinct.of(self.source, partial(self.usable.values, self.resolved(variable)))
@@ -155,13 +175,16 @@ class Usable(NamedTuple):
         return self.counted(variable, chunk)[0]
 
 
-def _findings(usable: Usable, variables: list[Node], categories: tuple[str, ...], chunk: Chunk) -> Findings:
+def _findings(
+    usable: Usable, variables: list[Node], categories: Mapping[str, Node], chunk: Chunk
+) -> Findings:
     chunk, counts = usable.rows(chunk)
     if not chunk.size:
         return Findings(0, 0.0, [], {})
     total_weight = float(chunk.size if counts is None else counts.sum())
     moments = [_moments(evaluate(variable, chunk), counts, total_weight) for variable in variables]
-    return Findings(chunk.size, total_weight, moments, {name: _labels(name, chunk) for name in categories})
+    labels = {name: _labels(name, variable, chunk) for name, variable in categories.items()}
+    return Findings(chunk.size, total_weight, moments, labels)
 
 
 def _moments(values: Floats, counts: Floats | None, total_weight: float) -> VariableSummary:
@@ -176,9 +199,8 @@ def _moments(values: Floats, counts: Floats | None, total_weight: float) -> Vari
     return VariableSummary(total_weight, least + mean * extent, root, least, greatest, candidates_of(values))
 
 
-def _labels(name: str, chunk: Chunk) -> frozenset[str]:
-    column = chunk.columns[name]
-    labels = column if isinstance(column, Labels) else as_labels(evaluate(Node("column", name), chunk))
+def _labels(name: str, variable: Node, chunk: Chunk) -> frozenset[str]:
+    labels = labels_of(variable, chunk)
     used = np.flatnonzero(np.bincount(labels.codes))[: MAX_COLUMNS + 1]
     return _few(name, frozenset([labels.levels[code] for code in used.tolist()]))
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.bases.base import Basis, Entries, Factor
-from phifit.bases.categorical import MISSING, UNSEEN, as_labels
+from phifit.bases.categorical import MISSING, UNSEEN, labels_of
 from phifit.bases.powers import Powers
 from phifit.data.alignment import shared_index
 from phifit.data.expected import select_as
 from phifit.data.open import is_table, open_table
-from phifit.data.source import Chunk, ColumnType, Labels, Source
+from phifit.data.source import Chunk, ColumnType, Source
 from phifit.design.base import Columns, Design, SparseRows, Term
 from phifit.design.products import Family, Product, width_of
 from phifit.errors import DataError, quoted
-from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.arithmetic import evaluate, inputs_at
 from phifit.expressions.syntax import Node
 from phifit.formula.centring import conversion
 from phifit.notes import Note
@@ -47,6 +47,7 @@ class FormulaDesign(Design):
     notes: tuple[Note, ...]
     #: The variables as the formula has them. A loaded design has none.
     written: tuple[Node, ...] = ()
+    offset: Node | None = None
 
     def variable_numbers(self, factor: Factor) -> list[int]:
         """Where the factor's variables are among the design's."""
@@ -76,14 +77,17 @@ class FormulaDesign(Design):
     def columns(self, chunk: Chunk, *, fitting: bool = False, exact: bool = False) -> Columns:
         views, computed = self._split
         dense = [(start, chunk.columns[name]) for start, name in views]
+        offset = None if self.offset is None else evaluate(self.offset, chunk)
         if not computed:
-            return Columns(dense)
+            return Columns(dense, offset=offset)
         evaluation = _Evaluation(self, chunk, fitting, exact)
         with np.errstate(over="ignore", invalid="ignore"):
             for start, product in computed:
                 evaluation.add(start, product)
         dense = sorted(dense + evaluation.dense, key=lambda pair: pair[0])
-        return Columns(dense, _compressed(evaluation.sparse), evaluation.missing, evaluation.low or None)
+        return Columns(
+            dense, _compressed(evaluation.sparse), evaluation.missing, evaluation.low or None, offset
+        )
 
     def open(self, new: Any, keys: Sequence[str] = ()) -> Source:
         """`new` has named columns. A model with one input also takes that column's values alone.
@@ -120,13 +124,14 @@ def open_named(types: Mapping[str, ColumnType], new: Any, keys: Sequence[str] = 
     return select_as(types, open_table(new), keys)
 
 
-def level_codes(name: str, category: Basis, chunk: Chunk, fitting: bool) -> Ints:
-    """Each row's level of the column. One that the fit never saw is an error, unless fitting or lenient."""
-    column = chunk.columns[name]
-    labels = column if isinstance(column, Labels) else as_labels(evaluate(Node("column", name), chunk))
-    codes = category.codes(labels)
+def level_codes(variable: Node, category: Basis, chunk: Chunk, fitting: bool) -> Ints:
+    """Each row's level of the variable. One that the fit never saw is an error, unless fitting or lenient."""
+    codes, name = category.codes(labels := labels_of(variable, chunk)), variable.value
     if not (fitting or chunk.lenient) and codes.min(initial=0) == UNSEEN:
         row = int(codes.argmin())
+        if variable.kind != "column":
+            fact = f"At {chunk.place(row)}, {inputs_at(variable, chunk, row)}, which falls in no category"
+            raise DataError("unseen_level", f"{fact} that the fit saw.", column=variable.columns()[0])
         raise DataError(
             "unseen_level",
             f'Column "{name}" has "{labels.levels[labels.codes[row]]}" at {chunk.place(row)}, a '
@@ -187,7 +192,7 @@ class _Evaluation:
         return self.known[number]
 
     def codes(self, variable: int, category: Basis) -> Ints:
-        codes = level_codes(self.design.variables[variable].value, category, self.chunk, self.fitting)
+        codes = level_codes(self.design.variables[variable], category, self.chunk, self.fitting)
         if codes.min(initial=0) <= MISSING:
             self.missing = codes < 0 if self.missing is None else self.missing | (codes < 0)
         return codes

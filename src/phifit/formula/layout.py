@@ -49,7 +49,7 @@ class TermLayout:
                 "Use fewer levels, interactions or basis functions.",
             )
         words = {
-            factor: [factor.node.label + suffix for suffix in self.families[number].basis.suffixes()]
+            factor: [factor.node.label + x for x in factor.suffixes(self.families[number].basis, self._stats)]
             for factor, number in families.items()
         }
         for choice in combinations(*(self._monomials[factor] for factor in reversed(numeric))):

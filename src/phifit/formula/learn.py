@@ -10,24 +10,30 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats
 from phifit.bases.base import Basis
+from phifit.bases.categorical import Category
 from phifit.bases.powers import Shifted
 from phifit.bases.registry import read_factor
 from phifit.data.expected import types_for_fit
 from phifit.data.source import ColumnType, Source
 from phifit.data.weighting import Weighting
 from phifit.design.base import input_rounding
-from phifit.design.products import Product, width_of
+from phifit.design.products import Family, Product, width_of
 from phifit.errors import DataError, FormulaError, quoted
 from phifit.expressions.arithmetic import learnt_from
-from phifit.expressions.syntax import Node
+from phifit.expressions.building import plus
+from phifit.expressions.conditions import absent_labels, computed_with
+from phifit.expressions.syntax import LOGIC, Node
 from phifit.formula.centres import NODES_DEGREE, learnt_centre, newton_centres, previewed_centres
 from phifit.formula.centring import centred
+from phifit.formula.coding import codings
 from phifit.formula.column_stats import ColumnStats
 from phifit.formula.design import FormulaDesign
 from phifit.formula.layout import TermLayout
 from phifit.formula.parse import Formula
+from phifit.formula.terms import Term
 from phifit.formula.written_polynomials import check_polynomials, degree_of, inputs_at_risk
 from phifit.notes import Note
+from phifit.warning import warn
 
 
 def learn(
@@ -41,7 +47,7 @@ def learn(
     if plan.fixed is not None:
         return plan.fixed
     design = survey(formula, source, weighting, centre_products).design({})
-    if not plan.categories and not plan.surveyed and not plan.centred:
+    if not (plan.categories or plan.tested or plan.surveyed or plan.centred):
         plan.fixed = design
     return design
 
@@ -68,7 +74,7 @@ def survey(formula: Formula, source: Source, weighting: Weighting, centre_produc
     low = [variable for variable in plan.centred if variable not in high]
     frames = previewed_centres(low, stats) if centre_products else {}
     unseen = [variable for variable in plan.centred if variable not in frames]
-    stats.learn([*plan.surveyed, *unseen], plan.categories)
+    stats.learn([*plan.surveyed, *unseen], plan.categories, plan.tested)
     frames |= {variable: learnt_centre(stats.moments[variable], not centre_products) for variable in unseen}
     factors = {variable: [frame] for variable, frame in frames.items()}
     for variable, degree in high.items() if centre_products else ():
@@ -88,15 +94,30 @@ class _Plan:
         lone = {Node("column", name) for name, column in self.types.items() if column.kind == "label"}
         typed = {f: read_factor(f.node, labels=True) for f in formula.factors if f.node in lone}
         terms = tuple(tuple(typed.get(factor, factor) for factor in term) for term in formula.terms)
+        for node in (
+            x for x in formula.nesting if not (x in lone or read_factor(x).categorical or _is_logic(x))
+        ):
+            remedy = f"To divide write I(a/b), and to nest C({node})/b."
+            raise FormulaError(
+                "bad_formula", f'"/" nests terms in a category, and {node} is a number. {remedy}'
+            )
+        offsets = [term[0] for term in terms if term[0].node.function == "offset"]
+        self.offset = plus([factor.variables[0].unwrapped for factor in offsets]) if offsets else None
+        self.inputs = formula.inputs
+        terms = _with_conditions(tuple(term for term in terms if term[0] not in offsets), formula.intercept)
         self.formula = formula = replace(formula, terms=terms)
-        self.response_columns = formula.response.columns() if formula.response else ()
         self.fixed: FormulaDesign | None = None
         self.categories = self._categories()
         numeric = [factor for factor in formula.factors if not factor.categorical]
-        trees = [*filter(None, [formula.response]), *(tree for f in numeric for tree in f.variables)]
-        self.numbers = {name for tree in trees for name in tree.columns()}
+        trees = [*filter(None, [formula.response, self.offset]), *(x for f in numeric for x in f.variables)]
+        trees += [variable for variable in self.categories if variable.kind != "column"]
         for tree in trees:
             self._refuse_text(tree)
+        self.arithmetic = Node("list", args=tuple(trees))
+        texts = [Node("column", x) for x in self.arithmetic.columns() if self.types[x].kind == "label"]
+        self.numbers = {*self.arithmetic.columns()} - {node.value for node in texts}
+        #: The columns of text that are compared with labels, and are no category besides.
+        self.tested = [node for node in texts if node not in self.categories]
         self.monomials = {factor: factor.monomials() for factor in numeric if factor.basis is None}
         self.surveyed = [inner for tree in trees for inner in learnt_from(tree)]
         self.surveyed += [variable for factor in numeric for variable in factor.surveyed]
@@ -124,44 +145,51 @@ class _Plan:
             for numbers in layout.polynomial
         ]
         products = centred(layout.products, layout.families, formula.intercept, offered)
-        variables, types = list(layout.variables), {name: self.types[name] for name in formula.inputs}
+        precision = self._precision(products, layout, stats)
+        # Such a family makes no column. It tells pictures which values the input takes.
+        for node in (node for node in self.tested if node.value in self.inputs):
+            number = layout.variables.setdefault(node, len(layout.variables))
+            layout.families.append(Family((number,), Category(tuple(stats.levels(node.value)))))
+        variables, types = list(layout.variables), {name: self.types[name] for name in self.inputs}
+        outcome = formula.response and stats.resolved(formula.response)
         for (number, *_), basis in layout.families:
-            if basis.levels and (name := variables[number].value) not in self.numbers:
+            if basis.levels and (name := variables[number].label) in types.keys() - self.numbers:
                 types[name] = types[name]._replace(kind="label", precision=EPS, order=basis.levels)
         return FormulaDesign(
             formula=str(formula),
             response_name=formula.response.label if formula.response else "",
-            outcome=formula.response and stats.resolved(formula.response),
+            outcome=outcome,
             types=types,
-            response_types={name: self.types[name] for name in self.response_columns},
+            response_types={name: self.types[name] for name in (outcome.columns() if outcome else ())},
             variables=tuple(map(stats.resolved, variables)),
             families=tuple(layout.families),
             products=products,
             intercept=formula.intercept,
             names=tuple(layout.names),
             terms=tuple(layout.terms),
-            precision=self._precision(products, layout, stats),
+            precision=precision,
             notes=(*self._notes(stats), *stats.notes),
             written=tuple(variables),
+            offset=self.offset and stats.resolved(self.offset),
         )
 
-    def _categories(self) -> list[str]:
-        names = [factor.variables[0].value for factor in self.formula.factors if factor.categorical]
-        for name in (name for name in set(names) if names.count(name) > 1):
+    def _categories(self) -> list[Node]:
+        variables = [factor.variables[0] for factor in self.formula.factors if factor.categorical]
+        for name in (x.label for x in set(variables) if variables.count(x) > 1):
             raise FormulaError(
                 "bad_formula",
                 f'Column "{name}" is made a category in two ways. Write it alike in every term.',
             )
-        return names
+        return variables
 
     def _refuse_text(self, tree: Node) -> None:
-        for name in tree.columns():
+        for name in computed_with(tree):
             if self.types[name].kind == "label":
                 user = "The response" if tree is self.formula.response else "Arithmetic on it"
                 raise DataError(
                     "text_in_arithmetic",
                     f'Column "{name}" holds text or categories. {user} needs numbers: convert the column, '
-                    "or use it as a term of its own.",
+                    'use it as a term of its own, or compare it with a label, as in I(g == "a").',
                     column=name,
                 )
 
@@ -189,6 +217,9 @@ class _Plan:
         """
         errors = []
         for node in layout.variables:
+            if _is_logic(node):
+                errors.append(EPS)
+                continue
             inner = [learnt_centre(stats.moments[x], penalised=True) for x in learnt_from(node)]
             errors.append(self.input_precision(node) * max([x.magnification for x in inner], default=1))
         own = [
@@ -206,10 +237,28 @@ class _Plan:
 
     def _notes(self, stats: ColumnStats) -> Iterator[Note]:
         yield from date_notes({name: x for name, x in self.types.items() if name in self.numbers})
+        texts = {name: stats.levels(name) for name in {*self.arithmetic.columns()} - self.numbers}
+        for note in dict.fromkeys(absent_labels(self.arithmetic, texts)):
+            warn(note)
+            yield note
         for name, labels in stats.labels.items():
-            if len(labels) == 1:
+            if len(labels) == 1 and Node("column", name) not in self.tested:
                 text = f'"{name}" has the one level {quoted(labels)}, so its effect cannot be estimated.'
                 yield Note("one_level", text, column=name)
+
+
+def _is_logic(node: Node) -> bool:
+    return node.unwrapped.kind in LOGIC
+
+
+def _with_conditions(terms: tuple[Term, ...], intercept: bool) -> tuple[Term, ...]:
+    """A condition is a category, as in R and patsy. Where it needs only a column for true, it is a number."""
+    coded = {f: read_factor(f.node, labels=True) for term in terms for f in term if _is_logic(f.node)}
+    if not coded:
+        return terms
+    trial = [tuple(coded.get(factor, factor) for factor in term) for term in terms]
+    full = {f for pieces in codings(trial, intercept) for piece in pieces for f in piece if piece[f]}
+    return tuple(tuple(coded.get(f, f) if f in full else f for f in term) for term in terms)
 
 
 def date_notes(types: Mapping[str, ColumnType]) -> tuple[Note, ...]:

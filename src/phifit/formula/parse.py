@@ -1,7 +1,7 @@
 """A formula as data: its response and terms, before any rows are seen."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import ClassVar
@@ -11,9 +11,10 @@ from phifit.bases.registry import FUNCTIONS, read_factor
 from phifit.data.names import find_columns, folded
 from phifit.errors import FormulaError
 from phifit.expressions.arithmetic import checked, learnt_from
+from phifit.expressions.conditions import compared_with_words
 from phifit.expressions.grammar import pointing_into, read_formula, read_side
 from phifit.expressions.syntax import PI, Fault, Node, is_equation, with_pi
-from phifit.formula.terms import Absorbed, Term, expand_terms, read_absorbed
+from phifit.formula.terms import Absorbed, Term, expand_terms, nesting_factors, read_absorbed
 
 _DOT = Node("dot")
 
@@ -32,6 +33,8 @@ class Formula:
     right: Node | None = None
     #: The categories after "|": for each, the columns whose combinations are its levels.
     absorbed: Absorbed = ()
+    #: The factors that others are nested in by "/".
+    nesting: tuple[Node, ...] = ()
 
     def __str__(self) -> str:
         return self.text
@@ -66,9 +69,10 @@ class Formula:
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        """The columns that are read only inside `C()` or after "|"."""
-        others = [variable for f in self.factors if not f.categorical for variable in f.variables]
-        numeric = {name for node in filter(None, [self.response, *others]) for name in node.columns()}
+        """The columns that are read only as categories: in `C()`, after "|", or compared with words."""
+        others = [x for f in self.factors for x in f.variables if not (f.categorical and x.kind == "column")]
+        whole = Node("list", args=tuple(filter(None, [self.response, *others])))
+        numeric = set(whole.columns()) - compared_with_words(whole)
         return tuple(name for name in self.inputs if name not in numeric)
 
     @cached_property
@@ -84,7 +88,7 @@ class Formula:
     @cached_property
     def learns(self) -> bool:
         """Whether its columns depend on the values in the data: on knots, centres, means or a chosen size."""
-        trees = filter(None, [self.response, *(factor.node for factor in self.factors)])
+        trees = filter(None, [self.response, *(x for factor in self.factors for x in factor.variables)])
         return any(map(learnt_from, trees)) or any(f.learns or f.size is None for f in self.factors)
 
     def choose(self, numbers: Iterable[int]) -> "Formula":
@@ -92,7 +96,7 @@ class Formula:
         with pointing_into(self.text):
             chosen = {f: f.with_size(size) for f, size in zip(self.autos, numbers, strict=True)}
         terms = tuple(tuple(chosen.get(factor, factor) for factor in term) for term in self.terms)
-        return _of_terms(self.response, terms, self.intercept, self.absorbed)
+        return replace(_of_terms(self.response, terms, self.intercept, self.absorbed), nesting=self.nesting)
 
     def expand(self, names: Sequence[str], exclude: Iterable[str | None] = ()) -> "Formula":
         """The formula for data with the columns `names`.
@@ -133,7 +137,8 @@ def _of_sides(text: str, response: Node | None, right: Node, absorbed: Absorbed 
         if factor.node == response:
             raise Fault(f"{response} is the response, so it cannot be a term too. Remove it.", factor.node.at)
     unresolved = dotted or PI in right.walk() or (response is not None and PI in response.walk())
-    return Formula(text, response, terms, intercept, right if unresolved else None, absorbed)
+    nesting = tuple(nesting_factors(right)) if "/" in text else ()
+    return Formula(text, response, terms, intercept, right if unresolved else None, absorbed, nesting)
 
 
 @lru_cache(maxsize=32)
@@ -145,10 +150,15 @@ def _expanded(formula: Formula, names: tuple[str, ...], exclude: tuple[str | Non
     with pointing_into(formula.text):
         response = response and checked(response, FUNCTIONS)
         if _DOT not in right.walk():
-            return Formula(formula.text, response, *expand_terms(right), absorbed=formula.absorbed)
+            terms, intercept = expand_terms(right)
+            nesting = tuple(nesting_factors(right))
+            return replace(
+                formula, response=response, terms=terms, intercept=intercept, right=None, nesting=nesting
+            )
         taken = [*(response.columns() if response else ()), *filter(None, exclude), *chain(*formula.absorbed)]
         mentioned = [name for name in right.columns() if name != "auto" or name in names]
-        return _of_terms(response, *expand_terms(right, _others(names, taken, mentioned)), formula.absorbed)
+        spelt = _of_terms(response, *expand_terms(right, _others(names, taken, mentioned)), formula.absorbed)
+        return replace(spelt, nesting=formula.nesting)
 
 
 def _others(names: tuple[str, ...], taken: list[str], mentioned: list[str]) -> list[str]:

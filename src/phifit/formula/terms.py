@@ -1,12 +1,12 @@
 """The algebra of terms: what + - : * and ** make of the factors on the right of a formula."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from phifit.bases.arguments import MAX_COLUMNS
 from phifit.bases.base import Factor
 from phifit.bases.registry import read_factor
-from phifit.expressions.syntax import Fault, Node
+from phifit.expressions.syntax import LOGIC, Fault, Node
 
 MAX_ORDER = 12
 #: Products of two terms that one formula may ask for, which bounds the time to expand it.
@@ -26,7 +26,21 @@ def expand_terms(right: Node, others: Sequence[str] | None = None) -> tuple[tupl
     if not terms and not expansion.intercept:
         raise Fault("The formula leaves nothing to fit. Keep a term or the intercept.", right.at)
     factors = list(expansion.numbers)
+    for factor in (factors[number] for term in terms if len(term) > 1 for number in term):
+        if factor.node.function == "offset":
+            raise Fault(
+                "An offset cannot be crossed with a term. Multiply inside it: offset(a*z).", factor.node.at
+            )
     return tuple(tuple(factors[number] for number in term) for term in terms), expansion.intercept
+
+
+def nesting_factors(node: Node) -> Iterator[Node]:
+    """The factors that stand before a "/" between terms, which has a meaning only if they are categories."""
+    if node.kind == "product" and "/" in node.value:
+        for arg in node.args[: node.value.rindex("/") + 1]:
+            yield from (factor.node for term in expand_terms(arg)[0] for factor in term)
+    for arg in node.args if node.kind in ("sum", "product", "cross", "power") else ():
+        yield from nesting_factors(arg)
 
 
 def read_absorbed(node: Node) -> Absorbed:
@@ -66,6 +80,12 @@ class _Expansion:
             return self.factors([Node("column", name) for name in self.others or ()], node)
         if node.kind == "power" and node.args[0].kind in ("sum", "product", "cross", "dot"):
             return self.power(node)
+        if node.kind == "or" and not all(arg.kind in LOGIC for arg in node.args):
+            raise Fault(
+                'phifit fits no mixed models. To give each group an intercept write "y ~ x | g", and for '
+                "logic I(a | b).",
+                node.at,
+            )
         if node.function and (by := read_factor(node).by) is not None:
             return self.cross(self.factors([node], node), self.terms(by), node)
         return self.factors([node], node)
@@ -108,11 +128,15 @@ class _Expansion:
         return total
 
     def product(self, node: Node) -> _Terms:
-        if "/" in node.value:
-            raise Fault('"/" cannot join terms. Write I(a/b) to divide, or a + a:b to nest.', node.at)
+        if "/" in node.value and not all(arg.columns() for arg in node.args):
+            raise Fault(f'"/" nests terms in a category. To divide write I({node}).', node.at)
         total = self.terms(node.args[0])
-        for arg in node.args[1:]:
+        for sign, arg in zip(node.value, node.args[1:], strict=True):
             right = self.terms(arg)
+            if sign == "/":
+                every = tuple(dict.fromkeys(number for term in total.values() for number in term))
+                total = _union(total, self.cross({frozenset(every): every}, right, node))
+                continue
             crossed = self.cross(total, right, node)
             total = crossed if node.kind == "cross" else _union(total, right, crossed)
         return _limited(total, node)

@@ -9,6 +9,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints
 from phifit.data.arrays import array_column
 from phifit.data.expected import select_as
+from phifit.data.joining import stacked
 from phifit.data.names import folded
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, Source
@@ -71,7 +72,7 @@ class Readings:
             inputs = isinstance(new, Source) or others.keys() <= design.types.keys()
             source = design.open(new) if inputs else select_as(others, open_table(new))
             parts = source.sweep(partial(_columns, rule._replace(columns=others)))
-            columns |= {name: np.concatenate([part[name] for part in parts]) for name in others}
+            columns |= {name: stacked([part[name] for part in parts]) for name in others}
         values = rule_values(rule, columns, fitted)
         with np.errstate(all="ignore"):
             spread = values if rule.option == "sigma" else values**-0.5

@@ -38,7 +38,7 @@ class KernelModel(Model):
             out[run] = np.concatenate(map_merge(expand, tasks, add, None if len(tasks) > 1 else 1))
             # A kernel decays to zero at infinity, which would hide such an input from the caller's check.
             out[run][~np.isfinite(x).all(axis=0)] = np.nan
-        return out + self.offset
+        return out + self.offset + (0.0 if block.offset is None else block.offset)
 
     def jacobian(self, block: Block) -> Block:
         """In the offset, if there is an intercept, and in `coef`."""

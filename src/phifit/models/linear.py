@@ -89,7 +89,7 @@ class LinearModel(Model):
         shift = self.basis.response_shift
         values = block.fitted(self.working) if self.working.ndim == 1 else block.product(self.working.T)
         values += shift
-        return values if block.offset is None else values + block.offset
+        return values if block.offset is None else (values.T + block.offset).T
 
     def predict(self, new: Any) -> Floats:
         values = self.evaluate(self.fitted, new)

@@ -75,11 +75,12 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
 def _piece(design: EquationDesign, chance: float, key: int, block: Block) -> list[_Piece]:
     inputs = design.program.inputs
     if chance < 1 and block.size:
-        ends = [[block.chunk.columns[name].argmin(), block.chunk.columns[name].argmax()] for name in inputs]
+        numbers = design.numbers(block.chunk)
+        ends = [[numbers[name].argmin(), numbers[name].argmax()] for name in inputs]
         firsts = [np.unique(codes, return_index=True)[1] for codes in design.codes(block.chunk).values()]
         block = block.subset(np.unique(np.concatenate([block.drawn(chance, key), *ends, *firsts])))
-    chunk = block.chunk
-    columns = {name: chunk.columns[name] for name in inputs}
+    numbers = design.numbers(chunk := block.chunk)
+    columns = {name: numbers[name] for name in inputs}
     return [(design.response(chunk), block.total_weight, block.counts, columns, design.codes(chunk))]
 
 

@@ -13,13 +13,14 @@ from typing import Any, cast
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints, Mask
-from phifit.bases.categorical import Category
+from phifit.bases.categorical import MISSING, Category
 from phifit.data.source import Chunk, ColumnType, Source
 from phifit.design.base import Columns, Design, SparseRows, Term
 from phifit.design.products import Family, Product
 from phifit.errors import DataError, OptionError, suggestion
-from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.arithmetic import evaluate, inputs_at
 from phifit.expressions.building import number
+from phifit.expressions.conditions import literal, matches, sides
 from phifit.expressions.syntax import Node
 from phifit.formula.design import level_codes, open_named
 from phifit.nonlinear.curves import CURVES, Curve, is_dose, since
@@ -54,7 +55,8 @@ class EquationDesign(Design):
     linear, intercept, to_user, precision, blocks, constraints = False, False, None, EPS, (), ()
 
     def __post_init__(self) -> None:
-        program = Program.of(self.tree, {name: basis.width for name, basis in self.categories.items()})
+        tree = self.tree.rewritten(self._coded) if self.categories else self.tree
+        program = Program.of(tree, {name: basis.width for name, basis in self.categories.items()})
         names: list[str] = []
         for name, by, _, _ in program.slots:
             names += [name + suffix for suffix in self.categories[by].suffixes()] if by else [name]
@@ -62,6 +64,23 @@ class EquationDesign(Design):
         # Set here and not when first used, so that each design that `at` makes finds them done.
         vars(self).update(names=tuple(names), terms=terms, dense_width=len(terms), program=program)
         vars(self).update(response_name=self.outcome.label, inputs=tuple(self.types), general=self)
+
+    def _coded(self, node: Node) -> Node:
+        """A test for labels, as one for the codes that `numbers` gives."""
+        if (found := sides(node)) is None or self.types[found[0]].kind != "label":
+            return node
+        name, relation, values = found
+        hits = np.any([matches(self.categories[name].levels, literal(value)) for value in values], axis=0)
+        codes = Node("list", args=tuple(map(number, np.flatnonzero(hits).tolist() or [-0.5])))
+        return Node("test", "in" if relation in ("==", "in") else "not in", (Node("column", name), codes))
+
+    def numbers(self, chunk: Chunk) -> Mapping[str, Floats]:
+        """The columns as the program reads them, with codes for those of text."""
+        if not self.categories:
+            return chunk.columns
+        texts = (name for name in self.program.inputs if self.types[name].kind == "label")
+        codes = {name: self.categories[name].codes(chunk.columns[name]) for name in texts}
+        return {**chunk.columns, **{name: np.where(x == MISSING, np.nan, x) for name, x in codes.items()}}
 
     def __reduce__(self) -> Any:
         return EquationDesign, tuple(vars(self)[each.name] for each in fields(self) if each.init)
@@ -153,12 +172,15 @@ class EquationDesign(Design):
 
     def codes(self, chunk: Chunk, *, fitting: bool = True) -> dict[str, Ints]:
         """Each row's level of each category; negative where it is missing."""
-        return {name: level_codes(name, basis, chunk, fitting) for name, basis in self.categories.items()}
+        return {
+            x: level_codes(Node("column", x), self.categories[x], chunk, fitting)
+            for x in self.program.factors
+        }
 
     def values(self, chunk: Chunk, theta: Floats) -> Floats:
         """f at θ; NaN where an input is missing, or is outside the equation's domain."""
         codes, missing = self._screened(chunk, fitting=False)
-        values = self.program.evaluate(theta, chunk.columns, codes, jacobian=False)[0]
+        values = self.program.evaluate(theta, self.numbers(chunk), codes, jacobian=False)[0]
         return values if missing is None else np.where(missing, np.nan, values)
 
     def of_each(self, chunk: Chunk, thetas: Floats, which: Ints, jacobian: bool) -> tuple[Floats, Floats]:
@@ -167,13 +189,13 @@ class EquationDesign(Design):
         slots, count = self.program.slots, len(thetas)
         # Each slot becomes one with a value per fit and level.
         keys = {slot.name: f"({slot.by or ''} by fit)" for slot in slots}
-        tree = self.tree.rewritten(
+        tree = self.program.tree.rewritten(
             lambda n: n._replace(args=(Node("column", keys[n.value]),)) if n.kind == "parameter" else n
         )
         program = Program.of(tree, {keys[slot.name]: count * slot.size for slot in slots})
         each = {keys[name]: which * size + (codes[by] if by else 0) for name, by, _, size in slots}
         theta = np.concatenate([thetas[:, start:stop].ravel() for _, start, stop in self.terms])
-        values, slopes = program.evaluate(theta, chunk.columns, each, jacobian=jacobian)
+        values, slopes = program.evaluate(theta, self.numbers(chunk), each, jacobian=jacobian)
         matrix = np.zeros((chunk.size, len(self.names) * jacobian))
         for slot, slope in zip(slots, slopes, strict=False):
             matrix[np.arange(chunk.size), slot.first + (codes[slot.by] if slot.by else 0)] = slope
@@ -188,7 +210,7 @@ class EquationDesign(Design):
         if self.origin is None:
             zeros = np.broadcast_to(0.0, (chunk.size, self.dense_width))
             return self._laid_out(zeros, codes)._replace(missing=missing)
-        values, slopes = self.program.evaluate(self.origin, chunk.columns, codes)
+        values, slopes = self.program.evaluate(self.origin, self.numbers(chunk), codes)
         if not (np.isfinite(values).all() and np.isfinite(slopes).all()):
             undefined = ~(np.isfinite(values) & np.isfinite(slopes).all(axis=0))
             if fitting:
@@ -204,9 +226,10 @@ class EquationDesign(Design):
         """The codes, with 0 where one is missing; and the rows that lack an input, if any do."""
         codes = self.codes(chunk, fitting=fitting)
         gaps = [each < 0 for each in codes.values() if each.min(initial=0) < 0]
+        numbers = self.numbers(chunk)
         for name in self.program.inputs:
-            if not np.isfinite(chunk.columns[name]).all():
-                gaps.append(np.isnan(evaluate(Node("column", name), chunk)))
+            if not np.isfinite(numbers[name]).all():
+                gaps.append(np.isnan(evaluate(Node("column", name), chunk._replace(columns=numbers))))
         if not gaps:
             return codes, None
         return {name: each.clip(0) for name, each in codes.items()}, np.any(gaps, axis=0)
@@ -228,7 +251,7 @@ class EquationDesign(Design):
         """A row that the search saw is inside the domain, so this one was not among them."""
         if (undefined := undefined & ~np.isnan(self.response(chunk))).any():
             row = int(undefined.argmax())
-            inputs = " and ".join(f'"{x}" is {chunk.columns[x][row]:g}' for x in self.program.inputs)
+            inputs = inputs_at(self.program.pooled, chunk, row)
             raise DataError(
                 "undefined_value",
                 f"The equation has no finite value or slope at {chunk.place(row)}, where {inputs}. Leave "

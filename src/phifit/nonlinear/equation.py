@@ -7,12 +7,14 @@ from functools import cached_property, lru_cache
 
 from phifit.bases.registry import FUNCTIONS as TERMS
 from phifit.errors import quoted, suggestion
-from phifit.expressions.arithmetic import FUNCTIONS, check_arithmetic, checked
+from phifit.expressions.arithmetic import ROW_FUNCTIONS, check_arithmetic, checked, defined
 from phifit.expressions.building import ZERO
+from phifit.expressions.conditions import compared_with_words
 from phifit.expressions.grammar import pointing_into, read_formula
 from phifit.expressions.syntax import Fault, Node
 from phifit.formula.parse import Formula
 from phifit.nonlinear.curves import CURVES, Curve, expand_curves, within_limit, without_levels
+from phifit.nonlinear.jumps import check_jumps
 from phifit.nonlinear.names import misspelt_column, run_together
 
 #: Parameters as written: one with a value per level counts once.
@@ -47,9 +49,9 @@ class Equation(Formula):
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        plain = self.right.rewritten(without_levels)
-        numeric = {*plain.columns(), *(self.response.columns() if self.response else ())}
-        return tuple(name for name in self.categories if name not in numeric)
+        plain = Node("list", args=(self.right.rewritten(without_levels), *filter(None, [self.response])))
+        numeric = {*plain.columns()} - compared_with_words(plain)
+        return tuple(name for name in self.inputs if name not in numeric)
 
     def expand(self, names: Sequence[str], exclude: Iterable[str | None] = ()) -> "Equation":
         """The equation for data with the columns `names`, of which options use those in `exclude`."""
@@ -71,7 +73,7 @@ def parse_equation(text: str, start: Mapping[str, float] | None = None) -> Equat
 def _parse(text: str) -> Equation:
     with pointing_into(text):
         left, right = read_formula(text)
-        if left.function not in (None, *FUNCTIONS, *TERMS) and len(left.value) == 1:
+        if left.function not in (None, *ROW_FUNCTIONS, *TERMS) and len(left.value) == 1:
             raise Fault('The left side is the column to fit, without its inputs, as in "y = a*x".', left.at)
         for node in right.walk():
             if (name := node.function) in TERMS and name not in CURVES:
@@ -89,6 +91,7 @@ def _expanded(equation: Equation, names: tuple[str, ...], exclude: tuple[str | N
         written = with_parameters(right, frozenset(names))
         right, curves = expand_curves(written)
         check_right_side(right)
+        check_jumps(right := within_limit(right.rewritten(defined)))
         used = {*response.columns(), *right.columns(), *exclude}
         unused = [name for name in names if name not in used]
         _check_spelling(written, names, unused, dict(equation.start))

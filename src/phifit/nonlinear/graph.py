@@ -1,14 +1,18 @@
 """Arithmetic as a graph in which equal pieces are one: its exact derivatives, and its instructions."""
 
-from collections.abc import Callable, Sequence
-from math import log, pi, sqrt
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from math import log, nan, pi, sqrt
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled import interpreter
-from phifit.expressions.syntax import Node
+from phifit.expressions.arithmetic import definition
+from phifit.expressions.spellings import DEFINED
+from phifit.expressions.syntax import LOGIC, Node
 
 _FOLDED = ("add", "subtract", "multiply", "divide", "negative", "abs", "sqrt", "log")
 _SIGNS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
@@ -105,7 +109,15 @@ class Graph:
             return leaf(node)
         if node.kind == "number":
             return self.lift(node.value)
-        value, *others = (self.read(arg, leaf) for arg in node.args)
+        args = node.args[:1] + node.args[1].args if node.kind == "test" and "in" in node.value else node.args
+        value, *others = (self.read(arg, leaf) for arg in args)
+        if node.kind in LOGIC:
+            return _logic(node.value or node.kind, value, others)
+        if node.function == "where":
+            return _where(value, *others)
+        if node.function in DEFINED:
+            given = dict(zip("xyz", [value, *others], strict=False))
+            return self.read(definition(node.function), lambda x: given[x.value])
         if node.kind in ("minus", "power"):
             return value ** others[0] if others else -value
         if (name := node.function) in ("log2", "log10"):
@@ -120,6 +132,29 @@ class Graph:
         if (name := (operation, key, *args)) not in self.values:
             self.values[name] = Value(self, operation, args, key)
         return self.values[name]
+
+
+def _where(condition: Value, yes: Value | float, no: Value | float) -> Value:
+    """A condition that is NaN is neither, and gives NaN."""
+    size = abs(condition)
+    return size.call("if_positive", yes, (size + 1).call("if_positive", no, nan))
+
+
+def _logic(relation: str, first: Value, others: list[Value]) -> Value:
+    """1 or 0."""
+    match relation:
+        case "not":
+            return _where(first, 0, 1)
+        case "and":
+            return reduce(lambda a, b: _where(a, _where(b, 1, 0), 0), others, first)
+        case "or":
+            return reduce(lambda a, b: _where(a, 1, _where(b, 1, 0)), others, first)
+        case "!=" | "not in":
+            return reduce(mul, (_where(first - other, 1, 0) for other in others))
+        case "==" | "in":
+            return 1 - _logic("!=", first, others)
+    lead = first - others[0] if relation in (">", "<=") else others[0] - first
+    return _where(lead.call("maximum", 0), *((1, 0) if relation in ("<", ">") else (0, 1)))
 
 
 #: The derivative of v = f(u), from u and v.
@@ -150,9 +185,25 @@ def derivatives(result: Value, factor: Value, count: int) -> list[Value]:
     graph, totals = result.graph, {result: factor}
     for value in reversed(_needed([result])):
         if value in totals and value.args:
-            for arg, share in zip(value.args, _shares(value, totals[value]), strict=False):
+            if value.operation in ("if_positive", "floor"):
+                shares = _of_steps(value, totals[value], count)
+            else:
+                shares = zip(value.args, _shares(value, totals[value]), strict=False)
+            for arg, share in shares:
                 totals[arg] = totals[arg] + share if arg in totals else share
     return [totals.get(graph.leaf("slot", j), graph.lift(0)) for j in range(count)]
+
+
+def _of_steps(value: Value, total: Value, count: int) -> Iterator[tuple[Value, Value]]:
+    """Each slot's share of a choice. The branch that is not taken may have no slope, so none is summed.
+
+    The slope by a slot in the condition is 0, but is kept as a choice, which shows that it is not linear.
+    """
+    graph, (condition, *branches) = value.graph, value.args
+    slopes = (derivatives(branch, total, count) for branch in branches or [graph.lift(0)] * 2)
+    for j, (yes, no) in enumerate(zip(*slopes, strict=True)):
+        if j in condition.slots or (yes.number, no.number) != (0, 0):
+            yield graph.leaf("slot", j), condition.call("if_positive", yes, no)
 
 
 def _shares(value: Value, total: Value) -> tuple[Value, ...]:

@@ -26,7 +26,7 @@ def distance_to(rows: Rows, fitted: Callable[[Block], Floats], seed: int) -> flo
     draw = partial(_drawn, fitted, COMPARED_ROWS / rows.totals.size, stream(seed, "nesting"))
     chunks, values, weights = zip(*rows.sweep(draw), strict=True)
     chunk = joined_chunks(chunks)
-    columns = {name: chunk.columns[name] for name in design.program.inputs}
+    columns = {name: design.numbers(chunk)[name] for name in design.program.inputs}
     sample = Sample(columns, np.concatenate(values), np.concatenate(weights), design.codes(chunk))
     found = search(design.program, sample, hints=design.origin, seed=seed)
     return found[0].objective if found else np.inf

@@ -46,7 +46,8 @@ def plan_of(program: Program, bounded: bool) -> Plan:
     rules.settle()
     names = {program.slots[j].name: j for j in slots}
     moves = dict.fromkeys(tuple(sorted(map(names.__getitem__, move))) for move in moves_of(tree, {*names}))
-    kinks = {name for node in tree.walk() if node.function in (*KINKS, "abs") for name in node.parameters()}
+    corners = (node for node in tree.walk() if node.function in (*KINKS, "abs") or node.kind == "test")
+    kinks = {name for node in corners for name in node.parameters()}
     peaks = {j for name, j in names.items() if name in rules.peaks}
     return Plan(
         Listing.of([rules.drawn[name] for name in names]),

@@ -19,7 +19,7 @@ from math import pi
 from typing import Literal, NamedTuple
 
 from phifit.expressions.building import ZERO
-from phifit.expressions.syntax import Node
+from phifit.expressions.syntax import LOGIC, Node
 from phifit.nonlinear.chance import FREQUENCY, GREATEST, KEPT, LEAST, Anchor, Chance, Point
 from phifit.nonlinear.graph import Value
 from phifit.nonlinear.pieces import (
@@ -89,6 +89,11 @@ class Rules:
             exponent = node.args[1]
             whole = exponent.kind == "number" and exponent.value % 1 == 0
             self._shape(node.args[0], "singular" if not whole else place if exponent.value % 2 else "even")
+        elif node.kind == "test":
+            self._shape(Node("sum", "-", node.args), "inner")
+        elif node.kind in LOGIC or name == "where":
+            for part in node.args:
+                self._shape(part, place)
         elif node.kind == "sum" or name in KINKS:
             terms = list(terms_of(Node("sum", "-", node.args) if name else node))
             for part in node.args if name else terms:
@@ -211,7 +216,7 @@ class Rules:
             self._aim(node.args[0], _Aim(abs(value).call("log"), at, "exact"))
         elif node.function == "log":
             self._aim(node.args[0], _Aim(self._signed(aim).call("exp"), at, "exact"))
-        elif node.function in (*KINKS, "abs"):
+        elif node.function in (*KINKS, "abs", "where") or node.kind in LOGIC:
             for arg in node.args:
                 self._aim(arg, aim)
         else:

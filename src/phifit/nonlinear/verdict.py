@@ -152,7 +152,10 @@ def _is_rounded(goal: Goal, theta: Floats) -> bool:
 
 
 def is_cornered(program: Program) -> bool:
-    return any(node.function in ("abs", "maximum", "minimum", "sign") for node in program.tree.walk())
+    return any(
+        node.function in ("abs", "maximum", "minimum") or (node.kind == "test" and bool(node.parameters()))
+        for node in program.tree.walk()
+    )
 
 
 def _at_edge(goal: Goal, theta: Floats, among: Mask) -> Mask:

@@ -15,6 +15,7 @@ from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, ColumnType, Labels, Source
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, quoted
+from phifit.expressions.arithmetic import evaluate
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel, warn_undetermined
 from phifit.rows.block import Block
@@ -50,6 +51,8 @@ class Stack:
             shift, basis = self.shift[at], WorkingBasis.unshifted(self.design)
             phi = basis.evaluate_chunk(Block.dense, chunk) - shift[:, :width]
             out[:, 0] = np.einsum("ij,ij->i", phi, self.slopes[at]) + shift[:, width]
+            if self.design.offset is not None:
+                out[:, 0] += evaluate(self.design.offset, chunk)
         else:
             curves = cast("EquationDesign", self.design)
             out[:, 0], phi = curves.of_each(chunk, self.slopes, at, self.estimability is not None)

@@ -32,7 +32,7 @@ def select(
         formula, asked = search.formula(), search.first.penalty
     else:
         problem, curves, notes = pose(formula), [], []
-        asked, response = problem.penalty, Key.learnt(problem.rows, problem.rows.basis.design.response)
+        asked, response = problem.penalty, Key.learnt(problem.rows, problem.rows.basis.design.explained)
         scorer = _scorer(Folds.by_row(problem.rows, response, problem.seed), problem, response)
         problem, strengths = scorer.tuned(problem, scorer.trial(problem))
         estimate = scorer.solve(problem)

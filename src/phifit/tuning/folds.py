@@ -102,7 +102,7 @@ def _without_ends(key: Key, numbers: Callable[[Chunk], Ints], chunk: Chunk) -> I
 
 def _all_differ(rows: Rows) -> bool:
     """Whether y never repeats in rows spread through the data, as a value that unbalanced the folds would."""
-    y = rows.basis.design.response(rows.weighting.apply(rows.source.preview())[0])
+    y = rows.basis.design.explained(rows.weighting.apply(rows.source.preview())[0])
     return np.unique(y).size == y.size > PREVIEW_ROWS // 2
 
 

@@ -51,7 +51,9 @@ def _drawn(
     block, ones = block.subset(index := np.flatnonzero(drawn < limit)), np.ones(index.size)
     weights, counts = (ones if each is None else each for each in (block.weights, block.counts))
     chunk, combination = block.chunk, block.fitted(uniform(np.arange(block.width), 0))
-    marks = np.array([folds.numbers(chunk), weights, combination, block.design.response(chunk), drawn[index]])
+    marks = np.array(
+        [folds.numbers(chunk), weights, combination, block.design.explained(chunk), drawn[index]]
+    )
     chunk, marks = _merged(chunk._replace(columns={**chunk.columns, COUNTS: counts}), marks)
     return [chunk], [marks]
 

@@ -119,7 +119,7 @@ class Search:
         least, first = next(_successes(lambda sizes: pose(formula.choose(sizes)), rungs, OptionError))
         self.first, rows, design = first, first.rows, first.rows.basis.design
         assert isinstance(design, FormulaDesign)
-        response = Key.learnt(rows, design.response)
+        response = Key.learnt(rows, design.explained)
         self.gaps, self.scorers, self.values = list[list[Gaps]](), list[Scorer](), list[float]()
         self.replicates = list[Replicates | None]()
         for factor in self.factors:

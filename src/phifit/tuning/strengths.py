@@ -93,7 +93,7 @@ def refit_grid(problem: Problem) -> Grid:
     quantiles = weighted_quantiles(rows, _response, levels.clip(0, 1).ravel().tolist())
     low, high, centre = np.reshape(quantiles, (3, 2)).mean(axis=1)
     spread = float(high - low) / _NORMAL_QUARTILES
-    spread = spread or Key.learnt(rows, rows.basis.design.response).distinct.spread or 1.0
+    spread = spread or Key.learnt(rows, rows.basis.design.explained).distinct.spread or 1.0
     norm = rows.sweep(partial(_score_norm, loss, centre * rows.basis.design.intercept, spread), hypot)
     slope = _MARGIN * norm / np.sqrt(rows.totals.total_weight) or 1.0
     lasso_range = _WIDE_RANGE if max(rows.totals.size, rows.totals.n) < rows.width else _REFIT_RANGE

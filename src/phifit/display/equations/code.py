@@ -21,13 +21,16 @@ class Code(Text, ABC):
     lookups = True
 
     @abstractmethod
-    def lookup(self, name: str, levels: list[str], values: list[str]) -> str:
-        """The value that goes with the column's level, and no number for any other level."""
+    def lookup(self, name: str, levels: list[str], values: list[str], others: bool = False) -> str:
+        """The value that goes with the column's level. Another gives no number, or 0 with `others`."""
 
     def spell(self, node: Node) -> str:
         if node.function == "lookup":
             levels, values = [level.value for level in node.args[1::2]], node.args[2::2]
             return self.lookup(node.args[0].value, levels, list(map(self.spell, values)))
+        if node.function == "among":
+            levels = [level.value for level in node.args[1:]]
+            return self.lookup(node.args[0].value, levels, ["1"] * len(levels), others=True)
         return super().spell(node)
 
     def terms(self, node: Node) -> list[str]:

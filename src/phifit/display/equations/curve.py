@@ -47,7 +47,7 @@ def _guarded(node: Node, design: EquationDesign, theta: Floats) -> Node:
     """
     by = {part.args[0].value for part in node.walk() if part.kind == "parameter" and part.args}
     inputs = design.filled(node, theta, 0).columns()
-    if len(inputs) == 1 and len(by) < 2 and design.types[inputs[0]].kind != "date":
+    if len(inputs) == 1 and len(by) < 2 and design.types[inputs[0]].kind not in ("date", "label"):
         zero, levels = Chunk(1, {inputs[0]: np.zeros(1)}), max([1, *(design.categories[x].width for x in by)])
         trees = [design.filled(node, theta, level) for level in range(levels)]
         values = [float(evaluate(tree, zero, finite=False)[0]) for tree in trees]

@@ -5,8 +5,9 @@ from typing import ClassVar
 
 from phifit.data.source import ColumnType
 from phifit.display.equations.code import Code, as_moments, as_numbers
-from phifit.display.equations.sql import Sql
+from phifit.display.equations.sql import SIGNS, Sql
 from phifit.errors import OptionError
+from phifit.expressions.arithmetic import RELATIONS
 from phifit.expressions.syntax import Node, number_text
 
 #: Excel's limits: characters in a formula, digits in a number, characters in a text, values of CHOOSE, and
@@ -21,6 +22,13 @@ class Excel(Code):
         **Sql.functions,
         "from": "({}>={})",
         "below": "({}<{})",
+        # An empty cell would count as 0, where the condition has no answer.
+        **{
+            sign: f'IF(OR({{0}}="",{{1}}=""),NA(),1*(1*({{0}}){SIGNS.get(sign, sign)}1*({{1}})))'
+            for sign in RELATIONS
+        },
+        "where": "IF({}=1,{},{})",
+        "floor": "INT({})",
         "within": "IF(ABS({})<={},0,NA())",
         "mod": "MOD({},{})",
         "at_zero": "IF(1*{}=0,{},{})",
@@ -70,8 +78,11 @@ class Excel(Code):
         pieces = [label[start : start + _TEXT] for start in range(0, len(label) or 1, _TEXT)]
         return "&".join(super(Excel, self).level(piece) for piece in pieces)
 
-    def lookup(self, name: str, levels: list[str], values: list[str]) -> str:
+    def lookup(self, name: str, levels: list[str], values: list[str], others: bool = False) -> str:
         """An unknown level chooses number 0, which is an error."""
+        if others:
+            tests = (f"IFERROR({test},0)" for test in self._tests(name, levels))
+            return f'IF({self.cells[name]}="",NA(),0+{"+".join(tests)})'
         _check(len(levels), _CHOICES, f'levels of "{name}"')
         position = "+".join(f"{number}*{test}" for number, test in enumerate(self._tests(name, levels), 1))
         return f"CHOOSE({position},{','.join(values)})"
@@ -98,7 +109,11 @@ def _check(count: int, limit: int, what: str) -> None:
 
 def _nesting(node: Node) -> int:
     """A lookup and a test of estimability each take two functions."""
-    own = 2 if node.function in ("lookup", "within") else node.function not in (None, "offset")
+    own = (
+        2
+        if node.function in ("lookup", "within", "among", *RELATIONS)
+        else node.function not in (None, "offset")
+    )
     return own + max(map(_nesting, node.args), default=0)
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from phifit.data.source import ColumnType
 from phifit.display.equations.code import Code, as_moments
-from phifit.expressions.arithmetic import FUNCTIONS
+from phifit.expressions.arithmetic import FUNCTIONS, RELATIONS
 from phifit.expressions.syntax import Node
 
 #: The functions that read columns. An equation holds those that it calls.
@@ -52,6 +52,20 @@ def _written(values, comma, fractions_below=None):
 
     return np.array(list(map(number, np.ravel(values).tolist())), float)
 """,
+    "_test": """
+def _test(relation, a, b):
+    return np.where(np.isnan(a) | np.isnan(b), np.nan, relation(a, b))
+""",
+    "_where": """
+def _where(condition, a, b):
+    return np.where(condition == 1, a, np.where(condition == 0, b, np.nan))
+""",
+    "_others": """
+def _others(values):
+    gaps = ("None", "nan", "NaT", "<NA>")
+    labels = np.ravel(np.asarray(values, object)).tolist()
+    return np.array([0.0 if (x if isinstance(x, str) else str(x) not in gaps) else np.nan for x in labels])
+""",
     "_codes": """
 def _codes(values, levels):
     def key(text):
@@ -82,6 +96,8 @@ class Python(Code):
         "mod": "np.mod({}, {})",
         "bump": "np.exp({})",
         "at_zero": "np.where({} == 0, {}, {})",
+        "where": "_where({}, {}, {})",
+        **{sign: f"_test(np.{relation.__name__}, {{}}, {{}})" for sign, relation in RELATIONS.items()},
         **{name: f"np.{name}({{}})" for name in FUNCTIONS},
         **{name: f"np.{name}({{}}, {{}})" for name in ("maximum", "minimum")},
         **{name: f"np.vectorize(math.{name}, [float])({{}})" for name in ("erf", "erfc")},
@@ -100,7 +116,10 @@ class Python(Code):
         sums = ["(\n" + "".join(f"        {term}\n" for term in self.terms(tree)) + "    )" for tree in trees]
         called = {node.function for tree in trees for node in tree.walk()}
         imports = "import math\n\n" * bool(called & {"erf", "erfc"}) + "import numpy as np\n"
-        lines = ['@np.errstate(all="ignore")'] * ("at_zero" in called)
+        lines = ['@np.errstate(all="ignore")'] * bool(called & {"at_zero", "where"})
+        self.readers |= {
+            "_test" if name in RELATIONS else f"_{name}" for name in called & {*RELATIONS, "where"}
+        }
         lines.append(f"def predict({'X' if self.matrix else 'data'}):")
         if self.matrix:
             matrix = self._numbers("X", next(iter(self.types.values())))
@@ -116,7 +135,7 @@ class Python(Code):
             return self._variable(name, f"X[:, {self.positions[name]}]")
         return self._variable(name, self._numbers(self._values(name), self.types[name]))
 
-    def lookup(self, name: str, levels: list[str], values: list[str]) -> str:
+    def lookup(self, name: str, levels: list[str], values: list[str], others: bool = False) -> str:
         labels = self._values(name)
         if self.types[name].kind != "label":
             labels = self.column(name)
@@ -126,7 +145,9 @@ class Python(Code):
         self.readers |= {"_codes", "_days"}
         codes = self._variable(name, f"_codes({labels}, {levels!r})")
         tests = ", ".join(f"{codes} == {code}" for code in range(len(levels)))
-        return f"np.select([{tests}], [{', '.join(values)}], np.nan)"
+        self.readers |= {"_others"} if others else set()
+        rest = self._variable(name, f"_others({self._values(name)})") if others else "np.nan"
+        return f"np.select([{tests}], [{', '.join(values)}], {rest})"
 
     def _values(self, name: str) -> str:
         heading = self.heading(name)

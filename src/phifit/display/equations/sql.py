@@ -11,15 +11,22 @@ import numpy as np
 from phifit.data.source import ColumnType
 from phifit.display.equations.code import Code, as_moments, as_numbers
 from phifit.display.equations.styles import TRIGONOMETRIC
+from phifit.expressions.arithmetic import RELATIONS
 from phifit.expressions.syntax import Node
 
 _DIGITS = "0123456789"
+SIGNS = {"==": "=", "!=": "<>"}
 
 
 class Sql(Code):
     functions: ClassVar[dict[str, str]] = {
         "from": "CASE WHEN {} >= {} THEN 1 ELSE 0 END",
         "below": "CASE WHEN {} < {} THEN 1 ELSE 0 END",
+        **{
+            sign: f"CASE ({{}} {SIGNS.get(sign, sign)} {{}}) WHEN (1 = 1) THEN 1 WHEN (1 = 0) THEN 0 END"
+            for sign in RELATIONS
+        },
+        "where": "CASE {} WHEN 1 THEN {} WHEN 0 THEN {} END",
         "within": "CASE WHEN ABS({}) <= {} THEN 0 END",
         # An underflow is an error in PostgreSQL, also in a product. `predict` ends its bumps here too.
         "bump": "CASE WHEN {0} < -300 THEN 0 ELSE EXP({0}) END",
@@ -35,7 +42,7 @@ class Sql(Code):
         "minimum": "CASE WHEN {0} <= {1} THEN {0} WHEN {0} > {1} THEN {1} END",
         **{
             name: f"{name.replace('arc', 'a').upper()}({{}})"
-            for name in ("log10", "sqrt", "abs", "arcsinh", "erf", "erfc", *TRIGONOMETRIC)
+            for name in ("log10", "sqrt", "abs", "floor", "arcsinh", "erf", "erfc", *TRIGONOMETRIC)
         },
     }
     raised = "POWER({}, {})"
@@ -93,7 +100,7 @@ class Sql(Code):
     def level(self, label: str) -> str:
         return "'" + label.replace("'", "''") + "'"
 
-    def lookup(self, name: str, levels: list[str], values: list[str]) -> str:
+    def lookup(self, name: str, levels: list[str], values: list[str], others: bool = False) -> str:
         tested, choices = self._text(name), list(map(self.level, levels))
         if moments := as_moments(levels):
             tested, choices = self._alias(_microseconds(tested, None)), list(map(str, moments))
@@ -106,7 +113,8 @@ class Sql(Code):
                 tested = self._alias(f"CASE WHEN {_is_number(tested)} THEN {_real(self._quoted(name))} END")
             choices = [_with_single(number, set(numbers)) for number in numbers]
         cases = (f"WHEN {tested} IN ({a}) THEN {b}" for a, b in zip(choices, values, strict=True))
-        return f"CASE {' '.join(cases)} END"
+        rest = f" WHEN {self._text(name)} <> '' THEN 0" * others
+        return f"CASE {' '.join(cases)}{rest} END"
 
     def _quoted(self, name: str) -> str:
         return '"' + self.heading(name).replace('"', '""') + '"'

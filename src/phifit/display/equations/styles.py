@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from phifit.data.source import ColumnType
 from phifit.display.text.latex import escaped
+from phifit.expressions.arithmetic import RELATIONS
 from phifit.expressions.syntax import Node, number_text
 
 _BINDING = {"sum": 1, "minus": 2, "product": 3, "power": 4}
@@ -20,6 +21,8 @@ class Text:
         "from": "[{} >= {}]",
         "below": "[{} < {}]",
         "is": "[{} = {}]",
+        **{sign: f"[{{}} {sign.replace('==', '=')} {{}}]" for sign in RELATIONS},
+        "where": "where({}, {}, {})",
         "bump": "exp({})",
         "mod": "mod({}, {})",
         "maximum": "max({}, {})",
@@ -97,6 +100,12 @@ class Latex(Text):
         "from": r"[{} \ge {}]",
         "below": "[{} < {}]",
         "is": "[{} = {}]",
+        **{
+            sign: f"[{{}} {typeset} {{}}]"
+            for sign, typeset in zip(RELATIONS, ("<", r"\le", ">", r"\ge", "=", r"\ne"), strict=True)
+        },
+        "where": r"\begin{{cases}} {1} & \text{{if }} {0} \\ {2} & \text{{otherwise}} \end{{cases}}",
+        "floor": r"\left\lfloor {} \right\rfloor",
         "bump": r"\exp\left({}\right)",
         "mod": r"\mathrm{{mod}}\left({}, {}\right)",
         "sqrt": r"\sqrt{{{}}}",

@@ -12,6 +12,7 @@ from phifit.bases.base import Basis
 from phifit.bases.powers import Monomial
 from phifit.design.base import Design
 from phifit.display.equations.rounding import coarsened, tolerances, within
+from phifit.expressions.arithmetic import defined
 from phifit.expressions.building import call, less, number, plus, power, times
 from phifit.expressions.syntax import Node
 from phifit.linalg.estimability import Estimability
@@ -50,6 +51,7 @@ def trees(model: LinearModel, lookups: bool, roots: Sequence[Floats | None] = ()
             written, coef, convert = design, centred, partial(_centred_directions, basis, shift)
         slack = tolerances(roots[output], working, convert) if roots else None
         terms = _terms(written, coef, shift, lookups, slack)
+        terms += _addends(_spelt_out(design.offset)) if design.offset else []
         if lookups and model.estimability is not None:
             terms.append(_determined(basis, model.estimability))
         result.append(plus(terms))
@@ -100,7 +102,7 @@ def _terms(
     design: Design, coef: Floats, shift: Floats, lookups: bool, slack: Floats | None = None
 ) -> list[Node]:
     """The terms of Σ coef · (column − shift), with each coefficient rounded to within its `slack`."""
-    variables = [variable.rewritten(_with_offsets) for variable in design.variables]
+    variables = [_spelt_out(variable) for variable in design.variables]
     slack = np.zeros_like(coef) if slack is None else slack
     terms = [number(within(coef[0], slack[0]))] if design.intercept else []
     for span, (monomial, numbers) in zip(design.spans, design.products, strict=True):
@@ -161,6 +163,10 @@ def with_indicators(node: Node) -> Node:
     if node.function != "lookup":
         return node
     return plus(map(times, node.args[2::2], (call("is", node.args[0], level) for level in node.args[1::2])))
+
+
+def _spelt_out(variable: Node) -> Node:
+    return variable.rewritten(defined).rewritten(_with_offsets)
 
 
 def _with_offsets(node: Node) -> Node:

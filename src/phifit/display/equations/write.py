@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from phifit.arrays import Floats
 from phifit.display.equations.curve import curve_trees
 from phifit.display.equations.excel import Excel
+from phifit.display.equations.logic import Lowering
 from phifit.display.equations.python import Python
 from phifit.display.equations.sql import Sql
 from phifit.display.equations.styles import Latex, Text
@@ -43,6 +44,7 @@ def equation(
         arithmetic = [tree for fit in rounded for tree in _trees(fit.model, lookups, _roots(fit))]
     else:
         arithmetic = _trees(model, lookups, ())
+    arithmetic = list(map(Lowering(design.types, lookups), arithmetic))
     if outputs is None:
         name = design.response_name
         outputs = [name] if len(arithmetic) == 1 else [f"{name}{k}" for k in range(len(arithmetic))]

@@ -103,7 +103,7 @@ def _log_weights(block: Block) -> float:
 
 
 def _response(block: Block) -> tuple[Floats, Floats | None]:
-    return block.design.response(block.chunk) - block.centre[0, block.width], block.total_weight
+    return block.design.explained(block.chunk) - block.centre[0, block.width], block.total_weight
 
 
 def _response_total(block: Block) -> float:

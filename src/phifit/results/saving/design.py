@@ -4,6 +4,7 @@ Kernels index memory by what a design says, so every size and index is checked h
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict
 from itertools import groupby, starmap
 from math import prod
@@ -23,6 +24,7 @@ from phifit.design.base import Design, Term
 from phifit.design.matrix import MatrixDesign
 from phifit.design.products import Family, Product, width_of
 from phifit.expressions.arithmetic import checked
+from phifit.expressions.conditions import computed_with, sides
 from phifit.expressions.grammar import pointing_into, read_side
 from phifit.expressions.syntax import Node
 from phifit.formula.design import FormulaDesign
@@ -142,6 +144,7 @@ def saved_design(design: Design) -> SavedDesign:
         products=tuple(map(_saved_product, design.products)),
         names=design.names,
         terms=tuple(SavedTerm(*term) for term in design.terms),
+        offset=design.offset and str(design.offset),
         notes=design.notes,
     )
 
@@ -178,17 +181,22 @@ def loaded_design(record: SavedDesign) -> Design:
         return _loaded_equation(record)
     kinds = {each.name: each.kind for each in record.inputs}
     variables = tuple(map(_arithmetic, record.variables))
-    require(all(name in kinds for node in variables for name in node.columns()), "a variable reads no input")
-    numeric = {k for k, node in enumerate(variables) if "label" not in map(kinds.get, node.columns())}
+    offset = None if record.offset is None else _arithmetic(record.offset)
+    trees = [*variables, *filter(None, [offset])]
+    require(all(name in kinds for node in trees for name in node.columns()), "a variable reads no input")
+    numeric = {k for k, node in enumerate(variables) if _is_numeric(node, kinds)}
+    require(offset is None or _is_numeric(offset, kinds), "the offset is not numeric")
     families = tuple(_loaded_family(family, variables, numeric) for family in record.families)
     products = tuple(_loaded_product(product, families, numeric) for product in record.products)
     width = record.intercept + sum(width_of(product, families) for product in products)
     require(width == len(record.names) <= MAX_COLUMNS + 1, "the products do not make one column per name")
     require(all(term.start < term.stop <= width for term in record.terms), "a term lies outside the columns")
-    levels = {variables[at[0]].value: each.levels for at, each in families if each.levels}
+    levels = {variables[at[0]].label: each.levels for at, each in families if each.levels}
     require(all(name in levels for name in kinds if kinds[name] == "label"), "a label has no levels")
     outcome = None if record.response is None else _arithmetic(record.response)
-    responses = {each.name: _loaded_type(each) for each in record.response_inputs if each.kind != "label"}
+    responses = {each.name: _loaded_type(each) for each in record.response_inputs}
+    left = {each.name: each.kind for each in record.response_inputs}
+    require(outcome is None or _is_numeric(outcome, left), "the response is not numeric")
     if outcome and not responses:  # version 1 did not list them
         responses = dict.fromkeys(outcome.columns(), ColumnType("number", loose=True))
     require(set(responses) == set(outcome.columns() if outcome else ()), "the response reads other columns")
@@ -206,6 +214,7 @@ def loaded_design(record: SavedDesign) -> Design:
         terms=tuple(Term(term.name, term.start, term.stop) for term in record.terms),
         precision=EPS,
         notes=record.notes,
+        offset=offset,
     )
 
 
@@ -218,23 +227,35 @@ def _loaded_equation(record: SavedEquationDesign) -> Design:
     with pointing_into(record.right_side):
         check_right_side(tree := with_parameters(read_side(record.right_side), frozenset(types)))
     indexed = {node.args[0].value for node in tree.walk() if node.kind == "parameter" and node.args}
-    numeric = {name for name, column in types.items() if column.kind != "label"}
+    kinds = {each.name: each.kind for each in (*record.inputs, *record.response_inputs)}
     require(
         tree.parameters() and {*tree.columns()} == types.keys() != set(), "the equation reads other inputs"
     )
-    require(numeric.issuperset(tree.rewritten(without_levels).columns()), "the equation computes with text")
+    require(_is_numeric(tree.rewritten(without_levels), kinds), "the equation computes with text")
+    indexed |= {name for name in types if kinds[name] == "label"}
     require(indexed == record.levels.keys(), "the levels are not those of the equation's categories")
     categories = {name: Category(levels, full=True) for name, levels in record.levels.items()}
     require(not any(each.flaw(1) for each in categories.values()), "a category has no level, or one twice")
     outcome = _arithmetic(record.response)
-    responses = {each.name: _loaded_type(each) for each in record.response_inputs if each.kind != "label"}
-    require(responses.keys() == {*outcome.columns()}, "the response reads other columns")
+    responses = {each.name: _loaded_type(each) for each in record.response_inputs}
+    require(
+        responses.keys() == {*outcome.columns()} and _is_numeric(outcome, kinds),
+        "the response reads other columns",
+    )
     require(sum(map(len, record.levels.values())) <= MAX_COLUMNS, "the equation has too many parameters")
     design = EquationDesign(record.formula, outcome, tree, types, responses, categories, record.notes)
     require(design.names == record.names, "the names are not the equation's parameters")
     return (
         design if record.origin is None else design.at(array_of(record.origin, "origin", len(design.names)))
     )
+
+
+def _is_numeric(tree: Node, kinds: Mapping[str, str]) -> bool:
+    """Whether it computes with numbers alone, and compares text with nothing but text."""
+    worded = (
+        name for name, _, values in filter(None, map(sides, tree.walk())) for x in values if x.kind == "text"
+    )
+    return "label" not in map(kinds.get, computed_with(tree)) and all(kinds.get(x) == "label" for x in worded)
 
 
 def _arithmetic(text: str) -> Node:
@@ -249,8 +270,8 @@ def _loaded_family(record: dict[str, Any], variables: tuple[Node, ...], numeric:
     family = Family(numbers, basis := msgspec.convert(record, BASES[kind]))
     require(numbers and record.keys() == _saved_family(family).keys(), f"a {kind} has the wrong fields")
     require(not (flaw := basis.flaw(len(numbers))), f"a {kind} {flaw}")
-    usable = {k for k, node in enumerate(variables) if node.kind == "column"} if basis.levels else numeric
-    require(usable.issuperset(numbers), f"a {kind} cannot be made of its variable")
+    usable = {k for k, node in enumerate(variables) if node.kind == "column" and basis.levels}
+    require((usable | numeric).issuperset(numbers), f"a {kind} cannot be made of its variable")
     return family
 
 

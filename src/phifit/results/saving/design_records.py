@@ -58,6 +58,7 @@ class SavedFormulaDesign(Record, frozen=True, tag_field="kind", tag="formula"):
     names: Annotated[Texts, Meta(min_length=1)]
     terms: tuple[SavedTerm, ...]
     notes: tuple[Note, ...] = ()
+    offset: str | None = None
 
 
 class SavedMatrixDesign(Record, frozen=True, tag_field="kind", tag="matrix"):

@@ -86,7 +86,7 @@ class LandmarkDesign(Design):
         return self.basis.design.open(new)
 
     def response(self, chunk: Chunk) -> Floats:
-        return self.basis.design.response(chunk) - self.basis.response_shift[0]
+        return self.basis.design.explained(chunk) - self.basis.response_shift[0]
 
     def columns(self, chunk: Chunk, *, fitting: bool = False, exact: bool = False) -> Columns:
         block = Block(chunk, self.basis.design, self.basis.centre, fitting=fitting)
