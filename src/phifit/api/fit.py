@@ -106,6 +106,7 @@ def fit_task(task: Task) -> Fit:
         if (source.size or 0) > ONE_PASS_ROWS and task.is_plain and task.se in ("auto", None):
             problem.rows.release()
         estimate = solve(problem)
+        problem = problem.with_effects(estimate)
     check_resolved(problem.rows, estimate.factor)
     estimate = estimate.after(source.sweeps)
     errors = covariance(problem, estimate, task.se)

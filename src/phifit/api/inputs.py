@@ -53,6 +53,10 @@ class Inputs(NamedTuple):
 
     def rows(self, *, centre_products: bool = True) -> Rows:
         """The rows to fit."""
+        if self.formula is not None and self.formula.absorbed:
+            from phifit.absorbed.learn import absorbed_rows
+
+            return absorbed_rows(self.formula, self.source, self.weighting, centre_products)
         design = self.design(centre_products=centre_products)
         # An equation has no columns to centre until its parameters have values.
         opened = Rows.open if self.formula is None or self.formula.linear else Rows.uncentred

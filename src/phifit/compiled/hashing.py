@@ -46,7 +46,8 @@ def _fill(positions: Ints, key: int, out: Floats) -> None:
 def number_keys(values: Floats, table: Ints, index: Ints, distinct: Floats, count: int) -> int:
     """Double hashing. A slot of `table`, whose size is a power of two, holds 0 or a position plus 1.
 
-    A whole number tries the slot of its own value first, so that keys in a small range never collide.
+    A whole number tries the slot of its own value first, so that keys in a small range never collide. With a
+    `count` of −1 nothing is added, and a key that is not there gets −1.
     """
     words, mask = words_at(address_of(values)), table.size - 1
     for i in range(values.size):
@@ -56,7 +57,7 @@ def number_keys(values: Floats, table: Ints, index: Ints, distinct: Floats, coun
         slot = (whole if whole == value else mixed) & mask
         while table[slot] and distinct[table[slot] - 1] != value:
             slot = (slot + (mixed | 1)) & mask
-        if not table[slot]:
+        if not table[slot] and count >= 0:
             distinct[count] = value
             count += 1
             table[slot] = count

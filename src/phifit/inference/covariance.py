@@ -88,7 +88,7 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
 
         if takes_known_errors(problem, method):
             return replace(known_covariance(problem, estimate), fixed=fixed)
-    if not problem.penalised and estimate.factor and problem.rows.totals.n <= estimate.factor.rank:
+    if not problem.penalised and estimate.factor and problem.rows.df <= estimate.factor.rank:
         return Covariance(method, None, 0, (NO_SPARE_ROWS,))
     errors = interruptible(problem.rows.width, lambda: _of_responses(problem, estimate, method))
     if (rule := problem.rows.weighting.rule) is not None and rule.curve is not None:
@@ -198,7 +198,7 @@ def _of_response(problem: Problem, estimate: Estimate, method: str, response: in
         method = "classical" if rows.weighting.cluster is None else "CR1"
     if factor and loss.quadratic and is_exact(factor, estimate.response(response).objective, response):
         note = Note("exact_fit", "" if one else f"Response {response}: ", _EXACT)
-        return Covariance(method, np.zeros((rows.width, 1)), rows.totals.n - factor.rank, (note,))
+        return Covariance(method, np.zeros((rows.width, 1)), rows.df - factor.rank, (note,))
     if method == "bootstrap":
         from phifit.inference.bootstrap import bootstrap
 

@@ -66,7 +66,7 @@ class Sandwich(NamedTuple):
 
     @property
     def used(self) -> float:
-        return self.rank if self.df is None else self.df
+        return self.rank + self.rows.basis.design.absorbed if self.df is None else self.df
 
     def sums(self, functions: Sequence[RowFunction]) -> list[Floats]:
         """Σ value·φφᵀ for each function, in one sweep."""
@@ -258,7 +258,7 @@ def checked_by_design(
     """
     if (first := next((errors for errors in each if errors.root is not None), None)) is None:
         return list(each)
-    usual_scale = sqrt(max(factor.rss[response], 0.0) / (rows.totals.n - factor.rank))
+    usual_scale = sqrt(max(factor.rss[response], 0.0) / (rows.df - factor.rank))
     if rows.weighting.cluster is None:
         return [with_unit_leverage(errors, rows, factor, scale or usual_scale) for errors in each]
     # The bootstrap gives this note itself.

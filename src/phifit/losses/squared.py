@@ -22,7 +22,7 @@ class L2(Loss):
     objective_name, scale_name, score_name = "RSS", "residual SD", "mean squared error"
     se_methods = "classical", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2", "HAC"
     general_solvers = "gd", "cvxpy"
-    quadratic, degree = True, 2.0
+    quadratic, absorbs, degree = True, True, 2.0
 
     def value(self, residuals: Floats, weights: Floats | float, scale: float) -> Floats:
         return weights * np.square(residuals) / 2
@@ -43,7 +43,7 @@ class L2(Loss):
         own = estimate.response(response)
         scale = own.scale or 0.0
         if method == "classical":
-            return Covariance(method, factor.whiten * scale, rows.totals.n - factor.rank)
+            return Covariance(method, factor.whiten * scale, rows.df - factor.rank)
         from phifit.inference.sandwich import Sandwich, are_dependent, least_squares_score
 
         sandwich = Sandwich.of(rows, factor)

@@ -76,7 +76,8 @@ class Estimate:
     It defaults to the columns that are kept, or without a factor to the coefficients that are not 0.
 
     For several responses `coef` is responses × columns, `objective` and `scale` are the first's, and
-    `responses` holds the estimate of each.
+    `responses` holds the estimate of each. `effects` are those of absorbed levels, where they are not the
+    ones of least squares that the rows hold: a fitted value is Φ·coef plus its levels' effects.
     """
 
     coef: Floats
@@ -92,6 +93,7 @@ class Estimate:
     responses: tuple["Estimate", ...] = ()
     doubts: Doubts | None = None
     trace: Trace | None = None
+    effects: Floats | None = None
 
     def __post_init__(self) -> None:
         if isnan(self.df):

@@ -1,7 +1,7 @@
 """What is to be minimised: a `Problem`, and the protocol of its `Loss`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from phifit.arrays import Floats
@@ -52,6 +52,14 @@ class Problem:
 
             numeric = (*read_constraints(constraints, design), *numeric)
         return cls(rows, loss, penalty, numeric, solver, seed, design.blocks)
+
+    def with_effects(self, estimate: Estimate) -> "Problem":
+        """With rows whose residuals are the estimate's, where that has effects of its own."""
+        if estimate.effects is None:
+            return self
+        from phifit.absorbed.within import with_effects
+
+        return replace(self, rows=with_effects(self.rows, estimate.effects))
 
     @property
     def penalised(self) -> bool:
@@ -112,6 +120,8 @@ class Loss(Protocol):
     #: Whether a Gram matrix decides it, so that the classical theory holds and folds or groups share a sweep.
     quadratic: ClassVar[bool] = False
     convex: ClassVar[bool] = True
+    #: Whether its solver takes absorbed categories.
+    absorbs: ClassVar[bool] = False
     #: Whether a weight is an inverse variance. If not, it multiplies the row's loss.
     weights_are_precisions: ClassVar[bool] = True
     #: Whether its fits estimate the spread of the errors, and so have a `scale` and prediction intervals.

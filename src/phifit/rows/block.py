@@ -56,7 +56,7 @@ class Block:
         self.width = len(design.names)
         columns = design.columns(chunk, fitting=fitting)
         self.sparse, self.missing, self.offset = columns.sparse, columns.missing, columns.offset
-        pieces = columns.dense
+        pieces, self.codes = columns.dense, columns.codes
         if fitting:
             y = design.response(chunk)
             pieces = [*pieces, (self.width, y if self.offset is None else y - self.offset)]

@@ -58,6 +58,14 @@ class Numbering:
         self.count = number_keys(values, self._table, index, self._distinct, self.count)
         return index
 
+    def find(self, raw: Floats) -> Ints:
+        """The number of each key; −1 for NaN, and −2 for any other that has none. Threads may share it."""
+        values, index = np.add(raw, 0.0, dtype=np.float64), np.empty(raw.size, np.int64)
+        number_keys(values, self._table, index, self._distinct, -1)
+        if index.min(initial=0) < 0:
+            index[(index < 0) & ~np.isnan(values)] = -2
+        return index
+
 
 def numbered(column: Floats | Labels) -> tuple[Ints, Keys]:
     """The position of each row's key among the distinct keys, and those in order of appearance."""

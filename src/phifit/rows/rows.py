@@ -28,6 +28,7 @@ KEPT_BYTES = 40 << 20
 #: A first block of no more rows is kept without being weighed.
 FEW_ROWS = 1000
 NAMED_MISSING = 10
+_NO_ROWS = np.empty(0, int)
 
 
 class RowTotals(NamedTuple):
@@ -93,6 +94,11 @@ class Rows:
             self.check()
         assert self._totals_seen is not None
         return self._totals_seen
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom that are left for the columns and the residuals."""
+        return self.totals.n - self.basis.design.absorbed
 
     def preview(self) -> Block:
         """The complete rows among some from all through the data, without a sweep."""
@@ -204,11 +210,14 @@ class _Builder:
             digest = fingerprint(block)
         assert digest is not None
         missing = whole.size - zeros - block.size
-        places = self._missing_places(whole, block) if missing else []
+        kept = block.positions() if missing else _NO_ROWS
+        if missing and (unused := self.basis.design.unused(chunk)) is not None:
+            kept, missing = np.r_[kept, chunk.positions()[unused]], missing - int(unused.sum())
+        places = self._missing_places(whole, kept) if missing else []
         return block, RowTotals(*_totals(block), missing, zeros, places, digest)
 
-    def _missing_places(self, whole: Chunk, block: Block) -> list[str]:
-        missing, used, first = np.ones(whole.size, bool), block.positions(), whole.rows
+    def _missing_places(self, whole: Chunk, used: Ints) -> list[str]:
+        missing, first = np.ones(whole.size, bool), whole.rows
         missing[np.searchsorted(first, used) if isinstance(first, np.ndarray) else used - first] = False
         for name in filter(None, self.weighting[:2]):
             missing &= whole.columns[name] != 0

@@ -57,10 +57,11 @@ def solve_least_squares(problem: Problem) -> Estimate:
     """The optimum for every response."""
     rows = problem.rows
     factor, solution = _solve(rows)
-    spare, low, each = rows.totals.n - factor.rank, factor.coef_low, []
+    spare, low, each = rows.df - factor.rank, factor.coef_low, []
+    used = factor.rank + rows.basis.design.absorbed
     for k, rss in enumerate(factor.rss.tolist()):
         scale, own_low = sqrt(rss / spare) if spare > 0 else nan, None if low is None else low[k]
-        each.append(Estimate(factor.coef[k], rss, scale, solution, factor, own_low, df=factor.rank))
+        each.append(Estimate(factor.coef[k], rss, scale, solution, factor, own_low, df=used))
     return (
         each[0] if len(each) == 1 else replace(each[0], coef=factor.coef, coef_low=low, responses=tuple(each))
     )

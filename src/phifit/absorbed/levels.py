@@ -1,0 +1,242 @@
+"""The levels of absorbed categories: finding them, numbering them, and leaving out singletons."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from phifit.absorbed.sums import Tally, tallied
+from phifit.arrays import Floats, Ints, Mask
+from phifit.bases.categorical import MISSING, UNSEEN, Category, as_labels
+from phifit.data.groups import in_order
+from phifit.data.labels import EXACT_INTEGERS, number_label
+from phifit.data.source import Chunk, Labels, Source
+from phifit.errors import DataError, quoted
+from phifit.formula.column_stats import Usable
+from phifit.rows.keys import Keyed, Numbering, numbered, sum_by_key
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """The distinct values of a column, in order. Numbers stay numbers: spelling a million takes seconds."""
+
+    values: Floats | tuple[str, ...]
+    #: The labels that were last looked up, with their positions. Chunks in memory all have the same.
+    _last: list[tuple[tuple[str, ...], Ints]] = field(default_factory=list, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __reduce__(self) -> Any:
+        return Index, (self.values,)
+
+    @cached_property
+    def category(self) -> Category:
+        values = self.values
+        return Category(values if isinstance(values, tuple) else tuple(map(number_label, values.tolist())))
+
+    def codes(self, column: Floats | Labels) -> Ints:
+        """Each row's position, or `MISSING` or `UNSEEN`."""
+        if not isinstance(column, Labels):
+            if not isinstance(self.values, tuple):
+                return self._numbering.find(column)
+            column = as_labels(column)
+        spellings, table = self._last[0] if self._last else (None, np.empty(0, np.int32))
+        if spellings is not column.levels:
+            table = self.category.codes(Labels(np.r_[: len(column.levels), MISSING], column.levels))
+            self._last[:] = [(column.levels, table)]
+        return table.take(column.codes)
+
+    @cached_property
+    def _numbering(self) -> Numbering:
+        numbering = Numbering()
+        numbering(np.asarray(self.values))
+        return numbering
+
+
+@dataclass(frozen=True, eq=False)
+class Absorbed:
+    """One category. Of several columns, its levels are the `combinations` that occur, in mixed radix."""
+
+    name: str
+    columns: tuple[str, ...]
+    indexes: tuple[Index, ...]
+    combinations: Index | None = None
+
+    def __len__(self) -> int:
+        return len(self.combinations or self.indexes[0])
+
+    def codes(self, chunk: Chunk) -> Ints:
+        """Each row's level, or `MISSING` or `UNSEEN`."""
+        if self.combinations is None:
+            return self.indexes[0].codes(chunk.columns[self.columns[0]])
+        return self.combinations.codes(self.keys(chunk))
+
+    def keys(self, chunk: Chunk) -> Floats:
+        """The number of each row's combination: NaN if a part is missing, and negative if one is unseen."""
+        keys = np.zeros(chunk.size)
+        for name, index in zip(self.columns, self.indexes, strict=True):
+            codes = index.codes(chunk.columns[name])
+            keys = keys * len(index) + codes
+            if codes.min(initial=0) < 0:
+                keys += np.select([codes == MISSING, codes == UNSEEN], [np.nan, -np.inf])
+        return keys
+
+    @cached_property
+    def parts(self) -> tuple[Ints, ...]:
+        """For each column, the position of each level's value in its index."""
+        keys = np.arange(len(self)) if self.combinations is None else np.array(self.combinations.values, int)
+        return np.unravel_index(keys, list(map(len, self.indexes)))
+
+    @cached_property
+    def labels(self) -> Sequence[str]:
+        """The name of each level."""
+        if self.combinations is None:
+            return self.indexes[0].category.levels
+        spelt = (np.array(x.category.levels, object)[at] for x, at in zip(self.indexes, self.parts, strict=True))
+        return list(map(":".join, zip(*spelt, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """The categories as they were written. All their levels share one numbering, the largest category first.
+
+    `rows` counts the fitted rows of each level. One that has none was a singleton, or is left with none
+    once those are gone; `singletons` counts the rows that went with them.
+    """
+
+    categories: tuple[Absorbed, ...]
+    rows: Ints
+    singletons: int = 0
+
+    @cached_property
+    def by_size(self) -> tuple[Absorbed, ...]:
+        return tuple(sorted(self.categories, key=len, reverse=True))
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.by_size))
+
+    @cached_property
+    def starts(self) -> tuple[int, ...]:
+        return tuple(accumulate(self.sizes[:-1], initial=0))
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    def span(self, category: Absorbed) -> slice:
+        """The numbers of its levels."""
+        start = self.starts[self.by_size.index(category)]
+        return slice(start, start + len(category))
+
+    def count(self, category: Absorbed) -> int:
+        """How many of its levels were fitted."""
+        return int(np.count_nonzero(self.rows[self.span(category)]))
+
+    def codes(self, chunk: Chunk, fitting: bool = True) -> tuple[Ints, Mask | None]:
+        """The levels as categories × rows, and the rows that lack one, which get the first."""
+        out, lacking = np.empty((len(self.sizes), chunk.size), np.int32), None
+        for category, start, row in zip(self.by_size, self.starts, out, strict=True):
+            codes = category.codes(chunk)
+            if (least := codes.min(initial=0)) < 0:
+                if least == UNSEEN and not fitting:
+                    raise _unseen(category, chunk, int(codes.argmin()))
+                lacking = codes < 0 if lacking is None else lacking | (codes < 0)
+                codes = np.maximum(codes, 0)
+            np.add(codes, start, out=row, casting="unsafe")
+        return out, lacking
+
+    def are_empty(self, codes: Ints) -> Mask:
+        """Which rows have a level that was not fitted."""
+        return np.asarray(self._empty.take(codes).any(axis=0))
+
+    @cached_property
+    def _empty(self) -> Mask:
+        return np.asarray(self.rows == 0)
+
+
+def find_levels(source: Source, usable: Usable, written: Sequence[tuple[str, tuple[str, ...]]]) -> Levels:
+    """The levels, among the usable rows, of categories that are given by their names and columns."""
+    indexes: dict[str, tuple[Index, Floats]] = {}
+    for name in dict.fromkeys(name for _, columns in written for name in columns):
+        indexes[name] = _distinct(source, usable, partial(_column, name), source.types[name].order)
+        if not isinstance(values := indexes[name][0].values, tuple) and np.isinf(values).any():
+            raise DataError("infinite_value", f'"{name}" has an infinite value, which names no level.')
+    rows = {}
+    for name, columns in written:
+        category, counted = Absorbed(name, columns, tuple(indexes[x][0] for x in columns)), indexes[columns[0]][1]
+        if columns[1:]:
+            if prod(map(len, category.indexes)) > EXACT_INTEGERS:
+                remedy = "Join two of them into one column."
+                raise DataError("too_many_levels", f"{quoted(columns)} have too many combinations. {remedy}")
+            combinations, counted = _distinct(source, usable, category.keys, None)
+            category = replace(category, combinations=combinations)
+        rows[category] = counted
+    by_size = sorted(rows, key=len, reverse=True)
+    return Levels(tuple(rows), np.concatenate([rows[category] for category in by_size]).astype(np.int64))
+
+
+def without_singletons(source: Source, usable: Usable, levels: Levels) -> Levels:
+    """Leave out each row that is alone in a level, until none is. A row that counts twice is not alone.
+
+    Each level holds the sums of its rows' codes. With one row left these are that row's, so the rows need
+    not be held or read again, however long the chain of removals.
+    """
+    if not (levels.rows == 1).any():
+        return levels
+    table = tallied(source, partial(_code_sums, usable, levels)).astype(np.int64)
+    alone, gone = np.flatnonzero((table[:, 0] == 1) & (table[:, 1] == 0)), 0
+    while alone.size:
+        found = table[alone]
+        # A row that is alone in several levels is taken at the first of them.
+        is_alone = (table[found[:, 2:], 0] == 1).argmax(axis=1)
+        found = found[found[np.arange(alone.size), 2 + is_alone] == alone]
+        for codes in found.T[2:]:
+            np.subtract.at(table, codes, found)
+        touched, gone = np.unique(found[:, 2:]), gone + len(found)
+        alone = touched[(table[touched, 0] == 1) & (table[touched, 1] == 0)]
+    return Levels(levels.categories, table[:, 0].copy(), gone)
+
+
+def _code_sums(usable: Usable, levels: Levels, chunk: Chunk) -> Tally:
+    chunk, counts = usable.rows(chunk)
+    codes, values = levels.codes(chunk)[0], np.ones((2 + len(levels.sizes), chunk.size))
+    values[1], values[2:] = 0.0 if counts is None else counts > 1, codes
+    return Tally.of(levels.size, codes, None, values)
+
+
+def _column(name: str, chunk: Chunk) -> Any:
+    return chunk.columns[name]
+
+
+def _distinct(source: Source, usable: Usable, keys: Any, order: tuple[str, ...] | None) -> tuple[Index, Floats]:
+    """The distinct keys in order, and the number of rows of each."""
+    found, rows = sum_by_key(source, partial(_counted, usable, keys))
+    if found.levels is None:
+        at = np.argsort(found.values)
+        return Index(found.values[at]), rows[at, 0]
+    spelt = found.spelt()
+    ranked = in_order(spelt, order)
+    return Index(tuple(str(spelt[k]) for k in ranked)), rows[ranked, 0]
+
+
+def _counted(usable: Usable, keys: Any, chunk: Chunk) -> Keyed:
+    index, found = numbered(keys(usable.rows(chunk)[0]))
+    return Keyed(found, np.bincount(index).astype(float)[:, None])
+
+
+def _unseen(category: Absorbed, chunk: Chunk, row: int) -> DataError:
+    one = chunk.take(np.array([row]))
+    labels = (as_labels(one.columns[name]) for name in category.columns)
+    label = ":".join(each.levels[each.codes[0]] for each in labels)
+    return DataError(
+        "unseen_level",
+        f'"{category.name}" has "{label}" at {chunk.place(row)}, a category that the fit never saw. The '
+        f"known levels are {quoted(category.labels)}.",
+        column=category.columns[0],
+    )

@@ -1,0 +1,75 @@
+"""Sums by level, of arrays and in a sweep. D is the matrix of the levels' indicators, held as codes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints
+from phifit.compiled.jit import kernel
+
+NO_WEIGHTS = np.empty(0)
+
+
+def level_sums(codes: Ints, weights: Floats | None, values: Floats, size: int) -> Floats:
+    """Dᵀ·W·values, as levels × columns. `codes` is categories × rows, and `values` columns × rows."""
+    return Tally.of(size, codes, weights, values).total()
+
+
+@kernel
+def subtract_levels(codes: Ints, table: Floats, values: Floats) -> None:
+    """Take D·table from `values`, which is columns × rows."""
+    for k in range(codes.shape[0]):
+        for i in range(codes.shape[1]):
+            at = np.uint32(codes[k, i])
+            for j in range(values.shape[0]):
+                values[j, i] -= table[at, j]
+
+
+@kernel
+def _add_by_level(codes: Ints, weights: Floats, values: Floats, out: Floats) -> None:
+    for k in range(codes.shape[0]):
+        for i in range(codes.shape[1]):
+            at, weight = np.uint32(codes[k, i]), weights[i] if weights.size else 1.0
+            for j in range(values.shape[0]):
+                out[at, j] += weight * values[j, i]
+
+
+class Tally(NamedTuple):
+    """Sums by level, and rows that wait to be added: a table for each block could be larger than the block."""
+
+    size: int
+    table: Floats | None
+    waiting: list[tuple[Ints, Floats, Floats]]
+
+    @classmethod
+    def of(cls, size: int, codes: Ints, weights: Floats | None, values: Floats) -> "Tally":
+        weights = NO_WEIGHTS if weights is None else np.require(weights, float, "CW")
+        tally = cls(size, None, [(np.require(codes, np.int32, "CW"), weights, np.require(values, float, "CW"))])
+        return cls(size, tally.total(), []) if codes.shape[1] > size else tally
+
+    def total(self, in_place: bool = False) -> Floats:
+        if self.table is None:
+            table = np.zeros((self.size, len(self.waiting[0][2])))
+        else:
+            table = self.table if in_place or not self.waiting else self.table.copy()
+        for rows in self.waiting:
+            _add_by_level(*rows, table)
+        return table
+
+    def merged(self, other: "Tally", in_place: bool) -> "Tally":
+        """Only blocks in this process's memory are sure to be merged once, and so may be `in_place`."""
+        if self.table is None or other.table is None:
+            table = other.table if self.table is None else self.table
+        else:
+            table = self.table + other.table
+        both = Tally(self.size, table, self.waiting + other.waiting)
+        due = in_place or sum(codes.shape[1] for codes, _, _ in both.waiting) > self.size
+        return Tally(self.size, both.total(in_place), []) if due else both
+
+
+def tallied(rows: Any, function: Callable[[Any], Tally]) -> Floats:
+    """The total of the tallies that `function` makes of a source's chunks, or of the blocks of `Rows`."""
+    resident = getattr(rows, "source", rows).resident
+    return np.asarray(rows.sweep(function, partial(Tally.merged, in_place=resident)).total())

@@ -1,0 +1,171 @@
+"""Taking the levels out of the columns and of y, and checking on the data that none of them is left."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.absorbed.design import AbsorbedDesign
+from phifit.absorbed.elimination import Cells, Elimination
+from phifit.absorbed.levels import Levels
+from phifit.absorbed.sums import Tally
+from phifit.arrays import EPS, Floats
+from phifit.data.source import Source
+from phifit.data.weighting import Weighting
+from phifit.errors import DataError, SolverError, quoted
+from phifit.formula.design import FormulaDesign
+from phifit.rows.block import Block
+from phifit.rows.rows import Rows
+
+#: The most that the levels may still explain of a column, as a share of its norm.
+GAP = 1e-10
+#: The roundings, of a column as it was given, that taking out the levels may leave in it.
+ROUNDINGS = 16.0
+#: The error in a column for each unit of its gradient, as weakly linked levels magnify it.
+MAGNIFIED = 100.0
+#: A new value that is this near to its levels' own, for the column's size, is taken to be theirs.
+NEGLIGIBLE = 1e-9
+MOST_ROUNDS = 5
+#: Cells that are held before those that repeat are joined.
+FEW_CELLS = 1 << 20
+
+RowFunction = Callable[[Block], Floats]
+
+
+def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, levels: Levels, used: int) -> Rows:
+    """The rows of a fit of `inner` beside `levels`, whose effects count as `used` parameters."""
+    opened = Rows.open(source, inner, weighting)
+    # Shifts that are data values subtract cleanly, so that a far origin costs no digits.
+    tables = np.zeros((levels.size, opened.width))
+    tables[: levels.sizes[0]] = opened.basis.centre[0, 1:]
+    precision = np.broadcast_to(opened.basis.precision, opened.width)[1:]
+    design = AbsorbedDesign(inner, levels, tables, absorbed=used)
+    rows = Rows.uncentred(source, design, weighting)
+    rows.basis.centre[1, : rows.width] = opened.basis.scale[1:]
+    found = _without_levels(rows, None, np.r_[precision, EPS])
+    within, noise = found.norms[:-1], found.noise[:-1]
+    lost, typical = within <= noise, np.sqrt(found.weight) * rows.basis.scale
+    design = replace(
+        found.design,
+        negligible=np.where(lost, (NEGLIGIBLE * found.whole[:-1] + MAGNIFIED * noise) / typical + 1e-300, 0.0),
+        precision=np.where(lost, EPS, np.maximum(noise / np.where(lost, 1.0, within) / 10, precision)),
+    )
+    return _through(rows, design)
+
+
+def partialled(rows: Rows, weights: RowFunction, coef: Floats | None = None) -> Rows:
+    """The rows with the levels taken out under other `weights`, which counts multiply.
+
+    With `coef`, the residuals at those coefficients stay as they are.
+    """
+    old = _design(rows)
+    tables = _without_levels(rows, weights, np.full(rows.width + 1, EPS)).design.tables
+    if coef is not None:
+        tables[:, -1] = old.tables[:, -1] + (tables - old.tables)[:, :-1] @ (coef * rows.basis.scale)
+    return _through(rows, replace(old, tables=tables))
+
+
+def with_effects(rows: Rows, effects: Floats) -> Rows:
+    """The rows whose fitted values are these effects, beside what the coefficients make of the columns."""
+    design = _design(rows)
+    return _through(rows, replace(design, tables=np.column_stack([design.tables[:, :-1], effects])))
+
+
+class _Found(NamedTuple):
+    """For each working column and y: its norm `whole`, what the levels leave, and the error in that."""
+
+    design: AbsorbedDesign
+    weight: float
+    whole: Floats
+    norms: Floats
+    noise: Floats
+
+
+def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) -> _Found:
+    """Iterative refinement: each sweep sums, by level, what is left of the columns."""
+    design, scale = _design(rows), rows.basis.centre[1]
+    levels, current, first = design.levels_of, rows, _gathered(rows, None, weights, True)
+    sums, squares, cells = first.tally.total(True), first.squares, None
+    if not np.isfinite(squares).all():
+        name = (*design.names, design.response_name)[int(np.isfinite(squares).argmin())]
+        remedy = 'Look for a huge value that stands for "missing", or express it in other units.'
+        raise DataError("overflow", f'The squares of "{name}" overflow a float64. {remedy}', column=name)
+    if first.cells:
+        cells = Cells.joined(first.cells)
+    elimination, whole = Elimination(levels.sizes, sums[:, -1].copy(), cells), np.sqrt(squares)
+    weight, sums, tables = float(elimination.totals[: levels.sizes[0]].sum()), sums[:, :-1], design.tables
+    del first
+    # What was subtracted already was rounded with the rest.
+    given = whole + np.hypot.reduce(tables * np.sqrt(elimination.totals)[:, None], axis=0) * scale
+    for _ in range(MOST_ROUNDS):
+        tables = tables + elimination.solve(sums, squares) / scale
+        design = replace(design, tables=tables, elimination=elimination)
+        current = _through(rows, design)
+        found = _gathered(current, rows if weights else None, weights, False)
+        sums, squares = found.tally.total(True), found.squares
+        gradient = np.sqrt(np.einsum("ij,ij,i->j", sums, sums, elimination.inverses))
+        excess, norms = np.maximum(gradient - ROUNDINGS * EPS * given, 0.0), np.sqrt(squares)
+        if (excess <= GAP * norms).all():
+            elimination.gap = float((excess / np.where(norms > 0, norms, 1.0)).max(initial=EPS))
+            return _Found(design, weight, whole, norms, ROUNDINGS * precision * given + 10 * MAGNIFIED * excess)
+    raise SolverError(
+        "not_converged",
+        f"The effects of {quoted(each.name for each in levels.categories)} did not converge: their levels are "
+        "too weakly linked for a float64. Look for extreme weights, or absorb fewer categories.",
+    )
+
+
+def _design(rows: Rows) -> AbsorbedDesign:
+    assert isinstance(rows.basis.design, AbsorbedDesign)
+    return rows.basis.design
+
+
+def _through(rows: Rows, design: AbsorbedDesign) -> Rows:
+    """In the same units. The design's precision is final, since it is more than that of the inputs."""
+    new = rows.through(design)
+    new.basis.centre[:], new.basis.coarseness = rows.basis.centre, np.ones(rows.width)
+    return new
+
+
+class _Gathered(NamedTuple):
+    """The sums by level, of the weights too in a first sweep; and `joined` cells when they were last distinct."""
+
+    tally: Tally
+    squares: Floats
+    cells: list[Cells]
+    joined: int = 0
+
+
+def _gathered(rows: Rows, weighed: Rows | None, weights: RowFunction | None, first: bool) -> _Gathered:
+    """`weights` are a function of the blocks of `weighed`, or else of these."""
+    source, sizes = rows.source, _design(rows).levels_of.sizes
+    rows.release()
+    # In memory, looking for repeats is worth its time only where there must be many.
+    repeats = not source.resident or 2 * prod(sizes) < (source.size or 0)
+    merge = partial(_merged, source.resident, sizes if repeats else ())
+    found = rows.sweep(partial(_gather, sum(sizes), weighed, weights, first), merge)
+    return found._replace(cells=[Cells.joined(found.cells).distinct(sizes)]) if repeats and found.cells else found
+
+
+def _gather(size: int, weighed: Rows | None, weights: RowFunction | None, first: bool, block: Block) -> _Gathered:
+    total, codes, values = block.total_weight, block.codes, block.unpacked()
+    assert codes is not None
+    if weights is not None:
+        total = weights(block if weighed is None else weighed.block(block.chunk))
+        total = total if block.counts is None else total * block.counts
+    with np.errstate(over="ignore"):
+        squares = np.einsum("ji,ji->j", values, values if total is None else values * total)
+    values = np.vstack([values, np.ones(block.size)]) if first else values
+    cells = [Cells(codes, total)] if first and len(codes) > 1 else []
+    return _Gathered(Tally.of(size, codes, total, values), squares, cells)
+
+
+def _merged(in_place: bool, sizes: tuple[int, ...], left: _Gathered, right: _Gathered) -> _Gathered:
+    cells, joined = left.cells + right.cells, left.joined + right.joined
+    if sizes and sum(part.codes.shape[1] for part in cells) > 2 * joined + FEW_CELLS:
+        cells = [Cells.joined(cells).distinct(sizes)]
+        joined = cells[0].codes.shape[1]
+    return _Gathered(left.tally.merged(right.tally, in_place), left.squares + right.squares, cells, joined)
