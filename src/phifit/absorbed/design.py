@@ -7,20 +7,44 @@ fit with a column for every level. A row's share of each level is looked up, so 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from phifit.absorbed.elimination import Elimination
+from phifit.absorbed.elimination import LANES, Elimination
 from phifit.absorbed.levels import Levels
+from phifit.absorbed.leverage import TOO_MANY, Leverage
+from phifit.absorbed.links import Links, normalised
 from phifit.absorbed.sums import subtract_levels
-from phifit.arrays import EPS, Floats, Mask
+from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.data.source import Chunk, ColumnType, Source, has_value
 from phifit.design.base import Columns, Design, Term
+from phifit.errors import OptionError
 from phifit.formula.design import FormulaDesign, open_named
 from phifit.notes import Note
 from phifit.rows.block import Block
 from phifit.rows.working_basis import WorkingBasis
+from phifit.warning import warn
+
+#: The new rows up to which each one's variance may be found by conjugate gradients.
+SOLVED_ROWS = 100
+_UNDETERMINED = Note(
+    "undetermined_prediction",
+    "The data does not determine the prediction for some of the new rows: a level was left out with the "
+    "singletons, or no fitted rows connect the levels. It is NaN there.",
+)
+
+
+class Listed(NamedTuple):
+    """Categories that were written as terms, so that their levels are listed among the coefficients.
+
+    Each comes after `places` of the other columns, and has a level among `references`. Without an `intercept`
+    there is one category, and no level is left out.
+    """
+
+    places: tuple[int, ...]
+    references: tuple[int, ...]
+    intercept: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,23 +54,30 @@ class AbsorbedDesign(Design):
     Attributes:
         inner: The design of the other terms. Its `types` has the categories' columns too.
         tables: Each level's effect on each column and on y, as levels × (columns + 1).
+        total_squares: The weighted sum of y's squares about its mean.
+        known_links: Those of a loaded design, whose tables are normalised, and which may have no cells.
         negligible: For a column that the levels determine, the size up to which what is left is rounding.
     """
 
     inner: FormulaDesign
     levels_of: Levels
     tables: Floats
-    elimination: Elimination | None = None
+    elimination: Elimination
     absorbed: int = 1
     negligible: Floats | None = None
     precision: Floats | float = EPS
     own_notes: tuple[Note, ...] = ()
+    total_squares: float = 0.0
+    listed: Listed | None = None
+    known_links: Links | None = None
 
     intercept = False
+    #: What is left of a category's columns is no longer 0 or 1.
+    indicators = ()
 
     def __post_init__(self) -> None:
         inner = self.inner
-        shared = "response_name", "response_types", "variables", "families", "products"
+        shared = "response_name", "response_types", "variables", "families", "products", "offset"
         vars(self).update({name: getattr(inner, name) for name in shared})
         vars(self).update(
             names=inner.names[1:],
@@ -59,11 +90,60 @@ class AbsorbedDesign(Design):
     @cached_property
     def types(self) -> Mapping[str, ColumnType]:  # type: ignore[override]
         """A column that only names levels is read as labels."""
-        numeric = {name for node in self.variables for name in node.columns()}
+        numeric = {name for node in filter(None, [*self.variables, self.offset]) for name in node.columns()}
         return {
-            name: column if name in numeric else column._replace(kind="label", precision=EPS)
+            name: column
+            if name in numeric or column.kind != "number"
+            else column._replace(kind="label", precision=EPS)
             for name, column in self.inner.types.items()
         }
+
+    @cached_property
+    def levels(self) -> Mapping[str, tuple[str, ...]]:
+        pairs = (pair for x in self.levels_of.categories for pair in zip(x.columns, x.indexes, strict=True))
+        return {name: index.category.levels for name, index in pairs} | dict(self.inner.levels)
+
+    @cached_property
+    def links(self) -> Links:
+        return self.known_links or Links.of(self.levels_of, self.elimination)
+
+    @cached_property
+    def leverage(self) -> Leverage | None:
+        return Leverage.of(self.elimination)
+
+    def absorbed_leverage(self, codes: Ints | None) -> Floats | float:
+        """NaN where it is too dear to find."""
+        return np.nan if self.leverage is None or codes is None else self.leverage.at(codes)
+
+    def variances(self, codes: Ints) -> Floats:
+        """Those of the sums of effects at new rows, at a scale of one. Few rows are solved for one by one."""
+        elimination, few = self.elimination, codes.shape[1] <= SOLVED_ROWS
+        if self.leverage is not None:
+            return self.leverage.at(codes)
+        if elimination.cells is None:
+            fact = "This model was saved without its combinations of levels, since they were so many"
+            raise OptionError("too_large", f"{fact}, and intervals need them. Fit it to the data again.")
+        if not few:
+            fact = f"Intervals for more than {SOLVED_ROWS} rows need their leverage, {TOO_MANY}."
+            raise OptionError("too_large", f"{fact} Ask for fewer rows at a time.")
+        out = np.zeros(codes.shape[1])
+        known = np.flatnonzero(~(self.links.undetermined(codes) | self.levels_of.are_empty(codes)))
+        for some in np.split(known, range(LANES, known.size, LANES)):
+            rows, at = np.zeros((self.levels_of.size, some.size)), (codes[:, some], np.arange(some.size))
+            rows[at] = 1.0
+            out[some] = elimination.solve(rows)[at].sum(axis=0)
+        return out
+
+    def effects(self, coef: Floats) -> Floats:
+        """Each level's normalised effect, beside these coefficients of the user's own columns."""
+        slopes, constant = np.nan_to_num(coef), 0.0
+        if self.inner.to_user is not None and slopes.size:
+            slopes = np.linalg.solve(self.inner.to_user[0][1:, 1:], slopes)
+            constant = self.inner.to_user[0][0, 1:] @ slopes
+        effects = self.tables @ np.append(-slopes, 1.0)
+        effects[self.levels_of.span(self.levels_of.categories[0])] += constant
+        effects = normalised(self.levels_of, self.elimination, effects[:, None])[:, 0]
+        return np.where(self.levels_of.rows > 0, effects, np.nan)
 
     def response(self, chunk: Chunk) -> Floats:
         return self.inner.response(chunk)
@@ -84,7 +164,10 @@ class AbsorbedDesign(Design):
         for column in () if self.negligible is None else np.flatnonzero(self.negligible):
             assert self.negligible is not None
             within[column, np.abs(within[column]) <= (np.inf if fitting else self.negligible[column])] = 0.0
-        for more in block.missing, levels.are_empty(codes) if fitting and levels.singletons else None:
+        unknown = levels.are_empty(codes) if levels.singletons else None
+        if not fitting:
+            unknown = self._undetermined(codes, unknown, missing)
+        for more in block.missing, unknown:
             missing = missing if more is None else more if missing is None else missing | more
         return Columns([(0, within.T)] if len(within) else [], None, missing, None, offset, codes)
 
@@ -98,6 +181,19 @@ class AbsorbedDesign(Design):
     def open(self, new: Any, keys: tuple[str, ...] = ()) -> Source:
         return open_named(self.types, new, keys)
 
+    def _undetermined(self, codes: Ints, empty: Mask | None, missing: Mask | None) -> Mask | None:
+        found = self.links.undetermined(codes) | (empty is not None and empty)
+        if not (found := found if missing is None else found & ~missing).any():
+            return None
+        warn(_UNDETERMINED)
+        return found
+
     @cached_property
     def _unshifted(self) -> Floats:
         return WorkingBasis.unshifted(self.inner, 1).centre
+
+
+def absorbed_in(design: Design) -> AbsorbedDesign:
+    """The design, which has `absorbed` effects."""
+    assert isinstance(design, AbsorbedDesign)
+    return design

@@ -144,7 +144,9 @@ class Elimination:
         """Add to `out` what the effects of some categories sum to in the levels of others."""
         assert self.cells is not None
         (codes, weights), out = self.cells, np.zeros_like(effects) if out is None else out
-        _add_products(codes[sources], codes[targets], NO_WEIGHTS if weights is None else weights, effects, out)
+        _add_products(
+            codes[sources], codes[targets], NO_WEIGHTS if weights is None else weights, effects, out
+        )
         return out
 
     def _follow(self, others: Floats, lanes: Floats) -> None:
@@ -209,7 +211,9 @@ class Elimination:
                 options = {"SymmetricMode": True}
                 return splu(block, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options).solve  # type: ignore[no-any-return]
         diagonal = totals - links.multiply(shares).sum(axis=0)
-        return partial(np.multiply, 1 / np.where(diagonal > np.sqrt(LIFT) * totals, diagonal, lifted)[:, None])
+        return partial(
+            np.multiply, 1 / np.where(diagonal > np.sqrt(LIFT) * totals, diagonal, lifted)[:, None]
+        )
 
 
 def _reciprocal(values: Floats) -> Floats:

@@ -97,7 +97,9 @@ class Absorbed:
         """The name of each level."""
         if self.combinations is None:
             return self.indexes[0].category.levels
-        spelt = (np.array(x.category.levels, object)[at] for x, at in zip(self.indexes, self.parts, strict=True))
+        spelt = (
+            np.array(x.category.levels, object)[at] for x, at in zip(self.indexes, self.parts, strict=True)
+        )
         return list(map(":".join, zip(*spelt, strict=True)))
 
 
@@ -134,6 +136,11 @@ class Levels:
         start = self.starts[self.by_size.index(category)]
         return slice(start, start + len(category))
 
+    def only(self, categories: tuple[Absorbed, ...]) -> "Levels":
+        """Without the other categories."""
+        by_size = sorted(categories, key=len, reverse=True)
+        return Levels(categories, np.concatenate([self.rows[self.span(category)] for category in by_size]))
+
     def count(self, category: Absorbed) -> int:
         """How many of its levels were fitted."""
         return int(np.count_nonzero(self.rows[self.span(category)]))
@@ -144,7 +151,7 @@ class Levels:
         for category, start, row in zip(self.by_size, self.starts, out, strict=True):
             codes = category.codes(chunk)
             if (least := codes.min(initial=0)) < 0:
-                if least == UNSEEN and not fitting:
+                if least == UNSEEN and not (fitting or chunk.lenient):
                     raise _unseen(category, chunk, int(codes.argmin()))
                 lacking = codes < 0 if lacking is None else lacking | (codes < 0)
                 codes = np.maximum(codes, 0)
@@ -169,7 +176,10 @@ def find_levels(source: Source, usable: Usable, written: Sequence[tuple[str, tup
             raise DataError("infinite_value", f'"{name}" has an infinite value, which names no level.')
     rows = {}
     for name, columns in written:
-        category, counted = Absorbed(name, columns, tuple(indexes[x][0] for x in columns)), indexes[columns[0]][1]
+        category, counted = (
+            Absorbed(name, columns, tuple(indexes[x][0] for x in columns)),
+            indexes[columns[0]][1],
+        )
         if columns[1:]:
             if prod(map(len, category.indexes)) > EXACT_INTEGERS:
                 remedy = "Join two of them into one column."
@@ -214,7 +224,9 @@ def _column(name: str, chunk: Chunk) -> Any:
     return chunk.columns[name]
 
 
-def _distinct(source: Source, usable: Usable, keys: Any, order: tuple[str, ...] | None) -> tuple[Index, Floats]:
+def _distinct(
+    source: Source, usable: Usable, keys: Any, order: tuple[str, ...] | None
+) -> tuple[Index, Floats]:
     """The distinct keys in order, and the number of rows of each."""
     found, rows = sum_by_key(source, partial(_counted, usable, keys))
     if found.levels is None:

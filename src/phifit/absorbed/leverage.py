@@ -14,6 +14,7 @@ from phifit.compiled.jit import kernel
 
 #: The levels, beside those of the largest category, up to which S is inverted: some seconds.
 MOST_OTHERS = 5000
+TOO_MANY = f"which is found only with up to {MOST_OTHERS:,} levels beside those of the largest category"
 #: The share of a level's weight below which a pivot of S is rounding.
 _VANISHED = 1e-11
 

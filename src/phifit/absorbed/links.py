@@ -28,7 +28,7 @@ class Links(NamedTuple):
     def of(cls, levels: Levels, elimination: Elimination) -> "Links":
         if elimination.cells is None:
             return cls(np.zeros(levels.size, int), np.zeros(levels.size))
-        groups = _connected(elimination, [(0, k) for k in range(1, len(levels.sizes))])
+        groups = connected_groups(elimination)
         order = np.argsort(-np.bincount(groups, elimination.totals), kind="stable")
         probe = np.random.default_rng(0).standard_normal(levels.size) * (elimination.totals > 0)
         # Which levels are linked does not depend on the weights, and without them none is faint.
@@ -50,7 +50,7 @@ def normalised(levels: Levels, elimination: Elimination, effects: Floats) -> Flo
     effects, totals = effects.copy(), elimination.totals
     places = [levels.by_size.index(category) for category in levels.categories]
     for later, earlier in combinations(reversed(places), 2) if elimination.cells else ():
-        groups = _connected(elimination, [(later, earlier)])
+        groups = connected_groups(elimination, (later, earlier))
         own, other = elimination.spans[later], elimination.spans[earlier]
         weights = np.bincount(groups[own], totals[own], groups.max() + 1)
         for column in effects.T:
@@ -61,13 +61,14 @@ def normalised(levels: Levels, elimination: Elimination, effects: Floats) -> Flo
     return effects
 
 
-def _connected(elimination: Elimination, pairs: list[tuple[int, int]]) -> Ints:
-    """The group of each level, where a cell joins its levels of each of these pairs of categories."""
+def connected_groups(elimination: Elimination, pair: tuple[int, int] | None = None) -> Ints:
+    """The group of each level, where a cell joins all its levels, or those of a `pair` of categories."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     assert elimination.cells is not None
     codes, size = elimination.cells.codes, elimination.totals.size
+    pairs = [pair] if pair else [(0, k) for k in range(1, len(codes))]
     ends = tuple(codes[list(side)].ravel() for side in zip(*pairs, strict=True))
     graph = coo_array((np.ones(ends[0].size, bool), ends), (size, size))
     return np.asarray(connected_components(graph, directed=False)[1])

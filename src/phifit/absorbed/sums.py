@@ -37,7 +37,7 @@ def _add_by_level(codes: Ints, weights: Floats, values: Floats, out: Floats) -> 
 
 
 class Tally(NamedTuple):
-    """Sums by level, and rows that wait to be added: a table for each block could be larger than the block."""
+    """Sums by level, and rows that wait to be added: a table for each block could outgrow the block."""
 
     size: int
     table: Floats | None
@@ -46,7 +46,9 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, size: int, codes: Ints, weights: Floats | None, values: Floats) -> "Tally":
         weights = NO_WEIGHTS if weights is None else np.require(weights, float, "CW")
-        tally = cls(size, None, [(np.require(codes, np.int32, "CW"), weights, np.require(values, float, "CW"))])
+        tally = cls(
+            size, None, [(np.require(codes, np.int32, "CW"), weights, np.require(values, float, "CW"))]
+        )
         return cls(size, tally.total(), []) if codes.shape[1] > size else tally
 
     def total(self, in_place: bool = False) -> Floats:

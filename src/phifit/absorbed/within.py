@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.absorbed.design import AbsorbedDesign
+from phifit.absorbed.design import AbsorbedDesign, absorbed_in
 from phifit.absorbed.elimination import Cells, Elimination
 from phifit.absorbed.levels import Levels
 from phifit.absorbed.sums import Tally
@@ -35,14 +35,14 @@ FEW_CELLS = 1 << 20
 RowFunction = Callable[[Block], Floats]
 
 
-def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, levels: Levels, used: int) -> Rows:
-    """The rows of a fit of `inner` beside `levels`, whose effects count as `used` parameters."""
+def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, levels: Levels) -> Rows:
+    """The rows of a fit of `inner` beside `levels`."""
     opened = Rows.open(source, inner, weighting)
     # Shifts that are data values subtract cleanly, so that a far origin costs no digits.
     tables = np.zeros((levels.size, opened.width))
     tables[: levels.sizes[0]] = opened.basis.centre[0, 1:]
     precision = np.broadcast_to(opened.basis.precision, opened.width)[1:]
-    design = AbsorbedDesign(inner, levels, tables, absorbed=used)
+    design = AbsorbedDesign(inner, levels, tables, Elimination(levels.sizes, np.empty(0), None))
     rows = Rows.uncentred(source, design, weighting)
     rows.basis.centre[1, : rows.width] = opened.basis.scale[1:]
     found = _without_levels(rows, None, np.r_[precision, EPS])
@@ -50,10 +50,13 @@ def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, leve
     lost, typical = within <= noise, np.sqrt(found.weight) * rows.basis.scale
     design = replace(
         found.design,
-        negligible=np.where(lost, (NEGLIGIBLE * found.whole[:-1] + MAGNIFIED * noise) / typical + 1e-300, 0.0),
+        total_squares=found.total_squares,
+        negligible=np.where(
+            lost, (NEGLIGIBLE * found.whole[:-1] + MAGNIFIED * noise) / typical + 1e-300, 0.0
+        ),
         precision=np.where(lost, EPS, np.maximum(noise / np.where(lost, 1.0, within) / 10, precision)),
     )
-    return _through(rows, design)
+    return redesigned(rows, design)
 
 
 def partialled(rows: Rows, weights: RowFunction, coef: Floats | None = None) -> Rows:
@@ -61,17 +64,17 @@ def partialled(rows: Rows, weights: RowFunction, coef: Floats | None = None) -> 
 
     With `coef`, the residuals at those coefficients stay as they are.
     """
-    old = _design(rows)
+    old = absorbed_in(rows.basis.design)
     tables = _without_levels(rows, weights, np.full(rows.width + 1, EPS)).design.tables
     if coef is not None:
         tables[:, -1] = old.tables[:, -1] + (tables - old.tables)[:, :-1] @ (coef * rows.basis.scale)
-    return _through(rows, replace(old, tables=tables))
+    return redesigned(rows, replace(old, tables=tables))
 
 
 def with_effects(rows: Rows, effects: Floats) -> Rows:
     """The rows whose fitted values are these effects, beside what the coefficients make of the columns."""
-    design = _design(rows)
-    return _through(rows, replace(design, tables=np.column_stack([design.tables[:, :-1], effects])))
+    design = absorbed_in(rows.basis.design)
+    return redesigned(rows, replace(design, tables=np.column_stack([design.tables[:, :-1], effects])))
 
 
 class _Found(NamedTuple):
@@ -79,6 +82,7 @@ class _Found(NamedTuple):
 
     design: AbsorbedDesign
     weight: float
+    total_squares: float
     whole: Floats
     norms: Floats
     noise: Floats
@@ -86,7 +90,7 @@ class _Found(NamedTuple):
 
 def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) -> _Found:
     """Iterative refinement: each sweep sums, by level, what is left of the columns."""
-    design, scale = _design(rows), rows.basis.centre[1]
+    design, scale = absorbed_in(rows.basis.design), rows.basis.centre[1]
     levels, current, first = design.levels_of, rows, _gathered(rows, None, weights, True)
     sums, squares, cells = first.tally.total(True), first.squares, None
     if not np.isfinite(squares).all():
@@ -97,33 +101,31 @@ def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) 
         cells = Cells.joined(first.cells)
     elimination, whole = Elimination(levels.sizes, sums[:, -1].copy(), cells), np.sqrt(squares)
     weight, sums, tables = float(elimination.totals[: levels.sizes[0]].sum()), sums[:, :-1], design.tables
+    total = float(squares[-1] - sums[: levels.sizes[0], -1].sum() ** 2 / weight)
     del first
     # What was subtracted already was rounded with the rest.
     given = whole + np.hypot.reduce(tables * np.sqrt(elimination.totals)[:, None], axis=0) * scale
     for _ in range(MOST_ROUNDS):
         tables = tables + elimination.solve(sums, squares) / scale
         design = replace(design, tables=tables, elimination=elimination)
-        current = _through(rows, design)
+        current = redesigned(rows, design)
         found = _gathered(current, rows if weights else None, weights, False)
         sums, squares = found.tally.total(True), found.squares
         gradient = np.sqrt(np.einsum("ij,ij,i->j", sums, sums, elimination.inverses))
         excess, norms = np.maximum(gradient - ROUNDINGS * EPS * given, 0.0), np.sqrt(squares)
         if (excess <= GAP * norms).all():
             elimination.gap = float((excess / np.where(norms > 0, norms, 1.0)).max(initial=EPS))
-            return _Found(design, weight, whole, norms, ROUNDINGS * precision * given + 10 * MAGNIFIED * excess)
+            return _Found(
+                design, weight, total, whole, norms, ROUNDINGS * precision * given + 10 * MAGNIFIED * excess
+            )
     raise SolverError(
         "not_converged",
-        f"The effects of {quoted(each.name for each in levels.categories)} did not converge: their levels are "
-        "too weakly linked for a float64. Look for extreme weights, or absorb fewer categories.",
+        f"The effects of {quoted(each.name for each in levels.categories)} did not converge: their levels "
+        "are too weakly linked for a float64. Look for extreme weights, or absorb fewer categories.",
     )
 
 
-def _design(rows: Rows) -> AbsorbedDesign:
-    assert isinstance(rows.basis.design, AbsorbedDesign)
-    return rows.basis.design
-
-
-def _through(rows: Rows, design: AbsorbedDesign) -> Rows:
+def redesigned(rows: Rows, design: AbsorbedDesign) -> Rows:
     """In the same units. The design's precision is final, since it is more than that of the inputs."""
     new = rows.through(design)
     new.basis.centre[:], new.basis.coarseness = rows.basis.centre, np.ones(rows.width)
@@ -131,7 +133,7 @@ def _through(rows: Rows, design: AbsorbedDesign) -> Rows:
 
 
 class _Gathered(NamedTuple):
-    """The sums by level, of the weights too in a first sweep; and `joined` cells when they were last distinct."""
+    """A first sweep sums the weights too, and takes the cells. `joined` of those are known to differ."""
 
     tally: Tally
     squares: Floats
@@ -141,16 +143,22 @@ class _Gathered(NamedTuple):
 
 def _gathered(rows: Rows, weighed: Rows | None, weights: RowFunction | None, first: bool) -> _Gathered:
     """`weights` are a function of the blocks of `weighed`, or else of these."""
-    source, sizes = rows.source, _design(rows).levels_of.sizes
+    source, sizes = rows.source, absorbed_in(rows.basis.design).levels_of.sizes
     rows.release()
     # In memory, looking for repeats is worth its time only where there must be many.
     repeats = not source.resident or 2 * prod(sizes) < (source.size or 0)
     merge = partial(_merged, source.resident, sizes if repeats else ())
     found = rows.sweep(partial(_gather, sum(sizes), weighed, weights, first), merge)
-    return found._replace(cells=[Cells.joined(found.cells).distinct(sizes)]) if repeats and found.cells else found
+    return (
+        found._replace(cells=[Cells.joined(found.cells).distinct(sizes)])
+        if repeats and found.cells
+        else found
+    )
 
 
-def _gather(size: int, weighed: Rows | None, weights: RowFunction | None, first: bool, block: Block) -> _Gathered:
+def _gather(
+    size: int, weighed: Rows | None, weights: RowFunction | None, first: bool, block: Block
+) -> _Gathered:
     total, codes, values = block.total_weight, block.codes, block.unpacked()
     assert codes is not None
     if weights is not None:

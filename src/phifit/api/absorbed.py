@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from phifit.formula.parse import Formula
 
 
-def why_not_absorbed(formula: "Formula", losses: Sequence[Loss], regularised: bool, se: str | None) -> Note | None:
+def why_not_absorbed(
+    formula: "Formula", losses: Sequence[Loss], regularised: bool, se: str | None
+) -> Note | None:
     """Why its categories must be columns, if they must. `regularised`: it has a penalty or constraints."""
     cause: tuple[str, ...] = ()
     if unable := [loss.name for loss in losses if not loss.absorbs]:
@@ -19,7 +21,9 @@ def why_not_absorbed(formula: "Formula", losses: Sequence[Loss], regularised: bo
     elif regularised and not all(loss.quadratic for loss in losses):
         cause = ("A penalty or constraint, under any loss but least squares,",)
     elif formula.smooths or formula.autos:
-        cause = (f"{(*formula.smooths, *formula.autos)[0].node}, unlike a term of a given size such as ns(x, 5),",)
+        cause = (
+            f"{(*formula.smooths, *formula.autos)[0].node}, unlike a term of a given size such as ns(x, 5),",
+        )
     elif str(se).lower() == "bootstrap":
         cause = (Option("se", "bootstrap"),)
     remedy = ' cannot be used with categories after "|". Write them as terms, as in "y ~ x + C(firm)".'

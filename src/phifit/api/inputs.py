@@ -168,7 +168,9 @@ def _select(
     inputs = (*formula.columns, *reads)
     names = [name for name in dict.fromkeys([*inputs, *keys.values()]) if name not in extra]
     grouping = [key for role, key in keys.items() if role in KEY_ROLES and key not in inputs]
-    source = table.select(names, labels=[*formula.labels, *grouping], extra=extra, threads=threads)
+    # The column that orders the rows keeps its numbers or dates, though it may be a category too.
+    labels = [name for name in [*formula.labels, *grouping] if name != keys.get("time")]
+    source = table.select(names, labels=labels, extra=extra, threads=threads)
     for name in set(names).difference(table.names):
         heading = table.names[find_column(name, table.names)]
         source.types = {**source.types, name: source.types[name]._replace(heading=heading)}

@@ -222,6 +222,10 @@ def _open_rows(inputs: Inputs) -> Rows:
             f'The formula "{inputs.formula}" asks for auto, but a kernel makes its own curves. '
             'Name the inputs alone, as in "y ~ a + b".',
         )
+    if inputs.formula is not None and inputs.formula.absorbed:
+        raise OptionError(
+            "not_absorbable", 'A kernel absorbs no categories. Write them as inputs: "y ~ x + C(g)".'
+        )
     rows = inputs.rows(centre_products=False)
     if rows.width == rows.basis.design.intercept:
         raise DataError("no_inputs", 'A kernel needs an input to compare rows by. Give one, as in "y ~ x".')

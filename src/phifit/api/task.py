@@ -134,7 +134,9 @@ def prepare(
     if inputs.formula is not None and inputs.formula.absorbed:
         from phifit.api.absorbed import check_absorbed
 
-        check_absorbed(inputs.formula, goals, penalty is not None or bool(constraints) or solver != "auto", se)
+        check_absorbed(
+            inputs.formula, goals, penalty is not None or bool(constraints) or solver != "auto", se
+        )
     task = Task(inputs, goals[0], penalty, constraints, solver, se, int(seed), progress)
     if inputs.responses > 1 and not (several and task.is_plain):
         fact = f"y has {inputs.responses} columns, which only plain least squares fits at once."

@@ -87,9 +87,10 @@ class Formula:
 
     @cached_property
     def learns(self) -> bool:
-        """Whether its columns depend on the values in the data: on knots, centres, means or a chosen size."""
+        """Whether its columns depend on the values in the data: on knots, means, effects or a chosen size."""
         trees = filter(None, [self.response, *(x for factor in self.factors for x in factor.variables)])
-        return any(map(learnt_from, trees)) or any(f.learns or f.size is None for f in self.factors)
+        learning = any(f.learns or f.size is None for f in self.factors)
+        return bool(self.absorbed) or learning or any(map(learnt_from, trees))
 
     def choose(self, numbers: Iterable[int]) -> "Formula":
         """The formula with one of `numbers` in the place of each of `autos`."""

@@ -93,11 +93,11 @@ def _keys(key: Key, block: Block, resident: bool) -> Floats | Labels:
     if isinstance(key, str):
         column = block.chunk.columns[key]
         return column if isinstance(column, Labels) else column.ravel()
-    first, second = (_bits(block.chunk.columns[name], resident) for name in key)
+    first, second = (key_bits(block.chunk.columns[name], resident) for name in key)
     return uniform(first ^ uniform(second, 1).view(np.int64), 2)
 
 
-def _bits(column: Floats | Labels, resident: bool) -> Ints:
+def key_bits(column: Floats | Labels, resident: bool) -> Ints:
     """The same for a key in every block. Only in memory do all blocks share their labels' codes."""
     if resident or not isinstance(column, Labels):
         return np.add(column.codes if isinstance(column, Labels) else column, 0.0, dtype=float).view(np.int64)

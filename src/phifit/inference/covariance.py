@@ -44,10 +44,10 @@ def check_se(
         )
     method = None if se is None else method_named(se, loss)
     remedy: tuple[str, ...]
-    if clustered and method == "HAC":
+    if clustered and method == "HAC" and not loss.quadratic:
         remedy = _CLUSTER, ". Leave that out: rows that share a ", Option("time"), " may be correlated too."
-        raise OptionError("bad_se", asked, " orders the rows in time, so it cannot use ", *remedy)
-    if clustered > 1 and method in ("CR2", "bootstrap"):
+        raise OptionError("bad_se", asked, " under this loss takes one series, so it cannot use ", *remedy)
+    if clustered > 1 and method in ("CR2", "HAC", "bootstrap"):
         remedy = "Give one, or use ", Option("se", "auto"), "."
         raise OptionError("bad_se", asked, " takes one column of clusters, not two. ", *remedy)
     if method in ("CR1", "CR2") and not clustered:

@@ -35,6 +35,8 @@ class Band:
     df: float
     noise: float | None
     rule: WeightRule | None
+    #: The spread of a row of weight one, from which the errors of absorbed effects follow.
+    spread: float = 0.0
 
     def of(self, new: Any, weights: Any = None, sigma: Any = None) -> Floats:
         """Rows × (fit, lower, upper). `weights` and `sigma` are a number, an array, a column or a rule."""
@@ -73,6 +75,10 @@ class Band:
 
     def _fit_and_error(self, block: Block) -> Floats:
         variances = self.model.jacobian(block).squared_norms(self.root)
+        if block.codes is not None:
+            from phifit.absorbed.design import absorbed_in
+
+            variances += self.spread**2 * absorbed_in(block.design).variances(block.codes)
         return np.column_stack([self.model.fitted(block), np.sqrt(variances)])
 
 
@@ -100,8 +106,12 @@ def band(fit: Fitted, kind: str, level: float) -> Band:
     root, df = testable_root(fit, "Intervals are")
     # A model file from before rules were kept says only that there were weights.
     rule = fit.weight_rule or (WeightRule("weights") if fit.weighted else None)
-    noise = None if kind == "confidence" else 1.0 if rule and rule.option == "sigma" else fit.scale
-    return Band(fit.model, np.ascontiguousarray(root), level, df, noise, rule)
+    spread = 1.0 if rule and rule.option == "sigma" else fit.scale
+    if spread is None and fit.model.design.absorbed:
+        fact = f'The loss "{fit.loss.name}" gives absorbed effects no errors, and so no interval.'
+        raise OptionError("no_spread", fact)
+    noise = None if kind == "confidence" else spread
+    return Band(fit.model, np.ascontiguousarray(root), level, df, noise, rule, spread or 0.0)
 
 
 def why_no_band(fit: Fitted, kind: str) -> Note | None:

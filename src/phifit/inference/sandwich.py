@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.errors import quoted
+from phifit.errors import OptionError, quoted
 from phifit.inference.clusters import Key, cluster_notes, cluster_sums
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import FULL_LEVERAGE, Whitening, leverages, narrowed, scaled, square_root
@@ -90,6 +90,8 @@ class Sandwich(NamedTuple):
     ) -> Covariance:
         """One of `HC_METHODS`, where the bread is the identity. `spread` is a typical unweighted score."""
         n, power = self.rows.totals.n, max(HC_METHODS.index(method) - 1, 0)
+        if power and self.rows.basis.design.absorbed:
+            require_leverage(self.rows, method)
         total, count = self.rows.sweep(partial(_meat, self.whitening, score, curvature, spread, power))
         inflation = sqrt(n / (n - self.used)) if method == "HC1" else 1.0
         root = self.root(None, square_root(self.whitening.finish(total))) * (spread * inflation)
@@ -109,7 +111,7 @@ class Sandwich(NamedTuple):
         `nuisance` is taken from each cluster's whitened scores in one-way CR1.
         """
         first, second = self.rows.weighting.cluster, self.rows.weighting.second_cluster
-        if first is None:
+        if first is None or method == "HAC":
             return self._serial(bread, score)
         if method == "CR2":
             return self._adjusted(bread, score, curvature)
@@ -123,7 +125,9 @@ class Sandwich(NamedTuple):
         """CR1, by the first column of clusters."""
         assert self.rows.weighting.cluster is not None
         sums = self._cluster_scores(self.rows.weighting.cluster, score, nuisance)
-        notes = cluster_notes(len(sums), round(self.used), _TRY_CR2)
+        sums *= self._small_sample(len(sums), self._nested())
+        absorbed = self.rows.basis.design.absorbed
+        notes = cluster_notes(len(sums), round(self.used) - absorbed, None if absorbed else _TRY_CR2)
         root = self._clustered_root(bread, sums) if len(sums) > 1 else None
         return Covariance(method, root, len(sums) - 1, notes)
 
@@ -131,10 +135,21 @@ class Sandwich(NamedTuple):
         return self.root(bread, sums.T if self.by_cluster else narrowed(sums.T))
 
     def _cluster_scores(self, key: Key, score: RowFunction, nuisance: Floats | float = 0.0) -> Floats:
-        """Whitened, and with CR1's small-sample factor."""
-        sums, n = cluster_sums(self.rows, key, score) @ self.whitening.whiten - nuisance, self.rows.totals.n
-        sums *= sqrt(len(sums) / max(len(sums) - 1, 1) * (n - 1) / (n - self.used))
-        return sums
+        return cluster_sums(self.rows, key, score) @ self.whitening.whiten - nuisance
+
+    def _small_sample(self, clusters: int, nested: int) -> float:
+        """The root of CR1's factor."""
+        n = self.rows.totals.n
+        return sqrt(clusters / max(clusters - 1, 1) * (n - 1) / (n - max(self.used - nested, 1)))
+
+    def _nested(self, columns: bool = True) -> int:
+        """The parameters that clusters are not charged with: absorbed effects, and those of `columns`."""
+        design = self.rows.basis.design
+        if not (design.absorbed or (design.linear and design.indicators)):
+            return 0
+        from phifit.inference.nesting import nested_levels
+
+        return nested_levels(self.rows, self.whitening.whiten.any(axis=1) & columns)
 
     def _serial(self, bread: Floats | None, score: RowFunction) -> Covariance:
         from phifit.inference.serial import long_run
@@ -142,8 +157,14 @@ class Sandwich(NamedTuple):
         found, n = long_run(self.rows, self.whitening, score), self.rows.totals.n
         if found.times < 2:
             return withheld("HAC", "all rows have the same time")
-        root = self.root(bread, square_root(found.meat)) * sqrt(n / (n - self.used))
-        notes = (found.note, _FEW_TIMES) if found.times <= self.used else (found.note,)
+        absorbed, within = self.rows.basis.design.absorbed, self.rows.weighting.cluster is not None
+        # In a panel the times count as clusters do, as in fixest.
+        panel = within or (absorbed and found.times < self.rows.totals.size)
+        factor = self._small_sample(found.times, 0) if panel else sqrt(n / (n - self.used))
+        notes = (
+            (found.note, _FEW_TIMES) if found.times <= self.used - absorbed and not within else (found.note,)
+        )
+        root = self.root(bread, square_root(found.meat)) * factor
         return Covariance("HAC", root, min(found.df, n - self.used), notes)
 
     def _adjusted(
@@ -151,6 +172,11 @@ class Sandwich(NamedTuple):
     ) -> Covariance:
         from phifit.inference.few_clusters import adjusted_scores
 
+        if (absorbed := self.rows.basis.design.absorbed) and self._nested(columns=False) < absorbed - 1:
+            fact = ' takes categories after "|" only if each level lies within one cluster. Write the others '
+            raise OptionError(
+                "bad_se", Option("se", "CR2"), fact, 'as terms, as in "y ~ x + C(year) | firm".'
+            )
         contrasts = self.rows.basis.user_directions(self.root(bread, np.eye(self.rank)))
         sums, each, unseen = adjusted_scores(self.rows, self.whitening.whiten, score, curvature, contrasts)
         if len(sums) < 2:
@@ -169,7 +195,12 @@ class Sandwich(NamedTuple):
     ) -> Covariance:
         """Each clustering's meat less that of their combinations (Cameron, Gelbach and Miller, 2011)."""
         first, second, cells = (self._cluster_scores(key, score) for key in (*keys, keys))
-        fewest = min(len(first), len(second))
+        fewest, nested = min(len(first), len(second)), self._nested()
+        # With effects, all three take the factor of the fewer clusters, as in fixest.
+        for sums in first, second, cells:
+            sums *= self._small_sample(
+                fewest if nested or self.rows.basis.design.absorbed else len(sums), nested
+            )
         notes = cluster_notes(fewest, self.rank)
         if fewest < 2:
             return Covariance(method, None, 0, notes)
@@ -200,6 +231,17 @@ class Sandwich(NamedTuple):
 def are_dependent(rows: Rows, method: str) -> bool:
     """Whether the errors allow for correlation between rows."""
     return method == "HAC" or rows.weighting.cluster is not None
+
+
+def require_leverage(rows: Rows, method: str) -> None:
+    from phifit.absorbed.design import absorbed_in
+    from phifit.absorbed.leverage import TOO_MANY
+
+    if absorbed_in(rows.basis.design).leverage is None:
+        remedy = "Use ", Option("se", "HC1"), " or ", Option("cluster"), "."
+        raise OptionError(
+            "too_large", Option("se", method), f" needs each row's leverage, {TOO_MANY}. ", *remedy
+        )
 
 
 def with_df_at_most(errors: Covariance, most: float) -> Covariance:
@@ -314,10 +356,19 @@ def _meat(
     block: Block,
 ) -> tuple[Floats, int]:
     """The block's sum in units of spread², and its number of rows of leverage 1."""
-    leverage = scaled(block.squared_norms(whitening.whiten), curvature(block) if curvature else block.weights)
+    squares, count = squared_scores(whitening.whiten, score, curvature, spread, power, block)
+    return whitening.gram(block, squares), count
+
+
+def squared_scores(
+    whiten: Floats, score: RowFunction, curvature: RowFunction | None, spread: float, power: int, block: Block
+) -> tuple[Floats, int]:
+    """Each row's weight in the meat, and the number of rows of leverage 1."""
+    norms = block.squared_norms(whiten) + (block.design.absorbed_leverage(block.codes) if power else 0.0)
+    leverage = scaled(norms, curvature(block) if curvature else block.weights)
     squares, free = np.square(score(block) / spread), 1 - leverage
     fixed = np.flatnonzero(leverage > FULL_LEVERAGE)
     free[fixed], squares[fixed] = 1.0, 1.0 if block.weights is None else block.weights[fixed]
     for _ in range(power):
         squares /= free
-    return whitening.gram(block, scaled(squares, block.counts)), fixed.size
+    return scaled(squares, block.counts), fixed.size

@@ -3,7 +3,7 @@
 With Bartlett's weights over L lags it is Σ W·Wᵀ / (L + 1), where W runs over the sums of L + 1 consecutive
 scores, windows that overhang either end included. That costs the same at any L, and one sweep serves rows
 that come in order. Others are summed by time and sorted, so rows that share a time count as one (Driscoll
-and Kraay, 1998).
+and Kraay, 1998). With clusters, each is a series of its own, and independent of the others.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.errors import OptionError, quoted
-from phifit.inference.clusters import sums_by_time
+from phifit.inference.clusters import key_bits, sums_by_time
 from phifit.linalg.whitening import Whitening, scaled
 from phifit.notes import Note, Option
 from phifit.rows.block import Block
@@ -55,28 +55,78 @@ def time_of(rows: Rows) -> str | None:
 def long_run(rows: Rows, whitening: Whitening, score: Callable[[Block], Floats]) -> LongRun:
     """With the lags that were given, or with enough for intervals that cover."""
     time, given, table = time_of(rows), rows.weighting.lags, None
+    if rows.weighting.cluster is not None:
+        return _within_units(rows, rows.weighting.cluster, time, whitening.whiten, score)
     run = None if time is None and given is not None else rows.sweep(partial(_run, time, score), _joined)
     if time is not None and run is not None and not run.ordered:
         table, totals = sums_by_time(rows, time, score)
         run = _Run.of(np.arange(totals.size), totals)
     times = rows.totals.size if run is None else run.size
-    if given is not None and given >= times:
-        fact = f" reaches past the data, which has {times:,} times. Give fewer, or leave it out."
-        raise OptionError("bad_option", Option("lags", given), fact)
+    _check_lags(given, times)
     lags = run.lags() if given is None and run is not None else given or 0
     if table is None:
         whole = rows.costing(rows.width).sweep(partial(_stretch, whitening, score, lags), _Stretch.joined)
         meat = whitening.finish(whole.closed())
     else:
         meat = _Stretch.of((table @ whitening.whiten).T, lags).closed()
-    order = (
-        "of the rows" if time is None else "of time" if time in ("time", "(time)", "X") else f'of "{time}"'
-    )
     shared = "" if times == rows.totals.size else " Rows that share a time count as one."
-    text = f"The errors allow for correlation over {lags:,} lag{'s' * (lags != 1)}, in order {order}.{shared}"
+    units = (" For Newey-West within units, name them with ", Option("cluster"), ".")
+    ending = (f".{shared}", *(units if shared and rows.basis.design.absorbed else ()))
     df = np.inf if times == rows.totals.size else times - 1
     df = df if given is not None else max(DF_PER_WINDOW * times / (lags + 1), 1.0)
-    return LongRun(meat, times, df, Note("hac_lags", text, lags=lags))
+    return LongRun(meat, times, df, _note(time, lags, *ending))
+
+
+def _check_lags(given: int | None, times: int) -> None:
+    if given is not None and given >= times:
+        fact = f" reaches past the data, which has {times:,} times. Give fewer, or leave it out."
+        raise OptionError("bad_option", Option("lags", given), fact)
+
+
+def _note(time: str | None, lags: int, *ending: str) -> Note:
+    order = "the rows" if time is None else "time" if time in ("time", "(time)", "X") else f'"{time}"'
+    text = f"The errors allow for correlation over {lags:,} lag{'s' * (lags != 1)}, in order of {order}"
+    return Note("hac_lags", text, *ending, lags=lags)
+
+
+def _within_units(
+    rows: Rows, unit: str, time: str | None, whiten: Floats, score: Callable[[Block], Floats]
+) -> LongRun:
+    """A lag is a step among the times of all the units, so a unit's gaps count. It holds each row's score."""
+    parts = rows.sweep(partial(_timed_scores, unit, time, whiten, score, rows.source.resident))
+    units, times, totals, scores = map(np.concatenate, zip(*parts, strict=True))
+    order = np.lexsort((times, units))
+    _, starts, number = np.unique(units[order], return_index=True, return_inverse=True)
+    steps = (
+        np.unique(times, return_inverse=True)[1][order] if time else np.arange(order.size) - starts[number]
+    )
+    count = int(steps.max()) + 1
+    _check_lags(given := rows.weighting.lags, count)
+    # Units are set so far apart in time that no lag joins two, and rows that share a time count as one.
+    places, firsts = np.unique(2 * count * number + steps, return_index=True)
+    scores, meat = np.add.reduceat(scores[order], firsts), np.zeros((whiten.shape[1],) * 2)
+    lags = _Run.of(order, totals[order])._replace(size=count).lags() if given is None else given
+    for apart in range(1, lags + 1):
+        weights = np.maximum(1 - (places[apart:] - places[:-apart]) / (lags + 1), 0.0)
+        meat += (scores[apart:].T * weights) @ scores[:-apart]
+    return LongRun(
+        scores.T @ scores + meat + meat.T, count, count - 1, _note(time, lags, ", within each cluster.")
+    )
+
+
+def _timed_scores(
+    unit: str,
+    time: str | None,
+    whiten: Floats,
+    score: Callable[[Block], Floats],
+    resident: bool,
+    block: Block,
+) -> list[tuple[Ints, Floats | Ints, Floats, Floats]]:
+    columns, values = block.chunk.columns, scaled(score(block), block.counts)
+    times = block.positions() if time is None else columns[time].ravel()
+    return [
+        (key_bits(columns[unit], resident).ravel(), times, values, block.product(whiten) * values[:, None])
+    ]
 
 
 class _Run(NamedTuple):

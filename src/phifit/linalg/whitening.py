@@ -84,7 +84,7 @@ class Whitening(NamedTuple):
 
 def leverages(block: Block, whiten: Floats) -> Floats:
     """The least-squares leverage of one copy of each row."""
-    values = scaled(block.squared_norms(whiten), block.weights)
+    values = scaled(block.squared_norms(whiten) + block.design.absorbed_leverage(block.codes), block.weights)
     values[values > FULL_LEVERAGE] = 1.0
     return values
 

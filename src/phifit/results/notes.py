@@ -56,7 +56,12 @@ def redundant_notes(problem: Problem, factor: GramFactorisation | None) -> tuple
     aliased, size = [design.names[j] for j in np.flatnonzero(~factor.kept)], rows.totals.size
     it, its = ("it", "its effect") if len(aliased) == 1 else ("them", "their effects")
     # A penalty fits any number of columns, so too few rows are never why it leaves one out.
-    if size < rows.width and problem.penalty is None:
+    if design.absorbed and not _determining(factor, design):
+        from phifit.absorbed.design import absorbed_in
+
+        categories = quoted(each.name for each in absorbed_in(design).levels_of.categories)
+        cause = f"the effects of {categories} absorb {it}"
+    elif size < rows.width and problem.penalty is None:
         cause = f"there are only {size:,} rows for {rows.width:,} terms"
     elif terms := _determining(factor, design):
         cause = f"{its} cannot be told from that of {quoted(terms)}, whose coefficients include {it}"

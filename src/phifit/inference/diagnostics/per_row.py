@@ -86,12 +86,13 @@ def _measures(loss: Loss, estimate: Estimate, df: float | None, block: Block) ->
     fitted = block.fitted(estimate.coef) + block.centre[0, block.width]
     fitted += 0.0 if block.offset is None else block.offset
     table |= {"observed": block.design.response(block.chunk), "fitted": fitted, "residual": residuals}
-    if factor is not None and factor.rank:
+    rank = 0 if factor is None else factor.rank + block.design.absorbed
+    if factor is not None and rank:
         table["leverage"] = leverages(block, factor.whiten)
     if scale is not None:
         table["standardized"] = weighted_residuals(block, residuals) / (scale if scale > 0 else np.nan)
-    if df is not None and factor is not None and factor.rank:
-        table |= influence(table["standardized"], table["leverage"], factor.rank, df)
+    if df is not None and rank and not np.isnan(table["leverage"]).any():
+        table |= influence(table["standardized"], table["leverage"], rank, df)
     if loss.bounded_score and loss.has_scale:
         table["robustness_weight"] = _robustness_weights(loss, estimate, weighted_residuals(block, residuals))
     return table

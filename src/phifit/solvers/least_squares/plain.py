@@ -59,6 +59,12 @@ def solve_least_squares(problem: Problem) -> Estimate:
     factor, solution = _solve(rows)
     spare, low, each = rows.df - factor.rank, factor.coef_low, []
     used = factor.rank + rows.basis.design.absorbed
+    if rows.basis.design.absorbed:
+        from phifit.absorbed.design import absorbed_in
+
+        done = absorbed_in(rows.basis.design).elimination
+        method = f"elimination{' and conjugate gradients' * bool(done.steps)}, then {solution.method}"
+        solution = replace(solution, method=method, iterations=done.steps, gap=max(solution.gap, done.gap))
     for k, rss in enumerate(factor.rss.tolist()):
         scale, own_low = sqrt(rss / spare) if spare > 0 else nan, None if low is None else low[k]
         each.append(Estimate(factor.coef[k], rss, scale, solution, factor, own_low, df=used))
