@@ -10,7 +10,7 @@ from phifit.arrays import Floats
 from phifit.data.cells.dates import read_date
 from phifit.data.labels import label_key
 from phifit.data.names import find_column, folded
-from phifit.data.source import Chunk, ColumnType, Labels, Source, add
+from phifit.data.source import Chunk, ColumnType, Labels, Source, Table, add
 from phifit.data.subset import Tally, subset
 from phifit.errors import DataError, FormulaError, OptionError
 from phifit.expressions.arithmetic import SCREENS, check_arithmetic, truth
@@ -66,9 +66,14 @@ class Where(NamedTuple):
         """Those that it reads of the data."""
         return [name for name in self.tree.columns() if name not in (*self.places, *self.extra)]
 
-    @property
-    def labels(self) -> set[str]:
-        return compared_with_words(self.tree)
+    def select(
+        self, table: Table, names: list[str], *, labels: list[str], extra: dict[str, Any], threads: int | None
+    ) -> Source:
+        """`Table.select`, of the chosen rows."""
+        own = [name for name in self.columns if name not in names]
+        labels = [*labels, *compared_with_words(self.tree).intersection(own)]
+        whole = table.select([*names, *own], labels=labels, extra={**extra, **self.extra}, threads=threads)
+        return self.applied(whole, [*names, *extra])
 
     def applied(self, whole: Source, names: Collection[str], matrix: Sequence[str] = ()) -> Source:
         """The columns `names` in the chosen rows. `matrix` names the columns of "X", if there is one."""
