@@ -6,6 +6,7 @@ from typing import Any
 from phifit.api.fit import fit_task
 from phifit.api.task import Options, Task, bad_option, prepare
 from phifit.errors import OptionError, quoted
+from phifit.expressions.syntax import is_equation
 from phifit.losses.registry import as_loss
 from phifit.notes import Option
 from phifit.objective.gradient_descent import GradientDescent
@@ -77,10 +78,13 @@ def compare(
         _refuse_options({name: value for name, value in given.items() if _is_given(name, value)})
     goals = {"": as_loss(loss or "l2")} if losses is None else _labelled(losses)
     # Every formula is read and checked before the first is fitted.
+    texts = {key: one for key, one in models.items() if isinstance(one, str)}
+    linear = options._replace(start=None) if any(map(is_equation, texts.values())) else options
     tasks = {
-        k: prepare(x, data, options, list(goals.values())) for k, x in models.items() if isinstance(x, str)
+        key: prepare(text, data, options if is_equation(text) else linear, list(goals.values()))
+        for key, text in texts.items()
     }
-    fits = {}
+    fits: dict[str, Fit] = {}
     for key, one in models.items():
         if isinstance(one, str):
             fits |= {f"{key} {name}" if name else key: _fitted(tasks[key], x) for name, x in goals.items()}

@@ -22,6 +22,8 @@ from phifit.solvers.least_squares.plain import factorise
 
 #: How far sums over the same rows may differ by rounding, relative to their size.
 AGREEMENT = 1e-7
+#: The cosine below which two vectors are orthogonal but for rounding. By chance it is about 1/√n.
+ORTHOGONAL = 1e-8
 
 
 def anova(*fits: Fit) -> Any:
@@ -123,7 +125,7 @@ def _row_sums(shift: float, block: Block) -> Floats:
 def within_span(small: Fit, large: Fit) -> Floats | None:
     """The larger fit's working coefficients that give the smaller one's fitted values; None if none do.
 
-    For an equation, which is searched instead, they are not worked out.
+    They are not worked out for an equation, or where only the larger absorbs some category.
     """
     (problem, estimate), design = large.data(), small.model.basis.design
     rows, resident = problem.rows, small.data().problem.rows.source.resident
@@ -139,12 +141,22 @@ def within_span(small: Fit, large: Fit) -> Floats | None:
 
         return np.empty(0) if distance_to(rows, fitted, problem.seed) <= AGREEMENT * small.objective else None
     ordinary = is_ordinary(problem, estimate)
+    if ordinary and rows.basis.design.absorbed > design.absorbed:
+        # Levels have no columns to project on, but only what lies in the span is orthogonal to the residuals.
+        product, squares = rows.sweep(partial(_against_residuals, large.model, fitted))
+        return np.empty(0) if abs(product) <= ORTHOGONAL * np.sqrt(squares * large.objective) else None
     whiten = (estimate.factor if ordinary and estimate.factor else factorise(rows)).whiten
     moments, squares = rows.sweep(partial(_projected, fitted))
     # A constant lies in the span, so its distance is measured against the spread about it.
     spread = small.objective if ordinary else rows.sweep(partial(_projected, _observed))[1]
     unspanned = squares - np.square(moments @ whiten).sum()
     return whiten @ (moments @ whiten) if unspanned <= AGREEMENT * (squares + spread) else None
+
+
+def _against_residuals(model: LinearModel, fitted: Callable[[Block], Floats], block: Block) -> Floats:
+    own = model.fitted(block)
+    apart = fitted(block) - own
+    return scaled(apart, block.total_weight) @ np.column_stack([_observed(block) - own, apart])
 
 
 def _observed(block: Block) -> Floats:

@@ -30,6 +30,9 @@ def outline(fit: FitCore, limit: int) -> "Outline":
     elif not fit.constraints:
         setting.append(f"{count(fit.df_resid)} residual df")
     setting += weight_setting(fit.weight_rule, fit.weighted)
+    if absorbed := absorbed_levels(fit):
+        phrases = (f"{name} ({counted(size, 'level')})" for name, size in absorbed.items())
+        setting.append(f"absorbing {' and '.join(phrases)}")
     if fit.se is not None and fit.errors is not None:
         setting.append(f"{fit.errors.method} standard errors")
     if fit.constraints:
@@ -62,6 +65,17 @@ def outline(fit: FitCore, limit: int) -> "Outline":
         listings.append(tables.listing({"response": range(len(fit.coef)), **each}, limit))
     flagged = "Flagged as outliers" if fit.is_listable and fit.checks.found_outliers else ""
     return Outline(loss.title, fit.formula or "", setting, listings, figures, notes, flagged, (), unfolded)
+
+
+def absorbed_levels(fit: FitCore) -> dict[str, int]:
+    """How many levels each category after the formula's "|" has."""
+    if not fit.model.design.absorbed:
+        return {}
+    from phifit.absorbed.design import absorbed_in
+
+    design = absorbed_in(fit.model.design)
+    levels = design.levels_of
+    return {} if design.listed else {one.name: levels.count(one) for one in levels.categories}
 
 
 def joint_test(fit: FitCore, term: Term) -> tuple[float, float]:

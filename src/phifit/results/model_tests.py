@@ -133,8 +133,10 @@ def _wald_test(small: Fit, large: Fit, df: int) -> tuple[float, int, float, floa
     except PhifitError:
         return None
     coef = within_span(small, large)
-    if coef is None or np.linalg.norm(directions @ coef) > RESTRICTED * np.linalg.norm(
-        [coef, large.model.working]
+    if (
+        coef is None
+        or not coef.size
+        or np.linalg.norm(directions @ coef) > RESTRICTED * np.linalg.norm([coef, large.model.working])
     ):
         return None
     return test.statistic, test.df1, float(test.df2), test.p_value

@@ -12,7 +12,7 @@ from phifit.display.text.folding import category_terms, folded_terms
 from phifit.display.text.outline import ListedColumn, Listing
 from phifit.errors import OptionError, suggestion
 from phifit.results.fit import Fit
-from phifit.results.fit_outline import joint_test
+from phifit.results.fit_outline import absorbed_levels, joint_test
 from phifit.results.model_tests import NestedTest
 from phifit.results.weights import weight_setting
 
@@ -65,6 +65,7 @@ def paper_table(
     folded = dict.fromkeys(term for term, names in spans if not labels.keys() >= set(names))
     shown = list(labels.items())[: None if terms else limit]
     estimates = [row for name, label in shown for row in _estimate_rows(each, name, label)]
+    folded |= {name: None for fit in each for name in absorbed_levels(fit)}
     categories = [row for name in folded for row in _category_rows(each, name)]
     rows = [*estimates, *categories, *beneath]
     columns = [ListedColumn("", [row.label for row in rows], text=True)]
@@ -100,7 +101,7 @@ def _estimate_rows(fits: Sequence[Fit], name: str, label: str) -> list[Row]:
 def _category_rows(fits: Sequence[Fit], name: str) -> list[Row]:
     def cells(fit: Fit) -> tuple[str, str]:
         if (term := next((term for term in fit.model.design.terms if term.name == name), None)) is None:
-            return "", ""
+            return "absorbed" * (name in absorbed_levels(fit)), ""
         p = joint_test(fit, term)[1]
         return "yes", "" if np.isnan(p) else f"(p {p_value(p)})"
 
