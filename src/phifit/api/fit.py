@@ -28,6 +28,7 @@ def fit(
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
+    where: Any = None,
     solver: str | GradientDescent = "auto",
     se: str | None = "auto",
     cluster: Any = None,
@@ -55,6 +56,7 @@ def fit(
         sigma: Known standard deviations, in the place of `weights`: a number, an array, a column or
             arithmetic. The errors then rest on them, and not on the residuals.
         counts: How many times each row occurs. May be fractional.
+        where: The rows to fit: a condition such as `"run == 1 and line != 24"`, or True or False for each.
         solver: `"auto"`, `"gd"`, `GradientDescent(...)` or `"cvxpy"`.
         se: `"auto"`, `None` to skip standard errors, or a method's name.
         cluster: A column whose groups have errors that may be correlated; or a list of two.

@@ -47,6 +47,7 @@ def fit_kernel(
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
+    where: Any = None,
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
@@ -71,6 +72,7 @@ def fit_kernel(
         weights: Inverse variances, in any of the forms that `fit` takes. A zero removes the row.
         sigma: Standard deviations, in the place of `weights`.
         counts: How many times each row occurs. May be fractional.
+        where: The rows to fit: a condition such as `"run == 1 and line != 24"`, or True or False for each.
         seed: For samples and pivots. The same seed repeats the same result.
         threads: How many to use; by default, all cores. The result does not depend on it.
         progress: Whether long work shows a bar; by default it does in a terminal or notebook.

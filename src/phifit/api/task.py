@@ -45,6 +45,7 @@ class Options(NamedTuple):
     lags: int | None = None
     sigma: Any = None
     start: Mapping[str, float] | None = None
+    where: Any = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Options":
@@ -125,7 +126,14 @@ def prepare(
         # An equation's own search keeps to its constraints under any loss.
         check_supported(loss, penalty, () if equation else constraints, solver)
         check_se(se, loss, penalty, clustered=clustered, choosing=bool(clustered) and _has_auto(model))
-    roles = {"weights": weights, "sigma": options.sigma, "counts": counts, "by": by, **dependence}
+    roles = {
+        "weights": weights,
+        "sigma": options.sigma,
+        "counts": counts,
+        "where": options.where,
+        "by": by,
+        **dependence,
+    }
     inputs = open_inputs(
         model, data, intercept=intercept, threads=threads, progress=progress, start=options.start, **roles
     )
