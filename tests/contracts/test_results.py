@@ -82,6 +82,83 @@ def test_it_predicts_a_column_per_output_from_its_inputs_alone(kind, result):
     assert_allclose(values.reshape(3, -1), expected, atol=0.3)
 
 
+def test_its_params_are_its_coefficients_and_cannot_be_changed(kind, result):
+    if kind in WITHOUT_TERMS:
+        with pytest.raises(phifit.PhifitError, match="coefficients"):
+            _ = result.params
+        return
+    assert set(result.params) == MODELS[kind][1]
+    assert_array_equal([result.params[name] for name in result.names], result.coef.T)
+    with pytest.raises(TypeError):
+        result.params["x"] = 0
+
+
+def test_fitted_values_and_residuals_have_a_value_for_each_row_of_the_input(kind, result):
+    if result is not made(kind):
+        with pytest.raises(phifit.PhifitError) as refusal:
+            _ = result.residuals
+        assert refusal.value.code == "no_rows"
+        return
+    expected = result.predict(DATA)
+    expected[7] = np.nan
+    assert_allclose(result.fitted, expected, 1e-12)
+    assert_allclose(result.residuals.T, DATA["y"] - expected.T, atol=1e-12)
+
+
+@cache
+def transformed(kind):
+    """The same fit as `made`, to a frame with repeated labels, a function on the left and a category."""
+    frame = pd.DataFrame(DATA | {"e": np.exp(DATA["y"]), "h": ["u", "v"] * 45}, np.arange(90)[::-1] // 2)
+    text = "log(e) = a[h] + b*x" if "=" in kind else "log(e) ~ x + h"
+    return frame, MAKERS[kind.strip("=")](text, frame)
+
+
+def test_per_row_results_carry_a_pandas_index(kind):
+    frame, result = transformed(kind)
+    by = {"by": frame["g"]} if "groups" in kind else {}
+    inverse = result.inverse(frame["y"], at={"h": "u"}, **by)
+    for table in result.fitted, result.residuals, result.interval(frame), inverse:
+        assert table.index.equals(frame.index)
+    assert result.residuals.isna().to_numpy().nonzero()[0].tolist() == [7] * len(result.outputs)
+
+
+def test_an_unseen_level_is_an_error_or_nan(kind):
+    result, new = transformed(kind)[1], NEW | {"x": [1, 2, 3], "h": ["u", "other", "v"]}
+    with pytest.raises(phifit.PhifitError, match="never saw"):
+        result.predict(new)
+    gap = new | {"h": ["u", None, "v"]}
+    assert np.isfinite(result.predict(gap)[[0, 2]]).all()
+    assert_array_equal(result.predict(new, unseen="nan"), result.predict(gap))
+    assert result.interval(new, unseen="nan").equals(result.interval(gap))
+
+
+def test_back_gives_the_responses_own_units(kind, tmp_path):
+    result, new = reloaded(transformed(kind)[1], tmp_path), NEW | {"h": ["u"] * 3}
+    assert_allclose(result.predict(new, back=True), np.exp(result.predict(new)), 1e-12)
+    assert_allclose(result.interval(new, back=True), np.exp(result.interval(new)), 1e-12)
+    given = {"at": {"h": "u"}} | ({"by": "b"} if "groups" in kind else {})
+    back, plain = result.inverse(np.exp(5), back=True, **given), result.inverse(5, **given)
+    assert_allclose(back.select_dtypes(float).iloc[:, 1:], plain.select_dtypes(float).iloc[:, 1:], 1e-9)
+
+
+def test_its_intervals_and_inverses_hold_the_truth(kind, result):
+    by = {"by": "b"} if "groups" in kind else {}
+    beyond = [] if kind == "kernel" else [13.0]
+    bands, roots = (
+        result.interval(NEW, level=0.9999),
+        result.inverse([5.0, *beyond], None, 0.9999, extrapolate=True, **by),
+    )
+    for end in [f"_{name}" for name in result.outputs] if len(result.outputs) > 1 else [""]:
+        assert_allclose(bands[f"fit{end}"], [3, np.nan, 7], atol=0.3)
+        assert_array_equal(bands[f"lower{end}"].to_numpy() < [3, 0, 7], [True, False, True])
+        truth = np.array([2, 6][: len(roots)])
+        assert_allclose(roots[f"x{end}"], truth, atol=0.4)
+        assert (roots[f"lower{end}"].to_numpy() < truth).all() and (
+            truth < roots[f"upper{end}"].to_numpy()
+        ).all()
+        assert ["extrapolated" in note for note in roots[f"note{end}"]] == list(truth > 4)
+
+
 def test_its_notes_keep_their_codes_and_fields(kind, result):
     described = [(str(note), note.code, json.dumps(note.fields)) for note in result.notes]
     assert described == [(str(note), note.code, json.dumps(note.fields)) for note in made(kind).notes]

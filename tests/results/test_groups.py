@@ -168,7 +168,6 @@ def test_arrays_one_groups_fit_and_pickling():
         (lambda: result[2], "has changed"),
         (lambda: back[2], "no longer have their rows"),
         (lambda: phifit.fit_groups(X, y), "needs by="),
-        (lambda: phifit.fit_groups("y ~ x", data, by=["g", "k"]), "join them into one"),
     ]:
         with pytest.raises(PhifitError, match=words):
             refused()

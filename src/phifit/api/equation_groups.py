@@ -91,5 +91,7 @@ def _gathered(design: EquationDesign, by: str, keys: list[object], block: Block)
 def _fits(design: EquationDesign, solved: GroupSolutions, members: Ints, errors: bool) -> GroupFits:
     se = np.where(solved.unbounded, np.inf, np.hypot.reduce(solved.root, axis=2))
     coef, se = (np.where(solved.undetermined, np.nan, values) for values in (solved.theta, se))
-    stack = Stack(design, members, np.zeros((members.size, len(design.names) + 1)), solved.theta)
+    stack = Stack(
+        design, members, np.zeros((members.size, len(design.names) + 1)), solved.theta, None, solved.root
+    )
     return squares_fits(stack, coef, se if errors else None, solved.n, solved.rank, solved.rss, solved.total)

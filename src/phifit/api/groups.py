@@ -13,10 +13,14 @@ from phifit.api.inputs import Inputs
 from phifit.api.task import Options, Task, prepare
 from phifit.arrays import Floats
 from phifit.data.groups import (
+    CELL,
+    MOST_COLUMNS,
+    Crossed,
     Grouping,
     group_sources,
     in_order,
     key_positions,
+    key_roles,
     spelling,
     with_keys,
     without_groups,
@@ -26,7 +30,7 @@ from phifit.errors import DataError, OptionError, PhifitError, PhifitWarning
 from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
 from phifit.linalg.whitening import scaled
-from phifit.notes import Note, Option
+from phifit.notes import Option
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss
@@ -35,7 +39,8 @@ from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
 from phifit.results.group_models import Stack
 from phifit.results.group_parts import GroupFits, fits_of_many, fits_of_one
-from phifit.results.groups import Groups, GroupTraining
+from phifit.results.group_rows import CHANGED, GroupRows
+from phifit.results.groups import Groups, GroupTraining, OwnRule
 from phifit.results.notes import totals_notes
 from phifit.rows.block import Block
 from phifit.rows.keys import Keyed, numbered, sum_by_key
@@ -47,7 +52,6 @@ if TYPE_CHECKING:
 
 #: How far a group's own fit may differ from the table's before the data must have changed.
 SAME_FIT = 1e-6
-_CHANGED = Note("data_changed", "The data has changed since the groups were fitted. Fit them again.")
 
 
 def fit_groups(
@@ -77,7 +81,8 @@ def fit_groups(
     A group that cannot be fitted is listed in `failures`, and does not stop the others.
 
     Args:
-        by: The column that makes the groups, or one value per row. The other options are `fit`'s.
+        by: The column that makes the groups, or one value per row; or a list of several such, which
+            makes the keys tuples. The other options are `fit`'s.
 
     Examples:
         >>> data = {"g": ["a", "a", "a", "b", "b", "b"], "x": [0, 1, 2] * 2, "y": [1, 3, 5, 0, 1, 2]}
@@ -95,8 +100,15 @@ def fit_groups(
 
 
 def _fit_groups(task: Task, threads: int | None) -> Groups:
-    inputs, source, formula = task.inputs, task.inputs.source, task.inputs.formula
-    grouping = _grouping(source, inputs.keys["by"])
+    source = task.inputs.source
+    by = [task.inputs.keys[role] for role in key_roles(MOST_COLUMNS) if role in task.inputs.keys]
+    types, grouping = [source.types[name]._replace(order=None) for name in by], _grouping(source, by[0])
+    keys = grouping.keys
+    if by[1:]:
+        source = Crossed(source, [grouping, *(_grouping(source, name) for name in by[1:])])
+        task, grouping = task._replace(inputs=task.inputs._replace(source=source)), _grouping(source, CELL)
+        keys = source.keys(grouping.keys)
+    inputs, formula = task.inputs, task.inputs.formula
     classical = task.se in (None, "auto", "classical") and inputs.weighting.cluster is None
     # A design that has learnt knots, centres or means from all the rows serves no one group.
     linear, learns = formula is None or formula.linear, formula is not None and formula.learns
@@ -130,11 +142,11 @@ def _fit_groups(task: Task, threads: int | None) -> Groups:
                 totals = add(totals, fit.totals)
                 del totals.missing_places[NAMED_MISSING:]
     if not parts:
-        start = f'No group could be fitted. For "{spelling(grouping.keys[0])}": '
+        start = f'No group could be fitted. For "{spelling(keys[0])}": '
         raise type(failures[0])(failures[0].code, start, failures[0].note, **failures[0].fields)
     reasons, count = {group: failures[group].note for group in sorted(failures)}, len(grouping.keys)
     stored = Coefficients.joined([(part.stack.members, part.coefficients) for part in parts], count)
-    notes = group_parts.group_notes(parts, grouping.keys, reasons)
+    notes = group_parts.group_notes(parts, keys, reasons)
     statistics, stacks = group_parts.joined_statistics(parts, count), group_parts.joined_stacks(parts)
     refit = partial(_refit, task, grouping, stored.coef.copy(), stored.names)
     if at_once and not linear:
@@ -145,14 +157,16 @@ def _fit_groups(task: Task, threads: int | None) -> Groups:
         fit_notes=(*source.notes(), *totals_notes(totals), *notes),
         weight_rule=inputs.weighting.rule,
         loss=task.loss,
-        by=grouping.by,
-        by_type=source.types[grouping.by]._replace(order=None),
-        groups=grouping.keys,
+        by=tuple(by) if by[1:] else by[0],
+        by_type=types[0],
+        further_types=tuple(types[1:]),
+        groups=keys,
         stored=stored,
         statistics=statistics,
         failed=tuple(reasons.items()),
         stacks=stacks,
-        training=GroupTraining(refit, source.resident),
+        rules=tuple(OwnRule(int(part.stack.members[0]), part.rule) for part in parts if part.rule),
+        training=GroupTraining(refit, GroupRows.of(source, grouping, task.inputs.weighting)),
     )
 
 
@@ -160,7 +174,8 @@ def _grouping(source: Source, by: str) -> Grouping:
     keys, sums = sum_by_key(source, partial(_sizes, by))
     spelt: list[Any] = keys.spelt()
     if not spelt:
-        raise DataError("no_groups", f'No row has a value of "{by}", so there are no groups.')
+        lacking = "every column of the key" if by == CELL else f'"{by}"'
+        raise DataError("no_groups", f"No row has a value of {lacking}, so there are no groups.")
     order = in_order(spelt, source.types[by].order)
     if (
         keys.levels is None
@@ -239,7 +254,7 @@ def _refit(task: Task, grouping: Grouping, coef: Floats, names: tuple[str, ...],
     if not np.isclose(
         fit.coef, expected, SAME_FIT, slack + SAME_FIT**2 * np.nanmax(np.abs(expected), initial=0), True
     ).all():
-        raise DataError(_CHANGED)
+        raise DataError(CHANGED)
     return fit
 
 
@@ -248,11 +263,11 @@ def _refit_equation(task: Task, grouping: Grouping, stacks: Sequence[Stack], rss
     source = next(group_sources(task.inputs.source, grouping, [group]))[1]
     fit = _fit_one(task, source)
     if (stack := next((one for one in stacks if group in one.members), None)) is None:
-        raise DataError(_CHANGED)
+        raise DataError(CHANGED)
     found, squares = fit.data().problem.rows.sweep(partial(_squares, stack, group))
     slack = SAME_FIT * rss[group] + SAME_FIT**4 * squares
     if not abs(found - rss[group]) <= slack:
-        raise DataError(_CHANGED)
+        raise DataError(CHANGED)
     if fit.objective <= found + slack:
         return fit
     start = zip(stack.design.names, stack.slopes[np.searchsorted(stack.members, group)].tolist(), strict=True)

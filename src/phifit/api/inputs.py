@@ -7,7 +7,7 @@ from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from phifit.data.arrays import KEY_ROLES, open_columns
+from phifit.data.arrays import is_key_role, open_columns
 from phifit.data.names import find_column, folded
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Source, Table
@@ -78,6 +78,10 @@ def open_inputs(
     `weights` and `sigma` may also be a rule, whose values `api.weights` adds to the source.
     """
     roles = {role: given for role, given in roles.items() if given is not None}
+    if "by" in roles:
+        from phifit.data.groups import key_columns, key_roles
+
+        roles |= zip(key_roles(len(by := key_columns(roles["by"]))), by, strict=False)
     if "sigma" in roles:
         if "weights" in roles:
             both = (
@@ -158,16 +162,12 @@ def _from_frame(frame: Any, y: Any, intercept: bool, roles: dict[str, Any], thre
 def _select(
     formula: "Formula", table: Table, roles: dict[str, Any], extra: dict[str, Any], threads: int | None
 ) -> Inputs:
-    for role, given in roles.items():
-        if role in KEY_ROLES and _lists_columns(given, table):
-            advice = "Give one column's name as text; to group by several columns, join them into one."
-            raise OptionError("bad_option", Option(role, text=role), f" is a list of columns. {advice}")
     rule, reads = _take_rule(roles, table.names)
     keys = {role: given if isinstance(given, str) else f"({role})" for role, given in roles.items()}
     extra |= {keys[role]: given for role, given in roles.items() if not isinstance(given, str)}
     inputs = (*formula.columns, *reads)
     names = [name for name in dict.fromkeys([*inputs, *keys.values()]) if name not in extra]
-    grouping = [key for role, key in keys.items() if role in KEY_ROLES and key not in inputs]
+    grouping = [key for role, key in keys.items() if is_key_role(role) and key not in inputs]
     # The column that orders the rows keeps its numbers or dates, though it may be a category too.
     labels = [name for name in [*formula.labels, *grouping] if name != keys.get("time")]
     source = table.select(names, labels=labels, extra=extra, threads=threads)
@@ -190,13 +190,6 @@ def _take_rule(roles: dict[str, Any], names: Sequence[str]) -> tuple[WeightRule 
     from phifit.expressions.weight_rule import columns_of_rule
 
     return WeightRule(option, roles.pop(option).strip()), columns_of_rule(option, text, names)
-
-
-def _lists_columns(given: object, table: Table) -> bool:
-    """Whether it holds different columns' names, which as keys would give each row a group of its own."""
-    if not isinstance(given, list | tuple) or not 0 < len(given) <= len(table.names):
-        return False
-    return len({name for name in given if isinstance(name, str) and name in table.names}) == len(given)
 
 
 def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads: int | None) -> Inputs:

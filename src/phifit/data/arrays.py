@@ -4,6 +4,7 @@ import datetime
 import sys
 from collections.abc import Mapping
 from functools import partial
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,12 @@ from phifit.errors import DataError
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _TIME_TYPES = ("datetime", "timestamp", "period")
 #: Roles whose values name groups, and so may be text.
-KEY_ROLES = ("cluster", "second_cluster", "by")
+_KEY_ROLES = ("cluster", "second_cluster", "by")
+
+
+def is_key_role(role: str) -> bool:
+    """Groups by several columns have the roles by, by2, by3 and so on."""
+    return role.rstrip(digits) in _KEY_ROLES
 
 
 def open_arrays(arrays: Mapping[str, Any], threads: int | None = None) -> Source:
@@ -45,7 +51,7 @@ def _columns(arrays: Mapping[str, Any]) -> dict[str, Column]:
     columns = {}
     for role, values in arrays.items():
         column = (
-            column_of(role, values, True) if role in KEY_ROLES else array_column(role, values, role == "X")
+            column_of(role, values, True) if is_key_role(role) else array_column(role, values, role == "X")
         )
         if column.width != 1 and role not in ("X", "y"):
             raise DataError("bad_shape", f"{role} has {column.width} columns. Give one value per row.")

@@ -1,20 +1,25 @@
 """The groups that a column makes of a source's rows, each as a source of its own."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Ints
 from phifit.data.joining import joined_chunks
-from phifit.data.labels import label_key, number_label
+from phifit.data.labels import EXACT_INTEGERS, label_key, number_label
 from phifit.data.memory import chunk_source
-from phifit.data.source import Chunk, Labels, MappedSource, Source, has_value
-from phifit.errors import DataError
+from phifit.data.source import Chunk, ColumnType, Labels, MappedSource, Source, has_value
+from phifit.errors import DataError, quoted
+from phifit.notes import Note
 
 #: Values that the groups held in memory at one time may have, and that one of them may have.
 BATCH_CELLS, GROUP_CELLS = 1 << 23, 1 << 20
+#: A longer list is one of keys, even if all differ.
+MOST_COLUMNS = 32
+CELL = "(cell)"
 
 
 class Grouping(NamedTuple):
@@ -48,8 +53,62 @@ def with_keys(by: str, chunk: Chunk) -> Chunk:
     return chunk if known.all() else chunk.take(np.flatnonzero(known))
 
 
+def key_roles(count: int) -> list[str]:
+    return ["by", *(f"by{number + 1}" for number in range(1, count))]
+
+
+def key_columns(by: Any) -> list[Any]:
+    """The columns, each a name or values, that `by` lists or holds. Else it is one column itself."""
+    if isinstance(by, Mapping):
+        return list(by.values())
+    if len(shape := getattr(by, "shape", ())) == 2:
+        return (
+            [by[name] for name in by.columns]
+            if hasattr(by, "columns")
+            else [by[:, j] for j in range(shape[1])]
+        )
+    if isinstance(by, list | tuple) and 0 < len(by) <= MOST_COLUMNS:
+        names = [each for each in by if isinstance(each, str)]
+        arrays = [each for each in by if isinstance(each, list) or getattr(each, "shape", ())]
+        if len({*names}) + len(arrays) == len(by):
+            return list(by)
+    return [by]
+
+
+class Crossed(MappedSource):
+    """A source with the column `CELL`: each row's place in the table of several groupings."""
+
+    def __init__(self, whole: Source, groupings: Sequence[Grouping]) -> None:
+        super().__init__(whole, partial(_with_cell, groupings))
+        self.size, self.resident, self.threads = whole.size, whole.resident, whole.threads
+        self.types, self._groupings = {**whole.types, CELL: ColumnType("number")}, groupings
+        if prod(len(each.keys) for each in groupings) > EXACT_INTEGERS:
+            names = quoted(each.by for each in groupings)
+            advice = "Leave out the columns that the others determine."
+            raise DataError("too_many_groups", f"{names} have too many combinations to number. {advice}")
+
+    def keys(self, cells: Sequence[int]) -> tuple[tuple[Any, ...], ...]:
+        codes = np.unravel_index(cells, [len(each.keys) for each in self._groupings])
+        pairs = zip(self._groupings, codes, strict=True)
+        return tuple(zip(*([each.keys[k] for k in at.tolist()] for each, at in pairs), strict=True))
+
+    def notes(self) -> tuple[Note, ...]:
+        return self._whole.notes()
+
+
+def _with_cell(groupings: Sequence[Grouping], chunk: Chunk) -> Chunk:
+    cell = np.zeros(chunk.size)
+    for by, keys, _, _ in groupings:
+        at = key_positions(chunk.columns[by], keys)
+        cell = cell * len(keys) + np.where(at < 0, np.nan, at)
+    return chunk._replace(columns={**chunk.columns, CELL: cell})
+
+
 def spelling(key: Any) -> str:
-    """A group's key as a label."""
+    """A group's key as a label. Of several parts, one that holds a comma or a quote is quoted, as in CSV."""
+    if isinstance(key, tuple):
+        parts = map(spelling, key)
+        return ", ".join('"' + x.replace('"', '""') + '"' if "," in x or '"' in x else x for x in parts)
     return key if isinstance(key, str) else number_label(key)
 
 

@@ -40,7 +40,11 @@ class Band:
 
     def of(self, new: Any, weights: Any = None, sigma: Any = None) -> Floats:
         """Rows × (fit, lower, upper). `weights` and `sigma` are a number, an array, a column or a rule."""
-        fitted, error = self.curve(new)
+        return self.around(self.curve(new), new, weights, sigma)
+
+    def around(self, curve: Floats, new: Any, weights: Any, sigma: Any) -> Floats:
+        """As `of`, given the rows' `curve`."""
+        fitted, error = curve
         spread = self.readings(new, fitted.size, weights, sigma).spread(self.model.design, new, fitted)
         if weights is None and sigma is None and (np.isnan(spread) & ~np.isnan(fitted)).any():
             warn(_NO_SPREAD)

@@ -19,7 +19,7 @@ from phifit.design.base import Design
 from phifit.errors import DataError, OptionError
 from phifit.inference.distributions import check_level
 from phifit.inference.intervals import Band
-from phifit.inference.inverse_inputs import Line, Words, measured
+from phifit.inference.inverse_inputs import Line, Words
 from phifit.inference.ranges import Ranges
 from phifit.inference.readings import Readings, lacks_weight
 from phifit.inference.roots import GRID, Curve, crossing, domain_limit, find_roots, roots_beyond
@@ -63,9 +63,9 @@ class Calibration(NamedTuple):
     rule: WeightRule | None
 
 
-def invert(
+def solve(
     fit: Calibration,
-    y: Any,
+    values: Floats,
     kind: str | None = None,
     level: float = 0.95,
     weights: Any = None,
@@ -73,11 +73,10 @@ def invert(
     at: Mapping[str, Any] | None = None,
     undo: "Undo | None" = None,
     extrapolate: bool = False,
-) -> dict[str, Any]:
-    """The columns y, x, lower, upper and note; without lower and upper if the fit has no intervals."""
+) -> tuple[Words, dict[str, Any]]:
+    """The columns y, x, lower, upper and note, for `Words.table`. A fit without intervals has no limits."""
     check_level(level)
     design = fit.design
-    values = measured(y, design, undo)
     line = Line.of(design, at, values.size, undo, fit.rule, weights, sigma)
     if (span := fit.ranges.get(line.x)) is None:
         raise DataError(
@@ -117,8 +116,7 @@ def invert(
             unbounded = np.isnat(as_dates(found["upper"]) - as_dates(found["lower"]))
             unbounded &= ~np.isnan(found["lower"])
         _add_note(notes, unbounded, "the interval is unbounded: the curve is too flat for its uncertainty")
-    shown = {name: words.as_given(column) for name, column in found.items()}
-    return {"y": values, **shown, "note": notes.tolist()}
+    return words, {"y": values, **found, "note": notes}
 
 
 def _add_note(notes: Notes, rows: Mask, text: str) -> None:

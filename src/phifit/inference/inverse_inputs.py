@@ -35,7 +35,12 @@ class Words(NamedTuple):
     def value(self, x: float) -> str:
         return date_text(x) if self.type.kind == "date" else f"{x:.7g}"
 
-    def as_given(self, x: Floats) -> Any:
+    def table(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        """What `solve` found, as users get it."""
+        inputs = {name: self._as_given(columns[name]) for name in ("x", "lower", "upper") if name in columns}
+        return {"y": columns["y"], **inputs, "note": columns["note"].tolist()}
+
+    def _as_given(self, x: Floats) -> Any:
         """The values in the type that `predict` takes."""
         if self.type.kind == "duration":
             return as_dates(x) - np.datetime64(0, "us")

@@ -51,15 +51,28 @@ def roots_beyond(curve: Curve, edge: float, reach: float, y: Floats) -> Floats:
     shares = np.geomspace(EPS, 0.5, GRID)
     grid = np.r_[edge, edge + (limit - edge) * shares, limit + (edge - limit) * shares[-2::-1], limit]
     heights = curve(grid)
-    steps, sizes = np.diff(heights), np.maximum.accumulate(np.abs(heights))
-    moves = np.where(np.abs(steps) <= 16 * EPS * sizes[1:], 0.0, np.sign(steps))
-    direction = moves[(moves != 0).argmax()]
-    stop = np.append((moves != 0) & (moves != direction), True).argmax() + 1
-    if stop < 2 or not direction:
+    for _ in range(2 * ZOOMS):
+        # The turn, or the pole, is within a step of the run's last point.
+        if not 2 <= (stop := _run_length(heights)) < grid.size:
+            break
+        near = np.linspace(grid[stop - 2], grid[stop], ZOOM + 1)
+        try:
+            grid, heights = np.r_[grid[: stop - 2], near], np.r_[heights[: stop - 2], curve(near)]
+        except DataError:
+            break
+    if (stop := _run_length(heights)) < 2:
         return np.full(y.size, np.nan)
     # The last height may be an asymptote's, which the curve takes only by rounding.
-    wanted = np.where(direction * y < np.max(direction * heights[:stop]), y, np.nan)
+    wanted = np.where((heights[stop - 1] - y) * np.sign(heights[stop - 1] - heights[0]) > 0, y, np.nan)
     return _on_branch(curve, grid[:stop], heights[:stop], wanted, 0.0)
+
+
+def _run_length(heights: Floats) -> int:
+    """How many of the heights come before they first change direction by more than rounding, or are NaN."""
+    steps, sizes = np.diff(heights), np.fmax.accumulate(np.abs(heights))
+    moves = np.where(np.abs(steps) <= 16 * EPS * sizes[1:], 0.0, np.sign(steps))
+    direction = moves[(moves != 0).argmax()]
+    return int(np.append((moves != 0) & (moves != direction), True).argmax()) + 1
 
 
 def _rounding(heights: Floats) -> float:

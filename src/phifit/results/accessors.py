@@ -109,7 +109,8 @@ class Accessors(ABC):
     ) -> Columns:
         """One fit's `interval` as a dict of arrays."""
         band = self.band(kind, level)
-        return self._ends(new, band.of(opened(self.learnt_design, new, unseen), weights, sigma), back)
+        curve = band.curve(opened(self.learnt_design, new, unseen))
+        return self._ends(new, band.around(curve, new, weights, sigma), back)
 
     def inverse(
         self,
@@ -153,10 +154,13 @@ class Accessors(ABC):
         extrapolate: bool = False,
     ) -> Columns:
         """One fit's `inverse` as a dict of arrays."""
-        from phifit.inference.inverse import invert
+        from phifit.inference.inverse import solve
+        from phifit.inference.inverse_inputs import measured
 
         fit = self._calibration()
-        return invert(fit, y, kind, level, weights, sigma, at, undoing(fit.design, back), extrapolate)
+        values = measured(y, fit.design, undo := undoing(fit.design, back))
+        words, columns = solve(fit, values, kind, level, weights, sigma, at, undo, extrapolate)
+        return words.table(columns)
 
     def band(self, kind: str = "confidence", level: float = 0.95) -> "Band":
         """What `interval` evaluates, for callers that want arrays or work a chunk at a time."""

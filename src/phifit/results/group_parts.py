@@ -1,12 +1,14 @@
 """Putting the fits of groups, made many at once or one by one, together."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.data.groups import spelling
+from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import quoted
 from phifit.inference.covariance import NO_SPARE_ROWS
@@ -15,8 +17,8 @@ from phifit.inference.diagnostics.statistics import explained_share, ordinary_st
 from phifit.notes import Note
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
+from phifit.results.group_keys import Group
 from phifit.results.group_models import Stack
-from phifit.results.groups import Group
 from phifit.results.notes import keyed_notes
 from phifit.solvers.least_squares.grouped import Grouped
 from phifit.warning import warn
@@ -27,12 +29,16 @@ _SUMMED_UP = "missing_rows", "weightless_rows", "redundant"
 
 
 class GroupFits(NamedTuple):
-    """The fits of a stack's members. `notes` gives the groups that each note is about."""
+    """The fits of a stack's members. `notes` gives the groups that each note is about.
+
+    `rule` is a single group's own, where its fit learnt a part of it.
+    """
 
     stack: Stack
     coefficients: Coefficients
     statistics: dict[str, Floats]
     notes: dict[Note, list[int]]
+    rule: WeightRule | None = None
 
 
 def fits_of_many(design: Design, solved: Grouped, groups: Ints, errors: bool) -> GroupFits:
@@ -47,14 +53,15 @@ def fits_of_many(design: Design, solved: Grouped, groups: Ints, errors: bool) ->
 def squares_fits(
     stack: Stack, coef: Floats, unit_se: Floats | None, n: Floats, rank: Ints, rss: Floats, total: Floats
 ) -> GroupFits:
-    """Least-squares fits, from their errors at a scale of 1 and their residual and total sums of squares."""
+    """Least-squares fits, from their errors and roots at a scale of 1, and their sums of squares."""
     design, members, df_resid = stack.design, stack.members, np.maximum(n - rank, 0.0)
     df = np.where(df_resid > 0, df_resid, np.nan)
     scale, r2 = np.sqrt(rss / df), 1 - rss / np.where(total > 0, total, np.nan)
     with np.errstate(invalid="ignore"):
         se = None if unit_se is None else unit_se * scale[:, None]
+        roots = None if se is None or stack.roots is None else stack.roots * scale[:, None, None]
     return GroupFits(
-        stack,
+        replace(stack, roots=roots),
         Coefficients(design.names, coef, se, df),
         {"n": n, "df_resid": df_resid, "objective": rss, "scale": scale, "r2": r2},
         {note: members.tolist() for note in design.notes}
@@ -78,7 +85,9 @@ def fits_of_one(fit: Fit, group: int) -> GroupFits:
     if coefficients.se is not None and fit.errors and fit.errors.unbounded:
         # The table of groups has plain intervals only, so it is the error that makes one endless.
         coefficients.se[:, fit.errors.unbounded] = np.inf
-    return GroupFits(Stack.of_one(fit.model, group), coefficients, statistics, notes)
+    root = fit.errors.root if fit.errors and fit.errors.testable else None
+    own = rule if (rule := fit.weight_rule) and (rule.is_auto or rule.option == "sigma") else None
+    return GroupFits(Stack.of_one(fit.model, group, root), coefficients, statistics, notes, own)
 
 
 def joined_statistics(parts: Sequence[GroupFits], count: int) -> dict[str, Floats]:

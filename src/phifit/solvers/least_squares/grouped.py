@@ -36,6 +36,7 @@ class Grouped(NamedTuple):
 
     A prediction is (φ − shift[:-1])·slopes + shift[-1], in the design's basis. `coef` and `unit_se`,
     its standard errors at a scale of 1, are in the user's units, with NaN where a column is redundant.
+    `unit_root` is the root of the covariance there, for φ less the shift but with the intercept's 1.
     """
 
     keys: Keys
@@ -44,6 +45,7 @@ class Grouped(NamedTuple):
     slopes: Floats
     coef: Floats
     unit_se: Floats
+    unit_root: Floats
     n: Floats
     rss: Floats
     total: Floats
@@ -73,6 +75,9 @@ def solve_grouped(rows: Rows, by: str) -> Grouped:
         return solve_grouped(rows, by)
     estimability = _estimability(rows, combinations[:, 0], pivots, root, shift, squares, sums[0, :, -1])
     slopes, root = working * basis.scale, root * basis.scale
+    # The other combinations are orthogonal to the intercept, so about the means it has no part in them.
+    unit_root = root.swapaxes(1, 2).copy()
+    unit_root[:, :intercept, intercept:] = 0.0
     coef, accurate = slopes.copy(), condition <= EXACT_CONDITION
     if (to_user := basis.design.to_user) is not None:
         coef, root, accurate = coef @ to_user[0].T, root @ to_user[0].T, condition <= ROUNDED_CONDITION
@@ -85,8 +90,8 @@ def solve_grouped(rows: Rows, by: str) -> Grouped:
     slopes[:, :intercept], shift[:, :width] = 0.0, shift[:, :width] / basis.scale
     coef, unit_se = (np.where(kept, values, np.nan) for values in (coef, np.hypot.reduce(root, axis=1)))
     accurate &= np.isfinite(squares).all(axis=1)
-    n, rss = sums[0, :, -1], pivots[:, 0, width]
-    return Grouped(keys, accurate, shift, slopes, coef, unit_se, n, rss, squares[:, -1], estimability)
+    totals = sums[0, :, -1], pivots[:, 0, width], squares[:, -1]
+    return Grouped(keys, accurate, shift, slopes, coef, unit_se, unit_root, *totals, estimability)
 
 
 def _estimability(
