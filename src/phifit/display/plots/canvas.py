@@ -120,6 +120,9 @@ class Canvas:
         elif asked.title is not None or (len(self.axes) == 1 and not first.get_title()):
             room = first.bbox.width * 72 / first.figure.dpi
             first.set_title(_wrapped(title, 1.05 * room, font(first)), fontsize=font(first))
+        if asked.size is not None:
+            # Small panels lose much to their axes' names, and labels must know how much.
+            self.figure.get_layout_engine().execute(self.figure)
         labels.arrange(self.axes + self.strips, self._legends, own=not self.given)
 
     @property

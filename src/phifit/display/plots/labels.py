@@ -4,6 +4,7 @@ Lengths are in printer's points from the axes' bottom left corner. Room is made 
 and places are settled when it is drawn, since only then are the size and the limits of the axes final.
 """
 
+from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -51,8 +52,13 @@ def font(ax: Any, share: float = 1.0) -> float:
 
 
 def text_width(text: str, size: float) -> float:
+    return _width(text, FontProperties(size=size))
+
+
+@lru_cache(256)
+def _width(text: str, face: FontProperties) -> float:
     """Hinting widens small type a little."""
-    measure, face = text_to_path.get_text_width_height_descent, FontProperties(size=size)
+    measure = text_to_path.get_text_width_height_descent
     return 1.05 * max(measure(line, face, ismath=False)[0] if line else 0.0 for line in text.split("\n"))
 
 
@@ -84,7 +90,7 @@ def arrange(axes: list[Any], keys: dict[Any, Key], own: bool) -> None:
         if (_texts(ax, _REMARK, _NAME) or ax in keys) and not any(
             isinstance(one, _Settler) for one in ax.artists
         ):
-            ax.add_artist(_Settler())
+            ax.add_artist(_Settler(ax))
     for ax, key in keys.items():
         _add_legend(ax, key, own)
 
@@ -217,13 +223,21 @@ class _Settler(Artist):
 
     zorder = -np.inf
 
-    def __init__(self) -> None:
+    def __init__(self, ax: Any) -> None:
         super().__init__()
+        self.view, self.least = _view(ax), SHRUNK * ax.bbox.size / ax.figure.dpi
         self.set_in_layout(False)
 
     def draw(self, renderer: Any) -> None:
         ax: Any = self.axes
         legend, notes, names = ax.get_legend(), _texts(ax, _REMARK), _texts(ax, _NAME)
+        # A legend alone stays where it was put, while the panel is as it was.
+        if (
+            not (notes or names)
+            and self.view == _view(ax)
+            and (ax.bbox.size >= self.least * ax.figure.dpi).all()
+        ):
+            return
         room = _Room(ax)
         if legend is not None:
             box = (legend.get_window_extent(renderer).get_points() - ax.bbox.p0) * 72 / ax.figure.dpi
@@ -236,6 +250,10 @@ class _Settler(Artist):
             room.take(room.box(_size(note), place))
         for name in names:
             _settle(name, room)
+
+
+def _view(ax: Any) -> tuple[Any, ...]:
+    return ax.get_xlim(), ax.get_ylim(), ax.get_xscale(), ax.get_yscale(), len(ax.lines)
 
 
 def _settle(name: Any, room: _Room) -> None:
