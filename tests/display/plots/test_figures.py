@@ -162,9 +162,21 @@ def test_limits_crop_the_input_and_fix_the_response():
     assert len(cloud(ax)) == ((X >= 2) & (X <= 6)).sum() and cloud(ax)[:, 1].max() < 7
 
 
+def test_an_offset_is_held_and_taken_out_of_the_points():
+    (ax,) = drawn(phifit.fit("y ~ x + offset(5*z)", LINE))
+    np.testing.assert_allclose(cloud(ax)[:, 1], LINE["y"] - 5 * (Z - np.median(Z)))
+
+
+def test_a_wild_group_does_not_flatten_the_coefficients_of_the_rest():
+    groups = phifit.fit_groups("y ~ x", WILD | {"g": np.arange(40) % 10}, by="g")
+    (ax,) = drawn(groups, "coefficients", terms="Intercept")
+    uppers = np.delete(groups.columns()["upper"][::2], 3)
+    assert uppers.max() < ax.lines[0].get_ydata()[3] < ax.get_ylim()[1] < 10
+
+
 def test_a_step_is_a_gap_and_a_steep_curve_is_not():
     data = {"x": X, "y": 2.0 * (X > 3) + 0.1 * NOISE}
-    x, y = drawn(phifit.fit("y ~ I((x - 3.01)/abs(x - 3.01))", data))[0].lines[0].get_data()
+    x, y = drawn(phifit.fit("y ~ I(x > 3)", data))[0].lines[0].get_data()
     assert np.nanmax(np.abs(np.diff(y))) < 1e-9 and x[np.isnan(y)] == pytest.approx([3], abs=0.05)
     assert np.isfinite(drawn(phifit.fit("y ~ tanh(30*(x - 3))", data))[0].lines[0].get_ydata()).all()
 

@@ -62,21 +62,26 @@ def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | 
         rows = rows[np.argsort(table["estimate"][rows])] if ranked else rows
         x, named = np.arange(rows.size) if key.levels else keys[rows], bool(key.levels) and not ranked
         true = np.array([x, table["estimate"][rows]], float)
-        rest = edge.bulk(true[1])
-        drawn = np.array([x, true[1].clip(*edge.edges(true[1], rest))])
-        if "lower" in table and np.isfinite(table["lower"][rows]).any():
-            low, high = table["lower"][rows], table["upper"][rows]
-            if rest is not None:
-                low, high = np.where(true[1] == drawn[1], [low, high], np.nan)
+        low, high = (
+            table[end][rows] if end in table else np.full(rows.size, np.nan) for end in ("lower", "upper")
+        )
+        drawn = true
+        if (rest := edge.bulk(true[1])) is not None:
+            # The edge lies beyond the other groups' intervals, and those at it show none.
+            near = ~((true[1] < rest[0]) | (true[1] > rest[1]))
+            rest = np.fmin.reduce(low[near], initial=rest[0]), np.fmax.reduce(high[near], initial=rest[1])
+            drawn = np.array([x, true[1].clip(*edge.edges(true[1], rest))])
+        if np.isfinite(low).any():
+            near = true[1] == drawn[1]
             look = {
                 "color": COLOURS[0],
                 "alpha": 0.8 if named else 0.2,
                 "label": f"{100 * level:g}% interval",
             }
             if key.levels:
-                ax.vlines(x, low, high, rasterized=ranked, **look)
+                ax.vlines(x[near], low[near], high[near], rasterized=ranked, **look)
             else:
-                ax.fill_between(x, low, high, linewidth=0, **look)
+                ax.fill_between(x, low, high, where=near, linewidth=0, **look)
         marker, line = "o" if rows.size < 25 else "", "" if named else "-"
         ax.plot(*drawn, color=COLOURS[0], linestyle=line, marker=marker, markersize=4)
         caption(ax, edge.mark(ax, true, drawn))

@@ -43,6 +43,7 @@ def overlaid(by_label: Mapping[str, PlotData]) -> PlotData:
     draw = partial(_distinct_rows, whole, space) if whole else None
     title = parts[0].title if len({part.title for part in parts}) == 1 else "Fits compared"
     shared: dict[str, Any] = {"ranges": _ranges(parts), "transformed": parts[0].transformed}
+    shared["incidental"] = frozenset.intersection(*(part.incidental for part in parts))
     return PlotData(
         space, parts[0].response, title, tuple(labels), predict, draw, undo=parts[0].undo, **shared
     )

@@ -24,7 +24,7 @@ def draw(canvas: Canvas, plotted: PlotData) -> None:
     names = () if options.x is None else dict.fromkeys(np.ravel(options.x).tolist())
     asked = [space.position(name) for name in names]
     hue = _hue(scene, options.by, asked)
-    chosen = asked or [at for at in range(len(space.inputs)) if at != hue]
+    chosen = asked or _unasked(plotted, hue)
     if options.residuals:
         plotted.rows()
     if pair := _pair(canvas, scene, chosen, hue, bool(asked)):
@@ -57,10 +57,15 @@ def panel_inputs(plotted: PlotData) -> list[str]:
     """The inputs that get a panel each; none where a single picture shows the whole model."""
     scene, space = Scene(plotted, PlotOptions()), plotted.space
     hue = _hue(scene, None, [])
-    chosen = [at for at in range(len(space.inputs)) if at != hue]
+    chosen = _unasked(plotted, hue)
     if len(chosen) < 2 or (hue is None and _is_surface(plotted, chosen)):
         return []
     return [space.names[at] for at in _strongest(scene, chosen, MOST_PANELS)]
+
+
+def _unasked(plotted: PlotData, hue: int | None) -> list[int]:
+    others = [at for at in range(len(plotted.space.inputs)) if at != hue]
+    return [at for at in others if plotted.space.names[at] not in plotted.incidental] or others
 
 
 def _pair(canvas: Canvas, scene: Scene, chosen: list[int], hue: int | None, asked: bool) -> list[int]:
@@ -71,6 +76,7 @@ def _pair(canvas: Canvas, scene: Scene, chosen: list[int], hue: int | None, aske
         bare &= not options.residuals and options.log is not True and len(canvas.given) < 2
         return chosen if bare and _is_surface(plotted, chosen) else []
     if not asked:
+        chosen = chosen if len(chosen) > 1 else list(range(len(scene.inputs)))
         chosen = _strongest(scene, [at for at in chosen if not scene.inputs[at].levels], 2)
     if not (bare and _is_surface(plotted, chosen)):
         fact = (

@@ -99,6 +99,7 @@ def leverage(ax: Axes, points: Points) -> None:
     ax.axhline(0, **GUIDE)
     _cloud(ax, points, points.figures["leverage"], points.figures["standardized"])
     ax.set_xlim(left=0)
+    ax.locator_params(axis="x", nbins=5)
     ax.ticklabel_format(axis="x", scilimits=(-3, 3))
     name_axes(ax, "Leverage", "Standardised residual")
     if rank := points.rank:

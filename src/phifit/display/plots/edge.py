@@ -60,7 +60,7 @@ def edges(values: Floats, rest: Ends | None) -> Ends:
 
 
 def mark(
-    ax: Any, true: Floats, drawn: Floats, tints: Any = "k", shown: Callable[[float], str] | None = None
+    ax: Any, true: Floats, drawn: Floats, tint: str = "k", shown: Callable[[float], str] | None = None
 ) -> str:
     """Arrowheads on the points (axes × rows) that are drawn short of where they are; and a remark on them."""
     heads = (("<", ">"), ("v", "^")) if len(true) == 2 else (("<", ">"), ("<", ">"), ("v", "^"))
@@ -70,7 +70,6 @@ def mark(
             (values < places, values > places), pair, (np.min, np.max), strict=True
         ):
             if far.any():
-                tint = tints if isinstance(tints, str) else np.array(tints)[far]
                 size = ax.xaxis.label.get_fontsize() ** 2 * (0.62 if far.sum() <= CROWD else 0.15)
                 ax.scatter(
                     *drawn[:, far],
@@ -87,4 +86,4 @@ def mark(
 
 
 def _rounded(value: float) -> str:
-    return number(value, 4)
+    return number(value, 4).replace("-", "\N{MINUS SIGN}")

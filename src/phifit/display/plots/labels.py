@@ -98,18 +98,20 @@ def arrange(axes: list[Any], keys: dict[Any, Key], own: bool) -> None:
 def _add_legend(ax: Any, key: Key, own: bool) -> None:
     """Inside where it hides nothing; else in room that is made for it; else outside."""
     (handles, heading, place), em = key, font(ax, SMALL)
-    look: dict[str, Any] = {"fontsize": em, "title_fontsize": em, "title": heading, "frameon": False}
+    look: dict[str, Any] = {"fontsize": em, "title_fontsize": em, "title": heading, "edgecolor": "0.85"}
     look |= {"handlelength": 1.8, "handletextpad": 0.6, "labelspacing": 0.35, "columnspacing": 1.2}
-    look |= {"borderpad": 0.2, "borderaxespad": CLEAR / em, "alignment": "left"}
+    look |= {"fancybox": False, "borderpad": 0.35, "borderaxespad": CLEAR / em, "alignment": "left"}
     widths = np.array([text_width(label, em) + 2.4 * em for label in handles])
     sizes = []
     for columns in range(1, min(widths.size, MOST_COLUMNS) + 1):
         parts = np.array_split(widths, columns)
         across = max(sum(part.max() + 1.2 * em for part in parts) - 1.2 * em, text_width(heading or "", em))
-        sizes.append(np.array([across, 1.4 * em * (parts[0].size + bool(heading))]) + 0.4 * em)
+        sizes.append(np.array([across, 1.4 * em * (parts[0].size + bool(heading))]) + 0.7 * em)
     if not place:
         # Room in one of several panels would be taken from all.
         place, look["ncols"] = _inside(ax, sizes, grow=len(ax.get_shared_y_axes().get_siblings(ax)) == 1)
+    # Inside, a frame keeps its marks from passing for data.
+    look["frameon"] = place in _PLACES
     if place in _PLACES:
         ax.legend(handles.values(), handles, loc=place, **look).set(gid=_LEGEND, in_layout=False)
     elif own and (place != "beside" or ax.figure.get_figwidth() < NARROW):

@@ -175,11 +175,5 @@ class Panel:
         if (flagged := points.flagged).any():
             ax.scatter(*drawn[:, flagged], label=self.plotted.flag, **rings(ax, points.outliers))
         name_flagged(ax, points, *drawn)
-        far = edge.mark(
-            ax,
-            true,
-            drawn,
-            "k" if series.hue is None else tints,
-            date_text if self.input.kind == "date" else None,
-        )
+        far = edge.mark(ax, true, drawn, shown=date_text if self.input.kind == "date" else None)
         caption(ax, series.points.remark, far)

@@ -47,6 +47,8 @@ class PlotData:
     by: str | None = None
     #: What of the result is left out.
     remark: str = ""
+    #: The inputs with no effect to show, which are held unless they are asked for.
+    incidental: frozenset[str] = frozenset()
     #: Whether the left side is more than a column; and its inverse, if it has one and reads no other.
     transformed: bool = False
     undo: Undo | None = None
@@ -58,6 +60,9 @@ class PlotData:
         """A model's curves alone."""
         space, title = Space.of(design), titled(title, formula)
         plain = cls(space, design.response_name, title, tuple(labels), predict, by=_splitting(design))
+        if design.offset is not None:
+            used = {name for variable in design.variables for name in variable.columns()}
+            plain = replace(plain, incidental=frozenset(design.offset.columns()) - used)
         if (left := getattr(design, "outcome", None)) is None or left.unwrapped.kind == "column":
             return plain
         undo = Undo.of(left, design.inputs)
