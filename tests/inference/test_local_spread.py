@@ -106,3 +106,19 @@ def test_mm_holds_the_slope_where_the_spread_is_hard_to_see(x, spread, runs, lea
     draws = 2 * x + spread(x) * np.random.default_rng(0).standard_normal((runs, x.size))
     tables = (phifit.fit(x, y, loss="mm").columns() for y in draws)
     assert least <= np.mean([table["lower"][1] < 2 < table["upper"][1] for table in tables]) <= 0.98
+
+
+@pytest.mark.parametrize("place", [30, 150])
+def test_three_bad_leverage_rows_in_twelve_leave_errors_of_the_true_size(place):
+    draws = np.random.default_rng(0).standard_normal((50, 12))
+    x = np.r_[np.linspace(0, 10, 9), place * np.array([0.8, 1.0, 1.3])]
+    fits = [phifit.fit(x, 2 * x * (x <= 10) + noise, loss="mm") for noise in draws]
+    assert 0.7 < np.median([fit.se[1] for fit in fits]) / np.std([fit.coef[1] for fit in fits]) < 1.4
+
+
+def test_wide_rows_that_share_part_of_their_error_are_not_taken_to_share_all():
+    x, cluster, rng = np.repeat(AMOUNTS[::4], 40), np.arange(240) // 6, np.random.default_rng(0)
+    draws = (rng.standard_normal((80, 240)) + rng.standard_normal((80, 40))[:, cluster]) / 2**0.5
+    fits = [phifit.fit(x, (1 + 2 * x) * (1 + 0.12 * noise), loss="mm", cluster=cluster) for noise in draws]
+    ratios = np.median([fit.se for fit in fits], axis=0) / np.std([fit.coef for fit in fits], axis=0)
+    assert ratios.min() > 0.8 and ratios.max() < 1.35

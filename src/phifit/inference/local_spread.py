@@ -10,6 +10,7 @@ MM's fit there is a mode, which converges more slowly than a sandwich says (Kim 
 variance of the mode of m rows is taken to be at most 0.7·σ² / ∛m, as simulation bears out.
 """
 
+from dataclasses import replace
 from functools import partial
 from math import pi, sqrt
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from phifit.compiled.hashing import stream
 from phifit.compiled.rho import BISQUARE, HUBER, S_RHO, Rho, bisquare_constant
 from phifit.inference.distributions import chi2_tail
 from phifit.inference.sandwich import Sandwich, are_dependent, bread_of, with_unit_leverage
-from phifit.linalg.whitening import Whitening, scaled, square_root, weighted_residuals
+from phifit.linalg.whitening import Whitening, narrowed, scaled, square_root, weighted_residuals
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.rows.block import Block
@@ -52,6 +53,8 @@ WIDE = 1.5
 WIDE_END, STEEPER = 0.3, 0.4
 #: So many residuals that differ by less than this share of their mean are a shift, and no scatter.
 FEWEST_TOGETHER, TOGETHER = 5, 0.2
+#: A σ this many times that of any row which the fit keeps is beyond what those rows show.
+GAP = 2.0
 #: A step at most doubles σ, so these reach a million scales. They end once none changes by this share.
 STEPS, SETTLED = 24, 0.03
 #: The bisquare's weight is close to a normal curve whose deviation is this share of c.
@@ -93,9 +96,10 @@ class _Parts(NamedTuple):
 
     `raised` and `average` are the curvature and the average squared score that meet the same cap.
     `doubt` is 1 over the degrees of freedom of σ, as far as the terms rest on it.
+    `shared` is the part of the score that can be correlated with other rows'.
     """
 
-    errors: Floats
+    shared: Floats
     doubt: Floats
     curvature: Floats
     own: Floats
@@ -138,15 +142,16 @@ class _Terms(NamedTuple):
         if self.rho.shape == HUBER:
             # The median of many rows has π/2 times the variance of their mean, and that of one row no more.
             slope += blend * weights / np.sqrt(1 - (1 - 2 / pi) * np.sqrt(share))
-            return _Parts(errors, doubt, slope, psi * psi, zeros := np.zeros(block.size), slope, zeros)
+            return _Parts(psi, doubt, slope, psi * psi, zeros := np.zeros(block.size), slope, zeros)
         clean, width = weights > 0, 1 + np.square(spread / (BELL * self.rho.c))
         curvature, squares = width**-1.5, np.square(spread) / (2 * width - 1) ** 1.5
         excess = np.maximum(squares / np.square(curvature * spread) * share ** (1 - MODE_POWER) / MODE, 1.0)
         curvature, squares = blend * clean * curvature, blend * clean * squares
-        raised = slope + curvature * np.sqrt(excess)
-        return _Parts(
-            errors, doubt, slope + curvature, (1 - blend) * psi * psi, squares / excess, raised, squares
-        )
+        raised, own = slope + curvature * np.sqrt(excess), (1 - blend) * psi * psi
+        # Whether a wide row falls near the fit is its own luck. Only the score's regression on the error,
+        # whose slope is the average curvature, follows what the row has in common with others.
+        shared = (1 - blend) * psi + curvature * errors
+        return _Parts(shared, doubt, slope + curvature, own, squares / excess, raised, squares)
 
     def sums(self, whitening: Whitening, block: Block) -> Floats:
         """Σ w·part·φφᵀ for the curvature and each part after it."""
@@ -154,10 +159,12 @@ class _Terms(NamedTuple):
         return np.array([whitening.gram(block, scaled(part, block.total_weight)) for part in parts])
 
     def score(self, block: Block) -> Floats:
-        """With the row's own sign, which carries its correlation with others."""
+        return self.scale * weighted_residuals(block, self.parts(block).shared)
+
+    def unshared(self, block: Block) -> Floats:
+        """The variance that `score` leaves out."""
         parts = self.parts(block)
-        sizes = np.sqrt(parts.own + self.gain * parts.capped)
-        return self.scale * weighted_residuals(block, np.sign(parts.errors) * sizes)
+        return scaled(parts.own + self.gain * parts.capped - np.square(parts.shared), block.weights)
 
     def doubtful(self, block: Block) -> Floats:
         parts = self.parts(block)
@@ -189,16 +196,29 @@ def local_covariance(
         meat = meat + terms.gain * others[0]
     name = "local-spread" if method == "auto" else method
     if are_dependent(rows, method):
-        return sandwich.dependent(name, bread, terms.score, terms.curvature)
+        errors = sandwich.dependent(name, bread, terms.score, terms.curvature)
+        if errors.root is None or not (rest := sandwich.sums([terms.unshared])[0]).any():
+            return errors
+        root = np.hstack([errors.root, sandwich.root(bread, square_root(rest)) * scale])
+        # Few clusters or windows limit the degrees of freedom only of the part that they measure.
+        doubts = np.square(_shares(rows, errors.root, root))
+        doubts /= errors.df if errors.term_df is None else errors.term_df
+        own = sandwich.root(bread, square_root(sandwich.sums([terms.doubtful])[0])) * scale
+        each = 1 / np.maximum(doubts + _shares(rows, own, root), 1 / df)
+        return replace(errors, root=narrowed(root), df=min(errors.df, float(each.min())), term_df=each)
     # The leverages are those of the table, which may have fewer columns than the model.
     unseen = rows.totals.n / df if axes is None else 1.0
     root = sandwich.root(bread, square_root(meat))
     doubtful = sandwich.root(bread, square_root(sandwich.sums([terms.doubtful])[0]))
-    part, whole = (np.hypot.reduce(rows.basis.user_directions(one), axis=1) for one in (doubtful, root))
-    doubts = np.square(np.divide(part, whole, out=np.zeros_like(part), where=whole > 0))
-    each = 1 / np.maximum(doubts, 1 / df)
+    each = 1 / np.maximum(_shares(rows, doubtful, root), 1 / df)
     errors = Covariance(name, root * (scale * unseen), float(each.min()), term_df=each)
     return with_unit_leverage(errors, rows, factor, scale)
+
+
+def _shares(rows: Rows, part: Floats, whole: Floats) -> Floats:
+    """Each coefficient's variance by one root, over that by another."""
+    part, whole = (np.hypot.reduce(rows.basis.user_directions(one), axis=1) for one in (part, whole))
+    return np.square(np.divide(part, whole, out=np.zeros_like(part), where=whole > 0))
 
 
 def _gain(bread: Floats, own: Floats, capped: Floats, raised: Floats, average: Floats) -> float:
@@ -229,7 +249,13 @@ def _local_fit(
     if tested and not _is_unequal(u, features, counts):
         return None
     local = _curved(u, table, counts, rejects)
-    if (wild := _outliers(u, local.of(u, table)[1], counts)).any():
+    spread = local.of(u, table)[1]
+    wild = _outliers(u, spread, counts)
+    if rejects and (beyond := spread > GAP * spread[np.abs(u) <= CUT].max(initial=1.0)).any():
+        # Far rows of high leverage can set their own σ. Where the fit keeps none, others must vouch.
+        inner = _curved(u[~beyond], table[~beyond], counts[~beyond], rejects)
+        wild |= beyond & (np.abs(u) > CUT * np.maximum(inner.of(u, table)[1], 1.0))
+    if wild.any():
         # Outliers that gather in one place look like spread there, so the others are judged without them.
         if tested and not _is_unequal(u[~wild], features[~wild], counts[~wild]):
             return None
