@@ -99,3 +99,10 @@ def test_equal_slopes_are_rejected_only_where_the_spread_grows(options):
 def test_slopes_that_cannot_be_compared_are_refused(formula, levels, options, words):
     with pytest.raises(phifit.PhifitError, match=words):
         phifit.fit_quantiles(formula, DATA, levels, **options).test_slopes()
+
+
+def test_a_coefficient_that_few_rows_decide_has_fewer_degrees_of_freedom():
+    x, y = line(0, 500)
+    even, skewed = (phifit.fit(values, y - 2 * x, loss="q0.99").df_terms for values in (x, np.exp(x * x / 2)))
+    assert skewed[1] < 0.7 * min(skewed[0], even[1])
+    assert phifit.fit(1e6 + 1e-3 * x, y, loss="q0.99").df_terms[1] == pytest.approx(even[1], rel=1e-5)

@@ -29,9 +29,9 @@ MOST_WORK = 4e6
 JITTER, STUCK = 1e-10, 1e-7
 #: No move counts as longer than this multiple of the length that 95% keep to, so one wild y cannot set it.
 LONGEST = 2.0
-#: Degrees of freedom for each row beyond the quantile, if all have one leverage; and the fewest in all.
-#: Set by simulating the coverage of intervals.
-DF_PER_ROW, FEWEST_DF = 1.6, 1.5
+#: Degrees of freedom for each row beyond the quantile, if all have one say in a coefficient; the power of
+#: their say's kurtosis that divides them; and the fewest in all. Set by simulating the coverage of intervals.
+DF_PER_ROW, KURTOSIS_POWER, FEWEST_DF = 1.6, 0.3, 1.5
 
 
 class QuantileBootstrap:
@@ -91,11 +91,8 @@ class QuantileBootstrap:
         if self.df <= 0 or not np.isfinite(moves).all() or not moves.any():
             return None
         root = narrowed(moves.T) * sqrt(self.inflation / (REPLICATES - 1))
-        n, counts = rows.totals.n, self.sample.counts
-        leverage = np.square(self.phi.dense).sum(axis=0) * self.sample.weights
-        evenness = factor.rank / sqrt(n * (counts @ np.square(leverage)))
-        df = min(self.df, max(DF_PER_ROW * sqrt(evenness) * n * min(tau, 1 - tau), FEWEST_DF))
-        errors = Covariance("bootstrap", factor.whiten @ root, df, self.notes)
+        each = np.fmin(self.df, np.maximum(self._term_df() * min(tau, 1 - tau), FEWEST_DF))
+        errors = Covariance("bootstrap", factor.whiten @ root, float(each.min()), self.notes, term_df=each)
         spread = float(np.hypot.reduce(root.ravel(), initial=0.0)) / sqrt(factor.rank)
         errors = with_unit_leverage(errors, rows, factor, spread)
         assert errors.root is not None
@@ -108,6 +105,14 @@ class QuantileBootstrap:
         terms = [rows.basis.design.names[j] for j in held]
         text = f"There is no standard error for {quoted(terms)}, which tied values of y hold in place."
         return replace(errors.noting(Note("unmeasured", text, terms=terms)), unmeasured=tuple(held))
+
+    def _term_df(self) -> Floats:
+        """Each coefficient's degrees of freedom if all rows were beyond: fewer where few rows decide it."""
+        directions = self.rows.basis.user_directions(self.factor.whiten)
+        lengths = np.hypot.reduce(directions, axis=1, keepdims=True)
+        shares = np.square(directions / np.where(lengths > 0, lengths, np.nan) @ self.phi.dense)
+        kurtosis = self.rows.totals.n * (np.square(shares * self.sample.weights) @ self.sample.counts)
+        return np.asarray(DF_PER_ROW * self.rows.totals.n * kurtosis**-KURTOSIS_POWER)
 
 
 def _distinct(sample: Sample, factor: GramFactorisation) -> Sample:
