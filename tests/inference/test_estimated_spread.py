@@ -89,3 +89,10 @@ def test_blanks_that_read_alike_have_the_spread_of_their_rounding():
     y = np.round(x * np.random.default_rng(0).normal(1, 0.1, x.size), 2)
     fit = phifit.fit(x, y, weights="auto")
     assert 0.01 / np.sqrt(12) < band_sd(fit, [0.0])[0] < 0.02
+
+
+def test_the_weights_of_a_quantile_settle():
+    x = np.linspace(1, 100, 40)
+    for noise in np.random.default_rng(1).standard_normal((25, 40)):
+        fit = phifit.fit(x, (12 + 1.5 * x) * (1 + 0.12 * noise), loss="q0.85", weights="auto", se=None)
+        assert "unsettled_weights" not in {note.code for note in fit.notes}

@@ -23,6 +23,7 @@ from phifit.expressions.weight_rule import FITTED, reads_fitted, rule_columns, r
 from phifit.inference.known_spread import spread_power
 from phifit.inference.spread_curve import Scatter, estimate_spread
 from phifit.linalg.whitening import leverages
+from phifit.losses.huber import Huber
 from phifit.models.base import Model
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
@@ -168,14 +169,19 @@ def weighed(task: Task, fit: Callable[[Task], Round]) -> Task:
         text = "is the data's column of that name, not the fitted value. Rename it if that is meant."
         shadowed = FITTED in weighting.rule.columns and not weighting.rule.is_column
         return _with(task, weigher, (Note("fitted_column", f'"{FITTED}" in the weights {text}'),) * shadowed)
+    pilot, power = task._replace(se=None), weigher.power
+    if weighting.rule.is_auto and task.loss.bounded_score and not (task.loss.has_scale or task.penalty):
+        # A quantile jumps between vertices as the weights change, and its residuals are off centre.
+        pilot = pilot._replace(loss=Huber(), solver="auto")
+    weigher = replace(weigher, power=_power(weighting.rule, pilot.loss), last=False)
     with warnings.catch_warnings(action="ignore", category=PhifitWarning):
-        weigher, change = _settled(task._replace(se=None), replace(weigher, last=False), fit)
+        weigher, change = _settled(pilot, weigher, fit)
     text = (
         f"The weights and the fit did not settle: another round would change a weight by {change:.0%}. The "
         "fit is the optimum for the weights that it has. That often means a model of the wrong shape."
     )
     notes = (Note("unsettled_weights", text, change=change),) * (change > UNSETTLED)
-    return _with(task, replace(weigher, last=True), notes)
+    return _with(task, replace(weigher, power=power, last=True), notes)
 
 
 def _power(rule: WeightRule, loss: Loss) -> float:
