@@ -191,3 +191,13 @@ def test_a_sum_in_an_unused_column_shows_a_total_of_rates(x_of, tmp_path, copies
     for text in line + body, body + line:
         (tmp_path / "rates.csv").write_text(f"g,x,y,n\n{text}")
         assert read(tmp_path / "rates.csv").select(["x", "y"]).sweep(lambda chunk: chunk.size) == 30 * copies
+
+
+@pytest.mark.parametrize("text", [",1.2,2.6\n,1.9,0.7\n,3.2,3.4\n", ",7,15\n,12,22\n,4,9\n,24,45\n"])
+def test_a_bare_sum_that_rounding_moves_by_some_percent_is_refused(x_of, text):
+    with pytest.raises(DataError, match="is the sum"):
+        x_of(text)
+
+
+def test_a_top_standard_that_ends_in_zero_is_as_precise_as_its_column(x_of):
+    assert x_of(rows("abcde", [1, 2, 3, 4, 10], [1.013, 1.992, 3.021, 4.004, 10.040])) == [1, 2, 3, 4, 10]

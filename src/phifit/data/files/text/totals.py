@@ -21,6 +21,9 @@ Verdict = Literal["data", "doubt", "total"]
 
 #: A spreadsheet adds up the values, but exports them rounded. A caption excuses more of that.
 _TOLERANCE, _MARKED_TOLERANCE = 1e-3, 1e-2
+#: The standard deviations of rounding by which a sum may be off; and where they come to over a hundredth of
+#: it, how many, up to what share.
+_DEVIATIONS, _COARSE, _COARSE_TOLERANCE = 3.0, 2.5, 0.08
 #: Fewer terms than this add up by chance too often to leave a row out, as in 10, 20, 30, 60.
 _TERMS, _MARKED_TERMS = 10, 3
 #: Each term of a doubling series is the sum of those before it, and twice the largest.
@@ -118,9 +121,15 @@ def _by_numbers(
     It is `at_edge` among the last few rows, and `outermost` if no row but one of means lies beyond it.
     """
     size, largest = abs(row), tally.largest
-    if not (sums := tally.are_sums(row, _MARKED_TOLERANCE * size)).any() or np.isnan(row).any():
+    # A last digit may be 0 by chance, so the largest term has a say in how the column was rounded.
+    step = np.fmin(digit := _last_digit(row), _last_digit(largest))
+    deviation = step * np.sqrt((tally.counts + 1) / 12)
+    # Coarse numbers are all within rounding of each other, and a sum of them must stand clear of its terms.
+    coarse = np.fmin(_COARSE * deviation, _COARSE_TOLERANCE * size) * (size - largest > _COARSE * deviation)
+    sums = tally.are_sums(row, np.fmax(_MARKED_TOLERANCE * size, coarse))
+    if not sums.any() or np.isnan(row).any():
         return "data"
-    digit, means = _last_digit(row), tally.are_means(row) & at_edge
+    means = tally.are_means(row) & at_edge
     sums &= ~means
     if (
         (sums | means).all()
@@ -129,7 +138,7 @@ def _by_numbers(
         and marked()
     ):
         return "total"
-    sums &= tally.are_sums(row, digit * np.sqrt(tally.counts))
+    sums &= tally.are_sums(row, _DEVIATIONS * deviation + (digit - step) / 2)
     if not (sums & (size > 0)).any() or not (sums | tally.allow(row)).all():
         return "data"
     whole, shares, terms = (sums | means).all(), (largest / size)[sums], tally.terms[sums]
