@@ -146,3 +146,9 @@ def test_compare_tells_apart_losses_that_share_a_word():
 def test_compare_refuses_a_bad_list(losses):
     with pytest.raises(phifit.PhifitError, match="loss"):
         phifit.compare("y ~ x", FAR_OUT, losses=losses)
+
+
+def test_the_wide_end_of_few_rows_is_seldom_flagged():
+    rng = np.random.default_rng(3)
+    sets = zip(rng.uniform(0.5, 10, (200, 15)), rng.standard_normal((200, 15)), strict=True)
+    assert np.mean([bool(flagged(phifit.fit(x, (1 + 2 * x) * (1 + 0.12 * e)))) for x, e in sets]) <= 0.1

@@ -20,7 +20,7 @@ OFFSETS = np.geomspace(1e-5, 1, 11)
 #: The most columns for which so many fits are cheap.
 COLUMNS = 16
 #: The level at which the oddest row is flagged, and that above which a lone flag is lifted.
-FLAGGED, EXCUSED = 0.02, 0.2
+FLAGGED, EXCUSED = 0.04, 0.05
 #: With fewer residual degrees of freedom than this, a wide end could excuse any row.
 EXCUSING_DF = 12
 #: The rank correlation with the fitted value from which a spread is like those of the family.
