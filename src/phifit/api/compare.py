@@ -33,6 +33,7 @@ def compare(
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
+    where: Any = None,
     solver: str | GradientDescent = "auto",
     se: str | None = "auto",
     cluster: Any = None,

@@ -66,6 +66,7 @@ def fit_groups(
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
+    where: Any = None,
     solver: str | GradientDescent = "auto",
     se: str | None = "auto",
     cluster: Any = None,

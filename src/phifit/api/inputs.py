@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from inspect import isfunction
 from numbers import Real
 from os import PathLike
@@ -21,6 +22,7 @@ from phifit.progress import showing
 from phifit.rows.rows import Rows
 
 if TYPE_CHECKING:
+    from phifit.api.where import Where
     from phifit.formula.parse import Formula
     from phifit.nonlinear.equation import Equation
 
@@ -73,9 +75,10 @@ def open_inputs(
     start: Mapping[str, float] | None = None,
     **roles: Any,
 ) -> Inputs:
-    """Open `model, data` or `X, y`. Each role (weights, counts, cluster, by) is a name, an array or None.
+    """Open `model, data` or `X, y`. Each role (weights, cluster, by, ...) is a name, an array or None.
 
-    `weights` and `sigma` may also be a rule, whose values `api.weights` adds to the source.
+    `weights` and `sigma` may also be a rule, whose values `api.weights` adds to the source. `where` chooses
+    the rows that the source has.
     """
     roles = {role: given for role, given in roles.items() if given is not None}
     if "by" in roles:
@@ -115,6 +118,18 @@ def open_inputs(
     return opener(model, data, intercept is None or bool(intercept), roles, threads)
 
 
+def _named(roles: Mapping[str, Any]) -> list[str]:
+    return [given for role, given in roles.items() if isinstance(given, str) and role != "where"]
+
+
+def _chosen(where: Any, names: Sequence[str]) -> "Where | None":
+    if where is None:
+        return None
+    from phifit.api.where import Where
+
+    return Where.read(where, names)
+
+
 def _has_sides(given: object) -> bool:
     return isinstance(given, str) and ("~" in given or "=" in given)
 
@@ -124,7 +139,7 @@ def _from_formula(
 ) -> Inputs:
     from phifit.formula.parse import parse
 
-    named = [given for given in roles.values() if isinstance(given, str)]
+    named = _named(roles)
     try:
         if is_equation(text):
             from phifit.nonlinear.equation import parse_equation
@@ -146,7 +161,7 @@ def _from_frame(frame: Any, y: Any, intercept: bool, roles: dict[str, Any], thre
     from phifit.formula.parse import Formula
 
     table = open_table(frame)
-    named = [given for given in roles.values() if isinstance(given, str)]
+    named = _named(roles)
     if getattr(y, "shape", ())[1:] not in ((), (1,)):
         raise OptionError(
             "several_responses",
@@ -162,6 +177,7 @@ def _from_frame(frame: Any, y: Any, intercept: bool, roles: dict[str, Any], thre
 def _select(
     formula: "Formula", table: Table, roles: dict[str, Any], extra: dict[str, Any], threads: int | None
 ) -> Inputs:
+    where = _chosen(roles.pop("where", None), table.names)
     rule, reads = _take_rule(roles, table.names)
     keys = {role: given if isinstance(given, str) else f"({role})" for role, given in roles.items()}
     extra |= {keys[role]: given for role, given in roles.items() if not isinstance(given, str)}
@@ -170,7 +186,8 @@ def _select(
     grouping = [key for role, key in keys.items() if is_key_role(role) and key not in inputs]
     # The column that orders the rows keeps its numbers or dates, though it may be a category too.
     labels = [name for name in [*formula.labels, *grouping] if name != keys.get("time")]
-    source = table.select(names, labels=labels, extra=extra, threads=threads)
+    select = table.select if where is None else partial(where.select, table)
+    source = select(names, labels=labels, extra=extra, threads=threads)
     for name in set(names).difference(table.names):
         heading = table.names[find_column(name, table.names)]
         source.types = {**source.types, name: source.types[name]._replace(heading=heading)}
@@ -193,6 +210,7 @@ def _take_rule(roles: dict[str, Any], names: Sequence[str]) -> tuple[WeightRule 
 
 
 def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads: int | None) -> Inputs:
+    where = roles.pop("where", None)
     ruled = {role: roles.pop(role) for role in ("weights", "sigma") if _is_rule(roles.get(role))}
     for role, given in roles.items():
         if isinstance(given, str):
@@ -201,7 +219,8 @@ def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads
                 Option(role, given),
                 " names a column, but arrays have no names. Pass the values.",
             )
-    source, columns = open_columns({"X": X, "y": y, **roles}, threads)
+    mask = {} if where is None or isinstance(where, str) else _chosen(where, ()).extra  # type: ignore[union-attr]
+    source, columns = open_columns({"X": X, "y": y, **roles, **mask}, threads)
     matrix = columns["X"]
     if columns["y"].width == 0 or matrix.width + intercept == 0:
         raise DataError("no_columns", "There is nothing to fit: X or y has no columns.")
@@ -209,6 +228,8 @@ def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads
     per_row = None if stored is None else 1 + 2 * stored // max(matrix.size, 1)
     types = matrix.type, columns["y"].type
     design = MatrixDesign.of(matrix.width, intercept, matrix.type.precision, per_row, *types)
+    if chosen := _chosen(where, (*design.inputs, *["y"] * (columns["y"].width == 1))):
+        source = chosen.applied(source, ["X", "y", *roles], design.inputs)
     keys = {role: role for role in roles}
     rule, reads = _take_rule(dict(ruled or roles), (*design.inputs, "y") if ruled else ())
     if rule is not None:

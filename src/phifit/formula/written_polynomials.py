@@ -16,8 +16,8 @@ from phifit.arrays import EPS, Floats
 from phifit.bases.powers import MAX_DEGREE, Monomial, Powers
 from phifit.data.source import Chunk
 from phifit.errors import DataError, quoted
-from phifit.expressions.arithmetic import LEARNT, evaluate
-from phifit.expressions.syntax import Node
+from phifit.expressions.arithmetic import SUMMARIES, evaluate
+from phifit.expressions.syntax import LOGIC, Node
 from phifit.formula.column_stats import ColumnStats
 from phifit.formula.design import FormulaDesign
 from phifit.formula.leja import leja_points
@@ -31,10 +31,10 @@ _SIGNS = {"+": add, "-": sub, "*": mul, "/": truediv}
 
 def degree_of(node: Node) -> int | None:
     """The degree as written, if this is a polynomial in the columns."""
-    if node.kind == "column" or not node.columns():
+    if node.kind == "column" or not node.columns() or node.function in SUMMARIES:
         return int(node.kind == "column")
     degrees = [degree for degree in map(degree_of, node.args) if degree is not None]
-    if len(degrees) < len(node.args):
+    if len(degrees) < len(node.args) or node.kind in LOGIC:
         return None
     if node.kind == "power":
         whole = node.args[1].kind == "number" and node.args[1].value in range(MAX_DEGREE + 1)
@@ -43,7 +43,7 @@ def degree_of(node: Node) -> int | None:
         divides = any(degree for sign, degree in zip(node.value, degrees[1:], strict=True) if sign == "/")
         degree = None if divides else sum(degrees)
     else:
-        degree = max(degrees) if node.function in (None, "I", *LEARNT) else None
+        degree = max(degrees) if node.function in (None, "I", "center", "scale", "standardize") else None
     return degree if degree is not None and degree <= MAX_DEGREE else None
 
 
