@@ -106,6 +106,12 @@ def test_names():
     assert names[4] == 'relevel(factor(g), ref="b")[T.a]'
 
 
+def test_a_condition_on_dates_in_a_product():
+    late = DATA.assign(late=1.0 * (day > np.datetime64("2024-02-01")))
+    fits = phifit.fit("y ~ I(day > '2024-02-01')*x", late), phifit.fit("y ~ late*x", late)
+    np.testing.assert_allclose(*(fit.coef for fit in fits))
+
+
 def test_words_of_the_grammar_still_name_columns():
     data = {"in": x, "or": z, "not": k, "True": y}
     assert phifit.fit("True ~ in + not + or", data).names == ("Intercept", "in", "not", "or")

@@ -28,6 +28,7 @@ from phifit.data.groups import (
 from phifit.data.source import Chunk, Source, add, has_value
 from phifit.errors import DataError, OptionError, PhifitError, PhifitWarning
 from phifit.expressions.arithmetic import evaluate
+from phifit.expressions.conditions import typed
 from phifit.expressions.syntax import Node
 from phifit.linalg.whitening import scaled
 from phifit.notes import Option
@@ -204,6 +205,7 @@ def _spoilt_groups(inputs: Inputs, grouping: Grouping) -> set[int]:
         return set()
     if any(inputs.source.types[name].kind == "label" for name in response.columns()):
         return set()
+    response = response.rewritten(partial(typed, inputs.source.types))
     return set(inputs.source.sweep(partial(_spoilt_in, grouping, response))) - {-1}
 
 

@@ -8,6 +8,7 @@ from phifit.bases.categorical import Category, CategoryFactor
 from phifit.errors import DataError
 from phifit.expressions.building import ONE, call, number, plus, times
 from phifit.expressions.syntax import Fault, Node, number_text
+from phifit.notes import Note
 
 MAX_INTERVALS = 100
 
@@ -43,9 +44,13 @@ class IntervalFactor(CategoryFactor):
         return Node("test", ">" if self.right != other_way else ">=", (self.x, limit), self.node.at)
 
     def learn(self, stats: Statistics, full: bool = False) -> Category:
-        levels = [x for x in stats.levels(self.variables[0].label) if 1 <= int(x) <= self.count]
+        seen = stats.levels(self.variables[0].label)
+        levels = [x for x in seen if 1 <= int(x) <= self.count]
         if not levels:
             raise DataError("no_rows", f"No value lies between the breaks of {self.node}. Widen them.")
+        text = f"Some values lie in no interval of {self.node}, and count as missing."
+        if levels != seen and text not in stats.notes:
+            stats.notes.append(Note("outside_breaks", text, term=str(self.node)))
         return Category(tuple(levels), full)
 
     def suffixes(self, basis: Basis, stats: Statistics) -> list[str]:

@@ -173,6 +173,10 @@ def _value(node: Node, chunk: Chunk, finite: bool) -> Any:
         return np.float64(node.value)
     if node.kind == "column":
         return _finite(node.value, chunk) if finite else chunk.columns[node.value]
+    if node.kind == "text":
+        raise DataError(
+            "type_mismatch", f"{node} cannot be compared here. Compute the comparison as a column."
+        )
     if node.kind in LOGIC:
         return _logic(node, chunk, finite)
     if (name := node.function) == "where":

@@ -41,7 +41,7 @@ def previewed_centres(variables: Sequence[Node], stats: ColumnStats) -> dict[Nod
     if not plain or not source.resident:
         return {}
     frames = {}
-    for variable, values in zip(plain, stats.preview(plain), strict=True):
+    for variable, values in zip(plain, stats.preview(list(map(stats.resolved, plain))), strict=True):
         if len(values) >= _ENOUGH_ROWS:
             median = float(np.sort(values)[len(values) // 2])
             spread = float((np.abs(values - median) / len(values)).sum())
