@@ -55,6 +55,13 @@ def test_back_undoes_the_left_side(left, undo, tmp_path):
     assert_allclose(np.abs(ends.T - NEW["x"]).min(axis=0), 0, atol=1e-8)
 
 
+def test_back_serves_a_fit_that_absorbs_a_category():
+    data, new = DATA | {"g": ["a", "b"] * 20}, NEW | {"g": ["b", "new"]}
+    absorbed, listed = phifit.fit("log(y) ~ x | g", data), phifit.fit("log(y) ~ x + g", data)
+    assert_allclose(absorbed.predict(new, back=True, unseen="nan"), np.exp(listed.predict(new, unseen="nan")))
+    assert_allclose(absorbed.residuals, listed.residuals, atol=1e-12)
+
+
 def test_back_says_what_it_cannot_do():
     ratio = phifit.fit("log(z/y) ~ x", DATA)
     assert_allclose(ratio.predict(NEW, back="y"), NEW["z"] / np.exp(ratio.predict(NEW)))
@@ -123,6 +130,15 @@ def test_an_inverse_has_limits_only_where_the_readings_weight_is_known(weights):
         if isinstance(weights, str):
             assert_allclose(limits(fit.inverse([10, 20], at={"w": [2e3, 3e3]})), expected)
             assert_allclose(limits(fit.inverse(10, at={"w": 2e3})), expected[:1])
+            assert "no valid weight" in fit.inverse(10, at={"w": -1})["note"][0]
+
+
+def test_a_rule_on_the_response_is_read_through_the_left_side():
+    fit, y = phifit.fit("log(y) ~ x", DATA, weights="y**2"), np.array([10.0, 20.0])
+    expected = fit.interval(NEW, "prediction", weights=np.exp(2 * fit.predict(NEW)))
+    assert_allclose(fit.interval(NEW, "prediction").to_numpy(), expected.to_numpy(), 1e-12)
+    lower = fit.inverse(y, back=True)["lower"].to_numpy()
+    assert_allclose(fit.interval(lower, "prediction", back=True)["upper"], y, 1e-9)
 
 
 def test_an_unseen_level_leaves_the_rows_own_weights_to_be_read():

@@ -34,6 +34,7 @@ def reloaded(result, folder):
         ("y ~ t", {"weights": "w"}),
         ("y ~ poly(x, 2) + h", {"weights": "w/x"}),
         ("log(y) ~ log(x) - 1", {}),
+        ("scale(y) ~ x", {}),
         ("y ~ bs(x, 4)", {"se": "HC3"}),
         ("y ~ x", {"loss": "huber", "weights": "1/fitted**2"}),
         ("y ~ poly(x, 2)", {"weights": "auto"}),
@@ -47,13 +48,13 @@ def test_each_row_gets_what_its_groups_own_fit_gives(formula, options, tmp_path)
     new, loaded = FRAME.iloc[10:40], reloaded(groups, tmp_path)
     given = {"at": {"h": "v"} if "h" in formula else {}, "back": True, "extrapolate": True}
     given["at"] |= {"w": 2.0} if "w" in options.get("weights", "") else {}
-    bands, roots = loaded.interval(new, "prediction"), loaded.inverse(new["y"], by=new, **given)
+    bands, roots = loaded.interval(new, "prediction", back=True), loaded.inverse(new["y"], by=new, **given)
     for key in KEYS[1:3]:
         rows = FRAME[(FRAME["site"] == key[0]) & (FRAME["run"] == key[1])]
         own, some = phifit.fit(formula, rows, **options), new.index.intersection(rows.index)
         assert_allclose(groups.residuals[rows.index], own.residuals, atol=1e-6)
         assert_allclose(groups[key].fitted, own.fitted.reindex(FRAME.index), 1e-6)
-        assert_allclose(bands.loc[some], own.interval(new.loc[some], "prediction"), 1e-6)
+        assert_allclose(bands.loc[some], own.interval(new.loc[some], "prediction", back=True), 1e-6)
         expected, origin = own.inverse(new["y"][some], **given), 1.7e9 * ("t" in formula)
         assert_allclose(roots.loc[some].iloc[:, 1:4] - origin, expected.iloc[:, 1:4] - origin, 1e-5)
         assert roots["note"][some].equals(expected["note"])

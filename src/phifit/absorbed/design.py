@@ -77,7 +77,7 @@ class AbsorbedDesign(Design):
 
     def __post_init__(self) -> None:
         inner = self.inner
-        shared = "response_name", "response_types", "variables", "families", "products", "offset"
+        shared = "response_name", "outcome", "response_types", "variables", "families", "products", "offset"
         vars(self).update({name: getattr(inner, name) for name in shared})
         vars(self).update(
             names=inner.names[1:],

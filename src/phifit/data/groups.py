@@ -61,7 +61,8 @@ def key_columns(by: Any) -> list[Any]:
     """The columns, each a name or values, that `by` lists or holds. Else it is one column itself."""
     if isinstance(by, Mapping):
         return list(by.values())
-    if len(shape := getattr(by, "shape", ())) == 2:
+    shape: Any = getattr(by, "shape", ())
+    if len(shape) == 2:
         return (
             [by[name] for name in by.columns]
             if hasattr(by, "columns")
@@ -69,7 +70,7 @@ def key_columns(by: Any) -> list[Any]:
         )
     if isinstance(by, list | tuple) and 0 < len(by) <= MOST_COLUMNS:
         names = [each for each in by if isinstance(each, str)]
-        arrays = [each for each in by if isinstance(each, list) or getattr(each, "shape", ())]
+        arrays = [each for each in by if isinstance(each, list) or len(getattr(each, "shape", ""))]
         if len({*names}) + len(arrays) == len(by):
             return list(by)
     return [by]

@@ -103,6 +103,8 @@ class Design(ABC):
     #: The terms, without the intercept.
     terms: tuple[Term, ...]
     response_name: str
+    #: The left side as arithmetic, with what it learnt as numbers. None for arrays.
+    outcome: Node | None
     #: How each column of the right side was read, and each of the left.
     types: Mapping[str, ColumnType]
     response_types: Mapping[str, ColumnType]

@@ -32,7 +32,7 @@ class MatrixDesign(Design):
     precision: float = EPS
     x_type: ColumnType = NUMBERS
     y_type: ColumnType = NUMBERS
-    stacked, response_name, families, to_user = True, "y", (), None
+    stacked, response_name, outcome, families, to_user = True, "y", None, (), None
 
     @staticmethod
     @lru_cache(maxsize=64)

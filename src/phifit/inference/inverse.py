@@ -109,6 +109,8 @@ def solve(
         else:
             readings = ends.readings(new, x.size, weights, sigma)
             found["lower"], found["upper"] = _interval(ends, fit, line, span, values, x, readings)
+            unknown = np.isnan(readings.spread(design, new, line.left(values, x, slice(None))) + 0 * x)
+            _add_note(notes, unknown & ~np.isnan(x), "this reading has no valid weight or sigma")
         for end in found["lower"], found["upper"]:
             end[undetermined(end)] = np.nan
         unbounded = np.isinf(found["upper"] - found["lower"])

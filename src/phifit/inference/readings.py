@@ -16,6 +16,8 @@ from phifit.data.source import Chunk, Source
 from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, quoted
+from phifit.expressions.syntax import Node
+from phifit.expressions.undo import Undo
 from phifit.expressions.weight_rule import columns_of_rule, rule_columns, rule_values
 from phifit.notes import Note, Option
 from phifit.warning import warn
@@ -67,7 +69,9 @@ class Readings:
         if (rule := self.rule) is None:
             return self.weights**-0.5
         # A new reading has no y yet, so a rule on the response is read at the fitted value.
-        columns = {design.response_name: fitted} if design.response_name in rule.columns else {}
+        columns = {}
+        if (undo := _response(rule, design)) is not None:
+            columns[undo.column] = undo.values(fitted)
         if others := {name: kind for name, kind in rule.columns.items() if name not in columns}:
             inputs = isinstance(new, Source) or others.keys() <= design.types.keys()
             source = design.open(new) if inputs else select_as(others, open_table(new))
@@ -89,8 +93,17 @@ def lacks_weight(rule: WeightRule | None, design: Design, new: Any) -> bool:
     return rule is not None and rule.option == "weights" and not is_readable(rule, design, new)
 
 
+def _response(rule: WeightRule, design: Design) -> Undo | None:
+    """The way from fitted values to the response, if the rule reads that and the left side nothing else."""
+    left = design.outcome or Node("column", design.response_name)
+    if len(names := left.columns()) > 1 or names[0] not in rule.columns or names[0] in design.types:
+        return None
+    return Undo.of(left)
+
+
 def _lacking(rule: WeightRule, design: Design, new: Any) -> list[str]:
-    others = [name for name in rule.columns if name not in design.types and name != design.response_name]
+    response = _response(rule, design)
+    others = [name for name in rule.columns if name not in (*design.types, response and response.column)]
     held = set(map(folded, _names(new))) if others else set()
     return [name for name in others if folded(name) not in held]
 

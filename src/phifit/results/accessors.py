@@ -110,7 +110,8 @@ class Accessors(ABC):
         """One fit's `interval` as a dict of arrays."""
         band = self.band(kind, level)
         curve = band.curve(opened(self.learnt_design, new, unseen))
-        return self._ends(new, band.around(curve, new, weights, sigma), back)
+        ends = band.around(curve, new, weights, sigma)
+        return self._ends(undone(self.learnt_design, back, new, ends, limits=True))
 
     def inverse(
         self,
@@ -174,8 +175,7 @@ class Accessors(ABC):
         held = {f'at["{name}"]': at[name] for name in at} if isinstance(at, Mapping) else {}
         return shared_index({"y": y, **beside, **held})
 
-    def _ends(self, new: Any, ends: Floats, back: bool | str) -> Columns:
-        ends = undone(self.learnt_design, back, new, ends, limits=True)
+    def _ends(self, ends: Floats) -> Columns:
         return dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True))
 
     def _of_each(self, columns: Callable[["Accessors"], Columns]) -> Columns:

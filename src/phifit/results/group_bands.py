@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -22,10 +22,8 @@ from phifit.models.base import Model
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
 from phifit.results.group_models import Stack, evaluate_groups, predict_groups
+from phifit.results.new_rows import undoing
 from phifit.warning import warn
-
-if TYPE_CHECKING:
-    from phifit.expressions.undo import Undo
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +80,7 @@ class GroupBands(NamedTuple):
                 text = "A new reading's sigma is not known, and was taken to be typical of its group."
                 warn(Note("typical_sigma", text, " Give it with ", Option("sigma"), "."))
                 sigma = own
-        return replace(band, df=df).around(curve, new, weights, sigma)
+        return replace(band, df=cast(float, df)).around(curve, new, weights, sigma)
 
     def inverse(
         self,
@@ -92,12 +90,12 @@ class GroupBands(NamedTuple):
         kind: str | None,
         level: float,
         spread: tuple[Any, Any],
-        at: Mapping[str, Any],
-        undo: "Undo | None",
+        at: Any,
+        back: bool | str,
         extrapolate: bool,
     ) -> dict[str, Any]:
         """As `Fit.inverse_columns`, each y by the curve of its group."""
-        values = measured(y, self.stacks[0].design, undo)
+        values = measured(y, self.stacks[0].design, undoing(self.stacks[0].design, back))
         if groups.size not in (1, values.size):
             advice = f"by has {groups.size:,} keys for {values.size:,} readings. Give one, or one for each."
             raise DataError("unequal_lengths", advice)
@@ -109,8 +107,11 @@ class GroupBands(NamedTuple):
         for rows in _rows_by_group(own) or [np.zeros(0, np.int64)]:
             group = int(own[rows[0]]) if rows.size else spare
             weights, sigma = (_of_readings(given, rows, own.size) for given in spread)
-            held = {name: _of_readings(given, rows, own.size) for name, given in at.items()}
+            held = (
+                {k: _of_readings(x, rows, own.size) for k, x in at.items()} if isinstance(at, Mapping) else at
+            )
             fit = self._calibration(stack_of[group], group, extents)
+            undo = undoing(fit.design, back)
             words, columns = solve(fit, wanted[rows], kind, level, weights, sigma, held, undo, extrapolate)
             for name, column in columns.items():
                 found.setdefault(name, np.empty(own.size, column.dtype))[rows] = column
@@ -123,10 +124,13 @@ class GroupBands(NamedTuple):
 
     @property
     def _has_errors(self) -> bool:
-        return any(stack.roots is not None for stack in self.stacks)
+        return any(stack.roots is not None and not stack.design.absorbed for stack in self.stacks)
 
     def _check(self, kind: str, level: float) -> None:
         check_band(self.loss, kind, level)
+        if self.stacks[0].design.absorbed:
+            fact = "The errors of absorbed effects are known only to each group's own fit."
+            raise OptionError("untestable", f"{fact} Use result[key].interval(new).")
         if not self._has_errors:
             raise OptionError(
                 "untestable",

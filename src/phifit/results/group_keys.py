@@ -81,7 +81,7 @@ class GroupKeys:
         self._check_count(len(columns))
         keys = open_columns(dict(zip(names := key_roles(len(columns)), columns, strict=True)))[0]
         self._check(keys, names)
-        return np.concatenate(keys.sweep(partial(_listed, partial(self._codes, names, lenient))))
+        return groups_in(keys, partial(self._codes, names, lenient))
 
     def _check_count(self, count: int) -> None:
         if count != len(self.types):
@@ -134,6 +134,10 @@ def _labels(name: str, chunk: Chunk) -> Labels:
             "infinite_value", f'"{name}" holds an infinite value, which names no group.', column=name
         )
     return as_labels(column)
+
+
+def groups_in(source: Source, groups_of: Callable[[Chunk], Ints]) -> Ints:
+    return np.concatenate(source.sweep(partial(_listed, groups_of)))
 
 
 def _listed(codes: Callable[[Chunk], Ints], chunk: Chunk) -> list[Ints]:

@@ -31,10 +31,10 @@ from phifit.notes import Note
 from phifit.objective.problem import Loss
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Checker, Coefficients, FitSet, quick_checks
-from phifit.results.group_keys import Group, GroupKeys
-from phifit.results.group_models import Stack, predict_groups
+from phifit.results.group_keys import Group, GroupKeys, groups_in
+from phifit.results.group_models import Stack, by_stack, predict_groups
 from phifit.results.group_rows import GroupRows
-from phifit.results.new_rows import opened, undoing, undone
+from phifit.results.new_rows import opened, undone
 from phifit.results.own_rows import RowValues
 from phifit.results.tables import frame, plain
 from phifit.results.weights import weight_setting, weight_values
@@ -161,8 +161,8 @@ class Groups(FitSet[Group]):
         The groups are read from `new`, unless `by` gives their values or other columns.
         """
         self._index(new, by)
-        values = predict_groups(self.stacks, len(self), *self._opened(new, by, unseen))
-        return undone(self.learnt_design, back, new, values)
+        rows = self._opened(new, by, unseen)
+        return self._undone(back, new, predict_groups(self.stacks, len(self), *rows), *rows)
 
     def interval(self, new: Any, *given: Any, by: Any = None, **options: Any) -> Any:
         """As `Fit.interval`, each row by its own group's fit. `by` is as in `predict`."""
@@ -181,8 +181,9 @@ class Groups(FitSet[Group]):
         unseen: str = "error",
         back: bool | str = False,
     ) -> dict[str, Any]:
-        ends = self._bands.ends(*self._opened(new, by, unseen), new, kind, level, weights, sigma)
-        return self._ends(new, ends, back)
+        rows = self._opened(new, by, unseen)
+        ends = self._bands.ends(*rows, new, kind, level, weights, sigma)
+        return self._ends(self._undone(back, new, ends, *rows))
 
     def inverse(self, y: Any, *given: Any, by: Any = None, **options: Any) -> Any:
         """As `Fit.inverse`, each y by its own group's curve and within that group's range.
@@ -210,9 +211,8 @@ class Groups(FitSet[Group]):
         if by is None:
             raise OptionError("no_groups", "Say which group each reading is in: inverse(y, by=keys).")
         one = isinstance(by, tuple) and not np.ndim(by[0]) if self.further_types else not np.ndim(by)
-        groups, undo = self._key.positions([by] if one else by), undoing(self.learnt_design, back)
-        spread = weights, sigma
-        return self._bands.inverse(self._extents, y, groups, kind, level, spread, at or {}, undo, extrapolate)
+        groups, spread = self._key.positions([by] if one else by), (weights, sigma)
+        return self._bands.inverse(self._extents, y, groups, kind, level, spread, at, back, extrapolate)
 
     def to_dict(self) -> dict[str, Any]:
         """The fits as strict JSON values, keyed by group, as `--json` prints them."""
@@ -342,6 +342,16 @@ class Groups(FitSet[Group]):
     def _opened(self, new: Any, by: Any, unseen: str) -> tuple[Source, Callable[[Chunk], Ints]]:
         source, groups_of = self._key.open(self.learnt_design, new, by, unseen == "nan")
         return opened(self.learnt_design, source, unseen), groups_of
+
+    def _undone(
+        self, back: bool | str, new: Any, values: Floats, source: Source, groups_of: Callable[[Chunk], Ints]
+    ) -> Floats:
+        """Each group has its own left side where that learns from the data, as `scale(y)` does."""
+        if back is False or len({stack.design.outcome for stack in self.stacks}) == 1:
+            return undone(self.learnt_design, back, new, values, values.ndim > 1)
+        for stack, rows in by_stack(self.stacks, len(self), groups_in(source, groups_of)):
+            values[rows] = undone(stack.design, back, new, values[rows], values.ndim > 1, rows)
+        return values
 
     def _index(self, new: Any, by: Any, **beside: Any) -> Any:
         columns = key_columns(by) if self.further_types else [by]

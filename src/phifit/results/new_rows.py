@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
 from phifit.data.expected import select_as
 from phifit.data.names import folded
 from phifit.data.open import is_table, open_table
@@ -17,6 +17,8 @@ from phifit.warning import warn
 
 if TYPE_CHECKING:
     from phifit.expressions.undo import Undo
+
+_ALL = slice(None)
 
 
 def opened(design: Design, new: Any, unseen: str) -> Any:
@@ -41,7 +43,7 @@ def undoing(design: Design, back: bool | str) -> "Undo | None":
     from phifit.expressions.syntax import Node
     from phifit.expressions.undo import Undo
 
-    left = getattr(design, "outcome", None) or Node("column", design.response_name)
+    left = design.outcome or Node("column", design.response_name)
     if (column := back if isinstance(back, str) else None) not in (None, *left.columns()):
         fact = f" names no column of the left side, which reads {quoted(left.columns())}."
         raise OptionError("bad_option", Option("back", back), fact)
@@ -55,11 +57,18 @@ def undoing(design: Design, back: bool | str) -> "Undo | None":
     return None if left.kind == "column" else undo
 
 
-def undone(design: Design, back: bool | str, new: Any, values: Floats, limits: bool = False) -> Floats:
-    """`values`, a row per row of `new`, in the response's own units. `limits`: they are fit, lower, upper."""
+def undone(
+    design: Design,
+    back: bool | str,
+    new: Any,
+    values: Floats,
+    limits: bool = False,
+    rows: Ints | slice = _ALL,
+) -> Floats:
+    """`values`, for these `rows` of `new`, in the response's units. `limits`: fit, lower and upper."""
     if (undo := undoing(design, back)) is None:
         return values
-    others = _others(design, undo, new)
+    others = {name: column[rows] for name, column in _others(design, undo, new).items()}
     found = (undo.ends(values.T, others) if limits else undo.values(values.T, others)).T
     lost = np.isnan(found) & ~np.isnan(values)
     lost = (lost[:, 0] if limits else lost).T & ~np.any([np.isnan(x) for x in others.values()], axis=0)
