@@ -46,13 +46,16 @@ class Matrix:
         return out
 
     def gram(self, weights: Floats) -> Floats:
-        """Φᵀ·diag(weights)·Φ, for weights that are not negative."""
-        rooted = self.dense * np.sqrt(weights)
+        """Φᵀ·diag(weights)·Φ. It is quicker if no weight is negative."""
+        if weights.min(initial=0.0) < 0:
+            square = (self.dense * weights) @ self.dense.T
+        else:
+            square = (rooted := self.dense * np.sqrt(weights)) @ rooted.T
         if self.sparse is None:
-            return rooted @ rooted.T
+            return square
         weighted = self.sparse.T.multiply(weights).tocsr()
         out, cross = (weighted @ self.sparse).toarray(), weighted @ self.dense.T
-        cross[self.at] = rooted @ rooted.T
+        cross[self.at] = square
         out[:, self.at], out[self.at] = cross, cross.T
         return out
 

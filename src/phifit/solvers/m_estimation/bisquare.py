@@ -19,7 +19,7 @@ from phifit.errors import SolverError
 from phifit.linalg.whitening import Whitening
 from phifit.notes import Option
 from phifit.rows.rows import Rows
-from phifit.solvers.m_estimation.exact_fit import SUSPICIOUS, scale_floor
+from phifit.solvers.m_estimation.exact_fit import SUSPICIOUS, Plane, plane_through, scale_floor
 from phifit.solvers.m_estimation.sums import FAILED_GAP, TOLERANCE, Rounding, Sums, inverse_root, measure
 
 MAX_ITERATIONS = 500
@@ -109,6 +109,10 @@ class DampedNewton:
             Option("loss", "huber"),
             ".",
         )
+
+    def plane(self, minimum: Minimum) -> Plane | None:
+        """The exact fit that a scale at its floor points to, if there is one."""
+        return plane_through(self.rows, minimum.coef, 4 * minimum.scale, self.whitening.rank)
 
     def _measure(self, rho: Rho, coef: Floats, scale: float, damping: float) -> Sums:
         return measure(self.rows, rho, self.whitening, coef, scale, damping)

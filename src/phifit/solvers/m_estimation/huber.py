@@ -22,7 +22,7 @@ from phifit.rows.block import Block
 from phifit.rows.residuals import median_scale, residual_sizes, row_counts, squares_within
 from phifit.solvers.extreme_weights import ON_GRAM, ON_ROOT, check_weights
 from phifit.solvers.least_squares.plain import factorise
-from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
+from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation
 from phifit.solvers.m_estimation.huber_model import Free, Point, Regularised
 from phifit.solvers.m_estimation.huber_newton import SHRINK_LIMIT, Iterate, Newton
 from phifit.solvers.m_estimation.levels import rare_level_notes
@@ -74,14 +74,14 @@ def solve_huber(problem: Problem, k: float, rule: str | float, start: Estimate |
     if wide:
         from phifit.solvers.m_estimation.huber_penalised import on_few_columns
 
-        state, plane = on_few_columns(newton, partial(_descend, None), warm)
+        state, plane = on_few_columns(newton, partial(descend, None), warm)
     else:
-        state, plane = _descend(factor, newton, warm)
+        state, plane = descend(factor, newton, warm)
     estimate = huber_estimate(problem, newton, state, factor, plane)
     if not (plain or wide or plane):
         coef, scale = state.point
         if np.abs(coef).sum() > _DRIFT * (np.abs(estimate.coef).sum() + scale):
-            state, plane = _descend(factor, newton, Point(estimate.coef, scale))
+            state, plane = descend(factor, newton, Point(estimate.coef, scale))
             return huber_estimate(problem, newton, state, factor, plane)
     return estimate
 
@@ -122,7 +122,7 @@ def huber_newton(problem: Problem, k: float, rule: str | float, factor: GramFact
     return Newton(rows, k, rule, subproblem, scale_df(problem, int(regulariser.kept.sum())) * huber_gamma(k))
 
 
-def _descend(
+def descend(
     factor: GramFactorisation | None, newton: Newton, warm: Point | None
 ) -> tuple[Iterate, Plane | None]:
     """The optimum, and the exact fit that is its limit if the scale falls to 0."""
@@ -140,7 +140,7 @@ def _descend(
         if state.floor == newton.least_scale / 2:
             newton.rule, newton.least_scale = newton.least_scale, 0.0
             newton.margin = 0.0
-            return _descend(factor, newton, state.point)
+            return descend(factor, newton, state.point)
         check_weights(newton.rows, ON_ROOT)
         if (plane := _plane(newton, state)) is not None:
             return state, plane
@@ -148,7 +148,7 @@ def _descend(
         if newton.y_resolution >= point.scale / 2:
             # One wild y inflates `y_resolution`, and the test was made too early.
             newton.y_resolution = 0.0
-            return _descend(factor, newton, point)
+            return descend(factor, newton, point)
     return state, None
 
 
@@ -161,9 +161,9 @@ def _start(newton: Newton, factor: GramFactorisation | None, warm: Point | None)
         coef = subproblem.regulariser.feasible
         squares = newton.rows.sweep(partial(squares_within, coef, inf))[0]
     else:
-        assert factor is not None
         if warm is not None:
-            return warm._replace(coef=on_kept_columns(factor, warm.coef))
+            return warm if factor is None else warm._replace(coef=on_kept_columns(factor, warm.coef))
+        assert factor is not None
         coef, squares = factor.coef[0], max(factor.rss[0], _TRUSTED_RSS * factor.gram[-1, -1])
     return Point(coef, max(sqrt(squares / n), LEAST_SCALE))
 
@@ -183,12 +183,11 @@ def _given_optimum(newton: Newton, start: Point, scale: float) -> Iterate:
 
 def _mad_optimum(newton: Newton, state: Iterate) -> Iterate:
     """The scale that equals the MAD of its own fit. That is piecewise linear in it, which suits secants."""
-    rows, low, high, previous = newton.rows, 0.0, inf, None
-    goal = median_scale(rows, state.point.coef)
+    low, high, previous, goal = 0.0, inf, None, newton.median_scale(state.point)
     for _ in range(MAX_SCALE_STEPS):
         state = newton.at_scale(state, max(goal, SHRINK_LIMIT * state.point.scale, LEAST_SCALE))
-        coef, scale = state.point
-        excess = median_scale(rows, coef) - scale
+        scale = state.point.scale
+        excess = newton.median_scale(state.point) - scale
         gap = abs(excess) / (scale + state.rounding.working / TOLERANCE)
         if state.floored and excess < 0:
             return state
@@ -217,7 +216,7 @@ def _plane(newton: Newton, state: Iterate) -> Plane | None:
     """The exact fit that a scale at its floor points to, if there is one."""
     rows, subproblem, reach = newton.rows, newton.subproblem, 4 * newton.k * state.point.scale
     if not isinstance(subproblem, Regularised):
-        return plane_through(rows, state.point.coef, reach)
+        return newton.plane(state.point, reach)
     coef = subproblem.limit(state.point, state.sums)
     (before, _), (squares, off) = (
         rows.sweep(partial(squares_within, b, reach)) for b in (state.point.coef, coef)

@@ -17,9 +17,9 @@ from phifit.compiled.rho import HUBER, Rho
 from phifit.errors import SolverError
 from phifit.notes import Option
 from phifit.rows.block import Block
-from phifit.rows.residuals import root_weights, row_counts, scaled_residuals
+from phifit.rows.residuals import median_scale, root_weights, row_counts, scaled_residuals
 from phifit.rows.rows import Rows
-from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, scale_floor
+from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, Plane, plane_through, scale_floor
 from phifit.solvers.m_estimation.huber_model import Free, Line, Point, Regularised
 from phifit.solvers.m_estimation.sums import FAILED_GAP, TOLERANCE, Rounding, Sums, measure
 
@@ -81,9 +81,7 @@ class Newton:
 
     def evaluate(self, point: Point, damping: float = LEAST_DAMPING) -> Iterate:
         """One sweep, which also measures the distance from optimality."""
-        rows, n = self.rows, self.rows.totals.n
-        sums = measure(rows, Rho(HUBER, self.k), self.subproblem.whitening, *point, damping)
-        rounding = Rounding.of(rows.basis, point.coef, sums.sizes, sums.sum_curvature)
+        (sums, rounding), n = self._measure(point, damping), self.rows.totals.n
         spread = sqrt(sums.sum_psi2 / n)
         # The margin is for the residuals, which are far below the scale where a light penalty interpolates.
         floor = scale_floor(rounding, self.margin / min(max(spread, _LEAST_SPREAD), 1.0), self.y_resolution)
@@ -95,6 +93,20 @@ class Newton:
             left = left if floored else max(left, abs(excess))
         gap = left / rounding.tolerance_scale(sums, point.scale, n)
         return Iterate(point, sums, damping, rounding, floor, floored, gap)
+
+    def median_scale(self, point: Point) -> float:
+        return median_scale(self.rows, point.coef)
+
+    def plane(self, point: Point, reach: float) -> Plane | None:
+        """The exact fit to the rows within `reach`, if there is one."""
+        return plane_through(self.rows, point.coef, reach)
+
+    def _measure(self, point: Point, damping: float) -> tuple[Sums, Rounding]:
+        sums = measure(self.rows, Rho(HUBER, self.k), self.subproblem.whitening, *point, damping)
+        return sums, Rounding.of(self.rows.basis, point.coef, sums.sizes, sums.sum_curvature)
+
+    def _slopes(self, old: Point, new: Point, lengths: Floats) -> Floats:
+        return self.rows.sweep(partial(_slopes, self.k, old, new, lengths))
 
     def with_df(self, state: Iterate) -> Iterate:
         """With the degrees of freedom, which are worth finding only at an optimum."""
@@ -186,7 +198,7 @@ class Newton:
         """Where the objective's slope along the step changes sign. The penalty is bounded by its chord."""
         lengths = _LENGTHS
         for _ in range(1 + _REFINEMENTS):
-            slopes = self.rows.sweep(partial(_slopes, self.k, old, new, lengths))
+            slopes = self._slopes(old, new, lengths)
             slopes += (new.scale - old.scale) * self.target / 2 + rise
             if slopes[-1] <= 0 or slopes[0] >= 0:
                 return float(lengths[-1 if slopes[-1] <= 0 else 0])

@@ -24,7 +24,7 @@ from phifit.rows.rows import Rows
 from phifit.solvers.extreme_weights import ON_ROOT, check_weights
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.m_estimation.bisquare import MAX_ITERATIONS, DampedNewton, Minimum
-from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation, plane_through
+from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation
 from phifit.solvers.m_estimation.fast_s import Subsample, distinct_rows, draw_sample
 from phifit.solvers.m_estimation.levels import (
     Indicators,
@@ -84,10 +84,10 @@ def solve_mm(
         return estimate
     check_weights(rows, ON_ROOT, factor)
     target, found = (rows.totals.n - factor.rank) / 2, categories(rows, factor)
-    starts, subsample = _starts(rows, seed, factor, target, start)
+    starts, subsample = searched_starts(rows, seed, factor, target, start)
     near = _near_factor(rows, factor, *starts[0])
     newton = DampedNewton(rows, whitening_of(near), y_resolution(rows, factor))
-    outcomes = [_s_estimate(newton, found, target, *one) for one in starts]
+    outcomes = [s_estimate(newton, found, target, *one) for one in starts]
     notes = rare_level_notes(rows, factor) if found else ()
     if planes := sorted((one for one in outcomes if isinstance(one, Plane)), key=lambda plane: plane.off):
         plane = planes[0]
@@ -142,7 +142,7 @@ def _parted(coef: Floats, other: Floats, distance: float, block: Block) -> int:
     return int(np.count_nonzero(np.abs(first - second) > allowed))
 
 
-def _starts(
+def searched_starts(
     rows: Rows, seed: int, factor: GramFactorisation, target: float, start: Estimate | None
 ) -> tuple[list[tuple[Floats, float]], Subsample | None]:
     """Coefficients and scales to finish on all rows, best first; and the sample that was searched."""
@@ -219,7 +219,7 @@ def _near_factor(rows: Rows, factor: GramFactorisation, coef: Floats, scale: flo
     return near if np.array_equal(near.kept, factor.kept) else factor
 
 
-def _s_estimate(
+def s_estimate(
     newton: DampedNewton, found: list[Indicators], target: float, coef: Floats, scale: float
 ) -> Minimum | Plane:
     """A plane is sought far above rounding; and again at it, since tiny errors may hide it at first."""
@@ -229,13 +229,13 @@ def _s_estimate(
         if not minimum.floored:
             break
         check_weights(newton.rows, ON_ROOT)
-        plane = plane_through(newton.rows, minimum.coef, 4 * minimum.scale, newton.whitening.rank)
+        plane = newton.plane(minimum)
         if plane is not None and plane.off <= target:
             return plane
         if newton.y_resolution >= minimum.scale / 2:
             # One wild y inflates `y_resolution`, and the test was made too early.
             newton.y_resolution = 0.0
-            return _s_estimate(newton, found, target, coef, scale)
+            return s_estimate(newton, found, target, coef, scale)
         start = minimum.coef, minimum.scale
     return minimum
 

@@ -5,6 +5,8 @@ set, so the rows that are then tight tell whether the optimum is unique; solving
 the last error.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.interrupts import checkpoint
 from phifit.rows.typical import typical_size
 from phifit.solvers.qp.echelon import product
-from phifit.solvers.qp.normal_equations import NormalEquations
+from phifit.solvers.qp.normal_equations import Equations, NormalEquations
 from phifit.solvers.qp.program import RANK, PiecewiseLinearQP, PrimalDual, unit_rows
 
 MAX_ITERATIONS = 200
@@ -32,10 +34,13 @@ DAMPING = 1e-12
 #: How far apart tied rows may be, relative to the largest target.
 PERTURBED = 1e-12
 
+#: From the proximal term's curvatures and the roots of the rows' weights, the system of one step.
+Factorise = Callable[[Floats, Floats], Equations]
+
 
 def central_optimum(program: PiecewiseLinearQP, unit: float) -> PrimalDual:
     """The optimum, or the middle of them if there are many. `unit` is the size of a typical residual."""
-    return _polished(program, _drawn_back(program, _interior_point(program, unit)))
+    return _polished(program, _drawn_back(program, interior_point(program, unit)))
 
 
 def _drawn_back(program: PiecewiseLinearQP, near: PrimalDual) -> PrimalDual:
@@ -66,7 +71,9 @@ class _Point(NamedTuple):
     part: Floats
 
 
-def _interior_point(program: PiecewiseLinearQP, unit: float) -> PrimalDual:
+def interior_point(program: PiecewiseLinearQP, unit: float, factorise: Factorise | None = None) -> PrimalDual:
+    """All but the last digits of the optimum. With a way to `factorise` them, the rows may be sparse."""
+    factorise = factorise or partial(_dense_equations, program)
     A, size = program.rows, len(program.targets)
     soft = np.flatnonzero(np.isfinite(program.high))
     point = _start(program, soft, unit)
@@ -75,7 +82,7 @@ def _interior_point(program: PiecewiseLinearQP, unit: float) -> PrimalDual:
     left, iteration = 1.0, 0  # the share of the start's infeasibility that is left
     while iteration < MAX_ITERATIONS and (point.slack @ point.part > enough or left > GAP):
         checkpoint()
-        step = _Newton(program, soft, point, damping)
+        step = _Newton(program, soft, point, partial(factorise, damping))
         products = point.slack * point.part
         affine = step.direction(-products)
         primal, dual = _lengths(program, point, affine, 1.0)
@@ -95,6 +102,10 @@ def _interior_point(program: PiecewiseLinearQP, unit: float) -> PrimalDual:
     room[soft], width[soft] = np.minimum(room[soft], point.slack[size:]), (program.high - program.low)[soft]
     tight = np.abs(program.targets - A @ point.z) / unit < room / width
     return PrimalDual(point.z, program.low + point.slack[:size], tight, False, iteration)
+
+
+def _dense_equations(program: PiecewiseLinearQP, damping: Floats, roots: Floats) -> Equations:
+    return NormalEquations(program.rows * roots[:, None], program.root, damping)
 
 
 def _damping(program: PiecewiseLinearQP, soft: Ints, unit: float) -> Floats:
@@ -117,7 +128,9 @@ def _start(program: PiecewiseLinearQP, soft: Ints, unit: float) -> _Point:
 class _Newton:
     """The Newton system at a point, factorised once for the predictor and the corrector."""
 
-    def __init__(self, program: PiecewiseLinearQP, soft: Ints, point: _Point, damping: Floats) -> None:
+    def __init__(
+        self, program: PiecewiseLinearQP, soft: Ints, point: _Point, factorise: Callable[[Floats], Equations]
+    ) -> None:
         self.A, self.soft, self.point, self.size = program.rows, soft, point, len(program.targets)
         ratio = point.part / point.slack
         ratio[soft] += ratio[self.size :]
@@ -125,7 +138,7 @@ class _Newton:
         self.primal = program.targets - self.A @ point.z + self._lower_less_upper(point.part)
         d = program.low + point.slack[: self.size]
         self.dual = program.gradient(point.z) - d @ self.A
-        self.equations = NormalEquations(self.A * self.root[:, None], program.root, damping)
+        self.equations = factorise(self.root)
 
     def _lower_less_upper(self, both: Floats) -> Floats:
         out = both[: self.size].copy()

@@ -5,6 +5,8 @@ directions that only the small rows hold, and the method stalls some 1e-5 from t
 factorisation of B keeps them, at several times the cost, so it takes over when the condition says so.
 """
 
+from typing import Protocol
+
 import numpy as np
 from scipy.linalg import qr
 from scipy.linalg.lapack import dormqr, dpocon, dpotrf, dpotrs, dtrtrs
@@ -13,6 +15,11 @@ from phifit.arrays import EPS, Floats
 
 #: The condition number of BᵀB + H, with a unit diagonal, up to which a refined Cholesky solve serves.
 CHOLESKY_CONDITION = 1e9
+
+
+class Equations(Protocol):
+    def solve(self, q: Floats, c: Floats) -> tuple[Floats, Floats]:
+        """z, and the residuals."""
 
 
 class NormalEquations:

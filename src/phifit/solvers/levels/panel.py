@@ -1,0 +1,135 @@
+"""Rows in memory, sorted by the level of the largest category, and its elimination from a Hessian.
+
+With row weights c, the levels' block of the Hessian is diagonal. Eliminating it leaves the Gram matrix of
+the other columns about each level's c-weighted mean.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Ints, Mask
+from phifit.compiled.level_effects import huber_effects
+from phifit.errors import SolverError
+from phifit.rows.sample import Matrix, Sample
+from phifit.solvers.m_estimation.sums import inverse_root
+
+#: Times this, any residual that is not 0 is beyond a corner; and its square is still finite.
+_SHARP = 2.0**400
+
+
+class Within(NamedTuple):
+    """The columns about their level's mean under some `weights`, whose sums by level are `totals`.
+
+    Dense columns are centred, which keeps their digits. Sparse ones would fill in, so their `sums` by level
+    are taken off afterwards.
+    """
+
+    panel: "Panel"
+    matrix: Matrix
+    weights: Floats
+    totals: Floats
+    sums: Any
+
+    def means(self, weighted: Floats) -> Floats:
+        """For each level, Σ `weighted` over Σ weights; 0 where that is none."""
+        sums = self.panel.sums(weighted)
+        return np.divide(sums, self.totals, out=np.zeros_like(sums), where=self.totals > 0)
+
+    def gram(self) -> Floats:
+        """The Schur complement."""
+        gram = self.matrix.gram(self.weights)
+        if self.sums is None:
+            return gram
+        inverse = np.divide(1.0, self.totals, out=np.zeros_like(self.totals), where=self.totals > 0)
+        return gram - (self.sums.T.multiply(inverse).tocsr() @ self.sums).toarray()
+
+    def inverse_root(self) -> Floats:
+        """R with R·Rᵀ the inverse of `gram`, which a slight ridge keeps from being singular."""
+        if (root := inverse_root(self.gram(), steadied=True)) is None:
+            raise SolverError("overflow", "The Hessian overflows a float64. Express the columns in other units.")
+        return root
+
+    def transposed(self, values: Floats) -> Floats:
+        """Σ value·(φ − the level's mean)."""
+        total = self.matrix.transposed(values)
+        return total if self.sums is None else total - self.sums.T @ self.means(values)
+
+    def times(self, coef: Floats) -> Floats:
+        """(φ − the level's mean)ᵀ·coef for each row."""
+        fitted = self.matrix.times(coef)
+        return fitted - self.panel.spread(self.means(self.weights * fitted))
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """The rows of each level are `sample[starts[level]:starts[level + 1]]`, and there is at least one."""
+
+    sample: Sample
+    starts: Ints
+    further: int = 0
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.starts)
+
+    @cached_property
+    def n(self) -> float:
+        return float(self.sample.counts.sum())
+
+    @property
+    def width(self) -> int:
+        matrix = self.sample.matrix
+        return matrix.at.size if matrix.sparse is None else int(matrix.sparse.shape[1])
+
+    @property
+    def slopes(self) -> int:
+        """How many columns are the design's. The indicators of further categories follow them."""
+        return self.width - self.further
+
+    @property
+    def rank(self) -> int:
+        """Of the levels and the columns together."""
+        return self.sizes.size + self.width
+
+    def sums(self, values: Floats) -> Floats:
+        """By level, along the last axis."""
+        return np.add.reduceat(values, self.starts[:-1], axis=-1)
+
+    def spread(self, values: Any) -> Any:
+        """Each level's value for each of its rows, along the last axis."""
+        return np.repeat(values, self.sizes, axis=-1)
+
+    def with_rows(self, **fields: Any) -> "Panel":
+        """With other `fields` of the sample."""
+        return replace(self, sample=self.sample._replace(**fields))
+
+    def take(self, chosen: Mask) -> "Panel":
+        """These rows, in those levels that have any."""
+        sizes = self.sums(chosen.astype(np.int64))
+        starts = np.r_[0, np.cumsum(sizes[sizes > 0])]
+        return Panel(self.sample.take(np.flatnonzero(chosen)), starts, self.further)
+
+    def indicators(self, values: Floats) -> Any:
+        """A sparse matrix of levels × rows, with each row's value."""
+        from scipy.sparse import csr_array
+
+        return csr_array((values, np.arange(values.size), self.starts), (self.sizes.size, values.size))
+
+    def within(self, weights: Floats) -> Within:
+        """The weights may be of either sign, if no level's sum is negative."""
+        matrix = self.sample.matrix
+        sums = None if matrix.sparse is None else self.indicators(weights) @ matrix.sparse
+        plain = Within(self, matrix, weights, self.sums(weights), sums)
+        centred = matrix.dense - self.spread(plain.means(matrix.dense * weights))
+        return plain._replace(matrix=Matrix(centred, matrix.at, matrix.sparse))
+
+    def quantiles(self, values: Floats, weights: Floats, tau: float, start: Floats | None = None) -> Floats:
+        """The weighted quantile of each level; the middle of an interval of them."""
+        found = values[self.starts[:-1]] if start is None else start.copy()
+        unit = 2.0 ** -np.frexp(np.abs(values).max())[1]
+        found *= unit
+        huber_effects(0.5, tau - 0.5, self.starts, values * unit, np.full(values.size, _SHARP), weights, found)
+        return found / unit

@@ -1,0 +1,36 @@
+"""What the rows that hold a convex fit in place leave open: single effects, or the coefficients too."""
+
+import numpy as np
+
+from phifit.arrays import Mask
+from phifit.notes import Note
+from phifit.solvers.levels.panel import Panel
+
+#: A direction is flat if the holding rows have less than this share of its sum of squares.
+_FLAT = 1e-11
+
+_OPEN_COEFFICIENTS = Note(
+    "not_unique", "The optimum is not unique: other coefficients reach exactly the same objective."
+)
+_OPEN_EFFECTS = Note(
+    "not_unique",
+    "The coefficients are unique, but some effects are not, like the median of an even number of rows. "
+    "Each is taken in the middle of its range.",
+)
+
+
+def uniqueness_notes(panel: Panel, holding: Mask) -> tuple[Note, ...]:
+    """None, if the `holding` rows determine the fit: those on a kink, or where the loss is curved."""
+    held, flat = panel.take(holding), np.empty((panel.width, 0))
+    if panel.width and held.sample.size:
+        # Each column is measured on these rows alone, lest a wild value elsewhere make it seem flat.
+        matrix, ones = held.sample.matrix, np.ones(held.sample.size)
+        norms = np.sqrt(matrix.gram(ones).diagonal())
+        norms[norms == 0] = 1.0
+        values, vectors = np.linalg.eigh(held.within(ones).gram() / norms / norms[:, None])
+        flat = vectors[:, values < _FLAT]
+    elif panel.width:
+        flat = np.eye(panel.width)
+    if np.square(flat[: panel.slopes]).sum() > _FLAT**0.5:
+        return (_OPEN_COEFFICIENTS,)
+    return (_OPEN_EFFECTS,) if flat.size or held.sizes.size < panel.sizes.size else ()
