@@ -98,7 +98,10 @@ def bisquare_effects(
                 if roots[i] * min(abs(start - best), abs(start - known)) < SAME_BASIN * c:
                     continue
                 # From the nearest row, a descent gains less than this.
-                if _loss(c, first, end, residuals, roots, counts, start) > least + 0.1 * total + 0.5 * counts[i]:
+                if (
+                    _loss(c, first, end, residuals, roots, counts, start)
+                    > least + 0.1 * total + 0.5 * counts[i]
+                ):
                     continue
             found, loss = _descent(c, first, end, residuals, roots, counts, start)
             known = found
@@ -108,7 +111,9 @@ def bisquare_effects(
 
 
 @helper
-def _loss(c: float, first: int, end: int, residuals: Floats, roots: Floats, counts: Floats, at: float) -> float:
+def _loss(
+    c: float, first: int, end: int, residuals: Floats, roots: Floats, counts: Floats, at: float
+) -> float:
     loss = 0.0
     for i in range(first, end):
         loss = add_unordered(loss, counts[i] * bisquare_at(roots[i] * (residuals[i] - at), 1 / c)[0])

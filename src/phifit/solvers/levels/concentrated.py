@@ -83,7 +83,9 @@ class Concentrated:
         matrix, panel = self.panel.sample.matrix, self.panel
         squares = np.square(matrix.dense * coef[matrix.at, None]) @ shares
         others = 0.0 if matrix.sparse is None else np.square(matrix.sparse @ coef) @ shares
-        working = ROUNDINGS * EPS * sqrt(squares.sum() + others + np.square(self.effects) @ panel.sums(shares))
+        working = (
+            ROUNDINGS * EPS * sqrt(squares.sum() + others + np.square(self.effects) @ panel.sums(shares))
+        )
         return Rounding(working, working + self.input_rounding(coef) * sqrt(shares.sum()))
 
     def input_rounding(self, coef: Floats) -> float:
@@ -113,6 +115,9 @@ class Concentrated:
         near = np.abs(self.residuals(rho, coef, scale)) * self.roots <= reach
         weights, n = near * sample.total_weight, float(sample.counts @ near)
         exact, residuals = self.least_squares(coef, weights)
-        if n == 0 or np.hypot.reduce(np.sqrt(weights / n) * residuals) > self.rounding(exact, weights / n).inputs:
+        if (
+            n == 0
+            or np.hypot.reduce(np.sqrt(weights / n) * residuals) > self.rounding(exact, weights / n).inputs
+        ):
             return None
         return Plane(exact, None, float(sample.counts @ ~near), reach)

@@ -31,7 +31,10 @@ class ConcentratedNewton(Newton):
     def of(cls, rows: Rows, objective: Concentrated, k: float, rule: str | float) -> "ConcentratedNewton":
         panel = objective.panel
         whiten = panel.within(panel.sample.total_weight).inverse_root()
-        free, target = Free(Whitening(whiten), whiten / sqrt(panel.n)), (panel.n - panel.rank) * huber_gamma(k)
+        free, target = (
+            Free(Whitening(whiten), whiten / sqrt(panel.n)),
+            (panel.n - panel.rank) * huber_gamma(k),
+        )
         return cls(rows, k, rule, free, max(target, 0.0), objective.y_resolution, objective=objective)
 
     def standardised(self, point: Point) -> Floats:
@@ -40,7 +43,9 @@ class ConcentratedNewton(Newton):
 
     def median_scale(self, point: Point) -> float:
         sample = self.objective.panel.sample
-        sizes = Sample.of(np.ones((sample.size, 1)), self.standardised(point), np.ones(sample.size), sample.counts)
+        sizes = Sample.of(
+            np.ones((sample.size, 1)), self.standardised(point), np.ones(sample.size), sample.counts
+        )
         return point.scale * median_scale(Rows.of(sizes), np.zeros(1))
 
     def plane(self, point: Point, reach: float) -> Plane | None:

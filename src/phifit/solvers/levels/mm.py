@@ -122,4 +122,6 @@ def _differences(panel: Panel, seed: int) -> Sample:
     left, right = sample.take(one), sample.take(other)
     weights = 2 / (1 / left.weights + 1 / right.weights)
     counts = np.sqrt(left.counts * right.counts)
-    return Sample.of(left.phi - right.phi, left.y - right.y, weights, counts * (one.size / (counts.sum() or 1)))
+    return Sample.of(
+        left.phi - right.phi, left.y - right.y, weights, counts * (one.size / (counts.sum() or 1))
+    )

@@ -49,7 +49,9 @@ class Within(NamedTuple):
     def inverse_root(self) -> Floats:
         """R with R·Rᵀ the inverse of `gram`, which a slight ridge keeps from being singular."""
         if (root := inverse_root(self.gram(), steadied=True)) is None:
-            raise SolverError("overflow", "The Hessian overflows a float64. Express the columns in other units.")
+            raise SolverError(
+                "overflow", "The Hessian overflows a float64. Express the columns in other units."
+            )
         return root
 
     def transposed(self, values: Floats) -> Floats:
@@ -131,5 +133,7 @@ class Panel:
         found = values[self.starts[:-1]] if start is None else start.copy()
         unit = 2.0 ** -np.frexp(np.abs(values).max())[1]
         found *= unit
-        huber_effects(0.5, tau - 0.5, self.starts, values * unit, np.full(values.size, _SHARP), weights, found)
+        huber_effects(
+            0.5, tau - 0.5, self.starts, values * unit, np.full(values.size, _SHARP), weights, found
+        )
         return found / unit

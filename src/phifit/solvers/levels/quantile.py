@@ -119,7 +119,9 @@ def _finish(objective: Concentrated, tau: float, start: Point, u: Floats) -> tup
         gaps = (counts * (tau - (residuals < 0)) - duals) * residuals
         sizes = np.minimum(np.abs(residuals), max(typical_size(residuals), start.scale))
         gap = float(np.abs(gaps).sum() / max(counts @ sizes, start.scale))
-        off = np.append(np.abs(sample.matrix.transposed(duals)) / norms, np.abs(panel.sums(duals)) / panel.sums(counts))
+        off = np.append(
+            np.abs(sample.matrix.transposed(duals)) / norms, np.abs(panel.sums(duals)) / panel.sums(counts)
+        )
         outside = np.abs(duals / counts - (tau - 0.5)).max() - 0.5
         gap = max(gap, float(off.max()), float(outside))
         if gap <= FAILED_GAP and not (gaps > 1e-9 * counts * np.abs(residuals))[~working].any():
