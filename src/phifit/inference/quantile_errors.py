@@ -149,7 +149,7 @@ def _weight_sizes(usual: float, block: Block) -> tuple[float, list[float]]:
     return float(scaled(weights, block.counts) @ weights), [float(weights.max(initial=0.0))]
 
 
-def _bandwidth(tau: float, n: float) -> float:
+def bandwidth(tau: float, n: float) -> float:
     """Hall and Sheather's half-width, in levels, for 95% intervals."""
     z, critical = map(NormalDist().inv_cdf, (tau, 0.975))
     return float((1.5 * critical**2 * exp(-z * z) / (2 * pi) / (2 * z * z + 1) / n) ** (1 / 3))
@@ -157,7 +157,7 @@ def _bandwidth(tau: float, n: float) -> float:
 
 def _window(tau: float, n: float) -> float:
     """The bandwidth, halved until τ ± h are levels."""
-    half = _bandwidth(tau, n)
+    half = bandwidth(tau, n)
     while not 0 < tau - half <= tau + half < 1:
         half /= 2
     return half
@@ -169,7 +169,7 @@ def _densities(
     """For each level, the function that gives a block's weight · density."""
     n, rank = rows.totals.n, factor.rank
     if method == "iid":
-        counts = [max(rank + 1, ceil(n * _bandwidth(level.tau, n))) for level in levels]
+        counts = [max(rank + 1, ceil(n * bandwidth(level.tau, n))) for level in levels]
         return [shared_density(rows, rank, k, at.zero, at.tied) for at, k in zip(levels, counts, strict=True)]
     pairs = [(level, _window(level.tau, n)) for level in levels]
     if method == "ker":
@@ -203,7 +203,7 @@ class _LevelErrors:
         if n <= rank or level.tied_rows == self.rows.totals.size:
             return "the fit passes through every row"
         surplus = level.tied * (1 - rank / level.tied_rows) if level.tied_rows > 2 * rank else 0.0
-        if surplus > min(2 * _bandwidth(tau, n), 0.5) * n:
+        if surplus > min(2 * bandwidth(tau, n), 0.5) * n:
             return (
                 f"{level.tied / n:.1%} of the rows lie exactly on the fit. With such ties y has no "
                 "density at the quantile, and small changes of the data do not move the fit at all"

@@ -47,11 +47,11 @@ PATTERN_ROWS = 4000
 #: Among more rows than this, the MM fit of a sample names the candidates as well as that of all.
 SAMPLED_FROM = 20_000
 
-_TOO_FEW = Note(
+TOO_FEW = Note(
     "too_few_to_flag",
     "No row is flagged as an outlier, since too few rows are left over to judge one by the others.",
 )
-_TIED = Note(
+TIED = Note(
     "masking",
     "Most of y is tied, which leaves a robust refit no spread to measure. So outliers are judged by least "
     "squares on all rows, and several may hide each other.",
@@ -127,16 +127,22 @@ class OutlierRule:
         return np.abs(scores) > np.where(trusted, limit(self.n, self.df - 1), limit(self.n, self.df))
 
     def _judged(self, block: Block) -> tuple[Floats, Mask]:
-        block = block if self.weighted else _unweighted(block)
+        block = block if self.weighted else unweighted(block)
         residuals, leverage = scaled_residuals(self.coef, 1.0, block), block.squared_norms(self.whiten)
         if block.weights is not None:
             leverage *= block.weights
         trusted = np.abs(scaled_residuals(self.trusted[0], 1.0, block)) <= self.trusted[1]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            deleted = np.maximum(self.rss * (1 - leverage) - np.square(residuals), 0.0) / (self.df - 1)
-            scores = residuals / np.sqrt(np.where(trusted, deleted, self.rss * (1 + leverage) / self.df))
-        silent = (np.abs(residuals) <= self.rounding) | (trusted & (leverage > FULL_LEVERAGE))
-        return np.where(silent, 0.0, scores), trusted
+        return t_residuals(residuals, leverage, trusted, self.rss, self.df, self.rounding), trusted
+
+
+def t_residuals(
+    residuals: Floats, leverage: Floats, trusted: Mask, rss: float, df: float, rounding: float
+) -> Floats:
+    """Each row's, from least squares on the other `trusted` rows; 0 where it cannot be judged."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        deleted = np.maximum(rss * (1 - leverage) - np.square(residuals), 0.0) / (df - 1)
+        scores = residuals / np.sqrt(np.where(trusted, deleted, rss * (1 + leverage) / df))
+    return np.where((np.abs(residuals) <= rounding) | (trusted & (leverage > FULL_LEVERAGE)), 0.0, scores)
 
 
 @single_threaded_blas()
@@ -150,7 +156,7 @@ def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
 
         rows, robust = resistant_fit(problem, EFFICIENCY)
     if rows.weighting.weights and not weighted:
-        rows = rows.mapped(_unweighted)
+        rows = rows.mapped(unweighted)
     # To a refit without their penalty, a smooth's columns give the freedom to follow any row.
     if smooth := bool(rows.basis.design.smooth.any()):
         coef, whiten = free_part(rows, estimate.coef, estimate.factor)
@@ -161,7 +167,7 @@ def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
     else:
         rule = _by_refit(rows, robust, problem.seed, exact=estimate.exact is not None)
     rule = replace(rule, weighted=weighted, basis=rows.basis if curved else None)
-    if rule.df == inf or _TIED in rule.notes:
+    if rule.df == inf or TIED in rule.notes:
         return rule
     surveyor = Surveyor.of(rows, rule.coef, rule.whiten, weighted=weighted)
     survey = surveyor.sample(rows, PATTERN_ROWS, problem.seed)
@@ -188,7 +194,7 @@ def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) ->
     """If the user's own fit is `exact` on most rows, the others are its outliers whatever y is like."""
     whole = (robust and robust.factor) or factorise(rows)
     if min(rows.totals.n, rows.totals.size + 1) - whole.rank < LEAST_DF:
-        return _silent(rows, _TOO_FEW)
+        return silent(rows, TOO_FEW)
     try:
         robust = robust or _robust_fit(rows, whole, seed)
     except SolverError as error:
@@ -196,7 +202,7 @@ def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) ->
         return replace(_without(rows, whole.coef[0], inf), notes=(note,))
     if (plane := robust.exact) is not None:
         if not exact and _comes_of_ties(rows, whole, robust.coef, plane, seed):
-            return replace(_without(rows, whole.coef[0], inf), notes=(_TIED,))
+            return replace(_without(rows, whole.coef[0], inf), notes=(TIED,))
         nothing = np.empty((rows.width, 0))
         return OutlierRule(
             robust.coef, nothing, 0.0, inf, rows.totals.n, (robust.coef, plane.tolerance), plane.tolerance
@@ -261,14 +267,14 @@ def _by_residuals(rows: Rows, coef: Floats) -> OutlierRule:
     near = n - far
     # A fit that all but interpolates leaves no residuals to learn a spread from.
     if near <= LEAST_DF or near < 0.75 * n or rss == 0:
-        return _silent(rows, _TOO_FEW)
+        return silent(rows, TOO_FEW)
     return OutlierRule(coef, np.empty((rows.width, 0)), rss, near, n, (coef, reach), notes=(_BY_RESIDUALS,))
 
 
-def _silent(rows: Rows, note: Note) -> OutlierRule:
+def silent(rows: Rows, note: Note) -> OutlierRule:
     zeros, nothing = np.zeros(rows.width), np.empty((rows.width, 0))
     return OutlierRule(zeros, nothing, 1.0, inf, rows.totals.n, (zeros, inf), inf, notes=(note,))
 
 
-def _unweighted(block: Block) -> Block:
+def unweighted(block: Block) -> Block:
     return block.reweighted(None, block.counts)

@@ -33,6 +33,11 @@ class Within(NamedTuple):
     totals: Floats
     sums: Any
 
+    @property
+    def inverses(self) -> Floats:
+        """1 / `totals`, or 0 for a level of no weight."""
+        return np.divide(1.0, self.totals, out=np.zeros_like(self.totals), where=self.totals > 0)
+
     def means(self, weighted: Floats) -> Floats:
         """For each level, Σ `weighted` over Σ weights; 0 where that is none."""
         sums = self.panel.sums(weighted)
@@ -43,8 +48,7 @@ class Within(NamedTuple):
         gram = self.matrix.gram(self.weights)
         if self.sums is None:
             return gram
-        inverse = np.divide(1.0, self.totals, out=np.zeros_like(self.totals), where=self.totals > 0)
-        return gram - (self.sums.T.multiply(inverse).tocsr() @ self.sums).toarray()
+        return gram - (self.sums.T.multiply(self.inverses).tocsr() @ self.sums).toarray()
 
     def inverse_root(self) -> Floats:
         """R with R·Rᵀ the inverse of `gram`, which a slight ridge keeps from being singular."""

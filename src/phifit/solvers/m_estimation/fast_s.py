@@ -148,7 +148,7 @@ class Subsample:
         if basis.design.intercept:
             centre[1:] = np.sort(rows[:_CENTRING_ROWS, 1:], axis=0)[min(len(rows), _CENTRING_ROWS) // 2]
         rows = (rows - centre) * np.sqrt(sample.weights[order, None])
-        upper = _triangle(rows[:, :rank], (np.abs(unshifted - 0.5) <= 0.5 + 1e-9).all(axis=0))
+        upper = robust_triangle(rows[:, :rank], (np.abs(unshifted - 0.5) <= 0.5 + 1e-9).all(axis=0))
         inverse = dtrtri(upper)[0]
         rows[:, :rank] = rows[:, :rank] @ inverse
         inverse[0] -= centre[:rank] @ inverse
@@ -371,7 +371,7 @@ class Subsample:
         return fits[sound] if sound.any() else fits
 
 
-def _triangle(phi: Floats, bounded: Mask) -> Floats:
+def robust_triangle(phi: Floats, bounded: Mask) -> Floats:
     """R of a QR factorisation, once far-out rows are drawn in: one would flatten the others beyond rounding.
 
     Columns that are `bounded` by 0 and 1 may be basis functions, whose few large values are no outliers.

@@ -1,0 +1,113 @@
+"""From the rows of a fit with absorbed categories to a `Panel`, and from a fit of that back to theirs."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from phifit.absorbed.design import AbsorbedDesign
+from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.linalg.factorisation import SURE_SHARE, GramFactorisation, surely_kept
+from phifit.objective.estimate import Estimate
+from phifit.rows.block import Block
+from phifit.rows.residuals import row_counts
+from phifit.rows.rows import Rows
+from phifit.rows.sample import Matrix, Sample
+from phifit.solvers.levels.concentrated import Concentrated, LevelFit
+from phifit.solvers.levels.panel import Panel
+from phifit.solvers.m_estimation.fast_s import robust_triangle
+from phifit.solvers.m_estimation.sums import PLAIN_CONDITION
+
+
+@dataclass(frozen=True, eq=False)
+class Gathered:
+    """The panel holds the working columns times `turn`, and y, each less its level's entry in `medians`.
+
+    Medians are values of the data, so a far origin costs no digits, and a wild value does not spread to the
+    other rows of its level as it would through a mean. `levels` and `others` are the numbers, among all
+    levels, of the panel's own and of its indicators.
+    """
+
+    design: AbsorbedDesign
+    scale: Floats
+    panel: Panel
+    turn: Floats
+    medians: Floats
+    levels: Ints
+    others: Ints
+
+    @classmethod
+    def of(cls, rows: Rows, factor: GramFactorisation, *, resistant: bool = False, held: Floats | None = None) -> "Gathered":
+        """One sweep. If `resistant`, rows far out in x have no say in `turn`.
+
+        With `held` effects, those of the further categories are taken off y, and get no indicators.
+        """
+        design = rows.basis.design
+        assert isinstance(design, AbsorbedDesign)
+        parts = rows.sweep(partial(_taken, design, np.append(factor.kept, True)))
+        table, codes, positions = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+        if (np.diff(codes[0]) < 0).any():
+            order = np.argsort(codes[0], kind="stable")
+            table, codes, positions = table.take(order, axis=1), codes.take(order, axis=1), positions[order]
+        starts = np.r_[0, np.flatnonzero(np.diff(codes[0])) + 1, positions.size]
+        values, (weights, counts), at = table[:-2], table[-2:], np.arange(factor.rank)
+        values[:-1] *= rows.basis.scale[factor.kept, None]
+        if held is not None:
+            values[-1], codes = values[-1] - held[codes[1:]].sum(axis=0), codes[:1]
+        panel = Panel(Sample(Matrix(values[:-1], at), values[-1], weights, counts, positions), starts)
+        medians = np.array([panel.quantiles(column, counts, 0.5) for column in values])
+        values -= panel.spread(medians)
+        turn = np.eye(rows.width)[:, factor.kept]
+        if factor.condition() > PLAIN_CONDITION:
+            own = factor.whiten[factor.kept]
+            own = np.linalg.inv(robust_triangle(values[:-1].T, at < 0)) if resistant else own
+            turn, values[:-1], medians[:-1] = turn @ own, own.T @ values[:-1], own.T @ medians[:-1]
+        panel, others = _with_indicators(panel, codes[1:])
+        return cls(design, rows.basis.scale, panel, turn, medians, codes[0, starts[:-1]], others)
+
+    def objective(self) -> Concentrated:
+        return Concentrated(self.panel, EPS * np.median(np.abs(self.medians), axis=1))
+
+    def restored(self, fit: LevelFit, factor: GramFactorisation) -> Estimate:
+        """In the rows' own working basis, with the effects of all levels."""
+        slopes, others = np.split(fit.estimate.coef, [self.panel.slopes])
+        coef = self.turn @ slopes
+        effects = self.design.tables[:, :-1] @ (coef * self.scale)
+        effects[self.levels] += fit.effects + (self.medians[-1] - slopes @ self.medians[:-1])
+        effects[self.others] += others
+        return replace(fit.estimate, coef=coef, factor=factor, df=factor.rank + self.design.absorbed, effects=effects)
+
+    def recovered(self, estimate: Estimate) -> LevelFit:
+        """The inverse of `restored`."""
+        assert estimate.effects is not None and estimate.factor is not None
+        kept = estimate.factor.kept
+        slopes = np.linalg.solve(self.turn[kept], estimate.coef[kept])
+        effects = estimate.effects - self.design.tables[:, :-1] @ (estimate.coef * self.scale)
+        own = effects[self.levels] - (self.medians[-1] - slopes @ self.medians[:-1])
+        return LevelFit(replace(estimate, coef=np.append(slopes, effects[self.others])), own)
+
+
+def _taken(design: AbsorbedDesign, wanted: Mask, block: Block) -> list[tuple[Floats, Ints, Ints]]:
+    assert block.codes is not None
+    weights = np.ones(block.size) if block.weights is None else block.weights
+    return [(np.vstack([design.raw(block.chunk)[wanted], weights, row_counts(block)]), block.codes, block.positions())]
+
+
+def _with_indicators(panel: Panel, codes: Ints) -> tuple[Panel, Ints]:
+    """With a sparse column for each further level that is not redundant, and the numbers of those."""
+    from scipy.sparse import csr_array, hstack
+
+    if not codes.size:
+        return panel, np.empty(0, int)
+    matrix, size, first = panel.sample.matrix, panel.sample.size, int(codes.min())
+    entries = np.ones(codes.size), codes.T.ravel() - first, np.arange(0, codes.size + 1, len(codes))
+    every = csr_array(entries, shape=(size, int(codes.max()) - first + 1))
+    gram = panel.with_rows(matrix=Matrix(matrix.dense[:0], matrix.at[:0], every)).within(np.ones(size)).gram()
+    # The last level of each linked set is redundant, so the best measured come last.
+    counts = every.sum(axis=0)
+    order = np.argsort(counts, kind="stable")
+    varying = order[gram.diagonal()[order] > SURE_SHARE * counts[order]]
+    if not (kept := np.sort(surely_kept(gram, varying)) if varying.size else varying).size:
+        return panel, kept
+    sparse = hstack([csr_array((size, matrix.at.size)), every[:, kept]], format="csr")
+    return replace(panel.with_rows(matrix=Matrix(matrix.dense, matrix.at, sparse)), further=kept.size), kept + first
