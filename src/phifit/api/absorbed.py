@@ -10,6 +10,9 @@ from phifit.objective.problem import Loss
 if TYPE_CHECKING:
     from phifit.formula.parse import Formula
 
+#: The other methods take every coefficient, each effect too, to be well determined.
+_FOR_ANY_LOSS = "none", "auto", "cr1", "cr2", "hac"
+
 
 def why_not_absorbed(
     formula: "Formula", losses: Sequence[Loss], regularised: bool, se: str | None
@@ -26,6 +29,8 @@ def why_not_absorbed(
         )
     elif str(se).lower() == "bootstrap":
         cause = (Option("se", "bootstrap"),)
+    elif str(se).lower() not in _FOR_ANY_LOSS and not all(loss.quadratic for loss in losses):
+        cause = Option("se", str(se)), ", under any loss but least squares,"
     remedy = ' cannot be used with categories after "|". Write them as terms, as in "y ~ x + C(firm)".'
     return Note("not_absorbable", *cause, remedy) if cause else None
 

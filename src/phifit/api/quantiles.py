@@ -94,8 +94,8 @@ def _fit_levels(task: Task, losses: list[Quantile], rearrange: bool) -> Quantile
         from phifit.api.smooths import fit_smooths
 
         return Quantiles.of(fit_smooths(task, formula, losses), rearrange)
-    if formula is not None and not formula.linear:
-        # Each level of an equation has derivatives of its own, so there is no sweep to share.
+    if formula is not None and (formula.absorbed or not formula.linear):
+        # Each level has derivatives or effects of its own, so there is no sweep to share.
         return Quantiles.of([fit_task(task._replace(loss=loss)) for loss in losses], rearrange)
     if formula is not None and formula.autos:
         from phifit.tuning.auto import select

@@ -27,9 +27,13 @@ from phifit.solvers.levels.concentrated import Concentrated
 from phifit.solvers.levels.gather import Gathered
 from phifit.solvers.levels.panel import Panel
 from phifit.solvers.levels.quantile import CORNER, band_width, exact_residuals, multipliers, smoothed
+from phifit.solvers.levels.smooth import ConcentratedNewton
 from phifit.solvers.m_estimation.sums import inverse_root
+from phifit.solvers.newton import Differentiable
 
 METHOD = "within sandwich"
+#: Residuals below this share of the fit are rounding.
+_EXACT = 1e-12
 _FLAT = "the rows near the fit do not determine every coefficient"
 
 
@@ -51,7 +55,7 @@ class ByRow:
 
 def m_covariance(problem: Problem, estimate: Estimate, rho: Rho, method: str) -> Covariance:
     """Of a Huber or MM fit. Under symmetric errors, the estimated scale passes nothing on."""
-    name = METHOD if method == "auto" else method
+    name = _named(problem, method)
     if not ((scale := estimate.scale) and scale > 0):
         return withheld(name, "the fit is exact and leaves no spread to measure")
     gathered, objective, coef = _at(problem, estimate)
@@ -62,15 +66,17 @@ def m_covariance(problem: Problem, estimate: Estimate, rho: Rho, method: str) ->
 
 
 def quantile_covariance(problem: Problem, estimate: Estimate, tau: float, method: str) -> Covariance:
-    name = METHOD if method == "auto" else method
+    name = _named(problem, method)
     gathered, plain, coef = _at(problem, estimate)
     objective = smoothed(plain, tau)
     panel, weights = objective.panel, gathered.panel.sample.weights
     residuals, spare = exact_residuals(objective, tau, coef), panel.sample.size - panel.rank
     share, tied = min(2 * bandwidth(tau, max(spare, 1)), 0.5), residuals == 0
-    if (surplus := panel.sums(tied * 1.0).clip(1).sum() - panel.rank) >= share * spare and tied.sum() > 0:
-        reason = f"{surplus / max(spare, 1):.1%} of the spare rows lie exactly on the fit. With such ties y has no "
-        return withheld(name, f"{reason}density at the quantile" if spare > 0 else "the fit passes through every row")
+    if spare <= 0:
+        return withheld(name, "the fit passes through every row")
+    if (surplus := (panel.sums(tied * 1.0).clip(1).sum() - panel.rank) / spare) >= share:
+        fact = f"{surplus:.1%} of the spare rows lie exactly on the fit."
+        return withheld(name, f"{fact} With such ties y has no density at the quantile")
     if panel.n * min(tau, 1 - tau) < FEWEST_BEYOND:
         return withheld(name, "too few rows lie beyond the quantile. Use more, or a level nearer 0.5")
     scores = weights * multipliers(panel, tau, residuals, tied)
@@ -82,6 +88,29 @@ def quantile_covariance(problem: Problem, estimate: Estimate, tau: float, method
     hessian = sums.hessian * (unit / width * inside / (inside + panel.slopes))
     nearness = weights * _nearness(residuals / typical_size(residuals))
     return with_df_at_most(_sandwich(problem.rows, gathered, hessian, scores, nearness, name), inside)
+
+
+def smooth_covariance(problem: Problem, estimate: Estimate, loss: Differentiable, method: str) -> Covariance:
+    """Below degree 2 the curvature is infinite at 0, so the loss is rounded off as the check loss is."""
+    if loss.degree == 1:
+        return quantile_covariance(problem, estimate, 0.5, method)
+    gathered, objective, coef = _at(problem, estimate)
+    newton, sample = ConcentratedNewton(problem, loss, objective), gathered.panel.sample
+    point, spare = newton.point(coef, 0.0), max(sample.size - gathered.panel.rank, 1)
+    u = newton.residuals(point)
+    if not np.median(np.abs(u)) * point.unit > _EXACT * point.size:
+        return withheld(_named(problem, method), "most rows lie on the fit, and leave no spread to measure")
+    scores = point.unit * sample.weights * loss.derivatives(u, point.width / point.unit)[0]
+    width = point.unit * max(2 - loss.degree, 0.0) * band_width(u, bandwidth(0.5, spare) * spare)
+    hessian = newton.model(point.narrowed(width))[1]
+    nearness = _nearness(u) ** min(max(2 - loss.degree, 0.0), 1.0)
+    return _sandwich(
+        problem.rows, gathered, hessian, scores, sample.weights * nearness, _named(problem, method)
+    )
+
+
+def _named(problem: Problem, method: str) -> str:
+    return method if method != "auto" else METHOD if problem.rows.weighting.cluster is None else "CR1"
 
 
 def _at(problem: Problem, estimate: Estimate) -> tuple[Gathered, Concentrated, Floats]:

@@ -1,6 +1,7 @@
 """Huber's loss."""
 
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -29,7 +30,7 @@ class Huber(Loss):
     scale: Literal["joint", "mad"] | float = "joint"
     kind = example = "huber"
     title, score_name, se_methods = "Huber regression", "mean Huber loss", ("rlm", "CR2", "HAC")
-    bounded_score, general_solvers = True, ("gd", "cvxpy")
+    bounded_score, absorbs, general_solvers = True, True, ("gd", "cvxpy")
 
     def __post_init__(self) -> None:
         if not _positive(self.k):
@@ -53,11 +54,20 @@ class Huber(Loss):
         return roots * np.clip(roots * residuals / scale, -self.k, self.k)
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
+        if problem.rows.basis.design.absorbed:
+            from phifit.solvers.levels import huber, solve
+
+            return solve.solve_absorbed(problem, partial(huber.solve_huber, problem.rows, self.k, self.scale))
         from phifit.solvers.m_estimation.huber import solve_huber
 
         return solve_huber(problem, self.k, self.scale, start)
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
+        if problem.rows.basis.design.absorbed:
+            from phifit.compiled.rho import HUBER, Rho
+            from phifit.inference.level_errors import m_covariance
+
+            return m_covariance(problem, estimate, Rho(HUBER, self.k), method)
         from phifit.inference.robust_errors import huber_covariance
 
         return huber_covariance(problem, estimate, self.k, method)

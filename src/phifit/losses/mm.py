@@ -1,7 +1,9 @@
 """The MM-estimator, with Tukey's bisquare."""
 
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from phifit.notes import Note
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem
+
+if TYPE_CHECKING:
+    from phifit.compiled.rho import Rho
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class MM(Loss):
     efficiency: float = 0.95
     kind = example = "mm"
     title, score_name, se_methods = "MM regression", "mean bisquare loss", ("lmrob", "CR2", "HAC")
-    convex, bounded_score, general_solvers = False, True, ()
+    convex, bounded_score, absorbs, general_solvers = False, True, True, ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.efficiency, Real) and 0.5 <= self.efficiency < 1):
@@ -50,6 +55,10 @@ class MM(Loss):
         return Note("not_convex", advice) if penalised or constrained else None
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
+        if (rows := problem.rows).basis.design.absorbed:
+            from phifit.solvers.levels import mm, solve
+
+            return solve.solve_absorbed(problem, partial(mm.solve_mm, rows, self.efficiency, problem.seed))
         if problem.blocks:
             from phifit.solvers.m_estimation.mm_penalised import solve_penalised_mm
 
@@ -59,11 +68,18 @@ class MM(Loss):
         return solve_mm(problem.rows, self.efficiency, problem.seed, start)
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
+        if problem.rows.basis.design.absorbed:
+            from phifit.inference.level_errors import m_covariance
+
+            return m_covariance(problem, estimate, self._rho(), method)
         from phifit.inference.robust_errors import mm_covariance
 
         return mm_covariance(problem, estimate, self.efficiency, method)
 
     def _terms(self, u: Floats) -> Floats:
+        return self._rho().terms(u).reshape(4, *u.shape)
+
+    def _rho(self) -> "Rho":
         from phifit.compiled.rho import BISQUARE, Rho, bisquare_constant
 
-        return Rho(BISQUARE, bisquare_constant(self.efficiency)).terms(u).reshape(4, *u.shape)
+        return Rho(BISQUARE, bisquare_constant(self.efficiency))

@@ -1,6 +1,7 @@
 """The check loss of quantile regression, and L1, which is twice that of the median."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -18,7 +19,7 @@ class _CheckLoss(Loss):
     multiplier = 1.0
     se_methods = "nid", "ker", "iid", "CR2", "HAC"
     weights_are_precisions = has_scale = False
-    bounded_score = True
+    bounded_score = absorbs = True
 
     @property
     def level(self) -> float:
@@ -35,12 +36,21 @@ class _CheckLoss(Loss):
             from phifit.solvers.quantile.penalised.solve import solve_penalised_quantile
 
             return solve_penalised_quantile(problem, self.tau, self.multiplier, start)
-        from phifit.solvers.quantile.solve import solve_quantile
+        if (rows := problem.rows).basis.design.absorbed:
+            from phifit.solvers.levels import quantile, solve
 
-        found = solve_quantile(problem.rows, self.tau, problem.seed, None if start is None else start.coef)
+            found = solve.solve_absorbed(problem, partial(quantile.solve_quantile, rows, self.tau))
+        else:
+            from phifit.solvers.quantile.solve import solve_quantile
+
+            found = solve_quantile(rows, self.tau, problem.seed, None if start is None else start.coef)
         return found if self.multiplier == 1 else replace(found, objective=self.multiplier * found.objective)
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
+        if problem.rows.basis.design.absorbed:
+            from phifit.inference.level_errors import quantile_covariance
+
+            return quantile_covariance(problem, estimate, self.tau, method)
         from phifit.inference.quantile_errors import level_errors
 
         return level_errors(problem.rows, [self.tau], [estimate], method, problem.seed)[0]

@@ -25,7 +25,7 @@ class SmoothLoss(Loss):
     """Σ w·f(r), where f is homogeneous. A subclass gives `degree` and `derivatives`."""
 
     se_methods = "HC3", "HC0", "HC1", "HC2", "CR1", "CR2", "HAC"
-    has_scale = False
+    has_scale, absorbs = False, True
 
     def derivatives(self, residuals: Floats, width: float) -> tuple[Floats, Floats]:
         """f′ and f″, with f rounded off within `width` of 0 if its degree is below 2."""
@@ -39,6 +39,10 @@ class SmoothLoss(Loss):
         return weights * self.derivatives(residuals, 0.0)[0]
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
+        if problem.rows.basis.design.absorbed:
+            from phifit.solvers.levels import smooth, solve
+
+            return solve.solve_absorbed(problem, partial(smooth.solve_smooth, problem, self))
         from phifit.solvers.newton import solve_newton
 
         return solve_newton(problem, self, start)
@@ -49,6 +53,10 @@ class SmoothLoss(Loss):
 
         rows, factor, totals = problem.rows, estimate.factor, problem.rows.totals
         assert factor is not None
+        if rows.basis.design.absorbed:
+            from phifit.inference.level_errors import smooth_covariance
+
+            return smooth_covariance(problem, estimate, self, method)
         dependent, cautious = are_dependent(rows, method), method == "auto" and self.degree > 2
         method = method if method != "auto" else "CR1" if dependent else self.se_methods[0]
         median, high, largest = weighted_quantiles(rows, partial(_sizes, estimate.coef), [0.5, 0.99, 1.0])

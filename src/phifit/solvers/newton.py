@@ -51,6 +51,10 @@ QUADRATIC = 100.0
 WEAK, QUIET, UNFELT = 1e-6, 1e-2, 1e-12
 #: Tolerances go with a typical row's terms, but with no less than this share of all rows'.
 LEAST_SIZE = 1e-3
+LOST_IN_ROUNDING = (
+    "At so high a power, the rows that decide some coefficients are lost in the rounding of the others. "
+    'Use a lower power, or "linf".'
+)
 _NOT_UNIQUE = Note(
     "not_unique",
     "The optimum is not unique: collinear columns can share their effect in other ways with the same fitted "
@@ -66,7 +70,7 @@ class Differentiable(Protocol):
         """f′ and f″, with f rounded off within `width` of 0 if its degree is below 2."""
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     """Coefficients, the unit and the width with which their residuals are taken, and the size of the fit."""
 
     loss: Differentiable
@@ -79,7 +83,7 @@ class _Point(NamedTuple):
     def is_narrowest(self) -> bool:
         return self.width <= LEAST_WIDTH * self.size
 
-    def narrowed(self, width: float) -> "_Point":
+    def narrowed(self, width: float) -> "Point":
         return self._replace(width=max(width, LEAST_WIDTH * self.size) if self.loss.degree < 2 else 0.0)
 
     def derivatives(self, block: Block) -> tuple[Floats, Floats]:
@@ -101,7 +105,7 @@ class _Step(NamedTuple):
     partial: bool
 
 
-class _Newton:
+class Newton:
     """The fixed parts of a problem. With the whitened columns Q, Φ is Q·`root`."""
 
     def __init__(self, problem: Problem, loss: Differentiable) -> None:
@@ -120,14 +124,25 @@ class _Newton:
             return start.coef
         return self.regulariser.feasible
 
-    def point(self, coef: Floats, share: float) -> _Point:
+    def sizes(self, coef: Floats) -> Floats:
+        """Of a typical residual, of the largest, and of a typical row's terms."""
+        return self.rows.sweep(partial(_sizes, coef), _larger)
+
+    def model(self, point: Point) -> tuple[Floats, Floats]:
+        """Σ score·φ, and the Hessian."""
+        return self.rows.sweep(partial(_model, point, self.whitening))
+
+    def score_along(self, point: Point, move: Floats) -> float:
+        return self.rows.sweep(partial(_score_along, point, move))
+
+    def point(self, coef: Floats, share: float) -> Point:
         """With a width of this `share` of a typical residual, or else the least."""
-        typical, largest, terms = self.rows.sweep(partial(_sizes, coef), _larger)
+        typical, largest, terms = self.sizes(coef)
         size = float(max(terms, LEAST_SIZE * (self.norms @ np.abs(coef)))) or 1.0
         unit = (largest if self.loss.degree > 2 else typical) or size
-        return _Point(self.loss, coef, unit, inf, size).narrowed(share * unit)
+        return Point(self.loss, coef, unit, inf, size).narrowed(share * unit)
 
-    def regulariser_at(self, point: _Point) -> Regulariser:
+    def regulariser_at(self, point: Point) -> Regulariser:
         """In the units of the sum Σ w·unit²·f(r / unit)."""
         # The strength carries a high power of y's unit, which this factor cancels: bound only their product.
         l1, l2 = self.regulariser.l1 / point.unit, self.regulariser.l2
@@ -135,8 +150,8 @@ class _Newton:
         half = 10.0 ** (np.clip((2 - self.loss.degree) * np.log10(point.unit), -150 - size, 150 - size) / 2)
         return self.regulariser.times(half).times(self.total_weight * half)
 
-    def step(self, point: _Point) -> _Step:
-        scores, hessian = self.rows.sweep(partial(_model, point, self.whitening))
+    def step(self, point: Point) -> _Step:
+        scores, hessian = self.model(point)
         values, vectors = np.linalg.eigh(self.whitening.finish(hessian))
         # Where a few rows hold all the curvature, rounding alone is left in the other directions.
         roots = np.sqrt(np.maximum(values, 16 * EPS * values.max(initial=0.0)) + np.finfo(float).tiny)
@@ -156,14 +171,14 @@ class _Newton:
         gain = float(scores @ move) - regulariser.rise(point.coef, end) - blur
         return _Step(end, max(gain, float(np.square(root @ move).sum())), scores, root, bool(weak.any()))
 
-    def along(self, point: _Point, step: _Step) -> Floats:
+    def along(self, point: Point, step: _Step) -> Floats:
         """Where the slope along the step nearly vanishes. The penalty is bounded by its chord."""
         move = step.end - point.coef
         rise, enough = float(step.scores @ move) - step.decrement, FLAT_SLOPE * step.decrement
         low, at_low, high, at_high, length = 0.0, -step.decrement, inf, inf, 1.0
         for _ in range(MAX_CUTS):
             coef = step.end if length == 1 else point.coef + length * move
-            slope = rise - self.rows.sweep(partial(_score_along, point._replace(coef=coef), move))
+            slope = rise - self.score_along(point._replace(coef=coef), move)
             if abs(slope) <= enough or (slope < 0 and high == inf and self.regularised):
                 return coef
             if slope < 0:
@@ -174,7 +189,7 @@ class _Newton:
             length = 2 * length if high == inf else low + share * (high - low)
         return point.coef + low * move
 
-    def quiet_part(self, point: _Point) -> "_Newton":
+    def quiet_part(self, point: Point) -> "Newton":
         """The free problem of the quiet rows, in the directions that move no other."""
         bound = point.unit * QUIET ** (1 / (self.loss.degree - 2))
         loud = self.rows.mapped(partial(_rows_beyond, point.coef, bound))
@@ -189,11 +204,11 @@ class _Newton:
         """The root mean square change of the fit."""
         return float(np.linalg.norm(self.root @ (end - start))) / sqrt(self.total_weight)
 
-    def is_centred(self, point: _Point, step: _Step) -> bool:
+    def is_centred(self, point: Point, step: _Step) -> bool:
         row_loss = point.unit**2 * (point.width / point.unit) ** self.loss.degree
         return step.decrement <= CENTRED * row_loss * self.total_weight / self.rows.totals.size
 
-    def estimate(self, point: _Point, step: _Step, solution: Solution) -> Estimate:
+    def estimate(self, point: Point, step: _Step, solution: Solution) -> Estimate:
         problem, coef, df, unique = self.problem, step.end, float(self.factor.rank), True
         check_fit_size(self.rows, coef)
         with np.errstate(over="ignore"):
@@ -215,14 +230,14 @@ def solve_newton(problem: Problem, loss: Differentiable, start: Estimate | None 
     if weight_ratio(problem.rows) > ON_ROOT:
         check_weights(problem.rows, ON_ROOT)
     with single_threaded_blas():
-        newton = _Newton(problem, loss)
+        newton = Newton(problem, loss)
         return newton.estimate(*_optimum(newton, newton.first(start)))
 
 
-def _optimum(newton: _Newton, coef: Floats) -> tuple[_Point, _Step, Solution]:
+def _optimum(newton: Newton, coef: Floats) -> tuple[Point, _Step, Solution]:
     """The quiet rows' directions and the others are solved in turn. They hardly affect each other."""
     for _ in range(MAX_ROUNDS):
-        point, step, solution = _descent(newton, coef)
+        point, step, solution = descent(newton, coef)
         if not step.partial:
             return point, step, solution
         part = newton.quiet_part(point)
@@ -231,14 +246,10 @@ def _optimum(newton: _Newton, coef: Floats) -> tuple[_Point, _Step, Solution]:
             break
         if newton.move(step.end, coef) <= FAILED_GAP * point.size:
             return point, step, solution
-    raise SolverError(
-        "not_optimal",
-        "At so high a power, the rows that decide some coefficients are lost in the rounding of the others. "
-        'Use a lower power, or "linf".',
-    )
+    raise SolverError("not_optimal", LOST_IN_ROUNDING)
 
 
-def _descent(newton: _Newton, coef: Floats) -> tuple[_Point, _Step, Solution]:
+def descent(newton: Newton, coef: Floats) -> tuple[Point, _Step, Solution]:
     # The milder the corner at 0, the further a stage can narrow it.
     narrowing = 0.1 ** (1 / max(2 - newton.loss.degree, 0.3) ** 2)
     point, before = newton.point(coef, narrowing), nan
@@ -258,7 +269,8 @@ def _descent(newton: _Newton, coef: Floats) -> tuple[_Point, _Step, Solution]:
         if move > point.unit / QUADRATIC:
             point = newton.point(coef, narrowing)
         point = point._replace(coef=coef).narrowed(min(width, point.width))
-    check_fit_size(newton.rows, point.coef)
+    if point.coef.size == newton.rows.width:
+        check_fit_size(newton.rows, point.coef)
     raise SolverError(
         "not_optimal",
         f"Newton's method is a relative {gap:.1e} from the optimum after {MAX_STEPS:,} steps. "
@@ -266,12 +278,12 @@ def _descent(newton: _Newton, coef: Floats) -> tuple[_Point, _Step, Solution]:
     )
 
 
-def _model(point: _Point, whitening: Whitening, block: Block) -> tuple[Floats, Floats]:
+def _model(point: Point, whitening: Whitening, block: Block) -> tuple[Floats, Floats]:
     score, curvature = point.derivatives(block)
     return block.transposed(score), whitening.gram(block, curvature)
 
 
-def _score_along(point: _Point, step: Floats, block: Block) -> float:
+def _score_along(point: Point, step: Floats, block: Block) -> float:
     with np.errstate(over="ignore", invalid="ignore"):
         return float(point.derivatives(block)[0] @ block.fitted(step))
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.absorbed.design import AbsorbedDesign
+from phifit.absorbed.design import absorbed_in
 from phifit.absorbed.within import partialled
 from phifit.arrays import Floats, Ints, Mask
 from phifit.compiled.hashing import stream, uniform
@@ -69,8 +69,7 @@ class _Refit(NamedTuple):
 @single_threaded_blas()
 def level_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
     weighted, rows, factor = problem.loss.weights_are_precisions, problem.rows, estimate.factor
-    design = rows.basis.design
-    assert isinstance(design, AbsorbedDesign)
+    design = absorbed_in(rows.basis.design)
     if rows.weighting.weights and not weighted:
         rows = rows.mapped(outliers.unweighted)
     if factor is None or problem.regularised:
@@ -109,7 +108,7 @@ def _trusted_refit(
     everyone = partial(_refit, objective, np.zeros(panel.width), np.ones(sample.size, bool), unseen)
     try:
         robust: LevelFit = (
-            solve_mm(rows, objective, outliers.EFFICIENCY, problem.seed)
+            solve_mm(rows, outliers.EFFICIENCY, problem.seed, objective)
             if problem.loss.convex
             else gathered.recovered(estimate)
         )
@@ -176,8 +175,7 @@ def _resistant_effects(rows: Rows, coef: Floats) -> Floats:
             break
         rows, before = partialled(rows, partial(_damped, coef, sizes[0])), sizes
         coef = factorise(rows.mapped(partial(_reweighted, coef, sizes[0]))).coef[0]
-    assert isinstance(design := rows.basis.design, AbsorbedDesign)
-    return design.tables @ np.append(-coef * rows.basis.scale, 1.0)
+    return absorbed_in(rows.basis.design).tables @ np.append(-coef * rows.basis.scale, 1.0)
 
 
 def _largest(coef: Floats, block: Block) -> float:

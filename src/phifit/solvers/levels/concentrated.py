@@ -34,8 +34,8 @@ class LevelFit(NamedTuple):
 class Concentrated:
     """`effects` are the last that were found, from which the next search starts.
 
-    `blur` is the rounding that each dense column, and y, had before they were centred. With a `tilt`, the loss is
-    ρ(u) + tilt·u.
+    `blur` is the rounding that each dense column, and y, had before they were centred. With a `tilt`,
+    the loss is ρ(u) + tilt·u.
     """
 
     panel: Panel

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from phifit.absorbed.design import AbsorbedDesign
+from phifit.absorbed.design import AbsorbedDesign, absorbed_in
 from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.linalg.factorisation import SURE_SHARE, GramFactorisation, surely_kept
 from phifit.objective.estimate import Estimate
@@ -37,13 +37,14 @@ class Gathered:
     others: Ints
 
     @classmethod
-    def of(cls, rows: Rows, factor: GramFactorisation, *, resistant: bool = False, held: Floats | None = None) -> "Gathered":
+    def of(
+        cls, rows: Rows, factor: GramFactorisation, *, resistant: bool = False, held: Floats | None = None
+    ) -> "Gathered":
         """One sweep. If `resistant`, rows far out in x have no say in `turn`.
 
         With `held` effects, those of the further categories are taken off y, and get no indicators.
         """
-        design = rows.basis.design
-        assert isinstance(design, AbsorbedDesign)
+        design = absorbed_in(rows.basis.design)
         parts = rows.sweep(partial(_taken, design, np.append(factor.kept, True)))
         table, codes, positions = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
         if (np.diff(codes[0]) < 0).any():
@@ -75,7 +76,9 @@ class Gathered:
         effects = self.design.tables[:, :-1] @ (coef * self.scale)
         effects[self.levels] += fit.effects + (self.medians[-1] - slopes @ self.medians[:-1])
         effects[self.others] += others
-        return replace(fit.estimate, coef=coef, factor=factor, df=factor.rank + self.design.absorbed, effects=effects)
+        return replace(
+            fit.estimate, coef=coef, factor=factor, df=factor.rank + self.design.absorbed, effects=effects
+        )
 
     def recovered(self, estimate: Estimate) -> LevelFit:
         """The inverse of `restored`."""
@@ -90,7 +93,13 @@ class Gathered:
 def _taken(design: AbsorbedDesign, wanted: Mask, block: Block) -> list[tuple[Floats, Ints, Ints]]:
     assert block.codes is not None
     weights = np.ones(block.size) if block.weights is None else block.weights
-    return [(np.vstack([design.raw(block.chunk)[wanted], weights, row_counts(block)]), block.codes, block.positions())]
+    return [
+        (
+            np.vstack([design.raw(block.chunk)[wanted], weights, row_counts(block)]),
+            block.codes,
+            block.positions(),
+        )
+    ]
 
 
 def _with_indicators(panel: Panel, codes: Ints) -> tuple[Panel, Ints]:
@@ -110,4 +119,6 @@ def _with_indicators(panel: Panel, codes: Ints) -> tuple[Panel, Ints]:
     if not (kept := np.sort(surely_kept(gram, varying)) if varying.size else varying).size:
         return panel, kept
     sparse = hstack([csr_array((size, matrix.at.size)), every[:, kept]], format="csr")
-    return replace(panel.with_rows(matrix=Matrix(matrix.dense, matrix.at, sparse)), further=kept.size), kept + first
+    return replace(
+        panel.with_rows(matrix=Matrix(matrix.dense, matrix.at, sparse)), further=kept.size
+    ), kept + first

@@ -75,7 +75,7 @@ class ConcentratedNewton(Newton):
         return -float((sample.counts * psi) @ (moves + (new.scale - old.scale) / 2 * psi))
 
 
-def solve_huber(rows: Rows, objective: Concentrated, k: float, rule: str | float) -> LevelFit:
+def solve_huber(rows: Rows, k: float, rule: str | float, objective: Concentrated) -> LevelFit:
     """The optimum, from least squares."""
     panel, newton = objective.panel, ConcentratedNewton.of(rows, objective, k, rule)
     coef, residuals = objective.least_squares(np.zeros(panel.width), panel.sample.total_weight)

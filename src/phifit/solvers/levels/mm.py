@@ -51,7 +51,7 @@ class _ConcentratedNewton(DampedNewton):
         return State(coef, scale, *self.objective.measure(rho, coef, scale, 0.0))
 
 
-def solve_mm(rows: Rows, objective: Concentrated, efficiency: float, seed: int) -> LevelFit:
+def solve_mm(rows: Rows, efficiency: float, seed: int, objective: Concentrated) -> LevelFit:
     """The MM-estimate."""
     panel = objective.panel
     whitening = Whitening.unfactorised(panel.width)

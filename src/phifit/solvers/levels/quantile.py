@@ -45,7 +45,7 @@ def smoothed(objective: Concentrated, tau: float) -> Concentrated:
     return Concentrated(panel, objective.blur, tau - 0.5)
 
 
-def solve_quantile(rows: Rows, objective: Concentrated, tau: float) -> LevelFit:
+def solve_quantile(rows: Rows, tau: float, objective: Concentrated) -> LevelFit:
     """The optimum of the check loss."""
     weights, objective = objective.panel.sample.total_weight, smoothed(objective, tau)
     panel, newton = objective.panel, ConcentratedNewton.of(rows, objective, CORNER, 1.0)
@@ -129,8 +129,8 @@ def _finish(objective: Concentrated, tau: float, start: Point, u: Floats) -> tup
         if near.all():
             raise SolverError(
                 "not_optimal",
-                f"The quantile fit is a relative {gap:.1e} from the optimum. Look for nearly collinear terms, "
-                "or weights of very different sizes.",
+                f"The quantile fit is a relative {gap:.1e} from the optimum. Look for nearly collinear "
+                "terms, or weights of very different sizes.",
             )
         reach = WIDENING * max(reach, float(np.abs(u[~near]).min()))
 

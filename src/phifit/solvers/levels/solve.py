@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from phifit.absorbed.design import AbsorbedDesign
+from phifit.absorbed.design import AbsorbedDesign, absorbed_in
 from phifit.errors import DataError, quoted
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem
-from phifit.rows.rows import Rows
 from phifit.solvers.extreme_weights import ON_GRAM, check_weights
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
@@ -28,23 +27,23 @@ def further_levels(design: AbsorbedDesign) -> int:
     return sum(map(design.levels_of.count, design.levels_of.by_size[1:]))
 
 
-def solve_absorbed(problem: Problem, solve: Callable[[Rows, Concentrated], LevelFit]) -> Estimate:
+def solve_absorbed(problem: Problem, solve: Callable[[Concentrated], LevelFit]) -> Estimate:
     """What `solve` finds on the gathered rows."""
-    rows, loss, design = problem.rows, problem.loss, problem.rows.basis.design
-    assert isinstance(design, AbsorbedDesign)
+    rows, loss, design = problem.rows, problem.loss, absorbed_in(problem.rows.basis.design)
     if (count := further_levels(design)) > FURTHER_LEVELS:
         largest, *others = (category.name for category in design.levels_of.by_size)
         raise DataError(
             "too_many_levels",
-            f'The loss "{loss.name}" takes one category of any size, here "{largest}", and {FURTHER_LEVELS:,} '
-            f"levels in the others, but there are {count:,} in {quoted(others)}. Use coarser ones, or ",
+            f'The loss "{loss.name}" takes one category of any size, here "{largest}", and '
+            f"{FURTHER_LEVELS:,} levels in the others, but there are {count:,} in {quoted(others)}. "
+            "Use coarser ones, or ",
             Option("loss", "l2"),
             ".",
         )
     factor = factorise(rows)
     check_weights(rows, ON_GRAM)
     gathered = Gathered.of(rows, factor, resistant=not loss.convex)
-    estimate = gathered.restored(solve(rows, gathered.objective()), factor)
+    estimate = gathered.restored(solve(gathered.objective()), factor)
     return replace(estimate, notes=estimate.notes + _small_level_notes(gathered.panel, loss, design))
 
 
@@ -56,13 +55,14 @@ def _small_level_notes(panel: Panel, loss: Loss, design: AbsorbedDesign) -> tupl
             return ()
         text = (
             f'A level of "{name}" has about {typical:.3g} rows, too few to place its quantile. If the spread '
-            "varies with an input, its coefficient leans towards the median's, and the errors do not show that."
+            "varies with an input, its coefficient leans towards the median's, and the errors do not "
+            "show that."
         )
         return (Note("small_levels", text),)
     if not (loss.has_scale and (count := int(np.count_nonzero(sizes < RARE_ROWS)))):
         return ()
     text = (
-        f'{count:,} of the {sizes.size:,} levels of "{name}" have fewer than {RARE_ROWS} rows, which can hardly '
-        "outvote an outlier among them. Their effects are rough."
+        f'{count:,} of the {sizes.size:,} levels of "{name}" have fewer than {RARE_ROWS} rows, which can '
+        "hardly outvote an outlier among them. Their effects are rough."
     )
     return (Note("rare_levels", text, count=count),)

@@ -167,7 +167,7 @@ def _on_tight_rows(program: PiecewiseLinearQP, near: PrimalDual, tight: Mask) ->
     residuals = program.targets - A @ near.z
     d = np.where(tight, near.multipliers, program.subgradient(residuals))
     on = A[tight] / (norms := np.linalg.norm(A[tight], axis=1).clip(np.finfo(float).tiny))[:, None]
-    z = near.z + np.linalg.lstsq(on, residuals[tight] / norms, RANK)[0]
+    z = near.z + np.linalg.lstsq(on, residuals[tight] * on.any(axis=1) / norms, RANK)[0]
     free = _free_directions(on)
     _, sizes, axes = np.linalg.svd(program.root @ free, full_matrices=False)
     curved = sizes > CURVED * np.abs(program.root).max(initial=0.0)
