@@ -34,6 +34,7 @@ def fit_quantiles(
     weights: Any = None,
     sigma: Any = None,
     counts: Any = None,
+    where: Any = None,
     se: str | None = "auto",
     cluster: Any = None,
     time: Any = None,
