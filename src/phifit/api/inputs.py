@@ -178,6 +178,11 @@ def _select(
     formula: "Formula", table: Table, roles: dict[str, Any], extra: dict[str, Any], threads: int | None
 ) -> Inputs:
     where = _chosen(roles.pop("where", None), table.names)
+    if _lists_columns(roles.get("cluster"), table):
+        fact = " is a list of columns, and may have one or two."
+        raise OptionError(
+            "bad_option", Option("cluster", text="cluster"), fact, " Join the others into those."
+        )
     rule, reads = _take_rule(roles, table.names)
     keys = {role: given if isinstance(given, str) else f"({role})" for role, given in roles.items()}
     extra |= {keys[role]: given for role, given in roles.items() if not isinstance(given, str)}
@@ -207,6 +212,13 @@ def _take_rule(roles: dict[str, Any], names: Sequence[str]) -> tuple[WeightRule 
     from phifit.expressions.weight_rule import columns_of_rule
 
     return WeightRule(option, roles.pop(option).strip()), columns_of_rule(option, text, names)
+
+
+def _lists_columns(given: object, table: Table) -> bool:
+    """Whether it holds different columns' names, which as keys would give each row a group of its own."""
+    if not isinstance(given, list | tuple) or not 0 < len(given) <= len(table.names):
+        return False
+    return len({name for name in given if isinstance(name, str) and name in table.names}) == len(given)
 
 
 def _from_arrays(X: Any, y: Any, intercept: bool, roles: dict[str, Any], threads: int | None) -> Inputs:

@@ -159,7 +159,13 @@ def key_positions(column: Any, keys: Sequence[Any]) -> Ints:
         positions = {key: position for position, key in enumerate(keys)}
         return np.array([*(positions.get(level, -1) for level in column.levels), -1])[column.codes]
     known = np.array(keys, float)
-    at = np.searchsorted(known, column).clip(max=known.size - 1)
+    if known[-1] - known[0] < column.size and (known % 1 == 0).all():
+        # Whole numbers that lie close are looked up in a table, which is far quicker than a search.
+        table = np.full(int(known[-1] - known[0]) + 1, 0)
+        table[(known - known[0]).astype(np.intp)] = np.arange(known.size)
+        at = table.take(np.fmin(np.fmax(column - known[0], 0), table.size - 1).astype(np.intp))
+    else:
+        at = np.searchsorted(known, column).clip(max=known.size - 1)
     return np.where(known[at] == column, at, -1)
 
 
