@@ -42,6 +42,8 @@ def mark_break(axis: Any, scale: Scale) -> None:
     place = {
         "xy": (scale.knee / 2, 0) if flat else (0, scale.knee / 2),
         "xycoords": ("data", "axes fraction") if flat else ("axes fraction", "data"),
+        "annotation_clip": True,
+        "in_layout": False,
         "bbox": {"facecolor": ax.get_facecolor(), "linewidth": 0, "pad": 0},
     }
     ax.annotate("//", ha="center", va="center", rotation=0 if flat else 90, size=font(ax), **place)

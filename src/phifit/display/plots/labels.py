@@ -265,7 +265,7 @@ def _settle(name: Any, room: _Room) -> None:
     for gap, side in product((0.9, 1.3), np.array(_SIDES)):
         shift = side * (half + gap * name.get_fontsize() / np.hypot(*side))
         box = point + shift + np.array([-half, half])
-        if (box[0] > 0).all() and (box[1] < room.size).all() and (cost := room.cost(box, 3)) < 2 * POINT:
+        if (box[0] > CLEAR).all() and (box[1] < room.size).all() and (cost := room.cost(box, 3)) < 2 * POINT:
             found.append((cost // POINT, shift, box))
             if cost < POINT:
                 break
