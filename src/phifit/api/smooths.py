@@ -28,6 +28,7 @@ from phifit.solvers.choose import solve
 from phifit.solvers.extreme_weights import ON_GRAM, check_weights
 from phifit.tuning.auto import select
 from phifit.tuning.smoothness.choose import choose
+from phifit.tuning.smoothness.drift import drift_notes
 from phifit.tuning.smoothness.smoothing import Smoothing
 
 #: The relative error from which the Gram matrix's own optimum gives way to the general solver's.
@@ -66,6 +67,7 @@ def fit_smooths(task: Task, formula: Formula, losses: Sequence[Loss] = ()) -> li
             estimate = _solved(posed := replace(posed, blocks=own.blocks()), own)
         estimate, errors, terms = _inferred(posed, estimate, own, task.se)
         notes = row_notes(posed.rows) + redundant_notes(posed, estimate.factor) + _copy_notes(own)
+        notes += drift_notes(own)
         training = Training(posed, estimate.after(task.inputs.source.sweeps))
         fit = Fit.of(
             training, errors, str(formula), selection, notes + (selection.notes if selection else ())

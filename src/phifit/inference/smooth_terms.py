@@ -14,8 +14,9 @@ from phifit.inference.posterior import Posterior
 from phifit.inference.smooth_record import SmoothTerm
 from phifit.objective.covariance import Covariance
 
-#: A direction counts from this share of a degree of freedom. Set by simulating the size of the test.
-_SLIGHT = 0.2
+#: A direction counts from this share of a degree of freedom. Each beyond the first was freed because the data
+#: happened to lean that way, and is charged this much more. Both are set by simulating the size of the test.
+_SLIGHT, _CHOSEN = 0.2, 1 / 3
 
 
 def smooth_terms(
@@ -33,7 +34,8 @@ def smooth_terms(
         first, second = (names[j] for j in columns[:2])
         cut = [a == b for a, b in zip(first, second, strict=True)].index(False)
         edf, rank = (float(each[columns].sum()) for each in shares)
-        df, test = min(max(ceil(rank - _SLIGHT), 1), columns.size), tuple[float, ...]()
+        df = min(max(ceil(rank + _CHOSEN * (rank - 1) - _SLIGHT), 1), columns.size)
+        test = tuple[float, ...]()
         if errors is not None and errors.root is not None and df < errors.df:
             centred = gram[columns][:, columns] - across[:, columns].T @ explained[:, columns]
             test = _tested(centred, coef[columns], errors.root[columns], df, errors.df)

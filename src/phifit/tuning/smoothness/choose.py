@@ -25,7 +25,7 @@ from phifit.rows.residuals import root_weights, row_counts
 from phifit.rows.rows import Rows
 from phifit.tuning.smoothness.curve import Curve
 from phifit.tuning.smoothness.knots import cells_of
-from phifit.tuning.smoothness.residuals import design_effect, missed_detail
+from phifit.tuning.smoothness.residuals import design_effect
 from phifit.tuning.smoothness.smoothing import Run, Smoothing
 
 #: The columns up to which smooths grow, and beyond which they are refused: steps take 0.2 and 2 s.
@@ -63,7 +63,8 @@ def choose(survey: Survey, loss: Loss) -> Smoothing:
             continue
         smoothing.vary()
         coef, root = smoothing.choice.fit.coef, smoothing.scale * smoothing.choice.fit.whiten
-        bridged = [curve.bridge(basis, coef[at], root[at], smoothing.spread) for curve, basis, at in runs]
+        scale, sample = smoothing.spread, smoothing.sample.chunk
+        bridged = [curve.bridge(basis, coef[at], root[at], scale, sample) for curve, basis, at in runs]
         if not any(bridged):
             break
     centred = {run.curve.factor.node: replace(run.basis, means=_means(smoothing, run)) for run in runs}
@@ -129,18 +130,13 @@ def _crowded(smoothing: Smoothing, copied: bool = False) -> dict[Curve, int]:
     """The intervals that each curve asks for, if it has too few. Copies always look like missed detail."""
     wanted: dict[Curve, int] = {}
     sample = smoothing.sample
+    scores, counts = smoothing.pseudo_residuals(sample), row_counts(sample)
     for (curve, _, columns), used in zip(smoothing.runs, smoothing.choice.used, strict=True):
         if used + 2 > (_FULL_SURFACE if curve.is_surface else _FULL) * (len(columns) + 1):
             wanted[curve] = ceil(curve.intervals * (1.5 if curve.is_surface else 2))
-    scores, counts = smoothing.pseudo_residuals(sample), row_counts(sample)
-    for curve, basis in {run.curve: run.basis for run in smoothing.runs}.items():
-        if not (copied or curve.is_surface) and curve.intervals < (most := curve.most(smoothing.n)):
-            knots = np.array(basis.knots[0])
-            if (
-                needed := missed_detail(curve.values(sample.chunk)[0], knots, scores, counts, most)
-            ) >= knots.size:
-                # Where many rows share each value, every finer bin shows as much as the next.
-                wanted[curve] = max(needed, wanted.get(curve, 0))
+    for curve, basis in {run.curve: run.basis for run in smoothing.runs if not copied}.items():
+        if needed := curve.missed(basis, sample.chunk, scores, counts, smoothing.n):
+            wanted[curve] = max(needed, wanted.get(curve, 0))
     return wanted
 
 

@@ -1,6 +1,8 @@
 """One `s()` while its knots are being chosen."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from phifit.expressions.syntax import Node
 from phifit.tuning.smoothness import priors
 from phifit.tuning.smoothness.knots import Cells
 from phifit.tuning.smoothness.reml import Prior
+from phifit.tuning.smoothness.residuals import missed_detail, missed_wave
 
 #: The most intervals of a curve, and along a side of a surface; and those that few rows may have too.
 MOST_INTERVALS, MOST_SIDE, _ALWAYS = 512, 30, 32
@@ -23,6 +26,14 @@ _STRAY, _UNSURE = 0.2, 0.1
 _STOPS = np.linspace(0, 1, 8)[1:-1]
 
 
+class Gap(NamedTuple):
+    """A stretch of one of a smooth's variables that holds no row."""
+
+    axis: int
+    low: float
+    high: float
+
+
 @dataclass(eq=False)
 class Curve:
     """`variables` are plain arithmetic. `bridges` are the gaps that it crosses in a nearly straight line."""
@@ -32,9 +43,11 @@ class Curve:
     cells: list[Cells]
     origin: float | None
     intervals: int = 0
-    bridges: set[tuple[float, float]] = field(default_factory=set)
+    bridges: set[Gap] = field(default_factory=set)
     #: The scale of the errors over the range of the curve, when the bridges were last looked at.
     noise: float = 1.0
+    #: The intervals for a wave that the residuals showed, which is evidence enough for more than rows bear.
+    for_wave: int = 0
 
     @property
     def is_surface(self) -> bool:
@@ -47,7 +60,8 @@ class Curve:
 
     def most(self, n: float) -> int:
         """The intervals that so many rows can bear."""
-        most = min(MOST_SIDE, 1.2 * n**0.5) if self.is_surface else min(MOST_INTERVALS, max(_ALWAYS, n / 3))
+        borne = max(_ALWAYS, n / 3, self.for_wave)
+        most = min(MOST_SIDE, 1.2 * n**0.5) if self.is_surface else min(MOST_INTERVALS, borne)
         most = min(most, _MOST_SHAPED) if self.factor.shape else most
         return int(min(max(most, 2), max(cells.size for cells in self.cells) - 1))
 
@@ -59,8 +73,7 @@ class Curve:
         knots = [cells.knots(self.intervals) for cells in self.cells]
         if self.origin is not None and knots[0].size <= LEAST_CYCLE:
             knots = [np.linspace(0, self.factor.period, 2 * LEAST_CYCLE + 1)]
-        if self.bridges:
-            knots = [self._bridged(knots[0])]
+        knots = [self._bridged(axis, each) for axis, each in enumerate(knots)]
         return Smooth(tuple(tuple(each.tolist()) for each in knots), self.origin, self.factor.shape)
 
     def prior(self, basis: Smooth, columns: Ints, squares: Floats, varying: bool = False) -> Prior:
@@ -68,7 +81,7 @@ class Curve:
             return priors.surface(basis, columns, squares)
         knots = np.array(basis.knots[0])
         fixed, extent = np.full(knots.size, np.nan), knots[-1] - knots[0]
-        for low, high in self.bridges:
+        for _, low, high in self.bridges:
             # Next to each edge the curve may turn at will. Between, it strays by about its own range.
             if (at := np.flatnonzero((knots > low) & (knots < high))).size == 4:
                 lengths = [knots[at[0]] - low, (high - low) / 4, (high - low) / 4, high - knots[at[3]]]
@@ -76,33 +89,56 @@ class Curve:
         fixed = fixed[: knots.size - (self.origin is not None)]
         return (priors.varying if varying else priors.even)(basis, columns, squares, fixed)
 
-    def bridge(self, basis: Smooth, coef: Floats, root: Floats, scale: float) -> bool:
-        """Bridge the gaps in which this fit swings, and say whether it did. `root` is of its covariance."""
-        cells, knots = self.cells[0], np.array(basis.knots[0])
-        lows, highs = cells.highs[:-1], cells.lows[1:]
-        gaps = np.flatnonzero(highs - lows > min(np.median(np.diff(knots)), np.ptp(knots) / 10))
-        if self.is_surface or not (wide := [j for j in gaps if (lows[j], highs[j]) not in self.bridges]):
-            return False
-        stops = lows[wide, None] + (highs - lows)[wide, None] * _STOPS
-        columns, values = basis.entries(np.concatenate([stops.ravel(), cells.lows]) + (self.origin or 0.0))
-        assert columns is not None
-        inside, held = np.split((coef[columns] * values).sum(axis=1), [stops.size])
-        errors = np.einsum("ij,ijk->ik", values[: stops.size], root[columns[: stops.size]])
-        errors -= (
-            np.bincount(columns[stops.size :].ravel(), values[stops.size :].ravel(), coef.size)
-            @ root
-            / cells.size
-        )
-        span = np.ptp(held) + scale
-        strays = np.maximum(inside - held.max(), held.min() - inside) > _STRAY * span
-        swings = (strays & (np.linalg.norm(errors, axis=1) > _UNSURE * span)).reshape(stops.shape).any(axis=1)
-        self.bridges |= {(lows[j], highs[j]) for j in np.compress(swings, wide)}
-        self.noise = max(scale / span, 1e-8) if span else 1.0
-        return bool(swings.any())
+    def missed(self, basis: Smooth, sample: Chunk, scores: Floats, counts: Floats, n: float) -> int:
+        """The intervals for what the residuals still show along a variable, or 0 if they show nothing."""
+        needed, most = 0, self.most(n)
+        for x, knots in zip(self.values(sample), basis.knots, strict=True):
+            # Where many rows share each value, every finer bin shows as much as the next.
+            if self.intervals < most:
+                needed = max(needed, missed_detail(x, np.array(knots), scores, counts, most))
+            if not (self.is_surface or basis.shape):
+                wave = missed_wave(x, scores, counts, min(self.cells[0].size, MOST_INTERVALS))
+                self.for_wave, needed = max(self.for_wave, wave), max(needed, wave * (wave > self.intervals))
+        # Each interval of a surface brings a whole row of columns.
+        return min(needed, 2 * self.intervals) if self.is_surface else needed
 
-    def _bridged(self, knots: Floats) -> Floats:
+    def bridge(self, basis: Smooth, coef: Floats, root: Floats, scale: float, sample: Chunk) -> bool:
+        """Bridge the gaps in which this fit swings, and say whether it did. `root` is of its covariance."""
+        if not (gaps := [gap for gap in self._gaps(basis) if gap not in self.bridges]):
+            return False
+        rows = self.values(sample) if self.is_surface else [self.cells[0].lows + (self.origin or 0.0)]
+        columns, values = basis.entries(*rows)
+        assert columns is not None
+        held = (coef[columns] * values).sum(axis=1)
+        level = np.bincount(columns.ravel(), values.ravel(), coef.size) @ root / held.size
+        span, before = np.ptp(held) + scale, len(self.bridges)
+        for gap in gaps:
+            stops = [
+                gap.low + (gap.high - gap.low) * _STOPS if axis == gap.axis else np.array(knots)
+                for axis, knots in enumerate(basis.knots)
+            ]
+            columns, values = basis.entries(*(x.ravel() + (self.origin or 0.0) for x in np.meshgrid(*stops)))
+            inside = (coef[columns] * values).sum(axis=1)
+            errors = np.linalg.norm(np.einsum("ij,ijk->ik", values, root[columns]) - level, axis=1)
+            strays = np.maximum(inside - held.max(), held.min() - inside)
+            # A surface's prior measures a bend against its knots' spacing, so is too sure of itself in a gap.
+            unsure = (errors > _UNSURE * span) | (self.is_surface and _waver(basis, coef, gap) > strays.max())
+            if (unsure & (strays > _STRAY * span)).any():
+                self.bridges.add(gap)
+        self.noise = max(scale / span, 1e-8) if span else 1.0
+        return len(self.bridges) > before
+
+    def _gaps(self, basis: Smooth) -> Iterator[Gap]:
+        for axis, (cells, knots) in enumerate(zip(self.cells, basis.knots, strict=True)):
+            lows, highs = cells.highs[:-1], cells.lows[1:]
+            wide = highs - lows > min(np.median(np.diff(knots)), np.ptp(knots) / 10)
+            yield from (Gap(axis, *ends) for ends in zip(lows[wide], highs[wide], strict=True))
+
+    def _bridged(self, axis: int, knots: Floats) -> Floats:
         """With a knot at either edge of each bridge, and two close to each edge for the curve to turn on."""
-        lows, highs = np.array(sorted(self.bridges)).T
+        if not (ends := sorted(gap[1:] for gap in self.bridges if gap.axis == axis)):
+            return knots
+        lows, highs = np.array(ends).T
         outside = knots[~((knots[:, None] >= lows) & (knots[:, None] <= highs)).any(axis=1)]
         edges = np.unique([*outside, *lows, *highs])
         steps = np.r_[np.inf, np.diff(edges), np.inf]
@@ -110,3 +146,9 @@ class Curve:
         beside = np.maximum(np.minimum(steps[at], steps[at + 2]), typical / 2)
         turn = np.minimum((highs - lows) / 16, beside / 8)
         return np.unique([*edges, *(lows + turn), *(lows + 2 * turn), *(highs - 2 * turn), *(highs - turn)])
+
+
+def _waver(basis: Smooth, coef: Floats, gap: Gap) -> float:
+    """How far a surface would move in a gap, if its bend changed there as much as it does elsewhere."""
+    table = np.r_[0.0, coef].reshape(basis.sizes, order="F").swapaxes(0, gap.axis)
+    return float((basis.derivative(2, gap.axis) @ table).std(axis=0).max() * (gap.high - gap.low) ** 2 / 8)

@@ -19,6 +19,8 @@ Span = tuple[Node, float, float]
 WATCHED, _STRIPES = 30_000, 3e3 * np.pi
 #: The normal deviate from which neighbours' residuals agree beyond chance.
 _BEYOND_CHANCE = 5.0
+#: Minus the log of the chance that noise passes for a wave; the intervals for each cycle, and the fewest.
+_RARE, _A_CYCLE, _LEAST = 7.0, 4.0, 3.0
 #: Copies lie within this share of the mean spacing in the smooth's variable, and of the range in the others.
 _NEAR, _NEAR_OTHERS = 0.2, 0.05 * np.pi / 3
 #: The correlation from which rows are copies, and the design effect from which that matters.
@@ -36,7 +38,7 @@ def watched(rows: Rows, span: Span) -> Block:
 
 
 def missed_detail(x: Floats, knots: Floats, scores: Floats, counts: Floats, most: int) -> int:
-    """The intervals that it takes to follow what the residuals' scores still share with their neighbours.
+    """The intervals needed to follow what the residuals' scores still share with their neighbours, or 0.
 
     In bins ever finer than the knots, the products of different rows' scores have a mean of 0 whatever the
     spread of each.
@@ -50,13 +52,29 @@ def missed_detail(x: Floats, knots: Floats, scores: Floats, counts: Floats, most
     sums = np.array(
         [np.bincount(bins, counts * part, intervals << levels) for part in (scores, squares, squares**2)]
     )
-    best, found = _BEYOND_CHANCE, intervals
+    best, found = _BEYOND_CHANCE, 0
     for level in range(levels, 0, -1):
         variance = 2 * (np.square(sums[1]) - sums[2]).sum()
         if variance > 0 and (deviate := (np.square(sums[0]) - sums[1]).sum() / variance**0.5) > best:
             best, found = deviate, intervals << level
         sums = sums[:, ::2] + sums[:, 1::2]
     return found
+
+
+def missed_wave(x: Floats, scores: Floats, counts: Floats, most: int) -> int:
+    """The intervals that it takes to follow a wave in the residuals' scores, if `most` can; else 0.
+
+    Neighbours hardly agree on a wave with few rows a cycle, but it stands out of the periodogram, in which
+    noise of any spread is exponential (Fisher, 1929).
+    """
+    size = 1 << (4 * most).bit_length()
+    scores = scores / (np.abs(scores).max() or 1.0)
+    bins = ((x - x.min()) * (size / 2 / (np.ptp(x) or 1.0))).astype(np.intp)
+    # The padding puts frequencies half a cycle apart.
+    powers = np.abs(np.fft.rfft(np.bincount(bins, counts * scores, size))[: int(2 * most / _LEAST) + 1]) ** 2
+    peak = int(powers.argmax())
+    stands_out = powers[peak] > (np.log(powers.size) + _RARE) * (counts @ np.square(scores))
+    return min(int(_A_CYCLE * peak / 2), most) if stands_out else 0
 
 
 def design_effect(block: Block, x: Floats, spacing: float, residuals: Floats, counts: Floats) -> float:

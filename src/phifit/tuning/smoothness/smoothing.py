@@ -41,8 +41,8 @@ _CORNER, _STEADY = 1.345, 0.1
 _STILL, _MAX_STEPS = 0.25, 30
 #: The steps after which each is followed by one of reweighting.
 _CRAWLING = 4
-#: The halvings of the corner that take reweighting near to a median curve.
-_MEDIAN_STEPS = 6
+#: The halvings of the corner that take reweighting near to a quantile curve, and its level's 2τ − 1.
+_QUANTILE_STEPS, _TILT = 6, 0.5
 
 
 class Run(NamedTuple):
@@ -73,7 +73,7 @@ class Smoothing:
             reml = Reml(self.priors, self.rows.width, self.n)
             other._iterate(reml, self.choice.fit.coef if coef is None else coef)
             if coef is None and other.scores and self.sample.size == self.rows.totals.size:
-                rival = other._from_median(reml, other.scores.scale)
+                rival = other._from_quantile(reml, self.choice.fit.coef, other.scores.scale)
                 if rival.scores and rival.scores.scale < other.scores.scale / 2:
                     return rival
             return other
@@ -196,18 +196,22 @@ class Smoothing:
             coef = self._reweighted(reml, coef, scale)
         return coef
 
-    def _from_median(self, reml: Reml, scale: float) -> "Smoothing":
-        """Again from a rough median curve. Outliers on one side inflate the scale, and so the penalty."""
-        other, coef = copy(self), self.choice.fit.coef
+    def _from_quantile(self, reml: Reml, coef: Floats, scale: float) -> "Smoothing":
+        """Again from a rough quantile curve, on the side of the convex fit `coef` that has most rows.
+
+        Outliers on one side inflate the scale, and so the penalty. They also hold a median curve wherever
+        they are most of a stretch by chance.
+        """
+        other, most = copy(self), row_counts(self.sample) @ np.sign(self.sample.residuals(coef))
         other.choice = self.choice._replace(thetas=[0 * theta for theta in self.choice.thetas])
-        for _ in range(_MEDIAN_STEPS):
-            coef = other._reweighted(reml, coef, scale := scale / 2)
+        for _ in range(_QUANTILE_STEPS):
+            coef = other._reweighted(reml, coef, scale := scale / 2, _TILT * np.sign(most))
         other._iterate(reml, coef)
         return other
 
-    def _reweighted(self, reml: Reml, coef: Floats, scale: float) -> Floats:
+    def _reweighted(self, reml: Reml, coef: Floats, scale: float, tilt: float = 0.0) -> Floats:
         gram, used = (
-            self.rows.sweep(partial(_discounted_gram, coef, _CORNER * scale)),
+            self.rows.sweep(partial(_discounted_gram, coef, _CORNER * scale, tilt)),
             self.gram.diagonal()[:-1] > 0,
         )
         # Where wild values have moved the fit all rows are discounted, and so must the penalty be.
@@ -253,5 +257,7 @@ class Smoothing:
         return Squares(triangle, coef)
 
 
-def _discounted_gram(coef: Floats, corner: float, block: Block) -> Floats:
-    return block.gram(scaled(corner / residual_sizes(coef, block)[0].clip(corner), block.total_weight))
+def _discounted_gram(coef: Floats, corner: float, tilt: float, block: Block) -> Floats:
+    sides = 1 + tilt * np.sign(block.residuals(coef)) if tilt else 1.0
+    shares = sides * corner / residual_sizes(coef, block)[0].clip(corner)
+    return block.gram(scaled(shares, block.total_weight))
