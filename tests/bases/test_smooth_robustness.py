@@ -53,3 +53,35 @@ def test_each_level_follows_a_fast_wave(loss):
     assert error(fit, data, truth) < 1.2
     assert fit.training.estimate.factor.kept.all()
     assert not {"not_unique", "rare_levels"} & {note.code for note in fit.notes}
+
+
+@pytest.mark.parametrize("seed", [0, 7, 10, 30, 36])
+def test_mm_resists_outliers_that_are_most_of_some_stretch(seed):
+    rng = np.random.default_rng(seed)
+    truth = np.sin(6 * (x := rng.random(400)))
+    y = truth + rng.normal(0, 0.1, 400) + 5 * (rng.random(400) < 0.4)
+    assert error(phifit.fit("y ~ s(x)", {"x": x, "y": y}, loss="mm"), {"x": x}, truth) < 0.05
+
+
+@pytest.mark.parametrize("x", [np.linspace(0, 1, 120), X[:120]], ids=["even", "random"])
+def test_a_wave_with_seven_rows_a_cycle_is_no_noise(x):
+    truth = np.sin(2 * np.pi * 17 * x)
+    assert error(phifit.fit("y ~ s(x)", {"x": x, "y": truth + 0.1 * NOISE[:120]}), {"x": x}, truth) < 0.1
+
+
+@pytest.mark.parametrize("terms", ["s(a, b)", "s(b, a)"])
+@pytest.mark.parametrize("half", [0.1, 0.3])
+def test_a_surface_follows_the_data_and_stays_near_them_in_a_gap(terms, half):
+    a, b = np.where(X < 0.5, 2 * half * X, 1 - 2 * half * (1 - X)), np.random.default_rng(1).random(400)
+    truth = np.sin(25 * a) + b
+    fit = phifit.fit(f"y ~ {terms}", {"a": a, "b": b, "y": truth + 0.01 * NOISE})
+    across = fit.predict({"a": np.tile(np.linspace(0, 1, 50), 3), "b": np.repeat([0.1, 0.5, 0.9], 50)})
+    assert error(fit, {"a": a, "b": b}, truth) < 0.01
+    assert np.abs(across - (truth.max() + truth.min()) / 2).max() < 0.7 * np.ptp(truth)
+
+
+def test_drift_along_the_rows_is_noted_and_a_wiggly_curve_is_not():
+    x = np.sort(X)
+    for y, noted in (np.cumsum(NOISE), True), (np.sin(40 * x) + 0.3 * NOISE, False):
+        notes = phifit.fit("y ~ s(x)", {"x": x, "y": y}).notes
+        assert ("smooth_follows_drift" in {note.code for note in notes}) == noted

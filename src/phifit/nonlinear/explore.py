@@ -7,6 +7,7 @@ from the equation's structure, since finding the same optimum twice says little 
 A *chain* is one such search. All arrays have a first axis of chains, which may be on different groups' rows.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,8 @@ _USUAL = 0.8
 _SCATTERED = 12, 64
 #: The steps that each of them takes, and the most work in one step of all.
 _SOME_STEPS, _SCATTERED_WORK = 20, 3e7
+#: The distances from the median of y, in median distances, up to which rows are taken in, in turn.
+_REACHES = 2 * 3.0 ** np.arange(12)
 
 
 class _Effort(NamedTuple):
@@ -102,6 +105,8 @@ class Explorer:
         self._improve(chains[unsettled], first.theta[unsettled, 0], first.loss[unsettled, 0], effort.patience)
         if len(self._plan.heights) > 1:
             self._with_one_sign(groups)
+        if any(node.function == "tan" for node in self._descent.program.tree.walk()):
+            self._from_between_poles(groups)
         if self._hints is not None:
             hinted = self._first_round(groups, effort.draws // 2, self._hints)
             if not effort.simple:
@@ -178,6 +183,29 @@ class Explorer:
             bounds[:] = given
         best = self._descend(groups, np.stack(ends, axis=1))
         self._improve(groups, best.theta[:, 0], best.loss[:, 0], 2)
+
+    def _from_between_poles(self, groups: Ints) -> None:
+        """Search the rows of moderate y, which are far from any pole; then take in the others by degrees.
+
+        No descent takes a pole past a row, and the rows beside the poles swamp a periodogram.
+        """
+        descent, chains = self._descent, groups.repeat(self._effort.chains)
+        rows, parts = descent.sample, np.split(descent.sample.y, descent.edges[1:-1])
+        distances = (np.abs(y - np.median(y)) for y in parts)
+        sizes = np.concatenate([each / (np.median(each) or 1.0) for each in distances])
+        if sizes.max() <= 2 * _REACHES[0]:
+            return
+
+        def within(reach: float) -> Descent:
+            kept = replace(rows, weights=rows.weighted(1.0 * (sizes <= reach)))
+            return Descent(descent.program, kept, *descent.bounds, descent.edges)
+
+        inner = Explorer(within(_REACHES[0]), None, self._rng)
+        first = inner._first_round(chains, 4 * self._effort.draws)
+        theta = inner._improve(chains, first.theta[:, 0], first.loss[:, 0], 2)[:, None]
+        for reach in _REACHES[1 : _REACHES.searchsorted(sizes.max())]:
+            theta = within(reach).run(chains, theta, _SOME_STEPS).theta
+        self._descend(chains, theta)
 
     def _opening(self, groups: Ints) -> Points:
         return (

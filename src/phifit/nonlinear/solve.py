@@ -15,6 +15,7 @@ from phifit.expressions.syntax import Node
 from phifit.linalg.factorisation import REDUNDANT_ROUNDINGS, GramFactorisation, cholesky
 from phifit.nonlinear.all_rows import finished, held_goal
 from phifit.nonlinear.descent import normal_equations
+from phifit.nonlinear.dates import moment_notes
 from phifit.nonlinear.design import EquationDesign
 from phifit.nonlinear.doses import check_doses
 from phifit.nonlinear.goal import Goal, Region
@@ -63,7 +64,8 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
         trace = Tracer(
             goal.take(np.arange(goal.size)), reached.theta, estimate.objective, goal.n - goal.region.freedom()
         )
-    if not ((notes := notes + swings) or unbounded):
+    notes += swings + moment_notes(design, goal.sample, reached.theta, verdict.undetermined)
+    if not (notes or unbounded):
         return linear, replace(estimate, trace=trace)
     notes += (unbounded_note(tuple(design.names[j] for j in unbounded)),) if unbounded else ()
     solution = replace(estimate.solution, unique=False) if undetermined else estimate.solution
