@@ -14,8 +14,8 @@ from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
 from phifit.linalg.factorisation import REDUNDANT_ROUNDINGS, GramFactorisation, cholesky
 from phifit.nonlinear.all_rows import finished, held_goal
-from phifit.nonlinear.descent import normal_equations
 from phifit.nonlinear.dates import moment_notes
+from phifit.nonlinear.descent import normal_equations
 from phifit.nonlinear.design import EquationDesign
 from phifit.nonlinear.doses import check_doses
 from phifit.nonlinear.goal import Goal, Region

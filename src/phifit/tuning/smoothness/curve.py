@@ -96,11 +96,14 @@ class Curve:
             # Where many rows share each value, every finer bin shows as much as the next.
             if self.intervals < most:
                 needed = max(needed, missed_detail(x, np.array(knots), scores, counts, most))
-            if not (self.is_surface or basis.shape):
-                wave = missed_wave(x, scores, counts, min(self.cells[0].size, MOST_INTERVALS))
-                self.for_wave, needed = max(self.for_wave, wave), max(needed, wave * (wave > self.intervals))
-        # Each interval of a surface brings a whole row of columns.
-        return min(needed, 2 * self.intervals) if self.is_surface else needed
+        if self.is_surface:
+            # Each interval brings a whole row of columns.
+            return min(needed, 2 * self.intervals)
+        if needed or basis.shape:
+            return needed
+        wave = missed_wave(x, scores, counts, min(self.cells[0].size, MOST_INTERVALS))
+        self.for_wave = max(self.for_wave, wave)
+        return wave if wave > self.intervals else 0
 
     def bridge(self, basis: Smooth, coef: Floats, root: Floats, scale: float, sample: Chunk) -> bool:
         """Bridge the gaps in which this fit swings, and say whether it did. `root` is of its covariance."""
