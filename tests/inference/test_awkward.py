@@ -33,6 +33,8 @@ def curve(shift=0.0):
 def test_fixed_effects_by_cluster_leave_the_other_errors(tmp_path):
     data = panel()
     expected = smf.ols(PANEL, data).fit(cov_type="cluster", cov_kwds={"groups": data.firm}).cov_params()
+    # statsmodels counts the firms' effects, which are nested in the clusters.
+    expected *= (len(data) - len(expected)) / (len(data) - len(expected) + data.firm.nunique() - 1)
     phifit.fit(PANEL, data, cluster="firm").save(tmp_path / "model.json")
     for fit in phifit.fit(PANEL, data, cluster="firm"), phifit.load(tmp_path / "model.json"):
         assert_allclose(fit.se[1] ** 2, expected.loc["treated", "treated"], 1e-9)

@@ -127,11 +127,16 @@ def test_default_lags_ignore_units_and_order_and_grow_with_the_correlation():
 
 
 def test_slopes_keep_their_two_way_variance_beside_effects_that_make_the_covariance_indefinite():
-    def variance(cluster):
-        return phifit.fit(f"{MODEL} + C(year)", DATA, cluster=cluster).se[1:3] ** 2
+    phi = np.column_stack([DATA["a"], DATA["b"], np.eye(10)[DATA["year"]]])
+    influence = np.linalg.pinv(phi)[:2] * (DATA["y"] - phi @ np.linalg.lstsq(phi, DATA["y"])[0])
 
-    expected = variance("firm") + variance("year") - variance(DATA["firm"] * 10 + DATA["year"])
-    assert_allclose(variance(["firm", "year"]), expected, rtol=1e-9)
+    def variance(cluster):
+        return np.array([np.square(np.bincount(cluster, row)).sum() for row in influence])
+
+    expected = variance(DATA["firm"]) + variance(DATA["year"]) - variance(DATA["firm"] * 10 + DATA["year"])
+    fit = phifit.fit(f"{MODEL} + C(year)", DATA, cluster=["firm", "year"])
+    # The years are nested in clusters, so three coefficients count; and the ten years are the fewer clusters.
+    assert_allclose(fit.se[1:3] ** 2, expected * 10 / 9 * 239 / 237, rtol=1e-9)
 
 
 def test_an_indefinite_two_way_covariance_does_not_depend_on_the_order_of_the_rows():
@@ -180,7 +185,8 @@ def test_a_negative_two_way_variance_is_no_error_bar():
         ({"se": "HAC", "lags": 10, "time": "year"}, "has 10 times"),
         ({"se": "HAC", "time": ["x"] * 240}, "is text"),
         ({"se": "HAC", "counts": "w"}, "not when"),
-        ({"se": "HAC", "cluster": "firm"}, "cannot use cluster"),
+        ({"se": "HAC", "cluster": "firm", "loss": "huber"}, "cannot use cluster"),
+        ({"se": "HAC", "cluster": ["firm", "year"]}, "not two"),
         ({"se": "CR2"}, "is for clusters"),
         ({"se": "CR2", "cluster": ["firm", "year"]}, "not two"),
         ({"se": "bootstrap", "cluster": ["firm", "year"]}, "not two"),

@@ -50,7 +50,10 @@ def test_errors_under_unequal_spread(case):
 @pytest.mark.parametrize("case", having("cluster"))
 def test_clustered_errors(case):
     fit = fitted(case, cluster=case["cluster"]["column"])
-    assert_allclose(fit.se, in_order(fit, case["cluster"]["se_CR1"]), RTOL)
+    # R's sandwich counts the effects of the clusters themselves, which fixest does not.
+    nested = sum(name.startswith(case["cluster"]["column"] + "[") for name in fit.names)
+    shrinking = (fit.df_resid / (fit.df_resid + nested)) ** 0.5
+    assert_allclose(fit.se / shrinking, in_order(fit, case["cluster"]["se_CR1"]), RTOL)
     assert fit.errors.df == case["cluster"]["groups"] - 1
     assert any(f"only {case['cluster']['groups']} clusters" in note for note in fit.notes)
 

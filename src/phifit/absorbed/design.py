@@ -5,7 +5,7 @@ fit with a column for every level. A row's share of each level is looked up, so 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from phifit.absorbed.elimination import LANES, Elimination
 from phifit.absorbed.levels import Levels
 from phifit.absorbed.leverage import TOO_MANY, Leverage
-from phifit.absorbed.links import Links, normalised
+from phifit.absorbed.links import Links
 from phifit.absorbed.sums import subtract_levels
 from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.data.source import Chunk, ColumnType, Source, has_value
@@ -77,7 +77,16 @@ class AbsorbedDesign(Design):
 
     def __post_init__(self) -> None:
         inner = self.inner
-        shared = "response_name", "outcome", "response_types", "variables", "families", "products", "offset"
+        shared = (
+            "response_name",
+            "outcome",
+            "response_types",
+            "variables",
+            "families",
+            "products",
+            "offset",
+            "outcome",
+        )
         vars(self).update({name: getattr(inner, name) for name in shared})
         vars(self).update(
             names=inner.names[1:],
@@ -134,17 +143,6 @@ class AbsorbedDesign(Design):
             out[some] = elimination.solve(rows)[at].sum(axis=0)
         return out
 
-    def effects(self, coef: Floats) -> Floats:
-        """Each level's normalised effect, beside these coefficients of the user's own columns."""
-        slopes, constant = np.nan_to_num(coef), 0.0
-        if self.inner.to_user is not None and slopes.size:
-            slopes = np.linalg.solve(self.inner.to_user[0][1:, 1:], slopes)
-            constant = self.inner.to_user[0][0, 1:] @ slopes
-        effects = self.tables @ np.append(-slopes, 1.0)
-        effects[self.levels_of.span(self.levels_of.categories[0])] += constant
-        effects = normalised(self.levels_of, self.elimination, effects[:, None])[:, 0]
-        return np.where(self.levels_of.rows > 0, effects, np.nan)
-
     def response(self, chunk: Chunk) -> Floats:
         return self.inner.response(chunk)
 
@@ -177,6 +175,9 @@ class AbsorbedDesign(Design):
         codes, _ = self.levels_of.codes(chunk)
         complete = [has_value(chunk.columns[name]) for name in (*self.types, *self.response_types)]
         return self.levels_of.are_empty(codes) & np.all(complete, axis=0)
+
+    def uncentred(self) -> "AbsorbedDesign":
+        return replace(self, inner=self.inner.uncentred(), tables=np.zeros_like(self.tables), negligible=None)
 
     def open(self, new: Any, keys: tuple[str, ...] = ()) -> Source:
         return open_named(self.types, new, keys)

@@ -1,11 +1,14 @@
 """What a fit with absorbed categories can have."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from math import nan, sqrt
 from typing import TYPE_CHECKING
 
 from phifit.errors import OptionError
 from phifit.notes import Note, Option
-from phifit.objective.problem import Loss
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Loss, Problem
 
 if TYPE_CHECKING:
     from phifit.formula.parse import Formula
@@ -23,6 +26,8 @@ def why_not_absorbed(
         cause = (f'The loss "{unable[0]}"',)
     elif regularised and not all(loss.quadratic for loss in losses):
         cause = ("A penalty or constraint, under any loss but least squares,",)
+    elif regularised and not formula.terms:
+        cause = ("With no other terms, a penalty, constraint or solver",)
     elif formula.smooths or formula.autos:
         cause = (
             f"{(*formula.smooths, *formula.autos)[0].node}, unlike a term of a given size such as ns(x, 5),",
@@ -38,3 +43,12 @@ def why_not_absorbed(
 def check_absorbed(formula: "Formula", losses: Sequence[Loss], regularised: bool, se: str | None) -> None:
     if reason := why_not_absorbed(formula, losses, regularised, se):
         raise OptionError(reason)
+
+
+def charged(problem: Problem, estimate: Estimate) -> Estimate:
+    """With the effects' degrees of freedom, which the solvers for penalties and constraints leave out."""
+    if not (problem.regularised or problem.solver != "auto"):
+        return estimate
+    before, spare = problem.rows.totals.n - estimate.df, problem.rows.df - estimate.df
+    scale = estimate.scale and estimate.scale * (sqrt(before / spare) if spare > 0 else nan)
+    return replace(estimate, df=estimate.df + problem.rows.basis.design.absorbed, scale=scale)

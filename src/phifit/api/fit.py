@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from phifit.api.absorbed import charged
+from phifit.api.many_levels import posed_with_levels
 from phifit.api.task import Options, Task, prepare
 from phifit.inference.covariance import covariance
 from phifit.objective.gradient_descent import GradientDescent
@@ -104,18 +106,28 @@ def fit_task(task: Task) -> Fit:
 
         problem, estimate = solve_equation(task.pose(formula))
     else:
-        problem = task.pose(formula)
+        problem = posed_with_levels(task)
         if (source.size or 0) > ONE_PASS_ROWS and task.is_plain and task.se in ("auto", None):
             problem.rows.release()
         estimate = solve(problem)
         problem = problem.with_effects(estimate)
     check_resolved(problem.rows, estimate.factor)
     estimate = estimate.after(source.sweeps)
+    if absorbed := problem.rows.basis.design.absorbed:
+        estimate = charged(problem, estimate)
     errors = covariance(problem, estimate, task.se)
+    if errors is not None and absorbed:
+        from phifit.inference.listed_errors import with_level_errors
+
+        errors = with_level_errors(problem, estimate, errors)
     problem.rows.release()
     notes = row_notes(problem.rows) + redundant_notes(problem, estimate.factor)
     result = Fit.of(
         Training(problem, estimate), errors, None if formula is None else str(formula), selection, notes
     )
+    if absorbed:
+        from phifit.results.listed import with_listed_levels
+
+        return with_listed_levels(result)
     result.keep_range()
     return result

@@ -108,7 +108,8 @@ class _Weigher:
                 weights = np.where(bad, self._of(columns, other), weights)
                 bad &= ~self._valid(weights)
         self._refuse(bad, chunk, columns, fitted)
-        return weights
+        # A singleton has no fitted value, and is left out whatever its weight.
+        return np.where(np.isnan(fitted), 1.0, weights) if self.models[0].design.absorbed else weights
 
     def _complete(self, chunk: Chunk, columns: dict[str, Floats]) -> Mask:
         complete = np.ones(chunk.size, bool)

@@ -7,7 +7,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.bases.arguments import AUTO
-from phifit.data.source import Labels
+from phifit.data.source import ColumnType, Labels
 from phifit.expressions.building import plus, times
 from phifit.expressions.syntax import Node
 from phifit.notes import Note
@@ -162,6 +162,10 @@ class Factor:
     def learns(self) -> bool:
         """Whether its columns depend on the values in the data, so that each group needs its own."""
         return self.basis is not None and not self.categorical
+
+    def is_category(self, types: Mapping[str, ColumnType]) -> bool:
+        """Whether it is one, in data whose columns have these types."""
+        return self.categorical or (self.node.kind == "column" and types[self.node.value].kind == "label")
 
     def monomials(self) -> list[Named]:
         """Its columns, if it has no `basis`."""

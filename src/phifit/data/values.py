@@ -104,7 +104,7 @@ def identifiers(name: str) -> DataError:
     return DataError(
         "too_many_levels",
         f'Column "{name}" has more than {IDENTIFIERS:,} different labels. It looks like an identifier, and '
-        f'cannot serve as a category. Leave it out, as in "y ~ . - {name}".',
+        f'cannot serve as a category. Leave it out, as in "y ~ . - {name}"; or write C({name}) if it is one.',
     )
 
 

@@ -83,7 +83,7 @@ class ColumnStats:
             for name, labels in found.labels.items():
                 distinct = len(labels) == found.rows == found.total_weight >= _IDENTIFIER_ROWS
                 if distinct and Node("column", name) not in tested:
-                    raise _identifier(name, f"a different label in each of its {found.rows:,} rows")
+                    raise identifier(name, f"a different label in each of its {found.rows:,} rows")
             self.moments |= zip(ready, found.moments, strict=True)
             self.labels |= found.labels
             unlabelled = [node for node in unlabelled if node.label not in labelled]
@@ -207,11 +207,11 @@ def _labels(name: str, variable: Node, chunk: Chunk) -> frozenset[str]:
 
 def _few(name: str, labels: frozenset[str]) -> frozenset[str]:
     if len(labels) > MAX_COLUMNS:
-        raise _identifier(name, f"more than {MAX_COLUMNS:,} levels, which is the limit")
+        raise identifier(name, f"more than {MAX_COLUMNS:,} levels, which is the limit unless it is absorbed")
     return labels
 
 
-def _identifier(name: str, evidence: str) -> FormulaError:
+def identifier(name: str, evidence: str) -> FormulaError:
     return FormulaError(
         "identifier_column",
         f'Column "{name}" has {evidence}. It looks like an identifier, and cannot serve as a category. '

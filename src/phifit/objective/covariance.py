@@ -31,6 +31,8 @@ class Covariance:
     fixed: tuple[int, ...] = ()
     term_df: Floats | None = None
     unbounded: tuple[int, ...] = ()
+    #: The standard errors of the intercept and the levels, where those are listed but are no columns.
+    of_levels: Floats | None = None
 
     def noting(self, *notes: Note) -> "Covariance":
         return replace(self, notes=(*self.notes, *notes))

@@ -228,11 +228,12 @@ class Comparison(FitSet[str]):
 
     @classmethod
     def from_record(cls, record: object) -> Self:
+        from phifit.results.listed import loaded_fit
         from phifit.results.saving import codec
         from phifit.results.saving.schema import require
 
         tests = codec.each(partial(codec.restored, NestedTest))
-        result = codec.restored(cls, record, fits=codec.by_name(Fit.from_record), nested_tests=tests)
+        result = codec.restored(cls, record, fits=codec.by_name(loaded_fit), nested_tests=tests)
         require(all(fit.coef.ndim == 1 for fit in result.values()), "a fit has several responses")
         require(len(result.error_kinds) in (0, len(result)), "error_kinds needs a value per fit")
         if result.by == "loss":

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from phifit.absorbed.design import absorbed_in
 from phifit.arrays import Floats
 from phifit.data.alignment import index_of_new
 from phifit.data.expected import select_as
@@ -89,6 +90,8 @@ def slope_columns(name: str, at: Any, level: float, fit: Sloped) -> dict[str, An
     if isinstance(model, LinearModel):
         check_one_response(model, "Slopes are")
     name = _input(name, design)
+    if design.absorbed and any(name in each.columns for each in absorbed_in(design).levels_of.categories):
+        raise OptionError("absorbed_input", f'The levels of "{name}" are absorbed. See effects().', name=name)
     band = fit.band("confidence", level) if fit.has_interval() else None
     tangent, root = (model, None) if band is None else band.linearised()
     low, high = fit.ranges.get(name, (0.0, 0.0))

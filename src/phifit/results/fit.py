@@ -61,6 +61,16 @@ class Fit(FitCore):
         """A row per `s()` curve: `term`, `edf`, `size`, and `df`, `statistic`, `p_value` that it is flat."""
         return frame(smooth_columns(self.smooth_terms), self.pandas)
 
+    def effects(self, term: str | None = None) -> Any:
+        """A row per absorbed level, or per level of one category: `term`, `level`, `effect`, `rows`, `group`.
+
+        The first category's effects hold the constant, and each later one's average 0 over the weighted
+        rows, in each `group` of levels that rows connect. Effects of different groups do not compare.
+        """
+        from phifit.results.effects import effect_columns
+
+        return frame(effect_columns(self.model, term), self.pandas)
+
     def test(self, *hypotheses: str | Sequence[str]) -> "Test":
         """The Wald F test, with this fit's covariance, that all the linear equations hold.
 
@@ -117,13 +127,17 @@ class Fit(FitCore):
         problem = self.data().problem
         if self.formula is not None and not self.penalty.strength:
             # With no strength the products were centred, but a penalty is stated for them as written.
+            from phifit.absorbed.learn import absorbed_rows
             from phifit.formula.learn import learn
             from phifit.formula.parse import parse
 
             source, weighting = problem.rows.source, problem.rows.weighting
-            design = learn(parse(self.formula), source, weighting, centre_products=False)
             problem.rows.check()
-            problem = replace(problem, rows=Rows.open(source, design, weighting))
+            if (formula := parse(self.formula)).absorbed:
+                rows = absorbed_rows(formula, source, weighting, centre_products=False)
+            else:
+                rows = Rows.open(source, learn(formula, source, weighting, centre_products=False), weighting)
+            problem = replace(problem, rows=rows)
         return penalty_path(problem, strengths)
 
     def equation(self, style: str = "text", *, rounded: bool = False) -> str:

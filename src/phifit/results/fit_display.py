@@ -22,6 +22,8 @@ def plot_data(fit: FitCore, outliers: bool | None = None, response: int = 0) -> 
     from phifit.display.plots.sample import measured_sample
     from phifit.inference.readings import is_readable
 
+    if fit.model.design.absorbed:
+        return _less_effects(fit, outliers)
     shown, loss = drawn(fit), fit.loss
     curves = PlotData.of(fit.model.design, loss.title, fit.formula, [loss.label], shown.predict)
     known = fit.weight_rule is not None and is_readable(fit.weight_rule, fit.model.design)
@@ -42,6 +44,29 @@ def plot_data(fit: FitCore, outliers: bool | None = None, response: int = 0) -> 
     outliers = fit.checks.flags_are_cheap if outliers is None else outliers
     sample = partial(measured_sample, problem, estimate, curves.space)
     return replace(curves, draw=lambda: sample(fit.outlier_rule if outliers else None))
+
+
+def _less_effects(fit: FitCore, outliers: bool | None) -> "PlotData":
+    """The curves at the mean of the absorbed effects, and the rows with that in the place of their own."""
+    from phifit.display.plots.sample import Points, measured_sample
+    from phifit.models.absorbed import at_mean_effects, root_at_mean_effects
+
+    errors, model = fit.errors, at_mean_effects(fit.model)
+    if errors and errors.root is not None:
+        errors = replace(errors, root=root_at_mean_effects(fit.model, errors.root, fit.scale or 0.0))
+    mean = replace(fit, model=model, errors=errors, training=None, stored=None)
+    vars(mean)["ranges"] = {} if fit.training else fit.ranges
+    curves = replace(plot_data(mean), response=f"{model.design.response_name}, at mean effects")
+    if fit.training is None and not outliers:
+        return curves
+    training, flagging = fit.data(), fit.checks.flags_are_cheap if outliers is None else outliers
+
+    def draw() -> Points:
+        points = measured_sample(*training, curves.space, fit.outlier_rule if flagging else None)
+        y = curves.curves(points.inputs)[:, 0] + points.figures["residual"]
+        return points._replace(figures=points.figures | {"y": y})
+
+    return replace(curves, draw=draw)
 
 
 def drawn(fit: F) -> F:

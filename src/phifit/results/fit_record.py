@@ -1,6 +1,6 @@
 """A `Fit` as records: its JSON values, and the check of a saved one."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -60,6 +60,8 @@ def restored(cls: type[F], record: object) -> F:
     for name, values in fit.stats().items():
         shape = () if name in ("n", "df_resid") else each
         require(np.shape(values) == shape, f"{name} needs a value per response")
+    if fit.errors is not None and fit.errors.root is not None and not (width or fit.errors.root.size):
+        fit = replace(fit, errors=replace(fit.errors, root=np.empty((0, 0))))  # JSON keeps no empty shape
     if fit.errors is not None:
         require_shape(fit.errors.root, "root", *each, width, None)
         require(set(fit.errors.unmeasured) <= set(range(width)), "unmeasured names no coefficient")

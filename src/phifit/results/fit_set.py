@@ -54,7 +54,7 @@ class Coefficients(NamedTuple):
         (coef, se), df = np.full((2, count, len(column)), np.nan), np.full(count, np.nan)
         each = coef.copy() if any(part.term_df is not None for _, part in parts) else None
         for positions, part in parts:
-            cells = np.ix_(positions, np.array([column[name] for name in part.names]))
+            cells = np.ix_(positions, np.array([column[name] for name in part.names], int))
             coef[cells], se[cells], df[positions] = part.coef, np.nan if part.se is None else part.se, part.df
             if each is not None:
                 each[cells] = part.df[:, None] if part.term_df is None else part.term_df

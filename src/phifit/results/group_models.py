@@ -10,7 +10,6 @@ import numpy as np
 from phifit.arrays import Floats, Ints
 from phifit.data.source import Chunk, Source
 from phifit.design.base import Design
-from phifit.expressions.arithmetic import evaluate
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel, warn_undetermined
 from phifit.rows.block import Block
@@ -45,8 +44,8 @@ class Stack:
             shift, basis = self.shift[at], WorkingBasis.unshifted(self.design)
             phi = basis.evaluate_chunk(Block.dense, chunk) - shift[:, :width]
             out[:, 0] = np.einsum("ij,ij->i", phi, self.slopes[at]) + shift[:, width]
-            if self.design.offset is not None:
-                out[:, 0] += evaluate(self.design.offset, chunk)
+            if self.design.offset is not None or self.design.absorbed:
+                out[:, 0] += self.design.columns(chunk).offset
         else:
             curves = cast("EquationDesign", self.design)
             out[:, 0], phi = curves.of_each(chunk, self.slopes, at, errors or self.estimability is not None)
@@ -76,6 +75,7 @@ class Stack:
         design, slopes = basis.design, model.working * basis.scale
         if not design.linear:
             design, slopes = (curve := cast("EquationModel", model)).design.general, curve.theta
+        root = None if design.absorbed else root  # It lacks the errors of the effects.
         if root is not None:
             padded = np.vstack([root.T, np.zeros((basis.width, basis.width))])
             root = (np.linalg.qr(padded, "r") * basis.scale).T[None]

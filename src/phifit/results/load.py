@@ -12,6 +12,7 @@ from phifit.results.comparison import Comparison
 from phifit.results.fit import Fit
 from phifit.results.groups import Groups
 from phifit.results.kernel import KernelFit
+from phifit.results.listed import loaded_fit
 from phifit.results.quantiles import Quantiles
 from phifit.results.saving.migration import from_version_1
 from phifit.results.saving.schema import FORMAT, VERSION, Record, require
@@ -57,7 +58,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         record = msgspec.json.decode(text, type=_File).result
         require((kind := str(record.pop("kind", None))) in RESULTS, f"there is no kind of result {kind}")
-        return RESULTS[kind].from_record(from_version_1(kind, record) if version == 1 else record)
+        read = loaded_fit if kind == Fit.kind else RESULTS[kind].from_record
+        return read(from_version_1(kind, record) if version == 1 else record)
     except (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError, PhifitError) as error:
         raise ModelFileError("damaged", f'"{path}" is damaged: {str(error).rstrip(".")}. {_REMEDY}') from None
 

@@ -108,6 +108,7 @@ class Latex(Text):
         "floor": r"\left\lfloor {} \right\rfloor",
         "bump": r"\exp\left({}\right)",
         "mod": r"\mathrm{{mod}}\left({}, {}\right)",
+        "effect": r"\alpha_{{{}}}",
         "sqrt": r"\sqrt{{{}}}",
         "abs": r"\left|{}\right|",
         "log": r"\ln\left({}\right)",

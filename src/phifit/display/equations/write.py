@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from phifit.arrays import Floats
 from phifit.display.equations.curve import curve_trees
+from phifit.display.equations.effects import absorbed_trees
 from phifit.display.equations.excel import Excel
 from phifit.display.equations.logic import Lowering
 from phifit.display.equations.python import Python
@@ -54,7 +55,7 @@ def equation(
 def _trees(model: LinearModel, lookups: bool, roots: Sequence[Floats | None]) -> list[Node]:
     if isinstance(model, EquationModel):
         return curve_trees(model, lookups, roots)
-    return trees(model, lookups, roots)
+    return (absorbed_trees if model.design.absorbed else trees)(model, lookups, roots)
 
 
 def _roots(fit: Fitted) -> list[Floats | None]:

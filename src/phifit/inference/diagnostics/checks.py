@@ -82,6 +82,10 @@ class Checks:
         from phifit.inference.diagnostics.outliers import outlier_rule
 
         require_one_response(self.problem)
+        if self.model.design.absorbed:
+            from phifit.inference.diagnostics.level_outliers import level_rule
+
+            return level_rule(self.problem, self.estimate)
         return outlier_rule(self.problem, self.estimate)
 
     def statistics(self, quick: bool, tests: bool = True) -> Statistics:
@@ -117,7 +121,10 @@ class Checks:
 
     @cached_property
     def _reviews(self) -> list["Review"]:
-        from phifit.inference.diagnostics.review import review
+        if self.model.design.absorbed:
+            from phifit.inference.diagnostics.panel import review
+        else:
+            from phifit.inference.diagnostics.review import review
 
         # Outliers do not pull on a fit that is not convex, so they are sought only to be listed.
         wanted = self.rows.responses == 1 and (self.loss.convex or self.is_listable)
@@ -149,7 +156,10 @@ class Checks:
 
     @cached_property
     def _tests(self) -> Statistics:
-        return _stacked([self._tests_of(k) for k in range(self.rows.responses)]) if self.ordinary else {}
+        # They take the residuals to be independent, as those within a level are not.
+        if not self.ordinary or self.model.design.absorbed:
+            return {}
+        return _stacked([self._tests_of(k) for k in range(self.rows.responses)])
 
     def _tests_of(self, response: int) -> Statistics:
         from phifit.inference.diagnostics.replicates import lack_of_fit
@@ -165,7 +175,7 @@ class Checks:
 
     def _likelihood(self) -> Statistics:
         assert self.estimate.factor is not None
-        rank = self.estimate.factor.rank
+        rank = self.estimate.factor.rank + self.model.design.absorbed
         return _stacked([likelihood(self.rows, one.objective, rank) for one in self.each])
 
     @cached_property

@@ -26,6 +26,7 @@ def ordinary_statistics(
 ) -> Statistics:
     """R², adjusted R² and the test of all slopes, from the Gram matrix. Uncentred without an intercept.
 
+    The test leaves out effects after "|", and `r2_within` is the share explained of what they leave.
     An equation has none of them here: its Gram matrix holds the residuals in place of y.
     """
     factor, first = estimate.factor, int(rows.basis.design.intercept)
@@ -33,25 +34,37 @@ def ordinary_statistics(
     if rows.basis.design.origin is not None:
         return {}
     n, y, slopes = rows.totals.n, rows.width + response, factor.rank - first
-    rss, df = estimate.response(response).objective, n - factor.rank
+    rss, df = estimate.response(response).objective, rows.df - factor.rank
     # Summing the explained squares, and not subtracting the residual ones, keeps a small R² accurate.
     explained = float(np.square(factor.gram[y, : rows.width] @ factor.whiten[:, first:]).sum())
     mean = factor.gram[0, y] / factor.gram[0, 0] if first else 0.0
     total = float(factor.gram[y, y] - factor.gram[0, y] * mean)
     explained = total - rss if rss < total / 2 else explained
-    if not explained + rss > 0:
+    within, listed = {}, False
+    if rows.basis.design.absorbed:
+        from phifit.absorbed.design import absorbed_in
+
+        within = {"r2_within": explained / (explained + rss)} if explained + rss > 0 else {}
+        design = absorbed_in(rows.basis.design)
+        explained_by_all, constant = max(design.total_squares - rss, explained), 1
+        if listed := design.listed is not None:
+            explained, slopes = explained_by_all, slopes + design.absorbed - 1
+    else:
+        explained_by_all, constant = explained, first
+    if not explained_by_all + rss > 0:
         return {}
-    unexplained = rss / (explained + rss)
-    statistics = {"r2": explained / (explained + rss)}
+    unexplained = rss / (explained_by_all + rss)
+    statistics = {"r2": explained_by_all / (explained_by_all + rss)}
     if df > 0:
-        statistics["adj_r2"] = 1 - unexplained * (n - first) / df
+        statistics["adj_r2"] = 1 - unexplained * (n - constant) / df
+    statistics |= within
     if df <= 0 or slopes == 0 or is_exact(factor, rss, response):
         return statistics
     test = None
     if errors is None or errors.method == "classical":
         f = explained / slopes / (rss / df)
         test = Test(f, slopes, df, f_tail(f, slopes, df))
-    elif errors.root is not None and not errors.unmeasured:
+    elif errors.root is not None and not (errors.unmeasured or listed):
         at = first + np.flatnonzero(factor.kept[first:])
         root = errors.root if errors.root.ndim == 2 else errors.root[response]
         test = wald_test(np.atleast_2d(estimate.coef)[response, at], root[at], errors.df)
@@ -88,7 +101,8 @@ def explained_share(problem: Problem, estimate: Estimate) -> Statistics:
     rows, loss, constant = problem.rows, problem.loss, 0.0
     if not loss.quadratic and (loss.has_scale or not loss.bounded_score):
         return {}
-    centred = rows.basis.design.intercept or rows.basis.design.origin is not None
+    design = rows.basis.design
+    centred = design.intercept or design.absorbed or design.origin is not None
     if centred and loss.quadratic:
         constant = rows.sweep(_response_total) / rows.totals.total_weight
     elif centred:

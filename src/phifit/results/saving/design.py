@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 import msgspec
 import numpy as np
 
+from phifit.absorbed.design import AbsorbedDesign
 from phifit.arrays import EPS
 from phifit.bases.arguments import MAX_COLUMNS
 from phifit.bases.categorical import Category
@@ -32,8 +33,11 @@ from phifit.formula.terms import MAX_ORDER
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel
 from phifit.models.solved import model_class
+from phifit.results.saving.absorbed import loaded_absorbed, saved_absorbed
 from phifit.results.saving.design_records import (
+    SavedAbsorbed,
     SavedBasis,
+    SavedCategory,
     SavedDesign,
     SavedEquationDesign,
     SavedEstimability,
@@ -131,6 +135,8 @@ def saved_design(design: Design) -> SavedDesign:
             origin=None if design.origin is None else design.origin.tolist(),
             notes=design.notes,
         )
+    if isinstance(design, AbsorbedDesign):
+        return saved_absorbed(design, cast(SavedFormulaDesign, saved_design(design.inner)))
     assert isinstance(design, FormulaDesign)
     return SavedFormulaDesign(
         formula=design.formula,
@@ -177,8 +183,14 @@ def loaded_design(record: SavedDesign) -> Design:
         require("label" not in (record.x.kind, record.y.kind), "an array holds labels")
         types = _loaded_type(record.x), _loaded_type(record.y)
         return MatrixDesign(record.names, record.intercept, record.entries_per_row, EPS, *types)
+    if isinstance(record, SavedAbsorbed):
+        return loaded_absorbed(record, _loaded_formula(record.inner, record.categories))
     if isinstance(record, SavedEquationDesign):
         return _loaded_equation(record)
+    return _loaded_formula(record)
+
+
+def _loaded_formula(record: SavedFormulaDesign, absorbed: tuple[SavedCategory, ...] = ()) -> FormulaDesign:
     kinds = {each.name: each.kind for each in record.inputs}
     variables = tuple(map(_arithmetic, record.variables))
     offset = None if record.offset is None else _arithmetic(record.offset)
@@ -192,7 +204,8 @@ def loaded_design(record: SavedDesign) -> Design:
     require(width == len(record.names) <= MAX_COLUMNS + 1, "the products do not make one column per name")
     require(all(term.start < term.stop <= width for term in record.terms), "a term lies outside the columns")
     levels = {variables[at[0]].label: each.levels for at, each in families if each.levels}
-    require(all(name in levels for name in kinds if kinds[name] == "label"), "a label has no levels")
+    labelled = {*levels, *(name for category in absorbed for name in category.values)}
+    require(all(name in labelled for name in kinds if kinds[name] == "label"), "a label has no levels")
     outcome = None if record.response is None else _arithmetic(record.response)
     responses = {each.name: _loaded_type(each) for each in record.response_inputs}
     left = {each.name: each.kind for each in record.response_inputs}

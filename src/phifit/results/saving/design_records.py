@@ -83,7 +83,34 @@ class SavedEquationDesign(Record, frozen=True, tag_field="kind", tag="equation")
     notes: tuple[Note, ...] = ()
 
 
-SavedDesign: TypeAlias = SavedFormulaDesign | SavedMatrixDesign | SavedEquationDesign
+class SavedCategory(Record, frozen=True):
+    name: str
+    #: The distinct values of each of its columns, and of several columns the combinations that occur.
+    values: dict[str, list[str | float]]
+    combinations: list[Annotated[int, Meta(ge=0)]] | None = None
+
+
+class SavedAbsorbed(Record, frozen=True, tag_field="kind", tag="absorbed"):
+    """Lists run over the levels of all the categories, the largest category first."""
+
+    inner: SavedFormulaDesign
+    categories: Annotated[tuple[SavedCategory, ...], Meta(min_length=1)]
+    rows: list[Annotated[int, Meta(ge=0)]]
+    weights: list[float]
+    tables: list[list[float]]
+    parameters: Annotated[int, Meta(ge=1)]
+    singletons: Annotated[int, Meta(ge=0)]
+    negligible: Vector
+    groups: list[Index]
+    probe: list[float]
+    loose: bool
+    cells: list[list[Index]] | None = None
+    cell_weights: list[float] | None = None
+    listed: tuple[tuple[Index, ...], tuple[Index, ...], bool] | None = None
+    notes: tuple[Note, ...] = ()
+
+
+SavedDesign: TypeAlias = SavedFormulaDesign | SavedMatrixDesign | SavedEquationDesign | SavedAbsorbed
 
 
 class SavedBasis(Record, frozen=True):

@@ -1,0 +1,80 @@
+"""A fit's absorbed levels: their effects, and their coefficients where they were written as terms."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phifit.absorbed.design import AbsorbedDesign, absorbed_in
+from phifit.absorbed.links import CANCELLED
+from phifit.absorbed.listed import Contrasts
+from phifit.arrays import Floats, Ints
+from phifit.bases.categorical import Category
+from phifit.errors import OptionError, quoted, suggestion
+from phifit.models.absorbed import effects_of
+from phifit.models.linear import LinearModel
+from phifit.notes import Note
+from phifit.warning import warn
+
+
+def effect_columns(model: LinearModel, wanted: str | None) -> dict[str, Any]:
+    """`Fit.effects` as a dict of arrays."""
+    if not model.design.absorbed:
+        raise OptionError(
+            "no_effects", 'This fit absorbs no categories. Write them after "|", as in "y ~ x | firm".'
+        )
+    design = absorbed_in(model.design)
+    levels, names = design.levels_of, [each.name for each in design.levels_of.categories]
+    if wanted is not None and wanted not in names:
+        hint = suggestion(str(wanted), names, "categories")
+        raise OptionError("unknown_term", f'The fit absorbs no category "{wanted}". {hint}')
+    if design.links.loose:
+        text = f"The effects of {quoted(names)} are one choice of many: the rows fix only their sums."
+        warn(Note("undetermined_effects", text, terms=names))
+    chosen = [each for each in levels.categories if wanted in (None, each.name)]
+    at = np.concatenate([np.r_[levels.span(each)] for each in chosen])
+    fitted = levels.rows[at] > 0
+    return {
+        "term": np.repeat(np.array([each.name for each in chosen], object), list(map(len, chosen)))[
+            fitted
+        ].tolist(),
+        "level": np.concatenate([np.array(each.labels, object) for each in chosen])[fitted].tolist(),
+        "effect": effects_of(model)[at[fitted]],
+        "rows": levels.rows[at[fitted]],
+        "group": design.links.groups[at[fitted]],
+    }
+
+
+class Listing(NamedTuple):
+    """All the coefficients of a fit whose eliminated categories were terms. The model's own are at `own`."""
+
+    names: tuple[str, ...]
+    coef: Floats
+    own: Ints
+    contrasts: Contrasts
+
+    @classmethod
+    def of(cls, model: LinearModel) -> "Listing":
+        design = absorbed_in(model.design)
+        assert design.listed is not None
+        contrasts, names = Contrasts.of(design), ["Intercept"] * design.listed.intercept
+        for each, reference in zip(design.levels_of.categories, design.listed.references, strict=True):
+            labels = each.labels[reference], *each.labels[:reference], *each.labels[reference + 1 :]
+            whole = Category(labels) if design.listed.intercept else Category(tuple(each.labels), True)
+            names += [each.name + suffix for suffix in whole.suffixes()]
+        coef = np.where(_undetermined(design, contrasts), np.nan, contrasts.at(effects_of(model)))
+        places = contrasts.among(np.arange(len(names)), np.arange(len(model.names)) + len(names))
+        names += model.names
+        ordered = tuple(map(names.__getitem__, places.tolist()))
+        return cls(ordered, np.r_[coef, model.coef][places], np.flatnonzero(places >= coef.size), contrasts)
+
+    def spread(self, own: Floats, of_levels: Floats | None) -> Floats:
+        """Values for the model's own coefficients and for the levels', in one order; NaN for none."""
+        others = np.full(self.coef.size - own.size, np.nan) if of_levels is None else of_levels
+        return np.where(np.isnan(self.coef), np.nan, self.contrasts.among(others, own))
+
+
+def _undetermined(design: AbsorbedDesign, contrasts: Contrasts) -> Any:
+    sizes = design.levels_of.sizes
+    return (
+        design.absorbed < sum(sizes) - len(sizes) + 1 and np.abs(contrasts.at(design.links.probe)) > CANCELLED
+    )
