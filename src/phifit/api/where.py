@@ -1,6 +1,7 @@
 """`where`: the rows to fit, as a condition on the columns or as one truth value for each row."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -152,7 +153,8 @@ def _by_column(seen: list[tuple[str, str]], names: list[str]) -> dict[str, list[
     return {name: sorted({level for own, level in seen if own == name}) for name in names}
 
 
-class _Test(NamedTuple):
+@dataclass(frozen=True)
+class _Test:
     """1, 0 or NaN for each row. `converted` has the kind that a column of labels is to be read as."""
 
     mention: Option

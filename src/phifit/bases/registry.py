@@ -21,8 +21,9 @@ FACTORS: tuple[type[Factor], ...] = (
     FourierFactor,
     SmoothFactor,
 )
+_MAKERS: tuple[type[Factor], ...] = (*FACTORS, IntervalFactor, OffsetFactor)
 #: By their names in a formula, and in the model file.
-FUNCTIONS = {factor.function: factor for factor in (*FACTORS, IntervalFactor, OffsetFactor)}
+FUNCTIONS = {factor.function: factor for factor in _MAKERS}
 BASES = {factor.basis.kind: factor.basis for factor in FACTORS if factor.basis}
 
 

@@ -36,7 +36,7 @@ SUMMARIES = ("mean", "median", "sd", "std", "min", "max")
 #: Functions of the whole column, which learning replaces by arithmetic.
 LEARNT = ("center", "scale", "standardize", *SUMMARIES)
 #: Tests for missing values, which only a choice of rows has a use for.
-SCREENS = {"isna": np.isnan, "notna": lambda x: ~np.isnan(x), "isfinite": np.isfinite}
+SCREENS: dict[str, Any] = {"isna": np.isnan, "notna": lambda x: ~np.isnan(x), "isfinite": np.isfinite}
 
 _ARGUMENTS = {"maximum": 2, "minimum": 2, "where": 3}
 _SIGNS: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
@@ -180,7 +180,7 @@ def _value(node: Node, chunk: Chunk, finite: bool) -> Any:
     if node.kind in LOGIC:
         return _logic(node, chunk, finite)
     if (name := node.function) == "where":
-        return _chosen(_value(node.args[0], chunk, finite), *node.args[1:], chunk, finite)
+        return _chosen(_value(node.args[0], chunk, finite), node.args[1], node.args[2], chunk, finite)
     args = [_value(arg, chunk, finite) for arg in node.args]
     if node.kind == "minus":
         return -args[0]

@@ -113,7 +113,7 @@ def _read(text: str, start: str) -> Any:
             'Write "." for all the other columns.',
         )
     try:
-        return _parser().parse(text, start)
+        return _parser(start).parse(text)
     except UnexpectedInput as error:
         token = error.token if isinstance(error, UnexpectedToken) else None
         at = len(text) if token is not None and token.type == "$END" else error.pos_in_stream or 0
@@ -264,8 +264,8 @@ class _Builder:
 
 
 @cache
-def _parser() -> Any:
+def _parser(start: str) -> Any:
+    """Each start has tables of its own, which take a first fit's time to build."""
     from lark import Lark
 
-    starts = ["formula", "equation", "either"]
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", start=starts, transformer=_Builder())
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", start=start, transformer=_Builder())

@@ -71,7 +71,7 @@ class EquationDesign(Design):
             return node
         name, relation, values = found
         hits = np.any([matches(self.categories[name].levels, literal(value)) for value in values], axis=0)
-        codes = Node("list", args=tuple(map(number, np.flatnonzero(hits).tolist() or [-0.5])))
+        codes = Node("list", args=tuple(map(number, np.flatnonzero(hits).tolist() or [hits.size])))
         return Node("test", "in" if relation in ("==", "in") else "not in", (Node("column", name), codes))
 
     def numbers(self, chunk: Chunk) -> Mapping[str, Floats]:

@@ -61,9 +61,9 @@ class Lowering:
             return equal if node.value in ("==", "in") else plus([ONE, times(number(-1), equal)])
         if not node.value.endswith("in"):
             return call(node.value, *map(self._side, node.args))
-        left, values = self(node.args[0]), sorted(set(map(literal, node.args[1].args)))
+        left, listed = self(node.args[0]), sorted(set(map(literal, node.args[1].args)))
         tests = [
-            call("==" if node.value == "in" else "!=", left, self._side(number(float(x)))) for x in values
+            call("==" if node.value == "in" else "!=", left, self._side(number(float(x)))) for x in listed
         ]
         return plus(tests) if node.value == "in" else times(*tests)
 
