@@ -78,6 +78,7 @@ def test_a_term_has_numpys_values_in_the_fit_the_file_and_exports(term, tmp_path
     "model",
     [
         "y ~ where(x > 0 or g == 'a', z, floor(x)) + offset(2*z)",
+        "y ~ cut(x, 3) + C(round(2*z)) + C(g == 'a')",
         "y ~ cut(x, c(-Inf, 0, 3, Inf)) + z:I(g == 'a')",
         "y = where(x < c, a + b*x, a + b*c) + d*(g == 'a') + e*z",
     ],
@@ -96,6 +97,10 @@ def test_a_missing_value_is_never_false(model, tmp_path):
     fit.save(tmp_path / "model.json")
     np.testing.assert_array_equal(phifit.load(tmp_path / "model.json").predict(holed), fit.predict(holed))
     fit.plot()
+
+
+def test_an_interval_reads_as_one():
+    assert "*([x > 0]*[x <= 2]) + " in phifit.fit("y ~ cut(x, [-3, 0, 2, 6])", DATA).equation()
 
 
 def test_names():

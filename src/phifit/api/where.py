@@ -32,6 +32,7 @@ from phifit.warning import warn
 #: The name, in a source, of truth values that were passed.
 MASK = "(where)"
 _PLACES = ("line", "row")
+_NOTHINGS = ("none", "na", "nan", "null", "np.nan")
 _MENTION = Option("where", text="where")
 
 
@@ -59,6 +60,7 @@ class Where(NamedTuple):
                 find_column(name, names)
             except DataError as error:
                 hint = ' Text goes in quotes, as in g == "a".' * (error.code == "missing_column")
+                hint = " To find missing values write isna(x)." if name.lower() in _NOTHINGS else hint
                 raise DataError(error.code, Option("where", given), ": ", error.note, hint) from None
         return cls(Option("where", given), tree, places, {})
 

@@ -54,7 +54,7 @@ _MISPLACED = {
     "cross": '":" joins terms, and has no meaning in arithmetic. Multiply with "*".',
 }
 #: How alike two names must be for one to be offered for the other. "lag" and "log" are not.
-_ALIKE = 0.75
+_ALIKE = 0.8
 
 
 def checked(tree: Node, terms: Collection[str] = (), learnt: Collection[str] = LEARNT) -> Node:
@@ -124,8 +124,8 @@ def _unknown(node: Node, known: list[str], equation: bool) -> str:
     elif name in LEARNT:
         return f"{node.value}() is learnt from the data, which only a formula does. Write its value here."
     else:
-        spelt = {each.lower(): each for each in (*(x for x in SAME if SAME[x] in known), *known)}
-        close = get_close_matches(name.lower(), spelt, 1, _ALIKE)
+        spelt = {each.lower(): each for each in known}
+        close = get_close_matches(SAME.get(name.lower(), name).lower(), spelt, 1, _ALIKE)
         close += [each for each in spelt if sorted(each) == sorted(name.lower())]
         hint = f'Did you mean "{spelt[close[0]]}"?' if close else f"The functions are {quoted(known, 100)}."
     return f'No function "{node.value}": a formula never runs code. {hint} {brackets}'

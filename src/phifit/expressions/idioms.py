@@ -45,6 +45,8 @@ def _call(node: Node) -> Node:
     def made(kind: Kind, value: object, *args: Node) -> Node:
         return Node(kind, value, args, node.at)
 
+    if not args and name != "Treatment":
+        raise Fault(f"{node.value}() has nothing in its brackets, and a formula never runs code.", node.at)
     if name == "Q" and [arg.kind for arg in args] == ["text"]:
         return made("column", args[0].value)
     if name == "date" and [arg.kind for arg in args] == ["text"]:

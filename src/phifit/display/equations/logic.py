@@ -9,13 +9,15 @@ from collections.abc import Iterator, Mapping
 from functools import reduce
 
 from phifit.data.labels import number_label
-from phifit.data.source import ColumnType
+from phifit.data.source import Chunk, ColumnType
+from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.building import ONE, ZERO, call, number, plus, times
 from phifit.expressions.conditions import is_literal, literal, sides
 from phifit.expressions.syntax import LOGIC, Node
 
 #: What stands for an infinite limit, which a spreadsheet cannot hold.
 _ENDLESS = 1e300
+_OPPOSITE = {">": "<=", ">=": "<"}
 
 
 class Lowering:
@@ -45,7 +47,12 @@ class Lowering:
     def _has(self, variable: Node, level: float) -> Node:
         if variable.kind in LOGIC:
             return self(variable if level else Node("not", args=(variable,)))
-        return call("==", self(variable), number(level))
+        if (steps := _steps(variable)) is None:
+            return call("==", self(variable), number(level))
+        # One interval of `cut`: past the break before it, and not past the next.
+        at = int(level) - (len(variable.args) - len(steps))
+        within = [*steps[:at][-1:], *(x._replace(value=_OPPOSITE[x.value]) for x in steps[at:][:1])]
+        return times(*map(self, within))
 
     def _truth(self, node: Node) -> Node:
         return self(node) if node.kind in LOGIC else call("!=", self(node), ZERO)
@@ -84,6 +91,21 @@ class Lowering:
         unread = [x for x in dict.fromkeys([*_reads(yes), *_reads(no)]) if x not in _reads(condition)]
         guards = (Node("product", "*", (ZERO, x)) for x in unread if self.run)
         return plus([call("where", condition, yes, no), *guards])
+
+
+def _steps(variable: Node) -> list[Node] | None:
+    """The tests, if it counts the rising limits that one value has passed, from 0 or from 1."""
+    if variable.kind != "sum" or "-" in variable.value:
+        return None
+    tests = list(variable.args[variable.args[0] in (ONE, call("offset", ONE)) :])
+    if not all(x.kind == "test" and x.value in _OPPOSITE and x.args[0] == tests[0].args[0] for x in tests):
+        return None
+    if any(x.args[1].columns() for x in tests):
+        return None
+    bare = (x.args[1].rewritten(lambda n: n.args[0] if n.function == "offset" else n) for x in tests)
+    limits = [float(evaluate(limit, Chunk(1, {}), finite=False)) for limit in bare]
+    steps = [x._replace(args=(x.args[0], number(limit))) for x, limit in zip(tests, limits, strict=True)]
+    return steps if limits == sorted(set(limits)) else None
 
 
 def _reads(node: Node) -> Iterator[Node]:
