@@ -132,7 +132,8 @@ class _Weigher:
         row, rule = int(bad.argmax()), self.rule
         value = rule_values(rule, columns, np.zeros(chunk.size) if fitted is None else fitted)[row]
         inputs = {} if rule.is_column else columns | ({} if fitted is None else {FITTED: fitted})
-        where = " and ".join(f"{name} is {values[row]:g}" for name, values in inputs.items())
+        numbers = {name: values for name, values in inputs.items() if isinstance(values, np.ndarray)}
+        where = " and ".join(f"{name} is {values[row]:g}" for name, values in numbers.items())
         fact = f" is {value:g} at {chunk.place(row)}{', where ' if where else ''}{where}. "
         if 0 < value < np.inf:
             remedy: tuple[str, ...] = ("That is too far from 1 to compute with. Use other units.",)
