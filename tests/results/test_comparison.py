@@ -86,6 +86,15 @@ def test_equally_many_holes_in_different_rows_are_told_apart():
     data.loc[0, "union"] = data.loc[1, "experience"] = np.nan
     result = phifit.compare(["y ~ union", "y ~ experience"], data)
     assert result.aic is None and 'where="notna(experience) and notna(union)"' in result.notes[0]
+    shared = phifit.compare(["y ~ union", "y ~ experience"], data, where="notna(experience) and notna(union)")
+    assert rows_of(shared)["n"] == ["398"] * 2 and len(shared.aic) == 2
+
+
+def test_a_coefficient_that_an_offset_fixes_is_not_tested_against_zero():
+    models = ["y ~ union + offset(0.1*education)", "y ~ union + education"]
+    t = smf.ols(models[1], WAGES).fit().t_test("education = 0.1").tvalue.item()
+    assert phifit.compare(models, WAGES).nested_tests[0].statistic == pytest.approx(t**2)
+    assert not phifit.compare(models, WAGES, se="HC1").nested_tests
 
 
 def test_an_equation_is_tested_against_the_line_within_it():

@@ -103,7 +103,10 @@ def _fitted(task: Task, loss: Loss) -> Fit:
 def _named(model: Any) -> dict[str, Fit | str] | None:
     """Each fit or formula by the name of its column. None for one formula, or for X."""
     if isinstance(model, FitSet):
-        model = dict(model)
+        model = {
+            ", ".join(map(str, key)) if isinstance(key, tuple) else key: fit
+            for key, fit in dict(model).items()
+        }
     if isinstance(model, Result) or (isinstance(model, list | tuple | Mapping) and not model):
         raise OptionError("bad_arguments", "Give the fits or formulas as a list: compare([small, large]).")
     if not isinstance(model, list | tuple | Mapping):
