@@ -103,6 +103,18 @@ def test_an_equation_is_tested_against_the_line_within_it():
     assert phifit.compare(fits).nested_tests[0].statistic == pytest.approx((small - large) / (large / 397))
 
 
+def test_absorbed_categories_are_named_and_tested_as_their_columns_are():
+    models = ["y ~ education", "y ~ education | industry", "y ~ education + union | industry"]
+    result = phifit.compare(models, WAGES, se="classical")
+    assert rows_of(result)["industry"] == ["", "absorbed", "absorbed"]
+    within = WAGES[["y", "education"]] - WAGES.groupby("industry")[["y", "education"]].transform("mean")
+    assert rows_of(result)["within R²"][:2] == ["", f"{within.corr().iloc[0, 1] ** 2:.3f}"]
+    spelt = phifit.compare([text.replace("|", "+") for text in models], WAGES)
+    assert_allclose(result.tests()[["statistic", "df1", "df2"]], spelt.tests()[["statistic", "df1", "df2"]])
+    assert result.aic == pytest.approx(spelt.aic)
+    assert not phifit.compare(["y ~ union", models[1]], WAGES, se="classical").nested_tests
+
+
 def test_terms_choose_order_and_name_the_rows(tmp_path):
     terms = {"union": "Member", "education": "School"}
     result = phifit.compare({"Short": SMALL, "Long": LARGE}, WAGES, terms=terms)

@@ -39,7 +39,7 @@ class Details(NamedTuple):
     selection: "Selection | None" = None
     training: "tuple[Problem, Estimate] | None" = None
     path: "Callable[[Any], Path] | None" = None
-    equation: Callable[..., str] | None = None
+    equation: Callable[..., Any] | None = None
 
 
 @runtime_checkable

@@ -145,7 +145,7 @@ def _detail_images(result: Displayable, details: Details) -> Iterator[Image]:
             yield _image(draw, NARROW, f"The coefficient of {name} for each {key.name}.", terms=[name])
 
 
-def _equations(equation: Callable[..., str]) -> dict[str, str]:
+def _equations(equation: Callable[..., Any]) -> dict[str, str]:
     """Each style in which the model can be written at a length that someone would copy."""
     equations = {}
     for style in STYLES:

@@ -44,7 +44,7 @@ def outline(fit: FitCore, limit: int) -> "Outline":
     def listed(kept: Any) -> "Listing":
         rows = np.broadcast_to(kept, fit.coef.shape).ravel()
         some = {name: np.asarray(values)[rows] for name, values in columns.items()}
-        return tables.coefficient_listing(some, limit, other.get("se_method", ""))
+        return tables.coefficient_listing(some, limit, str(other.get("se_method", "")))
 
     folded = folding.folded_terms(design, summary.SHOWN_ROWS)
     kept = ~np.isin(fit.names, list(folding.unlisted(design, summary.SHOWN_ROWS)))
