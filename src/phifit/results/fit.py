@@ -140,11 +140,6 @@ class Fit(FitCore):
             problem = replace(problem, rows=rows)
         return penalty_path(problem, strengths)
 
-    def equation(self, style: str = "text", *, rounded: bool = False) -> str:
-        from phifit.display.equations.write import equation
-
-        return equation(self.model, style, rounded=[self] * rounded)
-
     def _coefficients(self) -> tuple[tuple[str, ...], Floats]:
         return self.names, self.coef
 

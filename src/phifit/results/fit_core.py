@@ -269,6 +269,11 @@ class FitCore(Result):
         """Whether it has its rows, and so few that a summary can list those that are flagged."""
         return self.training is not None and self.checks.is_listable
 
+    def equation(self, style: str = "text", *, rounded: bool = False) -> str:
+        from phifit.display.equations.write import equation
+
+        return equation(self.model, style, rounded=[self] * rounded)
+
     def data(self) -> Training:
         """The way back to the rows that were fitted."""
         if self.training is None:
