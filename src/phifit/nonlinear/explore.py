@@ -197,8 +197,8 @@ class Explorer:
             return
 
         def within(reach: float) -> Descent:
-            kept = replace(rows, weights=rows.weighted(1.0 * (sizes <= reach)))
-            return Descent(descent.program, kept, *descent.bounds, descent.edges)
+            kept = replace(rows, weights=rows.weighted((sizes <= reach).astype(float)))
+            return Descent(descent.program, kept, descent.bounds[0], descent.bounds[1], descent.edges)
 
         inner = Explorer(within(_REACHES[0]), None, self._rng)
         first = inner._first_round(chains, 4 * self._effort.draws)

@@ -205,7 +205,7 @@ class Smoothing:
         other, most = copy(self), row_counts(self.sample) @ np.sign(self.sample.residuals(coef))
         other.choice = self.choice._replace(thetas=[0 * theta for theta in self.choice.thetas])
         for _ in range(_QUANTILE_STEPS):
-            coef = other._reweighted(reml, coef, scale := scale / 2, _TILT * np.sign(most))
+            coef = other._reweighted(reml, coef, scale := scale / 2, _TILT * float(np.sign(most)))
         other._iterate(reml, coef)
         return other
 
