@@ -115,6 +115,16 @@ def test_absorbed_categories_are_named_and_tested_as_their_columns_are():
     assert not phifit.compare(["y ~ union", models[1]], WAGES, se="classical").nested_tests
 
 
+def test_a_category_of_very_many_levels_has_its_line():
+    rng = np.random.default_rng(0)
+    data = {"firm": np.arange(4000) % 1000, "t": rng.normal(size=4000), "y": rng.normal(size=4000)}
+    rows = rows_of(phifit.compare(["y ~ t", "y ~ C(firm) + t"], data))
+    assert list(rows)[:5] == ["Intercept", "Intercept+", "t", "t+", "C(firm)"] and rows["C(firm)"] == [
+        "",
+        "yes",
+    ]
+
+
 def test_terms_choose_order_and_name_the_rows(tmp_path):
     terms = {"union": "Member", "education": "School"}
     result = phifit.compare({"Short": SMALL, "Long": LARGE}, WAGES, terms=terms)

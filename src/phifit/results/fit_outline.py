@@ -67,15 +67,15 @@ def outline(fit: FitCore, limit: int) -> "Outline":
     return Outline(loss.title, fit.formula or "", setting, listings, figures, notes, flagged, (), unfolded)
 
 
-def absorbed_levels(fit: FitCore) -> dict[str, int]:
-    """How many levels each category after the formula's "|" has."""
+def absorbed_levels(fit: FitCore, listed: bool = False) -> dict[str, int]:
+    """How many levels each category after the formula's "|" has; or each `listed` one, eliminated unasked."""
     if not fit.model.design.absorbed:
         return {}
     from phifit.absorbed.design import absorbed_in
 
     design = absorbed_in(fit.model.design)
     levels = design.levels_of
-    return {} if design.listed else {one.name: levels.count(one) for one in levels.categories}
+    return {one.name: levels.count(one) for one in levels.categories if bool(design.listed) == listed}
 
 
 def joint_test(fit: FitCore, term: Term) -> tuple[float, float]:

@@ -125,7 +125,8 @@ def _f_test(small: Fit, large: Fit, df: int) -> tuple[float, int, float, float] 
 
 def _wald_test(small: Fit, large: Fit, df: int) -> tuple[float, int, float, float] | None:
     """The test that the added coefficients are 0, if setting them so is what gives the smaller model."""
-    added = [name for name in large.names if name not in small.names and name not in large.aliased]
+    known = {*small.names, *large.aliased}
+    added = [name for name in large.names if name not in known]
     if not large.model.design.linear or small.constraints or large.constraints or len(added) != df:
         return None
     try:

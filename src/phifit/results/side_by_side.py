@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.design.base import Term
 from phifit.display import summary
 from phifit.display.formatting import count, measured, number, p_value
 from phifit.display.text.folding import category_terms, folded_terms
@@ -23,14 +22,21 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+def _coefficients(fit: Fit) -> dict[str, tuple[str, ...]]:
+    """The names that each term has. The model holds none for a category that was eliminated."""
+    found = {name: fit.model.names[start:stop] for name, start, stop in fit.model.design.terms}
+    for name in absorbed_levels(fit, listed=True):
+        found[name] = tuple(each for each in fit.names if each.startswith(f"{name}["))
+    return found
+
+
 def chosen_terms(fits: Sequence[Fit], terms: Mapping[str, str]) -> dict[str, str]:
     """The label of each coefficient or smooth that `terms` names. A term stands for all its coefficients."""
     known: dict[str, dict[str, None]] = {}
     for fit in fits:
-        design = fit.model.design
-        for name, start, stop in [*design.terms, *(Term(x, j, j + 1) for j, x in enumerate(fit.names))]:
-            plain = (fit.names[j] for j in range(start, stop) if not design.smooth[j])
-            known.setdefault(name, {}).update(dict.fromkeys(plain))
+        smooth = set(np.compress(fit.model.design.smooth, fit.model.names))
+        for name, names in [*_coefficients(fit).items(), *((name, (name,)) for name in fit.names)]:
+            known.setdefault(name, {}).update({each: None for each in names if each not in smooth})
         known |= {smooth.term: {smooth.term: None} for smooth in fit.smooth_terms}
     tight, labels = {"".join(name.split()).strip("`"): name for name in known}, {}
     for given, label in terms.items():
@@ -54,13 +60,11 @@ def paper_table(
 ) -> Listing:
     """A category that is long, or is not among `terms`, has one line that says which fits hold it."""
     each = list(fits.values())
-    designs = [fit.model.design for fit in each]
-    found = (category_terms(x) if terms else folded_terms(x, summary.SHOWN_ROWS) for x in designs)
-    spans = [
-        (term.name, x.names[term.start : term.stop])
-        for x, own in zip(designs, found, strict=True)
-        for term in own
-    ]
+    spans = []
+    for fit in each:
+        design, names = fit.model.design, _coefficients(fit)
+        long = category_terms(design) if terms else folded_terms(design, summary.SHOWN_ROWS)
+        spans += [(x, names[x]) for x in (*(term.name for term in long), *absorbed_levels(fit, listed=True))]
     labels = chosen_terms(each, terms) if terms else _every_term(each, {term for term, _ in spans})
     folded = dict.fromkeys(term for term, names in spans if not labels.keys() >= set(names))
     shown = list(labels.items())[: None if terms else limit]
@@ -78,10 +82,10 @@ def _every_term(fits: Sequence[Fit], folded: set[str]) -> dict[str, str]:
     """In the order in which the fits bring them in."""
     names = []
     for fit in fits:
-        kept = ~fit.model.design.smooth
-        for name, start, stop in fit.model.design.terms:
-            kept[start:stop] &= name not in folded
-        names += [*np.compress(kept, fit.names).tolist(), *(smooth.term for smooth in fit.smooth_terms)]
+        hidden = set(np.compress(fit.model.design.smooth, fit.model.names))
+        hidden.update(*(own for name, own in _coefficients(fit).items() if name in folded))
+        names += [name for name in fit.names if name not in hidden]
+        names += [smooth.term for smooth in fit.smooth_terms]
     return {name: name for name in names}
 
 
@@ -101,7 +105,7 @@ def _estimate_rows(fits: Sequence[Fit], name: str, label: str) -> list[Row]:
 def _category_rows(fits: Sequence[Fit], name: str) -> list[Row]:
     def cells(fit: Fit) -> tuple[str, str]:
         if (term := next((term for term in fit.model.design.terms if term.name == name), None)) is None:
-            return "absorbed" * (name in absorbed_levels(fit)), ""
+            return "absorbed" if name in absorbed_levels(fit) else "yes" * (name in _coefficients(fit)), ""
         p = joint_test(fit, term)[1]
         return "yes", "" if np.isnan(p) else f"(p {p_value(p)})"
 
