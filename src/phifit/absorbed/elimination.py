@@ -3,10 +3,10 @@
 That category's block is diagonal, so its effects are means. What is left for the others is the Schur
 complement S, a graph's Laplacian if there is one other. Conjugate gradients solve it without forming it,
 in a few steps where the levels are well linked. Where they are not, each category's own block of S is
-formed, and is factorised as the preconditioner if its envelope shows that this fills in little.
+formed, and is factorised as the preconditioner.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from math import prod
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from phifit.absorbed.preconditioner import Preconditioner, preconditioner
 from phifit.absorbed.sums import NO_WEIGHTS, level_sums
 from phifit.arrays import Floats, Ints
 from phifit.compiled.jit import kernel
@@ -25,16 +26,11 @@ from phifit.rows.keys import numbered
 TOLERANCE = 1e-13
 #: Steps before the blocks of S are formed, which costs about as much as these; and steps in all.
 PLAIN_STEPS, MOST_STEPS = 16, 20_000
-#: The work, per cell, that forming a block of S may take, and that factorising it may.
-FORMING_WORK, FACTORISING_WORK = 200, 5000
-#: This share of each level's weight keeps a block of S definite through its rounding.
-LIFT = 1e-13
 #: The columns that are solved together, so that a level's values share a cache line.
 LANES = 4
 #: The rows that are turned into a sparse matrix at one time.
 _STRETCH = 1 << 20
 
-Preconditioner = Callable[[Floats], Floats]
 
 
 class Cells(NamedTuple):
@@ -189,44 +185,16 @@ class Elimination:
         return [(span, self._block(k)) for k, span in enumerate(spans, 1)]
 
     def _block(self, category: int) -> Preconditioner:
-        from scipy.sparse import diags_array
-        from scipy.sparse.csgraph import connected_components
-        from scipy.sparse.linalg import splu
-
         assert self.cells is not None
         totals, cells = self.totals[self.spans[category]], self.cells.codes.shape[1]
         # With few levels a category is seldom what is weakly linked, and its block costs the most to form.
         if totals.size <= PLAIN_STEPS:
             return partial(np.multiply, _reciprocal(totals)[:, None])
-        links = self.crossed(0, category)
-        shares = links.multiply(self.inverses[: self.first, None]).tocsr()
-        lifted = np.where(totals > 0, totals * (1 + LIFT), 1.0)
-        if np.square(np.diff(links.indptr), dtype=float).sum() <= FORMING_WORK * cells:
-            shared = links.T @ shares
-            # Each connected part is tied down at one level, so that its constant does not magnify rounding.
-            tied = np.unique(connected_components(shared, directed=False)[1], return_index=True)[1]
-            lifted[tied] *= 2
-            block = (diags_array(lifted) - shared).tocsc()
-            if _envelope_work(block) <= FACTORISING_WORK * max(cells, _STRETCH):
-                options = {"SymmetricMode": True}
-                return splu(block, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options).solve  # type: ignore[no-any-return]
-        diagonal = totals - links.multiply(shares).sum(axis=0)
-        return partial(
-            np.multiply, 1 / np.where(diagonal > np.sqrt(LIFT) * totals, diagonal, lifted)[:, None]
-        )
+        return preconditioner(self.crossed(0, category), self.inverses[: self.first], totals, cells)
 
 
 def _reciprocal(values: Floats) -> Floats:
     return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
-
-
-def _envelope_work(matrix: Any) -> float:
-    """The work of a Cholesky factor in reverse Cuthill-McKee order, which minimum degree seldom exceeds."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    place = np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
-    widths = place - np.minimum.reduceat(place[matrix.indices], matrix.indptr[:-1])
-    return float(np.square(widths, dtype=float).sum())
 
 
 @kernel

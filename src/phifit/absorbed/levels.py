@@ -16,7 +16,7 @@ from phifit.data.groups import in_order
 from phifit.data.labels import EXACT_INTEGERS, number_label
 from phifit.data.source import Chunk, Labels, Source
 from phifit.errors import DataError, quoted
-from phifit.formula.column_stats import Usable
+from phifit.formula.column_stats import NO_ROWS, Usable
 from phifit.rows.keys import Keyed, Numbering, numbered, sum_by_key
 
 
@@ -229,6 +229,8 @@ def _distinct(
 ) -> tuple[Index, Floats]:
     """The distinct keys in order, and the number of rows of each."""
     found, rows = sum_by_key(source, partial(_counted, usable, keys))
+    if not found.values.size:
+        raise DataError("no_rows", NO_ROWS)
     if found.levels is None:
         at = np.argsort(found.values)
         return Index(found.values[at]), rows[at, 0]

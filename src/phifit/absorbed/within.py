@@ -18,6 +18,7 @@ from phifit.data.weighting import Weighting
 from phifit.errors import DataError, SolverError, quoted
 from phifit.formula.design import FormulaDesign
 from phifit.rows.block import Block
+from phifit.rows.precision import COARSENESS, coarsen
 from phifit.rows.rows import Rows
 
 #: The most that the levels may still explain of a column, as a share of its norm.
@@ -47,6 +48,10 @@ def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, leve
     rows.basis.centre[1, : rows.width] = opened.basis.scale[1:]
     found = _without_levels(rows, None, np.r_[precision, EPS])
     within, noise = found.norms[:-1], found.noise[:-1]
+    # Values that were once float32 are looked for only where their rounding could be all that is left.
+    if ((within > noise) & (within < COARSENESS * noise)).any() and coarsen(opened, 1.0):
+        coarser = np.broadcast_to(opened.basis.precision, opened.width)[1:]
+        noise, precision = noise + ROUNDINGS * (coarser - precision) * found.whole[:-1], coarser
     lost, typical = within <= noise, np.sqrt(found.weight) * rows.basis.scale
     design = replace(
         found.design,
@@ -91,7 +96,7 @@ class _Found(NamedTuple):
 def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) -> _Found:
     """Iterative refinement: each sweep sums, by level, what is left of the columns."""
     design, scale = absorbed_in(rows.basis.design), rows.basis.centre[1]
-    levels, current, first = design.levels_of, rows, _gathered(rows, None, weights, True)
+    levels, first = design.levels_of, _gathered(rows, None, weights, True)
     sums, squares, cells = first.tally.total(True), first.squares, None
     if not np.isfinite(squares).all():
         name = (*design.names, design.response_name)[int(np.isfinite(squares).argmin())]
@@ -104,12 +109,11 @@ def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) 
     total = float(squares[-1] - sums[: levels.sizes[0], -1].sum() ** 2 / weight)
     del first
     # What was subtracted already was rounded with the rest.
-    given = whole + np.hypot.reduce(tables * np.sqrt(elimination.totals)[:, None], axis=0) * scale
+    given = whole + np.sqrt(elimination.totals @ np.square(tables * scale))
     for _ in range(MOST_ROUNDS):
         tables = tables + elimination.solve(sums, squares) / scale
         design = replace(design, tables=tables, elimination=elimination)
-        current = redesigned(rows, design)
-        found = _gathered(current, rows if weights else None, weights, False)
+        found = _gathered(redesigned(rows, design), rows if weights else None, weights, False)
         sums, squares = found.tally.total(True), found.squares
         gradient = np.sqrt(np.einsum("ij,ij,i->j", sums, sums, elimination.inverses))
         excess, norms = np.maximum(gradient - ROUNDINGS * EPS * given, 0.0), np.sqrt(squares)

@@ -25,6 +25,10 @@ from phifit.notes import Note
 
 #: With this many rows, a column that never repeats a label is taken for an identifier.
 _IDENTIFIER_ROWS = 20
+NO_ROWS = (
+    "There are no rows to fit: the data is empty, or every row has a missing value or a zero weight. Check "
+    "the columns that the formula uses."
+)
 
 
 class VariableSummary(NamedTuple):
@@ -75,11 +79,7 @@ class ColumnStats:
             visit = partial(_findings, self.usable, list(map(self.resolved, ready)), labelled)
             found = self.source.sweep(visit, _merged)
             if not found.rows:
-                raise DataError(
-                    "no_rows",
-                    "There are no rows to fit: the data is empty, or every row has a missing value or a zero "
-                    "weight. Check the columns that the formula uses.",
-                )
+                raise DataError("no_rows", NO_ROWS)
             for name, labels in found.labels.items():
                 distinct = len(labels) == found.rows == found.total_weight >= _IDENTIFIER_ROWS
                 if distinct and Node("column", name) not in tested:

@@ -64,7 +64,7 @@ def _less_effects(fit: FitCore, outliers: bool | None) -> "PlotData":
     def draw() -> Points:
         points = measured_sample(*training, curves.space, fit.outlier_rule if flagging else None)
         y = curves.curves(points.inputs)[:, 0] + points.figures["residual"]
-        return points._replace(figures=points.figures | {"y": y})
+        return points._replace(figures=points.figures | {"y": y, "observed": points.figures["y"]})
 
     return replace(curves, draw=draw)
 

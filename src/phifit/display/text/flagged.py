@@ -23,10 +23,11 @@ def flagged_rows(plotted: PlotData, limit: int, caption: str = "") -> Listing | 
     inputs = list(zip(plotted.space.inputs, shown.inputs.T, strict=True))
     inputs.sort(key=lambda pair: pair[0].name != plotted.by)
     spread = float(np.median(np.abs(points.figures["residual"])))
+    observed = figures.get("observed", figures["y"])
     columns = [
         ListedColumn(place, cells(figures[place])),
         *(_input_column(*pair) for pair in inputs[:SHOWN_INPUTS]),
-        ListedColumn(plotted.response, cells(figures["y"])),
+        ListedColumn("observed" if "observed" in figures else plotted.response, cells(observed)),
         ListedColumn(plotted.fitted, [measured(value, spread) for value in figures["fitted"]]),
         ListedColumn("residual", [measured(value, spread) for value in figures["residual"]]),
     ]
