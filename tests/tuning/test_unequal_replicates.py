@@ -105,3 +105,29 @@ def test_quantiles_that_mean_nothing_are_refused(term):
 def test_a_constraint_keeps_the_form_that_it_names():
     data = replicated(*DESIGNS["halving"])
     assert phifit.fit("y ~ bs(x, auto)", data, constraints="bs(x, 3) >= -9").formula == "y ~ bs(x, 3)"
+
+
+def test_a_large_miss_is_a_warning_though_few_replicates_prove_only_part_of_it():
+    x = np.geomspace(0.3, 100, 6).repeat(3)
+    y = [
+        0.05,
+        -0.07,
+        -0.0,
+        0.21,
+        0.24,
+        0.17,
+        0.36,
+        0.44,
+        0.29,
+        0.64,
+        0.64,
+        0.62,
+        0.81,
+        0.87,
+        0.95,
+        0.95,
+        0.91,
+        0.95,
+    ]
+    with pytest.warns(phifit.PhifitWarning, match="does not fit the replicates"):
+        phifit.fit("y ~ poly(x, auto)", {"x": x, "y": y})

@@ -40,11 +40,8 @@ class LackOfFit(NamedTuple):
     robust: bool = False
     #: Whether both ends have replicates, so that neither may be a stray row.
     anchored: bool = False
-
-    @property
-    def visible(self) -> bool:
-        """Whether a picture of the curve would show a miss."""
-        return bool(self.misses.max() > _VISIBLE * self.extent)
+    #: Whether a picture of the curve would show a miss that is beyond chance.
+    visible: bool = False
 
     @property
     def plain(self) -> bool:
@@ -102,7 +99,11 @@ class Replicates(NamedTuple):
             0, extent / self.unit if loss.bounded_score else None
         )
         values, anchored = self.key.distinct.values, bool(varied[[0, -1]].all())
-        return LackOfFit(self.unit * noise, values, self.unit * misses, extent, loss.bounded_score, anchored)
+        # The allowance for chance decides whether a miss is real. How large it looks is for the mean to say.
+        visible = bool((self.unit * np.abs(means[misses > 0]) > _VISIBLE * extent).any())
+        return LackOfFit(
+            self.unit * noise, values, self.unit * misses, extent, loss.bounded_score, anchored, visible
+        )
 
 
 def _off_centre(loss: Loss, counts: Floats) -> Floats | float:
