@@ -153,3 +153,11 @@ def test_a_lasso_leaves_the_vertex_where_all_the_rows_of_a_shape_meet(seed):
     coef, axes = problem.rows.basis.user_coef(estimate.coef), np.eye(p - 1)
     others = (-rules, 0, 0, HUGE, 0), (padded(axes), 0, -0.24, 0.24, 0)
     assert coef == pytest.approx(optimum("e0.8", X, y, estimate, coef, 0.1 * axes, *others), abs=1e-8)
+
+
+@pytest.mark.parametrize("strength", [1e-12, 1e-14])
+def test_a_faint_ridge_reaches_the_end_of_a_tie_beside_a_row_that_is_held(strength):
+    X, y = np.diag([0.1, 10.0]).repeat(4, axis=0), np.array([-5.0, -6, -1, 2, 1, 4, -6, 0])
+    ridge = phifit.Ridge(strength, standardize=False)
+    fit = phifit.fit(X, y, loss="l1", intercept=False, penalty=ridge, se=None)
+    assert np.asarray(fit.coef) == pytest.approx([-10, 0], abs=1e-9)
