@@ -32,7 +32,6 @@ LANES = 4
 _STRETCH = 1 << 20
 
 
-
 class Cells(NamedTuple):
     """Combinations of levels as categories × cells, and their weights; None for ones. They may repeat."""
 

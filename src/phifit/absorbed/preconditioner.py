@@ -53,5 +53,7 @@ def _affordable(block: Any, work: float) -> Any:
         return block
     entries, tree = block.tocoo(), minimum_spanning_tree(triu(block, 1))  # The heaviest edges are the least.
     near = np.abs(place[entries.row] - place[entries.col]) <= THIN
-    kept = coo_array((np.ones(near.sum()), (entries.row[near], entries.col[near])), block.shape) - tree - tree.T
+    kept = (
+        coo_array((np.ones(near.sum()), (entries.row[near], entries.col[near])), block.shape) - tree - tree.T
+    )
     return block.multiply(kept > 0)

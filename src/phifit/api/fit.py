@@ -1,19 +1,24 @@
 """`phifit.fit`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from phifit.api.absorbed import charged
 from phifit.api.many_levels import posed_with_levels
 from phifit.api.task import Options, Task, prepare
 from phifit.inference.covariance import covariance
+from phifit.objective.estimate import Estimate
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
-from phifit.objective.problem import Loss
+from phifit.objective.problem import Loss, Problem
 from phifit.results.fit import Fit, Training
 from phifit.results.notes import redundant_notes, row_notes
 from phifit.solvers.choose import solve
 from phifit.solvers.extreme_weights import check_resolved
+
+if TYPE_CHECKING:
+    from phifit.formula.parse import Formula
+    from phifit.tuning.record import Selection
 
 #: Least squares seldom sweeps twice, so from this many rows fresh memory for kept blocks is time lost.
 ONE_PASS_ROWS = 200_000
@@ -110,9 +115,20 @@ def fit_task(task: Task) -> Fit:
         if (source.size or 0) > ONE_PASS_ROWS and task.is_plain and task.se in ("auto", None):
             problem.rows.release()
         estimate = solve(problem)
-        problem = problem.with_effects(estimate)
+    return finished(task, formula, problem, estimate, selection)
+
+
+def finished(
+    task: Task,
+    formula: "Formula | None",
+    problem: Problem,
+    estimate: Estimate,
+    selection: "Selection | None" = None,
+) -> Fit:
+    """The result of a solved problem, with its uncertainty."""
+    problem = problem.with_effects(estimate)
     check_resolved(problem.rows, estimate.factor)
-    estimate = estimate.after(source.sweeps)
+    estimate = estimate.after(task.inputs.source.sweeps)
     if absorbed := problem.rows.basis.design.absorbed:
         estimate = charged(problem, estimate)
     errors = covariance(problem, estimate, task.se)

@@ -5,7 +5,8 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from phifit.api.fit import fit_task, with_weights
+from phifit.api.fit import finished, fit_task, with_weights
+from phifit.api.many_levels import posed_with_levels
 from phifit.api.task import Options, Task, bad_option, prepare
 from phifit.errors import OptionError
 from phifit.inference.covariance import covariance, method_named
@@ -95,15 +96,20 @@ def _fit_levels(task: Task, losses: list[Quantile], rearrange: bool) -> Quantile
         from phifit.api.smooths import fit_smooths
 
         return Quantiles.of(fit_smooths(task, formula, losses), rearrange)
-    if formula is not None and (formula.absorbed or not formula.linear):
-        # Each level has derivatives or effects of its own, so there is no sweep to share.
+    if formula is not None and not formula.linear:
+        # Each level of an equation has derivatives of its own, so there is no sweep to share.
         return Quantiles.of([fit_task(task._replace(loss=loss)) for loss in losses], rearrange)
     if formula is not None and formula.autos:
         from phifit.tuning.auto import select
 
         formula, posed, _, selection = select(formula, task.pose)
     else:
-        posed = task.pose(formula)
+        posed = posed_with_levels(task)
+    if posed.rows.basis.design.absorbed:
+        # Each level has effects of its own, so only the absorption is shared.
+        each = [replace(posed, loss=loss) for loss in losses]
+        fits = [finished(task, formula, problem, solve(problem)) for problem in each]
+        return Quantiles.of(fits, rearrange)
     rows, problems = posed.rows, [replace(posed, loss=loss) for loss in losses]
     if posed.regularised:  # by a basis
         estimates = list(map(solve, problems))

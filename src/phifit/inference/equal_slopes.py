@@ -32,8 +32,8 @@ def equal_slopes_test(
         )
     if terms:
         turn = named_directions(fits[0], terms)
-    elif model.design.intercept:
-        turn = np.eye(len(model.names))[np.flatnonzero(model.kept)[1:]]
+    elif model.design.intercept or model.design.absorbed:
+        turn = np.eye(len(model.names))[np.flatnonzero(model.kept)[int(model.design.intercept) :]]
     else:
         raise OptionError(
             "untestable", "The model has no intercept to take up the levels. Name the terms to test."
@@ -65,6 +65,12 @@ def _joint_roots(
     if "HAC" in methods or rows.weighting.second_cluster is not None:
         remedy = "Fit with one column of ", Option("cluster"), ", such as stretches of time."
         raise OptionError("untestable", "HAC and two-way errors give no covariance between levels. ", *remedy)
+    if rows.basis.design.absorbed:
+        from phifit.inference.level_errors import quantile_covariance
+
+        method, pairs = "CR2" if "CR2" in methods else "auto", zip(estimates, levels.tolist(), strict=True)
+        roots = [quantile_covariance(problem, one, tau, method, joint=True).root for one, tau in pairs]
+        return None if any(root is None for root in roots) else np.array(roots)
     if "bootstrap" in methods and QuantileBootstrap.is_quick(rows, factor.rank):
         bootstrap = QuantileBootstrap(rows, factor, problem.seed)
         zeros = [Zero(one.coef, tie_width(rows, factor, one.coef)) for one in estimates]

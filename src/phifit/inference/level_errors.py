@@ -1,4 +1,4 @@
-"""The sandwich for robust and quantile fits with absorbed categories, which holds for levels of any size.
+"""The sandwich for any loss but least squares with absorbed categories, which holds for levels of any size.
 
 A level of few rows never pins its effect down, so the theory is that of the objective with the effects
 concentrated out. The bread is its Hessian, the Schur complement. The check loss has none, and is rounded off
@@ -6,14 +6,17 @@ within a band first, which for large levels is Powell's (1991) kernel estimate. 
 its columns are centred; the meat allows for that by the variance that centring leaves to each row.
 """
 
-from dataclasses import dataclass
-from math import sqrt
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
 from phifit.absorbed.within import partialled
 from phifit.arrays import Floats, Ints
-from phifit.compiled.rho import HUBER, Rho
+from phifit.compiled.rho import BISQUARE, HUBER, Rho
+from phifit.inference.listed_errors import with_errors_at_scale
 from phifit.inference.quantile_errors import FEWEST_BEYOND, bandwidth
 from phifit.inference.sandwich import Sandwich, are_dependent, with_df_at_most
 from phifit.linalg.whitening import Whitening, square_root
@@ -21,17 +24,22 @@ from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
-from phifit.rows.rows import Rows
 from phifit.rows.typical import typical_size
 from phifit.solvers.levels.concentrated import Concentrated
 from phifit.solvers.levels.gather import Gathered
 from phifit.solvers.levels.panel import Panel
 from phifit.solvers.levels.quantile import CORNER, band_width, exact_residuals, multipliers, smoothed
 from phifit.solvers.levels.smooth import ConcentratedNewton
-from phifit.solvers.m_estimation.sums import inverse_root
+from phifit.solvers.m_estimation.sums import Sums, inverse_root
 from phifit.solvers.newton import Differentiable
 
 METHOD = "within sandwich"
+#: MM's score is differenced over so many standard errors, but the fit is moved by at most so many scales.
+SECANT_ERRORS, SECANT_SCALES = 3.0, 0.25
+#: No row counts for more than this many usual ones in choosing the band.
+MOST_LEVERAGE = 30.0
+#: The effective rows that a high power needs for each coefficient.
+ROWS_PER_TERM = 10
 #: Residuals below this share of the fit are rounding.
 _EXACT = 1e-12
 _FLAT = "the rows near the fit do not determine every coefficient"
@@ -53,41 +61,98 @@ class ByRow:
         return self.values[np.searchsorted(self.positions, block.positions())]
 
 
+class _Equation(NamedTuple):
+    """The estimating equation of the slopes.
+
+    `bread` is a root of the inverse Hessian, if it has one. `scores` include the weights. `nearness` stands
+    for a row's expected curvature, since its own is too noisy, and `curvature` is the mean for a weight of 1.
+    """
+
+    bread: Floats | None
+    scores: Floats
+    nearness: Floats
+    curvature: float
+
+
 def m_covariance(problem: Problem, estimate: Estimate, rho: Rho, method: str) -> Covariance:
     """Of a Huber or MM fit. Under symmetric errors, the estimated scale passes nothing on."""
-    name = _named(problem, method)
     if not ((scale := estimate.scale) and scale > 0):
-        return withheld(name, "the fit is exact and leaves no spread to measure")
+        return withheld(_named(problem, method), "the fit is exact and leaves no spread to measure")
     gathered, objective, coef = _at(problem, estimate)
-    hessian = objective.measure(rho, coef, scale, 0.0)[0].hessian
+    panel, sums = gathered.panel, objective.measure(rho, coef, scale, 0.0)[0]
     u = objective.residuals(rho, coef, scale) * objective.roots / scale
-    scores, weights = scale * objective.roots * rho.terms(u)[1], gathered.panel.sample.weights
-    return _sandwich(problem.rows, gathered, hessian, scores, weights * _nearness(u / rho.c), name)
+    (_, psi, slope, _), bread = rho.terms(u), _bread(sums.hessian, panel.slopes)
+    if bread is not None and rho.shape == BISQUARE:
+        bread = _with_jumps(objective, rho, coef, scale, sums, bread)
+    curvature = float(panel.sample.counts @ slope) / panel.n
+    equation = _Equation(bread, scale * objective.roots * psi, _nearness(u / rho.c), curvature)
+    return _sandwich(problem, gathered, equation, method)
 
 
-def quantile_covariance(problem: Problem, estimate: Estimate, tau: float, method: str) -> Covariance:
-    name = _named(problem, method)
-    gathered, plain, coef = _at(problem, estimate)
-    objective = smoothed(plain, tau)
-    panel, weights = objective.panel, gathered.panel.sample.weights
-    residuals, spare = exact_residuals(objective, tau, coef), panel.sample.size - panel.rank
-    share, tied = min(2 * bandwidth(tau, max(spare, 1)), 0.5), residuals == 0
-    if spare <= 0:
+def _with_jumps(
+    objective: Concentrated, rho: Rho, coef: Floats, scale: float, sums: Sums, bread: Floats
+) -> Floats | None:
+    """The bread from differences of the score.
+
+    As the slopes move, the effect of a widely spread level jumps from one clump of its rows to another.
+    That flattens the objective, and the Hessian at one point cannot see it.
+    """
+    error = sqrt(sums.sum_psi2 / sums.sum_curvature)
+    step, effects = min(SECANT_ERRORS * error, SECANT_SCALES * sqrt(sums.sum_curvature)), objective.effects
+    differences = np.zeros((bread.shape[1], bread.shape[1]))
+    for difference, direction in zip(differences, bread.T, strict=True):
+        for sign in -1, 1:
+            objective.effects = effects
+            difference -= sign * objective.score(rho, coef + sign * step * scale * direction, scale) @ bread
+    root = inverse_root((differences + differences.T) / (4 * step), steadied=False)
+    return None if root is None else bread @ root
+
+
+def quantile_covariance(
+    problem: Problem, estimate: Estimate, tau: float, method: str, *, joint: bool = False
+) -> Covariance:
+    """A `joint` root has a column for each row or cluster, and so gives covariances with other quantiles."""
+    name, (gathered, plain, coef) = _named(problem, method), _at(problem, estimate)
+    objective, sample = smoothed(plain, tau), gathered.panel.sample
+    panel, residuals = objective.panel, exact_residuals(objective, tau, coef)
+    tied, spare = residuals == 0, sample.size - panel.rank
+    if spare <= 0 or tied.all():
         return withheld(name, "the fit passes through every row")
-    if (surplus := (panel.sums(tied * 1.0).clip(1).sum() - panel.rank) / spare) >= share:
+    if (surplus := (panel.sums(tied * 1.0).clip(1).sum() - panel.rank) / spare) >= _share(tau, spare):
         fact = f"{surplus:.1%} of the spare rows lie exactly on the fit."
         return withheld(name, f"{fact} With such ties y has no density at the quantile")
     if panel.n * min(tau, 1 - tau) < FEWEST_BEYOND:
         return withheld(name, "too few rows lie beyond the quantile. Use more, or a level nearer 0.5")
-    scores = weights * multipliers(panel, tau, residuals, tied)
-    width = 2 * band_width(residuals, share * spare)
-    sums = objective.measure(Rho(HUBER, CORNER), coef, width, 0.0)[0]
-    # The rows that the slopes pass through are in the band whatever the density.
-    inside = np.count_nonzero(np.abs(residuals) <= width / 2) - np.count_nonzero(tied)
-    unit = gathered.panel.sample.total_weight.sum() / panel.n
-    hessian = sums.hessian * (unit / width * inside / (inside + panel.slopes))
-    nearness = weights * _nearness(residuals / typical_size(residuals))
-    return with_df_at_most(_sandwich(problem.rows, gathered, hessian, scores, nearness, name), inside)
+    half, inside = _band(panel, residuals, tau)
+    hessian = objective.measure(Rho(HUBER, CORNER), coef, 2 * half, 0.0)[0].hessian
+    equation = _Equation(
+        _bread(hessian * (sample.total_weight.sum() / panel.n / (2 * half)), panel.slopes),
+        sample.weights * multipliers(panel, tau, residuals, tied),
+        _nearness(residuals / typical_size(residuals)),
+        float(np.average(np.abs(residuals) <= half, weights=sample.counts * ~tied)) / (2 * half),
+    )
+    return with_df_at_most(_sandwich(problem, gathered, equation, method, joint=joint), inside)
+
+
+def _share(tau: float, rows: float) -> float:
+    return min(2 * bandwidth(tau, rows), 0.5)
+
+
+def _band(panel: Panel, residuals: Floats, tau: float) -> tuple[float, float]:
+    """Half the width of Hall and Sheather's band, and about how many rows it holds beside those on the fit.
+
+    Rows count by their leverage on the slopes. Else those that decide them might all lie outside.
+    """
+    within, off = panel.within(panel.sample.counts), np.flatnonzero(residuals)
+    bread, leverage = _bread(within.gram(), panel.slopes), np.zeros(off.size)
+    for direction in () if bread is None else bread.T:
+        leverage += np.square(within.times(direction)[off])
+    usual = typical_size(leverage) or 1.0
+    weights = panel.sample.counts[off] * (leverage / usual).clip(1.0, MOST_LEVERAGE)
+    rows = weights.sum() ** 2 / (weights @ weights)
+    share = _share(tau, rows)
+    sizes = np.abs(residuals[off])
+    return float(np.quantile(sizes, share, weights=weights, method="inverted_cdf")), max(share * rows, 1.0)
 
 
 def smooth_covariance(problem: Problem, estimate: Estimate, loss: Differentiable, method: str) -> Covariance:
@@ -95,18 +160,28 @@ def smooth_covariance(problem: Problem, estimate: Estimate, loss: Differentiable
     if loss.degree == 1:
         return quantile_covariance(problem, estimate, 0.5, method)
     gathered, objective, coef = _at(problem, estimate)
-    newton, sample = ConcentratedNewton(problem, loss, objective), gathered.panel.sample
-    point, spare = newton.point(coef, 0.0), max(sample.size - gathered.panel.rank, 1)
-    u = newton.residuals(point)
-    if not np.median(np.abs(u)) * point.unit > _EXACT * point.size:
-        return withheld(_named(problem, method), "most rows lie on the fit, and leave no spread to measure")
-    scores = point.unit * sample.weights * loss.derivatives(u, point.width / point.unit)[0]
-    width = point.unit * max(2 - loss.degree, 0.0) * band_width(u, bandwidth(0.5, spare) * spare)
-    hessian = newton.model(point.narrowed(width))[1]
-    nearness = _nearness(u) ** min(max(2 - loss.degree, 0.0), 1.0)
-    return _sandwich(
-        problem.rows, gathered, hessian, scores, sample.weights * nearness, _named(problem, method)
+    newton, panel, sample = (
+        ConcentratedNewton(problem, loss, objective),
+        gathered.panel,
+        gathered.panel.sample,
     )
+    point, spare = newton.point(coef, 0.0), max(sample.size - panel.rank, 1)
+    u, sharpness = newton.residuals(point), max(2 - loss.degree, 0.0)
+    if not np.quantile(np.abs(u), 0.75) * point.unit > _EXACT * point.size:
+        return withheld(_named(problem, method), "most rows lie on the fit, and leave no spread to measure")
+    scores, curvatures = loss.derivatives(u, point.width / point.unit)
+    # Kish's effective number of rows, among which the curvature is shared.
+    effective = (sample.counts @ curvatures) ** 2 / (sample.counts @ np.square(curvatures))
+    if loss.degree > 2 and method == "auto" and effective < min(panel.n / 4, ROWS_PER_TERM * panel.width):
+        return withheld(
+            _named(problem, method), "the few largest residuals decide the fit. Use a lower power"
+        )
+    width = sharpness * band_width(u * (np.abs(u) > 1e-3), _share(0.5, spare) * spare)
+    bread = _bread(newton.model(point.narrowed(width * point.unit))[1], panel.slopes)
+    curvature = float(sample.counts @ loss.derivatives(u, width)[1]) / panel.n
+    equation = _Equation(bread, point.unit * sample.weights * scores, _nearness(u) ** sharpness, curvature)
+    errors = _sandwich(problem, gathered, equation, method)
+    return with_df_at_most(errors, effective if loss.degree > 2 else inf)
 
 
 def _named(problem: Problem, method: str) -> str:
@@ -122,34 +197,49 @@ def _at(problem: Problem, estimate: Estimate) -> tuple[Gathered, Concentrated, F
 
 
 def _nearness(u: Floats) -> Floats:
-    """Stands for a row's expected curvature, which falls as its spread grows. Its own is too noisy."""
-    return 1 / (1 + np.minimum(np.abs(u), 1e3) ** 4)
+    return 1 / (1 + np.square(np.square(u.clip(-1e3, 1e3))))
+
+
+def _bread(hessian: Floats, slopes: int) -> Floats | None:
+    """Directions, orthonormal under the Hessian, that move the slopes while the further effects follow."""
+    if (others := inverse_root(hessian[slopes:, slopes:], steadied=True)) is None:
+        return None
+    crossed = hessian[:slopes, slopes:] @ others
+    root = inverse_root(hessian[:slopes, :slopes] - crossed @ crossed.T, steadied=False)
+    return None if root is None else np.vstack([root, -others @ crossed.T @ root])
 
 
 def _sandwich(
-    rows: Rows, gathered: Gathered, hessian: Floats, scores: Floats, weights: Floats, method: str
+    problem: Problem, gathered: Gathered, equation: _Equation, method: str, *, joint: bool = False
 ) -> Covariance:
-    """The columns are centred under `weights`."""
-    panel, counts, df = gathered.panel, gathered.panel.sample.counts, rows.df - gathered.panel.slopes
-    if not panel.slopes:
-        return Covariance(method, np.zeros((rows.width, 1)), df)
-    if (bread := _slopes_bread(hessian, panel.slopes)) is None:
+    rows, panel, method = problem.rows, gathered.panel, _named(problem, method)
+    counts, weights, df = (
+        panel.sample.counts,
+        panel.sample.weights * equation.nearness,
+        rows.df - panel.slopes,
+    )
+    if equation.bread is None:
         return withheld(method, _FLAT)
-    centring = ByRow.of(panel, weights)
-    sandwich = Sandwich(partialled(rows, centring), Whitening(gathered.turn @ bread, True))
-    if are_dependent(rows, method):
-        return sandwich.dependent(method, None, ByRow.of(panel, scores), centring)
-    shares = weights / panel.spread(panel.sums(weights * counts))
-    left = 1 - 2 * shares + panel.spread(panel.sums(counts * np.square(shares)))
-    (meat,) = sandwich.sums([ByRow.of(panel, np.square(scores) / left.clip(1e-30))])
-    inflation = (panel.n - panel.sizes.size) / max(panel.n - panel.rank, 1e-9)
-    return Covariance(method, sandwich.root(None, square_root(meat)) * sqrt(inflation), df)
+    errors, dependent = Covariance(method, np.zeros((rows.width, 1)), df), are_dependent(rows, method)
+    if panel.slopes:
+        centring, whiten = ByRow.of(panel, weights), gathered.turn @ equation.bread[: panel.slopes]
+        sandwich = Sandwich(partialled(rows, centring), Whitening(whiten, True), by_cluster=joint)
+        if dependent:
+            return sandwich.dependent(method, None, ByRow.of(panel, equation.scores), centring)
+        shares = weights / panel.spread(panel.sums(weights * counts))
+        left = 1 - 2 * shares + panel.spread(panel.sums(counts * np.square(shares)))
+        inflation = (panel.n - panel.sizes.size) / (panel.n - panel.rank)
+        scores = ByRow.of(panel, equation.scores * np.sqrt(inflation * counts / left.clip(1e-30)))
+        meat = np.hstack(sandwich.rows.sweep(partial(_influences, whiten, scores)))
+        errors = replace(errors, root=whiten @ (meat if joint else square_root(meat @ meat.T)))
+    # Where a weight multiplies the loss, it says nothing of a row's spread.
+    if dependent or joint or not (problem.loss.weights_are_precisions or rows.weighting.weights is None):
+        return errors
+    spread = np.hypot.reduce(equation.scores * np.sqrt(counts / panel.sample.weights / df))
+    return (
+        with_errors_at_scale(rows, errors, spread / equation.curvature) if equation.curvature > 0 else errors
+    )
 
 
-def _slopes_bread(hessian: Floats, slopes: int) -> Floats | None:
-    """A root of the slopes' block of the inverse. Further effects that no near row holds are left alone."""
-    others = inverse_root(hessian[slopes:, slopes:], steadied=True)
-    if others is None:
-        return None
-    crossed = hessian[:slopes, slopes:] @ others
-    return inverse_root(hessian[:slopes, :slopes] - crossed @ crossed.T, steadied=False)
+def _influences(whiten: Floats, scores: ByRow, block: Block) -> list[Floats]:
+    return [block.product(whiten).T * scores(block)]

@@ -1,6 +1,7 @@
 """A model with absorbed categories: its effects, and the model of its other terms alone."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -8,7 +9,28 @@ from phifit.absorbed.design import absorbed_in
 from phifit.absorbed.links import normalised
 from phifit.arrays import Floats
 from phifit.models.linear import LinearModel
+from phifit.rows.block import Block
 from phifit.rows.working_basis import WorkingBasis
+
+
+@dataclass(frozen=True, eq=False)
+class Beside(LinearModel):
+    """Fits to the same rows as one model, as from `LinearModel.beside`. `each` has effects of its own."""
+
+    each: tuple[LinearModel, ...] = ()
+
+    @classmethod
+    def of(cls, models: Sequence[LinearModel]) -> "Beside":
+        joined = models[0].beside(models[1:])
+        return cls(**{one.name: getattr(joined, one.name) for one in fields(joined)}, each=tuple(models))
+
+    def fitted(self, block: Block) -> Floats:
+        """The block holds the first one's effects."""
+        assert block.codes is not None
+        values, first = super().fitted(block), absorbed_in(self.design).tables[:, -1]
+        for column, model in zip(values.T, self.each, strict=True):
+            column += (absorbed_in(model.design).tables[block.codes, -1] - first[block.codes]).sum(axis=0)
+        return values
 
 
 def effects_of(model: LinearModel) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.display.displayable import Details
 from phifit.display.formatting import counted
-from phifit.display.plots.plot_data import PlotData
+from phifit.display.plots.plot_data import PlotData, titled
 from phifit.display.plots.space import Input
 from phifit.display.summary import grids
 from phifit.display.text.folding import folded_remark, unlisted
@@ -65,7 +65,7 @@ class Quantiles(FitSet[float]):
     @classmethod
     def of(cls, fits: Sequence[Fit], rearrange: bool) -> Self:
         """Fits to the same rows that differ in their level alone."""
-        first, model = fits[0], fits[0].model.beside([fit.model for fit in fits[1:]])
+        first, model = fits[0], _joined(fits)
         notes = _crossing_notes(first.data().problem.rows, model, rearrange)
         return cls(
             formula=first.formula,
@@ -84,7 +84,7 @@ class Quantiles(FitSet[float]):
     @cached_property
     def model(self) -> LinearModel:
         """All levels' coefficients as one model, without the rearrangement."""
-        return self.fits[0].model.beside([fit.model for fit in self.fits[1:]])
+        return _joined(self.fits)
 
     @property
     def se(self) -> Floats | None:
@@ -217,11 +217,25 @@ class Quantiles(FitSet[float]):
         return Outline("Quantile regression", self.formula or "", setting, listings, [], self.notes)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
-        drawn = replace(self, fits=tuple(drawn_fit(fit) for fit in self.fits))
         labels, training = [f"{level:g}" for level in self.levels], self.fits[0].training
+        if self.model.design.absorbed:
+            return self._at_mean_effects(labels)
+        drawn = replace(self, fits=tuple(drawn_fit(fit) for fit in self.fits))
         fan = PlotData.of(self.model.design, "Quantiles", self.formula, labels, drawn.predict)
         fan = replace(fan, levels=self.keys())
         return fan.over(training.problem.rows) if training else replace(fan, ranges=self.ranges)
+
+    def _at_mean_effects(self, labels: list[str]) -> PlotData:
+        """Each level's curve as its own fit draws it, over the rows less the middle one's effects."""
+        each = [fit.plot_data(outliers=False) for fit in self.fits]
+
+        def predict(new: Any) -> Floats:
+            values = np.column_stack([one.predict(new) for one in each])
+            return np.sort(values, axis=1) if self.rearrange else values
+
+        title = titled("Quantiles", self.formula)
+        middle = replace(each[len(each) // 2], band=None, band_kinds=())
+        return replace(middle, title=title, labels=tuple(labels), predict=predict, levels=self.keys())
 
     def details(self) -> Details:
         key = Input("quantile level", "number")
@@ -232,11 +246,12 @@ class Quantiles(FitSet[float]):
 
     @classmethod
     def from_record(cls, record: object) -> Self:
+        from phifit.results.listed import loaded_fit
         from phifit.results.saving import codec
         from phifit.results.saving.design import same_functions
         from phifit.results.saving.schema import require
 
-        result = codec.restored(cls, record, fits=codec.each(Fit.from_record))
+        result = codec.restored(cls, record, fits=codec.each(loaded_fit))
         require((np.diff(result.levels) > 0).all(), "the levels do not increase")
         for fit in result.fits:
             single = fit.loss == Quantile(fit.loss.level) and fit.coef.ndim == 1
@@ -245,10 +260,19 @@ class Quantiles(FitSet[float]):
         return result
 
 
+def _joined(fits: Sequence[Fit]) -> LinearModel:
+    models = [fit.model for fit in fits]
+    if not models[0].design.absorbed:
+        return models[0].beside(models[1:])
+    from phifit.models.absorbed import Beside
+
+    return Beside.of(models)
+
+
 def _crossing_notes(rows: Rows, model: LinearModel, rearrange: bool) -> tuple[Note, ...]:
     if len(working := model.working) == 1:
         return ()
-    if model.design.linear:
+    if model.design.linear and not model.design.absorbed:
         sizes = np.abs(working).sum(axis=1)
         touching = TOUCHING * np.maximum(sizes[1:], sizes[:-1])
         crossed = rows.sweep(partial(_crossed, np.diff(working, axis=0), touching))

@@ -15,12 +15,14 @@ from phifit.display.equations.tree import trees
 from phifit.errors import OptionError
 from phifit.expressions.building import call, number, plus
 from phifit.expressions.syntax import Node
-from phifit.models.absorbed import at_mean_effects, effects_of, root_at_mean_effects
+from phifit.models.absorbed import Beside, at_mean_effects, effects_of, root_at_mean_effects
 from phifit.models.linear import LinearModel
 
 
 def absorbed_trees(model: LinearModel, lookups: bool, roots: Sequence[Floats | None]) -> list[Node]:
     """The other terms plus each category's effect, as `Fit.effects` gives it."""
+    if isinstance(model, Beside):
+        return [tree for one in model.each for tree in absorbed_trees(one, lookups, ())]
     design, mean = absorbed_in(model.design), at_mean_effects(model)
     levels, constant = design.levels_of, np.eye(1, mean.coef.size)[0] * mean.coef[0]
     roots = [None if root is None else root_at_mean_effects(model, root, 0.0) for root in roots]

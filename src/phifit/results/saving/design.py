@@ -93,12 +93,18 @@ def loaded_model(record: SavedLinear) -> LinearModel:
 def same_functions(*models: LinearModel) -> bool:
     """Whether two models differ in their coefficients alone. Each fit of an equation has its own basis."""
     first, second = (
-        saved_basis(one.basis)
+        _without_effects(saved_basis(one.basis))
         if one.design.linear
         else saved_design(cast("EquationDesign", one.design).general)
         for one in models
     )
     return first == second
+
+
+def _without_effects(basis: SavedBasis) -> SavedBasis:
+    if not isinstance(design := basis.design, SavedAbsorbed):
+        return basis
+    return msgspec.structs.replace(basis, design=msgspec.structs.replace(design, tables=design.tables[:-1]))
 
 
 def saved_basis(basis: WorkingBasis) -> SavedBasis:

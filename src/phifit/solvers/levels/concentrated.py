@@ -60,6 +60,11 @@ class Concentrated:
         self.effects = effects * scale
         return (residuals - panel.spread(effects)) * scale
 
+    def score(self, rho: Rho, coef: Floats, scale: float) -> Floats:
+        """That of `measure` alone, with no tilt."""
+        sample, u = self.panel.sample, self.residuals(rho, coef, scale) * self.roots / scale
+        return sample.matrix.transposed(sample.counts * self.roots * rho.terms(u)[1])
+
     def measure(self, rho: Rho, coef: Floats, scale: float, damping: float) -> tuple[Sums, Rounding]:
         """As `sums.measure`. What a level's own effect takes up is left out of the sums over ψ′."""
         panel, sample = self.panel, self.panel.sample

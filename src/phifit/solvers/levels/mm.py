@@ -5,7 +5,9 @@ effect, so fast-S searches a sample of those for starts. A difference is bad if 
 is also made for a scale that resists three quarters of them (Croux, Rousseeuw and Hössjer, 1994).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,7 +35,14 @@ RESISTED = 0.5, 0.75
 RIVAL = 1.0
 #: Starts that differ by less than this many scales on most rows are one, unless the rows are so few.
 SAME_START, FEW_ROWS = 0.5, 2000
+#: The levels and columns up to which fast-S is quick on the rows themselves.
+FEW_COLUMNS = 40
 _METHOD = "fast-S on differences, then Newton with the effects eliminated"
+
+
+class _Start(NamedTuple):
+    coef: Floats
+    effects: Floats | None = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -66,13 +75,13 @@ def solve_mm(rows: Rows, efficiency: float, seed: int, objective: Concentrated) 
     return LevelFit(Estimate(final.coef, final.loss, best.scale, solution, None), objective.effects)
 
 
-def _least_scale(newton: _ConcentratedNewton, starts: list[Floats]) -> Minimum | Plane:
+def _least_scale(newton: _ConcentratedNewton, starts: list[_Start]) -> Minimum | Plane:
     """The S-estimate. Its effects are left in the objective."""
     objective, panel, sample = newton.objective, newton.objective.panel, newton.objective.panel.sample
     target, best, effects = (panel.n - panel.rank) / 2, None, objective.effects
-    for coef in starts:
+    for coef, own in starts:
         residuals = sample.y - sample.matrix.times(coef)
-        objective.effects = panel.quantiles(residuals, sample.counts, 0.5)
+        objective.effects = panel.quantiles(residuals, sample.counts, 0.5) if own is None else own
         if best is not None and not _is_rival(objective, best, coef, target):
             continue
         guess = 1.5 * typical_size((residuals - panel.spread(objective.effects)) * objective.roots)
@@ -94,14 +103,24 @@ def _is_rival(objective: Concentrated, best: Minimum, coef: Floats, target: floa
     return loss < target + RIVAL * panel.n / sample.size**0.5
 
 
-def _starts(panel: Panel, seed: int) -> list[Floats]:
-    if not (panel.width and (pairs := _differences(panel, seed)).size):
-        return [np.zeros(panel.width)]
-    rows = Rows.of(pairs)
-    factor = factorise(rows)
-    spare = max(rows.totals.n - factor.rank, rows.totals.n / 2)
+def _starts(panel: Panel, seed: int) -> list[_Start]:
+    """Few rows have many minima, so where the levels are few enough to be columns they are searched so."""
+    sample, starts = panel.sample, list[_Start]()
+    if panel.rank <= FEW_COLUMNS and sample.size <= FEW_ROWS:
+        whole = np.hstack([sample.phi, panel.indicators(np.ones(sample.size)).T.toarray()])
+        found = _searched(Sample.of(whole, sample.y, sample.weights, sample.counts), seed, RESISTED[:1])
+        starts = [_Start(*np.split(coef, [panel.width])) for coef in found]
+    if panel.width and (pairs := _differences(panel, seed)).size:
+        starts += map(_Start, _searched(pairs, seed, RESISTED))
+    return starts or [_Start(np.zeros(panel.width))]
+
+
+def _searched(sample: Sample, seed: int, shares: Sequence[float]) -> list[Floats]:
+    rows = Rows.of(sample)
+    if not (factor := factorise(rows)).rank or (spare := rows.totals.n - factor.rank) <= 0:
+        return [factor.coef[0]]
     return [
-        coef for share in RESISTED for coef, _ in searched_starts(rows, seed, factor, share * spare, None)[0]
+        coef for share in shares for coef, _ in searched_starts(rows, seed, factor, share * spare, None)[0]
     ]
 
 

@@ -54,8 +54,8 @@ def _small_level_notes(panel: Panel, loss: Loss, design: AbsorbedDesign) -> tupl
         if not panel.slopes or typical * min(loss.level, 1 - loss.level) >= FEWEST_BEYOND:
             return ()
         text = (
-            f'A level of "{name}" has about {typical:.3g} rows, too few to place its quantile. If the spread '
-            "varies with an input, its coefficient leans towards the median's, and the errors do not "
+            f'A level of "{name}" has about {typical:.3g} rows, too few to place its tail. If the spread '
+            "varies with an input, its coefficient leans towards that of the centre, and the errors do not "
             "show that."
         )
         return (Note("small_levels", text),)
