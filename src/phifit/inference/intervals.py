@@ -111,11 +111,14 @@ def band(fit: Fitted, kind: str, level: float) -> Band:
     # A model file from before rules were kept says only that there were weights.
     rule = fit.weight_rule or (WeightRule("weights") if fit.weighted else None)
     spread = 1.0 if rule and rule.option == "sigma" else fit.scale
-    if spread is None and fit.model.design.absorbed:
-        fact = f'The loss "{fit.loss.name}" gives absorbed effects no errors, and so no interval.'
+    of_effects = (fit.errors and fit.errors.effect_spread) or spread
+    if of_effects is None and fit.model.design.absorbed:
+        fact = (
+            f'With weights, the loss "{fit.loss.name}" gives absorbed effects no errors, and so no interval.'
+        )
         raise OptionError("no_spread", fact)
     noise = None if kind == "confidence" else spread
-    return Band(fit.model, np.ascontiguousarray(root), level, df, noise, rule, spread or 0.0)
+    return Band(fit.model, np.ascontiguousarray(root), level, df, noise, rule, of_effects or 0.0)
 
 
 def why_no_band(fit: Fitted, kind: str) -> Note | None:

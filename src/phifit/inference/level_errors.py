@@ -16,7 +16,6 @@ import numpy as np
 from phifit.absorbed.within import partialled
 from phifit.arrays import Floats, Ints
 from phifit.compiled.rho import BISQUARE, HUBER, Rho
-from phifit.inference.listed_errors import with_errors_at_scale
 from phifit.inference.quantile_errors import FEWEST_BEYOND, bandwidth
 from phifit.inference.sandwich import Sandwich, are_dependent, with_df_at_most
 from phifit.linalg.whitening import Whitening, square_root
@@ -35,7 +34,9 @@ from phifit.solvers.newton import Differentiable
 
 METHOD = "within sandwich"
 #: MM's score is differenced over so many standard errors, but the fit is moved by at most so many scales.
-SECANT_ERRORS, SECANT_SCALES = 3.0, 0.25
+SECANT_ERRORS, SECANT_SCALES = 5.0, 0.25
+#: Less than this share of the Hessian's curvature is the noise of a few jumps.
+FLATTEST = 0.4
 #: No row counts for more than this many usual ones in choosing the band.
 MOST_LEVERAGE = 30.0
 #: The effective rows that a high power needs for each coefficient.
@@ -91,7 +92,7 @@ def m_covariance(problem: Problem, estimate: Estimate, rho: Rho, method: str) ->
 
 def _with_jumps(
     objective: Concentrated, rho: Rho, coef: Floats, scale: float, sums: Sums, bread: Floats
-) -> Floats | None:
+) -> Floats:
     """The bread from differences of the score.
 
     As the slopes move, the effect of a widely spread level jumps from one clump of its rows to another.
@@ -104,8 +105,8 @@ def _with_jumps(
         for sign in -1, 1:
             objective.effects = effects
             difference -= sign * objective.score(rho, coef + sign * step * scale * direction, scale) @ bread
-    root = inverse_root((differences + differences.T) / (4 * step), steadied=False)
-    return None if root is None else bread @ root
+    values, vectors = np.linalg.eigh((differences + differences.T) / (4 * step))
+    return bread @ vectors / np.sqrt(values.clip(FLATTEST))
 
 
 def quantile_covariance(
@@ -220,25 +221,24 @@ def _sandwich(
     )
     if equation.bread is None:
         return withheld(method, _FLAT)
-    errors, dependent = Covariance(method, np.zeros((rows.width, 1)), df), are_dependent(rows, method)
+    errors = Covariance(method, np.zeros((rows.width, 1)), df)
     if panel.slopes:
         centring, whiten = ByRow.of(panel, weights), gathered.turn @ equation.bread[: panel.slopes]
         sandwich = Sandwich(partialled(rows, centring), Whitening(whiten, True), by_cluster=joint)
-        if dependent:
-            return sandwich.dependent(method, None, ByRow.of(panel, equation.scores), centring)
-        shares = weights / panel.spread(panel.sums(weights * counts))
-        left = 1 - 2 * shares + panel.spread(panel.sums(counts * np.square(shares)))
-        inflation = (panel.n - panel.sizes.size) / (panel.n - panel.rank)
-        scores = ByRow.of(panel, equation.scores * np.sqrt(inflation * counts / left.clip(1e-30)))
-        meat = np.hstack(sandwich.rows.sweep(partial(_influences, whiten, scores)))
-        errors = replace(errors, root=whiten @ (meat if joint else square_root(meat @ meat.T)))
+        if are_dependent(rows, method):
+            errors = sandwich.dependent(method, None, ByRow.of(panel, equation.scores), centring)
+        else:
+            shares = weights / panel.spread(panel.sums(weights * counts))
+            left = 1 - 2 * shares + panel.spread(panel.sums(counts * np.square(shares)))
+            inflation = (panel.n - panel.sizes.size) / (panel.n - panel.rank)
+            scores = ByRow.of(panel, equation.scores * np.sqrt(inflation * counts / left.clip(1e-30)))
+            meat = np.hstack(sandwich.rows.sweep(partial(_influences, whiten, scores)))
+            errors = replace(errors, root=whiten @ (meat if joint else square_root(meat @ meat.T)))
     # Where a weight multiplies the loss, it says nothing of a row's spread.
-    if dependent or joint or not (problem.loss.weights_are_precisions or rows.weighting.weights is None):
+    if equation.curvature <= 0 or (rows.weighting.weights and not problem.loss.weights_are_precisions):
         return errors
-    spread = np.hypot.reduce(equation.scores * np.sqrt(counts / panel.sample.weights / df))
-    return (
-        with_errors_at_scale(rows, errors, spread / equation.curvature) if equation.curvature > 0 else errors
-    )
+    spread = float(np.linalg.norm(equation.scores * np.sqrt(counts / panel.sample.weights / df)))
+    return replace(errors, effect_spread=spread / equation.curvature)
 
 
 def _influences(whiten: Floats, scores: ByRow, block: Block) -> list[Floats]:

@@ -15,57 +15,47 @@ from phifit.absorbed.sums import Tally, tallied
 from phifit.arrays import Floats
 from phifit.errors import quoted
 from phifit.inference.known_spread import METHOD
-from phifit.inference.sandwich import HC_METHODS, RowFunction, least_squares_score, squared_scores
+from phifit.inference.sandwich import (
+    HC_METHODS,
+    RowFunction,
+    are_dependent,
+    least_squares_score,
+    squared_scores,
+)
 from phifit.notes import Note
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
-from phifit.rows.rows import Rows
 
 
 def with_level_errors(problem: Problem, estimate: Estimate, errors: Covariance) -> Covariance:
     """Classical errors for any categories, and heteroskedasticity-consistent ones for one."""
     rows, design, scale = problem.rows, absorbed_in(problem.rows.basis.design), estimate.scale
-    if errors.root is None or design.listed is None or errors.of_levels is not None:
+    if errors.root is None or design.listed is None:
         return errors
-    robust, known = errors.method in HC_METHODS, rows.weighting.known_spread and errors.method == METHOD
-    covered = known or errors.method == "classical" or (robust and len(design.levels_of.sizes) == 1)
-    if not (problem.loss.quadratic and covered) or design.leverage is None:
+    contrasts, robust = Contrasts.of(design), errors.method in HC_METHODS
+    known = rows.weighting.known_spread and errors.method == METHOD
+    if problem.loss.quadratic:
+        covered = known or errors.method == "classical" or (robust and len(design.levels_of.sizes) == 1)
+    else:
+        scale = errors.effect_spread
+        covered = errors.effect_spread is not None and not are_dependent(rows, errors.method)
+    if not covered or design.leverage is None:
         terms = [each.name for each in design.levels_of.categories]
         text = (
             f"With so many levels, those of {quoted(terms)} and the intercept have no standard errors here."
         )
         return errors.noting(Note("unmeasured", text, terms=terms))
-    if not (robust and scale):
-        return with_errors_at_scale(rows, errors, 1.0 if known else scale or 0.0)
-    contrasts = Contrasts.of(design)
-    slopes = _slope_contrasts(rows, contrasts)
-    return _with_variances(errors, slopes, _robust(problem, estimate, errors.method, contrasts, slopes))
-
-
-def with_errors_at_scale(rows: Rows, errors: Covariance, scale: float) -> Covariance:
-    """With those that any listed levels have if an effect varies as a mean of rows of this spread does."""
-    design = absorbed_in(rows.basis.design)
-    if design.listed is None or design.leverage is None:
-        return errors
-    contrasts = Contrasts.of(design)
-    return _with_variances(
-        errors, _slope_contrasts(rows, contrasts), _classical(design, contrasts) * scale**2
-    )
-
-
-def _slope_contrasts(rows: Rows, contrasts: Contrasts) -> Floats:
-    design = absorbed_in(rows.basis.design)
     slopes = contrasts.at(design.tables[:, :-1])
     if contrasts.baseline is not None and design.inner.to_user is not None:
         slopes[0] -= design.inner.to_user[0][0, 1:]
-    return slopes * rows.basis.scale
-
-
-def _with_variances(errors: Covariance, slopes: Floats, own: Floats) -> Covariance:
-    assert errors.root is not None
-    variances = own + np.square(slopes @ errors.root).sum(axis=1)
+    slopes *= rows.basis.scale
+    variances = np.square(slopes @ errors.root).sum(axis=1)
+    if robust and scale:
+        variances += _robust(problem, estimate, errors.method, contrasts, slopes)
+    else:
+        variances += _classical(design, contrasts) * (1.0 if known else scale or 0.0) ** 2
     return replace(errors, of_levels=np.sqrt(np.maximum(variances, 0.0)))
 
 

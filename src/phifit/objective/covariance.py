@@ -33,6 +33,8 @@ class Covariance:
     unbounded: tuple[int, ...] = ()
     #: The standard errors of the intercept and the levels, where those are listed but are no columns.
     of_levels: Floats | None = None
+    #: An absorbed effect varies as a mean of rows of this spread does, where that is not the fit's scale.
+    effect_spread: float | None = None
 
     def noting(self, *notes: Note) -> "Covariance":
         return replace(self, notes=(*self.notes, *notes))

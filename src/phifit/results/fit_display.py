@@ -53,7 +53,8 @@ def _less_effects(fit: FitCore, outliers: bool | None) -> "PlotData":
 
     errors, model = fit.errors, at_mean_effects(fit.model)
     if errors and errors.root is not None:
-        errors = replace(errors, root=root_at_mean_effects(fit.model, errors.root, fit.scale or 0.0))
+        spread = errors.effect_spread or fit.scale or 0.0
+        errors = replace(errors, root=root_at_mean_effects(fit.model, errors.root, spread))
     mean = replace(fit, model=model, errors=errors, training=None, stored=None)
     vars(mean)["ranges"] = {} if fit.training else fit.ranges
     curves = replace(plot_data(mean), response=f"{model.design.response_name}, at mean effects")

@@ -208,6 +208,8 @@ class Quantiles(FitSet[float]):
         cut = f" at {len(shown)} of the levels" if len(shown) < len(self) else ""
         se, headings = self.se, {at: self.fits[at].loss.name for at in shown}
         hidden, cut = unlisted(self.model.design, limit), cut + folded_remark([self.model.design], limit)
+        if self.model.design.absorbed:
+            hidden = {*hidden, *self.names} - ({"Intercept", *self.model.names} - {*hidden})
         terms = [at for at, name in enumerate(self.names) if name not in hidden]
         tables = grids(self.coef.T[terms], None if se is None else se.T[terms], headings, limit, cut)
         names = ListedColumn("term", [self.names[j] for j in terms[:limit]], text=True)
