@@ -237,13 +237,15 @@ class Subsample:
         """The best local minima, once the fits that are made from them have ceased to be better."""
         size, width, seen, least, stale = len(self.rows), fits.shape[1] - 1, fits[:0], np.inf, 0
         count = min(EXPLORED_PER_TERM * width, MOST_EXPLORED)
+        # Each part of a wide fit has minima of its own, and a round mends only some of them.
+        patience = max(PATIENCE, width // TERMS_PER_ROUND + 1)
         for turn in range(EXPLORATIONS):
             for share, steps in (4, 8), (2, 40):
                 fits = self._improved(self._varied(fits, share * count), 0, size, steps, 1e-3)
             fits = self._varied(fits, count)
             fresh = fits[~_close(fits, seen).any(axis=1)]
             stale, least = 0 if CLOSE_SCALE * fits[0, -1] < least else stale + 1, fits[0, -1]
-            if stale >= (PATIENCE if len(fresh) else min(width // TERMS_PER_ROUND, PATIENCE)):
+            if stale >= (patience if len(fresh) else min(width // TERMS_PER_ROUND, PATIENCE)):
                 break
             tried = list(map(self._neighbours, fresh))
             if width >= TERMS_PER_ROUND:
