@@ -6,7 +6,7 @@ within a band first, which for large levels is Powell's (1991) kernel estimate. 
 its columns are centred; the meat allows for that by the variance that centring leaves to each row.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import inf, sqrt
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.absorbed.within import partialled
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats
 from phifit.compiled.rho import BISQUARE, HUBER, Rho
 from phifit.inference.quantile_errors import FEWEST_BEYOND, bandwidth
 from phifit.inference.sandwich import Sandwich, are_dependent, with_df_at_most
@@ -25,7 +25,7 @@ from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.typical import typical_size
 from phifit.solvers.levels.concentrated import Concentrated
-from phifit.solvers.levels.gather import Gathered
+from phifit.solvers.levels.gather import ByRow, Gathered
 from phifit.solvers.levels.panel import Panel
 from phifit.solvers.levels.quantile import CORNER, band_width, exact_residuals, multipliers, smoothed
 from phifit.solvers.levels.smooth import ConcentratedNewton
@@ -44,22 +44,6 @@ ROWS_PER_TERM = 10
 #: Residuals below this share of the fit are rounding.
 _EXACT = 1e-12
 _FLAT = "the rows near the fit do not determine every coefficient"
-
-
-@dataclass(frozen=True, eq=False)
-class ByRow:
-    """Values of a panel's rows, as a function of a block."""
-
-    positions: Ints
-    values: Floats
-
-    @classmethod
-    def of(cls, panel: Panel, values: Floats) -> "ByRow":
-        order = np.argsort(panel.sample.positions, kind="stable")
-        return cls(panel.sample.positions[order], values[order])
-
-    def __call__(self, block: Block) -> Floats:
-        return self.values[np.searchsorted(self.positions, block.positions())]
 
 
 class _Equation(NamedTuple):
@@ -223,15 +207,15 @@ def _sandwich(
         return withheld(method, _FLAT)
     errors = Covariance(method, np.zeros((rows.width, 1)), df)
     if panel.slopes:
-        centring, whiten = ByRow.of(panel, weights), gathered.turn @ equation.bread[: panel.slopes]
+        centring, whiten = gathered.by_row(weights), gathered.turn @ equation.bread[: panel.slopes]
         sandwich = Sandwich(partialled(rows, centring), Whitening(whiten, True), by_cluster=joint)
         if are_dependent(rows, method):
-            errors = sandwich.dependent(method, None, ByRow.of(panel, equation.scores), centring)
+            errors = sandwich.dependent(method, None, gathered.by_row(equation.scores), centring)
         else:
             shares = weights / panel.spread(panel.sums(weights * counts))
             left = 1 - 2 * shares + panel.spread(panel.sums(counts * np.square(shares)))
             inflation = (panel.n - panel.sizes.size) / (panel.n - panel.rank)
-            scores = ByRow.of(panel, equation.scores * np.sqrt(inflation * counts / left.clip(1e-30)))
+            scores = gathered.by_row(equation.scores * np.sqrt(inflation * counts / left.clip(1e-30)))
             meat = np.hstack(sandwich.rows.sweep(partial(_influences, whiten, scores)))
             errors = replace(errors, root=whiten @ (meat if joint else square_root(meat @ meat.T)))
     # Where a weight multiplies the loss, it says nothing of a row's spread.

@@ -21,7 +21,6 @@ from phifit.inference.diagnostics import outliers
 from phifit.inference.diagnostics.outliers import OutlierRule, t_residuals
 from phifit.inference.diagnostics.pattern import learn_pattern, limit
 from phifit.inference.diagnostics.survey import INPUTS, Survey
-from phifit.inference.level_errors import ByRow
 from phifit.linalg.whitening import scaled
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate
@@ -31,7 +30,7 @@ from phifit.rows.residuals import median_scale, residual_sizes
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
-from phifit.solvers.levels.gather import Gathered
+from phifit.solvers.levels.gather import ByRow, Gathered
 from phifit.solvers.levels.mm import solve_mm
 from phifit.solvers.levels.solve import FURTHER_LEVELS, further_levels
 
@@ -95,8 +94,8 @@ def level_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
         (coef, inf),
         weighted=weighted,
         notes=notes,
-        row_scores=ByRow.of(panel, refit.scores),
-        row_flags=ByRow.of(panel, flags * 1.0),
+        row_scores=gathered.by_row(refit.scores),
+        row_flags=gathered.by_row(flags * 1.0),
     )
 
 

@@ -26,12 +26,15 @@ from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
+from phifit.rows.residuals import median_scale
 
 if TYPE_CHECKING:
     from phifit.inference.diagnostics.outliers import OutlierRule
 
 #: The chance of a false alarm, and the ratio from which larger errors matter.
 LEVEL, LEAST_RATIO = 0.005, 1.15
+#: A scale this many times that of the median residual is taken to be inflated.
+INFLATED = 1.1
 
 
 def review(
@@ -50,10 +53,14 @@ def review(
     notes = tuple[Note, ...]()
     if plain and errors and errors.method in ("classical", *HC_METHODS):
         notes = _dependence_notes(problem, estimate, model, errors)
-    if rule and problem.loss.quadratic and estimate.scale:
-        usual = estimate.scale * np.sqrt(spare / rows.totals.n) * limit(rows.totals.n, spare - 1, SUSPECT)
+    if rule and problem.loss.convex:
+        # Many outliers inflate the fit's own scale, and so would hide each other.
+        own = (estimate.scale or np.inf) * np.sqrt(spare / rows.totals.n)
+        usual = min(own, INFLATED * median_scale(rows, estimate.coef)) * limit(
+            rows.totals.n, spare - 1, SUSPECT
+        )
         rule = rule if rows.sweep(partial(_largest, estimate.coef), max) > usual else None
-    if rule is None or not problem.loss.has_scale:
+    if rule is None:
         return Review(notes, False)
     flagged = flagged_rows(rows, rule())
     if flagged.pulling and not problem.loss.bounded_score:

@@ -20,6 +20,17 @@ from phifit.solvers.m_estimation.sums import PLAIN_CONDITION
 
 
 @dataclass(frozen=True, eq=False)
+class ByRow:
+    """Values of the rows at ascending `positions`, as a function of a block."""
+
+    positions: Ints
+    values: Floats
+
+    def __call__(self, block: Block) -> Floats:
+        return self.values[np.searchsorted(self.positions, block.positions())]
+
+
+@dataclass(frozen=True, eq=False)
 class Gathered:
     """The panel holds the working columns times `turn`, and y, each less its level's entry in `medians`.
 
@@ -35,6 +46,9 @@ class Gathered:
     medians: Floats
     levels: Ints
     others: Ints
+    #: Where each of the panel's rows stood among those that were swept, and the positions of those.
+    order: Ints
+    positions: Ints
 
     @classmethod
     def of(
@@ -47,15 +61,15 @@ class Gathered:
         design = absorbed_in(rows.basis.design)
         parts = rows.sweep(partial(_taken, design, np.append(factor.kept, True)))
         table, codes, positions = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
-        if (np.diff(codes[0]) < 0).any():
-            order = np.argsort(codes[0], kind="stable")
-            table, codes, positions = table.take(order, axis=1), codes.take(order, axis=1), positions[order]
+        # A sort of distinct keys is many times as quick as a stable one, and as good.
+        order = np.sort(codes[0].astype(np.int64) << 32 | np.arange(positions.size)) & 0xFFFFFFFF
+        table, codes = table.take(order, axis=1), codes.take(order, axis=1)
         starts = np.r_[0, np.flatnonzero(np.diff(codes[0])) + 1, positions.size]
         values, (weights, counts), at = table[:-2], table[-2:], np.arange(factor.rank)
         values[:-1] *= rows.basis.scale[factor.kept, None]
         if held is not None:
             values[-1], codes = values[-1] - held[codes[1:]].sum(axis=0), codes[:1]
-        panel = Panel(Sample(Matrix(values[:-1], at), values[-1], weights, counts, positions), starts)
+        panel = Panel(Sample(Matrix(values[:-1], at), values[-1], weights, counts, positions[order]), starts)
         medians = np.array([panel.quantiles(column, counts, 0.5) for column in values])
         values -= panel.spread(medians)
         turn = np.eye(rows.width)[:, factor.kept]
@@ -64,7 +78,14 @@ class Gathered:
             own = np.linalg.inv(robust_triangle(values[:-1].T, at < 0)) if resistant else own
             turn, values[:-1], medians[:-1] = turn @ own, own.T @ values[:-1], own.T @ medians[:-1]
         panel, others = _with_indicators(panel, codes[1:])
-        return cls(design, rows.basis.scale, panel, turn, medians, codes[0, starts[:-1]], others)
+        return cls(
+            design, rows.basis.scale, panel, turn, medians, codes[0, starts[:-1]], others, order, positions
+        )
+
+    def by_row(self, values: Floats) -> ByRow:
+        swept = np.empty_like(values)
+        swept[self.order] = values
+        return ByRow(self.positions, swept)
 
     def objective(self) -> Concentrated:
         return Concentrated(self.panel, EPS * np.median(np.abs(self.medians), axis=1))

@@ -134,7 +134,7 @@ class Panel:
 
     def quantiles(self, values: Floats, weights: Floats, tau: float, start: Floats | None = None) -> Floats:
         """The weighted quantile of each level; the middle of an interval of them."""
-        found = values[self.starts[:-1]] if start is None else start.copy()
+        found = self.sums(values) / self.sizes if start is None else start.copy()
         unit = 2.0 ** -np.frexp(np.abs(values).max())[1]
         found *= unit
         huber_effects(
