@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from phifit.api.groups import fit_groups as fit_groups
     from phifit.api.kernel import fit_kernel as fit_kernel
     from phifit.api.quantiles import fit_quantiles as fit_quantiles
+    from phifit.api.rolling import fit_rolling as fit_rolling
     from phifit.data.open import read as read
     from phifit.display.plot import plot as plot
     from phifit.errors import PhifitError as PhifitError
@@ -54,6 +55,7 @@ _HOMES = {
     "fit_groups": "api.groups",
     "fit_kernel": "api.kernel",
     "fit_quantiles": "api.quantiles",
+    "fit_rolling": "api.rolling",
     "load": "results.load",
     "plot": "display.plot",
     "read": "data.open",

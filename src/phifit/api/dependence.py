@@ -9,13 +9,15 @@ from phifit.errors import DataError, OptionError
 from phifit.notes import Option
 
 
-def dependence_roles(se: str | None, cluster: Any, time: Any, lags: int | None) -> dict[str, Any]:
-    """The columns to open, by role."""
+def dependence_roles(
+    se: str | None, cluster: Any, time: Any, lags: int | None, windows: bool
+) -> dict[str, Any]:
+    """The columns to open, by role. `windows` have a use for the time whatever the errors are."""
     roles = {} if cluster is None else _cluster_roles(cluster)
     if time is None and lags is None:
         return roles
-    if str(se).upper() != "HAC":
-        unused = Option("lags" if time is None else "time"), " would change nothing without "
+    if str(se).upper() != "HAC" and not (windows and lags is None):
+        unused = Option("lags" if time is None or windows else "time"), " would change nothing without "
         raise OptionError("unused_option", *unused, Option("se", "HAC"), ". Add that, or leave it out.")
     if lags is not None and (isinstance(lags, bool) or not isinstance(lags, Integral) or lags < 0):
         fact = f" is {lags!r}. Give a whole number from 0 up, or leave it out."

@@ -1,6 +1,6 @@
 """`phifit.fit`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from phifit.api.absorbed import charged
@@ -94,7 +94,7 @@ def with_weights(task: Task) -> Task:
     return weighed(task, lambda task: Round.of(fit_task(task)))
 
 
-def fit_task(task: Task) -> Fit:
+def fit_task(task: Task, solve: Callable[[Problem], Estimate] = solve) -> Fit:
     """Make the automatic choices, solve, and measure the uncertainty."""
     task = with_weights(task)
     formula, source, selection = task.inputs.formula, task.inputs.source, None

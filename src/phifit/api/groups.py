@@ -98,18 +98,25 @@ def fit_groups(
     options = Options.among(locals())
     task = prepare(model, data, options, [loss])
     with task.working():
-        return _fit_groups(task, threads)
+        return groups_of_task(task, threads)
 
 
-def _fit_groups(task: Task, threads: int | None) -> Groups:
+def grouped(task: Task) -> tuple[Task, list[str], Grouping, tuple[Any, ...]]:
+    """The task with one column that makes its groups; the columns of `by`; the groups; and their keys."""
     source = task.inputs.source
     by = [task.inputs.keys[role] for role in key_roles(MOST_COLUMNS) if role in task.inputs.keys]
-    types, grouping = [source.types[name]._replace(order=None) for name in by], _grouping(source, by[0])
-    keys = grouping.keys
-    if by[1:]:
-        source = Crossed(source, [grouping, *(_grouping(source, name) for name in by[1:])])
-        task, grouping = task._replace(inputs=task.inputs._replace(source=source)), _grouping(source, CELL)
-        keys = source.keys(grouping.keys)
+    grouping = _grouping(source, by[0])
+    if not by[1:]:
+        return task, by, grouping, grouping.keys
+    source = Crossed(source, [grouping, *(_grouping(source, name) for name in by[1:])])
+    task, grouping = task._replace(inputs=task.inputs._replace(source=source)), _grouping(source, CELL)
+    return task, by, grouping, source.keys(grouping.keys)
+
+
+def groups_of_task(task: Task, threads: int | None) -> Groups:
+    task, by, grouping, keys = grouped(task)
+    source = task.inputs.source
+    types = [source.types[name]._replace(order=None) for name in by]
     inputs, formula = task.inputs, task.inputs.formula
     classical = task.se in (None, "auto", "classical") and inputs.weighting.cluster is None
     # A design that has learnt knots, centres or means from all the rows serves no one group.

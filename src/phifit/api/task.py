@@ -46,6 +46,7 @@ class Options(NamedTuple):
     sigma: Any = None
     start: Mapping[str, float] | None = None
     where: Any = None
+    window: Any = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Options":
@@ -116,7 +117,8 @@ def prepare(
         if value not in (None, True, False):
             raise bad_option(name, value, "True or False, or leave it out")
     constraints = () if given is None else (given,) if isinstance(given, str) else tuple(given)
-    goals, dependence = list(map(as_loss, losses)), dependence_roles(se, cluster, options.time, options.lags)
+    goals = list(map(as_loss, losses))
+    dependence = dependence_roles(se, cluster, options.time, options.lags, options.window is not None)
     clustered = ("cluster" in dependence) + ("second_cluster" in dependence)
     if (equation := isinstance(model, str) and is_equation(model)) or options.start is not None:
         from phifit.api.equations import check_options

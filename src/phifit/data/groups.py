@@ -146,11 +146,15 @@ def _gathered(source: Source, grouping: Grouping, batch: list[int]) -> Iterator[
     if not np.array_equal(np.bincount(numbers, minlength=len(batch)), grouping.sizes[batch]):
         raise DataError("data_changed", "The data has changed since its groups were found. Fit again.")
     for group, index in zip(batch, members, strict=True):
-        chunk = whole.take(index)
-        columns = {name: _trimmed(column) for name, column in chunk.columns.items()}
-        held = chunk_source(chunk._replace(columns=columns), source.types)
-        held.belongs_to(source)
-        yield group, held
+        yield group, held_rows(source, whole.take(index))
+
+
+def held_rows(source: Source, chunk: Chunk) -> Source:
+    """Some of a source's rows, as a source in memory."""
+    columns = {name: _trimmed(column) for name, column in chunk.columns.items()}
+    held = chunk_source(chunk._replace(columns=columns), source.types)
+    held.belongs_to(source)
+    return held
 
 
 def key_positions(column: Any, keys: Sequence[Any]) -> Ints:

@@ -9,7 +9,17 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.data.labels import respelt
-from phifit.data.source import Chunk, Labels
+from phifit.data.memory import MemorySource
+from phifit.data.source import Chunk, Labels, Source
+
+
+def all_rows(source: Source) -> Chunk:
+    """Every row as one chunk, which is a view of those that are in memory."""
+    return source.whole() if isinstance(source, MemorySource) else joined_chunks(source.sweep(_alone))
+
+
+def _alone(chunk: Chunk) -> list[Chunk]:
+    return [chunk]
 
 
 def joined_chunks(chunks: Sequence[Chunk]) -> Chunk:

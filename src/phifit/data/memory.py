@@ -117,6 +117,9 @@ class MemorySource(Source):
     def notes(self) -> tuple[Note, ...]:
         return self._notes
 
+    def whole(self) -> Chunk:
+        return self._chunk(0, self.size)
+
     def _chunk(self, start: int, stop: int) -> Chunk:
         rows = slice(start, stop)
         return Chunk(stop - start, rows_of(self._columns, rows), *self._whole.whereabouts(rows))

@@ -24,6 +24,7 @@ class Details(NamedTuple):
         flags: Whether it can look for outliers.
         estimates: For an interval's level, a table by label, to be drawn side by side.
         by_key: What its keys are; and for an interval's level, a table with a row per key and term.
+        windows: If its keys are windows, their length. That table then has `time` and `group`.
         training: The problem that it solved, while it has its rows.
         path: The coefficients at the given strengths of the penalty.
         equation: The function in a style, where one page can hold it.
@@ -35,6 +36,7 @@ class Details(NamedTuple):
     responses: int = 1
     estimates: "Callable[[float], Mapping[str, Estimates]] | None" = None
     by_key: "tuple[Input, Callable[[float], Estimates]] | None" = None
+    windows: str = ""
     solution: "Solution | None" = None
     selection: "Selection | None" = None
     training: "tuple[Problem, Estimate] | None" = None

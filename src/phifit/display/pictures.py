@@ -46,6 +46,8 @@ def estimates(canvas: Canvas, result: Shown) -> None:
         details = one.details()
         if details.by_key and one is result:
             key, table = details.by_key
+            if details.windows:
+                return coefficients.over_time(canvas, table(level), key, terms, level, details.windows)
             return coefficients.by_key(canvas, table(level), key, terms, level)
         if details.estimates is None:
             raise _not_for("coefficients", "a model with terms" if one is result else "fits")

@@ -33,6 +33,7 @@ def plot(
         result: Whatever a fitting function or `load` returned; or a list of fits, or a dict of them by label.
         kind: `"fit"`; `"diagnostics"`, or one of its panels, `"residuals"`, `"qq"`, `"scale-location"` and
             `"leverage"`; `"coefficients"`; `"descent"`; `"path"`; or `"selection"`.
+            A rolling fit is drawn as its `"coefficients"` over time.
         ax: Matplotlib axes to draw on, one for each panel. Without it, a new pyplot figure is made.
         file: Write it there, without pyplot, as the suffix says: PDF, SVG, PNG, JPEG or WebP.
         **options: For every kind: `title`, `xlabel` and `ylabel`, with `""` for none; `legend=False`; and
@@ -57,6 +58,8 @@ def plot(
 
     if file is not None:
         format_of(file)
+    if kind == "fit" and isinstance(result, Displayable) and result.details().windows:
+        kind = "coefficients"
     canvas = Canvas(ax, PlotOptions.of(kind, options), shown=file is None)
     try:
         PICTURES[kind](canvas, _labelled(result))

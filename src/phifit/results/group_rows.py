@@ -93,7 +93,7 @@ def _visit(
     groups, parts = key_positions(whole.columns[grouping.by], grouping.keys), []
     for stack, index in by_stack(stacks, len(grouping.keys), groups):
         # A level that only incomplete rows have is one that the fit never saw.
-        chunk = _weighed(weighting, whole.take(index))._replace(lenient=True)
+        chunk = weighed(weighting, whole.take(index))._replace(lenient=True)
         own = key_positions(chunk.columns[grouping.by], grouping.keys)
         observed, fitted = stack.design.response(chunk), stack.predict(chunk, own)[:, 0]
         if (at := np.flatnonzero(~np.isnan(observed - fitted))).size < chunk.size:
@@ -102,7 +102,7 @@ def _visit(
     return parts, checksum(whole)
 
 
-def _weighed(weighting: Weighting, chunk: Chunk) -> Chunk:
+def weighed(weighting: Weighting, chunk: Chunk) -> Chunk:
     """The rows that carry weight. A rule's weights are in no column."""
     if weighting.weights != COMPUTED or (rule := weighting.rule) is None:
         return weighting.apply(chunk)[0]

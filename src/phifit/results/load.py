@@ -14,12 +14,15 @@ from phifit.results.groups import Groups
 from phifit.results.kernel import KernelFit
 from phifit.results.listed import loaded_fit
 from phifit.results.quantiles import Quantiles
+from phifit.results.rolling import Rolling
 from phifit.results.saving.migration import from_version_1
 from phifit.results.saving.schema import FORMAT, VERSION, Record, require
 from phifit.version import __version__
 
 #: Every kind of result, by its name in the file.
-RESULTS: dict[str, type[Result]] = {one.kind: one for one in (Fit, KernelFit, Quantiles, Groups, Comparison)}
+RESULTS: dict[str, type[Result]] = {
+    one.kind: one for one in (Fit, KernelFit, Quantiles, Groups, Rolling, Comparison)
+}
 _OPENING = f'{{"format":"{FORMAT}"'.encode()
 _REMEDY = "Restore it from a copy, or fit and save it again."
 

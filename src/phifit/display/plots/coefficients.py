@@ -96,6 +96,44 @@ def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | 
     canvas.title(f"Coefficients by {key.name}", remark)
 
 
+def over_time(
+    canvas: Canvas, table: Estimates, time: Input, terms: Sequence[str] | None, level: float, windows: str
+) -> None:
+    """A panel per term, and a line in its band per group. The wide bands of a few short windows are cut."""
+    names, groups = list(dict.fromkeys(table["term"])), list(dict.fromkeys(table["group"]))
+    shown = _asked(terms, names) if terms else names[: len(canvas.given) or MOST_PANELS]
+    for ax, name in zip(canvas.panels(len(shown)), shown, strict=True):
+        rows = slice(names.index(name), None, len(names))
+        true = np.array([table["time"][rows], table["estimate"][rows]], float)
+        ends = np.array([table.get(end, table["estimate"])[rows] for end in ("lower", "upper")])
+        reach = np.nan_to_num(ends[1] - true[1])
+        reach = reach.clip(max=np.quantile(reach[reach > 0], 0.95, method="lower") if reach.any() else 0)
+        seen = np.r_[true[1] - reach, true[1] + reach]
+        drawn = np.array([true[0], true[1].clip(*edge.edges(true[1], edge.bulk(seen)))])
+        for index, group in enumerate(groups):
+            at, label = table["group"][rows] == group, literal(group or f"{100 * level:g}% interval")
+            ax.plot(*drawn[:, at], color=colour(index), linewidth=1.2, label=label if group else None)
+            if "lower" in table:
+                look = {
+                    "color": colour(index),
+                    "alpha": 0.2,
+                    "linewidth": 0,
+                    "label": None if group else label,
+                }
+                ax.fill_between(true[0, at], *ends[:, at], where=(true[1] == drawn[1])[at], **look)
+        caption(ax, edge.mark(ax, true, drawn))
+        seen = np.r_[drawn[1], seen[np.tile(true[1] == drawn[1], 2)]]
+        if (low := np.fmin.reduce(seen)) < (high := np.fmax.reduce(seen)) - edge.NEGLIGIBLE * abs(low):
+            ax.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
+        if low < 0 < high:
+            ax.axhline(0, **GUIDE)
+        name_axes(ax, time.name, name)
+        set_up(ax.xaxis, time)
+    canvas.legend(canvas.axes[0])
+    remark = "" if terms or shown == names else f"the first {len(shown)} of {len(names):,}"
+    canvas.title(f"Coefficients in {windows}", remark)
+
+
 def path(canvas: Canvas, found: "Path", terms: Sequence[str] | None) -> None:
     """Each coefficient against the penalty's strength. Those that last longest or grow largest are named."""
     names, ax = list(found.names), canvas.panel()

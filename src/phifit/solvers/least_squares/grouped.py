@@ -50,13 +50,18 @@ class Grouped(NamedTuple):
     rss: Floats
     total: Floats
     estimability: Estimability
+    condition: Floats
 
 
 def solve_grouped(rows: Rows, by: str) -> Grouped:
     """The fit of each group. `rows` must serve nothing else, since their shift is taken away."""
+    rows.basis.centre[0] = 0.0
+    return solve_sums(rows, *sum_by_key(rows, partial(_block_sums, by), _add_pairs_at))
+
+
+def solve_sums(rows: Rows, keys: Keys, sums: Floats) -> Grouped:
+    """The fit of each key, from `sums_by_index` of unshifted `rows`."""
     basis, width = rows.basis, rows.width
-    basis.centre[0] = 0.0
-    keys, sums = sum_by_key(rows, partial(_block_sums, by), _add_pairs_at)
     count, side = keys.values.size, width + 1
     combinations, pivots = np.zeros((count, 2, side, side)), np.zeros((count, 2, side))
     shift, squares = np.zeros((count, side)), np.zeros((count, side + 1))
@@ -72,7 +77,7 @@ def solve_grouped(rows: Rows, by: str) -> Grouped:
         condition = np.einsum("gkj,gkj,gj->g", root, root, squares[:, :width])
     # A group's condition number bounds the square of its closeness, in units of the inputs' rounding.
     if coarsen(rows, sqrt(np.fmax.reduce(condition, initial=0.0) * width) * _rounding(basis).max()):
-        return solve_grouped(rows, by)
+        return solve_sums(rows, keys, sums)
     estimability = _estimability(rows, combinations[:, 0], pivots, root, shift, squares, sums[0, :, -1])
     slopes, root = working * basis.scale, root * basis.scale
     # The other combinations are orthogonal to the intercept, so about the means it has no part in them.
@@ -91,7 +96,7 @@ def solve_grouped(rows: Rows, by: str) -> Grouped:
     coef, unit_se = (np.where(kept, values, np.nan) for values in (coef, np.hypot.reduce(root, axis=1)))
     accurate &= np.isfinite(squares).all(axis=1)
     totals = sums[0, :, -1], pivots[:, 0, width], squares[:, -1]
-    return Grouped(keys, accurate, shift, slopes, coef, unit_se, unit_root, *totals, estimability)
+    return Grouped(keys, accurate, shift, slopes, coef, unit_se, unit_root, *totals, estimability, condition)
 
 
 def _estimability(
@@ -125,18 +130,22 @@ def _rounding(basis: WorkingBasis) -> Floats:
 
 
 def _block_sums(by: str, block: Block) -> Keyed:
-    """The lower triangle of each group's Gram matrix, row by row, and then its count of rows."""
     index, keys = numbered(block.chunk.columns[by])
+    return Keyed(keys, sums_by_index(block, index, keys.values.size))
+
+
+def sums_by_index(block: Block, index: Ints, count: int) -> Floats:
+    """The lower triangle of each group's Gram matrix, row by row, and then its count of rows."""
     side = block.full_width
-    sums = np.zeros((2, keys.values.size, side * (side + 1) // 2 + 1))
+    sums = np.zeros((2, count, side * (side + 1) // 2 + 1))
     _add_rows(
         np.ascontiguousarray(block.dense().T),
         index,
         _ONES if block.total_weight is None else block.total_weight,
         sums,
     )
-    sums[0, :, -1] = np.bincount(index, block.counts, keys.values.size)
-    return Keyed(keys, sums)
+    sums[0, :, -1] = np.bincount(index, block.counts, count)
+    return sums
 
 
 def _add_pairs_at(total: Floats, index: Ints, sums: Floats) -> None:

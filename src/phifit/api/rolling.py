@@ -1,0 +1,280 @@
+"""`phifit.fit_rolling`."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from phifit.api.fit import fit_task, with_weights
+from phifit.api.groups import grouped, groups_of_task
+from phifit.api.inputs import Inputs
+from phifit.api.task import Options, Task, bad_option, prepare
+from phifit.api.window_fits import WindowFits, with_rows
+from phifit.arrays import Floats, Ints
+from phifit.data.groups import key_positions, spelling
+from phifit.data.joining import all_rows
+from phifit.data.source import Chunk, has_value
+from phifit.data.windows import Window, Windows
+from phifit.design.base import input_rounding
+from phifit.errors import DataError, OptionError, PhifitWarning, quoted
+from phifit.notes import Note, Option
+from phifit.objective.penalties import Penalty
+from phifit.objective.problem import Loss
+from phifit.progress import showing
+from phifit.results.fit import Fit
+from phifit.results.fit_set import Coefficients
+from phifit.results.group_keys import GroupKeys
+from phifit.results.group_rows import checksum
+from phifit.results.groups import Groups
+from phifit.results.notes import totals_notes
+from phifit.results.rolling import Rolling, RollingTraining
+from phifit.rows.rows import Rows, RowTotals
+from phifit.solvers.least_squares.rolling import MAX_WIDTH
+from phifit.warning import warn
+
+#: The kinds of note on single windows that are repeated.
+SHOWN_NOTES = 5
+_WINDOW, _TIME, _LEAST = (Option(name, text=name) for name in ("window", "time", "min_rows"))
+
+
+def fit_rolling(
+    model: Any,
+    data: Any = None,
+    *,
+    window: Any = None,
+    time: Any = None,
+    by: Any = None,
+    min_rows: int | None = None,
+    loss: str | Loss = "l2",
+    penalty: Penalty | None = None,
+    constraints: str | Sequence[str] | None = None,
+    start: Mapping[str, float] | None = None,
+    weights: Any = None,
+    sigma: Any = None,
+    counts: Any = None,
+    where: Any = None,
+    se: str | None = "auto",
+    cluster: Any = None,
+    lags: int | None = None,
+    intercept: bool | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Rolling:
+    """Fit the window that ends at each row, as `phifit.fit` would fit those rows alone.
+
+    Args:
+        window: A number of rows; a span of dates, as `"30d"`, `"1h30min"` or a timedelta; a span of a numeric
+            time, as `"2.5i"`; or `"expanding"`. A span holds the times after t − span, up to and including t.
+        time: The column that orders the rows, or its values. By default they are taken as they stand, and a
+            span of dates is measured on a pandas index.
+        by: As in `fit_groups`. No window reaches into another group.
+        min_rows: Fit every window that has this many complete rows, full or not. By default a window must be
+            full, with a complete row for each coefficient. The other options are `fit`'s.
+
+    Examples:
+        >>> fit_rolling("y ~ x", {"x": [0, 1, 2, 3, 4], "y": [1, 2, 3, 5, 7]}, window=3).params["x"]
+        array([nan, nan, 1. , 1.5, 2. ])
+    """
+    length = Window.read(window)
+    if min_rows is not None and (
+        isinstance(min_rows, bool) or not isinstance(min_rows, Integral) or min_rows < 1
+    ):
+        raise bad_option("min_rows", min_rows, "a whole number from 1 up, or leave it out")
+    if min_rows and 0 < length.rows < min_rows:
+        raise bad_option("min_rows", min_rows, f"no more than the window's {length.text}")
+    if length.span and time is None:
+        time = getattr(data, "index", None)
+        if getattr(getattr(time, "dtype", None), "kind", "") not in ("M", "m"):
+            raise OptionError(
+                "no_time", Option("window", length.text), " is a span, so it needs ", _TIME, "."
+            )
+    task = prepare(model, data, Options.among(locals()), [loss])
+    with showing(progress), task.working():
+        return _fit_rolling(task, length, min_rows)
+
+
+def _fit_rolling(task: Task, window: Window, least: int | None) -> Rolling:
+    source, formula, time = task.inputs.source, task.inputs.formula, task.inputs.keys.get("time")
+    if time and window.span and window.dated == (source.types[time].kind == "number"):
+        held, form = ("numbers", "30i") if window.dated else ("dates or durations", "30d")
+        fact = f' does not suit "{time}", which holds {held}. Write the span as in "{form}".'
+        raise OptionError("bad_option", Option("window", window.text), fact, option="window")
+    size = source.input_size()
+    _check_memory(size, len(task.inputs.matrix.names if task.inputs.matrix else source.types), 0)
+    whole, groups, keys = all_rows(source), None, None
+    if not source.resident:
+        task = with_rows(task, whole, np.arange(whole.size))
+    if "by" in task.inputs.keys:
+        crossed, by, grouping, found = grouped(task)
+        groups = key_positions(all_rows(crossed.inputs.source).columns[grouping.by], grouping.keys)
+        keys = GroupKeys({name: source.types[name] for name in by}, found)
+    times = whole.columns[time] if time else None
+    if times is not None and (infinite := np.isinf(times)).any():
+        raise DataError("infinite_value", f'"{time}" is infinite at {whole.place(int(infinite.argmax()))}.')
+    fits = WindowFits(task, whole, Windows.of(window, whole.size, times, groups), size)
+    with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+        notes = _fit_windows(fits, window, least)
+    stored, values = fits.coefficients(), fits.values
+    notes += _fit_notes(fits, stored, {note.code for note in notes})
+    notes += _time_notes(window, bool(time) and source.types[time or ""].zoned, times, fits.windows)
+    return Rolling(
+        formula=None if formula is None else str(formula),
+        pandas=source.pandas,
+        fit_notes=(*source.notes(), *notes),
+        weight_rule=task.inputs.weighting.rule,
+        loss=task.loss,
+        window=window.text,
+        stored=stored,
+        statistics={name: x for name, x in values.items() if name not in ("residuals", "observed")},
+        time=None if time is None else time.replace("(time)", "time"),
+        time_type=None if time is None else source.types[time],
+        times=_placed(whole, times, size),
+        by=None if keys is None else ", ".join(keys.headings),
+        groups=() if keys is None else tuple(map(spelling, keys.groups)),
+        members=_placed(whole, groups, size),
+        training=RollingTraining(
+            source,
+            whole,
+            checksum(whole),
+            values["residuals"],
+            values.get("observed"),
+            partial(_refit, fits.task, whole, fits.windows, fits.places),
+            partial(_latest, fits.task, whole, fits.windows, fits.places, groups, values["n"]),
+        ),
+    )
+
+
+def _fit_windows(fits: WindowFits, window: Window, least: int | None) -> list[Note]:
+    """Fit all that are ready, and give the notes on the rows and columns."""
+    task, (order, starts, stops, full) = fits.task, fits.windows
+    inputs, formula = task.inputs, task.inputs.formula
+    # A design that has learnt knots, centres or means from all the rows would look ahead.
+    shared = formula is None or (formula.linear and not formula.learns)
+    at_once = (
+        shared and task.is_plain and task.se in (None, "auto", "classical") and not inputs.weighting.cluster
+    )
+    if task.unweighed:
+        from phifit.expressions.weight_rule import reads_fitted
+
+        rule = inputs.weighting.rule
+        at_once &= rule is not None and rule.option == "weights" and not reads_fitted(rule)
+        unweighted = inputs._replace(weighting=inputs.weighting._replace(weights=None, rule=None))
+        inputs = with_weights(task).inputs if at_once else unweighted
+    if shared:
+        rows = _user_rows(inputs)
+        notes, width = [*rows.basis.design.notes, *totals_notes(rows.totals)], rows.width
+    else:
+        complete = np.all([has_value(values) for values in fits.whole.columns.values()], axis=0)
+        notes = [*totals_notes(RowTotals(0, 0, 0, np.count_nonzero(~complete), 0, [], 0))]
+        width = 1 + len(getattr(formula, "terms", ()))
+    needed = least or (1 if task.penalty else width)
+    if at_once and width <= MAX_WIDTH:
+        _check_memory(fits.size, width, min(window.rows, order.size))
+        left = fits.fit_at_once(rows, needed, least is None)
+    else:
+        left = np.flatnonzero((stops - starts >= needed) & (full | (least is not None)))
+        _check_memory(fits.size if left.size else 0, width, 0)
+    fits.fit_each(left, least or (needed if shared else None))
+    if fits.parts:
+        return notes
+    if fits.failures:
+        row, error = fits.failures.popitem()
+        raise type(error)(
+            error.code, f"No window could be fitted. For row {row}: ", error.note, **error.fields
+        )
+    fact = f"No window is {'' if least else 'full and '}of at least {needed:,} complete rows"
+    longest = f": the longest has {(stops - starts).max(initial=0):,} of the {fits.whole.size:,}. Change "
+    raise DataError("too_few_rows", fact, longest, _WINDOW, " or ", _LEAST, ".")
+
+
+def _user_rows(inputs: Inputs) -> Rows:
+    """With columns that are neither centred nor shifted, since no one centre suits every window."""
+    design: Any = inputs.design(centre_products=False)
+    if design.to_user is not None:
+        # Centring magnified the rounding of the inputs.
+        errors = (max((design.types[name].precision for name in x), default=0.0) for x in design.sources)
+        design = replace(design.uncentred(), precision=np.array([*map(input_rounding, errors)]))
+    rows = Rows.open(inputs.source, design, inputs.weighting)
+    rows.release()
+    rows.basis.centre[0] = 0.0
+    return rows
+
+
+def _check_memory(size: int, width: int, window: int) -> None:
+    """The rows, the coefficients and their errors are all held, and a Gram matrix for each of a window's."""
+    need = 8 * (size * (3 * width + 12) + window * (width + 2) ** 2)
+    if hasattr(os, "sysconf") and need > (have := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        fact = f"Fitting {size:,} windows needs about {need / 1e9:,.0f} GB, of {have / 1e9:,.0f} here."
+        raise DataError("too_large", f"{fact} Fit a part of the data at a time, or fewer terms.")
+
+
+def _placed(whole: Chunk, values: Floats | Ints | None, size: int) -> Floats | None:
+    if values is None:
+        return None
+    placed = np.full(size, np.nan)
+    placed[slice(None) if whole.size == size else whole.positions()] = values
+    return placed
+
+
+def _fit_notes(fits: WindowFits, stored: Coefficients, said: set[str]) -> list[Note]:
+    """What failed and what is missing, which are warned of too; then what single windows have to say."""
+    notes, fitted = [], ~np.isnan(fits.values["n"])
+    if failures := fits.failures:
+        row = min(failures)
+        text = f"{len(failures):,} of the windows could not be fitted, and are NaN. For row {row}: "
+        notes.append(Note("failed_windows", text, failures[row].note, count=len(failures)))
+    if np.count_nonzero(missing := np.isnan(stored.coef)) > np.count_nonzero(~fitted) * len(stored.names):
+        missing &= fitted[:, None]
+        terms, rows = (
+            np.compress(missing.any(axis=0), stored.names).tolist(),
+            np.flatnonzero(missing.any(axis=1)),
+        )
+        text = (
+            f"NaN in {rows.size:,} of the windows, first for row {rows[0]}, whose rows do not determine it: "
+            f"{quoted(terms)}. The other coefficients there include its effect, and a category that lacks its "
+            "first level compares with the next."
+        )
+        notes.append(Note("redundant", text, terms=tuple(terms), count=rows.size))
+    for note in notes:
+        warn(note)
+    if (formula := fits.task.inputs.formula) is not None and formula.learns:
+        text = "Each window learns its own knots, means and effects, so none looks ahead. A coefficient "
+        notes.append(Note("learnt_by_window", text, "that rests on them differs in meaning between windows."))
+    for note, row, count in [one for code, one in fits.notes.items() if code not in said][:SHOWN_NOTES]:
+        notes.append(Note(note.code, f"In {count:,} of the windows, as for row {row}: ", note, **note.fields))
+    return notes
+
+
+def _time_notes(window: Window, zoned: bool, times: Floats | None, windows: Windows) -> Iterator[Note]:
+    if window.span >= 1 and zoned:
+        yield Note("fixed_days", "A day is 24 hours, also where the clocks change.")
+    if window.span or times is None:
+        return
+    ordered = times[windows.order]
+    if ((ordered[1:] == ordered[:-1]) & (windows.starts[1:] < windows.stops[:-1])).any():
+        text = "Some rows share a time, and are taken in the order of the data. A span as the "
+        yield Note(
+            "tied_times", text, _WINDOW, " keeps them together, and ", Option("by", text="by"), " apart."
+        )
+
+
+def _refit(task: Task, whole: Chunk, windows: Windows, places: Ints, row: int) -> Fit:
+    return fit_task(with_rows(task, whole, windows.rows_of(int(np.argmax(places == row)))))
+
+
+def _latest(
+    task: Task, whole: Chunk, windows: Windows, places: Ints, groups: Ints | None, n: Floats
+) -> Fit | Groups:
+    """The last window that has a fit, or that of each group."""
+    numbers = np.flatnonzero(~np.isnan(n[places]))
+    if groups is None:
+        return _refit(task, whole, windows, places, places[numbers[-1]])
+    lasts = numbers[np.diff(groups[windows.order[numbers]], append=-1) != 0]
+    index = np.sort(np.concatenate([windows.rows_of(k) for k in lasts]))
+    return groups_of_task(with_rows(task, whole, index), None)
