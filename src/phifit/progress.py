@@ -4,11 +4,14 @@ It is one line of plain text, redrawn after a carriage return, which terminals a
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event, Thread
 from time import monotonic
+from typing import TypeVar
+
+T = TypeVar("T")
 
 #: Seconds of work before the bar appears, and between its redrawings.
 PATIENCE, TICK = 1.0, 0.1
@@ -21,6 +24,8 @@ class _Meter:
     def __init__(self) -> None:
         self._began, self._sweeps, self._share, self._finished = monotonic(), 0, "", Event()
         self._ticker: Thread | None = None
+        #: The name of a longer task, while the bar is that one's.
+        self.task = ""
 
     def show(self, done: int, total: int | None) -> None:
         self._sweeps += done == 0
@@ -39,7 +44,7 @@ class _Meter:
         drawn, finished = 0, False
         while not finished:
             if (seconds := monotonic() - self._began) >= PATIENCE:
-                line = f"Sweep {self._sweeps}{self._share}  {seconds:,.0f} s"
+                line = f"{self.task or f'Sweep {self._sweeps}'}{self._share}  {seconds:,.0f} s"
                 drawn = max(drawn, len(line))
                 print(f"\r{line:{drawn}}", end="", file=sys.stderr, flush=True)
             finished = self._finished.wait(TICK)
@@ -52,8 +57,23 @@ _meter: ContextVar[_Meter | None] = ContextVar("meter", default=None)
 
 def report(done: int, total: int | None) -> None:
     """Say, on the thread that sweeps, how many parts of the sweep are done; 0 starts a sweep."""
-    if (meter := _meter.get()) is not None:
+    if (meter := _meter.get()) is not None and not meter.task:
         meter.show(done, total)
+
+
+def tracked(parts: Iterable[T], total: int | None, task: str) -> Iterator[T]:
+    """The parts of a task, which the bar follows in the place of any sweeps within them."""
+    if (meter := _meter.get()) is None:
+        yield from parts
+        return
+    meter.task = task
+    try:
+        meter.show(0, total)
+        for done, part in enumerate(parts, 1):
+            yield part
+            meter.show(done, total)
+    finally:
+        meter.task = ""
 
 
 @contextmanager

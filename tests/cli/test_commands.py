@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -14,32 +13,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phifit
-from phifit.cli import main
 from phifit.cli.messages import reworded
 from phifit.losses.registry import EXAMPLES
 
 LECTURE, HOUSES, CALIBRATION = (phifit.example(name) for name in ("lecture", "houses", "calibration"))
 PRICE = "price ~ area + district"
-
-
-@pytest.fixture
-def run(capfd, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gc.set_threshold", lambda *_: None)
-    monkeypatch.setattr("gc.freeze", lambda: None)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("sys.unraisablehook", sys.unraisablehook)
-
-    def run(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["phifit", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        sys.stdout.flush()
-        out, err = capfd.readouterr()
-        assert ended.value.code == code, err
-        return SimpleNamespace(out=out, err=err)
-
-    return run
 
 
 def table(text, **options):

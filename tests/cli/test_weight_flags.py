@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phifit
-from tests.cli.test_commands import run as run
 
 X = np.linspace(1, 20, 20)
 TABLE = pl.DataFrame({"Load (N)": X, "y": 2 * X + 0.1 * X * np.cos(7 * X), "sy": 0.1 * X})

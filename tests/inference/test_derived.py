@@ -205,6 +205,35 @@ def test_bad_quantities_are_refused(data, text, message):
         phifit.fit("y ~ x + z + g", data).estimate(text)
 
 
+@pytest.mark.parametrize("size", [6, 40])
+def test_a_detection_limit_has_nearly_the_noncentral_t_interval(size):
+    from scipy import optimize, stats
+
+    x = np.linspace(0, 10, size)
+    weights = 1 / (1 + (x / 2) ** 2)
+    y = 1 + x + np.random.default_rng(3).normal(0, 0.3 / np.sqrt(weights))
+    reference, df = smf.wls("y ~ x", pd.DataFrame({"x": x, "y": y}), weights=weights).fit(), size - 2
+    s, t = np.sqrt(reference.scale), reference.tvalues["x"]
+    found = numbers(phifit.fit("y ~ x", {"x": x, "y": y}, weights=weights).estimate("scale", "3.3*scale/x"))
+    assert_allclose(found[0], s / np.sqrt([1, 2 * df, *stats.chi2.ppf([0.975, 0.025], df) / df]))
+    # The slope's t has the noncentrality slope / σ, times a constant of the design.
+    centres = [
+        optimize.brentq(lambda c, p=p: stats.nct.cdf(t, df, c) - p, 0.1, 2 * t) for p in (0.025, 0.975)
+    ]
+    limit = 3.3 * s / reference.params["x"]
+    assert_allclose(found[1, 0], limit)
+    assert_allclose(found[1, 2:], limit * t / np.array(centres), rtol=0.03)
+
+
+def test_the_scale_has_no_interval_where_chi_square_fails_and_yields_to_a_term(data):
+    for options in {"loss": "huber"}, {"se": "HC3"}:
+        with pytest.warns(phifit.PhifitWarning, match="reads the scale"):
+            found = numbers((fit := phifit.fit("y ~ x", data, **options)).estimate("scale/x"))
+        assert_allclose(found[0], [fit.scale / fit.coef[1], np.nan, np.nan, np.nan])
+    named = phifit.fit("y ~ scale", data.assign(scale=data.x))
+    assert numbers(named.estimate("scale"))[0, 0] == named.coef[1]
+
+
 def test_a_misspelt_input_is_refused(data):
     fit = phifit.fit("y ~ x + z", data)
     for name, at in ("w", None), ("x", {"zz": 1}):

@@ -10,6 +10,7 @@ from phifit.cli.compare import compare
 from phifit.cli.fit import fit
 from phifit.cli.options import flattened
 from phifit.cli.predict import predict
+from phifit.cli.show import show
 from phifit.version import __version__
 
 
@@ -34,7 +35,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in fit, predict, compare:
+for command in fit, predict, compare, show:
     app.command(command.__name__, cls=_Command, no_args_is_help=True)(flattened(command))
 
 

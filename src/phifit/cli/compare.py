@@ -1,6 +1,5 @@
 """`phifit compare`: formulas, saved models or losses side by side."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +10,10 @@ import typer
 
 from phifit.cli import options
 from phifit.cli.data import fit_data
+from phifit.cli.derived import halves
 from phifit.cli.fit import ErrorFlags, ModelFlags, StartFlag, fitter, parsed_flags
 from phifit.cli.options import Text, given, model, output, refuse_unused
-from phifit.cli.output import Outputs
+from phifit.cli.output import ROW_OUTPUTS, Outputs
 from phifit.errors import OptionError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def compare(
     chosen: ModelFlags,
     hints: StartFlag,
     errors: ErrorFlags,
-    weighting: options.WeightFlags,
+    rows: options.RowFlags,
     table: TableFlags,
     outputs: Outputs,
     reading: options.ReadFlags,
@@ -45,8 +45,8 @@ def compare(
     """Set formulas, saved models or losses side by side, as a paper's table."""
     models = formulas or []
     saved = bool(models) and all(name.lower().endswith(".json") for name in (data, *models))
-    outputs.check(data, *models * saved)
-    flags = parsed_flags(chosen, hints, errors) | given(weighting)
+    outputs.validate(data, *models * saved)
+    flags = parsed_flags(chosen, hints, errors) | given(rows)
     flags |= {} if losses is None else {"losses": losses.split(",")}
     terms = table.terms and dict(map(_labelled, table.terms))
     compared = partial(_compared, names=table.names, terms=terms or None)
@@ -55,6 +55,7 @@ def compare(
 
         unused = flags | given(reading) | ({"scheduler": True} if running.scheduler else {})
         refuse_unused(unused, unused, "to saved models")
+        refuse_unused(given(outputs), ROW_OUTPUTS, "to saved models")
         stems = [Path(name).stem for name in (data, *models)]
         fits = [load(name) for name in (data, *models)]
         by_stem = len(set(stems)) == len(stems) and table.names is None
@@ -63,8 +64,8 @@ def compare(
     keywords = fitter(dict(flags)).keywords | ({} if "loss" in flags else {"loss": None})
     several = len(models) > 1 or table.names is not None or "loss" in flags
     model_or_list = models if several and models else next(iter(models), None)
-    with fit_data(data, model_or_list, partial(compared, **keywords), reading, running) as result:
-        outputs.deliver(result, data)
+    with fit_data(data, model_or_list, partial(compared, **keywords), reading, running) as (result, read):
+        outputs.deliver(result, data, read)
 
 
 def _compared(models: Any, data: Any = None, *, names: str | None, **options: Any) -> "Comparison":
@@ -81,6 +82,5 @@ def _compared(models: Any, data: Any = None, *, names: str | None, **options: An
 
 
 def _labelled(text: str) -> tuple[str, str]:
-    """A sign inside brackets belongs to the term, as that of `period=7` does."""
-    term, *label = re.split(r"=(?![^(]*\))(?![^\[]*\])", text, maxsplit=1)
-    return term.strip(), (*label, term)[0].strip()
+    parts = halves(text)
+    return parts[0], parts[-1]

@@ -24,8 +24,8 @@ NAME_PARTS = 24
 @contextmanager
 def fit_data(
     path: str, formula: str | list[str] | None, function: "partial[T]", reading: ReadFlags, running: RunFlags
-) -> Iterator[T]:
-    """What `function` makes of the formulas and the table. Any cluster stays connected meanwhile."""
+) -> Iterator[tuple[T, "FileTable"]]:
+    """What `function` makes of the formulas, and the table that it read. Any cluster stays connected."""
     from phifit.data.files.options import ReadOptions
     from phifit.data.files.origin import find_origins
     from phifit.data.open import table_of
@@ -37,18 +37,22 @@ def fit_data(
         )
     options, origins = ReadOptions(**given(reading)), find_origins(path)
     table = table_of(origins, options)
-    roles = [function.keywords.get(role) for role in ("weights", "sigma", "counts", "time", "by")]
-    roles += function.keywords.get("cluster", [])
-    named = list(filter(None, roles))
+    roles = [function.keywords.get(role) for role in ("weights", "sigma", "counts", "time", "by", "cluster")]
+    named = [name for role in roles if role for name in ([role] if isinstance(role, str) else role)]
     texts = [_with_backticks(text, table.having([*_stretches(text), *named]).names) for text in texts]
     texts = texts or [_default_formula(table, path, {role.lower() for role in named})]
     formula = texts if isinstance(formula, list) else texts[0]
     names = table.having([stretch for text in texts for stretch in _stretches(text)]).names
-    rules = {role: function.keywords[role] for role in ("weights", "sigma") if role in function.keywords}
-    function = partial(function, **{role: _quoted_rule(text, names) for role, text in rules.items()})
+    rules: dict[str, str] = {
+        role: function.keywords[role] for role in ("weights", "sigma") if role in function.keywords
+    }
+    rules = {role: _quoted_rule(text, names) for role, text in rules.items()}
+    if where := function.keywords.get("where"):
+        rules["where"] = _quoted_condition(where, names)
+    function = partial(function, **rules)
     fitted = partial(function, formula, seed=running.seed, threads=running.threads, progress=running.progress)
     if running.scheduler is None:
-        yield fitted(table)
+        yield fitted(table), table
         return
     try:
         from distributed import Client
@@ -64,7 +68,7 @@ def fit_data(
             "Workers cannot read standard input. Give files that they can reach, or no --scheduler.",
         )
     with Client(running.scheduler):
-        yield fitted(DaskFiles(table, origins, partial(table_of, options=options)))
+        yield fitted(DaskFiles(table, origins, partial(table_of, options=options))), table
 
 
 def _stretches(formula: str) -> Iterator[str]:
@@ -80,16 +84,27 @@ def _with_backticks(formula: str, names: Sequence[str]) -> str:
 
     A shell runs what stands in backticks between double quotes, so they are best not needed.
     """
-    from phifit.expressions.syntax import NAME
-
     if "~" not in formula:
-        # Any word reads as a parameter, so a name is taken as arithmetic only if all its words are columns.
-        return _quoted(formula, [name for name in names if not {*re.findall(NAME, name)} <= {*names}])
+        return _quoted(formula, _no_arithmetic(names))
     return (
         formula
         if all(map(str.isidentifier, names)) or _is_readable(formula, names)
         else _quoted(formula, names)
     )
+
+
+def _no_arithmetic(names: Sequence[str]) -> list[str]:
+    """Where any word reads as a name, one is taken as arithmetic only if all its words are columns."""
+    from phifit.expressions.syntax import NAME
+
+    return [name for name in names if not {*re.findall(NAME, name)} <= {*names}]
+
+
+def _quoted_condition(text: str, names: Sequence[str]) -> str:
+    """The labels that it compares with stay as they are."""
+    parts = re.split(r"""(`[^`]*`|(?<!\w)(?:"[^"]*"|'[^']*'))""", text)
+    parts[::2] = [_quoted(part, _no_arithmetic(names)) for part in parts[::2]]
+    return "".join(parts)
 
 
 def _quoted(text: str, names: Sequence[str]) -> str:

@@ -1,15 +1,16 @@
 """Writing rows a batch at a time, to standard output or to a file that is complete or absent."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO
+from typing import IO, Any
 
 import polars as pl
 
-from phifit.data.files.table import Dialect
+from phifit.cli.options import free_name
+from phifit.data.files.table import Dialect, FileTable
 from phifit.errors import OptionError
 from phifit.files import replacing
 
@@ -20,12 +21,28 @@ _RUNNABLE = r"^(\s*[-=+@]|[\t\r])"
 #: Signed numbers, with any grouping, and lone signs: these start so too, but are only values.
 _HARMLESS = r"^\s*[-+]+\s*$|^\s*[-+]?[\d.,' \u00a0\u202f]*\d[\d.,]*([eE][-+]?\d+)?\s*%?\s*$"
 _SEPARATORS = {".csv": ",;", ".tsv": "\t", ".txt": ",;\t|", "": ",;\t|"}
-_TYPED = (".jsonl", ".ndjson", ".parquet")
 
 
-def write_frames(frames: Frames, path: Path | None, dialect: Dialect | None) -> None:
-    """Text keeps the input's separator and decimal mark, if it can."""
-    write = _writer("" if path is None else path.suffix.lower(), dialect)
+def beside(cells: pl.DataFrame, added: Mapping[str, Any]) -> pl.DataFrame:
+    """The file's cells and the new columns. A name that the file has already gets a suffix."""
+    taken = {name.lower() for name in cells.columns}
+    frame = pl.DataFrame({free_name(name, taken): values for name, values in added.items()}).fill_nan(None)
+    return cells.hstack(frame) if cells.width else frame
+
+
+def write_frames(frames: Frames, path: Path | None, table: FileTable | None, cells: bool = False) -> None:
+    """Text keeps the separator and decimal mark of `table`, if it can. The frames may hold its `cells`."""
+    suffix, dialect = "" if path is None else path.suffix.lower(), None if table is None else table.dialect
+    if suffix in _SEPARATORS:
+        allowed, (separator, decimal) = _SEPARATORS[suffix], dialect or Dialect(",", ".")
+        write = partial(_write_text, separator if separator in allowed else allowed[0], decimal == ",")
+    elif suffix == ".xlsx":
+        from phifit.cli.workbook import write_workbook
+
+        write = partial(write_workbook, table if cells and dialect else None)
+    else:
+        write = partial(_write_typed, suffix, dialect if cells else None)
+    frames = frames if suffix in (".jsonl", ".ndjson", ".parquet") else map(_flat, frames)
     if path is None:
         write(frames, sys.stdout.buffer)
         return
@@ -33,28 +50,15 @@ def write_frames(frames: Frames, path: Path | None, dialect: Dialect | None) -> 
         write(frames, stream)
 
 
-def _writer(suffix: str, dialect: Dialect | None) -> Callable[[Frames, IO[bytes]], None]:
-    if suffix in _SEPARATORS:
-        allowed, dialect = _SEPARATORS[suffix], dialect or Dialect(",", ".")
-        separator = dialect.separator if dialect.separator in allowed else allowed[0]
-        return partial(_write_text, separator, dialect.decimal == ",")
-    if suffix not in _TYPED:
-        raise OptionError(
-            "bad_output",
-            f'Cannot write "{suffix}" files. Name one that ends in .csv, .tsv, .txt, .jsonl or .parquet.',
-        )
-    return partial(_write_typed, suffix, dialect)
+def _flat(frame: pl.DataFrame) -> pl.DataFrame:
+    if nested := [name for name, dtype in frame.schema.items() if dtype.is_nested() or dtype == pl.Binary]:
+        advice = "Write a .parquet file instead."
+        raise OptionError("bad_output", f'Column "{nested[0]}" cannot be written as text. {advice}')
+    return frame
 
 
 def _write_text(separator: str, decimal_comma: bool, frames: Frames, stream: IO[bytes]) -> None:
     for number, frame in enumerate(frames):
-        if nested := [
-            name for name, dtype in frame.schema.items() if dtype.is_nested() or dtype == pl.Binary
-        ]:
-            raise OptionError(
-                "bad_output",
-                f'Column "{nested[0]}" cannot be written as text. Write a .parquet file instead.',
-            )
         texts = pl.selectors.string() | pl.selectors.categorical() | pl.selectors.enum()
         frame = frame.with_columns(_as_text(texts.cast(pl.String)).name.keep())
         frame = frame.with_columns(_as_clock(name) for name in frame.select(pl.selectors.duration()).columns)

@@ -73,7 +73,7 @@ class KindFlags:
     kernel: Annotated[
         Text, model("WORD", f"Fit a kernel: {_KERNELS.replace(' ', ', ')}.", offers=_KERNELS)
     ] = None
-    by: Annotated[Text, model("COLUMN", "One fit per group.")] = None
+    by: Annotated[list[str] | None, model("COLUMN", "One fit per group. Repeatable.")] = None
     bandwidth: Annotated[Text, _setting("NUMBER", "The kernel's, or one per input. Default: auto.")] = None
 
 
@@ -85,18 +85,24 @@ def fit(
     kind: KindFlags,
     hints: StartFlag,
     errors: ErrorFlags,
-    weighting: options.WeightFlags,
+    rows: options.RowFlags,
     outputs: Outputs,
     reading: options.ReadFlags,
     running: options.RunFlags,
 ) -> None:
     """Fit a formula or an equation to a file, and print the result."""
-    outputs.check(data)
+    outputs.validate(data)
     if kind.kernel is not None:
-        refuse_unused(given(outputs), ["equation"], "to --kernel")
+        refuse_unused(
+            given(outputs),
+            ["equation", "estimate", "effects", "check"] + ["table"] * (not outputs.slope),
+            "to --kernel",
+        )
+    if "|" not in (formula or ""):
+        refuse_unused(given(outputs), ["effects"], 'without absorbed categories, as in "y ~ x | firm"')
     function = fitter(parsed_flags(chosen, kind, hints, errors))
-    with fit_data(data, formula, partial(function, **given(weighting)), reading, running) as result:
-        outputs.deliver(result, data)
+    with fit_data(data, formula, partial(function, **given(rows)), reading, running) as (result, table):
+        outputs.deliver(result, data, table)
 
 
 def fitter(flags: dict[str, Any]) -> "partial[Any]":
@@ -147,6 +153,8 @@ def parsed_flags(*flags: ModelFlags | KindFlags | StartFlag | ErrorFlags) -> dic
 def _parsed(name: str, text: Any) -> Any:
     """A flag's value as the library takes it; for a penalty, its class."""
     match name:
+        case "by" if len(text) == 1:
+            return text[0]
         case "bandwidth" if "," in text:
             return list(map(number_or_word, text.split(",")))
         case "scale" | "strength" | "bandwidth":

@@ -3,7 +3,11 @@
 import re
 import shlex
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from phifit.errors import PhifitWarning
 from phifit.notes import Note, Option
 
 
@@ -20,10 +24,19 @@ def _spelt(option: Option) -> str:
     flag, value = "--" + option.name.replace("_", "-"), option.value
     if value is None or value is True:
         return flag
+    flag += "-to" * (option.name == "back")  # a flag cannot both take a value and go without
     if re.search(r'[`$"]', str(value)):
         # Within double quotes a shell would run or expand these.
         return f"{flag} {shlex.quote(str(value))}"
     return f"{flag} {value}" if re.fullmatch(r"\w[\w.,+-]*", str(value)) else f'{flag} "{value}"'
+
+
+@contextmanager
+def noting(notes: list[Note]) -> Iterator[None]:
+    """Add to `notes` what the library warns of inside."""
+    with warnings.catch_warnings(record=True, action="always", category=PhifitWarning) as caught:
+        yield
+    notes += [each.message.note for each in caught if isinstance(each.message, PhifitWarning)]
 
 
 def tell(message: str) -> None:

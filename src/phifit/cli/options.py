@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -32,11 +33,15 @@ _EXAMPLE = (
 _INTERVALS = "confidence prediction"
 Data = Annotated[str, typer.Argument(metavar="DATA", help=_FORMATS)]
 Formula = Annotated[str | None, typer.Argument(metavar="FORMULA", help=_EXAMPLE)]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by phifit fit --save.")]
 Text = str | None
+Switch = bool | None
+PROGRESS = "A bar for long work. Default: in a terminal."
 
 
 @dataclass
-class WeightFlags:
+class RowFlags:
+    where: Annotated[Text, model("CONDITION", 'The rows to fit: "run == 1 and line != 24".')] = None
     weights: Annotated[Text, model("RULE", 'Inverse variances: a column, "1/x**2" or auto.')] = None
     sigma: Annotated[Text, model("RULE", 'Known standard deviations: a column, 0.5 or "0.02*y".')] = None
     counts: Annotated[Text, model("COLUMN", "How many times each row occurs.")] = None
@@ -58,7 +63,7 @@ class ReadFlags:
 class RunFlags:
     seed: Annotated[int, _running("N", "For samples, folds and the bootstrap. Default: 0.")] = 0
     threads: Annotated[int | None, _running("N", "Default: all cores.")] = None
-    progress: Annotated[bool | None, _running("", "A bar for long work. Default: in a terminal.")] = None
+    progress: Annotated[bool | None, _running("", PROGRESS)] = None
     scheduler: Annotated[Text, _running("ADDRESS", "Fit on the Dask cluster with this scheduler.")] = None
 
 
@@ -69,6 +74,22 @@ class PredictFlags:
     weights: Annotated[Text, flag(None, "COLUMN", "Of new rows. Default: by the model's rule.")] = None
     sigma: Annotated[Text, flag(None, "COLUMN", "Likewise, for a model fitted with --sigma.")] = None
     inverse: Annotated[bool, flag(None, "", "Read the response, and give its input.", "--inverse")] = False
+    at: Annotated[
+        list[str] | None, flag(None, "NAME=VALUE", "Holds another input, for --inverse. Repeatable.")
+    ] = None
+    extrapolate: Annotated[
+        Switch, flag(None, "", "Let --inverse look beyond the data's range.", "--extrapolate")
+    ] = None
+    recovery: Annotated[
+        Switch, flag(None, "", "Add what --inverse finds, in % of the file's own input.", "--recovery")
+    ] = None
+    back: Annotated[Switch, flag(None, "", "Undo the left side: y for log(y).", "--back")] = None
+    back_to: Annotated[Text, flag(None, "COLUMN", "Likewise, for this one of the left side's columns.")] = (
+        None
+    )
+    unseen: Annotated[
+        Text, flag(None, "WORD", "For a new level: error (default) or nan.", offers="error nan")
+    ] = None
 
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
@@ -102,6 +123,14 @@ def refuse_unused(flags: Collection[str], names: Iterable[str], reason: str) -> 
     if unused := ["--" + name.replace("_", "-") for name in names if name in flags]:
         verb = "does" if len(unused) == 1 else "do"
         raise OptionError("unused_option", f"{', '.join(unused)} {verb} not apply {reason}.")
+
+
+def free_name(name: str, taken: set[str]) -> str:
+    """The name, with a suffix if it is `taken`, which is in lower case; and now it is."""
+    while name.lower() in taken:
+        name += "_phifit"
+    taken.add(name.lower())
+    return name
 
 
 def number_or_word(text: str) -> float | str:

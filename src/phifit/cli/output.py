@@ -3,24 +3,33 @@
 import json
 import os
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from phifit.cli.messages import reworded, tell
-from phifit.cli.options import Text, output, refuse_unused
+from phifit.cli.derived import Columns, DerivedFlags
+from phifit.cli.messages import noting, reworded, tell
+from phifit.cli.options import Switch, Text, flag, given, output, refuse_unused
 from phifit.cli.plot_flags import PlotFlags
 from phifit.errors import OptionError, suggestion
 
 if TYPE_CHECKING:
+    from phifit.data.files.table import FileTable
+    from phifit.notes import Note
     from phifit.results.base import Result
 
 _STYLES, _LAYOUTS = "text latex excel python sql", "text markdown latex html"
 
+_TABLE_SUFFIXES = "", ".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".ndjson", ".parquet"
+#: The flags that need the rows that were fitted.
+ROW_OUTPUTS = "fitted", "outliers", "check"
+_table = partial(flag, "Tables, as .csv, .tsv, .xlsx, .jsonl or .parquet", "FILE")
+
 
 @dataclass
-class Outputs(PlotFlags):
+class Outputs(DerivedFlags, PlotFlags):
     json: Annotated[bool, output("", "Print one JSON object instead of the summary.", "--json")] = False
     style: Annotated[
         Text, output("WORD", "Of the summary: text, markdown, latex or html.", offers=_LAYOUTS)
@@ -28,10 +37,29 @@ class Outputs(PlotFlags):
     report: Annotated[Path | None, output("FILE", "Write a self-contained HTML report.")] = None
     save: Annotated[Path | None, output("FILE", "Save the model, for phifit predict.")] = None
     equation: Annotated[Text, output("STYLE", "text, latex, excel, python or sql.", offers=_STYLES)] = None
+    check: Annotated[Switch, output("", "Check the rows, however long that takes.", "--check")] = None
+    table: Annotated[Path | None, _table("The coefficients, and any derived values.")] = None
+    fitted: Annotated[Path | None, _table("The input's rows, with fitted values and residuals.")] = None
+    outliers: Annotated[Path | None, _table("Every flagged row.")] = None
+    effects: Annotated[Path | None, _table("The effects of absorbed levels.")] = None
 
-    def check(self, *inputs: str) -> None:
+    @property
+    def _tables(self) -> list[Path | None]:
+        return [self.table, self.fitted, self.outliers, self.effects]
+
+    def validate(self, *inputs: str) -> None:
         """Refuse, before the fit, what could not be delivered."""
-        check_outputs([self.plot, self.report, self.save], inputs)
+        check_outputs([self.plot, self.report, self.save, *self._tables], inputs)
+        for path in self._tables:
+            check_table_path(path)
+        if not self.slope:
+            refuse_unused(given(self), ["at"], "without --slope")
+        if self.level is not None:
+            from phifit.inference.distributions import check_level
+
+            check_level(self.level)
+            if not (self.slope or self.estimate or self.table):
+                refuse_unused(["level"], ["level"], "without --estimate, --slope or --table")
         self.picture()
         if self.report is not None:
             from phifit.display.report import check_report_path
@@ -45,15 +73,20 @@ class Outputs(PlotFlags):
 
             _check_word(self.equation.lower(), STYLES, "equation style")
 
-    def deliver(self, result: "Result", data: str) -> None:
+    def deliver(self, result: "Result", data: str, rows: "FileTable | None" = None) -> None:
         """Print the result, then write the files: one that fails then loses nothing."""
-        text = self._printed(result)
+        with noting(notes := list["Note"]()):
+            derived = self.derived(result)
+        text = self._printed(result, derived, wording := _checked(result) if self.check else reworded)
         try:
             print(text, flush=True)
         except BrokenPipeError:  # a reader such as head has seen enough, but the files are still wanted
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if self.save is not None:
             result.save(self.save)
+        if any(self._tables):
+            with noting(notes):
+                self._write_tables(result, derived, rows)
         if self.plot is not None:
             from phifit.display.plot import plot
 
@@ -61,25 +94,57 @@ class Outputs(PlotFlags):
         if self.report is not None:
             from phifit.display.report import write_report
 
-            write_report(
-                result, self.report, title=None if data == "-" else Path(data).name, wording=reworded
-            )
-        if written := [str(path) for path in (self.save, self.plot, self.report) if path is not None]:
+            title = None if data == "-" else Path(data).name
+            write_report(result, self.report, title, wording, self.listings(derived))
+        for note in dict.fromkeys(notes):
+            if note not in result.notes:
+                tell(note)
+        if written := [
+            str(path) for path in (self.save, *self._tables, self.plot, self.report) if path is not None
+        ]:
             tell(f"Wrote {', '.join(written)}.")
 
-    def _printed(self, result: "Result") -> str:
+    def _write_tables(self, result: "Result", derived: dict[str, Columns], rows: "FileTable | None") -> None:
+        from phifit.cli import tables
+        from phifit.cli.export import write_frames
+
+        types = {**result.learnt_design.response_types, **result.input_types}
+        rows = None if rows is None else rows.expecting(types)
+        if self.table is not None:
+            write_frames([tables.values(result, derived, self.confidence)], self.table, rows)
+        if self.fitted is not None and rows is not None:
+            write_frames(tables.fitted_rows(result, rows, types), self.fitted, rows, cells=True)
+        for name, path in ("outliers", self.outliers), ("effects", self.effects):
+            if path is not None:
+                write_frames([tables.of_each_fit(result, name)], path, rows)
+
+    def _printed(self, result: "Result", derived: dict[str, Columns], wording: Callable[[str], str]) -> str:
         equation = None if self.equation is None else result.equation(self.equation)
         if self.json:
+            from phifit.results import tables
+
             values = result.to_dict() | ({} if equation is None else {"equation": equation})
-            values["notes"] = list(map(reworded, values["notes"]))
+            for kind, table in derived.items():
+                each = zip(*table.values(), strict=True)
+                values[kind + "s"] = tables.plain([dict(zip(table, row, strict=True)) for row in each])
+            values["notes"] = list(map(wording, values["notes"]))
             return json.dumps(values, indent=2, allow_nan=False)
         from phifit.display.formatting import plain
         from phifit.display.summary import summary
 
         if isinstance(equation, dict):
             equation = "\n\n".join(f"{plain(group)}:\n{text}" for group, text in equation.items())
-        text = summary(result, self.style or "text", wording=reworded).rstrip("\n")
+        text = summary(result, self.style or "text", wording=wording, further=self.listings(derived)).rstrip(
+            "\n"
+        )
         return text + (f"\n\n{equation}" if equation else "")
+
+
+def _checked(result: Any) -> Callable[[str], str]:
+    """A wording that has, in the place of the note that the rows were not checked, what the checks found."""
+    found = " ".join(reworded(note) for note in result.check() if note not in result.notes)
+    found = found or "The rows were checked, and gave no cause for a note."
+    return lambda note: found if getattr(note, "code", "") == "unchecked" else reworded(note)
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) -> None:
@@ -97,6 +162,12 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) 
             )
     if len({path.resolve() for path in paths}) < len(paths):
         raise OptionError("bad_output", "Two outputs have the same file name. Give each its own.")
+
+
+def check_table_path(path: Path | None) -> None:
+    if path is not None and (suffix := path.suffix.lower()) not in _TABLE_SUFFIXES:
+        advice = "Name one that ends in .csv, .tsv, .txt, .xlsx, .jsonl or .parquet."
+        raise OptionError("bad_output", f'Cannot write "{suffix}" files. {advice}')
 
 
 def _reads(source: Path, path: Path) -> bool:

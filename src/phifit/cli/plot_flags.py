@@ -5,11 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from phifit.cli.options import Text, flag, number_or_word, refuse_unused
+from phifit.cli.options import Switch, Text, flag, number_or_word, refuse_unused
 from phifit.errors import OptionError
 
 _picture = partial(flag, "Picture")
-Switch = bool | None
 Texts = list[str] | None
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from base64 import b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.resources import files
 from io import BytesIO
@@ -23,6 +23,7 @@ from phifit.display.plots.canvas import Canvas
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.summary import outline
 from phifit.display.text.flagged import flagged_rows
+from phifit.display.text.outline import Listing
 from phifit.errors import OptionError, PhifitError
 from phifit.files import replacing
 from phifit.notes import Note
@@ -51,10 +52,11 @@ def write_report(
     path: str | PathLike[str],
     title: str | None = None,
     wording: Callable[[Note], str] = str,
+    further: Sequence[Listing] = (),
 ) -> None:
     """Write the fit, its table, equation, flagged rows, diagnostics and notes (in this `wording`)."""
     check_report_path(path)
-    page = report_html(result, title, wording)
+    page = report_html(result, title, wording, further)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
@@ -68,9 +70,14 @@ def check_report_path(path: str | PathLike[str]) -> None:
         )
 
 
-def report_html(result: Displayable, title: str | None = None, wording: Callable[[Note], str] = str) -> str:
+def report_html(
+    result: Displayable,
+    title: str | None = None,
+    wording: Callable[[Note], str] = str,
+    further: Sequence[Listing] = (),
+) -> str:
     """The page, as text."""
-    summary, details = outline(result, SHOWN_ROWS, flagged=False).worded(wording), result.details()
+    summary, details = outline(result, SHOWN_ROWS, False, further).worded(wording), result.details()
     plotted = _plot_data(result)
     points = plotted.points if plotted else None
     searched = plotted and points is not None and points.searched and not plotted.remark

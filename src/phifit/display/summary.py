@@ -24,20 +24,28 @@ STYLES = {"text": as_text, "markdown": as_markdown, "latex": as_latex, "html": a
 
 
 def summary(
-    result: Displayable, style: str = "text", title: str | None = None, wording: Callable[[Note], str] = str
+    result: Displayable,
+    style: str = "text",
+    title: str | None = None,
+    wording: Callable[[Note], str] = str,
+    further: Sequence[Listing] = (),
 ) -> str:
     """The outline in a style, with its notes in this `wording`. A paper's table lists no flagged rows."""
     if (layout := STYLES.get(str(style).lower())) is None:
         advice = suggestion(str(style), STYLES, "styles")
         raise OptionError("unknown_style", f'There is no summary style "{style}". {advice}')
-    found = outline(result, flagged=layout is not as_latex).worded(wording)
+    found = outline(result, flagged=layout is not as_latex, further=further).worded(wording)
     return layout(found._replace(title=title) if title else found)
 
 
-def outline(result: Displayable, limit: int = SHOWN_ROWS, flagged: bool = True) -> Outline:
-    """The result's own outline, with its worst flagged rows if it asks for them."""
+def outline(
+    result: Displayable, limit: int = SHOWN_ROWS, flagged: bool = True, further: Sequence[Listing] = ()
+) -> Outline:
+    """The result's own outline, with any `further` tables, and its worst flagged rows if it asks for them."""
     found = result.outline(limit)
-    found = found._replace(roles=found.roles or result.learnt_design.roles())
+    found = found._replace(
+        roles=found.roles or result.learnt_design.roles(), listings=[*found.listings, *further]
+    )
     if not (flagged and found.flagged):
         return found
     from phifit.display.text.flagged import flagged_rows
@@ -89,6 +97,8 @@ def grids(
     errors = np.full_like(coef, np.nan) if se is None else se
 
     def grid(caption: str, values: Floats) -> Listing:
+        if not headings:  # all is absorbed
+            return Listing([], caption + cut)
         table = listing({name: values[:, at] for at, name in headings.items()}, limit, caption + cut)
         pairs = zip(table.columns, headings, strict=True)
         spelt = [x._replace(cells=list(map(measured, values[:limit, at], errors[:, at]))) for x, at in pairs]

@@ -39,14 +39,15 @@ class Quantity:
         self._listing = Listing.of([value, *derivatives(value, graph.lift(1), len(slots))])
 
     @classmethod
-    def read(cls, text: object, design: Design) -> "Quantity":
+    def read(cls, text: object, design: Design, further: tuple[str, ...] = ()) -> "Quantity":
+        """The `further` names that it uses follow the coefficients."""
         if not isinstance(text, str):
             raise OptionError("bad_estimate", f'The quantity {text!r} is not text. Write it like "a/b".')
-        with pointing_into(spelt := spelt_as_arithmetic(text, design)):
+        with pointing_into(spelt := spelt_as_arithmetic(text, design, further)):
             check_arithmetic(tree := read_side(spelt))
         if not tree.columns():
             raise OptionError("bad_estimate", f'The quantity "{text}" uses no coefficient. Name one.')
-        return cls(tree, design.names)
+        return cls(tree, (*design.names, *(name for name in further if name in tree.columns())))
 
     def at(self, coef: Floats) -> tuple[Floats, Floats]:
         """The value at each row of coefficients, and its derivatives in those that are used."""
@@ -63,6 +64,29 @@ class Quantity:
                 beyond = self._with(operand, edge, region.centre)
                 ends = np.where(np.isin([-np.inf, np.inf], beyond), [-np.inf, np.inf], ends)
         return ends
+
+    def limits_with_scale(self, values: Floats, reach: Floats, ends: Floats) -> Floats:
+        """Likewise, where the last of the `values` is the residual scale s, whose own limits are `ends`.
+
+        The coefficients are b + u/τ and the scale is s/τ, where u is normal, with `reach` the root of its
+        region, and τ is an independent χ/√df. The region is in u and τ^⅔, which is nearly normal too
+        (Wilson and Hilferty).
+        """
+        ratio, given = Node("column", self.names[-1]), dict(zip(self.names, values.tolist(), strict=True))
+
+        tau = Node("power", args=(ratio, Node("number", 1.5)))
+
+        def pivotal(node: Node) -> Node:
+            if node.kind != "column":
+                return node
+            value = Node("number", given[node.value])
+            if node.value == ratio.value:
+                return Node("product", ("/",), (value, tau))
+            return Node("sum", ("+",), (value, Node("product", ("/",), (node, tau))))
+
+        (root := np.pad(reach, (0, 1)))[-1, -1] = np.ptp(ratios := (values[-1] / ends) ** (2 / 3)) / 2
+        region = Region(np.r_[np.zeros(len(reach)), ratios.mean()], root)
+        return Quantity(self.tree.rewritten(pivotal), self.names).limits(region)
 
     def _extreme(self, region: "Region", sign: float) -> float:
         """The conditional gradient method: towards the point of the region that its tangent ranks first."""

@@ -23,6 +23,9 @@ from phifit.notes import Option
 if TYPE_CHECKING:
     from phifit.expressions.undo import Undo
 
+_AT, _ANY = Option("at", text="at"), Option("at", text="at={...}")
+_EXAMPLE = Option("at", "plate=A", 'at={"plate": "A"}')
+
 
 class Words(NamedTuple):
     """What the user calls x and y, what x holds, and what the curve's values are."""
@@ -73,21 +76,23 @@ class Line(NamedTuple):
         at, further = {} if at is None else at, dict(rule.columns if rule and rule.text else {})
         if not isinstance(at, Mapping) or any(np.ndim(at[name]) for name in design.inputs if name in at):
             raise OptionError(
-                "bad_option", 'at takes one value for each other input, as in at={"plate": "A"}.'
+                "bad_option", _AT, " takes one value for each other input, as in ", _EXAMPLE, "."
             )
         further |= {name: design.response_types[name] for name in (undo.others if undo else ())}
         further |= {name: ColumnType("number") for name in spreads if isinstance(name, str)}
         if unknown := [name for name in at if name not in design.types and name not in further]:
-            text = f"at names {quoted(unknown)}, but the model reads {quoted(design.inputs) or 'nothing'}."
-            raise OptionError("bad_option", text)
+            text = f" names {quoted(unknown)}, but the model reads {quoted(design.inputs) or 'nothing'}."
+            raise OptionError("bad_option", _AT, text)
         free, held = [name for name in design.inputs if name not in at], {}
         if len(free) != 1 or free[0] in design.levels or (design.stacked and len(design.inputs) > 1):
-            hold = "" if design.stacked else ", or in Python give each of the others a value in at={...}"
+            hold = () if design.stacked else (", or give each of the others a value in ", _ANY)
             raise OptionError(
                 "not_a_curve",
                 Option("inverse", None, "inverse()"),
                 " needs one numeric input and no categories to be free, but this model reads "
-                f"{quoted(design.inputs) or 'nothing'}. Fit a curve in one input alone{hold}.",
+                f"{quoted(design.inputs) or 'nothing'}. Fit a curve in one input alone",
+                *hold,
+                ".",
             )
         if undo and (lacking := [name for name in undo.others if name not in at and name not in free]):
             text = (
@@ -107,7 +112,7 @@ class Line(NamedTuple):
             elif has_value(column).all():
                 held[name] = column
             else:
-                raise OptionError("bad_option", f"at has a missing value for {quoted([name])}. Give one.")
+                raise OptionError("bad_option", _AT, f" has a missing value for {quoted([name])}. Give one.")
         return cls(free[0], held, beside, design.stacked, undo)
 
     def columns(self, x: Floats, readings: Ints | slice | None = None) -> dict[str, Any]:

@@ -40,10 +40,10 @@ _BOUND_ROUNDINGS = 1024
 class Names:
     """The coefficients that a name stands for. Spaces around signs do not matter."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, further: Sequence[str] = ()) -> None:
         groups = {"slopes": range(design.intercept, len(design.names))}
         groups |= {term.name: range(term.start, term.stop) for term in design.terms}
-        self.exact = groups | {name: range(j, j + 1) for j, name in enumerate(design.names)}
+        self.exact = groups | {name: range(j, j + 1) for j, name in enumerate((*design.names, *further))}
         self.tight: dict[str, range | None] = {}
         for name, positions in self.exact.items():
             key = _tight(name)
@@ -88,23 +88,23 @@ def read_constraints(texts: Sequence[str], design: Design, noun: str = "constrai
     return [constraint for text in texts for constraint in _Reader(text, names, noun).comparisons()]
 
 
-def spelt_as_arithmetic(text: str, design: Design) -> str:
+def spelt_as_arithmetic(text: str, design: Design, further: Sequence[str] = ()) -> str:
     """The text with each coefficient's full name in backticks, so that the formula's grammar can read it.
+
+    The `further` names count as coefficients after the design's.
 
     >>> from phifit.design.matrix import MatrixDesign
     >>> spelt_as_arithmetic("-log(2) / x1", MatrixDesign.of(2, True))
     '-log(2)/`x1`'
     """
-    names, rest, spelt = Names(design), _tight(text), ""
+    names, every, rest, spelt = Names(design, further), (*design.names, *further), _tight(text), ""
     while rest:
         name, other = names.leading(rest), _NO_NAME.match(rest)
         if other and other.end() >= len(name):
             spelt, rest = spelt + other[0], rest[other.end() :]
             continue
         name = name or next(_UNKNOWN.finditer(rest))[0]
-        found = [
-            design.names[j] for j in names.find(name if name in names.tight else name.strip("`"), f'"{text}"')
-        ]
+        found = [every[j] for j in names.find(name if name in names.tight else name.strip("`"), f'"{text}"')]
         if len(found) != 1:
             advice = f'"{name}" has {len(found)} coefficients, in "{text}". Name one: {quoted(found)}.'
             raise OptionError("bad_estimate", advice, name=name)

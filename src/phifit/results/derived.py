@@ -13,6 +13,7 @@ from phifit.data.expected import select_as
 from phifit.data.names import folded
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, Source, has_value
+from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, suggestion
 from phifit.inference.distributions import check_level, t_multiplier
@@ -23,10 +24,23 @@ from phifit.inference.slopes import Slope
 from phifit.models.base import Model
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
+from phifit.objective.covariance import Covariance
+from phifit.objective.problem import Loss
 from phifit.warning import warn
 
 #: The most averages that one call takes, since each is a pass over the fitted rows.
 MOST_AVERAGES = 1_000
+#: What arithmetic calls the fit's scale, unless a term has that name.
+SCALE = "scale"
+_NO_SCALE_LIMITS = Note(
+    "no_scale_limits",
+    "What reads the scale has no error or interval here. Those need least squares with classical errors, and "
+    "neither ",
+    Option("sigma", text="sigma"),
+    " nor ",
+    Option("weights", "auto"),
+    ".",
+)
 _NO_SLOPE = Note(
     "undefined_slope",
     "Some slopes are NaN: an input is missing or leaves the model's domain, the curve is vertical there, or "
@@ -41,6 +55,11 @@ class Estimated(Protocol):
     coef: Floats
     user_root: Floats | None
     df_terms: Floats | float
+    df_resid: float
+    scale: Any
+    loss: Loss
+    errors: Covariance | None
+    weight_rule: WeightRule | None
 
     def columns(self, level: float) -> dict[str, Any]: ...
 
@@ -61,26 +80,55 @@ def estimate_columns(quantities: Mapping[str, str], level: float, fit: Estimated
     """`quantities` holds the text of each by its name in the table."""
     from phifit.inference.derived import Quantity, Region
 
-    own, root, rows = fit.columns(level), fit.user_root, []
+    own, design, rows = fit.columns(level), fit.model.design, []
     check_one_response(fit.model, "Estimates are")
+    taken = fit.scale is None or SCALE in (*design.names, *(term.name for term in design.terms))
     for text in quantities.values():
-        quantity = Quantity.read(text, fit.model.design)
-        ((value,), (gradient,)), used = quantity.at(fit.coef), quantity.used
-        known = root is not None and np.isfinite(value) and not np.isnan(fit.coef[used]).any()
+        quantity = Quantity.read(text, design, () if taken else (SCALE,))
+        coef, root, used, scaled = fit.coef, fit.user_root, quantity.used, len(quantity.names) > fit.coef.size
+        lower, upper = (own.get(end, np.full(coef.size, np.nan)) for end in ("lower", "upper"))
+        if scaled:
+            se, low, high = _scale_limits(fit, level)
+            coef, lower, upper = np.r_[coef, fit.scale], np.r_[lower, low], np.r_[upper, high]
+            if root is not None:
+                (root := np.pad(root, (0, 1)))[-1, -1] = se
+        (value,), (gradient,) = quantity.at(coef)
+        known = root is not None and np.isfinite(value) and not np.isnan(coef[used]).any()
         error = np.hypot.reduce(gradient @ root[used], initial=0.0) if known and root is not None else np.nan
-        limits = np.full(2, np.nan)
+        limits, ends = np.full(2, np.nan), (lower[used], upper[used])
         if "lower" in own and np.isfinite(value):
-            ends = own["lower"][used], own["upper"][used]
             if len(used) == 1 and not np.isnan(ends).any():
-                limits = quantity.limits(Region(fit.coef, None, (ends[0][0], ends[1][0])))
+                limits = quantity.limits(Region(coef, None, (ends[0][0], ends[1][0])))
             elif np.isinf(ends).any():
                 limits = np.array([-np.inf, np.inf])
+            elif root is not None and np.isfinite(error) and scaled:
+                reach = t_multiplier(level, np.inf) * root[:-1, :-1]
+                limits = (
+                    quantity.limits_with_scale(coef, reach, np.array([low, high]))
+                    if high
+                    else np.full(2, value)
+                )
             elif root is not None and np.isfinite(error):
-                df = np.broadcast_to(fit.df_terms, fit.coef.shape)[used].min()
-                limits = quantity.limits(Region(fit.coef, t_multiplier(level, df) * root))
+                df = np.broadcast_to(fit.df_terms, coef.shape)[used].min()
+                limits = quantity.limits(Region(coef, t_multiplier(level, df) * root))
         rows.append([value, error, *limits])
     table = dict(zip(("estimate", "se", "lower", "upper"), np.transpose(rows), strict=True))
     return {"term": list(quantities)} | {name: values for name, values in table.items() if name in own}
+
+
+def _scale_limits(fit: Estimated, level: float) -> Floats:
+    """The scale's standard error and limits, where df·s²/σ² is χ² and independent of the coefficients."""
+    from scipy.special import chdtri
+
+    unsuited = (rule := fit.weight_rule) is not None and (rule.curve is not None or rule.option == "sigma")
+    if unsuited or not (
+        fit.loss.quadratic and fit.errors and fit.errors.method == "classical" and fit.errors.testable
+    ):
+        warn(_NO_SCALE_LIMITS)
+        return np.full(3, np.nan)
+    df, tails = fit.df_resid, np.array([1 - level, 1 + level]) / 2
+    with np.errstate(all="ignore"):
+        return fit.scale / np.sqrt(np.r_[2 * df, chdtri(df, tails) / df])
 
 
 def slope_columns(name: str, at: Any, level: float, fit: Sloped) -> dict[str, Any]:
@@ -91,7 +139,13 @@ def slope_columns(name: str, at: Any, level: float, fit: Sloped) -> dict[str, An
         check_one_response(model, "Slopes are")
     name = _input(name, design)
     if design.absorbed and any(name in each.columns for each in absorbed_in(design).levels_of.categories):
-        raise OptionError("absorbed_input", f'The levels of "{name}" are absorbed. See effects().', name=name)
+        raise OptionError(
+            "absorbed_input",
+            f'The levels of "{name}" are absorbed. See ',
+            Option("effects", "FILE", "effects()"),
+            ".",
+            name=name,
+        )
     band = fit.band("confidence", level) if fit.has_interval() else None
     tangent, root = (model, None) if band is None else band.linearised()
     low, high = fit.ranges.get(name, (0.0, 0.0))

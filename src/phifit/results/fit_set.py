@@ -158,6 +158,14 @@ class FitSet(Result, Generic[Key]):
         }
         return self._keyed(columns, [len(one["term"]) for one in each])
 
+    def gathered(self, table: Callable[[Fit], dict[str, list[Any]]]) -> dict[str, Any]:
+        """The rows of each fit's `table`, under its key. A fit that failed has none."""
+        parts = {key: table(self[key]) for key in self._fitted_keys()}
+        sizes = {key: len(next(iter(part.values()))) for key, part in parts.items()}
+        names = dict.fromkeys(name for part in parts.values() for name in part)
+        columns = {x: [v for key in parts for v in parts[key].get(x, [None] * sizes[key])] for x in names}
+        return self._keyed(columns, [sizes.get(key, 0) for key in self.keys()])
+
     def predict(self, new: Any, *, unseen: str = "error", back: bool | str = False) -> Floats:
         """Rows × keys; see `Result.predict`."""
         return np.column_stack([fit.predict(new, unseen=unseen, back=back) for fit in self.values()])

@@ -130,7 +130,12 @@ class GroupBands(NamedTuple):
         check_band(self.loss, kind, level)
         if self.stacks[0].design.absorbed:
             fact = "The errors of absorbed effects are known only to each group's own fit."
-            raise OptionError("untestable", f"{fact} Use result[key].interval(new).")
+            raise OptionError(
+                "untestable",
+                f"{fact} Fit that group alone, with ",
+                Option("where"),
+                "; or in Python use result[key].interval(new).",
+            )
         if not self._has_errors:
             raise OptionError(
                 "untestable",

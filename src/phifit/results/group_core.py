@@ -156,8 +156,8 @@ class GroupCore(FitSet[Group]):
         if self.training is None:
             raise DataError(
                 "no_rows",
-                "These fits were loaded or unpickled, so they no longer have their rows. Use table(), "
-                "predict(), interval() and inverse(), or fit them again.",
+                "These fits were loaded or unpickled, so they no longer have their rows. Fit them again for "
+                "this; their table, predictions, intervals and inverses need no rows.",
             )
         return self.training
 

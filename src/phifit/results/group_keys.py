@@ -121,7 +121,8 @@ class GroupKeys:
             codes[np.any(np.equal(each, MISSING), axis=0)] = MISSING
         if codes.min(initial=0) == UNSEEN and not lenient:
             key = [column.levels[column.codes[codes.argmin()]] for column in columns]
-            holding = f"{quoted(names)} {'have' if others else 'has'} {quoted(key)}"
+            shown = self.headings if list(names) == list(key_roles(len(names))) else names
+            holding = f"{quoted(shown)} {'have' if others else 'has'} {quoted(key)}"
             fact = f"{holding}, a group that the fit never saw."
             raise DataError("unseen_level", f"{fact} The groups are {quoted(self.labels)}.", column=names[0])
         return np.maximum(codes, MISSING)

@@ -11,6 +11,7 @@ from phifit.data.names import find_columns, folded
 from phifit.data.source import Chunk, ColumnType, Source, Table
 from phifit.errors import DataError, quoted
 from phifit.notes import Note
+from phifit.progress import tracked
 
 #: Bytes of text, or of the columns used, up to which a file is read into memory instead of streamed.
 RESIDENT_BYTES = 1 << 26
@@ -56,7 +57,7 @@ class FileTable(Table):
         """The rows in order, those without values included, in one or more batches of bounded size."""
         scan = self._scan(names, labels, None, cells=True)
         self._read_notes = ReadNotes()
-        for part in scan.numbered(self._read_notes):
+        for part in tracked(scan.numbered(self._read_notes), scan.part_count, "Rows"):
             yield Batch(part.cells, part.chunk, scan.types)
 
     def notes(self) -> tuple[Note, ...]:

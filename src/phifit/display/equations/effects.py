@@ -17,6 +17,7 @@ from phifit.expressions.building import call, number, plus
 from phifit.expressions.syntax import Node
 from phifit.models.absorbed import Beside, at_mean_effects, effects_of, root_at_mean_effects
 from phifit.models.linear import LinearModel
+from phifit.notes import Option
 
 
 def absorbed_trees(model: LinearModel, lookups: bool, roots: Sequence[Floats | None]) -> list[Node]:
@@ -35,7 +36,12 @@ def absorbed_trees(model: LinearModel, lookups: bool, roots: Sequence[Floats | N
         fact = (
             f"An equation that is run lists up to {MAX_COLUMNS:,} levels, and this fit has {levels.size:,}."
         )
-        raise OptionError("too_large", f'{fact} Join effects() to the rows, and add the style "text".')
+        raise OptionError(
+            "too_large",
+            f"{fact} Join ",
+            Option("effects", "FILE", "effects()"),
+            ' to the rows, and add the style "text".',
+        )
 
     def looked_up(values: Floats) -> list[Node]:
         return [

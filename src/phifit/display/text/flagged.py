@@ -8,6 +8,7 @@ from phifit.display.formatting import cells, count, measured
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.space import Input
 from phifit.display.text.outline import ListedColumn, Listing
+from phifit.notes import Note, Option
 
 SHOWN_INPUTS = 3
 
@@ -32,7 +33,10 @@ def flagged_rows(plotted: PlotData, limit: int, caption: str = "") -> Listing | 
         ListedColumn("residual", [measured(value, spread) for value in figures["residual"]]),
     ]
     rest = points.outliers - shown.size
-    return Listing(columns, caption, f"… and {count(rest)} more in outliers()." if rest else "")
+    more = Note(
+        "more_flagged", f"… and {count(rest)} more in ", Option("outliers", "FILE", "outliers()"), "."
+    )
+    return Listing(columns, caption, more if rest else "")
 
 
 def _input_column(column: Input, values: Floats) -> ListedColumn:

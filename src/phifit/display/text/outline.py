@@ -73,7 +73,10 @@ class Outline(NamedTuple):
 
     def worded(self, wording: Callable[[Note], str]) -> "Outline":
         """The same, with each note passed through `wording`."""
-        return self._replace(notes=[wording(note) for note in self.notes])
+        listings = [
+            x._replace(footer=wording(x.footer)) if isinstance(x.footer, Note) else x for x in self.listings
+        ]
+        return self._replace(listings=listings, notes=[wording(note) for note in self.notes])
 
 
 def as_text(outline: Outline) -> str:

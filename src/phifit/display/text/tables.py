@@ -15,7 +15,9 @@ def listing(columns: Mapping[str, Any], limit: int, caption: str = "", digits: i
     return Listing(shown, caption, _footer(len(next(iter(columns.values()))), limit))
 
 
-def coefficient_listing(columns: Mapping[str, Any], limit: int, other: str = "") -> Listing:
+def coefficient_listing(
+    columns: Mapping[str, Any], limit: int, other: str = "", level: float = 0.95
+) -> Listing:
     """The first `limit` rows of what `Fit.columns` gives. A long table leaves out terms that are 0.
 
     A column `other` holds the errors of the method `other`, which stand beside the fit's own.
@@ -40,7 +42,7 @@ def coefficient_listing(columns: Mapping[str, Any], limit: int, other: str = "")
             ListedColumn("p", list(map(p_value, table["p_value"]))),
         ]
     if "lower" in table:
-        for heading, ends in ("95% from", table["lower"]), ("to", table["upper"]):
+        for heading, ends in (f"{100 * level:g}% from", table["lower"]), ("to", table["upper"]):
             # One end of a profile interval can be far nearer than the error suggests.
             sizes = np.minimum(errors, np.abs(ends - estimates))
             shown.append(ListedColumn(heading, list(map(measured, ends, sizes)), paired=heading == "to"))

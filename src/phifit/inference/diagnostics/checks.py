@@ -18,7 +18,7 @@ from phifit.inference.diagnostics.statistics import (
     residual_statistics,
 )
 from phifit.models.linear import LinearModel
-from phifit.notes import Note
+from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
@@ -43,7 +43,9 @@ _CHANGED = Note(
 _UNCHECKED = Note(
     "unchecked",
     "The rows were not checked for shape, spread, serial correlation or outliers, as that takes another pass "
-    "over the data. Call check() to make it.",
+    "over the data. Use ",
+    Option("check", text="check()"),
+    " to make it.",
 )
 
 
