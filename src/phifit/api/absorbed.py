@@ -25,7 +25,7 @@ def why_not_absorbed(
     if unable := [loss.name for loss in losses if not loss.absorbs]:
         cause = (f'The loss "{unable[0]}"',)
     elif regularised and not all(loss.quadratic for loss in losses):
-        cause = ("A penalty or constraint, under any loss but least squares,",)
+        cause = ("A penalty, constraint or solver, under any loss but least squares,",)
     elif regularised and not formula.terms:
         cause = ("With no other terms, a penalty, constraint or solver",)
     elif formula.smooths or formula.autos:

@@ -7,7 +7,6 @@ its columns are centred; the meat allows for that by the variance that centring 
 """
 
 from dataclasses import replace
-from functools import partial
 from math import inf, sqrt
 from typing import NamedTuple
 
@@ -22,10 +21,9 @@ from phifit.linalg.whitening import Whitening, square_root
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
-from phifit.rows.block import Block
 from phifit.rows.typical import typical_size
 from phifit.solvers.levels.concentrated import Concentrated
-from phifit.solvers.levels.gather import ByRow, Gathered
+from phifit.solvers.levels.gather import Gathered
 from phifit.solvers.levels.panel import Panel
 from phifit.solvers.levels.quantile import CORNER, band_width, exact_residuals, multipliers, smoothed
 from phifit.solvers.levels.smooth import ConcentratedNewton
@@ -43,6 +41,8 @@ MOST_LEVERAGE = 30.0
 ROWS_PER_TERM = 10
 #: Residuals below this share of the fit are rounding.
 _EXACT = 1e-12
+#: A row that all but is its level's mean keeps only the rounding of its share.
+_LEAST_LEFT = 1e-14
 _FLAT = "the rows near the fit do not determine every coefficient"
 
 
@@ -128,12 +128,11 @@ def _band(panel: Panel, residuals: Floats, tau: float) -> tuple[float, float]:
 
     Rows count by their leverage on the slopes. Else those that decide them might all lie outside.
     """
-    within, off = panel.within(panel.sample.counts), np.flatnonzero(residuals)
-    bread, leverage = _bread(within.gram(), panel.slopes), np.zeros(off.size)
-    for direction in () if bread is None else bread.T:
-        leverage += np.square(within.times(direction)[off])
+    counts, off = panel.sample.counts, np.flatnonzero(residuals)
+    bread = _bread(panel.gram(counts), panel.slopes)
+    leverage = np.zeros(off.size) if bread is None else panel.squared_norms(counts, bread)[off]
     usual = typical_size(leverage) or 1.0
-    weights = panel.sample.counts[off] * (leverage / usual).clip(1.0, MOST_LEVERAGE)
+    weights = counts[off] * (leverage / usual).clip(1.0, MOST_LEVERAGE)
     rows = weights.sum() ** 2 / (weights @ weights)
     share = _share(tau, rows)
     sizes = np.abs(residuals[off])
@@ -156,7 +155,7 @@ def smooth_covariance(problem: Problem, estimate: Estimate, loss: Differentiable
         return withheld(_named(problem, method), "most rows lie on the fit, and leave no spread to measure")
     scores, curvatures = loss.derivatives(u, point.width / point.unit)
     # Kish's effective number of rows, among which the curvature is shared.
-    effective = (sample.counts @ curvatures) ** 2 / (sample.counts @ np.square(curvatures))
+    effective = float((sample.counts @ curvatures) ** 2 / (sample.counts @ np.square(curvatures)))
     if loss.degree > 2 and method == "auto" and effective < min(panel.n / 4, ROWS_PER_TERM * panel.width):
         return withheld(
             _named(problem, method), "the few largest residuals decide the fit. Use a lower power"
@@ -182,7 +181,8 @@ def _at(problem: Problem, estimate: Estimate) -> tuple[Gathered, Concentrated, F
 
 
 def _nearness(u: Floats) -> Floats:
-    return 1 / (1 + np.square(np.square(u.clip(-1e3, 1e3))))
+    """It stays above a thousandth, so that no row becomes its level's mean to rounding."""
+    return 1 / (1 + np.square(np.square(u.clip(-5.0, 5.0))))
 
 
 def _bread(hessian: Floats, slopes: int) -> Floats | None:
@@ -197,33 +197,38 @@ def _bread(hessian: Floats, slopes: int) -> Floats | None:
 def _sandwich(
     problem: Problem, gathered: Gathered, equation: _Equation, method: str, *, joint: bool = False
 ) -> Covariance:
-    rows, panel, method = problem.rows, gathered.panel, _named(problem, method)
-    counts, weights, df = (
-        panel.sample.counts,
-        panel.sample.weights * equation.nearness,
-        rows.df - panel.slopes,
-    )
+    rows, panel, sample, method = problem.rows, gathered.panel, gathered.panel.sample, _named(problem, method)
     if equation.bread is None:
         return withheld(method, _FLAT)
-    errors = Covariance(method, np.zeros((rows.width, 1)), df)
-    if panel.slopes:
-        centring, whiten = gathered.by_row(weights), gathered.turn @ equation.bread[: panel.slopes]
+    bread, weights, df = (
+        equation.bread[: panel.slopes],
+        sample.weights * equation.nearness,
+        rows.df - panel.slopes,
+    )
+    errors, whiten = Covariance(method, np.zeros((rows.width, 1)), df), gathered.turn @ bread
+    if panel.slopes and are_dependent(rows, method):
+        centring = gathered.by_row(weights)
         sandwich = Sandwich(partialled(rows, centring), Whitening(whiten, True), by_cluster=joint)
-        if are_dependent(rows, method):
-            errors = sandwich.dependent(method, None, gathered.by_row(equation.scores), centring)
-        else:
-            shares = weights / panel.spread(panel.sums(weights * counts))
-            left = 1 - 2 * shares + panel.spread(panel.sums(counts * np.square(shares)))
-            inflation = (panel.n - panel.sizes.size) / (panel.n - panel.rank)
-            scores = gathered.by_row(equation.scores * np.sqrt(inflation * counts / left.clip(1e-30)))
-            meat = np.hstack(sandwich.rows.sweep(partial(_influences, whiten, scores)))
-            errors = replace(errors, root=whiten @ (meat if joint else square_root(meat @ meat.T)))
+        errors = sandwich.dependent(method, None, gathered.by_row(equation.scores), centring)
+    elif panel.slopes:
+        meat = _influences(panel, bread, equation.scores, weights)
+        errors = replace(errors, root=whiten @ (meat if joint else square_root(meat @ meat.T)))
     # Where a weight multiplies the loss, it says nothing of a row's spread.
     if equation.curvature <= 0 or (rows.weighting.weights and not problem.loss.weights_are_precisions):
         return errors
-    spread = float(np.linalg.norm(equation.scores * np.sqrt(counts / panel.sample.weights / df)))
+    spread = float(np.linalg.norm(equation.scores * np.sqrt(sample.counts / sample.weights / df)))
     return replace(errors, effect_spread=spread / equation.curvature)
 
 
-def _influences(whiten: Floats, scores: ByRow, block: Block) -> list[Floats]:
-    return [block.product(whiten).T * scores(block)]
+def _influences(panel: Panel, bread: Floats, scores: Floats, weights: Floats) -> Floats:
+    """A root of the meat of independent rows, whose columns are centred under `weights`."""
+    counts, slopes = panel.sample.counts, panel.slopes
+    gram, totals = panel.gram(counted := weights * counts), panel.sums(counted)
+    others = inverse_root(gram[slopes:, slopes:], steadied=True)
+    assert others is not None
+    directions = np.vstack([bread, -others @ (others.T @ gram[slopes:, :slopes] @ bread)])
+    shares = weights / panel.spread(totals)
+    left = 1 - 2 * shares + panel.spread(panel.sums(counts * np.square(shares)))
+    inflation = (panel.n - totals.size) / (panel.n - panel.rank)
+    factors = scores * np.sqrt(inflation * counts / left.clip(_LEAST_LEFT))
+    return np.hstack(list(panel.centred(counted, directions))) * factors

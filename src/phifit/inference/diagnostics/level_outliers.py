@@ -37,6 +37,8 @@ from phifit.solvers.levels.solve import FURTHER_LEVELS, further_levels
 #: Further categories that are too large for the MM fit are held at a fit that reweights the rows beyond so
 #: many scales, until the scale and the largest residual change by less than this share.
 REACH, SETTLED, MOST_ROUNDS = 4.0, 0.05, 30
+#: So many times the range of the other rows from their middle, a row has no neighbours.
+REMOTE = 3.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -128,11 +130,9 @@ def _trusted_refit(
 def _refit(objective: Concentrated, coef: Floats, trusted: Mask, unseen: int) -> _Refit:
     panel, sample = objective.panel, objective.panel.sample
     weights, n = sample.total_weight * trusted, float(sample.counts @ trusted)
-    (coef, residuals), within = objective.least_squares(coef, weights), panel.within(weights)
-    leverage = panel.spread(within.inverses)
-    for direction in within.inverse_root().T:
-        leverage += np.square(within.times(direction))
-    leverage *= sample.weights
+    (coef, residuals), totals = objective.least_squares(coef, weights), panel.sums(weights)
+    own = np.divide(1.0, totals, out=np.zeros_like(totals), where=totals > 0)
+    leverage = sample.weights * (panel.spread(own) + panel.squared_norms(weights, panel.whiten(weights)))
     errors, df = residuals * objective.roots, n - panel.rank - unseen
     errors[np.abs(errors) <= 4 * objective.rounding(coef, weights / n).inputs] = 0.0
     rss = float(sample.counts @ np.square(errors * trusted))
@@ -147,11 +147,13 @@ def _beyond_pattern(gathered: Gathered, refit: _Refit, flags: Mask, seed: int) -
     sample = gathered.panel.sample
     drawn = uniform(sample.positions, stream(seed, "survey")) * sample.size < outliers.PATTERN_ROWS
     index = np.flatnonzero(drawn & (refit.scores != 0))
-    if (pattern := learn_pattern(_survey(gathered, refit, index), ~flags[index])) is None or (
-        pattern.is_plain and not pattern.hint
-    ):
+    survey, flagged = _survey(gathered, refit, index), _survey(gathered, refit, np.flatnonzero(flags))
+    if (pattern := learn_pattern(survey, ~flags[index])) is None or (pattern.is_plain and not pattern.hint):
         return flags[flags]
-    return pattern.flags(_survey(gathered, refit, np.flatnonzero(flags)), gathered.panel.n)
+    # The pattern says nothing of places that are far from all the rows it was learnt on.
+    known = survey.axes[~flags[index]]
+    remote = np.abs(flagged.axes - np.median(known, axis=0)) > REMOTE * np.ptp(known, axis=0)
+    return pattern.flags(flagged, gathered.panel.n) | (remote & (np.ptp(known, axis=0) > 0)).any(axis=1)
 
 
 def _survey(gathered: Gathered, refit: _Refit, index: Ints) -> Survey:
@@ -160,7 +162,7 @@ def _survey(gathered: Gathered, refit: _Refit, index: Ints) -> Survey:
     y, unit = sample.y + medians[-1], np.sqrt(refit.rss / refit.df)
     axes = np.column_stack([(sample.matrix.dense + medians[:-1])[:INPUTS].T, y - refit.residuals[index]])
     phi, errors = np.column_stack([ones, axes]), refit.errors[index] / unit
-    return Survey(phi, axes, errors, ones, y / unit, index * 1.0, 0 * ones, 0 * ones, index, ones)
+    return Survey(phi, axes, errors, ones, y / unit, index.astype(float), 0 * ones, 0 * ones, index, ones)
 
 
 def _resistant_effects(rows: Rows, coef: Floats) -> Floats:

@@ -5,7 +5,9 @@ coefficients, with the usual score and the Schur complement as its Hessian. One 
 suit every level at once, so the steps are as few for a million levels as for ten.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from math import sqrt
 from typing import NamedTuple
 
@@ -20,7 +22,7 @@ from phifit.objective.estimate import Estimate
 from phifit.rows.typical import typical_size
 from phifit.solvers.levels.panel import Panel
 from phifit.solvers.m_estimation.exact_fit import Plane
-from phifit.solvers.m_estimation.sums import ROUNDINGS, Rounding, Sums
+from phifit.solvers.m_estimation.sums import ROUNDINGS, Rounding, Sums, added
 
 
 class LevelFit(NamedTuple):
@@ -49,49 +51,71 @@ class Concentrated:
 
     def residuals(self, rho: Rho, coef: Floats, scale: float) -> Floats:
         """With the effects that are best for these coefficients."""
-        checkpoint()
-        panel, sample = self.panel, self.panel.sample
-        residuals, effects = (sample.y - sample.matrix.times(coef)) / scale, self.effects / scale
-        arrays = panel.starts, residuals, self.roots, sample.counts, effects
-        if rho.shape == HUBER:
-            huber_effects(float(rho.c), self.tilt, *arrays)
-        else:
-            bisquare_effects(float(rho.c), *arrays)
-        self.effects = effects * scale
-        return (residuals - panel.spread(effects)) * scale
+        return np.concatenate([residuals for *_, residuals in self._placed(rho, coef, scale)]) * scale
 
     def score(self, rho: Rho, coef: Floats, scale: float) -> Floats:
         """That of `measure` alone, with no tilt."""
-        sample, u = self.panel.sample, self.residuals(rho, coef, scale) * self.roots / scale
-        return sample.matrix.transposed(sample.counts * self.roots * rho.terms(u)[1])
+        total = np.zeros(coef.size)
+        for part, roots, _, residuals in self._placed(rho, coef, scale):
+            total += part.sample.matrix.transposed(
+                part.sample.counts * roots * rho.terms(residuals * roots)[1]
+            )
+        return total
 
     def measure(self, rho: Rho, coef: Floats, scale: float, damping: float) -> tuple[Sums, Rounding]:
         """As `sums.measure`. What a level's own effect takes up is left out of the sums over ψ′."""
-        panel, sample = self.panel, self.panel.sample
-        u = self.residuals(rho, coef, scale) * self.roots / scale
-        parts, totals = np.array([u, self.roots, sample.counts]), np.zeros(TOTALS)
-        row_terms(rho.shape, float(rho.c), float(damping), parts, totals)
-        (scores, cross, curvatures), within = parts, panel.within(parts[2])
+        each = (self._sums(rho, coef, damping, *placed) for placed in self._placed(rho, coef, scale))
+        sums = reduce(added, each)
+        return sums, self._rounding(coef, sums.sizes / (sums.sum_curvature or 1.0))
+
+    def _placed(self, rho: Rho, coef: Floats, scale: float) -> Iterator[tuple[Panel, Floats, Floats, Floats]]:
+        """Each piece of the panel, with its √w, its best effects, and its residuals in scales."""
+        self.effects = self.effects.copy()
+        for levels, rows, part in self.panel.pieces:
+            checkpoint()
+            sample, roots, effects = part.sample, self.roots[rows], self.effects[levels] / scale
+            residuals = (sample.y - sample.matrix.times(coef)) / scale
+            arrays = part.starts, residuals, roots, sample.counts, effects
+            if rho.shape == HUBER:
+                huber_effects(float(rho.c), self.tilt, *arrays)
+            else:
+                bisquare_effects(float(rho.c), *arrays)
+            self.effects[levels] = effects * scale
+            yield part, roots, self.effects[levels], residuals - part.spread(effects)
+
+    def _sums(
+        self,
+        rho: Rho,
+        coef: Floats,
+        damping: float,
+        part: Panel,
+        roots: Floats,
+        effects: Floats,
+        residuals: Floats,
+    ) -> Sums:
+        u, counts = residuals * roots, part.sample.counts
+        terms, totals = np.array([u, roots, counts]), np.zeros(TOTALS)
+        row_terms(rho.shape, float(rho.c), float(damping), terms, totals)
+        (scores, cross, curvatures), within = terms, part.within(terms[2])
         if self.tilt:
-            scores += self.tilt * sample.counts * self.roots
-            totals[0] += self.tilt * (sample.counts @ u + self.tilt * panel.n / 2)
+            scores += self.tilt * counts * roots
+            totals[0] += self.tilt * (counts @ u + self.tilt * part.n / 2)
         if rho.shape == HUBER:
-            taken = panel.sums(cross)
-            totals[3] -= taken @ within.means(cross)
-            totals[4] -= np.count_nonzero(panel.sums((np.abs(u) < rho.c) * 1.0))
-        vectors, hessian = map(within.transposed, (scores, cross)), within.gram()
-        sums = Sums._make([*totals.tolist(), *vectors, hessian, hessian.diagonal()])
-        return sums, self.rounding(coef, np.abs(curvatures) / (sums.sum_curvature or 1.0))
+            totals[3] -= part.sums(cross) @ within.means(cross)
+            totals[4] -= np.count_nonzero(part.sums((np.abs(u) < rho.c).astype(float)))
+        vectors, sizes = (
+            map(within.transposed, (scores, cross)),
+            _sizes(part, coef, effects, np.abs(curvatures)),
+        )
+        return Sums._make([*totals.tolist(), *vectors, within.gram(), sizes])
 
     def rounding(self, coef: Floats, shares: Floats) -> Rounding:
         """Of √w·r, where `shares` of the rows' weights count."""
-        matrix, panel = self.panel.sample.matrix, self.panel
-        squares = np.square(matrix.dense * coef[matrix.at, None]) @ shares
-        others = 0.0 if matrix.sparse is None else np.square(matrix.sparse @ coef) @ shares
-        working = (
-            ROUNDINGS * EPS * sqrt(squares.sum() + others + np.square(self.effects) @ panel.sums(shares))
-        )
-        return Rounding(working, working + self.input_rounding(coef) * sqrt(shares.sum()))
+        return self._rounding(coef, _sizes(self.panel, coef, self.effects, shares))
+
+    def _rounding(self, coef: Floats, sizes: Floats) -> Rounding:
+        working = ROUNDINGS * EPS * sqrt(sizes[0])
+        return Rounding(working, working + self.input_rounding(coef) * sqrt(sizes[1]))
 
     def input_rounding(self, coef: Floats) -> float:
         """What the inputs' own rounding puts into a typical residual."""
@@ -105,7 +129,7 @@ class Concentrated:
     def least_squares(self, coef: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """The fit under `weights`, and its residuals. What they leave open stays as it is."""
         panel, sample, within = self.panel, self.panel.sample, self.panel.within(weights)
-        root = within.inverse_root()
+        root = panel.whiten(weights)
         # The later rounds take out the rounding of the first, and the pull of a steadying ridge.
         for last in False, False, False, True:
             residuals = sample.y - sample.matrix.times(coef) - panel.spread(self.effects)
@@ -126,3 +150,11 @@ class Concentrated:
         ):
             return None
         return Plane(exact, None, float(sample.counts @ ~near), reach)
+
+
+def _sizes(panel: Panel, coef: Floats, effects: Floats, weights: Floats) -> Floats:
+    """The weighted sum of the squares of the fit's terms, and that of the weights."""
+    matrix, totals = panel.sample.matrix, panel.sums(weights)
+    squares = (np.square(matrix.dense * coef[matrix.at, None]) @ weights).sum() + np.square(effects) @ totals
+    others = 0.0 if matrix.sparse is None else np.square(matrix.sparse @ coef) @ weights
+    return np.array([squares + others, totals.sum()])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from phifit.rows.residuals import row_counts
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Matrix, Sample
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
-from phifit.solvers.levels.panel import Panel
+from phifit.solvers.levels.panel import PIECE_ROWS, Panel
 from phifit.solvers.m_estimation.fast_s import robust_triangle
 from phifit.solvers.m_estimation.sums import PLAIN_CONDITION
 
@@ -60,10 +61,11 @@ class Gathered:
         """
         design = absorbed_in(rows.basis.design)
         parts = rows.sweep(partial(_taken, design, np.append(factor.kept, True)))
-        table, codes, positions = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+        table, codes, positions = map(np.concatenate, zip(*parts, strict=True))
+        del parts
         # A sort of distinct keys is many times as quick as a stable one, and as good.
-        order = np.sort(codes[0].astype(np.int64) << 32 | np.arange(positions.size)) & 0xFFFFFFFF
-        table, codes = table.take(order, axis=1), codes.take(order, axis=1)
+        order = np.sort(codes[:, 0].astype(np.int64) << 32 | np.arange(positions.size)) & 0xFFFFFFFF
+        table, codes = _sorted_columns(table, order), _sorted_columns(codes, order)
         starts = np.r_[0, np.flatnonzero(np.diff(codes[0])) + 1, positions.size]
         values, (weights, counts), at = table[:-2], table[-2:], np.arange(factor.rank)
         values[:-1] *= rows.basis.scale[factor.kept, None]
@@ -74,7 +76,7 @@ class Gathered:
         values -= panel.spread(medians)
         turn = np.eye(rows.width)[:, factor.kept]
         if factor.condition() > PLAIN_CONDITION:
-            own = factor.whiten[factor.kept]
+            own: Any = factor.whiten[factor.kept]
             own = np.linalg.inv(robust_triangle(values[:-1].T, at < 0)) if resistant else own
             turn, values[:-1], medians[:-1] = turn @ own, own.T @ values[:-1], own.T @ medians[:-1]
         panel, others = _with_indicators(panel, codes[1:])
@@ -111,16 +113,19 @@ class Gathered:
         return LevelFit(replace(estimate, coef=np.append(slopes, effects[self.others])), own)
 
 
+def _sorted_columns(table: Any, order: Ints) -> Any:
+    """As columns × rows. Whole rows are fetched, which misses the cache once each."""
+    out = np.empty(table.shape[::-1], table.dtype)
+    for start in range(0, order.size, PIECE_ROWS):
+        out[:, start : start + PIECE_ROWS] = table.take(order[start : start + PIECE_ROWS], axis=0).T
+    return out
+
+
 def _taken(design: AbsorbedDesign, wanted: Mask, block: Block) -> list[tuple[Floats, Ints, Ints]]:
     assert block.codes is not None
     weights = np.ones(block.size) if block.weights is None else block.weights
-    return [
-        (
-            np.vstack([design.raw(block.chunk)[wanted], weights, row_counts(block)]),
-            block.codes,
-            block.positions(),
-        )
-    ]
+    table = np.column_stack([design.raw(block.chunk)[wanted].T, weights, row_counts(block)])
+    return [(np.ascontiguousarray(table), np.ascontiguousarray(block.codes.T), block.positions())]
 
 
 def _with_indicators(panel: Panel, codes: Ints) -> tuple[Panel, Ints]:
@@ -132,7 +137,7 @@ def _with_indicators(panel: Panel, codes: Ints) -> tuple[Panel, Ints]:
     matrix, size, first = panel.sample.matrix, panel.sample.size, int(codes.min())
     entries = np.ones(codes.size), codes.T.ravel() - first, np.arange(0, codes.size + 1, len(codes))
     every = csr_array(entries, shape=(size, int(codes.max()) - first + 1))
-    gram = panel.with_rows(matrix=Matrix(matrix.dense[:0], matrix.at[:0], every)).within(np.ones(size)).gram()
+    gram = panel.with_rows(matrix=Matrix(matrix.dense[:0], matrix.at[:0], every)).gram(np.ones(size))
     # The last level of each linked set is redundant, so the best measured come last.
     counts = every.sum(axis=0)
     order = np.argsort(counts, kind="stable")

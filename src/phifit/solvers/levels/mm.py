@@ -25,10 +25,10 @@ from phifit.solvers.levels.panel import Panel
 from phifit.solvers.m_estimation.bisquare import DampedNewton, Minimum, State
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, Plane
 from phifit.solvers.m_estimation.mm import s_estimate, searched_starts
-from phifit.solvers.m_estimation.sums import Sums
+from phifit.solvers.m_estimation.sums import Sums, inverse_root
 
-#: The differences that are searched: so many, and about so many for each level of a further category.
-PAIRS, PAIRS_PER_LEVEL = 2000, 15
+#: The differences that are searched: so many, and by their leverage about so many for each column.
+PAIRS, PAIRS_PER_TERM = 2000, 15
 #: The shares of the differences that the searches resist.
 RESISTED = 0.5, 0.75
 #: A further start is followed if its Σρ is within this many times √rows of the best fit's.
@@ -127,10 +127,12 @@ def _searched(sample: Sample, seed: int, shares: Sequence[float]) -> list[Floats
 def _differences(panel: Panel, seed: int) -> Sample:
     """Of some rows from another of their level. Few rows each get several partners."""
     sample, sizes = panel.sample, panel.spread(panel.sizes)
-    chances = np.full(sample.size, PAIRS / sample.size)
-    if (sparse := sample.matrix.sparse) is not None:
-        used = abs(sparse).sign()
-        chances = np.maximum(chances, used @ (PAIRS_PER_LEVEL / used.sum(axis=0).clip(1)))
+    dense, sparse = sample.matrix.dense, sample.matrix.sparse
+    root = inverse_root(dense @ dense.T, steadied=True)
+    leverage = np.zeros(sample.size) if root is None else np.square(root.T @ dense).sum(axis=0)
+    if sparse is not None:
+        leverage += sparse @ (1 / sparse.sum(axis=0).clip(1))
+    chances = np.maximum(PAIRS / sample.size, PAIRS_PER_TERM * leverage)
     draws = uniform(sample.positions, stream(seed, "level pairs"))
     repeats = np.minimum(chances + draws, sizes - 1).astype(np.int64)
     one = np.repeat(np.arange(sample.size), repeats)

@@ -4,8 +4,10 @@ With row weights c, the levels' block of the Hessian is diagonal. Eliminating it
 the other columns about each level's c-weighted mean.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from phifit.errors import SolverError
 from phifit.rows.sample import Matrix, Sample
 from phifit.solvers.m_estimation.sums import inverse_root
 
+#: Rows and directions that are worked on together, in cache.
+PIECE_ROWS, _DIRECTIONS = 1 << 15, 32
 #: Times this, any residual that is not 0 is beyond a corner; and its square is still finite.
 _SHARP = 2.0**400
 
@@ -50,23 +54,10 @@ class Within(NamedTuple):
             return gram
         return gram - (self.sums.T.multiply(self.inverses).tocsr() @ self.sums).toarray()
 
-    def inverse_root(self) -> Floats:
-        """R with R·Rᵀ the inverse of `gram`, which a slight ridge keeps from being singular."""
-        if (root := inverse_root(self.gram(), steadied=True)) is None:
-            raise SolverError(
-                "overflow", "The Hessian overflows a float64. Express the columns in other units."
-            )
-        return root
-
     def transposed(self, values: Floats) -> Floats:
         """Σ value·(φ − the level's mean)."""
         total = self.matrix.transposed(values)
         return total if self.sums is None else total - self.sums.T @ self.means(values)
-
-    def times(self, coef: Floats) -> Floats:
-        """(φ − the level's mean)ᵀ·coef for each row."""
-        fitted = self.matrix.times(coef)
-        return fitted - self.panel.spread(self.means(self.weights * fitted))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +91,20 @@ class Panel:
         """Of the levels and the columns together."""
         return self.sizes.size + self.width
 
+    @cached_property
+    def pieces(self) -> list[tuple[slice, slice, "Panel"]]:
+        """Runs of whole levels that fit the cache: their levels, their rows, and a panel of those."""
+        if self.sample.size <= PIECE_ROWS:
+            return [(slice(None), slice(None), replace(self))]
+        cuts = self.starts.searchsorted(np.r_[: self.sample.size : PIECE_ROWS, self.sample.size])
+        found = []
+        for first, end in pairwise(np.unique(cuts).tolist()):
+            rows, starts = slice(self.starts[first], self.starts[end]), self.starts[first : end + 1]
+            found.append(
+                (slice(first, end), rows, Panel(self.sample.take(rows), starts - starts[0], self.further))
+            )
+        return found
+
     def sums(self, values: Floats) -> Floats:
         """By level, along the last axis."""
         return np.add.reduceat(values, self.starts[:-1], axis=-1)
@@ -131,6 +136,34 @@ class Panel:
         plain = Within(self, matrix, weights, self.sums(weights), sums)
         centred = matrix.dense - self.spread(plain.means(matrix.dense * weights))
         return plain._replace(matrix=Matrix(centred, matrix.at, matrix.sparse))
+
+    def gram(self, weights: Floats) -> Floats:
+        """That of `within`, a piece at a time."""
+        each = (part.within(weights[rows]).gram() for _, rows, part in self.pieces)
+        return sum(each, np.zeros((self.width, self.width)))
+
+    def whiten(self, weights: Floats) -> Floats:
+        """R with R·Rᵀ the inverse of `gram`, which a slight ridge keeps from being singular."""
+        if (root := inverse_root(self.gram(weights), steadied=True)) is None:
+            raise SolverError(
+                "overflow", "The Hessian overflows a float64. Express the columns in other units."
+            )
+        return root
+
+    def centred(self, weights: Floats, directions: Floats) -> Iterator[Floats]:
+        """For each piece, its columns about their levels' means times `directions`, as directions × rows."""
+        for _, rows, part in self.pieces:
+            within = part.within(weights[rows])
+            fitted = within.matrix.times(directions).T
+            yield fitted - part.spread(within.means(within.weights * fitted))
+
+    def squared_norms(self, weights: Floats, directions: Floats) -> Floats:
+        """Of each row of `centred`, a few directions at a time."""
+        norms = np.zeros(self.sample.size)
+        for first in range(0, directions.shape[1], _DIRECTIONS):
+            each = self.centred(weights, directions[:, first : first + _DIRECTIONS])
+            norms += np.concatenate([np.einsum("ji,ji->i", one, one) for one in each])
+        return norms
 
     def quantiles(self, values: Floats, weights: Floats, tau: float, start: Floats | None = None) -> Floats:
         """The weighted quantile of each level; the middle of an interval of them."""

@@ -38,7 +38,7 @@ def locations(panel: Panel, loss: Differentiable, values: Floats, width: float, 
         residuals = values - np.repeat(at, sizes)
         scores, curvatures = loss.derivatives(residuals / np.repeat(units, sizes), width)
         score, mass, curvature = np.add.reduceat(
-            [scores, np.abs(scores), curvatures] * weights, firsts, axis=1
+            np.array([scores, np.abs(scores), curvatures]) * weights, firsts, axis=1
         )
         low, high = np.where(score > 0, at, low), np.where(score < 0, at, high)
         step = units * np.divide(score, curvature, out=np.zeros_like(score), where=curvature > 0)
@@ -66,9 +66,9 @@ class ConcentratedNewton(Newton):
 
     def __post_init__(self) -> None:
         panel, self.rows, self.regularised = self.objective.panel, self.problem.rows, False
-        within = panel.within(panel.sample.total_weight)
-        self.whitening, self.total_weight = Whitening(within.inverse_root()), float(within.totals.sum())
-        gram = within.gram()
+        weights = panel.sample.total_weight
+        self.whitening, self.total_weight = Whitening(panel.whiten(weights)), float(weights.sum())
+        gram = panel.gram(weights)
         self.root, self.norms = self.whitening.whiten.T @ gram, np.sqrt(gram.diagonal() / self.total_weight)
 
     def residuals(self, point: Point) -> Floats:

@@ -21,16 +21,13 @@ _OPEN_EFFECTS = Note(
 
 def uniqueness_notes(panel: Panel, holding: Mask) -> tuple[Note, ...]:
     """None, if the `holding` rows determine the fit: those on a kink, or where the loss is curved."""
-    held, flat = panel.take(holding), np.empty((panel.width, 0))
-    if panel.width and held.sample.size:
-        # Each column is measured on these rows alone, lest a wild value elsewhere make it seem flat.
-        matrix, ones = held.sample.matrix, np.ones(held.sample.size)
-        norms = np.sqrt(matrix.gram(ones).diagonal())
-        norms[norms == 0] = 1.0
-        values, vectors = np.linalg.eigh(held.within(ones).gram() / norms / norms[:, None])
-        flat = vectors[:, values < _FLAT]
-    elif panel.width:
-        flat = np.eye(panel.width)
+    weights, matrix = holding.astype(float), panel.sample.matrix
+    # Each column is measured on these rows alone, lest a wild value elsewhere make it seem flat.
+    squares = np.zeros(panel.width) if matrix.sparse is None else weights @ matrix.sparse
+    squares[matrix.at] = np.einsum("ji,ji,i->j", matrix.dense, matrix.dense, weights)
+    norms = np.sqrt(np.where(squares > 0, squares, 1.0))
+    values, vectors = np.linalg.eigh(panel.gram(weights) / norms / norms[:, None])
+    flat = vectors[:, values < _FLAT]
     if np.square(flat[: panel.slopes]).sum() > _FLAT**0.5:
         return (_OPEN_COEFFICIENTS,)
-    return (_OPEN_EFFECTS,) if flat.size or held.sizes.size < panel.sizes.size else ()
+    return (_OPEN_EFFECTS,) if flat.size or not panel.sums(weights).all() else ()

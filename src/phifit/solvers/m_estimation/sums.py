@@ -65,10 +65,10 @@ def on_kept_columns(factor: GramFactorisation, coef: Floats) -> Floats:
 
 def measure(rows: Rows, rho: Rho, whitening: Whitening, coef: Floats, scale: float, damping: float) -> Sums:
     """One sweep."""
-    return rows.sweep(partial(_sums, rho, whitening, coef, scale, damping), _added)
+    return rows.sweep(partial(_sums, rho, whitening, coef, scale, damping), added)
 
 
-def _added(left: Sums, right: Sums) -> Sums:
+def added(left: Sums, right: Sums) -> Sums:
     """The sweep's general merge would cost a twentieth of an MM fit."""
     return Sums._make(map(add, left, right))
 
