@@ -71,9 +71,9 @@ def test_agrees_with_statsmodels_around_holes(weighted, intercept, width):
 @pytest.mark.parametrize("column", ["y", "x"])
 def test_a_spike_leaves_no_trace_and_batches_no_seam(column):
     data = table(140_000 // 2).assign(day=0)
-    data.loc[[300, 499], column] = 1e9
+    data.loc[[300, 499], column], data.loc[69_900, "z"] = 1e9, np.nan
     result = fit_rolling("y ~ x + z", data, window=250)
-    rows = [300, 499, 500, 748, 749, 750, 1000, *range(65_783, 65_787), len(data) - 1]
+    rows = [300, 499, 500, 748, 749, 750, 1000, *range(65_783, 65_787), 69_900, len(data) - 1]
     assert_as_fitted_alone(result, "y ~ x + z", {k: data[k - 249 : k + 1] for k in rows}, 1e-9)
     assert_array_equal(result.coef, fit_rolling("y ~ x + z", data, window=250, threads=1).coef)
 

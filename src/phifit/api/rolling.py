@@ -21,8 +21,10 @@ from phifit.data.joining import all_rows
 from phifit.data.source import Chunk, has_value
 from phifit.data.windows import Window, Windows
 from phifit.design.base import input_rounding
+from phifit.display.formatting import counted
 from phifit.errors import DataError, OptionError, PhifitWarning, quoted
 from phifit.notes import Note, Option
+from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss
 from phifit.progress import showing
@@ -58,6 +60,7 @@ def fit_rolling(
     sigma: Any = None,
     counts: Any = None,
     where: Any = None,
+    solver: str | GradientDescent = "auto",
     se: str | None = "auto",
     cluster: Any = None,
     lags: int | None = None,
@@ -105,6 +108,8 @@ def _fit_rolling(task: Task, window: Window, least: int | None) -> Rolling:
         held, form = ("numbers", "30i") if window.dated else ("dates or durations", "30d")
         fact = f' does not suit "{time}", which holds {held}. Write the span as in "{form}".'
         raise OptionError("bad_option", Option("window", window.text), fact, option="window")
+    if source.check_order is not None:
+        source.check_order()
     size = source.input_size()
     _check_memory(size, len(task.inputs.matrix.names if task.inputs.matrix else source.types), 0)
     whole, groups, keys = all_rows(source), None, None
@@ -188,7 +193,7 @@ def _fit_windows(fits: WindowFits, window: Window, least: int | None) -> list[No
         raise type(error)(
             error.code, f"No window could be fitted. For row {row}: ", error.note, **error.fields
         )
-    fact = f"No window is {'' if least else 'full and '}of at least {needed:,} complete rows"
+    fact = f"No {'' if least else 'full '}window has {counted(needed, 'complete row')}"
     longest = f": the longest has {(stops - starts).max(initial=0):,} of the {fits.whole.size:,}. Change "
     raise DataError("too_few_rows", fact, longest, _WINDOW, " or ", _LEAST, ".")
 
@@ -237,15 +242,16 @@ def _fit_notes(fits: WindowFits, stored: Coefficients, said: set[str]) -> list[N
         )
         text = (
             f"NaN in {rows.size:,} of the windows, first for row {rows[0]}, whose rows do not determine it: "
-            f"{quoted(terms)}. The other coefficients there include its effect, and a category that lacks its "
-            "first level compares with the next."
+            f"{quoted(terms)}. The other coefficients there include its effect, and a category that lacks "
+            "its first level compares with the next."
         )
         notes.append(Note("redundant", text, terms=tuple(terms), count=rows.size))
     for note in notes:
         warn(note)
     if (formula := fits.task.inputs.formula) is not None and formula.learns:
-        text = "Each window learns its own knots, means and effects, so none looks ahead. A coefficient "
-        notes.append(Note("learnt_by_window", text, "that rests on them differs in meaning between windows."))
+        text = "Each window learns its own knots, means and effects, so that none looks ahead. "
+        text += "A coefficient that rests on them differs in meaning between windows."
+        notes.append(Note("learnt_by_window", text))
     for note, row, count in [one for code, one in fits.notes.items() if code not in said][:SHOWN_NOTES]:
         notes.append(Note(note.code, f"In {count:,} of the windows, as for row {row}: ", note, **note.fields))
     return notes

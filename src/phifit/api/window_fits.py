@@ -1,7 +1,6 @@
 """Fitting every window: all at once under least squares, and else one after another."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -91,12 +90,14 @@ class WindowFits:
 
     def fit_each(self, numbers: Ints, least: int | None) -> None:
         """Each of these windows as `fit` would fit it, if it has `least` rows, or by default one a term."""
-        check_effort(self.windows.stops[numbers] - self.windows.starts[numbers])
-        before = None
-        for k in _counted(numbers):
+        starts, stops, fit, ends = self.windows.starts, self.windows.stops, None, None
+        check_effort((stops[numbers] - starts[numbers]) * (np.diff(stops[numbers], prepend=0) > 0))
+        for done, k in enumerate(numbers.tolist()):
+            progress.report(done, numbers.size)
             try:
-                task = with_rows(self.task, self.whole, self.windows.rows_of(k))
-                before = fit = fit_task(task, partial(_solve_after, before))
+                if fit is None or ends != (starts[k], stops[k]):  # Tied times share a window.
+                    task = with_rows(self.task, self.whole, self.windows.rows_of(k))
+                    fit, ends = fit_task(task, partial(_solve_after, fit)), (starts[k], stops[k])
             except OptionError:
                 raise
             except PhifitError as error:
@@ -129,12 +130,6 @@ def with_rows(task: Task, whole: Chunk, index: Ints) -> Task:
 
 def _positions(block: Block) -> list[Ints]:
     return [block.positions()]
-
-
-def _counted(numbers: Ints) -> Iterator[int]:
-    for done, number in enumerate(numbers.tolist()):
-        progress.report(done, numbers.size)
-        yield number
 
 
 def _solve_after(before: Fit | None, problem: Problem) -> Estimate:

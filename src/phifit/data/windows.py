@@ -76,7 +76,7 @@ class Windows(NamedTuple):
         if window.rows:
             full = (starts := stops - window.rows) >= firsts
             return cls(order, np.maximum(starts, firsts, out=starts), stops, full)
-        if times is None or not window.span:
+        if times is None or not (window.span and order.size):
             return cls(order, firsts + 0 * stops, stops, np.ones(order.size, bool))
         times = times[order]
         # A row exactly one span back is outside, though both times and their difference were rounded.

@@ -41,18 +41,25 @@ def diagnostic(names: Sequence[str], canvas: Canvas, result: Shown) -> None:
 def estimates(canvas: Canvas, result: Shown) -> None:
     terms, level = canvas.options.terms, canvas.options.level or LEVEL
     results: Mapping[str, Displayable] = result if isinstance(result, Mapping) else {"": result}
+    if rolling := rolling_details(result):
+        return coefficients.over_time(canvas, rolling, terms, level)
     tables: dict[str, coefficients.Estimates] = {}
     for label, one in results.items():
         details = one.details()
         if details.by_key and one is result:
             key, table = details.by_key
-            if details.windows:
-                return coefficients.over_time(canvas, table(level), key, terms, level, details.windows)
             return coefficients.by_key(canvas, table(level), key, terms, level)
         if details.estimates is None:
             raise _not_for("coefficients", "a model with terms" if one is result else "fits")
         tables |= {f"{label} {part}".strip(): each for part, each in details.estimates(level).items()}
     return coefficients.whiskers(canvas, tables, terms, level)
+
+
+def rolling_details(result: Shown) -> dict[str, Details]:
+    """The details of each result by label, if all are rolling fits."""
+    results = result if isinstance(result, Mapping) else {"": result}
+    found = {label: one.details() for label, one in results.items()}
+    return found if all(details.windows for details in found.values()) else {}
 
 
 def descent(canvas: Canvas, result: Shown) -> None:

@@ -53,16 +53,17 @@ def plot(
         >>> [line.get_label() for line in plot(fits).lines]
         ['l2 (least squares)', 'l1 (least absolute)']
     """
-    from phifit.display.pictures import PICTURES
+    from phifit.display.pictures import PICTURES, rolling_details
     from phifit.display.plots.canvas import Canvas
 
     if file is not None:
         format_of(file)
-    if kind == "fit" and isinstance(result, Displayable) and result.details().windows:
+    shown = _labelled(result)
+    if kind == "fit" and rolling_details(shown):
         kind = "coefficients"
     canvas = Canvas(ax, PlotOptions.of(kind, options), shown=file is None)
     try:
-        PICTURES[kind](canvas, _labelled(result))
+        PICTURES[kind](canvas, shown)
         canvas.finish()
     except BaseException:
         canvas.discard()

@@ -212,7 +212,7 @@ class Rolling(FitSet[int]):
         more = f", for the first {SHOWN_GROUPS} of {len(self.groups):,} groups" * (
             len(self.groups) > SHOWN_GROUPS
         )
-        return Details((self.kind, "", ""), by_key=(key, self._drawn), windows=length + more)
+        return Details((self.loss.label, self.window, ""), by_key=(key, self._drawn), windows=length + more)
 
     def detached(self) -> Self:
         return replace(self, kept=self.latest.detached(), training=None)
@@ -250,7 +250,8 @@ class Rolling(FitSet[int]):
                 data.source, data.residuals.copy() if residuals else data.observed - data.residuals
             )
         values = np.full(len(self), np.nan)
-        values[data.rows.positions()] = self.learnt_design.response(data.rows._replace(lenient=True))
+        used = data.rows.take(np.flatnonzero(~np.isnan(data.residuals[data.rows.positions()])))
+        values[used.positions()] = self.learnt_design.response(used)
         return RowValues(data.source, values - data.residuals)
 
     def _stacked(self, table: Callable[[Fit], dict[str, Any]]) -> dict[str, Any]:

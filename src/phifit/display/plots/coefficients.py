@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from phifit.display.displayable import Details
 from phifit.display.plots import edge
 from phifit.display.plots.axis import set_up
 from phifit.display.plots.canvas import COLOURS, GUIDE, MARKERS, Canvas, caption, colour, literal, name_axes
@@ -97,15 +98,27 @@ def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | 
 
 
 def over_time(
-    canvas: Canvas, table: Estimates, time: Input, terms: Sequence[str] | None, level: float, windows: str
+    canvas: Canvas, results: Mapping[str, Details], terms: Sequence[str] | None, level: float
 ) -> None:
-    """A panel per term, and a line in its band per group. The wide bands of a few short windows are cut."""
-    names, groups = list(dict.fromkeys(table["term"])), list(dict.fromkeys(table["group"]))
+    """A panel per term, and a line in its band per result and group. A few very wide bands are cut."""
+    axes, makers = zip(*(one.by_key for one in results.values() if one.by_key), strict=True)
+    time, tables = axes[0], [make(level) for make in makers]
+    if len({one.kind for one in axes}) > 1:
+        raise OptionError(
+            "unlike_fits", "These fits run along different kinds of time. Plot them one by one."
+        )
+    for label, one in zip(results, tables, strict=True):
+        one["group"] = np.char.strip(np.char.add(f"{label} ", one["group"]))
+    table = {
+        name: np.concatenate([one.get(name, one["estimate"]) for one in tables])
+        for name in ("time", "group", "term", "estimate", "lower", "upper")
+    }
+    names, groups = (list(dict.fromkeys(table[name].tolist())) for name in ("term", "group"))
     shown = _asked(terms, names) if terms else names[: len(canvas.given) or MOST_PANELS]
     for ax, name in zip(canvas.panels(len(shown)), shown, strict=True):
-        rows = slice(names.index(name), None, len(names))
+        rows = table["term"] == name
         true = np.array([table["time"][rows], table["estimate"][rows]], float)
-        ends = np.array([table.get(end, table["estimate"])[rows] for end in ("lower", "upper")])
+        ends = np.array([table["lower"][rows], table["upper"][rows]])
         reach = np.nan_to_num(ends[1] - true[1])
         reach = reach.clip(max=np.quantile(reach[reach > 0], 0.95, method="lower") if reach.any() else 0)
         seen = np.r_[true[1] - reach, true[1] + reach]
@@ -113,7 +126,7 @@ def over_time(
         for index, group in enumerate(groups):
             at, label = table["group"][rows] == group, literal(group or f"{100 * level:g}% interval")
             ax.plot(*drawn[:, at], color=colour(index), linewidth=1.2, label=label if group else None)
-            if "lower" in table:
+            if reach[at].any():
                 look = {
                     "color": colour(index),
                     "alpha": 0.2,
@@ -131,7 +144,8 @@ def over_time(
         set_up(ax.xaxis, time)
     canvas.legend(canvas.axes[0])
     remark = "" if terms or shown == names else f"the first {len(shown)} of {len(names):,}"
-    canvas.title(f"Coefficients in {windows}", remark)
+    windows = {one.windows for one in results.values()}
+    canvas.title(f"Coefficients in {'rolling windows' if len(windows) > 1 else windows.pop()}", remark)
 
 
 def path(canvas: Canvas, found: "Path", terms: Sequence[str] | None) -> None:

@@ -39,7 +39,7 @@ def solve_rolling(rows: Rows, held: Chunk, ends: list[Ints], out: Rolled) -> Int
     def solve(first: int) -> list[Ints]:
         own = np.array([each[first : first + size] for each in ends])
         block = _block(rows, held, own[0, 0], own[1, -1])
-        own[:3] -= own[0, 0]
+        own[:3] = np.maximum(own[:3] - own[0, 0], -1)
         weights, counts = block.total_weight, np.ones(block.size) if block.counts is None else block.counts
         both = np.empty((2, 0)) if weights is None else np.array([weights, counts])
         padded = block.full_rows(np.r_[: block.size, [0] * WIDTH])
