@@ -123,6 +123,8 @@ def test_a_constant_dummy_is_nan_and_named():
         {"loss": "q0.8"},
         {"loss": "huber"},
         {"loss": "mm"},
+        {"loss": phifit.Huber(scale="mad")},
+        {"penalty": phifit.Ridge("auto")},
         {"loss": "l1.5"},
         {"se": "HC3"},
         {"se": "HAC", "lags": 2},
@@ -140,6 +142,7 @@ def test_each_option_gives_a_fresh_fit(options):
     result = fit_rolling("y ~ x + z", data, window=24, **options)
     assert_as_fitted_alone(result, "y ~ x + z", last(data, 24, 2), 1e-7, **options)
     assert_allclose(result[40].coef, result.coef[40], 1e-7)
+    assert result[40].residuals.index.equals(data.index[17:41])
 
 
 @pytest.mark.parametrize("loss", ["l2", "huber"])

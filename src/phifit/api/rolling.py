@@ -14,7 +14,7 @@ from phifit.api.fit import fit_task, with_weights
 from phifit.api.groups import grouped, groups_of_task
 from phifit.api.inputs import Inputs
 from phifit.api.task import Options, Task, bad_option, prepare
-from phifit.api.window_fits import WindowFits, with_rows
+from phifit.api.window_fits import WindowFits, alone, with_rows
 from phifit.arrays import Floats, Ints
 from phifit.data.groups import key_positions, spelling
 from phifit.data.joining import all_rows
@@ -114,7 +114,7 @@ def _fit_rolling(task: Task, window: Window, least: int | None) -> Rolling:
     _check_memory(size, len(task.inputs.matrix.names if task.inputs.matrix else source.types), 0)
     whole, groups, keys = all_rows(source), None, None
     if not source.resident:
-        task = with_rows(task, whole, np.arange(whole.size))
+        task = with_rows(task, whole)
     if "by" in task.inputs.keys:
         crossed, by, grouping, found = grouped(task)
         groups = key_positions(all_rows(crossed.inputs.source).columns[grouping.by], grouping.keys)
@@ -271,7 +271,10 @@ def _time_notes(window: Window, zoned: bool, times: Floats | None, windows: Wind
 
 
 def _refit(task: Task, whole: Chunk, windows: Windows, places: Ints, row: int) -> Fit:
-    return fit_task(with_rows(task, whole, windows.rows_of(int(np.argmax(places == row)))))
+    chunk = whole.take(windows.rows_of(int(np.argmax(places == row))))
+    index, task = task.inputs.source.index, alone(task, chunk)
+    task.inputs.source.index = None if index is None else index[chunk.positions()]
+    return fit_task(task)
 
 
 def _latest(
@@ -283,4 +286,4 @@ def _latest(
         return _refit(task, whole, windows, places, places[numbers[-1]])
     lasts = numbers[np.diff(groups[windows.order[numbers]], append=-1) != 0]
     index = np.sort(np.concatenate([windows.rows_of(k) for k in lasts]))
-    return groups_of_task(with_rows(task, whole, index), None)
+    return groups_of_task(with_rows(task, whole.take(index)), None)

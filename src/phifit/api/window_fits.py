@@ -96,7 +96,7 @@ class WindowFits:
             progress.report(done, numbers.size)
             try:
                 if fit is None or ends != (starts[k], stops[k]):  # Tied times share a window.
-                    task = with_rows(self.task, self.whole, self.windows.rows_of(k))
+                    task = alone(self.task, self.whole.take(self.windows.rows_of(k)))
                     fit, ends = fit_task(task, partial(_solve_after, fit)), (starts[k], stops[k])
             except OptionError:
                 raise
@@ -124,8 +124,15 @@ class WindowFits:
             self.values["observed"][at] = observed
 
 
-def with_rows(task: Task, whole: Chunk, index: Ints) -> Task:
-    return task._replace(inputs=task.inputs._replace(source=held_rows(task.inputs.source, whole.take(index))))
+def with_rows(task: Task, chunk: Chunk) -> Task:
+    return task._replace(inputs=task.inputs._replace(source=held_rows(task.inputs.source, chunk)))
+
+
+def alone(task: Task, chunk: Chunk) -> Task:
+    """With these rows as the whole input, since samples, folds and the breaking of ties go by position."""
+    task = with_rows(task, chunk._replace(rows=0))
+    task.inputs.source.origin = task.inputs.source.index = None
+    return task
 
 
 def _positions(block: Block) -> list[Ints]:
@@ -140,5 +147,8 @@ def _solve_after(before: Fit | None, problem: Problem) -> Estimate:
         return solve(problem)
     coef = np.nan_to_num(before.coef)
     coef[0] += (basis.shift @ coef - basis.response_shift[0]) * design.intercept
-    found = solve(problem, replace(before.data().estimate, coef=coef / basis.scale, coef_low=None))
+    # A robust scale's equation may have several roots, so the scale is not carried over.
+    found = solve(
+        problem, replace(before.data().estimate, coef=coef / basis.scale, coef_low=None, scale=None)
+    )
     return solve(problem) if found.solution.unique is False else found

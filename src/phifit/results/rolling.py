@@ -212,6 +212,7 @@ class Rolling(FitSet[int]):
         more = f", for the first {SHOWN_GROUPS} of {len(self.groups):,} groups" * (
             len(self.groups) > SHOWN_GROUPS
         )
+        more += f" ({DRAWN_WINDOWS:,} drawn)" * (len(self) > DRAWN_WINDOWS * max(len(self.groups), 1))
         return Details((self.loss.label, self.window, ""), by_key=(key, self._drawn), windows=length + more)
 
     def detached(self) -> Self:
