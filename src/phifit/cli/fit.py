@@ -30,7 +30,7 @@ class ErrorFlags:
     cluster: Annotated[
         list[str] | None, model("COLUMN", "Groups with correlated errors. Twice for two-way clusters.")
     ] = None
-    time: Annotated[Text, model("COLUMN", "The rows' order, for --se HAC. Default: the date input.")] = None
+    time: Annotated[Text, model("COLUMN", "The rows' order, for --window or --se HAC.")] = None
     lags: Annotated[int | None, model("N", "For --se HAC. Default: chosen from the data.")] = None
 
 
@@ -74,6 +74,10 @@ class KindFlags:
         Text, model("WORD", f"Fit a kernel: {_KERNELS.replace(' ', ', ')}.", offers=_KERNELS)
     ] = None
     by: Annotated[list[str] | None, model("COLUMN", "One fit per group. Repeatable.")] = None
+    window: Annotated[Text, model("LENGTH", "A fit for each row's window: 250 (rows), 30d or expanding.")] = (
+        None
+    )
+    min_rows: Annotated[int | None, model("N", "Fit every window with so many rows, full or not.")] = None
     bandwidth: Annotated[Text, _setting("NUMBER", "The kernel's, or one per input. Default: auto.")] = None
 
 
@@ -98,6 +102,8 @@ def fit(
             ["equation", "estimate", "effects", "check"] + ["table"] * (not outputs.slope),
             "to --kernel",
         )
+    if kind.window is not None:
+        refuse_unused(given(outputs), ["outliers", "effects"], "to --window")
     if "|" not in (formula or ""):
         refuse_unused(given(outputs), ["effects"], 'without absorbed categories, as in "y ~ x | firm"')
     function = fitter(parsed_flags(chosen, kind, hints, errors))
@@ -139,6 +145,11 @@ def fitter(flags: dict[str, Any]) -> "partial[Any]":
     flags |= hints
     refuse_unused(flags, ["bandwidth"], "without --kernel")
     refuse_unused(flags, ["rearrange"], "without --quantiles")
+    if "window" in flags:
+        from phifit.api.rolling import fit_rolling
+
+        return partial(fit_rolling, **flags)
+    refuse_unused(flags, ["min_rows"], "without --window")
     if "by" in flags:
         from phifit.api.groups import fit_groups
 
@@ -157,7 +168,7 @@ def _parsed(name: str, text: Any) -> Any:
             return text[0]
         case "bandwidth" if "," in text:
             return list(map(number_or_word, text.split(",")))
-        case "scale" | "strength" | "bandwidth":
+        case "scale" | "strength" | "bandwidth" | "window":
             return number_or_word(text)
         case "se" if text.lower() == "none":
             return None
