@@ -95,6 +95,8 @@ def fit(
     running: options.RunFlags,
 ) -> None:
     """Fit a formula or an equation to a file, and print the result."""
+    if kind.window is not None and outputs.plot is not None:
+        outputs.plot_kind = outputs.plot_kind or "coefficients"
     outputs.validate(data)
     if kind.kernel is not None:
         refuse_unused(

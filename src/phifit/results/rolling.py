@@ -281,10 +281,10 @@ class Rolling(FitSet[int]):
             labels[self.by + "_" * (self.by == "row")] = np.array([*self.groups, None])[members].tolist()
         if self.time and self.time_type and self.times is not None:
             times: Any = self.times[rows]
-            if self.time_type.kind == "date":
-                times = (
-                    [date_text(x) if x == x else None for x in times.tolist()] if text else as_dates(times)
-                )
+            if self.time_type.kind == "date" and text:
+                times = [date_text(x) if x == x else None for x in times.tolist()]
+            elif self.time_type.kind == "date":
+                times = as_dates(times).astype("M8[us]" if (self.times % 1 > 0).any() else "M8[D]")
             labels[self.time + "_" * (self.time in labels)] = times
         return labels
 
