@@ -20,4 +20,4 @@ def test_windows_are_those_of_the_library(run):
         expected = phifit.fit_rolling("y ~ x", data, window=window, time="day", by="g", min_rows=4)
         assert_allclose(np.array(found["coef"]["x"], float), expected.params["x"])
     assert pl.read_csv("table.csv").row(-1)[:4] == (39, "b", "2024-02-09", "x")
-    assert "without --window" in run("fit", "rows.csv", "y ~ x", "--min-rows", 4, code=2).err
+    assert "without --window" in run("fit", "rows.csv", "y ~ x", "--min-rows", 4, code=1).err

@@ -70,7 +70,7 @@ def test_agrees_with_statsmodels_around_holes(weighted, intercept, width):
 
 @pytest.mark.parametrize("column", ["y", "x"])
 def test_a_spike_leaves_no_trace_and_batches_no_seam(column):
-    data = table(140_000 // 2).assign(day=0)
+    data = table(70_000).assign(day=0)
     data.loc[[300, 499], column], data.loc[69_900, "z"] = 1e9, np.nan
     result = fit_rolling("y ~ x + z", data, window=250)
     rows = [300, 499, 500, 748, 749, 750, 1000, *range(65_783, 65_787), 69_900, len(data) - 1]

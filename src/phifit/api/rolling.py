@@ -176,7 +176,7 @@ def _fit_windows(fits: WindowFits, window: Window, least: int | None) -> list[No
         notes, width = [*rows.basis.design.notes, *totals_notes(rows.totals)], rows.width
     else:
         complete = np.all([has_value(values) for values in fits.whole.columns.values()], axis=0)
-        notes = [*totals_notes(RowTotals(0, 0, 0, np.count_nonzero(~complete), 0, [], 0))]
+        notes = [*totals_notes(RowTotals(0, 0, 0, int(np.sum(~complete)), 0, [], 0))]
         width = 1 + len(getattr(formula, "terms", ()))
     needed = least or (1 if task.penalty else width)
     if at_once and width <= MAX_WIDTH:

@@ -68,7 +68,7 @@ class Windows(NamedTuple):
         if times is not None and not (size > 1 and (times[1:] >= times[:-1]).all()):
             order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
         if groups is not None:
-            codes = groups[order].astype(np.int16 if groups.max() < 2**15 else np.int64)
+            codes: Any = groups[order].astype(np.int16 if groups.max() < 2**15 else np.int64)
             order = order[np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]]
             sizes = np.bincount(groups[order])
             firsts = (np.cumsum(sizes) - sizes).repeat(sizes)

@@ -42,7 +42,9 @@ def estimates(canvas: Canvas, result: Shown) -> None:
     terms, level = canvas.options.terms, canvas.options.level or LEVEL
     results: Mapping[str, Displayable] = result if isinstance(result, Mapping) else {"": result}
     if rolling := rolling_details(result):
-        return coefficients.over_time(canvas, rolling, terms, level)
+        drawn = {label: (x.by_key[0], x.by_key[1](level)) for label, x in rolling.items() if x.by_key}
+        windows, *others = {x.windows for x in rolling.values()}
+        return coefficients.over_time(canvas, drawn, terms, level, "rolling windows" if others else windows)
     tables: dict[str, coefficients.Estimates] = {}
     for label, one in results.items():
         details = one.details()

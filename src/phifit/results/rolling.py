@@ -246,10 +246,10 @@ class Rolling(FitSet[int]):
 
     def _row_values(self, residuals: bool) -> RowValues:
         data = self._data()
-        if residuals or data.observed is not None:
-            return RowValues(
-                data.source, data.residuals.copy() if residuals else data.observed - data.residuals
-            )
+        if residuals:
+            return RowValues(data.source, data.residuals.copy())
+        if data.observed is not None:
+            return RowValues(data.source, data.observed - data.residuals)
         values = np.full(len(self), np.nan)
         used = data.rows.take(np.flatnonzero(~np.isnan(data.residuals[data.rows.positions()])))
         values[used.positions()] = self.learnt_design.response(used)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from phifit.display.displayable import Details
 from phifit.display.plots import edge
 from phifit.display.plots.axis import set_up
 from phifit.display.plots.canvas import COLOURS, GUIDE, MARKERS, Canvas, caption, colour, literal, name_axes
@@ -98,11 +97,14 @@ def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | 
 
 
 def over_time(
-    canvas: Canvas, results: Mapping[str, Details], terms: Sequence[str] | None, level: float
+    canvas: Canvas,
+    results: Mapping[str, tuple[Input, Estimates]],
+    terms: Sequence[str] | None,
+    level: float,
+    windows: str,
 ) -> None:
     """A panel per term, and a line in its band per result and group. A few very wide bands are cut."""
-    axes, makers = zip(*(one.by_key for one in results.values() if one.by_key), strict=True)
-    time, tables = axes[0], [make(level) for make in makers]
+    axes, tables = zip(*results.values(), strict=True)
     if len({one.kind for one in axes}) > 1:
         raise OptionError(
             "unlike_fits", "These fits run along different kinds of time. Plot them one by one."
@@ -140,12 +142,11 @@ def over_time(
             ax.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
         if low < 0 < high:
             ax.axhline(0, **GUIDE)
-        name_axes(ax, time.name, name)
-        set_up(ax.xaxis, time)
+        name_axes(ax, axes[0].name, name)
+        set_up(ax.xaxis, axes[0])
     canvas.legend(canvas.axes[0])
     remark = "" if terms or shown == names else f"the first {len(shown)} of {len(names):,}"
-    windows = {one.windows for one in results.values()}
-    canvas.title(f"Coefficients in {'rolling windows' if len(windows) > 1 else windows.pop()}", remark)
+    canvas.title(f"Coefficients in {windows}", remark)
 
 
 def path(canvas: Canvas, found: "Path", terms: Sequence[str] | None) -> None:
