@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.absorbed.within import partialled
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Mask
 from phifit.compiled.rho import BISQUARE, HUBER, Rho
 from phifit.inference.quantile_errors import FEWEST_BEYOND, bandwidth
 from phifit.inference.sandwich import Sandwich, are_dependent, with_df_at_most
@@ -103,7 +103,7 @@ def quantile_covariance(
     tied, spare = residuals == 0, sample.size - panel.rank
     if spare <= 0 or tied.all():
         return withheld(name, "the fit passes through every row")
-    if (surplus := (panel.sums(tied * 1.0).clip(1).sum() - panel.rank) / spare) >= _share(tau, spare):
+    if (surplus := _beside(panel, tied) / spare) >= _share(tau, spare):
         fact = f"{surplus:.1%} of the spare rows lie exactly on the fit."
         return withheld(name, f"{fact} With such ties y has no density at the quantile")
     if panel.n * min(tau, 1 - tau) < FEWEST_BEYOND:
@@ -114,9 +114,14 @@ def quantile_covariance(
         _bread(hessian * (sample.total_weight.sum() / panel.n / (2 * half)), panel.slopes),
         sample.weights * multipliers(panel, tau, residuals, tied),
         _nearness(residuals / typical_size(residuals)),
-        float(np.average(np.abs(residuals) <= half, weights=sample.counts * ~tied)) / (2 * half),
+        _beside(panel, np.abs(residuals) <= half) / spare / (2 * half),
     )
     return with_df_at_most(_sandwich(problem, gathered, equation, method, joint=joint), inside)
+
+
+def _beside(panel: Panel, chosen: Mask) -> float:
+    """How many rows are `chosen` beyond the one that each parameter draws to the fit."""
+    return float(panel.sums(chosen.astype(float)).clip(1).sum()) - panel.rank
 
 
 def _share(tau: float, rows: float) -> float:

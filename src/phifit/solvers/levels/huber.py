@@ -14,7 +14,7 @@ from phifit.rows.rows import Rows
 from phifit.rows.sample import Sample
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
 from phifit.solvers.levels.uniqueness import uniqueness_notes
-from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, Plane
+from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane
 from phifit.solvers.m_estimation.huber import descend
 from phifit.solvers.m_estimation.huber_model import Free, Point
 from phifit.solvers.m_estimation.huber_newton import Newton
@@ -80,7 +80,9 @@ def solve_huber(rows: Rows, k: float, rule: str | float, objective: Concentrated
     panel, newton = objective.panel, ConcentratedNewton.of(rows, objective, k, rule)
     coef, residuals = objective.least_squares(np.zeros(panel.width), panel.sample.total_weight)
     scale = np.hypot.reduce(residuals * np.sqrt(panel.sample.total_weight / panel.n))
-    state, plane = descend(None, newton, Point(coef, max(float(scale), LEAST_SCALE)))
+    # An exact fit shows by a scale that falls to its floor, so the start must be above that.
+    least = max(1e3 * SUSPICIOUS * objective.y_resolution, LEAST_SCALE)
+    state, plane = descend(None, newton, Point(coef, max(float(scale), least)))
     if plane is not None:
         solution = Solution(_METHOD, newton.iterations, state.gap)
         return LevelFit(plane.estimate(panel.n, inf if plane.off else 0.0, solution, None), objective.effects)

@@ -15,6 +15,7 @@ from phifit.arrays import Floats
 from phifit.compiled.hashing import stream, uniform
 from phifit.compiled.rho import BISQUARE, S_RHO, Rho, bisquare_constant
 from phifit.linalg.whitening import Whitening
+from phifit.notes import Note
 from phifit.objective.estimate import Estimate, Solution
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Sample
@@ -24,6 +25,7 @@ from phifit.solvers.levels.concentrated import Concentrated, LevelFit
 from phifit.solvers.levels.panel import Panel
 from phifit.solvers.m_estimation.bisquare import DampedNewton, Minimum, State
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, Plane
+from phifit.solvers.m_estimation.levels import DOUBT, DOUBTFUL_LOSS
 from phifit.solvers.m_estimation.mm import s_estimate, searched_starts
 from phifit.solvers.m_estimation.sums import Sums, inverse_root
 
@@ -72,7 +74,22 @@ def solve_mm(rows: Rows, efficiency: float, seed: int, objective: Concentrated) 
     rho = Rho(BISQUARE, bisquare_constant(efficiency))
     final = newton.minimum(rho, best.coef, best.scale)
     solution = Solution(_METHOD, newton.iterations, max(best.gap, final.gap))
-    return LevelFit(Estimate(final.coef, final.loss, best.scale, solution, None), objective.effects)
+    notes = _split_notes(
+        panel, objective.residuals(rho, final.coef, best.scale) * objective.roots / best.scale
+    )
+    return LevelFit(
+        Estimate(final.coef, final.loss, best.scale, solution, None, notes=notes), objective.effects
+    )
+
+
+def _split_notes(panel: Panel, u: Floats) -> tuple[Note, ...]:
+    counts = panel.sample.counts
+    split = int(np.count_nonzero(panel.sums(counts * DOUBT.terms(u)[0]) > DOUBTFUL_LOSS * panel.sums(counts)))
+    text = (
+        f"In {split:,} of the {panel.sizes.size:,} levels the rows disagree, with no clear majority. Such an "
+        "effect follows some of them and rejects the others; another choice may be as good."
+    )
+    return (Note("split_levels", text, count=split),) if split else ()
 
 
 def _least_scale(newton: _ConcentratedNewton, starts: list[_Start]) -> Minimum | Plane:

@@ -26,8 +26,8 @@ from phifit.rows.working_basis import WorkingBasis
 #: Levels with fewer rows than this are named in a note.
 RARE_ROWS = 5
 #: A level is in doubt if its mean ρ at this corner reaches this much: about half its rows are far out.
-_DOUBT = Rho(BISQUARE, 4.0)
-_DOUBTFUL_LOSS = 0.45
+DOUBT = Rho(BISQUARE, 4.0)
+DOUBTFUL_LOSS = 0.45
 #: Rows of a level on which its place is chosen.
 _TRIAL_ROWS = 200
 _SAME = 1e-9
@@ -68,7 +68,7 @@ class _Tally(NamedTuple):
     loss: Floats
 
     def doubtful(self) -> Ints:
-        return np.flatnonzero(self.loss > _DOUBTFUL_LOSS * self.n)
+        return np.flatnonzero(self.loss > DOUBTFUL_LOSS * self.n)
 
 
 def categories(rows: Rows, factor: GramFactorisation) -> list[Indicators]:
@@ -176,7 +176,7 @@ def _tallies(rows: Rows, found: list[Indicators], coef: Floats, scale: float) ->
 
 def _tally(found: list[Indicators], coef: Floats, scale: float, block: Block) -> tuple[_Tally, ...]:
     counts = row_counts(block)
-    parts = np.ones(block.size), counts, counts * _DOUBT.terms(scaled_residuals(coef, scale, block))[0]
+    parts = np.ones(block.size), counts, counts * DOUBT.terms(scaled_residuals(coef, scale, block))[0]
     coded = [(category.levels(block), category.columns.size + 1) for category in found]
     return tuple(_Tally._make(np.bincount(levels, part, size) for part in parts) for levels, size in coded)
 
