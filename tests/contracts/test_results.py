@@ -29,6 +29,8 @@ MAKERS = {
     "kernel": lambda text, data: phifit.fit_kernel(text, data),
     "quantiles": lambda text, data: phifit.fit_quantiles(text, data, [0.4, 0.6]),
     "groups": lambda text, data: phifit.fit_groups(text, data, by="g"),
+    # All the times are tied, so that every row's window is the whole.
+    "rolling": lambda text, data: phifit.fit_rolling(text, data, window="1i", time=np.zeros(90), min_rows=1),
     "comparison": lambda text, data: phifit.compare(text, data, ["l2", "huber"]),
 }
 #: The model of each case, and its coefficients. A case is a kind of result, or that with "=" for an equation.

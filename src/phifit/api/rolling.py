@@ -124,7 +124,9 @@ def _fit_rolling(task: Task, window: Window, least: int | None) -> Rolling:
         raise DataError("infinite_value", f'"{time}" is infinite at {whole.place(int(infinite.argmax()))}.')
     fits = WindowFits(task, whole, Windows.of(window, whole.size, times, groups), size)
     with warnings.catch_warnings(action="ignore", category=PhifitWarning):
-        notes = _fit_windows(fits, window, least)
+        totals, notes = _fit_windows(fits, window, least)
+    if groups is not None and (count := int(np.sum(groups < 0))):
+        notes.append(Note("keyless_rows", f"Rows without a group are in no window: {count:,}.", count=count))
     stored, values = fits.coefficients(), fits.values
     notes += _fit_notes(fits, stored, {note.code for note in notes})
     notes += _time_notes(window, bool(time) and source.types[time or ""].zoned, times, fits.windows)
@@ -135,6 +137,7 @@ def _fit_rolling(task: Task, window: Window, least: int | None) -> Rolling:
         weight_rule=task.inputs.weighting.rule,
         loss=task.loss,
         window=window.text,
+        complete=totals.n,
         stored=stored,
         statistics={name: x for name, x in values.items() if name not in ("residuals", "observed")},
         time=None if time is None else time.replace("(time)", "time"),
@@ -155,8 +158,8 @@ def _fit_rolling(task: Task, window: Window, least: int | None) -> Rolling:
     )
 
 
-def _fit_windows(fits: WindowFits, window: Window, least: int | None) -> list[Note]:
-    """Fit all that are ready, and give the notes on the rows and columns."""
+def _fit_windows(fits: WindowFits, window: Window, least: int | None) -> tuple[RowTotals, list[Note]]:
+    """Fit all that are ready, and give the totals and the notes of all the rows."""
     task, (order, starts, stops, full) = fits.task, fits.windows
     inputs, formula = task.inputs, task.inputs.formula
     # A design that has learnt knots, centres or means from all the rows would look ahead.
@@ -173,10 +176,10 @@ def _fit_windows(fits: WindowFits, window: Window, least: int | None) -> list[No
         inputs = with_weights(task).inputs if at_once else unweighted
     if shared:
         rows = _user_rows(inputs)
-        notes, width = [*rows.basis.design.notes, *totals_notes(rows.totals)], rows.width
+        totals, notes, width = rows.totals, rows.basis.design.notes, rows.width
     else:
-        complete = np.all([has_value(values) for values in fits.whole.columns.values()], axis=0)
-        notes = [*totals_notes(RowTotals(0, 0, 0, int(np.sum(~complete)), 0, [], 0))]
+        size = int(np.all([has_value(values) for values in fits.whole.columns.values()], axis=0).sum())
+        totals, notes = RowTotals(size, size, size, fits.whole.size - size, 0, [], 0), ()
         width = 1 + len(getattr(formula, "terms", ()))
     needed = least or (1 if task.penalty else width)
     if at_once and width <= MAX_WIDTH:
@@ -187,7 +190,7 @@ def _fit_windows(fits: WindowFits, window: Window, least: int | None) -> list[No
         _check_memory(fits.size if left.size else 0, width, 0)
     fits.fit_each(left, least or (needed if shared else None))
     if fits.parts:
-        return notes
+        return totals, [*notes, *totals_notes(totals)]
     if fits.failures:
         row, error = fits.failures.popitem()
         raise type(error)(

@@ -14,7 +14,7 @@ from phifit.data.days import as_dates, date_text
 from phifit.data.source import Chunk, ColumnType, Source
 from phifit.design.base import Design
 from phifit.display.displayable import Details
-from phifit.display.formatting import count, counted
+from phifit.display.formatting import counted
 from phifit.display.plots.space import Input
 from phifit.display.summary import grids
 from phifit.display.text.outline import ListedColumn, Outline
@@ -68,6 +68,7 @@ class Rolling(FitSet[int]):
 
     Attributes:
         window: Its length, in words.
+        complete: The rows that windows could use.
         statistics: The columns of `stats`.
         times: Each row's value of the column `time`, with dates as days since 1970.
         members: Each row's position in `groups`, which are the keys of `by` as text.
@@ -77,6 +78,7 @@ class Rolling(FitSet[int]):
 
     loss: Loss
     window: str
+    complete: float
     stored: Coefficients
     statistics: dict[str, Floats]
     time: str | None = None
@@ -105,8 +107,7 @@ class Rolling(FitSet[int]):
 
     @property
     def n(self) -> float:
-        """The rows of the input."""
-        return len(self)
+        return self.complete
 
     @property
     def learnt_design(self) -> Design:
@@ -162,9 +163,6 @@ class Rolling(FitSet[int]):
     def inverse_columns(self, y: Any, *given: Any, **options: Any) -> Any:
         return self.latest.inverse_columns(y, *given, **options)
 
-    def band(self, kind: str = "confidence", level: float = 0.95) -> Any:
-        return self.latest.band(kind, level)
-
     def equation(self, style: str = "text", *, rounded: bool = False) -> str | dict[str, str]:
         """That of the `latest` window."""
         return self.latest.equation(style, rounded=rounded)
@@ -194,7 +192,7 @@ class Rolling(FitSet[int]):
         tables = grids(self.coef[last], None if self.se is None else self.se[last], terms, limit, cut)
         kind = "expanding window" if self.window == "expanding" else "window"
         length = f" of {self.window}" * (kind == "window") + f" along {self.time}" * bool(self.time)
-        setting = [f"{count(len(self))} rows", counted(rows.size, kind) + length]
+        setting = [counted(self.n, "row"), counted(rows.size, kind) + length]
         setting += [f"{counted(len(self.groups), 'group')} by {self.by}"] * bool(self.by)
         listings = [
             listing(columns, limit, "Over all windows", 4),
