@@ -144,6 +144,15 @@ def test_clustered_errors_of_a_huber_fit_with_no_far_row_are_those_of_least_squa
     np.testing.assert_allclose(wide.se, phifit.fit("y ~ a + b | g + year", data, **options).se, rtol=1e-7)
 
 
+@pytest.mark.parametrize("loss", ["l1", "huber"])
+def test_errors_that_are_correlated_within_levels_call_for_clusters(loss):
+    data = panel(np.full(150, 12), years=1)
+    drifting = data | {"y": data["y"] + np.random.default_rng(6).standard_normal(150)[data["g"]] * data["a"]}
+    for one, expected in (data, False), (drifting, True):
+        codes = [note.code for note in phifit.fit("y ~ a + b | g", one, loss=loss).notes]
+        assert ("clustered_errors" in codes) == expected
+
+
 @pytest.mark.parametrize("loss", ["l2", "l1", "mm"])
 def test_outliers_that_mask_each_other_in_a_level_are_flagged(loss):
     data = panel(np.full(100, 8), seed=1)

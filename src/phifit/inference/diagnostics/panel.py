@@ -18,13 +18,14 @@ from phifit.inference.diagnostics.advice import influence_note
 from phifit.inference.diagnostics.influence import SUSPECT, flagged_rows
 from phifit.inference.diagnostics.pattern import limit
 from phifit.inference.diagnostics.review import Review
-from phifit.inference.sandwich import HC_METHODS, least_squares_score
+from phifit.inference.level_errors import METHOD
+from phifit.inference.sandwich import HC_METHODS, RowFunction
 from phifit.linalg.whitening import scaled, weighted_residuals
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Problem
+from phifit.objective.problem import Loss, Problem
 from phifit.rows.block import Block
 from phifit.rows.residuals import median_scale
 
@@ -51,7 +52,8 @@ def review(
     if factor is None or spare < 3 or (plain and is_exact(factor, estimate.objective, 0)):
         return Review((), False)
     notes = tuple[Note, ...]()
-    if plain and errors and errors.method in ("classical", *HC_METHODS):
+    independent = ("classical", *HC_METHODS) if plain else (METHOD,) if problem.loss.bounded_score else ()
+    if errors and errors.method in independent:
         notes = _dependence_notes(problem, estimate, model, errors)
     if rule and problem.loss.convex:
         # Many outliers inflate the fit's own scale, and so would hide each other.
@@ -78,8 +80,15 @@ def _dependence_notes(
     if factor is None or not factor.rank or errors.root is None:
         return ()
     to_user = model.user_directions(factor.whiten)[model.kept] @ factor.whiten.T
-    usual = np.square(model.user_directions(errors.root)[model.kept]).sum(axis=1)
-    sums, found = tallied(problem.rows, partial(_scores, levels.size, estimate.coef)), []
+    rows, score = problem.rows, partial(_own_score, problem.loss, estimate)
+    if problem.loss.quadratic:
+        usual = np.square(model.user_directions(errors.root)[model.kept]).sum(axis=1)
+    else:
+        # The ratio hardly depends on the bread, so both meats get that of least squares.
+        usual = (
+            rows.sweep(partial(_squares, to_user, score)) * (rows.totals.n / rows.df) + np.finfo(float).tiny
+        )
+    sums, found = tallied(rows, partial(_scores, levels.size, score)), []
     for each in (each for each in levels.categories if levels.count(each) >= FEW_CLUSTERS):
         shares = np.square(sums[levels.span(each)] @ to_user.T) / usual
         # A few levels may hold most of the variance, which is then measured on no more than those.
@@ -100,11 +109,18 @@ def _dependence_notes(
     return (Note("clustered_errors", text, *remedy, ".", ratio=ratio, cluster=name),)
 
 
-def _scores(size: int, coef: Floats, block: Block) -> Tally:
+def _own_score(loss: Loss, estimate: Estimate, block: Block) -> Floats:
+    weights = 1.0 if block.weights is None else block.weights
+    return loss.score(block.residuals(estimate.coef), weights, estimate.scale or 1.0)
+
+
+def _scores(size: int, score: RowFunction, block: Block) -> Tally:
     assert block.codes is not None
-    return Tally.of(
-        size, block.codes, scaled(least_squares_score(coef, 0, block), block.counts), block.unpacked()[:-1]
-    )
+    return Tally.of(size, block.codes, scaled(score(block), block.counts), block.unpacked()[:-1])
+
+
+def _squares(to_user: Floats, score: RowFunction, block: Block) -> Floats:
+    return scaled(np.square(score(block)), block.counts) @ np.square(block.product(to_user.T))
 
 
 def _largest(coef: Floats, block: Block) -> float:
