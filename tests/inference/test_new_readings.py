@@ -72,10 +72,10 @@ def test_a_known_sigma_is_the_spread_of_a_new_reading():
         assert_allclose(found[:, 2] - found[:, 0], reach)
 
 
-@pytest.mark.parametrize("option", ["weights", "sigma"])
-def test_a_spread_that_cannot_be_known_is_warned_of(option):
+@pytest.mark.parametrize(("option", "cause"), [("weights", "own weight"), ("sigma", 'no "s"')])
+def test_a_spread_that_cannot_be_known_is_warned_of(option, cause):
     fit = phifit.fit("y ~ x", DATA, **{option: "s"})
-    with pytest.warns(phifit.PhifitWarning, match='no "s"'):
+    with pytest.warns(phifit.PhifitWarning, match=cause):
         fit.inverse(50)
 
 

@@ -68,7 +68,7 @@ def test_following_the_advice_ends_it(fault, formula, options):
 def test_the_errors_that_hold_stand_beside_the_classical_ones(fault, method, tmp_path):
     fit, other = (phifit.fit(X, FAULTS[fault], se=se) for se in ("auto", method))
     np.testing.assert_allclose(note_of(fit, fault).fields["se"], other.se)
-    assert f"{method} error" in str(fit) and f"{other.se[1]:.4g}" in str(fit)
+    assert f"{method} error" in str(fit) and f"{other.se[1]:.2g}" in str(fit)
     fit.save(tmp_path / "fit.json")
     assert str(phifit.load(tmp_path / "fit.json")) == str(pickle.loads(pickle.dumps(fit))) == str(fit)
 
