@@ -25,10 +25,11 @@ class _Meter:
         self._began, self._sweeps, self._share, self._finished = monotonic(), 0, "", Event()
         self._ticker: Thread | None = None
         #: The name of a longer task, while the bar is that one's.
-        self.task = ""
+        self.task = self._label = ""
 
     def show(self, done: int, total: int | None) -> None:
         self._sweeps += done == 0
+        self._label = self.task or f"Sweep {self._sweeps}"
         share = min(done / total, 1.0) if total else None
         self._share = "" if share is None else f" [{'=' * int(share * _CELLS):{_CELLS}}] {share:4.0%}"
         if self._ticker is None:
@@ -44,7 +45,7 @@ class _Meter:
         drawn, finished = 0, False
         while not finished:
             if (seconds := monotonic() - self._began) >= PATIENCE:
-                line = f"{self.task or f'Sweep {self._sweeps}'}{self._share}  {seconds:,.0f} s"
+                line = f"{self._label}{self._share}  {seconds:,.0f} s"
                 drawn = max(drawn, len(line))
                 print(f"\r{line:{drawn}}", end="", file=sys.stderr, flush=True)
             finished = self._finished.wait(TICK)

@@ -166,8 +166,8 @@ def parsed_flags(*flags: ModelFlags | KindFlags | StartFlag | ErrorFlags) -> dic
 def _parsed(name: str, text: Any) -> Any:
     """A flag's value as the library takes it; for a penalty, its class."""
     match name:
-        case "by" if len(text) == 1:
-            return text[0]
+        case "by":
+            return text[0] if len(set(text)) == 1 else list(dict.fromkeys(text))
         case "bandwidth" if "," in text:
             return list(map(number_or_word, text.split(",")))
         case "scale" | "strength" | "bandwidth" | "window":

@@ -189,7 +189,7 @@ class Inverses(Additions):
             return
         yield self._x + sign + fit, column
         if self._wanted.recovery:
-            stated = np.where(batch.chunk.columns[self._x] == 0, np.nan, batch.chunk.columns[self._x])
+            stated = np.where(np.isin(np.abs(x := batch.chunk.columns[self._x]), (0, np.inf)), np.nan, x)
             found = column.dt.total_microseconds() / 864e8 if column.dtype == pl.Duration else column
             yield "recovery" + sign + fit, 100 * found.to_numpy() / stated
 
