@@ -35,8 +35,8 @@ METHOD = "within sandwich"
 SECANT_ERRORS, SECANT_SCALES = 5.0, 0.25
 #: Less than this share of the Hessian's curvature is the noise of a few jumps.
 FLATTEST = 0.4
-#: No row counts for more than this many usual ones in choosing the band.
-MOST_LEVERAGE = 30.0
+#: In usual leverages: the most that a row counts for in choosing the band, and from which its own widens.
+MOST_LEVERAGE, WIDER_FROM = 30.0, 4.0
 #: The effective rows that a high power needs for each coefficient.
 ROWS_PER_TERM = 10
 #: Residuals below this share of the fit are rounding.
@@ -108,8 +108,16 @@ def quantile_covariance(
         return withheld(name, f"{fact} With such ties y has no density at the quantile")
     if panel.n * min(tau, 1 - tau) < FEWEST_BEYOND:
         return withheld(name, "too few rows lie beyond the quantile. Use more, or a level nearer 0.5")
-    half, inside = _band(panel, residuals, tau)
-    hessian = objective.measure(Rho(HUBER, CORNER), coef, 2 * half, 0.0)[0].hessian
+    # Rows count by their leverage, lest those that decide the slopes all lie outside. The greater it is, the
+    # wider a row's own band, or one such row on the fit would pass for a huge density.
+    leverages = _leverages(panel)
+    half, inside = _band(residuals, panel.sample.counts * leverages.clip(max=MOST_LEVERAGE), tau)
+    widths = np.sqrt(leverages / WIDER_FROM).clip(1.0, max(typical_size(residuals) / half, 1.0))
+    banded = replace(
+        objective, panel=panel.with_rows(weights=widths**-2, counts=panel.sample.counts * widths)
+    )
+    banded.effects = objective.effects
+    hessian = banded.measure(Rho(HUBER, CORNER), coef, 2 * half, 0.0)[0].hessian
     equation = _Equation(
         _bread(hessian * (sample.total_weight.sum() / panel.n / (2 * half)), panel.slopes),
         sample.weights * multipliers(panel, tau, residuals, tied),
@@ -128,19 +136,18 @@ def _share(tau: float, rows: float) -> float:
     return min(2 * bandwidth(tau, rows), 0.5)
 
 
-def _band(panel: Panel, residuals: Floats, tau: float) -> tuple[float, float]:
-    """Half the width of Hall and Sheather's band, and about how many rows it holds beside those on the fit.
+def _leverages(panel: Panel) -> Floats:
+    """Each row's leverage on the slopes over a usual one's, and at least 1."""
+    if (bread := _bread(panel.gram(panel.sample.counts), panel.slopes)) is None:
+        return np.ones(panel.sample.size)
+    leverages = panel.squared_norms(panel.sample.counts, bread)
+    return (leverages / (typical_size(leverages) or 1.0)).clip(1.0)
 
-    Rows count by their leverage on the slopes. Else those that decide them might all lie outside.
-    """
-    counts, off = panel.sample.counts, np.flatnonzero(residuals)
-    bread = _bread(panel.gram(counts), panel.slopes)
-    leverage = np.zeros(off.size) if bread is None else panel.squared_norms(counts, bread)[off]
-    usual = typical_size(leverage) or 1.0
-    weights = counts[off] * (leverage / usual).clip(1.0, MOST_LEVERAGE)
-    rows = weights.sum() ** 2 / (weights @ weights)
-    share = _share(tau, rows)
-    sizes = np.abs(residuals[off])
+
+def _band(residuals: Floats, weights: Floats, tau: float) -> tuple[float, float]:
+    """Half the width of Hall and Sheather's band, and about how many rows off the fit it holds."""
+    sizes, weights = np.abs(residuals[residuals != 0]), weights[residuals != 0]
+    share = _share(tau, rows := weights.sum() ** 2 / (weights @ weights))
     return float(np.quantile(sizes, share, weights=weights, method="inverted_cdf")), max(share * rows, 1.0)
 
 
