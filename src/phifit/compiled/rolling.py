@@ -17,7 +17,7 @@ from phifit.compiled.jit import address_of, floats_at, helper, intrinsic, kernel
 from phifit.compiled.lanes import BYTES, WIDTH, WORD, Lanes
 
 #: Windows that are solved side by side.
-LANES = 32
+LANES = 64
 #: The condition number up to which float64 keeps ten digits of the coefficients; and the cancellation up to
 #: which it keeps eight of the sum of squares.
 CONDITION, CANCELLATION = 1e5, 1e7
@@ -36,16 +36,19 @@ class Rolled(NamedTuple):
     values: Floats
 
 
-def roll(rows: Floats, weights: Floats, ends: Ints, units: Floats, intercept: bool, out: Rolled) -> Mask:
+def roll(columns: Floats, weights: Floats, ends: Ints, units: Floats, intercept: bool, out: Rolled) -> Mask:
     """Fit each window, and say for which float64 is not enough.
 
     Args:
-        rows: [Φ | y], followed by `WIDTH` spare rows, since vectors are read beyond a row's end.
+        columns: [Φ | y], as columns × rows.
         weights: The total weight and the count of each row; or of none, if all are one.
         ends: Each window's first row, the one after its last, its own row or −1, and its place in `out`.
         units: The scale of each column, and the share of its squared origin that adds to its condition.
     """
-    side, (starts, stops) = rows.shape[1], ends[:2]
+    side, (starts, stops) = len(columns), ends[:2]
+    rows = np.empty((columns.shape[1] + WIDTH, side))
+    rows[-WIDTH:] = 0.0  # Vectors are read beyond a row's end.
+    _transpose(columns, rows)
     pitch, kept = -(-side // WIDTH) * WIDTH, min((stops - starts).max(), starts[-1] - starts[0] + 1)
     sums, gram = _aligned(kept + 3, side * pitch + WIDTH), _aligned(side - _SQUARES, side, LANES)
     gram[_MINUS_ONE], doubtful = -1.0, np.empty(starts.size, bool)
@@ -56,6 +59,16 @@ def roll(rows: Floats, weights: Floats, ends: Ints, units: Floats, intercept: bo
 def _aligned(*shape: int) -> Floats:
     room = np.zeros((size := int(np.prod(shape))) + WIDTH)
     return room[-room.ctypes.data % BYTES // 8 :][:size].reshape(shape)
+
+
+@kernel
+def _transpose(columns: Floats, rows: Floats) -> None:
+    """A tile at a time, so that the rows stay in cache."""
+    for first in range(0, columns.shape[1], LANES):
+        for a in range(columns.shape[0]):
+            source, target = floats_at(address_of(columns[a, first:])), floats_at(address_of(rows[first, a:]))
+            for k in range(min(LANES, columns.shape[1] - first)):
+                target[k * rows.shape[1]] = source[k]
 
 
 @intrinsic

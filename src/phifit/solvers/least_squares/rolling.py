@@ -7,7 +7,6 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.compensated import add_pairs
-from phifit.compiled.lanes import WIDTH
 from phifit.compiled.rolling import CONDITION, LANES, Rolled, roll
 from phifit.data.source import Chunk, add
 from phifit.data.threads import map_merge
@@ -42,8 +41,8 @@ def solve_rolling(rows: Rows, held: Chunk, ends: list[Ints], out: Rolled) -> Int
         own[:3] = np.maximum(own[:3] - own[0, 0], -1)
         weights, counts = block.total_weight, np.ones(block.size) if block.counts is None else block.counts
         both = np.empty((2, 0)) if weights is None else np.array([weights, counts])
-        padded = block.full_rows(np.r_[: block.size, [0] * WIDTH])
-        return [first + np.flatnonzero(roll(padded, both, own, units, basis.design.intercept, out))]
+        columns = np.ascontiguousarray(block.dense().T)
+        return [first + np.flatnonzero(roll(columns, both, own, units, basis.design.intercept, out))]
 
     firsts = range(0, count, size)
     return np.concatenate(map_merge(solve, firsts, add, rows.source.threads, len(firsts)))
