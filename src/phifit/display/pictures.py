@@ -67,10 +67,8 @@ def rolling_details(result: Shown) -> dict[str, Details]:
 def descent(canvas: Canvas, result: Shown) -> None:
     details = _single(result, "descent")
     if details.solution is None or details.solution.history is None:
-        solver, steps = (
-            Option("solver", "gd", "solver=GradientDescent()"),
-            Option("iterations", text="iterations"),
-        )
+        solver = Option("solver", "gd", "solver=GradientDescent()")
+        steps = Option("iterations", text="iterations")
         advice = "This fit kept no steps. Fit with ", solver, " and a number of ", steps, " to plot them."
         raise OptionError("no_picture", *advice)
     if details.training is None:

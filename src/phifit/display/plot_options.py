@@ -73,9 +73,8 @@ class PlotOptions:
             self._require(name, isinstance(getattr(self, name), str | None), 'text, or "" for none')
         bands = "auto", "confidence", "prediction", "none", None, False
         self._require("band", self.band in bands, '"confidence", "prediction" or "none"')
-        self._require(
-            "log", self.log in (None, True, False, "x", "y", "xy", "none"), '"x", "y", "xy" or "none"'
-        )
+        axes = None, True, False, "x", "y", "xy", "none"
+        self._require("log", self.log in axes, '"x", "y", "xy" or "none"')
         within = self.level is None or (isinstance(self.level, Real) and 0 < float(self.level) < 1)
         self._require("level", within, "a number between 0 and 1, such as 0.95")
         self._require("limits", isinstance(self.limits, Mapping | None), 'ranges by name: {"x": (0, 10)}')

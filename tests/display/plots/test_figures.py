@@ -144,6 +144,20 @@ def test_a_gross_outlier_is_marked_at_the_edge_and_flattens_nothing(make, option
         )
 
 
+@pytest.mark.parametrize(
+    ("model", "row", "factor"),
+    [("y ~ x", 13, 1), ("y ~ x", 13, 1000), ("y ~ poly(x, 6)", 39, 1), ("y ~ s(x)", 39, 1), ("y ~ g", 13, 1)],
+)
+def test_a_curve_that_an_outlier_drags_flattens_nothing(model, row, factor):
+    wild = np.arange(40) == row
+    data = LINE | {"x": np.where(wild, factor * X, X), "y": np.where(wild, 9999, LINE["y"])}
+    assert np.ptp(drawn(phifit.fit(model, data), residuals=True)[0].get_ylim()) < 3 * np.ptp(LINE["y"])
+
+
+def test_a_surface_that_an_outlier_drags_flattens_nothing():
+    assert np.ptp(drawn(phifit.fit("y ~ x + z", WILD))[0].get_zlim()) < 3 * np.ptp(LINE["y"])
+
+
 def test_an_outlier_in_an_input_and_on_a_surface():
     (ax,) = drawn(phifit.fit("y ~ x", LINE | {"x": np.where(X[9] == X, 999, X)}, loss="mm"))
     assert ax.get_xlim()[1] < 14 and "Off the scale: ► to 999" in [text.get_text() for text in ax.texts]

@@ -62,9 +62,8 @@ class _LogTicks(ticker.Locator):
             return []
         decades, room = math.log10(high / low), int(np.clip(axis.get_tick_space(), 4, 9))
         if decades < 1 and not self.knee:
-            return (
-                [] if self.minor else ticker.MaxNLocator(room - 1, steps=[1, 2, 5, 10]).tick_values(low, high)
-            )
+            even = ticker.MaxNLocator(room - 1, steps=[1, 2, 5, 10])
+            return [] if self.minor else even.tick_values(low, high)
         powers = np.arange(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         if self.minor:
             multiples = list(range(1, 10)) if decades <= MINOR_DECADES else []
@@ -101,12 +100,8 @@ def set_up(axis: Any, column: Input) -> None:
         step = math.ceil(len(column.levels) / (inches * NAMES_PER_INCH))
         labels = [literal(level, 18) for level in column.levels[::step]]
         tight = len(labels) * (1 + max(map(len, labels))) > inches * LETTERS_PER_INCH
-        look = (
-            {"rotation": 55, "ha": "right", "rotation_mode": "anchor", "fontsize": font(axis.axes, SMALL)}
-            if tight
-            else {}
-        )
-        axis.set_ticks(np.arange(0, len(column.levels), step), labels, **look)
+        slanted = {"rotation": 55, "ha": "right", "rotation_mode": "anchor", "size": font(axis.axes, SMALL)}
+        axis.set_ticks(np.arange(0, len(column.levels), step), labels, **slanted if tight else {})
         axis.grid(False)
     elif column.kind == "date":
         axis.axis_date("UTC")

@@ -8,10 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from phifit.arrays import Floats
 from phifit.display.formatting import plain, shortened
 from phifit.display.plot_options import WIDTHS, PlotOptions
 from phifit.display.plots import labels
 from phifit.display.plots.labels import font
+from phifit.display.plots.sample import Points
 from phifit.errors import OptionError
 
 #: Okabe and Ito's colours, which stay apart under the common colour blindnesses, and Tol's wine for yellow.
@@ -168,11 +170,9 @@ class Canvas:
             return min(shapes, key=lambda k: abs(np.log(shapes[k] * taller / 1.3))), (asked[0], asked[1])
         width = WIDTHS[asked]
         across = min(across, max(int(width / PRINT_PANEL), 1 + (count > 3)))
+        down = -(-count // across)
         each = min(0.76 * width / across, 4.0) if count == 1 else np.clip(0.7 * width / across, 1.7, 2.0)
-        return across, (
-            width,
-            0.8 * height if height else each * taller * -(-count // across) + 0.2 * (count > 1),
-        )
+        return across, (width, 0.8 * height if height else each * taller * down + 0.2 * (count > 1))
 
 
 def _for_print(ax: Any) -> None:
@@ -230,6 +230,13 @@ def rings(ax: Axes, count: int) -> dict[str, Any]:
     """The look of the marks around `count` flagged points, which differ in shape as well as colour."""
     size, line = np.array((90, 1.3) if count <= 30 else (22, 0.6)) * weight(ax) ** np.array([3, 2])
     return {"s": size, "linewidths": line, "facecolors": "none", "edgecolors": FLAG, "zorder": 3}
+
+
+def cloud(ax: Axes, drawn: Floats, points: Points, label: str = "", **look: Any) -> None:
+    """The points at their places (axes × rows), with rings around those that are flagged."""
+    ax.scatter(*drawn, zorder=2, **dots(ax, points.size) | look)
+    if (flagged := points.flagged).any():
+        ax.scatter(*drawn[:, flagged], label=label, **rings(ax, points.outliers))
 
 
 def caption(ax: Axes, *remarks: str, below: bool = False) -> None:

@@ -1,10 +1,11 @@
 """Pictures of coefficients: with their intervals, against the quantile level, and along a penalty's path."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from phifit.arrays import Ints
 from phifit.display.plots import edge
 from phifit.display.plots.axis import set_up
 from phifit.display.plots.canvas import COLOURS, GUIDE, MARKERS, Canvas, caption, colour, literal, name_axes
@@ -53,18 +54,28 @@ def whiskers(
     canvas.title("Coefficients", f"the strongest {len(shown)} of {len(names):,}" if shown != names else "")
 
 
-def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | None, level: float) -> None:
-    """A panel per term. A number is an axis; a few groups are named; many are put in order of estimate."""
-    names, keys = list(dict.fromkeys(table["term"])), np.asarray(next(iter(table.values())))
+def _term_panels(
+    canvas: Canvas, table: Estimates, terms: Sequence[str] | None, title: str
+) -> Iterator[tuple[Any, str, Ints]]:
+    """A panel for each term, with its rows of the table. Once all are drawn, the first gets the legend."""
+    names = list(dict.fromkeys(map(str, table["term"])))
     shown = _asked(terms, names) if terms else names[: len(canvas.given) or MOST_PANELS]
     for ax, name in zip(canvas.panels(len(shown)), shown, strict=True):
-        rows, ranked = np.flatnonzero(np.asarray(table["term"]) == name), len(key.levels) > NAMED_GROUPS
+        yield ax, name, np.flatnonzero(np.asarray(table["term"]) == name)
+        if ax.get_ylim()[0] < 0 < ax.get_ylim()[1]:
+            ax.axhline(0, **GUIDE)
+    canvas.legend(canvas.axes[0])
+    canvas.title(title, "" if terms or shown == names else f"the first {len(shown)} of {len(names):,}")
+
+
+def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | None, level: float) -> None:
+    """A number is an axis; a few groups are named; many are put in order of estimate."""
+    keys, ranked = np.asarray(next(iter(table.values()))), len(key.levels) > NAMED_GROUPS
+    for ax, name, rows in _term_panels(canvas, table, terms, f"Coefficients by {key.name}"):
         rows = rows[np.argsort(table["estimate"][rows])] if ranked else rows
         x, named = np.arange(rows.size) if key.levels else keys[rows], bool(key.levels) and not ranked
         true = np.array([x, table["estimate"][rows]], float)
-        low, high = (
-            table[end][rows] if end in table else np.full(rows.size, np.nan) for end in ("lower", "upper")
-        )
+        low, high = (table[end][rows] if end in table else true[1] * np.nan for end in ("lower", "upper"))
         drawn = true
         if (rest := edge.bulk(true[1])) is not None:
             # The edge lies beyond the other groups' intervals, and those at it show none.
@@ -72,12 +83,8 @@ def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | 
             rest = np.fmin.reduce(low[near], initial=rest[0]), np.fmax.reduce(high[near], initial=rest[1])
             drawn = np.array([x, true[1].clip(*edge.edges(true[1], rest))])
         if np.isfinite(low).any():
-            near = true[1] == drawn[1]
-            look = {
-                "color": COLOURS[0],
-                "alpha": 0.8 if named else 0.2,
-                "label": f"{100 * level:g}% interval",
-            }
+            near, alpha = true[1] == drawn[1], 0.8 if named else 0.2
+            look = {"color": COLOURS[0], "alpha": alpha, "label": f"{100 * level:g}% interval"}
             if key.levels:
                 ax.vlines(x[near], low[near], high[near], rasterized=ranked, **look)
             else:
@@ -85,15 +92,10 @@ def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | 
         marker, line = "o" if rows.size < 25 else "", "" if named else "-"
         ax.plot(*drawn, color=COLOURS[0], linestyle=line, marker=marker, markersize=4)
         caption(ax, edge.mark(ax, true, drawn))
-        if ax.get_ylim()[0] < 0 < ax.get_ylim()[1]:
-            ax.axhline(0, **GUIDE)
         name_axes(ax, f"{key.name}, in order of the estimate" if ranked else key.name, name)
         if named:
             set_up(ax.xaxis, key)
             ax.set_xlim(-0.5, rows.size - 0.5)
-    canvas.legend(canvas.axes[0])
-    remark = "" if terms or shown == names else f"the first {len(shown)} of {len(names):,}"
-    canvas.title(f"Coefficients by {key.name}", remark)
 
 
 def over_time(
@@ -115,10 +117,8 @@ def over_time(
         name: np.concatenate([one.get(name, one["estimate"]) for one in tables])
         for name in ("time", "group", "term", "estimate", "lower", "upper")
     }
-    names, groups = (list(dict.fromkeys(table[name].tolist())) for name in ("term", "group"))
-    shown = _asked(terms, names) if terms else names[: len(canvas.given) or MOST_PANELS]
-    for ax, name in zip(canvas.panels(len(shown)), shown, strict=True):
-        rows = table["term"] == name
+    groups = list(dict.fromkeys(table["group"].tolist()))
+    for ax, name, rows in _term_panels(canvas, table, terms, f"Coefficients in {windows}"):
         true = np.array([table["time"][rows], table["estimate"][rows]], float)
         ends = np.array([table["lower"][rows], table["upper"][rows]])
         reach = np.nan_to_num(ends[1] - true[1])
@@ -129,34 +129,21 @@ def over_time(
             at, label = table["group"][rows] == group, literal(group or f"{100 * level:g}% interval")
             ax.plot(*drawn[:, at], color=colour(index), linewidth=1.2, label=label if group else None)
             if reach[at].any():
-                look = {
-                    "color": colour(index),
-                    "alpha": 0.2,
-                    "linewidth": 0,
-                    "label": None if group else label,
-                }
+                look = {"color": colour(index), "alpha": 0.2, "linewidth": 0, "label": "" if group else label}
                 ax.fill_between(true[0, at], *ends[:, at], where=(true[1] == drawn[1])[at], **look)
         caption(ax, edge.mark(ax, true, drawn))
         seen = np.r_[drawn[1], seen[np.tile(true[1] == drawn[1], 2)]]
         if (low := np.fmin.reduce(seen)) < (high := np.fmax.reduce(seen)) - edge.NEGLIGIBLE * abs(low):
             ax.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
-        if low < 0 < high:
-            ax.axhline(0, **GUIDE)
         name_axes(ax, axes[0].name, name)
         set_up(ax.xaxis, axes[0])
-    canvas.legend(canvas.axes[0])
-    remark = "" if terms or shown == names else f"the first {len(shown)} of {len(names):,}"
-    canvas.title(f"Coefficients in {windows}", remark)
 
 
 def path(canvas: Canvas, found: "Path", terms: Sequence[str] | None) -> None:
     """Each coefficient against the penalty's strength. Those that last longest or grow largest are named."""
     names, ax = list(found.names), canvas.panel()
-    wanted = (
-        [names.index(name) for name in _asked(terms, names)]
-        if terms
-        else range(names[0] == "Intercept", len(names))
-    )
+    places = {name: at for at, name in enumerate(names)}
+    wanted = [places[name] for name in _asked(terms, names)]
     coef = np.nan_to_num(found.coef[:, wanted])
     ranked = np.lexsort((-np.abs(coef).max(axis=0), -np.count_nonzero(coef, axis=0)))
     named = np.sort(ranked[: len(COLOURS)])

@@ -42,11 +42,9 @@ def overlaid(by_label: Mapping[str, PlotData]) -> PlotData:
     whole = [part for part in parts if part.draw and len(part.space.inputs) == len(space.inputs)]
     draw = partial(_distinct_rows, whole, space) if whole else None
     title = parts[0].title if len({part.title for part in parts}) == 1 else "Fits compared"
-    shared: dict[str, Any] = {"ranges": _ranges(parts), "transformed": parts[0].transformed}
-    shared["incidental"] = frozenset.intersection(*(part.incidental for part in parts))
-    return PlotData(
-        space, parts[0].response, title, tuple(labels), predict, draw, undo=parts[0].undo, **shared
-    )
+    both = PlotData(space, parts[0].response, title, tuple(labels), predict, draw, ranges=_ranges(parts))
+    incidental = frozenset.intersection(*(part.incidental for part in parts))
+    return replace(both, incidental=incidental, transformed=parts[0].transformed, undo=parts[0].undo)
 
 
 def side_by_side(by_label: Mapping[str, PlotData], by: str) -> PlotData:
@@ -136,8 +134,7 @@ def _within(
 
 
 def _recoded_points(part: PlotData, space: Space) -> Points:
-    assert part.points is not None
-    return part.points._replace(inputs=_recoded(part.points.inputs, part.space, space))
+    return part.rows()._replace(inputs=_recoded(part.rows().inputs, part.space, space))
 
 
 def _joined(samples: Sequence[Points]) -> Points:

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from phifit.arrays import Floats
 from phifit.display.plots import edge
-from phifit.display.plots.canvas import COLOURS, GREY, GUIDE, Canvas, caption, dots, name_axes, rings
+from phifit.display.plots.canvas import COLOURS, GREY, GUIDE, Canvas, caption, cloud, name_axes
 from phifit.display.plots.labels import font, name_point, text_width
 from phifit.display.plots.sample import EXTREME_ROWS, Points
 from phifit.errors import OptionError
@@ -73,10 +73,7 @@ def qq(ax: Axes, points: Points) -> None:
     ranked = finite.take(np.argsort(finite.figures["standardized"], kind="stable"))
     counts = _rows_represented(ranked)
     ranked, counts = ranked.take(np.flatnonzero(counts)), counts[counts > 0]
-    values, shares = (
-        ranked.figures["standardized"],
-        (np.cumsum(counts) - counts / 2) / counts.sum(),
-    )
+    values, shares = ranked.figures["standardized"], (np.cumsum(counts) - counts / 2) / counts.sum()
     if ranked.size:
         low, high = np.interp([0.25, 0.75], shares, values)
         ends = ndtri(shares[[0, -1]])
@@ -118,14 +115,11 @@ def _cloud(
     ax: Axes, points: Points, x: Floats, y: Floats, shown: Callable[[Any], Any] = np.asarray
 ) -> Floats:
     """Draw x and `shown` of y, with gross outliers at the edge. Returns where the points are drawn."""
-    true, flagged = np.array([x, shown(y)]), points.flagged
     across, up = edge.edges(x, edge.bulk(x, design=True)), edge.edges(y, edge.bulk(y, 0.0))
     drawn = np.array([x.clip(*across), shown(y.clip(*up))])
-    ax.scatter(*drawn, color=COLOURS[0], **dots(ax, points.size))
-    if flagged.any():
-        ax.scatter(*drawn[:, flagged], **rings(ax, points.outliers))
+    cloud(ax, drawn, points, color=COLOURS[0])
     name_flagged(ax, points, *drawn)
-    caption(ax, points.remark, edge.mark(ax, true, drawn))
+    caption(ax, points.remark, edge.mark(ax, np.array([x, shown(y)]), drawn))
     return drawn
 
 

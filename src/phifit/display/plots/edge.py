@@ -63,23 +63,14 @@ def mark(
     ax: Any, true: Floats, drawn: Floats, tint: str = "k", shown: Callable[[float], str] | None = None
 ) -> str:
     """Arrowheads on the points (axes × rows) that are drawn short of where they are; and a remark on them."""
-    heads = (("<", ">"), ("v", "^")) if len(true) == 2 else (("<", ">"), ("<", ">"), ("v", "^"))
+    heads = ["<>"] * (len(true) - 1) + ["v^"]
     furthest = []
     for values, places, pair in zip(true, drawn, heads, strict=True):
-        for far, head, extreme in zip(
-            (values < places, values > places), pair, (np.min, np.max), strict=True
-        ):
+        for far, head, extreme in (values < places, pair[0], np.min), (values > places, pair[1], np.max):
             if far.any():
                 size = ax.xaxis.label.get_fontsize() ** 2 * (0.62 if far.sum() <= CROWD else 0.15)
-                ax.scatter(
-                    *drawn[:, far],
-                    marker=head,
-                    color=tint,
-                    s=size,
-                    linewidths=0,
-                    zorder=5,
-                    gid=f"{FAR}{head}",
-                )
+                look = {"color": tint, "s": size, "linewidths": 0, "zorder": 5}
+                ax.scatter(*drawn[:, far], marker=head, gid=FAR + head, **look)
                 worded = (head in "<>" and shown) or _rounded
                 furthest.append(f"{_HEADS[head]} to {worded(extreme(values[far]))}")
     return f"Off the scale: {', '.join(furthest)}" if furthest else ""

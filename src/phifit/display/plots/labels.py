@@ -87,9 +87,8 @@ def arrange(axes: list[Any], keys: dict[Any, Key], own: bool) -> None:
             room, size = _Room(ax, SHRUNK), _size(note)
             if not (room.best(size, _CORNERS)[1] < POINT or room.make([size], ("lower", "upper"))[0]):
                 _put_below(note)
-        if (_texts(ax, _REMARK, _NAME) or ax in keys) and not any(
-            isinstance(one, _Settler) for one in ax.artists
-        ):
+        labelled = _texts(ax, _REMARK, _NAME) or ax in keys
+        if labelled and not any(isinstance(one, _Settler) for one in ax.artists):
             ax.add_artist(_Settler(ax))
     for ax, key in keys.items():
         _add_legend(ax, key, own)
@@ -112,26 +111,25 @@ def _add_legend(ax: Any, key: Key, own: bool) -> None:
         place, look["ncols"] = _inside(ax, sizes, grow=len(ax.get_shared_y_axes().get_siblings(ax)) == 1)
     # Inside, a frame keeps its marks from passing for data.
     look["frameon"] = place in _PLACES
+    entries = handles.values(), handles
     if place in _PLACES:
-        ax.legend(handles.values(), handles, loc=place, **look).set(gid=_LEGEND, in_layout=False)
+        ax.legend(*entries, loc=place, **look).set(gid=_LEGEND, in_layout=False)
     elif own and (place != "beside" or ax.figure.get_figwidth() < NARROW):
         look["ncols"] = max(sum(size[0] < 70 * ax.figure.get_figwidth() for size in sizes), 1)
-        ax.figure.legend(handles.values(), handles, loc="outside lower center", **look)
+        ax.figure.legend(*entries, loc="outside lower center", **look)
     elif place == "below":
         # Under the ticks and the axis's name, which take about this many lines.
         under = ax.transAxes + ScaledTranslation(0, -3.3 * font(ax) / 72, ax.figure.dpi_scale_trans)
-        ax.legend(
-            handles.values(), handles, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=under, **look
-        )
+        ax.legend(*entries, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=under, **look)
     else:
-        ax.legend(handles.values(), handles, loc="upper left", bbox_to_anchor=(1, 1), **look)
+        ax.legend(*entries, loc="upper left", bbox_to_anchor=(1, 1), **look)
 
 
 def _inside(ax: Any, sizes: list[Floats], grow: bool) -> tuple[str, int]:
     """A place for a legend that has these sizes in 1, 2, ... columns, and its columns; or no place."""
     room = _Room(ax, SHRUNK)
     for note in _texts(ax, _REMARK):
-        room.take(room.box(_size(note), room.best(_size(note), _CORNERS)[0]))
+        room.taken.append(room.box(_size(note), room.best(_size(note), _CORNERS)[0]))
     sizes = [size for size in sizes if size[0] + 2 * CLEAR < room.size[0]]
     for columns, size in enumerate(sizes, 1):
         place, cost = room.best(size, tuple(_PLACES))
@@ -179,20 +177,23 @@ class _Room:
     def cost(self, box: Floats, clear: float = CLEAR) -> float:
         (left, bottom), (right, top) = box[0] - clear, box[1] + clear
         under = (left < self.x) & (self.x < right) & (bottom < self.y) & (self.y < top)
-        clashes = sum(bool((box[0] < other[1]).all() and (other[0] < box[1]).all()) for other in self.taken)
-        return self.costs[under].sum() + CURVE * clashes
+        return self.costs[under].sum() + CURVE * self._clashes(box)
+
+    def _clashes(self, box: Floats) -> int:
+        return sum(bool((box[0] < other[1]).all() and (other[0] < box[1]).all()) for other in self.taken)
 
     def best(self, size: Floats, places: tuple[str, ...]) -> tuple[str, float]:
         return min(((place, self.cost(self.box(size, place))) for place in places), key=lambda pair: pair[1])
 
-    def take(self, box: Floats) -> None:
-        self.taken.append(box)
-
     def _needed(self, size: Floats, place: str) -> float:
         """The least factor on the vertical range that frees a corner."""
         heights = self.y if "upper" in place else self.size[1] - self.y
-        left, right = self.box(size, place)[:, 0]
-        under = (left - CLEAR < self.x) & (self.x < right + CLEAR) & (heights <= self.size[1])
+        box = self.box(size, place)
+        under = (box[0, 0] - CLEAR < self.x) & (self.x < box[1, 0] + CLEAR)
+        # More range would only uncover more of a curve that runs off the panel.
+        if self.costs[under & (heights > self.size[1])].sum() >= CURVE or self._clashes(box):
+            return np.inf
+        under &= heights <= self.size[1]
         return heights[under].max(initial=0) / max(self.size[1] - size[1] - 3 * CLEAR, 1e-9)
 
     def make(self, sizes: list[Floats], sides: tuple[str, ...]) -> tuple[str, int]:
@@ -234,11 +235,8 @@ class _Settler(Artist):
         ax: Any = self.axes
         legend, notes, names = ax.get_legend(), _texts(ax, _REMARK), _texts(ax, _NAME)
         # A legend alone stays where it was put, while the panel is as it was.
-        if (
-            not (notes or names)
-            and self.view == _view(ax)
-            and (ax.bbox.size >= self.least * ax.figure.dpi).all()
-        ):
+        unchanged = self.view == _view(ax) and (ax.bbox.size >= self.least * ax.figure.dpi).all()
+        if unchanged and not (notes or names):
             return
         room = _Room(ax)
         if legend is not None:
@@ -246,10 +244,10 @@ class _Settler(Artist):
             if legend.get_gid() == _LEGEND and room.cost(box, 1) >= CURVE:
                 legend.set_loc(place := room.best(box[1] - box[0], tuple(_PLACES))[0])
                 box = room.box(box[1] - box[0], place)
-            room.take(box)
+            room.taken.append(box)
         for note in notes:
             _move(note, place := room.best(_size(note), _CORNERS)[0])
-            room.take(room.box(_size(note), place))
+            room.taken.append(room.box(_size(note), place))
         for name in names:
             _settle(name, room)
 
@@ -273,7 +271,7 @@ def _settle(name: Any, room: _Room) -> None:
     if found:
         _, shift, box = min(found, key=lambda one: one[0])
         name.xyann = tuple(shift)
-        room.take(box)
+        room.taken.append(box)
 
 
 def _size(text: Any) -> Floats:

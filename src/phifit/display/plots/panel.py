@@ -9,11 +9,11 @@ from phifit.arrays import Floats
 from phifit.data.days import date_text
 from phifit.display.plots import edge, labels
 from phifit.display.plots.axis import mark_break, set_scale, set_up
-from phifit.display.plots.canvas import DASHES, GREY, caption, colour, dots, literal, rings, weight
+from phifit.display.plots.canvas import DASHES, GREY, caption, cloud, colour, literal, weight
 from phifit.display.plots.diagnostics import name_flagged
 from phifit.display.plots.series import SLOT, Series, Trace
 from phifit.display.plots.space import Input
-from phifit.display.plots.vertical import View
+from phifit.display.plots.vertical import DRAGGED_OFF, View
 
 #: A fan of many levels draws lines at those nearest to these.
 FAN_LINES = 0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0
@@ -37,6 +37,9 @@ class Panel:
         self.drawn_x = series.x[self.inside].clip(*self.scene.edges(series.at))
         groups = series.group[self.inside]
         self.tints = GREY if series.hue is None else [colour(self.earlier + one) for one in groups]
+        self.fan_lines = np.arange((levels := np.array(self.plotted.levels)).size)
+        if levels.size > len(FAN_LINES):
+            self.fan_lines = np.unique(np.abs(levels[:, None] - FAN_LINES).argmin(axis=0))
 
     def draw(self) -> None:
         ax, series = self.ax, self.series
@@ -49,7 +52,7 @@ class Panel:
             self._model(group, trace)
         if series.hue is not None:
             self._grey_key()
-        if self.scene.options.data and series.points is not None:
+        if self.scene.options.data and self.scene.points is not None:
             self._data()
         if series.at in self.scene.limits:
             ax.margins(x=0.02)
@@ -74,9 +77,7 @@ class Panel:
     def _grey_key(self) -> None:
         """Where colours stand for levels, the legend explains the bands and dashes in grey."""
         for kind in self.series.bands:
-            self.ax.fill(
-                [], [], color=GREY, alpha=BAND_ALPHAS[kind], linewidth=0, label=self._band_name(kind)
-            )
+            self.ax.fill([], [], color=GREY, alpha=BAND_ALPHAS[kind], lw=0, label=self._band_name(kind))
         if len(self.plotted.labels) > 1 and not self.plotted.levels:
             for label, dash in zip(self.plotted.labels, cycle(DASHES)):
                 self.ax.plot([], [], color=GREY, linestyle=dash, label=literal(label))
@@ -101,17 +102,11 @@ class Panel:
             look = {"color": colour(index) if plain else tint, "linestyle": DASHES[index % len(DASHES)]}
             self._line(x, curve, label, 2, gid=_CURVE, **look)
 
-    def _fan_lines(self) -> Any:
-        levels = np.array(self.plotted.levels)
-        if levels.size > len(FAN_LINES):
-            return np.unique(np.abs(levels[:, None] - FAN_LINES).argmin(axis=0))
-        return np.arange(levels.size)
-
     def _fan(self, x: Any, curves: Floats, tint: str, group: int) -> None:
         pairs, middle = len(curves) // 2, np.abs(np.array(self.plotted.levels) - 0.5).argmin()
         for inner in range(pairs):
             self._shade(x, curves[inner], curves[-1 - inner], tint, 1 - 0.6 ** (1 / (pairs + 1)))
-        for index in self._fan_lines():
+        for index in self.fan_lines:
             if index == middle:
                 self._line(x, curves[index], self.series.groups[group], 2, color=tint, gid=_CURVE)
             else:
@@ -121,13 +116,13 @@ class Panel:
         """Label each curve at its right end, unless that would overprint another."""
         ax, series, size = self.ax, self.series, labels.font(self.ax, labels.SMALL)
         x = trace.x[-1] + SLOT / len(series.groups) / 2 * series.discrete
-        names = [self.plotted.labels[at] for at in self._fan_lines()]
+        names = [self.plotted.labels[at] for at in self.fan_lines]
         width, height = ax.bbox.size * 72 / ax.figure.dpi
         along = series.scale.forward(np.array([*ax.get_xlim(), x]))
         room = labels.text_width(max(names, key=len), size) / width * (along[1] - along[0])
         ax.update_datalim([(series.scale.backward(np.array(along[2] + room)), 0)], updatey=False)
         ax.autoscale_view()
-        ends = self.vertical.values(trace.curves[self._fan_lines(), -1])
+        ends = self.vertical.values(trace.curves[self.fan_lines, -1])
         low, high, *places = self.view.scale.forward(np.array([*ax.get_ylim(), *ends]))
         taken: list[float] = []
         # With the outer levels and the middle one named, a reader can count off the rest.
@@ -162,8 +157,7 @@ class Panel:
 
     def _data(self) -> None:
         ax, series, tints = self.ax, self.series, self.tints
-        assert series.points is not None
-        points, heights = series.points.take(np.flatnonzero(self.inside)), series.y[self.inside]
+        points, heights = self.plotted.rows().take(np.flatnonzero(self.inside)), series.y[self.inside]
         true = np.array([series.x[self.inside], self.vertical.values(heights)])
         drawn = np.array([self.drawn_x, true[1].clip(*self.view.edges)])
         if "spread" in points.figures and 0 < points.size <= BARRED_ROWS:
@@ -171,9 +165,7 @@ class Panel:
             label = "" if self.earlier or series.hue is not None else "± 1 standard deviation"
             ends = self.vertical.ends(heights, np.array([heights - reach, heights + reach]))
             ax.vlines(drawn[0], *ends, color=tints, label=label, linewidth=0.9 * weight(ax) ** 2, zorder=1.5)
-        ax.scatter(*drawn, color=tints, zorder=2, **dots(ax, points.size))
-        if (flagged := points.flagged).any():
-            ax.scatter(*drawn[:, flagged], label=self.plotted.flag, **rings(ax, points.outliers))
+        cloud(ax, drawn, points, self.plotted.flag, color=tints)
         name_flagged(ax, points, *drawn)
         far = edge.mark(ax, true, drawn, shown=date_text if self.input.kind == "date" else None)
-        caption(ax, series.points.remark, far)
+        caption(ax, self.plotted.rows().remark, far, DRAGGED_OFF * bool(self.view.off.all()))

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from phifit.display.plots import edge
-from phifit.display.plots.canvas import GUIDE, MARKERS, colour, dots, literal, rings
+from phifit.display.plots.canvas import GUIDE, MARKERS, cloud, colour, dots, literal
 from phifit.display.plots.panel import Panel
 
 
@@ -25,9 +25,10 @@ def draw(strips: Sequence[Any], panels: Sequence[Panel]) -> None:
         name += f" ({plotted.labels[len(plotted.levels) // 2]})"
     if plotted.transformed:
         name += f"\nin {literal(plotted.response, 14)}"
-    kept = np.flatnonzero(~panels[0].view.off.all(axis=0)) if len(residuals) > 1 else [0]
-    # A group whose curve is off the scale has residuals that are too.
-    sound = ~panels[0].view.off[panels[0].series.group].all(axis=1)
+    # Beside others, a curve that is off the scale has residuals that are too.
+    off = panels[0].view.off & ~panels[0].view.off.all()
+    kept = np.flatnonzero(~off.all(axis=0)) if len(residuals) > 1 else [0]
+    sound = ~off[panels[0].series.group].all(axis=1)
     rest = edge.bulk(values := residuals[kept][:, sound].ravel(), 0.0)
     ends = edge.edges(residuals[kept], rest or (None if sound.all() else (values.min(), values.max())))
     for ax, panel in zip(strips, panels, strict=True):
@@ -36,21 +37,15 @@ def draw(strips: Sequence[Any], panels: Sequence[Panel]) -> None:
         panel.hand_axis_to(ax)
         ax.axhline(0, **GUIDE)
         for index in kept:
-            look = dots(ax, residuals.size) | {"color": panel.tints}
-            if len(residuals) > 1:
-                tints = colour(panel.earlier + int(index)) if panel.series.hue is None else panel.tints
-                look = dots(ax, residuals.size) | {
-                    "facecolors": "none",
-                    "edgecolors": tints,
-                    "linewidths": 0.7,
-                }
-                look["marker"] = MARKERS[index % len(MARKERS)]
             true = np.array([panel.series.x, residuals[index]])[:, panel.inside]
             drawn = np.array([panel.drawn_x, true[1].clip(*ends)])
-            ax.scatter(*drawn, **look)
+            if len(residuals) == 1:
+                cloud(ax, drawn, points.take(np.flatnonzero(panel.inside)), color=panel.tints)
+            else:
+                tints = colour(panel.earlier + int(index)) if panel.series.hue is None else panel.tints
+                look = dots(ax, residuals.size) | {"edgecolors": tints, "linewidths": 0.7}
+                ax.scatter(*drawn, marker=MARKERS[index % len(MARKERS)], facecolors="none", **look)
             edge.mark(ax, true, drawn)
-            if (flagged := points.flagged[panel.inside]).any() and len(residuals) == 1:
-                ax.scatter(*drawn[:, flagged], **rings(ax, points.outliers))
         ax.margins(y=0.14)
         ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
         ax.set_ylabel(name)

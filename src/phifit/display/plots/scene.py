@@ -1,7 +1,7 @@
 """Where in the space of inputs a model is drawn: the range of each, and the value at which it is held."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,8 @@ class Scene:
         }
         self.limits = {at: _checked(self.inputs[at], ends) for at, ends in places.items()}
         self._responses = responses & self._asked.keys()
-        self._axes: dict[int, tuple[Scale, edge.Ends]] = {}
+        #: Each input's scale, and where gross outliers in it are drawn.
+        self.scale, self.edges = cache(self._scale), cache(self._edges)
 
     def response_limits(self, name: str) -> edge.Ends | None:
         """The caller's range for the vertical axis, which shows `name`."""
@@ -52,13 +53,6 @@ class Scene:
             return np.ones(self.points.size if self.points else 0, bool)
         values = self.points.inputs[:, at]
         return (self.limits[at][0] <= values) & (values <= self.limits[at][1])
-
-    def scale(self, at: int) -> Scale:
-        return self._axis(at)[0]
-
-    def edges(self, at: int | None) -> edge.Ends:
-        """Where gross outliers in an input are drawn."""
-        return edge.OPEN if at is None else self._axis(at)[1]
 
     def span(self, at: int) -> tuple[float, float]:
         """The range that the model is drawn over."""
@@ -79,14 +73,11 @@ class Scene:
             )
         return self.plotted.ranges[name]
 
-    def _axis(self, at: int) -> tuple[Scale, edge.Ends]:
-        if at not in self._axes:
-            scale, edges = self._scale(at), edge.OPEN
-            if self.points is not None and at not in self.limits and not self.inputs[at].levels:
-                places = scale.forward(self.points.inputs[:, at])
-                edges = scale.edges(edge.edges(places, edge.bulk(places, design=True)))
-            self._axes[at] = scale, edges
-        return self._axes[at]
+    def _edges(self, at: int | None) -> edge.Ends:
+        if at is None or self.points is None or at in self.limits or self.inputs[at].levels:
+            return edge.OPEN
+        places = (scale := self.scale(at)).forward(self.points.inputs[:, at])
+        return scale.edges(edge.edges(places, edge.bulk(places, design=True)))
 
     def _scale(self, at: int) -> Scale:
         column, asked = self.inputs[at], self.options.is_log("x")
@@ -115,12 +106,8 @@ class Scene:
     def crowded_response(self) -> bool:
         """Whether y is crowded, and a curve follows it over the decades: growth or decay, and not a peak."""
         points, plotted = self.points, self.plotted
-        if (
-            points is None
-            or plotted.transformed
-            or not plotted.space.is_curves
-            or self.options.log is not None
-        ):
+        plain = plotted.space.is_curves and not plotted.transformed
+        if points is None or not plain or self.options.log is not None:
             return False
         y, numbers = points.figures["y"], [at for at, one in enumerate(self.inputs) if not one.levels]
         if not (y.min() > 0 and is_crowded(y) and len(numbers) == 1):
@@ -174,8 +161,7 @@ class Scene:
 
     def heights(self, shown: list[int]) -> Floats:
         """Partial residuals: each y, less what the model ascribes to the inputs that are not shown."""
-        assert self.points is not None
-        y, inputs = self.points.figures["y"], self.points.inputs
+        y, inputs = self.plotted.rows().figures["y"], self.plotted.rows().inputs
         if len(shown) == len(self.inputs):
             return y
         moved = self.held({at: inputs[:, at] for at in shown})
@@ -201,8 +187,7 @@ class Scene:
 
     @cached_property
     def _fitted(self) -> Floats:
-        assert self.points is not None
-        return self._central(self.points.inputs)
+        return self._central(self.plotted.rows().inputs)
 
     def _central(self, rows: Floats) -> Floats:
         return self.plotted.curves(rows)[:, len(self.plotted.levels) // 2]

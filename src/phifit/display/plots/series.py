@@ -36,8 +36,9 @@ class Series:
         self.scale = LINEAR if at is None else scene.scale(at)
         self.groups = ("",) if hue is None else scene.inputs[hue].levels
         self.shown = [one for one in (at, hue) if one is not None]
+        self.adjusted = len(self.shown) < len(scene.inputs)
         self.traces = [self._trace(group) for group in range(len(self.groups))]
-        self.points, self.x, self.y, self.group = scene.points, np.empty(0), np.empty(0), np.empty(0, int)
+        self.x, self.y, self.group = np.empty(0), np.empty(0), np.empty(0, int)
         if (points := scene.points) is not None:
             rows = points.figures["row"]
             self.group = np.zeros(points.size, int) if hue is None else points.inputs[:, hue].astype(int)
@@ -45,10 +46,6 @@ class Series:
             if self.discrete:
                 self.x = self.x + 0.7 * (rows * _GOLDEN % 1 - 0.5) * SLOT / len(self.groups)
             self.y = scene.heights(self.shown)
-
-    @property
-    def adjusted(self) -> bool:
-        return len(self.shown) < len(self.scene.inputs)
 
     def _trace(self, group: int) -> Trace:
         scene, plotted = self.scene, self.scene.plotted

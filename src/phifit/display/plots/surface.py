@@ -13,7 +13,7 @@ from phifit.display.plots.canvas import COLOURS, FLAG, Canvas, caption, dots, li
 from phifit.display.plots.labels import NARROW, SMALL, font
 from phifit.display.plots.scales import Scale
 from phifit.display.plots.scene import Scene
-from phifit.display.plots.vertical import Vertical
+from phifit.display.plots.vertical import DRAGGED, DRAGGED_OFF, Vertical
 from phifit.errors import OptionError
 
 SURFACE_STEPS, MAP_STEPS, CONTOURS = 41, 81, 12
@@ -34,13 +34,9 @@ def draw(canvas: Canvas, scene: Scene, pair: list[int]) -> None:
     true = np.empty((3, 0))
     if points is not None:
         true = np.array([*points.inputs.T[pair], vertical.values(scene.heights(pair)[inside])])
-    logs = any(one.log for one in scales) or vertical.scale(np.array([1.0, 10.0])).log
-    flat = scene.options.contour or logs
-    ax = (
-        canvas.panel()
-        if flat
-        else canvas.panel(projection="3d", height=4.2 if scene.options.size == "column" else 5.2)
-    )
+    flat = scene.options.contour or vertical.log or any(one.log for one in scales)
+    tall = 4.2 if scene.options.size == "column" else 5.2
+    ax = canvas.panel() if flat else canvas.panel(projection="3d", height=tall)
     if ax.name == "3d" and flat:
         advice = "A contour map, or a logarithmic axis, needs flat axes. Give such, or leave ax out."
         raise OptionError("bad_option", advice)
@@ -54,11 +50,14 @@ def draw(canvas: Canvas, scene: Scene, pair: list[int]) -> None:
     name = literal(vertical.name) + "\n(other inputs held)" * (len(scene.inputs) > 2)
     drawn = np.array([true[0].clip(*scene.edges(pair[0])), true[1].clip(*scene.edges(pair[1])), true[2]])
     flagged = np.zeros(0, bool) if points is None else points.flagged
-    pale = ""
+    remark = ""
     if ax.name == "3d":
-        drawn[2] = true[2].clip(
-            *vertical.limits or edge.edges(true[2], edge.bulk(true[2], heights.compressed()))
-        )
+        rest, bare = edge.bulk(true[2], heights.compressed()), edge.bulk(true[2])
+        missed = np.median(np.abs(points.figures["residual"])) if points and bare else 0
+        if bare and not vertical.limits and min(2 * missed, heights.ptp() / DRAGGED) > (span := np.ptp(bare)):
+            rest, remark = bare, DRAGGED_OFF
+            heights = np.ma.masked_outside(heights, bare[0] - span / 5, bare[1] + span / 5)
+        drawn[2] = true[2].clip(*vertical.limits or edge.edges(true[2], rest))
         _solid(ax, (first, second, heights), name, drawn)
         look = {"marker": "x", "color": FLAG, "depthshade": False}
     else:
@@ -68,12 +67,12 @@ def draw(canvas: Canvas, scene: Scene, pair: list[int]) -> None:
         _flat(ax, (first, second, heights), name, drawn, levels)
         if beyond.any():
             ax.contourf(first, second, beyond, [1, np.inf], colors="white", alpha=0.8, zorder=2.2)
-            pale = "Pale: far from every row"
+            remark = "Pale: far from every row"
         true, drawn, look = true[:2], drawn[:2], rings(ax, scene.points.outliers if scene.points else 0)
     if flagged.any():
         ax.scatter(*drawn[:, flagged], label=scene.plotted.flag, **look)
     far = edge.mark(ax, true, drawn, FLAG if ax.name == "3d" else "k")
-    caption(ax, scene.points.remark if scene.points and points else "", far, pale, below=ax.name != "3d")
+    caption(ax, scene.points.remark if scene.points and points else "", far, remark, below=ax.name != "3d")
     canvas.legend(ax, place="upper left" if ax.name == "3d" else "below")
 
 
@@ -105,7 +104,7 @@ def _solid(ax: Any, mesh: tuple[Any, Any, Any], name: str, cloud: Floats) -> Non
         axis.set_tick_params(labelsize=font(ax, SMALL), pad=2 * font(ax) - 17)
         if isinstance(axis.get_major_locator(), ticker.AutoLocator):
             axis.get_major_locator().set_params(nbins=5)
-    ax.view_init(elev=20, azim=_side_view(heights.filled(heights.mean())))
+    ax.view_init(elev=20, azim=_side_view(heights.filled(heights.mean() if heights.count() else 0)))
     ax.set_box_aspect(None, zoom=0.92 if ax.figure.figure.get_figwidth() > NARROW else 0.85)
     if cloud.size:
         look = dots(ax, cloud.shape[1])
@@ -145,10 +144,5 @@ def _flat(ax: Any, mesh: tuple[Any, Any, Any], name: str, cloud: Floats, levels:
     bar.minorticks_off()
     bar.outline.set_visible(False)
     if cloud.size:
-        look = dots(ax, cloud.shape[1]) | {
-            "alpha": 1,
-            "linewidths": 0.4,
-            "edgecolors": "white",
-            "zorder": 2.5,
-        }
-        ax.scatter(*cloud[:2], c=cloud[2], **colours, **look)
+        look = dots(ax, cloud.shape[1]) | {"alpha": 1, "linewidths": 0.4, "edgecolors": "white"}
+        ax.scatter(*cloud[:2], c=cloud[2], zorder=2.5, **colours, **look)

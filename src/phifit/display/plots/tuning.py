@@ -10,7 +10,6 @@ from phifit.display.plots.space import Space
 from phifit.models.linear import LinearModel
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
-from phifit.rows.block import Block
 from phifit.tuning.record import Selection
 
 #: Scores that span more than this ratio go on a logarithmic axis, or the minimum would be a flat line.
@@ -54,11 +53,7 @@ def descent(canvas: Canvas, problem: Problem, estimate: Estimate, history: Float
 
     The other coefficients are held at their last values. With only one, the loss is a curve.
     """
-    history, valley, names = (
-        np.nan_to_num(history),
-        _Valley(problem, estimate),
-        problem.rows.basis.design.names,
-    )
+    history, valley = np.nan_to_num(history), _Valley(problem, estimate)
     travel = np.ptp(history, axis=0) * np.linalg.norm(valley.phi, axis=0)
     pair = np.sort(np.argsort(-travel, kind="stable")[:2])
     ax, steps = canvas.panel(), history[:, pair]
@@ -78,6 +73,7 @@ def descent(canvas: Canvas, problem: Problem, estimate: Estimate, history: Float
     ax.plot(*steps[:MARKED_STEPS].T, color=FLAG, linestyle="", marker=".", markersize=5)
     ax.plot(*steps[0], color="k", linestyle="", marker="o", fillstyle="none", markersize=8, label="start")
     ax.plot(*steps[-1], color="k", linestyle="", marker="*", markersize=11, label=f"step {len(steps) - 1:,}")
+    names = problem.rows.basis.design.names
     name_axes(ax, names[pair[0]], names[pair[1]] if pair.size == 2 else "Loss")
     canvas.legend(ax)
     caption(ax, "" if problem.penalty is None else "contours of the loss without the penalty")
@@ -94,15 +90,12 @@ class _Valley:
     """The loss near the last step, on a sample of the rows."""
 
     def __init__(self, problem: Problem, estimate: Estimate) -> None:
-        model, self.loss, self.scale = (
-            LinearModel.solved(problem, estimate),
-            problem.loss,
-            estimate.scale or 0.0,
-        )
+        model = LinearModel.solved(problem, estimate)
+        self.loss, self.scale = problem.loss, estimate.scale or 0.0
         space = Space.of(model.design)
-        points = sample(problem.rows, space, _weights)
+        points = sample(problem.rows, space, None)
         points = points.take(np.flatnonzero(points.random))
-        new, root = space.new(points.inputs), np.sqrt(points.figures["weight"])
+        new, root = space.new(points.inputs), np.sqrt(points.figures.get("weight", np.ones(points.size)))
         self.coef, self.counts = np.nan_to_num(model.coef), points.figures["count"] / min(points.share, 1)
         self.phi = model.design_matrix(new) * root[:, None]
         self.residuals = (points.figures["y"] - model.predict(new)) * root
@@ -111,7 +104,3 @@ class _Valley:
         """Twice the loss, which for least squares is the RSS, at each row of `values` of those columns."""
         residuals = self.residuals - (values - self.coef[columns]) @ self.phi[:, columns].T
         return 2 * self.loss.value(residuals, 1.0, self.scale) @ self.counts
-
-
-def _weights(block: Block) -> dict[str, Floats]:
-    return {"weight": np.ones(block.size) if block.weights is None else block.weights}

@@ -16,7 +16,8 @@ from phifit.errors import OptionError
 OVERHANG = 0.25
 #: Outliers go to the edge if that widens the rest by this factor. A curve that would narrow it by the next
 #: goes off the scale.
-WORTHWHILE, DRAGGED = 2.0, 3.5
+WORTHWHILE, DRAGGED = 2.0, 2.5
+DRAGGED_OFF = "That drags the fit off the scale too"
 
 
 class Vertical:
@@ -35,8 +36,8 @@ class Vertical:
             raise OptionError("bad_option", fact, option("back", False), ".")
         self.name = self.undo.column if self.undo else plotted.response
         self.limits = scene.response_limits(self.name)
-        self._unasked = plotted.log_response if self.undo else scene.crowded_response
-        self._asked = asked
+        unasked = plotted.log_response if self.undo else scene.crowded_response
+        self.log = unasked if asked is None else asked
 
     def values(self, values: Floats) -> Floats:
         return self.undo.values(values) if self.undo else values
@@ -48,9 +49,9 @@ class Vertical:
     def scale(self, seen: Floats) -> Scale:
         """The scale for these values in the axis's units."""
         seen = np.array(self.limits) if self.limits else seen[np.isfinite(seen)]
-        if not (self._unasked if self._asked is None else self._asked) or not seen.size:
+        if not (self.log and seen.size):
             return LINEAR
-        return logarithmic(self.name, seen.min(), seen.max(), seen, bool(self._asked))
+        return logarithmic(self.name, seen.min(), seen.max(), seen, bool(self.scene.options.is_log("y")))
 
 
 class View:
@@ -84,16 +85,26 @@ class View:
 
     def _without_outliers(self, series: Sequence[Series], places: Floats, ranges: Floats) -> edge.Ends | None:
         """The range of the curves and the other points. Those that the model follows are no outliers."""
-        if not places.size or (points := series[0].points) is None:
+        if not places.size or (points := self.vertical.scene.points) is None:
             return None
-        masks = [one.scene.within(one.at) for one in series]
-        heights = np.concatenate([one.y[mask] for one, mask in zip(series, masks, strict=True)])
-        residuals = np.concatenate([points.figures["residual"][mask] for mask in masks])
-        followed = np.abs(residuals) < np.abs(heights - np.median(heights)) / 2
+        scene = self.vertical.scene
+        figures = [(x.y, points.figures["residual"], x.x == x.x.clip(*scene.edges(x.at))) for x in series]
+        inside = np.concatenate([scene.within(one.at) for one in series])
+        heights, residuals, near_x = (np.concatenate(each)[inside] for each in zip(*figures, strict=True))
+        if (bare := edge.bulk(places)) is None:
+            return None
+        # A fit vouches for far points that it follows if it is near most others. Any flexible one can
+        # follow a lone point, so that must also be far out in an input.
+        fitted = self.scale.forward(self.vertical.values(heights - residuals))
+        near = (np.abs(fitted - places) < np.ptp(bare) / 2)[places == places.clip(*bare)]
+        lone = places.size - near.size <= len(series)
+        sound = near.mean() > 0.5 and (not lone or any(edge.bulk(one.x) for one in series))
+        followed = sound & near_x & (np.abs(residuals) < np.abs(heights - np.median(heights)) / 2)
         if (rest := edge.bulk(places, places[followed])) is None:
             return None
         spans = np.fmax(ranges[..., 1], rest[1]) - np.fmin(ranges[..., 0], rest[0])
-        off = spans > DRAGGED * spans.min()
+        dragged = np.ptp(_range(np.append(fitted[near_x], rest))) > DRAGGED * np.ptp(rest)
+        off = spans > DRAGGED * (np.ptp(rest) if dragged else spans.min())
         rest = _range(np.append(ranges[~off], rest))
         if np.ptp(_range(np.append(places, ranges))) < WORTHWHILE * np.ptp(rest):
             return None
@@ -112,11 +123,8 @@ class View:
         every = np.concatenate([[low, high], *bands])
         wide, over = np.array([np.fmin.reduce(every), np.fmax.reduce(every)]), OVERHANG * (high - low)
         wide = np.where(tame | np.isinf(wide), wide.clip(low - over, high + over), wide)
-        return (
-            tuple(self.scale.backward(wide).clip(*self.edges))
-            if np.isfinite(wide).all() and high > low
-            else None
-        )
+        known = np.isfinite(wide).all() and high > low
+        return tuple(self.scale.backward(wide).clip(*self.edges)) if known else None
 
 
 def _range(values: Floats) -> edge.Ends:
