@@ -73,12 +73,24 @@ def changed(**columns):
         (lambda: phifit.fit(MIDDLE, WAGES, sigma=1.0), False),
         (lambda: phifit.fit(MIDDLE, WAGES, loss="huber"), False),
         (lambda: phifit.fit(MIDDLE, WAGES, penalty=phifit.Ridge(0.1)), False),
-        (lambda: pickle.loads(pickle.dumps(phifit.fit(MIDDLE, WAGES))), False),
     ],
 )
-def test_no_test_is_given_where_none_holds(other, aic):
-    result = phifit.compare([phifit.fit(SMALL, WAGES), other()])
+@pytest.mark.parametrize("kept", [lambda fit: fit, lambda fit: pickle.loads(pickle.dumps(fit))])
+def test_no_test_is_given_where_none_holds(other, aic, kept):
+    result = phifit.compare([phifit.fit(SMALL, WAGES), kept(other())])
     assert result.tests().empty and ("AIC" in rows_of(result)) == aic
+
+
+def test_loaded_fits_have_their_aic_and_f_test(tmp_path):
+    def loaded(text, **options):
+        phifit.fit(text, WAGES, weights="education", **options).save(tmp_path / "fit.json")
+        return phifit.load(tmp_path / "fit.json")
+
+    small, large = (smf.wls(text, WAGES, weights=WAGES["education"]).fit() for text in (SMALL, MIDDLE))
+    result = phifit.compare([loaded(SMALL), loaded(MIDDLE)])
+    assert_allclose(list(result.aic.values()), [small.aic + 2, large.aic + 2])
+    assert result.nested_tests[0].statistic == pytest.approx(large.compare_f_test(small)[0])
+    assert phifit.compare([loaded(x, cluster="industry") for x in (SMALL, MIDDLE)]).aic is None
 
 
 def test_equally_many_holes_in_different_rows_are_told_apart():

@@ -69,6 +69,16 @@ def listed_rows(
     return redesigned(rows, replace(design, absorbed=rank, listed=listed, own_notes=notes))
 
 
+def rows_without(rows: Rows, name: str) -> Rows:
+    """The rows of the same model without one of its eliminated categories."""
+    design = absorbed_in(rows.basis.design)
+    if not (others := tuple(each for each in design.levels_of.categories if each.name != name)):
+        return Rows.open(rows.source, design.inner, rows.weighting)
+    rows = within_rows(rows.source, rows.weighting, design.inner, design.levels_of.only(others))
+    design = absorbed_in(rows.basis.design)
+    return redesigned(rows, replace(design, absorbed=_rank(design)))
+
+
 class Contrasts(NamedTuple):
     """The listed coefficients: each is the effect of one of `levels` less that of its reference.
 

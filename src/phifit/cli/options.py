@@ -27,7 +27,7 @@ _reading, _running = partial(flag, "Reading the file"), partial(flag, "Running")
 
 _FORMATS = "CSV, TSV, text, xlsx, Parquet, Arrow or JSON Lines; a glob or folder; or - for standard input."
 _EXAMPLE = (
-    'Terms, as in "y ~ poly(x, 2) + region", or an equation, as in "y = a*exp(-b*x)". '
+    'Terms, as in "y ~ poly(x, 2) + region", or an equation, as in "y = a * exp(-b * x)". '
     "Default: the second of two columns on the first."
 )
 _INTERVALS = "confidence prediction"

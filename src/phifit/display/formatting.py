@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from phifit.data.days import date_text
+
 DIGITS = 6
 #: A standard error is itself uncertain by 1/√(2·df), so a third digit would be noise below 5,000 rows.
 ERROR_DIGITS = 2
@@ -84,6 +86,16 @@ def measured(value: float, error: float) -> str:
     if 1e-5 <= max(abs(rounded), error) < 1e10:
         return f"{rounded:.{max(decimals, 0)}f}"
     return f"{rounded:.{digits - 1}e}" if rounded else "0"
+
+
+def moment(day: float, error: float) -> str:
+    """Days since 1970 as a date in UTC, to the day, minute or second that its error in days calls for.
+
+    >>> moment(19723.5102, 3), moment(19723.5102, 0.08)
+    ('2024-01-02', '2024-01-01T12:15')
+    """
+    parts = 1 if error >= 1 else 1440 if error >= 1 / 1440 else 86_400
+    return date_text(round(day * parts) / parts) if math.isfinite(day) else number(day)
 
 
 def _exponent(value: float, digits: int) -> int:

@@ -1,17 +1,17 @@
 """The summary of a result, for a terminal or a notebook, and the phrases that results make theirs of."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.display.displayable import Displayable
-from phifit.display.formatting import DIGITS, count, measured, number, p_value
+from phifit.display.formatting import DIGITS, count, measured, moment, number, p_value
 from phifit.display.text.latex import as_latex
 from phifit.display.text.markdown import as_markdown
-from phifit.display.text.outline import Listing, Outline, as_html, as_text
-from phifit.display.text.tables import listing
+from phifit.display.text.outline import ListedColumn, Listing, Outline, as_html, as_text
+from phifit.display.text.tables import footer
 from phifit.errors import OptionError, PhifitError, suggestion
 from phifit.notes import Note
 from phifit.objective.penalties import Penalty
@@ -71,7 +71,7 @@ def figures(stats: Mapping[str, float], names: Mapping[str, str]) -> list[tuple[
         if name in known:
             found.append((title, number(known[name], DIGITS if name == "objective" else SCALE_DIGITS)))
     if known.keys() >= {"f", "f_df1", "f_df2", "f_p_value"}:
-        degrees = f"{count(known['f_df1'])}, {count(known['f_df2'])}"
+        degrees = f"{number(known['f_df1'], 3)}, {number(known['f_df2'], 3)}"
         found.append((f"F({degrees})", f"{number(known['f'], 4)} (p {p_value(known['f_p_value'])})"))
     if "chi2_p_value" in known:
         chi2 = f"{number(known['chi2'], DIGITS)} (p {p_value(known['chi2_p_value'])})"
@@ -91,17 +91,21 @@ def share(value: float, decimals: int = 4) -> str:
 
 
 def grids(
-    coef: Floats, se: Floats | None, headings: Mapping[int, str], limit: int, cut: str
+    coef: Floats,
+    se: Floats | None,
+    headings: Mapping[int, str],
+    limit: int,
+    cut: str,
+    dates: Container[str] = (),
 ) -> Sequence[Listing]:
     """The estimates, and their errors if there are any, in the columns that have `headings`."""
     errors = np.full_like(coef, np.nan) if se is None else se
 
-    def grid(caption: str, values: Floats) -> Listing:
-        if not headings:  # all is absorbed
-            return Listing([], caption + cut)
-        table = listing({name: values[:, at] for at, name in headings.items()}, limit, caption + cut)
-        pairs = zip(table.columns, headings, strict=True)
-        spelt = [x._replace(cells=list(map(measured, values[:limit, at], errors[:, at]))) for x, at in pairs]
-        return table._replace(columns=spelt)
+    def grid(caption: str, values: Floats, dates: Container[str] = ()) -> Listing:
+        columns = [
+            ListedColumn(x, list(map(moment if x in dates else measured, values[:limit, at], errors[:, at])))
+            for at, x in headings.items()
+        ]
+        return Listing(columns, caption + cut, footer(len(values), limit))
 
-    return [grid("Estimates", coef), *([] if se is None else [grid("Standard errors", se)])]
+    return [grid("Estimates", coef, dates), *([] if se is None else [grid("Standard errors", se)])]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.compiled.hashing import stream, uniform
 from phifit.errors import DataError, OptionError
 from phifit.expressions.weight_rule import reads_fitted
 from phifit.inference.diagnostics.per_row import is_ordinary
@@ -22,6 +21,8 @@ from phifit.solvers.least_squares.plain import factorise
 
 #: How far sums over the same rows may differ by rounding, relative to their size.
 AGREEMENT = 1e-7
+#: What sums about different origins may lose besides, relative to their size about 0.
+ROUNDING = 1e-14
 #: The cosine below which two vectors are orthogonal but for rounding. By chance it is about 1/√n.
 ORTHOGONAL = 1e-8
 
@@ -73,7 +74,7 @@ def _check_classical(fit: object) -> None:
         raise OptionError(
             "several_responses", "anova is for one response at a time. Fit that column of y alone."
         )
-    if not is_classical(fit):
+    if not (is_ordinary(*fit.data()) and has_classical_errors(fit)):
         raise OptionError(
             "not_classical",
             "anova's F test holds only for plain least squares with classical errors. For other losses "
@@ -81,8 +82,8 @@ def _check_classical(fit: object) -> None:
         )
 
 
-def is_classical(fit: Fit) -> bool:
-    return is_ordinary(*fit.data()) and (fit.errors is None or fit.errors.method == "classical")
+def has_classical_errors(fit: Fit) -> bool:
+    return fit.errors is None or fit.errors.method == "classical"
 
 
 def _check_nested(small: Fit, large: Fit, names: str) -> None:
@@ -108,18 +109,12 @@ def _check_nested(small: Fit, large: Fit, names: str) -> None:
 
 def same_rows(*fits: Fit) -> Mask:
     """Fits × fits: whether the two have the same rows, response and weights."""
-    shift = max((float(fit.model.basis.response_shift[0]) for fit in fits), key=abs)
-    sums = np.array([fit.data().problem.rows.sweep(partial(_row_sums, shift)) for fit in fits])
-    sizes = np.array([fit.n for fit in fits])
-    close = np.abs(sums[:, None] - sums) <= AGREEMENT * sums[:, [0, 1, 1]]
-    return close.all(axis=2) & (sizes[:, None] == sizes)
-
-
-def _row_sums(shift: float, block: Block) -> Floats:
-    """Sums that change with the rows, y or the weights, but not with the design or the blocks."""
-    marks = scaled(uniform(block.positions(), stream(0, "anova")), block.total_weight)
-    y = block.design.response(block.chunk) - shift
-    return np.array([marks.sum(), marks @ np.abs(y), marks @ y])
+    marks = [fit.stored.marks if fit.stored and fit.stored.marks else fit.checks.marks() for fit in fits]
+    (shift, weight, spread, total), sizes = np.array(marks).T, np.array([fit.n for fit in fits])
+    apart = np.abs((shift[:, None] - shift) * weight + total[:, None] - total)
+    rounding = ROUNDING * (spread + np.abs(shift) * weight)
+    close = apart <= AGREEMENT * np.minimum.outer(spread, spread) + np.add.outer(rounding, rounding)
+    return close & np.isclose(weight[:, None], weight, AGREEMENT, 0) & (sizes[:, None] == sizes)
 
 
 def within_span(small: Fit, large: Fit) -> Floats | None:

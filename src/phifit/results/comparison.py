@@ -180,10 +180,8 @@ class Comparison(FitSet[str]):
             setting += weights.pop()
         kinds = self.error_kinds or list(map(error_kind, each))
         setting += ["standard errors in parentheses"] * any(kinds)
-        rows = [
-            *setting_rows(each, kinds, by_loss),
-            *test_rows(self.keys(), self.aic or {}, self.nested_tests),
-        ]
+        tests = test_rows(self.keys(), self.aic or {}, self.nested_tests)
+        rows = [*setting_rows(each, kinds, by_loss), *tests]
         table = paper_table(self.fits, self.terms, [row for row in rows if any(row.cells)], limit)
         roles = [f"{key}: {x.formula}" for key, x in self.fits.items() if x.formula and not self.formula]
         flagged = DIFFERING if by_loss and self._lead.is_listable else ""
@@ -207,13 +205,8 @@ class Comparison(FitSet[str]):
         each = {
             name: data if fit is lead else replace(fit.plot_data(False), draw=None) for name, fit in labelled
         }
-        return replace(
-            overlaid(each),
-            title=title,
-            flag="rows that make them differ",
-            flag_heading=DIFFERING,
-            fitted=f"fitted by {_most_robust(self.fits)}",
-        )
+        flag, fitted = "rows that make them differ", f"fitted by {_most_robust(self.fits)}"
+        return replace(overlaid(each), title=title, flag=flag, flag_heading=DIFFERING, fitted=fitted)
 
     def details(self) -> Details:
         def tables(level: float) -> dict[str, dict[str, Any]]:

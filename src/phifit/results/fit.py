@@ -10,7 +10,7 @@ from phifit.arrays import Floats
 from phifit.errors import OptionError
 from phifit.inference.smooth_record import smooth_columns
 from phifit.notes import Option
-from phifit.results import fit_display, fit_outline, fit_record
+from phifit.results import fit_display, fit_record
 from phifit.results.fit_core import FitCore
 from phifit.results.fit_core import Training as Training
 from phifit.results.own_rows import RowValues
@@ -175,7 +175,9 @@ class Fit(FitCore):
         return fit_record.restored(cls, record)
 
     def outline(self, limit: int) -> "Outline":
-        return fit_outline.outline(self, limit)
+        from phifit.results.fit_outline import outline
+
+        return outline(self, limit)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
         return fit_display.plot_data(self, outliers, response)

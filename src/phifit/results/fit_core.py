@@ -49,6 +49,8 @@ class Stored:
     stats: dict[str, int | float | list[float]]
     notes: tuple[Note, ...]
     ranges: Ranges
+    #: Those of `Checks.marks`, if they were quick to find.
+    marks: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -204,11 +206,6 @@ class FitCore(Result):
         except (PhifitError, OSError):
             return {}
 
-    @property
-    def input_range(self) -> tuple[float, float] | None:
-        """The range of the input, for a curve in one numeric input."""
-        return None if (name := sole_input(self.model.design)) is None else self.ranges.get(name)
-
     def columns(self, level: float = 0.95) -> dict[str, Any]:
         df = np.broadcast_to(self.df_terms, self.coef.shape).ravel()
         columns = coefficient_columns(self.names, self.coef, self.se, df, level)
@@ -292,7 +289,7 @@ class FitCore(Result):
         statistics = {
             name: np.asarray(value).tolist() for name, value in checks.statistics(quick=True).items()
         }
-        stored = Stored(statistics, checks.notes(), self.ranges if needed else {})
+        stored = Stored(statistics, checks.notes(), self.ranges if needed else {}, checks.marks(quick=True))
         return replace(self, stored=stored, profile=self.profile and self.profile.detached(), training=None)
 
     @cached_property

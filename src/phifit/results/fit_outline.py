@@ -1,29 +1,29 @@
 """What the summary of a `Fit` says."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from phifit.data.threads import single_threaded_blas
-from phifit.design.base import Term
+from phifit.display import summary
+from phifit.display.formatting import cells, count, counted
+from phifit.display.text import folding, tables
+from phifit.display.text.outline import ListedColumn, Listing, Outline
 from phifit.errors import PhifitError
+from phifit.inference.distributions import f_tail
+from phifit.inference.hypotheses import linear_test
 from phifit.inference.smooth_record import smooth_columns
 from phifit.results.fit_core import FitCore
+from phifit.results.notes import moments
 from phifit.results.weights import weight_setting
-
-if TYPE_CHECKING:
-    from phifit.display.text.outline import Listing, Outline
+from phifit.solvers.choose import solve
 
 #: A joint test costs the cube of its size, and past this many coefficients a summary would wait for it.
 MOST_TESTED = 500
 
 
-def outline(fit: FitCore, limit: int) -> "Outline":
-    from phifit.display import summary
-    from phifit.display.formatting import count, counted
-    from phifit.display.text import folding, tables
-    from phifit.display.text.outline import Outline
-
+def outline(fit: FitCore, limit: int) -> Outline:
     loss, stats, setting = fit.loss, fit.statistics(True, tests=False), [counted(fit.n, "row")]
     if fit.penalty is not None:
         setting.append(summary.penalty_phrase(fit.penalty))
@@ -41,21 +41,28 @@ def outline(fit: FitCore, limit: int) -> "Outline":
     other = next((note.fields for note in notes if "se_method" in note.fields), {})
     columns |= {"other": other["se"]} if other else {}
 
-    def listed(kept: Any) -> "Listing":
+    def listed(kept: Any) -> Listing:
         rows = np.broadcast_to(kept, fit.coef.shape).ravel()
         some = {name: np.asarray(values)[rows] for name, values in columns.items()}
-        return tables.coefficient_listing(some, limit, str(other.get("se_method", "")))
+        return tables.coefficient_listing(
+            some, limit, str(other.get("se_method", "")), dates=moments(fit.fit_notes)
+        )
 
-    folded = folding.folded_terms(design, summary.SHOWN_ROWS)
-    kept = ~np.isin(fit.names, list(folding.unlisted(design, summary.SHOWN_ROWS)))
+    folded, hidden = folded_categories(fit), unlisted(fit)
+    kept = np.array([name not in hidden for name in fit.names], bool)
     listings, figures = [listed(kept)] if kept.any() else [], []
-    unfolded = [listed(~kept & ~design.smooth)] if folded else []
+    long = [name for term in folding.folded_terms(design, summary.SHOWN_ROWS) for name in folded[term.name]]
+    unfolded = [listed(np.isin(fit.names, long))] if long else []
     if folded:
-        rows = [(term.name, term.stop - term.start, *joint_test(fit, term)) for term in folded]
-        found = dict(zip(("term", "size", "statistic", "p_value"), zip(*rows, strict=True), strict=True))
-        listings.append(tables.category_listing(found, limit))
+        f, p = np.transpose([joint_test(fit, term) for term in folded])
+        sizes = ListedColumn("coefficients", [count(len(names)) for names in folded.values()])
+        found = {"term": list(folded), "statistic": f, "p_value": p}
+        listings.append(tables.tested_listing("category", found, limit, sizes))
     if fit.smooth_terms:
-        listings.append(tables.smooth_listing(smooth_columns(fit.smooth_terms), limit))
+        found = smooth_columns(fit.smooth_terms)
+        edf = ListedColumn("edf", [f"{max(x.edf, 0):.2f}" for x in fit.smooth_terms])
+        sizes = ListedColumn("of", cells(found["size"]), spare=True)
+        listings.append(tables.tested_listing("smooth", found, limit, edf, sizes))
     if fit.coef.ndim == 1:
         objective = "objective" if fit.penalty or fit.smooth_terms else loss.objective_name
         figures = summary.figures(stats, {"scale": loss.scale_name, "objective": objective})
@@ -78,22 +85,59 @@ def absorbed_levels(fit: FitCore, listed: bool = False) -> dict[str, int]:
     return {one.name: levels.count(one) for one in levels.categories if bool(design.listed) == listed}
 
 
-def joint_test(fit: FitCore, term: Term) -> tuple[float, float]:
+def term_names(fit: FitCore) -> dict[str, tuple[str, ...]]:
+    """The coefficients of each term. The model holds none for a category that was eliminated."""
+    found = {name: fit.model.names[start:stop] for name, start, stop in fit.model.design.terms}
+    for name in absorbed_levels(fit, listed=True):
+        found[name] = tuple(each for each in fit.names if each.startswith(f"{name}["))
+    return found
+
+
+def folded_categories(fit: FitCore, every: bool = False) -> dict[str, tuple[str, ...]]:
+    """The coefficients of the categories that take one line: the long ones, or `every` one."""
+    design, names = fit.model.design, term_names(fit)
+    long = folding.category_terms(design) if every else folding.folded_terms(design, summary.SHOWN_ROWS)
+    return {x: names[x] for x in (*(term.name for term in long), *absorbed_levels(fit, listed=True))}
+
+
+def unlisted(fit: FitCore) -> set[str]:
+    """The coefficients that a table does not give one by one."""
+    return set(np.compress(fit.model.design.smooth, fit.model.names)).union(*folded_categories(fit).values())
+
+
+def joint_test(fit: FitCore, name: str) -> tuple[float, float]:
     """F and p for the hypothesis that a category makes no difference; NaN where it has no test.
 
     With a coefficient for every level, as an equation has, that is that all are equal.
     """
-    from phifit.display.text.folding import has_every_level
-    from phifit.inference.hypotheses import linear_test
-
-    design, names = fit.model.design, fit.names[term.start : term.stop]
-    if len(names) > MOST_TESTED:
+    design = fit.model.design
+    if (term := next((term for term in design.terms if term.name == name), None)) is None:
+        return _refitted_test(fit, name)
+    if len(names := design.names[term.start : term.stop]) > MOST_TESTED:
         return np.nan, np.nan
     known = [name for name in names if name not in fit.aliased]
     equal = [f"{name} = {known[0]}" for name in known[1:]]
     try:
         with single_threaded_blas():
-            test = linear_test(fit, equal if has_every_level(design, term) else [term.name])
+            test = linear_test(fit, equal if folding.has_every_level(design, term) else [term.name])
     except PhifitError:
         return np.nan, np.nan
     return test.statistic, test.p_value
+
+
+def _refitted_test(fit: FitCore, name: str) -> tuple[float, float]:
+    """An eliminated category has no covariance, but the classical F needs only the fit without it."""
+    from phifit.absorbed.listed import rows_without
+
+    classical = fit.errors and fit.errors.method == "classical" and fit.df_resid > 0 and fit.objective > 0
+    if not (classical and fit.training and fit.checks.is_quick):
+        return np.nan, np.nan
+    problem, estimate = fit.training
+    try:
+        small = solve(replace(problem, rows=(rows := rows_without(problem.rows, name))))
+    except PhifitError:
+        return np.nan, np.nan
+    if rows.totals.n != fit.n or (df := round(estimate.df - small.df)) < 1:
+        return np.nan, np.nan
+    statistic = max(small.objective / fit.objective - 1, 0.0) * fit.df_resid / df
+    return statistic, f_tail(statistic, df, fit.df_resid)

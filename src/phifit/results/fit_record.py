@@ -74,5 +74,6 @@ def restored(cls: type[F], record: object) -> F:
         require(fit.profile.df > 0 and not each, "the profile is not that of one response")
     require_shape(fit.solution.history, "history", None, width)
     require(all(low <= high for low, high in fit.ranges.values()), "a range ends before it starts")
+    require(fit.stored is None or len(fit.stored.marks) in (0, 4), "marks needs four sums")
     require(fit.penalty is None or fit.penalty.strength != "auto", "the penalty has no strength")
     return fit

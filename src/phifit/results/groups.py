@@ -33,6 +33,7 @@ from phifit.results.group_core import GroupTraining as GroupTraining
 from phifit.results.group_core import OwnRule as OwnRule
 from phifit.results.group_keys import Group
 from phifit.results.group_models import Stack, predict_groups
+from phifit.results.notes import moments
 from phifit.results.tables import frame, plain
 from phifit.results.weights import weight_setting, weight_values
 
@@ -135,7 +136,8 @@ class Groups(GroupCore):
             for name, column in zip(self._key.headings, self._key.columns, strict=True)
         ]
         sizes = ListedColumn("rows", [count(n) for n in np.nan_to_num(self.statistics["n"][:limit])])
-        estimates, *errors = grids(self.coef, self.se, dict(terms[:SHOWN_TERMS]), limit, cut)
+        dates = moments(notes := self.notes)
+        estimates, *errors = grids(self.coef, self.se, dict(terms[:SHOWN_TERMS]), limit, cut, dates)
         listings = [estimates.headed(*keys, sizes), *(table.headed(*keys) for table in errors)]
         setting = [
             counted(self.n, "row"),
@@ -144,7 +146,7 @@ class Groups(GroupCore):
         ]
         first = f" in the first {SHOWN_GROUPS} groups" * (len(self) - len(self.failed) > SHOWN_GROUPS)
         flagged = f"Flagged as outliers{first}" * self._is_quick
-        return Outline(self.loss.title, self.formula or "", setting, listings, [], self.notes, flagged)
+        return Outline(self.loss.title, self.formula or "", setting, listings, [], notes, flagged)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
         def one(key: Group) -> PlotData:

@@ -22,7 +22,6 @@ from phifit.solvers.choose import solve
 
 if TYPE_CHECKING:
     from phifit.display.plots.plot_data import PlotData
-    from phifit.display.text.outline import Outline
     from phifit.inference.hypotheses import Test
 
 T = TypeVar("T")
@@ -80,17 +79,6 @@ class ListedFit(Fit):
         shown = np.r_[: int(self.names[0] == "Intercept"), self._listing.own]
         return {name: np.asarray(values)[shown] for name, values in self.columns(level).items()}
 
-    def outline(self, limit: int) -> "Outline":
-        from phifit.display.text.tables import category_listing, coefficient_listing
-
-        outline, design = self._unlisted.outline(limit), absorbed_in(self.model.design)
-        listings, each = list(outline.listings), design.levels_of.categories
-        if not outline.unfolded and (shown := self.shown_columns())["term"].size:
-            listings = [coefficient_listing(shown, limit, "")]
-        sizes = [len(one) - (self.names[0] == "Intercept") for one in each]
-        folded = {"term": [one.name for one in each], "size": sizes, "p_value": np.full(len(each), np.nan)}
-        return outline._replace(listings=[*listings, category_listing(folded, limit)])
-
     @cached_property
     def spelt_out(self) -> Fit:
         """The same fit with a column for each level, whose time grows with the cube of their number."""
@@ -105,9 +93,8 @@ class ListedFit(Fit):
         source, weighting = problem.rows.source, problem.rows.weighting
         rows = Rows.open(source, learn(parse(self.formula or ""), source, weighting), weighting)
         estimate = solve(problem := replace(problem, rows=rows))
-        method = self.errors and (
-            self.errors.method if self.errors.method in self.loss.se_methods else "auto"
-        )
+        method = self.errors.method if self.errors else None
+        method = method and (method if method in self.loss.se_methods else "auto")
         return Fit.of(
             Training(problem, estimate), covariance(problem, estimate, method), self.formula, None, ()
         )

@@ -1,5 +1,6 @@
 """Which comparisons of several fits hold: AIC among fits of the same data, and F tests of nested ones."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,9 +10,9 @@ from phifit.errors import PhifitError
 from phifit.expressions.syntax import Node
 from phifit.inference.diagnostics.checks import UNREADABLE
 from phifit.inference.distributions import f_tail
-from phifit.inference.hypotheses import linear_test, named_directions
+from phifit.inference.hypotheses import Test, linear_test, named_directions
 from phifit.notes import Note, Option
-from phifit.results.anova import is_classical, same_rows, within_span
+from phifit.results.anova import has_classical_errors, same_rows, within_span
 from phifit.results.fit import Fit
 
 #: The share of its coefficients by which the smaller fit may miss the restriction that is tested.
@@ -46,9 +47,7 @@ def comparable(fits: Mapping[str, Fit]) -> Comparable:
         tests = [_first_test(key, keys, fits) for keys in sets for key in keys]
         aic = max((_aic(keys, fits) for keys in sets), key=len)
     except UNREADABLE:
-        text = (
-            "There is no AIC or F test, as those need the rows, and a fit was loaded or its data has changed."
-        )
+        text = "There is no AIC or F test: a fit's data has changed, or is not known to its saved model."
         return Comparable({}, (), (Note("not_comparable", text),))
     subsamples = len({fit.formula or key for key, fit in fits.items()}) == 1
     notes = (_unlike_note(sets, fits),) if len(sets) > 1 and not subsamples else ()
@@ -65,13 +64,21 @@ def _alike(fits: Mapping[str, Fit]) -> list[list[str]]:
 
 def _aic(keys: list[str], fits: Mapping[str, Fit]) -> dict[str, float]:
     """AIC takes the rows to be independent, which errors for clusters or for a series deny."""
-    found = {}
-    for key in keys:
-        fit = fits[key]
-        dependent = fit.data().problem.rows.weighting.cluster or (fit.errors and fit.errors.method == "HAC")
-        if fit.checks.ordinary and not dependent:
-            found[key] = fit.statistics(False, tests=False).get("aic", np.nan)
-    return {key: float(value) for key, value in found.items() if np.isfinite(value)}
+    found = {key: _own_aic(fits[key]) for key in keys if not _is_dependent(fits[key])}
+    return {key: value for key, value in found.items() if np.isfinite(value)}
+
+
+def _own_aic(fit: Fit) -> float:
+    """Only plain least squares has an AIC, and other fits need no sweep to find that out."""
+    plain = fit.training is None or fit.checks.ordinary
+    return float(fit.statistics(False, tests=False).get("aic", np.nan)) if plain else np.nan
+
+
+def _is_dependent(fit: Fit) -> bool:
+    """A loaded fit does not know whether its bootstrap drew clusters."""
+    method = fit.errors.method if fit.errors else ""
+    clustered = fit.training.problem.rows.weighting.cluster if fit.training else "bootstrap" in method
+    return bool(clustered) or method.startswith(("CR", "HAC"))
 
 
 def _unlike_note(sets: list[list[str]], fits: Mapping[str, Fit]) -> Note:
@@ -81,19 +88,18 @@ def _unlike_note(sets: list[list[str]], fits: Mapping[str, Fit]) -> Note:
         cause = "responses"
     elif len({fit.n for fit in each}) > 1 or not any(fit.weighted for fit in each):
         cause = "rows"
-        remedy = _same_rows_advice([[fits[key] for key in keys] for keys in sets])
+        if all(fit.training for fit in fits.values()):
+            remedy = _same_rows_advice([[fits[key] for key in keys] for keys in sets])
     else:
         cause = "weights or rows"
-    text = (
-        f"The fits differ in their {cause}, so R², AIC and F tests do not compare across these sets: {named}."
-    )
-    return Note("not_comparable", text, *remedy, sets=sets)
+    text = f"The fits differ in their {cause}, so R², AIC and F tests do not compare across these sets: "
+    return Note("not_comparable", f"{text}{named}.", *remedy, sets=sets)
 
 
 def _same_rows_advice(sets: list[list[Fit]]) -> tuple[str, ...]:
     """The holes are in columns that all the fits of a set read, and no fit that has kept every row."""
     read = [set.intersection(*(set(fit.model.design.inputs) for fit in fits)) for fits in sets]
-    whole = (fit.model.design.inputs for fits in sets for fit in fits if not fit.totals.missing)
+    whole = (x.model.design.inputs for fits in sets for x in fits if not x.totals.missing)
     names = sorted(set.union(*read).difference(set.intersection(*read), *whole))
     rule = " and ".join(f"notna({Node('column', name)})" for name in names)
     return (" To fit all to the same rows, use ", Option("where", rule), ".") if rule else ()
@@ -105,26 +111,34 @@ def _first_test(key: str, keys: list[str], fits: Mapping[str, Fit]) -> NestedTes
         small = fits[other]
         df = round(small.df_resid - large.df_resid)
         if df > 0 and small.loss == large.loss and _is_testable(small) and _is_testable(large):
-            classical = is_classical(large) and small.checks.ordinary
-            if found := (_f_test if classical else _wald_test)(small, large, df):
-                return NestedTest(key, other, "F" if classical else "Wald", *found)
+            classical = np.isfinite(_own_aic(small) + _own_aic(large)) and has_classical_errors(large)
+            if test := (_f_test if classical else _wald_test)(small, large, df):
+                figures = test.statistic, test.df1, float(test.df2), test.p_value
+                return NestedTest(key, other, "F" if classical else "Wald", *figures)
     return None
 
 
 def _is_testable(fit: Fit) -> bool:
     """A model that was chosen or shrunk by the data has no F distribution."""
-    return not (fit.selection or fit.data().problem.penalised) and fit.solution.converged
+    penalised = fit.training.problem.penalised if fit.training else fit.penalty or fit.smooth_terms
+    return not (fit.selection or penalised) and fit.solution.converged
 
 
-def _f_test(small: Fit, large: Fit, df: int) -> tuple[float, int, float, float] | None:
-    if not (large.df_resid > 0 and large.objective > 0) or within_span(small, large) is None:
+def _f_test(small: Fit, large: Fit, df: int) -> Test | None:
+    if not (large.df_resid > 0 and large.objective > 0):
         return None
     statistic = float(max(small.objective - large.objective, 0.0) / df / (large.objective / large.df_resid))
-    return statistic, df, float(large.df_resid), f_tail(statistic, df, large.df_resid)
+    if small.training and large.training:
+        nested = within_span(small, large) is not None
+    else:
+        # Without rows: if the added coefficients are all that differs, their Wald statistic is this one.
+        test = _wald_test(small, large, df, checked=False)
+        nested = test is not None and math.isclose(test.statistic, statistic, rel_tol=RESTRICTED)
+    return Test(statistic, df, large.df_resid, f_tail(statistic, df, large.df_resid)) if nested else None
 
 
-def _wald_test(small: Fit, large: Fit, df: int) -> tuple[float, int, float, float] | None:
-    """The test that the added coefficients are 0, if setting them so is what gives the smaller model."""
+def _wald_test(small: Fit, large: Fit, df: int, checked: bool = True) -> Test | None:
+    """The test that the added coefficients are 0; `checked`, only if that gives the smaller model."""
     known = {*small.names, *large.aliased}
     added = [name for name in large.names if name not in known]
     if not large.model.design.linear or small.constraints or large.constraints or len(added) != df:
@@ -133,11 +147,13 @@ def _wald_test(small: Fit, large: Fit, df: int) -> tuple[float, int, float, floa
         test, directions = linear_test(large, added), named_directions(large, added)
     except PhifitError:
         return None
-    coef = within_span(small, large)
+    if not checked:
+        return test
     if (
-        coef is None
+        not (small.training and large.training)
+        or (coef := within_span(small, large)) is None
         or not coef.size
-        or np.linalg.norm(directions @ coef) > RESTRICTED * np.linalg.norm([coef, large.model.working])
     ):
         return None
-    return test.statistic, test.df1, float(test.df2), test.p_value
+    missed = np.linalg.norm(directions @ coef) / np.linalg.norm([coef, large.model.working])
+    return None if missed > RESTRICTED else test

@@ -113,3 +113,9 @@ def keyed_notes(
 
 def _rows(count: int) -> str:
     return "1 row was" if count == 1 else f"{count:,} rows were"
+
+
+def moments(notes: Iterable[Note]) -> set[str]:
+    """The parameters that are dates."""
+    found = (note.fields.get("dates") for note in notes if note.code == "as_dates")
+    return {name for dates in found if isinstance(dates, dict) for name in dates}

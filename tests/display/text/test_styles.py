@@ -114,3 +114,37 @@ def test_a_rounded_equation_reproduces_the_curve(model, options):
     band = fit.interval(DATA, level=0.68)
     assert (np.abs(values - band["fit"]) < 0.2 * (band["upper"] - band["fit"])).all()
     assert len(text) < 0.85 * len(fit.equation()) and fit.equation("sql", rounded=True) == fit.equation("sql")
+
+
+@pytest.mark.parametrize("others", ["t", "t + C(h)"])
+def test_an_eliminated_category_has_its_joint_test(others):
+    rng, rows = np.random.default_rng(0), np.arange(1240)
+    data = pd.DataFrame({"g": rows % 310, "h": rng.integers(0, 55, 1240), "t": rng.normal(size=1240)})
+    data["y"] = data["t"] + rng.normal(size=1240)
+    fit = phifit.fit(f"y ~ {others} + C(g)", data)
+    assert fit.model.design.absorbed and "within" not in fit.summary()
+    f, p, _ = smf.ols(fit.formula, data).fit().compare_f_test(smf.ols(f"y ~ {others}", data).fit())
+    assert re.search(rf"C\(g\) +309 +{f:.3g} +{p:.3f}", fit.summary())
+
+
+def test_a_moment_is_shown_as_a_date():
+    days = np.arange(60.0)
+    noise = np.random.default_rng(0).normal(0, 0.05, 60)
+    data = {"t": np.datetime64("2024-01-01") + np.arange(60), "y": np.exp(-((days - 30.5) ** 2) / 50) + noise}
+    fit, data["g"] = phifit.fit("y = gaussian(t)", data), np.arange(60) % 2
+    assert re.search(r"centre +2024-01-31T\d\d:\d\d +0\.\d+ d .*2024-01-31T.*2024-01-31T", fit.summary())
+    for result in phifit.compare([fit, fit]), phifit.fit_groups(fit.formula, data, by="g"):
+        table = result.summary().partition("Notes")[0]
+        assert "2024-01-31T" in table and "19753" not in table
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_a_long_table_stays_on_its_pages(tmp_path):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(99, 46))).add_prefix("x_")
+    models = ["x_0~" + "+".join(data.columns[1:size]) for size in (5, 46)]
+    table = phifit.compare(models, data, terms=data.columns[1:]).summary("latex")
+    assert all(f"x\\_{k} &" in table for k in range(1, 46))
+    page = rf"\documentclass[12pt]{{article}}\begin{{document}}{table}\end{{document}}"
+    (tmp_path / "t.tex").write_text(page, encoding="utf-8")
+    done = subprocess.run(["pdflatex", "-halt-on-error", "t"], cwd=tmp_path, capture_output=True, check=True)
+    assert b"too large" not in done.stdout and b"Overfull" not in done.stdout

@@ -42,6 +42,5 @@ def flagged_rows(plotted: PlotData, limit: int, caption: str = "") -> Listing | 
 def _input_column(column: Input, values: Floats) -> ListedColumn:
     if column.levels:
         return ListedColumn(column.name, [column.levels[int(code)] for code in values], text=True)
-    return ListedColumn(
-        column.name, list(map(date_text, values)) if column.kind == "date" else cells(values, 10)
-    )
+    spelt = list(map(date_text, values)) if column.kind == "date" else cells(values, 10)
+    return ListedColumn(column.name, spelt)

@@ -1,6 +1,7 @@
 """What can be learnt about a fit from its rows, each part worked out once and only when it is asked for."""
 
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from phifit.errors import PhifitError, quoted
 from phifit.inference.covariance import is_exact, why_irregular
 from phifit.inference.diagnostics.collinearity import nearly_collinear
-from phifit.inference.diagnostics.per_row import is_ordinary, require_one_response
+from phifit.inference.diagnostics.per_row import is_ordinary, marked_sums, require_one_response
 from phifit.inference.diagnostics.residuals import residual_tests
 from phifit.inference.diagnostics.statistics import (
     Statistics,
@@ -99,6 +100,17 @@ class Checks:
             if not quick:
                 raise
         return self._free
+
+    def marks(self, quick: bool = False) -> tuple[float, ...]:
+        """A shift, and sums of w, w·|y − shift| and w·(y − shift) with a random factor for each position.
+
+        They change with the rows, y or the weights, but not with the design. With `quick` there may be none.
+        """
+        shift = float(self.model.basis.response_shift[0])
+        if self.rows.responses == 1 and (self.is_quick or not quick):
+            with suppress(*UNREADABLE * quick):
+                return shift, *self.rows.sweep(partial(marked_sums, shift)).tolist()
+        return ()
 
     def notes(self, *, thorough: bool = False) -> tuple[Note, ...]:
         """What the columns and the rows give cause to say. Only if `thorough` may that take long."""

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Mask
+from phifit.compiled.hashing import stream, uniform
 from phifit.errors import OptionError
 from phifit.inference.covariance import binding_constraints
-from phifit.linalg.whitening import leverages, weighted_residuals
+from phifit.linalg.whitening import leverages, scaled, weighted_residuals
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem
 from phifit.rows.block import Block
@@ -52,6 +53,12 @@ def is_ordinary(problem: Problem, estimate: Estimate) -> bool:
     if not problem.loss.quadratic or problem.penalised or not estimate.solution.converged:
         return False
     return not (problem.constraints and binding_constraints(problem, estimate))
+
+
+def marked_sums(shift: float, block: Block) -> Floats:
+    marks = scaled(uniform(block.positions(), stream(0, "anova")), block.total_weight)
+    y = block.design.response(block.chunk) - shift
+    return np.array([marks.sum(), marks @ np.abs(y), marks @ y])
 
 
 def influence(standardized: Floats, leverage: Floats, rank: int, df: float) -> Table:

@@ -44,11 +44,12 @@ def ordinary_statistics(
     if rows.basis.design.absorbed:
         from phifit.absorbed.design import absorbed_in
 
-        within = {"r2_within": explained / (explained + rss)} if explained + rss > 0 else {}
         design = absorbed_in(rows.basis.design)
         explained_by_all, constant = max(design.total_squares - rss, explained), 1
         if listed := design.listed is not None:
             explained, slopes = explained_by_all, slopes + design.absorbed - 1
+        elif explained + rss > 0:
+            within = {"r2_within": explained / (explained + rss)}
     else:
         explained_by_all, constant = explained, first
     if not explained_by_all + rss > 0:
