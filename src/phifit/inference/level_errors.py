@@ -240,7 +240,9 @@ def _influences(panel: Panel, bread: Floats, scores: Floats, weights: Floats) ->
     assert others is not None
     directions = np.vstack([bread, -others @ (others.T @ gram[slopes:, :slopes] @ bread)])
     shares = weights / panel.spread(totals)
-    left = 1 - 2 * shares + panel.spread(panel.sums(counts * np.square(shares)))
+    # A row that counts for less than one is still one draw.
+    draws = np.minimum(counts, 1.0)
+    left = 1 - 2 * draws * shares + panel.spread(panel.sums(counts * draws * np.square(shares)))
     inflation = (panel.n - totals.size) / (panel.n - panel.rank)
     factors = scores * np.sqrt(inflation * counts / left.clip(_LEAST_LEFT))
     return np.hstack(list(panel.centred(counted, directions))) * factors

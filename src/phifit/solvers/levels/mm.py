@@ -6,7 +6,7 @@ is also made for a scale that resists three quarters of them (Croux, Rousseeuw a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,11 +22,12 @@ from phifit.rows.sample import Sample
 from phifit.rows.typical import typical_size
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
+from phifit.solvers.levels.huber import solve_huber
 from phifit.solvers.levels.panel import Panel
 from phifit.solvers.m_estimation.bisquare import DampedNewton, Minimum, State
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, Plane
 from phifit.solvers.m_estimation.levels import DOUBT, DOUBTFUL_LOSS
-from phifit.solvers.m_estimation.mm import s_estimate, searched_starts
+from phifit.solvers.m_estimation.mm import MANY_TERMS, s_estimate, searched_starts
 from phifit.solvers.m_estimation.sums import Sums, inverse_root
 
 #: The differences that are searched: so many, and by their leverage about so many for each column.
@@ -39,6 +40,7 @@ RIVAL = 1.0
 SAME_START, FEW_ROWS = 0.5, 2000
 #: The levels and columns up to which fast-S is quick on the rows themselves.
 FEW_COLUMNS = 40
+HUBER_CORNER = 1.0
 _METHOD = "fast-S on differences, then Newton with the effects eliminated"
 
 
@@ -67,7 +69,7 @@ def solve_mm(rows: Rows, efficiency: float, seed: int, objective: Concentrated) 
     panel = objective.panel
     whitening = Whitening.unfactorised(panel.width)
     newton = _ConcentratedNewton(rows, whitening, objective.y_resolution, objective=objective)
-    best = _least_scale(newton, _starts(panel, seed))
+    best = _least_scale(newton, _starts(rows, objective, seed))
     if isinstance(best, Plane):
         solution = Solution(_METHOD, newton.iterations, 0.0)
         return LevelFit(best.estimate(panel.n, best.off, solution, None), objective.effects)
@@ -120,13 +122,22 @@ def _is_rival(objective: Concentrated, best: Minimum, coef: Floats, target: floa
     return loss < target + RIVAL * panel.n / sample.size**0.5
 
 
-def _starts(panel: Panel, seed: int) -> list[_Start]:
+def _starts(rows: Rows, objective: Concentrated, seed: int) -> list[_Start]:
     """Few rows have many minima, so where the levels are few enough to be columns they are searched so."""
-    sample, starts = panel.sample, list[_Start]()
+    panel, sample, starts = objective.panel, objective.panel.sample, list[_Start]()
+    if panel.further and panel.width > MANY_TERMS:
+        # No subset of so many columns is clean, so the further effects start from a Huber fit.
+        own = solve_huber(rows, HUBER_CORNER, "joint", objective).estimate.coef
+        held = np.r_[np.zeros(panel.slopes), own[panel.slopes :]]
+        rest = sample._replace(
+            matrix=replace(sample.matrix, sparse=None), y=sample.y - sample.matrix.times(held)
+        )
+        found = _starts(rows, replace(objective, panel=Panel(rest, panel.starts)), seed)
+        return [_Start(np.r_[one.coef, own[panel.slopes :]], one.effects) for one in found]
     if panel.rank <= FEW_COLUMNS and sample.size <= FEW_ROWS:
         whole = np.hstack([sample.phi, panel.indicators(np.ones(sample.size)).T.toarray()])
-        found = _searched(Sample.of(whole, sample.y, sample.weights, sample.counts), seed, RESISTED[:1])
-        starts = [_Start(*np.split(coef, [panel.width])) for coef in found]
+        fits = _searched(Sample.of(whole, sample.y, sample.weights, sample.counts), seed, RESISTED[:1])
+        starts = [_Start(*np.split(coef, [panel.width])) for coef in fits]
     if panel.width and (pairs := _differences(panel, seed)).size:
         starts += map(_Start, _searched(pairs, seed, RESISTED))
     return starts or [_Start(np.zeros(panel.width))]

@@ -15,6 +15,7 @@ from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
 from phifit.solvers.levels.gather import Gathered
 from phifit.solvers.levels.panel import Panel
+from phifit.solvers.m_estimation.exact_fit import too_few_counts
 from phifit.solvers.m_estimation.levels import RARE_ROWS
 
 #: The levels that the categories beside the largest may have in all. Each is a column of a dense Hessian.
@@ -43,6 +44,8 @@ def solve_absorbed(problem: Problem, solve: Callable[[Concentrated], LevelFit]) 
     factor = factorise(rows)
     check_weights(rows, ON_GRAM)
     gathered = Gathered.of(rows, factor, resistant=not loss.convex)
+    if loss.has_scale and gathered.panel.n <= gathered.panel.rank < gathered.panel.sample.size:
+        raise too_few_counts(gathered.panel.n, gathered.panel.rank)
     estimate = gathered.restored(solve(gathered.objective()), factor)
     return replace(estimate, notes=estimate.notes + _small_level_notes(gathered.panel, loss, design))
 

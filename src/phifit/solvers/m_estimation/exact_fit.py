@@ -81,9 +81,13 @@ def interpolation(rows: Rows, factor: GramFactorisation) -> Estimate | None:
         note = "There are as many coefficients as rows, so the fit passes through them all and has no scale."
         return Estimate(factor.coef[0], 0.0, np.nan, solution, factor, low, (Note("interpolation", note),))
     if totals.n <= factor.rank:
-        raise DataError(
-            "too_few_rows",
-            f"The counts add up to {totals.n:g}, too few to estimate a scale beside {factor.rank} "
-            "coefficients. A count says how many times its row occurs, so do not normalise them.",
-        )
+        raise too_few_counts(totals.n, factor.rank)
     return None
+
+
+def too_few_counts(n: float, rank: int) -> DataError:
+    return DataError(
+        "too_few_rows",
+        f"The counts add up to {n:g}, too few to estimate a scale beside {rank} "
+        "coefficients. A count says how many times its row occurs, so do not normalise them.",
+    )
