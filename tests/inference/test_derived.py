@@ -239,3 +239,22 @@ def test_a_misspelt_input_is_refused(data):
     for name, at in ("w", None), ("x", {"zz": 1}):
         with pytest.raises(PhifitError, match="reads no column"):
             fit.slope(name, at)
+
+
+def test_slope_stays_in_the_domain_of_an_offset(data):
+    fit, x = phifit.fit("y ~ x + offset(log(x))", data), np.array([1e-6, 0.01, 2.0])
+    assert_allclose(fit.slope("x", at=x)["estimate"], fit.params["x"] + 1 / x, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
+def test_beyond_the_breaks_of_cut_is_missing(data, tmp_path):
+    formula = "y ~ x + cut(x, [2, 5, 8])"
+    fit = phifit.fit(formula, data)
+    fit.save(tmp_path / "model.json")
+    inside = data.assign(bin=pd.cut(data.x, [2, 5, 8]))
+    expected = smf.ols("y ~ x + bin", inside).fit()
+    for each in fit, phifit.load(tmp_path / "model.json"):
+        assert_allclose(each.predict(data), expected.fittedvalues.reindex(data.index))
+        assert_allclose(each.slope("x", at=[2.0001, 8.0])["estimate"], expected.params["x"])
+    with pytest.raises(PhifitError, match="no category"):
+        phifit.fit(formula, data[data.x <= 5]).predict({"x": [6.0]})

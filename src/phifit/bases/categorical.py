@@ -32,6 +32,8 @@ class Category(Basis):
 
     levels: tuple[str, ...]
     full: bool = False
+    #: Labels that count as missing, as those of values beyond the breaks of `cut`.
+    outside: tuple[str, ...] = ()
 
     @property
     def width(self) -> int:
@@ -78,7 +80,7 @@ class Category(Basis):
         positions: dict[float | str, int] = {}
         for position, key in enumerate(map(label_key, self.levels)):
             positions[key] = UNSEEN if key in positions else position
-        return positions
+        return positions | dict.fromkeys(map(label_key, self.outside), MISSING)
 
 
 class CategoryFactor(Factor):

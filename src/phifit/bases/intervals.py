@@ -51,7 +51,7 @@ class IntervalFactor(CategoryFactor):
         text = f"Some values lie in no interval of {self.node}, and count as missing."
         if levels != seen and text not in stats.notes:
             stats.notes.append(Note("outside_breaks", text, term=str(self.node)))
-        return Category(tuple(levels), full)
+        return Category(tuple(levels), full, ("0", str(self.count + 1)))
 
     def suffixes(self, basis: Basis, stats: Statistics) -> list[str]:
         ends = list(map(number_text, self.breaks))

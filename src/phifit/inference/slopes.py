@@ -136,7 +136,7 @@ class Slope:
     def _values(self, chunk: Chunk, x: Any) -> tuple[Floats, Mask | bool]:
         """The predictions with the input at `x`: NaN outside the domain, and where marked as undetermined."""
         model, design, moved = self.model, self.model.design, self._moved(chunk, x)
-        for variable in design.variables if isinstance(x, np.ndarray) else ():
+        for variable in filter(None, [*design.variables, design.offset]) if isinstance(x, np.ndarray) else ():
             if variable.kind != "column" and self.name in variable.columns():
                 x = np.where(np.isfinite(evaluate(variable, moved, finite=False)), x, np.nan)
                 moved = self._moved(chunk, x)

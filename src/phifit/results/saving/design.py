@@ -175,7 +175,8 @@ def _loaded_type(record: SavedInput, levels: tuple[str, ...] | None = None) -> C
 def _saved_family(family: Family) -> dict[str, Any]:
     numbers, basis = family
     variables = {"variables": numbers} if basis.multivariate else {"variable": numbers[0]}
-    return {"kind": basis.kind, **variables, **asdict(basis)}
+    state = {name: value for name, value in asdict(basis).items() if name != "outside" or value}
+    return {"kind": basis.kind, **variables, **state}
 
 
 def _saved_product(product: Product) -> SavedProduct:
