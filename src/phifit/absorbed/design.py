@@ -53,7 +53,7 @@ class AbsorbedDesign(Design):
 
     Attributes:
         inner: The design of the other terms. Its `types` has the categories' columns too.
-        tables: Each level's effect on each column and on y, as levels × (columns + 1).
+        tables: Each level's effect on each column and on y, as levels × (columns + 1). Empty until found.
         total_squares: The weighted sum of y's squares about its mean.
         known_links: Those of a loaded design, whose tables are normalised, and which may have no cells.
         negligible: For a column that the levels determine, the size up to which what is left is rounding.
@@ -151,22 +151,24 @@ class AbsorbedDesign(Design):
         return Block(chunk, self.inner, self._unshifted, fitting=True).dense().T[1:]
 
     def columns(self, chunk: Chunk, *, fitting: bool = False, exact: bool = False) -> Columns:
-        block, levels = Block(chunk, self.inner, self._unshifted, fitting=fitting), self.levels_of
+        plain, levels = self._plain(chunk, fitting), self.levels_of
         codes, missing = levels.codes(chunk, fitting)
-        values = np.empty((block.width, chunk.size))
-        values[:-1], values[-1] = block.dense().T[1 : block.width], 0.0
-        subtract_levels(codes, self.tables, values)
-        within, offset = values[:-1], np.negative(values[-1], out=values[-1])
-        if block.offset is not None:
-            offset += block.offset
-        for column in () if self.negligible is None else np.flatnonzero(self.negligible):
-            assert self.negligible is not None
-            within[column, np.abs(within[column]) <= (np.inf if fitting else self.negligible[column])] = 0.0
         unknown = levels.are_empty(codes) if levels.singletons else None
         if not fitting:
             unknown = self._undetermined(codes, unknown, missing)
-        for more in block.missing, unknown:
+        for more in plain.missing, unknown:
             missing = missing if more is None else more if missing is None else missing | more
+        if not self.tables.size:
+            return plain._replace(missing=missing, codes=codes)
+        values = np.empty((len(self.inner.names), chunk.size))
+        values[-1] = 0.0 if plain.offset is None else -plain.offset
+        for at, piece in plain.dense:
+            values[at : at + (piece.shape[1] if piece.ndim > 1 else 1)] = piece.T
+        subtract_levels(codes, self.tables, values)
+        within, offset = values[:-1], np.negative(values[-1], out=values[-1])
+        for column in () if self.negligible is None else np.flatnonzero(self.negligible):
+            assert self.negligible is not None
+            within[column, np.abs(within[column]) <= (np.inf if fitting else self.negligible[column])] = 0.0
         return Columns([(0, within.T)] if len(within) else [], None, missing, None, offset, codes)
 
     def unused(self, chunk: Chunk) -> Mask | None:
@@ -181,6 +183,14 @@ class AbsorbedDesign(Design):
 
     def open(self, new: Any, keys: tuple[str, ...] = ()) -> Source:
         return open_named(self.types, new, keys)
+
+    def _plain(self, chunk: Chunk, fitting: bool) -> Columns:
+        """The columns as they are, all dense."""
+        found = self.inner.columns(chunk, fitting=fitting)
+        dense = [(at - 1, piece) for at, piece in found.dense]
+        if found.sparse is not None:
+            dense = [(0, _dense_of(found, chunk.size, len(self.inner.names))[:, 1:])]
+        return Columns(dense, None, found.missing, None, found.offset)
 
     def _undetermined(self, codes: Ints, empty: Mask | None, missing: Mask | None) -> Mask | None:
         found = self.links.undetermined(codes) | (empty is not None and empty)
@@ -198,3 +208,13 @@ def absorbed_in(design: Design) -> AbsorbedDesign:
     """The design, which has `absorbed` effects."""
     assert isinstance(design, AbsorbedDesign)
     return design
+
+
+def _dense_of(columns: Columns, size: int, width: int) -> Floats:
+    from scipy.sparse import csr_array
+
+    assert columns.sparse is not None
+    out = csr_array(columns.sparse[::-1], shape=(size, width)).toarray(order="F")
+    for at, piece in columns.dense:
+        out[:, at : at + (piece.shape[1] if piece.ndim > 1 else 1)] = piece.reshape(size, -1) if size else 0.0
+    return np.asarray(out)

@@ -2,35 +2,35 @@
 
 That category's block is diagonal, so its effects are means. What is left for the others is the Schur
 complement S, a graph's Laplacian if there is one other. Conjugate gradients solve it without forming it,
-in a few steps where the levels are well linked. Where they are not, each category's own block of S is
-formed, and is factorised as the preconditioner.
+in a few steps where the levels are well linked. Where they are not, `complement` forms S and
+factorises what it can of it as the preconditioner.
 """
 
-from collections.abc import Sequence
-from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise, permutations
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from phifit.absorbed.preconditioner import Preconditioner, preconditioner
-from phifit.absorbed.sums import NO_WEIGHTS, level_sums
-from phifit.arrays import Floats, Ints
-from phifit.compiled.jit import kernel
+from phifit.absorbed.complement import Complement, scale_rows
+from phifit.absorbed.sums import NO_WEIGHTS, add_by_level, level_sums
+from phifit.arrays import Floats, Ints, Mask
+from phifit.compiled.jit import add_scaled4, address_of, kernel
 from phifit.data.labels import EXACT_INTEGERS
 from phifit.interrupts import checkpoint
+from phifit.rows.block import vector
 from phifit.rows.keys import numbered
 
 #: The size of the gradient, relative to the column, at which to stop: a little above its own rounding.
 TOLERANCE = 1e-13
-#: Steps before the blocks of S are formed, which costs about as much as these; and steps in all.
+#: The steps that cost about as much as forming S; and the most steps in all.
 PLAIN_STEPS, MOST_STEPS = 16, 20_000
 #: The columns that are solved together, so that a level's values share a cache line.
 LANES = 4
 #: The rows that are turned into a sparse matrix at one time.
-_STRETCH = 1 << 20
-
+_STRETCH = 1 << 17
 
 class Cells(NamedTuple):
     """Combinations of levels as categories × cells, and their weights; None for ones. They may repeat."""
@@ -75,6 +75,7 @@ class Elimination:
         """For rows in memory, whose `codes` are categories × rows."""
         codes = np.require(codes, np.int32, "CW")
         totals = level_sums(codes, weights, np.ones((1, codes.shape[1])), sum(sizes))[:, 0]
+        weights = None if weights is None else vector(weights)
         return cls(sizes, totals, Cells(codes, weights) if len(sizes) > 1 else None)
 
     @cached_property
@@ -82,44 +83,53 @@ class Elimination:
         """1 / `totals`, or 0."""
         return _reciprocal(self.totals)
 
-    def solve(self, sums: Floats, squares: Floats | None = None) -> Floats:
+    def solve(self, sums: Floats, squares: Floats | None = None, tolerance: float = TOLERANCE) -> Floats:
         """Effects, as levels × columns, whose weighted sums by level are `sums`.
 
-        `squares` are the weighted sums of squares of the columns that were summed, which set the rounding.
+        `squares` are the weighted sums of squares of the columns that were summed. The `tolerance` is a share
+        of the norm that the largest category leaves of each.
         """
-        effects = sums * self.inverses[:, None]
+        first, effects = self.first, sums * self.inverses[:, None]
         if self.cells is None:
             return effects
-        squares = np.einsum("ij,ij->j", effects, sums) if squares is None else squares
+        between = self.inverses[:first] @ np.square(sums[:first])
+        squares = self.inverses @ np.square(sums) if squares is None else squares
+        enough = np.maximum(tolerance**2 * (squares - between), TOLERANCE**2 * squares)
+        lanes, product = _lanes(first), _lanes(len(sums) - first)
         for start in range(0, sums.shape[1], LANES):
-            some, lanes, sizes = slice(start, start + LANES), np.zeros((len(sums), LANES)), np.zeros(LANES)
-            count = len(squares[some])
-            lanes[: self.first, :count], sizes[:count] = -effects[: self.first, some], squares[some]
-            right = self._spread(lanes, slice(1), slice(1, None))[self.first :]
-            right[:, :count] += sums[self.first :, some]
-            self._follow(self._descend(right, TOLERANCE**2 * sizes, lanes), lanes)
-            effects[self.first :, some] = 0.0
-            effects[:, some] += lanes[:, :count]
+            some, limits = slice(start, start + LANES), np.zeros(LANES)
+            count = len(enough[some])
+            lanes[:, :count], lanes[:, count:], limits[:count] = effects[:first, some], 0.0, enough[some]
+            right = -self._spread(lanes, product)
+            right[:, :count] += sums[first:, some]
+            others = self._descend(right, limits, lanes, product)
+            effects[first:, some] = others[:, :count]
+            effects[:first, some] -= self._means(others, lanes)[:, :count]
         return effects
 
-    def times(self, effects: Floats) -> Floats:
-        """Dᵀ·W·D·effects, for one column."""
-        lanes = np.zeros((effects.size, LANES))
-        lanes[:, 0] = effects
-        return self._spread(lanes, slice(None), slice(None))[:, 0].copy()
-
-    def crossed(self, rows: int, columns: int) -> Any:
-        """The block of Dᵀ·W·D for two categories, as a sparse matrix."""
+    def crossed(self, rows: int, columns: int, dense: bool = False) -> Any:
+        """The block of Dᵀ·W·D for two categories, as a sparse matrix unless `dense`."""
         from scipy.sparse import csr_array
 
         assert self.cells is not None
         (codes, weights), shape = self.cells, (self.sizes[rows], self.sizes[columns])
-        total = csr_array(shape)
+        starts = np.int32(self.spans[rows].start), np.int32(self.spans[columns].start)
+        table, parts = np.zeros((prod(shape) * dense, 1)), []
         for start in range(0, codes.shape[1], _STRETCH):
-            some = slice(start, start + _STRETCH)
-            places = tuple(codes[k, some] - np.int32(self.spans[k].start) for k in (rows, columns))
-            total += csr_array((np.ones(places[0].size) if weights is None else weights[some], places), shape)
-        return total
+            a, b = (
+                codes[k, start : start + _STRETCH] - at for k, at in zip((rows, columns), starts, strict=True)
+            )
+            own = np.ones(a.size) if weights is None else weights[start : start + _STRETCH]
+            if dense:
+                add_by_level((a * np.int32(shape[1]) + b)[None], NO_WEIGHTS, own[None], table)
+                continue
+            # Neighbouring rows of a panel often share their levels.
+            runs = np.flatnonzero(np.r_[True, (a[1:] != a[:-1]) | (b[1:] != b[:-1])])
+            parts.append((np.add.reduceat(own, runs), a[runs], b[runs]))
+        if dense:
+            return table.reshape(shape)
+        own, a, b = map(np.concatenate, zip(*parts, strict=True))
+        return csr_array((own, (a, b)), shape)
 
     @cached_property
     def shares(self) -> Any:
@@ -127,50 +137,60 @@ class Elimination:
         from scipy.sparse import hstack
 
         links = hstack([self.crossed(0, k) for k in range(1, len(self.sizes))], "csr")
-        return links.multiply(self.inverses[: self.first, None]).tocsr()
+        return scale_rows(links, self.inverses[: self.first])
 
     def schur(self) -> Floats:
         """S, as a dense matrix."""
         others, shares = range(1, len(self.sizes)), self.shares
         whole = np.block([[self.crossed(j, k).toarray() for k in others] for j in others])
-        return np.asarray(whole - (shares.T @ shares.multiply(self.totals[: self.first, None])).toarray())
+        return np.asarray(whole - (shares.T @ scale_rows(shares.copy(), self.totals[: self.first])).toarray())
 
-    def _spread(self, effects: Floats, sources: slice, targets: slice, out: Floats | None = None) -> Floats:
-        """Add to `out` what the effects of some categories sum to in the levels of others."""
+    def _add(self, source: Floats, out: Floats, pairs: Iterable[tuple[int, int]]) -> Floats:
+        """For each pair of categories, add to the first's levels in `out` the sums of the second's effects.
+
+        Arrays for the further categories begin at the first of their levels.
+        """
         assert self.cells is not None
-        (codes, weights), out = self.cells, np.zeros_like(effects) if out is None else out
-        _add_products(
-            codes[sources], codes[targets], NO_WEIGHTS if weights is None else weights, effects, out
-        )
+        codes, weights = self.cells
+        for to, of in pairs:
+            starts = self.first * bool(to), self.first * bool(of)
+            _add_links(codes[to], codes[of], *starts, NO_WEIGHTS if weights is None else weights, source, out)
         return out
 
-    def _follow(self, others: Floats, lanes: Floats) -> None:
-        """Fill `lanes` with the others' effects, and those of the largest category that best cancel them."""
-        lanes[: self.first], lanes[self.first :] = 0.0, others
-        self._spread(lanes, slice(1, None), slice(1), lanes)
-        lanes[: self.first] *= -self.inverses[: self.first, None]
+    def _means(self, others: Floats, out: Floats) -> Floats:
+        """The mean of the others' effects in each level of the largest category."""
+        out[:] = 0.0
+        self._add(others, out, ((0, k) for k in range(1, len(self.sizes))))
+        return np.multiply(out, self.inverses[: self.first, None], out=out)
 
-    def _descend(self, residual: Floats, enough: Floats, lanes: Floats) -> Floats:
+    def _spread(self, effects: Floats, out: Floats) -> Floats:
+        """The sums of the largest category's effects in the other levels."""
+        out[:] = 0.0
+        return self._add(effects, out, ((k, 0) for k in range(1, len(self.sizes))))
+
+    def _descend(self, residual: Floats, enough: Floats, lanes: Floats, product: Floats) -> Floats:
         """Conjugate gradients on S, each column with steps of its own. The caller checks the result."""
-        inverses, dot = self.inverses[self.first :, None], partial(np.einsum, "ij,ij->j")
-        solution, direction, before = np.zeros_like(residual), np.zeros_like(residual), np.zeros(LANES)
-        going, product, strong = np.ones(LANES, bool), np.zeros_like(lanes), "_blocks" in vars(self)
+        inverses, totals = (x[self.first :, None].repeat(LANES, 1) for x in (self.inverses, self.totals))
+        solution, direction, before = _lanes(len(residual)), _lanes(len(residual)), np.zeros(LANES)
+        going, formed, sizes = np.ones(LANES, bool), vars(self).get("_formed"), []
         for step in range(MOST_STEPS):
             scaled = residual * inverses
-            going &= dot(residual, scaled) > enough
-            if not going.any():
+            sizes.append(_dots(residual, scaled))
+            if not (going := going & (sizes[-1] > enough)).any():
                 break
-            if step == PLAIN_STEPS and not strong:
-                strong, before = True, np.zeros(LANES)
-            if strong:
-                scaled = np.vstack([solve(residual[span]) for span, solve in self._blocks])
-            now = dot(residual, scaled) * going
-            direction, before = scaled + direction * (now * _reciprocal(before)), now
-            self._follow(direction, lanes)
-            product[self.first :] = 0.0
-            turned = self._spread(lanes, slice(None), slice(1, None), product)[self.first :]
-            going &= (curvature := dot(direction, turned)) > 0
-            length = now * _reciprocal(curvature)
+            if formed is None and step > 1 and _is_slow(sizes, enough, going):
+                formed, before = self._formed, np.zeros(LANES)
+            scaled = scaled if formed is None else formed.inverse(residual)
+            now = _dots(residual, scaled) * going
+            direction *= now * _reciprocal(before)
+            direction += scaled
+            if formed is None or formed.blocks is None:
+                turned = np.subtract(totals * direction, self._spread(self._means(direction, lanes), product))
+                self._add(direction, turned, permutations(range(1, len(self.sizes)), 2))
+            else:
+                turned = formed.times(direction)
+            going &= (curvature := _dots(direction, turned)) > 0
+            length, before = now * _reciprocal(curvature), now
             solution += direction * length
             residual -= turned * length
             self.steps += 1
@@ -178,18 +198,27 @@ class Elimination:
         return solution
 
     @cached_property
-    def _blocks(self) -> list[tuple[slice, Preconditioner]]:
-        """For each further category, its place in S and an approximate inverse of its block."""
-        spans = [slice(span.start - self.first, span.stop - self.first) for span in self.spans[1:]]
-        return [(span, self._block(k)) for k, span in enumerate(spans, 1)]
-
-    def _block(self, category: int) -> Preconditioner:
+    def _formed(self) -> Complement:
         assert self.cells is not None
-        totals, cells = self.totals[self.spans[category]], self.cells.codes.shape[1]
-        # With few levels a category is seldom what is weakly linked, and its block costs the most to form.
-        if totals.size <= PLAIN_STEPS:
-            return partial(np.multiply, _reciprocal(totals)[:, None])
-        return preconditioner(self.crossed(0, category), self.inverses[: self.first], totals, cells)
+        return Complement.of(self.crossed, self.sizes, self.totals, self.cells.codes.shape[1])
+
+
+def _is_slow(sizes: list[Floats], enough: Floats, going: Mask) -> bool:
+    """Whether, at the pace of the last step, some column needs more steps than forming S is worth."""
+    ahead = max(PLAIN_STEPS - len(sizes), 0)
+    pace = np.minimum(sizes[-1][going] / sizes[-2][going], 1.0)
+    return bool((sizes[-1][going] * pace**ahead > enough[going]).any())
+
+
+def _lanes(size: int) -> Floats:
+    """Zeros for `size` levels, none of which straddles two cache lines."""
+    room = np.zeros((size + 1) * LANES)
+    start = -room.ctypes.data % (8 * LANES) // 8
+    return room[start : start + size * LANES].reshape(size, LANES)
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.asarray(np.ones(len(left)) @ (left * right))
 
 
 def _reciprocal(values: Floats) -> Floats:
@@ -197,17 +226,19 @@ def _reciprocal(values: Floats) -> Floats:
 
 
 @kernel
-def _add_products(sources: Ints, targets: Ints, weights: Floats, effects: Floats, out: Floats) -> None:
-    """For each cell, add weight · the sum of the effects of its `sources` to each of its `targets`."""
-    for i in range(sources.shape[1]):
-        a = b = c = d = 0.0
-        for k in range(sources.shape[0]):
-            at = np.uint32(sources[k, i])
-            a, b, c, d = a + effects[at, 0], b + effects[at, 1], c + effects[at, 2], d + effects[at, 3]
-        weight = weights[i] if weights.size else 1.0
-        for k in range(targets.shape[0]):
-            at = np.uint32(targets[k, i])
-            out[at, 0] += weight * a
-            out[at, 1] += weight * b
-            out[at, 2] += weight * c
-            out[at, 3] += weight * d
+def _add_links(
+    to: Ints, of: Ints, to_start: int, of_start: int, weights: Floats, source: Floats, out: Floats
+) -> None:
+    """For each cell, add weight · the effects of its level `of` to those of its level `to`.
+
+    Sorted cells are taken from four places in turn, so that a sum seldom waits for the one before it.
+    """
+    targets, sources = address_of(out) - 8 * LANES * to_start, address_of(source) - 8 * LANES * of_start
+    quarter = (to.size + 3) // 4
+    for first in range(quarter):
+        for part in range(4):
+            i = np.uint64(first + part * quarter)
+            if i < np.uint64(to.size):
+                weight = weights[i] if weights.size else 1.0
+                target, effects = targets + 8 * LANES * to[i], sources + 8 * LANES * of[i]
+                add_scaled4(target, weight, effects)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from phifit.absorbed.design import absorbed_in
 from phifit.absorbed.levels import find_levels, without_singletons
-from phifit.absorbed.within import redesigned, within_rows
+from phifit.absorbed.within import described, within_rows
 from phifit.data.source import Source
 from phifit.data.weighting import Weighting
 from phifit.errors import DataError, quoted
@@ -29,4 +29,4 @@ def absorbed_rows(formula: Formula, source: Source, weighting: Weighting, centre
     text += f" left out as singletons: a row that is alone in its level of {names} says nothing of the rest."
     used = 1 + sum(levels.count(category) - 1 for category in levels.categories)
     notes = (Note("singletons", text, count=count),) * bool(count)
-    return redesigned(rows, replace(absorbed_in(rows.basis.design), absorbed=used, own_notes=notes))
+    return described(rows, replace(absorbed_in(rows.basis.design), absorbed=used, own_notes=notes))

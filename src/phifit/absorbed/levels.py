@@ -1,61 +1,21 @@
 """The levels of absorbed categories: finding them, numbering them, and leaving out singletons."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from math import prod
-from typing import Any
 
 import numpy as np
 
+from phifit.absorbed.index import Index, indexed
 from phifit.absorbed.sums import Tally, tallied
 from phifit.arrays import Floats, Ints, Mask
-from phifit.bases.categorical import MISSING, UNSEEN, Category, as_labels
-from phifit.data.groups import in_order
-from phifit.data.labels import EXACT_INTEGERS, number_label
+from phifit.bases.categorical import MISSING, UNSEEN, as_labels
+from phifit.data.labels import EXACT_INTEGERS
 from phifit.data.source import Chunk, Labels, Source
 from phifit.errors import DataError, quoted
 from phifit.formula.column_stats import NO_ROWS, Usable
-from phifit.rows.keys import Keyed, Numbering, numbered, sum_by_key
-
-
-@dataclass(frozen=True, eq=False)
-class Index:
-    """The distinct values of a column, in order. Numbers stay numbers: spelling a million takes seconds."""
-
-    values: Floats | tuple[str, ...]
-    #: The labels that were last looked up, with their positions. Chunks in memory all have the same.
-    _last: list[tuple[tuple[str, ...], Ints]] = field(default_factory=list, init=False, repr=False)
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __reduce__(self) -> Any:
-        return Index, (self.values,)
-
-    @cached_property
-    def category(self) -> Category:
-        values = self.values
-        return Category(values if isinstance(values, tuple) else tuple(map(number_label, values.tolist())))
-
-    def codes(self, column: Floats | Labels) -> Ints:
-        """Each row's position, or `MISSING` or `UNSEEN`."""
-        if not isinstance(column, Labels):
-            if not isinstance(self.values, tuple):
-                return self._numbering.find(column)
-            column = as_labels(column)
-        spellings, table = self._last[0] if self._last else (None, np.empty(0, np.int32))
-        if spellings is not column.levels:
-            table = self.category.codes(Labels(np.r_[: len(column.levels), MISSING], column.levels))
-            self._last[:] = [(column.levels, table)]
-        return table.take(column.codes)
-
-    @cached_property
-    def _numbering(self) -> Numbering:
-        numbering = Numbering()
-        numbering(np.asarray(self.values))
-        return numbering
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,26 +129,24 @@ class Levels:
 
 def find_levels(source: Source, usable: Usable, written: Sequence[tuple[str, tuple[str, ...]]]) -> Levels:
     """The levels, among the usable rows, of categories that are given by their names and columns."""
-    indexes: dict[str, tuple[Index, Floats]] = {}
-    for name in dict.fromkeys(name for _, columns in written for name in columns):
-        indexes[name] = _distinct(source, usable, partial(_column, name), source.types[name].order)
-        if not isinstance(values := indexes[name][0].values, tuple) and np.isinf(values).any():
+    names = list(dict.fromkeys(name for _, columns in written for name in columns))
+    orders = [source.types[name].order for name in names]
+    found = dict(zip(names, indexed(source, partial(_columns, names, usable), orders), strict=True))
+    for name, (index, _) in found.items():
+        if not len(index):
+            raise DataError("no_rows", NO_ROWS)
+        if not isinstance(index.values, tuple) and np.isinf(index.values).any():
             raise DataError("infinite_value", f'"{name}" has an infinite value, which names no level.')
-    rows = {}
-    for name, columns in written:
-        category, counted = (
-            Absorbed(name, columns, tuple(indexes[x][0] for x in columns)),
-            indexes[columns[0]][1],
-        )
-        if columns[1:]:
-            if prod(map(len, category.indexes)) > EXACT_INTEGERS:
-                remedy = "Join two of them into one column."
-                raise DataError("too_many_levels", f"{quoted(columns)} have too many combinations. {remedy}")
-            combinations, counted = _distinct(source, usable, category.keys, None)
-            category = replace(category, combinations=combinations)
-        rows[category] = counted
-    by_size = sorted(rows, key=len, reverse=True)
-    return Levels(tuple(rows), np.concatenate([rows[category] for category in by_size]).astype(np.int64))
+    each = [Absorbed(name, columns, tuple(found[x][0] for x in columns)) for name, columns in written]
+    rows, crossed = [found[one.columns[0]][1] for one in each], [one for one in each if one.columns[1:]]
+    for one in (one for one in crossed if prod(map(len, one.indexes)) > EXACT_INTEGERS):
+        remedy = "Join two of them into one column."
+        raise DataError("too_many_levels", f"{quoted(one.columns)} have too many combinations. {remedy}")
+    if crossed:
+        counted = indexed(source, partial(_combinations, crossed, usable), [None] * len(crossed))
+        for at, (index, count) in zip(list(map(each.index, crossed)), counted, strict=True):
+            each[at], rows[at] = replace(each[at], combinations=index), count
+    return Levels(tuple(each), np.concatenate(sorted(rows, key=len, reverse=True)))
 
 
 def without_singletons(source: Source, usable: Usable, levels: Levels) -> Levels:
@@ -220,28 +178,14 @@ def _code_sums(usable: Usable, levels: Levels, chunk: Chunk) -> Tally:
     return Tally.of(levels.size, codes, None, values)
 
 
-def _column(name: str, chunk: Chunk) -> Any:
-    return chunk.columns[name]
+def _columns(names: Sequence[str], usable: Usable, chunk: Chunk) -> list[Floats | Labels]:
+    columns = usable.rows(chunk)[0].columns
+    return [columns[name] for name in names]
 
 
-def _distinct(
-    source: Source, usable: Usable, keys: Any, order: tuple[str, ...] | None
-) -> tuple[Index, Floats]:
-    """The distinct keys in order, and the number of rows of each."""
-    found, rows = sum_by_key(source, partial(_counted, usable, keys))
-    if not found.values.size:
-        raise DataError("no_rows", NO_ROWS)
-    if found.levels is None:
-        at = np.argsort(found.values)
-        return Index(found.values[at]), rows[at, 0]
-    spelt = found.spelt()
-    ranked = in_order(spelt, order)
-    return Index(tuple(str(spelt[k]) for k in ranked)), rows[ranked, 0]
-
-
-def _counted(usable: Usable, keys: Any, chunk: Chunk) -> Keyed:
-    index, found = numbered(keys(usable.rows(chunk)[0]))
-    return Keyed(found, np.bincount(index).astype(float)[:, None])
+def _combinations(categories: Sequence[Absorbed], usable: Usable, chunk: Chunk) -> list[Floats | Labels]:
+    chunk = usable.rows(chunk)[0]
+    return [category.keys(chunk) for category in categories]
 
 
 def _unseen(category: Absorbed, chunk: Chunk, row: int) -> DataError:

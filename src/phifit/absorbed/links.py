@@ -7,6 +7,7 @@ import numpy as np
 
 from phifit.absorbed.elimination import Elimination
 from phifit.absorbed.levels import Levels
+from phifit.absorbed.sums import level_sums
 from phifit.arrays import Floats, Ints, Mask
 
 #: Effects of about 1 that cancel on the fitted rows do so to within this, however weak the links.
@@ -33,7 +34,9 @@ class Links(NamedTuple):
         probe = np.random.default_rng(0).standard_normal(levels.size) * (elimination.totals > 0)
         # Which levels are linked does not depend on the weights, and without them none is faint.
         even = Elimination.of(elimination.cells.codes, levels.sizes)
-        probe -= even.solve(even.times(probe)[:, None])[:, 0]
+        codes = elimination.cells.codes
+        sums = level_sums(codes, None, sum(map(probe.take, codes), np.zeros((1, 1))), levels.size)
+        probe -= even.solve(sums)[:, 0]
         loose = len(levels.sizes) > 2 and np.abs(normalised(levels, even, probe[:, None])).max() > CANCELLED
         return cls(np.argsort(order)[groups], probe, bool(loose))
 

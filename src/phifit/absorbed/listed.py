@@ -11,7 +11,7 @@ import numpy as np
 from phifit.absorbed.design import AbsorbedDesign, Listed, absorbed_in
 from phifit.absorbed.levels import Absorbed, Levels, find_levels
 from phifit.absorbed.links import connected_groups
-from phifit.absorbed.within import redesigned, within_rows
+from phifit.absorbed.within import described, within_rows
 from phifit.arrays import Floats, Ints
 from phifit.bases.arguments import MAX_COLUMNS
 from phifit.bases.base import Factor
@@ -66,7 +66,7 @@ def listed_rows(
     rank = _rank(design)
     notes = _unlinked_notes(levels) if rank < levels.size - len(chosen) + 1 else ()
     listed = Listed(places, references, formula.intercept)
-    return redesigned(rows, replace(design, absorbed=rank, listed=listed, own_notes=notes))
+    return described(rows, replace(design, absorbed=rank, listed=listed, own_notes=notes))
 
 
 def rows_without(rows: Rows, name: str) -> Rows:

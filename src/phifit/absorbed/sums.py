@@ -10,6 +10,10 @@ from phifit.arrays import Floats, Ints
 from phifit.compiled.jit import kernel
 
 NO_WEIGHTS = np.empty(0)
+#: Rows whose levels stay in the cache from one column to the next.
+TILE = 512
+#: Sorted rows are taken this far apart, so that a sum seldom waits for the one before it.
+STRIDE = 32
 
 
 def level_sums(codes: Ints, weights: Floats | None, values: Floats, size: int) -> Floats:
@@ -20,20 +24,26 @@ def level_sums(codes: Ints, weights: Floats | None, values: Floats, size: int) -
 @kernel
 def subtract_levels(codes: Ints, table: Floats, values: Floats) -> None:
     """Take D·table from `values`, which is columns × rows."""
-    for k in range(codes.shape[0]):
-        for i in range(codes.shape[1]):
-            at = np.uint32(codes[k, i])
+    for start in range(0, codes.shape[1], TILE):
+        for k in range(codes.shape[0]):
+            levels = codes[k, start : start + TILE]
             for j in range(values.shape[0]):
-                values[j, i] -= table[at, j]
+                column = values[j, start : start + TILE]
+                for i in range(levels.size):
+                    column[i] -= table[np.uint32(levels[i]), j]
 
 
 @kernel
-def _add_by_level(codes: Ints, weights: Floats, values: Floats, out: Floats) -> None:
+def add_by_level(codes: Ints, weights: Floats, values: Floats, out: Floats) -> None:
+    """Add Dᵀ·W·values to `out`. Empty `weights` stand for ones."""
     for k in range(codes.shape[0]):
-        for i in range(codes.shape[1]):
-            at, weight = np.uint32(codes[k, i]), weights[i] if weights.size else 1.0
+        for start in range(0, codes.shape[1], TILE):
+            levels, factors = codes[k, start : start + TILE], weights[start : start + TILE]
             for j in range(values.shape[0]):
-                out[at, j] += weight * values[j, i]
+                column = values[j, start : start + TILE]
+                for first in range(min(STRIDE, levels.size)):
+                    for i in range(np.uint32(first), np.uint32(levels.size), np.uint32(STRIDE)):
+                        out[np.uint32(levels[i]), j] += column[i] * factors[i] if weights.size else column[i]
 
 
 class Tally(NamedTuple):
@@ -57,7 +67,7 @@ class Tally(NamedTuple):
         else:
             table = self.table if in_place or not self.waiting else self.table.copy()
         for rows in self.waiting:
-            _add_by_level(*rows, table)
+            add_by_level(*rows, table)
         return table
 
     def merged(self, other: "Tally", in_place: bool) -> "Tally":

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.absorbed.design import AbsorbedDesign, absorbed_in
-from phifit.absorbed.elimination import Cells, Elimination
+from phifit.absorbed.elimination import TOLERANCE, Cells, Elimination
 from phifit.absorbed.levels import Levels
 from phifit.absorbed.sums import Tally
 from phifit.arrays import EPS, Floats
@@ -23,6 +23,8 @@ from phifit.rows.rows import Rows
 
 #: The most that the levels may still explain of a column, as a share of its norm.
 GAP = 1e-10
+#: From so many rows it may be this much, unless the columns are near collinear. Slopes err by its square.
+MANY_ROWS, ROUGH_GAP, COLLINEAR = 100_000, 1e-7, 1e-4
 #: The roundings, of a column as it was given, that taking out the levels may leave in it.
 ROUNDINGS = 16.0
 #: The error in a column for each unit of its gradient, as weakly linked levels magnify it.
@@ -39,29 +41,28 @@ RowFunction = Callable[[Block], Floats]
 def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, levels: Levels) -> Rows:
     """The rows of a fit of `inner` beside `levels`."""
     opened = Rows.open(source, inner, weighting)
-    # Shifts that are data values subtract cleanly, so that a far origin costs no digits.
-    tables = np.zeros((levels.size, opened.width))
-    tables[: levels.sizes[0]] = opened.basis.centre[0, 1:]
     precision = np.broadcast_to(opened.basis.precision, opened.width)[1:]
-    design = AbsorbedDesign(inner, levels, tables, Elimination(levels.sizes, np.empty(0), None))
+    design = AbsorbedDesign(inner, levels, np.empty(0), Elimination(levels.sizes, np.empty(0), None))
     rows = Rows.uncentred(source, design, weighting)
-    rows.basis.centre[1, : rows.width] = opened.basis.scale[1:]
+    rows.basis.centre[:] = opened.basis.centre[:, 1:]
     found = _without_levels(rows, None, np.r_[precision, EPS])
     within, noise = found.norms[:-1], found.noise[:-1]
     # Values that were once float32 are looked for only where their rounding could be all that is left.
-    if ((within > noise) & (within < COARSENESS * noise)).any() and coarsen(opened, 1.0):
+    if ((within > noise) & (within < ROUNDINGS * COARSENESS * EPS * found.given[:-1])).any() and coarsen(
+        opened, 1.0
+    ):
         coarser = np.broadcast_to(opened.basis.precision, opened.width)[1:]
-        noise, precision = noise + ROUNDINGS * (coarser - precision) * found.whole[:-1], coarser
+        noise, precision = noise + ROUNDINGS * (coarser - precision) * found.given[:-1], coarser
     lost, typical = within <= noise, np.sqrt(found.weight) * rows.basis.scale
     design = replace(
-        found.design,
+        absorbed_in(found.rows.basis.design),
         total_squares=found.total_squares,
         negligible=np.where(
             lost, (NEGLIGIBLE * found.whole[:-1] + MAGNIFIED * noise) / typical + 1e-300, 0.0
         ),
         precision=np.where(lost, EPS, np.maximum(noise / np.where(lost, 1.0, within) / 10, precision)),
     )
-    return redesigned(rows, design)
+    return redesigned(found.rows, design) if lost.any() else described(found.rows, design)
 
 
 def partialled(rows: Rows, weights: RowFunction, coef: Floats | None = None) -> Rows:
@@ -70,7 +71,9 @@ def partialled(rows: Rows, weights: RowFunction, coef: Floats | None = None) -> 
     With `coef`, the residuals at those coefficients stay as they are.
     """
     old = absorbed_in(rows.basis.design)
-    tables = _without_levels(rows, weights, np.full(rows.width + 1, EPS)).design.tables
+    tables = absorbed_in(
+        _without_levels(rows, weights, np.full(rows.width + 1, EPS)).rows.basis.design
+    ).tables
     if coef is not None:
         tables[:, -1] = old.tables[:, -1] + (tables - old.tables)[:, :-1] @ (coef * rows.basis.scale)
     return redesigned(rows, replace(old, tables=tables))
@@ -83,45 +86,60 @@ def with_effects(rows: Rows, effects: Floats) -> Rows:
 
 
 class _Found(NamedTuple):
-    """For each working column and y: its norm `whole`, what the levels leave, and the error in that."""
+    """The norms of each working column and y: shifted, as given, without the levels, and of its error."""
 
-    design: AbsorbedDesign
+    rows: Rows
     weight: float
     total_squares: float
     whole: Floats
+    given: Floats
     norms: Floats
     noise: Floats
 
 
 def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) -> _Found:
     """Iterative refinement: each sweep sums, by level, what is left of the columns."""
-    design, scale = absorbed_in(rows.basis.design), rows.basis.centre[1]
+    design, (shift, scale) = absorbed_in(rows.basis.design), rows.basis.centre
     levels, first = design.levels_of, _gathered(rows, None, weights, True)
-    sums, squares, cells = first.tally.total(True), first.squares, None
+    sums, squares, largest = first.tally.total(True), first.squares, levels.sizes[0]
     if not np.isfinite(squares).all():
         name = (*design.names, design.response_name)[int(np.isfinite(squares).argmin())]
         remedy = 'Look for a huge value that stands for "missing", or express it in other units.'
         raise DataError("overflow", f'The squares of "{name}" overflow a float64. {remedy}', column=name)
-    if first.cells:
-        cells = Cells.joined(first.cells)
-    elimination, whole = Elimination(levels.sizes, sums[:, -1].copy(), cells), np.sqrt(squares)
-    weight, sums, tables = float(elimination.totals[: levels.sizes[0]].sum()), sums[:, :-1], design.tables
-    total = float(squares[-1] - sums[: levels.sizes[0], -1].sum() ** 2 / weight)
+    totals, sums = (
+        (sums[:, -1] if sums.shape[1] > scale.size else levels.rows).astype(float),
+        sums[:, : scale.size],
+    )
+    elimination = Elimination(levels.sizes, totals, Cells.joined(first.cells) if first.cells else None)
     del first
+    weight, whole, tables = float(totals[:largest].sum()), np.sqrt(squares), design.tables
+    total = float(squares[-1] - sums[:largest, -1].sum() ** 2 / weight)
     # What was subtracted already was rounded with the rest.
-    given = whole + np.sqrt(elimination.totals @ np.square(tables * scale))
+    given = whole + np.sqrt(
+        totals @ np.square(tables * scale) if tables.size else weight * np.square(shift * scale)
+    )
+    rough = rows.totals.size >= MANY_ROWS and elimination.cells is not None
     for _ in range(MOST_ROUNDS):
-        tables = tables + elimination.solve(sums, squares) / scale
-        design = replace(design, tables=tables, elimination=elimination)
-        found = _gathered(redesigned(rows, design), rows if weights else None, weights, False)
-        sums, squares = found.tally.total(True), found.squares
-        gradient = np.sqrt(np.einsum("ij,ij,i->j", sums, sums, elimination.inverses))
+        step = elimination.solve(sums, squares, ROUGH_GAP / 10 if rough else TOLERANCE)
+        step /= scale
+        if not tables.size:
+            step[:largest] += shift
+        design = replace(
+            design, tables=(tables := step + tables if tables.size else step), elimination=elimination
+        )
+        current = redesigned(rows, design)
+        found = _gathered(current, rows if weights else None, weights, False)
+        sums, squares, current.known_gram = found.tally.total(True), found.squares.diagonal(), found.squares
+        gradient = np.sqrt(elimination.inverses @ np.square(sums))
         excess, norms = np.maximum(gradient - ROUNDINGS * EPS * given, 0.0), np.sqrt(squares)
-        if (excess <= GAP * norms).all():
-            elimination.gap = float((excess / np.where(norms > 0, norms, 1.0)).max(initial=EPS))
-            return _Found(
-                design, weight, total, whole, norms, ROUNDINGS * precision * given + 10 * MAGNIFIED * excess
-            )
+        units = np.where(norms > 0, norms, 1.0)
+        elimination.gap = float((excess / units).max(initial=EPS))
+        if rough and elimination.gap <= ROUGH_GAP:
+            rough = np.linalg.eigvalsh(found.squares / units / units[:, None])[0] > COLLINEAR
+        if elimination.gap <= (ROUGH_GAP if rough else GAP):
+            noise = ROUNDINGS * precision * given + 10 * MAGNIFIED * excess
+            return _Found(current, weight, total, whole, given, norms, noise)
+        rough = False
     raise SolverError(
         "not_converged",
         f"The effects of {quoted(each.name for each in levels.categories)} did not converge: their levels "
@@ -132,12 +150,23 @@ def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) 
 def redesigned(rows: Rows, design: AbsorbedDesign) -> Rows:
     """In the same units. The design's precision is final, since it is more than that of the inputs."""
     new = rows.through(design)
-    new.basis.centre[:], new.basis.coarseness = rows.basis.centre, np.ones(rows.width)
+    new.basis.centre[1], new.basis.coarseness = rows.basis.centre[1], np.ones(rows.width)
+    return new
+
+
+def described(rows: Rows, design: AbsorbedDesign) -> Rows:
+    """For a design that makes the same columns, so that what a sweep has found of them stands."""
+    new = rows.at(design)
+    new.basis.centre[1], new.basis.coarseness = rows.basis.centre[1], rows.basis.coarseness
+    new.known_gram = rows.known_gram
     return new
 
 
 class _Gathered(NamedTuple):
-    """A first sweep sums the weights too, and takes the cells. `joined` of those are known to differ."""
+    """A first sweep sums any weights too, and takes the cells, of which `joined` are known to differ.
+
+    A later one has the whole Gram matrix as its `squares`.
+    """
 
     tally: Tally
     squares: Floats
@@ -169,8 +198,10 @@ def _gather(
         total = weights(block if weighed is None else weighed.block(block.chunk))
         total = total if block.counts is None else total * block.counts
     with np.errstate(over="ignore"):
-        squares = np.einsum("ji,ji->j", values, values if total is None else values * total)
-    values = np.vstack([values, np.ones(block.size)]) if first else values
+        squares = (
+            np.vecdot(values, values if total is None else values * total) if first else block.gram(total)
+        )
+    values = np.vstack([values, np.ones(block.size)]) if first and total is not None else values
     cells = [Cells(codes, total)] if first and len(codes) > 1 else []
     return _Gathered(Tally.of(size, codes, total, values), squares, cells)
 

@@ -86,6 +86,19 @@ def sum_by_key(rows: Sweepable[T], sums: Callable[[T], Keyed], add: Add | None =
     return _joined(rows.sweep(partial(_listed, sums), partial(_merged, add)), add)
 
 
+def sums_by_keys(rows: Sweepable[T], sums: Callable[[T], list[Keyed]]) -> list[Keyed]:
+    """As `sum_by_key`, for several kinds of key in one sweep."""
+    return [_joined(parts, None) for parts in rows.sweep(partial(_each_listed, sums), _each_merged)]
+
+
+def _each_listed(sums: Callable[[T], list[Keyed]], part: T) -> list[list[Keyed]]:
+    return [[one] for one in sums(part)]
+
+
+def _each_merged(left: list[list[Keyed]], right: list[list[Keyed]]) -> list[list[Keyed]]:
+    return [_merged(None, *pair) for pair in zip(left, right, strict=True)]
+
+
 def _listed(sums: Callable[[T], Keyed], part: T) -> list[Keyed]:
     return [sums(part)]
 

@@ -55,6 +55,8 @@ class Rows:
         self._totals_seen: RowTotals | None = None
         self._transforms: tuple[Callable[[Block], Block], ...] = ()
         self._cells = basis.design.dense_width + self.responses
+        #: The weighted Gram matrix, where the sweep that made the design has summed it.
+        self.known_gram: Floats | None = None
 
     @classmethod
     def open(cls, source: Source, design: Design, weighting: Weighting, responses: int = 1) -> "Rows":
@@ -146,7 +148,7 @@ class Rows:
     def mapped(self, transform: Callable[[Block], Block]) -> "Rows":
         """These rows with each block transformed: reweighted for a fold or a bootstrap, say."""
         rows = copy(self)
-        rows._totals_seen, rows._transforms = None, (*self._transforms, transform)
+        rows._totals_seen, rows._transforms, rows.known_gram = None, (*self._transforms, transform), None
         return rows
 
     def costing(self, cells: int) -> "Rows":
@@ -160,7 +162,7 @@ class Rows:
         return self.uncentred(self.source, design, self.weighting, self.responses)
 
     def at(self, design: Design) -> "Rows":
-        """An equation's rows, with its derivatives at other parameters. The totals carry over."""
+        """The same rows through a design that reads them alike, as an equation's at other parameters does."""
         rows = self.through(design)
         rows._totals_seen, rows._transforms = self._totals_seen, self._transforms
         return rows

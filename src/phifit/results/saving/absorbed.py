@@ -6,7 +6,8 @@ import numpy as np
 
 from phifit.absorbed.design import AbsorbedDesign, Listed
 from phifit.absorbed.elimination import Cells, Elimination
-from phifit.absorbed.levels import Absorbed, Index, Levels
+from phifit.absorbed.index import Index
+from phifit.absorbed.levels import Absorbed, Levels
 from phifit.absorbed.links import Links, normalised
 from phifit.data.labels import EXACT_INTEGERS
 from phifit.formula.design import FormulaDesign
@@ -92,4 +93,5 @@ def _loaded_index(values: list[str | float] | list[int]) -> Index:
     texts = [value for value in values if isinstance(value, str)]
     require(len(set(values)) == len(values) > 0, "a category has no level, or one twice")
     require(len(texts) in (0, len(values)), "a category has both numbers and text")
+    require(texts or (np.diff(np.array(values, float)) > 0).all(), "a category's numbers are out of order")
     return Index(tuple(texts) or np.array(values, float))

@@ -124,7 +124,9 @@ def _rough(rows: Rows) -> tuple[GramFactorisation | None, float]:
     check_side(rows.width - rows.basis.design.intercept, size)
     if size is not None and _work(rows, size) <= FREE_EXACT_WORK:
         return None, np.inf
-    gram = require_finite(rows.sweep(Block.weighted_gram), rows)
+    gram = require_finite(
+        rows.sweep(Block.weighted_gram) if rows.known_gram is None else rows.known_gram, rows
+    )
     factor = screened_cholesky(gram, rows)
     if factor is not None and (condition := factor.condition()) <= REFINABLE_CONDITION:
         return factor, condition
