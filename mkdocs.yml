@@ -16,6 +16,7 @@ nav:
       - Derived values: derived.md
       - Diagnostics: diagnostics.md
       - Groups: groups.md
+      - Panels and many levels: panels.md
       - Rolling windows: rolling.md
       - Penalties, constraints and auto: penalties.md
       - Smooths: smooths.md

@@ -191,7 +191,10 @@ def test_sources(source, tmp_path, monkeypatch):
         given = pytest.importorskip("dask.dataframe").from_pandas(data, npartitions=4)
     else:
         data.to_csv(tmp_path / "panel.csv", index=False)
-        given = phifit.read(tmp_path / "panel.csv", stream=True)
+        given = tmp_path / "panel.csv"
+        monkeypatch.setattr("phifit.data.files.table.RESIDENT_BYTES", 0)
+        for name in "BLOCK_BYTES", "FIRST_BYTES":
+            monkeypatch.setattr(f"phifit.data.files.text.blocks.{name}", 8000)
     formula = "y ~ x | name + region:year"
     for options in (
         {"cluster": "firm"},
@@ -199,7 +202,7 @@ def test_sources(source, tmp_path, monkeypatch):
         {"se": "HAC", "cluster": "name", "time": "year"},
     ):
         fit, expected = phifit.fit(formula, given, **options), phifit.fit(formula, data, **options)
-        assert fit.n == 300
+        assert fit.n == 300 and not fit.data().problem.rows.source.resident
         assert_allclose([fit.coef, fit.se], [expected.coef, expected.se], 1e-10)
     assert_allclose(fit.predict(DATA.assign(name=data.name)), expected.fitted[:300], 1e-10)
 

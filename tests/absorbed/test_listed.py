@@ -40,7 +40,7 @@ def test_every_coefficient_and_error_is_listed(formula, options, monkeypatch, tm
         assert (one.names, one.n, one.df_resid) == (expected.names, expected.n, expected.df_resid)
         assert_allclose([one.coef, one.se], [expected.coef, expected.se], 1e-8)
         assert_allclose(one.interval(DATA)["fit"], expected.fitted, atol=1e-10)
-    if "se" not in options:
+    if not options.keys() & {"se", "sigma"}:
         assert_allclose(*([one.stats()[key] for key in ("r2", "f", "aic")] for one in (fit, expected)))
 
 

@@ -32,6 +32,7 @@ LANES = 4
 #: The rows that are turned into a sparse matrix at one time.
 _STRETCH = 1 << 17
 
+
 class Cells(NamedTuple):
     """Combinations of levels as categories × cells, and their weights; None for ones. They may repeat."""
 

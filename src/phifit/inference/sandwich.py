@@ -364,7 +364,9 @@ def squared_scores(
     whiten: Floats, score: RowFunction, curvature: RowFunction | None, spread: float, power: int, block: Block
 ) -> tuple[Floats, int]:
     """Each row's weight in the meat, and the number of rows of leverage 1."""
-    norms = block.squared_norms(whiten) + (block.design.absorbed_leverage(block.codes) if power else 0.0)
+    # The levels' share is dear with several categories, and then matters only where it divides.
+    needed = power or (block.codes is not None and len(block.codes) == 1)
+    norms = block.squared_norms(whiten) + (block.design.absorbed_leverage(block.codes) if needed else 0.0)
     leverage = scaled(norms, curvature(block) if curvature else block.weights)
     squares, free = np.square(score(block) / spread), 1 - leverage
     fixed = np.flatnonzero(leverage > FULL_LEVERAGE)
