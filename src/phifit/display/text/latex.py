@@ -4,7 +4,7 @@ import re
 import unicodedata
 from itertools import pairwise, product
 
-from phifit.display.formatting import plain
+from phifit.display.formatting import plain, shortened
 from phifit.display.text.outline import ListedColumn, Listing, Outline, panels, span
 
 #: The letters that fit across a standard article's page, at its own size and at that of a footnote.
@@ -68,7 +68,7 @@ def as_latex(outline: Outline) -> str:
             pages, room = [*pages, []], PAGE_ROWS
         pages[-1].append(text)
         room -= rows
-    heading = _formula(outline.heading)
+    heading = _formula(outline._replace(formula=shortened(outline.formula, 2 * NORMAL_LINE)).heading)
     captions = [rf"\caption{{{heading}}}"]
     captions += [rf"\addtocounter{{table}}{{-1}}\caption[]{{{heading} (continued)}}"] * (len(pages) - 1)
     floats = []
