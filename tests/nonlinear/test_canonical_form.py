@@ -52,13 +52,13 @@ def test_units_change_only_the_units(x_unit, y_unit):
 
 def test_a_frequency_is_the_lowest_that_the_grid_allows():
     from phifit.nonlinear.canonical import canonical
-    from phifit.nonlinear.goal import Region
     from phifit.nonlinear.sample import Sample
+    from phifit.objective.region import everywhere
 
     data = {"x": X + 0.1, "y": 2 * sin(1.3 * (X + 0.1) + 0.4)}
     program, turn = phifit.fit("y = a*sin(w*x + p)", data).model.design.program, 2 * pi / 0.25
     aliases = np.array([[2, 1.3 + turn, 0.4 - 0.1 * turn], [-2, turn - 1.3, -0.4 - 0.1 * turn]])
-    forms = canonical(program, aliases, Region.of((), 3), None, lambda _: Sample(data, data["y"]))
+    forms = canonical(program, aliases, everywhere(3), None, lambda _: Sample(data, data["y"]))
     assert_allclose(forms, [[2, 1.3, 0.4]] * 2, 1e-9)
 
 

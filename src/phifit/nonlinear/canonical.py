@@ -11,7 +11,6 @@ from math import pi
 import numpy as np
 
 from phifit.arrays import Floats, Mask
-from phifit.nonlinear.goal import Region
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.sample import Sample
 from phifit.nonlinear.symmetries import (
@@ -23,6 +22,7 @@ from phifit.nonlinear.symmetries import (
     slope_of,
     symmetries_of,
 )
+from phifit.objective.region import Region
 
 
 def canonical(

@@ -196,9 +196,7 @@ class EquationDesign(Design):
         each = {keys[name]: which * size + (codes[by] if by else 0) for name, by, _, size in slots}
         theta = np.concatenate([thetas[:, start:stop].ravel() for _, start, stop in self.terms])
         values, slopes = program.evaluate(theta, self.numbers(chunk), each, jacobian=jacobian)
-        matrix = np.zeros((chunk.size, len(self.names) * jacobian))
-        for slot, slope in zip(slots, slopes, strict=False):
-            matrix[np.arange(chunk.size), slot.first + (codes[slot.by] if slot.by else 0)] = slope
+        matrix = self.program.scattered(slopes, codes) if jacobian else np.empty((chunk.size, 0))
         return values if missing is None else np.where(missing, np.nan, values), matrix
 
     def response(self, chunk: Chunk) -> Floats:

@@ -39,7 +39,7 @@ def _layout(program: Program, plan: Plan) -> Layout:
         np.array([slot.first for slot in program.slots]),
         np.array([kind for kind, _ in plan.columns]),
         np.array([k % width * plan.rows + k // width if kind == ROW else k for kind, k in plan.columns]),
-        np.isin(slot_of, program.linear),
+        program.is_linear,
         np.array([np.isin(slot_of, move) for move in plan.moves], bool).reshape(-1, program.size),
         np.where(slot_of == np.array(plan.slots, int)[:, None], -1.0, 1.0),
     )

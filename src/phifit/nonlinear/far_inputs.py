@@ -13,11 +13,12 @@ import numpy as np
 from phifit.arrays import Floats, Mask
 from phifit.errors import DataError
 from phifit.expressions.syntax import Node, number_text
-from phifit.nonlinear.goal import Goal, Region, linear_mask
+from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.search import search
 from phifit.nonlinear.symmetries import SAME_CURVE, Probe
 from phifit.nonlinear.verdict import judged
+from phifit.objective.region import everywhere
 
 #: An input is far if its least size is this many times its range.
 FAR = 3.0
@@ -51,11 +52,11 @@ def is_movable(program: Program, name: str) -> bool:
 def shifted(goal: Goal, origins: dict[str, float]) -> Goal:
     """About the origins, with only the bounds and hints that mean the same there."""
     region, program, sample = goal.region, goal.program, goal.sample
-    moves, signs = moving(program, origins), linear_mask(program)
+    moves, signs = moving(program, origins), program.is_linear
     lower = np.where(moves & ~(signs & (region.lower == 0)), -np.inf, region.lower)
     upper = np.where(moves & ~(signs & (region.upper == 0)), np.inf, region.upper)
-    box = Region.of((), program.size)
-    box = box if region.is_free else box._replace(lower=lower, upper=upper)
+    box = everywhere(program.size)
+    box = box if region.is_free else replace(box, lower=lower, upper=upper)
     columns = {name: x - origins[name] if name in origins else x for name, x in sample.columns.items()}
     hints = None if goal.hints is None else np.where(moves, np.nan, goal.hints)
     return Goal(program, replace(sample, columns=columns), goal.counts, box, hints, goal.seed, goal.threads)
@@ -68,14 +69,15 @@ def moving(program: Program, origins: dict[str, float]) -> Mask:
 
 def is_same_goal(goal: Goal, near: Goal) -> bool:
     """Whether every constraint and hint carried over."""
-    same = not goal.region.limits.size and np.array_equal(goal.region[:2], near.region[:2])
+    bounds = ((one.region.lower, one.region.upper) for one in (goal, near))
+    same = not goal.region.limits.size and np.array_equal(*bounds)
     return same and (goal.hints is None or near.hints is None or np.array_equal(goal.hints, near.hints, True))
 
 
 def moved_back(goal: Goal, near: Goal, origins: dict[str, float], theta: Floats) -> Floats | None:
     """The parameters that give in `goal` the curve that `theta` gives in `near`, if there are such."""
     every = slice(None, None, 1 if goal.sample.codes else 1 + goal.size // _FEW)
-    goal, near, linear = goal.take(every), near.take(every), linear_mask(goal.program)
+    goal, near, linear = goal.take(every), near.take(every), goal.program.is_linear
     curve, moved = near.values(theta), theta.copy()
     with np.errstate(all="ignore"):
         for name, origin in origins.items():
@@ -122,17 +124,11 @@ def _ends_within_range(goal: Goal, theta: Floats, name: str, origin: float) -> b
     """Whether there is a true optimum below θ once the input is counted from `origin`, or in that unit."""
     if not goal.sample.codes:
         goal = goal.take(slice(None, None, 1 + goal.size // _FEW))
-    program, x, linear = goal.program, goal.sample.columns[name], linear_mask(goal.program)
+    program, x, linear = goal.program, goal.sample.columns[name], goal.program.is_linear
     columns = {**goal.sample.columns, name: x - origin if is_movable(program, name) else x / origin}
-    near = Goal(
-        program,
-        replace(goal.sample, columns=columns),
-        goal.counts,
-        Region.of((), program.size),
-        None,
-        goal.seed,
-    )
-    lower, upper = np.where(linear, near.region[:2], goal.region[:2])
+    sample = replace(goal.sample, columns=columns)
+    near = Goal(program, sample, goal.counts, everywhere(program.size), seed=goal.seed)
+    lower, upper = np.where(linear, -np.inf, goal.region.lower), np.where(linear, np.inf, goal.region.upper)
     return any(
         one.objective < goal.rss(theta) and judged(near, one.theta, one.gram).is_regular
         for one in search(program, near.sample, lower, upper, seed=goal.seed)[:1]
@@ -161,7 +157,7 @@ def _moving(program: Program, name: str) -> Mask | None:
     rates = _combination(slopes.T, by_input)
     if not np.abs(rates @ slopes - by_input).max() <= SAME_CURVE * np.abs(by_input).max():
         return None
-    return np.repeat(np.abs(rates) > 1e-6, [slot.size for slot in program.slots])
+    return (np.abs(rates) > 1e-6)[program.slot_of]
 
 
 def _with_shift(program: Program, name: str) -> Program:
@@ -169,7 +165,7 @@ def _with_shift(program: Program, name: str) -> Program:
     x = Node("column", name)
     tree = program.tree.rewritten(lambda node: Node("sum", "+", (x, _SHIFT)) if node == x else node)
     first = Node("sum", "+", (Node("product", "*", (Node("number", 0.0), _SHIFT)), tree))
-    return Program.of(first, {slot.by: slot.size for slot in program.slots if slot.by})
+    return program.with_tree(first)
 
 
 def _input_slopes(goal: Goal, name: str, theta: Floats) -> Floats:

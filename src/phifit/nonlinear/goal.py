@@ -1,96 +1,16 @@
 """What is to be minimised over an equation's parameters, on rows that are held in memory."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints, Mask
-from phifit.design.restrictions import Constraint
+from phifit.arrays import Floats, Ints
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.sample import Sample
+from phifit.objective.region import Region
 
-#: A constraint on several parameters holds, or binds, within this share of its terms.
-_SLACK = 1e-10
 _TRACE = 1e-280
-
-
-class Region(NamedTuple):
-    """lower ≤ θ ≤ upper, and rows·θ ≤ limits (= where `equal`). The point `feasible` obeys them all."""
-
-    lower: Floats
-    upper: Floats
-    rows: Floats
-    limits: Floats
-    equal: Mask
-    feasible: Floats
-
-    @staticmethod
-    def of(constraints: Sequence[Constraint], size: int) -> "Region":
-        """Constraints that conflict are an error."""
-        if not constraints:
-            return _everywhere(size)
-        from phifit.solvers.regularise import feasible_region
-
-        found = feasible_region(constraints, size)
-        return Region(found.lower, found.upper, found.rows, found.limits, found.equal, found.feasible)
-
-    @property
-    def is_free(self) -> bool:
-        return self is _everywhere(self.lower.size)
-
-    def holds(self, thetas: Floats) -> Mask:
-        """Of a point, or of each row of points."""
-        inside = ((thetas >= self.lower) & (thetas <= self.upper)).all(axis=-1)
-        if not self.limits.size:
-            return np.asarray(inside)
-        excess, slack = self._excess(thetas)
-        return np.asarray(inside & (np.where(self.equal, np.abs(excess), excess) <= slack).all(axis=-1))
-
-    def binding(self, theta: Floats) -> Mask:
-        """The `rows` that hold with equality."""
-        excess, slack = self._excess(theta)
-        return np.asarray(self.equal | (excess >= -slack))
-
-    def held(self, thetas: Floats) -> Mask:
-        """The parameters at a bound."""
-        return (thetas <= self.lower) | (thetas >= self.upper)
-
-    def clipped(self, theta: Floats) -> Floats:
-        return np.minimum(np.maximum(theta, self.lower), self.upper)
-
-    def fixing(self, at: int | list[int] | Mask, values: float | Floats) -> "Region":
-        lower, upper = self.lower.copy(), self.upper.copy()
-        lower[at] = upper[at] = values
-        return self._replace(lower=lower, upper=upper)
-
-    def directions(self, held: Mask, rows: Mask, units: Floats) -> Floats:
-        """Orthonormal columns, in θ·units, that span the steps which keep these bounds and rows."""
-        free = np.eye(held.size)[:, ~held]
-        if not rows.any() or held.all():
-            return free
-        from scipy.linalg import null_space
-
-        matrix = (self.rows[rows] / units)[:, ~held]
-        return free @ null_space(matrix / np.abs(matrix).max(axis=1, keepdims=True).clip(1e-300))
-
-    def freedom(self) -> int:
-        """How many parameters the equalities leave."""
-        fixed = self.lower == self.upper
-        ties = self.rows[self.equal][:, ~fixed]
-        return int(np.count_nonzero(~fixed) - (np.linalg.matrix_rank(ties) if ties.size else 0))
-
-    def _excess(self, thetas: Floats) -> tuple[Floats, Floats]:
-        sizes = np.abs(thetas) @ np.abs(self.rows.T) + np.abs(self.limits)
-        return thetas @ self.rows.T - self.limits, _SLACK * sizes
-
-
-@lru_cache(maxsize=64)
-def _everywhere(size: int) -> Region:
-    infinite, none = np.full(size, np.inf), np.empty(0)
-    return Region(-infinite, infinite, np.empty((0, size)), none, none > 0, np.zeros(size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,11 +69,7 @@ class Goal:
     def linearised(self, theta: Floats) -> tuple[Floats, Floats]:
         """The Jacobian, as rows × parameters, and the residuals."""
         values, slopes = self.program.evaluate(theta, self.sample.columns, self.sample.codes)
-        if not self.sample.codes:
-            return slopes.T, self.sample.y - values
-        jacobian, rows = np.zeros((self.size, self.program.size)), np.arange(self.size)
-        for slot, slope in zip(self.program.slots, slopes, strict=True):
-            jacobian[rows, slot.first + (self.sample.codes[slot.by] if slot.by else 0)] = slope
+        jacobian = self.program.scattered(slopes, self.sample.codes) if self.sample.codes else slopes.T
         return jacobian, self.sample.y - values
 
     def take(self, index: Ints | slice) -> "Goal":
@@ -170,9 +86,3 @@ class Goal:
 
     def within(self, region: Region) -> "Goal":
         return replace(self, region=region)
-
-
-@lru_cache(maxsize=256)
-def linear_mask(program: Program) -> Mask:
-    """Which of θ enter linearly."""
-    return np.isin(program.slot_of, program.linear)

@@ -8,7 +8,7 @@ from phifit.arrays import Floats, Ints, Mask
 from phifit.nonlinear.canonical import canonical
 from phifit.nonlinear.descent import Descent
 from phifit.nonlinear.far_inputs import is_far, is_movable, overflows
-from phifit.nonlinear.goal import Goal, linear_mask
+from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.rivals import f_limit
 from phifit.nonlinear.search import search_groups
 from phifit.nonlinear.squares import SAME_LOSS, featureless, settled
@@ -57,7 +57,7 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
     # Errors under a constraint that binds, and inputs far from 0, take more than a Gram matrix.
     accurate = np.isfinite(found.objective) & region.holds(theta) & ~region.held(theta).any(axis=1)
     accurate &= ~_is_far(goal, edges) & (not region.equal.any())
-    linear = np.flatnonzero(linear_mask(program))
+    linear = np.flatnonzero(program.is_linear)
     accurate &= ~overflows(np.sqrt(grams[:, linear, linear])).any(axis=1)
     accurate &= ~swinging_groups(goal, theta, edges)
     clear = accurate & clear_optima(theta, grams, y_squares, None)[0]
@@ -78,7 +78,7 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
     flat &= _is_accepted(sums[:, 2] + sums[:, 0] * np.square(means - levels), rss, n - rank)
     # Only its own fit judges and names a rival.
     accurate &= flat | undetermined.any(axis=1) | ~_is_accepted(found.runner_up, rss, n - rank)
-    unbounded = flat[:, None] & ~linear_mask(program) & ~undetermined
+    unbounded = flat[:, None] & ~program.is_linear & ~undetermined
     return GroupSolutions(theta, rss, n, sums[:, 2], root, rank, undetermined, running, unbounded, accurate)
 
 

@@ -5,14 +5,14 @@ amount. The root of that rise is nearly linear in the parameter, so secants find
 the rise never comes, the limit is a bound, the edge of the equation's domain, or infinite.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, sqrt
 
 import numpy as np
 
 from phifit.arrays import Floats
 from phifit.interrupts import checkpoint
-from phifit.nonlinear.goal import Goal, linear_mask
+from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.squares import featureless
 from phifit.nonlinear.trust_region import least_squares
 from phifit.nonlinear.verdict import judged
@@ -46,13 +46,8 @@ class Tracer:
         goal, theta, region = self.goal, self.theta, self.goal.region
         fixed = region.lower == region.upper
         # The tangent of each trace is that of the fit without its inequalities.
-        loose = region._replace(lower=np.where(fixed, theta, -inf), upper=np.where(fixed, theta, inf))
-        loose = loose._replace(
-            rows=region.rows[region.equal],
-            limits=region.limits[region.equal],
-            equal=region.equal[region.equal],
-        )
-        root = judged(goal.within(loose), theta, stationary=True).root
+        loose = replace(region, lower=np.where(fixed, theta, -inf), upper=np.where(fixed, theta, inf))
+        root = judged(goal.within(loose.keeping(region.equal)), theta, stationary=True).root
         assert root is not None
         weights, y = goal.total_weight, goal.sample.y
         (flat,), (level,) = featureless(
@@ -60,7 +55,7 @@ class Tracer:
         )
         flat &= weights @ np.square(y - level) <= self.rss + rise
         ends = np.array([theta, theta])
-        for j, (row, linear) in enumerate(zip(root, linear_mask(goal.program), strict=True)):
+        for j, (row, linear) in enumerate(zip(root, goal.program.is_linear, strict=True)):
             if (error := float(np.hypot.reduce(row, initial=0.0))) > 1e-12 * abs(theta[j]) / sqrt(rise):
                 reach = root @ (row / error) * sqrt(rise)
                 ends[:, j] = [self._limit(j, side * reach, rise, flat and not linear) for side in (-1, 1)]

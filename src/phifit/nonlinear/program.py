@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats, Ints, Mask
 from phifit.expressions.syntax import Node
 from phifit.nonlinear.graph import Graph, Listing, Value, derivatives
 
@@ -19,6 +19,10 @@ class Slot(NamedTuple):
     by: str | None
     first: int
     size: int
+
+    def places(self, codes: Mapping[str, Ints]) -> Ints | int:
+        """Where in θ each row's value is."""
+        return self.first + codes[self.by] if self.by else self.first
 
 
 class Program:
@@ -44,6 +48,10 @@ class Program:
         """The program for `tree`. `levels` counts the levels of each column that indexes a parameter."""
         return _cached(tree, tuple((levels or {}).items()))
 
+    def with_tree(self, tree: Node) -> "Program":
+        """Another right side, over the same levels."""
+        return Program.of(tree, {slot.by: slot.size for slot in self.slots if slot.by})
+
     def evaluate(
         self,
         theta: Floats,
@@ -56,19 +64,26 @@ class Program:
         theta, codes = np.ascontiguousarray(theta, float), codes or {}
         read = [columns[name] for name in self.inputs]
         if self.factors:
-            read += [theta[slot.first + codes[slot.by]] for slot in self.slots if slot.by]
+            read += [theta[slot.places(codes)] for slot in self.slots if slot.by]
             theta = theta[[slot.first for slot in self.slots]]
         out = self._tabulation(jacobian).tabulate(
             read, len((*read, *columns.values(), np.empty(1))[0]), theta
         )
         return out[0], out[1:]
 
+    def scattered(self, slopes: Floats, codes: Mapping[str, Ints]) -> Floats:
+        """The Jacobian as rows × θ, from a row of derivatives for each slot."""
+        jacobian, rows = np.zeros((slopes.shape[1], self.size)), np.arange(slopes.shape[1])
+        for slot, slope in zip(self.slots, slopes, strict=True):
+            jacobian[rows, slot.places(codes)] = slope
+        return jacobian
+
     def by_group(
         self, thetas: Floats, groups: Ints, columns: Mapping[str, Floats], codes: Mapping[str, Ints]
     ) -> Floats:
         """The value in each row, at the row of `thetas` that `groups` gives it."""
         firsts = groups * self.size
-        own = [thetas.take(firsts + (slot.first + (codes[slot.by] if slot.by else 0))) for slot in self.slots]
+        own = [thetas.take(firsts + slot.places(codes)) for slot in self.slots]
         read = [*(columns[name] for name in self.inputs), *own]
         return self._tabulation(False, True).tabulate(read, len(groups), np.empty(0))[0]
 
@@ -92,12 +107,17 @@ class Program:
         return tuple(sorted(largest))
 
     @cached_property
+    def is_linear(self) -> Mask:
+        """Which of θ enter linearly."""
+        return np.isin(self.slot_of, self.linear)
+
+    @cached_property
     def roles(self) -> Ints:
         """The order in which to eliminate θ's values, then whether each is linear.
 
         Values for levels come first, since they fill nothing in.
         """
-        linear, shared = np.isin(self.slot_of, self.linear), np.array([not slot.by for slot in self.slots])
+        linear, shared = self.is_linear, np.array([not slot.by for slot in self.slots])
         return np.concatenate([np.lexsort((~linear, shared[self.slot_of])), linear]).astype(np.int64)
 
     def _value(self, graph: Graph) -> Value:

@@ -38,6 +38,6 @@ def _twin(program: Program) -> tuple[Program, Mask]:
     tree = sum_of(
         [product_of([("*" if node in divisors else sign, node) for sign, node in term]) for term in terms]
     )
-    twin = Program.of(tree, {slot.by: slot.size for slot in program.slots if slot.by})
+    twin = program.with_tree(tree)
     slots = [j for j, slot in enumerate(program.slots) if any(slot.name == node.value for node in divisors)]
     return twin, np.isin(program.slot_of, slots) & (not set(slots).isdisjoint(twin.linear))

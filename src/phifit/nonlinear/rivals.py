@@ -8,7 +8,7 @@ import scipy
 
 from phifit.arrays import Floats
 from phifit.errors import SolverError
-from phifit.nonlinear.goal import Goal, linear_mask
+from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.optimum import LARGEST_F, Reached, is_too_wide, local_optimum
 from phifit.nonlinear.squares import featureless, in_form
 from phifit.nonlinear.swings import swing
@@ -116,9 +116,7 @@ def unbounded_parameters(goal: Goal, loss: Loss, reached: Reached) -> tuple[int,
     possible, levels = featureless(goal.program, goal.region, np.tile(reached.theta, (3, 1)), levels)
     if not any(_statistics(goal, loss, reached, levels[possible]) <= f_limit(df)):
         return ()
-    open_ = (
-        ~linear_mask(goal.program) & ~reached.verdict.undetermined & (goal.region.lower < goal.region.upper)
-    )
+    open_ = ~goal.program.is_linear & ~reached.verdict.undetermined & (goal.region.lower < goal.region.upper)
     return tuple(open_.nonzero()[0].tolist())
 
 

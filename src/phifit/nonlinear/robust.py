@@ -70,9 +70,7 @@ def resistant_starts(few: Goal, subsets: int) -> Iterator[Floats]:
     """Curves of which some ignore the outliers. `few` is in the order that `few_rows` gives."""
     if (region := few.region).limits.size and substitution(few.program, region) is None:
         # Such constraints are slow to meet, and the descents from these starts will meet them.
-        few = few.within(
-            region._replace(rows=region.rows[:0], limits=region.limits[:0], equal=region.equal[:0])
-        )
+        few = few.within(region.keeping(slice(0)))
     y, size, rng = few.sample.y, few.size, np.random.default_rng(few.seed)
     for reach in {1, 2, 4, size // 40} & set(range(1, size // 4)):
         medians = np.median(sliding_window_view(np.pad(y, reach, "reflect"), 2 * reach + 1), axis=1)

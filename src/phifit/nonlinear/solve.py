@@ -18,16 +18,16 @@ from phifit.nonlinear.dates import moment_notes
 from phifit.nonlinear.descent import normal_equations
 from phifit.nonlinear.design import EquationDesign
 from phifit.nonlinear.doses import check_doses
-from phifit.nonlinear.goal import Goal, Region
+from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.optimum import Reached, global_optimum, is_too_wide, local_optimum
 from phifit.nonlinear.outcome import outcome_notes, unbounded_note
 from phifit.nonlinear.profile import Tracer, is_affordable
 from phifit.nonlinear.rivals import unbounded_parameters, without_swing
-from phifit.nonlinear.sample import Sample
 from phifit.nonlinear.verdict import WEAK
 from phifit.notes import Option
 from phifit.objective.estimate import Doubts, Estimate, SEstimate, Solution
 from phifit.objective.problem import Problem
+from phifit.objective.region import Region, everywhere
 from phifit.rows.block import Block
 from phifit.rows.centring import RESPONSE_RANGE
 from phifit.rows.rows import Rows
@@ -134,9 +134,13 @@ def resistant_fit(problem: Problem, efficiency: float) -> tuple[Rows, Estimate |
 def region_of(constraints: tuple[Constraint, ...], design: EquationDesign) -> Region:
     """A curve's mirror image would evade a constraint on its `top` or its `width`, so it is kept upright."""
     size, upright = len(design.names), list[Constraint]()
-    for curve in design.curves if constraints else ():
-        named = {j for one in constraints for j in one.multipliers}
-        spans = {term.name: np.arange(term.start, term.stop) for term in design.terms}
+    if not constraints:
+        return everywhere(size)
+    from phifit.solvers.regularise import feasible_region
+
+    named = {j for one in constraints for j in one.multipliers}
+    spans = {term.name: np.arange(term.start, term.stop) for term in design.terms}
+    for curve in design.curves:
         own = {role: spans[node.value] for role, node in curve.parameters if node.kind == "parameter"}
         if own.keys() >= {"top", "bottom", "hill"} and named.isdisjoint(own["hill"]):
             count = max(own["top"].size, own["bottom"].size)
@@ -149,8 +153,8 @@ def region_of(constraints: tuple[Constraint, ...], design: EquationDesign) -> Re
             ]
     if upright:
         with suppress(OptionError):
-            return Region.of((*constraints, *upright), size)
-    return Region.of(constraints, size)
+            return feasible_region((*constraints, *upright), size)
+    return feasible_region(constraints, size)
 
 
 def _design_of(problem: Problem) -> EquationDesign:
@@ -182,6 +186,6 @@ def _linearised(
 
 def _step_to(goal: Goal, theta: Floats, other: Floats, factor: GramFactorisation, rows: Rows) -> Floats:
     """The working coefficients that come nearest to another curve, in whatever form that is written."""
-    sample = Sample(goal.sample.columns, goal.values(other), goal.sample.weights, goal.sample.codes)
+    sample = replace(goal.sample, y=goal.values(other))
     gradient = normal_equations(goal.program, sample, theta)[-1, :-1] * rows.basis.scale
     return factor.whiten @ (gradient @ factor.whiten)

@@ -8,13 +8,14 @@ import numpy as np
 from phifit.arrays import Floats, Mask
 from phifit.nonlinear.canonical import canonical, images, out_of_form
 from phifit.nonlinear.far_inputs import far_origins, is_same_goal, moved_back, shifted, too_far
-from phifit.nonlinear.goal import Goal, Region, linear_mask
+from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.search import Optimum, search
 from phifit.nonlinear.substitution import substitution
 from phifit.nonlinear.symmetries import SAME_CURVE, Probe
 from phifit.nonlinear.trust_region import least_squares
 from phifit.nonlinear.verdict import ROUNDING, STATIONARY, Verdict, judged
+from phifit.objective.region import Region
 
 #: Fresh descents from a point that is not stationary.
 RESTARTS = 6
@@ -74,7 +75,7 @@ def settled(goal: Goal, theta: Floats, gram: Floats | None = None) -> tuple[Floa
 
 def pinned(goal: Goal, theta: Floats) -> Iterator[Goal]:
     """The goal with each nonlinear parameter held in turn, since a corner in one stalls the others."""
-    for j in np.flatnonzero(~linear_mask(goal.program))[:_CORNERS].tolist():
+    for j in np.flatnonzero(~goal.program.is_linear)[:_CORNERS].tolist():
         yield goal.within(goal.region.fixing(j, theta[j]))
 
 
@@ -110,17 +111,17 @@ def featureless(program: Program, region: Region, thetas: Floats, levels: Floats
     """
     if (unit := _constant(program)) is None:
         return np.zeros(len(thetas), bool), levels
-    return region.holds(np.where(linear_mask(program), levels[:, None] * unit, thetas)), levels * unit.any()
+    return region.holds(np.where(program.is_linear, levels[:, None] * unit, thetas)), levels * unit.any()
 
 
 @lru_cache(maxsize=256)
 def _constant(program: Program) -> Floats | None:
     """The linear parameters of the curve 1, or else of 0; None if some part of the curve has none."""
-    probe, sizes = Probe(program), [slot.size for slot in program.slots]
-    parts, unit = probe.parts(probe.theta), np.zeros(len(sizes))
+    probe = Probe(program)
+    parts, unit = probe.parts(probe.theta), np.zeros(len(program.slots))
     if parts[:, -1].any() or not np.isfinite(parts).all():
         return None
     coef = np.linalg.lstsq(parts[:, :-1], np.ones(len(parts)))[0].round(9)
     if np.abs(parts[:, :-1] @ coef - 1).max() <= SAME_CURVE:
         unit[probe.linear] = coef
-    return np.repeat(unit, sizes)
+    return unit[program.slot_of]

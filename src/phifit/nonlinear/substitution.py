@@ -11,8 +11,8 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.goal import Region, linear_mask
 from phifit.nonlinear.program import Program
+from phifit.objective.region import Region
 
 
 class Substitution(NamedTuple):
@@ -57,7 +57,7 @@ def _substitution(
     program: Program, constraints: tuple[tuple[float, ...], ...], ranks: tuple[int, ...]
 ) -> Substitution | None:
     """`ranks` are 0 for a free parameter, 1 for a bounded and 2 for a fixed one."""
-    table, linear = np.array(constraints), linear_mask(program)
+    table, linear = np.array(constraints), program.is_linear
     matrix, limits, equal = table[:, :-2], table[:, -2], table[:, -1] > 0
     names = {slot.first: slot.name for slot in program.slots if not slot.by}
     rows, pivots = list[int](), list[int]()
@@ -78,7 +78,7 @@ def _substitution(
     tree = program.tree.rewritten(
         lambda node: nodes.get(node.value, node) if node.kind == "parameter" else node
     )
-    smaller = Program.of(tree, {slot.by: slot.size for slot in program.slots if slot.by})
+    smaller = program.with_tree(tree)
     firsts = {slot.name: slot.first for slot in program.slots}
     kept = [firsts[slot.name] + k for slot in smaller.slots for k in range(slot.size)]
     return Substitution(smaller, np.array(kept), np.array(pivots), np.array(rows), solved)

@@ -127,9 +127,8 @@ def _critical_parts(program: Program) -> list[tuple[Program, Ints]]:
             found.append(node.args[0])
         elif node.function == "tan":
             found.append(node._replace(value="cos"))
-    levels = {slot.by: slot.size for slot in program.slots if slot.by}
     factors = dict.fromkeys(factor for node in found for factor in _factors(node))
-    parts = [Program.of(factor, levels) for factor in factors if factor.parameters()]
+    parts = [program.with_tree(factor) for factor in factors if factor.parameters()]
     return [
         (part, np.concatenate([slots[slot.name].first + np.arange(slot.size) for slot in part.slots]))
         for part in parts

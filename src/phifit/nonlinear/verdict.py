@@ -13,7 +13,7 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats, Mask
 from phifit.nonlinear.descent import normal_equations
-from phifit.nonlinear.goal import Goal, linear_mask
+from phifit.nonlinear.goal import Goal
 from phifit.nonlinear.program import Program
 from phifit.nonlinear.symmetries import Probe
 
@@ -129,9 +129,9 @@ def _examined(goal: Goal, theta: Floats, gram: Floats | None, stationary: bool |
     shared, errors = inflation > np.sqrt(singular), np.sqrt(inflation) / (np.abs(theta) * norms)
     # A close fit has small errors even on its way to a limit, so those of what surely runs off set a bar too.
     vague = errors > min(_OPEN / spread, errors[shared].min(initial=np.inf) / _OPEN)
-    vague &= (inflation > _SHARED) | ~linear_mask(goal.program)
+    vague &= (inflation > _SHARED) | ~goal.program.is_linear
     undetermined = dead | vague | shared
-    if seen.all() and not (undetermined & linear_mask(goal.program)).any():
+    if seen.all() and not (undetermined & goal.program.is_linear).any():
         edge = _at_edge(goal, theta, undetermined if undetermined.any() else ~held)
         if edge.any() and edge[undetermined].all():
             return verdict._replace(
@@ -160,7 +160,7 @@ def is_cornered(program: Program) -> bool:
 
 def _at_edge(goal: Goal, theta: Floats, among: Mask) -> Mask:
     """The parameters of which a step too short to matter takes some row out of the equation's domain."""
-    linear, found = linear_mask(goal.program), np.zeros(theta.size, bool)
+    linear, found = goal.program.is_linear, np.zeros(theta.size, bool)
     jacobian, residuals = goal.linearised(theta)
     with np.errstate(all="ignore"):
         slopes = np.abs(np.where(np.isfinite(jacobian), jacobian, 0.0)).max(axis=0)
@@ -180,7 +180,7 @@ def saturated(goal: Goal, theta: Floats, norms: Floats, unit: float, weights: Fl
     One that is merely near 0 differs in that a step which should move the curve a little does so.
     """
     found, wanted = norms == 0, _FAINT * unit
-    suspects = np.flatnonzero(~found & ~linear_mask(goal.program) & (np.abs(theta) * norms < wanted))
+    suspects = np.flatnonzero(~found & ~goal.program.is_linear & (np.abs(theta) * norms < wanted))
     values = goal.values(theta) if suspects.size else 0.0
     for j in suspects.tolist():
         with np.errstate(all="ignore"):
@@ -202,7 +202,7 @@ def runs_off(goal: Goal, theta: Floats, undetermined: Mask) -> bool:
     curve, slopes = program.evaluate(theta, sample.columns, sample.codes)
     reach, misfit = np.abs(sample.y).max(), np.abs(sample.y - curve).max()
     slots = [program.slots[j] for j in program.linear]
-    values = [theta[slot.first + (sample.codes[slot.by] if slot.by else 0)] for slot in slots]
+    values = [theta[slot.places(sample.codes)] for slot in slots]
     terms = np.array([np.abs(slopes[j] * one).max() for j, one in zip(program.linear, values, strict=True)])
     if (terms > _CANCELLING * reach).any():
         return True
@@ -210,7 +210,7 @@ def runs_off(goal: Goal, theta: Floats, undetermined: Mask) -> bool:
     units = slopes[list(program.linear)]
     units = units / np.hypot.reduce(units, axis=1, keepdims=True, initial=0.0).clip(1e-300)
     merged = np.triu(np.abs(units @ units.T) > 1 - 1 / CLEAR, 1).any()
-    removed = not (terms.all() or slopes.any(axis=1).all() or undetermined[linear_mask(program)].any())
+    removed = not (terms.all() or slopes.any(axis=1).all() or undetermined[program.is_linear].any())
     return not (merged or removed or misfit <= ROUNDING * _CANCELLING * reach)
 
 

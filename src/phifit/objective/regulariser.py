@@ -1,35 +1,26 @@
 """A penalty and constraints as numbers, in the basis that solvers work in."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.linalg.factorisation import GramFactorisation
+from phifit.objective.region import Region, unit_rows
 
-_TINY = float(np.finfo(float).tiny)
 #: A block's curvature over the loss's, from which its rounding costs the loss more than three digits.
 _STIFF = 1e3
 
 
 @dataclass(frozen=True, eq=False)
-class Regulariser:
-    """Adds l1·|b| + l2·b²/2 + ‖root·b‖²/2 to the mean loss. `root` holds the block penalties, if any.
+class Regulariser(Region):
+    """Adds l1·|b| + l2·b²/2 + ‖root·b‖²/2 to the mean loss in a region. `root` holds any block penalties.
 
-    The constraints are lower ≤ b ≤ upper and rows·b ≤ limits (= where `equal`).
-    `feasible` obeys every constraint. Columns that are not `kept` are redundant, and bounded to 0;
-    `null` holds a vanishing combination for each.
+    Columns that are not `kept` are redundant, and held at 0; `null` has a vanishing combination for each.
     """
 
     l1: Floats
     l2: Floats
-    lower: Floats
-    upper: Floats
-    rows: Floats
-    limits: Floats
-    equal: Mask
-    feasible: Floats
     kept: Mask
     null: Floats
     root: Floats
@@ -40,7 +31,7 @@ class Regulariser:
         zeros, kept, rows = np.zeros(lower.size), np.ones(lower.size, bool), np.empty((0, lower.size))
         start = np.minimum(np.maximum(zeros, lower), upper)
         return cls(
-            zeros, zeros, lower, upper, rows, np.empty(0), np.empty(0, bool), start, kept, rows.T, rows
+            lower, upper, rows, np.empty(0), np.empty(0, bool), start, zeros, zeros, kept, rows.T, rows
         )
 
     def value(self, coef: Floats) -> float:
@@ -61,7 +52,7 @@ class Regulariser:
 
     def quadratic_root(self) -> Floats:
         """Rows R such that the whole quadratic part is ‖R·b‖²/2."""
-        return np.vstack([_unit_rows(self.l2 > 0) * np.sqrt(self.l2), self.root])
+        return np.vstack([unit_rows(self.l2 > 0) * np.sqrt(self.l2), self.root])
 
     def penalised(self) -> Mask:
         """The coefficients that some part of the penalty applies to."""
@@ -78,13 +69,6 @@ class Regulariser:
     def stiff(self, curvatures: Floats) -> Mask:
         """The rows of `root` whose rounding would swamp a loss with these curvatures, if added to it."""
         return np.asarray(((np.square(self.root) > _STIFF * curvatures) & (curvatures > 0)).any(axis=1))
-
-    def with_rows(self, rows: Floats, limits: Floats, equal: Mask, feasible: Floats) -> "Regulariser":
-        """With more constraints. `feasible` obeys them all."""
-        return replace(
-            self, rows=np.vstack([self.rows, rows]), limits=np.r_[self.limits, limits],
-            equal=np.r_[self.equal, equal], feasible=feasible,
-        )  # fmt: skip
 
     def times(self, strength: float) -> "Regulariser":
         """The same constraints, with the whole penalty multiplied."""
@@ -118,7 +102,7 @@ class Regulariser:
 
     def held(self, coef: Floats) -> Mask:
         """The coefficients at a bound, or at the corner that an L1 penalty has at 0."""
-        return (coef <= self.lower) | (coef >= self.upper) | ((coef == 0) & (self.l1 > 0))
+        return super().held(coef) | ((coef == 0) & (self.l1 > 0))
 
     def slopes(self, coef: Floats) -> tuple[Floats, Floats]:
         """The least and the greatest subgradient of the penalty and the bounds."""
@@ -126,40 +110,11 @@ class Regulariser:
         least = np.where(coef <= self.lower, -np.inf, smooth + np.where(coef > 0, self.l1, -self.l1))
         return least, np.where(coef >= self.upper, np.inf, smooth + np.where(coef < 0, -self.l1, self.l1))
 
-    def slack(self, coef: Floats) -> Floats:
-        """limits − rows·coef, relative to the size of its parts."""
-        sizes = np.abs(self.rows) @ np.abs(coef) + np.abs(self.limits)
-        return (self.limits - self.rows @ coef) / np.maximum(sizes, _TINY)
-
-    def excess(self, coef: Floats) -> float:
-        """The worst relative breach of a constraint: 0 if there is none."""
-        inside = np.minimum(np.maximum(coef, self.lower), self.upper)
-        worst = (np.abs(coef - inside) / np.maximum(np.abs(coef) + np.abs(inside), _TINY)).max(initial=0.0)
-        if not self.limits.size:
-            return float(worst)
-        slack = self.slack(coef)
-        return float(max(worst, np.where(self.equal, np.abs(slack), -slack).max()))
-
     def snapped(self, coef: Floats, tolerance: Floats | float) -> Floats:
         """`coef`, with values within `tolerance` of a bound or an L1 penalty's corner put on it."""
         coef = np.where((np.abs(coef) <= tolerance) & (self.l1 > 0), 0.0, coef)
         coef = np.where(coef <= self.lower + tolerance, self.lower, coef)
         return np.where(coef >= self.upper - tolerance, self.upper, coef)
-
-    def as_rows(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """(A, c, E, e) such that the constraints, bounds included, are A·b ≤ c and E·b = e."""
-        return self._rows
-
-    @cached_property
-    def _rows(self) -> tuple[Floats, Floats, Floats, Floats]:
-        fixed = self.lower == self.upper
-        above, below = np.isfinite(self.upper) & ~fixed, np.isfinite(self.lower) & ~fixed
-        return (
-            np.vstack([self.rows[~self.equal], _unit_rows(above), -_unit_rows(below)]),
-            np.concatenate([self.limits[~self.equal], self.upper[above], -self.lower[below]]),
-            np.vstack([self.rows[self.equal], _unit_rows(fixed)]),
-            np.concatenate([self.limits[self.equal], self.lower[fixed]]),
-        )
 
     def reported(self, factor: GramFactorisation | None) -> GramFactorisation | None:
         """The factor for an estimate: a collinear column that the penalty or a constraint decides is kept."""
@@ -169,7 +124,3 @@ class Regulariser:
             return None
         width, empty = self.kept.size, np.empty((0, 0))
         return GramFactorisation(empty, self.kept, np.empty((width, 0)), self.null, empty, None, np.empty(0))
-
-
-def _unit_rows(chosen: Mask) -> Floats:
-    return (np.flatnonzero(chosen)[:, None] == np.arange(chosen.size)).astype(float)
