@@ -51,8 +51,8 @@ def test_units_change_only_the_units(x_unit, y_unit):
 
 
 def test_a_frequency_is_the_lowest_that_the_grid_allows():
-    from phifit.nonlinear.canonical import canonical
-    from phifit.nonlinear.sample import Sample
+    from phifit.nonlinear.evaluating.sample import Sample
+    from phifit.nonlinear.judging.canonical import canonical
     from phifit.objective.region import everywhere
 
     data = {"x": X + 0.1, "y": 2 * sin(1.3 * (X + 0.1) + 0.4)}

@@ -7,9 +7,9 @@ import pytest
 from phifit.expressions.arithmetic import FUNCTIONS
 from phifit.expressions.grammar import read_formula
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.descent import normal_equations
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.evaluating.descent import normal_equations
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.sample import Sample
 
 EXACT = {name: getattr(mpmath, name.replace("arc", "a"), None) for name in FUNCTIONS}
 EXACT |= {"abs": abs, "maximum": max, "minimum": min, "I": lambda x: x, "log2": lambda x: mpmath.log(x, 2)}

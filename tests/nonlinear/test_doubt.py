@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 
 import phifit
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.descent import ONLY, Descent
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.evaluating.descent import ONLY, Descent
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.sample import Sample
 
 LINE = Program.of(Node("product", "*", (Node("parameter", "a"), Node("column", "x"))))
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import phifit
-from phifit.nonlinear import all_rows
+from phifit.nonlinear.finishing import all_rows
 
 X = np.linspace(0.1, 10, 40)
 NOISE = 0.1 * np.random.default_rng(0).standard_t(3, X.size)

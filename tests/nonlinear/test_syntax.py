@@ -7,9 +7,9 @@ from scipy import special
 
 import phifit
 from phifit.expressions.arithmetic import FUNCTIONS
-from phifit.nonlinear.curves import CURVES, is_dose
-from phifit.nonlinear.equation import parse_equation
-from phifit.nonlinear.names import misspelt_column
+from phifit.nonlinear.reading.curves import CURVES, is_dose
+from phifit.nonlinear.reading.equation import parse_equation
+from phifit.nonlinear.reading.names import misspelt_column
 
 X = np.linspace(0.25, 10, 40)
 NOISE = np.random.default_rng(0).normal(size=40)

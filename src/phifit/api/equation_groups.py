@@ -12,9 +12,9 @@ from phifit.data.groups import BATCH_CELLS, GROUP_CELLS, Grouping, key_positions
 from phifit.errors import PhifitError
 from phifit.nonlinear.design import FIRST_DATE, EquationDesign
 from phifit.nonlinear.doses import negative_doses
-from phifit.nonlinear.goal import Goal
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.evaluating.sample import Sample
 from phifit.nonlinear.groups import GroupSolutions, solve_groups
-from phifit.nonlinear.sample import Sample
 from phifit.nonlinear.solve import region_of
 from phifit.objective.problem import Problem
 from phifit.results.group_models import Stack

@@ -46,7 +46,7 @@ def with_equation_hint(error: PhifitError, text: str, data: Any) -> PhifitError:
     """The error of a formula, with the line that was meant if that reads as an equation."""
     if error.code not in ("bad_formula", "missing_column") or is_equation(text):
         return error
-    from phifit.nonlinear.equation import parse_equation
+    from phifit.nonlinear.reading.equation import parse_equation
 
     try:
         left, right = read_formula(text)[:2]

@@ -49,7 +49,7 @@ from phifit.rows.rows import NAMED_MISSING, RowTotals
 from phifit.solvers.least_squares.grouped import MAX_WIDTH, solve_grouped
 
 if TYPE_CHECKING:
-    from phifit.nonlinear.equation import Equation
+    from phifit.nonlinear.reading.equation import Equation
 
 #: How far a group's own fit may differ from the table's before the data must have changed.
 SAME_FIT = 1e-6

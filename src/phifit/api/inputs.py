@@ -24,7 +24,7 @@ from phifit.rows.rows import Rows
 if TYPE_CHECKING:
     from phifit.api.where import Where
     from phifit.formula.parse import Formula
-    from phifit.nonlinear.equation import Equation
+    from phifit.nonlinear.reading.equation import Equation
 
 
 class Inputs(NamedTuple):
@@ -142,7 +142,7 @@ def _from_formula(
     named = _named(roles)
     try:
         if is_equation(text):
-            from phifit.nonlinear.equation import parse_equation
+            from phifit.nonlinear.reading.equation import parse_equation
 
             formula: Formula = parse_equation(text, start)
         else:

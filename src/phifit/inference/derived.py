@@ -16,7 +16,7 @@ from phifit.errors import OptionError
 from phifit.expressions.arithmetic import check_arithmetic
 from phifit.expressions.grammar import pointing_into, read_side
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.graph import Graph, Listing, derivatives
+from phifit.nonlinear.evaluating.graph import Graph, Listing, derivatives
 from phifit.objective.constraints import spelt_as_arithmetic
 
 #: The shares of a step that are tried at once: evenly, and ever shorter to close in on a peak or an edge.

@@ -5,7 +5,7 @@ import numpy as np
 from phifit.arrays import Floats, Mask
 from phifit.data.days import date_text
 from phifit.nonlinear.design import EquationDesign
-from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.evaluating.sample import Sample
 from phifit.notes import Note
 
 #: The parts of a day that a moment is rounded to: the first of which the dates span so many.

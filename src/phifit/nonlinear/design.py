@@ -23,8 +23,8 @@ from phifit.expressions.building import number
 from phifit.expressions.conditions import literal, matches, sides
 from phifit.expressions.syntax import Node
 from phifit.formula.design import level_codes, open_named
-from phifit.nonlinear.curves import CURVES, Curve, is_dose, since
-from phifit.nonlinear.program import Program
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.reading.curves import CURVES, Curve, is_dose, since
 from phifit.notes import Note, Option
 
 #: The code of the note that a decay counts from the first date in its rows.

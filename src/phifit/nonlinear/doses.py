@@ -8,9 +8,9 @@ from phifit.arrays import Mask
 from phifit.data.source import Chunk
 from phifit.errors import DataError
 from phifit.expressions.arithmetic import evaluate
-from phifit.nonlinear.curves import DOSE_RESPONSES, Curve
 from phifit.nonlinear.design import EquationDesign
-from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.evaluating.sample import Sample
+from phifit.nonlinear.reading.curves import DOSE_RESPONSES, Curve
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 

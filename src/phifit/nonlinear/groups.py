@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.nonlinear.canonical import canonical
-from phifit.nonlinear.descent import Descent
-from phifit.nonlinear.far_inputs import is_far, is_movable, overflows
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.rivals import f_limit
-from phifit.nonlinear.search import search_groups
-from phifit.nonlinear.squares import SAME_LOSS, featureless, settled
-from phifit.nonlinear.swings import swinging_groups
-from phifit.nonlinear.verdict import ROUNDING, clear_optima, runs_off
+from phifit.nonlinear.evaluating.descent import Descent
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.finishing.far_inputs import is_far, is_movable, overflows
+from phifit.nonlinear.finishing.rivals import f_limit
+from phifit.nonlinear.finishing.squares import SAME_LOSS, featureless, settled
+from phifit.nonlinear.judging.canonical import canonical
+from phifit.nonlinear.judging.swings import swinging_groups
+from phifit.nonlinear.judging.verdict import ROUNDING, clear_optima, runs_off
+from phifit.nonlinear.searching.search import search_groups
 
 
 class GroupSolutions(NamedTuple):

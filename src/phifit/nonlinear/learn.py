@@ -15,9 +15,9 @@ from phifit.expressions.conditions import absent_labels, computed_with, typed
 from phifit.expressions.syntax import Node
 from phifit.formula.column_stats import ColumnStats
 from phifit.formula.learn import date_notes
-from phifit.nonlinear.curves import DECAYS, counted_from, expand_curves, without_levels
 from phifit.nonlinear.design import FIRST_DATE, EquationDesign
-from phifit.nonlinear.equation import Equation
+from phifit.nonlinear.reading.curves import DECAYS, counted_from, expand_curves, without_levels
+from phifit.nonlinear.reading.equation import Equation
 from phifit.notes import Note, Option
 from phifit.warning import warn
 

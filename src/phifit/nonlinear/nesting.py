@@ -10,8 +10,8 @@ from phifit.compiled.hashing import stream
 from phifit.data.joining import joined_chunks
 from phifit.data.source import Chunk
 from phifit.nonlinear.design import EquationDesign
-from phifit.nonlinear.sample import Sample
-from phifit.nonlinear.search import search
+from phifit.nonlinear.evaluating.sample import Sample
+from phifit.nonlinear.searching.search import search
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 

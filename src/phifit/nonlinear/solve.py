@@ -13,17 +13,17 @@ from phifit.errors import DataError, OptionError, SolverError
 from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
 from phifit.linalg.factorisation import REDUNDANT_ROUNDINGS, GramFactorisation, cholesky
-from phifit.nonlinear.all_rows import finished, held_goal
 from phifit.nonlinear.dates import moment_notes
-from phifit.nonlinear.descent import normal_equations
 from phifit.nonlinear.design import EquationDesign
 from phifit.nonlinear.doses import check_doses
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.optimum import Reached, global_optimum, is_too_wide, local_optimum
-from phifit.nonlinear.outcome import outcome_notes, unbounded_note
-from phifit.nonlinear.profile import Tracer, is_affordable
-from phifit.nonlinear.rivals import unbounded_parameters, without_swing
-from phifit.nonlinear.verdict import WEAK
+from phifit.nonlinear.evaluating.descent import normal_equations
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.finishing.all_rows import finished, held_goal
+from phifit.nonlinear.finishing.optimum import Reached, global_optimum, is_too_wide, local_optimum
+from phifit.nonlinear.finishing.outcome import outcome_notes, unbounded_note
+from phifit.nonlinear.finishing.profile import Tracer, is_affordable
+from phifit.nonlinear.finishing.rivals import unbounded_parameters, without_swing
+from phifit.nonlinear.judging.verdict import WEAK
 from phifit.notes import Option
 from phifit.objective.estimate import Doubts, Estimate, SEstimate, Solution
 from phifit.objective.problem import Problem
@@ -114,7 +114,7 @@ def refit(problem: Problem, estimate: Estimate) -> Estimate:
 def resistant_fit(problem: Problem, efficiency: float) -> tuple[Rows, Estimate | None]:
     """The equation's MM fit, if it has rows to spare; and the rows linearised there, to judge outliers by."""
     from phifit.compiled.rho import BISQUARE, Rho, bisquare_constant
-    from phifit.nonlinear.robust import exact_rows, m_estimate, s_estimates
+    from phifit.nonlinear.finishing.robust import exact_rows, m_estimate, s_estimates
 
     design, rows = _design_of(problem), problem.rows
     assert design.origin is not None

@@ -239,9 +239,9 @@ def _loaded_formula(record: SavedFormulaDesign, absorbed: tuple[SavedCategory, .
 
 
 def _loaded_equation(record: SavedEquationDesign) -> Design:
-    from phifit.nonlinear.curves import without_levels
     from phifit.nonlinear.design import EquationDesign
-    from phifit.nonlinear.equation import check_right_side, with_parameters
+    from phifit.nonlinear.reading.curves import without_levels
+    from phifit.nonlinear.reading.equation import check_right_side, with_parameters
 
     types = {each.name: _loaded_type(each, record.levels.get(each.name)) for each in record.inputs}
     with pointing_into(record.right_side):

@@ -14,10 +14,10 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Mask
 from phifit.design.restrictions import Constraint
 from phifit.errors import DataError, OptionError, SolverError
-from phifit.nonlinear.descent import Optimum, descend, normal_equations
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.substitution import substitution
-from phifit.nonlinear.verdict import saturated
+from phifit.nonlinear.evaluating.descent import Optimum, descend, normal_equations
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.finishing.substitution import substitution
+from phifit.nonlinear.judging.verdict import saturated
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem
 from phifit.rows.rows import Rows

@@ -13,10 +13,10 @@ from phifit.compiled.hashing import stream
 from phifit.design.restrictions import Constraint
 from phifit.errors import OptionError
 from phifit.nonlinear.design import EquationDesign
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.optimum import Reached
-from phifit.nonlinear.sample import Sample
-from phifit.nonlinear.verdict import ROUNDING, judged, runs_off
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.evaluating.sample import Sample
+from phifit.nonlinear.finishing.optimum import Reached
+from phifit.nonlinear.judging.verdict import ROUNDING, judged, runs_off
 from phifit.objective.estimate import Estimate, SEstimate
 from phifit.objective.problem import Loss, Problem
 from phifit.objective.region import Region

@@ -6,9 +6,9 @@ import numpy as np
 
 from phifit.arrays import Floats, Mask
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.descent import Descent
-from phifit.nonlinear.pieces import factors_of, product_of, sum_of, terms_of
-from phifit.nonlinear.program import Program
+from phifit.nonlinear.evaluating.descent import Descent
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.searching.pieces import factors_of, product_of, sum_of, terms_of
 
 #: Stands for a reciprocal of 0, whose parameter has no finite optimum.
 _TINY = 1e-100

@@ -8,13 +8,13 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.chance import FIRST_RANDOM, GREATEST, LEAST, ROW
-from phifit.nonlinear.descent import Descent
-from phifit.nonlinear.graph import address
-from phifit.nonlinear.plan import Plan, plan_of
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.sample import Sample
-from phifit.nonlinear.spectrum import Spectrum
+from phifit.nonlinear.evaluating.descent import Descent
+from phifit.nonlinear.evaluating.graph import address
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.sample import Sample
+from phifit.nonlinear.searching.chance import FIRST_RANDOM, GREATEST, LEAST, ROW
+from phifit.nonlinear.searching.plan import Plan, plan_of
+from phifit.nonlinear.searching.spectrum import Spectrum
 
 
 class Layout(NamedTuple):

@@ -12,10 +12,10 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.interrupts import checkpoint
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.squares import featureless
-from phifit.nonlinear.trust_region import least_squares
-from phifit.nonlinear.verdict import judged
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.finishing.squares import featureless
+from phifit.nonlinear.finishing.trust_region import least_squares
+from phifit.nonlinear.judging.verdict import judged
 
 #: Rows, and rows × parameters × slots², up to which a table's profiles take well under a second.
 MOST_ROWS, MOST_WORK, MOST_PARAMETERS = 100_000, 2e7, 100

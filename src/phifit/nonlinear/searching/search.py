@@ -10,7 +10,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints, Mask
 from phifit.data.threads import map_merge
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.descent import (
+from phifit.nonlinear.evaluating.descent import (
     EXACT,
     MAX_TRIALS,
     ONLY,
@@ -20,12 +20,12 @@ from phifit.nonlinear.descent import (
     Points,
     normal_equations,
 )
-from phifit.nonlinear.explore import SAME, Explorer
-from phifit.nonlinear.plan import plan_of
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.reciprocals import flip, in_reciprocals
-from phifit.nonlinear.sample import Sample, binned, thinned
-from phifit.nonlinear.verdict import clear_optima
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.sample import Sample, binned, thinned
+from phifit.nonlinear.judging.verdict import clear_optima
+from phifit.nonlinear.searching.explore import SAME, Explorer
+from phifit.nonlinear.searching.plan import plan_of
+from phifit.nonlinear.searching.reciprocals import flip, in_reciprocals
 
 #: Up to this many rows, the search sees them all; but only half as many if a sweep takes this much work.
 _FEW_ROWS, _HEAVY = 2000, 2e6

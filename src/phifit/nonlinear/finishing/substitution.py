@@ -11,7 +11,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.program import Program
+from phifit.nonlinear.evaluating.program import Program
 from phifit.objective.region import Region
 
 

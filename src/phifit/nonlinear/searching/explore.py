@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.nonlinear.descent import FAR, Descent, Points
-from phifit.nonlinear.draws import Drawer
-from phifit.nonlinear.plan import Plan
-from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.evaluating.descent import FAR, Descent, Points
+from phifit.nonlinear.evaluating.sample import Sample
+from phifit.nonlinear.searching.draws import Drawer
+from phifit.nonlinear.searching.plan import Plan
 
 _FEW_STEPS, _MANY_STEPS = 5, 60
 #: The best draw in so many takes a few steps, and stops at this gain.

@@ -9,7 +9,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.graph import Graph, Listing, Value, derivatives
+from phifit.nonlinear.evaluating.graph import Graph, Listing, Value, derivatives
 
 
 class Slot(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import log
 from typing import NamedTuple
 
-from phifit.nonlinear.graph import Graph, Value
+from phifit.nonlinear.evaluating.graph import Graph, Value
 
 #: What a column of the listing holds: a uniform number; an input, or y, at a row; a value to keep; a
 #: frequency.

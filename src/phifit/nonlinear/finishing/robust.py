@@ -17,11 +17,11 @@ from phifit.compiled.fast_s import m_scale
 from phifit.compiled.rho import BREAKDOWN_CONSTANT, S_RHO
 from phifit.errors import DataError
 from phifit.interrupts import checkpoint
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.squares import in_form, squares_optima
-from phifit.nonlinear.substitution import substitution
-from phifit.nonlinear.trust_region import least_squares
-from phifit.nonlinear.verdict import ROUNDING, freedom
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.finishing.squares import in_form, squares_optima
+from phifit.nonlinear.finishing.substitution import substitution
+from phifit.nonlinear.finishing.trust_region import least_squares
+from phifit.nonlinear.judging.verdict import ROUNDING, freedom
 from phifit.objective.estimate import ExactFit
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE
 

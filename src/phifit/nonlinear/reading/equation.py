@@ -13,9 +13,9 @@ from phifit.expressions.conditions import compared_with_words
 from phifit.expressions.grammar import pointing_into, read_formula
 from phifit.expressions.syntax import Fault, Node
 from phifit.formula.parse import Formula
-from phifit.nonlinear.curves import CURVES, Curve, expand_curves, within_limit, without_levels
-from phifit.nonlinear.jumps import check_jumps
-from phifit.nonlinear.names import misspelt_column, run_together
+from phifit.nonlinear.reading.curves import CURVES, Curve, expand_curves, within_limit, without_levels
+from phifit.nonlinear.reading.jumps import check_jumps
+from phifit.nonlinear.reading.names import misspelt_column, run_together
 
 #: Parameters as written: one with a value per level counts once.
 MAX_PARAMETERS = 100

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.graph import Listing
-from phifit.nonlinear.pieces import (
+from phifit.nonlinear.evaluating.graph import Listing
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.searching.pieces import (
     mixes_waves,
     moves_of,
     simplified,
     terms_of,
 )
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.rules import KINKS, Rules
+from phifit.nonlinear.searching.rules import KINKS, Rules
 
 
 @dataclass(frozen=True, eq=False)

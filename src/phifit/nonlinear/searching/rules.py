@@ -20,9 +20,10 @@ from typing import Literal, NamedTuple
 
 from phifit.expressions.building import ZERO
 from phifit.expressions.syntax import LOGIC, Node
-from phifit.nonlinear.chance import FREQUENCY, GREATEST, KEPT, LEAST, Anchor, Chance, Point
-from phifit.nonlinear.graph import Value
-from phifit.nonlinear.pieces import (
+from phifit.nonlinear.evaluating.graph import Value
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.searching.chance import FREQUENCY, GREATEST, KEPT, LEAST, Anchor, Chance, Point
+from phifit.nonlinear.searching.pieces import (
     WAVES,
     factors_of,
     feature_of,
@@ -30,7 +31,6 @@ from phifit.nonlinear.pieces import (
     sum_of,
     terms_of,
 )
-from phifit.nonlinear.program import Program
 
 KINKS = ("maximum", "minimum")
 #: People write equations so that most parameters are positive.

@@ -10,9 +10,9 @@ from phifit.compiled import marquardt
 from phifit.compiled.lanes import WIDTH
 from phifit.data.threads import map_merge
 from phifit.interrupts import checkpoint
-from phifit.nonlinear.graph import address
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.evaluating.graph import address
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.sample import Sample
 
 #: The share of the loss that a step must gain to be worth taking. The last leaves 1e-12 of a standard error.
 ROUGH, EXACT = 1e-7, 1e-25

@@ -13,11 +13,11 @@ import numpy as np
 from phifit.arrays import Floats, Mask
 from phifit.errors import DataError
 from phifit.expressions.syntax import Node, number_text
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.search import search
-from phifit.nonlinear.symmetries import SAME_CURVE, Probe
-from phifit.nonlinear.verdict import judged
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.judging.symmetries import SAME_CURVE, Probe
+from phifit.nonlinear.judging.verdict import judged
+from phifit.nonlinear.searching.search import search
 from phifit.objective.region import everywhere
 
 #: An input is far if its least size is this many times its range.
@@ -69,8 +69,8 @@ def moving(program: Program, origins: dict[str, float]) -> Mask:
 
 def is_same_goal(goal: Goal, near: Goal) -> bool:
     """Whether every constraint and hint carried over."""
-    bounds = ((one.region.lower, one.region.upper) for one in (goal, near))
-    same = not goal.region.limits.size and np.array_equal(*bounds)
+    own, moved = goal.region, near.region
+    same = not own.limits.size and np.array_equal([own.lower, own.upper], [moved.lower, moved.upper])
     return same and (goal.hints is None or near.hints is None or np.array_equal(goal.hints, near.hints, True))
 
 

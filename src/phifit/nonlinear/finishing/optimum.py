@@ -11,11 +11,18 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats
 from phifit.errors import SolverError
-from phifit.nonlinear.far_inputs import far_origins, is_same_goal, moved_back, moving, shifted, too_far
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.squares import RESTARTS, in_form, pinned, settled, squares_optima
-from phifit.nonlinear.trust_region import Stop, least_squares, minimise, total
-from phifit.nonlinear.verdict import DENSE_CELLS, Verdict, freedom, is_cornered, judged
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.finishing.far_inputs import (
+    far_origins,
+    is_same_goal,
+    moved_back,
+    moving,
+    shifted,
+    too_far,
+)
+from phifit.nonlinear.finishing.squares import RESTARTS, in_form, pinned, settled, squares_optima
+from phifit.nonlinear.finishing.trust_region import Stop, least_squares, minimise, total
+from phifit.nonlinear.judging.verdict import DENSE_CELLS, Verdict, freedom, is_cornered, judged
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Loss
 from phifit.rows.typical import typical_size
@@ -125,7 +132,7 @@ def local_optimum(goal: Goal, loss: Loss, start: Floats) -> Reached:
         return _of_squares(goal, (found := least_squares(goal, start)).theta, found.gram)
     if loss.convex:
         return _of_descent(goal, loss, start)
-    from phifit.nonlinear.robust import lowered_scale
+    from phifit.nonlinear.finishing.robust import lowered_scale
 
     return _of_scale(goal, loss, *lowered_scale(goal, start)[:2])
 
@@ -143,7 +150,7 @@ def _of_squares(goal: Goal, theta: Floats, gram: Floats | None) -> Reached:
 
 def _convex_optimum(goal: Goal, loss: Loss, starts: list[Floats]) -> Reached:
     """Descend from least squares' optima, from resistant curves, and from a search weighted like the loss."""
-    from phifit.nonlinear.robust import best_of, few_rows, resistant_starts
+    from phifit.nonlinear.finishing.robust import best_of, few_rows, resistant_starts
 
     few = few_rows(goal)
 
@@ -207,7 +214,7 @@ def _of_descent(goal: Goal, loss: Loss, start: Floats) -> Reached:
 
 
 def _robust_optimum(goal: Goal, loss: Loss, starts: list[Floats]) -> Reached:
-    from phifit.nonlinear.robust import m_estimate, s_estimates
+    from phifit.nonlinear.finishing.robust import m_estimate, s_estimates
 
     if goal.n <= freedom(goal) or not (found := s_estimates(goal, starts)):
         return _of_squares(goal, starts[0], None)
@@ -219,7 +226,7 @@ def _robust_optimum(goal: Goal, loss: Loss, starts: list[Floats]) -> Reached:
 
 def _of_scale(goal: Goal, loss: Loss, start: Floats, scale: float) -> Reached:
     """The second stage of MM."""
-    from phifit.nonlinear.robust import Resistant, exact_rows, m_estimate
+    from phifit.nonlinear.finishing.robust import Resistant, exact_rows, m_estimate
     from phifit.solvers.m_estimation.exact_fit import Plane
 
     found = m_estimate(goal, Resistant(start, scale), weigh := partial(_weights, loss))

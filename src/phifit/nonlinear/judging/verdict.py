@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Mask
-from phifit.nonlinear.descent import normal_equations
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.symmetries import Probe
+from phifit.nonlinear.evaluating.descent import normal_equations
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.judging.symmetries import Probe
 
 #: The share of the residual sum of squares that a Gauss-Newton step may still promise.
 STATIONARY = 1e-10

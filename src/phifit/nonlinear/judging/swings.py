@@ -12,9 +12,9 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.sample import Sample
 
 #: Rows between which a curve is looked at, and where in each gap.
 _FEW, _SHARES = 1000, np.linspace(0, 1, 9)

@@ -8,12 +8,12 @@ import scipy
 
 from phifit.arrays import Floats
 from phifit.errors import SolverError
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.optimum import LARGEST_F, Reached, is_too_wide, local_optimum
-from phifit.nonlinear.squares import featureless, in_form
-from phifit.nonlinear.swings import swing
-from phifit.nonlinear.trust_region import least_squares, total
-from phifit.nonlinear.verdict import ROUNDING, judged
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.finishing.optimum import LARGEST_F, Reached, is_too_wide, local_optimum
+from phifit.nonlinear.finishing.squares import featureless, in_form
+from phifit.nonlinear.finishing.trust_region import least_squares, total
+from phifit.nonlinear.judging.swings import swing
+from phifit.nonlinear.judging.verdict import ROUNDING, judged
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
 from phifit.rows.residuals import NORMAL_MAD
@@ -55,7 +55,7 @@ def without_swing(goal: Goal, loss: Loss, reached: Reached) -> tuple[Reached, tu
 
 def _tame_optima(goal: Goal, loss: Loss, reached: Reached) -> list[Reached]:
     """Curves through a few rows, or through a running median, are starts of which many have no swing."""
-    from phifit.nonlinear.robust import few_rows, resistant_starts
+    from phifit.nonlinear.finishing.robust import few_rows, resistant_starts
 
     few, found = few_rows(goal), list[Reached]()
     starts = [*reached.others, *resistant_starts(few, _SUBSETS)]

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.sample import Sample
 from phifit.objective.region import Region
 
 _TRACE = 1e-280

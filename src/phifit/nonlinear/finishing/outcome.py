@@ -4,11 +4,11 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import SolverError, quoted
-from phifit.nonlinear.far_inputs import check_overflow
-from phifit.nonlinear.goal import Goal
-from phifit.nonlinear.optimum import Reached
-from phifit.nonlinear.rivals import rival_notes
-from phifit.nonlinear.verdict import Verdict, is_cornered, runs_off
+from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.finishing.far_inputs import check_overflow
+from phifit.nonlinear.finishing.optimum import Reached
+from phifit.nonlinear.finishing.rivals import rival_notes
+from phifit.nonlinear.judging.verdict import Verdict, is_cornered, runs_off
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
 

@@ -11,9 +11,9 @@ from math import pi
 import numpy as np
 
 from phifit.arrays import Floats, Mask
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.sample import Sample
-from phifit.nonlinear.symmetries import (
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.sample import Sample
+from phifit.nonlinear.judging.symmetries import (
     SAME_CURVE,
     Move,
     Wave,

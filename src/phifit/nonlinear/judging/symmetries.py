@@ -15,9 +15,9 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.descent import descend
-from phifit.nonlinear.program import Program
-from phifit.nonlinear.sample import Sample
+from phifit.nonlinear.evaluating.descent import descend
+from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.sample import Sample
 
 #: Two curves that differ by less than this share are one.
 SAME_CURVE = 1e-8

@@ -1,0 +1,1 @@
+"""Values and exact derivatives on rows in memory, and the compiled descent."""
