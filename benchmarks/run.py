@@ -10,7 +10,11 @@ from pathlib import Path
 from harness import Result, run
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "benchmarks.md"
+PAGE = HERE.parent / "docs" / "benchmark-tables.md"
+TITLE = """# Benchmark tables
+
+`python benchmarks/run.py --write` writes this page. [Benchmarks](benchmarks.md) explains the columns.
+"""
 HEADER = (
     "| Work | phifit | Peak MB | Fastest peer | Ratio | Target | Other peers |\n|---|--:|--:|---|--:|--:|---|"
 )
@@ -34,6 +38,12 @@ def row(result: Result) -> str:
     return "| " + " | ".join([*cells, f"{result.target:.3g}×", "; ".join(others)]) + " |"
 
 
+def write(suite: str, section: str) -> None:
+    """Replace one suite's section of the page."""
+    sections = dict(re.findall(r"(?ms)^## (\w+)\n\n(.*?)\n(?=\n## |\Z)", PAGE.read_text())) | {suite: section}
+    PAGE.write_text(TITLE + "".join(f"\n## {name}\n\n{text}\n" for name, text in sorted(sections.items())))
+
+
 def main() -> int:
     known = sorted(path.stem for path in (HERE / "suites").glob("*.py"))
     parser = argparse.ArgumentParser(description=__doc__)
@@ -41,9 +51,7 @@ def main() -> int:
         "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(known)}; all by default"
     )
     parser.add_argument("-k", default="", metavar="TEXT", help="only the cases whose name holds this")
-    parser.add_argument(
-        "--write", action="store_true", help="replace the suites' tables in docs/benchmarks.md"
-    )
+    parser.add_argument("--write", action="store_true", help=f"replace the suites' tables in {PAGE.name}")
     options = parser.parse_args()
     if options.write and options.k:
         parser.error("--write replaces whole tables, so it does not go with -k")
@@ -51,19 +59,14 @@ def main() -> int:
     differs = False
     for suite in options.suites or known:
         print(f"\n## {suite}\n\n{HEADER}", flush=True)
-        rows = []
-        for case in importlib.import_module(f"suites.{suite}").cases():
+        module, rows = importlib.import_module(f"suites.{suite}"), []
+        for case in module.cases():
             if options.k in case.name:
                 rows.append(row(run(case)))
                 print(rows[-1], flush=True)
         differs |= any("DIFFERS" in line for line in rows)
         if options.write:
-            before, _, after = re.split(
-                rf"(?s)(<!-- {suite} -->.*?<!-- end -->)", PAGE.read_text(), maxsplit=1
-            )
-            PAGE.write_text(
-                "\n".join([f"{before}<!-- {suite} -->\n", HEADER, *rows, f"\n<!-- end -->{after}"])
-            )
+            write(suite, "\n".join([module.__doc__.strip(), "", HEADER, *rows]))
     return int(differs)
 
 
