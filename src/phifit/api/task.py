@@ -148,6 +148,7 @@ def prepare(
             inputs.formula, goals, penalty is not None or bool(constraints) or solver != "auto", se
         )
     task = Task(inputs, goals[0], penalty, constraints, solver, se, int(seed), progress)
+    (inputs.source.origin or inputs.source).revisited = not task.is_plain or se not in ("auto", None)
     if inputs.responses > 1 and not (several and task.is_plain):
         fact = f"y has {inputs.responses} columns, which only plain least squares fits at once."
         raise OptionError("several_responses", f"{fact} Fit them one by one.", count=inputs.responses)

@@ -177,6 +177,8 @@ class Source(ABC):
     threads: int | None = 1
     #: The source of all the input's rows, where this has only some or has changed them.
     origin: "Source | None" = None
+    #: Set by a caller who means to sweep more than once, so that the first sweep keeps what is slow to read.
+    revisited: bool = False
     #: Sweeps made so far.
     sweeps: int = 0
 

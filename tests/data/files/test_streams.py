@@ -12,7 +12,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from phifit.data.files import columnar
+import phifit
+from phifit.data.files import columnar, pieces, scratch
 from phifit.data.files import table as files
 from phifit.data.files.stream import StreamSource
 from phifit.data.files.text import blocks, file
@@ -174,6 +175,7 @@ def test_partition_folders_are_columns(tmp_path):
 def test_a_file_that_changes_is_an_error(path, write):
     getattr(FRAME, write)(path)
     source = read(path).select(["x"])
+    source.revisited = True
     source.sweep(size_of)
     getattr(FRAME[1:], write)(path)
     with pytest.raises(DataError, match="has changed"):
@@ -188,14 +190,42 @@ def test_extra_columns_follow_the_rows(path):
             read(path).select(["x"], extra={"w": np.ones(size)}).sweep(size_of)
 
 
-def test_a_full_disk_is_an_error(path, monkeypatch):
-    class Full(io.BytesIO):
-        def write(self, data):
-            raise OSError(errno.ENOSPC, "No space left on device")
+class Full(io.BytesIO):
+    def write(self, data):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
+
+def test_a_full_disk_is_an_error(path, monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: Full())
     with pytest.raises(DataError, match=r"No space left.*TMPDIR"):
         read(path).select(["x"]).sweep(size_of)
+
+
+@pytest.mark.parametrize("group", [7, 450, 700, 2500, SIZE])
+def test_row_groups_of_any_size_give_every_row_once(path, monkeypatch, group):
+    monkeypatch.setattr(pieces, "_SLICE_ROWS", 2000)
+    FRAME.cast({"x": pl.Float32}).write_parquet(path, row_group_size=group, use_pyarrow=True)
+    source = read(path).select(["x", "g", "y"])
+    assert source.sweep(rows_of) == FRAME.with_row_index().rows()
+    assert max(source.sweep(lambda chunk: [chunk.size])) <= 2000 // 3
+
+
+def test_parquet_is_copied_only_to_save_decoding_and_only_if_there_is_room(path, monkeypatch):
+    FRAME.write_parquet(path)
+    monkeypatch.setattr("phifit.rows.rows.SERIAL_CELLS", 0)
+    reads, copies, read_once = [], [], StreamSource._read
+    monkeypatch.setattr("phifit.data.files.stream.Scratch", lambda: copies.append(1) or scratch.Scratch())
+    monkeypatch.setattr(StreamSource, "_read", lambda *given: reads.append(1) or read_once(*given))
+    phifit.fit("y ~ x", path)
+    assert (len(reads), len(copies)) == (1, 0)
+    copied = phifit.fit("y ~ x", path, loss="huber")
+    assert (len(reads), len(copies)) == (2, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(scratch, "SPARE_BYTES", 1000)
+        assert_array_equal(phifit.fit("y ~ x", path, loss="huber").se, copied.se)
+    assert len(copies) == 1
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: Full())
+    assert_array_equal(phifit.fit("y ~ x", path, loss="huber").se, copied.se)
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])

@@ -19,7 +19,7 @@ from phifit.data.files.table import FileTable, matching_columns
 from phifit.data.memory import Column, rows_of
 from phifit.data.names import folded
 from phifit.data.source import Chunk, ColumnType, Source, Table
-from phifit.data.values import distinct_labels, number_type, stray_value
+from phifit.data.values import NUMBERS, distinct_labels, number_type, stray_value
 from phifit.errors import DataError
 
 #: Values in a batch, of which each thread holds one.
@@ -139,12 +139,24 @@ class ColumnarTable(FileTable):
         for piece in self._pieces:
             piece = self._like_first(piece) if cells else piece
             sources = piece.sources(list(types))
-            query = piece.frame if cells else piece.query(sources)
+            query = piece.frame if cells else _with_floats(piece.query(sources), sources, types)
             for frame in piece.batches(query, BATCH_CELLS):
                 yield _part(frame, sources, types, start, cells, piece)
                 start += frame.height
         if not start:
             yield _part(query.clear().collect(), sources, types, 0, cells, piece)
+
+
+def _with_floats(
+    query: pl.LazyFrame, sources: Mapping[str, str], types: Mapping[str, ColumnType]
+) -> pl.LazyFrame:
+    """Numbers as a chunk holds them. Polars converts them on all its threads, as it decodes them."""
+    labels = {source for name, source in sources.items() if types[name].kind != "number"}
+    return query.with_columns(
+        pl.nth(at).cast(pl.Float64)
+        for at, (source, dtype) in enumerate(query.collect_schema().items())
+        if source not in labels and (dtype == pl.Float32 or dtype.is_integer())
+    )
 
 
 def _part(
@@ -170,6 +182,8 @@ def _part(
 
 def _conformed(name: str, series: pl.Series, expected: ColumnType, place: str) -> Column:
     """The series as the kind of column that the first rows were."""
+    if isinstance(series.dtype, pl.Float64) and agree(NUMBERS, expected):
+        return Column(series.to_numpy(), len(series), NUMBERS)
     if empty := _is_empty(series):
         series = pl.Series(dtype=pl.Float64).extend_constant(None, len(series))
     column = column_of(name, series, expected.kind == "label", expected)

@@ -4,6 +4,7 @@ import datetime
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
@@ -17,7 +18,7 @@ from phifit.forks import require_polars
 if TYPE_CHECKING:
     import pyarrow as pa
 
-#: Limits on what is read from a file at once. A power of two rows lines up with Arrow's row groups.
+#: Limits on what is read from a file at once.
 _SLICE_CELLS, _SLICE_ROWS = 1 << 24, 1 << 20
 #: pandas numbers its periods from the one that holds 1970-01-01. These are their lengths in Polars' words.
 _PERIODS = {"Y": (12, "mo"), "A": (12, "mo"), "Q": (3, "mo"), "M": (1, "mo"), "W": (7, "d"), "D": (1, "d")}
@@ -64,16 +65,32 @@ class Piece(NamedTuple):
         return self.collect(self.frame.select(pl.len())).item()
 
     def batches(self, query: pl.LazyFrame, cells: int) -> Iterator[pl.DataFrame]:
-        """A file is read in slices, since Polars' own batches read further ahead the more cores there are."""
+        """A file is read in slices, since Polars' own batches read further ahead the more cores there are.
+
+        Slices and batches end where row groups do, so that none is decoded twice or copied. The first slice
+        is short, for those who want only a look.
+        """
         width = query.collect_schema().len()
         rows = max(cells // width, 1)
         if self.origin is None:
             with self.reading():
                 yield from query.collect_batches(chunk_size=rows)
             return
-        step = min(1 << (_SLICE_CELLS // width).bit_length() - 1, _SLICE_ROWS)
-        for start in range(0, self.size(), step):
-            yield from self.collect(query.slice(start, step)).iter_slices(rows)
+        step = min(max(_SLICE_CELLS // width, 1), _SLICE_ROWS)
+        groups = _packed(self._group_ends(rows), min(rows, step), step)
+        for start, stop in pairwise([0, *_packed(groups[1:], step, step)] if groups[1:] else []):
+            frame = self.collect(query.slice(start, stop - start))
+            cuts = _packed([end - start for end in groups if start <= end <= stop], 0, rows)
+            yield from (frame[first:last].rechunk() for first, last in pairwise(cuts))
+
+    def _group_ends(self, few: int) -> list[int]:
+        """0, and where each row group ends. A `few` rows are not worth importing Arrow for."""
+        size = self.size()
+        if size <= few or self.origin is None or self.origin.format != "parquet":
+            return [0, size]
+        with self.reading():
+            layout = _arrow_reader(self.origin).metadata
+        return [0, *accumulate(layout.row_group(at).num_rows for at in range(layout.num_row_groups))]
 
     def sources(self, names: Sequence[str]) -> dict[str, str]:
         """This piece's own spelling of each name."""
@@ -102,6 +119,18 @@ class Piece(NamedTuple):
         if first is None or not (source in self.categorical or getattr(first[source].type, "ordered", False)):
             return None
         return tuple(map(label_of, first[source].dictionary.to_pylist()))
+
+
+def _packed(ends: Sequence[int], least: int, most: int) -> list[int]:
+    """The ends of stretches of rows, with neighbours joined up to `least` rows and any over `most` split."""
+    cuts = [ends[0]]
+    for start, stop in pairwise(ends):
+        if len(cuts) > 1 and stop - cuts[-2] <= least:
+            cuts[-1] = stop
+        else:
+            count = -((start - stop) // most)
+            cuts += [start + (stop - start) * number // count for number in range(1, count + 1)]
+    return cuts
 
 
 def lazy_piece(frame: pl.LazyFrame) -> Piece:

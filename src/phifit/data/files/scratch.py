@@ -2,12 +2,24 @@
 
 import io
 import os
+import shutil
 import tempfile
 import threading
 import weakref
 from typing import IO, Any
 
 from phifit.errors import DataError
+
+#: The most that is written only to save time. A larger copy would seldom stay in the system's cache.
+SPARE_BYTES = 8 << 30
+
+
+def can_spare(size: int) -> bool:
+    """Whether a copy that is not needed may take `size` bytes, which leaves half of the free space."""
+    try:
+        return size <= min(SPARE_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 2)
+    except OSError:
+        return False
 
 
 class Scratch:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.data.files.notes import ReadNotes
-from phifit.data.files.scratch import Scratch
+from phifit.data.files.scratch import Scratch, can_spare
 from phifit.data.joining import joined
-from phifit.data.memory import Column, MemorySource, chunk_bounds, rows_of
+from phifit.data.memory import CHUNK_CELLS, Column, MemorySource, chunk_bounds, rows_of
 from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Source, T, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
@@ -30,8 +30,8 @@ class Part(NamedTuple):
 class Scan(NamedTuple):
     """Chosen columns of a file, ready to be read. `parts` gives at least one, and always the same cuts.
 
-    `spill` says that reading again would be slow, or might give other rows. `check` raises if a file changed.
-    `memory` gives about how many bytes the columns would take.
+    `spill` says that it must be read only once: that is very slow, or might give other rows. `check` raises
+    if a file changed. `memory` gives about how many bytes the columns would take.
     """
 
     types: Mapping[str, ColumnType]
@@ -75,7 +75,10 @@ def gathered(scan: Scan, extra: Mapping[str, Column], threads: int | None) -> Me
 
 
 class StreamSource(Source):
-    """A scan that is never in memory as a whole. If it spills, only the first sweep reads the file."""
+    """A scan that is never in memory as a whole. Once a sweep has spilt it to disk, the others read that.
+
+    A scan that need not spill does so if it is swept more than once and there is room.
+    """
 
     def __init__(self, scan: Scan, extra: Mapping[str, Column], threads: int | None) -> None:
         self._scan, self._extra, self.threads = scan, extra, threads
@@ -83,6 +86,7 @@ class StreamSource(Source):
         self.size = scan.size
         self._read_notes = ReadNotes()
         self._spilt: list[_Spilt] | None = None
+        self._disk_failed = False
 
     def sweep(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T] = add, width: int = 0) -> T:
         self.sweeps += 1
@@ -92,8 +96,18 @@ class StreamSource(Source):
             return map_merge(
                 lambda spilt: apply(spilt.load()), self._spilt, merge, self.threads, len(self._spilt)
             )
-        if not self._scan.spill:
-            return self._read(apply, merge)
+        if self._scan.spill:
+            return self._spill(apply, merge)
+        if (self.revisited or self.sweeps > 1) and not self._disk_failed and can_spare(self._scan.memory()):
+            try:
+                return self._spill(apply, merge)
+            except DataError as error:
+                if error.code != "no_room":
+                    raise
+                self._disk_failed = True
+        return self._read(apply, merge)
+
+    def _spill(self, apply: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         scratch, spilt = Scratch(), dict[int, _Spilt]()
 
         def keep_and_apply(chunk: Chunk) -> T:
@@ -149,7 +163,10 @@ class StreamSource(Source):
     def _apply(
         self, function: Callable[[Chunk], T], merge: Callable[[T, T], T], width: int, chunk: Chunk
     ) -> T:
-        return reduce(merge, map(function, cut(self._with_extra(chunk), width)))
+        chunk = self._with_extra(chunk)
+        # No block is kept, so each costs its Python in every sweep: more than a smaller one saves in cache.
+        whole = chunk.size * width <= 2 * CHUNK_CELLS
+        return function(chunk) if whole else reduce(merge, map(function, cut(chunk, width)))
 
     def _with_extra(self, chunk: Chunk) -> Chunk:
         rows = slice(chunk.rows, chunk.rows + chunk.size)
