@@ -7,7 +7,7 @@ from scipy.linalg import null_space
 from scipy.optimize import minimize
 
 from phifit.linalg.penalised import Squares
-from phifit.tuning.smoothness.reml import Prior, Reml
+from phifit.smooths.reml import Prior, Reml
 
 
 def problem(seed):

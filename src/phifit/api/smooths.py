@@ -11,9 +11,6 @@ from phifit.arrays import EPS, Floats, Mask
 from phifit.errors import OptionError, quoted
 from phifit.formula.learn import survey
 from phifit.formula.parse import Formula
-from phifit.inference.posterior import Posterior
-from phifit.inference.smooth_record import SmoothTerm
-from phifit.inference.smooth_terms import smooth_terms
 from phifit.linalg.penalised import LIFT
 from phifit.losses.huber import Huber
 from phifit.notes import Note, Option
@@ -24,12 +21,15 @@ from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss, Problem
 from phifit.results.fit import Fit, Training
 from phifit.results.notes import redundant_notes, row_notes
+from phifit.smooths.choose import choose
+from phifit.smooths.drift import drift_notes
+from phifit.smooths.posterior import Posterior
+from phifit.smooths.record import SmoothTerm
+from phifit.smooths.smoothing import Smoothing
+from phifit.smooths.terms import smooth_terms
 from phifit.solvers.choose import solve
 from phifit.solvers.extreme_weights import ON_GRAM, check_weights
 from phifit.tuning.auto import select
-from phifit.tuning.smoothness.choose import choose
-from phifit.tuning.smoothness.drift import drift_notes
-from phifit.tuning.smoothness.smoothing import Smoothing
 
 #: The relative error from which the Gram matrix's own optimum gives way to the general solver's.
 _ACCURATE = 1e-7

@@ -1,4 +1,4 @@
-"""`s()`: cubic B-splines in one variable or two, whose knots and penalty `tuning.smoothness` chooses."""
+"""`s()`: cubic B-splines in one variable or two, whose knots and penalty `smooths.choose` chooses."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -8,7 +8,6 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError
-from phifit.inference.smooth_record import smooth_columns
 from phifit.notes import Option
 from phifit.results import fit_display, fit_record
 from phifit.results.fit_core import FitCore
@@ -16,6 +15,7 @@ from phifit.results.fit_core import Training as Training
 from phifit.results.own_rows import RowValues
 from phifit.results.tables import frame, row_frame
 from phifit.rows.rows import Rows
+from phifit.smooths.record import smooth_columns
 
 if TYPE_CHECKING:
     from phifit.display.displayable import Details

@@ -10,7 +10,6 @@ from phifit.arrays import Floats
 from phifit.design.base import Design
 from phifit.errors import DataError, PhifitError
 from phifit.inference.ranges import Ranges, input_ranges, sole_input
-from phifit.inference.smooth_record import SmoothTerm
 from phifit.models.linear import LinearModel
 from phifit.models.solved import solved_model
 from phifit.notes import Note
@@ -23,6 +22,7 @@ from phifit.results.notes import AFTER_SELECTION
 from phifit.results.tables import coefficient_columns
 from phifit.results.weights import spread_of
 from phifit.rows.rows import RowTotals
+from phifit.smooths.record import SmoothTerm
 
 if TYPE_CHECKING:
     from phifit.inference.diagnostics.checks import Checks

@@ -13,10 +13,10 @@ from phifit.display.text.outline import ListedColumn, Listing, Outline
 from phifit.errors import PhifitError
 from phifit.inference.distributions import f_tail
 from phifit.inference.hypotheses import linear_test
-from phifit.inference.smooth_record import smooth_columns
 from phifit.results.fit_core import FitCore
 from phifit.results.notes import moments
 from phifit.results.weights import weight_setting
+from phifit.smooths.record import smooth_columns
 from phifit.solvers.choose import solve
 
 #: A joint test costs the cube of its size, and past this many coefficients a summary would wait for it.

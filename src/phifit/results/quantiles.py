@@ -17,7 +17,6 @@ from phifit.display.text.folding import folded_remark, unlisted
 from phifit.display.text.outline import ListedColumn, Outline
 from phifit.display.text.tables import edf_listings
 from phifit.errors import OptionError
-from phifit.inference.smooth_record import smooth_columns
 from phifit.losses.quantile import Quantile
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
@@ -31,6 +30,7 @@ from phifit.results.tables import plain
 from phifit.results.weights import weight_setting, weight_values
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
+from phifit.smooths.record import smooth_columns
 from phifit.warning import warn
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.inference.distributions import f_tail
-from phifit.inference.posterior import Posterior
-from phifit.inference.smooth_record import SmoothTerm
 from phifit.objective.covariance import Covariance
+from phifit.smooths.posterior import Posterior
+from phifit.smooths.record import SmoothTerm
 
 #: A direction counts from this share of a degree of freedom. Each beyond the first was freed because the data
 #: happened to lean that way, and is charged this much more. Both are set by simulating the size of the test.

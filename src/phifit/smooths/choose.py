@@ -23,10 +23,10 @@ from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts
 from phifit.rows.rows import Rows
-from phifit.tuning.smoothness.curve import Curve
-from phifit.tuning.smoothness.knots import cells_of
-from phifit.tuning.smoothness.residuals import design_effect
-from phifit.tuning.smoothness.smoothing import Run, Smoothing
+from phifit.smooths.curve import Curve
+from phifit.smooths.knots import cells_of
+from phifit.smooths.residuals import design_effect
+from phifit.smooths.smoothing import Run, Smoothing
 
 #: The columns up to which smooths grow, and beyond which they are refused: steps take 0.2 and 2 s.
 AMPLE_COLUMNS, MAX_COLUMNS = 1200, 2500

@@ -9,7 +9,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.notes import Note
 from phifit.rows.residuals import root_weights
-from phifit.tuning.smoothness.smoothing import Smoothing
+from phifit.smooths.smoothing import Smoothing
 
 #: The degree of the slow trend; and the standard errors from which the correlation about it counts.
 _DEGREE, _BEYOND_CHANCE = 5, 4.0

@@ -12,20 +12,20 @@ from scipy.linalg import rq, solve_triangular
 from phifit.arrays import Floats
 from phifit.bases.smooth import Smooth
 from phifit.design.restrictions import BlockPenalty
-from phifit.inference.pseudo_response import Scores, loss_total
 from phifit.linalg.penalised import LIFT, RIGID, Squares
 from phifit.linalg.whitening import scaled
 from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.rows.residuals import NORMAL_MAD, residual_sizes, row_counts
 from phifit.rows.rows import Rows
+from phifit.smooths.curve import Curve
+from phifit.smooths.lines import Lines
+from phifit.smooths.pseudo_response import Scores, loss_total
+from phifit.smooths.reml import Choice, Prior, Reml
+from phifit.smooths.residuals import Span, watched
+from phifit.smooths.scale_floor import ScaleFloor
 from phifit.solvers.least_squares.penalised import residual_products
 from phifit.solvers.least_squares.plain import CANCELLATION, require_finite
-from phifit.tuning.smoothness.curve import Curve
-from phifit.tuning.smoothness.lines import Lines
-from phifit.tuning.smoothness.reml import Choice, Prior, Reml
-from phifit.tuning.smoothness.residuals import Span, watched
-from phifit.tuning.smoothness.scale_floor import ScaleFloor
 
 #: A penalty varies along a curve that uses so many degrees of freedom, if that gains so much log-likelihood.
 _WIGGLY, _WORTHWHILE = 2.5, 6.0

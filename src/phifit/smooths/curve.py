@@ -11,10 +11,10 @@ from phifit.bases.smooth import LEAST_CYCLE, Smooth, SmoothFactor, phase
 from phifit.data.source import Chunk
 from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
-from phifit.tuning.smoothness import priors
-from phifit.tuning.smoothness.knots import Cells
-from phifit.tuning.smoothness.reml import Prior
-from phifit.tuning.smoothness.residuals import missed_detail, missed_wave
+from phifit.smooths import priors
+from phifit.smooths.knots import Cells
+from phifit.smooths.reml import Prior
+from phifit.smooths.residuals import missed_detail, missed_wave
 
 #: The most intervals of a curve, and along a side of a surface; and those that few rows may have too.
 MOST_INTERVALS, MOST_SIDE, _ALWAYS = 512, 30, 32

@@ -14,7 +14,6 @@ import numpy as np
 from phifit.arrays import Floats, Ints, Mask
 from phifit.inference import known_spread
 from phifit.inference.covariance import NO_SPARE_ROWS, method_named
-from phifit.inference.pseudo_response import Scores, loss_total
 from phifit.inference.sandwich import HC_METHODS, RowFunction, Sandwich, are_dependent, least_squares_score
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.penalised import RIGID, Squares, penalised_whiten
@@ -24,6 +23,7 @@ from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts
+from phifit.smooths.pseudo_response import Scores, loss_total
 from phifit.solvers.regularise import regulariser_of
 
 METHOD = "Bayesian"

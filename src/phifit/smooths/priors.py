@@ -7,7 +7,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.bases.smooth import Smooth
-from phifit.tuning.smoothness.reml import Prior
+from phifit.smooths.reml import Prior
 
 #: The precision of a log strength, and of the log ratio of two strengths.
 _VAGUE, _RATIO = 1e-3, 0.05

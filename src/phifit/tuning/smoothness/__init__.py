@@ -1,1 +1,0 @@
-"""Choosing the size and the smoothness of `s()` terms."""
