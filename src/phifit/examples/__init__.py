@@ -12,6 +12,7 @@ def example(name: str) -> Path:
     - `calibration`: concentration and signal; a gentle curve with two bad readings.
     - `assay`: response by dose for two drugs, in triplicate and with a dose of 0.
     - `houses`: price by area, age, district and date of sale, with spread that grows with area.
+    - `river`: flow by date, every other day of a year, with a spring flood.
     - `wages`: hourly wage by years of education and experience, union membership and industry.
 
     Examples:
