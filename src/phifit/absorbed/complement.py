@@ -41,7 +41,7 @@ class Complement(NamedTuple):
         from scipy.sparse import diags_array
 
         spans = [slice(*ends) for ends in pairwise(accumulate(sizes[1:], initial=0))]
-        first, totals = totals[: sizes[0]], [totals[sizes[0] :][span] for span in spans]
+        first, others = totals[: sizes[0]], [totals[sizes[0] :][span] for span in spans]
         dense = [
             size <= FEW_LEVELS and size * sizes[0] <= min(DENSE_CELLS * cells, 2**31) for size in sizes[1:]
         ]
@@ -49,14 +49,14 @@ class Complement(NamedTuple):
         links = [scale_rows(crossed(0, k + 1, whole), roots) for k, whole in enumerate(dense)]
         degrees = sum(np.diff(one.indptr) for one, whole in zip(links, dense, strict=True) if not whole)
         if np.square(degrees, dtype=float).sum() > FORMING_WORK * cells:
-            diagonals = (own - (one * one).sum(axis=0) for own, one in zip(totals, links, strict=True))
-            return cls(spans, None, list(map(_by_diagonal, diagonals, totals)))
+            diagonals = (own - (one * one).sum(axis=0) for own, one in zip(others, links, strict=True))
+            return cls(spans, None, list(map(_by_diagonal, diagonals, others)))
         blocks = {}
         for j, k in combinations_with_replacement(range(len(spans)), 2):
-            whole = diags_array(totals[j]) if j == k else crossed(j + 1, k + 1, dense[j] or dense[k])
+            whole = diags_array(others[j]) if j == k else crossed(j + 1, k + 1, dense[j] or dense[k])
             blocks[j, k] = whole - links[j].T @ links[k]
         work = FACTORISING_WORK * max(cells, FEW_CELLS)
-        return cls(spans, blocks, [_by_factor(blocks[k, k], own, work) for k, own in enumerate(totals)])
+        return cls(spans, blocks, [_by_factor(blocks[k, k], own, work) for k, own in enumerate(others)])
 
     def times(self, effects: Floats) -> Floats:
         """S·effects."""

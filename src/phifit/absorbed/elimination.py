@@ -74,7 +74,7 @@ class Elimination:
     @classmethod
     def of(cls, codes: Ints, sizes: Sequence[int], weights: Floats | None = None) -> "Elimination":
         """For rows in memory, whose `codes` are categories × rows."""
-        codes = np.require(codes, np.int32, "CW")
+        codes = np.require(codes, np.int32, ["C", "W"])
         totals = level_sums(codes, weights, np.ones((1, codes.shape[1])), sum(sizes))[:, 0]
         weights = None if weights is None else vector(weights)
         return cls(sizes, totals, Cells(codes, weights) if len(sizes) > 1 else None)

@@ -52,9 +52,12 @@ class Leverage(NamedTuple):
 
     def towards_mean(self, levels: Ints, others: Ints) -> Floats:
         """S⁻ between each of `others` and the mean indicators in its level of the largest category."""
+        assert self.inverse is not None
         shares, out = self.shares, np.zeros(levels.size)
-        whole = (np.require(x, np.int64, "CW") for x in (shares.indptr, shares.indices, levels, others))
-        _add_sparse_products(*whole, shares.data, self.inverse, out)
+        starts, columns, sparse, dense = (
+            np.require(x, np.int64, ["C", "W"]) for x in (shares.indptr, shares.indices, levels, others)
+        )
+        _add_sparse_products(starts, columns, sparse, dense, shares.data, self.inverse, out)
         return out
 
 

@@ -57,8 +57,8 @@ def normalised(levels: Levels, elimination: Elimination, effects: Floats) -> Flo
         own, other = elimination.spans[later], elimination.spans[earlier]
         weights = np.bincount(groups[own], totals[own], groups.max() + 1)
         for column in effects.T:
-            means = np.bincount(groups[own], totals[own] * column[own], weights.size)
-            means /= np.where(weights > 0, weights, 1.0)
+            sums = np.bincount(groups[own], totals[own] * column[own], weights.size)
+            means = sums / np.where(weights > 0, weights, 1.0)
             column[own] -= means[groups[own]]
             column[other] += means[groups[other]]
     return effects

@@ -4,9 +4,10 @@ The fit is the one with a column for each level: singletons stay, and the effect
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phifit.absorbed.design import AbsorbedDesign, Listed, absorbed_in
 from phifit.absorbed.levels import Absorbed, Levels, find_levels
@@ -76,7 +77,7 @@ def rows_without(rows: Rows, name: str) -> Rows:
         return Rows.open(rows.source, design.inner, rows.weighting)
     rows = within_rows(rows.source, rows.weighting, design.inner, design.levels_of.only(others))
     design = absorbed_in(rows.basis.design)
-    return redesigned(rows, replace(design, absorbed=_rank(design)))
+    return described(rows, replace(design, absorbed=_rank(design)))
 
 
 class Contrasts(NamedTuple):
@@ -111,7 +112,7 @@ class Contrasts(NamedTuple):
             [[values[self.baseline].sum(axis=0)], values[self.levels] - values[self.references]]
         )
 
-    def among(self, own: Floats, others: Floats) -> Floats:
+    def among(self, own: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
         """A value for each of these and for each other column, in the order of the formula."""
         return np.insert(others, self.places if self.baseline is None else np.r_[0, self.places], own)
 

@@ -55,9 +55,11 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, size: int, codes: Ints, weights: Floats | None, values: Floats) -> "Tally":
-        weights = NO_WEIGHTS if weights is None else np.require(weights, float, "CW")
+        weights = NO_WEIGHTS if weights is None else np.require(weights, float, ["C", "W"])
         tally = cls(
-            size, None, [(np.require(codes, np.int32, "CW"), weights, np.require(values, float, "CW"))]
+            size,
+            None,
+            [(np.require(codes, np.int32, ["C", "W"]), weights, np.require(values, float, ["C", "W"]))],
         )
         return cls(size, tally.total(), []) if codes.shape[1] > size else tally
 

@@ -71,4 +71,4 @@ def _eliminated(task: Task, lone: list["Factor"]) -> Problem | None:
         # Past this limit, the other losses can still take as many levels as can be columns.
         if further_levels(design) > FURTHER_LEVELS and design.levels_of.size + rows.width <= MAX_COLUMNS:
             return None
-    return rows and Problem.posed(rows, task.loss, seed=task.seed)
+    return None if rows is None else Problem.posed(rows, task.loss, seed=task.seed)

@@ -149,7 +149,7 @@ class Sandwich(NamedTuple):
             return 0
         from phifit.inference.nesting import nested_levels
 
-        return nested_levels(self.rows, self.whitening.whiten.any(axis=1) & columns)
+        return nested_levels(self.rows, np.asarray(self.whitening.whiten.any(axis=1) & columns))
 
     def _serial(self, bread: Floats | None, score: RowFunction) -> Covariance:
         from phifit.inference.serial import long_run

@@ -47,25 +47,27 @@ def effect_columns(model: LinearModel, wanted: str | None) -> dict[str, Any]:
 class Listing(NamedTuple):
     """All the coefficients of a fit whose eliminated categories were terms. The model's own are at `own`."""
 
-    names: tuple[str, ...]
     coef: Floats
     own: Ints
     contrasts: Contrasts
 
     @classmethod
     def of(cls, model: LinearModel) -> "Listing":
+        contrasts = Contrasts.of(design := absorbed_in(model.design))
+        coef = np.where(_undetermined(design, contrasts), np.nan, contrasts.at(effects_of(model)))
+        own = contrasts.among(np.zeros(coef.size, bool), np.ones(model.coef.size, bool))
+        return cls(contrasts.among(coef, model.coef), np.flatnonzero(own), contrasts)
+
+    def names(self, model: LinearModel) -> tuple[str, ...]:
+        """Spelt only when asked for, since that takes longer than the fit."""
         design = absorbed_in(model.design)
         assert design.listed is not None
-        contrasts, names = Contrasts.of(design), ["Intercept"] * design.listed.intercept
+        names = ["Intercept"] * design.listed.intercept
         for each, reference in zip(design.levels_of.categories, design.listed.references, strict=True):
             labels = each.labels[reference], *each.labels[:reference], *each.labels[reference + 1 :]
             whole = Category(labels) if design.listed.intercept else Category(tuple(each.labels), True)
             names += [each.name + suffix for suffix in whole.suffixes()]
-        coef = np.where(_undetermined(design, contrasts), np.nan, contrasts.at(effects_of(model)))
-        places = contrasts.among(np.arange(len(names)), np.arange(len(model.names)) + len(names))
-        names += model.names
-        ordered = tuple(map(names.__getitem__, places.tolist()))
-        return cls(ordered, np.r_[coef, model.coef][places], np.flatnonzero(places >= coef.size), contrasts)
+        return tuple(self.contrasts.among(np.array(names, object), np.array(model.names, object)))
 
     def spread(self, own: Floats, of_levels: Floats | None) -> Floats:
         """Values for the model's own coefficients and for the levels', in one order; NaN for none."""

@@ -30,9 +30,9 @@ T = TypeVar("T")
 class ListedFit(Fit):
     """Its coefficients include the intercept and the levels, though its model has no columns for them."""
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
-        return self._listing.names
+        return self._listing.names(self.model)
 
     @property
     def coef(self) -> Floats:
@@ -129,7 +129,9 @@ def with_listed_levels(fit: Fit) -> Fit:
 def loaded_fit(record: object) -> Fit:
     """The single fit that was saved as `record`."""
     fit = with_listed_levels(Fit.from_record(record))
-    require_shape(fit.errors and fit.errors.of_levels, "of_levels", len(fit.names) - len(fit.model.names))
+    require_shape(
+        fit.errors.of_levels if fit.errors else None, "of_levels", len(fit.names) - len(fit.model.names)
+    )
     return fit
 
 

@@ -36,7 +36,7 @@ def saved_absorbed(design: AbsorbedDesign, inner: SavedFormulaDesign) -> SavedAb
         loose=links.loose,
         cells=cells and cells.codes.tolist(),
         cell_weights=None if cells is None or cells.weights is None else cells.weights.tolist(),
-        listed=design.listed and tuple(design.listed),
+        listed=design.listed,
         notes=design.own_notes,
     )
 
@@ -75,7 +75,10 @@ def loaded_absorbed(record: SavedAbsorbed, inner: FormulaDesign) -> AbsorbedDesi
 
 
 def _saved_category(category: Absorbed) -> SavedCategory:
-    values = [x.values if isinstance(x.values, tuple) else x.values.tolist() for x in category.indexes]
+    values = [
+        list[str | float](x.values if isinstance(x.values, tuple) else x.values.tolist())
+        for x in category.indexes
+    ]
     combinations = category.combinations and np.asarray(category.combinations.values, np.int64).tolist()
     return SavedCategory(
         category.name, dict(zip(category.columns, values, strict=True)), combinations or None
