@@ -3,9 +3,9 @@
 from functools import partial
 
 from harness import Case, linear_data
+from suites import quantile, robust, rolling
 
 import phifit
-from suites import quantile, robust, rolling
 
 
 def by_default(contenders, data, loss):
