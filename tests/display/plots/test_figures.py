@@ -110,6 +110,13 @@ def test_residuals_lie_under_the_fit_also_on_the_callers_axes():
     assert (above.get_xlabel(), below.get_xlabel(), above.get_ylabel()) == ("", "Time", "Cost")
 
 
+def test_a_contour_over_dates_lies_on_them():
+    x, days = np.random.default_rng(0).uniform(0, 90, (2, 50)).round()
+    data = {"x": x, "when": np.datetime64("2024-01-01") + days.astype(int), "y": x + days + np.sin(x)}
+    (ax,) = drawn(phifit.fit("y ~ x + when", data), contour=True)
+    np.testing.assert_allclose(ax.get_ylim(), 19723 + np.array([days.min(), days.max()]), atol=3)
+
+
 def test_a_contour_follows_the_model_on_logarithmic_axes():
     fit = phifit.fit("log(y) ~ log(x) + log(z) + g", POWER)
     (ax,) = drawn(fit, contour=True)

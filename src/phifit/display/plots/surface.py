@@ -44,8 +44,7 @@ def draw(canvas: Canvas, scene: Scene, pair: list[int]) -> None:
     first, second = np.meshgrid(*(scene.scale(at).steps(scene.span(at), steps) for at in pair))
     rows = scene.held({pair[0]: first.ravel(), pair[1]: second.ravel()})
     heights = np.ma.masked_invalid(vertical.values(scene.plotted.curves(rows)).reshape(first.shape))
-    for axis, at, scale in zip((ax.xaxis, ax.yaxis), pair, scales, strict=True):
-        set_up(axis, scene.inputs[at])
+    for axis, scale in zip((ax.xaxis, ax.yaxis), scales, strict=True):
         set_scale(axis, scale)
     name = literal(vertical.name) + "\n(other inputs held)" * (len(scene.inputs) > 2)
     drawn = np.array([true[0].clip(*scene.edges(pair[0])), true[1].clip(*scene.edges(pair[1])), true[2]])
@@ -69,6 +68,9 @@ def draw(canvas: Canvas, scene: Scene, pair: list[int]) -> None:
             ax.contourf(first, second, beyond, [1, np.inf], colors="white", alpha=0.8, zorder=2.2)
             remark = "Pale: far from every row"
         true, drawn, look = true[:2], drawn[:2], rings(ax, scene.points.outliers if scene.points else 0)
+    # Only now: on an axis of dates, Matplotlib would take a mesh of days for microseconds.
+    for axis, at in zip((ax.xaxis, ax.yaxis), pair, strict=True):
+        set_up(axis, scene.inputs[at])
     if flagged.any():
         ax.scatter(*drawn[:, flagged], label=scene.plotted.flag, **look)
     far = edge.mark(ax, true, drawn, FLAG if ax.name == "3d" else "k")
