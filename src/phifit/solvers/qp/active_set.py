@@ -15,6 +15,7 @@ from phifit.arrays import EPS, Floats, Mask
 from phifit.errors import SolverError
 from phifit.interrupts import checkpoint
 from phifit.objective.regulariser import Regulariser
+from phifit.solvers.qp.dual import dual_guess, within_bounds
 from phifit.solvers.qp.echelon import Echelon, product
 
 #: Relative size of what rounding can leave in a gradient, a step or a pivot.
@@ -28,6 +29,8 @@ FEASIBLE = 1e-10
 _STALLS = 20
 #: A ridge's curvature over its column's, from which its residual costs the others three digits.
 _HEAVY = 1e6
+#: Rows from which solving the dual for a start costs less than finding the face one row at a time.
+_MANY_ROWS = 16
 
 
 def solve_active_set(
@@ -37,6 +40,8 @@ def solve_active_set(
     if regulariser.root.size:
         return _with_blocks(root, target, regulariser, start, linear)
     face, units = _in_unit_columns(root, target, regulariser, start, linear)
+    if regulariser.limits.size >= _MANY_ROWS:
+        face = face.nearer()
     steps, stalls, best, settled = 0, 0, np.inf, False
     while stalls < _STALLS + units.size + _STALLS * regulariser.limits.size:
         steps += face.descend(one_at_a_time=stalls > 0)
@@ -136,10 +141,24 @@ def feasible_point(regulariser: Regulariser) -> Floats | None:
         np.r_[regulariser.upper[used], np.full(slacks.shape[1], np.inf)],
     )
     root = np.hstack([rows, slacks])
-    point[used] = solve_active_set(root, regulariser.limits / sizes, box, box.feasible)[0][: used.size]
+    point[used] = bounded_least_squares(root, regulariser.limits / sizes, box)[: used.size]
     # A coefficient that should be 0 comes out as rounding, which is a whole breach of "a + b == 0".
     cleaned = np.where(np.abs(point) > _NOISE * np.abs(point).max(), point, regulariser.feasible)
     return next((one for one in (point, cleaned) if regulariser.excess(one) <= FEASIBLE), None)
+
+
+def bounded_least_squares(root: Floats, target: Floats, box: Regulariser) -> Floats:
+    """The least ‖R·b − z‖ within bounds. With many unknowns, the normal equations give a start."""
+    start = box.feasible
+    if start.size >= _MANY_ROWS:
+        with np.errstate(all="ignore"):
+            guess = within_bounds(root.T @ root, target @ root, box.lower, box.upper)
+            start = (
+                guess
+                if np.linalg.norm(root @ guess - target) < np.linalg.norm(root @ start - target)
+                else start
+            )
+    return solve_active_set(root, target, box, start)[0]
 
 
 def with_ridge(root: Floats, l2: Floats) -> Floats:
@@ -182,7 +201,26 @@ class _ActiveSet:
         self.b = np.clip(start, limits.lower, limits.upper)
         self.free, self.side = ~limits.held(self.b), np.sign(self.b)
         self.active = limits.equal | (limits.slack(self.b) <= _NOISE)
-        self.echelon = Echelon.of(limits.rows[self.active][:, self.free])
+        self._solved: tuple[bytes, Echelon] | None = None
+
+    @property
+    def echelon(self) -> Echelon:
+        """The active rows, solved for free coefficients once on each face."""
+        face = self.active.tobytes() + self.free.tobytes()
+        if self._solved is None or self._solved[0] != face:
+            self._solved = face, Echelon.of(self.limits.rows[self.active][:, self.free])
+        return self._solved[1]
+
+    def nearer(self) -> "_ActiveSet":
+        """On the face that the dual points to, if that is feasible and no worse. It is only a start."""
+        guess = dual_guess(self.root.T @ self.root, self.target @ self.root - self.linear, self.limits)
+        if guess is None:
+            return self
+        face = _ActiveSet(self.root, self.target, self.linear, self.limits, guess.coef)
+        face.active |= guess.tight
+        face._onto_active_rows()
+        feasible = replace(self.limits, equal=face.active).excess(face.b) <= _NOISE
+        return face if feasible and face.value() <= self.value() else self
 
     def value(self) -> float:
         residuals = self.root @ self.b - self.target
@@ -294,7 +332,6 @@ class _ActiveSet:
     def _onto_active_rows(self) -> None:
         """Solve the rows afresh for as many free coefficients, so that rounding cannot add up."""
         rows = self.limits.rows[self.active]
-        self.echelon = Echelon.of(rows[:, self.free])
         if (basic := np.flatnonzero(self.free)[self.echelon.basic]).size:
             self.b[basic] = 0.0
             sides = np.column_stack([self.limits.limits[self.active], -rows])

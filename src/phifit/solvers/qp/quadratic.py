@@ -5,7 +5,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Mask
 from phifit.compiled.bounded_qp import bounded_path
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.qp.active_set import FEASIBLE, solve_active_set
+from phifit.solvers.qp.active_set import FEASIBLE, bounded_least_squares, solve_active_set
 from phifit.solvers.qp.echelon import Echelon
 
 _ROUNDING = 1024 * EPS
@@ -162,7 +162,7 @@ def _searched(
             )
             root = np.hstack([rows[:, at].T, at[:, None] == bounded]) / norms[at, None]
             target = -(gradient + np.where(fixed, 0.0, least))[at] / norms[at]
-            multipliers = solve_active_set(root, target, box, box.feasible)[0][: len(rows)]
+            multipliers = bounded_least_squares(root, target, box)[: len(rows)]
         lagrangian = gradient + multipliers @ rows
         unmet = rows.any(axis=0) & ~taking_part & ((-lagrangian < least) | (-lagrangian > greatest))
         if not unmet.any():
