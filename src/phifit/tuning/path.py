@@ -63,9 +63,11 @@ def penalty_path(problem: Problem, strengths: Sequence[float] | Floats | None = 
 
 def refit_path(problem: Problem, grid: Grid) -> Iterator[Floats]:
     """The working coefficients at each strength, by a fit that starts from the one before."""
-    estimate = None
+    estimate, ends = None, problem.loss.convex and not problem.blocks
     for multiple in grid.multiples.tolist():
-        estimate = solve(replace(problem, penalty=grid.at(multiple)), estimate)
+        # The least penalty among the fits through every row is the optimum at any weaker strength too.
+        if not (ends and estimate and estimate.exact and not estimate.exact.off):
+            estimate = solve(replace(problem, penalty=grid.at(multiple)), estimate)
         yield estimate.coef
 
 

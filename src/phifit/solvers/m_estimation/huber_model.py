@@ -35,6 +35,8 @@ class Line(NamedTuple):
 
     base: Floats
     slope: Floats
+    #: A quadratic program's optimum at the present scale, which is a close start for any other.
+    here: Floats | None = None
 
     def decrement(self, sums: Sums) -> float:
         """The step's squared length at the present scale: about Σ (change of u)² over the rows inside."""
@@ -103,17 +105,18 @@ class Regularised:
 
     def limit(self, point: Point, sums: Sums) -> Floats:
         """Where the optimum goes as a tiny scale falls to 0, unless it meets a zero or a bound."""
-        coef = 2 * self._minimiser(point, sums, 0.5) - point.coef
+        coef = 2 * self._minimiser(point, sums, 0.5, point.coef) - point.coef
         same = np.array_equal(self.regulariser.held(coef), self.regulariser.held(point.coef))
         return coef if same and self.regulariser.excess(coef) <= TOLERANCE else point.coef
 
     def line(self, point: Point, sums: Sums) -> Line:
-        here, nudged = (self._minimiser(point, sums, ratio) for ratio in (1.0, 1 - _NUDGE))
-        slope = (here - nudged) / (_NUDGE * point.scale)
-        return Line((here - point.coef) / point.scale - slope, slope)
+        here = self._minimiser(point, sums, 1.0, point.coef)
+        slope = (here - self._minimiser(point, sums, 1 - _NUDGE, here)) / (_NUDGE * point.scale)
+        return Line((here - point.coef) / point.scale - slope, slope, here)
 
     def best(self, point: Point, sums: Sums, line: Line, ratio: float) -> Floats:
-        return self._minimiser(point, sums, ratio)
+        assert line.here is not None
+        return line.here if ratio == 1 else self._minimiser(point, sums, ratio, line.here)
 
     def imbalance(self, point: Point, sums: Sums) -> float:
         from phifit.solvers.qp.quadratic import kkt_residual
@@ -132,9 +135,9 @@ class Regularised:
         hessian = sums.hessian[face.columns][:, face.columns] / (point.scale * self.total)
         return min(face.condition(hessian)[1], sums.sum_dpsi)
 
-    def _minimiser(self, point: Point, sums: Sums, ratio: float) -> Floats:
+    def _minimiser(self, point: Point, sums: Sums, ratio: float, start: Floats) -> Floats:
         from phifit.solvers.qp.quadratic import solve_quadratic
 
         hessian = sums.hessian / (ratio * point.scale * self.total)
         score = (sums.score + (1 / ratio - 1) * sums.cross) / self.total
-        return solve_quadratic(hessian, hessian @ point.coef + score, self.regulariser, point.coef)
+        return solve_quadratic(hessian, hessian @ point.coef + score, self.regulariser, start)
