@@ -67,8 +67,8 @@ class _Running:
     """
 
     def __init__(self, key: Key, scores: Callable[[Block], Floats], block: Block) -> None:
-        self.key, self.numbering, self.sums = key, Numbering(), np.zeros((0, block.full_width))
-        self.waiting = [(block, vector(scaled(scores(block), block.counts)))]
+        self.key, self.numbering, self.sums = key, Numbering(), np.zeros((0, block.width + 1))
+        self.waiting = [(block.alone(), vector(scaled(scores(block), block.counts)))]
 
     def merged(self, other: "_Running") -> "_Running":
         assert other.waiting, "Blocks in memory are merged one at a time, from the left."
@@ -109,8 +109,8 @@ def key_bits(column: Floats | Labels, resident: bool) -> Ints:
 def _block_sums(key: Key, scores: Callable[[Block], Floats], block: Block) -> Keyed:
     """The column of y holds the sums of the scores themselves."""
     index, keys = numbered(_keys(key, block, resident=False))
-    sums, values = np.zeros((keys.values.size, block.full_width)), vector(scaled(scores(block), block.counts))
-    _add_block(block, index, values, sums)
+    sums, values = np.zeros((keys.values.size, block.width + 1)), vector(scaled(scores(block), block.counts))
+    _add_block(block.alone(), index, values, sums)
     sums[:, block.width] = np.bincount(index, values, len(sums))
     return Keyed(keys, sums)
 

@@ -193,7 +193,7 @@ class _Stretch(NamedTuple):
 
 
 def _stretch(whitening: Whitening, score: Callable[[Block], Floats], lags: int, block: Block) -> _Stretch:
-    columns = (block.product(whitening.whiten) if whitening.rows_first else block.dense()[:, : block.width]).T
+    columns = (block.product(whitening.whiten) if whitening.rows_first else block.alone().dense()[:, :-1]).T
     columns *= scaled(score(block), block.counts)
     return _Stretch.of(columns, lags)
 

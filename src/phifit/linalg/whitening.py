@@ -75,7 +75,7 @@ class Whitening(NamedTuple):
             turned = block.product(self.whiten)
             return (turned.T if weights is None else turned.T * weights) @ turned
         at = slice(block.width) if self.at is None else self.at
-        return (block.gram(weights) if plain is None else plain)[at][:, at]
+        return (block.alone().gram(weights) if plain is None else plain)[at][:, at]
 
     def finish(self, total: Floats) -> Floats:
         whiten = self.whiten if self.at is None else self.whiten[self.at]

@@ -115,6 +115,20 @@ class Block:
         chunk = self.chunk.take(index)
         return Block(chunk, self.design, self.centre, fitting=True, weights=weights, counts=counts)
 
+    def alone(self, response: int = 0) -> "Block":
+        """For products that take one response at most, so that their cost does not grow with the others."""
+        if (others := self.full_width - self.width - 1) <= 0:
+            return self
+        block, panels, end = Block.__new__(Block), self.panels.copy(), self.width + 1
+        panels[-1, 0] += 8 * range(others + 1)[response] * panels[-1, 2]
+        panels[-1, 3] = 1
+        centre = self.centre[:, :end].copy()
+        centre[:, -1] = self.centre[:, self.width + response]
+        vars(block).update(vars(self), panels=panels, centre=centre, full_width=end)
+        block.dense_at = self.dense_at[:-others]
+        vars(block).pop("sparse_matrix", None)
+        return block
+
     @cached_property
     def total_weight(self) -> Floats | None:
         """weights · counts."""
@@ -132,25 +146,21 @@ class Block:
 
     def fitted(self, coef: Floats) -> Floats:
         """Φ·coef, without the shift of y and the offset."""
-        full = np.zeros(self.full_width)
-        full[: self.width] = coef
-        return self._times(full)
+        return self.alone()._times(coef, 0.0)
 
     def residuals(self, coef: Floats, response: int = 0) -> Floats:
         """y − Φ·coef."""
-        full = np.zeros(self.full_width)
-        full[: self.width] = -coef
-        full[self.width + response] = 1.0
-        return self._times(full)
+        return self.alone(response)._times(-coef, 1.0)
 
     def transposed(self, values: Floats) -> Floats:
         """Φᵀ·values."""
-        dense = np.zeros(self.dense_at.size)
-        tiles.multiply_transposed(self.panels, self.centre, vector(values), self.room(), dense)
+        one = self.alone()
+        dense = np.zeros(one.dense_at.size)
+        tiles.multiply_transposed(one.panels, one.centre, vector(values), one.room(), dense)
         if self.sparse is None:
             return dense[: self.width]
         out = self.sparse_matrix.T @ values
-        out[self.dense_at] = dense
+        out[one.dense_at] = dense
         return out[: self.width]
 
     def normal_products(self, values: Floats) -> tuple[Floats, float]:
@@ -161,7 +171,7 @@ class Block:
     def product(self, matrix: Floats) -> Floats:
         """Φ·matrix, in column-major order."""
         at = self.dense_at[self.dense_at < self.width]
-        out = (matrix[at].T @ self.unpacked()[: at.size]).T
+        out = (matrix[at].T @ self.alone().unpacked()[: at.size]).T
         if self.sparse is not None:
             out += self.sparse_matrix[:, : self.width] @ matrix
         return out
@@ -169,14 +179,14 @@ class Block:
     def squared_norms(self, root: Floats) -> Floats:
         """‖φᵀ·root‖² for each row φ: with a whitening matrix, the leverage of a row of weight one."""
         if self.sparse is None and self.size >= FUSED_ROWS and self.width <= FUSED_COLUMNS:
-            out, room = np.zeros(self.size), tiles.scratch(self.full_width + 1)
-            tiles.add_squared_norms(self.panels, self.centre, np.array(root, order="C"), room, out)
+            one, out, room = self.alone(), np.zeros(self.size), tiles.scratch(self.width + 2)
+            tiles.add_squared_norms(one.panels, one.centre, np.array(root, order="C"), room, out)
             return out
         if self.sparse is None:
             turned = self.product(root)
             return np.einsum("ij,ij->i", turned, turned)
         at = self.dense_at[self.dense_at < self.width]
-        dense, square = self.unpacked()[: at.size], root @ root.T
+        dense, square = self.alone().unpacked()[: at.size], root @ root.T
         out = np.einsum("ji,ji->i", square[np.ix_(at, at)] @ dense, dense)
         gram.add_sparse_quadratic(*self.sparse, dense, at, square, out)
         return np.maximum(out, 0.0, out=out)
@@ -281,11 +291,12 @@ class Block:
         starts, columns, values = self.sparse
         return csr_array((values, columns, starts.astype(np.int32)), shape=(self.size, self.full_width))
 
-    def _times(self, coef: Floats) -> Floats:
-        out = np.empty(self.size)
-        tiles.multiply(self.panels, self.centre, coef[self.dense_at], self.room(), out)
+    def _times(self, coef: Floats, of_y: float) -> Floats:
+        out, full = np.empty(self.size), np.empty(self.full_width)
+        full[: self.width], full[self.width :] = coef, of_y
+        tiles.multiply(self.panels, self.centre, full[self.dense_at], self.room(), out)
         if self.sparse is not None:
-            out += self.sparse_matrix @ coef
+            out += self.sparse_matrix @ full
         return out
 
     def unpacked(self) -> Floats:

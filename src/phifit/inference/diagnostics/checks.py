@@ -1,6 +1,7 @@
 """What can be learnt about a fit from its rows, each part worked out once and only when it is asked for."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 #: Rows × (columns + 8)² that a summary may spend unasked: about half a second.
 QUICK_WORK = 3e9
+#: What the checks of one response cost in those units, however few its rows.
+LEAST_WORK = 3e7
 #: Finding outliers takes a robust fit, which costs rows · terms². Past these, it must be asked for.
 OUTLIER_ROWS, OUTLIER_WORK = 1_000_000, 5e7
 #: Listing flagged rows takes a sweep, which printing should not wait for on more rows than this.
@@ -65,10 +68,8 @@ class Checks:
     def is_quick(self) -> bool:
         """Whether a few more sweeps take no time to speak of."""
         rows = self.rows
-        work = (
-            rows.totals.size * (rows.basis.design.dense_width + 8) ** 2 * rows.responses + 8 * rows.width**3
-        )
-        return rows.source.resident and work <= QUICK_WORK
+        each = max(rows.totals.size * (rows.basis.design.dense_width + 8) ** 2, LEAST_WORK)
+        return rows.source.resident and each * rows.responses + 8 * rows.width**3 <= QUICK_WORK
 
     @property
     def is_listable(self) -> bool:
@@ -143,8 +144,10 @@ class Checks:
         # Outliers do not pull on a fit that is not convex, so they are sought only to be listed.
         wanted = self.rows.responses == 1 and (self.loss.convex or self.is_listable)
         rule = (lambda: self.outlier_rule) if wanted and self.flags_are_cheap else None
+        # The first response's sweep reads the data, and the others' need not.
+        problem = replace(self.problem, rows=self.rows.holding()) if self.rows.responses > 1 else self.problem
         return [
-            review(self.problem, self.estimate, self.model, self.errors, rule, response)
+            review(problem, self.estimate, self.model, self.errors, rule, response)
             for response in range(self.rows.responses)
         ]
 
