@@ -192,7 +192,7 @@ def test_sets_give_each_fits_rows_under_its_key(data):
     ("text", "message"),
     [
         ("zz/2", 'no coefficient "zz".*"z"'),
-        ("x**2", r'no coefficient "x\*\*2"'),
+        ("x**2", r'no coefficient "x\*\*2".*\(x\)\*\*2'),
         ("g/2", '"g" has 2 coefficients'),
         ("1/3", "uses no coefficient"),
         ("x +", "ends too soon"),
@@ -258,3 +258,44 @@ def test_beyond_the_breaks_of_cut_is_missing(data, tmp_path):
         assert_allclose(each.slope("x", at=[2.0001, 8.0])["estimate"], expected.params["x"])
     with pytest.raises(PhifitError, match="no category"):
         phifit.fit(formula, data[data.x <= 5]).predict({"x": [6.0]})
+
+
+def test_limits_hold_both_sides_of_a_pole(data):
+    fit = phifit.fit("y ~ x + firm + z", data, se="classical")
+    assert np.prod(numbers(fit.estimate("firm"))[0, 2:]) < 0
+    found = numbers(fit.estimate("10**(z/firm)", "10**(-z/firm)", "atan(z/firm)", "1/(firm*firm)"))[:, 2:]
+    assert_allclose(found[:3], [[0, np.inf], [0, np.inf], [-np.pi / 2, np.pi / 2]], atol=1e-9)
+    assert 0 < found[3, 0] < found[3, 1] == np.inf
+
+
+@pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
+@pytest.mark.parametrize(
+    "options", [{}, {"cluster": "firm", "se": "CR2"}, {"loss": "huber", "weights": "x"}, {"se": None}]
+)
+def test_groups_estimate_from_what_they_store(data, options, tmp_path):
+    formula = "y ~ poly(x, 2) + z + g"
+    data = data.assign(part=np.arange(120) // 40)
+    data = data[(data.part != 1) | (data.g != "c")]
+    phifit.fit_groups(formula, data, by="part", **options).save(tmp_path / "model.json")
+    texts = ["-x/(2*x**2)", "Intercept + 5*x", "exp(z)", "g[T.c] - g[T.b-1]"]
+    found = phifit.load(tmp_path / "model.json").estimate_columns(texts)
+    for part, rows in data.groupby("part"):
+        known = texts[: 3 if part == 1 else 4]
+        expected = phifit.fit(formula, rows, **options).estimate_columns(known)
+        assert list(found) == ["part", *expected]
+        for name in list(expected)[1:]:
+            assert_allclose(found[name][4 * part :][: len(known)], expected[name], rtol=1e-7)
+    assert np.isnan(found["estimate"][7])
+
+
+def test_booleans_and_numeric_categories_step_between_their_values(data):
+    data = data.assign(on=data.z > 0, year=2000 + data.firm % 2)
+    for formula, name, values in (
+        ("y ~ where(on, x, x**2)", "on", (False, True)),
+        ("y ~ I(on & (x > 4)) + x", "on", (False, True)),
+        ("y ~ C(on) + on:x", "on", (False, True)),
+        ("y ~ C(year) + year:x", "year", (2000, 2001)),
+    ):
+        fit = phifit.fit(formula, data)
+        before, after = (fit.predict(data.assign(**{name: value})) for value in values)
+        assert_allclose(fit.slope(name).estimate, np.mean(after - before))

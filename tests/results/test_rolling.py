@@ -245,3 +245,21 @@ def test_endless_work_is_refused():
     x = np.random.default_rng(0).normal(size=300_000)
     with pytest.raises(PhifitError, match="would take hours"):
         fit_rolling(x, x, window="expanding", loss="l1")
+
+
+@pytest.mark.parametrize("noise", [1e-5, 1e-7])
+def test_residuals_that_are_tiny_beside_the_levels_keep_their_scale(noise):
+    data = table(40).assign(x=1e8 + 1e5 * np.arange(40), part=np.arange(40) // 20)
+    data["y"] = 2 * data.x + noise * data.z
+    # The subtraction is exact, and changes no residual.
+    expected = RollingWLS(data.y - 2 * data.x, np.vander(np.arange(40.0), 2), 20, weights=data.w).fit()
+    scale = np.sqrt(np.asarray(expected.mse_resid))
+    assert_allclose(fit_rolling("y ~ x", data, window=20, weights="w").stats()["scale"], scale, rtol=1e-7)
+    groups = phifit.fit_groups("y ~ x", data, by="part", weights="w")
+    assert_allclose(groups.stats()["scale"], scale[[19, 39]], rtol=1e-7)
+
+
+def test_a_function_of_one_coefficient_needs_no_rows():
+    result = pickle.loads(pickle.dumps(fit_rolling("y ~ x", table(), window=20)))
+    own = result.table().query("term == 'x'")[["estimate", "lower", "upper"]]
+    assert_allclose(result.estimate("exp(x)")[["estimate", "lower", "upper"]], np.exp(own))

@@ -2,7 +2,7 @@
 
 A slope is a weighted sum of predictions, so its error is that of the same sum of their Jacobians. The step
 shrinks until the curve is a parabola over it. At a kink, a jump or the edge of a domain it is taken to the
-right, or else to the left. A category's slopes are its levels' differences from the first.
+right, or else to the left. A category's or a boolean's slopes are differences from its first level.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Mask
-from phifit.data.source import Chunk, Labels
+from phifit.data.source import Chunk
 from phifit.expressions.arithmetic import evaluate
 from phifit.models.base import Model
 from phifit.models.kernel import KernelModel
@@ -43,14 +43,14 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Slope:
-    """Of `model` in the input `name`, which has about the range `width`; or from its first level to `level`.
+    """Of `model` in the input `name`, which has about the range `width`; or over a `step` between two values.
 
     The Jacobian of `tangent` times `root` gives the errors, if there are any.
     """
 
     model: Model
     name: str
-    level: int
+    step: tuple[Any, Any] | None
     width: float
     tangent: Model
     root: Floats | None
@@ -89,12 +89,11 @@ class Slope:
 
     def _differences(self, chunk: Chunk) -> tuple[Floats, Iterator[tuple[Floats, Block]]]:
         """The slopes; and the weights and Jacobians whose products sum to their gradients."""
-        if not self.level:
+        if self.step is None:
             slopes, points, weights = self._stencils(chunk)
         else:
-            levels, ones = self.model.design.levels[self.name], np.ones(chunk.size, np.int32)
-            points = [Labels(ones * at, levels) for at in (0, self.level)]
-            weights = np.outer([-1.0, 1.0], ones)
+            points = [value[np.zeros(chunk.size, np.int64)] for value in self.step]
+            weights = np.outer([-1.0, 1.0], np.ones(chunk.size))
             (before, _), (after, _) = (self._values(chunk, point) for point in points)
             slopes = after - before
         basis = self.tangent.basis

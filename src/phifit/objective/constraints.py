@@ -104,6 +104,10 @@ def spelt_as_arithmetic(text: str, design: Design, further: Sequence[str] = ()) 
             spelt, rest = spelt + other[0], rest[other.end() :]
             continue
         name = name or next(_UNKNOWN.finditer(rest))[0]
+        base, power, exponent = name.partition("**")
+        if power and name not in names.tight and base in names.tight:
+            advice = f'There is no coefficient "{name}", in "{text}". A power is ({base})**{exponent or "n"}.'
+            raise OptionError("unknown_coefficient", advice, name=name)
         found = [every[j] for j in names.find(name if name in names.tight else name.strip("`"), f'"{text}"')]
         if len(found) != 1:
             advice = f'"{name}" has {len(found)} coefficients, in "{text}". Name one: {quoted(found)}.'

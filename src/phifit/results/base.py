@@ -77,12 +77,10 @@ class Result(Accessors):
 
     def estimate_columns(self, *quantities: str, level: float = 0.95, **named: str) -> dict[str, Any]:
         """`estimate` as a dict of arrays."""
-        from phifit.results.derived import estimate_columns
-
         texts = [text for one in quantities for text in (one if isinstance(one, list | tuple) else [one])]
         if not (named := {str(text): text for text in texts} | named):
             raise OptionError("bad_estimate", 'There is nothing to estimate. Give arithmetic such as "a/b".')
-        return self._stacked(partial(estimate_columns, named, level))
+        return self._estimates(named, level)
 
     def slope(self, name: str, at: Any = None, level: float = 0.95) -> Any:
         """The derivative of the prediction in an input: `term`, `estimate`, `se`, `lower`, `upper`.
@@ -102,6 +100,11 @@ class Result(Accessors):
         from phifit.results.derived import slope_columns
 
         return self._stacked(partial(slope_columns, name, at, level))
+
+    def _estimates(self, quantities: Mapping[str, str], level: float) -> dict[str, Any]:
+        from phifit.results.derived import estimate_columns
+
+        return self._stacked(partial(estimate_columns, quantities, level))
 
     def _stacked(self, table: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
         """The table of this fit, or of each of its fits under its key."""

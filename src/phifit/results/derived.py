@@ -1,8 +1,8 @@
-"""The tables of `estimate` and `slope`, for one fit."""
+"""The tables of `estimate` and `slope`, for one fit or from what a set keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from phifit.data.alignment import index_of_new
 from phifit.data.expected import select_as
 from phifit.data.names import folded
 from phifit.data.open import is_table, open_table
-from phifit.data.source import Chunk, Source, has_value
+from phifit.data.source import Chunk, Labels, Source, has_value
 from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, suggestion
@@ -28,6 +28,12 @@ from phifit.objective.covariance import Covariance
 from phifit.objective.problem import Loss
 from phifit.warning import warn
 
+if TYPE_CHECKING:
+    from phifit.inference.derived import Quantity
+    from phifit.results.fit_set import Coefficients
+
+#: The fits whose limits are sought at once: few enough for their trial points to stay in cache.
+_BATCH = 1_024
 #: The most averages that one call takes, since each is a pass over the fitted rows.
 MOST_AVERAGES = 1_000
 #: What arithmetic calls the fit's scale, unless a term has that name.
@@ -76,44 +82,120 @@ class Sloped(Protocol):
     def has_interval(self) -> bool: ...
 
 
+class _Used(NamedTuple):
+    """Fits × the coefficients that a quantity uses. `root` is one of their covariance, on a further axis."""
+
+    coef: Floats
+    root: Floats
+    lower: Floats
+    upper: Floats
+    df: Floats
+
+
 def estimate_columns(quantities: Mapping[str, str], level: float, fit: Estimated) -> dict[str, Any]:
     """`quantities` holds the text of each by its name in the table."""
-    from phifit.inference.derived import Quantity, Region
+    from phifit.inference.derived import Quantity
 
     own, design, rows = fit.columns(level), fit.model.design, []
     check_one_response(fit.model, "Estimates are")
-    taken = fit.scale is None or SCALE in (*design.names, *(term.name for term in design.terms))
+    unknown, further = np.full(fit.coef.size, np.nan), () if fit.scale is None else _scale_name(design)
+    root = unknown[:, None] if fit.user_root is None else fit.user_root
+    every = (
+        fit.coef,
+        root,
+        own.get("lower", unknown),
+        own.get("upper", unknown),
+        np.broadcast_to(fit.df_terms, unknown.shape),
+    )
     for text in quantities.values():
-        quantity = Quantity.read(text, design, () if taken else (SCALE,))
-        coef, root, used, scaled = fit.coef, fit.user_root, quantity.used, len(quantity.names) > fit.coef.size
-        lower, upper = (own.get(end, np.full(coef.size, np.nan)) for end in ("lower", "upper"))
-        if scaled:
+        quantity = Quantity.read(text, design, further)
+        at = [design.names.index(name) for name in quantity.names if name not in further]
+        coef, root, lower, upper, df = (values[at] for values in every)
+        if scaled := len(at) < len(quantity.names):
             se, low, high = _scale_limits(fit, level)
             coef, lower, upper = np.r_[coef, fit.scale], np.r_[lower, low], np.r_[upper, high]
-            if root is not None:
-                (root := np.pad(root, (0, 1)))[-1, -1] = se
-        (value,), (gradient,) = quantity.at(coef)
-        known = root is not None and np.isfinite(value) and not np.isnan(coef[used]).any()
-        error = np.hypot.reduce(gradient @ root[used], initial=0.0) if known and root is not None else np.nan
-        limits, ends = np.full(2, np.nan), (lower[used], upper[used])
-        if "lower" in own and np.isfinite(value):
-            if len(used) == 1 and not np.isnan(ends).any():
-                limits = quantity.limits(Region(coef, None, (ends[0][0], ends[1][0])))
-            elif np.isinf(ends).any():
-                limits = np.array([-np.inf, np.inf])
-            elif root is not None and np.isfinite(error) and scaled:
-                reach = t_multiplier(level, np.inf) * root[:-1, :-1]
-                limits = (
-                    quantity.limits_with_scale(coef, reach, np.array([low, high]))
-                    if high
-                    else np.full(2, value)
-                )
-            elif root is not None and np.isfinite(error):
-                df = np.broadcast_to(fit.df_terms, coef.shape)[used].min()
-                limits = quantity.limits(Region(coef, t_multiplier(level, df) * root))
-        rows.append([value, error, *limits])
-    table = dict(zip(("estimate", "se", "lower", "upper"), np.transpose(rows), strict=True))
-    return {"term": list(quantities)} | {name: values for name, values in table.items() if name in own}
+            (root := np.pad(root, (0, 1)))[-1, -1] = se
+        rows.append(
+            _derived(quantity, _Used(*(x[None] for x in (coef, root, lower, upper, df))), level, scaled)
+        )
+    return _table(quantities, rows, own)
+
+
+def stored_estimates(
+    quantities: Mapping[str, str],
+    level: float,
+    design: Design,
+    stored: "Coefficients",
+    roots: Callable[[tuple[str, ...]], Floats] | None = None,
+) -> dict[str, Any] | None:
+    """`estimate_columns` of many fits, under each other; None if that needs more than is stored.
+
+    `roots` gives a root of each fit's covariance of the coefficients that are named.
+    """
+    from phifit.inference.derived import Quantity
+
+    check_level(level)
+    names, coef, se, df, term_df = stored
+    others, rows = tuple(name for name in names if name not in design.names), []
+    for text in quantities.values():
+        quantity = Quantity.read(text, design, others + _scale_name(design))
+        if not set(quantity.names) <= set(names):
+            return None
+        at = [names.index(name) for name in quantity.names]
+        errors = np.full((len(coef), len(at)), np.nan) if se is None else se[:, at]
+        root = errors[..., None]
+        if se is not None and len(at) > 1:
+            if roots is None:
+                return None
+            # Only the errors tell of coefficients that are fixed, unmeasured or unbounded.
+            root = np.where((root > 0) & (root < np.inf), roots(quantity.names), root)
+            # A fit may have kept no root, or one that lacks what a redundant column passed on.
+            if not np.allclose(np.hypot.reduce(root, axis=-1)[errors > 0], errors[errors > 0], 1e-6, 0):
+                return None
+        each = df[:, None] if term_df is None else term_df[:, at]
+        reach = t_multiplier(level, each) * errors
+        used = coef[:, at], root, coef[:, at] - reach, coef[:, at] + reach, each
+        batches = (_Used(*(x[k : k + _BATCH] for x in used)) for k in range(0, len(coef), _BATCH))
+        rows.append(np.hstack([_derived(quantity, batch, level) for batch in batches]))
+    tested = () if np.isnan(df).all() else ("lower", "upper")
+    return _table(quantities, rows, ("estimate",) if se is None else ("estimate", "se", *tested))
+
+
+def _scale_name(design: Design) -> tuple[str, ...]:
+    return () if SCALE in (*design.names, *(term.name for term in design.terms)) else (SCALE,)
+
+
+def _derived(quantity: "Quantity", used: _Used, level: float, scaled: bool = False) -> Floats:
+    """(value, error, lower, upper) × fits. If it is `scaled`, the last coefficient is the residual scale."""
+    from phifit.inference.derived import Region
+
+    coef, root, ends = used.coef, used.root, np.array([used.lower, used.upper])
+    (value, gradient), limits = quantity.at(coef), np.full((2, len(coef)), np.nan)
+    value[np.isnan(coef).any(axis=1)] = np.nan
+    error = np.hypot.reduce(np.einsum("fk,fkm->fm", gradient, root), axis=1, initial=0.0)
+    error[~np.isfinite(value)] = np.nan
+    known = np.isfinite(value) & ~np.isnan(ends).any(axis=(0, 2))
+    if coef.shape[1] == 1:
+        limits[:, known] = quantity.limits(Region(coef[known], None, ends[:, known, 0].T))
+        return np.vstack([value, error, limits])
+    endless = np.isfinite(value) & np.isinf(ends).any(axis=(0, 2))
+    limits[:, endless], at = [[-np.inf], [np.inf]], known & ~endless & np.isfinite(error)
+    if scaled:
+        reach = t_multiplier(level, np.inf) * root[at]
+        limits[:, at] = quantity.limits_with_scale(coef[at], reach, ends[:, at, -1])
+    else:
+        reach = t_multiplier(level, used.df[at].min(axis=1))[:, None, None] * root[at]
+        limits[:, at] = quantity.limits(Region(coef[at], reach))
+    return np.vstack([value, error, limits])
+
+
+def _table(quantities: Mapping[str, str], rows: list[Floats], shown: Container[str]) -> dict[str, Any]:
+    """From each quantity's `_derived`: a row for each fit and quantity."""
+    values = np.stack(rows, axis=-1)
+    table = dict(zip(("estimate", "se", "lower", "upper"), values.reshape(4, -1), strict=True))
+    return {"term": list(quantities) * values.shape[1]} | {
+        name: table[name] for name in table if name in shown
+    }
 
 
 def _scale_limits(fit: Estimated, level: float) -> Floats:
@@ -149,9 +231,10 @@ def slope_columns(name: str, at: Any, level: float, fit: Sloped) -> dict[str, An
     band = fit.band("confidence", level) if fit.has_interval() else None
     tangent, root = (model, None) if band is None else band.linearised()
     low, high = fit.ranges.get(name, (0.0, 0.0))
-    levels = design.levels.get(name, ())
-    terms = {f"{name}[T.{label}]": k for k, label in enumerate(levels) if k} or {name: 0}
-    slopes = [Slope(model, name, k, high - low or abs(high) or 1.0, tangent, root) for k in terms.values()]
+    terms = _steps(design, name) or {name: None}
+    slopes = [
+        Slope(model, name, step, high - low or abs(high) or 1.0, tangent, root) for step in terms.values()
+    ]
     given = _given(at, design, name)
     if given is not None and (design.stacked or set(design.inputs) <= set(given.types)):
         parts = [part for slope in slopes for part in given.sweep(slope.each)]
@@ -165,6 +248,17 @@ def slope_columns(name: str, at: Any, level: float, fit: Sloped) -> dict[str, An
         return table
     reach = band.reach(values, errors, 1.0)
     return table | {"se": errors, "lower": values - reach, "upper": values + reach}
+
+
+def _steps(design: Design, name: str) -> dict[str, Any]:
+    """For a category or a boolean, the two values that each term compares, as columns of one row."""
+    held, levels = design.types.get(name), design.levels.get(name, ())
+    if held and held.boolean and not levels:
+        return {name: (np.zeros(1), np.ones(1))}
+    values: Any = [Labels(np.array([k], np.int32), levels) for k in range(len(levels))]
+    if held and held.kind == "number":  # Other terms may read it as a number.
+        values = np.array([[float({"False": "0", "True": "1"}.get(label, label))] for label in levels])
+    return {f"{name}[T.{label}]": (values[0], values[k]) for k, label in enumerate(levels) if k}
 
 
 def index_of(at: Any, design: Design, name: str) -> Any:

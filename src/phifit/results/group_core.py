@@ -161,6 +161,23 @@ class GroupCore(FitSet[Group]):
             )
         return self.training
 
+    def _estimates(self, quantities: Mapping[str, str], level: float) -> dict[str, Any]:
+        """From what is stored, but for an equation whose rows are at hand: its own fit has profile limits."""
+        from phifit.results.derived import stored_estimates
+
+        design = max((stack.design for stack in self.stacks), key=lambda one: len(one.names))
+        quick = design.linear or self.training is None
+        if quick and (table := stored_estimates(quantities, level, design, self.stored, self._roots)):
+            return self._keyed(table, len(quantities))
+        return super()._estimates(quantities, level)
+
+    def _roots(self, names: tuple[str, ...]) -> Floats:
+        roots = np.zeros((len(self), len(names), max(stack.slopes.shape[1] for stack in self.stacks)))
+        for stack in self.stacks:
+            own = np.nan if stack.roots is None else stack.user_roots(names)
+            roots[stack.members, :, : stack.slopes.shape[1]] = own
+        return roots
+
     def _row_values(self, residuals: bool) -> RowValues:
         return self._data().rows.values(self.stacks, residuals)
 

@@ -45,7 +45,7 @@ class Stack:
             phi = basis.evaluate_chunk(Block.dense, chunk) - shift[:, :width]
             out[:, 0] = np.einsum("ij,ij->i", phi, self.slopes[at]) + shift[:, width]
             if self.design.offset is not None or self.design.absorbed:
-                out[:, 0] += self.design.columns(chunk).offset
+                out[:, 0] += cast(Floats, self.design.columns(chunk).offset)
         else:
             curves = cast("EquationDesign", self.design)
             out[:, 0], phi = curves.of_each(chunk, self.slopes, at, errors or self.estimability is not None)
@@ -58,6 +58,18 @@ class Stack:
         elif errors:
             out[:, 2] = np.nan
         return out
+
+    def user_roots(self, names: Sequence[str]) -> Floats:
+        """Members × names × columns: roots of the covariance of these coefficients; NaN for one it lacks."""
+        assert self.roots is not None
+        design, width = self.design, self.slopes.shape[1]
+        wanted = np.equal.outer(names, design.names).astype(float)
+        wanted[~wanted.any(axis=1)] = np.nan
+        wanted = wanted if design.to_user is None else wanted @ design.to_user[0]
+        rows = wanted @ self.roots
+        if design.intercept:
+            rows -= wanted[:, :1] * (self.shift[:, None, 1:width] @ self.roots[:, 1:])
+        return rows
 
     def alone(self, group: int) -> "Stack":
         """One member, as the group at position 0."""

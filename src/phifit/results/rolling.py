@@ -253,6 +253,15 @@ class Rolling(FitSet[int]):
         values[used.positions()] = self.learnt_design.response(used)
         return RowValues(data.source, values - data.residuals)
 
+    def _estimates(self, quantities: Mapping[str, str], level: float) -> dict[str, Any]:
+        """No covariances are kept, so what reads several coefficients fits each window again."""
+        from phifit.results.derived import stored_estimates
+
+        quick = self.learnt_design.linear or self.training is None
+        if quick and (table := stored_estimates(quantities, level, self.learnt_design, self.stored)):
+            return self._keyed(table, len(quantities))
+        return super()._estimates(quantities, level)
+
     def _stacked(self, table: Callable[[Fit], dict[str, Any]]) -> dict[str, Any]:
         check_effort(self.statistics["n"][self._in_order])
         with warnings.catch_warnings(action="ignore", category=PhifitWarning):

@@ -7,7 +7,7 @@ for a fit of its own.
 
 from functools import partial
 from math import sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,10 @@ MAX_WIDTH = 24
 #: Condition numbers up to which twelve digits remain: of exact columns, and of rounded powers and products.
 EXACT_CONDITION, ROUNDED_CONDITION = 1e-13 / EPS**2, 1e6
 
+#: A sum of squares keeps eight digits while it is this many times what the Gram matrix resolves. Summed from
+#: the rows, it is zero below that many times less.
+RESOLVED = 1e7
+
 _ONES = np.empty(0)
 
 
@@ -37,6 +41,7 @@ class Grouped(NamedTuple):
     A prediction is (φ − shift[:-1])·slopes + shift[-1], in the design's basis. `coef` and `unit_se`,
     its standard errors at a scale of 1, are in the user's units, with NaN where a column is redundant.
     `unit_root` is the root of the covariance there, for φ less the shift but with the intercept's 1.
+    `residual` is the double-double combination of [Φ | y] that leaves a row's residual.
     """
 
     keys: Keys
@@ -51,12 +56,29 @@ class Grouped(NamedTuple):
     total: Floats
     estimability: Estimability
     condition: Floats
+    residual: Floats
+    resolution: Floats
+
+    def unresolved(self) -> Ints:
+        """The fits whose residuals are so small beside the levels that `rss` must be summed from the rows."""
+        spare = self.n > np.count_nonzero(~np.isnan(self.coef), axis=1)
+        return np.flatnonzero(
+            self.accurate & spare & (self.total > 0) & (self.rss < RESOLVED * self.resolution)
+        )
+
+    def resolve(self, fits: Ints, rss: Floats) -> None:
+        self.rss[fits] = np.where(RESOLVED * rss > self.resolution[fits], rss, 0.0)
 
 
 def solve_grouped(rows: Rows, by: str) -> Grouped:
     """The fit of each group. `rows` must serve nothing else, since their shift is taken away."""
     rows.basis.centre[0] = 0.0
-    return solve_sums(rows, *sum_by_key(rows, partial(_block_sums, by), _add_pairs_at))
+    solved = solve_sums(rows, *sum_by_key(rows, partial(_block_sums, by), _add_pairs_at))
+    if (fits := solved.unresolved()).size:
+        keys = solved.keys.spelt()
+        places = {keys[fit]: k for k, fit in enumerate(fits.tolist())}
+        solved.resolve(fits, rows.sweep(partial(_block_squares, by, places, solved.residual[fits])))
+    return solved
 
 
 def solve_sums(rows: Rows, keys: Keys, sums: Floats) -> Grouped:
@@ -96,7 +118,13 @@ def solve_sums(rows: Rows, keys: Keys, sums: Floats) -> Grouped:
     coef, unit_se = (np.where(kept, values, np.nan) for values in (coef, np.hypot.reduce(root, axis=1)))
     accurate &= np.isfinite(squares).all(axis=1)
     totals = sums[0, :, -1], pivots[:, 0, width], squares[:, -1]
-    return Grouped(keys, accurate, shift, slopes, coef, unit_se, unit_root, *totals, estimability, condition)
+    residual = combinations[:, :, width].copy()
+    with np.errstate(over="ignore", invalid="ignore"):
+        resolution = np.square(
+            RESOLUTION * np.einsum("gj,gj->g", abs(residual[:, 0]), np.sqrt(squares[:, :side]))
+        )
+    checks = estimability, condition, residual, resolution
+    return Grouped(keys, accurate, shift, slopes, coef, unit_se, unit_root, *totals, *checks)
 
 
 def _estimability(
@@ -134,6 +162,20 @@ def _block_sums(by: str, block: Block) -> Keyed:
     return Keyed(keys, sums_by_index(block, index, keys.values.size))
 
 
+def _block_squares(by: str, places: dict[Any, int], residual: Floats, block: Block) -> Floats:
+    index, keys = numbered(block.chunk.columns[by])
+    own = np.array([places.get(key, -1) for key in keys.spelt()], np.int64)[index]
+    rows = np.flatnonzero(own >= 0)
+    return np.bincount(own[rows], residual_squares(block, rows, rows + 1, residual[own[rows]]), len(places))
+
+
+def residual_squares(block: Block, starts: Ints, stops: Ints, residual: Floats) -> Floats:
+    """The weighted sum of squares in each run of rows, of its own `Grouped.residual`."""
+    out, weights = np.zeros(starts.size), _ONES if block.total_weight is None else block.total_weight
+    _add_squares(np.ascontiguousarray(block.dense()), weights, starts, stops, residual, out)
+    return out
+
+
 def sums_by_index(block: Block, index: Ints, count: int) -> Floats:
     """The lower triangle of each group's Gram matrix, row by row, and then its count of rows."""
     side = block.full_width
@@ -162,6 +204,18 @@ def _add_rows(columns: Floats, index: Ints, total_weight: Floats, out: Floats) -
                 high, low = plus_product(out[0, key, at], out[1, key, at], left, left_low, columns[b, i], 0.0)
                 out[0, key, at], out[1, key, at] = high, low
                 at += 1
+
+
+@kernel
+def _add_squares(
+    rows: Floats, weights: Floats, starts: Ints, stops: Ints, residual: Floats, out: Floats
+) -> None:
+    for k in range(out.size):
+        for i in range(starts[k], stops[k]):
+            high = low = 0.0
+            for a in range(rows.shape[1]):
+                high, low = plus_product(high, low, residual[k, 0, a], residual[k, 1, a], rows[i, a], 0.0)
+            out[k] += (high + low) ** 2 * (weights[i] if weights.size else 1.0)
 
 
 @kernel

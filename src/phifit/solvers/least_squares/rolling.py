@@ -13,7 +13,7 @@ from phifit.data.threads import map_merge
 from phifit.rows.block import Block
 from phifit.rows.keys import Keys
 from phifit.rows.rows import Rows
-from phifit.solvers.least_squares.grouped import Grouped, solve_sums, sums_by_index
+from phifit.solvers.least_squares.grouped import Grouped, residual_squares, solve_sums, sums_by_index
 
 #: Columns beyond which a window's own fit is quicker.
 MAX_WIDTH = 100
@@ -23,6 +23,8 @@ ROW_CELLS, SUM_CELLS = 1 << 18, 1 << 19
 ROUNDED_CONDITION = 1e12
 #: A column that varies by fewer roundings than this may be redundant, which float64 does not decide.
 FEW_ROUNDINGS = 1e3
+#: The rows that a batch may go through for its windows' sums of squares, which takes a few seconds.
+MOST_VISITS = 2e8
 
 
 def solve_rolling(rows: Rows, held: Chunk, ends: list[Ints], out: Rolled) -> Ints:
@@ -61,6 +63,10 @@ def solve_exactly(rows: Rows, held: Chunk, starts: Ints, stops: Ints) -> Iterato
             # A product of ill-conditioned columns may seem redundant only because it was rounded.
             limit = np.where(np.isnan(solved.coef).any(axis=1), CONDITION, ROUNDED_CONDITION)
             solved.accurate[~(solved.condition <= limit)] = False
+        fits = solved.unresolved()
+        if (fits := fits[np.cumsum((stops[at] - starts[at])[fits]) <= MOST_VISITS]).size:
+            first, last = (each[at][fits] - cuts[0] for each in (starts, stops))
+            solved.resolve(fits, residual_squares(block, first, last, solved.residual[fits]))
         yield at, solved
 
 
