@@ -1,6 +1,7 @@
 """Python warnings that point at the caller's own line."""
 
 import warnings
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from phifit.errors import PhifitWarning
@@ -16,3 +17,8 @@ def warn(note: str) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(note, PhifitWarning, stacklevel=level)
+
+
+def unwarned() -> AbstractContextManager[None]:
+    """The context for fits whose warnings are summed up, or have been given already."""
+    return warnings.catch_warnings(action="ignore", category=PhifitWarning)

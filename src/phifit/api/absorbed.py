@@ -6,12 +6,16 @@ from math import nan, sqrt
 from typing import TYPE_CHECKING
 
 from phifit.errors import OptionError
+from phifit.inference.covariance import covariance
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem
+from phifit.results.fit import Fit, Training
+from phifit.results.notes import problem_notes
 
 if TYPE_CHECKING:
     from phifit.formula.parse import Formula
+    from phifit.tuning.record import Selection
 
 #: The other methods take every coefficient, each effect too, to be well determined.
 _FOR_ANY_LOSS = "none", "auto", "cr1", "cr2", "hac"
@@ -45,7 +49,26 @@ def check_absorbed(formula: "Formula", losses: Sequence[Loss], regularised: bool
         raise OptionError(reason)
 
 
-def charged(problem: Problem, estimate: Estimate) -> Estimate:
+def absorbed_fit(
+    formula: "Formula | None",
+    problem: Problem,
+    estimate: Estimate,
+    se: str | None,
+    selection: "Selection | None",
+) -> Fit:
+    """The result, with the effects counted; and listed, if their categories were written as terms."""
+    from phifit.inference.listed_errors import with_level_errors
+    from phifit.results.listed import with_listed_levels
+
+    estimate = _charged(problem, estimate)
+    if (errors := covariance(problem, estimate, se)) is not None:
+        errors = with_level_errors(problem, estimate, errors)
+    problem.rows.release()
+    notes = problem_notes(problem, estimate)
+    return with_listed_levels(Fit.of(Training(problem, estimate), errors, formula, selection, notes))
+
+
+def _charged(problem: Problem, estimate: Estimate) -> Estimate:
     """With the effects' degrees of freedom, which the solvers for penalties and constraints leave out."""
     if not (problem.regularised or problem.solver != "auto"):
         return estimate

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from phifit.api.inputs import Inputs
 from phifit.api.task import Task
 from phifit.arrays import Floats, Ints
 from phifit.data.groups import BATCH_CELLS, GROUP_CELLS, Grouping, key_positions
@@ -20,18 +19,13 @@ from phifit.objective.problem import Problem
 from phifit.results.group_models import Stack
 from phifit.results.group_parts import GroupFits, squares_fits
 from phifit.rows.block import Block
-from phifit.rows.rows import RowTotals
+from phifit.rows.rows import Rows, RowTotals
 
 
 def equations_at_once(
-    task: Task, inputs: Inputs, grouping: Grouping, threads: int | None
+    task: Task, rows: Rows, grouping: Grouping, threads: int | None
 ) -> tuple[list[GroupFits], RowTotals | None]:
     """The groups that a batched search settles, and what it saw. The others need a fit of their own."""
-    try:
-        # As clusters, the rows without a group are left out and counted.
-        rows = inputs._replace(weighting=inputs.weighting._replace(cluster=grouping.by)).rows()
-    except PhifitError:
-        return [], None
     design, parts = rows.basis.design, []
     assert isinstance(design, EquationDesign)
     # Each group has the levels and the first date of its own rows.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from phifit.api.absorbed import charged
+from phifit.api.absorbed import absorbed_fit
 from phifit.api.many_levels import posed_with_levels
 from phifit.api.task import Options, Task, prepare
 from phifit.inference.covariance import covariance
@@ -12,7 +12,7 @@ from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss, Problem
 from phifit.results.fit import Fit, Training
-from phifit.results.notes import redundant_notes, row_notes
+from phifit.results.notes import problem_notes
 from phifit.solvers.choose import solve
 from phifit.solvers.extreme_weights import check_resolved
 
@@ -97,25 +97,31 @@ def with_weights(task: Task) -> Task:
 def fit_task(task: Task, solve: Callable[[Problem], Estimate] = solve) -> Fit:
     """Make the automatic choices, solve, and measure the uncertainty."""
     task = with_weights(task)
-    formula, source, selection = task.inputs.formula, task.inputs.source, None
-    if formula is not None and formula.smooths:
-        from phifit.api.smooths import fit_smooths
-
-        return fit_smooths(task, formula)[0]
-    if (formula is not None and formula.autos) or (task.penalty and task.penalty.strength == "auto"):
+    if fits := by_own_method(task, [task.loss]):
+        return fits[0]
+    if task.chooses:
         from phifit.tuning.auto import select
 
-        formula, problem, estimate, selection = select(formula, task.pose)
-    elif formula is not None and not formula.linear:
-        from phifit.nonlinear.solve import solve_equation
+        return finished(task, *select(task.inputs.formula, task.pose))
+    problem = posed_with_levels(task)
+    if (task.inputs.source.size or 0) > ONE_PASS_ROWS and task.is_plain and task.se in ("auto", None):
+        problem.rows.release()
+    return finished(task, task.inputs.formula, problem, solve(problem))
 
-        problem, estimate = solve_equation(task.pose(formula))
-    else:
-        problem = posed_with_levels(task)
-        if (source.size or 0) > ONE_PASS_ROWS and task.is_plain and task.se in ("auto", None):
-            problem.rows.release()
-        estimate = solve(problem)
-    return finished(task, formula, problem, estimate, selection)
+
+def by_own_method(task: Task, losses: Sequence[Loss]) -> list[Fit] | None:
+    """A fit for each loss, if the model must search for the problem that the loss then solves."""
+    if (formula := task.inputs.formula) is None:
+        return None
+    if formula.smooths:
+        from phifit.api.smooths import fit_smooths
+
+        return fit_smooths(task, formula, losses)
+    if formula.linear:
+        return None
+    from phifit.nonlinear.solve import solve_equation
+
+    return [finished(task, formula, *solve_equation(task._replace(loss=x).pose(formula))) for x in losses]
 
 
 def finished(
@@ -129,21 +135,10 @@ def finished(
     problem = problem.with_effects(estimate)
     check_resolved(problem.rows, estimate.factor)
     estimate = estimate.after(task.inputs.source.sweeps)
-    if absorbed := problem.rows.basis.design.absorbed:
-        estimate = charged(problem, estimate)
+    if problem.rows.basis.design.absorbed:
+        return absorbed_fit(formula, problem, estimate, task.se, selection)
     errors = covariance(problem, estimate, task.se)
-    if errors is not None and absorbed:
-        from phifit.inference.listed_errors import with_level_errors
-
-        errors = with_level_errors(problem, estimate, errors)
     problem.rows.release()
-    notes = row_notes(problem.rows) + redundant_notes(problem, estimate.factor)
-    result = Fit.of(
-        Training(problem, estimate), errors, None if formula is None else str(formula), selection, notes
-    )
-    if absorbed:
-        from phifit.results.listed import with_listed_levels
-
-        return with_listed_levels(result)
+    result = Fit.of(Training(problem, estimate), errors, formula, selection, problem_notes(problem, estimate))
     result.keep_range()
     return result

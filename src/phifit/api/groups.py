@@ -1,6 +1,5 @@
 """`phifit.fit_groups`."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,7 +25,7 @@ from phifit.data.groups import (
     without_groups,
 )
 from phifit.data.source import Chunk, Source, add, has_value
-from phifit.errors import DataError, OptionError, PhifitError, PhifitWarning
+from phifit.errors import DataError, OptionError, PhifitError
 from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.conditions import typed
 from phifit.expressions.syntax import Node
@@ -47,6 +46,7 @@ from phifit.rows.block import Block
 from phifit.rows.keys import Keyed, numbered, sum_by_key
 from phifit.rows.rows import NAMED_MISSING, RowTotals
 from phifit.solvers.least_squares.grouped import MAX_WIDTH, solve_grouped
+from phifit.warning import unwarned
 
 if TYPE_CHECKING:
     from phifit.nonlinear.reading.equation import Equation
@@ -109,7 +109,7 @@ def grouped(task: Task) -> tuple[Task, list[str], Grouping, tuple[Any, ...]]:
     if not by[1:]:
         return task, by, grouping, grouping.keys
     source = Crossed(source, [grouping, *(_grouping(source, name) for name in by[1:])])
-    task, grouping = task._replace(inputs=task.inputs._replace(source=source)), _grouping(source, CELL)
+    task, grouping = task.having(source=source), _grouping(source, CELL)
     return task, by, grouping, source.keys(grouping.keys)
 
 
@@ -118,17 +118,8 @@ def groups_of_task(task: Task, threads: int | None) -> Groups:
     source = task.inputs.source
     types = [source.types[name]._replace(order=None) for name in by]
     inputs, formula = task.inputs, task.inputs.formula
-    classical = task.se in (None, "auto", "classical") and inputs.weighting.cluster is None
-    # A design that has learnt knots, centres or means from all the rows serves no one group.
-    linear, learns = formula is None or formula.linear, formula is not None and formula.learns
-    at_once = classical and not learns and (task.is_plain if linear else task.loss.quadratic)
-    if at_once and task.unweighed:
-        from phifit.expressions.weight_rule import reads_fitted
-
-        # The rounds of a rule on the fitted value are each group's own, and so are errors from sigma.
-        rule = inputs.weighting.rule
-        at_once = rule is not None and rule.option == "weights" and not reads_fitted(rule)
-        inputs = with_weights(task).inputs if at_once else inputs
+    if at_once := task.batches:
+        inputs = with_weights(task).inputs
     parts, seen = _together(task, inputs, grouping, threads) if at_once else ([], None)
     spoilt = _spoilt_groups(inputs, grouping) if at_once and seen is None else set()
     if 0 < len(spoilt) < len(grouping.keys):
@@ -139,7 +130,7 @@ def groups_of_task(task: Task, threads: int | None) -> Groups:
         left[part.stack.members] = False
     failures: dict[int, PhifitError] = {}
     totals = seen or RowTotals(0, 0, 0, grouping.missing, 0, [], 0)
-    with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+    with unwarned():
         for group, rows in group_sources(source, grouping, np.flatnonzero(left).tolist()):
             try:
                 fit = _fit_one(task, rows)
@@ -158,7 +149,7 @@ def groups_of_task(task: Task, threads: int | None) -> Groups:
     notes = group_parts.group_notes(parts, keys, reasons)
     statistics, stacks = group_parts.joined_statistics(parts, count), group_parts.joined_stacks(parts)
     refit = partial(_refit, task, grouping, stored.coef.copy(), stored.names)
-    if at_once and not linear:
+    if at_once and formula is not None and not formula.linear:
         refit = partial(_refit_equation, task, grouping, stacks, statistics["objective"].copy())
     return Groups(
         formula=None if formula is None else str(formula),
@@ -229,15 +220,18 @@ def _together(
     task: Task, inputs: Inputs, grouping: Grouping, threads: int | None
 ) -> tuple[list[GroupFits], RowTotals | None]:
     """The groups that are fitted at once, and what that saw: nothing, after a bad value."""
-    if inputs.formula is not None and not inputs.formula.linear:
-        from phifit.api.equation_groups import equations_at_once
-
-        return equations_at_once(task, inputs, grouping, threads)
     try:
         # As clusters, the rows without a group are left out and counted.
         rows = inputs._replace(weighting=inputs.weighting._replace(cluster=grouping.by)).rows()
-        if rows.width > MAX_WIDTH or rows.basis.design.blocks or rows.basis.design.constraints:
-            return [], None
+    except PhifitError:
+        return [], None
+    if not rows.basis.design.linear:
+        from phifit.api.equation_groups import equations_at_once
+
+        return equations_at_once(task, rows, grouping, threads)
+    if rows.width > MAX_WIDTH or rows.basis.design.blocks or rows.basis.design.constraints:
+        return [], None
+    try:
         solved = solve_grouped(rows, grouping.by)
     except PhifitError:
         return [], None
@@ -252,7 +246,7 @@ def _together(
 
 
 def _fit_one(task: Task, source: Source) -> Fit:
-    return fit_task(task._replace(inputs=task.inputs._replace(source=source)))
+    return fit_task(task.having(source=source))
 
 
 def _refit(task: Task, grouping: Grouping, coef: Floats, names: tuple[str, ...], group: int) -> Fit:
@@ -282,7 +276,7 @@ def _refit_equation(task: Task, grouping: Grouping, stacks: Sequence[Stack], rss
         return fit
     start = zip(stack.design.names, stack.slopes[np.searchsorted(stack.members, group)].tolist(), strict=True)
     equation = replace(cast("Equation", task.inputs.formula), start=tuple(start))
-    return _fit_one(task._replace(inputs=task.inputs._replace(formula=equation)), source)
+    return _fit_one(task.having(formula=equation), source)
 
 
 def _squares(stack: Stack, group: int, block: Block) -> tuple[float, float]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from phifit.api.fit import finished, fit_task, with_weights
+from phifit.api.fit import by_own_method, finished, with_weights
 from phifit.api.many_levels import posed_with_levels
 from phifit.api.task import Options, Task, bad_option, prepare
 from phifit.errors import OptionError
@@ -16,7 +16,7 @@ from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.results.fit import Fit, Training
-from phifit.results.notes import redundant_notes, row_notes
+from phifit.results.notes import problem_notes
 from phifit.results.quantiles import Quantiles
 from phifit.solvers.choose import solve
 from phifit.solvers.extreme_weights import check_resolved
@@ -92,36 +92,28 @@ def _losses(levels: Any) -> list[Quantile]:
 def _fit_levels(task: Task, losses: list[Quantile], rearrange: bool) -> Quantiles:
     """What the levels share is done once: the choice of sizes, the sweeps, and any warning."""
     formula, selection = task.inputs.formula, None
-    if formula is not None and formula.smooths:
-        from phifit.api.smooths import fit_smooths
-
-        return Quantiles.of(fit_smooths(task, formula, losses), rearrange)
-    if formula is not None and not formula.linear:
-        # Each level of an equation has derivatives of its own, so there is no sweep to share.
-        return Quantiles.of([fit_task(task._replace(loss=loss)) for loss in losses], rearrange)
-    if formula is not None and formula.autos:
+    if fits := by_own_method(task, losses):
+        return Quantiles.of(fits, rearrange)
+    if task.chooses:
         from phifit.tuning.auto import select
 
         formula, posed, _, selection = select(formula, task.pose)
     else:
         posed = posed_with_levels(task)
-    if posed.rows.basis.design.absorbed:
-        # Each level has effects of its own, so only the absorption is shared.
-        each = [replace(posed, loss=loss) for loss in losses]
-        fits = [finished(task, formula, problem, solve(problem)) for problem in each]
-        return Quantiles.of(fits, rearrange)
     rows, problems = posed.rows, [replace(posed, loss=loss) for loss in losses]
+    if rows.basis.design.absorbed:
+        # Each level has effects of its own, so only the absorption is shared.
+        return Quantiles.of([finished(task, formula, one, solve(one)) for one in problems], rearrange)
     if posed.regularised:  # by a basis
         estimates = list(map(solve, problems))
     else:
         estimates = solve_levels(rows, factorise(rows), [loss.tau for loss in losses], task.seed)
     check_resolved(rows, estimates[0].factor)
     estimates = [one.after(task.inputs.source.sweeps) for one in estimates]
-    notes = row_notes(rows) + redundant_notes(posed, estimates[0].factor)
-    notes += selection.notes if selection else ()
-    text, errors = None if formula is None else str(formula), _errors(problems, estimates, task.se)
+    notes = problem_notes(posed, estimates[0]) + (selection.notes if selection else ())
+    errors = _errors(problems, estimates, task.se)
     fits = [
-        Fit.of(Training(problem, estimate), error, text, selection, notes)
+        Fit.of(Training(problem, estimate), error, formula, selection, notes)
         for problem, estimate, error in zip(problems, estimates, errors, strict=True)
     ]
     fits[0].keep_range()

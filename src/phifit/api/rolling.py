@@ -1,7 +1,6 @@
 """`phifit.fit_rolling`."""
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,7 +21,7 @@ from phifit.data.source import Chunk, has_value
 from phifit.data.windows import Window, Windows
 from phifit.design.base import input_rounding
 from phifit.display.formatting import counted
-from phifit.errors import DataError, OptionError, PhifitWarning, quoted
+from phifit.errors import DataError, OptionError, quoted
 from phifit.notes import Note, Option
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
@@ -37,7 +36,7 @@ from phifit.results.notes import totals_notes
 from phifit.results.rolling import Rolling, RollingTraining
 from phifit.rows.rows import Rows, RowTotals
 from phifit.solvers.least_squares.rolling import MAX_WIDTH
-from phifit.warning import warn
+from phifit.warning import unwarned, warn
 
 #: The kinds of note on single windows that are repeated.
 SHOWN_NOTES = 5
@@ -123,7 +122,7 @@ def _fit_rolling(task: Task, window: Window, least: int | None) -> Rolling:
     if times is not None and (infinite := np.isinf(times)).any():
         raise DataError("infinite_value", f'"{time}" is infinite at {whole.place(int(infinite.argmax()))}.')
     fits = WindowFits(task, whole, Windows.of(window, whole.size, times, groups), size)
-    with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+    with unwarned():
         totals, notes = _fit_windows(fits, window, least)
     if groups is not None and (count := int(np.sum(groups < 0))):
         notes.append(Note("keyless_rows", f"Rows without a group are in no window: {count:,}.", count=count))
@@ -164,14 +163,8 @@ def _fit_windows(fits: WindowFits, window: Window, least: int | None) -> tuple[R
     inputs, formula = task.inputs, task.inputs.formula
     # A design that has learnt knots, centres or means from all the rows would look ahead.
     shared = formula is None or (formula.linear and not formula.learns)
-    at_once = (
-        shared and task.is_plain and task.se in (None, "auto", "classical") and not inputs.weighting.cluster
-    )
+    at_once = shared and task.batches
     if task.unweighed:
-        from phifit.expressions.weight_rule import reads_fitted
-
-        rule = inputs.weighting.rule
-        at_once &= rule is not None and rule.option == "weights" and not reads_fitted(rule)
         unweighted = inputs._replace(weighting=inputs.weighting._replace(weights=None, rule=None))
         inputs = with_weights(task).inputs if at_once else unweighted
     if shared:

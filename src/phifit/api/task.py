@@ -79,6 +79,32 @@ class Task(NamedTuple):
         """Whether its weights have yet to be worked out from a rule, which `api.weights` does."""
         return self.inputs.weighting.weights == COMPUTED and COMPUTED not in self.inputs.source.types
 
+    @property
+    def chooses(self) -> bool:
+        """Whether cross-validation is to choose a size or the penalty's strength."""
+        formula, penalty = self.inputs.formula, self.penalty
+        return bool(formula and formula.autos) or (penalty is not None and penalty.strength == "auto")
+
+    @property
+    def batches(self) -> bool:
+        """Whether many groups or windows can be fitted at once, in one design and by classical theory."""
+        formula, weighting = self.inputs.formula, self.inputs.weighting
+        if not (self.is_plain if formula is None or formula.linear else self.loss.quadratic):
+            return False
+        # A design that has learnt knots, centres or means from all the rows serves no one part of them.
+        if self.se not in (None, "auto", "classical") or weighting.cluster or (formula and formula.learns):
+            return False
+        if not self.unweighed:
+            return True
+        from phifit.expressions.weight_rule import reads_fitted
+
+        # The rounds of a rule on the fitted value are each part's own, and so are errors from sigma.
+        return (rule := weighting.rule) is not None and rule.option == "weights" and not reads_fitted(rule)
+
+    def having(self, **inputs: Any) -> "Task":
+        """With another source, formula or weighting."""
+        return self._replace(inputs=self.inputs._replace(**inputs))
+
     def pose(self, formula: "Formula | None") -> Problem:
         """The problem for its own formula, or for that with sizes in the place of `auto`."""
         inputs, penalty = self.inputs._replace(formula=formula), self.penalty
@@ -94,10 +120,7 @@ class Task(NamedTuple):
         """The context in which it is fitted. One small fit skips it, to save a fifth of its time."""
         source, matrix = self.inputs.source, self.inputs.matrix
         width = len(matrix.names if matrix else source.types)
-        formula, penalty = self.inputs.formula, self.penalty
-        tuned = (formula is not None and (formula.autos or formula.smooths)) or (
-            penalty is not None and penalty.strength == "auto"
-        )
+        tuned = self.chooses or (self.inputs.formula and self.inputs.formula.smooths)
         small = not tuned and source.size is not None and source.size * width <= SMALL_CELLS
         return nullcontext() if small and not self.progress else _at_length(self.progress)
 

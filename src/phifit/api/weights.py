@@ -4,7 +4,6 @@ A rule that reads the fitted value is a loop around whole fits: each round is we
 before, until the weights stand still. So it serves any model, loss and source.
 """
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +17,7 @@ from phifit.compiled.hashing import stream
 from phifit.data.joining import joined_chunks
 from phifit.data.source import Chunk, ColumnType, MappedSource, Source, has_value
 from phifit.data.weighting import COMPUTED, LARGEST, SMALLEST, WeightRule
-from phifit.errors import DataError, OptionError, PhifitWarning
+from phifit.errors import DataError, OptionError
 from phifit.expressions.weight_rule import FITTED, reads_fitted, rule_columns, rule_values
 from phifit.inference.known_spread import spread_power
 from phifit.inference.spread_curve import Scatter, estimate_spread
@@ -30,6 +29,7 @@ from phifit.objective.problem import Loss
 from phifit.results.fit import Fit
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
+from phifit.warning import unwarned
 
 #: The rows from which the spread is estimated, to about 1%, and on which the weights are watched.
 WATCHED_ROWS = 20_000
@@ -176,7 +176,7 @@ def weighed(task: Task, fit: Callable[[Task], Round]) -> Task:
         # A quantile jumps between vertices as the weights change, and its residuals are off centre.
         pilot = pilot._replace(loss=Huber(), solver="auto")
     weigher = replace(weigher, power=_power(weighting.rule, pilot.loss), last=False)
-    with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+    with unwarned():
         weigher, change = _settled(pilot, weigher, fit)
     text = (
         f"The weights and the fit did not settle: another round would change a weight by {change:.0%}. The "
@@ -192,16 +192,15 @@ def _power(rule: WeightRule, loss: Loss) -> float:
 
 
 def _unweighted(task: Task, rule: WeightRule | None) -> Task:
-    weighting = task.inputs.weighting._replace(weights=None, rule=rule)
-    return task._replace(inputs=task.inputs._replace(weighting=weighting))
+    return task.having(weighting=task.inputs.weighting._replace(weights=None, rule=rule))
 
 
 def _with(task: Task, weigher: _Weigher, notes: tuple[Note, ...] = ()) -> Task:
     inputs, rule = task.inputs, weigher.rule
     if rule.is_auto and rule.curve is None:
         return _unweighted(task, rule)
-    source, weighting = _Weighed(inputs.source, weigher, notes), inputs.weighting._replace(rule=rule)
-    return task._replace(inputs=inputs._replace(source=source, weighting=weighting))
+    source = _Weighed(inputs.source, weigher, notes)
+    return task.having(source=source, weighting=inputs.weighting._replace(rule=rule))
 
 
 def _settled(task: Task, weigher: _Weigher, fit: Callable[[Task], Round]) -> tuple[_Weigher, float]:

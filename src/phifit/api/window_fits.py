@@ -125,7 +125,7 @@ class WindowFits:
 
 
 def with_rows(task: Task, chunk: Chunk) -> Task:
-    return task._replace(inputs=task.inputs._replace(source=held_rows(task.inputs.source, chunk)))
+    return task.having(source=held_rows(task.inputs.source, chunk))
 
 
 def alone(task: Task, chunk: Chunk) -> Task:

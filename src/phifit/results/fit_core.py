@@ -25,6 +25,7 @@ from phifit.rows.rows import RowTotals
 from phifit.smooths.record import SmoothTerm
 
 if TYPE_CHECKING:
+    from phifit.formula.parse import Formula
     from phifit.inference.diagnostics.checks import Checks
     from phifit.inference.diagnostics.outliers import OutlierRule
     from phifit.inference.intervals import Band
@@ -81,7 +82,7 @@ class FitCore(Result):
         cls,
         training: Training,
         errors: Covariance | None,
-        formula: str | None,
+        formula: "Formula | str | None",
         selection: "Selection | None",
         notes: tuple[Note, ...],
     ) -> Self:
@@ -107,7 +108,7 @@ class FitCore(Result):
             unmeasured = tuple(sorted({*errors.unmeasured, *doubts.undetermined, *doubts.unmeasured}))
             errors = replace(errors, unmeasured=unmeasured, unbounded=doubts.unbounded)
         return cls(
-            formula=formula,
+            formula=None if formula is None else str(formula),
             pandas=rows.source.pandas,
             fit_notes=notes + on_spread,
             weight_rule=rule,

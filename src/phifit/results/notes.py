@@ -8,6 +8,7 @@ from phifit.design.base import Design
 from phifit.errors import quoted
 from phifit.linalg.factorisation import NO_PART, GramFactorisation
 from phifit.notes import Note
+from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.centring import cramped_columns
 from phifit.rows.rows import Rows, RowTotals
@@ -17,6 +18,11 @@ AFTER_SELECTION = Note(
     "after_selection",
     "The errors and p-values take the chosen model as given, so they overstate how sure the fit is.",
 )
+
+
+def problem_notes(problem: Problem, estimate: Estimate) -> tuple[Note, ...]:
+    """Those on its rows and its columns."""
+    return row_notes(problem.rows) + _redundant_notes(problem, estimate.factor)
 
 
 def row_notes(rows: Rows) -> tuple[Note, ...]:
@@ -48,7 +54,7 @@ def totals_notes(totals: RowTotals) -> tuple[Note, ...]:
     return tuple(notes)
 
 
-def redundant_notes(problem: Problem, factor: GramFactorisation | None) -> tuple[Note, ...]:
+def _redundant_notes(problem: Problem, factor: GramFactorisation | None) -> tuple[Note, ...]:
     """Name the redundant columns and the terms that determine them, in a note and in a warning."""
     if factor is None or not factor.null.size or not problem.rows.basis.design.linear:
         return ()

@@ -70,7 +70,7 @@ class Smoothing:
         other = copy(self)
         other.loss, other.priors = loss, list(self.priors)
         if not loss.convex:
-            reml = Reml(self.priors, self.rows.width, self.n)
+            reml = self._reml()
             other._iterate(reml, self.choice.fit.coef if coef is None else coef)
             if coef is None and other.scores and self.sample.size == self.rows.totals.size:
                 rival = other._from_quantile(reml, self.choice.fit.coef, other.scores.scale)
@@ -104,7 +104,7 @@ class Smoothing:
         self.squares, self.curvature, self.scores = Squares.of(self.gram), 1.0, None
         self.priors = [self._prior(run, varying=False) for run in self.runs]
         self.n, thetas = n, [np.zeros(len(prior.precision)) for prior in self.priors]
-        reml = Reml(self.priors, self.rows.width, n)
+        reml = self._reml()
         if self.loss.quadratic or not self.loss.additive:
             self.choice = reml.minimum(self.squares, thetas)
             if self.gram[-1, -1] > CANCELLATION * self.choice.fit.value:
@@ -123,7 +123,7 @@ class Smoothing:
         """
         pairs = zip(self.runs, self.choice.thetas, strict=True)
         thetas = [np.r_[_FAINT, 0 * theta[1:]] if run.curve in curves else theta for run, theta in pairs]
-        reml = Reml(self.priors, self.rows.width, self.n)
+        reml = self._reml()
         before, error = self.choice, self.scale**2 / max(self.n - self.df, 1.0)
         self.choice = reml.minimum(self.squares, thetas)
         if self.df > _CLEARLY * self.n or self.scale**2 / (self.n - self.df) > _CLEARLY * error:
@@ -134,7 +134,7 @@ class Smoothing:
     def vary(self) -> None:
         """Let the penalty vary along each curve for which the likelihood asks for it."""
         thetas, changed = list(self.choice.thetas), False
-        spare = Reml(self.priors, self.rows.width, self.n).spare
+        spare = self._reml().spare
         for k, (run, even) in enumerate(zip(self.runs, self.priors, strict=True)):
             if run.curve.is_surface or run.basis.origin is not None or self.choice.used[k] < _WIGGLY:
                 continue
@@ -150,7 +150,7 @@ class Smoothing:
             if gain > (0.0 if run.basis.shape else _WORTHWHILE):
                 self.priors[k], thetas[k], changed = prior, found.thetas[0], True
         if changed:
-            reml = Reml(self.priors, self.rows.width, self.n)
+            reml = self._reml()
             self.choice = reml.minimum(self.squares, thetas)
             if self.scores is not None:
                 self._iterate(reml, self.choice.fit.coef)
@@ -169,6 +169,9 @@ class Smoothing:
         if self.scores is None:
             return scaled(block.residuals(self.choice.fit.coef), block.weights)
         return self.scores.of(block, self.choice.fit.coef)[0] / self.curvature
+
+    def _reml(self) -> Reml:
+        return Reml(self.priors, self.rows.width, self.n)
 
     def _prior(self, run: Run, varying: bool) -> Prior:
         columns = np.array(run.columns)
