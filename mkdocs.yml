@@ -4,36 +4,43 @@ theme:
   name: readthedocs
 nav:
   - Start: index.md
+  - Choosing a model and a loss: choosing.md
   - Tutorial: tutorial.md
-  - Guides:
+  - Basics:
       - Fitting: fitting.md
-      - Equations: equations.md
+      - Formulas: formulas.md
+      - Data and files: files.md
       - Calibration from a spreadsheet: calibration.md
-      - Weights and sigma: weights.md
+      - Coming from other tools: coming-from.md
+  - Models:
+      - Smooths: smooths.md
+      - Equations: equations.md
+      - Kernels: kernels.md
+      - Penalties, constraints and auto: penalties.md
+  - Losses and weights:
       - Outliers: robust.md
       - Quantiles: quantiles.md
-      - Uncertainty: uncertainty.md
-      - Derived values: derived.md
-      - Diagnostics: diagnostics.md
+      - Weights and sigma: weights.md
+  - Many groups, or many rows:
       - Groups: groups.md
       - Panels and many levels: panels.md
       - Rolling windows: rolling.md
-      - Penalties, constraints and auto: penalties.md
-      - Smooths: smooths.md
-      - Kernels: kernels.md
+      - Beyond memory: scale.md
+  - Results:
+      - Uncertainty: uncertainty.md
+      - Diagnostics: diagnostics.md
+      - Derived values: derived.md
       - Tables for a paper: tables.md
       - Pictures and reports: pictures.md
       - Saved models and exports: saved-models.md
-      - Beyond memory: scale.md
-      - scikit-learn estimators: scikit-learn.md
-      - Coming from other tools: coming-from.md
   - Reference:
-      - Formulas: formulas.md
-      - Files: files.md
-      - Gradient descent and CVXPY: solvers.md
-      - Python API: api.md
       - Commands: commands.md
+      - Python API: api.md
+      - scikit-learn estimators: scikit-learn.md
+      - Gradient descent and CVXPY: solvers.md
+      - The model file: model-file.md
       - Benchmarks: benchmarks.md
+      - Benchmark tables: benchmark-tables.md
       - Architecture: architecture.md
 markdown_extensions:
   - tables

@@ -1,4 +1,4 @@
-"""How often the checks speak and rows are flagged: a seeded simulation, printed as in docs/diagnostics.md.
+"""How often the checks speak and rows are flagged: a seeded simulation, summed up in docs/diagnostics.md.
 
     python benchmarks/checks_study.py [--runs 200] [-k TEXT] [--loss l2 l1 q0.9 huber mm e0.8 l1.5 linf]
 

@@ -1,4 +1,4 @@
-"""How often 95% intervals hold the truth: a seeded simulation, printed as the table in docs/uncertainty.md.
+"""How often 95% intervals hold the truth: a seeded simulation, summed up in docs/uncertainty.md.
 
     python benchmarks/coverage_study.py [--runs 2000] [-k TEXT]
 

@@ -1,4 +1,4 @@
-"""The saved form of a design and its coefficients. docs/saved-models.md explains each field."""
+"""The saved form of a design and its coefficients. docs/model-file.md explains each field."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 

@@ -1,4 +1,4 @@
-"""What the parts of the model file share. docs/saved-models.md explains the format."""
+"""What the parts of the model file share. docs/model-file.md explains the format."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
