@@ -13,6 +13,8 @@ from phifit.interrupts import checkpoint
 
 #: A sum below this share of its parts is zero.
 CANCELLED = 64 * EPS
+#: Along a chain of rows the parts compound as the roundings do not, and would come to hide real entries.
+_MOST_GROWTH = 1e6
 
 
 class Echelon(NamedTuple):
@@ -35,6 +37,7 @@ class Echelon(NamedTuple):
             row = int(np.where(entries, entries, width + 1).argmin())
             column = int(np.abs(table[row, :width]).argmax())
             pivot_row, pivot_parts = table[row] / table[row, column], parts[row] / abs(table[row, column])
+            pivot_parts = np.minimum(pivot_parts, _MOST_GROWTH * np.maximum(np.abs(pivot_row), 1.0))
             # A spline's rows are short, so that a pivot touches few others.
             touched = table[:, column].nonzero()[0]
             left = table[touched]
