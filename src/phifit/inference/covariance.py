@@ -1,6 +1,7 @@
 """Which standard errors a fit may have. The loss gives its own; the bootstrap serves any."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -176,6 +177,14 @@ def method_named(se: str, loss: Loss) -> str:
 
 
 def _of_responses(problem: Problem, estimate: Estimate, method: str) -> Covariance:
+    if (factor := estimate.factor) and estimate.responses and method.startswith("HC"):
+        from phifit.inference.sandwich import Sandwich, least_squares_scores
+
+        if not any(is_exact(factor, one.objective, k) for k, one in enumerate(estimate.responses)):
+            # One sweep serves all, as they share the leverages.
+            scales = np.array([[one.scale] for one in estimate.responses], float)
+            scores = partial(least_squares_scores, estimate.coef)
+            return Sandwich.of(problem.rows, factor).independent(method, scores, scales)
     each = [_of_response(problem, estimate, method, response) for response in range(problem.rows.responses)]
     roots = [errors.root for errors in each if errors.root is not None]
     if len(each) == 1 or len(roots) < len(each):

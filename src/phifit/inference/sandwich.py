@@ -86,15 +86,19 @@ class Sandwich(NamedTuple):
         return self._replace(whitening=self.whitening._replace(whiten=self.root(None, square_root(bread))))
 
     def independent(
-        self, method: str, score: RowFunction, spread: float, curvature: RowFunction | None = None
+        self, method: str, score: RowFunction, spread: float | Floats, curvature: RowFunction | None = None
     ) -> Covariance:
-        """One of `HC_METHODS`, where the bread is the identity. `spread` is a typical unweighted score."""
+        """One of `HC_METHODS`, where the bread is the identity. `spread` is a typical unweighted score.
+
+        The scores of several responses, as responses × rows with a column of spreads, give a root for each.
+        """
         n, power = self.rows.totals.n, max(HC_METHODS.index(method) - 1, 0)
         if power and self.rows.basis.design.absorbed:
             require_leverage(self.rows, method)
         total, count = self.rows.sweep(partial(_meat, self.whitening, score, curvature, spread, power))
         inflation = sqrt(n / (n - self.used)) if method == "HC1" else 1.0
-        root = self.root(None, square_root(self.whitening.finish(total))) * (spread * inflation)
+        root = self.root(None, square_root(self.whitening.finish(total)))
+        root *= np.expand_dims(spread, -1) * inflation
         return Covariance(method, root, n - self.used, _unit_leverage_notes(count, AVERAGED))
 
     def dependent(
@@ -259,6 +263,11 @@ def least_squares_score(coef: Floats, response: int, block: Block) -> Floats:
     return scaled(block.residuals(coef, response), block.weights)
 
 
+def least_squares_scores(coef: Floats, block: Block) -> Floats:
+    """Those of all responses, as responses × rows."""
+    return scaled(block.unpacked()[-len(coef) :] - block.product(coef.T).T, block.weights)
+
+
 def _unit_leverage_notes(count: int, consequence: str) -> tuple[Note, ...]:
     rows = "1 row has" if count == 1 else f"{count:,} rows have"
     text = (
@@ -351,17 +360,25 @@ def _meat(
     whitening: Whitening,
     score: RowFunction,
     curvature: RowFunction | None,
-    spread: float,
+    spread: float | Floats,
     power: int,
     block: Block,
 ) -> tuple[Floats, int]:
     """The block's sum in units of spread², and its number of rows of leverage 1."""
     squares, count = squared_scores(whitening.whiten, score, curvature, spread, power, block)
-    return whitening.gram(block, squares), count
+    if squares.ndim == 1:
+        return whitening.gram(block, squares), count
+    alone = block.alone()
+    return np.array([whitening.gram(alone, one) for one in squares]), count
 
 
 def squared_scores(
-    whiten: Floats, score: RowFunction, curvature: RowFunction | None, spread: float, power: int, block: Block
+    whiten: Floats,
+    score: RowFunction,
+    curvature: RowFunction | None,
+    spread: float | Floats,
+    power: int,
+    block: Block,
 ) -> tuple[Floats, int]:
     """Each row's weight in the meat, and the number of rows of leverage 1."""
     # The levels' share is dear with several categories, and then matters only where it divides.
@@ -370,7 +387,7 @@ def squared_scores(
     leverage = scaled(norms, curvature(block) if curvature else block.weights)
     squares, free = np.square(score(block) / spread), 1 - leverage
     fixed = np.flatnonzero(leverage > FULL_LEVERAGE)
-    free[fixed], squares[fixed] = 1.0, 1.0 if block.weights is None else block.weights[fixed]
+    free[fixed], squares[..., fixed] = 1.0, 1.0 if block.weights is None else block.weights[fixed]
     for _ in range(power):
         squares /= free
     return scaled(squares, block.counts), fixed.size

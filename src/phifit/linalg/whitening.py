@@ -100,9 +100,9 @@ def weighted_residuals(block: Block, residuals: Floats) -> Floats:
 
 
 def square_root(matrix: Floats) -> Floats:
-    """A root of a positive semi-definite matrix, which may be singular."""
+    """A root of a positive semi-definite matrix, which may be singular; or of each in a stack."""
     values, vectors = np.linalg.eigh(matrix)
-    return vectors * np.sqrt(np.maximum(values, 0.0))
+    return vectors * np.sqrt(np.maximum(values, 0.0))[..., None, :]
 
 
 def triangular(matrix: Floats) -> Floats:
