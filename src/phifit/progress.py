@@ -5,7 +5,7 @@ It is one line of plain text, redrawn after a carriage return, which terminals a
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from threading import Event, Thread
 from time import monotonic
@@ -54,6 +54,8 @@ class _Meter:
 
 
 _meter: ContextVar[_Meter | None] = ContextVar("meter", default=None)
+_unwanted = ContextVar("unwanted", default=False)
+_announced: set[str] = set()
 
 
 def report(done: int, total: int | None) -> None:
@@ -77,17 +79,29 @@ def tracked(parts: Iterable[T], total: int | None, task: str) -> Iterator[T]:
         meter.task = ""
 
 
+def announce(message: str) -> None:
+    """Explain a wait, once and only in a terminal, unless progress is unwanted. The line covers any bar."""
+    if message not in _announced and not _unwanted.get() and sys.stderr is not None and sys.stderr.isatty():
+        _announced.add(message)
+        print(f"\r{message}", file=sys.stderr, flush=True)
+
+
 @contextmanager
 def showing(wanted: bool | None) -> Iterator[None]:
     """Show the sweeps made inside on standard error: if `wanted`, or by default in a terminal or notebook."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if _meter.get() is not None or not (watched if wanted is None else wanted):
-        yield
+        with _setting(_unwanted, wanted is False or _unwanted.get()):
+            yield
         return
-    meter = _Meter()
-    token = _meter.set(meter)
+    with closing(_Meter()) as meter, _setting(_meter, meter):
+        yield
+
+
+@contextmanager
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _meter.reset(token)
-        meter.close()
+        variable.reset(token)

@@ -1,17 +1,14 @@
 """Machine code is never stale, a bad cache costs only time, and no kernel reads past an array."""
 
-import importlib
 import os
-import pkgutil
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
-from numba.extending import is_jitted
+from kernels import all_kernels
 from scipy import sparse
 
 import phifit
@@ -32,7 +29,7 @@ from phifit.shifts import moved
 def probe(x):
     return moved(x) * shifts.STEP
 """
-PROBE = "from phifit.probe import probe; print(probe(10), sum(probe.stats.cache_hits.values()))"
+PROBE = "from phifit.probe import probe; print(probe(10), sum(probe.compiled.stats.cache_hits.values()))"
 
 
 def python(code, path=None, **environment):
@@ -69,10 +66,8 @@ def test_a_change_in_another_file_is_compiled(package):
 
 
 def test_what_numbas_own_cache_left_is_not_loaded(package):
-    assert (
-        probed(package, "import numba, phifit.compiled.jit as j; j.kernel = numba.njit(cache=True); ")[0]
-        == 11
-    )
+    own = "import numba, phifit.compiled.machine as m; m.kernel = numba.njit(cache=True); "
+    assert probed(package, own)[0] == 11
     assert list(package.glob("__pycache__/*.nbc"))
     (package / "shifts.py").write_text(CONSTANTS.format(step=2, sign="+"))
     assert probed(package) == (24, False)
@@ -96,14 +91,9 @@ def test_a_full_disk_costs_only_the_cache(package):
 
 def test_no_kernels_digest_holds_an_address():
     """One would differ in every process, and so defeat the cache."""
-    found = 0
-    for module in pkgutil.walk_packages(phifit.__path__, "phifit."):
-        source = Path(module.module_finder.path, module.name.rpartition(".")[2] + ".py")
-        if not module.ispkg and "@kernel" in source.read_text(encoding="utf-8"):
-            for value in filter(is_jitted, vars(importlib.import_module(module.name)).values()):
-                found += 1
-                assert " at 0x" not in "".join(map(str, ingredients(value, set()))), value
-    assert found > 20
+    for kernel in (found := all_kernels()):
+        assert " at 0x" not in "".join(map(str, ingredients(kernel, set()))), kernel.__name__
+    assert len(found) > 20
 
 
 def test_disabled_compilation_is_refused():

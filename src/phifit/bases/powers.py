@@ -11,7 +11,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.compiled.compensated import times, two_sum
-from phifit.compiled.jit import kernel
+from phifit.compiled.jit import interpretable
 
 MAX_DEGREE = 30
 
@@ -90,7 +90,7 @@ class Powers:
         return result
 
 
-@kernel
+@interpretable
 def _multiply(pair: Floats, x: Floats, centre: float, factor: float) -> None:
     """pair ← pair · (x − centre) · factor in double-double."""
     for i in range(len(x)):

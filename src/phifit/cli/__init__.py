@@ -15,6 +15,7 @@ def main() -> None:
     gc.set_threshold(500_000)
     from phifit.cli.app import app
     from phifit.cli.messages import tell
+    from phifit.compiled.jit import prefer_interpreting
     from phifit.errors import PhifitError, PhifitWarning
     from phifit.notes import Note
 
@@ -26,6 +27,7 @@ def main() -> None:
     # Ending by an exception removes the draft of an output file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.unraisablehook = _pass_on_stop
+    prefer_interpreting()
     try:
         app(prog_name="phifit")
     except (PhifitError, OSError) as error:

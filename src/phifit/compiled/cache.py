@@ -12,7 +12,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import llvmlite
 import numba
@@ -21,6 +21,7 @@ from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
+from phifit.compiled import intrinsics
 from phifit.errors import PhifitError
 from phifit.files import replacing
 
@@ -69,6 +70,8 @@ def _digest(*parts: object) -> str:
 
 def ingredients(value: object, seen: set[object]) -> Iterator[object]:
     """All that the compiler reads of `value`: of a function, its code and each global that the code names."""
+    if getattr(value, "role", None) == "operation":
+        value = getattr(intrinsics, cast(Any, value).__name__)
     value = getattr(value, "__wrapped__", value)
     if isinstance(value, FunctionType):
         yield value.__module__, value.__qualname__

@@ -1,14 +1,14 @@
 """The kernel that adds a block's rows to their clusters' sums."""
 
 from phifit.arrays import Floats, Ints
-from phifit.compiled.jit import address_of, floats_at, kernel, prefetch
+from phifit.compiled.jit import address_of, floats_at, interpretable, prefetch
 from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
 
 #: Rows by which the fetch of a cluster's sums runs ahead, since with many clusters they miss the cache.
 AHEAD = 16
 
 
-@kernel
+@interpretable
 def add_rows(
     panels: Ints, centre: Floats, positions: Ints, index: Ints, values: Floats, room: Floats, out: Floats
 ) -> None:

@@ -7,7 +7,7 @@ The error-free sum and product are those of Knuth and Dekker; see Ogita, Rump an
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.compiled.jit import fma, helper, kernel
+from phifit.compiled.jit import each, fma, helper, interpretable
 
 Pair = tuple[float, float]
 
@@ -57,16 +57,16 @@ def add_pairs(left: Floats, right: Floats) -> Floats:
     return total
 
 
-@kernel
+@interpretable
 def _add_pairs(left: Floats, right: Floats, out: Floats) -> None:
-    for i in range(out.shape[1]):
+    for i in each(out.shape[1]):
         out[0, i], out[1, i] = plus(left[0, i], left[1, i], right[0, i], right[1, i])
 
 
-@kernel
+@interpretable
 def add_matrix_product(matrix: Floats, vector: Floats, out: Floats) -> None:
     """out += matrix · vector. The first axis of each holds the high and the low part."""
-    for i in range(matrix.shape[1]):
+    for i in each(matrix.shape[1]):
         high, low = out[0, i], out[1, i]
         for j in range(matrix.shape[2]):
             high, low = plus_product(high, low, matrix[0, i, j], matrix[1, i, j], vector[0, j], vector[1, j])

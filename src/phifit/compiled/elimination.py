@@ -4,13 +4,13 @@ from math import sqrt
 
 from phifit.arrays import EPS, Floats
 from phifit.compiled.compensated import over, plus_product
-from phifit.compiled.jit import address_of, floats_at, helper, kernel
+from phifit.compiled.jit import address_of, each, floats_at, helper, interpretable
 
 #: What a double-double Gram matrix can resolve, relative to the columns that make up a residual.
 RESOLUTION = 8 * EPS
 
 
-@kernel
+@interpretable
 def norms_to_rounding(norms: Floats, centre: Floats, shares: Floats, first: int) -> None:
     """Make each norm what can be resolved of it, plus, from `first` on, its share of the unshifted norm."""
     root_of_total = norms[0]
@@ -21,7 +21,7 @@ def norms_to_rounding(norms: Floats, centre: Floats, shares: Floats, first: int)
             norms[j] += shares[j] * (norm + abs(centre[0, j] * centre[1, j]) * root_of_total)
 
 
-@kernel
+@interpretable
 def eliminate(gram: Floats, rounding: Floats, width: int, combinations: Floats, pivots: Floats) -> float:
     """L·D·Lᵀ a column at a time, leaving out redundant columns and never eliminating by a response.
 
@@ -66,5 +66,5 @@ def _subtract(
 ) -> None:
     """target[start:stop] −= factor · source[start:stop], with low parts `plane` values on."""
     y, x = floats_at(target), floats_at(source)
-    for i in range(start, stop):
+    for i in each(start, stop):
         y[i], y[i + plane] = plus_product(y[i], y[i + plane], -factor, -factor_low, x[i], x[i + plane])

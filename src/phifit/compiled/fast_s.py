@@ -4,7 +4,15 @@ from math import exp, sqrt
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.hashing import uniform_at
-from phifit.compiled.jit import add_product, add_unordered, address_of, floats_at, helper, kernel
+from phifit.compiled.jit import (
+    add_product,
+    add_unordered,
+    address_of,
+    each,
+    floats_at,
+    helper,
+    interpretable,
+)
 from phifit.compiled.rho import bisquare_at
 
 #: A row whose part outside the span of those already drawn is below this share of it adds nothing.
@@ -14,7 +22,7 @@ _RIDGE = 1e-11
 _SCALE_STEPS = 100
 
 
-@kernel
+@interpretable
 def fit_subsets(rows: Floats, pool: Ints, key: int, free: Floats, out: Floats) -> None:
     """Fill each row of `out`, which comes zeroed, with the exact fit to a random nonsingular subset.
 
@@ -59,7 +67,7 @@ def fit_subsets(rows: Floats, pool: Ints, key: int, free: Floats, out: Floats) -
                 break
 
 
-@kernel
+@interpretable
 def reweight(
     columns: Floats,
     counts: Floats,
@@ -83,11 +91,11 @@ def reweight(
     for candidate in range(fits.shape[0]):
         scale, last = fits[candidate, width], steps
         for step in range(steps + 1):
-            for i in range(size):
+            for i in each(size):
                 residuals[i] = columns[width, i]
             for j in range(width):
                 column, coef = floats_at(table + 8 * j * size), fits[candidate, j]
-                for i in range(size):
+                for i in each(size):
                     residuals[i] -= coef * column[i]
             if target > 0:
                 precision = tolerance if step == last else 0.1
@@ -95,16 +103,16 @@ def reweight(
             if step == last or scale <= floor:
                 break
             sum_weights, inverse = 0.0, 1 / scale
-            for i in range(size):
+            for i in each(size):
                 weights[i] = counts[i] * bisquare_at(residuals[i] * inverse, 1 / c)[3]
                 sum_weights = add_unordered(sum_weights, weights[i])
             for a in range(width):
                 column = floats_at(table + 8 * a * size)
-                for i in range(size):
+                for i in each(size):
                     weighted[i] = weights[i] * column[i]
                 for b in range(a + 2):
                     other, total = floats_at(table + 8 * b * size if b <= a else address_of(work)), 0.0
-                    for i in range(size):
+                    for i in each(size):
                         total = add_product(total, weighted[i], other[i])
                     normal[a, b if b <= a else width] = total
             if _solve(normal) <= sum_weights * (tolerance * scale) ** 2:
@@ -114,7 +122,7 @@ def reweight(
         fits[candidate, width] = scale
 
 
-@kernel
+@interpretable
 def m_scale(
     residuals: Floats, counts: Floats, c: float, target: float, floor: float, scale: float, precision: float
 ) -> float:
@@ -122,7 +130,7 @@ def m_scale(
     reach, change = 1.0, 0.0
     for _ in range(_SCALE_STEPS):
         loss, sum_psi_u, inverse = 0.0, 0.0, 1 / scale
-        for i in range(counts.size):
+        for i in each(counts.size):
             rho, psi, _, _ = bisquare_at(residuals[i] * inverse, 1 / c)
             loss = add_product(loss, counts[i], rho)
             sum_psi_u = add_product(sum_psi_u, counts[i] * psi, residuals[i] * inverse)
@@ -133,7 +141,7 @@ def m_scale(
     return scale
 
 
-@kernel
+@interpretable
 def scale_step(excess: float, sum_psi_u: float, previous: float, reach: float) -> tuple[float, float]:
     """The change of the log scale, and the limit on it, which grows while it binds and shrinks on a turn.
 

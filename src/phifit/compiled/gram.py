@@ -14,10 +14,11 @@ from phifit.compiled.jit import (
     add_scaled4,
     add_unordered,
     address_of,
+    each,
     floats_at,
     fma,
     helper,
-    kernel,
+    interpretable,
 )
 from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
 from phifit.errors import DataError
@@ -45,7 +46,7 @@ def check_side(side: int, rows: int | None = None) -> None:
         )
 
 
-@kernel
+@interpretable
 def dense_gram(
     panels: Ints, centre: Floats, size: int, width: int, weights: Floats, room: Floats, out: Floats
 ) -> None:
@@ -56,7 +57,7 @@ def dense_gram(
     side, tile = out.shape[0], tile_in(room)
     weighted = tile + side * PITCH if weights.size else tile
     padding = floats_at(tile + width * PITCH)
-    for i in range((side - width) * (PITCH // 8)):
+    for i in each((side - width) * (PITCH // 8)):
         padding[i] = 0.0
     for start in range(0, size, TILE):
         count = min(TILE, size - start)
@@ -64,7 +65,7 @@ def dense_gram(
         w = floats_at(address_of(weights) + 8 * start)
         for j in range(side if weights.size else 0):
             source, target = floats_at(tile + j * PITCH), floats_at(weighted + j * PITCH)
-            for i in range(count):
+            for i in each(count):
                 target[i] = w[i] * source[i]
         add_lower_gram(weighted, tile, count, width, address_of(out), side)
     for a in range(width):
@@ -86,7 +87,7 @@ def _add_strip(left: int, right: int, count: int, corner: int, side: int) -> Non
     x, y, out = floats_at(left), floats_at(right), floats_at(corner)
     gap = PITCH // 8
     s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
-    for i in range(count):
+    for i in each(count):
         y0, y1, y2, y3 = y[i], y[i + gap], y[i + 2 * gap], y[i + 3 * gap]
         s00, s01, s02, s03 = _add_four(s00, s01, s02, s03, x[i], y0, y1, y2, y3)
         s10, s11, s12, s13 = _add_four(s10, s11, s12, s13, x[i + gap], y0, y1, y2, y3)
@@ -102,7 +103,7 @@ def _add_four(
     return add_product(s0, x, y0), add_product(s1, x, y1), add_product(s2, x, y2), add_product(s3, x, y3)
 
 
-@kernel
+@interpretable
 def sparse_gram(
     starts: Ints, columns: Ints, values: Floats, weights: Floats, dense: Floats, cross: Floats, out: Floats
 ) -> None:
@@ -117,7 +118,7 @@ def sparse_gram(
                 out[column, uint64(columns[other])] += value * values[other]
 
 
-@kernel
+@interpretable
 def half_gram_by_fours(
     columns: Ints, values: Floats, weights: Floats, dense: Floats, positions: Ints, out: Floats
 ) -> None:
@@ -145,7 +146,7 @@ def half_gram_by_fours(
                     out[at[k], at[own]] += (weight if k < first else weight / 2) * row[k] * row[own]
 
 
-@kernel
+@interpretable
 def add_sparse_quadratic(
     starts: Ints, columns: Ints, values: Floats, dense: Floats, positions: Ints, square: Floats, out: Floats
 ) -> None:
@@ -171,13 +172,13 @@ def _load_exactly(
             source = floats_at(panels[k, 0] + 8 * (start * step + j * panels[k, 2]))
             highs, lows = floats_at(corner), floats_at(corner + 8 * width * size)
             shift, scale = centre[0, panels[k, 4] + j], centre[1, panels[k, 4] + j]
-            for i in range(count):
+            for i in each(count):
                 high, low = plus(source[i * step], lows[i], -shift, 0.0)
                 highs[i], lows[i] = high * scale, low * scale
             corner += 8 * size
 
 
-@kernel
+@interpretable
 def exact_dense_gram(
     panels: Ints, centre: Floats, dense: Floats, positions: Ints, weights: Floats, room: Floats, out: Floats
 ) -> None:
@@ -200,7 +201,7 @@ def exact_dense_gram(
         for a in range(width):
             right, right_low = floats_at(corner + 8 * a * size), floats_at(corner + 8 * (width + a) * size)
             square = 0.0
-            for i in range(count):
+            for i in each(count):
                 weight = w[i] if weights.size else 1.0
                 left[i], left_low[i] = times(right[i], right_low[i], weight, 0.0)
                 square = add_product(square, left[i], right[i])
@@ -211,7 +212,7 @@ def exact_dense_gram(
                     floats_at(corner + 8 * (width + b) * size),
                 )
                 grid, high, middle, low = 2.5 * norms[a] * norms[b], 0.0, 0.0, 0.0
-                for i in range(count):
+                for i in each(count):
                     product = left[i] * right[i]
                     rounded, rest = (product + grid) - grid, fma(left[i], right[i], -product)
                     high, middle = add_unordered(high, rounded), add_unordered(middle, product - rounded)
@@ -223,7 +224,7 @@ def exact_dense_gram(
                 out[1, p, q] = out[1, q, p] = low
 
 
-@kernel
+@interpretable
 def exact_sparse_gram(
     starts: Ints, columns: Ints, values: Floats, weights: Floats, dense: Floats, positions: Ints, out: Floats
 ) -> None:

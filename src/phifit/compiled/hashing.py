@@ -5,7 +5,7 @@ from zlib import crc32
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.compiled.jit import address_of, helper, kernel, words_at
+from phifit.compiled.jit import address_of, each, helper, interpretable, words_at
 
 _GOLDEN = np.uint64(0x9E37_79B9_7F4A_7C15)
 _HALF, _WHOLE = np.uint64(32), 2.0**62
@@ -36,13 +36,13 @@ def uniform_at(position: int, key: int) -> float:
     return digits.view(np.float64) - (1 - 2.0**-53)
 
 
-@kernel
+@interpretable
 def _fill(positions: Ints, key: int, out: Floats) -> None:
-    for i in range(out.size):
+    for i in each(out.size):
         out[i] = uniform_at(positions[i], key)
 
 
-@kernel
+@interpretable
 def number_keys(values: Floats, table: Ints, index: Ints, distinct: Floats, count: int) -> int:
     """Double hashing. A slot of `table`, whose size is a power of two, holds 0 or a position plus 1.
 

@@ -14,7 +14,8 @@ from numba import types
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled import lanes
-from phifit.compiled.jit import address_of, emit_prefetch, floats_at, intrinsic, ints_at, kernel, routine
+from phifit.compiled.intrinsics import emit_prefetch, intrinsic
+from phifit.compiled.jit import address_of, floats_at, ints_at, kernel, routine
 from phifit.compiled.lanes import DOUBLE, VECTOR, WORD, Lanes, offsets
 
 TILE = 128

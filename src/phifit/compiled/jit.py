@@ -1,193 +1,137 @@
-"""How kernels are compiled, and the few machine operations that Numba does not offer.
+"""How kernels are declared, and the few machine operations that they use. Numba is imported only to run one.
 
 Kernels are compiled without fast-math, which would break compensated arithmetic and NaN checks.
 A sum that may be reordered, and so vectorised, says so itself with `add_unordered` or `add_product`.
 """
 
+import os
 from collections.abc import Callable
-from contextlib import suppress
+from functools import update_wrapper
+from hashlib import sha1
+from pathlib import Path
 from typing import Any, TypeVar, cast
-
-from llvmlite import binding, ir
-from numba import config, njit, types
-from numba.core.ccallback import CFunc
-from numba.extending import intrinsic as _intrinsic
-
-from phifit.compiled.cache import KernelCache
-from phifit.errors import OptionError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-#: Kernels call an intrinsic without its first argument, which no type checker can know.
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _intrinsic
+#: A `range` whose turns are independent, have no branch on the index, and share only unordered sums.
+#: Interpreted, it takes them all at once, with an array as the index.
+each = range
 
-_REORDER = ("reassoc", "contract", "nsz")
-#: Kernels allocate nothing, so they need no reference counts, which would only lengthen the compilation.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_INNER: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
-#: Holds the routines' machine code in memory.
-_routines: list[Any] = []
+#: Those of the modules imported so far.
+declared: list["Declared"] = []
+_interpreter: Any = None
 
-if config.DISABLE_JIT:  # type: ignore[attr-defined]
-    raise OptionError(
-        "jit_disabled",
-        "NUMBA_DISABLE_JIT is set, but phifit's kernels read memory by address, so they run only when "
-        "compiled. Unset it, or set it to 0.",
-    )
+
+class Declared:
+    """A function for Numba, which gets it when first it is needed."""
+
+    __name__: str
+    __wrapped__: Any
+
+    def __init__(self, function: Callable[..., Any], role: str, interpretable: bool = False) -> None:
+        update_wrapper(self, function)
+        self.role, self.interpretable, self._compiled = role, interpretable, None
+        declared.append(self)
+
+    @property
+    def compiled(self) -> Any:
+        from phifit.compiled import machine
+
+        with machine.lock:
+            if self._compiled is None:
+                # Machine code from the cache calls routines by name, so they must be there before it.
+                for other in declared if self.role == "kernel" else ():
+                    if other.role == "routine":
+                        _ = other.compiled
+                self._compiled = getattr(machine, self.role)(self.__wrapped__)
+        return self._compiled
+
+    @property
+    def _numba_type_(self) -> Any:
+        from phifit.compiled.machine import type_of
+
+        return type_of(self.compiled)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if (interpreter := _interpreter) is not None:
+            if (result := interpreter.run(self, arguments)) is not NotImplemented:
+                return result
+            stop_interpreting()
+        return (self._compiled or self.compiled)(*arguments)
+
+    def __reduce__(self) -> str:
+        return self.__name__
 
 
 def kernel(function: F) -> F:
     """Compile `function` on first use, without the GIL, and keep it on disk where a folder is writable."""
-    compiled: Any = njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):
-        compiled._cache = KernelCache(function, _OPTIONS | _INNER)
-    return cast(F, compiled)
+    return cast(F, Declared(function, "kernel"))
+
+
+def interpretable(function: F) -> F:
+    """A kernel that means the same in Python, and writes only to the arrays among its arguments."""
+    return cast(F, Declared(function, "kernel", interpretable=True))
 
 
 def routine(function: F) -> F:
-    """Compile `function` now and once, for kernels to call by address. It takes integers and returns nothing.
+    """Compile `function` once, for kernels to call by address. It takes integers and returns nothing.
 
     A helper is optimised anew inside each kernel that calls it, which for a long one is most of a first run.
     """
-    signature = types.void(*[types.int64] * function.__code__.co_argcount)
-    compiled: Any = CFunc(function, (signature.args, signature.return_type), {}, {"error_model": "numpy"})
-    with suppress(RuntimeError):
-        compiled._cache = KernelCache(function, _OPTIONS | _INNER)
-    compiled.compile()
-    _routines.append(compiled)
-    binding.add_symbol(name := f"phifit{function.__name__}", compiled.address)
-    return cast(F, types.ExternalFunction(name, signature))
+    return cast(F, Declared(function, "routine"))
 
 
 def helper(function: F) -> F:
     """Compile `function` for kernels to call. It has no Python entry point, which halves its compile time."""
-    return cast(F, njit(**_OPTIONS | _INNER)(function))
+    return cast(F, Declared(function, "helper"))
 
 
-@intrinsic
-def fma(context: Any, a: Any, b: Any, c: Any) -> Any:
-    """a·b + c, rounded once."""
+def prefer_interpreting() -> None:
+    """Unless there is machine code on disk, interpret kernels for as long as that is quicker than compiling.
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.fma(*values)
-
-    return types.float64(types.float64, types.float64, types.float64), emit
-
-
-@intrinsic
-def add_unordered(context: Any, total: Any, term: Any) -> Any:
-    """total + term, in a sum whose order the compiler may change."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.fadd(*values, flags=_REORDER)
-
-    return types.float64(types.float64, types.float64), emit
-
-
-@intrinsic
-def add_product(context: Any, total: Any, a: Any, b: Any) -> Any:
-    """total + a·b, in a sum whose order the compiler may change."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.fadd(values[0], builder.fmul(*values[1:], flags=_REORDER), flags=_REORDER)
-
-    return types.float64(types.float64, types.float64, types.float64), emit
-
-
-@intrinsic
-def floats_at(context: Any, address: Any) -> Any:
-    """The float64 values that start at `address`, to index like an array."""
-    return types.CPointer(types.float64)(types.int64), _emit_pointer
-
-
-@intrinsic
-def ints_at(context: Any, address: Any) -> Any:
-    """The int64 values that start at `address`, to index like an array."""
-    return types.CPointer(types.int64)(types.int64), _emit_pointer
-
-
-@intrinsic
-def words_at(context: Any, address: Any) -> Any:
-    """The 64-bit words that start at `address`, to index like an array."""
-    return types.CPointer(types.uint64)(types.int64), _emit_pointer
-
-
-def _emit_pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
-
-
-@intrinsic
-def prefetch(context: Any, address: Any) -> Any:
-    """Start to bring the memory at `address` into the cache. Any address is safe."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        emit_prefetch(builder, values[0])
-        return context.get_dummy_value()
-
-    return types.void(types.int64), emit
-
-
-def emit_prefetch(builder: Any, address: Any) -> None:
-    pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-    builder.call(function, [builder.inttoptr(address, pointer), word(0), word(2), word(1)])
-
-
-@intrinsic
-def address_of(context: Any, array: Any) -> Any:
-    """The address of the first element of `array`."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, values[0]).data
-        return builder.ptrtoint(data, ir.IntType(64))
-
-    return types.int64(array), emit
-
-
-@intrinsic
-def add_scaled4(context: Any, target: Any, factor: Any, source: Any) -> Any:
-    """Add `factor` times the four values at the address `source` to those at `target`, in one operation."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes, word = ir.VectorType(ir.DoubleType(), 4), ir.IntType(32)
-        target, source = (builder.inttoptr(values[k], lanes.as_pointer()) for k in (0, 2))
-        one = builder.insert_element(lanes(ir.Undefined), values[1], word(0))
-        factors = builder.shuffle_vector(one, one, ir.VectorType(word, 4)([0] * 4))
-        terms = builder.fmul(factors, builder.load(source, align=8))
-        builder.store(builder.fadd(builder.load(target, align=8), terms), target, align=8)
-        return context.get_dummy_value()
-
-    return types.void(types.int64, types.float64, types.int64), emit
-
-
-@intrinsic
-def transpose4(
-    context: Any, source: Any, step: Any, shifts: Any, scales: Any, target: Any, pitch: Any
-) -> Any:
-    """Store (square − shifts)·scales transposed, for a 4 × 4 square. All arguments count in bytes.
-
-    The compiler does not find these shuffles, and they are three times as fast as its strided loads.
+    This is for a process that makes one fit. Sums are taken in another order, so a longer program would see
+    the last digits of a result change when the compiler took over.
     """
+    global _interpreter
+    if not any(any(folder.glob("*.kernel")) for folder in _cache_folders()):
+        from phifit.compiled.interpreted import Interpreter
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source, step, shifts, scales, target, pitch = values
-        pointer = ir.VectorType(ir.DoubleType(), 4).as_pointer()
+        _interpreter = Interpreter()
 
-        def at(base: Any, stride: Any, k: int) -> Any:
-            return builder.inttoptr(builder.add(base, builder.mul(stride, stride.type(k))), pointer)
 
-        def mix(left: Any, right: Any, *lanes: int) -> Any:
-            return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), 4)(lanes))
+def stop_interpreting() -> None:
+    global _interpreter
+    _interpreter = None
 
-        shift, scale = (builder.load(at(base, step, 0), align=8) for base in (shifts, scales))
-        rows = [builder.load(at(source, step, k), align=8) for k in range(4)]
-        a, b, c, d = (builder.fmul(builder.fsub(row, shift), scale) for row in rows)
-        even = mix(a, b, 0, 4, 2, 6), mix(c, d, 0, 4, 2, 6)
-        odd = mix(a, b, 1, 5, 3, 7), mix(c, d, 1, 5, 3, 7)
-        columns = mix(*even, 0, 1, 4, 5), mix(*odd, 0, 1, 4, 5), mix(*even, 2, 3, 6, 7), mix(*odd, 2, 3, 6, 7)
-        for k, column in enumerate(columns):
-            builder.store(column, at(target, pitch, k), align=8)
-        return context.get_dummy_value()
 
-    return types.void(*[types.int64] * 6), emit
+def interpreting() -> bool:
+    return _interpreter is not None
+
+
+def _cache_folders() -> list[Path]:
+    """Where Numba keeps this package's kernels. To ask it would take as long as an interpreted fit."""
+    here = Path(os.path.abspath(__file__)).parent
+    name = f"{here.name}_{sha1(bytes(here), usedforsecurity=False).hexdigest()}"
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen, name)]
+    users = (
+        os.environ.get("XDG_CACHE_HOME", "~/.cache") + "/numba",
+        "~/Library/Caches/numba",
+        "~/AppData/Local/numba/Cache",
+    )
+    return [here / "__pycache__", *(Path(os.path.expanduser(folder), name) for folder in users)]
+
+
+def _operation(name: str) -> Callable[..., Any]:
+    """The function of this name in `intrinsics.py`, which says what it does, or in `interpreted.py`."""
+
+    def named() -> None: ...
+
+    named.__name__ = name
+    return Declared(named, "operation")
+
+
+fma, add_unordered, add_product = map(_operation, ("fma", "add_unordered", "add_product"))
+floats_at, ints_at, words_at = map(_operation, ("floats_at", "ints_at", "words_at"))
+address_of, prefetch = map(_operation, ("address_of", "prefetch"))
+add_scaled4, transpose4 = map(_operation, ("add_scaled4", "transpose4"))

@@ -4,7 +4,15 @@ from math import sqrt
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.gram import add_lower_gram
-from phifit.compiled.jit import add_product, add_unordered, address_of, floats_at, helper, kernel
+from phifit.compiled.jit import (
+    add_product,
+    add_unordered,
+    address_of,
+    each,
+    floats_at,
+    helper,
+    interpretable,
+)
 from phifit.compiled.rho import terms_at
 from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
 
@@ -12,13 +20,13 @@ from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
 TOTALS, WORK_COLUMNS = 6, 3
 
 
-@kernel
+@interpretable
 def row_terms(shape: int, c: float, damping: float, rows: Floats, totals: Floats) -> None:
     """Turn the three `rows` (u, √w and counts) into each row's multipliers, and add to the scalar sums."""
     _terms(shape, c, damping, address_of(rows), 8 * rows.shape[1], rows.shape[1], totals)
 
 
-@kernel
+@interpretable
 def dense_sums(
     shape: int,
     c: float,
@@ -43,34 +51,34 @@ def dense_sums(
     weighted, work = tile + side * PITCH, tile + 2 * side * PITCH
     first, second, third = floats_at(work), floats_at(work + PITCH), floats_at(work + 2 * PITCH)
     y = padding = floats_at(tile + width * PITCH)
-    for i in range((side - width) * (PITCH // 8)):
+    for i in each((side - width) * (PITCH // 8)):
         padding[i] = 0.0
     for start in range(0, size, TILE):
         count = min(TILE, size - start)
         load_tile(panels, centre, start, count, tile)
-        for i in range(count):
+        for i in each(count):
             first[i], second[i], third[i] = y[i], 1.0, 1.0
-        for i in range(count if weights.size else 0):
+        for i in each(count if weights.size else 0):
             second[i] = sqrt(weights[start + i])
-        for i in range(count if counts.size else 0):
+        for i in each(count if counts.size else 0):
             third[i] = counts[start + i]
         for j in range(width):
             column, factor = floats_at(tile + j * PITCH), coef[j]
-            for i in range(count):
+            for i in each(count):
                 first[i] -= factor * column[i]
         inverse = 1 / scale
-        for i in range(count):
+        for i in each(count):
             first[i] *= second[i] * inverse
         _terms(shape, c, damping, work, PITCH, count, totals)
         for j in range(side):
             column, target = floats_at(tile + j * PITCH), floats_at(weighted + j * PITCH)
             score = cross = 0.0
-            for i in range(count):
+            for i in each(count):
                 score, cross = (
                     add_product(score, column[i], first[i]),
                     add_product(cross, column[i], second[i]),
                 )
-            for i in range(count):
+            for i in each(count):
                 target[i] = third[i] * column[i]
             out[side, j] += score
             out[side + 1, j] += cross
@@ -85,7 +93,7 @@ def _terms(shape: int, c: float, damping: float, at: int, pitch: int, size: int,
     """Overwrite u, √w and counts by the multipliers of φ in the score and the cross term, and of φφᵀ."""
     first, second, third = floats_at(at), floats_at(at + pitch), floats_at(at + 2 * pitch)
     sum_rho = sum_psi2 = sum_psi_u = sum_dpsi_u2 = sum_dpsi = sum_curvature = 0.0
-    for i in range(size):
+    for i in each(size):
         u, root, count = first[i], second[i], third[i]
         rho, psi, dpsi, weight = terms_at(shape, c, u)
         curvature = dpsi + damping * (weight - dpsi)

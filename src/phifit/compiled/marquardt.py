@@ -15,7 +15,8 @@ from numba import types
 from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled import lanes
 from phifit.compiled.interpreter import STRIDE, TILE, run
-from phifit.compiled.jit import address_of, floats_at, intrinsic, ints_at, kernel, routine
+from phifit.compiled.intrinsics import intrinsic
+from phifit.compiled.jit import address_of, floats_at, ints_at, kernel, routine
 from phifit.compiled.lanes import DOUBLE, VECTOR, Lanes, offsets
 
 #: The number of parameters; bytes in a row of G and in a row of the cells; the listings of all derivatives

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.compiled.jit import helper, kernel
+from phifit.compiled.jit import each, helper, interpretable
 
 #: The bisquare's constant at which E ρ = ½ for normal errors, to the digits that R's robustbase uses.
 BREAKDOWN_CONSTANT = 1.54764
@@ -73,10 +73,10 @@ def terms_at(shape: int, c: float, u: float) -> tuple[float, float, float, float
     if shape == BISQUARE:
         return bisquare_at(u, 1 / c)
     psi = max(min(u, c), -c)
-    return psi * (u - psi / 2), psi, 1.0 if abs(u) < c * INSIDE else 0.0, c / max(abs(u), c)
+    return psi * (u - psi / 2), psi, 1.0 * (abs(u) < c * INSIDE), c / max(abs(u), c)
 
 
-@kernel
+@interpretable
 def _fill_terms(shape: int, c: float, u: Floats, out: Floats) -> None:
-    for i in range(u.size):
+    for i in each(u.size):
         out[0, i], out[1, i], out[2, i], out[3, i] = terms_at(shape, c, u[i])

@@ -13,7 +13,8 @@ import numpy as np
 from numba import types
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.compiled.jit import address_of, floats_at, helper, intrinsic, kernel
+from phifit.compiled.intrinsics import intrinsic
+from phifit.compiled.jit import address_of, floats_at, helper, kernel
 from phifit.compiled.lanes import BYTES, WIDTH, WORD, Lanes
 
 #: Windows that are solved side by side.

@@ -3,7 +3,7 @@
 from math import inf, sqrt
 
 from phifit.arrays import Floats, Ints
-from phifit.compiled.jit import add_product, address_of, floats_at, helper, kernel
+from phifit.compiled.jit import add_product, address_of, each, floats_at, helper, interpretable
 
 #: Φ: its dense part as columns × rows, those columns' positions, and its sparse part as CSR.
 Compressed = tuple[Floats, Ints, Ints, Ints, Floats]
@@ -18,7 +18,7 @@ SCORE, STEP, _ENTERING, _GAIN, LENGTH, UNBOUNDED = range(6)
 RESIDUAL, SIDE, WEIGHT, _CHANGE, _DISTANCE, _SLOPE = range(6)
 
 
-@kernel
+@interpretable
 def pivot(
     phi: Compressed,
     tau: float,
@@ -90,14 +90,14 @@ def _along(phi: Compressed, address: int, rows: Floats) -> None:
     dense, at, starts, indices, values = phi
     count, size = dense.shape
     edge, change = floats_at(address), floats_at(address_of(rows) + 8 * _CHANGE * size)
-    for i in range(size):
+    for i in each(size):
         change[i] = 0.0
     for j in range(0, count, 4):
         k1, k2, k3 = (j + 1 < count) * 1, (j + 2 < count) * 2, (j + 3 < count) * 3
         a, b = edge[at[j]], edge[at[j + k1]] * k1
         c, d = edge[at[j + k2]] * (k2 >> 1), edge[at[j + k3]] * (k3 >> 1)
         x = floats_at(address_of(dense) + 8 * j * size)
-        for i in range(size):
+        for i in each(size):
             change[i] += a * x[i] + b * x[i + k1 * size] + (c * x[i + k2 * size] + d * x[i + k3 * size])
     for i in range(size if values.size else 0):
         for k in range(starts[i], starts[i + 1]):
@@ -160,7 +160,7 @@ def _is_nearer(distance: float, place: int, split: float, middle: int) -> bool:
 def _move(edges: Floats, slot: int, distance: float, columns: Floats, rows: Floats) -> None:
     """Go `distance` along the slot's edge, and clear the room for the entering row."""
     size, w = rows.shape[1], floats_at(address_of(rows))
-    for i in range(size):
+    for i in each(size):
         w[i] -= distance * w[_CHANGE * size + i]
     for j in range(edges.shape[0]):
         columns[STEP, j], columns[_ENTERING, j] = columns[STEP, j] + distance * edges[slot, j], 0.0

@@ -3,12 +3,12 @@
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.compiled.jit import address_of, floats_at, ints_at, kernel
+from phifit.compiled.jit import address_of, floats_at, interpretable, ints_at
 
 BATCH = 256
 
 
-@kernel
+@interpretable
 def fill(x: Floats, knots: Floats, reciprocals: Floats, room: Floats, columns: Ints, values: Floats) -> None:
     """Each step runs over a batch of rows, whose arithmetic overlaps where one row's would wait on itself."""
     degree = values.shape[1] - 1

@@ -1,10 +1,10 @@
 """A histogram that also keeps each bin's least and greatest value."""
 
 from phifit.arrays import Floats
-from phifit.compiled.jit import kernel
+from phifit.compiled.jit import interpretable
 
 
-@kernel
+@interpretable
 def tally(x: Floats, counts: Floats, lows: Floats, highs: Floats, out: Floats) -> None:
     """Add the values within each sorted stretch to `out`, which is stretches × bins × (count, low, high).
 

@@ -12,10 +12,11 @@ from phifit.arrays import Floats, Ints
 from phifit.compiled.jit import (
     add_product,
     address_of,
+    each,
     floats_at,
     helper,
+    interpretable,
     ints_at,
-    kernel,
     prefetch,
     routine,
     transpose4,
@@ -76,14 +77,14 @@ def _load_panel(panel: int, shifts: int, scales: int, start: int, count: int, ti
         source, target = floats_at(corner + 8 * j * across), floats_at(tile + j * PITCH)
         shift, scale = floats_at(shifts)[j], floats_at(scales)[j]
         if step == 1:
-            for i in range(count):
+            for i in each(count):
                 target[i] = (source[i] - shift) * scale
         elif step == 0:
             constant = (source[0] - shift) * scale
-            for i in range(count):
+            for i in each(count):
                 target[i] = constant
         else:
-            for i in range(count):
+            for i in each(count):
                 target[i] = (source[i * step] - shift) * scale
 
 
@@ -96,7 +97,7 @@ def load_tile(panels: Ints, centre: Floats, start: int, count: int, tile: int) -
         tile += panels[k, 3] * PITCH
 
 
-@kernel
+@interpretable
 def screen(panels: Ints, size: int) -> int:
     """A positive fingerprint of the panels' values and their order, or -1 if any is not finite."""
     digest = top = np.uint64(0)
@@ -120,7 +121,7 @@ def screen(panels: Ints, size: int) -> int:
     return -1 if top == _EXPONENT else np.int64(digest >> np.uint64(1))  # type: ignore[return-value]
 
 
-@kernel
+@interpretable
 def multiply(panels: Ints, centre: Floats, coef: Floats, room: Floats, out: Floats) -> None:
     """out = dense columns · coef."""
     tile = tile_in(room)
@@ -128,15 +129,15 @@ def multiply(panels: Ints, centre: Floats, coef: Floats, room: Floats, out: Floa
         count = min(TILE, out.size - start)
         load_tile(panels, centre, start, count, tile)
         target = floats_at(address_of(out) + 8 * start)
-        for i in range(count):
+        for i in each(count):
             target[i] = 0.0
         for j in range(coef.size):
             column, factor = floats_at(tile + j * PITCH), coef[j]
-            for i in range(count):
+            for i in each(count):
                 target[i] += factor * column[i]
 
 
-@kernel
+@interpretable
 def multiply_transposed(panels: Ints, centre: Floats, values: Floats, room: Floats, out: Floats) -> None:
     """out += dense columnsᵀ · values."""
     tile = tile_in(room)
@@ -146,12 +147,12 @@ def multiply_transposed(panels: Ints, centre: Floats, values: Floats, room: Floa
         source = floats_at(address_of(values) + 8 * start)
         for j in range(out.size):
             column, total = floats_at(tile + j * PITCH), 0.0
-            for i in range(count):
+            for i in each(count):
                 total = add_product(total, column[i], source[i])
             out[j] += total
 
 
-@kernel
+@interpretable
 def add_squared_norms(panels: Ints, centre: Floats, root: Floats, room: Floats, out: Floats) -> None:
     """Add ‖φᵀ·root‖² for each row to `out`, skipping the zeros of `root`, which is often triangular."""
     turned = floats_at(tile_in(room))
@@ -161,17 +162,17 @@ def add_squared_norms(panels: Ints, centre: Floats, root: Floats, room: Floats, 
         load_tile(panels, centre, start, count, tile)
         target = floats_at(address_of(out) + 8 * start)
         for k in range(root.shape[1]):
-            for i in range(count):
+            for i in each(count):
                 turned[i] = 0.0
             for j in range(root.shape[0]):
                 column, factor = floats_at(tile + j * PITCH), root[j, k]
-                for i in range(count if factor else 0):
+                for i in each(count if factor else 0):
                     turned[i] += factor * column[i]
-            for i in range(count):
+            for i in each(count):
                 target[i] += turned[i] * turned[i]
 
 
-@kernel
+@interpretable
 def unpack(panels: Ints, centre: Floats, room: Floats, out: Floats) -> None:
     """Write the dense columns to `out`, which is columns × rows."""
     tile, size = tile_in(room), out.shape[1]
@@ -181,11 +182,11 @@ def unpack(panels: Ints, centre: Floats, room: Floats, out: Floats) -> None:
         for j in range(out.shape[0]):
             column = floats_at(tile + j * PITCH)
             target = floats_at(address_of(out) + 8 * (j * size + start))
-            for i in range(count):
+            for i in each(count):
                 target[i] = column[i]
 
 
-@kernel
+@interpretable
 def gather(panels: Ints, centre: Floats, index: Ints, out: Floats) -> None:
     """Write the dense columns of the rows at `index` to `out`, which is rows × columns."""
     for i in range(index.size):

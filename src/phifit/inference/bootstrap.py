@@ -15,7 +15,7 @@ import scipy
 
 from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.hashing import stream, uniform_at
-from phifit.compiled.jit import kernel
+from phifit.compiled.jit import each, interpretable
 from phifit.errors import DataError, SolverError
 from phifit.inference.clusters import cluster_notes, cluster_totals
 from phifit.inference.sandwich import unmeasured_row_notes
@@ -140,10 +140,10 @@ class _Draws:
         return out
 
 
-@kernel
+@interpretable
 def _fill(units: Ints, keys: Ints, out: Floats) -> None:
     for k in range(keys.size):
-        for i in range(units.size):
+        for i in each(units.size):
             out[k, i] = uniform_at(units[i], keys[k])
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.compiled.jit import kernel
+from phifit.compiled.jit import each, interpretable
 from phifit.errors import OptionError
 from phifit.inference.clusters import cluster_totals
 from phifit.linalg.whitening import FULL_LEVERAGE, scaled
@@ -96,7 +96,7 @@ def _block_sums(
     return Keyed(keys, sums.reshape(len(sums), sums.shape[1] * sums.shape[2]))
 
 
-@kernel
+@interpretable
 def _add_products(columns: Floats, weights: Floats, scores: Floats, index: Ints, out: Floats) -> None:
     """Add each row's weight·φφᵀ, and below it score·φ, to its cluster's."""
     size, rank = columns.shape
@@ -104,5 +104,5 @@ def _add_products(columns: Floats, weights: Floats, scores: Floats, index: Ints,
         at = index[i]
         for j in range(rank + 1):
             factor = weights[i] * columns[i, j] if j < rank else scores[i]
-            for k in range(rank):
+            for k in each(rank):
                 out[at, j, k] += factor * columns[i, k]

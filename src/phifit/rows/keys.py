@@ -8,7 +8,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.hashing import number_keys
-from phifit.compiled.jit import kernel
+from phifit.compiled.jit import interpretable
 from phifit.data.source import Labels, Sweepable, T
 
 #: Adds sums to the keys at the given positions of a total.
@@ -74,7 +74,7 @@ def numbered(column: Floats | Labels) -> tuple[Ints, Keys]:
     return numbering(raw), Keys(numbering.values.copy(), levels)
 
 
-@kernel
+@interpretable
 def _add_at(total: Floats, index: Ints, sums: Floats) -> None:
     for i in range(index.size):
         for j in range(sums.shape[1]):
