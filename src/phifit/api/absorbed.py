@@ -58,7 +58,7 @@ def absorbed_fit(
 ) -> Fit:
     """The result, with the effects counted; and listed, if their categories were written as terms."""
     from phifit.inference.listed_errors import with_level_errors
-    from phifit.results.listed import with_listed_levels
+    from phifit.results.fit.listed import with_listed_levels
 
     estimate = _charged(problem, estimate)
     if (errors := covariance(problem, estimate, se)) is not None:

@@ -16,8 +16,8 @@ from phifit.nonlinear.evaluating.sample import Sample
 from phifit.nonlinear.groups import GroupSolutions, solve_groups
 from phifit.nonlinear.solve import region_of
 from phifit.objective.problem import Problem
-from phifit.results.group_models import Stack
-from phifit.results.group_parts import GroupFits, squares_fits
+from phifit.results.groups.models import Stack
+from phifit.results.groups.parts import GroupFits, squares_fits
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows, RowTotals
 

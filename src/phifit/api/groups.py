@@ -34,13 +34,19 @@ from phifit.notes import Option
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss
-from phifit.results import group_parts
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
-from phifit.results.group_models import Stack
-from phifit.results.group_parts import GroupFits, fits_of_many, fits_of_one
-from phifit.results.group_rows import CHANGED, GroupRows
 from phifit.results.groups import Groups, GroupTraining, OwnRule
+from phifit.results.groups.models import Stack
+from phifit.results.groups.parts import (
+    GroupFits,
+    fits_of_many,
+    fits_of_one,
+    group_notes,
+    joined_stacks,
+    joined_statistics,
+)
+from phifit.results.groups.rows import CHANGED, GroupRows
 from phifit.results.notes import totals_notes
 from phifit.rows.block import Block
 from phifit.rows.keys import Keyed, numbered, sum_by_key
@@ -146,8 +152,8 @@ def groups_of_task(task: Task, threads: int | None) -> Groups:
         raise type(failures[0])(failures[0].code, start, failures[0].note, **failures[0].fields)
     reasons, count = {group: failures[group].note for group in sorted(failures)}, len(grouping.keys)
     stored = Coefficients.joined([(part.stack.members, part.coefficients) for part in parts], count)
-    notes = group_parts.group_notes(parts, keys, reasons)
-    statistics, stacks = group_parts.joined_statistics(parts, count), group_parts.joined_stacks(parts)
+    notes = group_notes(parts, keys, reasons)
+    statistics, stacks = joined_statistics(parts, count), joined_stacks(parts)
     refit = partial(_refit, task, grouping, stored.coef.copy(), stored.names)
     if at_once and formula is not None and not formula.linear:
         refit = partial(_refit_equation, task, grouping, stacks, statistics["objective"].copy())

@@ -22,7 +22,7 @@ from phifit.models.kernel import KernelModel
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
 from phifit.results.kernel import KernelFit
-from phifit.results.kernel_training import KernelTraining
+from phifit.results.kernel.training import KernelTraining
 from phifit.results.notes import row_notes
 from phifit.results.weights import kept_rule
 from phifit.rows.rows import Rows

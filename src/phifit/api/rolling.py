@@ -29,9 +29,9 @@ from phifit.objective.problem import Loss
 from phifit.progress import showing
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
-from phifit.results.group_keys import GroupKeys
-from phifit.results.group_rows import checksum
 from phifit.results.groups import Groups
+from phifit.results.groups.keys import GroupKeys
+from phifit.results.groups.rows import checksum
 from phifit.results.notes import totals_notes
 from phifit.results.rolling import Rolling, RollingTraining
 from phifit.rows.rows import Rows, RowTotals

@@ -22,8 +22,8 @@ from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
-from phifit.results.group_parts import GroupFits, fits_of_many, fits_of_one
-from phifit.results.group_rows import weighed
+from phifit.results.groups.parts import GroupFits, fits_of_many, fits_of_one
+from phifit.results.groups.rows import weighed
 from phifit.results.rolling import check_effort
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows

@@ -10,9 +10,9 @@ from phifit.errors import ModelFileError, PhifitError
 from phifit.results.base import Result
 from phifit.results.comparison import Comparison
 from phifit.results.fit import Fit
+from phifit.results.fit.listed import loaded_fit
 from phifit.results.groups import Groups
 from phifit.results.kernel import KernelFit
-from phifit.results.listed import loaded_fit
 from phifit.results.quantiles import Quantiles
 from phifit.results.rolling import Rolling
 from phifit.results.saving.migration import from_version_1

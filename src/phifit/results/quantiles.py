@@ -21,7 +21,7 @@ from phifit.losses.quantile import Quantile
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
 from phifit.results.fit import Fit
-from phifit.results.fit_display import drawn as drawn_fit
+from phifit.results.fit.display import drawn as drawn_fit
 from phifit.results.fit_set import Checker, FitSet, quick_checks
 from phifit.results.new_rows import opened, undone
 from phifit.results.notes import keyed_notes, positions_by_note
@@ -248,7 +248,7 @@ class Quantiles(FitSet[float]):
 
     @classmethod
     def from_record(cls, record: object) -> Self:
-        from phifit.results.listed import loaded_fit
+        from phifit.results.fit.listed import loaded_fit
         from phifit.results.saving import codec
         from phifit.results.saving.design import same_functions
         from phifit.results.saving.schema import require

@@ -24,10 +24,10 @@ from phifit.inference.ranges import Ranges
 from phifit.notes import Note
 from phifit.objective.problem import Loss
 from phifit.results.fit import Fit
+from phifit.results.fit.listed import loaded_fit
 from phifit.results.fit_set import Coefficients, FitSet
-from phifit.results.group_rows import checksum
 from phifit.results.groups import SHOWN_GROUPS, SHOWN_TERMS, Groups
-from phifit.results.listed import loaded_fit
+from phifit.results.groups.rows import checksum
 from phifit.results.own_rows import RowValues
 from phifit.results.tables import coefficient_columns, frame, plain
 from phifit.results.weights import weight_setting, weight_values

@@ -19,11 +19,17 @@ from phifit.inference.diagnostics.per_row import places, stacked
 from phifit.inference.distributions import check_level
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
+from phifit.results.comparison.model_tests import NestedTest, comparable
+from phifit.results.comparison.side_by_side import (
+    chosen_terms,
+    error_kind,
+    paper_table,
+    setting_rows,
+    test_rows,
+)
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Checker, FitSet, quick_checks
-from phifit.results.model_tests import NestedTest, comparable
 from phifit.results.notes import keyed_notes, positions_by_code, positions_by_note
-from phifit.results.side_by_side import chosen_terms, error_kind, paper_table, setting_rows, test_rows
 from phifit.results.tables import frame, plain, row_frame
 from phifit.results.weights import weight_setting
 from phifit.rows.block import Block
@@ -221,7 +227,7 @@ class Comparison(FitSet[str]):
 
     @classmethod
     def from_record(cls, record: object) -> Self:
-        from phifit.results.listed import loaded_fit
+        from phifit.results.fit.listed import loaded_fit
         from phifit.results.saving import codec
         from phifit.results.saving.schema import require
 

@@ -9,9 +9,9 @@ from phifit.display import summary
 from phifit.display.formatting import count, measured, moment, number, p_value
 from phifit.display.text.outline import ListedColumn, Listing
 from phifit.errors import OptionError, suggestion
+from phifit.results.comparison.model_tests import NestedTest
 from phifit.results.fit import Fit
-from phifit.results.fit_outline import absorbed_levels, folded_categories, joint_test, term_names, unlisted
-from phifit.results.model_tests import NestedTest
+from phifit.results.fit.outline import absorbed_levels, folded_categories, joint_test, term_names, unlisted
 from phifit.results.notes import moments
 from phifit.results.weights import weight_setting
 

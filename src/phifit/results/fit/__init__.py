@@ -9,9 +9,9 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.errors import OptionError
 from phifit.notes import Option
-from phifit.results import fit_display, fit_record
-from phifit.results.fit_core import FitCore
-from phifit.results.fit_core import Training as Training
+from phifit.results.fit import display, records
+from phifit.results.fit.core import FitCore
+from phifit.results.fit.core import Training as Training
 from phifit.results.own_rows import RowValues
 from phifit.results.tables import frame, row_frame
 from phifit.rows.rows import Rows
@@ -67,7 +67,7 @@ class Fit(FitCore):
         The first category's effects hold the constant, and each later one's average 0 over the weighted
         rows, in each `group` of levels that rows connect. Effects of different groups do not compare.
         """
-        from phifit.results.effects import effect_columns
+        from phifit.results.fit.effects import effect_columns
 
         return frame(effect_columns(self.model, term), self.pandas)
 
@@ -168,19 +168,19 @@ class Fit(FitCore):
 
     def to_dict(self) -> dict[str, Any]:
         """What was asked for, the table's columns keyed by term, the statistics, and how it was solved."""
-        return fit_record.to_dict(self)
+        return records.to_dict(self)
 
     @classmethod
     def from_record(cls, record: object) -> Self:
-        return fit_record.restored(cls, record)
+        return records.restored(cls, record)
 
     def outline(self, limit: int) -> "Outline":
-        from phifit.results.fit_outline import outline
+        from phifit.results.fit.outline import outline
 
         return outline(self, limit)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
-        return fit_display.plot_data(self, outliers, response)
+        return display.plot_data(self, outliers, response)
 
     def details(self) -> "Details":
-        return fit_display.details(self, self.path)
+        return display.details(self, self.path)

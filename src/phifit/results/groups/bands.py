@@ -21,7 +21,7 @@ from phifit.inference.spread_curve import spread_df
 from phifit.models.base import Model
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
-from phifit.results.group_models import Stack, evaluate_groups, predict_groups
+from phifit.results.groups.models import Stack, evaluate_groups, predict_groups
 from phifit.results.new_rows import undoing
 from phifit.warning import warn
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -28,17 +28,14 @@ from phifit.inference.ranges import Ranges, sole_input
 from phifit.notes import Note
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Checker, Coefficients, quick_checks
-from phifit.results.group_core import GroupCore
-from phifit.results.group_core import GroupTraining as GroupTraining
-from phifit.results.group_core import OwnRule as OwnRule
-from phifit.results.group_keys import Group
-from phifit.results.group_models import Stack, predict_groups
+from phifit.results.groups.core import GroupCore
+from phifit.results.groups.core import GroupTraining as GroupTraining
+from phifit.results.groups.core import OwnRule as OwnRule
+from phifit.results.groups.keys import Group
+from phifit.results.groups.models import Stack, predict_groups
 from phifit.results.notes import moments
 from phifit.results.tables import frame, plain
 from phifit.results.weights import weight_setting, weight_values
-
-if TYPE_CHECKING:
-    pass
 
 #: The groups that a picture shows, and the terms that a summary shows.
 SHOWN_GROUPS, SHOWN_TERMS = 8, 8
@@ -222,7 +219,7 @@ class Groups(GroupCore):
             return self[key]
 
     def _checked(self, checker: Checker, limit: int) -> tuple[Note, ...]:
-        from phifit.results.group_checks import summed_up
+        from phifit.results.groups.checks import summed_up
 
         keys = self._fitted_keys()
         return summed_up({spelling(key): checker(self._refitted(key)) for key in keys[:limit]}, len(keys))

@@ -14,8 +14,8 @@ from phifit.errors import OptionError, PhifitError, quoted
 from phifit.formula.learn import learn
 from phifit.formula.parse import parse
 from phifit.inference.covariance import covariance
-from phifit.results.effects import Listing
 from phifit.results.fit import Fit, Training
+from phifit.results.fit.effects import Listing
 from phifit.results.saving.schema import require_shape
 from phifit.rows.rows import Rows
 from phifit.solvers.choose import solve

@@ -17,8 +17,8 @@ from phifit.inference.diagnostics.statistics import explained_share, ordinary_st
 from phifit.notes import Note
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
-from phifit.results.group_keys import Group
-from phifit.results.group_models import Stack
+from phifit.results.groups.keys import Group
+from phifit.results.groups.models import Stack
 from phifit.results.notes import keyed_notes
 from phifit.solvers.least_squares.grouped import Grouped
 from phifit.warning import warn

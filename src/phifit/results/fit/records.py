@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from phifit.results.fit_core import FitCore
+from phifit.results.fit.core import FitCore
 from phifit.results.tables import plain
 from phifit.results.weights import weight_values
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from phifit.results.fit_core import FitCore
+from phifit.results.fit.core import FitCore
 
 if TYPE_CHECKING:
     from phifit.display.displayable import Details

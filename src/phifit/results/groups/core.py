@@ -17,15 +17,15 @@ from phifit.notes import Note
 from phifit.objective.problem import Loss
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients, FitSet
-from phifit.results.group_keys import Group, GroupKeys, groups_in
-from phifit.results.group_models import Stack, by_stack, predict_groups
-from phifit.results.group_rows import GroupRows
+from phifit.results.groups.keys import Group, GroupKeys, groups_in
+from phifit.results.groups.models import Stack, by_stack, predict_groups
+from phifit.results.groups.rows import GroupRows
 from phifit.results.new_rows import opened, undone
 from phifit.results.own_rows import RowValues
 from phifit.results.tables import frame
 
 if TYPE_CHECKING:
-    from phifit.results.group_bands import GroupBands
+    from phifit.results.groups.bands import GroupBands
 
 
 class GroupTraining(NamedTuple):
@@ -147,7 +147,7 @@ class GroupCore(FitSet[Group]):
 
     @property
     def _bands(self) -> "GroupBands":
-        from phifit.results.group_bands import GroupBands
+        from phifit.results.groups.bands import GroupBands
 
         scale = self.statistics.get("scale")
         return GroupBands(self.loss, self.stacks, self.df, scale, self.weight_rule, dict(self.rules))

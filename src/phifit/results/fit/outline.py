@@ -13,7 +13,7 @@ from phifit.display.text.outline import ListedColumn, Listing, Outline
 from phifit.errors import PhifitError
 from phifit.inference.distributions import f_tail
 from phifit.inference.hypotheses import linear_test
-from phifit.results.fit_core import FitCore
+from phifit.results.fit.core import FitCore
 from phifit.results.notes import moments
 from phifit.results.weights import weight_setting
 from phifit.smooths.record import smooth_columns

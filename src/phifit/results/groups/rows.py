@@ -12,7 +12,7 @@ from phifit.data.source import Chunk, Labels, Source, T, has_value
 from phifit.data.weighting import COMPUTED, Weighting
 from phifit.errors import DataError
 from phifit.notes import Note
-from phifit.results.group_models import Stack, by_stack
+from phifit.results.groups.models import Stack, by_stack
 from phifit.results.own_rows import RowValues
 
 CHANGED = Note("data_changed", "The data has changed since the groups were fitted. Fit them again.")

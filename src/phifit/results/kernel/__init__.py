@@ -34,7 +34,7 @@ from phifit.notes import Note, Option
 from phifit.objective.estimate import Solution
 from phifit.objective.problem import Loss
 from phifit.results.base import Result
-from phifit.results.kernel_training import KernelTraining
+from phifit.results.kernel.training import KernelTraining
 from phifit.results.own_rows import RowValues
 from phifit.results.tables import frame, plain, row_frame
 from phifit.results.weights import weight_setting, weight_values
