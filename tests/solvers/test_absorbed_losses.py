@@ -5,9 +5,9 @@ import pytest
 from quantile_oracle import check_loss, least_loss
 
 import phifit
+from phifit.absorbed import panel as panels
 from phifit.data.files import table as files
 from phifit.data.files.text import blocks
-from phifit.solvers.levels import panel as panels
 
 
 def panel(sizes, seed=0, years=4):

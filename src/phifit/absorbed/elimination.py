@@ -84,6 +84,16 @@ class Elimination:
         """1 / `totals`, or 0."""
         return _reciprocal(self.totals)
 
+    def means(self, sums: Floats) -> Floats:
+        """The largest category's effects, for its levels' `sums` along the last axis and no other effects."""
+        totals = self.totals[: self.first]
+        # Dividing leaves a constant exactly its own mean, and a faint level's reciprocal could overflow.
+        return np.divide(sums, totals, out=np.zeros_like(sums), where=totals > 0)
+
+    def complement(self, gram: Floats, links: Any) -> Floats:
+        """What the largest category leaves of a `gram`, whose columns have the sparse sums `links`."""
+        return np.asarray(gram - (links.T @ scale_rows(links.copy(), self.inverses[: self.first])).toarray())
+
     def solve(self, sums: Floats, squares: Floats | None = None, tolerance: float = TOLERANCE) -> Floats:
         """Effects, as levels × columns, whose weighted sums by level are `sums`.
 
@@ -132,19 +142,22 @@ class Elimination:
         own, a, b = map(np.concatenate, zip(*parts, strict=True))
         return csr_array((own, (a, b)), shape)
 
-    @cached_property
-    def shares(self) -> Any:
-        """The share of each level of the largest category that lies in each of the other levels."""
+    def links(self) -> Any:
+        """The weight that each level of the largest category has in each of the other levels."""
         from scipy.sparse import hstack
 
-        links = hstack([self.crossed(0, k) for k in range(1, len(self.sizes))], "csr")
-        return scale_rows(links, self.inverses[: self.first])
+        return hstack([self.crossed(0, k) for k in range(1, len(self.sizes))], "csr")
+
+    @cached_property
+    def shares(self) -> Any:
+        """`links`, as shares of each level's weight."""
+        return scale_rows(self.links(), self.inverses[: self.first])
 
     def schur(self) -> Floats:
         """S, as a dense matrix."""
-        others, shares = range(1, len(self.sizes)), self.shares
+        others = range(1, len(self.sizes))
         whole = np.block([[self.crossed(j, k).toarray() for k in others] for j in others])
-        return np.asarray(whole - (shares.T @ scale_rows(shares.copy(), self.totals[: self.first])).toarray())
+        return self.complement(whole, self.links())
 
     def _add(self, source: Floats, out: Floats, pairs: Iterable[tuple[int, int]]) -> Floats:
         """For each pair of categories, add to the first's levels in `out` the sums of the second's effects.

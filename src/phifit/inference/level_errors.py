@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phifit.absorbed.panel import Panel
 from phifit.absorbed.within import partialled
 from phifit.arrays import Floats, Mask
 from phifit.compiled.rho import BISQUARE, HUBER, Rho
@@ -24,7 +25,6 @@ from phifit.objective.problem import Problem
 from phifit.rows.typical import typical_size
 from phifit.solvers.levels.concentrated import Concentrated
 from phifit.solvers.levels.gather import Gathered
-from phifit.solvers.levels.panel import Panel
 from phifit.solvers.levels.quantile import CORNER, band_width, exact_residuals, multipliers, smoothed
 from phifit.solvers.levels.smooth import ConcentratedNewton
 from phifit.solvers.m_estimation.sums import Sums, inverse_root

@@ -130,9 +130,9 @@ def _trusted_refit(
 def _refit(objective: Concentrated, coef: Floats, trusted: Mask, unseen: int) -> _Refit:
     panel, sample = objective.panel, objective.panel.sample
     weights, n = sample.total_weight * trusted, float(sample.counts @ trusted)
-    (coef, residuals), totals = objective.least_squares(coef, weights), panel.sums(weights)
-    own = np.divide(1.0, totals, out=np.zeros_like(totals), where=totals > 0)
-    leverage = sample.weights * (panel.spread(own) + panel.squared_norms(weights, panel.whiten(weights)))
+    coef, residuals = objective.least_squares(coef, weights)
+    own = panel.spread(panel.elimination(weights).inverses)
+    leverage = sample.weights * (own + panel.squared_norms(weights, objective.whiten(weights)))
     errors, df = residuals * objective.roots, n - panel.rank - unseen
     errors[np.abs(errors) <= 4 * objective.rounding(coef, weights / n).inputs] = 0.0
     rss = float(sample.counts @ np.square(errors * trusted))

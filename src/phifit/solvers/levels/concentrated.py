@@ -13,16 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phifit.absorbed.panel import Panel
 from phifit.arrays import EPS, Floats
 from phifit.compiled.level_effects import bisquare_effects, huber_effects
 from phifit.compiled.m_sums import TOTALS, row_terms
 from phifit.compiled.rho import HUBER, Rho
+from phifit.errors import SolverError
 from phifit.interrupts import checkpoint
 from phifit.objective.estimate import Estimate
 from phifit.rows.typical import typical_size
-from phifit.solvers.levels.panel import Panel
 from phifit.solvers.m_estimation.exact_fit import Plane
-from phifit.solvers.m_estimation.sums import ROUNDINGS, Rounding, Sums, added
+from phifit.solvers.m_estimation.sums import ROUNDINGS, Rounding, Sums, added, inverse_root
 
 
 class LevelFit(NamedTuple):
@@ -126,10 +127,17 @@ class Concentrated:
         """One rounding of a typical √w·y."""
         return EPS * typical_size(self.panel.sample.y * self.roots)
 
+    def whiten(self, weights: Floats) -> Floats:
+        """R with R·Rᵀ the inverse of the Schur complement, which a slight ridge keeps from being singular."""
+        if (root := inverse_root(self.panel.gram(weights), steadied=True)) is None:
+            text = "The Hessian overflows a float64. Express the columns in other units."
+            raise SolverError("overflow", text)
+        return root
+
     def least_squares(self, coef: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """The fit under `weights`, and its residuals. What they leave open stays as it is."""
         panel, sample, within = self.panel, self.panel.sample, self.panel.within(weights)
-        root = panel.whiten(weights)
+        root = self.whiten(weights)
         # The later rounds take out the rounding of the first, and the pull of a steadying ridge.
         for last in False, False, False, True:
             residuals = sample.y - sample.matrix.times(coef) - panel.spread(self.effects)

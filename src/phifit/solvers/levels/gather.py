@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from phifit.absorbed.design import AbsorbedDesign, absorbed_in
+from phifit.absorbed.panel import PIECE_ROWS, Panel
 from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.linalg.factorisation import SURE_SHARE, GramFactorisation, surely_kept
 from phifit.objective.estimate import Estimate
@@ -15,7 +16,6 @@ from phifit.rows.residuals import row_counts
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Matrix, Sample
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
-from phifit.solvers.levels.panel import PIECE_ROWS, Panel
 from phifit.solvers.m_estimation.fast_s import robust_triangle
 from phifit.solvers.m_estimation.sums import PLAIN_CONDITION
 

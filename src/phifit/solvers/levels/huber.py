@@ -30,7 +30,7 @@ class ConcentratedNewton(Newton):
     @classmethod
     def of(cls, rows: Rows, objective: Concentrated, k: float, rule: str | float) -> "ConcentratedNewton":
         panel = objective.panel
-        whiten = panel.whiten(panel.sample.total_weight)
+        whiten = objective.whiten(panel.sample.total_weight)
         free, target = (
             Free(Whitening(whiten), whiten / sqrt(panel.n)),
             (panel.n - panel.rank) * huber_gamma(k),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phifit.absorbed.panel import Panel
 from phifit.arrays import Floats
 from phifit.compiled.hashing import stream, uniform
 from phifit.compiled.rho import BISQUARE, S_RHO, Rho, bisquare_constant
@@ -23,7 +24,6 @@ from phifit.rows.typical import typical_size
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
 from phifit.solvers.levels.huber import solve_huber
-from phifit.solvers.levels.panel import Panel
 from phifit.solvers.m_estimation.bisquare import DampedNewton, Minimum, State
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, Plane
 from phifit.solvers.m_estimation.levels import DOUBT, DOUBTFUL_LOSS

@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from phifit.absorbed.panel import Panel
 from phifit.arrays import EPS, Floats, Mask
 from phifit.errors import SolverError
 from phifit.objective.estimate import Estimate, Solution
@@ -18,7 +19,6 @@ from phifit.rows.rows import Rows
 from phifit.rows.typical import typical_size
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
 from phifit.solvers.levels.huber import ConcentratedNewton
-from phifit.solvers.levels.panel import Panel
 from phifit.solvers.levels.uniqueness import uniqueness_notes
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS
 from phifit.solvers.m_estimation.huber_model import Point
@@ -77,8 +77,7 @@ def exact_residuals(objective: Concentrated, tau: float, coef: Floats) -> Floats
 def multipliers(panel: Panel, tau: float, residuals: Floats, free: Mask) -> Floats:
     """Each row's slope of the check loss. The `free` rows of a level share what balances its others."""
     counts, slopes = panel.sample.counts, np.where(free, 0.0, tau - (residuals < 0))
-    left, room = panel.sums(counts * slopes), panel.sums(counts * free)
-    return slopes - free * panel.spread(np.divide(left, room, out=np.zeros_like(left), where=room > 0))
+    return slopes - free * panel.spread(panel.elimination(counts * free).means(panel.sums(counts * slopes)))
 
 
 def band_width(residuals: Floats, count: float) -> float:
@@ -163,15 +162,15 @@ class _Eliminated:
 
     def __init__(self, panel: Panel, columns: Floats, damping: Floats, roots: Floats) -> None:
         weights, width = np.square(roots), columns.shape[1]
-        self.panel, self.roots, self.totals = panel, roots, panel.sums(weights)
-        self.means = panel.sums(columns.T * weights) / self.totals
+        self.panel, self.roots, self.levels = panel, roots, panel.elimination(weights)
+        self.means = self.levels.means(panel.sums(columns.T * weights))
         centred = (columns.T - panel.spread(self.means)) * roots
         self.inner = NormalEquations(centred.T, np.empty((0, width)), damping[:width])
 
     def solve(self, q: Floats, c: Floats) -> tuple[Floats, Floats]:
         panel, roots, (own, levels) = self.panel, self.roots, np.split(c, [len(self.means)])
-        centre = panel.sums(roots * q) / self.totals
+        centre = self.levels.means(panel.sums(roots * q))
         z, residuals = self.inner.solve(q - roots * panel.spread(centre), own - self.means @ levels)
         # Taking the residuals' own sums balances each level whatever the rounding of the means.
-        rest = (levels - panel.sums(roots * residuals)) / self.totals
+        rest = self.levels.means(levels - panel.sums(roots * residuals))
         return np.append(z, centre - rest - z @ self.means), residuals + roots * panel.spread(rest)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from phifit.absorbed.panel import Panel, Within
 from phifit.arrays import EPS, Floats
 from phifit.errors import SolverError
 from phifit.interrupts import checkpoint
@@ -13,7 +14,6 @@ from phifit.objective.problem import Problem
 from phifit.rows.rows import Rows
 from phifit.rows.typical import typical_size
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
-from phifit.solvers.levels.panel import Panel, Within
 from phifit.solvers.newton import LOST_IN_ROUNDING, Differentiable, Newton, Point, descent
 
 #: Halving a level's range so often reaches its rounding, at every second step.
@@ -67,7 +67,7 @@ class ConcentratedNewton(Newton):
     def __post_init__(self) -> None:
         panel, self.rows, self.regularised = self.objective.panel, self.problem.rows, False
         weights = panel.sample.total_weight
-        self.whitening, self.total_weight = Whitening(panel.whiten(weights)), float(weights.sum())
+        self.whitening, self.total_weight = Whitening(self.objective.whiten(weights)), float(weights.sum())
         gram = panel.gram(weights)
         self.root, self.norms = self.whitening.whiten.T @ gram, np.sqrt(gram.diagonal() / self.total_weight)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from phifit.absorbed.design import AbsorbedDesign, absorbed_in
+from phifit.absorbed.panel import Panel
 from phifit.errors import DataError, quoted
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate
@@ -14,7 +15,6 @@ from phifit.solvers.extreme_weights import ON_GRAM, check_weights
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
 from phifit.solvers.levels.gather import Gathered
-from phifit.solvers.levels.panel import Panel
 from phifit.solvers.m_estimation.exact_fit import too_few_counts
 from phifit.solvers.m_estimation.levels import RARE_ROWS
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from phifit.absorbed.panel import Panel
 from phifit.arrays import Mask
 from phifit.notes import Note
-from phifit.solvers.levels.panel import Panel
 
 #: A direction is flat if the holding rows have less than this share of its sum of squares.
 _FLAT = 1e-11

@@ -1,7 +1,7 @@
-"""Rows in memory, sorted by the level of the largest category, and its elimination from a Hessian.
+"""Rows in memory, sorted by the level of the largest category, for losses whose row weights keep changing.
 
-With row weights c, the levels' block of the Hessian is diagonal. Eliminating it leaves the Gram matrix of
-the other columns about each level's c-weighted mean.
+With row weights c, a Hessian is a weighted Gram matrix, so the `Elimination` under c leaves that of the other
+columns about each level's c-weighted mean.
 """
 
 from collections.abc import Iterator
@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from phifit.absorbed.elimination import Elimination
 from phifit.arrays import Floats, Ints, Mask
 from phifit.compiled.level_effects import huber_effects
-from phifit.errors import SolverError
 from phifit.rows.sample import Matrix, Sample
-from phifit.solvers.m_estimation.sums import inverse_root
 
 #: Rows and directions that are worked on together, in cache.
 PIECE_ROWS, _DIRECTIONS = 1 << 15, 32
@@ -25,7 +24,7 @@ _SHARP = 2.0**400
 
 
 class Within(NamedTuple):
-    """The columns about their level's mean under some `weights`, whose sums by level are `totals`.
+    """The columns about their level's mean under some `weights`.
 
     Dense columns are centred, which keeps their digits. Sparse ones would fill in, so their `sums` by level
     are taken off afterwards.
@@ -34,25 +33,17 @@ class Within(NamedTuple):
     panel: "Panel"
     matrix: Matrix
     weights: Floats
-    totals: Floats
+    elimination: Elimination
     sums: Any
-
-    @property
-    def inverses(self) -> Floats:
-        """1 / `totals`, or 0 for a level of no weight."""
-        return np.divide(1.0, self.totals, out=np.zeros_like(self.totals), where=self.totals > 0)
 
     def means(self, weighted: Floats) -> Floats:
         """For each level, Σ `weighted` over Σ weights; 0 where that is none."""
-        sums = self.panel.sums(weighted)
-        return np.divide(sums, self.totals, out=np.zeros_like(sums), where=self.totals > 0)
+        return self.elimination.means(self.panel.sums(weighted))
 
     def gram(self) -> Floats:
         """The Schur complement."""
         gram = self.matrix.gram(self.weights)
-        if self.sums is None:
-            return gram
-        return gram - (self.sums.T.multiply(self.inverses).tocsr() @ self.sums).toarray()
+        return gram if self.sums is None else self.elimination.complement(gram, self.sums)
 
     def transposed(self, values: Floats) -> Floats:
         """Σ value·(φ − the level's mean)."""
@@ -129,11 +120,14 @@ class Panel:
 
         return csr_array((values, np.arange(values.size), self.starts), (self.sizes.size, values.size))
 
+    def elimination(self, weights: Floats) -> Elimination:
+        return Elimination([self.sizes.size], self.sums(weights), None)
+
     def within(self, weights: Floats) -> Within:
         """The weights may be of either sign, if no level's sum is negative."""
         matrix = self.sample.matrix
         sums = None if matrix.sparse is None else self.indicators(weights) @ matrix.sparse
-        plain = Within(self, matrix, weights, self.sums(weights), sums)
+        plain = Within(self, matrix, weights, self.elimination(weights), sums)
         centred = matrix.dense - self.spread(plain.means(matrix.dense * weights))
         return plain._replace(matrix=Matrix(centred, matrix.at, matrix.sparse))
 
@@ -141,14 +135,6 @@ class Panel:
         """That of `within`, a piece at a time."""
         each = (part.within(weights[rows]).gram() for _, rows, part in self.pieces)
         return sum(each, np.zeros((self.width, self.width)))
-
-    def whiten(self, weights: Floats) -> Floats:
-        """R with R·Rᵀ the inverse of `gram`, which a slight ridge keeps from being singular."""
-        if (root := inverse_root(self.gram(weights), steadied=True)) is None:
-            raise SolverError(
-                "overflow", "The Hessian overflows a float64. Express the columns in other units."
-            )
-        return root
 
     def centred(self, weights: Floats, directions: Floats) -> Iterator[Floats]:
         """For each piece, its columns about their levels' means times `directions`, as directions × rows."""
