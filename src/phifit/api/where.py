@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, dense
 from phifit.data.cells.dates import read_date
 from phifit.data.labels import label_key
 from phifit.data.names import find_column, folded
@@ -183,7 +183,7 @@ class _Test:
             return np.empty(0) if numbers is None else numbers.astype(float)
         if name in self.matrix:
             column = chunk.columns["X"][:, [self.matrix.index(name)]]
-            return (column if isinstance(column, np.ndarray) else column.toarray()).ravel()
+            return dense(column).ravel()
         if name not in self.converted:
             return chunk.columns[name]
         labels, dated = chunk.columns[name], self.converted[name] == "date"

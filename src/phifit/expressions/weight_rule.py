@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, dense
 from phifit.data.names import find_column
 from phifit.data.source import Chunk
 from phifit.data.weighting import SpreadCurve, WeightRule
@@ -74,7 +74,7 @@ def rule_columns(rule: WeightRule, chunk: Chunk) -> dict[str, Floats]:
             found[name] = chunk.columns[name]
         else:
             column = chunk.columns["X"][:, [int(name[1:] or 0)]]
-            found[name] = (column if isinstance(column, np.ndarray) else column.toarray()).ravel()
+            found[name] = dense(column).ravel()
     return found
 
 

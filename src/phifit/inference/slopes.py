@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Mask
+from phifit.arrays import EPS, Floats, Mask, dense
 from phifit.data.source import Chunk
 from phifit.expressions.arithmetic import evaluate
 from phifit.models.base import Model
 from phifit.models.kernel import KernelModel
 from phifit.models.linear import LinearModel
 from phifit.rows.block import Block
+from phifit.rows.residuals import row_counts
 
 #: Five steps, and the weights that give the derivative from them, exactly for a quartic.
 _CENTRAL = np.arange(-2.0, 3), np.array([1, -8, 0, 8, -1]) / 12
@@ -70,7 +71,7 @@ class Slope:
         """Over fitted rows, with the inputs in `held` at their one value."""
         everywhere = np.zeros(block.size, np.int64)
         columns = {**block.chunk.columns, **{name: value[everywhere] for name, value in held.items()}}
-        counts = np.ones(block.size) if block.counts is None else block.counts
+        counts = row_counts(block)
         total, gradient = 0.0, np.zeros(0 if self.root is None else len(self.root))
         for rows, strip in self._strips(block.chunk._replace(columns=columns)):
             slopes, terms = self._differences(strip)
@@ -155,7 +156,7 @@ class Slope:
     @staticmethod
     def _matrix(chunk: Chunk) -> Floats:
         matrix = chunk.columns["X"]
-        return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+        return dense(matrix)
 
 
 def _magnitude(model: Model) -> float:

@@ -13,6 +13,7 @@ from phifit.nonlinear.design import EquationDesign
 from phifit.nonlinear.evaluating.sample import Sample
 from phifit.nonlinear.searching.search import search
 from phifit.rows.block import Block
+from phifit.rows.residuals import total_weights
 from phifit.rows.rows import Rows
 
 #: Two curves that agree on this many rows are the same curve.
@@ -36,10 +37,4 @@ def _drawn(
     fitted: Callable[[Block], Floats], chance: float, key: int, block: Block
 ) -> list[tuple[Chunk, Floats, Floats]]:
     block = block.subset(block.drawn(chance, key))
-    return [
-        (
-            block.chunk,
-            fitted(block),
-            np.ones(block.size) if block.total_weight is None else block.total_weight,
-        )
-    ]
+    return [(block.chunk, fitted(block), total_weights(block))]

@@ -19,7 +19,7 @@ from phifit.display.plots.space import Input
 from phifit.display.summary import grids
 from phifit.display.text.outline import ListedColumn, Outline
 from phifit.display.text.tables import listing
-from phifit.errors import DataError, PhifitWarning
+from phifit.errors import DataError
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note
 from phifit.objective.problem import Loss
@@ -31,6 +31,7 @@ from phifit.results.groups.rows import checksum
 from phifit.results.own_rows import RowValues
 from phifit.results.tables import coefficient_columns, frame, plain
 from phifit.results.weights import weight_setting, weight_values
+from phifit.warning import unwarned
 
 if TYPE_CHECKING:
     from phifit.display.plots.plot_data import PlotData
@@ -94,7 +95,7 @@ class Rolling(FitSet[int]):
     @cached_property
     def latest(self) -> Fit | Groups:
         """The fit of the last window, or of each group's. `predict`, `interval` and `inverse` are its."""
-        with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+        with unwarned():
             return self._data().latest() if self.kept is None else self.kept
 
     @cached_property
@@ -264,7 +265,7 @@ class Rolling(FitSet[int]):
 
     def _stacked(self, table: Callable[[Fit], dict[str, Any]]) -> dict[str, Any]:
         check_effort(self.statistics["n"][self._in_order])
-        with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+        with unwarned():
             return super()._stacked(table)
 
     def _fitted_keys(self) -> list[int]:

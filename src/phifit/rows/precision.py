@@ -6,7 +6,7 @@ looked at only where that could decide whether a column is redundant.
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.arrays import EPS, Floats, Ints, Mask, dense
 from phifit.design.base import input_rounding
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
@@ -41,7 +41,7 @@ def coarsen(rows: Rows, closeness: float) -> bool:
     # The values of each input that has no rounding of its own type, and the inputs of each column.
     values: dict[str, Floats]
     if design.stacked:
-        matrix = columns["X"] if isinstance(columns["X"], np.ndarray) else columns["X"].toarray()
+        matrix = dense(columns["X"])
         values = {str(k): column for k, column in enumerate(matrix.reshape(len(matrix), -1).T)}
         sources = [frozenset[str]()] * design.intercept + [frozenset([name]) for name in values]
     else:

@@ -17,6 +17,10 @@ def root_weights(block: Block) -> Floats:
     return np.ones(block.size) if block.weights is None else np.sqrt(block.weights)
 
 
+def total_weights(block: Block) -> Floats:
+    return np.ones(block.size) if block.total_weight is None else block.total_weight
+
+
 def row_counts(block: Block) -> Floats:
     return np.ones(block.size) if block.counts is None else block.counts
 

@@ -1,6 +1,5 @@
 """Every kind of result as pictures see it: curves over a space of inputs, and perhaps rows of data."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,9 +11,10 @@ from phifit.arrays import Floats
 from phifit.design.base import Design
 from phifit.display.plots.sample import Points, sample
 from phifit.display.plots.space import Space
-from phifit.errors import DataError, PhifitWarning
+from phifit.errors import DataError
 from phifit.expressions.undo import Undo
 from phifit.rows.rows import Rows
+from phifit.warning import unwarned
 
 Predict: TypeAlias = Callable[[Any], Floats]
 
@@ -115,7 +115,7 @@ def titled(title: str, formula: str | None) -> str:
 def where_defined(function: Callable[[Floats], Floats], inputs: Floats, width: int) -> Floats:
     """The function's values, NaN where it has none: a grid can reach the pole of `1/x` when no row does."""
     try:
-        with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+        with unwarned():
             return np.reshape(function(inputs), (len(inputs), width))
     except DataError:
         if len(inputs) == 1:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, dense
 from phifit.bases.categorical import Category, as_labels
 from phifit.data.memory import already_read
 from phifit.data.source import Chunk, Labels
@@ -69,7 +69,7 @@ class Space:
         """The chunk's first `limit` inputs."""
         if self.stacked:
             matrix = chunk.columns["X"][:, :limit]
-            return list((matrix if isinstance(matrix, np.ndarray) else matrix.toarray()).T)
+            return list(dense(matrix).T)
         return [
             Category(one.levels).codes(as_labels(chunk.columns[one.name]))
             if one.levels

@@ -11,6 +11,7 @@ from phifit.inference.diagnostics.survey import replicate_keys
 from phifit.inference.distributions import f_tail
 from phifit.rows.block import Block
 from phifit.rows.keys import Keyed, numbered, sum_by_key
+from phifit.rows.residuals import total_weights
 from phifit.rows.rows import Rows
 
 #: A table of the distinct rows among more than these is made only if half of a sample repeat others.
@@ -47,7 +48,7 @@ def _some_keys(chance: float, block: Block) -> list[Floats]:
 
 def _sums(coef: Floats, response: int, block: Block) -> Keyed:
     index, keys = numbered(replicate_keys(block))
-    weights = np.ones(block.size) if block.total_weight is None else block.total_weight
+    weights = total_weights(block)
     residuals = block.residuals(coef, response)
     parts = weights, weights * residuals, weights * residuals * residuals
     return Keyed(keys, np.column_stack([np.bincount(index, part).astype(float) for part in parts]))

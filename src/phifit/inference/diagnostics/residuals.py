@@ -14,6 +14,7 @@ from phifit.inference.distributions import chi2_tail
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, scaled, weighted_residuals
 from phifit.rows.block import Block
+from phifit.rows.residuals import row_counts
 from phifit.rows.rows import Rows
 
 #: An eigenvalue of the centred Gram matrix below this share of its trace belongs to the constant.
@@ -75,7 +76,7 @@ def _sums(whitening: Whitening, coef: Floats, scale: float, response: int, block
     return _Sums(
         float(counted.sum()),
         float(counted @ squares),
-        block.transposed(np.ones(block.size) if block.counts is None else block.counts),
+        block.transposed(row_counts(block)),
         block.transposed(counted),
         None if block.weights is None else whitening.gram(block, block.counts),
         float(steps @ steps),

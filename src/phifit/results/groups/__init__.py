@@ -1,6 +1,5 @@
 """`Groups`: fits by group, kept as arrays and fitted again one at a time on demand."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +21,7 @@ from phifit.display.plots.space import Input
 from phifit.display.summary import grids
 from phifit.display.text.folding import folded_remark, unlisted
 from phifit.display.text.outline import ListedColumn, Outline
-from phifit.errors import DataError, PhifitError, PhifitWarning, suggestion
+from phifit.errors import DataError, PhifitError, suggestion
 from phifit.inference.diagnostics.checks import LISTED_WITHIN
 from phifit.inference.ranges import Ranges, sole_input
 from phifit.notes import Note
@@ -36,6 +35,7 @@ from phifit.results.groups.models import Stack, predict_groups
 from phifit.results.notes import moments
 from phifit.results.tables import frame, plain
 from phifit.results.weights import weight_setting, weight_values
+from phifit.warning import unwarned
 
 #: The groups that a picture shows, and the terms that a summary shows.
 SHOWN_GROUPS, SHOWN_TERMS = 8, 8
@@ -215,7 +215,7 @@ class Groups(GroupCore):
 
     def _refitted(self, key: Group) -> Fit:
         """Without its warnings, which were given for all the groups when they were fitted."""
-        with warnings.catch_warnings(action="ignore", category=PhifitWarning):
+        with unwarned():
             return self[key]
 
     def _checked(self, checker: Checker, limit: int) -> tuple[Note, ...]:

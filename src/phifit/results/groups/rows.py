@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats, Ints, dense
 from phifit.data.groups import Grouping, key_positions
 from phifit.data.source import Chunk, Labels, Source, T, has_value
 from phifit.data.weighting import COMPUTED, Weighting
@@ -126,7 +126,7 @@ def _extents(names: Sequence[str], used: Used) -> tuple[Ints, Floats]:
     ends = np.full((2, len(names), groups.size), np.nan)
     for k, name in enumerate(names):
         column = used.chunk.columns[name]
-        values = (column if isinstance(column, np.ndarray) else column.toarray()).ravel()
+        values = dense(column).ravel()
         np.fmin.at(ends[0, k], at, values)
         np.fmax.at(ends[1, k], at, values)
     return groups, ends

@@ -12,6 +12,7 @@ from phifit.data.source import Chunk, add
 from phifit.data.threads import map_merge
 from phifit.rows.block import Block
 from phifit.rows.keys import Keys
+from phifit.rows.residuals import row_counts
 from phifit.rows.rows import Rows
 from phifit.solvers.least_squares.grouped import Grouped, residual_squares, solve_sums, sums_by_index
 
@@ -41,7 +42,7 @@ def solve_rolling(rows: Rows, held: Chunk, ends: list[Ints], out: Rolled) -> Int
         own = np.array([each[first : first + size] for each in ends])
         block = _block(rows, held, own[0, 0], own[1, -1])
         own[:3] = np.maximum(own[:3] - own[0, 0], -1)
-        weights, counts = block.total_weight, np.ones(block.size) if block.counts is None else block.counts
+        weights, counts = block.total_weight, row_counts(block)
         both = np.empty((2, 0)) if weights is None else np.array([weights, counts])
         columns = np.ascontiguousarray(block.dense().T)
         return [first + np.flatnonzero(roll(columns, both, own, units, basis.design.intercept, out))]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats, Ints
+from phifit.arrays import EPS, Floats, Ints, dense
 from phifit.errors import DataError
 from phifit.interrupts import checkpoint
 from phifit.linalg.moments import Moments
@@ -19,7 +19,7 @@ from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Sample
 from phifit.solvers.column_generation import entering
-from phifit.solvers.least_squares.wide_ridge import MAX_SIDE, Conjugate, Dual, check_side, dense, dual_net
+from phifit.solvers.least_squares.wide_ridge import MAX_SIDE, Conjugate, Dual, check_side, dual_net
 from phifit.solvers.qp.quadratic import best_multipliers, quadratic_path
 
 #: Columns up to which a Gram matrix is cheap whatever the rows, and from which a sparse design's is too dear.

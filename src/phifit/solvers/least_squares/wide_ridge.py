@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats
+from phifit.arrays import EPS, Floats, dense
 from phifit.compiled.hashing import stream, uniform
 from phifit.errors import DataError, SolverError
 from phifit.interrupts import checkpoint
@@ -35,10 +35,6 @@ def check_side(side: int) -> None:
             f"This fit needs a dense matrix of side {side:,}, and the limit is {MAX_SIDE:,}. "
             "Use a lasso that is strong enough to keep fewer columns, or fewer columns.",
         )
-
-
-def dense(matrix: Any) -> Floats:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def shifted_solves(matrix: Floats, vector: Floats, shifts: Floats) -> tuple[Floats, Floats]:
