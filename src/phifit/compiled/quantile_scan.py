@@ -14,6 +14,7 @@ from phifit.compiled.jit import (
     floats_at,
     fma,
     helper,
+    ints_at,
     kernel,
     prefetch,
 )
@@ -65,81 +66,117 @@ class Rates(NamedTuple):
 def scan_block(
     dense: tuple[Ints, Floats, Ints],
     sparse: tuple[Ints, Ints, Floats],
-    rows: tuple[Floats, Ints],
-    directions: Floats,
-    request: tuple[float, Perturbation, Rates, int],
+    rows: tuple[Floats, Ints, int],
+    requests: tuple[Floats, Ints, Floats, Ints, Perturbation],
     scratch: tuple[Floats, Floats],
-    out: tuple[Floats, Ints, Floats],
+    out: tuple[Floats, Ints, Floats, Ints],
 ) -> int:
-    """Add the score, the loss and the gap to `sums`; list the sampled rows, and give their number.
+    """For each request, add the score, the loss and the gap to `sums`, and list and count the sampled rows.
 
-    `directions` times [φ | y] give the residual, the offset's effect on it, the last move and the sketch.
-    Each sampled row is listed with its true and perturbed residuals, its probability and its draw.
+    It goes from the row `start` until a list may overflow, and gives the row that it stopped at. All requests
+    share the loading of a tile and its random numbers, which is half the work of one.
+
+    Request k has the `directions` from `firsts[k]`. Times [φ | y] they give the residual, the offset's effect
+    on it, the last move and the sketch. Its `settings` are τ and its `Rates`. Each sampled row is listed with
+    its true and perturbed residuals, its probability and its draw.
     """
-    (panels, centre, at), (starts, indices, values), (weights, positions) = dense, sparse, rows
-    (tau, perturbation, rates, key), (sums, index, found) = request, out
-    tile, products, sampled = tile_in(scratch[0]), tile_in(scratch[1]), 0
+    (panels, centre, at), (starts, indices, values), (weights, positions, start) = dense, sparse, rows
+    (directions, firsts, settings, keys, perturbation), (sums, index, found, sampled) = requests, out
+    tile, products, fullest, filled = tile_in(scratch[0]), tile_in(scratch[1]), 0, 3 + SKETCH
     w, y = floats_at(products), floats_at(tile + (at.size - 1) * PITCH)
-    noise_key = perturbation.key
+    noise_key, width = perturbation.key, directions.shape[1]
     for i in range(3 * _GAP):
-        y[_GAP + i] = w[_LEVERAGE + i] = w[_LEVERAGE + 3 * _GAP + i] = 0.0
-    for start in range(0, index.size, TILE):
-        count = min(TILE, index.size - start)
+        y[_GAP + i] = 0.0
+    while start < positions.size and fullest + TILE <= index.shape[1]:
+        count = min(TILE, positions.size - start)
         load_tile(panels, centre, start, count, tile)
-        _project(tile, at, directions, count, products, panels, start + TILE)
-        for i in range(count if values.size else 0):
-            for k in range(starts[start + i], starts[start + i + 1]):
-                for d in range(directions.shape[0]):
-                    w[d * _GAP + i] += values[k] * directions[d, indices[k]]
-        given, places = floats_at(address_of(weights) + 8 * start), positions[start : start + count]
+        given, places = floats_at(address_of(weights) + 8 * start), ints_at(address_of(positions) + 8 * start)
         for i in range(count):
             w[_Y + i], w[_WEIGHT + i] = y[i], given[i] if weights.size else 1.0
         for i in range(count):
-            w[_DRAW + i], w[_NOISE + i] = uniform_at(places[i], key), uniform_at(places[i], noise_key) - 0.5
-        loss, gap = _score(products, count, tau, perturbation, rates)
-        sums[sums.size - 2] += loss
-        sums[sums.size - 1] += gap
-        for j in range(at.size - 1):
-            column, total = floats_at(tile + j * PITCH), 0.0
+            w[_NOISE + i] = uniform_at(places[i], noise_key) - 0.5
+        for r in range(keys.size):
+            key, first, used = keys[r], firsts[r], firsts[r + 1] - firsts[r]
+            _project(tile, at, directions, first, used, count, products, panels, 0 if r else start + TILE)
+            stale = floats_at(products + used * PITCH)
+            for i in range((filled - used) * _GAP):
+                stale[i] = 0.0
+            filled = used
+            for i in range(count if values.size else 0):
+                for k in range(starts[start + i], starts[start + i + 1]):
+                    for d in range(used):
+                        w[d * _GAP + i] += values[k] * directions[first + d, indices[k]]
+            for i in range(count if r == 0 or key != keys[r - 1] else 0):
+                w[_DRAW + i] = uniform_at(places[i], key)
+            loss, gap = _score(
+                products, count, perturbation, address_of(settings) + 8 * r * settings.shape[1]
+            )
+            sums[r, width] += loss
+            sums[r, width + 1] += gap
+            _add_scores(tile, at, count, products, address_of(sums) + 8 * r * sums.shape[1])
+            for i in range(count if values.size else 0):
+                for k in range(starts[start + i], starts[start + i + 1]):
+                    sums[r, indices[k]] += values[k] * w[_SCORE + i]
+            n = sampled[r]
             for i in range(count):
-                total = add_product(total, column[i], w[_SCORE + i])
-            sums[at[j]] += total
-        for i in range(count if values.size else 0):
-            for k in range(starts[start + i], starts[start + i + 1]):
-                sums[indices[k]] += values[k] * w[_SCORE + i]
-        for i in range(count):
-            if w[_DRAW + i] <= w[_PROBABILITY + i]:
-                index[sampled] = start + i
-                found[sampled, 0], found[sampled, 1] = w[_TRUE + i], w[_PERTURBED + i]
-                found[sampled, 2], found[sampled, 3] = w[_PROBABILITY + i], w[_DRAW + i]
-                sampled += 1
-    return sampled
+                if w[_DRAW + i] <= w[_PROBABILITY + i]:
+                    index[r, n] = start + i
+                    found[r, n, 0], found[r, n, 1] = w[_TRUE + i], w[_PERTURBED + i]
+                    found[r, n, 2], found[r, n, 3] = w[_PROBABILITY + i], w[_DRAW + i]
+                    n += 1
+            sampled[r], fullest = n, n if n > fullest else fullest
+        start += count
+    return start
 
 
 @helper
 def _project(
-    tile: int, at: Ints, directions: Floats, count: int, products: int, panels: Ints, ahead: int
+    tile: int,
+    at: Ints,
+    directions: Floats,
+    first: int,
+    used: int,
+    count: int,
+    products: int,
+    panels: Ints,
+    ahead: int,
 ) -> None:
-    """The tile times each direction, three by four at a time. Three columns of zeros follow the tile.
+    """The tile times `used` directions, three by four at a time. Three columns of zeros follow the tile.
 
-    Meanwhile the tile at row `ahead` is fetched, a part at a time, so that memory and arithmetic overlap.
+    Meanwhile any tile at row `ahead` is fetched, a part at a time, so that memory and arithmetic overlap.
     """
     across = (at.size + 3) >> 2
-    parts = directions.shape[0] // 3 * across
-    for d in range(0, directions.shape[0], 3):
+    for d in range(0, used, 3):
         out = floats_at(products + d * PITCH)
         for i in range(3 * _GAP):
             out[i] = 0.0
         for j in range(0, at.size, 4):
-            _fetch(panels, ahead, d // 3 * across + (j >> 2), parts)
+            if ahead:
+                _fetch(panels, ahead, d // 3 * across + (j >> 2), used // 3 * across)
             x = floats_at(tile + j * PITCH)
-            a, b = _four(directions, d, at, j), _four(directions, d + 1, at, j)
-            c = _four(directions, d + 2, at, j)
+            a, b = _four(directions, first + d, at, j), _four(directions, first + d + 1, at, j)
+            c = _four(directions, first + d + 2, at, j)
             for i in range(count):
                 x0, x1, x2, x3 = x[i], x[i + _GAP], x[i + 2 * _GAP], x[i + 3 * _GAP]
                 out[i] = _add_dot(out[i], a, x0, x1, x2, x3)
                 out[i + _GAP] = _add_dot(out[i + _GAP], b, x0, x1, x2, x3)
                 out[i + 2 * _GAP] = _add_dot(out[i + 2 * _GAP], c, x0, x1, x2, x3)
+
+
+@helper
+def _add_scores(tile: int, at: Ints, count: int, work: int, address: int) -> None:
+    """Add Σ score·φ to the vector at `address`, four columns at a time. The one of y gets a sum too."""
+    w, sums, last = floats_at(work), floats_at(address), at.size - 1
+    for j in range(0, last, 4):
+        x, a, b, c, d = floats_at(tile + j * PITCH), 0.0, 0.0, 0.0, 0.0
+        for i in range(count):
+            score = w[_SCORE + i]
+            a, b = add_product(a, x[i], score), add_product(b, x[i + _GAP], score)
+            c, d = add_product(c, x[i + 2 * _GAP], score), add_product(d, x[i + 3 * _GAP], score)
+        sums[at[j]] += a
+        sums[at[min(j + 1, last)]] += b
+        sums[at[min(j + 2, last)]] += c
+        sums[at[min(j + 3, last)]] += d
 
 
 @helper
@@ -166,11 +203,11 @@ def _add_dot(total: float, c: tuple[float, ...], x0: float, x1: float, x2: float
 
 
 @helper
-def _score(
-    work: int, count: int, tau: float, perturbation: Perturbation, rates: Rates
-) -> tuple[float, float]:
+def _score(work: int, count: int, perturbation: Perturbation, settings: int) -> tuple[float, float]:
     """Work out each row's perturbed residual, score and probability. Gives the loss and the gap."""
-    (size, scale, _), (above, below, near, along, mean_leverage, mean_influence, floor) = perturbation, rates
+    (size, scale, _), s = perturbation, floats_at(settings)
+    tau, above, below, near, along = s[0], s[1], s[2], s[3], s[4]
+    mean_leverage, mean_influence, floor = s[5], s[6], s[7]
     w, per_influence, loss, gap = floats_at(work), 1 / mean_influence, 0.0, 0.0
     for i in range(count):
         true, weight, leverage = w[_TRUE + i], w[_WEIGHT + i], 0.0

@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
 from phifit.compiled.quantile_scan import WORK_COLUMNS, Perturbation, Rates, scan_block
-from phifit.compiled.tiles import scratch
+from phifit.compiled.tiles import TILE, scratch
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.rows.sample import NO_SPARSE, Sample
 from phifit.solvers.quantile.reduced import ReducedProblem
 
 _UNWEIGHTED = np.empty(0)
+#: Requests as the kernel takes them.
+_Packed = tuple[Floats, Ints, Floats, Ints, Perturbation]
 
 
 class ScanRequest(NamedTuple):
@@ -55,11 +57,13 @@ class _Part(NamedTuple):
     rows: list[Sample]
     about: list[Floats]
     share: float
+    size: int
 
 
 def scan(rows: Rows, requests: Sequence[ScanRequest]) -> list[ScanResult]:
-    """Answer every request in one sweep."""
-    parts = rows.sweep(partial(_visit, requests), partial(_merge, [one.limit for one in requests]))
+    """Answer every request in one sweep. All have the same perturbation."""
+    limits = [one.limit for one in requests]
+    parts = rows.sweep(partial(_visit, _packed(requests), limits), partial(_merge, limits))
     return [_result(request, parts.pop(0)) for request in requests]
 
 
@@ -74,31 +78,47 @@ def _result(request: ScanRequest, part: _Part) -> ScanResult:
     return ScanResult(reduced, residuals, *part.sums[-2:].tolist())
 
 
-def _visit(requests: Sequence[ScanRequest], block: Block) -> list[_Part]:
+def _packed(requests: Sequence[ScanRequest]) -> _Packed:
+    firsts = np.cumsum([0, *(3 + len(one.sketch) for one in requests)])
+    directions = np.zeros((firsts[-1], requests[0].coef.size + 1))
+    directions[:, :-1] = [row for one in requests for row in (-one.coef, -one.offset, one.move, *one.sketch)]
+    directions[firsts[:-1], -1] = 1.0
+    settings = np.array([(one.tau, *one.rates) for one in requests], float)
+    return directions, firsts, settings, np.array([one.key for one in requests]), requests[0].perturbation
+
+
+def _visit(packed: _Packed, limits: list[int], block: Block) -> list[_Part]:
     dense, sparse = (block.panels, block.centre, block.dense_at), block.sparse or NO_SPARSE
     rows = _UNWEIGHTED if block.total_weight is None else block.total_weight, block.positions()
-    index, found = np.empty(block.size, np.int64), np.empty((block.size, 4))
-    room, parts = (scratch(block.dense_at.size + 3), scratch(WORK_COLUMNS)), []
-    for tau, coef, offset, move, sketch, perturbation, rates, key, limit in requests:
-        directions, sums = np.zeros((3 + len(sketch), block.full_width)), np.zeros(block.full_width + 2)
-        directions[:3, :-1], directions[3:, :-1], directions[0, -1] = (-coef, -offset, move), sketch, 1.0
-        settings = float(tau), perturbation, rates, key
-        count = scan_block(dense, sparse, rows, directions, settings, room, (sums, index, found))
-        part = _Part(sums, [block.take(index[:count], sparse=True)], [found[:count].T.copy()], 1.0)
-        parts.append(_limited(part, limit))
+    room, count = (scratch(block.dense_at.size + 3), scratch(WORK_COLUMNS)), len(limits)
+    shape = count, min(block.size, 2 * block.size // count) + 2 * TILE
+    index, found, parts, start = np.empty(shape, np.int64), np.empty((*shape, 4)), list[_Part](), 0
+    while start < block.size or not parts:
+        sums, sizes = np.zeros((count, block.full_width + 2)), np.zeros(count, np.int64)
+        start = scan_block(dense, sparse, (*rows, start), packed, room, (sums, index, found, sizes))
+        more = [
+            _Part(sums[k], [block.take(index[k, :size], sparse=True)], [found[k, :size].T.copy()], 1.0, size)
+            for k, size in enumerate(sizes.tolist())
+        ]
+        parts = _merge(limits, parts, more) if parts else list(map(_limited, more, limits))
     return parts
 
 
 def _merge(limits: list[int], lefts: list[_Part], rights: list[_Part]) -> list[_Part]:
     return [
-        _limited(_Part(a.sums + b.sums, a.rows + b.rows, a.about + b.about, min(a.share, b.share)), limit)
+        _limited(
+            _Part(
+                a.sums + b.sums, a.rows + b.rows, a.about + b.about, min(a.share, b.share), a.size + b.size
+            ),
+            limit,
+        )
         for limit, a, b in zip(limits, lefts, rights, strict=True)
     ]
 
 
 def _limited(part: _Part, limit: int) -> _Part:
     """Past the limit, thinned to half of it."""
-    if sum(rows.size for rows in part.rows) <= limit:
+    if part.size <= limit:
         return part
     *_, probabilities, draws = np.hstack(part.about)
     share = max(float(np.partition(draws / probabilities, limit // 2)[limit // 2]), np.finfo(float).tiny)
@@ -111,4 +131,4 @@ def _thinned(part: _Part, share: float) -> _Part:
     if share < 1:
         index = np.flatnonzero(about[3] <= share * about[2])
         rows, about = rows.take(index), about[:, index]
-    return _Part(part.sums, [rows], [about], share)
+    return _Part(part.sums, [rows], [about], share, rows.size)
