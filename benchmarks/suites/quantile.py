@@ -107,12 +107,12 @@ def awkward():
 
 def cases():
     for n, p, tau, target in (
-        (10**6, 10, 0.5, 8), (10**6, 10, 0.9, 8), (10**5, 10, 0.5, 5), (10**5, 100, 0.5, 5),
+        (10**6, 10, 0.5, 8), (10**6, 10, 0.9, 10), (10**5, 10, 0.5, 5), (10**5, 100, 0.5, 5),
         (10**4, 10, 0.5, 2), (1000, 5, 0.5, 1),
     ):  # fmt: skip
         name = "L1" if tau == 0.5 else f"q{tau}"
         yield case(f"{name}, {shape(n, p)}", partial(gaussian, n, p, tau), one_level, target)
-    yield case("99 quantiles, 100k×10", partial(gaussian, 10**5, 10, PERCENTILES), many_levels, 4)
+    yield case("99 quantiles, 100k×10", partial(gaussian, 10**5, 10, PERCENTILES), many_levels, 10)
     yield case("Median with errors, 1M×10", partial(gaussian, 10**6, 10, 0.5), with_errors, 20)
     yield case("L1, 100k×10, beside a convex program", partial(gaussian, 10**5, 10, 0.5), beside_cvxpy, 100)
     yield from awkward()

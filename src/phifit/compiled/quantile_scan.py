@@ -51,6 +51,7 @@ class Rates(NamedTuple):
 
     where s = √(h + `floor`) goes with the standard error of its fit. The first term samples all rows; the
     second takes those whose residuals may yet change sign, and more widely where a row has much influence.
+    If `steep`, the part that `near` gives is squared where it is below one.
     """
 
     above: float
@@ -60,6 +61,7 @@ class Rates(NamedTuple):
     mean_leverage: float
     mean_influence: float
     floor: float
+    steep: bool = False
 
 
 @kernel
@@ -207,7 +209,7 @@ def _score(work: int, count: int, perturbation: Perturbation, settings: int) -> 
     """Work out each row's perturbed residual, score and probability. Gives the loss and the gap."""
     (size, scale, _), s = perturbation, floats_at(settings)
     tau, above, below, near, along = s[0], s[1], s[2], s[3], s[4]
-    mean_leverage, mean_influence, floor = s[5], s[6], s[7]
+    mean_leverage, mean_influence, floor, flat = s[5], s[6], s[7], 1 - s[8]
     w, per_influence, loss, gap = floats_at(work), 1 / mean_influence, 0.0, 0.0
     for i in range(count):
         true, weight, leverage = w[_TRUE + i], w[_WEIGHT + i], 0.0
@@ -219,8 +221,10 @@ def _score(work: int, count: int, perturbation: Perturbation, settings: int) -> 
         gap = add_unordered(gap, weight * abs(true) if (true < 0) != (perturbed < 0) else 0.0)
         error = sqrt(leverage + floor)
         influence = weight * error * per_influence
-        band = (near * error + along * abs(w[_MOVE + i])) * (influence if influence > 1 else 1.0)
+        widening, closeness = influence if influence > 1 else 1.0, 1 / (abs(perturbed) + 1e-300)
+        band = near * error * widening * closeness
+        band *= band if band + flat < 1 else 1.0
         anywhere = (below if perturbed < 0 else above) * weight * (leverage + mean_leverage)
-        w[_PROBABILITY + i] = anywhere + band / (abs(perturbed) + 1e-300)
+        w[_PROBABILITY + i] = anywhere + band + along * abs(w[_MOVE + i]) * widening * closeness
         w[_PERTURBED + i], w[_SCORE + i] = perturbed, weight * dual
     return loss, gap

@@ -73,6 +73,8 @@ class QuantileProblem(NamedTuple):
     start: Floats
     near: bool = True
     tolerance: float = 0.0
+    #: The share of the usual working set that the first round needs.
+    share: float = 1.0
 
 
 class CertifiedFit(NamedTuple):

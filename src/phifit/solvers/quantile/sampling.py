@@ -23,6 +23,9 @@ FEW_DIRECTIONS, FLOOR = 3, 0.5
 UNEVEN = 20.0
 #: How much narrower the band is in a sweep that only has to confirm a basis.
 CONFIRMING = 1e-3
+#: Rounds whose band has steep sides, and so is about three times as wide. Data that takes more rounds has
+#: steps that outrun the band, which gentle sides measure better.
+STEEP_ROUNDS = 3
 #: A rate that includes even the lightest row, once the budget has grown to hold them all.
 CERTAIN = 1e100
 
@@ -61,7 +64,10 @@ class Sampler:
         influence = float(last.weights @ errors) / self.size or 1.0
         closeness = np.maximum(last.weights * last.probabilities * errors / influence, 1.0) / distances
         along = min(_rate(np.abs(moved) * closeness, stands_for, ALONG * budget), 1.0) if asked else 0.0
-        near = _rate(errors * closeness, stands_for, (NEAR + ALONG * (not asked)) * budget)
+        wanted = (NEAR + ALONG * (not asked)) * budget
+        near = _rate(closeness := errors * closeness, stands_for, wanted)
+        if steep := number <= STEEP_ROUNDS:
+            near *= sqrt(max(_rate(np.square(np.minimum(near * closeness, 1.0)), stands_for, wanted), 1.0))
         # Each side gets half of the sample: in a tail, the few rows beyond the fit decide it.
         shares = last.weights * (leverages + self.mean_leverage)
         total, under = float(shares.sum()), float(shares @ (residuals < 0))
@@ -71,7 +77,7 @@ class Sampler:
         )
         if budget >= self.size:
             above = below = CERTAIN
-        rates = Rates(above, below, near, along, self.mean_leverage, influence, floor)
+        rates = Rates(above, below, near, along, self.mean_leverage, influence, floor, steep)
         sampling = sketch, last.perturbation, rates, self._key(number), int(OVERRUN * budget)
         return ScanRequest(last.tau, step.coef, offset, move, *sampling)
 

@@ -124,7 +124,7 @@ class QuantileSearch:
         pilot = self._on_pilot(problem, None)
         step = Step(problem.start, None) if problem.near else problem.solve(pilot, None)
         budget, iterations, best = self.budget, step.iterations, np.inf
-        request = self.sampler.around(pilot, None, step, budget, 1)
+        request = self.sampler.around(pilot, None, step, problem.share * budget, 1)
         del pilot  # Many levels wait here at once, so none holds a reduced problem through a sweep.
         for number in range(1, self.rounds):
             found = yield request

@@ -21,7 +21,7 @@ from phifit.solvers.quantile.certificate import mean_sizes
 from phifit.solvers.quantile.heavy import with_weights_capped
 from phifit.solvers.quantile.reduced import PERTURBATION, TIE, CertifiedFit, QuantileProblem
 from phifit.solvers.quantile.search import QuantileSearch
-from phifit.solvers.quantile.starts import start_for
+from phifit.solvers.quantile.starts import posed
 from phifit.solvers.quantile.unique import is_unique
 from phifit.solvers.quantile.vertex import VertexSolver
 
@@ -90,7 +90,7 @@ def _levels(
     finish = partial(_estimate, search, factor if alike else search.factor, check_unique)
     found: dict[float, Estimate] = {}
     for wave in _waves(sorted(set(levels)), search.together):
-        problems = [QuantileProblem(tau, solver, *start_for(tau, known, search)) for tau in wave]
+        problems = [posed(tau, solver, known, search) for tau in wave]
         for tau, estimate in zip(wave, search.run(problems, finish), strict=True):
             if search.check.is_close(tau, estimate.objective, estimate.coef):
                 with suppress(SolverError):

@@ -6,16 +6,22 @@ from math import sqrt
 import numpy as np
 
 from phifit.arrays import Floats
+from phifit.solvers.quantile.reduced import QuantileProblem
 from phifit.solvers.quantile.search import QuantileSearch
+from phifit.solvers.quantile.vertex import VertexSolver
 
 #: Standard deviations within which the pilot sample cannot tell a guess from its own optimum.
 AGREEMENT = 2.0
+#: Between fits at levels this close, a guess is so good that this share of a working set reaches the optimum.
+CLOSE_LEVELS, CLOSE_SHARE = 0.05, 0.6
 
 
-def start_for(tau: float, known: Mapping[float, Floats], search: QuantileSearch) -> tuple[Floats, bool]:
-    """A guess at the level `tau`, and whether it is so near that fitting the pilot would do no better."""
+def posed(
+    tau: float, solver: VertexSolver, known: Mapping[float, Floats], search: QuantileSearch
+) -> QuantileProblem:
+    """The level `tau` with a guess, which is `near` if fitting the pilot would do no better."""
     if tau in known:
-        return known[tau], True
+        return QuantileProblem(tau, solver, known[tau])
     low = max((level for level in known if level < tau), default=None)
     high = min((level for level in known if level > tau), default=None)
     if low is not None and high is not None:
@@ -23,11 +29,12 @@ def start_for(tau: float, known: Mapping[float, Floats], search: QuantileSearch)
 
         # On the scale of normal scores, quantiles run nearly straight.
         below, here, above = map(NormalDist().inv_cdf, (low, tau, high))
-        return known[low] + (known[high] - known[low]) * ((here - below) / (above - below or 1.0)), True
+        start = known[low] + (known[high] - known[low]) * ((here - below) / (above - below or 1.0))
+        return QuantileProblem(tau, solver, start, share=CLOSE_SHARE if high - low < CLOSE_LEVELS else 1.0)
     level = high if low is None else low
     coef = search.factor.coef[0] if level is None else known[level]
     near = coef if search.whole else _shifted(coef, level, tau, search)
-    return (search.factor.coef[0], False) if near is None else (near, True)
+    return QuantileProblem(tau, solver, search.factor.coef[0] if near is None else near, near is not None)
 
 
 def _shifted(coef: Floats, level: float | None, tau: float, search: QuantileSearch) -> Floats | None:
