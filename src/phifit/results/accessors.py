@@ -17,8 +17,8 @@ from phifit.results.own_rows import RowValues
 from phifit.results.tables import frame
 
 if TYPE_CHECKING:
+    from phifit.inference.calibration.inverse import Calibration
     from phifit.inference.intervals import Band
-    from phifit.inference.inverse import Calibration
 
 Columns = dict[str, Any]
 
@@ -155,8 +155,8 @@ class Accessors(ABC):
         extrapolate: bool = False,
     ) -> Columns:
         """One fit's `inverse` as a dict of arrays."""
-        from phifit.inference.inverse import solve
-        from phifit.inference.inverse_inputs import measured
+        from phifit.inference.calibration.inputs import measured
+        from phifit.inference.calibration.inverse import solve
 
         fit = self._calibration()
         values = measured(y, fit.design, undo := undoing(fit.design, back))

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from phifit.display.displayable import Details
     from phifit.display.plots.plot_data import PlotData
     from phifit.display.text.outline import Outline
+    from phifit.inference.calibration.inverse import Calibration
     from phifit.inference.hypotheses import Test
-    from phifit.inference.inverse import Calibration
     from phifit.tuning.path import Path
 
 
@@ -150,8 +150,8 @@ class Fit(FitCore):
         return RowValues.of(self.data().problem.rows, self.model, residuals)
 
     def _calibration(self) -> "Calibration":
+        from phifit.inference.calibration.inverse import Calibration
         from phifit.inference.fitted import check_one_response
-        from phifit.inference.inverse import Calibration
 
         check_one_response(self.model, "The inverse is")
         model, kind = self.model.unchecked(), "prediction" if self.loss.has_scale else "confidence"

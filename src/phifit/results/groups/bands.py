@@ -13,9 +13,9 @@ from phifit.data.source import Chunk, Source
 from phifit.data.weighting import WeightRule
 from phifit.errors import DataError, OptionError
 from phifit.expressions.weight_rule import rule_values
+from phifit.inference.calibration.inputs import measured
+from phifit.inference.calibration.inverse import Calibration, solve
 from phifit.inference.intervals import Band, check_band
-from phifit.inference.inverse import Calibration, solve
-from phifit.inference.inverse_inputs import measured
 from phifit.inference.readings import is_readable
 from phifit.inference.spread_curve import spread_df
 from phifit.models.base import Model

@@ -19,9 +19,9 @@ from phifit.display.summary import figures
 from phifit.display.text.outline import Outline
 from phifit.display.text.tables import listing
 from phifit.errors import DataError, OptionError, PhifitError
+from phifit.inference.calibration.inverse import Calibration
 from phifit.inference.diagnostics.per_row import places, stacked
 from phifit.inference.intervals import KINDS, check_band
-from phifit.inference.inverse import Calibration
 from phifit.inference.kernel.kriging import DENSE_SITES
 from phifit.inference.kernel.outliers import Flags
 from phifit.inference.kernel.posterior import KernelBand, Posterior

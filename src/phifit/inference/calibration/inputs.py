@@ -17,7 +17,7 @@ from phifit.data.source import ColumnType, Labels, Source, has_value
 from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, quoted
-from phifit.inference.roots import Curve
+from phifit.inference.calibration.roots import Curve
 from phifit.notes import Option
 
 if TYPE_CHECKING:

@@ -17,12 +17,12 @@ from phifit.data.source import Source
 from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError
+from phifit.inference.calibration.inputs import Line, Words
+from phifit.inference.calibration.roots import GRID, Curve, crossing, domain_limit, find_roots, roots_beyond
 from phifit.inference.distributions import check_level
 from phifit.inference.intervals import Band
-from phifit.inference.inverse_inputs import Line, Words
 from phifit.inference.ranges import Ranges
 from phifit.inference.readings import Readings, lacks_weight
-from phifit.inference.roots import GRID, Curve, crossing, domain_limit, find_roots, roots_beyond
 from phifit.notes import Note, Option
 from phifit.warning import warn
 

@@ -1,0 +1,1 @@
+"""Inverse prediction: the input at which a curve has a measured value."""
