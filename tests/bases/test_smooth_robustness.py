@@ -85,3 +85,20 @@ def test_drift_along_the_rows_is_noted_and_a_wiggly_curve_is_not():
     for y, noted in (np.cumsum(NOISE), True), (np.sin(40 * x) + 0.3 * NOISE, False):
         notes = phifit.fit("y ~ s(x)", {"x": x, "y": y}).notes
         assert ("smooth_follows_drift" in {note.code for note in notes}) == noted
+
+
+@pytest.mark.parametrize("loss", ["l2", "huber", "mm"])
+@pytest.mark.parametrize("row", [0, 39])
+def test_a_wild_row_at_an_end_is_flagged_and_robust_curves_pass_it_by(loss, row):
+    x = np.linspace(0, 1, 40)
+    y = np.sin(6 * x) + 0.1 * NOISE[:40]
+    y[row] = 9999
+    fit = phifit.fit("y ~ s(x)", {"x": x, "y": y}, loss=loss)
+    assert row in fit.outliers()["row"]
+    assert loss == "l2" or np.abs(fit.predict(x) - np.sin(6 * x)).max() < 0.7
+
+
+def test_an_end_that_steepens_is_followed():
+    x = np.linspace(0, 1, 40)
+    fit = phifit.fit("y ~ s(x)", {"x": x, "y": 0.1 / (x + 0.02) + 0.02 * NOISE[:40]}, loss="mm")
+    assert abs(fit.predict(x)[0] - 5) < 0.2

@@ -4,6 +4,7 @@ Each starts with knots that suit most curves. It gets more while REML uses over 
 show finer detail, unless rows that copy one another explain that. Gaps in which it swings are bridged.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from math import ceil
@@ -19,6 +20,7 @@ from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
 from phifit.formula.column_stats import Usable
 from phifit.formula.learn import Survey
+from phifit.inference.diagnostics.ends import wild_ends
 from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts
@@ -37,8 +39,8 @@ _IDLE = 0.2
 _FEWEST_INTERVALS, _MAX_ROUNDS = 4, 12
 
 
-def choose(survey: Survey, loss: Loss) -> Smoothing:
-    """The smoothing at the chosen knots."""
+def choose(survey: Survey, loss: Loss, without: Collection[int] = ()) -> Smoothing:
+    """The smoothing at the chosen knots. Under a robust loss, a wild row at an end has no say in it."""
     stats, curves = survey.stats, _curves(survey)
     finest = max(curves, key=lambda curve: curve.cells[0].size)
     # Counts below 1 are shares, which say nothing of how much evidence there is.
@@ -49,9 +51,15 @@ def choose(survey: Survey, loss: Loss) -> Smoothing:
     for remaining in range(_MAX_ROUNDS, -1, -1):
         design, runs = _laid_out(survey, curves)
         rows = Rows.open(stats.source, design, stats.usable.weighting)
-        smoothing = Smoothing(rows, runs, loss, span)
+        smoothing = Smoothing(rows, runs, loss, span, without)
         n = max(n, rows.totals.size)
         smoothing.choose(n / copies)
+        if (
+            loss.bounded_score
+            and not without
+            and (wild := wild_ends(smoothing.sample, smoothing.choice.fit.coef))
+        ):
+            return choose(survey, loss, wild)
         if copies == 1 and (idle := _idle(smoothing, n)):
             smoothing.roughen(idle)
         if wanted := _crowded(smoothing):

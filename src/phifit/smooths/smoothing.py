@@ -54,15 +54,24 @@ class Run(NamedTuple):
 
 
 class Smoothing:
-    """`choice` is for least squares on the pseudo-response, whose loss has this mean `curvature`."""
+    """`choice` is for least squares on the pseudo-response, whose loss has this mean `curvature`.
+
+    The rows at the positions `without` have no say in it.
+    """
 
     choice: Choice
     scores: Scores | None
 
-    def __init__(self, rows: Rows, runs: list[Run], loss: Loss, span: Span) -> None:
+    def __init__(
+        self, rows: Rows, runs: list[Run], loss: Loss, span: Span, without: Collection[int] = ()
+    ) -> None:
         self.rows, self.runs, self.loss = rows, runs, loss
-        self.gram = require_finite(rows.sweep(Block.weighted_gram), rows)
-        self.sample, lines = watched(rows, span), [(run.columns, run.basis.lines()) for run in runs]
+        self._heard = rows.mapped(partial(_without, list(without))) if without else rows
+        self.gram = require_finite(self._heard.sweep(Block.weighted_gram), rows)
+        self.sample, lines = (
+            _without(list(without), watched(rows, span)),
+            [(run.columns, run.basis.lines()) for run in runs],
+        )
         self.lines = Lines.of(self.gram[:-1, :-1], rows.basis.design, lines)
 
     def under(self, loss: Loss, coef: Floats | None = None) -> "Smoothing":
@@ -72,7 +81,7 @@ class Smoothing:
         if not loss.convex:
             reml = self._reml()
             other._iterate(reml, self.choice.fit.coef if coef is None else coef)
-            if coef is None and other.scores and self.sample.size == self.rows.totals.size:
+            if coef is None and other.scores and self.sample.size == self._heard.totals.size:
                 rival = other._from_quantile(reml, self.choice.fit.coef, other.scores.scale)
                 if rival.scores and rival.scores.scale < other.scores.scale / 2:
                     return rival
@@ -181,7 +190,7 @@ class Smoothing:
     def _refine(self) -> None:
         """In a close fit the Gram matrix loses the residuals' squares, so take them from the rows."""
         coef = self.choice.fit.coef
-        products, squares = self.rows.sweep(partial(residual_products, coef))
+        products, squares = self._heard.sweep(partial(residual_products, coef))
         self.squares = self.squares.about(coef, products, squares + _ROUNDING**2 * self.gram[-1, -1])
 
     def _least_scale(self, coef: Floats) -> float:
@@ -214,7 +223,7 @@ class Smoothing:
 
     def _reweighted(self, reml: Reml, coef: Floats, scale: float, tilt: float = 0.0) -> Floats:
         gram, used = (
-            self.rows.sweep(partial(_discounted_gram, coef, _CORNER * scale, tilt)),
+            self._heard.sweep(partial(_discounted_gram, coef, _CORNER * scale, tilt)),
             self.gram.diagonal()[:-1] > 0,
         )
         # Where wild values have moved the fit all rows are discounted, and so must the penalty be.
@@ -229,7 +238,7 @@ class Smoothing:
             df = self.df * self.sample.size / totals.size
             if (scores := Scores.near(self.loss, self.sample, coef, df, self._least_scale(coef))) is None:
                 return
-            products, squares, curvature = self.rows.sweep(partial(scores.sums, coef))
+            products, squares, curvature = self._heard.sweep(partial(scores.sums, coef))
             if not (curvature > 0 and squares > 0):
                 return
             self.scores, self.curvature = scores, curvature / totals.total_weight
@@ -264,3 +273,7 @@ def _discounted_gram(coef: Floats, corner: float, tilt: float, block: Block) -> 
     sides = 1 + tilt * np.sign(block.residuals(coef)) if tilt else 1.0
     shares = sides * corner / residual_sizes(coef, block)[0].clip(corner)
     return block.gram(scaled(shares, block.total_weight))
+
+
+def _without(positions: list[int], block: Block) -> Block:
+    return block.subset(np.flatnonzero(~np.isin(block.positions(), positions))) if positions else block

@@ -6,15 +6,19 @@ normal errors, any row of a data set is then flagged with a chance of about 5%. 
 or vary in spread, the residual is taken from their level and measured by their spread at that place.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
+from phifit.data.joining import joined_chunks
+from phifit.data.source import Chunk
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
+from phifit.inference.diagnostics.ends import MOST_ROWS, wild_ends
 from phifit.inference.diagnostics.masking import overruled
 from phifit.inference.diagnostics.pattern import MANY_ROWS, Pattern, learn_pattern, limit, near_rows
 from phifit.inference.diagnostics.survey import COLUMNS, Surveyor, free_part
@@ -69,7 +73,7 @@ class OutlierRule:
 
     A residual within `rounding` is none. If `weighted` is False, the rows' weights are no inverse variances.
     `neighbours` holds the bend and the spread that the trusted rows show, if any, and how to read a block.
-    `overruled` is the position and score of a row that those misjudge; it is flagged unless that is 0.
+    `overruled` has the score of each row that those misjudge, by position; it is flagged unless that is 0.
     """
 
     coef: Floats
@@ -83,7 +87,7 @@ class OutlierRule:
     notes: tuple[Note, ...] = ()
     neighbours: tuple[Pattern, Surveyor] | None = None
     basis: WorkingBasis | None = None
-    overruled: tuple[int, float] | None = None
+    overruled: Mapping[int, float] = field(default_factory=dict)
 
     def read(self, block: Block) -> Block:
         """The block in the rule's own `basis`, which for an equation is the tangent to a robust curve."""
@@ -101,15 +105,15 @@ class OutlierRule:
         else:
             pattern, surveyor = self.neighbours
             scores = pattern.scores(surveyor(block))[0]
-        if self.overruled is not None:
-            scores[block.positions() == self.overruled[0]] = self.overruled[1]
+        for position, score in self.overruled.items():
+            scores[block.positions() == position] = score
         return scores
 
     def flags(self, block: Block) -> Mask:
         """Which rows are outliers."""
         flags = self._off_pattern(self.read(block))
-        if self.overruled is not None:
-            flags[block.positions() == self.overruled[0]] = bool(self.overruled[1])
+        for position, score in self.overruled.items():
+            flags[block.positions() == position] = bool(score)
         return flags
 
     def _off_pattern(self, block: Block) -> Mask:
@@ -162,6 +166,9 @@ def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
         coef, whiten = free_part(rows, estimate.coef, estimate.factor)
         if (rule := _by_residuals(rows, coef)).df < inf and whiten is not None:
             rule = replace(rule, whiten=whiten, notes=())
+        if rows.totals.size <= MOST_ROWS:
+            whole = rows.block(joined_chunks(rows.sweep(_chunk)))
+            rule = replace(rule, overruled=wild_ends(whole, estimate.coef))
     elif problem.penalised and 2 * rows.width > min(rows.totals.size, rows.totals.n):
         rule = _by_residuals(rows, estimate.coef)
     else:
@@ -181,7 +188,12 @@ def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
         rule = replace(rule, neighbours=(pattern, surveyor))
     if survey.size > MANY_ROWS or surveyor.turn is None:
         return rule
-    return replace(rule, overruled=overruled(survey, flagged_by(rule), plain=pattern.is_plain))
+    odd = overruled(survey, flagged_by(rule), plain=pattern.is_plain)
+    return replace(rule, overruled=dict([odd] if odd else []) | dict(rule.overruled))
+
+
+def _chunk(block: Block) -> list[Chunk]:
+    return [block.chunk]
 
 
 def _apart(rule: OutlierRule, positions: Ints, block: Block) -> list[Ints]:
