@@ -49,6 +49,14 @@ def example(
     sys.stdout.buffer.write(example(name).read_bytes())
 
 
+@app.command(cls=_Command)
+def warmup() -> None:
+    """Compile every method now, so that no later run waits for it. Use it in a container image."""
+    from phifit.api.warmup import warm_up
+
+    warm_up()
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"phifit {__version__}")

@@ -19,6 +19,7 @@ from phifit.compiled.jit import (
     fma,
     helper,
     interpretable,
+    kernel,
 )
 from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
 from phifit.errors import DataError
@@ -118,7 +119,7 @@ def sparse_gram(
                 out[column, uint64(columns[other])] += value * values[other]
 
 
-@interpretable
+@kernel
 def half_gram_by_fours(
     columns: Ints, values: Floats, weights: Floats, dense: Floats, positions: Ints, out: Floats
 ) -> None:

@@ -5,6 +5,7 @@ arithmetic, which overflows and divides by zero as compiled code does, and loops
 The work is counted and not timed, so that the same command always takes the same way.
 """
 
+import builtins
 import ctypes
 import math
 from collections.abc import Callable, Iterator
@@ -50,7 +51,7 @@ class Interpreter:
         try:
             with np.errstate(all="ignore"):
                 return _plain(self._function(kernel)(*numbers))
-        except (_Spent, ZeroDivisionError):  # Python's own numbers refuse what the machine makes infinite.
+        except (_Spent, ArithmeticError, ValueError):  # Unlike machine code, Python refuses 1/0.
             for array, values in before:
                 array[...] = values
             return NotImplemented
@@ -59,7 +60,7 @@ class Interpreter:
         if declared.role == "operation":
             return _TWINS[declared.__name__]
         if declared not in self._functions:
-            source, scope = declared.__wrapped__, dict(self._names)
+            source, scope = declared.__wrapped__, {"__builtins__": builtins, **self._names}
             for name in source.__code__.co_names:
                 if name in source.__globals__ and name not in scope:
                     value = source.__globals__[name]
@@ -128,10 +129,6 @@ def _at(kind: type, address: int) -> Any:
     return np.frombuffer(_Memory.from_address(int(address)), kind)
 
 
-def _add_scaled4(target: int, factor: float, source: int) -> None:
-    _at(np.float64, target)[:4] += factor * _at(np.float64, source)[:4]
-
-
 def _transpose4(source: int, step: int, shifts: int, scales: int, target: int, pitch: int) -> None:
     floats, four = _TWINS["floats_at"], np.arange(4)
     square = floats(source)[four[:, None] * (step // 8) + four]
@@ -146,6 +143,5 @@ _TWINS: dict[str, Callable[..., Any]] = {
     "words_at": partial(_at, np.uint64),
     "address_of": lambda array: array.ctypes.data,
     "prefetch": lambda address: None,
-    "add_scaled4": _add_scaled4,
     "transpose4": _transpose4,
 }
