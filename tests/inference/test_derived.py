@@ -266,6 +266,15 @@ def test_limits_hold_both_sides_of_a_pole(data):
     found = numbers(fit.estimate("10**(z/firm)", "10**(-z/firm)", "atan(z/firm)", "1/(firm*firm)"))[:, 2:]
     assert_allclose(found[:3], [[0, np.inf], [0, np.inf], [-np.pi / 2, np.pi / 2]], atol=1e-9)
     assert 0 < found[3, 0] < found[3, 1] == np.inf
+    low, high = numbers(fit.estimate("tan(firm + 1.5708)"))[0, 2:]
+    assert low < -1e12 < 1e12 < high
+
+
+def test_a_model_that_lacks_one_coefficient_still_estimates_the_others(data):
+    models = phifit.compare(["y ~ x", "y ~ x + z"], data)
+    assert_allclose(models.estimate("x", "z").estimate, models.coef[:, 1:].ravel())
+    with pytest.raises(PhifitError, match='no coefficient "w"'):
+        models.estimate("x", "w")
 
 
 @pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")

@@ -257,6 +257,7 @@ def test_residuals_that_are_tiny_beside_the_levels_keep_their_scale(noise):
     assert_allclose(fit_rolling("y ~ x", data, window=20, weights="w").stats()["scale"], scale, rtol=1e-7)
     groups = phifit.fit_groups("y ~ x", data, by="part", weights="w")
     assert_allclose(groups.stats()["scale"], scale[[19, 39]], rtol=1e-7)
+    assert (phifit.fit_groups("y ~ z", data.assign(y=0.1 * data.z + 0.3), by="part").se == 0).all()
 
 
 def test_a_function_of_one_coefficient_needs_no_rows():

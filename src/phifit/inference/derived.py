@@ -156,5 +156,7 @@ def _singular(tree: Node) -> Iterator[tuple[Node, float]]:
             yield from (
                 (arg, 0.0) for sign, arg in zip(node.value, node.args[1:], strict=True) if sign == "/"
             )
+        elif node.function == "tan":
+            yield node._replace(value="cos"), 0.0
         elif node.kind == "power" or node.function in _EDGES:
             yield node.args[0], _EDGES.get(node.function or "", 0.0)

@@ -104,7 +104,11 @@ class Result(Accessors):
     def _estimates(self, quantities: Mapping[str, str], level: float) -> dict[str, Any]:
         from phifit.results.derived import estimate_columns
 
-        return self._stacked(partial(estimate_columns, quantities, level))
+        refusals: dict[str, OptionError | None] = {}
+        table = self._stacked(partial(estimate_columns, quantities, level, refusals))
+        if refusal := next(filter(None, refusals.values()), None):
+            raise refusal
+        return table
 
     def _stacked(self, table: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
         """The table of this fit, or of each of its fits under its key."""

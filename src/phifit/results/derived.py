@@ -30,7 +30,6 @@ from phifit.warning import warn
 
 if TYPE_CHECKING:
     from phifit.inference.derived import Quantity
-    from phifit.results.fit_set import Coefficients
 
 #: The fits whose limits are sought at once: few enough for their trial points to stay in cache.
 _BATCH = 1_024
@@ -92,8 +91,13 @@ class _Used(NamedTuple):
     df: Floats
 
 
-def estimate_columns(quantities: Mapping[str, str], level: float, fit: Estimated) -> dict[str, Any]:
-    """`quantities` holds the text of each by its name in the table."""
+def estimate_columns(
+    quantities: Mapping[str, str], level: float, refusals: dict[str, OptionError | None], fit: Estimated
+) -> dict[str, Any]:
+    """`quantities` holds the text of each by its name in the table.
+
+    One that reads a coefficient which this fit lacks is NaN, and is in `refusals` until some fit has it.
+    """
     from phifit.inference.derived import Quantity
 
     own, design, rows = fit.columns(level), fit.model.design, []
@@ -107,8 +111,15 @@ def estimate_columns(quantities: Mapping[str, str], level: float, fit: Estimated
         own.get("upper", unknown),
         np.broadcast_to(fit.df_terms, unknown.shape),
     )
-    for text in quantities.values():
-        quantity = Quantity.read(text, design, further)
+    for term, text in quantities.items():
+        try:
+            quantity, refusals[term] = Quantity.read(text, design, further), None
+        except OptionError as error:
+            if error.code != "unknown_coefficient":
+                raise
+            refusals.setdefault(term, error)
+            rows.append(np.full((4, 1), np.nan))
+            continue
         at = [design.names.index(name) for name in quantity.names if name not in further]
         coef, root, lower, upper, df = (values[at] for values in every)
         if scaled := len(at) < len(quantity.names):
@@ -125,12 +136,12 @@ def stored_estimates(
     quantities: Mapping[str, str],
     level: float,
     design: Design,
-    stored: "Coefficients",
+    stored: tuple[tuple[str, ...], Floats, Floats | None, Floats, Floats | None],
     roots: Callable[[tuple[str, ...]], Floats] | None = None,
 ) -> dict[str, Any] | None:
     """`estimate_columns` of many fits, under each other; None if that needs more than is stored.
 
-    `roots` gives a root of each fit's covariance of the coefficients that are named.
+    `stored` is a set's `Coefficients`. `roots` gives a root of each fit's covariance of some that are named.
     """
     from phifit.inference.derived import Quantity
 

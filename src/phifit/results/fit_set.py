@@ -137,14 +137,14 @@ class FitSet(Result, Generic[Key]):
         return {str(key): self[key].equation(style, rounded=rounded) for key in self._fitted_keys()}
 
     def _stacked(self, table: Callable[[Fit], dict[str, Any]]) -> dict[str, Any]:
-        """NaN for a fit that failed, or lacks a name that some other has."""
+        """NaN for a fit that failed, or lacks an input that some other has."""
         parts: dict[Key, dict[str, Any]] = {}
         refusal = OptionError("no_fits", "None of the fits succeeded.")
         for key in self._fitted_keys():
             try:
                 parts[key] = table(self[key])
             except OptionError as error:
-                if error.code not in ("unknown_coefficient", "unknown_input"):
+                if error.code != "unknown_input":
                     raise
                 refusal = error
         if not parts:

@@ -28,8 +28,7 @@ MAX_WIDTH = 24
 #: Condition numbers up to which twelve digits remain: of exact columns, and of rounded powers and products.
 EXACT_CONDITION, ROUNDED_CONDITION = 1e-13 / EPS**2, 1e6
 
-#: A sum of squares keeps eight digits while it is this many times what the Gram matrix resolves. Summed from
-#: the rows, it is zero below that many times less.
+#: A sum of squares keeps eight digits while it is this many times what the Gram matrix resolves.
 RESOLVED = 1e7
 
 _ONES = np.empty(0)
@@ -41,7 +40,8 @@ class Grouped(NamedTuple):
     A prediction is (φ − shift[:-1])·slopes + shift[-1], in the design's basis. `coef` and `unit_se`,
     its standard errors at a scale of 1, are in the user's units, with NaN where a column is redundant.
     `unit_root` is the root of the covariance there, for φ less the shift but with the intercept's 1.
-    `residual` is the double-double combination of [Φ | y] that leaves a row's residual.
+    `residual` is the double-double combination of [Φ | y] that leaves a row's residual, and `resolution`
+    the least `rss` that the Gram matrix tells from 0.
     """
 
     keys: Keys
@@ -67,7 +67,9 @@ class Grouped(NamedTuple):
         )
 
     def resolve(self, fits: Ints, rss: Floats) -> None:
-        self.rss[fits] = np.where(RESOLVED * rss > self.resolution[fits], rss, 0.0)
+        """As in a fit of its own, a sum within the rounding of the centred y and its fitted value is 0."""
+        floor = np.maximum(self.resolution[fits] / RESOLVED, (2 * RESOLUTION) ** 2 * self.total[fits])
+        self.rss[fits] = np.where(rss > floor, rss, 0.0)
 
 
 def solve_grouped(rows: Rows, by: str) -> Grouped:
@@ -117,14 +119,14 @@ def solve_sums(rows: Rows, keys: Keys, sums: Floats) -> Grouped:
     slopes[:, :intercept], shift[:, :width] = 0.0, shift[:, :width] / basis.scale
     coef, unit_se = (np.where(kept, values, np.nan) for values in (coef, np.hypot.reduce(root, axis=1)))
     accurate &= np.isfinite(squares).all(axis=1)
-    totals = sums[0, :, -1], pivots[:, 0, width], squares[:, -1]
+    n, rss, total = sums[0, :, -1], pivots[:, 0, width], squares[:, -1]
     residual = combinations[:, :, width].copy()
     with np.errstate(over="ignore", invalid="ignore"):
         resolution = np.square(
             RESOLUTION * np.einsum("gj,gj->g", abs(residual[:, 0]), np.sqrt(squares[:, :side]))
         )
     checks = estimability, condition, residual, resolution
-    return Grouped(keys, accurate, shift, slopes, coef, unit_se, unit_root, *totals, *checks)
+    return Grouped(keys, accurate, shift, slopes, coef, unit_se, unit_root, n, rss, total, *checks)
 
 
 def _estimability(
@@ -166,7 +168,8 @@ def _block_squares(by: str, places: dict[Any, int], residual: Floats, block: Blo
     index, keys = numbered(block.chunk.columns[by])
     own = np.array([places.get(key, -1) for key in keys.spelt()], np.int64)[index]
     rows = np.flatnonzero(own >= 0)
-    return np.bincount(own[rows], residual_squares(block, rows, rows + 1, residual[own[rows]]), len(places))
+    squares = residual_squares(block, rows, rows + 1, residual[own[rows]])
+    return np.bincount(own[rows], squares, len(places)).astype(float)
 
 
 def residual_squares(block: Block, starts: Ints, stops: Ints, residual: Floats) -> Floats:
