@@ -270,6 +270,16 @@ def test_limits_hold_both_sides_of_a_pole(data):
     assert low < -1e12 < 1e12 < high
 
 
+def test_a_set_estimates_beside_a_category_that_was_eliminated():
+    x, noise = np.random.default_rng(0).normal(size=(2, 6000))
+    data = pd.DataFrame({"x": x, "f": np.arange(6000) % 600, "y": x + noise})
+    models = phifit.compare([phifit.fit("y ~ x", data), fit := phifit.fit("y ~ x + C(f)", data)])
+    assert "x" in fit.model.design.names[:1]
+    assert_allclose(models.estimate("x").estimate, models.params["x"])
+    assert_allclose(models.slope("x").estimate, models.params["x"])
+    assert_allclose(numbers(models.estimate("x"))[1], numbers(fit.table().query("term == 'x'"))[0])
+
+
 def test_a_model_that_lacks_one_coefficient_still_estimates_the_others(data):
     models = phifit.compare(["y ~ x", "y ~ x + z"], data)
     assert_allclose(models.estimate("x", "z").estimate, models.coef[:, 1:].ravel())

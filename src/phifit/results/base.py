@@ -1,11 +1,10 @@
 """What every result does. Methods load what they need, so a plain fit pays for none."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from phifit.data.source import ColumnType
 from phifit.data.weighting import WeightRule
@@ -99,20 +98,12 @@ class Result(Accessors):
         """`slope` as a dict of arrays."""
         from phifit.results.derived import slope_columns
 
-        return self._stacked(partial(slope_columns, name, at, level))
+        return slope_columns(name, at, level, cast(Any, self))
 
     def _estimates(self, quantities: Mapping[str, str], level: float) -> dict[str, Any]:
         from phifit.results.derived import estimate_columns
 
-        refusals: dict[str, OptionError | None] = {}
-        table = self._stacked(partial(estimate_columns, quantities, level, refusals))
-        if refusal := next(filter(None, refusals.values()), None):
-            raise refusal
-        return table
-
-    def _stacked(self, table: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        """The table of this fit, or of each of its fits under its key."""
-        return table(self)
+        return estimate_columns(quantities, level, cast(Any, self))
 
     @abstractmethod
     def stats(self) -> Any:

@@ -91,13 +91,8 @@ class _Used(NamedTuple):
     df: Floats
 
 
-def estimate_columns(
-    quantities: Mapping[str, str], level: float, refusals: dict[str, OptionError | None], fit: Estimated
-) -> dict[str, Any]:
-    """`quantities` holds the text of each by its name in the table.
-
-    One that reads a coefficient which this fit lacks is NaN, and is in `refusals` until some fit has it.
-    """
+def estimate_columns(quantities: Mapping[str, str], level: float, fit: Estimated) -> dict[str, Any]:
+    """`quantities` holds the text of each by its name in the table."""
     from phifit.inference.derived import Quantity
 
     own, design, rows = fit.columns(level), fit.model.design, []
@@ -111,15 +106,8 @@ def estimate_columns(
         own.get("upper", unknown),
         np.broadcast_to(fit.df_terms, unknown.shape),
     )
-    for term, text in quantities.items():
-        try:
-            quantity, refusals[term] = Quantity.read(text, design, further), None
-        except OptionError as error:
-            if error.code != "unknown_coefficient":
-                raise
-            refusals.setdefault(term, error)
-            rows.append(np.full((4, 1), np.nan))
-            continue
+    for text in quantities.values():
+        quantity = Quantity.read(text, design, further)
         at = [design.names.index(name) for name in quantity.names if name not in further]
         coef, root, lower, upper, df = (values[at] for values in every)
         if scaled := len(at) < len(quantity.names):

@@ -1,7 +1,8 @@
 """`FitSet`: fits by key, such as a quantile level, a group or a loss."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -135,6 +136,32 @@ class FitSet(Result, Generic[Key]):
     def equation(self, style: str = "text", *, rounded: bool = False) -> str | dict[str, str]:
         """Each fit's function, by key; see `Fit.equation`."""
         return {str(key): self[key].equation(style, rounded=rounded) for key in self._fitted_keys()}
+
+    def slope_columns(self, name: str, at: Any = None, level: float = 0.95) -> dict[str, Any]:
+        return self._stacked(lambda fit: fit.slope_columns(name, at, level))
+
+    def _estimates(self, quantities: Mapping[str, str], level: float) -> dict[str, Any]:
+        """NaN where a fit lacks a coefficient. What every fit lacks is refused."""
+        refusals: dict[str, OptionError | None] = {}
+
+        def table(fit: Fit) -> dict[str, Any]:
+            columns: dict[str, Any] = defaultdict(lambda: np.full(len(quantities), np.nan))
+            for k, (term, text) in enumerate(quantities.items()):
+                try:
+                    row, refusals[term] = fit.estimate_columns(level=level, quantity=text), None
+                except OptionError as error:
+                    if error.code != "unknown_coefficient":
+                        raise
+                    refusals.setdefault(term, error)
+                    continue
+                for name in list(row)[1:]:
+                    columns[name][k] = row[name][0]
+            return {"term": list(quantities)} | columns
+
+        stacked = self._stacked(table)
+        if refusal := next(filter(None, refusals.values()), None):
+            raise refusal
+        return stacked
 
     def _stacked(self, table: Callable[[Fit], dict[str, Any]]) -> dict[str, Any]:
         """NaN for a fit that failed, or lacks an input that some other has."""
