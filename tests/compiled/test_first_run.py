@@ -14,7 +14,7 @@ from kernels import all_kernels
 
 import phifit
 from phifit import progress
-from phifit.compiled import hashing, interpreted, jit
+from phifit.compiled import fast_s, hashing, interpreted, jit
 from phifit.compiled.compensated import add_pairs, two_sum
 from phifit.compiled.interpreted import Interpreter
 from phifit.rows import keys
@@ -93,13 +93,14 @@ def table(size=90):
 def test_every_interpretable_kernel_matches_its_machine_code(monkeypatch):
     monkeypatch.setattr(jit, "_interpreter", both := Comparing())
     data, rng = table(), np.random.default_rng(2)
-    phifit.fit(rng.normal(size=(90, 5)), data["y"], loss="mm", weights=rng.uniform(1, 2, 90)).summary()
+    phifit.fit(rng.normal(size=(90, 5))[::-1], data["y"], loss="mm", weights=rng.uniform(1, 2, 90)).summary()
     phifit.fit("y ~ poly(x, 2) + C(g)", data, loss="huber").rows()
     phifit.fit("y ~ x", data, loss="l1").summary()
     for options in {"se": "bootstrap"}, {"cluster": "g"}, {"cluster": "g", "se": "CR2"}:
         phifit.fit("y ~ x + z", data, **options).summary()
-    phifit.fit("y ~ x + z", table(3000), se="HC3").summary()
     phifit.fit("y ~ s(x)", data)
+    fast_s.m_scale(data["y"], np.ones(90), 1.5, 45.0, 0.0, 9.0, 1e-9)
+    fast_s.scale_step(1.0, 3.0, -0.5, 1.0)
     add_pairs(*rng.normal(size=(2, 2, 9)))
     keys._add_at(np.zeros((2, 3)), np.array([1, 0, 1]), rng.normal(size=(3, 3)))
     assert [k.__name__ for k in all_kernels() if k.interpretable and k not in both.compared] == []

@@ -22,8 +22,6 @@ BUDGET = 1_500_000
 _EACH, _ROWS_PER_TURN, _FMA = 5, 100, 20
 #: A call with a larger array is the start of more work than the budget allows.
 _LARGEST = 50_000
-#: What a pointer can reach. It has no end, so it must never be printed or copied.
-_Memory = ctypes.c_char * (1 << 43)
 _SPLITTER = 2.0**27 + 1
 _indices = lru_cache(maxsize=256)(np.arange)
 
@@ -125,22 +123,36 @@ def _add_product(total: Any, a: Any, b: Any) -> Any:
     return total + (a.dot(b) if isinstance(a, np.ndarray) else a * b)
 
 
-def _at(kind: type, address: int) -> Any:
-    return np.frombuffer(_Memory.from_address(int(address)), kind)
+class _Pointer:
+    """Unlike an array that started at the address, it reads backwards for a negative index."""
+
+    def __init__(self, memory: Any, address: int) -> None:
+        self._memory, self._start = memory, np.int64(address // 8 - 1)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._memory[self._start + index]
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        self._memory[self._start + index] = values
+
+
+def _pointers(kind: type) -> Callable[[int], _Pointer]:
+    """They index one view of all addresses, which must never be printed or copied."""
+    return partial(_Pointer, np.frombuffer((ctypes.c_char * (1 << 62)).from_address(8), kind))
 
 
 def _transpose4(source: int, step: int, shifts: int, scales: int, target: int, pitch: int) -> None:
     floats, four = _TWINS["floats_at"], np.arange(4)
-    square = floats(source)[four[:, None] * (step // 8) + four]
-    floats(target)[four[:, None] + four * (pitch // 8)] = (square - floats(shifts)[:4]) * floats(scales)[:4]
+    square = floats(source)[four[:, None] * (step // 8) + four] - floats(shifts)[four]
+    floats(target)[four[:, None] + four * (pitch // 8)] = square * floats(scales)[four]
 
 
 _TWINS: dict[str, Callable[..., Any]] = {
     "add_unordered": _add_unordered,
     "add_product": _add_product,
-    "floats_at": partial(_at, np.float64),
-    "ints_at": partial(_at, np.int64),
-    "words_at": partial(_at, np.uint64),
+    "floats_at": _pointers(np.float64),
+    "ints_at": _pointers(np.int64),
+    "words_at": _pointers(np.uint64),
     "address_of": lambda array: array.ctypes.data,
     "prefetch": lambda address: None,
     "transpose4": _transpose4,

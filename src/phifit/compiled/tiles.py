@@ -17,6 +17,7 @@ from phifit.compiled.jit import (
     helper,
     interpretable,
     ints_at,
+    kernel,
     prefetch,
     routine,
     transpose4,
@@ -152,7 +153,7 @@ def multiply_transposed(panels: Ints, centre: Floats, values: Floats, room: Floa
             out[j] += total
 
 
-@interpretable
+@kernel
 def add_squared_norms(panels: Ints, centre: Floats, root: Floats, room: Floats, out: Floats) -> None:
     """Add ‖φᵀ·root‖² for each row to `out`, skipping the zeros of `root`, which is often triangular."""
     turned = floats_at(tile_in(room))
@@ -162,13 +163,13 @@ def add_squared_norms(panels: Ints, centre: Floats, root: Floats, room: Floats, 
         load_tile(panels, centre, start, count, tile)
         target = floats_at(address_of(out) + 8 * start)
         for k in range(root.shape[1]):
-            for i in each(count):
+            for i in range(count):
                 turned[i] = 0.0
             for j in range(root.shape[0]):
                 column, factor = floats_at(tile + j * PITCH), root[j, k]
-                for i in each(count if factor else 0):
+                for i in range(count if factor else 0):
                     turned[i] += factor * column[i]
-            for i in each(count):
+            for i in range(count):
                 target[i] += turned[i] * turned[i]
 
 
