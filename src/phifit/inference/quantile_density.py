@@ -53,7 +53,10 @@ class Distances:
     floor: Floats | None = None
 
     def __call__(self, block: Block) -> Floats:
-        distances = block.fitted(self.rise)
+        return self.given(block.fitted(self.rise), block)
+
+    def given(self, distances: Floats, block: Block) -> Floats:
+        """From the block's φᵀ·`rise`, which is overwritten."""
         if self.floor is not None:
             least = np.minimum(np.sqrt(block.squared_norms(self.floor)), self.typical)
             np.maximum(distances, least, out=distances)

@@ -24,7 +24,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.inference.quantile_density import Density, Distances, Zero, kernel_density, shared_density
-from phifit.inference.sandwich import SINGULAR, Sandwich, are_dependent, with_df_at_most
+from phifit.inference.sandwich import SINGULAR, Sandwich, are_dependent, bread_of, with_df_at_most
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, scaled, square_root
 from phifit.notes import Note, Option
@@ -42,6 +42,8 @@ FEWEST_BEYOND, FEWEST_PER_TERM, FEWEST_PER_SCORE = 5, 2, 6
 FEWEST_TO_BOOTSTRAP = 0.999
 #: The least distance, in its own standard errors, and how often those are worked out anew. Set by simulation.
 GUARD, GUARD_PASSES = 1.75, 2
+#: Rows between the two fits, per coefficient, from which the guard seldom raises a distance.
+CLEAR_ROWS = 30
 #: A row with these shares of the squared weights and of the weights holds the fit at its own y.
 ALONE, HOLDING = 0.9, 0.15
 #: The methods whose density is the guarded one.
@@ -221,8 +223,7 @@ class _LevelErrors:
 
     def errors(self, levels: list[_Level], densities: Sequence[Density]) -> dict[float, Covariance]:
         """The covariance at each level."""
-        breads, used = self.sandwich.breads(densities), list(densities)
-        unsettled = {k: one for k, one in enumerate(densities) if isinstance(one, Distances)}
+        used, (breads, unsettled) = list(densities), self._unguarded(densities)
         for _ in range(GUARD_PASSES if self.method in GUARDED else 0):
             # The difference of the two fits has the covariance 2h·H⁻¹·J·H⁻¹.
             floored = {
@@ -237,6 +238,26 @@ class _LevelErrors:
         return {
             level.tau: self._covariance(level, breads[k], used[k], used[k] is not densities[k])
             for k, level in enumerate(levels)
+        }
+
+    def _unguarded(self, densities: Sequence[Density]) -> tuple[list[Floats | None], dict[int, Distances]]:
+        """The breads, and the densities that the guard may change.
+
+        A row's floor is at most the floor's norm times the root of its leverage. With many rows, that shows
+        in the same sweep that no distance is raised.
+        """
+        apart = {k: one for k, one in enumerate(densities) if isinstance(one, Distances)}
+        between = self.rows.totals.size * min((one.levels for one in apart.values()), default=0.0)
+        if self.method not in GUARDED or between <= CLEAR_ROWS * self.sandwich.rank:
+            return self.sandwich.breads(densities), apart
+        whitening = self.sandwich.whitening
+        totals, margins = self.rows.sweep(partial(_sums_and_margins, whitening, list(apart.values())))
+        breads, least = [bread_of(whitening.finish(total)) for total in totals], np.min(margins, axis=0)
+        return breads, {
+            k: one
+            for k, one in apart.items()
+            if (bread := breads[k]) is not None
+            and not GUARD * sqrt(one.levels) * np.linalg.norm(bread @ self.spread, 2) < least[k]
         }
 
     def _covariance(self, level: _Level, bread: Floats | None, density: Density, guarded: bool) -> Covariance:
@@ -266,6 +287,18 @@ def _ties_and_squares(
     if block.weights is None:
         return ties, None
     return ties, whitening.gram(block, scaled(block.weights / usual * block.weights, block.counts))
+
+
+def _sums_and_margins(
+    whitening: Whitening, densities: list[Distances], block: Block
+) -> tuple[Floats, list[list[float]]]:
+    """H for each density, and the least of a row's distance over the root of its leverage."""
+    lengths, totals, margins = np.sqrt(block.squared_norms(whitening.whiten) + np.finfo(float).tiny), [], []
+    for density in densities:
+        distances = block.fitted(density.rise)
+        margins.append(float((distances / lengths).min(initial=np.inf)))
+        totals.append(whitening.gram(block, scaled(density.given(distances, block), block.counts)))
+    return np.array(totals), [margins]
 
 
 def _scores(level: _Level, block: Block) -> Floats:

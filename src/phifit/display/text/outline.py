@@ -121,8 +121,9 @@ def _listing_lines(listing: Listing) -> list[str]:
 def panels(listing: Listing, line: int) -> list[list[ListedColumn]]:
     """Columns that do not fit in a line beside the names continue below, with the names repeated."""
     names, *columns = listing.columns
-    if span(listing.columns) > line:
-        columns = [column for column in columns if not column.spare]
+    if span(listing.columns) <= line:
+        return [[names, *columns]]
+    columns = [column for column in columns if not column.spare]
     runs: list[list[ListedColumn]] = []
     for column in columns:
         if not column.paired:

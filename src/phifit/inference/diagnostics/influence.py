@@ -64,6 +64,8 @@ def screen(estimate: Estimate, n: float, response: int, block: Block) -> Screen:
     # Only the few rows that pass the bound at the block's greatest leverage need their own.
     at = np.flatnonzero(np.abs(errors) > np.sqrt(bound * (1 - leverage.max(initial=0.0))))
     at = at[(np.square(errors[at]) > bound * (1 - leverage[at])) & (leverage[at] < 1)]
+    if not at.size:
+        return Screen(0, Named(0, []))
     measures = influence(errors[at] / np.sqrt(variance), leverage[at], rank, df)
     distances = measures["cooks_distance"]
     pulling = (distances > INFLUENTIAL) & (np.abs(measures["studentized"]) > limit(n, df - 1, FALSE_ALARMS))
