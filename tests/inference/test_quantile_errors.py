@@ -74,6 +74,17 @@ def test_the_guard_leaves_well_measured_fits_alone_whatever_their_groups_spreads
     np.testing.assert_allclose(auto.se, plain.se, rtol=1e-3)
 
 
+@pytest.mark.parametrize(("growth", "name"), [(0.5, "nid"), (1e-9, "guarded nid")])
+def test_the_bound_that_spares_the_guards_sweep_changes_no_error(monkeypatch, growth, name):
+    x, noise = np.random.default_rng(4).uniform(0, 1, (2, 30_000))
+    y = x + (growth + x) * noise
+    quick = phifit.fit(x, y, loss="l1")
+    monkeypatch.setattr("phifit.inference.quantile_errors.CLEAR_ROWS", np.inf)
+    swept = phifit.fit(x, y, loss="l1")
+    np.testing.assert_array_equal(quick.se, swept.se)
+    assert f", {name} standard errors" in str(quick)
+
+
 def test_a_category_of_one_row_does_not_cost_the_other_terms_their_errors():
     x, y = line(1001)
     fit = phifit.fit(np.c_[x, np.arange(1001) == 7], y, loss="l1")
