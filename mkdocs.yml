@@ -2,6 +2,8 @@ site_name: phifit
 site_description: Exact, fast regression
 theme:
   name: readthedocs
+extra_css:
+  - tables.css
 nav:
   - Start: index.md
   - Choosing a model and a loss: choosing.md
