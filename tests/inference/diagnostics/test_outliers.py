@@ -152,3 +152,20 @@ def test_the_wide_end_of_few_rows_is_seldom_flagged():
     rng = np.random.default_rng(3)
     sets = zip(rng.uniform(0.5, 10, (200, 15)), rng.standard_normal((200, 15)), strict=True)
     assert np.mean([bool(flagged(phifit.fit(x, (1 + 2 * x) * (1 + 0.12 * e)))) for x, e in sets]) <= 0.1
+
+
+@pytest.mark.parametrize("value", [100, 1e9])
+@pytest.mark.parametrize(("formula", "n"), [("y ~ a + b", 40), ("y ~ a + b + C(g)", 400)])
+def test_no_unseen_bend_excuses_a_remote_input(formula, n, value):
+    for seed in range(4):
+        rng, g = np.random.default_rng(seed), np.arange(n) // 10
+        a, b = rng.standard_normal((2, n)) + rng.standard_normal(n // 10)[g]
+        data = {"y": 2 * a - b + rng.standard_normal(n), "a": a, "b": b, "g": g}
+        a[5] = value
+        assert 5 in flagged(phifit.fit(formula, data))
+
+
+def test_the_top_of_a_series_of_decades_has_neighbours():
+    x = np.repeat(10.0 ** np.arange(6), 3)
+    y = x * (1 + 0.02 * np.tile([-1, 0.2, 1], 6) * np.repeat([1, 0.8, 1.2, 0.9, 1.1, 1], 3))
+    assert flagged(phifit.fit(x, y)) == []

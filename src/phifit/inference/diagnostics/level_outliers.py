@@ -18,8 +18,9 @@ from phifit.compiled.hashing import stream, uniform
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
 from phifit.inference.diagnostics import outliers
+from phifit.inference.diagnostics.neighbourhood import local_pattern
 from phifit.inference.diagnostics.outliers import OutlierRule, t_residuals
-from phifit.inference.diagnostics.pattern import learn_pattern, limit
+from phifit.inference.diagnostics.pattern import limit
 from phifit.inference.diagnostics.survey import INPUTS, Survey
 from phifit.linalg.whitening import scaled
 from phifit.notes import Note
@@ -37,8 +38,6 @@ from phifit.solvers.levels.solve import FURTHER_LEVELS, further_levels
 #: Further categories that are too large for the MM fit are held at a fit that reweights the rows beyond so
 #: many scales, until the scale and the largest residual change by less than this share.
 REACH, SETTLED, MOST_ROUNDS = 4.0, 0.05, 30
-#: So many times the range of the other rows from their middle, a row has no neighbours.
-REMOTE = 3.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -148,12 +147,10 @@ def _beyond_pattern(gathered: Gathered, refit: _Refit, flags: Mask, seed: int) -
     drawn = uniform(sample.positions, stream(seed, "survey")) * sample.size < outliers.PATTERN_ROWS
     index = np.flatnonzero(drawn & (refit.scores != 0))
     survey, flagged = _survey(gathered, refit, index), _survey(gathered, refit, np.flatnonzero(flags))
-    if (pattern := learn_pattern(survey, ~flags[index])) is None or (pattern.is_plain and not pattern.hint):
+    pattern, neighbourhood, _ = local_pattern(survey, ~flags[index])
+    if pattern is None or neighbourhood is None or (pattern.is_plain and not pattern.hint):
         return flags[flags]
-    # The pattern says nothing of places that are far from all the rows it was learnt on.
-    known = survey.axes[~flags[index]]
-    remote = np.abs(flagged.axes - np.median(known, axis=0)) > REMOTE * np.ptp(known, axis=0)
-    return pattern.flags(flagged, gathered.panel.n) | (remote & (np.ptp(known, axis=0) > 0)).any(axis=1)
+    return pattern.flags(flagged, gathered.panel.n) | neighbourhood.lacks(flagged.axes)
 
 
 def _survey(gathered: Gathered, refit: _Refit, index: Ints) -> Survey:

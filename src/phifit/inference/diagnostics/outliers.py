@@ -20,6 +20,7 @@ from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
 from phifit.inference.diagnostics.ends import MOST_ROWS, wild_ends
 from phifit.inference.diagnostics.masking import overruled
+from phifit.inference.diagnostics.neighbourhood import Neighbourhood, local_pattern
 from phifit.inference.diagnostics.pattern import MANY_ROWS, Pattern, learn_pattern, limit, near_rows
 from phifit.inference.diagnostics.survey import COLUMNS, Surveyor, free_part
 from phifit.linalg.factorisation import GramFactorisation
@@ -73,6 +74,7 @@ class OutlierRule:
 
     A residual within `rounding` is none. If `weighted` is False, the rows' weights are no inverse variances.
     `neighbours` holds the bend and the spread that the trusted rows show, if any, and how to read a block.
+    Outside their `neighbourhood`, a row is judged without them.
     `overruled` has the score of each row that those misjudge, by position; it is flagged unless that is 0.
     """
 
@@ -86,6 +88,7 @@ class OutlierRule:
     weighted: bool = True
     notes: tuple[Note, ...] = ()
     neighbours: tuple[Pattern, Surveyor] | None = None
+    neighbourhood: Neighbourhood | None = None
     basis: WorkingBasis | None = None
     overruled: Mapping[int, float] = field(default_factory=dict)
 
@@ -104,7 +107,9 @@ class OutlierRule:
             scores = self._judged(block)[0]
         else:
             pattern, surveyor = self.neighbours
-            scores = pattern.scores(surveyor(block))[0]
+            scores = pattern.scores(survey := surveyor(block))[0]
+            if self.neighbourhood and (remote := self.neighbourhood.lacks(survey.axes)).any():
+                scores[remote] = self._judged(block)[0][remote]
         for position, score in self.overruled.items():
             scores[block.positions() == position] = score
         return scores
@@ -120,7 +125,9 @@ class OutlierRule:
         if self.neighbours is None:
             return self._off_plane(block)
         pattern, surveyor = self.neighbours
-        flags = pattern.flags(surveyor(block), self.n)
+        flags = pattern.flags(survey := surveyor(block), self.n)
+        if self.neighbourhood and (remote := self.neighbourhood.lacks(survey.axes)).any():
+            flags[remote] = self._off_plane(block)[remote]
         # The pattern of a wide fit knows nothing of its columns, such as that a row has one to itself.
         if surveyor.turn is None or (pattern.is_plain and not block.design.smooth.any()):
             return flags & self._off_plane(block)
@@ -182,10 +189,14 @@ def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
     def flagged_by(rule: OutlierRule) -> Mask:
         return np.isin(survey.positions, np.concatenate(rows.sweep(partial(_apart, rule, survey.positions))))
 
-    if (pattern := learn_pattern(survey, near_rows(survey) if smooth else ~flagged_by(rule))) is None:
+    if smooth:
+        pattern, neighbourhood = learn_pattern(survey, near_rows(survey)), None
+    else:
+        pattern, neighbourhood, survey = local_pattern(survey, ~flagged_by(rule))
+    if pattern is None:
         return rule
     if smooth or not pattern.is_plain or pattern.hint:
-        rule = replace(rule, neighbours=(pattern, surveyor))
+        rule = replace(rule, neighbours=(pattern, surveyor), neighbourhood=neighbourhood)
     if survey.size > MANY_ROWS or surveyor.turn is None:
         return rule
     odd = overruled(survey, flagged_by(rule), plain=pattern.is_plain)
