@@ -316,3 +316,11 @@ def test_a_picture_has_the_rows_about_the_curve_at_mean_effects():
 def test_refusals(formula, options, words):
     with pytest.raises(PhifitError, match=f"(?i){words}"):
         phifit.fit(formula, DATA, **options)
+
+
+@pytest.mark.parametrize("absorbed", ["firm", "firm + year"])
+def test_a_response_that_the_levels_determine_is_fitted_exactly(absorbed):
+    data = DATA.assign(y=np.sqrt(DATA.firm) + ("year" in absorbed) * np.log(DATA.year))
+    fit = phifit.fit(f"y ~ x + z | {absorbed}", data)
+    assert note(fit, "exact_fit") and not fit.coef.any() and "r2_within" not in fit.stats()
+    assert_allclose(fit.predict(data), data.y, atol=1e-12)

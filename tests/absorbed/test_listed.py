@@ -66,3 +66,9 @@ def test_more_levels_than_there_can_be_columns():
     assert "5,999" in str(fit)
     with pytest.raises(phifit.PhifitError, match="identifier"):
         phifit.fit("y ~ x + C(g)", {"g": np.arange(18_000), "x": x, "y": x})
+
+
+@pytest.mark.parametrize(("loss", "keys"), [("l2", ["r2", "adj_r2", "f", "f_df1"]), ("l1", ["pseudo_r2"])])
+def test_r2_is_uncentred_without_an_intercept(loss, keys, monkeypatch):
+    fits = both("y ~ x + C(g) - 1", monkeypatch, loss=loss)
+    assert_allclose(*([one.stats()[key] for key in keys] for one in fits))

@@ -192,3 +192,11 @@ def test_a_streamed_file_gives_the_fit_of_its_rows_in_memory(loss, tmp_path, mon
     monkeypatch.setattr(blocks, "FIRST_BYTES", 8000)
     held, streamed = (phifit.fit("y ~ a + b | g + year", one, loss=loss, cluster="g") for one in (data, path))
     np.testing.assert_allclose([streamed.coef, streamed.se], [held.coef, held.se], rtol=1e-7)
+
+
+@pytest.mark.parametrize("loss", ["huber", phifit.Huber(scale="mad")], ids=str)
+def test_prediction_intervals_cover_at_two_rows_a_level(loss):
+    data = panel(np.full(2000, 2), years=1)
+    band = phifit.fit("y ~ a + b | g", data, loss=loss).interval(data, kind="prediction")
+    # A new reading has a variance of 1, and its level's mean one of a half.
+    assert np.mean(np.asarray(band["upper"] - band["fit"])) == pytest.approx(1.96 * 1.5**0.5, rel=0.05)

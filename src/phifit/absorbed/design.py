@@ -57,6 +57,7 @@ class AbsorbedDesign(Design):
         total_squares: The weighted sum of y's squares about its mean.
         known_links: Those of a loaded design, whose tables are normalised, and which may have no cells.
         negligible: For a column that the levels determine, the size up to which what is left is rounding.
+        negligible_y: The same for y, if they determine that.
     """
 
     inner: FormulaDesign
@@ -65,6 +66,7 @@ class AbsorbedDesign(Design):
     elimination: Elimination
     absorbed: int = 1
     negligible: Floats | None = None
+    negligible_y: float = 0.0
     precision: Floats | float = EPS
     own_notes: tuple[Note, ...] = ()
     total_squares: float = 0.0
@@ -169,6 +171,8 @@ class AbsorbedDesign(Design):
         for column in () if self.negligible is None else np.flatnonzero(self.negligible):
             assert self.negligible is not None
             within[column, np.abs(within[column]) <= (np.inf if fitting else self.negligible[column])] = 0.0
+        if fitting and self.negligible_y:
+            np.copyto(offset, y := self.response(chunk), where=np.abs(y - offset) <= self.negligible_y)
         return Columns([(0, within.T)] if len(within) else [], None, missing, None, offset, codes)
 
     def unused(self, chunk: Chunk) -> Mask | None:

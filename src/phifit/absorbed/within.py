@@ -20,6 +20,7 @@ from phifit.formula.design import FormulaDesign
 from phifit.rows.block import Block
 from phifit.rows.precision import COARSENESS, coarsen
 from phifit.rows.rows import Rows
+from phifit.rows.typical import typical_size
 
 #: The most that the levels may still explain of a column, as a share of its norm.
 GAP = 1e-10
@@ -62,7 +63,9 @@ def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, leve
         ),
         precision=np.where(lost, EPS, np.maximum(noise / np.where(lost, 1.0, within) / 10, precision)),
     )
-    return redesigned(found.rows, design) if lost.any() else described(found.rows, design)
+    if found.norms[-1] <= found.noise[-1]:
+        design = replace(design, negligible_y=MAGNIFIED * TOLERANCE * typical_size(design.tables[:, -1]))
+    return (redesigned if lost.any() or design.negligible_y else described)(found.rows, design)
 
 
 def partialled(rows: Rows, weights: RowFunction, coef: Floats | None = None) -> Rows:

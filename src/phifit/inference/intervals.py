@@ -117,7 +117,9 @@ def band(fit: Fitted, kind: str, level: float) -> Band:
             f'With weights, the loss "{fit.loss.name}" gives absorbed effects no errors, and so no interval.'
         )
         raise OptionError("no_spread", fact)
-    noise = None if kind == "confidence" else spread
+    # A robust scale is biased where levels have few rows, and the spread of their scores is not.
+    known = rule and rule.option == "sigma"
+    noise = None if kind == "confidence" else spread if known or spread is None else of_effects
     return Band(fit.model, np.ascontiguousarray(root), level, df, noise, rule, of_effects or 0.0)
 
 

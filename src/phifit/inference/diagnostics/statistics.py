@@ -45,9 +45,12 @@ def ordinary_statistics(
         from phifit.absorbed.design import absorbed_in
 
         design = absorbed_in(rows.basis.design)
-        explained_by_all, constant = max(design.total_squares - rss, explained), 1
+        total, constant = design.total_squares, int(design.listed is None or design.listed.intercept)
+        if not constant:
+            total += float(design.elimination.totals @ design.tables[:, -1]) ** 2 / rows.totals.total_weight
+        explained_by_all = max(total - rss, explained)
         if listed := design.listed is not None:
-            explained, slopes = explained_by_all, slopes + design.absorbed - 1
+            explained, slopes = explained_by_all, slopes + design.absorbed - constant
         elif explained + rss > 0:
             within = {"r2_within": explained / (explained + rss)}
     else:
@@ -103,7 +106,11 @@ def explained_share(problem: Problem, estimate: Estimate) -> Statistics:
     if not loss.quadratic and (loss.has_scale or not loss.bounded_score):
         return {}
     design = rows.basis.design
-    centred = design.intercept or design.absorbed or design.origin is not None
+    centred = design.intercept or design.origin is not None
+    if design.absorbed:
+        from phifit.absorbed.design import absorbed_in
+
+        centred = (listed := absorbed_in(design).listed) is None or listed.intercept
     if centred and loss.quadratic:
         constant = rows.sweep(_response_total) / rows.totals.total_weight
     elif centred:
