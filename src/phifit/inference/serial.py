@@ -199,9 +199,13 @@ def _stretch(whitening: Whitening, score: Callable[[Block], Floats], lags: int, 
 
 
 def _window_products(scores: Floats, lags: int) -> Floats:
-    windows = np.empty((len(scores), max(scores.shape[1] - lags, 0)))
-    if windows.size:
-        windows[:, 0] = scores[:, : lags + 1].sum(axis=1)
-        np.subtract(scores[:, lags + 1 :], scores[:, : -lags - 1], out=windows[:, 1:])
-        np.cumsum(windows, axis=1, out=windows)
+    """A window is made of stretches of 1, 2, 4, ... scores. Unlike a running sum, that vectorises."""
+    count, summed = max(scores.shape[1] - lags, 0), 0
+    windows = np.zeros((len(scores), count))
+    for power in range((lags + 1).bit_length() if count else 0):
+        if half := (span := 1 << power) // 2:
+            scores = scores[:, half:] + scores[:, :-half]
+        if (lags + 1) & span:
+            windows += scores[:, summed : summed + count]
+            summed += span
     return windows @ windows.T
