@@ -20,8 +20,8 @@ import numpy as np
 BUDGET = 1_500_000
 #: The cost in turns of an `each` loop, and the rows that add one to it; and the cost of an `fma`.
 _EACH, _ROWS_PER_TURN, _FMA = 5, 100, 20
-#: A call with a larger array is the start of more work than the budget allows.
-_LARGEST = 50_000
+#: A call with a larger array or a longer loop is the start of more work than the budget allows.
+_LARGEST, _LONGEST = 50_000, 10_000
 _SPLITTER = 2.0**27 + 1
 _indices = lru_cache(maxsize=256)(np.arange)
 
@@ -69,9 +69,9 @@ class Interpreter:
         return self._functions[declared]
 
     def _range(self, *limits: int) -> Iterator[int]:
-        if self.left < 0:
+        if len(turns := range(*limits)) > _LONGEST or self.left < 0:
             raise _Spent
-        for turn in range(*limits):
+        for turn in turns:
             self.left -= 1
             yield turn
 
@@ -138,7 +138,8 @@ class _Pointer:
 
 def _pointers(kind: type) -> Callable[[int], _Pointer]:
     """They index one view of all addresses, which must never be printed or copied."""
-    return partial(_Pointer, np.frombuffer((ctypes.c_char * (1 << 62)).from_address(8), kind))
+    memory: Any = (ctypes.c_char * (1 << 62)).from_address(8)
+    return partial(_Pointer, np.frombuffer(memory, kind))
 
 
 def _transpose4(source: int, step: int, shifts: int, scales: int, target: int, pitch: int) -> None:
