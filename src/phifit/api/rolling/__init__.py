@@ -1,7 +1,7 @@
 """`phifit.fit_rolling`."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -12,34 +12,32 @@ import numpy as np
 from phifit.api.fit import fit_task, with_weights
 from phifit.api.groups import grouped, groups_of_task
 from phifit.api.inputs import Inputs
+from phifit.api.rolling.fits import WindowFits, alone, with_rows
+from phifit.api.rolling.least_squares import MAX_WIDTH
+from phifit.api.rolling.notes import time_notes, window_notes
+from phifit.api.rolling.windows import Window, Windows
 from phifit.api.task import Options, Task, bad_option, prepare
-from phifit.api.window_fits import WindowFits, alone, with_rows
 from phifit.arrays import Floats, Ints
 from phifit.data.groups import key_positions, spelling
 from phifit.data.joining import all_rows
 from phifit.data.source import Chunk, has_value
-from phifit.data.windows import Window, Windows
 from phifit.design.base import input_rounding
 from phifit.display.formatting import counted
-from phifit.errors import DataError, OptionError, quoted
+from phifit.errors import DataError, OptionError
 from phifit.notes import Note, Option
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss
 from phifit.progress import showing
 from phifit.results.fit import Fit
-from phifit.results.fit_set import Coefficients
 from phifit.results.groups import Groups
 from phifit.results.groups.keys import GroupKeys
 from phifit.results.groups.rows import checksum
 from phifit.results.notes import totals_notes
 from phifit.results.rolling import Rolling, RollingTraining
 from phifit.rows.rows import Rows, RowTotals
-from phifit.solvers.least_squares.rolling import MAX_WIDTH
-from phifit.warning import unwarned, warn
+from phifit.warning import unwarned
 
-#: The kinds of note on single windows that are repeated.
-SHOWN_NOTES = 5
 _WINDOW, _TIME, _LEAST = (Option(name, text=name) for name in ("window", "time", "min_rows"))
 
 
@@ -127,8 +125,8 @@ def _fit_rolling(task: Task, window: Window, least: int | None) -> Rolling:
     if groups is not None and (count := int(np.sum(groups < 0))):
         notes.append(Note("keyless_rows", f"Rows without a group are in no window: {count:,}.", count=count))
     stored, values = fits.coefficients(), fits.values
-    notes += _fit_notes(fits, stored, {note.code for note in notes})
-    notes += _time_notes(window, bool(time) and source.types[time or ""].zoned, times, fits.windows)
+    notes += window_notes(fits, stored, {note.code for note in notes})
+    notes += time_notes(window, bool(time) and source.types[time or ""].zoned, times, fits.windows)
     return Rolling(
         formula=None if formula is None else str(formula),
         pandas=source.pandas,
@@ -221,49 +219,6 @@ def _placed(whole: Chunk, values: Floats | Ints | None, size: int) -> Floats | N
     placed = np.full(size, np.nan)
     placed[slice(None) if whole.size == size else whole.positions()] = values
     return placed
-
-
-def _fit_notes(fits: WindowFits, stored: Coefficients, said: set[str]) -> list[Note]:
-    """What failed and what is missing, which are warned of too; then what single windows have to say."""
-    notes, fitted = [], ~np.isnan(fits.values["n"])
-    if failures := fits.failures:
-        row = min(failures)
-        text = f"{len(failures):,} of the windows could not be fitted, and are NaN. For row {row}: "
-        notes.append(Note("failed_windows", text, failures[row].note, count=len(failures)))
-    if np.count_nonzero(missing := np.isnan(stored.coef)) > np.count_nonzero(~fitted) * len(stored.names):
-        missing &= fitted[:, None]
-        terms, rows = (
-            np.compress(missing.any(axis=0), stored.names).tolist(),
-            np.flatnonzero(missing.any(axis=1)),
-        )
-        text = (
-            f"NaN in {rows.size:,} of the windows, first for row {rows[0]}, whose rows do not determine it: "
-            f"{quoted(terms)}. The other coefficients there include its effect, and a category that lacks "
-            "its first level compares with the next."
-        )
-        notes.append(Note("redundant", text, terms=tuple(terms), count=rows.size))
-    for note in notes:
-        warn(note)
-    if (formula := fits.task.inputs.formula) is not None and formula.learns:
-        text = "Each window learns its own knots, means and effects, so that none looks ahead. "
-        text += "A coefficient that rests on them differs in meaning between windows."
-        notes.append(Note("learnt_by_window", text))
-    for note, row, count in [one for code, one in fits.notes.items() if code not in said][:SHOWN_NOTES]:
-        notes.append(Note(note.code, f"In {count:,} of the windows, as for row {row}: ", note, **note.fields))
-    return notes
-
-
-def _time_notes(window: Window, zoned: bool, times: Floats | None, windows: Windows) -> Iterator[Note]:
-    if window.span >= 1 and zoned:
-        yield Note("fixed_days", "A day is 24 hours, also where the clocks change.")
-    if window.span or times is None:
-        return
-    ordered = times[windows.order]
-    if ((ordered[1:] == ordered[:-1]) & (windows.starts[1:] < windows.stops[:-1])).any():
-        text = "Some rows share a time, and are taken in the order of the data. A span as the "
-        yield Note(
-            "tied_times", text, _WINDOW, " keeps them together, and ", Option("by", text="by"), " apart."
-        )
 
 
 def _refit(task: Task, whole: Chunk, windows: Windows, places: Ints, row: int) -> Fit:

@@ -9,13 +9,14 @@ import numpy as np
 
 from phifit import progress
 from phifit.api.fit import fit_task
+from phifit.api.rolling.least_squares import solve_exactly, solve_rolling
+from phifit.api.rolling.windows import Windows
 from phifit.api.task import Task
 from phifit.arrays import Floats, Ints
 from phifit.compiled.rolling import VALUES, Rolled
 from phifit.data.groups import held_rows
 from phifit.data.joining import all_rows
 from phifit.data.source import Chunk
-from phifit.data.windows import Windows
 from phifit.errors import OptionError, PhifitError
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate
@@ -28,7 +29,6 @@ from phifit.results.rolling import check_effort
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.solvers.choose import solve
-from phifit.solvers.least_squares.rolling import solve_exactly, solve_rolling
 
 
 class WindowFits:
