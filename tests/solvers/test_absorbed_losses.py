@@ -200,3 +200,24 @@ def test_prediction_intervals_cover_at_two_rows_a_level(loss):
     band = phifit.fit("y ~ a + b | g", data, loss=loss).interval(data, kind="prediction")
     # A new reading has a variance of 1, and its level's mean one of a half.
     assert np.mean(np.asarray(band["upper"] - band["fit"])) == pytest.approx(1.96 * 1.5**0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("loss", ["l1", "huber"])
+def test_an_input_that_further_levels_all_but_determine(loss):
+    data = panel(4 + unbalanced(60), years=9)
+    timed = data | {"a": data["a"] + 3.2e7 * data["year"]}
+    fit, expected = (phifit.fit("y ~ a + b | g + year", one, loss=loss) for one in (timed, data))
+    assert fit.objective == pytest.approx(expected.objective, rel=1e-8)
+    assert np.r_[fit.coef, fit.se] == pytest.approx(np.r_[expected.coef, expected.se], rel=1e-5)
+    assert fit.predict(timed) == pytest.approx(expected.predict(data), abs=1e-4)
+
+
+@pytest.mark.parametrize("cluster", [None, "g"])
+@pytest.mark.parametrize("value", [1e6, 1e20])
+def test_an_input_that_mm_rejects_leaves_errors_and_predictions_alone(value, cluster):
+    data = panel(4 + unbalanced(60))
+    wild = data | {"a": np.r_[value, data["a"][1:]]}
+    fit, clean = (phifit.fit("y ~ a + b | g + year", x, loss="mm", cluster=cluster) for x in (wild, data))
+    assert fit.se == pytest.approx(clean.se, rel=0.05)
+    for side in "lower", "upper":
+        assert np.abs(np.asarray(fit.interval(data)[side] - clean.interval(data)[side])).max() < 0.5

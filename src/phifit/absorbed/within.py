@@ -68,24 +68,22 @@ def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, leve
     return (redesigned if lost.any() or design.negligible_y else described)(found.rows, design)
 
 
-def partialled(rows: Rows, weights: RowFunction, coef: Floats | None = None) -> Rows:
-    """The rows with the levels taken out under other `weights`, which counts multiply.
-
-    With `coef`, the residuals at those coefficients stay as they are.
-    """
+def partialled(rows: Rows, weights: RowFunction) -> Rows:
+    """The rows with the levels taken out under other `weights`, which counts multiply."""
     old = absorbed_in(rows.basis.design)
-    tables = absorbed_in(
-        _without_levels(rows, weights, np.full(rows.width + 1, EPS)).rows.basis.design
-    ).tables
-    if coef is not None:
-        tables[:, -1] = old.tables[:, -1] + (tables - old.tables)[:, :-1] @ (coef * rows.basis.scale)
-    return redesigned(rows, replace(old, tables=tables))
+    # The old tables are no start: they may hold the rounding of a wild value that now has no weight.
+    plain = redesigned(rows, replace(old, tables=np.empty(0)))
+    found = _without_levels(plain, partial(_weights_in, rows, weights), np.full(rows.width + 1, EPS))
+    return with_effects(rows, absorbed_in(found.rows.basis.design).tables)
 
 
-def with_effects(rows: Rows, effects: Floats) -> Rows:
-    """The rows whose fitted values are these effects, beside what the coefficients make of the columns."""
-    design = absorbed_in(rows.basis.design)
-    return redesigned(rows, replace(design, tables=np.column_stack([design.tables[:, :-1], effects])))
+def _weights_in(rows: Rows, weights: RowFunction, block: Block) -> Floats:
+    return weights(rows.block(block.chunk))
+
+
+def with_effects(rows: Rows, tables: Floats) -> Rows:
+    """The rows with these effects, as levels × (columns + 1), taken off the columns and y."""
+    return redesigned(rows, replace(absorbed_in(rows.basis.design), tables=tables))
 
 
 class _Found(NamedTuple):
@@ -103,7 +101,7 @@ class _Found(NamedTuple):
 def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) -> _Found:
     """Iterative refinement: each sweep sums, by level, what is left of the columns."""
     design, (shift, scale) = absorbed_in(rows.basis.design), rows.basis.centre
-    levels, first = design.levels_of, _gathered(rows, None, weights, True)
+    levels, first = design.levels_of, _gathered(rows, weights, True)
     sums, squares, largest = first.tally.total(True), first.squares, levels.sizes[0]
     if not np.isfinite(squares).all():
         name = (*design.names, design.response_name)[int(np.isfinite(squares).argmin())]
@@ -131,7 +129,7 @@ def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) 
             design, tables=(tables := step + tables if tables.size else step), elimination=elimination
         )
         current = redesigned(rows, design)
-        found = _gathered(current, rows if weights else None, weights, False)
+        found = _gathered(current, weights, False)
         sums, squares, current.known_gram = found.tally.total(True), found.squares.diagonal(), found.squares
         gradient = np.sqrt(elimination.inverses @ np.square(sums))
         excess, norms = np.maximum(gradient - ROUNDINGS * EPS * given, 0.0), np.sqrt(squares)
@@ -177,14 +175,13 @@ class _Gathered(NamedTuple):
     joined: int = 0
 
 
-def _gathered(rows: Rows, weighed: Rows | None, weights: RowFunction | None, first: bool) -> _Gathered:
-    """`weights` are a function of the blocks of `weighed`, or else of these."""
+def _gathered(rows: Rows, weights: RowFunction | None, first: bool) -> _Gathered:
     source, sizes = rows.source, absorbed_in(rows.basis.design).levels_of.sizes
     rows.release()
     # In memory, looking for repeats is worth its time only where there must be many.
     repeats = not source.resident or 2 * prod(sizes) < (source.size or 0)
     merge = partial(_merged, source.resident, sizes if repeats else ())
-    found = rows.sweep(partial(_gather, sum(sizes), weighed, weights, first), merge)
+    found = rows.sweep(partial(_gather, sum(sizes), weights, first), merge)
     return (
         found._replace(cells=[Cells.joined(found.cells).distinct(sizes)])
         if repeats and found.cells
@@ -192,13 +189,11 @@ def _gathered(rows: Rows, weighed: Rows | None, weights: RowFunction | None, fir
     )
 
 
-def _gather(
-    size: int, weighed: Rows | None, weights: RowFunction | None, first: bool, block: Block
-) -> _Gathered:
+def _gather(size: int, weights: RowFunction | None, first: bool, block: Block) -> _Gathered:
     total, codes, values = block.total_weight, block.codes, block.unpacked()
     assert codes is not None
     if weights is not None:
-        total = weights(block if weighed is None else weighed.block(block.chunk))
+        total = weights(block)
         total = total if block.counts is None else total * block.counts
     with np.errstate(over="ignore"):
         squares = (

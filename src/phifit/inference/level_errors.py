@@ -43,6 +43,8 @@ ROWS_PER_TERM = 10
 _EXACT = 1e-12
 #: A row that all but is its level's mean keeps only the rounding of its share.
 _LEAST_LEFT = 1e-14
+#: Where nearness stops falling: so that no row becomes its level's mean to rounding, and short of overflow.
+_FAR, _REJECTED = 5.0, 1e70
 _FLAT = "the rows near the fit do not determine every coefficient"
 
 
@@ -70,7 +72,9 @@ def m_covariance(problem: Problem, estimate: Estimate, rho: Rho, method: str) ->
     if bread is not None and rho.shape == BISQUARE:
         bread = _with_jumps(objective, rho, coef, scale, sums, bread)
     curvature = float(panel.sample.counts @ slope) / panel.n
-    equation = _Equation(bread, scale * objective.roots * psi, _nearness(u / rho.c), curvature)
+    # A row that MM rejects may be wild in x, and then must have no say in its level's mean.
+    nearness = _nearness(u / rho.c, _REJECTED if rho.shape == BISQUARE else _FAR)
+    equation = _Equation(bread, scale * objective.roots * psi, nearness, curvature)
     return _sandwich(problem, gathered, equation, method)
 
 
@@ -192,9 +196,8 @@ def _at(problem: Problem, estimate: Estimate) -> tuple[Gathered, Concentrated, F
     return gathered, objective, fit.estimate.coef
 
 
-def _nearness(u: Floats) -> Floats:
-    """It stays above a thousandth, so that no row becomes its level's mean to rounding."""
-    return 1 / (1 + np.square(np.square(u.clip(-5.0, 5.0))))
+def _nearness(u: Floats, far: float = _FAR) -> Floats:
+    return 1 / (1 + np.square(np.square(u.clip(-far, far))))
 
 
 def _bread(hessian: Floats, slopes: int) -> Floats | None:

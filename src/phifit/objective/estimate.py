@@ -76,8 +76,8 @@ class Estimate:
     It defaults to the columns that are kept, or without a factor to the coefficients that are not 0.
 
     For several responses `coef` is responses × columns, `objective` and `scale` are the first's, and
-    `responses` holds the estimate of each. `effects` are those of absorbed levels, where they are not the
-    ones of least squares that the rows hold: a fitted value is Φ·coef plus its levels' effects.
+    `responses` holds the estimate of each. `effects` are those of absorbed levels on each column and on y,
+    where they are not the ones of least squares that the rows hold.
     """
 
     coef: Floats

@@ -15,9 +15,13 @@ from phifit.rows.block import Block
 from phifit.rows.residuals import row_counts
 from phifit.rows.rows import Rows
 from phifit.rows.sample import Matrix, Sample
+from phifit.rows.typical import ENOUGH, scattered, typical_size
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
 from phifit.solvers.m_estimation.fast_s import robust_triangle
 from phifit.solvers.m_estimation.sums import PLAIN_CONDITION
+
+#: Where further levels explain so many times what they leave of a column, it is too near their indicators.
+SWAMPED = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,8 @@ class Gathered:
 
     Medians are values of the data, so a far origin costs no digits, and a wild value does not spread to the
     other rows of its level as it would through a mean. `levels` and `others` are the numbers, among all
-    levels, of the panel's own and of its indicators.
+    levels, of the panel's own and of its indicators. `lifted` holds the further levels' effects that were
+    taken off the columns first, as levels × columns.
     """
 
     design: AbsorbedDesign
@@ -45,6 +50,7 @@ class Gathered:
     panel: Panel
     turn: Floats
     medians: Floats
+    lifted: Floats
     levels: Ints
     others: Ints
     #: Where each of the panel's rows stood among those that were swept, and the positions of those.
@@ -68,6 +74,11 @@ class Gathered:
         table, codes = _sorted_columns(table, order), _sorted_columns(codes, order)
         starts = np.r_[0, np.flatnonzero(np.diff(codes[0])) + 1, positions.size]
         values, (weights, counts), at = table[:-2], table[-2:], np.arange(factor.rank)
+        lifted = np.zeros((design.levels_of.size, rows.width))
+        for column, j in zip(values[:-1], np.flatnonzero(factor.kept), strict=True):
+            if held is None and _is_swamped(column, design.tables[:, j], codes):
+                lifted[design.elimination.first :, j] = design.tables[design.elimination.first :, j]
+                column -= lifted[codes[1:], j].sum(axis=0)
         values[:-1] *= rows.basis.scale[factor.kept, None]
         if held is not None:
             values[-1], codes = values[-1] - held[codes[1:]].sum(axis=0), codes[:1]
@@ -80,9 +91,8 @@ class Gathered:
             own = np.linalg.inv(robust_triangle(values[:-1].T, at < 0)) if resistant else own
             turn, values[:-1], medians[:-1] = turn @ own, own.T @ values[:-1], own.T @ medians[:-1]
         panel, others = _with_indicators(panel, codes[1:])
-        return cls(
-            design, rows.basis.scale, panel, turn, medians, codes[0, starts[:-1]], others, order, positions
-        )
+        levels = codes[0, starts[:-1]]
+        return cls(design, rows.basis.scale, panel, turn, medians, lifted, levels, others, order, positions)
 
     def by_row(self, values: Floats) -> ByRow:
         swept = np.empty_like(values)
@@ -90,27 +100,38 @@ class Gathered:
         return ByRow(self.positions, swept)
 
     def objective(self) -> Concentrated:
-        return Concentrated(self.panel, EPS * np.median(np.abs(self.medians), axis=1))
+        lifted = np.abs(self.lifted).max(axis=0) * self.scale @ np.abs(self.turn)
+        return Concentrated(
+            self.panel, EPS * (np.median(np.abs(self.medians), axis=1) + np.append(lifted, 0))
+        )
 
     def restored(self, fit: LevelFit, factor: GramFactorisation) -> Estimate:
         """In the rows' own working basis, with the effects of all levels."""
         slopes, others = np.split(fit.estimate.coef, [self.panel.slopes])
         coef = self.turn @ slopes
-        effects = self.design.tables[:, :-1] @ (coef * self.scale)
+        tables = self.design.tables[:, :-1]
+        effects = (tables - self.lifted) @ (coef * self.scale)
         effects[self.levels] += fit.effects + (self.medians[-1] - slopes @ self.medians[:-1])
         effects[self.others] += others
-        return replace(
-            fit.estimate, coef=coef, factor=factor, df=factor.rank + self.design.absorbed, effects=effects
-        )
+        df, effects = factor.rank + self.design.absorbed, np.column_stack([tables, effects])
+        return replace(fit.estimate, coef=coef, factor=factor, df=df, effects=effects)
 
     def recovered(self, estimate: Estimate) -> LevelFit:
         """The inverse of `restored`."""
         assert estimate.effects is not None and estimate.factor is not None
         kept = estimate.factor.kept
         slopes = np.linalg.solve(self.turn[kept], estimate.coef[kept])
-        effects = estimate.effects - self.design.tables[:, :-1] @ (estimate.coef * self.scale)
+        tables = estimate.effects
+        effects = tables[:, -1] - (tables[:, :-1] - self.lifted) @ (estimate.coef * self.scale)
         own = effects[self.levels] - (self.medians[-1] - slopes @ self.medians[:-1])
         return LevelFit(replace(estimate, coef=np.append(slopes, effects[self.others])), own)
+
+
+def _is_swamped(column: Floats, effects: Floats, codes: Ints) -> bool:
+    """Whether the further levels all but determine it, as days do a time. A wild value never makes it so."""
+    some = scattered(column.size, ENOUGH)
+    parts = effects[codes[:, some]]
+    return typical_size(parts[1:].sum(axis=0)) > SWAMPED * typical_size(column[some] - parts.sum(axis=0))
 
 
 def _sorted_columns(table: Any, order: Ints) -> Any:

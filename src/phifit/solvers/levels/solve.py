@@ -7,10 +7,13 @@ import numpy as np
 
 from phifit.absorbed.design import AbsorbedDesign, absorbed_in
 from phifit.absorbed.panel import Panel
+from phifit.absorbed.within import partialled
+from phifit.arrays import Mask
 from phifit.errors import DataError, quoted
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem
+from phifit.rows.typical import typical_size
 from phifit.solvers.extreme_weights import ON_GRAM, check_weights
 from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
@@ -22,6 +25,8 @@ from phifit.solvers.m_estimation.levels import RARE_ROWS
 FURTHER_LEVELS = 1000
 #: With fewer rows of a level beyond the quantile than this, its effect is too rough to take out.
 FEWEST_BEYOND = 10
+#: An input is wild at this times its usual distance from its level's median; a residual, at so many scales.
+WILD_INPUT, REJECTED = 100.0, 10.0
 
 
 def further_levels(design: AbsorbedDesign) -> int:
@@ -46,8 +51,24 @@ def solve_absorbed(problem: Problem, solve: Callable[[Concentrated], LevelFit]) 
     gathered = Gathered.of(rows, factor, resistant=not loss.convex)
     if loss.has_scale and gathered.panel.n <= gathered.panel.rank < gathered.panel.sample.size:
         raise too_few_counts(gathered.panel.n, gathered.panel.rank)
-    estimate = gathered.restored(solve(gathered.objective()), factor)
+    fit = solve(gathered.objective())
+    if not loss.convex and (wild := _rejected_inputs(gathered.panel, fit)).any():
+        # Through its level's mean, such a value would cost every prediction its digits and widen its band.
+        rows = partialled(rows, gathered.by_row(gathered.panel.sample.weights * ~wild))
+        gathered = Gathered.of(rows, factor, resistant=True)
+        fit = solve(gathered.objective())
+    estimate = gathered.restored(fit, factor)
     return replace(estimate, notes=estimate.notes + _small_level_notes(gathered.panel, loss, design))
+
+
+def _rejected_inputs(panel: Panel, fit: LevelFit) -> Mask:
+    """Which rows are far from the fit, and wild in an input."""
+    sample, wild = panel.sample, np.zeros(panel.sample.size, bool)
+    for column in sample.matrix.dense:
+        wild |= np.abs(column) > WILD_INPUT * typical_size(column)
+    residuals = sample.y - sample.matrix.times(fit.estimate.coef) - panel.spread(fit.effects)
+    reach = fit.estimate.exact.tolerance if fit.estimate.exact else REJECTED * (fit.estimate.scale or 0.0)
+    return wild & (np.abs(residuals) * np.sqrt(sample.weights) > reach)
 
 
 def _small_level_notes(panel: Panel, loss: Loss, design: AbsorbedDesign) -> tuple[Note, ...]:
