@@ -67,6 +67,22 @@ def median():
     }
 
 
+def default_errors(loss):
+    X, y = linear_data(ROWS, COLUMNS)
+    return lambda: phifit.fit(X, y, loss=loss).coef, {
+        "phifit, without errors": lambda: phifit.fit(X, y, loss=loss, se=None).coef
+    }
+
+
+def printed():
+    X, y = linear_data(ROWS, COLUMNS)
+
+    def ours():
+        return fit.coef if str(fit := phifit.fit(X, y)) else None
+
+    return ours, {"phifit, without printing": lambda: phifit.fit(X, y).coef}
+
+
 def groups(inputs, shuffled):
     X, y = linear_data(GROUPS * GROUP_ROWS, inputs)
     keys, names = np.arange(GROUPS).repeat(GROUP_ROWS), [f"x{j}" for j in range(inputs)]
@@ -89,5 +105,7 @@ def cases():
         yield Case(f"L2 with two-way clusters, {size}×10", partial(two_way, rows), target=target)
     yield Case("L2 with CR2, 5,000×10", few_clusters, target=10)
     yield Case("L1 with nid, 1M×10", median, target=20, tolerance=0.05)
+    yield Case("L1 with its default errors, 1M×10", partial(default_errors, "l1"), target=1 / 1.6)
+    yield Case("L2, fitted and printed, 1M×10", printed, target=1 / 3)
     yield Case("10,000 groups of 100×1, in order", partial(groups, 1, False))
     yield Case("10,000 groups of 100×5, shuffled", partial(groups, 5, True))
