@@ -65,6 +65,12 @@ def _inverse_norm(whiten: Floats, norms: Floats) -> float:
         worst = bounds.argmax()
         if bounds[worst] <= 2 * norms[worst] * (np.abs(whiten @ whiten[worst]) @ norms):
             return float(bounds[worst])
+        from scipy.linalg import bandwidth, lapack
+
+        if not bandwidth(whiten)[0]:
+            # A triangle's product with itself takes a third of the work, and gives one half of the result.
+            half = np.abs(lapack.dlauum(whiten.T, lower=True)[0], out=sizes.T)
+            return float(((half @ norms + norms @ half - half.diagonal() * norms) * norms).max())
     return float((np.abs(whiten @ whiten.T) @ norms * norms).max())
 
 
