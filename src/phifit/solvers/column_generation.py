@@ -72,6 +72,8 @@ class WorkingColumns:
         # A constraint's multiplier is determined only if one of its columns is in the set.
         self.always = self._in_use(regulariser.feasible)
         self.always[np.abs(regulariser.rows).argmax(axis=1)] = True
+        # A solver needs a column, and without an intercept a lasso starts with none.
+        self.always[regulariser.kept.argmax()] |= not (self.always | self.rotation.ridged).any()
         self.chosen, self.rounds = self.always.copy(), 0
         if start is not None:
             self.chosen |= _largest(np.abs(start) * self.norms * self._in_use(start), STARTING * sample.size)

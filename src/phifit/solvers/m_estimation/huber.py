@@ -41,8 +41,8 @@ _TRUSTED_RSS = 1e-14
 _FLAT = 1e-12
 #: The scales, in roundings, at which to test for an exact fit: for a free fit, and any other. Where a
 #: penalised fit interpolates, the penalty alone decides some directions beside a curvature of 1/s, so the
-#: limit is best taken from far above.
-_MARGINS = (SUSPICIOUS, 0.0), (1e10, 1e7, 0.0)
+#: limit is best taken from far above: at the first scale that is below every residual which stays.
+_MARGINS = (SUSPICIOUS, 0.0), (1e10, 1e9, 1e8, 1e7, 0.0)
 #: The share of the inside rows' squares that may be left in that limit.
 _VANISHED = 1e-7
 #: Roundings of a residual that a quadratic program on a Gram matrix leaves, for each coefficient in use.
@@ -74,7 +74,7 @@ def solve_huber(problem: Problem, k: float, rule: str | float, start: Estimate |
     if wide:
         from phifit.solvers.m_estimation.huber_penalised import on_few_columns
 
-        state, plane = on_few_columns(newton, partial(descend, None), warm)
+        state, plane = on_few_columns(newton, partial(descend, None), warm, start and start.coef)
     else:
         state, plane = descend(factor, newton, warm)
     estimate = huber_estimate(problem, newton, state, factor, plane)

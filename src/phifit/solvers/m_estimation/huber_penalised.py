@@ -49,14 +49,19 @@ _BALANCED = 1e-13
 _EDGE = 1e-6
 
 
-def on_few_columns(newton: Newton, descend: Descend, warm: Point | None) -> tuple[Iterate, Plane | None]:
-    """What `descend` gives for all of `newton`'s columns, but for the vectors and matrices of the sums."""
+def on_few_columns(
+    newton: Newton, descend: Descend, warm: Point | None, near: Floats | None
+) -> tuple[Iterate, Plane | None]:
+    """What `descend` gives for all of `newton`'s columns, but for the vectors and matrices of the sums.
+
+    The columns that `near` uses are tried first. It may be an exact fit, which is no `warm` start.
+    """
     rows, whole = newton.rows, newton.subproblem
     assert isinstance(whole, Regularised)
     if rows.width <= max(2 * NARROW, _COLUMNS_PER_ROW * rows.totals.size):
         return descend(newton, warm)
     sample, limit = rows.gather(sparse=True), max(3 * NARROW, 8 * rows.totals.size)
-    working = WorkingColumns(sample, whole.regulariser, whole.norms, warm.coef if warm else None)
+    working = WorkingColumns(sample, whole.regulariser, whole.norms, near)
     while rows.width <= VERY_WIDE or working.chosen.sum() <= limit:
         part = working.restricted()
         norms = np.sqrt(np.average(np.square(part.phi), axis=0, weights=sample.total_weight))

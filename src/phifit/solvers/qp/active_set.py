@@ -141,18 +141,17 @@ def feasible_point(regulariser: Regulariser) -> Floats | None:
         np.r_[regulariser.upper[used], np.full(slacks.shape[1], np.inf)],
     )
     root = np.hstack([rows, slacks])
-    point[used] = bounded_least_squares(root, regulariser.limits / sizes, box)[: used.size]
+    point[used] = bounded_least_squares(root, regulariser.limits / sizes, box, box.feasible)[: used.size]
     # A coefficient that should be 0 comes out as rounding, which is a whole breach of "a + b == 0".
     cleaned = np.where(np.abs(point) > _NOISE * np.abs(point).max(), point, regulariser.feasible)
     return next((one for one in (point, cleaned) if regulariser.excess(one) <= FEASIBLE), None)
 
 
-def bounded_least_squares(root: Floats, target: Floats, box: Regulariser) -> Floats:
+def bounded_least_squares(root: Floats, target: Floats, box: Regulariser, start: Floats) -> Floats:
     """The least ‖R·b − z‖ within bounds. With many unknowns, the normal equations give a start."""
-    start = box.feasible
     if start.size >= _MANY_ROWS:
         with np.errstate(all="ignore"):
-            guess = within_bounds(root.T @ root, target @ root, box.lower, box.upper)
+            guess = within_bounds(root.T @ root, target @ root, box.lower, box.upper, start)
             start = (
                 guess
                 if np.linalg.norm(root @ guess - target) < np.linalg.norm(root @ start - target)

@@ -41,17 +41,16 @@ def dual_guess(hessian: Floats, linear: Floats, limits: Regulariser) -> Guess | 
     least = np.r_[np.where(limits.equal, -np.inf, 0.0), np.choose(kinds, [0.0, -np.inf, -limits.l1[at]])]
     most = np.r_[np.full(count, np.inf), np.choose(kinds, [np.inf, 0.0, limits.l1[at]])]
     breaches = free_fit @ turned - np.r_[limits.limits, ends[kinds, at]]
-    multipliers = within_bounds(turned.T @ turned, breaches, least, most)
+    multipliers = within_bounds(turned.T @ turned, breaches, least, most, np.zeros(least.size))
     coef = solve_triangular(lower, free_fit - turned @ multipliers, lower=True, trans="T", check_finite=False)
     tight = (least < multipliers) & (multipliers < most)
     coef[at[tight[count:]]] = ends[kinds, at][tight[count:]]
     return Guess(coef, tight[:count]) if np.isfinite(coef).all() else None
 
 
-def within_bounds(hessian: Floats, linear: Floats, lower: Floats, upper: Floats) -> Floats:
+def within_bounds(hessian: Floats, linear: Floats, lower: Floats, upper: Floats, start: Floats) -> Floats:
     """The least ½bᵀ·hessian·b − linearᵀb between bounds, as nearly as the condition number allows."""
     zeros = np.zeros(linear.size)
-    start = zeros.clip(lower, upper)
     free = np.flatnonzero((lower < start) & (start < upper))
     path = bounded_path(hessian, (linear, zeros, zeros, lower, upper), np.ones(1), start, free)[0]
     return np.asarray(path[0].clip(lower, upper))

@@ -162,7 +162,9 @@ def _searched(
             )
             root = np.hstack([rows[:, at].T, at[:, None] == bounded]) / norms[at, None]
             target = -(gradient + np.where(fixed, 0.0, least))[at] / norms[at]
-            multipliers = bounded_least_squares(root, target, box)[: len(rows)]
+            # From the best subgradients for the present multipliers, few have to move off or onto a bound.
+            start = np.r_[multipliers, -(gradient + multipliers @ rows)[bounded]].clip(box.lower, box.upper)
+            multipliers = bounded_least_squares(root, target, box, start)[: len(rows)]
         lagrangian = gradient + multipliers @ rows
         unmet = rows.any(axis=0) & ~taking_part & ((-lagrangian < least) | (-lagrangian > greatest))
         if not unmet.any():
