@@ -12,13 +12,12 @@ from phifit.compiled.jit import (
     add_unordered,
     address_of,
     floats_at,
-    fma,
     helper,
     ints_at,
     kernel,
     prefetch,
 )
-from phifit.compiled.tiles import PITCH, TILE, load_tile, tile_in
+from phifit.compiled.tiles import PITCH, TILE, add_dot, load_tile, tile_in
 
 #: The most random directions whose squares estimate a row's leverage. They go three at a time.
 SKETCH = 6
@@ -160,9 +159,9 @@ def _project(
             c = _four(directions, first + d + 2, at, j)
             for i in range(count):
                 x0, x1, x2, x3 = x[i], x[i + _GAP], x[i + 2 * _GAP], x[i + 3 * _GAP]
-                out[i] = _add_dot(out[i], a, x0, x1, x2, x3)
-                out[i + _GAP] = _add_dot(out[i + _GAP], b, x0, x1, x2, x3)
-                out[i + 2 * _GAP] = _add_dot(out[i + 2 * _GAP], c, x0, x1, x2, x3)
+                out[i] = add_dot(out[i], a, x0, x1, x2, x3)
+                out[i + _GAP] = add_dot(out[i + _GAP], b, x0, x1, x2, x3)
+                out[i + 2 * _GAP] = add_dot(out[i + 2 * _GAP], c, x0, x1, x2, x3)
 
 
 @helper
@@ -197,11 +196,6 @@ def _four(directions: Floats, d: int, at: Ints, j: int) -> tuple[float, float, f
     last = at.size - 1
     second, third, fourth = at[min(j + 1, last)], at[min(j + 2, last)], at[min(j + 3, last)]
     return directions[d, at[j]], directions[d, second], directions[d, third], directions[d, fourth]
-
-
-@helper
-def _add_dot(total: float, c: tuple[float, ...], x0: float, x1: float, x2: float, x3: float) -> float:
-    return fma(c[3], x3, fma(c[2], x2, fma(c[1], x1, fma(c[0], x0, total))))
 
 
 @helper

@@ -14,6 +14,7 @@ from phifit.compiled.jit import (
     address_of,
     each,
     floats_at,
+    fma,
     helper,
     interpretable,
     ints_at,
@@ -155,22 +156,45 @@ def multiply_transposed(panels: Ints, centre: Floats, values: Floats, room: Floa
 
 @kernel
 def add_squared_norms(panels: Ints, centre: Floats, root: Floats, room: Floats, out: Floats) -> None:
-    """Add ‖φᵀ·root‖² for each row to `out`, skipping the zeros of `root`, which is often triangular."""
-    turned = floats_at(tile_in(room))
-    tile = tile_in(room) + PITCH
+    """Add ‖[φ | y]·root‖² for each row to `out`, skipping the zeros of `root`, which is often triangular.
+
+    It goes by squares of four, to which zeros pad `root`. `room` is zeroed, and has four columns more.
+    """
+    turned, tile, gap = floats_at(tile_in(room)), tile_in(room) + 4 * PITCH, PITCH // 8
     for start in range(0, out.size, TILE):
         count = min(TILE, out.size - start)
         load_tile(panels, centre, start, count, tile)
         target = floats_at(address_of(out) + 8 * start)
-        for k in range(root.shape[1]):
+        for k in range(0, root.shape[1], 4):
+            for j in range(0, root.shape[0], 4):
+                a, b, c, d = (
+                    _down(root, j, k),
+                    _down(root, j, k + 1),
+                    _down(root, j, k + 2),
+                    _down(root, j, k + 3),
+                )
+                x, zero = floats_at(tile + j * PITCH), (0.0, 0.0, 0.0, 0.0)
+                for i in range(0 if a == zero and b == zero and c == zero and d == zero else count):
+                    x0, x1, x2, x3 = x[i], x[i + gap], x[i + 2 * gap], x[i + 3 * gap]
+                    turned[i] = add_dot(turned[i], a, x0, x1, x2, x3)
+                    turned[i + gap] = add_dot(turned[i + gap], b, x0, x1, x2, x3)
+                    turned[i + 2 * gap] = add_dot(turned[i + 2 * gap], c, x0, x1, x2, x3)
+                    turned[i + 3 * gap] = add_dot(turned[i + 3 * gap], d, x0, x1, x2, x3)
             for i in range(count):
-                turned[i] = 0.0
-            for j in range(root.shape[0]):
-                column, factor = floats_at(tile + j * PITCH), root[j, k]
-                for i in range(count if factor else 0):
-                    turned[i] += factor * column[i]
-            for i in range(count):
-                target[i] += turned[i] * turned[i]
+                t = turned[i], turned[i + gap], turned[i + 2 * gap], turned[i + 3 * gap]
+                target[i] = add_dot(target[i], t, t[0], t[1], t[2], t[3])
+                turned[i] = turned[i + gap] = turned[i + 2 * gap] = turned[i + 3 * gap] = 0.0
+
+
+@helper
+def _down(root: Floats, j: int, k: int) -> tuple[float, float, float, float]:
+    return root[j, k], root[j + 1, k], root[j + 2, k], root[j + 3, k]
+
+
+@helper
+def add_dot(total: float, c: tuple[float, ...], x0: float, x1: float, x2: float, x3: float) -> float:
+    """total + c·x, for four values."""
+    return fma(c[3], x3, fma(c[2], x2, fma(c[1], x1, fma(c[0], x0, total))))
 
 
 @interpretable

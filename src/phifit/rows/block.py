@@ -176,12 +176,24 @@ class Block:
             out += self.sparse_matrix[:, : self.width] @ matrix
         return out
 
-    def squared_norms(self, root: Floats) -> Floats:
-        """‖φᵀ·root‖² for each row φ: with a whitening matrix, the leverage of a row of weight one."""
+    def squared_norms(
+        self, root: Floats, coef: Floats | None = None, unit: float = 1.0, response: int = 0
+    ) -> Floats:
+        """‖φᵀ·root‖² for each row φ: with a whitening matrix, the leverage of a row of weight one.
+
+        With `coef`, the square of its residual over `unit` is added, in the same pass where that is possible.
+        """
         if self.sparse is None and self.size >= FUSED_ROWS and self.width <= FUSED_COLUMNS:
-            one, out, room = self.alone(), np.zeros(self.size), tiles.scratch(self.width + 2)
-            tiles.add_squared_norms(one.panels, one.centre, np.array(root, order="C"), room, out)
+            one, out, count = self.alone(response), np.zeros(self.size), root.shape[1]
+            padded = np.zeros((self.width // 4 * 4 + 4, (count + 3 + (coef is not None)) // 4 * 4))
+            padded[: self.width, :count] = root
+            if coef is not None:
+                padded[: self.width + 1, count] = np.append(-coef, 1.0) / unit
+            room = np.zeros_like(tiles.scratch(len(padded) + 4))
+            tiles.add_squared_norms(one.panels, one.centre, padded, room, out)
             return out
+        if coef is not None:
+            return self.squared_norms(root) + np.square(self.residuals(coef, response) / unit)
         if self.sparse is None:
             turned = self.product(root)
             return np.einsum("ij,ij->i", turned, turned)
