@@ -324,3 +324,9 @@ def test_a_response_that_the_levels_determine_is_fitted_exactly(absorbed):
     fit = phifit.fit(f"y ~ x + z | {absorbed}", data)
     assert note(fit, "exact_fit") and not fit.coef.any() and "r2_within" not in fit.stats()
     assert_allclose(fit.predict(data), data.y, atol=1e-12)
+
+
+def test_listed_categories_within_each_other_are_spared_once():
+    data = panel(firms=400, rows=1200).assign(group=lambda rows: rows.firm // 4)
+    both, one = (phifit.fit(f"y ~ x + z + C(firm){x}", data, cluster="group") for x in (" + C(group)", ""))
+    assert_allclose(both.se[1:3], one.se[1:3], 1e-9)

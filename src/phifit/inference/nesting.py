@@ -30,17 +30,21 @@ class _Category(NamedTuple):
     size: int
     codes: Callable[[Block], Ints]
     parameters: int
+    absorbed: bool = False
 
 
 def nested_levels(rows: Rows, kept: Mask) -> int:
     """How many parameters belong to categories that are nested in a column of clusters."""
     keys = list(filter(None, [rows.weighting.cluster, rows.weighting.second_cluster]))
-    return sum(
-        category.parameters
+    nested = [
+        category
         for category in _categories(rows, kept)
         if any(key in category.columns for key in keys)
         or any(_is_nested(rows, category, key) for key in keys)
-    )
+    ]
+    columns, effects = (sum(x.parameters for x in nested if x.absorbed == kind) for kind in (False, True))
+    # Listed categories count by their rank, which is less than the sum where one lies within another.
+    return columns + min(effects, max(rows.basis.design.absorbed - 1, 0))
 
 
 def _categories(rows: Rows, kept: Mask) -> Iterator[_Category]:
@@ -60,7 +64,7 @@ def _categories(rows: Rows, kept: Mask) -> Iterator[_Category]:
     if design.absorbed:
         levels = absorbed_in(design).levels_of
         for k, each in enumerate(levels.by_size):
-            yield _Category(each.columns, levels.size, partial(_absorbed, k), levels.count(each) - 1)
+            yield _Category(each.columns, levels.size, partial(_absorbed, k), levels.count(each) - 1, True)
 
 
 def _crossed(nodes: tuple[Node, ...], bases: tuple[Basis, ...], block: Block) -> Ints:
