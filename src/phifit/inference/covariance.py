@@ -177,7 +177,9 @@ def method_named(se: str, loss: Loss) -> str:
 
 
 def _of_responses(problem: Problem, estimate: Estimate, method: str) -> Covariance:
-    if (factor := estimate.factor) and estimate.responses and method.startswith("HC"):
+    if problem.rows.responses == 1:
+        return _of_response(problem, estimate, method, 0)
+    if (factor := estimate.factor) and method.startswith("HC"):
         from phifit.inference.sandwich import Sandwich, least_squares_scores
 
         if not any(is_exact(factor, one.objective, k) for k, one in enumerate(estimate.responses)):
@@ -187,8 +189,8 @@ def _of_responses(problem: Problem, estimate: Estimate, method: str) -> Covarian
             return Sandwich.of(problem.rows, factor).independent(method, scores, scales)
     each = [_of_response(problem, estimate, method, response) for response in range(problem.rows.responses)]
     roots = [errors.root for errors in each if errors.root is not None]
-    if len(each) == 1 or len(roots) < len(each):
-        return next((errors for errors in each if errors.root is None), each[0])
+    if len(roots) < len(each):
+        return next(errors for errors in each if errors.root is None)
     width = max(root.shape[1] for root in roots)
     return Covariance(
         each[0].method,

@@ -74,7 +74,7 @@ def solve_huber(problem: Problem, k: float, rule: str | float, start: Estimate |
     if wide:
         from phifit.solvers.m_estimation.huber_penalised import on_few_columns
 
-        state, plane = on_few_columns(newton, partial(descend, None), warm, start and start.coef)
+        state, plane = on_few_columns(newton, partial(descend, None), warm, start.coef if start else None)
     else:
         state, plane = descend(factor, newton, warm)
     estimate = huber_estimate(problem, newton, state, factor, plane)
