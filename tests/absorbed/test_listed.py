@@ -52,12 +52,6 @@ def test_what_needs_the_columns_makes_them(monkeypatch):
     assert_allclose(fit.cov, expected.cov)
 
 
-def test_clustered_errors_are_those_of_the_other_terms(monkeypatch):
-    fit, expected = both("y ~ x + C(g) + h", monkeypatch, cluster="g")
-    assert fit.se[1] == pytest.approx(expected.se[1], 1e-9)
-    assert np.isnan(np.delete(fit.se, 1)).all()
-
-
 def test_more_levels_than_there_can_be_columns():
     g, x = np.arange(18_000) // 3, np.random.default_rng(0).normal(size=18_000)
     fit = phifit.fit("y ~ x + C(g)", {"g": g, "x": x, "y": 1 + 2 * x + g / 100})

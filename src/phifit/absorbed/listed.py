@@ -114,7 +114,7 @@ class Contrasts(NamedTuple):
 
     def among(self, own: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
         """A value for each of these and for each other column, in the order of the formula."""
-        return np.insert(others, self.places if self.baseline is None else np.r_[0, self.places], own)
+        return np.insert(others, self.places if self.baseline is None else np.r_[0, self.places], own, axis=0)
 
 
 def _name(term: Term) -> str:

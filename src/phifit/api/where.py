@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, dense
-from phifit.data.cells.dates import read_date
+from phifit.data.cells.dates import is_zoned, read_date
 from phifit.data.labels import label_key
 from phifit.data.names import find_column, folded
 from phifit.data.source import Chunk, ColumnType, Labels, Source, Table, add
@@ -87,8 +87,15 @@ class Where(NamedTuple):
             x for x, column in types.items() if column.kind == "label" and (x in numeric or column.dates)
         }
         for name in converted:
+            # A file's labels stay as they were written, so only their text shows that they are dates.
+            first = next(iter(whole.preview().columns[name].levels), "")
+            dated = types[name].dates or (
+                isinstance(label_key(first), str) and read_date(first, "ymd") is not None
+            )
             types[name] = (
-                ColumnType("date", zoned=types[name].zoned) if types[name].dates else ColumnType("number")
+                ColumnType("date", zoned=types[name].zoned or is_zoned(first))
+                if dated
+                else ColumnType("number")
             )
         tree = self.tree.rewritten(partial(typed, types))
         test = _Test(

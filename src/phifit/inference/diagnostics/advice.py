@@ -179,8 +179,8 @@ class Adviser:
 
     def _beside(self, method: str) -> dict[str, object]:
         """The fields by which a summary shows the errors that do hold."""
-        problem = self.problem
-        if method not in problem.loss.se_methods or problem.rows.responses > 1 or problem.penalised:
+        problem, listed = self.problem, getattr(self.model.design, "listed", None)
+        if method not in problem.loss.se_methods or problem.rows.responses > 1 or problem.penalised or listed:
             return {}
         try:
             errors = covariance(problem, self.estimate, method)

@@ -136,10 +136,7 @@ class Checks:
 
     @cached_property
     def _reviews(self) -> list["Review"]:
-        if self.model.design.absorbed:
-            from phifit.inference.diagnostics.panel import review
-        else:
-            from phifit.inference.diagnostics.review import review
+        from phifit.inference.diagnostics.review import review
 
         # Outliers do not pull on a fit that is not convex, so they are sought only to be listed.
         wanted = self.rows.responses == 1 and (self.loss.convex or self.is_listable)
@@ -173,8 +170,7 @@ class Checks:
 
     @cached_property
     def _tests(self) -> Statistics:
-        # They take the residuals to be independent, as those within a level are not.
-        if not self.ordinary or self.model.design.absorbed:
+        if not self.ordinary:
             return {}
         return _stacked([self._tests_of(k) for k in range(self.rows.responses)])
 
@@ -183,10 +179,11 @@ class Checks:
 
         factor, one = self.estimate.factor, self.each[response]
         assert factor is not None
-        if not (one.scale and one.scale > 0 and factor.rank) or is_exact(factor, one.objective, response):
+        used = factor.rank + self.model.design.absorbed
+        if not (one.scale and one.scale > 0 and used) or is_exact(factor, one.objective, response):
             return {}
         found = residual_statistics(residual_tests(self.rows, factor, one.coef, one.scale, response))
-        if lack := lack_of_fit(self.rows, one.coef, factor.rank, response):
+        if lack := lack_of_fit(self.rows, one.coef, used, response):
             found |= {f"lack_of_fit_{name}": value for name, value in lack._asdict().items()}
         return found
 

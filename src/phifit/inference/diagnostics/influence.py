@@ -56,7 +56,7 @@ def screen(estimate: Estimate, n: float, response: int, block: Block) -> Screen:
     """By the studentised residuals of least squares on the same columns, whatever the loss."""
     factor = estimate.factor
     assert factor is not None
-    df, rank = n - factor.rank, factor.rank
+    df = n - (rank := factor.rank + block.design.absorbed)
     errors = weighted_residuals(block, block.residuals(factor.coef[response], response))
     leverage, least = leverages(block, factor.whiten), limit(n, df - 1, SUSPECT) ** 2
     variance = factor.rss[response] / df

@@ -4,8 +4,9 @@ The test of spread is Breusch and Pagan's (1979) in Koenker's (1981) studentised
 regressing the squared residuals on Φ and a constant.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,18 +54,33 @@ def residual_tests(
     sums = rows.sweep(partial(_sums, whitening, coef, scale, response))
     gram = np.eye(factor.rank) if sums.gram is None else whitening.finish(sums.gram)
     steps = sums.steps + float(np.square(np.diff(sums.ends)[1::2]).sum())
-    return Residuals(_spread(sums, gram, factor.whiten, n), steps / sums.first)
+    between = 0.0, 0
+    if (design := rows.basis.design).absorbed:
+        from phifit.absorbed.design import absorbed_in
+        from phifit.absorbed.sums import Tally, tallied
+
+        if sums.gram is not None:  # the levels were eliminated with weights, which this regression has not
+            return Residuals(None, steps / sums.first)
+        elimination = absorbed_in(design).elimination
+        totals = tallied(rows, partial(_by_level, partial(Tally.of, elimination.totals.size), coef, scale))
+        between = float((totals * elimination.solve(totals)).sum() - sums.first**2 / n), design.absorbed - 1
+    return Residuals(_spread(sums, gram, factor.whiten, n, *between), steps / sums.first)
 
 
-def _spread(sums: _Sums, gram: Floats, whiten: Floats, n: float) -> Spread | None:
+def _by_level(tally: Callable[..., Any], coef: Floats, scale: float, block: Block) -> Any:
+    return tally(block.codes, block.counts, np.square(block.residuals(coef) / scale)[None])
+
+
+def _spread(sums: _Sums, gram: Floats, whiten: Floats, n: float, between: float, more: int) -> Spread | None:
+    """Absorbed levels explain `between` of the squares, with `more` degrees of freedom."""
     mean, phi = sums.first / n, sums.phi @ whiten
     values, vectors = np.linalg.eigh(gram - np.outer(phi, phi) / n)
     varying = values > CONSTANT * gram.trace()
     total = sums.second - n * mean**2
-    if not varying.any() or total <= CONSTANT * sums.second:
+    if not (varying.any() or more) or total <= CONSTANT * sums.second:
         return None
     along = (sums.cross @ whiten - mean * phi) @ vectors[:, varying]
-    explained, df = float(along @ (along / values[varying])), int(varying.sum())
+    explained, df = float(along @ (along / values[varying])) + between, int(varying.sum()) + more
     statistic = n * explained / total
     return Spread(statistic, df, chi2_tail(statistic, df))
 

@@ -59,7 +59,9 @@ def review(
         time, ordered = time_of(rows), rows.weighting.cluster is None and rows.weighting.counts is None
     except OptionError:
         time, ordered = None, False
-    surveyor = replace(surveyor, time=time, cluster=rows.weighting.cluster)
+    # Columns less their levels are not the model's, so the inputs and the fitted value stand in for them.
+    turn = None if (absorbed := model.design.absorbed) else surveyor.turn
+    surveyor = replace(surveyor, turn=turn, time=time, cluster=rows.weighting.cluster)
     exact = factor and not problem.regularised and is_exact(factor, factor.rss[response], response)
     if exact or rows.totals.n - estimate.df < 2:
         return Review((), False)
@@ -84,6 +86,12 @@ def review(
             pattern = learn_pattern(survey, unflagged, settled=True)
     # Outliers that inflate the scale make a smooth too stiff, which the checks would take for other faults.
     stiff = bool(smooth and flagged and not loss.bounded_score and _inflate_scale(survey, flagged.positions))
+    if absorbed:
+        from phifit.inference.diagnostics.panel import dependence_notes
+
+        # Rows of one level are neighbours, so clusters are then the remedy for their correlation.
+        within = dependence_notes(problem, estimate, model, errors)
+        notes, ordered = within + notes, ordered and not within
     findings = examine(survey, pattern, loss, ordered=ordered) if pattern and not stiff else Findings()
     notes = (*Adviser(problem, estimate, model, errors, surveyor, survey).notes(findings), *notes)
     if not loss.bounded_score:

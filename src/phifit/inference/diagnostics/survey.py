@@ -156,7 +156,9 @@ def free_part(rows: Rows, coef: Floats, factor: GramFactorisation | None) -> tup
 
 def replicate_keys(block: Block) -> Floats:
     """A number that rows share if they share Φ, and otherwise only by a chance of about 1e-15."""
-    return block.fitted(uniform(np.arange(block.width), stream(0, "replicates")))
+    key = stream(0, "replicates")
+    levels = () if block.codes is None else (uniform(-1 - x.astype(np.int64), key) for x in block.codes)
+    return sum(levels, block.fitted(uniform(np.arange(block.width), key)))
 
 
 def _numbers(column: Floats | Labels) -> Floats:

@@ -1,18 +1,25 @@
 """A fit's absorbed levels: their effects, and their coefficients where they were written as terms."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from phifit.absorbed.design import AbsorbedDesign, absorbed_in
+from phifit.absorbed.levels import Absorbed
 from phifit.absorbed.links import CANCELLED
 from phifit.absorbed.listed import Contrasts
-from phifit.arrays import Floats, Ints
+from phifit.arrays import EPS, Floats, Ints
 from phifit.bases.categorical import Category
+from phifit.design.base import Term
+from phifit.design.products import Family, Product
 from phifit.errors import OptionError, quoted, suggestion
+from phifit.expressions.syntax import Node
 from phifit.models.absorbed import effects_of
 from phifit.models.linear import LinearModel
 from phifit.notes import Note
+from phifit.rows.working_basis import WorkingBasis
 from phifit.warning import warn
 
 
@@ -61,18 +68,40 @@ class Listing(NamedTuple):
     def names(self, model: LinearModel) -> tuple[str, ...]:
         """Spelt only when asked for, since that takes longer than the fit."""
         design = absorbed_in(model.design)
-        assert design.listed is not None
-        names = ["Intercept"] * design.listed.intercept
-        for each, reference in zip(design.levels_of.categories, design.listed.references, strict=True):
-            labels = each.labels[reference], *each.labels[:reference], *each.labels[reference + 1 :]
-            whole = Category(labels) if design.listed.intercept else Category(tuple(each.labels), True)
-            names += [each.name + suffix for suffix in whole.suffixes()]
+        names = ["Intercept"] * (self.contrasts.baseline is not None)
+        names += [each.name + x for each, whole in _bases(design) for x in whole.suffixes()]
         return tuple(self.contrasts.among(np.array(names, object), np.array(model.names, object)))
+
+    def with_columns(self, model: LinearModel, names: tuple[str, ...]) -> LinearModel:
+        """The same function with a column for each level, in the user's units."""
+        design, kept, intercept = absorbed_in(model.design), ~np.isnan(self.coef), names[0] == "Intercept"
+        inner, positions = design.inner.uncentred(), {name: at for at, name in enumerate(names)}
+        starts = [positions[inner.names[span.start]] for span in inner.spans]
+        terms = [Term(name, (at := positions[inner.names[a]]), at + b - a) for name, a, b in inner.terms]
+        variables, families, products = list(inner.variables), list(inner.families), list(inner.products)
+        for each, whole in _bases(design):
+            starts.append(at := positions[each.name + whole.suffixes()[0]])
+            terms.append(Term(each.name, at, at + whole.width))
+            products.append(Product((), (len(families),)))
+            families.append(Family((len(variables),), whole))
+            variables.append(Node("column", each.columns[0]))
+        parts: dict[str, Any] = {"variables": tuple(variables), "families": tuple(families)}
+        parts |= {"products": tuple(products[k] for k in np.argsort(starts)), "precision": EPS}
+        parts |= {"terms": tuple(sorted(terms, key=lambda term: term.start)), "names": names}
+        basis = WorkingBasis.unshifted(replace(inner, intercept=intercept, types=design.types, **parts), 1)
+        return LinearModel(basis, np.nan_to_num(self.coef), self.coef, kept, np.empty((kept.size, 0)))
 
     def spread(self, own: Floats, of_levels: Floats | None) -> Floats:
         """Values for the model's own coefficients and for the levels', in one order; NaN for none."""
         others = np.full(self.coef.size - own.size, np.nan) if of_levels is None else of_levels
         return np.where(np.isnan(self.coef), np.nan, self.contrasts.among(others, own))
+
+
+def _bases(design: AbsorbedDesign) -> Iterator[tuple[Absorbed, Category]]:
+    assert design.listed is not None
+    for each, reference in zip(design.levels_of.categories, design.listed.references, strict=True):
+        labels = each.labels[reference], *each.labels[:reference], *each.labels[reference + 1 :]
+        yield each, Category(labels) if design.listed.intercept else Category(tuple(each.labels), True)
 
 
 def _undetermined(design: AbsorbedDesign, contrasts: Contrasts) -> Any:

@@ -1,6 +1,7 @@
 """`ListedFit`: the fit of a formula whose categories had so many levels that they were eliminated."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,7 +15,13 @@ from phifit.errors import OptionError, PhifitError, quoted
 from phifit.formula.learn import learn
 from phifit.formula.parse import parse
 from phifit.inference.covariance import covariance
+from phifit.inference.diagnostics.checks import UNREADABLE
+from phifit.inference.known_spread import METHOD as KNOWN
+from phifit.inference.level_errors import METHOD as LEVELS
+from phifit.inference.listed_errors import classical_root
+from phifit.models.linear import LinearModel
 from phifit.results.fit import Fit, Training
+from phifit.results.fit.core import Stored
 from phifit.results.fit.effects import Listing
 from phifit.results.saving.schema import require_shape
 from phifit.rows.rows import Rows
@@ -22,7 +29,9 @@ from phifit.solvers.choose import solve
 
 if TYPE_CHECKING:
     from phifit.display.plots.plot_data import PlotData
+    from phifit.inference.calibration.inverse import Calibration
     from phifit.inference.hypotheses import Test
+    from phifit.inference.intervals import Band
 
 T = TypeVar("T")
 
@@ -54,10 +63,10 @@ class ListedFit(Fit):
         return self.spelt_out.cov
 
     def design(self, new: Any) -> Floats:
-        return self.spelt_out.design(new)
+        return self._with_columns.design_matrix(new)
 
     def vif(self, by: str = "column") -> Any:
-        return self.spelt_out.vif(by)
+        return self._refitted.vif(by)
 
     def test(self, *hypotheses: str | Sequence[str]) -> "Test":
         return self._either(hypotheses, lambda fit: fit.test(*hypotheses))
@@ -79,17 +88,74 @@ class ListedFit(Fit):
         shown = np.r_[: int(self.names[0] == "Intercept"), self._listing.own]
         return {name: np.asarray(values)[shown] for name, values in self.columns(level).items()}
 
+    def stats(self, quick: bool = False) -> dict[str, Any]:
+        """Only the columns give `f` under HC, and `breusch_pagan` with weights."""
+        lacking = self.weighted or (self.errors and self.errors.method.startswith("HC"))
+        more = lacking and not quick and self.loss.quadratic and self._can_refit
+        return (self._refitted.stats() if more else {}) | super().stats(quick)
+
+    def band(self, kind: str = "confidence", level: float = 0.95) -> "Band":
+        return self._banded.band(kind, level)
+
+    def _calibration(self) -> "Calibration":
+        return self._banded._calibration()
+
+    def detached(self) -> Any:
+        """With the columns, if only they have its covariance."""
+        fit = super().detached()
+        with suppress(*UNREADABLE):
+            if self._banded is not self._unlisted:
+                return replace(self.spelt_out, stored=fit.stored, chi2=self.chi2, training=None)
+        return fit
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return with_listed_levels, (Fit(**_values(self.detached())),)
+
     @cached_property
     def spelt_out(self) -> Fit:
-        """The same fit with a column for each level, whose time grows with the cube of their number."""
-        if self.training is None or len(self.names) > MAX_COLUMNS:
+        """The same fit with a column for each level, and their covariance. Only a sandwich needs the rows."""
+        model, errors = self._with_columns, self.errors
+        if errors is not None and errors.root is not None:
+            if self._needs_rows and self.loss.quadratic:
+                return replace(self._refitted, fit_notes=self.fit_notes, weight_rule=self.weight_rule)
+            own = None if self._needs_rows else classical_root(self.model, errors.root, self.band().spread)
+            root = self._refitted.user_root if own is None else own
+            blind, root = np.flatnonzero(~model.kept).tolist(), None if root is None else np.nan_to_num(root)
+            errors = replace(errors, root=root, unmeasured=tuple(blind), of_levels=None)
+        stored = self.stored or Stored({}, (), self.ranges)
+        return replace(self._unlisted, model=model, errors=errors, stored=stored, training=None)
+
+    @property
+    def _needs_rows(self) -> bool:
+        """Whether the errors let rows be correlated or differ in spread, as the effects alone cannot show."""
+        if (errors := self.errors) is None or errors.root is None:
+            return False
+        return errors.method not in ("classical", KNOWN, errors.effect_spread and LEVELS)
+
+    @property
+    def _banded(self) -> Fit:
+        return self.spelt_out if self._needs_rows and self._can_refit else self._unlisted
+
+    @property
+    def _can_refit(self) -> bool:
+        return self.training is not None and self.coef.size <= MAX_COLUMNS
+
+    @cached_property
+    def _with_columns(self) -> LinearModel:
+        if self.coef.size > MAX_COLUMNS:
             terms = quoted(each.name for each in absorbed_in(self.model.design).levels_of.categories)
             raise OptionError(
                 "too_large",
-                f"This needs a column for each level of {terms}, and so the fit's rows and at most "
-                f'{MAX_COLUMNS:,} coefficients. For the other terms alone, fit with the levels after "|".',
+                f"This needs a column for each level of {terms}, and so at most {MAX_COLUMNS:,} "
+                'coefficients. For the other terms alone, fit with the levels after "|".',
             )
-        (problem := self.training.problem).rows.check()
+        return self._listing.with_columns(self.model, self.names)
+
+    @cached_property
+    def _refitted(self) -> Fit:
+        """Solved with the columns, in time that grows with the cube of their number."""
+        _ = self._with_columns  # which refuses too many
+        (problem := self.data().problem).rows.check()
         source, weighting = problem.rows.source, problem.rows.weighting
         rows = Rows.open(source, learn(parse(self.formula or ""), source, weighting), weighting)
         estimate = solve(problem := replace(problem, rows=rows))

@@ -163,7 +163,8 @@ def _unbounded_notes(parts: Sequence[GroupFits], keys: Sequence[Group]) -> list[
 def _level_notes(parts: Sequence[GroupFits]) -> list[Note]:
     references: dict[str, set[str]] = {}
     for part in (part for part in parts if part.stack.design.linear):
-        for name, levels in part.stack.design.levels.items():
+        # Absorbed levels have no coefficients, and so no reference.
+        for name, levels in getattr(part.stack.design, "inner", part.stack.design).levels.items():
             references.setdefault(name, set()).add(levels[0])
     text = 'Some groups lack the first level of "{}", so their coefficients compare with another level.'
     differing = [name for name, firsts in references.items() if len(firsts) > 1]
