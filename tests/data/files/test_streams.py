@@ -210,6 +210,11 @@ def test_row_groups_of_any_size_give_every_row_once(path, monkeypatch, group):
     assert max(source.sweep(lambda chunk: [chunk.size])) <= 2000 // 3
 
 
+def test_a_parquet_file_that_only_polars_can_open_is_streamed(path):
+    FRAME.with_columns(big=pl.lit(1, pl.Int128)).write_parquet(path, row_group_size=500)
+    assert read(path).select(["x", "g", "y"]).sweep(rows_of) == FRAME.with_row_index().rows()
+
+
 def test_parquet_is_copied_only_to_save_decoding_and_only_if_there_is_room(path, monkeypatch):
     FRAME.write_parquet(path)
     monkeypatch.setattr("phifit.rows.rows.SERIAL_CELLS", 0)

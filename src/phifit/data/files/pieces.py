@@ -77,7 +77,7 @@ class Piece(NamedTuple):
                 yield from query.collect_batches(chunk_size=rows)
             return
         step = min(max(_SLICE_CELLS // width, 1), _SLICE_ROWS)
-        groups = _packed(self._group_ends(rows), min(rows, step), step)
+        groups = _packed(self._group_ends(4 * rows), min(rows, step), step)
         for start, stop in pairwise([0, *_packed(groups[1:], step, step)] if groups[1:] else []):
             frame = self.collect(query.slice(start, stop - start))
             cuts = _packed([end - start for end in groups if start <= end <= stop], 0, rows)
@@ -88,8 +88,10 @@ class Piece(NamedTuple):
         size = self.size()
         if size <= few or self.origin is None or self.origin.format != "parquet":
             return [0, size]
-        with self.reading():
+        try:
             layout = _arrow_reader(self.origin).metadata
+        except (DataError, OSError):  # Arrow lacks some of Polars' types. Polars reports real damage.
+            return [0, size]
         return [0, *accumulate(layout.row_group(at).num_rows for at in range(layout.num_row_groups))]
 
     def sources(self, names: Sequence[str]) -> dict[str, str]:
