@@ -24,6 +24,8 @@ SUSPECT = 0.1
 #: So is this share of rows at this many median deviations in x, where they could hide one another.
 REMOTE_SHARE, REMOTE_MADS = 0.01, 6.0
 NAMED_ROWS = 10
+#: Far enough below 1 that rounding hides no suspect.
+NEARLY_ONE = 0.99
 
 
 class Named(NamedTuple):
@@ -57,15 +59,17 @@ def screen(estimate: Estimate, n: float, response: int, block: Block) -> Screen:
     factor = estimate.factor
     assert factor is not None
     df = n - (rank := factor.rank + block.design.absorbed)
-    errors = weighted_residuals(block, block.residuals(factor.coef[response], response))
-    leverage, least = leverages(block, factor.whiten), limit(n, df - 1, SUSPECT) ** 2
-    variance = factor.rss[response] / df
+    coef, variance, least = factor.coef[response], factor.rss[response] / df, limit(n, df - 1, SUSPECT) ** 2
     bound = variance * least * df / (df - 1 + least)
-    # Only the few rows that pass the bound at the block's greatest leverage need their own.
-    at = np.flatnonzero(np.abs(errors) > np.sqrt(bound * (1 - leverage.max(initial=0.0))))
-    at = at[(np.square(errors[at]) > bound * (1 - leverage[at])) & (leverage[at] < 1)]
-    if not at.size:
+    # A row is suspect if leverage + error² / bound > 1, and that sum takes one pass.
+    sums = block.squared_norms(factor.whiten, coef, np.sqrt(bound), response)
+    sums += block.design.absorbed_leverage(block.codes)
+    if not (at := np.flatnonzero(scaled(sums, block.weights) > NEARLY_ONE)).size:
         return Screen(0, Named(0, []))
+    block = block.subset(at)
+    errors = weighted_residuals(block, block.residuals(coef, response))
+    leverage = leverages(block, factor.whiten)
+    at = np.flatnonzero((np.square(errors) > bound * (1 - leverage)) & (leverage < 1))
     measures = influence(errors[at] / np.sqrt(variance), leverage[at], rank, df)
     distances = measures["cooks_distance"]
     pulling = (distances > INFLUENTIAL) & (np.abs(measures["studentized"]) > limit(n, df - 1, FALSE_ALARMS))
