@@ -89,7 +89,7 @@ def test_a_resample_may_be_empty():
 def test_the_bootstrap_of_many_columns_is_that_of_few(monkeypatch):
     options = {"se": "bootstrap", "weights": np.linspace(1, 3, 60), "counts": np.linspace(0.5, 2, 60)}
     few = phifit.fit("y ~ x + z", curve(), **options)
-    monkeypatch.setattr("phifit.inference.bootstrap.PRODUCT_COLUMNS", 0)
+    monkeypatch.setattr("phifit.inference.errors.bootstrap.PRODUCT_COLUMNS", 0)
     assert_allclose(phifit.fit("y ~ x + z", curve(), **options).cov, few.cov, 1e-9)
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import phifit
 from phifit.cli.app import app
-from phifit.inference import few_clusters
+from phifit.inference.errors import few_clusters
 from tests.support import shared
 
 MODEL = "y ~ a + b"

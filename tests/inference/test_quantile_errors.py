@@ -79,7 +79,7 @@ def test_the_bound_that_spares_the_guards_sweep_changes_no_error(monkeypatch, gr
     x, noise = np.random.default_rng(4).uniform(0, 1, (2, 30_000))
     y = x + (growth + x) * noise
     quick = phifit.fit(x, y, loss="l1")
-    monkeypatch.setattr("phifit.inference.quantile_errors.CLEAR_ROWS", np.inf)
+    monkeypatch.setattr("phifit.inference.errors.quantile.CLEAR_ROWS", np.inf)
     swept = phifit.fit(x, y, loss="l1")
     np.testing.assert_array_equal(quick.se, swept.se)
     assert f", {name} standard errors" in str(quick)

@@ -6,7 +6,7 @@ from math import nan, sqrt
 from typing import TYPE_CHECKING
 
 from phifit.errors import OptionError
-from phifit.inference.covariance import covariance
+from phifit.inference.errors.covariance import covariance
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem
@@ -57,7 +57,7 @@ def absorbed_fit(
     selection: "Selection | None",
 ) -> Fit:
     """The result, with the effects counted; and listed, if their categories were written as terms."""
-    from phifit.inference.listed_errors import with_level_errors
+    from phifit.inference.errors.listed import with_level_errors
     from phifit.results.fit.listed import with_listed_levels
 
     estimate = _charged(problem, estimate)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from phifit.api.absorbed import absorbed_fit
 from phifit.api.many_levels import posed_with_levels
 from phifit.api.task import Options, Task, prepare
-from phifit.inference.covariance import covariance
+from phifit.inference.errors.covariance import covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty

@@ -9,7 +9,7 @@ from phifit.api.fit import by_own_method, finished, with_weights
 from phifit.api.many_levels import posed_with_levels
 from phifit.api.task import Options, Task, bad_option, prepare
 from phifit.errors import OptionError
-from phifit.inference.covariance import covariance, method_named
+from phifit.inference.errors.covariance import covariance, method_named
 from phifit.interrupts import interruptible
 from phifit.losses.quantile import Quantile
 from phifit.objective.covariance import Covariance
@@ -127,8 +127,8 @@ def _errors(problems: list[Problem], estimates: list[Estimate], se: str | None) 
         return [
             covariance(problem, estimate, se) for problem, estimate in zip(problems, estimates, strict=True)
         ]
-    from phifit.inference.quantile_errors import level_errors
-    from phifit.inference.sandwich import are_dependent, checked_by_design
+    from phifit.inference.errors.quantile import level_errors
+    from phifit.inference.errors.sandwich import are_dependent, checked_by_design
 
     rows, factor, levels = problems[0].rows, estimates[0].factor, [one.loss.level for one in problems]
     method, seed = method_named(se, problems[0].loss), problems[0].seed

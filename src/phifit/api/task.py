@@ -11,7 +11,7 @@ from phifit.data.threads import single_threaded_blas
 from phifit.data.weighting import COMPUTED
 from phifit.errors import OptionError
 from phifit.expressions.syntax import is_equation
-from phifit.inference.covariance import check_se
+from phifit.inference.errors.covariance import check_se
 from phifit.losses.registry import as_loss
 from phifit.notes import Option
 from phifit.objective.gradient_descent import GradientDescent

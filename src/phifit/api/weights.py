@@ -19,7 +19,7 @@ from phifit.data.source import Chunk, ColumnType, MappedSource, Source, has_valu
 from phifit.data.weighting import COMPUTED, LARGEST, SMALLEST, WeightRule
 from phifit.errors import DataError, OptionError
 from phifit.expressions.weight_rule import FITTED, reads_fitted, rule_columns, rule_values
-from phifit.inference.known_spread import spread_power
+from phifit.inference.errors.known_spread import spread_power
 from phifit.inference.spread_curve import Scatter, estimate_spread
 from phifit.linalg.whitening import leverages
 from phifit.losses.huber import Huber

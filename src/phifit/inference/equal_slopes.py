@@ -6,12 +6,12 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError
-from phifit.inference.bootstrap import REPLICATES
+from phifit.inference.errors.bootstrap import REPLICATES
+from phifit.inference.errors.quantile import level_errors
+from phifit.inference.errors.quantile_bootstrap import QuantileBootstrap
+from phifit.inference.errors.quantile_density import Zero
 from phifit.inference.fitted import Fitted, testable_root
 from phifit.inference.hypotheses import Test, named_directions, wald_test
-from phifit.inference.quantile_bootstrap import QuantileBootstrap
-from phifit.inference.quantile_density import Zero
-from phifit.inference.quantile_errors import level_errors
 from phifit.notes import Option
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
@@ -66,7 +66,7 @@ def _joint_roots(
         remedy = "Fit with one column of ", Option("cluster"), ", such as stretches of time."
         raise OptionError("untestable", "HAC and two-way errors give no covariance between levels. ", *remedy)
     if rows.basis.design.absorbed:
-        from phifit.inference.level_errors import quantile_covariance
+        from phifit.inference.errors.absorbed import quantile_covariance
 
         method, pairs = "CR2" if "CR2" in methods else "auto", zip(estimates, levels.tolist(), strict=True)
         roots = [quantile_covariance(problem, one, tau, method, joint=True).root for one, tau in pairs]

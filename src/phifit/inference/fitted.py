@@ -5,7 +5,7 @@ from typing import Protocol
 from phifit.arrays import Floats
 from phifit.data.weighting import WeightRule
 from phifit.errors import OptionError
-from phifit.inference.covariance import why_irregular
+from phifit.inference.errors.covariance import why_irregular
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance

@@ -6,7 +6,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.inference.distributions import t_multiplier
-from phifit.inference.known_spread import METHOD
+from phifit.inference.errors.known_spread import METHOD
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate, Trace
 from phifit.objective.problem import Problem

@@ -65,10 +65,10 @@ class Huber(Loss):
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         if problem.rows.basis.design.absorbed:
             from phifit.compiled.rho import HUBER, Rho
-            from phifit.inference.level_errors import m_covariance
+            from phifit.inference.errors.absorbed import m_covariance
 
             return m_covariance(problem, estimate, Rho(HUBER, self.k), method)
-        from phifit.inference.robust_errors import huber_covariance
+        from phifit.inference.errors.robust import huber_covariance
 
         return huber_covariance(problem, estimate, self.k, method)
 

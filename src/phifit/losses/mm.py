@@ -69,10 +69,10 @@ class MM(Loss):
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         if problem.rows.basis.design.absorbed:
-            from phifit.inference.level_errors import m_covariance
+            from phifit.inference.errors.absorbed import m_covariance
 
             return m_covariance(problem, estimate, self._rho(), method)
-        from phifit.inference.robust_errors import mm_covariance
+        from phifit.inference.errors.robust import mm_covariance
 
         return mm_covariance(problem, estimate, self.efficiency, method)
 

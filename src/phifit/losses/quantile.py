@@ -48,10 +48,10 @@ class _CheckLoss(Loss):
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         if problem.rows.basis.design.absorbed:
-            from phifit.inference.level_errors import quantile_covariance
+            from phifit.inference.errors.absorbed import quantile_covariance
 
             return quantile_covariance(problem, estimate, self.tau, method)
-        from phifit.inference.quantile_errors import level_errors
+        from phifit.inference.errors.quantile import level_errors
 
         return level_errors(problem.rows, [self.tau], [estimate], method, problem.seed)[0]
 

@@ -49,12 +49,12 @@ class SmoothLoss(Loss):
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         from phifit.data.order_statistics import weighted_quantiles
-        from phifit.inference.sandwich import Sandwich, are_dependent, with_df_at_most
+        from phifit.inference.errors.sandwich import Sandwich, are_dependent, with_df_at_most
 
         rows, factor, totals = problem.rows, estimate.factor, problem.rows.totals
         assert factor is not None
         if rows.basis.design.absorbed:
-            from phifit.inference.level_errors import smooth_covariance
+            from phifit.inference.errors.absorbed import smooth_covariance
 
             return smooth_covariance(problem, estimate, self, method)
         dependent, cautious = are_dependent(rows, method), method == "auto" and self.degree > 2

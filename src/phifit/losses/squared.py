@@ -44,7 +44,7 @@ class L2(Loss):
         scale = own.scale or 0.0
         if method == "classical":
             return Covariance(method, factor.whiten * scale, rows.df - factor.rank)
-        from phifit.inference.sandwich import Sandwich, are_dependent, least_squares_score
+        from phifit.inference.errors.sandwich import Sandwich, are_dependent, least_squares_score
 
         sandwich = Sandwich.of(rows, factor)
         score = partial(least_squares_score, own.coef, response)

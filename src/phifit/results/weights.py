@@ -29,7 +29,7 @@ def spread_of(
     rule, notes = kept_rule(problem, estimate.scale)
     if rule is None or rule.option != "sigma":
         return rule, None, notes
-    from phifit.inference.known_spread import chi_square, known_spread_notes
+    from phifit.inference.errors.known_spread import chi_square, known_spread_notes
 
     chi2 = chi_square(problem, estimate)
     return rule, chi2, known_spread_notes(problem, estimate, errors, chi2)
@@ -40,7 +40,7 @@ def kept_rule(problem: Problem, scale: float | None) -> tuple[WeightRule | None,
     rule = problem.rows.weighting.rule
     if rule is None or rule.option != "sigma":
         return rule, (_spread_note(rule, scale),) if rule and rule.is_auto else ()
-    from phifit.inference.known_spread import spread_power
+    from phifit.inference.errors.known_spread import spread_power
 
     totals = problem.rows.totals
     return rule._replace(typical=(totals.n / totals.total_weight) ** (1 / spread_power(problem.loss))), ()

@@ -12,9 +12,15 @@ from math import sqrt
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.inference import known_spread
-from phifit.inference.covariance import NO_SPARE_ROWS, method_named
-from phifit.inference.sandwich import HC_METHODS, RowFunction, Sandwich, are_dependent, least_squares_score
+from phifit.inference.errors import known_spread
+from phifit.inference.errors.covariance import NO_SPARE_ROWS, method_named
+from phifit.inference.errors.sandwich import (
+    HC_METHODS,
+    RowFunction,
+    Sandwich,
+    are_dependent,
+    least_squares_score,
+)
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.penalised import RIGID, Squares, penalised_whiten
 from phifit.linalg.whitening import Whitening, narrowed
@@ -99,7 +105,7 @@ class Posterior:
         if not scale or (usual and loss.quadratic):
             return Covariance(METHOD, whiten * scale, spare)
         if method == "bootstrap":
-            from phifit.inference.bootstrap import bootstrap
+            from phifit.inference.errors.bootstrap import bootstrap
 
             errors = bootstrap(problem, estimate, 0)
         elif are_dependent(rows, method) or method in HC_METHODS or not loss.bounded_score:

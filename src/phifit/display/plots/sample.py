@@ -11,7 +11,7 @@ from phifit.compiled.hashing import stream, uniform
 from phifit.display.formatting import count
 from phifit.display.plots.space import Space
 from phifit.inference.diagnostics.per_row import is_ordinary, places, row_measures, stacked
-from phifit.inference.known_spread import spread_power
+from phifit.inference.errors.known_spread import spread_power
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem

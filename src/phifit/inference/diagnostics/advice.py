@@ -7,7 +7,6 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import PhifitError
-from phifit.inference.covariance import covariance
 from phifit.inference.diagnostics.assumptions import Findings, Serial
 from phifit.inference.diagnostics.influence import Named
 from phifit.inference.diagnostics.regression import ranks, regress
@@ -15,6 +14,7 @@ from phifit.inference.diagnostics.replicates import lack_of_fit
 from phifit.inference.diagnostics.shape import Bend, Curve
 from phifit.inference.diagnostics.spread import Spread, Unevenness
 from phifit.inference.diagnostics.survey import Survey, Surveyor
+from phifit.inference.errors.covariance import covariance
 from phifit.inference.spread_curve import FEWEST
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option

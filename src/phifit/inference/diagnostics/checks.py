@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from phifit.errors import PhifitError, quoted
-from phifit.inference.covariance import is_exact, why_irregular
 from phifit.inference.diagnostics.collinearity import nearly_collinear
 from phifit.inference.diagnostics.per_row import is_ordinary, marked_sums, require_one_response
 from phifit.inference.diagnostics.residuals import residual_tests
@@ -19,6 +18,7 @@ from phifit.inference.diagnostics.statistics import (
     ordinary_statistics,
     residual_statistics,
 )
+from phifit.inference.errors.covariance import is_exact, why_irregular
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance

@@ -7,15 +7,15 @@ import numpy as np
 from phifit.absorbed.design import absorbed_in
 from phifit.absorbed.sums import Tally, tallied
 from phifit.arrays import Floats
-from phifit.inference.clusters import FEW_CLUSTERS
-from phifit.inference.level_errors import METHOD
-from phifit.inference.sandwich import HC_METHODS, RowFunction
+from phifit.inference.errors.absorbed import METHOD
+from phifit.inference.errors.clusters import FEW_CLUSTERS
+from phifit.inference.errors.sandwich import HC_METHODS, RowFunction, own_score
 from phifit.linalg.whitening import scaled
 from phifit.models.linear import LinearModel
 from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Loss, Problem
+from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 
 #: The chance of a false alarm, and the ratio from which larger errors matter.
@@ -59,11 +59,6 @@ def dependence_notes(
     )
     remedy = (Option("cluster", name),) if name in model.design.types else (Option("cluster"), " for them")
     return (Note("clustered_errors", text, *remedy, ".", ratio=ratio, cluster=name),)
-
-
-def own_score(loss: Loss, estimate: Estimate, block: Block) -> Floats:
-    weights = 1.0 if block.weights is None else block.weights
-    return loss.score(block.residuals(estimate.coef), weights, estimate.scale or 1.0)
 
 
 def _scores(size: int, score: RowFunction, block: Block) -> Tally:

@@ -9,7 +9,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Mask
 from phifit.compiled.hashing import stream, uniform
 from phifit.errors import OptionError
-from phifit.inference.covariance import binding_constraints
+from phifit.inference.errors.covariance import binding_constraints
 from phifit.linalg.whitening import leverages, scaled, weighted_residuals
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem

@@ -10,14 +10,14 @@ import numpy as np
 from phifit.arrays import Ints
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import OptionError
-from phifit.inference.covariance import is_exact
 from phifit.inference.diagnostics.advice import Adviser, influence_note
 from phifit.inference.diagnostics.assumptions import Findings, examine
 from phifit.inference.diagnostics.influence import SUSPECT, Screen, flagged_rows, has_remote_rows, screen
 from phifit.inference.diagnostics.masking import oddest_row
 from phifit.inference.diagnostics.pattern import learn_pattern, near_rows
 from phifit.inference.diagnostics.survey import Survey, Surveyor, free_part
-from phifit.inference.serial import time_of
+from phifit.inference.errors.covariance import is_exact
+from phifit.inference.errors.serial import time_of
 from phifit.models.linear import LinearModel
 from phifit.notes import Note
 from phifit.objective.covariance import Covariance

@@ -7,9 +7,9 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.order_statistics import order_statistics
-from phifit.inference.covariance import is_exact
 from phifit.inference.diagnostics.residuals import Residuals
 from phifit.inference.distributions import f_tail
+from phifit.inference.errors.covariance import is_exact
 from phifit.inference.hypotheses import Test, wald_test
 from phifit.linalg.whitening import scaled
 from phifit.objective.covariance import Covariance

@@ -238,7 +238,7 @@ class FitCore(Result):
         if self.smooth_terms or self.penalty is not None:
             basic["edf"] = float(self.n - self.df_resid)
         if self.chi2 is not None:
-            from phifit.inference.known_spread import chi_square_statistics
+            from phifit.inference.errors.known_spread import chi_square_statistics
 
             basic |= chi_square_statistics(self.chi2, self.df_resid)
         if self.training is not None:

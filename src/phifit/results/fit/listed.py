@@ -14,11 +14,11 @@ from phifit.bases.arguments import MAX_COLUMNS
 from phifit.errors import OptionError, PhifitError, quoted
 from phifit.formula.learn import learn
 from phifit.formula.parse import parse
-from phifit.inference.covariance import covariance
 from phifit.inference.diagnostics.checks import UNREADABLE
-from phifit.inference.known_spread import METHOD as KNOWN
-from phifit.inference.level_errors import METHOD as LEVELS
-from phifit.inference.listed_errors import classical_root
+from phifit.inference.errors.absorbed import METHOD as LEVELS
+from phifit.inference.errors.covariance import covariance
+from phifit.inference.errors.known_spread import METHOD as KNOWN
+from phifit.inference.errors.listed import classical_root
 from phifit.models.linear import LinearModel
 from phifit.results.fit import Fit, Training
 from phifit.results.fit.core import Stored

@@ -11,9 +11,9 @@ from phifit.data.groups import spelling
 from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import quoted
-from phifit.inference.covariance import NO_SPARE_ROWS
 from phifit.inference.diagnostics.per_row import is_ordinary
 from phifit.inference.diagnostics.statistics import explained_share, ordinary_statistics
+from phifit.inference.errors.covariance import NO_SPARE_ROWS
 from phifit.notes import Note
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients

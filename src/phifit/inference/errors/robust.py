@@ -14,9 +14,9 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.compiled.rho import BISQUARE, HUBER, S_RHO, Rho, bisquare_constant
-from phifit.inference.clusters import cluster_totals
-from phifit.inference.local_spread import local_covariance
-from phifit.inference.sandwich import Sandwich, are_dependent, bread_of, with_unit_leverage
+from phifit.inference.errors.clusters import cluster_totals
+from phifit.inference.errors.local_spread import local_covariance
+from phifit.inference.errors.sandwich import Sandwich, are_dependent, bread_of, with_unit_leverage
 from phifit.linalg.whitening import Whitening, scaled, square_root, weighted_residuals
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate

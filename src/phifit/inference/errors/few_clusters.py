@@ -14,7 +14,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints
 from phifit.compiled.jit import each, interpretable
 from phifit.errors import OptionError
-from phifit.inference.clusters import cluster_totals
+from phifit.inference.errors.clusters import cluster_totals
 from phifit.linalg.whitening import FULL_LEVERAGE, scaled
 from phifit.notes import Option
 from phifit.rows.block import Block, vector

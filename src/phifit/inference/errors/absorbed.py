@@ -16,8 +16,8 @@ from phifit.absorbed.panel import Panel
 from phifit.absorbed.within import partialled
 from phifit.arrays import Floats, Mask
 from phifit.compiled.rho import BISQUARE, HUBER, Rho
-from phifit.inference.quantile_errors import FEWEST_BEYOND, bandwidth
-from phifit.inference.sandwich import Sandwich, are_dependent, with_df_at_most
+from phifit.inference.errors.quantile import FEWEST_BEYOND, bandwidth
+from phifit.inference.errors.sandwich import Sandwich, are_dependent, with_df_at_most
 from phifit.linalg.whitening import Whitening, square_root
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate

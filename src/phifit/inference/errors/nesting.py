@@ -17,7 +17,7 @@ from phifit.bases.base import Basis
 from phifit.compiled.hashing import uniform
 from phifit.expressions.syntax import Node
 from phifit.formula.design import level_codes
-from phifit.inference.clusters import key_bits
+from phifit.inference.errors.clusters import key_bits
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 

@@ -16,11 +16,13 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError, quoted
-from phifit.inference.clusters import Key, cluster_notes, cluster_sums
+from phifit.inference.errors.clusters import Key, cluster_notes, cluster_sums
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import FULL_LEVERAGE, Whitening, leverages, narrowed, scaled, square_root
 from phifit.notes import Note, Option
 from phifit.objective.covariance import Covariance, withheld
+from phifit.objective.estimate import Estimate
+from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.solvers.m_estimation.levels import categories, has_light_level
@@ -151,12 +153,12 @@ class Sandwich(NamedTuple):
         design = self.rows.basis.design
         if not (design.absorbed or (design.linear and design.indicators)):
             return 0
-        from phifit.inference.nesting import nested_levels
+        from phifit.inference.errors.nesting import nested_levels
 
         return nested_levels(self.rows, np.asarray(self.whitening.whiten.any(axis=1) & columns))
 
     def _serial(self, bread: Floats | None, score: RowFunction) -> Covariance:
-        from phifit.inference.serial import long_run
+        from phifit.inference.errors.serial import long_run
 
         found, n = long_run(self.rows, self.whitening, score), self.rows.totals.n
         if found.times < 2:
@@ -174,7 +176,7 @@ class Sandwich(NamedTuple):
     def _adjusted(
         self, bread: Floats | None, score: RowFunction, curvature: RowFunction | None
     ) -> Covariance:
-        from phifit.inference.few_clusters import adjusted_scores
+        from phifit.inference.errors.few_clusters import adjusted_scores
 
         if (absorbed := self.rows.basis.design.absorbed) and self._nested(columns=False) < absorbed - 1:
             fact = ' takes categories after "|" only if each level lies within one cluster. Write the others '
@@ -259,8 +261,18 @@ def bread_of(hessian: Floats) -> Floats | None:
     return (vectors / values) @ vectors.T if (values > SINGULAR * values[-1:]).all() else None
 
 
+def own_score(loss: Loss, estimate: Estimate, block: Block) -> Floats:
+    weights = 1.0 if block.weights is None else block.weights
+    return loss.score(block.residuals(estimate.coef), weights, estimate.scale or 1.0)
+
+
 def least_squares_score(coef: Floats, response: int, block: Block) -> Floats:
     return scaled(block.residuals(coef, response), block.weights)
+
+
+def own_score(loss: Loss, estimate: Estimate, block: Block) -> Floats:
+    weights = 1.0 if block.weights is None else block.weights
+    return loss.score(block.residuals(estimate.coef), weights, estimate.scale or 1.0)
 
 
 def least_squares_scores(coef: Floats, block: Block) -> Floats:

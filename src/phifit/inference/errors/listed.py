@@ -16,10 +16,15 @@ from phifit.absorbed.listed import Contrasts
 from phifit.absorbed.sums import Tally, tallied
 from phifit.arrays import Floats
 from phifit.errors import quoted
-from phifit.inference.clusters import key_bits
-from phifit.inference.diagnostics.panel import own_score
-from phifit.inference.known_spread import METHOD
-from phifit.inference.sandwich import HC_METHODS, RowFunction, least_squares_score, squared_scores
+from phifit.inference.errors.clusters import key_bits
+from phifit.inference.errors.known_spread import METHOD
+from phifit.inference.errors.sandwich import (
+    HC_METHODS,
+    RowFunction,
+    least_squares_score,
+    own_score,
+    squared_scores,
+)
 from phifit.linalg.whitening import leverages, square_root
 from phifit.models.linear import LinearModel
 from phifit.notes import Note

@@ -12,9 +12,9 @@ import numpy as np
 from phifit.arrays import EPS, Floats
 from phifit.compiled.hashing import stream
 from phifit.errors import quoted
-from phifit.inference.bootstrap import FAILED_SHARE, REPLICATES, cluster_draws, small_sample
-from phifit.inference.quantile_density import Zero
-from phifit.inference.sandwich import with_unit_leverage
+from phifit.inference.errors.bootstrap import FAILED_SHARE, REPLICATES, cluster_draws, small_sample
+from phifit.inference.errors.quantile_density import Zero
+from phifit.inference.errors.sandwich import with_unit_leverage
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import narrowed
 from phifit.notes import Note

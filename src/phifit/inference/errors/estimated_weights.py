@@ -12,7 +12,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.data.weighting import SpreadCurve
 from phifit.expressions.weight_rule import variances
-from phifit.inference.known_spread import unit_root
+from phifit.inference.errors.known_spread import unit_root
 from phifit.inference.spread_curve import satterthwaite, uncertainty
 from phifit.linalg.whitening import scaled
 from phifit.objective.covariance import Covariance

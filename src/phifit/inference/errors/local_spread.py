@@ -22,7 +22,7 @@ from phifit.arrays import Floats, Mask
 from phifit.compiled.hashing import stream
 from phifit.compiled.rho import BISQUARE, HUBER, S_RHO, Rho, bisquare_constant
 from phifit.inference.distributions import chi2_tail
-from phifit.inference.sandwich import Sandwich, are_dependent, bread_of, with_unit_leverage
+from phifit.inference.errors.sandwich import Sandwich, are_dependent, bread_of, with_unit_leverage
 from phifit.linalg.whitening import Whitening, narrowed, scaled, square_root, weighted_residuals
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate

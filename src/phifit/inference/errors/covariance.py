@@ -85,7 +85,7 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
         else:
             estimate, problem = free, problem if method == "bootstrap" else replace(problem, constraints=())
     if problem.rows.weighting.known_spread:
-        from phifit.inference.known_spread import known_covariance, takes_known_errors
+        from phifit.inference.errors.known_spread import known_covariance, takes_known_errors
 
         if takes_known_errors(problem, method):
             return replace(known_covariance(problem, estimate), fixed=fixed)
@@ -93,7 +93,7 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
         return Covariance(method, None, 0, (NO_SPARE_ROWS,))
     errors = interruptible(problem.rows.width, lambda: _of_responses(problem, estimate, method))
     if (rule := problem.rows.weighting.rule) is not None and rule.curve is not None:
-        from phifit.inference.estimated_weights import adjusted
+        from phifit.inference.errors.estimated_weights import adjusted
 
         errors = adjusted(errors, rule.curve, problem, estimate, method)
     if fixed:
@@ -135,7 +135,7 @@ def _free_of_constraints(problem: Problem, estimate: Estimate) -> tuple[Estimate
     if factor is None or not factor.gram.size:
         return estimate, list(problem.constraint_texts), ()
     if equations:
-        from phifit.inference.restricted import restricted
+        from phifit.inference.errors.restricted import restricted
 
         if (found := restricted(factor, problem.rows.basis, equations)) is None:
             return estimate, list(problem.constraint_texts), ()
@@ -180,7 +180,7 @@ def _of_responses(problem: Problem, estimate: Estimate, method: str) -> Covarian
     if problem.rows.responses == 1:
         return _of_response(problem, estimate, method, 0)
     if (factor := estimate.factor) and method.startswith("HC"):
-        from phifit.inference.sandwich import Sandwich, least_squares_scores
+        from phifit.inference.errors.sandwich import Sandwich, least_squares_scores
 
         if not any(is_exact(factor, one.objective, k) for k, one in enumerate(estimate.responses)):
             # One sweep serves all, as they share the leverages.
@@ -211,13 +211,13 @@ def _of_response(problem: Problem, estimate: Estimate, method: str, response: in
         note = Note("exact_fit", "" if one else f"Response {response}: ", _EXACT)
         return Covariance(method, np.zeros((rows.width, 1)), rows.df - factor.rank, (note,))
     if method == "bootstrap":
-        from phifit.inference.bootstrap import bootstrap
+        from phifit.inference.errors.bootstrap import bootstrap
 
         errors = bootstrap(problem, estimate, response)
     else:
         errors = loss.covariance(problem, estimate, method, response)
     if factor and (rows.weighting.cluster is not None or method == "HAC"):
-        from phifit.inference.sandwich import checked_by_design
+        from phifit.inference.errors.sandwich import checked_by_design
 
         return checked_by_design([errors], rows, factor, response, estimate.response(response).scale or 0.0)[
             0

@@ -17,8 +17,8 @@ from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.hashing import stream, uniform_at
 from phifit.compiled.jit import each, interpretable
 from phifit.errors import DataError, SolverError
-from phifit.inference.clusters import cluster_notes, cluster_totals
-from phifit.inference.sandwich import unmeasured_row_notes
+from phifit.inference.errors.clusters import cluster_notes, cluster_totals
+from phifit.inference.errors.sandwich import unmeasured_row_notes
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, narrowed, scaled
 from phifit.notes import Note

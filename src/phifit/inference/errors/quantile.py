@@ -23,8 +23,8 @@ from statistics import NormalDist
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.inference.quantile_density import Density, Distances, Zero, kernel_density, shared_density
-from phifit.inference.sandwich import SINGULAR, Sandwich, are_dependent, bread_of, with_df_at_most
+from phifit.inference.errors.quantile_density import Density, Distances, Zero, kernel_density, shared_density
+from phifit.inference.errors.sandwich import SINGULAR, Sandwich, are_dependent, bread_of, with_df_at_most
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, scaled, square_root
 from phifit.notes import Note, Option
@@ -118,7 +118,7 @@ def level_errors(
 
 def _bootstrapped(rows: Rows, estimate: Estimate, levels: list[_Level], seed: int) -> dict[float, Covariance]:
     """The bootstrap's errors at those of the levels where it is quick and covers."""
-    from phifit.inference.quantile_bootstrap import QuantileBootstrap
+    from phifit.inference.errors.quantile_bootstrap import QuantileBootstrap
 
     totals, factor = rows.totals, estimate.factor
     assert factor is not None

@@ -15,7 +15,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.errors import OptionError, quoted
-from phifit.inference.clusters import key_bits, sums_by_time
+from phifit.inference.errors.clusters import key_bits, sums_by_time
 from phifit.linalg.whitening import Whitening, scaled
 from phifit.notes import Note, Option
 from phifit.rows.block import Block
