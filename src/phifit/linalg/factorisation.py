@@ -46,6 +46,11 @@ class GramFactorisation:
     def rank(self) -> int:
         return self.whiten.shape[1]
 
+    @property
+    def norms(self) -> Floats:
+        """Of the columns of Φ."""
+        return np.sqrt(self.gram.diagonal()[: self.kept.size])
+
     def condition(self) -> float:
         """The 1-norm condition number of the kept columns' unit-diagonal Gram matrix, or a little more."""
         if self.rank == 0:

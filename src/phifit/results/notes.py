@@ -84,7 +84,7 @@ def _determining(factor: GramFactorisation, design: Design) -> list[str]:
     """The terms whose kept columns take part in a vanishing combination."""
     if not factor.gram.size:
         return []
-    parts = np.abs(factor.null) * np.sqrt(factor.gram.diagonal()[: factor.kept.size, None])
+    parts = np.abs(factor.null) * factor.norms[:, None]
     involved = (parts > NO_PART * parts.max(axis=0)).any(axis=1) & factor.kept
     return [name for name, start, stop in design.terms if involved[start:stop].any()]
 

@@ -76,6 +76,10 @@ class WorkingBasis:
         add_matrix_product(np.array(to_user), pair, user)
         return user[0]
 
+    def user_errors(self, root: Floats) -> Floats:
+        """The standard errors in the user's units, from a root of the working covariance."""
+        return np.hypot.reduce(self.user_directions(root), axis=1, initial=0.0)
+
     def user_directions(self, directions: Floats) -> Floats:
         """The linear part of `user_coef`, applied to each column: for a covariance's root, say."""
         out = directions * self.scale[:, None]

@@ -64,7 +64,7 @@ def weight_ratio(rows: Rows) -> float:
 
 def _inflation(factor: GramFactorisation) -> float:
     """The sum of the kept columns' variance inflations, which is about the condition number."""
-    norms = np.sqrt(factor.gram.diagonal()[: factor.kept.size, None])
+    norms = factor.norms[:, None]
     return float(np.square(norms * factor.whiten).sum())
 
 

@@ -120,7 +120,7 @@ def _vanishing(
     """The combinations that neither the loss, the penalty nor a constraint can see, by redundant column."""
     if not factor.null.size:
         return {}
-    columns, norms = np.flatnonzero(~factor.kept), np.sqrt(factor.gram.diagonal()[: basis.width])
+    columns, norms = np.flatnonzero(~factor.kept), factor.norms
     penalised = penalty_sees(factor, regulariser, basis)
     at_most, _, exactly, _ = regulariser.as_rows()
     rates, pinned = _rates(factor, basis, at_most), _rates(factor, basis, exactly).any(axis=0)
@@ -157,7 +157,7 @@ def _rates(factor: GramFactorisation, basis: WorkingBasis, rows: Floats) -> Floa
 
 def takes_part(factor: GramFactorisation) -> Mask:
     """Columns × vanishing combinations: whether the column has more than a rounding's share in it."""
-    parts = np.abs(factor.null) * np.sqrt(factor.gram.diagonal()[: factor.kept.size, None])
+    parts = np.abs(factor.null) * factor.norms[:, None]
     return (parts > _NO_PART * parts.max(axis=0, initial=0.0)) | ((factor.null != 0) & ~factor.kept[:, None])
 
 

@@ -8,7 +8,7 @@ from zlib import crc32
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints, Mask
+from phifit.arrays import Floats, Ints, Mask, dense
 from phifit.compiled.hashing import stream, uniform
 from phifit.data.source import Labels
 from phifit.linalg.factorisation import GramFactorisation
@@ -91,7 +91,7 @@ class Surveyor:
         columns, zeros = block.chunk.columns, np.zeros(block.size)
         if block.design.stacked and self.inputs:
             matrix = columns["X"][:, :INPUTS]
-            inputs = [matrix if isinstance(matrix, np.ndarray) else matrix.toarray()]
+            inputs = [dense(matrix)]
         else:
             inputs = [columns[name] for name in self.inputs]
         y, residuals = block.design.response(block.chunk), block.residuals(self.coef, self.response)

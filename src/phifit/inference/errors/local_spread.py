@@ -217,7 +217,7 @@ def local_covariance(
 
 def _shares(rows: Rows, part: Floats, whole: Floats) -> Floats:
     """Each coefficient's variance by one root, over that by another."""
-    part, whole = (np.hypot.reduce(rows.basis.user_directions(one), axis=1) for one in (part, whole))
+    part, whole = (rows.basis.user_errors(one) for one in (part, whole))
     return np.square(np.divide(part, whole, out=np.zeros_like(part), where=whole > 0))
 
 

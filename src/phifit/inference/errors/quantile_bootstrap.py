@@ -96,10 +96,7 @@ class QuantileBootstrap:
         spread = float(np.hypot.reduce(root.ravel(), initial=0.0)) / sqrt(factor.rank)
         errors = with_unit_leverage(errors, rows, factor, spread)
         assert errors.root is not None
-        found, usual = (
-            np.hypot.reduce(rows.basis.user_directions(one), axis=1, initial=0.0)
-            for one in (errors.root, factor.whiten * spread)
-        )
+        found, usual = (rows.basis.user_errors(one) for one in (errors.root, factor.whiten * spread))
         if not (held := np.flatnonzero(found < 1e3 * STUCK * usual).tolist()):
             return errors
         terms = [rows.basis.design.names[j] for j in held]

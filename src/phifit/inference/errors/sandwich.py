@@ -270,11 +270,6 @@ def least_squares_score(coef: Floats, response: int, block: Block) -> Floats:
     return scaled(block.residuals(coef, response), block.weights)
 
 
-def own_score(loss: Loss, estimate: Estimate, block: Block) -> Floats:
-    weights = 1.0 if block.weights is None else block.weights
-    return loss.score(block.residuals(estimate.coef), weights, estimate.scale or 1.0)
-
-
 def least_squares_scores(coef: Floats, block: Block) -> Floats:
     """Those of all responses, as responses × rows."""
     return scaled(block.unpacked()[-len(coef) :] - block.product(coef.T).T, block.weights)
@@ -337,9 +332,7 @@ def checked_by_design(
         return list(each)
     assert root is not None
     classical = factor.whiten * usual_scale
-    clustered, usual = (
-        np.hypot.reduce(rows.basis.user_directions(one), axis=1, initial=0.0) for one in (root, classical)
-    )
+    clustered, usual = (rows.basis.user_errors(one) for one in (root, classical))
     vanished = np.flatnonzero(clustered < VANISHED * usual).tolist()
     everything = len(vanished) == np.count_nonzero(usual)
     return [_without(errors, vanished, everything, rows.basis.design.names) for errors in each]

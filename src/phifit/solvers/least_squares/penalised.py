@@ -146,7 +146,7 @@ def _on_exact_root(
     """
     unseen = ~penalty_sees(factor, regulariser, rows.basis)
     rounded, total = np.asarray(takes_part(factor)[:, unseen].any(axis=1)), rows.totals.total_weight
-    norms = np.sqrt(factor.gram.diagonal()[: rows.width])
+    norms = factor.norms
     doubt = 2 * float((factor.leftover / np.where(norms > 0, norms, 1.0))[rounded].sum())
     whole = exact_root(gram, rows.basis, rounded) / np.sqrt(total)
     found = solve_on_root(whole[:-1, :-1], whole[:-1, -1], regulariser, start)

@@ -229,7 +229,7 @@ def _converts(rows: Rows, factor: GramFactorisation, *, refined: bool) -> bool:
     if basis.design.to_user is None or rows.width > max(FEW_COLUMNS, 2 * basis.design.dense_width):
         return True
     root, size = basis.user_directions(whiten), sqrt(_sizes(factor)[0])
-    sensitivity = np.abs(root @ whiten.T) @ np.sqrt(factor.gram.diagonal()[: rows.width])
+    sensitivity = np.abs(root @ whiten.T) @ factor.norms
     if refined:
         errors = AVERAGED * (np.hypot.reduce(root, axis=1) * size + sensitivity * sqrt(factor.rss[0]))
     else:
