@@ -40,6 +40,8 @@ def test_errors_and_intervals_outlive_the_rows(formula, options, monkeypatch, tm
 def test_the_covariance_of_a_median_fit_agrees_with_its_errors(monkeypatch):
     fit, _ = both("y ~ x + C(g)", monkeypatch, loss="l1")
     assert_allclose(np.sqrt(fit.cov.diagonal()), fit.se)
+    fit = phifit.fit("y ~ x + C(g)", DATA, loss="huber", cluster="k")
+    assert np.isfinite(fit.se).all() and (pickle.loads(pickle.dumps(fit)).se == fit.se).all()
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + C(g) + h", "y ~ k + C(g)", "y ~ 0 + C(g) + x"])
@@ -58,10 +60,21 @@ def test_a_panel_is_checked_for_shape_spread_and_order():
         assert code in [note.code for note in notes] if code else not notes
 
 
-def test_where_compares_the_dates_of_a_file_that_are_also_levels(tmp_path):
+def test_levels_that_are_dates_in_a_file_are_dates_to_where_and_predict(tmp_path):
     lines = [f"2024-01-0{1 + i % 4} 06:00:00,{i % 5},{i * i % 7}" for i in range(40)]
     (path := tmp_path / "panel.csv").write_text("\n".join(["at,x,y", *lines]))
     assert phifit.fit("y ~ x | at", path, where="at >= '2024-01-02'").n == 30
+    fit, new = phifit.fit("y ~ x | at", path), {"at": np.array(["2024-01-02T06"], "M8[s]"), "x": [1]}
+    assert fit.predict(new)[0] == pytest.approx(fit.fitted[1])
+
+
+def test_one_wild_row_is_flagged_where_leverage_is_not_known(monkeypatch):
+    monkeypatch.setattr("phifit.absorbed.leverage.MOST_OTHERS", 3)
+    monkeypatch.setattr("phifit.inference.diagnostics.review.SURVEY_ROWS", 100)
+    rng = np.random.default_rng(1)
+    data = {"g": np.arange(2000) // 20, "t": np.arange(2000) % 20, "y": rng.normal(size=2000)}
+    data["y"][777] += 12
+    assert "Flagged as outliers" in str(phifit.fit("y ~ 1 | g + t", data))
 
 
 def test_absorbed_levels_have_no_reference_for_groups_to_lack():

@@ -66,13 +66,11 @@ def _eliminated(task: Task, lone: list["Factor"]) -> Problem | None:
     formula, inputs = task.inputs.formula, task.inputs
     assert formula is not None
     rows = listed_rows(formula, inputs.source, inputs.weighting, lone, MANY_LEVELS)
-    if (
-        rows is not None
-        and (design := absorbed_in(rows.basis.design)).levels_of.size + rows.width <= MAX_COLUMNS
-    ):
-        # Only columns give the levels such errors, or take so many further levels under another loss.
-        weighting, unusual = inputs.weighting, str(task.se).upper() == "HAC"
-        unusual |= bool(weighting.second_cluster or (weighting.cluster and not rows.width))
-        if unusual or (not task.loss.quadratic and further_levels(design) > FURTHER_LEVELS):
-            return None
-    return None if rows is None else Problem.posed(rows, task.loss, seed=task.seed)
+    if rows is None:
+        return None
+    design, weighting = absorbed_in(rows.basis.design), inputs.weighting
+    # Only columns give the levels such errors, or take so many further levels under another loss.
+    hard = str(task.se).upper() == "HAC" or weighting.second_cluster or (weighting.cluster and not rows.width)
+    hard = hard or (not task.loss.quadratic and further_levels(design) > FURTHER_LEVELS)
+    columns = hard and design.levels_of.size + rows.width <= MAX_COLUMNS
+    return None if columns else Problem.posed(rows, task.loss, seed=task.seed)

@@ -89,9 +89,7 @@ class Where(NamedTuple):
         for name in converted:
             # A file's labels stay as they were written, so only their text shows that they are dates.
             first = next(iter(whole.preview().columns[name].levels), "")
-            dated = types[name].dates or (
-                isinstance(label_key(first), str) and read_date(first, "ymd") is not None
-            )
+            dated = types[name].dates or (first[4:5] == "-" and read_date(first, "ymd") is not None)
             types[name] = (
                 ColumnType("date", zoned=types[name].zoned or is_zoned(first))
                 if dated

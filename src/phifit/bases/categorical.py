@@ -23,6 +23,15 @@ MISSING, UNSEEN = -1, -2
 _DIRECT_RANGE = 1 << 16
 
 
+def _key(label: str) -> float | str:
+    """One for all the spellings of a number, or of a date that starts with its year."""
+    if not (label[:4].isdigit() and label[4:5] == "-"):
+        return label_key(label)
+    from phifit.data.cells.dates import is_zoned, read_date
+
+    return label if (day := read_date(label, "ymd")) is None else f"day {day!r} {is_zoned(label)}"
+
+
 @dataclass(frozen=True)
 class Category(Basis):
     """One column per level if `full`, and otherwise per level after the first."""
@@ -52,7 +61,7 @@ class Category(Basis):
         table = np.full(len(spellings) + 1, MISSING, dtype=np.int32)
         for code in used:
             label = spellings[code]
-            table[code] = known[label] if label in known else self._keys.get(label_key(label), UNSEEN)
+            table[code] = known[label] if label in known else self._keys.get(_key(label), UNSEEN)
         return table.take(labels.codes)
 
     def entries(self, *x: Ints) -> tuple[Ints, Floats]:
@@ -78,9 +87,9 @@ class Category(Basis):
     def _keys(self) -> dict[float | str, int]:
         """Files and frames spell numbers differently, so "4.0" is the level "4" unless "04" is one too."""
         positions: dict[float | str, int] = {}
-        for position, key in enumerate(map(label_key, self.levels)):
+        for position, key in enumerate(map(_key, self.levels)):
             positions[key] = UNSEEN if key in positions else position
-        return positions | dict.fromkeys(map(label_key, self.outside), MISSING)
+        return positions | dict.fromkeys(map(_key, self.outside), MISSING)
 
 
 class CategoryFactor(Factor):

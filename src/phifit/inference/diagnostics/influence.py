@@ -63,12 +63,14 @@ def screen(estimate: Estimate, n: float, response: int, block: Block) -> Screen:
     bound = variance * least * df / (df - 1 + least)
     # A row is suspect if leverage + error² / bound > 1, and that sum takes one pass.
     sums = block.squared_norms(factor.whiten, coef, np.sqrt(bound), response)
-    sums += block.design.absorbed_leverage(block.codes)
-    if not (at := np.flatnonzero(scaled(sums, block.weights) > NEARLY_ONE)).size:
+    # With several absorbed categories the leverage is dear, so its mean stands in until a row is suspect.
+    several = block.codes is not None and len(block.codes) > 1
+    sums += 0.0 if several else block.design.absorbed_leverage(block.codes)
+    if not (at := np.flatnonzero(scaled(sums, block.weights) > NEARLY_ONE - several * rank / n)).size:
         return Screen(0, Named(0, []))
     block = block.subset(at)
     errors = weighted_residuals(block, block.residuals(coef, response))
-    leverage = leverages(block, factor.whiten)
+    leverage = np.nan_to_num(leverages(block, factor.whiten), nan=rank / n)
     at = np.flatnonzero((np.square(errors) > bound * (1 - leverage)) & (leverage < 1))
     measures = influence(errors[at] / np.sqrt(variance), leverage[at], rank, df)
     distances = measures["cooks_distance"]

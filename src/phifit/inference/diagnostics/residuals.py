@@ -4,7 +4,6 @@ The test of spread is Breusch and Pagan's (1979) in Koenker's (1981) studentised
 regressing the squared residuals on Φ and a constant.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -67,7 +66,7 @@ def residual_tests(
     return Residuals(_spread(sums, gram, factor.whiten, n, *between), steps / sums.first)
 
 
-def _by_level(tally: Callable[..., Any], coef: Floats, scale: float, block: Block) -> Any:
+def _by_level(tally: Any, coef: Floats, scale: float, block: Block) -> Any:
     return tally(block.codes, block.counts, np.square(block.residuals(coef) / scale)[None])
 
 

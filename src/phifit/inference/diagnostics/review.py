@@ -66,7 +66,7 @@ def review(
     if exact or rows.totals.n - estimate.df < 2:
         return Review((), False)
     screening, smooth = None, bool(rows.basis.design.smooth.any())
-    if factor and not smooth and factor.rank and factor.rss[response] > 0 and rows.totals.n - factor.rank > 1:
+    if factor and not smooth and factor.rss[response] > 0 and 0 < factor.rank + absorbed < rows.totals.n - 1:
         screening = partial(screen, estimate, rows.totals.n, response)
     parts, screened = rows.sweep(
         partial(_visit, surveyor.drawing(rows, SURVEY_ROWS, problem.seed), screening)

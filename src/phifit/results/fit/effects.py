@@ -67,9 +67,8 @@ class Listing(NamedTuple):
 
     def names(self, model: LinearModel) -> tuple[str, ...]:
         """Spelt only when asked for, since that takes longer than the fit."""
-        design = absorbed_in(model.design)
         names = ["Intercept"] * (self.contrasts.baseline is not None)
-        names += [each.name + x for each, whole in _bases(design) for x in whole.suffixes()]
+        names += [one.name + x for one, whole in _bases(absorbed_in(model.design)) for x in whole.suffixes()]
         return tuple(self.contrasts.among(np.array(names, object), np.array(model.names, object)))
 
     def with_columns(self, model: LinearModel, names: tuple[str, ...]) -> LinearModel:

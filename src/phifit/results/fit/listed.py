@@ -53,10 +53,8 @@ class ListedFit(Fit):
 
     @property
     def se(self) -> Floats | None:
-        own = self._unlisted.se
-        return (
-            None if own is None or self.errors is None else self._listing.spread(own, self.errors.of_levels)
-        )
+        own, errors = self._unlisted.se, self.errors
+        return None if own is None or errors is None else self._listing.spread(own, errors.of_levels)
 
     @property
     def cov(self) -> Floats | None:
@@ -72,9 +70,8 @@ class ListedFit(Fit):
         return self._either(hypotheses, lambda fit: fit.test(*hypotheses))
 
     def estimate_columns(self, *quantities: str, level: float = 0.95, **named: str) -> dict[str, Any]:
-        return self._either(
-            (quantities, named), lambda fit: fit.estimate_columns(*quantities, level=level, **named)
-        )
+        texts = quantities, named
+        return self._either(texts, lambda fit: fit.estimate_columns(*quantities, level=level, **named))
 
     def slope_columns(self, name: str, at: Any = None, level: float = 0.95) -> dict[str, Any]:
         listed = any(name in each.columns for each in absorbed_in(self.model.design).levels_of.categories)
@@ -101,11 +98,11 @@ class ListedFit(Fit):
         return self._banded._calibration()
 
     def detached(self) -> Any:
-        """With the columns, if only they have its covariance."""
+        """With the columns, if only they have its covariance. Under other losses their errors differ."""
         fit = super().detached()
         with suppress(*UNREADABLE):
-            if self._banded is not self._unlisted:
-                return replace(self.spelt_out, stored=fit.stored, chi2=self.chi2, training=None)
+            if self.loss.quadratic and self._banded is not self._unlisted:
+                return replace(self.spelt_out, stored=fit.stored, training=None)
         return fit
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -134,7 +131,8 @@ class ListedFit(Fit):
 
     @property
     def _banded(self) -> Fit:
-        return self.spelt_out if self._needs_rows and self._can_refit else self._unlisted
+        lacking = self._needs_rows and not (self.errors and self.errors.effect_spread)
+        return self.spelt_out if lacking and self._can_refit else self._unlisted
 
     @property
     def _can_refit(self) -> bool:
@@ -144,11 +142,8 @@ class ListedFit(Fit):
     def _with_columns(self) -> LinearModel:
         if self.coef.size > MAX_COLUMNS:
             terms = quoted(each.name for each in absorbed_in(self.model.design).levels_of.categories)
-            raise OptionError(
-                "too_large",
-                f"This needs a column for each level of {terms}, and so at most {MAX_COLUMNS:,} "
-                'coefficients. For the other terms alone, fit with the levels after "|".',
-            )
+            fact = f"This needs a column for each level of {terms}, and so at most {MAX_COLUMNS:,} of them."
+            raise OptionError("too_large", fact, ' For the other terms alone, put the levels after "|".')
         return self._listing.with_columns(self.model, self.names)
 
     @cached_property
@@ -161,9 +156,8 @@ class ListedFit(Fit):
         estimate = solve(problem := replace(problem, rows=rows))
         method = self.errors.method if self.errors else None
         method = method and (method if method in self.loss.se_methods else "auto")
-        return Fit.of(
-            Training(problem, estimate), covariance(problem, estimate, method), self.formula, None, ()
-        )
+        errors = covariance(problem, estimate, method)
+        return Fit.of(Training(problem, estimate), errors, self.formula, None, ())
 
     def _either(self, texts: object, asked: Callable[[Fit], T]) -> T:
         """The levels' columns are made only if the texts name them."""
