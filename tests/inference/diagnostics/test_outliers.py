@@ -169,3 +169,17 @@ def test_the_top_of_a_series_of_decades_has_neighbours():
     x = np.repeat(10.0 ** np.arange(6), 3)
     y = x * (1 + 0.02 * np.tile([-1, 0.2, 1], 6) * np.repeat([1, 0.8, 1.2, 0.9, 1.1, 1], 3))
     assert flagged(phifit.fit(x, y)) == []
+
+
+@pytest.mark.parametrize("standards", [[1, 10, 100], [1, 10, 100, 1e3, 1e4], [0, 1, 2, 5, 10, 100]])
+def test_rows_that_agree_with_their_replicates_show_a_bend_and_are_no_outliers(standards):
+    rng, x = np.random.default_rng(7), np.repeat(np.array(standards, float), 6)
+    clean = found = 0
+    for _ in range(6):
+        y = x / (1 + x / x.max()) + 0.002 * x.max() * rng.standard_normal(x.size)
+        fit = phifit.fit(x, y)
+        clean += not fit.row_columns(flagged=True)["row"].size
+        assert "wrong_shape" in {note.code for note in fit.notes}
+        y[-1] += 0.03 * x.max()
+        found += phifit.fit(x, y).row_columns(flagged=True)["row"].tolist() == [x.size - 1]
+    assert min(clean, found) >= 5

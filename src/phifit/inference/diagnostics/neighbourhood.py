@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Mask
-from phifit.inference.diagnostics.pattern import Pattern, learn_pattern
+from phifit.inference.diagnostics.pattern import Pattern, learn_pattern, limit
+from phifit.inference.diagnostics.shape import SETS
 from phifit.inference.diagnostics.survey import Survey
+from phifit.rows.residuals import NORMAL_MAD
 
 #: So many times the range of the other rows from their middle, a row is beyond a pattern that is sure; and
 #: beyond one that is not.
@@ -40,7 +42,8 @@ def local_pattern(survey: Survey, trusted: Mask) -> tuple[Pattern | None, Neighb
     """As `learn_pattern`, with the places for which it speaks and the rows that lie there."""
     if not trusted.any():
         return None, None, survey
-    pattern = None
+    near = ~Neighbourhood.of(survey.axes, trusted, SURE_REACH).lacks(survey.axes)
+    pattern, trusted = None, trusted | (near & _borne_out(survey, trusted))
     for ranges in SURE_REACH, REACH:
         near = ~(neighbourhood := Neighbourhood.of(survey.axes, trusted, ranges)).lacks(survey.axes)
         if pattern is None or not near.all():
@@ -48,6 +51,23 @@ def local_pattern(survey: Survey, trusted: Mask) -> tuple[Pattern | None, Neighb
         if pattern is None or pattern.is_sure:
             break
     return pattern, neighbourhood, survey
+
+
+def _borne_out(survey: Survey, trusted: Mask) -> Mask:
+    """Rows that agree with their replicates, in a set that is mostly not trusted: the model misses that set.
+
+    Copies of one reading bear nothing out. Nor does an unusually small set, whose input may be a code.
+    """
+    keys, sets, sizes = np.unique(survey.keys, return_inverse=True, return_counts=True)
+    found, usual = np.zeros(survey.size, bool), np.median(sizes)
+    if keys.size > SETS or usual < 2:
+        return found
+    for missed in np.flatnonzero((2 * np.bincount(sets, trusted) <= sizes) & (2 * sizes >= usual)):
+        own = survey.take(members := sets == missed)
+        gaps = np.abs(own.residuals - np.median(own.residuals)) * own.roots
+        if np.ptp(own.y) and np.count_nonzero(~trusted[members]) > 1:
+            found[members] = gaps <= limit(survey.size, own.size) * np.median(gaps) / NORMAL_MAD
+    return found
 
 
 def _extent(values: Floats, centre: float) -> float:
