@@ -108,6 +108,8 @@ def flagged_rows(rows: Rows, rule: "OutlierRule") -> Flagged:
     named, positions, pull = rows.sweep(partial(_flagged, rule))
     usual = np.sqrt(INFLUENTIAL * rule.whiten.shape[1] / rule.df * rule.rss)
     moved = np.hypot.reduce(pull @ rule.whiten, initial=0.0) > usual
+    # A smooth that runs through a wild row at its end leaves no residual to show the pull.
+    moved |= rows.basis.design.smooth.any() and any(rule.overruled.values())
     sure = named.total and max(named.worst)[0] > limit(rule.n, rule.df, FALSE_ALARMS)
     return Flagged(named, np.concatenate(positions), bool(sure and (not rule.rss or moved)))
 
