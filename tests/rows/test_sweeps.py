@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import phifit
 from phifit import progress
@@ -88,10 +88,10 @@ def test_threads_forks_and_joblib_give_the_same_fits():
     y = X[:, 0] + rng.standard_t(3, 60_000)
     jobs = [partial(phifit.fit, X, y, loss=loss, se=None) for loss in ("l2", "l1", "huber", "mm") * 2]
     expected = [job().coef for job in jobs]
-    blas = [library["num_threads"] for library in threadpool_info()]
-    with ThreadPoolExecutor(8) as pool:
+    with threadpool_limits(2), ThreadPoolExecutor(8) as pool:
+        blas = [library["num_threads"] for library in threadpool_info()]
         assert_array_equal([fit.coef for fit in pool.map(operator.call, jobs)], expected)
-    assert [library["num_threads"] for library in threadpool_info()] == blas
+        assert [library["num_threads"] for library in threadpool_info()] == blas
     if "fork" in multiprocessing.get_all_start_methods():
         with multiprocessing.get_context("fork").Pool(2) as pool:
             assert_array_equal([fit.coef for fit in pool.map_async(operator.call, jobs).get(120)], expected)
