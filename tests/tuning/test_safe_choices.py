@@ -156,3 +156,9 @@ def test_a_spline_on_very_few_values_is_determined_between_them(values):
     x = np.arange(values).repeat(10)
     fit = phifit.fit("y ~ bs(x, auto)", {"x": x, "y": x + np.random.default_rng(0).normal(0, 0.05, x.size)})
     np.testing.assert_allclose(fit.predict([0.5]), 0.5, atol=0.1)
+
+
+@pytest.mark.parametrize("seed", [1, 16, 22, 57])
+def test_a_lasso_that_empties_the_model_leaves_exact_zeros(seed):
+    rng = np.random.default_rng(seed)
+    assert phifit.fit(rng.normal(size=(500, 1)), rng.normal(size=500), penalty=Lasso()).coef[1] == 0

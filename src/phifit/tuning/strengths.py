@@ -30,6 +30,8 @@ _NORMAL_QUARTILES = 1.349
 _NUDGE = 1e-9
 #: Room for a constant model whose own centre and scale are not quite those of y's quantiles.
 _MARGIN = 1.5
+#: At the very strength where a coefficient leaves 0, the gradient's rounding decides whether it has.
+_PAST_ROUNDING = 1 + 1e-10
 #: A weaker strength is too near the end of floating point.
 _FAINTEST = 1e-290
 
@@ -79,7 +81,7 @@ def squares_grid(problem: Problem, squares: Squares, moments: Moments) -> Grid:
     lasso_range = _WIDE_RANGE if max(rows.totals.size, rows.totals.n) < rows.width else _LASSO_RANGE
     coupled = problem.constraints and regulariser_of(replace(problem, penalty=None), None).limits.size
     count = COARSE if coupled or min(rows.totals.size, rows.width) > SPARSE_SIDE else FINE
-    return _grid(problem, moments, spread, np.abs(gradient), 1.0, lasso_range, count)
+    return _grid(problem, moments, spread, _PAST_ROUNDING * np.abs(gradient), 1.0, lasso_range, count)
 
 
 def refit_grid(problem: Problem) -> Grid:
