@@ -330,3 +330,25 @@ def test_listed_categories_within_each_other_are_spared_once():
     data = panel(firms=400, rows=1200).assign(group=lambda rows: rows.firm // 4)
     both, one = (phifit.fit(f"y ~ x + z + C(firm){x}", data, cluster="group") for x in (" + C(group)", ""))
     assert_allclose(both.se[1:3], one.se[1:3], 1e-9)
+
+
+@pytest.mark.parametrize("model", ["y ~ x | firm", "y ~ x | firm + year"])
+@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize("origin", [1e8, 1e15, 1e20])
+def test_a_far_level_changes_nothing_or_is_said_to_cost_digits(model, column, origin):
+    data = panel()
+    shift = origin * (data.firm == 3)
+    far = data.assign(**{column: data[column] + shift})
+    fit, near = phifit.fit(model, far), phifit.fit(model, far.assign(**{column: far[column] - shift}))
+    said = [note.fields["columns"] for note in fit.notes if note.code == "low_precision"]
+    assert said == [(column,)] * (origin > 1e8)
+    if not said:
+        assert_allclose(fit.coef, near.coef, rtol=1e-7)
+
+
+def test_a_level_of_one_huge_value_is_taken_off_exactly():
+    data = panel(firms=8)
+    far, near = (data.assign(x=data.x.mask(data.firm == 3, value)) for value in (1e14 + 0.3, 0.0))
+    fit = phifit.fit("y ~ x | firm", far)
+    assert_allclose(fit.coef, phifit.fit("y ~ x | firm", near).coef, rtol=1e-8)
+    assert "low_precision" not in {note.code for note in fit.notes}

@@ -29,4 +29,5 @@ def absorbed_rows(formula: Formula, source: Source, weighting: Weighting, centre
     text += f" left out as singletons: a row that is alone in its level of {names} says nothing of the rest."
     used = 1 + sum(levels.count(category) - 1 for category in levels.categories)
     notes = (Note("singletons", text, count=count),) * bool(count)
-    return described(rows, replace(absorbed_in(rows.basis.design), absorbed=used, own_notes=notes))
+    design = absorbed_in(rows.basis.design)
+    return described(rows, replace(design, absorbed=used, own_notes=notes + design.own_notes))

@@ -67,7 +67,7 @@ def listed_rows(
     rank = _rank(design)
     notes = _unlinked_notes(levels) if rank < levels.size - len(chosen) + 1 else ()
     listed = Listed(places, references, formula.intercept)
-    return described(rows, replace(design, absorbed=rank, listed=listed, own_notes=notes))
+    return described(rows, replace(design, absorbed=rank, listed=listed, own_notes=notes + design.own_notes))
 
 
 def rows_without(rows: Rows, name: str) -> Rows:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from math import prod
 from typing import NamedTuple
 
@@ -12,15 +13,17 @@ from phifit.absorbed.design import AbsorbedDesign, absorbed_in
 from phifit.absorbed.elimination import TOLERANCE, Cells, Elimination
 from phifit.absorbed.levels import Levels
 from phifit.absorbed.sums import Tally
-from phifit.arrays import EPS, Floats
+from phifit.arrays import EPS, Floats, Mask
 from phifit.data.source import Source
 from phifit.data.weighting import Weighting
 from phifit.errors import DataError, SolverError, quoted
 from phifit.formula.design import FormulaDesign
+from phifit.notes import Note
 from phifit.rows.block import Block
 from phifit.rows.precision import COARSENESS, coarsen
 from phifit.rows.rows import Rows
-from phifit.rows.typical import typical_size
+from phifit.rows.typical import WILD, typical_size
+from phifit.warning import warn
 
 #: The most that the levels may still explain of a column, as a share of its norm.
 GAP = 1e-10
@@ -32,6 +35,8 @@ ROUNDINGS = 16.0
 MAGNIFIED = 100.0
 #: A new value that is this near to its levels' own, for the column's size, is taken to be theirs.
 NEGLIGIBLE = 1e-9
+#: A gap that the effects' own rounding leaves. Beyond this, slopes lose digits that a table shows.
+COARSE_GAP = 1e-4
 MOST_ROUNDS = 5
 #: Cells that are held before those that repeat are joined.
 FEW_CELLS = 1 << 20
@@ -58,6 +63,7 @@ def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, leve
     design = replace(
         absorbed_in(found.rows.basis.design),
         total_squares=found.total_squares,
+        own_notes=_precision_notes(design, opened, found),
         negligible=np.where(
             lost, (NEGLIGIBLE * found.whole[:-1] + MAGNIFIED * noise) / typical + 1e-300, 0.0
         ),
@@ -66,6 +72,27 @@ def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, leve
     if found.norms[-1] <= found.noise[-1]:
         design = replace(design, negligible_y=MAGNIFIED * TOLERANCE * typical_size(design.tables[:, -1]))
     return (redesigned if lost.any() or design.negligible_y else described)(found.rows, design)
+
+
+def _precision_notes(design: AbsorbedDesign, opened: Rows, found: "_Found") -> tuple[Note, ...]:
+    """Name the columns that the rounding of a far level blurs, or may have hidden altogether."""
+    blurred, hidden = found.blurred, (found.norms > 0) & (found.norms <= found.noise)
+    if hidden.any():
+        sizes = np.array([typical_size(column) for column in design.raw(opened.preview().chunk)])
+        usual = np.sqrt(found.weight) * sizes * found.rows.basis.centre[1]
+        blurred = blurred | (hidden & (found.given > WILD * usual) & (found.norms > NEGLIGIBLE * usual))
+    names = tuple(compress((*design.names, design.response_name), blurred))
+    if not names:
+        return ()
+    note = Note(
+        "low_precision",
+        f"Digits of {quoted(names)} were lost: some levels lie so far from 0 that a float64 cannot hold "
+        "their effects beside the variation within levels, so the fit may be wrong. Look for a huge value "
+        'that stands for "missing", or subtract from each level its first value before fitting.',
+        columns=names,
+    )
+    warn(note)
+    return (note,)
 
 
 def partialled(rows: Rows, weights: RowFunction) -> Rows:
@@ -87,7 +114,10 @@ def with_effects(rows: Rows, tables: Floats) -> Rows:
 
 
 class _Found(NamedTuple):
-    """The norms of each working column and y: shifted, as given, without the levels, and of its error."""
+    """The norms of each working column and y: shifted, as given, without the levels, and of its error.
+
+    One that is `blurred` keeps a share of its levels, since their effects cannot be held more finely.
+    """
 
     rows: Rows
     weight: float
@@ -96,6 +126,7 @@ class _Found(NamedTuple):
     given: Floats
     norms: Floats
     noise: Floats
+    blurred: Mask
 
 
 def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) -> _Found:
@@ -120,7 +151,7 @@ def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) 
         totals @ np.square(tables * scale) if tables.size else weight * np.square(shift * scale)
     )
     rough = rows.totals.size >= MANY_ROWS and elimination.cells is not None
-    for _ in range(MOST_ROUNDS):
+    for done in range(MOST_ROUNDS):
         step = elimination.solve(sums, squares, ROUGH_GAP / 10 if rough else TOLERANCE)
         step /= scale
         if not tables.size:
@@ -137,9 +168,11 @@ def _without_levels(rows: Rows, weights: RowFunction | None, precision: Floats) 
         elimination.gap = float((excess / units).max(initial=EPS))
         if rough and elimination.gap <= ROUGH_GAP:
             rough = np.linalg.eigvalsh(found.squares / units / units[:, None])[0] > COLLINEAR
-        if elimination.gap <= (ROUGH_GAP if rough else GAP):
-            noise = ROUNDINGS * precision * given + 10 * MAGNIFIED * excess
-            return _Found(current, weight, total, whole, given, norms, noise)
+        noise = ROUNDINGS * precision * given + 10 * MAGNIFIED * excess
+        # A first mean errs by several roundings. A second is the nearest float64, so exact for equal values.
+        blurred = (norms > noise) & (gradient > COARSE_GAP * norms)
+        if elimination.gap <= (ROUGH_GAP if rough else GAP) and (done or not blurred.any()):
+            return _Found(current, weight, total, whole, given, norms, noise, blurred)
         rough = False
     raise SolverError(
         "not_converged",
