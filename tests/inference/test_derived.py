@@ -318,3 +318,15 @@ def test_booleans_and_numeric_categories_step_between_their_values(data):
         fit = phifit.fit(formula, data)
         before, after = (fit.predict(data.assign(**{name: value})) for value in values)
         assert_allclose(fit.slope(name).estimate, np.mean(after - before))
+
+
+@pytest.mark.parametrize("spacing", [1, 101])
+def test_an_input_that_cannot_leave_its_categories_has_no_slope(data, spacing):
+    fit = phifit.fit("y ~ x + C(f % 2)", data.assign(f=data.firm * spacing))
+    with pytest.raises(PhifitError, match='"f" has no slope'):
+        fit.slope("f")
+
+
+def test_the_slope_at_the_edge_of_the_first_band_is_taken_to_the_right(data):
+    fit = phifit.fit("y ~ firm + C(floor(firm / 5))", data)
+    assert_allclose(fit.slope("firm")["estimate"], fit.params["firm"])

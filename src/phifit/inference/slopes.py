@@ -13,6 +13,7 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats, Mask, dense
 from phifit.data.source import Chunk
+from phifit.errors import OptionError
 from phifit.expressions.arithmetic import evaluate
 from phifit.models.base import Model
 from phifit.models.kernel import KernelModel
@@ -30,6 +31,8 @@ _ROUGHNESS, _TOLERANCE = np.array([[-0.5, 1, 0, -1, 0.5], [1, -4, 6, -4, 1]]), 1
 _LADDER = [(2.0**-8, _CENTRAL)] + [
     (2.0**-k, way) for k in range(12, 64, 4) for way in (_CENTRAL, _RIGHT, _LEFT)
 ]
+#: A share of the range that is too small to reach the next category, as a whole step might.
+_NUDGE = 2.0**-30
 #: The most values in the Jacobians that are held at once.
 _STRIP_CELLS = 1 << 22
 
@@ -115,6 +118,8 @@ class Slope:
         left = np.flatnonzero(~np.isnan(middle))
         # With a step that is a power of two, x and the step add without rounding.
         width = 2.0 ** np.ceil(np.log2(self.width))
+        # A step into a category that the fit never saw is one out of the domain.
+        self._check_categories(chunk := chunk._replace(lenient=True), x, ~np.isnan(middle))
         for share, (steps, way) in _LADDER:
             step = share * width
             if not (left := left[np.abs(np.spacing(x[left])) <= step]).size:
@@ -132,6 +137,21 @@ class Slope:
             # A shorter step would only hide that it leaves what the data determines.
             left = left[~(done | found[1][1] | found[3][1])]
         return slopes, points, weights
+
+    def _check_categories(self, chunk: Chunk, x: Floats, known: Mask) -> None:
+        """Refuse an input that cannot move either way without leaving the categories made of it."""
+        design = self.model.design
+        if not any(b.levels and self.name in design.variables[at[0]].columns() for at, b in design.families):
+            return
+        nudge = np.maximum(_NUDGE * self.width, np.abs(np.spacing(x)))
+        (above, _), (below, _) = self._values(chunk, x + nudge), self._values(chunk, x - nudge)
+        if (known & np.isnan(above) & np.isnan(below)).any():
+            raise OptionError(
+                "no_slope",
+                f'"{self.name}" has no slope, since the least change in it leaves the categories that the '
+                "model makes of it. Put those in a column of their own, whose slopes compare them.",
+                name=self.name,
+            )
 
     def _values(self, chunk: Chunk, x: Any) -> tuple[Floats, Mask | bool]:
         """The predictions with the input at `x`: NaN outside the domain, and where marked as undetermined."""
