@@ -65,7 +65,8 @@ def screen(estimate: Estimate, n: float, response: int, block: Block) -> Screen:
     sums = block.squared_norms(factor.whiten, coef, np.sqrt(bound), response)
     # With several absorbed categories the leverage is dear, so its mean stands in until a row is suspect.
     several = block.codes is not None and len(block.codes) > 1
-    sums += 0.0 if several else block.design.absorbed_leverage(block.codes)
+    if block.design.absorbed and not several:
+        sums += block.design.absorbed_leverage(block.codes)
     if not (at := np.flatnonzero(scaled(sums, block.weights) > NEARLY_ONE - several * rank / n)).size:
         return Screen(0, Named(0, []))
     block = block.subset(at)

@@ -206,13 +206,13 @@ def _fit(survey: Survey, whole: Survey) -> Pattern | None:
     plain = Pattern.fitted(survey, (), None)
     if plain.df < LEAST_DF - 0.5 or not plain.fit.rss[-1] > 1e-12 * plain.fit.rss[0]:
         return None
-    bent = _with_bends(survey, None)
+    bent = _with_bends(survey, plain)
     # A varying spread makes false bends and a bend a false spread, so each has its turn to come first.
     found = [
         _in_turn(survey, whole, start)
         for start in ([bent, plain] if bent.bends and survey.size <= MANY_ROWS else [bent])
     ]
-    return min(found, key=partial(_criterion, survey))
+    return min(found, key=partial(_criterion, survey)) if found[1:] else found[0]
 
 
 def _in_turn(survey: Survey, whole: Survey, pattern: Pattern) -> Pattern:
@@ -230,20 +230,23 @@ def _in_turn(survey: Survey, whole: Survey, pattern: Pattern) -> Pattern:
             pattern = replace(pattern, hint=Pattern.fitted(survey, pattern.bends, spread) if hinted else None)
             break
         before, chosen = pattern.roots(survey), turn and survey.size > MANY_ROWS
-        pattern = Pattern.fitted(survey, pattern.bends, spread) if chosen else _with_bends(survey, spread)
+        pattern = Pattern.fitted(survey, pattern.bends if chosen else (), spread)
+        pattern = pattern if chosen else _with_bends(survey, pattern)
         if np.ptp(np.log(pattern.roots(survey) / before)) < SETTLED:
             break
     return replace(pattern, unevenness=uneven)
 
 
-def _with_bends(survey: Survey, spread: Spread | None) -> Pattern:
-    bends, whitener = tuple[Bend, ...](), partial(np.multiply, _roots(spread, survey)[:, None])
+def _with_bends(survey: Survey, pattern: Pattern) -> Pattern:
+    """A pattern of this survey that has no bends, with those that it needs."""
+    spread = pattern.spread
+    whitener, trust = partial(np.multiply, _roots(spread, survey)[:, None]), CHOSEN / 2 if spread else 1.0
     for _ in range(min(BENDS, max(survey.axes.shape[1] - 1, 1))):
-        bend = find_bend(survey, _columns(bends, survey), whitener, CHOSEN / 2 if spread else 1.0)
+        bend = find_bend(survey, pattern.columns(survey), whitener, trust, pattern.fit)
         if bend is None or bend.p_value > BEND_LEVEL:
             break
-        bends += (bend,)
-    return Pattern.fitted(survey, bends, spread)
+        pattern = Pattern.fitted(survey, (*pattern.bends, bend), spread)
+    return pattern
 
 
 def _criterion(survey: Survey, pattern: Pattern) -> float:

@@ -33,7 +33,8 @@ def regress(columns: Floats, values: Floats) -> Regression:
     norms = np.sqrt(np.einsum("ij,ij->j", columns, columns))
     norms[norms == 0] = 1.0
     stack = np.zeros((size + width, width + 1), order="F")
-    stack[:size, :width], stack[:size, width] = columns / norms, values
+    np.divide(columns.T, norms[:, None], out=stack.T[:width, :size])
+    stack[:size, width] = values
     np.fill_diagonal(stack[size:], RIDGE)
     triangle = triangular(stack)
     inverse, along = np.linalg.inv(triangle[:width, :width]), triangle[:, width]
@@ -52,5 +53,9 @@ def standardised(values: Floats) -> Floats:
 
 def ranks(values: Floats) -> Floats:
     """From 0 to 1, with ties at their middle."""
-    _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - counts / 2)[group] / values.size
+    order, out = values.argsort(), np.empty(values.size)
+    ordered = values[order]
+    edges = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]).nonzero()[0]
+    middles = (edges[1:] + edges[:-1]) / (2 * values.size)
+    out[order] = middles if middles.size == out.size else middles.repeat(np.diff(edges))
+    return out

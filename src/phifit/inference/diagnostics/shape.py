@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.inference.diagnostics.regression import regress, standardised
+from phifit.inference.diagnostics.regression import Regression, regress, standardised
 from phifit.inference.diagnostics.survey import Survey
 from phifit.inference.distributions import f_tail
 
@@ -77,16 +77,19 @@ class Bend(NamedTuple):
         return survey.axes[:, -1 if self.terms.axis is None else self.terms.axis]
 
 
-def find_bend(survey: Survey, known: Floats, whitener: Whitener, trust: float = 1.0) -> Bend | None:
+def find_bend(
+    survey: Survey, known: Floats, whitener: Whitener, trust: float = 1.0, fit: Regression | None = None
+) -> Bend | None:
     """The likeliest bend beside the columns `known`, if there are rows enough to look for one.
 
     `trust` is the share of the residual degrees of freedom that stands, where the weights were estimated.
+    `fit` is the regression on the whitened `known`, if that is at hand.
     """
     base, values = whitener(known), whitener(survey.residuals[:, None])[:, 0]
-    axes = _distinct_axes(survey)
-    tried = (
-        axes if len(axes) <= FEW_AXES else [axes[_most_bent(survey.axes[:, axes], base, values, whitener)]]
-    )
+    tried = axes = _distinct_axes(survey)
+    if len(axes) > FEW_AXES:
+        frame = base @ (fit or regress(base, values)).whiten
+        tried = [axes[_most_bent(survey.axes[:, axes], frame, values, whitener)]]
     candidates: list[tuple[Curve | Means, dict[int, float]]] = [
         (Curve.along(axis, survey), {width: share / len(axes) for width, share in CURVES.items()})
         for axis in tried
@@ -119,9 +122,9 @@ def _distinct_axes(survey: Survey) -> list[int]:
     return list(range(count))
 
 
-def _most_bent(axes: Floats, base: Floats, values: Floats, whitener: Whitener) -> int:
-    """The axis whose square and cube explain most."""
-    u, frame = standardised(axes), base @ regress(base, values).whiten
+def _most_bent(axes: Floats, frame: Floats, values: Floats, whitener: Whitener) -> int:
+    """The axis whose square and cube explain most, beside the orthonormal columns `frame`."""
+    u = standardised(axes)
     powers = whitener(u * u), whitener(u * u * u)
     squares, cubes = (one - frame @ (frame.T @ one) for one in powers)
     floor = 1e-10 * np.square(powers[0]).sum(axis=0) + np.finfo(float).tiny

@@ -92,7 +92,7 @@ def find_unevenness(survey: Survey, errors: Floats) -> Unevenness | None:
     sizes = np.abs(errors / (np.abs(errors).max(initial=0) or 1.0)).round(12)
     if n < 6 or not (scores := standardised(ndtri((1 + ranks(sizes)) / 2))).any():
         return None
-    order = standardised(np.column_stack([ranks(axis) for axis in survey.axes.T]))
+    order = standardised(np.array([ranks(axis) for axis in survey.axes.T]).T)
     tests = 1 if count == 2 and abs(order[:, 0] @ order[:, 1]) > 0.999 * n else count
     found, units = [], np.eye(count + survey.phi.shape[1])
     for share, shapes in (TREND, order), (VEE, standardised(np.square(order).round(9))):

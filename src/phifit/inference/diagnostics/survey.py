@@ -53,6 +53,8 @@ class Survey(NamedTuple):
         return self.axes @ direction[: self.axes.shape[1]] + self.phi @ direction[self.axes.shape[1] :]
 
     def take(self, index: Ints | Mask) -> "Survey":
+        if index.dtype == bool and index.all():
+            return self
         return Survey._make(values[index] for values in self)
 
 
@@ -132,11 +134,13 @@ class Surveyor:
 
     def _drawn(self, chance: float, key: int, block: Block) -> list[Survey]:
         if chance < 1 and block.size:
-            positions = block.positions()
-            runs = np.arange(positions[0] // RUN, positions[-1] // RUN + 1)
+            first, last = block.chunk.positions_at(np.array([0, block.size - 1])).tolist()
+            runs = np.arange(first // RUN, last // RUN + 1)
             wanted = (RUN * runs[uniform(runs, key) < chance, None] + np.arange(RUN)).ravel()
-            at = np.searchsorted(positions, wanted).clip(max=block.size - 1)
-            block = block.subset(at[positions[at] == wanted])
+            gaps = last - first >= block.size
+            at = np.searchsorted(block.positions(), wanted) if gaps else np.maximum(wanted - first, 0)
+            at = np.minimum(at, block.size - 1)
+            block = block.subset(at[block.chunk.positions_at(at) == wanted])
         return [self(block)]
 
 
