@@ -5,6 +5,7 @@ import pytest
 from scipy.special import ndtri
 
 import phifit
+from phifit.solvers.quantile.sampling import Sampler
 
 METHODS = "auto", "nid", "ker", "iid"
 
@@ -98,3 +99,12 @@ def test_default_intervals_cover_under_unequal_spread():
         table = phifit.fit(*line(500, seed, growth=1), loss="q0.1").columns()
         held += (table["lower"] <= truth) & (truth <= table["upper"])
     assert (np.abs(held / runs - 0.95) <= 0.02).all()
+
+
+def test_the_neighbouring_fits_use_the_fits_own_pilot_sample(monkeypatch):
+    drawn, pilot = [], Sampler.pilot
+    monkeypatch.setattr(Sampler, "pilot", lambda self, budget: drawn.append(budget) or pilot(self, budget))
+    fit = phifit.fit(*line(50_000), loss="l1")
+    assert len(drawn) == 1
+    assert fit.data().problem.rows.pilot is None
+    np.testing.assert_allclose(fit.se, phifit.fit(*line(50_000), loss="l1", seed=1).se, rtol=1e-9)

@@ -57,6 +57,8 @@ class Rows:
         self._cells = basis.design.dense_width + self.responses
         #: The weighted Gram matrix, where the sweep that made the design has summed it.
         self.known_gram: Floats | None = None
+        #: A solver's sample, after the factor and seed that drew it, for further fits until `release`.
+        self.pilot: tuple[object, int, Any] | None = None
 
     @classmethod
     def open(cls, source: Source, design: Design, weighting: Weighting, responses: int = 1) -> "Rows":
@@ -149,6 +151,7 @@ class Rows:
         """These rows with each block transformed: reweighted for a fold or a bootstrap, say."""
         rows = copy(self)
         rows._totals_seen, rows._transforms, rows.known_gram = None, (*self._transforms, transform), None
+        rows.pilot = None
         return rows
 
     def costing(self, cells: int) -> "Rows":
@@ -175,7 +178,7 @@ class Rows:
 
     def release(self) -> None:
         """Stop keeping blocks. From now on every sweep reads the data, and so notices a change."""
-        self._build.keeping, self._build.kept = False, {}
+        self._build.keeping, self._build.kept, self.pilot = False, {}, None
 
 
 class _Builder:

@@ -69,8 +69,10 @@ class QuantileSearch:
         if self.whole:
             self.pilot, self.probabilities = rows.gather(sparse=True), np.ones(size)
         else:
-            drawn = scan(rows, [self.sampler.pilot(self.budget)])[0].reduced
-            self.pilot, self.probabilities = drawn.rows, drawn.probabilities
+            if (held := rows.pilot) is None or held[0] is not factor or held[1] != seed:
+                drawn = scan(rows, [self.sampler.pilot(self.budget)])[0].reduced
+                held = rows.pilot = factor, seed, (drawn.rows, drawn.probabilities)
+            self.pilot, self.probabilities = held[2]
         self.weights = self.pilot.total_weight / self.probabilities
         scale, key = typical_size(self.pilot.y) or NO_SIZE, stream(seed, "quantile ties")
         self._perturb(Perturbation(PERTURBATION, scale, key))
