@@ -106,6 +106,7 @@ class Estimate:
 
     def after(self, sweeps: int) -> "Estimate":
         """The same, with the sweeps that it took. This is thrice as quick as `dataclasses.replace`."""
-        estimate = object.__new__(Estimate)
-        vars(estimate).update(vars(self), solution=Solution(**{**vars(self.solution), "sweeps": sweeps}))
+        estimate, solution = object.__new__(Estimate), object.__new__(Solution)
+        vars(solution).update(vars(self.solution), sweeps=sweeps)
+        vars(estimate).update(vars(self), solution=solution)
         return estimate

@@ -73,7 +73,7 @@ class Problem:
 
     @property
     def constraint_texts(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(one.text for one in self.constraints))
+        return tuple(dict.fromkeys(one.text for one in self.constraints)) if self.constraints else ()
 
 
 class ConicRows(NamedTuple):

@@ -106,7 +106,7 @@ class Block:
         zero = [values == 0 for values in (weights, counts) if values is not None and not values.all()]
         block = Block.__new__(Block)
         block.__dict__.update(self.__dict__, weights=weights, counts=counts)
-        block.__dict__.pop("total_weight", None)
+        block.__dict__.pop("_weighted_counts", None)
         return block.subset(np.flatnonzero(~np.any(zero, axis=0))) if zero else block
 
     def subset(self, index: Ints) -> "Block":
@@ -129,11 +129,16 @@ class Block:
         vars(block).pop("sparse_matrix", None)
         return block
 
-    @cached_property
+    @property
     def total_weight(self) -> Floats | None:
         """weights · counts."""
         if self.weights is None or self.counts is None:
             return self.counts if self.weights is None else self.weights
+        return self._weighted_counts
+
+    @cached_property
+    def _weighted_counts(self) -> Floats:
+        assert self.weights is not None and self.counts is not None
         return self.weights * self.counts
 
     def positions(self) -> Ints:

@@ -16,6 +16,7 @@ from phifit.data.weighting import Weighting
 from phifit.design.base import Design
 from phifit.design.matrix import MatrixDesign
 from phifit.errors import DataError, quoted
+from phifit.interrupts import checkpoint
 from phifit.rows.block import Block
 from phifit.rows.centring import CENTRING_ROWS, set_centre, spread_rows, thinned
 from phifit.rows.sample import Sample
@@ -118,6 +119,10 @@ class Rows:
 
     def sweep(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = add) -> T:
         """Apply `function` to every block, and merge in row order. See `Source.sweep` for the rules."""
+        if self._build.kept and (block := self._only_block()):
+            checkpoint()
+            self.source.sweeps += 1
+            return function(block)
         visit = partial(_visit, self._build, self._transforms, function)
         result, totals = self.source.sweep(visit, partial(_merge, merge), self._cells)
         if self._totals_seen is None:
@@ -132,6 +137,13 @@ class Rows:
                 "Fit again, or fit a copy of data that you mean to change.",
             )
         return result
+
+    def _only_block(self) -> Block | None:
+        """The kept block that a sweep would visit, where that is all of a small table."""
+        if self._transforms or self._totals_seen is None or (size := self.source.size) is None:
+            return None
+        built = self._build.kept.get((size, 0)) if size * self._cells <= SERIAL_CELLS else None
+        return built[0] if built else None
 
     def gather(self, choose: Callable[[Block], Ints] | None = None, *, sparse: bool = False) -> Sample:
         """Every row, or those whose indices `choose` gives for each block, in one sweep."""

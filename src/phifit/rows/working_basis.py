@@ -84,7 +84,7 @@ class WorkingBasis:
         """The linear part of `user_coef`, applied to each column: for a covariance's root, say."""
         out = directions * self.scale[:, None]
         if self.design.intercept:
-            out[0] -= self.shift @ out
+            out[0] -= self.shift.dot(out)
         return out if (to_user := self.design.to_user) is None else to_user[0] @ out
 
     def precedence(self) -> Ints:
