@@ -38,7 +38,7 @@ def regress(columns: Floats, values: Floats) -> Regression:
     np.fill_diagonal(stack[size:], RIDGE)
     triangle = triangular(stack)
     inverse, along = np.linalg.inv(triangle[:width, :width]), triangle[:, width]
-    used = np.r_[0.0, np.cumsum(1 - np.square(RIDGE * inverse).sum(axis=0))]
+    used = np.concatenate([[0.0], np.cumsum(1 - np.square(RIDGE * inverse).sum(axis=0))])
     whiten = inverse / norms[:, None]
     return Regression(whiten @ along[:width], whiten, np.cumsum(np.square(along)[::-1])[::-1], used)
 

@@ -15,7 +15,7 @@ from phifit.inference.diagnostics.assumptions import Findings, examine
 from phifit.inference.diagnostics.influence import SUSPECT, Screen, flagged_rows, has_remote_rows, screen
 from phifit.inference.diagnostics.masking import oddest_row
 from phifit.inference.diagnostics.pattern import learn_pattern, near_rows
-from phifit.inference.diagnostics.survey import Survey, Surveyor, free_part
+from phifit.inference.diagnostics.survey import Drawn, Survey, Surveyor, free_part
 from phifit.inference.errors.covariance import is_exact
 from phifit.inference.errors.serial import time_of
 from phifit.models.linear import LinearModel
@@ -110,8 +110,8 @@ def review(
 
 
 def _visit(
-    draw: Callable[[Block], list[Survey]], screening: Callable[[Block], Screen] | None, block: Block
-) -> tuple[list[Survey], Screen | None]:
+    draw: Callable[[Block], list[Survey | Drawn]], screening: Callable[[Block], Screen] | None, block: Block
+) -> tuple[list[Survey | Drawn], Screen | None]:
     return draw(block), screening(block) if screening else None
 
 

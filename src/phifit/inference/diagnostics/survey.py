@@ -10,7 +10,8 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask, dense
 from phifit.compiled.hashing import stream, uniform
-from phifit.data.source import Labels
+from phifit.data.joining import joined_chunks
+from phifit.data.source import Chunk, Labels
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts
@@ -56,6 +57,14 @@ class Survey(NamedTuple):
         if index.dtype == bool and index.all():
             return self
         return Survey._make(values[index] for values in self)
+
+
+class Drawn(NamedTuple):
+    """A few narrow rows of a block. Reading those of all blocks at once costs little more than one's."""
+
+    chunk: Chunk
+    weights: Floats | None
+    counts: Floats | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,13 +125,19 @@ class Surveyor:
         """All rows, or about `size` of them, in one sweep."""
         return self.joined(rows.sweep(self.drawing(rows, size, seed)), rows, size)
 
-    def drawing(self, rows: Rows, size: int, seed: int) -> Callable[[Block], list[Survey]]:
+    def drawing(self, rows: Rows, size: int, seed: int) -> Callable[[Block], list[Survey | Drawn]]:
         """The function that `sample` sweeps with."""
         return partial(self._drawn, size / rows.totals.size, stream(seed, "survey"))
 
-    @staticmethod
-    def joined(parts: list[Survey], rows: Rows, size: int) -> Survey:
+    def joined(self, parts: list[Survey | Drawn], rows: Rows, size: int) -> Survey:
         """What was drawn, with each row repeated as its count says."""
+        if unread := [one for one in parts if isinstance(one, Drawn)]:
+            chunks, *factors = zip(*unread, strict=True)
+            weights, counts = (None if one[0] is None else np.concatenate(one) for one in factors)
+            basis, chunk = rows.basis, joined_chunks(chunks)
+            parts = [
+                self(Block(chunk, basis.design, basis.centre, fitting=True, weights=weights, counts=counts))
+            ]
         found = Survey._make(map(np.concatenate, zip(*parts, strict=True)))
         if rows.weighting.counts is not None:
             ends = np.cumsum(found.counts) * min(size / found.counts.sum(), 1.0)
@@ -132,16 +147,22 @@ class Surveyor:
         found.axes[:, -1] = found.axes[first[group], -1]
         return found
 
-    def _drawn(self, chance: float, key: int, block: Block) -> list[Survey]:
-        if chance < 1 and block.size:
+    def _drawn(self, chance: float, key: int, block: Block) -> list[Survey | Drawn]:
+        if chance >= 1:
+            return [self(block)]
+        at = np.arange(0)
+        if block.size:
             first, last = block.chunk.positions_at(np.array([0, block.size - 1])).tolist()
             runs = np.arange(first // RUN, last // RUN + 1)
             wanted = (RUN * runs[uniform(runs, key) < chance, None] + np.arange(RUN)).ravel()
             gaps = last - first >= block.size
             at = np.searchsorted(block.positions(), wanted) if gaps else np.maximum(wanted - first, 0)
             at = np.minimum(at, block.size - 1)
-            block = block.subset(at[block.chunk.positions_at(at) == wanted])
-        return [self(block)]
+            at = at[block.chunk.positions_at(at) == wanted]
+        if block.width > COLUMNS:
+            return [self(block.subset(at))]
+        weights, counts = (None if one is None else one[at] for one in (block.weights, block.counts))
+        return [Drawn(block.chunk.take(at), weights, counts)]
 
 
 def free_part(rows: Rows, coef: Floats, factor: GramFactorisation | None) -> tuple[Floats, Floats | None]:

@@ -293,7 +293,8 @@ def _sums_and_margins(
     whitening: Whitening, densities: list[Distances], block: Block
 ) -> tuple[Floats, list[list[float]]]:
     """H for each density, and the least of a row's distance over the root of its leverage."""
-    lengths, totals, margins = np.sqrt(block.squared_norms(whitening.whiten) + np.finfo(float).tiny), [], []
+    lengths, totals, margins = block.squared_norms(whitening.whiten), [], []
+    np.sqrt(np.add(lengths, np.finfo(float).tiny, out=lengths), out=lengths)
     for density in densities:
         distances = block.fitted(density.rise)
         margins.append(float((distances / lengths).min(initial=np.inf)))
