@@ -27,11 +27,16 @@ FEW_LEVELS, DENSE_CELLS = 64, 4
 
 
 class Complement(NamedTuple):
-    """`blocks` holds those of S on and above its diagonal, unless they are too dear to form."""
+    """`blocks` holds those of S on and above its diagonal, unless they are too dear to form.
+
+    `inverses` are of its diagonal at first, which is enough for a well-knit graph. `final` says that
+    no better ones can be had.
+    """
 
     spans: list[slice]
     blocks: dict[tuple[int, int], Any] | None
     inverses: list[Callable[[Floats], Floats]]
+    final: bool = False
 
     @classmethod
     def of(
@@ -50,13 +55,22 @@ class Complement(NamedTuple):
         degrees = sum(np.diff(one.indptr) for one, whole in zip(links, dense, strict=True) if not whole)
         if np.square(degrees, dtype=float).sum() > FORMING_WORK * cells:
             diagonals = (own - (one * one).sum(axis=0) for own, one in zip(others, links, strict=True))
-            return cls(spans, None, list(map(_by_diagonal, diagonals, others)))
+            return cls(spans, None, list(map(_by_diagonal, diagonals, others)), final=True)
         blocks = {}
         for j, k in combinations_with_replacement(range(len(spans)), 2):
             whole = diags_array(others[j]) if j == k else crossed(j + 1, k + 1, dense[j] or dense[k])
             blocks[j, k] = whole - links[j].T @ links[k]
-        work = FACTORISING_WORK * max(cells, FEW_CELLS)
-        return cls(spans, blocks, [_by_factor(blocks[k, k], own, work) for k, own in enumerate(others)])
+        return cls(
+            spans, blocks, [_by_diagonal(blocks[k, k].diagonal(), own) for k, own in enumerate(others)]
+        )
+
+    def factorised(self, totals: Floats, cells: int) -> "Complement":
+        """With the blocks' factors as `inverses`. `totals` are those of the further categories."""
+        if self.blocks is None:
+            return self
+        work, spans = FACTORISING_WORK * max(cells, FEW_CELLS), enumerate(self.spans)
+        inverses = [_by_factor(self.blocks[k, k], totals[at], work) for k, at in spans]
+        return self._replace(inverses=inverses, final=True)
 
     def times(self, effects: Floats) -> Floats:
         """S·effects."""
@@ -82,7 +96,7 @@ def scale_rows(matrix: Any, factors: Floats) -> Any:
 
 def _by_diagonal(diagonal: Floats, totals: Floats) -> Callable[[Floats], Floats]:
     usable = np.where(diagonal > LIFT**0.5 * totals, diagonal, np.where(totals > 0, totals, 1.0))
-    return partial(np.multiply, 1 / usable[:, None])
+    return partial(np.einsum, "i,ij->ij", 1 / usable)
 
 
 def _by_factor(block: Any, totals: Floats, work: float) -> Callable[[Floats], Floats]:

@@ -2,8 +2,8 @@
 
 That category's block is diagonal, so its effects are means. What is left for the others is the Schur
 complement S, a graph's Laplacian if there is one other. Conjugate gradients solve it without forming it,
-in a few steps where the levels are well linked. Where they are not, `complement` forms S and
-factorises what it can of it as the preconditioner.
+in a few steps where the levels are well linked. Where they are not, `complement` forms S, on which steps are
+cheap; and if many are still needed, it factorises what it can of S as the preconditioner.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,8 +25,10 @@ from phifit.rows.keys import numbered
 
 #: The size of the gradient, relative to the column, at which to stop: a little above its own rounding.
 TOLERANCE = 1e-13
-#: The steps that cost about as much as forming S; and the most steps in all.
-PLAIN_STEPS, MOST_STEPS = 16, 20_000
+#: The steps that cost about as much as forming S; those on S that do as factorising it; and the most in all.
+PLAIN_STEPS, DIAGONAL_STEPS, MOST_STEPS = 16, 80, 20_000
+#: Weights within this factor of each other are even.
+EVEN = 1e4
 #: The columns that are solved together, so that a level's values share a cache line.
 LANES = 4
 #: The rows that are turned into a sparse matrix at one time.
@@ -186,17 +188,20 @@ class Elimination:
         """Conjugate gradients on S, each column with steps of its own. The caller checks the result."""
         inverses, totals = (x[self.first :, None].repeat(LANES, 1) for x in (self.inverses, self.totals))
         solution, direction, before = _lanes(len(residual)), _lanes(len(residual)), np.zeros(LANES)
-        going, formed, sizes = np.ones(LANES, bool), vars(self).get("_formed"), []
-        for step in range(MOST_STEPS):
+        going, sizes = np.ones(LANES, bool), []
+        formed = vars(self).get("_factorised", vars(self).get("_formed"))
+        for _ in range(MOST_STEPS):
             scaled = residual * inverses
             sizes.append(_dots(residual, scaled))
             if not (going := going & (sizes[-1] > enough)).any():
                 break
-            if formed is None and step > 1 and _is_slow(sizes, enough, going):
-                formed, before = self._formed, np.zeros(LANES)
+            patience = PLAIN_STEPS if formed is None else DIAGONAL_STEPS
+            if not (formed and formed.final) and _is_slow(sizes, enough, going, patience):
+                formed = self._formed if formed is None and self._is_even() else self._factorised
+                before, sizes = np.zeros(LANES), sizes[-1:]
             scaled = scaled if formed is None else formed.inverse(residual)
             now = _dots(residual, scaled) * going
-            direction *= now * _reciprocal(before)
+            direction = _scaled(direction, now * _reciprocal(before))
             direction += scaled
             if formed is None or formed.blocks is None:
                 turned = np.subtract(totals * direction, self._spread(self._means(direction, lanes), product))
@@ -205,22 +210,35 @@ class Elimination:
                 turned = formed.times(direction)
             going &= (curvature := _dots(direction, turned)) > 0
             length, before = now * _reciprocal(curvature), now
-            solution += direction * length
-            residual -= turned * length
+            solution += _scaled(direction, length)
+            residual -= _scaled(turned, length)
             self.steps += 1
             checkpoint()
         return solution
+
+    def _is_even(self) -> bool:
+        """Whether no link is faint. An error across one hardly shows in the gradient, so needs a factor."""
+        assert self.cells is not None
+        weights = self.cells.weights
+        return weights is None or bool(weights.max() <= EVEN * weights.min(initial=np.inf, where=weights > 0))
 
     @cached_property
     def _formed(self) -> Complement:
         assert self.cells is not None
         return Complement.of(self.crossed, self.sizes, self.totals, self.cells.codes.shape[1])
 
+    @cached_property
+    def _factorised(self) -> Complement:
+        assert self.cells is not None
+        return self._formed.factorised(self.totals[self.first :], self.cells.codes.shape[1])
 
-def _is_slow(sizes: list[Floats], enough: Floats, going: Mask) -> bool:
-    """Whether, at the pace of the last step, some column needs more steps than forming S is worth."""
-    ahead = max(PLAIN_STEPS - len(sizes), 0)
-    pace = np.minimum(sizes[-1][going] / sizes[-2][going], 1.0)
+
+def _is_slow(sizes: list[Floats], enough: Floats, going: Mask, patience: int) -> bool:
+    """Whether, at the pace of the last few steps, some column needs more than `patience` in all."""
+    if (back := min(len(sizes) - 2, 4)) < 1:
+        return False
+    ahead = max(patience - len(sizes), 0) / back
+    pace = np.minimum(sizes[-1][going] / sizes[-1 - back][going], 1.0)
     return bool((sizes[-1][going] * pace**ahead > enough[going]).any())
 
 
@@ -229,6 +247,11 @@ def _lanes(size: int) -> Floats:
     room = np.zeros((size + 1) * LANES)
     start = -room.ctypes.data % (8 * LANES) // 8
     return room[start : start + size * LANES].reshape(size, LANES)
+
+
+def _scaled(values: Floats, factors: Floats) -> Floats:
+    """Each column times its factor. Broadcasting along such short rows is far slower."""
+    return values @ np.diag(factors)
 
 
 def _dots(left: Floats, right: Floats) -> Floats:

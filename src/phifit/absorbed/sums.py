@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.compiled.jit import kernel
+from phifit.compiled.jit import address_of, floats_at, kernel
 
 NO_WEIGHTS = np.empty(0)
 #: Rows whose levels stay in the cache from one column to the next.
@@ -35,15 +35,27 @@ def subtract_levels(codes: Ints, table: Floats, values: Floats) -> None:
 
 @kernel
 def add_by_level(codes: Ints, weights: Floats, values: Floats, out: Floats) -> None:
-    """Add Dᵀ·W·values to `out`. Empty `weights` stand for ones."""
-    for k in range(codes.shape[0]):
-        for start in range(0, codes.shape[1], TILE):
+    """Add Dᵀ·W·values to `out`, which is contiguous, as `values` is. Empty `weights` stand for ones."""
+    width, size = values.shape
+    for start in range(0, codes.shape[1], TILE):
+        count = min(TILE, codes.shape[1] - start)
+        for k in range(codes.shape[0]):
             levels, factors = codes[k, start : start + TILE], weights[start : start + TILE]
-            for j in range(values.shape[0]):
-                column = values[j, start : start + TILE]
-                for first in range(min(STRIDE, levels.size)):
-                    for i in range(np.uint32(first), np.uint32(levels.size), np.uint32(STRIDE)):
-                        out[np.uint32(levels[i]), j] += column[i] * factors[i] if weights.size else column[i]
+            # Finding a level takes longer than adding to it, so up to four columns share that.
+            for j in range(0, width, 4):
+                a, left = floats_at(address_of(values) + 8 * (j * size + start)), width - j
+                for first in range(STRIDE):
+                    for step in range((count - first + STRIDE - 1) // STRIDE):
+                        i = first + STRIDE * step
+                        sums = floats_at(address_of(out) + 8 * (levels[np.uint64(i)] * width + j))
+                        factor = factors[np.uint64(i)] if weights.size else 1.0
+                        sums[0] += a[i] * factor
+                        if left > 1:
+                            sums[1] += a[i + size] * factor
+                        if left > 2:
+                            sums[2] += a[i + 2 * size] * factor
+                        if left > 3:
+                            sums[3] += a[i + 3 * size] * factor
 
 
 class Tally(NamedTuple):
