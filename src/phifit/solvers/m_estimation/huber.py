@@ -5,6 +5,7 @@ coefficients, where γ = E ψ² for normal errors. A penalty is added to that su
 its mean if there are no weights, and does not depend on their units if there are.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import inf, sqrt
@@ -123,19 +124,37 @@ def huber_newton(problem: Problem, k: float, rule: str | float, factor: GramFact
 
 
 def descend(
-    factor: GramFactorisation | None, newton: Newton, warm: Point | None
+    factor: GramFactorisation | None,
+    newton: Newton,
+    warm: Point | None,
+    lacking: Callable[[Iterate], bool] | None = None,
 ) -> tuple[Iterate, Plane | None]:
-    """The optimum, and the exact fit that is its limit if the scale falls to 0."""
+    """The optimum, and the exact fit that is its limit if the scale falls to 0.
+
+    The scale goes no further down from an optimum that is `lacking` columns.
+    """
     point = _start(newton, factor, warm)
     if not isinstance(newton.rule, str):
         return newton.with_df(_given_optimum(newton, point, newton.rule)), None
-    for margin in _MARGINS[isinstance(newton.subproblem, Regularised)]:
+    regularised = isinstance(newton.subproblem, Regularised)
+    for stage, margin in enumerate(_MARGINS[regularised]):
         newton.margin = margin
         first = newton.evaluate(point)
-        state = newton.with_df(
-            newton.settle(first) if newton.rule == "joint" else _mad_optimum(newton, first)
-        )
-        if not state.floored:
+        if regularised and warm and not stage and point.scale < first.floor:
+            # At so small a scale ψ is mostly rounding, and the optimum of another problem would pass.
+            first = newton.evaluate(point._replace(scale=first.floor))
+        try:
+            state = newton.with_df(
+                newton.settle(first) if newton.rule == "joint" else _mad_optimum(newton, first)
+            )
+        except SolverError:
+            if margin or not regularised:
+                raise
+            from phifit.solvers.m_estimation.huber_penalised import absolute_limit
+
+            # The scale is below the last margin, where the quadratic programs run out of digits.
+            return state, absolute_limit(newton, state)
+        if not state.floored or (lacking and lacking(state)):
             break
         if state.floor == newton.least_scale / 2:
             newton.rule, newton.least_scale = newton.least_scale, 0.0

@@ -18,7 +18,7 @@ from phifit.linalg.factorisation import GramFactorisation
 from phifit.notes import Option
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.block import Block
-from phifit.rows.residuals import root_weights, row_counts, rows_within, scaled_residuals
+from phifit.rows.residuals import root_weights, row_counts, rows_within, scaled_residuals, squares_within
 from phifit.rows.rows import Rows
 from phifit.solvers.column_generation import WorkingColumns
 from phifit.solvers.faint import FAINT, ROUNDING, FaintTerms
@@ -35,7 +35,7 @@ from phifit.solvers.qp.active_set_stats import Face
 from phifit.solvers.qp.quadratic import penalty_force
 from phifit.solvers.regularise import takes_part
 
-Descend = Callable[[Newton, Point | None], tuple[Iterate, Plane | None]]
+Descend = Callable[[Newton, Point | None, Callable[[Iterate], bool] | None], tuple[Iterate, Plane | None]]
 
 #: Columns for each row from which a working set pays.
 _COLUMNS_PER_ROW = 3
@@ -59,19 +59,27 @@ def on_few_columns(
     rows, whole = newton.rows, newton.subproblem
     assert isinstance(whole, Regularised)
     if rows.width <= max(2 * NARROW, _COLUMNS_PER_ROW * rows.totals.size):
-        return descend(newton, warm)
+        return descend(newton, warm, None)
     sample, limit = rows.gather(sparse=True), max(3 * NARROW, 8 * rows.totals.size)
     working = WorkingColumns(sample, whole.regulariser, whole.norms, near)
+    grown = False
+
+    def lacking(state: Iterate) -> bool:
+        """Asked at each scale on the way down, since at the last the gradient may be all rounding."""
+        nonlocal grown
+        coef = part.widened(state.point.coef)
+        gradient = rows.sweep(partial(loss_gradient, newton.k, coef, state.point.scale)) / whole.total
+        return (grown := working.grow(coef, gradient, _SURE * state.doubt(rows.totals.n)))
+
     while rows.width <= VERY_WIDE or working.chosen.sum() <= limit:
-        part = working.restricted()
+        part, grown = working.restricted(), False
         norms = np.sqrt(np.average(np.square(part.phi), axis=0, weights=sample.total_weight))
         subproblem = Regularised(part.regulariser, norms, whole.total)
         narrow = Newton(part.rows, newton.k, newton.rule, subproblem, newton.target)
-        state, plane = descend(narrow, warm and warm._replace(coef=part.narrowed(warm.coef)))
+        state, plane = descend(narrow, warm and warm._replace(coef=part.narrowed(warm.coef)), lacking)
         newton.iterations += narrow.iterations
         point = state.point._replace(coef=part.widened(state.point.coef))
-        gradient = rows.sweep(partial(loss_gradient, newton.k, *point)) / whole.total
-        if not working.grow(point.coef, gradient, _SURE * state.doubt(rows.totals.n)):
+        if not (grown or lacking(state)):
             return state._replace(point=point), plane and replace(plane, coef=part.widened(plane.coef))
         # At a scale of 0 the loss has corners, from which no Newton step leads away.
         warm = None if state.floored else point
@@ -82,6 +90,26 @@ def on_few_columns(
         Option("loss", "l2"),
         ".",
     )
+
+
+def absolute_limit(newton: Newton, state: Iterate) -> Plane:
+    """The optimum at a scale of 0, where the loss is k·Σ √w·|r|, by the L1 solver."""
+    from phifit.solvers.quantile.penalised.columns import ByColumns
+    from phifit.solvers.quantile.penalised.rows import by_rows
+
+    rows, whole, (near, scale) = newton.rows.mapped(_rooted), newton.subproblem, state.point
+    assert isinstance(whole, Regularised)
+    regulariser = whole.regulariser.times(whole.total / (2 * newton.k * rows.totals.total_weight))
+    if rows.totals.size < rows.width:
+        coef = ByColumns(rows.gather(sparse=True), whole.norms, regulariser, 0.5, 0).solve(near).coef
+    else:
+        coef = by_rows(rows, factorise(rows), regulariser, 0.5, 0, near).coef
+    reach = 4 * newton.k * scale
+    return Plane(coef, None, newton.rows.sweep(partial(squares_within, coef, reach))[1], reach)
+
+
+def _rooted(block: Block) -> Block:
+    return block if block.weights is None else block.reweighted(np.sqrt(block.weights), block.counts)
 
 
 def decided(
