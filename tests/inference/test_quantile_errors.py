@@ -5,6 +5,7 @@ import pytest
 from scipy.special import ndtri
 
 import phifit
+from phifit.linalg.whitening import leverage_ceiling
 from phifit.solvers.quantile.sampling import Sampler
 
 METHODS = "auto", "nid", "ker", "iid"
@@ -108,3 +109,17 @@ def test_the_neighbouring_fits_use_the_fits_own_pilot_sample(monkeypatch):
     assert len(drawn) == 1
     assert fit.data().problem.rows.pilot is None
     np.testing.assert_allclose(fit.se, phifit.fit(*line(50_000), loss="l1", seed=1).se, rtol=1e-9)
+
+
+def test_a_ceiling_on_the_leverages_changes_no_error_and_hides_no_row(monkeypatch):
+    rng = np.random.default_rng(3)
+    X = rng.standard_normal((120_000, 2)) @ [[1, 0.5], [0, 1]]
+    y = X.sum(axis=1) + rng.uniform(-1, 1, len(X))
+    X[7], y[7] = (900, -900), 1000
+    whiten = np.linalg.inv(np.linalg.qr(X, mode="r"))
+    assert (np.square(X) @ leverage_ceiling(whiten, len(X)) >= np.square(X @ whiten).sum(axis=1)).all()
+    quick = phifit.fit(X, y, loss="l1").se, str(phifit.fit(X, y))
+    monkeypatch.setattr("phifit.linalg.whitening.CEILING", 0.0)
+    np.testing.assert_array_equal(quick[0], phifit.fit(X, y, loss="l1").se)
+    assert quick[1] == str(phifit.fit(X, y))
+    assert "row 7" in quick[1]

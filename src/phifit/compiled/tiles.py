@@ -139,6 +139,27 @@ def multiply(panels: Ints, centre: Floats, coef: Floats, room: Floats, out: Floa
                 target[i] += factor * column[i]
 
 
+@kernel
+def multiply_and_square(panels: Ints, centre: Floats, factors: Floats, room: Floats, out: Floats) -> None:
+    """out[0] = dense columns · factors[0], as `multiply` gives it; out[1] = their squares · factors[1]."""
+    tile, size = tile_in(room), out.shape[1]
+    for start in range(0, size, TILE):
+        count = min(TILE, size - start)
+        load_tile(panels, centre, start, count, tile)
+        target, squares = (
+            floats_at(address_of(out) + 8 * start),
+            floats_at(address_of(out) + 8 * (size + start)),
+        )
+        for i in range(count):
+            target[i] = squares[i] = 0.0
+        for j in range(factors.shape[1]):
+            column, factor, weight = floats_at(tile + j * PITCH), factors[0, j], factors[1, j]
+            for i in range(count):
+                value = column[i]
+                target[i] += factor * value
+                squares[i] = fma(weight * value, value, squares[i])
+
+
 @interpretable
 def multiply_transposed(panels: Ints, centre: Floats, values: Floats, room: Floats, out: Floats) -> None:
     """out += dense columnsᵀ · values."""

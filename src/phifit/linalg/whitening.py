@@ -6,7 +6,7 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.rows.block import Block
+from phifit.rows.block import FUSED_COLUMNS, Block
 from phifit.rows.rows import Rows
 
 #: The condition number up to which a Gram matrix may be whitened after it is summed, and keep ten digits.
@@ -17,6 +17,8 @@ FEW_CELLS = 4000
 LEAST_NORM = 1e-145
 #: How near 1 a leverage is taken to be 1. It is computed to about √condition · eps.
 FULL_LEVERAGE = 1 - 1e-9
+#: The mean up to which a bound on the leverages serves as well as they do.
+CEILING = 2e-4
 
 
 class Whitening(NamedTuple):
@@ -97,6 +99,16 @@ def scaled(values: Floats, factors: Floats | None) -> Floats:
 def weighted_residuals(block: Block, residuals: Floats) -> Floats:
     """√weight · residual: all have one spread if the weights are inverse variances."""
     return residuals if block.weights is None else residuals * np.sqrt(block.weights)
+
+
+def leverage_ceiling(whiten: Floats, size: int) -> Floats | None:
+    """d with ‖φᵀ·whiten‖² ≤ Σ d·φ² for any φ, if on `size` rows that cheaper bound is still tiny."""
+    width, rank = whiten.shape
+    if width != rank or not 0 < rank <= min(FUSED_COLUMNS, CEILING * size):
+        return None
+    norms = np.hypot.reduce(whiten, axis=1, initial=0.0)
+    values = np.square(np.linalg.svd(whiten / norms[:, None], compute_uv=False))
+    return values[0] * np.square(norms) if values[0] * rank <= CEILING * size * values[-1] else None
 
 
 def square_root(matrix: Floats) -> Floats:

@@ -208,6 +208,13 @@ class Block:
         gram.add_sparse_quadratic(*self.sparse, dense, at, square, out)
         return np.maximum(out, 0.0, out=out)
 
+    def times_and_squares(self, coef: Floats, of_y: float, diagonal: Floats, response: int = 0) -> Floats:
+        """Φ·coef + `of_y`·y and Φ²·diagonal, in one pass over a block with no sparse columns."""
+        one, out, factors = self.alone(response), np.empty((2, self.size)), np.zeros((2, self.width + 1))
+        factors[0, :-1], factors[0, -1], factors[1, :-1] = coef, of_y, diagonal
+        tiles.multiply_and_square(one.panels, one.centre, factors, one.room(), out)
+        return out
+
     def gram(self, weights: Floats | None) -> Floats:
         """[Φ | y]ᵀ·diag(weights)·[Φ | y]. The weights may be of either sign; None stands for ones."""
         gram.check_side(self.full_width)

@@ -54,15 +54,19 @@ class Screen(NamedTuple):
     influential: Named
 
 
-def screen(estimate: Estimate, n: float, response: int, block: Block) -> Screen:
+def screen(estimate: Estimate, n: float, response: int, ceiling: Floats | None, block: Block) -> Screen:
     """By the studentised residuals of least squares on the same columns, whatever the loss."""
     factor = estimate.factor
     assert factor is not None
     df = n - (rank := factor.rank + block.design.absorbed)
     coef, variance, least = factor.coef[response], factor.rss[response] / df, limit(n, df - 1, SUSPECT) ** 2
-    bound = variance * least * df / (df - 1 + least)
+    unit = np.sqrt(bound := variance * least * df / (df - 1 + least))
     # A row is suspect if leverage + error² / bound > 1, and that sum takes one pass.
-    sums = block.squared_norms(factor.whiten, coef, np.sqrt(bound), response)
+    if ceiling is None or block.sparse is not None:
+        sums = block.squared_norms(factor.whiten, coef, unit, response)
+    else:
+        errors, sums = block.times_and_squares(-coef / unit, 1 / unit, ceiling, response)
+        sums += np.square(errors, out=errors)
     # With several absorbed categories the leverage is dear, so its mean stands in until a row is suspect.
     several = block.codes is not None and len(block.codes) > 1
     if block.design.absorbed and not several:

@@ -18,6 +18,7 @@ from phifit.inference.diagnostics.pattern import learn_pattern, near_rows
 from phifit.inference.diagnostics.survey import Drawn, Survey, Surveyor, free_part
 from phifit.inference.errors.covariance import is_exact
 from phifit.inference.errors.serial import time_of
+from phifit.linalg.whitening import leverage_ceiling
 from phifit.models.linear import LinearModel
 from phifit.notes import Note
 from phifit.objective.covariance import Covariance
@@ -67,7 +68,8 @@ def review(
         return Review((), False)
     screening, smooth = None, bool(rows.basis.design.smooth.any())
     if factor and not smooth and factor.rss[response] > 0 and 0 < factor.rank + absorbed < rows.totals.n - 1:
-        screening = partial(screen, estimate, rows.totals.n, response)
+        ceiling = leverage_ceiling(factor.whiten, rows.totals.size)
+        screening = partial(screen, estimate, rows.totals.n, response, ceiling)
     parts, screened = rows.sweep(
         partial(_visit, surveyor.drawing(rows, SURVEY_ROWS, problem.seed), screening)
     )

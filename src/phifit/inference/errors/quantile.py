@@ -26,7 +26,7 @@ from phifit.arrays import Floats
 from phifit.inference.errors.quantile_density import Density, Distances, Zero, kernel_density, shared_density
 from phifit.inference.errors.sandwich import SINGULAR, Sandwich, are_dependent, bread_of, with_df_at_most
 from phifit.linalg.factorisation import GramFactorisation
-from phifit.linalg.whitening import Whitening, scaled, square_root
+from phifit.linalg.whitening import Whitening, leverage_ceiling, scaled, square_root
 from phifit.notes import Note, Option
 from phifit.objective.covariance import BOOTSTRAP, Covariance, withheld
 from phifit.objective.estimate import Estimate
@@ -251,7 +251,10 @@ class _LevelErrors:
         if self.method not in GUARDED or between <= CLEAR_ROWS * self.sandwich.rank:
             return self.sandwich.breads(densities), apart
         whitening = self.sandwich.whitening
-        totals, margins = self.rows.sweep(partial(_sums_and_margins, whitening, list(apart.values())))
+        ceiling = leverage_ceiling(whitening.whiten, self.rows.totals.size)
+        totals, margins = self.rows.sweep(
+            partial(_sums_and_margins, whitening, ceiling, list(apart.values()))
+        )
         breads, least = [bread_of(whitening.finish(total)) for total in totals], np.min(margins, axis=0)
         return breads, {
             k: one
@@ -290,13 +293,17 @@ def _ties_and_squares(
 
 
 def _sums_and_margins(
-    whitening: Whitening, densities: list[Distances], block: Block
+    whitening: Whitening, ceiling: Floats | None, densities: list[Distances], block: Block
 ) -> tuple[Floats, list[list[float]]]:
-    """H for each density, and the least of a row's distance over the root of its leverage."""
-    lengths, totals, margins = block.squared_norms(whitening.whiten), [], []
+    """H for each density, and the least of a row's distance over the root of its leverage or its ceiling."""
+    if ceiling is None or block.sparse is not None:
+        first, lengths = block.fitted(densities[0].rise), block.squared_norms(whitening.whiten)
+    else:
+        first, lengths = block.times_and_squares(densities[0].rise, 0.0, ceiling)
+    totals, margins = [], []
     np.sqrt(np.add(lengths, np.finfo(float).tiny, out=lengths), out=lengths)
-    for density in densities:
-        distances = block.fitted(density.rise)
+    for k, density in enumerate(densities):
+        distances = block.fitted(density.rise) if k else first
         margins.append(float((distances / lengths).min(initial=np.inf)))
         totals.append(whitening.gram(block, scaled(density.given(distances, block), block.counts)))
     return np.array(totals), [margins]
