@@ -14,7 +14,8 @@ from kernels import all_kernels
 
 import phifit
 from phifit import progress
-from phifit.compiled import fast_s, hashing, interpreted, jit
+from phifit.api.warmup import warm_up
+from phifit.compiled import fast_s, hashing, interpreted, jit, machine
 from phifit.compiled.compensated import add_pairs, two_sum
 from phifit.compiled.interpreted import Interpreter
 from phifit.rows import keys
@@ -54,6 +55,12 @@ def test_warmup_reaches_every_kernel():
     """If this names a kernel, add a fit that needs it to `api/warmup.py`."""
     missed = "[k.__qualname__ for k in __import__('kernels').all_kernels() if not k.compiled.signatures]"
     assert command("warmup", then=missed) == ("", "[]")
+
+
+def test_warmup_is_refused_where_nothing_could_be_kept(monkeypatch):
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", lambda _: os.stat(""))
+    with pytest.raises(phifit.OptionError, match="set NUMBA_CACHE_DIR"):
+        warm_up()
 
 
 class Comparing(Interpreter):
@@ -141,3 +148,11 @@ def test_compiling_is_announced_once_in_a_terminal(monkeypatch, terminal, wanted
         for _ in range(2):
             jit.helper(two_sum.__wrapped__).compiled.compile("float64, float64")
     assert stream.getvalue().count("phifit warmup") == lines
+
+
+def test_a_warmup_does_not_advise_itself(monkeypatch):
+    monkeypatch.setattr(machine, "announce", (said := []).append)
+    monkeypatch.setattr(machine._Announcer, "wanted", True)
+    machine.expect_warmup()
+    jit.helper(two_sum.__wrapped__).compiled.compile("float64, float64")
+    assert not said

@@ -12,6 +12,7 @@ from phifit.api.groups import fit_groups
 from phifit.api.kernel import fit_kernel
 from phifit.api.rolling import fit_rolling
 from phifit.compiled.jit import stop_interpreting
+from phifit.compiled.machine import expect_warmup
 from phifit.objective.penalties import Lasso
 from phifit.progress import showing, tracked
 
@@ -21,6 +22,7 @@ _MANY_ROWS = 300_000
 
 def warm_up() -> None:
     """Compile every kernel that the cache lacks."""
+    expect_warmup()
     stop_interpreting()
     fits = list(_fits())
     with showing(None), warnings.catch_warnings(action="ignore"):

@@ -41,7 +41,7 @@ for command in fit, predict, compare, show:
 
 @app.command(cls=_Command)
 def example(
-    name: Annotated[str, typer.Argument(help="lecture, calibration, assay, houses or wages.")],
+    name: Annotated[str, typer.Argument(help="lecture, calibration, assay, houses, river or wages.")],
 ) -> None:
     """Print a bundled data set as CSV."""
     from phifit.examples import example

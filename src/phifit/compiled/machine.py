@@ -22,6 +22,7 @@ _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
 lock: Any = global_compiler_lock
 #: Holds the routines' machine code in memory.
 _routines: list[Any] = []
+_NO_CACHE = "No folder for the machine code can be written to: set NUMBA_CACHE_DIR to one that can."
 
 if config.DISABLE_JIT:  # type: ignore[attr-defined]
     raise OptionError(
@@ -63,12 +64,31 @@ def _cached(compiled: Any, function: Any) -> Any:
     return compiled
 
 
+def _can_keep() -> bool:
+    with suppress(RuntimeError):
+        return bool(KernelCache(kernel, {}))
+    return False
+
+
+def expect_warmup() -> None:
+    """Refuse to compile ahead what could not be kept; and explain no wait, since it was asked for."""
+    if not _can_keep():
+        raise OptionError("no_cache", f"Warming up would be in vain. {_NO_CACHE}")
+    _Announcer.wanted = False
+
+
 class _Announcer(event.Listener):
     """Numba tells it of every compilation, and of nothing that the cache supplies."""
 
+    wanted = True
+
     def on_start(self, event: Any) -> None:
-        if str(event.data["dispatcher"].py_func.__module__).startswith("phifit."):
-            announce("Compiling for first use, which takes some seconds. `phifit warmup` does it all ahead.")
+        if self.wanted and str(event.data["dispatcher"].py_func.__module__).startswith("phifit."):
+            announce(
+                "Compiling for first use, which takes some seconds. `phifit warmup` does it all ahead."
+                if _can_keep()
+                else f"Compiling, which takes some seconds in every run. {_NO_CACHE}"
+            )
 
     def on_end(self, event: Any) -> None:
         pass
