@@ -59,7 +59,7 @@ def test_warmup_reaches_every_kernel():
 
 def test_warmup_is_refused_where_nothing_could_be_kept(monkeypatch):
     monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", lambda _: os.stat(""))
-    with pytest.raises(phifit.OptionError, match="set NUMBA_CACHE_DIR"):
+    with pytest.raises(phifit.PhifitError, match="set NUMBA_CACHE_DIR"):
         warm_up()
 
 
