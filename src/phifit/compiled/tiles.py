@@ -146,10 +146,8 @@ def multiply_and_square(panels: Ints, centre: Floats, factors: Floats, room: Flo
     for start in range(0, size, TILE):
         count = min(TILE, size - start)
         load_tile(panels, centre, start, count, tile)
-        target, squares = (
-            floats_at(address_of(out) + 8 * start),
-            floats_at(address_of(out) + 8 * (size + start)),
-        )
+        target = floats_at(address_of(out) + 8 * start)
+        squares = floats_at(address_of(out) + 8 * (size + start))
         for i in range(count):
             target[i] = squares[i] = 0.0
         for j in range(factors.shape[1]):

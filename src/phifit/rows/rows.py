@@ -119,10 +119,12 @@ class Rows:
 
     def sweep(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = add) -> T:
         """Apply `function` to every block, and merge in row order. See `Source.sweep` for the rules."""
-        if self._build.kept and (block := self._only_block()):
+        size, only = self.source.size or 0, self._build.kept.get((self.source.size, 0))
+        if only and self._totals_seen and not self._transforms and size * self._cells <= SERIAL_CELLS:
+            # A small table is one block, and that has been kept.
             checkpoint()
             self.source.sweeps += 1
-            return function(block)
+            return function(only[0])
         visit = partial(_visit, self._build, self._transforms, function)
         result, totals = self.source.sweep(visit, partial(_merge, merge), self._cells)
         if self._totals_seen is None:
@@ -137,13 +139,6 @@ class Rows:
                 "Fit again, or fit a copy of data that you mean to change.",
             )
         return result
-
-    def _only_block(self) -> Block | None:
-        """The kept block that a sweep would visit, where that is all of a small table."""
-        if self._transforms or self._totals_seen is None or (size := self.source.size) is None:
-            return None
-        built = self._build.kept.get((size, 0)) if size * self._cells <= SERIAL_CELLS else None
-        return built[0] if built else None
 
     def gather(self, choose: Callable[[Block], Ints] | None = None, *, sparse: bool = False) -> Sample:
         """Every row, or those whose indices `choose` gives for each block, in one sweep."""

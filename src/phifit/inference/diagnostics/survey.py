@@ -25,6 +25,8 @@ INPUTS = 24
 RUN = 16
 #: A smooth is stood in for by the directions that its penalty leaves at least this share of.
 LEAST_FREEDOM = 0.1
+#: A few narrow rows, their weights and counts. Those of all blocks are read at once, for the cost of one.
+Drawn = tuple[Chunk, Floats | None, Floats | None]
 
 
 class Survey(NamedTuple):
@@ -54,17 +56,7 @@ class Survey(NamedTuple):
         return self.axes @ direction[: self.axes.shape[1]] + self.phi @ direction[self.axes.shape[1] :]
 
     def take(self, index: Ints | Mask) -> "Survey":
-        if index.dtype == bool and index.all():
-            return self
-        return Survey._make(values[index] for values in self)
-
-
-class Drawn(NamedTuple):
-    """A few narrow rows of a block. Reading those of all blocks at once costs little more than one's."""
-
-    chunk: Chunk
-    weights: Floats | None
-    counts: Floats | None
+        return self if index.dtype == bool and index.all() else Survey._make(one[index] for one in self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,13 +123,11 @@ class Surveyor:
 
     def joined(self, parts: list[Survey | Drawn], rows: Rows, size: int) -> Survey:
         """What was drawn, with each row repeated as its count says."""
-        if unread := [one for one in parts if isinstance(one, Drawn)]:
+        if unread := [one for one in parts if not isinstance(one, Survey)]:
             chunks, *factors = zip(*unread, strict=True)
             weights, counts = (None if one[0] is None else np.concatenate(one) for one in factors)
-            basis, chunk = rows.basis, joined_chunks(chunks)
-            parts = [
-                self(Block(chunk, basis.design, basis.centre, fitting=True, weights=weights, counts=counts))
-            ]
+            rest = joined_chunks(chunks), rows.basis.design, rows.basis.centre
+            parts = [self(Block(*rest, fitting=True, weights=weights, counts=counts))]
         found = Survey._make(map(np.concatenate, zip(*parts, strict=True)))
         if rows.weighting.counts is not None:
             ends = np.cumsum(found.counts) * min(size / found.counts.sum(), 1.0)
@@ -162,7 +152,7 @@ class Surveyor:
         if block.width > COLUMNS:
             return [self(block.subset(at))]
         weights, counts = (None if one is None else one[at] for one in (block.weights, block.counts))
-        return [Drawn(block.chunk.take(at), weights, counts)]
+        return [(block.chunk.take(at), weights, counts)]
 
 
 def free_part(rows: Rows, coef: Floats, factor: GramFactorisation | None) -> tuple[Floats, Floats | None]:

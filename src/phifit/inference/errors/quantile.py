@@ -252,9 +252,7 @@ class _LevelErrors:
             return self.sandwich.breads(densities), apart
         whitening = self.sandwich.whitening
         ceiling = leverage_ceiling(whitening.whiten, self.rows.totals.size)
-        totals, margins = self.rows.sweep(
-            partial(_sums_and_margins, whitening, ceiling, list(apart.values()))
-        )
+        totals, margins = self.rows.sweep(partial(_sums_and_margins, whitening, ceiling, [*apart.values()]))
         breads, least = [bread_of(whitening.finish(total)) for total in totals], np.min(margins, axis=0)
         return breads, {
             k: one
