@@ -352,3 +352,11 @@ def test_a_level_of_one_huge_value_is_taken_off_exactly():
     fit = phifit.fit("y ~ x | firm", far)
     assert_allclose(fit.coef, phifit.fit("y ~ x | firm", near).coef, rtol=1e-8)
     assert "low_precision" not in {note.code for note in fit.notes}
+
+
+def test_a_large_category_alone_gives_the_means_of_many_rows():
+    rng = np.random.default_rng(0)
+    g, y = rng.integers(400, size=250_000), rng.normal(size=250_000)
+    means = np.bincount(g, y) / np.bincount(g)
+    assert_allclose(phifit.fit("y ~ 0 + C(g)", {"g": g, "y": y}).coef, means, atol=1e-12)
+    assert_allclose(phifit.fit("y ~ 1 | g", {"g": g, "y": y}).fitted, means[g], atol=1e-12)

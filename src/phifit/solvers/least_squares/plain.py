@@ -122,7 +122,8 @@ def _rough(rows: Rows) -> tuple[GramFactorisation | None, float]:
     """The float64 factor and its condition number, unless double-double is needed or free."""
     size = rows.source.size
     check_side(rows.width - rows.basis.design.intercept, size)
-    if size is not None and _work(rows, size) <= FREE_EXACT_WORK:
+    # Absorbed categories may leave no column at all.
+    if not rows.width or (size is not None and _work(rows, size) <= FREE_EXACT_WORK):
         return None, np.inf
     gram = require_finite(
         rows.sweep(Block.weighted_gram) if rows.known_gram is None else rows.known_gram, rows
