@@ -50,7 +50,7 @@ def contenders(kind, n, count):
 
 def as_terms(n):
     data = panel("easy", n)
-    peers = {"| firm": lambda: phifit.fit("y ~ x1 + x2 | firm", data).coef}
+    peers = {"the same, absorbed": lambda: phifit.fit("y ~ x1 + x2 | firm", data).coef}
     return lambda: phifit.fit("y ~ x1 + x2 + C(firm)", data).coef[1:3], peers
 
 
