@@ -15,10 +15,10 @@ from phifit.data.source import Chunk, Labels, Source
 
 def all_rows(source: Source) -> Chunk:
     """Every row as one chunk, which is a view of those that are in memory."""
-    return source.whole() if isinstance(source, MemorySource) else joined_chunks(source.sweep(_alone))
+    return source.whole() if isinstance(source, MemorySource) else joined_chunks(source.sweep(alone))
 
 
-def _alone(chunk: Chunk) -> list[Chunk]:
+def alone(chunk: Chunk) -> list[Chunk]:
     return [chunk]
 
 

@@ -16,7 +16,6 @@ from phifit.data.source import Chunk
 from phifit.errors import OptionError
 from phifit.expressions.arithmetic import evaluate
 from phifit.models.base import Model
-from phifit.models.kernel import KernelModel
 from phifit.models.linear import LinearModel
 from phifit.rows.block import Block
 from phifit.rows.residuals import row_counts
@@ -130,7 +129,7 @@ class Slope:
                 for k, row in zip(steps, near, strict=True)
             ]
             rises = np.array([values for values, _ in found]) - middle[left]
-            rise, rounding = way @ rises, 32 * EPS * (np.abs(middle[left]) + _magnitude(self.model))
+            rise, rounding = way @ rises, 32 * EPS * (np.abs(middle[left]) + self.model.magnitude())
             done = np.abs(_ROUGHNESS @ rises).max(axis=0) <= _TOLERANCE * np.abs(rise) + rounding
             at = left[done]
             slopes[at], points[:, at], weights[:, at] = rise[done] / step, near[:, done], way[:, None] / step
@@ -177,12 +176,3 @@ class Slope:
     def _matrix(chunk: Chunk) -> Floats:
         matrix = chunk.columns["X"]
         return dense(matrix)
-
-
-def _magnitude(model: Model) -> float:
-    """About how large the parts of a prediction are. They may cancel, so its rounding goes with this."""
-    assert isinstance(model, LinearModel | KernelModel)
-    if isinstance(model, KernelModel):
-        return abs(model.offset) + float(np.abs(model.coef).sum())
-    parts = model.working if (origin := model.design.origin) is None else origin / model.basis.scale
-    return float(np.abs(model.basis.response_shift).sum() + np.abs(parts).sum())

@@ -11,7 +11,7 @@ from phifit.rows.working_basis import WorkingBasis
 
 
 class Model(Protocol):
-    """Frozen and picklable. A subclass gives `basis`, `fitted` and `jacobian`, and inherits the rest."""
+    """Frozen and picklable. A subclass gives `basis`, `fitted`, `jacobian` and `magnitude`."""
 
     #: What turns inputs into the blocks that `fitted` takes.
     basis: WorkingBasis
@@ -26,6 +26,9 @@ class Model(Protocol):
 
     def jacobian(self, block: Block) -> Block:
         """The derivatives of the predictions in the working coefficients, which intervals rest on."""
+
+    def magnitude(self) -> float:
+        """About how large the parts of a prediction are. They may cancel, so its rounding goes with this."""
 
     def evaluate(self, function: Callable[[Block], Floats], new: Any) -> Floats:
         """`function` of new inputs; NaN where one is missing, or the fit does not determine a prediction."""

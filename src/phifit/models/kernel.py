@@ -47,6 +47,9 @@ class KernelModel(Model):
         chunk = block.chunk._replace(columns={"X": values.T})
         return Block(chunk, design, WorkingBasis.unshifted(design).centre, fitting=False)
 
+    def magnitude(self) -> float:
+        return abs(self.offset) + float(np.abs(self.coef).sum())
+
     def importance(self, points: Floats, terms: list[slice]) -> Floats:
         """Each term's total effect (Jansen, 1999), by exchanging its inputs between shuffled points."""
         count = max(TASK_VALUES * 16 // (len(self.coef) * len(terms) * (len(points) // 16 + 1)), 32)

@@ -107,6 +107,10 @@ class LinearModel(Model):
     def jacobian(self, block: Block) -> Block:
         return block
 
+    def magnitude(self) -> float:
+        parts = self.working if (origin := self.design.origin) is None else origin / self.basis.scale
+        return float(np.abs(self.basis.response_shift).sum() + np.abs(parts).sum())
+
     def design_matrix(self, new: Any) -> Floats:
         """Φ in the user's units."""
         return WorkingBasis.unshifted(self.basis.design.uncentred()).evaluate(Block.dense, new)

@@ -10,9 +10,10 @@ from phifit.absorbed.design import absorbed_in
 from phifit.arrays import Floats
 from phifit.data.alignment import index_of_new
 from phifit.data.expected import select_as
+from phifit.data.joining import alone
 from phifit.data.names import folded
 from phifit.data.open import is_table, open_table
-from phifit.data.source import Chunk, Labels, Source, has_value
+from phifit.data.source import Labels, Source, has_value
 from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, suggestion
@@ -298,7 +299,7 @@ def _averages(slopes: list[Slope], given: Source | None, fit: Sloped) -> Floats:
             Option("at", text="at"),
             ".",
         )
-    chunks = [] if given is None else given.sweep(_alone)
+    chunks = [] if given is None else given.sweep(alone)
     if (count := len(slopes) * (1 if given is None else sum(chunk.size for chunk in chunks))) > MOST_AVERAGES:
         fact = f"That is {count:,} averages over the fitted rows, and the limit is {MOST_AVERAGES:,}. Give "
         raise OptionError("too_large", fact, Option("at", text="at"), " every input, or fewer rows.")
@@ -312,7 +313,3 @@ def _averages(slopes: list[Slope], given: Source | None, fit: Sloped) -> Floats:
             error = 0.0 if slope.root is None else np.linalg.norm(gradient @ slope.root)
             found[:, k] = total / size, error / size + 0 * total
     return found
-
-
-def _alone(chunk: Chunk) -> list[Chunk]:
-    return [chunk]

@@ -8,6 +8,7 @@ import numpy as np
 from phifit.arrays import Floats
 from phifit.errors import OptionError
 from phifit.notes import Option
+from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Problem
 from phifit.solvers.choose import solve
 from phifit.solvers.least_squares.penalised import (
@@ -34,16 +35,21 @@ class Path:
     strength: float
 
 
-def penalty_path(problem: Problem, strengths: Sequence[float] | Floats | None = None) -> Path:
-    """The optimum at each of `strengths`; by default, from an empty model to one that is hardly shrunk."""
-    if problem.penalty is None:
+def required(penalty: Penalty | None) -> Penalty:
+    """The penalty, without which there is no path."""
+    if penalty is None:
         raise OptionError(
             "no_penalty",
             "This fit has no penalty, so it has no path. Fit with ",
             Option("penalty", "lasso", "penalty=Lasso()"),
             ", say.",
         )
-    own, problem = float(problem.penalty.strength), replace(problem, solver="auto")
+    return penalty
+
+
+def penalty_path(problem: Problem, strengths: Sequence[float] | Floats | None = None) -> Path:
+    """The optimum at each of `strengths`; by default, from an empty model to one that is hardly shrunk."""
+    own, problem = float(required(problem.penalty).strength), replace(problem, solver="auto")
     rows, squares = problem.rows, squares_of(problem.rows) if problem.loss.quadratic else None
     if strengths is None:
         grid = (

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.errors import OptionError
-from phifit.notes import Option
 from phifit.results.fit import display, records
 from phifit.results.fit.core import FitCore
 from phifit.results.fit.core import Training as Training
@@ -115,17 +113,10 @@ class Fit(FitCore):
 
     def path(self, strengths: Any = None) -> "Path":
         """The coefficients at each strength of this fit's penalty."""
-        if self.penalty is None:
-            raise OptionError(
-                "no_penalty",
-                "This fit has no penalty, so it has no path. Fit with ",
-                Option("penalty", "lasso", "penalty=Lasso()"),
-                ", say.",
-            )
-        from phifit.tuning.path import penalty_path
+        from phifit.tuning.path import penalty_path, required
 
-        problem = self.data().problem
-        if self.formula is not None and not self.penalty.strength:
+        penalty, problem = required(self.penalty), self.data().problem
+        if self.formula is not None and not penalty.strength:
             # With no strength the products were centred, but a penalty is stated for them as written.
             from phifit.absorbed.learn import absorbed_rows
             from phifit.formula.learn import learn
