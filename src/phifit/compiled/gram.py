@@ -29,6 +29,8 @@ from phifit.notes import Option
 MAX_SIDE = 20_000
 #: The same where there are fewer rows than columns, so that most of the matrix would only name surplus ones.
 MAX_SURPLUS_SIDE = 6_000
+#: Columns of a tile that stay in the second-level cache while all the others pass them.
+CACHED_COLUMNS = 192
 
 
 def check_side(side: int, rows: int | None = None) -> None:
@@ -68,18 +70,20 @@ def dense_gram(
             source, target = floats_at(tile + j * PITCH), floats_at(weighted + j * PITCH)
             for i in each(count):
                 target[i] = w[i] * source[i]
-        add_lower_gram(weighted, tile, count, width, address_of(out), side)
+        add_upper_gram(weighted, tile, count, width, address_of(out), side)
     for a in range(width):
         for b in range(a):
-            out[b, a] = out[a, b]
+            out[a, b] = out[b, a]
 
 
 @helper
-def add_lower_gram(weighted: int, tile: int, count: int, width: int, out: int, side: int) -> None:
-    """Add the products of two tiles' first `width` columns to the lower triangle of the square at `out`."""
-    for b in range(0, width, 4):
-        for a in range(b, width, 2):
-            _add_strip(weighted + a * PITCH, tile + b * PITCH, count, out + 8 * (a * side + b), side)
+def add_upper_gram(weighted: int, tile: int, count: int, width: int, out: int, side: int) -> None:
+    """Add the products of two tiles' first `width` columns to the upper triangle of the square at `out`."""
+    for first in range(0, width, CACHED_COLUMNS):
+        last = min(first + CACHED_COLUMNS, width)
+        for b in range(0, last, 4):
+            for a in range(max(first, b), last, 2):
+                _add_strip(weighted + a * PITCH, tile + b * PITCH, count, out + 8 * (b * side + a), side)
 
 
 @helper
@@ -94,7 +98,7 @@ def _add_strip(left: int, right: int, count: int, corner: int, side: int) -> Non
         s10, s11, s12, s13 = _add_four(s10, s11, s12, s13, x[i + gap], y0, y1, y2, y3)
     sums = (s00, s01, s02, s03, s10, s11, s12, s13)
     for k in range(8):
-        out[(k >> 2) * side + (k & 3)] += sums[k]
+        out[(k & 3) * side + (k >> 2)] += sums[k]
 
 
 @helper

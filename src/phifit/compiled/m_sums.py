@@ -3,7 +3,7 @@
 from math import sqrt
 
 from phifit.arrays import Floats, Ints
-from phifit.compiled.gram import add_lower_gram
+from phifit.compiled.gram import add_upper_gram
 from phifit.compiled.jit import (
     add_product,
     add_unordered,
@@ -82,10 +82,10 @@ def dense_sums(
                 target[i] = third[i] * column[i]
             out[side, j] += score
             out[side + 1, j] += cross
-        add_lower_gram(weighted, tile, count, width + 1, address_of(out), side)
+        add_upper_gram(weighted, tile, count, width + 1, address_of(out), side)
     for a in range(side):
         for b in range(a):
-            out[b, a] = out[a, b]
+            out[a, b] = out[b, a]
 
 
 @helper
