@@ -350,7 +350,7 @@ def test_arguments_are_explained_and_asked_for(run):
 
 
 STOPPED_WHILE_WRITING = """
-import ctypes, signal, time
+import ctypes, signal
 from phifit.cli import main
 from phifit.cli import export as writing
 
@@ -359,8 +359,6 @@ def stop():
 
 def write(*_):
     {call}()
-    for _ in range(100):
-        time.sleep(0.01)
     print("went on")
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored

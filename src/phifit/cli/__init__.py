@@ -5,7 +5,6 @@ import io
 import signal
 import sys
 import warnings
-from threading import Timer
 from typing import Any
 
 
@@ -38,9 +37,16 @@ def main() -> None:
 
 
 def _pass_on_stop(lost: Any) -> None:
-    """Python ignores a signal's exception inside a callback, such as the compiler's. So send it again."""
-    if isinstance(lost.exc_value, KeyboardInterrupt | SystemExit):
-        number = signal.SIGINT if isinstance(lost.exc_value, KeyboardInterrupt) else signal.SIGTERM
-        Timer(0.01, signal.raise_signal, [number]).start()  # at once, it would be lost in this hook
+    """Python ignores a signal's exception inside a callback, such as the compiler's. So raise it again.
+
+    In this hook it would be lost too. A profile function raises it at the first call or return after that.
+    """
+
+    def again(frame: Any, *_: object) -> None:
+        if frame.f_code is not _pass_on_stop.__code__:
+            raise stop
+
+    if isinstance(stop := lost.exc_value, KeyboardInterrupt | SystemExit):
+        sys.setprofile(again)
     else:
         sys.__unraisablehook__(lost)
