@@ -54,23 +54,25 @@ class Huber(Loss):
         return roots * np.clip(roots * residuals / scale, -self.k, self.k)
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
-        if problem.rows.basis.design.absorbed:
-            from phifit.solvers.levels import huber, solve
-
-            return solve.solve_absorbed(problem, partial(huber.solve_huber, problem.rows, self.k, self.scale))
         from phifit.solvers.m_estimation.huber import solve_huber
 
         return solve_huber(problem, self.k, self.scale, start)
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
-        if problem.rows.basis.design.absorbed:
-            from phifit.compiled.rho import HUBER, Rho
-            from phifit.inference.errors.absorbed import m_covariance
-
-            return m_covariance(problem, estimate, Rho(HUBER, self.k), method)
         from phifit.inference.errors.robust import huber_covariance
 
         return huber_covariance(problem, estimate, self.k, method)
+
+    def solve_absorbed(self, problem: Problem) -> Estimate:
+        from phifit.solvers.levels import huber, solve
+
+        return solve.solve_absorbed(problem, partial(huber.solve_huber, problem.rows, self.k, self.scale))
+
+    def absorbed_covariance(self, problem: Problem, estimate: Estimate, method: str) -> Covariance:
+        from phifit.compiled.rho import HUBER, Rho
+        from phifit.inference.errors.absorbed import m_covariance
+
+        return m_covariance(problem, estimate, Rho(HUBER, self.k), method)
 
     def descend(self, problem: Problem) -> Estimate:
         from phifit.solvers.descent import HuberSurface, descend

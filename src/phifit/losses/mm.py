@@ -55,10 +55,6 @@ class MM(Loss):
         return Note("not_convex", advice) if penalised or constrained else None
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
-        if (rows := problem.rows).basis.design.absorbed:
-            from phifit.solvers.levels import mm, solve
-
-            return solve.solve_absorbed(problem, partial(mm.solve_mm, rows, self.efficiency, problem.seed))
         if problem.blocks:
             from phifit.solvers.m_estimation.mm_penalised import solve_penalised_mm
 
@@ -68,13 +64,21 @@ class MM(Loss):
         return solve_mm(problem.rows, self.efficiency, problem.seed, start)
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
-        if problem.rows.basis.design.absorbed:
-            from phifit.inference.errors.absorbed import m_covariance
-
-            return m_covariance(problem, estimate, self._rho(), method)
         from phifit.inference.errors.robust import mm_covariance
 
         return mm_covariance(problem, estimate, self.efficiency, method)
+
+    def solve_absorbed(self, problem: Problem) -> Estimate:
+        from phifit.solvers.levels import mm, solve
+
+        return solve.solve_absorbed(
+            problem, partial(mm.solve_mm, problem.rows, self.efficiency, problem.seed)
+        )
+
+    def absorbed_covariance(self, problem: Problem, estimate: Estimate, method: str) -> Covariance:
+        from phifit.inference.errors.absorbed import m_covariance
+
+        return m_covariance(problem, estimate, self._rho(), method)
 
     def _terms(self, u: Floats) -> Floats:
         return self._rho().terms(u).reshape(4, *u.shape)

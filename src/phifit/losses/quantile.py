@@ -36,24 +36,31 @@ class _CheckLoss(Loss):
             from phifit.solvers.quantile.penalised.solve import solve_penalised_quantile
 
             return solve_penalised_quantile(problem, self.tau, self.multiplier, start)
-        if (rows := problem.rows).basis.design.absorbed:
-            from phifit.solvers.levels import quantile, solve
+        from phifit.solvers.quantile.solve import solve_quantile
 
-            found = solve.solve_absorbed(problem, partial(quantile.solve_quantile, rows, self.tau))
-        else:
-            from phifit.solvers.quantile.solve import solve_quantile
-
-            found = solve_quantile(rows, self.tau, problem.seed, None if start is None else start.coef)
-        return found if self.multiplier == 1 else replace(found, objective=self.multiplier * found.objective)
+        return self._multiplied(
+            solve_quantile(problem.rows, self.tau, problem.seed, None if start is None else start.coef)
+        )
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
-        if problem.rows.basis.design.absorbed:
-            from phifit.inference.errors.absorbed import quantile_covariance
-
-            return quantile_covariance(problem, estimate, self.tau, method)
         from phifit.inference.errors.quantile import level_errors
 
         return level_errors(problem.rows, [self.tau], [estimate], method, problem.seed)[0]
+
+    def solve_absorbed(self, problem: Problem) -> Estimate:
+        from phifit.solvers.levels import quantile, solve
+
+        return self._multiplied(
+            solve.solve_absorbed(problem, partial(quantile.solve_quantile, problem.rows, self.tau))
+        )
+
+    def absorbed_covariance(self, problem: Problem, estimate: Estimate, method: str) -> Covariance:
+        from phifit.inference.errors.absorbed import quantile_covariance
+
+        return quantile_covariance(problem, estimate, self.tau, method)
+
+    def _multiplied(self, found: Estimate) -> Estimate:
+        return found if self.multiplier == 1 else replace(found, objective=self.multiplier * found.objective)
 
     def conic(self, problem: Problem, rows: ConicRows) -> Any:
         shares = self.multiplier * rows.shares * rows.weights

@@ -39,10 +39,6 @@ class SmoothLoss(Loss):
         return weights * self.derivatives(residuals, 0.0)[0]
 
     def solve(self, problem: Problem, start: Estimate | None = None) -> Estimate:
-        if problem.rows.basis.design.absorbed:
-            from phifit.solvers.levels import smooth, solve
-
-            return solve.solve_absorbed(problem, partial(smooth.solve_smooth, problem, self))
         from phifit.solvers.newton import solve_newton
 
         return solve_newton(problem, self, start)
@@ -53,10 +49,6 @@ class SmoothLoss(Loss):
 
         rows, factor, totals = problem.rows, estimate.factor, problem.rows.totals
         assert factor is not None
-        if rows.basis.design.absorbed:
-            from phifit.inference.errors.absorbed import smooth_covariance
-
-            return smooth_covariance(problem, estimate, self, method)
         dependent, cautious = are_dependent(rows, method), method == "auto" and self.degree > 2
         method = method if method != "auto" else "CR1" if dependent else self.se_methods[0]
         median, high, largest = weighted_quantiles(rows, partial(_sizes, estimate.coef), [0.5, 0.99, 1.0])
@@ -80,6 +72,16 @@ class SmoothLoss(Loss):
                 method, scores, sqrt(sums[0] / totals.n), curvatures
             )
         return with_df_at_most(errors, effective)
+
+    def solve_absorbed(self, problem: Problem) -> Estimate:
+        from phifit.solvers.levels import smooth, solve
+
+        return solve.solve_absorbed(problem, partial(smooth.solve_smooth, problem, self))
+
+    def absorbed_covariance(self, problem: Problem, estimate: Estimate, method: str) -> Covariance:
+        from phifit.inference.errors.absorbed import smooth_covariance
+
+        return smooth_covariance(problem, estimate, self, method)
 
     def _scores(self, coef: Floats, unit: float, block: Block) -> Floats:
         return scaled(unit * self.score(block.residuals(coef) / unit, 1.0, 1.0), block.weights)

@@ -178,6 +178,14 @@ class Loss(Protocol):
         """The covariance of an unpenalised fit, by "auto" or one of `se_methods`."""
         raise OptionError("bad_se", f'The loss "{self.name}" has no standard errors of its own.')
 
+    def solve_absorbed(self, problem: Problem) -> Estimate:
+        """As `solve`, if it `absorbs`. The rows come less their least-squares effects, which may do."""
+        return self.solve(problem)
+
+    def absorbed_covariance(self, problem: Problem, estimate: Estimate, method: str) -> Covariance:
+        """As `covariance`, for what `solve_absorbed` found."""
+        return self.covariance(problem, estimate, method)
+
     def descend(self, problem: Problem) -> Estimate:
         """Where gradient descent ends."""
         raise OptionError("not_smooth", f'The loss "{self.name}" cannot be minimised by gradient descent.')

@@ -49,7 +49,8 @@ def solve(problem: Problem, start: Estimate | None = None) -> Estimate:
 
 def _solve(problem: Problem, start: Estimate | None) -> Estimate:
     if problem.solver == "auto":
-        return _resolved(problem, problem.loss.solve(problem, start))
+        loss, absorbed = problem.loss, problem.rows.basis.design.absorbed and not problem.regularised
+        return _resolved(problem, loss.solve_absorbed(problem) if absorbed else loss.solve(problem, start))
     if problem.solver != "cvxpy":
         return problem.loss.descend(problem)
     from phifit.solvers.cvxpy import solve_convex

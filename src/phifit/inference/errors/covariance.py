@@ -214,6 +214,8 @@ def _of_response(problem: Problem, estimate: Estimate, method: str, response: in
         from phifit.inference.errors.bootstrap import bootstrap
 
         errors = bootstrap(problem, estimate, response)
+    elif rows.basis.design.absorbed:
+        errors = loss.absorbed_covariance(problem, estimate, method)
     else:
         errors = loss.covariance(problem, estimate, method, response)
     if factor and (rows.weighting.cluster is not None or method == "HAC"):
