@@ -71,6 +71,10 @@ class Lp(SmoothLoss):
         found = L1().solve(problem, start) if self.p == 1 else super().solve(problem, start)
         return found if problem.penalised else replace(found, objective=self.p * found.objective)
 
+    def solve_absorbed(self, problem: Problem) -> Estimate:
+        found = L1().solve_absorbed(problem) if self.p == 1 else super().solve_absorbed(problem)
+        return replace(found, objective=self.p * found.objective)
+
     def conic(self, problem: Problem, rows: ConicRows) -> Any:
         powers = rows.cp.power(rows.cp.abs(rows.residuals), self.p, approx=False)
         return (rows.shares * rows.weights) @ powers / self.p
