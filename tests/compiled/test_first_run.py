@@ -106,6 +106,7 @@ def test_every_interpretable_kernel_matches_its_machine_code(monkeypatch):
     for options in {"se": "bootstrap"}, {"cluster": "g"}, {"cluster": "g", "se": "CR2"}:
         phifit.fit("y ~ x + z", data, **options).summary()
     phifit.fit("y ~ s(x)", data)
+    phifit.fit("y ~ x + z", data, constraints="x == z")
     fast_s.m_scale(data["y"], np.ones(90), 1.5, 45.0, 0.0, 9.0, 1e-9)
     fast_s.scale_step(1.0, 3.0, -0.5, 1.0)
     add_pairs(*rng.normal(size=(2, 2, 9)))

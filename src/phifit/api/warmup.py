@@ -38,6 +38,7 @@ def _fits() -> Iterator[Callable[[], Any]]:
     yield partial(fit, "y ~ x + z", few, cluster="group", se="CR2")
     yield partial(fit, "y ~ x + z", few, se="bootstrap")
     yield partial(fit, "y ~ x + z", few, penalty=Lasso())
+    yield partial(fit, "y ~ x + z", few, constraints="x >= z")
     yield partial(fit, "y ~ rbf(x, 4)", few)
     yield partial(fit, "y = a*exp(b*x)", few)
     yield partial(fit, "y ~ x | firm + year", few, se="HC3")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints, Mask
+from phifit.compiled.echelon import CANCELLED
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.objective.regulariser import Regulariser
-from phifit.solvers.qp.echelon import CANCELLED, Echelon, product
+from phifit.solvers.qp.echelon import Echelon, product
 from phifit.solvers.qp.program import RANK, PiecewiseLinearQP, PrimalDual, unit_rows
 
 #: Directions in which the data has less than this share of a column's variance are stretched no further.

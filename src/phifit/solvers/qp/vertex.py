@@ -37,6 +37,8 @@ def sole_vertex(program: PiecewiseLinearQP) -> PrimalDual | None:
     tight = np.zeros(len(A), bool)
     tight[basis] = True
     optimum = PrimalDual(z, program.low + weights * duals, tight, True, vertex.pivots)
+    # The edges have drifted with every pivot, so the multipliers are refined once, as z is.
+    optimum.multipliers[basis] += vertex.edges @ program.imbalance(optimum)
     residuals = program.targets - A @ z
     noise = 64 * EPS * (np.abs(A) @ np.abs(z) + np.abs(program.targets))
     sided = (np.where(duals > 0, -residuals, residuals) <= noise) | tight

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from phifit.arrays import EPS, Floats
+from phifit.compiled.echelon import CANCELLED
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.objective.regulariser import Regulariser
 from phifit.rows.rows import Rows
 from phifit.rows.typical import typical_size
-from phifit.solvers.qp.echelon import CANCELLED
 from phifit.solvers.qp.program import RANK, PiecewiseLinearQP, PrimalDual
 from phifit.solvers.qp.solve import solve_piecewise_linear
 from phifit.solvers.quantile.heavy import with_weights_capped
