@@ -188,11 +188,12 @@ def test_an_offset_is_held_and_taken_out_of_the_points():
     np.testing.assert_allclose(cloud(ax)[:, 1], LINE["y"] - 5 * (Z - np.median(Z)))
 
 
-def test_a_wild_group_does_not_flatten_the_coefficients_of_the_rest():
-    groups = phifit.fit_groups("y ~ x", WILD | {"g": np.arange(40) % 10}, by="g")
+@pytest.mark.parametrize("count", [3, 10])
+def test_a_wild_group_does_not_flatten_the_coefficients_of_the_rest(count):
+    groups, wild = phifit.fit_groups("y ~ x", WILD | {"g": np.arange(40) % count}, by="g"), 13 % count
     (ax,) = drawn(groups, "coefficients", terms="Intercept")
-    uppers = np.delete(groups.columns()["upper"][::2], 3)
-    assert uppers.max() < ax.lines[0].get_ydata()[3] < ax.get_ylim()[1] < 10
+    uppers = np.delete(groups.columns()["upper"][::2], wild)
+    assert uppers.max() < ax.lines[0].get_ydata()[wild] < ax.get_ylim()[1] < 10
 
 
 def test_a_step_is_a_gap_and_a_steep_curve_is_not():
@@ -214,7 +215,21 @@ def test_a_step_is_a_gap_and_a_steep_curve_is_not():
 def test_no_label_lies_across_a_curve_or_another_label(make, size):
     (ax,) = drawn(make(), size=size)
     FigureCanvasAgg(ax.figure).draw()
-    labels = [*ax.texts, *filter(None, [ax.get_legend()]), *ax.figure.legends]
+    assert_clear(ax, [*ax.texts, *filter(None, [ax.get_legend()]), *ax.figure.legends])
+
+
+def test_four_tiny_panels_keep_their_remarks_and_names_clear():
+    rng = np.random.default_rng(23)
+    x = rng.uniform(0, 10, rng.choice([12, 25, 40, 200]))
+    y = 2 + x + 0.4 * rng.normal(size=x.size)
+    y[3] += rng.choice([-1, 1]) * 10 ** rng.uniform(1.3, 4)
+    axes = drawn(phifit.fit("y ~ x", {"x": x, "y": y}, loss="huber"), "diagnostics", size=(3, 2.5))
+    FigureCanvasAgg(figure := axes[0].figure).draw()
+    for ax in axes:
+        assert_clear(ax, [*ax.texts, *figure.texts, *(one.yaxis.label for one in axes)])
+
+
+def assert_clear(ax, labels):
     boxes = [label.get_window_extent() for label in labels if label.get_visible()]
     assert len(boxes) >= 2
     for box in boxes:

@@ -122,8 +122,11 @@ class Canvas:
         elif asked.title is not None or (len(self.axes) == 1 and not first.get_title()):
             room = first.bbox.width * 72 / first.figure.dpi
             first.set_title(_wrapped(title, 1.05 * room, font(first)), fontsize=font(first))
+        # Small panels lose much to their axes' names, and labels must know how much. A remark that goes
+        # below one panel takes room from all, so those that stayed inside are judged again.
         if asked.size is not None:
-            # Small panels lose much to their axes' names, and labels must know how much.
+            self.figure.get_layout_engine().execute(self.figure)
+        while labels.make_room(self.axes + self.strips) and self.axes[1:] and not self.given:
             self.figure.get_layout_engine().execute(self.figure)
         labels.arrange(self.axes + self.strips, self._legends, own=not self.given)
 

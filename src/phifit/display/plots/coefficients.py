@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from phifit.arrays import Ints
+from phifit.arrays import Floats, Ints
 from phifit.display.plots import edge
 from phifit.display.plots.axis import set_up
 from phifit.display.plots.canvas import COLOURS, GUIDE, MARKERS, Canvas, caption, colour, literal, name_axes
@@ -68,6 +68,21 @@ def _term_panels(
     canvas.title(title, "" if terms or shown == names else f"the first {len(shown)} of {len(names):,}")
 
 
+def _drawn(true: Floats, ends: Floats) -> Floats:
+    """Where estimates (axes × rows) go: at the edge, if their intervals' `ends` would flatten the others'."""
+    return np.array([true[0], true[1].clip(*edge.edges(true[1], edge.bulk(ends.ravel())))])
+
+
+def _frame(ax: Any, true: Floats, drawn: Floats, ends: Floats) -> None:
+    """Mark the estimates at the edge, and show the others' intervals. One that is wild runs off the panel."""
+    caption(ax, edge.mark(ax, true, drawn))
+    shown = ends[:, true[1] == drawn[1]].ravel()
+    shown = np.r_[drawn[1], shown.clip(*edge.edges(shown, edge.bulk(ends.ravel())))]
+    if (low := np.fmin.reduce(shown)) < (high := np.fmax.reduce(shown)) - edge.NEGLIGIBLE * abs(low):
+        ax.dataLim.intervaly = low, high
+        ax.autoscale_view()
+
+
 def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | None, level: float) -> None:
     """A number is an axis; a few groups are named; many are put in order of estimate."""
     keys, ranked = np.asarray(next(iter(table.values()))), len(key.levels) > NAMED_GROUPS
@@ -76,12 +91,7 @@ def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | 
         x, named = np.arange(rows.size) if key.levels else keys[rows], bool(key.levels) and not ranked
         true = np.array([x, table["estimate"][rows]], float)
         low, high = (table[end][rows] if end in table else true[1] * np.nan for end in ("lower", "upper"))
-        drawn = true
-        if (rest := edge.bulk(true[1])) is not None:
-            # The edge lies beyond the other groups' intervals, and those at it show none.
-            near = ~((true[1] < rest[0]) | (true[1] > rest[1]))
-            rest = np.fmin.reduce(low[near], initial=rest[0]), np.fmax.reduce(high[near], initial=rest[1])
-            drawn = np.array([x, true[1].clip(*edge.edges(true[1], rest))])
+        drawn = _drawn(true, ends := np.where(np.isfinite([low, high]), [low, high], true[1]))
         if np.isfinite(low).any():
             near, alpha = true[1] == drawn[1], 0.8 if named else 0.2
             look = {"color": COLOURS[0], "alpha": alpha, "label": f"{100 * level:g}% interval"}
@@ -91,7 +101,7 @@ def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | 
                 ax.fill_between(x, low, high, where=near, linewidth=0, **look)
         marker, line = "o" if rows.size < 25 else "", "" if named else "-"
         ax.plot(*drawn, color=COLOURS[0], linestyle=line, marker=marker, markersize=4)
-        caption(ax, edge.mark(ax, true, drawn))
+        _frame(ax, true, drawn, ends)
         name_axes(ax, f"{key.name}, in order of the estimate" if ranked else key.name, name)
         if named:
             set_up(ax.xaxis, key)
@@ -123,18 +133,14 @@ def over_time(
         ends = np.array([table["lower"][rows], table["upper"][rows]])
         reach = np.nan_to_num(ends[1] - true[1])
         reach = reach.clip(max=np.quantile(reach[reach > 0], 0.95, method="lower") if reach.any() else 0)
-        seen = np.r_[true[1] - reach, true[1] + reach]
-        drawn = np.array([true[0], true[1].clip(*edge.edges(true[1], edge.bulk(seen)))])
+        drawn = _drawn(true, seen := np.array([true[1] - reach, true[1] + reach]))
         for index, group in enumerate(groups):
             at, label = table["group"][rows] == group, literal(group or f"{100 * level:g}% interval")
             ax.plot(*drawn[:, at], color=colour(index), linewidth=1.2, label=label if group else None)
             if reach[at].any():
                 look = {"color": colour(index), "alpha": 0.2, "linewidth": 0, "label": "" if group else label}
                 ax.fill_between(true[0, at], *ends[:, at], where=(true[1] == drawn[1])[at], **look)
-        caption(ax, edge.mark(ax, true, drawn))
-        seen = np.r_[drawn[1], seen[np.tile(true[1] == drawn[1], 2)]]
-        if (low := np.fmin.reduce(seen)) < (high := np.fmax.reduce(seen)) - edge.NEGLIGIBLE * abs(low):
-            ax.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
+        _frame(ax, true, drawn, seen)
         name_axes(ax, axes[0].name, name)
         set_up(ax.xaxis, axes[0])
 

@@ -39,8 +39,12 @@ def draw(canvas: Canvas, points: Points, names: Sequence[str], title: str = "") 
         raise OptionError("no_picture", "This result has no leverages. Plot ", other, " instead.")
     canvas.title(title if len(names) > 1 else TITLES[names[0]])
     painters = dict(zip(TITLES, (residuals, qq, scale_location, leverage), strict=True))
-    for ax, name in zip(canvas.panels(len(names)), names, strict=True):
+    caption((axes := canvas.panels(len(names)))[0], points.remark)
+    for ax, name in zip(axes, names, strict=True):
         painters[name](ax, points)
+        if text_width(ax.get_ylabel(), font(ax)) > 1.3 * ax.bbox.height * 72 / ax.figure.dpi:
+            # The name of a low panel's axis would run into the one above, or into the title.
+            ax.set_ylabel(ax.get_ylabel().replace("tandardised", "td."), loc="top")
         fits = text_width(max(TITLES.values(), key=len), font(ax)) < 1.1 * ax.bbox.width * 72 / ax.figure.dpi
         if len(names) > 1 and not ax.get_title() and fits:
             ax.set_title(TITLES[name], fontsize=font(ax))
@@ -59,9 +63,7 @@ def scale_location(ax: Axes, points: Points) -> None:
     """A slope here is unequal spread."""
     fitted, size = points.figures["fitted"], np.abs(points.figures["standardized"])
     _trend(ax, *_cloud(ax, points, fitted, size, np.sqrt)[:, points.random])
-    ax.update_datalim([(0, 0)], updatex=False)
-    ax.collections[0].sticky_edges.y.append(0)
-    ax.autoscale_view()
+    _from_zero(ax, "y")
     name_axes(ax, "Fitted value", "√|standardised residual|")
 
 
@@ -95,7 +97,7 @@ def leverage(ax: Axes, points: Points) -> None:
     """Rows far to the right and far from zero steer the fit. Least squares has Cook's contours."""
     ax.axhline(0, **GUIDE)
     _cloud(ax, points, points.figures["leverage"], points.figures["standardized"])
-    ax.set_xlim(left=0)
+    _from_zero(ax, "x")
     ax.locator_params(axis="x", nbins=5)
     ax.ticklabel_format(axis="x", scilimits=(-3, 3))
     name_axes(ax, "Leverage", "Standardised residual")
@@ -111,6 +113,13 @@ def leverage(ax: Axes, points: Points) -> None:
                 name_point(ax, f"Cook {distance:g}", (hat[at], curve[at]), color=GREY)
 
 
+def _from_zero(ax: Axes, axis: str) -> None:
+    """Start an axis at 0, with the margin of that whole range at its other end."""
+    ax.update_datalim([(0, 0)], updatex=axis == "x", updatey=axis == "y")
+    getattr(ax.collections[0].sticky_edges, axis).append(0)
+    ax.autoscale_view()
+
+
 def _cloud(
     ax: Axes, points: Points, x: Floats, y: Floats, shown: Callable[[Any], Any] = np.asarray
 ) -> Floats:
@@ -119,7 +128,7 @@ def _cloud(
     drawn = np.array([x.clip(*across), shown(y.clip(*up))])
     cloud(ax, drawn, points, color=COLOURS[0])
     name_flagged(ax, points, *drawn)
-    caption(ax, points.remark, edge.mark(ax, np.array([x, shown(y)]), drawn))
+    caption(ax, edge.mark(ax, np.array([x, shown(y)]), drawn))
     return drawn
 
 

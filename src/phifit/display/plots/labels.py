@@ -80,13 +80,21 @@ def remark(ax: Any, text: str, below: bool = False, **look: Any) -> None:
         _put_below(note)
 
 
-def arrange(axes: list[Any], keys: dict[Any, Key], own: bool) -> None:
-    """Make room in each panel, and give it its legend. A figure that is our `own` can hold one too."""
+def make_room(axes: list[Any]) -> bool:
+    """Free a corner for each remark, or put it below its panel. Says if any went there."""
+    moved = False
     for ax in (ax for ax in axes if ax.name != "3d"):
         for note in _texts(ax, _REMARK):
             room, size = _Room(ax, SHRUNK), _size(note)
             if not (room.best(size, _CORNERS)[1] < POINT or room.make([size], ("lower", "upper"))[0]):
                 _put_below(note)
+                moved = True
+    return moved
+
+
+def arrange(axes: list[Any], keys: dict[Any, Key], own: bool) -> None:
+    """Give each panel its legend. A figure that is our `own` can hold one too."""
+    for ax in (ax for ax in axes if ax.name != "3d"):
         labelled = _texts(ax, _REMARK, _NAME) or ax in keys
         if labelled and not any(isinstance(one, _Settler) for one in ax.artists):
             ax.add_artist(_Settler(ax))
