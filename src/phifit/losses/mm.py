@@ -61,7 +61,7 @@ class MM(Loss):
             return solve_penalised_mm(problem, self.efficiency, start)
         from phifit.solvers.m_estimation.mm import solve_mm
 
-        return solve_mm(problem.rows, self.efficiency, problem.seed, start)
+        return solve_mm(problem.rows, self.efficiency, problem.seed, start, thorough=problem.thorough)
 
     def covariance(self, problem: Problem, estimate: Estimate, method: str, response: int = 0) -> Covariance:
         from phifit.inference.errors.robust import mm_covariance

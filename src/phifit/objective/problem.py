@@ -33,6 +33,8 @@ class Problem:
     df: float | None = None
     #: The least robust scale for given coefficients, where the blocks would let a fit close in on some rows.
     least_scale: Callable[[Floats], float] | None = None
+    #: Whether a search among local minima goes on until it finds no better one. A fold's need not.
+    thorough: bool = True
 
     @classmethod
     def posed(

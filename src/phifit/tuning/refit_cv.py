@@ -70,9 +70,8 @@ class RefitScorer(Scorer):
 
     def trial(self, problem: Problem, columns: Ints | None = None) -> Trial:
         def on(source: MemorySource) -> Problem:
-            return replace(
-                problem, rows=Rows.open(source, problem.rows.basis.design, self.weighting), solver="auto"
-            )
+            rows = Rows.open(source, problem.rows.basis.design, self.weighting)
+            return replace(problem, rows=rows, solver="auto", thorough=False)
 
         folds = [on(source) for source in self.sources]
         if problem.penalty is None or problem.penalty.strength != "auto":

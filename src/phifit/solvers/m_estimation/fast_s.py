@@ -176,10 +176,10 @@ class Subsample:
             whole,
         )
 
-    def search(self, starts: list[Floats], *, few: bool) -> list[tuple[Floats, float]]:
+    def search(self, starts: list[Floats], *, few: bool, thorough: bool) -> list[tuple[Floats, float]]:
         """The best working coefficients and their scale, and then others that may yet tie or win.
 
-        The sample's distinct rows may be `few`.
+        The sample's distinct rows may be `few`. A `thorough` search then goes on from its minima.
         """
         size, width = self.rows.shape[0], self.rows.shape[1] - 1
         group = max(GROUP_ROWS, GROUP_ROWS_PER_TERM * width)
@@ -197,7 +197,7 @@ class Subsample:
         for number, (count, steps, tolerance) in enumerate(rounds):
             best = self._improved(_leaders(best, count) if number else best, 0, size, steps, tolerance)
         best = best[np.argsort(best[:, -1], kind="stable")]
-        if few and best[0, -1] > _ON_PLANE * self.typical:
+        if few and thorough and best[0, -1] > _ON_PLANE * self.typical:
             best = self._explored(np.vstack([best, *fits]))
         if best[0, -1] <= _ON_PLANE * self.typical:
             chosen, subsets = [best[0]], np.vstack([best, subsets])

@@ -73,6 +73,7 @@ def solve_mm(
     start: Estimate | None = None,
     *,
     factor: GramFactorisation | None = None,
+    thorough: bool = True,
 ) -> Estimate:
     """The MM-estimate.
 
@@ -84,7 +85,7 @@ def solve_mm(
         return estimate
     check_weights(rows, ON_ROOT, factor)
     target, found = (rows.totals.n - factor.rank) / 2, categories(rows, factor)
-    starts, subsample = searched_starts(rows, seed, factor, target, start)
+    starts, subsample = searched_starts(rows, seed, factor, target, start, thorough)
     near = _near_factor(rows, factor, *starts[0])
     newton = DampedNewton(rows, whitening_of(near), y_resolution(rows, factor))
     outcomes = [s_estimate(newton, found, target, *one) for one in starts]
@@ -143,7 +144,12 @@ def _parted(coef: Floats, other: Floats, distance: float, block: Block) -> int:
 
 
 def searched_starts(
-    rows: Rows, seed: int, factor: GramFactorisation, target: float, start: Estimate | None
+    rows: Rows,
+    seed: int,
+    factor: GramFactorisation,
+    target: float,
+    start: Estimate | None,
+    thorough: bool = True,
 ) -> tuple[list[tuple[Floats, float]], Subsample | None]:
     """Coefficients and scales to finish on all rows, best first; and the sample that was searched."""
     if start is not None and start.s_estimate is not None and start.scale:
@@ -164,7 +170,7 @@ def searched_starts(
     given = []
     if factor.rank > FEW_TERMS:
         given = _least_squares_starts(rows if whole else Rows.of(sample), factor, seed)
-    return subsample.search(given, few=distinct is not None), subsample
+    return subsample.search(given, few=distinct is not None, thorough=thorough), subsample
 
 
 def _reweighted(
