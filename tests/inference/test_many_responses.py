@@ -39,3 +39,17 @@ def test_robust_errors_take_the_same_sweeps_however_many_responses():
 def test_a_summary_leaves_the_checks_of_very_many_responses_until_asked():
     assert "unchecked" in [note.code for note in phifit.fit(X[:, :3], Y).notes]
     assert "unchecked" not in [note.code for note in phifit.fit(X[:, :3], Y[:, :3]).notes]
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_more_responses_than_columns_are_fitted_without_their_own_products(form, weighted):
+    rng = np.random.default_rng(3)
+    x, weights = rng.normal(size=(3000, 3)), rng.uniform(0.5, 2, 3000) if weighted else None
+    y = 50 + x @ rng.normal(size=(3, 12)) + rng.normal(size=(3000, 12))
+    fit = phifit.fit(form(x), y, weights=weights)
+    for k in 0, 11:
+        alone = phifit.fit(x, y[:, k], weights=weights)
+        np.testing.assert_allclose([fit.coef[k], fit.se[k]], [alone.coef, alone.se], 1e-10)
+        assert fit.stats(quick=True)["r2"][k] == pytest.approx(alone.stats()["r2"], 1e-10)
+    assert not np.triu(fit.data().estimate.factor.gram[4:, 4:], 1).any()

@@ -191,10 +191,12 @@ def _of_responses(problem: Problem, estimate: Estimate, method: str) -> Covarian
     roots = [errors.root for errors in each if errors.root is not None]
     if len(roots) < len(each):
         return next(errors for errors in each if errors.root is None)
-    width = max(root.shape[1] for root in roots)
+    padded = np.zeros((len(roots), problem.rows.width, max(root.shape[1] for root in roots)))
+    for own, root in zip(padded, roots, strict=True):
+        own[:, : root.shape[1]] = root
     return Covariance(
         each[0].method,
-        np.array([np.pad(root, ((0, 0), (0, width - root.shape[1]))) for root in roots]),
+        padded,
         min(errors.df for errors in each),
         tuple(dict.fromkeys(note for errors in each for note in errors.notes)),
         unmeasured=tuple(sorted({at for errors in each for at in errors.unmeasured})),

@@ -125,13 +125,31 @@ def _rough(rows: Rows) -> tuple[GramFactorisation | None, float]:
     # Absorbed categories may leave no column at all.
     if not rows.width or (size is not None and _work(rows, size) <= FREE_EXACT_WORK):
         return None, np.inf
-    gram = require_finite(
-        rows.sweep(Block.weighted_gram) if rows.known_gram is None else rows.known_gram, rows
-    )
+    gram = require_finite(_gram(rows) if rows.known_gram is None else rows.known_gram, rows)
     factor = screened_cholesky(gram, rows)
     if factor is not None and (condition := factor.condition()) <= REFINABLE_CONDITION:
         return factor, condition
     return (None, np.inf) if _exact_pays(rows) else _without_redundant(rows, gram)
+
+
+def _gram(rows: Rows) -> Floats:
+    """Of [Φ | y]. No fit reads the products of two different responses, so among many they are left at 0."""
+    if rows.responses <= (width := rows.width):
+        return rows.sweep(Block.weighted_gram)
+    gram = np.zeros((width + rows.responses,) * 2)
+    gram[:width, :width], gram[width:, :width], squares = rows.sweep(_bordered)
+    gram[:width, width:] = gram[width:, :width].T
+    np.fill_diagonal(gram[width:, width:], squares)
+    return gram
+
+
+def _bordered(block: Block) -> tuple[Floats, Floats, Floats]:
+    """Φᵀ·W·Φ, Yᵀ·W·Φ and the diagonal of Yᵀ·W·Y."""
+    one, y = block.alone(), block.unpacked()[block.width - block.full_width :]
+    with np.errstate(over="ignore", invalid="ignore"):  # `require_finite` names the column
+        weighted = y if block.total_weight is None else y * block.total_weight
+        cross = weighted @ one.dense()[:, :-1] if block.sparse is None else [*map(one.transposed, weighted)]
+        return one.weighted_gram()[:-1, :-1], np.asarray(cross), np.vecdot(weighted, y)
 
 
 def screened_cholesky(gram: Floats, rows: Rows, order: Ints | None = None) -> GramFactorisation | None:
