@@ -41,11 +41,13 @@ def dense_sums(
     room: Floats,
     totals: Floats,
     out: Floats,
+    u: Floats,
 ) -> None:
     """All the sums for a block with no sparse column, from one load of each tile instead of four.
 
     `out` comes zeroed. It receives the Hessian of [Φ | y], in a side that is a multiple of four,
     and then a row each for the score and the cross term. Empty `weights` or `counts` stand for ones.
+    `u` receives each row's √w·r / scale, unless it is empty.
     """
     width, side, tile = coef.size, out.shape[1], tile_in(room)
     weighted, work = tile + side * PITCH, tile + 2 * side * PITCH
@@ -69,6 +71,9 @@ def dense_sums(
         inverse = 1 / scale
         for i in each(count):
             first[i] *= second[i] * inverse
+        kept = floats_at(address_of(u) + 8 * start)
+        for i in each(count if u.size else 0):
+            kept[i] = first[i]
         _terms(shape, c, damping, work, PITCH, count, totals)
         for j in range(side):
             column, target = floats_at(tile + j * PITCH), floats_at(weighted + j * PITCH)

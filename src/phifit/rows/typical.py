@@ -10,14 +10,15 @@ from phifit.arrays import Floats, Ints
 WILD = 1e6
 #: Values that are enough to find the median to within a small factor.
 ENOUGH = 255
-#: One place in each stretch of length one. Steps of the golden ratio keep time with no period in the rows.
-_PLACES = np.arange(ENOUGH) + np.arange(ENOUGH) * 0.6180339887 % 1
 
 
 @lru_cache(64)
 def scattered(size: int, count: int) -> Ints:
-    """At most `count` positions below `size`, spread through them all. `count` is at most `ENOUGH`."""
-    return np.arange(size) if size <= count else (_PLACES[:count] * (size / count)).astype(np.int64)
+    """At most `count` positions below `size`, one in each of as many equal stretches."""
+    if size <= count:
+        return np.arange(size)
+    # Steps of the golden ratio keep time with no period in the rows.
+    return ((np.arange(count) + np.arange(count) * 0.6180339887 % 1) * (size / count)).astype(np.int64)
 
 
 def typical_size(values: Floats) -> float:

@@ -9,6 +9,7 @@ from support import awkward_cases, classic_cases, in_order, shared
 
 import phifit
 from phifit import ElasticNet, Huber, Lasso, Ridge
+from phifit.solvers.m_estimation import huber_start
 from phifit.solvers.m_estimation.huber import huber_newton, huber_scale
 from phifit.solvers.m_estimation.huber_newton import loss_gradient
 
@@ -36,6 +37,23 @@ def test_weights_are_inverse_variances_as_in_r():
     data = np.genfromtxt(shared("reference/classic/engel.csv"), delimiter=",", names=True)
     fit = phifit.fit("foodexp ~ income", data, loss="huber", weights=1 / data["income"])
     np.testing.assert_allclose(fit.coef, [77.4889617, 0.561119775], rtol=1e-8)
+
+
+@pytest.mark.parametrize(("scale", "sweeps"), [("joint", 3), ("mad", 5)])
+@pytest.mark.parametrize("kind", ["normal", "sorted outliers", "weighted", "rare level"])
+def test_many_rows_reach_the_same_optimum_from_a_sample(kind, scale, sweeps, monkeypatch):
+    rng, n = np.random.default_rng(4), 50_000
+    X, options = rng.standard_normal((n, 2)), {"loss": Huber(scale=scale), "se": None}
+    errors = rng.standard_normal(n) + (kind != "normal") * 50 * (np.arange(n) < n / 10)
+    if kind == "weighted":
+        options |= {"weights": rng.uniform(0.5, 2, n), "counts": rng.integers(1, 4, n)}
+    if kind == "rare level":
+        X[:, 1] = np.arange(n) >= n - 3
+    plain = phifit.fit(X, y := X.sum(axis=1) + errors, **options)
+    monkeypatch.setattr(huber_start, "LEAST_CELLS", 0)
+    fit = phifit.fit(X, y, **options)
+    np.testing.assert_allclose([*fit.coef, fit.scale], [*plain.coef, plain.scale], atol=1e-10, rtol=0)
+    assert fit.solution.sweeps <= (plain.solution.sweeps if kind == "rare level" else sweeps)
 
 
 @pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")

@@ -14,7 +14,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.compiled.rho import huber_gamma
-from phifit.errors import OptionError, SolverError
+from phifit.errors import OptionError, PhifitError, SolverError
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Estimate, Solution
@@ -26,6 +26,7 @@ from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE, SUSPICIOUS, Plane, interpolation
 from phifit.solvers.m_estimation.huber_model import Free, Point, Regularised
 from phifit.solvers.m_estimation.huber_newton import SHRINK_LIMIT, Iterate, Newton
+from phifit.solvers.m_estimation.huber_start import condensed_start, factor_and_sample
 from phifit.solvers.m_estimation.levels import rare_level_notes
 from phifit.solvers.m_estimation.sums import (
     FAILED_GAP,
@@ -63,8 +64,12 @@ def solve_huber(problem: Problem, k: float, rule: str | float, start: Estimate |
     """The optimum, with a `rule` for the scale as in `Newton`. `start` is a fit in the same working basis."""
     rows = problem.rows
     wide = problem.penalised and rows.width >= (rows.source.size or rows.totals.size)
-    factor = None if wide else factorise(rows)
-    plain = not problem.regularised
+    plain, sample = not problem.regularised, None
+    factor: GramFactorisation | None
+    if plain and isinstance(rule, str) and start is None:
+        factor, sample = factor_and_sample(rows)
+    else:
+        factor = None if wide else factorise(rows)
     if plain and isinstance(rule, str) and factor and (estimate := interpolation(rows, factor)):
         return estimate
     check_weights(rows, ON_ROOT if plain else ON_GRAM, factor)
@@ -72,6 +77,8 @@ def solve_huber(problem: Problem, k: float, rule: str | float, start: Estimate |
     warm = Point(start.coef, start.scale) if start and start.scale and start.scale > 0 else None
     if warm and problem.least_scale and isinstance(rule, str):
         newton.least_scale = problem.least_scale(warm.coef)
+    if factor and sample:
+        warm = condensed_start(newton, factor, sample, partial(_trial_optimum, factor))
     if wide:
         from phifit.solvers.m_estimation.huber_penalised import on_few_columns
 
@@ -85,6 +92,15 @@ def solve_huber(problem: Problem, k: float, rule: str | float, start: Estimate |
             state, plane = descend(factor, newton, Point(estimate.coef, scale))
             return huber_estimate(problem, newton, state, factor, plane)
     return estimate
+
+
+def _trial_optimum(factor: GramFactorisation | None, newton: Newton, warm: Point | None) -> Iterate | None:
+    """For rows that only stand in for the data. An exact fit, or a failure, is for all rows to show."""
+    try:
+        state, plane = descend(factor, newton, warm)
+    except PhifitError:
+        return None
+    return None if plane or state.floored else state
 
 
 def scale_df(problem: Problem, rank: int) -> float:
@@ -203,10 +219,13 @@ def _given_optimum(newton: Newton, start: Point, scale: float) -> Iterate:
 def _mad_optimum(newton: Newton, state: Iterate) -> Iterate:
     """The scale that equals the MAD of its own fit. That is piecewise linear in it, which suits secants."""
     low, high, previous, goal = 0.0, inf, None, newton.median_scale(state.point)
-    for _ in range(MAX_SCALE_STEPS):
-        state = newton.at_scale(state, max(goal, SHRINK_LIMIT * state.point.scale, LEAST_SCALE))
+    for step in range(MAX_SCALE_STEPS):
+        # A start that is the optimum already stays, and its median is known.
+        if step or state.gap > TOLERANCE or abs(goal / state.point.scale - 1) > TOLERANCE:
+            state = newton.at_scale(state, max(goal, SHRINK_LIMIT * state.point.scale, LEAST_SCALE))
+            goal = newton.median_scale(state.point)
         scale = state.point.scale
-        excess = newton.median_scale(state.point) - scale
+        excess = goal - scale
         gap = abs(excess) / (scale + state.rounding.working / TOLERANCE)
         if state.floored and excess < 0:
             return state

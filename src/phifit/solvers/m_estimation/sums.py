@@ -26,7 +26,7 @@ ROUNDINGS = 4.0
 PLAIN_CONDITION = 1e8
 #: A pivot below this share of its diagonal entry is rounding. The ridge then keeps that direction still.
 _LOST_PIVOT, _RIDGE = 1e-13, 1e-10
-_ONES = np.empty(0)
+_NONE = np.empty(0)
 
 
 class Sums(NamedTuple):
@@ -65,7 +65,7 @@ def on_kept_columns(factor: GramFactorisation, coef: Floats) -> Floats:
 
 def measure(rows: Rows, rho: Rho, whitening: Whitening, coef: Floats, scale: float, damping: float) -> Sums:
     """One sweep."""
-    return rows.sweep(partial(_sums, rho, whitening, coef, scale, damping), added)
+    return rows.sweep(partial(block_sums, rho, whitening, coef, scale, damping), added)
 
 
 def added(left: Sums, right: Sums) -> Sums:
@@ -73,10 +73,20 @@ def added(left: Sums, right: Sums) -> Sums:
     return Sums._make(map(add, left, right))
 
 
-def _sums(rho: Rho, whitening: Whitening, coef: Floats, scale: float, damping: float, block: Block) -> Sums:
+def block_sums(
+    rho: Rho,
+    whitening: Whitening,
+    coef: Floats,
+    scale: float,
+    damping: float,
+    block: Block,
+    u: Floats = _NONE,
+) -> Sums:
+    """A `u` that is given receives each row's, which saves a pass over the block."""
     totals, settings = np.zeros(TOTALS), (rho.shape, float(rho.c), float(damping))
     if block.sparse is not None or whitening.rows_first:
         parts = np.array([scaled_residuals(coef, scale, block), root_weights(block), row_counts(block)])
+        u[:] = parts[0, : u.size]
         row_terms(*settings, parts, totals)
         score, cross = whitening.project(block, parts[0]), whitening.project(block, parts[1])
         plain = block.gram(parts[2])
@@ -85,10 +95,10 @@ def _sums(rho: Rho, whitening: Whitening, coef: Floats, scale: float, damping: f
     side = -(-block.full_width // 4) * 4
     out, room = np.zeros((side + 2, side)), scratch(2 * side + WORK_COLUMNS)
     weights, counts = (
-        _ONES if values is None else vector(values) for values in (block.weights, block.counts)
+        _NONE if values is None else vector(values) for values in (block.weights, block.counts)
     )
     inputs = *settings, block.panels, block.centre, block.size, weights, counts, vector(coef), float(scale)
-    dense_sums(*inputs, room, totals, out)
+    dense_sums(*inputs, room, totals, out, u)
     at, sizes = (
         slice(block.width) if whitening.at is None else whitening.at,
         out.diagonal()[: block.width + 1],
