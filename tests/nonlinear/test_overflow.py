@@ -30,3 +30,12 @@ def test_only_the_steep_group_fails():
     y = np.concatenate([noisy((YEARS / 2020) ** power) for power in (3, 90, 5)])
     data = {"g": np.arange(3).repeat(len(YEARS)), "x": np.tile(YEARS, 3), "y": y}
     assert list(phifit.fit_groups("y = a*x**b", data, by="g").failures) == [1]
+
+
+@pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
+def test_a_narrow_peak_is_scaled_by_its_top_and_not_by_its_tail():
+    x = np.linspace(0, 100, 1900)
+    for centre in np.linspace(40, 43, 16):
+        y = noisy(np.exp(-0.5 * ((x - centre) / 0.02) ** 2))
+        fit = phifit.fit("y = a*b*exp(-0.5*((x - m)/0.02)**2)", {"x": x, "y": y}, se=None)
+        assert fit.coef[2] == pytest.approx(centre, abs=1e-3)

@@ -14,7 +14,7 @@ from phifit.expressions.spellings import DEFINED, SAME, UNSUPPORTED
 from phifit.expressions.syntax import LOGIC, Fault, Node
 
 
-def _special(name: str, x: Floats) -> Floats:
+def of_scipy(name: str, x: Floats) -> Floats:
     from scipy import special
 
     return getattr(special, name)(x)
@@ -26,7 +26,7 @@ _OF_NUMPY = (
 )  # fmt: skip
 FUNCTIONS: dict[str, Any] = {
     **{name: getattr(np, name) for name in _OF_NUMPY},
-    **{name: partial(_special, name) for name in ("erf", "erfc")},
+    **{name: partial(of_scipy, name) for name in ("erf", "erfc")},
     "I": np.asarray,
 }
 #: Every function of a row's own values.

@@ -13,7 +13,7 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.source import Chunk
-from phifit.expressions.arithmetic import defined, evaluate
+from phifit.expressions.arithmetic import defined, evaluate, of_scipy
 from phifit.expressions.syntax import Node
 
 
@@ -23,12 +23,6 @@ class _Inverse(NamedTuple):
     function: Callable[[Floats], Floats]
     low: float = -np.inf
     high: float = np.inf
-
-
-def _special(name: str, x: Floats) -> Floats:
-    from scipy import special
-
-    return getattr(special, name)(x)
 
 
 _INVERSES = {
@@ -49,13 +43,13 @@ _INVERSES = {
     "arcsinh": _Inverse(np.sinh),
     "arccosh": _Inverse(np.cosh, 0),
     "arctanh": _Inverse(np.tanh),
-    "logit": _Inverse(partial(_special, "expit")),
-    "expit": _Inverse(partial(_special, "logit"), 0, 1),
-    "pnorm": _Inverse(partial(_special, "ndtri"), 0, 1),
+    "logit": _Inverse(partial(of_scipy, "expit")),
+    "expit": _Inverse(partial(of_scipy, "logit"), 0, 1),
+    "pnorm": _Inverse(partial(of_scipy, "ndtri"), 0, 1),
     "radians": _Inverse(np.degrees),
     "degrees": _Inverse(np.radians),
-    "erf": _Inverse(partial(_special, "erfinv"), -1, 1),
-    "erfc": _Inverse(partial(_special, "erfcinv"), 0, 2),
+    "erf": _Inverse(partial(of_scipy, "erfinv"), -1, 1),
+    "erfc": _Inverse(partial(of_scipy, "erfcinv"), 0, 2),
 }
 _RATIONAL = "sum", "product", "minus"
 #: A polynomial's coefficients, the constant first. Each is a number, or has a value per row.

@@ -23,7 +23,7 @@ from phifit.expressions.building import number
 from phifit.expressions.conditions import literal, matches, sides
 from phifit.expressions.syntax import Node
 from phifit.formula.design import level_codes, open_named
-from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.program import GROUP, Program
 from phifit.nonlinear.reading.curves import CURVES, Curve, is_dose, since
 from phifit.notes import Note, Option
 
@@ -186,16 +186,8 @@ class EquationDesign(Design):
     def of_each(self, chunk: Chunk, thetas: Floats, which: Ints, jacobian: bool) -> tuple[Floats, Floats]:
         """f, and with `jacobian` ∂f/∂θ as rows × names, where row i has the parameters `thetas[which[i]]`."""
         codes, missing = self._screened(chunk, fitting=False)
-        slots, count = self.program.slots, len(thetas)
-        # Each slot becomes one with a value per fit and level.
-        keys = {slot.name: f"({slot.by or ''} by fit)" for slot in slots}
-        tree = self.program.tree.rewritten(
-            lambda n: n._replace(args=(Node("column", keys[n.value]),)) if n.kind == "parameter" else n
-        )
-        program = Program.of(tree, {keys[slot.name]: count * slot.size for slot in slots})
-        each = {keys[name]: which * size + (codes[by] if by else 0) for name, by, _, size in slots}
-        theta = np.concatenate([thetas[:, start:stop].ravel() for _, start, stop in self.terms])
-        values, slopes = program.evaluate(theta, self.numbers(chunk), each, jacobian=jacobian)
+        numbers, each = self.numbers(chunk), codes | {GROUP: which}
+        values, slopes = self.program.evaluate(thetas, numbers, each, jacobian=jacobian)
         matrix = self.program.scattered(slopes, codes) if jacobian else np.empty((chunk.size, 0))
         return values if missing is None else np.where(missing, np.nan, values), matrix
 

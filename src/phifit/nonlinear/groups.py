@@ -7,12 +7,13 @@ import numpy as np
 from phifit.arrays import Floats, Ints, Mask
 from phifit.nonlinear.evaluating.descent import Descent
 from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.evaluating.program import ROUNDING
 from phifit.nonlinear.finishing.far_inputs import is_far, is_movable, overflows
 from phifit.nonlinear.finishing.rivals import f_limit
 from phifit.nonlinear.finishing.squares import SAME_LOSS, featureless, settled
 from phifit.nonlinear.judging.canonical import canonical
 from phifit.nonlinear.judging.swings import swinging_groups
-from phifit.nonlinear.judging.verdict import ROUNDING, clear_optima, runs_off
+from phifit.nonlinear.judging.verdict import clear_optima, is_resolved, runs_off
 from phifit.nonlinear.searching.search import search_groups
 
 
@@ -45,8 +46,8 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
         return slice(edges[group], edges[group + 1])
 
     theta = canonical(program, found.theta, region, goal.hints, lambda group: sample.take(rows_of(group)))
-    grams, sums = found.gram, _sums(goal, edges)
-    y_squares = sums[:, 2] + sums[:, 1] ** 2 / sums[:, 0]
+    grams, (mass, means, total) = found.gram, sample.moments(edges)
+    y_squares = total + mass * means**2
     if (moved := np.flatnonzero((theta != found.theta).any(axis=1) & np.isfinite(found.objective))).size:
         descent = Descent(program, sample, region.lower, region.upper, edges)
         forms, turned = descent.finish(moved, theta[moved, None], trials=2)
@@ -69,17 +70,19 @@ def solve_groups(goal: Goal, edges: Ints, threads: int | None = None) -> GroupSo
         theta[group], verdict = settled(own, theta[group], grams[group])
         rank[group], undetermined[group] = verdict.rank, verdict.undetermined
         rss[group] = own.rss(theta[group])
-        accurate[group] = verdict.root is not None and (verdict.stationary or verdict.undetermined.any())
+        accurate[group] = verdict.root is not None and (
+            verdict.is_regular or (verdict.undetermined.any() and is_resolved(own, theta[group]))
+        )
         if verdict.root is not None:
             root[group, :, : verdict.rank] = verdict.root
         running[group] = verdict.undetermined.any() and runs_off(own, theta[group], verdict.undetermined)
     n = np.add.reduceat(goal.row_counts, edges[:-1])
-    flat, levels = featureless(program, region, theta, means := sums[:, 1] / sums[:, 0])
-    flat &= _is_accepted(sums[:, 2] + sums[:, 0] * np.square(means - levels), rss, n - rank)
+    flat, levels = featureless(program, region, theta, means)
+    flat &= _is_accepted(total + mass * np.square(means - levels), rss, n - rank)
     # Only its own fit judges and names a rival.
     accurate &= flat | undetermined.any(axis=1) | ~_is_accepted(found.runner_up, rss, n - rank)
     unbounded = flat[:, None] & ~program.is_linear & ~undetermined
-    return GroupSolutions(theta, rss, n, sums[:, 2], root, rank, undetermined, running, unbounded, accurate)
+    return GroupSolutions(theta, rss, n, total, root, rank, undetermined, running, unbounded, accurate)
 
 
 def _is_accepted(other: Floats, rss: Floats, df: Floats) -> Mask:
@@ -87,17 +90,6 @@ def _is_accepted(other: Floats, rss: Floats, df: Floats) -> Mask:
     levels, which = np.unique(np.where(df > 0, df, 1.0), return_inverse=True)
     shares = np.array([f_limit(one) / one for one in levels])
     return np.asarray((df > 0) & (other <= rss * (1 + shares[which])))
-
-
-def _sums(goal: Goal, edges: Ints) -> Floats:
-    """Σw, Σw·y and Σw·(y − mean)²."""
-    weights, y, starts = goal.sample.weights, goal.sample.y, edges[:-1]
-    mass = np.diff(edges).astype(float) if weights is None else np.add.reduceat(weights, starts)
-    total = np.add.reduceat(y if weights is None else weights * y, starts)
-    squares = np.square(y - (total / mass).repeat(np.diff(edges)))
-    return np.column_stack(
-        [mass, total, np.add.reduceat(squares if weights is None else weights * squares, starts)]
-    )
 
 
 def _is_far(goal: Goal, edges: Ints) -> Mask:

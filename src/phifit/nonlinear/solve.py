@@ -1,5 +1,6 @@
 """From an equation's problem to its optimum, linearised there so that the code of formulas serves it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,13 +19,14 @@ from phifit.nonlinear.design import EquationDesign
 from phifit.nonlinear.doses import check_doses
 from phifit.nonlinear.evaluating.descent import normal_equations
 from phifit.nonlinear.evaluating.goal import Goal
-from phifit.nonlinear.finishing.all_rows import finished, held_goal
+from phifit.nonlinear.finishing.all_rows import design_of, finished, held_goal, rows_at
 from phifit.nonlinear.finishing.optimum import Reached, global_optimum, is_too_wide, local_optimum
 from phifit.nonlinear.finishing.outcome import outcome_notes, unbounded_note
 from phifit.nonlinear.finishing.profile import Tracer, is_affordable
 from phifit.nonlinear.finishing.rivals import unbounded_parameters, without_swing
-from phifit.nonlinear.judging.verdict import WEAK
-from phifit.notes import Option
+from phifit.nonlinear.judging.verdict import WEAK, is_resolved
+from phifit.nonlinear.searching.search import search
+from phifit.notes import Note, Option
 from phifit.objective.estimate import Doubts, Estimate, SEstimate, Solution
 from phifit.objective.problem import Problem
 from phifit.objective.region import Region, everywhere
@@ -42,14 +44,14 @@ _FLAGGING_SUBSETS = 12
 
 def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
     """The problem linearised at its optimum, and the solution of that, which is a step of next to nothing."""
-    design, loss = _design_of(problem), problem.loss
-    goal = held_goal(problem, design, region_of(problem.constraints, design), design.hints())
+    design, loss = design_of(problem), problem.loss
+    goal = held_goal(problem, region_of(problem.constraints, design), design.hints())
     check_doses(design, goal.sample, problem.rows)
     if not RESPONSE_RANGE[0] ** 2 < goal.y_squares < RESPONSE_RANGE[1] ** 2:
         _check_range(goal, design)
-    if (reached := global_optimum(goal, loss)) is None:
-        _refuse_domain(problem.rows, design)
-    reached, swings = without_swing(goal, loss, reached)
+    reached, swings = _optimum(problem, goal)
+    if not (reached.verdict.is_regular or is_resolved(goal, reached.theta)):
+        reached, swings = _optimum(problem, goal := goal.wary())
     if whole := goal.size == problem.rows.totals.size and not is_too_wide(goal, loss):
         linear, estimate = _linearised(problem, design, goal, reached)
         unbounded = unbounded_parameters(goal, loss, reached)
@@ -73,6 +75,12 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
     return linear, replace(
         estimate, solution=solution, notes=estimate.notes + notes, doubts=doubts, trace=trace
     )
+
+
+def _optimum(problem: Problem, goal: Goal) -> tuple[Reached, tuple[Note, ...]]:
+    if (reached := global_optimum(goal, problem.loss)) is None:
+        _refuse_domain(problem.rows, design_of(problem))
+    return without_swing(goal, problem.loss, reached)
 
 
 def _check_range(goal: Goal, design: EquationDesign) -> None:
@@ -101,10 +109,10 @@ def _evaluate(parts: list[Node], block: Block) -> None:
 
 def refit(problem: Problem, estimate: Estimate) -> Estimate:
     """The nearest optimum of a linearised problem whose rows were reweighted, as a step in its basis."""
-    design, basis = _design_of(problem), problem.rows.basis
+    design, basis = design_of(problem), problem.rows.basis
     theta = basis.user_coef(estimate.coef)
     # As a hint, θ keeps the refit in the same form.
-    goal = held_goal(problem, design, region_of(problem.constraints, design), theta)
+    goal = held_goal(problem, region_of(problem.constraints, design), theta)
     reached = local_optimum(goal, problem.loss, theta)
     if reached.verdict.undetermined.any():
         raise SolverError("not_optimal", "The refit leaves a parameter undetermined.")
@@ -116,9 +124,9 @@ def resistant_fit(problem: Problem, efficiency: float) -> tuple[Rows, Estimate |
     from phifit.compiled.rho import BISQUARE, Rho, bisquare_constant
     from phifit.nonlinear.finishing.robust import exact_rows, m_estimate, s_estimates
 
-    design, rows = _design_of(problem), problem.rows
+    design, rows = design_of(problem), problem.rows
     assert design.origin is not None
-    goal = held_goal(problem, design, region_of(problem.constraints, design), None)
+    goal = held_goal(problem, region_of(problem.constraints, design), None)
     if not problem.loss.weights_are_precisions:
         goal = replace(goal, sample=replace(goal.sample, weights=goal.counts))
     found = s_estimates(goal, [design.origin], _FLAGGING_SUBSETS) if goal.n > design.origin.size + 1 else []
@@ -128,7 +136,15 @@ def resistant_fit(problem: Problem, efficiency: float) -> tuple[Rows, Estimate |
     theta, scale, rounds, move = m_estimate(goal, found[0], lambda u: rho.terms(u)[3])
     exact = None if scale else exact_rows(goal, theta)
     estimate = Estimate(np.zeros(theta.size), np.nan, scale, Solution("MM", rounds, move), None, exact=exact)
-    return Rows.open(rows.source, design.at(theta), rows.weighting), estimate
+    return rows_at(rows, design, goal, theta), estimate
+
+
+def distance_to(problem: Problem, fitted: Callable[[Block], Floats]) -> float:
+    """The least Σ w·(fitted − f(θ))² on the rows that are held. An F test of two fits needs it to be 0."""
+    design = design_of(problem)
+    goal = held_goal(problem, everywhere(design.program.size), design.origin, fitted)
+    found = search(goal.program, goal.sample, hints=goal.hints, seed=goal.seed, threads=goal.threads)
+    return found[0].objective if found else np.inf
 
 
 def region_of(constraints: tuple[Constraint, ...], design: EquationDesign) -> Region:
@@ -157,19 +173,13 @@ def region_of(constraints: tuple[Constraint, ...], design: EquationDesign) -> Re
     return feasible_region(constraints, size)
 
 
-def _design_of(problem: Problem) -> EquationDesign:
-    design = problem.rows.basis.design
-    assert isinstance(design, EquationDesign)
-    return design
-
-
 def _linearised(
     problem: Problem, design: EquationDesign, goal: Goal, reached: Reached
 ) -> tuple[Problem, Estimate]:
     theta, verdict, estimate = reached[:3]
     rows = problem.rows.at(design.at(theta))
     if verdict.gram is None or (factor := cholesky(verdict.gram, rows.basis)) is None:
-        rows = Rows.open(rows.source, rows.basis.design, rows.weighting)
+        rows = rows_at(rows, design, goal, theta)
         rows.basis.coarseness = np.full(theta.size, _COARSENESS) if verdict.undetermined.any() else None
         factor = factorise(rows)
     if problem.constraints and verdict.is_regular:

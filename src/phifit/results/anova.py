@@ -132,9 +132,9 @@ def within_span(small: Fit, large: Fit) -> Floats | None:
         positions, values = map(np.concatenate, zip(*parts, strict=True))
         fitted = partial(_looked_up, positions, values)
     if not rows.basis.design.linear:
-        from phifit.nonlinear.nesting import distance_to
+        from phifit.nonlinear.solve import distance_to
 
-        return np.empty(0) if distance_to(rows, fitted, problem.seed) <= AGREEMENT * small.objective else None
+        return np.empty(0) if distance_to(problem, fitted) <= AGREEMENT * small.objective else None
     ordinary = is_ordinary(problem, estimate)
     if ordinary and rows.basis.design.absorbed > design.absorbed:
         # Levels have no columns to project on, but only what lies in the span is orthogonal to the residuals.

@@ -11,7 +11,7 @@ from phifit.compiled.lanes import WIDTH
 from phifit.data.threads import map_merge
 from phifit.interrupts import checkpoint
 from phifit.nonlinear.evaluating.graph import address
-from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.program import GROUP, Program
 from phifit.nonlinear.evaluating.sample import Sample
 
 #: The share of the loss that a step must gain to be worth taking. The last leaves 1e-12 of a standard error.
@@ -63,7 +63,7 @@ class Descent:
         self.bounds = bounds = np.empty((2, size))
         bounds[0], bounds[1] = -np.inf if lower is None else lower, np.inf if upper is None else upper
         self._side = side = -(-(size + 1) // WIDTH) * WIDTH
-        full, linear = program.sweeps(sample.weights is not None)
+        full, linear = program.sweeps(sample.weights is not None, sample.wary)
         columns = self.sample.arrays(program.inputs)
         table = np.array([*map(address, columns)], np.int64)
         room = np.empty(side * (marquardt.VECTORS + 3 * (size + 1)) + max(full.room, linear.room))
@@ -96,11 +96,7 @@ class Descent:
     @cached_property
     def variation(self) -> Floats:
         """Each group's Σ w·(y − ȳ)²."""
-        rows, starts = self.sample, self.edges[:-1]
-        means = np.add.reduceat(rows.weighted(rows.y), starts) / np.add.reduceat(
-            rows.weighted(np.ones(len(rows.y))), starts
-        )
-        return np.add.reduceat(rows.weighted((rows.y - means.repeat(np.diff(self.edges))) ** 2), starts)
+        return self.sample.moments(self.edges)[2]
 
     def patterned(self, groups: Ints, thetas: Floats) -> Mask:
         """Whether each group's residuals, at its row of `thetas`, are alike in neighbours along some input.
@@ -111,7 +107,8 @@ class Descent:
         counts, found = self.edges[groups + 1] - self.edges[groups], np.zeros(len(groups), bool)
         owners, starts = np.arange(len(groups)).repeat(counts), counts.cumsum() - counts
         rows = self.sample.take(np.arange(len(owners)) + (self.edges[groups] - starts).repeat(counts))
-        residuals = rows.y - self.program.by_group(thetas, owners, rows.columns, rows.codes)
+        codes = {**rows.codes, GROUP: owners}
+        residuals = rows.y - self.program.evaluate(thetas, rows.columns, codes, jacobian=False)[0]
         residuals *= 1 if rows.weights is None else np.sqrt(rows.weights)
         limits = np.add.reduceat(residuals**2, starts) * (_PATTERN * counts**0.5 - self.program.size) / counts
         within, products = owners[1:] == owners[:-1], np.zeros(len(owners))

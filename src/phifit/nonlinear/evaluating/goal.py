@@ -61,10 +61,13 @@ class Goal:
         return self.program.evaluate(theta, self.sample.columns, self.sample.codes, jacobian=False)[0]
 
     def residuals(self, theta: Floats) -> Floats:
-        return self.sample.y - self.values(theta)
+        sample, residuals = self.sample, self.sample.y - self.values(theta)
+        if sample.wary:
+            residuals += np.copysign(self.program.rounding(theta, sample.columns, sample.codes), residuals)
+        return residuals
 
     def rss(self, theta: Floats) -> float:
-        return float(self.total_weight @ np.square(self.residuals(theta)))
+        return float(self.total_weight @ np.square(self.sample.y - self.values(theta)))
 
     def linearised(self, theta: Floats) -> tuple[Floats, Floats]:
         """The Jacobian, as rows × parameters, and the residuals."""
@@ -83,6 +86,9 @@ class Goal:
 
     def towards(self, y: Floats) -> "Goal":
         return replace(self, sample=replace(self.sample, y=y))
+
+    def wary(self) -> "Goal":
+        return replace(self, sample=replace(self.sample, wary=True))
 
     def within(self, region: Region) -> "Goal":
         return replace(self, region=region)

@@ -84,6 +84,7 @@ class Graph:
 
     def alias(self, operation: str, key: float, value: Value) -> None:
         """Let `value` stand for a leaf."""
+        value.slots = self.leaf(operation, key).slots
         self.values[operation, key] = value
 
     def lift(self, operand: Value | float) -> Value:
@@ -228,6 +229,23 @@ def _shares(value: Value, total: Value) -> tuple[Value, ...]:
             lead = u - v if value.operation == "maximum" else v - u
             return lead.call("if_positive", total, 0), lead.call("if_positive", 0, total)
     return (total.call("chain", _SLOPES[value.operation](u, value)),)
+
+
+def rounding(result: Value) -> Value:
+    """A bound, to first order, on the rounding in `result`, in units of the last place of 1.
+
+    Each operation adds its own to what its operands bring. What no parameter enters counts as data.
+    """
+    graph, errors = result.graph, dict[Value, Value]()
+    for value in _needed([result]):
+        if value.operation == "if_positive":
+            branches = (errors.get(branch, 0) for branch in value.args[1:])
+            errors[value] = value.args[0].call("if_positive", *branches)
+        elif value.args and value.slots and value.operation != "floor":
+            slopes = zip(value.args, _shares(value, graph.lift(1)), strict=False)
+            brought = (errors[arg].call("chain", abs(slope)) for arg, slope in slopes if arg in errors)
+            errors[value] = sum(brought, abs(value) / 2)
+    return errors.get(result, graph.lift(0))
 
 
 def _needed(results: Sequence[Value]) -> list[Value]:

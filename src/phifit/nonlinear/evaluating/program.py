@@ -3,13 +3,20 @@
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints, Mask
+from phifit.arrays import EPS, Floats, Ints, Mask
 from phifit.expressions.syntax import Node
-from phifit.nonlinear.evaluating.graph import Graph, Listing, Value, derivatives
+from phifit.nonlinear.evaluating.graph import Graph, Listing, Value, derivatives, rounding
+from phifit.nonlinear.reading.curves import without_levels
+
+#: The relative rounding that a curve's values may have.
+ROUNDING = 64 * EPS
+#: The key of the codes that give each row its own row of parameters.
+GROUP = " group"
+_Wanted = Literal["values", "slopes", "rounding"]
 
 
 class Slot(NamedTuple):
@@ -36,11 +43,9 @@ class Program:
         self.slots = tuple(map(Slot, by, by.values(), accumulate(sizes, initial=0), sizes))
         self.factors = tuple(dict.fromkeys(filter(None, by.values())))
         #: The tree with no levels, and the slot of each value in θ.
-        self.pooled = tree.rewritten(
-            lambda node: node._replace(args=()) if node.kind == "parameter" else node
-        )
+        self.pooled = tree.rewritten(without_levels)
         self.slot_of = np.repeat(np.arange(len(sizes)), sizes)
-        self.inputs = self.pooled.columns()
+        self.inputs, self.is_cornered = self.pooled.columns(), any(map(is_corner, tree.walk()))
         self._tabulation, self.sweeps = cache(self._list_values), cache(self._list_sweeps)
 
     @staticmethod
@@ -60,16 +65,28 @@ class Program:
         *,
         jacobian: bool = True,
     ) -> tuple[Floats, Floats]:
-        """The value in each row, which is NaN outside the domain, and a row of derivatives for each slot."""
-        theta, codes = np.ascontiguousarray(theta, float), codes or {}
-        read = [columns[name] for name in self.inputs]
-        if self.factors:
+        """The value in each row, which is NaN outside the domain, and a row of derivatives for each slot.
+
+        θ may have a row for each `GROUP` in the codes.
+        """
+        out = self._tabulated("slopes" if jacobian else "values", theta, columns, codes or {})
+        return out[0], out[1:]
+
+    def rounding(self, theta: Floats, columns: Mapping[str, Floats], codes: Mapping[str, Ints]) -> Floats:
+        """How much more than the usual `ROUNDING` each value may have, where terms cancel."""
+        return self._tabulated("rounding", theta, columns, codes)[0]
+
+    def _tabulated(
+        self, wanted: _Wanted, theta: Floats, columns: Mapping[str, Floats], codes: Mapping[str, Ints]
+    ) -> Floats:
+        theta, read = np.ascontiguousarray(theta, float), [columns[name] for name in self.inputs]
+        if grouped := theta.ndim > 1:
+            read += [theta.take(codes[GROUP] * self.size + slot.places(codes)) for slot in self.slots]
+        elif self.factors:
             read += [theta[slot.places(codes)] for slot in self.slots if slot.by]
             theta = theta[[slot.first for slot in self.slots]]
-        out = self._tabulation(jacobian).tabulate(
-            read, len((*read, *columns.values(), np.empty(1))[0]), theta
-        )
-        return out[0], out[1:]
+        rows = len((*read, *columns.values(), np.empty(1))[0])
+        return self._tabulation(wanted, grouped).tabulate(read, rows, theta)
 
     def scattered(self, slopes: Floats, codes: Mapping[str, Ints]) -> Floats:
         """The Jacobian as rows × θ, from a row of derivatives for each slot."""
@@ -77,15 +94,6 @@ class Program:
         for slot, slope in zip(self.slots, slopes, strict=True):
             jacobian[rows, slot.places(codes)] = slope
         return jacobian
-
-    def by_group(
-        self, thetas: Floats, groups: Ints, columns: Mapping[str, Floats], codes: Mapping[str, Ints]
-    ) -> Floats:
-        """The value in each row, at the row of `thetas` that `groups` gives it."""
-        firsts = groups * self.size
-        own = [thetas.take(firsts + slot.places(codes)) for slot in self.slots]
-        read = [*(columns[name] for name in self.inputs), *own]
-        return self._tabulation(False, True).tabulate(read, len(groups), np.empty(0))[0]
 
     @cached_property
     def couplings(self) -> list[frozenset[int]]:
@@ -125,26 +133,40 @@ class Program:
         leaves |= {("parameter", slot.name): graph.leaf("slot", j) for j, slot in enumerate(self.slots)}
         return graph.read(self.pooled, lambda node: leaves[node.kind, node.value])
 
-    def _list_values(self, jacobian: bool, by_row: bool = False) -> Listing:
-        """The values of a slot with levels, or of all if they go `by_row`, come as a further column."""
+    def _list_values(self, wanted: _Wanted, grouped: bool) -> Listing:
+        """The values of a slot with levels, or of all if they are `grouped`, come as a further column."""
         graph = Graph()
-        indexed = [j for j, slot in enumerate(self.slots) if slot.by or by_row]
+        indexed = [j for j, slot in enumerate(self.slots) if slot.by or grouped]
         for column, j in enumerate(indexed, len(self.inputs)):
             graph.alias("slot", j, graph.leaf("column", column))
         value = self._value(graph)
-        return Listing.of([value, *derivatives(value, graph.lift(1), len(self.slots) * jacobian)])
+        if wanted == "rounding":
+            return Listing.of([_lost(value)])
+        return Listing.of([value, *derivatives(value, graph.lift(1), len(self.slots) * (wanted == "slopes"))])
 
-    def _list_sweeps(self, weighted: bool) -> tuple[Listing, Listing]:
+    def _list_sweeps(self, weighted: bool, wary: bool) -> tuple[Listing, Listing]:
         """√w·[J | r], with all slots and with the linear ones. After the inputs come the columns y and w."""
         value, count = self._value(graph := Graph()), len(self.slots)
         y, weight = (graph.leaf("column", len(self.inputs) + j) for j in range(2))
-        root = weight.call("sqrt") if weighted else graph.lift(1)
-        columns = [*derivatives(value, root, count), (y - value) * root]
+        root, residual = weight.call("sqrt") if weighted else graph.lift(1), y - value
+        if wary:
+            residual += residual.call("if_positive", lost := _lost(value), -lost)
+        columns = [*derivatives(value, root, count), residual * root]
 
         def listing(slots: Sequence[int]) -> Listing:
             return Listing.of([columns[j] for j in slots], slots)
 
         return listing(range(count + 1)), listing([*self.linear, count])
+
+
+def is_corner(node: Node) -> bool:
+    return node.function in ("abs", "maximum", "minimum") or (node.kind == "test" and bool(node.parameters()))
+
+
+def _lost(value: Value) -> Value:
+    """The rounding beyond the usual. A bound that is not finite, as at the foot of a root, says nothing."""
+    excess = rounding(value) * EPS - abs(value) * ROUNDING
+    return (excess + (excess - excess)).call("if_positive", excess, 0)
 
 
 def _depths(node: Node, depth: int) -> dict[str, int]:

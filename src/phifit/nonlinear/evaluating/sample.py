@@ -1,7 +1,7 @@
 """The rows that a search sees, and fewer rows that stand for many."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,12 +15,17 @@ _ROWS_PER_LEVEL = 64
 
 @dataclass(frozen=True)
 class Sample:
-    """Finite rows in memory. `codes` numbers from 0 the levels of each column that indexes a parameter."""
+    """Finite rows in memory. `codes` numbers from 0 the levels of each column that indexes a parameter.
+
+    On `wary` rows a residual counts as the largest that the curve's rounding allows. A descent then stops
+    on its way to a limit where it would lose more in digits than it gains.
+    """
 
     columns: Mapping[str, Floats]
     y: Floats
     weights: Floats | None = None
     codes: Mapping[str, Ints] = field(default_factory=dict)
+    wary: bool = False
 
     def arrays(self, inputs: Sequence[str]) -> list[Floats]:
         """The inputs, y and any weights, as kernels read them."""
@@ -32,12 +37,18 @@ class Sample:
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else self.weights * values
 
+    def moments(self, edges: Ints) -> tuple[Floats, Floats, Floats]:
+        """Σw, the mean of y and Σw·(y − mean)² over the rows from each edge to the next."""
+        starts, counts = edges[:-1], np.diff(edges)
+        mass = counts.astype(float) if self.weights is None else np.add.reduceat(self.weights, starts)
+        means = np.add.reduceat(self.weighted(self.y), starts) / mass
+        return mass, means, np.add.reduceat(self.weighted(np.square(self.y - means.repeat(counts))), starts)
+
     def take(self, rows: Ints | slice) -> "Sample":
         columns = {name: column[rows] for name, column in self.columns.items()}
         weights = None if self.weights is None else self.weights[rows]
-        return Sample(
-            columns, self.y[rows], weights, {name: codes[rows] for name, codes in self.codes.items()}
-        )
+        codes = {name: codes[rows] for name, codes in self.codes.items()}
+        return Sample(columns, self.y[rows], weights, codes, self.wary)
 
 
 def thinned(sample: Sample, size: int, rng: np.random.Generator) -> Sample:
@@ -53,8 +64,7 @@ def thinned(sample: Sample, size: int, rng: np.random.Generator) -> Sample:
     chance = (_ROWS_PER_LEVEL / rarest).clip(size / count, 1)
     chance[extremes] = 1
     taken = sample.take(rows := np.flatnonzero(rng.random(count) < chance))
-    weights = (1 if taken.weights is None else taken.weights) / chance[rows]
-    return Sample(taken.columns, taken.y, weights, taken.codes)
+    return replace(taken, weights=taken.weighted(1 / chance[rows]))
 
 
 def binned(sample: Sample, name: str) -> Sample:
@@ -81,4 +91,4 @@ def binned(sample: Sample, name: str) -> Sample:
     cuts = np.unique(np.r_[np.arange(0, count, step // 2), ends, count - ends, chosen[chosen < count]])
     mass = np.add.reduceat(weights, cuts)
     x, y = (np.add.reduceat(weights * each, cuts) / mass for each in (sample.columns[name], sample.y))
-    return Sample({name: x}, y, mass).take(np.flatnonzero(mass))
+    return Sample({name: x}, y, mass, wary=sample.wary).take(np.flatnonzero(mass))

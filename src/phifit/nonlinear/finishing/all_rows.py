@@ -13,10 +13,12 @@ from phifit.compiled.hashing import stream
 from phifit.design.restrictions import Constraint
 from phifit.errors import OptionError
 from phifit.nonlinear.design import EquationDesign
+from phifit.nonlinear.evaluating.descent import normal_equations
 from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.evaluating.program import ROUNDING
 from phifit.nonlinear.evaluating.sample import Sample
 from phifit.nonlinear.finishing.optimum import Reached
-from phifit.nonlinear.judging.verdict import ROUNDING, judged, runs_off
+from phifit.nonlinear.judging.verdict import judged, runs_off
 from phifit.objective.estimate import Estimate, SEstimate
 from phifit.objective.problem import Loss, Problem
 from phifit.objective.region import Region
@@ -34,13 +36,23 @@ _RESOLVED, _STATIONARY = 1e-15, 1e-6
 _Piece = tuple[Floats, Floats | None, Floats | None, dict[str, Floats], dict[str, np.ndarray]]
 
 
-def held_goal(problem: Problem, design: EquationDesign, region: Region, hints: Floats | None) -> Goal:
-    """With all the rows that are in memory; of others, a sample that has every level and extreme."""
-    rows = problem.rows
+def design_of(problem: Problem) -> EquationDesign:
+    design = problem.rows.basis.design
+    assert isinstance(design, EquationDesign)
+    return design
+
+
+def held_goal(
+    problem: Problem, region: Region, hints: Floats | None, target: Callable[[Block], Floats] | None = None
+) -> Goal:
+    """With all the rows that are in memory; of others, a sample that has every level and extreme.
+
+    A `target` gives the values to fit in the place of y.
+    """
+    rows, design = problem.rows, design_of(problem)
     chance = 1.0 if rows.source.resident else HELD_ROWS / max(rows.totals.size, 1)
-    pieces = rows.sweep(
-        partial(_piece, design, chance, stream(problem.seed, "equation") if chance < 1 else 0)
-    )
+    key = stream(problem.seed, "equation") if chance < 1 else 0
+    pieces = rows.sweep(partial(_piece, design, target, chance, key))
     y, weights, counts, columns, codes = zip(*pieces, strict=True)
     sample = Sample(
         {name: _joined([one[name] for one in columns]) for name in columns[0]},
@@ -73,7 +85,9 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _piece(design: EquationDesign, chance: float, key: int, block: Block) -> list[_Piece]:
+def _piece(
+    design: EquationDesign, target: Callable[[Block], Floats] | None, chance: float, key: int, block: Block
+) -> list[_Piece]:
     inputs = design.program.inputs
     if chance < 1 and block.size:
         numbers = design.numbers(block.chunk)
@@ -82,7 +96,19 @@ def _piece(design: EquationDesign, chance: float, key: int, block: Block) -> lis
         block = block.subset(np.unique(np.concatenate([block.drawn(chance, key), *ends, *firsts])))
     numbers = design.numbers(chunk := block.chunk)
     columns = {name: numbers[name] for name in inputs}
-    return [(design.response(chunk), block.total_weight, block.counts, columns, design.codes(chunk))]
+    y = design.response(chunk) if target is None else target(block)
+    return [(y, block.total_weight, block.counts, columns, design.codes(chunk))]
+
+
+def rows_at(rows: Rows, design: EquationDesign, goal: Goal, theta: Floats) -> Rows:
+    """The rows linearised at θ. The few that set a column's scale may see only the tail of a narrow peak."""
+    rows = Rows.open(rows.source, design.at(theta), rows.weighting)
+    squares = normal_equations(goal.program, goal.sample, theta, goal.threads).diagonal()[:-1]
+    with np.errstate(all="ignore"):
+        largest = 2 ** -np.floor(np.log2(squares / goal.total_weight.sum()) / 2)
+    # Sparse columns have a scale of 1, which must stay.
+    np.fmin(rows.basis.scale, largest.clip(1), out=rows.basis.scale)
+    return rows
 
 
 def finished(
@@ -99,7 +125,7 @@ def finished(
     held = (*problem.constraints, *(Constraint("", {j: 1.0}, float(theta[j]), True) for j in running))
     merge: Callable[[Floats, Floats], Floats] = np.add if loss.additive else np.maximum
     for steps in range(1, MAX_STEPS + 1):
-        linear = replace(problem, rows=Rows.open(rows.source, design.at(theta), rows.weighting))
+        linear = replace(problem, rows=rows_at(rows, design, goal, theta))
         estimate = _step(replace(linear, constraints=held if loss.convex else ()), reached.estimate)
         step = linear.rows.basis.user_coef(estimate.coef) - theta
         if not (loss.convex or goal.region.holds(theta + step)):

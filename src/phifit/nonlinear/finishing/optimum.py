@@ -22,7 +22,7 @@ from phifit.nonlinear.finishing.far_inputs import (
 )
 from phifit.nonlinear.finishing.squares import RESTARTS, in_form, pinned, settled, squares_optima
 from phifit.nonlinear.finishing.trust_region import Stop, least_squares, minimise, total
-from phifit.nonlinear.judging.verdict import DENSE_CELLS, Verdict, freedom, is_cornered, judged
+from phifit.nonlinear.judging.verdict import DENSE_CELLS, Verdict, freedom, judged
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Loss
 from phifit.rows.typical import typical_size
@@ -188,7 +188,7 @@ def _of_descent(goal: Goal, loss: Loss, start: Floats) -> Reached:
         raise SolverError(
             "not_optimal", "The equation has no finite slope near its best curve. Bound its parameters."
         )
-    for _ in range(RESTARTS * is_cornered(goal.program)):
+    for _ in range(RESTARTS * goal.program.is_cornered):
         if found.is_stationary or not (
             stops := list(
                 filter(None, (minimise(one, loss, found.theta) for one in pinned(goal, found.theta)))

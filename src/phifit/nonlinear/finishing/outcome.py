@@ -8,7 +8,7 @@ from phifit.nonlinear.evaluating.goal import Goal
 from phifit.nonlinear.finishing.far_inputs import check_overflow
 from phifit.nonlinear.finishing.optimum import Reached
 from phifit.nonlinear.finishing.rivals import rival_notes
-from phifit.nonlinear.judging.verdict import Verdict, is_cornered, runs_off
+from phifit.nonlinear.judging.verdict import Verdict, runs_off
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
 
@@ -39,7 +39,7 @@ def _stalled(goal: Goal, theta: Floats, verdict: Verdict, names: tuple[str, ...]
     if edge := [names[j] for j in verdict.edge]:
         text = f"The optimum is on the edge of the equation's domain, so {quoted(edge)} has no error."
         return (Note("domain_edge", text, terms=tuple(edge)),)
-    if is_cornered(goal.program):
+    if goal.program.is_cornered:
         return ()
     raise SolverError(
         "not_optimal",

@@ -9,11 +9,12 @@ import scipy
 from phifit.arrays import Floats
 from phifit.errors import SolverError
 from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.evaluating.program import ROUNDING
 from phifit.nonlinear.finishing.optimum import LARGEST_F, Reached, is_too_wide, local_optimum
 from phifit.nonlinear.finishing.squares import featureless, in_form
 from phifit.nonlinear.finishing.trust_region import least_squares, total
 from phifit.nonlinear.judging.swings import swing
-from phifit.nonlinear.judging.verdict import ROUNDING, judged
+from phifit.nonlinear.judging.verdict import judged
 from phifit.notes import Note, Option
 from phifit.objective.problem import Loss
 from phifit.rows.residuals import NORMAL_MAD

@@ -18,10 +18,11 @@ from phifit.compiled.rho import BREAKDOWN_CONSTANT, S_RHO
 from phifit.errors import DataError
 from phifit.interrupts import checkpoint
 from phifit.nonlinear.evaluating.goal import Goal
+from phifit.nonlinear.evaluating.program import ROUNDING
 from phifit.nonlinear.finishing.squares import in_form, squares_optima
 from phifit.nonlinear.finishing.substitution import substitution
 from phifit.nonlinear.finishing.trust_region import least_squares
-from phifit.nonlinear.judging.verdict import ROUNDING, freedom
+from phifit.nonlinear.judging.verdict import freedom
 from phifit.objective.estimate import ExactFit
 from phifit.solvers.m_estimation.exact_fit import LEAST_SCALE
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from phifit.arrays import Floats, Mask
 from phifit.nonlinear.evaluating.goal import Goal
-from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.program import ROUNDING, Program
 from phifit.nonlinear.finishing.far_inputs import far_origins, is_same_goal, moved_back, shifted, too_far
 from phifit.nonlinear.finishing.substitution import substitution
 from phifit.nonlinear.finishing.trust_region import least_squares
 from phifit.nonlinear.judging.canonical import canonical, images, out_of_form
 from phifit.nonlinear.judging.symmetries import SAME_CURVE, Probe
-from phifit.nonlinear.judging.verdict import ROUNDING, STATIONARY, Verdict, judged
+from phifit.nonlinear.judging.verdict import STATIONARY, Verdict, judged
 from phifit.nonlinear.searching.search import Optimum, search
 from phifit.objective.region import Region
 

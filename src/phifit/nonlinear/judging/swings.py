@@ -13,7 +13,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints, Mask
 from phifit.expressions.syntax import Node
 from phifit.nonlinear.evaluating.goal import Goal
-from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.program import GROUP, Program
 from phifit.nonlinear.evaluating.sample import Sample
 
 #: Rows between which a curve is looked at, and where in each gap.
@@ -48,12 +48,9 @@ def swinging_groups(goal: Goal, thetas: Floats, edges: Ints) -> Mask:
     found, y = np.zeros(len(thetas), bool), goal.sample.y
     if not _critical_parts(goal.program):
         return found
-    groups, by = np.arange(len(thetas)).repeat(np.diff(edges)), (Node("column", " group"),)
-    tree = goal.program.tree.rewritten(lambda one: one._replace(args=by) if one.kind == "parameter" else one)
-    starts, ends = _gaps(sample := replace(goal.sample, codes={" group": groups}))
-    lows, highs, _ = _extremes(
-        Program.of(tree, {" group": len(thetas)}), thetas.T.ravel(), sample, starts, ends
-    )
+    groups = np.arange(len(thetas)).repeat(np.diff(edges))
+    starts, ends = _gaps(sample := replace(goal.sample, codes={GROUP: groups}))
+    lows, highs, _ = _extremes(goal.program, thetas, sample, starts, ends)
     low, high = (one.reduceat(y, edges[:-1])[groups[starts]] for one in (np.minimum, np.maximum))
     found[groups[starts[_are_wild(lows, highs, low, high)]]] = True
     return found
@@ -100,14 +97,14 @@ def _extremes(
     curve, shares = values(program, theta, grid, _SHARES.size), np.full(starts.size, 0.5)
     lows, highs = np.fmin.reduce(curve, axis=1), np.fmax.reduce(curve, axis=1)
     for part, places in _critical_parts(program):
-        below = values(part, theta[places], grid, _SHARES.size) < 0
+        below = values(part, theta[..., places], grid, _SHARES.size) < 0
         gaps, steps = np.nonzero(below[:, 1:] != below[:, :-1])
         if not gaps.size:
             continue
         middle, width, pair = _SHARES[steps, None], _SHARES[1], (starts[gaps], ends[gaps])
         for _ in range(_ROUNDS):
             cuts = _between(sample, *pair, middle + (width := width / _CUTS.size) * _CUTS)
-            passed = (values(part, theta[places], cuts, _CUTS.size) < 0) != below[gaps, steps, None]
+            passed = (values(part, theta[..., places], cuts, _CUTS.size) < 0) != below[gaps, steps, None]
             middle = middle + width * passed.argmax(axis=1, keepdims=True)
         near = values(program, theta, _between(sample, *pair, middle + width * np.array([-1, 2])), 2)
         np.fmin.at(lows, gaps, np.fmin.reduce(near, axis=1))

@@ -14,7 +14,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats, Mask
 from phifit.nonlinear.evaluating.descent import normal_equations
 from phifit.nonlinear.evaluating.goal import Goal
-from phifit.nonlinear.evaluating.program import Program
+from phifit.nonlinear.evaluating.program import ROUNDING, Program
 from phifit.nonlinear.judging.symmetries import Probe
 
 #: The share of the residual sum of squares that a Gauss-Newton step may still promise.
@@ -23,8 +23,8 @@ STATIONARY = 1e-10
 CLEAR, SINGULAR = 1e8, 1e20
 #: Where parameters are open, weaker directions than this are left out, so that the errors are the limit's.
 WEAK = 1e-6
-#: The relative rounding that a curve's values may have.
-ROUNDING = 64 * EPS
+#: The share of a typical residual up to which the curve's rounding leaves its loss resolved.
+_RESOLVED = 1e-6
 #: Away from an optimum, a parameter is open if its error is this many times its size.
 _OPEN = 20.0
 #: Where rounding stops the way to a limit, an error of this share is enough.
@@ -137,25 +137,23 @@ def _examined(goal: Goal, theta: Floats, gram: Floats | None, stationary: bool |
             return verdict._replace(
                 undetermined=np.zeros(size, bool), stationary=False, edge=tuple(edge.nonzero()[0].tolist())
             )
-    if not (stationary or undetermined.any() or is_cornered(goal.program)) and _is_rounded(goal, theta):
+    if not (stationary or undetermined.any() or goal.program.is_cornered) and (
+        goal.sample.wary or not is_resolved(goal, theta)
+    ):
         undetermined = errors >= min(_LOOSE / spread, errors.max())
     strong = whiten[:, values[seen] > (WEAK if undetermined.any() else 0)]
     return verdict._replace(undetermined=undetermined, rank=strong.shape[1], root=strong)
 
 
-def _is_rounded(goal: Goal, theta: Floats) -> bool:
-    """Whether the equation's arithmetic has lost its digits, as (1 + x/n)**n does for a large n."""
-    step = _FAINT**2 * theta * np.cos(np.arange(theta.size))
-    linear = goal.linearised(theta)[0] @ step
-    moved = goal.values(theta + step) - goal.values(theta - step)
-    return bool(np.abs(moved / 2 - linear).max() > _FAINT * np.abs(linear).max())
+def is_resolved(goal: Goal, theta: Floats) -> bool:
+    """Whether the residuals are known beyond the rounding of the curve.
 
-
-def is_cornered(program: Program) -> bool:
-    return any(
-        node.function in ("abs", "maximum", "minimum") or (node.kind == "test" and bool(node.parameters()))
-        for node in program.tree.walk()
-    )
+    On the way to a limit the arithmetic loses its digits, as (1 + x/n)**n does for a large n. That noise is
+    as good as another parameter, and takes the loss below its true infimum.
+    """
+    lost = goal.program.rounding(theta, goal.sample.columns, goal.sample.codes)
+    roots = np.sqrt(goal.row_weights)
+    return bool(np.mean(roots * lost) <= _RESOLVED * np.median(roots * np.abs(goal.residuals(theta))))
 
 
 def _at_edge(goal: Goal, theta: Floats, among: Mask) -> Mask:

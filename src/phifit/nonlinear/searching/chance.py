@@ -51,17 +51,10 @@ class Chance:
     def row(self, row: int) -> Point:
         return lambda name: self.column(ROW, row * (len(self.inputs) + 1) + self.inputs.index(name))
 
-    def y(self, row: int) -> Value:
-        return self.column(ROW, (row + 1) * (len(self.inputs) + 1) - 1)
-
-    def across(self) -> Anchor:
-        """A random row and the least inputs."""
-        return self.anchor()._replace(near=self.row(LEAST))
-
     def anchor(self, rarity: int = 0) -> Anchor:
         """The second point is as little as one row's spacing away, more seldom for a higher `rarity`."""
         at, other = self.row(self.rows), self.row(self.rows + 1)
-        y = self.y(self.rows)
+        y = self.column(ROW, (self.rows + 1) * (len(self.inputs) + 1) - 1)
         self.rows += 2
         if not rarity:
             return Anchor(at, other, y)

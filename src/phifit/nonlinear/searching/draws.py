@@ -1,64 +1,32 @@
 """Trial points: an equation's plan, carried out on random numbers and rows."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from math import log
-from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints, Mask
+from phifit.arrays import Floats, Ints
 from phifit.expressions.syntax import Node
 from phifit.nonlinear.evaluating.descent import Descent
 from phifit.nonlinear.evaluating.graph import address
 from phifit.nonlinear.evaluating.program import Program
 from phifit.nonlinear.evaluating.sample import Sample
-from phifit.nonlinear.searching.chance import FIRST_RANDOM, GREATEST, LEAST, ROW
-from phifit.nonlinear.searching.plan import Plan, plan_of
+from phifit.nonlinear.searching.chance import FIRST_RANDOM, GREATEST, LEAST
+from phifit.nonlinear.searching.plan import plan_of
 from phifit.nonlinear.searching.spectrum import Spectrum
-
-
-class Layout(NamedTuple):
-    """A plan as arrays.
-
-    These are each slot's first place in θ; each column's kind and its row among those of that kind; and, for
-    each place in θ, whether it is linear, whether each move draws it, and its sign in each mirror image.
-    """
-
-    firsts: Ints
-    kinds: Ints
-    rows: Ints
-    linear: Mask
-    moves: Mask
-    signs: Floats
-
-
-@lru_cache(maxsize=256)
-def _layout(program: Program, plan: Plan) -> Layout:
-    width, slot_of = len(program.inputs) + 1, program.slot_of
-    return Layout(
-        np.array([slot.first for slot in program.slots]),
-        np.array([kind for kind, _ in plan.columns]),
-        np.array([k % width * plan.rows + k // width if kind == ROW else k for kind, k in plan.columns]),
-        program.is_linear,
-        np.array([np.isin(slot_of, move) for move in plan.moves], bool).reshape(-1, program.size),
-        np.where(slot_of == np.array(plan.slots, int)[:, None], -1.0, 1.0),
-    )
 
 
 class Drawer:
     """Draws for any group of a descent's rows. Periodograms come from the `whole` rows, if given."""
 
     def __init__(self, descent: Descent, rng: np.random.Generator, whole: Sample | None) -> None:
-        self._program, self._sample, self._edges = program, sample, edges = (
-            descent.program,
-            descent.sample,
-            descent.edges,
-        )
+        program, sample, edges = descent.program, descent.sample, descent.edges
+        self._program, self._sample, self._edges = program, sample, edges
         self._rng, self._whole, self._spectra = rng, whole, dict[tuple[int, Node], Spectrum]()
         self.plan = plan_of(program, bool(np.isfinite(descent.bounds).any()))
-        self.layout = _layout(program, self.plan)
+        self._firsts = [slot.first for slot in program.slots]
         depth = log(len(sample.y) / (len(edges) - 1))
-        self._scalars = np.array([depth, *descent.bounds.T[self.layout.firsts].flat])
+        self._scalars = np.array([depth, *descent.bounds.T[self._firsts].flat])
         values = np.array([*map(sample.columns.get, program.inputs), sample.y], float)
         ends = (extreme.reduceat(values, edges[:-1], axis=1) for extreme in (np.minimum, np.maximum))
         self._values = np.concatenate([values, *ends], axis=1)
@@ -68,17 +36,17 @@ class Drawer:
 
         They are guided by what each point of `base` leaves unfitted. Linear values are 0.
         """
-        plan, layout, flat = self.plan, self.layout, kept.reshape(-1, kept.shape[-1])
+        plan, flat = self.plan, kept.reshape(-1, kept.shape[-1])
         total, count = len(flat), len(flat) // len(groups)
         uniforms = self._rng.random((plan.uniforms + plan.rows, total))
         rows = self._rows(groups, uniforms[plan.uniforms :].reshape(plan.rows, -1, count), base)
         frequencies = np.empty((len(plan.waves), len(groups), count))
         for chain, group in enumerate(groups.tolist() if plan.waves else ()):
             frequencies[:, chain] = self._frequencies(group, None if base is None else base[chain], count)
-        kinds = uniforms, self._values.take(rows.ravel(), axis=1), flat.T[layout.firsts].copy(), frequencies
-        columns = np.array([*map(address, kinds)])[layout.kinds] + layout.rows * (8 * total)
-        values = np.zeros((len(layout.firsts), total))
-        values[list(plan.slots)] = plan.listing.tabulate_at(columns, total, self._scalars)
+        kinds = uniforms, self._values.take(rows.ravel(), axis=1), flat.T[self._firsts].copy(), frequencies
+        columns = np.array([*map(address, kinds)])[plan.kinds] + plan.places * (8 * total)
+        values = np.zeros((len(self._firsts), total))
+        values[plan.slots] = plan.listing.tabulate_at(columns, total, self._scalars)
         return np.where(np.isnan(flat), values.T[:, self._program.slot_of], flat).reshape(kept.shape)
 
     def _rows(self, groups: Ints, shares: Floats, base: Floats | None) -> Ints:

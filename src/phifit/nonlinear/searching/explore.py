@@ -36,7 +36,7 @@ _CLEAR = 0.05
 #: Terms cancel if their sums of squares are this many times that of their sum.
 _CANCELLING = 100
 #: Groups that get the full search at once, which bounds the memory for their draws.
-_BATCH = 64
+BATCH = 64
 #: Where the quick descents agree in fewer than this share of the close fits, they may do so by luck.
 _USUAL = 0.8
 #: Unranked draws for each nonlinear parameter; and more, where a second optimum has shown itself.
@@ -73,7 +73,7 @@ class _Effort(NamedTuple):
         if count > 16:
             # Each round has so many moves that a second chain would add little but time.
             return _Effort(1, 256, 16, 0, 6)
-        return _Effort(2 if len(plan.heights) > 1 else 3, 48 * count, 32, mirror_draws, 3 + (rugged > 2))
+        return _Effort(2 if plan.peaks > 1 else 3, 48 * count, 32, mirror_draws, min(max(rugged + 1, 3), 7))
 
 
 class Explorer:
@@ -87,7 +87,7 @@ class Explorer:
     ) -> None:
         self._descent, self._rng, self._hints = descent, rng, hints
         self._drawer = Drawer(descent, rng, whole)
-        self._plan, self._layout = self._drawer.plan, self._drawer.layout
+        self._plan, self._linear = self._drawer.plan, descent.program.is_linear
         self._effort, count = _Effort.of(self._plan), len(descent.edges) - 1
         self._fixed = np.where(descent.bounds[0] == descent.bounds[1], descent.bounds[0], np.nan)
         self.theta, self.loss = np.zeros((count, descent.program.size)), np.full(count, np.inf)
@@ -103,8 +103,6 @@ class Explorer:
         first = self._opening(chains)
         unsettled = ~self._is_clear(chains, first) if effort.simple else slice(None)
         self._improve(chains[unsettled], first.theta[unsettled, 0], first.loss[unsettled, 0], effort.patience)
-        if len(self._plan.heights) > 1:
-            self._with_one_sign(groups)
         if any(node.function == "tan" for node in self._descent.program.tree.walk()):
             self._from_between_poles(groups)
         if self._hints is not None:
@@ -122,7 +120,7 @@ class Explorer:
         """Give many groups of one simple term a quick search. Returns those in which it leaves no doubt."""
         program, groups = self._descent.program, np.arange(len(self.loss))
         terms = {program.couplings[j] for j in program.linear if program.couplings[j]}
-        if not (self._effort.simple and self._plan.slots and len(terms) <= 1 and len(groups) > _BATCH):
+        if not (self._effort.simple and self._plan.slots and len(terms) <= 1 and len(groups) > BATCH):
             return groups[:0]
         quick = self._first_round(groups, _QUICK_DRAWS * len(self._plan.slots), finalists=2)
         if self._hints is not None:
@@ -132,11 +130,6 @@ class Explorer:
         if clear.sum() < _USUAL * self._is_close(groups).sum():
             return groups[:0]
         return groups[clear & ~self._descent.patterned(groups, self.theta)]
-
-    def search_many(self, groups: Ints) -> None:
-        for start in range(0, len(groups), _BATCH):
-            self.search(groups[start : start + _BATCH])
-            self.ends.clear()
 
     def _is_close(self, groups: Ints) -> Mask:
         return np.asarray(self.loss[groups] < _CLEAR * self._descent.variation[groups])
@@ -169,21 +162,6 @@ class Explorer:
         better = ends.loss[:, 0] < before * (1 - _LOOSE)
         self._improve(groups[better], ends.theta[better, 0], ends.loss[better, 0], self._effort.patience)
 
-    def _with_one_sign(self, groups: Ints) -> None:
-        """Search with all peaks upright, and with all inverted; then let go.
-
-        Free heights are drawn to pairs that cancel, and to dips in the valleys between overlapping peaks.
-        """
-        bounds, given = self._descent.bounds, self._descent.bounds.copy()
-        heights, ends = np.isin(self._descent.program.slot_of, self._plan.heights), []
-        for side in range(2):
-            bounds[side, heights] = np.clip(0, *given[:, heights])
-            first = self._opening(groups)
-            ends.append(self._improve(groups, first.theta[:, 0], first.loss[:, 0], 2))
-            bounds[:] = given
-        best = self._descend(groups, np.stack(ends, axis=1))
-        self._improve(groups, best.theta[:, 0], best.loss[:, 0], 2)
-
     def _from_between_poles(self, groups: Ints) -> None:
         """Search the rows of moderate y, which are far from any pole; then take in the others by degrees.
 
@@ -210,7 +188,7 @@ class Explorer:
     def _opening(self, groups: Ints) -> Points:
         return (
             self._assembled(groups)
-            if len(self._layout.moves) > 3
+            if len(self._plan.moves) > 3
             else self._first_round(groups, self._effort.draws)
         )
 
@@ -233,9 +211,9 @@ class Explorer:
         Of many terms drawn at once most are useless, and a descent would turn them into huge ones that
         cancel.
         """
-        moves, theta = self._layout.moves, np.tile(self._fixed, (len(groups), 1))
+        moves, theta = self._plan.moves, np.tile(self._fixed, (len(groups), 1))
         for move in (moves[0], *moves, *moves, *moves):
-            kept = np.where((move | self._layout.linear) & np.isnan(self._fixed), np.nan, theta)
+            kept = np.where((move | self._linear) & np.isnan(self._fixed), np.nan, theta)
             trials = self._drawer.draw(groups, kept[:, None].repeat(2 * self._effort.redraws, axis=1), theta)
             best = _best(self._descent.run(groups, np.concatenate([theta[:, None], trials], axis=1), 0), 1)
             theta = best.theta[:, 0]
@@ -246,7 +224,7 @@ class Explorer:
 
         A curve and its near mirror image fit about as well as each other, and no descent leads between them.
         """
-        signs = self._layout.signs
+        signs = np.where(self._descent.program.slot_of == np.array(self._plan.slots)[:, None], -1.0, 1.0)
         starts = self.theta[groups, None] * signs
         entrants = (
             _best(self._descent.run(groups, starts, _FEW_STEPS), _FINALISTS).theta
@@ -265,10 +243,10 @@ class Explorer:
         sample = self._descent.sample
         floor = _PERFECT * np.add.reduceat(sample.weighted(sample.y**2), self._descent.edges[:-1])[groups]
         chances, theta, loss = np.full(len(groups), patience), theta.copy(), loss.copy()
-        for _ in range(4 * (patience + len(self._layout.moves))):
+        for _ in range(4 * (patience + len(self._plan.moves))):
             if not len(active := np.flatnonzero((chances > 0) & (loss > floor))):
                 break
-            hasty = len(self._layout.moves) > 3 and chances.max() == patience
+            hasty = len(self._plan.moves) > 3 and chances.max() == patience
             active = active[chances[active] == patience] if hasty else active
             found = self._next_round(groups[active], theta[active], loss[active], hasty)
             helped = found.loss[:, 0] < loss[active] * (1 - 10 * SAME)
@@ -280,16 +258,13 @@ class Explorer:
     def _next_round(self, groups: Ints, base: Floats, loss: Floats, hasty: bool) -> Points:
         """The best draws of each move take a few steps, and the best of all those descend."""
         (chains, size), count, run = base.shape, self._effort.redraws, self._descent.run
-        moves, everything = self._layout.moves, ~self._layout.linear[None]
-        if len(moves) > 2 and not hasty:
-            # Two terms can cancel, so that neither can go alone.
-            moves = np.concatenate([moves, moves | moves[self._rng.permutation(len(moves))]])
+        moves, everything = self._plan.moves, ~self._linear[None]
         # A linear value starts from 0, since one that was huge would leave its successor no digits.
-        drawn = (np.concatenate([moves, everything, everything]) | self._layout.linear) & np.isnan(
-            self._fixed
-        )
-        kept = np.where(drawn[:, None], np.nan, base[:, None, None]).repeat(count, axis=2)
-        trials = self._drawer.draw(groups, kept, base)
+        drawn = (np.concatenate([moves, everything, everything]) | self._linear) & np.isnan(self._fixed)
+        bases = base[:, None] if hasty else self._without_each_term(groups, base)
+        kept = np.where(drawn, np.nan, bases).reshape(chains * bases.shape[1], -1, size).repeat(count, axis=1)
+        trials = self._drawer.draw(groups.repeat(bases.shape[1]), kept, bases.reshape(-1, size))
+        trials = trials.reshape(chains, -1, count, size)
         # The last move goes only part of the way, to reach the small basins beside the present one.
         share = 1e-3 ** self._rng.random((chains, count, 1))
         trials[:, -1] += everything * (1 - share) * (base[:, None] - trials[:, -1])
@@ -302,6 +277,22 @@ class Explorer:
         excess = stepped.loss / loss[:, None] - 1
         stepped.loss[(excess > -SAME) & (excess < _LOOSE)] = np.inf
         return self._descend(groups, _best(stepped, 1 if hasty else _FINALISTS - 1).theta)
+
+    def _without_each_term(self, groups: Ints, base: Floats) -> Floats:
+        """For each move, the optimum of the other terms; then `base` for the two moves that draw everything.
+
+        Beside the others as they stand, the best draw of a term is the one that it replaces. Once they have
+        closed that gap, what is left shows where a term is missing, or where one stands for two.
+        """
+        heights, bounds, given = self._plan.heights, self._descent.bounds, self._descent.bounds.copy()
+        if not heights.any():
+            return base[:, None]
+        bases = base[:, None].repeat(len(heights) + 2, axis=1)
+        for move in np.flatnonzero(heights.any(axis=1)).tolist():
+            bounds[:] = np.where(heights[move], np.clip(0, *given), given)
+            bases[:, move] = self._descent.run(groups, base[:, None], 2 * _FEW_STEPS, _LOOSE).theta[:, 0]
+        bounds[:] = given
+        return bases
 
     def _descend(self, groups: Ints, starts: Floats, damping: float = FAR) -> Points:
         """The ends of descents, best first, which are also kept."""

@@ -1,38 +1,39 @@
 """What the search takes from an equation's structure, before it sees any rows."""
 
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
+
+from phifit.arrays import Ints, Mask
 from phifit.expressions.syntax import Node
 from phifit.nonlinear.evaluating.graph import Listing
-from phifit.nonlinear.evaluating.program import Program
-from phifit.nonlinear.searching.pieces import (
-    mixes_waves,
-    moves_of,
-    simplified,
-    terms_of,
-)
-from phifit.nonlinear.searching.rules import KINKS, Rules
+from phifit.nonlinear.evaluating.program import Program, is_corner
+from phifit.nonlinear.searching.chance import ROW
+from phifit.nonlinear.searching.pieces import mixes_waves, moves_of, simplified, terms_of
+from phifit.nonlinear.searching.rules import Rules
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     """How to draw an equation's nonlinear slots, and what makes its loss rugged.
 
-    The listing reads the `columns`, each a kind and a number, and for slots the log of the number of rows,
-    then each slot's lower and upper bound. `waves` has the input of the wave behind each frequency. `moves`
-    are the sets of slots that are worth drawing again while the others stay, and `heights` the linear slots
-    of peaks.
+    The listing gives the `slots`. It reads the log of the number of rows and each slot's bounds, and columns,
+    of which each has one of the `kinds` and one of the `places` among those. `waves` has the input of the
+    wave behind each frequency. A row of `moves` marks the values in θ that are worth drawing again while the
+    others stay, and that row of `heights` the linear ones that take their term out of a sum.
     """
 
     listing: Listing
-    columns: tuple[tuple[int, int], ...]
+    kinds: Ints
+    places: Ints
     uniforms: int
     rows: int
-    slots: tuple[int, ...]
+    slots: list[int]
     waves: tuple[Node, ...]
-    moves: tuple[tuple[int, ...], ...]
-    heights: tuple[int, ...]
+    moves: Mask
+    heights: Mask
     peaks: int
     kinks: int
     mixed: bool
@@ -42,23 +43,28 @@ class Plan:
 def plan_of(program: Program, bounded: bool) -> Plan:
     tree = program.pooled.rewritten(simplified)
     rules = Rules(program, tree, bounded)
-    slots = tuple(j for j in range(len(program.slots)) if j not in program.linear)
     rules.settle()
-    names = {program.slots[j].name: j for j in slots}
-    moves = dict.fromkeys(tuple(sorted(map(names.__getitem__, move))) for move in moves_of(tree, {*names}))
-    corners = (node for node in tree.walk() if node.function in (*KINKS, "abs") or node.kind == "test")
-    kinks = {name for node in corners for name in node.parameters()}
-    peaks = {j for name, j in names.items() if name in rules.peaks}
+    names = {slot.name: j for j, slot in enumerate(program.slots) if j not in program.linear}
+    moves = dict.fromkeys(frozenset(map(names.__getitem__, move)) for move in moves_of(tree, {*names}))
+    shaped = {j for j in program.linear if program.couplings[j]}
+    heights = [{j for j in shaped if program.couplings[j] & move} for move in moves]
+    kinks = {name for node in tree.walk() if is_corner(node) for name in node.parameters()}
+    chance, width = rules.chance, len(program.inputs) + 1
+
+    def masks(sets: Iterable[Set[int]]) -> Mask:
+        return np.array([np.isin(program.slot_of, [*each]) for each in sets], bool).reshape(-1, program.size)
+
     return Plan(
         Listing.of([rules.drawn[name] for name in names]),
-        tuple(rules.chance.columns),
-        rules.chance.uniforms,
-        rules.chance.rows,
-        slots,
+        np.array([kind for kind, _ in chance.columns]),
+        np.array([k % width * chance.rows + k // width if kind == ROW else k for kind, k in chance.columns]),
+        chance.uniforms,
+        chance.rows,
+        list(names.values()),
         tuple(rules.waves),
-        tuple(moves),
-        tuple(j for j in program.linear if program.couplings[j] & peaks),
-        len(peaks),
+        masks(moves),
+        masks(own if own != shaped else set() for own in heights),
+        len(rules.peaks & {*names}),
         len(kinks & {*names}),
         any(map(mixes_waves, terms_of(tree))),
     )

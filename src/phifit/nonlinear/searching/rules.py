@@ -14,7 +14,6 @@ The rules are applied once, to symbols. That gives arithmetic on random numbers 
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from math import pi
 from typing import Literal, NamedTuple
 
@@ -60,20 +59,15 @@ class Rules:
         self.located: dict[str, Anchor] = {}
         self.waves: list[Node] = []
         self.peaks: set[str] = set()
-        #: Whether to apply a rule even to a piece with several unknowns, which another rule might tell apart.
-        self.forced = False
-        self._origin = self.chance.anchor()
-        self._target = self._origin.y
 
     def settle(self) -> None:
         for node in self.tree.walk():
             if node.kind == "power" and self._unknown(node.args[1]):
                 self._aim(node.args[1], _Aim(self.chance.about(*_EXPONENT), self.chance.row(LEAST)))
-        for self.forced in (False, False, True):
-            for term in terms_of(self.tree):
-                self._shape(term, "outer")
-        if self._unknown(self.tree):
-            self._aim(self.tree, _Aim(self._target, self._origin.at, "exact"))
+        for term in terms_of(self.tree):
+            self._shape(term, "outer")
+        origin = self.chance.anchor()
+        self._aim(self.tree, _Aim(origin.y, origin.at, "exact"))
 
     # The rules, from the leaves up.
 
@@ -120,7 +114,7 @@ class Rules:
     def _balance(self, terms: list[Node], place: str) -> None:
         """Size the unknown terms of a sum by the known ones."""
         known = [term for term in terms if not self._unknown(term)]
-        if not known or not self._ready(terms):
+        if not known:
             return
         for term in sorted(terms, key=lambda term: not term.columns()):
             if not (unknown := self._unknown(term)):
@@ -154,8 +148,8 @@ class Rules:
 
     def _vary(self, argument: Node, function: str) -> None:
         """Make a function's argument change visibly over the data, and pass near 0."""
-        terms = list(self._expanded(argument))
-        if not (argument.columns() and self._unknown(argument) and self._ready(terms)):
+        terms = list(terms_of(argument))
+        if not (argument.columns() and self._unknown(argument)):
             return
         constants = [term for term in terms if not term.columns() and self._unknown(term)]
         located = self._anchor_of(argument)
@@ -169,9 +163,7 @@ class Rules:
                 turn = self.chance.column(FREQUENCY, len(self.waves) - 1) * self._change(feature, anchor)
                 change = turn if waved.isdisjoint(term.columns()) else self.chance.either(0.3, turn, change)
                 waved.update(term.columns())
-            self._spread(
-                term, change, anchor, "positive" if function in WAVES and len(waved) == 1 else "either"
-            )
+            self._spread(term, change, anchor, "positive" if len(waved) == 1 else "either")
         for term in constants:
             if function in WAVES:
                 self._aim(term, _Aim((self.chance.uniform() - 0.5) * (2 * pi), anchor.at, "exact"))
@@ -232,41 +224,18 @@ class Rules:
 
         sign, carrier = factors.pop(max(range(len(factors)), key=fitness))
         for _, factor in factors:
-            self._guess(factor, aim.at)
+            self._aim(factor, _Aim(self.chance.about(1, 10), aim.at))
         value = aim.value / self._value(product_of(factors), aim.at)
         self._aim(carrier, aim._replace(value=value if sign == "*" else 1 / value))
 
     def _aim_sum(self, terms: list[Node], aim: _Aim) -> None:
-        """One term makes up the value, at best a constant. The others are of its size, or change by that."""
+        """One term makes up the value, at best a constant. The others are of its size."""
         unknown = [term for term in terms if self._unknown(term)]
         last = max(unknown, key=lambda term: (not term.columns(), -len(self._unknown(term))))
         terms.remove(last)
         for term in terms:
-            if not self._unknown(term):
-                continue
-            size = self.chance.about(0.5, 10)
-            if term.columns() and not last.columns():
-                # The constant may be far larger than what changes.
-                size *= (
-                    self.chance.y(GREATEST) - self.chance.y(LEAST) if aim.value is self._target else aim.value
-                )
-                self._spread(term, size, self.chance.across(), "either")
-            else:
-                self._aim(term, _Aim(size * aim.value, aim.at))
+            self._aim(term, _Aim(self.chance.about(0.5, 10) * aim.value, aim.at))
         self._aim(last, _Aim(self._signed(aim) - self._value(sum_of(terms), aim.at), aim.at, "exact"))
-
-    def _guess(self, node: Node, at: Point) -> None:
-        """Draw a piece that nothing sizes: as a pure number, or in the units of y or of an input."""
-        if not self._unknown(node):
-            return
-        size = self.graph.lift(1)
-        if not node.function:
-            anchor = self.chance.anchor()
-            for count, x in enumerate(map(anchor.at, self.chance.inputs), 2):
-                size = self.chance.either(1 / count, self.chance.either(0.5, x, 1 / x), size)
-            outer = any(node == factor for term in terms_of(self.tree) for _, factor in factors_of(term))
-            size = self.chance.either(0.75 if outer else 0.35, anchor.y, size)
-        self._aim(node, _Aim(size * self.chance.about(1, 10), at))
 
     def _draw(self, name: str, value: Value) -> None:
         """A value that is to be kept comes first, since later draws build on it. An infinite one is NaN."""
@@ -288,20 +257,6 @@ class Rules:
 
     def _unknown(self, node: Node) -> set[str]:
         return {*node.parameters()} - self.drawn.keys()
-
-    def _ready(self, terms: list[Node]) -> bool:
-        return self.forced or all(len(self._unknown(term)) <= 1 for term in terms)
-
-    def _expanded(self, node: Node) -> Iterator[Node]:
-        """The terms, with known factors multiplied into an unknown sum."""
-        for term in terms_of(node):
-            factors = list(factors_of(term))
-            unknown = [each for each in factors if self._unknown(each[1])]
-            if len(unknown) == 1 and unknown[0][0] == "*" and unknown[0][1].kind == "sum":
-                factors.remove(unknown[0])
-                yield from (product_of([*factors, ("*", part)]) for part in self._expanded(unknown[0][1]))
-            else:
-                yield term
 
     def _value(self, node: Node, at: Point) -> Value:
         return self.graph.read(

@@ -23,7 +23,7 @@ from phifit.nonlinear.evaluating.descent import (
 from phifit.nonlinear.evaluating.program import Program
 from phifit.nonlinear.evaluating.sample import Sample, binned, thinned
 from phifit.nonlinear.judging.verdict import clear_optima
-from phifit.nonlinear.searching.explore import SAME, Explorer
+from phifit.nonlinear.searching.explore import BATCH, SAME, Explorer
 from phifit.nonlinear.searching.plan import plan_of
 from phifit.nonlinear.searching.reciprocals import flip, in_reciprocals
 
@@ -323,7 +323,9 @@ def _search_together(descent: Descent, hints: Floats | None, rng: np.random.Gene
         finish(sure)
         # Descents also agree on a plateau, and on the way to a limit.
         sure = sure[clear_optima(found.theta[sure], found.gram[sure], descent.variation[sure], None)[0]]
-    if len(rest := np.delete(np.arange(count), sure)):
-        explorer.search_many(rest)
-        finish(rest)
+    rest = np.delete(np.arange(count), sure)
+    for start in range(0, len(rest), BATCH):
+        explorer.search(some := rest[start : start + BATCH])
+        explorer.ends.clear()
+        finish(some)
     return found
