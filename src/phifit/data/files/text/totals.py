@@ -39,6 +39,7 @@ _ODDS = 1e6
 _FIRST_WINDOW, _LARGEST_WINDOW = 1 << 8, 1 << 16
 #: The last rows of a file, where a total is most likely.
 _END = 3
+_ADDS_UP = "is the sum of the other rows to within rounding, so it may be a total without a caption"
 
 
 class Tally(NamedTuple):
@@ -233,7 +234,7 @@ class Totals:
             start = at + 1
         if block.last and self._top_is_total(lambda: bool(opens) and marked(0)):
             if not opens:
-                raise self._doubt(self._top_line, "is the sum of the other rows")
+                raise self._doubt(self._top_line)
             found.append(0)
         if block.last and self._bare and found and 0 < self._run.counts.min() <= _END:
             raise self._doubt(line(max(found) + 1), "follows a total, and may be a statistic")
@@ -300,7 +301,7 @@ class Totals:
         outermost = beyond == 0 or (beyond == 1 and bool(tallies[1].are_means(last_row).all()))
         verdicts = {_by_numbers(row, tally, marked, at_edge, outermost) for tally in tallies}
         if "doubt" in verdicts and "total" not in verdicts:
-            raise self._doubt(line, "is the sum of the other rows")
+            raise self._doubt(line)
         return "total" in verdicts
 
     def _top_is_total(self, marked: Callable[[], bool]) -> bool:
@@ -308,7 +309,7 @@ class Totals:
         row = np.where(self._top.counts, self._top.sums, np.nan)
         if (caption := self._top_caption) is None:
             if (verdict := _by_numbers(row, self._rest, marked, True, True)) == "doubt":
-                raise self._doubt(self._top_line, "is the sum of the other rows")
+                raise self._doubt(self._top_line)
             return verdict == "total"
         is_certain = caption.misplaced or caption.group
         if not is_certain and _by_caption(row, self._rest, caption, True) != "total":
@@ -319,7 +320,9 @@ class Totals:
         what = f'has the caption "{caption.text}", but its numbers do not show whether it is a total'
         return self._doubt(line, what, "give it a longer name")
 
-    def _doubt(self, line: int, what: str, remedy: str = "move it between the other rows") -> DataError:
+    def _doubt(
+        self, line: int, what: str = _ADDS_UP, remedy: str = "move it between the other rows"
+    ) -> DataError:
         text = f"Line {line} of {self._file} {what}. If it sums them up, delete it; if it is data, {remedy}."
         return DataError("doubtful_total", text, line=line)
 
