@@ -10,7 +10,7 @@ import numpy as np
 from phifit.arrays import Ints
 from phifit.data.joining import joined_chunks
 from phifit.data.labels import EXACT_INTEGERS, label_key, number_label
-from phifit.data.memory import chunk_source
+from phifit.data.memory import chunk_source, width_of
 from phifit.data.source import Chunk, ColumnType, Labels, MappedSource, Source, has_value
 from phifit.errors import DataError, quoted
 from phifit.notes import Note
@@ -115,7 +115,7 @@ def spelling(key: Any) -> str:
 
 def group_sources(source: Source, grouping: Grouping, wanted: Sequence[int]) -> Iterator[tuple[int, Source]]:
     """Each wanted group's rows. Small groups are gathered many to a sweep; a large one stays where it is."""
-    width = sum(np.prod(getattr(column, "shape", ())[1:]) for column in source.preview().columns.values())
+    width = sum(map(width_of, source.preview().columns.values()))
     batch: list[int] = []
     held = 0
     for group in wanted:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import pairwise
+from math import prod
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -19,6 +20,10 @@ CHUNK_CELLS = 1 << 19
 #: Values below which waking a second thread costs more than it saves.
 SERIAL_CELLS = 1 << 17
 MIN_CHUNK_ROWS, MAX_CHUNK_ROWS = 1 << 10, 1 << 17
+
+# Having freed one large allocation, glibc keeps the blocks' memory instead of returning it to the system
+# each time. Faulting it in again and again can take as long as the sweeps themselves.
+np.empty(30 << 20, np.uint8)
 
 
 class Column(NamedTuple):
@@ -55,6 +60,12 @@ def chunk_bounds(size: int, width: int) -> list[int]:
     rows = min(max(CHUNK_CELLS // width, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS)
     count = 2 * -(-size // (2 * rows))
     return [size * number // count for number in range(count + 1)]
+
+
+def spread(size: int, count: int) -> Ints:
+    """Up to `count` positions, evenly apart from the first row to the last."""
+    count = min(size, count)
+    return np.arange(count) * (size - 1) // max(count - 1, 1)
 
 
 def rows_of(columns: Mapping[str, Column], rows: slice | Ints) -> dict[str, Any]:
@@ -111,7 +122,7 @@ class MemorySource(Source):
     def preview(self) -> Chunk:
         if self.size <= PREVIEW_ROWS:
             return self._chunk(0, self.size)
-        index = np.arange(PREVIEW_ROWS) * (self.size - 1) // (PREVIEW_ROWS - 1)
+        index = spread(self.size, PREVIEW_ROWS)
         return Chunk(PREVIEW_ROWS, rows_of(self._columns, index), *self._whole.whereabouts(index))
 
     def notes(self) -> tuple[Note, ...]:
@@ -125,12 +136,27 @@ class MemorySource(Source):
         return Chunk(stop - start, rows_of(self._columns, rows), *self._whole.whereabouts(rows))
 
 
-def chunk_source(chunk: Chunk, types: Mapping[str, ColumnType]) -> Source:
+def chunk_source(
+    chunk: Chunk, types: Mapping[str, ColumnType], threads: int | None = 1, notes: tuple[Note, ...] = ()
+) -> Source:
     """Rows that keep their positions and lines in the whole."""
-    columns = {name: Column(values, chunk.size, types[name]) for name, values in chunk.columns.items()}
+    columns = {
+        name: Column(values, chunk.size, types[name], width_of(values))
+        for name, values in chunk.columns.items()
+    }
     return MemorySource(
-        columns, threads=1, positions=chunk.rows, file_lines=chunk.file_lines, size=chunk.size
+        columns,
+        threads=threads,
+        positions=chunk.rows,
+        file_lines=chunk.file_lines,
+        notes=notes,
+        size=chunk.size,
     )
+
+
+def width_of(values: Any) -> int:
+    """The values in each row of a chunk's column."""
+    return prod(getattr(values, "shape", ())[1:])
 
 
 def already_read(columns: Mapping[str, Floats | Labels], size: int) -> Source:

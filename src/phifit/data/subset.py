@@ -8,8 +8,8 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.data.joining import joined_chunks
-from phifit.data.memory import Column, MemorySource
-from phifit.data.source import PREVIEW_ROWS, Chunk, MappedSource, Source
+from phifit.data.memory import chunk_source
+from phifit.data.source import PREVIEW_ROWS, Chunk, MappedSource, Source, add
 from phifit.notes import Note
 
 
@@ -47,14 +47,8 @@ def subset(
     most = None if whole.resident else PREVIEW_ROWS
     tally, pieces = whole.sweep(partial(_survey, test, names, most), partial(_merged, most))
     notes, held, types = report(tally), joined_chunks(pieces), {name: whole.types[name] for name in names}
-    source: Source
     if whole.resident:
-        columns = {
-            name: Column(values, held.size, types[name], int(np.prod(getattr(values, "shape", ())[1:])))
-            for name, values in held.columns.items()
-        }
-        places = {"positions": held.rows, "file_lines": held.file_lines}
-        source = MemorySource(columns, threads=whole.threads, notes=whole.notes() + notes, **places)  # type: ignore[arg-type]
+        source = chunk_source(held, types, whole.threads, whole.notes() + notes)
     else:
         source = _Streamed(whole, partial(_kept, test, names), held, notes)
         source.types, source.size, source.threads = types, tally.kept, whole.threads
@@ -82,7 +76,7 @@ def _survey(
 def _merged(
     most: int | None, left: tuple[Tally, list[Chunk]], right: tuple[Tally, list[Chunk]]
 ) -> tuple[Tally, list[Chunk]]:
-    tally, pieces = Tally(*map(sum, zip(left[0], right[0], strict=True))), left[1] + right[1]
+    tally, pieces = add(left, right)
     if most is None:
         return tally, pieces
     first = left[1][0] if left[1][0].size >= most else joined_chunks(pieces)

@@ -18,11 +18,11 @@ from phifit.data.dask.source import (
     cut_arrays,
     is_shuffled,
     picked,
-    spread,
 )
 from phifit.data.files.agreement import date_orders, leave_order_open, settled_dates
 from phifit.data.frames import PandasTable
 from phifit.data.labels import NUMBER
+from phifit.data.memory import spread
 from phifit.data.names import find_columns
 from phifit.data.source import PREVIEW_ROWS, ColumnType, Source, Table
 from phifit.data.values import NUMBERS

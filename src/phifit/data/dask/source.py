@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial, reduce
 from itertools import accumulate
-from operator import attrgetter
 from typing import Any, Self
 
 import dask
@@ -23,6 +22,7 @@ from phifit.data.alignment import misaligned
 from phifit.data.expected import values_in
 from phifit.data.files.agreement import agree, disagreement
 from phifit.data.files.origin import Origin
+from phifit.data.memory import spread
 from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Source, T, Table, add
 from phifit.errors import DataError
 from phifit.notes import Note
@@ -157,15 +157,9 @@ def _compute_here(tasks: list[Any]) -> Sequence[Any]:
     return dask.compute(*tasks, optimize_graph=False, callbacks=callbacks)
 
 
-def spread(size: int, count: int) -> Ints:
-    """Up to `count` positions, evenly apart."""
-    count = min(size, count)
-    return (2 * np.arange(count) + 1) * size // max(2 * count, 1)
-
-
 def _survey_file(opener: Callable[..., Source], file: Callable[[], Origin]) -> tuple[int, tuple[Note, ...]]:
     source = opener(file)
-    return source.sweep(attrgetter("size")) if source.size is None else source.size, source.notes()
+    return source.input_size(), source.notes()
 
 
 def _steps(collection: Any) -> set[str]:

@@ -101,8 +101,14 @@ class ColumnarTable(FileTable):
     def _types(self, names: Sequence[str], labels: Sequence[str]) -> dict[str, ColumnType]:
         """The kind of the first values; with the coarsest precision, and the levels' order, of all pieces."""
         pieces = [(piece, piece.schema(), piece.sources(names)) for piece in self._pieces]
-        types = {}
-        for name, head in self._heads(names).items():
+        # A look at any row decodes its whole row group, and shows nothing new of floats in every piece.
+        floats = {
+            name
+            for name in set(names).difference(labels, self._expected)
+            if all(schema[at[name]] == pl.Float64 for _, schema, at in pieces)
+        }
+        types = dict.fromkeys(names, NUMBERS)
+        for name, head in self._heads([name for name in names if name not in floats]).items():
             expected = self._expected.get(name)
             if name not in labels and not (expected and expected.dates) and _has_open_dates(head):
                 expected = settled_dates(map(date_orders, self._texts(name))) or expected

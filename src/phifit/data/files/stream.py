@@ -12,7 +12,7 @@ import numpy as np
 from phifit.data.files.notes import ReadNotes
 from phifit.data.files.scratch import Scratch, can_spare
 from phifit.data.joining import joined
-from phifit.data.memory import CHUNK_CELLS, Column, MemorySource, chunk_bounds, rows_of
+from phifit.data.memory import CHUNK_CELLS, Column, MemorySource, chunk_bounds, rows_of, spread
 from phifit.data.source import PREVIEW_ROWS, Chunk, ColumnType, Source, T, add
 from phifit.data.threads import map_merge
 from phifit.errors import DataError
@@ -132,8 +132,7 @@ class StreamSource(Source):
     def _first_rows(self) -> Chunk:
         with closing(self._chunks(ReadNotes())) as chunks:
             chunk = next(chunks)
-        count = min(chunk.size, PREVIEW_ROWS)
-        return self._with_extra(chunk).take(np.arange(count) * (chunk.size - 1) // max(count - 1, 1))
+        return self._with_extra(chunk).take(spread(chunk.size, PREVIEW_ROWS))
 
     def _read(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         read_notes = ReadNotes()

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise
 from math import ceil, sqrt
+from operator import sub
 
 import numpy as np
 
@@ -127,7 +128,7 @@ def _sums_and_doubtful(
 
 
 def _less(whole: Sums, part: Sums) -> Sums:
-    return Sums._make(map(np.subtract, whole, part))
+    return Sums._make(map(sub, whole, part))
 
 
 def _inside_rows(sums: Sums) -> tuple[Floats, float] | None:

@@ -69,9 +69,6 @@ class Lines:
             line += count
 
     def _utf8(self, size: int | None) -> Iterator[bytes]:
-        # Having freed one large allocation, glibc keeps the blocks' memory instead of returning it to the
-        # system each time. Faulting it in again and again makes reading a seventh slower.
-        np.empty(30 << 20, np.uint8)
         decoder, sizes = None, chain([size or min(FIRST_BYTES, BLOCK_BYTES)], repeat(size or BLOCK_BYTES))
         with self.origin.open() as raw:
             for data in map(raw.read, sizes):
