@@ -1,22 +1,20 @@
 """A wild row at the very end of a smooth.
 
 No neighbour beyond it holds the curve back, so a penalty that is chosen with it may let the curve run through
-it, and leave no residual to judge. So it is judged by how far it lies off the line through the next two rows,
-beside the same for the rows that follow.
+it, and leave no residual to judge. So the curve's end is refitted without it, by the rule for any other row.
 """
 
 import numpy as np
 
-from phifit.arrays import Floats
+from phifit.arrays import EPS, Floats
 from phifit.expressions.arithmetic import evaluate
+from phifit.inference.diagnostics.predictive import FALSE_ALARMS, searched
+from phifit.inference.diagnostics.survey import Survey
 from phifit.rows.block import Block
-from phifit.rows.residuals import NORMAL_MAD, root_weights, row_counts
+from phifit.rows.residuals import root_weights, row_counts
 
-#: The kinks that show what is usual near an end, and the multiple of that from which one is wild.
-_NEAR, _WILD = 4, 7.0
-#: Next to a pole each kink is many times the one after. So those that bend the same way, by more than so many
-#: times the noise, count this much more.
-_CHANCE, _STEEPENING = 1.5, 15.0
+#: The places that an end is refitted to, if it lies this many median kinks off the line through the next two.
+_NEAR, _SUSPECT = 24, 2.5
 #: With fewer places there is no judging. With more rows, the knots lie too far apart to single one out.
 _LEAST_PLACES, MOST_ROWS = 12, 5_000
 
@@ -40,14 +38,29 @@ def wild_ends(block: Block, coef: Floats) -> dict[int, float]:
         totals, rows = np.bincount(at, weights).astype(float), np.bincount(at, counts)
         means = np.bincount(at, weights * block.residuals(others)) / totals
         for way in 1, -1:
-            kinks = _kinks(places[::way], means[::way], totals[::way])
-            noise, near = np.median(np.abs(kinks)) / NORMAL_MAD, kinks[1 : 1 + _NEAR]
-            bend = (np.sign(kinks[0]) * near).max() - _CHANCE * noise
-            usual = max(noise, np.sqrt(np.square(near).mean()), _STEEPENING * bend)
-            # Where the next rows lie on an exact line, as tied ones do, there is no noise to go by.
-            if rows[::way][0] <= 1 and abs(kinks[0]) > _WILD * usual > 1e-6 * np.ptp(means[::way][1:]):
-                found[int(block.positions()[first[::way][0]])] = float(kinks[0] / usual)
+            near = (one[::way][:_NEAR] for one in (places, means, totals))
+            if rows[::way][0] <= 1 and (score := _wildness(*near, block.size)):
+                found[int(block.positions()[first[::way][0]])] = score
     return found
+
+
+def _wildness(x: Floats, y: Floats, weights: Floats, n: int) -> float:
+    """The first value's score if it is an outlier among n rows, or else 0."""
+    kinks = np.abs(_kinks(x, y, weights))
+    # Where the next rows lie on an exact line, as tied ones do, there is no noise to go by.
+    if not kinks[0] > _SUSPECT * np.median(kinks) > 1e-6 * np.ptp(y[1:]) * np.sqrt(weights.mean()):
+        return 0.0
+    u, roots = (x - x[0]) / np.ptp(x), np.sqrt(weights / weights.mean())
+    values, at, ones = (
+        (y - np.median(y)) / np.ptp(y[1:]).clip(EPS * abs(y[0])),
+        np.arange(x.size),
+        np.ones(x.size),
+    )
+    survey = Survey(np.c_[ones, u], np.c_[u, u], values, roots, values, u, 0 * u, 0 * u, at, ones)
+    if (found := searched(survey, at > 0)) is None:
+        return 0.0
+    scores, p_values = found.judge(survey)
+    return float(scores[0]) if p_values[0] < FALSE_ALARMS / n else 0.0
 
 
 def _kinks(x: Floats, y: Floats, weights: Floats) -> Floats:

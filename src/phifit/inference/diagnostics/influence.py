@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.inference.diagnostics.pattern import limit
 from phifit.inference.diagnostics.per_row import influence
+from phifit.inference.diagnostics.predictive import limit
 from phifit.linalg.whitening import leverages, scaled, weighted_residuals
 from phifit.objective.estimate import Estimate
 from phifit.rows.block import Block
@@ -114,7 +114,7 @@ def flagged_rows(rows: Rows, rule: "OutlierRule") -> Flagged:
     usual = np.sqrt(INFLUENTIAL * rule.whiten.shape[1] / rule.df * rule.rss)
     moved = np.hypot.reduce(pull @ rule.whiten, initial=0.0) > usual
     # A smooth that runs through a wild row at its end leaves no residual to show the pull.
-    moved |= rows.basis.design.smooth.any() and any(rule.overruled.values())
+    moved |= bool(rule.wild_ends)
     sure = named.total and max(named.worst)[0] > limit(rule.n, rule.df, FALSE_ALARMS)
     return Flagged(named, np.concatenate(positions), bool(sure and (not rule.rss or moved)))
 

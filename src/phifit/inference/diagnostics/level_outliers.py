@@ -4,7 +4,7 @@ An MM fit names the candidates, least squares is fitted without them, and every 
 its level's share of the leverage. The other rows' bend or spread can then excuse a row, but not accuse one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from typing import NamedTuple
@@ -13,15 +13,13 @@ import numpy as np
 
 from phifit.absorbed.design import absorbed_in
 from phifit.absorbed.within import partialled
-from phifit.arrays import Floats, Ints, Mask
-from phifit.compiled.hashing import stream, uniform
+from phifit.arrays import Floats, Mask
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
 from phifit.inference.diagnostics import outliers
-from phifit.inference.diagnostics.neighbourhood import local_pattern
 from phifit.inference.diagnostics.outliers import OutlierRule, t_residuals
-from phifit.inference.diagnostics.pattern import limit
-from phifit.inference.diagnostics.survey import INPUTS, Survey
+from phifit.inference.diagnostics.predictive import limit
+from phifit.inference.diagnostics.survey import Survey, Surveyor
 from phifit.linalg.whitening import scaled
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate
@@ -42,16 +40,31 @@ REACH, SETTLED, MOST_ROUNDS = 4.0, 0.05, 30
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LevelRule(OutlierRule):
-    """Each row's score, and 1 if it is flagged."""
+    """Each row's t residual, and 1 if it is trusted."""
 
     row_scores: ByRow
-    row_flags: ByRow
+    row_trusted: ByRow
 
-    def scores(self, block: Block) -> Floats:
-        return self.row_scores(block)
+    def _judged(self, block: Block) -> tuple[Floats, Mask]:
+        return self.row_scores(block), self.row_trusted(block) > 0
 
-    def flags(self, block: Block) -> Mask:
-        return self.row_flags(block) > 0
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _LevelSurveyor(Surveyor):
+    """Reads the `residuals` of a refit, which are `studentised` as each level has its own leverage."""
+
+    residuals: ByRow
+    studentised: ByRow
+
+    def __call__(self, block: Block) -> Survey:
+        survey = super().__call__(block)
+        survey.axes[:, -1] = survey.phi[:, -1] = survey.y * self.unit - self.residuals(block)
+        return survey._replace(residuals=self.studentised(block) / self.unit)
+
+    def sample(self, rows: Rows, size: int, seed: int) -> Survey:
+        """Without the rows that cannot be judged."""
+        survey = super().sample(rows, size, seed)
+        return survey.take(survey.residuals != 0)
 
 
 class _Refit(NamedTuple):
@@ -81,12 +94,8 @@ def level_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
     objective, panel = gathered.objective(), gathered.panel
     unseen = 0 if held is None else design.absorbed - panel.sizes.size
     refit, notes = _trusted_refit(problem, estimate, rows, gathered, objective, unseen)
-    limits = np.where(refit.trusted, limit(panel.n, refit.df - 1), limit(panel.n, refit.df))
-    flags = np.abs(refit.scores) > limits
-    if flags.any() and refit.rss > 0 and not notes:
-        flags[flags] = _beyond_pattern(gathered, refit, flags, problem.seed)
     coef = gathered.turn @ refit.coef[: panel.slopes]
-    return LevelRule(
+    rule = LevelRule(
         coef,
         factor.whiten,
         refit.rss,
@@ -96,8 +105,14 @@ def level_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
         weighted=weighted,
         notes=notes,
         row_scores=gathered.by_row(refit.scores),
-        row_flags=gathered.by_row(flags * 1.0),
+        row_trusted=gathered.by_row(refit.trusted * 1.0),
     )
+    if notes or np.abs(refit.scores).max() <= limit(panel.n, refit.df):
+        return rule
+    residuals, studentised = map(gathered.by_row, (refit.residuals, refit.errors / objective.roots))
+    plain = replace(Surveyor.of(rows, coef, None, weighted=weighted), turn=None)
+    surveyor = _LevelSurveyor(**vars(plain), residuals=residuals, studentised=studentised)
+    return rule.among_neighbours(rows, surveyor, problem.seed)
 
 
 def _trusted_refit(
@@ -139,27 +154,6 @@ def _refit(objective: Concentrated, coef: Floats, trusted: Mask, unseen: int) ->
     shares = np.where(trusted, 1 - leverage, 1 + leverage).clip(0)
     errors = np.divide(errors, np.sqrt(shares), out=np.zeros_like(errors), where=scores != 0)
     return _Refit(coef, trusted, rss, df, residuals, errors, scores)
-
-
-def _beyond_pattern(gathered: Gathered, refit: _Refit, flags: Mask, seed: int) -> Mask:
-    """Which of the flagged rows are also far from the level of their neighbours, for the spread there."""
-    sample = gathered.panel.sample
-    drawn = uniform(sample.positions, stream(seed, "survey")) * sample.size < outliers.PATTERN_ROWS
-    index = np.flatnonzero(drawn & (refit.scores != 0))
-    survey, flagged = _survey(gathered, refit, index), _survey(gathered, refit, np.flatnonzero(flags))
-    pattern, neighbourhood, _ = local_pattern(survey, ~flags[index])
-    if pattern is None or neighbourhood is None or (pattern.is_plain and not pattern.hint):
-        return flags[flags]
-    return pattern.flags(flagged, gathered.panel.n) | neighbourhood.lacks(flagged.axes)
-
-
-def _survey(gathered: Gathered, refit: _Refit, index: Ints) -> Survey:
-    panel, sample, ones = gathered.panel, gathered.panel.sample.take(index), np.ones(index.size)
-    medians = gathered.medians[:, panel.starts.searchsorted(index, "right") - 1]
-    y, unit = sample.y + medians[-1], np.sqrt(refit.rss / refit.df)
-    axes = np.column_stack([(sample.matrix.dense + medians[:-1])[:INPUTS].T, y - refit.residuals[index]])
-    phi, errors = np.column_stack([ones, axes]), refit.errors[index] / unit
-    return Survey(phi, axes, errors, ones, y / unit, index.astype(float), 0 * ones, 0 * ones, index, ones)
 
 
 def _resistant_effects(rows: Rows, coef: Floats) -> Floats:

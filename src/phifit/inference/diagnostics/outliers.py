@@ -10,18 +10,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
+from typing import Self
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints, Mask
+from phifit.arrays import Floats, Mask
 from phifit.data.joining import joined_chunks
 from phifit.data.source import Chunk
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
 from phifit.inference.diagnostics.ends import MOST_ROWS, wild_ends
-from phifit.inference.diagnostics.masking import overruled
-from phifit.inference.diagnostics.neighbourhood import Neighbourhood, local_pattern
-from phifit.inference.diagnostics.pattern import MANY_ROWS, Pattern, learn_pattern, limit, near_rows
+from phifit.inference.diagnostics.predictive import FALSE_ALARMS, Predictive, limit, near_rows, searched
 from phifit.inference.diagnostics.survey import COLUMNS, Surveyor, free_part
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import FULL_LEVERAGE
@@ -48,7 +47,7 @@ STRAYS, STRAY_SHARE = 3, 0.05
 #: The most values that such a y takes on the plane.
 TIED_VALUES = 100
 #: The rows from which the neighbours' level and spread are learnt.
-PATTERN_ROWS = 4000
+PATTERN_ROWS = 2500
 #: Among more rows than this, the MM fit of a sample names the candidates as well as that of all.
 SAMPLED_FROM = 20_000
 
@@ -73,9 +72,8 @@ class OutlierRule:
     """Least squares on the `trusted` rows: its coefficients, `whiten`, residual sum of squares and `df`.
 
     A residual within `rounding` is none. If `weighted` is False, the rows' weights are no inverse variances.
-    `neighbours` holds the bend and the spread that the trusted rows show, if any, and how to read a block.
-    Outside their `neighbourhood`, a row is judged without them.
-    `overruled` has the score of each row that those misjudge, by position; it is flagged unless that is 0.
+    `neighbours` holds the bends and the spreads that the trusted rows allow, and how to read a block.
+    `wild_ends` has the score of each row that a smooth runs through though it is an outlier, by position.
     """
 
     coef: Floats
@@ -87,10 +85,9 @@ class OutlierRule:
     rounding: float = 0.0
     weighted: bool = True
     notes: tuple[Note, ...] = ()
-    neighbours: tuple[Pattern, Surveyor] | None = None
-    neighbourhood: Neighbourhood | None = None
+    neighbours: tuple[Predictive, Surveyor] | None = None
     basis: WorkingBasis | None = None
-    overruled: Mapping[int, float] = field(default_factory=dict)
+    wild_ends: Mapping[int, float] = field(default_factory=dict)
 
     def read(self, block: Block) -> Block:
         """The block in the rule's own `basis`, which for an equation is the tangent to a robust curve."""
@@ -102,40 +99,44 @@ class OutlierRule:
 
     def scores(self, block: Block) -> Floats:
         """Each row's residual from the other trusted rows, over its standard error: a t statistic."""
-        block = self.read(block)
-        if self.neighbours is None:
-            scores = self._judged(block)[0]
-        else:
-            pattern, surveyor = self.neighbours
-            scores = pattern.scores(survey := surveyor(block))[0]
-            if self.neighbourhood and (remote := self.neighbourhood.lacks(survey.axes)).any():
-                scores[remote] = self._judged(block)[0][remote]
-        for position, score in self.overruled.items():
-            scores[block.positions() == position] = score
-        return scores
+        return self._verdict(block)[0]
 
     def flags(self, block: Block) -> Mask:
         """Which rows are outliers."""
-        flags = self._off_pattern(self.read(block))
-        for position, score in self.overruled.items():
-            flags[block.positions() == position] = bool(score)
-        return flags
+        return self._verdict(block)[1]
 
-    def _off_pattern(self, block: Block) -> Mask:
-        if self.neighbours is None:
-            return self._off_plane(block)
-        pattern, surveyor = self.neighbours
-        flags = pattern.flags(survey := surveyor(block), self.n)
-        if self.neighbourhood and (remote := self.neighbourhood.lacks(survey.axes)).any():
-            flags[remote] = self._off_plane(block)[remote]
-        # The pattern of a wide fit knows nothing of its columns, such as that a row has one to itself.
-        if surveyor.turn is None or (pattern.is_plain and not block.design.smooth.any()):
-            return flags & self._off_plane(block)
-        return flags
+    def among_neighbours(self, rows: Rows, surveyor: Surveyor, seed: int) -> Self:
+        """The rule that also allows for the bend and the spread of the `rows`."""
+        if self.df == inf or TIED in self.notes or (scale := np.sqrt(self.rss / self.df)) <= self.rounding:
+            return self
+        survey = surveyor.sample(rows, PATTERN_ROWS, seed)
+        # A smooth has had no robust refit.
+        if smooth := bool(rows.basis.design.smooth.any()):
+            trusted = near_rows(survey) & ~np.isin(survey.positions, list(self.wild_ends))
+        else:
+            roots = survey.roots * (surveyor.root_unit or 1.0)
+            leverage = 0.0 if surveyor.turn is None else np.square(survey.phi * roots[:, None]).sum(axis=1)
+            reach = limit(self.n, self.df) * scale / surveyor.unit * np.sqrt(1 + leverage)
+            trusted = np.abs(survey.residuals * roots) <= reach
+        found = searched(survey, trusted, even_if_plain=smooth)
+        return replace(self, neighbours=(found, surveyor)) if found else self
 
-    def _off_plane(self, block: Block) -> Mask:
-        scores, trusted = self._judged(block)
-        return np.abs(scores) > np.where(trusted, limit(self.n, self.df - 1), limit(self.n, self.df))
+    def _verdict(self, block: Block) -> tuple[Floats, Mask]:
+        scores, trusted = self._judged(block := self.read(block))
+        flags = np.abs(scores) > np.where(trusted, limit(self.n, self.df - 1), limit(self.n, self.df))
+        if self.neighbours:
+            found, surveyor = self.neighbours
+            # The pattern of a wide fit knows nothing of its columns, such as that a row has one to itself.
+            # So it can excuse a row, but not accuse one.
+            asked = np.flatnonzero(flags | (surveyor.turn is not None))
+            own = found.judge(survey := surveyor(block.subset(asked) if surveyor.turn is None else block))
+            near = found.remoteness.reaches(survey.axes)
+            scores[asked[near]] = own.scores[near]
+            flags[asked[near]] = own.p_values[near] < FALSE_ALARMS / self.n
+        for position, score in self.wild_ends.items():
+            at = block.positions() == position
+            scores[at], flags[at] = score, True
+        return scores, flags
 
     def _judged(self, block: Block) -> tuple[Floats, Mask]:
         block = block if self.weighted else unweighted(block)
@@ -169,48 +170,25 @@ def outlier_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
     if rows.weighting.weights and not weighted:
         rows = rows.mapped(unweighted)
     # To a refit without their penalty, a smooth's columns give the freedom to follow any row.
-    if smooth := bool(rows.basis.design.smooth.any()):
+    if rows.basis.design.smooth.any():
         coef, whiten = free_part(rows, estimate.coef, estimate.factor)
         if (rule := _by_residuals(rows, coef)).df < inf and whiten is not None:
             rule = replace(rule, whiten=whiten, notes=())
         if rows.totals.size <= MOST_ROWS:
             whole = rows.block(joined_chunks(rows.sweep(_chunk)))
-            rule = replace(rule, overruled=wild_ends(whole, estimate.coef))
+            rule = replace(rule, wild_ends=wild_ends(whole, estimate.coef))
     elif problem.penalised and 2 * rows.width > min(rows.totals.size, rows.totals.n):
         rule = _by_residuals(rows, estimate.coef)
     else:
         rule = _by_refit(rows, robust, problem.seed, exact=estimate.exact is not None)
     rule = replace(rule, weighted=weighted, basis=rows.basis if curved else None)
-    if rule.df == inf or TIED in rule.notes:
-        return rule
-    surveyor = Surveyor.of(rows, rule.coef, rule.whiten, weighted=weighted)
-    survey = surveyor.sample(rows, PATTERN_ROWS, problem.seed)
-
-    def flagged_by(rule: OutlierRule) -> Mask:
-        return np.isin(survey.positions, np.concatenate(rows.sweep(partial(_apart, rule, survey.positions))))
-
-    if smooth:
-        pattern, neighbourhood = learn_pattern(survey, near_rows(survey)), None
-    else:
-        pattern, neighbourhood, survey = local_pattern(survey, ~flagged_by(rule))
-    if pattern is None:
-        return rule
-    if smooth or not pattern.is_plain or pattern.hint:
-        rule = replace(rule, neighbours=(pattern, surveyor), neighbourhood=neighbourhood)
-    if survey.size > MANY_ROWS or surveyor.turn is None:
-        return rule
-    odd = overruled(survey, flagged_by(rule), plain=pattern.is_plain)
-    return replace(rule, overruled=dict([odd] if odd else []) | dict(rule.overruled))
+    return rule.among_neighbours(
+        rows, Surveyor.of(rows, rule.coef, rule.whiten, weighted=weighted), problem.seed
+    )
 
 
 def _chunk(block: Block) -> list[Chunk]:
     return [block.chunk]
-
-
-def _apart(rule: OutlierRule, positions: Ints, block: Block) -> list[Ints]:
-    """Those of the `positions` that the rule flags."""
-    block = block.subset(np.flatnonzero(np.isin(block.positions(), positions)))
-    return [block.positions()[rule.flags(block)]]
 
 
 def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) -> OutlierRule:
@@ -237,11 +215,11 @@ def _by_refit(rows: Rows, robust: Estimate | None, seed: int, *, exact: bool) ->
 
 def _robust_fit(rows: Rows, factor: GramFactorisation, seed: int) -> Estimate:
     if rows.totals.size > SAMPLED_FROM and factor.rank == rows.width <= COLUMNS:
-        found = solve_mm(Rows.of(draw_sample(rows, factor, seed)), EFFICIENCY, seed)
+        found = solve_mm(Rows.of(draw_sample(rows, factor, seed)), EFFICIENCY, seed, thorough=False)
         # How many rows lie on a plane is for all of them to say.
         if found.exact is None:
             return found
-    return solve_mm(rows, EFFICIENCY, seed, factor=factor)
+    return solve_mm(rows, EFFICIENCY, seed, factor=factor, thorough=False)
 
 
 def _comes_of_ties(rows: Rows, factor: GramFactorisation, coef: Floats, plane: ExactFit, seed: int) -> bool:

@@ -13,8 +13,8 @@ from phifit.errors import OptionError
 from phifit.inference.diagnostics.advice import Adviser, influence_note
 from phifit.inference.diagnostics.assumptions import Findings, examine
 from phifit.inference.diagnostics.influence import SUSPECT, Screen, flagged_rows, has_remote_rows, screen
-from phifit.inference.diagnostics.masking import oddest_row
-from phifit.inference.diagnostics.pattern import learn_pattern, near_rows
+from phifit.inference.diagnostics.pattern import MANY_ROWS, learn_pattern
+from phifit.inference.diagnostics.predictive import near_rows, searched
 from phifit.inference.diagnostics.survey import Drawn, Survey, Surveyor, free_part
 from phifit.inference.errors.covariance import is_exact
 from phifit.inference.errors.serial import time_of
@@ -77,15 +77,17 @@ def review(
     trusted, notes, flagged = near_rows(survey), tuple[Note, ...](), None
     shows, pattern = _can_show(problem, own, survey), None
     suspect = smooth or (screened and screened.suspects) or not (trusted.all() and loss.convex)
-    if rule and shows and not suspect and (odd := oddest_row(survey)):
-        suspect = odd.p_value < SUSPECT
     if shows and not (rule and suspect):
-        pattern = learn_pattern(survey, trusted, settled=rule is not None)
+        # Among few rows, one may hide from the screen in a bend or at a narrow end.
+        if (survey.size <= MANY_ROWS if rule else not trusted.all()) and (found := searched(survey, trusted)):
+            pattern, suspect = found.pattern, found.judge(survey).p_values.min() < SUSPECT / survey.size
+        else:
+            pattern = learn_pattern(survey, trusted)
     if rule and (suspect or not (pattern and pattern.is_plain) or has_remote_rows(survey.phi)):
         flagged, notes = flagged_rows(rows, rule()), rule().notes
         unflagged = ~np.isin(survey.positions, flagged.positions)
         if shows and not (pattern and unflagged.all()):
-            pattern = learn_pattern(survey, unflagged, settled=True)
+            pattern = learn_pattern(survey, unflagged)
     # Outliers that inflate the scale make a smooth too stiff, which the checks would take for other faults.
     stiff = bool(smooth and flagged and not loss.bounded_score and _inflate_scale(survey, flagged.positions))
     if absorbed:

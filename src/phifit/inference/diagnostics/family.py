@@ -1,0 +1,96 @@
+"""The bends and spreads that the errors may have, each with its chance before any y is seen.
+
+A bend is a Gaussian process along one axis: its curvature is random, and constant on each cell between
+knots. So it is the less certain the further a row lies from those that it was learnt from.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from phifit.arrays import Floats
+from phifit.inference.diagnostics.spread import Spread
+from phifit.inference.diagnostics.survey import Survey
+
+#: The chances of no bend; of a parabola, or nearly; of any smooth curve; and of one that steepens towards
+#: the lower and the upper end, as beside a pole. Those could excuse any end row, so the next must show them.
+BEND_CHANCES = np.array([0.7, 0.2, 0.1, 0.002, 0.002])
+#: A bend's variance over that of the noise, in the direction that the rows show best.
+STRENGTHS = np.geomspace(10, 1e9, 11)
+#: Cells with equal shares of an axis's values. The outermost are halved again and again.
+CELLS = 12
+#: What a curve that is nearly a parabola has of other curvature; the power of the distance that steepens one.
+WOBBLE, STEEPENING = 0.003, 2.0
+#: The chance that the spread grows along the fitted value, one way or the other; and the forms for each way.
+GROWING, FORMS = 0.5, 6
+#: The chance of the spread that was fitted to the rows, which that flatters.
+FITTED = 0.002
+
+
+@dataclass(frozen=True, eq=False)
+class Bends:
+    """Along (`axis` − `centre`) / `unit`. The columns' coefficients are a `shapes` times independent ones."""
+
+    axis: int
+    centre: float
+    unit: float
+    knots: Floats
+    shapes: Floats
+
+    @classmethod
+    def along(cls, axis: int, survey: Survey) -> "Bends | None":
+        values = np.unique(survey.axes[:, axis])
+        if (last := values.size - 1) < 2:
+            return None
+        outer = 2 ** np.arange(max(last // CELLS, 1).bit_length())
+        at = np.unique(np.r_[np.linspace(0, last, CELLS + 1).round(), outer, last - outer]).astype(int)
+        centre, unit = values[at[at.size // 2]], values[-1] - values[0]
+        knots = (values[at] - centre) / unit
+        # Rows that the survey did not draw may lie beyond it.
+        knots = np.r_[knots[0] - 1, knots, knots[-1] + 1]
+        roots, size = np.sqrt(np.diff(knots)), knots.size - 1
+        steep = [
+            (np.abs(knots[1:] + knots[:-1] - 2 * end) / 2 + abs(gap)) ** -STEEPENING
+            for end, gap in ((knots[1], knots[2] - knots[1]), (knots[-2], knots[-2] - knots[-3]))
+        ]
+        sizes = np.array([np.full(size, np.sqrt(WOBBLE)), np.ones(size), *steep])
+        shapes = np.zeros((len(sizes), size + 1, size + 2))
+        shapes[:, range(size), range(size)] = sizes
+        # All cells share a curvature; and the fit may lack the line that a bend would bring with it.
+        shapes[:2, :size, size], shapes[:, size, size + 1] = roots, (sizes * roots)[:, 1:-1].max(axis=1)
+        return cls(axis, centre, unit, knots, shapes)
+
+    def columns(self, survey: Survey) -> Floats:
+        """For each cell the curve that bends there alone, and is 0 on the centre's side; then the line."""
+        u, widths = (survey.axes[:, self.axis, None] - self.centre) / self.unit, np.diff(self.knots)
+        past = np.where(self.knots[:-1] < 0, self.knots[1:] - u, u - self.knots[:-1]).clip(0)
+        within = np.minimum(past, widths)
+        return np.hstack([within * (past - within / 2) / np.sqrt(widths.clip(1e-300)), u])
+
+
+@dataclass(frozen=True, eq=False)
+class Spreads:
+    """One spread for all rows; those that grow along the fitted value from `zeros`; the `fitted` one."""
+
+    zeros: Floats
+    fitted: Spread | None
+
+    @classmethod
+    def of(cls, survey: Survey, fitted: Spread | None, *, growing: bool) -> "Spreads":
+        values = np.unique(survey.axes[:, -1])
+        if not growing or values.size < 2:
+            return cls(np.empty(0), fitted)
+        span = values[-1] - values[0]
+        gaps = np.array([values[1] - values[0], values[-1] - values[-2]]).clip(4e-6 * span, span / 10)
+        low, high = np.geomspace(gaps / 4, span / 2, FORMS).T
+        return cls(np.r_[values[0] - low, values[-1] + high], fitted)
+
+    @property
+    def chances(self) -> Floats:
+        growing = np.full(self.zeros.size, GROWING / (2 * FORMS))
+        return np.r_[1 - GROWING, growing, [FITTED] * (self.fitted is not None)]
+
+    def sizes(self, survey: Survey) -> Floats:
+        """Spreads × rows."""
+        fitted = [] if self.fitted is None else [self.fitted.sizes(survey)]
+        return np.vstack([np.ones(survey.size), np.abs(survey.axes[:, -1] - self.zeros[:, None]), *fitted])

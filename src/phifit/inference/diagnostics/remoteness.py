@@ -1,0 +1,73 @@
+"""How unlikely a row's inputs are. The less likely, the surer a pattern must be to excuse the row.
+
+A far value is no surprise in a skewed input, whose gaps widen outwards. A crowd beyond a gap is one.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from phifit.arrays import Floats, Mask
+
+#: The chance that one more value widens the range by a factor is taken to fall as this power of it.
+TAIL_POWER = 3.0
+#: No pattern reaches across a gap of so many times the range of the values before it.
+WIDEST_GAP = 30.0
+
+
+class _Tail(NamedTuple):
+    """The upper half of an axis's distinct `values`, each with the greatest surprise on the way to it."""
+
+    least: float
+    values: Floats
+    surprises: Floats
+
+    @classmethod
+    def of(cls, axis: Floats, trusted: Mask) -> "_Tail | None":
+        values, index = np.unique(axis, return_inverse=True)
+        if (start := max(values.size // 2, 2)) >= values.size:
+            return None
+        # Rows that the fit follows are no stray crowd, however they lie.
+        left, kept = (
+            np.bincount(index[one], minlength=values.size)[:start:-1].cumsum()[::-1]
+            for one in (~trusted, trusted)
+        )
+        least, values = values[0], values[start:]
+        gaps = np.diff(values)
+        # The chance that so many rows, spread evenly, would leave any such gap before them.
+        spans = (values[-1] - values[1:]).clip(gaps.min(initial=np.inf))
+        crowds = (left > kept) * (left - 1) * np.log1p(gaps / spans) - np.log(axis.size)
+        surprises = _widening(gaps, values[:-1] - least) + crowds.clip(0)
+        return cls(least, values, np.maximum.accumulate(np.r_[0.0, surprises]))
+
+    def surprise(self, axis: Floats) -> Floats:
+        # A row counts as the nearest value, since a fitted one is not read twice to the last digit.
+        within = self.surprises[((self.values[1:] + self.values[:-1]) / 2).searchsorted(axis)]
+        return within + _widening((axis - self.values[-1]).clip(0), self.values[-1] - self.least)
+
+
+def _widening(gaps: Floats, ranges: Floats) -> Floats:
+    """Beyond the surprise of 1 that is usual."""
+    return np.where(gaps > WIDEST_GAP * ranges, np.inf, (TAIL_POWER * np.log1p(gaps / ranges) - 1).clip(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Remoteness:
+    """Gives each row's greatest surprise, as −log of a chance, in either direction along any axis."""
+
+    tails: list[tuple[int, int, _Tail]]
+
+    @classmethod
+    def of(cls, axes: Floats, trusted: Mask) -> "Remoteness":
+        ways = ((axis, way) for axis in range(axes.shape[1]) for way in (1, -1))
+        return cls(
+            [(axis, way, one) for axis, way in ways if (one := _Tail.of(way * axes[:, axis], trusted))]
+        )
+
+    def __call__(self, axes: Floats) -> Floats:
+        each = [tail.surprise(way * axes[:, axis]) for axis, way, tail in self.tails]
+        return np.max([np.zeros(len(axes)), *each], axis=0)
+
+    def reaches(self, axes: Floats) -> Mask:
+        return np.isfinite(self(axes))
