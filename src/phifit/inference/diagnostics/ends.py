@@ -38,8 +38,8 @@ def wild_ends(block: Block, coef: Floats) -> dict[int, float]:
         totals, rows = np.bincount(at, weights).astype(float), np.bincount(at, counts)
         means = np.bincount(at, weights * block.residuals(others)) / totals
         for way in 1, -1:
-            near = (one[::way][:_NEAR] for one in (places, means, totals))
-            if rows[::way][0] <= 1 and (score := _wildness(*near, block.size)):
+            x, y, weights = (one[::way][:_NEAR] for one in (places, means, totals))
+            if rows[::way][0] <= 1 and (score := _wildness(x, y, weights, block.size)):
                 found[int(block.positions()[first[::way][0]])] = score
     return found
 

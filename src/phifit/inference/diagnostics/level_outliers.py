@@ -109,7 +109,7 @@ def level_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
     )
     if notes or np.abs(refit.scores).max() <= limit(panel.n, refit.df):
         return rule
-    residuals, studentised = map(gathered.by_row, (refit.residuals, refit.errors / objective.roots))
+    residuals, studentised = map(gathered.by_row, (refit.residuals, np.divide(refit.errors, objective.roots)))
     plain = replace(Surveyor.of(rows, coef, None, weighted=weighted), turn=None)
     surveyor = _LevelSurveyor(**vars(plain), residuals=residuals, studentised=studentised)
     return rule.among_neighbours(rows, surveyor, problem.seed)

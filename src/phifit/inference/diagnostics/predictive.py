@@ -28,6 +28,7 @@ from phifit.inference.diagnostics.remoteness import Remoteness
 from phifit.inference.diagnostics.shape import SETS
 from phifit.inference.diagnostics.survey import Survey
 from phifit.inference.distributions import t_tail
+from phifit.linalg.whitening import triangular
 from phifit.rows.residuals import NORMAL_MAD
 
 #: Bonferroni's level. The rest of 5% is kept for the alarms that come of leaving out several clean rows.
@@ -170,7 +171,7 @@ def _fitted(
     stack[:, :n] = np.column_stack([fixed, curved, values]) * roots[..., None]
     norms = np.linalg.norm(fixed, axis=0)
     stack[:, n + np.arange(p), range(p)] = RIDGE * np.where(norms > 0, norms, 1.0)
-    triangle = np.linalg.qr(stack, mode="r")
+    triangle = triangular(stack)
     turn = np.tile(np.eye(width), (len(roots), 1, 1))
     turn[:, :p, :p] = np.linalg.inv(triangle[:, :p, :p])
     turn[:, :p, p:] = -turn[:, :p, :p] @ triangle[:, :p, p:]
