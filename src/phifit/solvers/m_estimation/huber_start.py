@@ -28,7 +28,6 @@ from phifit.solvers.least_squares.plain import factorise
 from phifit.solvers.m_estimation.huber_model import Point
 from phifit.solvers.m_estimation.huber_newton import Iterate, Newton
 from phifit.solvers.m_estimation.sums import Sums, block_sums, measure
-from phifit.solvers.qp.quadratic import root_of
 
 #: The values of [Φ | y] from which this saves time; and the most that the sample, or the rows in doubt, hold.
 LEAST_CELLS, HELD_CELLS = 1 << 22, 1 << 22
@@ -136,6 +135,8 @@ def _inside_rows(sums: Sums) -> tuple[Floats, float] | None:
 
     A reflection gives all the same u. That is the root mean square, so it lies between the same corners.
     """
+    from phifit.solvers.qp.quadratic import root_of
+
     if not (sums.sum_dpsi > 0 and sums.sum_dpsi_u2 > 0):
         return None
     root = root_of(np.block([[sums.hessian, sums.cross[:, None]], [sums.cross, sums.sum_dpsi_u2]]))
