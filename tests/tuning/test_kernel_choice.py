@@ -280,3 +280,15 @@ def test_refusals(options, message):
 def test_an_equation_is_refused():
     with pytest.raises(PhifitError, match="no equation"):
         fit_kernel("y = a*x", phifit.example("lecture"))
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_overlapping_clumps_count_as_one_row_only_if_they_share_noise(shared):
+    rng, new = np.random.default_rng(3), np.linspace(0, 1, 500)
+    x = np.repeat(rng.random(150), 2) + 0.001 * rng.standard_normal(300)
+
+    def truth(x):
+        return 3 * np.sin(7 * x) + (not shared) * np.sin(150 * x)
+
+    y = truth(x) + shared * np.repeat(rng.standard_normal(150), 2) + 0.1 * rng.standard_normal(300)
+    assert rms(fit_kernel(x, y).predict(new) - truth(new)) < 0.3

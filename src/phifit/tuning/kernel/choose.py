@@ -20,7 +20,7 @@ from phifit.inference.kernel.kriging import DENSE_SITES, Deleted, isolated_readi
 from phifit.inference.kernel.sites import Sites
 from phifit.rows.sample import Sample
 from phifit.solvers.kernel.problem import SHARE_OF_NOISE, TOLERANCE, KernelProblem
-from phifit.tuning.kernel.clumps import merge_clumps
+from phifit.tuning.kernel.clumps import Process, merge_clumps
 from phifit.tuning.kernel.leave_one_out import tune
 from phifit.tuning.kernel.likelihood import PILOT, RIDGES, Likelihood, Setting, patches_of
 from phifit.tuning.record import Curve, Selection
@@ -68,9 +68,12 @@ class _Found(NamedTuple):
 
 def choose(problem: KernelProblem, points: Sample, tuned: tuple[str, ...]) -> Choice:
     """`tuned` names what is to be chosen, of "kernel", "bandwidth" and "strength"."""
-    sites = merge_clumps(Sites.of(points, problem.seed), problem.seed)
-    loss, search = problem.loss, _Search(problem, sites, tuned)
+    loss, search = problem.loss, _Search(problem, sites := Sites.of(points, problem.seed), tuned)
     found = search.run()
+    # Clumps that were cut too fine still share their noise with their neighbours.
+    while (merged := search.merged()) is not None:
+        search = _Search(problem, sites := merged, tuned)
+        found = search.run()
     # Skewed rows move a site's mean off the loss's own centre.
     working = loss.level != 0.5 or (not loss.quadratic and 2 * sites.size <= np.unique(points.y).size)
     for _ in range(WORKING_ROUNDS * working):
@@ -158,6 +161,9 @@ class _Search:
             self.starts = {PILOT: best.logs}
             if self.robust or "kernel" in self.tuned:
                 best = self._climbed(likelihood, PILOT)
+            factors = np.zeros(self.varies.size)
+            factors[self.varies] = np.exp(-best.logs[:-1])
+            self.pilot = Process(PILOT, factors, likelihood.unit * best.ridge)
             if not (changed := not self.working and self._clean(best, likelihood)):
                 break
         if "kernel" not in self.tuned:
@@ -181,6 +187,12 @@ class _Search:
             wider, strained = self._by_leave_one_out(found.kernel, found.factors, quick=True)
             return found if strained else wider
         return found
+
+    def merged(self) -> Sites | None:
+        """The clumps, if the last run has taken noise that they share for detail."""
+        trusted = np.ones(self.sites.size, bool)
+        trusted[np.concatenate(self.index)] = np.concatenate(self.trusted)
+        return merge_clumps(self.sites, trusted, self.pilot, self.problem.seed)
 
     def deleted(self, found: _Found) -> list[Deleted]:
         return [

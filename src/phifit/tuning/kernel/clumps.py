@@ -1,170 +1,144 @@
 """Clumps of rows that share their noise, which a narrow kernel would take for detail of the curve.
 
-The spacing of the inputs proposes the clumps, and y decides: a curve that is tuned on the rows and one that
-is tuned on the clumps each predict the clumps that they did not see.
+Where clumps overlap, the spacing of the inputs does not show them, but y does: detail runs on from one row to
+the next, and shared noise steps from clump to clump. So Ward's clustering proposes clumps of several sizes,
+in the distance of the kernel that suits the rows. The marginal likelihood then chooses between that kernel
+and one tuned on the clumps, with a random effect for each.
 """
 
-from math import exp, inf, sqrt
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from math import inf, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dtrsv
+from scipy.sparse import csc_array
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats, Ints, Mask
 from phifit.bases.kernel import Kernel
-from phifit.inference.kernel.kriging import Deleted, Kriging, isolated_readings
-from phifit.inference.kernel.sites import FEWEST_SITES, Sites, near_copies, squared_distances
+from phifit.inference.kernel.kriging import Kriging, cholesky
+from phifit.inference.kernel.sites import FEWEST_SITES, Sites, squared_distances
 from phifit.tuning.kernel.likelihood import PILOT, Likelihood
 
-#: Clumps in all inputs at once are within this many standard deviations, and the rest this many times as far.
-NEAR, GAP = 0.4, 2.0
-#: The share of the sites with a neighbour that must have that gap. Scattered ones give a quarter at most.
-CLEAR_SHARE = 0.4
-#: An input's gaps are of two kinds if a split explains this share of their variance or of their logs', or
-#: their logs' means are this far apart. Those of scattered points give 0.65 and 2.1.
-TWO_KINDS, FAR_APART = 0.78, 2.7
-#: In up to this many inputs, a tree over so many neighbours finds clumps that nearly touch. Its gaps are
-#: less clearly split than those along a line.
-TREE_INPUTS, TREE_NEIGHBOURS, TREE_CLARITY = 3, 12, 0.88
-#: Gaps whose logs differ by less than this are of one kind.
-LEAST_APART = 0.25
-#: The most by which the average site's clump exceeds the average clump. Geometric sizes give under 2.
-UNEVEN = 2.5
-#: The comparison takes about this many sites of neighbouring clumps, and no more than so many of one clump.
-SITES, SITES_OF_CLUMP = 320, 4
-#: One mean square is clearly below another at this share of it, and surely by so many standard errors.
-CLEARLY, STANDARD_ERRORS = 0.85, 2.5
-#: Shares of the mean square error at a new clump: the variance within clumps below which their rows are
-#: copies, and the most of it that may be detail of the curve.
-COPIES, DETAIL = 0.1, 0.25
+#: A comparison takes this many neighbouring sites. Larger clumps show among every so many of all the sites.
+SITES, THINNING = 320, 6
+#: A proposal is made between each two of these mean sizes.
+SIZES = 1.4, 2.2, 3.3, 5.0, 7.5, 11.0, 17.0, 26.0
+#: A proposal is worth tuning from this normal deviate of the score test for its random effect. So is one
+#: that the tree's height leaps over by this factor, as the kernel may already take each clump by itself.
+PROMISING, CLEAR = 1.5, 3.0
+#: The shares of a clump's noise that may be its rows' own, and the log likelihood that clumps must gain.
+OWN, EVIDENCE = (0.4, 0.15, 0.04, 1e-2, 2e-3, 1e-4, 1e-6), 2.0
+#: Clumps are spread out in an input if they hold this share of its variance within them.
+SPREAD_OUT = 0.25
+#: The most sites that are clustered at once.
+CLUSTERED = 2_000
+#: The kernels of the rows, and the log likelihood that each must gain: the rough one can mimic steps.
+RIVALS = {PILOT: 0.0, "laplacian": 10.0}
+#: The cut is made this much higher than the likeliest. Joining two clumps does no harm, and parting one does.
+COARSER = 1.5
 
 
-class _Clumps(NamedTuple):
-    """Each site's clump, where they lie in the inputs that make them, and whether there are other inputs."""
+class Process(NamedTuple):
+    """A kernel of bandwidth 1, what each input is multiplied by for it, and the ridge."""
 
-    of_site: Ints
-    x: Floats
-    spread_out: bool
+    name: str
+    factors: Floats
+    ridge: float
+
+    @classmethod
+    def tuned(cls, sites: Sites, name: str) -> "Process":
+        spreads = np.where(np.ptp(sites.x, axis=1) > 0, sites.x.std(axis=1), 1.0)
+        likelihood = Likelihood.of([sites], [np.ones(sites.size, bool)], spreads, True, None)
+        setting = likelihood.climb(name, likelihood.scan(name).logs, inf)
+        return cls(name, np.exp(-setting.logs[:-1]), likelihood.unit * setting.ridge)
+
+    def cost(self, sites: Sites, clumps: Ints | None = None) -> float:
+        """Minus the log likelihood, where a part of the noise is common to each of the `clumps`."""
+        x, y = sites.x * self.factors[:, None], sites.y - np.average(sites.y, weights=sites.weights)
+        values, common, least = Kernel(self.name).matrix(x, x), np.zeros(1), inf
+        if clumps is not None:
+            common = (clumps[:, None] == clumps) * (self.ridge * (clumps.max() + 1) / sites.weights.sum())
+        for own in (1.0,) if clumps is None else OWN:
+            upper = cholesky(values + (1 - own) * common, own * self.ridge / sites.weights)
+            squares = np.square(dtrsv(upper, y, trans=1)).sum()
+            if (cost := np.log(upper.diagonal()).sum() + y.size / 2 * log(squares or 1.0)) > least:
+                break
+            least = float(cost)
+        return least
 
 
-def merge_clumps(sites: Sites, seed: int) -> Sites:
+def merge_clumps(sites: Sites, trusted: Mask, pilot: Process, seed: int) -> Sites | None:
     """One site for each clump, if there are clumps with noise in common."""
-    x = sites.x - sites.x.mean(axis=1, keepdims=True)
-    varies = np.ptp(x, axis=1) > 0
-    x = x[varies] / x[varies].std(axis=1, keepdims=True)
-    if not x.size or sites.size < 2 * FEWEST_SITES:
-        return sites
-    proposals = []
-    if len(x) > 1 and (groups := near_copies(x, NEAR, GAP, CLEAR_SHARE)) is not None:
-        proposals.append(_Clumps(groups, x, spread_out=False))
-    elif 1 < len(x) <= TREE_INPUTS and (tree := _branches(x))[0] >= TREE_CLARITY:
-        proposals.append(_Clumps(tree[1], x, spread_out=False))
-    clarity, runs, values = max(((*_split(values), values) for values in x), key=lambda split: split[0])
-    if clarity >= 1:
-        proposals.append(_Clumps(runs, values[None], spread_out=len(x) > 1))
-    # The coarser first: a category may cut each clump into parts that still share their noise.
-    for clumps in sorted(proposals, key=lambda one: one.of_site.max()):
-        if _are_alike(clumps.of_site) and _share_noise(sites, clumps, seed):
-            return Sites.of(sites.rows, seed, clumps.of_site[sites.of_row], clumps.spread_out)
-    return sites
+    x, pool = sites.x * pilot.factors[:, None], np.flatnonzero(trusted)
+    # Readings may be close in one input alone, such as the time.
+    spaces = [x, x[[x.var(axis=1).argmax()]]][: len(x)]
+    most, chosen, size = EVIDENCE, None, pool.size
+    while pool.size >= 2 * FEWEST_SITES:
+        nearest = np.argsort(squared_distances(x[:, pool[:1]], x[:, pool])[0], kind="stable")[:SITES]
+        patch = sites.take(index := pool[np.sort(nearest)])
+        cost, space, height = min(
+            _costs(patch, [each[:, index] for each in spaces], pilot, seed), default=(inf, 0, 0.0)
+        )
+        # The rivals are tuned only if the pilot, as it is, has lost.
+        if cost < inf and pilot.cost(patch) - cost > most:
+            gain = min(Process.tuned(patch, name).cost(patch) + lead for name, lead in RIVALS.items()) - cost
+            if gain > most:
+                # Ward's heights grow as the root of the number of points.
+                most, chosen = gain, (spaces[space], COARSER * height * sqrt(size / pool.size))
+        pool = pool[: max(pool.size // THINNING, SITES) if pool.size > 1.5 * SITES else 0]
+    return _merged(sites, _clustered(*chosen), seed) if chosen else None
 
 
-def _split(values: Floats) -> tuple[float, Ints]:
-    """How clearly one input has short and long gaps, and the runs between the long ones."""
-    levels, level = np.unique(values, return_inverse=True)
-    # New rows are expected at values that recur.
-    if levels.size < max(2 * FEWEST_SITES, values.size / 2):
-        return 0.0, level
-    clarity, limit = _two_kinds(gaps := np.diff(levels))
-    return clarity, np.append(0, np.cumsum(gaps > limit))[level]
+def _costs(
+    patch: Sites, spaces: Sequence[Floats], pilot: Process, seed: int
+) -> Iterator[tuple[float, int, float]]:
+    """For each promising proposal: minus its log likelihood, the number of its space, and its height."""
+    root = Kriging(Kernel(PILOT), spaces[0], pilot.ridge / patch.weights, intercept=False).root
+    precision, y = root @ root.T, patch.y - np.average(patch.y, weights=patch.weights)
+    coef = precision @ y / (np.linalg.norm(y @ root) / sqrt(y.size) or 1.0)
+    for space, x in enumerate(spaces):
+        for clumps, height, leap in _proposals(x):
+            members = csc_array((np.ones(y.size), clumps, np.arange(y.size + 1)))
+            covariance = members @ (members @ precision).T
+            excess = np.square(members @ coef).sum() - covariance.trace()
+            if excess > PROMISING * sqrt(2) * np.linalg.norm(covariance) or leap > CLEAR:
+                own = Process.tuned(_merged(patch, clumps, seed), PILOT)
+                # An input that does not even show within the clumps has no effect.
+                tried = own, own._replace(factors=np.minimum(own.factors, pilot.factors))
+                yield min(one.cost(patch, clumps) for one in tried[: len(spaces)]), space, height
 
 
-def _branches(x: Floats) -> tuple[float, Ints]:
-    """The same for points in a plane or a space, whose gaps are the edges of their shortest spanning tree."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
-    from scipy.spatial import KDTree
+def _proposals(x: Floats) -> Iterator[tuple[Ints, float, float]]:
+    """Between each two `SIZES`, the cut at which the tree's height leaps most: clumps, height and leap."""
+    from scipy.cluster.hierarchy import fcluster, ward
 
-    size = x.shape[1]
-    lengths, near = KDTree(x.T).query(x.T, TREE_NEIGHBOURS)
-    starts = TREE_NEIGHBOURS * np.arange(size + 1)
-    # A sparse graph takes a length of 0 for no edge.
-    tree = minimum_spanning_tree(csr_array((lengths.ravel() + 1e-9, near.ravel(), starts), (size, size)))
-    clarity, limit = _two_kinds(tree.data)
-    tree.data[tree.data > limit] = 0
-    tree.eliminate_zeros()
-    return clarity, connected_components(tree, directed=False)[1]
+    size, tree = x.shape[1], ward(x.T)
+    heights = tree[::-1, 2]
+    for most, fewest in pairwise(int(size / each) for each in SIZES):
+        counts = np.arange(max(fewest + 1, FEWEST_SITES), most + 1)
+        if (counts := counts[heights[counts - 1] > 0]).size:
+            count = counts[np.argmax(heights[counts - 2] / heights[counts - 1])]
+            above, below = heights[count - 2 : count]
+            yield fcluster(tree, height := sqrt(above * below), "distance") - 1, height, above / below
 
 
-def _two_kinds(gaps: Floats) -> tuple[float, float]:
-    """How clearly the gaps are short or long, from 1 up, and the limit between them: Otsu's split."""
-    ordered, count = np.sort(gaps), gaps.size
-    # A few long pauses would otherwise make the split.
-    ordered = np.minimum(ordered, ordered[-1 - min(count // 40, FEWEST_SITES)])
-    logs, short, best = np.log(ordered), np.arange(1, count), (0.0, 0.0)
-    for scale in ordered, logs:
-        explained = np.square(np.cumsum(scale - scale.mean())[:-1]) / (short * (count - short))
-        at = int(np.argmax(explained)) + 1
-        if (apart := logs[at:].mean() - logs[:at].mean()) > LEAST_APART and at >= count / 4:
-            clarity = max(explained.max() / scale.var() / TWO_KINDS, (scale is logs) * apart / FAR_APART)
-            best = max(best, (clarity, ordered[at - 1 : at + 1].mean()))
-    return best
+def _clustered(x: Floats, height: float) -> Ints:
+    """Ward's clusters up to this height. Many points are first parted at a wide gap near their middle."""
+    from scipy.cluster.hierarchy import fcluster, ward
+
+    if (size := x.shape[1]) <= CLUSTERED:
+        return fcluster(ward(x.T), height, "distance") - 1
+    values = x[x.var(axis=1).argmax()]
+    order, clumps = np.argsort(values, kind="stable"), np.empty(size, np.int64)
+    cut = size // 3 + 1 + np.diff(values[order[size // 3 : -size // 3]]).argmax()
+    clumps[order[:cut]] = first = _clustered(x[:, order[:cut]], height)
+    clumps[order[cut:]] = first.max() + 1 + _clustered(x[:, order[cut:]], height)
+    return clumps
 
 
-def _are_alike(clump: Ints) -> bool:
-    """Whether most sites have mates, in clumps of like size. A skewed input makes a few huge ones."""
-    sizes = np.bincount(clump)
-    return bool(np.median(sizes[clump]) > 1 and sizes[clump].mean() < UNEVEN * sizes.mean())
-
-
-def _share_noise(sites: Sites, clumps: _Clumps, seed: int) -> bool:
-    index = _neighbouring(clumps.x, clumps.of_site)
-    index = index[~isolated_readings(sites.take(index), robust=False)]
-    patch, clump = sites.take(index), np.unique(clumps.of_site[index], return_inverse=True)[1]
-    if min(clump.max() + 1, mates := patch.size - clump.max() - 1) < FEWEST_SITES:
-        return False
-    merged = Sites.of(patch.rows, seed, clump[patch.of_row], clumps.spread_out)
-    merged, ridge = _tuned(merged)
-    errors = Deleted.of(merged, Kernel(PILOT), ridge, True, np.ones(merged.size, bool)).of_rows
-    # Only rows with mates are compared: a lone one is in a sparse place, where every curve does worse.
-    weights = merged.rows.total_weight * (paired := np.bincount(merged.of_row)[merged.of_row] > 1)
-    by_clumps = np.average(np.square(errors), weights=weights)
-    within = np.average(np.square(errors - merged.means(errors)[merged.of_row]), weights=weights)
-    within *= paired.sum() / (merged.rows.size - merged.size)
-    # Chance may leave so few mates this much closer than other rows.
-    chance = exp(-STANDARD_ERRORS * sqrt(2 / mates + 2 / merged.size))
-    if not within < chance * by_clumps:
-        return False
-    patch, ridge = _tuned(patch)
-    y = patch.y - np.average(patch.y, weights=patch.weights)
-    root = Kriging(Kernel(PILOT), patch.x, ridge / patch.weights, intercept=False).root
-    precision = root @ root.T
-    coef, blocks = precision @ y, precision * (clump[:, None] == clump)
-    at_rows, by_rows, by_mean = (
-        np.average(np.square(each), weights=patch.weights * (np.bincount(clump)[clump] > 1))
-        for each in (coef / precision.diagonal(), np.linalg.solve(blocks, coef), y)
-    )
-    # A clump's own mean then tells far more about its rows than any curve does.
-    if within < chance * at_rows:
-        return True
-    if by_rows < CLEARLY * by_clumps or within - at_rows > DETAIL * by_clumps:
-        return False
-    # A random walk's rows also predict each other, but tuning on them does well enough across the gaps.
-    lost_in_gaps = by_clumps < CLEARLY * by_rows or by_rows > CLEARLY * by_mean
-    return bool(within < COPIES * by_clumps or (at_rows < chance * by_clumps and lost_in_gaps))
-
-
-def _tuned(sites: Sites) -> tuple[Sites, float]:
-    """The sites in units of their bandwidths, and the ridge."""
-    spreads = np.where(np.ptp(sites.x, axis=1) > 0, sites.x.std(axis=1), 1.0)
-    likelihood = Likelihood.of([sites], [np.ones(sites.size, bool)], spreads, True, None)
-    setting = likelihood.climb(PILOT, likelihood.scan(PILOT).logs, inf)
-    return sites.scaled(np.exp(-setting.logs[:-1])), likelihood.unit * setting.ridge
-
-
-def _neighbouring(x: Floats, clump: Ints) -> Ints:
-    """The first few sites of each of the clumps around the first site."""
-    order = np.argsort(clump, kind="stable")
-    starts = np.searchsorted(clump[order], clump[order])
-    kept = np.arange(clump.size) - starts < SITES_OF_CLUMP
-    distances = squared_distances(x[:, :1], x[:, order[starts[kept]]])[0]
-    return np.sort(order[kept][np.argsort(distances, kind="stable")[:SITES]])
+def _merged(sites: Sites, clumps: Ints, seed: int) -> Sites:
+    means = np.array([np.bincount(clumps, each) for each in sites.x]) / np.bincount(clumps)
+    spread_out = (sites.x - means[:, clumps]).var(axis=1) > SPREAD_OUT * sites.x.var(axis=1)
+    return Sites.of(sites.rows, seed, clumps[sites.of_row], bool(spread_out.any()))
