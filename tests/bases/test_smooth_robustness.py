@@ -102,3 +102,18 @@ def test_an_end_that_steepens_is_followed():
     x = np.linspace(0, 1, 40)
     fit = phifit.fit("y ~ s(x)", {"x": x, "y": 0.1 / (x + 0.02) + 0.02 * NOISE[:40]}, loss="mm")
     assert abs(fit.predict(x)[0] - 5) < 0.2
+
+
+@pytest.mark.parametrize("terms", ["s(a)", "s(a, b)", "s(b, a)"])
+def test_the_band_in_a_gap_allows_for_what_the_curve_does_elsewhere(terms):
+    a, b = np.where(X < 0.5, 0.6 * X, 0.4 + 0.6 * X), np.random.default_rng(1).random(400)
+    new = {"a": np.tile(np.linspace(0.32, 0.68, 19), 3), "b": np.repeat([0.1, 0.5, 0.9], 19)}
+
+    def band(truth):
+        return phifit.fit(f"y ~ {terms}", {"a": a, "b": b, "y": truth + 0.1 * NOISE}).interval_columns(new)
+
+    for frequency in 14, 25:
+        ends, truth = band(np.sin(frequency * a)), np.sin(frequency * new["a"])
+        assert np.mean((ends["lower"] < truth) & (truth < ends["upper"])) > 0.9
+    straight = band(a)
+    assert (straight["upper"] - straight["lower"]).max() < 0.2

@@ -112,3 +112,18 @@ def test_an_earlier_file_has_no_intervals_and_says_so(version):
 def test_a_quantile_has_no_prediction_interval():
     with pytest.raises(PhifitError, match="no prediction interval"):
         fit_kernel(*sample(40), loss="q0.7").interval([0.5], "prediction")
+
+
+@pytest.mark.parametrize(("fitting", "formula"), [(fit_kernel, "y ~ x"), (phifit.fit, "y ~ s(x)")])
+def test_slopes_cover_at_a_steep_end_and_stay_sharp_inside(fitting, formula, tmp_path):
+    rng, at, errors, reaches = np.random.default_rng(0), np.array([0.1, 5.0]), [], []
+    for _ in range(20):
+        x = rng.uniform(0, 10, 120)
+        fit = fitting(formula, {"x": x, "y": np.log1p(x) + 0.1 * rng.standard_normal(120)})
+        table = pl.concat([fit.slope("x", at), fit.slope("x")])
+        errors.append(table["estimate"].to_numpy() - [*1 / (1 + at), np.mean(1 / (1 + x))])
+        reaches.append((table["upper"] - table["estimate"]).to_numpy())
+    assert (np.mean(np.abs(errors) < reaches, axis=0) >= 0.85).all()
+    assert (np.median(reaches, axis=0) < 4 * np.sqrt(np.mean(np.square(errors), axis=0))).all()
+    fit.save(path := tmp_path / "model.json")
+    assert phifit.load(path).slope("x", at)["se"].to_numpy() == pytest.approx(table["se"][:2].to_numpy())

@@ -37,6 +37,7 @@ class Band:
     rule: WeightRule | None
     #: The spread of a row of weight one, from which the errors of absorbed effects follow.
     spread: float = 0.0
+    ends: dict[str, Floats] | None = None
 
     def of(self, new: Any, weights: Any = None, sigma: Any = None) -> Floats:
         """Rows × (fit, lower, upper). `weights` and `sigma` are a number, an array, a column or a rule."""
@@ -55,9 +56,10 @@ class Band:
         """The fitted values, and their standard errors."""
         return self.model.evaluate(self._fit_and_error, new).T
 
-    def linearised(self) -> tuple[Model, Floats]:
-        """A model whose Jacobian, times the root, gives the error of any weighted sum of predictions."""
-        return self.model, self.root
+    def linearised(self, name: str) -> tuple[Model, Floats]:
+        """A model whose Jacobian, times the root, gives the error of slopes in this input."""
+        ends = self.ends or {}
+        return self.model, np.hstack([self.root, ends[name]]) if name in ends else self.root
 
     def readings(self, new: Any, size: int, weights: Any, sigma: Any) -> Readings:
         if self.noise is not None:
@@ -120,7 +122,8 @@ def band(fit: Fitted, kind: str, level: float) -> Band:
     # A robust scale is biased where levels have few rows, and the spread of their scores is not.
     known = rule and rule.option == "sigma"
     noise = None if kind == "confidence" else spread if known or spread is None else of_effects
-    return Band(fit.model, np.ascontiguousarray(root), level, df, noise, rule, of_effects or 0.0)
+    ends = fit.errors.ends if fit.errors else None
+    return Band(fit.model, np.ascontiguousarray(root), level, df, noise, rule, of_effects or 0.0, ends)
 
 
 def why_no_band(fit: Fitted, kind: str) -> Note | None:

@@ -42,10 +42,14 @@ class KernelModel(Model):
 
     def jacobian(self, block: Block) -> Block:
         """In the offset, if there is an intercept, and in `coef`."""
-        design = MatrixDesign.of(len(self.coef), self.design.intercept)
-        values = self.kernel.matrix(self.centres, self.inputs(block.dense()[:, : block.width]))
+        values = self.columns(self.inputs(block.dense()[:, : block.width]))
+        design = MatrixDesign.of(len(values), self.design.intercept)
         chunk = block.chunk._replace(columns={"X": values.T})
         return Block(chunk, design, WorkingBasis.unshifted(design).centre, fitting=False)
+
+    def columns(self, points: Floats) -> Floats:
+        """What each coefficient multiplies, as coefficients × points."""
+        return self.kernel.matrix(self.centres, points)
 
     def magnitude(self) -> float:
         return abs(self.offset) + float(np.abs(self.coef).sum())

@@ -35,6 +35,8 @@ class Covariance:
     of_levels: Floats | None = None
     #: An absorbed effect varies as a mean of rows of this spread does, where that is not the fit's scale.
     effect_spread: float | None = None
+    #: For each input of a smooth, further columns of `root` for its slopes; see `inference/steep_ends.py`.
+    ends: dict[str, Floats] | None = None
 
     def noting(self, *notes: Note) -> "Covariance":
         return replace(self, notes=(*self.notes, *notes))

@@ -229,7 +229,7 @@ def slope_columns(name: str, at: Any, level: float, fit: Sloped) -> dict[str, An
             name=name,
         )
     band = fit.band("confidence", level) if fit.has_interval() else None
-    tangent, root = (model, None) if band is None else band.linearised()
+    tangent, root = (model, None) if band is None else band.linearised(name)
     low, high = fit.ranges.get(name, (0.0, 0.0))
     terms = _steps(design, name) or {name: None}
     slopes = [

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from phifit.data.source import Chunk
 from phifit.expressions.arithmetic import evaluate
 from phifit.expressions.syntax import Node
 from phifit.smooths import priors
+from phifit.smooths.gaps import Gap
 from phifit.smooths.knots import Cells
 from phifit.smooths.reml import Prior
 from phifit.smooths.residuals import missed_detail, missed_wave
@@ -23,27 +23,26 @@ _MOST_SHAPED = 48
 #: In a gap a curve swings if it leaves the range that it has at the data by this share of that range,
 #: with a standard error of this share.
 _STRAY, _UNSURE = 0.2, 0.1
+#: A miss below this share of the standard error in a gap would not show in the band.
+_TELLING = 0.7
+#: The most gaps along a variable that are opened, and the knots' usual steps that each must span.
+_MOST_OPEN, _WIDE = 3, 1.5
 _STOPS = np.linspace(0, 1, 8)[1:-1]
-
-
-class Gap(NamedTuple):
-    """A stretch of one of a smooth's variables that holds no row."""
-
-    axis: int
-    low: float
-    high: float
 
 
 @dataclass(eq=False)
 class Curve:
-    """`variables` are plain arithmetic. `bridges` are the gaps that it crosses in a nearly straight line."""
+    """`variables` are plain arithmetic.
+
+    `gaps` are those with knots of their own, and whether each is bridged: crossed in a nearly straight line.
+    """
 
     factor: SmoothFactor
     variables: list[Node]
     cells: list[Cells]
     origin: float | None
     intervals: int = 0
-    bridges: set[Gap] = field(default_factory=set)
+    gaps: dict[Gap, bool] = field(default_factory=dict)
     #: The scale of the errors over the range of the curve, when the bridges were last looked at.
     noise: float = 1.0
     #: The intervals for a wave that the residuals showed, which is evidence enough for more than rows bear.
@@ -73,7 +72,7 @@ class Curve:
         knots = [cells.knots(self.intervals) for cells in self.cells]
         if self.origin is not None and knots[0].size <= LEAST_CYCLE:
             knots = [np.linspace(0, self.factor.period, 2 * LEAST_CYCLE + 1)]
-        knots = [self._bridged(axis, each) for axis, each in enumerate(knots)]
+        knots = [self._with_gaps(axis, each) for axis, each in enumerate(knots)]
         return Smooth(tuple(tuple(each.tolist()) for each in knots), self.origin, self.factor.shape)
 
     def prior(self, basis: Smooth, columns: Ints, squares: Floats, varying: bool = False) -> Prior:
@@ -81,7 +80,7 @@ class Curve:
             return priors.surface(basis, columns, squares)
         knots = np.array(basis.knots[0])
         fixed, extent = np.full(knots.size, np.nan), knots[-1] - knots[0]
-        for _, low, high in self.bridges:
+        for _, low, high in filter(self.gaps.get, self.gaps):
             # Next to each edge the curve may turn at will. Between, it strays by about its own range.
             if (at := np.flatnonzero((knots > low) & (knots < high))).size == 4:
                 lengths = [knots[at[0]] - low, (high - low) / 4, (high - low) / 4, high - knots[at[3]]]
@@ -106,15 +105,18 @@ class Curve:
         return wave if wave > self.intervals else 0
 
     def bridge(self, basis: Smooth, coef: Floats, root: Floats, scale: float, sample: Chunk) -> bool:
-        """Bridge the gaps in which this fit swings, and say whether it did. `root` is of its covariance."""
-        if not (gaps := [gap for gap in self._gaps(basis) if gap not in self.bridges]):
+        """Bridge the gaps in which this fit swings, and open those in which its band is too narrow.
+
+        Returns whether that is a change. `root` is of the fit's covariance.
+        """
+        if not (gaps := [gap for gap in self._gaps(basis) if not self.gaps.get(gap)]):
             return False
         rows = self.values(sample) if self.is_surface else [self.cells[0].lows + (self.origin or 0.0)]
         columns, values = basis.entries(*rows)
         assert columns is not None
         held = (coef[columns] * values).sum(axis=1)
         level = np.bincount(columns.ravel(), values.ravel(), coef.size) @ root / held.size
-        span, before = np.ptp(held) + scale, len(self.bridges)
+        span, before = np.ptp(held) + scale, dict(self.gaps)
         for gap in gaps:
             stops = [
                 gap.low + (gap.high - gap.low) * _STOPS if axis == gap.axis else np.array(knots)
@@ -124,12 +126,15 @@ class Curve:
             inside = (coef[columns] * values).sum(axis=1)
             errors = np.linalg.norm(np.einsum("ij,ijk->ik", values, root[columns]) - level, axis=1)
             strays = np.maximum(inside - held.max(), held.min() - inside)
+            flanks = gap.beside(basis, coef)
             # A surface's prior measures a bend against its knots' spacing, so is too sure of itself in a gap.
-            unsure = (errors > _UNSURE * span) | (self.is_surface and _waver(basis, coef, gap) > strays.max())
+            unsure = (errors > _UNSURE * span) | (self.is_surface and flanks.sag > strays.max())
             if (unsure & (strays > _STRAY * span)).any():
-                self.bridges.add(gap)
+                self.gaps[gap] = True
+            elif flanks.miss(bridged=False) > _TELLING * np.median(errors) and self._stands_out(gap):
+                self.gaps[gap] = False
         self.noise = max(scale / span, 1e-8) if span else 1.0
-        return len(self.bridges) > before
+        return self.gaps != before
 
     def _gaps(self, basis: Smooth) -> Iterator[Gap]:
         for axis, (cells, knots) in enumerate(zip(self.cells, basis.knots, strict=True)):
@@ -137,21 +142,21 @@ class Curve:
             wide = highs - lows > min(np.median(np.diff(knots)), np.ptp(knots) / 10)
             yield from (Gap(axis, *ends) for ends in zip(lows[wide], highs[wide], strict=True))
 
-    def _bridged(self, axis: int, knots: Floats) -> Floats:
-        """With a knot at either edge of each bridge, and two close to each edge for the curve to turn on."""
-        if not (ends := sorted(gap[1:] for gap in self.bridges if gap.axis == axis)):
+    def _stands_out(self, gap: Gap) -> bool:
+        """The steps of a grid do not, and knots in each of them would multiply the columns."""
+        cells, width = self.cells[gap.axis], gap.high - gap.low
+        wider = np.count_nonzero(cells.lows[1:] - cells.highs[:-1] >= width)
+        return wider <= _MOST_OPEN and width > _WIDE * np.median(np.diff(cells.knots(self.intervals)))
+
+    def _with_gaps(self, axis: int, knots: Floats) -> Floats:
+        """With the gaps' own knots in the place of those that fall in them."""
+        if not (gaps := sorted(gap for gap in self.gaps if gap.axis == axis)):
             return knots
-        lows, highs = np.array(ends).T
+        _, lows, highs = np.array(gaps).T
         outside = knots[~((knots[:, None] >= lows) & (knots[:, None] <= highs)).any(axis=1)]
         edges = np.unique([*outside, *lows, *highs])
         steps = np.r_[np.inf, np.diff(edges), np.inf]
         at, typical = np.searchsorted(edges, lows), np.median(np.diff(knots))
         beside = np.maximum(np.minimum(steps[at], steps[at + 2]), typical / 2)
-        turn = np.minimum((highs - lows) / 16, beside / 8)
-        return np.unique([*edges, *(lows + turn), *(lows + 2 * turn), *(highs - 2 * turn), *(highs - turn)])
-
-
-def _waver(basis: Smooth, coef: Floats, gap: Gap) -> float:
-    """How far a surface would move in a gap, if its bend changed there as much as it does elsewhere."""
-    table = np.r_[0.0, coef].reshape(basis.sizes, order="F").swapaxes(0, gap.axis)
-    return float((basis.derivative(2, gap.axis) @ table).std(axis=0).max() * (gap.high - gap.low) ** 2 / 8)
+        own = (gap.knots(step if self.gaps[gap] else None) for gap, step in zip(gaps, beside, strict=True))
+        return np.unique(np.concatenate([outside, *own]))

@@ -5,6 +5,8 @@ scores' variance. The second part stands for the penalty's bias, so that bands c
 least squares it is σ²·(ΦᵀWΦ + S)⁻¹.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
@@ -21,6 +23,7 @@ from phifit.inference.errors.sandwich import (
     are_dependent,
     least_squares_score,
 )
+from phifit.inference.steep_ends import Ends, end_root
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.penalised import RIGID, Squares, penalised_whiten
 from phifit.linalg.whitening import Whitening, narrowed
@@ -30,6 +33,7 @@ from phifit.objective.problem import Problem
 from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts
 from phifit.smooths.pseudo_response import Scores, loss_total
+from phifit.smooths.smoothing import Run
 from phifit.solvers.regularise import regulariser_of
 
 METHOD = "Bayesian"
@@ -37,6 +41,8 @@ METHOD = "Bayesian"
 _ROWS_PER_DF = 8.0
 #: A residual below this share of the scale is rounding, whose sign must not decide a score.
 _TIED = 1e-8
+#: The share of the knots that places an end's pole. It is half a kernel's, since a spline blunts the rise.
+_POLE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +88,28 @@ class Posterior:
             null = np.hstack([null, own.null])[:, np.r_[redundant, np.flatnonzero(~own.kept)].argsort()]
         rss = np.array([self.gram[-1, -1]])
         return GramFactorisation(self.gram, self.kept, self.whiten, null, estimate.coef[None], None, rss)
+
+    def ends(self, runs: Sequence[Run], coef: Floats, scale: float) -> dict[str, Floats]:
+        """For each input, a root of the error that steep ends of its curves would leave in `coef`."""
+        terms, spreads, found = defaultdict(list), defaultdict(list), {}
+        for curve, basis, columns in runs:
+            for variable, knots, line in zip(curve.variables, basis.knots, basis.lines(), strict=False):
+                # A spline's coefficients are close to its values where a line's have theirs.
+                ends, term = Ends.of(np.array(knots), _POLE), np.zeros((coef.size, 2))
+                values = ends.terms(ends.low + (ends.high - ends.low) * np.r_[0.0, line] / line.max())
+                term[columns] = values[1:] - values[0]
+                for name in variable.columns():
+                    terms[name].append(term)
+                    spreads[name] += [np.r_[0.0, coef[columns]].std()] * 2
+        data, turned = Squares.of(self.gram).triangle[:-1, :-1], self.root @ self.whiten
+        for name, parts in terms.items():
+            rough = self.root @ np.hstack(parts)
+            errors = self.whiten @ (turned.T @ rough)
+            missed = np.vstack([data @ errors, rough - self.root @ errors])
+            # At the optimum, the loss's gradient is the penalty's.
+            scores = (self.root @ coef) @ rough
+            found[name] = errors @ end_root(missed, scores, scale, np.array(spreads[name]))
+        return found
 
     def covariance(self, estimate: Estimate, se: str | None, n: float) -> Covariance | None:
         """For rows that are worth `n` independent ones."""

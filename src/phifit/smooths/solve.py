@@ -1,5 +1,6 @@
 """The exact optimum at the chosen smoothness, and its uncertainty."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import sqrt
 
@@ -54,14 +55,26 @@ def inferred(
         # A shape leaves the errors as they are without it: the truth need not rest on the same constraints.
         given = problem.constraints[: len(rows) - len(problem.rows.basis.design.constraints)]
         equal = [k for k, one in enumerate(given) if one.equal]
-        errors = posterior.holding(rows[equal]).covariance(
-            estimate, se, min(smoothing.n, problem.rows.totals.n)
-        )
+        free = posterior.holding(rows[equal])
+        errors = free.covariance(estimate, se, min(smoothing.n, problem.rows.totals.n))
         if errors and (held := [one.text for k, one in enumerate(given) if binding[k] and not one.equal]):
             errors = withheld(errors.method, f"the fit is held by {quoted(held)}")
         fixed = tuple(j for k in equal if len(given[k].multipliers) == 1 for j in given[k].multipliers)
-        errors = errors and replace(errors, fixed=fixed)
+        if errors and errors.root is not None:
+            root = np.hstack([errors.root, *_gap_roots(smoothing, coef)])
+            errors = replace(
+                errors, root=root, fixed=fixed, ends=free.ends(smoothing.runs, coef, smoothing.scale) or None
+            )
     return estimate, errors, smooth_terms(posterior, estimate.coef, shares, errors)
+
+
+def _gap_roots(smoothing: Smoothing, coef: Floats) -> Iterator[Floats]:
+    for curve, basis, columns in smoothing.runs:
+        for gap, bridged in curve.gaps.items():
+            own = gap.root(basis, coef[columns], bridged)
+            root = np.zeros((coef.size, own.shape[1]))
+            root[columns] = own
+            yield root
 
 
 def _solved(problem: Problem, smoothing: Smoothing) -> Estimate:

@@ -4,7 +4,7 @@ The test is Wald's on the curve's values, in as many of their least certain dire
 free. The others it has shrunk to nothing, and counting them would only cost power (Wood, 2013).
 """
 
-from math import ceil
+from math import ceil, sqrt
 
 import numpy as np
 
@@ -30,6 +30,10 @@ def smooth_terms(
     norms = np.sqrt(gram.diagonal()[:-1][others]).clip(1e-150)
     across = gram[:-1, :-1][others] / norms[:, None]
     explained = np.linalg.lstsq(across[:, others] / norms, across)[0]
+    # A smoother takes more of the noise into its fit than its trace says: the residuals keep n − tr(2F − F²)
+    # variances. That tells among few rows, unless the spread is known.
+    spare, left = (problem.rows.totals.n - each.sum() for each in shares)
+    understated = max(left / spare, 0.0) if errors and errors.df < np.inf and spare > 0 else 1.0
     for columns in (np.array(block.columns) for block in problem.blocks):
         first, second = (names[j] for j in columns[:2])
         cut = [a == b for a, b in zip(first, second, strict=True)].index(False)
@@ -38,7 +42,7 @@ def smooth_terms(
         test = tuple[float, ...]()
         if errors is not None and errors.root is not None and df < errors.df:
             centred = gram[columns][:, columns] - across[:, columns].T @ explained[:, columns]
-            test = _tested(centred, coef[columns], errors.root[columns], df, errors.df)
+            test = _tested(centred, coef[columns] * sqrt(understated), errors.root[columns], df, errors.df)
         found.append(SmoothTerm(first[: cut - 1] + first[cut + 2 :], edf, columns.size, df, *test))
     return tuple(found)
 

@@ -45,11 +45,17 @@ class Kriging:
         self.root = dtrtri(cholesky(kernel.matrix(x, x), noise), overwrite_c=1)[0]
         self.ones = self.root.sum(axis=0)
 
+    def smoothed(self, values: Floats) -> tuple[Floats, Floats]:
+        """For each column of values at the points: its whitened residuals, and the coefficients of its fit.
+
+        The first of those is the intercept, if there is one.
+        """
+        return self._solved(self.root.T @ values)
+
     def weights(self, y: Floats) -> tuple[Floats, float]:
         """The coefficient of each point, and the intercept."""
-        turned = y @ self.root
-        offset = self.intercept * float(self.ones @ turned / (self.ones @ self.ones))
-        return self.root @ (turned - offset * self.ones), offset
+        coef = self.smoothed(y[:, None])[1][:, 0]
+        return coef[self.intercept :], self.intercept * float(coef[0])
 
     def coefficient_root(self) -> Floats:
         """A root of the covariance of the intercept, if any, and of the process's interpolating coefficients.
@@ -57,11 +63,16 @@ class Kriging:
         With the kernel matrix UᵀU, the process is Uᵀz at the points and its coefficients are U⁻¹z.
         """
         upper = cholesky(self.kernel.matrix(self.x, self.x), np.zeros(self.noise.size))
-        turned = np.hstack([(upper @ self.root).T, self.root.T * np.sqrt(self.noise)])
-        offset = self.intercept * (self.ones @ turned) / (self.ones @ self.ones)
-        errors = self.root @ (turned - np.outer(self.ones, offset))
-        errors[:, : len(upper)] -= dtrtri(upper, overwrite_c=1)[0]
-        return np.vstack([offset, errors]) if self.intercept else errors
+        errors = self._solved(np.hstack([(upper @ self.root).T, self.root.T * np.sqrt(self.noise)]))[1]
+        errors[self.intercept :, : len(upper)] -= dtrtri(upper, overwrite_c=1)[0]
+        return errors
+
+    def _solved(self, turned: Floats) -> tuple[Floats, Floats]:
+        if not self.intercept:
+            return turned, self.root @ turned
+        offsets = self.ones @ turned / (self.ones @ self.ones)
+        turned -= np.outer(self.ones, offsets)
+        return turned, np.vstack([offsets, self.root @ turned])
 
     def variances(self, points: Floats) -> Floats:
         """Of the curve at these points."""
@@ -88,7 +99,10 @@ class Deleted(NamedTuple):
     trusted: Mask
 
     @classmethod
-    def of(cls, sites: Sites, kernel: Kernel, ridge: float, intercept: bool, trusted: Mask) -> "Deleted":
+    def of(
+        cls, sites: Sites, kernel: Kernel, ridge: float, intercept: bool, trusted: Mask | None = None
+    ) -> "Deleted":
+        trusted = np.ones(sites.size, bool) if trusted is None else trusted
         residuals, variances, weights = np.empty(sites.size), np.empty(sites.size), sites.weights[trusted]
         process, y = Kriging(kernel, sites.x[:, trusted], ridge / weights, intercept), sites.y[trusted]
         residuals[trusted], variances[trusted] = process.left_out(y, sites.removed[trusted] / weights)

@@ -6,23 +6,24 @@ from math import exp, log, sqrt
 import numpy as np
 from scipy.optimize import brentq
 
-from phifit.arrays import Floats
+from phifit.arrays import Floats, Ints
 from phifit.bases.kernel import Kernel
 from phifit.inference.intervals import Band
 from phifit.inference.kernel.held_out import HeldOut
 from phifit.inference.kernel.kriging import DENSE_SITES, Deleted, Kriging, typical_size
 from phifit.inference.kernel.sites import Sites, squared_distances
+from phifit.inference.steep_ends import Ends, end_root
 from phifit.models.kernel import KernelModel
 from phifit.objective.problem import Loss
 from phifit.rows.block import Block
-from phifit.solvers.kernel.problem import KernelProblem
+from phifit.solvers.kernel.problem import KernelEstimate, KernelProblem
 
 #: Points that are compared with all the sites at once.
 STRIP = 512
 #: A local spread rests on this many times √rows residuals, and is at least this share of the median one.
 NEIGHBOURS, LEAST_SPREAD = 2.0, 0.1
-#: A bandwidth that suits the values biases the slopes, so their errors are those under this share of it.
-SLOPE_BANDWIDTH = 0.5
+#: The share of the points that places an end's pole, and about the fewest of them.
+POLE, POLE_POINTS = 0.06, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Posterior:
     """`amplitude`² times the variance of a process that was seen at `points` with this `noise`.
 
     `scale` is the spread of a new row of weight one, and `df` the number of residuals behind both.
+    `residuals` are the fit's mean working residual at each point, which earlier model files lack.
     """
 
     points: Floats
@@ -37,34 +39,37 @@ class Posterior:
     amplitude: float
     scale: float
     df: float
+    residuals: Floats | None = None
 
     @classmethod
-    def of(cls, problem: KernelProblem, sites: Sites, held: HeldOut, correction: float) -> "Posterior":
+    def of(
+        cls, problem: KernelProblem, found: KernelEstimate, sites: Sites, held: HeldOut, correction: float
+    ) -> "Posterior":
         """`correction` is the factor by which the held-out residuals are too small."""
         loss, seen, totals = problem.loss, held.sites, problem.rows.totals
         working, curvature = held.influence(problem)
         ridge, kernel, intercept = problem.ridge / curvature, problem.kernel, problem.intercept
-        if sites.size <= DENSE_SITES:
-            points, weights = sites.x, sites.weights
-            variances = held.variances if loss.quadratic else None
-            if variances is None:
-                everyone = np.ones(sites.size, bool)
-                variances = Deleted.of(sites, kernel, ridge, intercept, everyone).variances[: seen.size]
-        else:
-            points, weights = _summary(sites, seen.size)
+        # Among many sites, some that were not held out stand for all the others that are nearest to them.
+        first = 0 if sites.size <= DENSE_SITES else seen.size
+        points, owners = _summary(sites.x[:, first:])
+        weights = np.asarray(np.bincount(owners, sites.weights[first:]), float)
         noise = ridge / (weights * (totals.total_weight / weights.sum()))
-        if sites.size > DENSE_SITES:
+        if first:
             variances = Kriging(kernel, points, noise, intercept).variances(seen.x)
-        assert variances is not None
+        elif loss.quadratic and held.variances is not None:
+            variances = held.variances
+        else:
+            variances = Deleted.of(sites, kernel, ridge, intercept).variances[: seen.size]
+        inside = HeldOut(sites, found.residuals(kernel, sites.rows)).influence(problem).working
+        residuals = np.bincount(owners, (sites.weights * sites.means(inside))[first:]) / weights
         scores = seen.means(working) / np.sqrt(variances + ridge / seen.removed)
         repeats = seen.weights / seen.removed
         amplitude = sqrt(np.average(np.square(scores), weights=repeats))
         scale = _scale(held, amplitude**2 * variances[seen.of_row], loss.bounded_score)
         if not loss.has_scale:
             noise *= np.square(_local_spreads(held, points, loss))
-        return cls(
-            points, noise, correction * amplitude, correction * scale, float(repeats.sum() - intercept)
-        )
+        df = float(repeats.sum() - intercept)
+        return cls(points, noise, correction * amplitude, correction * scale, df, residuals)
 
     def kriging(self, kernel: Kernel, intercept: bool) -> Kriging:
         if "_kriging" not in vars(self):
@@ -76,17 +81,50 @@ class Posterior:
 
 
 @dataclass(frozen=True, eq=False)
+class _WithEnds(KernelModel):
+    """With further columns: the terms at the ends of some axes."""
+
+    ends: dict[int, Ends]
+
+    def terms(self, points: Floats) -> Floats:
+        return np.vstack([points[:0], *(ends.terms(points[axis]).T for axis, ends in self.ends.items())])
+
+    def columns(self, points: Floats) -> Floats:
+        return np.vstack([super().columns(points), self.terms(points)])
+
+
+@dataclass(frozen=True, eq=False)
 class KernelBand(Band):
     model: KernelModel
     posterior: Posterior = field(kw_only=True)
 
-    def linearised(self) -> tuple[KernelModel, Floats]:
+    def linearised(self, name: str) -> tuple[KernelModel, Floats]:
         """The curve through the process's values at the points, since a rough process itself has no slope."""
-        points, kernel = self.posterior.points, self.model.kernel
-        kernel = replace(kernel, bandwidth=SLOPE_BANDWIDTH * kernel.bandwidth) if kernel.is_radial else kernel
-        process = Kriging(kernel, points, self.posterior.noise, self.model.design.intercept)
-        tangent = replace(self.model, kernel=kernel, centres=points, coef=np.zeros(points.shape[1]))
-        return tangent, self.posterior.amplitude * process.coefficient_root()
+        model, posterior, points = self.model, self.posterior, self.posterior.points
+        intercept = int(model.design.intercept)
+        process, sources = posterior.kriging(model.kernel, bool(intercept)), model.design.sources[intercept:]
+        # A polynomial kernel is a model that the user has chosen, as a formula is.
+        axes = [axis for axis, used in enumerate(sources) if name in used and model.kernel.is_radial]
+        places = {axis: np.unique(points[axis]) for axis in axes}
+        ends = {
+            axis: Ends.of(x, max(POLE, POLE_POINTS / (x.size + 4 * POLE_POINTS)))
+            for axis, x in places.items()
+            if x.size > 2
+        }
+        tangent = _WithEnds(
+            model.basis, model.inputs, model.kernel, points, np.zeros(points.shape[1]), 0, ends
+        )
+        root, terms = posterior.amplitude * process.coefficient_root(), tangent.terms(points)
+        if not ends:
+            return tangent, root
+        fitted = model.kernel.expand(model.centres, model.coef, points)
+        y = fitted + (0.0 if posterior.residuals is None else posterior.residuals)
+        missed, errors = process.smoothed(terms.T)
+        scores, spreads = process.smoothed(y[:, None])[0][:, 0] @ missed, np.full(len(terms), fitted.std())
+        of_ends = np.vstack([errors, -np.eye(len(terms))]) @ end_root(
+            missed, scores, posterior.amplitude, spreads
+        )
+        return tangent, np.hstack([np.pad(root, [(0, len(terms)), (0, 0)]), of_ends])
 
     def _fit_and_error(self, block: Block) -> Floats:
         process, variances = (
@@ -99,13 +137,12 @@ class KernelBand(Band):
         return np.column_stack([self.model.fitted(block), self.posterior.amplitude * np.sqrt(variances)])
 
 
-def _summary(sites: Sites, skipped: int) -> tuple[Floats, Floats]:
-    """Some of the sites after the first few, each with the weight of all those that are nearest to it."""
-    points = np.ascontiguousarray(sites.x[:, skipped : skipped + DENSE_SITES])
-    strips = range(skipped + points.shape[1], sites.size, STRIP)
-    nearest = [squared_distances(sites.x[:, at : at + STRIP], points).argmin(axis=1) for at in strips]
-    owners = np.concatenate([np.arange(points.shape[1]), *nearest])
-    return points, np.asarray(np.bincount(owners, sites.weights[skipped:]), float)
+def _summary(x: Floats) -> tuple[Floats, Ints]:
+    """As many of the first points as can be factorised, and which of those is nearest to each point."""
+    points = np.ascontiguousarray(x[:, :DENSE_SITES])
+    strips = range(points.shape[1], x.shape[1], STRIP)
+    nearest = [squared_distances(x[:, at : at + STRIP], points).argmin(axis=1) for at in strips]
+    return points, np.concatenate([np.arange(points.shape[1]), *nearest])
 
 
 def _local_spreads(held: HeldOut, points: Floats, loss: Loss) -> Floats:

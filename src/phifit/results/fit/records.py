@@ -68,6 +68,8 @@ def restored(cls: type[F], record: object) -> F:
         require(set(fit.errors.unbounded) <= set(range(width)), "unbounded names no coefficient")
         require(set(fit.errors.fixed) <= set(range(width)), "fixed names no coefficient")
         require_shape(fit.errors.term_df, "term_df", width)
+        for root in (fit.errors.ends or {}).values():
+            require_shape(root, "ends", width, None)
     if fit.profile is not None:
         require_shape(fit.profile.centre, "centre", width)
         require_shape(fit.profile.ends, "ends", len(LEVELS), 2, width)

@@ -278,12 +278,13 @@ class KernelFit(Result):
         if (posterior := fit.posterior) is not None:
             codec.require_shape(posterior.noise, "noise", None)
             codec.require_shape(posterior.points, "points", inputs, posterior.noise.size)
+            codec.require_shape(posterior.residuals, "residuals", posterior.noise.size)
             require(
                 0 < posterior.noise.size <= DENSE_SITES and (posterior.noise > 0).all() and posterior.df > 0,
                 "the noise is out of range",
             )
             require(
-                all(np.isfinite(part).all() for part in vars(posterior).values()),
+                all(np.isfinite(part).all() for part in vars(posterior).values() if part is not None),
                 "the posterior has a value that is not finite",
             )
         return fit

@@ -43,7 +43,7 @@ class KernelTraining:
         if self.sites.size < FEWEST_SITES:
             return None
         with single_threaded_blas():
-            return Posterior.of(self.problem, self.sites, self.held, self.correction)
+            return Posterior.of(self.problem, self.found, self.sites, self.held, self.correction)
 
     @cached_property
     def correction(self) -> float:
