@@ -47,7 +47,7 @@ def coverage(design: str, scatter: str, weights: str, loss: str, runs: int) -> n
         mean = INTERCEPT + SLOPE * np.append(x, ends)
         y = mean + spread(mean) * rng.standard_normal(mean.size)
         fit = phifit.fit("y ~ x", {"x": x, "y": y[:-2]}, weights=weights, loss=loss)
-        table, found = fit.columns(), fit.inverse_columns(y[-2:])
+        table, found = fit.columns(), fit.inverse(y[-2:])
         lower, upper = (np.append(table[end], found[end]) for end in ("lower", "upper"))
         truth = np.array([INTERCEPT, SLOPE, *ends])
         held.append(np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper)))

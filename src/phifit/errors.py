@@ -1,8 +1,8 @@
 """The errors and warnings that phifit raises."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from phifit.notes import Note
+from phifit.notes import Note, Option
 
 #: So many choices are listed whole.
 _SHORT_LIST = 30
@@ -76,3 +76,15 @@ def suggestion(name: str, known: Iterable[str], what: str) -> str:
     if close:
         return f'Did you mean "{by_lower[close[0]]}"?'
     return f"The {what} are {quoted(by_lower.values(), _SHORT_LIST if len(by_lower) <= _SHORT_LIST else 12)}."
+
+
+def bad_option(name: str, value: object, wanted: str) -> OptionError:
+    mention = Option(name, text=name)
+    return OptionError("bad_option", mention, f" is {value!r}. Give {wanted}.", option=name, value=value)
+
+
+def known_word(word: object, known: Collection[str], what: str, code: str = "bad_option") -> str:
+    """The word in lower case, if it is among those `known` for `what`."""
+    if (lower := str(word).lower()) not in known:
+        raise OptionError(code, f'There is no {what} "{word}". {suggestion(str(word), known, what + "s")}')
+    return lower

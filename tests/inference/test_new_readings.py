@@ -52,7 +52,7 @@ def test_a_model_remembers_its_rule(rule, weights, tmp_path):
 def test_an_inverse_interval_ends_where_the_band_does(options, tmp_path):
     phifit.fit("y ~ x", DATA, **options).save(tmp_path / "m.json")
     fit, y = phifit.load(tmp_path / "m.json"), np.array([6.0, 95.0])
-    found = fit.inverse_columns(y)
+    found = fit.inverse(y)
     assert_allclose([ends(fit, found["lower"])[:, 2], ends(fit, found["upper"])[:, 1]], [y, y], rtol=1e-8)
 
 

@@ -93,6 +93,27 @@ def test_loaded_fits_have_their_aic_and_f_test(tmp_path):
     assert phifit.compare([loaded(x, cluster="industry") for x in (SMALL, MIDDLE)]).aic is None
 
 
+@pytest.mark.parametrize("options", [{"se": "HC3"}, {"cluster": "industry"}, {"loss": "huber"}])
+def test_loaded_fits_have_the_wald_test_of_fits_with_rows(options):
+    fits = [phifit.fit(text, WAGES, **options) for text in (SMALL, MIDDLE)]
+    (test,) = phifit.compare(pickle.loads(pickle.dumps(fits))).nested_tests
+    assert test.test == "Wald" and (test,) == phifit.compare(fits).nested_tests
+
+
+@pytest.mark.parametrize(
+    ("large", "data"),
+    [
+        ("y ~ education + union + offset(experience)", WAGES),
+        ("y ~ experience + union", WAGES),
+        ("y ~ education + union", WAGES.assign(education=WAGES["experience"])),
+    ],
+)
+def test_loaded_fits_that_may_not_be_nested_have_no_test_and_say_why(large, data):
+    fits = [phifit.fit("y ~ education", WAGES, se="HC3"), phifit.fit(large, data, se="HC3")]
+    result = phifit.compare(pickle.loads(pickle.dumps(fits)))
+    assert not result.nested_tests and result.notes[0].code in ("untested_without_rows", "not_comparable")
+
+
 def test_equally_many_holes_in_different_rows_are_told_apart():
     data = WAGES.astype({"union": float, "experience": float})
     data.loc[0, "union"] = data.loc[1, "experience"] = np.nan

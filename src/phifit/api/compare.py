@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from phifit.api.fit import fit_task
-from phifit.api.task import Options, Task, bad_option, prepare
-from phifit.errors import OptionError, quoted
+from phifit.api.task import Options, Task, prepare
+from phifit.errors import OptionError, bad_option, quoted
 from phifit.expressions.syntax import is_equation
 from phifit.losses.registry import as_loss
 from phifit.notes import Option

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from phifit.api.inputs import Inputs
-from phifit.errors import DataError, OptionError
+from phifit.errors import DataError, OptionError, bad_option
 from phifit.notes import Option
 
 
@@ -20,8 +20,7 @@ def dependence_roles(
         unused = Option("lags" if time is None or windows else "time"), " would change nothing without "
         raise OptionError("unused_option", *unused, Option("se", "HAC"), ". Add that, or leave it out.")
     if lags is not None and (isinstance(lags, bool) or not isinstance(lags, Integral) or lags < 0):
-        fact = f" is {lags!r}. Give a whole number from 0 up, or leave it out."
-        raise OptionError("bad_option", Option("lags", text="lags"), fact, option="lags", value=lags)
+        raise bad_option("lags", lags, "a whole number from 0 up, or leave it out")
     return roles if time is None else roles | {"time": time}
 
 

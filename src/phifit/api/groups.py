@@ -36,7 +36,8 @@ from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
-from phifit.results.groups import Groups, GroupTraining, OwnRule
+from phifit.results.groups import Groups
+from phifit.results.groups.core import GroupTraining, OwnRule
 from phifit.results.groups.models import Stack
 from phifit.results.groups.parts import (
     GroupFits,

@@ -10,10 +10,10 @@ from phifit.api.inputs import Inputs, open_inputs
 from phifit.data.threads import single_threaded_blas
 from phifit.data.weighting import COMPUTED
 from phifit.errors import OptionError
+from phifit.errors import bad_option as bad_option
 from phifit.expressions.syntax import is_equation
 from phifit.inference.errors.covariance import check_se
 from phifit.losses.registry import as_loss
-from phifit.notes import Option
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss, Problem
@@ -176,11 +176,6 @@ def prepare(
         fact = f"y has {inputs.responses} columns, which only plain least squares fits at once."
         raise OptionError("several_responses", f"{fact} Fit them one by one.", count=inputs.responses)
     return task
-
-
-def bad_option(name: str, value: object, wanted: str) -> OptionError:
-    mention = Option(name, text=name)
-    return OptionError("bad_option", mention, f" is {value!r}. Give {wanted}.", option=name, value=value)
 
 
 def _has_auto(model: object) -> bool:

@@ -13,7 +13,7 @@ from phifit.data.labels import label_key
 from phifit.data.names import find_column, folded
 from phifit.data.source import Chunk, ColumnType, Labels, Source, Table, add
 from phifit.data.subset import Tally, subset
-from phifit.errors import DataError, FormulaError, OptionError
+from phifit.errors import DataError, FormulaError, OptionError, bad_option
 from phifit.expressions.arithmetic import SCREENS, check_arithmetic, truth
 from phifit.expressions.conditions import (
     absent_labels,
@@ -49,8 +49,9 @@ class Where(NamedTuple):
         """`names` are the data's columns."""
         if not isinstance(given, str):
             if not hasattr(given, "__len__") or isinstance(given, Mapping):
-                fact = f' is {given!r}. Give a condition, such as "run == 1", or True or False for each row.'
-                raise OptionError("bad_option", _MENTION, fact, option="where")
+                raise bad_option(
+                    "where", given, 'a condition, such as "run == 1", or True or False for each row'
+                )
             return cls(_MENTION, Node("column", MASK), (), {MASK: given})
         tree, known = Node("column", given) if given in names else _condition(given), set(map(folded, names))
         tree = tree if "pi" in known else tree.rewritten(with_pi)

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from phifit.cli.derived import Columns, DerivedFlags
 from phifit.cli.messages import noting, reworded, tell
 from phifit.cli.options import Switch, Text, flag, given, output, refuse_unused
 from phifit.cli.plot_flags import PlotFlags
-from phifit.errors import OptionError, suggestion
+from phifit.errors import OptionError, known_word
 
 if TYPE_CHECKING:
     from phifit.data.files.table import FileTable
@@ -66,12 +66,12 @@ class Outputs(DerivedFlags, PlotFlags):
 
             check_report_path(self.report)
         if self.style is not None:
-            _check_word(self.style.lower(), _LAYOUTS.split(), "summary style")
+            known_word(self.style, _LAYOUTS.split(), "summary style")
             refuse_unused(["style"] * self.json, ["style"], "to --json")
         if self.equation is not None:
             from phifit.display.equations.write import STYLES
 
-            _check_word(self.equation.lower(), STYLES, "equation style")
+            known_word(self.equation, STYLES, "equation style")
 
     def deliver(self, result: "Result", data: str, rows: "FileTable | None" = None) -> None:
         """Print the result, then write the files: one that fails then loses nothing."""
@@ -176,8 +176,3 @@ def _reads(source: Path, path: Path) -> bool:
     if source.is_dir():
         return path.suffix == ".parquet" and source.resolve() in path.resolve().parents
     return source.samefile(path) if source.exists() else path.absolute().match(str(source.absolute()))
-
-
-def _check_word(word: str, known: Collection[str], what: str) -> None:
-    if word not in known:
-        raise OptionError("bad_option", f'There is no {what} "{word}". {suggestion(word, known, what + "s")}')

@@ -144,8 +144,6 @@ class Inverses(Additions):
         at = read_at(self._wanted.at or [], design)
         self._at = {name: values[0] if len(values) == 1 else values for name, values in at.items()}
         self._x = next((name for name in design.inputs if name not in at), "")
-        by = getattr(self._result, "by", ())
-        self._by = (by,) if isinstance(by, str) else by
         self._left = self._undo()
         known = (*design.inputs, *at) if self._left else ()
         types = {name: column for name, column in design.response_types.items() if name not in known}
@@ -153,7 +151,7 @@ class Inverses(Additions):
             if inputs[self._x].kind == "date":
                 raise OptionError("unused_option", f'--recovery does not apply to the dates of "{self._x}".')
             types[self._x] = inputs[self._x]
-        return types | {name: inputs[name] for name in self._by}
+        return types | {name: inputs[name] for name in self._result.group_columns}
 
     def _added(self, batch: Batch, given: dict[str, Any]) -> Mapping[str, Any]:
         chunk, undo, rule = batch.chunk, self._left, self._result.weight_rule
@@ -172,7 +170,7 @@ class Inverses(Additions):
             }
         if rule and not rule.columns.keys() <= {*self._design.types, *self._design.response_types, *at}:
             given = _by_own_rule(rule, batch, y if undo is None else undo.forward(y, chunk.columns), given)
-        if keys := [_keys(chunk.columns[name]) for name in self._by]:
+        if keys := [_keys(chunk.columns[name]) for name in self._result.group_columns]:
             given = given | {"by": keys if len(keys) > 1 else keys[0]}
         options: dict[str, Any] = {
             "back": undo.column if undo else False,

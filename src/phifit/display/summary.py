@@ -12,7 +12,7 @@ from phifit.display.text.latex import as_latex
 from phifit.display.text.markdown import as_markdown
 from phifit.display.text.outline import ListedColumn, Listing, Outline, as_html, as_text
 from phifit.display.text.tables import footer
-from phifit.errors import OptionError, PhifitError, suggestion
+from phifit.errors import PhifitError, known_word
 from phifit.notes import Note
 from phifit.objective.penalties import Penalty
 
@@ -31,9 +31,7 @@ def summary(
     further: Sequence[Listing] = (),
 ) -> str:
     """The outline in a style, with its notes in this `wording`. A paper's table lists no flagged rows."""
-    if (layout := STYLES.get(str(style).lower())) is None:
-        advice = suggestion(str(style), STYLES, "styles")
-        raise OptionError("unknown_style", f'There is no summary style "{style}". {advice}')
+    layout = STYLES[known_word(style, STYLES, "summary style", "unknown_style")]
     found = outline(result, flagged=layout is not as_latex, further=further).worded(wording)
     return layout(found._replace(title=title) if title else found)
 

@@ -1,9 +1,9 @@
 """The values that every result gives by coefficient, by fitted row and by new row."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,19 +12,29 @@ from phifit.data.alignment import index_of_new, shared_index
 from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import OptionError
-from phifit.results.new_rows import opened, undoing, undone
+from phifit.notes import Option
 from phifit.results.own_rows import RowValues
 from phifit.results.tables import frame
-
-if TYPE_CHECKING:
-    from phifit.inference.calibration.inverse import Calibration
-    from phifit.inference.intervals import Band
 
 Columns = dict[str, Any]
 
 
+class Asked(NamedTuple):
+    """The options of `interval` or `inverse`, as a set hands them on to its fits."""
+
+    kind: Any
+    level: float
+    weights: Any
+    sigma: Any
+    by: Any
+    back: bool | str
+    unseen: str = "error"
+    at: Mapping[str, Any] | None = None
+    extrapolate: bool = False
+
+
 class Accessors(ABC):
-    """A result gives the hooks at the end, or inherits their refusals."""
+    """A result gives the hooks at the end."""
 
     pandas: bool
     weight_rule: WeightRule | None
@@ -38,6 +48,11 @@ class Accessors(ABC):
     def outputs(self) -> tuple[str, ...]:
         """A name for each column that `predict` gives."""
         return ("fit",)
+
+    @property
+    def group_columns(self) -> tuple[str, ...]:
+        """The columns that say which fit answers for a new row, if that differs between rows."""
+        return ()
 
     @property
     def params(self) -> Mapping[str, Any]:
@@ -60,6 +75,7 @@ class Accessors(ABC):
         """The left side less `fitted`, in the same form. They are not weighted."""
         return self._row_values(True).labelled("residual", self.outputs)
 
+    @abstractmethod
     def predict(self, new: Any, *, unseen: str = "error", back: bool | str = False) -> Floats:
         """An array with a value per row of `new` and output; NaN for a missing input, or if undetermined.
 
@@ -68,10 +84,6 @@ class Accessors(ABC):
             back: Undo the left side's function, so that `log(y) ~ x` predicts y. That is the median of y,
                 and not its mean. Where the left side reads several columns, this may name the one wanted.
         """
-        if unseen == "error" and back is False:
-            return self._predict(new)
-        design = self.learnt_design
-        return undone(design, back, new, self._predict(opened(design, new, unseen)))
 
     def interval(
         self,
@@ -81,6 +93,7 @@ class Accessors(ABC):
         weights: Any = None,
         sigma: Any = None,
         *,
+        by: Any = None,
         unseen: str = "error",
         back: bool | str = False,
     ) -> Any:
@@ -89,29 +102,11 @@ class Accessors(ABC):
         A "confidence" interval holds the true curve, and a "prediction" interval a new reading. That
         scatters by the fit's own rule, unless `weights` or `sigma` gives an array, a column of `new` or
         another rule. `weights=m` is for the mean of m readings. If the spread cannot be known, it warns.
-        `unseen` and `back` are as in `predict`.
+        `unseen` and `back` are as in `predict`, and so is `by` for groups.
         """
-        index = self._index_of(new, weights=weights, sigma=sigma)
-        given = new, kind, level, weights, sigma
-        columns = self._of_each(lambda fit: fit.interval_columns(*given, unseen=unseen, back=back))
-        return frame(columns, self.pandas, index)
-
-    def interval_columns(
-        self,
-        new: Any,
-        kind: str = "confidence",
-        level: float = 0.95,
-        weights: Any = None,
-        sigma: Any = None,
-        *,
-        unseen: str = "error",
-        back: bool | str = False,
-    ) -> Columns:
-        """One fit's `interval` as a dict of arrays."""
-        band = self.band(kind, level)
-        curve = band.curve(opened(self.learnt_design, new, unseen))
-        ends = band.around(curve, new, weights, sigma)
-        return self._ends(undone(self.learnt_design, back, new, ends, limits=True))
+        index = self._index_of(new, by, weights=weights, sigma=sigma)
+        asked = Asked(kind, level, weights, sigma, by, back, unseen)
+        return frame(self._interval(new, asked), self.pandas, index)
 
     def inverse(
         self,
@@ -121,6 +116,7 @@ class Accessors(ABC):
         weights: Any = None,
         sigma: Any = None,
         *,
+        by: Any = None,
         at: Mapping[str, Any] | None = None,
         back: bool | str = False,
         extrapolate: bool = False,
@@ -132,55 +128,34 @@ class Accessors(ABC):
         ("confidence", which is all that a quantile has). An input of dates gives dates, in UTC.
 
         Args:
+            by: For groups, one key for all the readings or a key for each. A reading is sought on its own
+                group's curve, within that group's range.
             at: Any other inputs, each at one value or level; and the columns that the weights or the left
                 side read, at one value or one for each y.
             back: y is in the response's own units, and not in those of the left side's function.
             extrapolate: Where the range holds no x, follow the curve beyond it until it turns.
         """
-        index = self._index_of_readings(y, at, weights=weights, sigma=sigma)
-        given, more = (y, kind, level, weights, sigma), {"at": at, "back": back, "extrapolate": extrapolate}
-        columns = self._of_each(lambda fit: fit.inverse_columns(*given, **more))  # type: ignore[arg-type]
-        return frame(columns, self.pandas, index)
-
-    def inverse_columns(
-        self,
-        y: Any,
-        kind: str | None = None,
-        level: float = 0.95,
-        weights: Any = None,
-        sigma: Any = None,
-        *,
-        at: Mapping[str, Any] | None = None,
-        back: bool | str = False,
-        extrapolate: bool = False,
-    ) -> Columns:
-        """One fit's `inverse` as a dict of arrays."""
-        from phifit.inference.calibration.inputs import measured
-        from phifit.inference.calibration.inverse import solve
-
-        fit = self._calibration()
-        values = measured(y, fit.design, undo := undoing(fit.design, back))
-        words, columns = solve(fit, values, kind, level, weights, sigma, at, undo, extrapolate)
-        return words.table(columns)
-
-    def band(self, kind: str = "confidence", level: float = 0.95) -> "Band":
-        """What `interval` evaluates, for callers that want arrays or work a chunk at a time."""
-        raise self._not_a_single_fit()
-
-    def _index_of(self, new: Any, *keys: str, **beside: Any) -> Any:
-        design, rule = self.learnt_design, self.weight_rule
-        return index_of_new(new, (*design.inputs, *keys, *(rule.columns if rule else ())), **beside)
-
-    def _index_of_readings(self, y: Any, at: Any, **beside: Any) -> Any:
         held = {f'at["{name}"]': at[name] for name in at} if isinstance(at, Mapping) else {}
-        return shared_index({"y": y, **beside, **held})
+        index = shared_index({"y": y, **self._keys_in(by), "weights": weights, "sigma": sigma, **held})
+        asked = Asked(kind, level, weights, sigma, by, back, at=at, extrapolate=extrapolate)
+        return frame(self._inverse(y, asked), self.pandas, index)
 
-    def _ends(self, ends: Floats) -> Columns:
-        return dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True))
+    def _index_of(self, new: Any, by: Any, **beside: Any) -> Any:
+        design, rule = self.learnt_design, self.weight_rule
+        read = *design.inputs, *self.group_columns, *(rule.columns if rule else ())
+        return index_of_new(new, read, **self._keys_in(by), **beside)
 
-    def _of_each(self, columns: Callable[["Accessors"], Columns]) -> Columns:
-        """The columns of each fit that answers for every row."""
-        return columns(self)
+    def _keys_in(self, by: Any) -> Columns:
+        """The columns that `by` holds, by role."""
+        if by is None:
+            return {}
+        if not self.group_columns:
+            fact = " names groups, and this result has none. Leave it out."
+            raise OptionError("bad_option", Option("by", text="by"), fact)
+        from phifit.data.groups import key_columns, key_roles
+
+        columns = key_columns(by) if self.group_columns[1:] else [by]
+        return dict(zip(key_roles(len(columns)), columns, strict=True))
 
     def _coefficients(self) -> tuple[tuple[str, ...], Floats]:
         table = "This kind of model has no coefficients. Use predict, or save it."
@@ -189,13 +164,8 @@ class Accessors(ABC):
     @abstractmethod
     def _row_values(self, residuals: bool) -> RowValues: ...
 
-    def _predict(self, new: Any) -> Floats:
-        raise self._not_a_single_fit()
+    @abstractmethod
+    def _interval(self, new: Any, asked: Asked) -> Columns: ...
 
-    def _calibration(self) -> "Calibration":
-        raise self._not_a_single_fit()
-
-    def _not_a_single_fit(self) -> OptionError:
-        kind = getattr(self, "kind", "")
-        advice = f"Intervals and inverse predictions need a single fit, but this is a {kind} model."
-        return OptionError("not_a_single_fit", advice, kind=kind)
+    @abstractmethod
+    def _inverse(self, y: Any, asked: Asked) -> Columns: ...

@@ -94,11 +94,9 @@ class Result(Accessors):
         index = index_of(at, self.learnt_design, name) if next(iter(columns)) == "term" else None
         return frame(columns, self.pandas, index)
 
+    @abstractmethod
     def slope_columns(self, name: str, at: Any = None, level: float = 0.95) -> dict[str, Any]:
         """`slope` as a dict of arrays."""
-        from phifit.results.derived import slope_columns
-
-        return slope_columns(name, at, level, cast(Any, self))
 
     def _estimates(self, quantities: Mapping[str, str], level: float) -> dict[str, Any]:
         from phifit.results.derived import estimate_columns

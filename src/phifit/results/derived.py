@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,10 +11,10 @@ from phifit.absorbed.design import absorbed_in
 from phifit.arrays import Floats
 from phifit.data.alignment import index_of_new
 from phifit.data.expected import select_as
-from phifit.data.joining import alone
+from phifit.data.joining import all_rows
 from phifit.data.names import folded
 from phifit.data.open import is_table, open_table
-from phifit.data.source import Labels, Source, has_value
+from phifit.data.source import Chunk, Labels, Source, has_value
 from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.errors import DataError, OptionError, suggestion
@@ -74,8 +75,10 @@ class Sloped(Protocol):
     """What slopes need of a fit, which may be a kernel's. `training` leads to the rows, if it has them."""
 
     model: Model
-    ranges: Ranges
     training: Any
+
+    @property
+    def ranges(self) -> Ranges: ...
 
     def band(self, kind: str, level: float) -> Band: ...
 
@@ -299,15 +302,13 @@ def _averages(slopes: list[Slope], given: Source | None, fit: Sloped) -> Floats:
             Option("at", text="at"),
             ".",
         )
-    chunks = [] if given is None else given.sweep(alone)
-    if (count := len(slopes) * (1 if given is None else sum(chunk.size for chunk in chunks))) > MOST_AVERAGES:
+    chunk = Chunk(1, {}) if given is None else all_rows(given)
+    if (count := len(slopes) * chunk.size) > MOST_AVERAGES:
         fact = f"That is {count:,} averages over the fitted rows, and the limit is {MOST_AVERAGES:,}. Give "
         raise OptionError("too_large", fact, Option("at", text="at"), " every input, or fewer rows.")
-    held = [chunk.take(np.array([k])).columns for chunk in chunks for k in range(chunk.size)]
+    held = [chunk.take(np.array([k])).columns for k in range(chunk.size)]
     found = np.full((2, count), np.nan)
-    for k, (slope, row) in enumerate(
-        (one, row) for one in slopes for row in ([{}] if given is None else held)
-    ):
+    for k, (slope, row) in enumerate(product(slopes, held)):
         if all(has_value(value).all() for value in row.values()):
             size, total, gradient = fit.training.problem.rows.sweep(partial(slope.summed, row))
             error = 0.0 if slope.root is None else np.linalg.norm(gradient @ slope.root)

@@ -1,10 +1,10 @@
 """`FitSet`: fits by key, such as a quantile level, a group or a loss."""
 
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from phifit.design.base import Design
 from phifit.errors import OptionError
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note
-from phifit.results.accessors import Accessors
+from phifit.results.accessors import Asked, Columns
 from phifit.results.base import Result
 from phifit.results.fit import Fit
 from phifit.results.own_rows import RowValues
 from phifit.results.tables import coefficient_columns, frame
 
 Key = TypeVar("Key")
+Question = Callable[[Fit], Columns]
 #: Gives what the checks say of a fit.
 Checker = Callable[[Fit], tuple[Note, ...]]
 
@@ -61,11 +62,17 @@ class Coefficients(NamedTuple):
                 each[cells] = part.df[:, None] if part.term_df is None else part.term_df
         return cls(tuple(column), coef, None if np.isnan(se).all() else se, df, each)
 
+    def columns(self, level: float, fits: Ints | slice = slice(None)) -> Columns:
+        """A row for each of these fits and each term."""
+        names, coef, se, df, each = self
+        df = df[fits].repeat(len(names)) if each is None else each[fits].ravel()
+        return coefficient_columns(names, coef[fits], None if se is None else se[fits], df, level)
+
 
 class FitSet(Result, Generic[Key]):
     """Fits by key. `result[key]` is the `Fit` of one, and `dict(result)` holds all.
 
-    A subclass gives the keys and their fits. One that keeps only arrays gives `coefficients` too.
+    A subclass gives the keys and their fits. By default each fit answers for every new row.
     """
 
     @property
@@ -122,76 +129,64 @@ class FitSet(Result, Generic[Key]):
         return self.values()[0].ranges
 
     def columns(self, level: float = 0.95) -> dict[str, Any]:
-        names, coef, se, df, each = self.coefficients
-        df = df.repeat(len(names)) if each is None else each.ravel()
-        return self._keyed(coefficient_columns(names, coef, se, df, level), len(names))
+        return self._keyed(self.coefficients.columns(level), len(self.names))
 
     def stats(self) -> Any:
         """A row per key, with what `Fit.stats` gives; NaN where a statistic has no meaning."""
-        each = [fit.stats() for fit in self.values()]
-        names = dict.fromkeys(name for one in each for name in one)
-        columns = {name: np.array([one.get(name, np.nan) for one in each], float) for name in names}
-        return frame(self._keyed(columns), self.pandas)
+        rows = [[{name: np.array([x], float) for name, x in fit.stats().items()}] for fit in self.values()]
+        return frame(self._stacked(rows), self.pandas)
 
     def equation(self, style: str = "text", *, rounded: bool = False) -> str | dict[str, str]:
         """Each fit's function, by key; see `Fit.equation`."""
-        return {str(key): self[key].equation(style, rounded=rounded) for key in self._fitted_keys()}
+        return {str(key): self._model_of(key).equation(style, rounded=rounded) for key in self._fitted_keys()}
 
-    def slope_columns(self, name: str, at: Any = None, level: float = 0.95) -> dict[str, Any]:
-        return self._stacked(lambda fit: fit.slope_columns(name, at, level))
+    def slope_columns(self, name: str, at: Any = None, level: float = 0.95) -> Columns:
+        return self._answers(self._model_of, [lambda fit: fit.slope_columns(name, at, level)])
 
-    def _estimates(self, quantities: Mapping[str, str], level: float) -> dict[str, Any]:
-        """NaN where a fit lacks a coefficient. What every fit lacks is refused."""
-        refusals: dict[str, OptionError | None] = {}
+    def _estimates(self, quantities: Mapping[str, str], level: float) -> Columns:
+        def row(term: str, fit: Fit) -> Columns:
+            return fit.estimate_columns(level=level, quantity=quantities[term]) | {"term": [term]}
 
-        def table(fit: Fit) -> dict[str, Any]:
-            columns: dict[str, Any] = defaultdict(lambda: np.full(len(quantities), np.nan))
-            for k, (term, text) in enumerate(quantities.items()):
-                try:
-                    row, refusals[term] = fit.estimate_columns(level=level, quantity=text), None
-                except OptionError as error:
-                    if error.code != "unknown_coefficient":
-                        raise
-                    refusals.setdefault(term, error)
-                    continue
-                for name in list(row)[1:]:
-                    columns[name][k] = row[name][0]
-            return {"term": list(quantities)} | columns
+        return self._answers(self.__getitem__, [partial(row, term) for term in quantities])
 
-        stacked = self._stacked(table)
-        if refusal := next(filter(None, refusals.values()), None):
-            raise refusal
-        return stacked
-
-    def _stacked(self, table: Callable[[Fit], dict[str, Any]]) -> dict[str, Any]:
-        """NaN for a fit that failed, or lacks an input that some other has."""
-        parts: dict[Key, dict[str, Any]] = {}
-        refusal = OptionError("no_fits", "None of the fits succeeded.")
+    def _answers(self, fit_of: Callable[[Key], Fit], questions: Sequence[Question]) -> Columns:
+        """NaN for a fit that failed, or lacks an input or a coefficient. What every fit lacks is refused."""
+        answers: list[dict[Key, Columns]] = [{} for _ in questions]
+        refusals: dict[int, OptionError] = {}
         for key in self._fitted_keys():
-            try:
-                parts[key] = table(self[key])
-            except OptionError as error:
-                if error.code != "unknown_input":
-                    raise
-                refusal = error
-        if not parts:
-            raise refusal
-        widest = max(parts.values(), key=len)
-        empty = {name: np.full(len(widest["term"]), np.nan) for name in widest} | {"term": widest["term"]}
-        each = [parts.get(key, empty) for key in self.keys()]
-        columns = {
-            name: np.concatenate([one.get(name, np.full(len(one["term"]), np.nan)) for one in each])
-            for name in widest
-        }
-        return self._keyed(columns, [len(one["term"]) for one in each])
+            fit = fit_of(key)
+            for k, question in enumerate(questions):
+                try:
+                    answers[k][key] = question(fit)
+                except OptionError as error:
+                    if error.code not in ("unknown_input", "unknown_coefficient"):
+                        raise
+                    refusals[k] = error
+        if not all(answers):
+            raise refusals.get(answers.index({}), OptionError("no_fits", "None of the fits succeeded."))
+        pairs = [(own, {"term": max(own.values(), key=len)["term"]}) for own in answers]
+        return self._stacked([[own.get(key, blank) for own, blank in pairs] for key in self.keys()])
 
-    def gathered(self, table: Callable[[Fit], dict[str, list[Any]]]) -> dict[str, Any]:
+    def gathered(self, table: Question) -> Columns:
         """The rows of each fit's `table`, under its key. A fit that failed has none."""
-        parts = {key: table(self[key]) for key in self._fitted_keys()}
-        sizes = {key: len(next(iter(part.values()))) for key, part in parts.items()}
-        names = dict.fromkeys(name for part in parts.values() for name in part)
-        columns = {x: [v for key in parts for v in parts[key].get(x, [None] * sizes[key])] for x in names}
-        return self._keyed(columns, [sizes.get(key, 0) for key in self.keys()])
+        parts = {key: [table(self._model_of(key))] for key in self._fitted_keys()}
+        return self._stacked([parts.get(key, []) for key in self.keys()])
+
+    def _stacked(self, tables: Sequence[Sequence[Columns]]) -> Columns:
+        """The tables of each key under each other, with NaN in the columns that one lacks."""
+        every = list(chain(*tables))
+        # An empty list has no type, and would make floats of the others.
+        every = list(filter(_height, every)) or every
+        columns = {
+            name: np.concatenate([x[name] if name in x else np.full(_height(x), np.nan) for x in every])
+            for name in dict.fromkeys(chain(*every))
+        }
+        return self._keyed(columns, [sum(map(_height, own)) for own in tables])
+
+    def band(self, kind: str = "confidence", level: float = 0.95) -> NoReturn:
+        """Only a single fit has one."""
+        advice = f"A band is that of a single fit, but this is a {self.kind} model. Use interval."
+        raise OptionError("not_a_single_fit", advice, kind=self.kind)
 
     def predict(self, new: Any, *, unseen: str = "error", back: bool | str = False) -> Floats:
         """Rows × keys; see `Result.predict`."""
@@ -207,12 +202,20 @@ class FitSet(Result, Generic[Key]):
             raise OptionError("unlike_fits", advice)
         return RowValues(each[0].source, np.column_stack([one.values for one in each]))
 
-    def _of_each(self, columns: Callable[[Accessors], dict[str, Any]]) -> dict[str, Any]:
-        return {
-            name if name == "y" else f"{name}_{output}": values
-            for output, fit in zip(self.outputs, self.values(), strict=True)
-            for name, values in columns(fit).items()
-        }
+    def _interval(self, new: Any, asked: Asked) -> Columns:
+        return _side_by_side(self.outputs, [fit._interval(new, asked) for fit in self.values()])
+
+    def _inverse(self, y: Any, asked: Asked) -> Columns:
+        return _side_by_side(self.outputs, [fit._inverse(y, asked) for fit in self.values()])
+
+    def _model_of(self, key: Key) -> Fit:
+        """A fit that need not have its rows, or say how it was solved."""
+        return self[key]
+
+    def _by_term(self) -> dict[str, Columns | None]:
+        """`coef` and `se` for `to_dict`: by term, a value for each key."""
+        tables = {"coef": self.coef, "se": self.se}
+        return {k: None if x is None else dict(zip(self.names, x.T, strict=True)) for k, x in tables.items()}
 
     def _fitted_keys(self) -> Sequence[Key]:
         return self.keys()
@@ -227,3 +230,16 @@ class FitSet(Result, Generic[Key]):
 
     def __len__(self) -> int:
         return len(self.keys())
+
+
+def _height(table: Columns) -> int:
+    return len(next(iter(table.values())))
+
+
+def _side_by_side(outputs: Sequence[str], tables: Sequence[Columns]) -> Columns:
+    """Each output's name ends those of its columns. The readings, `y`, are the same for all."""
+    return {
+        name if name == "y" else f"{name}_{output}": values
+        for output, table in zip(outputs, tables, strict=True)
+        for name, values in table.items()
+    }

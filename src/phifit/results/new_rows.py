@@ -11,7 +11,7 @@ from phifit.data.names import folded
 from phifit.data.open import is_table, open_table
 from phifit.data.source import Chunk, MappedSource, Source
 from phifit.design.base import Design
-from phifit.errors import DataError, OptionError, quoted
+from phifit.errors import DataError, OptionError, bad_option, quoted
 from phifit.notes import Note, Option
 from phifit.warning import warn
 
@@ -24,8 +24,7 @@ _ALL = slice(None)
 def opened(design: Design, new: Any, unseen: str) -> Any:
     """`new` as the model is to read it: with "nan", a level that the fit never saw is a missing value."""
     if not isinstance(unseen, str) or unseen not in ("error", "nan"):
-        mention = Option("unseen", text="unseen")
-        raise OptionError("bad_option", mention, f' is {unseen!r}. Give "error" or "nan".')
+        raise bad_option("unseen", unseen, '"error" or "nan"')
     return new if unseen == "error" else MappedSource(design.open(new), _lenient)
 
 
@@ -36,8 +35,7 @@ def _lenient(chunk: Chunk) -> Chunk:
 def undoing(design: Design, back: bool | str) -> "Undo | None":
     """What undoes the left side, if that is asked for and there is anything to undo."""
     if not isinstance(back, bool | np.bool_ | str):
-        mention = Option("back", text="back")
-        raise OptionError("bad_option", mention, f" is {back!r}. Give True, False or a column's name.")
+        raise bad_option("back", back, "True, False or a column's name")
     if not back:
         return None
     from phifit.expressions.syntax import Node

@@ -189,18 +189,11 @@ class Quantiles(FitSet[float]):
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON values. `coef` and `se` give, by name, a list with a value per level."""
-        coef, se = (
-            None if v is None else dict(zip(self.names, v.T, strict=True)) for v in (self.coef, self.se)
-        )
-        head = {"formula": self.formula, "levels": self.levels, "coef": coef, "se": se}
+        head = {"formula": self.formula, "levels": self.levels} | self._by_term()
         body = {"aliased": self.aliased, "objective": self.objective, "scale": None, "n": self.n}
         unique = [fit.solution.unique for fit in self.fits]
-        return plain(
-            head
-            | weight_values(self.weight_rule)
-            | body
-            | {"unique": unique, "rearrange": self.rearrange, "notes": self.notes}
-        )
+        rest = {"unique": unique, "rearrange": self.rearrange, "notes": self.notes}
+        return plain(head | weight_values(self.weight_rule) | body | rest)
 
     def outline(self, limit: int) -> Outline:
         """A column per level; of many levels, some that are evenly spread."""

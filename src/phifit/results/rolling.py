@@ -1,7 +1,7 @@
 """`Rolling`: a fit for each row's window, kept as arrays and fitted again one at a time on demand."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -22,14 +22,15 @@ from phifit.display.text.tables import listing
 from phifit.errors import DataError
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note
-from phifit.objective.problem import Loss
+from phifit.results.accessors import Asked, Columns
 from phifit.results.fit import Fit
 from phifit.results.fit.listed import loaded_fit
-from phifit.results.fit_set import Coefficients, FitSet
-from phifit.results.groups import SHOWN_GROUPS, SHOWN_TERMS, Groups
+from phifit.results.fit_set import Question
+from phifit.results.groups.result import SHOWN_GROUPS, SHOWN_TERMS, Groups
 from phifit.results.groups.rows import checksum
 from phifit.results.own_rows import RowValues
-from phifit.results.tables import coefficient_columns, frame, plain
+from phifit.results.stored_set import StoredSet
+from phifit.results.tables import frame, plain
 from phifit.results.weights import weight_setting, weight_values
 from phifit.warning import unwarned
 
@@ -50,19 +51,21 @@ def check_effort(sizes: Ints | Floats) -> None:
 
 
 class RollingTraining(NamedTuple):
-    """`rows` may be views of the data, and had the checksum `digest`. `observed` is a learnt left side."""
+    """`rows` may be views of the data, and had the checksum `digest`.
+
+    `values` has each row's "residuals", and its "observed" left side where each window learns its own.
+    """
 
     source: Source
     rows: Chunk
     digest: int
-    residuals: Floats
-    observed: Floats | None
+    values: Mapping[str, Floats]
     refit: Callable[[int], Fit]
     latest: Callable[[], Fit | Groups]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Rolling(FitSet[int]):
+class Rolling(StoredSet[int]):
     """A fit for each row of the input, in its order. `result[row]` is the whole `Fit` of that row's window.
 
     `fitted` and `residuals` give each row by its own window. New rows are read by `latest`.
@@ -70,18 +73,14 @@ class Rolling(FitSet[int]):
     Attributes:
         window: Its length, in words.
         complete: The rows that windows could use.
-        statistics: The columns of `stats`.
         times: Each row's value of the column `time`, with dates as days since 1970.
         members: Each row's position in `groups`, which are the keys of `by` as text.
     """
 
-    kind = "rolling"
+    kind, key_name = "rolling", "row"
 
-    loss: Loss
     window: str
     complete: float
-    stored: Coefficients
-    statistics: dict[str, Floats]
     time: str | None = None
     time_type: ColumnType | None = None
     times: Floats | None = None
@@ -98,14 +97,6 @@ class Rolling(FitSet[int]):
         with unwarned():
             return self._data().latest() if self.kept is None else self.kept
 
-    @cached_property
-    def coefficients(self) -> Coefficients:
-        return self.stored
-
-    @property
-    def key_name(self) -> str:
-        return "row"
-
     @property
     def n(self) -> float:
         return self.complete
@@ -121,6 +112,10 @@ class Rolling(FitSet[int]):
     @property
     def ranges(self) -> Ranges:
         return self.latest.ranges
+
+    @property
+    def group_columns(self) -> tuple[str, ...]:
+        return self.latest.group_columns
 
     def keys(self) -> range:
         return range(len(self.coef))
@@ -152,30 +147,15 @@ class Rolling(FitSet[int]):
         """By the `latest` window."""
         return self.latest.predict(new, *given, **options)
 
-    def interval(self, new: Any, *given: Any, **options: Any) -> Any:
-        return self.latest.interval(new, *given, **options)
-
-    def interval_columns(self, new: Any, *given: Any, **options: Any) -> Any:
-        return self.latest.interval_columns(new, *given, **options)
-
-    def inverse(self, y: Any, *given: Any, **options: Any) -> Any:
-        return self.latest.inverse(y, *given, **options)
-
-    def inverse_columns(self, y: Any, *given: Any, **options: Any) -> Any:
-        return self.latest.inverse_columns(y, *given, **options)
-
     def equation(self, style: str = "text", *, rounded: bool = False) -> str | dict[str, str]:
         """That of the `latest` window."""
         return self.latest.equation(style, rounded=rounded)
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON values, as `--json` prints them: a list over the rows for each term and statistic."""
-        coef, se = (
-            None if x is None else dict(zip(self.names, x.T, strict=True)) for x in (self.coef, self.se)
-        )
         head = {"formula": self.formula, "loss": self.loss.name, "window": self.window, "time": self.time}
         keys = self._labels(np.arange(len(self)), text=True)
-        body = {"by": self.by, "keys": keys, "coef": coef, "se": se, "scale": None} | self.statistics
+        body = {"by": self.by, "keys": keys, **self._by_term(), "scale": None} | self.statistics
         return plain(head | weight_values(self.weight_rule) | body | {"notes": self.notes})
 
     def outline(self, limit: int) -> Outline:
@@ -220,53 +200,43 @@ class Rolling(FitSet[int]):
     @classmethod
     def from_record(cls, record: object) -> Self:
         from phifit.results.saving import codec
-        from phifit.results.saving.schema import require, require_shape
+        from phifit.results.saving.schema import require
 
         read = Groups.from_record if isinstance(record, dict) and record.get("by") else loaded_fit
         result = codec.restored(cls, record, kept=lambda value: read(value))
-        require(result.kept is not None and "n" in result.statistics, "the windows have no model or no n")
-        for name, table in ("coef", result.coef), ("se", result.se), ("term_df", result.stored.term_df):
-            require_shape(table, name, result.stored.df.size, len(result.names))
-        columns = {"df": result.stored.df, "times": result.times, "members": result.members}
-        for name, values in (columns | result.statistics).items():
-            require_shape(values, name, len(result))
+        require(result.kept is not None, "the windows have no model")
+        result._check_loaded(result.stored.df.size, times=result.times, members=result.members)
         require(
             result.members is None or not (result.members >= len(result.groups)).any(), "a group is missing"
         )
         return result
 
     def _data(self) -> RollingTraining:
-        if self.training is None:
-            fact = "These fits were loaded or unpickled, so they no longer have their rows."
-            raise DataError("no_rows", f"{fact} Use coef, table() and predict(), or fit them again.")
-        if checksum(self.training.rows) != self.training.digest:
+        if checksum((data := super()._data()).rows) != data.digest:
             raise DataError("data_changed", "The data has changed since its windows were fitted. Fit again.")
-        return self.training
+        return data
+
+    def _interval(self, new: Any, asked: Asked) -> Columns:
+        return self.latest._interval(new, asked)
+
+    def _inverse(self, y: Any, asked: Asked) -> Columns:
+        return self.latest._inverse(y, asked)
 
     def _row_values(self, residuals: bool) -> RowValues:
-        data = self._data()
+        source, rows, _, values, *_ = self._data()
+        missed, observed = values["residuals"], values.get("observed")
         if residuals:
-            return RowValues(data.source, data.residuals.copy())
-        if data.observed is not None:
-            return RowValues(data.source, data.observed - data.residuals)
-        values = np.full(len(self), np.nan)
-        used = data.rows.take(np.flatnonzero(~np.isnan(data.residuals[data.rows.positions()])))
-        values[used.positions()] = self.learnt_design.response(used)
-        return RowValues(data.source, values - data.residuals)
+            return RowValues(source, missed.copy())
+        if observed is None:
+            observed, used = missed * np.nan, rows.take(np.flatnonzero(~np.isnan(missed[rows.positions()])))
+            observed[used.positions()] = self.learnt_design.response(used)
+        return RowValues(source, observed - missed)
 
-    def _estimates(self, quantities: Mapping[str, str], level: float) -> dict[str, Any]:
-        """No covariances are kept, so what reads several coefficients fits each window again."""
-        from phifit.results.derived import stored_estimates
-
-        quick = self.learnt_design.linear or self.training is None
-        if quick and (table := stored_estimates(quantities, level, self.learnt_design, self.stored)):
-            return self._keyed(table, len(quantities))
-        return super()._estimates(quantities, level)
-
-    def _stacked(self, table: Callable[[Fit], dict[str, Any]]) -> dict[str, Any]:
+    def _answers(self, fit_of: Callable[[int], Fit], questions: Sequence[Question]) -> Columns:
+        """No covariances are kept, so a slope, or what reads several coefficients, fits each window again."""
         check_effort(self.statistics["n"][self._in_order])
         with unwarned():
-            return super()._stacked(table)
+            return super()._answers(fit_of, questions)
 
     def _fitted_keys(self) -> list[int]:
         return self._in_order.tolist()
@@ -304,8 +274,6 @@ class Rolling(FitSet[int]):
             rows = np.flatnonzero((members == group) & ~np.isnan(times))
             rows = rows[np.argsort(times[rows], kind="stable")]
             each.append(rows[np.unique(np.linspace(0, rows.size - 1, DRAWN_WINDOWS).astype(int))])
-        rows, (names, coef, se, df, own) = np.concatenate(each), self.stored
-        df = df[rows].repeat(len(names)) if own is None else own[rows].ravel()
-        table = coefficient_columns(names, coef[rows], None if se is None else se[rows], df, level)
+        table, width = self.stored.columns(level, rows := np.concatenate(each)), len(self.names)
         labels = np.array(self.groups or [""])[members[rows].astype(int)]
-        return {"time": times[rows].repeat(len(names)), "group": labels.repeat(len(names))} | table
+        return {"time": times[rows].repeat(width), "group": labels.repeat(width)} | table

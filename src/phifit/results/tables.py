@@ -73,6 +73,11 @@ def coefficient_columns(
     return columns | tests | {"lower": estimate - reach, "upper": estimate + reach}
 
 
+def band_columns(ends: Floats) -> dict[str, Any]:
+    """From rows × (fit, lower, upper)."""
+    return dict(zip(("fit", "lower", "upper"), ends.T.copy(), strict=True))
+
+
 def plain(value: Any) -> Any:
     """`value` as strict JSON holds it: lists for arrays and tuples, and None for what is not finite."""
     if isinstance(value, np.ndarray | np.generic):

@@ -1,7 +1,6 @@
 """Least squares in every window: in float64 where that is accurate, and else from double-double sums."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -54,7 +53,7 @@ def solve_rolling(rows: Rows, held: Chunk, ends: list[Ints], out: Rolled) -> Int
 def solve_exactly(rows: Rows, held: Chunk, starts: Ints, stops: Ints) -> Iterator[tuple[slice, Grouped]]:
     """Batches of windows, solved as groups are."""
     size = max(SUM_CELLS // (rows.width + 1) ** 2, LANES)
-    for at in map(partial(_batch, size), range(0, starts.size, size)):
+    for at in (slice(first, first + size) for first in range(0, starts.size, size)):
         cuts = np.unique([starts[at], stops[at]])
         block, pieces = _block(rows, held, cuts[0], cuts[-1]), np.arange(cuts.size - 1)
         sums = sums_by_index(block, pieces.repeat(np.diff(cuts)), pieces.size)
@@ -69,10 +68,6 @@ def solve_exactly(rows: Rows, held: Chunk, starts: Ints, stops: Ints) -> Iterato
             first, last = (each[at][fits] - cuts[0] for each in (starts, stops))
             solved.resolve(fits, residual_squares(block, first, last, solved.residual[fits]))
         yield at, solved
-
-
-def _batch(size: int, first: int) -> slice:
-    return slice(first, first + size)
 
 
 def _block(rows: Rows, held: Chunk, start: int, stop: int) -> Block:

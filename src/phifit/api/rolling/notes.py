@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from phifit.api.rolling.fits import WindowFits
+from phifit.api.rolling.gathering import WindowFits
 from phifit.api.rolling.windows import Window, Windows
 from phifit.arrays import Floats
 from phifit.errors import quoted

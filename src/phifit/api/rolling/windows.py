@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.errors import OptionError
-from phifit.notes import Option
+from phifit.errors import bad_option
 
 #: Each unit in days, as Polars and pandas spell them.
 _UNITS = {"w": 7, "d": 1, "h": 1 / 24, "m": 1 / 1440, "min": 1 / 1440, "s": 1 / 86_400, "ms": 1 / 86_400e3}
@@ -46,8 +45,7 @@ class Window(NamedTuple):
             units = _UNITS if (dated := parts[0][1] != "i") else {"i": 1}
             if (span := sum(float(size) * units.get(unit, np.nan) for size, unit in parts)) > 0:
                 return cls(given, span=span, dated=dated)
-        mention = Option("window", text="window")
-        raise OptionError("bad_option", mention, f" is {given!r}. Give {_FORMS}.", option="window")
+        raise bad_option("window", given, _FORMS)
 
 
 class Windows(NamedTuple):

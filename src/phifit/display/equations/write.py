@@ -11,7 +11,7 @@ from phifit.display.equations.python import Python
 from phifit.display.equations.sql import Sql
 from phifit.display.equations.styles import Latex, Text
 from phifit.display.equations.tree import trees
-from phifit.errors import OptionError, suggestion
+from phifit.errors import known_word
 from phifit.expressions.syntax import Node
 from phifit.inference.fitted import Fitted
 from phifit.models.equation import EquationModel
@@ -34,11 +34,7 @@ def equation(
     >>> print(phifit.fit("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 5]}).equation())
     y = 1 + 2*x
     """
-    if (spelling := STYLES.get(str(style).lower())) is None:
-        raise OptionError(
-            "unknown_style",
-            f'There is no equation style "{style}". {suggestion(str(style), STYLES, "styles")}',
-        )
+    spelling = STYLES[known_word(style, STYLES, "equation style", "unknown_style")]
     design, lookups = model.design, spelling.lookups
     # The styles that are run keep every digit.
     if rounded and not lookups:

@@ -14,6 +14,7 @@ from phifit.inference.hypotheses import Test, linear_test, named_directions
 from phifit.notes import Note, Option
 from phifit.results.anova import has_classical_errors, same_rows, within_span
 from phifit.results.fit import Fit
+from phifit.results.fit.outline import absorbed_levels
 
 #: The share of its coefficients by which the smaller fit may miss the restriction that is tested.
 RESTRICTED = 1e-6
@@ -44,14 +45,22 @@ def comparable(fits: Mapping[str, Fit]) -> Comparable:
         return Comparable({}, (), ())
     try:
         sets = _alike(fits)
-        tests = [_first_test(key, keys, fits) for keys in sets for key in keys]
+        smaller = {key: _smaller(key, keys, fits) for keys in sets for key in keys}
+        tests = {key: _first_test(key, others, fits) for key, others in smaller.items()}
         aic = max((_aic(keys, fits) for keys in sets), key=len)
     except UNREADABLE:
         text = "There is no AIC or F test: a fit's data has changed, or is not known to its saved model."
         return Comparable({}, (), (Note("not_comparable", text),))
     subsamples = len({fit.formula or key for key, fit in fits.items()}) == 1
-    notes = (_unlike_note(sets, fits),) if len(sets) > 1 and not subsamples else ()
-    return Comparable(aic if len(aic) > 1 else {}, tuple(filter(None, tests)), notes)
+    notes: tuple[Note, ...] = (_unlike_note(sets, fits),) if len(sets) > 1 and not subsamples else ()
+    rowless = {key for key, fit in fits.items() if not fit.training}
+    if blind := [key for key, x in smaller.items() if x and not tests[key] and rowless & {key, *x}]:
+        text = (
+            f"There is no test for {', '.join(blind)}. A loaded fit has no rows, so it is known to be nested "
+            "only where the larger formula adds coefficients to the smaller. Compare them on the data."
+        )
+        notes += (Note("untested_without_rows", text, models=blind),)
+    return Comparable(aic if len(aic) > 1 else {}, tuple(filter(None, tests.values())), notes)
 
 
 def _alike(fits: Mapping[str, Fit]) -> list[list[str]]:
@@ -105,16 +114,21 @@ def _same_rows_advice(sets: list[list[Fit]]) -> tuple[str, ...]:
     return (" To fit all to the same rows, use ", Option("where", rule), ".") if rule else ()
 
 
-def _first_test(key: str, keys: list[str], fits: Mapping[str, Fit]) -> NestedTest | None:
+def _smaller(key: str, keys: list[str], fits: Mapping[str, Fit]) -> dict[str, int]:
+    """The fits that it could be tested against if they are nested in it, with the degrees of freedom."""
     at, large = keys.index(key), fits[key]
-    for other in [*reversed(keys[:at]), *keys[at + 1 :]]:
-        small = fits[other]
-        df = round(small.df_resid - large.df_resid)
-        if df > 0 and small.loss == large.loss and _is_testable(small) and _is_testable(large):
-            classical = np.isfinite(_own_aic(small) + _own_aic(large)) and has_classical_errors(large)
-            if test := (_f_test if classical else _wald_test)(small, large, df):
-                figures = test.statistic, test.df1, float(test.df2), test.p_value
-                return NestedTest(key, other, "F" if classical else "Wald", *figures)
+    others = (x for x in [*reversed(keys[:at]), *keys[at + 1 :]] if fits[x].loss == large.loss)
+    gaps = {x: round(fits[x].df_resid - large.df_resid) for x in others if _is_testable(fits[x])}
+    return {other: df for other, df in gaps.items() if df > 0 and _is_testable(large)}
+
+
+def _first_test(key: str, smaller: Mapping[str, int], fits: Mapping[str, Fit]) -> NestedTest | None:
+    for other, df in smaller.items():
+        small, large = fits[other], fits[key]
+        classical = np.isfinite(_own_aic(small) + _own_aic(large)) and has_classical_errors(large)
+        if test := (_f_test if classical else _wald_test)(small, large, df):
+            figures = test.statistic, test.df1, float(test.df2), test.p_value
+            return NestedTest(key, other, "F" if classical else "Wald", *figures)
     return None
 
 
@@ -149,11 +163,27 @@ def _wald_test(small: Fit, large: Fit, df: int, checked: bool = True) -> Test | 
         return None
     if not checked:
         return test
-    if (
-        not (small.training and large.training)
-        or (coef := within_span(small, large)) is None
-        or not coef.size
-    ):
+    if not (small.training and large.training):
+        return test if _shares_columns(small, large) else None
+    if (coef := within_span(small, large)) is None or not coef.size:
         return None
     missed = np.linalg.norm(directions @ coef) / np.linalg.norm([coef, large.model.working])
     return None if missed > RESTRICTED else test
+
+
+def _shares_columns(small: Fit, large: Fit) -> bool:
+    """Whether all that the smaller fit has is in the larger too, by what saved models keep.
+
+    On the same rows, a coefficient's name says what its column is, if the inputs are the same. Those are
+    known by their names and ranges. The columns of an array have only positions, which prove nothing.
+    """
+    one, other = small.model.design, large.model.design
+    numbers = [name for name, column in one.types.items() if column.kind != "label"]
+    return (
+        not (one.stacked or other.stacked)
+        and one.linear
+        and set(small.names) <= set(large.names)
+        and set(small.aliased) == set(large.aliased) & set(small.names)
+        and (str(one.offset), absorbed_levels(small)) == (str(other.offset), absorbed_levels(large))
+        and all(name in small.ranges and small.ranges[name] == large.ranges.get(name) for name in numbers)
+    )

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from phifit.arrays import Floats
-from phifit.design.base import Design
-from phifit.errors import DataError, PhifitError
+from phifit.errors import PhifitError
 from phifit.inference.ranges import Ranges, input_ranges, sole_input
 from phifit.models.linear import LinearModel
 from phifit.models.solved import solved_model
@@ -17,11 +16,10 @@ from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.penalties import Penalty
 from phifit.objective.problem import Loss, Problem
-from phifit.results.base import Result
 from phifit.results.notes import AFTER_SELECTION
+from phifit.results.single import SingleFit
 from phifit.results.tables import coefficient_columns
 from phifit.results.weights import spread_of
-from phifit.rows.rows import RowTotals
 from phifit.smooths.record import SmoothTerm
 
 if TYPE_CHECKING:
@@ -55,7 +53,7 @@ class Stored:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FitCore(Result):
+class FitCore(SingleFit[Training]):
     """The part of `Fit` that its saved record and its display read."""
 
     model: LinearModel
@@ -134,15 +132,6 @@ class FitCore(Result):
         rows = self.data().problem.rows
         if rows.totals.size <= EAGER_RANGE_ROWS and rows.source.resident and sole_input(rows.basis.design):
             vars(self)["ranges"] = input_ranges(rows, unchanged=True)
-
-    @property
-    def totals(self) -> RowTotals:
-        """How many rows were used and left out."""
-        return self.data().problem.rows.totals
-
-    @property
-    def learnt_design(self) -> Design:
-        return self.model.design
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -252,7 +241,6 @@ class FitCore(Result):
         return band(self, kind, level)
 
     def has_interval(self, kind: str = "confidence") -> bool:
-        """Whether `interval` can give this kind."""
         from phifit.inference.intervals import why_no_band
 
         return why_no_band(self, kind) is None
@@ -271,16 +259,6 @@ class FitCore(Result):
         from phifit.display.equations.write import equation
 
         return equation(self.model, style, rounded=[self] * rounded)
-
-    def data(self) -> Training:
-        """The way back to the rows that were fitted."""
-        if self.training is None:
-            raise DataError(
-                "no_rows",
-                "This fit was loaded or unpickled, so it no longer has its rows. Fit it to the data again "
-                "for per-row results; predictions, intervals and tables need no rows.",
-            )
-        return self.training
 
     def detached(self) -> Self:
         if self.training is None:

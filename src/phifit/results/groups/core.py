@@ -1,31 +1,28 @@
-"""What `Groups` holds, and the values that it gives row by row."""
+"""What `Groups` holds, its predictions, and each group's model as that is made from its arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
-from phifit.data.groups import key_columns, key_roles
+from phifit.data.groups import spelling
 from phifit.data.source import Chunk, ColumnType, Source
 from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
-from phifit.errors import DataError, OptionError
 from phifit.notes import Note
-from phifit.objective.problem import Loss
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Solution
 from phifit.results.fit import Fit
-from phifit.results.fit_set import Coefficients, FitSet
+from phifit.results.fit.core import Stored
 from phifit.results.groups.keys import Group, GroupKeys, groups_in
-from phifit.results.groups.models import Stack, by_stack, predict_groups
+from phifit.results.groups.models import Stack, by_stack, evaluate_groups
 from phifit.results.groups.rows import GroupRows
 from phifit.results.new_rows import opened, undone
 from phifit.results.own_rows import RowValues
-from phifit.results.tables import frame
-
-if TYPE_CHECKING:
-    from phifit.results.groups.bands import GroupBands
+from phifit.results.stored_set import StoredSet
 
 
 class GroupTraining(NamedTuple):
@@ -43,22 +40,18 @@ class OwnRule(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GroupCore(FitSet[Group]):
+class GroupCore(StoredSet[Group]):
     """The part of `Groups` that needs no group's whole fit."""
 
-    loss: Loss
     by: str | tuple[str, ...]
     by_type: ColumnType
     further_types: tuple[ColumnType, ...] = ()
     groups: tuple[Group, ...]
-    stored: Coefficients
-    statistics: dict[str, Floats]
     failed: tuple[tuple[int, Note], ...] = ()
     stacks: tuple[Stack, ...]
     rules: tuple[OwnRule, ...] = ()
     #: Groups × (least, greatest) for each numeric input, once the rows are gone.
     extents: dict[str, Floats] | None = None
-    #: A loaded or unpickled result has none.
     training: GroupTraining | None = None
 
     @property
@@ -74,6 +67,10 @@ class GroupCore(FitSet[Group]):
     def input_types(self) -> Mapping[str, ColumnType]:
         return self._key.beside(self.learnt_design)
 
+    @property
+    def group_columns(self) -> tuple[str, ...]:
+        return (self.by,) if isinstance(self.by, str) else self.by
+
     def keys(self) -> tuple[Group, ...]:
         return self.groups
 
@@ -82,94 +79,71 @@ class GroupCore(FitSet[Group]):
 
         The groups are read from `new`, unless `by` gives their values or other columns.
         """
-        self._index(new, by)
-        rows = self._opened(new, by, unseen)
-        return self._undone(back, new, predict_groups(self.stacks, len(self), *rows), *rows)
-
-    def interval(self, new: Any, *given: Any, by: Any = None, **options: Any) -> Any:
-        """As `Fit.interval`, each row by its own group's fit. `by` is as in `predict`."""
-        index = self._index(new, by, **_spread(given, options))
-        return frame(self.interval_columns(new, *given, by=by, **options), self.pandas, index)
-
-    def interval_columns(
-        self,
-        new: Any,
-        kind: str = "confidence",
-        level: float = 0.95,
-        weights: Any = None,
-        sigma: Any = None,
-        *,
-        by: Any = None,
-        unseen: str = "error",
-        back: bool | str = False,
-    ) -> dict[str, Any]:
-        rows = self._opened(new, by, unseen)
-        ends = self._bands.ends(*rows, new, kind, level, weights, sigma)
-        return self._ends(self._undone(back, new, ends, *rows))
-
-    def inverse(self, y: Any, *given: Any, by: Any = None, **options: Any) -> Any:
-        """As `Fit.inverse`, each y by its own group's curve and within that group's range.
-
-        `by` is one key for all the readings, or holds a key for each.
-        """
-        keys = key_columns(by) if self.further_types else [by]
-        beside = dict(zip(key_roles(len(keys)), keys, strict=True)) | _spread(given, options)
-        index = self._index_of_readings(y, options.get("at"), **beside)
-        return frame(self.inverse_columns(y, *given, by=by, **options), self.pandas, index)
-
-    def inverse_columns(
-        self,
-        y: Any,
-        kind: str | None = None,
-        level: float = 0.95,
-        weights: Any = None,
-        sigma: Any = None,
-        *,
-        by: Any = None,
-        at: Mapping[str, Any] | None = None,
-        back: bool | str = False,
-        extrapolate: bool = False,
-    ) -> dict[str, Any]:
-        if by is None:
-            raise OptionError("no_groups", "Say which group each reading is in: inverse(y, by=keys).")
-        one = isinstance(by, tuple) and not np.ndim(by[0]) if self.further_types else not np.ndim(by)
-        groups, spread = self._key.positions([by] if one else by), (weights, sigma)
-        return self._bands.inverse(self._extents, y, groups, kind, level, spread, at, back, extrapolate)
+        self._index_of(new, by)
+        values = evaluate_groups(self.stacks, len(self), *(rows := self._opened(new, by, unseen)), False)
+        return self._undone(back, new, values[:, 0].copy(), *rows)
 
     @cached_property
     def _key(self) -> GroupKeys:
-        names = [self.by] if isinstance(self.by, str) else self.by
-        return GroupKeys(dict(zip(names, (self.by_type, *self.further_types), strict=True)), self.groups)
+        types = zip(self.group_columns, (self.by_type, *self.further_types), strict=True)
+        return GroupKeys(dict(types), self.groups)
 
     @cached_property
     def _extents(self) -> dict[str, Floats]:
         return self.training.rows.extents(self.stacks) if self.training else self.extents or {}
 
-    @property
-    def _bands(self) -> "GroupBands":
-        from phifit.results.groups.bands import GroupBands
+    @cached_property
+    def _stack_of(self) -> dict[int, Stack]:
+        return {group: stack for stack in self.stacks for group in stack.members.tolist()}
 
-        scale = self.statistics.get("scale")
-        return GroupBands(self.loss, self.stacks, self.df, scale, self.weight_rule, dict(self.rules))
+    @cached_property
+    def _rule_of(self) -> dict[int, WeightRule]:
+        return dict(self.rules)
 
-    def _data(self) -> GroupTraining:
-        if self.training is None:
-            raise DataError(
-                "no_rows",
-                "These fits were loaded or unpickled, so they no longer have their rows. Fit them again for "
-                "this; their table, predictions, intervals and inverses need no rows.",
-            )
-        return self.training
+    @cached_property
+    def _has_errors(self) -> bool:
+        return any(stack.roots is not None for stack in self.stacks)
 
-    def _estimates(self, quantities: Mapping[str, str], level: float) -> dict[str, Any]:
-        """From what is stored, but for an equation whose rows are at hand: its own fit has profile limits."""
-        from phifit.results.derived import stored_estimates
+    @cached_property
+    def _has_bands(self) -> bool:
+        return any(stack.roots is not None and not stack.design.absorbed for stack in self.stacks)
 
-        design = max((stack.design for stack in self.stacks), key=lambda one: len(one.names))
-        quick = design.linear or self.training is None
-        if quick and (table := stored_estimates(quantities, level, design, self.stored, self._roots)):
-            return self._keyed(table, len(quantities))
-        return super()._estimates(quantities, level)
+    def _member(self, group: int, errors: bool) -> Fit:
+        """The group at a position as a fit without rows: its model, any `errors`, its spread and its ranges.
+
+        How it was penalised and solved is not kept, so this serves for what follows from those alone.
+        """
+        stack, rule = self._stack_of[group], self._rule_of.get(group, self.weight_rule)
+        known = {name: float(values[group]) for name, values in self.statistics.items()}
+        n, objective, scale = known["n"], known.get("objective", np.nan), known.get("scale")
+        own = dict(zip(self.names, self.coef[group], strict=True))
+        coef = np.array([own.get(name, np.nan) for name in stack.design.names])
+        model, root = stack.model_of(group, coef, np.nan_to_num(objective / n if scale is None else scale))
+        root = np.full((coef.size, 1), np.nan) if root is None else root
+        # The errors of absorbed effects are not kept. No slope depends on them.
+        covariance = Covariance("", root, self.df[group], effect_spread=stack.design.absorbed and np.nan)
+        ranges = {name: (float(x[group, 0]), float(x[group, 1])) for name, x in self._extents.items()}
+        return Fit(
+            formula=self.formula,
+            weight_rule=rule,
+            weighted=rule is not None,
+            model=model,
+            loss=self.loss,
+            objective=objective,
+            scale=scale,
+            n=n,
+            df_resid=known.get("df_resid", np.nan),
+            solution=Solution("", 0, np.nan),
+            errors=covariance if errors else None,
+            stored=Stored({}, (), ranges),
+        )
+
+    def _model_of(self, key: Group) -> Fit:
+        at = self._key.position_of[spelling(key)]
+        return self[key] if self.training else self._member(at, self._has_errors)
+
+    def _covariances(self) -> tuple[Design, Callable[[tuple[str, ...]], Floats]]:
+        return max((stack.design for stack in self.stacks), key=lambda one: len(one.names)), self._roots
 
     def _roots(self, names: tuple[str, ...]) -> Floats:
         roots = np.zeros((len(self), len(names), max(stack.slopes.shape[1] for stack in self.stacks)))
@@ -194,16 +168,3 @@ class GroupCore(FitSet[Group]):
         for stack, rows in by_stack(self.stacks, len(self), groups_in(source, groups_of)):
             values[rows] = undone(stack.design, back, new, values[rows], values.ndim > 1, rows)
         return values
-
-    def _index(self, new: Any, by: Any, **beside: Any) -> Any:
-        columns = key_columns(by) if self.further_types else [by]
-        return self._index_of(
-            new, *self._key.types, **dict(zip(key_roles(len(columns)), columns, strict=True)), **beside
-        )
-
-
-def _spread(given: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """`weights` and `sigma`, which follow the kind and the level."""
-    return {name: options.get(name) for name in ("weights", "sigma")} | dict(
-        zip(("weights", "sigma"), given[2:], strict=False)
-    )

@@ -35,6 +35,11 @@ class GroupKeys:
         return tuple(map(spelling, self.groups))
 
     @cached_property
+    def position_of(self) -> dict[str, int]:
+        """Each group's position, by its label."""
+        return {label: at for at, label in enumerate(self.labels)}
+
+    @cached_property
     def columns(self) -> list[Sequence[Any]]:
         """Each group's value in each column."""
         return [self.groups] if len(self.types) == 1 else list(zip(*self.groups, strict=True))

@@ -12,6 +12,7 @@ from phifit.data.source import Chunk, Source
 from phifit.design.base import Design
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel, warn_undetermined
+from phifit.models.solved import model_class
 from phifit.rows.block import Block
 from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.least_squares.grouped import Grouped
@@ -26,7 +27,8 @@ class Stack:
     """The groups that share a design, by position. Each predicts (φ − shift[:-1])·slopes + shift[-1].
 
     For an equation, `slopes` holds each group's parameters, and φ is its derivatives there. `roots` holds
-    a square root of each group's covariance, for φ less the shift but with the intercept's 1.
+    a square root of each group's covariance, for φ less the shift but with the intercept's 1. It
+    lacks the errors of absorbed effects.
     """
 
     design: Design
@@ -71,12 +73,30 @@ class Stack:
             rows -= wanted[:, :1] * (self.shift[:, None, 1:width] @ self.roots[:, 1:])
         return rows
 
-    def alone(self, group: int) -> "Stack":
-        """One member, as the group at position 0."""
-        at = np.searchsorted(self.members, [group])
-        test = self.estimability and Estimability._make(values[at] for values in self.estimability)
-        roots = None if self.roots is None else self.roots[at]
-        return Stack(self.design, np.zeros(1, np.int64), self.shift[at], self.slopes[at], test, roots)
+    def model_of(self, group: int, coef: Floats, spread: float) -> tuple[LinearModel, Floats | None]:
+        """One member as a model with these coefficients, and the root of its working covariance.
+
+        The columns' own scales are not kept. They get those at which each term has the size of the response,
+        which is that of its level and its `spread` together.
+        """
+        design, at = self.design, int(np.searchsorted(self.members, group))
+        slopes, shift, first = self.slopes[at], self.shift[at], np.eye(1, coef.size)[0]
+        # A block shifts and scales only dense columns, so the intercept takes over the others' shifts.
+        whole = not design.stacked or design.dense_width == len(design.inputs)
+        dense = design.per_column([whole and not each.families for each in design.products])
+        scale = np.where(dense, np.ldexp(1.0, np.frexp(slopes / (abs(shift[-1]) + spread or 1.0))[1]), 1.0)
+        moved, root, test = np.where(dense, 0.0, shift[:-1]), None, None
+        if self.roots is not None:
+            root = (self.roots[at] - np.outer(first, moved[1:] @ self.roots[at, 1:])) / scale[:, None]
+        if self.estimability is not None:
+            probe, slack, floor = (values[[at]] for values in self.estimability)
+            probe = probe - first * (probe @ moved)
+            test = Estimability(probe / scale, slack / scale, floor + slack @ np.abs(moved))
+        working, kept = (slopes - first * (moved @ slopes)) / scale, ~np.isnan(coef)
+        if not design.linear:
+            design, working = cast("EquationDesign", design).at(slopes), np.zeros_like(slopes)
+        basis = WorkingBasis(design, np.array([shift - np.append(moved, 0.0), np.append(scale, 1.0)]))
+        return model_class(design)(basis, working, coef, kept, np.empty((coef.size, 0)), test), root
 
     @classmethod
     def of_one(cls, model: LinearModel, group: int, root: Floats | None) -> "Stack":
@@ -87,7 +107,6 @@ class Stack:
         design, slopes = basis.design, model.working * basis.scale
         if not design.linear:
             design, slopes = (curve := cast("EquationModel", model)).design.general, curve.theta
-        root = None if design.absorbed else root  # It lacks the errors of the effects.
         if root is not None:
             padded = np.vstack([root.T, np.zeros((basis.width, basis.width))])
             root = (np.linalg.qr(padded, "r") * basis.scale).T[None]
@@ -137,17 +156,10 @@ class Stack:
         return stack
 
 
-def predict_groups(
-    stacks: Sequence[Stack], count: int, source: Source, groups_of: Callable[[Chunk], Ints]
-) -> Floats:
-    """Each row's prediction by the model of its group, which is one of `count`, or −1 for none."""
-    return evaluate_groups(stacks, count, source, groups_of, errors=False)[:, 0].copy()
-
-
 def evaluate_groups(
     stacks: Sequence[Stack], count: int, source: Source, groups_of: Callable[[Chunk], Ints], errors: bool
 ) -> Floats:
-    """Rows × (the prediction, with `errors` its standard error, the group)."""
+    """Rows × (the prediction, with `errors` its standard error, the group among `count`, or −1)."""
     width = max(stack.slopes.shape[1] for stack in stacks)
     values = np.concatenate(
         source.sweep(partial(_evaluate, stacks, count, groups_of, errors), width=4 * width)
@@ -157,15 +169,20 @@ def evaluate_groups(
     return values[:, [0, 2, 3]]
 
 
+def rows_by_code(codes: Ints) -> list[Ints]:
+    """The rows that have each of the codes that occur."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if order.size else []
+
+
 def by_stack(stacks: Sequence[Stack], count: int, groups: Ints) -> Iterator[tuple[Stack, Ints]]:
     """Each stack that has some of these rows' groups, and those rows."""
     # The last entry serves the rows without a group.
     stack_of = np.full(count + 1, -1)
     for number, stack in enumerate(stacks):
         stack_of[stack.members] = number
-    order = np.argsort(numbers := stack_of[groups], kind="stable")
-    for index in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-        if index.size and (number := numbers[index[0]]) >= 0:
+    for index in rows_by_code(numbers := stack_of[groups]):
+        if (number := numbers[index[0]]) >= 0:
             yield stacks[number], index
 
 

@@ -8,9 +8,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from phifit.arrays import Floats
 from phifit.bases.kernel import kernel_name
-from phifit.design.base import Design
 from phifit.display.displayable import Details
 from phifit.display.formatting import counted, number
 from phifit.display.plots.plot_data import PlotData
@@ -18,7 +16,7 @@ from phifit.display.plots.sample import sample
 from phifit.display.summary import figures
 from phifit.display.text.outline import Outline
 from phifit.display.text.tables import listing
-from phifit.errors import DataError, OptionError, PhifitError
+from phifit.errors import OptionError, PhifitError
 from phifit.inference.calibration.inverse import Calibration
 from phifit.inference.diagnostics.per_row import places, stacked
 from phifit.inference.intervals import KINDS, check_band
@@ -33,13 +31,11 @@ from phifit.models.kernel import KernelModel
 from phifit.notes import Note, Option
 from phifit.objective.estimate import Solution
 from phifit.objective.problem import Loss
-from phifit.results.base import Result
 from phifit.results.kernel.training import KernelTraining
-from phifit.results.own_rows import RowValues
+from phifit.results.single import SingleFit
 from phifit.results.tables import frame, plain, row_frame
 from phifit.results.weights import weight_setting, weight_values
 from phifit.rows.block import Block
-from phifit.rows.rows import RowTotals
 from phifit.tuning.record import Selection
 
 #: Flagging takes a prediction for every row, which a summary or a picture does not wait for on more.
@@ -50,7 +46,7 @@ _TUNING = "tuned", "rows", "bandwidths", "bandwidth_scores", "strengths", "stren
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class KernelFit(Result):
+class KernelFit(SingleFit[KernelTraining]):
     """A fitted kernel model.
 
     `objective` is the mean loss plus strength·‖f‖² / 2. `rmse` and `r2` describe the training rows;
@@ -82,17 +78,8 @@ class KernelFit(Result):
         return self.fit_notes + self._outlier_notes
 
     @property
-    def learnt_design(self) -> Design:
-        return self.model.design
-
-    @property
     def ranges(self) -> Ranges:
         return self.extents
-
-    @property
-    def totals(self) -> RowTotals:
-        """How many rows were used and left out."""
-        return self.data().problem.rows.totals
 
     @property
     def kernel(self) -> str:
@@ -127,16 +114,10 @@ class KernelFit(Result):
             return f"Kernel ridge regression ({self.kernel})"
         return f"{self.loss.title} ({self.kernel} kernel)"
 
-    def _predict(self, new: Any) -> Floats:
-        return self.model.predict(new)
-
-    def _row_values(self, residuals: bool) -> RowValues:
-        return RowValues.of(self.data().problem.rows, self.model, residuals)
-
     def _calibration(self) -> Calibration:
         kind = "prediction" if self.loss.has_scale else "confidence"
         intervals = self.band, kind, self.has_interval(kind), self.weight_rule
-        return Calibration(self.learnt_design, self.ranges, self._predict, None, *intervals)
+        return Calibration(self.learnt_design, self.ranges, self.model.predict, None, *intervals)
 
     def band(self, kind: str = "confidence", level: float = 0.95) -> KernelBand:
         check_band(self.loss, kind, level)
@@ -154,7 +135,6 @@ class KernelFit(Result):
         return KernelBand(self.model, np.empty((0, 0)), level, posterior.df, noise, rule, posterior=posterior)
 
     def has_interval(self, kind: str = "confidence") -> bool:
-        """Whether `interval` can give this kind."""
         return (kind == "confidence" or self.loss.has_scale) and self._posterior is not None
 
     def importance(self) -> Any:
@@ -342,14 +322,6 @@ class KernelFit(Result):
             "importance": shares[order],
             "bandwidth": least[order],
         }
-
-    def data(self) -> KernelTraining:
-        """The way back to the rows that were fitted."""
-        if self.training is None:
-            raise DataError(
-                "no_rows", "A saved model does not hold its training rows. Use predict, or fit again."
-            )
-        return self.training
 
 
 def _no_coefficients() -> OptionError:

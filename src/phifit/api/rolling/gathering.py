@@ -9,6 +9,7 @@ import numpy as np
 
 from phifit import progress
 from phifit.api.fit import fit_task
+from phifit.api.groups import groups_of_task
 from phifit.api.rolling.least_squares import solve_exactly, solve_rolling
 from phifit.api.rolling.windows import Windows
 from phifit.api.task import Task
@@ -23,6 +24,7 @@ from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.results.fit import Fit
 from phifit.results.fit_set import Coefficients
+from phifit.results.groups import Groups
 from phifit.results.groups.parts import GroupFits, fits_of_many, fits_of_one
 from phifit.results.groups.rows import weighed
 from phifit.results.rolling import check_effort
@@ -34,8 +36,8 @@ from phifit.solvers.choose import solve
 class WindowFits:
     """Gathers the fits by the position in the input of each window's row. `whole` has the task's rows."""
 
-    def __init__(self, task: Task, whole: Chunk, windows: Windows, size: int) -> None:
-        self.task, self.whole, self.windows, self.size = task, whole, windows, size
+    def __init__(self, task: Task, whole: Chunk, windows: Windows, groups: Ints | None, size: int) -> None:
+        self.task, self.whole, self.windows, self.groups, self.size = task, whole, windows, groups, size
         self.places = windows.order if whole.size == size else whole.positions_at(windows.order)
         self.parts: list[tuple[Any, Coefficients]] = []
         self.values: dict[str, Floats] = defaultdict(partial(np.full, size, np.nan))
@@ -44,8 +46,34 @@ class WindowFits:
         self.notes: dict[str, tuple[Note, int, int]] = {}
 
     def coefficients(self) -> Coefficients:
-        whole = len(self.parts) == 1 and len(self.parts[0][1].coef) == self.size
-        return self.parts[0][1] if whole else Coefficients.joined(self.parts, self.size)
+        """Those of all the windows. Their parts are let go, since the result keeps this to fit again."""
+        parts, self.parts = self.parts, []
+        whole = len(parts) == 1 and len(parts[0][1].coef) == self.size
+        return parts[0][1] if whole else Coefficients.joined(parts, self.size)
+
+    def placed(self, values: Floats | Ints | None) -> Floats | None:
+        """Values of the task's rows, at their positions in the input."""
+        if values is None:
+            return None
+        placed = np.full(self.size, np.nan)
+        placed[slice(None) if self.whole.size == self.size else self.whole.positions()] = values
+        return placed
+
+    def refit(self, row: int) -> Fit:
+        """The whole fit of the window of the row at this position in the input."""
+        chunk = self.whole.take(self.windows.rows_of(int(np.argmax(self.places == row))))
+        index, task = self.task.inputs.source.index, _alone(self.task, chunk)
+        task.inputs.source.index = None if index is None else index[chunk.positions()]
+        return fit_task(task)
+
+    def latest(self) -> Fit | Groups:
+        """The last window that has a fit, or that of each group."""
+        numbers = np.flatnonzero(~np.isnan(self.values["n"][self.places]))
+        if self.groups is None:
+            return self.refit(self.places[numbers[-1]])
+        lasts = numbers[np.diff(self.groups[self.windows.order[numbers]], append=-1) != 0]
+        index = np.sort(np.concatenate([self.windows.rows_of(k) for k in lasts]))
+        return groups_of_task(with_rows(self.task, self.whole.take(index)), None)
 
     def fit_at_once(self, rows: Rows, least: int, only_full: bool) -> Ints:
         """Least squares where a window has `least` complete rows. It gives those left for their own fits."""
@@ -96,7 +124,7 @@ class WindowFits:
             progress.report(done, numbers.size)
             try:
                 if fit is None or ends != (starts[k], stops[k]):  # Tied times share a window.
-                    task = alone(self.task, self.whole.take(self.windows.rows_of(k)))
+                    task = _alone(self.task, self.whole.take(self.windows.rows_of(k)))
                     fit, ends = fit_task(task, partial(_solve_after, fit)), (starts[k], stops[k])
             except OptionError:
                 raise
@@ -128,7 +156,7 @@ def with_rows(task: Task, chunk: Chunk) -> Task:
     return task.having(source=held_rows(task.inputs.source, chunk))
 
 
-def alone(task: Task, chunk: Chunk) -> Task:
+def _alone(task: Task, chunk: Chunk) -> Task:
     """With these rows as the whole input, since samples, folds and the breaking of ties go by position."""
     task = with_rows(task, chunk._replace(rows=0))
     task.inputs.source.origin = task.inputs.source.index = None
