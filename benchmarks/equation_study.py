@@ -81,7 +81,7 @@ SEEN = {
     "Synergy, 2 inputs": family("m/(1 + (x/a + z/b + s*x*z/(a*b))**h)", even(0, 10, 80), m=(1, 3), a=(1, 6), b=(0.3, 2), s=(0, 3), h=(1, 3)),
     "Heat pulse, 2 inputs": family("a/sqrt(z)*exp(-(x - v*z)**2/(4*d*z))", even(0, 10, 150), a=(1, 3), v=(3, 9), d=(0.1, 2)),
 }
-#: These were written after its last change.
+#: These were written later. No rule of the search was made for them.
 UNSEEN = {
     "3 pseudo-Voigt peaks": summed("a#*(f/(1 + ((x - m#)/w#)**2) + (1 - f)*2**(-((x - m#)/w#)**2))", 3, "c", even(30, 36, 240), a=(0.3, 2), w=(0.04, 0.3), f=(0.2, 0.8), c=(0, 1)),
     "5 Lorentzians by area": summed("a#*w#/pi/((x - m#)**2 + w#**2)", 5, "c + b*x", even(-200, 300, 400), a=(10, 60), w=(3, 25), c=(0, 1), b=(-0.001, 0.001)),
@@ -109,8 +109,12 @@ UNSEEN = {
     "Mogi source, 2 inputs": family("v*d/((x - a)**2 + (k*z - b)**2 + d**2)**1.5", even(0, 10, 200), v=(1, 5), d=(0.8, 3), a=(2, 8), b=(3, 8), k=(8, 12)),
     "Rate law, 2 inputs": family("k*exp(-e/x)*z/(1 + b*z)**2", even(300, 400, 50), k=(1, 9), e=(1000, 5000), b=(1, 10)),
 }
+#: The hardest that are known. Their best optimum often spends a peak on the noise.
+CROWDED = {
+    "6 crowded peaks": family(" + ".join(f"a{k}*exp(-0.5*((x - m{k})/w{k})**2)" for k in range(6)) + " + c", even(0, 100, 300), c=(0, 1), **{f"{name}{k}": span for k in range(6) for name, span in zip("amw", [(0.2, 1.5), (18, 82), (1.5, 8)], strict=True)}),
+}
 # fmt: on
-FAMILIES = SEEN | UNSEEN
+FAMILIES = SEEN | UNSEEN | CROWDED
 
 
 def drawn(rng, low, high):

@@ -80,6 +80,10 @@ class Goal:
         counts = None if self.counts is None else self.counts[index]
         return Goal(self.program, self.sample.take(index), counts, self.region, self.hints, self.seed)
 
+    def few(self, count: int) -> "Goal":
+        """At most `count` rows, at even steps."""
+        return self if self.size <= count else self.take(slice(None, None, 1 + self.size // count))
+
     def reweighted(self, factors: Floats) -> "Goal":
         """A row with a factor of 0 keeps a trace of weight, and so stays inside the equation's domain."""
         return replace(self, sample=replace(self.sample, weights=self.total_weight * factors + _TRACE))

@@ -76,8 +76,8 @@ def is_same_goal(goal: Goal, near: Goal) -> bool:
 
 def moved_back(goal: Goal, near: Goal, origins: dict[str, float], theta: Floats) -> Floats | None:
     """The parameters that give in `goal` the curve that `theta` gives in `near`, if there are such."""
-    every = slice(None, None, 1 if goal.sample.codes else 1 + goal.size // _FEW)
-    goal, near, linear = goal.take(every), near.take(every), goal.program.is_linear
+    count = goal.size if goal.sample.codes else _FEW
+    goal, near, linear = goal.few(count), near.few(count), goal.program.is_linear
     curve, moved = near.values(theta), theta.copy()
     with np.errstate(all="ignore"):
         for name, origin in origins.items():
@@ -122,8 +122,7 @@ def overflows(sizes: Floats) -> Mask:
 
 def _ends_within_range(goal: Goal, theta: Floats, name: str, origin: float) -> bool:
     """Whether there is a true optimum below θ once the input is counted from `origin`, or in that unit."""
-    if not goal.sample.codes:
-        goal = goal.take(slice(None, None, 1 + goal.size // _FEW))
+    goal = goal if goal.sample.codes else goal.few(_FEW)
     program, x, linear = goal.program, goal.sample.columns[name], goal.program.is_linear
     columns = {**goal.sample.columns, name: x - origin if is_movable(program, name) else x / origin}
     sample = replace(goal.sample, columns=columns)

@@ -47,7 +47,7 @@ def in_form(goal: Goal, theta: Floats) -> Floats:
     form = canonical(goal.program, theta[None], goal.region, goal.hints, lambda _: goal.sample)[0]
     if (form == theta).all():
         return theta
-    few = goal if goal.size <= _FEW else goal.take(slice(None, None, goal.size // _FEW))
+    few = goal.few(_FEW)
     with np.errstate(all="ignore"):
         before, after = few.residuals(theta), few.residuals(form)
         allowed = SAME_LOSS * np.abs(before).mean() + SAME_CURVE * np.abs(few.sample.y).max()

@@ -26,7 +26,7 @@ def swing(goal: Goal, theta: Floats) -> dict[str, float]:
     """The inputs at which the curve leaves the range of y by more than that range; none if it is tame."""
     if len(goal.program.linear) == len(goal.program.slots) or not goal.program.inputs:
         return {}
-    few = goal.sample.take(slice(None, None, 1 + goal.size // _FEW))
+    few = goal.few(_FEW).sample
     starts, ends = _gaps(few)
     lows, highs, shares = _extremes(goal.program, theta, few, starts, ends)
     # The few rows may miss a narrow peak that the others show.

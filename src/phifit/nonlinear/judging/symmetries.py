@@ -18,6 +18,7 @@ from phifit.expressions.syntax import Node
 from phifit.nonlinear.evaluating.descent import descend
 from phifit.nonlinear.evaluating.program import Program
 from phifit.nonlinear.evaluating.sample import Sample
+from phifit.nonlinear.reading.curves import operands
 
 #: Two curves that differ by less than this share are one.
 SAME_CURVE = 1e-8
@@ -132,16 +133,10 @@ def symmetries_of(program: Program) -> Symmetries:
     return Symmetries(flips, tuple(periodic), tuple(_swaps(probe, set(turns))))
 
 
-def _terms(node: Node, kind: str) -> Iterator[Node]:
-    """The operands of a sum or a product, through brackets."""
-    for arg in node.args:
-        yield from _terms(arg, kind) if arg.kind == kind else [arg]
-
-
 def _flips(probe: Probe, phases: set[int]) -> Iterator[Move]:
     """Each least set of signs that can be flipped. The first of them is made positive."""
     tree, size, done = probe.program.tree, probe.theta.size, set[int]()
-    terms = [probe.slots_in(term) for term in (_terms(tree, "sum") if tree.kind == "sum" else [tree])]
+    terms = [probe.slots_in(term) for term in operands(tree, "sum")]
     for count in range(1, _MOST_FLIPPED + 1):
         for flipped in dict.fromkeys(some for slots in terms for some in combinations(slots, count)):
             leading = [j for j in flipped if j not in phases]
@@ -168,8 +163,8 @@ def _swaps(probe: Probe, phases: set[int]) -> Iterator[Move]:
     """Exchanges of the parameters of two terms or factors, which put the lesser position or rate first."""
     size, seen = probe.theta.size, set[frozenset[int]]()
     for node in probe.program.tree.walk():
-        operands = _terms(node, node.kind) if node.kind in ("sum", "product") else ()
-        shapes = [(each, probe.slots_in(each)) for each in operands if each.columns()]
+        parts = operands(node, node.kind) if node.kind in ("sum", "product") else ()
+        shapes = [(each, probe.slots_in(each)) for each in parts if each.columns()]
         for (term, one), (_, other) in combinations(shapes, 2):
             left, right = [j for j in one if j not in other], [j for j in other if j not in one]
             if not left or len(left) != len(right) or (both := frozenset(left + right)) in seen:

@@ -52,7 +52,7 @@ def expand_curves(tree: Node) -> tuple[Node, tuple[Curve, ...]]:
     calls = [node for node in tree.walk() if node.function in CURVES]
     if not calls:
         return tree, ()
-    addends = list(_addends(tree))
+    addends = list(operands(tree, "sum", "minus"))
     constant = any(node.kind == "parameter" for node in addends)
     constant |= any({"bottom", "intercept"} & {*_free(node)} for node in addends if node.function in CURVES)
     free: dict[int, list[str]] = {}
@@ -137,10 +137,11 @@ def _is_multiple(node: Node) -> bool:
     return node.kind == "column" or (node.kind == "product" and any(x.kind == "column" for x in node.args))
 
 
-def _addends(tree: Node) -> Iterator[Node]:
-    if tree.kind in ("sum", "minus"):
+def operands(tree: Node, *kinds: str) -> Iterator[Node]:
+    """What nodes of these kinds join, through brackets; or the tree itself, if it is of another kind."""
+    if tree.kind in kinds:
         for arg in tree.args:
-            yield from _addends(arg)
+            yield from operands(arg, *kinds)
     else:
         yield tree
 

@@ -1,6 +1,5 @@
 """Trial points: an equation's plan, carried out on random numbers and rows."""
 
-from functools import cached_property
 from math import log
 
 import numpy as np
@@ -56,21 +55,11 @@ class Drawer:
         rows[LEAST] = len(self._sample.y) + groups[:, None]
         rows[GREATEST] = rows[LEAST] + (len(self._edges) - 1)
         guided, shares = rows[FIRST_RANDOM::2], shares[FIRST_RANDOM::2]
-        if base is not None:
-            for chain, group in enumerate(groups.tolist()):
-                part = self._of_group(group)
-                chances = _chances(part, self._residuals(part, base[chain]), np.array([0, len(part.y)]))
-                guided[:, chain] = starts[chain] + chances[:-1].searchsorted(shares[:, chain])
-        elif self.plan.peaks:
-            guided[:] = self._first_chances.searchsorted(groups[:, None] + shares).clip(starts, stops - 1)
+        for chain, theta in enumerate(() if base is None else base):
+            part = self._of_group(groups[chain])
+            chances = _chances(part.weighted(self._residuals(part, theta) ** 2))
+            guided[:, chain] = starts[chain] + chances[:-1].searchsorted(shares[:, chain])
         return rows
-
-    @cached_property
-    def _first_chances(self) -> Floats:
-        y, counts = self._sample.y, np.diff(self._edges)
-        return _chances(
-            self._sample, y - (np.add.reduceat(y, self._edges[:-1]) / counts).repeat(counts), self._edges
-        )
 
     def _frequencies(self, group: int, theta: Floats | None, count: int) -> Floats:
         waves, mixed, rows = self.plan.waves, self.plan.mixed, self._whole or self._of_group(group)
@@ -98,9 +87,7 @@ class Drawer:
         return rows.y - rows.y.mean()
 
 
-def _chances(rows: Sample, residuals: Floats, edges: Ints) -> Floats:
-    """Running sums that grow by 1 over each group: a third evenly, the rest by each row's loss."""
-    squares, counts = rows.weighted(residuals**2), edges[1:] - edges[:-1]
-    shares = squares / np.add.reduceat(squares, edges[:-1]).repeat(counts)
-    even = (1 / counts).repeat(counts)
+def _chances(squares: Floats) -> Floats:
+    """Running sums up to 1: a third evenly, the rest by each row's loss."""
+    shares, even = squares / squares.sum(), 1 / len(squares)
     return ((2 * np.where(shares >= 0, shares, even) + even) / 3).cumsum()

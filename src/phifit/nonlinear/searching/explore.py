@@ -1,8 +1,9 @@
 """The global search on rows that are few enough to sweep thousands of times.
 
 Many draws are ranked by their projected loss, the best take a few steps, and the best of those descend. Then
-one term at a time is drawn again, where the residuals are large, until that stops helping. The effort comes
-from the equation's structure, since finding the same optimum twice says little about a narrow one elsewhere.
+one term at a time is taken out and drawn again, where the residuals are large, until that stops helping.
+The effort comes from the equation's structure, since finding the same optimum twice says little about a
+narrow one elsewhere.
 
 A *chain* is one such search. All arrays have a first axis of chains, which may be on different groups' rows.
 """
@@ -73,7 +74,7 @@ class _Effort(NamedTuple):
         if count > 16:
             # Each round has so many moves that a second chain would add little but time.
             return _Effort(1, 256, 16, 0, 6)
-        return _Effort(2 if plan.peaks > 1 else 3, 48 * count, 32, mirror_draws, min(max(rugged + 1, 3), 7))
+        return _Effort(3, 48 * count, 32, mirror_draws, min(max(rugged + 1, 3), 7))
 
 
 class Explorer:
@@ -258,28 +259,21 @@ class Explorer:
     def _next_round(self, groups: Ints, base: Floats, loss: Floats, hasty: bool) -> Points:
         """The best draws of each move take a few steps, and the best of all those descend."""
         (chains, size), count, run = base.shape, self._effort.redraws, self._descent.run
-        moves, everything = self._plan.moves, ~self._linear[None]
         # A linear value starts from 0, since one that was huge would leave its successor no digits.
-        drawn = (np.concatenate([moves, everything, everything]) | self._linear) & np.isnan(self._fixed)
+        drawn = (np.vstack([self._plan.moves, ~self._linear]) | self._linear) & np.isnan(self._fixed)
         bases = base[:, None] if hasty else self._without_each_term(groups, base)
         kept = np.where(drawn, np.nan, bases).reshape(chains * bases.shape[1], -1, size).repeat(count, axis=1)
         trials = self._drawer.draw(groups.repeat(bases.shape[1]), kept, bases.reshape(-1, size))
-        trials = trials.reshape(chains, -1, count, size)
-        # The last move goes only part of the way, to reach the small basins beside the present one.
-        share = 1e-3 ** self._rng.random((chains, count, 1))
-        trials[:, -1] += everything * (1 - share) * (base[:, None] - trials[:, -1])
         scored = _best(run(groups.repeat(len(drawn)), trials.reshape(-1, count, size), 0), count // _ONE_IN)
         entrants = Points(*(each.reshape(chains, -1, *each.shape[2:]) for each in scored))
-        if hasty:
-            entrants = _best(Points(*(each[:, : -(count // _ONE_IN)] for each in entrants)), _HASTY)
-        stepped = run(groups, entrants.theta, _FEW_STEPS, _LOOSE)
+        stepped = run(groups, (_best(entrants, _HASTY) if hasty else entrants).theta, _FEW_STEPS, _LOOSE)
         # Those that are on their way back to the present point would crowd out the others.
         excess = stepped.loss / loss[:, None] - 1
         stepped.loss[(excess > -SAME) & (excess < _LOOSE)] = np.inf
         return self._descend(groups, _best(stepped, 1 if hasty else _FINALISTS - 1).theta)
 
     def _without_each_term(self, groups: Ints, base: Floats) -> Floats:
-        """For each move, the optimum of the other terms; then `base` for the two moves that draw everything.
+        """For each move, the optimum of the other terms; then `base` for a last move, which draws everything.
 
         Beside the others as they stand, the best draw of a term is the one that it replaces. Once they have
         closed that gap, what is left shows where a term is missing, or where one stands for two.
@@ -287,7 +281,7 @@ class Explorer:
         heights, bounds, given = self._plan.heights, self._descent.bounds, self._descent.bounds.copy()
         if not heights.any():
             return base[:, None]
-        bases = base[:, None].repeat(len(heights) + 2, axis=1)
+        bases = base[:, None].repeat(len(heights) + 1, axis=1)
         for move in np.flatnonzero(heights.any(axis=1)).tolist():
             bounds[:] = np.where(heights[move], np.clip(0, *given), given)
             bases[:, move] = self._descent.run(groups, base[:, None], 2 * _FEW_STEPS, _LOOSE).theta[:, 0]

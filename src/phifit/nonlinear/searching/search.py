@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints, Mask
+from phifit.arrays import Floats, Ints
 from phifit.data.threads import map_merge
 from phifit.expressions.syntax import Node
 from phifit.nonlinear.evaluating.descent import (
@@ -46,14 +46,13 @@ _GROUPS_AT_ONCE = 1024
 
 
 class GroupOptima(NamedTuple):
-    """An `Optimum` for each group, along the first axis. The loss is infinite if all trials failed.
+    """The optimum of each group, along the first axis. The loss is infinite if all trials failed.
 
     `runner_up` is the loss of the next best optimum.
     """
 
     theta: Floats
     objective: Floats
-    converged: Mask
     gram: Floats
     runner_up: Floats
 
@@ -294,7 +293,8 @@ def search_groups(
             np.full(program.size, np.nan), np.inf, False, np.full([program.size + 1] * 2, np.nan)
         )
         best, second, *_ = *search(program, rows, lower, upper, hints, seed), nothing, nothing
-        return [GroupOptima(*(np.array([each]) for each in (*best, second.objective)))]
+        found = best.theta, best.objective, best.gram, second.objective
+        return [GroupOptima(*(np.array([each]) for each in found))]
 
     parts = map_merge(
         some, pairwise(cuts.tolist()), list.__iadd__, threads if len(cuts) > 2 else 1, len(cuts) - 1
@@ -309,14 +309,13 @@ def _search_together(descent: Descent, hints: Floats | None, rng: np.random.Gene
     found = GroupOptima(
         np.empty((count, size)),
         np.empty(count),
-        np.empty(count, bool),
         np.empty((count, size + 1, size + 1)),
         explorer.runner_up,
     )
 
     def finish(groups: Ints) -> None:
         ends, grams = descent.finish(groups, flip(explorer.theta[groups], flipped)[:, None])
-        for whole, part in zip(found, (*ends, grams), strict=False):
+        for whole, part in zip(found, (ends.theta, ends.loss, grams), strict=False):
             whole[groups] = part[:, 0]
 
     if len(sure := explorer.glance()):
