@@ -131,3 +131,11 @@ def test_changed_data_is_noticed(change):
     change(data["y"])
     with pytest.raises(PhifitError, match="changed"):
         _ = groups.residuals
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ bs(x, 4)", "y ~ x | h"])
+def test_fitted_values_keep_the_rows_order_where_none_is_left_out(formula):
+    complete = FRAME.dropna()
+    groups = phifit.fit_groups(formula, complete, by=BY)
+    assert_allclose(groups.fitted, groups.predict(complete), rtol=1e-12)
+    assert_allclose(groups.residuals, complete["y"] - groups.fitted, rtol=1e-12)

@@ -28,10 +28,7 @@ class RowValues(NamedTuple):
         """Each part's values at its positions, and NaN elsewhere."""
         if source.check_order is not None:
             source.check_order()
-        size, shape = source.input_size(), parts[0][1].shape[1:]
-        if sum(positions.size for positions, _ in parts) == size:
-            return cls(source, np.concatenate([values for _, values in parts]))
-        whole = np.full((size, *shape), np.nan)
+        whole = np.full((source.input_size(), *parts[0][1].shape[1:]), np.nan)
         for positions, values in parts:
             whole[positions] = values
         return cls(source, whole)
