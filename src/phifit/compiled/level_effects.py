@@ -1,6 +1,8 @@
 """The effect of each level of a category, given the rest of the fit: one location problem a level."""
 
-from math import inf
+from math import copysign, inf
+
+import numpy as np
 
 from phifit.arrays import EPS, Floats, Ints
 from phifit.compiled.jit import add_unordered, helper, kernel
@@ -31,20 +33,14 @@ def huber_effects(
         first, end, effect = starts[level], starts[level + 1], effects[level]
         low, high = -inf, inf
         for step in range(MAX_STEPS):
-            score = mass = inside = curvature = between = rows = 0.0
-            below, above = -inf, inf
-            for i in range(first, end):
-                at, root = residuals[i], roots[i]
-                u, size = root * (at - effect), counts[i] * root
+            score = mass = inside = curvature = 0.0
+            for i in range(np.uint64(first), np.uint64(end)):
+                root = roots[i]
+                u, size = root * (residuals[i] - effect), counts[i] * root
                 within = abs(u) < c * INSIDE
-                score += size * ((u if within else c if u > 0 else -c) + tilt)
-                mass += size
-                inside += size if within else 0.0
-                curvature += size * root if within else 0.0
-                below = max(below, at if u < 0 and not within else -inf)
-                above = min(above, at if u > 0 and not within else inf)
-                between += at if low < at < high else 0.0
-                rows += 1.0 if low < at < high else 0.0
+                score = add_unordered(score, size * ((u if within else copysign(c, u)) + tilt))
+                mass, inside = add_unordered(mass, size), add_unordered(inside, size * within)
+                curvature = add_unordered(curvature, size * within * root)
             if abs(score) <= 16 * EPS * c * mass:
                 if inside == 0:
                     effect = _middle(c, first, end, residuals, roots, effect)
@@ -53,16 +49,38 @@ def huber_effects(
             goal = effect + score / curvature
             if goal == effect and abs(score) < c * inside * INSIDE:
                 break
+            if step >= WALK and step % 2:
+                goal = _mean_between(first, end, residuals, low, high)
             if not low < goal < high:
-                goal = above if score > 0 else below
-            if step >= WALK and step % 2 and rows:
-                goal = between / rows
+                goal = _next_row(c, first, end, residuals, roots, effect, copysign(1.0, score))
             if not low < goal < high:
                 goal = low / 2 + high / 2
             if not low < goal < high:
                 break
             effect = goal
         effects[level] = effect
+
+
+@helper
+def _next_row(
+    c: float, first: int, end: int, residuals: Floats, roots: Floats, effect: float, side: float
+) -> float:
+    """The nearest residual beyond a corner, on the `side` 1 or −1."""
+    nearest = inf
+    for i in range(np.uint64(first), np.uint64(end)):
+        beyond = side * roots[i] * (residuals[i] - effect) >= c * INSIDE
+        nearest = min(nearest, side * residuals[i] if beyond else inf)
+    return side * nearest
+
+
+@helper
+def _mean_between(first: int, end: int, residuals: Floats, low: float, high: float) -> float:
+    """NaN if no residual lies between."""
+    total = rows = 0.0
+    for i in range(first, end):
+        between = low < residuals[i] < high
+        total, rows = total + (residuals[i] if between else 0.0), rows + between
+    return total / rows
 
 
 @helper
