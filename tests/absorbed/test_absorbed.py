@@ -341,9 +341,22 @@ def test_a_far_level_changes_nothing_or_is_said_to_cost_digits(model, column, or
     far = data.assign(**{column: data[column] + shift})
     fit, near = phifit.fit(model, far), phifit.fit(model, far.assign(**{column: far[column] - shift}))
     said = [note.fields["columns"] for note in fit.notes if note.code == "low_precision"]
-    assert said == [(column,)] * (origin > 1e8)
+    assert said == [("y",)] * (origin > 1e8 and column == "y")
     if not said:
-        assert_allclose(fit.coef, near.coef, rtol=1e-7)
+        assert_allclose([fit.coef, fit.se], [near.coef, near.se], rtol=1e-7)
+
+
+@pytest.mark.parametrize("loss", ["l2", "huber"])
+@pytest.mark.parametrize("category", ["firm", "year"])
+def test_a_far_level_of_an_input_keeps_its_predictions(category, loss, tmp_path):
+    data = panel()
+    shift = -1e15 * (data[category] == data[category][0])
+    far = data.assign(x=data.x + shift)
+    fit, near = (
+        phifit.fit("y ~ x | firm + year", one, loss=loss) for one in (far, far.assign(x=far.x - shift))
+    )
+    fit.save(tmp_path / "model.json")
+    assert_allclose(phifit.load(tmp_path / "model.json").predict(far), near.fitted, atol=1e-8)
 
 
 def test_a_level_of_one_huge_value_is_taken_off_exactly():

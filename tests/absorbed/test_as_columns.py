@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 
 import phifit
 from phifit.results.fit import listed
+from phifit.results.fit.outline import joint_test
+from phifit.warning import unwarned
 from tests.absorbed.test_listed import DATA, both
 
 DATA |= {"c": np.arange(300) % 25, "times": 1 + np.arange(300) % 3}
@@ -37,11 +39,78 @@ def test_errors_and_intervals_outlive_the_rows(formula, options, monkeypatch, tm
         assert one.test(asked).p_value == pytest.approx(expected.test(asked).p_value)
 
 
-def test_the_covariance_of_a_median_fit_agrees_with_its_errors(monkeypatch):
-    fit, _ = both("y ~ x + C(g)", monkeypatch, loss="l1")
-    assert_allclose(np.sqrt(fit.cov.diagonal()), fit.se)
-    fit = phifit.fit("y ~ x + C(g)", DATA, loss="huber", cluster="k")
-    assert np.isfinite(fit.se).all() and (pickle.loads(pickle.dumps(fit)).se == fit.se).all()
+ASKED = {
+    "se": lambda fit: fit.se,
+    "cov": lambda fit: fit.cov,
+    "interval": lambda fit: np.diff(np.asarray(fit.interval(DATA))[:, 1:]),
+    "estimate": lambda fit: fit.estimate(f"`{fit.names[-2]}` - `{fit.names[-3]}`")["se"],
+    "slope": lambda fit: fit.slope("g", at={name: DATA[name][:1] for name in fit.model.design.types})["se"],
+    "df": lambda fit: fit.df_test,
+}
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + C(g)", {"loss": "l1", "weights": "w"}),
+        ("y ~ x + C(g)", {"loss": "q0.7", "weights": "w", "cluster": "c"}),
+        ("y ~ 0 + C(g)", {"loss": "huber", "counts": "times"}),
+        ("y ~ x*k + C(g) + h", {"loss": "huber", "cluster": "c"}),
+        ("y ~ x + I(2*x) + C(g)", {"loss": "l1.5", "weights": "w"}),
+        ("y ~ poly(x, 2) + C(g)", {"loss": "e0.7", "sigma": "w"}),
+        ("y ~ x + C(g)", {"loss": "mm"}),
+    ],
+)
+def test_other_losses_have_the_same_errors_either_way_and_keep_them(formula, options, monkeypatch, tmp_path):
+    with unwarned():
+        fit, expected = both(formula, monkeypatch, **options)
+    assert_allclose(np.sqrt(fit.cov.diagonal()), fit.se, 1e-8)
+    fit.save(tmp_path / "model.json")
+    for one in fit, phifit.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit)):
+        assert one.errors.method == expected.errors.method
+        for name, asked in ASKED.items():
+            assert_allclose(asked(one), asked(expected), 1e-6, 1e-7, err_msg=name)
+    assert joint_test(fit, "C(g)") == pytest.approx(joint_test(expected, "C(g)"), 1e-6, nan_ok=True)
+    assert_allclose(fit.slope("g")["se"], expected.slope("g")["se"], 1e-6)
+
+
+def covered(loss, spreads, rows, fits=1, weights=None):
+    """Which levels' intervals hold the truth, as fits × levels; and likewise for five slopes."""
+    rng, g, found = np.random.default_rng(7), np.repeat(np.arange(len(spreads)), rows), []
+    for _ in range(fits):
+        data = {name: rng.normal(size=g.size) for name in "abcdey"}
+        data |= {"g": g, "y": data["y"] * spreads[g]}
+        w = weights and rng.uniform(*weights, g.size)
+        table = phifit.fit("y ~ 0 + C(g) + a + b + c + d + e", data, loss=loss, weights=w).columns()
+        found.append((table["lower"] < 0) & (table["upper"] > 0))
+    return np.split(np.array(found), [-5], axis=1)
+
+
+@pytest.mark.parametrize(
+    ("loss", "rows", "weights"), [("l1", 8, (1, 5)), ("huber", 2, None), ("mm", 5, None), ("l1.5", 3, None)]
+)
+def test_the_intervals_of_small_levels_cover(loss, rows, weights):
+    assert 0.925 < covered(loss, np.ones(2000), rows, weights=weights)[0].mean() < 0.975
+
+
+@pytest.mark.parametrize("loss", ["l1", "huber"])
+def test_large_levels_have_errors_of_their_own_spread(loss):
+    levels, _ = covered(loss, np.tile([1.0, 3.0], 400), 60)
+    assert levels[:, ::2].mean() < 0.98 and levels[:, 1::2].mean() > 0.91
+
+
+def test_mm_covers_with_a_column_for_each_pair_of_rows():
+    levels, slopes = covered("mm", np.ones(50), 2, fits=8)
+    assert levels.mean() > 0.9 and slopes.mean() >= 0.85
+
+
+def test_the_error_of_a_level_that_is_a_cluster_is_not_taken_for_zero(monkeypatch):
+    data = {"g": np.arange(120) // 4, "t": np.arange(120) % 4, "y": DATA["y"][:120]}
+    expected = phifit.fit("y ~ t + C(g)", data, cluster="g").se
+    monkeypatch.setattr("phifit.api.many_levels.MANY_LEVELS", 20)
+    monkeypatch.setattr("phifit.absorbed.listed.SEVERAL_LEVELS", 5)
+    assert_allclose(phifit.fit("y ~ t + C(g)", data, cluster="g").se, expected)
+    assert np.isnan(expected[2:]).all()
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + C(g) + h", "y ~ k + C(g)", "y ~ 0 + C(g) + x"])

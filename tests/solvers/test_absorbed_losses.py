@@ -89,6 +89,16 @@ def test_units_and_origins_change_nothing_beside_a_fill_value(loss):
     np.testing.assert_allclose(second.se * [1e15, 1e9], first.se, rtol=1e-3)
 
 
+@pytest.mark.parametrize("loss", ["l1", "q0.25", "l1.5"])
+@pytest.mark.parametrize(("effects", "tolerance"), [("g", 1e-10), ("g + year", 1e-3)])
+def test_the_order_of_the_rows_does_not_move_the_errors(loss, effects, tolerance):
+    """Years whose effects are not unique end within rounding's reach of the middle of their range."""
+    data = panel(np.full(100, 6), years=30)
+    turned = {name: values[::-1] for name, values in data.items()}
+    first, second = (phifit.fit(f"y ~ a + b | {effects}", one, loss=loss) for one in (data, turned))
+    np.testing.assert_allclose(first.se, second.se, rtol=tolerance)
+
+
 @pytest.mark.parametrize("loss", ["huber", "mm"])
 def test_a_fit_through_most_rows_has_a_scale_of_zero(loss):
     data = panel(np.full(50, 9))

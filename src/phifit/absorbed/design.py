@@ -54,6 +54,7 @@ class AbsorbedDesign(Design):
     Attributes:
         inner: The design of the other terms. Its `types` has the categories' columns too.
         tables: Each level's effect on each column and on y, as levels × (columns + 1). Empty until found.
+        origins: Shaped like `tables`, and taken off first, where one float64 cannot hold a column's effects.
         total_squares: The weighted sum of y's squares about its mean.
         known_links: Those of a loaded design, whose tables are normalised, and which may have no cells.
         negligible: For a column that the levels determine, the size up to which what is left is rounding.
@@ -72,6 +73,7 @@ class AbsorbedDesign(Design):
     total_squares: float = 0.0
     listed: Listed | None = None
     known_links: Links | None = None
+    origins: Floats | None = None
 
     intercept = False
     #: What is left of a category's columns is no longer 0 or 1.
@@ -87,7 +89,6 @@ class AbsorbedDesign(Design):
             "families",
             "products",
             "offset",
-            "outcome",
         )
         vars(self).update({name: getattr(inner, name) for name in shared})
         vars(self).update(
@@ -122,6 +123,11 @@ class AbsorbedDesign(Design):
     def leverage(self) -> Leverage | None:
         return Leverage.of(self.elimination)
 
+    @property
+    def effects(self) -> Floats:
+        """The `tables` with their `origins`."""
+        return self.tables if self.origins is None else self.tables + self.origins
+
     def absorbed_leverage(self, codes: Ints | None) -> Floats | float:
         """NaN where it is too dear to find."""
         return np.nan if self.leverage is None or codes is None else self.leverage.at(codes)
@@ -149,8 +155,11 @@ class AbsorbedDesign(Design):
         return self.inner.response(chunk)
 
     def raw(self, chunk: Chunk) -> Floats:
-        """[Φ | y] before the levels are taken out, as columns × rows."""
-        return Block(chunk, self.inner, self._unshifted, fitting=True).dense().T[1:]
+        """[Φ | y] before the `tables` are taken out, as columns × rows."""
+        values = Block(chunk, self.inner, self._unshifted, fitting=True).dense().T[1:]
+        if self.origins is not None:
+            subtract_levels(self.levels_of.codes(chunk, True)[0], self.origins, values)
+        return values
 
     def columns(self, chunk: Chunk, *, fitting: bool = False, exact: bool = False) -> Columns:
         plain, levels = self._plain(chunk, fitting), self.levels_of
@@ -160,13 +169,14 @@ class AbsorbedDesign(Design):
             unknown = self._undetermined(codes, unknown, missing)
         for more in plain.missing, unknown:
             missing = missing if more is None else more if missing is None else missing | more
-        if not self.tables.size:
+        if not (tables := [x for x in (self.origins, self.tables) if x is not None and x.size]):
             return plain._replace(missing=missing, codes=codes)
         values = np.empty((len(self.inner.names), chunk.size))
         values[-1] = 0.0 if plain.offset is None else -plain.offset
         for at, piece in plain.dense:
             values[at : at + (piece.shape[1] if piece.ndim > 1 else 1)] = piece.T
-        subtract_levels(codes, self.tables, values)
+        for table in tables:
+            subtract_levels(codes, table, values)
         within, offset = values[:-1], np.negative(values[-1], out=values[-1])
         for column in () if self.negligible is None else np.flatnonzero(self.negligible):
             assert self.negligible is not None
@@ -183,7 +193,8 @@ class AbsorbedDesign(Design):
         return self.levels_of.are_empty(codes) & np.all(complete, axis=0)
 
     def uncentred(self) -> "AbsorbedDesign":
-        return replace(self, inner=self.inner.uncentred(), tables=np.zeros_like(self.tables), negligible=None)
+        none = np.zeros_like(self.tables)
+        return replace(self, inner=self.inner.uncentred(), tables=none, negligible=None, origins=None)
 
     def open(self, new: Any, keys: tuple[str, ...] = ()) -> Source:
         return open_named(self.types, new, keys)

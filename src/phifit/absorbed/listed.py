@@ -39,7 +39,7 @@ def listed_rows(
     """Rows without the `lone` categories, unless none has over `many` levels or columns are quicker."""
     written = [(factor.node.label, (factor.variables[0].value,)) for factor in lone]
     found = find_levels(source, Usable(weighting, formula.columns), written)
-    chosen = {f: x for f, x in zip(lone, found.categories, strict=True) if len(x) > SEVERAL_LEVELS}
+    chosen = {f: x for f, x in zip(lone, found.categories, strict=True) if len(x) > min(SEVERAL_LEVELS, many)}
     # Without an intercept, the first category stands for it.
     first = next((term for term in formula.terms if all(f.is_category(source.types) for f in term)), None)
     if found.sizes[0] <= many or not (formula.intercept or [first] == [(factor,) for factor in chosen]):

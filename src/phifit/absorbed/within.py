@@ -52,6 +52,13 @@ def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, leve
     rows = Rows.uncentred(source, design, weighting)
     rows.basis.centre[:] = opened.basis.centre[:, 1:]
     found = _without_levels(rows, None, np.r_[precision, EPS])
+    if (far := _far_columns(opened, found))[:-1].any():
+        far[-1] = False  # Its effects are the offset, which is one float64.
+        design = replace(design, origins=_origins(rows, far))
+        rows = redesigned(rows, design)
+        rows.basis.centre[0] = np.where(far, 0.0, opened.basis.centre[0, 1:])
+        found = _without_levels(rows, None, np.r_[precision, EPS])
+        far = _far_columns(opened, found)
     within, noise = found.norms[:-1], found.noise[:-1]
     # Values that were once float32 are looked for only where their rounding could be all that is left.
     if ((within > noise) & (within < ROUNDINGS * COARSENESS * EPS * found.given[:-1])).any() and coarsen(
@@ -63,7 +70,7 @@ def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, leve
     design = replace(
         absorbed_in(found.rows.basis.design),
         total_squares=found.total_squares,
-        own_notes=_precision_notes(design, opened, found),
+        own_notes=_precision_notes(tuple(compress((*design.names, design.response_name), far))),
         negligible=np.where(
             lost, (NEGLIGIBLE * found.whole[:-1] + MAGNIFIED * noise) / typical + 1e-300, 0.0
         ),
@@ -74,14 +81,39 @@ def within_rows(source: Source, weighting: Weighting, inner: FormulaDesign, leve
     return (redesigned if lost.any() or design.negligible_y else described)(found.rows, design)
 
 
-def _precision_notes(design: AbsorbedDesign, opened: Rows, found: "_Found") -> tuple[Note, ...]:
-    """Name the columns that the rounding of a far level blurs, or may have hidden altogether."""
-    blurred, hidden = found.blurred, (found.norms > 0) & (found.norms <= found.noise)
-    if hidden.any():
-        sizes = np.array([typical_size(column) for column in design.raw(opened.preview().chunk)])
-        usual = np.sqrt(found.weight) * sizes * found.rows.basis.centre[1]
-        blurred = blurred | (hidden & (found.given > WILD * usual) & (found.norms > NEGLIGIBLE * usual))
-    names = tuple(compress((*design.names, design.response_name), blurred))
+def _far_columns(opened: Rows, found: "_Found") -> Mask:
+    """Those that the rounding of a far level blurs, or may have hidden altogether."""
+    if not (hidden := (found.norms > 0) & (found.norms <= found.noise)).any():
+        return found.blurred
+    table = absorbed_in(found.rows.basis.design).raw(opened.preview().chunk)
+    usual = np.sqrt(found.weight) * np.array(list(map(typical_size, table))) * found.rows.basis.centre[1]
+    return found.blurred | (hidden & (found.given > WILD * usual) & (found.norms > NEGLIGIBLE * usual))
+
+
+def _origins(rows: Rows, far: Mask) -> Floats:
+    """Each level's value nearest to 0, which costs no row a digit, in the category that lies farthest out."""
+    design = absorbed_in(rows.basis.design)
+    highest, below = rows.sweep(partial(_extremes, design), _greater)
+    origins = np.where(far & (highest >= -below), np.clip(0.0, -below, highest), 0.0)
+    categories = np.repeat(np.arange(len(design.levels_of.sizes)), design.levels_of.sizes)
+    return np.asarray(origins * (categories[:, None] == categories[np.abs(origins).argmax(axis=0)]))
+
+
+def _greater(left: Floats, right: Floats) -> Floats:
+    return np.maximum(left, right)
+
+
+def _extremes(design: AbsorbedDesign, block: Block) -> Floats:
+    """The greatest value of each column in each level, and that of its negative."""
+    assert block.codes is not None
+    values = design.raw(block.chunk).T
+    found = np.full((2, design.levels_of.size, values.shape[1]), -np.inf)
+    np.maximum.at(found[0], block.codes, values)
+    np.maximum.at(found[1], block.codes, -values)
+    return found
+
+
+def _precision_notes(names: tuple[str, ...]) -> tuple[Note, ...]:
     if not names:
         return ()
     note = Note(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from phifit.api.absorbed import absorbed_fit
-from phifit.api.many_levels import posed_with_levels
+from phifit.api.many_levels import posed_with_levels, small_level_errors
 from phifit.api.task import Options, Task, prepare
 from phifit.inference.errors.covariance import covariance
 from phifit.objective.estimate import Estimate
@@ -137,7 +137,7 @@ def finished(
     estimate = estimate.after(task.inputs.source.sweeps)
     if problem.rows.basis.design.absorbed:
         return absorbed_fit(formula, problem, estimate, task.se, selection)
-    errors = covariance(problem, estimate, task.se)
+    errors = small_level_errors(task, problem, estimate) or covariance(problem, estimate, task.se)
     problem.rows.release()
     result = Fit.of(Training(problem, estimate), errors, formula, selection, problem_notes(problem, estimate))
     result.keep_range()

@@ -1,14 +1,22 @@
-"""Terms that are categories with many levels are eliminated, as those after "|" are."""
+"""Terms that are categories with many levels are eliminated, as those after "|" are.
+
+Under a loss other than least squares, the errors of columns take every coefficient to be well determined. So
+a category whose levels are few but small stays as columns, and takes the errors that elimination gives.
+"""
 
 from collections import Counter
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from phifit.api.absorbed import why_not_absorbed
 from phifit.api.task import Task
-from phifit.errors import FormulaError
+from phifit.errors import FormulaError, PhifitError
+from phifit.objective.covariance import Covariance
+from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
+from phifit.warning import unwarned
 
 if TYPE_CHECKING:
     from phifit.bases.base import Factor
@@ -17,6 +25,8 @@ if TYPE_CHECKING:
 MANY_LEVELS = 300
 #: The distinct labels in a preview that show so many.
 _MANY_SHOWN = 170
+#: More levels than this, with fewer rows each than this, are beyond the errors of a robust fit's columns.
+SOME_LEVELS, FEW_ROWS = 10, 100
 
 
 def posed_with_levels(task: Task) -> Problem:
@@ -28,14 +38,44 @@ def posed_with_levels(task: Task) -> Problem:
     columns = (source.preview().columns[factor.variables[0].value] for factor in lone)
     # Counting the levels takes a sweep. Unless a few rows show many, it waits for the columns to show them.
     if any(np.unique(getattr(x, "codes", x)).size > _MANY_SHOWN for x in columns):
-        return _eliminated(task, lone) or task.pose(formula)
+        return _eliminated(task, lone, MANY_LEVELS) or task.pose(formula)
     try:
         problem = task.pose(formula)
     except FormulaError as error:
-        if error.code in ("identifier_column", "too_many_columns") and (found := _eliminated(task, lone)):
+        if error.code in ("identifier_column", "too_many_columns") and (
+            found := _eliminated(task, lone, MANY_LEVELS)
+        ):
             return found
         raise
-    return (problem.rows.width > MANY_LEVELS and _eliminated(task, lone)) or problem
+    return (problem.rows.width > MANY_LEVELS and _eliminated(task, lone, MANY_LEVELS)) or problem
+
+
+def has_small_levels(task: Task, problem: Problem) -> bool:
+    """Whether the problem has columns for a category that should have the errors of an eliminated one."""
+    rows, own = problem.rows, str(task.se).upper() in ("AUTO", "CR1")
+    wide = rows.width > SOME_LEVELS and rows.basis.design.linear and not problem.regularised
+    if problem.loss.quadratic or not (wide and own and _may_eliminate(task)):
+        return False
+    lone, design = {factor.node.label for factor in _lone_categories(task)}, rows.basis.design
+    levels = max(
+        (term.stop - term.start + design.intercept for term in design.terms if term.name in lone), default=0
+    )
+    return levels > SOME_LEVELS and rows.totals.size < FEW_ROWS * levels
+
+
+def small_level_errors(task: Task, problem: Problem, estimate: Estimate) -> Covariance | None:
+    """Those errors, if the problem `has_small_levels` and there are any."""
+    if estimate.factor is None or not has_small_levels(task, problem):
+        return None
+    from phifit.inference.errors.covariance import covariance
+    from phifit.inference.errors.listed import on_columns
+    from phifit.solvers.choose import solve
+
+    with suppress(PhifitError), unwarned():
+        if posed := _eliminated(task._replace(loss=problem.loss), _lone_categories(task), SOME_LEVELS):
+            posed = posed.with_effects(found := solve(posed))
+            return on_columns(posed, found, covariance(posed, found, task.se), problem.rows, estimate.factor)
+    return None
 
 
 def _lone_categories(task: Task) -> list["Factor"]:
@@ -57,7 +97,7 @@ def _may_eliminate(task: Task) -> bool:
     return plain and why_not_absorbed(formula, [task.loss], False, task.se) is None
 
 
-def _eliminated(task: Task, lone: list["Factor"]) -> Problem | None:
+def _eliminated(task: Task, lone: list["Factor"], many: int) -> Problem | None:
     from phifit.absorbed.design import absorbed_in
     from phifit.absorbed.listed import listed_rows
     from phifit.bases.arguments import MAX_COLUMNS
@@ -65,7 +105,7 @@ def _eliminated(task: Task, lone: list["Factor"]) -> Problem | None:
 
     formula, inputs = task.inputs.formula, task.inputs
     assert formula is not None
-    rows = listed_rows(formula, inputs.source, inputs.weighting, lone, MANY_LEVELS)
+    rows = listed_rows(formula, inputs.source, inputs.weighting, lone, many)
     if rows is None:
         return None
     design, weighting = absorbed_in(rows.basis.design), inputs.weighting

@@ -6,6 +6,8 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.errors import OptionError
+from phifit.inference.errors.absorbed import METHOD as WITHIN
+from phifit.inference.errors.absorbed import quantile_covariance
 from phifit.inference.errors.bootstrap import REPLICATES
 from phifit.inference.errors.quantile import level_errors
 from phifit.inference.errors.quantile_bootstrap import QuantileBootstrap
@@ -66,12 +68,12 @@ def _joint_roots(
         remedy = "Fit with one column of ", Option("cluster"), ", such as stretches of time."
         raise OptionError("untestable", "HAC and two-way errors give no covariance between levels. ", *remedy)
     if rows.basis.design.absorbed:
-        from phifit.inference.errors.absorbed import quantile_covariance
-
         method, pairs = "CR2" if "CR2" in methods else "auto", zip(estimates, levels.tolist(), strict=True)
         roots = [quantile_covariance(problem, one, tau, method, joint=True).root for one, tau in pairs]
         return None if any(root is None for root in roots) else np.array(roots)
-    if "bootstrap" in methods and QuantileBootstrap.is_quick(rows, factor.rank):
+    # Errors that columns took from their elimination have no joint form.
+    apart = methods & {"bootstrap", WITHIN}
+    if apart and QuantileBootstrap.is_quick(rows, factor.rank):
         bootstrap = QuantileBootstrap(rows, factor, problem.seed)
         zeros = [Zero(one.coef, tie_width(rows, factor, one.coef)) for one in estimates]
         moves = np.array(
@@ -81,7 +83,7 @@ def _joint_roots(
             return None
         # The inverse of a covariance from so many replicates is too large by Hotelling's factor.
         return factor.whiten @ moves * np.sqrt(bootstrap.inflation / (REPLICATES - count - 2))
-    if rows.weighting.cluster is None and "bootstrap" not in methods:
+    if rows.weighting.cluster is None and not apart:
         each = [fit.errors for fit in fits]
     else:
         method = "ker" if "ker" in methods else "CR2" if "CR2" in methods else "auto"

@@ -14,6 +14,7 @@ from phifit.inference.readings import Readings
 from phifit.inference.spread_curve import spread_df
 from phifit.models.base import Model
 from phifit.notes import Note, Option
+from phifit.objective.covariance import Covariance
 from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.warning import warn
@@ -37,7 +38,7 @@ class Band:
     rule: WeightRule | None
     #: The spread of a row of weight one, from which the errors of absorbed effects follow.
     spread: float = 0.0
-    ends: dict[str, Floats] | None = None
+    errors: Covariance | None = None
 
     def of(self, new: Any, weights: Any = None, sigma: Any = None) -> Floats:
         """Rows × (fit, lower, upper). `weights` and `sigma` are a number, an array, a column or a rule."""
@@ -58,7 +59,7 @@ class Band:
 
     def linearised(self, name: str) -> tuple[Model, Floats]:
         """A model whose Jacobian, times the root, gives the error of slopes in this input."""
-        ends = self.ends or {}
+        ends = (self.errors and self.errors.ends) or {}
         return self.model, np.hstack([self.root, ends[name]]) if name in ends else self.root
 
     def readings(self, new: Any, size: int, weights: Any, sigma: Any) -> Readings:
@@ -80,11 +81,12 @@ class Band:
         )
 
     def _fit_and_error(self, block: Block) -> Floats:
-        variances = self.model.jacobian(block).squared_norms(self.root)
-        if block.codes is not None:
-            from phifit.absorbed.design import absorbed_in
+        if block.codes is None:
+            variances = self.model.jacobian(block).squared_norms(self.root)
+        else:
+            from phifit.inference.errors.listed import fitted_variances
 
-            variances += self.spread**2 * absorbed_in(block.design).variances(block.codes)
+            variances = fitted_variances(self.root, self.errors, self.spread, block)
         return np.column_stack([self.model.fitted(block), np.sqrt(variances)])
 
 
@@ -115,15 +117,11 @@ def band(fit: Fitted, kind: str, level: float) -> Band:
     spread = 1.0 if rule and rule.option == "sigma" else fit.scale
     of_effects = (fit.errors and fit.errors.effect_spread) or spread
     if of_effects is None and fit.model.design.absorbed:
-        fact = (
-            f'With weights, the loss "{fit.loss.name}" gives absorbed effects no errors, and so no interval.'
-        )
-        raise OptionError("no_spread", fact)
+        raise OptionError("no_spread", "The fit's absorbed effects have no errors, so it has no interval.")
     # A robust scale is biased where levels have few rows, and the spread of their scores is not.
     known = rule and rule.option == "sigma"
     noise = None if kind == "confidence" else spread if known or spread is None else of_effects
-    ends = fit.errors.ends if fit.errors else None
-    return Band(fit.model, np.ascontiguousarray(root), level, df, noise, rule, of_effects or 0.0, ends)
+    return Band(fit.model, np.ascontiguousarray(root), level, df, noise, rule, of_effects or 0.0, fit.errors)
 
 
 def why_no_band(fit: Fitted, kind: str) -> Note | None:

@@ -36,7 +36,7 @@ class Beside(LinearModel):
 def effects_of(model: LinearModel) -> Floats:
     """Each level's effect, beside the user's coefficients and columns. The first category has the mean."""
     design, slopes = absorbed_in(model.design), _working(model) * model.basis.scale
-    effects, levels = design.tables @ np.append(-slopes, 1.0), design.levels_of
+    effects, levels = design.effects @ np.append(-slopes, 1.0), design.levels_of
     if design.inner.to_user is not None:
         effects[levels.span(levels.categories[0])] += design.inner.to_user[0][0, 1:] @ slopes
     return normalised(levels, design.elimination, effects[:, None])[:, 0]
@@ -46,7 +46,7 @@ def at_mean_effects(model: LinearModel) -> LinearModel:
     """The model of a row with the fitted rows' mean effects. It passes through the means."""
     design = absorbed_in(model.design)
     inner, totals = design.inner, design.elimination.totals
-    means = totals @ design.tables / totals[: design.elimination.first].sum()
+    means = totals @ design.effects / totals[: design.elimination.first].sum()
     read = {name for node in filter(None, [*inner.variables, inner.offset]) for name in node.columns()}
     inner = replace(inner, types={name: column for name, column in inner.types.items() if name in read})
     basis = WorkingBasis(inner, np.array([np.r_[0.0, means], np.r_[1.0, model.basis.centre[1]]]))

@@ -35,6 +35,10 @@ class Covariance:
     of_levels: Floats | None = None
     #: An absorbed effect varies as a mean of rows of this spread does, where that is not the fit's scale.
     effect_spread: float | None = None
+    #: In squares of that spread, how much more each effect of the largest category varies, or how much less.
+    level_excess: Floats | None = None
+    #: The rest of the root, as levels × its columns, where clusters correlate the effects and the slopes.
+    effects_root: Floats | None = None
     #: For each input of a smooth, further columns of `root` for its slopes; see `inference/steep_ends.py`.
     ends: dict[str, Floats] | None = None
 

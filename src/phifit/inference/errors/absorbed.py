@@ -4,6 +4,9 @@ A level of few rows never pins its effect down, so the theory is that of the obj
 concentrated out. The bread is its Hessian, the Schur complement. The check loss has none, and is rounded off
 within a band first, which for large levels is Powell's (1991) kernel estimate. A level's scores sum to 0, and
 its columns are centred; the meat allows for that by the variance that centring leaves to each row.
+
+An effect's own variance grows as the square of its level's spread. That is drawn towards the spread of all
+levels, as far as the differences between them are noise.
 """
 
 from dataclasses import replace
@@ -21,11 +24,17 @@ from phifit.inference.errors.sandwich import Sandwich, are_dependent, with_df_at
 from phifit.linalg.whitening import Whitening, square_root
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
-from phifit.objective.problem import Problem
-from phifit.rows.typical import typical_size
+from phifit.objective.problem import Loss, Problem
 from phifit.solvers.levels.concentrated import Concentrated
 from phifit.solvers.levels.gather import Gathered
-from phifit.solvers.levels.quantile import CORNER, band_width, exact_residuals, multipliers, smoothed
+from phifit.solvers.levels.quantile import (
+    CORNER,
+    band_width,
+    exact_residuals,
+    median_size,
+    multipliers,
+    smoothed,
+)
 from phifit.solvers.levels.smooth import ConcentratedNewton
 from phifit.solvers.m_estimation.sums import Sums, inverse_root
 from phifit.solvers.newton import Differentiable
@@ -41,10 +50,18 @@ MOST_LEVERAGE, WIDER_FROM = 30.0, 4.0
 ROWS_PER_TERM = 10
 #: Residuals below this share of the fit are rounding.
 _EXACT = 1e-12
+#: A residual below this share of a usual one is what the interior-point method leaves of a tie.
+TIED = 1e-8
 #: A row that all but is its level's mean keeps only the rounding of its share.
 _LEAST_LEFT = 1e-14
 #: Where nearness stops falling: so that no row becomes its level's mean to rounding, and short of overflow.
 _FAR, _REJECTED = 5.0, 1e70
+#: In median residuals: the most that a row adds to its level's spread.
+_WIDEST = 10.0
+#: In standard errors: from where the levels' spreads differ, the most that one is drawn in, and its margin.
+SURELY, MOST_DRAWN, DOUBT = 1.0, 3.0, 0.75
+#: The greatest leverage that a score is corrected for.
+_MOST_TAKEN = 0.9
 _FLAT = "the rows near the fit do not determine every coefficient"
 
 
@@ -59,6 +76,7 @@ class _Equation(NamedTuple):
     scores: Floats
     nearness: Floats
     curvature: float
+    residuals: Floats
 
 
 def m_covariance(problem: Problem, estimate: Estimate, rho: Rho, method: str) -> Covariance:
@@ -74,7 +92,7 @@ def m_covariance(problem: Problem, estimate: Estimate, rho: Rho, method: str) ->
     curvature = float(panel.sample.counts @ slope) / panel.n
     # A row that MM rejects may be wild in x, and then must have no say in its level's mean.
     nearness = _nearness(u / rho.c, _REJECTED if rho.shape == BISQUARE else _FAR)
-    equation = _Equation(bread, scale * objective.roots * psi, nearness, curvature)
+    equation = _Equation(bread, scale * objective.roots * psi, nearness, curvature, u)
     return _sandwich(problem, gathered, equation, method)
 
 
@@ -104,6 +122,7 @@ def quantile_covariance(
     name, (gathered, plain, coef) = _named(problem, method), _at(problem, estimate)
     objective, sample = smoothed(plain, tau), gathered.panel.sample
     panel, residuals = objective.panel, exact_residuals(objective, tau, coef)
+    residuals[np.abs(residuals) < TIED * median_size(residuals)] = 0.0
     tied, spare = residuals == 0, sample.size - panel.rank
     if spare <= 0 or tied.all():
         return withheld(name, "the fit passes through every row")
@@ -116,17 +135,22 @@ def quantile_covariance(
     # wider a row's own band, or one such row on the fit would pass for a huge density.
     leverages = _leverages(panel)
     half, inside = _band(residuals, panel.sample.counts * leverages.clip(max=MOST_LEVERAGE), tau)
-    widths = np.sqrt(leverages / WIDER_FROM).clip(1.0, max(typical_size(residuals) / half, 1.0))
+    usual = median_size(residuals)
+    widths = np.sqrt(leverages / WIDER_FROM).clip(1.0, max(usual / half, 1.0))
     banded = replace(
         objective, panel=panel.with_rows(weights=widths**-2, counts=panel.sample.counts * widths)
     )
     banded.effects = objective.effects
     hessian = banded.measure(Rho(HUBER, CORNER), coef, 2 * half, 0.0)[0].hessian
+    near = np.abs(residuals) <= half
+    heavier = np.average(sample.weights, weights=sample.counts * (near & ~tied))
+    heavier /= np.average(sample.weights, weights=sample.counts * ~tied)
     equation = _Equation(
         _bread(hessian * (sample.total_weight.sum() / panel.n / (2 * half)), panel.slopes),
         sample.weights * multipliers(panel, tau, residuals, tied),
-        _nearness(residuals / typical_size(residuals)),
-        _beside(panel, np.abs(residuals) <= half) / spare / (2 * half),
+        _nearness(residuals / usual),
+        float(heavier) * _beside(panel, near) / spare / (2 * half),
+        residuals,
     )
     return with_df_at_most(_sandwich(problem, gathered, equation, method, joint=joint), inside)
 
@@ -145,7 +169,7 @@ def _leverages(panel: Panel) -> Floats:
     if (bread := _bread(panel.gram(panel.sample.counts), panel.slopes)) is None:
         return np.ones(panel.sample.size)
     leverages = panel.squared_norms(panel.sample.counts, bread)
-    return (leverages / (typical_size(leverages) or 1.0)).clip(1.0)
+    return (leverages / (median_size(leverages) or 1.0)).clip(1.0)
 
 
 def _band(residuals: Floats, weights: Floats, tau: float) -> tuple[float, float]:
@@ -176,12 +200,60 @@ def smooth_covariance(problem: Problem, estimate: Estimate, loss: Differentiable
         return withheld(
             _named(problem, method), "the few largest residuals decide the fit. Use a lower power"
         )
-    width = sharpness * band_width(u * (np.abs(u) > 1e-3), _share(0.5, spare) * spare)
+    usual = median_size(u)
+    width = sharpness * band_width(u * (np.abs(u) > 1e-3 * usual), _share(0.5, spare) * spare)
     bread = _bread(newton.model(point.narrowed(width * point.unit))[1], panel.slopes)
-    curvature = float(sample.counts @ loss.derivatives(u, width)[1]) / panel.n
-    equation = _Equation(bread, point.unit * sample.weights * scores, _nearness(u) ** sharpness, curvature)
+    curvatures = loss.derivatives(u, width)[1]
+    if loss.degree > 2 and bread is not None:
+        scores = scores / _left_by_slopes(panel, sample.weights * curvatures, bread)
+    equation = _Equation(
+        bread,
+        point.unit * sample.weights * scores,
+        _nearness(u / usual) ** sharpness,
+        _left_by_effects(panel, sample.weights * curvatures) / _left_by_effects(panel, sample.weights),
+        u * np.sqrt(sample.weights) if problem.loss.weights_are_precisions else u,
+    )
     errors = _sandwich(problem, gathered, equation, method)
     return with_df_at_most(errors, effective if loss.degree > 2 else inf)
+
+
+def _left_by_effects(panel: Panel, curvatures: Floats) -> float:
+    """Their sum, less the shares that the effects take up. An effect draws its nearest row to the fit."""
+    counts = panel.sample.counts
+    totals = panel.sums(counted := counts * curvatures)
+    taken = panel.elimination(counted).means(panel.sums(counted * np.minimum(counts, 1.0) * curvatures))
+    return float((totals - taken).sum())
+
+
+def _left_by_slopes(panel: Panel, curvatures: Floats, bread: Floats) -> Floats:
+    """1 less each row's leverage within its level, as in HC3. A high power leaves the fit to a few rows."""
+    counted = panel.sample.counts * curvatures
+    apart = 1 - curvatures * panel.spread(panel.elimination(counted).inverses)
+    leverages = curvatures * panel.squared_norms(counted, bread) / np.where(apart > TIED, apart, 1.0)
+    return 1 - leverages.clip(max=_MOST_TAKEN)
+
+
+def _level_spreads(panel: Panel, residuals: Floats) -> Floats:
+    """In no particular unit. The root of a residual's size is near normal, and an outlier moves it little."""
+    usual = median_size(residuals)
+    # A row on the fit shows nothing, and of the others one is spent on the effect.
+    counts = panel.sample.counts * (np.abs(residuals) > TIED * usual)
+    free = (panel.sums(panel.sample.counts) - 1).clip(0.0, panel.sums(counts))
+    if not free.any():
+        return np.ones(free.size)
+    roots = np.sqrt(np.abs(residuals).clip(max=_WIDEST * usual) / usual)
+    roots = roots / np.average(roots, weights=counts) - 1
+    own, total = panel.elimination(counts).means(panel.sums(counts * roots)), counts @ roots**2 / counts.sum()
+    levels = np.count_nonzero(free)
+    excess = free @ own**2 - total * levels
+    surely = excess > SURELY * total * sqrt(2 * levels)
+    between = excess / max(free.sum() - levels, free.sum() / 2) if surely else 0.0
+    noise = np.divide(total - min(between, total / 2), free, out=np.full(free.size, inf), where=free > 0)
+    kept = between / (between + noise.clip(_LEAST_LEFT))
+    # A lone level that stands out adds little to the variance between them all, so the pull is limited.
+    drawn = (kept * own).clip(own - MOST_DRAWN * np.sqrt(noise), own + MOST_DRAWN * np.sqrt(noise))
+    # What is left in doubt widens the interval.
+    return np.asarray(np.square(1 + drawn + DOUBT * np.sqrt(between * (1 - kept))))
 
 
 def _named(problem: Problem, method: str) -> str:
@@ -228,11 +300,30 @@ def _sandwich(
     elif panel.slopes:
         meat = _influences(panel, bread, equation.scores, weights)
         errors = replace(errors, root=whiten @ (meat if joint else square_root(meat @ meat.T)))
-    # Where a weight multiplies the loss, it says nothing of a row's spread.
-    if equation.curvature <= 0 or (rows.weighting.weights and not problem.loss.weights_are_precisions):
+    if equation.curvature <= 0:
         return errors
-    spread = float(np.linalg.norm(equation.scores * np.sqrt(sample.counts / sample.weights / df)))
-    return replace(errors, effect_spread=spread / equation.curvature)
+    spread, ratios = _effect_spreads(panel, equation, df, problem.loss)
+    excess = np.zeros(gathered.design.elimination.first)
+    excess[gathered.levels] = (ratios - 1) / panel.sums(sample.total_weight)
+    return replace(errors, effect_spread=spread, level_excess=None if np.allclose(ratios, 1) else excess)
+
+
+def _effect_spreads(panel: Panel, equation: _Equation, df: float, loss: Loss) -> tuple[float, Floats]:
+    """The usual spread of a row of weight one, as the effects see it; and each level's square over its."""
+    sample, spreads = panel.sample, _level_spreads(panel, equation.residuals)
+    totals = panel.sums(sample.total_weight)
+    # A loss of this degree gives the usual spread as the root of the mean squared score over the curvature.
+    squared, curved = (np.average(spreads**k, weights=totals) for k in (2 * loss.degree - 2, loss.degree - 2))
+    ratios = np.square(spreads * curved) / squared
+    shares = sample.counts / sample.weights
+    if not loss.weights_are_precisions:
+        # A weight that multiplies the loss makes a score vary as its square does.
+        squares, shares = (
+            panel.sums(sample.total_weight * sample.weights),
+            sample.counts * panel.n / totals.sum(),
+        )
+        ratios *= squares / totals / (squares.sum() / totals.sum())
+    return float(np.linalg.norm(equation.scores * np.sqrt(shares / df))) / equation.curvature, ratios
 
 
 def _influences(panel: Panel, bread: Floats, scores: Floats, weights: Floats) -> Floats:

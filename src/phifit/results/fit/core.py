@@ -166,6 +166,11 @@ class FitCore(SingleFit[Training]):
         return None if (root := self.user_root) is None else root @ root.swapaxes(-1, -2)
 
     @property
+    def spelt_out(self) -> "FitCore":
+        """The same fit, with a column in its model for every coefficient."""
+        return self
+
+    @property
     def df_test(self) -> float:
         """The degrees of freedom of its tests and intervals; NaN if it has none."""
         errors = self.errors

@@ -18,8 +18,9 @@ from phifit.inference.diagnostics.checks import UNREADABLE
 from phifit.inference.errors.absorbed import METHOD as LEVELS
 from phifit.inference.errors.covariance import covariance
 from phifit.inference.errors.known_spread import METHOD as KNOWN
-from phifit.inference.errors.listed import classical_root
+from phifit.inference.errors.listed import clustered_effects, independent_effects, listed_root
 from phifit.models.linear import LinearModel
+from phifit.objective.covariance import Covariance
 from phifit.results.fit import Fit, Training
 from phifit.results.fit.core import Stored
 from phifit.results.fit.effects import Listing
@@ -75,7 +76,12 @@ class ListedFit(Fit):
 
     def slope_columns(self, name: str, at: Any = None, level: float = 0.95) -> dict[str, Any]:
         listed = any(name in each.columns for each in absorbed_in(self.model.design).levels_of.categories)
-        return (self.spelt_out if listed else self._unlisted).slope_columns(name, at, level)
+        fit = self.spelt_out if listed else self._unlisted
+        if fit.training is None and self.training is not None:
+            problem, estimate = self.training
+            problem = replace(problem, rows=problem.rows.through(fit.model.design))
+            fit = replace(fit, training=Training(problem, estimate))
+        return fit.slope_columns(name, at, level)
 
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> "PlotData":
         return self._unlisted.plot_data(outliers, response)
@@ -86,9 +92,8 @@ class ListedFit(Fit):
         return {name: np.asarray(values)[shown] for name, values in self.columns(level).items()}
 
     def stats(self, quick: bool = False) -> dict[str, Any]:
-        """Only the columns give `f` under HC, and `breusch_pagan` with weights."""
-        lacking = self.weighted or (self.errors and self.errors.method.startswith("HC"))
-        more = lacking and not quick and self.loss.quadratic and self._can_refit
+        """Only the columns give `f` unless the errors are classical, and `breusch_pagan` with weights."""
+        more = (self.weighted or self._needs_rows) and not quick and self.loss.quadratic and self._can_refit
         return (self._refitted.stats() if more else {}) | super().stats(quick)
 
     def band(self, kind: str = "confidence", level: float = 0.95) -> "Band":
@@ -98,11 +103,14 @@ class ListedFit(Fit):
         return self._banded._calibration()
 
     def detached(self) -> Any:
-        """With the columns, if only they have its covariance. Under other losses their errors differ."""
+        """With the covariance of the levels, if only the rows can give that."""
         fit = super().detached()
         with suppress(*UNREADABLE):
-            if self.loss.quadratic and self._banded is not self._unlisted:
-                return replace(self.spelt_out, stored=fit.stored, training=None)
+            if (whole := self._banded) is not self._unlisted:
+                stored = fit.stored and replace(
+                    fit.stored, stats=whole.checks.statistics(quick=True) | fit.stored.stats
+                )
+                return with_listed_levels(replace(whole, stored=stored, training=None))
         return fit
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -112,27 +120,42 @@ class ListedFit(Fit):
     def spelt_out(self) -> Fit:
         """The same fit with a column for each level, and their covariance. Only a sandwich needs the rows."""
         model, errors = self._with_columns, self.errors
-        if errors is not None and errors.root is not None:
-            if self._needs_rows and self.loss.quadratic:
-                return replace(self._refitted, fit_notes=self.fit_notes, weight_rule=self.weight_rule)
-            own = None if self._needs_rows else classical_root(self.model, errors.root, self.band().spread)
-            root = self._refitted.user_root if own is None else own
-            blind, root = np.flatnonzero(~model.kept).tolist(), None if root is None else np.nan_to_num(root)
-            errors = replace(errors, root=root, unmeasured=tuple(blind), of_levels=None)
+        if self._needs_rows and self.loss.quadratic:
+            return replace(self._refitted, fit_notes=self.fit_notes, weight_rule=self.weight_rule)
+        if errors is not None and (se := self.se) is not None:
+            joint, unknown = self._joint_errors(errors), np.isnan(se)
+            root = (
+                None
+                if joint.root is None or joint.effects_root is None
+                else listed_root(self.model, joint.root, joint.effects_root)
+            )
+            blind = tuple(np.flatnonzero(unknown).tolist())
+            errors = Covariance(errors.method, root, errors.df, errors.notes, errors.testable, blind)
         stored = self.stored or Stored({}, (), self.ranges)
         return replace(self._unlisted, model=model, errors=errors, stored=stored, training=None)
+
+    def _joint_errors(self, errors: Covariance) -> Covariance:
+        if self._needs_rows:
+            return clustered_effects(*self.data(), errors)
+        if errors.effects_root is not None:
+            return errors
+        return independent_effects(absorbed_in(self.model.design), errors, self.band().spread)
 
     @property
     def _needs_rows(self) -> bool:
         """Whether the errors let rows be correlated or differ in spread, as the effects alone cannot show."""
-        if (errors := self.errors) is None or errors.root is None:
+        if (errors := self.errors) is None or errors.root is None or errors.effects_root is not None:
             return False
         return errors.method not in ("classical", KNOWN, errors.effect_spread and LEVELS)
 
-    @property
+    @cached_property
     def _banded(self) -> Fit:
-        lacking = self._needs_rows and not (self.errors and self.errors.effect_spread)
-        return self.spelt_out if lacking and self._can_refit else self._unlisted
+        """A fit whose intervals allow for the covariance of the levels, where that can be had."""
+        if not (self.errors and self._needs_rows and self._can_refit):
+            return self._unlisted
+        if self.loss.quadratic:
+            return self.spelt_out
+        return replace(self._unlisted, errors=self._joint_errors(self.errors))
 
     @property
     def _can_refit(self) -> bool:
@@ -189,9 +212,17 @@ def with_listed_levels(fit: Fit) -> Fit:
 def loaded_fit(record: object) -> Fit:
     """The single fit that was saved as `record`."""
     fit = with_listed_levels(Fit.from_record(record))
-    require_shape(
-        fit.errors.of_levels if fit.errors else None, "of_levels", len(fit.names) - len(fit.model.names)
-    )
+    if (errors := fit.errors) is not None:
+        design = fit.model.design
+        sizes = absorbed_in(design).levels_of.sizes if design.absorbed else [0]
+        require_shape(errors.of_levels, "of_levels", len(fit.names) - len(fit.model.names))
+        require_shape(errors.level_excess, "level_excess", sizes[0])
+        require_shape(
+            errors.effects_root,
+            "effects_root",
+            sum(sizes),
+            0 if errors.root is None else errors.root.shape[-1],
+        )
     return fit
 
 

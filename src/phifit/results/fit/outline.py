@@ -1,5 +1,6 @@
 """What the summary of a `Fit` says."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -112,7 +113,7 @@ def joint_test(fit: FitCore, name: str) -> tuple[float, float]:
     """
     design = fit.model.design
     if (term := next((term for term in design.terms if term.name == name), None)) is None:
-        return _refitted_test(fit, name)
+        return _eliminated_test(fit, name)
     if len(names := design.names[term.start : term.stop]) > MOST_TESTED:
         return np.nan, np.nan
     known = [name for name in names if name not in fit.aliased]
@@ -125,12 +126,16 @@ def joint_test(fit: FitCore, name: str) -> tuple[float, float]:
     return test.statistic, test.p_value
 
 
-def _refitted_test(fit: FitCore, name: str) -> tuple[float, float]:
-    """An eliminated category has no covariance, but the classical F needs only the fit without it."""
+def _eliminated_test(fit: FitCore, name: str) -> tuple[float, float]:
+    """An eliminated category's covariance is dear, but the classical F needs only the fit without it."""
     from phifit.absorbed.listed import rows_without
 
     classical = fit.errors and fit.errors.method == "classical" and fit.df_resid > 0 and fit.objective > 0
-    if not (classical and fit.training and fit.checks.is_quick):
+    quick = fit.training is None or fit.checks.is_quick
+    if not (classical and fit.training and quick):
+        with suppress(PhifitError):
+            if quick and fit.coef.size <= MOST_TESTED:
+                return joint_test(fit.spelt_out, name)
         return np.nan, np.nan
     problem, estimate = fit.training
     try:

@@ -38,6 +38,7 @@ def saved_absorbed(design: AbsorbedDesign, inner: SavedFormulaDesign) -> SavedAb
         cell_weights=None if cells is None or cells.weights is None else cells.weights.tolist(),
         listed=design.listed,
         notes=design.own_notes,
+        origins=None if design.origins is None else design.origins.tolist(),
     )
 
 
@@ -71,6 +72,7 @@ def loaded_absorbed(record: SavedAbsorbed, inner: FormulaDesign) -> AbsorbedDesi
         own_notes=record.notes,
         listed=shown or None,
         known_links=Links(np.array(record.groups), array_of(record.probe, "probe", size), record.loose),
+        origins=None if record.origins is None else array_of(record.origins, "origins", size, width),
     )
 
 

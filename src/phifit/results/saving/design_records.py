@@ -108,6 +108,7 @@ class SavedAbsorbed(Record, frozen=True, tag_field="kind", tag="absorbed"):
     cell_weights: list[float] | None = None
     listed: tuple[tuple[Index, ...], tuple[Index, ...], bool] | None = None
     notes: tuple[Note, ...] = ()
+    origins: list[list[float]] | None = None
 
 
 SavedDesign: TypeAlias = SavedFormulaDesign | SavedMatrixDesign | SavedEquationDesign | SavedAbsorbed

@@ -16,7 +16,6 @@ from phifit.arrays import EPS, Floats, Mask
 from phifit.errors import SolverError
 from phifit.objective.estimate import Estimate, Solution
 from phifit.rows.rows import Rows
-from phifit.rows.typical import typical_size
 from phifit.solvers.levels.concentrated import Concentrated, LevelFit
 from phifit.solvers.levels.huber import ConcentratedNewton
 from phifit.solvers.levels.uniqueness import uniqueness_notes
@@ -87,12 +86,17 @@ def band_width(residuals: Floats, count: float) -> float:
     return float(np.partition(sizes, at)[at]) if sizes.size else 0.0
 
 
+def median_size(values: Floats) -> float:
+    """Of those that are not 0. That of a sample would depend on the order of the rows."""
+    return band_width(values, values.size)
+
+
 def _approach(newton: ConcentratedNewton, tau: float) -> Point:
     """The smoothed optimum at a narrow band. Where many rows tie, that is one not far above rounding."""
     objective, panel = newton.objective, newton.objective.panel
     count = max(BAND_ROWS, BAND_ROWS_PER_TERM * panel.width, BAND_ROWS_PER_ROOT * panel.sample.size**0.5)
     newton.margin, newton.y_resolution = SUSPICIOUS, 0.0
-    state = newton.evaluate(Point(np.zeros(panel.width), typical_size(panel.sample.y) or 1.0))
+    state = newton.evaluate(Point(np.zeros(panel.width), median_size(panel.sample.y) or 1.0))
     while True:
         state = newton.settle(state)
         coef, width = state.point
@@ -116,7 +120,7 @@ def _finish(objective: Concentrated, tau: float, start: Point, u: Floats) -> tup
             coef, steps = coef + start.scale * step, steps + taken
         residuals = exact_residuals(objective, tau, coef)
         gaps = (counts * (tau - (residuals < 0)) - duals) * residuals
-        sizes = np.minimum(np.abs(residuals), max(typical_size(residuals), start.scale))
+        sizes = np.minimum(np.abs(residuals), max(median_size(residuals), start.scale))
         gap = float(np.abs(gaps).sum() / max(counts @ sizes, start.scale))
         off = np.append(
             np.abs(sample.matrix.transposed(duals)) / norms, np.abs(panel.sums(duals)) / panel.sums(counts)
