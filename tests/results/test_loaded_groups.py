@@ -39,6 +39,7 @@ def reloaded(result, folder):
         ("y ~ x + twice + h", "x", {}),
         ("y ~ x + h*k", "k", {}),
         ("y ~ ns(x, 3)", "x", {"loss": "huber"}),
+        ("y ~ s(x) + h", "x", {}),
         ("y ~ poly(x, 2) | h", "x", {}),
         ("y ~ x | h", "x", {"loss": "l1"}),
         ("y = a*x/(b + x)", "x", {}),

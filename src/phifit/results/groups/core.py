@@ -1,7 +1,7 @@
 """What `Groups` holds, its predictions, and each group's model as that is made from its arrays."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +13,6 @@ from phifit.data.source import Chunk, ColumnType, Source
 from phifit.data.weighting import WeightRule
 from phifit.design.base import Design
 from phifit.notes import Note
-from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Solution
 from phifit.results.fit import Fit
 from phifit.results.fit.core import Stored
@@ -118,10 +117,8 @@ class GroupCore(StoredSet[Group]):
         n, objective, scale = known["n"], known.get("objective", np.nan), known.get("scale")
         own = dict(zip(self.names, self.coef[group], strict=True))
         coef = np.array([own.get(name, np.nan) for name in stack.design.names])
-        model, root = stack.model_of(group, coef, np.nan_to_num(objective / n if scale is None else scale))
-        root = np.full((coef.size, 1), np.nan) if root is None else root
-        # The errors of absorbed effects are not kept. No slope depends on them.
-        covariance = Covariance("", root, self.df[group], effect_spread=stack.design.absorbed and np.nan)
+        spread = np.nan_to_num(objective / n if scale is None else scale)
+        model, covariance = stack.model_of(group, coef, spread)
         ranges = {name: (float(x[group, 0]), float(x[group, 1])) for name, x in self._extents.items()}
         return Fit(
             formula=self.formula,
@@ -134,7 +131,7 @@ class GroupCore(StoredSet[Group]):
             n=n,
             df_resid=known.get("df_resid", np.nan),
             solution=Solution("", 0, np.nan),
-            errors=covariance if errors else None,
+            errors=replace(covariance, df=self.df[group]) if errors else None,
             stored=Stored({}, (), ranges),
         )
 

@@ -13,6 +13,7 @@ from phifit.design.base import Design
 from phifit.linalg.estimability import Estimability
 from phifit.models.linear import LinearModel, warn_undetermined
 from phifit.models.solved import model_class
+from phifit.objective.covariance import Covariance
 from phifit.rows.block import Block
 from phifit.rows.working_basis import WorkingBasis
 from phifit.solvers.least_squares.grouped import Grouped
@@ -37,6 +38,8 @@ class Stack:
     slopes: Floats
     estimability: Estimability | None = None
     roots: Floats | None = None
+    #: `Covariance.ends` of a group with smooths. Those are its own, so it is the only member.
+    ends: dict[str, Floats] | None = None
 
     def predict(self, chunk: Chunk, groups: Ints, errors: bool = False) -> Floats:
         """Rows × (the prediction, 1 if it is undetermined, with `errors` its standard error)."""
@@ -73,8 +76,8 @@ class Stack:
             rows -= wanted[:, :1] * (self.shift[:, None, 1:width] @ self.roots[:, 1:])
         return rows
 
-    def model_of(self, group: int, coef: Floats, spread: float) -> tuple[LinearModel, Floats | None]:
-        """One member as a model with these coefficients, and the root of its working covariance.
+    def model_of(self, group: int, coef: Floats, spread: float) -> tuple[LinearModel, Covariance]:
+        """One member as a model with these coefficients, and the roots of its working covariance, or NaN.
 
         The columns' own scales are not kept. They get those at which each term has the size of the response,
         which is that of its level and its `spread` together.
@@ -85,9 +88,15 @@ class Stack:
         whole = not design.stacked or design.dense_width == len(design.inputs)
         dense = design.per_column([whole and not each.families for each in design.products])
         scale = np.where(dense, np.ldexp(1.0, np.frexp(slopes / (abs(shift[-1]) + spread or 1.0))[1]), 1.0)
-        moved, root, test = np.where(dense, 0.0, shift[:-1]), None, None
-        if self.roots is not None:
-            root = (self.roots[at] - np.outer(first, moved[1:] @ self.roots[at, 1:])) / scale[:, None]
+        moved, test = np.where(dense, 0.0, shift[:-1]), None
+
+        def working_root(root: Floats) -> Floats:
+            return (root - np.outer(first, moved[1:] @ root[1:])) / scale[:, None]
+
+        root = np.full((coef.size, 1), np.nan) if self.roots is None else working_root(self.roots[at])
+        ends = {name: working_root(x) for name, x in (self.ends or {}).items()}
+        # The errors of absorbed effects are not kept. No slope depends on them.
+        errors = Covariance("", root, np.nan, effect_spread=design.absorbed and np.nan, ends=ends)
         if self.estimability is not None:
             probe, slack, floor = (values[[at]] for values in self.estimability)
             probe = probe - first * (probe @ moved)
@@ -96,10 +105,10 @@ class Stack:
         if not design.linear:
             design, working = cast("EquationDesign", design).at(slopes), np.zeros_like(slopes)
         basis = WorkingBasis(design, np.array([shift - np.append(moved, 0.0), np.append(scale, 1.0)]))
-        return model_class(design)(basis, working, coef, kept, np.empty((coef.size, 0)), test), root
+        return model_class(design)(basis, working, coef, kept, np.empty((coef.size, 0)), test), errors
 
     @classmethod
-    def of_one(cls, model: LinearModel, group: int, root: Floats | None) -> "Stack":
+    def of_one(cls, model: LinearModel, group: int, errors: Covariance | None) -> "Stack":
         """One group's own model, and the root of its working covariance, which may have any width."""
         basis, test = model.basis, model.estimability
         if test is not None:
@@ -107,10 +116,12 @@ class Stack:
         design, slopes = basis.design, model.working * basis.scale
         if not design.linear:
             design, slopes = (curve := cast("EquationModel", model)).design.general, curve.theta
+        root, further = (errors.root, errors.ends) if errors and errors.testable else (None, None)
+        ends = {name: x * basis.scale[:, None] for name, x in (further or {}).items()}
         if root is not None:
             padded = np.vstack([root.T, np.zeros((basis.width, basis.width))])
             root = (np.linalg.qr(padded, "r") * basis.scale).T[None]
-        return cls(design, np.array([group]), basis.centre[:1], slopes[None], test, root)
+        return cls(design, np.array([group]), basis.centre[:1], slopes[None], test, root, ends or None)
 
     @classmethod
     def of_many(cls, design: Design, members: Ints, solved: Grouped, at: Ints) -> "Stack":
@@ -138,7 +149,7 @@ class Stack:
                 for one, x in zip(stacks, shapes, strict=True)
             ]
             roots = np.concatenate(each)[order]
-        return cls(stacks[0].design, members, shift, slopes, test, roots)
+        return cls(stacks[0].design, members, shift, slopes, test, roots, stacks[0].ends)
 
     @classmethod
     def from_record(cls, record: object) -> "Stack":
@@ -151,6 +162,8 @@ class Stack:
         require_shape(stack.shift, "shift", count, width + 1)
         require_shape(stack.slopes, "slopes", count, width)
         require_shape(stack.roots, "roots", count, width, width)
+        for root in (stack.ends or {}).values():
+            require_shape(root, "ends", width, None)
         for values, shape in zip(stack.estimability or (), [[width], [width], []], strict=False):
             require_shape(values, "estimability", count, *shape)
         return stack

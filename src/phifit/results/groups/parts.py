@@ -85,9 +85,8 @@ def fits_of_one(fit: Fit, group: int) -> GroupFits:
     if coefficients.se is not None and fit.errors and fit.errors.unbounded:
         # The table of groups has plain intervals only, so it is the error that makes one endless.
         coefficients.se[:, fit.errors.unbounded] = np.inf
-    root = fit.errors.root if fit.errors and fit.errors.testable else None
     own = rule if (rule := fit.weight_rule) and (rule.is_auto or rule.option == "sigma") else None
-    return GroupFits(Stack.of_one(fit.model, group, root), coefficients, statistics, notes, own)
+    return GroupFits(Stack.of_one(fit.model, group, fit.errors), coefficients, statistics, notes, own)
 
 
 def joined_statistics(parts: Sequence[GroupFits], count: int) -> dict[str, Floats]:
