@@ -91,7 +91,9 @@ def by_key(canvas: Canvas, table: Estimates, key: Input, terms: Sequence[str] | 
         x, named = np.arange(rows.size) if key.levels else keys[rows], bool(key.levels) and not ranked
         true = np.array([x, table["estimate"][rows]], float)
         low, high = (table[end][rows] if end in table else true[1] * np.nan for end in ("lower", "upper"))
-        drawn = _drawn(true, ends := np.where(np.isfinite([low, high]), [low, high], true[1]))
+        # An estimate without an interval stands for it, once.
+        ends = np.where(np.isfinite([low, high]), [low, high], [true[1], true[1] * np.nan])
+        drawn = _drawn(true, ends)
         if np.isfinite(low).any():
             near, alpha = true[1] == drawn[1], 0.8 if named else 0.2
             look = {"color": COLOURS[0], "alpha": alpha, "label": f"{100 * level:g}% interval"}
