@@ -6,6 +6,7 @@ a category whose levels are few but small stays as columns, and takes the errors
 
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,19 +36,18 @@ def posed_with_levels(task: Task) -> Problem:
     lone = [] if formula is None or (source.size or np.inf) <= MANY_LEVELS else _lone_categories(task)
     if not lone or not _may_eliminate(task):
         return task.pose(formula)
+    eliminated = partial(_eliminated, task, lone, MANY_LEVELS)
     columns = (source.preview().columns[factor.variables[0].value] for factor in lone)
     # Counting the levels takes a sweep. Unless a few rows show many, it waits for the columns to show them.
     if any(np.unique(getattr(x, "codes", x)).size > _MANY_SHOWN for x in columns):
-        return _eliminated(task, lone, MANY_LEVELS) or task.pose(formula)
+        return eliminated() or task.pose(formula)
     try:
         problem = task.pose(formula)
     except FormulaError as error:
-        if error.code in ("identifier_column", "too_many_columns") and (
-            found := _eliminated(task, lone, MANY_LEVELS)
-        ):
+        if error.code in ("identifier_column", "too_many_columns") and (found := eliminated()):
             return found
         raise
-    return (problem.rows.width > MANY_LEVELS and _eliminated(task, lone, MANY_LEVELS)) or problem
+    return (problem.rows.width > MANY_LEVELS and eliminated()) or problem
 
 
 def has_small_levels(task: Task, problem: Problem) -> bool:

@@ -67,8 +67,12 @@ class Sandwich(NamedTuple):
         return self.whitening.whiten.shape[1]
 
     @property
+    def absorbed(self) -> int:
+        return self.rows.basis.design.absorbed
+
+    @property
     def used(self) -> float:
-        return self.rank + self.rows.basis.design.absorbed if self.df is None else self.df
+        return self.rank + self.absorbed if self.df is None else self.df
 
     def sums(self, functions: Sequence[RowFunction]) -> list[Floats]:
         """Σ value·φφᵀ for each function, in one sweep."""
@@ -95,7 +99,7 @@ class Sandwich(NamedTuple):
         The scores of several responses, as responses × rows with a column of spreads, give a root for each.
         """
         n, power = self.rows.totals.n, max(HC_METHODS.index(method) - 1, 0)
-        if power and self.rows.basis.design.absorbed:
+        if power and self.absorbed:
             require_leverage(self.rows, method)
         total, count = self.rows.sweep(partial(_meat, self.whitening, score, curvature, spread, power))
         inflation = sqrt(n / (n - self.used)) if method == "HC1" else 1.0
@@ -132,8 +136,9 @@ class Sandwich(NamedTuple):
         assert self.rows.weighting.cluster is not None
         sums = self._cluster_scores(self.rows.weighting.cluster, score, nuisance)
         sums *= self._small_sample(len(sums), self._nested())
-        absorbed = self.rows.basis.design.absorbed
-        notes = cluster_notes(len(sums), round(self.used) - absorbed, None if absorbed else _TRY_CR2)
+        notes = cluster_notes(
+            len(sums), round(self.used) - self.absorbed, None if self.absorbed else _TRY_CR2
+        )
         root = self._clustered_root(bread, sums) if len(sums) > 1 else None
         return Covariance(method, root, len(sums) - 1, notes)
 
@@ -163,7 +168,7 @@ class Sandwich(NamedTuple):
         found, n = long_run(self.rows, self.whitening, score), self.rows.totals.n
         if found.times < 2:
             return withheld("HAC", "all rows have the same time")
-        absorbed, within = self.rows.basis.design.absorbed, self.rows.weighting.cluster is not None
+        absorbed, within = self.absorbed, self.rows.weighting.cluster is not None
         # In a panel the times count as clusters do, as in fixest.
         panel = within or (absorbed and found.times < self.rows.totals.size)
         factor = self._small_sample(found.times, 0) if panel else sqrt(n / (n - self.used))
@@ -178,7 +183,7 @@ class Sandwich(NamedTuple):
     ) -> Covariance:
         from phifit.inference.errors.few_clusters import adjusted_scores
 
-        if (absorbed := self.rows.basis.design.absorbed) and self._nested(columns=False) < absorbed - 1:
+        if self.absorbed and self._nested(columns=False) < self.absorbed - 1:
             fact = ' takes categories after "|" only if each level lies within one cluster. Write the others '
             raise OptionError(
                 "bad_se", Option("se", "CR2"), fact, 'as terms, as in "y ~ x + C(year) | firm".'
@@ -204,9 +209,7 @@ class Sandwich(NamedTuple):
         fewest, nested = min(len(first), len(second)), self._nested()
         # With effects, all three take the factor of the fewer clusters, as in fixest.
         for sums in first, second, cells:
-            sums *= self._small_sample(
-                fewest if nested or self.rows.basis.design.absorbed else len(sums), nested
-            )
+            sums *= self._small_sample(fewest if nested or self.absorbed else len(sums), nested)
         notes = cluster_notes(fewest, self.rank)
         if fewest < 2:
             return Covariance(method, None, 0, notes)
