@@ -58,6 +58,7 @@ class SingleFit(Result, Generic[T]):
         return self.training
 
     def predict(self, new: Any, *, unseen: str = "error", back: bool | str = False) -> Floats:
+        """A value per row of `new`, or a row of them for several responses; see `Result.predict`."""
         if unseen == "error" and back is False:
             return self.model.predict(new)
         design = self.learnt_design
