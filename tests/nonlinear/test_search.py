@@ -119,3 +119,12 @@ def test_a_divisor_keeps_its_bounds(constraint):
     v = float(constraint.split()[-1])
     best = least_squares(lambda k: np.exp(-k * UNIT) / v - np.exp(-3 * UNIT) / 2, 3, xtol=1e-14, ftol=1e-14)
     assert fit.coef == pytest.approx([best.x[0], v], rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
+def test_crowded_peaks_merge_so_that_one_can_go_elsewhere():
+    """The best known optimum is 6.7% below the one beside the truth."""
+    equation, names = peaks(6)
+    values = np.random.default_rng(19).uniform([0.2, 0.18, 0.02], [1.5, 0.82, 0.11], (6, 3))
+    y, least = simulated(equation, dict(zip(names, values.ravel(), strict=True)), UNIT, 19, 0.005)
+    assert loss(equation, UNIT, y, se=None) <= 0.94 * least
