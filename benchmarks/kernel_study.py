@@ -1,6 +1,6 @@
 """How well `fit_kernel` predicts held-out rows with its defaults, and how often its intervals cover them.
 
-    python benchmarks/kernel_study.py [FILE.csv ...]
+    python benchmarks/kernel_study.py [FILE.csv ... | clumps]
 
 Without files it uses data that statsmodels and scikit-learn bundle, and simulations. A file has inputs, a
 column y, and perhaps y_clean to be scored against. Every fifth row is held out; under 600 rows, each fifth
@@ -76,7 +76,37 @@ def study(name: str, table: pd.DataFrame) -> dict[str, object]:
     }
 
 
-if __name__ == "__main__":
+def clumps(runs: int = 20) -> None:
+    """Rows scatter about random centres and share their noise. The error is between the rows.
+
+    It is given over that of a fit to the true clumps' means, which no fit to the rows can know.
+    """
+    for inputs, count, size, scatter in (
+        (1, 150, 2, 0.001),
+        (1, 80, 4, 0.003),
+        (1, 40, 8, 0.003),
+        (1, 80, 4, 0.01),
+        (2, 100, 4, 0.02),
+    ):
+        errors = []
+        for seed in range(runs):
+            rng = np.random.default_rng([seed, 3])
+            X = rng.random((count, 1, inputs)) + rng.normal(0, scatter, (count, size, inputs))
+            rows, new = X.reshape(-1, inputs), rng.random((500, inputs))
+            waves = np.vstack([rows, new]) @ rng.normal(0, 6 / inputs**0.5, (inputs, 4)) + rng.uniform(
+                0, 7, 4
+            )
+            values, truth = np.split(2 * np.sin(waves).sum(axis=1), [len(rows)])
+            y = values.reshape(count, size) + rng.normal(size=(count, 1)) + rng.normal(0, 0.1, (count, size))
+            fits = phifit.fit_kernel(rows, y.ravel()), phifit.fit_kernel(X.mean(axis=1), y.mean(axis=1))
+            errors.append([np.sqrt(np.mean(np.square(fit.predict(new) - truth))) for fit in fits])
+        ratio = np.divide(*np.mean(errors, axis=0))
+        print(f"{count} clumps of {size} in {inputs} inputs, scattered by {scatter}: {ratio:.2f}")
+
+
+if sys.argv[1:] == ["clumps"]:
+    clumps()
+elif __name__ == "__main__":
     given = [(Path(path).stem, pd.read_csv(path)) for path in sys.argv[1:]]
     with threadpool_limits(1):
         found = pd.DataFrame([study(*each) for each in given or usual_tables()])

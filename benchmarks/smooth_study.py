@@ -1,6 +1,6 @@
-"""The accuracy of `s()`, the coverage of its bands and the size of its test.
+"""The accuracy of `s()`, the coverage of its bands and slopes, and the size of its test.
 
-    python benchmarks/smooth_study.py [curves] [real] [tests]
+    python benchmarks/smooth_study.py [curves] [real] [tests] [slopes] [gaps]
 
 The curves and the real sets are read from the shared folder beside the checkout.
 """
@@ -61,7 +61,7 @@ def real():
     print(f"geometric mean {np.exp(np.mean(np.log(ratios))):.3f}")
 
 
-def tests(runs=500):
+def tests(runs=2_000):
     """Neither x nor w has an effect, and w is correlated with z, which has."""
     for loss in "l2", "huber", "l1":
         for n in 50, 300:
@@ -84,7 +84,58 @@ def tests(runs=500):
             )
 
 
+def slopes(runs=100):
+    """Of smooths and of kernels, on 200 rows from 0 to 10: at the first row, inside, and on average."""
+    shapes = {
+        "log(1 + x)": (np.log1p, lambda x: 1 / (1 + x), 0.2),
+        "log(1 + 3x)": (lambda x: np.log1p(3 * x), lambda x: 3 / (1 + 3 * x), 0.3),
+        "x/(1 + x)": (lambda x: x / (1 + x), lambda x: (1 + x) ** -2, 0.05),
+        "sin(0.6x)": (lambda x: np.sin(0.6 * x), lambda x: 0.6 * np.cos(0.6 * x), 0.3),
+        "x/10": (lambda x: x / 10, lambda x: 0.1 + 0 * x, 0.3),
+    }
+    for fitting, formula in (phifit.fit, "y ~ s(x)"), (phifit.fit_kernel, "y ~ x"):
+        for name, (curve, slope, noise) in shapes.items():
+            covered, errors = [], []
+            for seed in range(runs):
+                rng = np.random.default_rng([seed, 1])
+                x = rng.uniform(0, 10, 200)
+                fit = fitting(formula, {"x": x, "y": curve(x) + rng.normal(0, noise, x.size)})
+                at = np.r_[x.min(), 1:10]
+                table = np.vstack([np.asarray(fit.slope("x", each)[:, 1:]) for each in (at, None)])
+                truth = np.r_[slope(at), slope(x).mean()]
+                covered.append((table[:, 2] < truth) & (truth < table[:, 3]))
+                errors.append([table[:, 1], table[:, 0] - truth])
+            cover, ratios = np.mean(covered, axis=0), np.divide(*np.sqrt(np.mean(np.square(errors), axis=0)))
+            print(
+                f"{formula}, {name}: cover {cover[0]:.0%} at the end, {cover[1:-1].mean():.0%} inside, "
+                f"{cover[-1]:.0%} on average; se over the true error {ratios[0]:.1f}, "
+                f"{np.median(ratios[1:-1]):.1f}, {ratios[-1]:.1f}"
+            )
+
+
+def gaps(runs=45):
+    """Random sums of waves on 400 rows, with no row in a share of a's range."""
+    for formula, across in ("y ~ s(a)", 0), ("y ~ s(a, b)", 3):
+        for gap in 0.15, 0.3, 0.5:
+            covered = []
+            for seed in range(runs):
+                rng = np.random.default_rng([seed, 2])
+                rates = rng.normal(size=(2, 8)) * [[(4, 10, 18)[seed % 3]], [across]]
+                low, rows, new = rng.uniform(0.15, 0.85 - gap), rng.random((400, 2)), rng.random((200, 2))
+                rows[:, 0] *= 1 - gap
+                rows[:, 0] += gap * (rows[:, 0] > low)
+                new[:, 0] = low + gap * new[:, 0]
+                values = np.sin(np.vstack([rows, new]) @ rates + rng.uniform(0, 7, 8)).sum(axis=1) / 2
+                data = {"a": rows[:, 0], "b": rows[:, 1], "y": values[:400] + rng.normal(0, 0.15, 400)}
+                band = phifit.fit(formula, data).interval({"a": new[:, 0], "b": new[:, 1]})
+                _, lower, upper = np.asarray(band).T
+                covered.append(np.mean((lower < values[400:]) & (values[400:] < upper)))
+            print(f"{formula}, a gap of {gap:.0%}: 95% bands cover {np.mean(covered):.0%} in it")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", phifit.PhifitWarning)
-    for part in (one for one in (curves, real, tests) if one.__name__ in sys.argv or len(sys.argv) == 1):
+    for part in (
+        one for one in (curves, real, tests, slopes, gaps) if one.__name__ in sys.argv or len(sys.argv) == 1
+    ):
         part()
