@@ -27,13 +27,16 @@ SITES, THINNING = 320, 6
 SIZES = 1.4, 2.2, 3.3, 5.0, 7.5, 11.0, 17.0, 26.0
 #: A proposal is worth tuning from this normal deviate of the score test for its random effect. So is one
 #: that the tree's height leaps over by this factor, as the kernel may already take each clump by itself.
-PROMISING, CLEAR = 1.5, 3.0
+PROMISING, CLEAR = 1.2, 3.0
 #: The shares of a clump's noise that may be its rows' own, and the log likelihood that clumps must gain.
 OWN, EVIDENCE = (0.4, 0.15, 0.04, 1e-2, 2e-3, 1e-4, 1e-6), 2.0
 #: Clumps are spread out in an input if they hold this share of its variance within them.
 SPREAD_OUT = 0.25
 #: The most sites that are clustered at once.
 CLUSTERED = 2_000
+#: The more clumps widen the kernel, the more it costs to miss them. So they are credited with this much log
+#: likelihood for each factor of e by which they do so, between these factors.
+STAKE, WIDENING = 2.5, (2.0, 40.0)
 #: The kernels of the rows, and the log likelihood that each must gain: the rough one can mimic steps.
 RIVALS = {PILOT: 0.0, "laplacian": 10.0}
 #: The cut is made this much higher than the likeliest. Joining two clumps does no harm, and parting one does.
@@ -107,7 +110,9 @@ def _costs(
                 own = Process.tuned(_merged(patch, clumps, seed), PILOT)
                 # An input that does not even show within the clumps has no effect.
                 tried = own, own._replace(factors=np.minimum(own.factors, pilot.factors))
-                yield min(one.cost(patch, clumps) for one in tried[: len(spaces)]), space, height
+                narrow, wide = (np.linalg.norm(one.factors * patch.x.std(axis=1)) for one in (pilot, own))
+                credit = STAKE * log(np.clip(narrow / wide, *WIDENING) / WIDENING[0])
+                yield min(one.cost(patch, clumps) for one in tried[: len(spaces)]) - credit, space, height
 
 
 def _proposals(x: Floats) -> Iterator[tuple[Ints, float, float]]:
