@@ -11,7 +11,7 @@ from phifit.results.accessors import Asked, Columns
 from phifit.results.base import Result
 from phifit.results.new_rows import opened, undoing, undone
 from phifit.results.own_rows import RowValues
-from phifit.results.tables import band_columns
+from phifit.results.tables import band_columns, row_frame
 from phifit.rows.rows import Rows, RowTotals
 
 if TYPE_CHECKING:
@@ -34,6 +34,10 @@ class SingleFit(Result, Generic[T]):
     @abstractmethod
     def has_interval(self, kind: str = "confidence") -> bool:
         """Whether `interval` can give this kind."""
+
+    @abstractmethod
+    def row_columns(self, flagged: bool = False) -> Columns:
+        """`rows`, or with `flagged` `outliers`, as a dict of arrays."""
 
     @abstractmethod
     def _calibration(self) -> "Calibration": ...
@@ -63,6 +67,10 @@ class SingleFit(Result, Generic[T]):
             return self.model.predict(new)
         design = self.learnt_design
         return undone(design, back, new, self.model.predict(opened(design, new, unseen)))
+
+    def outliers(self) -> Any:
+        """The flagged rows of `rows`, found without holding the others. 5% of clean data sets have any."""
+        return row_frame(self.row_columns(flagged=True), self._rows.source, flagged=True)
 
     def slope_columns(self, name: str, at: Any = None, level: float = 0.95) -> Columns:
         from phifit.results.derived import slope_columns

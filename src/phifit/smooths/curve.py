@@ -86,7 +86,7 @@ class Curve:
                 lengths = [knots[at[0]] - low, (high - low) / 4, (high - low) / 4, high - knots[at[3]]]
                 fixed[at] = np.square(self.noise * np.array(lengths) / extent * [1, 3, 3, 1])
         fixed = fixed[: knots.size - (self.origin is not None)]
-        return (priors.varying if varying else priors.even)(basis, columns, squares, fixed)
+        return priors.curve(basis, columns, squares, fixed, varying)
 
     def missed(self, basis: Smooth, sample: Chunk, scores: Floats, counts: Floats, n: float) -> int:
         """The intervals for what the residuals still show along a variable, or 0 if they show nothing."""

@@ -5,7 +5,7 @@ Every form is scaled by `squares`, the columns' sums of squares, so that θ = 0 
 
 import numpy as np
 
-from phifit.arrays import Floats, Ints
+from phifit.arrays import Floats, Ints, Mask
 from phifit.bases.smooth import Smooth
 from phifit.smooths.reml import Prior
 
@@ -19,53 +19,50 @@ _PLACES, _STEP = 9, 0.1
 _START = 2.0
 
 
-def bends(basis: Smooth) -> tuple[Floats, Floats]:
-    """f″ at each knot as contrasts, and the length that it stands for, where the knots span 1."""
-    knots = np.array(basis.knots[0])
+def curve(basis: Smooth, columns: Ints, squares: Floats, fixed: Floats, varying: bool) -> Prior:
+    """Where `fixed` is not NaN, it is the strength on the change of slope at that knot."""
+    knots, free = np.array(basis.knots[0]), np.isnan(fixed)
     extent = knots[-1] - knots[0]
     steps = np.diff(knots) / extent
-    lengths = np.concatenate([steps, [0.0]]) + np.concatenate([[0.0], steps])
-    if basis.origin is not None:
-        lengths = steps + np.roll(steps, 1)
-    return basis.derivative(2)[:, 1:] * extent * extent, lengths / 2
+    # f″ at each knot, and the length that it stands for, where the knots span 1.
+    curvatures = basis.derivative(2)[:, 1:] * extent * extent
+    lengths = (
+        np.r_[steps, 0.0] + np.r_[0.0, steps] if basis.origin is None else steps + np.roll(steps, 1)
+    ) / 2
+    contrasts = (curvatures * np.sqrt(lengths)[:, None])[free]
+    level = np.log(squares.mean() or 1.0) - np.log(np.square(contrasts).sum(axis=1)).mean() + _START
+    if varying:
+        prior = _varying(columns, contrasts, level, free)
+    else:
+        prior = _even(columns, contrasts, level, free, np.sqrt(lengths), cyclic=basis.origin is not None)
+    return prior.with_fixed((curvatures * lengths[:, None])[~free], fixed[~free])
 
 
-def even(basis: Smooth, columns: Ints, squares: Floats, fixed: Floats) -> Prior:
-    """∫ λ₂·f″² + λ₃·f‴²: the second suits a rough truth and the third a smooth one.
-
-    Where `fixed` is not NaN, it is the strength on the change of slope at that knot.
-    """
-    curvatures, lengths = bends(basis)
-    roots, free = np.sqrt(lengths), np.isnan(fixed)
-    contrasts, size = curvatures * roots[:, None], lengths.size
+def _even(columns: Ints, contrasts: Floats, level: float, free: Mask, roots: Floats, cyclic: bool) -> Prior:
+    """∫ λ₂·f″² + λ₃·f‴²: the second suits a rough truth and the third a smooth one."""
     # Differences of f″ from knot to knot, in units in which any spacing leaves them well conditioned.
     steps = np.roll(np.diag(1 / roots), -1, axis=0) - np.diag(1 / roots)
     steps *= np.minimum(roots, np.roll(roots, -1))[:, None] * (free & np.roll(free, -1))[:, None]
-    steps = steps[: size - (basis.origin is None), free]
+    steps = steps[: free.size - (not cyclic), free]
     values, vectors = np.linalg.eigh(steps.T @ steps)
-    level, turned = _level(squares, contrasts[free]), vectors.T @ contrasts[free]
-    if basis.origin is not None and free.all():
+    turned = vectors.T @ contrasts
+    if cyclic and free.all():
         # Round a cycle f″ averages 0, so that one contrast follows from the others.
         turned, values = turned[1:], values[1:]
-    offsets = level + np.log([np.full(values.size, _TENSION / size**2), np.maximum(values, 1e-12)])
+    offsets = level + np.log([np.full(values.size, _TENSION / free.size**2), np.maximum(values, 1e-12)])
     slopes = np.ones((2, values.size, 2))
     slopes[1, :, 1] = 0.0
-    prior = Prior(columns, turned, offsets, slopes, np.diag([_VAGUE, _RATIO]))
-    return prior.with_fixed((curvatures * lengths[:, None])[~free], fixed[~free])
+    return Prior(columns, turned, offsets, slopes, np.diag([_VAGUE, _RATIO]))
 
 
-def varying(basis: Smooth, columns: Ints, squares: Floats, fixed: Floats) -> Prior:
+def _varying(columns: Ints, contrasts: Floats, level: float, free: Mask) -> Prior:
     """∫ λ(x)·f″², where log λ is linear from each of a few evenly spaced knots to the next."""
-    curvatures, lengths = bends(basis)
-    free = np.isnan(fixed)
-    contrasts = (curvatures * np.sqrt(lengths)[:, None])[free]
-    places = np.linspace(0, _PLACES - 1, lengths.size)[free]
+    places = np.linspace(0, _PLACES - 1, free.size)[free]
     slopes = np.maximum(1 - np.abs(places[:, None] - np.arange(_PLACES)), 0.0)
     steps = np.diff(np.eye(_PLACES), axis=0)
     precision = _STEP * steps.T @ steps + _VAGUE / _PLACES * np.eye(_PLACES)
-    offsets = np.full((1, places.size), _level(squares, contrasts))
-    prior = Prior(columns, contrasts, offsets, slopes[None], precision)
-    return prior.with_fixed((curvatures * lengths[:, None])[~free], fixed[~free])
+    offsets = np.full((1, places.size), level)
+    return Prior(columns, contrasts, offsets, slopes[None], precision)
 
 
 def surface(basis: Smooth, columns: Ints, squares: Floats) -> Prior:
@@ -98,7 +95,3 @@ def _modes(basis: Smooth, axis: int) -> tuple[Floats, Floats, Floats]:
     modes[:2] = np.array([along, [-along[1], along[0]]]) @ modes[:2]
     slopes = np.square(np.diff(modes, axis=1)).sum(axis=1)
     return modes, np.r_[0.0, 0.0, np.square(values[::-1])], np.r_[0.0, slopes[1:]]
-
-
-def _level(squares: Floats, contrasts: Floats) -> float:
-    return float(np.log(squares.mean() or 1.0) - np.log(np.square(contrasts).sum(axis=1)).mean() + _START)

@@ -97,8 +97,7 @@ class Influence(NamedTuple):
 def held_out(problem: KernelProblem, sites: Sites, found: KernelEstimate) -> HeldOut:
     """Each site by itself where a formula gives that, and otherwise by fits without some folds."""
     if (problem.loss.quadratic and sites.size <= DENSE_SITES) or sites.size == 1:
-        trusted = np.ones(sites.size, bool)
-        deleted = Deleted.of(sites, problem.kernel, problem.ridge, problem.intercept, trusted)
+        deleted = Deleted.of(sites, problem.kernel, problem.ridge, problem.intercept)
         return HeldOut(sites, deleted.of_rows, deleted.variances)
     step = min(-(-sites.size // FOLDS), FOLD_SITES)
     starts = range(0, min(ENOUGH_SITES, sites.size), step)

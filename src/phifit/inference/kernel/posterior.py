@@ -127,10 +127,8 @@ class KernelBand(Band):
         return tangent, np.hstack([np.pad(root, [(0, len(terms)), (0, 0)]), of_ends])
 
     def _fit_and_error(self, block: Block) -> Floats:
-        process, variances = (
-            self.posterior.kriging(self.model.kernel, self.model.design.intercept),
-            np.empty(block.size),
-        )
+        process = self.posterior.kriging(self.model.kernel, self.model.design.intercept)
+        variances = np.empty(block.size)
         for run, x in self.model.inputs.slabs(block):
             strips = range(0, x.shape[1], STRIP)
             variances[run] = np.concatenate([process.variances(x[:, at : at + STRIP]) for at in strips])

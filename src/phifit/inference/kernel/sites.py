@@ -87,6 +87,13 @@ class Sites(NamedTuple):
     def size(self) -> int:
         return len(self.y)
 
+    @property
+    def spreads(self) -> Floats:
+        """Each input's standard deviation, or 1 if it is constant."""
+        centred = self.x - np.average(self.x, axis=1, weights=self.weights)[:, None]
+        spreads = np.sqrt(np.average(np.square(centred), axis=1, weights=self.weights))
+        return np.where(spreads > 0, spreads, 1.0)
+
     def means(self, values: Floats) -> Floats:
         """Each site's mean of the rows' values."""
         return np.bincount(self.of_row, self.rows.total_weight * values, self.size) / self.weights
@@ -113,6 +120,11 @@ def squared_distances(x: Floats, z: Floats) -> Floats:
     return out
 
 
+def nearest_to_first(x: Floats, pool: Ints, count: int) -> Ints:
+    """So many of the points in the `pool`, in order."""
+    return np.sort(pool[np.argsort(squared_distances(x[:, pool[:1]], x[:, pool])[0], kind="stable")[:count]])
+
+
 def _places(x: Floats) -> Ints:
     """A number for each distinct column."""
     order, place = np.lexsort(x), np.empty(x.shape[1], np.int64)
@@ -129,7 +141,7 @@ def _merged(x: Floats, place: Ints, rows: Sample) -> Ints | None:
     """A number for each group of rows that must leave together; None if rows with equal inputs need not."""
     distinct = np.empty((len(x), place.max() + 1))
     distinct[:, place] = x
-    if (near := near_copies(distinct, NEAR, GAP, CLEAR_SHARE)) is not None:
+    if (near := _near_copies(distinct)) is not None:
         return near[place]
     most = max(np.unique(values).size for values in x)
     readings = _places(np.array([place, rows.y])).max() + 1
@@ -137,7 +149,7 @@ def _merged(x: Floats, place: Ints, rows: Sample) -> Ints | None:
     return place if most >= max(FEWEST_SITES, recur / RECURRING) else None
 
 
-def near_copies(x: Floats, reach: float, gap: float, share: float) -> Ints | None:
+def _near_copies(x: Floats) -> Ints | None:
     """Groups of the distinct points, if at some distance those with a neighbour have a clear gap past it."""
     size = x.shape[1]
     if size < FEWEST_SITES + FEWEST_CLEAR // 2:
@@ -146,12 +158,12 @@ def near_copies(x: Floats, reach: float, gap: float, share: float) -> Ints | Non
     squares = np.partition(squared_distances(probes, x), count, axis=1)[:, : count + 1]
     # Rounding blurs distances below 1e-7, which is the least radius.
     squares = np.sort(squares, axis=1)[:, 1:] + np.square(probes).sum(axis=0)[:, None]
-    for radius in reach * 2.0 ** -np.arange(0, 20, 0.5):
-        near, wider = ((squares <= each**2).sum(axis=1) for each in (radius, gap * radius))
+    for radius in NEAR * 2.0 ** -np.arange(0, 20, 0.5):
+        near, wider = ((squares <= each**2).sum(axis=1) for each in (radius, GAP * radius))
         if np.count_nonzero(near) < FEWEST_CLEAR:
             return None
         clear = np.count_nonzero((near == wider) & (near > 0) & (wider < count))
-        if clear >= max(FEWEST_CLEAR, share * np.count_nonzero(wider)):
+        if clear >= max(FEWEST_CLEAR, CLEAR_SHARE * np.count_nonzero(wider)):
             groups = _within(x, radius)
             if groups.max() + 1 >= FEWEST_SITES:
                 return groups

@@ -98,10 +98,6 @@ class Fit(FitCore):
         """
         return row_frame(self.row_columns(outliers=outliers), self._rows.source)
 
-    def outliers(self) -> Any:
-        """The flagged rows of `rows`, found without holding the others. 5% of clean data sets have any."""
-        return row_frame(self.row_columns(flagged=True), self._rows.source, flagged=True)
-
     def row_columns(self, flagged: bool = False, outliers: bool | None = None) -> dict[str, Any]:
         """`rows`, or with `flagged` `outliers`, as a dict of arrays."""
         from phifit.inference.diagnostics.per_row import row_table

@@ -20,9 +20,9 @@ from phifit.inference.kernel.kriging import DENSE_SITES, Deleted, isolated_readi
 from phifit.inference.kernel.sites import Sites
 from phifit.rows.sample import Sample
 from phifit.solvers.kernel.problem import SHARE_OF_NOISE, TOLERANCE, KernelProblem
-from phifit.tuning.kernel.clumps import Process, merge_clumps
+from phifit.tuning.kernel.clumps import merge_clumps
 from phifit.tuning.kernel.leave_one_out import tune
-from phifit.tuning.kernel.likelihood import PILOT, RIDGES, Likelihood, Setting, patches_of
+from phifit.tuning.kernel.likelihood import PILOT, RIDGES, Likelihood, Process, Setting, patches_of
 from phifit.tuning.record import Curve, Selection
 
 #: Each kernel, with the log likelihood that it must gain: where the data cannot tell, the smoother is taken.
@@ -30,14 +30,13 @@ CANDIDATES = {"rbf": 0.0, "matern1.5": 1.0, "laplacian": 2.0}
 #: A loss that resists outliers may meet many, which a pilot that they have spoilt shows only in part.
 ROBUST_PILOTS = 3
 WORKING_ROUNDS = 2
-#: Choices are rounded to whole powers of this, so that rounding errors in the data do not show in them.
-GRID = 2 ** (1 / 16)
 #: Above this ridge the signal is weak, and leaving out one of so many sites may show more of it than the
 #: patches do. If those gain less log likelihood than the last over a constant, they have shown nothing.
 NOISY, MANY_SITES, EVIDENCE = 0.3, 4_000, 10.0
 #: A ridge below this share of the held-out variance would change no prediction, but slow the iteration.
 LEAST_NOISE = 0.03
-_STEPS = np.log(2.0) * np.arange(-2, 3)
+
+_Found = tuple[Process, Selection]
 
 
 class Choice(NamedTuple):
@@ -57,28 +56,20 @@ class Choice(NamedTuple):
     held: HeldOut | None
 
 
-class _Found(NamedTuple):
-    """A kernel, what each input is multiplied by for it, and the ridge."""
-
-    kernel: Kernel
-    factors: Floats
-    ridge: float
-    selection: Selection
-
-
 def choose(problem: KernelProblem, points: Sample, tuned: tuple[str, ...]) -> Choice:
     """`tuned` names what is to be chosen, of "kernel", "bandwidth" and "strength"."""
-    loss, search = problem.loss, _Search(problem, sites := Sites.of(points, problem.seed), tuned)
-    found = search.run()
+    loss, sites = problem.loss, Sites.of(points, problem.seed)
+    search = _Search(problem, sites, tuned)
+    found, selection = search.run()
     # Clumps that were cut too fine still share their noise with their neighbours.
     while (merged := search.merged()) is not None:
         search = _Search(problem, sites := merged, tuned)
-        found = search.run()
+        found, selection = search.run()
     # Skewed rows move a site's mean off the loss's own centre.
     working = loss.level != 0.5 or (not loss.quadratic and 2 * sites.size <= np.unique(points.y).size)
     for _ in range(WORKING_ROUNDS * working):
         search.work(found)
-        found = search.run()
+        found, selection = search.run()
     patches, deleted = search.patches, search.deleted(found)
     scores = np.concatenate([d.scores(p, found.ridge) for p, d in zip(patches, deleted, strict=True)])
     trusted = np.concatenate(search.trusted)
@@ -105,9 +96,7 @@ def choose(problem: KernelProblem, points: Sample, tuned: tuple[str, ...]) -> Ch
     same = trusted.all() and isclose(problem.ridge, found.ridge)
     if len(patches) == 1 and (same or not loss.quadratic):
         own = held[0]._replace(sites=scaled)
-    selection = replace(
-        found.selection, curves=tuple(_in_terms_of(problem, one) for one in found.selection.curves)
-    )
+    selection = replace(selection, curves=tuple(_in_terms_of(problem, one) for one in selection.curves))
     # Each setting that was fitted to the sites gains them about one unit of log likelihood.
     settings = 2 + ("kernel" in tuned) * (np.count_nonzero(found.factors > 0.1) - 1)
     optimism = exp(min(settings / max(float((sites.weights / sites.removed).sum()), 1.0), 0.5))
@@ -144,12 +133,6 @@ class _Search:
         self.patches = [sites.take(index) for index in self.index]
         self.trusted = [~isolated_readings(patch, self.robust) for patch in self.patches]
         self.ridge = None if "strength" in tuned or not problem.loss.quadratic else problem.ridge
-        centred = sites.x - np.average(sites.x, axis=1, weights=sites.weights)[:, None]
-        spreads = np.sqrt(np.average(np.square(centred), axis=1, weights=sites.weights))
-        #: A constant input has no bandwidth to choose.
-        self.varies = np.ptp(sites.x, axis=1) > 0
-        self.varies[0] |= not self.varies.any()
-        self.spreads = np.where(spreads > 0, spreads, 1.0)
         self.working, self.starts = False, dict[str, Floats]()
 
     def run(self) -> _Found:
@@ -161,13 +144,11 @@ class _Search:
             self.starts = {PILOT: best.logs}
             if self.robust or "kernel" in self.tuned:
                 best = self._climbed(likelihood, PILOT)
-            factors = np.zeros(self.varies.size)
-            factors[self.varies] = np.exp(-best.logs[:-1])
-            self.pilot = Process(PILOT, factors, likelihood.unit * best.ridge)
+            self.pilot = likelihood.process(best)
             if not (changed := not self.working and self._clean(best, likelihood)):
                 break
         if "kernel" not in self.tuned:
-            return self._by_leave_one_out(self.problem.kernel, np.ones(len(self.spreads)))[0]
+            return self._by_leave_one_out(self.problem.kernel, np.ones(len(self.sites.x)))[0]
         if changed or self.ridge:
             likelihood = self._likelihood(self.ridge)
             best = self._climbed(likelihood, PILOT)
@@ -177,14 +158,15 @@ class _Search:
         if not self.working and best.name != PILOT and self._clean(best, likelihood):
             likelihood = self._likelihood(self.ridge)
             best = self._climbed(likelihood, best.name)
-        found = self._found(best, likelihood, curves=True)
+        curves = likelihood.curves(best, self.problem.rows.totals.total_weight, self.tuned)
+        found = likelihood.process(best), Selection(curves, 0, "typical error by marginal likelihood")
         if self.working or self.sites.size <= MANY_SITES:
             return found
         flat = likelihood.at("rbf", np.append(likelihood.usual("rbf"), log(RIDGES[1])))
         if self.ridge is None and best.cost > flat.cost - EVIDENCE:
-            return self._by_leave_one_out(Kernel("rbf"), common_bandwidth(self.spreads)[1])[0]
+            return self._by_leave_one_out(Kernel("rbf"), common_bandwidth(self.sites.spreads)[1])[0]
         if best.ridge > NOISY:
-            wider, strained = self._by_leave_one_out(found.kernel, found.factors, quick=True)
+            wider, strained = self._by_leave_one_out(*found[0][:2], quick=True)
             return found if strained else wider
         return found
 
@@ -194,7 +176,7 @@ class _Search:
         trusted[np.concatenate(self.index)] = np.concatenate(self.trusted)
         return merge_clumps(self.sites, trusted, self.pilot, self.problem.seed)
 
-    def deleted(self, found: _Found) -> list[Deleted]:
+    def deleted(self, found: Process) -> list[Deleted]:
         return [
             Deleted.of(
                 patch.scaled(found.factors), found.kernel, found.ridge, self.problem.intercept, trusted
@@ -202,7 +184,7 @@ class _Search:
             for patch, trusted in zip(self.patches, self.trusted, strict=True)
         ]
 
-    def work(self, found: _Found) -> None:
+    def work(self, found: Process) -> None:
         """Give the patches the responses to which least squares fits about what the loss fits to y."""
         deleted = self.deleted(found)
         held = [HeldOut(p, d.of_rows) for p, d in zip(self.patches, deleted, strict=True)]
@@ -219,8 +201,7 @@ class _Search:
         self.working = True
 
     def _likelihood(self, ridge: float | None) -> Likelihood:
-        patches = [patch._replace(x=patch.x[self.varies]) for patch in self.patches]
-        return Likelihood.of(patches, self.trusted, self.spreads[self.varies], self.problem.intercept, ridge)
+        return Likelihood.of(self.sites, self.patches, self.trusted, self.problem.intercept, ridge)
 
     def _climbed(self, likelihood: Likelihood, name: str, rival: float = inf) -> Setting:
         """From where this kernel ended last, or else from the better of the pilot's end and the usual."""
@@ -236,7 +217,7 @@ class _Search:
 
     def _clean(self, setting: Setting, likelihood: Likelihood) -> bool:
         """Trust the sites that this setting predicts. Returns whether that is a change."""
-        (kernel, factors, ridge, _), before = self._found(setting, likelihood), np.concatenate(self.trusted)
+        (kernel, factors, ridge), before = likelihood.process(setting), np.concatenate(self.trusted)
         self.trusted = [
             Deleted.cleaned(
                 patch.scaled(factors), kernel, ridge, self.problem.intercept, self.robust, trusted
@@ -244,25 +225,6 @@ class _Search:
             for patch, trusted in zip(self.patches, self.trusted, strict=True)
         ]
         return not np.array_equal(before, np.concatenate(self.trusted))
-
-    def _found(self, setting: Setting, likelihood: Likelihood, curves: bool = False) -> _Found:
-        logs = np.round(setting.logs / log(GRID)) * log(GRID)
-        factors = np.ones(len(self.spreads))
-        bandwidth, factors[self.varies] = common_bandwidth(np.exp(logs[:-1]))
-        ridge, found = likelihood.unit * (likelihood.ridge or exp(logs[-1])), []
-        last = np.arange(len(logs)) == len(logs) - 1
-        for name, value, axis in (
-            ("bandwidth", bandwidth, ~last),
-            ("strength", ridge / self.problem.rows.totals.total_weight, 2.0 * last),
-        ):
-            if curves and name in self.tuned:
-                costs = [likelihood.at(setting.name, logs + step * axis).cost for step in _STEPS]
-                values = tuple((value * np.exp(_STEPS * axis.max())).tolist())
-                found.append(
-                    Curve(name, name, values, tuple(map(likelihood.typical_error, costs)), (), value)
-                )
-        selection = Selection(tuple(found), 0, "typical error by marginal likelihood")
-        return _Found(Kernel(setting.name, bandwidth), factors, ridge, selection)
 
     def _by_leave_one_out(self, kernel: Kernel, factors: Floats, quick: bool = False) -> tuple[_Found, bool]:
         """On the sites that are known to be trusted, and those outside the patches that are not wild."""
@@ -283,4 +245,4 @@ class _Search:
         )
         problem, selection, strained = tune(replace(self.problem, kernel=kernel), sites, tuned, quick)
         curves = tuple(curve for curve in selection.curves if curve.name in self.tuned)
-        return _Found(problem.kernel, factors, problem.ridge, replace(selection, curves=curves)), strained
+        return (Process(problem.kernel, factors, problem.ridge), replace(selection, curves=curves)), strained

@@ -9,17 +9,15 @@ and one tuned on the clumps, with a random effect for each.
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import inf, log, sqrt
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
 from scipy.sparse import csc_array
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.bases.kernel import Kernel
 from phifit.inference.kernel.kriging import Kriging, cholesky
-from phifit.inference.kernel.sites import FEWEST_SITES, Sites, squared_distances
-from phifit.tuning.kernel.likelihood import PILOT, Likelihood
+from phifit.inference.kernel.sites import FEWEST_SITES, Sites, nearest_to_first
+from phifit.tuning.kernel.likelihood import PILOT, Likelihood, Process
 
 #: A comparison takes this many neighbouring sites. Larger clumps show among every so many of all the sites.
 SITES, THINNING = 320, 6
@@ -43,35 +41,6 @@ RIVALS = {PILOT: 0.0, "laplacian": 10.0}
 COARSER = 1.5
 
 
-class Process(NamedTuple):
-    """A kernel of bandwidth 1, what each input is multiplied by for it, and the ridge."""
-
-    name: str
-    factors: Floats
-    ridge: float
-
-    @classmethod
-    def tuned(cls, sites: Sites, name: str) -> "Process":
-        spreads = np.where(np.ptp(sites.x, axis=1) > 0, sites.x.std(axis=1), 1.0)
-        likelihood = Likelihood.of([sites], [np.ones(sites.size, bool)], spreads, True, None)
-        setting = likelihood.climb(name, likelihood.scan(name).logs, inf)
-        return cls(name, np.exp(-setting.logs[:-1]), likelihood.unit * setting.ridge)
-
-    def cost(self, sites: Sites, clumps: Ints | None = None) -> float:
-        """Minus the log likelihood, where a part of the noise is common to each of the `clumps`."""
-        x, y = sites.x * self.factors[:, None], sites.y - np.average(sites.y, weights=sites.weights)
-        values, common, least = Kernel(self.name).matrix(x, x), np.zeros(1), inf
-        if clumps is not None:
-            common = (clumps[:, None] == clumps) * (self.ridge * (clumps.max() + 1) / sites.weights.sum())
-        for own in (1.0,) if clumps is None else OWN:
-            upper = cholesky(values + (1 - own) * common, own * self.ridge / sites.weights)
-            squares = np.square(dtrsv(upper, y, trans=1)).sum()
-            if (cost := np.log(upper.diagonal()).sum() + y.size / 2 * log(squares or 1.0)) > least:
-                break
-            least = float(cost)
-        return least
-
-
 def merge_clumps(sites: Sites, trusted: Mask, pilot: Process, seed: int) -> Sites | None:
     """One site for each clump, if there are clumps with noise in common."""
     x, pool = sites.x * pilot.factors[:, None], np.flatnonzero(trusted)
@@ -79,14 +48,13 @@ def merge_clumps(sites: Sites, trusted: Mask, pilot: Process, seed: int) -> Site
     spaces = [x, x[[x.var(axis=1).argmax()]]][: len(x)]
     most, chosen, size = EVIDENCE, None, pool.size
     while pool.size >= 2 * FEWEST_SITES:
-        nearest = np.argsort(squared_distances(x[:, pool[:1]], x[:, pool])[0], kind="stable")[:SITES]
-        patch = sites.take(index := pool[np.sort(nearest)])
+        patch = sites.take(index := nearest_to_first(x, pool, SITES))
         cost, space, height = min(
             _costs(patch, [each[:, index] for each in spaces], pilot, seed), default=(inf, 0, 0.0)
         )
         # The rivals are tuned only if the pilot, as it is, has lost.
-        if cost < inf and pilot.cost(patch) - cost > most:
-            gain = min(Process.tuned(patch, name).cost(patch) + lead for name, lead in RIVALS.items()) - cost
+        if cost < inf and _cost(pilot, patch) - cost > most:
+            gain = min(_cost(_tuned(patch, name), patch) + lead for name, lead in RIVALS.items()) - cost
             if gain > most:
                 # Ward's heights grow as the root of the number of points.
                 most, chosen = gain, (spaces[space], COARSER * height * sqrt(size / pool.size))
@@ -98,7 +66,7 @@ def _costs(
     patch: Sites, spaces: Sequence[Floats], pilot: Process, seed: int
 ) -> Iterator[tuple[float, int, float]]:
     """For each promising proposal: minus its log likelihood, the number of its space, and its height."""
-    root = Kriging(Kernel(PILOT), spaces[0], pilot.ridge / patch.weights, intercept=False).root
+    root = Kriging(pilot.kernel, spaces[0], pilot.ridge / patch.weights, intercept=False).root
     precision, y = root @ root.T, patch.y - np.average(patch.y, weights=patch.weights)
     coef = precision @ y / (np.linalg.norm(y @ root) / sqrt(y.size) or 1.0)
     for space, x in enumerate(spaces):
@@ -107,12 +75,13 @@ def _costs(
             covariance = members @ (members @ precision).T
             excess = np.square(members @ coef).sum() - covariance.trace()
             if excess > PROMISING * sqrt(2) * np.linalg.norm(covariance) or leap > CLEAR:
-                own = Process.tuned(_merged(patch, clumps, seed), PILOT)
+                own = _tuned(_merged(patch, clumps, seed), PILOT)
+                narrow, wide = (one.factors / one.kernel.bandwidth for one in (pilot, own))
+                widening = np.linalg.norm(narrow * patch.spreads) / np.linalg.norm(wide * patch.spreads)
+                credit = STAKE * log(np.clip(widening, *WIDENING) / WIDENING[0])
                 # An input that does not even show within the clumps has no effect.
-                tried = own, own._replace(factors=np.minimum(own.factors, pilot.factors))
-                narrow, wide = (np.linalg.norm(one.factors * patch.x.std(axis=1)) for one in (pilot, own))
-                credit = STAKE * log(np.clip(narrow / wide, *WIDENING) / WIDENING[0])
-                yield min(one.cost(patch, clumps) for one in tried[: len(spaces)]) - credit, space, height
+                tried = own, own._replace(factors=np.minimum(narrow, wide) * own.kernel.bandwidth)
+                yield min(_cost(one, patch, clumps) for one in tried[: len(spaces)]) - credit, space, height
 
 
 def _proposals(x: Floats) -> Iterator[tuple[Ints, float, float]]:
@@ -147,3 +116,23 @@ def _merged(sites: Sites, clumps: Ints, seed: int) -> Sites:
     means = np.array([np.bincount(clumps, each) for each in sites.x]) / np.bincount(clumps)
     spread_out = (sites.x - means[:, clumps]).var(axis=1) > SPREAD_OUT * sites.x.var(axis=1)
     return Sites.of(sites.rows, seed, clumps[sites.of_row], bool(spread_out.any()))
+
+
+def _tuned(sites: Sites, name: str) -> Process:
+    likelihood = Likelihood.of(sites, [sites], [np.ones(sites.size, bool)], True, None)
+    return likelihood.process(likelihood.climb(name, likelihood.scan(name).logs, inf))
+
+
+def _cost(process: Process, sites: Sites, clumps: Ints | None = None) -> float:
+    """Minus the log likelihood, where a part of the noise is common to each of the `clumps`."""
+    x, y = sites.x * process.factors[:, None], sites.y - np.average(sites.y, weights=sites.weights)
+    values, common, least = process.kernel.matrix(x, x), np.zeros(1), inf
+    if clumps is not None:
+        common = (clumps[:, None] == clumps) * (process.ridge * (clumps.max() + 1) / sites.weights.sum())
+    for own in (1.0,) if clumps is None else OWN:
+        upper = cholesky(values + (1 - own) * common, own * process.ridge / sites.weights)
+        squares = np.square(dtrsv(upper, y, trans=1)).sum()
+        if (cost := np.log(upper.diagonal()).sum() + y.size / 2 * log(squares or 1.0)) > least:
+            break
+        least = float(cost)
+    return least

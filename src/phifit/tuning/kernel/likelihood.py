@@ -6,7 +6,7 @@ Many sites are replaced by patches that count as independent: a random one, whic
 clusters of neighbours, which show the detail.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from math import exp, log, sqrt
 from typing import NamedTuple
@@ -17,10 +17,11 @@ from scipy.linalg.lapack import dpotri, dpotrs, dtrtrs
 from scipy.sparse.linalg import LinearOperator, cg
 
 from phifit.arrays import Floats, Ints, Mask
-from phifit.bases.kernel import Kernel
+from phifit.bases.kernel import Kernel, common_bandwidth
 from phifit.inference.kernel.kriging import cholesky
-from phifit.inference.kernel.sites import Sites, squared_distances
+from phifit.inference.kernel.sites import Sites, nearest_to_first, squared_distances
 from phifit.interrupts import checkpoint
+from phifit.tuning.record import Curve
 
 #: Outliers and clumps are found with this kernel, which lies between the others.
 PILOT = "matern1.5"
@@ -42,6 +43,17 @@ SETTLED, HOPELESS, MOST_STEPS = 0.1, 8.0, 30
 LONGEST_STEP, STRETCH = 2.0, 1.7
 #: A scan narrows the bandwidths by this factor at a time, and one input at a time if there are no more.
 SCAN_STEP, SCANNED_INPUTS, SCANNED_RIDGES = 4.0, 8, (1e-2, 1.0)
+#: Choices are rounded to whole powers of this, so that rounding errors in the data do not show in them.
+GRID = 2 ** (1 / 16)
+_STEPS = np.log(2.0) * np.arange(-2, 3)
+
+
+class Process(NamedTuple):
+    """A kernel, what each input is multiplied by for it, and the ridge of a site of weight one."""
+
+    kernel: Kernel
+    factors: Floats
+    ridge: float
 
 
 class Setting(NamedTuple):
@@ -98,8 +110,7 @@ def patches_of(sites: Sites) -> list[Ints]:
     free = np.ones(sites.size, bool)
     while len(patches) <= CLUSTERS and (pool := np.flatnonzero(free)).size > CLUSTER_SITES / 4:
         thinned = pool[: max(pool.size // THINNING ** (len(patches) % 3), 8 * CLUSTER_SITES)]
-        squares = squared_distances(sites.x[:, thinned[:1]], sites.x[:, thinned])[0]
-        patches.append(np.sort(thinned[np.argsort(squares, kind="stable")[:CLUSTER_SITES]]))
+        patches.append(nearest_to_first(sites.x, thinned, CLUSTER_SITES))
         free[patches[-1]] = False
     return patches
 
@@ -109,6 +120,8 @@ class Likelihood:
     """Ridges are those of a site of weight `unit`. `spreads` are the inputs' own, which the prior is in."""
 
     patches: list[_Patch]
+    #: Which inputs vary. A constant one has no bandwidth to choose.
+    varies: Mask
     spreads: Floats
     unit: float
     #: The standard deviation of y, by which the patches' values are divided.
@@ -117,9 +130,11 @@ class Likelihood:
 
     @classmethod
     def of(
-        cls, patches: list[Sites], trusted: list[Mask], spreads: Floats, intercept: bool, ridge: float | None
+        cls, sites: Sites, patches: list[Sites], trusted: list[Mask], intercept: bool, ridge: float | None
     ) -> "Likelihood":
-        """`ridge` is for a site of weight one, if it is not to be chosen."""
+        """For `patches` of the `sites`. `ridge` is for a site of weight one, if it is not to be chosen."""
+        varies = np.ptp(sites.x, axis=1) > 0
+        varies[0] |= not varies.any()
         first, kept = patches[0], trusted[0]
         unit, mean = float(first.removed.mean()), np.average(first.y[kept], weights=first.weights[kept])
         size = (
@@ -128,14 +143,14 @@ class Likelihood:
         )
         parts = [
             _Patch(
-                np.ascontiguousarray(p.x[:, t]),
+                np.ascontiguousarray(p.x[varies][:, t]),
                 (p.y[t] - intercept * mean) / size,
                 unit / p.weights[t],
                 float((p.weights / p.removed - 1)[t].sum()),
             )
             for p, t in zip(patches, trusted, strict=True)
         ]
-        return cls(parts, spreads, unit, size, ridge and ridge / unit)
+        return cls(parts, varies, sites.spreads[varies], unit, size, ridge and ridge / unit)
 
     @property
     def count(self) -> float:
@@ -189,6 +204,27 @@ class Likelihood:
             if tried < cost:
                 logs, cost, slopes = moved, tried, differentiate()
         return Setting(name, logs, cost)
+
+    def process(self, setting: Setting) -> Process:
+        """With the setting rounded to the `GRID`."""
+        logs, factors = np.round(setting.logs / log(GRID)) * log(GRID), np.ones(self.varies.size)
+        bandwidth, factors[self.varies] = common_bandwidth(np.exp(logs[:-1]))
+        return Process(Kernel(setting.name, bandwidth), factors, self.unit * (self.ridge or exp(logs[-1])))
+
+    def curves(self, setting: Setting, total_weight: float, tuned: Container[str]) -> tuple[Curve, ...]:
+        """The typical error as the bandwidths, and then the strength, move from the `process`."""
+        (kernel, _, ridge), last, found = self.process(setting), np.eye(setting.logs.size)[-1], []
+        logs = np.round(setting.logs / log(GRID)) * log(GRID)
+        for name, value, axis in (
+            ("bandwidth", kernel.bandwidth, 1 - last),
+            ("strength", ridge / total_weight, 2 * last),
+        ):
+            if name not in tuned:
+                continue
+            costs = [self.at(setting.name, logs + step * axis).cost for step in _STEPS]
+            values = tuple((value * np.exp(_STEPS * axis.max())).tolist())
+            found.append(Curve(name, name, values, tuple(map(self.typical_error, costs)), (), value))
+        return tuple(found)
 
     def typical_error(self, cost: float) -> float:
         """A cost in y's units: the geometric mean error of predicting each site from those before it."""
