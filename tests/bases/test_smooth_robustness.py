@@ -110,7 +110,8 @@ def test_the_band_in_a_gap_allows_for_what_the_curve_does_elsewhere(terms):
     new = {"a": np.tile(np.linspace(0.32, 0.68, 19), 3), "b": np.repeat([0.1, 0.5, 0.9], 19)}
 
     def band(truth):
-        return phifit.fit(f"y ~ {terms}", {"a": a, "b": b, "y": truth + 0.1 * NOISE}).interval_columns(new)
+        table = phifit.fit(f"y ~ {terms}", {"a": a, "b": b, "y": truth + 0.1 * NOISE}).interval(new)
+        return {name: table[name].to_numpy() for name in ("lower", "upper")}
 
     for frequency in 14, 25:
         ends, truth = band(np.sin(frequency * a)), np.sin(frequency * new["a"])

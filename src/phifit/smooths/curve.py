@@ -146,7 +146,7 @@ class Curve:
         """The steps of a grid do not, and knots in each of them would multiply the columns."""
         cells, width = self.cells[gap.axis], gap.high - gap.low
         wider = np.count_nonzero(cells.lows[1:] - cells.highs[:-1] >= width)
-        return wider <= _MOST_OPEN and width > _WIDE * np.median(np.diff(cells.knots(self.intervals)))
+        return bool(wider <= _MOST_OPEN and width > _WIDE * np.median(np.diff(cells.knots(self.intervals))))
 
     def _with_gaps(self, axis: int, knots: Floats) -> Floats:
         """With the gaps' own knots in the place of those that fall in them."""

@@ -91,7 +91,7 @@ class Posterior:
 
     def ends(self, runs: Sequence[Run], coef: Floats, scale: float) -> dict[str, Floats]:
         """For each input, a root of the error that steep ends of its curves would leave in `coef`."""
-        terms, spreads, found = defaultdict(list), defaultdict(list), {}
+        terms, spreads, found = defaultdict(list), defaultdict[str, list[float]](list), {}
         for curve, basis, columns in runs:
             for variable, knots, line in zip(curve.variables, basis.knots, basis.lines(), strict=False):
                 # A spline's coefficients are close to its values where a line's have theirs.

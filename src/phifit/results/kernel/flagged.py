@@ -18,7 +18,7 @@ class Measures(NamedTuple):
     model: KernelModel
     flags: Flags
 
-    def __call__(self, block: Block) -> dict[str, Any]:
+    def of(self, block: Block) -> dict[str, Any]:
         fitted = self.model.fitted(block)
         residuals = block.design.response(block.chunk) - fitted
         weighted = weighted_residuals(block, residuals)
@@ -27,7 +27,9 @@ class Measures(NamedTuple):
         return found if block.weights is None else found | {"weighted": weighted}
 
     def table(self, flagged: bool, block: Block) -> list[dict[str, Any]]:
-        table: dict[str, Any] = places(block) | {"observed": block.design.response(block.chunk)} | self(block)
+        table: dict[str, Any] = (
+            places(block) | {"observed": block.design.response(block.chunk)} | self.of(block)
+        )
         table.pop("weighted", None)
         return [{name: values[table["outlier"]] for name, values in table.items()} if flagged else table]
 

@@ -213,7 +213,7 @@ class KernelFit(SingleFit[KernelTraining]):
         rows = self._rows
         if not (rows.totals.size <= LISTED_WITHIN if outliers is None else outliers):
             return curves.over(rows)
-        measure = Measures(self.model, self.data().flags)
+        measure = Measures(self.model, self.data().flags).of
         return replace(curves, draw=lambda: sample(rows, curves.space, measure).standardized())
 
     def details(self) -> Details:
