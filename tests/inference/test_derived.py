@@ -330,3 +330,12 @@ def test_an_input_that_cannot_leave_its_categories_has_no_slope(data, spacing):
 def test_the_slope_at_the_edge_of_the_first_band_is_taken_to_the_right(data):
     fit = phifit.fit("y ~ firm + C(floor(firm / 5))", data)
     assert_allclose(fit.slope("firm")["estimate"], fit.params["firm"])
+
+
+def test_a_group_with_one_level_has_no_slope_in_that_category(data):
+    data = data.assign(g=data["g"].where(data["z"] > 0, "a"), high=data["z"] > 0)
+    groups = phifit.fit_groups("y ~ g:x", data, by="high")
+    slopes = groups.slope("g")
+    assert slopes["estimate"].notna().tolist() == [False, False, True, True]
+    with pytest.raises(PhifitError, match='"g" is "a" in every fitted row'):
+        groups[False].slope("g")

@@ -258,6 +258,9 @@ def _steps(design: Design, name: str) -> dict[str, Any]:
     held, levels = design.types.get(name), design.levels.get(name, ())
     if held and held.boolean and not levels:
         return {name: (np.zeros(1), np.ones(1))}
+    if len(levels) == 1:
+        cause = f'"{name}" is "{levels[0]}" in every fitted row, so there is no level to compare that with.'
+        raise OptionError("one_level", cause, name=name)
     values: Any = [Labels(np.array([k], np.int32), levels) for k in range(len(levels))]
     if held and held.kind == "number":  # Other terms may read it as a number.
         values = np.array([[float({"False": "0", "True": "1"}.get(label, label))] for label in levels])

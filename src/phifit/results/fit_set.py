@@ -159,7 +159,7 @@ class FitSet(Result, Generic[Key]):
                 try:
                     answers[k][key] = question(fit)
                 except OptionError as error:
-                    if error.code not in ("unknown_input", "unknown_coefficient"):
+                    if error.code not in ("unknown_input", "unknown_coefficient", "one_level"):
                         raise
                     refusals[k] = error
         if not all(answers):
