@@ -51,3 +51,13 @@ def test_groups(data, partitioned, loss):
     assert (parts.groups, parts.failures) == (whole.groups, whole.failures)
     assert_allclose(parts.se, whole.se, 1e-8)
     assert_allclose(parts.predict(data), whole.predict(data), 1e-8)
+
+
+def test_clusters_draw_alike_as_numbers_and_as_text(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=60), "z": rng.normal(size=60), "firm": np.arange(60) % 12})
+    frame["y"] = frame["x"] + rng.normal(size=60)
+    frame.to_csv(path := tmp_path / "firms.csv", index=False)
+    options = {"cluster": "firm", "se": "bootstrap", "penalty": phifit.Ridge("auto")}
+    numbers, text = (phifit.fit("y ~ x + z", source, **options) for source in (frame, path))
+    assert_allclose([text.penalty.strength, *text.se], [numbers.penalty.strength, *numbers.se], rtol=1e-9)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints
 from phifit.compiled.hashing import number_keys
 from phifit.compiled.jit import interpretable
+from phifit.data.labels import label_key, number_label
 from phifit.data.source import Labels, Sweepable, T
 
 #: Adds sums to the keys at the given positions of a total.
@@ -72,6 +74,21 @@ def numbered(column: Floats | Labels) -> tuple[Ints, Keys]:
     raw, levels = (column.codes, column.levels) if isinstance(column, Labels) else (column, None)
     numbering = Numbering()
     return numbering(raw), Keys(numbering.values.copy(), levels)
+
+
+def key_bits(column: Floats | Labels, resident: bool = False) -> Ints:
+    """The same for a key in every block. Only in memory do all blocks share their labels' codes."""
+    if resident or not isinstance(column, Labels):
+        return np.add(column.codes if isinstance(column, Labels) else column, 0.0, dtype=float).view(np.int64)
+    index, keys = numbered(column)
+    return np.frombuffer(b"".join(_label_bytes(str(key)) for key in keys.spelt()), np.int64)[index]
+
+
+def _label_bytes(label: str) -> bytes:
+    """A text file's `7` draws what a frame's 7 does, but stays apart from its `007`."""
+    if isinstance(number := label_key(label), float) and number_label(number) == label:
+        return np.float64(number).tobytes()
+    return blake2b(label.encode(errors="replace"), digest_size=8).digest()
 
 
 @interpretable

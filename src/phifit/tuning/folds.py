@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
-from zlib import crc32
 
 import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.compiled.hashing import stream, uniform
-from phifit.data.source import PREVIEW_ROWS, Chunk, Labels
+from phifit.data.source import PREVIEW_ROWS, Chunk
 from phifit.errors import DataError
 from phifit.rows.block import Block
+from phifit.rows.keys import key_bits
 from phifit.rows.rows import Rows
 from phifit.tuning.keys import Key, of_content
 
@@ -111,9 +111,4 @@ def _fold_sizes(folds: Folds, block: Block) -> Floats:
 
 
 def _cluster_hashes(salt: int, cluster: str, chunk: Chunk) -> Floats:
-    """Of a label's text, since blocks may number the labels differently."""
-    if not isinstance(keys := chunk.columns[cluster], Labels):
-        return uniform((keys + 0.0).view(np.int64) % ((1 << 61) - 1), salt)
-    used, codes = np.unique(keys.codes, return_inverse=True)
-    sums = [crc32(keys.levels[code].encode(errors="replace")) for code in used.tolist()]
-    return uniform(np.array(sums, np.int64), salt)[codes]
+    return uniform(key_bits(chunk.columns[cluster]), salt)

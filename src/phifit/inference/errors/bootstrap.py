@@ -8,7 +8,6 @@ row's position or the cluster's key, so they need no memory and depend on no blo
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from zlib import crc32
 
 import numpy as np
 import scipy
@@ -26,7 +25,7 @@ from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
 from phifit.rows.block import Block, vector
-from phifit.rows.keys import numbered
+from phifit.rows.keys import key_bits
 from phifit.rows.rows import Rows
 
 #: A standard error from this many is good to 5%, which the degrees of freedom allow for.
@@ -107,11 +106,7 @@ class _Draws:
         if cluster is None:
             self.units: Ints = block.positions()
             return
-        self.index, keys = numbered(block.chunk.columns[cluster])
-        if keys.levels is None:
-            self.units = keys.values.view(np.int64)
-        else:
-            self.units = np.array([crc32(str(key).encode(errors="replace")) for key in keys.spelt()], int)
+        self.units, self.index = np.unique(key_bits(block.chunk.columns[cluster]), return_inverse=True)
 
     def __call__(self, keys: Ints) -> Floats:
         draws, counts = self._chances(keys), self.counts

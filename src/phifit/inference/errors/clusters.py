@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from hashlib import blake2b
 
 import numpy as np
 import scipy
@@ -15,7 +14,7 @@ from phifit.linalg.whitening import scaled
 from phifit.notes import Note, Option
 from phifit.objective.covariance import withheld
 from phifit.rows.block import Block, vector
-from phifit.rows.keys import Keyed, Numbering, numbered, sum_by_key
+from phifit.rows.keys import Keyed, Numbering, key_bits, numbered, sum_by_key
 from phifit.rows.rows import Rows
 
 #: With fewer clusters than this, nominal 95% intervals commonly cover less than 93%.
@@ -95,15 +94,6 @@ def _keys(key: Key, block: Block, resident: bool) -> Floats | Labels:
         return column if isinstance(column, Labels) else column.ravel()
     first, second = (key_bits(block.chunk.columns[name], resident) for name in key)
     return uniform(first ^ uniform(second, 1).view(np.int64), 2)
-
-
-def key_bits(column: Floats | Labels, resident: bool) -> Ints:
-    """The same for a key in every block. Only in memory do all blocks share their labels' codes."""
-    if resident or not isinstance(column, Labels):
-        return np.add(column.codes if isinstance(column, Labels) else column, 0.0, dtype=float).view(np.int64)
-    index, keys = numbered(column)
-    digests = (blake2b(str(key).encode(errors="replace"), digest_size=8).digest() for key in keys.spelt())
-    return np.frombuffer(b"".join(digests), np.int64)[index]
 
 
 def _block_sums(key: Key, scores: Callable[[Block], Floats], block: Block) -> Keyed:

@@ -19,7 +19,6 @@ from phifit.absorbed.sums import Tally, tallied
 from phifit.arrays import Floats
 from phifit.errors import quoted
 from phifit.inference.errors.absorbed import TIED
-from phifit.inference.errors.clusters import key_bits
 from phifit.inference.errors.known_spread import METHOD
 from phifit.inference.errors.sandwich import (
     HC_METHODS,
@@ -37,6 +36,7 @@ from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem
 from phifit.rows.block import Block
+from phifit.rows.keys import key_bits
 from phifit.rows.residuals import root_weights
 from phifit.rows.rows import Rows
 from phifit.rows.working_basis import WorkingBasis
@@ -240,7 +240,7 @@ def _scored(
         free, power = 1 - leverages(block, whiten), max(HC_METHODS.index(errors.method) - 1, 0)
         usual = loss.score(root_weights(block) * (estimate.scale or 0.0), 1.0, 1.0)
         scores = np.where(free > 0, scores / np.where(free > 0, free, 1.0) ** (power / 2), usual)
-    keys = block.positions() if cluster is None else key_bits(block.chunk.columns[cluster], False).ravel()
+    keys = block.positions() if cluster is None else key_bits(block.chunk.columns[cluster]).ravel()
     return [(scores * counts ** (1.0 if cluster else 0.5), block.codes, block.product(whiten).T, keys)]
 
 

@@ -17,8 +17,8 @@ from phifit.bases.base import Basis
 from phifit.compiled.hashing import uniform
 from phifit.expressions.syntax import Node
 from phifit.formula.design import level_codes
-from phifit.inference.errors.clusters import key_bits
 from phifit.rows.block import Block
+from phifit.rows.keys import key_bits
 from phifit.rows.rows import Rows
 
 #: Each cluster draws two whole numbers below this, whose sums of squares are then exact.

@@ -15,10 +15,11 @@ import numpy as np
 
 from phifit.arrays import Floats, Ints
 from phifit.errors import OptionError, quoted
-from phifit.inference.errors.clusters import key_bits, sums_by_time
+from phifit.inference.errors.clusters import sums_by_time
 from phifit.linalg.whitening import Whitening, scaled
 from phifit.notes import Note, Option
 from phifit.rows.block import Block
+from phifit.rows.keys import key_bits
 from phifit.rows.rows import Rows
 
 #: The window is this multiple of √(times · 2ρ / (1 − ρ²)), the form that suits tests (Sun, Phillips and Jin,
