@@ -1,8 +1,9 @@
 """How often the checks speak and rows are flagged: a seeded simulation, summed up in docs/diagnostics.md.
 
-    python benchmarks/checks_study.py [--runs 200] [-k TEXT] [--loss l2 l1 q0.9 huber mm e0.8 l1.5 linf]
+    python benchmarks/checks_study.py [--runs 200] [-k TEXT] [--bound] [--loss l2 l1 q0.9 huber mm e0.8 l1.5 linf]
 
 A rate above its limit or below its floor is marked as missed, and the exit status is 1.
+With --bound, it prints instead how often any rule could find the outlier among few rows.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from zlib import crc32
 
 import numpy as np
 from scipy.signal import lfilter
+from scipy.special import logsumexp
 
 import phifit
 
@@ -126,6 +128,41 @@ class Study:
             limits["any flag"] = 0, FLAGS
         return [name for name, (low, high) in limits.items() if not low <= rates.get(name, low) <= high]
 
+    def bound(self, runs):
+        """The most that a rule can find, if it goes by a line's residuals in any units, and keeps its level.
+
+        Neyman and Pearson's test knows this curve, this spread and the outlier's size. It must flag only 5%
+        of clean sets, whose bend and spread are any of a few others.
+        """
+        rng, ratios = np.random.default_rng(crc32(f"bound {self.name} {self.n}".encode())), []
+        for _ in range(runs):
+            level = self.curve(x := self.inputs(rng, self.n))
+            sd, u = self.constant + self.share * level, (x - x.mean()) / x.std()
+            shifts = 10 * np.vstack([np.diag(sd), -np.diag(sd)])
+            spreads = [sd + more * np.median(sd) for more in (0, 0.3, 1, 10)] if self.share else [sd]
+            bends = [size * np.median(sd) * np.c_[u**2, u**3 / 2] for size in (0, 1, 3)]
+            roots = [np.c_[np.diag(spread), bend] for spread in spreads for bend in bends]
+            root = roots[rng.integers(len(roots))]
+            clean = level + root @ rng.standard_normal(root.shape[1])
+            both = np.array([clean, level + sd * rng.standard_normal(self.n) + rng.choice(shifts)])
+            null = logsumexp([log_density(x, both, level[None], root) for root in roots], axis=0)
+            ratios.append(log_density(x, both, level + shifts, np.diag(sd)) - null)
+        clean, moved = np.transpose(ratios)
+        return np.mean(moved > np.quantile(clean, 0.95))
+
+
+def log_density(x, ys, means, root):
+    """Of the direction of each y's residuals from a line, for y = any of the `means` + root·normal errors."""
+    free = np.linalg.svd(np.c_[np.ones(x.size), x])[0][:, 2:]
+    lower = np.linalg.cholesky(free.T @ root @ root.T @ free)
+    ys, means = (np.linalg.solve(lower, (one @ free).T).T for one in (ys, means))
+    lengths, squares = np.linalg.norm(ys, axis=1), np.square(means).sum(axis=1)
+    along = (ys @ means.T / lengths[:, None])[..., None]
+    # The integral over the residuals' length, about where the integrand peaks.
+    radii = ((along + np.sqrt(along**2 + 4 * (x.size - 3))) / 2 + np.linspace(-5, 5, 41)).clip(1e-9)
+    logs = (x.size - 3) * np.log(radii) - radii**2 / 2 + radii * along - squares[:, None] / 2
+    return logsumexp(logs, axis=(1, 2)) - (x.size - 2) * np.log(lengths) - np.log(lower.diagonal()).sum()
+
 
 def flagged(fit):
     return fit.row_columns(flagged=True)["row"]
@@ -143,7 +180,7 @@ STUDIES = [
     Study("clean, heavy tails", 100, noise=heavy),
     Study("clean, skewed errors", 100, noise=lopsided),
     PROPORTIONAL("proportional, dilutions", 24, dilutions),
-    *(PROPORTIONAL("proportional", n) for n in (15, 30, 200, 5000)),
+    *(PROPORTIONAL("proportional", n) for n in (12, 15, 30, 200, 5000)),
     PROPORTIONAL("proportional, skewed x", 60, skewed),
     PROPORTIONAL("proportional, replicates", 30, standards),
     PROPORTIONAL("proportional, 4 inputs", 200, others=3),
@@ -152,6 +189,9 @@ STUDIES = [
     BENT("bent, replicates", 30, inputs=standards),
     BENT("bent, 4 inputs", 200, others=3),
     BENT("saturating", 50, curve=saturating),
+    BENT("saturating, uneven x", 12, inputs=uniform, curve=saturating),
+    *(BENT("saturating, skewed x", n, inputs=skewed, curve=saturating) for n in (30, 200)),
+    BENT("bent, skewed x", 30, inputs=skewed),
     BENT("plateau", 50, curve=plateau),
     *(Study("smooth", n, even, np.sin, formula="y ~ s(x)") for n in (30, 200)),
     BENT("bent and proportional", 100, constant=0.0, share=0.03, faults=("shape", "spread")),
@@ -167,10 +207,16 @@ def main():
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("-k", default="", help="only the cases whose name holds this")
     parser.add_argument("--loss", nargs="+", default=["l2"])
+    parser.add_argument("--bound", action="store_true")
     options, failed = parser.parse_args(), False
+    studies = [one for one in STUDIES if options.k in f"{one.name} {one.n}"]
+    if options.bound:
+        for study in (one for one in studies if one.n <= 30 and one.faults):
+            print(f"{study.name}, {study.n} rows: at most {study.bound(10 * options.runs):.1%}", flush=True)
+        return 0
     print("| Loss | Data | Rows |", " | ".join(COLUMNS), "|\n" + "|---" * (3 + len(COLUMNS)) + "|")
     for loss in options.loss:
-        for study in (one for one in STUDIES if options.k in f"{one.name} {one.n}"):
+        for study in studies:
             if "s(" in study.formula and loss in ("mm", "linf"):
                 continue
             runs = options.runs if study.n < 1000 else max(options.runs // 5, 1)

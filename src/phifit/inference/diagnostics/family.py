@@ -18,13 +18,13 @@ BEND_CHANCES = np.array([0.7, 0.2, 0.1, 0.002, 0.002])
 #: A bend's variance over that of the noise, in the direction that the rows show best.
 STRENGTHS = np.geomspace(10, 1e9, 11)
 #: Cells with equal shares of an axis's values. The outermost are halved again and again.
-CELLS = 12
+CELLS = 16
 #: What a curve that is nearly a parabola has of other curvature; the power of the distance that steepens one.
 WOBBLE, STEEPENING = 0.003, 2.0
 #: The chance that the spread grows along the fitted value, one way or the other; and the forms for each way.
-GROWING, FORMS = 0.5, 6
+GROWING, FORMS = 0.6, 6
 #: The chance of the spread that was fitted to the rows, which that flatters.
-FITTED = 0.002
+FITTED = 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Bends:
 
     @classmethod
     def along(cls, axis: int, survey: Survey) -> "Bends | None":
-        values = np.unique(survey.axes[:, axis])
+        values = _distinct(survey.axes[:, axis])
         if (last := values.size - 1) < 2:
             return None
         outer = 2 ** np.arange(max(last // CELLS, 1).bit_length())
@@ -65,7 +65,7 @@ class Bends:
         u, widths = (survey.axes[:, self.axis, None] - self.centre) / self.unit, np.diff(self.knots)
         past = np.where(self.knots[:-1] < 0, self.knots[1:] - u, u - self.knots[:-1]).clip(0)
         within = np.minimum(past, widths)
-        return np.hstack([within * (past - within / 2) / np.sqrt(widths.clip(1e-300)), u])
+        return np.hstack([within * (past - within / 2) / np.sqrt(widths), u])
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +77,9 @@ class Spreads:
 
     @classmethod
     def of(cls, survey: Survey, fitted: Spread | None, *, growing: bool) -> "Spreads":
-        values = np.unique(survey.axes[:, -1])
-        if not growing or values.size < 2:
+        values = _distinct(survey.axes[:, -1])
+        if not growing or (span := values[-1] - values[0]) <= 1e-9 * np.abs(values).max():
             return cls(np.empty(0), fitted)
-        span = values[-1] - values[0]
         gaps = np.array([values[1] - values[0], values[-1] - values[-2]]).clip(4e-6 * span, span / 10)
         low, high = np.geomspace(gaps / 4, span / 2, FORMS).T
         return cls(np.r_[values[0] - low, values[-1] + high], fitted)
@@ -94,3 +93,9 @@ class Spreads:
         """Spreads × rows."""
         fitted = [] if self.fitted is None else [self.fitted.sizes(survey)]
         return np.vstack([np.ones(survey.size), np.abs(survey.axes[:, -1] - self.zeros[:, None]), *fitted])
+
+
+def _distinct(values: Floats) -> Floats:
+    """In order, without those that only rounding may have parted from the last."""
+    values = np.sort(values)
+    return values[np.diff(values, prepend=-np.inf) > 1e-10 * (values[-1] - values[0])]

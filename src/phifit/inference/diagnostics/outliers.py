@@ -129,10 +129,10 @@ class OutlierRule:
             # The pattern of a wide fit knows nothing of its columns, such as that a row has one to itself.
             # So it can excuse a row, but not accuse one.
             asked = np.flatnonzero(flags | (surveyor.turn is not None))
-            own = found.judge(survey := surveyor(block.subset(asked) if surveyor.turn is None else block))
+            survey = surveyor(block.subset(asked) if surveyor.turn is None else block)
             near = found.remoteness.reaches(survey.axes)
-            scores[asked[near]] = own.scores[near]
-            flags[asked[near]] = own.p_values[near] < FALSE_ALARMS / self.n
+            scores[asked[near]], p_values = found.judge(survey.take(near))
+            flags[asked[near]] = p_values < FALSE_ALARMS / self.n
         for position, score in self.wild_ends.items():
             at = block.positions() == position
             scores[at], flags[at] = score, True
