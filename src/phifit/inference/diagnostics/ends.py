@@ -51,12 +51,8 @@ def _wildness(x: Floats, y: Floats, weights: Floats, n: int) -> float:
     if not kinks[0] > _SUSPECT * np.median(kinks) > 1e-6 * np.ptp(y[1:]) * np.sqrt(weights.mean()):
         return 0.0
     u, roots = (x - x[0]) / np.ptp(x), np.sqrt(weights / weights.mean())
-    values, at, ones = (
-        (y - np.median(y)) / np.ptp(y[1:]).clip(EPS * abs(y[0])),
-        np.arange(x.size),
-        np.ones(x.size),
-    )
-    survey = Survey(np.c_[ones, u], np.c_[u, u], values, roots, values, u, 0 * u, 0 * u, at, ones)
+    values, at = (y - np.median(y)) / max(np.ptp(y[1:]), EPS * abs(y[0])), np.arange(x.size)
+    survey = Survey.of(np.column_stack([u, u]), values, roots, at)
     if (found := searched(survey, at > 0)) is None:
         return 0.0
     scores, p_values = found.judge(survey)

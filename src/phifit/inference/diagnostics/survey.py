@@ -47,6 +47,13 @@ class Survey(NamedTuple):
     positions: Ints
     counts: Floats
 
+    @classmethod
+    def of(cls, axes: Floats, residuals: Floats, roots: Floats, positions: Ints) -> "Survey":
+        """Of rows that have no replicates, with a plane in the `axes` for Φ."""
+        ones = np.ones(len(axes))
+        phi, keys = np.column_stack([ones, axes]), positions * ones
+        return cls(phi, axes, residuals, roots, residuals, keys, 0 * ones, 0 * ones, positions, ones)
+
     @property
     def size(self) -> int:
         return len(self.y)
