@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phifit.arrays import Floats, Mask
-from phifit.inference.diagnostics.pattern import Pattern
+from phifit.inference.diagnostics.pattern import LEAST_SHARE, Pattern
 from phifit.inference.diagnostics.regression import ranks, regress, standardised
 from phifit.inference.diagnostics.shape import Bend, Curve, find_bend
 from phifit.inference.diagnostics.spread import (
@@ -28,9 +28,9 @@ from phifit.objective.problem import Loss
 
 #: The level of each test. What is estimated on the way must leave the rate of false alarms below 2%.
 LEVEL = 0.006
-#: Among many rows any flaw is significant. It must also matter: a bend by its share of the residuals'
-#: squares, a spread by its correlation with their sizes, and serial correlation by its size.
-LEAST_SHARE, LEAST_STRENGTH, LEAST_CORRELATION = 0.01, 0.08, 0.1
+#: Among many rows any flaw is significant. It must also matter: a spread by its correlation with the
+#: residuals' sizes, and serial correlation by its size.
+LEAST_STRENGTH, LEAST_CORRELATION = 0.08, 0.1
 #: The level at which a finding is confirmed by a second test.
 CONFIRMED = 0.03
 #: Rows are sorted by a column if this share of its steps go one way.

@@ -55,7 +55,7 @@ def _wildness(x: Floats, y: Floats, weights: Floats, n: int) -> float:
     survey = Survey.of(np.column_stack([u, u]), values, roots, at)
     if (found := searched(survey, at > 0)) is None:
         return 0.0
-    scores, p_values = found.judge(survey)
+    scores, p_values = found.judge(survey, n)
     return float(scores[0]) if p_values[0] < FALSE_ALARMS / n else 0.0
 
 

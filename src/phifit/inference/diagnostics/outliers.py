@@ -20,6 +20,7 @@ from phifit.data.source import Chunk
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
 from phifit.inference.diagnostics.ends import MOST_ROWS, wild_ends
+from phifit.inference.diagnostics.pattern import MANY_ROWS
 from phifit.inference.diagnostics.predictive import FALSE_ALARMS, Predictive, limit, near_rows, searched
 from phifit.inference.diagnostics.survey import COLUMNS, Surveyor, free_part
 from phifit.linalg.factorisation import GramFactorisation
@@ -73,6 +74,7 @@ class OutlierRule:
 
     A residual within `rounding` is none. If `weighted` is False, the rows' weights are no inverse variances.
     `neighbours` holds the bends and the spreads that the trusted rows allow, and how to read a block.
+    They can excuse a row; and if they are `accusing`, flag one.
     `wild_ends` has the score of each row that a smooth runs through though it is an outlier, by position.
     """
 
@@ -86,6 +88,7 @@ class OutlierRule:
     weighted: bool = True
     notes: tuple[Note, ...] = ()
     neighbours: tuple[Predictive, Surveyor] | None = None
+    accusing: bool = False
     basis: WorkingBasis | None = None
     wild_ends: Mapping[int, float] = field(default_factory=dict)
 
@@ -118,20 +121,25 @@ class OutlierRule:
             leverage = 0.0 if surveyor.turn is None else np.square(survey.phi * roots[:, None]).sum(axis=1)
             reach = limit(self.n, self.df) * scale / surveyor.unit * np.sqrt(1 + leverage)
             trusted = np.abs(survey.residuals * roots) <= reach
-        found = searched(survey, trusted, even_if_plain=smooth)
-        return replace(self, neighbours=(found, surveyor)) if found else self
+        # Even a bend too faint to be found may account for a candidate far out on an axis.
+        candidates = self.n - self.df - self.whiten.shape[1] > 0.5
+        if (found := searched(survey, trusted, even_if_plain=smooth or candidates)) is None:
+            return self
+        adds_nothing = survey.size > MANY_ROWS and found.pattern.is_faint and not smooth
+        # The pattern of a wide fit knows nothing of its columns, such as that a row has one to itself.
+        return replace(
+            self, neighbours=(found, surveyor), accusing=not (surveyor.turn is None or adds_nothing)
+        )
 
     def _verdict(self, block: Block) -> tuple[Floats, Mask]:
         scores, trusted = self._judged(block := self.read(block))
         flags = np.abs(scores) > np.where(trusted, limit(self.n, self.df - 1), limit(self.n, self.df))
         if self.neighbours:
             found, surveyor = self.neighbours
-            # The pattern of a wide fit knows nothing of its columns, such as that a row has one to itself.
-            # So it can excuse a row, but not accuse one.
-            asked = np.flatnonzero(flags | (surveyor.turn is not None))
-            survey = surveyor(block.subset(asked) if surveyor.turn is None else block)
+            asked = np.flatnonzero(flags | self.accusing)
+            survey = surveyor(block if self.accusing else block.subset(asked))
             near = found.remoteness.reaches(survey.axes)
-            scores[asked[near]], p_values = found.judge(survey.take(near))
+            scores[asked[near]], p_values = found.judge(survey.take(near), self.n)
             flags[asked[near]] = p_values < FALSE_ALARMS / self.n
         for position, score in self.wild_ends.items():
             at = block.positions() == position

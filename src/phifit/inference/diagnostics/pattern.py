@@ -26,6 +26,8 @@ MANY_ROWS = 300
 SETTLED = 0.3
 #: A curve only approximates the bend, so residuals below this share of the bend's size count for nothing.
 CURVE_ERROR = 0.01
+#: A bend that holds no more than this share of the residuals' squares does not matter.
+LEAST_SHARE = 0.01
 #: The residual degrees of freedom that a pattern needs.
 LEAST_DF = 4
 
@@ -54,6 +56,10 @@ class Pattern:
     @property
     def is_plain(self) -> bool:
         return not self.bends and self.spread is None
+
+    @property
+    def is_faint(self) -> bool:
+        return self.spread is None and all(bend.share <= LEAST_SHARE for bend in self.bends)
 
     @property
     def df(self) -> float:

@@ -8,7 +8,7 @@ was left out comes back once the others reach it.
 
 from dataclasses import dataclass
 from functools import partial
-from math import log
+from math import inf, log
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,8 +35,8 @@ from phifit.rows.residuals import NORMAL_MAD
 FALSE_ALARMS = 0.045
 #: The most rounds of the search. Among many rows, it ends once no more than this share change sides.
 ROUNDS, FEW_CHANGED = 12, 0.005
-#: A row with a smaller |t| than this, under the likeliest pattern, cannot be flagged.
-NEAR = 2.0
+#: A row whose |t| under the likeliest pattern is below this share of the normal limit is not flagged.
+NEAR = 0.65
 #: A pattern with less than this share of the likeliest one's weight has no say. Among many rows the limit
 #: is so strict that the least likely pattern would otherwise excuse any row at an end.
 NEGLIGIBLE = 3e-4
@@ -111,19 +111,20 @@ class Predictive:
 
     def flags(self, survey: Survey, n: float) -> Mask:
         """Which rows are further out than any of n should be."""
-        return self.judge(survey).p_values < FALSE_ALARMS / n
+        return self.judge(survey, n).p_values < FALSE_ALARMS / n
 
-    def judge(self, survey: Survey) -> Verdict:
-        inside = np.isin(survey.positions, self.pattern.trusted)
+    def judge(self, survey: Survey, n: float) -> Verdict:
+        """A row that is far from being flagged among n gets a p-value of 1."""
+        inside, near = np.isin(survey.positions, self.pattern.trusted), NEAR * limit(n, inf)
         if self.pattern.trusted.size <= MANY_ROWS:
-            return self._averaged(survey, inside)
+            return self._averaged(survey, inside, near)
         scores, p_values = self.pattern.scores(survey, inside), np.ones(survey.size)
-        far = np.flatnonzero(np.abs(scores) > NEAR)
-        scores[far], p_values[far] = self._averaged(survey.take(far), inside[far])
+        far = np.flatnonzero(np.abs(scores) > near)
+        scores[far], p_values[far] = self._averaged(survey.take(far), inside[far], near)
         return Verdict(scores, p_values)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _averaged(self, survey: Survey, inside: Mask) -> Verdict:
+    def _averaged(self, survey: Survey, inside: Mask, near: float) -> Verdict:
         """The arrays are spreads × bends × rows, and the first bend is none."""
         fits, roots = self.fits, survey.roots / self.spreads.sizes(survey) / self.units
         fixed, curved = _columns(self.pattern, self.bends, survey)
@@ -149,7 +150,7 @@ class Predictive:
         if spread := self.spreads.fitted:
             sure = CHOSEN * spread.df(survey) * df / self.pattern.trusted.size
             dfs[-1] = np.clip(sure, np.minimum(df, LEAST_DF), df)
-        tails, needed = np.ones_like(weights), (weights > NEGLIGIBLE) & (np.abs(likeliest) > NEAR)
+        tails, needed = np.ones_like(weights), (weights > NEGLIGIBLE) & (np.abs(likeliest) > near)
         tails[needed] = t_tail(scores[needed], np.broadcast_to(dfs, needed.shape)[needed])
         weights *= weights > NEGLIGIBLE
         return Verdict(likeliest, (weights * tails).sum(axis=(0, 1)) / weights.sum(axis=(0, 1)))
@@ -207,7 +208,7 @@ def searched(survey: Survey, trusted: Mask, *, even_if_plain: bool = False) -> P
         return None
     guess = trusted | _borne_out(survey, trusted)
     surprise = (remoteness := Remoteness.of(survey.axes, guess))(survey.axes)
-    near = np.isfinite(surprise)
+    near = remoteness.reaches(survey.axes)
     pattern = pattern if near.all() and np.array_equal(guess, trusted) else None
     survey, trusted, surprise = survey.take(near), guess[near], surprise[near]
     if (found := _forward(survey, trusted, remoteness, pattern)) is None:

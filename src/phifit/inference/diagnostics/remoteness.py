@@ -41,6 +41,12 @@ class _Tail(NamedTuple):
         surprises = _widening(gaps, values[:-1] - least) + crowds.clip(0)
         return cls(least, values, np.maximum.accumulate(np.r_[0.0, surprises]))
 
+    @property
+    def reach(self) -> float:
+        """Where the surprise becomes infinite."""
+        last = self.values[np.isfinite(self.surprises)][-1]
+        return float(last + WIDEST_GAP * (last - self.least))
+
     def surprise(self, axis: Floats) -> Floats:
         # A row counts as the nearest value, since a fitted one is not read twice to the last digit.
         within = self.surprises[((self.values[1:] + self.values[:-1]) / 2).searchsorted(axis)]
@@ -70,4 +76,5 @@ class Remoteness:
         return np.max([np.zeros(len(axes)), *each], axis=0)
 
     def reaches(self, axes: Floats) -> Mask:
-        return np.isfinite(self(axes))
+        beyond = [way * axes[:, axis] > tail.reach for axis, way, tail in self.tails]
+        return ~np.any([np.zeros(len(axes), bool), *beyond], axis=0)

@@ -80,7 +80,10 @@ def review(
     if shows and not (rule and suspect):
         # Among few rows, one may hide from the screen in a bend or at a narrow end.
         if (survey.size <= MANY_ROWS if rule else not trusted.all()) and (found := searched(survey, trusted)):
-            pattern, suspect = found.pattern, found.judge(survey).p_values.min() < SUSPECT / survey.size
+            pattern, suspect = (
+                found.pattern,
+                found.judge(survey, n := survey.size).p_values.min() < SUSPECT / n,
+            )
         else:
             pattern = learn_pattern(survey, trusted)
     if rule and (suspect or not (pattern and pattern.is_plain) or has_remote_rows(survey.phi)):
