@@ -183,3 +183,40 @@ def test_rows_that_agree_with_their_replicates_show_a_bend_and_are_no_outliers(s
         y[-1] += 0.03 * x.max()
         found += phifit.fit(x, y).row_columns(flagged=True)["row"].tolist() == [x.size - 1]
     assert min(clean, found) >= 5
+
+
+@pytest.mark.parametrize(
+    ("n", "curve"),
+    [(30, lambda x: 20 * x / (4 + x)), (30, lambda x: 2 * x - 0.08 * x**2), (400, lambda x: 4 * np.log(x))],
+)
+def test_the_tail_of_a_skewed_input_is_seldom_flagged_where_a_line_misses_a_curve(n, curve):
+    rng, runs = np.random.default_rng(n), 20
+    inputs = 2 * rng.lognormal(size=(runs, n))
+    alarms = sum(bool(flagged(phifit.fit(x, curve(x) + rng.normal(0, 0.2, n)))) for x in inputs)
+    assert alarms <= stats.binom.ppf(0.99, runs, 0.05)
+
+
+def test_a_smooth_flags_a_wild_end_but_not_the_first_row_beside_a_pole():
+    x = np.linspace(0, 1, 40)
+    for seed in range(4):
+        errors, end = np.random.default_rng(seed).normal(0, 0.05, 40), 39 * (seed % 2)
+        assert 0 not in flagged(phifit.fit("y ~ s(x)", {"x": x, "y": 0.1 / (x + 0.01) + errors}))
+        errors[end] = 1.5
+        assert end in flagged(phifit.fit("y ~ s(x)", {"x": x, "y": np.sin(9 * x) + errors}))
+
+
+def test_a_crowd_beyond_a_gap_does_not_pass_for_a_bend():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 10, (200, 5))
+    X[:50, 0] = rng.normal(15, 0.5, 50)
+    fit = phifit.fit(X, 2 * X.sum(axis=1) + rng.standard_normal(200) - 20 * (np.arange(200) < 50))
+    assert flagged(fit) == list(range(50))
+
+
+@pytest.mark.parametrize("dense_sites", [100, 1000])
+def test_the_wide_end_of_a_kernel_fit_is_not_flagged(dense_sites, monkeypatch):
+    monkeypatch.setattr("phifit.inference.kernel.outliers.DENSE_SITES", dense_sites)
+    rng = np.random.default_rng(0)
+    x, errors = np.linspace(0, 10, 400), rng.standard_normal(400)
+    errors[200] = 10
+    assert flagged(phifit.fit_kernel(x, x + np.sin(x) + 0.002 * (1 + x) ** 2 * errors)) == [200]

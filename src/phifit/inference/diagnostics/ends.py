@@ -9,12 +9,13 @@ import numpy as np
 from phifit.arrays import EPS, Floats
 from phifit.expressions.arithmetic import evaluate
 from phifit.inference.diagnostics.predictive import FALSE_ALARMS, searched
+from phifit.inference.diagnostics.regression import regress
 from phifit.inference.diagnostics.survey import Survey
 from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts
 
-#: The places that an end is refitted to, if it lies this many median kinks off the line through the next two.
-_NEAR, _SUSPECT = 24, 2.5
+#: The places that an end is refitted to; but only if its t from a parabola through the next few passes this.
+_NEAR, _NEXT, _SUSPECT = 24, 8, 2.5
 #: With fewer places there is no judging. With more rows, the knots lie too far apart to single one out.
 _LEAST_PLACES, MOST_ROWS = 12, 5_000
 
@@ -46,21 +47,16 @@ def wild_ends(block: Block, coef: Floats) -> dict[int, float]:
 
 def _wildness(x: Floats, y: Floats, weights: Floats, n: int) -> float:
     """The first value's score if it is an outlier among n rows, or else 0."""
-    kinks = np.abs(_kinks(x, y, weights))
+    u, roots, at = (x - x[0]) / np.ptp(x), np.sqrt(weights / weights.mean()), np.arange(x.size)
+    values = (y - np.median(y)) / (max(np.ptp(y[1:]), EPS * np.abs(y).max()) or 1.0)
+    powers, own = np.vander(u[: _NEXT + 1], 3) * roots[: _NEXT + 1, None], values * roots
+    fit = regress(powers[1:], own[1 : _NEXT + 1])
+    noise = np.sqrt(fit.rss[-1] / (_NEXT - 3) * (1 + fit.leverages(powers)[0]))
     # Where the next rows lie on an exact line, as tied ones do, there is no noise to go by.
-    if not kinks[0] > _SUSPECT * np.median(kinks) > 1e-6 * np.ptp(y[1:]) * np.sqrt(weights.mean()):
+    if not abs(own[0] - powers[0] @ fit.coef) > _SUSPECT * noise > 1e-6 * np.ptp(own[1:]):
         return 0.0
-    u, roots = (x - x[0]) / np.ptp(x), np.sqrt(weights / weights.mean())
-    values, at = (y - np.median(y)) / max(np.ptp(y[1:]), EPS * abs(y[0])), np.arange(x.size)
     survey = Survey.of(np.column_stack([u, u]), values, roots, at)
     if (found := searched(survey, at > 0)) is None:
         return 0.0
     scores, p_values = found.judge(survey, n)
     return float(scores[0]) if p_values[0] < FALSE_ALARMS / n else 0.0
-
-
-def _kinks(x: Floats, y: Floats, weights: Floats) -> Floats:
-    """How far each value lies off the line through the next two, in units of the noise at weight one."""
-    reach = (x[1:-1] - x[:-2]) / (x[2:] - x[1:-1])
-    variances = 1 / weights[:-2] + np.square(1 + reach) / weights[1:-1] + np.square(reach) / weights[2:]
-    return (y[:-2] - (1 + reach) * y[1:-1] + reach * y[2:]) / np.sqrt(variances)

@@ -21,8 +21,9 @@ STRENGTHS = np.geomspace(10, 1e9, 11)
 CELLS = 16
 #: What a curve that is nearly a parabola has of other curvature; the power of the distance that steepens one.
 WOBBLE, STEEPENING = 0.003, 2.0
-#: The chance that the spread grows along the fitted value, one way or the other; and the forms for each way.
-GROWING, FORMS = 0.6, 6
+#: The chance that the spread grows along the fitted value, one way or the other. It does so evenly, from one
+#: of so many places beyond the rows; or as this power of the distance from a place a whole range beyond.
+GROWING, FORMS, POWERS = 0.6, 5, (3.0, 5.0)
 #: The chance of the spread that was fitted to the rows, which that flatters.
 FITTED = 0.001
 
@@ -70,29 +71,34 @@ class Bends:
 
 @dataclass(frozen=True, eq=False)
 class Spreads:
-    """One spread for all rows; those that grow along the fitted value from `zeros`; the `fitted` one."""
+    """One spread for all rows; `powers` of the fitted value's distance from `zeros`; the `fitted` one."""
 
     zeros: Floats
+    powers: Floats
+    unit: float
     fitted: Spread | None
 
     @classmethod
     def of(cls, survey: Survey, fitted: Spread | None, *, growing: bool) -> "Spreads":
         values = _distinct(survey.axes[:, -1])
         if not growing or (span := values[-1] - values[0]) <= 1e-9 * np.abs(values).max():
-            return cls(np.empty(0), fitted)
+            return cls(np.empty(0), np.empty(0), 1.0, fitted)
         gaps = np.array([values[1] - values[0], values[-1] - values[-2]]).clip(4e-6 * span, span / 10)
-        low, high = np.geomspace(gaps / 4, span / 2, FORMS).T
-        return cls(np.r_[values[0] - low, values[-1] + high], fitted)
+        low, high = np.vstack([np.geomspace(gaps / 4, span / 2, FORMS), np.full((len(POWERS), 2), span)]).T
+        return cls(
+            np.r_[values[0] - low, values[-1] + high], np.tile([1.0] * FORMS + [*POWERS], 2), span, fitted
+        )
 
     @property
     def chances(self) -> Floats:
-        growing = np.full(self.zeros.size, GROWING / (2 * FORMS))
+        growing = np.full(self.zeros.size, GROWING / (self.zeros.size or 1))
         return np.r_[1 - GROWING, growing, [FITTED] * (self.fitted is not None)]
 
     def sizes(self, survey: Survey) -> Floats:
         """Spreads × rows."""
         fitted = [] if self.fitted is None else [self.fitted.sizes(survey)]
-        return np.vstack([np.ones(survey.size), np.abs(survey.axes[:, -1] - self.zeros[:, None]), *fitted])
+        growing = np.abs(survey.axes[:, -1] - self.zeros[:, None]) / self.unit
+        return np.vstack([np.ones(survey.size), growing ** self.powers[:, None], *fitted])
 
 
 def _distinct(values: Floats) -> Floats:

@@ -28,7 +28,6 @@ class _Tail(NamedTuple):
         values, index = np.unique(axis, return_inverse=True)
         if (start := max(values.size // 2, 2)) >= values.size:
             return None
-        # Rows that the fit follows are no stray crowd, however they lie.
         left, kept = (
             np.bincount(index[one], minlength=values.size)[:start:-1].cumsum()[::-1]
             for one in (~trusted, trusted)
@@ -37,8 +36,10 @@ class _Tail(NamedTuple):
         gaps = np.diff(values)
         # The chance that so many rows, spread evenly, would leave any such gap before them.
         spans = (values[-1] - values[1:]).clip(gaps.min(initial=np.inf))
-        crowds = (left > kept) * (left - 1) * np.log1p(gaps / spans) - np.log(axis.size)
+        crowds = (left - 1) * np.log1p(gaps / spans) - np.log(axis.size)
         surprises = _widening(gaps, values[:-1] - least) + crowds.clip(0)
+        # Where the fit follows most rows beyond a gap, their inputs are not what is wrong.
+        surprises[(left <= kept) & np.isfinite(surprises)] = 0.0
         return cls(least, values, np.maximum.accumulate(np.r_[0.0, surprises]))
 
     @property
