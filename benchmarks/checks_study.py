@@ -1,6 +1,6 @@
 """How often the checks speak and rows are flagged: a seeded simulation, summed up in docs/diagnostics.md.
 
-    python benchmarks/checks_study.py [--runs 200] [-k TEXT] [--bound] [--loss l2 l1 q0.9 huber mm e0.8 l1.5 linf]
+    python benchmarks/checks_study.py [--runs 200] [-k TEXT] [--bound] [--loss l2 l1 q0.9 huber mm ...]
 
 A rate above its limit or below its floor is marked as missed, and the exit status is 1.
 With --bound, it prints instead how often any rule could find the outlier among few rows.

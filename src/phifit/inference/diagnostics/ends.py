@@ -8,14 +8,18 @@ import numpy as np
 
 from phifit.arrays import EPS, Floats
 from phifit.expressions.arithmetic import evaluate
-from phifit.inference.diagnostics.predictive import FALSE_ALARMS, searched
+from phifit.inference.diagnostics.pattern import learn_pattern
+from phifit.inference.diagnostics.predictive import Predictive
 from phifit.inference.diagnostics.regression import regress
+from phifit.inference.diagnostics.remoteness import Remoteness
 from phifit.inference.diagnostics.survey import Survey
 from phifit.rows.block import Block
 from phifit.rows.residuals import root_weights, row_counts
 
 #: The places that an end is refitted to; but only if its t from a parabola through the next few passes this.
 _NEAR, _NEXT, _SUSPECT = 24, 8, 2.5
+#: An end has its chance to be flagged as any row has, so this second one must add little.
+_LEVEL = 0.005
 #: With fewer places there is no judging. With more rows, the knots lie too far apart to single one out.
 _LEAST_PLACES, MOST_ROWS = 12, 5_000
 
@@ -56,7 +60,8 @@ def _wildness(x: Floats, y: Floats, weights: Floats, n: int) -> float:
     if not abs(own[0] - powers[0] @ fit.coef) > _SUSPECT * noise > 1e-6 * np.ptp(own[1:]):
         return 0.0
     survey = Survey.of(np.column_stack([u, u]), values, roots, at)
-    if (found := searched(survey, at > 0)) is None:
+    # A wild next row is the best sign of a steep end, so all the others are trusted.
+    if (pattern := learn_pattern(survey, at > 0)) is None:
         return 0.0
-    scores, p_values = found.judge(survey, n)
-    return float(scores[0]) if p_values[0] < FALSE_ALARMS / n else 0.0
+    scores, p_values = Predictive.of(survey, pattern, Remoteness([])).judge(survey, n)
+    return float(scores[0]) if p_values[0] < _LEVEL / n else 0.0

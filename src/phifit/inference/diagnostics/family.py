@@ -12,15 +12,17 @@ from phifit.arrays import Floats
 from phifit.inference.diagnostics.spread import Spread
 from phifit.inference.diagnostics.survey import Survey
 
-#: The chances of no bend; of a parabola, or nearly; of any smooth curve; and of one that steepens towards
-#: the lower and the upper end, as beside a pole. Those could excuse any end row, so the next must show them.
-BEND_CHANCES = np.array([0.7, 0.2, 0.1, 0.002, 0.002])
+#: The chances of no bend; of a parabola, or nearly; of any smooth curve; and of those that steepen towards
+#: either end, as beside a pole. Those could excuse any end row, so the next must show them.
+BEND_CHANCES = np.array([0.7, 0.2, 0.1, 0.002, 0.002, 0.002, 0.002])
 #: A bend's variance over that of the noise, in the direction that the rows show best.
 STRENGTHS = np.geomspace(10, 1e9, 11)
 #: Cells with equal shares of an axis's values. The outermost are halved again and again.
 CELLS = 16
-#: What a curve that is nearly a parabola has of other curvature; the power of the distance that steepens one.
-WOBBLE, STEEPENING = 0.003, 2.0
+#: What a curve that is nearly a parabola has of other curvature.
+WOBBLE = 0.003
+#: A curve steepens as a power of the distance from a place so many gaps beyond the end: as log x, or as 1/x.
+STEEPENINGS = (2.0, 1.0), (3.0, 0.0)
 #: The chance that the spread grows along the fitted value, one way or the other. It does so evenly, from one
 #: of so many places beyond the rows; or as this power of the distance from a place a whole range beyond.
 GROWING, FORMS, POWERS = 0.6, 5, (3.0, 5.0)
@@ -50,9 +52,11 @@ class Bends:
         # Rows that the survey did not draw may lie beyond it.
         knots = np.r_[knots[0] - 1, knots, knots[-1] + 1]
         roots, size = np.sqrt(np.diff(knots)), knots.size - 1
+        middles, gaps = (knots[1:] + knots[:-1]) / 2, np.diff(knots)[[1, -2]]
         steep = [
-            (np.abs(knots[1:] + knots[:-1] - 2 * end) / 2 + abs(gap)) ** -STEEPENING
-            for end, gap in ((knots[1], knots[2] - knots[1]), (knots[-2], knots[-2] - knots[-3]))
+            (np.abs(middles - end) + beyond * gap) ** -power
+            for end, gap in zip(knots[[1, -2]], gaps, strict=True)
+            for power, beyond in STEEPENINGS
         ]
         sizes = np.array([np.full(size, np.sqrt(WOBBLE)), np.ones(size), *steep])
         shapes = np.zeros((len(sizes), size + 1, size + 2))

@@ -75,7 +75,7 @@ class Spread:
     def sizes(self, survey: Survey) -> Floats:
         """σ for each row."""
         assert self.fit is not None
-        return np.exp((self.features(survey) @ self.fit.coef).clip(-600, 600) / 2)
+        return np.exp((self.features(survey) @ self.fit.coef).clip(-100, 100) / 2)
 
     def df(self, survey: Survey) -> Floats:
         """The degrees of freedom of a variance that is as uncertain as each row's."""
