@@ -14,7 +14,7 @@ from phifit.inference.diagnostics.survey import Survey
 
 #: The chances of no bend; of a parabola, or nearly; of any smooth curve; and of those that steepen towards
 #: either end, as beside a pole. Those could excuse any end row, so the next must show them.
-BEND_CHANCES = np.array([0.7, 0.2, 0.1, 0.002, 0.002, 0.002, 0.002])
+BEND_CHANCES = np.array([0.7, 0.2, 0.1, 0.001, 0.001, 0.001, 0.001])
 #: A bend's variance over that of the noise, in the direction that the rows show best.
 STRENGTHS = np.geomspace(10, 1e9, 11)
 #: Cells with equal shares of an axis's values. The outermost are halved again and again.

@@ -105,11 +105,12 @@ def level_rule(problem: Problem, estimate: Estimate) -> OutlierRule:
         weighted=weighted,
         notes=notes,
         row_scores=gathered.by_row(refit.scores),
-        row_trusted=gathered.by_row(refit.trusted * 1.0),
+        row_trusted=gathered.by_row(refit.trusted.astype(float)),
     )
     if notes or np.abs(refit.scores).max() <= limit(panel.n, refit.df):
         return rule
-    residuals, studentised = map(gathered.by_row, (refit.residuals, np.divide(refit.errors, objective.roots)))
+    errors: Floats = refit.errors / objective.roots
+    residuals, studentised = gathered.by_row(refit.residuals), gathered.by_row(errors)
     plain = replace(Surveyor.of(rows, coef, None, weighted=weighted), turn=None)
     surveyor = _LevelSurveyor(**vars(plain), residuals=residuals, studentised=studentised)
     return rule.among_neighbours(rows, surveyor, problem.seed)

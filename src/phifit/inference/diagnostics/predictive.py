@@ -37,9 +37,9 @@ FALSE_ALARMS = 0.045
 ROUNDS, FEW_CHANGED = 12, 0.005
 #: A row whose |t| under the likeliest pattern is below this share of the normal limit is not flagged.
 NEAR = 0.65
-#: A pattern with less than this share of the likeliest one's weight has no say. Among many rows the limit
-#: is so strict that the least likely pattern would otherwise excuse any row at an end.
-NEGLIGIBLE = 3e-4
+#: A pattern has no say with less of the likeliest one's weight than this, over the number of spreads. Among
+#: many rows the limit is so strict that the least likely pattern would otherwise excuse any row at an end.
+NEGLIGIBLE = 0.005
 #: The `Remoteness` from which rows are a group apart, and that from which they cannot vouch for each other.
 APART, ALIEN = 3.0, 10.0
 
@@ -150,9 +150,9 @@ class Predictive:
         if spread := self.spreads.fitted:
             sure = CHOSEN * spread.df(survey) * df / self.pattern.trusted.size
             dfs[-1] = np.clip(sure, np.minimum(df, LEAST_DF), df)
-        tails, needed = np.ones_like(weights), (weights > NEGLIGIBLE) & (np.abs(likeliest) > near)
+        weights *= weights > NEGLIGIBLE / len(roots)
+        tails, needed = np.ones_like(weights), (weights > 0) & (np.abs(likeliest) > near)
         tails[needed] = t_tail(scores[needed], np.broadcast_to(dfs, needed.shape)[needed])
-        weights *= weights > NEGLIGIBLE
         return Verdict(likeliest, (weights * tails).sum(axis=(0, 1)) / weights.sum(axis=(0, 1)))
 
 

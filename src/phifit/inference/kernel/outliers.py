@@ -58,9 +58,9 @@ def outlier_flags(problem: KernelProblem, sites: Sites, found: KernelEstimate, r
         reach = max(abs(np.median(scores)) + _reach(scores - np.median(scores), n, n), floor)
         if (neighbours := _neighbours(_survey(rows, residuals, scores / reach))) is None:
             return Flags(np.empty(0, np.int64), reach, weighted)
-        far = problem.inputs.points(problem.rows.gather(partial(_beyond, problem, found, reach)))
-        residuals, scores = _errors(problem, found, far)
-        return Flags(_unexcused(neighbours, _survey(far, residuals, scores / reach), n))
+        beyond = problem.inputs.points(problem.rows.gather(partial(_beyond, problem, found, reach)))
+        residuals, scores = _errors(problem, found, beyond)
+        return Flags(_unexcused(neighbours, _survey(beyond, residuals, scores / reach), n))
     trusted = ~isolated_readings(sites, robust=True)
     deleted = Deleted.cleaned(sites, problem.kernel, ridge, problem.intercept, True, trusted)
     residuals = deleted.of_rows
