@@ -64,7 +64,7 @@ def real():
 def tests(runs=2_000):
     """Neither x nor w has an effect, and w is correlated with z, which has."""
     for loss in "l2", "huber", "l1":
-        for n in 50, 300:
+        for n in 25, 50, 300:
             p_values, held = [], []
             for seed in range(runs):
                 rng = np.random.default_rng(seed)
