@@ -27,7 +27,7 @@ MANY_LEVELS = 300
 #: The distinct labels in a preview that show so many.
 _MANY_SHOWN = 170
 #: More levels than this, with fewer rows each than this, are beyond the errors of a robust fit's columns.
-SOME_LEVELS, FEW_ROWS = 10, 100
+SOME_LEVELS, FEW_ROWS = 10, 10
 
 
 def posed_with_levels(task: Task) -> Problem:
