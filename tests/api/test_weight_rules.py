@@ -126,6 +126,8 @@ def test_known_errors_are_not_rescaled():
 
 def test_known_errors_need_no_spare_rows():
     assert_allclose(phifit.fit([0, 1], [1, 3], sigma=0.5).se, [0.5, 0.5 * np.sqrt(2)])
+    robust = phifit.fit("y ~ poly(x, 2)", {"x": [-1, 0, 1], "y": [1, 3, 2]}, sigma=0.5, loss="huber")
+    assert_allclose(robust.se, 0.5 * np.sqrt([1, 0.5, 1.5]), rtol=0.01)
 
 
 @pytest.mark.parametrize("loss", ["huber", "mm"])

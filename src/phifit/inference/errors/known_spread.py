@@ -46,7 +46,8 @@ def unit_root(problem: Problem, estimate: Estimate) -> Floats:
         density = np.exp(-np.square(_GRID) / 2)
         score, mean = loss.score(_GRID, 1.0, 1.0), partial(np.average, weights=density)
         variance = mean(score / _GRID) * mean(np.square(score)) / mean(score * _GRID) ** 2
-        gram = rows.sweep(partial(_resistant_gram, loss, estimate.coef, estimate.scale or 1.0, root))
+        scale = float(np.nan_to_num(estimate.scale or 0.0)) or 1.0  # Without spare rows it is NaN.
+        gram = rows.sweep(partial(_resistant_gram, loss, estimate.coef, scale, root))
         values, vectors = np.linalg.eigh(gram)
         root = root @ vectors * np.sqrt(variance / values.clip(1e-30))
     return root
