@@ -204,3 +204,15 @@ def test_cr2_refuses_more_matrices_than_it_can_hold(monkeypatch):
     assert phifit.fit(MODEL, DATA, se="CR2", cluster="firm").se is not None
     with pytest.raises(phifit.PhifitError, match="too many"):
         phifit.fit(MODEL, DATA, se="CR2", cluster="t")
+
+
+@pytest.mark.parametrize("loss", ["l2", "huber"])
+def test_cr2_of_a_smooth_allows_for_the_penalty_that_holds_it_in_a_gap(loss):
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.uniform(0, 2, 120), rng.uniform(5, 6, 80)]
+    data = {"x": x, "y": np.sin(x) + rng.normal(0, 0.3, 200), "firm": np.arange(200) % 40}
+    plain, corrected = (
+        phifit.fit("y ~ s(x)", data, loss=loss, cluster="firm", se=se).slope("x", at=[1.0, 5.5])["se"]
+        for se in ("auto", "CR2")
+    )
+    assert_allclose(corrected, plain, rtol=0.1)

@@ -149,8 +149,8 @@ class Posterior:
     def _sandwich(
         self, method: str, whiten: Floats, score: RowFunction, scale: float, df: float
     ) -> Covariance:
-        rows = self.problem.rows
-        sandwich = Sandwich(rows, Whitening(whiten), df=df)
+        rows, turned = self.problem.rows, self.root @ whiten
+        sandwich = Sandwich(rows, Whitening(whiten), df=df, penalty=turned.T @ turned)
         if are_dependent(rows, method):
             return sandwich.dependent("CR1" if method not in ("CR2", "HAC") else method, None, score)
         return sandwich.independent(method if method in HC_METHODS else "HC2", score, scale)

@@ -2,7 +2,7 @@
 
 In coordinates in which the clusters' Gram matrices H sum to the identity, a cluster's score is multiplied by
 (I − H)^−½ (Bell and McCaffrey, 2002). Directions that one cluster alone decides are left out, as the
-pseudo-inverse of Pustejovsky and Tipton (2018) does.
+pseudo-inverse of Pustejovsky and Tipton (2018) does. A penalty counts in that sum.
 """
 
 from collections.abc import Callable
@@ -41,6 +41,7 @@ def adjusted_scores(
     score: Callable[[Block], Floats],
     curvature: Callable[[Block], Floats] | None,
     contrasts: Floats,
+    penalty: Floats | float,
 ) -> Adjusted:
     """`contrasts` are the coefficients, as combinations of the whitened coordinates."""
     rank, key = whiten.shape[1], rows.weighting.cluster
@@ -55,7 +56,7 @@ def adjusted_scores(
     sums = sum_by_key(rows.costing(rows.width), partial(_block_sums, key, whiten, score, curvature))
     both = sums.sums.reshape(-1, rank + 1, rank)
     grams, scores = both[:, :-1], both[:, -1]
-    lower = np.linalg.cholesky(grams.sum(axis=0))
+    lower = np.linalg.cholesky(grams.sum(axis=0) + penalty)
     inverse = np.linalg.inv(lower)
     values, vectors = np.linalg.eigh(inverse @ grams @ inverse.T)
     free = values < FULL_LEVERAGE

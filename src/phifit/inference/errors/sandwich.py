@@ -57,6 +57,8 @@ class Sandwich(NamedTuple):
     by_cluster: bool = False
     #: The effective degrees of freedom, under a penalty.
     df: float | None = None
+    #: The penalty's part of H, which leverage allows for.
+    penalty: Floats | float = 0.0
 
     @classmethod
     def of(cls, rows: Rows, factor: GramFactorisation) -> "Sandwich":
@@ -189,7 +191,9 @@ class Sandwich(NamedTuple):
                 "bad_se", Option("se", "CR2"), fact, 'as terms, as in "y ~ x + C(year) | firm".'
             )
         contrasts = self.rows.basis.user_directions(self.root(bread, np.eye(self.rank)))
-        sums, each, unseen = adjusted_scores(self.rows, self.whitening.whiten, score, curvature, contrasts)
+        sums, each, unseen = adjusted_scores(
+            self.rows, self.whitening.whiten, score, curvature, contrasts, self.penalty
+        )
         if len(sums) < 2:
             return Covariance("CR2", None, 0, cluster_notes(len(sums), self.rank))
         each = np.fmin(each, len(sums) - 1)
