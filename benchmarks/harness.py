@@ -73,7 +73,7 @@ def best_time(work: Callable[[], Any]) -> tuple[Any, float]:
         times.append(time.perf_counter() - start)
         if isinstance(answer, Timed):
             return answer.answer, answer.seconds
-        if min(times) > 5 * BUDGET:
+        if min(times) > 10 * BUDGET:
             break
     return answer, min(times)
 
