@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phifit.api.inputs import Inputs
-from phifit.api.task import Options, Task, bad_option, prepare
+from phifit.api.task import Options, Task, prepare
 from phifit.arrays import Floats
 from phifit.bases.kernel import Kernel, common_bandwidth, kernel_name
 from phifit.data.threads import single_threaded_blas
-from phifit.errors import DataError, OptionError, quoted
+from phifit.errors import DataError, OptionError, bad_option, quoted
 from phifit.inference.kernel.held_out import held_out
 from phifit.inference.ranges import input_ranges
 from phifit.linalg.moments import Moments

@@ -7,8 +7,8 @@ from typing import Any
 
 from phifit.api.fit import by_own_method, finished, with_weights
 from phifit.api.many_levels import has_small_levels, posed_with_levels
-from phifit.api.task import Options, Task, bad_option, prepare
-from phifit.errors import OptionError
+from phifit.api.task import Options, Task, prepare
+from phifit.errors import OptionError, bad_option
 from phifit.inference.errors.covariance import covariance, method_named
 from phifit.interrupts import interruptible
 from phifit.losses.quantile import Quantile

@@ -9,8 +9,7 @@ from phifit.api.dependence import dependence_roles, with_dependence
 from phifit.api.inputs import Inputs, open_inputs
 from phifit.data.threads import single_threaded_blas
 from phifit.data.weighting import COMPUTED
-from phifit.errors import OptionError
-from phifit.errors import bad_option as bad_option
+from phifit.errors import OptionError, bad_option
 from phifit.expressions.syntax import is_equation
 from phifit.inference.errors.covariance import check_se
 from phifit.losses.registry import as_loss
