@@ -16,6 +16,8 @@ from phifit.arrays import Floats
 
 #: Before the residuals are seen, a coefficient's standard deviation is this many times that of the curve.
 PRIOR = 2.5
+#: Likewise, the odds that an end has such a term at all. Higher ones widen an ordinary curve's intervals.
+ODDS = 2.0
 
 
 class Ends(NamedTuple):
@@ -42,7 +44,7 @@ class Ends(NamedTuple):
 
 
 def end_root(missed: Floats, scores: Floats, scale: float, spreads: Floats) -> Floats:
-    """A root of the mean square of the terms' coefficients: of their covariance, and then their estimate.
+    """A root of the mean square of the terms' coefficients, each weighed by the chance that it is not 0.
 
     missedᵀ·missed has the terms' products with the residuals that the smoother leaves of them, and `scores`
     those with the residuals of y. `scale` is that of the noise, and `spreads` that of each term's curve.
@@ -50,4 +52,9 @@ def end_root(missed: Floats, scores: Floats, scale: float, spreads: Floats) -> F
     _, values, right = np.linalg.svd(missed * (PRIOR * spreads), full_matrices=False)
     totals, axes = np.hypot(values, scale), (right * (PRIOR * spreads)).T
     axes = np.divide(axes, totals, out=np.zeros(axes.shape), where=totals > 0)
-    return np.column_stack([scale * axes, axes @ (scores @ axes)])
+    doubts, estimates = scale * np.hypot.reduce(axes, axis=1), axes @ (scores @ axes)
+    with np.errstate(all="ignore"):
+        # Savage and Dickey's ratio: the density at 0 after the residuals are seen, over that before.
+        against = PRIOR * spreads / doubts * np.exp(-np.square(estimates / doubts) / 2)
+    chances = np.nan_to_num(1 / (1 + against / ODDS), nan=1.0)
+    return np.column_stack([scale * axes, estimates]) * np.sqrt(chances)[:, None]
