@@ -122,3 +122,13 @@ def test_wide_rows_that_share_part_of_their_error_are_not_taken_to_share_all():
     fits = [phifit.fit(x, (1 + 2 * x) * (1 + 0.12 * noise), loss="mm", cluster=cluster) for noise in draws]
     ratios = np.median([fit.se for fit in fits], axis=0) / np.std([fit.coef for fit in fits], axis=0)
     assert ratios.min() > 0.8 and ratios.max() < 1.35
+
+
+@pytest.mark.parametrize("loss", ["huber", "mm"])
+def test_independent_rows_show_no_dependence_where_the_model_misses_a_bend(loss):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(1, 6, 6000)
+    data = {"x": x, "y": x + 0.3 * x * (x + rng.normal(size=6000)), "firm": np.arange(6000) % 60}
+    alone = phifit.fit("y ~ x", data, loss=loss).se
+    for options in {"cluster": "firm"}, {"se": "HAC"}:
+        assert phifit.fit("y ~ x", data, loss=loss, **options).se == pytest.approx(alone, rel=0.25)

@@ -158,8 +158,14 @@ class _Terms(NamedTuple):
         parts = self.parts(block)[2 : 4 if self.rho.shape == HUBER else None]
         return np.array([whitening.gram(block, scaled(part, block.total_weight)) for part in parts])
 
-    def score(self, block: Block) -> Floats:
-        return self.scale * weighted_residuals(block, self.parts(block).shared)
+    def score(self, step: Floats, block: Block) -> Floats:
+        """To first order, at coefficients that are this step away."""
+        parts = self.parts(block)
+        change = scaled(parts.curvature * block.product(step[:, None])[:, 0], block.weights)
+        return self.scale * weighted_residuals(block, parts.shared) - change
+
+    def gradient(self, block: Block) -> Floats:
+        return block.transposed(scaled(self.score(np.zeros(block.width), block), block.counts))
 
     def unshared(self, block: Block) -> Floats:
         """The variance that `score` leaves out."""
@@ -196,7 +202,9 @@ def local_covariance(
         meat = meat + terms.gain * others[0]
     name = "local-spread" if method == "auto" else method
     if are_dependent(rows, method):
-        errors = sandwich.dependent(name, bread, terms.score, terms.curvature)
+        # A mean in the scores would pass for dependence. Newton's step takes out the one that `shift` left.
+        step = sandwich.root(bread, rows.sweep(terms.gradient) @ whitening.whiten)
+        errors = sandwich.dependent(name, bread, partial(terms.score, step), terms.curvature)
         if errors.root is None or not (rest := sandwich.sums([terms.unshared])[0]).any():
             return errors
         root = np.hstack([errors.root, sandwich.root(bread, square_root(rest)) * scale])
