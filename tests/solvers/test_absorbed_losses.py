@@ -231,3 +231,12 @@ def test_an_input_that_mm_rejects_leaves_errors_and_predictions_alone(value, clu
     assert fit.se == pytest.approx(clean.se, rel=0.05)
     for side in "lower", "upper":
         assert np.abs(np.asarray(fit.interval(data)[side] - clean.interval(data)[side])).max() < 0.5
+
+
+@pytest.mark.parametrize("seed", [7, 20, 30])
+def test_mm_keeps_a_dummy_finite_that_varies_within_levels_only_by_rejected_rows(seed):
+    rng = np.random.default_rng(seed)
+    data = {"x": rng.uniform(1, 6, 30), "b": rng.random(30) < 0.5, "f": rng.integers(0, 10, 30)}
+    data["y"] = data["x"] ** 1.5 + 0.5 * rng.normal(size=30)
+    fit = phifit.fit("y ~ x*b | f", data, loss="mm")
+    assert 0.2 < fit.scale < 2 and np.abs(fit.coef).max() < 5

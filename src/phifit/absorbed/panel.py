@@ -159,4 +159,5 @@ class Panel:
         huber_effects(
             0.5, tau - 0.5, self.starts, values * unit, np.full(values.size, _SHARP), weights, found
         )
-        return found / unit
+        # Within the corner of a 0 is that 0. Columns are centred on it, and a solver would fit the remainder.
+        return np.where(np.abs(found) * _SHARP > 1, found / unit, 0.0)
