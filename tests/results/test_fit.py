@@ -148,3 +148,9 @@ def test_json_is_strict_and_keyed_by_name():
     assert found["coef"] == {"Intercept": 11, "m": 0, "f": None}
     assert found["se"]["m"] == pytest.approx(np.sqrt(2 / 3))
     assert (found["p_value"]["m"], found["n"], found["objective"], found["aliased"]) == (1, 6, 4, ["f"])
+
+
+def test_a_penalised_fit_with_a_constant_column_prints():
+    data = {"x": np.arange(9.0), "z": np.ones(9), "y": np.cos(np.arange(9))}
+    with pytest.warns(phifit.PhifitWarning, match='"z"'):
+        assert "z" in str(phifit.fit("y ~ x + z", data, penalty=phifit.Ridge(0.05)))

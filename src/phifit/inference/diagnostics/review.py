@@ -67,7 +67,9 @@ def review(
     if exact or rows.totals.n - estimate.df < 2:
         return Review((), False)
     screening, smooth = None, bool(rows.basis.design.smooth.any())
-    if factor and not smooth and factor.rss[response] > 0 and 0 < factor.rank + absorbed < rows.totals.n - 1:
+    # A penalised fit's factor may only name its constant columns, and have no sums of squares.
+    scattered = factor is not None and factor.rss.size > 0 and factor.rss[response] > 0
+    if factor and scattered and not smooth and 0 < factor.rank + absorbed < rows.totals.n - 1:
         ceiling = leverage_ceiling(factor.whiten, rows.totals.size)
         screening = partial(screen, estimate, rows.totals.n, response, ceiling)
     parts, screened = rows.sweep(
