@@ -202,3 +202,12 @@ def test_groups_of_unequal_spread():
     y = group + np.array([1, 1, 5, 1, 1])[group] * noise()
     fit = phifit.fit("y ~ C(g)", {"g": group, "y": y})
     assert (said(fit), flagged(fit)) == ({"unequal_spread"}, [])
+
+
+def test_rows_that_differ_in_their_offset_are_no_replicates():
+    rng = np.random.default_rng(0)
+    x, z = rng.integers(1, 7, 60) * 1.0, rng.normal(size=60)
+    data = {"x": x, "z": z, "y": 5 + x**1.5 + z + 0.3 * rng.normal(size=60)}
+    for order in rng.permuted(np.tile(np.arange(60), (4, 1)), axis=1):
+        fit = phifit.fit("y ~ x + offset(z)", {name: values[order] for name, values in data.items()})
+        assert len(fit.outliers()) == 0

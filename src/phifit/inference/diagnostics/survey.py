@@ -14,6 +14,7 @@ from phifit.data.joining import joined_chunks
 from phifit.data.source import Chunk, Labels
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.rows.block import Block
+from phifit.rows.keys import key_bits
 from phifit.rows.residuals import root_weights, row_counts
 from phifit.rows.rows import Rows
 
@@ -177,10 +178,11 @@ def free_part(rows: Rows, coef: Floats, factor: GramFactorisation | None) -> tup
 
 
 def replicate_keys(block: Block) -> Floats:
-    """A number that rows share if they share Φ, and otherwise only by a chance of about 1e-15."""
+    """A number that rows share if they share Φ and the offset, and else only by a chance of about 1e-15."""
     key = stream(0, "replicates")
     levels = () if block.codes is None else (uniform(-1 - x.astype(np.int64), key) for x in block.codes)
-    return sum(levels, block.fitted(uniform(np.arange(block.width), key)))
+    offset = 0.0 if block.offset is None else uniform(key_bits(block.offset), key)
+    return sum(levels, block.fitted(uniform(np.arange(block.width), key)) + offset)
 
 
 def _numbers(column: Floats | Labels) -> Floats:
