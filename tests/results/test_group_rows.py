@@ -139,3 +139,8 @@ def test_fitted_values_keep_the_rows_order_where_none_is_left_out(formula):
     groups = phifit.fit_groups(formula, complete, by=BY)
     assert_allclose(groups.fitted, groups.predict(complete), rtol=1e-12)
     assert_allclose(groups.residuals, complete["y"] - groups.fitted, rtol=1e-12)
+
+
+def test_groups_of_effects_alone_load(tmp_path):
+    groups = phifit.fit_groups("y ~ 1 | h", FRAME, by=BY)
+    assert_array_equal(reloaded(groups, tmp_path).predict(FRAME), groups.predict(FRAME))

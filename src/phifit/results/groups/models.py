@@ -1,7 +1,7 @@
 """The fitted functions of many groups, as arrays, and prediction from them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
@@ -161,6 +161,8 @@ class Stack:
         require(count and (np.diff(stack.members) > 0).all(), "members are out of order")
         require_shape(stack.shift, "shift", count, width + 1)
         require_shape(stack.slopes, "slopes", count, width)
+        if not width and stack.roots is not None:  # Nested lists end at the first axis that is empty.
+            stack = replace(stack, roots=np.empty((count, 0, 0)))
         require_shape(stack.roots, "roots", count, width, width)
         for root in (stack.ends or {}).values():
             require_shape(root, "ends", width, None)
