@@ -240,3 +240,10 @@ def test_mm_keeps_a_dummy_finite_that_varies_within_levels_only_by_rejected_rows
     data["y"] = data["x"] ** 1.5 + 0.5 * rng.normal(size=30)
     fit = phifit.fit("y ~ x*b | f", data, loss="mm")
     assert 0.2 < fit.scale < 2 and np.abs(fit.coef).max() < 5
+
+
+def test_a_high_power_gives_no_error_for_a_slope_that_one_pair_of_rows_decides():
+    y = np.r_[0.3, 0.9, np.random.default_rng(0).uniform(size=40)]
+    data = {"g": np.arange(2, 44) // 4, "b": np.eye(42)[1], "y": y}
+    fit = phifit.fit("y ~ b | g", data, loss="l4")
+    assert fit.coef == pytest.approx([0.6]) and fit.se is None

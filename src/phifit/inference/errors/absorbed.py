@@ -20,7 +20,7 @@ from phifit.absorbed.within import partialled
 from phifit.arrays import Floats, Mask
 from phifit.compiled.rho import BISQUARE, HUBER, Rho
 from phifit.inference.errors.quantile import FEWEST_BEYOND, bandwidth
-from phifit.inference.errors.sandwich import Sandwich, are_dependent, with_df_at_most
+from phifit.inference.errors.sandwich import SINGULAR, Sandwich, are_dependent, with_df_at_most
 from phifit.linalg.whitening import Whitening, square_root
 from phifit.objective.covariance import Covariance, withheld
 from phifit.objective.estimate import Estimate
@@ -205,6 +205,10 @@ def smooth_covariance(problem: Problem, estimate: Estimate, loss: Differentiable
     bread = _bread(newton.model(point.narrowed(width * point.unit))[1], panel.slopes)
     curvatures = loss.derivatives(u, width)[1]
     if loss.degree > 2 and bread is not None:
+        # A slope that only rows on the fit bear on has no curvature, but for rounding.
+        softest = panel.squared_norms(sample.counts, bread).max() * (sample.weights * curvatures).mean()
+        if softest * SINGULAR > 1:
+            return withheld(_named(problem, method), _FLAT)
         scores = scores / _left_by_slopes(panel, sample.weights * curvatures, bread)
     equation = _Equation(
         bread,
