@@ -118,3 +118,36 @@ def test_the_band_in_a_gap_allows_for_what_the_curve_does_elsewhere(terms):
         assert np.mean((ends["lower"] < truth) & (truth < ends["upper"])) > 0.9
     straight = band(a)
     assert (straight["upper"] - straight["lower"]).max() < 0.2
+
+
+def test_the_steps_of_a_thinning_tail_do_not_widen_the_band():
+    widths, errors = [], []
+    for rng in map(np.random.default_rng, range(36)):
+        x = rng.lognormal(size=200)
+        fit = phifit.fit("y ~ s(x)", {"x": x, "y": np.arcsinh(x) + rng.normal(0, 0.3, 200)})
+        _, lower, upper = np.asarray(fit.interval(new := np.linspace(0, x.max(), 50))).T
+        widths.append(np.mean(upper - lower) / 4)
+        errors.append(error(fit, new, np.arcsinh(new)))
+    assert np.mean(widths) < np.mean(errors)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("loss", ["l2", "mm"])
+def test_values_that_differ_only_next_to_0_are_one(loss):
+    fits = [phifit.fit("y ~ s(x)", {"x": np.r_[x, 0, X[:7]], "y": NOISE[:9]}, loss=loss) for x in (0, 1e-30)]
+    assert fits[1].fitted == pytest.approx(fits[0].fitted)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_an_mm_band_is_the_same_in_any_unit(unit):
+    fits = [phifit.fit("y ~ s(x)", {"x": X, "y": (WAVE + 0.2 * NOISE) * u}, loss="mm") for u in (1, unit)]
+    plain, scaled = (np.asarray(fit.interval([0.1, 0.5])) for fit in fits)
+    assert scaled / unit == pytest.approx(plain, rel=1e-3)
+
+
+def test_an_mm_curve_that_could_pass_through_every_row_has_a_scale():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        x = rng.lognormal(0, 3, 13)
+        assert np.isfinite(phifit.fit("y ~ s(x)", {"x": x, "y": np.sqrt(x)}, loss="mm").scale)

@@ -27,6 +27,8 @@ _STRAY, _UNSURE = 0.2, 0.1
 _TELLING = 0.7
 #: The most gaps along a variable that are opened, and the knots' usual steps that each must span.
 _MOST_OPEN, _WIDE = 3, 1.5
+#: The values that it must have on each side.
+_FEWEST_BESIDE = 5
 _STOPS = np.linspace(0, 1, 8)[1:-1]
 
 
@@ -143,8 +145,14 @@ class Curve:
             yield from (Gap(axis, *ends) for ends in zip(lows[wide], highs[wide], strict=True))
 
     def _stands_out(self, gap: Gap) -> bool:
-        """The steps of a grid do not, and knots in each of them would multiply the columns."""
+        """The steps of a grid do not, and knots in each of them would multiply the columns.
+
+        Nor do those of a thinning tail, which have hardly a value beyond them within their own width.
+        """
         cells, width = self.cells[gap.axis], gap.high - gap.low
+        reached = np.searchsorted(cells.lows, [gap.low - width, gap.high, gap.high + width])
+        if self.origin is None and np.diff(reached).min() < _FEWEST_BESIDE:
+            return False
         wider = np.count_nonzero(cells.lows[1:] - cells.highs[:-1] >= width)
         return bool(wider <= _MOST_OPEN and width > _WIDE * np.median(np.diff(cells.knots(self.intervals))))
 

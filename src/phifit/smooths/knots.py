@@ -37,7 +37,10 @@ class Cells(NamedTuple):
         widths, shares = self.highs - self.lows, self.counts / self.counts.sum()
         gaps = np.concatenate([[np.inf], self.lows[1:] - self.highs[:-1], [np.inf]])
         near = np.minimum(gaps[:-1], gaps[1:]) < _ISOLATED * widths
-        varies = widths > _ROUNDING * np.maximum(np.abs(self.lows), np.abs(self.highs))
+        # Next to 0 floats are far finer than the data, and knots that close would overwhelm the penalty.
+        sizes = np.maximum(np.abs(self.lows), np.abs(self.highs))
+        usual = np.quantile(sizes, 0.5, weights=shares, method="inverted_cdf")
+        varies = widths > _ROUNDING * np.maximum(sizes, usual)
         return np.flatnonzero(varies & (shares > np.where(near, _CROWDED, _PACKED)))
 
     def closed(self, period: float) -> "Cells":

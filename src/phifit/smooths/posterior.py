@@ -178,5 +178,5 @@ class Posterior:
         (averaged, curvatures), counts = self.scores.of(block, coef), row_counts(block)
         # A quantile passes through some rows, whose scores are then 0 by construction.
         squares = np.maximum(np.square(averaged / self.curvature), np.square(self._scores(coef, block)))
-        squares, curvatures = squares / np.square(root_weights(block)), curvatures.clip(0)
+        squares, curvatures = squares / np.square(root_weights(block)), curvatures.clip(0) / self.curvature
         return block.gram(counts * curvatures), np.array([squares, curvatures, curvatures**2]) @ counts

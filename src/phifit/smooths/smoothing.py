@@ -242,7 +242,9 @@ class Smoothing:
             if not (curvature > 0 and squares > 0):
                 return
             self.scores, self.curvature = scores, curvature / totals.total_weight
-            self.squares = self.squares.about(coef, products / self.curvature, squares / self.curvature**2)
+            # MM's curvature is about 1 / scale², whose own square may not be a float.
+            unit = 1 / self.curvature
+            self.squares = self.squares.about(coef, products * unit, squares * unit * unit)
             self.choice = reml.minimum(self.squares, self.choice.thetas, steps=3)
             step = triangle @ (self.choice.fit.coef - coef)
             if step @ step < _STILL**2 * self.df * self.scale**2:
@@ -263,7 +265,7 @@ class Smoothing:
         gram = np.empty((size + 1, size + 1))
         gram[:-1, :-1] = (1 + 1e3 * LIFT) * np.eye(size) - turned.T @ turned
         np.fill_diagonal(gram[:-1, :-1], gram.diagonal()[:-1].clip(LIFT))
-        gram[-1, :-1], gram[-1, -1] = sizes @ turned, fit.value - sizes @ sizes
+        gram[-1, :-1], gram[-1, -1] = sizes @ turned, max(fit.value - sizes @ sizes, LIFT * fit.value)
         triangle = Squares.of(gram).triangle
         triangle[:-1, :-1] = solve_triangular(spread, triangle[:-1, :-1].T, trans="T", check_finite=False).T
         return Squares(triangle, coef)

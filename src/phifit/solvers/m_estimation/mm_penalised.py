@@ -122,7 +122,7 @@ class _Reweighting:
             sums = self.measure(rows, S_RHO, coef, scale)
             rounding = Rounding.of(rows.basis, coef, sums.sizes, sums.sum_curvature)
             floor = scale_floor(rounding, SUSPICIOUS, resolution)
-            change, reach = scale_step(sums.sum_rho - (n - df) / 2, sums.sum_psi_u, change, reach)
+            change, reach = scale_step(sums.sum_rho - max(n - df, 1.0) / 2, sums.sum_psi_u, change, reach)
             if scale <= 2 * floor and change <= 0:
                 return coef, max(scale, floor), True
             if abs(change) < _FAR:
