@@ -99,7 +99,8 @@ class Canvas:
 
     def title(self, text: str, remark: str = "") -> None:
         """The picture's name, unless the caller has given one."""
-        self._title = shortened(plain(text), LONGEST_TITLE) + (f"\n({remark})" if remark else "")
+        text = shortened(plain(text), 2 * LONGEST_TITLE)  # unlike a label, it wraps
+        self._title = text + (f"\n({remark})" if remark else "")
 
     def legend(self, ax: Axes, heading: str | None = None, place: str = "") -> None:
         """A legend of whatever has a label, if anything has."""
