@@ -125,6 +125,22 @@ def test_a_wide_file_gets_a_suggestion_that_works(run):
     run("fit", HOUSES, error.split("'")[-2])
 
 
+def test_a_suggestion_leaves_out_the_names_of_the_rows(run, tmp_path):
+    (tmp_path / "a.csv").write_text("well,dose,signal\nA,1,2.1\nB,2,3.9\nC,4,8.2\n")
+    assert "'signal ~ dose'" in run("fit", "a.csv", code=1).err
+
+
+def test_an_estimate_does_not_repeat_the_note_of_a_group(run, tmp_path):
+    (tmp_path / "a.csv").write_text("g,x,y\n" + "".join(f"a,{x},{2 * x}\n" for x in range(1, 9)))
+    said = run("fit", "a.csv", "y = michaelis_menten(x)", "--by", "g", "--estimate", "2*km")
+    assert "finite optimum" in " ".join(said.out.split()) and not said.err
+
+
+def test_a_report_has_the_caveats_of_its_derived_values(run, tmp_path):
+    run("fit", LECTURE, "--sigma", "0.2", "--estimate", "3.3*scale/x", "--report", "a.html")
+    assert "no detection limit" in (tmp_path / "a.html").read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -150,7 +150,7 @@ def _default_formula(table: "FileTable", path: str, taken: set[str]) -> str:
     if len(kinds) > 2 and table.names[0] == "column1" and "column2" not in table.names:
         kinds.pop("column1", None)  # the unnamed row numbers that pandas and R write
     inputs = [name for name in kinds if name != numbers[-1]]
-    inputs.sort(key=lambda name: kinds[name] == "label")
+    inputs = [name for name in inputs if kinds[name] != "label"] or inputs  # text often only names the rows
     formula = f"{_spelt(numbers[-1])} ~ {' + '.join(map(_spelt, inputs[:SUGGESTED_TERMS])) or '1'}"
     if len(kinds) != 2:
         raise OptionError(

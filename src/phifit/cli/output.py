@@ -77,6 +77,7 @@ class Outputs(DerivedFlags, PlotFlags):
         """Print the result, then write the files: one that fails then loses nothing."""
         with noting(notes := list["Note"]()):
             derived = self.derived(result)
+        caveats = " ".join(map(reworded, dict.fromkeys(notes)))
         text = self._printed(result, derived, wording := _checked(result) if self.check else reworded)
         try:
             print(text, flush=True)
@@ -95,7 +96,9 @@ class Outputs(DerivedFlags, PlotFlags):
             from phifit.display.report import write_report
 
             title = None if data == "-" else Path(data).name
-            write_report(result, self.report, title, wording, self.listings(derived))
+            if (further := self.listings(derived)) and caveats:  # its reader does not see the terminal
+                further[-1] = further[-1]._replace(footer=f"{further[-1].footer} {caveats}".strip())
+            write_report(result, self.report, title, wording, further)
         for note in dict.fromkeys(notes):
             if note not in result.notes:
                 tell(note)

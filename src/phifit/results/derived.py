@@ -46,7 +46,7 @@ _NO_SCALE_LIMITS = Note(
     Option("sigma", text="sigma"),
     " nor ",
     Option("weights", "auto"),
-    ".",
+    ". Under those two the scale is not the standard deviation of a blank, so it gives no detection limit.",
 )
 _NO_SLOPE = Note(
     "undefined_slope",

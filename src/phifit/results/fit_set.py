@@ -18,6 +18,7 @@ from phifit.results.base import Result
 from phifit.results.fit import Fit
 from phifit.results.own_rows import RowValues
 from phifit.results.tables import coefficient_columns, frame
+from phifit.warning import unwarned
 
 Key = TypeVar("Key")
 Question = Callable[[Fit], Columns]
@@ -154,7 +155,8 @@ class FitSet(Result, Generic[Key]):
         answers: list[dict[Key, Columns]] = [{} for _ in questions]
         refusals: dict[int, OptionError] = {}
         for key in self._fitted_keys():
-            fit = fit_of(key)
+            with unwarned():  # the set has said the same, and of which key
+                fit = fit_of(key)
             for k, question in enumerate(questions):
                 try:
                     answers[k][key] = question(fit)
