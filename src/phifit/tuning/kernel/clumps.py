@@ -1,9 +1,9 @@
 """Clumps of rows that share their noise, which a narrow kernel would take for detail of the curve.
 
-Where clumps overlap, the spacing of the inputs does not show them, but y does: detail runs on from one row to
-the next, and shared noise steps from clump to clump. So Ward's clustering proposes clumps of several sizes,
-in the distance of the kernel that suits the rows. The marginal likelihood then chooses between that kernel
-and one tuned on the clumps, with a random effect for each.
+Where clumps overlap, the spacing of the inputs shows only that there are some. y shows which: detail runs on
+from one row to the next, and shared noise steps from clump to clump. So Ward's clustering proposes clumps of
+several sizes, in the distance of the kernel that suits the rows. The marginal likelihood then chooses between
+that kernel and one tuned on the clumps, with a random effect for each.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,11 +21,18 @@ from phifit.tuning.kernel.likelihood import PILOT, Likelihood, Process
 
 #: A comparison takes this many neighbouring sites. Larger clumps show among every so many of all the sites.
 SITES, THINNING = 320, 6
+#: Spacing is judged up to this neighbour, and in the inputs that have this share of the greatest spread.
+NEIGHBOURS, FLAT = 32, 0.1
+#: About two standard deviations of that judgement, times the root of the number of sites.
+CHANCE = 3.3
 #: A proposal is made between each two of these mean sizes.
 SIZES = 1.4, 2.2, 3.3, 5.0, 7.5, 11.0, 17.0, 26.0
 #: A proposal is worth tuning from this normal deviate of the score test for its random effect. So is one
 #: that the tree's height leaps over by this factor, as the kernel may already take each clump by itself.
 PROMISING, CLEAR = 1.2, 3.0
+#: It does so too if it leaves under this share of the clumps' effects in its residuals, where the test looks
+#: for them, with at most so many degrees of freedom for each.
+LEFT, DF_OF_CLUMP = 0.05, 2.5
 #: The shares of a clump's noise that may be its rows' own, and the log likelihood that clumps must gain.
 OWN, EVIDENCE = (0.4, 0.15, 0.04, 1e-2, 2e-3, 1e-4, 1e-6), 2.0
 #: Clumps are spread out in an input if they hold this share of its variance within them.
@@ -66,22 +73,49 @@ def _costs(
     patch: Sites, spaces: Sequence[Floats], pilot: Process, seed: int
 ) -> Iterator[tuple[float, int, float]]:
     """For each promising proposal: minus its log likelihood, the number of its space, and its height."""
+    proposals = [
+        (space, clumps, height, leap > CLEAR)
+        for space, (x, clumped) in enumerate(zip(spaces, map(_are_clumped, spaces), strict=True))
+        for clumps, height, leap in _proposals(x)
+        if clumped or leap > CLEAR
+    ]
+    if not proposals:
+        return
     root = Kriging(pilot.kernel, spaces[0], pilot.ridge / patch.weights, intercept=False).root
     precision, y = root @ root.T, patch.y - np.average(patch.y, weights=patch.weights)
     coef = precision @ y / (np.linalg.norm(y @ root) / sqrt(y.size) or 1.0)
-    for space, x in enumerate(spaces):
-        for clumps, height, leap in _proposals(x):
-            members = csc_array((np.ones(y.size), clumps, np.arange(y.size + 1)))
-            covariance = members @ (members @ precision).T
-            excess = np.square(members @ coef).sum() - covariance.trace()
-            if excess > PROMISING * sqrt(2) * np.linalg.norm(covariance) or leap > CLEAR:
-                own = _tuned(_merged(patch, clumps, seed), PILOT)
-                narrow, wide = (one.factors / one.kernel.bandwidth for one in (pilot, own))
-                widening = np.linalg.norm(narrow * patch.spreads) / np.linalg.norm(wide * patch.spreads)
-                credit = STAKE * log(np.clip(widening, *WIDENING) / WIDENING[0])
-                # An input that does not even show within the clumps has no effect.
-                tried = own, own._replace(factors=np.minimum(narrow, wide) * own.kernel.bandwidth)
-                yield min(_cost(one, patch, clumps) for one in tried[: len(spaces)]) - credit, space, height
+    df = y.size - precision.diagonal() @ (pilot.ridge / patch.weights)
+    for space, clumps, height, clear in proposals:
+        members = csc_array((np.ones(y.size), clumps, np.arange(y.size + 1)))
+        covariance = members @ (members @ precision).T
+        excess = np.square(members @ coef).sum() - covariance.trace()
+        left = covariance.trace() * pilot.ridge / patch.weights.sum()
+        taken = left < LEFT and df < DF_OF_CLUMP * len(covariance)
+        if clear or taken or excess > PROMISING * sqrt(2) * np.linalg.norm(covariance):
+            own = _tuned(_merged(patch, clumps, seed), PILOT)
+            narrow, wide = (one.factors / one.kernel.bandwidth for one in (pilot, own))
+            widening = np.linalg.norm(narrow * patch.spreads) / np.linalg.norm(wide * patch.spreads)
+            credit = STAKE * log(np.clip(widening, *WIDENING) / WIDENING[0])
+            # An input that does not even show within the clumps has no effect.
+            tried = own, own._replace(factors=np.minimum(narrow, wide) * own.kernel.bandwidth)
+            yield min(_cost(one, patch, clumps) for one in tried[: len(spaces)]) - credit, space, height
+
+
+def _are_clumped(x: Floats) -> bool:
+    """Whether points are nearer their nearest neighbours than scattered ones of the same local density.
+
+    Among scattered points a rough curve, such as a random walk, looks just like noise that neighbours share.
+    In d dimensions the log ratio of their kth distance to their first averages (1 + ½ + … + 1/(k − 1)) / d.
+    """
+    from scipy.spatial import KDTree
+
+    # New rows are expected at values that recur, so ties make no clump.
+    points, spreads = np.unique(x.T, axis=0), x.std(axis=1)
+    if (size := len(points)) < FEWEST_SITES:
+        return False
+    k, dimensions = min(NEIGHBOURS, size // 3), np.count_nonzero(spreads > FLAT * spreads.max())
+    first, last = np.log(KDTree(points).query(points, [2, k + 1])[0].clip(1e-300)).mean(axis=0)
+    return bool(dimensions * (last - first) - np.sum(1 / np.arange(1, k)) > CHANCE / sqrt(size))
 
 
 def _proposals(x: Floats) -> Iterator[tuple[Ints, float, float]]:
