@@ -127,3 +127,13 @@ def test_slopes_cover_at_a_steep_end_and_stay_sharp_inside(fitting, formula, tmp
     assert (np.median(reaches, axis=0) < 4 * np.sqrt(np.mean(np.square(errors), axis=0))).all()
     fit.save(path := tmp_path / "model.json")
     assert phifit.load(path).slope("x", at)["se"].to_numpy() == pytest.approx(table["se"][:2].to_numpy())
+
+
+@pytest.mark.parametrize("loss", ["l1.5", "q0.8"])
+def test_counts_give_the_band_of_repeated_rows(loss):
+    rng = np.random.default_rng(0)
+    x, counts = rng.random(20), rng.integers(1, 5, 20)
+    y = np.sin(4 * x) + x * rng.standard_normal(20) / 2
+    counted = fit_kernel(x, y, loss=loss, counts=counts).interval(x).to_numpy()
+    repeated = fit_kernel(x.repeat(counts), y.repeat(counts), loss=loss).interval(x).to_numpy()
+    assert counted == pytest.approx(repeated, abs=1e-4)

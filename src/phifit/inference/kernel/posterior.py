@@ -145,12 +145,19 @@ def _summary(x: Floats) -> tuple[Floats, Ints]:
 
 def _local_spreads(held: HeldOut, points: Floats, loss: Loss) -> Floats:
     """The spread of the residuals near each point, over the one that acts for all of them."""
-    rows, step = held.sites.rows, -(-held.residuals.size // DENSE_SITES)
-    even = (held.residuals * np.sqrt(rows.weights if loss.weights_are_precisions else 1.0))[::step]
-    count = min(int(NEIGHBOURS * sqrt(even.size)), even.size)
-    squares = squared_distances(points, rows.matrix.dense[:, ::step])
-    near = even[np.argpartition(squares, count - 1, axis=1)[:, :count]]
-    ranges = np.abs(near - np.median(near, axis=1, keepdims=True)).mean(axis=1)
+    rows = held.sites.rows
+    # Equal rows are one reading, whether they were repeated or counted.
+    keys = np.column_stack([held.sites.of_row, rows.y, rows.weights])
+    _, firsts, reading = np.unique(keys, return_index=True, return_inverse=True, axis=0)
+    step = -(-firsts.size // DENSE_SITES)
+    firsts, counts = firsts[::step], np.bincount(reading, rows.counts)[::step]
+    even = (held.residuals * np.sqrt(rows.weights if loss.weights_are_precisions else 1.0))[firsts]
+    order, count = np.argsort(even), min(int(NEIGHBOURS * sqrt(even.size)), even.size)
+    squares = squared_distances(points, rows.matrix.dense[:, firsts[order]])
+    nearest = order[np.sort(np.argpartition(squares, count - 1, axis=1)[:, :count])]
+    near, passed = even[nearest], counts[nearest].cumsum(axis=1)
+    medians = np.take_along_axis(near, (2 * passed >= passed[:, -1:]).argmax(axis=1, keepdims=True), axis=1)
+    ranges = np.average(np.abs(near - medians), weights=counts[nearest], axis=1)
     if not (floor := LEAST_SPREAD * np.median(ranges)) > 0:
         return np.ones(len(near))
     ranges = np.maximum(ranges, floor)
