@@ -137,3 +137,12 @@ def test_counts_give_the_band_of_repeated_rows(loss):
     counted = fit_kernel(x, y, loss=loss, counts=counts).interval(x).to_numpy()
     repeated = fit_kernel(x.repeat(counts), y.repeat(counts), loss=loss).interval(x).to_numpy()
     assert counted == pytest.approx(repeated, abs=1e-4)
+
+
+def test_slopes_cover_inside_noisy_data():
+    covered, at = [], np.array([1.3, 2.0, 2.5])
+    for rng in map(np.random.default_rng, range(40)):
+        x = rng.uniform(0, 5, 100)
+        table = fit_kernel("y ~ x", {"x": x, "y": np.arcsinh(x) + rng.normal(0, 0.3, 100)}).slope("x", at)
+        covered.append(abs(table["estimate"].to_numpy() - 1 / np.hypot(1, at)) < 2 * table["se"].to_numpy())
+    assert np.mean(covered) > 0.88

@@ -22,6 +22,8 @@ from phifit.solvers.kernel.problem import KernelEstimate, KernelProblem
 STRIP = 512
 #: A local spread rests on this many times √rows residuals, and is at least this share of the median one.
 NEIGHBOURS, LEAST_SPREAD = 2.0, 0.1
+#: A bandwidth that suits the values biases the slopes, so their errors are those under this share of it.
+SLOPE_BANDWIDTH = 0.7
 #: The share of the points that places an end's pole, and about the fewest of them.
 POLE, POLE_POINTS = 0.06, 6
 
@@ -82,15 +84,17 @@ class Posterior:
 
 @dataclass(frozen=True, eq=False)
 class _WithEnds(KernelModel):
-    """With further columns: the terms at the ends of some axes."""
+    """With further columns: the terms at the ends of some axes, and then those of a `narrower` kernel."""
 
     ends: dict[int, Ends]
+    narrower: Kernel
 
     def terms(self, points: Floats) -> Floats:
         return np.vstack([points[:0], *(ends.terms(points[axis]).T for axis, ends in self.ends.items())])
 
     def columns(self, points: Floats) -> Floats:
-        return np.vstack([super().columns(points), self.terms(points)])
+        narrower = KernelModel.columns(replace(self, kernel=self.narrower), points)
+        return np.vstack([super().columns(points), self.terms(points), narrower])
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +105,8 @@ class KernelBand(Band):
     def linearised(self, name: str) -> tuple[KernelModel, Floats]:
         """The curve through the process's values at the points, since a rough process itself has no slope."""
         model, posterior, points = self.model, self.posterior, self.posterior.points
-        intercept = int(model.design.intercept)
-        process, sources = posterior.kriging(model.kernel, bool(intercept)), model.design.sources[intercept:]
+        kernel, intercept = model.kernel, int(model.design.intercept)
+        process, sources = posterior.kriging(kernel, bool(intercept)), model.design.sources[intercept:]
         # A polynomial kernel is a model that the user has chosen, as a formula is.
         axes = [axis for axis, used in enumerate(sources) if name in used and model.kernel.is_radial]
         places = {axis: np.unique(points[axis]) for axis in axes}
@@ -111,10 +115,14 @@ class KernelBand(Band):
             for axis, x in places.items()
             if x.size > 2
         }
-        tangent = _WithEnds(
-            model.basis, model.inputs, model.kernel, points, np.zeros(points.shape[1]), 0, ends
-        )
-        root, terms = posterior.amplitude * process.coefficient_root(), tangent.terms(points)
+        narrower = kernel
+        if kernel.is_radial:
+            narrower = replace(kernel, bandwidth=SLOPE_BANDWIDTH * kernel.bandwidth)
+        root = Kriging(narrower, points, posterior.noise, bool(intercept)).coefficient_root()[intercept:]
+        zeros = np.zeros(points.shape[1])
+        tangent = _WithEnds(model.basis, model.inputs, kernel, points, zeros, 0, ends, narrower)
+        terms = tangent.terms(points)
+        root = np.pad(posterior.amplitude * root, [(intercept + zeros.size + len(terms), 0), (0, 0)])
         if not ends:
             return tangent, root
         fitted = model.kernel.expand(model.centres, model.coef, points)
@@ -124,7 +132,7 @@ class KernelBand(Band):
         of_ends = np.vstack([errors, -np.eye(len(terms))]) @ end_root(
             missed, scores, posterior.amplitude, spreads
         )
-        return tangent, np.hstack([np.pad(root, [(0, len(terms)), (0, 0)]), of_ends])
+        return tangent, np.hstack([root, np.pad(of_ends, [(0, zeros.size), (0, 0)])])
 
     def _fit_and_error(self, block: Block) -> Floats:
         process = self.posterior.kriging(self.model.kernel, self.model.design.intercept)
