@@ -265,7 +265,7 @@ class Smoothing:
         gram = np.empty((size + 1, size + 1))
         gram[:-1, :-1] = (1 + 1e3 * LIFT) * np.eye(size) - turned.T @ turned
         np.fill_diagonal(gram[:-1, :-1], gram.diagonal()[:-1].clip(LIFT))
-        gram[-1, :-1], gram[-1, -1] = sizes @ turned, max(fit.value - sizes @ sizes, LIFT * fit.value)
+        gram[-1, :-1], gram[-1, -1] = sizes @ turned, max(fit.value - float(sizes @ sizes), LIFT * fit.value)
         triangle = Squares.of(gram).triangle
         triangle[:-1, :-1] = solve_triangular(spread, triangle[:-1, :-1].T, trans="T", check_finite=False).T
         return Squares(triangle, coef)
