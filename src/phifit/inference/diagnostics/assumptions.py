@@ -14,7 +14,6 @@ from phifit.inference.diagnostics.pattern import LEAST_SHARE, Pattern
 from phifit.inference.diagnostics.regression import ranks, regress, standardised
 from phifit.inference.diagnostics.shape import Bend, Curve, find_bend
 from phifit.inference.diagnostics.spread import (
-    HIGH_LEVERAGE,
     Spread,
     Unevenness,
     find_unevenness,
@@ -90,9 +89,7 @@ def _retested(
     inflation = skew_inflation(pattern.errors(survey)[0])
     chosen = uneven.axis is None or (survey.axes.shape[1] > 2 and uneven.p_value > LEVEL**2)
     if serial or chosen or inflation > LOPSIDED:
-        errors, leverages = Pattern.fitted(survey, pattern.bends, None).errors(survey)
-        known = leverages < HIGH_LEVERAGE
-        survey, errors = survey.take(known), errors[known] / np.sqrt(1 - leverages[known])
+        survey, errors = Pattern.fitted(survey, pattern.bends, None).scatter(survey)
         errors = _innovations(serial.correlation, 1.0, errors[:, None])[:, 0] if serial else errors
         if (found := find_unevenness(survey, errors - np.median(errors))) is None:
             return None

@@ -14,7 +14,7 @@ from phifit.inference.diagnostics.survey import Survey
 
 #: The chances of no bend; of a parabola, or nearly; of any smooth curve; and of those that steepen towards
 #: either end, as beside a pole. Those could excuse any end row, so the next must show them.
-BEND_CHANCES = np.array([0.7, 0.2, 0.1, 0.001, 0.001, 0.001, 0.001])
+BEND_CHANCES = np.array([0.45, 0.35, 0.2, 0.001, 0.001, 0.001, 0.001])
 #: A bend's variance over that of the noise, in the direction that the rows show best.
 STRENGTHS = np.geomspace(10, 1e9, 11)
 #: Cells with equal shares of an axis's values. The outermost are halved again and again.
@@ -25,8 +25,10 @@ WOBBLE = 0.003
 STEEPENINGS = (2.0, 1.0), (3.0, 0.0)
 #: The chance that the spread grows along the fitted value, one way or the other. It does so evenly, from one
 #: of so many places beyond the rows; or as this power of the distance from a place a whole range beyond.
-GROWING, FORMS, POWERS = 0.6, 5, (3.0, 5.0)
-#: The chance of the spread that was fitted to the rows, which that flatters.
+GROWING, FORMS, POWERS = 0.55, 5, (3.0, 5.0)
+#: A power's chance over that of an even growth. Only the last rows can refute it, and it excuses any of them.
+CONVEX = 0.1
+#: The chance of the spread that was fitted to the rows, which that flatters; and that the weights are amiss.
 FITTED = 0.001
 
 
@@ -75,34 +77,38 @@ class Bends:
 
 @dataclass(frozen=True, eq=False)
 class Spreads:
-    """One spread for all rows; `powers` of the fitted value's distance from `zeros`; the `fitted` one."""
+    """One spread for all rows; `powers` of the fitted value's distance from `zeros`; the `fitted` one.
+
+    They apply to weighted errors. So where the rows are `weighted`, one more undoes the weights.
+    """
 
     zeros: Floats
     powers: Floats
     unit: float
+    weighted: bool
     fitted: Spread | None
 
     @classmethod
     def of(cls, survey: Survey, fitted: Spread | None, *, growing: bool) -> "Spreads":
-        values = _distinct(survey.axes[:, -1])
+        values, weighted = _distinct(survey.axes[:, -1]), bool(np.ptp(survey.roots))
         if not growing or (span := values[-1] - values[0]) <= 1e-9 * np.abs(values).max():
-            return cls(np.empty(0), np.empty(0), 1.0, fitted)
+            return cls(np.empty(0), np.empty(0), 1.0, weighted, fitted)
         gaps = np.array([values[1] - values[0], values[-1] - values[-2]]).clip(4e-6 * span, span / 10)
         low, high = np.vstack([np.geomspace(gaps / 4, span / 2, FORMS), np.full((len(POWERS), 2), span)]).T
         return cls(
-            np.r_[values[0] - low, values[-1] + high], np.tile([1.0] * FORMS + [*POWERS], 2), span, fitted
+            np.r_[values[0] - low, values[-1] + high], np.tile([1.0] * FORMS + [*POWERS], 2), span, weighted, fitted
         )
 
     @property
     def chances(self) -> Floats:
-        growing = np.full(self.zeros.size, GROWING / (self.zeros.size or 1))
-        return np.r_[1 - GROWING, growing, [FITTED] * (self.fitted is not None)]
+        odds = np.where(self.powers > 1, CONVEX, 1.0)
+        return np.r_[1 - GROWING, GROWING * odds / odds.sum(), [FITTED] * (self.weighted + (self.fitted is not None))]
 
     def sizes(self, survey: Survey) -> Floats:
         """Spreads × rows."""
         fitted = [] if self.fitted is None else [self.fitted.sizes(survey)]
         growing = np.abs(survey.axes[:, -1] - self.zeros[:, None]) / self.unit
-        return np.vstack([np.ones(survey.size), growing ** self.powers[:, None], *fitted])
+        return np.vstack([np.ones(survey.size), growing ** self.powers[:, None], *[survey.roots] * self.weighted, *fitted])
 
 
 def _distinct(values: Floats) -> Floats:

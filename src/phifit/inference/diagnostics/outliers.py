@@ -20,7 +20,6 @@ from phifit.data.source import Chunk
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
 from phifit.inference.diagnostics.ends import MOST_ROWS, wild_ends
-from phifit.inference.diagnostics.pattern import MANY_ROWS
 from phifit.inference.diagnostics.predictive import FALSE_ALARMS, Predictive, limit, near_rows, searched
 from phifit.inference.diagnostics.survey import COLUMNS, Surveyor, free_part
 from phifit.linalg.factorisation import GramFactorisation
@@ -125,7 +124,7 @@ class OutlierRule:
         candidates = self.n - self.df - self.whiten.shape[1] > 0.5
         if (found := searched(survey, trusted, even_if_plain=smooth or candidates)) is None:
             return self
-        adds_nothing = survey.size > MANY_ROWS and found.pattern.is_faint and not smooth
+        adds_nothing = found.pattern.is_settled and found.pattern.is_faint and not smooth
         # The pattern of a wide fit knows nothing of its columns, such as that a row has one to itself.
         return replace(
             self, neighbours=(found, surveyor), accusing=not (surveyor.turn is None or adds_nothing)

@@ -26,10 +26,12 @@ MANY_ROWS = 300
 SETTLED = 0.3
 #: A curve only approximates the bend, so residuals below this share of the bend's size count for nothing.
 CURVE_ERROR = 0.01
+#: Squares below this share of others are rounding.
+ROUNDING = 1e-12
 #: A bend that holds no more than this share of the residuals' squares does not matter.
 LEAST_SHARE = 0.01
-#: The residual degrees of freedom that a pattern needs.
-LEAST_DF = 4
+#: The residual degrees of freedom that a pattern needs, and those from which it `is_settled`.
+LEAST_DF, SETTLING_DF = 4, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,11 @@ class Pattern:
         return self.spread is None and all(bend.share <= LEAST_SHARE for bend in self.bends)
 
     @property
+    def is_settled(self) -> bool:
+        """Whether the rows are too many for one to hide a bend or a spread that would accuse it."""
+        return self.df > SETTLING_DF
+
+    @property
     def df(self) -> float:
         return float(self.trusted.size - self.fit.used[-1])
 
@@ -81,6 +88,16 @@ class Pattern:
         columns, roots = self.columns(survey), self.roots(survey)
         return (survey.residuals - columns @ self.fit.coef) * roots, self.fit.leverages(columns) * roots**2
 
+    def scatter(self, survey: Survey) -> tuple[Survey, Floats]:
+        """The rows that say something of the spread, and their residuals corrected for leverage.
+
+        One that the fit runs through says nothing, though its copies may share the leverage.
+        """
+        errors, leverages = self.errors(survey)
+        known = (leverages < HIGH_LEVERAGE) & (np.square(errors) > ROUNDING * self.variance)
+        errors = (errors * survey.roots / self.roots(survey))[known]
+        return survey.take(known), errors / np.sqrt(1 - leverages[known])
+
     def scores(self, survey: Survey, inside: Mask) -> Floats:
         """Each row's studentised residual. Those `inside` are among the trusted."""
         errors, leverages = self.errors(survey)
@@ -91,7 +108,7 @@ def learn_pattern(whole: Survey, trusted: Mask) -> Pattern | None:
     """None if the `trusted` rows are too few, or leave no residuals."""
     survey = whole.take(trusted)
     plain = Pattern.fitted(survey, (), None)
-    if plain.df < LEAST_DF - 0.5 or not plain.fit.rss[-1] > 1e-12 * plain.fit.rss[0]:
+    if plain.df < LEAST_DF - 0.5 or not plain.fit.rss[-1] > ROUNDING * plain.fit.rss[0]:
         return None
     bent = _with_bends(survey, plain)
     # A varying spread makes false bends and a bend a false spread, so each has its turn to come first.
@@ -105,10 +122,7 @@ def learn_pattern(whole: Survey, trusted: Mask) -> Pattern | None:
 def _in_turn(survey: Survey, whole: Survey, pattern: Pattern) -> Pattern:
     turns = TURNS - (survey.size > MANY_ROWS)
     for turn in range(turns + 1):
-        errors, leverages = pattern.errors(survey)
-        known = leverages < HIGH_LEVERAGE
-        errors = (errors * survey.roots / pattern.roots(survey))[known] / np.sqrt(1 - leverages[known])
-        rest = survey.take(known)
+        rest, errors = pattern.scatter(survey)
         uneven = find_unevenness(rest, errors) if pattern.variance > pattern.floor else None
         level = SPREAD_LEVEL if survey.size <= MANY_ROWS else BEND_LEVEL
         if uneven is None or uneven.p_value > level or turn == turns:

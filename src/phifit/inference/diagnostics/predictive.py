@@ -42,6 +42,8 @@ NEAR = 0.65
 NEGLIGIBLE = 0.005
 #: The `Remoteness` from which rows are a group apart, and that from which they cannot vouch for each other.
 APART, ALIEN = 3.0, 10.0
+#: The odds that a data set has outliers at all, before it is seen.
+SPOILT = 0.1
 
 
 def limit(n: float, df: float | Floats, level: float = FALSE_ALARMS) -> Any:
@@ -203,8 +205,8 @@ def _with_none(values: Floats) -> Floats:
 def searched(survey: Survey, trusted: Mask, *, even_if_plain: bool = False) -> Predictive | None:
     """From a first guess at the `trusted` rows. None if no pattern can be learnt, or many rows show none."""
     pattern, few = learn_pattern(survey, trusted), max(2, FEW_CHANGED * survey.size)
-    beyond_doubt = survey.size > MANY_ROWS and np.count_nonzero(~trusted) < few
-    if pattern and pattern.is_plain and beyond_doubt and not even_if_plain:
+    alone = np.count_nonzero(~trusted) < few
+    if pattern and pattern.is_plain and pattern.is_settled and alone and not even_if_plain:
         return None
     guess = trusted | _borne_out(survey, trusted)
     surprise = (remoteness := Remoteness.of(survey.axes, guess))(survey.axes)
@@ -224,15 +226,18 @@ def searched(survey: Survey, trusted: Mask, *, even_if_plain: bool = False) -> P
 def _forward(
     survey: Survey, trusted: Mask, remoteness: Remoteness, first: Pattern | None
 ) -> Predictive | None:
-    """`first` is the pattern of the `trusted` rows, if that is at hand."""
-    found, seen = None, list[Mask]()
-    while len(seen) < ROUNDS and (pattern := first if first and not seen else learn_pattern(survey, trusted)):
-        seen.append(trusted)
-        found = Predictive.of(survey, pattern, remoteness)
+    """`first` is the pattern of the `trusted` rows, if that is at hand.
+
+    Rows that contradict each other, as duplicates can, leave together and then return together, since nothing
+    is left to judge them by. So a cycle ends where most rows have a say.
+    """
+    steps, slack = list[tuple[Mask, Predictive]](), FEW_CHANGED * (survey.size > MANY_ROWS)
+    while len(steps) < ROUNDS and (pattern := first if first and not steps else learn_pattern(survey, trusted)):
+        steps.append((trusted, found := Predictive.of(survey, pattern, remoteness)))
         trusted = ~found.flags(survey, survey.size)
-        if any(np.mean(trusted != one) <= FEW_CHANGED * (survey.size > MANY_ROWS) for one in seen):
-            break
-    return found
+        if again := [at for at, (seen, _) in enumerate(steps) if np.mean(trusted != seen) <= slack]:
+            return max(steps[again[-1] :], key=lambda step: step[0].sum())[1]
+    return steps[-1][1] if steps else None
 
 
 def _criterion(survey: Survey, surprise: Floats, found: Predictive) -> float:
@@ -249,7 +254,7 @@ def _criterion(survey: Survey, surprise: Floats, found: Predictive) -> float:
         ).sum()
     # It takes no further chance to single out the rows that their inputs set apart.
     if share := np.mean(left & (surprise < APART)):
-        deviance -= 2 * survey.size * (share * log(share) + (1 - share) * log(1 - share))
+        deviance -= 2 * (log(SPOILT) + survey.size * (share * log(share) + (1 - share) * log(1 - share)))
     return float(deviance)
 
 

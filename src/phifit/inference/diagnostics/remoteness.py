@@ -14,6 +14,8 @@ from phifit.arrays import Floats, Mask
 TAIL_POWER = 3.0
 #: No pattern reaches across a gap of so many times the range of the values before it.
 WIDEST_GAP = 30.0
+#: Values are one place, set inexactly, if their gap is below this share of one of the two on either side.
+INEXACT = 0.04
 
 
 class _Tail(NamedTuple):
@@ -32,11 +34,11 @@ class _Tail(NamedTuple):
             np.bincount(index[one], minlength=values.size)[:start:-1].cumsum()[::-1]
             for one in (~trusted, trusted)
         )
-        least, values = values[0], values[start:]
+        least, usual, values = values[0], _usual_crowd(values), values[start:]
         gaps = np.diff(values)
-        # The chance that so many rows, spread evenly, would leave any such gap before them.
+        # The chance that so many rows, spread evenly, would leave such a gap before them or before fewer.
         spans = (values[-1] - values[1:]).clip(gaps.min(initial=np.inf))
-        crowds = (left - 1) * np.log1p(gaps / spans) - np.log(axis.size)
+        crowds = (left / usual - 1) * np.log1p(gaps / spans) - np.log(left.clip(1))
         surprises = _widening(gaps, values[:-1] - least) + crowds.clip(0)
         # Where the fit follows most rows beyond a gap, their inputs are not what is wrong.
         surprises[(left <= kept) & np.isfinite(surprises)] = 0.0
@@ -52,6 +54,13 @@ class _Tail(NamedTuple):
         # A row counts as the nearest value, since a fitted one is not read twice to the last digit.
         within = self.surprises[((self.values[1:] + self.values[:-1]) / 2).searchsorted(axis)]
         return within + _widening((axis - self.values[-1]).clip(0), self.values[-1] - self.least)
+
+
+def _usual_crowd(values: Floats) -> float:
+    """The distinct values to a place. Among standards in inexact triplicate, three together are no surprise."""
+    gaps = np.diff(values)
+    widest = np.lib.stride_tricks.sliding_window_view(np.r_[0, 0, gaps, 0, 0], 5).max(axis=1)
+    return round(values.size / (1 + np.count_nonzero(gaps > INEXACT * widest)))
 
 
 def _widening(gaps: Floats, ranges: Floats) -> Floats:

@@ -18,6 +18,8 @@ from phifit.inference.distributions import f_tail
 
 #: The quantiles at which knots go, in the order in which they are added.
 KNOTS = np.concatenate([np.arange(1, 2**k, 2) / 2**k for k in range(1, 5)])
+#: They are taken of the rows, and by this share of the range, so that a skewed input's tail gets some.
+BY_RANGE = 0.3
 #: The columns of each curve, from the constant on, and its share of the test's level.
 CURVES = {3: 0.45, 4: 0.15, 5: 0.05, 7: 0.05, 11: 0.05, 19: 0.05}
 #: The most sets of replicates that get a mean each, and the share of the level for that.
@@ -45,7 +47,8 @@ class Curve:
     def along(cls, axis: int, survey: Survey) -> "Curve":
         values = np.sort(survey.axes[:, axis])
         centre, unit = values[values.size // 2], np.ptp(values) or 1.0
-        return cls(axis, centre, unit, (values[(KNOTS * values.size).astype(int)] - centre) / unit)
+        places = (1 - BY_RANGE) * np.linspace(0, 1, values.size) + BY_RANGE * (values - values[0]) / unit
+        return cls(axis, centre, unit, (values[places.searchsorted(KNOTS, "right") - 1] - centre) / unit)
 
     def columns(self, survey: Survey) -> Floats:
         u, knots = (survey.axes[:, self.axis] - self.centre) / self.unit, self.knots[: max(self.width - 4, 0)]

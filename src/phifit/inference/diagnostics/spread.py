@@ -18,6 +18,8 @@ from phifit.inference.distributions import f_tail
 
 #: The shares of the test's level: a trend along an axis, a V along one, and any combination of Φ's columns.
 TREND, VEE, COMBINED = 0.65, 0.15, 0.2
+#: The distinct sizes that a combination needs for each of its columns.
+ROWS_PER_COLUMN = 3
 #: The quantiles of the axis at which the spread may be least, and its size there in median distances.
 ANCHORS, OFFSETS = (0.0, 1.0), (1e-3, 1e-2, 0.1, 1.0, 10.0)
 INNER_ANCHORS, INNER_OFFSETS = (0.2, 0.35, 0.5, 0.65, 0.8), (0.1, 1.0)
@@ -101,7 +103,9 @@ def find_unevenness(survey: Survey, errors: Floats) -> Unevenness | None:
         p_value = f_tail((n - 2) * r * r / max(1 - r * r, 1e-15), 1, n - 2) * tests / share
         found.append(Unevenness(p_value, units[axis], axis, abs(r), int(np.sign(r)) * (share == TREND)))
     fit = regress(np.column_stack([np.ones(n), survey.phi]), scores)
-    if (added := fit.used[-1] - 1) > 1.5 and (df := n - fit.used[-1]) > added:
+    added, df = fit.used[-1] - 1, n - fit.used[-1]
+    # A combination can follow the noise of few rows, which their copies do nothing to prevent.
+    if added > 1.5 and np.unique(scores).size > ROWS_PER_COLUMN * added:
         # Rows that share columns have correlated residuals, which raises F by about n / df.
         f = max(n / max(fit.rss[-1], 1e-15) - 1, 0.0) * df / added * df / n
         strength = float(np.sqrt(max(f - 1, 0.0) * added / (f * added + df)))
