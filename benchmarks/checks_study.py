@@ -47,6 +47,11 @@ def standards(rng, n):
     return np.tile(np.linspace(0.5, 10, 6), n // 6)
 
 
+def calibration(rng, n, inexact=0.0):
+    """Six standards in steps of 1, 2 and 5, made up to within a share of their values."""
+    return np.repeat([0.2, 0.4, 1, 2, 4, 10], n // 6) * rng.normal(1, inexact, n)
+
+
 def line(x):
     return 1 + 2 * x
 
@@ -176,6 +181,7 @@ STUDIES = [
     Study("clean, sorted by y", 100, constant=3.0, by_y=True),
     Study("clean, skewed x", 60, skewed),
     Study("clean, replicates", 30, standards),
+    *(Study("clean, calibration", n, calibration) for n in (12, 18)),
     Study("clean, 6 inputs", 100, others=5),
     Study("clean, heavy tails", 100, noise=heavy),
     Study("clean, skewed errors", 100, noise=lopsided),
@@ -183,6 +189,7 @@ STUDIES = [
     *(PROPORTIONAL("proportional", n) for n in (12, 15, 30, 200, 5000)),
     PROPORTIONAL("proportional, skewed x", 60, skewed),
     PROPORTIONAL("proportional, replicates", 30, standards),
+    PROPORTIONAL("proportional, inexact calibration", 18, partial(calibration, inexact=0.01)),
     PROPORTIONAL("proportional, 4 inputs", 200, others=3),
     *(BENT("bent", n) for n in (12, 30, 200)),
     BENT("bent, little noise", 50, constant=0.01),
@@ -191,6 +198,7 @@ STUDIES = [
     BENT("saturating", 50, curve=saturating),
     BENT("saturating, uneven x", 12, inputs=uniform, curve=saturating),
     *(BENT("saturating, skewed x", n, inputs=skewed, curve=saturating) for n in (30, 200)),
+    *(BENT("saturating, calibration", n, inputs=calibration, curve=saturating) for n in (12, 18)),
     BENT("bent, skewed x", 30, inputs=skewed),
     BENT("plateau", 50, curve=plateau),
     *(Study("smooth", n, even, np.sin, formula="y ~ s(x)") for n in (30, 200)),

@@ -220,3 +220,33 @@ def test_the_wide_end_of_a_kernel_fit_is_not_flagged(dense_sites, monkeypatch):
     x, errors = np.linspace(0, 10, 400), rng.standard_normal(400)
     errors[200] = 10
     assert flagged(phifit.fit_kernel(x, x + np.sin(x) + 0.002 * (1 + x) ** 2 * errors)) == [200]
+
+
+def test_a_wild_reading_of_the_top_standard_is_found_in_triplicate():
+    rng, x = np.random.default_rng(0), np.repeat([0.0, 1, 2, 5, 10, 100], 3)
+    readings = x / (1 + x / 100) + rng.normal(0, 0.2, (20, x.size)) + 6 * (np.arange(x.size) == 17)
+    assert sum(flagged(phifit.fit(x, y)) == [17] for y in readings) >= 15
+
+
+def test_three_bad_rows_just_past_the_range_do_not_pass_for_a_bend():
+    rng, found = np.random.default_rng(0), 0
+    for _ in range(20):
+        x = np.r_[rng.normal(18, 0.5, 3), rng.uniform(0, 10, 27)]
+        found += flagged(phifit.fit(x, 2 * x + rng.standard_normal(30) - 20 * (x > 10)))[:3] == [0, 1, 2]
+    assert found >= 18
+
+
+def test_a_bend_in_the_tail_of_a_skewed_input_is_not_taken_for_a_spread():
+    rng = np.random.default_rng(0)
+    inputs = 2 * rng.lognormal(size=(15, 200))
+    fits = [phifit.fit(x, np.tanh(x / 5) + rng.normal(0, 0.02, 200)) for x in inputs]
+    assert sum(note.code == "unequal_spread" for fit in fits for note in fit.notes) <= 1
+
+
+@pytest.mark.parametrize("levels", ["| g", "+ C(g)"])
+def test_weights_that_are_amiss_make_no_outliers(levels):
+    rng, n = np.random.default_rng(3), 2000
+    g, (x, z) = rng.integers(0, 133, n), rng.standard_normal((2, n))
+    y = np.exp(1 + x / 2 + z + rng.normal(0, 0.5, n)[g] + rng.normal(0, 0.1, n))
+    data = {"y": y, "x": x, "z": z, "g": g}
+    assert len(flagged(phifit.fit(f"log(y) ~ x + offset(z) {levels}", data, weights="1/fitted**2"))) <= 1

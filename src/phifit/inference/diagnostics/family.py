@@ -96,19 +96,27 @@ class Spreads:
         gaps = np.array([values[1] - values[0], values[-1] - values[-2]]).clip(4e-6 * span, span / 10)
         low, high = np.vstack([np.geomspace(gaps / 4, span / 2, FORMS), np.full((len(POWERS), 2), span)]).T
         return cls(
-            np.r_[values[0] - low, values[-1] + high], np.tile([1.0] * FORMS + [*POWERS], 2), span, weighted, fitted
+            np.r_[values[0] - low, values[-1] + high],
+            np.tile([1.0] * FORMS + [*POWERS], 2),
+            span,
+            weighted,
+            fitted,
         )
 
     @property
     def chances(self) -> Floats:
         odds = np.where(self.powers > 1, CONVEX, 1.0)
-        return np.r_[1 - GROWING, GROWING * odds / odds.sum(), [FITTED] * (self.weighted + (self.fitted is not None))]
+        return np.r_[
+            1 - GROWING, GROWING * odds / odds.sum(), [FITTED] * (self.weighted + (self.fitted is not None))
+        ]
 
     def sizes(self, survey: Survey) -> Floats:
         """Spreads × rows."""
         fitted = [] if self.fitted is None else [self.fitted.sizes(survey)]
         growing = np.abs(survey.axes[:, -1] - self.zeros[:, None]) / self.unit
-        return np.vstack([np.ones(survey.size), growing ** self.powers[:, None], *[survey.roots] * self.weighted, *fitted])
+        return np.vstack(
+            [np.ones(survey.size), growing ** self.powers[:, None], *[survey.roots] * self.weighted, *fitted]
+        )
 
 
 def _distinct(values: Floats) -> Floats:

@@ -41,7 +41,7 @@ NEAR = 0.65
 #: many rows the limit is so strict that the least likely pattern would otherwise excuse any row at an end.
 NEGLIGIBLE = 0.005
 #: The `Remoteness` from which rows are a group apart, and that from which they cannot vouch for each other.
-APART, ALIEN = 3.0, 10.0
+APART, ALIEN = 2.0, 10.0
 #: The odds that a data set has outliers at all, before it is seen.
 SPOILT = 0.1
 
@@ -118,7 +118,7 @@ class Predictive:
     def judge(self, survey: Survey, n: float) -> Verdict:
         """A row that is far from being flagged among n gets a p-value of 1."""
         inside, near = np.isin(survey.positions, self.pattern.trusted), NEAR * limit(n, inf)
-        if self.pattern.trusted.size <= MANY_ROWS:
+        if not self.pattern.is_settled:
             return self._averaged(survey, inside, near)
         scores, p_values = self.pattern.scores(survey, inside), np.ones(survey.size)
         far = np.flatnonzero(np.abs(scores) > near)
@@ -232,7 +232,9 @@ def _forward(
     is left to judge them by. So a cycle ends where most rows have a say.
     """
     steps, slack = list[tuple[Mask, Predictive]](), FEW_CHANGED * (survey.size > MANY_ROWS)
-    while len(steps) < ROUNDS and (pattern := first if first and not steps else learn_pattern(survey, trusted)):
+    while len(steps) < ROUNDS and (
+        pattern := first if first and not steps else learn_pattern(survey, trusted)
+    ):
         steps.append((trusted, found := Predictive.of(survey, pattern, remoteness)))
         trusted = ~found.flags(survey, survey.size)
         if again := [at for at, (seen, _) in enumerate(steps) if np.mean(trusted != seen) <= slack]:
