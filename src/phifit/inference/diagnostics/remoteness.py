@@ -57,7 +57,7 @@ class _Tail(NamedTuple):
 
 
 def _usual_crowd(values: Floats) -> float:
-    """The distinct values to a place. Among standards in inexact triplicate, three together are no surprise."""
+    """The distinct values to a place. Among inexact triplicates, three together are no surprise."""
     gaps = np.diff(values)
     widest = np.lib.stride_tricks.sliding_window_view(np.r_[0, 0, gaps, 0, 0], 5).max(axis=1)
     return round(values.size / (1 + np.count_nonzero(gaps > INEXACT * widest)))
