@@ -151,3 +151,9 @@ def test_an_mm_curve_that_could_pass_through_every_row_has_a_scale():
     for _ in range(10):
         x = rng.lognormal(0, 3, 13)
         assert np.isfinite(phifit.fit("y ~ s(x)", {"x": x, "y": np.sqrt(x)}, loss="mm").scale)
+
+
+def test_a_curve_passes_through_a_few_exact_rows():
+    for rng in map(np.random.default_rng, range(5)):
+        x, new = np.r_[0, 0, rng.random(23)], np.linspace(0, 0.8, 50)
+        assert error(phifit.fit("y ~ s(x)", {"x": x, "y": np.exp(x)}), new, np.exp(new)) < 1e-3

@@ -148,6 +148,12 @@ def _on_exact_root(
     rounded, total = np.asarray(takes_part(factor)[:, unseen].any(axis=1)), rows.totals.total_weight
     norms = factor.norms
     doubt = 2 * float((factor.leftover / np.where(norms > 0, norms, 1.0))[rounded].sum())
+    if regulariser.root.size and rows.totals.size < rows.width:
+        # Elimination in a fixed order is unstable for a spline that can pass through every row.
+        wide = Wide.of(rows)
+        root, target = compressed(wide.root(np.arange(rows.width)), wide.y / np.sqrt(total))
+        found = solve_on_root(root, target, regulariser, start)
+        return found._replace(rss=float(wide.rss(found.coef[None])[0])), doubt
     whole = exact_root(gram, rows.basis, rounded) / np.sqrt(total)
     found = solve_on_root(whole[:-1, :-1], whole[:-1, -1], regulariser, start)
     rss = float(total * (found.rss + whole[-1, -1] ** 2))
