@@ -57,7 +57,8 @@ def chunk_bounds(size: int, width: int) -> list[int]:
     """Where to cut `size` rows of `width` values each: into one chunk, or an even number of equal ones."""
     if size * width <= SERIAL_CELLS or size <= MIN_CHUNK_ROWS:
         return [0, size]
-    rows = min(max(CHUNK_CELLS // width, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS)
+    # Each chunk of a wide fit has its own Gram matrix to clear, mirror and add, so it should be long.
+    rows = min(max(CHUNK_CELLS // width, MIN_CHUNK_ROWS, min(width, 2 * MIN_CHUNK_ROWS)), MAX_CHUNK_ROWS)
     count = 2 * -(-size // (2 * rows))
     return [size * number // count for number in range(count + 1)]
 

@@ -19,6 +19,8 @@ NO_PART = 1e-5
 _LIFT = 1e-12
 #: Columns up to which the product of two squares costs less than avoiding it.
 FEW_COLUMNS = 64
+#: The most steps of a norm's estimate, and an allowance for the little that it may fall short.
+_CLIMBS, _UNDERESTIMATE = 3, 1.5
 
 
 @dataclass(eq=False, slots=True)
@@ -52,7 +54,7 @@ class GramFactorisation:
         return np.sqrt(self.gram.diagonal()[: self.kept.size])
 
     def condition(self) -> float:
-        """The 1-norm condition number of the kept columns' unit-diagonal Gram matrix, or a little more."""
+        """The 1-norm condition number of the kept columns' unit-diagonal Gram matrix, or about that."""
         if self.rank == 0:
             return 1.0
         gram, whiten = self.gram[: self.kept.size, : self.kept.size], self.whiten
@@ -63,20 +65,19 @@ class GramFactorisation:
 
 
 def _inverse_norm(whiten: Floats, norms: Floats) -> float:
-    """The 1-norm of the scaled whiten·whitenᵀ; or a quick bound, if one column shows it to be close."""
-    if norms.size > FEW_COLUMNS:
-        sizes = np.abs(whiten)
-        bounds = sizes @ (norms @ sizes) * norms
-        worst = bounds.argmax()
-        if bounds[worst] <= 2 * norms[worst] * (np.abs(whiten @ whiten[worst]) @ norms):
-            return float(bounds[worst])
-        from scipy.linalg import bandwidth, lapack
+    """The 1-norm of the scaled whiten·whitenᵀ; with many columns, an estimate by a climb, as in LAPACK.
 
-        if not bandwidth(whiten)[0]:
-            # A triangle's product with itself takes a third of the work, and gives one half of the result.
-            half = np.abs(lapack.dlauum(whiten.T, lower=True)[0], out=sizes.T)
-            return float(((half @ norms + norms @ half - half.diagonal() * norms) * norms).max())
-    return float((np.abs(whiten @ whiten.T) @ norms * norms).max())
+    It starts from the greatest diagonal entry, and so cannot miss a few columns that nearly repeat.
+    """
+    if norms.size <= FEW_COLUMNS:
+        return float((np.abs(whiten @ whiten.T) @ norms * norms).max())
+    at, size = int((np.einsum("ij,ij->i", whiten, whiten) * norms**2).argmax()), 0.0
+    for _ in range(_CLIMBS):
+        column = whiten @ whiten[at] * norms * norms[at]
+        if (total := float(np.abs(column).sum())) <= size:
+            break
+        at, size = int(np.abs(whiten @ ((np.sign(column) * norms) @ whiten) * norms).argmax()), total
+    return _UNDERESTIMATE * size
 
 
 def cholesky(gram: Floats, basis: WorkingBasis, order: Ints | None = None) -> GramFactorisation | None:
