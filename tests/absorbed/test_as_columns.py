@@ -74,6 +74,25 @@ def test_other_losses_have_the_same_errors_either_way_and_keep_them(formula, opt
     assert_allclose(fit.slope("g")["se"], expected.slope("g")["se"], 1e-6)
 
 
+@pytest.mark.parametrize("loss", ["l2", "l1", "huber", "l1.5"])
+@pytest.mark.parametrize(("level", "far"), [(0, 1e9), (2, 1e13), (0, 1e15)])
+def test_a_level_whose_input_lies_far_from_the_rest_costs_no_digits(loss, level, far):
+    g, (x, y) = np.arange(105) % 5, np.random.default_rng(0).normal(size=(2, 105))
+    data = {"g": g, "x": x + far * (g == level), "y": y + 2 * x}
+    expected = phifit.fit("y ~ x | g", data | {"x": data["x"] - far * (g == level)}, loss=loss)
+    fit = phifit.fit("y ~ x + C(g)", data, loss=loss)
+    assert_allclose([fit.coef[1], fit.se[1]], [expected.coef[0], expected.se[0]], rtol=1e-7)
+    if loss == "l1":
+        assert phifit.fit_quantiles("y ~ x + C(g)", data, [0.3, 0.5]).se[1, 1] == pytest.approx(fit.se[1])
+
+
+def test_columns_stay_where_the_levels_are_not_what_swamps_an_input():
+    data = DATA | {"size": np.sqrt(DATA["g"]), "near": DATA["x"] + 1e-7 * DATA["w"]}
+    with unwarned():
+        for formula in "y ~ x + size + C(g)", "y ~ x + near + C(g)":
+            assert not phifit.fit(formula, data).model.design.absorbed
+
+
 def covered(loss, spreads, rows, fits=1, weights=None):
     """Which levels' intervals hold the truth, as fits × levels; and likewise for five slopes."""
     rng, g, found = np.random.default_rng(7), np.repeat(np.arange(len(spreads)), rows), []

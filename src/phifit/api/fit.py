@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from phifit.api.absorbed import absorbed_fit
-from phifit.api.many_levels import posed_with_levels, small_level_errors
+from phifit.api.many_levels import posed_with_levels, small_level_errors, unswamped
 from phifit.api.task import Options, Task, prepare
 from phifit.inference.errors.covariance import covariance
 from phifit.objective.estimate import Estimate
@@ -106,7 +106,12 @@ def fit_task(task: Task, solve: Callable[[Problem], Estimate] = solve) -> Fit:
     problem = posed_with_levels(task)
     if (task.inputs.source.size or 0) > ONE_PASS_ROWS and task.is_plain and task.se in ("auto", None):
         problem.rows.release()
-    return finished(task, task.inputs.formula, problem, solve(problem))
+    # Least squares finds the factor on its way. Other solvers may not survive the columns that it warns of.
+    estimate = solve(problem) if problem.loss.quadratic else None
+    posed = unswamped(task, problem, estimate.factor if estimate else None)
+    return finished(
+        task, task.inputs.formula, posed, estimate if estimate and posed is problem else solve(posed)
+    )
 
 
 def by_own_method(task: Task, losses: Sequence[Loss]) -> list[Fit] | None:

@@ -13,10 +13,14 @@ import numpy as np
 
 from phifit.api.absorbed import why_not_absorbed
 from phifit.api.task import Task
+from phifit.arrays import EPS
 from phifit.errors import FormulaError, PhifitError
+from phifit.linalg.factorisation import GramFactorisation
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Problem
+from phifit.solvers.choose import solve
+from phifit.solvers.least_squares.plain import factorise
 from phifit.warning import unwarned
 
 if TYPE_CHECKING:
@@ -28,6 +32,8 @@ MANY_LEVELS = 300
 _MANY_SHOWN = 170
 #: More levels than this, with fewer rows each than this, are beyond the errors of a robust fit's columns.
 SOME_LEVELS, FEW_ROWS = 10, 10
+#: From this inflation of a variance, float64 residuals keep too few digits for ties, scales and checks.
+SWAMPED = 1e10
 
 
 def posed_with_levels(task: Task) -> Problem:
@@ -50,6 +56,30 @@ def posed_with_levels(task: Task) -> Problem:
     return (problem.rows.width > MANY_LEVELS and eliminated()) or problem
 
 
+def unswamped(task: Task, problem: Problem, factor: GramFactorisation | None = None) -> Problem:
+    """With the categories eliminated, if their columns all but determine another one; else as it is.
+
+    One shift serves all the rows of a column, so a level that lies far from it loses its digits.
+    Elimination gives each level a shift of its own.
+    """
+    rows, design = problem.rows, problem.rows.basis.design
+    if design.absorbed or not design.indicators or problem.regularised or not _may_eliminate(task):
+        return problem
+    if factor is None:
+        factor = factorise(rows)
+        rows.known_gram = factor.gram
+    # A combination that vanishes exactly has nothing to gain.
+    if (inflation := factor.inflation()) < SWAMPED and not (factor.leftover > EPS * factor.norms).any():
+        return problem
+    lone, better = _lone_categories(task), False
+    with suppress(PhifitError), unwarned():
+        if lone and (trial := _eliminated(task, lone, 1)):
+            own = factorise(trial.rows)
+            gained = own.rank + trial.rows.basis.design.absorbed - factor.rank
+            better = gained > 0 or (gained == 0 and own.inflation() * SWAMPED**0.5 < inflation)
+    return (better and _eliminated(task, lone, 1)) or problem
+
+
 def has_small_levels(task: Task, problem: Problem) -> bool:
     """Whether the problem has columns for a category that should have the errors of an eliminated one."""
     rows, own = problem.rows, str(task.se).upper() in ("AUTO", "CR1")
@@ -69,7 +99,6 @@ def small_level_errors(task: Task, problem: Problem, estimate: Estimate) -> Cova
         return None
     from phifit.inference.errors.covariance import covariance
     from phifit.inference.errors.listed import on_columns
-    from phifit.solvers.choose import solve
 
     with suppress(PhifitError), unwarned():
         if posed := _eliminated(task._replace(loss=problem.loss), _lone_categories(task), SOME_LEVELS):

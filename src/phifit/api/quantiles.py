@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from phifit.api.fit import by_own_method, finished, with_weights
-from phifit.api.many_levels import has_small_levels, posed_with_levels
+from phifit.api.many_levels import has_small_levels, posed_with_levels, unswamped
 from phifit.api.task import Options, Task, prepare
 from phifit.errors import OptionError, bad_option
 from phifit.inference.errors.covariance import covariance, method_named
@@ -99,7 +99,7 @@ def _fit_levels(task: Task, losses: list[Quantile], rearrange: bool) -> Quantile
 
         formula, posed, _, selection = select(formula, task.pose)
     else:
-        posed = posed_with_levels(task)
+        posed = unswamped(task, posed_with_levels(task))
     rows, problems = posed.rows, [replace(posed, loss=loss) for loss in losses]
     if rows.basis.design.absorbed or has_small_levels(task, posed):
         # Each level has effects of its own, so only the absorption is shared.

@@ -53,6 +53,11 @@ class GramFactorisation:
         """Of the columns of Φ."""
         return np.sqrt(self.gram.diagonal()[: self.kept.size])
 
+    def inflation(self) -> float:
+        """The sum of the kept columns' variance inflations, which is about the condition number."""
+        scaled = self.norms[:, None] * self.whiten
+        return float(np.vdot(scaled, scaled))
+
     def condition(self) -> float:
         """The 1-norm condition number of the kept columns' unit-diagonal Gram matrix, or about that."""
         if self.rank == 0:

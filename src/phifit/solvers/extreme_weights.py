@@ -39,13 +39,13 @@ def check_resolved(rows: Rows, factor: GramFactorisation | None) -> None:
     """
     if factor is None or not factor.gram.size or rows.weighting[:2] == (None, None):
         return
-    if (inflation := _inflation(factor)) <= _EXACT_CONDITION and not factor.null.size:
+    if (inflation := factor.inflation()) <= _EXACT_CONDITION and not factor.null.size:
         return
     if (ratio := weight_ratio(rows)) <= ON_GRAM:
         return
     even = ranked_factor(rows.sweep(_even_gram, add_pairs), rows.basis)
     lost = bool(factor.null.size) and even.rank > factor.rank
-    if lost or inflation > max(_EXACT_CONDITION, ON_GRAM * _inflation(even)):
+    if lost or inflation > max(_EXACT_CONDITION, ON_GRAM * even.inflation()):
         raise SolverError(
             "extreme_weights",
             f"The largest {'count' if rows.weighting.weights is None else 'weight'} is {ratio:.0e} times the "
@@ -60,12 +60,6 @@ def weight_ratio(rows: Rows) -> float:
         return 1.0
     largest, least = rows.sweep(_extremes, _further).tolist()
     return float(largest / max(-least, np.finfo(float).tiny.item()))
-
-
-def _inflation(factor: GramFactorisation) -> float:
-    """The sum of the kept columns' variance inflations, which is about the condition number."""
-    norms = factor.norms[:, None]
-    return float(np.square(norms * factor.whiten).sum())
 
 
 def _extremes(block: Block) -> Floats:
