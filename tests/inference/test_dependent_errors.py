@@ -149,6 +149,31 @@ def test_an_indefinite_two_way_covariance_does_not_depend_on_the_order_of_the_ro
     assert_allclose(shuffled.se, fit.se, rtol=1e-8)
 
 
+@pytest.mark.parametrize("options", [{"cluster": ["firm", "year"]}, {"cluster": "firm", "se": "CR2"}])
+@pytest.mark.parametrize("formula", ["y ~ a*b + C(year)", "y ~ a*b + C(firm)", "y ~ a*b + C(year) | firm"])
+def test_bands_depend_on_no_origin_or_reference_level(formula, options):
+    moved = DATA | {"a": DATA["a"] + 7, "firm": 11 - DATA["firm"], "year": 9 - DATA["year"]}
+    first, second = (
+        phifit.fit(formula, data, **options).interval({name: x[1:] for name, x in data.items()})
+        for data in (DATA, moved)
+    )
+    assert_allclose(first["upper"] - first["fit"], second["upper"] - second["fit"], rtol=1e-8)
+
+
+def test_slopes_have_the_same_two_way_errors_beside_nested_columns_as_beside_effects():
+    columns, absorbed = (
+        phifit.fit(f"y ~ a*b {effects}", DATA, cluster=["firm", "year"])
+        for effects in ("+ C(year)", "| year")
+    )
+    assert_allclose([columns.se[columns.names.index(name)] for name in absorbed.names], absorbed.se)
+
+
+def test_the_bands_of_a_balanced_trial_have_the_degrees_of_freedom_of_one_arm():
+    key, y = np.arange(120) // 10, np.random.default_rng(0).normal(size=120)
+    fit = phifit.fit("y ~ arm", {"y": y, "arm": key % 2 + 5.0}, se="CR2", cluster=key)
+    assert fit.df_test == pytest.approx(5)
+
+
 @pytest.mark.parametrize("loss", ["l2", "huber", "l1"])
 def test_a_one_row_event_in_a_series_has_the_error_of_one_row(loss):
     t, y = np.arange(300.0), np.random.default_rng(0).standard_normal(300)

@@ -18,8 +18,8 @@ class Covariance:
     or far from normal, the errors only describe its spread and are not `testable`. `unmeasured`
     lists the user's coefficients whose variance is zero by construction, so that they have no error,
     and `fixed` those that constraints set, whose error is 0. Where each of the user's coefficients has
-    degrees of freedom of its own, they are `term_df`, and `df` is the least of them. The intervals of the
-    `unbounded` ones have no end, whatever their errors.
+    degrees of freedom of its own, they are `term_df`, and `df` is about the least of them. The intervals of
+    the `unbounded` ones have no end, whatever their errors.
     """
 
     method: str

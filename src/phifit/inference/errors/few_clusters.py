@@ -23,15 +23,19 @@ from phifit.rows.rows import Rows
 
 #: The most values in all the clusters' Gram matrices together.
 MOST_CELLS = 30_000_000
+#: Below this, ΣH² along an axis is rounding. It is at least 1/clusters where they all measure it.
+_UNSEEN_AXIS = 1e-10
 
 
 class Adjusted(NamedTuple):
     """The whitened scores, as clusters × rank; and for each contrast, its degrees of freedom and the share
-    of its variance under independence that lies in directions which one cluster alone decides.
+    of its variance under independence that lies in directions which one cluster alone decides. `least_df`
+    serves combinations of the contrasts, and is the same however they are parametrised.
     """
 
     scores: Floats
     df: Floats
+    least_df: float
     unseen: Floats
 
 
@@ -66,7 +70,22 @@ def adjusted_scores(
     sizes = np.hypot.reduce(contrasts := contrasts @ lower, axis=1, keepdims=True)
     along = (contrasts / np.where(sizes > 0, sizes, np.nan)) @ vectors  # clusters × contrasts × rank
     unseen = np.einsum("gcj,gcj,gj->c", along, along, ~free)
-    return Adjusted(adjusted, _satterthwaite(values * free, gains, vectors, along), unseen)
+    values *= free
+    df = _satterthwaite(values, gains, vectors, along)
+    del along
+    principal = _satterthwaite(values, gains, vectors, _principal_axes(values, vectors) @ vectors)
+    return Adjusted(adjusted, df, float(np.fmin.reduce(principal, initial=np.inf)), unseen)
+
+
+def _principal_axes(values: Floats, vectors: Floats) -> Floats:
+    """Those of ΣH², as rows. Among them is the direction that rests most on a few clusters.
+
+    In a balanced design any axes would do. The most telling cluster counts twice, so that they follow it.
+    """
+    parts = (vectors * values[:, None]).swapaxes(1, 2)
+    every, most = np.concatenate(parts), parts[values.max(axis=1, initial=0.0).argmax()]
+    squares, axes = np.linalg.eigh(every.T @ every + most.T @ most)
+    return axes.T[squares > _UNSEEN_AXIS]
 
 
 def _satterthwaite(values: Floats, gains: Floats, vectors: Floats, along: Floats) -> Floats:

@@ -30,11 +30,24 @@ class _Category(NamedTuple):
     size: int
     codes: Callable[[Block], Ints]
     parameters: int
-    absorbed: bool = False
+    #: Its columns of the design; none if it is absorbed.
+    span: range = range(0)
 
 
-def nested_levels(rows: Rows, kept: Mask) -> int:
-    """How many parameters belong to categories that are nested in a column of clusters."""
+class Nested(NamedTuple):
+    """The parameters of the categories that are nested in a column of clusters: how many of them are
+    absorbed, how many there are in all, and the columns of those that are not absorbed.
+    """
+
+    effects: int = 0
+    parameters: int = 0
+    columns: tuple[int, ...] = ()
+
+
+def nested_levels(rows: Rows, kept: Mask) -> Nested:
+    design = rows.basis.design
+    if not (design.absorbed or (design.linear and design.indicators)):
+        return Nested()
     keys = list(filter(None, [rows.weighting.cluster, rows.weighting.second_cluster]))
     nested = [
         category
@@ -42,9 +55,10 @@ def nested_levels(rows: Rows, kept: Mask) -> int:
         if any(key in category.columns for key in keys)
         or any(_is_nested(rows, category, key) for key in keys)
     ]
-    columns, effects = (sum(x.parameters for x in nested if x.absorbed == kind) for kind in (False, True))
+    columns, effects = (sum(x.parameters for x in nested if bool(x.span) == kind) for kind in (True, False))
     # Listed categories count by their rank, which is less than the sum where one lies within another.
-    return columns + min(effects, max(rows.basis.design.absorbed - 1, 0))
+    effects = min(effects, max(design.absorbed - 1, 0))
+    return Nested(effects, effects + columns, tuple(j for category in nested for j in category.span))
 
 
 def _categories(rows: Rows, kept: Mask) -> Iterator[_Category]:
@@ -59,12 +73,13 @@ def _categories(rows: Rows, kept: Mask) -> Iterator[_Category]:
             nodes, bases = zip(*((design.variables[at[0]], basis) for at, basis in families), strict=True)
             names = tuple(node.value for node in nodes if node.kind == "column")
             size, count = int(np.prod([len(basis.levels) for basis in bases])), int(kept[span].sum())
-            yield _Category(names, size, partial(_crossed, nodes, bases), max(count - (not constant), 0))
+            parameters = max(count - (not constant), 0)
+            yield _Category(names, size, partial(_crossed, nodes, bases), parameters, span)
             constant = True
     if design.absorbed:
         levels = absorbed_in(design).levels_of
         for k, each in enumerate(levels.by_size):
-            yield _Category(each.columns, levels.size, partial(_absorbed, k), levels.count(each) - 1, True)
+            yield _Category(each.columns, levels.size, partial(_absorbed, k), levels.count(each) - 1)
 
 
 def _crossed(nodes: tuple[Node, ...], bases: tuple[Basis, ...], block: Block) -> Ints:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from math import sqrt
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.rows.rows import Rows
 from phifit.solvers.m_estimation.levels import categories, has_light_level
+
+if TYPE_CHECKING:
+    from phifit.inference.errors.nesting import Nested
 
 #: A value for each row of a block. It includes the row's weight, and not its count.
 RowFunction = Callable[[Block], Floats]
@@ -137,7 +140,7 @@ class Sandwich(NamedTuple):
         """CR1, by the first column of clusters."""
         assert self.rows.weighting.cluster is not None
         sums = self._cluster_scores(self.rows.weighting.cluster, score, nuisance)
-        sums *= self._small_sample(len(sums), self._nested())
+        sums *= self._small_sample(len(sums), self._nested().parameters)
         notes = cluster_notes(
             len(sums), round(self.used) - self.absorbed, None if self.absorbed else _TRY_CR2
         )
@@ -155,14 +158,11 @@ class Sandwich(NamedTuple):
         n = self.rows.totals.n
         return sqrt(clusters / max(clusters - 1, 1) * (n - 1) / (n - max(self.used - nested, 1)))
 
-    def _nested(self, columns: bool = True) -> int:
-        """The parameters that clusters are not charged with: absorbed effects, and those of `columns`."""
-        design = self.rows.basis.design
-        if not (design.absorbed or (design.linear and design.indicators)):
-            return 0
+    def _nested(self) -> "Nested":
+        """The parameters that clusters are not charged with."""
         from phifit.inference.errors.nesting import nested_levels
 
-        return nested_levels(self.rows, np.asarray(self.whitening.whiten.any(axis=1) & columns))
+        return nested_levels(self.rows, np.asarray(self.whitening.whiten.any(axis=1)))
 
     def _serial(self, bread: Floats | None, score: RowFunction) -> Covariance:
         from phifit.inference.errors.serial import long_run
@@ -185,13 +185,13 @@ class Sandwich(NamedTuple):
     ) -> Covariance:
         from phifit.inference.errors.few_clusters import adjusted_scores
 
-        if self.absorbed and self._nested(columns=False) < self.absorbed - 1:
+        if self.absorbed and self._nested().effects < self.absorbed - 1:
             fact = ' takes categories after "|" only if each level lies within one cluster. Write the others '
             raise OptionError(
                 "bad_se", Option("se", "CR2"), fact, 'as terms, as in "y ~ x + C(year) | firm".'
             )
         contrasts = self.rows.basis.user_directions(self.root(bread, np.eye(self.rank)))
-        sums, each, unseen = adjusted_scores(
+        sums, each, least, unseen = adjusted_scores(
             self.rows, self.whitening.whiten, score, curvature, contrasts, self.penalty
         )
         if len(sums) < 2:
@@ -203,7 +203,9 @@ class Sandwich(NamedTuple):
         ):
             text = f"The errors of {quoted(terms)} are too small: one cluster decides each, and its own "
             notes = (Note("lone_cluster", text, "deviation cannot be told from the effect.", terms=terms),)
-        return Covariance("CR2", self._clustered_root(bread, sums), float(each.min()), notes, term_df=each)
+        return Covariance(
+            "CR2", self._clustered_root(bread, sums), min(least, len(sums) - 1), notes, term_df=each
+        )
 
     def _two_way(
         self, method: str, bread: Floats | None, score: RowFunction, keys: tuple[str, str]
@@ -213,24 +215,20 @@ class Sandwich(NamedTuple):
         fewest, nested = min(len(first), len(second)), self._nested()
         # With effects, all three take the factor of the fewer clusters, as in fixest.
         for sums in first, second, cells:
-            sums *= self._small_sample(fewest if nested or self.absorbed else len(sums), nested)
+            sums *= self._small_sample(
+                fewest if nested.parameters or self.absorbed else len(sums), nested.parameters
+            )
         notes = cluster_notes(fewest, self.rank)
         if fewest < 2:
             return Covariance(method, None, 0, notes)
         values, vectors = np.linalg.eigh(first.T @ first + second.T @ second - cells.T @ cells)
-        root = self.root(bread, vectors * np.sqrt(np.abs(values)))
+        root = self.root(bread, meat := vectors * np.sqrt(np.abs(values)))
         if values.min(initial=0.0) >= -VANISHED * np.abs(values).max(initial=0.0):
             return Covariance(method, root * (values > 0), fewest - 1, notes)
-        # The negative directions are dropped, and then each coefficient gets back the variance that it had.
-        # The intercept is taken at the columns' means, as the working centre depends on the rows' order.
-        whiten, centred = self.whitening.whiten, root.copy()
-        means = -np.linalg.lstsq(whiten[1:].T, whiten[0])[0] * self.rows.basis.design.intercept
-        centred[0] += means @ root[1:]
-        signed, positive = (np.square(centred) @ signs for signs in (np.sign(values), values > 0))
-        shares = np.divide(signed, positive, out=np.ones_like(signed), where=signed > 0)
-        centred *= (values > 0) * np.sqrt(shares)[:, None]
-        centred[0] -= means @ centred[1:]
-        errors = Covariance(method, centred, fewest - 1, notes)
+        # The constant and the nested levels, which clusters can hardly measure, must not widen the rest.
+        whiten, whitened = self.whitening.whiten, meat if bread is None else bread @ meat
+        slopes = np.delete(whiten, [*range(self.rows.basis.design.intercept), *nested.columns], axis=0)
+        errors = Covariance(method, whiten @ _positive(whitened, np.sign(values), slopes), fewest - 1, notes)
         user = self.rows.basis.user_directions(root)
         negative = np.flatnonzero(np.square(user) @ np.sign(values) < 0).tolist()
         terms = [self.rows.basis.design.names[j] for j in negative]
@@ -239,6 +237,27 @@ class Sandwich(NamedTuple):
         return replace(
             errors.noting(Note("negative_variance", text, terms=terms)), unmeasured=tuple(negative)
         )
+
+
+def _positive(root: Floats, signs: Floats, contrasts: Floats) -> Floats:
+    """A root of the whitened covariance root·diag(signs)·rootᵀ, without its negative directions.
+
+    The span of `contrasts`, and its complement, each get back the positive part of their own covariance.
+    Only spans enter, so the result depends on no column's origin or unit, and on no reference level.
+    """
+    from scipy.linalg import svd
+
+    contrasts = contrasts[contrasts.any(axis=1)]
+    axes, sizes, _ = svd(contrasts.T / np.hypot.reduce(contrasts, axis=1, initial=0.0))
+    found = np.zeros_like(root)
+    for span in np.hsplit(axes, [np.count_nonzero(sizes > SINGULAR)]):
+        own = span.T @ root
+        values, vectors = np.linalg.eigh(own * signs @ own.T)
+        wanted = vectors * np.sqrt(values.clip(0.0))
+        # Turned as near as it goes to the positive part of the whole, which gives the spans' correlation.
+        left, _, right = svd(wanted.T @ own * (signs > 0), full_matrices=False)
+        found += span @ wanted @ left @ right
+    return found
 
 
 def are_dependent(rows: Rows, method: str) -> bool:
