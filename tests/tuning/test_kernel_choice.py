@@ -302,3 +302,26 @@ def test_a_random_walk_is_not_taken_for_clumps(even):
         walk = 5 * np.cumsum(rng.standard_normal(100) * np.sqrt(np.diff(x, prepend=0)))
         errors.append(rms(fit_kernel(x, walk + 0.1 * rng.standard_normal(100)).predict(x) - walk))
     assert np.count_nonzero(np.array(errors) > 0.3) <= 1
+
+
+def with_levels():
+    x, y, _ = sample(90, 1)
+    g = np.arange(90) % 3
+    return {"x": x[:, 0], "g": np.array(["a", "b", "c"])[g], "y": y + np.array([1.0, 0.0, -0.3])[g]}
+
+
+@pytest.mark.parametrize("options", [{}, {"kernel": "polynomial"}, {"bandwidth": 1, "loss": "huber"}])
+@pytest.mark.parametrize("terms", ["x + {}", "x * {}"])
+def test_the_reference_level_does_not_matter(terms, options):
+    formulas = ("y ~ " + terms.format(f'C(g, reference="{level}")') for level in "ac")
+    first, second = (fit_kernel(formula, with_levels(), **options) for formula in formulas)
+    np.testing.assert_allclose(first.fitted, second.fitted, atol=1e-6)
+
+
+@pytest.mark.parametrize("bandwidth", [[1, 2, 3], {"x": 1, "g[T.b]": 2, "g[T.c]": 3}])
+def test_bandwidths_that_leave_out_a_level_make_it_the_reference(bandwidth):
+    data = with_levels()
+    X = np.column_stack([data["x"], data["g"] == "b", data["g"] == "c"])
+    expected = fit_kernel(X, data["y"], bandwidth=[1, 2, 3], strength=0.01)
+    fit = fit_kernel("y ~ x + g", data, bandwidth=bandwidth, strength=0.01)
+    np.testing.assert_allclose(fit.fitted, expected.fitted, atol=1e-9)

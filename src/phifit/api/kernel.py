@@ -132,9 +132,9 @@ class _Given(NamedTuple):
 
 def _fit(task: Task, given: _Given) -> KernelFit:
     inputs = task.inputs
-    rows = _open_rows(inputs)
+    rows, widths = _rows_and_bandwidths(inputs, given)
     design = rows.basis.design
-    bandwidth, factors = common_bandwidth(_each_bandwidth(given, design.names[design.intercept :]))
+    bandwidth, factors = common_bandwidth(widths)
     function = Kernel(given.name, bandwidth)
     moments, totals = Moments.of(rows, responses=True), rows.totals
     spread = sqrt((moments.variances if design.intercept else moments.squares)[-1])
@@ -195,13 +195,22 @@ def _bandwidth(value: Any) -> float | tuple[float, ...] | dict[str, float] | Non
     return _setting("bandwidth", value)
 
 
-def _each_bandwidth(given: _Given, names: tuple[str, ...]) -> Floats:
-    widths = given.bandwidth
-    if widths is None or isinstance(widths, float):
-        return np.full(len(names), widths or 1.0)
-    if len(widths) != len(names) or (isinstance(widths, dict) and widths.keys() != set(names)):
-        raise bad_option("bandwidth", widths, f"one number, or one for each of {quoted(names)}")
-    return np.array([widths[name] for name in names] if isinstance(widths, dict) else widths)
+def _rows_and_bandwidths(inputs: Inputs, given: _Given) -> tuple[Rows, Floats]:
+    """A category has a column for every level, unless the bandwidths are for those beside a reference.
+
+    The linear kernel always has a reference, since it is to give the fit of `Ridge`.
+    """
+    widths, offered = given.bandwidth, list[tuple[str, ...]]()
+    for every_level in given.name != "linear", False:
+        rows = _open_rows(inputs, every_level)
+        offered.append(names := rows.basis.design.names[rows.basis.design.intercept :])
+        if widths is None or isinstance(widths, float):
+            return rows, np.full(len(names), widths or 1.0)
+        if isinstance(widths, dict) and widths.keys() == set(names):
+            return rows, np.array([widths[name] for name in names])
+        if isinstance(widths, tuple) and len(widths) == len(names):
+            return rows, np.array(widths)
+    raise bad_option("bandwidth", widths, f"one number, or one for each of {quoted(offered[0])}")
 
 
 def _setting(name: str, value: object) -> float | None:
@@ -217,7 +226,7 @@ def _number(name: str, value: object, wanted: str) -> float:
     return float(value)
 
 
-def _open_rows(inputs: Inputs) -> Rows:
+def _open_rows(inputs: Inputs, every_level: bool) -> Rows:
     if inputs.formula is not None and inputs.formula.autos:
         raise OptionError(
             "auto_unsupported",
@@ -228,7 +237,8 @@ def _open_rows(inputs: Inputs) -> Rows:
         raise OptionError(
             "not_absorbable", 'A kernel absorbs no categories. Write them as inputs: "y ~ x + C(g)".'
         )
-    rows = inputs.rows(centre_products=False)
+    formula = inputs.formula and replace(inputs.formula, every_level=every_level)
+    rows = inputs._replace(formula=formula).rows(centre_products=False)
     if rows.width == rows.basis.design.intercept:
         raise DataError("no_inputs", 'A kernel needs an input to compare rows by. Give one, as in "y ~ x".')
     return rows

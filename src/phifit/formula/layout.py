@@ -1,6 +1,6 @@
 """Laying a formula's terms out as named columns, once its levels, knots and centres are known."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product as combinations
 from math import prod
 
@@ -32,10 +32,17 @@ class TermLayout:
         self.names: dict[str, Product] = {"Intercept": Product(())} if formula.intercept else {}
         for term, pieces in zip(formula.terms, codings(formula.terms, formula.intercept), strict=True):
             start, name = len(self.names), ":".join(factor.node.label for factor in term)
-            for coding in pieces:
+            for coding in self._with_every_level(term, pieces) if formula.every_level else pieces:
                 self._add_piece([f for f in term if f in coding or not f.categorical], coding, name)
             if len(self.names) > start:
                 self.terms.append(Term(name, start, len(self.names)))
+
+    def _with_every_level(self, term: Sequence[Factor], pieces: list[Coding]) -> list[Coding]:
+        """Two levels alone need no second column: it would mirror the first, and count them twice."""
+        full = {factor: True for factor in term if factor.categorical}
+        if len(term) == len(full) == 1 and len(self._stats.levels(term[0].variables[0].label)) <= 2:
+            return pieces
+        return [full]
 
     def _add_piece(self, factors: list[Factor], coding: Coding, term: str) -> None:
         families = {f: self._family(f, coding.get(f, False)) for f in factors if f.basis}

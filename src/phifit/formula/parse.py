@@ -35,6 +35,8 @@ class Formula:
     absorbed: Absorbed = ()
     #: The factors that others are nested in by "/".
     nesting: tuple[Node, ...] = ()
+    #: Whether no level is a reference, as distances between rows require. Columns are then redundant.
+    every_level: bool = False
 
     def __str__(self) -> str:
         return self.text

@@ -274,7 +274,7 @@ def test_motorcycle_data_needs_no_settings():
 def test_frames_files_and_sparse_matrices_agree_with_arrays(tmp_path):
     X, y = curved(200, 2)
     group = np.arange(len(y)) % 3
-    matrix = np.column_stack([X, group == 1, group == 2])
+    matrix = np.column_stack([X, group == 0, group == 1, group == 2])
     table = pl.DataFrame({"a": X[:, 0], "b": X[:, 1], "g": np.array(["p", "q", "r"])[group], "y": y})
     table.write_csv(path := tmp_path / "rows.csv")
     expected = fit_kernel(matrix, y).predict(matrix)
