@@ -149,3 +149,19 @@ def test_a_steep_rise_at_the_end_of_a_long_record_is_refused_with_its_origin():
     t = np.arange(1001.0)
     with pytest.raises(DataError, match=r"Write \(t - 1000\)"):
         phifit.fit("y = a*exp(b*t) + c", {"t": t, "y": 3 * exp((t - 1000) / 2) + 1})
+
+
+@pytest.mark.parametrize("loss", ["l2", "l1", "mm"])
+@pytest.mark.parametrize(
+    ("curve", "y"), [("michaelis_menten", 2 * X), ("exponential", 1 + 2 * X), ("sine", 1 + X**2)]
+)
+def test_what_the_search_leaves_of_an_exact_limit_is_no_pattern(curve, y, loss):
+    with pytest.warns(phifit.PhifitWarning):
+        fit = phifit.fit(f"y = {curve}(x)", {"x": X, "y": y}, loss=loss)
+    assert not fit.check()
+
+
+def test_a_misfit_beside_a_limit_is_still_noted():
+    with pytest.warns(phifit.PhifitWarning):
+        fit = phifit.fit("y = exponential(x)", {"x": X, "y": X + 0.1 * np.cos(4 * np.pi * X / 10) * (X - 5)})
+    assert "wrong_shape" in [note.code for note in fit.check()]

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 SURVEY_ROWS = 2000
 #: Residuals below this share of y's size are rounding, in which any pattern is an artefact.
 ROUNDING = 1e-13
+#: A search towards a limit may stop this share of y's spread short of it, where terms overflow or cancel.
+SHORT_OF_LIMIT = 1e-3
 #: Rows inflate the scale if they hold this share of the residuals' squares.
 INFLATING = 0.5
 
@@ -103,13 +105,13 @@ def review(
         notes, ordered = within + notes, ordered and not within
     findings = examine(survey, pattern, loss, ordered=ordered) if pattern and not stiff else Findings()
     notes = (*Adviser(problem, estimate, model, errors, surveyor, survey).notes(findings), *notes)
-    if not loss.bounded_score:
+    if not loss.bounded_score and np.abs(survey.residuals).max() > _shortfall(own, survey):
         alone = screened.influential if screened and loss.quadratic else None
         if flagged and (flagged.pulling or stiff):
             notes += (influence_note(problem, flagged.rows, alone),)
         elif not flagged and screened and screened.influential.total and not any(findings[:2]):
             notes += (influence_note(problem, screened.influential, alone),)
-    elif loss.convex and not findings.bend:
+    elif loss.bounded_score and loss.convex and not findings.bend:
         from phifit.inference.diagnostics.bad_leverage import bad_leverage_notes
 
         notes += bad_leverage_notes(problem, estimate)
@@ -136,4 +138,12 @@ def _can_show(problem: Problem, estimate: Estimate, survey: Survey) -> bool:
     """Whether the residuals are more than rounding, and more than what a penalty makes of too few rows."""
     if estimate.exact is not None or (problem.penalised and 2 * estimate.df > problem.rows.totals.n):
         return False
-    return bool(np.median(np.abs(survey.residuals)) > ROUNDING * np.median(np.abs(survey.y)))
+    least = max(ROUNDING * np.median(np.abs(survey.y)), _shortfall(estimate, survey))
+    return bool(np.median(np.abs(survey.residuals)) > least)
+
+
+def _shortfall(estimate: Estimate, survey: Survey) -> float:
+    """The size of residual that may be the search's own, where an equation's parameters run off."""
+    if not (estimate.doubts and estimate.doubts.undetermined):
+        return 0.0
+    return SHORT_OF_LIMIT * float(np.ptp(np.quantile(survey.y, [0.25, 0.75])))
