@@ -128,3 +128,14 @@ def test_crowded_peaks_merge_so_that_one_can_go_elsewhere():
     values = np.random.default_rng(19).uniform([0.2, 0.18, 0.02], [1.5, 0.82, 0.11], (6, 3))
     y, least = simulated(equation, dict(zip(names, values.ravel(), strict=True)), UNIT, 19, 0.005)
     assert loss(equation, UNIT, y, se=None) <= 0.94 * least
+
+
+@pytest.mark.filterwarnings("ignore::phifit.PhifitWarning")
+@pytest.mark.parametrize("curve", ["logistic4", "gompertz"])
+def test_a_group_of_mere_noise_ends_where_it_does_alone(curve):
+    rng, text = np.random.default_rng(0), f"y = {curve}(x)"
+    g = np.arange(70).repeat(rng.integers(30, 90, 70))
+    x, y = rng.uniform(1, 100, g.size), rng.normal(50, 5, g.size)
+    together = phifit.fit_groups(text, {"x": x, "y": y, "g": g}, by="g")
+    alone = [np.square(phifit.fit(text, {"x": x[g == k], "y": y[g == k]}).residuals).sum() for k in range(70)]
+    np.testing.assert_allclose(np.bincount(g, np.square(together.residuals)), alone, 1e-5)

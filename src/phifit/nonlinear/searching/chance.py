@@ -7,8 +7,8 @@ from typing import NamedTuple
 from phifit.nonlinear.evaluating.graph import Graph, Value
 
 #: What a column of the listing holds: a uniform number; an input, or y, at a row; a value to keep; a
-#: frequency.
-UNIFORM, ROW, KEPT, FREQUENCY = range(4)
+#: frequency; the log of the number of rows.
+UNIFORM, ROW, KEPT, FREQUENCY, DEPTH = range(5)
 #: The first two rows hold each input's least and greatest value. Then guided and plain random rows alternate.
 LEAST, GREATEST, FIRST_RANDOM = range(3)
 
@@ -58,5 +58,5 @@ class Chance:
         self.rows += 2
         if not rarity:
             return Anchor(at, other, y)
-        share = (-(self.uniform() ** rarity) * self.graph.leaf("slot", 0)).call("exp")
+        share = (-(self.uniform() ** rarity) * self.column(DEPTH, 0)).call("exp")
         return Anchor(at, lambda name: at(name) + (other(name) - at(name)) * share, y)

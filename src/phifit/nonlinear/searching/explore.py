@@ -16,7 +16,7 @@ import numpy as np
 from phifit.arrays import Floats, Ints, Mask
 from phifit.nonlinear.evaluating.descent import FAR, Descent, Points
 from phifit.nonlinear.evaluating.sample import Sample
-from phifit.nonlinear.searching.draws import Drawer
+from phifit.nonlinear.searching.draws import Drawer, Streams
 from phifit.nonlinear.searching.plan import Plan
 
 _FEW_STEPS, _MANY_STEPS = 5, 60
@@ -78,13 +78,13 @@ class _Effort(NamedTuple):
 
 
 class Explorer:
-    """Keeps each group's best `theta` and `loss`, its `runner_up`'s loss, and the `ends` of all descents.
+    """Keeps each group's best `theta` and `loss`, its `runner_up`'s loss, and the ends of all descents.
 
     `whole` is the rows that the descent's stand for, whose periodogram is sharper than theirs.
     """
 
     def __init__(
-        self, descent: Descent, hints: Floats | None, rng: np.random.Generator, whole: Sample | None = None
+        self, descent: Descent, hints: Floats | None, rng: Streams, whole: Sample | None = None
     ) -> None:
         self._descent, self._rng, self._hints = descent, rng, hints
         self._drawer = Drawer(descent, rng, whole)
@@ -92,7 +92,7 @@ class Explorer:
         self._effort, count = _Effort.of(self._plan), len(descent.edges) - 1
         self._fixed = np.where(descent.bounds[0] == descent.bounds[1], descent.bounds[0], np.nan)
         self.theta, self.loss = np.zeros((count, descent.program.size)), np.full(count, np.inf)
-        self.runner_up, self.ends = self.loss.copy(), list[Points]()
+        self.runner_up, self._ends = self.loss.copy(), list[tuple[Ints, Floats, Floats]]()
 
     def search(self, groups: Ints) -> None:
         effort, ones = self._effort, np.ones((len(groups), 1, len(self._fixed)))
@@ -131,6 +131,12 @@ class Explorer:
         if clear.sum() < _USUAL * self._is_close(groups).sum():
             return groups[:0]
         return groups[clear & ~self._descent.patterned(groups, self.theta)]
+
+    def taken_ends(self) -> tuple[Ints, Floats, Floats]:
+        """The group, θ and loss at the end of each descent since the last call."""
+        groups, theta, losses = map(np.concatenate, zip(*self._ends, strict=True))
+        self._ends.clear()
+        return groups, theta, losses
 
     def _is_close(self, groups: Ints) -> Mask:
         return np.asarray(self.loss[groups] < _CLEAR * self._descent.variation[groups])
@@ -247,7 +253,7 @@ class Explorer:
         for _ in range(4 * (patience + len(self._plan.moves))):
             if not len(active := np.flatnonzero((chances > 0) & (loss > floor))):
                 break
-            hasty = len(self._plan.moves) > 3 and chances.max() == patience
+            hasty = len(self._plan.moves) > 3 and chances[active].max() == patience
             active = active[chances[active] == patience] if hasty else active
             found = self._next_round(groups[active], theta[active], loss[active], hasty)
             helped = found.loss[:, 0] < loss[active] * (1 - 10 * SAME)
@@ -290,9 +296,10 @@ class Explorer:
 
     def _descend(self, groups: Ints, starts: Floats, damping: float = FAR) -> Points:
         """The ends of descents, best first, which are also kept."""
-        self.ends.append(
-            found := _best(self._descent.run(groups, starts, _MANY_STEPS, damping=damping), starts.shape[1])
+        found = _best(
+            self._descent.run(groups, starts, _MANY_STEPS, damping=damping), each := starts.shape[1]
         )
+        self._ends.append((groups.repeat(each), found.theta.reshape(-1, starts.shape[2]), found.loss.ravel()))
         others = np.column_stack([self.loss[groups], np.where(found.rested > 0, found.loss, np.inf)])
         np.minimum.at(self.loss, groups, found.loss[:, 0])
         others[others <= self.loss[groups, None] * (1 + _LOOSE)] = np.inf

@@ -19,10 +19,10 @@ from phifit.nonlinear.searching.rules import Rules
 class Plan:
     """How to draw an equation's nonlinear slots, and what makes its loss rugged.
 
-    The listing gives the `slots`. It reads the log of the number of rows and each slot's bounds, and columns,
-    of which each has one of the `kinds` and one of the `places` among those. `waves` has the input of the
-    wave behind each frequency. A row of `moves` marks the values in θ that are worth drawing again while the
-    others stay, and that row of `heights` the linear ones that take their term out of a sum.
+    The listing gives the `slots`. It reads each slot's bounds, and columns, of which each has one of the
+    `kinds` and one of the `places` among those. `waves` has the input of the wave behind each frequency. A
+    row of `moves` marks the values in θ that are worth drawing again while the others stay, and that row of
+    `heights` the linear ones that take their term out of a sum.
     """
 
     listing: Listing

@@ -241,7 +241,7 @@ class Rules:
         """A value that is to be kept comes first, since later draws build on it. An infinite one is NaN."""
         slot = self.slots[name]
         if self.bounded:
-            lower, upper = (self.graph.leaf("slot", 1 + 2 * slot + end) for end in range(2))
+            lower, upper = (self.graph.leaf("slot", 2 * slot + end) for end in range(2))
 
             def allowed(value: Value, otherwise: Value) -> Value:
                 return (value - lower).call("minimum", upper - value).call("if_positive", value, otherwise)

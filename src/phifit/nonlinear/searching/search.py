@@ -1,7 +1,9 @@
 """The least-squares optimum of an equation, with no start, for any number of rows, levels or groups."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ from phifit.nonlinear.evaluating.descent import (
 from phifit.nonlinear.evaluating.program import Program
 from phifit.nonlinear.evaluating.sample import Sample, binned, thinned
 from phifit.nonlinear.judging.verdict import clear_optima
+from phifit.nonlinear.searching.draws import Streams
 from phifit.nonlinear.searching.explore import BATCH, SAME, Explorer
 from phifit.nonlinear.searching.plan import plan_of
 from phifit.nonlinear.searching.reciprocals import flip, in_reciprocals
@@ -88,13 +91,19 @@ def _explored(
     program, (twin, flipped) = descent.program, in_reciprocals(descent)
     explorer = Explorer(twin, None if hints is None else flip(hints, flipped), rng, whole)
     explorer.search(ONLY)
-    theta = np.concatenate([end.theta.reshape(-1, program.size) for end in explorer.ends])
-    losses = np.concatenate([end.loss.ravel() for end in explorer.ends])
+    _, theta, losses = explorer.taken_ends()
     theta = flip(theta[_distinct(twin, theta, losses)], flipped)
     return _by_levels(descent, theta, rng) if program.factors and len(theta) else theta
 
 
 def _distinct(descent: Descent, theta: Floats, losses: Floats, within: float = _RIVAL) -> list[int]:
+    chosen = _lowest(losses, within)
+    if chosen and len(losses) > 1 and losses[chosen[0]] > _POOR * descent.variation[0]:
+        chosen[1:1] = _tied(descent, theta, losses, chosen[0])
+    return chosen
+
+
+def _lowest(losses: Floats, within: float = _RIVAL) -> list[int]:
     """Equivalent optima have one loss, so losses tell optima apart where parameters could not."""
     chosen, last, values = list[int](), -1.0, losses.tolist()
     for k in losses.argsort(kind="stable").tolist():
@@ -107,8 +116,6 @@ def _distinct(descent: Descent, theta: Floats, losses: Floats, within: float = _
         if values[k] > last * (1 + SAME):
             chosen.append(k)
             last = values[k]
-    if chosen and len(losses) > 1 and values[chosen[0]] > _POOR * descent.variation[0]:
-        chosen[1:1] = _tied(descent, theta, losses, chosen[0])
     return chosen
 
 
@@ -252,7 +259,7 @@ def _from_levels(
     spans = [descent.bounds[:, slot.first : slot.first + slot.size] for slot in slots]
     lower, upper = np.array([(span[0].min(), span[1].max()) for span in spans]).T
     rows = replace(sample, columns=columns, codes={})
-    found = _search_together(Descent(inner, rows, lower, upper, np.r_[0, counts.cumsum()]), None, rng)
+    found = _search_together(Descent(inner, rows, lower, upper, np.r_[0, counts.cumsum()]), None, rng, rng)
     fitted, theta = np.isfinite(found.objective), theta.copy()
     for j, slot in enumerate(slots):
         if slot.by:
@@ -288,7 +295,9 @@ def search_groups(
         if len(part) > 2:
             with np.errstate(all="ignore"):
                 descent = Descent(program, rows, lower, upper, part - part[0])
-                return [_search_together(descent, hints, np.random.default_rng([seed, span[0]]))]
+                # Noise has many optima, so only the same draws give a group the one that it gets alone.
+                own = defaultdict[int, np.random.Generator](partial(np.random.default_rng, seed))
+                return [_search_together(descent, hints, np.random.default_rng([seed, span[0]]), own)]
         nothing = Optimum(
             np.full(program.size, np.nan), np.inf, False, np.full([program.size + 1] * 2, np.nan)
         )
@@ -302,29 +311,35 @@ def search_groups(
     return GroupOptima(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _search_together(descent: Descent, hints: Floats | None, rng: np.random.Generator) -> GroupOptima:
+def _search_together(
+    descent: Descent, hints: Floats | None, rng: np.random.Generator, own: Streams
+) -> GroupOptima:
+    """A quick search that draws from `rng`; and where that leaves doubt, the full one from `own`."""
     twin, flipped = in_reciprocals(descent)
-    explorer = Explorer(twin, None if hints is None else flip(hints, flipped), rng)
-    count, size = len(explorer.loss), descent.program.size
-    found = GroupOptima(
-        np.empty((count, size)),
-        np.empty(count),
-        np.empty((count, size + 1, size + 1)),
-        explorer.runner_up,
-    )
+    quick, full = (Explorer(twin, None if hints is None else flip(hints, flipped), x) for x in (rng, own))
+    count, size = len(quick.loss), descent.program.size
+    found = GroupOptima(*(np.empty((count, *shape)) for shape in [(size,), (), (size + 1, size + 1), ()]))
 
-    def finish(groups: Ints) -> None:
-        ends, grams = descent.finish(groups, flip(explorer.theta[groups], flipped)[:, None])
-        for whole, part in zip(found, (ends.theta, ends.loss, grams), strict=False):
-            whole[groups] = part[:, 0]
+    def finish(groups: Ints, theta: Floats, runner_up: Floats) -> None:
+        """Keep the best of each group's points: one on its way to a limit may yet overtake the first."""
+        ends, grams = descent.finish(groups, flip(theta, flipped)[:, None])
+        each, firsts = np.unique(groups, return_index=True)
+        losses = ends.loss[:, 0]
+        best = np.lexsort((losses, groups))[firsts]
+        overtaken = np.where(losses[firsts] > losses[best] * (1 + SAME), losses[firsts], np.inf)
+        parts = ends.theta[best, 0], losses[best], grams[best, 0], np.minimum(runner_up[each], overtaken)
+        for whole, part in zip(found, parts, strict=True):
+            whole[each] = part
 
-    if len(sure := explorer.glance()):
-        finish(sure)
+    if len(sure := quick.glance()):
+        finish(sure, quick.theta[sure], quick.runner_up)
         # Descents also agree on a plateau, and on the way to a limit.
         sure = sure[clear_optima(found.theta[sure], found.gram[sure], descent.variation[sure], None)[0]]
     rest = np.delete(np.arange(count), sure)
     for start in range(0, len(rest), BATCH):
-        explorer.search(some := rest[start : start + BATCH])
-        explorer.ends.clear()
-        finish(some)
+        full.search(some := rest[start : start + BATCH])
+        groups, theta, losses = full.taken_ends()
+        places = (np.flatnonzero(groups == group) for group in some.tolist())
+        chosen = np.concatenate([at[_lowest(losses[at]) or [0]] for at in places])
+        finish(groups[chosen], theta[chosen], full.runner_up)
     return found
