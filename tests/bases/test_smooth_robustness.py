@@ -157,3 +157,30 @@ def test_a_curve_passes_through_a_few_exact_rows():
     for rng in map(np.random.default_rng, range(5)):
         x, new = np.r_[0, 0, rng.random(23)], np.linspace(0, 0.8, 50)
         assert error(phifit.fit("y ~ s(x)", {"x": x, "y": np.exp(x)}), new, np.exp(new)) < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_high_quantile_follows_a_steep_start(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, 750)
+    truth = np.log(x + 0.05) + 0.2 * 1.881
+    fit = phifit.fit("y ~ s(x)", {"x": x, "y": np.log(x + 0.05) + rng.normal(0, 0.2, 750)}, loss="q0.97")
+    assert error(fit, {"x": x[x < 0.5]}, truth[x < 0.5]) < 0.2
+
+
+def test_a_flat_quantile_does_not_follow_a_bending_centre():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 750)
+    data = {"x": x, "y": (1 + 0.8 * np.sin(x)) * rng.normal(1.881, 1, 750)}
+    assert phifit.fit("y ~ s(x)", data, loss="q0.03").smooths()["edf"][0] < 3
+
+
+def test_a_cycle_does_not_grow_for_what_its_trend_misses():
+    rng = np.random.default_rng(0)
+    day = 7.0 * np.arange(1500)
+    y = (
+        np.sin(day * 2 * np.pi / 365.25)
+        + np.sin(day / 130 + 3 * np.sin(day / 900))
+        + rng.normal(0, 0.1, 1500)
+    )
+    assert phifit.fit("y ~ s(day) + s(day, period=365.25)", {"day": day, "y": y}).smooths()["size"][1] < 50

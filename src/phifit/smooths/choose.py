@@ -163,15 +163,21 @@ def _design_effect(smoothing: Smoothing, curve: Curve) -> float:
 
 
 def _grow(wanted: dict[Curve, int], runs: list[Run], n: float) -> bool:
-    """Give the curves what they ask for, as far as the rows and the time allow; and say whether any grew."""
-    width, grown = sum(len(run.columns) for run in runs), False
-    for curve, intervals in wanted.items():
+    """Give the curves what they ask for, as far as the rows and the time allow; and say whether any grew.
+
+    What a trend misses also shows along a cycle of the same variable, so the slower of them grows first.
+    """
+    width, grown = sum(len(run.columns) for run in runs), list[Curve]()
+    for curve, intervals in sorted(wanted.items(), key=lambda pair: -(pair[0].factor.period or np.inf)):
+        if any(o.variables == curve.variables and o.factor.period != curve.factor.period for o in grown):
+            continue
         own, power = sum(len(run.columns) + 1 for run in runs if run.curve is curve), len(curve.cells)
         room = int((curve.intervals + 3) * max(1 + (AMPLE_COLUMNS - width) / own, 0) ** (1 / power)) - 3
         if (intervals := min(intervals, curve.most(n), room)) > 1.15 * curve.intervals:
             width += int(own * (((intervals + 3) / (curve.intervals + 3)) ** power - 1))
-            curve.intervals, grown = intervals, True
-    return grown
+            curve.intervals = intervals
+            grown.append(curve)
+    return bool(grown)
 
 
 def _means(smoothing: Smoothing, run: Run) -> tuple[float, ...]:

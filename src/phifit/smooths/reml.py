@@ -43,6 +43,11 @@ class Prior(NamedTuple):
         """The penalty is ‖root · b[columns]‖²."""
         return self.contrasts * np.sqrt(np.exp(self.offsets + self.slopes @ theta).sum(axis=0))[:, None]
 
+    def stronger(self, theta: Floats, factor: float) -> Floats:
+        """The parameters at which every strength that they decide is so many times as large."""
+        slopes = self.slopes.reshape(-1, theta.size)
+        return np.asarray(theta + np.linalg.lstsq(slopes, np.full(len(slopes), np.log(factor)))[0])
+
     def with_fixed(self, contrasts: Floats, strengths: Floats) -> "Prior":
         """With more contrasts, whose strengths are given."""
         if not len(contrasts):

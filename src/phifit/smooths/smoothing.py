@@ -14,6 +14,7 @@ from phifit.bases.smooth import Smooth
 from phifit.design.restrictions import BlockPenalty
 from phifit.linalg.penalised import LIFT, RIGID, Squares
 from phifit.linalg.whitening import scaled
+from phifit.losses.huber import Huber
 from phifit.objective.problem import Loss
 from phifit.rows.block import Block
 from phifit.rows.residuals import NORMAL_MAD, residual_sizes, row_counts
@@ -43,6 +44,9 @@ _STILL, _MAX_STEPS = 0.25, 30
 _CRAWLING = 4
 #: The halvings of the corner that take reweighting near to a quantile curve, and its level's 2τ − 1.
 _QUANTILE_STEPS, _TILT = 6, 0.5
+#: A quantile keeps its own prior if that gains so much log-likelihood over the centre's, or uses so many times
+#: the degrees of freedom, as for a wave that `roughen` found against the likelihood.
+_TELLING, _FREER = 4.0, 2.0
 
 
 class Run(NamedTuple):
@@ -73,6 +77,8 @@ class Smoothing:
             [(run.columns, run.basis.lines()) for run in runs],
         )
         self.lines = Lines.of(self.gram[:-1, :-1], rows.basis.design, lines)
+        #: The smoothing under Huber's loss, by `n`. Copies share it.
+        self._centres: dict[float, Smoothing] = {}
 
     def under(self, loss: Loss, coef: Floats | None = None) -> "Smoothing":
         """For another loss, at the same knots. One that is not convex goes on from `coef`, or this fit."""
@@ -163,6 +169,34 @@ class Smoothing:
             self.choice = reml.minimum(self.squares, thetas)
             if self.scores is not None:
                 self._iterate(reml, self.choice.fit.coef)
+        if self.scores is not None and self.loss.bounded_score and self.loss.level != 0.5:
+            self._follow_centre()
+
+    def _follow_centre(self) -> None:
+        """Give a quantile's curves the priors of the centre's, unless its own rows clearly prefer others.
+
+        Rows on its crowded side score 1 − τ however far off they are. So its likelihood hardly sees a curve
+        that passes far outside all of them, as at a steep end or over a dip, and the centre's does.
+        """
+        if self.n not in self._centres:
+            self._centres[self.n] = self.under(Huber())
+        if (centre := self._centres[self.n]).scores is None or not centre.scale * self.scale > 0:
+            return
+        thetas, spare = list(self.choice.thetas), self._reml().spare + 1
+        for k, (own, other) in enumerate(zip(self.priors, centre.priors, strict=True)):
+            # A strength is the errors' variance over the prior's.
+            theta = other.stronger(centre.choice.thetas[k], (self.scale / centre.scale) ** 2)
+            alone, width = self._alone(own, thetas[k]), own.columns.size
+            both = (
+                one._replace(columns=np.arange(width), precision=0 * one.precision) for one in (own, other)
+            )
+            kept, taken = (
+                Reml([one], width, spare).minimum(alone, [at], steps=0)
+                for one, at in zip(both, (thetas[k], theta), strict=True)
+            )
+            if taken.criterion - kept.criterion < _TELLING and kept.used[0] < _FREER * taken.used[0]:
+                self.priors[k], thetas[k] = other, theta
+        self.choice = self._reml().minimum(self.squares, thetas, steps=0)
 
     def blocks(self) -> tuple[BlockPenalty, ...]:
         """The penalties beside the mean loss. A minimax fit takes those of least squares."""
