@@ -44,8 +44,8 @@ _STILL, _MAX_STEPS = 0.25, 30
 _CRAWLING = 4
 #: The halvings of the corner that take reweighting near to a quantile curve, and its level's 2τ − 1.
 _QUANTILE_STEPS, _TILT = 6, 0.5
-#: A quantile keeps its own prior if that gains so much log-likelihood over the centre's, or uses so many times
-#: the degrees of freedom, as for a wave that `roughen` found against the likelihood.
+#: A quantile keeps its own prior if that gains so much log-likelihood over the centre's, or uses so many
+#: times the degrees of freedom, as for a wave that `roughen` found against the likelihood.
 _TELLING, _FREER = 4.0, 2.0
 
 
