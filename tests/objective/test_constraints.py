@@ -187,3 +187,19 @@ def test_constraints_that_the_units_make_nearly_parallel(loss, standardize, rule
             X, y, loss=loss, penalty=phifit.Lasso(0.1, standardize=standardize), constraints=rules
         )
         assert fit.solution.gap < 1e-9
+
+
+@pytest.mark.filterwarnings("ignore::phifit.errors.PhifitWarning")
+@pytest.mark.parametrize("loss", ["l2", "l1", "huber", "l1.5"])
+def test_slack_inequalities_on_collinear_columns_do_not_hold_the_fit(loss):
+    a, b, z, noise = np.random.default_rng(0).normal(size=(4, 100))
+    data, formula = {"a": a, "b": b, "c": a + b, "z": z, "y": 2 * a + b - z + noise}, "y ~ a + b + c + z"
+    free = phifit.fit(formula, data, loss=loss)
+    for slack in "a >= -100", "c <= 100", "a - b >= -100":
+        fit = phifit.fit(formula, data, loss=loss, constraints=slack)
+        assert fit.aliased == free.aliased
+        np.testing.assert_allclose([fit.coef, fit.se], [free.coef, free.se], rtol=1e-6)
+    resampled = phifit.fit(formula, data, loss=loss, constraints="a >= -100", se="bootstrap")
+    np.testing.assert_allclose(resampled.se, free.se, rtol=0.5)
+    said = " ".join(map(str, phifit.fit(formula, data, loss=loss, constraints=["a >= -1e6", "z >= 0"]).notes))
+    assert 'held by "z >= 0"' in said and "a >= " not in said

@@ -1,9 +1,12 @@
 """A loss's own solver, or the general one that was asked for."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from phifit.errors import OptionError, suggestion
 from phifit.interrupts import interruptible
+from phifit.objective.constraints import as_matrix
 from phifit.objective.estimate import Estimate
 from phifit.objective.gradient_descent import GradientDescent
 from phifit.objective.penalties import Penalty
@@ -44,7 +47,17 @@ def solve(problem: Problem, start: Estimate | None = None) -> Estimate:
         problem.penalty is not None, bool(problem.constraints) and not problem.blocks
     ):
         raise OptionError(reason)
-    return interruptible(problem.rows.width, lambda: _solve(problem, start))
+    return interruptible(problem.rows.width, lambda: slackened(problem, _solve(problem, start)))
+
+
+def slackened(problem: Problem, estimate: Estimate) -> Estimate:
+    """Collinear columns that only inequalities kept are redundant, if the fit without those obeys them."""
+    factor, limiting = estimate.factor, [one for one in problem.constraints if not one.equal]
+    if not limiting or problem.penalised or factor is None or factor.rank == factor.kept.sum():
+        return estimate
+    free = _solve(replace(problem, constraints=tuple(one for one in problem.constraints if one.equal)), None)
+    matrix, limits = as_matrix(limiting, problem.rows.width)
+    return free if (matrix @ problem.rows.basis.user_coef(free.coef) < limits).all() else estimate
 
 
 def _solve(problem: Problem, start: Estimate | None) -> Estimate:

@@ -27,6 +27,7 @@ from phifit.objective.problem import Problem
 from phifit.rows.block import Block, vector
 from phifit.rows.keys import key_bits
 from phifit.rows.rows import Rows
+from phifit.solvers.choose import slackened
 
 #: A standard error from this many is good to 5%, which the degrees of freedom allow for.
 REPLICATES = 200
@@ -160,7 +161,9 @@ def _refitted_moves(problem: Problem, estimate: Estimate, keys: Ints) -> Floats:
         if not problem.loss.additive and replicate.totals.size == 0:
             continue
         try:
-            found = solve(replace(problem, rows=replicate), estimate)
+            found = solve(redrawn := replace(problem, rows=replicate, solver="auto"), estimate)
+            if estimate.factor and not estimate.factor.kept.all() and rows.basis.design.linear:
+                found = slackened(redrawn, found)
         except (DataError, SolverError):
             continue
         if not (found.factor and estimate.factor) or (found.factor.kept == estimate.factor.kept).all():

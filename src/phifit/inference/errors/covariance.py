@@ -25,6 +25,7 @@ NO_SPARE_ROWS = Note(
     "no_spare_rows", "There are no standard errors, since no rows are left over to measure the spread."
 )
 _EXACT = "The fit passes exactly through every row, so its standard errors are 0 and it has no tests."
+_UNDECIDED = "the data does not tell all the columns apart"
 _INDEPENDENT_ROWS = "classical", "HC0", "HC1", "HC2", "HC3", "iid"
 _CLUSTER = Option("cluster")
 
@@ -75,8 +76,8 @@ def covariance(problem: Problem, estimate: Estimate, se: str | None) -> Covarian
     fixed: tuple[int, ...] = ()
     if problem.constraints and not irregular:
         free, binding, fixed = _free_of_constraints(problem, estimate)
-        if binding:
-            irregular = f"the fit is held by {quoted(binding)}"
+        if binding or free is None:
+            irregular = f"the fit is held by {quoted(binding)}" if binding else _UNDECIDED
             if method != "bootstrap":
                 return withheld(method, f"{irregular}. ", BOOTSTRAP, " shows how much the coefficients vary")
         elif free.factor and not free.factor.rank:
@@ -119,46 +120,54 @@ def is_exact(factor: GramFactorisation, rss: float, response: int) -> bool:
 
 
 def binding_constraints(problem: Problem, estimate: Estimate) -> list[str]:
-    """The constraints that the optimum rests on."""
-    return [one.text for one in problem.constraints if one.equal] or _free_of_constraints(problem, estimate)[
-        1
-    ]
+    """The constraints that the optimum rests on; or all, if they keep columns that are not told apart."""
+    if equations := [one.text for one in problem.constraints if one.equal]:
+        return equations
+    free, binding, _ = _free_of_constraints(problem, estimate)
+    return list(problem.constraint_texts) if free is None else binding
 
 
-def _free_of_constraints(problem: Problem, estimate: Estimate) -> tuple[Estimate, list[str], tuple[int, ...]]:
-    """The estimate in the space that the equalities leave, what else holds it, and the fixed coefficients."""
+def _free_of_constraints(
+    problem: Problem, estimate: Estimate
+) -> tuple[Estimate | None, list[str], tuple[int, ...]]:
+    """The estimate in the space that the equalities leave, what else holds it, and the fixed coefficients.
+
+    There is no such estimate if the data leaves a direction in that space open.
+    """
     factor, fixed = estimate.factor, tuple[int, ...]()
     equations = [one for one in problem.constraints if one.equal]
     if equations and factor is None and problem.rows.width < problem.rows.totals.size:
         # Columns that only a constraint tells apart, such as every level of a category that sums to zero.
         factor = replace(whole := factorise(problem.rows), kept=np.ones_like(whole.kept))
     if factor is None or not factor.gram.size:
-        return estimate, list(problem.constraint_texts), ()
+        return None, _binding(problem, estimate, None, ()), ()
     if equations:
         from phifit.inference.errors.restricted import restricted
 
         if (found := restricted(factor, problem.rows.basis, equations)) is None:
-            return estimate, list(problem.constraint_texts), ()
+            return None, _binding(problem, estimate, None, ()), ()
         factor, fixed = found
     elif factor.rank != factor.kept.sum():
-        return estimate, list(problem.constraint_texts), ()
+        return None, _binding(problem, estimate, None, ()), ()
     first = estimate.s_estimate
     estimate = replace(estimate, factor=factor, s_estimate=first and first._replace(factor=factor))
     return estimate, _binding(problem, estimate, factor, fixed), fixed
 
 
 def _binding(
-    problem: Problem, estimate: Estimate, factor: GramFactorisation, fixed: tuple[int, ...]
+    problem: Problem, estimate: Estimate, factor: GramFactorisation | None, fixed: tuple[int, ...]
 ) -> list[str]:
     """The inequalities that the optimum rests on."""
     basis = problem.rows.basis
     constraints = [one for one in problem.constraints if not (one.equal or {*one.multipliers} <= {*fixed})]
     matrix, limits = as_matrix(constraints, basis.width)
-    errors = np.hypot.reduce(matrix @ basis.user_directions(factor.whiten), axis=1, initial=0.0)
-    norms = np.sqrt(factor.gram.diagonal() / problem.rows.totals.n)
-    # One wild y inflates its own norm, but not that of a robust fit.
-    natural = errors * min(norms[-1], norms[: basis.width] @ np.abs(estimate.coef))
     coef = basis.user_coef(estimate.coef, estimate.coef_low)
+    natural = np.abs(limits)
+    if factor is not None:
+        errors = np.hypot.reduce(matrix @ basis.user_directions(factor.whiten), axis=1, initial=0.0)
+        norms = np.sqrt(factor.gram.diagonal() / problem.rows.totals.n)
+        # One wild y inflates its own norm, but not that of a robust fit.
+        natural = errors * min(norms[-1], norms[: basis.width] @ np.abs(estimate.coef))
     held = limits - matrix @ coef <= BINDING * natural + ROUNDING * (np.abs(matrix) @ np.abs(coef))
     return list(dict.fromkeys(one.text for one, at in zip(constraints, held, strict=True) if at))
 
