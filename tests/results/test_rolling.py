@@ -264,3 +264,20 @@ def test_a_function_of_one_coefficient_needs_no_rows():
     result = pickle.loads(pickle.dumps(fit_rolling("y ~ x", table(), window=20)))
     own = result.table().query("term == 'x'")[["estimate", "lower", "upper"]]
     assert_allclose(result.estimate("exp(x)")[["estimate", "lower", "upper"]], np.exp(own))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ x + poly(z, 2) | c"])
+@pytest.mark.parametrize("at", [None, {"x": [0, 1], "z": [0, 0], "c": [1, 1]}])
+def test_loaded_windows_have_the_slope_of_a_plain_term(formula, at):
+    at = at and {name: values for name, values in at.items() if name in formula}
+    result = fit_rolling(formula, table(30), window=26)
+    loaded = pickle.loads(pickle.dumps(result))
+    found, alone = loaded.slope("x", at, level=0.9), result[27].slope("x", at, level=0.9)
+    assert found.equals(result.slope("x", at, level=0.9))
+    assert_allclose(found[found.row == 27].iloc[:, -4:], alone.iloc[:, -4:], rtol=1e-7)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x*z", "y ~ poly(x, 2)", "y ~ x + abs(x)", "y ~ x + offset(x)"])
+def test_loaded_windows_refuse_a_slope_that_is_no_coefficient(formula):
+    with pytest.raises(PhifitError, match="covariances"):
+        pickle.loads(pickle.dumps(fit_rolling(formula, table(30), window=26))).slope("x")

@@ -253,6 +253,22 @@ def slope_columns(name: str, at: Any, level: float, fit: Sloped) -> dict[str, An
     return table | {"se": errors, "lower": values - reach, "upper": values + reach}
 
 
+def as_coefficient(name: str, at: Any, design: Design) -> tuple[str, int] | None:
+    """Where the slope in an input is its coefficient everywhere: that name, and the rows that `at` has."""
+    name = _input(name, design)
+    reading = [
+        k for k, node in enumerate([*design.variables, design.offset]) if node and name in node.columns()
+    ]
+    if not design.linear or name not in design.names or len(reading) != 1:
+        return None
+    uses = [factor.variable for product in design.products for factor in product.monomial]
+    uses += [variable for family in design.families for variable in family.variables]
+    if uses.count(reading[0]) != 1:
+        return None
+    given = _given(at, design, name)
+    return name, 1 if given is None else all_rows(given).size
+
+
 def _steps(design: Design, name: str) -> dict[str, Any]:
     """For a category or a boolean, the two values that each term compares, as columns of one row."""
     held, levels = design.types.get(name), design.levels.get(name, ())

@@ -20,6 +20,7 @@ from phifit.display.summary import grids
 from phifit.display.text.outline import ListedColumn, Outline
 from phifit.display.text.tables import listing
 from phifit.errors import DataError
+from phifit.inference.distributions import check_level
 from phifit.inference.ranges import Ranges
 from phifit.notes import Note
 from phifit.results.accessors import Asked, Columns
@@ -158,6 +159,21 @@ class Rolling(StoredSet[int]):
         body = {"by": self.by, "keys": keys, **self._by_term(), "scale": None} | self.statistics
         return plain(head | weight_values(self.weight_rule) | body | {"notes": self.notes})
 
+    def slope_columns(self, name: str, at: Any = None, level: float = 0.95) -> Columns:
+        """From what is stored, where the slope is a coefficient that no redundant term may have added to."""
+        from phifit.results.derived import as_coefficient
+
+        check_level(level)
+        partial = np.asarray(np.isnan(self.coef).any(axis=1))
+        found = as_coefficient(name, at, self.learnt_design)
+        if found is None or (self.training and partial[self._in_order].any()):
+            return super().slope_columns(name, at, level)
+        (name, count), table = found, self.stored.columns(level)
+        own = slice(self.names.index(name), None, len(self.names))
+        shown = [key for key in ("estimate", "se", "lower", "upper") if key in table]
+        columns = {key: np.where(partial, np.nan, table[key][own]).repeat(count) for key in shown}
+        return self._keyed({"term": [name] * (len(self) * count)} | columns, count)
+
     def outline(self, limit: int) -> Outline:
         """How far each coefficient ranges, and the last few windows."""
         rows, shown = self._in_order, self.coef[self._in_order, :limit]
@@ -233,7 +249,14 @@ class Rolling(StoredSet[int]):
         return RowValues(source, observed - missed)
 
     def _answers(self, fit_of: Callable[[int], Fit], questions: Sequence[Question]) -> Columns:
-        """No covariances are kept, so a slope, or what reads several coefficients, fits each window again."""
+        """No covariances are kept, so what reads several coefficients fits each window again."""
+        if self.training is None:
+            raise DataError(
+                "no_rows",
+                "These windows were loaded or unpickled, so they have each coefficient's error but neither "
+                "their covariances nor the rows. That gives an estimate of one coefficient, and the slope in "
+                "an input that is a term by itself and in no other. Fit them again for this.",
+            )
         check_effort(self.statistics["n"][self._in_order])
         with unwarned():
             return super()._answers(fit_of, questions)
