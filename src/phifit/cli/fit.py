@@ -116,6 +116,8 @@ def fit(
 def fitter(flags: dict[str, Any]) -> "partial[Any]":
     """The library's function with its options. A loss, penalty or solver takes the flags of its fields."""
     if "quantiles" in flags and "kernel" not in flags:
+        remedy = 'to --quantiles. Put the category in the formula, as in "y ~ x*g" or "y ~ s(x, by=g)"'
+        refuse_unused(flags, ["by"], remedy)
         refuse_unused(flags, [name for name in flags if name not in _WITH_QUANTILES], "to --quantiles")
         from phifit.api.quantiles import fit_quantiles
 

@@ -311,3 +311,23 @@ def test_refusals_name_the_cause_and_leave_no_figure(call, message):
 
 def test_every_kind_has_a_picture():
     assert list(PICTURES) == list(KINDS)
+
+
+def test_names_lose_their_backticks():
+    data = {"Load (N)": LECTURE["x"], "a`b c": LECTURE["y"]}
+    fit = phifit.fit("sqrt(`a``b c`) ~ `Load (N)`", data)
+    assert fit.plot().get_title() == "Least squares: sqrt(a`b c) ~ Load (N)"
+    assert fit.plot().get_ylabel() == "sqrt(a`b c)"
+
+
+def test_each_level_has_its_own_fan_with_named_quantiles():
+    fans = phifit.fit_quantiles("price ~ area * district", HOUSES, [0.1, 0.5, 0.9])
+    for ax, (district, rows) in zip(
+        fans.plot().axes, HOUSES["district"].value_counts().sort("district").rows(), strict=True
+    ):
+        assert ax.get_title() == f"district: {district}" and len(clouds(ax)[0]) == rows
+        assert {"0.1", "0.9"} <= {text.get_text() for text in ax.texts}
+    assert (
+        len(fans.plot(by="district", ax=plt.subplots()[1]).get_legend().texts)
+        == HOUSES["district"].n_unique()
+    )

@@ -107,3 +107,6 @@ def set_up(axis: Any, column: Input) -> None:
         axis.axis_date("UTC")
         axis.set_major_locator(locator := dates.AutoDateLocator("UTC", minticks=3, maxticks=7))
         axis.set_major_formatter(dates.ConciseDateFormatter(locator, "UTC"))
+    elif axis.axis_name == "x" and type(axis.get_major_locator()) is ticker.AutoLocator:
+        # Steps of 2.5 add a digit to every label, which then run together in a narrow panel.
+        axis.get_major_locator().set_params(steps=[1, 2, 5, 10])

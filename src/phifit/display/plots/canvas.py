@@ -1,5 +1,6 @@
 """Where pictures are drawn, and the look that they share. Matplotlib's settings are read but never set."""
 
+import re
 import textwrap
 from typing import Any
 
@@ -30,6 +31,7 @@ PRINT_TYPE, PRINT_PANEL = 8.0, 2.3
 STRIP = 0.36
 #: Points above which a vector file holds them as an image.
 VECTOR_POINTS = 500
+_QUOTED_NAME = re.compile(r"(?<![\w`])`((?:[^`]|``)+)`(?![\w`])")
 
 
 class Picture(Figure):
@@ -99,7 +101,7 @@ class Canvas:
 
     def title(self, text: str, remark: str = "") -> None:
         """The picture's name, unless the caller has given one."""
-        text = shortened(plain(text), 2 * LONGEST_TITLE)  # unlike a label, it wraps
+        text = shortened(_unquoted(text), 2 * LONGEST_TITLE)  # unlike a label, it wraps
         self._title = text + (f"\n({remark})" if remark else "")
 
     def legend(self, ax: Axes, heading: str | None = None, place: str = "") -> None:
@@ -203,9 +205,14 @@ def verbatim(text: str | None) -> str:
     return "\n".join(plain(line).replace("$", r"\$") for line in (text or "").split("\n"))
 
 
+def _unquoted(text: object) -> str:
+    """Without the backticks that a formula needs around a name."""
+    return _QUOTED_NAME.sub(lambda name: name[1].replace("``", "`"), plain(text))
+
+
 def literal(text: object, limit: int = LONGEST_LABEL) -> str:
     """Text that Matplotlib shows as it is: it would typeset `$...$`, and hide a leading `_` from legends."""
-    text = shortened(plain(text), limit).replace("$", r"\$")
+    text = shortened(_unquoted(text), limit).replace("$", r"\$")
     return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from phifit.display.plot_options import LEVEL, PlotOptions, option
 from phifit.display.plots import residual_strip, surface
-from phifit.display.plots.canvas import Canvas
+from phifit.display.plots.canvas import Canvas, literal
+from phifit.display.plots.labels import font
 from phifit.display.plots.panel import Panel
 from phifit.display.plots.plot_data import PlotData
 from phifit.display.plots.scene import Scene
@@ -23,7 +24,7 @@ def draw(canvas: Canvas, plotted: PlotData) -> None:
     scene = Scene(plotted, options)
     names = () if options.x is None else dict.fromkeys(np.ravel(options.x).tolist())
     asked = [space.position(name) for name in names]
-    hue = _hue(scene, options.by, asked)
+    hue = _hue(scene, options.by, asked, own_axes=not canvas.given)
     chosen = asked or _unasked(plotted, hue)
     if options.residuals:
         plotted.rows()
@@ -38,10 +39,17 @@ def draw(canvas: Canvas, plotted: PlotData) -> None:
     bands, level = _bands(plotted.band_kinds, options, crowded), options.level or LEVEL
     series = [Series(scene, at, hue, bands, level) for at in chosen or [None]]  # type: ignore[list-item]
     view = View(Vertical(scene), series)
-    axes = canvas.panels(len(series), share_y=True)
-    panels = [Panel(ax, one, view) for ax, one in zip(axes, series, strict=True)]
+    apart = _fans_apart(canvas, series)
+    axes = canvas.panels(len(apart or series), share_y=True)
+    panels = [
+        Panel(ax, series[0], view, only=k) if apart else Panel(ax, series[k], view)
+        for k, ax in enumerate(axes)
+    ]
     for panel in panels:
         panel.draw()
+    for group in apart:
+        name = f"{space.names[series[0].shown[-1]]}: {series[0].groups[group]}"
+        axes[group].set_title(literal(name), fontsize=font(axes[group]))
     if canvas.strips:
         residual_strip.draw(canvas.strips, panels)
     if not canvas.given:
@@ -49,7 +57,8 @@ def draw(canvas: Canvas, plotted: PlotData) -> None:
             if not ax.get_subplotspec().is_first_col():
                 ax.set_ylabel("")
                 ax.tick_params(labelleft=False)
-    canvas.legend(axes[0], None if hue is None else space.inputs[hue].name)
+    if not apart:
+        canvas.legend(axes[0], None if hue is None else space.inputs[hue].name)
     canvas.title(plotted.title, f"{count} of {len(space.inputs):,} inputs" if omitted else plotted.remark)
 
 
@@ -61,6 +70,13 @@ def panel_inputs(plotted: PlotData) -> list[str]:
     if len(chosen) < 2 or (hue is None and _is_surface(plotted, chosen)):
         return []
     return [space.names[at] for at in _strongest(scene, chosen, MOST_PANELS)]
+
+
+def _fans_apart(canvas: Canvas, series: list[Series]) -> range:
+    """The levels of the hue that get a panel each, since fans over one another cannot be read."""
+    first, given = series[0], len(canvas.given) // (1 + canvas.options.residuals)
+    fans = first.scene.plotted.levels and len(series) == 1 and first.hue is not None and not first.discrete
+    return range(len(first.groups) if fans and given in (0, len(first.groups)) else 0)
 
 
 def _unasked(plotted: PlotData, hue: int | None) -> list[int]:
@@ -98,12 +114,13 @@ def _strongest(scene: Scene, inputs: list[int], count: int) -> list[int]:
     return sorted(order[np.isin(order, inputs)][:count].tolist())
 
 
-def _hue(scene: Scene, by: str | None, shown: list[int]) -> int | None:
+def _hue(scene: Scene, by: str | None, shown: list[int], own_axes: bool = True) -> int | None:
     """The category that colours the picture: the one asked for, or the second of two inputs."""
     few = [at for at, column in enumerate(scene.inputs) if 0 < len(column.levels) <= COLOURED_LEVELS]
     few = [at for at in few if at not in shown and len(scene.inputs) > 1]
     if (by := by or scene.plotted.by) is None:
-        return few[-1] if few and len(scene.inputs) == 2 and len(scene.plotted.labels) == 1 else None
+        legible = len(scene.plotted.labels) == 1 or (own_axes and scene.plotted.levels)
+        return few[-1] if few and len(scene.inputs) == 2 and legible else None
     if (at := scene.plotted.space.position(by)) not in few:
         if by == scene.plotted.by:
             return None

@@ -25,15 +25,16 @@ _CURVE = "phifit-curve"
 
 
 class Panel:
-    """Draws a `Series` in the units and the range of a `View`."""
+    """Draws a `Series` in the units and the range of a `View`: all of it, or `only` one level of its hue."""
 
-    def __init__(self, ax: Any, series: Series, view: View) -> None:
+    def __init__(self, ax: Any, series: Series, view: View, only: int | None = None) -> None:
+        self.traces = {group: trace for group, trace in enumerate(series.traces) if only in (None, group)}
         self.ax, self.series, self.view = ax, series, view
         self.scene, self.plotted, self.vertical = series.scene, series.scene.plotted, view.vertical
         self.input = Input("row", "number") if series.at is None else self.scene.inputs[series.at]
         self.earlier = sum(line.get_gid() == _CURVE for line in ax.lines)
         #: The points within the caller's limits, where they are drawn along the axis, and their colours.
-        self.inside = self.scene.within(series.at)
+        self.inside = self.scene.within(series.at) & np.isin(series.group, list(self.traces))
         self.drawn_x = series.x[self.inside].clip(*self.scene.edges(series.at))
         groups = series.group[self.inside]
         self.tints = GREY if series.hue is None else [colour(self.earlier + one) for one in groups]
@@ -48,7 +49,7 @@ class Panel:
         set_scale(ax.xaxis, series.scale)
         set_scale(ax.yaxis, self.view.scale)
         ax.set_ylabel(literal(self.vertical.name) + "\n(other inputs held)" * series.adjusted)
-        for group, trace in enumerate(series.traces):
+        for group, trace in self.traces.items():
             self._model(group, trace)
         if series.hue is not None:
             self._grey_key()
@@ -62,8 +63,8 @@ class Panel:
             ax.autoscale_view()
         if self.vertical.limits:
             ax.set_ylim(self.vertical.limits)
-        if self.plotted.levels and (series.hue is None or series.discrete):
-            self._name_ends(series.traces[-1])
+        if self.plotted.levels and (len(self.traces) == 1 or series.discrete):
+            self._name_ends(self.traces[max(self.traces)])
 
     def hand_axis_to(self, below: Any) -> None:
         """The panel below names the input for both."""
