@@ -211,3 +211,41 @@ def test_rows_that_differ_in_their_offset_are_no_replicates():
     for order in rng.permuted(np.tile(np.arange(60), (4, 1)), axis=1):
         fit = phifit.fit("y ~ x + offset(z)", {name: values[order] for name, values in data.items()})
         assert len(fit.outliers()) == 0
+
+
+def copied(seed, size, *, shift=0.0):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, size)
+    y = 2 + x + 0.3 * rng.standard_normal(size) + shift * (np.arange(size) == 0)
+    return {"x": x, "y": y}, rng.integers(1, 4, size)
+
+
+@pytest.mark.parametrize("size", [12, 30, 80])
+def test_copies_of_clean_rows_show_no_shape_or_spread_that_the_rows_do_not(size):
+    for seed in range(6):
+        data, counts = copied(seed, size)
+        order = np.random.default_rng(seed).permutation(np.arange(size).repeat(counts))
+        once = said(phifit.fit("y ~ x", data))
+        assert said(phifit.fit("y ~ x", data | {"n": counts}, counts="n")) <= once
+        assert said(phifit.fit("y ~ x", {name: one[order] for name, one in data.items()})) <= once
+
+
+@pytest.mark.parametrize("size", [12, 30])
+def test_copies_do_not_vouch_for_an_outlier(size):
+    for seed in range(6):
+        data, counts = copied(seed, size, shift=30.0)
+        counts[0] = 3
+        assert 0 in flagged(phifit.fit("y ~ x", data | {"n": counts}, counts="n"))
+
+
+def test_a_value_that_is_held_for_several_rows_is_serial_correlation():
+    data, _ = copied(1, 40)
+    assert said(phifit.fit("y ~ x", {name: one.repeat(4) for name, one in data.items()})) == {
+        "serial_correlation"
+    }
+
+
+def test_a_line_through_two_copied_points_does_not_make_outliers_of_the_rest():
+    counts = [4, 1, 4, 1, 1]
+    data = {"x": np.repeat([1.0, 2, 3, 4, 5], counts), "y": np.repeat([1.13, 1.9, 3.07, 4.21, 4.88], counts)}
+    assert flagged(phifit.fit("y ~ x", data)) == []

@@ -58,14 +58,16 @@ class Findings(NamedTuple):
     spread: Spread | None = None
 
 
-def examine(survey: Survey, pattern: Pattern, loss: Loss, *, ordered: bool) -> Findings:
+def examine(whole: Survey, pattern: Pattern, loss: Loss, *, ordered: bool) -> Findings:
     """Serial correlation is looked for if the rows are `ordered`: by their times, or else as they came."""
-    survey = survey.take(np.isin(survey.positions, pattern.trusted))
-    survey = survey.take(np.argsort(survey.times, kind="stable"))
+    distinct = whole.without_copies()
+    survey = _in_order(distinct.take(np.isin(distinct.positions, pattern.trusted)))
     bend, uneven, serial = pattern.bends[0] if pattern.bends else None, pattern.unevenness, None
     timed = bool(np.ptp(survey.times))
     if ordered and survey.size >= SERIAL_ROWS and (timed or not _is_sorted_by_y(survey)):
         bend, serial = _bend_or_serial(survey, pattern, timed)
+        if not serial and distinct is not whole:
+            serial = _among_copies(_in_order(whole), pattern)
     if uneven and uneven.p_value < LEVEL:
         uneven = _retested(uneven, survey, pattern, serial)
     if bend and not (
@@ -78,6 +80,18 @@ def examine(survey: Survey, pattern: Pattern, loss: Loss, *, ordered: bool) -> F
         serial if serial and serial.correlation > LEAST_CORRELATION else None,
         pattern.spread,
     )
+
+
+def _in_order(survey: Survey) -> Survey:
+    """By time. Rows that have none stay as they came."""
+    return survey.take(np.argsort(survey.times, kind="stable")) if survey.times.any() else survey
+
+
+def _among_copies(survey: Survey, pattern: Pattern) -> Serial | None:
+    """Copies that follow each other, as where a value is held, are correlated in themselves."""
+    roots = pattern.roots(survey)
+    found = _serial(pattern.columns(survey) * roots[:, None], survey.residuals * roots)
+    return found if found.p_value < LEVEL else None
 
 
 def _retested(

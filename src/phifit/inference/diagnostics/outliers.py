@@ -111,7 +111,7 @@ class OutlierRule:
         """The rule that also allows for the bend and the spread of the `rows`."""
         if self.df == inf or TIED in self.notes or (scale := np.sqrt(self.rss / self.df)) <= self.rounding:
             return self
-        survey = surveyor.sample(rows, PATTERN_ROWS, seed)
+        survey = surveyor.sample(rows, PATTERN_ROWS, seed).without_copies()
         # A smooth has had no robust refit.
         if smooth := bool(rows.basis.design.smooth.any()):
             trusted = near_rows(survey) & ~np.isin(survey.positions, list(self.wild_ends))
@@ -230,12 +230,15 @@ def _robust_fit(rows: Rows, factor: GramFactorisation, seed: int) -> Estimate:
 
 
 def _comes_of_ties(rows: Rows, factor: GramFactorisation, coef: Floats, plane: ExactFit, seed: int) -> bool:
-    """Whether y takes few values on the plane, and the nearest other row is just one step away."""
-    if plane.off <= max(STRAYS, STRAY_SHARE * rows.totals.n):
-        return False
+    """Whether the plane rests on mere copies; or y takes few values on it, and others are one step away."""
     sample = draw_sample(rows, factor, seed)
     sizes = np.abs(sample.y - sample.phi @ coef)
     on = sizes * np.sqrt(sample.weights) <= plane.tolerance
+    # A plane can be laid through as many places as it has terms, which says nothing of the others.
+    if len(np.unique(sample.phi[on], axis=0)) <= factor.rank < len(np.unique(sample.phi, axis=0)):
+        return True
+    if plane.off <= max(STRAYS, STRAY_SHARE * rows.totals.n):
+        return False
     steps = np.diff(np.unique(sample.y[on]))
     tied = 2 * (steps.size + 1) <= sample.counts[on].sum() and steps.size < TIED_VALUES
     return bool(tied and sizes[~on].min(initial=inf) <= 1.5 * steps.min(initial=inf))

@@ -77,7 +77,7 @@ def review(
     parts, screened = rows.sweep(
         partial(_visit, surveyor.drawing(rows, SURVEY_ROWS, problem.seed), screening)
     )
-    survey = surveyor.joined(parts, rows, SURVEY_ROWS)
+    survey = (drawn := surveyor.joined(parts, rows, SURVEY_ROWS)).without_copies()
     trusted, notes, flagged = near_rows(survey), tuple[Note, ...](), None
     shows, pattern = _can_show(problem, own, survey), None
     suspect = smooth or (screened and screened.suspects) or not (trusted.all() and loss.convex)
@@ -103,7 +103,7 @@ def review(
         # Rows of one level are neighbours, so clusters are then the remedy for their correlation.
         within = dependence_notes(problem, estimate, model, errors)
         notes, ordered = within + notes, ordered and not within
-    findings = examine(survey, pattern, loss, ordered=ordered) if pattern and not stiff else Findings()
+    findings = examine(drawn, pattern, loss, ordered=ordered) if pattern and not stiff else Findings()
     notes = (*Adviser(problem, estimate, model, errors, surveyor, survey).notes(findings), *notes)
     if not loss.bounded_score and np.abs(survey.residuals).max() > _shortfall(own, survey):
         alone = screened.influential if screened and loss.quadratic else None

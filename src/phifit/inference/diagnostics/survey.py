@@ -66,6 +66,18 @@ class Survey(NamedTuple):
     def take(self, index: Ints | Mask) -> "Survey":
         return self if index.dtype == bool and index.all() else Survey._make(one[index] for one in self)
 
+    def without_copies(self) -> "Survey":
+        """Each reading once, if most sets of replicates are copies: those would confirm any chance pattern.
+
+        Where most sets do scatter, equal readings come of rounding, and each is evidence.
+        """
+        if np.diff(np.sort(self.keys)).all():
+            return self
+        pairs, first = np.unique(self.keys + 1j * self.y, return_index=True)
+        rows, readings = (np.unique(keys, return_counts=True)[1] for keys in (self.keys, pairs.real))
+        copies = 2 * np.count_nonzero(readings > 1) < np.count_nonzero(rows > 1)
+        return self.take(np.sort(first)) if copies else self
+
 
 @dataclass(frozen=True, eq=False)
 class Surveyor:
