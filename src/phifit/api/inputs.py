@@ -147,10 +147,10 @@ def _from_formula(
             formula: Formula = parse_equation(text, start)
         else:
             formula = parse(text)
-        table = open_table(data).having(
-            [*formula.columns, *(formula.right.columns() if formula.right else ()), *named]
-        )
-        return _select(formula.expand(table.names, named), table, roles, {}, threads)
+        written = [*formula.columns, *(formula.right.columns() if formula.right else ())]
+        table = open_table(data).having([*written, *named])
+        aside = [*named, *(name for name in table.row_labels if name not in written)]
+        return _select(formula.expand(table.names, aside), table, roles, {}, threads)
     except (DataError, FormulaError) as error:
         from phifit.api.equations import with_equation_hint
 

@@ -235,6 +235,8 @@ class Table(ABC):
     """Data with named columns, opened but not yet read."""
 
     names: tuple[str, ...]
+    #: Those of `names` that only label the rows, and so are no part of a formula's ".".
+    row_labels: tuple[str, ...] = ()
     _expected: Mapping[str, ColumnType] = {}
 
     def having(self, names: Sequence[str]) -> "Table":

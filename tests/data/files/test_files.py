@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal, assert_equal
 
+import phifit
 from phifit.data.files.text import blocks, bulk, file
 from phifit.data.open import read
 from phifit.data.source import Labels
@@ -485,3 +486,13 @@ def test_identifiers_are_refused_unless_wanted_as_labels(save):
     with pytest.raises(DataError, match="identifier"):
         table.select(["id"])
     assert table.select(["id"], labels=["id"]).size == 20_000
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_dot_leaves_out_the_unnamed_row_labels_of_r_and_pandas(suffix, tmp_path):
+    frame, path = pl.read_csv(phifit.example("lecture")).to_pandas(), tmp_path / f"rows.{suffix}"
+    (frame.to_csv if suffix == "csv" else frame.to_excel)(path)
+    assert phifit.fit("y ~ .", path).names == phifit.fit("y ~ . - column1", path).names == ("Intercept", "x")
+    assert "column1" in phifit.fit("y ~ . + column1", path).names
+    frame.rename(columns={"x": "column1"}).to_csv(path := tmp_path / "named.csv", index=False)
+    assert phifit.fit("y ~ .", path).names == ("Intercept", "column1")

@@ -300,8 +300,11 @@ class _Split:
                 )
             )
         record = self.records[last]
-        layout = self._layout(self._names(header), record.line + 1 + "".join(record.cells).count("\n"), notes)
-        return layout._replace(header=self.records[header].line)
+        names = self._names(header)
+        layout = self._layout(names, record.line + 1 + "".join(record.cells).count("\n"), notes)
+        return layout._replace(
+            header=self.records[header].line, unnamed=not names[0] and 0 in layout.positions
+        )
 
     def _layout(self, names: list[str], start: int, notes: list[Note]) -> TextLayout:
         rows = [

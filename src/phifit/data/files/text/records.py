@@ -25,6 +25,7 @@ class TextLayout(NamedTuple):
     """Rows start on line `start` and mostly have `fields` cells. The `names` are at `positions`.
 
     The columns at `valued` hold numbers, dates or the like. The names are on line `header`, if any.
+    `unnamed` says that the first column has no name there, as the row labels of R and pandas have none.
     """
 
     separator: str
@@ -35,6 +36,7 @@ class TextLayout(NamedTuple):
     notes: tuple[Note, ...] = ()
     valued: tuple[int, ...] = ()
     header: int = 0
+    unnamed: bool = False
 
 
 def is_comment(cells: Sequence[str]) -> bool:

@@ -52,6 +52,7 @@ class TextTable(FileTable):
 
     def __init__(self, files: Sequence[TextFile]) -> None:
         self._files, self.names = files, files[0].layout.names
+        self.row_labels = self.names[: files[0].layout.unnamed]
         total = sum(file.origin.size for file in files)
         for file in files:
             file.table_bytes = total

@@ -59,9 +59,10 @@ class Workbook:
             notes = [Note("sheet", f'The sheet "{names[0]}" is read, since no other has these columns')]
         if len(names) > 1:
             example = read_option("sheet", names[0])
+            held = "these columns on " * (len(names) < len(self.sheets))
             raise DataError(
                 "ambiguous_sheet",
-                f"{self._origin.name} has the sheets {quoted(names)}. Name one, as in ",
+                f"{self._origin.name} has {held}the sheets {quoted(names)}. Name one, as in ",
                 example,
                 ".",
             )
