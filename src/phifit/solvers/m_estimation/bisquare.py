@@ -150,7 +150,9 @@ class DampedNewton:
             step = np.copysign(np.maximum(np.abs(step), kicks), step)
         step = self._allowed(state, root, step)
         length = sqrt(step @ step / (sums.sum_curvature or 1.0))
-        move = self.whitening.working(root @ step) * (scale * min(1.0, _TRUST / (length or 1.0)))
+        # A penalty beyond the loss of giving up every row is in no basin worth keeping to.
+        trust = _TRUST * sqrt(max(sums.sum_rho / self.rows.totals.n, 1.0))
+        move = self.whitening.working(root @ step) * (scale * min(1.0, trust / (length or 1.0)))
         return self._evaluate(rho, coef + move, scale * exp(change))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats
 from phifit.compiled.fast_s import scale_step
 from phifit.compiled.rho import BISQUARE, S_RHO, Rho, bisquare_constant
-from phifit.linalg.penalised import penalised_whiten
+from phifit.linalg.penalised import LIFT, penalised_whiten
 from phifit.linalg.whitening import Whitening
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Problem
@@ -147,12 +147,19 @@ class _PenalisedNewton(DampedNewton):
         sums = measure(self.rows, rho, Whitening.unfactorised(coef.size), coef, scale, damping)
         whiten, root = self.whitening.whiten, self.regulariser.quadratic_root() * sqrt(self.rows.totals.n)
         turned, parts = scale * root @ whiten, root @ coef
+        # Where few rows keep any weight, the whitening rests on this lift and would magnify mere rounding.
+        hessian = sums.hessian + np.diag(LIFT * np.abs(sums.hessian.diagonal()))
         return sums._replace(
             sum_rho=sums.sum_rho + float(parts @ parts) / 2,
             score=sums.score @ whiten - parts @ turned,
-            hessian=whiten.T @ sums.hessian @ whiten + turned.T @ turned,
+            hessian=whiten.T @ hessian @ whiten + turned.T @ turned,
             sizes=sums.sizes + np.append(np.square(scale * root).sum(axis=0), 0.0),
         )
+
+    def _evaluate(self, rho: Rho, coef: Floats, scale: float) -> State:
+        """A fit on its way to exactly 0 has ever less rounding, but the loss sees none below the scale's."""
+        state = super()._evaluate(rho, coef, scale)
+        return state._replace(rounding=Rounding(*(max(one, EPS * scale) for one in state.rounding)))
 
     def _curvature(self, rho: Rho, state: State, damping: float) -> Curvature:
         """Constraints may bar the way off a saddle, and make it a minimum."""
