@@ -184,3 +184,30 @@ def test_a_cycle_does_not_grow_for_what_its_trend_misses():
         + rng.normal(0, 0.1, 1500)
     )
     assert phifit.fit("y ~ s(day) + s(day, period=365.25)", {"day": day, "y": y}).smooths()["size"][1] < 50
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_values_too_close_for_knots_leave_a_line_unpenalised(seed):
+    rng = np.random.default_rng(seed)
+    x = np.arange(12) % 3 + 1e-12 * rng.normal(size=12) if seed % 2 else -(10 ** rng.uniform(-8, 8, 12))
+    data = {"x": x, "y": x / np.ptp(x) + 0.3 * rng.normal(size=12)}
+    curve, line = (np.square(phifit.fit(text, data).residuals).sum() for text in ("y ~ s(x)", "y ~ x"))
+    assert curve <= line * (1 + 1e-6)
+    assert np.isfinite(phifit.fit("y ~ s(x)", data, loss="l1").fitted).all()
+
+
+def test_close_knots_stay_where_the_curve_bends_between_them():
+    fit = phifit.fit("y ~ s(x)", {"x": np.r_[-1e9, X[1:]], "y": WAVE + 0.2 * NOISE})
+    assert np.std(fit.fitted - WAVE) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        ([0, 1, 1, 1, 1, 1, 1, 1, 2, 2], [0, 1, 0, 0, 0, 0, 1, 0, 0, 0]),
+        ([12, 24, 30, 36, 52, 53, 67, 84, 93, 94, 95, 98, 100], [0, 0, 0, 0, 1, 0, 1, 0, 0, 1, 1, 0, 0]),
+        ([1, 5, 52, 150, 290, 730, 11300], range(7)),
+    ],
+)
+def test_mm_fits_a_handful_of_rows_that_leave_it_no_scale(x, y):
+    assert np.isfinite(phifit.fit("y ~ s(x)", {"x": x, "y": list(y)}, loss="mm").fitted).all()

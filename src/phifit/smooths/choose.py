@@ -70,6 +70,8 @@ def choose(survey: Survey, loss: Loss, without: Collection[int] = ()) -> Smoothi
         if remaining and _grow(wanted, runs, n / copies):
             continue
         smoothing.vary()
+        if remaining and smoothing.thin():
+            continue
         coef, root = smoothing.choice.fit.coef, smoothing.scale * smoothing.choice.fit.whiten
         scale, sample = smoothing.spread, smoothing.sample.chunk
         bridged = [curve.bridge(basis, coef[at], root[at], scale, sample) for curve, basis, at in runs]

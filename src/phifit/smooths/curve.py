@@ -29,6 +29,9 @@ _TELLING = 0.7
 _MOST_OPEN, _WIDE = 3, 1.5
 #: The values that it must have on each side.
 _FEWEST_BESIDE = 5
+#: The root of a penalty's stiffness, beside the data's, from which knots are merged; and the share of the
+#: range beyond which they never are.
+_STIFFEST, _MERGED = 1e6, 1e-5
 _STOPS = np.linspace(0, 1, 8)[1:-1]
 
 
@@ -89,6 +92,24 @@ class Curve:
                 fixed[at] = np.square(self.noise * np.array(lengths) / extent * [1, 3, 3, 1])
         fixed = fixed[: knots.size - (self.origin is not None)]
         return priors.curve(basis, columns, squares, fixed, varying)
+
+    def thin(self, basis: Smooth, root: Floats, squares: Floats) -> bool:
+        """Merge values whose knots are too close for a penalty with this `root`; say whether there were any.
+
+        It holds the curve straight between them anyway, but its rounding there would penalise a line.
+        """
+        if self.is_surface or basis.origin is not None:
+            return False
+        (line,), knots, cells = basis.lines(), np.array(basis.knots[0]), self.cells[0]
+        excess = np.linalg.norm(root * line) / (_STIFFEST * np.sqrt(squares @ line**2) or np.inf)
+        if not excess > 1:
+            return False
+        # The root grows as the spacing to the power −1.5.
+        closest = (np.diff(knots) / (knots[1:] - knots[0])).min()
+        self.cells = [cells.merged(min(10 * closest * excess ** (2 / 3), _MERGED))]
+        if changed := self.cells[0].size < cells.size:
+            self.gaps = {}
+        return changed
 
     def missed(self, basis: Smooth, sample: Chunk, scores: Floats, counts: Floats, n: float) -> int:
         """The intervals for what the residuals still show along a variable, or 0 if they show nothing."""

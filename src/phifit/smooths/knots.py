@@ -48,6 +48,15 @@ class Cells(NamedTuple):
         counts, lows, highs = (part[self.lows < period * (1 - 1e-6)] for part in self)
         return Cells(np.r_[counts, counts[0]], np.r_[lows, period], np.r_[highs, period])
 
+    def merged(self, share: float) -> "Cells":
+        """With those as one that lie within this share of their distance from the least value."""
+        starts, distances = [0], (self.lows - self.lows[0]).tolist()
+        for k, distance in enumerate(distances):
+            if distance - distances[starts[-1]] > share * distance:
+                starts.append(k)
+        ends = np.maximum.reduceat(self.highs, starts)
+        return Cells(np.add.reduceat(self.counts, starts), self.lows[starts], ends)
+
     def knots(self, intervals: int) -> Floats:
         """At each value if they are few; else half way between quantiles and even steps."""
         places = self.lows / 2 + self.highs / 2

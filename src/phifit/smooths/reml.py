@@ -108,7 +108,7 @@ class Reml:
             if (better := next((one for one in trials if one.criterion < here.criterion), None)) is None:
                 break
             here = better
-        used = [float((1 - shrunk[rows]).sum()) for rows in self.rows]
+        used = [max(float((1 - shrunk[rows]).sum()), 0.0) for rows in self.rows]
         return Choice([here.theta[own] for own in self.parameters], used, here.criterion, here.fit)
 
     def root(self, thetas: Sequence[Floats]) -> Floats:

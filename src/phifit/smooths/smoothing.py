@@ -198,6 +198,14 @@ class Smoothing:
                 self.priors[k], thetas[k] = other, theta
         self.choice = self._reml().minimum(self.squares, thetas, steps=0)
 
+    def thin(self) -> bool:
+        """Have the curves merge knots that are too close for these penalties; and say whether any did."""
+        parts, squares = zip(self.runs, self.priors, self.choice.thetas, strict=True), self.gram.diagonal()
+        thinned = [
+            run.curve.thin(run.basis, prior.root(x), squares[prior.columns]) for run, prior, x in parts
+        ]
+        return any(thinned)
+
     def blocks(self) -> tuple[BlockPenalty, ...]:
         """The penalties beside the mean loss. A minimax fit takes those of least squares."""
         totals = self.rows.totals
