@@ -184,3 +184,15 @@ def test_anova_refuses_weights_that_differ_with_the_fit():
     small, large = (phifit.fit(model, DATA, weights="1/fitted") for model in ("y ~ x", "y ~ x + g"))
     with pytest.raises(phifit.PhifitError, match="depend on the fitted value"):
         phifit.anova(small, large)
+
+
+def test_a_size_is_not_chosen_anew_in_every_round(monkeypatch):
+    from phifit.tuning import auto
+
+    rng, calls, select = np.random.default_rng(3), [], auto.select
+    x = rng.uniform(0, 10, 150)
+    data = {"x": x, "y": (3 + np.sin(x) + x) * rng.normal(1, 0.15, 150)}
+    monkeypatch.setattr(auto, "select", lambda *given: calls.append(1) or select(*given))
+    fit = phifit.fit("y ~ ns(x, auto)", data, weights="1/fitted**2")
+    assert len(calls) <= 5
+    np.testing.assert_allclose(fit.fitted, phifit.fit(fit.formula, data, weights=fit.fitted**-2).fitted, 1e-7)

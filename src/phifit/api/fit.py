@@ -96,6 +96,9 @@ def with_weights(task: Task) -> Task:
 
 def fit_task(task: Task, solve: Callable[[Problem], Estimate] = solve) -> Fit:
     """Make the automatic choices, solve, and measure the uncertainty."""
+    formula = task.inputs.formula
+    if task.unweighed and formula and formula.autos and not formula.smooths and (fit := _at_held_sizes(task)):
+        return fit
     task = with_weights(task)
     if fits := by_own_method(task, [task.loss]):
         return fits[0]
@@ -112,6 +115,30 @@ def fit_task(task: Task, solve: Callable[[Problem], Estimate] = solve) -> Fit:
     return finished(
         task, task.inputs.formula, posed, estimate if estimate and posed is problem else solve(posed)
     )
+
+
+def _at_held_sizes(task: Task) -> Fit | None:
+    """The fit under a weight rule whose rounds keep the sizes once two in a row choose alike.
+
+    None if the settled weights choose other sizes after all, so that every round must choose.
+    """
+    from phifit.api.weights import Round, weighed
+    from phifit.tuning.auto import select
+
+    chosen: list[Formula | None] = []
+
+    def is_held() -> bool:
+        return len(chosen) > 1 and chosen[-1] == chosen[-2]
+
+    def fit_round(task: Task) -> Round:
+        if is_held():
+            return Round.of(fit_task(task.having(formula=chosen[-1])))
+        found = select(task.inputs.formula, task.pose)
+        chosen.append(found[0])
+        return Round.of(finished(task, *found))
+
+    fit = fit_task(weighed(task, fit_round))
+    return None if is_held() and fit.formula != str(chosen[-1]) else fit
 
 
 def by_own_method(task: Task, losses: Sequence[Loss]) -> list[Fit] | None:
