@@ -211,3 +211,10 @@ def test_close_knots_stay_where_the_curve_bends_between_them():
 )
 def test_mm_fits_a_handful_of_rows_that_leave_it_no_scale(x, y):
     assert np.isfinite(phifit.fit("y ~ s(x)", {"x": x, "y": list(y)}, loss="mm").fitted).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_mm_keeps_a_curve_that_nearly_passes_through_its_few_rows(seed):
+    x = np.array([1, 2, 5, 10, 20, 50, 100, 200, 500, 1000])
+    y = x / (x + 20) + np.random.default_rng(seed).normal(0, 0.01, x.size)
+    assert np.abs(phifit.fit("y ~ s(x)", {"x": x, "y": y}, loss="mm").residuals).max() < 0.05

@@ -32,6 +32,8 @@ class ScaleFloor:
     y: Floats
     stretches: Sequence[Ints]
     step: float
+    #: A floor that is known otherwise.
+    least: float = 0.0
 
     @classmethod
     def of(cls, sample: Block, variables: Iterable[Floats]) -> "ScaleFloor":
@@ -67,4 +69,4 @@ class ScaleFloor:
                 most = max(_UNEVEN * scales[int(_USUAL * scales.size)], _BURST * spread)
                 local = max(local, min(scales[-1], most))
         # Exact data may be flat for most rows, beside whose rounding any bend would be an outlier.
-        return float(max(local, _OF_STEP * self.step * unit, _OF_SPREAD * spread))
+        return float(max(local, self.least, _OF_STEP * self.step * unit, _OF_SPREAD * spread))

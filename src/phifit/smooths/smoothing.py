@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from math import sqrt
 from typing import NamedTuple
@@ -109,8 +110,20 @@ class Smoothing:
         """The scale of a row of average weight."""
         return self.scale * sqrt(self.rows.totals.n / self.rows.totals.total_weight)
 
-    @cached_property
+    @property
     def floor(self) -> ScaleFloor:
+        """A curve with most of the rows' degrees of freedom leaves residuals far below the noise.
+
+        At their scale, giving up rows would be cheaper than the penalty, which itself shows the noise: by
+        REML's equations it is one variance for each degree of freedom that it leaves.
+        """
+        if self.scores is None or 2 * self.df <= self.n:
+            return self._floor
+        penalty = max(self.choice.fit.value - self.squares.at(self.choice.fit.coef), 0.0)
+        return replace(self._floor, least=sqrt(penalty / max(sum(self.choice.used), 1.0)))
+
+    @cached_property
+    def _floor(self) -> ScaleFloor:
         curves = dict.fromkeys(run.curve for run in self.runs)
         return ScaleFloor.of(self.sample, (x for curve in curves for x in curve.values(self.sample.chunk)))
 

@@ -102,6 +102,9 @@ class DampedNewton:
                 state, before, damping = trial, gap, damping / DAMPING_RELIEF * (damping > LEAST_DAMPING)
             else:
                 damping = min(DAMPING_RAISE * max(damping, LEAST_DAMPING), 1.0)
+        # Along a direction that only a faint penalty decides, the steps may crawl.
+        if gap <= FAILED_GAP and curvature.kicks is None:
+            return Minimum(coef, scale, sums.sum_rho, gap)
         raise SolverError(
             "not_optimal",
             f"The MM fit did not converge in {MAX_ITERATIONS} steps: its equations are off by {gap:.1e}. "
