@@ -32,7 +32,8 @@ def test_a_limit_on_one_side_is_refused(loss, constraint):
     assert caught.value.code == "undecided_column"
 
 
-def test_limits_on_both_sides_leave_a_tie():
-    fit = fitted("l2", "-100 <= slopes <= 100")
+def test_limits_on_both_sides_leave_a_tie_if_they_need_the_column():
+    assert np.isnan(fitted("l2", "-100 <= slopes <= 100").coef[3])
+    fit = fitted("l2", "0.01 <= slopes <= 100")
     assert fit.solution.unique is False
     assert fit.objective == pytest.approx(fitted("l2").objective, rel=1e-4)
