@@ -17,7 +17,7 @@ import numpy as np
 
 from phifit.absorbed.panel import Panel
 from phifit.absorbed.within import partialled
-from phifit.arrays import Floats, Mask
+from phifit.arrays import Floats
 from phifit.compiled.rho import BISQUARE, HUBER, Rho
 from phifit.inference.errors.quantile import FEWEST_BEYOND, bandwidth
 from phifit.inference.errors.sandwich import SINGULAR, Sandwich, are_dependent, with_df_at_most
@@ -31,7 +31,6 @@ from phifit.solvers.levels.quantile import (
     CORNER,
     band_width,
     exact_residuals,
-    median_size,
     multipliers,
     smoothed,
 )
@@ -122,20 +121,20 @@ def quantile_covariance(
     name, (gathered, plain, coef) = _named(problem, method), _at(problem, estimate)
     objective, sample = smoothed(plain, tau), gathered.panel.sample
     panel, residuals = objective.panel, exact_residuals(objective, tau, coef)
-    residuals[np.abs(residuals) < TIED * median_size(residuals)] = 0.0
+    draws = _draws(gathered.panel)
+    residuals[np.abs(residuals) < TIED * _size(residuals, draws)] = 0.0
     tied, spare = residuals == 0, sample.size - panel.rank
     if spare <= 0 or tied.all():
         return withheld(name, "the fit passes through every row")
-    if (surplus := _beside(panel, tied) / spare) >= _share(tau, spare):
+    if (surplus := _beside(panel, 1.0 * tied) / spare) >= _share(tau, spare):
         fact = f"{surplus:.1%} of the spare rows lie exactly on the fit."
         return withheld(name, f"{fact} With such ties y has no density at the quantile")
     if panel.n * min(tau, 1 - tau) < FEWEST_BEYOND:
         return withheld(name, "too few rows lie beyond the quantile. Use more, or a level nearer 0.5")
     # Rows count by their leverage, lest those that decide the slopes all lie outside. The greater it is, the
     # wider a row's own band, or one such row on the fit would pass for a huge density.
-    leverages = _leverages(panel)
-    half, inside = _band(residuals, panel.sample.counts * leverages.clip(max=MOST_LEVERAGE), tau)
-    usual = median_size(residuals)
+    leverages, usual = _leverages(panel, draws), _size(residuals, draws)
+    half, inside = _band(residuals, panel.sample.counts * leverages.clip(max=MOST_LEVERAGE), draws, tau)
     widths = np.sqrt(leverages / WIDER_FROM).clip(1.0, max(usual / half, 1.0))
     banded = replace(
         objective, panel=panel.with_rows(weights=widths**-2, counts=panel.sample.counts * widths)
@@ -149,33 +148,47 @@ def quantile_covariance(
         _bread(hessian * (sample.total_weight.sum() / panel.n / (2 * half)), panel.slopes),
         sample.weights * multipliers(panel, tau, residuals, tied),
         _nearness(residuals / usual),
-        float(heavier) * _beside(panel, near) / spare / (2 * half),
+        float(heavier) * _beside(panel, near * draws) / (draws.sum() - panel.rank) / (2 * half),
         residuals,
     )
     return with_df_at_most(_sandwich(problem, gathered, equation, method, joint=joint), inside)
 
 
-def _beside(panel: Panel, chosen: Mask) -> float:
+def _draws(panel: Panel) -> Floats:
+    """How many rows each stands for. One that counts for less than one is still a row."""
+    return panel.sample.counts.clip(1.0)
+
+
+def _size(values: Floats, draws: Floats, count: float = inf) -> float:
+    """The `band_width` of the values as if each were repeated so often; by default, their median size."""
+    if draws.max() == 1 or not values.any():
+        return band_width(values, min(count, values.size))
+    order = np.argsort(sizes := np.abs(values))
+    reached = np.cumsum((draws * (values != 0))[order])
+    return float(sizes[order[reached.searchsorted(int(min(count, reached[-1] / 2)), "right")]])
+
+
+def _beside(panel: Panel, chosen: Floats) -> float:
     """How many rows are `chosen` beyond the one that each parameter draws to the fit."""
-    return float(panel.sums(chosen.astype(float)).clip(1).sum()) - panel.rank
+    return float(panel.sums(chosen).clip(1).sum()) - panel.rank
 
 
 def _share(tau: float, rows: float) -> float:
     return min(2 * bandwidth(tau, rows), 0.5)
 
 
-def _leverages(panel: Panel) -> Floats:
+def _leverages(panel: Panel, draws: Floats) -> Floats:
     """Each row's leverage on the slopes over a usual one's, and at least 1."""
     if (bread := _bread(panel.gram(panel.sample.counts), panel.slopes)) is None:
         return np.ones(panel.sample.size)
     leverages = panel.squared_norms(panel.sample.counts, bread)
-    return (leverages / (median_size(leverages) or 1.0)).clip(1.0)
+    return (leverages / (_size(leverages, draws) or 1.0)).clip(1.0)
 
 
-def _band(residuals: Floats, weights: Floats, tau: float) -> tuple[float, float]:
+def _band(residuals: Floats, weights: Floats, draws: Floats, tau: float) -> tuple[float, float]:
     """Half the width of Hall and Sheather's band, and about how many rows off the fit it holds."""
-    sizes, weights = np.abs(residuals[residuals != 0]), weights[residuals != 0]
-    share = _share(tau, rows := weights.sum() ** 2 / (weights @ weights))
+    sizes, weights, draws = (one[residuals != 0] for one in (np.abs(residuals), weights, draws))
+    share = _share(tau, rows := weights.sum() ** 2 / (weights @ (weights / draws)))
     return float(np.quantile(sizes, share, weights=weights, method="inverted_cdf")), max(share * rows, 1.0)
 
 
@@ -189,7 +202,7 @@ def smooth_covariance(problem: Problem, estimate: Estimate, loss: Differentiable
         gathered.panel,
         gathered.panel.sample,
     )
-    point, spare = newton.point(coef, 0.0), max(sample.size - panel.rank, 1)
+    point, draws = newton.point(coef, 0.0), _draws(panel)
     u, sharpness = newton.residuals(point), max(2 - loss.degree, 0.0)
     if not np.quantile(np.abs(u), 0.75) * point.unit > _EXACT * point.size:
         return withheld(_named(problem, method), "most rows lie on the fit, and leave no spread to measure")
@@ -200,8 +213,8 @@ def smooth_covariance(problem: Problem, estimate: Estimate, loss: Differentiable
         return withheld(
             _named(problem, method), "the few largest residuals decide the fit. Use a lower power"
         )
-    usual = median_size(u)
-    width = sharpness * band_width(u * (np.abs(u) > 1e-3 * usual), _share(0.5, spare) * spare)
+    usual, spare = _size(u, draws), max(draws.sum() - panel.rank, 1)
+    width = sharpness * _size(u * (np.abs(u) > 1e-3 * usual), draws, _share(0.5, spare) * spare)
     bread = _bread(newton.model(point.narrowed(width * point.unit))[1], panel.slopes)
     curvatures = loss.derivatives(u, width)[1]
     if loss.degree > 2 and bread is not None:
@@ -239,7 +252,7 @@ def _left_by_slopes(panel: Panel, curvatures: Floats, bread: Floats) -> Floats:
 
 def _level_spreads(panel: Panel, residuals: Floats) -> Floats:
     """In no particular unit. The root of a residual's size is near normal, and an outlier moves it little."""
-    usual = median_size(residuals)
+    usual = _size(residuals, _draws(panel))
     # A row on the fit shows nothing, and of the others one is spent on the effect.
     counts = panel.sample.counts * (np.abs(residuals) > TIED * usual)
     free = (panel.sums(panel.sample.counts) - 1).clip(0.0, panel.sums(counts))
