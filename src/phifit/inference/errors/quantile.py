@@ -271,7 +271,7 @@ class _LevelErrors:
             errors = Covariance(name, root, n - self.sandwich.rank)
         else:
             # Parente and Santos Silva, 2016.
-            errors = self.sandwich.dependent(name, bread, partial(_scores, level), density)
+            errors = self.sandwich.dependent(name, bread, partial(level.zero.scores, tau), density)
         # The density rests on the rows between the two fits, and intervals should allow for so few.
         return with_df_at_most(errors, 2 * _window(tau, n) * n) if self.method in GUARDED else errors
 
@@ -305,8 +305,3 @@ def _sums_and_margins(
         margins.append(float((distances / lengths).min(initial=np.inf)))
         totals.append(whitening.gram(block, scaled(density.given(distances, block), block.counts)))
     return np.array(totals), [margins]
-
-
-def _scores(level: _Level, block: Block) -> Floats:
-    residuals = level.zero.residuals(block)
-    return scaled((level.tau - (residuals < 0)) * (residuals != 0), block.weights)

@@ -37,6 +37,10 @@ class Zero(NamedTuple):
         residuals[np.abs(residuals) <= self.width] = 0.0
         return residuals
 
+    def scores(self, tau: float, block: Block) -> Floats:
+        residuals = self.residuals(block)
+        return scaled((tau - (residuals < 0)) * (residuals != 0), block.weights)
+
 
 @dataclass(frozen=True)
 class Distances:
