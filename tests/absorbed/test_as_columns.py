@@ -118,6 +118,37 @@ def test_large_levels_have_errors_of_their_own_spread(loss):
     assert levels[:, ::2].mean() < 0.98 and levels[:, 1::2].mean() > 0.91
 
 
+def test_the_median_covers_with_columns_for_levels_of_an_odd_size():
+    """The effects stay on the same rows at neighbouring quantiles, which passes for a high density."""
+    levels, slopes = covered("l1", np.ones(40), 25, fits=12)
+    assert levels.mean() > 0.92 and slopes.mean() > 0.9
+
+
+@pytest.mark.parametrize("cluster", [None, "g"])
+@pytest.mark.parametrize(("levels", "rows"), [(30, 5), (100, 8), (15, 41)])
+def test_slopes_are_compared_beside_columns_as_beside_effects(levels, rows, cluster):
+    g, (x, noise) = np.arange(levels * rows) // rows, np.random.default_rng(0).normal(size=(2, levels * rows))
+    data = {"g": g, "x": x, "y": x + g % 3 + noise * np.exp(x / 2)}
+    columns, absorbed = (
+        phifit.fit_quantiles(formula, data, [0.25, 0.5, 0.75], cluster=cluster).test_slopes("x")
+        for formula in ("y ~ x + C(g)", "y ~ x | g")
+    )
+    assert columns.statistic == pytest.approx(absorbed.statistic, rel=0.3, abs=0.1)
+
+
+@pytest.mark.parametrize("loss", ["l1", "q0.7", "l1.5", "huber", "l3"])
+def test_counts_give_the_errors_of_repeated_rows(loss):
+    repeated = {name: np.repeat(values, DATA["times"]) for name, values in DATA.items()}
+    new = {"x": np.linspace(-2, 2, 40), "g": DATA["g"][1:41]}
+    with unwarned():
+        fits = (
+            phifit.fit("y ~ x | g", DATA, loss=loss, counts="times"),
+            phifit.fit("y ~ x | g", repeated, loss=loss),
+        )
+    assert_allclose(*(fit.se for fit in fits), rtol=1e-6)
+    assert_allclose(*(np.asarray(fit.interval(new)) for fit in fits), rtol=1e-6)
+
+
 def test_mm_covers_with_a_column_for_each_pair_of_rows():
     levels, slopes = covered("mm", np.ones(50), 2, fits=8)
     assert levels.mean() > 0.9 and slopes.mean() >= 0.85

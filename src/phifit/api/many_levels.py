@@ -32,6 +32,8 @@ MANY_LEVELS = 300
 _MANY_SHOWN = 170
 #: More levels than this, with fewer rows each than this, are beyond the errors of a robust fit's columns.
 SOME_LEVELS, FEW_ROWS = 10, 10
+#: The same for a quantile, whose density comes from effects that move in steps from one row to the next.
+FEW_ROWS_TO_RANK = 300
 #: From this inflation of a variance, float64 residuals keep too few digits for ties, scales and checks.
 SWAMPED = 1e10
 
@@ -90,7 +92,8 @@ def has_small_levels(task: Task, problem: Problem) -> bool:
     levels = max(
         (term.stop - term.start + design.intercept for term in design.terms if term.name in lone), default=0
     )
-    return levels > SOME_LEVELS and rows.totals.size < FEW_ROWS * levels
+    few = FEW_ROWS_TO_RANK if problem.loss.degree == 1 and not problem.loss.has_scale else FEW_ROWS
+    return levels > SOME_LEVELS and rows.totals.size < few * levels
 
 
 def small_level_errors(task: Task, problem: Problem, estimate: Estimate) -> Covariance | None:

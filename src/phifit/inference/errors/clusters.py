@@ -82,7 +82,7 @@ class _Running:
             if self.numbering.count > len(self.sums):
                 known, self.sums = self.sums, np.zeros((4 * self.numbering.count, block.full_width))
                 self.sums[: len(known)] = known
-            _add_block(block, index, values, self.sums)
+            add_block(block, index, values, self.sums)
         self.waiting = []
         return self.sums[: self.numbering.count]
 
@@ -100,7 +100,7 @@ def _block_sums(key: Key, scores: Callable[[Block], Floats], block: Block) -> Ke
     """The column of y holds the sums of the scores themselves."""
     index, keys = numbered(_keys(key, block, resident=False))
     sums, values = np.zeros((keys.values.size, block.width + 1)), vector(scaled(scores(block), block.counts))
-    _add_block(block.alone(), index, values, sums)
+    add_block(block.alone(), index, values, sums)
     sums[:, block.width] = np.bincount(index, values, len(sums))
     return Keyed(keys, sums)
 
@@ -111,7 +111,8 @@ def _block_totals(key: str, functions: Sequence[Callable[[Block], Floats]], bloc
     return Keyed(keys, np.array([np.bincount(index, one, keys.values.size) for one in parts], float).T)
 
 
-def _add_block(block: Block, index: Ints, values: Floats, sums: Floats) -> None:
+def add_block(block: Block, index: Ints, values: Floats, sums: Floats) -> None:
+    """Add each row's value · φ to the row of `sums` that its `index` names."""
     add_rows(block.panels, block.centre, block.dense_at, index, values, block.room(), sums)
     if block.sparse is not None:
         starts = np.arange(block.size + 1)

@@ -19,6 +19,7 @@ from phifit.absorbed.sums import Tally, tallied
 from phifit.arrays import Floats
 from phifit.errors import quoted
 from phifit.inference.errors.absorbed import TIED
+from phifit.inference.errors.clusters import add_block
 from phifit.inference.errors.known_spread import METHOD
 from phifit.inference.errors.sandwich import (
     HC_METHODS,
@@ -35,7 +36,7 @@ from phifit.notes import Note
 from phifit.objective.covariance import Covariance
 from phifit.objective.estimate import Estimate
 from phifit.objective.problem import Loss, Problem
-from phifit.rows.block import Block
+from phifit.rows.block import Block, vector
 from phifit.rows.keys import key_bits
 from phifit.rows.residuals import root_weights
 from phifit.rows.rows import Rows
@@ -154,15 +155,21 @@ def on_columns(
         joint = independent_effects(absorbed_in(eliminated.rows.basis.design), errors, spread)
     if joint.root is None or joint.effects_root is None:
         return None
-    moments = rows.sweep(partial(_moments, eliminated.rows, joint.root, joint.effects_root))
+    both = np.vstack([joint.root, joint.effects_root])
+    moments = rows.sweep(partial(_products, eliminated.rows, len(joint.effects_root))).T @ both
     root = narrowed(factor.whiten @ (factor.whiten.T @ moments))
     errors = Covariance(errors.method, root, errors.df, errors.notes, effect_spread=spread)
     return checked_by_design([errors], rows, factor)[0] if clustered else errors
 
 
-def _moments(eliminated: Rows, root: Floats, effects_root: Floats, block: Block) -> Floats:
-    moves = np.vstack(list(fitted_roots(root, effects_root, eliminated.block(block.chunk))))
-    return np.column_stack([block.transposed(scaled(move, block.total_weight)) for move in moves.T])
+def _products(eliminated: Rows, levels: int, block: Block) -> Floats:
+    """Of the columns that elimination leaves, and below them the levels' indicators, with the block's."""
+    own, sums = eliminated.block(block.chunk), np.zeros((levels, block.width + 1))
+    weights = vector(scaled(np.ones(block.size), block.total_weight))
+    assert own.codes is not None
+    for codes in own.codes:
+        add_block(block.alone(), codes.astype(np.int64), weights, sums)
+    return np.vstack([*map(block.transposed, own.product(np.eye(own.width)).T * weights), sums[:, :-1]])
 
 
 def _further(leverage: Leverage, moves: Floats) -> Floats:
