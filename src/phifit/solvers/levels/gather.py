@@ -61,7 +61,7 @@ class Gathered:
     def of(
         cls, rows: Rows, factor: GramFactorisation, *, resistant: bool = False, held: Floats | None = None
     ) -> "Gathered":
-        """One sweep. If `resistant`, rows far out in x have no say in `turn`.
+        """One sweep. If `resistant`, rows far out in x have no say in `turn`, and rows are sorted by value.
 
         With `held` effects, those of the further categories are taken off y, and get no indicators.
         """
@@ -69,8 +69,7 @@ class Gathered:
         parts = rows.sweep(partial(_taken, design, np.append(factor.kept, True)))
         table, codes, positions = map(np.concatenate, zip(*parts, strict=True))
         del parts
-        # A sort of distinct keys is many times as quick as a stable one, and as good.
-        order = np.sort(codes[:, 0].astype(np.int64) << 32 | np.arange(positions.size)) & 0xFFFFFFFF
+        order = _by_value(table[:, :-2], codes[:, 0]) if resistant else _by_level(codes[:, 0])
         table, codes = _sorted_columns(table, order), _sorted_columns(codes, order)
         starts = np.r_[0, np.flatnonzero(np.diff(codes[0])) + 1, positions.size]
         values, (weights, counts), at = table[:-2], table[-2:], np.arange(factor.rank)
@@ -125,6 +124,25 @@ class Gathered:
         effects = tables[:, -1] - (tables[:, :-1] - self.lifted) @ (estimate.coef * self.scale)
         own = effects[self.levels] - (self.medians[-1] - slopes @ self.medians[:-1])
         return LevelFit(replace(estimate, coef=np.append(slopes, effects[self.others])), own)
+
+
+def _by_level(codes: Ints) -> Ints:
+    """A sort of distinct keys is many times as quick as a stable one, and as good."""
+    return np.sort(codes.astype(np.int64) << 32 | np.arange(codes.size)) & 0xFFFFFFFF
+
+
+def _by_value(values: Floats, codes: Ints) -> Ints:
+    """The levels by their least y, and the rows of each by theirs.
+
+    A bounded loss has many minima that all but tie. In this order, the search finds the same one however
+    the rows came and the levels were named.
+    """
+    order = np.argsort(y := values[:, -1])
+    if not np.diff(y[order]).all():
+        order = np.lexsort([values[:, :-1].sum(axis=1), y])
+    firsts = np.full(codes.max() + 1, codes.size)
+    np.minimum.at(firsts, codes := codes[order], np.arange(codes.size))
+    return order[_by_level(firsts[codes])]
 
 
 def _is_swamped(column: Floats, effects: Floats, codes: Ints) -> bool:

@@ -161,12 +161,12 @@ def _differences(panel: Panel, seed: int) -> Sample:
     if sparse is not None:
         leverage += sparse @ (1 / sparse.sum(axis=0).clip(1))
     chances = np.maximum(PAIRS / sample.size, PAIRS_PER_TERM * leverage)
-    draws = uniform(sample.positions, stream(seed, "level pairs"))
+    draws = uniform(np.arange(sample.size), stream(seed, "level pairs"))
     repeats = np.minimum(chances + draws, sizes - 1).astype(np.int64)
     one = np.repeat(np.arange(sample.size), repeats)
     first = panel.spread(panel.starts[:-1])[one]
     turn = np.arange(one.size) - np.repeat(np.cumsum(repeats) - repeats, repeats)
-    ahead = uniform(sample.positions[one], stream(seed, "level partners")) * (sizes[one] - 1)
+    ahead = uniform(one, stream(seed, "level partners")) * (sizes[one] - 1)
     other = first + (one - first + 1 + (ahead.astype(np.int64) + turn) % (sizes[one] - 1)) % sizes[one]
     left, right = sample.take(one), sample.take(other)
     weights = 2 / (1 / left.weights + 1 / right.weights)
