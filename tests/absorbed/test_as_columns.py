@@ -149,8 +149,9 @@ def test_counts_give_the_errors_of_repeated_rows(loss):
     assert_allclose(*(np.asarray(fit.interval(new)) for fit in fits), rtol=1e-6)
 
 
-def test_mm_covers_with_a_column_for_each_pair_of_rows():
-    levels, slopes = covered("mm", np.ones(50), 2, fits=8)
+@pytest.mark.parametrize(("count", "rows", "fits"), [(50, 2, 8), (10, 4, 20)])
+def test_mm_covers_with_a_column_for_each_small_level(count, rows, fits):
+    levels, slopes = covered("mm", np.ones(count), rows, fits)
     assert levels.mean() > 0.9 and slopes.mean() >= 0.85
 
 

@@ -136,6 +136,30 @@ def test_errors_match_the_spread_of_the_slopes_on_small_levels(loss, rows):
     assert 0.8 < np.sqrt(np.mean(np.square(ratios))) < 1.2
 
 
+@pytest.mark.parametrize(("loss", "least"), [("huber", 0.87), ("l1.5", 0.87), ("e0.8", 0.87), ("mm", 0.8)])
+def test_slopes_cover_where_a_few_levels_are_wide_in_x_and_y(loss, least):
+    rng, g, covered = np.random.default_rng(0), np.arange(120) // 2, []
+    for _ in range(60):
+        values = rng.standard_normal((4, 120)) * np.exp(rng.standard_normal(60))[g]
+        fit = phifit.fit("y ~ a + b + c | g", dict(zip("abcy", values, strict=True), g=g), loss=loss)
+        covered += list(fit.columns()["p_value"] > 0.05)
+    assert np.mean(covered) > least
+
+
+@pytest.mark.parametrize(("levels", "years", "seed"), [(30, 5, 2), (200, 4, 1)])
+def test_mm_finds_the_same_minimum_in_any_order_and_under_any_labels(levels, years, seed):
+    rng, (g, t) = np.random.default_rng(seed), np.divmod(np.arange(levels * years), years)
+    x = rng.normal(size=g.size) + rng.normal(size=levels)[g]
+    y = x + rng.normal(size=levels)[g] + rng.normal(size=years)[t] + rng.normal(size=g.size)
+    data, order = {"x": x, "y": y, "g": g, "t": t}, rng.permutation(g.size)
+    first = phifit.fit("y ~ x | g + t", data, loss="mm")
+    for other in {name: values[order] for name, values in data.items()}, data | {"g": -g, "t": -t}:
+        second = phifit.fit("y ~ x | t + g", other, loss="mm")
+        assert np.r_[second.coef, second.se, second.scale] == pytest.approx(
+            np.r_[first.coef, first.se, first.scale]
+        )
+
+
 def test_on_large_levels_the_errors_are_those_of_theory():
     data = panel(np.full(310, 40), years=1)
     usual = phifit.fit("y ~ a + b + C(g)", data)

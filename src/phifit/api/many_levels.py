@@ -32,7 +32,9 @@ MANY_LEVELS = 300
 _MANY_SHOWN = 170
 #: More levels than this, with fewer rows each than this, are beyond the errors of a robust fit's columns.
 SOME_LEVELS, FEW_ROWS = 10, 10
-#: The same for a quantile, whose density comes from effects that move in steps from one row to the next.
+#: A bounded loss may follow some rows of each level and reject the rest, so it takes fewer.
+SOME_LEVELS_TO_SPLIT = 6
+#: The rows for a quantile, whose density comes from effects that move in steps from one row to the next.
 FEW_ROWS_TO_RANK = 300
 #: From this inflation of a variance, float64 residuals keep too few digits for ties, scales and checks.
 SWAMPED = 1e10
@@ -85,7 +87,7 @@ def unswamped(task: Task, problem: Problem, factor: GramFactorisation | None = N
 def has_small_levels(task: Task, problem: Problem) -> bool:
     """Whether the problem has columns for a category that should have the errors of an eliminated one."""
     rows, own = problem.rows, str(task.se).upper() in ("AUTO", "CR1")
-    wide = rows.width > SOME_LEVELS and rows.basis.design.linear and not problem.regularised
+    wide = rows.width > _some(problem) and rows.basis.design.linear and not problem.regularised
     if problem.loss.quadratic or not (wide and own and _may_eliminate(task)):
         return False
     lone, design = {factor.node.label for factor in _lone_categories(task)}, rows.basis.design
@@ -93,7 +95,7 @@ def has_small_levels(task: Task, problem: Problem) -> bool:
         (term.stop - term.start + design.intercept for term in design.terms if term.name in lone), default=0
     )
     few = FEW_ROWS_TO_RANK if problem.loss.degree == 1 and not problem.loss.has_scale else FEW_ROWS
-    return levels > SOME_LEVELS and rows.totals.size < few * levels
+    return levels > _some(problem) and rows.totals.size < few * levels
 
 
 def small_level_errors(task: Task, problem: Problem, estimate: Estimate) -> Covariance | None:
@@ -104,10 +106,14 @@ def small_level_errors(task: Task, problem: Problem, estimate: Estimate) -> Cova
     from phifit.inference.errors.listed import on_columns
 
     with suppress(PhifitError), unwarned():
-        if posed := _eliminated(task._replace(loss=problem.loss), _lone_categories(task), SOME_LEVELS):
+        if posed := _eliminated(task._replace(loss=problem.loss), _lone_categories(task), _some(problem)):
             posed = posed.with_effects(found := solve(posed))
             return on_columns(posed, found, covariance(posed, found, task.se), problem.rows, estimate.factor)
     return None
+
+
+def _some(problem: Problem) -> int:
+    return SOME_LEVELS if problem.loss.convex else SOME_LEVELS_TO_SPLIT
 
 
 def _lone_categories(task: Task) -> list["Factor"]:

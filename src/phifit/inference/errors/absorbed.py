@@ -41,6 +41,8 @@ from phifit.solvers.newton import Differentiable
 METHOD = "within sandwich"
 #: MM's score is differenced over so many standard errors, but the fit is moved by at most so many scales.
 SECANT_ERRORS, SECANT_SCALES = 5.0, 0.25
+#: The most that each is multiplied by where the fit rejects the rows that span a direction.
+FURTHER_ERRORS, FURTHER_SCALES = 2.4, 1.5
 #: Less than this share of the Hessian's curvature is the noise of a few jumps.
 FLATTEST = 0.4
 #: In usual leverages: the most that a row counts for in choosing the band, and from which its own widens.
@@ -69,6 +71,7 @@ class _Equation(NamedTuple):
 
     `bread` is a root of the inverse Hessian, if it has one. `scores` include the weights. `nearness` stands
     for a row's expected curvature, since its own is too noisy, and `curvature` is the mean for a weight of 1.
+    `gains` multiply the scores of independent rows.
     """
 
     bread: Floats | None
@@ -76,6 +79,7 @@ class _Equation(NamedTuple):
     nearness: Floats
     curvature: float
     residuals: Floats
+    gains: Floats | float = 1.0
 
 
 def m_covariance(problem: Problem, estimate: Estimate, rho: Rho, method: str) -> Covariance:
@@ -86,31 +90,41 @@ def m_covariance(problem: Problem, estimate: Estimate, rho: Rho, method: str) ->
     panel, sums = gathered.panel, objective.measure(rho, coef, scale, 0.0)[0]
     u = objective.residuals(rho, coef, scale) * objective.roots / scale
     (_, psi, slope, _), bread = rho.terms(u), _bread(sums.hessian, panel.slopes)
-    if bread is not None and rho.shape == BISQUARE:
-        bread = _with_jumps(objective, rho, coef, scale, sums, bread)
     curvature = float(panel.sample.counts @ slope) / panel.n
+    gains = _gains(panel, panel.sample.weights * slope.clip(0.0), bread)
+    if bread is not None and rho.shape == BISQUARE:
+        bread = _with_jumps(objective, rho, coef, scale, sums, bread, curvature)
     # A row that MM rejects may be wild in x, and then must have no say in its level's mean.
     nearness = _nearness(u / rho.c, _REJECTED if rho.shape == BISQUARE else _FAR)
-    equation = _Equation(bread, scale * objective.roots * psi, nearness, curvature, u)
+    equation = _Equation(bread, scale * objective.roots * psi, nearness, curvature, u, gains)
     return _sandwich(problem, gathered, equation, method)
 
 
 def _with_jumps(
-    objective: Concentrated, rho: Rho, coef: Floats, scale: float, sums: Sums, bread: Floats
+    objective: Concentrated, rho: Rho, coef: Floats, scale: float, sums: Sums, bread: Floats, curvature: float
 ) -> Floats:
     """The bread from differences of the score.
 
     As the slopes move, the effect of a widely spread level jumps from one clump of its rows to another.
-    That flattens the objective, and the Hessian at one point cannot see it.
+    That flattens the objective, and the Hessian at one point cannot see it. Where the rows that
+    span a direction have less than the mean `curvature`, the fit has picked a few of them, and a longer
+    step is needed to leave those behind.
     """
-    error = sqrt(sums.sum_psi2 / sums.sum_curvature)
-    step, effects = min(SECANT_ERRORS * error, SECANT_SCALES * sqrt(sums.sum_curvature)), objective.effects
+    panel, error, effects = objective.panel, sqrt(sums.sum_psi2 / sums.sum_curvature), objective.effects
+    with np.errstate(over="ignore", invalid="ignore"):
+        spans = np.einsum("ij,ij->j", bread, panel.gram(panel.sample.total_weight) @ bread)
+    unseen = np.sqrt(np.fmax(spans * curvature, 1.0))
+    steps = np.minimum(
+        SECANT_ERRORS * error * unseen.clip(max=FURTHER_ERRORS),
+        SECANT_SCALES * sqrt(sums.sum_curvature) * unseen.clip(max=FURTHER_SCALES),
+    )
     differences = np.zeros((bread.shape[1], bread.shape[1]))
-    for difference, direction in zip(differences, bread.T, strict=True):
+    for difference, direction, step in zip(differences, bread.T, steps, strict=True):
         for sign in -1, 1:
             objective.effects = effects
             difference -= sign * objective.score(rho, coef + sign * step * scale * direction, scale) @ bread
-    values, vectors = np.linalg.eigh((differences + differences.T) / (4 * step))
+    differences /= 4 * steps[:, None]
+    values, vectors = np.linalg.eigh(differences + differences.T)
     return bread @ vectors / np.sqrt(values.clip(FLATTEST))
 
 
@@ -229,6 +243,7 @@ def smooth_covariance(problem: Problem, estimate: Estimate, loss: Differentiable
         _nearness(u / usual) ** sharpness,
         _left_by_effects(panel, sample.weights * curvatures) / _left_by_effects(panel, sample.weights),
         u * np.sqrt(sample.weights) if problem.loss.weights_are_precisions else u,
+        1.0 if loss.degree > 2 else _gains(panel, sample.weights * curvatures, bread),
     )
     errors = _sandwich(problem, gathered, equation, method)
     return with_df_at_most(errors, effective if loss.degree > 2 else inf)
@@ -248,6 +263,16 @@ def _left_by_slopes(panel: Panel, curvatures: Floats, bread: Floats) -> Floats:
     apart = 1 - curvatures * panel.spread(panel.elimination(counted).inverses)
     leverages = curvatures * panel.squared_norms(counted, bread) / np.where(apart > TIED, apart, 1.0)
     return 1 - leverages.clip(max=_MOST_TAKEN)
+
+
+def _gains(panel: Panel, curvatures: Floats, bread: Floats | None) -> Floats | float:
+    """The jackknife's factors, over those of equal leverages, for which the meat allows already.
+
+    Where some levels are wide in both x and y, a few of their rows hold the fit and hide their own errors.
+    """
+    if bread is None or not panel.slopes or (spare := panel.n - panel.rank) <= 0:
+        return 1.0
+    return spare / (spare + panel.slopes) / _left_by_slopes(panel, curvatures, bread)
 
 
 def _level_spreads(panel: Panel, residuals: Floats) -> Floats:
@@ -315,7 +340,7 @@ def _sandwich(
         sandwich = Sandwich(partialled(rows, centring), Whitening(whiten, True), by_cluster=joint)
         errors = sandwich.dependent(method, None, gathered.by_row(equation.scores), centring)
     elif panel.slopes:
-        meat = _influences(panel, bread, equation.scores, weights)
+        meat = _influences(panel, bread, equation.scores * equation.gains, weights)
         errors = replace(errors, root=whiten @ (meat if joint else square_root(meat @ meat.T)))
     if equation.curvature <= 0:
         return errors
