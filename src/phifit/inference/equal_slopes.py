@@ -92,8 +92,8 @@ def _joint_roots(
     found = [errors.root for errors in each if errors and errors.root is not None]
     if len(found) < len(fits) or len({root.shape for root in found}) > 1:
         return None
-    roots = turn @ np.array(found)
-    return roots if rows.weighting.cluster is not None else _bridged(levels, roots)
+    turned = turn @ np.array(found)
+    return turned if rows.weighting.cluster is not None else _bridged(levels, turned)
 
 
 def _aligned(fits: Sequence[Fitted], rows: Rows, estimates: Sequence[Estimate], turn: Floats) -> Floats:
