@@ -218,3 +218,19 @@ def test_mm_keeps_a_curve_that_nearly_passes_through_its_few_rows(seed):
     x = np.array([1, 2, 5, 10, 20, 50, 100, 200, 500, 1000])
     y = x / (x + 20) + np.random.default_rng(seed).normal(0, 0.01, x.size)
     assert np.abs(phifit.fit("y ~ s(x)", {"x": x, "y": y}, loss="mm").residuals).max() < 0.05
+
+
+@pytest.mark.parametrize("loss", ["e0.8", "l1.5", "l3"])
+@pytest.mark.parametrize("size", [40, 90, 128])
+def test_a_surface_with_about_as_many_columns_as_rows_reaches_its_optimum(loss, size):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        x, z = rng.uniform(0, 10, size), rng.standard_normal(size)
+        y = (9 - 6 * np.exp(-x / 3) + 0.2 * z) * (1 + 0.04 * rng.standard_t(5, size))
+        r = phifit.fit("y ~ s(x, z)", {"x": x, "z": z, "y": y}, loss=loss).residuals
+        scores = (
+            r * np.abs(0.8 - (r < 0)) if loss == "e0.8" else np.sign(r) * np.abs(r) ** (float(loss[1:]) - 1)
+        )
+        # A plane costs no penalty, so the scores are orthogonal to it.
+        plane = np.column_stack([np.ones(size), x, z])
+        assert (np.abs(scores @ plane) < 1e-6 * np.abs(scores) @ np.abs(plane)).all()

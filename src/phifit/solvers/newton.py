@@ -19,7 +19,7 @@ import numpy as np
 from phifit.arrays import EPS, Floats
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
-from phifit.linalg.whitening import Whitening, scaled
+from phifit.linalg.whitening import Whitening, scaled, triangular
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Loss, Problem
@@ -51,6 +51,8 @@ QUADRATIC = 100.0
 WEAK, QUIET, UNFELT = 1e-6, 1e-2, 1e-12
 #: Tolerances go with a typical row's terms, but with no less than this share of all rows'.
 LEAST_SIZE = 1e-3
+#: The share of its norm that a penalised column is taken to have apart from all others.
+LIFT = 1e-3
 LOST_IN_ROUNDING = (
     "At so high a power, the rows that decide some coefficients are lost in the rounding of the others. "
     'Use a lower power, or "linf".'
@@ -116,6 +118,12 @@ class Newton:
         self.total_weight = self.rows.totals.total_weight
         self.root = factor.whiten.T @ factor.gram[:-1, :-1]
         self.norms = np.sqrt(factor.gram.diagonal()[:-1] / self.total_weight)
+        if problem.blocks:
+            # Columns that only the penalty tells apart cannot be whitened accurately, and need not be.
+            lifted = np.flatnonzero(self.regulariser.penalised() | ~factor.kept)
+            lift = np.diag(LIFT * np.where(factor.norms > 0, factor.norms, 1.0))[lifted]
+            self.root = triangular(np.vstack([self.root, lift]))
+            self.whitening = self.whitening._replace(whiten=np.linalg.inv(self.root))
 
     def first(self, start: Estimate | None) -> Floats:
         if not self.problem.regularised:
