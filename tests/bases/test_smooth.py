@@ -266,3 +266,14 @@ def test_held_out_error_is_no_worse_than_mgcv(name):
 def test_refusals(terms, advice):
     with pytest.raises(PhifitError, match=advice):
         phifit.fit(f"y ~ {terms}", DATA)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_surface_on_few_skewed_rows_keeps_few_columns(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(0.5, 1, 60)
+    z = x + rng.standard_normal(60)
+    truth = 9 - 6 * np.exp(-x / 3) + np.sin(z)
+    fit = phifit.fit("y ~ s(x, z)", {"x": x, "z": z, "y": truth + 0.05 * rng.standard_normal(60)})
+    assert len(fit.coef) < 800
+    assert np.sqrt(np.mean(np.square(fit.fitted - truth))) < 0.06

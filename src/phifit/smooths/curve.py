@@ -1,6 +1,5 @@
 """One `s()` while its knots are being chosen."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,7 +26,9 @@ _STRAY, _UNSURE = 0.2, 0.1
 _TELLING = 0.7
 #: The most gaps along a variable that are opened, and the knots' usual steps that each must span.
 _MOST_OPEN, _WIDE = 3, 1.5
-#: The values that it must have on each side.
+#: The most gaps of a surface that get knots, since each of those brings a whole row of columns.
+_SURFACE_GAPS = 6
+#: The values that a gap must have on each side.
 _FEWEST_BESIDE = 5
 #: The root of a penalty's stiffness, beside the data's, from which knots are merged; and the share of the
 #: range beyond which they never are.
@@ -159,11 +160,15 @@ class Curve:
         self.noise = max(scale / span, 1e-8) if span else 1.0
         return self.gaps != before
 
-    def _gaps(self, basis: Smooth) -> Iterator[Gap]:
+    def _gaps(self, basis: Smooth) -> list[Gap]:
+        shares: dict[Gap, float] = {}
         for axis, (cells, knots) in enumerate(zip(self.cells, basis.knots, strict=True)):
-            lows, highs = cells.highs[:-1], cells.lows[1:]
-            wide = highs - lows > min(np.median(np.diff(knots)), np.ptp(knots) / 10)
-            yield from (Gap(axis, *ends) for ends in zip(lows[wide], highs[wide], strict=True))
+            lows, highs, extent = cells.highs[:-1], cells.lows[1:], np.ptp(knots)
+            wide = highs - lows > min(np.median(np.diff(knots)), extent / 10)
+            for low, high in zip(lows[wide], highs[wide], strict=True):
+                shares[Gap(axis, low, high)] = (high - low) / extent
+        widest = sorted(shares, key=shares.__getitem__, reverse=True)
+        return widest[:_SURFACE_GAPS] if self.is_surface else widest
 
     def _stands_out(self, gap: Gap) -> bool:
         """The steps of a grid do not, and knots in each of them would multiply the columns.
