@@ -140,7 +140,7 @@ class Groups(GroupCore):
     def plot_data(self, outliers: bool | None = None, response: int = 0) -> PlotData:
         def one(key: Group) -> PlotData:
             if self.training is not None or outliers:
-                return self._refitted(key).plot_data(outliers)
+                return (self._just_checked.pop(key, None) or self._refitted(key)).plot_data(outliers)
             return self._member(self._key.position_of[spelling(key)], self._has_bands).plot_data(False)
 
         fitted = self._fitted_keys()
@@ -208,6 +208,11 @@ class Groups(GroupCore):
     def _is_quick(self) -> bool:
         return self.training is not None and self.training.rows.source.resident and self.n <= LISTED_WITHIN
 
+    @cached_property
+    def _just_checked(self) -> dict[Group, Fit]:
+        """The first groups' fits, from their checks until their rows are listed or drawn."""
+        return {}
+
     def _refitted(self, key: Group) -> Fit:
         """Without its warnings, which were given for all the groups when they were fitted."""
         with unwarned():
@@ -216,8 +221,12 @@ class Groups(GroupCore):
     def _checked(self, checker: Checker, limit: int) -> tuple[Note, ...]:
         from phifit.results.groups.checks import summed_up
 
-        keys = self._fitted_keys()
-        return summed_up({spelling(key): checker(self._refitted(key)) for key in keys[:limit]}, len(keys))
+        keys, found = self._fitted_keys(), {}
+        for at, key in enumerate(keys[:limit]):
+            found[spelling(key)] = checker(fit := self._refitted(key))
+            if at < SHOWN_GROUPS and self._is_quick:
+                self._just_checked[key] = fit
+        return summed_up(found, len(keys))
 
     def _fitted_keys(self) -> list[Group]:
         return [key for key in self.groups if key not in self.failures]
