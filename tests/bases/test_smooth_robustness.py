@@ -234,3 +234,14 @@ def test_a_surface_with_about_as_many_columns_as_rows_reaches_its_optimum(loss, 
         # A plane costs no penalty, so the scores are orthogonal to it.
         plane = np.column_stack([np.ones(size), x, z])
         assert (np.abs(scores @ plane) < 1e-6 * np.abs(scores) @ np.abs(plane)).all()
+
+
+@pytest.mark.parametrize("power", [1.5, 3])
+@pytest.mark.parametrize("terms", ["s(x)", "s(x) + x + I(2*x)"])
+def test_a_smooth_loss_is_solved_where_rows_hardly_part_the_columns(terms, power):
+    x = np.r_[np.linspace(0, 20, 6), np.linspace(23, 27, 17), np.linspace(30, 50, 5)]
+    titration = np.arcsinh(30 * (x - 25.1))
+    fit = phifit.fit(f"y ~ {terms}", {"x": x, "y": titration + 0.15 * NOISE[: x.size]}, loss=f"l{power}")
+    # The penalty leaves a line free, so the scores are orthogonal to one.
+    scores, line = np.sign(fit.residuals) * np.abs(fit.residuals) ** (power - 1), np.vander(x, 2)
+    assert (np.abs(scores @ line) <= 1e-5 * (np.abs(scores) @ line)).all()

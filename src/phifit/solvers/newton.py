@@ -16,10 +16,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from phifit.arrays import EPS, Floats
+from phifit.arrays import EPS, Floats, Mask
 from phifit.data.threads import single_threaded_blas
 from phifit.errors import SolverError
-from phifit.linalg.whitening import Whitening, scaled, triangular
+from phifit.linalg.factorisation import GramFactorisation, surely_kept
+from phifit.linalg.whitening import Whitening, scaled
 from phifit.notes import Note
 from phifit.objective.estimate import Estimate, Solution
 from phifit.objective.problem import Loss, Problem
@@ -120,10 +121,8 @@ class Newton:
         self.norms = np.sqrt(factor.gram.diagonal()[:-1] / self.total_weight)
         if problem.blocks:
             # Columns that only the penalty tells apart cannot be whitened accurately, and need not be.
-            lifted = np.flatnonzero(self.regulariser.penalised() | ~factor.kept)
-            lift = np.diag(LIFT * np.where(factor.norms > 0, factor.norms, 1.0))[lifted]
-            self.root = triangular(np.vstack([self.root, lift]))
-            self.whitening = self.whitening._replace(whiten=np.linalg.inv(self.root))
+            whiten, self.root = _lifted(factor, self.regulariser.penalised())
+            self.whitening = self.whitening._replace(whiten=whiten)
 
     def first(self, start: Estimate | None) -> Floats:
         if not self.problem.regularised:
@@ -284,6 +283,17 @@ def descent(newton: Newton, coef: Floats) -> tuple[Point, _Step, Solution]:
         f"Newton's method is a relative {gap:.1e} from the optimum after {MAX_STEPS:,} steps. "
         "Remove nearly collinear columns, or use a power nearer 2.",
     )
+
+
+def _lifted(factor: GramFactorisation, penalised: Mask) -> tuple[Floats, Floats]:
+    """A whitening and its root. A redundant column with no penalty stays so, or steps would wander in it."""
+    lifts, kept = np.square(LIFT * np.where(factor.norms > 0, factor.norms, 1.0)), factor.kept | penalised
+    gram = factor.gram[:-1, :-1] + np.diag(lifts * penalised)
+    sure = np.isin(np.arange(kept.size), surely_kept(gram, np.argsort(~kept, kind="stable")))
+    gram, kept = gram + np.diag(lifts * (kept & ~sure)), kept | sure
+    whiten = np.zeros((kept.size, np.count_nonzero(kept)))
+    whiten[kept] = np.linalg.inv(np.linalg.cholesky(gram[np.ix_(kept, kept)])).T
+    return whiten, whiten.T @ gram
 
 
 def _model(point: Point, whitening: Whitening, block: Block) -> tuple[Floats, Floats]:
