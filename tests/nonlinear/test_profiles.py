@@ -84,3 +84,22 @@ def test_the_table_outlives_the_data(tmp_path):
     data["y"][:] = 0
     for level in 0.95, 0.77:
         assert all(one.table(level).equals(fit.table(level)) for one in copies)
+
+
+def test_a_weak_drugs_slope_keeps_its_sign_and_may_be_a_step():
+    dose = np.repeat(1e4 / 3.0 ** np.arange(9), 2)
+    y = (
+        np.array(
+            [795, 731, 910, 901, 988, 975, 1090, 1048, 1056, 915, 985, 974, 1021, 908, 1047, 1043, 948, 961]
+        )
+        / 10
+    )
+    fit = phifit.fit("y = logistic4(dose)", {"dose": dose, "y": y})
+    lower, upper = limits(fit)[:, 3]
+    assert lower == -np.inf
+    assert fit.coef[3] < upper < 0
+    # At the limit, the best of all midpoints is worse than the fit by just the allowed rise.
+    shapes = 1 / (1 + (np.geomspace(10, 1e14, 20_000)[:, None] / dose) ** -upper)
+    shapes -= shapes.mean(axis=1, keepdims=True)
+    least = np.square(y - y.mean()).sum() - np.max((shapes @ y) ** 2 / np.square(shapes).sum(axis=1))
+    assert_allclose(least / np.square(fit.residuals).sum(), 1 + stats.t.ppf(0.975, 14) ** 2 / 14, rtol=1e-3)

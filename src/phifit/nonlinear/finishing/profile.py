@@ -25,6 +25,8 @@ _TOLERANCE = 1e-7
 #: left. Further on, terms cancel and the descents stall, which would pass for a rise.
 _ENDLESS, _LEVEL = 200, 0.1
 _MAX_POINTS = 80
+#: The share of the way to 0 at which a trace stops before it crosses.
+_NEARLY = 0.99
 
 
 def is_affordable(goal: Goal) -> bool:
@@ -58,25 +60,32 @@ class Tracer:
         for j, (row, linear) in enumerate(zip(root, goal.program.is_linear, strict=True)):
             if (error := float(np.hypot.reduce(row, initial=0.0))) > 1e-12 * abs(theta[j]) / sqrt(rise):
                 reach = root @ (row / error) * sqrt(rise)
-                ends[:, j] = [self._limit(j, side * reach, rise, flat and not linear) for side in (-1, 1)]
+                ends[:, j] = [
+                    self._limit(j, side * reach, rise, linear, flat and not linear) for side in (-1, 1)
+                ]
         return ends
 
-    def _limit(self, j: int, reach: Floats, rise: float, flat: bool) -> float:
+    def _limit(self, j: int, reach: Floats, rise: float, linear: bool, flat: bool) -> float:
         """Distances count in `reach`, the step to the plain limit, and heights in the root of `rise`."""
         theta, region = self.theta, self.goal.region
         bound = (region.upper if reach[j] > 0 else region.lower)[j]
         room = (bound - theta[j]) / reach[j]
         near, low, point, slope = 0.0, 0.0, theta, reach
         last, distance, far, beyond = (0.0, 0.0), min(0.5, room), inf, inf
+        # Beyond 0, a rate or a power may give the same curves with other parameters swapped.
+        pause = -inf if linear else -_NEARLY * theta[j] / reach[j]
         for _ in range(_MAX_POINTS):
+            distance = pause if near < pause < distance else distance
             value = bound if distance == room else theta[j] + distance * reach[j]
             found, height = self._height(j, value, point + (distance - near) * slope, point, rise)
             height = 0.0 if flat and height < inf else height
             if abs(height - 1) <= _TOLERANCE or (height < 1 and distance == room):
                 return float(value)
+            # A rise just past a level stretch may be no more than a descent that stalled on a long stride.
+            level = abs(height - low) <= _LEVEL * (1 - height) and (far == inf or beyond < inf)
             if height > 1:
                 far, beyond = distance, height
-            elif far == inf and distance > _ENDLESS and abs(height - low) <= _LEVEL * (1 - height):
+            elif level and distance > _ENDLESS:
                 return float(bound)
             else:
                 near, low, point, slope = distance, height, found, (found - point) / (distance - near)
@@ -85,7 +94,9 @@ class Tracer:
             with np.errstate(all="ignore"):
                 secant = distance + (1 - height) * np.divide(distance - last[0], height - last[1])
             last = (distance, height) if height < inf else (near, low)
-            if far == inf:
+            if level and far < inf:
+                distance, far, beyond = far, inf, inf
+            elif far == inf:
                 distance = min(secant if secant > near else inf, (2 if near < 16 else 8) * near, room)
             else:
                 distance = secant if near < secant < far else (near + far) / 2
