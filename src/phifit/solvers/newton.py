@@ -292,7 +292,8 @@ def _lifted(factor: GramFactorisation, penalised: Mask) -> tuple[Floats, Floats]
     sure = np.isin(np.arange(kept.size), surely_kept(gram, np.argsort(~kept, kind="stable")))
     gram, kept = gram + np.diag(lifts * (kept & ~sure)), kept | sure
     whiten = np.zeros((kept.size, np.count_nonzero(kept)))
-    whiten[kept] = np.linalg.inv(np.linalg.cholesky(gram[np.ix_(kept, kept)])).T
+    # Inverting the upper triangle exchanges no rows, which would mix columns of very different sizes.
+    whiten[kept] = np.linalg.inv(np.linalg.cholesky(gram[np.ix_(kept, kept)]).T)
     return whiten, whiten.T @ gram
 
 
