@@ -277,3 +277,11 @@ def test_a_surface_on_few_skewed_rows_keeps_few_columns(seed):
     fit = phifit.fit("y ~ s(x, z)", {"x": x, "z": z, "y": truth + 0.05 * rng.standard_normal(60)})
     assert len(fit.coef) < 800
     assert np.sqrt(np.mean(np.square(fit.fitted - truth))) < 0.06
+
+
+@pytest.mark.parametrize("seed", [1, 4, 10])
+def test_more_columns_than_precise_rows_make_no_exact_fit_of_the_noise(seed):
+    rng = np.random.default_rng(seed)
+    x, z = rng.lognormal(0.5, 1, 80), rng.standard_normal(80)
+    y = 9 - 6 * np.exp(-x / 3) + 0.2 * z + 0.005 * rng.standard_normal(80)
+    assert 0.003 < phifit.fit("y ~ s(x, z)", {"x": x, "z": z, "y": y}, loss="mm").scale < 0.008
