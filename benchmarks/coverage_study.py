@@ -75,6 +75,8 @@ class Study:
             e *= np.where(rng.random(self.rows) < 0.1, 10, 1)
         if self.errors == "spread grows exponentially":
             e *= np.exp(1.2 * x)
+        if self.errors == "V-shaped spread":
+            e = (e - ndtri(float(self.loss[1:]))) * np.hypot(0.5, 1.5 * (x - 2)) + ndtri(float(self.loss[1:]))
         if self.errors.startswith("AR(1)"):
             e = autoregressive(e, float(self.errors.split()[1]))
         if self.errors.endswith("clusters"):
@@ -113,6 +115,8 @@ STUDIES = [
     *(Study(loss, errors) for errors in ("equal spread", *GROWING) for loss in QUANTILES),
     *(Study(loss, errors) for errors in ("equal spread", "10% outliers") for loss in ("huber", "mm")),
     *(Study(loss, "50 clusters") for loss in ("l2", "q0.5", "huber", "mm")),
+    *(Study(loss, "V-shaped spread") for loss in ("q0.5", "q0.9")),
+    Study("q0.5", "V-shaped spread", "nid", holds=False),
     Study("q0.9", inputs="lognormal"),
     Study("q0.99", se="nid", inputs="lognormal", holds=False),
     Study("q0.99", inputs="lognormal"),

@@ -1,5 +1,6 @@
 """Standard errors against their formulas, their limits and their promised coverage."""
 
+import dask.array as da
 import numpy as np
 import pytest
 from scipy.special import ndtri
@@ -99,7 +100,7 @@ def test_default_intervals_cover_under_unequal_spread():
     for seed in range(runs):
         table = phifit.fit(*line(500, seed, growth=1), loss="q0.1").columns()
         held += (table["lower"] <= truth) & (truth <= table["upper"])
-    assert (np.abs(held / runs - 0.95) <= 0.02).all()
+    assert ((held >= 930) & (held <= 970)).all()
 
 
 def test_the_neighbouring_fits_use_the_fits_own_pilot_sample(monkeypatch):
@@ -123,3 +124,52 @@ def test_a_ceiling_on_the_leverages_changes_no_error_and_hides_no_row(monkeypatc
     np.testing.assert_array_equal(quick[0], phifit.fit(X, y, loss="l1").se)
     assert quick[1] == str(phifit.fit(X, y))
     assert "row 7" in quick[1]
+
+
+def spread_out(shape, n, tau, seed=0):
+    """Two inputs, a y whose quantile is 0, and the errors that theory gives."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, 2))
+    X = (X > 0) * 1.0 if shape == "cells" else np.c_[X[:, 0] > 1.3, X[:, 1]] if shape == "group" else X
+    a, b = X.T
+    spread = {"V": np.hypot(0.5, a), "cells": 1 + 4 * (a == b), "group": 1 + 999 * a}[shape]
+    design, density = np.c_[np.ones(n), X], np.exp(-(ndtri(tau) ** 2) / 2) / np.sqrt(2 * np.pi) / spread
+    influence = np.linalg.solve(design.T * density @ design, design.T)
+    y = spread * (rng.standard_normal(n) - ndtri(tau))
+    return X, y, np.sqrt(tau * (1 - tau)) * np.linalg.norm(influence, axis=1)
+
+
+@pytest.mark.parametrize("tau", [0.5, 0.9])
+@pytest.mark.parametrize("shape", ["V", "cells"])
+def test_default_intervals_cover_where_the_spread_is_not_linear(shape, tau):
+    tables = [phifit.fit(*spread_out(shape, 400, tau, k)[:2], loss=f"q{tau}").columns() for k in range(300)]
+    held = np.mean([(one["lower"] < 0) & (one["upper"] > 0) for one in tables], axis=0)
+    assert (held > 0.91).all() and held[1] < 0.985
+
+
+@pytest.mark.parametrize(
+    ("shape", "n", "name"), [("V", 30_000, "nid"), ("V", 200_000, "window"), ("group", 200_000, "nid")]
+)
+def test_large_fits_reach_the_theory_whatever_the_spread(shape, n, name):
+    X, y, expected = spread_out(shape, n, 0.5)
+    fit = phifit.fit(X, y, loss="l1")
+    assert fit.errors.method.endswith(name)
+    np.testing.assert_allclose(fit.se, expected, rtol=0.1)
+
+
+@pytest.mark.parametrize("n", [600, 200_000])
+def test_order_blocks_counts_and_other_levels_leave_the_default_alone(n):
+    (X, y, _), twice = spread_out("V", n, 0.5), np.r_[0:n, 0 : n // 2]
+    se = phifit.fit(X[twice], y[twice], loss="l1").se
+    for other in (
+        phifit.fit(X[::-1], y[::-1], loss="l1", counts=np.bincount(twice)[::-1]),
+        phifit.fit(da.from_array(X[twice], (n // 3, 2)), da.from_array(y[twice], n // 3), loss="l1"),
+        phifit.fit_quantiles(X[twice], y[twice], [0.1, 0.4, 0.5])[0.5],
+    ):
+        np.testing.assert_allclose(other.se, se, rtol=1e-6)
+
+
+def test_a_rare_category_with_no_row_near_the_fit_keeps_its_error():
+    for seed in range(100):
+        x, y = np.random.default_rng(seed).standard_normal((2, 1000))
+        assert phifit.fit(np.c_[np.arange(1000) < 10, x], y, loss="l1").se[1] < 1.3

@@ -11,6 +11,7 @@ h is Hall and Sheather's (1988) bandwidth. As in R, "ker" and "iid" look at weig
 
 "auto" is "nid" with a guard. Where the two fits nearly meet by chance, a few rows get a huge density,
 and the errors come out far too small. So no distance is taken to be less than its own uncertainty.
+`quantile_nearness` guards against a spread that is not linear; `quantile_window` serves very many rows.
 Where there is no density to measure, or too few rows to measure it by, "auto" is the bootstrap.
 """
 
@@ -24,6 +25,8 @@ import numpy as np
 
 from phifit.arrays import Floats
 from phifit.inference.errors.quantile_density import Density, Distances, Zero, kernel_density, shared_density
+from phifit.inference.errors.quantile_nearness import Nid, checked_breads
+from phifit.inference.errors.quantile_window import window_breads
 from phifit.inference.errors.sandwich import SINGULAR, Sandwich, are_dependent, bread_of, with_df_at_most
 from phifit.linalg.factorisation import GramFactorisation
 from phifit.linalg.whitening import Whitening, leverage_ceiling, scaled, square_root
@@ -103,6 +106,9 @@ def level_errors(
             errors[level.tau] = levelled.withheld(reason)
         else:
             wanted.append(level)
+    if method == "auto" and not are_dependent(rows, method):
+        errors |= levelled.by_window(wanted)
+        wanted = [level for level in wanted if level.tau not in errors]
     if wanted and factor.rank < factor.kept.sum():
         # Constraints need not hold at the neighbouring levels, and the density is the data's own.
         factor = factorise(rows)
@@ -221,6 +227,15 @@ class _LevelErrors:
             )
         return None
 
+    def by_window(self, levels: list[_Level]) -> dict[float, Covariance]:
+        """The covariance at those levels where the rows nearest the fit measure the density well enough."""
+        windows = [(level.zero, 2 * _window(level.tau, self.rows.totals.n)) for level in levels]
+        return {
+            level.tau: self._covariance(level, bread, None, "window")
+            for level, bread in zip(levels, window_breads(self.sandwich, windows), strict=True)
+            if bread is not None
+        }
+
     def errors(self, levels: list[_Level], densities: Sequence[Density]) -> dict[float, Covariance]:
         """The covariance at each level."""
         used, (breads, unsettled) = list(densities), self._unguarded(densities)
@@ -235,8 +250,17 @@ class _LevelErrors:
             for k, new in zip(floored, self.sandwich.breads(list(floored.values())), strict=True):
                 if new is not None and (new != breads[k]).any():
                     breads[k], unsettled[k], used[k] = new, floored[k], floored[k]
+        guarded = [one is not plain for one, plain in zip(used, densities, strict=True)]
+        nids = {
+            k: Nid(levels[k].zero, one, bread)
+            for k, (one, bread) in enumerate(zip(used, breads, strict=True))
+            if isinstance(one, Distances) and one.typical < np.inf and bread is not None
+        }
+        for k, new in zip(nids, checked_breads(self.sandwich, [*nids.values()]) if nids else (), strict=True):
+            guarded[k], breads[k] = guarded[k] or new is not breads[k], new
+        names = ("nid", "guarded nid") if self.method == "auto" else (self.method, self.method)
         return {
-            level.tau: self._covariance(level, breads[k], used[k], used[k] is not densities[k])
+            level.tau: self._covariance(level, breads[k], used[k], names[guarded[k]])
             for k, level in enumerate(levels)
         }
 
@@ -261,11 +285,12 @@ class _LevelErrors:
             and not GUARD * sqrt(one.levels) * np.linalg.norm(bread @ self.spread, 2) < least[k]
         }
 
-    def _covariance(self, level: _Level, bread: Floats | None, density: Density, guarded: bool) -> Covariance:
+    def _covariance(
+        self, level: _Level, bread: Floats | None, density: Density | None, name: str
+    ) -> Covariance:
         if bread is None:
             return self.withheld(_NO_DENSITY)
         tau, n = level.tau, self.rows.totals.n
-        name = self.method if self.method != "auto" else "guarded nid" if guarded else "nid"
         if not are_dependent(self.rows, self.method):
             root = self.sandwich.root(bread, self.spread) * sqrt(tau * (1 - tau))
             errors = Covariance(name, root, n - self.sandwich.rank)

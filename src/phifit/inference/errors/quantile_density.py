@@ -61,11 +61,17 @@ class Distances:
 
     def given(self, distances: Floats, block: Block) -> Floats:
         """From the block's φᵀ·`rise`, which is overwritten."""
+        return scaled(np.divide(self.levels, self._raised(distances, block), out=distances), block.weights)
+
+    def distances(self, block: Block) -> Floats:
+        return self._raised(block.fitted(self.rise), block)
+
+    def _raised(self, distances: Floats, block: Block) -> Floats:
         if self.floor is not None:
             least = np.minimum(np.sqrt(block.squared_norms(self.floor)), self.typical)
             np.maximum(distances, least, out=distances)
         distances[distances <= self.rounding] = self.typical
-        return scaled(np.divide(self.levels, distances, out=distances), block.weights)
+        return distances
 
 
 def kernel_density(rows: Rows, tau: float, half: float, zero: Zero) -> Density:
