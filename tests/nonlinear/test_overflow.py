@@ -39,3 +39,18 @@ def test_a_narrow_peak_is_scaled_by_its_top_and_not_by_its_tail():
         y = noisy(np.exp(-0.5 * ((x - centre) / 0.02) ** 2))
         fit = phifit.fit("y = a*b*exp(-0.5*((x - m)/0.02)**2)", {"x": x, "y": y}, se=None)
         assert fit.coef[2] == pytest.approx(centre, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("seed", "noise", "code"), [(1, 0.03, "domain_edge"), (6, 0.005, "no_finite_optimum")]
+)
+def test_a_minimax_fit_may_reach_a_limit_where_least_squares_does_not(seed, noise, code):
+    x = np.linspace(220, 350, 20)
+    y = 1e-4 * np.exp(900 / (x - 150))
+    y += np.ptp(y) * noise * np.random.default_rng([seed, 3421680884]).normal(size=20)
+    fit, squares = (
+        phifit.fit("y = a*exp(b/(x - t0))", {"x": x, "y": y}, loss=loss) for loss in ("linf", "l2")
+    )
+    assert code in [note.code for note in fit.notes]
+    assert np.abs(fit.residuals).max() < np.abs(squares.residuals).max()

@@ -26,6 +26,8 @@ FAR = 3.0
 _EXTREMES = 1e-130, 1e130
 #: Rows that are enough to move a fit, which is exact on any.
 _FEW = 2000
+#: The share of the loss by which one search must beat another to have found a different optimum.
+_LOWER = 1e-6
 _SHIFT = Node("parameter", " shift")
 
 
@@ -128,8 +130,11 @@ def _ends_within_range(goal: Goal, theta: Floats, name: str, origin: float) -> b
     sample = replace(goal.sample, columns=columns)
     near = Goal(program, sample, goal.counts, everywhere(program.size), seed=goal.seed)
     lower, upper = np.where(linear, -np.inf, goal.region.lower), np.where(linear, np.inf, goal.region.upper)
+    # Another loss may run off where least squares has an optimum as the input stands.
+    own = search(program, goal.sample, lower, upper, seed=goal.seed)
+    least = min([goal.rss(theta), *(one.objective * (1 - _LOWER) for one in own)])
     return any(
-        one.objective < goal.rss(theta) and judged(near, one.theta, one.gram).is_regular
+        one.objective < least and judged(near, one.theta, one.gram).is_regular
         for one in search(program, near.sample, lower, upper, seed=goal.seed)[:1]
     )
 

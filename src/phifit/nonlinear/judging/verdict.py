@@ -168,7 +168,7 @@ def _at_edge(goal: Goal, theta: Floats, among: Mask) -> Mask:
         short = steps < _FAINT * np.maximum(np.abs(theta), reach)
         for j in np.flatnonzero(~linear & short & among).tolist():
             step = steps[j] * (np.arange(theta.size) == j)
-            found[j] = np.isnan(goal.values(theta + step) + goal.values(theta - step)).any()
+            found[j] = not np.isfinite(goal.values(theta + step) + goal.values(theta - step)).all()
     return found
 
 
