@@ -181,11 +181,15 @@ class Design(ABC):
 
     @cached_property
     def precedence(self) -> Ints:
-        """The columns in the order in which they are kept where some determine others."""
-        if not self.levels:
-            return np.arange(len(self.names))
-        spans = (self.spans[number] for number in precedence(self.products, self.families))
-        return np.fromiter(chain(range(self.intercept), *spans), int)
+        """The columns in the order in which they are kept where some determine others.
+
+        A smooth's come last. Its penalty decides them, and would seem to decide any column that they span.
+        """
+        columns = np.arange(len(self.names))
+        if self.levels:
+            spans = (self.spans[number] for number in precedence(self.products, self.families))
+            columns = np.fromiter(chain(range(self.intercept), *spans), int)
+        return columns[self.smooth[columns].argsort(kind="stable")]
 
     @cached_property
     def blocks(self) -> tuple[BlockPenalty, ...]:

@@ -18,11 +18,13 @@ class Lines(NamedTuple):
 
     A slope that another term has, as in x + s(x), is left to that term. One that no row shows, as in a level
     with one value of x, makes a column `redundant`, with a vanishing combination in `null`.
+    `repeated` counts the columns outside the smooths that others there determine, which cost no freedom.
     """
 
     contrasts: Floats
     redundant: Ints
     null: Floats
+    repeated: int
 
     @classmethod
     def of(cls, gram: Floats, design: Design, curves: Sequence[tuple[range, Floats]]) -> "Lines":
@@ -31,6 +33,7 @@ class Lines(NamedTuple):
         owned = [(columns, line @ axes[columns]) for columns, lines in curves for line in lines]
         free = np.vstack([axes[~design.smooth], *(line for _, line in owned)])
         sure = surely_kept(free @ gram @ free.T, np.arange(len(free))) - (len(free) - len(owned))
+        repeated = len(free) - len(owned) - int((sure < 0).sum())
         levels = axes[[*range(design.intercept), *chain(*design.indicators)]]
         contrasts, vanishing = [axes[:0]], [axes[:0]]
         for k in np.setdiff1d(np.arange(len(owned)), sure):
@@ -46,7 +49,7 @@ class Lines(NamedTuple):
             redundant = np.sort(qr(null * design.smooth, mode="r", pivoting=True)[1][: len(null)])
             null[:] = np.linalg.solve(null[:, redundant], null)
         pins = axes[redundant] * sqrt(gram.diagonal()[design.smooth].mean())
-        return cls(np.vstack([*contrasts, pins]), redundant, null.T)
+        return cls(np.vstack([*contrasts, pins]), redundant, null.T, repeated)
 
     def on(self, columns: range) -> Floats:
         """One curve's contrasts."""

@@ -111,6 +111,9 @@ class Reml:
         used = [max(float((1 - shrunk[rows]).sum()), 0.0) for rows in self.rows]
         return Choice([here.theta[own] for own in self.parameters], used, here.criterion, here.fit)
 
+    def criterion(self, squares: Squares, thetas: Sequence[Floats]) -> float:
+        return self._at(squares, np.concatenate(thetas)).criterion
+
     def root(self, thetas: Sequence[Floats]) -> Floats:
         """That of all the penalties."""
         strengths = np.exp(self.offsets + self.slopes @ np.concatenate(thetas)).sum(axis=0)

@@ -33,6 +33,13 @@ from phifit.solvers.least_squares.plain import CANCELLATION, require_finite
 _WIGGLY, _WORTHWHILE = 2.5, 6.0
 #: The log strength at which a curve uses most of its columns.
 _FAINT = -8.0
+#: The parameters near which a few cycles on few rows have their peak, and the log-likelihood by which
+#: that must be the higher.
+_ROUGH, _HIGHER = (-6.0, 2.0), 2.0
+#: The degrees of freedom that it must leave for the errors.
+_SPARE = 3.0
+#: A robust loss looks for that peak without the rows that lie beyond so many scales.
+_TRIMMED = 4.0
 #: The share of the error in cross-validation, and of the rows, that such a curve must stay below.
 _CLEARLY = 0.7
 #: Errors below this share of the spread of y are rounding, which no penalty should be fitted to.
@@ -99,7 +106,8 @@ class Smoothing:
 
     @property
     def df(self) -> float:
-        return self.rows.width - sum(len(prior.contrasts) for prior in self.priors) + sum(self.choice.used)
+        free = self.rows.width - self.lines.repeated - sum(len(prior.contrasts) for prior in self.priors)
+        return free + sum(self.choice.used)
 
     @property
     def scale(self) -> float:
@@ -138,10 +146,36 @@ class Smoothing:
             if self.gram[-1, -1] > CANCELLATION * self.choice.fit.value:
                 self._refine()
                 self.choice = reml.minimum(self.squares, self.choice.thetas)
+            self._cross_ridge(reml, self.squares)
             return
         self.choice = reml.minimum(self.squares, thetas, steps=0)
         coef = self._resistant(reml) if self.loss.bounded_score else self.choice.fit.coef
         self._iterate(reml, coef)
+        squares = self.squares
+        if self.scores and self.loss.bounded_score:
+            # A clipped outlier is still as large as a wave that was taken for noise.
+            trimmed = partial(_trimmed_gram, self.choice.fit.coef, _TRIMMED * self.scores.scale)
+            squares = Squares.of(self._heard.sweep(trimmed))
+        if self._cross_ridge(reml, squares):
+            self._iterate(reml, self.choice.fit.coef)
+
+    def _cross_ridge(self, reml: Reml, squares: Squares) -> bool:
+        """Move each curve to a rougher peak of the likelihood, if that is higher; and say whether any moved.
+
+        A few cycles on few rows pass for noise at the starting strength, from which the steps lead to a line.
+        """
+        first = self.choice
+        for curve in dict.fromkeys(run.curve for run in self.runs if not run.curve.is_surface):
+            before, own = self.choice, [run.curve is curve for run in self.runs]
+            stiff = [mine and x[0] > _ROUGH[0] / 2 for mine, x in zip(own, before.thetas, strict=True)]
+            if not any(stiff):
+                continue
+            thetas = [np.array(_ROUGH) if moved else x for moved, x in zip(stiff, before.thetas, strict=True)]
+            if reml.criterion(squares, thetas) < reml.criterion(squares, before.thetas) + _HIGHER:
+                near, self.choice = (reml.minimum(squares, start) for start in (before.thetas, thetas))
+                if self.choice.criterion > near.criterion - _HIGHER or self.df > self.n - _SPARE:
+                    self.choice = before
+        return self.choice is not first
 
     def roughen(self, curves: Collection[Curve]) -> None:
         """Take the optimum that lies towards a faint penalty on these curves, if it predicts far better.
@@ -235,7 +269,7 @@ class Smoothing:
         return self.scores.of(block, self.choice.fit.coef)[0] / self.curvature
 
     def _reml(self) -> Reml:
-        return Reml(self.priors, self.rows.width, self.n)
+        return Reml(self.priors, self.rows.width, self.n + self.lines.repeated)
 
     def _prior(self, run: Run, varying: bool) -> Prior:
         columns = np.array(run.columns)
@@ -330,6 +364,11 @@ def _discounted_gram(coef: Floats, corner: float, tilt: float, block: Block) -> 
     sides = 1 + tilt * np.sign(block.residuals(coef)) if tilt else 1.0
     shares = sides * corner / residual_sizes(coef, block)[0].clip(corner)
     return block.gram(scaled(shares, block.total_weight))
+
+
+def _trimmed_gram(coef: Floats, reach: float, block: Block) -> Floats:
+    within = residual_sizes(coef, block)[0] <= reach
+    return block.gram(scaled(within.astype(float), block.total_weight))
 
 
 def _without(positions: list[int], block: Block) -> Block:

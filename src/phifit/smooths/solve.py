@@ -50,7 +50,8 @@ def inferred(
     rows, binding = _binding(problem, estimate.coef, smoothing.spread)
     shares, errors = posterior.holding(rows[binding]).shares(), None
     if problem.penalty is None:
-        coef, factor = estimate.coef * kept, posterior.factor(estimate, *smoothing.lines[1:])
+        lines = smoothing.lines
+        coef, factor = estimate.coef * kept, posterior.factor(estimate, lines.redundant, lines.null)
         estimate = replace(estimate, coef=coef, df=float(shares[0].sum()), factor=factor)
         # A shape leaves the errors as they are without it: the truth need not rest on the same constraints.
         given = problem.constraints[: len(rows) - len(problem.rows.basis.design.constraints)]
