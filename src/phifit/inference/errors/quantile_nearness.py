@@ -33,6 +33,10 @@ CHANCE, CHANCE_PER_ROOT, POWER = 0.1, 1.05, 6
 FEWEST_NEAR = 4
 #: A kernel's share of H above which the difference is not worth a sweep.
 FAINT = 0.97
+#: The least relative variance that the rows' parts of H are taken to have: that of a uniform input.
+LEAST_UNEVEN = 0.8
+#: Directions along which a block's rows are held at once. A sparse design may have hundreds.
+AXES_AT_ONCE = 8
 
 
 class Nid(NamedTuple):
@@ -55,18 +59,20 @@ def checked_breads(sandwich: Sandwich, levels: Sequence[Nid]) -> list[Floats]:
     """Each level's bread; the same object where the rows near the fit agree with it."""
     rows, whitening, n = sandwich.rows, sandwich.whitening, sandwich.rows.totals.n
     breads, short = [one.bread for one in levels], {}
+    chance = CHANCE + CHANCE_PER_ROOT * sqrt(sandwich.rank)
     totals, moments = rows.sweep(partial(_kernel_sums, whitening, levels))
     for k, (total, (first, second)) in enumerate(zip(totals, moments, strict=True)):
         root = square_root(breads[k])
         mean = min(first / n, HIGHEST_MEAN * EXPECTED * levels[k].density.levels)
         shares, vectors = np.linalg.eigh(root.T @ whitening.finish(total) @ root / mean)
-        if (low := shares < FAINT).any():
-            short[k] = _Short(root @ vectors[:, low], shares[low], second * n / first**2 - 1)
+        variance = max(second * n / first**2 - 1, EPS)
+        telling = max(1 - chance * sqrt(variance * LEAST_UNEVEN / n) / 2, 0.0) ** 2
+        if (low := shares < min(telling, FAINT)).any():
+            short[k] = _Short(root @ vectors[:, low], shares[low], variance)
     wanted = [(levels[k].density, sandwich.root(None, one.axes)) for k, one in short.items()]
     fourths = rows.sweep(partial(_fourth_powers, wanted)) if wanted else ()
-    chance = CHANCE + CHANCE_PER_ROOT * sqrt(sandwich.rank)
     for (k, one), fourth in zip(short.items(), fourths, strict=True):
-        variances = (one.variance * (fourth - 1 / n)).clip(EPS)
+        variances = one.variance * (fourth - 1 / n).clip(LEAST_UNEVEN / n)
         shares = np.maximum(one.shares, np.minimum(FEWEST_NEAR * variances, FAINT))
         # A share is much like a count, whose root has a steady variance.
         shortfalls = 2 * (1 - np.sqrt(shares)) / np.sqrt(variances)
@@ -91,8 +97,13 @@ def _kernel_sums(whitening: Whitening, levels: Sequence[Nid], block: Block) -> t
 
 def _fourth_powers(wanted: list[tuple[Distances, Floats]], block: Block) -> tuple[Floats, ...]:
     """The sum of the rows' squared parts of H along each direction: large where few rows decide it."""
-    counts = scaled(np.ones(block.size), block.counts)
-    return tuple(
-        counts @ np.square(np.square(block.product(axes)) * density(block)[:, None])
-        for density, axes in wanted
-    )
+    found = []
+    for density, axes in wanted:
+        roots, sums = scaled(density(block), None if block.counts is None else np.sqrt(block.counts)), []
+        for first in range(0, axes.shape[1], AXES_AT_ONCE):
+            parts = block.product(axes[:, first : first + AXES_AT_ONCE])
+            np.square(parts, out=parts)
+            parts *= roots[:, None]
+            sums.append(np.einsum("ij,ij->j", parts, parts))
+        found.append(np.concatenate(sums))
+    return tuple(found)
