@@ -35,3 +35,20 @@ def test_nested_categories_cost_no_degrees_of_freedom():
     data["y"] = np.sin(x) + site / 5 + rng.normal(0, 0.2, 40)
     both, one = (phifit.fit(f"y ~ s(x) + C(site){more}", data) for more in (" + C(region)", ""))
     assert_allclose(np.asarray(both.interval(data)), np.asarray(one.interval(data)), atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [12, 16, 20])
+def test_mm_takes_no_wild_interpolation_for_an_exact_fit(n):
+    x, between = np.linspace(0, 1, n), np.linspace(0, 1, 200)
+    for seed in range(6):
+        y = 2 * np.exp(-(((x - 0.5) / 0.1) ** 2)) + np.random.default_rng(seed).normal(0, 0.01, n)
+        curve = phifit.fit("y ~ s(x)", {"x": x, "y": y}, loss="mm").predict({"x": between})
+        assert np.abs(curve).max() < 2.5
+
+
+def test_a_quantile_does_not_close_in_on_every_row():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        y = np.sin(7 * (x := rng.random(14))) + rng.normal(0, 0.3, 14)
+        quantile, centre = (phifit.fit("y ~ s(x)", {"x": x, "y": y}, loss=loss) for loss in ("q0.9", "huber"))
+        assert quantile.stats()["edf"] < max(12, centre.stats()["edf"] + 1)

@@ -229,6 +229,10 @@ class Smoothing:
             self._centres[self.n] = self.under(Huber())
         if (centre := self._centres[self.n]).scores is None or not centre.scale * self.scale > 0:
             return
+        if collapsed := self.df > max(_CLEARLY * self.n, centre.df) and self.scale < centre.scale:
+            # A curve through nearly all rows leaves no residuals to show the noise, and so stays there.
+            self.priors, self.choice = list(centre.priors), centre.choice
+            self._iterate(self._reml(), centre.choice.fit.coef, steps=1)
         thetas, spare = list(self.choice.thetas), self._reml().spare + 1
         for k, (own, other) in enumerate(zip(self.priors, centre.priors, strict=True)):
             # A strength is the errors' variance over the prior's.
@@ -241,7 +245,8 @@ class Smoothing:
                 Reml([one], width, spare).minimum(alone, [at], steps=0)
                 for one, at in zip(both, (thetas[k], theta), strict=True)
             )
-            if taken.criterion - kept.criterion < _TELLING and kept.used[0] < _FREER * taken.used[0]:
+            alike = taken.criterion - kept.criterion < _TELLING and kept.used[0] < _FREER * taken.used[0]
+            if alike or collapsed:
                 self.priors[k], thetas[k] = other, theta
         self.choice = self._reml().minimum(self.squares, thetas, steps=0)
 
@@ -319,11 +324,11 @@ class Smoothing:
         share = np.mean(gram.diagonal()[:-1][used] / self.gram.diagonal()[:-1][used])
         return Squares.of(gram).penalised(reml.root(self.choice.thetas) * sqrt(share)).coef
 
-    def _iterate(self, reml: Reml, coef: Floats) -> None:
+    def _iterate(self, reml: Reml, coef: Floats, steps: int = _MAX_STEPS) -> None:
         """Alternate between the pseudo-response at a fit, and the smoothness and the fit for that."""
         totals, last, damping = self.rows.totals, np.zeros(self.rows.width), 1.0
         triangle = self.squares.triangle[:-1, :-1]
-        for number in range(_MAX_STEPS):
+        for number in range(steps):
             df = self.df * self.sample.size / totals.size
             if (scores := Scores.near(self.loss, self.sample, coef, df, self._least_scale(coef))) is None:
                 return

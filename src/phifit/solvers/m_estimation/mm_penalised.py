@@ -74,7 +74,7 @@ def solve_penalised_mm(problem: Problem, efficiency: float, start: Estimate | No
     if plane and plane.off <= n / 2 and regulariser.excess(plane.coef) <= FEASIBLE:
         # It knows no penalty, so away from its rows it may go anywhere, and with many columns follow noise.
         move, smooth = plane.coef - best.coef, regulariser.value(plane.coef) <= 2 * best.loss / n
-        if (floored or smooth) and move @ factor.gram[:-1, :-1] @ move <= n * (4 * scale) ** 2:
+        if smooth and move @ factor.gram[:-1, :-1] @ move <= n * (4 * scale) ** 2:
             return plane.estimate(n, plane.off / n, Solution(_METHOD, search.steps, 0.0), reported)
     df = search.df(search.measure(rows, rho, best.coef, scale), best.coef, scale, n * scale**2)
     coef = regulariser.snapped(best.coef, 0.0)
