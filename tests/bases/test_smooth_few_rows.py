@@ -52,3 +52,11 @@ def test_a_quantile_does_not_close_in_on_every_row():
         y = np.sin(7 * (x := rng.random(14))) + rng.normal(0, 0.3, 14)
         quantile, centre = (phifit.fit("y ~ s(x)", {"x": x, "y": y}, loss=loss) for loss in ("q0.9", "huber"))
         assert quantile.stats()["edf"] < max(12, centre.stats()["edf"] + 1)
+
+
+def test_mm_widens_its_scale_under_a_shape_that_the_data_lacks():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        y = np.sin(11 * (x := rng.random(45)) + 1) + x + rng.normal(0, 0.01, 45)
+        fit = phifit.fit('y ~ s(x, shape="convex")', {"x": x, "y": y}, loss="mm")
+        assert np.median(np.abs(fit.residuals)) < 2 * fit.scale

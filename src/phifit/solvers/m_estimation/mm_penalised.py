@@ -133,7 +133,8 @@ class _Reweighting:
                 strength = n * (posed * self.rho.c / S_RHO.c) ** 2
                 coef, reach, moved = self.step(sums, coef, scale, strength), 1.0, True
                 df = self.df(sums, coef, scale, strength) if renewed else df
-            scale = max(scale * exp(change), floor)
+            # A new fit has a new root, so a change of sign after it is no turn to shorten the steps for.
+            scale, change = max(scale * exp(change), floor), change * (abs(change) >= _FAR)
         return coef, scale, False
 
 
