@@ -63,7 +63,7 @@ def traffic():
 
     methods = {
         "l2": {}, "l2 with HC3": {"se": "HC3"}, "l2, tuned lasso": {"penalty": phifit.Lasso("auto")},
-        "l1": {"loss": "l1", "se": None}, "l1 with nid": {"loss": "l1"}, "linf": {"loss": "linf"},
+        "l1": {"loss": "l1", "se": None}, "l1 with errors": {"loss": "l1"}, "linf": {"loss": "linf"},
         "huber": {"loss": "huber"}, "mm": {"loss": "mm"},
     }  # fmt: skip
     sets, MemorySource.sweep = [linear_data(n, 10) for n in (10**6, 10**7)], counting
