@@ -102,6 +102,8 @@ def _aligned(fits: Sequence[Fitted], rows: Rows, estimates: Sequence[Estimate], 
     Each is turned as near as it goes to what the scores alone give: their sums by cluster, or else the root
     of least squares.
     """
+    from scipy.linalg import polar
+
     factor, cluster, roots = estimates[0].factor, rows.weighting.cluster, []
     assert factor is not None
     axes, upper = np.linalg.qr((turn @ factor.whiten).T)
@@ -112,8 +114,7 @@ def _aligned(fits: Sequence[Fitted], rows: Rows, estimates: Sequence[Estimate], 
             goal = (
                 cluster_sums(rows, cluster, partial(zero.scores, fit.loss.level)) @ factor.whiten @ axes
             ).T
-        left, _, right = np.linalg.svd(own.T @ goal, full_matrices=False)
-        roots.append(upper.T @ own @ left @ right)
+        roots.append(upper.T @ own @ polar(own.T @ goal)[0])
     return (
         np.array(roots) if cluster else _bridged(np.array([fit.loss.level for fit in fits]), np.array(roots))
     )

@@ -53,7 +53,7 @@ WEAK, QUIET, UNFELT = 1e-6, 1e-2, 1e-12
 #: Tolerances go with a typical row's terms, but with no less than this share of all rows'.
 LEAST_SIZE = 1e-3
 #: The share of its norm that a penalised column is taken to have apart from all others.
-LIFT = 1e-3
+APART = 1e-3
 LOST_IN_ROUNDING = (
     "At so high a power, the rows that decide some coefficients are lost in the rounding of the others. "
     'Use a lower power, or "linf".'
@@ -287,7 +287,7 @@ def descent(newton: Newton, coef: Floats) -> tuple[Point, _Step, Solution]:
 
 def _lifted(factor: GramFactorisation, penalised: Mask) -> tuple[Floats, Floats]:
     """A whitening and its root. A redundant column with no penalty stays so, or steps would wander in it."""
-    lifts, kept = np.square(LIFT * np.where(factor.norms > 0, factor.norms, 1.0)), factor.kept | penalised
+    lifts, kept = np.square(APART * np.where(factor.norms > 0, factor.norms, 1.0)), factor.kept | penalised
     gram = factor.gram[:-1, :-1] + np.diag(lifts * penalised)
     sure = np.isin(np.arange(kept.size), surely_kept(gram, np.argsort(~kept, kind="stable")))
     gram, kept = gram + np.diag(lifts * (kept & ~sure)), kept | sure

@@ -58,9 +58,11 @@ class Findings(NamedTuple):
     spread: Spread | None = None
 
 
-def examine(whole: Survey, pattern: Pattern, loss: Loss, *, ordered: bool) -> Findings:
-    """Serial correlation is looked for if the rows are `ordered`: by their times, or else as they came."""
-    distinct = whole.without_copies()
+def examine(distinct: Survey, whole: Survey, pattern: Pattern, loss: Loss, *, ordered: bool) -> Findings:
+    """`distinct` is the `whole` without its copies.
+
+    Serial correlation is looked for if the rows are `ordered`: by their times, or else as they came.
+    """
     survey = _in_order(distinct.take(np.isin(distinct.positions, pattern.trusted)))
     bend, uneven, serial = pattern.bends[0] if pattern.bends else None, pattern.unevenness, None
     timed = bool(np.ptp(survey.times))

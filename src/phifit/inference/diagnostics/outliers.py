@@ -231,6 +231,8 @@ def _robust_fit(rows: Rows, factor: GramFactorisation, seed: int) -> Estimate:
 
 def _comes_of_ties(rows: Rows, factor: GramFactorisation, coef: Floats, plane: ExactFit, seed: int) -> bool:
     """Whether the plane rests on mere copies; or y takes few values on it, and others are one step away."""
+    if not plane.off:
+        return False
     sample = draw_sample(rows, factor, seed)
     sizes = np.abs(sample.y - sample.phi @ coef)
     on = sizes * np.sqrt(sample.weights) <= plane.tolerance

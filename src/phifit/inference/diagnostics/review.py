@@ -103,7 +103,7 @@ def review(
         # Rows of one level are neighbours, so clusters are then the remedy for their correlation.
         within = dependence_notes(problem, estimate, model, errors)
         notes, ordered = within + notes, ordered and not within
-    findings = examine(drawn, pattern, loss, ordered=ordered) if pattern and not stiff else Findings()
+    findings = examine(survey, drawn, pattern, loss, ordered=ordered) if pattern and not stiff else Findings()
     notes = (*Adviser(problem, estimate, model, errors, surveyor, survey).notes(findings), *notes)
     if not loss.bounded_score and np.abs(survey.residuals).max() > _shortfall(own, survey):
         alone = screened.influential if screened and loss.quadratic else None

@@ -62,9 +62,7 @@ def _bread(near: Floats, zero: Zero, count: float) -> Floats | None:
 
 
 def _reach(sizes: Floats, counts: Floats, share: float) -> float:
-    order = np.argsort(sizes)
-    reached = np.cumsum(counts[order])
-    return float(sizes[order[np.searchsorted(reached, share * reached[-1])]])
+    return float(np.quantile(sizes, share, weights=counts, method="inverted_cdf"))
 
 
 def _sampled(stride: int, block: Block) -> list[Floats]:

@@ -245,7 +245,7 @@ def _positive(root: Floats, signs: Floats, contrasts: Floats) -> Floats:
     The span of `contrasts`, and its complement, each get back the positive part of their own covariance.
     Only spans enter, so the result depends on no column's origin or unit, and on no reference level.
     """
-    from scipy.linalg import svd
+    from scipy.linalg import polar, svd
 
     contrasts = contrasts[contrasts.any(axis=1)]
     axes, sizes, _ = svd(contrasts.T / np.hypot.reduce(contrasts, axis=1, initial=0.0))
@@ -255,8 +255,7 @@ def _positive(root: Floats, signs: Floats, contrasts: Floats) -> Floats:
         values, vectors = np.linalg.eigh(own * signs @ own.T)
         wanted = vectors * np.sqrt(values.clip(0.0))
         # Turned as near as it goes to the positive part of the whole, which gives the spans' correlation.
-        left, _, right = svd(wanted.T @ own * (signs > 0), full_matrices=False)
-        found += span @ wanted @ left @ right
+        found += span @ wanted @ polar(wanted.T @ own * (signs > 0))[0]
     return found
 
 
