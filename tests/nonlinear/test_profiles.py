@@ -103,3 +103,20 @@ def test_a_weak_drugs_slope_keeps_its_sign_and_may_be_a_step():
     shapes -= shapes.mean(axis=1, keepdims=True)
     least = np.square(y - y.mean()).sum() - np.max((shapes @ y) ** 2 / np.square(shapes).sum(axis=1))
     assert_allclose(least / np.square(fit.residuals).sum(), 1 + stats.t.ppf(0.975, 14) ** 2 / 14, rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*no finite optimum")
+def test_limits_beside_a_parameter_that_runs_off_allow_for_its_finite_values(tmp_path):
+    dose = np.repeat(1e4 / 3.0 ** np.arange(9), 2)
+    y = 100 - 0.3 * dose**0.45 + 2 * np.tile([1, -1], 9)
+    y[:2] -= 2
+    fit = phifit.fit("y = logistic4(dose)", {"dose": dose, "y": y})
+    assert np.isnan(fit.coef[[0, 2]]).all() and np.isnan(limits(fit)[:, [0, 2]]).all()
+    # The steepest slope that the data allows belongs to a curve with its midpoint among the doses.
+    slope = np.abs(limits(fit)[:, 3]).max()
+    shapes = 1 / (1 + (np.geomspace(10, 1e8, 20_000)[:, None] / dose) ** slope)
+    shapes -= shapes.mean(axis=1, keepdims=True)
+    least = np.square(y - y.mean()).sum() - np.max((shapes @ y) ** 2 / np.square(shapes).sum(axis=1))
+    assert_allclose(least / np.square(fit.residuals).sum(), 1 + stats.t.ppf(0.975, 14) ** 2 / 14, rtol=1e-3)
+    fit.save(tmp_path / "fit.json")
+    assert_array_equal(limits(phifit.load(tmp_path / "fit.json"), 0.93), limits(fit, 0.93))

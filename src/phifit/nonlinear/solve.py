@@ -61,11 +61,18 @@ def solve_equation(problem: Problem) -> tuple[Problem, Estimate]:
     notes, trace, verdict = outcome_notes(goal, loss, reached, design.names), None, reached.verdict
     if undetermined := tuple(verdict.undetermined.nonzero()[0].tolist()):
         warn(notes[0])
-    elif loss.quadratic and whole and estimate.objective and is_affordable(goal):
+    # Parameters that merely trade leave the others' errors right. Those at a limit give only the limit's.
+    running = bool(undetermined) and notes[0].code == "no_finite_optimum" and not goal.region.limits.size
+    if (
+        (running or not undetermined)
+        and loss.quadratic
+        and whole
+        and estimate.objective
+        and is_affordable(goal)
+    ):
         # Profiles are traced later, from a copy, since the caller's arrays may change.
-        trace = Tracer(
-            goal.take(np.arange(goal.size)), reached.theta, estimate.objective, goal.n - goal.region.freedom()
-        )
+        own, df = goal.take(np.arange(goal.size)), goal.n - goal.region.freedom()
+        trace = Tracer(own, reached.theta, estimate.objective, df, undetermined)
     notes += swings + moment_notes(design, goal.sample, reached.theta, verdict.undetermined)
     if not (notes or unbounded):
         return linear, replace(estimate, trace=trace)

@@ -16,6 +16,7 @@ from phifit.nonlinear.evaluating.goal import Goal
 from phifit.nonlinear.finishing.squares import featureless
 from phifit.nonlinear.finishing.trust_region import least_squares
 from phifit.nonlinear.judging.verdict import judged
+from phifit.nonlinear.searching.search import search
 
 #: Rows, and rows × parameters × slots², up to which a table's profiles take well under a second.
 MOST_ROWS, MOST_WORK, MOST_PARAMETERS = 100_000, 2e7, 100
@@ -43,6 +44,8 @@ class Tracer:
     theta: Floats
     rss: float
     df: float
+    #: The parameters that have run off. They get no limits, and no descent finds its way back from theirs.
+    running: tuple[int, ...] = ()
 
     def __call__(self, rise: float) -> Floats:
         goal, theta, region = self.goal, self.theta, self.goal.region
@@ -58,7 +61,9 @@ class Tracer:
         flat &= weights @ np.square(y - level) <= self.rss + rise
         ends = np.array([theta, theta])
         for j, (row, linear) in enumerate(zip(root, goal.program.is_linear, strict=True)):
-            if (error := float(np.hypot.reduce(row, initial=0.0))) > 1e-12 * abs(theta[j]) / sqrt(rise):
+            if j in self.running:
+                ends[:, j] = np.nan
+            elif (error := float(np.hypot.reduce(row, initial=0.0))) > 1e-12 * abs(theta[j]) / sqrt(rise):
                 reach = root @ (row / error) * sqrt(rise)
                 ends[:, j] = [
                     self._limit(j, side * reach, rise, linear, flat and not linear) for side in (-1, 1)
@@ -118,4 +123,8 @@ class Tracer:
         found = least_squares(held, guess)
         if not found.objective < self.rss + 4 * rise:
             found = min(found, least_squares(held, point), key=lambda one: one.objective)
+        if self.running and not found.objective < self.rss + rise:
+            afresh = search(held.program, held.sample, held.region.lower, held.region.upper, seed=held.seed)
+            if afresh and afresh[0].objective < found.objective:
+                found = least_squares(held, afresh[0].theta)
         return found.theta, sqrt(max(found.objective - self.rss, 0.0) / rise)
